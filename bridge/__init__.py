@@ -1,0 +1,1 @@
+"""Read Cursor's chat history, and bridge live chats to Discord."""

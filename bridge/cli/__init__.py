@@ -1,0 +1,1 @@
+"""One file per command. Each exposes a Typer `app`."""

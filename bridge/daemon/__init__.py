@@ -1,0 +1,1 @@
+"""The poller, and the wiring between the other packages."""

@@ -1,0 +1,1 @@
+"""Carries replies from the inbox to Cursor."""

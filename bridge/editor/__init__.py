@@ -1,0 +1,1 @@
+"""What gets installed into Cursor: the hooks and the companion extension."""

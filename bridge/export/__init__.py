@@ -1,0 +1,1 @@
+"""Exports of a chat with its full context."""

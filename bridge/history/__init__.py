@@ -1,0 +1,1 @@
+"""List, get, search and analyse stored chats."""

@@ -1,0 +1,45 @@
+"""Where our own files live, and how they are kept owner-only."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+APP = "cursor-bridge"
+
+
+def config_dir() -> Path:
+    return platformdirs.user_config_path(APP, appauthor=False)
+
+
+def state_dir() -> Path:
+    return platformdirs.user_state_path(APP, appauthor=False)
+
+
+def cache_dir() -> Path:
+    return platformdirs.user_cache_path(APP, appauthor=False)
+
+
+def private_dir(path: Path) -> Path:
+    """Create one of our own folders, or tighten it."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.chmod(0o700)
+    return path
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """An owner-only file that takes `path`'s place once it is whole, and otherwise leaves no trace."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The daemon's own SQLite: threads, posts and the inbox."""

@@ -1,0 +1,1 @@
+"""The daemon's rules, as functions from values to values. No I/O, no clock."""

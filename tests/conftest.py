@@ -1,0 +1,27 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+OUTSIDE = ("XDG_", "CURSOR_", "DISPLAY", "WAYLAND_DISPLAY", "SWAYSOCK", "XAUTHORITY", "DBUS_")
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch):
+    """An empty home folder and no desktop, so that no test meets the developer's own Cursor, keyring or screen."""
+    # Short, because a socket's path is limited to about 100 bytes.
+    path = Path(tempfile.mkdtemp(prefix="cb-", dir="/tmp")).resolve()
+    for name in [name for name in os.environ if name.startswith(OUTSIDE)]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(path))
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+    yield path
+    shutil.rmtree(path, ignore_errors=True)

@@ -1,0 +1,27 @@
+"""What a test needs from outside the project."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def program(name):
+    """A system program's path. Without it the test skips, or in CI fails."""
+    found = shutil.which(name) or shutil.which(name, path=str(ROOT / ".tools" / name / "bin"))
+    if found:
+        return found
+    if os.environ.get("CI"):
+        pytest.fail(f"{name} is not installed; .ci/run must install it")
+    pytest.skip(f"{name} is not installed")
+
+
+def sample(name):
+    """A file of real data made elsewhere, which this project does not carry."""
+    path = Path(os.environ.get("BRIDGE_TEST_SAMPLES", ROOT.parent / "shared" / "samples")) / name
+    if not path.exists():
+        pytest.skip(f"the sample {name} is absent; set BRIDGE_TEST_SAMPLES to the folder that holds it")
+    return path
