@@ -1,0 +1,143 @@
+"""Words what is wrong with a config: where, what, and the fix. No value is ever quoted, since any may be the token."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from bridge.settings import schema
+from bridge.settings.schema import ENV_PREFIX
+
+Location = tuple[str | int, ...]
+
+KEYS = {
+    "discord": tuple(schema.DiscordSettings.model_fields),
+    "cursor": tuple(schema.CursorSettings.model_fields),
+    "sync": tuple(schema.SyncSettings.model_fields),
+    "delivery": tuple(schema.DeliverySettings.model_fields),
+    "projects": tuple(schema.ProjectSettings.model_fields),
+}
+VARIABLES = [
+    f"{ENV_PREFIX}PROJECTS",
+    *(f"{ENV_PREFIX}{section}__{key}".upper() for section in KEYS if section != "projects" for key in KEYS[section]),
+]
+DEMANDS = {
+    "missing": "is missing; add it",
+    "greater_than": "must be more than {gt:g}",
+    "greater_than_equal": "must be at least {ge:g}",
+    "less_than_equal": "must be at most {le:g}",
+    "literal_error": "must be {expected}",
+    "int": "must be a whole number",
+    "float": "must be a number, like 1 or 0.5",
+    "finite": "must be a number, like 1 or 0.5",
+    "string": "must be text in quotes",
+    "tuple": "must be a list in [brackets]",
+    "value_error": "{error}",
+}
+
+
+def variables() -> set[str]:
+    """The environment variables that are meant as settings, well spelt or not."""
+    sections = tuple(f"{ENV_PREFIX}{section}".upper() for section in KEYS)
+    names = {name.upper() for name, value in os.environ.items() if value}
+    return {name for name in names if name.startswith(sections) or (name.startswith(ENV_PREFIX) and "__" in name)}
+
+
+def bad_syntax(error: tomllib.TOMLDecodeError, text: str, file: Path) -> str:
+    lines = text.rstrip("\n").split("\n")
+    at = re.search(r"at line (\d+)", str(error))
+    number = min(int(at[1]), len(lines)) if at else _last_sound_line(lines) + 1
+    line = lines[min(number, len(lines)) - 1]
+    if re.search("[“”‘’]", line):
+        fault = 'it has curly quotes; use straight ones (")'
+    elif re.search("[\xa0\u200b\ufeff\u3000]", line):
+        fault = "it has an invisible character; type the line again"
+    elif re.search(r'"[^"]*\\', line):
+        fault = "a backslash in double quotes starts an escape; put the path in 'single quotes'"
+    elif re.search("twice|overwrite", str(error)):
+        fault = "this repeats an earlier key or heading; keep only one"
+    elif re.search("Unclosed|Unterminated|Illegal character", str(error)) or not at:
+        fault = "a quote, bracket or comma is missing here or just above; add it"
+    else:
+        fault = 'this is not valid TOML; write key = "text", key = 1.5 or key = ["a", "b"]'
+    return f"{file}, line {number}: {fault}."
+
+
+def unknown_name(values: dict[str, Any], text: str, file: Path) -> str | None:
+    for name in sorted(variables() - set(VARIABLES)):
+        return f"{name} is not a setting; did you mean {difflib.get_close_matches(name, VARIABLES, 1, 0)[0]}?"
+    for section, content in values.items():
+        if section not in KEYS:
+            return _unknown((section,), KEYS, text, file)
+        is_list = isinstance(content, list)
+        tables = content if is_list else [content]
+        if is_list != (section == "projects") or not all(isinstance(table, dict) for table in tables):
+            heading = "[[projects]]" if section == "projects" else f"[{section}]"
+            return f"{_place((section,), text, file)}: write this as the heading {heading}, with its keys below."
+        for index, table in enumerate(tables):
+            for key in table:
+                if key not in KEYS[section]:
+                    return _unknown((section, index, key) if is_list else (section, key), KEYS[section], text, file)
+    return None
+
+
+def bad_value(error: ValidationError, text: str, file: Path) -> str:
+    first = error.errors(include_input=False)[0]
+    location = first["loc"]
+    wording = DEMANDS.get(first["type"]) or DEMANDS.get(first["type"].split("_")[0])
+    demand = wording.format_map(first.get("ctx", {})) if wording else f"is not valid ({first['msg']})"
+    names = [part for part in location if isinstance(part, str)]
+    variable = ENV_PREFIX + "__".join(names[:1] if names[0] == "projects" else names).upper()
+    if variable in variables() or not file.exists():
+        return f"{variable} {demand}."
+    return f"{_place(location, text, file)}: {'.'.join(names)} {demand}."
+
+
+def _unknown(location: Location, known: Iterable[str], text: str, file: Path) -> str:
+    name = str(location[-1])
+    homes = [section for section, keys in KEYS.items() if name in keys]
+    if homes:
+        fix = f"did you mean to put it under [{homes[0]}]?"
+    elif close := difflib.get_close_matches(name.lower(), list(known), 1, 0.55):
+        fix = f"did you mean `{close[0]}`?"
+    else:
+        fix = f"remove it, or use one of {', '.join(known)}."
+    shown = f"`{name}`" if re.fullmatch(r"[\w -]{1,23}", name) else "this"  # a longer one may be a stray token
+    return f"{_place(location, text, file)}: {shown} is not a setting here; {fix}"
+
+
+def _place(location: Location, text: str, file: Path) -> str:
+    """The parser keeps no positions, so find the first line whose addition brings the key, or its table, about."""
+    best_depth, best_line, previous = 0, 0, 0
+    for count, values in _beginnings(text.split("\n")):
+        if (depth := _depth(values, location)) > best_depth:
+            best_depth, best_line = depth, previous + 1
+        previous = count
+    return f"{file}, line {best_line}" if best_line else str(file)
+
+
+def _last_sound_line(lines: list[str]) -> int:
+    return max((count for count, _ in _beginnings(lines)), default=0)
+
+
+def _beginnings(lines: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each run of first lines that is valid by itself."""
+    for count in range(1, len(lines) + 1):
+        try:
+            yield count, tomllib.loads("\n".join(lines[:count]))
+        except tomllib.TOMLDecodeError:
+            continue
+
+
+def _depth(values: Any, location: Location) -> int:
+    for depth, part in enumerate(location):
+        try:
+            values = values[part]
+        except (LookupError, TypeError):
+            return depth
+    return len(location)

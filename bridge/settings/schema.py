@@ -1,0 +1,230 @@
+"""Every key, its default and its limits. A validator's message continues a sentence that starts with the key."""
+
+import ipaddress
+import json
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from bridge.model import RouteName, Verbosity
+from bridge.settings import workspaces
+from bridge.settings.token import clean_token
+
+ENV_PREFIX = "CURSOR_BRIDGE_"
+
+
+def _id(value: Any) -> int:
+    digits = str(value).strip()
+    if not re.fullmatch(r"[0-9]{1,20}", digits):
+        raise ValueError("must be a Discord id, which is all digits; `cursor-bridge setup` finds it for you")
+    if not int(digits):
+        raise ValueError("is not set; run `cursor-bridge setup`, or fill in the id that Discord's Copy ID gives")
+    return int(digits)
+
+
+def _items(value: Any) -> Any:
+    """The environment has only text, so a list may be JSON or comma-separated. A lone value is a list of one."""
+    if not isinstance(value, str):
+        return [value] if isinstance(value, int) else value
+    if not value.lstrip().startswith("["):
+        return [item for item in value.split(",") if item.strip()]
+    try:
+        return json.loads(value)
+    except ValueError:
+        raise ValueError('is not a valid list; write it as ["one", "two"]') from None
+
+
+def _globs(value: Any) -> Any:
+    """A comma can be part of a folder's name, so it parts nothing here."""
+    return [value] if isinstance(value, str) and value.strip()[:1] not in ("", "[") else _items(value)
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _place(value: Any) -> str:
+    if not isinstance(value, str | Path) or not str(value).strip():
+        raise ValueError("must be a path in quotes")
+    if re.search(r"[\x00-\x1f]", str(value).strip(" ")):
+        raise ValueError("has a backslash that was read as an escape; put the path in 'single quotes'")
+    return os.path.expanduser(re.sub(r"^\$(?:HOME\b|\{HOME\})", "~", str(value).strip()))
+
+
+def _full_path(value: Any) -> str:
+    path = _place(value)
+    if not workspaces.is_absolute(path):
+        raise ValueError("must be a full path; start it with / or ~")
+    return path
+
+
+def _glob(value: Any) -> str:
+    pattern = _place(value)
+    if re.match(r"\.\.?(?:[/\\]|$)", pattern):
+        raise ValueError("must not be relative to the current folder; start it with / or ~")
+    return pattern
+
+
+def _loopback(*schemes: str) -> Callable[[str], str]:
+    def check(url: str) -> str:
+        url = url.strip()
+        if url and not _is_loopback(url, schemes):
+            raise ValueError(
+                f"must be on this machine, like {schemes[0]}://127.0.0.1:8080, because the token is sent to it;"
+                " leave it empty for the real Discord"
+            )
+        return url
+
+    return check
+
+
+def _is_loopback(url: str, schemes: tuple[str, ...]) -> bool:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme not in schemes or parts.port == 0 or re.search(r"[@\\\s]", url):
+            return False
+        return parts.hostname == "localhost" or ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return False
+
+
+Id = Annotated[int, BeforeValidator(_id)]
+Globs = Annotated[tuple[Annotated[str, BeforeValidator(_glob)], ...], BeforeValidator(_globs)]
+Routes = Annotated[tuple[Annotated[RouteName, BeforeValidator(_word)], ...], BeforeValidator(_items)]
+Count = Annotated[int, BeforeValidator(_number)]
+Amount = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class DiscordSettings(Section):
+    token: SecretStr = SecretStr("")
+    channel_id: Id = Field(default=0, validate_default=True)
+    allowed_user_ids: Annotated[tuple[Id, ...], BeforeValidator(_items)] = Field(default=(), validate_default=True)
+    api_url: Annotated[str, AfterValidator(_loopback("http", "https"))] = ""
+    gateway_url: Annotated[str, AfterValidator(_loopback("ws", "wss"))] = ""
+
+    @field_validator("token")
+    @classmethod
+    def _tidy(cls, token: SecretStr) -> SecretStr:
+        return clean_token(token.get_secret_value())
+
+    @field_validator("allowed_user_ids")
+    @classmethod
+    def _someone(cls, ids: tuple[int, ...]) -> tuple[int, ...]:
+        if not ids:
+            raise ValueError(
+                "is empty, so nobody could use the bridge; run `cursor-bridge setup`, or add your Discord user id"
+            )
+        return tuple(dict.fromkeys(ids))
+
+
+class CursorSettings(Section):
+    data_path: Path | None = None
+    include: Globs = ()
+    exclude: Globs = ()
+
+    @field_validator("data_path", mode="before")
+    @classmethod
+    def _folder(cls, value: Any) -> str | None:
+        return None if value is None or not str(value).strip() else _full_path(value)
+
+
+class SyncSettings(Section):
+    poll_interval: Amount = Field(default=1.0, gt=0)
+    archive_check_every: Count = Field(default=30, ge=1)
+    keep_active_count: Count = Field(default=10, ge=0)
+    keep_active_hours: Amount = Field(default=48, ge=0)
+    verbosity: Annotated[Verbosity, BeforeValidator(_word)] = "normal"
+
+
+class DeliverySettings(Section):
+    routes: Routes = ("desktop", "hook", "paste")
+    submit_key: Annotated[Literal["enter", "mod+enter"], BeforeValidator(_word)] = "enter"
+    max_age_minutes: Amount = Field(default=60, gt=0)
+    hook_wait_minutes: Amount = Field(default=55, ge=0, le=59)
+
+    @field_validator("routes")
+    @classmethod
+    def _once_each(cls, routes: tuple[RouteName, ...]) -> tuple[RouteName, ...]:
+        return tuple(dict.fromkeys(routes))
+
+
+class ProjectSettings(Section):
+    path: Annotated[str, BeforeValidator(_full_path)]
+    channel_id: Id
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX,
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        enable_decoding=False,
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+    )
+
+    discord: DiscordSettings
+    cursor: CursorSettings = CursorSettings()
+    sync: SyncSettings = SyncSettings()
+    delivery: DeliverySettings = DeliverySettings()
+    projects: Annotated[tuple[ProjectSettings, ...], BeforeValidator(_items)] = ()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @field_validator("projects")
+    @classmethod
+    def _one_channel_each(cls, projects: tuple[ProjectSettings, ...]) -> tuple[ProjectSettings, ...]:
+        channels: dict[str, int] = {}
+        for project in projects:
+            if channels.setdefault(workspaces.normalise(project.path), project.channel_id) != project.channel_id:
+                raise ValueError(f"gives {project.path} two channels; remove one")
+        return projects
+
+    @property
+    def owner_id(self) -> int:
+        return self.discord.allowed_user_ids[0]
+
+    @property
+    def channel_ids(self) -> tuple[int, ...]:
+        """Every channel of this machine, the main one first."""
+        return tuple(dict.fromkeys([self.discord.channel_id, *(project.channel_id for project in self.projects)]))
+
+    def channel_for(self, workspace: str | None) -> int:
+        """The channel of the innermost project that holds `workspace`, or else the main one."""
+        holders = [project for project in self.projects if workspace and workspaces.holds(project.path, workspace)]
+        return max(holders, key=lambda project: len(project.path)).channel_id if holders else self.discord.channel_id
+
+    def mirrors(self, workspace: str | None) -> bool:
+        """Whether chats of this workspace may leave the machine."""
+        include, exclude = self.cursor.include, self.cursor.exclude
+        if not workspace:
+            return not include and not exclude
+        if any(workspaces.matches(pattern, workspace) for pattern in exclude):
+            return False
+        return not include or any(workspaces.matches(pattern, workspace) for pattern in include)
