@@ -186,9 +186,10 @@ _CODE = re.compile(
     r"[\s,:;)\]}+]|[\[(!]*+[A-Za-z_][\w.:]*+[(\[](?:$|[\w.,]*+[)\]]*+[,;]?$)|[A-Za-z_]\w{0,24}+(?:\??\.[A-Za-z_]\w{0,40}+)++[!,;)]*+$"
     r"|[A-Za-z_]++[,)]++$|(?:\.{0,2}|~)/[a-z_.-]++(?:/|$)|.*\$\(\w++ "
 )
+_CALL = re.compile(r"[\w.]*+[(\[]")
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z_-]+\.?|[A-Z_]+")
-_TYPE_NAME = re.compile(r"(?i:str|string|bytes|int|number|bool|boolean|any|secretstr|optional.*|final.*|required)")
-_WORDY = re.compile(r"(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z])|v(?=\d))(?:\d{1,3}+(?![A-Za-z]))?[-_./ ]?)++")
+_TYPE_NAME = re.compile(r"(?i:str|string|bytes|int|number|bool|boolean|any|secretstr|optional.*|required)\??")
+_WORDY = re.compile(r"_*(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?![a-z])|v(?=\d))(?:\d{1,3}+(?![A-Za-z]))?[-_./ ]?)++")
 
 
 def _assigned(text: str, folded: str) -> Iterator[Span]:
@@ -203,9 +204,9 @@ def _assigned(text: str, folded: str) -> Iterator[Span]:
         is_env = name.isupper() and sign == "="
         reader = _QUOTED_VALUES.get(quote, _ESCAPED_VALUE) if quote else _ENV_VALUE if is_env else _BARE_VALUE
         peek = reader.match(text, start, start + _PEEK)
-        if not peek:
+        if not peek or (not quote and not is_env and _CALL.match(peek[0])):
             continue
-        ends_line = text[peek.end() : peek.end() + 1] in ("", "\n", "\r", "\\")
+        ends_line = text[peek.end() : peek.end() + 1] in ("", "\n", "\r", "\\", '"')
         is_literal = is_env or (name.isupper() and (bool(quote) or (sign == ": " and ends_line)))
         if _is_secret(name, peek[0], is_quoted=bool(quote), is_literal=is_literal):
             done = (reader.match(text, start) or peek).end()

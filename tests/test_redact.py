@@ -1,0 +1,220 @@
+"""Every secret here is made at run time, so that no scanner finds one in the repository."""
+
+import json
+import random
+import string
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bridge.redact import MARK, redact
+from tests.needs import sample
+
+ALNUM = string.ascii_letters + string.digits
+HEX = "0123456789abcdef"
+
+
+def noise(size, alphabet=ALNUM, seed=0):
+    return "".join(random.Random(f"{size} {seed}").choices(alphabet, k=size))
+
+
+def tokens(seed=0):
+    def some(size, alphabet=ALNUM):
+        return noise(size, alphabet, seed)
+
+    return {
+        "openai": "sk-" + some(48),
+        "openai project": "sk-proj-" + some(120, ALNUM + "-_"),
+        "anthropic": "sk-ant-api03-" + some(95, ALNUM + "-_"),
+        "deepseek": "sk-" + some(32, HEX),
+        "stripe": "sk_" + "live_" + some(24),
+        "github": "ghp_" + some(36),
+        "github fine-grained": "github_pat_" + some(22) + "_" + some(59),
+        "gitlab": "glpat-" + some(20),
+        "slack": "xoxb-" + some(12, string.digits) + "-" + some(24),
+        "aws": "AKIA" + some(16, string.ascii_uppercase + "234567"),
+        "google": "AIza" + some(35),
+        "npm": "npm_" + some(36),
+        "hugging face": "hf_" + some(34, string.ascii_letters),
+        "cursor": "key_" + some(64, HEX),
+        "sendgrid": "SG." + some(22) + "." + some(43),
+        "jwt": "eyJ" + some(33) + ".eyJ" + some(70) + "." + some(43, ALNUM + "-_"),
+        "discord": "MT" + some(24) + ".G" + some(5) + "." + some(38, ALNUM + "-_"),
+        "telegram": some(10, string.digits) + ":AA" + some(33),
+        "age": "AGE-SECRET-KEY-1" + some(58, string.ascii_uppercase + string.digits),
+    }
+
+
+def private_key(kind="RSA PRIVATE KEY", notes=()):
+    body = [noise(64, ALNUM + "+/", line) for line in range(5)] + [noise(10) + "=="]
+    return [f"-----BEGIN {kind}-----", *notes, *body, f"-----END {kind}-----"], body
+
+
+WRAPPINGS = {
+    "as it is": lambda text: text,
+    "added in a diff": lambda text: "@@ -0,0 +1 @@\n" + "".join(f"+{line}\n" for line in text.split("\n")),
+    "removed in a diff": lambda text: "@@ -1 +0,0 @@\n" + "".join(f"-{line}\n" for line in text.split("\n")),
+    "in a listing": lambda text: "".join(f"{n:6}|{line}\n" for n, line in enumerate(text.split("\n"), 1)),
+    "with CRLF": lambda text: f"before\n{text}\nafter".replace("\n", "\r\n"),
+    "in JSON": lambda text: json.dumps({"output": f"before\n{text}\nafter", "code": 0}),
+    "ending a JSON string": lambda text: json.dumps({"output": text, "code": "0"}),
+    "in JSON in JSON": lambda text: json.dumps({"result": json.dumps({"output": f"İ\n{text}\nafter"})}),
+}
+wrapped = pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
+
+WORD, RANDOM = "hunter" + "two", noise(32)
+PLACES = [
+    ("DB_PASSWORD=@", WORD),
+    ("export API_TOKEN=@", WORD),
+    ('JWT_SECRET="@"', "two words"),
+    ("SESSION_SECRET='@'", "two words"),
+    ("SMTP_PASS=@", "abcd efgh ijkl mnop"),
+    ("SECRET_KEY=@", "dj-insecure-&x(9$k)#2;a!"),
+    ("STRIPE_SECRET_KEY_PROD=@ # live", RANDOM),
+    ("MAPS_KEY=@", noise(32, HEX)),
+    ("PGPASSWORD=@ psql shop", WORD),
+    ("TOKEN=@; make deploy", RANDOM),
+    ("aws_secret_access_key = @", noise(40, ALNUM + "/+")),
+    ("  POSTGRES_PASSWORD: @", WORD),
+    ("password: @", "hunter" + "22"),
+    ('password = "@"', WORD),
+    ('API_KEY: str = "@"', RANDOM),
+    ('{"apiKey": "@", "model": "small"}', RANDOM),
+    ('{"client_secret":"@"}', RANDOM),
+    ('os.environ["API_KEY"] = "@"', RANDOM),
+    ("//registry.example.com/:_authToken=@", RANDOM),
+    ("Server=db;User Id=sa;Password=@;Encrypt=true", "Hunter" + "22!"),
+    ("postgres://shop:@" + "\x40db.example.com:5432/shop", WORD),
+    ("redis://:@" + "\x40localhost", "p\x40ss#1"),
+    ("https://example.com/v1?access_token=@&page=2", RANDOM),
+    ("https://discord.com/api/webhooks/1234567890/@", noise(68)),
+    ("Authorization: Bearer @", RANDOM),
+    ('curl -H "authorization: Basic @" example.com', "dXNlcjpwYXNz"),
+    ('{"Authorization": "@"}', RANDOM),
+    ("X-Api-Key: @", RANDOM),
+    ("Cookie: session=@", RANDOM),
+    ("curl -s -u admin:@ example.com", WORD),
+    ("deploy --token @ --yes", RANDOM),
+]
+ORDINARY = [
+    "token = get_token()",
+    "TOKEN=get_token()",
+    'API_KEY = os.environ["API_KEY"]',
+    "const API_KEY = process.env.API_KEY;",
+    "connect(password=password, token=self.token, secret=secret2)",
+    "configure(SECRET_KEY=secret_key, DEBUG=True)",
+    "password: str",
+    "password = base64.b16encode(random_bytes[8:])",
+    "def sign(private_key: SSHCertPrivateKeyTypes): auth = HTTPBasicAuth(*auth)",
+    "DB_PASSWORD: string;",
+    "if token == other_token_12345:",
+    "MAX_TOKENS=4096",
+    "TOKEN_URL=https://example.com/oauth/token",
+    "PRIMARY_KEY=id",
+    "PWD=/home/a/shop",
+    "GOOGLE_APPLICATION_CREDENTIALS=/etc/keys/shop.json",
+    "API_KEY=",
+    'API_KEY=""',
+    "API_KEY=your-key-here",
+    "API_KEY=<paste it here>",
+    "API_KEY=$OTHER_KEY",
+    "GH_TOKEN: ${{ secrets.GITHUB_TOKEN }}",
+    'TOKEN="$(cat token.txt)"',
+    'line = "PASSWORD=" + password + "!"',
+    '{"password": "Enter your password"}',
+    'ACCESS_TOKEN = "access_token"',
+    "Authorization: Bearer $TOKEN",
+    'headers = {"Authorization": f"Bearer {token}"}',
+    "Authorization: Basic authentication is not enough.",
+    "The password: it must be long. The secret: practice.",
+    "postgres://user:${PASSWORD}@db/shop",
+    "http://localhost:3000/users/a@example.com",
+    "git@github.com:a/b.git and ssh://git@example.com:22/a",
+    "commit " + noise(40, HEX),
+    "sha256:" + noise(64, HEX),
+    '"integrity": "sha512-' + noise(86) + '=="',
+    'key = "3f2b8c1e-7a4d-4e9b-b6c5-0d1e2f3a4b5c"',
+    "task-runner-configuration-for-everything and sk-learn-compatible-estimators-guide",
+    'if line == "-----BEGIN ' + 'PRIVATE KEY-----":\n    return parse(line)',
+    "-----BEGIN PUBLIC KEY-----\n" + noise(64) + "\n-----END PUBLIC KEY-----",
+    "MicrosoftExtensionsHosting.Models.ApplicationLifetimeOptionsBuilder",
+    "PASS: test_everything_works",
+]
+
+
+@wrapped
+@pytest.mark.parametrize("name", tokens())
+def test_a_token_goes_and_all_around_it_stays(name, wrap):
+    assert redact(wrap(tokens()[name])) == wrap(MARK)
+
+
+@wrapped
+@pytest.mark.parametrize(("place", "secret"), PLACES, ids=[place for place, _ in PLACES])
+def test_a_value_in_a_secret_place_goes_and_all_around_it_stays(place, secret, wrap):
+    assert redact(wrap(place.replace("@", secret, 1))) == wrap(place.replace("@", MARK, 1))
+
+
+@wrapped
+@pytest.mark.parametrize("text", ORDINARY)
+def test_ordinary_code_and_prose_are_spared(text, wrap):
+    assert redact(wrap(text)) == wrap(text)
+
+
+@wrapped
+@pytest.mark.parametrize(
+    ("kind", "notes"),
+    [
+        ("PRIVATE KEY", ()),
+        ("OPENSSH PRIVATE KEY", ()),
+        ("RSA PRIVATE KEY", ("Proc-Type: 4,ENCRYPTED", "DEK-Info: AES-128-CBC,00", "")),
+        ("PGP PRIVATE KEY BLOCK", ("",)),
+    ],
+)
+def test_every_line_of_a_private_key_goes(kind, notes, wrap):
+    lines, body = private_key(kind, notes)
+    cleaned = redact(wrap("\n".join(lines)))
+    assert [line for line in body if line[:10] in cleaned] == []
+    assert lines[0] in cleaned
+    assert lines[-1] in cleaned
+
+
+def test_a_key_that_is_cut_short_goes_but_not_the_prose_after_it():
+    lines, _ = private_key()
+    assert redact("\n".join([*lines[:3], "That is the start."])) == f"{lines[0]}\n{MARK}\nThat is the start."
+
+
+def test_a_real_chat_has_nothing_to_redact():
+    text = sample("agent-transcript.jsonl").read_text()
+    assert redact(text) == text
+
+
+SCRAPS = [*tokens().values(), *private_key()[0], *(place for place, _ in PLACES), MARK, RANDOM, WORD]
+SCRAPS += ["PASSWORD=", "token: ", "://a:", "@", '"', "'", "\\", "\n", " ", "=", ";", "é", "😀", "Bearer "]
+jumbles = st.lists(st.sampled_from(SCRAPS) | st.text(max_size=3), max_size=10).map("".join)
+
+
+@settings(max_examples=400)
+@given(jumbles)
+def test_redacting_twice_changes_nothing(text):
+    assert redact(redact(text)) == redact(text)
+
+
+@settings(max_examples=400)
+@given(jumbles, jumbles)
+def test_json_stays_json(first, second):
+    assert list(json.loads(redact(json.dumps({"a": first, "b": second})))) == ["a", "b"]
+
+
+@given(st.integers(), st.sampled_from(list(tokens())), jumbles, jumbles, st.sampled_from(" \n\"'`=(:"))
+def test_no_token_survives_whatever_surrounds_it(seed, name, before, after, gap):
+    token = tokens(seed)[name]
+    assert token[-12:] not in redact(f"{before}{gap}{token} {after}").replace(before, "").replace(after, "")
+
+
+@pytest.mark.parametrize(
+    "unit", ["key=", "TOKEN=$", "eyJ", "sk-", "://a:", "curl ", "\\", "password='", ".Aaaaaa", private_key()[0][0]]
+)
+def test_a_long_run_of_near_misses_is_got_through(unit):
+    """In quadratic time, this would run into the suite's timeout."""
+    assert redact(unit * (200_000 // len(unit)) + "\n\nThe end.").endswith("The end.")
