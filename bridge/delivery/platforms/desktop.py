@@ -1,0 +1,90 @@
+"""What the paste route needs from a desktop. Every call may block, so only the worker process makes them."""
+
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+from bridge.errors import BridgeError
+
+Key = Literal["focus_chat", "select_all", "copy", "paste", "left", "right", "plus", "backspace", "enter", "mod+enter"]
+
+TOOL_TIMEOUT = 10.0
+
+
+class DesktopError(BridgeError):
+    """The desktop could not do as asked. A key may or may not have been pressed."""
+
+
+class Interrupted(DesktopError):
+    """A guard held back a key, which therefore was not pressed."""
+
+
+@dataclass(frozen=True, slots=True)
+class DesktopWindow:
+    id: str
+    title: str
+    is_cursor: bool
+
+
+class Desktop(ABC):
+    def obstacle(self) -> str | None:
+        """What this desktop lacks for pasting, and the fix."""
+        return None
+
+    @abstractmethod
+    def is_locked(self) -> bool | None: ...
+
+    @abstractmethod
+    def idle_seconds(self) -> float | None: ...
+
+    def stays_idle(self, seconds: float) -> bool:
+        """Whether input pauses that long from now on, for a desktop that keeps no idle time."""
+        return False
+
+    @abstractmethod
+    def cursor_windows(self) -> list[DesktopWindow]: ...
+
+    @abstractmethod
+    def active_window(self) -> DesktopWindow | None: ...
+
+    @abstractmethod
+    def activate(self, window: DesktopWindow) -> None:
+        """Ask for the window to be raised, which the desktop may refuse."""
+
+    def prepare_keys(self) -> None:
+        """Do whatever is slow now, so that nothing is between a guard and its key."""
+        return
+
+    @abstractmethod
+    def press(self, key: Key) -> None: ...
+
+    def clipboard(self) -> str:
+        """The clipboard's text; empty when it holds something else."""
+        import pyperclip
+
+        try:
+            return pyperclip.paste() or ""
+        except UnicodeDecodeError:
+            return ""
+
+    def set_clipboard(self, text: str) -> None:
+        import pyperclip
+
+        pyperclip.copy(text)
+
+
+def run(*command: str) -> str:
+    """A desktop tool's output."""
+    try:
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", timeout=TOOL_TIMEOUT)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise DesktopError(f"`{command[0]}` did not run: {error}") from error
+    if done.returncode:
+        raise DesktopError(f"`{command[0]}` failed: {(done.stderr or done.stdout).strip()[:200]}")
+    return done.stdout
+
+
+def missing(*programs: str) -> list[str]:
+    return [program for program in programs if not shutil.which(program)]

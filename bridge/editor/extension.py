@@ -1,0 +1,114 @@
+"""Packs the companion extension, and adds it to Cursor or takes it out."""
+
+import json
+import shutil
+import subprocess
+import zipfile
+from importlib.resources import files
+from pathlib import Path
+
+from bridge import paths
+
+EXTENSION_ID = "cursor-bridge.companion"
+CURSOR_TIMEOUT = 120.0
+
+INSTALLED = "Installed the companion extension. Reload any Cursor window that is already open."
+ADD_BY_HAND = (
+    '{cause}, so the companion extension is not installed yet. In Cursor, run "Extensions: Install from VSIX…" '
+    "from the command palette and choose {vsix}."
+)
+REMOVED = "Removed the companion extension."
+WAS_ABSENT = "The companion extension was not installed."
+REMOVE_BY_HAND = '{cause}. If Cursor\'s Extensions view lists "cursor-bridge companion", uninstall it there.'
+
+CONTENT_TYPES = """<?xml version="1.0" encoding="utf-8"?>
+<Types xmlns="http://schemas.openxmlformats.org/package/2006/content-types">
+  <Default Extension=".js" ContentType="application/javascript"/>
+  <Default Extension=".json" ContentType="application/json"/>
+  <Default Extension=".vsixmanifest" ContentType="text/xml"/>
+</Types>
+"""
+MANIFEST = """<?xml version="1.0" encoding="utf-8"?>
+<PackageManifest Version="2.0.0" xmlns="http://schemas.microsoft.com/developer/vsx-schema/2011">
+  <Metadata>
+    <Identity Language="en-US" Id="{name}" Version="{version}" Publisher="{publisher}"/>
+    <DisplayName>{displayName}</DisplayName>
+  </Metadata>
+  <Installation><InstallationTarget Id="Microsoft.VisualStudio.Code"/></Installation>
+  <Assets>
+    <Asset Type="Microsoft.VisualStudio.Code.Manifest" Path="extension/package.json" Addressable="true"/>
+  </Assets>
+</PackageManifest>
+"""
+
+
+def companion_folder() -> Path:
+    """Where each window leaves a note of its socket."""
+    return paths.state_dir() / "windows"
+
+
+def build_vsix(destination: Path, folder: Path | None = None) -> Path:
+    """Write the extension to `destination`, a file or an existing directory, and return the file."""
+    if destination.is_dir():
+        destination /= _kept_vsix().name
+    source = files("bridge.editor") / "companion"
+    package = (source / "package.json").read_text("utf-8")
+    contents = {
+        "[Content_Types].xml": CONTENT_TYPES,
+        "extension.vsixmanifest": MANIFEST.format_map(json.loads(package)),
+        "extension/package.json": package,
+        "extension/extension.js": (source / "extension.js").read_text("utf-8"),
+        # Written down here, because Cursor's environment need not be the daemon's.
+        "extension/settings.json": json.dumps({"folder": str(folder or companion_folder())}),
+    }
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with paths.atomic_file(destination) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in contents.items():
+            archive.writestr(name, text)
+    return destination
+
+
+def install_extension() -> str:
+    """A sentence for the user on how it went."""
+    paths.private_dir(paths.state_dir())
+    vsix = build_vsix(_kept_vsix())
+    failure = _cursor("--install-extension", str(vsix), "--force")
+    return ADD_BY_HAND.format(cause=failure, vsix=vsix) if failure else INSTALLED
+
+
+def uninstall_extension() -> str:
+    """A sentence for the user on how it went."""
+    _kept_vsix().unlink(missing_ok=True)
+    failure = _cursor("--uninstall-extension", EXTENSION_ID)
+    if not failure:
+        return REMOVED
+    return WAS_ABSENT if "is not installed" in failure else REMOVE_BY_HAND.format(cause=failure)
+
+
+def _kept_vsix() -> Path:
+    return paths.state_dir() / "cursor-bridge-companion.vsix"
+
+
+def _cursor(*arguments: str) -> str | None:
+    """Run Cursor's command line. Returns what went wrong, if anything did."""
+    program = shutil.which("cursor")
+    if not program:
+        return "There is no `cursor` command on the path"
+    try:
+        done = subprocess.run(
+            [program, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=CURSOR_TIMEOUT,
+        )
+    except subprocess.TimeoutExpired:
+        return f"`cursor {arguments[0]}` did not finish"
+    except OSError as error:
+        return f"`cursor` could not be run ({error.strerror})"
+    # Some launchers exit 0 having done nothing.
+    if done.returncode == 0 and "successfully" in done.stdout.lower():
+        return None
+    said = " ".join(f"{done.stdout} {done.stderr}".split())[-300:] or f"exit status {done.returncode}, no output"
+    return f"`cursor {arguments[0]}` did not report success ({said})"
