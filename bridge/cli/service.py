@@ -1,0 +1,29 @@
+"""`cursor-bridge service`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bridge.daemon.service import install_service, uninstall_service
+
+app = typer.Typer(
+    help="Run the bridge in the background, from login on.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def install(
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this config file.")] = None,
+) -> None:
+    """Start the bridge now and at each login. Run it again to restart the bridge."""
+    typer.echo("\n".join(install_service(config)))
+
+
+@app.command()
+def uninstall() -> None:
+    """Stop the bridge and remove its service. The config and the threads stay."""
+    typer.echo("\n".join(uninstall_service()))
