@@ -1,0 +1,61 @@
+"""Which chat has which thread. All are held in memory, and written through."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from bridge.store.database import Database, Transaction
+from bridge.sync.binding import Binding
+
+Change = Callable[[Binding], Binding]
+
+
+class Bindings:
+    def __init__(self, database: Database, changed: Callable[[str], None]) -> None:
+        self._database, self._changed = database, changed
+        self._by_chat: dict[str, Binding] = {}
+        self._by_thread: dict[int, str] = {}
+
+    async def load(self) -> None:
+        for (record,) in await self._database.read("SELECT record FROM bindings"):
+            self._remember(msgspec.json.decode(record, type=Binding))
+
+    def __getitem__(self, chat_id: str) -> Binding:
+        return self._by_chat[chat_id]
+
+    def get(self, chat_id: str) -> Binding | None:
+        return self._by_chat.get(chat_id)
+
+    def of_thread(self, thread_id: int | None) -> Binding | None:
+        return self._by_chat[self._by_thread[thread_id]] if thread_id in self._by_thread else None
+
+    def all(self) -> list[Binding]:
+        return list(self._by_chat.values())
+
+    async def add(self, binding: Binding) -> Binding:
+        """Keeps the chat's binding if it has a live one."""
+        async with self._database.transaction() as transaction:
+            before = self.get(binding.chat_id)
+            if before is None or before.is_unbound:
+                await self.save(transaction, binding)
+        return self[binding.chat_id]
+
+    async def change(self, chat_id: str, change: Change) -> Binding:
+        """`change` sees the latest binding, so tasks that change different fields undo nothing of each other's."""
+        async with self._database.transaction() as transaction:
+            await self.save(transaction, change(self[chat_id]))
+        return self[chat_id]
+
+    async def save(self, transaction: Transaction, binding: Binding) -> None:
+        if binding != self.get(binding.chat_id):
+            record = msgspec.json.encode(binding).decode()
+            await transaction.write("REPLACE INTO bindings VALUES (?, ?)", binding.chat_id, record)
+            transaction.on_commit += [lambda: self._remember(binding), lambda: self._changed(binding.chat_id)]
+
+    def _remember(self, binding: Binding) -> None:
+        before = self.get(binding.chat_id)
+        if before and before.thread_id:
+            self._by_thread.pop(before.thread_id, None)
+        if binding.thread_id:
+            self._by_thread[binding.thread_id] = binding.chat_id
+        self._by_chat[binding.chat_id] = binding

@@ -1,0 +1,28 @@
+"""Single values that outlive a restart."""
+
+from bridge.store.database import Database
+
+FIRST_START = "first_start"
+STORE_ID = "store_id"  # keeps a new store's nonces apart from a lost one's
+AWAY = "away"
+PASTE_PAUSED = "paste_paused"
+HAS_ADOPTED = "has_adopted"
+
+
+class Facts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._values: dict[str, str] = {}
+
+    async def load(self) -> None:
+        self._values = dict(await self._database.read("SELECT name, value FROM facts"))
+
+    def get(self, name: str) -> str:
+        """The empty string when unset."""
+        return self._values.get(name, "")
+
+    async def set(self, name: str, value: str) -> None:
+        async with self._database.transaction() as transaction:
+            if value != self.get(name):
+                await transaction.write("REPLACE INTO facts VALUES (?, ?)", name, value)
+                transaction.on_commit.append(lambda: self._values.update({name: value}))

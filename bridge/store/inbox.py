@@ -1,0 +1,93 @@
+"""Replies, unique by Discord message id. A change of state and the note that tells of it commit together."""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from bridge.store.database import Database, Transaction
+from bridge.store.outbox import Outbox
+from bridge.sync.inbox import Reply, expects_receipt
+from bridge.sync.posts import Item
+from bridge.sync.reply_notes import note_for, reaction_for
+
+
+def _is_alive(reply: Reply) -> bool:
+    return reply.is_open or reply.reaction != reaction_for(reply) or expects_receipt(reply, time.time())
+
+
+class Inbox:
+    def __init__(self, database: Database, outbox: Outbox, changed: Callable[[str], None]) -> None:
+        self._database, self._outbox, self._changed = database, outbox, changed
+        self._alive: dict[int, Reply] = {}
+        # Until a thread has been read again, a queued reply may have been edited or deleted behind our back.
+        self._current: set[str] = set()
+
+    async def load(self) -> None:
+        rows = await self._database.read("SELECT record FROM replies WHERE is_alive")
+        replies = (msgspec.json.decode(record, type=Reply) for (record,) in rows)
+        self._alive = {reply.id: reply for reply in replies if _is_alive(reply)}
+
+    def get(self, reply_id: int) -> Reply | None:
+        """None also for a reply that nothing more can happen to."""
+        return self._alive.get(reply_id)
+
+    def alive(self, chat_id: str | None = None) -> list[Reply]:
+        return [reply for _, reply in sorted(self._alive.items()) if chat_id in (None, reply.chat_id)]
+
+    def open(self, chat_id: str | None = None) -> list[Reply]:
+        return [reply for reply in self.alive(chat_id) if reply.is_open]
+
+    def is_current(self, chat_id: str) -> bool:
+        return chat_id in self._current
+
+    def mark_current(self, chat_id: str) -> None:
+        self._current.add(chat_id)
+        self._changed(chat_id)
+
+    def mark_all_stale(self) -> None:
+        self._current.clear()
+
+    async def has(self, reply_id: int) -> bool:
+        return bool(await self._database.read("SELECT 1 FROM replies WHERE id = ?", reply_id))
+
+    async def latest(self) -> Reply | None:
+        rows = await self._database.read("SELECT record FROM replies ORDER BY id DESC LIMIT 1")
+        return msgspec.json.decode(rows[0][0], type=Reply) if rows else None
+
+    async def receipts(self, chat_id: str) -> set[str]:
+        rows = await self._database.read("SELECT receipt FROM replies WHERE chat_id = ? AND receipt NOT NULL", chat_id)
+        return {receipt for (receipt,) in rows}
+
+    async def add(self, transaction: Transaction, reply: Reply) -> None:
+        if not await transaction.read("SELECT 1 FROM replies WHERE id = ?", reply.id):
+            await self.save(transaction, reply)
+
+    async def change(self, reply_id: int, change: Callable[[Reply], Reply]) -> Reply | None:
+        """Apply a transition to the latest state. None if it did not apply."""
+        async with self._database.transaction() as transaction:
+            before = self.get(reply_id)
+            if before is None or (after := change(before)) == before:
+                return None
+            await self.save(transaction, after)
+        return after
+
+    async def save(self, transaction: Transaction, reply: Reply) -> None:
+        before, is_alive = self.get(reply.id), _is_alive(reply)
+        await transaction.write(
+            "INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+            "SET receipt = excluded.receipt, is_alive = excluded.is_alive, record = excluded.record",
+            reply.id, reply.chat_id, reply.receipt, is_alive, msgspec.json.encode(reply).decode(),
+        )  # fmt: skip
+        old, new = note_for(before) if before else None, note_for(reply)
+        if old != new:
+            removed = [Item(old.key, ())] if old and (new is None or new.key != old.key) else []
+            await self._outbox.put(transaction, reply.chat_id, [*removed, *([new] if new else [])])
+
+        def remember() -> None:
+            self._alive[reply.id] = reply
+            if not is_alive:
+                del self._alive[reply.id]
+            self._changed(reply.chat_id)
+
+        transaction.on_commit.append(remember)

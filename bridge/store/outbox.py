@@ -1,0 +1,136 @@
+"""Posts, written before they are sent.
+
+A row's `digest` is what its message should be and `shown` what it is, the empty string meaning no message.
+`attempt` is set from just before a send until its outcome is known. A post's text is kept only while it is needed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from bridge.store.bindings import Bindings
+from bridge.store.database import Database, Transaction
+from bridge.sync.posts import Item, Known, Post
+from bridge.sync.wording import digest, likeness
+
+_DUE = "(digest != shown OR attempt IS NOT NULL)"
+_INSERT = "INSERT INTO posts (chat_id, item, part, record, digest) VALUES (?, ?, ?, ?, ?)"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    id: int
+    chat_id: str
+    post: Post | None  # None: its message should go
+    digest: str
+    attempt: str | None  # the likeness of a send whose outcome is unknown
+    message_id: int | None
+
+
+def _encoded(post: Post) -> tuple[str, str]:
+    # Whether it pings matters only to the first send, and is no reason for an edit.
+    return msgspec.json.encode(post).decode(), digest(replace(post, pings=False))
+
+
+class Outbox:
+    def __init__(self, database: Database, bindings: Bindings, changed: Callable[[str], None]) -> None:
+        self._database, self._bindings, self._changed = database, bindings, changed
+
+    async def known(self, chat_id: str, start: int) -> tuple[dict[str, Known], str | None]:
+        """The items from a position on, and the key of the newest item."""
+        async with self._database.transaction() as transaction:
+            rows = await transaction.read(
+                "SELECT key, digest, post_count, bubble_id, position, is_gone FROM items INDEXED BY items_by_position "
+                "WHERE chat_id = ? AND position >= ?", chat_id, start,
+            )  # fmt: skip
+            newest = await transaction.read(
+                "SELECT item FROM posts WHERE chat_id = ? AND item NOT GLOB 'reply:*' ORDER BY id DESC LIMIT 1", chat_id
+            )
+        return {key: Known(*fields) for key, *fields in rows}, newest[0][0] if newest else None
+
+    async def add(self, chat_id: str, item: Item) -> None:
+        async with self._database.transaction() as transaction:
+            await self.put(transaction, chat_id, [item])
+
+    async def put(self, transaction: Transaction, chat_id: str, items: list[Item]) -> None:
+        await transaction.write_many(
+            "REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, 0)",
+            [(chat_id, item.key, item.digest, len(item.posts), item.bubble_id, item.position) for item in items],
+        )
+        await transaction.write_many(
+            f"{_INSERT} ON CONFLICT (chat_id, item, part) "
+            "DO UPDATE SET record = excluded.record, digest = excluded.digest "
+            "WHERE digest != excluded.digest",
+            [(chat_id, item.key, part, *_encoded(post)) for item in items for part, post in enumerate(item.posts)],
+        )
+        await transaction.write_many(
+            "UPDATE posts SET record = NULL, digest = '' WHERE chat_id = ? AND item = ? AND part >= ?",
+            [(chat_id, item.key, len(item.posts)) for item in items],
+        )
+        transaction.on_commit.append(lambda: self._changed(chat_id))
+
+    async def mark_gone(self, transaction: Transaction, chat_id: str, keys: list[str]) -> None:
+        rows = [(chat_id, key) for key in keys]
+        await transaction.write_many("UPDATE items SET is_gone = 1 WHERE chat_id = ? AND key = ?", rows)
+
+    async def retire(self, transaction: Transaction, chat_id: str, key: str) -> None:
+        """Take an item's buttons away, and its ping if that has not gone out."""
+        sql = "SELECT id, record FROM posts WHERE chat_id = ? AND item = ? AND record IS NOT NULL"
+        for row_id, record in await transaction.read(sql, chat_id, key):
+            post = replace(msgspec.json.decode(record, type=Post), buttons=(), pings=False)
+            await transaction.write("UPDATE posts SET record = ?, digest = ? WHERE id = ?", *_encoded(post), row_id)
+            transaction.on_commit.append(lambda: self._changed(chat_id))
+
+    async def forget(self, transaction: Transaction, chat_id: str) -> None:
+        await transaction.write("DELETE FROM posts WHERE chat_id = ?", chat_id)
+        await transaction.write("DELETE FROM items WHERE chat_id = ?", chat_id)
+
+    async def due(self, chat_id: str) -> list[Row]:
+        """The next rows to act on: one in doubt first, then new posts in order, then edits."""
+        rows = await self._database.read(
+            f"SELECT id, record, digest, attempt, message_id FROM posts INDEXED BY posts_due WHERE chat_id = ? "
+            f"AND {_DUE} ORDER BY attempt IS NULL, message_id IS NOT NULL, id LIMIT 4", chat_id,
+        )  # fmt: skip
+        return [
+            Row(row_id, chat_id, msgspec.json.decode(record, type=Post) if record else None, *rest)
+            for row_id, record, *rest in rows
+        ]
+
+    async def backlog(self) -> dict[str, int]:
+        return dict(await self._database.read(f"SELECT chat_id, count(*) FROM posts WHERE {_DUE} GROUP BY chat_id"))
+
+    async def attempting(self, row: Row, text: str) -> None:
+        await self._update(row, "attempt = ?, shown = ?", likeness(text), row.digest)
+
+    async def not_sent(self, row: Row) -> None:
+        await self._update(row, "attempt = NULL, shown = ''")
+
+    async def sent(self, row: Row, message_id: int) -> None:
+        async with self._database.transaction() as transaction:
+            await transaction.write("UPDATE posts SET attempt = NULL, message_id = ? WHERE id = ?", message_id, row.id)
+            await self._shed_text(transaction, row)
+            binding = self._bindings[row.chat_id]
+            await self._bindings.save(transaction, replace(binding, posted_up_to=max(binding.posted_up_to, message_id)))
+
+    async def done(self, row: Row) -> None:
+        """The message is as this row wanted it, or never will be."""
+        async with self._database.transaction() as transaction:
+            await transaction.write("UPDATE posts SET attempt = NULL, shown = ? WHERE id = ?", row.digest, row.id)
+            await self._shed_text(transaction, row)
+
+    async def deleted(self, row: Row) -> None:
+        async with self._database.transaction() as transaction:
+            # If the part is wanted again it needs a new row, or its nonce would name the deleted message.
+            sql = "SELECT chat_id, item, part, record, digest FROM posts WHERE id = ? AND digest != ''"
+            wanted = await transaction.read(sql, row.id)
+            await transaction.write("DELETE FROM posts WHERE id = ?", row.id)
+            await transaction.write_many(_INSERT, wanted)
+
+    async def _shed_text(self, transaction: Transaction, row: Row) -> None:
+        if row.post and not row.post.buttons:
+            await transaction.write("UPDATE posts SET record = NULL WHERE id = ? AND digest = shown", row.id)
+
+    async def _update(self, row: Row, assignments: str, *values: object) -> None:
+        async with self._database.transaction() as transaction:
+            await transaction.write(f"UPDATE posts SET {assignments} WHERE id = ?", *values, row.id)

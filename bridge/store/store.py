@@ -1,0 +1,82 @@
+"""The store's tables as one object, and the changes that span several of them."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from bridge.store.bindings import Bindings
+from bridge.store.database import Database, damaged
+from bridge.store.facts import FIRST_START, STORE_ID, Facts
+from bridge.store.inbox import Inbox
+from bridge.store.outbox import Outbox
+from bridge.sync import inbox
+from bridge.sync.binding import Binding, told, unbound
+from bridge.sync.mirror import Plan
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.listeners: list[Callable[[str], None]] = []  # told the id of a chat whose records changed
+        self.facts = Facts(database)
+        self.bindings = Bindings(database, self._changed)
+        self.outbox = Outbox(database, self.bindings, self._changed)
+        self.inbox = Inbox(database, self.outbox, self._changed)
+
+    def _changed(self, chat_id: str) -> None:
+        for listener in self.listeners:
+            listener(chat_id)
+
+    async def apply(self, planned_for: Binding, plan: Plan) -> None:
+        """Queue a plan's posts, together with the record that they were planned."""
+        chat_id = planned_for.chat_id
+        async with self._database.transaction() as transaction:
+            binding = self.bindings[chat_id]
+            if binding.generation != planned_for.generation:
+                return
+            await self.outbox.mark_gone(transaction, chat_id, plan.gone)
+            for key in plan.retired:
+                await self.outbox.retire(transaction, chat_id, key)
+            if plan.items:
+                await self.outbox.put(transaction, chat_id, plan.items)
+            binding = replace(binding, mirror=plan.mirror)
+            await self.bindings.save(transaction, told(binding, "new_turn") if plan.has_desk_prompt else binding)
+
+    async def take_in(self, chat_id: str, message_id: int, reply: inbox.Reply | None) -> None:
+        """Store a reply, if the message was one, and move the thread's reading position past it."""
+        async with self._database.transaction() as transaction:
+            if reply:
+                await self.inbox.add(transaction, reply)
+            binding = self.bindings[chat_id]
+            await self.bindings.save(transaction, replace(binding, read_up_to=max(binding.read_up_to, message_id)))
+
+    async def unbind(self, chat_id: str) -> None:
+        """The thread was deleted, and its replies with it."""
+        async with self._database.transaction() as transaction:
+            for reply in self.inbox.open(chat_id):
+                await self.inbox.save(transaction, inbox.failed(reply, "Its thread was deleted.", time.time()))
+            await self.outbox.forget(transaction, chat_id)
+            await self.bindings.save(transaction, unbound(self.bindings[chat_id]))
+
+
+@asynccontextmanager
+async def open_store(path: Path) -> AsyncIterator[Store]:
+    database = await Database.open(path)
+    try:
+        store = Store(database)
+        try:
+            for table in (store.facts, store.bindings, store.inbox):
+                await table.load()
+        except msgspec.DecodeError as error:
+            raise damaged(path, error) from None
+        if not store.facts.get(FIRST_START):
+            await store.facts.set(STORE_ID, secrets.token_hex(8))
+            await store.facts.set(FIRST_START, repr(time.time()))
+        yield store
+    finally:
+        await database.close()

@@ -1,0 +1,92 @@
+"""Whether a thread should be open. Knows what has happened to it, and nothing of how Discord is asked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from bridge.model import ChatHead
+
+Closer = Literal["cursor", "user", "discord", "cap", "unknown"]
+Step = Literal["rest", "post", "reopen", "archive", "explain"]
+Event = Literal[
+    "chat_archived",  # or deleted
+    "chat_unarchived",
+    "new_turn",
+    "user_opens",
+    "user_closes",
+    "evicted",  # to make room under the server's cap on active threads
+    "kept_active",
+    "reopening",
+    "we_archived",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadState:
+    closed_by: Closer | None = None  # None while open
+    is_locked: bool = False
+    # Recorded before we act, so that after a crash our own change is not taken for the user's.
+    intent: Literal["open", "cursor", "user", "cap"] | None = None
+
+
+def after(state: ThreadState, event: Event) -> ThreadState:
+    reopened = replace(state, intent="open" if state.closed_by else None)
+    match event:
+        case "chat_archived":
+            return replace(state, intent="cursor")
+        case "chat_unarchived" | "user_opens":
+            return reopened
+        case "new_turn" if "cursor" not in (state.intent, state.closed_by):
+            return reopened
+        case "user_closes" if state.intent != "cursor":
+            return replace(state, intent="user")
+        case "evicted" if state.intent is None and state.closed_by is None:
+            return replace(state, intent="cap")
+        case "kept_active" if state.intent is None and state.closed_by == "discord":
+            return reopened
+        case "reopening":
+            return replace(state, closed_by=None, intent=state.intent or "open")
+        case "we_archived" if state.intent is not None and state.intent != "open":
+            return replace(state, closed_by=state.intent, intent=None)
+        case "we_archived":  # the wish changed while the request was under way
+            return replace(state, closed_by="cap", intent="open")
+    return state
+
+
+def seen(state: ThreadState, is_archived: bool, is_locked: bool) -> ThreadState:
+    """Discord's own word on the thread."""
+    state = replace(state, is_locked=is_locked)
+    if not is_archived:
+        return replace(state, closed_by=None, intent=None if state.intent == "open" else state.intent)
+    return state if state.closed_by else replace(state, closed_by="unknown")
+
+
+def explained(state: ThreadState, closer: Closer) -> ThreadState:
+    return replace(state, closed_by=closer) if state.closed_by == "unknown" else state
+
+
+def next_step(state: ThreadState, has_work: bool) -> Step:
+    if state.is_locked:
+        return "rest"
+    if state.intent == "open":
+        return "reopen"
+    if state.closed_by is None:
+        return "post" if has_work else "archive" if state.intent else "rest"
+    if state.intent:
+        return "reopen" if has_work and state.intent == "cursor" else "archive"
+    if state.closed_by == "unknown":
+        return "explain"
+    return "reopen" if has_work and state.closed_by in ("discord", "cap") else "rest"
+
+
+def could_be_automatic(idle_seconds: float, auto_archive_minutes: int) -> bool:
+    return idle_seconds >= 0.9 * auto_archive_minutes * 60
+
+
+def worth_keeping_active(heads: Iterable[ChatHead], count: int, hours: float, now: float) -> set[str]:
+    def recency(head: ChatHead) -> float:
+        return head.updated_at or head.created_at or 0
+
+    chats = [head for head in heads if not (head.is_archived or head.is_draft or head.is_subagent)]
+    chats.sort(key=recency, reverse=True)
+    return {head.id for rank, head in enumerate(chats) if rank < count or now - recency(head) <= hours * 3600}

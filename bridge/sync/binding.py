@@ -1,0 +1,125 @@
+"""What the daemon remembers of a chat that has, or is about to get, a thread. Stored by field name."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from bridge.model import ChatHead, ChatView, Verbosity
+from bridge.redact import redact
+from bridge.sync import archive
+from bridge.sync.archive import Event, ThreadState
+from bridge.sync.markdown import clip
+from bridge.sync.timings import Timings
+from bridge.sync.turn import Phase, Pulse, Turn, last_turn, written
+from bridge.sync.wording import title_of
+
+BACKFILL_TURNS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Mirror:
+    """How far the chat has been turned into posts."""
+
+    floor: int = 0  # nothing before this position is posted
+    prompt_id: str = ""  # the last turn reached
+    rewinds: int = 0
+    gaps: dict[str, float] = field(default_factory=dict)  # listed bubbles with no row, and since when
+    verbosity: Verbosity | None = None
+    phase: Phase | None = None
+    progress: str = ""  # the key of the progress message while it is live
+    notice: str = ""  # the key of the notice that stands
+    notice_at: float = 0
+    owes_ping: bool = False
+    fingerprint: str = ""  # set once nothing is left to do, so that a restart can skip the chat
+    found: tuple[str, ...] | None = None  # likenesses of our posts in a thread that was adopted
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    chat_id: str
+    channel_id: int
+    title: str
+    workspace: str | None = None
+    thread_id: int | None = None
+    generation: int = 0  # counts the chat's deleted threads
+    is_unbound: bool = False  # its thread was deleted, and no prompt has come since
+    was_starter_tried: bool = False
+    has_owner: bool = False
+    names: tuple[str, ...] = ()  # the last names that we gave the thread
+    name: str = ""  # the one it has
+    state: ThreadState = field(default_factory=ThreadState)
+    opened_at: float = 0
+    is_chat_archived: bool = False
+    is_chat_deleted: bool = False
+    read_up_to: int = 0  # every message up to this id has been taken in
+    posted_up_to: int = 0  # our last confirmed message
+    verbosity: Verbosity | None = None  # None follows the config
+    mirror: Mirror = field(default_factory=Mirror)
+
+
+def told(binding: Binding, event: Event) -> Binding:
+    return replace(binding, state=archive.after(binding.state, event))
+
+
+def thread_title(head: ChatHead, first_prompt: str = "") -> str:
+    return clip(redact(title_of(head, first_prompt[:2000])), 100)
+
+
+def wanted_name(binding: Binding) -> str | None:
+    """The name to give the thread, unless it has it or the user chose another."""
+    return binding.title if binding.name != binding.title and binding.name in binding.names else None
+
+
+def following(binding: Binding, head: ChatHead, is_trusted: bool = True) -> Binding:
+    """Take over a chat's name and archive flag. Only a change of the flag acts, so the user can still reopen."""
+    binding = replace(
+        binding,
+        title=thread_title(head) if head.name else binding.title,
+        workspace=head.workspace or binding.workspace,
+    )
+    if head.is_archived == binding.is_chat_archived:
+        return binding
+    binding = replace(binding, is_chat_archived=head.is_archived)
+    return told(binding, "chat_archived" if head.is_archived else "chat_unarchived") if is_trusted else binding
+
+
+def unbound(binding: Binding) -> Binding:
+    return Binding(
+        binding.chat_id,
+        binding.channel_id,
+        binding.title,
+        binding.workspace,
+        generation=binding.generation + 1,
+        is_unbound=True,
+        verbosity=binding.verbosity,
+        mirror=Mirror(prompt_id=binding.mirror.prompt_id),
+    )
+
+
+def backfill_start(view: ChatView) -> int:
+    return view.prompts[-BACKFILL_TURNS][0] if len(view.prompts) > BACKFILL_TURNS else 0
+
+
+def admission(
+    view: ChatView,
+    turn: Turn,
+    pulse: Pulse,
+    before: Binding | None,
+    first_start: float,
+    waited: float,
+    needs_workspace: bool,
+    timings: Timings,
+) -> Literal["none", "pending", "whole", "recent"]:
+    """Whether a chat with no thread gets one, and with how much of its past. `waited` runs from its first prompt."""
+    head = view.head
+    if head.is_draft or head.is_subagent or head.is_archived or not view.prompts:
+        return "none"
+    if before:
+        return "recent" if turn.prompt_id != before.mirror.prompt_id else "none"
+    is_new = (head.created_at or 0) >= first_start
+    prompted_at = max([head.updated_at or 0, *(bubble.created_at or 0 for bubble in written(last_turn(view)[:1]))])
+    is_live = turn.phase == "running" or (turn.phase == "waiting" and view.status == "running")
+    if not (is_new or is_live or prompted_at >= first_start or pulse.grew_at):
+        return "none"
+    if waited < timings.name_wait and (not head.name or (needs_workspace and head.workspace is None)):
+        return "pending"
+    return "whole" if is_new else "recent"

@@ -1,0 +1,176 @@
+"""A reply's life, from ⏳ to ✅. Every transition is here; one that does not apply returns the reply unchanged.
+
+queued -> sending -> delivered      only `received` leads to delivered
+             |-> queued, failed     the route certainly sent nothing
+             |-> unconfirmed -> queued (Retry), skipped (Skip), delivered (a late receipt)
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from bridge.model import ChatView, RouteName
+from bridge.sync.turn import Turn, last_turn, written
+from bridge.sync.wording import MENU_GUARD, same_words
+
+State = Literal["queued", "sending", "delivered", "unconfirmed", "failed", "skipped", "withdrawn"]
+Wait = Literal["turn", "obstacle", "old", "interrupted"]
+
+MOST_QUEUED = 50  # in one chat
+LATE_RECEIPT = 3600  # after this, a prompt with a skipped reply's words is more likely a new one
+STRAY_WINDOW = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """Stored by field name."""
+
+    id: int  # the Discord message's
+    chat_id: str
+    text: str
+    written_at: float
+    state: State = "queued"
+    wait: Wait | None = None  # what the thread has been told that it waits for
+    reason: str = ""
+    waited_for: str | None = None  # the prompt of the turn that was running
+    confirmed_at: float | None = None  # by Send anyway, Send now or Retry
+    is_urgent: bool = False
+    route: RouteName | None = None
+    attempted_at: float = 0
+    doubts: int = 0  # attempts that ended unconfirmed
+    prompts_before: tuple[str, ...] | None = None  # set while a receipt could still come
+    receipt: str | None = None
+    settled_at: float | None = None
+    reaction: str = ""  # as last confirmed on the message
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("queued", "sending", "unconfirmed")
+
+    @property
+    def is_held(self) -> bool:
+        return self.state == "queued" and self.wait in ("old", "interrupted")
+
+
+def text_for(reply: Reply, route: RouteName) -> str:
+    opens_menu = route == "paste" and reply.text.lstrip().startswith(("/", "@"))
+    return MENU_GUARD + reply.text if opens_menu else reply.text
+
+
+def must_wait(reply: Reply, turn: Turn) -> Literal["turn", "approval", "settling", "interrupted"] | None:
+    """What, in the chat itself, keeps the first queued reply from going now."""
+    if turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.kind == "approval":
+        return "approval"
+    if reply.is_urgent:
+        return None
+    if turn.phase == "running":
+        return "turn"
+    if turn.phase in ("stopped", "failed") and reply.waited_for == turn.prompt_id:
+        return "interrupted" if turn.is_settled else "settling"
+    return None
+
+
+def is_too_old(reply: Reply, max_age_minutes: float, now: float) -> bool:
+    return now - (reply.confirmed_at or reply.written_at) > max_age_minutes * 60
+
+
+def waiting(reply: Reply, wait: Wait | None, reason: str = "") -> Reply:
+    return replace(reply, wait=wait, reason=reason) if reply.state == "queued" and not reply.is_held else reply
+
+
+def behind_turn(reply: Reply, turn: Turn) -> Reply:
+    return replace(reply, waited_for=turn.prompt_id) if reply.state == "queued" else reply
+
+
+def edited(reply: Reply, text: str) -> Reply:
+    return replace(reply, text=text) if reply.state == "queued" else reply
+
+
+def withdrawn(reply: Reply, now: float) -> Reply:
+    """Its message was deleted, or the user pressed Discard or Skip."""
+    if reply.state == "unconfirmed" or (reply.state == "queued" and reply.doubts):
+        return replace(reply, state="skipped", wait=None, settled_at=now)
+    return replace(reply, state="withdrawn", wait=None, settled_at=now) if reply.state == "queued" else reply
+
+
+def confirmed(reply: Reply, now: float, is_urgent: bool = False) -> Reply:
+    if reply.state != "queued":
+        return reply
+    return replace(reply, wait=None, reason="", waited_for=None, confirmed_at=now, is_urgent=is_urgent)
+
+
+def retried(reply: Reply, now: float) -> Reply:
+    return confirmed(replace(reply, state="queued"), now) if reply.state == "unconfirmed" else reply
+
+
+def sending(reply: Reply, route: RouteName, view: ChatView, now: float) -> Reply:
+    if reply.state != "queued" or reply.is_held:
+        return reply
+    before = tuple(prompt_id for _, prompt_id in view.prompts) if reply.prompts_before is None else reply.prompts_before
+    return replace(reply, state="sending", route=route, attempted_at=now, prompts_before=before)
+
+
+def unsent(reply: Reply) -> Reply:
+    if reply.state != "sending":
+        return reply
+    return replace(reply, state="queued", prompts_before=reply.prompts_before if reply.doubts else None)
+
+
+def unconfirmed(reply: Reply, reason: str) -> Reply:
+    if reply.state != "sending":
+        return reply
+    return replace(reply, state="unconfirmed", wait=None, reason=reason, doubts=reply.doubts + 1)
+
+
+def failed(reply: Reply, reason: str, now: float) -> Reply:
+    """It will not be sent. ❌ also claims that it never was, so one that is in doubt keeps its ❓."""
+    if not reply.is_open:
+        return reply
+    state: State = "failed" if reply.prompts_before is None else "skipped"
+    return replace(reply, state=state, wait=None, reason=reason, settled_at=now)
+
+
+def strayed(reply: Reply, reason: str, now: float) -> Reply:
+    return failed(replace(reply, prompts_before=None), reason, now) if reply.is_open else reply
+
+
+def received(reply: Reply, bubble_id: str | None, now: float) -> Reply:
+    """With no `bubble_id`, Cursor's hooks vouch for it; its bubble is still claimed when it lands."""
+    if reply.prompts_before is None:
+        return reply
+    before = None if bubble_id else reply.prompts_before
+    return replace(
+        reply, state="delivered", wait=None, reason="", receipt=bubble_id, prompts_before=before, settled_at=now
+    )
+
+
+def expects_receipt(reply: Reply, now: float) -> bool:
+    return reply.prompts_before is not None and (reply.is_open or now - (reply.settled_at or 0) < LATE_RECEIPT)
+
+
+def receipts(
+    replies: Iterable[Reply], view: ChatView, claimed: Collection[str], now: float
+) -> Iterator[tuple[Reply, str]]:
+    """Pair replies with the prompts that prove them: in this chat, new, with the same words, and claimed once."""
+    expecting = [reply for reply in replies if reply.chat_id == view.head.id and expects_receipt(reply, now)]
+    expecting.sort(key=lambda reply: (reply.state != "delivered", -reply.attempted_at))
+    for bubble in written(view.entries) if expecting else ():
+        if bubble.role != "user" or bubble.id in claimed:
+            continue
+        for reply in expecting:
+            if bubble.id not in (reply.prompts_before or ()) and same_words(bubble.text, reply.text):
+                expecting.remove(reply)
+                yield reply, bubble.id
+                break
+
+
+def stray(replies: Iterable[Reply], view: ChatView, turn: Turn, claimed: Collection[str]) -> Reply | None:
+    """A reply pasted for another chat, whose words have just turned up as this chat's prompt."""
+    prompts = [bubble for bubble in written(last_turn(view)[:1]) if bubble.role == "user" and bubble.id not in claimed]
+    for reply in replies:
+        is_suspect = reply.route == "paste" and reply.state in ("sending", "unconfirmed")
+        is_since = -1 <= turn.started_at - reply.attempted_at < STRAY_WINDOW
+        is_here = reply.chat_id != view.head.id and any(same_words(prompt.text, reply.text) for prompt in prompts)
+        if is_suspect and is_since and is_here:
+            return reply
+    return None

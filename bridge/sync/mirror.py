@@ -1,0 +1,199 @@
+"""Which of a chat's bubbles become posts, in what order, and which earlier posts they change."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from bridge.model import Bubble, ChatView, Entry, Verbosity
+from bridge.redact import redact
+from bridge.sync import progress
+from bridge.sync.binding import Mirror, backfill_start
+from bridge.sync.markdown import clip, code_block
+from bridge.sync.posts import Item, Known, note, posts_for
+from bridge.sync.timings import Timings
+from bridge.sync.turn import Turn
+from bridge.sync.wording import digest, likeness
+
+REWOUND = "⏪ This chat was rewound in Cursor. Some of the messages above are no longer part of it."
+ADOPTED = (
+    "🔗 The bridge lost its records and has picked this thread up again. "
+    "A reply above that has no ✅ will not be sent: write it again if you still want it."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """What the store knows of the part of a thread that a view covers."""
+
+    known: Mapping[str, Known]
+    newest: str | None  # the only item that can still take more posts
+    receipts: Collection[str]  # prompts that came from Discord
+
+
+@dataclass(slots=True)
+class Plan:
+    mirror: Mirror
+    items: list[Item] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)
+    retired: list[str] = field(default_factory=list)  # these lose their buttons, and any ping not yet sent
+    has_desk_prompt: bool = False
+    is_blocked: bool = False  # behind a bubble that is not written yet
+
+
+def window_start(view: ChatView, mirror: Mirror) -> int:
+    """The position from which a view must reach for nothing to be missed."""
+    if mirror.found is not None:
+        return backfill_start(view)
+    reached = (position for position, prompt_id in reversed(view.prompts) if prompt_id == mirror.prompt_id)
+    return next(reached, mirror.floor)
+
+
+def plan_thread(
+    view: ChatView,
+    turn: Turn,
+    mirror: Mirror,
+    thread: Thread,
+    verbosity: Verbosity,
+    now: float,
+    timings: Timings,
+    is_trusted: bool = True,
+) -> Plan:
+    """`is_trusted` is False when the database was swapped for a copy, whose missing bubbles are no rewind."""
+    plan = Plan(mirror)
+    if mirror.found is not None:
+        _resume(plan, view, mirror.found)
+    if mirror.verbosity not in (None, verbosity):
+        # What the old verbosity left out would now be posted out of order.
+        plan.mirror = replace(plan.mirror, floor=_after_known(thread, plan.mirror.floor))
+    _notice_rewind(plan, view, thread, is_trusted)
+    gaps = {entry.id: mirror.gaps.get(entry.id, now) for entry in view.entries if entry.bubble is None}
+    plan.mirror = replace(plan.mirror, gaps=gaps, verbosity=verbosity)
+
+    for start, entries in _turns(view):
+        is_last = start + len(entries) == view.start + len(view.entries)
+        answer_id = _answer_id(entries) if not is_last or turn.phase != "running" else None
+        for position, entry in enumerate(entries, start):
+            if entry.bubble is None:
+                plan.is_blocked |= position >= plan.mirror.floor and now - gaps[entry.id] < timings.gap_wait
+            else:
+                for key, source in _sources(entry.bubble, verbosity, entry.id == answer_id):
+                    _show(plan, thread, key, source, entry.bubble, position)
+            if position == start and entry.role == "user" and not plan.is_blocked:
+                _reach_turn(plan, view, thread, entries, turn if is_last else None, start)
+    return plan
+
+
+def _turns(view: ChatView) -> Iterator[tuple[int, tuple[Entry, ...]]]:
+    starts = [index for index, entry in enumerate(view.entries) if index == 0 or entry.role == "user"]
+    for start, end in zip(starts, [*starts[1:], len(view.entries)], strict=False):
+        yield view.start + start, view.entries[start:end]
+
+
+def _answer_id(entries: tuple[Entry, ...]) -> str | None:
+    prose = (e.id for e in reversed(entries) if e.role == "assistant" and e.bubble and e.bubble.text.strip())
+    return next(prose, None)
+
+
+def _prompt_key(bubble: Bubble) -> str:
+    # Edit-and-resend keeps the id. The new words are a new prompt, and belong at the end of the thread.
+    return f"prompt:{digest(bubble.text)}:{bubble.id}"
+
+
+def _quoted(heading: str, text: str) -> str:
+    # Discord shows a fence inside a line-by-line quote as plain text.
+    body = text.strip() if "```" in text else "\n".join(f"> {line}" for line in text.strip().splitlines())
+    return f"-# {heading}\n{body}"
+
+
+def _sources(bubble: Bubble, verbosity: Verbosity, is_answer: bool) -> Iterator[tuple[str, str]]:
+    """The key and text of each thing that a bubble says. A prompt counts even when it is not shown."""
+    if bubble.is_injected:
+        return
+    if bubble.role == "user":
+        if bubble.text.strip():
+            yield _prompt_key(bubble), "" if verbosity == "final" else _quoted("🧑 You, in Cursor", bubble.text)
+        return
+    if verbosity == "full" and bubble.thinking.strip():
+        yield f"thought:{bubble.id}", _quoted("💭 Thinking", bubble.thinking)
+    if bubble.text.strip() and (verbosity != "final" or is_answer):
+        yield f"prose:{bubble.id}", bubble.text
+    if verbosity == "full":
+        for index, tool in enumerate(bubble.tools):
+            output = clip(redact(tool.error or tool.result or "").strip(), 1200)
+            yield f"tool:{index}:{bubble.id}", f"-# {progress.tool_line(tool)}\n{output and code_block(output)}"
+
+
+def _show(plan: Plan, thread: Thread, key: str, source: str, bubble: Bubble, position: int) -> None:
+    known, mark = thread.known.get(key), digest(source)
+    if known is None:
+        if plan.is_blocked or position < plan.mirror.floor:
+            return
+        if bubble.role == "user":
+            was_edited = any(other.bubble_id == bubble.id for other in thread.known.values())
+            if bubble.id in thread.receipts and not was_edited:
+                source = ""
+            else:
+                plan.has_desk_prompt = True
+        plan.items.append(Item(key, posts_for(source), mark, bubble.id, position))
+    elif known.digest != mark and bubble.role != "user":
+        can_grow = key == thread.newest and all(item.key in thread.known for item in plan.items)
+        plan.items.append(Item(key, posts_for(source, known.post_count, can_grow), mark, bubble.id, position))
+
+
+def _reach_turn(
+    plan: Plan, view: ChatView, thread: Thread, entries: tuple[Entry, ...], turn: Turn | None, position: int
+) -> None:
+    """Keep a turn's progress message current. `turn` is None for one that a later prompt has ended."""
+    prompt_id, mirror = entries[0].id, plan.mirror
+    key = f"progress:{mirror.rewinds}:{prompt_id}"
+    known = thread.known.get(key)
+    plan.mirror = replace(mirror, prompt_id=prompt_id)
+    if turn and turn.is_ahead:
+        return
+    if not known and (turn is None or mirror.verbosity == "final" or position < mirror.floor):
+        return
+    if turn is None and key != mirror.progress:
+        return
+    post = progress.progress_post(entries, turn, view.todos)
+    if not known or known.digest != digest(post):
+        plan.items.append(Item(key, (post,), digest(post), None, position))
+    if mirror.progress not in ("", key):
+        plan.retired.append(mirror.progress)
+    plan.mirror = replace(plan.mirror, progress=key if post.buttons else "")
+
+
+def _notice_rewind(plan: Plan, view: ChatView, thread: Thread, is_trusted: bool) -> None:
+    present = {entry.id: entry.bubble for entry in view.entries}
+    shown = {key: known for key, known in thread.known.items() if known.bubble_id and not known.is_gone}
+
+    def is_dropped(key: str, bubble_id: str | None) -> bool:
+        if bubble_id not in present:
+            return True
+        bubble = present[bubble_id]
+        return bool(bubble and bubble.role == "user" and bubble.text.strip() and key != _prompt_key(bubble))
+
+    dropped = [known.position or 0 for key, known in shown.items() if is_dropped(key, known.bubble_id)]
+    if view.is_partial or not dropped:
+        return
+    # An edited prompt reaches the disk before the list is cut, so all that follows it goes with it.
+    cut = min(dropped)
+    plan.gone = [key for key, known in shown.items() if (known.position or 0) >= cut]
+    if is_trusted:
+        mirror = plan.mirror
+        last_prompt = view.prompts[-1][0] if view.prompts else 0
+        plan.mirror = replace(mirror, rewinds=mirror.rewinds + 1, floor=min(mirror.floor, cut, last_prompt))
+        plan.items.append(note(f"rewound:{plan.mirror.rewinds}", REWOUND))
+
+
+def _after_known(thread: Thread, floor: int) -> int:
+    return max([floor, *((known.position or 0) + 1 for known in thread.known.values() if not known.is_gone)])
+
+
+def _resume(plan: Plan, view: ChatView, found: tuple[str, ...]) -> None:
+    """Go on after the last bubble that an adopted thread already shows."""
+    floor = backfill_start(view)
+    for position, entry in enumerate(view.entries, view.start):
+        for _, source in _sources(entry.bubble, "normal", True) if entry.bubble else ():
+            if any(likeness(post.text) in found for post in posts_for(source)):
+                floor = position + 1
+    plan.mirror = replace(plan.mirror, floor=floor, found=None)
+    plan.items.append(note("adopted", ADOPTED))

@@ -1,0 +1,156 @@
+"""The posts that say a turn has ended or needs the user, and whether they ping."""
+
+from dataclasses import dataclass, replace
+
+from bridge.model import Ask, ChatView, Presence, RouteName
+from bridge.redact import redact
+from bridge.sync.binding import Binding, Mirror
+from bridge.sync.markdown import clip, code_block, escape
+from bridge.sync.mirror import Plan
+from bridge.sync.posts import Button, Item, Post, posts_for
+from bridge.sync.progress import ICONS
+from bridge.sync.timings import Timings
+from bridge.sync.turn import ENDED, Turn, last_turn, written
+from bridge.sync.wording import digest, duration, project_name
+
+NEEDS_DESK = "This needs the desk."
+_WANTS = {"approval": "needs your approval", "question": "has a question", "plan": "has a plan for you to review"}
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """How a reply would get to a chat now."""
+
+    route: RouteName | None = None
+    until: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    owner_id: int
+    is_away: bool
+    began_in_discord: bool
+    reach: Reach
+    approval_obstacle: str | None = None
+
+
+def is_away(presence: Presence, says_away: bool, timings: Timings) -> bool:
+    idle = presence.idle_seconds
+    return says_away or presence.is_locked is not False or idle is None or idle >= timings.idle_away
+
+
+def _key(view: ChatView, turn: Turn, mirror: Mirror) -> str:
+    if turn.waits_on:
+        return f"ask:{digest(turn.prompt_id, turn.waits_on.call_id)}"
+    return f"{turn.phase}:{digest(mirror.rewinds, turn.prompt_id)}:{view.start + len(view.entries)}"
+
+
+def _is_same(first: str, second: str) -> bool:
+    # A bubble that lands after the notice is no second ending.
+    return first.split(":")[:2] == second.split(":")[:2]
+
+
+def is_due(plan: Plan, view: ChatView, turn: Turn) -> bool:
+    """Whether `add_notice` may have something to say. Asked first, because learning the situation is slow."""
+    if turn.phase == "running" or not turn.is_settled or (plan.is_blocked and turn.phase in ENDED):
+        return False
+    if turn.waits_on and turn.waits_on.ask and not (turn.waits_on.ask.text or turn.waits_on.ask.questions):
+        return turn.waits_on.ask.kind == "approval" and plan.mirror.notice != _key(view, turn, plan.mirror)
+    return plan.mirror.owes_ping or not _is_same(plan.mirror.notice, _key(view, turn, plan.mirror))
+
+
+def retire_notice(plan: Plan, view: ChatView, turn: Turn) -> None:
+    """Take back the standing notice once the chat has moved on, so that catching up pings for the present alone."""
+    mirror = plan.mirror
+    plan.mirror = replace(mirror, phase=turn.phase)
+    if not mirror.notice or _is_same(mirror.notice, _key(view, turn, mirror)):
+        return
+    is_this_turn = mirror.notice.split(":")[1] == digest(mirror.rewinds, turn.prompt_id)
+    if is_this_turn and turn.phase == "running" and view.status != "running":
+        return
+    plan.retired += [mirror.notice, f"ping:{mirror.notice}"]
+    plan.mirror = replace(plan.mirror, notice="", owes_ping=False)
+
+
+def pass_over_notice(plan: Plan, view: ChatView, turn: Turn) -> None:
+    """Say nothing of an ending that is old news."""
+    if turn.phase in (*ENDED, "stalled"):
+        plan.mirror = replace(plan.mirror, notice=_key(view, turn, plan.mirror))
+
+
+def add_notice(
+    plan: Plan, binding: Binding, view: ChatView, turn: Turn, situation: Situation, now: float, timings: Timings
+) -> None:
+    key = _key(view, turn, plan.mirror)
+    ask = turn.waits_on.ask if turn.waits_on else None
+    pings = (situation.is_away or situation.began_in_discord) and turn.phase != "stopped"
+    chat = f"**{escape(binding.title)}** ({escape(clip(redact(project_name(binding.workspace)), 60))})"
+    mention = f"<@{situation.owner_id}> "
+
+    if ask and plan.mirror.notice == key:
+        if pings or now - plan.mirror.notice_at >= timings.desk_wait:
+            text = f"{mention}✋ {chat} still {_WANTS[ask.kind]}: {_gist(ask.text or ask_text(ask))}"
+            plan.items.append(Item(f"ping:{key}", (Post(text, pings=True),)))
+            plan.mirror = replace(plan.mirror, owes_ping=False)
+        return
+
+    heading = f"{mention if pings else ''}{ICONS[turn.phase]} {chat}"
+    if ask and turn.waits_on:
+        posts = _ask_posts(f"{heading} {_WANTS[ask.kind]}", ask, digest(turn.waits_on.call_id), situation)
+    else:
+        posts = [Post(clip(f"{heading} {_ending(view, turn, timings)}\n-# {_reach_line(situation.reach)}", 2000))]
+    posts[0] = replace(posts[0], pings=pings)
+    plan.items.append(Item(key, tuple(posts)))
+    plan.mirror = replace(plan.mirror, notice=key, notice_at=now, owes_ping=ask is not None and not pings)
+
+
+def ask_text(ask: Ask) -> str:
+    if ask.kind == "approval":
+        return code_block(ask.text or "(Cursor has not saved what it wants to run.)")
+    blocks = [ask.text]
+    for question in ask.questions:
+        options = (f"{number}. {option}" for number, option in enumerate(question.options, 1))
+        hint = " (choose any)" if question.allow_multiple else ""
+        blocks.append("\n".join([f"**{question.prompt}**{hint}", *options]))
+    return "\n\n".join(block for block in blocks if block)
+
+
+def _ask_posts(heading: str, ask: Ask, subject: str, situation: Situation) -> list[Post]:
+    buttons: tuple[Button, ...] = ()
+    if ask.kind != "approval":
+        # Enter in a chat that shows a question would answer it blindly.
+        can_answer = situation.reach.route is not None and (ask.kind == "plan" or situation.reach.route != "paste")
+        footer = "Answer by writing here." if can_answer else f"{NEEDS_DESK} No route can answer it safely."
+    elif not ask.text:
+        footer = NEEDS_DESK
+    else:
+        buttons = (Button("approve", subject), Button("reject", subject))
+        footer = f"{NEEDS_DESK} {situation.approval_obstacle}" if situation.approval_obstacle else ""
+    *first, last = posts_for(f"{heading}\n{ask_text(ask)}\n{footer and '-# ' + footer}")
+    return [*first, replace(last, buttons=buttons)]
+
+
+def _gist(text: str) -> str:
+    return escape(clip(" ".join(redact(text).split()), 160))
+
+
+def _ending(view: ChatView, turn: Turn, timings: Timings) -> str:
+    prompts = [bubble.text for bubble in written(last_turn(view)[:1]) if bubble.text.strip() and not bubble.is_injected]
+    what = {
+        "finished": "finished.",
+        "stopped": "was stopped.",
+        "failed": "failed.",
+        "stalled": f"has shown no sign of life for {duration(timings.stall).removesuffix(' 0s')}.",
+    }[turn.phase]
+    reason = f" {escape(clip(redact(turn.reason), 600))}" if turn.reason else ""
+    return what + reason + "".join(f"\n-# Asked: {_gist(prompt)}" for prompt in prompts)
+
+
+def _reach_line(reach: Reach) -> str:
+    if reach.route is None:
+        return "No route reaches this chat now, so a reply here will wait. `/status` says why."
+    if reach.until:
+        return f"A reply here will get through until <t:{int(reach.until)}:t> (<t:{int(reach.until)}:R>)."
+    if reach.route == "paste":
+        return "A reply here will get through while the screen stays unlocked."
+    return "A reply here will get through while Cursor is running."

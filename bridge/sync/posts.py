@@ -1,0 +1,71 @@
+"""What goes into a thread. An item is one thing said; it takes one post, or several when long."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from bridge.redact import redact
+from bridge.sync.markdown import for_discord, split
+
+MOST_POSTS = 4  # a longer answer reads better as a file
+MOST_FILE_CHARACTERS = 2_500_000  # under Discord's 10 MiB at four bytes each
+
+Action = Literal["stop", "approve", "reject", "send_now", "send_anyway", "discard", "retry", "skip"]
+
+
+@dataclass(frozen=True, slots=True)
+class Button:
+    action: Action
+    subject: str  # names one turn, tool call or reply, so that a late press cannot hit another
+
+
+@dataclass(frozen=True, slots=True)
+class Post:
+    text: str
+    file: str | None = None  # the text of an attachment
+    buttons: tuple[Button, ...] = ()
+    pings: bool = False
+    reply_to: int | None = None
+    is_progress: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    key: str  # unique in its thread: putting the same key again edits, and never doubles
+    posts: tuple[Post, ...]
+    digest: str = ""  # of the source, to spare rendering it again
+    bubble_id: str | None = None
+    position: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """An item that the store already has."""
+
+    digest: str
+    post_count: int
+    bubble_id: str | None
+    position: int | None
+    is_gone: bool = False
+
+
+def note(key: str, text: str) -> Item:
+    return Item(key, (Post(redact(text)),))
+
+
+def posts_for(source: str, had: int = 0, can_grow: bool = True) -> tuple[Post, ...]:
+    """`source` as posts. Where it had some already and later ones follow, it must make do with as many."""
+    source = redact(source)
+    # Reflowing shrinks no text tenfold, so the rest of a huge one can only end up in the file.
+    parts = split(for_discord(source[: MOST_POSTS * 20_000]))
+    if len(parts) > MOST_POSTS:
+        return _with_file(parts[: max(had, 1)], source)
+    if had and not can_grow and len(parts) > had:
+        return _with_file(parts[:had], "\n\n".join(parts[had:]))
+    return tuple(map(Post, parts))
+
+
+def _with_file(parts: list[str], file: str) -> tuple[Post, ...]:
+    if len(file) > MOST_FILE_CHARACTERS:
+        file = file[:MOST_FILE_CHARACTERS] + "\n\n[Too long for Discord. The rest is in Cursor.]"
+    *first, last = map(Post, parts)
+    return (*first, replace(last, file=file))

@@ -1,0 +1,23 @@
+"""Every wait that the daemon's rules use, in seconds. Tests pass shorter ones."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Timings:
+    name_wait: float = 10  # for a new chat's name, before its prompt serves as the title
+    gap_wait: float = 35  # for a listed bubble's row; Cursor saves on a 30 s timer
+    debounce: float = 5  # of quiet, before a turn is announced as over
+    send_grace: float = 10  # a turn looks aborted on disk for up to 8 s after its prompt
+    hook_trust: float = 60  # a hook's "running" outranks the disk this long, in case its `stop` is lost
+    stall: float = 600
+    desk_wait: float = 30  # before a wait pings someone who is at the desk
+    idle_away: float = 120
+    progress_every: float = 2
+    explain_after: float = 10  # before a queued reply says why it waits
+    receipt_wait: float = 45
+    audit_grace: float = 5  # an audit log entry can trail its event
+    retry_first: float = 1
+    retry_most: float = 30
+    parked_retry: float = 120  # Discord blocks an address that collects too many 403s
+    reconnect_most: float = 90  # Discord resets a token after 1,000 logins a day

@@ -1,0 +1,139 @@
+"""What a chat's last turn is doing. Cursor's stored flags go stale, so each is checked against other evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from bridge.model import Bubble, ChatView, Entry, HookEvent, ToolUse
+from bridge.sync.timings import Timings
+from bridge.sync.wording import same_words
+
+Phase = Literal["running", "waiting", "finished", "stopped", "failed", "stalled"]
+ENDED: tuple[Phase, ...] = ("finished", "stopped", "failed")
+_HOOK_ENDINGS: dict[str | None, Phase] = {"completed": "finished", "aborted": "stopped", "error": "failed"}
+
+
+@dataclass(frozen=True, slots=True)
+class Pulse:
+    """When we saw a chat change, which its rows do not record."""
+
+    prompt_id: str
+    prompt_at: float
+    shape: tuple[int, int]
+    status: str
+    status_at: float
+    grew_at: float = 0  # 0 until we have seen it grow
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    prompt_id: str
+    phase: Phase
+    started_at: float
+    is_settled: bool = True  # False while an ending could still turn out to be a pause
+    waits_on: ToolUse | None = None
+    reason: str = ""
+    is_ahead: bool = False  # a hook reported a prompt that is not on disk yet
+
+
+def last_turn(view: ChatView) -> tuple[Entry, ...]:
+    """The last prompt and all that answers it."""
+    return view.entries[max(view.prompts[-1][0] - view.start, 0) :] if view.prompts else view.entries
+
+
+def written(entries: Sequence[Entry]) -> list[Bubble]:
+    return [entry.bubble for entry in entries if entry.bubble]
+
+
+def observe(before: Pulse | None, view: ChatView, now: float) -> Pulse:
+    prompt_id = view.prompts[-1][1] if view.prompts else ""
+    bubbles = written(last_turn(view))
+    shape = (view.start + len(view.entries), len(bubbles))
+    if before is None:
+        sent_at = (bubbles[0].created_at if bubbles else None) or view.head.updated_at or now
+        return Pulse(prompt_id, min(sent_at, now), shape, view.status, now)
+    if prompt_id != before.prompt_id or shape[0] < before.shape[0]:
+        return Pulse(prompt_id, now, shape, view.status, now, now)
+    pulse = before if shape == before.shape else replace(before, shape=shape, grew_at=now)
+    return pulse if view.status == before.status else replace(pulse, status=view.status, status_at=now)
+
+
+def turn_of(
+    view: ChatView, pulse: Pulse, hook: HookEvent | None, cursor_started_at: float | None, now: float, timings: Timings
+) -> Turn:
+    bubbles = written(last_turn(view))
+    prompt = bubbles[0] if bubbles and bubbles[0].role == "user" else None
+    answers = [bubble for bubble in bubbles if bubble.role == "assistant"]
+    started_at = (prompt.created_at if prompt else None) or pulse.prompt_at
+    if hook and hook.kind == "stop" and hook.at < max(started_at, view.run_started_at or 0):
+        hook = None
+    hook_at = hook.at if hook else 0
+    alive_at = max(
+        pulse.grew_at, hook_at, view.head.active_at or 0, view.run_started_at or 0, started_at,
+        *(bubble.created_at or 0 for bubble in answers[-1:]),
+    )  # fmt: skip
+    error = next((bubble.error for bubble in answers[-1:] if bubble.error), "")
+    run_at = max(view.run_started_at or started_at, pulse.grew_at, hook_at)
+    was_cut_off = cursor_started_at is not None and run_at < cursor_started_at
+    is_ahead = False
+
+    phase: Phase
+    if hook and hook.kind == "stop":
+        phase = _HOOK_ENDINGS.get(hook.status, "finished")
+    elif hook and now - hook.at < timings.hook_trust and not _ended_since(view, pulse, hook.at):
+        phase = "running"
+        is_ahead = hook.kind == "prompt" and not (prompt and same_words(prompt.text, hook.text))
+    elif view.status == "running":
+        phase = "stopped" if was_cut_off else "stalled" if now - alive_at > timings.stall else "running"
+    elif not answers and now - pulse.prompt_at < timings.send_grace:
+        phase = "running"
+    elif error:
+        phase = "failed"
+    elif pulse.grew_at > pulse.status_at and now - pulse.grew_at < timings.debounce:
+        phase = "running"  # some versions say "completed" in the middle of an answer
+    else:
+        phase = "stopped" if view.status == "aborted" or not answers else "finished"
+
+    turn = Turn(pulse.prompt_id, phase, started_at, is_ahead=is_ahead)
+    tool = None if is_ahead else _open_ask(view, answers)
+    if tool and tool.ask and phase not in ("stopped", "failed"):
+        is_void = tool.ask.kind == "approval" and (was_cut_off or (hook is not None and hook.kind == "stop"))
+        if not is_void and (tool.ask.kind != "plan" or phase == "finished"):
+            return replace(turn, phase="waiting", waits_on=tool)
+    if phase not in ENDED:
+        return turn
+    # Cursor starts a prompt from its own queue a moment after the turn before it.
+    quiet = timings.debounce * (2 if view.queued_prompts else 1)
+    is_settled = view.head.is_archived or now - max(pulse.grew_at, pulse.status_at, hook_at) >= quiet
+    reason = "Cursor was closed or restarted." if was_cut_off and view.status == "running" else error
+    return replace(turn, is_settled=is_settled, reason=reason)
+
+
+def enter_could_approve(view: ChatView) -> bool:
+    """Whether Enter in this chat might answer something instead of sending. Errs toward yes."""
+    entries = last_turn(view)
+    if view.is_partial or any(entry.bubble is None for entry in entries[-2:]):
+        return True
+    answers = [bubble for bubble in written(entries) if bubble.role == "assistant"]
+    tool = _open_ask(view, answers)
+    if tool and tool.ask and tool.ask.kind != "plan":
+        return True
+    is_unfinished = any(tool.status == "running" for bubble in answers[-1:] for tool in bubble.tools)
+    return is_unfinished and (not view.records_approvals or view.status == "running")
+
+
+def _ended_since(view: ChatView, pulse: Pulse, moment: float) -> bool:
+    return view.status == "completed" and pulse.status_at > moment and pulse.shape[1] > 1
+
+
+def _open_ask(view: ChatView, answers: Sequence[Bubble]) -> ToolUse | None:
+    for age, bubble in enumerate(reversed(answers)):
+        for tool in bubble.tools:
+            if tool.ask is None:
+                continue
+            if tool.ask.kind == "plan":
+                if view.head.has_pending_plan:
+                    return tool
+            elif tool.ask.is_open and (age < 2 or tool.ask.kind == "question"):
+                return tool
+    return None
