@@ -1,10 +1,19 @@
 """The `cursor-bridge` command."""
 
+import sys
+
 
 def main() -> None:
-    from bridge.cli.main import run
+    arguments = sys.argv[1:]
+    # Cursor waits for its hooks, so they go round the command line's libraries.
+    if arguments[:1] == ["hook"] and "--help" not in arguments and not (sys.stdin and sys.stdin.isatty()):
+        from bridge.editor import hook
 
-    run()
+        hook.main(arguments[1:])
+    else:
+        from bridge.cli.main import run
+
+        run()
 
 
 if __name__ == "__main__":

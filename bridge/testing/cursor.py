@@ -26,9 +26,10 @@ from bridge.testing import cursor_rows as rows
 from bridge.testing.cursor_chat import ScriptedChat
 from bridge.testing.cursor_desktop import DesktopBridge
 from bridge.testing.cursor_disk import HEADER_TABLE, KEY_VALUE_TABLES, Database, Table, Writes, stringify
+from bridge.testing.cursor_hooks import Hooks
 from bridge.testing.cursor_rows import SECRET, Layout, Row
 
-__all__ = ["SECRET", "DesktopBridge", "ScriptedChat", "ScriptedCursor", "Snapshot"]
+__all__ = ["SECRET", "DesktopBridge", "Hooks", "ScriptedChat", "ScriptedCursor", "Snapshot"]
 
 WORKSPACE_LIST = "composer.composerData"
 GLOBAL_LIST = "composer.composerHeaders"
@@ -168,7 +169,7 @@ class ScriptedCursor:
                 (folder / "workspace.json").write_text(stringify({kind: rows.uri(workspace)["external"]}), "utf-8")
             database = self._workspaces[workspace] = Database(folder / "state.vscdb", self._writes)
             if database.get(WORKSPACE_LIST, "ItemTable") is None:
-                listing = {"allComposers": []} if self.layout == "C" else {"hasMigratedComposerData": True}
+                listing: Row = {"allComposers": []} if self.layout == "C" else {"hasMigratedComposerData": True}
                 selection: Row = {"selectedComposerIds": [], "lastFocusedComposerIds": []}
                 database.put(WORKSPACE_LIST, selection | listing, "ItemTable")
         return self._workspaces[workspace]

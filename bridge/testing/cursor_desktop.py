@@ -108,7 +108,7 @@ class DesktopBridge:
         return web.json_response({"error": "bad request"}, status=400)
 
     def _threads(self) -> list[dict[str, Any]]:
-        threads = [
+        threads: list[dict[str, Any]] = [
             {
                 "id": chat.id,
                 "title": chat.name or "New Chat",

@@ -1,0 +1,226 @@
+"""The `hook` route: a reply goes out as the `followup_message` of a `stop` hook that has waited for it."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from bridge.editor import hook
+from bridge.editor.hooks import hooks_installed
+from bridge.model import ChatHead, HookEvent, Outcome, RouteName
+
+LINGER_SECONDS = 5.0  # time for the inbox to hand over what is queued, however short the configured wait
+ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
+CLOCK_SECONDS = 1.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
+ACTIVITY = frozenset(
+    {
+        "afterAgentResponse",
+        "afterAgentThought",
+        "afterFileEdit",
+        "afterMCPExecution",
+        "afterShellExecution",
+        "postToolUse",
+        "postToolUseFailure",
+    }
+)
+
+NOT_INSTALLED = "The hooks are not installed. Run `cursor-bridge install`."
+NOT_WAITING = "No hook is waiting on this chat. One will, for {minutes:g} minutes, when its next turn completes."
+NEVER_WAITS = "A hook takes a reply only as a turn completes. Raise `hook_wait_minutes` to have it wait for one."
+REMOTE = "This chat's hooks run on its remote host, out of the bridge's reach."
+GONE = "The hook that was waiting on this chat has just gone."
+
+
+@dataclass(slots=True)
+class _Waiter:
+    since: float
+    until: float
+    answer: asyncio.Future[dict[str, Any]] = field(default_factory=asyncio.Future)
+    was_answered: asyncio.Future[bool] = field(default_factory=asyncio.Future)
+
+
+@dataclass(frozen=True, slots=True)
+class _Heard:
+    event: HookEvent
+    generation: object
+    identity: tuple[object, ...]
+
+
+class HookRoute:
+    """`has_queued` says whether a reply to a chat is waiting. `is_mirrored` says whether one could ever come:
+    hooks also fire for excluded projects and for Cursor's CLI, and those are not kept waiting.
+    `on_reattach` is called when a hook from before a restart is back, which is no event but opens the route.
+    """
+
+    name: RouteName = "hook"
+
+    def __init__(
+        self,
+        wait_minutes: float,
+        on_event: Callable[[HookEvent], None],
+        clock: Callable[[], float] = time.time,
+        *,
+        has_queued: Callable[[str], bool] = lambda chat_id: False,
+        is_mirrored: Callable[[str], bool] = lambda chat_id: True,
+        on_reattach: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._wait_seconds = min(wait_minutes * 60, hook.LONGEST_WAIT_SECONDS)
+        self._on_event = on_event
+        self._clock = clock
+        self._has_queued = has_queued
+        self._is_mirrored = is_mirrored
+        self._on_reattach = on_reattach
+        self._waiters: dict[str, _Waiter] = {}
+        self._last: dict[str, _Heard] = {}
+        self._moved_on: set[str] = set()  # chats for which any hook from before our start is out of date
+        self._prompts_ahead: Counter[str] = Counter()  # heard from a hook, and not yet from the disk
+        self._inline_edits: set[str] = set()
+        self._prompts_have_modes = False
+        self._is_closed = False
+
+    # The hooks' side
+
+    async def handle(self, payload: dict[str, Any]) -> dict[str, Any]:
+        """Take one hook's payload, and return its answer. For a completed turn, that waits for a reply."""
+        if self._is_closed:
+            return {hook.COME_BACK: True}
+        if payload.get(hook.ASKS_WAIT):
+            return {hook.WAIT_SECONDS: max(self._wait_seconds, LINGER_SECONDS)}
+        event = _event(payload, self._clock())
+        if event is None or self._is_inline_edit(event, payload):
+            return {}
+        if hook.WAITING_SINCE in payload:
+            return await self._reattach(event.chat_id, payload)
+        if self._is_echo(event, payload):
+            return {}
+        if event.kind != "activity":
+            self._move_on(event.chat_id)
+        if event.kind == "prompt":
+            self._prompts_ahead[event.chat_id] += 1
+        # Only a completed turn takes a reply, so that Stop means stop.
+        if event.status == "completed" and self._is_mirrored(event.chat_id):
+            seconds = max(self._wait_seconds, LINGER_SECONDS if self._has_queued(event.chat_id) else 0)
+            if seconds:
+                waiter = _Waiter(event.at, event.at + seconds)
+                return await self._wait(event.chat_id, waiter, lambda: self._on_event(event))
+        self._on_event(event)
+        return {}
+
+    def _is_inline_edit(self, event: HookEvent, payload: dict[str, Any]) -> bool:
+        """An inline edit's prompt has no mode. That tells it apart only in a Cursor whose other prompts have one."""
+        if event.kind == "prompt":
+            if payload.get("composer_mode"):
+                self._prompts_have_modes = True
+                self._inline_edits.discard(event.chat_id)
+            elif self._prompts_have_modes and event.chat_id not in self._last:
+                self._inline_edits.add(event.chat_id)
+        return event.chat_id in self._inline_edits
+
+    def _is_echo(self, event: HookEvent, payload: dict[str, Any]) -> bool:
+        """Whether this repeats the chat's last event, or trails the end of its own turn. If not, it is noted."""
+        generation = payload.get("generation_id")
+        identity = (payload["hook_event_name"], event.text, event.status, payload.get("loop_count"))
+        last = self._last.get(event.chat_id)
+        if last and generation and last.generation == generation and abs(event.at - last.event.at) < ECHO_SECONDS:
+            is_straggler = event.kind == "activity" and last.event.kind == "stop"
+            if is_straggler or identity == last.identity:
+                return True
+        self._last[event.chat_id] = _Heard(event, generation, identity)
+        return False
+
+    async def _reattach(self, chat_id: str, payload: dict[str, Any]) -> dict[str, Any]:
+        since, until = payload[hook.WAITING_SINCE], payload.get(hook.WAITING_UNTIL)
+        if not (isinstance(since, int | float) and isinstance(until, int | float)) or chat_id in self._moved_on:
+            return {}
+        if (rival := self._waiters.get(chat_id)) and rival.since >= since:
+            return {}
+        self._dismiss(chat_id, {})
+        return await self._wait(chat_id, _Waiter(since, min(until, since + self._wait_seconds)), self._on_reattach)
+
+    async def _wait(self, chat_id: str, waiter: _Waiter, announce: Callable[[], None]) -> dict[str, Any]:
+        self._waiters[chat_id] = waiter
+        was_answered = False
+        try:
+            announce()  # only now, so that whoever it wakes finds the route open
+            while not waiter.answer.done() and (remaining := waiter.until - self._clock()) > 0:
+                await asyncio.wait([waiter.answer], timeout=min(remaining, CLOCK_SECONDS))
+            was_answered = waiter.answer.done()
+            return waiter.answer.result() if was_answered else {}
+        finally:
+            waiter.was_answered.set_result(was_answered)
+            if self._waiters.get(chat_id) is waiter:
+                del self._waiters[chat_id]
+
+    def _dismiss(self, chat_id: str, answer: dict[str, Any]) -> None:
+        if waiter := self._waiters.pop(chat_id, None):
+            waiter.answer.set_result(answer)
+
+    def _move_on(self, chat_id: str) -> None:
+        self._moved_on.add(chat_id)
+        self._dismiss(chat_id, {})
+
+    # The daemon's side
+
+    def reachable_until(self, chat_id: str) -> float | None:
+        waiter = self._waiters.get(chat_id)
+        return waiter.until if waiter and waiter.until > self._clock() else None
+
+    def waiting_chats(self) -> set[str]:
+        return {chat_id for chat_id in self._waiters if self.reachable_until(chat_id) is not None}
+
+    def release(self, chat_id: str) -> None:
+        """The disk shows a new prompt in this chat, so a hook waiting since before that prompt is let go."""
+        # The disk lags: after a quick turn, the waiter is already the one for this very prompt.
+        if self._prompts_ahead[chat_id]:
+            self._prompts_ahead[chat_id] -= 1
+        else:
+            self._move_on(chat_id)
+
+    async def close(self) -> None:
+        """Release every waiter. Its hook looks for the next daemon for a while, in case this is a restart."""
+        self._is_closed = True
+        waiters = [waiter.was_answered for waiter in self._waiters.values()]
+        for chat_id in list(self._waiters):
+            self._dismiss(chat_id, {hook.COME_BACK: True})
+        if waiters:
+            await asyncio.wait(waiters)
+
+    async def obstacle(self, chat: ChatHead | None) -> str | None:
+        if chat and self.reachable_until(chat.id) is not None:
+            return None
+        if chat and (chat.workspace or "").startswith("vscode-remote://"):
+            return REMOTE
+        if not (self._waiters or hooks_installed()):
+            return NOT_INSTALLED
+        if chat is None:
+            return None
+        return NOT_WAITING.format(minutes=self._wait_seconds / 60) if self._wait_seconds else NEVER_WAITS
+
+    async def send(self, chat: ChatHead, text: str) -> Outcome:
+        if self.reachable_until(chat.id) is None:
+            return Outcome("unsent", await self.obstacle(chat) or GONE)
+        waiter = self._waiters[chat.id]
+        self._dismiss(chat.id, {"followup_message": text})
+        return Outcome("sent") if await asyncio.shield(waiter.was_answered) else Outcome("unsent", GONE)
+
+    async def settle(self, chat_id: str) -> None:
+        """A send leaves nothing to undo."""
+
+
+def _event(payload: dict[str, Any], now: float) -> HookEvent | None:
+    chat_id = payload.get("conversation_id")
+    if not chat_id or not isinstance(chat_id, str):
+        return None
+    if chat_id.startswith("task-") or payload.get("parent_conversation_id"):  # a subagent
+        return None
+    match payload:
+        case {"hook_event_name": "beforeSubmitPrompt"}:
+            text = payload.get("prompt")
+            return HookEvent(chat_id, "prompt", now, text=text if isinstance(text, str) else "")
+        case {"hook_event_name": "stop", "status": "completed" | "aborted" | "error"}:
+            return HookEvent(chat_id, "stop", now, status=payload["status"])
+        case {"hook_event_name": str(name)} if name in ACTIVITY:
+            return HookEvent(chat_id, "activity", now)
+    return None

@@ -1,0 +1,166 @@
+"""Our entries in the user's `~/.cursor/hooks.json`. Everything else in that file is theirs, and is kept."""
+
+import copy
+import json
+import os
+import re
+import shlex
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from bridge import paths
+from bridge.editor import hook
+from bridge.errors import BridgeError
+
+# Few, old and only observing: one name that Cursor does not know makes it discard the whole file.
+EVENTS: dict[str, dict[str, Any]] = {
+    "beforeSubmitPrompt": {"timeout": 5},
+    "afterAgentResponse": {"timeout": 5},
+    # Cursor warns above an hour, and by default stops running the hook after five replies in a row.
+    "stop": {"timeout": hook.LONGEST_WAIT_SECONDS + 60, "loop_limit": None},
+}
+# Exactly a command that `hook_command` writes, from any install; a user's pipeline that merely calls us is theirs.
+_WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'";&|<>])+"""
+_COMMAND = re.compile(
+    rf"(?:& )?(?P<program>{_WORD})(?P<module> -P -m bridge)? hook(?: {hook.STATE_DIR_OPTION} (?P<folder>{_WORD}))?"
+)
+
+
+def hooks_file() -> Path:
+    return Path.home() / ".cursor" / "hooks.json"
+
+
+def hook_command() -> str:
+    """Absolute throughout, since Cursor has neither the shell's PATH nor its XDG variables."""
+    script = Path(sysconfig.get_path("scripts")) / ("cursor-bridge.exe" if sys.platform == "win32" else "cursor-bridge")
+    program = _quote(str(script)) if script.is_file() else f"{_quote(sys.executable)} -P -m bridge"
+    command = f"{program} hook {hook.STATE_DIR_OPTION} {_quote(str(paths.state_dir()))}"
+    return f"& {command}" if sys.platform == "win32" else command
+
+
+def install_hooks() -> str:
+    """Add our entries, or bring them up to date, and say what was done."""
+    path = hooks_file()
+    text, before = _read(path)
+    after = copy.deepcopy(before) if "version" in before else {"version": 1, **copy.deepcopy(before)}
+    _remove_ours(after, keep=set(EVENTS))
+    for event, options in EVENTS.items():
+        entries = after.setdefault("hooks", {}).setdefault(event, [])
+        place = next((n for n, entry in enumerate(entries) if _is_ours(entry)), len(entries))
+        entries[:] = [entry for entry in entries if not _is_ours(entry)]
+        entries.insert(place, {"command": hook_command(), **options})
+    if after == before:
+        return f"The hooks are already in {path}."
+    _write(path, after, like=text)
+    return f"Installed the hooks in {path}. Cursor picks them up by itself; if it does not, restart it."
+
+
+def uninstall_hooks() -> str:
+    path = hooks_file()
+    text, config = _read(path)
+    if not _remove_ours(config, keep=set()):
+        return f"There are no hooks of ours in {path}."
+    _write(path, config, like=text)
+    return f"Removed our hooks from {path}."
+
+
+def hooks_installed() -> bool:
+    """Whether every event has an entry of ours that can run, and that calls this daemon's socket."""
+    try:
+        events = _read(hooks_file())[1].get("hooks", {})
+    except BridgeError:
+        return False
+    return all(any(_is_working(entry) for entry in events.get(event, [])) for event in EVENTS)
+
+
+def _quote(word: str) -> str:
+    if sys.platform == "win32":  # PowerShell, to which curly quotes are quotes too
+        return "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"
+    return shlex.quote(word)
+
+
+def _unquote(word: str) -> str:
+    if sys.platform == "win32":
+        return re.sub(r"(['‘’‚‛])\1", r"\1", word[1:-1]) if word[0] in "'\"" else word
+    try:
+        return "".join(shlex.split(word))
+    except ValueError:
+        return word
+
+
+def _parse(entry: object) -> re.Match[str] | None:
+    command = entry.get("command") if isinstance(entry, dict) else None
+    found = _COMMAND.fullmatch(command) if isinstance(command, str) else None
+    if found and (found["module"] or re.search(r"(^|[/\\])cursor-bridge(\.exe)?$", _unquote(found["program"]))):
+        return found
+    return None
+
+
+def _is_ours(entry: object) -> bool:
+    return _parse(entry) is not None
+
+
+def _is_working(entry: object) -> bool:
+    found = _parse(entry)
+    if not found or not os.path.isfile(_unquote(found["program"])):
+        return False
+    return not found["folder"] or Path(_unquote(found["folder"])) == paths.state_dir()
+
+
+def _remove_ours(config: dict[str, Any], keep: set[str]) -> bool:
+    events = config.get("hooks", {})
+    touched = [event for event in events if event not in keep and any(map(_is_ours, events[event]))]
+    for event in touched:
+        events[event] = [entry for entry in events[event] if not _is_ours(entry)]
+        if not events[event]:
+            del events[event]
+    return bool(touched)
+
+
+def _read(path: Path) -> tuple[str, dict[str, Any]]:
+    def untouched(problem: str) -> BridgeError:
+        return BridgeError(f"{path} was left as it is: {problem}. Fix that, then run this again.")
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        keys = [key for key, _ in pairs]
+        if repeated := [key for key in keys if keys.count(key) > 1]:  # writing it back would lose one of them
+            raise untouched(f"the key “{repeated[0]}” appears twice in one object")
+        return dict(pairs)
+
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+        config = json.loads(text, object_pairs_hook=without_repeats) if text.strip() else {}
+    except FileNotFoundError:
+        return "", {}
+    except OSError as error:
+        raise untouched(f"it cannot be read ({error.strerror})") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise untouched(f"line {line} is not UTF-8") from error
+    except json.JSONDecodeError as error:
+        raise untouched(f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg})") from error
+    if not isinstance(config, dict) or not isinstance(config.get("hooks", {}), dict):
+        raise untouched('it should have the shape {"version": 1, "hooks": {...}}')
+    for event, entries in config.get("hooks", {}).items():
+        if not isinstance(entries, list):
+            raise untouched(f"“{event}” should be a list of entries")
+    return text, config
+
+
+def _write(path: Path, config: dict[str, Any], like: str) -> None:
+    """Keeps the file's indentation, line ends and mode, and a symlink to it."""
+    indent = re.search(r"^[ \t]+(?=\S)", like, re.MULTILINE)
+    text = json.dumps(config, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
+    target = path.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        mode = target.stat().st_mode if target.exists() else 0o600
+        if target.exists() and not os.access(target, os.W_OK):
+            raise PermissionError(0, "it is read-only")
+        with paths.atomic_file(target) as file:
+            file.write(text.replace("\n", "\r\n" if "\r\n" in like else "\n").encode(errors="backslashreplace"))
+        target.chmod(mode)
+    except OSError as error:
+        raise BridgeError(f"Cannot write {target}: {error.strerror}. Make it writable, then run this again.") from error

@@ -1,0 +1,142 @@
+"""Runs the installed hooks as Cursor does: from `hooks.json`, through a shell, with JSON on stdin."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+if TYPE_CHECKING:
+    from bridge.testing.cursor import ScriptedChat
+
+DEFAULT_TIMEOUT = 60
+DEFAULT_LOOP_LIMIT = 5
+
+
+@dataclass(frozen=True, slots=True)
+class HookRun:
+    event: str
+    exit_code: int | None  # None when it ran into its timeout
+    stdout: bytes
+    stderr: bytes
+
+
+class Hooks:
+    """Plays a chat's prompts and turn ends together with their hooks. Leaving it kills any that still wait.
+
+        async with Hooks() as hooks:
+            await hooks.prompt(chat, "Run the tests")
+            ending = hooks.finish(chat)
+            ...
+            reply = await ending  # the follow-up, by now the chat's next prompt; or None
+
+    `bom` starts stdin as Windows does. `drop_output` is Cursor's bug of not reading what a hook printed.
+    """
+
+    def __init__(self, hooks_file: Path | None = None, *, bom: bool = False, drop_output: bool = False) -> None:
+        self.hooks_file = hooks_file or Path.home() / ".cursor" / "hooks.json"
+        self.bom = bom
+        self.drop_output = drop_output
+        self.runs: list[HookRun] = []
+        self._endings: list[asyncio.Task[str | None]] = []
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for ending in self._endings:
+            ending.cancel()
+        await asyncio.gather(*self._endings, return_exceptions=True)
+
+    async def prompt(self, chat: ScriptedChat, text: str) -> None:
+        """The user types a prompt."""
+        chat.root["stopHookLoopCount"] = 0
+        await self._submit(chat, text)
+
+    def finish(
+        self, chat: ScriptedChat, status: Literal["completed", "aborted", "error"] = "completed"
+    ) -> asyncio.Task[str | None]:
+        """End the turn on disk now, and run its hooks in the background."""
+        if status == "completed":
+            chat.finish()
+        else:
+            chat.stop()
+        self._endings.append(asyncio.create_task(self._end(chat, status, _payload(chat))))
+        return self._endings[-1]
+
+    async def fire(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
+        """Run every entry for `event`, and return their merged answers."""
+        entries = json.loads(self.hooks_file.read_bytes())["hooks"].get(event, [])
+        if event == "stop":
+            limits = [(entry, entry.get("loop_limit", DEFAULT_LOOP_LIMIT)) for entry in entries]
+            entries = [entry for entry, limit in limits if limit is None or payload["loop_count"] < limit]
+        stdin = json.dumps({**payload, "hook_event_name": event}, ensure_ascii=False)
+        encoded = stdin.encode("utf-8-sig" if self.bom else "utf-8")
+        answer: dict[str, Any] = {}
+        for run in await asyncio.gather(*(self._run(event, entry, encoded) for entry in entries)):
+            if run.exit_code == 2:
+                answer["continue"] = False
+            elif run.exit_code == 0 and not self.drop_output:
+                with suppress(ValueError):
+                    answer |= json.loads(run.stdout)
+        return answer
+
+    async def _submit(self, chat: ScriptedChat, text: str) -> None:
+        payload = {**_payload(chat), "generation_id": os.urandom(16).hex(), "composer_mode": "agent"}
+        answer = await self.fire("beforeSubmitPrompt", {**payload, "prompt": text, "attachments": []})
+        if answer.get("continue", True):
+            chat.prompt(text)
+            chat.root["latestChatGenerationUUID"] = payload["generation_id"]
+
+    async def _end(self, chat: ScriptedChat, status: str, payload: dict[str, Any]) -> str | None:
+        if status == "completed":
+            text = chat.bubble(chat.order[-1]["bubbleId"])["text"] if chat.order else ""
+            await self.fire("afterAgentResponse", {**payload, "text": text})
+        loops = chat.root.get("stopHookLoopCount", 0)
+        answer = await self.fire("stop", {**payload, "status": status, "loop_count": loops})
+        followup: str | None = answer.get("followup_message")
+        if followup:
+            chat.root["stopHookLoopCount"] = loops + 1
+            await self._submit(chat, followup)
+        return followup
+
+    async def _run(self, event: str, entry: dict[str, Any], stdin: bytes) -> HookRun:
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_shell(
+            entry["command"],
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            cwd=self.hooks_file.parent,
+            env={"HOME": str(Path.home()), "PATH": os.defpath, "CURSOR_VERSION": "3.28.7"},  # not a login shell's
+            start_new_session=True,
+        )
+        try:
+            stdout, stderr = await asyncio.wait_for(process.communicate(stdin), entry.get("timeout", DEFAULT_TIMEOUT))
+            run = HookRun(event, process.returncode, stdout, stderr)
+        except TimeoutError:
+            run = HookRun(event, None, b"", b"")
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.communicate()
+        self.runs.append(run)
+        return run
+
+
+def _payload(chat: ScriptedChat) -> dict[str, Any]:
+    return {
+        "conversation_id": chat.id,
+        "generation_id": chat.root.get("latestChatGenerationUUID", ""),
+        "model": chat.root["modelConfig"]["modelName"],
+        "cursor_version": "3.28.7",
+        "workspace_roots": [chat.workspace] if chat.workspace else [],
+        "user_email": None,
+        "transcript_path": None,
+    }
