@@ -1,0 +1,174 @@
+"""The hook as a process, run from the installed hooks.json, against the real socket and route."""
+
+import asyncio
+import json
+import shlex
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+
+from bridge import paths
+from bridge.daemon.control import ControlServer
+from bridge.delivery.routes.hook import HookRoute
+from bridge.editor import hook, hook_socket
+from bridge.editor import hooks as hooks_module
+from bridge.editor.hooks import hook_command, install_hooks
+from bridge.model import ChatHead
+from bridge.testing.cursor import Hooks, ScriptedCursor
+from tests.editor.waiting import until
+
+HEAD = ChatHead("c1")
+STOP = json.dumps({"hook_event_name": "stop", "status": "completed", "conversation_id": HEAD.id}).encode()
+
+
+@pytest.fixture
+def chat(home):
+    with ScriptedCursor(home / "User") as cursor:
+        yield cursor.new_chat(id=HEAD.id)
+
+
+@pytest.fixture
+async def hooks():
+    install_hooks()
+    async with Hooks() as hooks:
+        yield hooks
+    assert {run.exit_code for run in hooks.runs} == {0}
+    assert all(run.stdout.isascii() and isinstance(json.loads(run.stdout), dict) for run in hooks.runs)
+
+
+@asynccontextmanager
+async def daemon(events=None):
+    route = HookRoute(55, ([] if events is None else events).append)
+    async with ControlServer({"hook": route.handle}):
+        yield route
+
+
+@pytest.mark.parametrize("bom", [False, True])
+async def test_a_reply_becomes_the_next_prompt(chat, hooks, bom):
+    hooks.bom, events, reply = bom, [], 'Ship "it" 🚀\n日本語'
+    async with daemon(events) as route:
+        await hooks.prompt(chat, "stop")
+        ending = hooks.finish(chat)
+        await until(route.waiting_chats)
+        await route.send(HEAD, reply)
+        assert await ending == reply
+        await until(lambda: len(events) == 4)
+    assert [(e.kind, e.text) for e in events] == [("prompt", "stop"), ("activity", ""), ("stop", ""), ("prompt", reply)]
+    assert chat.prompts == ["stop", reply]
+
+
+@pytest.mark.parametrize("folder", ["it's $HOME; a b", "long" * 40], ids=["odd", "long"])
+async def test_any_state_folder_is_found_without_the_shells_variables(chat, hooks, home, monkeypatch, folder):
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / folder))
+    monkeypatch.setattr(hooks_module.sysconfig, "get_path", lambda name: str(home))  # and with no launcher script
+    install_hooks()
+    events = []
+    async with daemon(events):
+        await hooks.prompt(chat, "hi")
+        await until(lambda: events)
+    assert events[0].text == "hi"
+
+
+async def test_replies_keep_coming_past_cursors_usual_loop_limit(chat, hooks):
+    async with daemon() as route:
+        for number in range(6):
+            ending = hooks.finish(chat)
+            await until(route.waiting_chats)
+            await route.send(HEAD, str(number))
+            await ending
+    assert chat.prompts == list("012345")
+
+
+async def test_typing_in_cursor_lets_the_waiting_hook_go(chat, hooks):
+    async with daemon() as route:
+        ending = hooks.finish(chat)
+        await until(route.waiting_chats)
+        await hooks.prompt(chat, "never mind")
+        assert await ending is None
+
+
+async def test_with_the_daemon_down_cursor_carries_on(chat, hooks):
+    await hooks.prompt(chat, "hi")
+    assert (await hooks.finish(chat), chat.prompts) == (None, ["hi"])
+
+
+async def test_with_the_daemon_hung_cursor_carries_on(chat, hooks):
+    with socket.socket(socket.AF_UNIX) as hung:
+        hung.bind(str(paths.private_dir(paths.state_dir()) / hook_socket.SOCKET_FILE))
+        hung.listen()
+        await hooks.prompt(chat, "more than a socket holds " * 50_000)
+        assert (await hooks.finish(chat), len(chat.prompts)) == (None, 1)
+
+
+@pytest.mark.parametrize("is_clean", [True, False], ids=["stopped", "crashed"])
+async def test_a_wait_carries_on_with_the_next_daemon(chat, hooks, is_clean):
+    async with daemon() as route:
+        ending = hooks.finish(chat)
+        await until(route.waiting_chats)
+        deadline = route.reachable_until(HEAD.id)
+        if is_clean:
+            await route.close()
+    events = []
+    async with daemon(events) as route:
+        await until(route.waiting_chats)
+        assert (route.reachable_until(HEAD.id) <= deadline, events) == (True, [])
+        await route.send(HEAD, "hi")
+        assert await ending == "hi"
+
+
+@pytest.mark.parametrize("fate", ["hangs", "dies"])
+async def test_a_hook_gives_up_at_its_deadline_whatever_became_of_the_daemon(monkeypatch, fate):
+    monkeypatch.setattr(hook, "OVERTIME_SECONDS", 0)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    waiting = asyncio.Event()
+
+    async def handle(payload):
+        if hook.ASKS_WAIT in payload:
+            return {hook.WAIT_SECONDS: 0.5}
+        waiting.set()
+        return await asyncio.Future()
+
+    async with ControlServer({"hook": handle}):
+        ending = asyncio.create_task(asyncio.to_thread(hook._report, str(paths.state_dir()), STOP))
+        await waiting.wait()
+        if fate == "hangs":
+            await ending
+    assert await ending is None
+
+
+async def test_a_terminated_hook_exits_cleanly_and_is_sent_nothing():
+    async with daemon() as route:
+        pipe = subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(*shlex.split(hook_command()), stdin=pipe, stdout=pipe)
+        output = asyncio.create_task(process.communicate(STOP))
+        await until(route.waiting_chats)
+        process.terminate()
+        assert ((await output)[0], process.returncode) == (b"{}\n", 0)
+        await until(lambda: not route.waiting_chats())
+        assert (await route.send(HEAD, "hi")).kind == "unsent"
+
+
+@pytest.mark.parametrize("stdin", [b"", b"\xff\xfe", b'["stop"]', b'{"stop"', b"null"])
+def test_garbage_on_stdin_or_the_command_line_still_gets_a_valid_answer(stdin):
+    done = subprocess.run([sys.executable, "-m", "bridge", "hook", "--what"], input=stdin, capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b"{}\n")
+
+
+def test_an_observing_hook_loads_next_to_nothing():
+    code = (
+        "import sys; before = set(sys.modules); sys.argv[1:] = ['hook']\n"
+        "from bridge.__main__ import main; main(); print(*set(sys.modules) - before)"
+    )
+    event = '{"hook_event_name": "beforeSubmitPrompt"}'
+    answer, loaded = subprocess.check_output([sys.executable, "-c", code], input=event, text=True).splitlines()
+    assert json.loads(answer) == {"continue": True}
+    assert {name for name in loaded.split() if not name.startswith("bridge")} <= {"_socket", "__future__"}
+
+
+@pytest.mark.parametrize("xdg", ["", "/tmp/elsewhere"])
+def test_a_bare_hook_looks_where_the_daemon_listens(monkeypatch, xdg):
+    monkeypatch.setenv("XDG_STATE_HOME", xdg)
+    assert hook_socket.usual_state_dir() == str(paths.state_dir())
