@@ -42,7 +42,8 @@ async def server(monkeypatch):
         yield server
     # Without the sample the test still counts; test_discord_openapi.py is the one that reports a skip.
     with contextlib.suppress(pytest.skip.Exception):
-        assert openapi.problems(server.requests) == []
+        problems = openapi.problems(server.requests)
+        assert not problems, "\n".join(problems)
 
 
 def point_at(server, monkeypatch):

@@ -11,6 +11,8 @@ from jsonschema.exceptions import best_match
 
 from tests.needs import sample
 
+UNDOCUMENTED = {"use_nested_fields"}  # discord.py adds it when it creates a forum post
+
 
 @functools.cache
 def _load(path):
@@ -41,7 +43,7 @@ def _check(spec, request):
         yield "no such operation, in the file or in the simulator"
         return
     known = {parameter["name"] for parameter in operation.get("parameters", [])}
-    for name in request.query.keys() - known:
+    for name in request.query.keys() - known - UNDOCUMENTED:
         yield f"unknown query parameter {name}"
     # A body that the server called invalid is a test of that refusal.
     refused = request.status == 400 and request.response["code"] in (50035, 50109)

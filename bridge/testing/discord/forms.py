@@ -15,7 +15,7 @@ OPTION_TYPES: dict[int, type | tuple[type, ...]] = {STRING: str, 4: int, 5: bool
 def command(world: World, name: str, values: Mapping[str, Any], focused: str | None = None) -> Json:
     first, *rest = name.removeprefix("/").split()
     registered = _named([*world.commands.get(world.guild_id, []), *world.commands.get(None, [])], first, "command")
-    data = {key: registered[key] for key in ("id", "name", "type", "guild_id") if key in registered}
+    data: Json = {key: registered[key] for key in ("id", "name", "type", "guild_id") if key in registered}
     definition, inner = registered, data
     for word in rest:
         definition = _named(definition.get("options", []), word, "subcommand")
@@ -100,7 +100,7 @@ def submission(modal: Json, values: Mapping[str, Any]) -> Json:
 
 
 def _filled(part: Json, left: dict[str, Any], label: str = "") -> Json:
-    data = {key: part[key] for key in ("type", "id", "custom_id") if key in part}
+    data: Json = {key: part[key] for key in ("type", "id", "custom_id") if key in part}
     if part["type"] == limits.ROW:
         return data | {"components": [_filled(child, left) for child in part["components"]]}
     if part["type"] == limits.LABEL:

@@ -52,7 +52,7 @@ class Refusal(BridgeError):
         self.code: int = reason.value[1]
         self.body: dict[str, Any] = {"code": self.code, "message": reason.value[2]}
         if field:
-            self.body["errors"] = {field: {"_errors": [{"code": "INVALID", "message": problem}]}}
+            self.body["errors"] = {field: {"_errors": [{"code": self.code, "message": problem}]}}
         super().__init__(f"{self.code}: {reason.value[2]}" + (f" ({field}: {problem})" if field else ""))
 
 
