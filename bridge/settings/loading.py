@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import shlex
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,16 @@ def default_config_path() -> Path:
     return config_dir() / "config.toml"
 
 
+def config_file(path: Path | None) -> Path:
+    return Path(os.path.expanduser(path)) if path else default_config_path()
+
+
 def load_settings(path: Path | None = None) -> Settings:
     """The settings in force, or a SetupError that names the fault, its place and the fix."""
-    file = Path(os.path.expanduser(path)) if path else default_config_path()
+    file = config_file(path)
     text = read_config(file)
     if text is None and (path or not faults.variables() - {TOKEN_VARIABLE}):
-        option = f" --config {file}" if path else ""
+        option = f" --config {shlex.quote(str(file))}" if path else ""
         raise SetupError(f"There is no config at {file}; run `cursor-bridge setup{option}` to make one.")
     values = parse_config(text or "", file)
     if isinstance(values.get("discord"), dict) and values["discord"].get("token"):

@@ -1,0 +1,123 @@
+"""The two questions of `setup` that offer a list: which channel, and which workspaces."""
+
+import re
+from collections import Counter
+from contextlib import closing
+from typing import Protocol
+
+from bridge.cursor.heads import last_active
+from bridge.cursor.live import LiveReader
+from bridge.discord.account import Account, Channel
+from bridge.errors import SetupError
+from bridge.settings import CursorSettings
+
+MOST_WORKSPACES = 20
+NOT_LISTED = "A private channel is listed only once you add the bot to it, under Edit Channel > Permissions."
+
+
+class Dialogue(Protocol):
+    @property
+    def is_interactive(self) -> bool: ...
+
+    def say(self, text: str) -> None: ...
+
+    def ask(self, question: str, default: str | None) -> str: ...
+
+    def secret(self, question: str) -> str: ...
+
+    def confirm(self, question: str, default: bool) -> bool: ...
+
+    def require(self, option: str) -> None:
+        """A question is coming. If there is nobody to ask, stop, and name the option that answers it."""
+
+
+def pick_channel(dialogue: Dialogue, account: Account, wanted: str | None, current: int | None) -> Channel | None:
+    """None: look again."""
+    channels = account.channels
+    if wanted is not None:
+        return _named(channels, wanted)
+    default = next((channel for channel in channels if channel.id == current), None)
+    if not default and len(channels) == 1 and (dialogue.is_interactive or not current):
+        default = channels[0]
+    if default and not dialogue.is_interactive:
+        return default
+    dialogue.require(f"--channel ({_on_offer(channels)})")
+    dialogue.say("\nWhich channel gets the threads? Give each machine its own.")
+    for number, channel in enumerate(channels, 1):
+        traits = ["forum"] * channel.is_forum + ["everyone can read it" if channel.is_public else "private"]
+        traits += ["the bot lacks permissions"] * bool(channel.missing)
+        dialogue.say(f"  {number}. {channel.label} ({', '.join(traits)})")
+    dialogue.say(f"{NOT_LISTED}\nFor another server, add the bot there: {account.invite_url}")
+    suggestion = str(channels.index(default) + 1) if default else None
+    while (answer := dialogue.ask("Number, or r to look again", suggestion).strip()).lower() != "r":
+        if answer.isdecimal() and 1 <= int(answer) <= len(channels):
+            return channels[int(answer) - 1]
+        try:
+            return _named(channels, answer)
+        except SetupError as error:
+            dialogue.say(f"✗ {error}")
+    return None
+
+
+def _named(channels: tuple[Channel, ...], wanted: str) -> Channel:
+    key = wanted.strip().replace("/#", "/").removeprefix("#").casefold()
+    found = [
+        channel
+        for channel in channels
+        if key in map(str.casefold, (str(channel.id), channel.url, channel.name, f"{channel.server}/{channel.name}"))
+    ]
+    if len(found) > 1:
+        options = ", ".join(f"{channel.server}/{channel.name} ({channel.id})" for channel in found)
+        raise SetupError(f"Several channels have that name; give SERVER/NAME or the id: {options}.")
+    if not found:
+        raise SetupError(f"There is no such text or forum channel; {_on_offer(channels)}. {NOT_LISTED}")
+    return found[0]
+
+
+def _on_offer(channels: tuple[Channel, ...]) -> str:
+    return f"the bot sees {', '.join(channel.label for channel in channels) or 'none'}"
+
+
+def pick_workspaces(dialogue: Dialogue, cursor: CursorSettings, *, is_first_time: bool) -> dict[str, tuple[str, ...]]:
+    """New values for `include` and `exclude`; none to keep them as they are."""
+    has_filters = bool(cursor.include or cursor.exclude)
+    if not dialogue.is_interactive and (has_filters or not is_first_time):
+        return {}
+    dialogue.require("--all-workspaces, or --include or --exclude, to say whose chats may go to Discord")
+    chats = _chats_by_workspace(cursor)
+    listed = list(chats)[:MOST_WORKSPACES]
+    dialogue.say("\nWhich workspaces' chats may go to Discord? A folder stands for all that is inside it.")
+    for number, workspace in enumerate(listed, 1):
+        dialogue.say(f"  {number}. {workspace} ({chats[workspace]} chat{'s' * (chats[workspace] != 1)})")
+    if len(chats) > len(listed):
+        dialogue.say(f"  and {len(chats) - len(listed)} older ones")
+    if has_filters:
+        dialogue.say(f"Now: {', '.join(cursor.include) or 'all'}" + "".join(f", not {one}" for one in cursor.exclude))
+    examples = "numbers like `1 3`, `all but 2`, " if listed else ""
+    question = f"`all` (future ones too), {examples}or a path like ~/code"
+    while (answer := dialogue.ask(question, "keep" if has_filters else "all").strip()).lower() != "keep":
+        if (filters := _read_workspaces(answer, listed)) is not None:
+            return filters
+        dialogue.say("✗ Answer `all`, numbers from the list, or a path that starts with / or ~.")
+    return {}
+
+
+def _read_workspaces(answer: str, listed: list[str]) -> dict[str, tuple[str, ...]] | None:
+    if answer.lower() == "all":
+        return {"include": (), "exclude": ()}
+    rest, is_inverted = re.subn(r"(?i)^all (?:but|except) +", "", answer)
+    numbers = rest.replace(",", " ").split()
+    if re.match(r"[/~]|[A-Za-z]:[/\\]", rest):
+        chosen: tuple[str, ...] = (rest,)
+    elif numbers and all(number.isdecimal() and 1 <= int(number) <= len(listed) for number in numbers):
+        chosen = tuple(dict.fromkeys(listed[int(number) - 1] for number in numbers))
+    else:
+        return None
+    return {"include": (), "exclude": chosen} if is_inverted else {"include": chosen}
+
+
+def _chats_by_workspace(cursor: CursorSettings) -> Counter[str]:
+    """The most recently used first."""
+    with closing(LiveReader(cursor.data_path)) as reader:
+        heads = sorted(reader.scan({}).heads, key=last_active, reverse=True)
+    return Counter(head.workspace for head in heads if head.workspace and not head.is_draft and not head.is_subagent)

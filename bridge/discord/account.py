@@ -1,0 +1,151 @@
+"""What a token can see and do, asked over REST alone, so that none of the day's logins is spent."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import aiohttp
+import discord
+from pydantic import SecretStr
+
+from bridge.discord.connection import INTENTS, use_endpoints
+from bridge.discord.permissions import INVITE_PERMISSIONS, missing_permissions
+from bridge.errors import BridgeError, SetupError
+
+PORTAL = "https://discord.com/developers/applications"
+PATIENCE_SECONDS = 45
+
+
+class BadTokenError(SetupError):
+    """Discord refused the token."""
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    """A text or forum channel that the bot can see."""
+
+    id: int
+    name: str
+    server: str
+    url: str
+    is_forum: bool
+    missing: tuple[str, ...]  # permissions that the bot lacks here
+    is_public: bool  # everyone on the server can read it
+    readers: tuple[str, ...]  # otherwise, the roles and members let in besides the administrators
+    shut_out: tuple[int, ...]  # those of the users asked about who cannot see it
+
+    @property
+    def label(self) -> str:
+        return f"#{self.name} in {self.server}"
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    application_id: int
+    bot_name: str
+    owner_id: int
+    owner_name: str
+    reads_messages: bool  # the message-content intent
+    has_interactions_url: bool  # which would divert every command and button
+    servers: tuple[str, ...]
+    channels: tuple[Channel, ...]
+
+    @property
+    def bot_page(self) -> str:
+        return f"{PORTAL}/{self.application_id}/bot"
+
+    @property
+    def invite_url(self) -> str:
+        return discord.utils.oauth_url(self.application_id, permissions=INVITE_PERMISSIONS)
+
+
+def look_up(token: SecretStr, api_url: str = "", user_ids: Sequence[int] = ()) -> Account:
+    """`user_ids` are the people who must be able to see a channel; with none, the application's owner."""
+    return asyncio.run(_look_up(token, api_url, user_ids))
+
+
+@asynccontextmanager
+async def _logged_in(token: SecretStr, api_url: str) -> AsyncIterator[discord.Client]:
+    use_endpoints(api_url, "")
+    discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
+    try:
+        async with discord.Client(intents=INTENTS) as client, asyncio.timeout(PATIENCE_SECONDS):
+            await client.login(token.get_secret_value())
+            yield client
+    except discord.LoginFailure:
+        raise BadTokenError(
+            f"Discord does not accept the token; get a new one with Reset Token on the Bot page at {PORTAL}"
+        ) from None
+    except discord.HTTPException as error:
+        raise BridgeError(f"Discord answered with error {error.status}; try again in a minute.") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise BridgeError(f"Discord cannot be reached ({type(error).__name__}); check the network.") from None
+
+
+async def _look_up(token: SecretStr, api_url: str, user_ids: Sequence[int]) -> Account:
+    async with _logged_in(token, api_url) as client:
+        application, bot = client.application, client.user
+        assert application and bot
+        # A team's application is "owned" by a stand-in that nobody can log in as.
+        team = application.team
+        owner = await client.fetch_user(team.owner_id) if team and team.owner_id else application.owner
+        servers = [server async for server in client.fetch_guilds(limit=None)]
+        channels: list[Channel] = []
+        for server in servers:
+            with suppress(discord.Forbidden, discord.NotFound):  # the bot has just been removed
+                channels += await _channels(await client.fetch_guild(server.id), bot.id, user_ids or [owner.id])
+        return Account(
+            application_id=application.id,
+            bot_name=bot.name,
+            owner_id=owner.id,
+            owner_name=owner.name,
+            reads_messages=application.flags.gateway_message_content
+            or application.flags.gateway_message_content_limited,
+            has_interactions_url=bool(application.interactions_endpoint_url),
+            servers=tuple(server.name for server in servers),
+            channels=tuple(channels),
+        )
+
+
+async def _channels(server: discord.Guild, bot_id: int, user_ids: Sequence[int]) -> list[Channel]:
+    bot = await server.fetch_member(bot_id)
+    users: dict[int, discord.Member | None] = dict.fromkeys(user_ids)
+    for user_id in users:
+        with suppress(discord.NotFound):
+            users[user_id] = await server.fetch_member(user_id)
+    return [
+        _describe(channel, bot, users)
+        for channel in sorted(await server.fetch_channels(), key=lambda channel: channel.position)
+        if isinstance(channel, discord.TextChannel | discord.ForumChannel)
+        and channel.type in (discord.ChannelType.text, discord.ChannelType.forum)
+        and channel.permissions_for(bot).view_channel
+    ]
+
+
+def _describe(
+    channel: discord.TextChannel | discord.ForumChannel, bot: discord.Member, users: dict[int, discord.Member | None]
+) -> Channel:
+    server = channel.guild
+    roles = [role for role in server.roles if not (role.managed and role in bot.roles)]
+    guests = [
+        target.id
+        for target, overwrite in channel.overwrites.items()
+        if overwrite.view_channel and not isinstance(target, discord.Role) and target.id not in (bot.id, *users)
+    ]
+    return Channel(
+        id=channel.id,
+        name=channel.name,
+        server=server.name,
+        url=channel.jump_url,
+        is_forum=isinstance(channel, discord.ForumChannel),
+        missing=tuple(missing_permissions(channel, bot)),
+        is_public=channel.permissions_for(server.default_role).view_channel,
+        readers=(
+            *(f"the role {role.name}" for role in roles if channel.permissions_for(role).view_channel),
+            *(f"the user {guest}" for guest in guests),
+        ),
+        shut_out=tuple(
+            user_id for user_id, user in users.items() if not (user and channel.permissions_for(user).view_channel)
+        ),
+    )

@@ -1,0 +1,69 @@
+"""A config that may be absent or unfinished, for `setup` to complete and `doctor` to look at."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import tomlkit
+from pydantic import ValidationError
+
+from bridge.errors import SetupError
+from bridge.paths import atomic_file
+from bridge.settings.loading import config_file, parse_config, read_config, validate
+from bridge.settings.schema import DiscordSettings, Settings
+
+HEADER = "# Written by `cursor-bridge setup`, which keeps your edits. docs/configuration.md lists the other keys.\n"
+_UNSET = 1  # no real id is this small
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    file: Path
+    text: str
+    settings: Settings  # its two required ids may be stand-ins; use the properties for those
+
+    @classmethod
+    def read(cls, path: Path | None) -> Self:
+        file = config_file(path)
+        text = read_config(file) or HEADER
+        values = parse_config(text, file)
+        table = values.setdefault("discord", {})
+        for key in ("channel_id", "allowed_user_ids"):
+            if isinstance(table, dict) and not _is_usable(key, table.get(key)):
+                table[key] = _UNSET
+        return cls(file, text, validate(values, text, file))
+
+    @property
+    def channel_id(self) -> int | None:
+        return None if self.settings.discord.channel_id == _UNSET else self.settings.discord.channel_id
+
+    @property
+    def user_ids(self) -> tuple[int, ...]:
+        return () if self.settings.owner_id == _UNSET else self.settings.discord.allowed_user_ids
+
+    def save(self, changes: Mapping[tuple[str, str], Any]) -> Settings:
+        """Set these keys, and keep every other key and comment. A link to the file stays a link."""
+        document = tomlkit.parse(self.text)
+        for (section, key), value in changes.items():
+            if value or key in document.get(section, {}):
+                document.setdefault(section, tomlkit.table())[key] = value
+        text = tomlkit.dumps(document)
+        settings = validate(parse_config(text, self.file), text, self.file)
+        target = Path(os.path.realpath(self.file))
+        try:
+            target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with atomic_file(target) as file:
+                file.write(text.encode())
+        except OSError as error:
+            raise SetupError(f"{target} cannot be written ({error.strerror}); name another with --config.") from None
+        return settings
+
+
+def _is_usable(key: str, value: object) -> bool:
+    try:
+        DiscordSettings.model_validate({"channel_id": _UNSET, "allowed_user_ids": _UNSET, key: value})
+    except ValidationError:
+        return False
+    return True

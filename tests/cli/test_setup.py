@@ -1,0 +1,207 @@
+"""`setup` as its own process, against the loopback Discord."""
+
+import asyncio
+import io
+import stat
+import sys
+import tomllib
+
+import pexpect
+import pytest
+
+from bridge.cursor.locate import default_user_dir
+from bridge.daemon.service import service_file
+from bridge.editor.hooks import hooks_installed
+from bridge.settings import default_config_path, load_settings
+from bridge.settings.token import token_file
+from bridge.testing.cursor import ScriptedCursor
+from bridge.testing.discord.model import Permission
+from bridge.testing.discord.server import LoopbackDiscord
+
+COMMAND = [sys.executable, "-m", "bridge"]
+
+
+@pytest.fixture
+async def discord(monkeypatch, home):
+    monkeypatch.setenv("PATH", str(home))  # so that no real `cursor` or `systemctl` is run
+    async with LoopbackDiscord() as server:
+        monkeypatch.setenv("CURSOR_BRIDGE_DISCORD__API_URL", server.api_url)
+        monkeypatch.setenv("CURSOR_BRIDGE_DISCORD__GATEWAY_URL", server.gateway_url)
+        yield server
+
+
+@pytest.fixture
+def cursor():
+    with ScriptedCursor(default_user_dir()) as scripted:
+        with scripted.back_at(1_700_000_000):
+            for workspace in ("/code/secret", "/code/shop", "/code/shop"):
+                chat = scripted.new_chat(workspace, "An old chat")
+                chat.prompt("Hello")
+                chat.finish()
+        yield scripted
+
+
+class Person:
+    """Sits at a pseudo-terminal."""
+
+    def __init__(self, *arguments):
+        self.child = pexpect.spawn(COMMAND[0], [*COMMAND[1:], *arguments], encoding="utf-8", timeout=90)
+        self.screen = self.child.logfile_read = io.StringIO()
+
+    async def sees(self, text):
+        await asyncio.to_thread(self.child.expect_exact, text)
+
+    async def answers(self, question, answer=""):
+        await self.sees(question)
+        self.child.sendline(answer)
+
+    async def leaves(self):
+        await self.sees(pexpect.EOF)
+        return self.child.wait()
+
+
+@pytest.fixture
+def terminal():
+    people = []
+    yield lambda *arguments: people.append(Person(*arguments)) or people[-1]
+    for person in people:
+        person.child.close(force=True)
+
+
+async def setup(*arguments, token=""):
+    pipe = asyncio.subprocess.PIPE
+    flags = [*map(str, arguments), *(["--token-stdin"] if token else [])]
+    process = await asyncio.create_subprocess_exec(*COMMAND, "setup", *flags, stdin=pipe, stdout=pipe, stderr=pipe)
+    out, err = await process.communicate(token.encode())
+    assert b"Traceback" not in err
+    return process.returncode, (err + out).decode()
+
+
+async def test_from_nothing_to_a_first_thread(discord, cursor, terminal):
+    discord.joined = discord.message_content = False
+    person = terminal("setup")
+    await person.answers("Bot token", "a-wrong-token")
+    await person.sees("Discord does not accept the token")
+    await person.answers("Bot token", f" {discord.token} ")
+    await person.sees("cannot read your replies yet")
+    discord.message_content = True
+    await person.sees(f"client_id={discord.bot_id}&scope=bot+applications.commands&permissions=326417632448")
+    discord.invite_bot()
+    await person.sees("1. #cursor")
+    channel = discord.add_channel("laptop")
+    await person.answers("r to look again", "r")
+    await person.answers("r to look again", "9")
+    await person.answers("r to look again", "2")
+    await person.sees("everyone on the server can read #laptop")
+    await person.answers("Use it as it is?")
+    await person.sees("1. /code/shop (2 chats)")
+    await person.answers("a path like", "all but 7")
+    await person.answers("a path like", "1")
+    await person.answers("Add the hooks")
+    await person.answers("in the background", "y")
+    assert await person.leaves() == 0
+
+    settings = load_settings()
+    assert (settings.channel_ids, settings.discord.allowed_user_ids) == ((channel.id,), (discord.owner_id,))
+    assert settings.cursor.include == ("/code/shop",)
+    assert discord.token not in person.screen.getvalue() + default_config_path().read_text()
+    assert stat.S_IMODE(token_file().stat().st_mode) == 0o600
+    assert hooks_installed()
+    assert service_file().exists()
+    assert discord.identifies == 0
+
+    terminal("run")
+    await discord.until(lambda: discord.identifies, timeout=90)
+    for workspace, name in (("/code/secret", "Keep out"), ("/code/shop", "Fix login")):
+        cursor.new_chat(workspace, name).prompt("Why does login fail?")
+    thread = await discord.until(lambda: discord.thread("Fix login"))
+    assert thread.parent is channel
+    assert not discord.thread("Keep out")
+
+
+async def test_a_token_outlives_an_interrupted_setup_and_a_missing_permission_can_be_mended(discord, terminal):
+    discord.remove_permission(Permission.ADD_REACTIONS)
+    person = terminal("setup")
+    await person.answers("Bot token", discord.token)
+    await person.sees("r to look again")
+    person.child.sendintr()
+    assert await person.leaves() != 0
+    assert not default_config_path().exists()
+
+    person = terminal("setup", "--no-install", "--no-service")
+    await person.answers("Use the bot bridge?")
+    await person.answers("r to look again")
+    await person.sees("The bot lacks Add Reactions in #cursor")
+    await person.sees("r to look again")
+    discord.grant_permission(Permission.ADD_REACTIONS)
+    person.child.sendline("r")
+    await person.answers("r to look again")
+    await person.answers("Use it as it is?")
+    await person.answers("a path like", "all but ~/private")
+    assert await person.leaves() == 0
+    assert tomllib.loads(default_config_path().read_text())["cursor"] == {"exclude": ["~/private"]}
+
+
+async def test_flags_set_up_a_forum_for_a_teams_bot_without_a_question(discord, home):
+    discord.team_id = 4242
+    forum = discord.add_channel("agents", forum=True)
+    discord.overwrite(forum, discord.bot_id, allow=Permission.VIEW_CHANNEL, deny=Permission.CREATE_PUBLIC_THREADS)
+    discord.overwrite(forum, discord.guild_id, deny=Permission.VIEW_CHANNEL)
+    config = home / "new folder" / "bridge.toml"
+    status, output = await setup("--config", config, "--channel", "#Agents", "--exclude", "a-*", token=discord.token)
+    assert status == 0
+    assert "Warning" not in output
+    assert f"cursor-bridge run --config '{config}'" in output
+    settings = load_settings(config)
+    assert (settings.channel_ids, settings.owner_id) == ((forum.id,), discord.owner_id)
+    assert settings.cursor.exclude == ("a-*",)
+    assert not hooks_installed()
+    assert not service_file().exists()
+
+
+async def test_running_it_again_keeps_the_other_settings_and_comments(discord, home):
+    other = discord.add_channel("other")
+    before = (
+        f'# mine\n[discord]\ntoken = "stale"\nchannel_id = {discord.channel_id}  # here\n'
+        f"allowed_user_ids = [{discord.stranger_id}]\n\n[cursor]\nexclude = ['/secret']\n\n"
+        '[sync]\nverbosity = "full"\n\n[[projects]]\npath = "/a"\nchannel_id = 5\n'
+    )
+    (home / "kept.toml").write_text(before)
+    (home / "link.toml").symlink_to(home / "kept.toml")
+    assert (await setup("--config", home / "link.toml", "--channel", "other", token=discord.token))[0] == 0
+    after = before.replace("stale", "").replace(str(discord.channel_id), str(other.id))
+    assert (home / "kept.toml").read_text() == after
+    assert (await setup("--config", home / "link.toml"))[0] == 0
+    assert (home / "kept.toml").read_text() == after
+    assert load_settings(home / "link.toml").discord.token.get_secret_value() == discord.token
+
+
+@pytest.mark.parametrize(
+    ("change", "arguments", "words"),
+    [
+        (lambda discord: setattr(discord, "token", "reset"), [], "does not accept the token"),
+        (lambda discord: setattr(discord, "message_content", False), [], "Switch on Message Content Intent"),
+        (lambda discord: discord.kick_bot(), [], "oauth2/authorize"),
+        (lambda discord: discord.add_channel("second"), [], "give --channel (the bot sees #cursor"),
+        (lambda discord: discord.add_channel("cursor"), ["--channel", "cursor"], "Several channels"),
+        (lambda discord: None, ["--channel", "nowhere"], "no such text or forum channel"),
+        (lambda discord: discord.remove_permission(Permission.ATTACH_FILES), [], "lacks Attach Files"),
+        (lambda discord: None, [], "give --all-workspaces"),
+    ],
+    ids=["token", "intent", "server", "which channel", "ambiguous", "unknown channel", "permission", "workspaces"],
+)
+async def test_with_nobody_to_ask_it_says_what_is_missing_and_writes_no_config(discord, change, arguments, words):
+    token = discord.token
+    change(discord)
+    status, output = await setup(*arguments, token=token)
+    assert status != 0
+    assert words in output
+    assert token not in output
+    assert not default_config_path().exists()
+
+
+async def test_a_broken_config_is_named_and_left_alone(discord, home):
+    (home / "c.toml").write_text("[sync]\nverbosity = full\n")
+    status, output = await setup("--config", home / "c.toml", token=discord.token)
+    assert (status != 0, "line 2" in output) == (True, True)
+    assert (home / "c.toml").read_text() == "[sync]\nverbosity = full\n"
