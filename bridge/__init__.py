@@ -1,1 +1,76 @@
-"""Read Cursor's chat history, and bridge live chats to Discord."""
+"""Read Cursor's chat history, and bridge live chats to Discord.
+
+Each name loads on first use: Cursor's hooks start through this file, and must not wait for the library.
+"""
+
+TYPE_CHECKING = False  # importing `typing` for it would cost more than the rest
+if TYPE_CHECKING:
+    from bridge.errors import (
+        BridgeError,
+        DatabaseLockedError,
+        DatabaseNotFoundError,
+        DatabaseUnreadableError,
+        InvalidConfigError,
+        SessionNotFoundError,
+    )
+    from bridge.export.api import export_session
+    from bridge.history.analysis import analyze_session
+    from bridge.history.search import search_sessions
+    from bridge.history.sessions import get_session, list_sessions
+    from bridge.history.types import (
+        LibraryConfig,
+        Message,
+        MessageMetadata,
+        PaginatedResult,
+        Pagination,
+        SearchResult,
+        Session,
+        SessionMetadata,
+        ToolCall,
+    )
+
+__all__ = [
+    "BridgeError",
+    "DatabaseLockedError",
+    "DatabaseNotFoundError",
+    "DatabaseUnreadableError",
+    "InvalidConfigError",
+    "LibraryConfig",
+    "Message",
+    "MessageMetadata",
+    "PaginatedResult",
+    "Pagination",
+    "SearchResult",
+    "Session",
+    "SessionMetadata",
+    "SessionNotFoundError",
+    "ToolCall",
+    "analyze_session",
+    "export_session",
+    "get_session",
+    "list_sessions",
+    "search_sessions",
+]
+
+_MODULES = {
+    "export_session": "export.api",
+    "analyze_session": "history.analysis",
+    "search_sessions": "history.search",
+    "get_session": "history.sessions",
+    "list_sessions": "history.sessions",
+}
+
+if not TYPE_CHECKING:  # so that a type checker still rejects a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'bridge' has no attribute {name!r}")
+        from importlib import import_module
+
+        module = _MODULES.get(name) or ("errors" if name.endswith("Error") else "history.types")
+        globals()[name] = getattr(import_module(f"bridge.{module}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

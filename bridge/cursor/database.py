@@ -1,0 +1,212 @@
+"""A read-only connection to one of Cursor's SQLite files.
+
+Every query is fetched whole, because an unfinished one blocks Cursor's checkpoints. The files are never opened
+except through SQLite: closing any other descriptor would drop this process's locks on them.
+"""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError, DatabaseUnreadableError
+
+# Login tokens are in the same table, so only these keys can be asked for.
+READABLE_ITEMS = frozenset(
+    {
+        "composer.composerData",
+        "composer.composerHeaders",
+        "workbench.panel.aichat.view.aichat.chatdata",
+        "aicontext.personalContext",
+        "mcpService.knownServerIds",
+        "cursor/disabledMcpServers",
+    }
+)
+_KEYS_PER_QUERY = 200
+
+Stamp = tuple[int, ...]
+T = TypeVar("T")
+
+
+class Tally:
+    """Counts the rows that any number of connections return."""
+
+    rows = 0
+
+
+def file_stamp(path: str | Path) -> Stamp:
+    """Inode, size and modification time; empty for a file that is missing or empty."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ()
+    return (found.st_ino, found.st_size, found.st_mtime_ns) if found.st_size else ()
+
+
+def database_stamp(path: str | Path) -> Stamp:
+    """Changes with a commit, to the precision of the file system's clock."""
+    return file_stamp(path) + file_stamp(f"{path}-wal")
+
+
+def key_range(prefix: str) -> tuple[str, str]:
+    """Bounds that select a prefix through the index, where LIKE would scan the table."""
+    return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
+
+
+class Database:
+    def __init__(self, path: Path, timeout: float = 2.0, tally: Tally | None = None, is_frozen: bool = False) -> None:
+        self.path = path
+        self._tally = tally or Tally()
+        self._tables: frozenset[str] | None = None
+        self.is_frozen = is_frozen  # opened as immutable, so blind to later commits
+        try:
+            os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            raise DatabaseNotFoundError(path) from None
+        except OSError as error:
+            raise DatabaseUnreadableError(path, str(error.strerror)) from error
+        try:
+            self._connection = self._connect(timeout)
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def _connect(self, timeout: float) -> sqlite3.Connection:
+        try:
+            if not self.is_frozen:
+                return _open(self.path, "mode=ro", timeout)
+        except sqlite3.OperationalError as error:
+            # With Cursor closed, Apple's SQLite or a read-only folder cannot recreate the WAL's side files.
+            cannot_create = _code(error) in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+            if not cannot_create or file_stamp(f"{self.path}-wal") or file_stamp(f"{self.path}-journal"):
+                raise
+        self.is_frozen = True
+        return _open(self.path, "mode=ro&immutable=1", timeout)
+
+    def _explain(self, error: Exception) -> BridgeError:
+        if _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
+            return DatabaseLockedError(self.path)
+        return DatabaseUnreadableError(self.path, str(error))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _run(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except UnicodeEncodeError:
+            return []  # a key that is not valid Unicode names no row
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise self._explain(error) from error
+
+    def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        """Text comes back as bytes."""
+        rows = self._run(sql, parameters)
+        self._tally.rows += len(rows)
+        return rows
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """One consistent read. Keep it short, and never yield inside it."""
+        self._run("BEGIN")
+        try:
+            yield
+        finally:
+            if self._connection.in_transaction:
+                self._run("ROLLBACK")
+
+    def data_version(self) -> int:
+        return int(self._run("PRAGMA data_version")[0][0])
+
+    def schema_version(self) -> int:
+        """Changes with a VACUUM or a new table. Asking brings `has_table` up to date."""
+        self._tables = None
+        return int(self._run("PRAGMA schema_version")[0][0])
+
+    def has_table(self, name: str) -> bool:
+        if self._tables is None:
+            found = self._run("SELECT name FROM sqlite_master WHERE type = 'table'")
+            self._tables = frozenset(row[0].decode(errors="replace") for row in found)
+        return name in self._tables
+
+    def item(self, key: str) -> bytes | None:
+        """A value of `ItemTable`."""
+        if key not in READABLE_ITEMS:
+            raise ValueError(f"{key} is not on the list of keys that may be read")
+        if not self.has_table("ItemTable"):
+            return None
+        rows = self.rows("SELECT value FROM ItemTable WHERE key = ?", (key,))
+        return as_bytes(rows[0][0]) if rows else None
+
+    def value(self, key: str) -> bytes | None:
+        """A value of `cursorDiskKV`: None with no such row, and empty for a tombstone."""
+        rows = self.rows("SELECT value FROM cursorDiskKV WHERE key = ?", (key,))
+        return as_bytes(rows[0][0]) if rows else None
+
+    def values(self, prefix: str, names: Sequence[str]) -> dict[str, bytes]:
+        """The rows `prefix + name` that exist and are not tombstones, by name."""
+        found: dict[str, bytes] = {}
+        skip = len(prefix.encode(errors="replace"))
+        for at in range(0, len(names), _KEYS_PER_QUERY):
+            keys = [prefix + name for name in names[at : at + _KEYS_PER_QUERY]]
+            marks = "?," * (len(keys) - 1) + "?"
+            for key, value in self.rows(f"SELECT key, value FROM cursorDiskKV WHERE key IN ({marks})", keys):
+                if value:
+                    found[key[skip:].decode()] = as_bytes(value)
+        return found
+
+    def names(self, prefix: str, limit: int = -1) -> list[str]:
+        """What follows `prefix` in each key that has it, tombstones included. Reads only the index."""
+        rows = self.rows("SELECT key FROM cursorDiskKV WHERE key >= ? AND key < ? LIMIT ?", (*key_range(prefix), limit))
+        return [key.decode(errors="replace")[len(prefix) :] for (key,) in rows]
+
+
+def read_once(path: Path, read: Callable[[Database], T], timeout: float = 2.0, tally: Tally | None = None) -> T:
+    """One short read. Of a file that nobody has open, it is quicker and leaves no `-wal` and `-shm` behind."""
+
+    def is_open_elsewhere() -> bool:
+        return os.path.exists(f"{path}-wal") or os.path.exists(f"{path}-journal")
+
+    if not is_open_elsewhere():
+        before = file_stamp(path)
+        with suppress(DatabaseUnreadableError), Database(path, timeout, tally, is_frozen=True) as database:
+            found = read(database)
+            if not is_open_elsewhere() and file_stamp(path) == before:
+                return found
+    with Database(path, timeout, tally) as database:
+        return read(database)
+
+
+def as_bytes(value: object) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    return b"" if value is None else str(value).encode()
+
+
+def _code(error: Exception) -> int:
+    return (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
+
+
+def _open(path: Path, options: str, timeout: float) -> sqlite3.Connection:
+    # An empty authority keeps a Windows network path from being taken for a host.
+    uri = path.absolute().as_uri()
+    if not uri.startswith("file:///"):
+        uri = "file:////" + uri.removeprefix("file://")
+    connection = sqlite3.connect(
+        f"{uri}?{options}", uri=True, timeout=timeout, isolation_level=None, check_same_thread=False
+    )
+    try:
+        connection.text_factory = bytes
+        connection.execute("PRAGMA query_only = ON")
+        connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
+    except BaseException:
+        connection.close()
+        raise
+    return connection

@@ -1,0 +1,122 @@
+"""Turns stored JSON into values without ever raising.
+
+Cursor changes a field's type without notice, so the schemas declare `Any` and the functions here coerce.
+A field of the wrong type is then one missing value instead of a lost row.
+"""
+
+import re
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+ANYTHING: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
+_FAILURES = (msgspec.MsgspecError, ValueError, RecursionError)
+_ESCAPE = re.compile(r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)|\\.")
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\u[0-9a-fA-F]{4}|\\[^u])*+("?)|[{}\[\],]')
+_LATEST = 32503680000  # the year 3000; later times are damage, and overflow on some platforms
+
+
+def decode(raw: bytes | str | msgspec.Raw, decoder: msgspec.json.Decoder[T]) -> T | None:
+    """None unless `raw` is JSON of that shape. A BOM, bad UTF-8 and lone surrogates are forgiven."""
+    try:
+        return decoder.decode(raw)
+    except _FAILURES:
+        pass
+    try:
+        return decoder.decode(_repaired(raw)) if raw else None
+    except _FAILURES:
+        return None
+
+
+def salvage(raw: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
+    """As much of a cut-off value as was written."""
+    source = _repaired(raw)
+    closers = ""
+    endings: list[tuple[int, str]] = []
+    for token in _TOKEN.finditer(source):
+        mark = token[0][0]
+        if mark in "{[":
+            closers = ("}" if mark == "{" else "]") + closers
+            if len(closers) > 200:
+                break
+        elif mark in "}]":
+            closers = closers[1:]
+        is_cut = mark == '"' and not token[1]
+        end = token.start() if mark == "," else token.end()
+        endings = [(end, '"' * is_cut + closers), *endings[:3]]
+        if is_cut or not closers:
+            break
+    attempts = (decode(source[:end] + ending, decoder) for end, ending in endings)
+    return next((found for found in attempts if found is not None), None)
+
+
+def _repaired(raw: bytes | str | msgspec.Raw) -> str:
+    data = raw.encode(errors="replace") if isinstance(raw, str) else bytes(raw)
+    return _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], data.decode("utf-8-sig", "replace"))
+
+
+def string(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def array(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def record(value: object) -> dict[str, Any]:
+    """An object, whether stored as one or as a string of JSON."""
+    if isinstance(value, str) and value:
+        value = decode(value, ANYTHING)
+    return value if isinstance(value, dict) else {}
+
+
+def records(value: object) -> list[dict[str, Any]]:
+    return [item for item in array(value) if isinstance(item, dict)]
+
+
+def first_string(source: dict[str, Any], keys: tuple[str, ...]) -> str:
+    for key in keys:
+        if (value := source.get(key)) and isinstance(value, str):
+            return value
+    return ""
+
+
+def seconds(value: object) -> float | None:
+    """Epoch seconds from epoch milliseconds or an ISO time."""
+    if isinstance(value, str):
+        try:
+            moment = datetime.fromisoformat(value)
+            found = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        except (ValueError, OverflowError):
+            return None
+        return found if 0 < found < _LATEST else None
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < _LATEST * 1000:
+        return value / 1000
+    return None
+
+
+def encodable(name: str) -> str:
+    """A file name that can be written as UTF-8."""
+    return name.encode(errors="replace").decode()
+
+
+def rich_text(value: object) -> str:
+    """The words of an input's saved state: Lexical, ProseMirror, or just the text."""
+    document = record(value)
+    if "root" not in document and document.get("type") != "doc":
+        return string(value)
+    pieces: list[str] = []
+    pending: list[Any] = [document.get("root", document)]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, str):
+            pieces.append(node)
+        elif isinstance(node, dict):
+            if node.get("type") in ("paragraph", "linebreak", "hardBreak", "codeBlock", "code"):
+                pending.append("\n")
+            pending.extend(reversed(records(node.get("children") or node.get("content"))))
+            pieces.append(string(node.get("text")) or string(record(node.get("attrs")).get("label")))
+    return "".join(pieces).strip()

@@ -1,0 +1,119 @@
+"""What lists and roots say about a chat, and how their versions of it are reconciled."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from bridge.cursor.decoding import decode, record, seconds, string
+from bridge.cursor.uris import from_uri
+from bridge.model import ChatHead
+
+
+class HeadFields(msgspec.Struct, rename="camel", gc=False):
+    """The fields that every list's entries share with a chat's root."""
+
+    composer_id: Any = None
+    name: Any = None
+    created_at: Any = None
+    last_updated_at: Any = None
+    conversation_checkpoint_last_updated_at: Any = None
+    is_archived: Any = None
+    is_draft: Any = None
+    is_subagent: Any = None
+    is_best_of_n_subcomposer: Any = None
+    has_pending_plan: Any = None
+    subagent_info: Any = None
+    workspace_identifier: Any = None
+    agent_location: Any = None
+
+
+class _List(msgspec.Struct, rename="camel"):
+    all_composers: list[msgspec.Raw] = []
+
+
+HEAD = msgspec.json.Decoder(HeadFields)
+_LIST = msgspec.json.Decoder(_List)
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """One source's version of a chat."""
+
+    head: ChatHead
+    workspace_id: str | None = None  # a folder of workspaceStorage
+
+
+def sighting(fields: HeadFields, chat_id: str, workspace_id: str | None = None) -> Sighting:
+    identifier = record(fields.workspace_identifier)
+    location = record(fields.agent_location)
+    environment = record(location.get("environment"))
+    places = (
+        environment.get("uri"),
+        environment.get("configPath"),
+        identifier.get("uri"),
+        identifier.get("configPath"),
+        location.get("sourceRepoRootPath"),
+    )
+    parent_id = string(record(fields.subagent_info).get("parentComposerId")) or None
+    head = ChatHead(
+        id=chat_id,
+        name=string(fields.name).strip() or None,
+        workspace=next(filter(None, map(from_uri, filter(None, places))), None),
+        created_at=seconds(fields.created_at),
+        updated_at=seconds(fields.last_updated_at),
+        active_at=seconds(fields.conversation_checkpoint_last_updated_at),
+        is_archived=bool(fields.is_archived),
+        is_draft=bool(fields.is_draft) or chat_id == "empty-state-draft",
+        is_subagent=bool(
+            parent_id or fields.is_subagent or fields.is_best_of_n_subcomposer or chat_id.startswith("task-")
+        ),
+        parent_id=parent_id,
+        has_pending_plan=bool(fields.has_pending_plan),
+    )
+    return Sighting(head, string(identifier.get("id")) or workspace_id)
+
+
+def entries(value: bytes | None) -> list[bytes]:
+    """The undecoded members of an `allComposers` list."""
+    found = decode(value, _LIST) if value else None
+    return [bytes(entry) for entry in found.all_composers] if found else []
+
+
+def listed(entry: bytes, workspace_id: str | None = None) -> Sighting | None:
+    fields = decode(entry, HEAD)
+    if fields is None or not string(fields.composer_id):
+        return None
+    return sighting(fields, fields.composer_id, workspace_id)
+
+
+def last_active(head: ChatHead) -> float:
+    return max(head.created_at or 0, head.updated_at or 0, head.active_at or 0)
+
+
+def merge(lists: Sequence[Sighting], root: Sighting | None) -> Sighting:
+    """The freshest value of each field. `lists` has the newest layout first, which settles ties."""
+    if len(lists) + bool(root) == 1:
+        return root or lists[0]
+    sightings = sorted([*lists, *([root] if root else [])], key=lambda seen: -last_active(seen.head))
+    heads = [seen.head for seen in sightings]
+    flags = next(seen.head for seen in sightings if seen is not root)  # only lists are told of archiving
+    head = ChatHead(
+        id=flags.id,
+        name=_first(head.name for head in heads),
+        workspace=_first(head.workspace for head in heads),
+        created_at=flags.created_at or _first(head.created_at for head in heads),
+        updated_at=max(head.updated_at or 0 for head in heads) or None,
+        active_at=max(head.active_at or 0 for head in heads) or None,
+        is_archived=flags.is_archived,
+        is_draft=heads[0].is_draft,
+        is_subagent=any(head.is_subagent for head in heads),
+        parent_id=_first(head.parent_id for head in heads),
+        has_pending_plan=flags.has_pending_plan or heads[0].has_pending_plan,
+    )
+    return Sighting(head, _first(seen.workspace_id for seen in sightings))
+
+
+def _first(values: Iterable[Any]) -> Any:
+    return next(filter(None, values), None)

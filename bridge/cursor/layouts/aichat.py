@@ -1,0 +1,49 @@
+"""Layout A, up to Cursor 0.45: one value in a workspace's database holds its chats whole."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import msgspec
+
+from bridge.cursor.bubbles import decode_bubble
+from bridge.cursor.database import Database, read_once
+from bridge.cursor.decoding import ANYTHING, decode, record, records, rich_text, salvage, seconds, string
+from bridge.cursor.stored import StoredChat
+from bridge.model import Bubble, ChatHead
+
+
+def value(database: Database) -> bytes:
+    return database.item("workbench.panel.aichat.view.aichat.chatdata") or b""
+
+
+def chats(raw: bytes, path: Path, workspace: str | None) -> Iterator[StoredChat]:
+    stamp = f"{crc32(raw):x}"
+    for tab in _tabs(raw):
+        name = string(tab.get("chatTitle")).strip() or None
+        head = ChatHead(tab["tabId"], name, workspace, updated_at=seconds(tab.get("lastSendTime")))
+        is_empty = not any(map(_text, records(tab.get("bubbles"))))  # a new tab has one blank prompt
+        yield StoredChat(head, "aichat", path, stamp, is_empty, workspace_id=path.parent.name)
+
+
+def bubbles(chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+    tab = next((tab for tab in _tabs(read_once(chat.path, value)) if tab["tabId"] == chat.head.id), {})
+    for position, stored in enumerate(records(tab.get("bubbles"))):
+        if text := _text(stored):
+            raw = msgspec.json.encode(stored | {"text": text})
+            yield decode_bubble(raw, string(stored.get("id")) or str(position), "assistant"), stored
+
+
+def _tabs(raw: bytes) -> list[dict[str, Any]]:
+    tabs = records(record(decode(raw, ANYTHING) or salvage(raw, ANYTHING)).get("tabs"))
+    return [tab for tab in tabs if string(tab.get("tabId"))]
+
+
+def _text(stored: dict[str, Any]) -> str:
+    return (
+        string(stored.get("text"))
+        or string(stored.get("rawText"))
+        or string(record(stored.get("delegate")).get("a"))
+        or rich_text(stored.get("initText") or stored.get("richText"))
+    )

@@ -1,0 +1,39 @@
+"""Layout E, from Cursor 3.12: the chat list is a table."""
+
+from typing import Any
+
+from bridge.cursor.database import Database, as_bytes
+from bridge.cursor.decoding import decode
+from bridge.cursor.heads import HEAD, HeadFields, Sighting, sighting
+
+TABLE = "composerHeaders"
+_COLUMNS = ("composerId", "workspaceId", "createdAt", "lastUpdatedAt", "checkpointAt", "isArchived", "isSubagent")
+
+Row = tuple[Any, ...]  # begins with its rowid and its chat id
+
+
+def query(database: Database) -> str | None:
+    """What selects the rows after a rowid, up to a limit. Columns come and go between versions."""
+    if not database.has_table(TABLE):
+        return None
+    present = {column[1].decode(errors="replace") for column in database.rows(f"PRAGMA table_info({TABLE})")}
+    columns = ", ".join(name if name in present else "NULL" for name in (*_COLUMNS, "value"))
+    return f"SELECT rowid, {columns} FROM {TABLE} WHERE rowid > ? ORDER BY rowid LIMIT ?"
+
+
+def listed(row: Row) -> Sighting | None:
+    _, chat_id, workspace_id, created_at, updated_at, checkpoint_at, is_archived, is_subagent, value = row
+    fields = decode(as_bytes(value), HEAD) or HeadFields()
+    fields.created_at = fields.created_at or created_at
+    fields.last_updated_at = fields.last_updated_at or updated_at
+    fields.conversation_checkpoint_last_updated_at = fields.conversation_checkpoint_last_updated_at or checkpoint_at
+    fields.is_subagent = fields.is_subagent or is_subagent == 1
+    if isinstance(is_archived, int):
+        fields.is_archived = is_archived
+    if not chat_id:
+        return None
+    return sighting(fields, _text(chat_id), _text(workspace_id) or None)
+
+
+def _text(column: object) -> str:
+    return as_bytes(column).decode(errors="replace")

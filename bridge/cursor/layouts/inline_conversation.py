@@ -1,0 +1,34 @@
+"""Layout B, Cursor 0.4x: the root holds the bubbles themselves."""
+
+import msgspec
+
+from bridge.cursor.decoding import ANYTHING, decode, record, records, string
+from bridge.cursor.order import MEMBERS, Order, Slot
+
+_TOOL_CAPABILITY = 15
+
+
+def read(conversation: msgspec.Raw, capabilities: msgspec.Raw) -> Order:
+    calls: dict[str, object] = {}
+    for capability in records(decode(capabilities, ANYTHING)):
+        if capability.get("type") == _TOOL_CAPABILITY:
+            calls |= record(record(capability.get("data")).get("bubbleDataMap"))
+    members = decode(conversation, MEMBERS)
+    order = Order(is_foreign=members is None)
+    for position, member in enumerate(members or ()):
+        bubble = record(decode(member, ANYTHING))
+        bubble_id = string(bubble.get("bubbleId"))
+        if not bubble_id or bubble_id in order.inline:
+            bubble_id = str(position)
+        is_apart = bubble_id in calls and not bubble.get("toolFormerData")
+        order.slots.append(Slot(bubble_id, bubble.get("type")))
+        order.inline[bubble_id] = (
+            msgspec.json.encode(bubble | {"toolFormerData": calls[bubble_id]}) if is_apart else bytes(member)
+        )
+    return order
+
+
+def add_map(order: Order, conversation_map: msgspec.Raw) -> None:
+    """Some versions kept listed bubbles in the root, by id."""
+    for bubble_id, bubble in record(decode(conversation_map, ANYTHING)).items():
+        order.inline[bubble_id] = msgspec.json.encode(bubble)

@@ -1,0 +1,163 @@
+"""`~/.cursor/projects/<slug>/agent-transcripts`: lossy logs of the editor's and the CLI's chats."""
+
+import logging
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from bridge.cursor import model_text
+from bridge.cursor.database import file_stamp
+from bridge.cursor.decoding import ANYTHING, decode, encodable, first_string, record, records, salvage, string
+from bridge.cursor.locate import children
+from bridge.cursor.stored import StoredChat
+from bridge.cursor.tools import tool_use
+from bridge.errors import DatabaseUnreadableError
+from bridge.model import Bubble, ChatHead, Role
+
+log = logging.getLogger(__name__)
+
+_SUFFIXES = (".jsonl", ".txt")  # the richer first
+_ARGUMENT = re.compile(r"  (\w+): ?(.*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    id: str
+    path: str
+    slug: str
+    parent_id: str | None = None
+
+
+def find(agent_dir: Path) -> Iterator[Transcript]:
+    """Opens no file."""
+    projects = f"{agent_dir}/projects"
+    for slug in children(projects):
+        folder = f"{projects}/{slug}/agent-transcripts"
+        for name in children(folder):
+            inside = [] if name.endswith(_SUFFIXES) else children(f"{folder}/{name}")
+            yield from _files(folder, [name], slug)
+            yield from _files(f"{folder}/{name}", inside, slug)
+            if "subagents" in inside:
+                subagents = f"{folder}/{name}/subagents"
+                yield from _files(subagents, children(subagents), slug, encodable(name))
+
+
+def _files(folder: str, names: list[str], slug: str, parent_id: str | None = None) -> Iterator[Transcript]:
+    for name in names:
+        if name.endswith(_SUFFIXES):
+            yield Transcript(encodable(name.rpartition(".")[0]), f"{folder}/{name}", slug, parent_id)
+
+
+def slug(folder: str) -> str:
+    """Cursor's versions differ in which characters they replace, so this replaces them all."""
+    return re.sub(r"[^a-z0-9]+", "-", folder.lower()).strip("-")
+
+
+def chat(found: Transcript, folders: Collection[str]) -> StoredChat:
+    """A slug cannot be reversed, so `folders` are the known projects that have this one."""
+    path = Path(found.path)
+    first = next(_bubbles(path, is_quiet=True), None)
+    sent_at = first[2] if first else None
+    if len(folders) > 1:
+        used = [file for bubble, *_ in islice(_bubbles(path, True), 50) for t in bubble.tools for file in t.files]
+        folders = [folder for folder in folders if any(file.startswith(folder) for file in used)]
+    stamp = file_stamp(path)
+    head = ChatHead(
+        found.id,
+        workspace=next(iter(folders)) if len(folders) == 1 else None,
+        created_at=sent_at.timestamp() if sent_at else None,
+        active_at=stamp[2] / 1e9 if stamp else None,
+        is_subagent=found.parent_id is not None,
+        parent_id=found.parent_id,
+    )
+    offset = int(sent_at.utcoffset().total_seconds()) if sent_at else 0
+    return StoredChat(head, "transcript", path, str(stamp), is_empty=first is None, utc_offset=offset)
+
+
+def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+    return ((bubble, line) for bubble, line, _ in _bubbles(stored.path, is_quiet=False))
+
+
+def _bubbles(path: Path, is_quiet: bool) -> Iterator[tuple[Bubble, dict[str, Any], Any]]:
+    try:
+        with path.open("rb") as file:
+            lines = _text_lines(file) if path.suffix == ".txt" else _json_lines(file)
+            for number, (line, is_corrupted) in enumerate(lines, 1):
+                if is_corrupted and not is_quiet:
+                    log.warning("Line %d of %s is damaged.", number, path)
+                if found := _bubble(str(number), line, is_corrupted):
+                    yield found[0], line, found[1]
+    except OSError as error:
+        raise DatabaseUnreadableError(path, str(error.strerror)) from error
+
+
+def _json_lines(file: Iterable[bytes]) -> Iterator[tuple[dict[str, Any], bool]]:
+    for raw in file:
+        line = decode(raw, ANYTHING)
+        is_damaged = line is None and raw.endswith(b"\n") and not raw.isspace()  # else it is still being written
+        yield record(salvage(raw, ANYTHING) if is_damaged else line), is_damaged
+
+
+def _text_lines(file: Iterable[bytes]) -> Iterator[tuple[dict[str, Any], bool]]:
+    """The older plain form, in the shape of the newer."""
+    role, section = "", list[str]()
+    for raw in file:
+        line = raw.decode("utf-8-sig", "replace").rstrip("\r\n")
+        is_speaker = line.rstrip() in ("user:", "assistant:")
+        is_marked = role == "assistant" and line.startswith(("[Tool call]", "[Tool result]", "[Thinking]"))
+        has_left_call = bool(section) and section[0].startswith("[Tool") and line[:1].strip()
+        if is_speaker or is_marked or has_left_call:
+            yield _text_section(role, section), False
+            section = []
+        if is_speaker:
+            role = line.rstrip(": ")
+        else:
+            section.append(line)
+    yield _text_section(role, section), False
+
+
+def _text_section(role: str, lines: list[str]) -> dict[str, Any]:
+    text = "\n".join(lines)
+    block: dict[str, Any] = {"type": "text", "text": text}
+    if text.startswith("[Tool call]"):
+        arguments = {found[1]: found[2] for line in lines[1:] if (found := _ARGUMENT.fullmatch(line))}
+        block = {"type": "tool_use", "name": lines[0].removeprefix("[Tool call]").strip(), "input": arguments}
+    elif text.startswith("[Tool result]"):
+        block = {}
+    elif text.startswith("[Thinking]"):
+        block = {"type": "thinking", "thinking": text.removeprefix("[Thinking]")}
+    return {"role": role, "message": {"content": [block]}}
+
+
+def _bubble(bubble_id: str, line: dict[str, Any], is_corrupted: bool) -> tuple[Bubble, Any] | None:
+    if line.get("role") not in ("user", "assistant"):
+        error = first_string(line, ("error", "message")) or string(record(line.get("error")).get("message"))
+        has_failed = "error" in (line.get("type"), line.get("status"))
+        return (Bubble(bubble_id, "assistant", error=error), None) if has_failed and error else None
+    role: Role = line["role"]
+    content = record(line.get("message")).get("content")
+    blocks = records(content)
+    text = string(content) or "\n\n".join(string(b.get("text")) for b in blocks if b.get("type") == "text")
+    if role == "user":
+        sent_at, typed = model_text.sent_at(text), model_text.prompt(text)
+        created_at = sent_at.timestamp() if sent_at else None
+        prompt = Bubble(bubble_id, role, typed, created_at=created_at, is_corrupted=is_corrupted)
+        return (prompt, sent_at) if typed else None
+    thoughts = (first_string(b, ("thinking", "text")) for b in blocks if b.get("type") in ("thinking", "reasoning"))
+    tools = tuple(
+        tool_use(f"{bubble_id}/{n}", string(block.get("name")) or "unknown", _input(block), "completed", None)
+        for n, block in enumerate(blocks)
+        if block.get("type") == "tool_use"
+    )
+    text, thinking = model_text.prose(text), model_text.prose("\n\n".join(thoughts))
+    if not (text or thinking or tools):
+        return None
+    return Bubble(bubble_id, role, text, thinking, tools, is_corrupted=is_corrupted), None
+
+
+def _input(block: dict[str, Any]) -> dict[str, Any]:
+    given = block.get("input")
+    return record(given) or ({"input": given} if string(given) else {})  # a patch is a bare string

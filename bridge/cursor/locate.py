@@ -1,0 +1,82 @@
+"""Where Cursor keeps its files."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+DATABASE = "state.vscdb"
+_UNDER_HOME = (("Library", "Application Support"), ("AppData", "Roaming"), (".config",))
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """None of these need exist."""
+
+    user_dir: Path
+    global_db: Path
+    agent_dirs: tuple[Path, ...] = ()  # `~/.cursor` and its kin: transcripts and the CLI's chats
+
+    @property
+    def workspace_storage(self) -> Path:
+        return self.user_dir / "workspaceStorage"
+
+
+def default_user_dir(platform: str = sys.platform) -> Path:
+    if platform == "darwin":
+        base = Path.home() / "Library" / "Application Support"
+    elif platform == "win32":
+        base = Path(os.environ.get("APPDATA") or Path.home() / "AppData" / "Roaming")
+    else:
+        base = _config_home()
+    return base / "Cursor" / "User"
+
+
+def locate(data_path: str | os.PathLike[str] | None = None) -> Profile:
+    """`data_path` is the User folder, its parent, a folder or database inside it, or a `.cursor` folder."""
+    path = absolute(data_path) if data_path else default_user_dir()
+    if path.name == DATABASE or os.path.isfile(path):
+        if path.parent.parent.name == "workspaceStorage":
+            return _profile(path.parents[2])
+        if path.parent.name == "globalStorage":
+            return _profile(path.parents[1], path)
+        return Profile(path.parent, path)
+    if path.name in ("workspaceStorage", "globalStorage"):
+        return _profile(path.parent)
+    if path.name == ".cursor":
+        return Profile(path, path / "globalStorage" / DATABASE, (path,))
+    is_parent = os.path.isdir(path / "User") or (path.name == "Cursor" and not os.path.isdir(path / "globalStorage"))
+    return _profile(path / "User" if is_parent else path)
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def children(folder: Path | str) -> list[str]:
+    """The names in a folder that may be missing or closed to us."""
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _profile(user_dir: Path, global_db: Path | None = None) -> Profile:
+    return Profile(user_dir, global_db or user_dir / "globalStorage" / DATABASE, _agent_dirs(user_dir))
+
+
+def _agent_dirs(user_dir: Path) -> tuple[Path, ...]:
+    """Those of the home that `user_dir` belongs to, so that a backup is never mixed with today's chats."""
+    if os.path.realpath(user_dir) == os.path.realpath(default_user_dir()):
+        moved = os.environ.get("CURSOR_CONFIG_DIR")
+        return (Path.home() / ".cursor", _config_home() / "cursor", *([Path(moved)] if moved else []))
+    for folders in _UNDER_HOME:
+        depth = len(folders) + 2
+        if user_dir.parts[-depth:] == (*folders, "Cursor", "User"):
+            home = user_dir.parents[depth - 1]
+            return (home / ".cursor", home / ".config" / "cursor")
+    return (user_dir.parent / ".cursor",)

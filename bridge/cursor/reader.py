@@ -1,0 +1,167 @@
+"""History's reader: every chat of a profile, in whatever layout, and its bubbles as a stream."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from bridge.cursor import roots
+from bridge.cursor.bubbles import decode_bubble
+from bridge.cursor.database import Database, database_stamp, key_range
+from bridge.cursor.decoding import ANYTHING, decode, record, salvage
+from bridge.cursor.listing import Listing
+from bridge.cursor.locate import DATABASE, Profile, children
+from bridge.cursor.order import Order, Slot
+from bridge.cursor.stored import StoredChat
+from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError, SessionNotFoundError
+from bridge.model import Bubble
+
+log = logging.getLogger(__name__)
+
+_BATCH = 64
+
+
+class Reader:
+    """Cheap to open, and for one thread at a time. It holds no transaction between calls or across a yield.
+
+    `database`, `raw_root` and `raw_bubbles` give Cursor's own shapes, and are for this package only.
+    """
+
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.database: Database | None = None
+        try:
+            database = Database(profile.global_db)
+        except DatabaseNotFoundError:
+            if not _has_other_sources(profile):
+                raise DatabaseNotFoundError(profile.user_dir) from None
+            return
+        if database.has_table("cursorDiskKV"):
+            self.database = database
+            return
+        is_cursors = database.has_table("ItemTable") or _has_other_sources(profile)  # the oldest had only that table
+        database.close()
+        if not is_cursors:
+            raise DatabaseUnreadableError(profile.global_db, "it has none of Cursor's tables")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self.database:
+            self.database.close()
+
+    def chats(self, known_folder: str | None = None) -> list[StoredChat]:
+        """In no order, with empty chats, drafts and subagents. `known_folder` helps to place transcripts."""
+        return Listing(self.profile, self.database).all(known_folder)
+
+    def find(self, id_or_prefix: str) -> StoredChat:
+        listing = Listing(self.profile, self.database, id_or_prefix)
+        if chat := listing.quick():
+            return chat
+        found = listing.all() if id_or_prefix else []
+        found = [chat for chat in found if chat.head.id == id_or_prefix] or found
+        if len(found) != 1:
+            raise SessionNotFoundError(id_or_prefix, tuple(sorted(chat.head.id for chat in found)))
+        return found[0]
+
+    def bubbles(
+        self, chat: StoredChat, keep: int | None = None, on_row: Callable[[bytes], None] | None = None
+    ) -> Iterator[Bubble]:
+        """In order. `keep` may cut tools' results (0: only names and subjects). `on_row` is given each of `rows`."""
+        if chat.source != "editor":
+            yield from (bubble for bubble, _ in self.raw_bubbles(chat))
+            return
+        for slot, raw in self.rows(chat):
+            if on_row:
+                on_row(raw)
+            yield _decoded(chat, slot, raw, keep)
+
+    def raw_bubbles(self, chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+        """Each with what it was decoded from, whose shape depends on `chat.source`."""
+        if chat.source == "editor":
+            for slot, raw in self.rows(chat):
+                yield _decoded(chat, slot, raw, None), record(decode(raw, ANYTHING) or salvage(raw, ANYTHING))
+            return
+        from bridge.cursor.layouts import agent_store, aichat, transcripts
+
+        layouts = {"aichat": aichat.bubbles, "transcript": transcripts.bubbles, "store": agent_store.bubbles}
+        yield from layouts[chat.source](chat)
+
+    def raw_root(self, chat: StoredChat) -> dict[str, Any]:
+        """Empty unless it is the editor's chat. It holds encryption keys, so pick fields from it and never dump it."""
+        raw = self.database.value(roots.PREFIX + chat.head.id) if self.database and chat.source == "editor" else None
+        return record(decode(raw, ANYTHING) or salvage(raw, ANYTHING)) if raw else {}
+
+    def rows(self, chat: StoredChat) -> Iterator[tuple[Slot, bytes]]:
+        """The undecoded bubbles of one of the editor's chats."""
+        if self.database is None:
+            return
+        order = self._order(self.database, chat.head.id)
+        for at in range(0, len(order.slots), _BATCH):
+            slots = order.slots[at : at + _BATCH]
+            found = roots.read_bubbles(self.database, chat.head.id, order, [slot.id for slot in slots])
+            yield from ((slot, found[slot.id]) for slot in slots if slot.id in found)
+
+    def file_stamp(self) -> tuple[int, ...]:
+        """Changes with any commit to the global database."""
+        return database_stamp(self.profile.global_db)
+
+    def row_summary(self, chat: StoredChat) -> tuple[int, int]:
+        """How many bubble rows a chat has, and a number that changes when one is added or replaced. Reads no row."""
+        if self.database is None or chat.source != "editor":
+            return 0, 0
+        sql = "SELECT count(*), total(rowid) FROM cursorDiskKV WHERE key >= ? AND key < ?"
+        count, total = self.database.rows(sql, key_range(f"{roots.BUBBLE_PREFIX}{chat.head.id}:"))[0]
+        return count, int(total)
+
+    def activity(self) -> str:
+        """Changes with nearly every commit that Cursor makes in the course of its work."""
+        if self.database is None:
+            return ""
+        found = self.database.rows("SELECT max(rowid) FROM cursorDiskKV")
+        if self.database.has_table("ItemTable"):
+            found += self.database.rows("SELECT max(rowid), total(length(CAST(value AS BLOB))) FROM ItemTable")
+        return str(found)
+
+    def _order(self, database: Database, chat_id: str) -> Order:
+        with database.snapshot():
+            raw = database.value(roots.PREFIX + chat_id)
+            root = decode(raw, roots.ROOT) if raw else None
+            saved = root or (salvage(raw, roots.ROOT) if raw else None)
+            order = roots.read_order(database, chat_id, saved) if saved else Order()
+        if order.is_partial:
+            log.warning("Part of the order of chat %s is missing or unreadable.", chat_id)
+        if raw != b"" and (root is None or (order.is_partial and not order.slots)):
+            order.slots += _by_time(database, chat_id, {slot.id for slot in order.slots})
+        return order
+
+
+def _by_time(database: Database, chat_id: str, placed: set[str]) -> list[Slot]:
+    """The best guess at an order, for a chat whose list is lost."""
+    prefix = f"{roots.BUBBLE_PREFIX}{chat_id}:"
+    keys = database.rows("SELECT key FROM cursorDiskKV WHERE key >= ? AND key < ? ORDER BY rowid", key_range(prefix))
+    times: dict[str, float] = {}
+    latest = 0.0
+    for (key,) in keys:
+        bubble_id = key.decode(errors="replace")[len(prefix) :]
+        if bubble_id not in placed and (raw := database.value(prefix + bubble_id)):
+            times[bubble_id] = latest = decode_bubble(raw, bubble_id, "assistant", 0).created_at or latest
+    return [Slot(bubble_id) for bubble_id in sorted(times, key=times.__getitem__)]
+
+
+def _decoded(chat: StoredChat, slot: Slot, raw: bytes, keep: int | None) -> Bubble:
+    bubble = decode_bubble(raw, slot.id, slot.role, keep)
+    if bubble.is_corrupted:
+        log.warning("Message %s of chat %s is damaged.", slot.id, chat.head.id)
+    return bubble
+
+
+def _has_other_sources(profile: Profile) -> bool:
+    storage = profile.workspace_storage
+    return any(os.path.isfile(storage / name / DATABASE) for name in children(storage)) or any(
+        children(folder / name) for folder in profile.agent_dirs for name in ("projects", "chats", "acp-sessions")
+    )

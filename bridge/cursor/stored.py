@@ -1,0 +1,21 @@
+"""A chat as found on disk, before any of its bubbles is read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from bridge.model import ChatHead
+
+Source = Literal["editor", "aichat", "transcript", "store"]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredChat:
+    head: ChatHead
+    source: Source
+    path: Path  # the file that holds its bubbles
+    stamp: str  # changes with its root or its file
+    is_empty: bool = False
+    is_running: bool = False  # can be left over from a crash
+    workspace_id: str | None = None  # a folder of workspaceStorage
+    utc_offset: int = 0  # seconds; only transcripts record one

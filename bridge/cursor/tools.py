@@ -1,0 +1,240 @@
+"""Tool calls: what kind each is, what it acted on, and what it wants from the user."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from bridge.cursor.decoding import ANYTHING, array, decode, first_string, record, records, string
+from bridge.cursor.uris import from_uri
+from bridge.model import Ask, Question, ToolKind, ToolStatus, ToolUse
+
+# The database's names, then the transcripts'; compared without case, underscores or a version.
+_NAMES: dict[ToolKind, str] = {
+    "shell": "run_terminal_cmd run_terminal_command Shell Bash",
+    "read": "read_file read_lints Read",
+    "edit": "edit_file search_replace write MultiEdit apply_patch edit_notebook reapply StrReplace Edit",
+    "delete": "delete_file Delete",
+    "search": "grep_search grep ripgrep_raw_search file_search glob_file_search list_dir codebase_search "
+    "semantic_search_full rg Glob LS SemanticSearch",
+    "web": "web_search web_fetch",
+    "todo": "todo_write",
+    "plan": "create_plan",
+    "task": "task",
+    "question": "ask_question",
+}
+_KINDS = {name.replace("_", "").lower(): kind for kind, names in _NAMES.items() for name in names.split()}
+# For a call that was saved without its name.
+_NUMBERS = {
+    3: "grep_search",
+    5: "read_file",
+    6: "list_dir",
+    7: "edit_file",
+    8: "file_search",
+    9: "codebase_search",
+    11: "delete_file",
+    15: "run_terminal_cmd",
+    18: "web_search",
+    19: "mcp",
+    30: "read_lints",
+    35: "todo_write",
+    38: "edit_file_v2",
+    39: "list_dir_v2",
+    40: "read_file_v2",
+    41: "ripgrep_raw_search",
+    42: "glob_file_search",
+    43: "create_plan",
+    48: "task_v2",
+    49: "call_mcp_tool",
+    51: "ask_question",
+    57: "web_fetch",
+}
+_FILE = ("relativeWorkspacePath", "targetFile", "target_file", "file_path", "filePath", "path", "target_notebook")
+_QUERY = ("pattern", "globPattern", "glob_pattern", "query", "searchTerm", "search_term", "url")
+_FOLDER = ("targetDirectory", "target_directory", "directoryPath", "relative_workspace_path")
+_SUBJECTS: dict[ToolKind, tuple[str, ...]] = {
+    "shell": ("command",),
+    "search": _QUERY + _FOLDER + _FILE,
+    "web": _QUERY,
+    "plan": ("name", "overview"),
+    "task": ("description", "prompt"),
+    "question": ("title",),
+    "other": ("command", *_QUERY, *_FILE),
+}
+_PATCHED = ("*** Add File: ", "*** Update File: ", "*** Delete File: ")
+_SETTLED = ("rejected", "submitted", "success", "error", "accepted", "approved", "skipped")
+
+
+class StoredCall(msgspec.Struct, rename="camel", gc=False):
+    """`toolFormerData`."""
+
+    tool: Any = None
+    tool_call_id: Any = None
+    name: Any = None
+    status: Any = None
+    params: Any = None
+    raw_args: Any = None
+    error: Any = None
+    user_decision: Any = None
+    additional_data: Any = None
+    result: msgspec.Raw = msgspec.Raw()
+
+
+def kind_of(name: str) -> ToolKind:
+    plain = name.lower().removesuffix("_v2").replace("_", "")
+    return _KINDS.get(plain) or ("mcp" if plain.startswith(("mcp", "callmcp")) else "other")
+
+
+def tool_use(call_id: str, name: str, params: dict[str, Any], status: ToolStatus, output: str | None) -> ToolUse:
+    """A call from a source that records no more than this."""
+    kind = kind_of(name)
+    files = _files(kind, params)
+    result, error = (None, output) if status == "error" else (output, None)
+    return ToolUse(call_id, name, kind, status, _subject(name, kind, params, files), params, result, error, files)
+
+
+def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolUse | None:
+    """`keep` cuts the result and the parameters to about that many characters; with 0 they are not even read."""
+    name = string(call.name) or (_NUMBERS.get(call.tool, "") if isinstance(call.tool, int) else "")
+    if not (name or call.tool or call.tool_call_id):
+        return None  # prose can carry an empty shell of a call
+    name = name or "unknown"
+    kind = kind_of(name)
+    params = record(call.params) or record(call.raw_args)
+    files = _files(kind, params)
+    subject = _subject(name, kind, params, files)
+    if not subject and call.params and call.raw_args:
+        params = record(call.raw_args) | params
+        files = _files(kind, params)
+        subject = _subject(name, kind, params, files)
+    call_id = string(call.tool_call_id) or bubble_id
+    if keep == 0:
+        return ToolUse(call_id, name, kind, "completed", subject, files=files)
+
+    stored = decode(call.result, ANYTHING)
+    result, extra = record(stored), record(call.additional_data)
+    was_rejected = "rejected" in (extra.get("status"), call.user_decision) or bool(result.get("rejected"))
+    status = _status(call, extra, was_rejected, has_result=bool(stored))
+    output, error = output_text(stored, result), None
+    if status == "error":
+        output, error = None, _error_text(call.error) or output
+    ask = _ask(call, kind, subject or name, params, extra, result, status, was_rejected)
+    if keep is not None:
+        subject, params = clip(subject, keep), _clip_value(params, [keep], 0)
+        output, error = output and clip(output, keep), error and clip(error, keep)
+    return ToolUse(call_id, name, kind, status, subject, params, output, error, files, ask)
+
+
+def output_text(stored: object, result: dict[str, Any]) -> str | None:
+    """What a command printed or a file held, and for any other tool the result as stored."""
+    if stored is None or stored == "":
+        return None
+    for key in ("output", "contents"):
+        if isinstance(text := result.get(key), str):
+            code = result.get("exitCode")
+            return f"{text.rstrip()}\n[exit code {code}]".lstrip("\n") if code else text
+    return stored if isinstance(stored, str) else msgspec.json.encode(stored).decode()
+
+
+def clip(text: str, keep: int) -> str:
+    """Both ends, because a command's verdict comes last."""
+    return text if len(text) <= keep else f"{text[: keep // 2]}\n…\n{text[len(text) - keep // 2 :]}"
+
+
+def _clip_value(value: Any, budget: list[int], depth: int) -> Any:
+    if isinstance(value, str):
+        value = clip(value, max(budget[0], 200))
+        budget[0] -= len(value)
+    elif isinstance(value, dict | list):
+        budget[0] -= 8 * len(value)
+        if depth > 8 or (depth and budget[0] < 0):
+            return type(value)()
+        if isinstance(value, list):
+            return [_clip_value(item, budget, depth + 1) for item in value]
+        return {key: _clip_value(item, budget, depth + 1) for key, item in value.items()}
+    return value
+
+
+def _status(call: StoredCall, extra: dict[str, Any], was_rejected: bool, has_result: bool) -> ToolStatus:
+    if was_rejected or call.status in ("cancelled", "canceled", "aborted"):
+        return "cancelled"
+    if call.status in ("loading", "running", "pending"):
+        return "running"  # whatever `additionalData` says: it reads "cancelled" while a command runs
+    if call.status == "error" or extra.get("status") == "error":
+        return "error"
+    if call.status == "completed" or has_result:
+        return "completed"
+    return "error" if call.error else "running"
+
+
+def _error_text(error: object) -> str:
+    keys = ("clientVisibleErrorMessage", "modelVisibleErrorMessage", "message")
+    return first_string(record(error), keys) or string(error)
+
+
+def _files(kind: ToolKind, params: dict[str, Any]) -> tuple[str, ...]:
+    if kind not in ("read", "edit", "delete"):
+        return ()
+    paths = [first_string(params, _FILE), *map(string, array(params.get("paths")))]
+    if not any(paths):
+        lines = first_string(params, ("patch", "input")).splitlines()
+        paths = [line.partition(": ")[2].strip() for line in lines if line.startswith(_PATCHED)]
+    return tuple((from_uri(path) or path) if path.startswith("file://") else path for path in paths if path)
+
+
+def _subject(name: str, kind: ToolKind, params: dict[str, Any], files: tuple[str, ...]) -> str:
+    if kind == "mcp":
+        call = _mcp_call(params)
+        server = first_string(call, ("serverName", "server", "providerIdentifier"))
+        tool = first_string(call, ("toolName", "name"))
+        return f"{server}: {tool}" if server and tool else tool or name.removeprefix("mcp-").removeprefix("mcp_")
+    return ", ".join(files) or first_string(params, _SUBJECTS.get(kind, ()))
+
+
+def _mcp_call(params: dict[str, Any]) -> dict[str, Any]:
+    calls = records(params.get("tools"))
+    if calls:
+        return calls[0]
+    # Without an envelope, the parameters are the tool's own arguments.
+    return params if params.keys() & {"toolName", "serverName", "server", "args", "arguments"} else {"args": params}
+
+
+def _ask(
+    call: StoredCall,
+    kind: ToolKind,
+    subject: str,
+    params: dict[str, Any],
+    extra: dict[str, Any],
+    result: dict[str, Any],
+    status: ToolStatus,
+    was_rejected: bool,
+) -> Ask | None:
+    review = record(extra.get("reviewData"))
+    is_settled = status in ("cancelled", "error") or extra.get("status") in _SETTLED or bool(call.user_decision)
+    if kind == "question":
+        questions = tuple(map(_question, records(params.get("questions"))))
+        is_waiting = extra.get("status") == "pending" or status == "running"
+        is_open = is_waiting and not is_settled and not result.get("answers")
+        return Ask("question", string(params.get("title")), is_open, questions, was_rejected)
+    if kind == "plan":
+        # Writing the plan completes the call; only a decision on it closes the ask.
+        is_decided = bool(call.user_decision) or review.get("status") == "Done" or extra.get("status") == "submitted"
+        is_open = status in ("running", "completed") and not is_decided
+        return Ask("plan", first_string(params, ("plan", "overview")), is_open, (), was_rejected)
+    if review.get("status") not in ("Requested", "Done") or review.get("approvalType") in ("allowlist", "full_auto"):
+        return None
+    if kind == "mcp":
+        given = _mcp_call(params)
+        arguments = given.get("parameters") or given.get("arguments") or given.get("args")
+        if arguments:
+            subject += "\n" + json.dumps(record(arguments) or arguments, indent=2, ensure_ascii=False)
+    is_open = review["status"] == "Requested" and status == "running" and not is_settled
+    return Ask("approval", subject, is_open, (), was_rejected)
+
+
+def _question(question: dict[str, Any]) -> Question:
+    labels = (
+        string(option) or first_string(record(option), ("label", "id")) for option in array(question.get("options"))
+    )
+    allow_multiple = bool(question.get("allowMultiple") or question.get("allow_multiple"))
+    return Question(string(question.get("prompt")), tuple(filter(None, labels)), allow_multiple)

@@ -1,0 +1,46 @@
+"""One spelling for each folder: an absolute path, or a URI when it is remote."""
+
+import re
+from urllib.parse import unquote
+
+from bridge.cursor.decoding import string
+
+_URI = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
+_DRIVE = re.compile(r"/?([a-zA-Z]):(?:[/\\](.*))?", re.DOTALL)
+
+
+def from_uri(uri: object) -> str | None:
+    """Read a stored URI, which is a percent-encoded string or an object of decoded parts."""
+    if isinstance(uri, dict):
+        if path := string(uri.get("path")):
+            return _spell(string(uri.get("scheme")) or "file", unquote(string(uri.get("authority"))), path)
+        uri = uri.get("external") or uri.get("fsPath")
+    if not uri or not isinstance(uri, str):
+        return None
+    if parts := _URI.fullmatch(uri):
+        return _spell(parts[1], unquote(parts[2]), unquote(parts[3]))
+    return _spell("file", "", uri)
+
+
+def is_absolute(place: str) -> bool:
+    """On any platform, since a profile may come from another."""
+    return place.startswith(("/", "\\\\")) or bool(_URI.fullmatch(place) or _DRIVE.fullmatch(place))
+
+
+def identity(place: str) -> str:
+    """Equal for any two spellings of one folder."""
+    spelled = from_uri(place) or place
+    if spelled.startswith("\\\\") or _DRIVE.fullmatch(spelled):
+        return spelled.replace("/", "\\").lower()
+    return spelled
+
+
+def _spell(scheme: str, authority: str, path: str) -> str:
+    path = path.rstrip("/") or "/"
+    if scheme != "file":
+        return f"{scheme}://{authority}{path}"
+    if authority and authority != "localhost":
+        return f"\\\\{authority}" + path.replace("/", "\\")
+    if drive := _DRIVE.fullmatch(path):
+        return f"{drive[1].upper()}:\\" + (drive[2] or "").replace("/", "\\").rstrip("\\")
+    return path

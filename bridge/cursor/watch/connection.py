@@ -1,0 +1,79 @@
+"""The kept connection to the global database: whether anything was committed, and whether it is the same file."""
+
+from pathlib import Path
+
+from bridge.cursor.database import Database, Stamp, Tally, database_stamp, file_stamp
+from bridge.cursor.watch import new_rows
+from bridge.errors import DatabaseLockedError, DatabaseUnreadableError
+
+BUSY_SECONDS = 0.1
+
+
+class Connection:
+    """The flags stay up until `settle`, so a pass that fails loses nothing."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._database: Database | None = None
+        self._stamp: Stamp = ()
+        self._frozen_stamp: Stamp = ()
+        self._inode: int | None = None
+        self._version: int | None = None
+        self._schema: int | None = None
+        self.mark: new_rows.Mark = []
+        self.has_committed = True
+        self.needs_full_read = True
+        self.was_rewritten = False  # by a checkpoint, or by a copy over it
+        self.was_replaced = False
+
+    def refresh(self, path: Path) -> Database:
+        stamp = file_stamp(path)
+        if stamp and self._inode not in (None, stamp[0]):
+            self.was_replaced = True
+            self.close()
+        if self._database and stamp != self._stamp:
+            # SQLite goes on trusting its cache when a file is overwritten in place.
+            self.was_replaced |= bool(stamp) and self._was_overwritten(self._database)
+            self.was_rewritten = True
+            self._disconnect()
+        if self._database and self._database.is_frozen and database_stamp(path) != self._frozen_stamp:
+            self._disconnect()
+        if self._database is None:
+            self._frozen_stamp = database_stamp(path)
+            self._database = Database(path, BUSY_SECONDS, self._tally)
+            self._stamp, self._version = stamp, None
+            self._inode = stamp[0] if stamp else self._inode
+        version = self._database.data_version()
+        if version != self._version:
+            self.has_committed, self._version = True, version
+        if self.has_committed:
+            schema = self._database.schema_version()
+            self.needs_full_read |= self.was_replaced or schema != self._schema  # VACUUM may renumber rows
+            self._schema = schema
+        return self._database
+
+    def _was_overwritten(self, old: Database) -> bool:
+        """The rows differ, though SQLite has seen no commit."""
+        if old.is_frozen or self.has_committed:
+            return False
+        try:
+            with Database(old.path, BUSY_SECONDS, self._tally) as fresh:
+                differs = new_rows.mark(fresh) != self.mark
+            return differs and old.data_version() == self._version
+        except DatabaseLockedError:
+            return False
+        except DatabaseUnreadableError:
+            return True
+
+    def settle(self) -> None:
+        self.has_committed = self.needs_full_read = self.was_rewritten = self.was_replaced = False
+
+    def _disconnect(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database = None
+
+    def close(self) -> None:
+        """Whatever happens while we are not looking is found by reading everything again."""
+        self._disconnect()
+        self.has_committed = self.needs_full_read = self.was_rewritten = True

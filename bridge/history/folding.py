@@ -1,0 +1,101 @@
+"""Cursor splits one reply over many bubbles, most of them without text. This folds them into messages.
+
+Thinking joins the prose after it, and tool calls join the prose before them, within one turn.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from bridge.model import Bubble, Role, ToolUse
+
+MOST_PARTS = 500  # a longer run of calls or thoughts goes on in another message, so that streaming stays small
+UNREADABLE = "[This message could not be read]"
+NO_TEXT = "[A prompt with no text]"
+_SUMMARY_WIDTH = 120
+
+
+@dataclass(slots=True)
+class Fold:
+    """The bubbles that make one message. A bubble with a thought and a call but no prose can be in two."""
+
+    lead: Bubble  # gives the message its id: the prose, or else the first part
+    has_prose: bool = False
+    thoughts: list[Bubble] = field(default_factory=list)
+    calls: list[Bubble] = field(default_factory=list)
+    model: str | None = None  # the turn's
+    created_at: float | None = None  # its own, or that of the last bubble before it which has one
+
+    @property
+    def role(self) -> Role:
+        return self.lead.role
+
+    @property
+    def bubbles(self) -> list[Bubble]:
+        return list({id(bubble): bubble for bubble in (*self.thoughts, self.lead, *self.calls)}.values())
+
+    @property
+    def tools(self) -> list[ToolUse]:
+        return [tool for bubble in self.calls for tool in bubble.tools]
+
+    @property
+    def thinking(self) -> str:
+        return "\n\n".join(bubble.thinking for bubble in self.thoughts)
+
+    @property
+    def content(self) -> str:
+        lead = self.lead
+        if self.has_prose:
+            failure = f"[Error: {lead.error}]" if lead.error else ""
+            text = "\n\n".join(part for part in (lead.text, failure) if part.strip())
+            return text or (UNREADABLE if lead.is_corrupted else NO_TEXT)
+        if tools := self.tools:
+            more = f" and {len(tools) - 1} more" if len(tools) > 1 else ""
+            return f"[{_one_line(f'{tools[0].name} {tools[0].subject}')}{more}]"
+        return f"[Thinking: {_one_line(self.thoughts[0].thinking)}]"
+
+
+def fold(bubbles: Iterable[Bubble], created_at: float | None = None) -> Iterator[Fold]:
+    """Streams. `created_at` is the chat's time, for bubbles from before Cursor recorded any."""
+    current: Fold | None = None
+    thoughts: list[Bubble] = []
+    model = None
+
+    def flush() -> Iterator[Fold]:
+        """No prose will come for the waiting thoughts."""
+        nonlocal current, thoughts
+        if current and not current.has_prose:
+            current.thoughts, thoughts = thoughts, []
+        if current:
+            yield current
+        if thoughts:
+            yield Fold(thoughts[0], False, thoughts, [], model, thoughts[0].created_at or created_at)
+        current, thoughts = None, []
+
+    for bubble in bubbles:
+        if bubble.role == "user" or len(thoughts) >= MOST_PARTS:
+            yield from flush()
+        created_at = bubble.created_at or created_at
+        if bubble.role == "user":
+            model = bubble.model
+            yield Fold(bubble, True, model=model, created_at=created_at)
+            continue
+        model = bubble.model or model
+        if bubble.thinking.strip():
+            thoughts.append(bubble)
+        is_lost = bubble.is_corrupted and not bubble.tools and not bubble.thinking.strip()
+        if bubble.text.strip() or bubble.error or is_lost:
+            if current:
+                yield current
+            current, thoughts = Fold(bubble, True, thoughts, [], model, created_at), []
+        if bubble.tools:
+            if current and len(current.calls) >= MOST_PARTS:
+                yield current
+                current = None
+            current = current or Fold(bubble, model=model, created_at=created_at)
+            current.calls.append(bubble)
+    yield from flush()
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text.lstrip()[: 4 * _SUMMARY_WIDTH].split())
+    return line if len(line) <= _SUMMARY_WIDTH else line[: _SUMMARY_WIDTH - 1] + "…"

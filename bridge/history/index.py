@@ -1,0 +1,195 @@
+"""The search index: a disposable copy of every message's content, a small part of what Cursor stores.
+
+Any substring must be found, so it is scanned rather than looked up. What takes care is knowing when it is stale,
+since Cursor rewrites rows in place and keeps no log of it.
+"""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+from zlib import crc32
+
+import msgspec
+
+from bridge import paths
+from bridge.cursor.heads import last_active
+from bridge.cursor.reader import Reader
+from bridge.cursor.stored import StoredChat
+from bridge.history.folding import fold
+from bridge.history.matching import fold_case
+
+VERSION = 1  # raise it when the schema, the folding or the decoding changes what is stored
+ROUTINE_ROWS = 1_000  # compared by each search, the chats unchecked for longest first
+SUSPECT_ROWS = 150_000  # compared after a commit that nothing visible accounts for
+_SETTLING_SECONDS = 600  # a chat that was active this shortly before we read it may have been rewritten since
+_SEGMENT_CHARACTERS = 64_000
+_COMMIT_SECONDS = 0.5
+_BUSY_SECONDS = 60
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS chats (
+    id TEXT PRIMARY KEY, stamp, summary, size, digest, seen, activity, checked, checked_at
+);
+CREATE TABLE IF NOT EXISTS segments (id INTEGER PRIMARY KEY, chat TEXT, first INTEGER, folded BLOB, contents BLOB);
+CREATE INDEX IF NOT EXISTS segments_of_chat ON segments (chat);
+"""
+_CONTENTS = msgspec.msgpack.Decoder(list[str])
+
+Progress = Callable[[int, int], None]  # chats read, and how many there are to read
+
+
+class _State(NamedTuple):
+    id: str
+    stamp: str  # of the chat's root or file
+    summary: int  # of its rows' ids
+    size: int
+    digest: int  # of its rows' content
+    seen: str  # the database's stamp when `summary` was last compared
+    activity: str
+    checked: str  # the database's stamp when `digest` was last compared
+    checked_at: float
+
+
+class _Digest:
+    value = 0
+
+    def add(self, row: bytes) -> None:
+        self.value = crc32(row, self.value)
+
+
+def index_path(reader: Reader) -> Path:
+    profile = crc32(os.fsencode(os.path.realpath(reader.profile.global_db)))
+    return paths.cache_dir() / f"search-{VERSION}-{profile:08x}.db"
+
+
+def discard(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+class Index:
+    """Raises `OSError`, `sqlite3.Error` or `msgspec.DecodeError` when it cannot be used."""
+
+    def __init__(self, path: Path) -> None:
+        paths.private_dir(path.parent)
+        if not path.exists():
+            path.touch(0o600)  # SQLite gives its side files the same mode
+            for other in path.parent.glob(f"search-*-{path.name.rpartition('-')[2]}"):
+                if other != path:
+                    discard(other)  # another version's
+        self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;" + _SCHEMA)
+        except sqlite3.Error:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def refresh(
+        self, reader: Reader, stamp: str, chats: Sequence[StoredChat], every: Sequence[StoredChat], progress: Progress
+    ) -> None:
+        """Bring `chats` up to date and drop what is not in `every`. `stamp` is the database's from before listing."""
+        states = {row[0]: _State(*row) for row in self._db.execute("SELECT * FROM chats")}
+        gone = [(chat_id,) for chat_id in states.keys() - {chat.head.id for chat in every}]
+        behind = [chat for chat in chats if not _is_current(chat, states.get(chat.head.id), stamp)]
+        if not gone and not behind:
+            return
+        roots = crc32("".join(chat.stamp for chat in every if chat.source == "editor").encode())
+        activity = f"{reader.activity()} {roots}"
+        stale, unchanged = _triage(reader, stamp, activity, behind, states)
+
+        self._db.execute("BEGIN IMMEDIATE")
+        self._db.executemany("DELETE FROM chats WHERE id = ?", gone)
+        self._db.executemany("DELETE FROM segments WHERE chat = ?", gone)
+        self._db.executemany(
+            "UPDATE chats SET seen = ?, activity = ?, checked = ?, checked_at = ? WHERE id = ? AND digest = ?",
+            [(stamp, activity, state.checked, state.checked_at, state.id, state.digest) for state in unchanged],
+        )
+        committed_at = time.monotonic()
+        for done, chat in enumerate(stale):
+            progress(done, len(stale))
+            row = self._db.execute("SELECT * FROM chats WHERE id = ?", (chat.head.id,)).fetchone()
+            state = _State(*row) if row else None
+            if state == states.get(chat.head.id) or not _is_current(chat, state, stamp):  # else another search did it
+                self._store(reader, chat, stamp, activity)
+            if time.monotonic() - committed_at > _COMMIT_SECONDS:
+                self._db.execute("COMMIT")
+                self._db.execute("BEGIN IMMEDIATE")
+                committed_at = time.monotonic()
+        self._db.execute("COMMIT")
+        if stale:
+            progress(len(stale), len(stale))
+
+    def _store(self, reader: Reader, chat: StoredChat, stamp: str, activity: str) -> None:
+        chat_id, digest, now = chat.head.id, _Digest(), time.time()
+        size, summary = reader.row_summary(chat)
+        self._db.execute("DELETE FROM segments WHERE chat = ?", (chat_id,))
+        for first, contents in _segments(folded.content for folded in fold(reader.bubbles(chat, 0, digest.add))):
+            self._db.execute(
+                "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)",
+                (chat_id, first, fold_case("\n".join(contents)).encode(), msgspec.msgpack.encode(contents)),
+            )
+        state = _State(chat_id, chat.stamp, summary, size, digest.value, stamp, activity, stamp, now)
+        self._db.execute("INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", state)
+
+    def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
+        """The index and content of a chat's messages, among them all that hold `needle`."""
+        sql = "SELECT first, contents FROM segments WHERE chat = ? AND instr(folded, ?) ORDER BY id"
+        for first, contents in self._db.execute(sql, (chat_id, needle.encode(errors="surrogatepass"))):
+            yield from enumerate(_CONTENTS.decode(contents), first)
+
+
+def _is_current(chat: StoredChat, state: _State | None, stamp: str) -> bool:
+    return state is not None and state.stamp == chat.stamp and (chat.source != "editor" or state.checked == stamp)
+
+
+def _triage(
+    reader: Reader, stamp: str, activity: str, chats: list[StoredChat], states: dict[str, _State]
+) -> tuple[list[StoredChat], list[_State]]:
+    """Those that have changed, and the states of the others."""
+    stale: list[StoredChat] = []
+    doubtful: list[tuple[StoredChat, _State]] = []
+    for chat in chats:
+        state = states.get(chat.head.id)
+        has_same_root = state is not None and state.stamp == chat.stamp
+        if state and has_same_root and (state.seen == stamp or reader.row_summary(chat) == (state.size, state.summary)):
+            doubtful.append((chat, state))
+        else:
+            stale.append(chat)
+
+    is_unexplained = any(state.seen != stamp and state.activity == activity for _, state in doubtful)
+    budget = SUSPECT_ROWS if is_unexplained else ROUTINE_ROWS
+    unchanged: list[_State] = []
+    for chat, state in sorted(doubtful, key=lambda pair: pair[1].checked_at):
+        is_settling = state.checked_at - last_active(chat.head) < _SETTLING_SECONDS
+        if is_settling or budget > 0:
+            budget -= state.size
+            digest, now = _Digest(), time.time()
+            for _, row in reader.rows(chat):
+                digest.add(row)
+            if digest.value != state.digest:
+                stale.append(chat)
+                continue
+            state = state._replace(checked=stamp, checked_at=now)
+        elif state.seen == stamp:
+            continue
+        unchanged.append(state)
+    return stale, unchanged
+
+
+def _segments(contents: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    first, segment, size = 0, [], 0
+    for content in contents:
+        segment.append(content)
+        size += len(content)
+        if size >= _SEGMENT_CHARACTERS:
+            yield first, segment
+            first, segment, size = first + len(segment), [], 0
+    if segment:
+        yield first, segment

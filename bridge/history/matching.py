@@ -1,0 +1,48 @@
+"""Literal matching without regard to case, in any script."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Hit(NamedTuple):
+    line: str
+    offset: int  # in the whole content
+    before: list[str]
+    after: list[str]
+
+
+def fold_case(text: str) -> str:
+    # Folding turns "İ" into "i" and a combining dot, which would keep "istanbul" from matching.
+    return text.replace("İ", "i").casefold()
+
+
+def spans(text: str, needle: str) -> Iterator[tuple[int, int]]:
+    """Where the folded `needle` occurs in `text`, whose length folding may change ("ß" becomes "ss")."""
+    folded = fold_case(text)
+    at = folded.find(needle)
+    if at < 0:
+        return
+    is_aligned = len(folded) == len(text)
+    origin = range(len(text)) if is_aligned else [n for n, char in enumerate(text) for _ in fold_case(char)]
+    while at >= 0:
+        yield origin[at], origin[at + len(needle) - 1] + 1
+        at = folded.find(needle, at + len(needle))
+
+
+def hits(content: str, needle: str, context: int) -> Iterator[Hit]:
+    """One for each line in which a match starts."""
+    lines: list[str] = []
+    number, line_end = -1, -1
+    for start, _ in spans(content, needle):
+        if start <= line_end:
+            continue
+        lines = lines or content.split("\n")
+        while start > line_end:
+            number += 1
+            line_end += len(lines[number]) + 1
+        before, after = lines[max(0, number - context) : number], lines[number + 1 : number + 1 + context]
+        yield Hit(_bare(lines[number]), start, list(map(_bare, before)), list(map(_bare, after)))
+
+
+def _bare(line: str) -> str:
+    return line.removesuffix("\r")

@@ -1,0 +1,149 @@
+"""Lists chats and opens them."""
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+
+from bridge.cursor.heads import last_active
+from bridge.cursor.locate import Profile, absolute, locate
+from bridge.cursor.reader import Reader
+from bridge.cursor.stored import StoredChat
+from bridge.cursor.uris import from_uri, identity
+from bridge.errors import DatabaseNotFoundError, InvalidConfigError
+from bridge.history.folding import Fold, fold
+from bridge.history.types import (
+    LibraryConfig,
+    Message,
+    MessageMetadata,
+    PaginatedResult,
+    Pagination,
+    Session,
+    SessionMetadata,
+    ToolCall,
+)
+from bridge.model import ToolStatus, ToolUse
+
+LIVE_SECONDS = 3600  # a chat saved as running, with no heartbeat for this long, was cut off by a crash
+
+
+def list_sessions(config: LibraryConfig | None = None) -> PaginatedResult[Session]:
+    """The chats, newest first. No message is read until a session's `messages` or `message_count` is used."""
+    config = config or LibraryConfig()
+    with open_reader(config) as reader:
+        chats = select(reader, config)
+    end = None if config.limit is None else config.offset + config.limit
+    return PaginatedResult(
+        [to_session(reader.profile, chat) for chat in chats[config.offset : end]],
+        Pagination(len(chats), config.limit, config.offset, end is not None and end < len(chats)),
+    )
+
+
+def get_session(session_id: str, config: LibraryConfig | None = None) -> Session:
+    """The chat with this id, or the only one whose id begins so. Drafts and subagents open too."""
+    if not isinstance(session_id, str):
+        raise InvalidConfigError("session_id", session_id, "a string")
+    with open_reader(config) as reader:
+        return to_session(reader.profile, reader.find(session_id))
+
+
+def open_reader(config: LibraryConfig | None) -> Reader:
+    data_path = config.data_path if config else None
+    profile = locate(data_path)
+    if data_path and not os.path.exists(given := absolute(data_path)):
+        raise DatabaseNotFoundError(given)
+    return Reader(profile)
+
+
+def select(reader: Reader, config: LibraryConfig) -> list[StoredChat]:
+    """The chats that `config` asks for, newest first, before `limit` and `offset`."""
+    return narrow(reader.chats(workspace_of(config)), config)
+
+
+def workspace_of(config: LibraryConfig) -> str | None:
+    if config.workspace is None:
+        return None
+    workspace = os.path.expanduser(config.workspace)
+    return os.path.normpath(workspace) if workspace.startswith("/") else from_uri(workspace)
+
+
+def narrow(chats: list[StoredChat], config: LibraryConfig) -> list[StoredChat]:
+    if not config.include_hidden:
+        chats = [chat for chat in chats if not (chat.is_empty or chat.head.is_draft or chat.head.is_subagent)]
+    if workspace := workspace_of(config):
+        wanted = _spellings(workspace)
+        places = {place for place in {chat.head.workspace for chat in chats} if place and _spellings(place) & wanted}
+        chats = [chat for chat in chats if chat.head.workspace in places]
+    return sorted(chats, key=lambda chat: (-(_began(chat) or 0), chat.head.id))
+
+
+def to_session(profile: Profile, chat: StoredChat) -> Session:
+    head = chat.head
+    metadata = SessionMetadata(last_modified=to_datetime(last_active(head), chat))
+    began = to_datetime(_began(chat), chat)
+    return Session(head.id, head.name, head.workspace, began, head.is_archived, metadata, ChatSource(profile, chat))
+
+
+def to_datetime(seconds: float | None, chat: StoredChat) -> datetime | None:
+    return datetime.fromtimestamp(seconds, timezone(timedelta(seconds=chat.utc_offset))) if seconds else None
+
+
+def to_message(folded: Fold, chat: StoredChat) -> Message:
+    is_editors = chat.source == "editor"
+    return Message(
+        id=folded.lead.id,
+        role=folded.role,
+        content=folded.content,
+        timestamp=to_datetime(folded.created_at, chat),
+        tool_calls=[_to_tool_call(tool, chat, bubble.created_at) for bubble in folded.calls for tool in bubble.tools],
+        thinking=folded.thinking or None,
+        model=folded.model,
+        metadata=MessageMetadata(
+            corrupted=any(bubble.is_corrupted for bubble in folded.bubbles),
+            bubble_type=(1 if folded.role == "user" else 2) if is_editors else None,
+        ),
+    )
+
+
+def tool_status(tool: ToolUse, chat: StoredChat, called_at: float | None) -> ToolStatus:
+    """A call is saved as running for ever if its turn was cut off."""
+    if tool.status != "running":
+        return tool.status
+    is_live = chat.is_running and time.time() - max(last_active(chat.head), called_at or 0) < LIVE_SECONDS
+    is_this_turn = called_at is None or called_at >= (chat.head.updated_at or 0)
+    return "running" if is_live and is_this_turn else "cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class ChatSource:
+    """Opens a reader for each use, so that a session holds no file and suits any thread."""
+
+    profile: Profile
+    chat: StoredChat
+
+    def folds(self, keep: int | None = None) -> Iterator[Fold]:
+        with Reader(self.profile) as reader:
+            yield from fold(reader.bubbles(self.chat, keep), self.chat.head.created_at)
+
+    def messages(self) -> Iterator[Message]:
+        return (to_message(folded, self.chat) for folded in self.folds())
+
+    def count(self) -> int:
+        return sum(1 for _ in self.folds(keep=0))
+
+
+def _to_tool_call(tool: ToolUse, chat: StoredChat, called_at: float | None) -> ToolCall:
+    status = tool_status(tool, chat, called_at)
+    result = tool.result if status == "completed" else None
+    return ToolCall(tool.name, status, dict(tool.params), result, tool.error, list(tool.files))
+
+
+def _began(chat: StoredChat) -> float | None:
+    return chat.head.created_at or chat.head.updated_at or chat.head.active_at
+
+
+def _spellings(place: str) -> set[str]:
+    return (
+        {identity(place), os.path.realpath(place)} if place.startswith("/") and "\0" not in place else {identity(place)}
+    )

@@ -1,0 +1,129 @@
+"""The library's public values. Times are aware; what Cursor did not record is None."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Generic, Protocol, TypeVar
+
+from bridge.cursor.uris import is_absolute
+from bridge.errors import InvalidConfigError
+from bridge.model import Role, ToolStatus
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class LibraryConfig:
+    data_path: str | os.PathLike[str] | None = None  # Cursor's User folder; by default the platform's
+    workspace: str | os.PathLike[str] | None = None  # only this project's chats
+    limit: int | None = None
+    offset: int = 0
+    context: int = 0  # lines on each side of a match
+    include_hidden: bool = False  # also never-used chats, drafts and subagents
+
+    def __post_init__(self) -> None:
+        for name, least in (("limit", 1), ("offset", 0), ("context", 0)):
+            value = getattr(self, name)
+            if (type(value) is not int or value < least) and (name, value) != ("limit", None):
+                raise InvalidConfigError(name, value, f"a whole number, {least} or more")
+        for name in ("data_path", "workspace"):
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value)):
+                raise InvalidConfigError(name, value, "a path")
+        if self.workspace is not None and not is_absolute(os.path.expanduser(self.workspace)):
+            raise InvalidConfigError("workspace", self.workspace, "an absolute path or a URI")
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    name: str  # Cursor's stored name
+    status: ToolStatus
+    params: dict[str, Any] = field(default_factory=dict)
+    result: str | None = None  # only when completed
+    error: str | None = None  # only when it failed
+    files: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class MessageMetadata:
+    corrupted: bool = False
+    bubble_type: int | None = None  # Cursor's number: 1 for the user, 2 for the assistant
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    id: str
+    role: Role
+    content: str  # never empty
+    timestamp: datetime | None = None
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    thinking: str | None = None
+    model: str | None = None
+    metadata: MessageMetadata = MessageMetadata()
+
+
+@dataclass(frozen=True, slots=True)
+class SessionMetadata:
+    cursor_version: str | None = None
+    last_modified: datetime | None = None
+
+
+class MessageSource(Protocol):
+    def messages(self) -> Iterator[Message]: ...
+
+    def count(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Session:
+    """A chat. Its messages are read from disk when first used."""
+
+    id: str
+    name: str | None
+    workspace: str | None  # an absolute path, or a URI when remote
+    timestamp: datetime | None  # when it began
+    is_archived: bool
+    metadata: SessionMetadata
+    _source: MessageSource = field(repr=False, compare=False)
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        return list(self._source.messages())
+
+    @property
+    def message_count(self) -> int:
+        return len(self.messages) if "messages" in vars(self) else self._counted
+
+    @cached_property
+    def _counted(self) -> int:
+        return self._source.count()
+
+    def iter_messages(self) -> Iterator[Message]:
+        """Read the messages afresh, keeping none: for a chat too big to hold."""
+        return self._source.messages()
+
+
+@dataclass(frozen=True, slots=True)
+class SearchResult:
+    session: Session
+    match: str  # the matching line
+    message_index: int
+    offset: int  # where the query starts in the message's content
+    context_before: list[str] = field(default_factory=list)
+    context_after: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Pagination:
+    total: int
+    limit: int | None
+    offset: int
+    has_more: bool
+
+
+@dataclass(frozen=True)
+class PaginatedResult(Generic[T]):
+    data: list[T]
+    pagination: Pagination
