@@ -1,14 +1,118 @@
-"""Finds the command's module, and loads no other."""
+"""The table of commands. Only the one that is asked for is loaded, so each pays for its own libraries alone."""
 
 import importlib
+import io
+import os
 import sys
+from typing import Annotated, Any
 
-from bridge.errors import BridgeError
+import typer
+from typer.core import TyperCommand, TyperGroup
+from typer.main import get_command
+
+from bridge.errors import BridgeError, InvalidConfigError, SetupError
+
+PROGRAM = "cursor-bridge"
+EXIT_FAILED, EXIT_USAGE, EXIT_SETUP = 1, 2, 78
+
+# Each is the module bridge.cli.<name>, whose `app` is a Typer.
+COMMANDS = {
+    "Bridge": {
+        "run": "Mirror Cursor's chats to Discord, and deliver your replies.",
+        "demo": "Watch the bridge work, with no token, Cursor or display.",
+        "setup": "Connect a Discord bot, and write the config file.",
+        "doctor": "Check every part, and say how to fix what is broken.",
+        "status": "Show what the running bridge is doing.",
+        "service": "Start the bridge at login, or stop doing so.",
+        "install": "Add the hooks and the companion extension to Cursor.",
+        "uninstall": "Remove the hooks and the companion extension from Cursor.",
+        "hook": "Answer one of Cursor's hooks. Cursor runs this itself.",
+    },
+    "History": {
+        "list": "List your chats, newest first.",
+        "show": "Read one chat.",
+        "search": "Find text in all your chats.",
+        "export": "Save chats as JSON, Markdown or HTML.",
+        "analyze": "See how chats used their tools and their context.",
+        "ui": "Browse, replay and export chats in your web browser.",
+    },
+}
+
+
+class _Commands(TyperGroup):
+    """Help and completion list stand-ins. A command's module is loaded when it is chosen."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for panel, commands in COMMANDS.items():
+            for name, summary in commands.items():
+                self.add_command(TyperCommand(name, help=summary, rich_help_panel=panel))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, stand_in, rest = super().resolve_command(ctx, args)
+        if stand_in is None:
+            return name, None, rest
+        command = get_command(importlib.import_module(f"bridge.cli.{name}").app)
+        command.help = command.help or stand_in.help
+        return name, command, rest
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                if sys.stdout:
+                    sys.stdout.flush()
+        except BrokenPipeError:
+            _silence_stdout()  # the reader has all that it wanted
+            raise typer.Exit from None
+        except (BridgeError, OSError) as error:
+            if isinstance(error, OSError):
+                _silence_stdout()
+            _complain(error)
+            raise typer.Exit(_exit_code(error, ctx.invoked_subcommand)) from None
+
+
+def _exit_code(error: Exception, command: str | None) -> int:
+    if isinstance(error, SetupError) and command == "run":
+        return EXIT_SETUP
+    return EXIT_USAGE if isinstance(error, InvalidConfigError) else EXIT_FAILED
+
+
+def _complain(error: Exception) -> None:
+    from bridge.export.text import printable  # a message can quote a chat's id or a file's name
+
+    print(f"error: {printable(str(error))}", file=sys.stderr)
+
+
+def _silence_stdout() -> None:
+    """Or Python would try again to flush it at exit, and say so."""
+    if sys.stdout is sys.__stdout__ and sys.stdout:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(PROGRAM, version("cursor-discord-bridge"))
+        raise typer.Exit
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", is_eager=True, callback=_show_version)
+    ] = False,
+) -> None:
+    """Follow and answer Cursor's agents from Discord. Search, export and replay your Cursor history."""
 
 
 def run() -> None:
-    name, *arguments = sys.argv[1:]
-    try:
-        importlib.import_module(f"bridge.cli.{name}").app(arguments, prog_name=f"cursor-bridge {name}")
-    except BridgeError as error:
-        sys.exit(f"error: {error}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a chat can hold more than the terminal's encoding
+    # Not `app()`, which installs a traceback printer that can show local variables, and so a token.
+    get_command(app).main(prog_name=PROGRAM)

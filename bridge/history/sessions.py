@@ -32,12 +32,8 @@ def list_sessions(config: LibraryConfig | None = None) -> PaginatedResult[Sessio
     """The chats, newest first. No message is read until a session's `messages` or `message_count` is used."""
     config = config or LibraryConfig()
     with open_reader(config) as reader:
-        chats = select(reader, config)
-    end = None if config.limit is None else config.offset + config.limit
-    return PaginatedResult(
-        [to_session(reader.profile, chat) for chat in chats[config.offset : end]],
-        Pagination(len(chats), config.limit, config.offset, end is not None and end < len(chats)),
-    )
+        chats, pagination = paginate(select(reader, config), config)
+    return PaginatedResult([to_session(reader.profile, chat) for chat in chats], pagination)
 
 
 def get_session(session_id: str, config: LibraryConfig | None = None) -> Session:
@@ -59,6 +55,12 @@ def open_reader(config: LibraryConfig | None) -> Reader:
 def select(reader: Reader, config: LibraryConfig) -> list[StoredChat]:
     """The chats that `config` asks for, newest first, before `limit` and `offset`."""
     return narrow(reader.chats(workspace_of(config)), config)
+
+
+def paginate(chats: list[StoredChat], config: LibraryConfig) -> tuple[list[StoredChat], Pagination]:
+    end = None if config.limit is None else config.offset + config.limit
+    has_more = end is not None and end < len(chats)
+    return chats[config.offset : end], Pagination(len(chats), config.limit, config.offset, has_more)
 
 
 def workspace_of(config: LibraryConfig) -> str | None:

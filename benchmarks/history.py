@@ -1,0 +1,142 @@
+"""Times `list` and `search` as whole processes, and measures memory, on a heavy user's profile.
+
+python -m benchmarks.history [--scale 1] [--layout F] [--no-huge]
+
+The baseline reads every bubble with sqlite3 and json.loads. Exits 1 if a limit is passed.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.profile import COMMON_WORD, RARE_WORD, Profile, generate
+from bridge.testing.cursor import ScriptedCursor
+
+BASELINE = """
+import json, sqlite3, sys
+rows = sqlite3.connect(f"file:{sys.argv[1]}?mode=ro", uri=True).execute(
+    "SELECT value FROM cursorDiskKV WHERE key >= 'bubbleId:' AND key < 'bubbleId;'")
+for (value,) in rows:
+    json.loads(value)
+"""
+LOAD = """
+import sys, bridge
+assert len(bridge.get_session(sys.argv[2], bridge.LibraryConfig(sys.argv[1])).messages) >= 1000
+"""
+# A child's peak memory starts from its parent's, so a small process does the starting.
+MEASURE = """
+import os, subprocess, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+THOUSAND_MESSAGES = 3_150  # bubbles
+HUGE = 77_000
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float
+
+
+class Bench:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.has_failed = False
+        self._environment = {**os.environ, "HOME": str(folder), "XDG_CACHE_HOME": str(folder / "cache")}
+        # Compiled modules are kept, as they are after any install.
+        self._environment["PYTHONPYCACHEPREFIX"] = str(folder / "compiled")
+        for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"):
+            self._environment.pop(name, None)
+
+    def python(self, *arguments: object, runs: int = 5, before: Callable[[], object] = lambda: None) -> Cost:
+        """The best of `runs`."""
+        costs = []
+        for _ in range(runs):
+            before()
+            command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
+            measured = subprocess.run(command, env=self._environment, stdout=subprocess.PIPE, check=True)
+            costs.append(Cost(*map(float, measured.stdout.split())))
+        return Cost(*map(min, zip(*costs, strict=True)))
+
+    def command(
+        self, profile: Profile, *words: str, runs: int = 5, before: Callable[[], object] = lambda: None
+    ) -> Cost:
+        return self.python("-m", "bridge", *words, "--data-path", profile.user_dir, runs=runs, before=before)
+
+    def drop_index(self) -> None:
+        for file in self.folder.rglob("search-*.db*"):
+            file.unlink()
+
+    def report(self, work: str, cost: Cost, baseline: Cost, ratio: float = 0, megabytes: int = 0) -> None:
+        """Ratios are judged by CPU time, which other work on the machine disturbs least."""
+        is_over = bool(ratio and cost.cpu > ratio * baseline.cpu) or bool(megabytes and cost.megabytes > megabytes)
+        self.has_failed |= is_over
+        limit = f"{ratio}" if ratio else f"{megabytes} MB" if megabytes else ""
+        print(
+            f"{work:<44}{cost.wall:>8.2f}{cost.cpu:>8.2f}{cost.wall / baseline.wall:>8.3f}"
+            f"{cost.cpu / baseline.cpu:>8.3f}{cost.megabytes:>7.0f}  {limit}{'  OVER' if is_over else ''}",
+            flush=True,
+        )
+
+
+def measure_speed(bench: Bench, profile: Profile, layout: str, is_full_size: bool) -> Cost:
+    """Below full size, start-up outweighs the baseline, so the ratios are not held to their limits."""
+    baseline = bench.python("-c", BASELINE, profile.database, runs=3)
+
+    def report(work: str, cost: Cost, ratio: float = 0) -> None:
+        bench.report(work, cost, baseline, ratio if is_full_size else 0)
+
+    report("baseline", baseline)
+    report("list", bench.command(profile, "list"), 0.1)
+    report("first search", bench.command(profile, "search", RARE_WORD, runs=2, before=bench.drop_index), 1.5)
+    report("later search", bench.command(profile, "search", RARE_WORD), 0.12)
+    report("later search, most lines matching", bench.command(profile, "search", COMMON_WORD, runs=2))
+    with ScriptedCursor(profile.user_dir, layout) as cursor:
+        chat = cursor.new_chat(profile.workspaces[0], "At work")
+        cost = bench.command(profile, "search", RARE_WORD, before=lambda: chat.turn("Go on", "Done"))
+        report("later search, after a new turn", cost, 0.12)
+        with cursor.back_at(1e9):
+            bubble_id = cursor.new_chat(profile.workspaces[0], "Long over").prompt("a")
+        bench.command(profile, "search", RARE_WORD, runs=1)
+        old_chat, texts = list(cursor.chats.values())[-1], iter("bc")
+        cost = bench.command(
+            profile, "search", RARE_WORD, runs=2, before=lambda: old_chat.rewrite(bubble_id, next(texts))
+        )
+        report("later search, after an unannounced rewrite", cost)
+    return baseline
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure the history commands.")
+    parser.add_argument("--scale", type=float, default=1.0)
+    parser.add_argument("--layout", choices="CDEF", default="F")
+    parser.add_argument("--no-huge", action="store_true", help="leave out the 77,000-bubble chat")
+    given = parser.parse_args()
+    print(f"{'':<44}{'wall s':>8}{'CPU s':>8}{'wall ×':>8}{'CPU ×':>8}{'MB':>7}  limit")
+    with tempfile.TemporaryDirectory(prefix="history-benchmark-") as folder:
+        bench = Bench(Path(folder))
+        with tempfile.TemporaryDirectory(dir=folder) as user_dir:
+            profile = generate(Path(user_dir), given.scale, layout=given.layout)
+            baseline = measure_speed(bench, profile, given.layout, given.scale >= 1)
+        extra = [THOUSAND_MESSAGES] if given.no_huge else [THOUSAND_MESSAGES, HUGE]
+        profile = generate(Path(folder, "User"), min(given.scale, 1), layout=given.layout, extra=extra)
+        loaded = bench.python("-c", LOAD, profile.user_dir, profile.extra_ids[0], runs=2)
+        bench.report("a 1,000-message chat, loaded", loaded, baseline, megabytes=100)
+        for huge_id in profile.extra_ids[1:]:
+            for words in (("search", COMMON_WORD), ("show", huge_id), ("show", huge_id, "--json")):
+                work = " ".join(words[::2]) + ", with a 77,000-bubble chat"
+                bench.report(work, bench.command(profile, *words, runs=1), baseline, megabytes=300)
+    sys.exit(bench.has_failed)
+
+
+if __name__ == "__main__":
+    main()

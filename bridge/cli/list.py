@@ -1,0 +1,127 @@
+"""`cursor-bridge list`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from bridge.cli import options, output
+from bridge.cursor.reader import Reader
+from bridge.cursor.stored import StoredChat
+from bridge.history.sessions import open_reader, paginate, select, to_session
+from bridge.history.types import LibraryConfig, Pagination, Session
+
+app = typer.Typer(add_completion=False)
+
+Overview = dict[str, Any]
+_MOST_NAMED = 8
+
+
+@app.command()
+def list_chats(
+    workspace: options.Workspace = None,
+    limit: Annotated[int, typer.Option(metavar="N", help="Show at most this many.")] = 20,
+    offset: options.Offset = 0,
+    show_context: Annotated[
+        bool, typer.Option("--show-context", help="Add message counts, models, attached files, rules and tools.")
+    ] = False,
+    include_hidden: options.Hidden = False,
+    data_path: options.DataPath = None,
+    as_json: options.Json = False,
+) -> None:
+    """List your chats, newest first."""
+    output.report_warnings()
+    config = LibraryConfig(data_path, options.workspace_path(workspace), limit, offset, include_hidden=include_hidden)
+    with open_reader(config) as reader:
+        chats, paging = paginate(select(reader, config), config)
+        rows = [(to_session(reader.profile, chat), _overview(reader, chat) if show_context else {}) for chat in chats]
+    if as_json:
+        data = [output.session_json(session) | overview for session, overview in rows]
+        pagination = {"total": paging.total, "limit": paging.limit, "offset": paging.offset, "hasMore": paging.has_more}
+        output.write_json({"data": data, "pagination": pagination})
+        return
+    if rows:
+        (_print_table if output.is_terminal() else _print_lines)(rows)
+    if footer := _footer(paging, len(rows), config):
+        output.note(footer)
+
+
+def _overview(reader: Reader, chat: StoredChat) -> Overview:
+    from bridge.history.details import overview
+
+    found = overview(reader, chat)
+    return {
+        "messageCount": found.message_count,
+        "models": list(found.models),
+        "attachedFiles": list(found.attached_files),
+        "rules": list(found.rules),
+        "tools": dict(found.tools.most_common()),
+    }
+
+
+def _details(session: Session, overview: Overview) -> list[tuple[str, str]]:
+    from bridge.export.text import model_name, one_line, relative
+
+    if not overview:
+        return []
+    lists = {
+        "models": [model_name(model) for model in overview["models"]],
+        "files": [relative(path, session.workspace) for path in overview["attachedFiles"]],
+        "rules": [relative(path, session.workspace) for path in overview["rules"]],
+        "tools": [f"{name} ×{count}" for name, count in overview["tools"].items()],
+    }
+    details = [("messages", f"{overview['messageCount']:,}")]
+    for label, names in lists.items():
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        if names:
+            details.append((label, ", ".join(map(one_line, names[:_MOST_NAMED])) + more))
+    return details
+
+
+def _print_lines(rows: list[tuple[Session, Overview]]) -> None:
+    from bridge.export.text import one_line
+
+    for session, overview in rows:
+        cells = [session.id, output.local_time(session.timestamp), session.workspace or "", session.name or ""]
+        cells += ["archived" if session.is_archived else ""]
+        cells += (f"{label}: {text}" for label, text in _details(session, overview))
+        print("\t".join(one_line(cell, 4096) for cell in cells).rstrip("\t"))
+
+
+def _print_table(rows: list[tuple[Session, Overview]]) -> None:
+    from rich.table import Table
+    from rich.text import Text
+
+    from bridge.export.text import one_line, project_name
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("ID", style="yellow", overflow="fold", min_width=8)
+    table.add_column("Started", style="dim", no_wrap=True, min_width=16)
+    table.add_column("Project", style="cyan", no_wrap=True, max_width=20)
+    table.add_column("Chat", overflow="fold")
+    for session, overview in rows:
+        title = Text(one_line(session.name)) if session.name else Text(_opening(session), "italic")
+        if session.is_archived:
+            title.append(" (archived)", "dim")
+        for label, text in _details(session, overview):
+            title.append(f"\n{label}: {text}", "dim")
+        project = one_line(project_name(session.workspace)) if session.workspace else ""
+        table.add_row(one_line(output.short_id(session.id)), output.local_time(session.timestamp), project, title)
+    output.console().print(table)
+
+
+def _opening(session: Session) -> str:
+    """Stands in for the name that transcripts and some old chats lack."""
+    from bridge.export.text import one_line
+
+    first = next(session.iter_messages(), None)
+    return one_line(first.content, 60) if first else output.UNTITLED
+
+
+def _footer(paging: Pagination, shown: int, config: LibraryConfig) -> str | None:
+    if not paging.total:
+        return f"No chats in {config.workspace}." if config.workspace else "No chats yet."
+    if not shown:
+        return f"No chats past --offset {paging.offset}: there are {paging.total}."
+    end = paging.offset + shown
+    is_worth_saying = paging.has_more and output.is_terminal()
+    return f"\n{paging.offset + 1}–{end} of {paging.total}. For more, add --offset {end}." if is_worth_saying else None

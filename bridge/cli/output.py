@@ -1,0 +1,169 @@
+"""What the history commands print. Rich is loaded only for a terminal, since it would double a piped run's time."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from typing import IO, TYPE_CHECKING, Any
+
+import msgspec
+
+from bridge.history.types import Session
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+UNTITLED = "(untitled)"
+
+
+def is_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
+def console(file: IO[str] | None = None) -> "Console":
+    """For the terminal, or for a `file` that leads to it. Chat text is never read as markup."""
+    from rich.console import Console
+
+    class Quitting(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError
+
+    screen = Console()
+    return Quitting(
+        file=file, width=screen.width, force_terminal=screen.is_terminal, markup=False, emoji=False, highlight=False
+    )
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def report_warnings() -> None:
+    """Send the library's warnings to stderr, each once."""
+    seen: set[str] = set()
+
+    class Reporter(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            from bridge.export.text import printable
+
+            if (message := record.getMessage()) not in seen:
+                seen.add(message)
+                note(f"warning: {printable(message)}")
+
+    logging.lastResort = Reporter(logging.WARNING)
+
+
+def local_time(moment: datetime | None) -> str:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else ""
+
+
+def home_relative(path: str) -> str:
+    home = os.path.expanduser("~").rstrip(os.sep)
+    return "~" + path.removeprefix(home) if home and (path + os.sep).startswith(home + os.sep) else path
+
+
+def short_id(session_id: str) -> str:
+    """Enough of a UUID to give to `show`. Other ids may differ only at their end."""
+    return session_id[:8] if len(session_id) == 36 and session_id.count("-") == 4 else session_id
+
+
+def iso(moment: datetime | None) -> str | None:
+    return moment.isoformat() if moment else None
+
+
+def session_json(session: Session) -> dict[str, Any]:
+    metadata = session.metadata
+    return {
+        "id": session.id,
+        "name": session.name,
+        "workspace": session.workspace,
+        "timestamp": iso(session.timestamp),
+        "isArchived": session.is_archived,
+        "metadata": {"cursorVersion": metadata.cursor_version, "lastModified": iso(metadata.last_modified)},
+    }
+
+
+def write_json(value: object, end: bytes = b"\n") -> None:
+    """As UTF-8 whatever the locale."""
+    _write(msgspec.json.format(msgspec.json.encode(value), indent=2) + end)
+
+
+def write_json_array(items: Iterable[object], before: bytes = b"", depth: int = 0) -> int:
+    """Stream an array, and return its length. Nothing is written until the first item, or its absence, is known."""
+    count, margin = 0, b"\n" + b"  " * (depth + 1)
+    for count, item in enumerate(items, 1):
+        text = msgspec.json.format(msgspec.json.encode(item), indent=2).replace(b"\n", margin)
+        _write((before + b"[" if count == 1 else b",") + margin + text)
+    _write(margin[:-2] + b"]" if count else before + b"[]")
+    if not depth:
+        _write(b"\n")
+    return count
+
+
+def write_json_with_array(fields: dict[str, Any], key: str, items: Iterable[object], count_key: str) -> None:
+    """An object whose last members are a streamed array and its length."""
+    opening = msgspec.json.format(msgspec.json.encode(fields), indent=2).removesuffix(b"\n}")
+    count = write_json_array(items, opening + f',\n  "{key}": '.encode(), depth=1)
+    _write(f',\n  "{count_key}": {count}\n}}\n'.encode())
+
+
+def _write(data: bytes) -> None:
+    if is_terminal():  # JSON leaves these controls unescaped, and some terminals obey them
+        for code in range(0x80, 0xA0):
+            data = data.replace(chr(code).encode(), b"\\u%04x" % code)
+    view = memoryview(data)
+    while view:  # an unbuffered stdout may take only a part
+        view = view[sys.stdout.buffer.write(view) :]
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function of work done and total. The bar is on stderr, from its first call until the work is done."""
+    with ExitStack() as stack:
+        bars: list[Any] = []
+
+        def report(done: int, total: int) -> None:
+            if not sys.stderr.isatty():
+                return
+            if not bars:
+                from rich.console import Console
+                from rich.progress import Progress
+
+                bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+                bars.extend((stack.enter_context(bar), bar.add_task(label, total=total)))
+            bars[0].update(bars[1], completed=done, total=total)
+            if done == total:
+                stack.close()
+                bars.clear()
+
+        yield report
+
+
+@contextmanager
+def pager() -> Iterator[IO[str]]:
+    """A stream into `$PAGER`, so that a long chat shows at once and is never held whole. With no pager, stdout."""
+    import shlex
+    import subprocess
+
+    try:
+        command = shlex.split(os.environ.get("PAGER", "less"), posix=os.name != "nt")
+        environment = {"LESS": "FRX", "LESSCHARSET": "utf-8", **os.environ}
+        if command and os.path.basename(command[0]) == "less":
+            command.append("-R")  # colours, whatever the user's own LESS says
+        process = subprocess.Popen(command or [""], stdin=subprocess.PIPE, env=environment, encoding="utf-8")
+    except (OSError, ValueError):
+        process = None
+    if process is None or process.stdin is None:
+        yield sys.stdout
+        return
+    try:
+        with suppress(BrokenPipeError):  # the user quit before the end
+            yield process.stdin
+    finally:
+        with suppress(BrokenPipeError):
+            process.stdin.close()
+        while process.returncode is None:
+            with suppress(KeyboardInterrupt):  # the pager has its own use for Ctrl+C, and must restore the terminal
+                process.wait()

@@ -1,0 +1,111 @@
+"""`cursor-bridge search`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Annotated, Any
+
+import typer
+
+from bridge.cli import options, output
+from bridge.history.matching import fold_case, spans
+from bridge.history.search import iter_search
+from bridge.history.types import LibraryConfig, SearchResult
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def search(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="The text to find, taken literally, in any case.")],
+    workspace: options.Workspace = None,
+    context: Annotated[int, typer.Option(metavar="N", help="Show this many lines around each match.")] = 0,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Stop after this many matches.")] = None,
+    offset: options.Offset = 0,
+    include_hidden: options.Hidden = False,
+    data_path: options.DataPath = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find text in all your chats."""
+    output.report_warnings()
+    config = LibraryConfig(data_path, options.workspace_path(workspace), limit, offset, context, include_hidden)
+    with output.progress_bar("Indexing chats") as progress:
+        results = iter_search(query, config, progress)
+        if as_json:
+            output.write_json_array(_as_json(results))
+            return
+        count = _print_highlighted(results, query) if output.is_terminal() else _print_lines(results, context)
+    if not count:
+        output.note("No matches.")
+
+
+def _as_json(results: Iterable[SearchResult]) -> Iterator[dict[str, Any]]:
+    for session, group in groupby(results, lambda result: result.session):
+        described = output.session_json(session)
+        for result in group:
+            yield {
+                "session": described,
+                "match": result.match,
+                "messageIndex": result.message_index,
+                "offset": result.offset,
+                "contextBefore": result.context_before,
+                "contextAfter": result.context_after,
+            }
+
+
+def _print_lines(results: Iterable[SearchResult], context: int) -> int:
+    """In the manner of grep: `id:message:line`, with hyphens for the lines around."""
+    from bridge.export.text import one_line, printable
+
+    count = 0
+    for count, result in enumerate(results, 1):
+        chat_id, index = one_line(result.session.id), result.message_index
+        lines = ["--"] if context and count > 1 else []
+        lines += (f"{chat_id}-{index}-{line}" for line in result.context_before)
+        lines.append(f"{chat_id}:{index}:{result.match}")
+        lines += (f"{chat_id}-{index}-{line}" for line in result.context_after)
+        sys.stdout.write(printable("\n".join(lines).replace("\r", " ")) + "\n")
+    return count
+
+
+def _print_highlighted(results: Iterable[SearchResult], query: str) -> int:
+    from rich.text import Text
+
+    from bridge.export.text import counted, one_line, printable
+
+    console, needle = output.console(), fold_case(query.strip("\n").partition("\n")[0] or query)
+    room = max(console.width - 8, 20)
+
+    def bare(line: str) -> str:
+        return printable(line.replace("\r", " ")).expandtabs(4)
+
+    def excerpt(line: str) -> Text:
+        """A paragraph is one line, so keep the part around its first match."""
+        first = next(spans(line, needle), (0, 0))[0]
+        start = 0 if first + len(needle) < room - 10 else max(first - room // 3, 0)
+        text = Text(("…" if start else "") + line[start : start + 2 * room])
+        for begin, end in spans(text.plain, needle):
+            text.stylize("bold black on yellow", begin, end)
+        return text
+
+    count = chats = 0
+    for session, group in groupby(results, lambda result: result.session):
+        where = output.home_relative(session.workspace or "")
+        heading = Text.assemble(
+            (one_line(output.short_id(session.id)), "yellow"),
+            (f"  {one_line(session.name or output.UNTITLED)}", "bold"),
+            (f"  {one_line(where)}", "cyan"),
+            (f"  {output.local_time(session.timestamp)}", "dim"),
+        )
+        console.print(Text("\n" * bool(chats)) + heading, no_wrap=True, overflow="ellipsis")
+        chats += 1
+        for position, result in enumerate(group):
+            count += 1
+            lines = [Text("     ⋮", "dim")] if position and (result.context_before or result.context_after) else []
+            lines += (Text(" " * 8 + bare(line), "dim") for line in result.context_before)
+            lines.append(Text.assemble((f"{f'#{result.message_index}':>6}  ", "green"), excerpt(bare(result.match))))
+            lines += (Text(" " * 8 + bare(line), "dim") for line in result.context_after)
+            console.print(Text("\n").join(lines), no_wrap=True, overflow="ellipsis")
+    if count:
+        output.note(f"\n{counted(count, 'match')} in {counted(chats, 'chat')}.")
+    return count
