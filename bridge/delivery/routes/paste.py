@@ -124,18 +124,19 @@ class PasteRoute:
         aim = await self._aim(chat)
         candidates = aim.candidates(list(look.windows))
         in_front = await hands.active_window()
-        await self._clipboard.borrow(hands)
-        self._lend_to(chat.id)
+        window = None
         try:
             window = await aim.raise_window(hands, candidates)
             await aim.focus_input(hands, window)
+            await self._clipboard.borrow(hands)
         except DesktopError as error:
             outcome = Outcome("unsent", str(error))
         else:
+            self._lend_to(chat.id)
             outcome = await self._paste(hands, aim, window, text)
+        if window and in_front and in_front.id != window.id:
             with suppress(DesktopError):
-                if in_front and in_front.id != window.id:
-                    await _return_focus(hands, window, in_front)
+                await _return_focus(hands, window, in_front)
         if hands.last_key_at and idle is not None:
             discount_own_keys(hands.last_key_at, look.at - idle)
         return self._count_setback(chat.id, outcome)

@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import unquote
 
-from bridge.delivery.companion import Companion, Window
+from bridge.delivery.companion import NO_COMPANION, Companion, Window
 from bridge.delivery.platforms.desktop import DesktopError, DesktopWindow
 from bridge.delivery.platforms.hands import Hands
 from bridge.delivery.route import Chats
@@ -38,7 +39,7 @@ def project_name(workspace: str) -> str:
 
 def shows_project(title: str, name: str) -> bool:
     """Titles run `file - project - Cursor`, where the first and last parts are optional."""
-    pattern = rf"(?:^|\s[-—]\s){re.escape(name)}(?: \(Workspace\))?(?: \[[^\]]*\])*(?:\s[-—]\sCursor)?$"
+    pattern = rf"(?:^|\s[-—]\s){re.escape(name)}(?: \(Workspace\))?(?: \[[^\]]*\])*$"
     return bool(re.search(pattern, re.sub(r"\s[-—]\sCursor$", "", title)))
 
 
@@ -55,10 +56,11 @@ class Aim:
         if chat.workspace is None:
             raise DesktopError(NO_WORKSPACE)
         editor = await companion.window_for(chat.workspace, "open")
-        aim = cls(chat.id, chat.workspace, chats, companion, None if isinstance(editor, Outcome) else editor)
-        if aim.editor is None and not await aim.is_on_chat():
-            has_companion = isinstance(editor, Outcome) and await companion.windows()
-            raise DesktopError(editor.reason if isinstance(editor, Outcome) and has_companion else NOT_IN_FRONT)
+        if not isinstance(editor, Outcome):
+            return cls(chat.id, chat.workspace, chats, companion, editor)
+        aim = cls(chat.id, chat.workspace, chats, companion, None)
+        if not await aim.is_on_chat():
+            raise DesktopError(NOT_IN_FRONT if editor.reason == NO_COMPANION else editor.reason)
         return aim
 
     def candidates(self, windows: list[DesktopWindow]) -> list[DesktopWindow]:
@@ -77,7 +79,7 @@ class Aim:
     async def raise_window(self, hands: Hands, candidates: list[DesktopWindow]) -> DesktopWindow:
         for candidate in candidates:
             await hands.activate(candidate)
-            if await _soon(lambda wanted=candidate: self._is_active(hands, wanted)):  # type: ignore[misc]
+            if await _soon(partial(self._is_active, hands, candidate)):
                 # As the desktop names it when active, which on macOS is more exact than in a list.
                 active = await hands.active_window()
                 if active and _is_same(active, candidate):

@@ -1,0 +1,1 @@
+from tests.desk.fixtures import chats, route, sway, tools, x11  # noqa: F401
