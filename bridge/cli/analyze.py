@@ -1,0 +1,170 @@
+"""`cursor-bridge analyze`"""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import msgspec
+import typer
+from rich.console import JustifyMethod, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from bridge.cli import options, output
+from bridge.cursor.context_types import Share
+from bridge.export import text
+from bridge.history.analysis import analyze
+from bridge.history.analysis_source import open_chat, open_chats
+from bridge.history.analysis_types import Analysis, ContextUsage, FileCount, ToolStats, ToolUsage
+from bridge.history.analysis_window import grouped
+from bridge.history.types import LibraryConfig
+
+app = typer.Typer(add_completion=False)
+
+ROWS = 10
+BAR = 20
+SPARKS = "▁▂▃▄▅▆▇█"
+
+
+@app.command("analyze")
+def command(
+    session_id: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[ID]", help="A chat's id, or its start. By default all.", autocompletion=options.complete_id
+        ),
+    ] = None,
+    workspace: options.Workspace = None,
+    context_usage: Annotated[bool, typer.Option("--context-usage", help="What fills the context window.")] = False,
+    tool_usage: Annotated[bool, typer.Option("--tool-usage", help="Calls, failures and times by tool.")] = False,
+    as_json: options.Json = False,
+    data_path: options.DataPath = None,
+) -> None:
+    """Show how the agent used its tools and its context. With neither option, both."""
+    if session_id is not None and workspace:
+        raise typer.BadParameter("give a chat's ID or --workspace, not both.")
+    output.report_warnings()
+    config = LibraryConfig(data_path, options.workspace_path(workspace))
+    chats = [open_chat(session_id, config)] if session_id is not None else open_chats(config)
+    with output.progress_bar("Reading chats") as report:
+        analysis = analyze(chats, report)
+    shown = {"toolUsage": tool_usage or not context_usage, "contextUsage": context_usage or not tool_usage}
+    if as_json:
+        found = msgspec.to_builtins(analysis)
+        output.write_json({key: value for key, value in found.items() if shown.get(key, True)})
+        return
+    console = output.console()
+    workspaces = {chat.head.workspace for chat in chats}
+    root = workspaces.pop() if len(workspaces) == 1 else None
+    title = (chats[0].head.name or "Untitled chat") if session_id is not None else config.workspace or "All chats"
+    parts = [
+        *_overview(str(title), analysis),
+        *(_tools(analysis.tool_usage, root) if shown["toolUsage"] and chats else ()),
+        *(_context(analysis.context_usage, analysis.session_count, root) if shown["contextUsage"] and chats else ()),
+    ]
+    for part in parts:
+        console.print(part)
+
+
+def _overview(title: str, analysis: Analysis) -> Iterator[RenderableType]:
+    yield Text(text.one_line(title), "bold")
+    counts = {"chat": analysis.session_count, "prompt": analysis.prompt_count, "message": analysis.message_count}
+    yield Text.assemble(
+        " · ".join(text.counted(count, noun) for noun, count in counts.items()),
+        f" · {text.counted(analysis.files_changed, 'file')} changed ",
+        (f"+{analysis.lines_added:,} ", "green"),
+        (f"−{analysis.lines_removed:,}", "red"),
+    )
+    if analysis.models:
+        yield Text(text.one_line(", ".join(map(text.model_name, analysis.models))), "dim")
+
+
+def _tools(usage: ToolUsage, root: str | None) -> Iterator[RenderableType]:
+    yield _heading("Tools", f"{text.counted(usage.calls, 'call')}, {usage.failures:,} failed; ~ marks an estimate")
+    if usage.by_tool:
+        yield _calls(usage.by_tool)
+    if usage.by_server:
+        yield _heading("MCP servers")
+        yield _calls(usage.by_server)
+    if usage.unused_servers:
+        yield _heading("Configured but never called")
+        yield Text("  " + text.one_line(", ".join(usage.unused_servers), 1000))
+    repeats = [FileCount(f"{call.tool} {call.subject}", call.count) for call in usage.repeated_calls]
+    yield from _counts("Repeated identical calls", repeats, root)
+
+
+def _calls(rows: Sequence[ToolStats]) -> RenderableType:
+    table = _table("left", "left", "right", "right", "right")
+    for row in rows:
+        table.add_row(
+            Text(text.one_line(row.name, 40)),
+            _bar(row.calls, rows[0].calls, row.failures),
+            f"{row.calls:,}",
+            Text(f"{row.failures:,} failed" if row.failures else "", "red"),
+            Text(text.time_taken(row.recorded_ms, row.estimated_ms), "dim"),
+        )
+    return _indented(table)
+
+
+def _context(usage: ContextUsage, chats: int, root: str | None) -> Iterator[RenderableType]:
+    tokens = usage.recorded_tokens
+    yield _heading("Tokens", f"{tokens.input:,} in, {tokens.output:,} out, recorded" if tokens else text.NOT_RECORDED)
+    if usage.timeline:
+        yield _heading("Context window", "by message" if chats == 1 else "at the end of each chat")
+        peak = max(usage.timeline, key=lambda reading: reading.tokens)
+        line = Text("  ")
+        for group in grouped(usage.timeline, 60):
+            highest = max(group, key=lambda reading: reading.tokens)
+            spark = SPARKS[round(highest.tokens / (peak.tokens or 1) * (len(SPARKS) - 1))]
+            line.append(spark, "cyan" if highest.basis == "recorded" else "dim cyan")
+        yield line
+        recorded = sum(reading.basis == "recorded" for reading in usage.timeline)
+        yield Text(f"  peak {peak.tokens:,} tokens ({peak.basis}), limit {text.number(usage.limit)}")
+        yield Text(f"  readings: {recorded:,} recorded, {len(usage.timeline) - recorded:,} estimated", "dim")
+    if usage.summaries:
+        places = (f"{at.session_id[:8]} " * (chats > 1) + f"message {at.message_index + 1}" for at in usage.summaries)
+        yield Text("  summarised at " + text.one_line(", ".join(places)), "yellow")
+    yield from _shares("What fills the window", "recorded" + ", average" * (chats > 1), usage.recorded_window, "")
+    yield from _shares("Inside the conversation", "estimated", usage.estimated_conversation, "~")
+    yield from _counts("Attached but never used", usage.unused_attachments, root)
+    yield from _counts("Found by the agent itself", usage.discovered_files, root)
+    yield from _counts("Read again and again", usage.reread_files, root)
+
+
+def _shares(title: str, basis: str, shares: Sequence[Share], mark: str) -> Iterator[RenderableType]:
+    yield _heading(title, basis if shares else text.NOT_RECORDED)
+    table = _table("left", "left", "right")
+    for share in shares:
+        table.add_row(Text(text.one_line(share.label)), _bar(share.tokens, shares[0].tokens), f"{mark}{share.tokens:,}")
+    if shares:
+        yield _indented(table)
+
+
+def _counts(title: str, rows: Sequence[FileCount], root: str | None) -> Iterator[RenderableType]:
+    yield _heading(title, "" if rows else "none")
+    for row in rows[:ROWS]:
+        count = f"  {row.count:,}×" if row.count > 1 else ""
+        yield Text.assemble("  ", text.one_line(text.relative(row.path, root), 100), (count, "dim"))
+    if len(rows) > ROWS:
+        yield Text("  and more; --json lists them", "dim")
+
+
+def _heading(title: str, aside: str = "") -> Text:
+    return Text.assemble("\n", (title, "bold"), (f"  {aside}" if aside else "", "dim"))
+
+
+def _bar(value: int, most: int, failed: int = 0) -> Text:
+    length = max(1, round(BAR * value / (most or 1)))
+    red = max(1, round(length * failed / value)) if failed else 0
+    return Text.assemble(("━" * (length - red), "cyan"), ("━" * red, "red"))
+
+
+def _table(*sides: JustifyMethod) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for side in sides:
+        table.add_column(justify=side, no_wrap=True)
+    return table
+
+
+def _indented(table: Table) -> RenderableType:
+    return Padding(table, (0, 0, 0, 2), expand=False)

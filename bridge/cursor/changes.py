@@ -1,0 +1,213 @@
+"""What a tool call did to files, as unified diffs, from whichever form Cursor kept."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from bridge.cursor.context_types import CodeChange
+from bridge.cursor.decoding import first_string, record, records, string
+from bridge.model import ToolUse
+
+Lookup = Callable[[str], bytes | None]  # a row of the global database, by key
+Kind = Literal["create", "edit", "delete"]
+
+CONTENT_PREFIX = "composer.content."
+LARGEST_FILE = 2_000_000
+_EMPTY_FILE = CONTENT_PREFIX + "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+_MOST_PAIRS = 9_000_000  # difflib is quadratic; past this, the changed stretch is shown as replaced whole
+_LINES = re.compile(r"[^\n]*\n|[^\n]+")
+_PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.*)\n?", re.MULTILINE)
+_PATCH_KINDS: dict[str, Kind] = {"Add": "create", "Update": "edit", "Delete": "delete"}
+_NO_POSITION = "line numbers were not recorded"
+
+
+class _Found(NamedTuple):
+    kind: Kind
+    hunks: list[str] | None
+    note: str | None = None
+
+
+def code_changes(tool: ToolUse, stored: dict[str, Any], lookup: Lookup, workspace: str | None) -> list[CodeChange]:
+    """`stored` is the call's `toolFormerData`, and empty for a source that has none."""
+    if tool.kind not in ("edit", "delete"):
+        return []
+    result, extra = record(stored.get("result")), record(stored.get("additionalData"))
+    was_rejected = "rejected" in (stored.get("userDecision"), extra.get("status")) or bool(result.get("rejected"))
+    if tool.status != "completed" and not was_rejected:
+        return []
+    params = record(stored.get("rawArgs")) | dict(tool.params)
+    files = dict(_from_patch(first_string(params, ("patch", "input"))))
+    if len(files) < 2 and tool.files:
+        if tool.kind == "delete":
+            found = _deleted(result, lookup)
+        else:
+            found = _edited(result, extra, lookup, next(iter(files.values()), None) or _from_params(params))
+        files = {tool.files[0]: found}
+    accepted = False if was_rejected else True if stored.get("userDecision") == "accepted" else None
+    return [_change(path, found, accepted, tool.call_id, workspace) for path, found in files.items()]
+
+
+def _change(path: str, found: _Found, accepted: bool | None, call_id: str, workspace: str | None) -> CodeChange:
+    change = CodeChange(path, found.kind, accepted=accepted, tool_call_id=call_id, note=found.note)
+    if found.hunks is not None:
+        name = re.sub(r"[\x00-\x1f]", "?", path).replace("\\", "/")
+        if workspace:
+            name = name.removeprefix(re.sub(r"^[\w+-]+://[^/]*", "", workspace.replace("\\", "/")) + "/")
+        old, new = (name, name) if re.match(r"/|\w:", name) else (f"a/{name}", f"b/{name}")
+        heading = f"--- {'/dev/null' if found.kind == 'create' else old}\n"
+        heading += f"+++ {'/dev/null' if found.kind == 'delete' else new}\n"
+        change.diff = heading + "".join(found.hunks) if found.hunks else ""
+        change.lines_added = sum(line[0] == "+" for line in found.hunks)
+        change.lines_removed = sum(line[0] == "-" for line in found.hunks)
+    return change
+
+
+def _edited(result: dict[str, Any], extra: dict[str, Any], lookup: Lookup, requested: _Found | None) -> _Found:
+    """The most exact form that survives."""
+    before, after = _content(result.get("beforeContentId"), lookup), _content(result.get("afterContentId"), lookup)
+    if before is not None and after is not None:
+        return _between(before, after)
+    found = _from_chunks(record(result.get("diff"))) or _from_lines(record(extra.get("precomputedDiff")))
+    if not found and after is not None and not result.get("beforeContentId"):
+        found = requested if requested and requested.kind == "edit" else _between(b"", after)
+    return found or requested or _Found("edit", None, "the diff was not recorded")
+
+
+def _deleted(result: dict[str, Any], lookup: Lookup) -> _Found:
+    before = _content(result.get("beforeContentId"), lookup) or string(result.get("prevContent")).encode()
+    if not before:
+        return _Found("delete", None, "its text was not recorded")
+    return _between(before, b"")._replace(kind="delete")
+
+
+def _content(key: object, lookup: Lookup) -> bytes | None:
+    """The key comes from the chat, so it may name nothing but a file's text."""
+    if not string(key).startswith(CONTENT_PREFIX):
+        return None
+    return b"" if key == _EMPTY_FILE else lookup(string(key)) or None
+
+
+def _between(before: bytes, after: bytes) -> _Found:
+    kind: Kind = "edit" if before else "create"
+    if max(len(before), len(after)) > LARGEST_FILE:
+        return _Found(kind, None, "the file is too large to compare")
+    if b"\0" in before or b"\0" in after:
+        return _Found(kind, None, "the file is binary")
+    return _Found(kind, list(hunks(before.decode(errors="replace"), after.decode(errors="replace"))))
+
+
+class _Matcher(difflib.SequenceMatcher[str]):
+    """Compares only what lies between the common start and end, which for most edits is a few lines."""
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        most = min(len(old), len(new))
+        self._head = next((at for at in range(most) if old[at] != new[at]), most)
+        self._tail = next((at for at in range(most - self._head) if old[~at] != new[~at]), most - self._head)
+        self._ends = len(old) - self._tail, len(new) - self._tail
+        super().__init__(None, old[self._head : self._ends[0]], new[self._head : self._ends[1]])
+
+    def get_opcodes(self) -> list[Any]:
+        head, tail, (old_end, new_end) = self._head, self._tail, self._ends
+        middle: list[Any] = [("replace", head, old_end, head, new_end)]
+        if (old_end - head) * (new_end - head) <= _MOST_PAIRS:
+            middle = [(tag, *(at + head for at in places)) for tag, *places in super().get_opcodes()]
+        return [("equal", 0, head, 0, head), *middle, ("equal", old_end, old_end + tail, new_end, new_end + tail)]
+
+
+def hunks(before: str, after: str) -> Iterator[str]:
+    """The lines of a unified diff, after its two file names."""
+    if before == after:
+        return
+    old, new = _LINES.findall(before), _LINES.findall(after)
+    for group in _Matcher(old, new).get_grouped_opcodes():
+        lines: list[str] = []
+        for tag, old_start, old_end, new_start, new_end in group:
+            lines += [(" " if tag == "equal" else "-") + line for line in old[old_start:old_end]]
+            lines += ["+" + line for line in new[new_start:new_end] if tag != "equal"]
+        yield _heading(group[0][1] + 1, group[0][3] + 1, lines)
+        yield from (line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines)
+
+
+def _heading(old_start: object, new_start: object, lines: list[str]) -> str:
+    def span(start: object, other_sign: str) -> str:
+        count = sum(line[0] != other_sign for line in lines)
+        first = max(start, 1) if isinstance(start, int) else 1
+        return f"{first if count else first - 1},{count}"
+
+    return f"@@ -{span(old_start, '+')} +{span(new_start, '-')} @@\n"
+
+
+def _assembled(parts: list[tuple[object, object, list[str]]]) -> _Found | None:
+    """From hunks, each with its first old and new line numbers."""
+    parts = [part for part in parts if part[2]]
+    if not parts:
+        return None
+    old_start, _, lines = parts[0]
+    # Cursor counts an empty file as one empty line.
+    is_new = len(parts) == 1 and old_start in (None, 0, 1) and [old for old in lines if old[0] != "+"] in ([], ["-\n"])
+    if is_new:
+        parts = [(1, 1, [line for line in lines if line[0] == "+"])]
+    joined = [line for old, new, lines in parts for line in (_heading(old, new, lines), *lines)]
+    return _Found("create" if is_new else "edit", joined)
+
+
+def _from_chunks(diff: dict[str, Any]) -> _Found | None:
+    """The form of 2025."""
+    parts: list[tuple[object, object, list[str]]] = []
+    for chunk in records(diff.get("chunks")):
+        text = string(chunk.get("diffString")).removesuffix("\n")
+        lines = text.split("\n") if text else []
+        old, new = chunk.get("oldStart"), chunk.get("newStart")
+        if any(line.startswith("@@ ") for line in lines[:3]):
+            for heading, body in re.findall(r"^@@ (.*)\n((?:[ +\\-].*\n|\n)*)", text + "\n", re.MULTILINE):
+                old, new, *_ = [*map(int, re.findall(r"[-+](\d{1,9})", heading)), 1, 1]
+                parts.append((old, new, _signed(body.removesuffix("\n").split("\n"), 1)))
+        else:
+            is_spaced = all(line[1:2] in ("", " ") for line in lines)  # Cursor puts a space after the sign
+            parts.append((old, new, _signed(lines, 2 if is_spaced else 1)))
+    return _assembled(parts)
+
+
+def _signed(lines: list[str], margin: int) -> list[str]:
+    return [f"{line[:1] or ' '}{line[margin:]}\n" for line in lines if line[:1] in ("", " ", "+", "-")]
+
+
+def _from_lines(diff: dict[str, Any]) -> _Found | None:
+    """`precomputedDiff`. A gap in its line numbers starts a new hunk."""
+    parts: list[tuple[object, object, list[str]]] = []
+    old = new = 1
+    for line in records(diff.get("lines")):
+        sign = {"added": "+", "removed": "-"}.get(string(line.get("type")), " ")
+        said_old, said_new = line.get("originalLineNumber"), line.get("modifiedLineNumber")
+        gap = said_old - old if isinstance(said_old, int) else said_new - new if isinstance(said_new, int) else 0
+        if gap > 0 or not parts:
+            old, new = old + max(gap, 0), new + max(gap, 0)
+            parts.append((old, new, []))
+        parts[-1][2].append(f"{sign}{string(line.get('content'))}\n")
+        old += sign != "+"
+        new += sign != "-"
+    return _assembled(parts)
+
+
+def _from_params(params: dict[str, Any]) -> _Found | None:
+    """What the agent asked for, which is all that a transcript has."""
+    lines: list[str] = []
+    for edit in records(params.get("edits")) or [params]:
+        old, new = first_string(edit, ("old_string", "oldString")), first_string(edit, ("new_string", "newString"))
+        lines += hunks(old and old.removesuffix("\n") + "\n", new and new.removesuffix("\n") + "\n")
+    if lines:
+        return _Found("edit", lines, _NO_POSITION)
+    if contents := first_string(params, ("contents", "content")):
+        written = _between(b"", contents.encode())
+        return written._replace(note=written.note or "written whole; any earlier text was not recorded")
+    return None
+
+
+def _from_patch(patch: str) -> Iterator[tuple[str, _Found]]:
+    _, *pieces = _PATCHED_FILE.split(patch)
+    for action, path, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+        sections = (_signed(section.split("\n")[:-1], 1) for section in re.split(r"(?m)^@@.*\n", body))
+        lines = [line for section in sections if section for line in (_heading(1, 1, section), *section)]
+        notes = {"Update": _NO_POSITION, "Delete": None if lines else "its text was not recorded"}
+        yield path.strip(), _Found(_PATCH_KINDS[action], lines or None, notes.get(action))

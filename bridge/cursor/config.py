@@ -1,0 +1,126 @@
+"""Rules, MCP servers and Cursor's version as they are on disk today, which is not how they were when a chat ran."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from bridge.cursor.config_files import read_text
+from bridge.cursor.context_types import McpServer, Rule
+from bridge.cursor.database import read_once
+from bridge.cursor.decoding import ANYTHING, array, decode, encodable, record, string
+from bridge.cursor.layouts.transcripts import slug
+from bridge.cursor.locate import DATABASE, Profile, children
+from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
+
+log = logging.getLogger(__name__)
+
+PERSONAL_RULES = "User rules"
+_MOST_RULES = 200
+_RULE_SUFFIXES = (".mdc", ".md")
+_NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[}\]])', re.DOTALL)
+
+
+class Config:
+    """One workspace's settings, each read at its first use."""
+
+    def __init__(self, profile: Profile, workspace: str | None, workspace_id: str | None) -> None:
+        self._profile, self._workspace, self._workspace_id = profile, workspace, workspace_id
+        is_local = workspace and os.path.isabs(workspace) and not workspace.startswith(("\\\\", "//"))
+        self._folder = Path(workspace) if workspace and is_local and "\0" not in workspace else None
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        found = []
+        for path in islice(self._rule_files(), _MOST_RULES):
+            # A cloned project could link a "rule" to a key of the user's.
+            is_rule = os.path.realpath(path).endswith((*_RULE_SUFFIXES, ".cursorrules"))
+            content, note = read_text(path) if is_rule else (None, "links to something else")
+            found.append(Rule(encodable(str(path)), content, source="disk", note=note))
+        stored = _item(self._profile.global_db, "aicontext.personalContext")
+        if personal := string(decode(stored, ANYTHING)) or stored.decode(errors="replace").strip().strip('"'):
+            found.append(Rule(PERSONAL_RULES, personal, scope="user", source="disk"))
+        return found
+
+    def _rule_files(self) -> Iterator[Path]:
+        if self._folder:
+            yield from filter(os.path.lexists, (self._folder / "AGENTS.md", self._folder / ".cursorrules"))
+            for folder, inner, names in os.walk(self._folder / ".cursor" / "rules"):
+                inner.sort()
+                yield from (Path(folder, name) for name in sorted(names) if name.endswith(_RULE_SUFFIXES))
+
+    @cached_property
+    def servers(self) -> list[McpServer]:
+        """Only names are taken: a server's command, address, `env` and `headers` can all hold secrets."""
+        own = f"project-0-{self._folder.name}-" if self._folder else "project-0-"
+        files = [("user-", folder / "mcp.json") for folder in self._profile.agent_dirs]
+        files += [(own, self._folder / ".cursor" / "mcp.json")] if self._folder else []
+        found: dict[str, McpServer] = {}
+        for prefix, path in files:
+            for name, settings in record(_lenient_json(path).get("mcpServers")).items():
+                found[name] = McpServer(prefix + name, name, not record(settings).get("disabled"), source="disk")
+        # This list also has extensions' servers. It keeps removed ones and other projects', so the files overrule it.
+        overruled = ("project-", *(prefix for prefix, path in files if os.path.exists(path)))
+        for server_id in _names(self._profile.global_db, "mcpService.knownServerIds"):
+            if not server_id.startswith(overruled):
+                name = server_id.removeprefix("user-")
+                found.setdefault(name, McpServer(server_id, name, True, source="disk"))
+        disabled: set[str] = set()
+        if self._workspace_id in children(self._profile.workspace_storage):
+            path = self._profile.workspace_storage / str(self._workspace_id) / DATABASE
+            disabled = {name.partition("::")[0] for name in _names(path, "cursor/disabledMcpServers")}
+        for server in found.values():
+            server.enabled = server.enabled and disabled.isdisjoint((server.id, server.name))
+            server.tools = self._tools(server.id)
+        return list(found.values())
+
+    def _tools(self, server_id: str) -> list[str]:
+        """Cursor keeps a file for each tool that a server has offered."""
+        return [
+            encodable(name.removesuffix(".json"))
+            for folder in self._descriptions
+            if server_id in children(folder)
+            for name in children(folder / server_id / "tools")
+            if name.endswith(".json")
+        ]
+
+    @cached_property
+    def _descriptions(self) -> list[Path]:
+        projects = (folder / "projects" for folder in self._profile.agent_dirs)
+        wanted = slug(self._workspace or "")
+        return [folder / name / "mcps" for folder in projects for name in children(folder) if slug(name) == wanted]
+
+
+def cursor_version() -> str | None:
+    """Of the Cursor that is installed here, if it is in a usual place."""
+    places = [f"{root}/Applications/Cursor.app/Contents/Resources" for root in ("", Path.home())]
+    places += [f"{root}/resources" for root in ("/usr/share/cursor", "/opt/cursor", "/opt/Cursor")]
+    places += [f"{os.environ.get('LOCALAPPDATA')}/Programs/cursor/resources"]
+    places += [f"{os.environ.get('PROGRAMFILES')}/cursor/resources"]
+    versions = (string(_lenient_json(Path(place, "app", "package.json")).get("version")) for place in places)
+    return next(filter(None, versions), None)
+
+
+def _lenient_json(path: Path) -> dict[str, object]:
+    """Editors let such files have comments and trailing commas."""
+    text = read_text(path)[0] or ""
+    for _ in range(2):  # a comment can stand between a comma and its bracket
+        text = _NOT_JSON.sub(lambda found: found[1] or "", text)
+    return record(text)
+
+
+def _item(path: Path, key: str) -> bytes:
+    try:
+        return read_once(path, lambda database: database.item(key)) or b""
+    except DatabaseNotFoundError:
+        return b""
+    except DatabaseUnreadableError as error:
+        log.warning("Skipping a setting. %s", error)
+        return b""
+
+
+def _names(path: Path, key: str) -> list[str]:
+    return list(filter(None, map(string, array(decode(_item(path, key), ANYTHING)))))

@@ -1,0 +1,136 @@
+"""`export_session` for the library, and the plain functions behind every other surface. All block, in any thread."""
+
+import io
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, NamedTuple, overload
+
+from bridge.cursor.context_types import CodeChange
+from bridge.export import audit, destination, encryption, formats
+from bridge.export.audit import Surface
+from bridge.export.document import Format, Part
+from bridge.export.options import Options
+from bridge.export.reconstruction import Reconstruction
+from bridge.export.scrub import Scrubber
+from bridge.history.analysis_source import FullChat, open_chat
+from bridge.history.types import LibraryConfig
+
+log = logging.getLogger(__name__)
+
+
+class Exported(NamedTuple):
+    file_name: str
+    data: bytes
+
+
+@overload
+def export_session(
+    session_id: str,
+    config: LibraryConfig | None = None,
+    *,
+    format: Format = "json",
+    output: None = None,
+    omit: Iterable[Part] = (),
+    redact: bool = True,
+    anonymize_paths: bool = False,
+    passphrase: str | None = None,
+    recipients: Iterable[str] = (),
+) -> str: ...
+
+
+@overload
+def export_session(
+    session_id: str,
+    config: LibraryConfig | None = None,
+    *,
+    format: Format = "json",
+    output: str | os.PathLike[str],
+    omit: Iterable[Part] = (),
+    redact: bool = True,
+    anonymize_paths: bool = False,
+    passphrase: str | None = None,
+    recipients: Iterable[str] = (),
+    force: bool = False,
+) -> Path: ...
+
+
+def export_session(
+    session_id: str,
+    config: LibraryConfig | None = None,
+    *,
+    format: Format = "json",
+    output: str | os.PathLike[str] | None = None,
+    omit: Iterable[Part] = (),
+    redact: bool = True,
+    anonymize_paths: bool = False,
+    passphrase: str | None = None,
+    recipients: Iterable[str] = (),
+    force: bool = False,
+) -> str | Path:
+    """Export a chat with its full context, and return the text.
+
+    With `output`, a file or an existing folder, stream it there instead and return the file's path.
+    `passphrase` or `recipients` encrypt it with age; returned text is then ASCII-armored.
+    """
+    parts = frozenset([omit] if isinstance(omit, str) else omit)
+    keys = (recipients,) if isinstance(recipients, str) else tuple(recipients)
+    options = Options(format, parts, redact, anonymize_paths, passphrase, keys)  # type: ignore[arg-type]
+    chat = open_chat(session_id, config)
+    if output is None:
+        buffer = io.BytesIO()
+        to_stream(chat, buffer, options, "library", "memory", armored=True)
+        return buffer.getvalue().decode()
+    path = to_file(chat, output, options, "library", force=force)
+    if warning := destination.sharing_warning(path.parent):
+        log.warning("%s", warning)
+    return path
+
+
+def export_bytes(
+    session_id: str, config: LibraryConfig | None = None, *, options: Options, surface: Surface
+) -> Exported:
+    buffer = io.BytesIO()
+    name = to_stream(open_chat(session_id, config), buffer, options, surface, "download")
+    return Exported(name, buffer.getvalue())
+
+
+def to_stream(
+    chat: FullChat, file: IO[bytes], options: Options, surface: Surface, where: str, *, armored: bool = False
+) -> str:
+    """`where` is the destination, for the audit log. Returns a safe name for the file."""
+    ready = Reconstruction(chat, options)
+    audit.record(ready.id, options, surface, where)  # first: what has entered a stream cannot be taken back
+    encryption.write(formats.render(ready, options.format), file, options, armored=armored)
+    return destination.file_name(ready.id, ready.header.session.name, options)
+
+
+def to_file(
+    chat: FullChat, output: str | os.PathLike[str], options: Options, surface: Surface, *, force: bool = False
+) -> Path:
+    path = path_for(chat, output, options)
+    with destination.new_file(path, force=force) as file:
+        encryption.write(formats.render(Reconstruction(chat, options), options.format), file, options)
+        file.flush()
+        audit.record(chat.head.id, options, surface, str(path))  # before the file takes its name
+    return path
+
+
+def path_for(chat: FullChat, output: str | os.PathLike[str], options: Options) -> Path:
+    """`output` is a folder if it is one already, or ends with a slash."""
+    path = Path(os.path.expanduser(output)).absolute()
+    if os.path.isdir(path) or os.fspath(output).endswith(("/", os.sep)):
+        title = Scrubber(options, chat.head.workspace)(chat.head.name)
+        return path / destination.file_name(chat.head.id, title, options)
+    return path
+
+
+def chat_diffs(session_id: str, config: LibraryConfig | None = None, *, last_turn: bool = False) -> list[CodeChange]:
+    """The changes that were not rejected, in order and with secrets redacted. A change's `diff` can be None."""
+    changes: list[CodeChange] = []
+    for message in open_chat(session_id, config).read()[1]:
+        if last_turn and message.type == "user":
+            changes.clear()
+        changes += [change for change in message.code_changes if change.accepted is not False]
+    return Scrubber(Options())(changes)

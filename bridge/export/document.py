@@ -1,0 +1,89 @@
+"""The JSON export's shape, apart from its messages. `python -m bridge.export.document` prints the schema."""
+
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from bridge.cursor.context_types import Context, FullMessage, McpServer, Record, Rule, Share
+
+VERSION = "1.0.0"
+
+Format = Literal["json", "markdown", "html"]
+Part = Literal["content", "thinking", "tools", "diffs", "context", "rules"]
+
+
+class SessionInfo(Record):
+    """totalTokens adds up the messages' tokenCount. windowBreakdown is Cursor's own, as of the last message."""
+
+    id: str
+    name: str | None
+    created_at: datetime | None
+    last_updated_at: datetime | None
+    message_count: int
+    total_tokens: int | None
+    models: list[str]
+    parent_id: str | None
+    subagent_ids: list[str]
+    window_breakdown: list[Share]
+
+
+class Environment(Record):
+    """No chat records cursorVersion or os: they describe the machine that made the export."""
+
+    cursor_version: str | None
+    os: str
+    workspace: str | None
+
+
+class McpConfiguration(Record):
+    servers: list[McpServer]
+
+
+class Summary(Record):
+    """Counts the whole chat, parts left out too, but no rejected change. A file counts once, by its net change."""
+
+    files_modified: int
+    files_created: int
+    files_deleted: int
+    total_lines_added: int
+    total_lines_removed: int
+    tool_calls_count: int
+    web_searches_count: int
+
+
+class Header(Record):
+    version: str
+    exported_at: datetime
+    exported_by: str
+    redacted: bool
+    anonymized: bool
+    omitted: list[Part]
+    session: SessionInfo
+    environment: Environment
+    mcp_configuration: McpConfiguration
+    cursor_rules: list[Rule]
+    context: Context
+    summary: Summary
+
+
+class Export(Header):
+    """One Cursor chat with its context. null means not recorded, or left out as `omitted` says."""
+
+    messages: list[FullMessage]
+
+
+def schema() -> dict[str, Any]:
+    found = msgspec.json.schema(Export)
+    for shape in found["$defs"].values():
+        shape["required"] = list(shape["properties"])  # every key is always written
+        for field in shape["properties"].values():
+            field.pop("default", None)
+    root = found["$defs"].pop("Export")
+    root["properties"]["version"]["pattern"] = r"^1\.\d+\.\d+$"
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": found["$defs"]}
+
+
+if __name__ == "__main__":
+    print(json.dumps(schema(), indent=2))

@@ -1,0 +1,63 @@
+"""The age format, which the stock `age` program opens."""
+
+import tempfile
+from collections.abc import Iterable
+from typing import IO, Any
+
+import pyrage
+
+from bridge.errors import BridgeError
+from bridge.export.options import Options
+
+
+def recipient(key: str) -> Any:
+    key = key.strip()
+    kind = pyrage.ssh if key.startswith("ssh-") else pyrage.x25519
+    try:
+        return kind.Recipient.from_str(key)
+    except pyrage.RecipientError:
+        # Never echoed: it may be a private key pasted by mistake.
+        raise BridgeError(
+            "A recipient is not a public key. Give one that starts with age1, ssh-ed25519 or ssh-rsa; "
+            "`age-keygen -y KEY_FILE` prints yours."
+        ) from None
+
+
+def write(chunks: Iterable[bytes], file: IO[bytes], options: Options, *, armored: bool = False) -> None:
+    """Write `chunks`, encrypted if `options` ask for it."""
+    if options.passphrase:
+        # pyrage cannot stream to a passphrase.
+        file.write(pyrage.passphrase.encrypt(b"".join(chunks), options.passphrase, armored=armored))
+    elif options.recipients:
+        keys = [recipient(key) for key in options.recipients]
+        with tempfile.TemporaryFile() as plain:
+            plain.writelines(chunks)
+            plain.seek(0)
+            sink = _Sink(file)
+            try:
+                pyrage.encrypt_io(plain, sink, keys, armored=armored)
+            except pyrage.EncryptError as error:
+                raise BridgeError(f"The export could not be encrypted: {error}. Check the recipients.") from error
+            if sink.error:
+                raise sink.error
+    else:
+        file.writelines(chunks)
+
+
+class _Sink:
+    """Keeps a write's error: pyrage buffers, and loses one that comes as it lets go of its last bytes."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def write(self, data: bytes) -> int:
+        if not self.error:
+            try:
+                self._file.write(data)
+            except OSError as error:
+                self.error = error
+        return len(data)
+
+    def flush(self) -> None:
+        pass

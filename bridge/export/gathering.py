@@ -1,0 +1,83 @@
+"""What the export's header gathers from the messages as they pass."""
+
+import msgspec
+
+from bridge.cursor.config_files import read_text
+from bridge.cursor.context_types import Context, File, FullMessage
+from bridge.export.document import Summary
+from bridge.export.scrub import Scrubber
+from bridge.history.analysis_tally import absolute
+
+BUDGET = 8_000_000  # characters of attached files in the header
+
+
+class Totals:
+    def __init__(self, workspace: str | None) -> None:
+        self.tokens: int | None = None
+        self.models: dict[str, None] = {}
+        self.subagent_ids: list[str] = []
+        self._workspace = workspace
+        self._files: dict[str, tuple[bool, bool]] = {}  # whether it was there before the chat, and after
+        self._added = self._removed = self._calls = self._searches = 0
+
+    def add(self, message: FullMessage) -> None:
+        if message.token_count:
+            self.tokens = (self.tokens or 0) + message.token_count.input + message.token_count.output
+        if message.model:
+            self.models[message.model.name] = None
+        self._calls += len(message.tool_calls)
+        self._searches += len(message.web_searches)
+        self.subagent_ids += [call.subagent_id for call in message.tool_calls if call.subagent_id]
+        for change in message.code_changes:
+            if change.accepted is not False:
+                path = absolute(change.file, self._workspace)
+                was_there = self._files[path][0] if path in self._files else change.type != "create"
+                self._files[path] = (was_there, change.type != "delete")
+                self._added += change.lines_added or 0
+                self._removed += change.lines_removed or 0
+
+    def summary(self) -> Summary:
+        fates = list(self._files.values())
+        modified, created, deleted = map(fates.count, [(True, True), (False, True), (True, False)])
+        return Summary(modified, created, deleted, self._added, self._removed, self._calls, self._searches)
+
+
+class Attached:
+    """Each attachment once. A file whose text the chat did not keep is read from today's disk."""
+
+    def __init__(self, workspace: str | None, scrub: Scrubber) -> None:
+        self.context = Context()
+        self.firsts: list[int] = []  # for each file, the message that first attached it
+        self._workspace = workspace
+        self._scrub = scrub
+        self._seen: set[object] = set()
+        self._room = BUDGET
+
+    def add(self, index: int, context: Context, paths: list[str]) -> None:
+        """`context` is scrubbed already, and `paths` are its files' real ones."""
+        for file, path in zip(context.files, paths, strict=True):
+            if self._is_new((path, repr(file.selection))):
+                self.firsts.append(index)
+                self.context.files.append(self._with_content(file, path))
+        for kind in Context.__struct_fields__:
+            for item in getattr(context, kind) if kind != "files" else ():
+                if self._is_new((kind, hash(msgspec.json.encode(item)))):
+                    getattr(self.context, kind).append(item)
+
+    def _is_new(self, key: object) -> bool:
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
+
+    def _with_content(self, file: File, path: str) -> File:
+        if self._room <= 0:
+            return File(file.path, None, file.selection, note="too many files to list their text here")
+        if file.content is None:
+            is_remote = "://" in (self._workspace or "")
+            text, note = (None, "on another machine") if is_remote else read_text(absolute(path, self._workspace))
+            text = text and self._scrub(text)  # before it is cut, which could part a secret from its name
+            if text and file.selection:
+                text = "\n".join(text.split("\n")[file.selection.start - 1 : file.selection.end])
+            file = File(file.path, text, file.selection, "disk", note)
+        self._room -= len(file.content or "")
+        return file

@@ -1,0 +1,157 @@
+"""A chat made ready for any format: read once, cut to the chosen parts, scrubbed, and parked on disk.
+
+The header sums up messages that come after it, and a chat can be larger than memory, hence the parking.
+"""
+
+import platform
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+
+import msgspec
+
+from bridge.cursor.config import cursor_version
+from bridge.cursor.context import ChatContext, moment
+from bridge.cursor.context_types import Context, FullMessage
+from bridge.errors import BridgeError
+from bridge.export.document import VERSION, Environment, Header, McpConfiguration, SessionInfo
+from bridge.export.gathering import Attached, Totals
+from bridge.export.options import Options
+from bridge.export.scrub import Scrubber
+from bridge.history.analysis_source import FullChat
+from bridge.model import ChatHead
+
+_MESSAGE = msgspec.json.Decoder(FullMessage)
+_IN_MEMORY = 4_000_000
+
+
+class Reconstruction:
+    """Any thread may read it."""
+
+    def __init__(self, chat: FullChat, options: Options) -> None:
+        self.id = chat.head.id
+        self.marks: list[str] = []  # what each message mainly is, for the replay bar
+        self.touched: dict[tuple[str, str], int] = {}  # a file and what was done to it, to the first such message
+        self.first_applied: dict[str, int] = {}
+        self._offsets = [0]
+        self._lock = threading.Lock()
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115  (nameless, and closed with us)
+        weakref.finalize(self, self._file.close)
+
+        scrub = Scrubber(options, chat.head.workspace)
+        totals, attached = Totals(chat.head.workspace), Attached(chat.head.workspace, scrub)
+        context, messages = chat.read()
+        for index, message in enumerate(messages):
+            totals.add(message)
+            _leave_out(message, options)
+            paths = [file.path for file in message.context.files] if message.context else []
+            self._park(index, scrub(message))
+            if message.context:
+                attached.add(index, message.context, paths)
+        self.header = scrub(_header(chat.head, context, options, totals, len(self)))
+        self.header.context = attached.context
+        self.first_attached = attached.firsts
+        self.overhead = scrub(context.overhead)
+
+    def __len__(self) -> int:
+        return len(self.marks)
+
+    def encoded(self, index: int) -> bytes:
+        with self._lock:
+            self._file.seek(self._offsets[index])
+            return self._file.read(self._offsets[index + 1] - self._offsets[index])
+
+    def message(self, index: int) -> FullMessage:
+        return _MESSAGE.decode(self.encoded(index))
+
+    def messages(self) -> Iterator[FullMessage]:
+        return map(self.message, range(len(self)))
+
+    def _park(self, index: int, message: FullMessage) -> None:
+        try:
+            self._offsets.append(self._offsets[-1] + self._file.write(msgspec.json.encode(message)))
+            self._file.flush()
+        except OSError as error:
+            raise BridgeError(
+                f"There is no room to work in {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space, or set TMPDIR to another folder."
+            ) from error
+        self.marks.append(_mark(message))
+        for call in message.tool_calls:
+            if call.kind == "read" and call.status == "completed":
+                for path in call.files:
+                    self.touched.setdefault((path, "read"), index)
+        for change in message.code_changes:
+            if change.accepted is not False:
+                how = {"create": "created", "edit": "edited", "delete": "deleted"}[change.type]
+                self.touched.setdefault((change.file, how), index)
+        for rule in message.context.rules if message.context else ():
+            self.first_applied.setdefault(rule, index)
+
+
+def _mark(message: FullMessage) -> str:
+    if message.type == "user":
+        return "user"
+    if message.error or any(call.status == "error" for call in message.tool_calls):
+        return "error"
+    return "edit" if message.code_changes else message.tool_calls[0].kind if message.tool_calls else "prose"
+
+
+def _leave_out(message: FullMessage, options: Options) -> None:
+    if "content" in options.omit:
+        message.content.text = message.content.rich_text = None
+    if "thinking" in options.omit:
+        message.thinking = []
+    if "tools" in options.omit:
+        message.tool_calls, message.web_searches = [], []
+    if "diffs" in options.omit:
+        message.code_changes = []
+        for call in message.tool_calls:
+            if call.kind in ("edit", "delete"):  # these hold the same code in another form
+                call.input, call.output = {}, None
+    if "context" in options.omit:
+        message.context, message.attachments, message.checkpoint_files = None, [], []
+    if "rules" in options.omit and message.context:
+        message.context.rules = []
+
+
+def _header(head: ChatHead, context: ChatContext, options: Options, totals: Totals, message_count: int) -> Header:
+    session = SessionInfo(
+        id=head.id,
+        name=head.name,
+        created_at=moment(head.created_at),
+        last_updated_at=moment(max(head.updated_at or 0, head.active_at or 0)),
+        message_count=message_count,
+        total_tokens=totals.tokens,
+        models=list(totals.models),
+        parent_id=head.parent_id,
+        subagent_ids=list(dict.fromkeys([*context.subagent_ids, *totals.subagent_ids])),
+        window_breakdown=context.breakdown,
+    )
+    system = platform.system()
+    return Header(
+        version=VERSION,
+        exported_at=datetime.now(UTC).replace(microsecond=0),
+        exported_by=_program(),
+        redacted=options.redact,
+        anonymized=options.anonymize_paths,
+        omitted=sorted(options.omit),
+        session=session,
+        environment=Environment(cursor_version(), "macOS" if system == "Darwin" else system, head.workspace),
+        mcp_configuration=McpConfiguration([] if "context" in options.omit else context.servers()),
+        cursor_rules=[] if "rules" in options.omit else context.rules(),
+        context=Context(),
+        summary=totals.summary(),
+    )
+
+
+@cache
+def _program() -> str:
+    try:
+        return f"cursor-bridge {metadata.version('cursor-discord-bridge')}"
+    except metadata.PackageNotFoundError:  # run from a checkout
+        return "cursor-bridge"

@@ -1,0 +1,70 @@
+"""Runs every piece of text in a record through redaction and anonymising."""
+
+import re
+from functools import cache, lru_cache
+from typing import Any, Literal, TypeVar, get_origin
+
+import msgspec
+
+from bridge.export.anonymize import anonymizer
+from bridge.export.options import Options
+from bridge.export.text import without_escapes
+from bridge.redact import MARK, redact
+
+T = TypeVar("T")
+
+SHORT = 256  # paths, names and keys, which come again and again
+_SECRET_HINT = re.compile(r"secret|token|pass|pwd|key|credential|auth|salt|cookie", re.IGNORECASE)
+
+
+class Scrubber:
+    """Walks whatever it is given, so that a new field cannot be forgotten."""
+
+    def __init__(self, options: Options, workspace: str | None = None) -> None:
+        self._redacts = options.redact
+        self._anonymize = anonymizer(workspace) if options.anonymize_paths else None
+        self._short_text = lru_cache(maxsize=4096)(self._text)
+
+    def __call__(self, value: T) -> T:
+        """Changes records in place."""
+        return self._walk(value) if self._redacts or self._anonymize else value
+
+    def _walk(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._short_text(value) if len(value) <= SHORT else self._text(value)
+        if isinstance(value, list | tuple):
+            return [self._walk(item) for item in value]
+        if isinstance(value, dict):
+            return {self._walk(name): self._named(name, item) for name, item in value.items()}
+        if isinstance(value, msgspec.Struct):
+            for name in _free_fields(type(value)):
+                if item := getattr(value, name):
+                    setattr(value, name, self._walk(item))
+        return value
+
+    def _named(self, name: str, value: Any) -> Any:
+        """In {"password": "…"}, only the name gives the secret away."""
+        value = self._walk(value)
+        if self._redacts and isinstance(value, str) and MARK not in value and _SECRET_HINT.search(name):
+            pair = msgspec.json.encode({name: value}).decode()
+            return value if redact(pair) == pair else MARK
+        return value
+
+    def _text(self, text: str) -> str:
+        if "\x1b" in text or "\x9b" in text:
+            # Colour codes can split a secret or run into its start. They stay only if nothing hides among them.
+            plain = without_escapes(text)
+            if (cleaned := self._clean(plain)) != plain:
+                text = cleaned
+        return self._clean(text)
+
+    def _clean(self, text: str) -> str:
+        if self._redacts:
+            text = redact(text)
+        return self._anonymize(text) if self._anonymize else text
+
+
+@cache
+def _free_fields(kind: type[msgspec.Struct]) -> tuple[str, ...]:
+    """Not the fixed words of the format, which a user's name might match."""
+    return tuple(field.name for field in msgspec.structs.fields(kind) if get_origin(field.type) is not Literal)

@@ -1,0 +1,91 @@
+"""Wording and text safety that the Markdown, the HTML and the terminal share."""
+
+import re
+from datetime import UTC, datetime
+
+from bridge.cursor.context_types import Call, File, Model
+
+NOT_RECORDED = "not recorded"
+
+_ESCAPES = re.compile(r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}[@-~]|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_VERBS = {
+    "shell": "Run",
+    "read": "Read",
+    "edit": "Edit",
+    "delete": "Delete",
+    "search": "Search",
+    "web": "Web",
+    "todo": "To-dos",
+    "plan": "Plan",
+    "task": "Subagent",
+    "question": "Question",
+}
+
+
+def without_escapes(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
+def printable(text: str) -> str:
+    """Without anything that would drive a terminal or reorder what is shown."""
+    if not _CONTROLS.search(text):
+        return text
+    return _CONTROLS.sub("\ufffd", without_escapes(text).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = " ".join(printable(text[: limit * 4]).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def when(time: datetime | None) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC") if time else NOT_RECORDED
+
+
+def number(value: int | None) -> str:
+    return NOT_RECORDED if value is None else f"{value:,}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def duration(milliseconds: int) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds} ms"
+    if milliseconds < 59_950:
+        return f"{milliseconds / 1000:.1f} s"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def time_taken(recorded: int | None, estimated: int | None) -> str:
+    """An estimate wears a ~, and is never added to a recorded figure."""
+    parts = [] if recorded is None else [duration(recorded)]
+    return " + ".join(parts if estimated is None else [*parts, f"~{duration(estimated)}"])
+
+
+def model_name(model: Model | str) -> str:
+    name = model if isinstance(model, str) else model.name
+    return "Auto" if name == "default" else name
+
+
+def verb(call: Call) -> str:
+    return _VERBS.get(call.kind) or call.server or call.tool
+
+
+def relative(text: str, workspace: str | None) -> str:
+    """Paths as the project's own people write them."""
+    if not workspace or len(workspace) < 2:
+        return text
+    return text.replace(f"{workspace}/", "").replace(f"{workspace}\\", "")
+
+
+def file_label(file: File, workspace: str | None) -> str:
+    lines = f":{file.selection.start}-{file.selection.end}" if file.selection else ""
+    return relative(file.path, workspace) + lines
+
+
+def project_name(workspace: str | None) -> str:
+    return re.split(r"[/\\]", workspace.rstrip("/\\"))[-1] or workspace if workspace else "No project"

@@ -1,0 +1,31 @@
+"""How agents used their tools and their context: in one chat, in a workspace, or in any set of chats."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from bridge.history.analysis_source import FullChat, open_chat, open_chats
+from bridge.history.analysis_tally import Tally
+from bridge.history.analysis_types import Analysis
+from bridge.history.types import LibraryConfig
+
+
+def analyze_session(session_id: str, config: LibraryConfig | None = None) -> Analysis:
+    """Analyse one chat, given its id or a unique prefix. Paths and commands in the result are not redacted."""
+    return analyze([open_chat(session_id, config)])
+
+
+def analyze_sessions(session_ids: Iterable[str] | None = None, config: LibraryConfig | None = None) -> Analysis:
+    """Analyse the chats with these full ids together; with None, all that `config.workspace` lets through."""
+    if session_ids is None:
+        return analyze(open_chats(config))
+    wanted = set(session_ids)
+    return analyze([chat for chat in open_chats(config, subagents=True) if chat.head.id in wanted])
+
+
+def analyze(chats: Sequence[FullChat], progress: Callable[[int, int], None] = lambda done, total: None) -> Analysis:
+    tally = Tally()
+    for done, chat in enumerate(chats):
+        progress(done, len(chats))
+        context, messages = chat.read()
+        tally.add_chat(chat.head.id, chat.head.workspace, messages)
+        tally.add_setting(context.servers(), context.breakdown)
+    return tally.result()

@@ -1,0 +1,112 @@
+"""A chat's messages with their full context: what analyses, exports and the viewer are made from.
+
+They are the library's own messages, one for one, so a search result's `message_index` holds here too.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+
+from bridge.cursor.config import Config
+from bridge.cursor.context import ChatContext, Detail, DetailedBubble, add_tokens, moment
+from bridge.cursor.context_attached import attachments
+from bridge.cursor.context_types import Content, FullMessage, Model, Thought
+from bridge.cursor.locate import Profile
+from bridge.cursor.reader import Reader
+from bridge.cursor.stored import StoredChat
+from bridge.errors import InvalidConfigError
+from bridge.history.analysis_window import gauged
+from bridge.history.folding import Fold, fold
+from bridge.history.sessions import open_reader, select, tool_status
+from bridge.history.types import LibraryConfig
+from bridge.model import Bubble
+
+_PROVIDERS = {
+    "anthropic": ("claude",),
+    "openai": ("gpt", "o1", "o3", "o4", "codex"),
+    "google": ("gemini",),
+    "xai": ("grok",),
+    "deepseek": ("deepseek",),
+    "moonshot": ("kimi",),
+    "cursor": ("composer", "cursor"),
+}
+
+
+class FullChat:
+    """Holds no file until it is read."""
+
+    def __init__(self, profile: Profile, stored: StoredChat, config: Config) -> None:
+        self.head = stored.head
+        self.stamp = stored.stamp  # changes with the chat
+        self._profile, self._stored, self._config = profile, stored, config
+
+    def read(self) -> tuple[ChatContext, Iterator[FullMessage]]:
+        """The context's rules and servers are whole once the messages have run out."""
+        reader = Reader(self._profile)
+        try:
+            context = ChatContext(reader, self._stored, self._config)
+        except BaseException:
+            reader.close()
+            raise
+        return context, self._messages(reader, context)
+
+    def _messages(self, reader: Reader, context: ChatContext) -> Iterator[FullMessage]:
+        with reader:
+            messages = map(self._message, fold(context.bubbles(), self.head.created_at))
+            yield from gauged(messages, context.overhead, context.last_window)
+
+    def _message(self, folded: Fold) -> FullMessage:
+        lead = folded.lead
+        content = Content(lead.text if folded.has_prose else "", _detail(lead).rich_text)
+        message = FullMessage(lead.id, folded.role, moment(folded.created_at), content, error=lead.error)
+        message.model = _model(folded.model) if folded.model else None
+        message.context_window = _detail(lead).window
+        message.thinking = [Thought(bubble.thinking, _detail(bubble).thinking_ms) for bubble in folded.thoughts]
+        for bubble in folded.calls:
+            for tool, call in zip(bubble.tools, _detail(bubble).calls, strict=True):
+                call.status = tool_status(tool, self._stored, bubble.created_at)
+                message.tool_calls.append(call)
+            message.code_changes += _detail(bubble).changes
+        for bubble in folded.bubbles:
+            detail = _detail(bubble)
+            message.context = message.context or detail.context
+            message.token_count = add_tokens(message.token_count, detail.tokens)
+            message.web_searches += detail.searches
+            message.summarized |= detail.is_summarized
+            message.corrupted |= bubble.is_corrupted
+            if detail.checkpoint_id and not message.checkpoint_id:
+                message.checkpoint_id, message.checkpoint_files = detail.checkpoint_id, detail.checkpoint_files
+            # A bubble can be in two messages, and must count once.
+            detail.context, detail.tokens, detail.searches, detail.is_summarized = None, None, [], False
+        message.attachments = attachments(message.context) if message.context else []
+        return message
+
+
+def open_chat(session_id: str, config: LibraryConfig | None = None) -> FullChat:
+    if not isinstance(session_id, str):
+        raise InvalidConfigError("session_id", session_id, "a string")
+    with open_reader(config) as reader:
+        stored = reader.find(session_id)
+    return FullChat(reader.profile, stored, Config(reader.profile, stored.head.workspace, stored.workspace_id))
+
+
+def open_chats(config: LibraryConfig | None = None, *, subagents: bool = False) -> list[FullChat]:
+    """The chats of `config.workspace`, newest first."""
+    config = config or LibraryConfig()
+    with open_reader(config) as reader:
+        chats = select(reader, replace(config, include_hidden=subagents))
+    config_of = cache(partial(Config, reader.profile))
+    return [
+        FullChat(reader.profile, chat, config_of(chat.head.workspace, chat.workspace_id))
+        for chat in chats
+        if not (chat.is_empty or chat.head.is_draft)
+    ]
+
+
+def _detail(bubble: Bubble) -> Detail:
+    assert isinstance(bubble, DetailedBubble)
+    return bubble.detail
+
+
+def _model(name: str) -> Model:
+    return Model(name, next((maker for maker, starts in _PROVIDERS.items() if name.lower().startswith(starts)), None))

@@ -1,0 +1,196 @@
+"""Adds chats up, a message at a time. No I/O."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from bridge.cursor.context import add_tokens
+from bridge.cursor.context_types import Call, FullMessage, McpServer, Share, TokenCount
+from bridge.history.analysis_types import (
+    Analysis,
+    ContextUsage,
+    FileCount,
+    Reading,
+    RepeatedCall,
+    ToolStats,
+    ToolUsage,
+)
+from bridge.history.analysis_window import estimate
+
+LISTED = 100  # entries in each list of files or repeats
+# The model rewords these each time, so they would hide a repeat.
+_COMMENTS = frozenset({"explanation", "description", "commandDescription", "toolCallId"})
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._chats = self._messages = self._prompts = self._added = self._removed = 0
+        self._models: Counter[str] = Counter()
+        self._changed: set[str] = set()
+        self._tools: dict[str, ToolStats] = {}
+        self._servers: dict[str, ToolStats] = {}
+        self._enabled: set[str] = set()
+        self._repeats: list[RepeatedCall] = []
+        self._tokens: TokenCount | None = None
+        self._limit: int | None = None
+        self._readings: list[Reading] = []
+        self._last_readings: list[Reading] = []
+        self._summaries: list[Reading] = []
+        self._breakdowns: list[Sequence[Share]] = []
+        self._text: Counter[str] = Counter()
+        self._unused: Counter[str] = Counter()
+        self._discovered: Counter[str] = Counter()
+        self._reread: Counter[str] = Counter()
+
+    def add_chat(self, chat_id: str, workspace: str | None, messages: Iterable[FullMessage]) -> None:
+        files = _Files(workspace)
+        repeats: dict[int, RepeatedCall] = {}
+        self._readings = []
+        for index, message in enumerate(messages):
+            self._count(message, workspace)
+            self._gauge(chat_id, index, message)
+            files.add(message)
+            for call in message.tool_calls:
+                _add_call(self._tools, call.tool, call)
+                if call.server:
+                    _add_call(self._servers, call.server, call)
+                # Cursor 3 keeps only the path of an edit, so two edits look alike when they are not.
+                if call.kind not in ("edit", "todo") and call.input:
+                    repeat = RepeatedCall(chat_id, call.tool, call.subject[:300], 0)
+                    repeats.setdefault(_identity(call), repeat).count += 1
+        self._chats += 1
+        self._last_readings += self._readings[-1:]
+        self._repeats += [repeat for repeat in repeats.values() if repeat.count > 1]
+        self._unused.update(list(files.unused))
+        self._discovered.update(list(files.discovered))
+        self._reread.update({path: count for path, count in files.reads.items() if count > 1})
+
+    def add_setting(self, servers: Iterable[McpServer], breakdown: Sequence[Share]) -> None:
+        self._enabled.update(server.name for server in servers if server.enabled is not False)
+        if breakdown:
+            self._breakdowns.append(breakdown)
+
+    def _count(self, message: FullMessage, workspace: str | None) -> None:
+        self._messages += 1
+        self._text.update(estimate(message))
+        if message.type == "user":
+            self._prompts += 1
+            if message.model:
+                self._models[message.model.name] += 1
+        for change in message.code_changes:
+            if change.accepted is not False:
+                self._changed.add(absolute(change.file, workspace))
+                self._added += change.lines_added or 0
+                self._removed += change.lines_removed or 0
+        self._tokens = add_tokens(self._tokens, message.token_count)
+
+    def _gauge(self, chat_id: str, index: int, message: FullMessage) -> None:
+        if window := message.context_window:
+            self._readings.append(Reading(chat_id, index, message.timestamp, window.used, window.basis))
+            self._limit = max(self._limit or 0, window.limit or 0) or None
+            if message.summarized:
+                self._summaries.append(self._readings[-1])
+
+    def result(self) -> Analysis:
+        breakdown: Counter[str] = Counter()
+        for shares in self._breakdowns:
+            breakdown.update({share.label: share.tokens for share in shares})
+        by_time = sorted(self._last_readings, key=lambda last: last.timestamp.timestamp() if last.timestamp else 0)
+        tools = ToolUsage(
+            calls=sum(stats.calls for stats in self._tools.values()),
+            failures=sum(stats.failures for stats in self._tools.values()),
+            by_tool=_busiest(self._tools),
+            by_server=_busiest(self._servers),
+            unused_servers=sorted(self._enabled.difference(self._servers)),
+            repeated_calls=sorted(self._repeats, key=lambda repeat: -repeat.count)[:LISTED],
+        )
+        context = ContextUsage(
+            recorded_tokens=self._tokens,
+            limit=self._limit,
+            timeline=self._readings if self._chats == 1 else by_time,
+            recorded_window=[Share(name, round(n / len(self._breakdowns))) for name, n in breakdown.most_common()],
+            estimated_conversation=[Share(name, tokens) for name, tokens in self._text.most_common() if tokens],
+            unused_attachments=_commonest(self._unused),
+            discovered_files=_commonest(self._discovered),
+            reread_files=_commonest(self._reread),
+            summaries=self._summaries,
+        )
+        return Analysis(
+            session_count=self._chats,
+            message_count=self._messages,
+            prompt_count=self._prompts,
+            models=dict(self._models.most_common()),
+            files_changed=len(self._changed),
+            lines_added=self._added,
+            lines_removed=self._removed,
+            tool_usage=tools,
+            context_usage=context,
+        )
+
+
+class _Files:
+    """What became of the files in one chat."""
+
+    def __init__(self, workspace: str | None) -> None:
+        self._workspace = workspace
+        self._known: set[str] = set()
+        self.unused: dict[str, str] = {}  # path, and the name by which the agent would mention it
+        self.discovered: dict[str, None] = {}
+        self.reads: Counter[str] = Counter()
+
+    def add(self, message: FullMessage) -> None:
+        for file in message.context.files if message.context else ():
+            path = absolute(file.path, self._workspace)
+            if path not in self._known:
+                self._known.add(path)
+                self.unused[path] = re.split(r"[/\\]", path)[-1]
+        for call in message.tool_calls:
+            for path in (absolute(file, self._workspace) for file in call.files):
+                self.unused.pop(path, None)
+                if call.kind == "read" and call.status == "completed":
+                    self.reads[path] += 1
+                    if path not in self._known:
+                        self.discovered[path] = None
+                if call.kind in ("read", "edit") and call.status == "completed":
+                    self._known.add(path)
+        for change in message.code_changes:
+            self.unused.pop(absolute(change.file, self._workspace), None)
+        if self.unused and message.type == "assistant":
+            thoughts = [thought.text for thought in message.thinking]
+            said = "\n".join([message.content.text or "", *thoughts, *(call.subject for call in message.tool_calls)])
+            self.unused = {path: name for path, name in self.unused.items() if name not in said}
+
+
+def absolute(path: str, workspace: str | None) -> str:
+    """One spelling for a file, which Cursor names now by its whole path and now from the workspace."""
+    if not workspace or re.match(r"[/\\~]|[A-Za-z]:|[\w+-]+://", path):
+        return path
+    path = path.removeprefix("./")
+    if "\\" in workspace:
+        return workspace.rstrip("\\") + "\\" + path.replace("/", "\\")
+    return f"{workspace.rstrip('/')}/{path}"
+
+
+def _identity(call: Call) -> int:
+    arguments = {name: value for name, value in call.input.items() if name not in _COMMENTS}
+    return hash((call.tool, msgspec.json.encode(arguments, order="sorted")))
+
+
+def _add_call(table: dict[str, ToolStats], name: str, call: Call) -> None:
+    stats = table.setdefault(name, ToolStats(name))
+    stats.calls += 1
+    stats.failures += call.status == "error"
+    if call.duration is not None:
+        stats.recorded_ms = (stats.recorded_ms or 0) + call.duration
+    elif call.estimated_duration is not None:
+        stats.estimated_ms = (stats.estimated_ms or 0) + call.estimated_duration
+
+
+def _busiest(table: dict[str, ToolStats]) -> list[ToolStats]:
+    return sorted(table.values(), key=lambda stats: (-stats.calls, stats.name))
+
+
+def _commonest(counts: Counter[str]) -> list[FileCount]:
+    return [FileCount(path, count) for path, count in counts.most_common(LISTED)]

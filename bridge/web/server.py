@@ -1,0 +1,78 @@
+"""The viewer's door: loopback only, a secret in every path, and a policy that lets a page fetch nothing else."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from bridge.errors import BridgeError
+from bridge.history.types import LibraryConfig
+from bridge.web.pages import Pages
+
+HOST = "127.0.0.1"
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+    "Cache-Control": "no-store",
+}
+
+
+class Address(NamedTuple):
+    url: str
+    once: str  # leads there one time; for a browser's command line, which other users can read
+
+
+@contextlib.asynccontextmanager
+async def serve(config: LibraryConfig, *, port: int = 0, redact: bool = True) -> AsyncIterator[Address]:
+    pages = Pages(config, redact=redact)
+    await asyncio.to_thread(pages.projects)  # fail now if there is no history to show
+    token, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
+    runner = web.AppRunner(_application(pages, token, {ticket}), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, HOST, port).start()
+        except OSError as error:
+            raise BridgeError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port.") from error
+        origin = f"http://{HOST}:{runner.addresses[0][1]}"
+        yield Address(f"{origin}/{token}/", f"{origin}/{ticket}")
+    finally:
+        await runner.cleanup()
+
+
+def _application(pages: Pages, token: str, tickets: set[str]) -> web.Application:
+    # The token is in the path and not in a cookie, because a cookie goes to every other port of this machine too.
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        name, _, port = request.headers.get("Host", "").partition(":")
+        if name not in (HOST, "localhost") or not (port.isdecimal() or not port):
+            raise web.HTTPForbidden(text=f"The viewer answers only to {HOST} and localhost.")
+        if request.headers.get("Origin", f"http://{request.host}") != f"http://{request.host}":
+            raise web.HTTPForbidden(text="The viewer answers only its own pages.")
+        given = request.raw_path.removeprefix("/").partition("/")[0]
+        if given in tickets:
+            tickets.remove(given)
+            raise web.HTTPFound(f"/{token}/")
+        if not secrets.compare_digest(given.encode(errors="replace"), token.encode()):
+            raise web.HTTPForbidden(text="Open the whole address that `cursor-bridge ui` printed. It changes each run.")
+        return await handler(request)
+
+    async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(HEADERS)
+
+    async def add_slash(_: web.Request) -> web.StreamResponse:
+        raise web.HTTPFound(f"/{token}/")
+
+    application = web.Application(middlewares=[guard])
+    application.on_response_prepare.append(add_headers)
+    application.add_routes([web.get(f"/{token}", add_slash), *pages.routes(f"/{token}")])
+    return application
