@@ -27,6 +27,10 @@ class Workers:
             woken = asyncio.Event()
             self._running[key] = asyncio.create_task(self._run(key, woken), name=f"{self._name} {key}"), woken
 
+    async def until_resting(self, key: str) -> None:
+        if key in self._running:
+            await asyncio.wait([self._running[key][0]])
+
     async def close(self) -> None:
         self._is_closed = True
         tasks = [task for task, _ in self._running.values()]

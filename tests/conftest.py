@@ -25,3 +25,19 @@ def home(monkeypatch):
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
     yield path
     shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def layout():
+    """Parametrize a test on `layout` to run its rig on others."""
+    return "F"
+
+
+@pytest.fixture
+async def rig(home, layout):
+    """A scripted Cursor with its Desktop Bridge on, the loopback Discord, and a daemon yet to be started."""
+    from bridge.testing.rig import open_rig
+
+    async with open_rig(home, layout, writes="replace" if layout == "C" else "upsert") as rig:
+        yield rig
+        print(rig.log)

@@ -12,8 +12,8 @@ class Route(Protocol):
     async def obstacle(self, chat: ChatHead | None) -> str | None:
         """Why this route cannot reach `chat` now (with None: any chat), and the fix. Cheap, and changes nothing."""
 
-    async def send(self, chat: ChatHead, text: str) -> Outcome:
-        """Hand `text` over, at most once. Exceptions are for bugs."""
+    async def send(self, chat: ChatHead, text: str, interrupt: bool = False) -> Outcome:
+        """Hand `text` over, at most once; with `interrupt`, ahead of a running turn. Exceptions are for bugs."""
 
     async def settle(self, chat_id: str) -> None:
         """The receipt for the last send to this chat has come, or has timed out."""

@@ -17,6 +17,7 @@ from bridge.store.outbox import Outbox
 from bridge.sync import inbox
 from bridge.sync.binding import Binding, told, unbound
 from bridge.sync.mirror import Plan
+from bridge.sync.posts import Item
 
 
 class Store:
@@ -46,6 +47,16 @@ class Store:
                 await self.outbox.put(transaction, chat_id, plan.items)
             binding = replace(binding, mirror=plan.mirror)
             await self.bindings.save(transaction, told(binding, "new_turn") if plan.has_desk_prompt else binding)
+
+    async def end(self, chat_id: str, last_word: Item) -> None:
+        """The chat was deleted: its thread says so, and is archived."""
+        async with self._database.transaction() as transaction:
+            binding = self.bindings[chat_id]
+            for key in (binding.mirror.progress, binding.mirror.notice):
+                await self.outbox.retire(transaction, chat_id, key)
+            await self.outbox.put(transaction, chat_id, [last_word])
+            binding = replace(binding, is_chat_deleted=True, is_chat_archived=True)
+            await self.bindings.save(transaction, told(binding, "chat_archived"))
 
     async def take_in(self, chat_id: str, message_id: int, reply: inbox.Reply | None) -> None:
         """Store a reply, if the message was one, and move the thread's reading position past it."""

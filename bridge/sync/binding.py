@@ -29,6 +29,7 @@ class Mirror:
     notice: str = ""  # the key of the notice that stands
     notice_at: float = 0
     owes_ping: bool = False
+    is_old_news: bool = False  # the turn that it finds ended gets no notice
     fingerprint: str = ""  # set once nothing is left to do, so that a restart can skip the chat
     found: tuple[str, ...] | None = None  # likenesses of our posts in a thread that was adopted
 
@@ -75,6 +76,7 @@ def following(binding: Binding, head: ChatHead, is_trusted: bool = True) -> Bind
         binding,
         title=thread_title(head) if head.name else binding.title,
         workspace=head.workspace or binding.workspace,
+        is_chat_deleted=False,  # a backup can bring a chat back
     )
     if head.is_archived == binding.is_chat_archived:
         return binding
@@ -90,6 +92,7 @@ def unbound(binding: Binding) -> Binding:
         binding.workspace,
         generation=binding.generation + 1,
         is_unbound=True,
+        posted_up_to=binding.thread_id or 0,  # so that the old starter is not taken for a new one
         verbosity=binding.verbosity,
         mirror=Mirror(prompt_id=binding.mirror.prompt_id),
     )

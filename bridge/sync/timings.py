@@ -16,6 +16,8 @@ class Timings:
     progress_every: float = 2
     explain_after: float = 10  # before a queued reply says why it waits
     receipt_wait: float = 45
+    route_retry: float = 3  # before a route that sent nothing is tried again
+    paste_idle: float = 3  # of the user's own input, before we take the keyboard
     audit_grace: float = 5  # an audit log entry can trail its event
     retry_first: float = 1
     retry_most: float = 30

@@ -23,6 +23,7 @@ class Pulse:
     status: str
     status_at: float
     grew_at: float = 0  # 0 until we have seen it grow
+    woke_at: float = 0  # from the machine's sleep
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ def turn_of(
         hook = None
     hook_at = hook.at if hook else 0
     alive_at = max(
-        pulse.grew_at, hook_at, view.head.active_at or 0, view.run_started_at or 0, started_at,
+        pulse.grew_at, pulse.woke_at, hook_at, view.head.active_at or 0, view.run_started_at or 0, started_at,
         *(bubble.created_at or 0 for bubble in answers[-1:]),
     )  # fmt: skip
     error = next((bubble.error for bubble in answers[-1:] if bubble.error), "")

@@ -72,11 +72,11 @@ class DesktopRoute:
                 return None
         return reason
 
-    async def send(self, chat: ChatHead, text: str) -> Outcome:
+    async def send(self, chat: ChatHead, text: str, interrupt: bool = False) -> Outcome:
         if not text.strip():
             return Outcome("refused", EMPTY)
         text = text.encode(errors="replace").decode()  # half an emoji has no UTF-8
-        body = msgspec.json.encode({"type": "sendMessage", "threadId": chat.id, "text": text, "force": False})
+        body = msgspec.json.encode({"type": "sendMessage", "threadId": chat.id, "text": text, "force": interrupt})
         if len(body) > BODY_LIMIT:
             return Outcome("unsent", TOO_LONG)
         outcome = Outcome("unsent", SWITCHED_OFF)

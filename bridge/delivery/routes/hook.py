@@ -198,7 +198,7 @@ class HookRoute:
             return None
         return NOT_WAITING.format(minutes=self._wait_seconds / 60) if self._wait_seconds else NEVER_WAITS
 
-    async def send(self, chat: ChatHead, text: str) -> Outcome:
+    async def send(self, chat: ChatHead, text: str, interrupt: bool = False) -> Outcome:
         if self.reachable_until(chat.id) is None:
             return Outcome("unsent", await self.obstacle(chat) or GONE)
         waiter = self._waiters[chat.id]

@@ -34,6 +34,7 @@ LOOK_LASTS = 3.0
 SETBACK_PAUSE = 20.0
 MOST_SETBACKS = 3
 CLIPBOARD_LOAN = 60.0  # for a send that is never settled
+NOBODY = ""  # the id of no chat
 ENTER_PAUSE = 0.2  # lets Cursor take the key before it loses the focus
 
 
@@ -87,7 +88,8 @@ class PasteRoute:
             return str(error)
         return USER_IS_BACK if self._is_in_use(look.presence) else None
 
-    async def send(self, chat: ChatHead, text: str) -> Outcome:
+    async def send(self, chat: ChatHead, text: str, interrupt: bool = False) -> Outcome:
+        """Cursor queues or steers as it is set to. To `interrupt` would take a second Enter, which could approve."""
         if not (text := pasteable(text)):
             return Outcome("refused", NOTHING_TO_PASTE)
         async with self._keyboard:
@@ -156,7 +158,9 @@ class PasteRoute:
                 return Outcome("unknown", MAYBE_PRESSED.format(cause=error))
         except DesktopError as error:
             await field.clear()
-            if not field.may_still_paste:  # or the user's own clipboard would be what it pastes
+            if field.may_still_paste:  # and would then paste the user's own clipboard, so let the loan run out
+                self._lend_to(NOBODY)
+            else:
                 with suppress(DesktopError):
                     await self._clipboard.give_back(hands)
             if field.stray:

@@ -1,0 +1,41 @@
+"""cursor-bridge run"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bridge.daemon import main
+from bridge.daemon.logs import start_logging
+from bridge.errors import SetupError
+from bridge.settings import Settings, default_config_path, load_settings
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def run(
+    config: Annotated[Path | None, typer.Option(help="The config file, if not the usual one.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log the details of each failure.")] = False,
+) -> None:
+    """Run the bridge until it is stopped."""
+    settings = _load_or_set_up(config)
+    start_logging(settings.discord.token.get_secret_value(), verbose)
+    main.run(settings)
+
+
+def _load_or_set_up(config: Path | None) -> Settings:
+    try:
+        return load_settings(config)
+    except SetupError:
+        is_first_run = not (config or default_config_path()).expanduser().exists()
+        is_at_terminal = sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+        if not (is_first_run and is_at_terminal):
+            raise
+        if not typer.confirm("There is no config yet. Set the bridge up now?", default=True, err=True):
+            raise
+    from bridge.cli.setup import run_setup
+
+    run_setup(config)
+    return load_settings(config)

@@ -1,0 +1,71 @@
+"""Wires together all that faces Cursor: the reader, the poller, the routes and the inbox worker."""
+
+from bridge.daemon.mirroring import Mirroring
+from bridge.daemon.poller import Poller
+from bridge.daemon.reach import Reachability
+from bridge.daemon.source import Source
+from bridge.daemon.tracker import Tracker
+from bridge.delivery.awake import KeepAwake
+from bridge.delivery.companion import Companion
+from bridge.delivery.route import Route
+from bridge.delivery.routes.desktop import DesktopRoute
+from bridge.delivery.routes.hook import HookRoute
+from bridge.delivery.routes.paste import PasteRoute
+from bridge.delivery.worker import Delivery
+from bridge.model import HookEvent, RouteName
+from bridge.settings import Settings
+from bridge.store.store import Store
+from bridge.sync.timings import Timings
+
+
+class CursorSide:
+    def __init__(self, settings: Settings, store: Store, source: Source, timings: Timings) -> None:
+        self._settings, self._store = settings, store
+        self.source = source
+        self.companion = Companion()
+        self._awake = KeepAwake()
+        uses_hook = "hook" in settings.delivery.routes
+        self.hook = HookRoute(
+            settings.delivery.hook_wait_minutes,
+            self._hear,
+            has_queued=lambda chat_id: bool(store.inbox.open(chat_id)),
+            is_mirrored=lambda chat_id: uses_hook and self._could_get_a_reply(chat_id),
+            on_reattach=self._wake_deliveries,
+        )
+        self._paste = PasteRoute(source, self.companion, settings.delivery.submit_key, timings.paste_idle)
+        routes: dict[RouteName, Route] = {"desktop": DesktopRoute(), "hook": self.hook, "paste": self._paste}
+
+        mirroring = Mirroring(settings, store, source, lambda *ask: self.reach.situation(*ask), timings)
+        self.tracker = Tracker(settings, store, source, mirroring, timings)
+        self.delivery = Delivery(settings, store, self.tracker, [routes[n] for n in settings.delivery.routes], timings)
+        self.reach: Reachability = Reachability(settings, store, self.delivery, self.hook, self.companion, timings)
+        self.poller = Poller(self.tracker, settings.sync.poll_interval)
+        self.poller.on_timed_poll.append(self._look_around)
+        self.tracker.on_turn.append(self.delivery.wake)
+        self.tracker.on_prompt.append(self.hook.release)
+
+    async def close(self) -> None:
+        for part in (self.delivery.workers, self.hook, self._paste, self._awake):
+            await part.close()
+
+    def _could_get_a_reply(self, chat_id: str) -> bool:
+        head = self.tracker.heads.get(chat_id)
+        if head is None:
+            return self._store.bindings.get(chat_id) is not None or self.poller.last is None
+        return not head.is_subagent and self._settings.mirrors(head.workspace)
+
+    def _hear(self, event: HookEvent) -> None:
+        self.tracker.hear(event)
+        self.poller.wake()
+
+    def _wake_deliveries(self) -> None:
+        for reply in self._store.inbox.open():
+            self.delivery.wake(reply.chat_id)
+
+    async def _look_around(self, _: int) -> None:
+        selected = await self.companion.selected_chats()
+        # A chat that leaves this list has only lost its tab.
+        for chat_id in selected.keys() - self.tracker.selected.keys():
+            self.tracker.hint(chat_id)
+        self.tracker.selected = selected
+        await self._awake.set(self.tracker.has_running_turn() or bool(self.hook.waiting_chats()))

@@ -1,0 +1,87 @@
+"""Starts the daemon's parts, joins the Cursor side to the Discord side, and stops them cleanly."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import time
+from typing import Any
+
+import msgspec
+
+from bridge import paths
+from bridge.cursor.live import LiveReader
+from bridge.daemon.actions import Actions
+from bridge.daemon.control import ControlServer
+from bridge.daemon.cursor_side import CursorSide
+from bridge.daemon.health import Health
+from bridge.daemon.lock import single_instance
+from bridge.daemon.source import Source
+from bridge.daemon.watcher import Watcher
+from bridge.discord.context import Context
+from bridge.discord.link import Link
+from bridge.discord.session import Session
+from bridge.settings import Settings
+from bridge.store.store import open_store
+from bridge.sync.archive import worth_keeping_active
+from bridge.sync.timings import Timings
+
+log = logging.getLogger(__name__)
+
+STORE_FILE = "bridge.db"
+
+
+def run(settings: Settings, timings: Timings | None = None) -> None:
+    """Until SIGTERM or Ctrl+C."""
+
+    async def until_signalled() -> None:
+        serving = asyncio.create_task(serve(settings, timings or Timings()))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            with contextlib.suppress(RuntimeError):  # Windows has only Ctrl+C, which asyncio handles itself
+                asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await serving
+        log.info("Stopped.")
+
+    asyncio.run(until_signalled())
+
+
+async def serve(settings: Settings, timings: Timings) -> None:
+    state_dir = paths.state_dir()
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(single_instance(state_dir))
+        store = await stack.enter_async_context(open_store(state_dir / STORE_FILE))
+        source = Source(LiveReader(settings.cursor.data_path))
+        stack.push_async_callback(source.close)
+
+        cursor = CursorSide(settings, store, source, timings)
+        link = Link(settings, timings)
+        health = Health(settings, store, cursor, link)
+        actions = Actions(store, cursor, health)
+        session = Session(Context(settings, store, link, actions, timings, state_dir / "attachments"))
+        health.more_problems.append(session.problems)
+
+        async def on_timed_poll(count: int) -> None:
+            for topic, text in health.to_announce().items():
+                session.announcer.announce(topic, settings.discord.channel_id, text)
+            if count % settings.sync.archive_check_every == 0:
+                heads = [head for head in cursor.tracker.heads.values() if settings.mirrors(head.workspace)]
+                keep = settings.sync.keep_active_count, settings.sync.keep_active_hours
+                session.check_threads(worth_keeping_active(heads, *keep, time.time()))
+
+        async def status(_: dict[str, Any]) -> dict[str, Any]:
+            return dict(msgspec.to_builtins(await health.report()))
+
+        cursor.poller.on_timed_poll.append(on_timed_poll)
+        await stack.enter_async_context(ControlServer({"status": status, "hook": cursor.hook.handle}))
+        stack.push_async_callback(cursor.close)  # before the socket goes, so that waiting hooks are told to come back
+        log.info("Watching %s.", source.user_dir())
+        jobs = cursor.poller.run(), Watcher(source, cursor.poller.wake).run(), session.run()
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                if not task.cancelling():
+                    task.cancel()
+            await asyncio.wait(tasks)

@@ -1,0 +1,51 @@
+"""Brings the store up to date with one view of a chat that has a thread."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from bridge.daemon.source import Source
+from bridge.model import ChatView
+from bridge.settings import Settings
+from bridge.store.store import Store
+from bridge.sync import notices
+from bridge.sync.binding import Binding
+from bridge.sync.mirror import Plan, Thread, plan_thread
+from bridge.sync.notices import Situation
+from bridge.sync.timings import Timings
+from bridge.sync.turn import Turn
+
+AskSituation = Callable[[ChatView, Turn, bool], Awaitable[Situation]]
+
+
+class Mirroring:
+    def __init__(
+        self, settings: Settings, store: Store, source: Source, situation: AskSituation, timings: Timings
+    ) -> None:
+        self._settings, self._store, self._source, self._timings = settings, store, source, timings
+        self._situation = situation
+
+    async def update(self, binding: Binding, view: ChatView, turn: Turn, receipts: set[str], is_trusted: bool) -> bool:
+        """True when nothing more will happen until the chat changes."""
+        store, timings, now = self._store, self._timings, time.time()
+        thread = Thread(*await store.outbox.known(binding.chat_id, view.start), receipts)
+        verbosity = binding.verbosity or self._settings.sync.verbosity
+        # Off the event loop, since a long catch-up has much to redact and split.
+        plan = await self._source.call(
+            lambda: plan_thread(view, turn, binding.mirror, thread, verbosity, now, timings, is_trusted)
+        )
+        if not turn.is_ahead:
+            notices.retire_notice(plan, view, turn)
+            if not is_trusted or binding.mirror.is_old_news:
+                notices.pass_over_notice(plan, view, turn)
+        plan.mirror = replace(plan.mirror, is_old_news=False)
+        if notices.is_due(plan, view, turn):
+            # Prose goes first: learning the situation can take a while.
+            await store.apply(binding, plan)
+            plan = Plan(plan.mirror)
+            situation = await self._situation(view, turn, turn.prompt_id in receipts)
+            notices.add_notice(plan, binding, view, turn, situation, now, timings)
+        is_pending = plan.is_blocked or plan.mirror.owes_ping or turn.phase == "running" or not turn.is_settled
+        plan.mirror = replace(plan.mirror, fingerprint="" if is_pending else view.fingerprint)
+        await store.apply(binding, plan)
+        return not is_pending

@@ -1,0 +1,65 @@
+"""One pass a second, never two at once, and sooner when woken. With no wake-up the result is the same, only later."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from bridge.daemon.tracker import Tracker
+from bridge.model import Scan
+
+log = logging.getLogger(__name__)
+
+SLEEP_JUMP = 30  # a wait that took this much longer than asked means that the machine slept
+
+
+class Poller:
+    def __init__(self, tracker: Tracker, interval: float) -> None:
+        self._tracker, self._interval = tracker, interval
+        self.on_timed_poll: list[Callable[[int], Awaitable[None]]] = []  # told how many there have been
+        self._woken = asyncio.Event()
+        self.last: Scan | None = None
+        self.last_at: float | None = None
+        self.failure: str | None = None
+        self.passes = 0
+        self.rows_read = 0
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        timed_polls, due = 0, time.monotonic()
+        while True:
+            self._woken.clear()
+            is_timed = time.monotonic() >= due
+            try:
+                await self._pass(is_timed)
+                if is_timed:
+                    timed_polls += 1
+                    for listener in self.on_timed_poll:
+                        await listener(timed_polls)
+                self.failure = None
+            except Exception as error:
+                if self.failure != repr(error):
+                    log.exception("A poll failed")
+                self.failure = repr(error)
+            if is_timed:
+                due = time.monotonic() + self._interval  # from the end, so that slow passes never pile up
+            await self._rest(due - time.monotonic())
+
+    async def _pass(self, is_timed: bool) -> None:
+        scan = await self._tracker.poll(is_timed)
+        if scan.health != (self.last.health if self.last else "ok"):
+            log.warning("%s", scan.detail or "Cursor's chats can be read again.")
+        self.last, self.last_at = Scan(scan.health, scan.detail, not_understood=scan.not_understood), time.time()
+        self.passes += 1
+        self.rows_read += scan.rows_read
+
+    async def _rest(self, seconds: float) -> None:
+        before = time.time()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(max(seconds, 0)):
+                await self._woken.wait()
+        if time.time() - before > seconds + SLEEP_JUMP:
+            self._tracker.woke_from_sleep()

@@ -1,0 +1,65 @@
+"""Whether the user is away, and which chats a reply would get through to."""
+
+import time
+
+from bridge.delivery.companion import Companion
+from bridge.delivery.presence import read_presence
+from bridge.delivery.routes.hook import HookRoute
+from bridge.delivery.worker import Delivery
+from bridge.editor.hooks import hooks_installed
+from bridge.model import ChatHead, ChatView, Presence
+from bridge.settings import Settings
+from bridge.store.facts import AWAY
+from bridge.store.store import Store
+from bridge.sync.binding import Binding
+from bridge.sync.notices import Reach, Situation, is_away
+from bridge.sync.timings import Timings
+from bridge.sync.turn import Turn
+
+PRESENCE_LASTS = 3
+
+
+class Reachability:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        delivery: Delivery,
+        hook: HookRoute,
+        companion: Companion,
+        timings: Timings,
+    ) -> None:
+        self._settings, self._store, self._timings = settings, store, timings
+        self._delivery, self._hook, self._companion = delivery, hook, companion
+        self._presence, self._presence_until = Presence(), 0.0
+
+    async def situation(self, view: ChatView, turn: Turn, began_in_discord: bool) -> Situation:
+        is_approval = turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.kind == "approval"
+        obstacle = await self._companion.obstacle(view.head.workspace, "accept") if is_approval else None
+        reach = Reach() if is_approval else await self.reach(view.head)
+        return Situation(self._settings.owner_id, await self.is_away(), began_in_discord, reach, obstacle)
+
+    async def is_away(self) -> bool:
+        says_away = bool(self._store.facts.get(AWAY))
+        if not says_away and time.monotonic() > self._presence_until:
+            self._presence, self._presence_until = await read_presence(), time.monotonic() + PRESENCE_LASTS
+        return is_away(self._presence, says_away, self._timings)
+
+    async def reach(self, chat: ChatHead) -> Reach:
+        route = await self._delivery.usable_route(chat)
+        return Reach(route, self._hook.reachable_until(chat.id) if route == "hook" else None)
+
+    async def out_of_reach(self) -> list[Binding]:
+        """The open threads, most recent first, whose chat no reply will get to once the screen locks."""
+        routes = {route.name: route for route in self._delivery.routes}
+        if "desktop" in routes and await routes["desktop"].obstacle(None) is None:
+            return []
+        will_wait = "hook" in routes and self._settings.delivery.hook_wait_minutes > 0 and hooks_installed()
+
+        def is_covered(binding: Binding) -> bool:
+            is_at_work = binding.mirror.phase in ("running", "waiting") and "://" not in (binding.workspace or "")
+            return self._hook.reachable_until(binding.chat_id) is not None or (will_wait and is_at_work)
+
+        bindings = [binding for binding in self._store.bindings.all() if binding.thread_id]
+        lost = [binding for binding in bindings if not binding.state.closed_by and not is_covered(binding)]
+        return sorted(lost, key=lambda binding: -binding.posted_up_to)

@@ -1,0 +1,44 @@
+"""Where a reply gets its ✅: its words have turned up as a new prompt in its own chat."""
+
+import logging
+import time
+from functools import partial
+
+from bridge.model import ChatView
+from bridge.store.facts import PASTE_PAUSED
+from bridge.store.store import Store
+from bridge.sync import inbox
+from bridge.sync.posts import Item, Post
+from bridge.sync.turn import Turn
+
+log = logging.getLogger(__name__)
+
+_PAUSE = "Pasting is paused until you use `/resume`."
+WENT_ASTRAY = f"It was pasted into another chat by mistake{{where}}. {_PAUSE}"
+CAME_ASTRAY = (
+    f"<@{{owner}}> ⚠️ The last prompt here was meant for <#{{thread}}>, and was pasted here by mistake. {_PAUSE}"
+)
+
+
+async def take_receipts(store: Store, view: ChatView) -> set[str]:
+    """Returns the ids of all the chat's prompts that came from Discord."""
+    claimed = await store.inbox.receipts(view.head.id)
+    for reply, bubble_id in inbox.receipts(store.inbox.alive(view.head.id), view, claimed, time.time()):
+        if await store.inbox.change(reply.id, partial(inbox.received, bubble_id=bubble_id, now=time.time())):
+            claimed = claimed | {bubble_id}
+    return claimed
+
+
+async def catch_stray(store: Store, view: ChatView, turn: Turn, claimed: set[str], owner_id: int) -> None:
+    """If a paste has landed in this chat instead of its own, say so in both threads and stop pasting."""
+    reply = inbox.stray(store.inbox.open(), view, turn, claimed)
+    if reply is None:
+        return
+    log.error("Reply %s was meant for chat %s, and turned up in %s.", reply.id, reply.chat_id, view.head.id)
+    await store.facts.set(PASTE_PAUSED, "yes")
+    here = store.bindings.get(view.head.id)
+    if here and not here.is_unbound:
+        text = CAME_ASTRAY.format(owner=owner_id, thread=store.bindings[reply.chat_id].thread_id)
+        await store.outbox.add(view.head.id, Item(f"stray:{reply.id}", (Post(text, pings=True),)))
+    why = WENT_ASTRAY.format(where=f", <#{here.thread_id}>" if here and here.thread_id else "")
+    await store.inbox.change(reply.id, lambda latest: inbox.strayed(latest, why, time.time()))

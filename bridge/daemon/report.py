@@ -1,0 +1,84 @@
+"""The daemon's state, as `status --json` prints it and as people read it."""
+
+import time
+from datetime import UTC, datetime
+
+import msgspec
+
+from bridge.model import CursorHealth, RouteName
+from bridge.sync.wording import counted, duration
+
+
+class _Record(msgspec.Struct, rename="camel"):
+    pass
+
+
+class CursorReport(_Record):
+    health: CursorHealth
+    detail: str
+    path: str
+
+
+class QueueReport(_Record):
+    queued: int
+    sending: int
+    unconfirmed: int
+    posts: int
+
+
+class RouteReport(_Record):
+    name: RouteName
+    usable: bool
+    reason: str | None
+
+
+class ChatReport(_Record):
+    id: str
+    name: str
+
+
+class ReplyReport(_Record):
+    id: str
+    state: str
+    route: RouteName | None
+    reason: str
+    written_at: datetime
+    settled_at: datetime | None
+
+
+class Report(_Record):
+    running: bool
+    connected: bool
+    last_poll_at: datetime | None
+    cursor: CursorReport
+    chats: int
+    pending_chats: int
+    threads: int
+    queue: QueueReport
+    routes: list[RouteReport]
+    out_of_reach: list[ChatReport]
+    last_reply: ReplyReport | None
+    problems: list[str]
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def describe(report: Report) -> list[str]:
+    queue = report.queue
+    polled = f"{duration(time.time() - report.last_poll_at.timestamp())} ago" if report.last_poll_at else "not yet"
+    pending = f", {report.pending_chats} waiting for a name" if report.pending_chats else ""
+    lines = [
+        f"Discord: {'connected' if report.connected else 'not connected'}",
+        f"Cursor: {counted(report.chats, 'chat')}{pending}; last poll {polled}",
+        f"Threads: {report.threads}, with {counted(queue.posts, 'post')} to send",
+        f"Replies: {queue.queued} queued, {queue.sending} sending, {queue.unconfirmed} unconfirmed",
+        *(
+            f"Route {route.name}: {'usable' if route.usable else f'unavailable. {route.reason}'}"
+            for route in report.routes
+        ),
+    ]
+    if report.out_of_reach:
+        lines.append(f"Out of reach once the screen locks: {', '.join(chat.name for chat in report.out_of_reach)}")
+    return lines + [f"Problem: {problem}" for problem in report.problems]

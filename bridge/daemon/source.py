@@ -1,0 +1,51 @@
+"""The Cursor reader on a thread of its own, which no search or export ever shares."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from bridge.cursor import process
+from bridge.cursor.live import LiveReader
+from bridge.model import ChatView, Scan
+
+T = TypeVar("T")
+
+PROCESS_CHECK_SECONDS = 30
+
+
+class Source:
+    def __init__(self, reader: LiveReader) -> None:
+        self._reader = reader
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="cursor-reader")
+        self._started_at: float | None = None
+        self._asked_at: float | None = None
+
+    async def call(self, function: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function)
+
+    async def scan(self, follow: Mapping[str, str], hints: Collection[str]) -> Scan:
+        return await self.call(lambda: self._reader.scan(follow, hints))
+
+    async def view(self, chat_id: str, start: int | None = None) -> ChatView | None:
+        return await self.call(lambda: self._reader.view(chat_id, start))
+
+    async def focused_chat(self, workspace: str) -> str | None:
+        return await self.call(lambda: self._reader.focused_chat(workspace))
+
+    async def watch_dirs(self) -> list[Path]:
+        return await self.call(self._reader.watch_dirs)
+
+    def user_dir(self) -> Path:
+        return self._reader.user_dir()
+
+    async def cursor_started_at(self) -> float | None:
+        if self._asked_at is None or time.monotonic() - self._asked_at > PROCESS_CHECK_SECONDS:
+            self._started_at, self._asked_at = await self.call(process.started_at), time.monotonic()
+        return self._started_at
+
+    async def close(self) -> None:
+        await self.call(self._reader.close)
+        self._thread.shutdown()

@@ -1,0 +1,55 @@
+"""Tells the owner, in the channel itself, of a fault that no thread would show."""
+
+import logging
+import time
+
+import discord
+
+from bridge.discord.context import Context
+from bridge.discord.labels import tags_for
+from bridge.discord.poster import nonce
+from bridge.errors import SetupError
+from bridge.redact import redact
+from bridge.sync.markdown import clip
+
+log = logging.getLogger(__name__)
+
+REPEAT_AFTER = 24 * 3600
+
+
+class Announcer:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.workers = context.workers("A notice", self._step)
+        self._waiting: dict[str, tuple[int, str]] = {}
+
+    def announce(self, topic: str, channel_id: int, text: str) -> None:
+        """Once a day at most for a topic, however often it is called."""
+        key = f"announced:{topic}:{channel_id}"
+        if time.time() - float(self._context.store.facts.get(key) or 0) > REPEAT_AFTER:
+            self._waiting[key] = channel_id, text
+            self.workers.wake(key)
+
+    async def _step(self, key: str) -> float | None:
+        context = self._context
+        if key not in self._waiting:
+            return None
+        if not context.link.is_up:
+            return context.timings.retry_first
+        channel_id, text = self._waiting[key]
+        text = clip(f"<@{context.settings.owner_id}> ⚠️ {redact(text)}", 2000)
+        owner = discord.AllowedMentions(everyone=False, roles=False, users=[discord.Object(context.settings.owner_id)])
+        try:
+            channel = context.link.channel(channel_id)
+            if isinstance(channel, discord.ForumChannel):
+                name, tags = "cursor-bridge needs you", tags_for(channel, "waiting")
+                await channel.create_thread(name=name, content=text, applied_tags=tags, allowed_mentions=owner)
+            else:
+                once = nonce(context, key, context.store.facts.get(key))
+                await channel.send(text, allowed_mentions=owner, nonce=once)
+        except (SetupError, discord.Forbidden, discord.NotFound) as error:
+            log.debug("A notice cannot be posted: %s", error)  # `status` still shows it
+        else:
+            await context.store.facts.set(key, repr(time.time()))
+        del self._waiting[key]
+        return None

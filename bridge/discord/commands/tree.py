@@ -1,0 +1,50 @@
+"""The slash commands together: who may use them, what a failure looks like, and when Discord is told of them."""
+
+import logging
+
+import discord
+from discord import app_commands
+
+from bridge.discord.access import admit
+from bridge.discord.commands import status
+from bridge.discord.context import Context
+from bridge.errors import BridgeError
+from bridge.redact import redact
+from bridge.sync.markdown import clip
+from bridge.sync.wording import digest
+
+log = logging.getLogger(__name__)
+
+COMMANDS = (status,)
+FAILED = "That failed because of a fault in the bridge. Its log has the details."
+
+
+class Tree(app_commands.CommandTree):
+    def __init__(self, client: discord.Client, context: Context) -> None:
+        super().__init__(client)
+        self._context = context
+        for command in COMMANDS:
+            command.register(self, context)
+
+    async def interaction_check(self, interaction: discord.Interaction, /) -> bool:
+        return await admit(self._context, interaction)
+
+    async def on_error(self, interaction: discord.Interaction, error: app_commands.AppCommandError, /) -> None:
+        cause = error.__cause__
+        if not isinstance(cause, BridgeError):
+            log.error("A slash command failed", exc_info=error)
+        text = clip(redact(str(cause)), 2000) if isinstance(cause, BridgeError) else FAILED
+        if interaction.response.is_done():
+            await interaction.followup.send(text, ephemeral=True)
+        else:
+            await interaction.response.send_message(text, ephemeral=True)
+
+    async def publish(self, guild: discord.Guild) -> None:
+        """Only when they have changed, since Discord limits how many a day may be created."""
+        facts, key = self._context.store.facts, f"commands:{self.client.application_id}:{guild.id}"
+        joined_at = guild.me.joined_at  # leaving a server takes the commands with it
+        mark = digest(joined_at, [command.to_dict(self) for command in self.get_commands()])
+        if facts.get(key) != mark:
+            self.copy_global_to(guild=guild)
+            await self.sync(guild=guild)
+            await facts.set(key, mark)

@@ -1,0 +1,96 @@
+"""Turns what people really send (screenshots, long pastes, forwards, replies) into the text for the agent."""
+
+import asyncio
+import contextlib
+import re
+import time
+from pathlib import Path
+
+import discord
+
+from bridge.paths import atomic_file, private_dir
+from bridge.sync.markdown import clip
+
+MOST_FILES = 10
+MOST_FILE_BYTES = 100 * 1024 * 1024
+MOST_TEXT_BYTES = 200_000  # a longer message.txt is passed by path: the Desktop Bridge takes 256 KiB
+KEEP_FILES_SECONDS = 7 * 24 * 3600
+
+VOICE = "Voice messages cannot reach an agent. Type it, or use your keyboard's dictation."
+EMPTY = "It has no text or file that an agent could read."
+TOO_MANY = f"It has {{count}} files, and the limit is {MOST_FILES}. Send them in several messages."
+TOO_BIG = f"A file is over the limit of {MOST_FILE_BYTES // 2**20} MiB. Send a smaller one."
+REMOTE = "This chat's project is on a remote host, which cannot read files saved here. Paste the text instead."
+NO_DOWNLOAD = "Discord would not hand over its file. Send it again."
+
+
+class Undeliverable(Exception):
+    """Its message says why, for the user."""
+
+
+async def compose(message: discord.Message, folder: Path, is_remote: bool) -> str:
+    if message.flags.voice or any(snapshot.flags.voice for snapshot in message.message_snapshots):
+        raise Undeliverable(VOICE)
+    files = [*message.attachments, *(file for snapshot in message.message_snapshots for file in snapshot.attachments)]
+    if len(files) > MOST_FILES:
+        raise Undeliverable(TOO_MANY.format(count=len(files)))
+    if any(file.size > MOST_FILE_BYTES for file in files):
+        raise Undeliverable(TOO_BIG)
+
+    words = [message.content, *(snapshot.content for snapshot in message.message_snapshots)]
+    paths = []
+    for number, file in enumerate(files, 1):
+        if file.filename == "message.txt" and file.size <= MOST_TEXT_BYTES:
+            words.append((await _download(file)).decode("utf-8-sig", errors="replace"))
+        elif is_remote:
+            raise Undeliverable(REMOTE)
+        else:
+            paths.append(await _save(file, private_dir(folder) / f"{message.id}-{number}{_suffix(file.filename)}"))
+    blocks = [*filter(str.strip, words), *filter(None, ["\n".join(f"Attached file: {path}" for path in paths)])]
+    if not blocks:
+        raise Undeliverable(EMPTY)
+    return "\n\n".join([*_quote(message), *blocks])
+
+
+def _quote(message: discord.Message) -> list[str]:
+    quoted = message.reference.resolved if message.reference and message.type is discord.MessageType.reply else None
+    if not isinstance(quoted, discord.Message) or not quoted.content.strip():
+        return []
+    # A stranger's words reach an agent only when the user forwards or copies them.
+    if quoted.author.id not in (message.author.id, message.guild.me.id if message.guild else 0):
+        return []
+    return ["\n".join(f"> {line}" for line in clip(quoted.content, 2000).splitlines())]
+
+
+def _suffix(filename: str) -> str:
+    """The extension alone is kept, for Cursor to know an image by, and only if it is plainly one."""
+    found = re.search(r"\.[A-Za-z0-9]{1,10}\Z", filename)
+    return found[0].lower() if found else ".bin"
+
+
+async def _download(file: discord.Attachment) -> bytes:
+    try:
+        return await file.read()
+    except (discord.NotFound, discord.Forbidden):
+        raise Undeliverable(NO_DOWNLOAD) from None
+
+
+async def _save(file: discord.Attachment, path: Path) -> Path:
+    def write(data: bytes) -> None:
+        with atomic_file(path) as target:
+            target.write(data)
+
+    data = await _download(file)
+    try:
+        await asyncio.to_thread(write, data)
+    except OSError as error:
+        raise Undeliverable(f"Its file cannot be saved ({error.strerror}). Make room, and send it again.") from None
+    return path
+
+
+def remove_old_files(folder: Path, still_needed: set[int]) -> None:
+    for path in folder.glob("*"):
+        with contextlib.suppress(OSError):
+            is_needed = path.name.partition("-")[0] in map(str, still_needed)
+            if not is_needed and time.time() - path.stat().st_mtime > KEEP_FILES_SECONDS:
+                path.unlink()

@@ -1,0 +1,131 @@
+"""Takes a thread's messages into the inbox, in order and with no gap, whether they come live or from its history."""
+
+import logging
+import time
+from collections import deque
+
+import discord
+
+from bridge.discord.compose import Undeliverable, compose
+from bridge.discord.context import Context
+from bridge.discord.poster import require_history
+from bridge.errors import SetupError
+from bridge.sync import inbox
+from bridge.sync.binding import Binding
+from bridge.sync.inbox import MOST_QUEUED, Reply
+
+log = logging.getLogger(__name__)
+
+QUEUE_FULL = f"This chat already has {MOST_QUEUED} replies waiting. Delete some, or wait for them to go."
+
+Change = discord.Message | int  # a new or edited message, or the id of a deleted one
+
+
+class Intake:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.workers = context.workers("Reading the thread", self._step)
+        self._caught_up: set[int] = set()
+        self._changes: dict[str, deque[Change]] = {}
+
+    def counts(self, message: discord.Message) -> bool:
+        is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)
+        is_person = not (message.author.bot or message.webhook_id)
+        return is_plain and is_person and self._context.is_allowed(message.author.id)
+
+    def hear(self, binding: Binding, change: Change) -> None:
+        """Must be called in the gateway's order, so it does not await."""
+        self._changes.setdefault(binding.chat_id, deque()).append(change)
+        self.workers.wake(binding.chat_id)
+
+    def new_session(self) -> None:
+        """Discord replays nothing to a new session, so every thread may have a gap."""
+        self._caught_up.clear()
+
+    def wake(self, chat_id: str) -> None:
+        thread_id = self._context.store.bindings[chat_id].thread_id
+        is_current = thread_id in self._caught_up and self._context.store.inbox.is_current(chat_id)
+        if thread_id and (not is_current or chat_id in self._changes):
+            self.workers.wake(chat_id)
+
+    async def _step(self, chat_id: str) -> float | None:
+        context = self._context
+        binding = context.store.bindings[chat_id]
+        if binding.thread_id is None:
+            self._changes.pop(chat_id, None)
+            return None
+        if not context.link.is_up:
+            return None
+        thread = context.link.place(binding.thread_id)
+        try:
+            if not context.store.inbox.is_current(chat_id):
+                await self._read_queued_again(chat_id, thread)
+            if thread.id not in self._caught_up:
+                await self._catch_up(binding, thread)
+        except (SetupError, discord.Forbidden):
+            why = context.link.complaint(binding.channel_id) or f"The bot cannot read <#{thread.id}>."
+            context.problems[f"intake:{chat_id}"] = f"Replies are waiting. {why}"
+            return context.timings.parked_retry
+        except discord.NotFound:
+            return None  # the thread's own worker unbinds it
+        context.problems.pop(f"intake:{chat_id}", None)
+        changes = self._changes.get(chat_id, deque())
+        while changes and thread.id in self._caught_up:
+            await self._apply(chat_id, changes[0])
+            changes.popleft()
+        if thread.id not in self._caught_up:
+            return 0
+        self._changes.pop(chat_id, None)
+        if context.link.is_up and not context.store.inbox.is_current(chat_id):
+            context.store.inbox.mark_current(chat_id)
+        return None
+
+    async def _catch_up(self, binding: Binding, thread: discord.PartialMessageable) -> None:
+        require_history(self._context, binding.channel_id)
+        self._caught_up.add(thread.id)  # first, so that a session that begins meanwhile takes it back
+        try:
+            newest = max(binding.read_up_to, thread.id)
+            async for message in thread.history(limit=None, after=discord.Object(newest)):
+                newest = message.id
+                if self.counts(message):
+                    await self._apply(binding.chat_id, message)
+            await self._context.store.take_in(binding.chat_id, newest, None)
+        except Exception:
+            self._caught_up.discard(thread.id)
+            raise
+
+    async def _read_queued_again(self, chat_id: str, thread: discord.PartialMessageable) -> None:
+        for reply in self._context.store.inbox.open(chat_id):
+            if reply.state == "queued":
+                try:
+                    await self._apply(chat_id, await thread.fetch_message(reply.id))
+                except discord.NotFound:
+                    await self._apply(chat_id, reply.id)
+
+    async def _apply(self, chat_id: str, change: Change) -> None:
+        store = self._context.store
+        if isinstance(change, int):
+            await store.inbox.change(change, lambda reply: inbox.withdrawn(reply, time.time()))
+        elif not await store.inbox.has(change.id):
+            # An edit of a message from before the thread was adopted is no new reply.
+            if not (change.edited_at and change.id <= store.bindings[chat_id].read_up_to):
+                await store.take_in(chat_id, change.id, await self._reply(chat_id, change))
+        elif change.edited_at and (reply := store.inbox.get(change.id)) and reply.state == "queued":
+            try:
+                text = await self._text(chat_id, change)
+                await store.inbox.change(reply.id, lambda latest: inbox.edited(latest, text))
+            except Undeliverable:
+                await self._apply(chat_id, reply.id)
+
+    async def _text(self, chat_id: str, message: discord.Message) -> str:
+        is_remote = "://" in (self._context.store.bindings[chat_id].workspace or "")
+        return await compose(message, self._context.attachments, is_remote)
+
+    async def _reply(self, chat_id: str, message: discord.Message) -> Reply:
+        written_at = message.created_at.timestamp()
+        try:
+            if len(self._context.store.inbox.open(chat_id)) >= MOST_QUEUED:
+                raise Undeliverable(QUEUE_FULL)
+            return Reply(message.id, chat_id, await self._text(chat_id, message), written_at)
+        except Undeliverable as why:
+            return inbox.failed(Reply(message.id, chat_id, "", written_at), str(why), time.time())

@@ -1,0 +1,114 @@
+"""Keeps a thread's name and forum tags current, apart from its posts: Discord allows two renames in ten minutes."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import replace
+
+import discord
+
+from bridge.discord import codes
+from bridge.discord.context import Context
+from bridge.sync.binding import Binding, wanted_name
+from bridge.sync.turn import Phase
+
+log = logging.getLogger(__name__)
+
+TAG_NAMES: dict[Phase, tuple[str, ...]] = {
+    "running": ("running", "working"),
+    "waiting": ("waiting",),
+    "stalled": ("stalled", "waiting"),
+    "finished": ("finished", "done"),
+    "stopped": ("stopped", "done"),
+    "failed": ("failed", "done"),
+}
+_STATUS_NAMES = {name for names in TAG_NAMES.values() for name in names}
+MOST_TAGS = 5
+SETTLE_SECONDS = 3
+
+
+def tags_for(
+    forum: discord.ForumChannel, phase: Phase | None, applied: list[discord.ForumTag] | None = None
+) -> list[discord.ForumTag]:
+    """The user's own tags, and the forum's tag for this phase if it has one."""
+    by_name = {tag.name.strip().casefold(): tag for tag in forum.available_tags}
+    status = [by_name[name] for name in TAG_NAMES[phase or "running"] if name in by_name][:1]
+    theirs = [tag for tag in applied or [] if tag.name.strip().casefold() not in _STATUS_NAMES]
+    tags = (theirs + status)[:MOST_TAGS]
+    return tags or ((applied or list(forum.available_tags[:1])) if forum.flags.require_tag else [])
+
+
+class Labels:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.workers = context.workers("Naming the thread", self._step)
+        self._refused: dict[str, str] = {}
+        self._rename_after: dict[str, float] = {}
+        self._tagged: dict[int | None, Phase | None] = {}
+
+    def wake(self, chat_id: str) -> None:
+        binding = self._context.store.bindings[chat_id]
+        if self._new_name(binding) or self._needs_tags(binding):
+            self.workers.wake(chat_id)
+
+    async def settle(self, chat_id: str) -> None:
+        """Give a last change a moment to land, since an archived thread takes none."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(SETTLE_SECONDS):
+                await self.workers.until_resting(chat_id)
+
+    def _new_name(self, binding: Binding) -> str | None:
+        name = wanted_name(binding)
+        return name if name != self._refused.get(binding.chat_id) else None
+
+    def _needs_tags(self, binding: Binding) -> bool:
+        if not self._context.link.is_up or self._tagged.get(binding.thread_id) == binding.mirror.phase:
+            return False
+        forum = self._context.link.client.get_channel(binding.channel_id)
+        return isinstance(forum, discord.ForumChannel) and bool(forum.available_tags)
+
+    async def _step(self, chat_id: str) -> float | None:
+        context = self._context
+        binding = context.store.bindings[chat_id]
+        if not (context.link.is_up and binding.thread_id) or binding.state.closed_by or binding.state.is_locked:
+            return None
+        name = self._new_name(binding)
+        try:
+            if self._needs_tags(binding):
+                await self._tag(binding, binding.thread_id)
+            if name:
+                if (wait := self._rename_after.get(chat_id, 0) - time.monotonic()) > 0:
+                    return wait
+                await self._rename(chat_id, binding.thread_id, name)
+        except discord.RateLimited as limit:
+            self._rename_after[chat_id] = time.monotonic() + limit.retry_after
+            return limit.retry_after
+        except discord.HTTPException as error:
+            if error.status >= 500 or error.status == 429:
+                raise
+            if error.code not in codes.ABOUT_THE_THREAD:
+                log.warning("Discord refused a new name or tag for thread %s: %s", binding.thread_id, error)
+                self._refused[chat_id], self._tagged[binding.thread_id] = name or "", binding.mirror.phase
+        return None
+
+    async def _rename(self, chat_id: str, thread_id: int, name: str) -> None:
+        bindings = self._context.store.bindings
+
+        def ours(binding: Binding, name: str) -> Binding:
+            return binding if name in binding.names else replace(binding, names=(*binding.names[-7:], name))
+
+        await bindings.change(chat_id, lambda binding: ours(binding, name))
+        given = (await self._context.link.client.http.edit_channel(thread_id, name=name))["name"] or name
+        if given != name:  # Discord tidied it, and would again
+            self._refused[chat_id] = name
+        await bindings.change(chat_id, lambda binding: replace(ours(binding, given), name=given))
+
+    async def _tag(self, binding: Binding, thread_id: int) -> None:
+        client = self._context.link.client
+        forum, thread = client.get_channel(binding.channel_id), await client.fetch_channel(thread_id)
+        if isinstance(forum, discord.ForumChannel) and isinstance(thread, discord.Thread):
+            tags = tags_for(forum, binding.mirror.phase, thread.applied_tags)
+            if set(tags) != set(thread.applied_tags):
+                await thread.edit(applied_tags=tags)
+        self._tagged[thread_id] = binding.mirror.phase

@@ -1,0 +1,122 @@
+"""The connection to Discord: keeps one up, and turns the failures that only the user can fix into one sentence."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+import aiohttp
+import discord
+
+from bridge.discord.connection import INTENTS, use_endpoints
+from bridge.discord.permissions import Channel, missing_permissions
+from bridge.errors import SetupError
+from bridge.settings import Settings
+from bridge.sync.timings import Timings
+
+log = logging.getLogger(__name__)
+
+BAD_TOKEN = (
+    "Discord refused the bot token: reset it on the Bot page of the Developer Portal, then run `cursor-bridge setup`."
+)
+NO_INTENT = (
+    "The bot may not read messages: turn on Message Content Intent on the Bot page of Discord's Developer Portal."
+)
+NO_CHANNEL = (
+    "The bot cannot find channel {id}: invite it to that server and give it View Channel there, "
+    "or run `cursor-bridge setup` to pick another channel."
+)
+WRONG_KIND = "Channel {id} cannot hold threads: run `cursor-bridge setup` to pick a text or forum channel."
+LACKS = "The bot lacks {names} in #{channel}: grant that in the channel's permission settings."
+
+
+class Link:
+    client: discord.Client
+
+    def __init__(self, settings: Settings, timings: Timings) -> None:
+        self._settings, self._timings = settings, timings
+        self._fatal: asyncio.Future[SetupError] = asyncio.get_running_loop().create_future()
+        # Connected, and the threads' states compared with Discord's. A post before that could undo a user's Close.
+        self.is_up = False
+        self.detail = "Connecting."
+        discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
+
+    async def run(self, wire: Callable[[discord.Client], None]) -> None:
+        """Until cancelled, or a SetupError. `wire` is given each new client."""
+        use_endpoints(self._settings.discord.api_url, self._settings.discord.gateway_url)
+        connecting = asyncio.create_task(self._keep_connected(wire))
+        try:
+            await asyncio.wait([connecting, self._fatal], return_when=asyncio.FIRST_COMPLETED)
+            raise self._fatal.result() if self._fatal.done() else connecting.result()
+        finally:
+            connecting.cancel()
+            await asyncio.gather(connecting, return_exceptions=True)
+
+    def give_up(self, error: SetupError) -> None:
+        if not self._fatal.done():
+            self._fatal.set_result(error)
+
+    def check_token(self, error: discord.HTTPException) -> None:
+        if error.status == 401:
+            self.give_up(SetupError(BAD_TOKEN))
+
+    async def _keep_connected(self, wire: Callable[[discord.Client], None]) -> SetupError:
+        """discord.py reconnects by itself, but only once a first connection has succeeded."""
+        pause = self._timings.retry_first
+        while True:
+            self.client = discord.Client(
+                intents=INTENTS,
+                allowed_mentions=discord.AllowedMentions.none(),
+                max_messages=None,
+                max_ratelimit_timeout=30,
+                guild_ready_timeout=0.1,
+            )
+            wire(self.client)
+            try:
+                async with self.client:
+                    await self.client.start(self._settings.discord.token.get_secret_value())
+                cause = "it closed the connection"
+            except discord.PrivilegedIntentsRequired:
+                return SetupError(NO_INTENT)
+            except discord.LoginFailure:
+                return SetupError(BAD_TOKEN)
+            except discord.ConnectionClosed as error:
+                if error.code == 4004:
+                    return SetupError(BAD_TOKEN)
+                cause = f"it closed the connection with code {error.code}"
+            except AttributeError:  # how discord.py 2.7 reports that its first gateway connection failed
+                cause = "its gateway did not answer"
+            except (OSError, aiohttp.ClientError, discord.DiscordException) as error:
+                cause = str(error)[:200] or type(error).__name__
+            self.is_up, self.detail = False, f"Cannot reach Discord: {cause}."
+            log.warning("%s Trying again in %g s.", self.detail, pause)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, self._timings.reconnect_most)
+
+    @property
+    def bot_id(self) -> int:
+        return self.client.user.id if self.client.user else 0
+
+    def place(self, channel_id: int) -> discord.PartialMessageable:
+        """A channel or thread by id. discord.py's cache drops archived threads, so nothing relies on it."""
+        return self.client.get_partial_messageable(channel_id)
+
+    def channel(self, channel_id: int) -> Channel:
+        channel = self.client.get_channel(channel_id)
+        if channel is None:
+            raise SetupError(NO_CHANNEL.format(id=channel_id))
+        if not isinstance(channel, Channel):
+            raise SetupError(WRONG_KIND.format(id=channel_id))
+        return channel
+
+    def may(self, channel_id: int, permission: str) -> bool:
+        channel = self.client.get_channel(channel_id)
+        return isinstance(channel, Channel) and bool(getattr(channel.permissions_for(channel.guild.me), permission))
+
+    def complaint(self, channel_id: int) -> str | None:
+        """What keeps the bot from working in a channel."""
+        try:
+            channel = self.channel(channel_id)
+        except SetupError as error:
+            return str(error)
+        missing = missing_permissions(channel, channel.guild.me)
+        return LACKS.format(names=", ".join(missing), channel=channel.name) if missing else None

@@ -1,0 +1,200 @@
+"""Wires Discord's events to the workers, and brings each new gateway session up."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+
+import discord
+
+from bridge.discord import buttons, survey
+from bridge.discord.announcer import Announcer
+from bridge.discord.commands.tree import Tree
+from bridge.discord.compose import remove_old_files
+from bridge.discord.context import Context
+from bridge.discord.intake import Intake
+from bridge.discord.labels import Labels
+from bridge.discord.starter import adopt_threads
+from bridge.discord.threads import Threads
+from bridge.errors import SetupError
+from bridge.store.facts import HAS_ADOPTED
+
+log = logging.getLogger(__name__)
+
+NO_COMMANDS = "Discord refused the slash commands: invite the bot again with the link from `cursor-bridge setup`."
+
+
+class Session:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.announcer = Announcer(context)
+        self._labels = Labels(context)
+        self._threads = Threads(context, self._labels, self.announcer)
+        self._intake = Intake(context)
+        self._chores = context.workers("Talking to Discord", self._do_chore)
+        self._workers = [
+            self._chores,
+            *(p.workers for p in (self._threads, self._intake, self._labels, self.announcer)),
+        ]
+        self._number = 0  # of the gateway session
+        self._surveyed = 0
+        self._is_connected = False
+        self._keep_active: Collection[str] = ()
+        context.store.listeners.append(self._wake)
+
+    async def run(self) -> None:
+        try:
+            await self._context.link.run(self._wire)
+        finally:
+            for workers in self._workers:
+                await workers.close()
+
+    def check_threads(self, keep_active: Collection[str]) -> None:
+        self._keep_active = keep_active
+        self._chores.wake("check")
+
+    def problems(self) -> list[str]:
+        failures = (failure for workers in self._workers for failure in workers.failures.values())
+        return [*self._context.problems.values(), *(f"A call to Discord keeps failing: {text}" for text in failures)]
+
+    def _wake(self, chat_id: str) -> None:
+        self._threads.workers.wake(chat_id)
+        self._intake.wake(chat_id)
+        self._labels.wake(chat_id)
+
+    def _wire(self, client: discord.Client) -> None:
+        self._tree = Tree(client, self._context)
+        for name in dir(self):
+            if name.startswith("on_"):
+                setattr(client, name, getattr(self, name))
+
+    async def on_connect(self) -> None:
+        self._number += 1
+        self._is_connected, self._context.link.is_up = True, False
+        self._intake.new_session()
+
+    async def on_ready(self) -> None:
+        self._chores.wake("start")
+
+    async def on_resumed(self) -> None:
+        self._is_connected = True
+        self._chores.wake("start")
+
+    async def on_disconnect(self) -> None:
+        self._is_connected = self._context.link.is_up = False
+        self._context.link.detail = "The connection to Discord was lost. Reconnecting."
+        self._context.store.inbox.mark_all_stale()
+
+    async def on_message(self, message: discord.Message) -> None:
+        binding = self._context.store.bindings.of_thread(message.channel.id)
+        if binding and self._intake.counts(message):
+            self._intake.hear(binding, message)
+            if binding.state.closed_by:
+                self._threads.suspect(binding.chat_id)
+
+    async def on_raw_message_edit(self, event: discord.RawMessageUpdateEvent) -> None:
+        if event.message.edited_at:  # and not just a link preview arriving
+            await self.on_message(event.message)
+
+    async def on_raw_message_delete(self, event: discord.RawMessageDeleteEvent) -> None:
+        self._hear_deleted(event.channel_id, [event.message_id])
+
+    async def on_raw_bulk_message_delete(self, event: discord.RawBulkMessageDeleteEvent) -> None:
+        self._hear_deleted(event.channel_id, event.message_ids)
+
+    def _hear_deleted(self, thread_id: int, message_ids: Collection[int]) -> None:
+        if binding := self._context.store.bindings.of_thread(thread_id):
+            for message_id in message_ids:
+                self._intake.hear(binding, message_id)
+
+    async def on_raw_thread_update(self, event: discord.RawThreadUpdateEvent) -> None:
+        if binding := self._context.store.bindings.of_thread(event.thread_id):
+            flags = event.data["thread_metadata"]
+            self._threads.compare(binding, flags["archived"], flags.get("locked", False), event.data["name"])
+
+    async def on_raw_thread_delete(self, event: discord.RawThreadDeleteEvent) -> None:
+        if binding := self._context.store.bindings.of_thread(event.thread_id):
+            self._threads.suspect(binding.chat_id)
+
+    async def on_guild_channel_update(self, *_: object) -> None:
+        """A permission may be back."""
+        self._threads.unpark()
+        for binding in self._context.store.bindings.all():
+            if f"intake:{binding.chat_id}" in self._context.problems:
+                self._intake.wake(binding.chat_id)
+
+    on_guild_role_update = on_guild_join = on_guild_available = on_guild_channel_update
+
+    async def on_interaction(self, interaction: discord.Interaction) -> None:
+        if interaction.type is discord.InteractionType.component:
+            await buttons.pressed(self._context, interaction)
+
+    async def _do_chore(self, name: str) -> float | None:
+        context = self._context
+        try:
+            if name == "start":
+                return await self._start()
+            if name == "commands":
+                await self._publish_commands()
+            elif context.link.is_up:
+                await survey.periodic(context, self._threads, self._intake, self._keep_active)
+                needed = {reply.id for reply in context.store.inbox.open()}
+                await asyncio.to_thread(remove_old_files, context.attachments, needed)
+        except discord.HTTPException as error:
+            context.link.check_token(error)
+            raise
+        return None
+
+    async def _start(self) -> float | None:
+        context, number = self._context, self._number
+        store, link = context.store, context.link
+        if not self._is_connected:
+            return None
+        unread = []
+        if self._surveyed != number:
+            if not self._surveyed:
+                try:
+                    if not await self._check_channels():
+                        return context.timings.retry_first
+                except SetupError as error:
+                    link.give_up(error)
+                    return None
+            if not store.facts.get(HAS_ADOPTED):
+                for channel_id in context.settings.channel_ids:
+                    await adopt_threads(context, link.channel(channel_id))
+                await store.facts.set(HAS_ADOPTED, "yes")
+            unread = await survey.after_a_gap(context, self._threads)
+            if not self._is_connected or number != self._number:
+                return None
+            self._surveyed = number
+            self._chores.wake("commands")
+        link.is_up, link.detail = True, ""
+        log.info("Connected to Discord as %s.", link.client.user)
+        backlog = await store.outbox.backlog()
+        busy = {*unread, *backlog, *(reply.chat_id for reply in store.inbox.alive())}
+        for binding in store.bindings.all():
+            if binding.chat_id in busy or binding.state.closed_by is None:
+                self._wake(binding.chat_id)
+            else:
+                self._threads.workers.wake(binding.chat_id)
+        return None
+
+    async def _check_channels(self) -> bool:
+        """False while a channel exists but its server has not reached us."""
+        link = self._context.link
+        for channel_id in self._context.settings.channel_ids:
+            if link.client.get_channel(channel_id) is None:
+                try:
+                    if isinstance(await link.client.fetch_channel(channel_id), discord.abc.GuildChannel):
+                        return False
+                except (discord.NotFound, discord.Forbidden):
+                    pass  # the complaint below covers it
+            if complaint := link.complaint(channel_id):
+                raise SetupError(complaint)
+        return True
+
+    async def _publish_commands(self) -> None:
+        try:
+            for guild in {channel.guild for channel in survey.channels_in_use(self._context)}:
+                await self._tree.publish(guild)
+        except (discord.Forbidden, discord.NotFound):
+            self._context.problems["commands"] = NO_COMMANDS

@@ -1,0 +1,137 @@
+"""A thread starts from a message that names its chat, so a thread can always be found again from Discord alone."""
+
+import logging
+import re
+import socket
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Final
+from urllib.parse import quote, unquote
+
+import discord
+
+from bridge.discord import codes
+from bridge.discord.context import Context
+from bridge.discord.labels import tags_for
+from bridge.discord.permissions import Channel
+from bridge.discord.poster import is_ours, nonce, require_history
+from bridge.redact import redact
+from bridge.sync.binding import Binding, Mirror
+from bridge.sync.markdown import clip, escape
+from bridge.sync.wording import likeness, project_name
+
+log = logging.getLogger(__name__)
+
+HIDE_AFTER_MINUTES: Final = 4320
+NEUTRAL_TITLE = "Cursor chat"
+RETRY_LOOKBACK = 300
+ADOPTION_LOOKBACK = 3000
+_CHAT_ID = re.compile(r"^-# chat `([^`\s]+)`$", re.MULTILINE)
+
+
+def starter_text(binding: Binding, is_neutral: bool = False) -> str:
+    project, machine = (escape(clip(redact(name), 80)) for name in (project_name(binding.workspace), machine_name()))
+    heading = "" if is_neutral else f"📁 **{project}** on {machine}\n"
+    return f"{heading}-# chat `{quote(binding.chat_id, safe='')}`"
+
+
+def machine_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+async def create_thread(context: Context, binding: Binding) -> None:
+    channel = context.link.channel(binding.channel_id)
+    try:
+        thread_id, name = await _create(context, channel, binding, binding.title, starter_text(binding))
+    except discord.HTTPException as error:
+        if error.code not in codes.AUTOMOD:
+            raise
+        log.warning("AutoMod refused the title of chat %s, so its thread gets a neutral one.", binding.chat_id)
+        binding = context.store.bindings[binding.chat_id]
+        thread_id, name = await _create(context, channel, binding, NEUTRAL_TITLE, starter_text(binding, True))
+
+    def bound(latest: Binding) -> Binding:
+        return replace(latest, thread_id=thread_id, name=name, names=(name,), read_up_to=thread_id)
+
+    await context.store.bindings.change(binding.chat_id, bound)
+    log.info("Chat %s has thread %s.", binding.chat_id, thread_id)
+
+
+async def _create(context: Context, channel: Channel, binding: Binding, name: str, text: str) -> tuple[int, str]:
+    starter_id = None
+    if binding.was_starter_tried:
+        async for message_id, chat_id in _starters(context, channel, RETRY_LOOKBACK):
+            if chat_id == binding.chat_id and message_id > binding.posted_up_to:
+                starter_id = message_id
+                break
+    else:
+        await context.store.bindings.change(binding.chat_id, lambda latest: replace(latest, was_starter_tried=True))
+
+    if isinstance(channel, discord.ForumChannel):
+        if starter_id is None:
+            tags = tags_for(channel, binding.mirror.phase)
+            thread, _ = await channel.create_thread(
+                name=name, content=text, applied_tags=tags, auto_archive_duration=HIDE_AFTER_MINUTES, silent=True
+            )
+            return thread.id, thread.name
+    else:
+        if starter_id is None:
+            once = nonce(context, channel.id, binding.chat_id, binding.generation)
+            starter_id = (await channel.send(text, nonce=once, silent=True)).id
+        try:
+            starter = channel.get_partial_message(starter_id)
+            thread = await starter.create_thread(name=name, auto_archive_duration=HIDE_AFTER_MINUTES)
+            return thread.id, thread.name
+        except discord.HTTPException as error:
+            if error.code != codes.ALREADY_HAS_THREAD:
+                raise
+    return starter_id, (await fetch_thread(context, starter_id)).name
+
+
+async def fetch_thread(context: Context, thread_id: int) -> discord.Thread:
+    thread = await context.link.client.fetch_channel(thread_id)
+    assert isinstance(thread, discord.Thread)
+    return thread
+
+
+async def _starters(context: Context, channel: Channel, limit: int) -> AsyncIterator[tuple[int, str]]:
+    """The id and chat of our starters whose thread we do not know, newest first."""
+    require_history(context, channel.id)
+    async for message in _first_messages(context, channel, limit):
+        found = _CHAT_ID.search(message.content)
+        if found and is_ours(context, message) and not context.store.bindings.of_thread(message.id):
+            yield message.id, unquote(found[1])
+
+
+async def _first_messages(context: Context, channel: Channel, limit: int) -> AsyncIterator[discord.Message]:
+    if isinstance(channel, discord.TextChannel):
+        async for message in channel.history(limit=limit):
+            yield message
+        return
+    posts = [post for post in await channel.guild.active_threads() if post.parent_id == channel.id]
+    posts += [post async for post in channel.archived_threads(limit=limit)]
+    for post in sorted(posts, key=lambda post: -post.id):
+        if post.owner_id == context.link.bot_id and not context.store.bindings.of_thread(post.id):
+            try:
+                yield await post.fetch_message(post.id)
+            except discord.NotFound:
+                continue
+
+
+async def adopt_threads(context: Context, channel: Channel) -> None:
+    """Take up the threads of a store that was lost. Nothing already written in them is ever delivered."""
+    async for thread_id, chat_id in _starters(context, channel, ADOPTION_LOOKBACK):
+        if context.store.bindings.get(chat_id):
+            continue
+        try:
+            thread = await fetch_thread(context, thread_id)
+        except discord.NotFound:
+            continue
+        messages = [message async for message in thread.history(limit=100)]
+        newest = max([thread_id, *(message.id for message in messages)])
+        found = tuple(likeness(message.content) for message in messages if is_ours(context, message))
+        binding = Binding(chat_id, channel.id, thread.name, thread_id=thread_id, has_owner=True, name=thread.name)
+        await context.store.bindings.add(
+            replace(binding, read_up_to=newest, posted_up_to=newest, mirror=Mirror(found=found, is_old_news=True))
+        )
+        log.info("Picked up thread %s for chat %s.", thread_id, chat_id)

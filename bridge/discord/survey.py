@@ -1,0 +1,57 @@
+"""Compares all our threads with Discord's lists, since it promises no event for a thread that it archives."""
+
+from collections.abc import Collection
+
+import discord
+
+from bridge.discord.context import Context
+from bridge.discord.intake import Intake
+from bridge.discord.permissions import Channel
+from bridge.discord.threads import Threads
+
+
+def channels_in_use(context: Context) -> list[Channel]:
+    ids = {*context.settings.channel_ids, *(binding.channel_id for binding in context.store.bindings.all())}
+    return [channel for channel in map(context.link.client.get_channel, ids) if isinstance(channel, Channel)]
+
+
+async def _active(channels: list[Channel]) -> dict[int, discord.Thread]:
+    guilds = {channel.guild for channel in channels}
+    return {thread.id: thread for guild in guilds for thread in await guild.active_threads()}
+
+
+async def after_a_gap(context: Context, threads: Threads) -> list[str]:
+    """Returns the chats whose threads may hold messages that we have not read."""
+    channels = channels_in_use(context)
+    listed = await _active(channels)
+    bindings = [binding for binding in context.store.bindings.all() if binding.thread_id]
+    for channel in channels:
+        if any(binding.channel_id == channel.id and binding.thread_id not in listed for binding in bindings):
+            try:
+                listed |= {thread.id: thread async for thread in channel.archived_threads(limit=None)}
+            except (discord.Forbidden, discord.NotFound):
+                continue  # each of its threads is asked about by itself
+    unread = []
+    for binding in bindings:
+        thread = listed.get(binding.thread_id or 0)
+        if thread is None:
+            threads.suspect(binding.chat_id)
+        else:
+            threads.compare(binding, thread.archived, thread.locked, thread.name)
+        if thread is None or not thread.archived or (thread.last_message_id or 0) > binding.read_up_to:
+            unread.append(binding.chat_id)
+    return unread
+
+
+async def periodic(context: Context, threads: Threads, intake: Intake, keep_active: Collection[str]) -> None:
+    bindings = [binding for binding in context.store.bindings.all() if binding.thread_id]
+    active = await _active(channels_in_use(context)) if bindings else {}
+    for binding in bindings:
+        if thread := active.get(binding.thread_id or 0):
+            threads.compare(binding, False, thread.locked, thread.name)
+            intake.wake(binding.chat_id)
+            continue
+        if binding.state.closed_by is None:
+            threads.suspect(binding.chat_id)
+        if binding.chat_id in keep_active and binding.state.closed_by in (None, "unknown", "discord"):
+            threads.keep_active(binding.chat_id)

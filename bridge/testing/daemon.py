@@ -1,0 +1,15 @@
+"""The real daemon with other waits than the usual ones: python -m bridge.testing.daemon CONFIG TIMINGS_JSON."""
+
+import json
+import sys
+from pathlib import Path
+
+from bridge.daemon import main
+from bridge.daemon.logs import start_logging
+from bridge.settings import load_settings
+from bridge.sync.timings import Timings
+
+if __name__ == "__main__":
+    settings = load_settings(Path(sys.argv[1]))
+    start_logging(settings.discord.token.get_secret_value(), is_verbose=True)
+    main.run(settings, Timings(**json.loads(sys.argv[2])))
