@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import unquote
 
 import msgspec
@@ -45,7 +45,7 @@ class _Note(msgspec.Struct, frozen=True):
     """What a window leaves in the folder so as to be found."""
 
     protocol: int
-    pid: int
+    pid: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
     socket: str
     token: str
 

@@ -35,6 +35,7 @@ class Misplaced(DesktopError):
 
 def pasteable(text: str) -> str:
     """Without control characters, and not ending in a word that would leave a menu open to take the Enter."""
+    text = text.encode(errors="replace").decode()  # half an emoji has no UTF-8
     text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", re.sub(r"\r\n?", "\n", text)).strip()
     return f"{text} " if re.search(r"(?:^|\s)[@/]\S*\Z", text) else text
 

@@ -178,6 +178,16 @@ async def test_a_slow_paste_still_arrives_exactly(page, route, chat):
     assert await delivered(route, page, chat, TEXT) == TEXT
 
 
+async def test_the_users_clipboard_is_kept_from_a_paste_that_may_yet_happen(page, route, chat):
+    await screens.copy("a password")
+    await page.run("addEventListener('paste', (event) => { event.preventDefault(); terminal.focus(); input.remove() })")
+    assert await route.send(chat, "hello") == Outcome("refused", f"{paste_input.NO_READ_BACK} {paste.LEFT_TEXT}")
+    await route.settle(chat.id)
+    assert screens.clipboard() == "hello"
+    await route.close()
+    assert screens.clipboard() == "a password"
+
+
 async def test_a_terminal_with_the_focus_gets_neither_the_text_nor_enter(page, route, chat):
     await page.run("focusKeyWorks = false; terminal.focus(); addEventListener('paste', () => window.pasted = true)")
     assert await route.send(chat, "rm -r build\n") == Outcome(
