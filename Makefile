@@ -1,0 +1,50 @@
+# Every target sets up what it needs. PYTHON=python3.13 chooses the interpreter, VENV=path the environment.
+PYTHON ?= python3
+VENV ?= .venv
+# Extra arguments: make demo ARGS=--mine, make test ARGS="tests/sync -x"
+ARGS ?=
+
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+UV := "$(BIN)/uv" --quiet
+INSTALL := $(UV) pip install --python "$(VENV)" --constraint requirements.txt
+
+.PHONY: help demo test lint pins setup setup-dev environment
+
+help:
+	@echo "make demo   watch the bridge work, with no token, Cursor or display"
+	@echo "make test   run the tests"
+	@echo "make lint   check style, types and import layers"
+	@echo "make setup  only install, to get $(BIN)/cursor-bridge"
+	@echo "make pins   move requirements.txt to the newest versions that pyproject.toml allows"
+
+demo: setup
+	@"$(BIN)/cursor-bridge" demo $(ARGS)
+
+test: setup-dev
+	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+
+lint: setup-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+pins: environment
+	$(UV) pip compile pyproject.toml --extra dev --universal --python "$(VENV)" --python-version 3.11 --upgrade \
+		--no-annotate --custom-compile-command "make pins" --output-file requirements.txt
+
+# uv takes a few milliseconds to find that nothing is missing, so no stamp files are kept.
+setup: environment
+	@$(INSTALL) --editable .
+
+setup-dev: environment
+	@$(INSTALL) --editable ".[dev]"
+
+environment:
+	@"$(BIN)/uv" --version >/dev/null 2>&1 && "$(BIN)/python" -c "" 2>/dev/null || { \
+		"$(PYTHON)" -c "import sys; sys.exit(sys.version_info < (3, 11))" 2>/dev/null || { \
+			echo "cursor-bridge needs Python 3.11 or newer, but $(PYTHON) is $$("$(PYTHON)" -V 2>/dev/null || echo missing)." \
+				"Install one and name it: make $(MAKECMDGOALS) PYTHON=python3.13" >&2; exit 1; }; \
+		echo "Setting up $(VENV); only the first run needs this."; \
+		"$(PYTHON)" -m venv "$(VENV)" && \
+		"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint requirements.txt uv; }
