@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 LIVE_SECONDS = 600  # how long after a change a chat is checked on every busy pass
 CACHE_SECONDS = 120
 CACHE_BYTES = 24_000_000
-_ROWS_PER_PASS = 120  # shared among the live chats
-_FEWEST_ROWS_PER_CHAT = 4
-_CHATS_PER_BUSY_PASS = 8
+_ROWS_PER_PASS = 60  # shared among the live chats
+_FEWEST_ROWS_PER_CHAT = 2
+_CHATS_PER_BUSY_PASS = 4
 _CHATS_PER_QUIET_PASS = 48
 _MOST_LIVE = 64
 
@@ -233,7 +233,6 @@ class LiveReader:
 
     def _check(self, database: Database, chat_id: str, given: str | None, now: float) -> ChatView | None:
         raw = database.value(roots.PREFIX + chat_id)
-        written = self._to_check.get(chat_id, ())
         current, known, window = checksum(raw), self._known.get(chat_id), self._windows.get(chat_id)
         if raw == b"":
             if (known and known.checksum != current) or given is not None:
@@ -247,7 +246,7 @@ class LiveReader:
         tail = self._known[chat_id].tail if raw else None
         if raw is None or tail is None:
             self._windows.pop(chat_id, None)
-            self._doubts.see_written(chat_id, None, written, now)
+            self._see_strays(database, chat_id, None, now)
             return None
 
         if window is None:
@@ -261,6 +260,7 @@ class LiveReader:
             record = record or read_record(database, chat_id, raw)
             if record is None:
                 return None
+            self._known[chat_id] = replace(self._known[chat_id], tail=record.tail)  # a late chunk can move it
             window = Window(chat_id, record, now)
         elif record and record != window.record:
             window.move(record, now)
@@ -279,7 +279,7 @@ class LiveReader:
             if len(self._windows) < _MOST_LIVE or not self._is_first:
                 self._windows[chat_id] = window
         else:
-            window.check(database, now, share if has_committed else 4 * share, written, has_committed)
+            window.check(database, now, share if has_committed else 8 * share, written, has_committed)
         if window.has_news or given not in (None, window.fingerprint):
             self._owed_views.add(chat_id)
         window.has_news = False
@@ -287,11 +287,16 @@ class LiveReader:
             return None
         view = self._view(database, chat_id, window, now)
         window.has_news = False
-        if written:
-            self._doubts.see_written(chat_id, window.record, written, now)
+        self._see_strays(database, chat_id, window, now)
         if not self._is_first or given is not None:
             self._doubts.see_view(window.record, view, now)
         return view
+
+    def _see_strays(self, database: Database, chat_id: str, window: Window | None, now: float) -> None:
+        """New bubbles that the chat's order list does not name. A rewind's tombstones are none."""
+        unlisted = [name for name in self._to_check.get(chat_id, ()) if not (window and window.lists(name))]
+        if strays := database.values(f"{roots.BUBBLE_PREFIX}{chat_id}:", unlisted[-16:]):
+            self._doubts.see_strays(chat_id, window.record if window else None, strays.keys(), now)
 
     def _see_deleted(self, chat_id: str) -> None:
         if chat_id not in self._told_deleted:

@@ -6,6 +6,7 @@ since Cursor rewrites rows in place and keeps no log of it.
 
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -37,6 +38,7 @@ CREATE TABLE IF NOT EXISTS chats (
 CREATE TABLE IF NOT EXISTS segments (id INTEGER PRIMARY KEY, chat TEXT, first INTEGER, folded BLOB, contents BLOB);
 CREATE INDEX IF NOT EXISTS segments_of_chat ON segments (chat);
 """
+_CREATING = threading.Lock()  # closing the new file would drop another thread's locks on it
 _CONTENTS = msgspec.msgpack.Decoder(list[str])
 
 Progress = Callable[[int, int], None]  # chats read, and how many there are to read
@@ -76,17 +78,39 @@ class Index:
 
     def __init__(self, path: Path) -> None:
         paths.private_dir(path.parent)
-        if not path.exists():
-            path.touch(0o600)  # SQLite gives its side files the same mode
-            for other in path.parent.glob(f"search-*-{path.name.rpartition('-')[2]}"):
-                if other != path:
-                    discard(other)  # another version's
+        with _CREATING:
+            if not path.exists():
+                path.touch(0o600)  # SQLite gives its side files the same mode
+                for other in path.parent.glob(f"search-*-{path.name.rpartition('-')[2]}"):
+                    if other != path:
+                        discard(other)  # another version's
         self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self._ids: set[str] = set()
         try:
-            self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;" + _SCHEMA)
+            self._prepare()
         except sqlite3.Error:
             self.close()
             raise
+
+    def _prepare(self) -> None:
+        # Two processes that switch a new file to WAL at once are refused without waiting.
+        deadline = time.monotonic() + 2
+        while True:
+            try:
+                self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;" + _SCHEMA)
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def __contains__(self, chat_id: object) -> bool:
+        return chat_id in self._ids
+
+    def freeze(self) -> None:
+        """From here on, see nothing that another search does to the index."""
+        self._db.execute("BEGIN")
+        self._ids = {chat_id for (chat_id,) in self._db.execute("SELECT id FROM chats")}
 
     def close(self) -> None:
         self._db.close()

@@ -78,6 +78,7 @@ def _fresh_index(
         try:
             index = Index(index_path(reader))
             index.refresh(reader, stamp, chats, every, progress)
+            index.freeze()
             return index
         except BaseException as error:
             if index:
@@ -101,7 +102,7 @@ def _discard_if_damaged(reader: Reader, error: Exception) -> None:
 
 def _candidates(reader: Reader, index: Index | None, chat: StoredChat, needle: str) -> Iterator[tuple[int, str]]:
     done = 0
-    if index:
+    if index and chat.head.id in index:
         try:
             for message_index, content in index.candidates(chat.head.id, needle):
                 yield message_index, content

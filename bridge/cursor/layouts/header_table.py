@@ -1,6 +1,7 @@
 """Layout E, from Cursor 3.12: the chat list is a table."""
 
 from typing import Any
+from zlib import crc32
 
 from bridge.cursor.database import Database, as_bytes
 from bridge.cursor.decoding import decode
@@ -17,8 +18,16 @@ def query(database: Database) -> str | None:
     if not database.has_table(TABLE):
         return None
     present = {column[1].decode(errors="replace") for column in database.rows(f"PRAGMA table_info({TABLE})")}
-    columns = ", ".join(name if name in present else "NULL" for name in (*_COLUMNS, "value"))
-    return f"SELECT rowid, {columns} FROM {TABLE} WHERE rowid > ? ORDER BY rowid LIMIT ?"
+    columns = ", ".join(name if name in present else f"NULL AS {name}" for name in (*_COLUMNS, "value"))
+    return f"SELECT rowid AS id, {columns} FROM {TABLE} WHERE rowid > ? ORDER BY rowid LIMIT ?"
+
+
+def page_digest(database: Database, selecting: str, after: int, limit: int) -> tuple[int, int, int]:
+    """A page's length, last rowid and hash, at a third of the cost of fetching it."""
+    content = "group_concat(id), group_concat(isArchived), group_concat(lastUpdatedAt), group_concat(value)"
+    sql = f"SELECT count(*), max(id), {content} FROM ({selecting})"
+    count, last, *rest = database.rows(sql, (after, limit))[0]
+    return count, last or 0, crc32(b"|".join(map(as_bytes, rest)))
 
 
 def listed(row: Row) -> Sighting | None:

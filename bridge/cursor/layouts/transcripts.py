@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from bridge.model import Bubble, ChatHead, Role
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = (".jsonl", ".txt")  # the richer first
+_SUFFIXES = (".jsonl", ".txt")
 _ARGUMENT = re.compile(r"  (\w+): ?(.*)")
 
 
@@ -73,7 +74,7 @@ def chat(found: Transcript, folders: Collection[str]) -> StoredChat:
         is_subagent=found.parent_id is not None,
         parent_id=found.parent_id,
     )
-    offset = int(sent_at.utcoffset().total_seconds()) if sent_at else 0
+    offset = int(((sent_at and sent_at.utcoffset()) or timedelta()).total_seconds())
     return StoredChat(head, "transcript", path, str(stamp), is_empty=first is None, utc_offset=offset)
 
 
@@ -81,7 +82,7 @@ def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
     return ((bubble, line) for bubble, line, _ in _bubbles(stored.path, is_quiet=False))
 
 
-def _bubbles(path: Path, is_quiet: bool) -> Iterator[tuple[Bubble, dict[str, Any], Any]]:
+def _bubbles(path: Path, is_quiet: bool) -> Iterator[tuple[Bubble, dict[str, Any], datetime | None]]:
     try:
         with path.open("rb") as file:
             lines = _text_lines(file) if path.suffix == ".txt" else _json_lines(file)
@@ -132,7 +133,7 @@ def _text_section(role: str, lines: list[str]) -> dict[str, Any]:
     return {"role": role, "message": {"content": [block]}}
 
 
-def _bubble(bubble_id: str, line: dict[str, Any], is_corrupted: bool) -> tuple[Bubble, Any] | None:
+def _bubble(bubble_id: str, line: dict[str, Any], is_corrupted: bool) -> tuple[Bubble, datetime | None] | None:
     if line.get("role") not in ("user", "assistant"):
         error = first_string(line, ("error", "message")) or string(record(line.get("error")).get("message"))
         has_failed = "error" in (line.get("type"), line.get("status"))

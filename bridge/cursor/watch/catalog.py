@@ -43,7 +43,8 @@ class Catalog:
         self._seen: dict[Source, set[int]] = {}
         self._global_value = 0
         self._table_query: str | None = None
-        self._table_rows: dict[object, header_table.Row] = {}
+        self._table_pages: dict[int, tuple[int, ...]] = {}
+        self._table_rows: dict[object, int] = {}
         self._table_at = 0
         self._owes_table_lap = False
         self.touched: set[str] = set()  # chats whose head may have changed; the caller empties it
@@ -121,10 +122,16 @@ class Catalog:
     def _read_table_page(self, database: Database, query: str) -> None:
         """Rows change in place, so the table is compared whole, a page each pass."""
         after = self._table_at
-        rows = database.rows(query, (after, _TABLE_PAGE))
+        with database.snapshot():
+            digest = count, last, _ = header_table.page_digest(database, query, after, _TABLE_PAGE)
+            rows = database.rows(query, (after, _TABLE_PAGE)) if digest != self._table_pages.get(after) else []
+        if rows:
+            changed = [row for row in rows if self._table_rows.get(row[1]) != hash(row[1:])]
+            self._see(TABLE, map(header_table.listed, changed))
+            self._table_rows.update((row[1], hash(row[1:])) for row in changed)
+            if len(self._table_pages) > 2 * len(self._table_rows) // _TABLE_PAGE + 2:
+                self._table_pages.clear()  # replaced rows have moved the pages' edges
+            self._table_pages[after] = digest
         if not after:
             self._owes_table_lap = False
-        changed = [row for row in rows if self._table_rows.get(row[1]) != row]
-        self._see(TABLE, map(header_table.listed, changed))
-        self._table_rows.update((row[1], row) for row in changed)
-        self._table_at = rows[-1][0] if len(rows) == _TABLE_PAGE else 0
+        self._table_at = last if count == _TABLE_PAGE else 0

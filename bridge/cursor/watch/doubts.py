@@ -48,16 +48,15 @@ class Doubts:
         if len(self._bad_roots) == _ENOUGH:
             self._raise(chat_id, "Chat records keep changing but cannot be decoded", now, now)
 
-    def see_written(self, chat_id: str, record: Record | None, bubble_ids: Collection[str], now: float) -> None:
+    def see_strays(self, chat_id: str, record: Record | None, bubble_ids: Collection[str], now: float) -> None:
         tail = record.tail if record else ()
-        unlisted = set(bubble_ids).difference(slot.id for slot in reversed(record.order.slots if record else ()))
-        if not unlisted or (record and record.is_cloud):
+        if record and record.is_cloud:
             return
         strays = self._strays.get(chat_id)
         if strays is None or strays.tail != tail:
             strays = self._strays[chat_id] = _Strays(tail, now)
         if len(strays.ids) < 2 * _ENOUGH:
-            strays.ids |= unlisted
+            strays.ids.update(bubble_ids)
         # A prompt that is stopped at once leaves one stray, and a rewind can leave a few.
         if len(strays.ids) >= (2 * _ENOUGH if tail else 2):
             self._raise(
@@ -68,7 +67,9 @@ class Doubts:
         """Judge a chat that has changed."""
         chat_id = view.head.id
         last = [entry.bubble for entry in view.entries[-2 * _ENOUGH :] if entry.role == "assistant"]
-        is_blank = [not (b and (b.text or b.thinking or b.tools or b.error)) for b in last]
+        # While a turn runs, a model that hides its reasoning leaves blank bubbles.
+        is_over = view.status == "completed"
+        is_blank = [b is None or (is_over and not (b.text or b.thinking or b.tools or b.error)) for b in last]
         strays = self._strays.get(chat_id)
         if record.order.is_foreign:
             self._raise(chat_id, "A chat's order list has an unknown shape", now, now)

@@ -110,6 +110,9 @@ class Window:
     def fingerprint(self) -> str:
         return fingerprint(self.record.checksum, (self._rows[bubble_id].checksum for bubble_id in self.record.tail))
 
+    def lists(self, bubble_id: str) -> bool:
+        return bubble_id in self._slots or any(slot.id == bubble_id for slot in self.record.order.slots)
+
     def move(self, record: Record, now: float) -> None:
         before, self.record, self.changed_at = self.record, record, now
         self.has_news = True
@@ -138,7 +141,7 @@ class Window:
             self._rota.restart()
             while self._recent and now - next(iter(self._recent.values())) > RECENT_SECONDS:
                 del self._recent[next(iter(self._recent))]
-            wanted.update(self.record.tail, list(self._recent)[-share:], list(self._unsettled)[-share:])
+            wanted.update(self.record.tail, list(self._recent)[-TAIL - share :], list(self._unsettled)[-TAIL:])
         swept = {*self._rota.take(share, self._slots.keys)} & self._slots.keys() - wanted
         self._stale |= wanted | swept
         self._read(database, wanted, now)
