@@ -1,0 +1,39 @@
+"""`cursor-bridge doctor`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bridge.daemon.checkup import check_all
+from bridge.daemon.checkup_daemon import round_trip
+from bridge.daemon.checkup_report import as_json, bug_report, has_passed
+
+COLOURS = {"ok": None, "warn": "yellow", "fail": "red"}
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
+def doctor(
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this config file.")] = None,
+    wants_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also follow one reply of yours, and print a bug report.")
+    ] = False,
+) -> None:
+    """Check Cursor, Discord and the running bridge, and say how to fix what is wrong."""
+    checks = []
+    for check in check_all(config):
+        checks.append(check)
+        if live or not wants_json:
+            typer.secho(check.lines(), fg=COLOURS[check.status], err=live)
+    if live:
+        checks.append(round_trip(lambda text: typer.echo(text, err=True)))
+    if wants_json:
+        typer.echo(json.dumps(as_json(checks), indent=2))
+    elif live:
+        typer.echo("\nFor a bug report, paste this. It holds no secrets and no chat text.", err=True)
+        typer.echo(bug_report(checks))
+    raise typer.Exit(0 if has_passed(checks) else 1)

@@ -1,0 +1,68 @@
+"""What `doctor` found, for the terminal, for scripts and for a bug report."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from bridge.errors import BridgeError
+from bridge.redact import redact
+
+MARKS = {"ok": "✓", "warn": "!", "fail": "✗"}
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    status: Literal["ok", "warn", "fail"]
+    detail: str
+    fix: str = ""  # empty when there is nothing to fix, or `detail` has said how
+    items: tuple[str, ...] = ()  # may name chats, so a bug report leaves them out
+
+    @classmethod
+    def failure(cls, name: str, error: BridgeError) -> Self:
+        """Our errors read "cause; fix"."""
+        cause, _, fix = str(error).partition("; ")
+        return cls(name, "fail", f"{cause.rstrip('.')}.", fix[:1].upper() + fix[1:])
+
+    def lines(self, *, with_items: bool = True) -> str:
+        below = [f"- {item}" for item in self.items if with_items] + [f"Fix: {self.fix}"] * bool(self.fix)
+        return redact(f"\n{'':16}".join([f"{MARKS[self.status]} {self.name:13} {self.detail}", *below]))
+
+
+def has_passed(checks: Sequence[Check]) -> bool:
+    return all(check.status != "fail" for check in checks)
+
+
+def as_json(checks: Sequence[Check]) -> dict[str, Any]:
+    return {
+        "ok": has_passed(checks),
+        **_versions(),
+        "checks": [
+            {
+                "name": check.name,
+                "status": check.status,
+                "detail": redact(check.detail),
+                "fix": redact(check.fix) or None,
+                "items": [redact(item) for item in check.items],
+            }
+            for check in checks
+        ],
+    }
+
+
+def bug_report(checks: Sequence[Check]) -> str:
+    """With no secret, chat text, chat name or home folder."""
+    heading = "cursor-bridge {version}, Python {python}, {platform}".format_map(_versions())
+    text = "\n".join([heading, *(check.lines(with_items=False) for check in checks)])
+    return f"```\n{text.replace(str(Path.home()), '~') if Path.home().name else text}\n```"
+
+
+def _versions() -> dict[str, str]:
+    return {
+        "version": version("cursor-discord-bridge"),
+        "python": platform.python_version(),
+        "platform": platform.platform(terse=True),
+    }

@@ -1,0 +1,158 @@
+import asyncio
+import json
+import signal
+
+import pytest
+
+from bridge.daemon.checkup import check_all
+from bridge.daemon.checkup_report import Check, bug_report
+from bridge.testing.cursor import SECRET
+from bridge.testing.discord.model import Permission
+from bridge.testing.rig import COMMAND, open_rig
+
+
+@pytest.fixture
+async def rig(home):
+    async with open_rig(home) as opened:
+        opened.config["delivery"]["routes"] = ["desktop", "hook"]
+        yield opened
+
+
+async def examine(rig):
+    config = rig.write_config()
+    return {check.name: check for check in await asyncio.to_thread(lambda: list(check_all(config)))}
+
+
+async def live(rig):
+    """`doctor --live`, once it has asked for a reply."""
+    pipe = asyncio.subprocess.PIPE
+    arguments = "doctor", "--live", "--config", str(rig.config_path)
+    process = await asyncio.create_subprocess_exec(*COMMAND, *arguments, stdout=pipe, stderr=pipe)
+    await process.stderr.readuntil(b"Waiting for that")
+    return process
+
+
+async def test_a_working_bridge_passes_and_costs_no_login(rig):
+    await rig.start()
+    await rig.idle_chat()
+    status, out, _ = await rig.run("doctor", "--json", "--config", str(rig.config_path))
+    report = json.loads(out)
+    assert (status, report["ok"], rig.discord.identifies) == (0, True, 1)
+    assert {check["name"]: check["status"] for check in report["checks"]} == {
+        **dict.fromkeys(["config", "cursor", "chats", "token", "intent", "permissions", "daemon"], "ok"),
+        "readers": "warn",
+        "route desktop": "ok",
+        "route hook": "warn",
+    }
+
+
+async def test_with_nothing_set_up_each_failure_has_its_fix(rig):
+    status, out, err = await rig.run("doctor")
+    assert (status, err) == (1, "")
+    for fix in ("Run `cursor-bridge setup`", "Start Cursor", "`cursor-bridge run`", "`cursor-bridge install`"):
+        assert fix in out
+
+
+@pytest.mark.parametrize(("layout", "letters"), [("C", "C"), ("D", "D"), ("E", "E"), ("F", "EF")])
+async def test_layouts_and_readable_chats_are_counted_even_with_an_unfinished_config(home, layout, letters):
+    async with open_rig(home, layout) as rig:
+        rig.config["discord"]["allowed_user_ids"] = []
+        rig.config["cursor"]["include"] = ["/nowhere"]
+        rig.cursor.new_chat(name="Sound").turn("Hello", "Hi")
+        broken = rig.cursor.new_chat(name="Broken")
+        broken.turn("Hello", "Hi")
+        rig.cursor.put(f"composerData:{broken.id}", "{not json")
+        checks = await examine(rig)
+    assert "".join(letter for letter in "CDEF" if f" {letter} (" in checks["cursor"].detail) == letters
+    assert (checks["chats"].status, checks["chats"].detail) == ("warn", "2 found; 1 of the latest 2 can be read.")
+    assert (checks["workspaces"].status, checks["config"].status) == ("warn", "fail")
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "cause", "fix"),
+    [
+        (lambda discord: setattr(discord, "token", "reset"), "token", "does not accept", "Reset Token"),
+        (lambda discord: setattr(discord, "message_content", False), "intent", "is off", "/bot"),
+        (lambda discord: discord.kick_bot(), "channel", "in no server", "oauth2/authorize"),
+        (lambda discord: discord.delete_channel(discord.channel), "channel", "sees no", "cursor-bridge setup"),
+        (
+            lambda discord: discord.remove_permission(Permission.SEND_MESSAGES_IN_THREADS, discord.channel),
+            "permissions",
+            "lacks Send Messages in Threads in #cursor",
+            "Edit Channel",
+        ),
+    ],
+    ids=["token", "intent", "server", "channel", "permission"],
+)
+async def test_a_fault_in_discord_fails_with_its_fix(rig, change, name, cause, fix):
+    change(rig.discord)
+    check = (await examine(rig))[name]
+    assert check.status == "fail"
+    assert cause in check.detail
+    assert fix in check.fix
+
+
+async def test_an_outage_is_not_blamed_on_the_token(rig):
+    await rig.discord.outage()
+    checks = await examine(rig)
+    assert "token" not in checks
+    assert checks["discord"].fix == "Check the network."
+
+
+async def test_a_private_channels_readers_are_named_and_so_is_an_allowed_user_who_is_shut_out(rig):
+    discord, guest = rig.discord, rig.discord.add_user("guest")
+    discord.overwrite(discord.channel, discord.guild_id, deny=Permission.VIEW_CHANNEL)
+    for reader in (discord.bot_role.id, guest.id):
+        discord.overwrite(discord.channel, reader, allow=Permission.VIEW_CHANNEL)
+    rig.config["discord"]["allowed_user_ids"].append(discord.stranger_id)
+    checks = await examine(rig)
+    assert checks["readers"].detail.endswith(f"owner and administrators, the user {guest.id}.")
+    assert checks["users"].detail.endswith(f": {discord.stranger_id}.")
+
+    discord.overwrite(discord.channel, discord.people_role.id, allow=Permission.VIEW_CHANNEL)
+    checks = await examine(rig)
+    assert "the role People" in checks["readers"].detail
+    assert "users" not in checks
+
+
+async def test_routes_are_judged_in_the_daemons_environment_and_chats_out_of_reach_are_named(rig, monkeypatch):
+    rig.config["delivery"]["routes"] = ["paste"]
+    await rig.start()
+    await rig.idle_chat("Fix login")
+    monkeypatch.setenv("DISPLAY", ":4242")
+    checks = await examine(rig)
+    assert "There is no display" in checks["route paste"].detail
+    assert (checks["replies"].status, checks["reach"].items) == ("fail", ("Fix login",))
+
+
+async def test_live_follows_the_next_reply_to_its_receipt_and_reports_nothing_private(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat("Merger plans")
+    await rig.reaction(rig.discord.say(thread, "An earlier reply"), "✅")
+    chat.finish()
+    process = await live(rig)
+    reply = rig.discord.say(thread, "Say OK")
+    report = (await process.communicate())[0].decode()
+    assert process.returncode == 0
+    assert "Delivered by the desktop route" in report
+    assert chat.prompts[-1] == reply.text
+    assert [word for word in (rig.discord.token, SECRET, "Merger", "Say OK", str(rig.home)) if word in report] == []
+
+
+async def test_giving_up_on_a_stuck_reply_still_prints_the_report(rig):
+    rig.config["delivery"]["routes"] = ["hook"]
+    await rig.start()
+    _, thread = await rig.idle_chat("Merger plans")
+    process = await live(rig)
+    rig.discord.say(thread, "Say OK")
+    await process.stderr.readuntil(b"Your reply is queued. ")
+    process.send_signal(signal.SIGINT)
+    report = (await process.communicate())[0].decode()
+    assert process.returncode == 1
+    assert "The reply is still queued" in report
+    assert "out of reach" in report
+    assert "Merger" not in report
+
+
+def test_a_bug_report_is_redacted():
+    assert "hunter" not in bug_report([Check("config", "fail", "PASSWORD=" + "hunter")])
