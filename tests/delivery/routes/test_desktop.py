@@ -55,6 +55,12 @@ async def test_a_running_turn_is_not_interrupted(bridge, chat):
     assert chat.prompts == ["first", "second"]
 
 
+async def test_a_reply_sent_now_goes_ahead_of_the_running_turn(bridge, chat):
+    chat.prompt("first")
+    assert await DesktopRoute().send(HEAD, "now", interrupt=True) == Outcome("sent")
+    assert chat.prompts == ["first", "now"]
+
+
 @pytest.mark.parametrize(
     ("fault", "kind", "prompts"),
     [
