@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 UNTITLED = "(untitled)"
+_C1_CONTROLS = re.compile(rb"\xc2[\x80-\x9f]")  # JSON need not escape these, and some terminals obey them
 
 
 def is_terminal() -> bool:
@@ -110,10 +112,7 @@ def write_json_with_array(fields: dict[str, Any], key: str, items: Iterable[obje
 
 
 def _write(data: bytes) -> None:
-    if is_terminal():  # JSON leaves these controls unescaped, and some terminals obey them
-        for code in range(0x80, 0xA0):
-            data = data.replace(chr(code).encode(), b"\\u%04x" % code)
-    view = memoryview(data)
+    view = memoryview(_C1_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][1], data))
     while view:  # an unbuffered stdout may take only a part
         view = view[sys.stdout.buffer.write(view) :]
 

@@ -90,7 +90,8 @@ class Listing:
                 continue
             for entry in entries:
                 self._see(heads.listed(entry, workspace_id))
-            self._shown_in = dict.fromkeys(shown, workspace_id) | self._shown_in
+            for chat_id in shown:
+                self._shown_in.setdefault(chat_id, workspace_id)
             if old:
                 yield from aichat.chats(old, path, self._folder_of(workspace_id))
 

@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 from bridge.cursor import roots
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import Database, database_stamp, key_range
 from bridge.cursor.decoding import ANYTHING, decode, record, salvage
+from bridge.cursor.heads import Sighting, merge, sighting
 from bridge.cursor.listing import Listing
 from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.cursor.order import Order, Slot
@@ -68,6 +70,15 @@ class Reader:
             raise SessionNotFoundError(id_or_prefix, tuple(sorted(chat.head.id for chat in found)))
         return found[0]
 
+    def refreshed(self, chat: StoredChat) -> StoredChat:
+        """With the present state of its run, for a chat that was listed some time ago."""
+        raw = self._root_row(chat)
+        root = decode(raw, roots.ROOT) if raw else None
+        if root is None:
+            return chat
+        head = merge([Sighting(chat.head)], sighting(root, chat.head.id)).head
+        return replace(chat, head=head, is_running=roots.status(root) == "running")
+
     def bubbles(
         self, chat: StoredChat, keep: int | None = None, on_row: Callable[[bytes], None] | None = None
     ) -> Iterator[Bubble]:
@@ -93,7 +104,7 @@ class Reader:
 
     def raw_root(self, chat: StoredChat) -> dict[str, Any]:
         """Empty unless it is the editor's chat. It holds encryption keys, so pick fields from it and never dump it."""
-        raw = self.database.value(roots.PREFIX + chat.head.id) if self.database and chat.source == "editor" else None
+        raw = self._root_row(chat)
         return record(decode(raw, ANYTHING) or salvage(raw, ANYTHING)) if raw else {}
 
     def rows(self, chat: StoredChat) -> Iterator[tuple[Slot, bytes]]:
@@ -126,6 +137,9 @@ class Reader:
         if self.database.has_table("ItemTable"):
             found += self.database.rows("SELECT max(rowid), total(length(CAST(value AS BLOB))) FROM ItemTable")
         return str(found)
+
+    def _root_row(self, chat: StoredChat) -> bytes | None:
+        return self.database.value(roots.PREFIX + chat.head.id) if self.database and chat.source == "editor" else None
 
     def _order(self, database: Database, chat_id: str) -> Order:
         with database.snapshot():

@@ -124,15 +124,15 @@ class ChatSource:
     profile: Profile
     chat: StoredChat
 
-    def folds(self, keep: int | None = None) -> Iterator[Fold]:
-        with Reader(self.profile) as reader:
-            yield from fold(reader.bubbles(self.chat, keep), self.chat.head.created_at)
-
     def messages(self) -> Iterator[Message]:
-        return (to_message(folded, self.chat) for folded in self.folds())
+        with Reader(self.profile) as reader:
+            chat = reader.refreshed(self.chat)
+            for folded in fold(reader.bubbles(chat), chat.head.created_at):
+                yield to_message(folded, chat)
 
     def count(self) -> int:
-        return sum(1 for _ in self.folds(keep=0))
+        with Reader(self.profile) as reader:
+            return sum(1 for _ in fold(reader.bubbles(self.chat, keep=0)))
 
 
 def _to_tool_call(tool: ToolUse, chat: StoredChat, called_at: float | None) -> ToolCall:

@@ -1,0 +1,183 @@
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bridge import InvalidConfigError, LibraryConfig, paths, search_sessions
+from bridge.history import index
+from bridge.history.matching import fold_case, hits
+from bridge.history.search import iter_search
+from bridge.testing.cursor import ScriptedCursor
+from tests.history.profiles import line, talk, transcript
+
+
+def matches(query, **options):
+    return [result.match for result in search_sessions(query, LibraryConfig(**options))]
+
+
+def index_file():
+    (path,) = paths.cache_dir().glob("*.db")
+    return path
+
+
+def chats_read(query="x"):
+    totals = [0]
+    list(iter_search(query, progress=lambda done, total: totals.append(total)))
+    return totals[-1]
+
+
+def test_one_result_per_matching_line_with_its_place_and_context(cursor):
+    chat = talk(cursor, "no", "one\r\ntwo RACE race\r\nthree\nfour\nrace")
+    first, second = search_sessions("race", LibraryConfig(context=2))
+    assert (first.session.id, first.match, first.message_index, first.offset) == (chat.id, "two RACE race", 1, 9)
+    assert (first.context_before, first.context_after) == (["one"], ["three", "four"])
+    assert (second.context_before, second.context_after) == (["three", "four"], [])
+    assert second.session.messages[second.message_index].content[second.offset :] == "race"
+
+
+@pytest.mark.parametrize(
+    ("text", "query", "offset"),
+    [
+        ("ПРИВЕТ мир", "привет", 0),
+        ("缓存失效", "失", 2),
+        ("Maße der Straße", "STRASSE", 9),
+        ("İİ İstanbul", "istanbul", 3),
+        ("ΟΔΟΣ", "οδος", 0),
+        ("ok 🎉", "🎉", 3),
+        ('a 100% "x*" (y_', '% "x*" (y_', 5),
+        ("a\x00b c", "b c", 2),
+        ("end\nstart", "d\ns", 2),
+        ("axb", "a.b", None),
+        ("axb", "a_b", None),
+        ("a?b", "\udcff", None),
+    ],
+)
+def test_query_is_literal_and_ignores_case_in_any_script(cursor, text, query, offset):
+    talk(cursor, text, "…")
+    assert [result.offset for result in search_sessions(query)] == ([] if offset is None else [offset])
+
+
+@given(st.text("aAßsİi \n", max_size=30), st.text("aAßsİi ", min_size=1, max_size=3))
+def test_hits_are_the_lines_that_hold_the_query(content, query):
+    needle = fold_case(query)
+    found = list(hits(content, needle, 0))
+    assert [hit.line for hit in found] == [text for text in content.split("\n") if needle in fold_case(text)]
+    assert all(fold_case(content[hit.offset :]).find(needle) in (0, 1) for hit in found)  # 1: inside an "ß"
+
+
+def test_empty_query_is_refused(cursor):
+    with pytest.raises(InvalidConfigError, match="query"):
+        search_sessions("")
+
+
+def test_workspace_limit_and_offset_narrow_the_results(cursor):
+    talk(cursor, "hit 1", "hit 2", workspace="/a", created_at=1e9)
+    talk(cursor, "hit 3", "hit 4", workspace="/b").subagent("Sub", "hit 5")
+    assert matches("hit", workspace="/a") == ["hit 1", "hit 2"]
+    assert matches("hit") == ["hit 3", "hit 4", "hit 1", "hit 2"]
+    assert matches("hit", limit=2, offset=1) == ["hit 4", "hit 1"]
+    assert "hit 5" in matches("hit", include_hidden=True)
+
+
+def test_message_index_is_right_across_the_indexs_segments(cursor):
+    chat = cursor.new_chat()
+    with cursor.batch():
+        for number in range(50):
+            chat.say("padding " * 1000 + f"\nmark {number}")
+    assert [(hit.message_index, hit.match) for hit in search_sessions("mark")] == [(n, f"mark {n}") for n in range(50)]
+
+
+@pytest.mark.parametrize("writes", ["upsert", "replace"])
+def test_index_notices_new_rewritten_and_deleted_messages(tmp_path, writes):
+    with ScriptedCursor(tmp_path, writes=writes) as cursor, cursor.back_at(1e9):
+        chat, other = cursor.new_chat(), talk(cursor, "word elsewhere")
+        prompt, answer, extra = chat.prompt("word 1"), chat.say("word 2"), chat.say("word 3")
+        for change, expected in [
+            (lambda: None, "word elsewhere,word 1,word 2,word 3"),
+            (other.delete, "word 1,word 2,word 3"),
+            (lambda: chat.rewrite(answer, "word X"), "word 1,word X,word 3"),
+            (lambda: chat.put_raw(extra, None), "word 1,word X"),
+            (lambda: chat.say("word 4"), "word 1,word X,word 4"),
+            (lambda: chat.rewind(prompt, "word 5"), "word 5"),
+        ]:
+            change()
+            assert ",".join(matches("word", data_path=tmp_path)) == expected
+    assert b"elsewhere" not in index_file().read_bytes()
+
+
+def test_index_notices_a_transcript_that_grows_or_goes(home):
+    path = transcript(home, "t", line("user", "word 1"))
+    assert matches("word") == ["word 1"]
+    path.write_text(line("user", "word 1") + line("assistant", "word 2"))
+    assert matches("word") == ["word 1", "word 2"]
+    path.unlink()
+    assert matches("word") == []
+
+
+def test_rewrites_are_found_in_a_profile_too_big_to_compare_on_every_search(cursor, monkeypatch):
+    monkeypatch.setattr(index, "ROUTINE_ROWS", 2)
+    with cursor.back_at(1e9):
+        chats = [talk(cursor) for _ in range(5)]
+    recent = talk(cursor)
+
+    def rewrite(chat, text):
+        chat.rewrite(chat.order[1]["bubbleId"], text)
+
+    assert matches("new") == []
+    rewrite(chats[0], "new, with nothing else written")
+    assert len(matches("new")) == 1
+    rewrite(recent, "new, in a chat at work")
+    rewrite(chats[0], "hidden behind other writes")
+    cursor.put("inlineDiff:1", "{}")
+    assert matches("at work") == ["new, in a chat at work"]
+    assert [matches("hidden") for _ in chats][-1] == ["hidden behind other writes"]
+
+
+def test_only_changed_chats_are_read_again(cursor):
+    chats = [talk(cursor) for _ in range(3)]
+    assert (chats_read(), chats_read()) == (3, 0)
+    chats[0].say("more")
+    assert chats_read() == 1
+
+
+def test_index_is_owner_only(cursor):
+    talk(cursor)
+    results = iter_search("why")
+    next(results)
+    modes = {path.name[-3:]: stat.S_IMODE(path.stat().st_mode) for path in paths.cache_dir().iterdir()}
+    assert modes == {".db": 0o600, "wal": 0o600, "shm": 0o600}
+    assert stat.S_IMODE(paths.cache_dir().stat().st_mode) == 0o700
+    results.close()
+
+
+@pytest.mark.parametrize("damage", ["deleted", "garbled", "cut", "bad segment"])
+def test_damaged_index_is_replaced(cursor, caplog, damage):
+    talk(cursor)
+    matches("why")
+    path = index_file()
+    if damage == "deleted":
+        path.unlink()
+    elif damage == "bad segment":
+        with closing(sqlite3.connect(path, isolation_level=None)) as db:
+            db.execute("UPDATE segments SET contents = x'c1'")
+    else:
+        path.write_bytes(b"garbage" * 999 if damage == "garbled" else path.read_bytes()[:5000])
+    assert matches("why") == matches("why") == ["why"]
+    assert (chats_read(), caplog.text) == (0, "")
+
+
+def test_search_works_when_the_index_cannot_be_written(cursor, home, caplog):
+    talk(cursor)
+    (home / ".cache").write_text("a file where the folder should be")
+    assert matches("BECAUSE") == ["because"]
+    assert "without an index" in caplog.text
+
+
+def test_search_works_when_the_disk_fills(cursor, caplog, monkeypatch):
+    talk(cursor, answer="long " * 50_000 + "\nneedle")
+    monkeypatch.setattr(index, "_SCHEMA", index._SCHEMA + "PRAGMA max_page_count = 10;")
+    assert matches("needle") == ["needle"]
+    assert "full" in caplog.text
