@@ -3,6 +3,8 @@
 A secret is known by its shape (a provider's prefix) or by its place (after `PASSWORD=`), never by looking random
 alone: hashes and ids look random too. Every pattern either consumes what it scans or scans a bounded stretch, which
 keeps the time linear. A secret never takes a closing quote or half an escape with it, so JSON stays JSON.
+
+Groups are atomic, `(?>(?:…)+)`, and never possessive, `(?:…)++`, which Python gets wrong before 3.11.5.
 """
 
 import re
@@ -77,7 +79,7 @@ _PREFIXED = {
     "ntn_": r"[A-Za-z0-9]{40}",
     "hvs.": r"[\w-]{40}",
     "AGE-SECRET-KEY-1": r"[A-Z0-9]{50}",
-    "eyJ": r"[\w-]{8,}+\.[\w-]{2,}+(?:\.[\w-]++){1,3}+",  # a JWT
+    "eyJ": r"[\w-]{8,}+\.[\w-]{2,}+(?>(?:\.[\w-]++){1,3})",  # a JWT
 }
 _TOKENS = [(prefix, _token(prefix, rest)) for prefix, rest in _PREFIXED.items()]
 
@@ -88,12 +90,12 @@ _MIDDLES = [
 ]
 
 # What parts a key's lines: line ends, escaped or not, and the margins of diffs, listings and string literals.
-_MARGIN = r"(?:\\++[nr]|[^A-Za-z0-9/]|\d{1,6}+(?=[|:→\t ])){0,60}+"
+_MARGIN = r"(?>(?:\\++[nr]|[^A-Za-z0-9/]|\d{1,6}+(?=[|:→\t ])){0,60})"
 _KEY_NOTE = r"(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]{0,100}+"
 _KEY_LINE = r"[A-Za-z0-9+/=]"
 _PRIVATE_KEY = re.compile(
-    rf"-----BEGIN [A-Z0-9 ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----(?:{_MARGIN}{_KEY_NOTE}){{0,4}}+{_MARGIN}"
-    rf"({_KEY_LINE}{{20,}}+(?:{_MARGIN}{_KEY_LINE}{{20,}}+)*+"
+    rf"-----BEGIN [A-Z0-9 ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----(?>(?:{_MARGIN}{_KEY_NOTE}){{0,4}}){_MARGIN}"
+    rf"({_KEY_LINE}{{20,}}+(?>(?:{_MARGIN}{_KEY_LINE}{{20,}}+)*)"
     rf"(?:(?:{_MARGIN}(?!END ){_KEY_LINE}++){{1,2}}?(?={_MARGIN}END ))?)"
 )
 
@@ -130,7 +132,7 @@ _LIKELY_PLACES = [  # where prose and code are as common as secrets
     for pattern in (
         rf"authorization{_QUOTE}?\]? ?[:=] ?{_QUOTE}?(?:[a-z-]{{2,12}} )?({_CREDENTIAL}{{12,}}+)",
         rf"bearer ({_CREDENTIAL}{{16,}}+)",
-        rf"""cookie{_QUOTE}?: ?{_QUOTE}?[\w.-]{{1,80}}+=([^\s"'`\\;]++(?:; [\w.-]{{1,80}}+=[^\s"'`\\;]++)*+)""",
+        rf"""cookie{_QUOTE}?: ?{_QUOTE}?[\w.-]{{1,80}}+=([^\s"'`\\;]++(?>(?:; [\w.-]{{1,80}}+=[^\s"'`\\;]++)*))""",
         rf"--(?:password|token|api-key|secret) {_QUOTE}?({_CREDENTIAL}{{6,}}+)",
         r"&(?:sig|x-amz-signature)=([\w%+/=-]{20,}+)",
     )
@@ -170,26 +172,26 @@ _HARMLESS_NAME = re.compile(r"(?:^|_)(?:public|publishable|cache|page|next|max|m
 
 _PEEK = 300  # how much of a value is judged
 _ESCAPE = r"""\\++(?![nrt"'])"""
-_ENV_VALUE = re.compile(rf"""[a-z]{{4}}(?: [a-z]{{4}}){{3}}(?=$|[\r\n"\\])|(?:[^\s"'`\\]|{_ESCAPE})++""")
-_BARE_VALUE = re.compile(rf"""(?:[^\s"'`\\&;,)}}<>]|{_ESCAPE})++""")
+_ENV_VALUE = re.compile(rf"""[a-z]{{4}}(?: [a-z]{{4}}){{3}}(?=$|[\r\n"\\])|(?>(?:[^\s"'`\\]|{_ESCAPE})+)""")
+_BARE_VALUE = re.compile(rf"""(?>(?:[^\s"'`\\&;,)}}<>]|{_ESCAPE})+)""")
 _QUOTED_VALUES = {
-    '"': re.compile(r'(?:[^"\\\n]|\\[^\n])++'),
-    "'": re.compile(r"""(?:[^'"\\\n]|\\[^\n]|"(?![,}\]]|$))++"""),
+    '"': re.compile(r'(?>(?:[^"\\\n]|\\[^\n])+)'),
+    "'": re.compile(r"""(?>(?:[^'"\\\n]|\\[^\n]|"(?![,}\]]|$))+)"""),
 }
-_ESCAPED_VALUE = re.compile(rf"""(?:[^"'\\\n]|'(?=\w)|{_ESCAPE})++""")
+_ESCAPED_VALUE = re.compile(rf"""(?>(?:[^"'\\\n]|'(?=\w)|{_ESCAPE})+)""")
 
 _STAND_IN = re.compile(
     r"\[REDACTED\]|\$[({]|\$(?:[A-Z_][A-Z0-9_]*+|[A-Za-z_:]++)(?!\w)|[{<]|#\{|%(?:s$|\(|\w++%)|[*.…•]++$"
     r"|(?i:(?:[a-z]{2,4}[-_])?(?:x{3,}+$|\.\.\.|your[-_ ])|(?:true|false|null|none|nil|undefined|pass|password)$)"
 )
 _CODE = re.compile(
-    r"[\s,:;)\]}+]|[\[(!]*+[A-Za-z_][\w.:]*+[(\[](?:$|[\w.,]*+[)\]]*+[,;]?$)|[A-Za-z_]\w{0,24}+(?:\??\.[A-Za-z_]\w{0,40}+)++[!,;)]*+$"
+    r"[\s,:;)\]}+]|[\[(!]*+[A-Za-z_][\w.:]*+[(\[](?:$|[\w.,]*+[)\]]*+[,;]?$)|[A-Za-z_]\w{0,24}+(?>(?:\??\.[A-Za-z_]\w{0,40}+)+)[!,;)]*+$"
     r"|[A-Za-z_]++[,)]++$|(?:\.{0,2}|~)/[a-z_.-]++(?:/|$)|.*\$\(\w++ "
 )
 _CALL = re.compile(r"[\w.]*+[(\[]")
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z_-]+\.?|[A-Z_]+")
 _TYPE_NAME = re.compile(r"(?i:str|string|bytes|int|number|bool|boolean|any|secretstr|optional.*|required)\??")
-_WORDY = re.compile(r"_*(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?![a-z])|v(?=\d))(?:\d{1,3}+(?![A-Za-z]))?[-_./ ]?)++")
+_WORDY = re.compile(r"_*(?>(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?![a-z])|v(?=\d))(?:\d{1,3}+(?![A-Za-z]))?[-_./ ]?)+)")
 
 
 def _assigned(text: str, folded: str) -> Iterator[Span]:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import string
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.redact import MARK, redact
-from tests.needs import sample
+from tests.needs import ROOT, sample
 
 ALNUM = string.ascii_letters + string.digits
 HEX = "0123456789abcdef"
@@ -218,3 +219,10 @@ def test_no_token_survives_whatever_surrounds_it(seed, name, before, after, gap)
 def test_a_long_run_of_near_misses_is_got_through(unit):
     """In quadratic time, this would run into the suite's timeout."""
     assert redact(unit * (200_000 // len(unit)) + "\n\nThe end.").endswith("The end.")
+
+
+@pytest.mark.parametrize("name", ["redact.py", "sync/markdown.py"])
+def test_no_pattern_has_a_possessive_group(name):
+    """Debian 12's Python 3.11.2 matches them wrongly, which lets secrets through."""
+    source = (ROOT / "bridge" / name).read_text(encoding="utf-8")
+    assert re.findall(r".*(?<![\\…])\)(?:[+*?]|\{+[\d,]+\}+)\+.*", source) == []

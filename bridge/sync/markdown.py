@@ -60,10 +60,10 @@ def _whole_glyphs(text: str, start: int, end: int) -> int:
     return end
 
 
-# Splitting
+# Splitting. Here and below, no group is possessive, `(?:…)++`: Python gets those wrong before 3.11.5.
 
 _LANGUAGE = re.compile(r"[\w+#.-]{0,20}", re.ASCII)
-_OPENING = re.compile(r"^[ \t]*+(`{3,}+)[^`\n]*+$|^(?:[^`\n]|`{1,2}+(?!`))++(```)[\w+#.-]*+$", re.MULTILINE)
+_OPENING = re.compile(r"^[ \t]*+(`{3,}+)[^`\n]*+$|^(?>(?:[^`\n]|`{1,2}+(?!`))+)(```)[\w+#.-]*+$", re.MULTILINE)
 _CLOSING = re.compile(r"(?<!`)(`{3,}+)(?=[ \t\r]*+$)", re.MULTILINE)
 _PROSE_BREAKS = [re.compile(pattern) for pattern in (r"\n[ \t\r]*+\n", r"\n", r"(?<=[.!?]) |(?<=[。！？])", r"[ \t]")]
 _CODE_BREAKS = [re.compile(r"\n"), re.compile(r"(?<= )")]
@@ -156,18 +156,18 @@ def _is_outside_markup(text: str, start: int, cut: int) -> bool:
 
 # Rewriting what Discord does not render
 
-_FENCE = re.compile(r"(?P<margin>[ \t]*+(?:(?:[-*+]|\d{1,9}[.)]) ++|> ?)*+)(?P<fence>`{3,}+|~{3,}+)(?P<info>[^`]*+)")
+_FENCE = re.compile(r"(?P<margin>[ \t]*+(?>(?:(?:[-*+]|\d{1,9}[.)]) ++|> ?)*))(?P<fence>`{3,}+|~{3,}+)(?P<info>[^`]*+)")
 _CITATION = re.compile(r"(\d+):(\d+):(.+)")
 _HEADING = re.compile(r" {0,3}#{4,6} ++(.+)")
-_RULE = re.compile(r" {0,3}([-*_])(?: *+\1){2,}+ *+")
+_RULE = re.compile(r" {0,3}([-*_])(?>(?: *+\1){2,}) *+")
 _TASK = re.compile(r"^([ \t]*+(?:[-*+]|\d{1,9}[.)]) )\[([ xX])\] ")
 _PLUS_BULLET = re.compile(r"^([ \t]*+)\+ ")
 _TABLE_RULE = re.compile(r":?-+:?")
 _CODE_SPAN = r"(?<!`)(?P<ticks>`{1,3}+)(?!`).{1,1000}?(?<!`)(?P=ticks)(?!`)"
 _INLINE = re.compile(
     rf"\\.|{_CODE_SPAN}|https?://[^\s<>]++"
-    r"|!?\[(?P<label>(?:[^\[\]]|\[[^\[\]]{0,80}+\]){0,300}+)\]"
-    r"""\((?P<target><[^<>]{1,500}+>|(?:[^\s()]|\([^\s()]{0,80}+\)){1,2000}+)(?: "[^"]{0,200}+")?\)"""
+    r"|!?\[(?P<label>(?>(?:[^\[\]]|\[[^\[\]]{0,80}+\]){0,300}))\]"
+    r"""\((?P<target><[^<>]{1,500}+>|(?>(?:[^\s()]|\([^\s()]{0,80}+\)){1,2000}))(?: "[^"]{0,200}+")?\)"""
     r"|(?<![\w/.~-])__(?P<bold>[^\s_]{1,80}+ [^_]{1,300}+)__(?!\w)"
     r"|(?<![\w/.~-])(?=[\w/.~-]{0,300}?__)(?P<name>[\w/.~-]++(?:\(\))?)"
 )
