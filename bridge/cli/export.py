@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ import typer
 from bridge.cli import options as shared
 from bridge.cli.output import note, progress_bar, report_warnings
 from bridge.errors import BridgeError
-from bridge.export import api, destination, encryption
+from bridge.export import api, destination
 from bridge.export.document import Format, Part
 from bridge.export.options import Options
 from bridge.export.text import counted, printable
@@ -71,11 +72,10 @@ def export(
     format = format or _BY_SUFFIX.get(Path((output or "").lower().removesuffix(".age")).suffix, "json")
     if every and not output and (format == "html" or encrypt or recipient):
         raise typer.BadParameter("this makes one file for each chat, so give a folder with --output.")
-    for key in recipient or ():
-        try:
-            encryption.recipient(key)
-        except BridgeError as error:
-            raise typer.BadParameter(str(error)) from None
+    try:
+        options = Options(format, frozenset(), redact, anonymize_paths, recipients=tuple(recipient or ()))
+    except BridgeError as error:
+        raise typer.BadParameter(str(error)) from None
 
     report_warnings()
     config = LibraryConfig(data_path, shared.workspace_path(workspace))
@@ -83,8 +83,7 @@ def export(
     parts: dict[Part, bool] = {"content": no_content, "thinking": no_thinking, "tools": no_tools}
     parts |= {"diffs": no_diffs, "context": no_context, "rules": no_rules}
     omit = frozenset(part for part, is_out in parts.items() if is_out)
-    passphrase = _passphrase() if encrypt and not recipient else None
-    options = Options(format, omit, redact, anonymize_paths, passphrase, tuple(recipient or ()))
+    options = replace(options, omit=omit, passphrase=_passphrase() if encrypt and not recipient else None)
     if not output:
         _to_stdout(chats, options, as_list=every and format == "json")
     elif every:

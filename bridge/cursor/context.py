@@ -23,7 +23,7 @@ from bridge.cursor.context_types import (
     WebSearch,
     Window,
 )
-from bridge.cursor.decoding import ANYTHING, array, decode, first_string, record, records, string
+from bridge.cursor.decoding import ANYTHING, array, decode, first_string, record, records, salvage, string
 from bridge.cursor.layouts import chunked_order
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
@@ -66,6 +66,20 @@ class _Root(msgspec.Struct, rename="camel"):
     full_conversation_headers_only: msgspec.Raw = msgspec.Raw()
 
 
+class _CallExtras(msgspec.Struct, rename="camel", gc=False):
+    additional_data: Any = None
+
+
+class _ToolRow(msgspec.Struct, rename="camel", gc=False, omit_defaults=True):
+    tool_former_data: _CallExtras | None = None
+    token_count: Any = None
+    checkpoint_id: Any = None
+    thinking_duration_ms: Any = None
+    mcp_descriptors: Any = None
+    ai_web_search_results: Any = None
+    web_references: Any = None
+
+
 class _Timing(msgspec.Struct, rename="camel", gc=False):
     bubble_id: Any = None
     started_at_ms: Any = None
@@ -73,6 +87,7 @@ class _Timing(msgspec.Struct, rename="camel", gc=False):
 
 
 _ROOT, _TIMINGS = msgspec.json.Decoder(_Root), msgspec.json.Decoder(list[_Timing])
+_TOOL_ROW = msgspec.json.Decoder(_ToolRow)
 _BUBBLE_FIELDS = [each.name for each in fields(Bubble)]
 
 
@@ -104,7 +119,7 @@ class ChatContext:
     def bubbles(self) -> Iterator[DetailedBubble]:
         """Each is held back until the next, which tells how long it took and may be a bare marker about it."""
         held: DetailedBubble | None = None
-        for bubble, row in self._reader.raw_bubbles(self._chat):
+        for bubble, row in self._rows():
             detail = self._detail(bubble, row)
             is_bare = not (bubble.text.strip() or bubble.thinking.strip() or bubble.tools or bubble.error)
             if held and is_bare and bubble.role == "assistant" and not bubble.is_corrupted:
@@ -130,6 +145,18 @@ class ChatContext:
         for server in self._config.servers:
             self._server(server.name)
         return list(self._servers.values())
+
+    def _rows(self) -> Iterator[tuple[Bubble, Row]]:
+        """Most rows are a tool's bulky result, which is not worth decoding a second time."""
+        if self._chat.source != "editor":
+            yield from self._reader.raw_bubbles(self._chat)
+            return
+        raws: list[bytes] = []
+        for bubble in self._reader.bubbles(self._chat, on_row=raws.append):
+            raw = raws.pop()
+            is_bulky = len(bubble.tools) == 1 and bubble.tools[0].kind not in ("edit", "delete")
+            lean = decode(raw, _TOOL_ROW) if is_bulky else None
+            yield bubble, msgspec.to_builtins(lean) if lean else record(decode(raw, ANYTHING) or salvage(raw, ANYTHING))
 
     def _row(self, key: str) -> bytes | None:
         database = self._reader.database
@@ -208,7 +235,7 @@ class ChatContext:
         return server
 
     def _call(self, tool: ToolUse, stored: Row, bubble: Bubble) -> Call:
-        params = {name: value for name, value in tool.params.items() if name not in _NOT_THE_AGENTS}
+        params = {name: _shallow(value) for name, value in tool.params.items() if name not in _NOT_THE_AGENTS}
         call = Call(
             tool.call_id, tool.name, tool.kind, tool.status, tool.subject, None, params, tool.result, tool.error
         )
@@ -248,6 +275,17 @@ def add_tokens(first: TokenCount | None, second: TokenCount | None) -> TokenCoun
     if first and second:
         return TokenCount(first.input + second.input, first.output + second.output)
     return first or second
+
+
+def _shallow(value: Any, room: int = 40) -> Any:
+    """Whatever walks an export recurses."""
+    if not isinstance(value, dict | list):
+        return value
+    if not room:
+        return "[nested too deeply]"
+    if isinstance(value, list):
+        return [_shallow(item, room - 1) for item in value]
+    return {name: _shallow(item, room - 1) for name, item in value.items()}
 
 
 def _tokens(stored: object, bubble: Bubble) -> TokenCount | None:

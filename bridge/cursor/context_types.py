@@ -189,7 +189,7 @@ class Share(Record):
 
 
 class Content(Record):
-    """text is empty where the agent only thought or used tools."""
+    """text is empty where the agent only thought or used tools. richText is null where text had a secret."""
 
     text: str | None = None
     rich_text: str | None = None

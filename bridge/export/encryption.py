@@ -2,25 +2,12 @@
 
 import tempfile
 from collections.abc import Iterable
-from typing import IO, Any
+from typing import IO
 
 import pyrage
 
 from bridge.errors import BridgeError
-from bridge.export.options import Options
-
-
-def recipient(key: str) -> Any:
-    key = key.strip()
-    kind = pyrage.ssh if key.startswith("ssh-") else pyrage.x25519
-    try:
-        return kind.Recipient.from_str(key)
-    except pyrage.RecipientError:
-        # Never echoed: it may be a private key pasted by mistake.
-        raise BridgeError(
-            "A recipient is not a public key. Give one that starts with age1, ssh-ed25519 or ssh-rsa; "
-            "`age-keygen -y KEY_FILE` prints yours."
-        ) from None
+from bridge.export.options import Options, recipient
 
 
 def write(chunks: Iterable[bytes], file: IO[bytes], options: Options, *, armored: bool = False) -> None:

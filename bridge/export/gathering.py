@@ -7,6 +7,7 @@ from bridge.cursor.context_types import Context, File, FullMessage
 from bridge.export.document import Summary
 from bridge.export.scrub import Scrubber
 from bridge.history.analysis_tally import absolute
+from bridge.history.analysis_window import estimate
 
 BUDGET = 8_000_000  # characters of attached files in the header
 
@@ -16,6 +17,7 @@ class Totals:
         self.tokens: int | None = None
         self.models: dict[str, None] = {}
         self.subagent_ids: list[str] = []
+        self.spent = (0, 0, 0)
         self._workspace = workspace
         self._files: dict[str, tuple[bool, bool]] = {}  # whether it was there before the chat, and after
         self._added = self._removed = self._calls = self._searches = 0
@@ -23,6 +25,10 @@ class Totals:
     def add(self, message: FullMessage) -> None:
         if message.token_count:
             self.tokens = (self.tokens or 0) + message.token_count.input + message.token_count.output
+        tokens = estimate(message)
+        asked = tokens.pop("Prompts", 0) + tokens.pop("Attachments", 0)
+        said = tokens.pop("Replies", 0) + tokens.pop("Thinking")
+        self.spent = (self.spent[0] + asked, self.spent[1] + said, self.spent[2] + sum(tokens.values()))
         if message.model:
             self.models[message.model.name] = None
         self._calls += len(message.tool_calls)

@@ -25,7 +25,7 @@ def render(chat: Reconstruction) -> Iterator[str]:
 
 
 def _joined(blocks: Iterable[str]) -> str:
-    return text.printable("".join(f"{block}\n\n" for block in blocks))
+    return "\n\n".join([*blocks, ""])
 
 
 def _opening(header: Header) -> Iterator[str]:

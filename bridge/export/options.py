@@ -1,7 +1,9 @@
 """What an export holds and who may open it."""
 
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Any, get_args
+
+import pyrage
 
 from bridge.errors import BridgeError
 from bridge.export.document import Format, Part
@@ -28,7 +30,22 @@ class Options:
             raise BridgeError("The passphrase is empty. Give one, or encrypt to a recipient.")
         if self.passphrase and self.recipients:
             raise BridgeError("age encrypts to a passphrase or to recipients, not both. Choose one.")
+        for key in self.recipients:
+            recipient(key)
 
     @property
     def is_encrypted(self) -> bool:
         return bool(self.passphrase or self.recipients)
+
+
+def recipient(key: str) -> Any:
+    key = key.strip()
+    kind = pyrage.ssh if key.startswith("ssh-") else pyrage.x25519
+    try:
+        return kind.Recipient.from_str(key)
+    except pyrage.RecipientError:
+        # Never echoed: it may be a private key pasted by mistake.
+        raise BridgeError(
+            "A recipient is not a public key. Give one that starts with age1, ssh-ed25519 or ssh-rsa; "
+            "`age-keygen -y KEY_FILE` prints yours."
+        ) from None

@@ -36,6 +36,7 @@ class Reconstruction:
         self.id = chat.head.id
         self.marks: list[str] = []  # what each message mainly is, for the replay bar
         self.touched: dict[tuple[str, str], int] = {}  # a file and what was done to it, to the first such message
+        self.spent: list[tuple[int, ...]] = []  # estimated tokens so far on prompts, replies and tool calls
         self.first_applied: dict[str, int] = {}
         self._offsets = [0]
         self._lock = threading.Lock()
@@ -47,6 +48,7 @@ class Reconstruction:
         context, messages = chat.read()
         for index, message in enumerate(messages):
             totals.add(message)
+            self.spent.append(totals.spent)
             _leave_out(message, options)
             paths = [file.path for file in message.context.files] if message.context else []
             self._park(index, scrub(message))
@@ -96,7 +98,7 @@ class Reconstruction:
 def _mark(message: FullMessage) -> str:
     if message.type == "user":
         return "user"
-    if message.error or any(call.status == "error" for call in message.tool_calls):
+    if message.error or (message.tool_calls and message.tool_calls[-1].status == "error"):
         return "error"
     return "edit" if message.code_changes else message.tool_calls[0].kind if message.tool_calls else "prose"
 

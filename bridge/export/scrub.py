@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, get_origin
 
 import msgspec
 
+from bridge.cursor.context_types import Content
 from bridge.export.anonymize import anonymizer
 from bridge.export.options import Options
 from bridge.export.text import without_escapes
@@ -36,11 +37,19 @@ class Scrubber:
             return [self._walk(item) for item in value]
         if isinstance(value, dict):
             return {self._walk(name): self._named(name, item) for name, item in value.items()}
+        if isinstance(value, Content):
+            return self._content(value)
         if isinstance(value, msgspec.Struct):
             for name in _free_fields(type(value)):
                 if item := getattr(value, name):
                     setattr(value, name, self._walk(item))
         return value
+
+    def _content(self, content: Content) -> Content:
+        """Rich text cuts the same words into nodes, where a secret of several lines would go unseen."""
+        text = self._walk(content.text)
+        has_lost_secret = text.count(MARK) > (content.text or "").count(MARK) if text else False
+        return Content(text, None if has_lost_secret else self._walk(content.rich_text))
 
     def _named(self, name: str, value: Any) -> Any:
         """In {"password": "…"}, only the name gives the secret away."""

@@ -9,6 +9,7 @@ NOT_RECORDED = "not recorded"
 
 _ESCAPES = re.compile(r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}[@-~]|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PLAIN_BYTES = bytes({9, 10, *range(32, 256)} - {0x7F, 0xC2, 0xE2})  # in UTF-8, none of these starts a control
 _VERBS = {
     "shell": "Run",
     "read": "Read",
@@ -29,7 +30,8 @@ def without_escapes(text: str) -> str:
 
 def printable(text: str) -> str:
     """Without anything that would drive a terminal or reorder what is shown."""
-    if not _CONTROLS.search(text):
+    suspects = text.encode(errors="replace").translate(None, _PLAIN_BYTES)  # many times quicker than the pattern
+    if not suspects or not _CONTROLS.search(text):
         return text
     return _CONTROLS.sub("\ufffd", without_escapes(text).replace("\r\n", "\n").replace("\r", "\n"))
 

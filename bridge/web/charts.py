@@ -7,7 +7,7 @@ from bridge.history.analysis_types import ContextUsage, Reading
 from bridge.history.analysis_window import grouped
 
 MOST_COLUMNS = 100
-FEWEST_PLACES = 12  # keeps a short chat's columns from becoming slabs
+FEWEST_PLACES = 8  # keeps a short chat's columns from becoming slabs
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,6 +68,11 @@ addEventListener("DOMContentLoaded", () => {
       entry.hidden = +entry.dataset.from > index;
       entry.classList.toggle("fresh", +entry.dataset.from === index && entry.parentNode.id === "context-files");
     }
+    const listed = new Set(); // a file shows once, with the last thing done to it
+    for (const entry of $$("#context-files > [data-name]:not([hidden])").reverse()) {
+      entry.hidden = listed.has(entry.dataset.name);
+      listed.add(entry.dataset.name);
+    }
     $("#context-tools").replaceChildren(...steps().filter((tool) => !tool.matches(".ahead")).map(toolEntry));
     showBudget(current().dataset);
   }
@@ -82,19 +87,24 @@ addEventListener("DOMContentLoaded", () => {
     return item;
   }
 
-  function showBudget({ used = 0, limit, basis }) {
-    const mark = basis === "recorded" ? "" : "~", bar = $("#budget-bar");
+  function showBudget({ used = 0, limit, basis, spent }) {
+    const bar = $("#budget-bar"), share = limit ? Math.min(100, (100 * used) / limit) : 0;
     $("#budget-basis").textContent = basis;
-    $("#budget-used").textContent = mark + format(+used);
-    $("#budget-limit").textContent = limit ? `of ${format(+limit)} · ${Math.round((100 * used) / limit)}%` : "limit not recorded";
-    bar.hidden = !limit;
+    $("#budget-used").textContent = (basis === "recorded" ? "" : "~") + format(+used);
+    $("#budget-limit").textContent = limit ? `of ${format(+limit)} · ${Math.round(share)}%` : "limit not recorded";
+    $("#budget-gauge").hidden = !limit;
+    $("#budget-gauge i").style.width = `${share}%`;
+    // What Cursor's fixed overhead leaves is shared out as our estimates of the text are.
+    const estimates = spent.split(" ").map(Number), estimated = estimates.reduce((sum, each) => sum + each) || 1;
     let left = +used;
-    $$("#budget-legend li").forEach((share, at) => {
-      const tokens = Math.min(left, +(share.dataset.tokens ?? left));
-      left -= tokens;
-      $("span", share).textContent = (share.dataset.tokens ? "" : mark) + format(tokens);
+    $$("#budget-legend li").forEach((row, at) => {
+      const fixed = row.dataset.tokens;
+      const tokens = fixed ? Math.min(left, +fixed) : Math.round((left * estimates.shift()) / estimated);
+      if (fixed) left -= tokens;
+      $("span", row).textContent = (fixed || !tokens ? "" : "~") + format(tokens);
       const part = bar.children[at] ?? bar.appendChild(document.createElement("i"));
-      part.style.width = `${(100 * tokens) / Math.max(+limit, +used, 1)}%`;
+      part.style.flexGrow = tokens;
+      part.hidden = !tokens;
     });
   }
 

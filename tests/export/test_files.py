@@ -1,0 +1,141 @@
+import json
+import os
+import resource
+import subprocess
+import sys
+
+import pexpect
+import pytest
+
+from bridge import BridgeError, export_session
+from bridge.export import audit
+from bridge.export.api import export_bytes
+from bridge.export.destination import sharing_warning
+from bridge.export.options import Options
+from tests.export.chats import put
+from tests.needs import ROOT, program
+
+
+@pytest.fixture
+def out(home, chat):
+    chat.turn("Hi", "Hello")
+    (home / "out").mkdir()
+    return home / "out"
+
+
+@pytest.fixture
+def age_key(home):
+    subprocess.run([program("age-keygen"), "-o", home / "key"], check=True, capture_output=True)
+    return subprocess.check_output([program("age-keygen"), "-y", home / "key"], text=True)
+
+
+def audited():
+    return [json.loads(line) for line in audit.log_path().read_text().splitlines()]
+
+
+def test_a_file_is_owner_only_and_replaced_only_by_force(chat, out):
+    path = export_session(chat.id, output=out / "a.json")
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.write_text("mine")
+    with pytest.raises(BridgeError, match="--force"):
+        export_session(chat.id, output=path)
+    assert path.read_text() == "mine"
+    assert "Hello" in export_session(chat.id, output=path, force=True).read_text()
+    assert len(audited()) == 2
+
+
+def test_force_replaces_a_link_but_never_its_target_or_a_pipe(chat, out, home):
+    (out / "link").symlink_to(put(home / "precious", "mine"))
+    export_session(chat.id, output=out / "link", force=True)
+    assert (home / "precious").read_text() == "mine"
+    os.mkfifo(out / "pipe")
+    with pytest.raises(BridgeError, match="not a regular file"):
+        export_session(chat.id, output=out / "pipe", force=True)
+
+
+@pytest.mark.parametrize("name", ["../../evil", "/etc/evil", "..", "a\\b\0c\nd", "-rf", "語" * 400, "CON"])
+def test_a_chat_s_name_and_id_cannot_steer_the_path(cursor, out, name):
+    chat = cursor.new_chat(name=name, id="../task-" + name[:9].replace("\0", ""))
+    path = export_session(chat.id, output=out)
+    assert list(out.iterdir()) == [path]
+    assert path.stem.replace("-", "").isalnum() and path.name[0] != "-"
+
+
+@pytest.mark.parametrize("is_encrypted", [False, True])
+def test_a_full_disk_leaves_the_old_file_and_nothing_else(chat, out, age_key, is_encrypted):
+    chat.say("words " * 20_000)
+    keys = [age_key] if is_encrypted else []
+    size = export_session(chat.id, output=out / "a", recipients=keys).stat().st_size
+    (out / "a").write_text("mine")
+    done = subprocess.run(
+        [sys.executable, "-m", "bridge", "export", chat.id, "-o", out / "a", "--force"]
+        + [f"--recipient={key}" for key in keys],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size - 150, size - 150)),
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
+    )
+    assert (done.returncode, done.stderr.startswith("error: Could not write")) == (1, True)
+    assert [(path.name, path.read_text()) for path in out.iterdir()] == [("a", "mine")]
+    assert len(audited()) == 1
+
+
+def test_age_opens_an_export_to_a_recipient(chat, out, home, age_key):
+    path = export_session(chat.id, output=out, format="markdown", recipients=[age_key])
+    assert path.name == f"chat-{chat.id}.md.age"
+    assert b"Hello" not in path.read_bytes()
+    assert b"Hello" in subprocess.check_output([program("age"), "-d", "-i", home / "key", path])
+    armored = export_session(chat.id, recipients=[age_key])
+    assert "Hello" in subprocess.check_output([program("age"), "-d", "-i", home / "key"], input=armored, text=True)
+
+
+def test_age_opens_an_export_to_a_passphrase(chat, out):
+    path = export_session(chat.id, output=out / "a.age", passphrase="correct horse")
+    with pexpect.spawn(program("age"), ["-d", "-o", str(out / "a.json"), str(path)], timeout=60) as age:
+        age.expect("passphrase")
+        age.waitnoecho()
+        age.sendline("correct horse")
+        age.expect(pexpect.EOF)
+    assert json.loads((out / "a.json").read_text())["session"]["name"] == "Fix login"
+    assert "horse" not in audit.log_path().read_text()
+
+
+def test_every_surface_leaves_an_audit_line_without_the_chat_s_words(chat, out):
+    export_session(chat.id, redact=False)
+    name, data = export_bytes(chat.id[:8], options=Options("markdown"), surface="discord")
+    assert (name, data[:11]) == (f"fix-login-{chat.id}.md", b"# Fix login")
+    assert [(line["surface"], line["sessionId"], line["redacted"]) for line in audited()] == [
+        ("library", chat.id, False),
+        ("discord", chat.id, True),
+    ]
+    assert audit.log_path().stat().st_mode & 0o777 == 0o600
+
+
+def test_without_an_audit_log_nothing_is_exported(chat, out):
+    audit.log_path().mkdir(parents=True)
+    with pytest.raises(BridgeError, match="audit log"):
+        export_session(chat.id, output=out)
+    assert list(out.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("folder", "marker", "reason"),
+    [
+        ("Dropbox/notes", None, "cloud-synced"),
+        ("OneDrive - Shop/notes", None, "cloud-synced"),
+        ("Library/Mobile Documents/x", None, "cloud-synced"),
+        ("sync/notes", "sync/.stfolder", "cloud-synced"),
+        ("code/docs", "code/.git", "git work tree"),
+    ],
+)
+def test_a_shared_folder_draws_a_warning(chat, home, caplog, folder, marker, reason):
+    if marker:
+        put(home / marker, "")
+    export_session(chat.id, output=f"{home / folder}/")
+    assert reason in caplog.text
+
+
+def test_a_folder_is_shared_once_all_can_write_to_it(out):
+    assert sharing_warning(out) is None
+    out.chmod(0o777)
+    assert "world-writable" in sharing_warning(out)

@@ -1,0 +1,66 @@
+from bridge import LibraryConfig, analyze_session
+from bridge.history.analysis import analyze_sessions
+from bridge.history.analysis_types import FileCount, ToolStats
+from tests.export.chats import chat, cursor, project, put, real_chat
+
+__all__ = ["chat", "cursor", "project", "real_chat"]
+
+
+def test_the_real_chat_s_figures(real_chat):
+    analysis = analyze_session(real_chat.id)
+    tools, context = analysis.tool_usage, analysis.context_usage
+    assert (analysis.prompt_count, analysis.files_changed, tools.calls, tools.failures) == (1, 2, 10, 1)
+    assert (tools.by_tool[0].name, tools.by_tool[0].calls, tools.repeated_calls) == ("edit_file_v2", 3, [])
+    assert (context.recorded_tokens, context.limit) == (None, 200_000)
+    assert [reading.basis for reading in context.timeline] == ["estimated"] * 10 + ["recorded"]
+    assert sum(share.tokens for share in context.recorded_window) == context.timeline[-1].tokens == 14_942
+
+
+def test_tools_are_counted_by_name_and_by_server(chat, home):
+    put(home / ".cursor/mcp.json", {"mcpServers": {"db": {}, "idle": {}, "off": {"disabled": True}}})
+    chat.prompt("Go")
+    chat.tool("mcp-db-query", {"sql": "1"}, {}, additional={"startedAtMs": 100, "completedAtMs": 400})
+    chat.tool("mcp-db-explain", {"sql": "1"}, error="No")
+    for reason in ("First try", "Once more"):
+        chat.tool("run_terminal_cmd", {"command": "make", "explanation": reason}, {})
+    chat.shell("ls")
+    usage = analyze_session(chat.id).tool_usage
+    assert usage.by_server == [ToolStats("db", calls=2, failures=1, recorded_ms=300, estimated_ms=1000)]
+    assert usage.unused_servers == ["idle"]
+    assert [(call.subject, call.count) for call in usage.repeated_calls] == [("make", 2)]
+
+
+def test_files_are_sorted_into_unused_found_and_reread(chat, project):
+    chat.prompt("See idle.py", files=["idle.py", "read.py", "named.py"])
+    chat.say("The fault is in named.py")
+    chat.read_file("read.py")
+    chat.read_file("found.py")
+    chat.tool("read_file", {"target_file": "./found.py"}, {})
+    chat.edit_file("own.py", "", "a")
+    chat.read_file("own.py")
+    chat.tool("read_file", {"target_file": "missing.py"}, error="Not found")
+    usage = analyze_session(chat.id).context_usage
+    assert usage.unused_attachments == [FileCount(f"{project}/idle.py", 1)]
+    assert usage.discovered_files == [FileCount(f"{project}/found.py", 1)]
+    assert usage.reread_files == [FileCount(f"{project}/found.py", 2)]
+
+
+def test_the_estimate_follows_cursor_s_readings_and_falls_at_a_summary(chat):
+    chat.prompt("a" * 40, contextWindowStatusAtCreation={"tokensUsed": 5000, "tokenLimit": 9000})
+    chat.say("b" * 400)
+    chat.add({"capabilityType": 22})
+    chat.say("c" * 80)
+    usage = analyze_session(chat.id).context_usage
+    assert [(r.tokens, r.basis) for r in usage.timeline] == [(5000, "recorded"), (5110, "estimated"), (20, "estimated")]
+    assert [reading.message_index for reading in usage.summaries] == [1]
+
+
+def test_a_workspace_a_set_of_chats_or_everything(cursor):
+    chats = [cursor.new_chat(workspace) for workspace in ("/a", "/a", "/b")]
+    for each in chats:
+        each.turn("Hi", "Hello")
+    assert analyze_sessions().prompt_count == 3
+    assert analyze_sessions(config=LibraryConfig(workspace="/a")).session_count == 2
+    timeline = analyze_sessions([chats[2].id, chats[0].id, "deleted"]).context_usage.timeline
+    assert [reading.session_id for reading in timeline] == [chats[0].id, chats[2].id]
+    assert analyze_sessions([]).session_count == 0
