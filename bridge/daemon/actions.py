@@ -1,18 +1,41 @@
 """What Discord's commands and buttons can do on the Cursor side."""
 
+from bridge.daemon.actions_history import History
+from bridge.daemon.actions_new import NewChats
+from bridge.daemon.actions_status import status_text
+from bridge.daemon.actions_turns import Turns
 from bridge.daemon.cursor_side import CursorSide
 from bridge.daemon.health import Health
-from bridge.daemon.report import describe
-from bridge.store.facts import PASTE_PAUSED
+from bridge.model import ChatHead
+from bridge.settings import Settings
+from bridge.store.facts import AWAY, PASTE_PAUSED
 from bridge.store.store import Store
+from bridge.sync.binding import Binding
+from bridge.sync.overview import last_active
+from bridge.sync.timings import Timings
 
 
 class Actions:
-    def __init__(self, store: Store, cursor: CursorSide, health: Health) -> None:
-        self._store, self._cursor, self._health = store, cursor, health
+    def __init__(self, settings: Settings, store: Store, cursor: CursorSide, health: Health, timings: Timings) -> None:
+        self._settings, self._store, self._cursor, self._health = settings, store, cursor, health
+        self.turns = Turns(settings, store, cursor, timings)
+        self.new_chats = NewChats(settings, cursor, timings)
+        self.history = History(settings)
 
-    async def status_lines(self) -> list[str]:
-        return describe(await self._health.report())
+    def chats(self) -> list[ChatHead]:
+        heads = [head for head in self._cursor.tracker.heads.values() if not (head.is_draft or head.is_subagent)]
+        used = [head for head in heads if head.name or head.updated_at or self._store.bindings.get(head.id)]
+        included = set(filter(self._settings.mirrors, {head.workspace for head in used}))
+        return sorted((head for head in used if head.workspace in included), key=last_active, reverse=True)
+
+    async def open(self, chat_id: str) -> None:
+        await self._cursor.tracker.open(chat_id)
+
+    async def out_of_reach(self) -> list[Binding]:
+        return await self._cursor.reach.out_of_reach()
+
+    async def status_text(self) -> str:
+        return status_text(await self._health.report(), await self.out_of_reach(), bool(self._store.facts.get(AWAY)))
 
     async def resume_paste(self) -> bool:
         was_paused = bool(self._store.facts.get(PASTE_PAUSED))

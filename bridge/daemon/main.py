@@ -20,6 +20,7 @@ from bridge.daemon.source import Source
 from bridge.daemon.watcher import Watcher
 from bridge.discord.context import Context
 from bridge.discord.link import Link
+from bridge.discord.overview import Overviews
 from bridge.discord.session import Session
 from bridge.settings import Settings
 from bridge.store.store import open_store
@@ -57,12 +58,15 @@ async def serve(settings: Settings, timings: Timings) -> None:
         cursor = CursorSide(settings, store, source, timings)
         link = Link(settings, timings)
         health = Health(settings, store, cursor, link)
-        actions = Actions(store, cursor, health)
-        session = Session(Context(settings, store, link, actions, timings, state_dir / "attachments"))
+        actions = Actions(settings, store, cursor, health, timings)
+        context = Context(settings, store, link, actions, timings, state_dir / "attachments")
+        session, overviews = Session(context), Overviews(context)
         health.more_problems.append(session.problems)
 
         async def on_timed_poll(count: int) -> None:
-            for topic, text in health.to_announce().items():
+            faults, scan = health.to_announce(), cursor.poller.last
+            overviews.tick(has_trouble=bool(faults) or (scan is not None and scan.health not in ("ok", "locked")))
+            for topic, text in faults.items():
                 session.announcer.announce(topic, settings.discord.channel_id, text)
             if count % settings.sync.archive_check_every == 0:
                 heads = [head for head in cursor.tracker.heads.values() if settings.mirrors(head.workspace)]
@@ -79,9 +83,14 @@ async def serve(settings: Settings, timings: Timings) -> None:
         jobs = cursor.poller.run(), Watcher(source, cursor.poller.wake).run(), session.run()
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
-            await asyncio.gather(*tasks)
+            # Not `gather`, whose cancellation would close the connection before the overview has signed off.
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            for task in ended:
+                task.result()
         finally:
-            for task in tasks:
-                if not task.cancelling():
+            try:
+                await overviews.sign_off()
+            finally:
+                for task in tasks:
                     task.cancel()
-            await asyncio.wait(tasks)
+                await asyncio.wait(tasks)

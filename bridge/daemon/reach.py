@@ -1,6 +1,10 @@
 """Whether the user is away, and which chats a reply would get through to."""
 
 import time
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
 
 from bridge.delivery.companion import Companion
 from bridge.delivery.presence import read_presence
@@ -14,9 +18,33 @@ from bridge.store.store import Store
 from bridge.sync.binding import Binding
 from bridge.sync.notices import Reach, Situation, is_away
 from bridge.sync.timings import Timings
-from bridge.sync.turn import Turn
+from bridge.sync.turn import Turn, written
+from bridge.sync.wording import digest
 
 PRESENCE_LASTS = 3
+LAUNCHES = "launches"  # a fact, so that a turn that ends after a restart still pings
+MOST_LAUNCHES = 50
+LAUNCH_SECONDS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """A prompt given to `/new`. Cursor may not tell us the chat's id, so it is known by words and time. Stored."""
+
+    words: str
+    at: float
+
+    @classmethod
+    def of(cls, prompt: str, at: float) -> Self:
+        return cls(digest(*prompt.split()), at)
+
+    def began(self, view: ChatView) -> bool:
+        """Whether the chat's present turn is its first, and this prompt's."""
+        prompts = [bubble for bubble in written(view.entries) if bubble.role == "user"]
+        if len(view.prompts) != 1 or not prompts:
+            return False
+        sent = Launch.of(prompts[0].text, prompts[0].created_at or view.head.updated_at or 0)
+        return sent.words == self.words and -1 <= sent.at - self.at < LAUNCH_SECONDS
 
 
 class Reachability:
@@ -37,7 +65,16 @@ class Reachability:
         is_approval = turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.kind == "approval"
         obstacle = await self._companion.obstacle(view.head.workspace, "accept") if is_approval else None
         reach = Reach() if is_approval else await self.reach(view.head)
+        began_in_discord = began_in_discord or any(launch.began(view) for launch in self._launches())
         return Situation(self._settings.owner_id, await self.is_away(), began_in_discord, reach, obstacle)
+
+    async def expect(self, launch: Launch) -> None:
+        await self._store.facts.set(
+            LAUNCHES, msgspec.json.encode([*self._launches(), launch][-MOST_LAUNCHES:]).decode()
+        )
+
+    def _launches(self) -> list[Launch]:
+        return msgspec.json.decode(self._store.facts.get(LAUNCHES) or "[]", type=list[Launch])
 
     async def is_away(self) -> bool:
         says_away = bool(self._store.facts.get(AWAY))
@@ -60,6 +97,6 @@ class Reachability:
             is_at_work = binding.mirror.phase in ("running", "waiting") and "://" not in (binding.workspace or "")
             return self._hook.reachable_until(binding.chat_id) is not None or (will_wait and is_at_work)
 
-        bindings = [binding for binding in self._store.bindings.all() if binding.thread_id]
+        bindings = [b for b in self._store.bindings.all() if b.thread_id and self._settings.mirrors(b.workspace)]
         lost = [binding for binding in bindings if not binding.state.closed_by and not is_covered(binding)]
         return sorted(lost, key=lambda binding: -binding.posted_up_to)

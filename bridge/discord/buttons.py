@@ -1,4 +1,4 @@
-"""Buttons. A button's id says all that a press needs, so it works after a restart, and a stale one does nothing."""
+"""Buttons, menus and modals. Each one's id says all it needs, so it survives a restart; a stale one does nothing."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -7,6 +7,8 @@ import discord
 from discord import ButtonStyle
 
 from bridge.discord.access import admit
+from bridge.discord.commands import chats, new, open
+from bridge.discord.commands.answering import answer, answer_failure, defer, view_with
 from bridge.discord.context import Context
 from bridge.sync import inbox
 from bridge.sync.inbox import Reply
@@ -14,6 +16,7 @@ from bridge.sync.posts import Action, Button
 from bridge.sync.reply_notes import note_for
 
 TOO_LATE = "That has been settled already, so nothing was done."
+NO_CHAT = "This thread no longer belongs to a chat, so nothing was done."
 
 LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "stop": ("Stop", ButtonStyle.secondary),
@@ -25,26 +28,44 @@ LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "retry": ("Retry", ButtonStyle.primary),
     "skip": ("Skip", ButtonStyle.secondary),
 }
+_OF_COMMANDS = {"chats": chats.turn_page, "open": open.chosen, "new": new.submitted}
 
 
 def view_of(buttons: Iterable[Button]) -> discord.ui.View:
-    view = discord.ui.View(timeout=None)
-    for button in buttons:
-        label, style = LOOKS[button.action]
-        view.add_item(discord.ui.Button(label=label, style=style, custom_id=f"{button.action}:{button.subject}"))
-    view.stop()  # or discord.py would keep every view for ever; `pressed` does the dispatching
-    return view
+    return view_with(
+        discord.ui.Button(label=LOOKS[b.action][0], style=LOOKS[b.action][1], custom_id=f"{b.action}:{b.subject}")
+        for b in buttons
+    )
 
 
 async def pressed(context: Context, interaction: discord.Interaction) -> None:
     data: Mapping[str, object] = interaction.data or {}
     name, _, subject = str(data.get("custom_id")).partition(":")
     action = next((action for action in LOOKS if action == name), None)
-    if action is None or not await admit(context, interaction):
+    if (action is None and name not in _OF_COMMANDS) or not await admit(context, interaction):
         return
-    await interaction.response.defer()
-    if not await _decide_reply(context, Button(action, subject)):
-        await interaction.followup.send(TOO_LATE, ephemeral=True)
+    try:
+        if action is None:
+            await _OF_COMMANDS[name](context, interaction, subject)
+        elif action in ("stop", "approve", "reject"):
+            await _decide_turn(context, interaction, Button(action, subject))
+        else:
+            await interaction.response.defer()
+            if not await _decide_reply(context, Button(action, subject)):
+                await answer(interaction, TOO_LATE)
+    except Exception as error:
+        await answer_failure(interaction, error)
+
+
+async def _decide_turn(context: Context, interaction: discord.Interaction, button: Button) -> None:
+    await defer(interaction)
+    binding, turns = context.store.bindings.of_thread(interaction.channel_id), context.agents.turns
+    if binding is None:
+        await answer(interaction, NO_CHAT)
+    elif button.action == "stop":
+        await answer(interaction, await turns.stop(binding.chat_id, button.subject))
+    else:
+        await answer(interaction, await turns.decide(binding.chat_id, button.subject, button.action == "approve"))
 
 
 async def _decide_reply(context: Context, button: Button) -> bool:

@@ -1,20 +1,67 @@
 """What the Discord side works with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from bridge.discord.findings import Changes, Format, Hit, Stats, Upload
 from bridge.discord.link import Link
+from bridge.model import ChatHead
 from bridge.settings import Settings
 from bridge.store.store import Store
+from bridge.sync.binding import Binding
 from bridge.sync.timings import Timings
 from bridge.workers import Step, Workers
 
 
-class Agents(Protocol):
-    """The Cursor side, as Discord's commands and buttons see it. The daemon provides it."""
+class Turns(Protocol):
+    """Each returns what happened, for the user. `subject` is a button's."""
 
-    async def status_lines(self) -> list[str]: ...
+    async def stop(self, chat_id: str, subject: str | None) -> str: ...
+
+    async def decide(self, chat_id: str, subject: str, approves: bool) -> str: ...
+
+
+class NewChats(Protocol):
+    async def open_projects(self) -> list[str]: ...
+
+    async def obstacle(self, workspace: str) -> str | None: ...
+
+    async def start(self, workspace: str, prompt: str) -> str:
+        """The new chat's id, once Cursor has saved it. A BridgeError says why there is none."""
+
+
+class History(Protocol):
+    async def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]: ...
+
+    async def changes(self, chat_id: str, last_turn: bool) -> Changes: ...
+
+    async def export(self, chat_id: str, format: Format) -> Upload: ...
+
+    async def stats(self, chat_id: str | None, workspace: str | None) -> Stats: ...
+
+
+class Agents(Protocol):
+    """The Cursor side, as commands and buttons see it. It shows nothing that `include` and `exclude` leave out."""
+
+    @property
+    def turns(self) -> Turns: ...
+
+    @property
+    def new_chats(self) -> NewChats: ...
+
+    @property
+    def history(self) -> History: ...
+
+    def chats(self) -> list[ChatHead]:
+        """The most recent first."""
+
+    async def open(self, chat_id: str) -> None: ...
+
+    async def out_of_reach(self) -> list[Binding]: ...
+
+    async def status_text(self) -> str: ...
 
     async def resume_paste(self) -> bool:
         """False if the route was not paused."""
@@ -29,6 +76,7 @@ class Context:
     timings: Timings
     attachments: Path
     problems: dict[str, str] = field(default_factory=dict)  # standing faults, for `status`
+    on_deleted: list[Callable[[int], None]] = field(default_factory=list)  # told a message's or a thread's id
 
     def workers(self, name: str, step: Step) -> Workers:
         return Workers(name, step, self.timings.retry_first, self.timings.retry_most)

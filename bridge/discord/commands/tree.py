@@ -1,22 +1,29 @@
 """The slash commands together: who may use them, what a failure looks like, and when Discord is told of them."""
 
-import logging
-
 import discord
 from discord import app_commands
 
 from bridge.discord.access import admit
-from bridge.discord.commands import status
+from bridge.discord.commands import (
+    away,
+    chats,
+    close,
+    diff,
+    export,
+    new,
+    open,
+    resume,
+    search,
+    stats,
+    status,
+    stop,
+    verbosity,
+)
+from bridge.discord.commands.answering import answer_failure
 from bridge.discord.context import Context
-from bridge.errors import BridgeError
-from bridge.redact import redact
-from bridge.sync.markdown import clip
 from bridge.sync.wording import digest
 
-log = logging.getLogger(__name__)
-
-COMMANDS = (status,)
-FAILED = "That failed because of a fault in the bridge. Its log has the details."
+COMMANDS = (status, chats, open, new, stop, close, away, verbosity, diff, search, export, stats, resume)
 
 
 class Tree(app_commands.CommandTree):
@@ -30,14 +37,7 @@ class Tree(app_commands.CommandTree):
         return await admit(self._context, interaction)
 
     async def on_error(self, interaction: discord.Interaction, error: app_commands.AppCommandError, /) -> None:
-        cause = error.__cause__
-        if not isinstance(cause, BridgeError):
-            log.error("A slash command failed", exc_info=error)
-        text = clip(redact(str(cause)), 2000) if isinstance(cause, BridgeError) else FAILED
-        if interaction.response.is_done():
-            await interaction.followup.send(text, ephemeral=True)
-        else:
-            await interaction.response.send_message(text, ephemeral=True)
+        await answer_failure(interaction, error.__cause__ or error)
 
     async def publish(self, guild: discord.Guild) -> None:
         """Only when they have changed, since Discord limits how many a day may be created."""

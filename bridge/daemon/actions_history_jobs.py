@@ -1,0 +1,125 @@
+"""The process behind `actions_history`: one pickled job on stdin; its result, or an error's sentence, on stdout."""
+
+import io
+import os
+import pickle
+import sys
+import zipfile
+from collections import Counter
+from dataclasses import replace
+from itertools import groupby, islice
+
+from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Format, Hit, Stats, Upload
+from bridge.errors import BridgeError, SessionNotFoundError
+from bridge.export.api import chat_diffs, export_bytes
+from bridge.export.options import Options
+from bridge.history.analysis import analyze
+from bridge.history.analysis_source import FullChat, open_chat, open_chats
+from bridge.history.matching import fold_case, spans
+from bridge.history.search import iter_search
+from bridge.history.types import LibraryConfig, SearchResult
+from bridge.model import ChatHead
+from bridge.redact import redact
+from bridge.settings import Settings
+
+BEFORE, AFTER = 40, 70  # characters around a match
+
+NO_CHAT = "That chat is not in Cursor's history any more, or the config leaves its project out."
+TOO_BIG = "That is {size} MiB even when zipped, and Discord takes 10. Use `cursor-bridge export {id}` at the desk."
+
+
+class Jobs:
+    def __init__(self, settings: Settings) -> None:
+        self._mirrors = settings.mirrors
+        self._config = LibraryConfig(settings.cursor.data_path)
+
+    def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
+        results = iter_search(query, replace(self._config, workspace=workspace))
+        by_chat = groupby((r for r in results if self._mirrors(r.session.workspace)), lambda result: result.session.id)
+        return [_hit(next(found), 1 + sum(1 for _ in found), query) for _, found in islice(by_chat, most_chats)]
+
+    def changes(self, chat_id: str, last_turn: bool) -> Changes:
+        folder = f"{self._chat(chat_id).head.workspace}/"
+        files: dict[str, ChangedFile] = {}
+        changes = chat_diffs(chat_id, self._config, last_turn=last_turn)
+        for change in changes:
+            path = change.file.removeprefix(folder)
+            so_far = files.get(path, ChangedFile(path, 0, 0))
+            note = so_far.note if change.diff else "deleted" if change.type == "delete" else "Cursor kept no diff"
+            added, removed = so_far.added + (change.lines_added or 0), so_far.removed + (change.lines_removed or 0)
+            files[path] = ChangedFile(path, added, removed, note)
+        patch = "".join(change.diff.removesuffix("\n") + "\n" for change in changes if change.diff)
+        return Changes(tuple(files.values()), _upload("changes.diff", patch.encode(errors="replace"), chat_id))
+
+    def export(self, chat_id: str, format: Format) -> Upload:
+        self._chat(chat_id)
+        return _upload(*export_bytes(chat_id, self._config, options=Options(format), surface="discord"), chat_id)
+
+    def stats(self, chat_id: str | None, workspace: str | None) -> Stats:
+        chats = [self._chat(chat_id)] if chat_id else open_chats(replace(self._config, workspace=workspace))
+        found = analyze([chat for chat in chats if self._mirrors(chat.head.workspace)])
+        usage, tokens = found.tool_usage, found.context_usage.recorded_tokens
+        return Stats(
+            chats=found.session_count,
+            prompts=found.prompt_count,
+            calls=usage.calls,
+            failures=usage.failures,
+            files=found.files_changed,
+            added=found.lines_added,
+            removed=found.lines_removed,
+            tools=dict(Counter({tool.name: tool.calls for tool in usage.by_tool}).most_common()),
+            models=dict(Counter(found.models).most_common()),
+            tokens=(tokens.input, tokens.output) if tokens else None,
+        )
+
+    def _chat(self, chat_id: str) -> FullChat:
+        try:
+            chat = open_chat(chat_id, self._config)
+        except SessionNotFoundError:
+            raise BridgeError(NO_CHAT) from None
+        if not self._mirrors(chat.head.workspace):
+            raise BridgeError(NO_CHAT)
+        return chat
+
+
+def _hit(first: SearchResult, lines: int, query: str) -> Hit:
+    session = first.session
+    message = next(islice(session.iter_messages(), first.message_index, None), None)
+    # The whole message is redacted, because one line of a private key does not look like a secret.
+    text = redact(message.content if message else "")
+    start, end = next(spans(text, fold_case(query)), (0, 0))
+    before, after = text[:start].rpartition("\n")[2], text[end:].partition("\n")[0]
+    excerpt = (
+        "…" * (len(before) > BEFORE) + before[-BEFORE:],
+        text[start:end],
+        after[:AFTER] + "…" * (len(after) > AFTER),
+    )
+    active_at = session.metadata.last_modified
+    head = ChatHead(session.id, session.name, session.workspace, active_at=active_at.timestamp() if active_at else None)
+    return Hit(head, excerpt, lines)
+
+
+def _upload(name: str, data: bytes, chat_id: str) -> Upload:
+    if len(data) <= MOST_FILE_BYTES:
+        return Upload(name, data)
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, data)
+    if packed.tell() > MOST_FILE_BYTES:
+        raise BridgeError(TOO_BIG.format(size=f"{packed.tell() / 2**20:.1f}", id=chat_id))
+    return Upload(f"{name}.zip", packed.getvalue())
+
+
+def main() -> None:
+    if sys.platform != "win32":
+        os.nice(5)  # the agents and the mirror come first
+    cursor, job, arguments = pickle.load(sys.stdin.buffer)
+    try:
+        result = getattr(Jobs(Settings.model_construct(cursor=cursor)), job)(*arguments)
+    except BridgeError as error:
+        result = str(error)
+    pickle.dump(result, sys.stdout.buffer)
+
+
+if __name__ == "__main__":
+    main()

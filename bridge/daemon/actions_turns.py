@@ -1,0 +1,149 @@
+"""Stop, Approve and Reject.
+
+Cursor's commands name a chat, not a turn or a call, and its disk lags by up to half a minute. So a press is checked
+against a fresh read, and recorded before it acts: the disk alone would let a second press hit whatever came next.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+
+from bridge.daemon.cursor_side import CursorSide
+from bridge.errors import BridgeError
+from bridge.model import ChatView, Outcome, ToolUse
+from bridge.settings import Settings
+from bridge.store.store import Store
+from bridge.sync.markdown import inline_code
+from bridge.sync.notices import NEEDS_DESK
+from bridge.sync.overview import shown
+from bridge.sync.posts import note
+from bridge.sync.timings import Timings
+from bridge.sync.turn import Turn, last_turn, written
+from bridge.sync.wording import digest
+
+UNREADABLE = "This chat cannot be read from Cursor's database now, so nothing was done. Try again in a moment."
+LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
+NOT_RUNNING = "The agent is not running, so nothing was done."
+TURN_OVER = "That turn is over, so nothing was done."
+STOP_SENT = "This turn has been told to stop already, so nothing was done."
+STOPPED = "⏹️ Stopped."
+ENDED_ANYWAY = "🏁 The turn ended by itself before the stop took effect."
+NEXT_TURN = "⏹️ That turn is over, and another has begun. `/stop` ends that one too."
+STILL_RUNNING = (
+    "❓ Cursor was told to stop, but the turn still shows as running. "
+    "If it runs in another window, such as the Agents window, this needs the desk."
+)
+NOT_WAITING = "The agent is no longer waiting on that command, so nothing was done."
+ANSWERED = "That command has been answered already, so nothing was done."
+SEVERAL = f"Several commands are waiting, and Cursor cannot be told which is meant, so nothing was done. {NEEDS_DESK}"
+STILL_WAITING = (
+    f"❓ Cursor was told, but the command still shows as waiting. It is not told twice, since that could answer the "
+    f"next command instead. {NEEDS_DESK}"
+)
+OVERTAKEN = "⚠️ Cursor shows {command} as {state} instead, so something else settled it first. Look at what ran next."
+
+
+class Turns:
+    def __init__(self, settings: Settings, store: Store, cursor: CursorSide, timings: Timings) -> None:
+        self._settings, self._store, self._cursor, self._timings = settings, store, cursor, timings
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def stop(self, chat_id: str, subject: str | None) -> str:
+        async with self._locks[chat_id]:
+            view, turn = await self._read(chat_id)
+            if subject and (subject != digest(turn.prompt_id) or turn.is_ahead or not _is_running(view, turn)):
+                return TURN_OVER
+            if not _is_running(view, turn):
+                return NOT_RUNNING
+            if self._is_stopping(chat_id, turn):
+                return STOP_SENT
+            record = f"{digest(turn.prompt_id, turn.is_ahead)} {time.time()}"
+            await self._once(f"stopped:{chat_id}", record, lambda: self._cursor.companion.cancel(view.head))
+        async for _ in self._while_the_disk_lags():
+            later_view, latest = await self._cursor.tracker.refresh(chat_id), self._cursor.tracker.latest(chat_id)
+            if later_view and latest:
+                later = latest[1]
+                if later.prompt_id != turn.prompt_id and not turn.is_ahead:
+                    return NEXT_TURN
+                if not _is_running(later_view, later):
+                    return STOPPED if later.phase in ("stopped", "failed") else ENDED_ANYWAY
+        return STILL_RUNNING
+
+    async def decide(self, chat_id: str, subject: str, approves: bool) -> str:
+        companion, fact = self._cursor.companion, f"answered:{chat_id}"
+        async with self._locks[chat_id]:
+            if self._store.facts.get(fact) == subject:
+                return ANSWERED
+            view, turn = await self._read(chat_id)
+            call = turn.waits_on
+            if call is None or call.ask is None or ask_subject(call) != subject or self._is_stopping(chat_id, turn):
+                return NOT_WAITING
+            if view.is_partial or view.entries[-1].bubble is None:
+                return UNREADABLE
+            waiting = [c for c in _calls(view) if c.ask and c.ask.kind == "approval" and c.ask.is_open]
+            if waiting != [call]:
+                return SEVERAL if call in waiting else NOT_WAITING
+            await self._once(fact, subject, lambda: (companion.accept if approves else companion.reject)(view.head))
+        command = inline_code(shown(call.ask.text, 200))
+        pressed = f"-# {'👍 Approve' if approves else '👎 Reject'} was pressed for {command}"
+        await self._store.outbox.add(chat_id, note(f"pressed:{subject}", pressed))
+        return await self._verify(view, call, command, approves)
+
+    async def _verify(self, before: ChatView, call: ToolUse, command: str, approves: bool) -> str:
+        async for _ in self._while_the_disk_lags():
+            view = await self._cursor.source.view(before.head.id, before.start)
+            calls = (tool for bubble in written(view.entries if view else ()) for tool in bubble.tools)
+            later = next((tool for tool in calls if tool.call_id == call.call_id), None)
+            if later and not (later.ask and later.ask.is_open):
+                was_rejected = later.ask is not None and later.ask.was_rejected
+                state = "rejected" if was_rejected else "cancelled" if later.status == "cancelled" else "approved"
+                if approves != (state == "approved"):
+                    return OVERTAKEN.format(command=command, state=state)
+                return f"{'✅ Approved' if approves else '🚫 Rejected'} {command}"
+        return STILL_WAITING
+
+    async def _read(self, chat_id: str) -> tuple[ChatView, Turn]:
+        view, latest = await self._cursor.tracker.refresh(chat_id), self._cursor.tracker.latest(chat_id)
+        if view is None or latest is None or not view.prompts or latest[1].prompt_id != view.prompts[-1][1]:
+            raise BridgeError(UNREADABLE)
+        binding = self._store.bindings.get(chat_id)
+        head = replace(view.head, workspace=latest[0].workspace or (binding.workspace if binding else None))
+        if not self._settings.mirrors(head.workspace):
+            raise BridgeError(LEFT_OUT)
+        return replace(view, head=head), latest[1]
+
+    def _is_stopping(self, chat_id: str, turn: Turn) -> bool:
+        """Once the disk has had its time, a turn that still runs was not stopped, or was resumed."""
+        stopped, _, at = self._store.facts.get(f"stopped:{chat_id}").partition(" ")
+        return stopped == digest(turn.prompt_id, turn.is_ahead) and time.time() - float(at) < self._timings.gap_wait
+
+    async def _once(self, fact: str, record: str, act: Callable[[], Awaitable[Outcome]]) -> None:
+        before = self._store.facts.get(fact)
+        await self._store.facts.set(fact, record)
+        outcome = await act()
+        if outcome.kind in ("unsent", "refused"):
+            await self._store.facts.set(fact, before)
+            raise BridgeError(f"Nothing was done. {outcome.reason}")
+
+    async def _while_the_disk_lags(self) -> AsyncIterator[None]:
+        deadline = time.monotonic() + self._timings.gap_wait
+        yield
+        while time.monotonic() < deadline:
+            await asyncio.sleep(min(self._settings.sync.poll_interval, 1))
+            yield
+
+
+def ask_subject(call: ToolUse) -> str:
+    return digest(call.call_id)
+
+
+def _is_running(view: ChatView, turn: Turn) -> bool:
+    if turn.waits_on and turn.waits_on.ask:  # a plan or a question can outlast its turn
+        return turn.waits_on.ask.kind == "approval" or view.status == "running"
+    return turn.phase in ("running", "stalled")
+
+
+def _calls(view: ChatView) -> list[ToolUse]:
+    return [tool for bubble in written(last_turn(view)) for tool in bubble.tools]

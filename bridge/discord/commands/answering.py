@@ -1,0 +1,100 @@
+"""Every answer to a command or a press goes through here: private, redacted, and mentioning nobody."""
+
+import asyncio
+import contextlib
+import io
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import discord
+
+from bridge.discord.context import Context
+from bridge.discord.findings import Upload
+from bridge.errors import BridgeError
+from bridge.redact import redact
+from bridge.sync.binding import Binding
+from bridge.sync.markdown import split
+
+log = logging.getLogger(__name__)
+
+FAILED = "That failed because of a fault in the bridge. Its log has the details."
+REFUSED = "Discord refused the answer: {reason}"
+NOT_YET = "Discord has not opened the thread yet. It will appear in <#{channel}>, and `/status` says what holds it up."
+UNANSWERABLE = (10015, 10062, 40060, 50027)  # it expired, or another daemon answered it
+
+NOBODY = discord.AllowedMentions.none()
+
+
+def view_with(items: Iterable[discord.ui.Item[Any]]) -> discord.ui.View:
+    view = discord.ui.View(timeout=None)
+    for item in items:
+        view.add_item(item)
+    view.stop()  # or discord.py would keep every view for ever; `buttons.pressed` does the dispatching
+    return view
+
+
+async def defer(interaction: discord.Interaction) -> None:
+    """Comes before acting: it fails for an interaction that is too old, or that someone else has taken."""
+    await interaction.response.defer(ephemeral=True, thinking=True)
+
+
+async def answer(
+    interaction: discord.Interaction, text: str, view: discord.ui.View | None = None, file: Upload | None = None
+) -> None:
+    """`file` must be redacted already."""
+    parts = split(redact(text))
+    for number, part in enumerate(parts, 1):
+        extras: dict[str, Any] = {}
+        if number == len(parts) and view and view.children:
+            extras["view"] = view
+        if number == len(parts) and file:
+            extras["file"] = discord.File(io.BytesIO(file.data), file.name)
+        send = interaction.followup.send if interaction.response.is_done() else interaction.response.send_message
+        await send(part, ephemeral=True, suppress_embeds=True, allowed_mentions=NOBODY, **extras)
+
+
+async def answer_failure(interaction: discord.Interaction, error: BaseException) -> None:
+    if isinstance(error, discord.HTTPException) and error.code in UNANSWERABLE:
+        log.warning("An interaction had expired or was answered already. Does a second daemon use this channel?")
+        return
+    if isinstance(error, BridgeError):
+        text = str(error)
+    else:
+        log.error("A command or a button failed", exc_info=error)
+        text = REFUSED.format(reason=error.text[:300]) if isinstance(error, discord.HTTPException) else FAILED
+    try:
+        await answer(interaction, text)
+    except discord.HTTPException as refusal:
+        log.warning("The failure cannot be told in Discord: %s", refusal)
+
+
+async def thread_link(context: Context, chat_id: str) -> str:
+    """Waits for the chat's thread to be open."""
+    bindings, timings = context.store.bindings, context.timings
+
+    def is_settled(binding: Binding | None) -> bool:
+        return bool(binding and binding.thread_id and (binding.state.is_locked or not binding.state.intent))
+
+    await _until(context, lambda: is_settled(bindings.get(chat_id)), timings.name_wait + timings.gap_wait)
+    binding = bindings.get(chat_id)
+    if binding is None or not is_settled(binding):
+        return NOT_YET.format(channel=binding.channel_id if binding else context.settings.discord.channel_id)
+    return f"<#{binding.thread_id}>" + (" is locked. Unlock it to go on there." if binding.state.is_locked else "")
+
+
+async def _until(context: Context, condition: Callable[[], bool], seconds: float) -> None:
+    changed = asyncio.Event()
+
+    def listener(_: str) -> None:
+        changed.set()
+
+    context.store.listeners.append(listener)
+    try:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not condition():
+                    await changed.wait()
+                    changed.clear()
+    finally:
+        context.store.listeners.remove(listener)

@@ -1,0 +1,34 @@
+"""/away"""
+
+from typing import Literal
+
+import discord
+from discord import app_commands
+
+from bridge.discord.commands.answering import answer, defer
+from bridge.discord.context import Context
+from bridge.store.facts import AWAY
+from bridge.sync.overview import thread_lines
+
+AWAY_ON = "🚶 **Away.** You are pinged whenever a turn finishes, fails, stalls or needs you, until `/away state:off`."
+AWAY_OFF = "🪑 **Back.** At the desk you are pinged only for turns begun in Discord, and for waits that go unanswered."
+ALL_IN_REACH = "No open thread will be out of reach once the screen locks."
+OUT_OF_REACH = "Once the screen locks, a reply cannot reach:"
+FIX = (
+    "-# A chat stays in reach while its `stop` hook waits, which is for a while after each turn. Run "
+    "`cursor-bridge install` if you have not, and start a turn in these before you go."
+)
+
+
+def register(tree: app_commands.CommandTree, context: Context) -> None:
+    @tree.command(description="Get pinged for every agent, and see which chats will be out of reach")
+    @app_commands.describe(state="By default, on")
+    async def away(interaction: discord.Interaction, state: Literal["on", "off"] = "on") -> None:
+        await defer(interaction)
+        await context.store.facts.set(AWAY, "yes" if state == "on" else "")
+        if state == "off":
+            await answer(interaction, AWAY_OFF)
+            return
+        lost = await context.agents.out_of_reach()
+        reach = [OUT_OF_REACH, *thread_lines(lost, 15), FIX] if lost else [ALL_IN_REACH]
+        await answer(interaction, "\n".join([AWAY_ON, *reach]))

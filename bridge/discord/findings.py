@@ -1,0 +1,51 @@
+"""What the Cursor side hands to the commands. The history process imports this too, so it loads no discord.py."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bridge.model import ChatHead
+
+Format = Literal["markdown", "html", "json"]
+
+MOST_FILE_BYTES = 10 * 1024 * 1024 - 4096  # the lower of Discord's published limits
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    name: str
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    chat: ChatHead
+    excerpt: tuple[str, str, str]  # before the first match, the match, and after it; redacted
+    lines: int
+
+
+@dataclass(frozen=True, slots=True)
+class ChangedFile:
+    path: str
+    added: int
+    removed: int
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    files: tuple[ChangedFile, ...]
+    patch: Upload  # redacted
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    chats: int
+    prompts: int
+    calls: int
+    failures: int
+    files: int
+    added: int
+    removed: int
+    tools: dict[str, int]  # most used first
+    models: dict[str, int]
+    tokens: tuple[int, int] | None  # in and out, as far as Cursor recorded them

@@ -1,0 +1,111 @@
+"""Keeps each channel's overview current: when an agent's state changes, and now and then to show that we are here."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import dataclass
+
+import aiohttp
+import discord
+
+from bridge.discord.context import Context
+from bridge.discord.overview_message import OverviewMessage
+from bridge.discord.starter import machine_name
+from bridge.errors import SetupError
+from bridge.sync import overview
+
+log = logging.getLogger(__name__)
+
+CHECK_IN_SECONDS = 600.0
+SIGN_OFF_SECONDS = 3
+
+
+@dataclass(slots=True)
+class _Board:
+    message: OverviewMessage
+    agents: str | None = None  # as last written
+    written_at: float = 0  # by the wall clock, which alone runs on through sleep
+    rests_until: float = 0
+
+
+class Overviews:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._boards = {
+            str(channel): _Board(OverviewMessage(context, channel)) for channel in context.settings.channel_ids
+        }
+        self._workers = context.workers("The overview", self._step)
+        self._is_stale = True
+        self._has_trouble = False
+        context.store.listeners.append(self._hear_change)
+        context.on_deleted.append(self._hear_deleted)
+
+    def tick(self, has_trouble: bool) -> None:
+        """Called at each poll, which gathers a burst of changes into one edit."""
+        if not self._context.link.is_up:
+            return
+        is_stale, self._is_stale = self._is_stale or has_trouble != self._has_trouble, False
+        self._has_trouble = has_trouble
+        for key, board in self._boards.items():
+            if is_stale or _is_due(board):
+                self._workers.wake(key)
+
+    async def sign_off(self) -> None:
+        """If this fails, the missed check-in says as much."""
+        await self._workers.close()
+        if self._context.link.is_up:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(SIGN_OFF_SECONDS):
+                    await asyncio.gather(*map(self._sign_off, self._boards.values()))
+
+    async def _sign_off(self, board: _Board) -> None:
+        try:
+            await board.message.edit(overview.stopped_text(machine_name(), self._agents(board), time.time()))
+        except (OSError, aiohttp.ClientError, discord.DiscordException) as error:
+            log.debug("The overview cannot say that the bridge has stopped: %s", error)
+
+    def _hear_change(self, _: str) -> None:
+        self._is_stale = True
+
+    def _hear_deleted(self, deleted_id: int) -> None:
+        for board in self._boards.values():
+            if board.message.depends_on(deleted_id):
+                board.written_at = 0
+
+    def _agents(self, board: _Board) -> str:
+        mirrors, channel_id = self._context.settings.mirrors, board.message.channel_id
+        here = (b for b in self._context.store.bindings.all() if b.channel_id == channel_id and mirrors(b.workspace))
+        return overview.agents_text(here, self._has_trouble)
+
+    async def _step(self, key: str) -> float | None:
+        context, board = self._context, self._boards[key]
+        if (rest := board.rests_until - time.monotonic()) > 0:
+            return rest
+        if not context.link.is_up:
+            self._is_stale = True
+            return None
+        agents, now = self._agents(board), time.time()
+        if agents == board.agents and not _is_due(board):
+            return None
+        board.agents, board.written_at = None, now  # until it is known to be written
+        try:
+            await board.message.show(overview.online_text(machine_name(), agents, now, now + 1.2 * CHECK_IN_SECONDS))
+        except discord.RateLimited as limit:
+            pause = limit.retry_after
+        except (SetupError, discord.HTTPException) as error:
+            if isinstance(error, discord.HTTPException):
+                context.link.check_token(error)
+                if error.status >= 500:
+                    raise
+            problem = f"The overview in <#{key}> cannot be kept current. {getattr(error, 'text', error)}"
+            context.problems[f"overview:{key}"], pause = problem, context.timings.parked_retry
+        else:
+            context.problems.pop(f"overview:{key}", None)
+            board.agents, pause = agents, context.timings.progress_every
+        board.rests_until = time.monotonic() + pause
+        return pause
+
+
+def _is_due(board: _Board) -> bool:
+    return abs(time.time() - board.written_at) >= CHECK_IN_SECONDS

@@ -1,0 +1,73 @@
+"""The one message that shows a channel's agents, and the short forms in which chats are listed."""
+
+from collections.abc import Iterable, Sequence
+
+from bridge.model import ChatHead
+from bridge.redact import redact
+from bridge.sync.binding import Binding
+from bridge.sync.markdown import clip, escape
+from bridge.sync.progress import ICONS
+from bridge.sync.turn import Phase
+from bridge.sync.wording import project_name
+
+MARK = "-# cursor-bridge overview"  # its last line, by which it is found again
+NO_AGENTS = "No agent is at work. `/new` starts one, and `/chats` lists the rest."
+TROUBLE = "⚠️ Chats are not being mirrored properly, so this list may be wrong. `/status` says why."
+
+# With the most that each lists, so that the whole fits one message.
+_SECTIONS: tuple[tuple[str, tuple[Phase, ...], int], ...] = (
+    ("Waiting for you", ("waiting", "stalled"), 8),
+    ("Running", ("running",), 8),
+    ("Done", ("finished", "stopped", "failed"), 5),
+)
+
+
+def shown(name: str, limit: int) -> str:
+    """Redacted before it is cut, which could leave a secret too short to recognise."""
+    return clip(" ".join(redact(name).split()), limit)
+
+
+def last_active(head: ChatHead) -> float:
+    return max(head.created_at or 0, head.updated_at or 0, head.active_at or 0)
+
+
+def thread_lines(bindings: Sequence[Binding], most: int) -> list[str]:
+    return [*map(_line, bindings[:most]), *([f"-# and {len(bindings) - most} more"] if len(bindings) > most else [])]
+
+
+def _line(binding: Binding) -> str:
+    phase = binding.mirror.phase
+    project = clip(escape(shown(project_name(binding.workspace), 24)), 26)
+    unusual = f" · {phase}" if phase in ("stalled", "stopped", "failed") else ""
+    return f"{ICONS[phase] if phase else '💬'} <#{binding.thread_id}> · {project}{unusual}"
+
+
+def agents_text(bindings: Iterable[Binding], has_trouble: bool) -> str:
+    """A closed thread is listed only while its agent runs or waits."""
+    listed = [binding for binding in bindings if binding.thread_id and not binding.is_chat_archived]
+    lines = []
+    for heading, phases, most in _SECTIONS:
+        group = [binding for binding in listed if binding.mirror.phase in phases]
+        if "finished" in phases:
+            group = sorted((b for b in group if not b.state.closed_by), key=lambda binding: -binding.posted_up_to)
+        else:
+            group.sort(key=lambda binding: -(binding.thread_id or 0))  # an order that posts do not disturb
+        lines += [f"**{heading}**", *thread_lines(group, most)] if group else []
+    return "\n".join([*[TROUBLE] * has_trouble, *(lines or [NO_AGENTS])])
+
+
+def online_text(machine: str, agents: str, now: float, due: float) -> str:
+    """True even when a crash or sleep has left it standing, since Discord keeps a relative time current."""
+    return (
+        f"🖥️ **{escape(shown(machine, 40))}** was online <t:{int(now)}:R>\n"
+        f"-# Next check-in by <t:{int(due)}:t> (<t:{int(due)}:R>). If that is past, it is asleep or offline.\n"
+        f"{agents}\n{MARK}"
+    )
+
+
+def stopped_text(machine: str, agents: str, now: float) -> str:
+    return (
+        f"🔴 The bridge on **{escape(shown(machine, 40))}** was stopped <t:{int(now)}:R>\n"
+        "-# Replies wait until it is back, and commands do not work. This is how things stood.\n"
+        f"{agents}\n{MARK}"
+    )
