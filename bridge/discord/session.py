@@ -102,6 +102,9 @@ class Session:
         self._hear_deleted(event.channel_id, event.message_ids)
 
     def _hear_deleted(self, thread_id: int, message_ids: Collection[int]) -> None:
+        for listener in self._context.on_deleted:
+            for message_id in message_ids:
+                listener(message_id)
         if binding := self._context.store.bindings.of_thread(thread_id):
             for message_id in message_ids:
                 self._intake.hear(binding, message_id)
@@ -112,6 +115,8 @@ class Session:
             self._threads.compare(binding, flags["archived"], flags.get("locked", False), event.data["name"])
 
     async def on_raw_thread_delete(self, event: discord.RawThreadDeleteEvent) -> None:
+        for listener in self._context.on_deleted:
+            listener(event.thread_id)
         if binding := self._context.store.bindings.of_thread(event.thread_id):
             self._threads.suspect(binding.chat_id)
 
@@ -125,7 +130,7 @@ class Session:
     on_guild_role_update = on_guild_join = on_guild_available = on_guild_channel_update
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
-        if interaction.type is discord.InteractionType.component:
+        if interaction.type in (discord.InteractionType.component, discord.InteractionType.modal_submit):
             await buttons.pressed(self._context, interaction)
 
     async def _do_chore(self, name: str) -> float | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bridge.model import Ask, ChatView, Presence, RouteName
+from bridge.model import Ask, ChatView, Presence, RouteName, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.markdown import clip, code_block, escape
@@ -39,9 +39,14 @@ def is_away(presence: Presence, says_away: bool, timings: Timings) -> bool:
     return says_away or presence.is_locked is not False or idle is None or idle >= timings.idle_away
 
 
+def ask_subject(call: ToolUse) -> str:
+    """Names a call and, for an approval, the very command, so that a press cannot approve one that was not shown."""
+    return digest(call.call_id, call.ask.text if call.ask and call.ask.kind == "approval" else "")
+
+
 def _key(view: ChatView, turn: Turn, mirror: Mirror) -> str:
     if turn.waits_on:
-        return f"ask:{digest(turn.prompt_id, turn.waits_on.call_id)}"
+        return f"ask:{digest(turn.prompt_id, ask_subject(turn.waits_on))}"
     return f"{turn.phase}:{digest(mirror.rewinds, turn.prompt_id)}:{view.start + len(view.entries)}"
 
 
@@ -96,7 +101,7 @@ def add_notice(
 
     heading = f"{mention if pings else ''}{ICONS[turn.phase]} {chat}"
     if ask and turn.waits_on:
-        posts = _ask_posts(f"{heading} {_WANTS[ask.kind]}", ask, digest(turn.waits_on.call_id), situation)
+        posts = _ask_posts(f"{heading} {_WANTS[ask.kind]}", ask, ask_subject(turn.waits_on), situation)
     else:
         posts = [Post(clip(f"{heading} {_ending(view, turn, timings)}\n-# {_reach_line(situation.reach)}", 2000))]
     posts[0] = replace(posts[0], pings=pings)
