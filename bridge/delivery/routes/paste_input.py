@@ -18,7 +18,7 @@ MARK = "+"
 PLACEHOLDER = "(cursor-bridge is using the clipboard)"
 GLANCE = 0.3  # an empty input copies nothing, so this wait always runs out
 READ_TIMEOUT = 8.0
-PASTE_PAUSE = 0.1  # an editor may fetch the clipboard after it has handled the key
+PASTE_PAUSES = (0.1, 3.0)  # an editor may paste some time after the key, and drop that if other keys come first
 
 HOLDS_TEXT = (
     "The chat's input holds a draft, or the focus stayed in a file, so nothing was pasted. "
@@ -64,14 +64,7 @@ class ChatInput:
     async def fill(self, text: str) -> None:
         """Returns only if the input was empty and now holds exactly `text`."""
         await self._prove_empty()
-        await self._clipboard.put(self._hands, text)
-        await self._press("left")
-        self._ours |= {_plain(text), _plain(text + MARK)}
-        self.stray, self.may_still_paste = text, True
-        await self._press("paste")
-        await asyncio.sleep(PASTE_PAUSE)
-        seen = await self._read()
-        self.may_still_paste = False
+        seen = await self._paste_before_mark(text)
         if seen != _plain(text + MARK):
             if seen.endswith(MARK) and len(seen) <= 2 * len(text) + 1:  # our text, mangled, and not some file
                 self._ours.add(seen)
@@ -118,6 +111,19 @@ class ChatInput:
         self._ours.add(MARK)
         if await self._is_in_editor(MARK):
             raise Misplaced(NOT_AN_INPUT)
+
+    async def _paste_before_mark(self, text: str) -> str:
+        self._ours |= {_plain(text), _plain(text + MARK)}
+        for pause in PASTE_PAUSES:
+            await self._clipboard.put(self._hands, text)
+            await self._press("left")
+            self.stray, self.may_still_paste = text, True
+            await self._press("paste")
+            await asyncio.sleep(pause)
+            if (seen := await self._read()) != MARK:
+                self.may_still_paste = False
+                return seen
+        raise Misplaced(NO_READ_BACK)
 
     async def _read(self) -> str:
         await self._press("select_all", "copy")

@@ -55,7 +55,7 @@ const REQUESTS = {
   }],
   selected: [null, async () => ({ workspace: workspace(), selected: await selected() })],
   inEditor: ["text", async (text) => {
-    await selected(); // a round trip to the window, behind which its latest edits arrive
+    await vscode.commands.getCommands(true); // always a round trip to the window, behind which its edits arrive
     const holds = ({ document }) => document.getText().replaceAll("\r", "").trim() === text.trim();
     return { in_editor: vscode.window.visibleTextEditors.some(holds) };
   }],

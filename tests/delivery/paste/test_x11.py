@@ -178,6 +178,11 @@ async def test_a_slow_paste_still_arrives_exactly(page, route, chat):
     assert await delivered(route, page, chat, TEXT) == TEXT
 
 
+async def test_a_paste_that_the_input_dropped_is_made_once_more(page, route, chat):
+    await page.run("addEventListener('paste', (event) => event.preventDefault(), {once: true})")
+    assert await delivered(route, page, chat, TEXT) == TEXT
+
+
 async def test_the_users_clipboard_is_kept_from_a_paste_that_may_yet_happen(page, route, chat):
     await screens.copy("a password")
     await page.run("addEventListener('paste', (event) => { event.preventDefault(); terminal.focus(); input.remove() })")
