@@ -16,7 +16,7 @@ from bridge.model import ChatView, Outcome, ToolUse
 from bridge.settings import Settings
 from bridge.store.store import Store
 from bridge.sync.markdown import inline_code
-from bridge.sync.notices import NEEDS_DESK
+from bridge.sync.notices import NEEDS_DESK, ask_subject
 from bridge.sync.overview import shown
 from bridge.sync.posts import note
 from bridge.sync.timings import Timings
@@ -133,10 +133,6 @@ class Turns:
         while time.monotonic() < deadline:
             await asyncio.sleep(min(self._settings.sync.poll_interval, 1))
             yield
-
-
-def ask_subject(call: ToolUse) -> str:
-    return digest(call.call_id)
 
 
 def _is_running(view: ChatView, turn: Turn) -> bool:
