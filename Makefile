@@ -33,7 +33,7 @@ pins: environment
 	$(UV) pip compile pyproject.toml --extra dev --universal --python "$(VENV)" --python-version 3.11 --upgrade \
 		--no-annotate --custom-compile-command "make pins" --output-file requirements.txt
 
-# uv takes a few milliseconds to find that nothing is missing, so no stamp files are kept.
+# uv is quick to find that nothing is missing, so no stamp files are kept.
 setup: environment
 	@$(INSTALL) --editable .
 
@@ -48,3 +48,7 @@ environment:
 		echo "Setting up $(VENV); only the first run needs this."; \
 		"$(PYTHON)" -m venv "$(VENV)" && \
 		"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint requirements.txt uv; }
+ifeq ($(origin PYTHON),command line)
+	@test "$$("$(BIN)/python" -V)" = "$$("$(PYTHON)" -V)" || { \
+		echo "$(VENV) was made with $$("$(BIN)/python" -V), not $(PYTHON). Delete it, or name another with VENV=." >&2; exit 1; }
+endif

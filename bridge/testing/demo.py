@@ -19,7 +19,7 @@ from bridge.sync.reply_notes import DELIVERED, QUEUED
 from bridge.sync.wording import counted
 from bridge.testing.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
 from bridge.testing.demo_keys import Keys, open_keys
-from bridge.testing.demo_stage import Stage, open_stage
+from bridge.testing.demo_stage import STEP_SECONDS, Stage, open_stage
 from bridge.testing.discord import Thread
 
 RECENT_CHATS = 3
@@ -149,7 +149,10 @@ async def _command(stage: Stage, thread: Thread, name: str) -> None:
         stage.screen.tell("Of the slash commands, the demo has only /status.")
         return
     await stage.until(lambda: stage.discord.commands, "register its commands")
-    for answer in (await stage.discord.command(thread, name)).answers:
+    stage.discord.rules.interaction_deadline = STEP_SECONDS  # a busy machine is no fault
+    asked = await stage.discord.command(thread, name, wait=False)
+    await stage.until(lambda: asked.text, "answer /status")
+    for answer in asked.answers:
         stage.screen.show(answer)
 
 

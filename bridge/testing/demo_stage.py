@@ -58,7 +58,7 @@ class Stage:
         environment |= dict.fromkeys(HOMES, str(self.home)) | {"PYTHONUSERBASE": site.getuserbase()}
         with self._log.open("wb") as log:
             self._daemon = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "bridge.testing.demo_daemon", config, *chat_ids),
+                *(sys.executable, "-m", "bridge.testing.demo_daemon", str(config), *chat_ids),
                 cwd=self.home,
                 env=environment,
                 stdin=asyncio.subprocess.PIPE,
