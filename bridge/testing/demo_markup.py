@@ -11,6 +11,7 @@ from rich.text import Text
 from bridge.export.text import printable
 from bridge.sync.wording import counted
 
+QUOTE = "▎ "
 MENTION = "bold bright_blue"
 _INLINE = MarkdownIt("zero").enable(["emphasis", "strikethrough", "backticks", "escape", "link", "autolink"])
 _INLINE.disable("text_join")  # an escaped "<" must not begin a mention
@@ -40,7 +41,7 @@ def _line(line: str, names: Mapping[int, str], now: float) -> Text:
     quote, mark, rest = parts.groups("")
     style = "dim" if mark == "-# " else "bold" if mark.startswith("#") else ""
     bullet = f"{mark[:-2]}• " if mark and not style else ""
-    return Text.assemble(("▎ " if quote else "", "dim"), bullet, *_spans(rest, names, now), style=style)
+    return Text.assemble((QUOTE if quote else "", "dim"), bullet, *_spans(rest, names, now), style=style)
 
 
 def _spans(line: str, names: Mapping[int, str], now: float) -> Iterator[tuple[str, str]]:

@@ -17,13 +17,14 @@ from rich.text import Text
 
 from bridge.export.text import one_line
 from bridge.testing.demo_keys import Keys
-from bridge.testing.demo_markup import render
+from bridge.testing.demo_markup import QUOTE, render
 from bridge.testing.discord import Change, Channel, Message, Thread
 
 WIDEST = 100
 MARGIN = 9
 _COLOURS = {"you": "bold green", "bridge": "bold bright_blue", "Cursor": "bold yellow"}
-_STARTER = re.compile(r"^-# chat `", re.MULTILINE)
+# Of the channel, only warnings are drawn: a starter is in its thread's heading, and the overview repeats the threads.
+_ROUTINE = re.compile(r"^-# (chat `|cursor-bridge overview)", re.MULTILINE)
 _EVENTS = {"archived": "📦 The thread is archived.", "reopened": "📂 The thread is open again."}
 
 Part = Message | list[Text]
@@ -64,8 +65,8 @@ class Screen:
         self._add([*gap, *self._beside("Cursor", "▸", [Text(text, "italic yellow")])])
 
     def show(self, message: Message) -> None:
-        is_starter = not isinstance(message.channel, Thread) and _STARTER.search(message.text)
-        if message.system or is_starter or message in self._parts:
+        is_routine = not isinstance(message.channel, Thread) and _ROUTINE.search(message.text)
+        if message.system or is_routine or message in self._parts:
             return
         if self._printed.get(message.id) != _state(message):
             self._enter(message.channel)
@@ -168,8 +169,12 @@ class Screen:
         return drawn
 
     def _wrapped(self, lines: list[Text], width: int) -> list[Text]:
-        # Joined to an empty text, so that a line's own style stays off whatever is put before it.
-        return [Text() + piece for line in lines for piece in line.wrap(self._console, width)]
+        pieces = []
+        for line in lines:
+            bar = QUOTE if line.plain.startswith(QUOTE) else ""
+            words = Text.assemble(line)[len(bar) :]
+            pieces += [Text.assemble((bar, "dim"), piece) for piece in words.wrap(self._console, width - len(bar))]
+        return pieces
 
     def _footer(self) -> list[Text]:
         if not (self.hint and self._live):

@@ -91,6 +91,7 @@ def test_with_no_terminal_it_plays_through_whatever_else_is_on_the_machine(home,
         "Committed as",
         "The thread is archived",
     )
+    assert done.stdout.count("Discord ╭") == 1
     assert not re.search(r"\x1b|<t:|<@|-# |\*\*", done.stdout)
 
 
