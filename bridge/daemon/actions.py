@@ -1,5 +1,6 @@
 """What Discord's commands and buttons can do on the Cursor side."""
 
+from bridge.cursor.heads import last_active
 from bridge.daemon.actions_history import History
 from bridge.daemon.actions_new import NewChats
 from bridge.daemon.actions_status import status_text
@@ -11,7 +12,6 @@ from bridge.settings import Settings
 from bridge.store.facts import AWAY, PASTE_PAUSED
 from bridge.store.store import Store
 from bridge.sync.binding import Binding
-from bridge.sync.overview import last_active
 from bridge.sync.timings import Timings
 
 

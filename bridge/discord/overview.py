@@ -70,7 +70,7 @@ class Overviews:
 
     def _hear_deleted(self, deleted_id: int) -> None:
         for board in self._boards.values():
-            if board.message.depends_on(deleted_id):
+            if board.message.depends_on(deleted_id) or board.agents is None:  # its id may not have reached us yet
                 board.written_at = 0
 
     def _agents(self, board: _Board) -> str:

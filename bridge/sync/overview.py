@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from bridge.model import ChatHead
 from bridge.redact import redact
 from bridge.sync.binding import Binding
 from bridge.sync.markdown import clip, escape
@@ -25,10 +24,6 @@ _SECTIONS: tuple[tuple[str, tuple[Phase, ...], int], ...] = (
 def shown(name: str, limit: int) -> str:
     """Redacted before it is cut, which could leave a secret too short to recognise."""
     return clip(" ".join(redact(name).split()), limit)
-
-
-def last_active(head: ChatHead) -> float:
-    return max(head.created_at or 0, head.updated_at or 0, head.active_at or 0)
 
 
 def thread_lines(bindings: Sequence[Binding], most: int) -> list[str]:

@@ -5,12 +5,13 @@ from typing import Any
 import discord
 from discord import app_commands
 
+from bridge.cursor.heads import last_active
 from bridge.discord.commands import naming
 from bridge.discord.commands.answering import NOBODY, answer, defer, view_with
 from bridge.discord.context import Context
 from bridge.model import ChatHead
 from bridge.sync.markdown import MESSAGE_LIMIT, clip
-from bridge.sync.overview import last_active, shown
+from bridge.sync.overview import shown
 from bridge.sync.progress import ICONS
 from bridge.sync.wording import counted, project_name
 

@@ -14,7 +14,7 @@ from bridge.discord.context import Context
 from bridge.errors import BridgeError
 from bridge.model import ChatHead
 from bridge.sync.binding import Binding
-from bridge.sync.markdown import escape
+from bridge.sync.markdown import clip, escape
 from bridge.sync.overview import shown
 from bridge.sync.wording import digest, project_name
 
@@ -107,7 +107,7 @@ def project_choices(offered: Sequence[str], typed: str, note: Callable[[str], st
     def label(workspace: str) -> str:
         name = project_name(workspace)
         where = f" (…{shown(workspace, 4096)[-40:]})" if names.count(name) > 1 else ""
-        return f"{shown(name, 30)}{where}".encode("utf-16-le")[:160].decode("utf-16-le", "ignore") + note(workspace)
+        return clip(f"{shown(name, 30)}{where}", 80) + note(workspace)
 
     matching = (workspace for workspace in offered if _has_words(workspace, typed))
     return [Choice(name=label(workspace), value=key(workspace)) for workspace in islice(matching, MOST_CHOICES)]

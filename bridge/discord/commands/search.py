@@ -5,12 +5,12 @@ from typing import Any
 import discord
 from discord import app_commands
 
+from bridge.cursor.heads import last_active
 from bridge.discord.commands import naming
 from bridge.discord.commands.answering import answer, defer, view_with
 from bridge.discord.context import Context
 from bridge.discord.findings import Hit
 from bridge.sync.markdown import escape
-from bridge.sync.overview import last_active
 from bridge.sync.wording import counted
 
 MOST_CHATS = 5  # one row of buttons

@@ -1,0 +1,180 @@
+"""/search, /diff, /export and /stats."""
+
+import io
+import json
+import random
+import subprocess
+import sys
+import zipfile
+
+import psutil
+import pytest
+
+from bridge.daemon import actions_history_jobs as jobs
+from bridge.discord.commands import answering, diff, naming, search
+from bridge.discord.findings import MOST_FILE_BYTES
+from bridge.errors import BridgeError
+from bridge.testing.cursor import SECRET
+from tests.discord.using import BLOG, PRIVATE, SHOP, TOKEN, checked, old_chat, overview_with, restart, said, start
+
+KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
+
+
+async def edited_chat(rig):
+    chat = rig.cursor.new_chat(SHOP, "Fix login", model="gpt-5")
+    chat.prompt("First")
+    chat.edit_file("src/old.py", "a = 1\n", "a = 2\n")
+    chat.shell("pytest", "boom", exit_code=1)
+    chat.finish()
+    chat.prompt("Second")
+    chat.edit_file("src/__init__.py", "", f"token = '{TOKEN}'\nb = 3\n")
+    chat.say("Both are done.")
+    chat.finish()
+    thread = await rig.thread("Fix login")
+    await rig.post(thread, "Both are done.")
+    return chat, thread
+
+
+async def test_search_shows_the_newest_chats_that_match_and_its_button_opens_one(rig):
+    for days in range(1, 8):
+        old_chat(rig, f"Chat {days}", answer=f"The Straße {days} is *closed* @everyone\nSTRASSE again", days=days)
+    old_chat(rig, "A post", BLOG, answer="strasse", days=9)
+    await start(rig)
+    channel = rig.discord.channel
+    found = await rig.discord.command(channel, "search", query="strasse")
+    assert checked(found).startswith("`1` **Chat 1** · shop\n> The **Straße** 1 is \\*closed\\*")
+    assert "2 matching lines" in found.text and found.text.endswith(search.MORE)
+    assert found.answers[0].buttons == [f"Open {number}" for number in range(1, 6)]
+    await restart(rig)
+    opened = checked(await rig.discord.press(found.answers[0], "Open 3"))
+    assert opened.endswith(f"<#{rig.discord.thread('Chat 3').id}>")
+    assert (await said(rig, channel, "search", query="strasse", project="blog")).startswith("`1` **A post**")
+    assert await said(rig, channel, "search", query='" OR *') == search.NOTHING
+
+
+async def test_search_cannot_be_made_to_show_a_piece_of_a_secret(rig):
+    key = f"-----BEGIN PRIVATE KEY-----\n{KEY_LINE}\n-----END PRIVATE KEY-----"
+    old_chat(rig, "Keys", answer=f"needle {'x' * 45} {TOKEN}\n{key}")
+    await start(rig)
+    told = await said(rig, rig.discord.channel, "search", query="needle")
+    assert "**needle**" in told and "ghp_" not in told
+    told = await said(rig, rig.discord.channel, "search", query=KEY_LINE[:8])
+    assert search.IN_A_SECRET in told and KEY_LINE[8:16] not in told
+
+
+async def test_diff_shows_the_turn_or_the_chat_inline_when_short_and_else_as_a_file(rig):
+    await start(rig)
+    chat, thread = await edited_chat(rig)
+    turn = await said(rig, thread, "diff")
+    assert "1 file changed in the last turn, +2 −0\n- `src/__init__.py` +2 −0\n```diff" in turn
+    assert "+b = 3" in turn and "ghp_" not in turn and "old.py" not in turn
+    whole = await said(rig, rig.discord.channel, "diff", of="chat", chat="login")
+    assert "2 files changed in this chat, +3 −1" in whole and "-a = 1\n+a = 2" in whole
+
+    chat.prompt("Third")
+    assert await said(rig, thread, "diff") == diff.NOTHING["turn"]
+    chat.edit_file("big.py", "", "".join(f"line {number}\n" for number in range(500)) + TOKEN)
+    (file,) = (await rig.discord.command(thread, "diff")).answers[0].attachments
+    assert file.filename == "changes.diff" and b"+line 499\n" in file.data and b"ghp_" not in file.data
+
+
+async def test_export_uploads_each_format_redacted_and_audited(rig):
+    await start(rig)
+    chat, thread = await edited_chat(rig)
+    for format, suffix in (("markdown", ".md"), ("html", ".html"), ("json", ".json")):
+        exported = await rig.discord.command(thread, "export", format=format)
+        assert checked(exported).startswith("**Fix login** · shop")
+        (file,) = exported.answers[0].attachments
+        assert file.filename.endswith(suffix) and b"Both are done." in file.data
+        assert TOKEN.encode() not in file.data and SECRET.encode() not in file.data
+    audit = map(json.loads, next(rig.home.glob("**/exports.jsonl")).read_text().splitlines())
+    assert [(line["surface"], line["sessionId"]) for line in audit] == [("discord", chat.id)] * 3
+
+    rig.discord.rules.file_size = 10
+    assert (await said(rig, thread, "export")).startswith(answering.REFUSED.format(reason=""))
+    chat.delete()
+    await rig.post(thread, "was deleted")
+    assert await said(rig, rig.discord.channel, "export", chat=chat.id) == naming.NO_CHAT
+
+
+def test_a_file_past_discords_limit_is_zipped_or_refused_with_the_way_out():
+    text = b"compressible " * (MOST_FILE_BYTES // 12)
+    packed = jobs._upload("chat.md", text, "id")
+    assert packed.name == "chat.md.zip" and zipfile.ZipFile(io.BytesIO(packed.data)).read("chat.md") == text
+    with pytest.raises(BridgeError, match="`cursor-bridge export id`"):
+        jobs._upload("chat.md", random.Random(0).randbytes(MOST_FILE_BYTES + 1), "id")
+
+
+async def test_stats_counts_a_chat_a_project_or_everything(rig):
+    old_chat(rig, "Old")
+    old_chat(rig, "A post", BLOG)
+    await start(rig)
+    _, thread = await edited_chat(rig)
+    told = await said(rig, thread, "stats")
+    assert "2 prompts in 1 chat\n3 tool calls, 1 failed\n2 files changed, +3 −1" in told and "`gpt-5` 2" in told
+    assert "3 prompts in 2 chats" in await said(rig, thread, "stats", project="shop")
+    assert "4 prompts in 3 chats" in await said(rig, rig.discord.channel, "stats")
+
+
+@pytest.mark.parametrize("rule", [{"exclude": [PRIVATE]}, {"include": [SHOP]}])
+async def test_no_command_shows_a_chat_that_the_config_leaves_out(rig, rule):
+    old_chat(rig, "Shown", answer="needle")
+    unplaced = old_chat(rig, "Salaries of nowhere", None, answer="needle")
+    await start(rig)
+    hidden, thread = await rig.idle_chat("Salaries", workspace=PRIVATE)
+    hidden.turn("needle", "needle")
+    earlier = (await rig.discord.command(thread, "search", query="needle")).answers[0]
+    rig.config["cursor"] |= rule
+    rig.config["delivery"]["routes"] = ["paste"]
+    await restart(rig)
+
+    channel = rig.discord.channel
+    for name in ("open", "export", "diff", "stats", "stop", "close", "verbosity"):
+        offered = (await rig.discord.autocomplete(channel, name, "chat")).choices
+        assert [choice["name"] for choice in offered] == ["Shown · shop"]
+        for given in (hidden.id, unplaced.id, "Salaries"):
+            assert await said(rig, channel, name, chat=given) == naming.NO_CHAT
+    for name in ("export", "diff", "stats", "stop"):
+        assert await said(rig, thread, name) == naming.LEFT_OUT
+    assert checked(await rig.discord.press(earlier, "Open 1")) == naming.NO_CHAT
+    assert await said(rig, channel, "search", query="needle", project="payroll") == naming.NO_PROJECT
+    assert "1 prompt in 1 chat" in await said(rig, channel, "stats")
+    told = [await said(rig, channel, name) for name in ("chats", "away", "status")]
+    told += [await said(rig, channel, "search", query="needle"), (await overview_with(rig, "No agent")).text]
+    assert "Shown" in told[3]
+    assert not any(word in text for text in told for word in ("Salaries", "payroll", str(thread.id)))
+
+
+async def test_a_search_that_hangs_holds_up_neither_commands_nor_the_mirror_nor_a_stop(rig):
+    rig.env["PYTHONPATH"] = str(rig.home)
+    hang = (
+        "import sys, threading\nif 'bridge.daemon.actions_history_jobs' in sys.orig_argv: threading.Event().wait(200)"
+    )
+    (rig.home / "sitecustomize.py").write_text(hang)
+    await start(rig)
+    searching = await rig.discord.command(rig.discord.channel, "search", query="x", wait=False)
+    daemon = psutil.Process(rig.process.pid)
+    job = await rig.discord.until(lambda: next((c for c in daemon.children() if "jobs" in str(c.cmdline())), None))
+    _, thread = await rig.idle_chat()
+    assert "Fix login" in await said(rig, thread, "chats")
+    assert searching.deferred and searching.answers[0].loading
+
+    job.kill()
+    await rig.discord.until(lambda: searching.text == answering.FAILED)
+    await rig.discord.command(thread, "stats", wait=False)
+    job = await rig.discord.until(lambda: next((c for c in daemon.children() if "jobs" in str(c.cmdline())), None))
+    assert await rig.stop() == 0
+    assert not job.is_running()
+
+
+async def test_missing_cursor_data_is_named(rig):
+    await start(rig)
+    rig.cursor.delete_database()
+    assert "No Cursor data found" in await said(rig, rig.discord.channel, "search", query="x")
+
+
+def test_the_daemon_does_not_load_the_history_library():
+    code = "import sys, bridge.daemon.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "bridge.discord.commands.search" in loaded
+    assert [name for name in loaded if name.startswith(("bridge.history", "bridge.export", "jinja2"))] == []

@@ -1,0 +1,114 @@
+import asyncio
+import signal
+
+from bridge.daemon.actions_new import UNSEEN
+from bridge.delivery.companion import NO_WINDOW
+from bridge.discord.commands import naming, new
+from tests.desk.node_window import node_window
+from tests.discord.using import AT_THE_DESK, BLOG, CREATE, PRIVATE, SHOP, checked, old_chat, restart, said, start
+
+PROMPT = "Add a basket 🧺\n\n$(echo `hi`) @everyone 日本語"
+
+
+async def new_agent(rig, prompt, where=None, **options):
+    opener = await rig.discord.command(where or rig.discord.channel, "new", **options)
+    return await rig.discord.submit(opener, {"Prompt": prompt})
+
+
+async def test_new_starts_an_agent_in_the_chosen_project_and_links_its_thread(rig, window):
+    rig.wait(name_wait=0.2)
+    old_chat(rig, "Old post", BLOG)
+    await start(rig)
+    offered = (await rig.discord.autocomplete(rig.discord.channel, "new", "project")).choices
+    assert [choice["name"] for choice in offered] == ["shop", "blog · not open"]
+    told = checked(await new_agent(rig, PROMPT, project=offered[0]["value"]))
+    (thread,) = rig.discord.threads.values()
+    assert told == f"🚀 Started an agent in **shop**.\n<#{thread.id}>"
+    assert [(chat.workspace, chat.prompts) for chat in rig.cursor.chats.values()][1:] == [(SHOP, [PROMPT])]
+    await rig.post(thread, "Add a basket")
+
+
+async def test_its_first_turn_pings_at_the_desk_even_after_a_restart_and_the_next_does_not(rig, window):
+    rig.wait(name_wait=0.2)
+    await start(rig, AT_THE_DESK)
+    await new_agent(rig, "Add a basket")
+    (chat,), (thread,) = rig.cursor.chats.values(), rig.discord.threads.values()
+    await restart(rig, AT_THE_DESK)
+    chat.say("Added.")
+    chat.finish()
+    assert (await rig.post(thread, "finished")).pinged == (rig.discord.owner_id,)
+    chat.turn("Typed at the desk", "Done.")
+    assert (await rig.post(thread, "Asked: Typed at the desk")).pinged == ()
+
+
+async def test_a_prompt_typed_across_a_restart_still_starts_its_agent(rig, window):
+    rig.wait(name_wait=0.2)
+    await start(rig)
+    opener = await rig.discord.command(rig.discord.channel, "new", project="shop")
+    await restart(rig)
+    assert "Started an agent" in checked(await rig.discord.submit(opener, {"Prompt": "Go"}))
+
+
+async def test_two_at_once_each_get_their_own_thread(rig, window):
+    rig.wait(name_wait=0.2)
+    await start(rig)
+    answers = await asyncio.gather(new_agent(rig, "First"), new_agent(rig, "Second"))
+    for name, answer in zip(("First", "Second"), answers, strict=True):
+        assert checked(answer).endswith(f"<#{rig.discord.thread(name).id}>")
+
+
+async def test_the_chat_is_found_by_its_prompt_when_cursor_gives_no_id(rig, window):
+    def create(options):
+        for prompt in ("Someone else's", options["partialState"]["text"]):
+            rig.cursor.new_chat(SHOP, prompt).prompt(prompt)
+
+    window.commands[CREATE] = create
+    await start(rig)
+    assert checked(await new_agent(rig, "Mine")).endswith(f"<#{rig.discord.thread('Mine').id}>")
+
+
+async def test_an_agent_that_never_shows_is_not_called_started_and_the_prompt_comes_back(rig, window):
+    rig.wait(gap_wait=0.3)
+    window.commands[CREATE] = lambda options: {"composerId": "never-saved"}
+    await start(rig)
+    assert checked(await new_agent(rig, "Add a basket")) == f"{UNSEEN}\nYour prompt:\n```\nAdd a basket\n```"
+    long = "word " * 799
+    assert [file.data.decode() for file in (await new_agent(rig, long)).answers[0].attachments] == [long]
+
+
+async def test_a_window_that_closes_while_the_prompt_is_typed_loses_nothing(rig):
+    old_chat(rig, "Old")
+    await start(rig)
+    async with node_window(SHOP):
+        opener = await rig.discord.command(rig.discord.channel, "new")
+    told = checked(await rig.discord.submit(opener, {"Prompt": "Add a basket"}))
+    assert "No agent was started" in told and "needs the desk" in told and "Add a basket" in told
+
+
+async def test_what_cannot_work_is_refused_before_a_prompt_is_typed(rig, window):
+    rig.config["cursor"]["exclude"] = [PRIVATE]
+    old_chat(rig, "Old post", BLOG)
+    await start(rig)
+    channel = rig.discord.channel
+    assert await said(rig, channel, "new", project="blog") == NO_WINDOW.format(workspace=BLOG)
+    assert checked(await new_agent(rig, "  \n ")) == new.EMPTY
+    async with node_window(PRIVATE) as private, node_window(BLOG):
+        offered = (await rig.discord.autocomplete(channel, "new", "project")).choices
+        assert {choice["name"] for choice in offered} == {"shop", "blog"}
+        for project in ("payroll", PRIVATE, naming.key(PRIVATE), "/etc"):
+            assert await said(rig, channel, "new", project=project) == naming.NO_PROJECT
+        assert await said(rig, channel, "new") == new.WHICH
+        _, thread = await rig.idle_chat(workspace=BLOG)
+        assert (await rig.discord.command(thread, "new")).modal["title"] == "New agent in blog"
+    assert window.calls == private.calls == []
+
+
+async def test_a_window_that_hangs_does_not_make_the_command_miss_its_deadline(rig, window):
+    old_chat(rig, "Old")
+    await start(rig)
+    window.process.send_signal(signal.SIGSTOP)
+    try:
+        assert (await rig.discord.autocomplete(rig.discord.channel, "new", "project")).choices
+        assert (await rig.discord.command(rig.discord.channel, "new", project="shop")).modal
+    finally:
+        window.process.send_signal(signal.SIGCONT)

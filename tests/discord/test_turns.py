@@ -1,0 +1,271 @@
+"""/stop, and the Stop, Approve and Reject buttons."""
+
+import asyncio
+import json
+
+import pytest
+
+from bridge.daemon import actions_turns as turns
+from bridge.delivery.companion import NO_COMPANION
+from bridge.discord.commands import naming
+from bridge.testing.discord import Permission
+from tests.discord.using import (
+    ACCEPT,
+    CANCEL,
+    REJECT,
+    TOKEN,
+    checked,
+    restart,
+    running_chat,
+    said,
+    start,
+    waiting_chat,
+    with_button,
+)
+
+# The thread then keeps buttons that the daemon has taken back, as a phone that is behind does.
+EDITS = "PATCH", "/channels/*/messages/*"
+
+
+async def test_the_stop_button_ends_that_chats_turn_and_no_other(rig, window):
+    await start(rig)
+    chat, thread, progress = await running_chat(rig)
+    other, _, _ = await running_chat(rig, "Add search")
+    assert checked(await rig.discord.press(progress, "Stop")) == turns.STOPPED
+    assert window.calls == [(CANCEL, chat.id)]
+    assert other.is_running and not chat.is_running
+    await rig.post(thread, "was stopped")
+    await rig.discord.until(lambda: not progress.buttons)
+
+
+async def test_stop_works_in_the_thread_or_by_name_and_leaves_an_idle_chat_alone(rig, window):
+    await start(rig)
+    chat, thread, _ = await running_chat(rig)
+    other, _, _ = await running_chat(rig, "Add search")
+    assert await said(rig, rig.discord.channel, "stop") == naming.NOT_IN_A_THREAD
+    assert await said(rig, thread, "stop") == turns.STOPPED
+    assert await said(rig, thread, "stop") == turns.NOT_RUNNING
+    assert await said(rig, rig.discord.channel, "stop", chat="search") == turns.STOPPED
+    assert window.calls == [(CANCEL, chat.id), (CANCEL, other.id)]
+
+
+async def test_a_late_stop_does_not_end_the_next_turn(rig, window):
+    await start(rig)
+    chat, _, progress = await running_chat(rig)
+    rig.discord.faults.fail(*EDITS, times=10_000)
+    chat.finish()
+    chat.prompt("Next")
+    assert checked(await rig.discord.press(progress, "Stop")) == turns.TURN_OVER
+    assert window.calls == []
+
+
+async def test_a_second_stop_does_nothing_while_the_disk_lags_even_after_a_restart(rig, window):
+    window.commands[CANCEL] = lambda chat_id: None
+    await start(rig)
+    chat, thread, progress = await running_chat(rig)
+    await rig.discord.press(progress, "Stop", wait=False)
+    await rig.discord.until(lambda: window.calls)
+    assert checked(await rig.discord.press(progress, "Stop")) == turns.STOP_SENT
+    await restart(rig)
+    assert await said(rig, thread, "stop") == turns.STOP_SENT
+    assert window.calls == [(CANCEL, chat.id)]
+
+
+async def test_a_stop_that_cursor_ignores_is_not_called_done_and_can_be_tried_again(rig, window):
+    rig.wait(gap_wait=0.5)
+    window.commands[CANCEL] = lambda chat_id: None
+    await start(rig)
+    _, thread, _ = await running_chat(rig)
+    assert await said(rig, thread, "stop") == turns.STILL_RUNNING
+    window.commands[CANCEL] = lambda chat_id: rig.cursor.chats[chat_id].finish()
+    assert await said(rig, thread, "stop") == turns.ENDED_ANYWAY
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+async def test_approve_and_reject_each_settle_the_command_that_was_shown(rig, window):
+    await start(rig)
+    chat, thread, ask = await waiting_chat(rig, f"deploy --token {TOKEN}")
+    assert checked(await rig.discord.press(ask, "Approve")) == "✅ Approved `deploy --token [REDACTED]`"
+    await rig.post(thread, "Approve was pressed for `deploy --token [REDACTED]`")
+    await rig.discord.until(lambda: not ask.buttons)
+    chat.ask_approval("git push --force")
+    second = await with_button(rig, thread, "Reject", "git push --force")
+    assert checked(await rig.discord.press(second, "Reject")) == "🚫 Rejected `git push --force`"
+    assert window.calls == [(ACCEPT, chat.id), (REJECT, chat.id)]
+
+
+async def test_a_late_press_does_not_approve_the_next_command(rig, window):
+    await start(rig)
+    chat, _, ask = await waiting_chat(rig)
+    rig.discord.faults.fail(*EDITS, times=10_000)
+    chat.approve()
+    chat.ask_approval("rm -r src")
+    for label in ("Approve", "Reject"):
+        assert checked(await rig.discord.press(ask, label)) == turns.NOT_WAITING
+    assert window.calls == []
+
+
+async def test_a_press_reads_cursor_afresh_and_does_not_rely_on_the_poller(rig, window):
+    await start(rig)
+    chat, _, ask = await waiting_chat(rig)
+    frozen = "import asyncio, bridge.daemon.poller as p\np.Poller._rest = lambda *_: asyncio.Event().wait()"
+    await rig.stop(kill=True)
+    await rig.start(prelude=frozen)
+    rig.discord.faults.fail(*EDITS, times=10_000)
+    chat.approve()
+    chat.ask_approval("rm -r src")
+    assert checked(await rig.discord.press(ask, "Approve")) == turns.NOT_WAITING
+    assert window.calls == []
+
+
+async def test_a_command_that_changes_under_the_same_call_must_be_shown_before_it_can_be_approved(rig, window):
+    await start(rig)
+    chat, thread, ask = await waiting_chat(rig, "rm -r build")
+    edits = rig.discord.faults.fail(*EDITS, times=10_000)
+    bubble_id = chat.order[-1]["bubbleId"]
+    call = chat.bubble(bubble_id)["toolFormerData"]
+    chat.update(bubble_id, toolFormerData=json.loads(json.dumps(call).replace("rm -r build", "rm -r src")))
+    assert checked(await rig.discord.press(ask, "Approve")) == turns.NOT_WAITING
+    assert window.calls == []
+    edits.end()
+    changed = await with_button(rig, thread, "Approve", "rm -r src")
+    assert checked(await rig.discord.press(changed, "Approve")) == "✅ Approved `rm -r src`"
+
+
+async def test_of_simultaneous_presses_one_acts(rig, window):
+    await start(rig)
+    _, _, ask = await waiting_chat(rig)
+    presses = await asyncio.gather(*(rig.discord.press(ask, label) for label in ("Approve", "Reject", "Approve")))
+    assert [checked(press) for press in presses].count(turns.ANSWERED) == 2
+    assert len(window.calls) == 1
+
+
+async def test_a_second_press_does_nothing_after_a_crash_while_the_disk_lags(rig, window):
+    window.commands[ACCEPT] = lambda chat_id: rig.process.kill()
+    await start(rig)
+    chat, _, ask = await waiting_chat(rig)
+    await rig.discord.press(ask, "Approve", wait=False)
+    await rig.discord.until(lambda: window.calls)
+    await restart(rig)
+    for label in ("Approve", "Reject"):
+        assert checked(await rig.discord.press(ask, label)) == turns.ANSWERED
+    assert window.calls == [(ACCEPT, chat.id)]
+
+
+async def test_buttons_survive_a_restart(rig, window):
+    await start(rig)
+    _, thread, ask = await waiting_chat(rig)
+    await restart(rig)
+    assert checked(await rig.discord.press(ask, "Approve")) == "✅ Approved `rm -r build`"
+    assert checked(await rig.discord.press(await with_button(rig, thread, "Stop"), "Stop")) == turns.STOPPED
+
+
+async def test_approve_does_nothing_once_stop_was_pressed_though_the_disk_lags(rig, window):
+    window.commands[CANCEL] = lambda chat_id: None
+    await start(rig)
+    chat, thread, ask = await waiting_chat(rig)
+    await rig.discord.command(thread, "stop", wait=False)
+    await rig.discord.until(lambda: window.calls)
+    assert checked(await rig.discord.press(ask, "Approve")) == turns.NOT_WAITING
+    assert window.calls == [(CANCEL, chat.id)]
+
+
+async def test_an_approval_that_does_not_show_on_disk_is_not_called_done(rig, window):
+    rig.wait(gap_wait=0.5)
+    window.commands[ACCEPT] = lambda chat_id: None
+    await start(rig)
+    _, _, ask = await waiting_chat(rig)
+    assert checked(await rig.discord.press(ask, "Approve")) == turns.STILL_WAITING
+
+
+async def test_it_says_so_when_the_desk_decided_otherwise_first(rig, window):
+    window.commands[ACCEPT] = lambda chat_id: rig.cursor.chats[chat_id].reject()
+    await start(rig)
+    _, _, ask = await waiting_chat(rig)
+    told = checked(await rig.discord.press(ask, "Approve"))
+    assert told == turns.OVERTAKEN.format(command="`rm -r build`", state="rejected")
+
+
+async def test_two_waiting_commands_need_the_desk(rig, window):
+    await start(rig)
+    chat, thread, _ = await waiting_chat(rig)
+    chat.ask_approval("ls")
+    assert checked(await rig.discord.press(await with_button(rig, thread, "Approve", "ls"), "Approve")) == turns.SEVERAL
+    assert window.calls == []
+
+
+async def test_with_no_companion_it_needs_the_desk_and_the_press_is_not_used_up(rig):
+    await start(rig)
+    _, thread, ask = await waiting_chat(rig)
+    assert "needs the desk" in ask.text
+    for label in ("Approve", "Approve", "Reject"):
+        assert checked(await rig.discord.press(ask, label)) == f"Nothing was done. {NO_COMPANION}"
+    assert await said(rig, thread, "stop") == f"Nothing was done. {NO_COMPANION}"
+
+
+async def test_a_command_that_this_cursor_lacks_is_named(rig, window):
+    del window.commands[REJECT]
+    await start(rig)
+    _, _, ask = await waiting_chat(rig)
+    assert f"lacks the command `{REJECT}`" in checked(await rig.discord.press(ask, "Reject"))
+    assert checked(await rig.discord.press(ask, "Approve")).startswith("✅")
+
+
+async def test_a_press_that_discord_says_has_expired_does_not_act(rig, window):
+    await start(rig)
+    _, _, ask = await waiting_chat(rig)
+    rig.discord.faults.fail("POST", "/interactions/**", status=404, code=10062)
+    await rig.discord.press(ask, "Approve", wait=False)
+    await rig.discord.until(lambda: "had expired" in rig.log)
+    assert window.calls == []
+
+
+def all_of(thread):
+    return "\n".join([*thread.texts, *(file.data.decode() for post in thread.posts for file in post.attachments)])
+
+
+async def test_a_long_command_is_shown_whole_and_cannot_be_approved_where_it_is_not(rig, window):
+    await start(rig)
+    steps = [f"step-{number} --flag" for number in range(900)]
+    chat, thread, _ = await waiting_chat(rig, " &&\n".join(steps))
+    assert all(step in all_of(thread) for step in steps)
+
+    chat.approve()
+    rig.discord.remove_permission(Permission.ATTACH_FILES)
+    chat.ask_approval(" &&\n".join(reversed(steps)))
+    assert "Approve" not in (await rig.post(thread, "lacks Attach Files")).buttons
+
+
+async def test_a_question_is_shown_in_full_and_answered_by_a_typed_reply(rig):
+    await start(rig)
+    chat, thread, _ = await running_chat(rig)
+    prompt = " ".join(f"consideration{number}" for number in range(150))
+    options = [f"Option {number}: {'detail ' * 20}end{number}" for number in range(12)]
+    chat.ask_question(prompt, options, title="Which database?", allow_multiple=True)
+    await rig.post(thread, "Answer by writing here")
+    assert all(piece in all_of(thread) for piece in ["Which database?", "choose any", *prompt.split(), *options])
+    reply = rig.discord.say(thread, "Option 3")
+    await rig.reaction(reply, "✅")
+    assert chat.prompts[-1] == "Option 3"
+
+
+@pytest.mark.parametrize("count", [120, 2000])
+async def test_a_plan_is_shown_in_full_and_answered_by_a_typed_reply(rig, window, count):
+    await start(rig)
+    chat, thread, _ = await running_chat(rig)
+    steps = [f"{number}. Do the thing numbered {number}" for number in range(1, count)]
+    chat.plan("\n".join(steps))
+    chat.finish()
+    await rig.discord.until(lambda: "Answer by writing here" in all_of(thread))
+    assert all(step in all_of(thread) for step in steps)
+    assert await said(rig, thread, "stop") == turns.NOT_RUNNING
+    await rig.reaction(rig.discord.say(thread, "Build it"), "✅")
+    assert chat.prompts[-1] == "Build it"
+
+
+async def test_a_question_that_no_route_can_answer_needs_the_desk(rig):
+    rig.config["delivery"]["routes"] = ["hook"]
+    await start(rig)
+    chat, thread, _ = await running_chat(rig)
+    chat.ask_question("Which?", ["A", "B"])
+    assert "needs the desk" in (await rig.post(thread, "has a question")).text
