@@ -91,7 +91,8 @@ def export(
     else:
         path = api.to_file(chats[0], output, options, "cli", force=force)
         _warn_if_shared(path.parent)
-        _say(f"Exported to {path}")
+        if sys.stderr.isatty() or path.name != Path(output).name:  # a script knows the name that it gave
+            _say(f"Exported to {path}")
 
 
 def _passphrase() -> str:

@@ -1,8 +1,11 @@
 """What a tool call did to files, as unified diffs, from whichever form Cursor kept."""
 
 import difflib
+import io
 import re
 from collections.abc import Callable, Iterator
+from itertools import compress
+from operator import ne
 from typing import Any, Literal, NamedTuple
 
 from bridge.cursor.context_types import CodeChange
@@ -16,7 +19,6 @@ CONTENT_PREFIX = "composer.content."
 LARGEST_FILE = 2_000_000
 _EMPTY_FILE = CONTENT_PREFIX + "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 _MOST_PAIRS = 9_000_000  # difflib is quadratic; past this, the changed stretch is shown as replaced whole
-_LINES = re.compile(r"[^\n]*\n|[^\n]+")
 _PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.*)\n?", re.MULTILINE)
 _PATCH_KINDS: dict[str, Kind] = {"Add": "create", "Update": "edit", "Delete": "delete"}
 _NO_POSITION = "line numbers were not recorded"
@@ -102,8 +104,8 @@ class _Matcher(difflib.SequenceMatcher[str]):
 
     def __init__(self, old: list[str], new: list[str]) -> None:
         most = min(len(old), len(new))
-        self._head = next((at for at in range(most) if old[at] != new[at]), most)
-        self._tail = next((at for at in range(most - self._head) if old[~at] != new[~at]), most - self._head)
+        self._head = next(compress(range(most), map(ne, old, new)), most)
+        self._tail = next(compress(range(most - self._head), map(ne, reversed(old), reversed(new))), most - self._head)
         self._ends = len(old) - self._tail, len(new) - self._tail
         super().__init__(None, old[self._head : self._ends[0]], new[self._head : self._ends[1]])
 
@@ -119,7 +121,7 @@ def hunks(before: str, after: str) -> Iterator[str]:
     """The lines of a unified diff, after its two file names."""
     if before == after:
         return
-    old, new = _LINES.findall(before), _LINES.findall(after)
+    old, new = io.StringIO(before, "\n").readlines(), io.StringIO(after, "\n").readlines()  # only \n ends a line
     for group in _Matcher(old, new).get_grouped_opcodes():
         lines: list[str] = []
         for tag, old_start, old_end, new_start, new_end in group:

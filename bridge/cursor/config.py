@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 PERSONAL_RULES = "User rules"
 _MOST_RULES = 200
 _RULE_SUFFIXES = (".mdc", ".md")
-_NOT_JSON = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[}\]])', re.DOTALL)
+_NOT_JSON = re.compile(r'("(?>(?:[^"\\]|\\.)*)")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[}\]])', re.DOTALL)
 
 
 class Config:

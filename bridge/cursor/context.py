@@ -239,7 +239,7 @@ class ChatContext:
         call = Call(
             tool.call_id, tool.name, tool.kind, tool.status, tool.subject, None, params, tool.result, tool.error
         )
-        call.files = list(tool.files)
+        call.files, call.text = list(tool.files), _as_prose(tool) or None
         extra = record(stored.get("additionalData"))
         call.duration = self._durations.get(bubble.id, _between(extra.get("startedAtMs"), extra.get("completedAtMs")))
         if tool.kind == "task":
@@ -275,6 +275,18 @@ def add_tokens(first: TokenCount | None, second: TokenCount | None) -> TokenCoun
     if first and second:
         return TokenCount(first.input + second.input, first.output + second.output)
     return first or second
+
+
+def _as_prose(tool: ToolUse) -> str:
+    if tool.kind == "todo":
+        boxes = {"completed": "☑", "in_progress": "◐", "cancelled": "☒"}
+        todos = [
+            (string(todo.get("status")), string(todo.get("content"))) for todo in records(tool.params.get("todos"))
+        ]
+        return "  \n".join(f"{boxes.get(status, '☐')} {text}" for status, text in todos if text)
+    if tool.kind == "question" and tool.ask:
+        return "\n\n".join("\n- ".join([question.prompt, *question.options]) for question in tool.ask.questions)
+    return string(tool.params.get("plan")) if tool.kind == "plan" else ""
 
 
 def _shallow(value: Any, room: int = 40) -> Any:

@@ -135,7 +135,10 @@ class Thought(Record):
 
 
 class Call(Record):
-    """Durations are in milliseconds. estimatedDuration is the time until the agent's next step."""
+    """Durations are in milliseconds; estimatedDuration is the time until the agent's next step.
+
+    text is a plan, question or to-do list as Markdown.
+    """
 
     id: str
     tool: str
@@ -150,6 +153,7 @@ class Call(Record):
     duration: int | None = None
     estimated_duration: int | None = None
     subagent_id: str | None = None
+    text: str | None = None
 
 
 class CodeChange(Record):

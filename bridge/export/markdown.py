@@ -83,7 +83,7 @@ def _message(message: FullMessage, workspace: str | None) -> Iterator[str]:
         yield "*This message is damaged in Cursor's database.*"
     for thought in message.thinking:
         yield f"**Thinking**{_aside(text.duration(thought.duration) if thought.duration else None)}"
-        yield "> " + _prose(thought.text).replace("\n", "\n> ")
+        yield _quoted(thought.text)
     if message.content.text:
         yield _prose(message.content.text)
     if message.error:
@@ -141,7 +141,9 @@ def _file(file: File, workspace: str | None) -> Iterator[str]:
 def _call(call: Call, workspace: str | None) -> Iterator[str]:
     aside = _aside(call.status, text.time_taken(call.duration, call.estimated_duration))
     yield f"**Tool** {_code(call.tool)} {_code(text.relative(call.subject, workspace))}".rstrip() + aside
-    if call.input:
+    if call.text:
+        yield _quoted(call.text)
+    elif call.input:
         yield _fenced(msgspec.json.format(msgspec.json.encode(call.input)).decode(), "json")
     if call.output:
         yield _fenced(call.output)
@@ -202,6 +204,10 @@ def _fenced(value: str, language: str = "") -> str:
     value = text.printable(value).removesuffix("\n")  # first, or dropping an escape could join two runs of backticks
     ticks = _ticks(value, 3)
     return f"{ticks}{language}\n{value}\n{ticks}"
+
+
+def _quoted(value: str) -> str:
+    return "> " + _prose(value).replace("\n", "\n> ")
 
 
 def _prose(value: str) -> str:

@@ -42,7 +42,11 @@ def code(text: str, language: str = "") -> Markup:
     """`language` is a name, or a file's path."""
     text = printable(text).removesuffix("\n")
     lexer = _lexer(re.split(r"[/\\]", language)[-1][-60:]) if language and len(text) <= HIGHLIGHT_LIMIT else None
-    return Markup(pygments.highlight(text + "\n", lexer, _FORMATTER).removesuffix("\n")) if lexer else escape(text)
+    if lexer:
+        coloured = pygments.highlight(text + "\n", lexer, _FORMATTER).removesuffix("\n")
+        if coloured.count("\n") == text.count("\n"):  # a few lexers have their own idea of a line
+            return Markup(coloured)
+    return escape(text)
 
 
 def diff_rows(diff: str, path: str) -> Iterator[DiffRow]:
@@ -75,7 +79,7 @@ def _lexer(name: str) -> Lexer | None:
 
 def _highlight(text: str, language: str, _attributes: str) -> str:
     # Cursor cites code as ```12:20:src/app.py
-    return code(text, language.rpartition(":")[2])
+    return str(code(text, language.rpartition(":")[2]))  # as Markup, it would escape the tags put round it
 
 
 def _image(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import IO, Any, cast
 from urllib.parse import quote
 
@@ -23,14 +24,15 @@ from bridge.history.analysis import analyze
 from bridge.history.analysis_source import open_chat, open_chats
 from bridge.history.search import iter_search
 from bridge.history.sessions import list_sessions
-from bridge.history.types import LibraryConfig, Session
+from bridge.history.types import LibraryConfig, SearchResult, Session
+from bridge.redact import MARK
 from bridge.web import charts
 
 Query = Mapping[str, str]
 
 PAGE = 30  # messages
 KEPT_CHATS = 4
-LINES_PER_CHAT = 4
+CHATS_FOUND, LINES_PER_CHAT = 50, 4  # how many a search shows
 ASSETS = dict.fromkeys(("base.css", "chat.css", "theme.js", "chat.js"), "bridge.export")
 ASSETS |= dict.fromkeys(("viewer.css", "viewer.js"), "bridge.web")
 
@@ -136,9 +138,17 @@ class Pages:
         for result in iter_search(words, self._config) if words else ():
             hits = groups.setdefault(result.session.id, Hits(result.session))
             hits.count += 1
-            if len(hits.lines) < LINES_PER_CHAT:
-                hits.lines.append((result.message_index, *_around(self._scrub(result.match), words)))
-        return self._render("search.html", projects=self.projects(), query=words, groups=list(groups.values()))
+            if len(hits.lines) < LINES_PER_CHAT and len(groups) <= CHATS_FOUND:
+                hits.lines.append((result.message_index, *_around(self._line_of(result), words)))
+        found = list(groups.values())
+        return self._render("search.html", projects=self.projects(), query=words, groups=found, most=CHATS_FOUND)
+
+    def _line_of(self, result: SearchResult) -> str:
+        line = self._scrub(result.match)
+        if re.search(r"[A-Za-z0-9+/=]{20}", line):  # one line of a private key shows as such only in its message
+            message = next(islice(result.session.iter_messages(), result.message_index, None), None)
+            return line if message and line in self._scrub(message.content) else MARK
+        return line
 
     def _analysis(self, query: Query) -> web.Response:
         chat_id, workspace = None, query.get("workspace")

@@ -83,5 +83,6 @@ def everywhere(cursor, value, workspace="/home/dev/shop"):
     chat.tool(value, {value: [{"deep": value}]}, error=value)
     chat.tool("web_search", {"searchTerm": value}, {"references": [{"title": value, "url": value}]})
     chat.tool("task_v2", {"description": value}, {"agentId": value})
+    chat.plan(value)
     chat.fail(value)
     return chat

@@ -98,6 +98,14 @@ def test_a_subagent_and_its_parent_name_each_other(chat):
     assert exported(child)["session"]["parentId"] == chat.id
 
 
+def test_plans_questions_and_to_dos_read_as_prose(chat):
+    chat.plan("1. Copy")
+    chat.ask_question("When?", ["Now", "Later"])
+    chat.todos({"Copy": "completed", "Switch": "pending"})
+    texts = [call["text"] for call in each(exported(chat), "toolCalls")]
+    assert texts == ["1. Copy", "When?\n- Now\n- Later", "☑ Copy  \n☐ Switch"]
+
+
 def test_a_checkpoint_lists_its_files(cursor, chat):
     cursor.put(f"checkpointId:{chat.id}:c1", {"files": [{"uri": rows.uri("/a.py")}]})
     chat.prompt("Go", checkpointId="c1")

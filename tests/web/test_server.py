@@ -87,6 +87,13 @@ async def test_secrets_are_hidden_on_every_page(address, cursor):
         assert "[REDACTED]" in page and token not in page
 
 
+async def test_search_does_not_show_one_line_of_a_private_key(address, chat):
+    line = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
+    chat.prompt(f"-----BEGIN PRIVATE KEY-----\n{line}\n-----END PRIVATE KEY-----")
+    _, page, _ = await get(f"{address.url}search?q=MIIE")
+    assert "1 match" in page and line[4:] not in page
+
+
 async def test_a_port_in_use_is_explained(chat):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(BridgeError, match="--port"):
         await serve(LibraryConfig(), port=taken.getsockname()[1]).__aenter__()

@@ -1,0 +1,30 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bridge.export.markup import diff_rows, prose
+
+
+def test_a_code_block_is_coloured_and_its_markup_stays_text():
+    assert prose("```sql\nSELECT 1\n```").startswith('<pre><code class="language-sql"><span class="k">SELECT</span>')
+    assert '<span class="k">def</span>' in prose("```12:20:src/app.py\ndef f(): ...\n```")
+    assert prose("```\n<pre onclick=x>\n```") == "<pre><code>&lt;pre onclick=x&gt;</code></pre>\n"
+
+
+def test_only_web_links_are_links_and_tables_need_no_inline_style():
+    assert 'href="https://a.example" rel="noreferrer noopener"' in prose("[a](https://a.example)")
+    assert "<a" not in prose("[a](file:///etc/passwd) [b](data:text/html,x) [c](../export) [d](JaVaScRiPt:x)")
+    assert '<td class="right">1</td>' in prose("| n |\n|--:|\n| 1 |")
+
+
+def test_a_diff_s_rows_are_numbered_from_each_hunk():
+    rows = diff_rows("--- a/a\n+++ b/a\n@@ -7,2 +9,2 @@\n same\n--- old\n+<new>\n", "a")
+    assert list(rows)[1:] == [("same", 9, "same"), ("del", 8, "-- old"), ("add", 10, "&lt;new&gt;")]
+
+
+@given(
+    st.lists(st.text("ab\"'#<!-/*\\ \t\r\x0c\x1b\ufeff\u2028", max_size=8), min_size=1, max_size=6),
+    st.sampled_from(["a.py", "a.md", "a.html", "a.json", "a.sh-session", "a.robot", "a.rst", "a.yaml", "Makefile"]),
+)
+def test_colouring_never_loses_a_diff_s_line(lines, path):
+    diff = "@@ -0,0 +1 @@\n" + "".join(f"+{line}\n" for line in lines)
+    assert [row.number for row in diff_rows(diff, path)] == [None, *range(1, len(lines) + 1)]
