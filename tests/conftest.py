@@ -21,6 +21,7 @@ def home(monkeypatch):
     path = Path(tempfile.mkdtemp(prefix="cb-", dir="/tmp")).resolve()
     for name in [name for name in os.environ if name.startswith(OUTSIDE)]:
         monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each subprocess compiles every import again
     monkeypatch.setenv("HOME", str(path))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
     yield path

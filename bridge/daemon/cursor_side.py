@@ -68,4 +68,4 @@ class CursorSide:
         for chat_id in selected.keys() - self.tracker.selected.keys():
             self.tracker.hint(chat_id)
         self.tracker.selected = selected
-        await self._awake.set(self.tracker.has_running_turn() or bool(self.hook.waiting_chats()))
+        await self._awake.set(self.tracker.has_live_turn() or bool(self.hook.waiting_chats()))

@@ -45,7 +45,8 @@ class Mirroring:
             plan = Plan(plan.mirror)
             situation = await self._situation(view, turn, turn.prompt_id in receipts)
             notices.add_notice(plan, binding, view, turn, situation, now, timings)
-        is_pending = plan.is_blocked or plan.mirror.owes_ping or turn.phase == "running" or not turn.is_settled
+        is_live = turn.phase == "running" or turn.needs_approval  # a restart of Cursor ends either, and writes no row
+        is_pending = is_live or plan.is_blocked or plan.mirror.owes_ping or not turn.is_settled
         plan.mirror = replace(plan.mirror, fingerprint="" if is_pending else view.fingerprint)
         await store.apply(binding, plan)
         return not is_pending

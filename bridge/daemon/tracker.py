@@ -27,6 +27,7 @@ from bridge.sync.wording import same_words
 log = logging.getLogger(__name__)
 
 DELETED = "🗑️ This chat was deleted in Cursor."
+WAIT_IS_LIVE = 3600  # so that a forgotten approval does not keep the machine awake for ever
 
 
 @dataclass(slots=True)
@@ -70,9 +71,12 @@ class Tracker:
         waiting = {chat_id for chat_id in self._held if self._chats[chat_id].pending_since}
         return waiting | (self.selected.keys() - self.heads.keys())
 
-    def has_running_turn(self) -> bool:
-        turns = (self._chats[chat_id].turn for chat_id in self._held if self._store.bindings.get(chat_id))
-        return any(turn and turn.phase == "running" for turn in turns)
+    def has_live_turn(self) -> bool:
+        mirrors = (binding.mirror for binding in map(self._store.bindings.get, self._held) if binding)
+        return any(
+            mirror.phase == "running" or (mirror.phase == "waiting" and time.time() - mirror.notice_at < WAIT_IS_LIVE)
+            for mirror in mirrors
+        )
 
     def hint(self, chat_id: str) -> None:
         self._hints.add(chat_id)

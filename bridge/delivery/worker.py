@@ -154,7 +154,7 @@ class Delivery:
             if sending is None:
                 return 0
             text = inbox.text_for(sending, route.name)
-            outcome = await route.send(view.head, text, interrupt=sending.is_urgent and latest[1].phase == "running")
+            outcome = await route.send(view.head, text, interrupt=inbox.interrupts(sending, latest[1]))
             log.info("Reply %s, by %s: %s. %s", reply.id, route.name, outcome.kind, outcome.reason)
             if outcome.kind in ("sent", "unknown"):
                 self._in_flight[head.id] = reply.id, route, time.monotonic() + self._timings.receipt_wait

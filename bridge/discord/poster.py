@@ -72,7 +72,7 @@ async def _resolve_doubt(context: Context, binding: Binding, thread: discord.Par
 async def _write(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row, post: Post) -> None:
     outbox = context.store.outbox
     if post.file is not None and not context.link.may(binding.channel_id, "attach_files"):
-        post = replace(post, text=NO_FILES, file=None)
+        post = _without_its_text(post, NO_FILES)
     refusals: list[int] = []
     for form in _forms(post, refusals):
         try:
@@ -97,11 +97,15 @@ async def _write(context: Context, binding: Binding, thread: discord.PartialMess
 def _forms(post: Post, refusals: list[int]) -> Iterator[Post]:
     """Ever plainer forms, so that a post that Discord refuses does not hold up the rest."""
     yield post
-    # Nobody should approve a command that they could not read.
-    plain = replace(post, file=None, reply_to=None, buttons=tuple(b for b in post.buttons if b.action != "approve"))
     if refusals[-1] not in codes.AUTOMOD:
-        yield replace(plain, text=AS_FILE, file="\n\n".join(filter(None, [post.text, post.file])))
-    yield replace(plain, text=BLOCKED if refusals[-1] in codes.AUTOMOD else REFUSED)
+        yield replace(_without_its_text(post, AS_FILE), file="\n\n".join(filter(None, [post.text, post.file])))
+    yield _without_its_text(post, BLOCKED if refusals[-1] in codes.AUTOMOD else REFUSED)
+
+
+def _without_its_text(post: Post, instead: str) -> Post:
+    # Nobody should approve a command that they could not read.
+    buttons = tuple(button for button in post.buttons if button.action != "approve")
+    return replace(post, text=instead, file=None, reply_to=None, buttons=buttons)
 
 
 def _files(post: Post) -> list[discord.File]:

@@ -15,7 +15,7 @@ from bridge.errors import SetupError
 from bridge.store.outbox import Row
 from bridge.sync import archive
 from bridge.sync.archive import Event
-from bridge.sync.binding import Binding, told
+from bridge.sync.binding import Binding, closed, told
 from bridge.sync.reply_notes import reaction_for
 
 log = logging.getLogger(__name__)
@@ -181,7 +181,7 @@ class Threads:
                 return 0
             is_automatic = may_be_automatic and not await closer.was_closed_by_hand(self._context, thread)
             by: archive.Closer = "discord" if is_automatic else "user"
-            await self._bindings.change(chat_id, lambda now: replace(now, state=archive.explained(now.state, by)))
+            await self._bindings.change(chat_id, lambda now: closed(now, by, thread.archive_timestamp.timestamp()))
         self._explain_at.pop(chat_id, None)
         return 0
 

@@ -6,7 +6,7 @@ from typing import Literal
 from bridge.model import ChatHead, ChatView, Verbosity
 from bridge.redact import redact
 from bridge.sync import archive
-from bridge.sync.archive import Event, ThreadState
+from bridge.sync.archive import Closer, Event, ThreadState
 from bridge.sync.markdown import clip
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Phase, Pulse, Turn, last_turn, written
@@ -21,6 +21,7 @@ class Mirror:
 
     floor: int = 0  # nothing before this position is posted
     prompt_id: str = ""  # the last turn reached
+    prompted_at: float = 0  # when the last prompt typed in Cursor was sent
     rewinds: int = 0
     gaps: dict[str, float] = field(default_factory=dict)  # listed bubbles with no row, and since when
     verbosity: Verbosity | None = None
@@ -59,6 +60,12 @@ class Binding:
 
 def told(binding: Binding, event: Event) -> Binding:
     return replace(binding, state=archive.after(binding.state, event))
+
+
+def closed(binding: Binding, by: Closer, at: float) -> Binding:
+    """We may learn of a Close only after the new turn that undoes it."""
+    binding = replace(binding, state=archive.explained(binding.state, by))
+    return told(binding, "new_turn") if binding.mirror.prompted_at > at else binding
 
 
 def thread_title(head: ChatHead, first_prompt: str = "") -> str:

@@ -59,7 +59,7 @@ def text_for(reply: Reply, route: RouteName) -> str:
 
 def must_wait(reply: Reply, turn: Turn) -> Literal["turn", "approval", "settling", "interrupted"] | None:
     """What, in the chat itself, keeps the first queued reply from going now."""
-    if turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.kind == "approval":
+    if turn.needs_approval:
         return "approval"
     if reply.is_urgent:
         return None
@@ -68,6 +68,12 @@ def must_wait(reply: Reply, turn: Turn) -> Literal["turn", "approval", "settling
     if turn.phase in ("stopped", "failed") and reply.waited_for == turn.prompt_id:
         return "interrupted" if turn.is_settled else "settling"
     return None
+
+
+def interrupts(reply: Reply, turn: Turn) -> bool:
+    """Cursor would queue an answer behind the very turn that waits for it."""
+    is_asking = bool(turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.kind == "question")
+    return is_asking or (reply.is_urgent and turn.phase == "running")
 
 
 def is_too_old(reply: Reply, max_age_minutes: float, now: float) -> bool:

@@ -133,6 +133,7 @@ def _show(plan: Plan, thread: Thread, key: str, source: str, bubble: Bubble, pos
                 source = ""
             else:
                 plan.has_desk_prompt = True
+                plan.mirror = replace(plan.mirror, prompted_at=bubble.created_at or 0)
         plan.items.append(Item(key, posts_for(source), mark, bubble.id, position))
     elif known.digest != mark and bubble.role != "user":
         can_grow = key == thread.newest and all(item.key in thread.known for item in plan.items)

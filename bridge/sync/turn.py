@@ -36,6 +36,10 @@ class Turn:
     reason: str = ""
     is_ahead: bool = False  # a hook reported a prompt that is not on disk yet
 
+    @property
+    def needs_approval(self) -> bool:
+        return bool(self.waits_on and self.waits_on.ask and self.waits_on.ask.kind == "approval")
+
 
 def last_turn(view: ChatView) -> tuple[Entry, ...]:
     """The last prompt and all that answers it."""

@@ -1,0 +1,310 @@
+"""Discord, Cursor and the machine each go wrong, and nothing is lost, doubled or archived for it."""
+
+import resource
+import shutil
+import sys
+
+import pytest
+
+from bridge.testing.discord.model import Permission
+from tests.daemon.reading import chat_threads, on_both_layouts, pings, said, store_path
+
+MESSAGES = "/channels/*/messages"
+
+
+def says(text):
+    return lambda request: text in str(request.body)
+
+
+def three_lines(chat):
+    chat.prompt("Go")
+    for number in range(3):
+        chat.say(f"Line {number}")
+    chat.finish()
+
+
+async def shows_three_lines(rig, thread):
+    await rig.discord.until(lambda: "Line 2" in thread.texts, 60)
+    assert said(thread, "Line") == ["Line 0", "Line 1", "Line 2"]
+
+
+async def has_problem(rig, text):
+    async def is_reported():
+        return text in str((await rig.status())["problems"])
+
+    await rig.discord.until(is_reported)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda faults, **to: faults.fail("POST", MESSAGES, stored=True, **to),
+        lambda faults, **to: faults.fail("POST", MESSAGES, times=3, **to),
+        lambda faults, **to: faults.cut("POST", MESSAGES, **to),
+        lambda faults, **to: faults.rate_limit("POST", MESSAGES, times=7, **to),
+    ],
+    ids=["503 after storing", "503", "cut after storing", "429"],
+)
+async def test_send_with_an_unknown_outcome_is_posted_once_after_the_nonce_is_forgotten(rig, fault):
+    rig.discord.rules.nonce_window = 0
+    starter, post = (fault(rig.discord.faults, when=says(text)) for text in ("-# chat `", "Line 1"))
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    three_lines(chat)
+    await shows_three_lines(rig, thread)
+    assert starter.hits and post.hits
+    assert sum(chat.id in text for text in rig.discord.channel.texts) == 1 and chat_threads(rig) == [thread]
+
+
+async def test_thread_whose_creation_was_not_confirmed_is_adopted(rig):
+    fault = rig.discord.faults.cut("POST", "/channels/*/messages/*/threads")
+    await rig.start()
+    _, thread = await rig.idle_chat()
+    assert fault.hits and chat_threads(rig) == [thread]
+
+
+async def test_discords_own_rate_limits_lose_nothing(rig):
+    rig.discord.rate_limits.enabled = True
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    three_lines(chat)
+    await shows_three_lines(rig, thread)
+
+
+@pytest.mark.parametrize("gap", ["resumed", "new session", "outage"])
+async def test_gap_in_the_connection_loses_nothing_either_way(rig, gap):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    quiet, quiet_thread = await rig.idle_chat("Quiet")
+    if gap == "outage":
+        await rig.discord.outage(True)
+        rig.discord.clock.advance(1800)
+    else:
+        rig.discord.gateway.drop(resumable=gap == "resumed")
+    reply = rig.discord.say(quiet_thread, "Written in the gap")
+    three_lines(chat)
+    if gap == "outage":
+        await rig.polls(5)
+        assert not (await rig.status())["connected"]
+        await rig.discord.outage(False)
+    await shows_three_lines(rig, thread)
+    await rig.reaction(reply, "✅")
+    assert quiet.prompts[1:] == ["Written in the gap"]
+
+
+async def test_hanging_or_deleted_thread_delays_no_other(rig):
+    await rig.start()
+    stuck, stuck_thread = await rig.idle_chat("Stuck")
+    chat, thread = await rig.idle_chat()
+    hang = rig.discord.faults.delay("POST", f"/channels/{stuck_thread.id}/messages")
+    three_lines(stuck)
+    await rig.discord.until(lambda: hang.hits)
+    three_lines(chat)
+    await shows_three_lines(rig, thread)
+    rig.discord.delete_thread(stuck_thread)
+    hang.end()
+    await rig.polls(5)
+    status = await rig.status()
+    assert (status["threads"], status["problems"], chat_threads(rig)) == (1, [], [thread])
+
+
+@pytest.mark.parametrize("permission", [Permission.SEND_MESSAGES_IN_THREADS, Permission.VIEW_CHANNEL])
+async def test_removed_permission_is_named_and_posts_wait_for_it(rig, permission):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    rig.discord.remove_permission(permission, rig.discord.channel)
+    three_lines(chat)
+    await has_problem(rig, "Send Messages in Threads" if permission.name.startswith("SEND") else "View Channel")
+    await rig.discord.until(lambda: any(request.status == 403 for request in rig.discord.requests))
+    rig.discord.grant_permission(permission, rig.discord.channel)
+    await shows_three_lines(rig, thread)
+    assert not thread.archived
+
+
+async def test_send_in_doubt_is_not_repeated_while_the_history_is_hidden(rig):
+    rig.discord.rules.nonce_window = 0
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    rig.discord.remove_permission(Permission.READ_MESSAGE_HISTORY, rig.discord.channel)
+    await has_problem(rig, "Read Message History")
+    rig.discord.faults.cut("POST", MESSAGES, when=says("Line 0"))
+    three_lines(chat)
+    await rig.post(thread, "Line 0")
+    await rig.polls()
+    rig.discord.grant_permission(Permission.READ_MESSAGE_HISTORY, rig.discord.channel)
+    await shows_three_lines(rig, thread)
+
+
+async def test_at_the_cap_the_oldest_idle_thread_makes_room_and_stays_archived(rig):
+    rig.discord.rules.active_threads = 2
+    rig.config["sync"]["archive_check_every"] = 1
+    await rig.start()
+    _, idle = await rig.idle_chat("Idle")
+    rig.cursor.new_chat(name="Busy").prompt("Work")
+    busy = await rig.thread("Busy")
+    await rig.idle_chat("New")
+    await rig.polls(5)
+    assert (idle.archived, idle.archive_changes, busy.archived) == (True, 1, False)
+
+
+async def test_refused_post_or_title_blocks_nothing(rig):
+    rig.discord.rules.automod_words = ["forbidden"]
+    rig.discord.faults.fail("POST", MESSAGES, status=400, code=50035, when=says("Malformed"))
+    await rig.start()
+    chat = rig.cursor.new_chat(name="A forbidden title")
+    chat.prompt("Go")
+    chat.say("A forbidden word")
+    chat.say("Malformed, says Discord")
+    three_lines(chat)
+    thread = await rig.thread("Cursor chat")
+    await shows_three_lines(rig, thread)
+    await rig.post(thread, "AutoMod blocked")
+    assert (await rig.post(thread, "as a file")).attachments[0].data == b"Malformed, says Discord"
+
+
+@on_both_layouts
+@pytest.mark.parametrize("fault", ["locked", "vacuumed", "older copy", "deleted", "broken rows"])
+async def test_trouble_with_cursors_database_changes_nothing_in_discord(rig, fault):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    backup = rig.cursor.snapshot()
+    chat.turn("More", "After the backup")
+    _, newer_thread = await rig.idle_chat("Newer")
+    await rig.discord.until(lambda: len(pings(thread)) == 2)
+    await rig.polls()
+    before = thread.texts, newer_thread.texts
+
+    if fault == "locked":
+        await rig.stop()
+        with rig.cursor.locked() as shuts_readers_out:
+            assert shuts_readers_out
+            await rig.start()
+            await has_problem(rig, "state.vscdb")
+    elif fault == "vacuumed":
+        rig.cursor.vacuum()
+    elif fault == "broken rows":
+        rig.cursor.put("composerData:broken", '{"composerId": "bro')
+        rig.cursor.put("composerData:empty", None)
+    else:
+        if fault == "deleted":
+            rig.cursor.delete_database()
+            await has_problem(rig, "state.vscdb")
+        rig.cursor.restore(backup)
+    await rig.polls(8)
+    assert (thread.texts, newer_thread.texts) == before
+    three_lines(chat)
+    await shows_three_lines(rig, thread)
+    await rig.discord.until(lambda: len(pings(thread)) == 3)
+    assert thread.archive_changes == newer_thread.archive_changes == 0
+    assert len(said(thread, "Done with")) == 1
+
+
+async def test_unknown_layout_raises_one_notice(rig):
+    await rig.start()
+    await rig.idle_chat()
+    for number in range(6):
+        chat = rig.cursor.new_chat(name=f"Future {number}")
+        for turn in range(3):
+            rig.cursor.put(f"composerData:{chat.id}", f"\x00a binary format {turn}".encode())
+            rig.cursor.put(f"bubbleId:{chat.id}:{turn}", b"\x00binary")
+            await rig.polls(0)
+    await has_problem(rig, "does not understand")
+    await rig.polls(5)
+    assert sum("does not understand" in text for text in rig.discord.channel.texts) == 1
+
+
+async def test_reads_never_hold_up_a_checkpoint(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    three_lines(chat)
+    await shows_three_lines(rig, thread)
+    await rig.discord.until(lambda: rig.cursor.db.execute("PRAGMA wal_checkpoint(TRUNCATE)") == [(0, 0, 0)])
+
+
+JUMPING_CLOCK = """
+import time
+from pathlib import Path
+real, slept = time.time, Path.home() / "slept"
+time.time = lambda: real() + (8 * 3600 if slept.exists() else 0)
+"""
+
+
+async def test_clock_jump_is_no_stall_and_a_reply_from_before_it_needs_confirming(rig):
+    await rig.start(prelude=JUMPING_CLOCK)
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Work")
+    await rig.post(thread, "Working")
+    await rig.reaction(rig.discord.say(thread, "Then deploy"), "⏳")
+    (rig.home / "slept").touch()
+    await rig.polls(5)
+    chat.say("Awake again")
+    chat.finish()
+    await rig.post(thread, "a while ago")
+    assert "Awake again" in thread.texts and not rig.desktop.sent
+    assert not any("sign of life" in text for text in thread.texts)
+
+
+NO_WATCHING = """
+import watchfiles
+def unavailable(*arguments, **options):
+    raise OSError(28, "inotify watch limit reached")
+watchfiles.awatch = unavailable
+"""
+
+
+async def test_without_file_watching_the_result_is_the_same(rig):
+    await rig.start(prelude=NO_WATCHING)
+    chat, thread = await rig.idle_chat()
+    three_lines(chat)
+    await shows_three_lines(rig, thread)
+    assert "File watching is unavailable" in rig.log
+
+
+async def test_file_watching_wakes_the_poller_early(rig):
+    rig.config["sync"]["poll_interval"] = 60
+    await rig.start()
+    chat = rig.cursor.new_chat(name="Fix login")
+    chat.prompt("Go")
+    await rig.discord.until(lambda: chat.heartbeat() or rig.discord.thread("Fix login"))
+    chat.say("At once")
+    await rig.post(await rig.thread("Fix login"), "At once")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+async def test_full_disk_is_reported_and_loses_nothing(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    quiet, quiet_thread = await rig.idle_chat("Quiet")
+    await rig.polls()
+    _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.prlimit(rig.process.pid, resource.RLIMIT_FSIZE, (0, most))
+    three_lines(chat)
+    reply = rig.discord.say(quiet_thread, "Kept")
+    await has_problem(rig, "check the disk")
+    await rig.discord.until(lambda: any("check the disk" in text for text in rig.discord.channel.texts))
+    assert not rig.desktop.sent
+    resource.prlimit(rig.process.pid, resource.RLIMIT_FSIZE, (most, most))
+    await shows_three_lines(rig, thread)
+    await rig.reaction(reply, "✅")
+    assert quiet.prompts[1:] == ["Kept"]
+    assert sum("check the disk" in text for text in rig.discord.channel.texts) == 1
+
+
+@pytest.mark.parametrize("forum", [False, True])
+async def test_lost_store_adopts_its_threads_and_sends_no_old_reply(rig, forum):
+    rig.config["discord"]["channel_id"] = rig.discord.add_channel("agents", forum=forum).id
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    await rig.reaction(rig.discord.say(thread, "Delivered before"), "✅")
+    chat.say("Line 0")
+    await rig.post(thread, "Line 0")
+    await rig.stop(kill=True)
+    shutil.rmtree(store_path(rig).parent)
+    chat.say("Line 1")
+    chat.say("Line 2")
+    chat.finish()
+    await rig.start()
+    await shows_three_lines(rig, thread)
+    await rig.post(thread, "lost its records")
+    await rig.reaction(rig.discord.say(thread, "A new one"), "✅")
+    assert chat.prompts[1:] == ["Delivered before", "A new one"] and chat_threads(rig) == [thread]

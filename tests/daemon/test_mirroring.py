@@ -1,0 +1,222 @@
+"""What a thread shows of its chat."""
+
+import json
+from itertools import pairwise
+
+import pytest
+
+from tests.daemon.reading import on_both_layouts, pings, said
+from tests.needs import sample
+from tests.testing.openapi import assert_conforms
+
+AT_THE_DESK = """
+from bridge.daemon import reach
+from bridge.model import Presence
+async def at_the_desk():
+    return Presence(is_locked=False, idle_seconds=1)
+reach.read_presence = at_the_desk
+"""
+
+
+@on_both_layouts
+async def test_real_chat_replayed_reads_once_and_in_order(rig):
+    real = json.loads(sample("cursor-3.6-chat.json").read_text(encoding="utf-8"))
+    prose = [bubble["text"].strip() for bubble in real["bubbles"] if bubble["type"] == 2 and bubble.get("text")]
+    await rig.start()
+    for _ in rig.cursor.replay(real):
+        await rig.polls(0)
+    thread = await rig.thread("Tool usage exercise walkthrough")
+    await rig.post(thread, "finished")
+    progress = await rig.post(thread, "Worked for")
+
+    assert len(prose) == 10
+    assert [text for text in thread.texts if text in prose] == prose
+    assert "10 tool calls, 1 failed" in progress.content and "`notes.md`, `count.sh`" in progress.content
+    assert len(pings(thread)) == 1
+    await rig.reaction(rig.discord.say(thread, "Thanks"), "✅")
+    assert_conforms(rig.discord.requests)
+
+
+async def test_rewritten_bubble_is_edited_and_what_outgrows_it_is_attached(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Go")
+    first = chat.say("Half a thou")
+    post = await rig.post(thread, "Half a thou")
+    chat.rewrite(first, "Half a thought, now whole.")
+    await rig.discord.until(lambda: post.content == "Half a thought, now whole.")
+
+    chat.say("Later")
+    await rig.post(thread, "Later")
+    lines = [f"Line {number} of a longer story." for number in range(120)]
+    chat.rewrite(first, "\n".join(lines))
+    await rig.discord.until(lambda: post.attachments)
+    assert [*post.content.splitlines(), *post.attachments[0].data.decode().splitlines()] == lines
+    assert thread.texts[-1] == "Later"
+
+
+async def test_last_bubble_grows_into_more_posts_and_shrinks_again(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Go")
+    bubble = chat.say("Line 0")
+    await rig.post(thread, "Line 0")
+    for count, posts in [(400, 2), (1, 1), (400, 2)]:
+        chat.rewrite(bubble, "\n".join(f"Line {number}" for number in range(count)))
+        await rig.discord.until(lambda posts=posts: len(said(thread, "Line")) == posts)
+    assert "\n".join(said(thread, "Line")).splitlines() == [f"Line {number}" for number in range(400)]
+
+
+async def test_prose_waits_behind_an_unwritten_bubble_but_not_for_ever(rig):
+    rig.wait(gap_wait=4)
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Go")
+    late = chat.reserve()
+    chat.say("Part 2")
+    await rig.polls(1)
+    chat.rewrite(late, "Part 1")
+    chat.reserve()
+    chat.say("Part 3")
+    await rig.post(thread, "Part 3")
+    assert said(thread, "Part") == ["Part 1", "Part 2", "Part 3"]
+
+
+@on_both_layouts
+async def test_rewound_chat_gets_one_note_and_then_its_new_turn(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    prompt = chat.prompt("Use tabs")
+    chat.say("Tabs it is")
+    chat.finish()
+    await rig.discord.until(lambda: len(pings(thread)) == 2)
+    before = len(thread.texts)
+    chat.rewind(prompt, "Use spaces")
+    chat.say("Spaces it is")
+    chat.finish()
+    await rig.discord.until(lambda: len(pings(thread)) == 3)
+    rewound, asked, _, answer, _ = thread.texts[before:]
+    assert "rewound" in rewound and "Use spaces" in asked and answer == "Spaces it is"
+
+
+async def test_thread_is_written_for_a_phone_and_leaks_no_secret_and_mentions_nobody(rig):
+    await rig.start()
+    key = "sk-ant-api03-" + "Zx9Qw8Er7Ty6Ui5Op4As3Df2Gh1Jk0Lm" * 2
+    chat = rig.cursor.new_chat(name=f"Rotate {key}")
+    chat.prompt(f"Use {key}")
+    chat.shell(f"export KEY={key}", output=None)
+    chat.say(f"@everyone <@{rig.discord.stranger_id}> the key is {key}")
+    chat.say("| File | Lines |\n|---|---|\n| a.py | 12 |")
+    chat.say("```python\n" + "print('hello, world')\n" * 150 + "```")
+    chat.say("A very long answer. " * 1000 + key)
+    chat.finish()
+    thread = await rig.thread("Rotate")
+    await rig.post(thread, "finished")
+
+    sent = [(request.body, [file.data for file in request.files]) for request in rig.discord.requests]
+    assert key[20:50] not in str(sent)
+    assert {user for post in thread.posts for user in post.pinged} == {rig.discord.owner_id}
+    assert not any(post.mention_everyone for post in thread.posts)
+    assert "|---|" not in (await rig.post(thread, "a.py")).content
+    assert [text.endswith("```") for text in said(thread, "```python")] == [True, True]
+    assert (await rig.post(thread, "A very long")).attachments[0].data.decode().count("A very long answer.") == 1000
+
+
+@pytest.mark.parametrize(
+    ("verbosity", "shown"),
+    [
+        ("final", {"The answer"}),
+        ("normal", {"The answer", "On the way", "The prompt"}),
+        ("full", {"The answer", "On the way", "The prompt", "A thought", "The output"}),
+    ],
+)
+async def test_verbosity(rig, verbosity, shown):
+    rig.config["sync"]["verbosity"] = verbosity
+    await rig.start()
+    chat = rig.cursor.new_chat(name="Fix login")
+    chat.prompt("The prompt")
+    chat.think("A thought")
+    chat.say("On the way")
+    thread = await rig.thread("Fix login")
+    chat.shell("ls", "The output")
+    chat.say("The answer")
+    chat.finish()
+    await rig.post(thread, "finished")
+    text = "\n".join(thread.texts[:-1])
+    assert {
+        each for each in ["The answer", "On the way", "The prompt", "A thought", "The output"] if each in text
+    } == shown
+
+
+async def test_one_progress_message_follows_the_turn_and_is_throttled(rig):
+    rig.wait(progress_every=1)
+    await rig.start()
+    chat = rig.cursor.new_chat(name="Fix login")
+    chat.prompt("Go")
+    chat.todos({"Read the code": "completed", "Fix it": "in_progress"})
+    chat.edit_file("/home/dev/shop/login.py", "a\n", "b\n")
+    chat.shell("pytest -q", output=None)
+    thread = await rig.thread("Fix login")
+    progress = await rig.post(thread, "Now: Run `pytest -q`")
+    assert "▶ Fix it" in progress.content and "`login.py`" in progress.content and progress.buttons == ["Stop"]
+    while progress.edits < 3:
+        chat.read_file("/home/dev/shop/a.py")
+        await rig.polls(0)
+    chat.finish()
+    await rig.discord.until(lambda: "Worked for" in progress.content and not progress.buttons)
+    edits = [each.at for each in rig.discord.requests if each.method == "PATCH" and str(progress.id) in each.path]
+    assert all(later - earlier >= 1 for earlier, later in pairwise(edits))
+
+
+async def test_away_each_ending_and_wait_pings_once(rig):
+    rig.wait(stall=2)
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Deploy")
+    chat.ask_approval("make deploy")
+    ask = await rig.post(thread, "make deploy\n```")
+    chat.approve()
+    await rig.discord.until(lambda: not ask.buttons)
+    chat.fail("The model is overloaded")
+    await rig.post(thread, "failed.")
+    chat.prompt("Hang")
+    await rig.post(thread, "no sign of life")
+    await rig.stop()
+    await rig.start()
+    await rig.polls()
+    finished, approval, failed, stalled = pings(thread)
+    assert all("Fix login" in text and "shop" in text for text in pings(thread))
+    assert "finished" in finished and "approval" in approval and "overloaded" in failed and "Hang" in stalled
+
+
+async def test_at_the_desk_only_turns_begun_in_discord_and_old_waits_ping(rig):
+    rig.wait(desk_wait=1)
+    await rig.start(prelude=AT_THE_DESK)
+    chat, thread = await rig.idle_chat()
+    assert not pings(thread)
+
+    await rig.reaction(rig.discord.say(thread, "From my phone"), "✅")
+    chat.say("Done")
+    chat.finish()
+    await rig.discord.until(lambda: pings(thread))
+
+    chat.prompt("From the desk")
+    chat.ask_question("Which database?", ["SQLite", "Postgres"])
+    question = await rig.post(thread, "2. Postgres")
+    await rig.discord.until(lambda: len(pings(thread)) == 2)
+    assert question.silent and "Which database?" in pings(thread)[1]
+
+
+@on_both_layouts
+async def test_catching_up_posts_every_turn_and_pings_for_the_last_alone(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    await rig.stop()
+    for number in range(5):
+        chat.turn(f"Question {number}", f"Answer {number}")
+    rig.cursor.new_chat(name="Begun meanwhile").turn("Hi", "Hello")
+    await rig.start()
+    await rig.discord.until(lambda: len(pings(thread)) > 1)
+    await rig.post(await rig.thread("Begun meanwhile"), "Hello")
+    assert said(thread, "Answer") == [f"Answer {number}" for number in range(5)]
+    assert len(pings(thread)) == 2 and "Question 4" in pings(thread)[1]
