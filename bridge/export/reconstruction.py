@@ -7,7 +7,7 @@ import platform
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -30,9 +30,9 @@ _IN_MEMORY = 4_000_000
 
 
 class Reconstruction:
-    """Any thread may read it."""
+    """Any thread may read it. `is_lazy` scrubs a message only when it is read, for a reader who wants few."""
 
-    def __init__(self, chat: FullChat, options: Options) -> None:
+    def __init__(self, chat: FullChat, options: Options, *, is_lazy: bool = False) -> None:
         self.id = chat.head.id
         self.marks: list[str] = []  # what each message mainly is, for the replay bar
         self.touched: dict[tuple[str, str], int] = {}  # a file and what was done to it, to the first such message
@@ -43,7 +43,8 @@ class Reconstruction:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115  (nameless, and closed with us)
         weakref.finalize(self, self._file.close)
 
-        scrub = Scrubber(options, chat.head.workspace)
+        self._is_lazy = is_lazy
+        self._scrub = scrub = Scrubber(options, chat.head.workspace)
         totals, attached = Totals(chat.head.workspace), Attached(chat.head.workspace, scrub)
         context, messages = chat.read()
         for index, message in enumerate(messages):
@@ -51,7 +52,8 @@ class Reconstruction:
             self.spent.append(totals.spent)
             _leave_out(message, options)
             paths = [file.path for file in message.context.files] if message.context else []
-            self._park(index, scrub(message))
+            scrub(message.context if is_lazy else message)
+            self._park(index, message)
             if message.context:
                 attached.add(index, message.context, paths)
         self.header = scrub(_header(chat.head, context, options, totals, len(self)))
@@ -63,12 +65,20 @@ class Reconstruction:
         return len(self.marks)
 
     def encoded(self, index: int) -> bytes:
+        return msgspec.json.encode(self.message(index)) if self._is_lazy else self._parked(index)
+
+    def _parked(self, index: int) -> bytes:
         with self._lock:
             self._file.seek(self._offsets[index])
             return self._file.read(self._offsets[index + 1] - self._offsets[index])
 
     def message(self, index: int) -> FullMessage:
-        return _MESSAGE.decode(self.encoded(index))
+        message = _MESSAGE.decode(self._parked(index))
+        return self._scrub(message) if self._is_lazy else message
+
+    def where(self, holds: Callable[[FullMessage], bool]) -> list[int]:
+        """The messages of which `holds` is true. When lazy, it is asked of them unscrubbed."""
+        return [index for index in range(len(self)) if holds(_MESSAGE.decode(self._parked(index)))]
 
     def messages(self) -> Iterator[FullMessage]:
         return map(self.message, range(len(self)))
@@ -86,11 +96,11 @@ class Reconstruction:
         for call in message.tool_calls:
             if call.kind == "read" and call.status == "completed":
                 for path in call.files:
-                    self.touched.setdefault((path, "read"), index)
+                    self.touched.setdefault((self._scrub(path), "read"), index)
         for change in message.code_changes:
             if change.accepted is not False:
                 how = {"create": "created", "edit": "edited", "delete": "deleted"}[change.type]
-                self.touched.setdefault((change.file, how), index)
+                self.touched.setdefault((self._scrub(change.file), how), index)
         for rule in message.context.rules if message.context else ():
             self.first_applied.setdefault(rule, index)
 

@@ -97,7 +97,7 @@ class Pages:
             if ready is None or is_new_page:
                 chat = open_chat(chat_id, self._config)
                 if ready is None or stamp != chat.stamp or len(ready) <= PAGE * 10:
-                    stamp, ready = chat.stamp, Reconstruction(chat, self._options)
+                    stamp, ready = chat.stamp, Reconstruction(chat, self._options, is_lazy=True)
             self._chats = dict([*self._chats.items(), (ready.id, (stamp, ready))][-KEPT_CHATS:])
         return ready
 
@@ -127,10 +127,9 @@ class Pages:
         return self._render("messages.html", chat=chat, indexes=range(len(chat))[_number(query, "start") :][:PAGE])
 
     def _find(self, query: Query) -> web.Response:
-        needle, messages = query.get("q", "").casefold(), self._open(query).messages()
-        return web.json_response(
-            [at for at, each in enumerate(messages) if needle in "\n".join(_shown(each)).casefold()]
-        )
+        needle = query.get("q", "").casefold()
+        found = self._open(query).where(lambda message: any(needle in part.casefold() for part in _shown(message)))
+        return web.json_response(found)
 
     def _search(self, query: Query) -> web.Response:
         words = query.get("q", "")
@@ -227,7 +226,7 @@ def _shown(message: FullMessage) -> Iterator[str]:
     yield from (attachment.name for attachment in message.attachments)
     yield from (change.diff or "" for change in message.code_changes)
     for call in message.tool_calls:
-        yield from (call.tool, call.subject, call.output or "", call.error or "")
+        yield from (call.tool, call.subject, call.text or "", call.output or "", call.error or "")
 
 
 def _around(line: str, words: str) -> tuple[str, str, str]:
