@@ -100,11 +100,18 @@ _PRIVATE_KEY = re.compile(
 )
 
 
+# No secret of a known shape is shorter than this run, and looking only in such runs spares most of a text.
+_AS_RUNS = bytes(ord("x" if re.match(rb"[\w.+/=:-]", bytes([byte])) else " ") for byte in range(256))
+_LONG_RUN = re.compile(b"x" * 16 + b"x*")
+
+
 def _shaped(text: str) -> Iterator[Span]:
-    for prefix, pattern in _TOKENS:
-        if prefix in text:
+    runs = _LONG_RUN.finditer(text.encode("ascii", "replace").translate(_AS_RUNS))
+    long_words = " ".join([text[run.start() : run.end()] for run in runs])
+    for prefix, pattern in _TOKENS if long_words else ():
+        if prefix in long_words:
             yield from (found.span() for found in pattern.finditer(text))
-    for head, middle in _MIDDLES:
+    for head, middle in _MIDDLES if long_words else ():
         for found in middle.finditer(text):
             start = head.search(text, max(0, found.start() - 28), found.start())
             if start and _is_random(text[start.start() : found.end()]):
