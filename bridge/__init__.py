@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         SessionNotFoundError,
     )
     from bridge.export.api import export_session
-    from bridge.history.analysis import analyze_session
+    from bridge.history.analysis.api import analyze_session
     from bridge.history.search import search_sessions
     from bridge.history.sessions import get_session, list_sessions
     from bridge.history.types import (
@@ -54,7 +54,7 @@ __all__ = [
 
 _MODULES = {
     "export_session": "export.api",
-    "analyze_session": "history.analysis",
+    "analyze_session": "history.analysis.api",
     "search_sessions": "history.search",
     "get_session": "history.sessions",
     "list_sessions": "history.sessions",

@@ -13,10 +13,10 @@ from rich.text import Text
 from bridge.cli import options, output
 from bridge.cursor.context_types import Share
 from bridge.export import text
-from bridge.history.analysis import analyze
-from bridge.history.analysis_source import open_chat, open_chats
-from bridge.history.analysis_types import Analysis, ContextUsage, FileCount, ToolStats, ToolUsage
-from bridge.history.analysis_window import grouped
+from bridge.history.analysis.api import analyze
+from bridge.history.analysis.source import open_chat, open_chats
+from bridge.history.analysis.types import Analysis, ContextUsage, FileCount, ToolStats, ToolUsage
+from bridge.history.analysis.window import grouped
 from bridge.history.types import LibraryConfig
 
 app = typer.Typer(add_completion=False)

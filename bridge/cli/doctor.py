@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from bridge.daemon.checkup import check_all
-from bridge.daemon.checkup_daemon import round_trip
-from bridge.daemon.checkup_report import as_json, bug_report, has_passed
+from bridge.daemon.checkup.checks import check_all
+from bridge.daemon.checkup.daemon import round_trip
+from bridge.daemon.checkup.report import as_json, bug_report, has_passed
 
 COLOURS = {"ok": None, "warn": "yellow", "fail": "red"}
 

@@ -10,7 +10,7 @@ from bridge.delivery.companion import Companion
 from bridge.delivery.route import Route
 from bridge.delivery.routes.desktop import DesktopRoute
 from bridge.delivery.routes.hook import HookRoute
-from bridge.delivery.routes.paste import PasteRoute
+from bridge.delivery.routes.paste.route import PasteRoute
 from bridge.delivery.worker import Delivery
 from bridge.model import HookEvent, RouteName
 from bridge.settings import Settings

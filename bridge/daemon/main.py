@@ -11,7 +11,7 @@ import msgspec
 
 from bridge import paths
 from bridge.cursor.live import LiveReader
-from bridge.daemon.actions import Actions
+from bridge.daemon.actions.agents import Actions
 from bridge.daemon.control import ControlServer
 from bridge.daemon.cursor_side import CursorSide
 from bridge.daemon.health import Health

@@ -14,7 +14,7 @@ from bridge.export.document import Format, Part
 from bridge.export.options import Options
 from bridge.export.reconstruction import Reconstruction
 from bridge.export.scrub import Scrubber
-from bridge.history.analysis_source import FullChat, open_chat
+from bridge.history.analysis.source import FullChat, open_chat
 from bridge.history.types import LibraryConfig
 
 log = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ from bridge.export.document import VERSION, Environment, Header, McpConfiguratio
 from bridge.export.gathering import Attached, Totals
 from bridge.export.options import Options
 from bridge.export.scrub import Scrubber
-from bridge.history.analysis_source import FullChat
+from bridge.history.analysis.source import FullChat
 from bridge.model import ChatHead
 
 _MESSAGE = msgspec.json.Decoder(FullMessage)

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from bridge.history.analysis_types import ContextUsage, Reading
-from bridge.history.analysis_window import grouped
+from bridge.history.analysis.types import ContextUsage, Reading
+from bridge.history.analysis.window import grouped
 
 MOST_COLUMNS = 100
 FEWEST_PLACES = 8  # keeps a short chat's columns from becoming slabs

@@ -20,8 +20,8 @@ from bridge.export.document import Format
 from bridge.export.options import PARTS, Options
 from bridge.export.reconstruction import Reconstruction
 from bridge.export.scrub import Scrubber
-from bridge.history.analysis import analyze
-from bridge.history.analysis_source import open_chat, open_chats
+from bridge.history.analysis.api import analyze
+from bridge.history.analysis.source import open_chat, open_chats
 from bridge.history.search import iter_search
 from bridge.history.sessions import list_sessions
 from bridge.history.types import LibraryConfig, SearchResult, Session

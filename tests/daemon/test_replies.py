@@ -271,7 +271,8 @@ async def test_past_the_limits_a_reply_is_refused_at_once(rig):
 
 
 PASTES_ELSEWHERE = """
-from bridge.delivery.routes import desktop, paste
+from bridge.delivery.routes import desktop
+from bridge.delivery.routes.paste import route as paste
 paste.PasteRoute.obstacle = lambda self, chat: desktop.DesktopRoute().obstacle(chat)
 paste.PasteRoute.send = lambda self, chat, text, interrupt: desktop.DesktopRoute().send(chat, text)
 """

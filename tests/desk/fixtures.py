@@ -3,7 +3,7 @@
 import pytest
 
 from bridge.delivery.companion import Companion
-from bridge.delivery.routes.paste import PasteRoute
+from bridge.delivery.routes.paste.route import PasteRoute
 from tests.desk import screens
 from tests.desk.chats import ChatsInMemory
 from tests.desk.tools import Tools

@@ -10,7 +10,7 @@ import zipfile
 import psutil
 import pytest
 
-from bridge.daemon import actions_history_jobs as jobs
+from bridge.daemon.actions import history_jobs as jobs
 from bridge.discord.commands import answering, diff, naming, search
 from bridge.discord.findings import MOST_FILE_BYTES
 from bridge.errors import BridgeError
@@ -148,7 +148,7 @@ async def test_no_command_shows_a_chat_that_the_config_leaves_out(rig, rule):
 async def test_a_search_that_hangs_holds_up_neither_commands_nor_the_mirror_nor_a_stop(rig):
     rig.env["PYTHONPATH"] = str(rig.home)
     hang = (
-        "import sys, threading\nif 'bridge.daemon.actions_history_jobs' in sys.orig_argv: threading.Event().wait(200)"
+        "import sys, threading\nif 'bridge.daemon.actions.history_jobs' in sys.orig_argv: threading.Event().wait(200)"
     )
     (rig.home / "sitecustomize.py").write_text(hang)
     await start(rig)

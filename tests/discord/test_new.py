@@ -1,7 +1,7 @@
 import asyncio
 import signal
 
-from bridge.daemon.actions_new import UNSEEN
+from bridge.daemon.actions.new import UNSEEN
 from bridge.delivery.companion import NO_WINDOW
 from bridge.discord.commands import naming, new
 from tests.desk.node_window import node_window

@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from bridge.daemon import actions_status
+from bridge.daemon.actions import status as actions_status
 from bridge.discord.commands import away, chats, naming, resume
 from bridge.testing.discord import Permission
 from tests.discord.using import (

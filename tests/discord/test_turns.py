@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from bridge.daemon import actions_turns as turns
+from bridge.daemon.actions import turns as turns
 from bridge.delivery.companion import NO_COMPANION
 from bridge.discord.commands import naming
 from bridge.testing.discord import Permission

@@ -1,6 +1,6 @@
 from bridge import LibraryConfig, analyze_session
-from bridge.history.analysis import analyze_sessions
-from bridge.history.analysis_types import FileCount, ToolStats
+from bridge.history.analysis.api import analyze_sessions
+from bridge.history.analysis.types import FileCount, ToolStats
 from tests.export.chats import chat, cursor, project, put, real_chat
 
 __all__ = ["chat", "cursor", "project", "real_chat"]

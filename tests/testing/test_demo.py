@@ -16,10 +16,11 @@ from rich.console import Console
 from bridge import paths
 from bridge.daemon.lock import single_instance
 from bridge.errors import BridgeError
-from bridge.testing import demo, demo_stage
 from bridge.testing.cursor import DesktopBridge, ScriptedCursor
-from bridge.testing.demo_keys import Keys
-from bridge.testing.demo_markup import render
+from bridge.testing.demo import play as demo
+from bridge.testing.demo import stage as demo_stage
+from bridge.testing.demo.keys import Keys
+from bridge.testing.demo.markup import render
 
 COMMAND = [sys.executable, "-P", "-m", "bridge", "demo"]
 LONG_AGO = 1_700_000_000

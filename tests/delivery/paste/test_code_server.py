@@ -1,6 +1,6 @@
 """The paste route and the companion in a real VS Code."""
 
-from bridge.delivery.routes import paste_input
+from bridge.delivery.routes.paste import input as paste_input
 from bridge.model import Outcome
 from tests.desk.code_server import editor_window, file_edits
 from tests.desk.processes import until

@@ -6,9 +6,9 @@ from bridge.delivery.companion import Companion
 from bridge.delivery.platforms import hands
 from bridge.delivery.platforms.desktop import DesktopError, DesktopWindow
 from bridge.delivery.presence import read_presence
-from bridge.delivery.routes import paste
-from bridge.delivery.routes.paste_aim import Aim, project_name, shows_project
-from bridge.delivery.routes.paste_input import pasteable
+from bridge.delivery.routes.paste import route as paste
+from bridge.delivery.routes.paste.aim import Aim, project_name, shows_project
+from bridge.delivery.routes.paste.input import pasteable
 from bridge.model import Outcome, Presence
 from bridge.sync.wording import same_words
 from tests.desk import screens

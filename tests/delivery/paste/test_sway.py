@@ -5,8 +5,8 @@ import pytest
 from bridge.delivery.companion import Companion
 from bridge.delivery.platforms import worker
 from bridge.delivery.presence import read_presence
-from bridge.delivery.routes import paste
-from bridge.delivery.routes.paste import PasteRoute
+from bridge.delivery.routes.paste import route as paste
+from bridge.delivery.routes.paste.route import PasteRoute
 from bridge.model import Outcome
 from tests.desk import screens
 from tests.desk.fixtures import TEXT

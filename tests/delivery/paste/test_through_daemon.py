@@ -3,7 +3,8 @@
 from contextlib import asynccontextmanager
 
 from bridge.delivery.platforms import hands, worker
-from bridge.delivery.routes import paste, paste_input
+from bridge.delivery.routes.paste import input as paste_input
+from bridge.delivery.routes.paste import route as paste
 from tests.desk import screens
 from tests.desk.fixtures import TEXT
 from tests.desk.node_window import node_window

@@ -15,7 +15,7 @@ from bridge.delivery.platforms import hands as hands_module
 from bridge.delivery.platforms import worker
 from bridge.delivery.platforms.desktop import Interrupted
 from bridge.delivery.platforms.hands import open_hands
-from bridge.delivery.routes import paste
+from bridge.delivery.routes.paste import route as paste
 from bridge.model import Outcome
 from tests.desk.page import page_in_window
 from tests.desk.processes import running, until

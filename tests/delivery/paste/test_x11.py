@@ -10,8 +10,10 @@ from bridge.delivery import presence
 from bridge.delivery.companion import Companion
 from bridge.delivery.platforms import worker
 from bridge.delivery.presence import read_presence
-from bridge.delivery.routes import paste, paste_aim, paste_input
-from bridge.delivery.routes.paste import PasteRoute
+from bridge.delivery.routes.paste import aim as paste_aim
+from bridge.delivery.routes.paste import input as paste_input
+from bridge.delivery.routes.paste import route as paste
+from bridge.delivery.routes.paste.route import PasteRoute
 from bridge.model import Outcome
 from tests.desk import screens
 from tests.desk.fixtures import TEXT

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from bridge.daemon.checkup_report import Check
+from bridge.daemon.checkup.report import Check
 from bridge.daemon.control import ask_daemon
 from bridge.daemon.report import ReplyReport, Report
 from bridge.daemon.service import service_file

@@ -1,4 +1,4 @@
-"""The demo's daemon: python -m bridge.testing.demo_daemon CONFIG [CHAT_ID...]. Its home is the config's folder."""
+"""The demo's daemon: python -m bridge.testing.demo.daemon CONFIG [CHAT_ID...]. Its home is the config's folder."""
 
 import asyncio
 import os

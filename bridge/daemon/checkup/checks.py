@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from bridge.daemon.checkup_cursor import check_cursor
-from bridge.daemon.checkup_daemon import check_daemon
-from bridge.daemon.checkup_report import Check
-from bridge.daemon.onboarding import grant_advice
+from bridge.daemon.checkup.cursor import check_cursor
+from bridge.daemon.checkup.daemon import check_daemon
+from bridge.daemon.checkup.report import Check
+from bridge.daemon.onboarding.steps import grant_advice
 from bridge.discord.account import Account, BadTokenError, Channel, look_up
 from bridge.errors import BridgeError
 from bridge.settings import Settings, load_settings

@@ -1,10 +1,10 @@
 """What Discord's commands and buttons can do on the Cursor side."""
 
 from bridge.cursor.heads import last_active
-from bridge.daemon.actions_history import History
-from bridge.daemon.actions_new import NewChats
-from bridge.daemon.actions_status import status_text
-from bridge.daemon.actions_turns import Turns
+from bridge.daemon.actions.history import History
+from bridge.daemon.actions.new import NewChats
+from bridge.daemon.actions.status import status_text
+from bridge.daemon.actions.turns import Turns
 from bridge.daemon.cursor_side import CursorSide
 from bridge.daemon.health import Health
 from bridge.model import ChatHead

@@ -16,8 +16,8 @@ from rich.live import Live
 from rich.text import Text
 
 from bridge.export.text import one_line
-from bridge.testing.demo_keys import Keys
-from bridge.testing.demo_markup import QUOTE, render
+from bridge.testing.demo.keys import Keys
+from bridge.testing.demo.markup import QUOTE, render
 from bridge.testing.discord import Change, Channel, Message, Thread
 
 WIDEST = 100

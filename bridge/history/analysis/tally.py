@@ -8,7 +8,7 @@ import msgspec
 
 from bridge.cursor.context import add_tokens
 from bridge.cursor.context_types import Call, FullMessage, McpServer, Share, TokenCount
-from bridge.history.analysis_types import (
+from bridge.history.analysis.types import (
     Analysis,
     ContextUsage,
     FileCount,
@@ -17,7 +17,7 @@ from bridge.history.analysis_types import (
     ToolStats,
     ToolUsage,
 )
-from bridge.history.analysis_window import estimate
+from bridge.history.analysis.window import estimate
 
 LISTED = 100  # entries in each list of files or repeats
 # The model rewords these each time, so they would hide a repeat.

@@ -53,7 +53,7 @@ class History:
 
 async def _exchange(request: bytes) -> bytes:
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "bridge.daemon.actions_history_jobs"),
+        *(sys.executable, "-P", "-m", "bridge.daemon.actions.history_jobs"),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

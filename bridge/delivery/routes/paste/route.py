@@ -13,9 +13,9 @@ from bridge.delivery.platforms.hands import Hands, open_hands
 from bridge.delivery.platforms.worker import LOCKED, USER_IS_BACK
 from bridge.delivery.presence import discount_own_keys, presence_through
 from bridge.delivery.route import Chats
-from bridge.delivery.routes.paste_aim import NOT_OPENED, Aim
-from bridge.delivery.routes.paste_clipboard import Clipboard
-from bridge.delivery.routes.paste_input import MARK, ChatInput, Misplaced, pasteable
+from bridge.delivery.routes.paste.aim import NOT_OPENED, Aim
+from bridge.delivery.routes.paste.clipboard import Clipboard
+from bridge.delivery.routes.paste.input import MARK, ChatInput, Misplaced, pasteable
 from bridge.model import ChatHead, ChatView, Outcome, Presence, RouteName
 from bridge.sync.turn import enter_could_approve
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from bridge.daemon.control import ask_daemon
-from bridge.daemon.onboarding_dialogue import Dialogue, pick_channel, pick_workspaces
+from bridge.daemon.onboarding.dialogue import Dialogue, pick_channel, pick_workspaces
 from bridge.daemon.service import install_service
 from bridge.discord.account import PORTAL, Account, BadTokenError, Channel, look_up
 from bridge.editor.extension import install_extension

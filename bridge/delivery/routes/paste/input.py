@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from bridge.delivery.platforms.desktop import DesktopError, DesktopWindow, Key
 from bridge.delivery.platforms.hands import Hands
-from bridge.delivery.routes.paste_clipboard import Clipboard
+from bridge.delivery.routes.paste.clipboard import Clipboard
 
 MARK = "+"
 PLACEHOLDER = "(cursor-bridge is using the clipboard)"

@@ -17,8 +17,8 @@ from rich.console import Console
 from bridge.editor import hook_socket
 from bridge.errors import BridgeError
 from bridge.model import RouteName
-from bridge.testing.demo_keys import Keys
-from bridge.testing.demo_screen import Screen
+from bridge.testing.demo.keys import Keys
+from bridge.testing.demo.screen import Screen
 from bridge.testing.discord import LoopbackDiscord, Thread
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Stage:
         environment |= dict.fromkeys(HOMES, str(self.home)) | {"PYTHONUSERBASE": site.getuserbase()}
         with self._log.open("wb") as log:
             self._daemon = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "bridge.testing.demo_daemon", str(config), *chat_ids),
+                *(sys.executable, "-m", "bridge.testing.demo.daemon", str(config), *chat_ids),
                 cwd=self.home,
                 env=environment,
                 stdin=asyncio.subprocess.PIPE,

@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 import msgspec
 
 from bridge.cursor.context_types import FullMessage, MessageContext, Share, Window
-from bridge.history.analysis_types import Reading
+from bridge.history.analysis.types import Reading
 
 CHARACTERS_PER_TOKEN = 4
 _EMPTY_CONTEXT = len(msgspec.json.encode(MessageContext()))

@@ -1,4 +1,4 @@
-"""The process behind `actions_history`: one pickled job on stdin; its result, or an error's sentence, on stdout."""
+"""The process behind `history.py`: one pickled job on stdin; its result, or an error's sentence, on stdout."""
 
 import io
 import os
@@ -13,8 +13,8 @@ from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Forma
 from bridge.errors import BridgeError, SessionNotFoundError
 from bridge.export.api import chat_diffs, export_bytes
 from bridge.export.options import Options
-from bridge.history.analysis import analyze
-from bridge.history.analysis_source import FullChat, open_chat, open_chats
+from bridge.history.analysis.api import analyze
+from bridge.history.analysis.source import FullChat, open_chat, open_chats
 from bridge.history.matching import fold_case, spans
 from bridge.history.search import iter_search
 from bridge.history.types import LibraryConfig, SearchResult

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from bridge.history.analysis_source import FullChat, open_chat, open_chats
-from bridge.history.analysis_tally import Tally
-from bridge.history.analysis_types import Analysis
+from bridge.history.analysis.source import FullChat, open_chat, open_chats
+from bridge.history.analysis.tally import Tally
+from bridge.history.analysis.types import Analysis
 from bridge.history.types import LibraryConfig
 
 

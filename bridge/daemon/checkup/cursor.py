@@ -8,7 +8,7 @@ from bridge.cursor.heads import entries, last_active
 from bridge.cursor.layouts import chunked_order, global_list, header_table, workspace_list
 from bridge.cursor.live import LiveReader
 from bridge.cursor.locate import DATABASE, Profile, locate
-from bridge.daemon.checkup_report import Check
+from bridge.daemon.checkup.report import Check
 from bridge.errors import BridgeError
 from bridge.model import ChatView
 from bridge.settings import Settings

@@ -18,8 +18,8 @@ from bridge.export.text import one_line
 from bridge.sync.reply_notes import DELIVERED, QUEUED
 from bridge.sync.wording import counted
 from bridge.testing.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
-from bridge.testing.demo_keys import Keys, open_keys
-from bridge.testing.demo_stage import STEP_SECONDS, Stage, open_stage
+from bridge.testing.demo.keys import Keys, open_keys
+from bridge.testing.demo.stage import STEP_SECONDS, Stage, open_stage
 from bridge.testing.discord import Thread
 
 RECENT_CHATS = 3

@@ -15,7 +15,7 @@ from bridge.cursor.locate import Profile
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.errors import InvalidConfigError
-from bridge.history.analysis_window import gauged
+from bridge.history.analysis.window import gauged
 from bridge.history.folding import Fold, fold
 from bridge.history.sessions import open_reader, select, tool_status
 from bridge.history.types import LibraryConfig

@@ -1,0 +1,1 @@
+"""What Discord's commands and buttons do on the Cursor side."""

@@ -1,0 +1,1 @@
+"""The `paste` route: the clipboard and Enter, behind every guard."""

@@ -1,0 +1,1 @@
+"""Tool use and context use, of one chat or many."""

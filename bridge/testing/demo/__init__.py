@@ -1,0 +1,1 @@
+"""The terminal demo: the real daemon between the scripted Cursor and the loopback Discord."""
