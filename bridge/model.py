@@ -76,6 +76,7 @@ class Bubble:
     error: str | None = None  # the request to the model failed
     is_injected: bool = False  # Cursor wrote it, not the user or the agent
     is_corrupted: bool = False
+    is_blank: bool = False  # prose whose text may be yet to come
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ _YEAR_2001 = 1e9  # `clientStartTime` is sometimes the window's uptime
 
 class _Stored(msgspec.Struct, rename="camel", gc=False):
     type: Any = None
+    capability_type: Any = None
     text: Any = None
     raw_text: Any = None
     rich_text: Any = None
@@ -60,6 +61,7 @@ def decode_bubble(raw: bytes, bubble_id: str, listed_role: Role, keep: int | Non
         tools = _tools(stored, bubble_id, keep)
         if not text and not tools and len(stored.code_blocks) > 2:
             text = _fenced(stored.code_blocks)
+    is_prose = role == "assistant" and stored.capability_type is None and not (thinking or stored.thinking)
     return Bubble(
         bubble_id,
         role,
@@ -71,6 +73,7 @@ def decode_bubble(raw: bytes, bubble_id: str, listed_role: Role, keep: int | Non
         _error(stored.error_details) if stored.error_details else None,
         bool(stored.is_simulated_msg or stored.is_display_only),
         is_corrupted,
+        is_prose and not (text or tools or stored.error_details or is_corrupted),
     )
 
 

@@ -118,7 +118,9 @@ def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolU
     output, error = output_text(stored, result), None
     if status == "error":
         output, error = None, _error_text(call.error) or output
-    ask = _ask(call, kind, subject or name, params, extra, result, status, was_rejected)
+    ask = _ask(
+        call, kind, subject or (name if params or kind == "mcp" else ""), params, extra, result, status, was_rejected
+    )
     if keep is not None:
         subject, params = clip(subject, keep), _clip_value(params, [keep], 0)
         output, error = output and clip(output, keep), error and clip(error, keep)

@@ -62,6 +62,7 @@ async def serve(settings: Settings, timings: Timings) -> None:
         context = Context(settings, store, link, actions, timings, state_dir / "attachments")
         session, overviews = Session(context), Overviews(context)
         health.more_problems.append(session.problems)
+        cursor.tracker.sleep.on_waking.append(session.distrust_connection)
 
         async def on_timed_poll(count: int) -> None:
             faults, scan = health.to_announce(), cursor.poller.last

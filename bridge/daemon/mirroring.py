@@ -1,5 +1,6 @@
 """Brings the store up to date with one view of a chat that has a thread."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -17,6 +18,8 @@ from bridge.sync.turn import Turn
 
 AskSituation = Callable[[ChatView, Turn, bool], Awaitable[Situation]]
 
+PATIENCE = 0.02  # every other chat waits meanwhile
+
 
 class Mirroring:
     def __init__(
@@ -24,6 +27,7 @@ class Mirroring:
     ) -> None:
         self._settings, self._store, self._source, self._timings = settings, store, source, timings
         self._situation = situation
+        self._asking: dict[str, tuple[Turn, asyncio.Future[Situation]]] = {}
 
     async def update(self, binding: Binding, view: ChatView, turn: Turn, receipts: set[str], is_trusted: bool) -> bool:
         """True when nothing more will happen until the chat changes."""
@@ -35,18 +39,33 @@ class Mirroring:
             lambda: plan_thread(view, turn, binding.mirror, thread, verbosity, now, timings, is_trusted)
         )
         if not turn.is_ahead:
-            notices.retire_notice(plan, view, turn)
+            notices.retire_notice(plan, view, turn, now, timings)
             if not is_trusted or binding.mirror.is_old_news:
                 notices.pass_over_notice(plan, view, turn)
         plan.mirror = replace(plan.mirror, is_old_news=False)
-        if notices.is_due(plan, view, turn):
+        is_due = notices.is_due(plan, view, turn)
+        if is_due:
             # Prose goes first: learning the situation can take a while.
             await store.apply(binding, plan)
             plan = Plan(plan.mirror)
-            situation = await self._situation(view, turn, turn.prompt_id in receipts)
-            notices.add_notice(plan, binding, view, turn, situation, now, timings)
+            if situation := await self._learn_situation(view, turn, turn.prompt_id in receipts):
+                notices.add_notice(plan, binding, view, turn, situation, now, timings)
+                is_due = False
+        elif abandoned := self._asking.pop(binding.chat_id, None):
+            abandoned[1].cancel()
         is_live = turn.phase == "running" or turn.needs_approval  # a restart of Cursor ends either, and writes no row
-        is_pending = is_live or plan.is_blocked or plan.mirror.owes_ping or not turn.is_settled
+        is_pending = is_live or is_due or plan.is_blocked or plan.mirror.owes_ping or not turn.is_settled
         plan.mirror = replace(plan.mirror, fingerprint="" if is_pending else view.fingerprint)
         await store.apply(binding, plan)
         return not is_pending
+
+    async def _learn_situation(self, view: ChatView, turn: Turn, began_in_discord: bool) -> Situation | None:
+        """None while the desktop or a route is slow to answer. The next poll asks again."""
+        asked_for, asking = self._asking.pop(view.head.id, (None, None))
+        if asking is None or asked_for != turn:
+            asking = asyncio.ensure_future(self._situation(view, turn, began_in_discord))
+        await asyncio.wait([asking], timeout=PATIENCE)
+        if asking.done():
+            return asking.result()
+        self._asking[view.head.id] = turn, asking
+        return None

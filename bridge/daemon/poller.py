@@ -11,8 +11,6 @@ from bridge.model import Scan
 
 log = logging.getLogger(__name__)
 
-SLEEP_JUMP = 30  # a wait that took this much longer than asked means that the machine slept
-
 
 class Poller:
     def __init__(self, tracker: Tracker, interval: float) -> None:
@@ -33,20 +31,27 @@ class Poller:
         while True:
             self._woken.clear()
             is_timed = time.monotonic() >= due
-            try:
-                await self._pass(is_timed)
-                if is_timed:
-                    timed_polls += 1
-                    for listener in self.on_timed_poll:
-                        await listener(timed_polls)
-                self.failure = None
-            except Exception as error:
-                if self.failure != repr(error):
-                    log.exception("A poll failed")
-                self.failure = repr(error)
+            failure = await self._attempt(self._pass(is_timed))
             if is_timed:
+                timed_polls += 1
+                # Also after a pass that failed, since one of these tells the user so.
+                for listener in self.on_timed_poll:
+                    failure = await self._attempt(listener(timed_polls)) or failure
                 due = time.monotonic() + self._interval  # from the end, so that slow passes never pile up
-            await self._rest(due - time.monotonic())
+            if failure or is_timed:
+                self.failure = failure
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(max(due - time.monotonic(), 0)):
+                    await self._woken.wait()
+
+    async def _attempt(self, work: Awaitable[None]) -> str | None:
+        try:
+            await work
+        except Exception as error:
+            if self.failure != repr(error):
+                log.exception("A poll failed")
+            return repr(error)
+        return None
 
     async def _pass(self, is_timed: bool) -> None:
         scan = await self._tracker.poll(is_timed)
@@ -55,11 +60,3 @@ class Poller:
         self.last, self.last_at = Scan(scan.health, scan.detail, not_understood=scan.not_understood), time.time()
         self.passes += 1
         self.rows_read += scan.rows_read
-
-    async def _rest(self, seconds: float) -> None:
-        before = time.time()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(max(seconds, 0)):
-                await self._woken.wait()
-        if time.time() - before > seconds + SLEEP_JUMP:
-            self._tracker.woke_from_sleep()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from bridge.daemon.mirroring import Mirroring
 from bridge.daemon.receipts import catch_stray, take_receipts
+from bridge.daemon.sleep import SleepWatch
 from bridge.daemon.source import Source
 from bridge.errors import BridgeError
 from bridge.model import ChatHead, ChatView, HookEvent, Scan
@@ -61,6 +62,9 @@ class Tracker:
         self.failures: dict[str, str] = {}
         self.on_turn: list[Callable[[str], None]] = []
         self.on_prompt: list[Callable[[str], None]] = []
+        self.sleep = SleepWatch(settings.sync.poll_interval)
+        self.sleep.on_waking.append(self._woke_from_sleep)
+        store.listeners.append(self._hint_if_owed_a_thread)
 
     def latest(self, chat_id: str) -> tuple[ChatHead, Turn] | None:
         chat = self._chats.get(chat_id)
@@ -95,7 +99,12 @@ class Tracker:
             return False
         return prompt.at >= reply.attempted_at and same_words(prompt.text, reply.text)
 
-    def woke_from_sleep(self) -> None:
+    def _hint_if_owed_a_thread(self, chat_id: str) -> None:
+        binding = self._store.bindings[chat_id]
+        if binding.is_unbound and not binding.mirror.prompt_id:
+            self.hint(chat_id)
+
+    def _woke_from_sleep(self) -> None:
         """The agents slept too, and have not stalled."""
         for chat in self._chats.values():
             if chat.pulse and chat.turn and chat.turn.phase == "running":
@@ -104,6 +113,7 @@ class Tracker:
     async def poll(self, is_timed: bool) -> Scan:
         """One pass. A timed one also looks at what is waiting only for time to go by."""
         async with self._lock:
+            self.sleep.check()
             hints, self._hints = self._hints, set()
             scan = await self._source.scan(self._follow(), hints)
             if scan.health != "ok":
@@ -115,6 +125,7 @@ class Tracker:
 
     async def refresh(self, chat_id: str) -> ChatView | None:
         async with self._lock:
+            self.sleep.check()
             if view := await self._source.view(chat_id):
                 self._hold(view)
                 await self._update([chat_id])
@@ -207,11 +218,15 @@ class Tracker:
         if binding and not binding.is_unbound:
             if chat_id in self._deleted and not binding.is_chat_deleted:
                 await store.end(chat_id, note("deleted", DELETED))
-            elif chat_id in self.heads and not (chat and chat.view and binding.mirror.gaps):
+            elif chat_id in self.heads and not (chat and chat.view and self._is_blocked(binding)):
                 head, is_trusted = self.heads[chat_id], chat is None or chat.is_trusted
                 await store.bindings.change(chat_id, lambda latest: rules.following(latest, head, is_trusted))
         if chat:
             chat.is_trusted = True
+
+    def _is_blocked(self, binding: Binding) -> bool:
+        """Prose may be waiting behind a gap, and must go out before an archive."""
+        return any(time.time() - since < self._timings.gap_wait for since in binding.mirror.gaps.values())
 
     async def _advance(self, chat: Chat, view: ChatView, pulse: Pulse) -> bool:
         """True when the view is no longer needed."""

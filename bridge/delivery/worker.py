@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from bridge.delivery.route import Route
@@ -81,6 +82,8 @@ class Delivery:
             why = DELETED if binding.is_chat_deleted else EXCLUDED
             await self._change(replies[0], lambda reply: inbox.failed(reply, why, time.time()))
             return 0
+        if await self._note_turn(chat_id):
+            return 0
         if sending := next((reply for reply in replies if reply.state == "sending"), None):
             return await self._await_receipt(sending)
         if not self._store.inbox.is_current(chat_id):
@@ -90,6 +93,17 @@ class Delivery:
                 await self._explain(reply, BEHIND)
             return self._settings.sync.poll_interval if replies[1:] else None
         return await self._advance(replies)
+
+    async def _note_turn(self, chat_id: str) -> bool:
+        """True if that changed any reply."""
+        latest = self._turns.latest(chat_id)
+        if latest is None:
+            return False
+        note = partial(inbox.behind_turn, turn=latest[1])
+        changing = [reply for reply in self._store.inbox.open(chat_id) if note(reply) != reply]
+        for reply in changing:
+            await self._change(reply, note)
+        return bool(changing)
 
     async def _settle_route(self, chat_id: str) -> None:
         if chat_id in self._in_flight:
@@ -112,15 +126,12 @@ class Delivery:
 
     async def _advance(self, replies: list[Reply]) -> float:
         first, again = replies[0], self._settings.sync.poll_interval
-        if self._turns.latest(first.chat_id) is None:
-            await self._turns.refresh(first.chat_id)
+        if self._turns.latest(first.chat_id) is None and await self._turns.refresh(first.chat_id):
+            return 0 if self._turns.latest(first.chat_id) else again
         if (latest := self._turns.latest(first.chat_id)) is None:
             await self._explain(first, UNREADABLE)
             return again
         head, turn = latest
-        if turn.phase in ("running", "waiting") and not turn.is_ahead:
-            for reply in replies:
-                await self._change(reply, lambda latest: inbox.behind_turn(latest, turn))
         match inbox.must_wait(first, turn):
             case "turn":
                 self._blocked_since.pop(first.chat_id, None)
@@ -150,6 +161,8 @@ class Delivery:
             if view is None or view.is_partial or latest is None:
                 await self._explain(reply, UNREADABLE)
                 return self._settings.sync.poll_interval
+            if await self._note_turn(head.id) or not self._store.inbox.is_current(head.id):
+                return 0
             sending = None if inbox.must_wait(reply, latest[1]) else await self._mark_sending(reply, route, view)
             if sending is None:
                 return 0

@@ -28,7 +28,7 @@ class Undeliverable(Exception):
     """Its message says why, for the user."""
 
 
-async def compose(message: discord.Message, folder: Path, is_remote: bool) -> str:
+async def compose(message: discord.Message, folder: Path, is_remote: bool, bot_id: int) -> str:
     if message.flags.voice or any(snapshot.flags.voice for snapshot in message.message_snapshots):
         raise Undeliverable(VOICE)
     files = [*message.attachments, *(file for snapshot in message.message_snapshots for file in snapshot.attachments)]
@@ -49,15 +49,15 @@ async def compose(message: discord.Message, folder: Path, is_remote: bool) -> st
     blocks = [*filter(str.strip, words), *filter(None, ["\n".join(f"Attached file: {path}" for path in paths)])]
     if not blocks:
         raise Undeliverable(EMPTY)
-    return "\n\n".join([*_quote(message), *blocks])
+    return "\n\n".join([*_quote(message, bot_id), *blocks])
 
 
-def _quote(message: discord.Message) -> list[str]:
+def _quote(message: discord.Message, bot_id: int) -> list[str]:
     quoted = message.reference.resolved if message.reference and message.type is discord.MessageType.reply else None
     if not isinstance(quoted, discord.Message) or not quoted.content.strip():
         return []
     # A stranger's words reach an agent only when the user forwards or copies them.
-    if quoted.author.id not in (message.author.id, message.guild.me.id if message.guild else 0):
+    if quoted.author.id not in (message.author.id, bot_id):
         return []
     return ["\n".join(f"> {line}" for line in clip(quoted.content, 2000).splitlines())]
 

@@ -110,7 +110,7 @@ class Intake:
             # An edit of a message from before the thread was adopted is no new reply.
             if not (change.edited_at and change.id <= store.bindings[chat_id].read_up_to):
                 await store.take_in(chat_id, change.id, await self._reply(chat_id, change))
-        elif change.edited_at and (reply := store.inbox.get(change.id)) and reply.state == "queued":
+        elif change.edited_at and (reply := store.inbox.get(change.id)) and reply.is_open:
             try:
                 text = await self._text(chat_id, change)
                 await store.inbox.change(reply.id, lambda latest: inbox.edited(latest, text))
@@ -119,7 +119,7 @@ class Intake:
 
     async def _text(self, chat_id: str, message: discord.Message) -> str:
         is_remote = "://" in (self._context.store.bindings[chat_id].workspace or "")
-        return await compose(message, self._context.attachments, is_remote)
+        return await compose(message, self._context.attachments, is_remote, self._context.link.bot_id)
 
     async def _reply(self, chat_id: str, message: discord.Message) -> Reply:
         written_at = message.created_at.timestamp()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 import aiohttp
@@ -38,6 +39,7 @@ class Link:
         # Connected, and the threads' states compared with Discord's. A post before that could undo a user's Close.
         self.is_up = False
         self.detail = "Connecting."
+        self._deadline: asyncio.Timeout | None = None
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
     async def run(self, wire: Callable[[discord.Client], None]) -> None:
@@ -55,6 +57,15 @@ class Link:
         if not self._fatal.done():
             self._fatal.set_result(error)
 
+    def start_afresh(self, after: float = 0) -> None:
+        """Replace the client, unless `keep_connection` comes first. Its own pauses between tries reach 17 minutes."""
+        if self._deadline and not self._deadline.expired() and (self._deadline.when() is None or not after):
+            self._deadline.reschedule(asyncio.get_running_loop().time() + after)
+
+    def keep_connection(self) -> None:
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(None)
+
     def check_token(self, error: discord.HTTPException) -> None:
         if error.status == 401:
             self.give_up(SetupError(BAD_TOKEN))
@@ -71,9 +82,9 @@ class Link:
                 guild_ready_timeout=0.1,
             )
             wire(self.client)
+            began = time.monotonic()
             try:
-                async with self.client:
-                    await self.client.start(self._settings.discord.token.get_secret_value())
+                await self._run_client()
                 cause = "it closed the connection"
             except discord.PrivilegedIntentsRequired:
                 return SetupError(NO_INTENT)
@@ -85,12 +96,23 @@ class Link:
                 cause = f"it closed the connection with code {error.code}"
             except AttributeError:  # how discord.py 2.7 reports that its first gateway connection failed
                 cause = "its gateway did not answer"
+            except TimeoutError:
+                cause = "the connection has gone quiet"
             except (OSError, aiohttp.ClientError, discord.DiscordException) as error:
                 cause = str(error)[:200] or type(error).__name__
+            if time.monotonic() - began > self._timings.reconnect_most:
+                pause = self._timings.retry_first
             self.is_up, self.detail = False, f"Cannot reach Discord: {cause}."
             log.warning("%s Trying again in %g s.", self.detail, pause)
             await asyncio.sleep(pause)
             pause = min(pause * 2, self._timings.reconnect_most)
+
+    async def _run_client(self) -> None:
+        async with self.client, asyncio.timeout(None) as self._deadline:
+            try:
+                await self.client.start(self._settings.discord.token.get_secret_value())
+            finally:
+                self._deadline = None
 
     @property
     def bot_id(self) -> int:

@@ -11,6 +11,7 @@ import discord
 from bridge.discord import codes
 from bridge.discord.buttons import view_of
 from bridge.discord.context import Context
+from bridge.discord.permissions import Channel
 from bridge.errors import SetupError
 from bridge.store.facts import STORE_ID
 from bridge.store.outbox import Row
@@ -71,7 +72,7 @@ async def _resolve_doubt(context: Context, binding: Binding, thread: discord.Par
 
 async def _write(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row, post: Post) -> None:
     outbox = context.store.outbox
-    if post.file is not None and not context.link.may(binding.channel_id, "attach_files"):
+    if post.file is not None and not _may_attach(context.link.channel(binding.channel_id)):
         post = _without_its_text(post, NO_FILES)
     refusals: list[int] = []
     for form in _forms(post, refusals):
@@ -92,6 +93,10 @@ async def _write(context: Context, binding: Binding, thread: discord.PartialMess
             log.warning("Discord refused a post in thread %s: %s", thread.id, error)
             refusals.append(error.code)
     await outbox.done(row)
+
+
+def _may_attach(channel: Channel) -> bool:
+    return channel.permissions_for(channel.guild.me).attach_files
 
 
 def _forms(post: Post, refusals: list[int]) -> Iterator[Post]:

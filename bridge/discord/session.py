@@ -52,6 +52,16 @@ class Session:
         self._keep_active = keep_active
         self._chores.wake("check")
 
+    def distrust_connection(self) -> None:
+        """After sleep discord.py takes a minute to find its gateway dead, and we would act on stale knowledge."""
+        self._lose_connection()
+        self._context.link.start_afresh()
+
+    def _lose_connection(self) -> None:
+        self._is_connected = self._context.link.is_up = False
+        self._context.link.detail = "The connection to Discord was lost. Reconnecting."
+        self._context.store.inbox.mark_all_stale()
+
     def problems(self) -> list[str]:
         failures = (failure for workers in self._workers for failure in workers.failures.values())
         return [*self._context.problems.values(), *(f"A call to Discord keeps failing: {text}" for text in failures)]
@@ -70,6 +80,7 @@ class Session:
     async def on_connect(self) -> None:
         self._number += 1
         self._is_connected, self._context.link.is_up = True, False
+        self._context.link.keep_connection()
         self._intake.new_session()
 
     async def on_ready(self) -> None:
@@ -77,12 +88,12 @@ class Session:
 
     async def on_resumed(self) -> None:
         self._is_connected = True
+        self._context.link.keep_connection()
         self._chores.wake("start")
 
     async def on_disconnect(self) -> None:
-        self._is_connected = self._context.link.is_up = False
-        self._context.link.detail = "The connection to Discord was lost. Reconnecting."
-        self._context.store.inbox.mark_all_stale()
+        self._lose_connection()
+        self._context.link.start_afresh(after=self._context.timings.resume_wait)
 
     async def on_message(self, message: discord.Message) -> None:
         binding = self._context.store.bindings.of_thread(message.channel.id)
@@ -156,13 +167,12 @@ class Session:
             return None
         unread = []
         if self._surveyed != number:
-            if not self._surveyed:
-                try:
-                    if not await self._check_channels():
-                        return context.timings.retry_first
-                except SetupError as error:
-                    link.give_up(error)
-                    return None
+            if not await self._have_channels_arrived():
+                return context.timings.retry_first
+            complaints = filter(None, map(link.complaint, context.settings.channel_ids))
+            if not self._surveyed and (complaint := next(complaints, None)):
+                link.give_up(SetupError(complaint))
+                return None
             if not store.facts.get(HAS_ADOPTED):
                 for channel_id in context.settings.channel_ids:
                     await adopt_threads(context, link.channel(channel_id))
@@ -183,7 +193,7 @@ class Session:
                 self._threads.workers.wake(binding.chat_id)
         return None
 
-    async def _check_channels(self) -> bool:
+    async def _have_channels_arrived(self) -> bool:
         """False while a channel exists but its server has not reached us."""
         link = self._context.link
         for channel_id in self._context.settings.channel_ids:
@@ -192,9 +202,7 @@ class Session:
                     if isinstance(await link.client.fetch_channel(channel_id), discord.abc.GuildChannel):
                         return False
                 except (discord.NotFound, discord.Forbidden):
-                    pass  # the complaint below covers it
-            if complaint := link.complaint(channel_id):
-                raise SetupError(complaint)
+                    continue  # it never will, and `Link.complaint` says so
         return True
 
     async def _publish_commands(self) -> None:

@@ -11,7 +11,7 @@ import msgspec
 
 from bridge.store.bindings import Bindings
 from bridge.store.database import Database, Transaction
-from bridge.sync.posts import Item, Known, Post
+from bridge.sync.posts import Item, Known, Post, retired
 from bridge.sync.wording import digest, likeness
 
 _DUE = "(digest != shown OR attempt IS NOT NULL)"
@@ -78,9 +78,13 @@ class Outbox:
         """Take an item's buttons away, and its ping if that has not gone out."""
         sql = "SELECT id, record FROM posts WHERE chat_id = ? AND item = ? AND record IS NOT NULL"
         for row_id, record in await transaction.read(sql, chat_id, key):
-            post = replace(msgspec.json.decode(record, type=Post), buttons=(), pings=False)
+            post = retired(msgspec.json.decode(record, type=Post))
             await transaction.write("UPDATE posts SET record = ?, digest = ? WHERE id = ?", *_encoded(post), row_id)
             transaction.on_commit.append(lambda: self._changed(chat_id))
+
+    async def has_unsent_prompt(self, transaction: Transaction, chat_id: str) -> bool:
+        sql = "SELECT 1 FROM posts WHERE chat_id = ? AND item GLOB 'prompt:*' AND message_id IS NULL AND digest != ''"
+        return bool(await transaction.read(sql, chat_id))
 
     async def forget(self, transaction: Transaction, chat_id: str) -> None:
         await transaction.write("DELETE FROM posts WHERE chat_id = ?", chat_id)

@@ -71,8 +71,9 @@ class Store:
         async with self._database.transaction() as transaction:
             for reply in self.inbox.open(chat_id):
                 await self.inbox.save(transaction, inbox.failed(reply, "Its thread was deleted.", time.time()))
+            has_prompted = await self.outbox.has_unsent_prompt(transaction, chat_id)
             await self.outbox.forget(transaction, chat_id)
-            await self.bindings.save(transaction, unbound(self.bindings[chat_id]))
+            await self.bindings.save(transaction, unbound(self.bindings[chat_id], has_prompted))
 
 
 @asynccontextmanager

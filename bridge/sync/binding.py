@@ -85,13 +85,16 @@ def following(binding: Binding, head: ChatHead, is_trusted: bool = True) -> Bind
         workspace=head.workspace or binding.workspace,
         is_chat_deleted=False,  # a backup can bring a chat back
     )
+    if not binding.names and binding.name == binding.title and head.name:  # adopted, and named by us
+        binding = replace(binding, names=(binding.name,))
     if head.is_archived == binding.is_chat_archived:
         return binding
     binding = replace(binding, is_chat_archived=head.is_archived)
     return told(binding, "chat_archived" if head.is_archived else "chat_unarchived") if is_trusted else binding
 
 
-def unbound(binding: Binding) -> Binding:
+def unbound(binding: Binding, has_prompted: bool) -> Binding:
+    """`has_prompted`: the prompt that earns a new thread came before we learned that the old one was deleted."""
     return Binding(
         binding.chat_id,
         binding.channel_id,
@@ -101,7 +104,7 @@ def unbound(binding: Binding) -> Binding:
         is_unbound=True,
         posted_up_to=binding.thread_id or 0,  # so that the old starter is not taken for a new one
         verbosity=binding.verbosity,
-        mirror=Mirror(prompt_id=binding.mirror.prompt_id),
+        mirror=Mirror(prompt_id="" if has_prompted else binding.mirror.prompt_id),
     )
 
 
@@ -130,6 +133,7 @@ def admission(
     is_live = turn.phase == "running" or (turn.phase == "waiting" and view.status == "running")
     if not (is_new or is_live or prompted_at >= first_start or pulse.grew_at):
         return "none"
-    if waited < timings.name_wait and (not head.name or (needs_workspace and head.workspace is None)):
+    lacks_workspace = needs_workspace and head.workspace is None and waited < timings.workspace_wait
+    if lacks_workspace or (not head.name and waited < timings.name_wait):
         return "pending"
     return "whole" if is_new else "recent"

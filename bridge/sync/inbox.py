@@ -33,6 +33,9 @@ class Reply:
     wait: Wait | None = None  # what the thread has been told that it waits for
     reason: str = ""
     waited_for: str | None = None  # the prompt of the turn that was running
+    is_interrupted: bool = False  # that turn was stopped, failed or taken back
+    next_text: str | None = None  # an edit that came while a route had it
+    is_withdrawn: bool = False  # likewise a deletion
     confirmed_at: float | None = None  # by Send anyway, Send now or Retry
     is_urgent: bool = False
     route: RouteName | None = None
@@ -63,11 +66,9 @@ def must_wait(reply: Reply, turn: Turn) -> Literal["turn", "approval", "settling
         return "approval"
     if reply.is_urgent:
         return None
-    if turn.phase == "running":
-        return "turn"
-    if turn.phase in ("stopped", "failed") and reply.waited_for == turn.prompt_id:
-        return "interrupted" if turn.is_settled else "settling"
-    return None
+    if reply.is_interrupted:
+        return "settling" if reply.waited_for == turn.prompt_id and not turn.is_settled else "interrupted"
+    return "turn" if turn.phase == "running" else None
 
 
 def interrupts(reply: Reply, turn: Turn) -> bool:
@@ -85,15 +86,26 @@ def waiting(reply: Reply, wait: Wait | None, reason: str = "") -> Reply:
 
 
 def behind_turn(reply: Reply, turn: Turn) -> Reply:
-    return replace(reply, waited_for=turn.prompt_id) if reply.state == "queued" else reply
+    """Note which turn it waits for, and how that went. A stop is remembered, since the next prompt erases it."""
+    if reply.state != "queued" or turn.is_ahead:
+        return reply
+    if reply.waited_for == turn.prompt_id:
+        return replace(reply, is_interrupted=turn.phase in ("stopped", "failed"))
+    if reply.is_interrupted or (reply.waited_for and reply.waited_for not in turn.earlier_prompts):
+        return replace(reply, is_interrupted=True)
+    return replace(reply, waited_for=turn.prompt_id) if turn.phase in ("running", "waiting") else reply
 
 
 def edited(reply: Reply, text: str) -> Reply:
-    return replace(reply, text=text) if reply.state == "queued" else reply
+    if reply.state == "queued":
+        return replace(reply, text=text)
+    return replace(reply, next_text=text) if reply.is_open else reply
 
 
 def withdrawn(reply: Reply, now: float) -> Reply:
     """Its message was deleted, or the user pressed Discard or Skip."""
+    if reply.state == "sending":
+        return replace(reply, is_withdrawn=True)
     if reply.state == "unconfirmed" or (reply.state == "queued" and reply.doubts):
         return replace(reply, state="skipped", wait=None, settled_at=now)
     return replace(reply, state="withdrawn", wait=None, settled_at=now) if reply.state == "queued" else reply
@@ -102,11 +114,16 @@ def withdrawn(reply: Reply, now: float) -> Reply:
 def confirmed(reply: Reply, now: float, is_urgent: bool = False) -> Reply:
     if reply.state != "queued":
         return reply
-    return replace(reply, wait=None, reason="", waited_for=None, confirmed_at=now, is_urgent=is_urgent)
+    reply = replace(reply, waited_for=None, is_interrupted=False)
+    return replace(reply, wait=None, reason="", confirmed_at=now, is_urgent=is_urgent)
 
 
 def retried(reply: Reply, now: float) -> Reply:
-    return confirmed(replace(reply, state="queued"), now) if reply.state == "unconfirmed" else reply
+    return confirmed(_queued_again(reply), now) if reply.state == "unconfirmed" else reply
+
+
+def _queued_again(reply: Reply) -> Reply:
+    return replace(reply, state="queued", text=reply.next_text or reply.text, next_text=None)
 
 
 def sending(reply: Reply, route: RouteName, view: ChatView, now: float) -> Reply:
@@ -119,13 +136,15 @@ def sending(reply: Reply, route: RouteName, view: ChatView, now: float) -> Reply
 def unsent(reply: Reply) -> Reply:
     if reply.state != "sending":
         return reply
-    return replace(reply, state="queued", prompts_before=reply.prompts_before if reply.doubts else None)
+    reply = _queued_again(replace(reply, prompts_before=reply.prompts_before if reply.doubts else None))
+    return withdrawn(reply, reply.attempted_at) if reply.is_withdrawn else reply
 
 
 def unconfirmed(reply: Reply, reason: str) -> Reply:
     if reply.state != "sending":
         return reply
-    return replace(reply, state="unconfirmed", wait=None, reason=reason, doubts=reply.doubts + 1)
+    reply = replace(reply, state="unconfirmed", wait=None, reason=reason, doubts=reply.doubts + 1)
+    return withdrawn(reply, reply.attempted_at) if reply.is_withdrawn else reply
 
 
 def failed(reply: Reply, reason: str, now: float) -> Reply:

@@ -10,7 +10,7 @@ from bridge.sync.binding import Mirror, backfill_start
 from bridge.sync.markdown import clip, code_block
 from bridge.sync.posts import Item, Known, note, posts_for
 from bridge.sync.timings import Timings
-from bridge.sync.turn import Turn
+from bridge.sync.turn import ENDED, Turn
 from bridge.sync.wording import digest, likeness
 
 REWOUND = "⏪ This chat was rewound in Cursor. Some of the messages above are no longer part of it."
@@ -65,20 +65,28 @@ def plan_thread(
         # What the old verbosity left out would now be posted out of order.
         plan.mirror = replace(plan.mirror, floor=_after_known(thread, plan.mirror.floor))
     _notice_rewind(plan, view, thread, is_trusted)
-    gaps = {entry.id: mirror.gaps.get(entry.id, now) for entry in view.entries if entry.bubble is None}
+    unwritten = (entry.id for entry in view.entries if entry.bubble is None or entry.bubble.is_blank)
+    gaps = {entry_id: mirror.gaps.get(entry_id, now) for entry_id in unwritten}
     plan.mirror = replace(plan.mirror, gaps=gaps, verbosity=verbosity)
 
     for start, entries in _turns(view):
         is_last = start + len(entries) == view.start + len(view.entries)
         answer_id = _answer_id(entries) if not is_last or turn.phase != "running" else None
         for position, entry in enumerate(entries, start):
-            if entry.bubble is None:
-                plan.is_blocked |= position >= plan.mirror.floor and now - gaps[entry.id] < timings.gap_wait
+            if entry.bubble is None or entry.bubble.is_blank:
+                patience = timings.blank_wait if entry.bubble else timings.gap_wait
+                plan.is_blocked |= position >= plan.mirror.floor and now - gaps[entry.id] < patience
             else:
                 for key, source in _sources(entry.bubble, verbosity, entry.id == answer_id):
                     _show(plan, thread, key, source, entry.bubble, position)
             if position == start and entry.role == "user" and not plan.is_blocked:
                 _reach_turn(plan, view, thread, entries, turn if is_last else None, start)
+    # A live progress message whose turn has left the chat.
+    is_current = mirror.progress == _progress_key(plan.mirror, turn.prompt_id)
+    if mirror.progress and not (is_current or plan.is_blocked or any(i.key == mirror.progress for i in plan.items)):
+        plan.retired.append(mirror.progress)
+        if plan.mirror.progress == mirror.progress:
+            plan.mirror = replace(plan.mirror, progress="")
     return plan
 
 
@@ -96,6 +104,10 @@ def _answer_id(entries: tuple[Entry, ...]) -> str | None:
 def _prompt_key(bubble: Bubble) -> str:
     # Edit-and-resend keeps the id. The new words are a new prompt, and belong at the end of the thread.
     return f"prompt:{digest(bubble.text)}:{bubble.id}"
+
+
+def _progress_key(mirror: Mirror, prompt_id: str) -> str:
+    return f"progress:{mirror.rewinds}:{prompt_id}"
 
 
 def _quoted(heading: str, text: str) -> str:
@@ -145,7 +157,7 @@ def _reach_turn(
 ) -> None:
     """Keep a turn's progress message current. `turn` is None for one that a later prompt has ended."""
     prompt_id, mirror = entries[0].id, plan.mirror
-    key = f"progress:{mirror.rewinds}:{prompt_id}"
+    key = _progress_key(mirror, prompt_id)
     known = thread.known.get(key)
     plan.mirror = replace(mirror, prompt_id=prompt_id)
     if turn and turn.is_ahead:
@@ -154,11 +166,11 @@ def _reach_turn(
         return
     if turn is None and key != mirror.progress:
         return
+    if not known and turn and turn.phase in ENDED and any(old.bubble_id == prompt_id for old in thread.known.values()):
+        return  # an earlier turn that a rewind has made the last
     post = progress.progress_post(entries, turn, view.todos)
     if not known or known.digest != digest(post):
         plan.items.append(Item(key, (post,), digest(post), None, position))
-    if mirror.progress not in ("", key):
-        plan.retired.append(mirror.progress)
     plan.mirror = replace(plan.mirror, progress=key if post.buttons else "")
 
 

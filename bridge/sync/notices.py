@@ -59,19 +59,18 @@ def is_due(plan: Plan, view: ChatView, turn: Turn) -> bool:
     """Whether `add_notice` may have something to say. Asked first, because learning the situation is slow."""
     if turn.phase == "running" or not turn.is_settled or (plan.is_blocked and turn.phase in ENDED):
         return False
-    if turn.waits_on and turn.waits_on.ask and not (turn.waits_on.ask.text or turn.waits_on.ask.questions):
-        return turn.waits_on.ask.kind == "approval" and plan.mirror.notice != _key(view, turn, plan.mirror)
     return plan.mirror.owes_ping or not _is_same(plan.mirror.notice, _key(view, turn, plan.mirror))
 
 
-def retire_notice(plan: Plan, view: ChatView, turn: Turn) -> None:
+def retire_notice(plan: Plan, view: ChatView, turn: Turn, now: float, timings: Timings) -> None:
     """Take back the standing notice once the chat has moved on, so that catching up pings for the present alone."""
     mirror = plan.mirror
     plan.mirror = replace(mirror, phase=turn.phase)
     if not mirror.notice or _is_same(mirror.notice, _key(view, turn, mirror)):
         return
     is_this_turn = mirror.notice.split(":")[1] == digest(mirror.rewinds, turn.prompt_id)
-    if is_this_turn and turn.phase == "running" and view.status != "running":
+    is_late_save = view.status != "running" and now - mirror.notice_at < timings.gap_wait
+    if is_this_turn and turn.phase == "running" and is_late_save:
         return
     plan.retired += [mirror.notice, f"ping:{mirror.notice}"]
     plan.mirror = replace(plan.mirror, notice="", owes_ping=False)

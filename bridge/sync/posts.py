@@ -52,6 +52,11 @@ def note(key: str, text: str) -> Item:
     return Item(key, (Post(redact(text)),))
 
 
+def retired(post: Post) -> Post:
+    """The post, once what it offers or reports is over."""
+    return replace(post, text="⏹️ This turn has ended." if post.is_progress else post.text, buttons=(), pings=False)
+
+
 def posts_for(source: str, had: int = 0, can_grow: bool = True) -> tuple[Post, ...]:
     """`source` as posts. Where it had some already and later ones follow, it must make do with as many."""
     source = redact(source)

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Timings:
     name_wait: float = 10  # for a new chat's name, before its prompt serves as the title
+    workspace_wait: float = 65  # where the workspace picks the channel; the chat list lags by up to 60 s
     gap_wait: float = 35  # for a listed bubble's row; Cursor saves on a 30 s timer
+    blank_wait: float = 10  # for an empty bubble's text; shorter, as some stay empty for good
     debounce: float = 5  # of quiet, before a turn is announced as over
+    tool_pause: float = 60  # the same, where new bubbles are the only sign of a run and the last is no prose
     send_grace: float = 10  # a turn looks aborted on disk for up to 8 s after its prompt
     hook_trust: float = 60  # a hook's "running" outranks the disk this long, in case its `stop` is lost
     stall: float = 600
@@ -22,4 +25,5 @@ class Timings:
     retry_first: float = 1
     retry_most: float = 30
     parked_retry: float = 120  # Discord blocks an address that collects too many 403s
+    resume_wait: float = 90  # for discord.py to win a lost connection back, before a new client tries
     reconnect_most: float = 90  # Discord resets a token after 1,000 logins a day

@@ -24,6 +24,8 @@ class Pulse:
     status_at: float
     grew_at: float = 0  # 0 until we have seen it grow
     woke_at: float = 0  # from the machine's sleep
+    asks: str | None = None  # the call that waits for the user
+    resumed_at: float = 0  # when the last such wait ended, which adds no bubble
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +33,11 @@ class Turn:
     prompt_id: str
     phase: Phase
     started_at: float
-    is_settled: bool = True  # False while an ending could still turn out to be a pause
+    is_settled: bool = True  # False while an ending could still be a pause, or a wait does not yet say for what
     waits_on: ToolUse | None = None
     reason: str = ""
     is_ahead: bool = False  # a hook reported a prompt that is not on disk yet
+    earlier_prompts: tuple[str, ...] = ()
 
     @property
     def needs_approval(self) -> bool:
@@ -54,12 +57,15 @@ def observe(before: Pulse | None, view: ChatView, now: float) -> Pulse:
     prompt_id = view.prompts[-1][1] if view.prompts else ""
     bubbles = written(last_turn(view))
     shape = (view.start + len(view.entries), len(bubbles))
+    tool = _open_ask(view, bubbles)
+    asks = tool.call_id if tool else None
     if before is None:
         sent_at = (bubbles[0].created_at if bubbles else None) or view.head.updated_at or now
-        return Pulse(prompt_id, min(sent_at, now), shape, view.status, now)
+        return Pulse(prompt_id, min(sent_at, now), shape, view.status, now, asks=asks)
     if prompt_id != before.prompt_id or shape[0] < before.shape[0]:
-        return Pulse(prompt_id, now, shape, view.status, now, now)
+        return Pulse(prompt_id, now, shape, view.status, now, now, asks=asks)
     pulse = before if shape == before.shape else replace(before, shape=shape, grew_at=now)
+    pulse = replace(pulse, asks=asks, resumed_at=now if before.asks and not asks else pulse.resumed_at)
     return pulse if view.status == before.status else replace(pulse, status=view.status, status_at=now)
 
 
@@ -72,10 +78,12 @@ def turn_of(
     started_at = (prompt.created_at if prompt else None) or pulse.prompt_at
     if hook and hook.kind == "stop" and hook.at < max(started_at, view.run_started_at or 0):
         hook = None
+    if hook and hook.status == "completed" and hook.at < pulse.resumed_at:
+        hook = None
     hook_at = hook.at if hook else 0
     alive_at = max(
-        pulse.grew_at, pulse.woke_at, hook_at, view.head.active_at or 0, view.run_started_at or 0, started_at,
-        *(bubble.created_at or 0 for bubble in answers[-1:]),
+        pulse.grew_at, pulse.woke_at, pulse.resumed_at, hook_at, started_at,
+        view.head.active_at or 0, view.run_started_at or 0, *(bubble.created_at or 0 for bubble in answers[-1:]),
     )  # fmt: skip
     error = next((bubble.error for bubble in answers[-1:] if bubble.error), "")
     run_at = max(view.run_started_at or started_at, pulse.grew_at, hook_at)
@@ -94,17 +102,20 @@ def turn_of(
         phase = "running"
     elif error:
         phase = "failed"
-    elif pulse.grew_at > pulse.status_at and now - pulse.grew_at < timings.debounce:
-        phase = "running"  # some versions say "completed" in the middle of an answer
+    elif _runs_unflagged(pulse, answers, now, timings):
+        phase = "running"
     else:
         phase = "stopped" if view.status == "aborted" or not answers else "finished"
 
-    turn = Turn(pulse.prompt_id, phase, started_at, is_ahead=is_ahead)
+    earlier = tuple(prompt_id for _, prompt_id in view.prompts[-50:-1])
+    turn = Turn(pulse.prompt_id, phase, started_at, is_ahead=is_ahead, earlier_prompts=earlier)
     tool = None if is_ahead else _open_ask(view, answers)
     if tool and tool.ask and phase not in ("stopped", "failed"):
         is_void = tool.ask.kind == "approval" and (was_cut_off or (hook is not None and hook.kind == "stop"))
         if not is_void and (tool.ask.kind != "plan" or phase == "finished"):
-            return replace(turn, phase="waiting", waits_on=tool)
+            # A call's arguments can be saved well after the call.
+            is_told = bool(tool.ask.text or tool.ask.questions) or now - pulse.grew_at >= timings.gap_wait
+            return replace(turn, phase="waiting", waits_on=tool, is_settled=is_told)
     if phase not in ENDED:
         return turn
     # Cursor starts a prompt from its own queue a moment after the turn before it.
@@ -125,6 +136,15 @@ def enter_could_approve(view: ChatView) -> bool:
         return True
     is_unfinished = any(tool.status == "running" for bubble in answers[-1:] for tool in bubble.tools)
     return is_unfinished and (not view.records_approvals or view.status == "running")
+
+
+def _runs_unflagged(pulse: Pulse, answers: Sequence[Bubble], now: float, timings: Timings) -> bool:
+    """Some versions say "completed" in mid-answer, and a run that an answer resumed sets no flag."""
+    if pulse.resumed_at > max(pulse.grew_at, pulse.status_at):
+        return now - pulse.resumed_at < timings.send_grace
+    is_mid_step = pulse.status == "completed" and bool(answers) and not answers[-1].text.strip()
+    quiet = timings.tool_pause if is_mid_step else timings.debounce
+    return pulse.grew_at > pulse.status_at and now - pulse.grew_at < quiet
 
 
 def _ended_since(view: ChatView, pulse: Pulse, moment: float) -> bool:

@@ -27,7 +27,7 @@ def same_words(first: str, second: str) -> bool:
 
 def likeness(text: str) -> str:
     """Recognises a message of ours in a thread's history, where Discord may have dropped odd characters."""
-    return digest(re.sub(r"[^0-9A-Za-z]+", "", text))
+    return digest(re.sub(r"[\W_]+", "", text))
 
 
 def project_name(workspace: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import resource
 import shutil
+import signal
 import sys
 
 import pytest
@@ -96,7 +97,7 @@ async def test_hanging_or_deleted_thread_delays_no_other(rig):
     await rig.start()
     stuck, stuck_thread = await rig.idle_chat("Stuck")
     chat, thread = await rig.idle_chat()
-    hang = rig.discord.faults.delay("POST", f"/channels/{stuck_thread.id}/messages")
+    hang = rig.discord.faults.delay("POST", f"/channels/{stuck_thread.id}/messages", when=says("Line 0"))
     three_lines(stuck)
     await rig.discord.until(lambda: hang.hits)
     three_lines(chat)
@@ -242,6 +243,63 @@ async def test_clock_jump_is_no_stall_and_a_reply_from_before_it_needs_confirmin
     await rig.post(thread, "a while ago")
     assert "Awake again" in thread.texts and not rig.desktop.sent
     assert not any("sign of life" in text for text in thread.texts)
+
+
+async def test_after_sleep_nothing_is_sent_or_posted_on_stale_knowledge(rig, monkeypatch):
+    rig.config["delivery"]["max_age_minutes"] = 1000
+    await rig.start(prelude=JUMPING_CLOCK)
+    chat, thread = await rig.idle_chat()
+    closed_chat, closed = await rig.idle_chat("Closed")
+    chat.prompt("Work")
+    await rig.post(thread, "Working")
+    reply = rig.discord.say(thread, "Then deploy")
+    await rig.post(thread, "goes when the turn ends")
+    rig.process.send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as dead_link:
+        dead_link.setattr(type(rig.discord), "emit", lambda *_, **__: None)
+        rig.discord.delete(reply)
+        rig.discord.close_thread(closed)
+    (rig.home / "slept").touch()
+    chat.say("Done")
+    chat.finish()
+    closed_chat.say("Unseen")
+    rig.process.send_signal(signal.SIGCONT)
+    await rig.reaction(rig.discord.say(thread, "Awake"), "✅")
+    await rig.polls()
+    assert chat.prompts[2:] == ["Awake"] and closed.archived
+
+
+async def test_client_that_backs_off_for_long_is_replaced(rig):
+    rig.wait(resume_wait=0.5)
+    await rig.start(prelude="from discord import backoff; backoff.ExponentialBackoff.delay = lambda self: 1000")
+    chat, thread = await rig.idle_chat()
+    await rig.discord.outage(True)
+    await rig.discord.until(lambda: "Cannot reach Discord" in rig.log)
+    three_lines(chat)
+    await rig.discord.outage(False)
+    await shows_three_lines(rig, thread)
+
+
+LATE_GUILDS = """
+import asyncio
+from discord.state import ConnectionState
+parse = ConnectionState.parse_guild_create
+ConnectionState.parse_guild_create = lambda self, data: asyncio.get_running_loop().call_later(1, parse, self, data)
+"""
+
+
+async def test_server_that_arrives_late_in_a_new_session_costs_no_attachment(rig):
+    await rig.start(prelude=LATE_GUILDS)
+    chat, thread = await rig.idle_chat()
+    rig.discord.gateway.drop(resumable=False)
+    await rig.discord.until(lambda: rig.discord.identifies == 2)
+    chat.turn("More", "A very long answer. " * 1000)
+    assert (await rig.post(thread, "A very long")).attachments
+
+
+async def test_reader_that_keeps_raising_is_announced(rig):
+    await rig.start(prelude="from bridge.cursor.live import LiveReader; LiveReader.scan = lambda *_: 1 / 0")
+    await rig.discord.until(lambda: any("not being mirrored" in text for text in rig.discord.channel.texts))
 
 
 NO_WATCHING = """

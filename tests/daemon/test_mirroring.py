@@ -67,16 +67,17 @@ async def test_last_bubble_grows_into_more_posts_and_shrinks_again(rig):
     assert "\n".join(said(thread, "Line")).splitlines() == [f"Line {number}" for number in range(400)]
 
 
-async def test_prose_waits_behind_an_unwritten_bubble_but_not_for_ever(rig):
-    rig.wait(gap_wait=4)
+@pytest.mark.parametrize("unwritten", [lambda chat: chat.reserve(), lambda chat: chat.say("")], ids=["no row", "empty"])
+async def test_prose_waits_behind_an_unwritten_bubble_but_not_for_ever(rig, unwritten):
+    rig.wait(gap_wait=4, blank_wait=4)
     await rig.start()
     chat, thread = await rig.idle_chat()
     chat.prompt("Go")
-    late = chat.reserve()
+    late = unwritten(chat)
     chat.say("Part 2")
     await rig.polls(1)
     chat.rewrite(late, "Part 1")
-    chat.reserve()
+    unwritten(chat)
     chat.say("Part 3")
     await rig.post(thread, "Part 3")
     assert said(thread, "Part") == ["Part 1", "Part 2", "Part 3"]
@@ -220,3 +221,17 @@ async def test_catching_up_posts_every_turn_and_pings_for_the_last_alone(rig):
     await rig.post(await rig.thread("Begun meanwhile"), "Hello")
     assert said(thread, "Answer") == [f"Answer {number}" for number in range(5)]
     assert len(pings(thread)) == 2 and "Question 4" in pings(thread)[1]
+
+
+async def test_approval_is_posted_once_its_command_has_been_saved(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Deploy")
+    review = {"reviewData": {"status": "Requested"}}
+    bubble = chat.tool("run_terminal_command_v2", status="loading", additional=review)
+    await rig.post(thread, "Waiting for you")
+    await rig.polls()
+    assert not any("Approve" in post.buttons for post in thread.posts)
+    chat.update(bubble, toolFormerData=chat.bubble(bubble)["toolFormerData"] | {"params": '{"command": "make deploy"}'})
+    assert "Approve" in (await rig.post(thread, "make deploy\n```")).buttons
+    assert len(pings(thread)) == 2

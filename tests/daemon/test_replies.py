@@ -290,3 +290,65 @@ async def test_paste_that_lands_in_another_chat_is_told_in_both_threads_and_paus
     rig.discord.say(thread, "Again")
     await rig.post(thread, "It is paused")
     assert texts_sent(rig) == ["Message: @docs drop the table"]
+
+
+@pytest.mark.parametrize("change", ["edited", "deleted"])
+async def test_change_made_while_a_route_has_the_reply_counts_if_it_sent_nothing(rig, change):
+    await rig.start(prelude=SLOW_REFUSAL)
+    chat, thread = await rig.idle_chat()
+    answer_at_once(rig)
+    reply = rig.discord.say(thread, "Drop the database")
+    await rig.discord.until((rig.home / "trying").exists)
+    rig.discord.edit(reply, "Keep it") if change == "edited" else rig.discord.delete(reply)
+    last = rig.discord.say(thread, "Last")
+    await rig.reaction(last, "⏳")
+    (rig.home / "trying").unlink()
+    await rig.reaction(last, "✅")
+    assert chat.prompts[1:] == (["Keep it", "Last"] if change == "edited" else ["Last"])
+
+
+SLOW_REFUSAL = """
+import asyncio
+from pathlib import Path
+from bridge.delivery.routes.desktop import DesktopRoute, Outcome
+send, flag = DesktopRoute.send, Path.home() / "trying"
+async def refuse_once(self, *arguments, **options):
+    DesktopRoute.send = send
+    flag.touch()
+    while flag.exists():
+        await asyncio.sleep(0.01)
+    return Outcome("unsent", "Not now.")
+DesktopRoute.send = refuse_once
+"""
+
+
+@pytest.mark.parametrize("then", ["a correction at once", "the prompt is taken back"])
+async def test_stop_holds_a_waiting_reply_whatever_follows_it(rig, then):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    await rig.stop()
+    rig.wait(debounce=60)
+    await rig.start()
+    chat.prompt("Work")
+    if then == "a correction at once":
+        chat.say("On it")
+    progress = await rig.post(thread, "Working")
+    rig.discord.say(thread, "And then deploy")
+    await button(rig, thread, "Send now")
+    chat.stop()
+    if then == "a correction at once":
+        await rig.discord.until(lambda: "Stopped" in progress.content)
+        chat.turn("No, revert it all", "Reverted")
+    await button(rig, thread, "Send anyway")
+    await rig.discord.until(lambda: "Working" not in progress.content)
+    assert not rig.desktop.sent
+
+
+async def test_reply_read_from_history_keeps_its_quote(rig):
+    await rig.start()
+    _, thread = await rig.idle_chat()
+    await rig.stop()
+    reply = rig.discord.say(thread, "Why?", reply_to=await rig.post(thread, "Done with"))
+    await rig.start()
+    await rig.reaction(reply, "✅")
+    assert texts_sent(rig) == ["> Done with: Fix login\n\nWhy?"]

@@ -246,6 +246,29 @@ async def test_deleted_thread_comes_back_only_at_the_next_prompt(rig):
     assert new.id != thread.id and len(rig.discord.threads) == 1
 
 
+async def test_prompt_after_a_deletion_that_went_unseen_gets_a_new_thread(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    await rig.stop()
+    rig.discord.delete_thread(thread)
+    chat.turn("Again", "Here again")
+    rig.discord.gateway.refuse(3)
+    await rig.start()
+    await rig.post(await rig.thread("Fix login"), "Here again")
+
+
+@pytest.mark.parametrize("layout", ["C"])
+async def test_chat_waits_for_its_workspace_when_that_picks_the_channel(rig):
+    channel = rig.discord.add_channel("blog")
+    rig.config["projects"] = [{"path": "/home/dev/blog", "channel_id": channel.id}]
+    rig.wait(name_wait=0)
+    await rig.start()
+    with rig.cursor.lagging_list():
+        rig.cursor.new_chat("/home/dev/blog", "New post").turn("Hi", "Hello")
+        await rig.polls()
+    assert (await rig.thread("New post")).parent is channel
+
+
 @on_both_layouts
 async def test_lock_outranks_a_new_turn_and_the_archive_flag(rig):
     await rig.start()

@@ -144,6 +144,7 @@ class Inbox(RuleBasedStateMachine):
     def worker_sends(self, outcome):
         first = next((reply for reply in self.replies.values() if reply.is_open), None)
         if first and first.state == "queued":
+            assert not first.is_withdrawn
             self.change(first, inbox.sending, "desktop", self.view(), len(self.sends))
             if outcome in ("arrives", "lost"):
                 self.sends[first.id] = self.sends.get(first.id, 0) + 1

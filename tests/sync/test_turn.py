@@ -75,6 +75,14 @@ def test_bubbles_after_completed_are_activity_and_the_ending_waits_for_quiet():
     assert (turn.phase, turn.is_settled) == ("finished", True)
 
 
+@pytest.mark.parametrize(("status", "kind"), [("running", "approval"), ("completed", "question")])
+def test_end_of_a_long_wait_is_activity(status, kind):
+    asking, answered = view_of(status, call(kind)), view_of(status, call(kind, is_open=False))
+    pulse = observe(observe(None, asking, START + 2), answered, START + 3000)
+    hook = stop("completed") if kind == "question" else None
+    assert turn_of(answered, pulse, hook, None, START + 3001, Timings()).phase == "running"
+
+
 @pytest.mark.parametrize(
     ("view", "could"),
     [
