@@ -64,8 +64,11 @@ class LiveReader:
         self._owed_deleted: set[str] = set()
         self._told_deleted: set[str] = set()
 
-    def scan(self, follow: Mapping[str, str], hints: Collection[str] = ()) -> Scan:
-        """`follow` has the fingerprint last stored for each chat that has or awaits a thread."""
+    def scan(self, follow: Mapping[str, str], hints: Collection[str] = (), is_timed: bool = True) -> Scan:
+        """`follow` has the fingerprint last stored for each chat that has or awaits a thread.
+
+        A scan that is not timed has someone waiting for it, so it does little of the sweep of quiet chats.
+        """
         self._tally.rows = 0
         self._owed_views.update(hints)
         now = self._clock()
@@ -73,7 +76,7 @@ class LiveReader:
         try:
             database = self._open()
             if not self._connection.has_committed or self._has_chats(database):
-                return self._pass(database, follow, now)
+                return self._pass(database, follow, now, is_timed)
             health, detail = "emptied", f"{database.path} has suddenly lost all its chats."
             if not self._known:
                 health, detail = "missing", f"{database.path} has no table of chats. Open a chat in Cursor."
@@ -140,9 +143,9 @@ class LiveReader:
         self._catalog.see_list((WORKSPACE_RANK, workspace_id), entries)
         self._catalog.see_shown(workspace_id, shown)
 
-    def _pass(self, database: Database, follow: Mapping[str, str], now: float) -> Scan:
+    def _pass(self, database: Database, follow: Mapping[str, str], now: float, is_timed: bool) -> Scan:
         connection = self._connection
-        self._find_candidates(database, follow)
+        self._find_candidates(database, follow, is_timed)
         self._workspaces.poll()
         self._catalog.read_global(database, connection.has_committed, connection.needs_full_read)
         if not self._is_first:
@@ -157,7 +160,7 @@ class LiveReader:
         views = self._place(views)
         if connection.was_replaced and not connection.needs_full_read:
             connection.needs_full_read = True  # a root that went back in time has just given it away
-            return self._pass(database, follow, now)
+            return self._pass(database, follow, now, is_timed)
 
         changed = self._changed_heads()
         # A locked list may say "archived" of a chat that we know only by its root.
@@ -181,7 +184,7 @@ class LiveReader:
         self._shed(now)
         return scan
 
-    def _find_candidates(self, database: Database, follow: Mapping[str, str]) -> None:
+    def _find_candidates(self, database: Database, follow: Mapping[str, str], is_timed: bool) -> None:
         connection = self._connection
         due: list[str] = []
         if connection.was_rewritten or connection.needs_full_read:
@@ -214,7 +217,7 @@ class LiveReader:
                 and (chat_id not in self._follow or given != self._fingerprints.get(chat_id))
             ]
             self._follow = dict(follow)
-        count = _CHATS_PER_BUSY_PASS if connection.has_committed else _CHATS_PER_QUIET_PASS
+        count = _CHATS_PER_QUIET_PASS if is_timed and not connection.has_committed else _CHATS_PER_BUSY_PASS
         due += self._followed_rota.take(count, lambda: self._by_age(follow))
         due += self._root_rota.take(count, lambda: self._by_age({*database.names(roots.PREFIX)} - follow.keys()))
         for chat_id in due:

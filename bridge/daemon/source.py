@@ -26,8 +26,8 @@ class Source:
     async def call(self, function: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function)
 
-    async def scan(self, follow: Mapping[str, str], hints: Collection[str]) -> Scan:
-        return await self.call(lambda: self._reader.scan(follow, hints))
+    async def scan(self, follow: Mapping[str, str], hints: Collection[str], is_timed: bool = True) -> Scan:
+        return await self.call(lambda: self._reader.scan(follow, hints, is_timed))
 
     async def view(self, chat_id: str, start: int | None = None) -> ChatView | None:
         return await self.call(lambda: self._reader.view(chat_id, start))

@@ -11,7 +11,9 @@ from bridge.daemon.source import Source
 
 log = logging.getLogger(__name__)
 
-STEP_MS = 20  # watchfiles looks for events this often, even when there are none
+# watchfiles looks for events this often, even when there are none, and reports one a step after it sees it.
+# So a shorter step costs idle CPU, and a longer one latency: benchmarks/daemon.py has a limit for each.
+STEP_MS = 35
 REVIEW_SECONDS = 3
 RETRY_SECONDS = 300
 # The event comes with the write to the WAL, and the commit is visible only after it.
