@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -58,5 +59,8 @@ class Poller:
         if scan.health != (self.last.health if self.last else "ok"):
             log.warning("%s", scan.detail or "Cursor's chats can be read again.")
         self.last, self.last_at = Scan(scan.health, scan.detail, not_understood=scan.not_understood), time.time()
+        if not self.passes:
+            # The modules and every chat's head are here to stay. Walking them would block the loop for 0.1 s or more.
+            gc.freeze()
         self.passes += 1
         self.rows_read += scan.rows_read

@@ -1,0 +1,203 @@
+"""The real daemon on a big profile, with its usual timings, and the loads that are measured on it."""
+
+import asyncio
+import itertools
+import json
+import random
+import signal
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from bridge.sync.timings import Timings
+from bridge.testing.cursor import ScriptedChat, ScriptedCursor
+from bridge.testing.cursor_rows import Layout
+from bridge.testing.discord import LoopbackDiscord
+from bridge.testing.discord.model import Change
+from bridge.testing.rig import Rig
+
+POLL_INTERVAL = 1.0
+PROSE = " The handler retries the `query` until the cache has a token for that user." * 8
+OUTPUT = '    item = load("order", retries=3)\n' * 280
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    seconds: float
+    core: float  # the share of one
+    rows: int
+
+
+class Stage:
+    def __init__(self, rig: Rig, is_baseline: bool) -> None:
+        self._rig, self._is_baseline = rig, is_baseline
+        self._random, self._numbers = random.Random(1), itertools.count()
+        self._report = rig.home / "probe.json"
+        self._written_at: dict[str, float] = {}  # of the lines that have not reached Discord yet
+        self._delays: list[float] = []
+        self._chats: list[ScriptedChat] = []
+        self.most_files = 0
+        (root,) = rig.cursor.db.execute("SELECT value FROM cursorDiskKV WHERE key GLOB 'composerData:*' LIMIT 1")[0]
+        self._ballast = {name: json.loads(root)[name] for name in ("codeBlockData", "conversationState")}
+        rig.timings, rig.config["sync"]["poll_interval"] = Timings(), POLL_INTERVAL
+        rig.discord.listen(self._see)
+
+    async def start(self) -> float:
+        """Seconds until it is connected and has read the profile."""
+        await self._rig.stop()
+        began = time.monotonic()
+        arguments = f"{str(self._report)!r}, {self._is_baseline}"
+        await self._rig.start(prelude=f"from benchmarks.daemon_probe import install; install({arguments})")
+        while not (await self.counters())["passes"]:
+            await asyncio.sleep(0.1)
+        return time.monotonic() - began
+
+    @property
+    def _process(self) -> psutil.Process:
+        assert self._rig.process
+        return psutil.Process(self._rig.process.pid)
+
+    @property
+    def megabytes(self) -> float:
+        return self._process.memory_info().rss / 1e6
+
+    async def counters(self) -> dict[str, float]:
+        self._report.unlink(missing_ok=True)
+        self._process.send_signal(signal.SIGUSR1)
+        await self._rig.discord.until(self._report.exists)
+        self.most_files = max(self.most_files, self._process.num_fds())
+        return json.loads(self._report.read_text())
+
+    @asynccontextmanager
+    async def metered(self) -> AsyncIterator[Callable[[], Usage]]:
+        before, began = await self.counters(), time.monotonic()
+        yield lambda: Usage(seconds, (after["cpu"] - before["cpu"]) / seconds, int(after["rows"] - before["rows"]))
+        after, seconds = await self.counters(), time.monotonic() - began
+
+    async def rest(self, seconds: float) -> Usage:
+        async with self.metered() as usage:
+            await asyncio.sleep(seconds)
+        return usage()
+
+    async def wind_down(self) -> Usage:
+        """Until the daemon has stopped reading rows."""
+        async with self.metered() as usage, asyncio.timeout(900):
+            while (await self.rest(3 * POLL_INTERVAL)).rows:
+                pass
+        return usage()
+
+    def _new_chat(self) -> ScriptedChat:
+        number = next(self._numbers)
+        chat = self._rig.cursor.new_chat(f"/home/dev/project-{number % 5}", f"Agent {number}")
+        chat.root |= self._ballast
+        return chat
+
+    def _say(self, chat: ScriptedChat) -> None:
+        mark = f"Line-{next(self._numbers)}"
+        self._written_at[mark] = time.time()
+        chat.say(mark + PROSE)
+
+    def _see(self, change: Change) -> None:
+        if change.message and (at := self._written_at.pop(change.message.content.partition(" ")[0], None)):
+            self._delays.append(time.time() - at)
+
+    async def _arrivals(self) -> list[float]:
+        await self._rig.discord.until(lambda: not self._written_at, 120)
+        delays, self._delays = self._delays, []
+        return delays
+
+    async def _all_finished(self) -> None:
+        def is_announced() -> bool:
+            threads = self._rig.discord.threads.values()
+            return all(thread.texts and "finished" in thread.texts[-1] for thread in threads)
+
+        await self._arrivals()
+        await self._rig.discord.until(is_announced, 120)
+
+    async def open_threads(self, count: int) -> None:
+        self._chats = [self._new_chat() for _ in range(count)]
+        for chat in self._chats:
+            chat.prompt("Begin")
+            self._say(chat)
+            chat.finish()
+            await asyncio.sleep(0)
+        await self._all_finished()
+
+    async def write(self, agents: int, seconds: float, gap: float, tool_share: float) -> list[float]:
+        """Each agent adds a bubble every `gap` seconds on average. Returns how long each line of prose took."""
+
+        async def work(chat: ScriptedChat, dice: random.Random) -> None:
+            while time.monotonic() < end:
+                await asyncio.sleep(dice.uniform(0, 2 * gap))
+                if dice.random() < tool_share:
+                    chat.read_file("src/orders.py", OUTPUT)
+                else:
+                    self._say(chat)
+
+        chats, end = self._chats[:agents], time.monotonic() + seconds
+        for chat in chats:
+            chat.prompt("Carry on")
+        await asyncio.gather(*(work(chat, random.Random(seed)) for seed, chat in enumerate(chats)))
+        delays = await self._arrivals()
+        await self.counters()  # while the most files are open
+        for chat in chats:
+            chat.finish()
+        await self._all_finished()
+        return delays
+
+    @asynccontextmanager
+    async def timing_the_loop(self) -> AsyncIterator[None]:
+        """Keeps the counter `stall`: the longest that a 5 ms sleep took."""
+        self._process.send_signal(signal.SIGUSR2)
+        yield
+        self._process.send_signal(signal.SIGUSR2)
+
+    async def reply(self, count: int) -> list[float]:
+        """One reply to each of that many idle chats. Returns how long each took to reach Cursor's socket."""
+        rig, arrivals, delays = self._rig, asyncio.Queue[float](), []
+        rig.desktop.on_prompt = lambda *_: arrivals.put_nowait(time.time())
+        for chat in self._chats[-count:]:
+            thread = await rig.thread(chat.name or "")
+            await asyncio.sleep(self._random.uniform(0, 0.6))
+            began, message = time.time(), rig.discord.say(thread, "One more thing")
+            delays.append(await asyncio.wait_for(arrivals.get(), 30) - began)
+            chat.say("Done")
+            chat.finish()
+            await rig.reaction(message, "✅")
+        return delays
+
+    async def flood(self, posts: int) -> None:
+        """Twenty chats at a time, each with ten turns of 25 posts, as fast as the daemon takes them."""
+        for _ in range(posts // 5000):
+            chats = [self._new_chat() for _ in range(20)]
+            for _ in range(10):
+                for chat in chats:
+                    with self._rig.cursor.batch():
+                        chat.prompt("Carry on")
+                        for _ in range(25):
+                            self._say(chat)
+                        chat.finish()
+                    await asyncio.sleep(0)
+                await self._arrivals()
+
+
+@asynccontextmanager
+async def open_stage(user_dir: Path, layout: Layout, is_baseline: bool = False) -> AsyncIterator[Stage]:
+    """A daemon that has never run before. The profile is left with the chats that it had."""
+    with tempfile.TemporaryDirectory() as home, ScriptedCursor(user_dir, layout) as cursor:
+        (last_row,) = cursor.db.execute("SELECT max(rowid) FROM cursorDiskKV")[0]
+        async with LoopbackDiscord(log_size=100) as discord:
+            rig = Rig(Path(home), discord, cursor)
+            try:
+                async with rig.desktop:
+                    yield Stage(rig, is_baseline)
+            finally:
+                await rig.stop(kill=True)
+                for chat in cursor.chats.values():
+                    chat.unlist()
+                cursor.db.execute("DELETE FROM cursorDiskKV WHERE rowid > ?", [last_row])
