@@ -166,7 +166,8 @@ def _reach_turn(
         return
     if turn is None and key != mirror.progress:
         return
-    if not known and turn and turn.phase in ENDED and any(old.bubble_id == prompt_id for old in thread.known.values()):
+    is_shown = entries[0].bubble is not None and _prompt_key(entries[0].bubble) in thread.known
+    if not known and is_shown and turn and turn.phase in ENDED:
         return  # an earlier turn that a rewind has made the last
     post = progress.progress_post(entries, turn, view.todos)
     if not known or known.digest != digest(post):

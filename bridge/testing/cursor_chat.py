@@ -130,6 +130,11 @@ class ScriptedChat:
     def stop(self) -> None:
         self._end("aborted")
 
+    def take_back(self) -> None:
+        """Stop before any answer, which deletes the prompt."""
+        self.put_raw(self.order.pop()["bubbleId"], None)
+        self.stop()
+
     def fail(self, message: str) -> str:
         bubble_id = self.add({"errorDetails": {"message": message}})
         self._end("aborted")

@@ -64,7 +64,8 @@ async def test_last_bubble_grows_into_more_posts_and_shrinks_again(rig):
     for count, posts in [(400, 2), (1, 1), (400, 2)]:
         chat.rewrite(bubble, "\n".join(f"Line {number}" for number in range(count)))
         await rig.discord.until(lambda posts=posts: len(said(thread, "Line")) == posts)
-    assert "\n".join(said(thread, "Line")).splitlines() == [f"Line {number}" for number in range(400)]
+    whole = [f"Line {number}" for number in range(400)]
+    await rig.discord.until(lambda: "\n".join(said(thread, "Line")).splitlines() == whole)
 
 
 @pytest.mark.parametrize("unwritten", [lambda chat: chat.reserve(), lambda chat: chat.say("")], ids=["no row", "empty"])

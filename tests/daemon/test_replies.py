@@ -335,8 +335,10 @@ async def test_stop_holds_a_waiting_reply_whatever_follows_it(rig, then):
     progress = await rig.post(thread, "Working")
     rig.discord.say(thread, "And then deploy")
     await button(rig, thread, "Send now")
-    chat.stop()
-    if then == "a correction at once":
+    if then == "the prompt is taken back":
+        chat.take_back()
+    else:
+        chat.stop()
         await rig.discord.until(lambda: "Stopped" in progress.content)
         chat.turn("No, revert it all", "Reverted")
     await button(rig, thread, "Send anyway")
