@@ -11,13 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from bridge.cli import options, output
-from bridge.cursor.context_types import Share
+from bridge.cursor.context.types import Share
 from bridge.export import text
 from bridge.history.analysis.api import analyze
-from bridge.history.analysis.source import open_chat, open_chats
 from bridge.history.analysis.types import Analysis, ContextUsage, FileCount, ToolStats, ToolUsage
-from bridge.history.analysis.window import grouped
+from bridge.history.full_chat import open_chat, open_chats
 from bridge.history.types import LibraryConfig
+from bridge.history.window import grouped
 
 app = typer.Typer(add_completion=False)
 

@@ -15,7 +15,7 @@ from bridge.export import api, destination
 from bridge.export.document import Format, Part
 from bridge.export.options import Options
 from bridge.export.text import counted, printable
-from bridge.history.analysis.source import FullChat, open_chat, open_chats
+from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.types import LibraryConfig
 
 app = typer.Typer(add_completion=False, pretty_exceptions_show_locals=False)

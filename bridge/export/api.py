@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, NamedTuple, overload
 
-from bridge.cursor.context_types import CodeChange
+from bridge.cursor.context.types import CodeChange
 from bridge.export import audit, destination, encryption, formats
 from bridge.export.audit import Surface
 from bridge.export.document import Format, Part
 from bridge.export.options import Options
 from bridge.export.reconstruction import Reconstruction
 from bridge.export.scrub import Scrubber
-from bridge.history.analysis.source import FullChat, open_chat
+from bridge.history.full_chat import FullChat, open_chat
 from bridge.history.types import LibraryConfig
 
 log = logging.getLogger(__name__)

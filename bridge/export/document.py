@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from bridge.cursor.context_types import Context, FullMessage, McpServer, Record, Rule, Share
+from bridge.cursor.context.types import Context, FullMessage, McpServer, Record, Rule, Share
 
 VERSION = "1.0.0"
 

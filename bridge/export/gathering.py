@@ -2,12 +2,12 @@
 
 import msgspec
 
-from bridge.cursor.config_files import read_text
-from bridge.cursor.context_types import Context, File, FullMessage
+from bridge.cursor.context.files import read_text
+from bridge.cursor.context.types import Context, File, FullMessage
 from bridge.export.document import Summary
 from bridge.export.scrub import Scrubber
 from bridge.history.analysis.tally import absolute
-from bridge.history.analysis.window import estimate
+from bridge.history.window import estimate
 
 BUDGET = 8_000_000  # characters of attached files in the header
 

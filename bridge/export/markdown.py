@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from bridge.cursor.context_types import Call, CodeChange, Context, File, FullMessage
+from bridge.cursor.context.types import Call, CodeChange, Context, File, FullMessage
 from bridge.export import text
 from bridge.export.document import Header
 from bridge.export.reconstruction import Reconstruction

@@ -14,15 +14,15 @@ from importlib import metadata
 
 import msgspec
 
-from bridge.cursor.config import cursor_version
-from bridge.cursor.context import ChatContext, moment
-from bridge.cursor.context_types import Context, FullMessage
+from bridge.cursor.context.chat import ChatContext, moment
+from bridge.cursor.context.config import cursor_version
+from bridge.cursor.context.types import Context, FullMessage
 from bridge.errors import BridgeError
 from bridge.export.document import VERSION, Environment, Header, McpConfiguration, SessionInfo
 from bridge.export.gathering import Attached, Totals
 from bridge.export.options import Options
 from bridge.export.scrub import Scrubber
-from bridge.history.analysis.source import FullChat
+from bridge.history.full_chat import FullChat
 from bridge.model import ChatHead
 
 _MESSAGE = msgspec.json.Decoder(FullMessage)

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar, get_origin
 
 import msgspec
 
-from bridge.cursor.context_types import Content
+from bridge.cursor.context.types import Content
 from bridge.export.anonymize import anonymizer
 from bridge.export.options import Options
 from bridge.export.text import without_escapes

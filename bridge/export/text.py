@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from bridge.cursor.context_types import Call, File, Model
+from bridge.cursor.context.types import Call, File, Model
 
 NOT_RECORDED = "not recorded"
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bridge.cursor.extras import bubbles_with_attachments, bubbles_with_diffs
+from bridge.cursor.context.extras import bubbles_with_attachments, bubbles_with_diffs
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.history.folding import Fold, fold

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from bridge.cursor.context_types import FullMessage
+from bridge.cursor.context.types import FullMessage
 from bridge.errors import BridgeError, DatabaseLockedError, SessionNotFoundError
 from bridge.export import api, html, text
 from bridge.export.document import Format
@@ -21,7 +21,7 @@ from bridge.export.options import PARTS, Options
 from bridge.export.reconstruction import Reconstruction
 from bridge.export.scrub import Scrubber
 from bridge.history.analysis.api import analyze
-from bridge.history.analysis.source import open_chat, open_chats
+from bridge.history.full_chat import open_chat, open_chats
 from bridge.history.search import iter_search
 from bridge.history.sessions import list_sessions
 from bridge.history.types import LibraryConfig, SearchResult, Session

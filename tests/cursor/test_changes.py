@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.cursor.changes import LARGEST_FILE, code_changes
+from bridge.cursor.context.changes import LARGEST_FILE, code_changes
 from bridge.cursor.tools import tool_use
 from tests.needs import program
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge import analyze_session, export_session
-from bridge.cursor.config_files import LARGEST
+from bridge.cursor.context.files import LARGEST
 from bridge.cursor.layouts.transcripts import slug
 from bridge.testing import cursor_rows as rows
 from tests.export.chats import each, everywhere, exported, put

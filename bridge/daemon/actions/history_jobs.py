@@ -14,7 +14,7 @@ from bridge.errors import BridgeError, SessionNotFoundError
 from bridge.export.api import chat_diffs, export_bytes
 from bridge.export.options import Options
 from bridge.history.analysis.api import analyze
-from bridge.history.analysis.source import FullChat, open_chat, open_chats
+from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.matching import fold_case, spans
 from bridge.history.search import iter_search
 from bridge.history.types import LibraryConfig, SearchResult

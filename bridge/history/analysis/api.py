@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from bridge.history.analysis.source import FullChat, open_chat, open_chats
 from bridge.history.analysis.tally import Tally
 from bridge.history.analysis.types import Analysis
+from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.types import LibraryConfig
 
 

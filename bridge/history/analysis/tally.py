@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from bridge.cursor.context import add_tokens
-from bridge.cursor.context_types import Call, FullMessage, McpServer, Share, TokenCount
+from bridge.cursor.context.chat import add_tokens
+from bridge.cursor.context.types import Call, FullMessage, McpServer, Share, TokenCount
 from bridge.history.analysis.types import (
     Analysis,
     ContextUsage,
@@ -17,7 +17,7 @@ from bridge.history.analysis.types import (
     ToolStats,
     ToolUsage,
 )
-from bridge.history.analysis.window import estimate
+from bridge.history.window import estimate
 
 LISTED = 100  # entries in each list of files or repeats
 # The model rewords these each time, so they would hide a repeat.

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from bridge.cursor.context_types import Basis, Record, Share, TokenCount
+from bridge.cursor.context.types import Basis, Record, Share, TokenCount
 
 
 class ToolStats(Record):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from bridge.cursor.changes import code_changes
-from bridge.cursor.context_attached import read_context
+from bridge.cursor.context.attached import read_context
+from bridge.cursor.context.changes import code_changes
 from bridge.cursor.decoding import ANYTHING, decode, record
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat

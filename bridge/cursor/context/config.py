@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from bridge.cursor.config_files import read_text
-from bridge.cursor.context_types import McpServer, Rule
+from bridge.cursor.context.files import read_text
+from bridge.cursor.context.types import McpServer, Rule
 from bridge.cursor.database import read_once
 from bridge.cursor.decoding import ANYTHING, array, decode, encodable, record, string
 from bridge.cursor.layouts.transcripts import slug

@@ -5,7 +5,7 @@ from itertools import chain, pairwise
 
 import msgspec
 
-from bridge.cursor.context_types import FullMessage, MessageContext, Share, Window
+from bridge.cursor.context.types import FullMessage, MessageContext, Share, Window
 from bridge.history.analysis.types import Reading
 
 CHARACTERS_PER_TOKEN = 4

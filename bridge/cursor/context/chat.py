@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from bridge.cursor import roots
-from bridge.cursor.changes import code_changes
-from bridge.cursor.config import Config
-from bridge.cursor.context_attached import links, path_of, read_context, whole
-from bridge.cursor.context_types import (
+from bridge.cursor.context.attached import links, path_of, read_context, whole
+from bridge.cursor.context.changes import code_changes
+from bridge.cursor.context.config import Config
+from bridge.cursor.context.types import (
     Call,
     CodeChange,
     McpServer,

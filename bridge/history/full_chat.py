@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 
-from bridge.cursor.config import Config
-from bridge.cursor.context import ChatContext, Detail, DetailedBubble, add_tokens, moment
-from bridge.cursor.context_attached import attachments
-from bridge.cursor.context_types import Content, FullMessage, Model, Thought
+from bridge.cursor.context.attached import attachments
+from bridge.cursor.context.chat import ChatContext, Detail, DetailedBubble, add_tokens, moment
+from bridge.cursor.context.config import Config
+from bridge.cursor.context.types import Content, FullMessage, Model, Thought
 from bridge.cursor.locate import Profile
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.errors import InvalidConfigError
-from bridge.history.analysis.window import gauged
 from bridge.history.folding import Fold, fold
 from bridge.history.sessions import open_reader, select, tool_status
 from bridge.history.types import LibraryConfig
+from bridge.history.window import gauged
 from bridge.model import Bubble
 
 _PROVIDERS = {

@@ -8,7 +8,7 @@ from itertools import compress
 from operator import ne
 from typing import Any, Literal, NamedTuple
 
-from bridge.cursor.context_types import CodeChange
+from bridge.cursor.context.types import CodeChange
 from bridge.cursor.decoding import first_string, record, records, string
 from bridge.model import ToolUse
 

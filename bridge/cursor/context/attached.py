@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from bridge.cursor.context_types import (
+from bridge.cursor.context.types import (
     Attachment,
     Commit,
     Context,
