@@ -138,6 +138,16 @@ def test_sweep_finds_changes_to_quiet_chats_and_then_ends(scripted, watcher):
     assert views[chats[70].id].draft == "typing"
 
 
+def test_woken_scan_leaves_most_of_the_sweep_to_timed_ones(scripted, watcher):
+    with scripted.batch():
+        chats = [old_chat(scripted) for _ in range(80)]
+    watcher.start()
+    chats[0].set_draft("typing")
+    watcher.scan()
+    woken = watcher.reader.scan({}, is_timed=False)
+    assert 0 < woken.rows_read < watcher.scan().rows_read / 4
+
+
 def test_rename_and_archive_are_news_at_the_next_scan(scripted, watcher):
     chat = old_chat(scripted)
     watcher.start()
