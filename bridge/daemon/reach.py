@@ -1,5 +1,6 @@
 """Whether the user is away, and which chats a reply would get through to."""
 
+import asyncio
 import time
 from dataclasses import dataclass
 from typing import Self
@@ -60,6 +61,7 @@ class Reachability:
         self._settings, self._store, self._timings = settings, store, timings
         self._delivery, self._hook, self._companion = delivery, hook, companion
         self._presence, self._presence_until = Presence(), 0.0
+        self._looking = asyncio.Lock()  # turns that end together share one subprocess
 
     async def situation(self, view: ChatView, turn: Turn, began_in_discord: bool) -> Situation:
         is_approval = turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.kind == "approval"
@@ -78,8 +80,9 @@ class Reachability:
 
     async def is_away(self) -> bool:
         says_away = bool(self._store.facts.get(AWAY))
-        if not says_away and time.monotonic() > self._presence_until:
-            self._presence, self._presence_until = await read_presence(), time.monotonic() + PRESENCE_LASTS
+        async with self._looking:
+            if not says_away and time.monotonic() > self._presence_until:
+                self._presence, self._presence_until = await read_presence(), time.monotonic() + PRESENCE_LASTS
         return is_away(self._presence, says_away, self._timings)
 
     async def reach(self, chat: ChatHead) -> Reach:

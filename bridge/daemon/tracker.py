@@ -115,7 +115,7 @@ class Tracker:
         async with self._lock:
             self.sleep.check()
             hints, self._hints = self._hints, set()
-            scan = await self._source.scan(self._follow(), hints)
+            scan = await self._source.scan(self._follow(), hints, is_timed)
             if scan.health != "ok":
                 return scan
             self._take(scan)

@@ -16,6 +16,8 @@ from bridge.sync.timings import Timings
 
 log = logging.getLogger(__name__)
 
+MOST_CONNECTIONS = 32  # without a limit each thread's catch-up opens its own, and macOS allows 256 open files
+
 BAD_TOKEN = (
     "Discord refused the bot token: reset it on the Bot page of the Developer Portal, then run `cursor-bridge setup`."
 )
@@ -76,6 +78,7 @@ class Link:
         while True:
             self.client = discord.Client(
                 intents=INTENTS,
+                connector=aiohttp.TCPConnector(limit=MOST_CONNECTIONS),
                 allowed_mentions=discord.AllowedMentions.none(),
                 max_messages=None,
                 max_ratelimit_timeout=30,

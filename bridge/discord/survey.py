@@ -45,10 +45,13 @@ async def after_a_gap(context: Context, threads: Threads) -> list[str]:
 
 async def periodic(context: Context, threads: Threads, intake: Intake, keep_active: Collection[str]) -> None:
     bindings = [binding for binding in context.store.bindings.all() if binding.thread_id]
-    active = await _active(channels_in_use(context)) if bindings else {}
+    guilds = {channel.guild for channel in channels_in_use(context)} if bindings else ()
+    # The bare answers: making objects of them would be most of what an idle daemon with many threads does.
+    answers = [await context.link.client.http.get_active_threads(guild.id) for guild in guilds]
+    active = {int(thread["id"]): thread for answer in answers for thread in answer["threads"]}
     for binding in bindings:
         if thread := active.get(binding.thread_id or 0):
-            threads.compare(binding, False, thread.locked, thread.name)
+            threads.compare(binding, False, thread["thread_metadata"].get("locked", False), thread["name"])
             intake.wake(binding.chat_id)
             continue
         if binding.state.closed_by is None:
