@@ -13,8 +13,9 @@ log = logging.getLogger(__name__)
 
 # watchfiles looks for events this often, even when there are none, and reports one a step after it sees it.
 # So a shorter step costs idle CPU, and a longer one latency: benchmarks/daemon.py has a limit for each.
-STEP_MS = 35
-REVIEW_SECONDS = 3
+STEP_MS = 45
+REVIEW_SECONDS = 3  # between looks at which folders are worth watching
+QUIET_REVIEW_SECONDS = 15
 RETRY_SECONDS = 300
 # The event comes with the write to the WAL, and the commit is visible only after it.
 SECOND_LOOK_SECONDS = 0.05
@@ -53,7 +54,7 @@ class Watcher:
             recursive=False,
             debounce=STEP_MS,
             step=STEP_MS,
-            rust_timeout=REVIEW_SECONDS * 1000,
+            rust_timeout=QUIET_REVIEW_SECONDS * 1000,
             yield_on_timeout=True,
         ):
             self.failure = None
@@ -62,7 +63,7 @@ class Watcher:
                 if second_look:
                     second_look.cancel()
                 second_look = loop.call_later(SECOND_LOOK_SECONDS, self._wake)
-            if loop.time() - reviewed_at >= REVIEW_SECONDS - 0.5:
+            if loop.time() - reviewed_at >= REVIEW_SECONDS:
                 reviewed_at = loop.time()
                 if set(await self._source.watch_dirs()) != set(folders):
                     return
