@@ -14,10 +14,9 @@ from bridge.cli import options, output
 from bridge.cursor.context.types import Share
 from bridge.export import text
 from bridge.history.analysis.api import analyze
-from bridge.history.analysis.types import Analysis, ContextUsage, FileCount, ToolStats, ToolUsage
+from bridge.history.analysis.types import Analysis, ContextUsage, FileCount, ToolStats, ToolUsage, grouped
 from bridge.history.full_chat import open_chat, open_chats
 from bridge.history.types import LibraryConfig
-from bridge.history.window import grouped
 
 app = typer.Typer(add_completion=False)
 
@@ -41,7 +40,7 @@ def command(
     data_path: options.DataPath = None,
 ) -> None:
     """Show how the agent used its tools and its context. With neither option, both."""
-    if session_id is not None and workspace:
+    if session_id is not None and workspace is not None:
         raise typer.BadParameter("give a chat's ID or --workspace, not both.")
     output.report_warnings()
     config = LibraryConfig(data_path, options.workspace_path(workspace))
@@ -122,7 +121,7 @@ def _context(usage: ContextUsage, chats: int, root: str | None) -> Iterator[Rend
         yield Text(f"  peak {peak.tokens:,} tokens ({peak.basis}), limit {text.number(usage.limit)}")
         yield Text(f"  readings: {recorded:,} recorded, {len(usage.timeline) - recorded:,} estimated", "dim")
     if usage.summaries:
-        places = (f"{at.session_id[:8]} " * (chats > 1) + f"message {at.message_index + 1}" for at in usage.summaries)
+        places = (f"{at.session_id[:8]} " * (chats > 1) + f"#{at.message_index}" for at in usage.summaries)
         yield Text("  summarised at " + text.one_line(", ".join(places)), "yellow")
     yield from _shares("What fills the window", "recorded" + ", average" * (chats > 1), usage.recorded_window, "")
     yield from _shares("Inside the conversation", "estimated", usage.estimated_conversation, "~")

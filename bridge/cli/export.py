@@ -9,19 +9,18 @@ from typing import Annotated
 import typer
 
 from bridge.cli import options as shared
-from bridge.cli.output import note, progress_bar, report_warnings
+from bridge.cli.output import note, progress_bar, report_warnings, silence_stdout
 from bridge.errors import BridgeError
 from bridge.export import api, destination
 from bridge.export.document import Format, Part
 from bridge.export.options import Options
-from bridge.export.text import counted, printable
+from bridge.export.text import counted
 from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.types import LibraryConfig
 
-app = typer.Typer(add_completion=False, pretty_exceptions_show_locals=False)
+app = typer.Typer(add_completion=False)
 
 PASSPHRASE = "CURSOR_BRIDGE_PASSPHRASE"
-_BY_SUFFIX: dict[str, Format] = {".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"}
 
 
 def _part(name: str, what: str) -> typer.models.OptionInfo:
@@ -64,12 +63,12 @@ def export(
     """Export a chat with all that the agent was given, thought, ran and changed."""
     if (session_id is None) != every:
         raise typer.BadParameter("give one chat's ID, or --all. `cursor-bridge list` shows the ids.")
-    if workspace and not every:
+    if workspace is not None and not every:
         raise typer.BadParameter("--workspace goes with --all.")
     output = None if output == "-" else output
     if output == "":
         raise typer.BadParameter("--output is empty.")
-    format = format or _BY_SUFFIX.get(Path((output or "").lower().removesuffix(".age")).suffix, "json")
+    format = format or destination.format_for(output)
     if every and not output and (format == "html" or encrypt or recipient):
         raise typer.BadParameter("this makes one file for each chat, so give a folder with --output.")
     try:
@@ -92,7 +91,7 @@ def export(
         path = api.to_file(chats[0], output, options, "cli", force=force)
         _warn_if_shared(path.parent)
         if sys.stderr.isatty() or path.name != Path(output).name:  # a script knows the name that it gave
-            _say(f"Exported to {path}")
+            note(f"Exported to {path}")
 
 
 def _passphrase() -> str:
@@ -115,7 +114,7 @@ def _to_stdout(chats: list[FullChat], options: Options, *, as_list: bool) -> Non
     except BrokenPipeError:
         raise  # `| head` has seen enough
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())  # or Python's last flush fails again
+        silence_stdout()
         raise BridgeError(f"The export was cut short: {error.strerror}. Use --output to get all or nothing.") from error
 
 
@@ -138,10 +137,10 @@ def _to_folder(chats: list[FullChat], output: str, options: Options, force: bool
                 if isinstance(error.__cause__, OSError):
                     raise  # a full disk would fail the rest too
                 failed += 1
-                _say(f"error: {chat.head.id}: {error}")
+                note(f"error: {chat.head.id}: {error}")
     if written:
         _warn_if_shared(folder)
-    _say(f"Exported {counted(written, 'chat')} to {folder}")
+    note(f"Exported {counted(written, 'chat')} to {folder}")
     if skipped:
         raise BridgeError(f"Left {counted(skipped, 'existing file')} alone. Replace them with --force.")
     if failed:
@@ -150,8 +149,4 @@ def _to_folder(chats: list[FullChat], output: str, options: Options, force: bool
 
 def _warn_if_shared(folder: Path) -> None:
     if warning := destination.sharing_warning(folder):
-        _say(f"warning: {warning}")
-
-
-def _say(line: str) -> None:
-    note(printable(line))
+        note(f"warning: {warning}")

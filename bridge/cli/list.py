@@ -7,6 +7,7 @@ import typer
 from bridge.cli import options, output
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
+from bridge.export.text import model_name, one_line, project_name, relative
 from bridge.history.sessions import open_reader, paginate, select, to_session
 from bridge.history.types import LibraryConfig, Pagination, Session
 
@@ -59,8 +60,6 @@ def _overview(reader: Reader, chat: StoredChat) -> Overview:
 
 
 def _details(session: Session, overview: Overview) -> list[tuple[str, str]]:
-    from bridge.export.text import model_name, one_line, relative
-
     if not overview:
         return []
     lists = {
@@ -78,8 +77,6 @@ def _details(session: Session, overview: Overview) -> list[tuple[str, str]]:
 
 
 def _print_lines(rows: list[tuple[Session, Overview]]) -> None:
-    from bridge.export.text import one_line
-
     for session, overview in rows:
         cells = [session.id, output.local_time(session.timestamp), session.workspace or "", session.name or ""]
         cells += ["archived" if session.is_archived else ""]
@@ -90,8 +87,6 @@ def _print_lines(rows: list[tuple[Session, Overview]]) -> None:
 def _print_table(rows: list[tuple[Session, Overview]]) -> None:
     from rich.table import Table
     from rich.text import Text
-
-    from bridge.export.text import one_line, project_name
 
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("ID", style="yellow", overflow="fold", min_width=8)
@@ -111,8 +106,6 @@ def _print_table(rows: list[tuple[Session, Overview]]) -> None:
 
 def _opening(session: Session) -> str:
     """Stands in for the name that transcripts and some old chats lack."""
-    from bridge.export.text import one_line
-
     first = next(session.iter_messages(), None)
     return one_line(first.content, 60) if first else output.UNTITLED
 

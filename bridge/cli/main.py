@@ -61,15 +61,15 @@ class _Commands(TyperGroup):
             try:
                 return super().invoke(ctx)
             finally:
-                if sys.stdout:
-                    sys.stdout.flush()
-        except BrokenPipeError:
-            _silence_stdout()  # the reader has all that it wanted
-            raise typer.Exit from None
+                sys.stdout.flush()
         except (BridgeError, OSError) as error:
+            from bridge.cli import output
+
             if isinstance(error, OSError):
-                _silence_stdout()
-            _complain(error)
+                output.silence_stdout()
+            if isinstance(error, BrokenPipeError):  # the reader has all that it wanted
+                raise typer.Exit from None
+            output.note(f"error: {error}")
             raise typer.Exit(_exit_code(error, ctx.invoked_subcommand)) from None
 
 
@@ -77,18 +77,6 @@ def _exit_code(error: Exception, command: str | None) -> int:
     if isinstance(error, SetupError) and command == "run":
         return EXIT_SETUP
     return EXIT_USAGE if isinstance(error, InvalidConfigError) else EXIT_FAILED
-
-
-def _complain(error: Exception) -> None:
-    from bridge.export.text import printable  # a message can quote a chat's id or a file's name
-
-    print(f"error: {printable(str(error))}", file=sys.stderr)
-
-
-def _silence_stdout() -> None:
-    """Or Python would try again to flush it at exit, and say so."""
-    if sys.stdout is sys.__stdout__ and sys.stdout:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _show_version(is_asked: bool) -> None:
@@ -112,6 +100,9 @@ def _program(
 
 
 def run() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, or under pythonw. With no stderr, `print` would fall back to stdout
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a chat can hold more than the terminal's encoding
     # Not `app()`, which installs a traceback printer that can show local variables, and so a token.

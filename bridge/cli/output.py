@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,13 +10,13 @@ from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 
+from bridge.export.text import indented_json, printable
 from bridge.history.types import Session
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 UNTITLED = "(untitled)"
-_C1_CONTROLS = re.compile(rb"\xc2[\x80-\x9f]")  # JSON need not escape these, and some terminals obey them
 
 
 def is_terminal() -> bool:
@@ -39,7 +38,14 @@ def console(file: IO[str] | None = None) -> "Console":
 
 
 def note(text: str) -> None:
-    print(text, file=sys.stderr)
+    """To stderr. It may quote a chat's id or a file's name."""
+    print(printable(text), file=sys.stderr)
+
+
+def silence_stdout() -> None:
+    """After a failed write, or Python would try again to flush it at exit, and say so."""
+    if sys.stdout is sys.__stdout__ and sys.stdout:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def report_warnings() -> None:
@@ -48,11 +54,9 @@ def report_warnings() -> None:
 
     class Reporter(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            from bridge.export.text import printable
-
             if (message := record.getMessage()) not in seen:
                 seen.add(message)
-                note(f"warning: {printable(message)}")
+                note(f"warning: {message}")
 
     logging.lastResort = Reporter(logging.WARNING)
 
@@ -87,16 +91,16 @@ def session_json(session: Session) -> dict[str, Any]:
     }
 
 
-def write_json(value: object, end: bytes = b"\n") -> None:
+def write_json(value: object) -> None:
     """As UTF-8 whatever the locale."""
-    _write(msgspec.json.format(msgspec.json.encode(value), indent=2) + end)
+    _write(_encoded(value) + b"\n")
 
 
 def write_json_array(items: Iterable[object], before: bytes = b"", depth: int = 0) -> int:
     """Stream an array, and return its length. Nothing is written until the first item, or its absence, is known."""
     count, margin = 0, b"\n" + b"  " * (depth + 1)
     for count, item in enumerate(items, 1):
-        text = msgspec.json.format(msgspec.json.encode(item), indent=2).replace(b"\n", margin)
+        text = _encoded(item).replace(b"\n", margin)
         _write((before + b"[" if count == 1 else b",") + margin + text)
     _write(margin[:-2] + b"]" if count else before + b"[]")
     if not depth:
@@ -106,13 +110,17 @@ def write_json_array(items: Iterable[object], before: bytes = b"", depth: int = 
 
 def write_json_with_array(fields: dict[str, Any], key: str, items: Iterable[object], count_key: str) -> None:
     """An object whose last members are a streamed array and its length."""
-    opening = msgspec.json.format(msgspec.json.encode(fields), indent=2).removesuffix(b"\n}")
+    opening = _encoded(fields).removesuffix(b"\n}")
     count = write_json_array(items, opening + f',\n  "{key}": '.encode(), depth=1)
     _write(f',\n  "{count_key}": {count}\n}}\n'.encode())
 
 
+def _encoded(value: object) -> bytes:
+    return indented_json(msgspec.json.encode(value))
+
+
 def _write(data: bytes) -> None:
-    view = memoryview(_C1_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][1], data))
+    view = memoryview(data)
     while view:  # an unbuffered stdout may take only a part
         view = view[sys.stdout.buffer.write(view) :]
 

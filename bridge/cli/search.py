@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from bridge.cli import options, output
+from bridge.export.text import counted, one_line, printable
 from bridge.history.matching import fold_case, spans
 from bridge.history.search import iter_search
 from bridge.history.types import LibraryConfig, SearchResult
@@ -55,8 +56,6 @@ def _as_json(results: Iterable[SearchResult]) -> Iterator[dict[str, Any]]:
 
 def _print_lines(results: Iterable[SearchResult], context: int) -> int:
     """In the manner of grep: `id:message:line`, with hyphens for the lines around."""
-    from bridge.export.text import one_line, printable
-
     count = 0
     for count, result in enumerate(results, 1):
         chat_id, index = one_line(result.session.id), result.message_index
@@ -70,8 +69,6 @@ def _print_lines(results: Iterable[SearchResult], context: int) -> int:
 
 def _print_highlighted(results: Iterable[SearchResult], query: str) -> int:
     from rich.text import Text
-
-    from bridge.export.text import counted, one_line, printable
 
     console, needle = output.console(), fold_case(query.strip("\n").partition("\n")[0] or query)
     room = max(console.width - 8, 20)

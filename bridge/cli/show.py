@@ -13,7 +13,7 @@ from bridge.cursor.stored import StoredChat
 from bridge.export.text import model_name, one_line, printable, relative
 from bridge.history.details import folds_with_diffs
 from bridge.history.folding import Fold
-from bridge.history.sessions import open_reader, to_datetime, to_session, tool_status
+from bridge.history.sessions import open_reader, to_session, tool_status
 from bridge.history.types import LibraryConfig, Message, Session
 
 app = typer.Typer(add_completion=False)
@@ -103,7 +103,7 @@ def _heading(index: int, folded: Fold, chat: StoredChat) -> str:
     is_user = folded.role == "user"
     parts = (
         f"#{index} {'Cursor' if is_user and folded.lead.is_injected else 'You' if is_user else 'Agent'}",
-        output.local_time(to_datetime(folded.created_at, chat)) if is_user else None,
+        output.local_time(chat.moment(folded.created_at)) if is_user else None,
         model_name(folded.model) if is_user and folded.model else None,
         "damaged" if any(bubble.is_corrupted for bubble in folded.bubbles) else None,
     )

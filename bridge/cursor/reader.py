@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
+from zlib import crc32
 
 from bridge.cursor import roots
 from bridge.cursor.bubbles import decode_bubble
@@ -116,6 +117,11 @@ class Reader:
             slots = order.slots[at : at + _BATCH]
             found = roots.read_bubbles(self.database, chat.head.id, order, [slot.id for slot in slots])
             yield from ((slot, found[slot.id]) for slot in slots if slot.id in found)
+
+    def checksums(self, chat: StoredChat, bubble_ids: Sequence[str]) -> dict[str, int]:
+        """Of those of an editor's chat's bubbles that have a row of their own."""
+        found = self.database.values(f"{roots.BUBBLE_PREFIX}{chat.head.id}:", bubble_ids) if self.database else {}
+        return {bubble_id: crc32(raw) for bubble_id, raw in found.items()}
 
     def file_stamp(self) -> tuple[int, ...]:
         """Changes with any commit to the global database."""

@@ -1,6 +1,7 @@
 """A chat as found on disk, before any of its bubbles is read."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Literal
 
@@ -19,3 +20,7 @@ class StoredChat:
     is_running: bool = False  # can be left over from a crash
     workspace_id: str | None = None  # a folder of workspaceStorage
     utc_offset: int = 0  # seconds; only transcripts record one
+
+    def moment(self, seconds: float | None) -> datetime | None:
+        """One of its times, in the zone that it was recorded in."""
+        return datetime.fromtimestamp(seconds, timezone(timedelta(seconds=self.utc_offset))) if seconds else None

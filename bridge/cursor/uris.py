@@ -44,3 +44,13 @@ def _spell(scheme: str, authority: str, path: str) -> str:
     if drive := _DRIVE.fullmatch(path):
         return f"{drive[1].upper()}:\\" + (drive[2] or "").replace("/", "\\").rstrip("\\")
     return path
+
+
+def in_workspace(path: str, workspace: str | None) -> str:
+    """One spelling for a file, which Cursor names now by its whole path and now from the workspace."""
+    if not workspace or re.match(r"[/\\~]|[A-Za-z]:|[\w+-]+://", path):
+        return path
+    path = path.removeprefix("./")
+    if "\\" in workspace:
+        return workspace.rstrip("\\") + "\\" + path.replace("/", "\\")
+    return f"{workspace.rstrip('/')}/{path}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, overload
 
 from bridge.cursor.context.types import CodeChange
+from bridge.errors import BridgeError
 from bridge.export import audit, destination, encryption, formats
 from bridge.export.audit import Surface
 from bridge.export.document import Format, Part
@@ -30,7 +31,7 @@ def export_session(
     session_id: str,
     config: LibraryConfig | None = None,
     *,
-    format: Format = "json",
+    format: Format | None = None,
     output: None = None,
     omit: Iterable[Part] = (),
     redact: bool = True,
@@ -45,7 +46,7 @@ def export_session(
     session_id: str,
     config: LibraryConfig | None = None,
     *,
-    format: Format = "json",
+    format: Format | None = None,
     output: str | os.PathLike[str],
     omit: Iterable[Part] = (),
     redact: bool = True,
@@ -60,7 +61,7 @@ def export_session(
     session_id: str,
     config: LibraryConfig | None = None,
     *,
-    format: Format = "json",
+    format: Format | None = None,
     output: str | os.PathLike[str] | None = None,
     omit: Iterable[Part] = (),
     redact: bool = True,
@@ -72,10 +73,12 @@ def export_session(
     """Export a chat with its full context, and return the text.
 
     With `output`, a file or an existing folder, stream it there instead and return the file's path.
+    `format` is by default what `output` ends in, else JSON.
     `passphrase` or `recipients` encrypt it with age; returned text is then ASCII-armored.
     """
     parts = frozenset([omit] if isinstance(omit, str) else omit)
     keys = (recipients,) if isinstance(recipients, str) else tuple(recipients)
+    format = destination.format_for(output) if format is None else format
     options = Options(format, parts, redact, anonymize_paths, passphrase, keys)  # type: ignore[arg-type]
     chat = open_chat(session_id, config)
     if output is None:
@@ -110,6 +113,8 @@ def to_file(
     chat: FullChat, output: str | os.PathLike[str], options: Options, surface: Surface, *, force: bool = False
 ) -> Path:
     path = path_for(chat, output, options)
+    if path.suffix.lower() == ".age" and not options.is_encrypted:
+        raise BridgeError(f"{path} would look encrypted and not be. Add --encrypt or --recipient, or drop the .age.")
     with destination.new_file(path, force=force) as file:
         encryption.write(formats.render(Reconstruction(chat, options), options.format), file, options)
         file.flush()

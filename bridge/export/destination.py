@@ -1,5 +1,6 @@
 """Where an export may go, and what it is called there."""
 
+import errno
 import hashlib
 import os
 import re
@@ -11,16 +12,22 @@ from pathlib import Path
 from typing import BinaryIO
 
 from bridge.errors import BridgeError
+from bridge.export.document import Format
 from bridge.export.options import Options
 from bridge.paths import atomic_file
 
 SUFFIXES = {"json": ".json", "markdown": ".md", "html": ".html"}
+_BY_SUFFIX: dict[str, Format] = {".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"}
 SYNCED = re.compile(
     r"(dropbox|onedrive|google ?drive|my drive|icloud ?drive|mobile documents|cloudstorage|nextcloud|owncloud"
     r"|box sync|pcloud ?drive|proton ?drive|megasync)( ?[-(].*)?",
     re.IGNORECASE,
 )
 SYNC_MARKERS = (".stfolder", ".dropbox.cache")
+
+
+def format_for(output: str | os.PathLike[str] | None) -> Format:
+    return _BY_SUFFIX.get(Path(os.fspath(output or "").lower().removesuffix(".age")).suffix, "json")
 
 
 def file_name(chat_id: str, title: str | None, options: Options) -> str:
@@ -67,7 +74,8 @@ def new_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
             yield file
             check(path, force=force)  # a long export leaves time for another to take the name
     except OSError as error:
+        cause = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror or error
+        fix = "free some space or " if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
         raise BridgeError(
-            f"Could not write {path}: {error.strerror or error}. Nothing was left there; "
-            "free some space or choose another folder."
+            f"Could not write {path}: {cause}. Nothing was left there; {fix}choose another folder."
         ) from error

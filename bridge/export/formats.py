@@ -1,6 +1,5 @@
 """Each format as a stream of bytes."""
 
-import re
 from collections.abc import Iterator
 
 import msgspec
@@ -8,9 +7,7 @@ import msgspec
 from bridge.export import markdown
 from bridge.export.document import Format
 from bridge.export.reconstruction import Reconstruction
-
-# JSON lets DEL and the C1 controls stand unescaped, and terminals obey them.
-_RAW_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
+from bridge.export.text import indented_json
 
 
 def render(chat: Reconstruction, format: Format) -> Iterator[bytes]:
@@ -24,13 +21,7 @@ def render(chat: Reconstruction, format: Format) -> Iterator[bytes]:
 
 
 def _json(chat: Reconstruction) -> Iterator[bytes]:
-    yield _indented(msgspec.json.encode(chat.header)).removesuffix(b"\n}") + b',\n  "messages": ['
+    yield indented_json(msgspec.json.encode(chat.header)).removesuffix(b"\n}") + b',\n  "messages": ['
     for index in range(len(chat)):
-        yield (b",\n    " if index else b"\n    ") + _indented(chat.encoded(index)).replace(b"\n", b"\n    ")
+        yield (b",\n    " if index else b"\n    ") + indented_json(chat.encoded(index)).replace(b"\n", b"\n    ")
     yield b"\n  ]\n}\n"
-
-
-def _indented(encoded: bytes) -> bytes:
-    if b"\x7f" in encoded or b"\xc2" in encoded:
-        encoded = _RAW_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], encoded)
-    return msgspec.json.format(encoded, indent=2)

@@ -4,9 +4,9 @@ import msgspec
 
 from bridge.cursor.context.files import read_text
 from bridge.cursor.context.types import Context, File, FullMessage
+from bridge.cursor.uris import in_workspace
 from bridge.export.document import Summary
 from bridge.export.scrub import Scrubber
-from bridge.history.analysis.tally import absolute
 from bridge.history.window import estimate
 
 BUDGET = 8_000_000  # characters of attached files in the header
@@ -36,7 +36,7 @@ class Totals:
         self.subagent_ids += [call.subagent_id for call in message.tool_calls if call.subagent_id]
         for change in message.code_changes:
             if change.accepted is not False:
-                path = absolute(change.file, self._workspace)
+                path = in_workspace(change.file, self._workspace)
                 was_there = self._files[path][0] if path in self._files else change.type != "create"
                 self._files[path] = (was_there, change.type != "delete")
                 self._added += change.lines_added or 0
@@ -80,7 +80,7 @@ class Attached:
             return File(file.path, None, file.selection, note="too many files to list their text here")
         if file.content is None:
             is_remote = "://" in (self._workspace or "")
-            text, note = (None, "on another machine") if is_remote else read_text(absolute(path, self._workspace))
+            text, note = (None, "on another machine") if is_remote else read_text(in_workspace(path, self._workspace))
             text = text and self._scrub(text)  # before it is cut, which could part a secret from its name
             if text and file.selection:
                 text = "\n".join(text.split("\n")[file.selection.start - 1 : file.selection.end])

@@ -4,10 +4,8 @@ import base64
 import hashlib
 from collections.abc import Iterator
 from importlib import resources
-from typing import Any
 
 import jinja2
-import msgspec
 from markupsafe import Markup
 
 from bridge.export import markup, text
@@ -26,7 +24,7 @@ def environment(*packages: str) -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    found.globals.update(text=text, markup=markup, ticks=_ticks, pretty=_pretty)
+    found.globals.update(text=text, markup=markup, ticks=_ticks, pretty=text.pretty)
     found.filters["model_name"] = text.model_name
     return found
 
@@ -54,10 +52,6 @@ def _ticks(marks: list[str]) -> list[str]:
     """The replay bar's ticks. Where one stands for several messages, it shows the middle one."""
     count = min(TICKS, len(marks))
     return [marks[(2 * tick + 1) * len(marks) // (2 * count)] for tick in range(count)]
-
-
-def _pretty(value: Any) -> str:
-    return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
 _TEMPLATES = environment()

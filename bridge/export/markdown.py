@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 
-import msgspec
-
 from bridge.cursor.context.types import Call, CodeChange, Context, File, FullMessage
 from bridge.export import text
 from bridge.export.document import Header
@@ -144,7 +142,7 @@ def _call(call: Call, workspace: str | None) -> Iterator[str]:
     if call.text:
         yield _quoted(call.text)
     elif call.input:
-        yield _fenced(msgspec.json.format(msgspec.json.encode(call.input)).decode(), "json")
+        yield _fenced(text.pretty(call.input), "json")
     if call.output:
         yield _fenced(call.output)
     if call.error:

@@ -14,7 +14,7 @@ from importlib import metadata
 
 import msgspec
 
-from bridge.cursor.context.chat import ChatContext, moment
+from bridge.cursor.context.chat import ChatContext
 from bridge.cursor.context.config import cursor_version
 from bridge.cursor.context.types import Context, FullMessage
 from bridge.errors import BridgeError
@@ -23,7 +23,6 @@ from bridge.export.gathering import Attached, Totals
 from bridge.export.options import Options
 from bridge.export.scrub import Scrubber
 from bridge.history.full_chat import FullChat
-from bridge.model import ChatHead
 
 _MESSAGE = msgspec.json.Decoder(FullMessage)
 _IN_MEMORY = 4_000_000
@@ -56,7 +55,7 @@ class Reconstruction:
             self._park(index, message)
             if message.context:
                 attached.add(index, message.context, paths)
-        self.header = scrub(_header(chat.head, context, options, totals, len(self)))
+        self.header = scrub(_header(chat, context, options, totals, len(self)))
         self.header.context = attached.context
         self.first_attached = attached.firsts
         self.overhead = scrub(context.overhead)
@@ -131,12 +130,13 @@ def _leave_out(message: FullMessage, options: Options) -> None:
         message.context.rules = []
 
 
-def _header(head: ChatHead, context: ChatContext, options: Options, totals: Totals, message_count: int) -> Header:
+def _header(chat: FullChat, context: ChatContext, options: Options, totals: Totals, message_count: int) -> Header:
+    head = chat.head
     session = SessionInfo(
         id=head.id,
         name=head.name,
-        created_at=moment(head.created_at),
-        last_updated_at=moment(max(head.updated_at or 0, head.active_at or 0)),
+        created_at=chat.moment(head.created_at),
+        last_updated_at=chat.moment(max(head.updated_at or 0, head.active_at or 0)),
         message_count=message_count,
         total_tokens=totals.tokens,
         models=list(totals.models),

@@ -2,14 +2,19 @@
 
 import re
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from bridge.cursor.context.types import Call, File, Model
+import msgspec
+
+if TYPE_CHECKING:  # `list` needs this module, and start-up is most of its time
+    from bridge.cursor.context.types import Call, File, Model
 
 NOT_RECORDED = "not recorded"
 
 _ESCAPES = re.compile(r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}[@-~]|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PLAIN_BYTES = bytes({9, 10, *range(32, 256)} - {0x7F, 0xC2, 0xE2})  # in UTF-8, none of these starts a control
+_JSON_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")  # JSON lets these stand unescaped, and terminals obey them
 _VERBS = {
     "shell": "Run",
     "read": "Read",
@@ -34,6 +39,17 @@ def printable(text: str) -> str:
     if not suspects or not _CONTROLS.search(text):
         return text
     return _CONTROLS.sub("\ufffd", without_escapes(text).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def indented_json(encoded: bytes) -> bytes:
+    """Safe to print, and with nothing lost."""
+    if b"\x7f" in encoded or b"\xc2" in encoded:
+        encoded = _JSON_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], encoded)
+    return msgspec.json.format(encoded, indent=2)
+
+
+def pretty(value: object) -> str:
+    return indented_json(msgspec.json.encode(value)).decode()
 
 
 def one_line(text: str, limit: int = 200) -> str:
@@ -68,12 +84,12 @@ def time_taken(recorded: int | None, estimated: int | None) -> str:
     return " + ".join(parts if estimated is None else [*parts, f"~{duration(estimated)}"])
 
 
-def model_name(model: Model | str) -> str:
+def model_name(model: "Model | str") -> str:
     name = model if isinstance(model, str) else model.name
     return "Auto" if name == "default" else name
 
 
-def verb(call: Call) -> str:
+def verb(call: "Call") -> str:
     return _VERBS.get(call.kind) or call.server or call.tool
 
 
@@ -84,7 +100,7 @@ def relative(text: str, workspace: str | None) -> str:
     return text.replace(f"{workspace}/", "").replace(f"{workspace}\\", "")
 
 
-def file_label(file: File, workspace: str | None) -> str:
+def file_label(file: "File", workspace: str | None) -> str:
     lines = f":{file.selection.start}-{file.selection.end}" if file.selection else ""
     return relative(file.path, workspace) + lines
 

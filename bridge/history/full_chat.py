@@ -8,15 +8,14 @@ from dataclasses import replace
 from functools import cache, partial
 
 from bridge.cursor.context.attached import attachments
-from bridge.cursor.context.chat import ChatContext, Detail, DetailedBubble, add_tokens, moment
+from bridge.cursor.context.chat import ChatContext, Detail, DetailedBubble, add_tokens
 from bridge.cursor.context.config import Config
 from bridge.cursor.context.types import Content, FullMessage, Model, Thought
 from bridge.cursor.locate import Profile
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.errors import InvalidConfigError
 from bridge.history.folding import Fold, fold
-from bridge.history.sessions import open_reader, select, tool_status
+from bridge.history.sessions import find_chat, open_reader, select, tool_status
 from bridge.history.types import LibraryConfig
 from bridge.history.window import gauged
 from bridge.model import Bubble
@@ -38,6 +37,7 @@ class FullChat:
     def __init__(self, profile: Profile, stored: StoredChat, config: Config) -> None:
         self.head = stored.head
         self.stamp = stored.stamp  # changes with the chat
+        self.moment = stored.moment
         self._profile, self._stored, self._config = profile, stored, config
 
     def read(self) -> tuple[ChatContext, Iterator[FullMessage]]:
@@ -58,7 +58,7 @@ class FullChat:
     def _message(self, folded: Fold) -> FullMessage:
         lead = folded.lead
         content = Content(lead.text if folded.has_prose else "", _detail(lead).rich_text)
-        message = FullMessage(lead.id, folded.role, moment(folded.created_at), content, error=lead.error)
+        message = FullMessage(lead.id, folded.role, self.moment(folded.created_at), content, error=lead.error)
         message.model = _model(folded.model) if folded.model else None
         message.context_window = _detail(lead).window
         message.thinking = [Thought(bubble.thinking, _detail(bubble).thinking_ms) for bubble in folded.thoughts]
@@ -83,11 +83,8 @@ class FullChat:
 
 
 def open_chat(session_id: str, config: LibraryConfig | None = None) -> FullChat:
-    if not isinstance(session_id, str):
-        raise InvalidConfigError("session_id", session_id, "a string")
-    with open_reader(config) as reader:
-        stored = reader.find(session_id)
-    return FullChat(reader.profile, stored, Config(reader.profile, stored.head.workspace, stored.workspace_id))
+    profile, stored = find_chat(session_id, config)
+    return FullChat(profile, stored, Config(profile, stored.head.workspace, stored.workspace_id))
 
 
 def open_chats(config: LibraryConfig | None = None, *, subagents: bool = False) -> list[FullChat]:

@@ -4,11 +4,13 @@ Any substring must be found, so it is scanned rather than looked up. What takes 
 since Cursor rewrites rows in place and keeps no log of it.
 """
 
+import logging
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
@@ -19,10 +21,14 @@ from bridge import paths
 from bridge.cursor.heads import last_active
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.history.folding import fold
+from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
+from bridge.history.folding import Fold, fold
 from bridge.history.matching import fold_case
+from bridge.model import Bubble
 
-VERSION = 1  # raise it when the schema, the folding or the decoding changes what is stored
+log = logging.getLogger(__name__)
+
+VERSION = 2  # raise it when the schema, the folding or the decoding changes what is stored
 ROUTINE_ROWS = 1_000  # compared by each search, the chats unchecked for longest first
 SUSPECT_ROWS = 150_000  # compared after a commit that nothing visible accounts for
 _SETTLING_SECONDS = 600  # a chat that was active this shortly before we read it may have been rewritten since
@@ -39,7 +45,6 @@ CREATE TABLE IF NOT EXISTS segments (id INTEGER PRIMARY KEY, chat TEXT, first IN
 CREATE INDEX IF NOT EXISTS segments_of_chat ON segments (chat);
 """
 _CREATING = threading.Lock()  # closing the new file would drop another thread's locks on it
-_CONTENTS = msgspec.msgpack.Decoder(list[str])
 
 Progress = Callable[[int, int], None]  # chats read, and how many there are to read
 
@@ -56,11 +61,35 @@ class _State(NamedTuple):
     checked_at: float
 
 
+class _Message(msgspec.Struct, array_like=True, gc=False):
+    content: str
+    bubble_id: str  # of the row that gives it its content
+    checksum: int  # of that row
+
+
+_MESSAGES = msgspec.msgpack.Decoder(list[_Message])
+
+
 class _Digest:
-    value = 0
+    value = last = 0
 
     def add(self, row: bytes) -> None:
-        self.value = crc32(row, self.value)
+        self.last = crc32(row)
+        self.value = crc32(self.last.to_bytes(4), self.value)
+
+
+class StaleError(Exception):
+    """A message that was about to be a result has changed since it was indexed."""
+
+
+def folds(chat: StoredChat, bubbles: Iterable[Bubble]) -> Iterator[Fold]:
+    """A chat's own file, if it is damaged or has just gone, must not stop the search of the others."""
+    try:
+        yield from fold(bubbles)
+    except (DatabaseNotFoundError, DatabaseUnreadableError) as error:
+        if chat.source == "editor":
+            raise
+        log.warning("Not searching all of chat %s. %s", chat.head.id, error)
 
 
 def index_path(reader: Reader) -> Path:
@@ -85,7 +114,9 @@ class Index:
                     if other != path:
                         discard(other)  # another version's
         self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        self._ids: set[str] = set()
+        self._stamp = ""
+        self._checked: dict[str, str] = {}
+        self._stale: list[tuple[str]] = []
         try:
             self._prepare()
         except sqlite3.Error:
@@ -105,20 +136,25 @@ class Index:
                 time.sleep(0.01)
 
     def __contains__(self, chat_id: object) -> bool:
-        return chat_id in self._ids
+        return chat_id in self._checked
 
     def freeze(self) -> None:
         """From here on, see nothing that another search does to the index."""
         self._db.execute("BEGIN")
-        self._ids = {chat_id for (chat_id,) in self._db.execute("SELECT id FROM chats")}
+        self._checked = dict(self._db.execute("SELECT id, checked FROM chats"))
 
     def close(self) -> None:
+        if self._stale:
+            with suppress(sqlite3.Error):  # the next search would only find them out again
+                self._db.rollback()
+                self._db.executemany("UPDATE chats SET checked_at = 0 WHERE id = ?", self._stale)
         self._db.close()
 
     def refresh(
         self, reader: Reader, stamp: str, chats: Sequence[StoredChat], every: Sequence[StoredChat], progress: Progress
     ) -> None:
         """Bring `chats` up to date and drop what is not in `every`. `stamp` is the database's from before listing."""
+        self._stamp = stamp
         states = {row[0]: _State(*row) for row in self._db.execute("SELECT * FROM chats")}
         gone = [(chat_id,) for chat_id in states.keys() - {chat.head.id for chat in every}]
         behind = [chat for chat in chats if not _is_current(chat, states.get(chat.head.id), stamp)]
@@ -154,19 +190,37 @@ class Index:
         chat_id, digest, now = chat.head.id, _Digest(), time.time()
         size, summary = reader.row_summary(chat)
         self._db.execute("DELETE FROM segments WHERE chat = ?", (chat_id,))
-        for first, contents in _segments(folded.content for folded in fold(reader.bubbles(chat, 0, digest.add))):
+        checksums: dict[str, int] = {}
+
+        def bubbles() -> Iterator[Bubble]:
+            for bubble in reader.bubbles(chat, 0, digest.add):
+                checksums[bubble.id] = digest.last
+                yield bubble
+
+        messages = (_Message(each.content, each.lead.id, checksums[each.lead.id]) for each in folds(chat, bubbles()))
+        for first, segment in _segments(messages):
+            text = fold_case("\n".join(message.content for message in segment))
             self._db.execute(
                 "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)",
-                (chat_id, first, fold_case("\n".join(contents)).encode(), msgspec.msgpack.encode(contents)),
+                (chat_id, first, text.encode(), msgspec.msgpack.encode(segment)),
             )
         state = _State(chat_id, chat.stamp, summary, size, digest.value, stamp, activity, stamp, now)
         self._db.execute("INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", state)
 
-    def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
-        """The index and content of a chat's messages, among them all that hold `needle`."""
+    def candidates(self, reader: Reader, chat: StoredChat, needle: str) -> Iterator[tuple[int, str]]:
+        """The index and content of a chat's messages, among them all that hold `needle`. May raise `StaleError`."""
+        chat_id = chat.head.id
+        is_sure = chat.source != "editor" or self._checked[chat_id] == self._stamp
         sql = "SELECT first, contents FROM segments WHERE chat = ? AND instr(folded, ?) ORDER BY id"
         for first, contents in self._db.execute(sql, (chat_id, needle.encode(errors="surrogatepass"))):
-            yield from enumerate(_CONTENTS.decode(contents), first)
+            found = list(enumerate(_MESSAGES.decode(contents), first))
+            if not is_sure:
+                found = [(at, message) for at, message in found if needle in fold_case(message.content)]
+                now = reader.checksums(chat, [message.bubble_id for _, message in found])
+                if any(now.get(message.bubble_id) != message.checksum for _, message in found):
+                    self._stale.append((chat_id,))
+                    raise StaleError
+            yield from ((at, message.content) for at, message in found)
 
 
 def _is_current(chat: StoredChat, state: _State | None, stamp: str) -> bool:
@@ -207,11 +261,11 @@ def _triage(
     return stale, unchanged
 
 
-def _segments(contents: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+def _segments(messages: Iterable[_Message]) -> Iterator[tuple[int, list[_Message]]]:
     first, segment, size = 0, [], 0
-    for content in contents:
-        segment.append(content)
-        size += len(content)
+    for message in messages:
+        segment.append(message)
+        size += len(message.content)
         if size >= _SEGMENT_CHARACTERS:
             yield first, segment
             first, segment, size = first + len(segment), [], 0

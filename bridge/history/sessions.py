@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
 
 from bridge.cursor.heads import last_active
 from bridge.cursor.locate import Profile, absolute, locate
@@ -38,10 +37,14 @@ def list_sessions(config: LibraryConfig | None = None) -> PaginatedResult[Sessio
 
 def get_session(session_id: str, config: LibraryConfig | None = None) -> Session:
     """The chat with this id, or the only one whose id begins so. Drafts and subagents open too."""
+    return to_session(*find_chat(session_id, config))
+
+
+def find_chat(session_id: str, config: LibraryConfig | None) -> tuple[Profile, StoredChat]:
     if not isinstance(session_id, str):
         raise InvalidConfigError("session_id", session_id, "a string")
     with open_reader(config) as reader:
-        return to_session(reader.profile, reader.find(session_id))
+        return reader.profile, reader.find(session_id)
 
 
 def open_reader(config: LibraryConfig | None) -> Reader:
@@ -82,13 +85,9 @@ def narrow(chats: list[StoredChat], config: LibraryConfig) -> list[StoredChat]:
 
 def to_session(profile: Profile, chat: StoredChat) -> Session:
     head = chat.head
-    metadata = SessionMetadata(last_modified=to_datetime(last_active(head), chat))
-    began = to_datetime(_began(chat), chat)
+    metadata = SessionMetadata(last_modified=chat.moment(last_active(head)))
+    began = chat.moment(_began(chat))
     return Session(head.id, head.name, head.workspace, began, head.is_archived, metadata, ChatSource(profile, chat))
-
-
-def to_datetime(seconds: float | None, chat: StoredChat) -> datetime | None:
-    return datetime.fromtimestamp(seconds, timezone(timedelta(seconds=chat.utc_offset))) if seconds else None
 
 
 def to_message(folded: Fold, chat: StoredChat) -> Message:
@@ -97,7 +96,7 @@ def to_message(folded: Fold, chat: StoredChat) -> Message:
         id=folded.lead.id,
         role=folded.role,
         content=folded.content,
-        timestamp=to_datetime(folded.created_at, chat),
+        timestamp=chat.moment(folded.created_at),
         tool_calls=[_to_tool_call(tool, chat, bubble.created_at) for bubble in folded.calls for tool in bubble.tools],
         thinking=folded.thinking or None,
         model=folded.model,

@@ -6,7 +6,6 @@ from itertools import chain, pairwise
 import msgspec
 
 from bridge.cursor.context.types import FullMessage, MessageContext, Share, Window
-from bridge.history.analysis.types import Reading
 
 CHARACTERS_PER_TOKEN = 4
 _EMPTY_CONTEXT = len(msgspec.json.encode(MessageContext()))
@@ -47,9 +46,3 @@ def gauged(messages: Iterable[FullMessage], overhead: Sequence[Share], final: Wi
         if message.summarized:
             used = base
         yield message
-
-
-def grouped(timeline: Sequence[Reading], most: int) -> list[Sequence[Reading]]:
-    """Neighbouring readings together, to fit a chart that has room for `most`."""
-    count = min(most, len(timeline))
-    return [timeline[at * len(timeline) // count : (at + 1) * len(timeline) // count] for at in range(count)]

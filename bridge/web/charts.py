@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from bridge.history.analysis.types import ContextUsage, Reading
-from bridge.history.window import grouped
+from bridge.history.analysis.types import ContextUsage, Reading, grouped
 
 MOST_COLUMNS = 100
 FEWEST_PLACES = 8  # keeps a short chat's columns from becoming slabs

@@ -22,6 +22,7 @@ from bridge.export.reconstruction import Reconstruction
 from bridge.export.scrub import Scrubber
 from bridge.history.analysis.api import analyze
 from bridge.history.full_chat import open_chat, open_chats
+from bridge.history.matching import fold_case, spans
 from bridge.history.search import iter_search
 from bridge.history.sessions import list_sessions
 from bridge.history.types import LibraryConfig, SearchResult, Session
@@ -127,8 +128,8 @@ class Pages:
         return self._render("messages.html", chat=chat, indexes=range(len(chat))[_number(query, "start") :][:PAGE])
 
     def _find(self, query: Query) -> web.Response:
-        needle = query.get("q", "").casefold()
-        found = self._open(query).where(lambda message: any(needle in part.casefold() for part in _shown(message)))
+        needle = fold_case(query.get("q", ""))
+        found = self._open(query).where(lambda message: any(needle in fold_case(part) for part in _shown(message)))
         return web.json_response(found)
 
     def _search(self, query: Query) -> web.Response:
@@ -230,7 +231,6 @@ def _shown(message: FullMessage) -> Iterator[str]:
 
 
 def _around(line: str, words: str) -> tuple[str, str, str]:
-    found = re.search(re.escape(words), line, re.IGNORECASE)
-    start, end = found.span() if found else (0, 0)  # redaction may have taken it
+    start, end = next(spans(line, fold_case(words)), (0, 0))  # redaction may have taken it
     before, after = line[max(0, start - 80) : start], line[end : end + 140]
     return "…" * (start > 80) + before, line[start:end], after + "…" * (len(line) > end + 140)

@@ -186,3 +186,21 @@ def test_shell_completes_commands_options_and_ids(chat):
     assert complete("cursor-bridge sea") == ["search"]
     assert complete("cursor-bridge list --sh") == ["--show-context"]
     assert complete("cursor-bridge show 7f") == [ID]
+
+
+@pytest.mark.parametrize("command", [("show", ID, "--json"), ("search", "raw", "--json"), ("export", ID)])
+def test_json_escapes_every_control_character_and_loses_none(chat, command):
+    chat.say("raw \x7f\x9b")
+    assert "raw \\u007f\\u009b" in run(*command).stdout
+
+
+@pytest.mark.parametrize("command", [("list",), ("show", ID), ("search", "race", "--json"), ("export", ID)])
+def test_a_closed_stdout_is_no_crash(chat, command):
+    done = run(*command, preexec_fn=lambda: os.close(1))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_with_stderr_closed_warnings_stay_out_of_the_json(chat):
+    chat.put_raw(chat.say("soon damaged"), '{"type": 2, "te')
+    assert "warning" in run("show", ID, "--json").stderr
+    assert json.loads(run("show", ID, "--json", preexec_fn=lambda: os.close(2)).stdout)["id"] == ID

@@ -1,4 +1,6 @@
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -157,3 +159,13 @@ def test_fields_of_any_type_never_stop_an_export(cursor, format, fields):
     chat.tool("edit_file_v2", {**fields, "path": "a.py"}, fields, additional=fields)
     assert "Done" in export_session(chat.id, format=format)
     assert analyze_session(chat.id).tool_usage.calls == 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "rules"), [('"Never" say "sorry"', ['"Never" say "sorry"']), ('"a\\nb"', ["a\nb"]), ('""', [])]
+)
+def test_personal_rules_keep_their_own_quotes(cursor, chat, stored, rules):
+    chat.turn("Hi", "Hello")
+    with closing(sqlite3.connect(cursor.db.path, isolation_level=None)) as db:
+        db.execute("INSERT INTO ItemTable VALUES ('aicontext.personalContext', ?)", (stored,))
+    assert [rule["content"] for rule in exported(chat)["cursorRules"]] == rules

@@ -139,3 +139,22 @@ def test_a_folder_is_shared_once_all_can_write_to_it(out):
     assert sharing_warning(out) is None
     out.chmod(0o777)
     assert "world-writable" in sharing_warning(out)
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "start"),
+    [("a.MD", None, "# Fix"), ("a.html", None, "<!"), ("a", None, "{"), ("a.md", "json", "{")],
+)
+def test_the_format_follows_the_file_s_name_unless_it_is_given(chat, out, name, format, start):
+    assert export_session(chat.id, output=out / name, format=format).read_text().startswith(start)
+
+
+def test_plain_text_is_never_written_under_an_encrypted_file_s_name(chat, out):
+    with pytest.raises(BridgeError, match="--encrypt"):
+        export_session(chat.id, output=out / "a.json.age")
+    assert list(out.iterdir()) == []
+
+
+def test_a_file_in_the_folder_s_place_is_named_as_the_cause(chat, out):
+    with pytest.raises(BridgeError, match=r"part of its path is a file\. Nothing was left there; choose"):
+        export_session(chat.id, output=put(out / "file", "") / "a.json")

@@ -1,7 +1,9 @@
 from bridge import LibraryConfig, analyze_session
-from bridge.history.analysis.api import analyze_sessions
+from bridge.history.analysis.api import analyze
 from bridge.history.analysis.types import FileCount, ToolStats
+from bridge.history.full_chat import open_chats
 from tests.export.chats import chat, cursor, project, put, real_chat
+from tests.history.profiles import store
 
 __all__ = ["chat", "cursor", "project", "real_chat"]
 
@@ -55,12 +57,18 @@ def test_the_estimate_follows_cursor_s_readings_and_falls_at_a_summary(chat):
     assert [reading.message_index for reading in usage.summaries] == [1]
 
 
-def test_a_workspace_a_set_of_chats_or_everything(cursor):
+def test_a_workspace_or_everything(cursor):
     chats = [cursor.new_chat(workspace) for workspace in ("/a", "/a", "/b")]
     for each in chats:
         each.turn("Hi", "Hello")
-    assert analyze_sessions().prompt_count == 3
-    assert analyze_sessions(config=LibraryConfig(workspace="/a")).session_count == 2
-    timeline = analyze_sessions([chats[2].id, chats[0].id, "deleted"]).context_usage.timeline
-    assert [reading.session_id for reading in timeline] == [chats[0].id, chats[2].id]
-    assert analyze_sessions([]).session_count == 0
+    assert analyze(open_chats()).prompt_count == 3
+    timeline = analyze(open_chats(LibraryConfig(workspace="/a"))).context_usage.timeline
+    assert [reading.session_id for reading in timeline] == [chats[0].id, chats[1].id]
+    assert analyze([]).session_count == 0
+
+
+def test_a_model_counts_once_a_turn_even_when_only_replies_name_it(home):
+    ask = {"role": "user", "content": "Go"}
+    reply = {"role": "assistant", "content": "Done", "providerOptions": {"cursor": {"modelName": "gpt-5"}}}
+    store(home / ".cursor/chats/0/cli", [ask, reply, reply, ask, reply])
+    assert analyze_session("cli").models == {"gpt-5": 2}

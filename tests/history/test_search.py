@@ -181,3 +181,25 @@ def test_search_works_when_the_disk_fills(cursor, caplog, monkeypatch):
     monkeypatch.setattr(index, "_SCHEMA", index._SCHEMA + "PRAGMA max_page_count = 10;")
     assert matches("needle") == ["needle"]
     assert "full" in caplog.text
+
+
+@pytest.mark.parametrize("row", ['{"type": 2, "text": "public"}', None])
+def test_a_message_changed_behind_other_writes_is_never_a_result_as_it_was(cursor, monkeypatch, row):
+    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)
+    with cursor.back_at(1e9):
+        chat = cursor.new_chat()
+        answer = chat.say("")
+        chat.put_raw(answer, '{"type": 2, "text": "secret"}')
+        chat.say("secret kept")
+    assert matches("secret") == ["secret", "secret kept"]
+    chat.put_raw(answer, row)
+    cursor.put("inlineDiff:1", "{}")
+    assert [(hit.match, hit.message_index) for hit in search_sessions("secret")] == [("secret kept", 1 if row else 0)]
+    assert matches("public") == (["public"] if row else [])
+
+
+def test_a_file_that_goes_during_a_search_does_not_stop_it(cursor, home, caplog):
+    talk(cursor)
+    path = transcript(home, "t", line("user", "why not"))
+    assert [hit.match for hit in iter_search("why", progress=lambda *_: path.unlink(missing_ok=True))] == ["why"]
+    assert "Not searching all of chat t" in caplog.text

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -219,7 +218,7 @@ class ChatContext:
         known = (*self._rules.values(), *self._config.rules)
         same = next((rule for rule in known if ending.search(rule.path.replace("\\", "/"))), recorded)
         if same.path not in self._rules:
-            applied_at = moment(bubble.created_at)
+            applied_at = self._chat.moment(bubble.created_at)
             self._rules[same.path] = msgspec.structs.replace(same, applied_at=applied_at)
         rule = self._rules[same.path]
         if recorded.content and (rule.source == "disk" or not rule.content):
@@ -265,10 +264,6 @@ class ChatContext:
         rest = rest if server else rest.removeprefix("user-")
         server = server or rest.partition(joint)[0]
         return server, rest[len(server) + 1 :]
-
-
-def moment(seconds: float | None) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if seconds else None
 
 
 def add_tokens(first: TokenCount | None, second: TokenCount | None) -> TokenCount | None:

@@ -41,7 +41,8 @@ class Config:
             content, note = read_text(path) if is_rule else (None, "links to something else")
             found.append(Rule(encodable(str(path)), content, source="disk", note=note))
         stored = _item(self._profile.global_db, "aicontext.personalContext")
-        if personal := string(decode(stored, ANYTHING)) or stored.decode(errors="replace").strip().strip('"'):
+        quoted = decode(stored, ANYTHING)
+        if personal := (quoted if isinstance(quoted, str) else stored.decode(errors="replace")).strip():
             found.append(Rule(PERSONAL_RULES, personal, scope="user", source="disk"))
         return found
 

@@ -1,24 +1,16 @@
 """How agents used their tools and their context: in one chat, in a workspace, or in any set of chats."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from bridge.history.analysis.tally import Tally
 from bridge.history.analysis.types import Analysis
-from bridge.history.full_chat import FullChat, open_chat, open_chats
+from bridge.history.full_chat import FullChat, open_chat
 from bridge.history.types import LibraryConfig
 
 
 def analyze_session(session_id: str, config: LibraryConfig | None = None) -> Analysis:
     """Analyse one chat, given its id or a unique prefix. Paths and commands in the result are not redacted."""
     return analyze([open_chat(session_id, config)])
-
-
-def analyze_sessions(session_ids: Iterable[str] | None = None, config: LibraryConfig | None = None) -> Analysis:
-    """Analyse the chats with these full ids together; with None, all that `config.workspace` lets through."""
-    if session_ids is None:
-        return analyze(open_chats(config))
-    wanted = set(session_ids)
-    return analyze([chat for chat in open_chats(config, subagents=True) if chat.head.id in wanted])
 
 
 def analyze(chats: Sequence[FullChat], progress: Callable[[int, int], None] = lambda done, total: None) -> Analysis:

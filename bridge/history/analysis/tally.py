@@ -8,6 +8,7 @@ import msgspec
 
 from bridge.cursor.context.chat import add_tokens
 from bridge.cursor.context.types import Call, FullMessage, McpServer, Share, TokenCount
+from bridge.cursor.uris import in_workspace
 from bridge.history.analysis.types import (
     Analysis,
     ContextUsage,
@@ -28,6 +29,7 @@ class Tally:
     def __init__(self) -> None:
         self._chats = self._messages = self._prompts = self._added = self._removed = 0
         self._models: Counter[str] = Counter()
+        self._has_turns_model = False
         self._changed: set[str] = set()
         self._tools: dict[str, ToolStats] = {}
         self._servers: dict[str, ToolStats] = {}
@@ -47,7 +49,7 @@ class Tally:
     def add_chat(self, chat_id: str, workspace: str | None, messages: Iterable[FullMessage]) -> None:
         files = _Files(workspace)
         repeats: dict[int, RepeatedCall] = {}
-        self._readings = []
+        self._readings, self._has_turns_model = [], False
         for index, message in enumerate(messages):
             self._count(message, workspace)
             self._gauge(chat_id, index, message)
@@ -77,11 +79,13 @@ class Tally:
         self._text.update(estimate(message))
         if message.type == "user":
             self._prompts += 1
-            if message.model:
-                self._models[message.model.name] += 1
+            self._has_turns_model = False
+        if message.model and not self._has_turns_model:  # the CLI and layout A name it only on the reply
+            self._models[message.model.name] += 1
+            self._has_turns_model = True
         for change in message.code_changes:
             if change.accepted is not False:
-                self._changed.add(absolute(change.file, workspace))
+                self._changed.add(in_workspace(change.file, workspace))
                 self._added += change.lines_added or 0
                 self._removed += change.lines_removed or 0
         self._tokens = add_tokens(self._tokens, message.token_count)
@@ -142,12 +146,12 @@ class _Files:
 
     def add(self, message: FullMessage) -> None:
         for file in message.context.files if message.context else ():
-            path = absolute(file.path, self._workspace)
+            path = in_workspace(file.path, self._workspace)
             if path not in self._known:
                 self._known.add(path)
                 self.unused[path] = re.split(r"[/\\]", path)[-1]
         for call in message.tool_calls:
-            for path in (absolute(file, self._workspace) for file in call.files):
+            for path in (in_workspace(file, self._workspace) for file in call.files):
                 self.unused.pop(path, None)
                 if call.kind == "read" and call.status == "completed":
                     self.reads[path] += 1
@@ -156,21 +160,11 @@ class _Files:
                 if call.kind in ("read", "edit") and call.status == "completed":
                     self._known.add(path)
         for change in message.code_changes:
-            self.unused.pop(absolute(change.file, self._workspace), None)
+            self.unused.pop(in_workspace(change.file, self._workspace), None)
         if self.unused and message.type == "assistant":
             thoughts = [thought.text for thought in message.thinking]
             said = "\n".join([message.content.text or "", *thoughts, *(call.subject for call in message.tool_calls)])
             self.unused = {path: name for path, name in self.unused.items() if name not in said}
-
-
-def absolute(path: str, workspace: str | None) -> str:
-    """One spelling for a file, which Cursor names now by its whole path and now from the workspace."""
-    if not workspace or re.match(r"[/\\~]|[A-Za-z]:|[\w+-]+://", path):
-        return path
-    path = path.removeprefix("./")
-    if "\\" in workspace:
-        return workspace.rstrip("\\") + "\\" + path.replace("/", "\\")
-    return f"{workspace.rstrip('/')}/{path}"
 
 
 def _identity(call: Call) -> int:

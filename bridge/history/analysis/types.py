@@ -1,5 +1,6 @@
 """What an analysis finds. Recorded figures and estimates never share a field without a `basis` beside them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from bridge.cursor.context.types import Basis, Record, Share, TokenCount
@@ -66,3 +67,9 @@ class Analysis(Record):
     lines_removed: int
     tool_usage: ToolUsage
     context_usage: ContextUsage
+
+
+def grouped(timeline: Sequence[Reading], most: int) -> list[Sequence[Reading]]:
+    """Neighbouring readings together, to fit a chart that has room for `most`."""
+    count = min(most, len(timeline))
+    return [timeline[at * len(timeline) // count : (at + 1) * len(timeline) // count] for at in range(count)]
