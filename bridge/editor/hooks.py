@@ -18,6 +18,7 @@ from bridge.errors import BridgeError
 EVENTS: dict[str, dict[str, Any]] = {
     "beforeSubmitPrompt": {"timeout": 5},
     "afterAgentResponse": {"timeout": 5},
+    "afterShellExecution": {"timeout": 5},
     # Cursor warns above an hour, and by default stops running the hook after five replies in a row.
     "stop": {"timeout": hook.LONGEST_WAIT_SECONDS + 60, "loop_limit": None},
 }

@@ -8,6 +8,8 @@ import pytest
 from bridge.daemon.actions import turns as turns
 from bridge.delivery.companion import NO_COMPANION
 from bridge.discord.commands import naming
+from bridge.editor.hooks import install_hooks
+from bridge.testing.cursor import Hooks
 from bridge.testing.discord import Permission
 from tests.discord.using import (
     ACCEPT,
@@ -103,6 +105,32 @@ async def test_a_late_press_does_not_approve_the_next_command(rig, window):
     for label in ("Approve", "Reject"):
         assert checked(await rig.discord.press(ask, label)) == turns.NOT_WAITING
     assert window.calls == []
+
+
+async def has_run(rig, chat_id, command):
+    await Hooks().fire("afterShellExecution", {"conversation_id": chat_id, "command": command, "output": ""})
+    await rig.polls(0)
+
+
+async def test_a_press_does_nothing_once_a_hook_says_that_the_command_ran_though_the_disk_lags(rig, window):
+    install_hooks()
+    await start(rig)
+    chat, _, ask = await waiting_chat(rig, "rm -r build")
+    await has_run(rig, chat.id, "rm -r build")
+    for label in ("Approve", "Reject"):
+        assert checked(await rig.discord.press(ask, label)) == turns.HAS_RUN
+    assert window.calls == []
+
+
+async def test_an_earlier_run_another_command_or_another_chats_does_not_hold_up_a_press(rig, window):
+    install_hooks()
+    await start(rig)
+    chat, thread, _ = await running_chat(rig)
+    await has_run(rig, chat.id, "make")
+    chat.ask_approval("make")
+    await has_run(rig, chat.id, "ls")
+    await has_run(rig, "another-chat", "make")
+    assert checked(await rig.discord.press(await with_button(rig, thread, "Approve"), "Approve")).startswith("✅")
 
 
 async def test_a_press_reads_cursor_afresh_and_does_not_rely_on_the_poller(rig, window):

@@ -43,7 +43,8 @@ def test_only_observing_hooks_and_a_stop_that_can_wait_an_hour_are_installed():
     assert not hooks_installed()
     install_hooks()
     config = json.loads(hooks_file().read_text())
-    assert (config["version"], set(config["hooks"])) == (1, {"beforeSubmitPrompt", "afterAgentResponse", "stop"})
+    assert config["version"] == 1
+    assert set(config["hooks"]) == {"beforeSubmitPrompt", "afterAgentResponse", "afterShellExecution", "stop"}
     assert config["hooks"]["stop"] == [{"command": hooks.hook_command(), "timeout": 3600, "loop_limit": None}]
     assert hooks_installed()
 
@@ -76,7 +77,7 @@ def test_entries_of_a_moved_install_count_as_broken_and_are_replaced(file, old):
     assert not hooks_installed()
     install_hooks()
     entries = json.loads(file.read_text())["hooks"].values()
-    assert [entry["command"] for each in entries for entry in each] == [hooks.hook_command()] * 3
+    assert [entry["command"] for each in entries for entry in each] == [hooks.hook_command()] * len(hooks.EVENTS)
 
 
 def test_hooks_that_call_another_state_folder_do_not_count(home, monkeypatch):

@@ -37,6 +37,10 @@ STILL_RUNNING = (
 )
 NOT_WAITING = "The agent is no longer waiting on that command, so nothing was done."
 ANSWERED = "That command has been answered already, so nothing was done."
+HAS_RUN = (
+    "Cursor reports that this command has just run, so nothing was done. "
+    "If its buttons are still here in a minute, it is waiting to run again: press then."
+)
 SEVERAL = f"Several commands are waiting, and Cursor cannot be told which is meant, so nothing was done. {NEEDS_DESK}"
 STILL_WAITING = (
     f"❓ Cursor was told, but the command still shows as waiting. It is not told twice, since that could answer the "
@@ -85,6 +89,8 @@ class Turns:
             waiting = [c for c in _calls(view) if c.ask and c.ask.kind == "approval" and c.ask.is_open]
             if waiting != [call]:
                 return SEVERAL if call in waiting else NOT_WAITING
+            if self._has_just_run(view, call.call_id, call.ask.text):
+                return HAS_RUN
             await self._once(fact, subject, lambda: (companion.accept if approves else companion.reject)(view.head))
         command = inline_code(shown(call.ask.text, 200))
         pressed = f"-# {'👍 Approve' if approves else '👎 Reject'} was pressed for {command}"
@@ -113,6 +119,14 @@ class Turns:
         if not self._settings.mirrors(head.workspace):
             raise BridgeError(LEFT_OUT)
         return replace(view, head=head), latest[1]
+
+    def _has_just_run(self, view: ChatView, call_id: str, command: str) -> bool:
+        """A hook tells at once of a command that was approved at the desk, while the disk still shows it waiting."""
+        bubbles = written(last_turn(view))
+        asked_at = next(bubble.created_at for bubble in bubbles for tool in bubble.tools if tool.call_id == call_id)
+        return self._cursor.hook.has_run(
+            view.head.id, command, max(asked_at or 0, time.time() - self._timings.gap_wait)
+        )
 
     def _is_stopping(self, chat_id: str, turn: Turn) -> bool:
         """Once the disk has had its time, a turn that still runs was not stopped, or was resumed."""

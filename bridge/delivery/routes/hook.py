@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,17 +10,18 @@ from typing import Any
 from bridge.editor import hook
 from bridge.editor.hooks import hooks_installed
 from bridge.model import ChatHead, HookEvent, Outcome, RouteName
+from bridge.sync.wording import digest
 
 LINGER_SECONDS = 5.0  # time for the inbox to hand over what is queued, however short the configured wait
 ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
 CLOCK_SECONDS = 1.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
+MOST_COMMANDS = 200
 ACTIVITY = frozenset(
     {
         "afterAgentResponse",
         "afterAgentThought",
         "afterFileEdit",
         "afterMCPExecution",
-        "afterShellExecution",
         "postToolUse",
         "postToolUseFailure",
     }
@@ -76,6 +77,7 @@ class HookRoute:
         self._last: dict[str, _Heard] = {}
         self._moved_on: set[str] = set()  # chats for which any hook from before our start is out of date
         self._prompts_ahead: Counter[str] = Counter()  # heard from a hook, and not yet from the disk
+        self._commands: deque[tuple[str, float]] = deque(maxlen=MOST_COMMANDS)  # that have run, and when they ended
         self._inline_edits: set[str] = set()
         self._prompts_have_modes = False
         self._is_closed = False
@@ -88,6 +90,10 @@ class HookRoute:
             return {hook.COME_BACK: True}
         if payload.get(hook.ASKS_WAIT):
             return {hook.WAIT_SECONDS: max(self._wait_seconds, LINGER_SECONDS)}
+        if payload.get("hook_event_name") == "afterShellExecution":
+            # No sign of life: a command in the background can end long after its turn.
+            self._commands.append((_command_key(payload.get("conversation_id"), payload.get("command")), self._clock()))
+            return {}
         event = _event(payload, self._clock())
         if event is None or self._is_inline_edit(event, payload):
             return {}
@@ -170,6 +176,10 @@ class HookRoute:
     def waiting_chats(self) -> set[str]:
         return {chat_id for chat_id in self._waiters if self.reachable_until(chat_id) is not None}
 
+    def has_run(self, chat_id: str, command: str, since: float) -> bool:
+        wanted = _command_key(chat_id, command)
+        return any(key == wanted and at > since for key, at in self._commands)
+
     def release(self, chat_id: str) -> None:
         """The disk shows a new prompt in this chat, so a hook waiting since before that prompt is let go."""
         # The disk lags: after a quick turn, the waiter is already the one for this very prompt.
@@ -207,6 +217,10 @@ class HookRoute:
 
     async def settle(self, chat_id: str) -> None:
         """A send leaves nothing to undo."""
+
+
+def _command_key(chat_id: object, command: object) -> str:
+    return digest(chat_id, *str(command).split())
 
 
 def _event(payload: dict[str, Any], now: float) -> HookEvent | None:
