@@ -35,6 +35,9 @@ class NewChats(Protocol):
 class History(Protocol):
     async def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]: ...
 
+    async def find(self, chat_id: str) -> ChatHead | None:
+        """Of any kind, by its id or the start of it."""
+
     async def changes(self, chat_id: str, last_turn: bool) -> Changes: ...
 
     async def export(self, chat_id: str, format: Format) -> Upload: ...

@@ -11,11 +11,12 @@ import psutil
 import pytest
 
 from bridge.daemon.actions import history_jobs as jobs
-from bridge.discord.commands import answering, diff, naming, search
+from bridge.discord.commands import answering, diff, naming, open, search
 from bridge.discord.findings import MOST_FILE_BYTES
 from bridge.errors import BridgeError
 from bridge.testing.cursor import SECRET
 from tests.discord.using import BLOG, PRIVATE, SHOP, TOKEN, checked, old_chat, overview_with, restart, said, start
+from tests.history.profiles import line, transcript
 
 KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
 
@@ -116,6 +117,27 @@ async def test_stats_counts_a_chat_a_project_or_everything(rig):
     assert "4 prompts in 3 chats" in await said(rig, rig.discord.channel, "stats")
 
 
+async def test_a_chat_of_cursors_command_line_can_be_read_by_id_and_open_says_why_it_has_no_thread(rig):
+    shown, hidden = "11111111-0000-4000-8000-000000000001", "11111111-0000-4000-8000-000000000002"
+    rig.config["cursor"]["exclude"] = [PRIVATE]
+    for chat_id, workspace in ((shown, SHOP), (hidden, PRIVATE)):
+        old_chat(rig, "Old", workspace)
+        text = line("user", "Find the needle") + line("assistant", "In the hay")
+        transcript(rig.cursor.user_dir.parent, chat_id, text, slug=workspace.strip("/").replace("/", "-"))
+    await start(rig)
+    channel = rig.discord.channel
+    found = await rig.discord.command(channel, "search", query="needle")
+    assert f"`/export chat:{shown}`" in found.text and not found.answers[0].buttons
+    (file,) = (await rig.discord.command(channel, "export", chat=shown)).answers[0].attachments
+    assert b"In the hay" in file.data
+    assert "1 prompt in 1 chat" in await said(rig, channel, "stats", chat=shown)
+    assert await said(rig, channel, "diff", of="chat", chat=shown) == diff.NOTHING["chat"]
+    assert (await said(rig, channel, "open", chat=shown)).endswith(open.NO_THREAD.format(id=shown))
+    for name, given in (("export", hidden), ("open", hidden), ("export", "11111111")):
+        assert await said(rig, channel, name, chat=given) == naming.NO_CHAT
+    assert not rig.discord.threads
+
+
 @pytest.mark.parametrize("rule", [{"exclude": [PRIVATE]}, {"include": [SHOP]}])
 async def test_no_command_shows_a_chat_that_the_config_leaves_out(rig, rule):
     old_chat(rig, "Shown", answer="needle")
@@ -141,7 +163,7 @@ async def test_no_command_shows_a_chat_that_the_config_leaves_out(rig, rule):
     assert "1 prompt in 1 chat" in await said(rig, channel, "stats")
     told = [await said(rig, channel, name) for name in ("chats", "away", "status")]
     told += [await said(rig, channel, "search", query="needle"), (await overview_with(rig, "No agent")).text]
-    assert "Shown" in told[3]
+    assert "Shown" in told[3] and "-# 1 chat · 0 threads" in told[2]
     assert not any(word in text for text in told for word in ("Salaries", "payroll", str(thread.id)))
 
 

@@ -1,5 +1,7 @@
 """What Discord's commands and buttons can do on the Cursor side."""
 
+from msgspec.structs import replace
+
 from bridge.cursor.heads import last_active
 from bridge.daemon.actions.history import History
 from bridge.daemon.actions.new import NewChats
@@ -35,7 +37,14 @@ class Actions:
         return await self._cursor.reach.out_of_reach()
 
     async def status_text(self) -> str:
-        return status_text(await self._health.report(), await self.out_of_reach(), bool(self._store.facts.get(AWAY)))
+        tracker, mirrors = self._cursor.tracker, self._settings.mirrors
+        report = replace(
+            await self._health.report(),
+            chats=len(self.chats()),
+            threads=sum(bool(b.thread_id) and mirrors(b.workspace) for b in self._store.bindings.all()),
+            pending_chats=sum(new in tracker.heads or mirrors(tracker.selected[new]) for new in tracker.pending()),
+        )
+        return status_text(report, await self.out_of_reach(), bool(self._store.facts.get(AWAY)))
 
     async def resume_paste(self) -> bool:
         was_paused = bool(self._store.facts.get(PASTE_PAUSED))

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from bridge.discord.findings import Changes, Format, Hit, Stats, Upload
 from bridge.errors import BridgeError
+from bridge.model import ChatHead
 from bridge.settings import Settings
 
 T = TypeVar("T")
@@ -29,6 +30,9 @@ class History:
 
     async def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
         return await self._run(list[Hit], "search", query, workspace, most_chats)
+
+    async def find(self, chat_id: str) -> ChatHead | None:
+        return await self._run(ChatHead, "find", chat_id)
 
     async def changes(self, chat_id: str, last_turn: bool) -> Changes:
         return await self._run(Changes, "changes", chat_id, last_turn)

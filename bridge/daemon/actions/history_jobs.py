@@ -38,6 +38,12 @@ class Jobs:
         by_chat = groupby((r for r in results if self._mirrors(r.session.workspace)), lambda result: result.session.id)
         return [_hit(next(found), 1 + sum(1 for _ in found), query) for _, found in islice(by_chat, most_chats)]
 
+    def find(self, chat_id: str) -> ChatHead | None:
+        try:
+            return self._chat(chat_id).head
+        except BridgeError:
+            return None
+
     def changes(self, chat_id: str, last_turn: bool) -> Changes:
         folder = f"{self._chat(chat_id).head.workspace}/"
         files: dict[str, ChangedFile] = {}

@@ -28,7 +28,7 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         interaction: discord.Interaction, of: Literal["turn", "chat"] = "turn", chat: str | None = None
     ) -> None:
         await defer(interaction)
-        head = naming.meant_chat(context, interaction, chat)
+        head = await naming.meant_in_history(context, interaction, chat)
         changes = await context.agents.history.changes(head.id, of == "turn")
         files, patch = changes.files, changes.patch
         if not files:

@@ -17,6 +17,6 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
     @app_commands.autocomplete(chat=naming.chat_completer(context))
     async def export(interaction: discord.Interaction, format: Format = "markdown", chat: str | None = None) -> None:
         await defer(interaction)
-        head = naming.meant_chat(context, interaction, chat)
+        head = await naming.meant_in_history(context, interaction, chat)
         file = await context.agents.history.export(head.id, format)
         await answer(interaction, f"{naming.heading(context, head)}\n{NOTE}", file=file)

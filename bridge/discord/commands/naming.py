@@ -3,6 +3,7 @@
 A person can submit text that was never offered, so it is looked up among what they may see, and nowhere else.
 """
 
+import re
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from itertools import islice
 from typing import Any
@@ -19,6 +20,7 @@ from bridge.sync.overview import shown
 from bridge.sync.wording import digest, project_name
 
 MOST_CHOICES = 25
+ID = re.compile(r"[\w:.-]{8,}")  # shorter text is far more likely a mistyped name
 
 NO_CHAT = "No chat matches that. Pick one from the list that appears as you type."
 NO_PROJECT = "No project matches that. Pick one from the list that appears as you type."
@@ -65,13 +67,24 @@ def chat_completer(context: Context) -> Completer:
     return complete
 
 
-def named_chat(context: Context, given: str) -> ChatHead:
+def _candidates(context: Context, given: str) -> list[ChatHead]:
     chats, given = context.agents.chats(), given.strip()
-    found = (
+    return (
         [chat for chat in chats if given in (chat.id, key(chat.id))]
         or [chat for chat in chats if title(context, chat).casefold() == given.casefold()]
         or list(_matching_chats(context, given))
     )
+
+
+async def only_in_history(context: Context, given: str | None) -> ChatHead | None:
+    """The chat with that id, if it is not among the editor's: the daemon does not follow those, so it has to ask."""
+    if given and ID.fullmatch(given.strip()) and not _candidates(context, given):
+        return await context.agents.history.find(given.strip())
+    return None
+
+
+def named_chat(context: Context, given: str) -> ChatHead:
+    found = _candidates(context, given)
     if len(found) != 1:
         raise BridgeError(SEVERAL.format(kind="chats") if found else NO_CHAT)
     return found[0]
@@ -87,6 +100,11 @@ def meant_chat(context: Context, interaction: discord.Interaction, given: str | 
     if not context.settings.mirrors(binding.workspace):
         raise BridgeError(LEFT_OUT)
     return ChatHead(binding.chat_id, binding.title, binding.workspace)
+
+
+async def meant_in_history(context: Context, interaction: discord.Interaction, given: str | None) -> ChatHead:
+    """For a command that only reads, and has deferred."""
+    return await only_in_history(context, given) or meant_chat(context, interaction, given)
 
 
 def meant_thread(context: Context, interaction: discord.Interaction, given: str | None) -> Binding:

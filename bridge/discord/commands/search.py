@@ -47,6 +47,6 @@ def _entry(context: Context, number: int, hit: Hit, can_open: bool) -> str:
     facts = [
         counted(hit.lines, "matching line"),
         f"<t:{int(last_active(hit.chat))}:R>" if last_active(hit.chat) else "",
-        "" if can_open else "not an editor chat, so it cannot have a thread",
+        "" if can_open else f"cannot have a thread; `/export chat:{hit.chat.id}` shows it",
     ]
     return f"`{number}` {naming.heading(context, hit.chat)}\n> {excerpt}\n-# {' · '.join(filter(None, facts))}"

@@ -29,7 +29,7 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
             workspace = naming.named_project(naming.workspaces(context), project)
             heading = f"**{escape(shown(project_name(workspace), 60))}**"
         elif chat or context.store.bindings.of_thread(interaction.channel_id):
-            head = naming.meant_chat(context, interaction, chat)
+            head = await naming.meant_in_history(context, interaction, chat)
             heading, chat_id = naming.heading(context, head), head.id
         found = await context.agents.history.stats(chat_id, workspace)
         await answer(interaction, "\n".join([f"📊 {heading}", *_lines(found)]))
