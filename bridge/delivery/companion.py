@@ -15,6 +15,7 @@ import psutil
 
 from bridge.editor.extension import companion_folder
 from bridge.model import ChatHead, Outcome
+from bridge.sync.wording import project_name
 
 Action = Literal["open", "create", "cancel", "accept", "reject"]
 
@@ -34,7 +35,7 @@ NO_COMPANION = (
     "No Cursor window has the companion extension running. Run `cursor-bridge install`, then open the project in an "
     "editor window. The Agents window loads no extensions, so a chat there needs the desk."
 )
-NO_WINDOW = "No Cursor editor window has {workspace} open. Open it at the desk."
+NO_WINDOW = "No Cursor editor window has {name} open. Open it at the desk."
 NO_WORKSPACE = "It is not known which Cursor window has this chat, so this needs the desk."
 LACKS = "This version of Cursor lacks the command `{command}`, so this needs the desk."
 GONE = "Cursor's window closed or is reloading. Try again."
@@ -126,7 +127,7 @@ class Companion:
         if action == "create":
             matches += [window for window in windows if wanted in map(_comparable, window.folders)]
         if not matches:
-            return Outcome("unsent", NO_WINDOW.format(workspace=workspace))
+            return Outcome("unsent", NO_WINDOW.format(name=folder_name(workspace)))
         for command in COMMANDS[action]:
             if command in matches[0].lacks:
                 return Outcome("refused", LACKS.format(command=command))
@@ -217,6 +218,11 @@ async def _connect(address: str) -> tuple[asyncio.StreamReader, asyncio.StreamWr
     protocol = asyncio.StreamReaderProtocol(reader)
     transport, _ = await loop.create_pipe_connection(lambda: protocol, address)  # type: ignore[attr-defined]
     return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
+
+
+def folder_name(workspace: str) -> str:
+    """As a window's title has it. Reasons are posted in Discord, which is not told whole paths."""
+    return project_name(unquote(workspace) if "://" in workspace else workspace)
 
 
 def _comparable(workspace: str) -> str:

@@ -50,7 +50,7 @@ async def test_each_action_reaches_only_the_chats_own_window():
         for act in (companion.cancel, companion.accept, companion.reject):
             assert await act(CHAT) == Outcome("sent")
         assert await companion.accept(ChatHead("x")) == Outcome("unsent", module.NO_WORKSPACE)
-        assert await companion.obstacle("/elsewhere", "cancel") == module.NO_WINDOW.format(workspace="/elsewhere")
+        assert await companion.obstacle("/elsewhere", "cancel") == module.NO_WINDOW.format(name="elsewhere")
         assert shop.calls == [
             ("composer.cancelChat", "chat-1"),
             ("composer.acceptPendingFromNotification", "chat-1"),
@@ -69,7 +69,7 @@ async def test_a_multi_root_window_can_start_a_chat_in_a_folder_but_does_not_hav
         assert [window.folders for window in await companion.windows()] == [(SHOP, BLOG)]
         assert await companion.obstacle("/home/dev/all.code-workspace", "accept") is None
         assert await companion.obstacle(BLOG, "create") is None
-        assert await companion.obstacle(SHOP, "accept") == module.NO_WINDOW.format(workspace=SHOP)
+        assert await companion.obstacle(SHOP, "accept") == module.NO_WINDOW.format(name="shop")
 
 
 async def test_a_remote_workspace_matches_however_it_is_escaped():

@@ -90,7 +90,7 @@ async def test_what_cannot_work_is_refused_before_a_prompt_is_typed(rig, window)
     old_chat(rig, "Old post", BLOG)
     await start(rig)
     channel = rig.discord.channel
-    assert await said(rig, channel, "new", project="blog") == NO_WINDOW.format(workspace=BLOG)
+    assert await said(rig, channel, "new", project="blog") == NO_WINDOW.format(name="blog")
     assert checked(await new_agent(rig, "  \n ")) == new.EMPTY
     async with node_window(PRIVATE) as private, node_window(BLOG):
         offered = (await rig.discord.autocomplete(channel, "new", "project")).choices

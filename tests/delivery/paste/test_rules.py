@@ -2,12 +2,12 @@
 
 import pytest
 
-from bridge.delivery.companion import Companion
+from bridge.delivery.companion import Companion, folder_name
 from bridge.delivery.platforms import hands
 from bridge.delivery.platforms.desktop import DesktopError, DesktopWindow
 from bridge.delivery.presence import read_presence
 from bridge.delivery.routes.paste import route as paste
-from bridge.delivery.routes.paste.aim import Aim, project_name, shows_project
+from bridge.delivery.routes.paste.aim import Aim, shows_project
 from bridge.delivery.routes.paste.input import pasteable
 from bridge.model import Outcome, Presence
 from bridge.sync.wording import same_words
@@ -77,7 +77,7 @@ def test_text_is_made_safe_to_paste_and_still_earns_its_receipt(text, pasted):
     ],
 )
 def test_a_window_is_known_by_the_project_in_its_title(workspace, title, expected):
-    assert shows_project(title, project_name(workspace)) is expected
+    assert shows_project(title, folder_name(workspace)) is expected
 
 
 async def test_without_the_companion_two_windows_of_one_name_are_not_guessed_between(chats):

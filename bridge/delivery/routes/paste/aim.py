@@ -6,9 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from urllib.parse import unquote
 
-from bridge.delivery.companion import NO_COMPANION, Companion, Window
+from bridge.delivery.companion import NO_COMPANION, Companion, Window, folder_name
 from bridge.delivery.platforms.desktop import DesktopError, DesktopWindow
 from bridge.delivery.platforms.hands import Hands
 from bridge.delivery.route import Chats
@@ -30,11 +29,6 @@ COMPANION_GONE = "Cursor's window stopped answering."
 
 RAISE_TIMEOUT = 4.0
 FOCUS_PAUSE = 0.2  # Cursor's commands may return before the input has the focus
-
-
-def project_name(workspace: str) -> str:
-    path = unquote(workspace) if "://" in workspace else workspace
-    return re.split(r"[/\\]", path.rstrip("/\\"))[-1].removesuffix(".code-workspace")
 
 
 def shows_project(title: str, name: str) -> bool:
@@ -65,7 +59,7 @@ class Aim:
 
     def candidates(self, windows: list[DesktopWindow]) -> list[DesktopWindow]:
         """The windows that may be the chat's. The companion can confirm a guess; without it there must be no doubt."""
-        name = project_name(self.workspace)
+        name = folder_name(self.workspace)
         editors = [window for window in windows if not window.title.endswith("Cursor Agents")]
         found = [window for window in editors if shows_project(window.title, name)]
         if self.editor:
