@@ -14,7 +14,7 @@ app = typer.Typer(add_completion=False)
 @app.command()
 def hook(
     state_dir: Annotated[
-        Path | None, typer.Option(help="The daemon's state folder, if it is not the usual one.", show_default=False)
+        Path | None, typer.Option(metavar="FOLDER", help="The daemon's state folder, if it is not the usual one.")
     ] = None,
 ) -> None:
     """Pass one of Cursor's hook events, given as JSON on stdin, to the daemon. Cursor runs this; you need not."""

@@ -16,7 +16,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 @app.command()
 def run(
-    config: Annotated[Path | None, typer.Option(help="The config file, if not the usual one.")] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this config file.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log the details of each failure.")] = False,
 ) -> None:
     """Run the bridge until it is stopped."""

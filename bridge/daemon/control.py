@@ -11,7 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 from bridge import paths
+from bridge.daemon.report import Report
 from bridge.editor import hook_socket
 from bridge.errors import BridgeError
 
@@ -27,6 +30,19 @@ REQUEST_SECONDS = 10.0
 def ask_daemon(request: str, payload: dict[str, Any] | None = None, timeout: float = 5.0) -> dict[str, Any] | None:
     """The running daemon's answer, or None if none answers. One that cannot comply answers `{"error": why}`."""
     return hook_socket.ask(str(paths.state_dir()), request, payload or {}, timeout)
+
+
+def ask_status() -> Report | None:
+    """None if no daemon answers."""
+    answer = ask_daemon("status", timeout=15)
+    if answer is None:
+        return None
+    if "error" in answer:
+        raise BridgeError(answer["error"])
+    try:
+        return msgspec.convert(answer, Report)
+    except msgspec.ValidationError:
+        raise BridgeError("The running bridge is another version than this command; restart it.") from None
 
 
 class ControlServer:

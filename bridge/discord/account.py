@@ -10,7 +10,7 @@ import discord
 from pydantic import SecretStr
 
 from bridge.discord.connection import INTENTS, use_endpoints
-from bridge.discord.permissions import INVITE_PERMISSIONS, missing_permissions
+from bridge.discord.permissions import INVITE_PERMISSIONS, missing_permissions, missing_recommended
 from bridge.errors import BridgeError, SetupError
 
 PORTAL = "https://discord.com/developers/applications"
@@ -31,6 +31,7 @@ class Channel:
     url: str
     is_forum: bool
     missing: tuple[str, ...]  # permissions that the bot lacks here
+    missing_recommended: tuple[str, ...]
     is_public: bool  # everyone on the server can read it
     readers: tuple[str, ...]  # otherwise, the roles and members let in besides the administrators
     shut_out: tuple[int, ...]  # those of the users asked about who cannot see it
@@ -140,6 +141,7 @@ def _describe(
         url=channel.jump_url,
         is_forum=isinstance(channel, discord.ForumChannel),
         missing=tuple(missing_permissions(channel, bot)),
+        missing_recommended=tuple(missing_recommended(channel, bot)),
         is_public=channel.permissions_for(server.default_role).view_channel,
         readers=(
             *(f"the role {role.name}" for role in roles if channel.permissions_for(role).view_channel),

@@ -13,8 +13,11 @@ _REQUIRED = {
     "add_reactions": "Add Reactions",
     "attach_files": "Attach Files",
 }
-# The bridge runs without these. They let it archive for certain, and tell who closed a thread.
-_RECOMMENDED = ("embed_links", "manage_threads", "view_audit_log")
+# The bridge runs without these.
+_RECOMMENDED = {
+    "manage_threads": "Manage Threads (to be sure of archiving, and to pin a forum's overview)",
+    "view_audit_log": "View Audit Log (to tell your closing a thread from Discord's)",
+}
 
 INVITE_PERMISSIONS = discord.Permissions(**dict.fromkeys([*_REQUIRED, *_RECOMMENDED], True))
 
@@ -26,3 +29,8 @@ def missing_permissions(channel: Channel, member: discord.Member) -> list[str]:
         return [_REQUIRED["view_channel"]]
     needless = "create_public_threads" if isinstance(channel, discord.ForumChannel) else None
     return [name for flag, name in _REQUIRED.items() if flag != needless and not getattr(granted, flag)]
+
+
+def missing_recommended(channel: Channel, member: discord.Member) -> list[str]:
+    granted = channel.permissions_for(member)
+    return [name for flag, name in _RECOMMENDED.items() if not getattr(granted, flag)]

@@ -92,6 +92,14 @@ async def test_a_fault_in_discord_fails_with_its_fix(rig, change, name, cause, f
     assert fix in check.fix
 
 
+@pytest.mark.parametrize("name", ["Manage Threads", "View Audit Log"])
+async def test_a_permission_that_the_bridge_can_do_without_is_a_warning(rig, name):
+    rig.discord.remove_permission(Permission[name.upper().replace(" ", "_")])
+    check = (await examine(rig))["permissions"]
+    assert (check.status, check.detail.count("(")) == ("warn", 1)
+    assert f"lacks {name} (" in check.detail and "oauth2/authorize" in check.fix
+
+
 async def test_an_outage_is_not_blamed_on_the_token(rig):
     await rig.discord.outage()
     checks = await examine(rig)

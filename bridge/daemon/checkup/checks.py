@@ -72,6 +72,9 @@ def _check_channel(channel: Channel, account: Account) -> Iterator[Check]:
     if channel.missing:
         lack = f"The bot lacks {', '.join(channel.missing)} in {channel.label}."
         yield Check("permissions", "fail", lack, f"Either {grant_advice(account)}")
+    elif channel.missing_recommended:
+        lack = f"The bot works in {channel.label}, but lacks {' and '.join(channel.missing_recommended)}."
+        yield Check("permissions", "warn", lack, f"Allow that for its role, or invite it again: {account.invite_url}")
     else:
         yield Check("permissions", "ok", f"The bot has all that it needs in {channel.label}.")
     if channel.is_public:

@@ -3,10 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 
-import msgspec
-
 from bridge.daemon.checkup.report import Check
-from bridge.daemon.control import ask_daemon
+from bridge.daemon.control import ask_status
 from bridge.daemon.report import ReplyReport, Report
 from bridge.daemon.service import service_file
 from bridge.editor.hooks import hooks_installed
@@ -111,15 +109,10 @@ def _follow(say: Callable[[str], None]) -> Iterator[ReplyReport]:
 
 
 def _ask() -> Report:
-    answer = ask_daemon("status", timeout=15)
-    if answer is None:
+    report = ask_status()
+    if report is None:
         start = "`cursor-bridge run`, or in the background with `cursor-bridge service install`"
         if service_file().exists():
             start = "`cursor-bridge service install`, which also says where the service's log is"
         raise BridgeError(f"The bridge is not running; start it with {start}.")
-    if "error" in answer:
-        raise BridgeError(answer["error"])
-    try:
-        return msgspec.convert(answer, Report)
-    except msgspec.ValidationError:
-        raise BridgeError("The running bridge is another version than this command; restart it.") from None
+    return report
