@@ -12,7 +12,7 @@ from pathlib import Path
 from bridge.errors import BridgeError
 from bridge.paths import APP, atomic_file
 from bridge.settings import load_settings
-from bridge.settings.faults import VARIABLES
+from bridge.settings.faults import VARIABLES, variables
 from bridge.settings.loading import TOKEN_VARIABLE
 from bridge.settings.token import store_token
 
@@ -22,7 +22,8 @@ RESTART_SECONDS = 90  # Discord resets the token of a bot that logs in 1,000 tim
 DESKTOP_TARGET = "graphical-session.target"
 
 # A service inherits nothing from the terminal, yet must find the same folders, programs and settings.
-CARRIED = ("PATH", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "PYTHON_KEYRING_BACKEND")
+FOLDERS = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
+CARRIED = ("PATH", *FOLDERS, "CURSOR_CONFIG_DIR", "CURSOR_DESKTOP_BRIDGE_DIR", "PYTHON_KEYRING_BACKEND")
 DISPLAY = ("DISPLAY", "XAUTHORITY", "WAYLAND_DISPLAY")
 
 
@@ -37,7 +38,7 @@ def install_service(config: Path | None) -> list[str]:
     _require_support()
     settings = load_settings(config)  # a service that could only fail is not worth installing
     told = []
-    if os.environ.get(TOKEN_VARIABLE):
+    if TOKEN_VARIABLE in variables():
         told.append(
             f"A service cannot see {TOKEN_VARIABLE}, so the token is now in {store_token(settings.discord.token)}."
         )
@@ -46,7 +47,8 @@ def install_service(config: Path | None) -> list[str]:
     command = [sys.executable, "-P", "-m", "bridge", "run"]  # -P: a folder named `bridge` at home is not us
     if config:
         command += ["--config", str(config.expanduser().absolute())]
-    environment = _present([*CARRIED, *(name for name in VARIABLES if name != TOKEN_VARIABLE)])
+    overrides = [name for name in os.environ if name.upper() in set(VARIABLES) - {TOKEN_VARIABLE}]  # any case counts
+    environment = _present([*CARRIED, *overrides])
     return told + (_install_agent if sys.platform == "darwin" else _install_unit)(command, environment)
 
 

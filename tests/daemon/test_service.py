@@ -92,6 +92,16 @@ def test_the_unit_is_valid_and_keeps_awkward_paths_whole(config, verify, home, m
     assert verify(service.service_file()) == (0, "")
 
 
+def test_the_service_gets_each_variable_that_the_terminal_obeys_but_never_the_token(config, monkeypatch):
+    kept = {"cursor_bridge_cursor__exclude": "/work", "CURSOR_DESKTOP_BRIDGE_DIR": "/a", "CURSOR_CONFIG_DIR": "/b"}
+    for name, value in (kept | {"cursor_bridge_discord__token": "from-the-shell"}).items():
+        monkeypatch.setenv(name, value)
+    assert "the token is now in" in run("install", "--config", config)
+    unit = service.service_file().read_text()
+    assert all(f"Environment={name}={value}\n" in unit for name, value in kept.items())
+    assert "from-the-shell" not in unit
+
+
 def test_install_starts_the_service_with_the_desktop(config, manager, monkeypatch):
     calls = manager()
     monkeypatch.setenv("DISPLAY", ":7")

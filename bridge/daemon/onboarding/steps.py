@@ -1,6 +1,5 @@
 """`setup`: from a token to a working config. Nobody copies an id, and nothing else in the config is touched."""
 
-import os
 import shlex
 import time
 from collections.abc import Callable
@@ -67,7 +66,7 @@ def set_up(choices: Choices, dialogue: Dialogue) -> str:
     if choices.include is None and choices.exclude is None:
         filters |= pick_workspaces(dialogue, draft.settings.cursor, is_first_time=draft.channel_id is None)
     changes |= {("cursor", key): list(globs) for key, globs in filters.items() if globs is not None}
-    if token != draft.settings.discord.token or os.environ.get(TOKEN_VARIABLE):
+    if token != draft.settings.discord.token or TOKEN_VARIABLE in variables():
         dialogue.say(f"✓ The token is kept in {store_token(token)}.")
         changes["discord", "token"] = ""  # an older one there would win
     draft.save(changes)
