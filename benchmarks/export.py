@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import aiohttp
+import pyrage
 
 from benchmarks.history import HUGE, LOAD, THOUSAND_MESSAGES, Bench, Cost
 from benchmarks.profile import Profile, generate
@@ -63,6 +64,11 @@ def measure(bench: Bench, profile: Profile, chat_id: str, label: str) -> None:
         words = "export", chat_id, "--format", format, "--output", str(out), "--force"
         cost = bench.command(profile, *words, runs=1 if format == "html" else 5)
         bench.report(f"{label}: {format}", cost, baseline, 0 if format == "html" else RATIO, 100)
+    words = "export", chat_id, "--output", str(out), "--force"
+    recipient = str(pyrage.x25519.Identity.generate().to_public())
+    bench.report(f"{label}: to a recipient", bench.command(profile, *words, "--recipient", recipient), baseline, 0, 100)
+    # No limit: the key's derivation is made to need much memory, and more of it on a faster machine.
+    bench.report(f"{label}: to a passphrase", bench.command(profile, *words, "--encrypt", runs=1), baseline)
     config = LibraryConfig(profile.user_dir)
     baseline = call_cost(lambda: get_session(chat_id, config).messages)
     for redact in (True, False):
@@ -88,6 +94,7 @@ def main() -> None:
     is_small = parser.parse_args().no_huge
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(HOME=folder, XDG_STATE_HOME=folder)  # for the audit log
+        os.environ.update(CURSOR_BRIDGE_PASSPHRASE="correct horse")
         bench = Bench(Path(folder))
         sizes = [THOUSAND_MESSAGES] if is_small else [THOUSAND_MESSAGES, TEN_THOUSAND_MESSAGES, HUGE]
         profile = generate(bench.folder / "User", scale=0.002, workspaces=1, extra=sizes)

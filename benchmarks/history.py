@@ -107,11 +107,9 @@ def measure_speed(bench: Bench, profile: Profile, layout: str, is_full_size: boo
         with cursor.back_at(1e9):
             bubble_id = cursor.new_chat(profile.workspaces[0], "Long over").prompt("a")
         bench.command(profile, "search", RARE_WORD, runs=1)
-        old_chat, texts = list(cursor.chats.values())[-1], iter("bc")
-        cost = bench.command(
-            profile, "search", RARE_WORD, runs=2, before=lambda: old_chat.rewrite(bubble_id, next(texts))
-        )
-        report("later search, after an unannounced rewrite", cost)
+        old_chat, texts = list(cursor.chats.values())[-1], iter("bcdef")
+        cost = bench.command(profile, "search", RARE_WORD, before=lambda: old_chat.rewrite(bubble_id, next(texts)))
+        report("later search, after an unannounced rewrite", cost, 0.12)
     return baseline
 
 

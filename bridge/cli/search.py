@@ -1,5 +1,6 @@
 """`cursor-bridge search`."""
 
+import gc
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -28,6 +29,7 @@ def search(
     as_json: options.Json = False,
 ) -> None:
     """Find text in all your chats."""
+    gc.freeze()  # or the collector would walk every loaded module, now and at exit
     output.report_warnings()
     config = LibraryConfig(data_path, options.workspace_path(workspace), limit, offset, context, include_hidden)
     with output.progress_bar("Indexing chats") as progress:

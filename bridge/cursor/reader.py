@@ -118,11 +118,6 @@ class Reader:
             found = roots.read_bubbles(self.database, chat.head.id, order, [slot.id for slot in slots])
             yield from ((slot, found[slot.id]) for slot in slots if slot.id in found)
 
-    def checksums(self, chat: StoredChat, bubble_ids: Sequence[str]) -> dict[str, int]:
-        """Of those of an editor's chat's bubbles that have a row of their own."""
-        found = self.database.values(f"{roots.BUBBLE_PREFIX}{chat.head.id}:", bubble_ids) if self.database else {}
-        return {bubble_id: crc32(raw) for bubble_id, raw in found.items()}
-
     def file_stamp(self) -> tuple[int, ...]:
         """Changes with any commit to the global database."""
         return database_stamp(self.profile.global_db)
@@ -135,14 +130,22 @@ class Reader:
         count, total = self.database.rows(sql, key_range(f"{roots.BUBBLE_PREFIX}{chat.head.id}:"))[0]
         return count, int(total)
 
-    def activity(self) -> str:
-        """Changes with nearly every commit that Cursor makes in the course of its work."""
-        if self.database is None:
-            return ""
-        found = self.database.rows("SELECT max(rowid) FROM cursorDiskKV")
-        if self.database.has_table("ItemTable"):
-            found += self.database.rows("SELECT max(rowid), total(length(CAST(value AS BLOB))) FROM ItemTable")
-        return str(found)
+    def row_ids(self, chat: StoredChat) -> dict[str, int]:
+        """Where each bubble's row is, for as long as `row_summary` stays the same. Reads no row."""
+        if self.database is None or chat.source != "editor":
+            return {}
+        prefix = f"{roots.BUBBLE_PREFIX}{chat.head.id}:"
+        found = self.database.rows("SELECT key, rowid FROM cursorDiskKV WHERE key >= ? AND key < ?", key_range(prefix))
+        return {key.decode(errors="replace")[len(prefix) :]: row_id for key, row_id in found}
+
+    def checksum(self, row_ids: Sequence[int]) -> int:
+        """The sum of those rows' CRCs."""
+        total = 0
+        for at in range(0, len(row_ids), _BATCH):
+            batch = row_ids[at : at + _BATCH]
+            sql = f"SELECT CAST(value AS BLOB) FROM cursorDiskKV WHERE rowid IN ({'?,' * (len(batch) - 1)}?)"
+            total += sum(crc32(raw) for (raw,) in (self.database.rows(sql, batch) if self.database else ()) if raw)
+        return total
 
     def _root_row(self, chat: StoredChat) -> bytes | None:
         return self.database.value(roots.PREFIX + chat.head.id) if self.database and chat.source == "editor" else None

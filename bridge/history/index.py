@@ -10,7 +10,6 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
@@ -28,9 +27,8 @@ from bridge.model import Bubble
 
 log = logging.getLogger(__name__)
 
-VERSION = 2  # raise it when the schema, the folding or the decoding changes what is stored
-ROUTINE_ROWS = 1_000  # compared by each search, the chats unchecked for longest first
-SUSPECT_ROWS = 150_000  # compared after a commit that nothing visible accounts for
+VERSION = 3  # raise it when the schema, the folding or the decoding changes what is stored
+ROUTINE_ROWS = 500  # of any kind, compared by each search, the chats unchecked for longest first
 _SETTLING_SECONDS = 600  # a chat that was active this shortly before we read it may have been rewritten since
 _SEGMENT_CHARACTERS = 64_000
 _COMMIT_SECONDS = 0.5
@@ -39,12 +37,14 @@ _BUSY_SECONDS = 60
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS chats (
-    id TEXT PRIMARY KEY, stamp, summary, size, digest, seen, activity, checked, checked_at
+    id TEXT PRIMARY KEY, stamp, summary, size, digest, texts, texts_digest, seen, checked, checked_at
 );
 CREATE TABLE IF NOT EXISTS segments (id INTEGER PRIMARY KEY, chat TEXT, first INTEGER, folded BLOB, contents BLOB);
 CREATE INDEX IF NOT EXISTS segments_of_chat ON segments (chat);
 """
 _CREATING = threading.Lock()  # closing the new file would drop another thread's locks on it
+_CONTENTS = msgspec.msgpack.Decoder(list[str])
+_ROW_IDS = msgspec.msgpack.Decoder(list[int])
 
 Progress = Callable[[int, int], None]  # chats read, and how many there are to read
 
@@ -55,19 +55,11 @@ class _State(NamedTuple):
     summary: int  # of its rows' ids
     size: int
     digest: int  # of its rows' content
-    seen: str  # the database's stamp when `summary` was last compared
-    activity: str
+    texts: bytes  # the ids of the rows that hold its words, which are a small part of its bytes
+    texts_digest: int
+    seen: str  # the database's stamp when `summary` and `texts_digest` were last compared
     checked: str  # the database's stamp when `digest` was last compared
     checked_at: float
-
-
-class _Message(msgspec.Struct, array_like=True, gc=False):
-    content: str
-    bubble_id: str  # of the row that gives it its content
-    checksum: int  # of that row
-
-
-_MESSAGES = msgspec.msgpack.Decoder(list[_Message])
 
 
 class _Digest:
@@ -76,10 +68,6 @@ class _Digest:
     def add(self, row: bytes) -> None:
         self.last = crc32(row)
         self.value = crc32(self.last.to_bytes(4), self.value)
-
-
-class StaleError(Exception):
-    """A message that was about to be a result has changed since it was indexed."""
 
 
 def folds(chat: StoredChat, bubbles: Iterable[Bubble]) -> Iterator[Fold]:
@@ -114,9 +102,7 @@ class Index:
                     if other != path:
                         discard(other)  # another version's
         self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        self._stamp = ""
-        self._checked: dict[str, str] = {}
-        self._stale: list[tuple[str]] = []
+        self._ids: set[str] = set()
         try:
             self._prepare()
         except sqlite3.Error:
@@ -136,40 +122,33 @@ class Index:
                 time.sleep(0.01)
 
     def __contains__(self, chat_id: object) -> bool:
-        return chat_id in self._checked
+        return chat_id in self._ids
 
     def freeze(self) -> None:
         """From here on, see nothing that another search does to the index."""
         self._db.execute("BEGIN")
-        self._checked = dict(self._db.execute("SELECT id, checked FROM chats"))
+        self._ids = {chat_id for (chat_id,) in self._db.execute("SELECT id FROM chats")}
 
     def close(self) -> None:
-        if self._stale:
-            with suppress(sqlite3.Error):  # the next search would only find them out again
-                self._db.rollback()
-                self._db.executemany("UPDATE chats SET checked_at = 0 WHERE id = ?", self._stale)
         self._db.close()
 
     def refresh(
         self, reader: Reader, stamp: str, chats: Sequence[StoredChat], every: Sequence[StoredChat], progress: Progress
     ) -> None:
         """Bring `chats` up to date and drop what is not in `every`. `stamp` is the database's from before listing."""
-        self._stamp = stamp
         states = {row[0]: _State(*row) for row in self._db.execute("SELECT * FROM chats")}
         gone = [(chat_id,) for chat_id in states.keys() - {chat.head.id for chat in every}]
         behind = [chat for chat in chats if not _is_current(chat, states.get(chat.head.id), stamp)]
         if not gone and not behind:
             return
-        roots = crc32("".join(chat.stamp for chat in every if chat.source == "editor").encode())
-        activity = f"{reader.activity()} {roots}"
-        stale, unchanged = _triage(reader, stamp, activity, behind, states)
+        stale, unchanged = _triage(reader, stamp, behind, states)
 
         self._db.execute("BEGIN IMMEDIATE")
         self._db.executemany("DELETE FROM chats WHERE id = ?", gone)
         self._db.executemany("DELETE FROM segments WHERE chat = ?", gone)
         self._db.executemany(
-            "UPDATE chats SET seen = ?, activity = ?, checked = ?, checked_at = ? WHERE id = ? AND digest = ?",
-            [(stamp, activity, state.checked, state.checked_at, state.id, state.digest) for state in unchanged],
+            "UPDATE chats SET seen = ?, checked = ?, checked_at = ? WHERE id = ? AND digest = ?",
+            [(stamp, state.checked, state.checked_at, state.id, state.digest) for state in unchanged],
         )
         committed_at = time.monotonic()
         for done, chat in enumerate(stale):
@@ -177,7 +156,7 @@ class Index:
             row = self._db.execute("SELECT * FROM chats WHERE id = ?", (chat.head.id,)).fetchone()
             state = _State(*row) if row else None
             if state == states.get(chat.head.id) or not _is_current(chat, state, stamp):  # else another search did it
-                self._store(reader, chat, stamp, activity)
+                self._store(reader, chat, stamp)
             if time.monotonic() - committed_at > _COMMIT_SECONDS:
                 self._db.execute("COMMIT")
                 self._db.execute("BEGIN IMMEDIATE")
@@ -186,63 +165,57 @@ class Index:
         if stale:
             progress(len(stale), len(stale))
 
-    def _store(self, reader: Reader, chat: StoredChat, stamp: str, activity: str) -> None:
+    def _store(self, reader: Reader, chat: StoredChat, stamp: str) -> None:
         chat_id, digest, now = chat.head.id, _Digest(), time.time()
         size, summary = reader.row_summary(chat)
         self._db.execute("DELETE FROM segments WHERE chat = ?", (chat_id,))
-        checksums: dict[str, int] = {}
+        row_ids, texts = reader.row_ids(chat), dict[int, int]()
 
         def bubbles() -> Iterator[Bubble]:
             for bubble in reader.bubbles(chat, 0, digest.add):
-                checksums[bubble.id] = digest.last
+                if bubble.id in row_ids and (bubble.text or not (bubble.tools or bubble.thinking)):
+                    texts[row_ids[bubble.id]] = digest.last
                 yield bubble
 
-        messages = (_Message(each.content, each.lead.id, checksums[each.lead.id]) for each in folds(chat, bubbles()))
-        for first, segment in _segments(messages):
-            text = fold_case("\n".join(message.content for message in segment))
+        for first, contents in _segments(folded.content for folded in folds(chat, bubbles())):
             self._db.execute(
                 "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)",
-                (chat_id, first, text.encode(), msgspec.msgpack.encode(segment)),
+                (chat_id, first, fold_case("\n".join(contents)).encode(), msgspec.msgpack.encode(contents)),
             )
-        state = _State(chat_id, chat.stamp, summary, size, digest.value, stamp, activity, stamp, now)
-        self._db.execute("INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", state)
+        words = msgspec.msgpack.encode(sorted(texts)), sum(texts.values())
+        state = _State(chat_id, chat.stamp, summary, size, digest.value, *words, stamp, stamp, now)
+        self._db.execute("INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", state)
 
-    def candidates(self, reader: Reader, chat: StoredChat, needle: str) -> Iterator[tuple[int, str]]:
-        """The index and content of a chat's messages, among them all that hold `needle`. May raise `StaleError`."""
-        chat_id = chat.head.id
-        is_sure = chat.source != "editor" or self._checked[chat_id] == self._stamp
+    def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
+        """The index and content of a chat's messages, among them all that hold `needle`."""
         sql = "SELECT first, contents FROM segments WHERE chat = ? AND instr(folded, ?) ORDER BY id"
         for first, contents in self._db.execute(sql, (chat_id, needle.encode(errors="surrogatepass"))):
-            found = list(enumerate(_MESSAGES.decode(contents), first))
-            if not is_sure:
-                found = [(at, message) for at, message in found if needle in fold_case(message.content)]
-                now = reader.checksums(chat, [message.bubble_id for _, message in found])
-                if any(now.get(message.bubble_id) != message.checksum for _, message in found):
-                    self._stale.append((chat_id,))
-                    raise StaleError
-            yield from ((at, message.content) for at, message in found)
+            yield from enumerate(_CONTENTS.decode(contents), first)
 
 
 def _is_current(chat: StoredChat, state: _State | None, stamp: str) -> bool:
     return state is not None and state.stamp == chat.stamp and (chat.source != "editor" or state.checked == stamp)
 
 
+def _has_same_words(reader: Reader, chat: StoredChat, state: _State) -> bool:
+    has_same_rows = reader.row_summary(chat) == (state.size, state.summary)
+    return has_same_rows and reader.checksum(_ROW_IDS.decode(state.texts)) == state.texts_digest
+
+
 def _triage(
-    reader: Reader, stamp: str, activity: str, chats: list[StoredChat], states: dict[str, _State]
+    reader: Reader, stamp: str, chats: list[StoredChat], states: dict[str, _State]
 ) -> tuple[list[StoredChat], list[_State]]:
     """Those that have changed, and the states of the others."""
     stale: list[StoredChat] = []
     doubtful: list[tuple[StoredChat, _State]] = []
     for chat in chats:
         state = states.get(chat.head.id)
-        has_same_root = state is not None and state.stamp == chat.stamp
-        if state and has_same_root and (state.seen == stamp or reader.row_summary(chat) == (state.size, state.summary)):
+        if state and state.stamp == chat.stamp and (state.seen == stamp or _has_same_words(reader, chat, state)):
             doubtful.append((chat, state))
         else:
             stale.append(chat)
 
-    is_unexplained = any(state.seen != stamp and state.activity == activity for _, state in doubtful)
-    budget = SUSPECT_ROWS if is_unexplained else ROUTINE_ROWS
+    budget = ROUTINE_ROWS
     unchanged: list[_State] = []
     for chat, state in sorted(doubtful, key=lambda pair: pair[1].checked_at):
         is_settling = state.checked_at - last_active(chat.head) < _SETTLING_SECONDS
@@ -261,11 +234,11 @@ def _triage(
     return stale, unchanged
 
 
-def _segments(messages: Iterable[_Message]) -> Iterator[tuple[int, list[_Message]]]:
+def _segments(contents: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
     first, segment, size = 0, [], 0
-    for message in messages:
-        segment.append(message)
-        size += len(message.content)
+    for content in contents:
+        segment.append(content)
+        size += len(content)
         if size >= _SEGMENT_CHARACTERS:
             yield first, segment
             first, segment, size = first + len(segment), [], 0

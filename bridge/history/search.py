@@ -13,7 +13,7 @@ import msgspec
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.errors import InvalidConfigError
-from bridge.history.index import Index, Progress, StaleError, discard, folds, index_path
+from bridge.history.index import Index, Progress, discard, folds, index_path
 from bridge.history.matching import fold_case, hits
 from bridge.history.sessions import narrow, open_reader, to_session, workspace_of
 from bridge.history.types import LibraryConfig, SearchResult
@@ -103,12 +103,10 @@ def _candidates(reader: Reader, index: Index | None, chat: StoredChat, needle: s
     done = 0
     if index and chat.head.id in index:
         try:
-            for message_index, content in index.candidates(reader, chat, needle):
+            for message_index, content in index.candidates(chat.head.id, needle):
                 yield message_index, content
                 done = message_index + 1
             return
-        except StaleError:
-            pass
         except _INDEX_FAILURES as error:
             _discard_if_damaged(reader, error)
     yield from islice(enumerate(folded.content for folded in folds(chat, reader.bubbles(chat, keep=0))), done, None)

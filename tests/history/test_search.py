@@ -1,3 +1,4 @@
+import json
 import sqlite3
 import stat
 from contextlib import closing
@@ -117,23 +118,25 @@ def test_index_notices_a_transcript_that_grows_or_goes(home):
     assert matches("word") == []
 
 
-def test_rewrites_are_found_in_a_profile_too_big_to_compare_on_every_search(cursor, monkeypatch):
-    monkeypatch.setattr(index, "ROUTINE_ROWS", 2)
+def test_a_rewritten_tool_call_is_found_at_once_in_a_live_chat_and_in_its_turn_in_a_quiet_one(cursor, monkeypatch):
+    monkeypatch.setattr(index, "ROUTINE_ROWS", 1)
+
+    def run(chat, bubble_id, command):
+        chat.put_raw(bubble_id, json.dumps({"toolFormerData": {"name": "Shell", "params": {"command": command}}}))
+        return chat, bubble_id
+
+    def at_work():
+        chat = cursor.new_chat()
+        return run(chat, chat.say("soon a call"), "old")
+
     with cursor.back_at(1e9):
-        chats = [talk(cursor) for _ in range(5)]
-    recent = talk(cursor)
-
-    def rewrite(chat, text):
-        chat.rewrite(chat.order[1]["bubbleId"], text)
-
-    assert matches("new") == []
-    rewrite(chats[0], "new, with nothing else written")
-    assert len(matches("new")) == 1
-    rewrite(recent, "new, in a chat at work")
-    rewrite(chats[0], "hidden behind other writes")
-    cursor.put("inlineDiff:1", "{}")
-    assert matches("at work") == ["new, in a chat at work"]
-    assert [matches("hidden") for _ in chats][-1] == ["hidden behind other writes"]
+        quiet = [at_work() for _ in range(5)]
+    recent = at_work()
+    assert len(matches("old")) == 6
+    run(*recent, "live")
+    run(*quiet[2], "quiet")
+    assert matches("live") == ["[Shell live]"]
+    assert [matches("quiet") for _ in quiet][-1] == ["[Shell quiet]"]
 
 
 def test_only_changed_chats_are_read_again(cursor):
@@ -183,19 +186,23 @@ def test_search_works_when_the_disk_fills(cursor, caplog, monkeypatch):
     assert "full" in caplog.text
 
 
-@pytest.mark.parametrize("row", ['{"type": 2, "text": "public"}', None])
-def test_a_message_changed_behind_other_writes_is_never_a_result_as_it_was(cursor, monkeypatch, row):
-    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)
+@pytest.mark.parametrize("is_busy", [False, True])
+@pytest.mark.parametrize("after", ["word B", None])
+@pytest.mark.parametrize("before", ["word A", ""])
+@pytest.mark.parametrize(
+    "sql", ["UPDATE cursorDiskKV SET value = ? WHERE key = ?", "INSERT INTO cursorDiskKV (value, key) VALUES (?, ?)"]
+)
+def test_any_change_to_a_quiet_chats_words_shows_in_the_next_search(cursor, monkeypatch, sql, before, after, is_busy):
+    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
     with cursor.back_at(1e9):
         chat = cursor.new_chat()
-        answer = chat.say("")
-        chat.put_raw(answer, '{"type": 2, "text": "secret"}')
-        chat.say("secret kept")
-    assert matches("secret") == ["secret", "secret kept"]
-    chat.put_raw(answer, row)
-    cursor.put("inlineDiff:1", "{}")
-    assert [(hit.match, hit.message_index) for hit in search_sessions("secret")] == [("secret kept", 1 if row else 0)]
-    assert matches("public") == (["public"] if row else [])
+        key = f"bubbleId:{chat.id}:{chat.say('soon replaced')}"
+    with closing(sqlite3.connect(cursor.db.path, isolation_level=None)) as db:
+        for text in (before, after):
+            db.execute(sql, (None if text is None else json.dumps({"type": 2, "text": text}), key))
+            if is_busy:
+                talk(cursor)
+            assert matches("word") == ([text] if text else [])
 
 
 def test_a_file_that_goes_during_a_search_does_not_stop_it(cursor, home, caplog):
