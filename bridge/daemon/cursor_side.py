@@ -35,7 +35,14 @@ class CursorSide:
         self._paste = PasteRoute(source, self.companion, settings.delivery.submit_key, timings.paste_idle)
         routes: dict[RouteName, Route] = {"desktop": DesktopRoute(), "hook": self.hook, "paste": self._paste}
 
-        mirroring = Mirroring(settings, store, source, lambda *ask: self.reach.situation(*ask), timings)
+        mirroring = Mirroring(
+            settings,
+            store,
+            source,
+            lambda *ask: self.reach.situation(*ask),
+            lambda view: self.reach.was_launched(view),
+            timings,
+        )
         self.tracker = Tracker(settings, store, source, mirroring, timings)
         self.delivery = Delivery(settings, store, self.tracker, [routes[n] for n in settings.delivery.routes], timings)
         self.reach: Reachability = Reachability(settings, store, self.delivery, self.hook, self.companion, timings)

@@ -23,16 +23,23 @@ PATIENCE = 0.02  # every other chat waits meanwhile
 
 class Mirroring:
     def __init__(
-        self, settings: Settings, store: Store, source: Source, situation: AskSituation, timings: Timings
+        self,
+        settings: Settings,
+        store: Store,
+        source: Source,
+        situation: AskSituation,
+        was_launched: Callable[[ChatView], bool],
+        timings: Timings,
     ) -> None:
         self._settings, self._store, self._source, self._timings = settings, store, source, timings
-        self._situation = situation
+        self._situation, self._was_launched = situation, was_launched
         self._asking: dict[str, tuple[Turn, asyncio.Future[Situation]]] = {}
 
     async def update(self, binding: Binding, view: ChatView, turn: Turn, receipts: set[str], is_trusted: bool) -> bool:
         """True when nothing more will happen until the chat changes."""
         store, timings, now = self._store, self._timings, time.time()
-        thread = Thread(*await store.outbox.known(binding.chat_id, view.start), receipts)
+        launch = turn.prompt_id if self._was_launched(view) else None
+        thread = Thread(*await store.outbox.known(binding.chat_id, view.start), receipts, launch)
         verbosity = binding.verbosity or self._settings.sync.verbosity
         # Off the event loop, since a long catch-up has much to redact and split.
         plan = await self._source.call(

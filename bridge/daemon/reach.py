@@ -67,8 +67,11 @@ class Reachability:
         is_approval = turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.kind == "approval"
         obstacle = await self._companion.obstacle(view.head.workspace, "accept") if is_approval else None
         reach = Reach() if is_approval else await self.reach(view.head)
-        began_in_discord = began_in_discord or any(launch.began(view) for launch in self._launches())
+        began_in_discord = began_in_discord or self.was_launched(view)
         return Situation(self._settings.owner_id, await self.is_away(), began_in_discord, reach, obstacle)
+
+    def was_launched(self, view: ChatView) -> bool:
+        return len(view.prompts) == 1 and any(launch.began(view) for launch in self._launches())
 
     async def expect(self, launch: Launch) -> None:
         await self._store.facts.set(

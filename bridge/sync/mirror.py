@@ -27,6 +27,7 @@ class Thread:
     known: Mapping[str, Known]
     newest: str | None  # the only item that can still take more posts
     receipts: Collection[str]  # prompts that came from Discord
+    launch: str | None = None  # the prompt that was given to /new
 
 
 @dataclass(slots=True)
@@ -143,6 +144,8 @@ def _show(plan: Plan, thread: Thread, key: str, source: str, bubble: Bubble, pos
             was_edited = any(other.bubble_id == bubble.id for other in thread.known.values())
             if bubble.id in thread.receipts and not was_edited:
                 source = ""
+            elif bubble.id == thread.launch and not was_edited:
+                source = source and _quoted("🧑 You, with /new", bubble.text)
             else:
                 plan.has_desk_prompt = True
                 plan.mirror = replace(plan.mirror, prompted_at=bubble.created_at or 0)

@@ -25,7 +25,7 @@ async def test_new_starts_an_agent_in_the_chosen_project_and_links_its_thread(ri
     (thread,) = rig.discord.threads.values()
     assert told == f"🚀 Started an agent in **shop**.\n<#{thread.id}>"
     assert [(chat.workspace, chat.prompts) for chat in rig.cursor.chats.values()][1:] == [(SHOP, [PROMPT])]
-    await rig.post(thread, "Add a basket")
+    assert (await rig.post(thread, "Add a basket")).text.startswith("-# 🧑 You, with /new\n")
 
 
 async def test_its_first_turn_pings_at_the_desk_even_after_a_restart_and_the_next_does_not(rig, window):
