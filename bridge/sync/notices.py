@@ -110,13 +110,19 @@ def add_notice(
 
 def ask_text(ask: Ask) -> str:
     if ask.kind == "approval":
-        return code_block(ask.text or "(Cursor has not saved what it wants to run.)")
+        return code_block(_spelled_out(ask.text) or "(Cursor has not saved what it wants to run.)")
     blocks = [ask.text]
     for question in ask.questions:
         options = (f"{number}. {option}" for number, option in enumerate(question.options, 1))
         hint = " (choose any)" if question.allow_multiple else ""
         blocks.append("\n".join([f"**{question.prompt}**{hint}", *options]))
     return "\n\n".join(block for block in blocks if block)
+
+
+def _spelled_out(command: str) -> str:
+    """Invisible characters, and those that reorder a line, would make a command look like another."""
+    lines = redact(command).replace("\r\n", "\n")
+    return "".join(each if each.isprintable() or each in "\n\t" else f"<U+{ord(each):04X}>" for each in lines)
 
 
 def _ask_posts(heading: str, ask: Ask, subject: str, situation: Situation) -> list[Post]:

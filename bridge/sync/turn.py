@@ -134,6 +134,9 @@ def enter_could_approve(view: ChatView) -> bool:
     tool = _open_ask(view, answers)
     if tool and tool.ask and tool.ask.kind != "plan":
         return True
+    asks = (tool.ask for bubble in answers for tool in bubble.tools if tool.ask)
+    if view.status == "running" and any(ask.is_open and ask.kind != "plan" for ask in asks):
+        return True  # calls made alongside it can finish first, and leave it far from the end
     is_unfinished = any(tool.status == "running" for bubble in answers[-1:] for tool in bubble.tools)
     return is_unfinished and (not view.records_approvals or view.status == "running")
 

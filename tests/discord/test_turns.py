@@ -297,3 +297,9 @@ async def test_a_question_that_no_route_can_answer_needs_the_desk(rig):
     chat, thread, _ = await running_chat(rig)
     chat.ask_question("Which?", ["A", "B"])
     assert "needs the desk" in (await rig.post(thread, "has a question")).text
+
+
+async def test_characters_that_would_disguise_a_command_are_spelled_out(rig):
+    await start(rig)
+    _, _, ask = await waiting_chat(rig, "echo \u202eok\u200b\rrm 日本語\n\tls")
+    assert "echo <U+202E>ok<U+200B><U+000D>rm 日本語\n\tls" in ask.text

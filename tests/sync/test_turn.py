@@ -123,3 +123,11 @@ def test_receipts_ignore_only_what_an_input_box_changes():
     assert same_words("cafe\u0301\r\n  ok\u00a0go\x07", "café\nok go\n")
     assert same_words("Message: /fix", "/fix")
     assert not same_words("Yes", "yes") and not same_words("a b", "ab")
+
+
+def test_enter_could_approve_a_call_that_later_calls_have_overtaken():
+    waiting = ToolUse("c0", "shell", "shell", "running", ask=Ask("approval", "rm -r build", is_open=True))
+    calls = [waiting, *(ToolUse(f"c{n}", "read", "read", "completed") for n in (1, 2))]
+    bubbles = [Bubble("p", "user", "Go"), *(Bubble(call.call_id, "assistant", tools=(call,)) for call in calls)]
+    entries = tuple(Entry(bubble.id, bubble.role, bubble) for bubble in bubbles)
+    assert enter_could_approve(ChatView(ChatHead("c"), "", entries, prompts=((0, "p"),), status="running"))
