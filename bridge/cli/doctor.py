@@ -1,8 +1,9 @@
 """`cursor-bridge doctor`."""
 
 import json
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
@@ -28,12 +29,17 @@ def doctor(
     for check in check_all(config):
         checks.append(check)
         if live or not wants_json:
-            typer.secho(check.lines(), fg=COLOURS[check.status], err=live)
+            typer.secho(_legible(check.lines(), sys.stderr if live else sys.stdout), fg=COLOURS[check.status], err=live)
     if live:
         checks.append(round_trip(lambda text: typer.echo(text, err=True)))
     if wants_json:
         typer.echo(json.dumps(as_json(checks), indent=2))
     elif live:
         typer.echo("\nFor a bug report, paste this. It holds no secrets and no chat text.", err=True)
-        typer.echo(bug_report(checks))
+        typer.echo(_legible(bug_report(checks), sys.stdout))
     raise typer.Exit(0 if has_passed(checks) else 1)
+
+
+def _legible(text: str, stream: TextIO) -> str:
+    """A legacy encoding, as in a pipe on Windows, would show a pass and a failure as the same "?"."""
+    return text if "utf" in stream.encoding.lower() else text.replace("✓", "+").replace("✗", "x")

@@ -53,6 +53,12 @@ async def test_with_nothing_set_up_each_failure_has_its_fix(rig):
         assert fix in out
 
 
+async def test_a_pass_and_a_failure_differ_in_a_legacy_encoding(rig):
+    rig.env["PYTHONIOENCODING"] = "cp1252"
+    _, out, _ = await rig.run("doctor", "--config", str(rig.write_config()))
+    assert "+ config " in out and "x daemon " in out
+
+
 @pytest.mark.parametrize(("layout", "letters"), [("C", "C"), ("D", "D"), ("E", "E"), ("F", "EF")])
 async def test_layouts_and_readable_chats_are_counted_even_with_an_unfinished_config(home, layout, letters):
     async with open_rig(home, layout) as rig:
@@ -137,6 +143,7 @@ async def test_live_follows_the_next_reply_to_its_receipt_and_reports_nothing_pr
     await rig.start()
     chat, thread = await rig.idle_chat("Merger plans")
     await rig.reaction(rig.discord.say(thread, "An earlier reply"), "✅")
+    chat.say("Noted.")  # a turn with no answer counts as stopped, and would hold the next reply
     chat.finish()
     process = await live(rig)
     reply = rig.discord.say(thread, "Say OK")
