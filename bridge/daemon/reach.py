@@ -64,9 +64,8 @@ class Reachability:
         self._looking = asyncio.Lock()  # turns that end together share one subprocess
 
     async def situation(self, view: ChatView, turn: Turn, began_in_discord: bool) -> Situation:
-        is_approval = turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.kind == "approval"
-        obstacle = await self._companion.obstacle(view.head.workspace, "accept") if is_approval else None
-        reach = Reach() if is_approval else await self.reach(view.head)
+        obstacle = await self._companion.obstacle(view.head.workspace, "accept") if turn.needs_approval else None
+        reach = Reach() if turn.needs_approval else await self.reach(view.head)
         began_in_discord = began_in_discord or self.was_launched(view)
         return Situation(self._settings.owner_id, await self.is_away(), began_in_discord, reach, obstacle)
 

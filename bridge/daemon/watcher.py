@@ -28,7 +28,6 @@ def _is_database(_: watchfiles.Change, path: str) -> bool:
 class Watcher:
     def __init__(self, source: Source, wake: Callable[[], None]) -> None:
         self._source, self._wake = source, wake
-        self.failure: str | None = None
 
     async def run(self) -> None:
         while True:
@@ -37,7 +36,6 @@ class Watcher:
             except FileNotFoundError:
                 await asyncio.sleep(REVIEW_SECONDS)
             except (OSError, RuntimeError) as error:
-                self.failure = str(error)
                 log.warning("File watching is unavailable (%s), so changes show up to a poll later.", error)
                 await asyncio.sleep(RETRY_SECONDS)
 
@@ -57,7 +55,6 @@ class Watcher:
             rust_timeout=QUIET_REVIEW_SECONDS * 1000,
             yield_on_timeout=True,
         ):
-            self.failure = None
             if changes:
                 self._wake()
                 if second_look:

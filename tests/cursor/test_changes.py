@@ -14,8 +14,8 @@ HEADING = "--- a/a.py\n+++ b/a.py\n"
 
 
 def changes(result=None, params=None, rows=None, name="edit_file_v2", status="completed", **stored):
-    tool = tool_use("call", name, params or {"path": "/work/a.py"}, status, None)
-    return code_changes(tool, {"result": json.dumps(result), **stored}, (rows or {}).get, "/work")
+    tool = tool_use("call", name, params or {"path": "/home/dev/a.py"}, status, None)
+    return code_changes(tool, {"result": json.dumps(result), **stored}, (rows or {}).get, "/home/dev")
 
 
 def between(before, after):

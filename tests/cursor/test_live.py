@@ -203,7 +203,7 @@ def test_header_table_of_several_pages_is_covered(scripted, watcher, monkeypatch
 
 @only("C-upsert")
 def test_many_workspaces_cost_few_files_and_none_is_overlooked(scripted, watcher):
-    chats = [old_chat(scripted, f"/work/{number}") for number in range(60)]
+    chats = [old_chat(scripted, f"/home/dev/{number}") for number in range(60)]
     scripted.close()
     before = psutil.Process().num_fds()
     watcher.start()
@@ -218,7 +218,7 @@ def test_many_workspaces_cost_few_files_and_none_is_overlooked(scripted, watcher
         watcher.scan()
     assert watcher.heads[quiet[0].id].is_archived
 
-    for workspace in (quiet[1].workspace, "/work/brand-new"):
+    for workspace in (quiet[1].workspace, "/home/dev/brand-new"):
         fresh = scripted.new_chat(workspace, "Fresh")
         assert by_id(watcher.scan())[fresh.id].head.workspace == workspace
         assert scripted.workspace_db(workspace).path.parent in watcher.reader.watch_dirs()

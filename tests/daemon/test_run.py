@@ -1,5 +1,6 @@
 """`run` and `status` as a user meets them."""
 
+import asyncio
 import json
 import shutil
 import sqlite3
@@ -88,11 +89,11 @@ async def test_keeps_running_until_cursor_is_installed(rig):
 
 
 async def test_token_reset_while_running_stops_it(rig):
-    await rig.start()
-    rig.discord.faults.fail("POST", "/channels/*/messages", status=401, times=100)
+    refused = asyncio.create_task(refusal(rig, "--config", str(rig.write_config())))
+    await rig.discord.until(lambda: rig.discord.channel.posts)
+    rig.discord.token = "another"
     rig.cursor.new_chat(name="Fix login").turn("Hi", "Hello")
-    await rig.discord.until(lambda: rig.process.returncode is not None)
-    assert "refused the bot token" in rig.log
+    assert "refused the bot token" in await refused
 
 
 @pytest.mark.parametrize("how", ["newer", "garbage", "torn"])
