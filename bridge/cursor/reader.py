@@ -27,7 +27,7 @@ _BATCH = 64
 class Reader:
     """Cheap to open, and for one thread at a time. It holds no transaction between calls or across a yield.
 
-    `database`, `raw_root` and `raw_bubbles` give Cursor's own shapes, and are for this package only.
+    `database` and `raw_bubbles` give Cursor's own shapes, and are for this package only.
     """
 
     def __init__(self, profile: Profile) -> None:
@@ -102,11 +102,6 @@ class Reader:
 
         layouts = {"aichat": aichat.bubbles, "transcript": transcripts.bubbles, "store": agent_store.bubbles}
         yield from layouts[chat.source](chat)
-
-    def raw_root(self, chat: StoredChat) -> dict[str, Any]:
-        """Empty unless it is the editor's chat. It holds encryption keys, so pick fields from it and never dump it."""
-        raw = self._root_row(chat)
-        return record(decode(raw, ANYTHING) or salvage(raw, ANYTHING)) if raw else {}
 
     def rows(self, chat: StoredChat) -> Iterator[tuple[Slot, bytes]]:
         """The undecoded bubbles of one of the editor's chats."""

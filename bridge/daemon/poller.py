@@ -22,7 +22,6 @@ class Poller:
         self.last_at: float | None = None
         self.failure: str | None = None
         self.passes = 0
-        self.rows_read = 0
 
     def wake(self) -> None:
         self._woken.set()
@@ -63,4 +62,3 @@ class Poller:
             # The modules and every chat's head are here to stay. Walking them would block the loop for 0.1 s or more.
             gc.freeze()
         self.passes += 1
-        self.rows_read += scan.rows_read

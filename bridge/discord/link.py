@@ -52,6 +52,7 @@ class Link:
             await asyncio.wait([connecting, self._fatal], return_when=asyncio.FIRST_COMPLETED)
             raise self._fatal.result() if self._fatal.done() else connecting.result()
         finally:
+            self.is_up = False
             connecting.cancel()
             await asyncio.gather(connecting, return_exceptions=True)
 
