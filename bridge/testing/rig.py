@@ -45,13 +45,7 @@ class Rig:
         self.desktop = DesktopBridge(cursor, home / ".cursor" / "desktop-bridge")
         self.timings = QUICK
         self.config: dict[str, Any] = {
-            "discord": {
-                "token": discord.token,
-                "channel_id": discord.channel_id,
-                "allowed_user_ids": [discord.owner_id],
-                "api_url": discord.api_url,
-                "gateway_url": discord.gateway_url,
-            },
+            "discord": discord.config(),
             "cursor": {"data_path": str(cursor.user_dir)},
             "sync": {"poll_interval": 0.1},
             "delivery": {},

@@ -40,15 +40,9 @@ class Stage:
 
     async def start(self, data_path: Path, routes: Sequence[RouteName], chat_ids: Sequence[str] = ()) -> None:
         """`chat_ids` are old chats that are to have threads too."""
-        discord, config = self.discord, self.home / "config.toml"
+        config = self.home / "config.toml"
         settings = {
-            "discord": {
-                "token": discord.token,
-                "channel_id": discord.channel_id,
-                "allowed_user_ids": [discord.owner_id],
-                "api_url": discord.api_url,
-                "gateway_url": discord.gateway_url,
-            },
+            "discord": self.discord.config(),
             "cursor": {"data_path": str(data_path)},
             "delivery": {"routes": list(routes)},
         }

@@ -95,6 +95,16 @@ class LoopbackDiscord(People):
         elif not on and not self._listener:
             self._listener = await asyncio.get_running_loop().create_server(server, sock=self._socket)
 
+    def config(self) -> dict[str, object]:
+        """The `[discord]` table that points a bridge here."""
+        return {
+            "token": self.token,
+            "channel_id": self.channel_id,
+            "allowed_user_ids": [self.owner_id],
+            "api_url": self.api_url,
+            "gateway_url": self.gateway_url,
+        }
+
     def auto_archive(self, thread: Where, *, event: bool = True) -> None:
         """Archive as Discord does an idle thread: with no audit entry, and perhaps without telling the bot."""
         thread = self._thread(thread)
