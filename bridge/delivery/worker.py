@@ -89,10 +89,11 @@ class Delivery:
         if not self._store.inbox.is_current(chat_id):
             return None
         if replies[0].state == "unconfirmed" or replies[0].is_held:
-            for reply in replies[1:2]:
-                await self._explain(reply, BEHIND)
-            return self._settings.sync.poll_interval if replies[1:] else None
-        return await self._advance(replies)
+            if len(replies) == 1:
+                return None
+            await self._explain(replies[1], BEHIND)
+            return self._settings.sync.poll_interval
+        return await self._advance(replies[0])
 
     async def _note_turn(self, chat_id: str) -> bool:
         """True if that changed any reply."""
@@ -124,8 +125,8 @@ class Delivery:
             await self._change(reply, lambda latest: inbox.unconfirmed(latest, NO_RECEIPT if flight else RESTARTED))
         return 0
 
-    async def _advance(self, replies: list[Reply]) -> float:
-        first, again = replies[0], self._settings.sync.poll_interval
+    async def _advance(self, first: Reply) -> float:
+        again = self._settings.sync.poll_interval
         if self._turns.latest(first.chat_id) is None and await self._turns.refresh(first.chat_id):
             return 0 if self._turns.latest(first.chat_id) else again
         if (latest := self._turns.latest(first.chat_id)) is None:
