@@ -7,7 +7,7 @@ from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.markdown import clip, code_block, escape
 from bridge.sync.mirror import Plan
-from bridge.sync.posts import Button, Item, Post, posts_for
+from bridge.sync.posts import Button, Item, Post, posts_for, shown
 from bridge.sync.progress import ICONS
 from bridge.sync.timings import Timings
 from bridge.sync.turn import ENDED, Turn, last_turn, written
@@ -141,7 +141,7 @@ def _ask_posts(heading: str, ask: Ask, subject: str, situation: Situation) -> li
 
 
 def _gist(text: str) -> str:
-    return escape(clip(" ".join(redact(text).split()), 160))
+    return escape(shown(text, 160))
 
 
 def _ending(view: ChatView, turn: Turn, timings: Timings) -> str:

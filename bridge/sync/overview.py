@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from bridge.redact import redact
 from bridge.sync.binding import Binding
 from bridge.sync.markdown import clip, escape
+from bridge.sync.posts import shown
 from bridge.sync.progress import ICONS
 from bridge.sync.turn import Phase
 from bridge.sync.wording import project_name
@@ -19,11 +19,6 @@ _SECTIONS: tuple[tuple[str, tuple[Phase, ...], int], ...] = (
     ("Running", ("running",), 8),
     ("Done", ("finished", "stopped", "failed"), 5),
 )
-
-
-def shown(name: str, limit: int) -> str:
-    """Redacted before it is cut, which could leave a secret too short to recognise."""
-    return clip(" ".join(redact(name).split()), limit)
 
 
 def thread_lines(bindings: Sequence[Binding], most: int) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bridge.redact import redact
-from bridge.sync.markdown import for_discord, split
+from bridge.sync.markdown import clip, for_discord, split
 
 MOST_POSTS = 4  # a longer answer reads better as a file
 MOST_FILE_CHARACTERS = 2_500_000  # under Discord's 10 MiB at four bytes each
@@ -46,6 +46,11 @@ class Known:
     bubble_id: str | None
     position: int | None
     is_gone: bool = False
+
+
+def shown(text: str, limit: int) -> str:
+    """Redacted before it is cut, which could leave a secret too short to recognise."""
+    return clip(" ".join(redact(text).split()), limit)
 
 
 def note(key: str, text: str) -> Item:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from bridge.model import Entry, Todo, ToolKind, ToolUse
-from bridge.redact import redact
 from bridge.sync.markdown import clip, escape, inline_code
-from bridge.sync.posts import Button, Post
+from bridge.sync.posts import Button, Post, shown
 from bridge.sync.turn import ENDED, Phase, Turn, written
 from bridge.sync.wording import counted, digest, duration, project_name
 
@@ -36,15 +35,11 @@ _VERBS: dict[ToolKind, str] = {
 _BOXES = {"pending": "☐", "in_progress": "▶", "completed": "☑", "cancelled": "☒"}
 
 
-def _short(text: str, limit: int) -> str:
-    return clip(" ".join(redact(text).split()), limit)
-
-
 def tool_line(tool: ToolUse) -> str:
     subject = project_name(tool.subject) if tool.subject and tool.kind in ("read", "edit", "delete") else tool.subject
-    words = [_VERBS.get(tool.kind) or inline_code(_short(tool.name, 60))]
+    words = [_VERBS.get(tool.kind) or inline_code(shown(tool.name, 60))]
     if subject.strip():
-        words.append(inline_code(_short(subject, 120)))
+        words.append(inline_code(shown(subject, 120)))
     if tool.status in ("error", "cancelled"):
         words.append("(failed)" if tool.status == "error" else "(cancelled)")
     return " ".join(words)
@@ -73,7 +68,7 @@ def progress_post(entries: Sequence[Entry], turn: Turn | None, todos: Sequence[T
     changes = (tool for tool in tools if tool.kind in ("edit", "delete") and tool.status == "completed")
     files = list(dict.fromkeys(file for tool in changes for file in tool.files))
     if files:
-        names = ", ".join(inline_code(_short(project_name(file), 40)) for file in files[:MOST_LINES])
+        names = ", ".join(inline_code(shown(project_name(file), 40)) for file in files[:MOST_LINES])
         lines.append(f"Changed {names}" + (f" and {len(files) - MOST_LINES} more" if len(files) > MOST_LINES else ""))
     buttons = (Button("stop", digest(entries[0].id)),) if is_live else ()
     return Post(clip("\n".join(lines), 2000), buttons=buttons, is_progress=True)
@@ -82,7 +77,7 @@ def progress_post(entries: Sequence[Entry], turn: Turn | None, todos: Sequence[T
 def _todo_lines(todos: Sequence[Todo]) -> list[str]:
     current = next((index for index, todo in enumerate(todos) if todo.status in ("pending", "in_progress")), 0)
     first = max(min(current - 1, len(todos) - MOST_LINES), 0)
-    lines = [f"{_BOXES[todo.status]} {escape(_short(todo.text, 80))}" for todo in todos[first : first + MOST_LINES]]
+    lines = [f"{_BOXES[todo.status]} {escape(shown(todo.text, 80))}" for todo in todos[first : first + MOST_LINES]]
     if len(todos) > MOST_LINES:
         lines.append(f"-# {sum(todo.status == 'completed' for todo in todos)} of {len(todos)} to-dos done")
     return lines

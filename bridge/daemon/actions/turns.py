@@ -17,8 +17,7 @@ from bridge.settings import Settings
 from bridge.store.store import Store
 from bridge.sync.markdown import inline_code
 from bridge.sync.notices import NEEDS_DESK, ask_subject
-from bridge.sync.overview import shown
-from bridge.sync.posts import note
+from bridge.sync.posts import note, shown
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Turn, last_turn, written
 from bridge.sync.wording import digest

@@ -11,7 +11,7 @@ from bridge.discord.commands.answering import NOBODY, answer, defer, view_with
 from bridge.discord.context import Context
 from bridge.model import ChatHead
 from bridge.sync.markdown import MESSAGE_LIMIT, clip
-from bridge.sync.overview import shown
+from bridge.sync.posts import shown
 from bridge.sync.progress import ICONS
 from bridge.sync.wording import counted, project_name
 

@@ -10,7 +10,7 @@ from bridge.discord.commands.answering import answer, defer
 from bridge.discord.context import Context
 from bridge.discord.findings import ChangedFile
 from bridge.sync.markdown import MESSAGE_LIMIT, code_block, escape, inline_code, length
-from bridge.sync.overview import shown
+from bridge.sync.posts import shown
 from bridge.sync.wording import counted
 
 MOST_LISTED = 12

@@ -16,7 +16,7 @@ from bridge.errors import BridgeError
 from bridge.model import ChatHead
 from bridge.sync.binding import Binding
 from bridge.sync.markdown import clip, escape
-from bridge.sync.overview import shown
+from bridge.sync.posts import shown
 from bridge.sync.wording import digest, project_name
 
 MOST_CHOICES = 25

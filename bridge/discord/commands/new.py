@@ -15,7 +15,7 @@ from bridge.discord.findings import Upload
 from bridge.errors import BridgeError
 from bridge.redact import redact
 from bridge.sync.markdown import code_block, escape
-from bridge.sync.overview import shown
+from bridge.sync.posts import shown
 from bridge.sync.wording import project_name
 
 # Neither a modal nor autocomplete can be deferred, so a window that hangs is not waited for.

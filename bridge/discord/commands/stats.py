@@ -9,7 +9,7 @@ from bridge.discord.context import Context
 from bridge.discord.findings import Stats
 from bridge.errors import BridgeError
 from bridge.sync.markdown import escape, inline_code
-from bridge.sync.overview import shown
+from bridge.sync.posts import shown
 from bridge.sync.wording import counted, project_name
 
 MOST_LISTED = 5
