@@ -22,7 +22,7 @@ from bridge.model import ChatHead, ChatView, CursorHealth, Scan
 
 log = logging.getLogger(__name__)
 
-LIVE_SECONDS = 600  # how long after a change a chat is checked on every busy pass
+LIVE_SECONDS = 600  # how long after a change a chat is checked after every commit
 CACHE_SECONDS = 120
 CACHE_BYTES = 24_000_000
 _ROWS_PER_PASS = 60  # shared among the live chats
@@ -67,7 +67,8 @@ class LiveReader:
     def scan(self, follow: Mapping[str, str], hints: Collection[str] = (), is_timed: bool = True) -> Scan:
         """`follow` has the fingerprint last stored for each chat that has or awaits a thread.
 
-        A scan that is not timed has someone waiting for it, so it does little of the sweep of quiet chats.
+        A scan that is not timed has someone waiting for it, so it leaves resting chats, and most of the sweep, to the
+        next timed one.
         """
         self._tally.rows = 0
         self._owed_views.update(hints)
@@ -152,7 +153,13 @@ class LiveReader:
             self._owed_views.update(self._changed_heads())
 
         views: list[ChatView] = []
-        live = [name for name, window in self._windows.items() if connection.has_committed or not window.is_swept]
+        for window in self._windows.values():
+            window.is_behind |= connection.has_committed
+        live = [
+            name
+            for name, window in self._windows.items()
+            if not window.is_swept and (is_timed or window.is_at_work(now))
+        ]
         for chat_id in dict.fromkeys([*self._to_check, *self._owed_views, *live]):
             with database.snapshot():
                 if view := self._check(database, chat_id, follow.get(chat_id), now):
@@ -275,14 +282,13 @@ class LiveReader:
         is_new = chat_id not in self._windows
         written = self._to_check.get(chat_id, ())
         share = max(_FEWEST_ROWS_PER_CHAT, _ROWS_PER_PASS // (len(self._windows) or 1))
-        has_committed = self._connection.has_committed
         if is_new:
-            window.check(database, now, share, (), has_committed=False)
+            window.check(database, now, share, ())
             window.has_news = False
             if len(self._windows) < _MOST_LIVE or not self._is_first:
                 self._windows[chat_id] = window
         else:
-            window.check(database, now, share if has_committed else 8 * share, written, has_committed)
+            window.check(database, now, share if window.is_behind else 8 * share, written)
         if window.has_news or given not in (None, window.fingerprint):
             self._owed_views.add(chat_id)
         window.has_news = False

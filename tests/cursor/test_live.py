@@ -148,6 +148,31 @@ def test_woken_scan_leaves_most_of_the_sweep_to_timed_ones(scripted, watcher):
     assert 0 < woken.rows_read < watcher.scan().rows_read / 4
 
 
+@only("C-upsert", "F-upsert")
+def test_woken_scan_leaves_resting_chats_to_the_next_timed_one(scripted, watcher, clock):
+    with scripted.batch():
+        running, *resting = [scripted.new_chat() for _ in range(41)]
+        for chat in resting:
+            chat.turn("why", "because")
+        running.prompt("go")
+        answer = running.say("first")
+    watcher.start(running, *resting)
+    watcher.settle()
+    clock.now += 10
+    running.rewrite(answer, "second")
+    for chat in resting:
+        chat.rewrite(chat.order[-1]["bubbleId"], "late")
+
+    woken = by_id(watcher.reader.scan(watcher.follow, is_timed=False))
+    timed = by_id(watcher.scan())
+
+    assert texts(woken.pop(running.id)) == ["go", "second"]
+    assert len(woken) <= 4  # the sweep's share
+    assert {name: texts(view) for name, view in (woken | timed).items() if name != running.id} == {
+        chat.id: ["why", "late"] for chat in resting
+    }
+
+
 def test_rename_and_archive_are_news_at_the_next_scan(scripted, watcher):
     chat = old_chat(scripted)
     watcher.start()

@@ -16,6 +16,7 @@ from bridge.model import ChatHead, ChatView, Entry
 TAIL = 4  # the bubbles that a fingerprint covers
 KEEP = 4096  # characters of a tool's result, and of its parameters
 RECENT_SECONDS = 60  # Cursor saves changed bubbles up to 40 s late
+_RESTS_AFTER_SECONDS = 3
 _FIRST_VERSION_WITH_APPROVALS = 17
 _BATCH = 64
 
@@ -87,6 +88,7 @@ class Window:
         self.record = record
         self.changed_at = now
         self.has_news = False  # the caller clears it
+        self.is_behind = False  # the caller sets it at each commit, which may have changed any row
         self.weight = 0  # roughly the bytes that the decoded bubbles take
         self._slots: dict[str, Slot] = {}
         self._rows: dict[str, _Row] = {}
@@ -104,7 +106,10 @@ class Window:
 
     @property
     def is_swept(self) -> bool:
-        return self._rota.is_done and not self._stale
+        return self._rota.is_done and not self._stale and not self.is_behind
+
+    def is_at_work(self, now: float) -> bool:
+        return self.record.outline.status == "running" or now - self.changed_at < _RESTS_AFTER_SECONDS
 
     @property
     def fingerprint(self) -> str:
@@ -134,10 +139,11 @@ class Window:
             self._unsettled.discard(bubble_id)
         self._stale = (self._stale & self._slots.keys()) | (self._slots.keys() - self._rows.keys())
 
-    def check(self, database: Database, now: float, share: int, written: Collection[str], has_committed: bool) -> None:
+    def check(self, database: Database, now: float, share: int, written: Collection[str]) -> None:
         """Re-read what is likeliest to have changed and about `share` rows more, leaving the rest to later passes."""
         wanted = self._stale | (self._slots.keys() & written)
-        if has_committed:
+        if self.is_behind:
+            self.is_behind = False
             self._rota.restart()
             while self._recent and now - next(iter(self._recent.values())) > RECENT_SECONDS:
                 del self._recent[next(iter(self._recent))]
