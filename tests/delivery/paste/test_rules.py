@@ -1,5 +1,8 @@
 """What needs no desktop."""
 
+from itertools import pairwise
+from types import SimpleNamespace
+
 import pytest
 
 from bridge.delivery.companion import Companion, folder_name
@@ -41,6 +44,34 @@ async def test_a_wayland_desktop_that_hides_the_active_window_is_never_pasted_in
     assert outcome.kind == "unsent" and "does not say which window is active" in outcome.reason
     presence = await read_presence()
     assert presence.is_locked is False and presence.idle_seconds >= 130.5
+
+
+async def test_a_long_wait_looks_at_the_desktop_seldom_and_a_change_or_a_pause_ends_that(route, monkeypatch):
+    desk = SimpleNamespace(now=0, obstacle="locked")
+    looks = []
+
+    def open_hands():
+        looks.append(desk.now)
+        raise DesktopError(desk.obstacle)
+
+    async def ask_each_second(seconds):
+        looks.clear()
+        for _ in range(seconds):
+            desk.now += 1
+            obstacle = await route.obstacle(None)
+        return obstacle, [later - earlier for earlier, later in pairwise(looks)]
+
+    monkeypatch.setattr(paste, "open_hands", open_hands)
+    monkeypatch.setattr(paste, "time", SimpleNamespace(time=lambda: desk.now))
+    assert await ask_each_second(9) == ("locked", [3, 3])
+    await ask_each_second(300)
+    assert await ask_each_second(3600) == ("locked", [30] * 119)
+    desk.obstacle = "no window"
+    obstacle, gaps = await ask_each_second(40)
+    assert (obstacle, gaps[:3]) == ("no window", [3, 3, 3])
+    await ask_each_second(600)
+    desk.now += 60
+    assert await ask_each_second(9) == ("no window", [3, 3])
 
 
 async def test_a_message_of_control_characters_alone_is_refused(route, chats):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from bridge.delivery.companion import Companion
@@ -30,7 +30,7 @@ MAYBE_PRESSED = "The text was pasted, but it is not known whether Enter was pres
 LEFT_TEXT = "The text may still be in Cursor, unsent."
 LEFT_MARK = f'A stray "{MARK}" may be left in Cursor.'
 
-LOOK_LASTS = 3.0
+SHORTEST_LOOK, LONGEST_LOOK = 3.0, 30.0  # how long one serves
 SETBACK_PAUSE = 20.0
 MOST_SETBACKS = 3
 CLIPBOARD_LOAN = 60.0  # for a send that is never settled
@@ -46,6 +46,11 @@ class _Look:
     obstacle: str | None = None
     presence: Presence = Presence()  # noqa: RUF009
     windows: tuple[DesktopWindow, ...] = ()
+    same_for: float = 0  # how long looks have followed one another with this obstacle
+
+    def serves(self, now: float, slack: float = 0) -> bool:
+        """A look costs a process, and a reply can wait for hours, so they thin out."""
+        return 0 <= now - self.at < min(max(self.same_for / 10, SHORTEST_LOOK), LONGEST_LOOK) + slack
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,15 +191,19 @@ class PasteRoute:
 
     async def _recent_look(self) -> _Look:
         async with self._looking:
+            last = self._look
             # In the middle of a paste, the input that a look would see is our own.
-            if self._look and (self._keyboard.locked() or 0 <= time.time() - self._look.at < LOOK_LASTS):
-                return self._look
+            if last and (self._keyboard.locked() or last.serves(time.time())):
+                return last
             try:
                 async with open_hands() as hands:
-                    self._look = await _look_through(hands)
+                    look = await _look_through(hands)
             except DesktopError as error:
-                self._look = _Look(time.time(), str(error))
-            return self._look
+                look = _Look(time.time(), str(error))
+            if last and last.obstacle == look.obstacle and last.serves(look.at, slack=2 * SHORTEST_LOOK):
+                look = replace(look, same_for=last.same_for + look.at - last.at)
+            self._look = look
+            return look
 
     def _check_setback(self, chat: ChatHead) -> None:
         setback = self._setbacks.get(chat.id)
