@@ -14,7 +14,7 @@ import msgspec
 import psutil
 
 from bridge.editor.extension import companion_folder
-from bridge.model import ChatHead, Outcome
+from bridge.model import Outcome
 from bridge.sync.wording import project_name
 
 Action = Literal["open", "create", "cancel", "accept", "reject"]
@@ -29,6 +29,7 @@ COMMANDS: dict[Action, tuple[str, ...]] = {
 }
 ASK_TIMEOUT = 3.0
 ACT_TIMEOUT = 10.0
+SHELF_LIFE = 3.0
 HUNG_PAUSE = 15.0
 
 NO_COMPANION = (
@@ -105,15 +106,9 @@ class Companion:
         outcome, answer = await self._act(window, "create", text=prompt)
         return outcome, answer.created
 
-    async def cancel(self, chat: ChatHead) -> Outcome:
-        return await self._act_on(chat, "cancel")
-
-    async def accept(self, chat: ChatHead) -> Outcome:
-        """Approves whatever this chat waits for now, so check just before and verify after."""
-        return await self._act_on(chat, "accept")
-
-    async def reject(self, chat: ChatHead) -> Outcome:
-        return await self._act_on(chat, "reject")
+    async def act_on(self, window: Window, action: Action, chat_id: str) -> Outcome:
+        """`accept` and `reject` settle whatever the chat waits for now. `open` works only in the active window."""
+        return (await self._act(window, action, id=chat_id))[0]
 
     async def window_for(self, workspace: str | None, action: Action) -> Window | Outcome:
         """Cursor's commands succeed even for a chat that their window lacks, so only the workspace can choose."""
@@ -133,10 +128,6 @@ class Companion:
                 return Outcome("refused", LACKS.format(command=command))
         return matches[0]
 
-    async def open(self, window: Window, chat_id: str) -> Outcome:
-        """Show the chat and focus its input, which works only in the active window."""
-        return (await self._act(window, "open", id=chat_id))[0]
-
     async def is_focused(self, window: Window) -> bool:
         answer = await self._ask(window.note, "state")
         return bool(answer and answer.focused)
@@ -150,10 +141,6 @@ class Companion:
         answer = await self._ask(window.note, "inEditor", text=text)
         return answer.in_editor if answer else None
 
-    async def _act_on(self, chat: ChatHead, action: Action) -> Outcome:
-        window = await self.window_for(chat.workspace, action)
-        return window if isinstance(window, Outcome) else (await self._act(window, action, id=chat.id))[0]
-
     async def _act(self, window: Window, action: Action, **fields: str) -> tuple[Outcome, _Answer]:
         answer = await self._exchange(window.note, action, fields, ACT_TIMEOUT)
         if answer.refused is not None:
@@ -165,8 +152,9 @@ class Companion:
         return answer if answer.refused is None and answer.failed is None else None
 
     async def _exchange(self, note: _Note, request: str, fields: dict[str, str], timeout: float) -> _Answer:
-        # A window that thaws must not act on what we have given up on.
-        message = {"request": request, "token": note.token, "notAfter": (time.time() + timeout) * 1000, **fields}
+        # A window that thaws must not act on what we have given up on, or on checks that have gone stale.
+        not_after = time.time() + min(timeout, SHELF_LIFE)
+        message = {"request": request, "token": note.token, "notAfter": not_after * 1000, **fields}
         writer = None
         try:
             async with asyncio.timeout(timeout):

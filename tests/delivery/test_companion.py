@@ -12,17 +12,21 @@ import pytest
 from bridge.delivery import companion as module
 from bridge.delivery.companion import Companion
 from bridge.editor.extension import companion_folder
-from bridge.model import ChatHead, Outcome
+from bridge.model import Outcome
 from bridge.testing.cursor import ScriptedCursor
 from tests.desk.node_window import SELECTED, node_window
 
 SHOP, BLOG = "/home/dev/shop", "/home/dev/blog"
-CHAT = ChatHead("chat-1", workspace=SHOP)
 
 
 def only_note():
     (path,) = companion_folder().glob("*.json")
     return json.loads(path.read_text())
+
+
+async def act(companion, action="cancel"):
+    window = await companion.window_for(SHOP, action)
+    return window if isinstance(window, Outcome) else await companion.act_on(window, action, "chat-1")
 
 
 async def say(raw):
@@ -47,9 +51,9 @@ async def test_with_no_window_nothing_is_sent_and_the_fix_is_named():
 async def test_each_action_reaches_only_the_chats_own_window():
     companion = Companion()
     async with node_window(SHOP) as shop, node_window(BLOG) as blog, node_window() as empty:
-        for act in (companion.cancel, companion.accept, companion.reject):
-            assert await act(CHAT) == Outcome("sent")
-        assert await companion.accept(ChatHead("x")) == Outcome("unsent", module.NO_WORKSPACE)
+        for action in ("cancel", "accept", "reject"):
+            assert await act(companion, action) == Outcome("sent")
+        assert await companion.window_for(None, "accept") == Outcome("unsent", module.NO_WORKSPACE)
         assert await companion.obstacle("/elsewhere", "cancel") == module.NO_WINDOW.format(name="elsewhere")
         assert shop.calls == [
             ("composer.cancelChat", "chat-1"),
@@ -99,18 +103,18 @@ async def test_a_command_that_cursor_lacks_is_reported_until_it_appears():
         cancel = window.commands.pop("composer.cancelChat")
         del window.commands[SELECTED]
         assert (await companion.windows())[0].lacks == (SELECTED, "composer.cancelChat")
-        assert await companion.cancel(CHAT) == Outcome("refused", module.LACKS.format(command="composer.cancelChat"))
+        assert await act(companion) == Outcome("refused", module.LACKS.format(command="composer.cancelChat"))
         assert await companion.selected_chats() == {}
         window.commands["composer.cancelChat"] = cancel
-        assert await companion.cancel(CHAT) == Outcome("sent")
+        assert await act(companion) == Outcome("sent")
 
 
 async def test_a_command_that_throws_or_dies_may_have_acted():
     async with node_window(SHOP) as window:
         window.commands["composer.cancelChat"] = lambda chat_id: {}["Canceled"]
-        assert await Companion().cancel(CHAT) == Outcome("unknown", "Cursor reported an error: 'Canceled'")
+        assert await act(Companion()) == Outcome("unknown", "Cursor reported an error: 'Canceled'")
         window.commands["composer.cancelChat"] = lambda chat_id: window.process.kill()
-        assert await Companion().cancel(CHAT) == Outcome("unknown", module.NO_ANSWER)
+        assert await act(Companion()) == Outcome("unknown", module.NO_ANSWER)
 
 
 async def test_a_frozen_window_does_not_act_when_it_thaws_nor_slow_every_poll(monkeypatch):
@@ -120,11 +124,21 @@ async def test_a_frozen_window_does_not_act_when_it_thaws_nor_slow_every_poll(mo
         (found,) = await companion.windows()
         monkeypatch.setattr(module, "ACT_TIMEOUT", 0.2)
         window.process.send_signal(signal.SIGSTOP)
-        outcome = await companion.open(found, "chat-1")
+        outcome = await companion.act_on(found, "open", "chat-1")
         window.process.send_signal(signal.SIGCONT)
         assert outcome == Outcome("unknown", module.NO_ANSWER)
         assert await Companion().selected_chats() == {"chat-1": SHOP}
         assert await companion.selected_chats() == {}
+        assert window.calls == []
+
+
+async def test_a_request_that_waited_past_its_shelf_life_is_refused_though_we_still_listen(monkeypatch):
+    companion = Companion()
+    async with node_window(SHOP) as window:
+        (found,) = await companion.windows()
+        monkeypatch.setattr(module, "SHELF_LIFE", -1)
+        outcome = await companion.act_on(found, "accept", "chat-1")
+        assert outcome == Outcome("unsent", "Cursor was busy for too long. Try again.")
         assert window.calls == []
 
 
@@ -143,7 +157,7 @@ async def test_what_a_crashed_window_left_is_swept_away_and_other_files_are_igno
 async def test_the_socket_is_owner_only_however_long_the_folders_path(home, depth):
     folder = home / ("d" * depth)
     async with node_window(SHOP, notes=folder):
-        assert await Companion(folder).cancel(CHAT) == Outcome("sent")
+        assert await act(Companion(folder)) == Outcome("sent")
         (note,) = folder.glob("*.json")
         socket = Path(json.loads(note.read_text())["socket"])
         modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder, socket.parent, note, socket)]

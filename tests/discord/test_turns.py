@@ -9,11 +9,13 @@ from bridge.daemon.actions import turns as turns
 from bridge.delivery.companion import NO_COMPANION
 from bridge.discord.commands import naming
 from bridge.editor.hooks import install_hooks
+from bridge.testing import cursor_rows as rows
 from bridge.testing.cursor import Hooks
 from bridge.testing.discord import Permission
 from tests.discord.using import (
     ACCEPT,
     CANCEL,
+    CREATE,
     REJECT,
     TOKEN,
     checked,
@@ -118,7 +120,7 @@ async def test_a_press_does_nothing_once_a_hook_says_that_the_command_ran_though
     chat, _, ask = await waiting_chat(rig, "rm -r build")
     await has_run(rig, chat.id, "rm -r build")
     for label in ("Approve", "Reject"):
-        assert checked(await rig.discord.press(ask, label)) == turns.HAS_RUN
+        assert checked(await rig.discord.press(ask, label)) == turns.MOVED_ON
     assert window.calls == []
 
 
@@ -131,6 +133,51 @@ async def test_an_earlier_run_another_command_or_another_chats_does_not_hold_up_
     await has_run(rig, chat.id, "ls")
     await has_run(rig, "another-chat", "make")
     assert checked(await rig.discord.press(await with_button(rig, thread, "Approve"), "Approve")).startswith("✅")
+
+
+def write_unlisted(rig, chat, seconds_ago=0):
+    """A bubble's row, with the chat's list and its earlier bubbles left as they were last saved."""
+    row = rows.bubble(f"unlisted-{seconds_ago}", rows.ASSISTANT, rig.cursor.now_ms() - seconds_ago * 1000)
+    chat.put_raw(row["bubbleId"], row)
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+async def test_a_press_does_nothing_once_the_agent_has_written_more_than_cursor_has_listed(rig, window):
+    await start(rig)
+    chat, _, ask = await waiting_chat(rig)
+    write_unlisted(rig, chat)
+    for label in ("Approve", "Reject"):
+        assert checked(await rig.discord.press(ask, label)) == turns.MOVED_ON
+    assert window.calls == []
+
+
+async def test_an_orphan_from_before_the_call_or_another_chats_bubble_does_not_hold_up_a_press(rig, window):
+    await start(rig)
+    other, _, _ = await running_chat(rig, "Add search")
+    chat, _, ask = await waiting_chat(rig)
+    write_unlisted(rig, chat, seconds_ago=25)
+    write_unlisted(rig, other)
+    assert checked(await rig.discord.press(ask, "Approve")) == "✅ Approved `rm -r build`"
+
+
+@pytest.mark.parametrize(("label", "answer"), [("Approve", turns.NOT_WAITING), ("Stop", turns.TURN_OVER)])
+async def test_what_happens_while_a_slow_window_is_looked_for_is_seen_before_acting(rig, window, label, answer):
+    del window.commands[CREATE]  # a window that lacks a command lists them again each time that it is looked for
+    await start(rig)
+    chat, thread, _ = await waiting_chat(rig)
+    post = await with_button(rig, thread, label)
+    execute = window._execute
+
+    async def move_on_first(command, arguments):
+        if command == "getCommands" and len(chat.prompts) == 1:
+            chat.reject()
+            chat.prompt("Next")
+            chat.ask_approval("rm -r src")
+        return await execute(command, arguments)
+
+    window._execute = move_on_first
+    assert checked(await rig.discord.press(post, label)) == answer
+    assert window.calls == []
 
 
 async def test_a_press_reads_cursor_afresh_and_does_not_rely_on_the_poller(rig, window):

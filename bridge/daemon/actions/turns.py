@@ -7,10 +7,11 @@ against a fresh read, and recorded before it acts: the disk alone would let a se
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import replace
+from collections.abc import AsyncIterator
 
+from bridge.daemon.actions.unlisted import has_bubble_beyond
 from bridge.daemon.cursor_side import CursorSide
+from bridge.delivery.companion import Action, Window
 from bridge.errors import BridgeError
 from bridge.model import ChatView, Outcome, ToolUse
 from bridge.settings import Settings
@@ -24,6 +25,7 @@ from bridge.sync.wording import digest
 
 UNREADABLE = "This chat cannot be read from Cursor's database now, so nothing was done. Try again in a moment."
 LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
+NOT_DONE = "Nothing was done. {reason}"
 NOT_RUNNING = "The agent is not running, so nothing was done."
 TURN_OVER = "That turn is over, so nothing was done."
 STOP_SENT = "This turn has been told to stop already, so nothing was done."
@@ -36,11 +38,14 @@ STILL_RUNNING = (
 )
 NOT_WAITING = "The agent is no longer waiting on that command, so nothing was done."
 ANSWERED = "That command has been answered already, so nothing was done."
-HAS_RUN = (
-    "Cursor reports that this command has just run, so nothing was done. "
-    "If its buttons are still here in a minute, it is waiting to run again: press then."
+MOVED_ON = (
+    "The agent seems to have gone past this command, so nothing was done. "
+    "If its buttons are still here in a minute, it is waiting after all: press then."
 )
-SEVERAL = f"Several commands are waiting, and Cursor cannot be told which is meant, so nothing was done. {NEEDS_DESK}"
+SEVERAL = (
+    "Several commands show as waiting, and Cursor cannot be told which is meant, so nothing was done. "
+    "If one has just been answered, press again in a minute. Otherwise this needs the desk."
+)
 STILL_WAITING = (
     f"❓ Cursor was told, but the command still shows as waiting. It is not told twice, since that could answer the "
     f"next command instead. {NEEDS_DESK}"
@@ -55,7 +60,7 @@ class Turns:
 
     async def stop(self, chat_id: str, subject: str | None) -> str:
         async with self._locks[chat_id]:
-            view, turn = await self._read(chat_id)
+            window, view, turn = await self._look(chat_id, "cancel")
             if subject and (subject != digest(turn.prompt_id) or turn.is_ahead or not _is_running(view, turn)):
                 return TURN_OVER
             if not _is_running(view, turn):
@@ -63,7 +68,7 @@ class Turns:
             if self._is_stopping(chat_id, turn):
                 return STOP_SENT
             record = f"{digest(turn.prompt_id, turn.is_ahead)} {time.time()}"
-            await self._once(f"stopped:{chat_id}", record, lambda: self._cursor.companion.cancel(view.head))
+            await self._once(f"stopped:{chat_id}", record, window, "cancel", chat_id)
         async for _ in self._while_the_disk_lags():
             later_view, latest = await self._cursor.tracker.refresh(chat_id), self._cursor.tracker.latest(chat_id)
             if later_view and latest:
@@ -75,11 +80,12 @@ class Turns:
         return STILL_RUNNING
 
     async def decide(self, chat_id: str, subject: str, approves: bool) -> str:
-        companion, fact = self._cursor.companion, f"answered:{chat_id}"
+        action: Action = "accept" if approves else "reject"
+        fact = f"answered:{chat_id}"
         async with self._locks[chat_id]:
             if self._store.facts.get(fact) == subject:
                 return ANSWERED
-            view, turn = await self._read(chat_id)
+            window, view, turn = await self._look(chat_id, action)
             call = turn.waits_on
             if call is None or call.ask is None or ask_subject(call) != subject or self._is_stopping(chat_id, turn):
                 return NOT_WAITING
@@ -88,9 +94,9 @@ class Turns:
             waiting = [c for c in _calls(view) if c.ask and c.ask.kind == "approval" and c.ask.is_open]
             if waiting != [call]:
                 return SEVERAL if call in waiting else NOT_WAITING
-            if self._has_just_run(view, call.call_id, call.ask.text):
-                return HAS_RUN
-            await self._once(fact, subject, lambda: (companion.accept if approves else companion.reject)(view.head))
+            if await self._may_be_settled(view, call.call_id, call.ask.text):
+                return MOVED_ON
+            await self._once(fact, subject, window, action, chat_id)
         command = inline_code(shown(call.ask.text, 200))
         pressed = f"-# {'👍 Approve' if approves else '👎 Reject'} was pressed for {command}"
         await self._store.outbox.add(chat_id, note(f"pressed:{subject}", pressed))
@@ -109,36 +115,41 @@ class Turns:
                 return f"{'✅ Approved' if approves else '🚫 Rejected'} {command}"
         return STILL_WAITING
 
-    async def _read(self, chat_id: str) -> tuple[ChatView, Turn]:
-        view, latest = await self._cursor.tracker.refresh(chat_id), self._cursor.tracker.latest(chat_id)
+    async def _look(self, chat_id: str, action: Action) -> tuple[Window | Outcome, ChatView, Turn]:
+        tracker = self._cursor.tracker
+        places = (known.workspace for known in (tracker.heads.get(chat_id), self._store.bindings.get(chat_id)) if known)
+        workspace = next(filter(None, places), None)
+        if not self._settings.mirrors(workspace):
+            raise BridgeError(LEFT_OUT)
+        # Before the read, which would go stale while a busy window takes its seconds to answer.
+        window = await self._cursor.companion.window_for(workspace, action)
+        view, latest = await tracker.refresh(chat_id), tracker.latest(chat_id)
         if view is None or latest is None or not view.prompts or latest[1].prompt_id != view.prompts[-1][1]:
             raise BridgeError(UNREADABLE)
-        binding = self._store.bindings.get(chat_id)
-        head = replace(view.head, workspace=latest[0].workspace or (binding.workspace if binding else None))
-        if not self._settings.mirrors(head.workspace):
-            raise BridgeError(LEFT_OUT)
-        return replace(view, head=head), latest[1]
+        return window, view, latest[1]
 
-    def _has_just_run(self, view: ChatView, call_id: str, command: str) -> bool:
-        """A hook tells at once of a command that was approved at the desk, while the disk still shows it waiting."""
+    async def _may_be_settled(self, view: ChatView, call_id: str, command: str) -> bool:
+        """A call that was settled at the desk still shows as waiting, but a hook or a later bubble gives it away."""
         bubbles = written(last_turn(view))
         asked_at = next(bubble.created_at for bubble in bubbles for tool in bubble.tools if tool.call_id == call_id)
-        return self._cursor.hook.has_run(
-            view.head.id, command, max(asked_at or 0, time.time() - self._timings.gap_wait)
-        )
+        since, cursor = max(asked_at or 0, time.time() - self._timings.gap_wait), self._cursor
+        has_gone_on = await cursor.source.call(lambda: has_bubble_beyond(self._settings.cursor.data_path, view, since))
+        return has_gone_on or cursor.hook.has_run(view.head.id, command, since)
 
     def _is_stopping(self, chat_id: str, turn: Turn) -> bool:
         """Once the disk has had its time, a turn that still runs was not stopped, or was resumed."""
         stopped, _, at = self._store.facts.get(f"stopped:{chat_id}").partition(" ")
         return stopped == digest(turn.prompt_id, turn.is_ahead) and time.time() - float(at) < self._timings.gap_wait
 
-    async def _once(self, fact: str, record: str, act: Callable[[], Awaitable[Outcome]]) -> None:
+    async def _once(self, fact: str, record: str, window: Window | Outcome, action: Action, chat_id: str) -> None:
+        if isinstance(window, Outcome):
+            raise BridgeError(NOT_DONE.format(reason=window.reason))
         before = self._store.facts.get(fact)
         await self._store.facts.set(fact, record)
-        outcome = await act()
+        outcome = await self._cursor.companion.act_on(window, action, chat_id)
         if outcome.kind in ("unsent", "refused"):
             await self._store.facts.set(fact, before)
-            raise BridgeError(f"Nothing was done. {outcome.reason}")
+            raise BridgeError(NOT_DONE.format(reason=outcome.reason))
 
     async def _while_the_disk_lags(self) -> AsyncIterator[None]:
         deadline = time.monotonic() + self._timings.gap_wait

@@ -84,7 +84,7 @@ class Aim:
         if self.editor is None:
             await hands.press(window, "focus_chat")
         else:
-            outcome = await self.companion.open(self.editor, self.chat_id)
+            outcome = await self.companion.act_on(self.editor, "open", self.chat_id)
             if outcome.kind != "sent":
                 raise DesktopError(f"{NOT_OPENED} {outcome.reason}")
             if not await _soon(self.is_on_chat):
