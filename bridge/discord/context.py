@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from bridge.discord.findings import Changes, Format, Hit, Stats, Upload
+from bridge.discord.findings import Changes, Exchange, Format, Hit, Stats, Upload
 from bridge.discord.link import Link
 from bridge.model import ChatHead
 from bridge.settings import Settings
@@ -35,8 +35,14 @@ class NewChats(Protocol):
 class History(Protocol):
     async def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]: ...
 
-    async def find(self, chat_id: str) -> ChatHead | None:
-        """Of any kind, by its id or the start of it."""
+    async def chats(self) -> list[ChatHead]:
+        """Of every kind, the most recent first."""
+
+    async def chats_at_hand(self, patience: float) -> list[ChatHead]:
+        """The same within that many seconds, and so perhaps out of date or none."""
+
+    async def ending(self, chat_id: str) -> list[Exchange] | None:
+        """The last turns of a chat that cannot have a thread. None for one of the editor's."""
 
     async def changes(self, chat_id: str, last_turn: bool) -> Changes: ...
 

@@ -24,6 +24,14 @@ class Hit:
 
 
 @dataclass(frozen=True, slots=True)
+class Exchange:
+    """A turn's prompt and its last prose. Either may be empty."""
+
+    prompt: str
+    answer: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class ChangedFile:
     path: str
     added: int

@@ -1,6 +1,7 @@
 """/search, /diff, /export and /stats."""
 
 import io
+import itertools
 import json
 import random
 import subprocess
@@ -16,7 +17,7 @@ from bridge.discord.findings import MOST_FILE_BYTES
 from bridge.errors import BridgeError
 from bridge.testing.cursor import SECRET
 from tests.discord.using import BLOG, PRIVATE, SHOP, TOKEN, checked, old_chat, overview_with, restart, said, start
-from tests.history.profiles import line, transcript
+from tests.history.profiles import bare_chat, line, store, transcript, workspace
 
 KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
 
@@ -117,25 +118,75 @@ async def test_stats_counts_a_chat_a_project_or_everything(rig):
     assert "4 prompts in 3 chats" in await said(rig, rig.discord.channel, "stats")
 
 
-async def test_a_chat_of_cursors_command_line_can_be_read_by_id_and_open_says_why_it_has_no_thread(rig):
-    shown, hidden = "11111111-0000-4000-8000-000000000001", "11111111-0000-4000-8000-000000000002"
+def write_elsewhere(rig, kind, chat_id, place, talk):
+    """A chat that the editor does not hold. `talk` is prompts and answers by turns."""
+    home, talk = rig.cursor.user_dir.parent, list(zip(itertools.cycle(("user", "assistant")), talk))
+    old_chat(rig, "Old", place)
+    if kind == "transcript":
+        transcript(home, chat_id, "".join(line(*each) for each in talk), slug=place.strip("/").replace("/", "-"))
+    elif kind == "A":
+        bubbles = [{"type": "user" if role == "user" else "ai", "text": text} for role, text in talk]
+        tabs = {"workbench.panel.aichat.view.aichat.chatdata": {"tabs": [{"tabId": chat_id, "bubbles": bubbles}]}}
+        workspace(rig.cursor, chat_id, {"folder": f"file://{place}"}, **tabs)
+    else:
+        folder = home / ".cursor" / ("chats/0123" if kind == "CLI" else "acp-sessions") / chat_id
+        store(folder, [{"role": role, "content": text} for role, text in talk], {"cwd": place})
+
+
+@pytest.mark.parametrize("kind", ["CLI", "ACP", "transcript", "A"])
+async def test_a_chat_outside_the_editor_opens_as_its_last_turns_and_says_why_it_takes_no_reply(rig, kind):
+    shown, hidden = "11111111-0000-4000-8000-000000000001", "22222222-0000-4000-8000-000000000002"
+    talk = ["Find the needle", "In the hay", "Two", f"Use {TOKEN}", "Three", "```\n" + "x = 1\n" * 900, "Four", "Done"]
     rig.config["cursor"]["exclude"] = [PRIVATE]
-    for chat_id, workspace in ((shown, SHOP), (hidden, PRIVATE)):
-        old_chat(rig, "Old", workspace)
-        text = line("user", "Find the needle") + line("assistant", "In the hay")
-        transcript(rig.cursor.user_dir.parent, chat_id, text, slug=workspace.strip("/").replace("/", "-"))
+    write_elsewhere(rig, kind, shown, SHOP, talk)
+    write_elsewhere(rig, kind, hidden, PRIVATE, ["A needle in the salaries", "Yes"])
     await start(rig)
     channel = rig.discord.channel
     found = await rig.discord.command(channel, "search", query="needle")
-    assert f"`/export chat:{shown}`" in found.text and not found.answers[0].buttons
-    (file,) = (await rig.discord.command(channel, "export", chat=shown)).answers[0].attachments
-    assert b"In the hay" in file.data
-    assert "1 prompt in 1 chat" in await said(rig, channel, "stats", chat=shown)
-    assert await said(rig, channel, "diff", of="chat", chat=shown) == diff.NOTHING["chat"]
-    assert (await said(rig, channel, "open", chat=shown)).endswith(open.NO_THREAD.format(id=shown))
-    for name, given in (("export", hidden), ("open", hidden), ("export", "11111111")):
-        assert await said(rig, channel, name, chat=given) == naming.NO_CHAT
+    assert found.text.startswith("`1` **Find the needle** · shop") and found.answers[0].buttons == ["Open 1"]
+    await restart(rig)
+
+    async def whole(interaction):
+        await rig.discord.until(lambda: open.READ_ONLY.format(id=shown) in interaction.text)
+        return checked(interaction)
+
+    opened = await whole(await rig.discord.press(found.answers[0], "Open 1"))
+    assert opened.startswith("**Find the needle** · shop\n> Two\nUse [REDACTED]\n\n> Three\n```\nx = 1\n")
+    assert "x = 1\n```\n…" in opened and "> Four\nDone" in opened
+
+    (choice,) = (await rig.discord.autocomplete(channel, "open", "chat", "needle")).choices
+    assert choice["name"] == "Find the needle · shop"
+    for given in (choice["value"], shown[:8], "the NEEDLE"):
+        assert await whole(await rig.discord.command(channel, "open", chat=given)) == opened
+    assert await said(rig, channel, "open", chat=hidden) == naming.NO_CHAT
     assert not rig.discord.threads
+
+
+async def test_a_chat_outside_the_editor_serves_the_commands_that_only_read(rig):
+    write_elsewhere(rig, "transcript", "11111111", SHOP, ["Find the needle", "In the hay"])
+    await start(rig)
+    channel = rig.discord.channel
+    (file,) = (await rig.discord.command(channel, "export", chat="needle")).answers[0].attachments
+    assert b"In the hay" in file.data
+    assert "1 prompt in 1 chat" in await said(rig, channel, "stats", chat="needle")
+    assert await said(rig, channel, "diff", of="chat", chat="needle") == diff.NOTHING["chat"]
+    assert await said(rig, channel, "stop", chat="needle") == naming.NO_CHAT
+    assert (await rig.discord.autocomplete(channel, "stop", "chat", "needle")).choices == []
+
+
+async def test_an_editor_chat_with_no_name_list_or_time_gets_a_thread_from_its_search_hit(rig):
+    bare_chat(rig.cursor, "bare")
+    await start(rig)
+    found = await rig.discord.command(rig.discord.channel, "search", query="hello")
+    assert checked(await rig.discord.press(found.answers[0], "Open 1")).endswith(f"<#{rig.discord.thread('hello').id}>")
+
+
+async def test_a_short_word_is_not_taken_for_the_start_of_an_id(rig):
+    chat = rig.cursor.new_chat(SHOP, "Fix login", "db000000-0000-4000-8000-000000000001")
+    chat.prompt("Go")
+    await start(rig)
+    assert await said(rig, rig.discord.channel, "stop", chat="db") == naming.NO_CHAT
+    assert "1 prompt in 1 chat" in await said(rig, rig.discord.channel, "stats", chat="db000000")
 
 
 @pytest.mark.parametrize("rule", [{"exclude": [PRIVATE]}, {"include": [SHOP]}])

@@ -9,9 +9,10 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 from typing import Any, TypeVar
 
-from bridge.discord.findings import Changes, Format, Hit, Stats, Upload
+from bridge.discord.findings import Changes, Exchange, Format, Hit, Stats, Upload
 from bridge.errors import BridgeError
 from bridge.model import ChatHead
 from bridge.settings import Settings
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 MOST_AT_ONCE = 2
 LONGEST_SECONDS = 780  # an interaction can be answered for 15 minutes
+LIST_LASTS = 60
 TOO_SLOW = "That took too long to answer here. Run it at the desk with `cursor-bridge`."
 
 
@@ -27,12 +29,29 @@ class History:
     def __init__(self, settings: Settings) -> None:
         self._cursor = settings.cursor
         self._slots = asyncio.Semaphore(MOST_AT_ONCE)
+        self._chats: list[ChatHead] = []
+        self._listing: asyncio.Task[None] | None = None
+        self._listed_at = 0.0
 
     async def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
         return await self._run(list[Hit], "search", query, workspace, most_chats)
 
-    async def find(self, chat_id: str) -> ChatHead | None:
-        return await self._run(ChatHead, "find", chat_id)
+    async def chats(self) -> list[ChatHead]:
+        self._chats = await self._run(list[ChatHead], "chats")
+        return self._chats
+
+    async def chats_at_hand(self, patience: float) -> list[ChatHead]:
+        async def list_again() -> None:
+            with contextlib.suppress(BridgeError):  # the command that follows says it
+                await self.chats()
+
+        if self._listing is None or (self._listing.done() and time.monotonic() - self._listed_at > LIST_LASTS):
+            self._listing, self._listed_at = asyncio.create_task(list_again()), time.monotonic()
+        await asyncio.wait([self._listing], timeout=patience)
+        return self._chats
+
+    async def ending(self, chat_id: str) -> list[Exchange] | None:
+        return await self._run(list[Exchange], "ending", chat_id)
 
     async def changes(self, chat_id: str, last_turn: bool) -> Changes:
         return await self._run(Changes, "changes", chat_id, last_turn)

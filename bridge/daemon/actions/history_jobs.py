@@ -5,11 +5,13 @@ import os
 import pickle
 import sys
 import zipfile
-from collections import Counter
+from collections import Counter, deque
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice
 
-from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Format, Hit, Stats, Upload
+from bridge.cursor.heads import last_active
+from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Exchange, Format, Hit, Stats, Upload
 from bridge.errors import BridgeError, SessionNotFoundError
 from bridge.export.api import chat_diffs, export_bytes
 from bridge.export.options import Options
@@ -17,10 +19,12 @@ from bridge.history.analysis.api import analyze
 from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.matching import fold_case, spans
 from bridge.history.search import iter_search
-from bridge.history.types import LibraryConfig, SearchResult
+from bridge.history.sessions import open_reader, select, to_session
+from bridge.history.types import LibraryConfig, SearchResult, Session
 from bridge.model import ChatHead
 from bridge.redact import redact
 from bridge.settings import Settings
+from bridge.sync.binding import BACKFILL_TURNS, thread_title
 
 BEFORE, AFTER = 40, 70  # characters around a match
 
@@ -38,11 +42,27 @@ class Jobs:
         by_chat = groupby((r for r in results if self._mirrors(r.session.workspace)), lambda result: result.session.id)
         return [_hit(next(found), 1 + sum(1 for _ in found), query) for _, found in islice(by_chat, most_chats)]
 
-    def find(self, chat_id: str) -> ChatHead | None:
-        try:
-            return self._chat(chat_id).head
-        except BridgeError:
-            return None
+    def chats(self) -> list[ChatHead]:
+        with open_reader(self._config) as reader:
+            found = [chat for chat in select(reader, self._config) if self._mirrors(chat.head.workspace)]
+        heads = (chat.head if chat.source == "editor" else _head(to_session(reader.profile, chat)) for chat in found)
+        return sorted(heads, key=last_active, reverse=True)
+
+    def ending(self, chat_id: str) -> list[Exchange] | None:
+        self._chat(chat_id)
+        turns: deque[Exchange] = deque(maxlen=BACKFILL_TURNS)
+        with open_reader(self._config) as reader:
+            chat = reader.find(chat_id)
+            if chat.source == "editor":
+                return None
+            for bubble in reader.bubbles(chat):
+                if bubble.is_injected or not bubble.text.strip():
+                    continue
+                if bubble.role == "user":
+                    turns.append(Exchange(bubble.text))
+                else:
+                    turns.append(Exchange(turns.pop().prompt if turns else "", bubble.text))
+        return list(turns)
 
     def changes(self, chat_id: str, last_turn: bool) -> Changes:
         folder = f"{self._chat(chat_id).head.workspace}/"
@@ -100,9 +120,18 @@ def _hit(first: SearchResult, lines: int, query: str) -> Hit:
         text[start:end],
         after[:AFTER] + "…" * (len(after) > AFTER),
     )
+    return Hit(_head(session), excerpt, lines)
+
+
+def _head(session: Session) -> ChatHead:
+    """Titled as its thread would be, since transcripts have no name."""
     active_at = session.metadata.last_modified
     head = ChatHead(session.id, session.name, session.workspace, active_at=active_at.timestamp() if active_at else None)
-    return Hit(head, excerpt, lines)
+    first = None
+    if not head.name:
+        with suppress(BridgeError):  # one unreadable file must not cost the whole list
+            first = next(session.iter_messages(), None)
+    return replace(head, name=thread_title(head, first.content if first else ""))
 
 
 def _upload(name: str, data: bytes, chat_id: str) -> Upload:

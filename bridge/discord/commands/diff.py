@@ -23,7 +23,7 @@ NOTHING = {
 def register(tree: app_commands.CommandTree, context: Context) -> None:
     @tree.command(description="What the agent changed")
     @app_commands.describe(of="The last turn (the default), or the whole chat", chat="By default, this thread's")
-    @app_commands.autocomplete(chat=naming.chat_completer(context))
+    @app_commands.autocomplete(chat=naming.chat_completer(context, of_any_kind=True))
     async def diff(
         interaction: discord.Interaction, of: Literal["turn", "chat"] = "turn", chat: str | None = None
     ) -> None:

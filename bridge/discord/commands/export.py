@@ -14,7 +14,7 @@ NOTE = "-# Secrets of known shapes are redacted. It holds code and tool output, 
 def register(tree: app_commands.CommandTree, context: Context) -> None:
     @tree.command(description="A whole chat as a file")
     @app_commands.describe(format="By default, markdown", chat="By default, this thread's")
-    @app_commands.autocomplete(chat=naming.chat_completer(context))
+    @app_commands.autocomplete(chat=naming.chat_completer(context, of_any_kind=True))
     async def export(interaction: discord.Interaction, format: Format = "markdown", chat: str | None = None) -> None:
         await defer(interaction)
         head = await naming.meant_in_history(context, interaction, chat)

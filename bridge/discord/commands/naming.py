@@ -3,7 +3,6 @@
 A person can submit text that was never offered, so it is looked up among what they may see, and nowhere else.
 """
 
-import re
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from itertools import islice
 from typing import Any
@@ -20,7 +19,8 @@ from bridge.sync.posts import shown
 from bridge.sync.wording import digest, project_name
 
 MOST_CHOICES = 25
-ID = re.compile(r"[\w:.-]{8,}")  # shorter text is far more likely a mistyped name
+SHORTEST_ID = 8  # "db" and "add" are far more likely part of a name
+PATIENCE = 1.2  # neither a modal nor autocomplete can be deferred
 
 NO_CHAT = "No chat matches that. Pick one from the list that appears as you type."
 NO_PROJECT = "No project matches that. Pick one from the list that appears as you type."
@@ -50,41 +50,42 @@ def _has_words(text: str, typed: str) -> bool:
     return all(word in text.casefold() for word in typed.casefold().split())
 
 
-def _matching_chats(context: Context, typed: str) -> Iterable[ChatHead]:
-    for chat in context.agents.chats():
-        if chat.id.startswith(typed) or _has_words(f"{title(context, chat)} {project_name(chat.workspace)}", typed):
+def _matching_chats(context: Context, chats: Iterable[ChatHead], typed: str) -> Iterable[ChatHead]:
+    for chat in chats:
+        is_id = len(typed) >= SHORTEST_ID and chat.id.startswith(typed)
+        if is_id or _has_words(f"{title(context, chat)} {project_name(chat.workspace)}", typed):
             yield chat
 
 
-def chat_completer(context: Context) -> Completer:
+def _with_history(context: Context, in_history: Iterable[ChatHead]) -> list[ChatHead]:
+    """The editor's chats, then those that only the history library reads."""
+    chats = context.agents.chats()
+    known = {chat.id for chat in chats}
+    return [*chats, *(chat for chat in in_history if chat.id not in known)]
+
+
+def chat_completer(context: Context, *, of_any_kind: bool = False) -> Completer:
     async def complete(interaction: discord.Interaction, typed: str) -> list[Choice[str]]:
-        chats = islice(_matching_chats(context, typed), MOST_CHOICES)
+        offered = _with_history(context, await context.agents.history.chats_at_hand(PATIENCE) if of_any_kind else ())
         return [
             Choice(name=f"{shown(title(context, c), 70)} · {shown(project_name(c.workspace), 24)}", value=key(c.id))
-            for c in chats
+            for c in islice(_matching_chats(context, offered, typed), MOST_CHOICES)
         ]
 
     return complete
 
 
-def _candidates(context: Context, given: str) -> list[ChatHead]:
-    chats, given = context.agents.chats(), given.strip()
-    return (
-        [chat for chat in chats if given in (chat.id, key(chat.id))]
+def _identified(chats: Iterable[ChatHead], given: str) -> list[ChatHead]:
+    return [chat for chat in chats if given.strip() in (chat.id, key(chat.id))]
+
+
+def _named_chat(context: Context, chats: Sequence[ChatHead], given: str) -> ChatHead:
+    given = given.strip()
+    found = (
+        _identified(chats, given)
         or [chat for chat in chats if title(context, chat).casefold() == given.casefold()]
-        or list(_matching_chats(context, given))
+        or list(_matching_chats(context, chats, given))
     )
-
-
-async def only_in_history(context: Context, given: str | None) -> ChatHead | None:
-    """The chat with that id, if it is not among the editor's: the daemon does not follow those, so it has to ask."""
-    if given and ID.fullmatch(given.strip()) and not _candidates(context, given):
-        return await context.agents.history.find(given.strip())
-    return None
-
-
-def named_chat(context: Context, given: str) -> ChatHead:
-    found = _candidates(context, given)
     if len(found) != 1:
         raise BridgeError(SEVERAL.format(kind="chats") if found else NO_CHAT)
     return found[0]
@@ -93,7 +94,7 @@ def named_chat(context: Context, given: str) -> ChatHead:
 def meant_chat(context: Context, interaction: discord.Interaction, given: str | None) -> ChatHead:
     """The chat that is named, or else the one whose thread this is."""
     if given:
-        return named_chat(context, given)
+        return _named_chat(context, context.agents.chats(), given)
     binding = context.store.bindings.of_thread(interaction.channel_id)
     if binding is None:
         raise BridgeError(NOT_IN_A_THREAD)
@@ -103,8 +104,10 @@ def meant_chat(context: Context, interaction: discord.Interaction, given: str | 
 
 
 async def meant_in_history(context: Context, interaction: discord.Interaction, given: str | None) -> ChatHead:
-    """For a command that only reads, and has deferred."""
-    return await only_in_history(context, given) or meant_chat(context, interaction, given)
+    """The same, of any kind. For a command that has deferred."""
+    if not given or _identified(context.agents.chats(), given):
+        return meant_chat(context, interaction, given)
+    return _named_chat(context, _with_history(context, await context.agents.history.chats()), given)
 
 
 def meant_thread(context: Context, interaction: discord.Interaction, given: str | None) -> Binding:

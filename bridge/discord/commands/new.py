@@ -18,8 +18,6 @@ from bridge.sync.markdown import code_block, escape
 from bridge.sync.posts import shown
 from bridge.sync.wording import project_name
 
-# Neither a modal nor autocomplete can be deferred, so a window that hangs is not waited for.
-PATIENCE = 1.2
 LONGEST_QUOTED = 1500
 
 WHICH = "Name the project to start the agent in."
@@ -39,7 +37,7 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         offered, opened = await _projects(context)
         workspace = naming.named_project(offered, project) if project else _usual(context, interaction, offered, opened)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE / 2):
+            async with asyncio.timeout(naming.PATIENCE / 2):
                 if obstacle := await context.agents.new_chats.obstacle(workspace):  # before a prompt is typed in vain
                     raise BridgeError(obstacle)
         await interaction.response.send_modal(_modal(workspace))
@@ -49,7 +47,7 @@ async def _projects(context: Context) -> tuple[list[str], list[str]]:
     """All that can be named, and those of them that are open."""
     opened: list[str] = []
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(naming.PATIENCE):
             opened = await context.agents.new_chats.open_projects()
     return list(dict.fromkeys([*opened, *naming.workspaces(context)])), opened
 

@@ -9,17 +9,25 @@ from discord import app_commands
 from bridge.discord.commands import naming
 from bridge.discord.commands.answering import answer, defer, thread_link
 from bridge.discord.context import Context
+from bridge.discord.findings import Exchange
+from bridge.errors import BridgeError
+from bridge.redact import redact
+from bridge.sync.markdown import escape, for_discord, split
+from bridge.sync.posts import shown
 
-NO_THREAD = (
-    "That chat cannot have a thread: the bridge can follow and reply to only the chats in the editor's present list, "
-    "not those of Cursor's command line, its oldest layout or a subagent. `/export chat:{id}` shows it."
+LONGEST_PROMPT = 300
+LONGEST_ANSWER = 1800
+READ_ONLY = (
+    "🔒 **You cannot reply to this chat**, so it has no thread. Cursor's editor does not hold it: it is from the "
+    "command line, another ACP client or an early Cursor, or only its transcript is left.\n"
+    "-# Its last turns are above. `/export chat:{id}` gives all of it."
 )
 
 
 def register(tree: app_commands.CommandTree, context: Context) -> None:
-    @tree.command(description="Give any of the editor's chats a thread, or reopen the one it has")
+    @tree.command(description="Open any chat in your history: its thread, or else its last turns")
     @app_commands.describe(chat="Type part of its name or its project's")
-    @app_commands.autocomplete(chat=naming.chat_completer(context))
+    @app_commands.autocomplete(chat=naming.chat_completer(context, of_any_kind=True))
     async def open(interaction: discord.Interaction, chat: str) -> None:
         await chosen(context, interaction, chat)
 
@@ -28,9 +36,19 @@ async def chosen(context: Context, interaction: discord.Interaction, given: str)
     """By the command, a search hit's button, or the menu of `/chats`, whose id names no chat."""
     await defer(interaction)
     data: Mapping[str, Any] = interaction.data or {}
-    if other := await naming.only_in_history(context, given):
-        await answer(interaction, f"{naming.heading(context, other)}\n{NO_THREAD.format(id=other.id)}")
-        return
-    chat = naming.named_chat(context, given or data["values"][0])
-    await context.agents.open(chat.id)
-    await answer(interaction, f"{naming.heading(context, chat)}\n{await thread_link(context, chat.id)}")
+    chat = await naming.meant_in_history(context, interaction, given or data["values"][0])
+    try:
+        await context.agents.open(chat.id)
+    except BridgeError:
+        if (turns := await context.agents.history.ending(chat.id)) is None:
+            raise
+        body = "\n\n".join([*map(_turn, turns), READ_ONLY.format(id=chat.id)])
+    else:
+        body = await thread_link(context, chat.id)
+    await answer(interaction, f"{naming.heading(context, chat)}\n{body}")
+
+
+def _turn(turn: Exchange) -> str:
+    prompt = [f"> {escape(shown(turn.prompt, LONGEST_PROMPT))}"] if turn.prompt else []
+    parts = split(for_discord(redact(turn.answer)[: 10 * LONGEST_ANSWER]), LONGEST_ANSWER)
+    return "\n".join([*prompt, *parts[:1], *["…"] * (len(parts) > 1)])

@@ -29,24 +29,21 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         await defer(interaction)
         workspace = naming.named_project(naming.workspaces(context), project) if project else None
         hits = await context.agents.history.search(query, workspace, MOST_CHATS + 1)
-        can_open = {chat.id for chat in context.agents.chats()}
         numbered = list(enumerate(hits[:MOST_CHATS], 1))
-        lines = [_entry(context, number, hit, hit.chat.id in can_open) for number, hit in numbered]
+        lines = [_entry(context, number, hit) for number, hit in numbered]
         buttons: list[discord.ui.Item[Any]] = [
             discord.ui.Button(label=f"Open {number}", custom_id=f"open:{naming.key(hit.chat.id)}")
             for number, hit in numbered
-            if hit.chat.id in can_open
         ]
         await answer(interaction, "\n".join(lines + [MORE] * (len(hits) > MOST_CHATS)) or NOTHING, view_with(buttons))
 
 
-def _entry(context: Context, number: int, hit: Hit, can_open: bool) -> str:
+def _entry(context: Context, number: int, hit: Hit) -> str:
     before, match, after = hit.excerpt
     gaps = (" " * before[-1:].isspace(), " " * after[:1].isspace())  # escaping drops them
     excerpt = f"{escape(before)}{gaps[0]}**{escape(match)}**{gaps[1]}{escape(after)}" if match.strip() else IN_A_SECRET
     facts = [
         counted(hit.lines, "matching line"),
         f"<t:{int(last_active(hit.chat))}:R>" if last_active(hit.chat) else "",
-        "" if can_open else f"cannot have a thread; `/export chat:{hit.chat.id}` shows it",
     ]
     return f"`{number}` {naming.heading(context, hit.chat)}\n> {excerpt}\n-# {' · '.join(filter(None, facts))}"

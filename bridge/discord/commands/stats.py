@@ -19,7 +19,9 @@ BOTH = "Name a chat or a project, not both."
 def register(tree: app_commands.CommandTree, context: Context) -> None:
     @tree.command(description="Prompts, tools, models and changes: of a chat, a project, or everything")
     @app_commands.describe(chat="By default, this thread's; outside a thread, all chats", project="All of its chats")
-    @app_commands.autocomplete(chat=naming.chat_completer(context), project=naming.project_completer(context))
+    @app_commands.autocomplete(
+        chat=naming.chat_completer(context, of_any_kind=True), project=naming.project_completer(context)
+    )
     async def stats(interaction: discord.Interaction, chat: str | None = None, project: str | None = None) -> None:
         await defer(interaction)
         heading, chat_id, workspace = "**All chats**", None, None
