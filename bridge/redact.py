@@ -93,10 +93,16 @@ _MIDDLES = [
 _MARGIN = r"(?>(?:\\++[nr]|[^A-Za-z0-9/]|\d{1,6}+(?=[|:→\t ])){0,60})"
 _KEY_NOTE = r"(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]{0,100}+"
 _KEY_LINE = r"[A-Za-z0-9+/=]"
+_LAST_LINES = rf"(?:(?:{_MARGIN}(?!END ){_KEY_LINE}++){{1,2}}?(?={_MARGIN}END ))?"
 _PRIVATE_KEY = re.compile(
     rf"-----BEGIN [A-Z0-9 ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----(?>(?:{_MARGIN}{_KEY_NOTE}){{0,4}}){_MARGIN}"
-    rf"({_KEY_LINE}{{20,}}+(?>(?:{_MARGIN}{_KEY_LINE}{{20,}}+)*)"
-    rf"(?:(?:{_MARGIN}(?!END ){_KEY_LINE}++){{1,2}}?(?={_MARGIN}END ))?)"
+    rf"({_KEY_LINE}{{20,}}+(?>(?:{_MARGIN}{_KEY_LINE}{{20,}}+)*){_LAST_LINES})"
+)
+# A diff or `tail` can show a key without its start, or a new key straight after the old one's short last line.
+_KEY_ENDING = re.compile(
+    rf"(?:(?<![A-Za-z0-9/\\])|(?<=\\[nr]))([A-Za-z0-9/]{_KEY_LINE}{{39,}}+"
+    rf"(?>(?:(?:{_MARGIN}(?!END ){_KEY_LINE}{{1,19}}+)??{_MARGIN}{_KEY_LINE}{{20,}}+)*){_LAST_LINES})"
+    rf"({_MARGIN}END [A-Z0-9 ]{{0,20}}PRIVATE KEY)?"
 )
 
 
@@ -118,6 +124,7 @@ def _shaped(text: str) -> Iterator[Span]:
                 yield start.start(), found.end()
     if "PRIVATE KEY" in text:
         yield from (found.span(1) for found in _PRIVATE_KEY.finditer(text))
+        yield from (found.span(1) for found in _KEY_ENDING.finditer(text) if found[2])
 
 
 # Secrets known by their place. These patterns read the text in lower case.
@@ -127,7 +134,7 @@ _CREDENTIAL = r"[\w.~+/=:-]"
 _PLACES = [
     re.compile(pattern)
     for pattern in (
-        r"""://[^\s:/@"'\\\[]{0,200}+:(?!\d{1,5}[?#,])([^\s/"'`\\]{1,400})@""",
+        r"""://[^\s:/"'\\\[]{0,200}+:(?!\d{1,5}[?#,])([^\s/"'`\\]{1,400})@""",
         rf"""curl [^\n]{{0,300}}?(?<= )(?:-u|--user)[ =]{_QUOTE}?[^\s:"']{{1,100}}+:([^\s"'`\\]++)""",
         r"discord(?:app)?\.com/api/(?:v\d\d?/)?webhooks/\d{1,20}/([\w-]{20,}+)",
         r"hooks\.slack\.com/services/\w{1,20}/\w{1,20}/(\w{20,}+)",
@@ -138,6 +145,8 @@ _LIKELY_PLACES = [  # where prose and code are as common as secrets
     re.compile(pattern)
     for pattern in (
         rf"authorization{_QUOTE}?\]? ?[:=] ?{_QUOTE}?(?:[a-z-]{{2,12}} )?({_CREDENTIAL}{{12,}}+)",
+        # A password with a slash in it, or a token in the user's place.
+        r"://(?:[\w.-]{0,80}+:(?!/|\d{1,5}/|port/)|(?=\w{20,200}+@))([\w+/=-]{8,200}+)@",
         rf"bearer ({_CREDENTIAL}{{16,}}+)",
         rf"""cookie{_QUOTE}?: ?{_QUOTE}?[\w.-]{{1,80}}+=([^\s"'`\\;]++(?>(?:; [\w.-]{{1,80}}+=[^\s"'`\\;]++)*))""",
         rf"--(?:password|token|api-key|secret) {_QUOTE}?({_CREDENTIAL}{{6,}}+)",
@@ -162,19 +171,24 @@ def _placed(text: str, folded: str) -> Iterator[Span]:
 # Secrets known by the name that they are assigned to
 
 _ASSIGNMENT = re.compile(
-    r"(?:secret|token|pass|pwd|key|credential|auth|salt)[\w-]{0,40}+"
+    r"(?:secret|token|pass|pw|key|credential|auth|salt)[\w-]{0,40}+"
     rf"(?P<sign>{_QUOTE}?\]?(?:: ?(?:str|string) ?=|[ \t]{{0,30}}+(?::=|=>|=(?!=)|:(?!:)))[ \t]{{0,30}}+)"
     r"""(?P<quote>\\{0,7}+["'])?"""
 )
 _NAME_START = re.compile(r"(?:(?<!\\)|(?![nrt]))[A-Za-z0-9_-]*\Z")
 _NAME_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _STAGE = r"(?:_(?:prod|production|dev|test|staging|live|local|old|new|base|value|v))*"
-_PASSWORD_NAME = re.compile(rf"(?:password|passwd|passphrase|_pwd|(?:db|smtp|mail|user|admin|auth)_?pass){_STAGE}$")
+# How a name ends that tells about a secret and does not hold one.
+_ABOUT = r"(?<=_)(?:ids?|ur[il]|endpoint|address|arn|name|file|path|dir|hashers?|algorithm|regex|pattern)$"
+_PASSWORD_NAME = re.compile(rf"(?:password|passwd|passphrase|_pwd?|(?:db|smtp|mail|user|admin|auth)_?pass){_STAGE}$")
 _SECRET_NAME = re.compile(
     r"(?:secret|token|credentials?|_pass"
     rf"|(?:api|access|private|secret|signing|encryption|master|auth|license|account|app|service|role)_?key){_STAGE}$"
 )
-_DOUBTFUL_NAME = re.compile(rf"(?:_key|(?:^|_)(?:auth|salt|pass)){_STAGE}$")
+_DOUBTFUL_NAME = re.compile(
+    rf"(?:_keys?|(?:^|_)(?:auth|salt|pass)){_STAGE}$|(?:^|_)(?:secret|token|password|api_key)s?(?:$|_(?!.*{_ABOUT}))"
+)
+_ONES_PASSWORD = re.compile(rf"(?:^|_)password_(?!.*{_ABOUT})")
 _HARMLESS_NAME = re.compile(r"(?:^|_)(?:public|publishable|cache|page|next|max|min|num|eos|bos|pad|idempotency)_")
 
 _PEEK = 300  # how much of a value is judged
@@ -238,6 +252,8 @@ def _is_secret(name: str, value: str, *, is_quoted: bool, is_literal: bool) -> b
         if is_literal and not (is_quoted and _WORDY.fullmatch(value) and not words.endswith(("secret", "key"))):
             return len(value) >= 4 and value != name
         return len(value) >= 12 and " " not in value and _is_random(value)
+    if is_literal and _ONES_PASSWORD.search(words):
+        return len(value) >= 6 and _has_digit(value) and value[0].isalpha() and " " not in value
     is_doubtful = _DOUBTFUL_NAME.search(words) and (name.isupper() or words == "auth")
     return bool(is_doubtful) and len(value) >= 16 and " " not in value and _is_random(value)
 

@@ -74,6 +74,11 @@ PLACES = [
     ("SECRET_KEY=@", "dj-insecure-&x(9$k)#2;a!"),
     ("STRIPE_SECRET_KEY_PROD=@ # live", RANDOM),
     ("MAPS_KEY=@", noise(32, HEX)),
+    ("TOKEN_GITHUB=@", RANDOM),
+    ("SECRET_FOR_JWT=@", RANDOM),
+    ("API_KEYS=@", f"{RANDOM},{RANDOM}"),
+    ("PASSWORD_ADMIN=@", "hunter" + "22"),
+    ("ADMIN_PW=@", WORD),
     ("PGPASSWORD=@ psql shop", WORD),
     ("TOKEN=@; make deploy", RANDOM),
     ("aws_secret_access_key = @", noise(40, ALNUM + "/+")),
@@ -112,6 +117,10 @@ ORDINARY = [
     "if token == other_token_12345:",
     "MAX_TOKENS=4096",
     "TOKEN_URL=https://example.com/oauth/token",
+    "TOKEN_ENDPOINT=https://login.example.com/3f2b8c1e7a4d/token",
+    "SECRET_ID=3f2b8c1e-7a4d-4e9b-b6c5-0d1e2f3a4b5c",
+    "PASSWORD_RESET_SECONDS=259200",
+    "PASSWORD_HASHER=argon2id",
     "PRIMARY_KEY=id",
     "PWD=/home/a/shop",
     "GOOGLE_APPLICATION_CREDENTIALS=/etc/keys/shop.json",
@@ -131,6 +140,9 @@ ORDINARY = [
     "The password: it must be long. The secret: practice.",
     "postgres://user:${PASSWORD}@db/shop",
     "http://localhost:3000/users/a@example.com",
+    "http://localhost:5173/Xy7/@vite/client and http://localhost:PORT/u2/a@example.com",
+    "git+ssh://git@github.com:a1b/c.git@v1 and file://C:/Users/a1b/@types",
+    "https://ContosoEngineeringTeam@dev.example.com/shop",
     "git@github.com:a/b.git and ssh://git@example.com:22/a",
     "commit " + noise(40, HEX),
     "sha256:" + noise(64, HEX),
@@ -154,6 +166,19 @@ def test_a_token_goes_and_all_around_it_stays(name, wrap):
 @pytest.mark.parametrize(("place", "secret"), PLACES, ids=[place for place, _ in PLACES])
 def test_a_value_in_a_secret_place_goes_and_all_around_it_stays(place, secret, wrap):
     assert redact(wrap(place.replace("@", secret, 1))) == wrap(place.replace("@", MARK, 1))
+
+
+@wrapped
+@pytest.mark.parametrize(
+    ("url", "secret"),
+    [
+        ("smtp://me@example.com:{}@smtp.example.com:587", WORD),
+        ("postgres://shop:{}@db/shop", f"{noise(9)}/{noise(12)}+="),
+        ("https://{}@git.example.com/shop", noise(40, HEX)),
+    ],
+)
+def test_a_secret_in_an_unusual_url_goes(url, secret, wrap):
+    assert redact(wrap(url.format(secret))) == wrap(url.format(MARK))
 
 
 @wrapped
@@ -185,6 +210,26 @@ def test_a_key_that_is_cut_short_goes_but_not_the_prose_after_it():
     assert redact("\n".join([*lines[:3], "That is the start."])) == f"{lines[0]}\n{MARK}\nThat is the start."
 
 
+@wrapped
+def test_a_key_whose_start_is_cut_off_goes(wrap):
+    lines, body = private_key()
+    text = wrap("\n".join(["It ends:", *lines[3:]]))
+    assert redact(text) == text[: text.index(body[2])] + MARK + text.partition(body[-1])[2]
+
+
+def test_both_keys_go_from_a_diff_that_replaces_one():
+    (begin, *_, end), old = private_key()
+    new = [line[::-1] for line in old]
+    diff = [f" {begin}", *(f"-{line}" for line in old), *(f"+{line}" for line in new), f" {end}"]
+    assert redact("\n".join(diff)) == f" {begin}\n-{MARK}\n {end}"
+
+
+def test_a_certificate_beside_a_key_stays():
+    certificate = "\n".join(private_key("CERTIFICATE")[0])
+    lines, _ = private_key()
+    assert redact("\n".join([certificate, *lines])) == "\n".join([certificate, lines[0], MARK, lines[-1]])
+
+
 def test_a_real_chat_has_nothing_to_redact():
     text = sample("agent-transcript.jsonl").read_text()
     assert redact(text) == text
@@ -214,11 +259,24 @@ def test_no_token_survives_whatever_surrounds_it(seed, name, before, after, gap)
 
 
 @pytest.mark.parametrize(
-    "unit", ["key=", "TOKEN=$", "eyJ", "sk-", "://a:", "curl ", "\\", "password='", ".Aaaaaa", private_key()[0][0]]
+    "unit",
+    [
+        "key=",
+        "TOKEN=$",
+        "eyJ",
+        "sk-",
+        "://a:",
+        "curl ",
+        "\\",
+        "password='",
+        ".Aaaaaa",
+        private_key()[0][0],
+        "A+" * 30 + "\n",
+    ],
 )
 def test_a_long_run_of_near_misses_is_got_through(unit):
     """In quadratic time, this would run into the suite's timeout."""
-    assert redact(unit * (200_000 // len(unit)) + "\n\nThe end.").endswith("The end.")
+    assert redact(unit * (200_000 // len(unit)) + "\n\nNo PRIVATE KEY. The end.").endswith("The end.")
 
 
 @pytest.mark.parametrize("name", ["redact.py", "sync/markdown.py"])

@@ -15,7 +15,7 @@ from bridge.redact import MARK, redact
 T = TypeVar("T")
 
 SHORT = 256  # paths, names and keys, which come again and again
-_SECRET_HINT = re.compile(r"secret|token|pass|pwd|key|credential|auth|salt|cookie", re.IGNORECASE)
+_SECRET_HINT = re.compile(r"secret|token|pass|pw|key|credential|auth|salt|cookie", re.IGNORECASE)
 
 
 class Scrubber:
