@@ -22,6 +22,7 @@ app = typer.Typer(add_completion=False)
 
 ROWS = 10
 BAR = 20
+NAME = 70  # characters
 SPARKS = "▁▂▃▄▅▆▇█"
 
 
@@ -143,7 +144,10 @@ def _counts(title: str, rows: Sequence[FileCount], root: str | None) -> Iterator
     yield _heading(title, "" if rows else "none")
     for row in rows[:ROWS]:
         count = f"  {row.count:,}×" if row.count > 1 else ""
-        yield Text.assemble("  ", text.one_line(text.relative(row.path, root), 100), (count, "dim"))
+        line = text.one_line(text.relative(row.path, root), 4096)
+        if len(line) > NAME:  # a path ends in what matters most
+            line = f"{line[: NAME // 3]}…{line[NAME // 3 + 1 - NAME :]}"
+        yield Text.assemble("  ", line, (count, "dim"))
     if len(rows) > ROWS:
         yield Text("  and more; --json lists them", "dim")
 

@@ -86,6 +86,12 @@ def test_analyze_draws_bars_and_a_sparkline_and_shows_only_what_is_asked(real_ch
     assert found["toolUsage"]["calls"] == 10 and "contextUsage" not in found
 
 
+def test_analyze_keeps_the_file_name_of_a_long_path(chat):
+    chat.read_file(f"/srv/{'deep/' * 30}cart.py")
+    (line,) = (line for line in run("analyze", chat.id).stdout.splitlines() if "deep" in line)
+    assert line.startswith("  /srv/deep/") and line.endswith("/deep/cart.py")
+
+
 def test_analyze_lets_no_escape_or_markup_through(cursor):
     chat = everywhere(cursor, "[bold]a[/red]\x1b]0;title\x07\x1b[2J\x9b")
     shown = run("analyze", chat.id).stdout
