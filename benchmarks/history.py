@@ -110,6 +110,8 @@ def measure_speed(bench: Bench, profile: Profile, layout: str, is_full_size: boo
         old_chat, texts = list(cursor.chats.values())[-1], iter("bcdef")
         cost = bench.command(profile, "search", RARE_WORD, before=lambda: old_chat.rewrite(bubble_id, next(texts)))
         report("later search, after an unannounced rewrite", cost, 0.12)
+        cost = bench.command(profile, "search", COMMON_WORD, runs=2, before=lambda: chat.turn("Go on", "Done"))
+        report("later search, most matching, after a turn", cost)
     return baseline
 
 

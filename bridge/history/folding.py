@@ -43,15 +43,15 @@ class Fold:
 
     @property
     def content(self) -> str:
+        """Made from `lead` alone, so that the search index need watch only one row of each message."""
         lead = self.lead
         if self.has_prose:
             failure = f"[Error: {lead.error}]" if lead.error else ""
             text = "\n\n".join(part for part in (lead.text, failure) if part.strip())
             return text or (UNREADABLE if lead.is_corrupted else NO_TEXT)
-        if tools := self.tools:
-            more = f" and {len(tools) - 1} more" if len(tools) > 1 else ""
-            return f"[{_one_line(f'{tools[0].name} {tools[0].subject}')}{more}]"
-        return f"[Thinking: {_one_line(self.thoughts[0].thinking)}]"
+        if self.calls:
+            return f"[{_one_line(f'{lead.tools[0].name} {lead.tools[0].subject}')}]"
+        return f"[Thinking: {_one_line(lead.thinking)}]"
 
 
 def fold(bubbles: Iterable[Bubble], created_at: float | None = None) -> Iterator[Fold]:

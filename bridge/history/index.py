@@ -27,7 +27,7 @@ from bridge.model import Bubble
 
 log = logging.getLogger(__name__)
 
-VERSION = 3  # raise it when the schema, the folding or the decoding changes what is stored
+VERSION = 4  # raise it when the schema, the folding or the decoding changes what is stored
 ROUTINE_ROWS = 500  # of any kind, compared by each search, the chats unchecked for longest first
 _SETTLING_SECONDS = 600  # a chat that was active this shortly before we read it may have been rewritten since
 _SEGMENT_CHARACTERS = 64_000
@@ -55,7 +55,7 @@ class _State(NamedTuple):
     summary: int  # of its rows' ids
     size: int
     digest: int  # of its rows' content
-    texts: bytes  # the ids of the rows that hold its words, which are a small part of its bytes
+    texts: bytes  # the ids of the rows that give its messages their content, or are still blank: a small part of it
     texts_digest: int
     seen: str  # the database's stamp when `summary` and `texts_digest` were last compared
     checked: str  # the database's stamp when `digest` was last compared
@@ -103,6 +103,7 @@ class Index:
                         discard(other)  # another version's
         self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         self._ids: set[str] = set()
+        self._stamp = ""
         try:
             self._prepare()
         except sqlite3.Error:
@@ -136,6 +137,7 @@ class Index:
         self, reader: Reader, stamp: str, chats: Sequence[StoredChat], every: Sequence[StoredChat], progress: Progress
     ) -> None:
         """Bring `chats` up to date and drop what is not in `every`. `stamp` is the database's from before listing."""
+        self._stamp = stamp
         states = {row[0]: _State(*row) for row in self._db.execute("SELECT * FROM chats")}
         gone = [(chat_id,) for chat_id in states.keys() - {chat.head.id for chat in every}]
         behind = [chat for chat in chats if not _is_current(chat, states.get(chat.head.id), stamp)]
@@ -169,22 +171,38 @@ class Index:
         chat_id, digest, now = chat.head.id, _Digest(), time.time()
         size, summary = reader.row_summary(chat)
         self._db.execute("DELETE FROM segments WHERE chat = ?", (chat_id,))
-        row_ids, texts = reader.row_ids(chat), dict[int, int]()
+        row_ids, sums, silent = reader.row_ids(chat), dict[str, int](), set[str]()
 
         def bubbles() -> Iterator[Bubble]:
             for bubble in reader.bubbles(chat, 0, digest.add):
-                if bubble.id in row_ids and (bubble.text or not (bubble.tools or bubble.thinking)):
-                    texts[row_ids[bubble.id]] = digest.last
+                sums[bubble.id] = digest.last
+                if bubble.tools or bubble.thinking:
+                    silent.add(bubble.id)
                 yield bubble
 
-        for first, contents in _segments(folded.content for folded in folds(chat, bubbles())):
+        def contents() -> Iterator[str]:
+            for folded in folds(chat, bubbles()):
+                silent.discard(folded.lead.id)
+                yield folded.content
+
+        for first, segment in _segments(contents()):
             self._db.execute(
                 "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)",
-                (chat_id, first, fold_case("\n".join(contents)).encode(), msgspec.msgpack.encode(contents)),
+                (chat_id, first, fold_case("\n".join(segment)).encode(), msgspec.msgpack.encode(segment)),
             )
+        # A row that was not read is a leftover of an edit, or a tombstone that may be filled again.
+        sums |= {name: 0 for name, row_id in row_ids.items() if name not in sums and not reader.checksum([row_id])}
+        texts = {row_id: sums[name] for name, row_id in row_ids.items() if name in sums and name not in silent}
         words = msgspec.msgpack.encode(sorted(texts)), sum(texts.values())
         state = _State(chat_id, chat.stamp, summary, size, digest.value, *words, stamp, stamp, now)
         self._db.execute("INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", state)
+
+    def is_exact(self, reader: Reader, chat: StoredChat) -> bool:
+        """Whether every row of a chat is as it was copied, which `refresh` cannot afford to ask of all chats."""
+        state = _State(*self._db.execute("SELECT * FROM chats WHERE id = ?", (chat.head.id,)).fetchone())
+        return _is_current(chat, state, self._stamp) or (
+            chat.source == "editor" and _digest(reader, chat) == state.digest
+        )
 
     def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
         """The index and content of a chat's messages, among them all that hold `needle`."""
@@ -195,6 +213,13 @@ class Index:
 
 def _is_current(chat: StoredChat, state: _State | None, stamp: str) -> bool:
     return state is not None and state.stamp == chat.stamp and (chat.source != "editor" or state.checked == stamp)
+
+
+def _digest(reader: Reader, chat: StoredChat) -> int:
+    digest = _Digest()
+    for _, row in reader.rows(chat):
+        digest.add(row)
+    return digest.value
 
 
 def _has_same_words(reader: Reader, chat: StoredChat, state: _State) -> bool:
@@ -221,10 +246,8 @@ def _triage(
         is_settling = state.checked_at - last_active(chat.head) < _SETTLING_SECONDS
         if is_settling or budget > 0:
             budget -= state.size
-            digest, now = _Digest(), time.time()
-            for _, row in reader.rows(chat):
-                digest.add(row)
-            if digest.value != state.digest:
+            now = time.time()
+            if _digest(reader, chat) != state.digest:
                 stale.append(chat)
                 continue
             state = state._replace(checked=stamp, checked_at=now)

@@ -104,9 +104,12 @@ def _candidates(reader: Reader, index: Index | None, chat: StoredChat, needle: s
     if index and chat.head.id in index:
         try:
             for message_index, content in index.candidates(chat.head.id, needle):
+                if not done and not index.is_exact(reader, chat):
+                    break
                 yield message_index, content
                 done = message_index + 1
-            return
+            else:
+                return
         except _INDEX_FAILURES as error:
             _discard_if_damaged(reader, error)
     yield from islice(enumerate(folded.content for folded in folds(chat, reader.bubbles(chat, keep=0))), done, None)

@@ -38,7 +38,7 @@ def test_thinking_joins_later_prose_and_calls_join_earlier_prose(script, expecte
 
 def test_content_without_prose_is_a_line_of_summary():
     assert [each.content for each in fold(bubbles("TTUHUE"))] == [
-        "[Shell a b and 1 more]",
+        "[Shell a b]",
         "text 2",
         "[Thinking: thought 3]",
         "text 4",

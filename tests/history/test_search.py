@@ -118,25 +118,63 @@ def test_index_notices_a_transcript_that_grows_or_goes(home):
     assert matches("word") == []
 
 
-def test_a_rewritten_tool_call_is_found_at_once_in_a_live_chat_and_in_its_turn_in_a_quiet_one(cursor, monkeypatch):
-    monkeypatch.setattr(index, "ROUTINE_ROWS", 1)
+def call(command):
+    return json.dumps({"toolFormerData": {"name": "Shell", "params": {"command": command}}})
 
-    def run(chat, bubble_id, command):
-        chat.put_raw(bubble_id, json.dumps({"toolFormerData": {"name": "Shell", "params": {"command": command}}}))
-        return chat, bubble_id
+
+def thought(text):
+    return json.dumps({"thinking": {"text": text}})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ([call("old"), call("b")], [call("new"), call("b")], ["[Shell new]"]),
+        ([call("old"), call("b")], [None, call("b")], ["[Shell b]"]),
+        ([call("a"), call("old")], [call("a"), None], ["[Shell a]"]),
+        ([thought("old"), thought("b")], [thought("new"), thought("b")], ["[Thinking: new]"]),
+        ([thought("a"), call("old")], [thought("a"), call("new")], ["[Shell new]"]),
+        ([None, call("b")], [call("new"), call("b")], ["[Shell new]"]),
+    ],
+)
+def test_a_quiet_chats_rewritten_summary_shows_in_the_next_search(cursor, monkeypatch, before, after, expected):
+    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
+    with cursor.back_at(1e9):
+        chat = cursor.new_chat()
+        bubble_ids = [chat.say("soon replaced") for _ in before]
+    for rows in (before, after):
+        for bubble_id, row in zip(bubble_ids, rows, strict=True):
+            chat.put_raw(bubble_id, row)
+        found = matches("[")
+    assert found == expected
+
+
+def test_a_call_that_becomes_prose_is_found_at_once_in_a_live_chat_and_in_its_turn_in_a_quiet_one(cursor, monkeypatch):
+    monkeypatch.setattr(index, "ROUTINE_ROWS", 1)
 
     def at_work():
         chat = cursor.new_chat()
-        return run(chat, chat.say("soon a call"), "old")
+        chat.say("old")
+        return chat, chat.shell("ls")
 
     with cursor.back_at(1e9):
         quiet = [at_work() for _ in range(5)]
     recent = at_work()
     assert len(matches("old")) == 6
-    run(*recent, "live")
-    run(*quiet[2], "quiet")
-    assert matches("live") == ["[Shell live]"]
-    assert [matches("quiet") for _ in quiet][-1] == ["[Shell quiet]"]
+    for (chat, bubble_id), text in ((recent, "live"), (quiet[2], "quiet")):
+        chat.rewrite(bubble_id, text)
+    assert matches("live") == ["live"]
+    assert [matches("quiet") for _ in quiet][-1] == ["quiet"]
+
+
+def test_a_hit_is_never_numbered_from_a_stale_copy(cursor, monkeypatch):
+    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)
+    with cursor.back_at(1e9):
+        chat = cursor.new_chat()
+        _, bubble_id, _ = chat.say("first"), chat.shell("ls"), chat.say("last")
+    assert [hit.message_index for hit in search_sessions("last")] == [1]
+    chat.rewrite(bubble_id, "now a message of its own")
+    assert [hit.message_index for hit in search_sessions("last")] == [2]
 
 
 def test_only_changed_chats_are_read_again(cursor):
@@ -188,7 +226,7 @@ def test_search_works_when_the_disk_fills(cursor, caplog, monkeypatch):
 
 @pytest.mark.parametrize("is_busy", [False, True])
 @pytest.mark.parametrize("after", ["word B", None])
-@pytest.mark.parametrize("before", ["word A", ""])
+@pytest.mark.parametrize("before", ["word A", "", None])
 @pytest.mark.parametrize(
     "sql", ["UPDATE cursorDiskKV SET value = ? WHERE key = ?", "INSERT INTO cursorDiskKV (value, key) VALUES (?, ?)"]
 )
