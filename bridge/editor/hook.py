@@ -74,6 +74,7 @@ def _wait_for_reply(state_dir: str, stop: dict[str, object]) -> object:
     import signal
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _leave_with_cursor()
     seconds = _ask_wait(state_dir)
     if seconds is None:
         raise ConnectionError("it is stopped or not answering")
@@ -86,6 +87,22 @@ def _wait_for_reply(state_dir: str, stop: dict[str, object]) -> object:
         if not _await_restart(state_dir, min(until, time.time() + RESTART_SECONDS)):
             return None
         stop = {**stop, WAITING_SINCE: since, WAITING_UNTIL: until}
+
+
+def _leave_with_cursor() -> None:
+    """A hook can outlive the window that ran it, and would then take a reply that nobody reads."""
+    if sys.platform != "linux":  # elsewhere, `poll` can report a hang-up for a stream that is only half closed
+        return
+    import _thread
+    import select
+
+    def watch() -> None:
+        output = select.poll()
+        output.register(1, 0)  # an error and a hang-up are reported unasked
+        output.poll()
+        os._exit(0)
+
+    _thread.start_new_thread(watch, ())
 
 
 def _ask_wait(state_dir: str) -> float | None:

@@ -19,6 +19,7 @@ from bridge.editor.hooks import hook_command, install_hooks
 from bridge.model import ChatHead
 from bridge.testing.cursor import Hooks, ScriptedCursor
 from tests.editor.waiting import until
+from tests.needs import program
 
 HEAD = ChatHead("c1")
 STOP = json.dumps({"hook_event_name": "stop", "status": "completed", "conversation_id": HEAD.id}).encode()
@@ -149,6 +150,25 @@ async def test_a_terminated_hook_exits_cleanly_and_is_sent_nothing():
         assert ((await output)[0], process.returncode) == (b"{}\n", 0)
         await until(lambda: not route.waiting_chats())
         assert (await route.send(HEAD, "hi")).kind == "unsent"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a hook that its reader has gone")
+@pytest.mark.parametrize("fate", ["stays", "quits"])
+async def test_a_hook_that_node_started_waits_as_long_as_node_lives_and_no_longer(fate):
+    cursor = (
+        "const hook = require('child_process').spawn(process.argv[1], { shell: true });"
+        "hook.stdout.pipe(process.stdout); hook.stdin.end(process.argv[2]);"
+    )
+    async with daemon() as route:
+        command = program("node"), "-e", cursor, hook_command(), STOP
+        node = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)
+        await until(route.waiting_chats)
+        if fate == "quits":
+            node.kill()
+            await until(lambda: not route.waiting_chats())
+        outcome = await route.send(HEAD, "hi")
+        read = (await node.communicate())[0]
+    assert (outcome.kind, read) == (("unsent", b"") if fate == "quits" else ("sent", b'{"followup_message": "hi"}\n'))
 
 
 @pytest.mark.parametrize("stdin", [b"", b"\xff\xfe", b'["stop"]', b'{"stop"', b"null"])
