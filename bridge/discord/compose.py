@@ -37,7 +37,7 @@ async def compose(message: discord.Message, folder: Path, is_remote: bool, bot_i
     if any(file.size > MOST_FILE_BYTES for file in files):
         raise Undeliverable(TOO_BIG)
 
-    words = [message.content, *(snapshot.content for snapshot in message.message_snapshots)]
+    words = [message.content, *map(_forwarded, message.message_snapshots)]
     paths = []
     for number, file in enumerate(files, 1):
         if file.filename == "message.txt" and file.size <= MOST_TEXT_BYTES:
@@ -50,6 +50,16 @@ async def compose(message: discord.Message, folder: Path, is_remote: bool, bot_i
     if not blocks:
         raise Undeliverable(EMPTY)
     return "\n\n".join([*_quote(message, bot_id), *blocks])
+
+
+def _forwarded(snapshot: discord.MessageSnapshot) -> str:
+    """A bot's alert is mostly embed. The preview of a link is not what was written."""
+    lines: list[str | None] = [snapshot.content]
+    for embed in snapshot.embeds:
+        if embed.type == "rich" and not (embed.url and embed.url in snapshot.content):
+            fields = (f"{field.name}: {field.value}" for field in embed.fields)
+            lines += [embed.title, embed.url, embed.description, *fields, embed.footer.text]
+    return "\n".join(filter(None, lines))
 
 
 def _quote(message: discord.Message, bot_id: int) -> list[str]:

@@ -25,3 +25,15 @@ async def test_old_files_are_removed_unless_their_reply_is_still_to_be_sent(rig)
 
     rig.discord.delete(messages["waiting"])
     await rig.discord.until(lambda: not saved["waiting"].exists())
+
+
+async def test_a_forwarded_alert_brings_its_embeds_text_but_not_a_link_preview(rig):
+    await start(rig)
+    chat, thread = await rig.idle_chat()
+    alert = rig.discord.say(rig.discord.channel, "See https://ci.example/7", by=rig.discord.add_user("ci", bot=True))
+    alert.embeds = [
+        {"type": "rich", "url": "https://ci.example/7", "title": "Sign in"},
+        {"type": "rich", "title": "Failed", "description": "KeyError", "fields": [{"name": "Job", "value": "lint"}]},
+    ]
+    await rig.reaction(rig.discord.say(thread, forward=alert), "✅")
+    assert chat.prompts[-1] == "See https://ci.example/7\nFailed\nKeyError\nJob: lint"
