@@ -1,11 +1,12 @@
 """The posts that say a turn has ended or needs the user, and whether they ping."""
 
+import re
 from dataclasses import dataclass, replace
 
 from bridge.model import Ask, ChatView, Presence, RouteName, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
-from bridge.sync.markdown import clip, code_block, escape
+from bridge.sync.markdown import clip, code_block, escape, inline_code
 from bridge.sync.mirror import Plan
 from bridge.sync.posts import Button, Item, Post, posts_for, shown
 from bridge.sync.progress import ICONS
@@ -14,6 +15,8 @@ from bridge.sync.turn import ENDED, Turn, last_turn, written
 from bridge.sync.wording import digest, duration, project_name
 
 NEEDS_DESK = "This needs the desk."
+HIDES_CODE = "What is hidden as a secret here could be more that the shell runs."
+_SHELL_SYNTAX = re.compile(r"[;&|`(<>\n]")
 _WANTS = {"approval": "needs your approval", "question": "has a question", "plan": "has a plan for you to review"}
 
 
@@ -100,7 +103,9 @@ def add_notice(
 
     heading = f"{mention if pings else ''}{ICONS[turn.phase]} {chat}"
     if ask and turn.waits_on:
-        posts = _ask_posts(f"{heading} {_WANTS[ask.kind]}", ask, ask_subject(turn.waits_on), situation)
+        # Any call but the shell's shows only a path or a name, which does not say what will be done to it.
+        tool = f" for {inline_code(turn.waits_on.name)}" * (turn.needs_approval and turn.waits_on.kind != "shell")
+        posts = _ask_posts(f"{heading} {_WANTS[ask.kind]}{tool}", ask, ask_subject(turn.waits_on), situation)
     else:
         posts = [Post(clip(f"{heading} {_ending(view, turn, timings)}\n-# {_reach_line(situation.reach)}", 2000))]
     posts[0] = replace(posts[0], pings=pings)
@@ -133,6 +138,8 @@ def _ask_posts(heading: str, ask: Ask, subject: str, situation: Situation) -> li
         footer = "Answer by writing here." if can_answer else f"{NEEDS_DESK} No route can answer it safely."
     elif not ask.text:
         footer = NEEDS_DESK
+    elif _SHELL_SYNTAX.findall(ask.text) != _SHELL_SYNTAX.findall(redact(ask.text)):
+        buttons, footer = (Button("reject", subject),), f"{HIDES_CODE} Approving it needs the desk."
     else:
         buttons = (Button("approve", subject), Button("reject", subject))
         footer = f"{NEEDS_DESK} {situation.approval_obstacle}" if situation.approval_obstacle else ""

@@ -9,6 +9,7 @@ from bridge.daemon.actions import turns as turns
 from bridge.delivery.companion import NO_COMPANION
 from bridge.discord.commands import naming
 from bridge.editor.hooks import install_hooks
+from bridge.sync import notices
 from bridge.testing import cursor_rows as rows
 from bridge.testing.cursor import Hooks
 from bridge.testing.discord import Permission
@@ -350,3 +351,21 @@ async def test_characters_that_would_disguise_a_command_are_spelled_out(rig):
     await start(rig)
     _, _, ask = await waiting_chat(rig, "echo \u202eok\u200b\rrm 日本語\n\tls")
     assert "echo <U+202E>ok<U+200B><U+000D>rm 日本語\n\tls" in ask.text
+
+
+async def test_a_command_of_which_redaction_hides_more_than_a_secret_can_only_be_rejected(rig, window):
+    await start(rig)
+    chat, thread, _ = await running_chat(rig)
+    chat.ask_approval("API_KEY=abc123def456;rm -rf build")
+    ask = await with_button(rig, thread, "Reject")
+    assert ask.buttons == ["Reject"] and "[REDACTED] -rf build" in ask.text and notices.HIDES_CODE in ask.text
+    assert checked(await rig.discord.press(ask, "Reject")).startswith("🚫 Rejected")
+
+
+async def test_an_approval_that_is_not_the_shells_names_its_tool(rig):
+    await start(rig)
+    chat, thread, _ = await running_chat(rig)
+    review = {"reviewData": {"status": "Requested", "approvalType": "user"}, "status": "pending"}
+    chat.tool("delete_file", {"relativeWorkspacePath": "notes.md"}, status="loading", additional=review)
+    ask = await with_button(rig, thread, "Approve")
+    assert "needs your approval for `delete_file`\n```\nnotes.md\n```" in ask.text
