@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import re
 import stat
 import sys
 import tomllib
@@ -140,6 +141,16 @@ async def test_a_token_outlives_an_interrupted_setup_and_a_missing_permission_ca
     await person.answers("a path like", "all but ~/private")
     assert await person.leaves() == 0
     assert tomllib.loads(default_config_path().read_text())["cursor"] == {"exclude": ["~/private"]}
+
+
+@pytest.mark.parametrize("gap", [" ", ", ", ",", " and "])
+async def test_several_paths_are_each_excluded_and_one_that_matches_nothing_is_named(discord, cursor, terminal, gap):
+    person = terminal("setup", "--channel", "cursor", "--no-install", "--no-service")
+    await person.answers("Bot token", discord.token)
+    await person.answers("a path like", f"all but /code/my typo{gap}/code/secret")
+    assert await person.leaves() == 0
+    assert load_settings().cursor.exclude == ("/code/my typo", "/code/secret")
+    assert re.findall("`(.*)` excludes none", person.screen.getvalue()) == ["/code/my typo"]
 
 
 async def test_flags_set_up_a_forum_for_a_teams_bot_without_a_question(discord, home):

@@ -9,9 +9,10 @@ from bridge.cursor.heads import last_active
 from bridge.cursor.live import LiveReader
 from bridge.discord.account import Account, Channel
 from bridge.errors import SetupError
-from bridge.settings import CursorSettings
+from bridge.settings import CursorSettings, workspaces
 
 MOST_WORKSPACES = 20
+PATH_START = r"[/~]|[A-Za-z]:[/\\]"
 NOT_LISTED = "A private channel is listed only once you add the bot to it, under Edit Channel > Permissions."
 
 
@@ -102,13 +103,22 @@ def pick_workspaces(dialogue: Dialogue, cursor: CursorSettings, *, is_first_time
     return {}
 
 
+def warn_of_idle_patterns(dialogue: Dialogue, cursor: CursorSettings) -> None:
+    """A mistyped `exclude` would send the very chats that it was to keep back."""
+    known = _chats_by_workspace(cursor) if cursor.include or cursor.exclude else ()
+    for verb, patterns in (("includes", cursor.include), ("excludes", cursor.exclude)):
+        for pattern in patterns:
+            if known and not any(workspaces.matches(pattern, workspace) for workspace in known):
+                dialogue.say(f"Warning: `{pattern}` {verb} none of the workspaces that have chats so far.")
+
+
 def _read_workspaces(answer: str, listed: list[str]) -> dict[str, tuple[str, ...]] | None:
     if answer.lower() == "all":
         return {"include": (), "exclude": ()}
     rest, is_inverted = re.subn(r"(?i)^all (?:but|except) +", "", answer)
     numbers = rest.replace(",", " ").split()
-    if re.match(r"[/~]|[A-Za-z]:[/\\]", rest):
-        chosen: tuple[str, ...] = (rest,)
+    if re.match(PATH_START, rest):
+        chosen = tuple(re.split(rf"(?:,\s*|,?\s+and\s+|\s+)(?={PATH_START})", rest))  # a path may hold spaces
     elif numbers and all(number.isdecimal() and 1 <= int(number) <= len(listed) for number in numbers):
         chosen = tuple(dict.fromkeys(listed[int(number) - 1] for number in numbers))
     else:

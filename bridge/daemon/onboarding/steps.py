@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from bridge.daemon.control import ask_daemon
-from bridge.daemon.onboarding.dialogue import Dialogue, pick_channel, pick_workspaces
+from bridge.daemon.onboarding.dialogue import Dialogue, pick_channel, pick_workspaces, warn_of_idle_patterns
 from bridge.daemon.service import install_service
 from bridge.discord.account import PORTAL, Account, BadTokenError, Channel, look_up
 from bridge.editor.extension import install_extension
@@ -69,8 +69,9 @@ def set_up(choices: Choices, dialogue: Dialogue) -> str:
     if token != draft.settings.discord.token or TOKEN_VARIABLE in variables():
         dialogue.say(f"✓ The token is kept in {store_token(token)}.")
         changes["discord", "token"] = ""  # an older one there would win
-    draft.save(changes)
+    saved = draft.save(changes)
     dialogue.say(f"✓ Wrote {draft.file}.")
+    warn_of_idle_patterns(dialogue, saved.cursor)
     for name in sorted(variables() & {f"CURSOR_BRIDGE_{section}__{key}".upper() for section, key in changes}):
         dialogue.say(f"Note: wherever {name} is set, it overrides what was just saved.")
     return _finish(choices, dialogue, channel)
