@@ -20,6 +20,7 @@ from bridge.testing.cursor_rows import Layout
 
 THREADS = 50
 IDLE_SECONDS = 60
+REPLIES = 150  # so that the p95 rests on more than one or two
 POSTS = 50_000
 
 
@@ -88,7 +89,7 @@ async def measure(user_dir: Path, layout: Layout, scale: int, sheet: Sheet) -> F
         sheet.row("idle: MB", megabytes, 100 if scale == 1 else None)
         delays = await post_delays(stage, sheet)
         sheet.row("20 agents: longest stall of the event loop, ms", 1000 * (await stage.counters())["stall"], 100)
-        delays["reply"] = sheet.delays("reply", Delays.of(await stage.reply(30)))
+        delays["reply"] = sheet.delays("reply", Delays.of(await stage.reply(REPLIES)))
         sheet.row("reply: median, of the poll interval", delays["reply"].median / 1000 / POLL_INTERVAL, 0.1)
         sheet.row("most open files", stage.most_files, 128)
         sweep = await stage.wind_down()

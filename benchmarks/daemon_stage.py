@@ -1,6 +1,7 @@
 """The real daemon on a big profile, with its usual timings, and the loads that are measured on it."""
 
 import asyncio
+import gc
 import itertools
 import json
 import random
@@ -127,6 +128,7 @@ class Stage:
             chat.finish()
             await asyncio.sleep(0)
         await self._all_finished()
+        gc.freeze()  # or walking the simulated threads would pause this process, and count as the daemon's delay
 
     async def write(self, agents: int, seconds: float, gap: float, tool_share: float) -> list[float]:
         """Each agent adds a bubble every `gap` seconds on average. Returns how long each line of prose took."""
@@ -158,10 +160,10 @@ class Stage:
         self._process.send_signal(signal.SIGUSR2)
 
     async def reply(self, count: int) -> list[float]:
-        """One reply to each of that many idle chats. Returns how long each took to reach Cursor's socket."""
+        """That many replies, to the last 30 chats in turn. Returns how long each took to reach Cursor's socket."""
         rig, arrivals, delays = self._rig, asyncio.Queue[float](), []
         rig.desktop.on_prompt = lambda *_: arrivals.put_nowait(time.time())
-        for chat in self._chats[-count:]:
+        for chat in itertools.islice(itertools.cycle(self._chats[-30:]), count):
             thread = await rig.thread(chat.name or "")
             await asyncio.sleep(self._random.uniform(0, 0.6))
             began, message = time.time(), rig.discord.say(thread, "One more thing")

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import threading
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from bridge.cursor import heads, roots
@@ -63,6 +65,7 @@ class LiveReader:
         self._owed_views: set[str] = set()
         self._owed_deleted: set[str] = set()
         self._told_deleted: set[str] = set()
+        self._is_awaited = threading.Event()
 
     def scan(self, follow: Mapping[str, str], hints: Collection[str] = (), is_timed: bool = True) -> Scan:
         """`follow` has the fingerprint last stored for each chat that has or awaits a thread.
@@ -93,8 +96,13 @@ class LiveReader:
             self._connection.close()
         return Scan(health, detail, not_understood=self._doubts.complaint(now), rows_read=self._tally.rows)
 
+    def make_way(self) -> None:
+        """From any thread: a `view` is coming, so the scan before it puts off all that can wait."""
+        self._is_awaited.set()
+
     def view(self, chat_id: str, start: int | None = None) -> ChatView | None:
         """A fresh read, which `scan` never hears of."""
+        self._is_awaited.clear()
         now = self._clock()
         try:
             with Database(locate(self._data_path).global_db, BUSY_SECONDS) as database:
@@ -146,25 +154,20 @@ class LiveReader:
 
     def _pass(self, database: Database, follow: Mapping[str, str], now: float, is_timed: bool) -> Scan:
         connection = self._connection
-        self._find_candidates(database, follow, is_timed)
+        self._find_candidates(database, follow)
         self._workspaces.poll()
         self._catalog.read_global(database, connection.has_committed, connection.needs_full_read)
         if not self._is_first:
             self._owed_views.update(self._changed_heads())
 
-        views: list[ChatView] = []
-        for window in self._windows.values():
-            window.is_behind |= connection.has_committed
-        live = [
-            name
-            for name, window in self._windows.items()
-            if not window.is_swept and (is_timed or window.is_at_work(now))
-        ]
-        for chat_id in dict.fromkeys([*self._to_check, *self._owed_views, *live]):
-            with database.snapshot():
-                if view := self._check(database, chat_id, follow.get(chat_id), now):
-                    views.append(view)
-        views = self._place(views)
+        checked: dict[str, ChatView | None] = {}
+        at_work = [name for name, window in self._windows.items() if not window.is_swept and window.is_at_work(now)]
+        pressing = [*self._to_check, *self._owed_views, *at_work]
+        for chat_id in chain(pressing, self._can_wait(database, follow, is_timed)):
+            if chat_id not in checked:
+                with database.snapshot():
+                    checked[chat_id] = self._check(database, chat_id, follow.get(chat_id), now)
+        views = self._place([view for view in checked.values() if view])
         if connection.was_replaced and not connection.needs_full_read:
             connection.needs_full_read = True  # a root that went back in time has just given it away
             return self._pass(database, follow, now, is_timed)
@@ -187,11 +190,12 @@ class LiveReader:
         self._catalog.touched = withheld
         self._to_check, self._owed_views, self._owed_deleted = {}, set(), set()
         self._is_first = False
+        self._is_awaited.clear()  # the view may never come
         connection.settle()
         self._shed(now)
         return scan
 
-    def _find_candidates(self, database: Database, follow: Mapping[str, str], is_timed: bool) -> None:
+    def _find_candidates(self, database: Database, follow: Mapping[str, str]) -> None:
         connection = self._connection
         due: list[str] = []
         if connection.was_rewritten or connection.needs_full_read:
@@ -208,6 +212,8 @@ class LiveReader:
             for window in self._windows.values():
                 window.distrust()
         if connection.has_committed:
+            for window in self._windows.values():
+                window.is_behind = True
             woken, connection.mark = new_rows.since(database, connection.mark, self._catalog)
             for chat_id, bubble_ids in woken.items():
                 self._to_check.setdefault(chat_id, []).extend(bubble_ids)
@@ -224,11 +230,26 @@ class LiveReader:
                 and (chat_id not in self._follow or given != self._fingerprints.get(chat_id))
             ]
             self._follow = dict(follow)
-        count = _CHATS_PER_QUIET_PASS if is_timed and not connection.has_committed else _CHATS_PER_BUSY_PASS
-        due += self._followed_rota.take(count, lambda: self._by_age(follow))
-        due += self._root_rota.take(count, lambda: self._by_age({*database.names(roots.PREFIX)} - follow.keys()))
         for chat_id in due:
             self._to_check.setdefault(chat_id, [])
+
+    def _can_wait(self, database: Database, follow: Mapping[str, str], is_timed: bool) -> Iterator[str]:
+        """The resting live chats, then this pass's share of the sweep. What it leaves out stays owed."""
+        for chat_id in [name for name, window in self._windows.items() if is_timed and not window.is_swept]:
+            if self._is_awaited.is_set():
+                return
+            yield chat_id
+        is_quiet = is_timed and not self._connection.has_committed
+        for _ in range(_CHATS_PER_QUIET_PASS if is_quiet else _CHATS_PER_BUSY_PASS):
+            if self._is_awaited.is_set():
+                return
+            due = self._followed_rota.take(1, lambda: self._by_age(follow))
+            due += self._root_rota.take(1, lambda: self._by_age({*database.names(roots.PREFIX)} - follow.keys()))
+            if not due:
+                return
+            for chat_id in due:
+                self._to_check.setdefault(chat_id, [])  # in case this pass fails
+            yield from due
 
     def _by_age(self, chat_ids: Collection[str]) -> list[str]:
         known = self._known

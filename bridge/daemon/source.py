@@ -29,6 +29,9 @@ class Source:
     async def scan(self, follow: Mapping[str, str], hints: Collection[str], is_timed: bool = True) -> Scan:
         return await self.call(lambda: self._reader.scan(follow, hints, is_timed))
 
+    def make_way(self) -> None:
+        self._reader.make_way()
+
     async def view(self, chat_id: str, start: int | None = None) -> ChatView | None:
         return await self.call(lambda: self._reader.view(chat_id, start))
 

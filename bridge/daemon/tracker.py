@@ -124,6 +124,7 @@ class Tracker:
             return scan
 
     async def refresh(self, chat_id: str) -> ChatView | None:
+        self._source.make_way()  # a pass may hold the lock
         async with self._lock:
             self.sleep.check()
             if view := await self._source.view(chat_id):

@@ -173,6 +173,22 @@ def test_woken_scan_leaves_resting_chats_to_the_next_timed_one(scripted, watcher
     }
 
 
+@only("C-upsert", "F-upsert")
+def test_scan_makes_way_for_a_view_and_what_it_puts_off_stays_owed(scripted, watcher, clock):
+    quiet, resting, running = old_chat(scripted), scripted.new_chat(), scripted.new_chat()
+    resting.turn("why", "because")
+    running.prompt("go")
+    watcher.start(resting, running)
+    clock.now += 10
+    quiet.set_draft("typing")
+    resting.rewrite(resting.order[-1]["bubbleId"], "late")
+    running.say("first")
+
+    watcher.reader.make_way()
+    assert by_id(watcher.scan()).keys() == {running.id}
+    assert by_id(watcher.scan()).keys() == {quiet.id, resting.id}
+
+
 def test_rename_and_archive_are_news_at_the_next_scan(scripted, watcher):
     chat = old_chat(scripted)
     watcher.start()
