@@ -136,6 +136,7 @@ _PLACES = [
     for pattern in (
         r"""://[^\s:/"'\\\[]{0,200}+:(?!\d{1,5}[?#,])([^\s/"'`\\]{1,400})@""",
         rf"""curl [^\n]{{0,300}}?(?<= )(?:-u|--user)[ =]{_QUOTE}?[^\s:"']{{1,100}}+:([^\s"'`\\]++)""",
+        rf"""mysql(?:dump|admin)? [^\n|;&\\]{{0,300}}?(?<= )-p(?!\d{{1,5}}\b){_QUOTE}?([^\s"'`\\]{{4,}}+)""",
         r"discord(?:app)?\.com/api/(?:v\d\d?/)?webhooks/\d{1,20}/([\w-]{20,}+)",
         r"hooks\.slack\.com/services/\w{1,20}/\w{1,20}/(\w{20,}+)",
         rf"authorization{_QUOTE}?\]? ?[:=,] ?{_QUOTE}?(?:basic|bearer|bot|token) ({_CREDENTIAL}{{8,}}+)",
@@ -176,6 +177,7 @@ _ASSIGNMENT = re.compile(
     r"""(?P<quote>\\{0,7}+["'])?"""
 )
 _NAME_START = re.compile(r"(?:(?<!\\)|(?![nrt]))[A-Za-z0-9_-]*\Z")
+_LINE_START = re.compile(r"""(?:^|[\n|]|\\n|": ?")[+-]?(?:export )?\Z""")  # also in a diff, a listing or JSON
 _NAME_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _STAGE = r"(?:_(?:prod|production|dev|test|staging|live|local|old|new|base|value|v))*"
 # How a name ends that tells about a secret and does not hold one.
@@ -209,6 +211,7 @@ _CODE = re.compile(
     r"[\s,:;)\]}+]|[\[(!]*+[A-Za-z_][\w.:]*+[(\[](?:$|[\w.,]*+[)\]]*+[,;]?$)|[A-Za-z_]\w{0,24}+(?>(?:\??\.[A-Za-z_]\w{0,40}+)+)[!,;)]*+$"
     r"|[A-Za-z_]++[,)]++$|(?:\.{0,2}|~)/[a-z_.-]++(?:/|$)|.*\$\(\w++ "
 )
+_DOTTED_WORDS = re.compile(r"(?!.*(?i:pass|pw|secret|env))\w++(?>(?:\.\w++)+)")  # unlike code that fetches a password
 _CALL = re.compile(r"[\w.]*+[(\[]")
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z_-]+\.?|[A-Z_]+")
 _TYPE_NAME = re.compile(r"(?i:str|string|bytes|int|number|bool|boolean|any|secretstr|optional.*|required)\??")
@@ -231,18 +234,22 @@ def _assigned(text: str, folded: str) -> Iterator[Span]:
             continue
         ends_line = text[peek.end() : peek.end() + 1] in ("", "\n", "\r", "\\", '"')
         is_literal = is_env or (name.isupper() and (bool(quote) or (sign == ": " and ends_line)))
-        if _is_secret(name, peek[0], is_quoted=bool(quote), is_literal=is_literal):
+        at = found.start("sign") - len(name)
+        is_line = sign == "=" and ends_line and _LINE_START.search(text, max(0, at - 12), at)
+        if _is_secret(name, peek[0], is_quoted=bool(quote), is_literal=is_literal, is_env_line=bool(is_line)):
             done = (reader.match(text, start) or peek).end()
             yield start, done - (is_env and not quote and text[done - 1] == ";")
 
 
-def _is_secret(name: str, value: str, *, is_quoted: bool, is_literal: bool) -> bool:
+def _is_secret(name: str, value: str, *, is_quoted: bool, is_literal: bool, is_env_line: bool) -> bool:
     """`is_literal`: written as settings are, so that a plain word is the value itself and not a variable."""
     words = "_".join(_NAME_WORDS.findall(name)).lower()
-    if _HARMLESS_NAME.search(words) or _STAND_IN.match(value) or _CODE.match(value) or _TYPE_NAME.fullmatch(value):
+    if _HARMLESS_NAME.search(words) or _STAND_IN.match(value) or _TYPE_NAME.fullmatch(value):
         return False
+    if _CODE.match(value):
+        return is_env_line and bool(_PASSWORD_NAME.search(words) and _DOTTED_WORDS.fullmatch(value))
     if _PASSWORD_NAME.search(words):
-        if is_literal:
+        if is_literal or is_env_line:
             return value != name
         is_label = " " in value or not value.isascii() or ("passw" in value.lower() and _WORDY.fullmatch(value))
         if is_quoted:

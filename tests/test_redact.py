@@ -67,6 +67,8 @@ wrapped = pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
 WORD, RANDOM = "hunter" + "two", noise(32)
 PLACES = [
     ("DB_PASSWORD=@", WORD),
+    ("db_password=@", WORD),
+    ("export ADMIN_PASSWORD=@", "Summer" + ".Time"),
     ("export API_TOKEN=@", WORD),
     ('JWT_SECRET="@"', "two words"),
     ("SESSION_SECRET='@'", "two words"),
@@ -101,6 +103,7 @@ PLACES = [
     ("X-Api-Key: @", RANDOM),
     ("Cookie: session=@", RANDOM),
     ("curl -s -u admin:@ example.com", WORD),
+    ("mysql -u root -P3306 -p@ shop", WORD),
     ("deploy --token @ --yes", RANDOM),
 ]
 ORDINARY = [
@@ -110,6 +113,9 @@ ORDINARY = [
     "const API_KEY = process.env.API_KEY;",
     "connect(password=password, token=self.token, secret=secret2)",
     "configure(SECRET_KEY=secret_key, DEBUG=True)",
+    "connect(\n    password=given\n)",
+    "DB_PASSWORD=settings.db_password",
+    "mysql -u root -p shop && mkdir -pv build; mysqldump shop | tar -pczf out",
     "password: str",
     "password = base64.b16encode(random_bytes[8:])",
     "def sign(private_key: SSHCertPrivateKeyTypes): auth = HTTPBasicAuth(*auth)",
