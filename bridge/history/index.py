@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 VERSION = 4  # raise it when the schema, the folding or the decoding changes what is stored
 ROUTINE_ROWS = 500  # of any kind, compared by each search, the chats unchecked for longest first
+SHOWN_ROWS = 2000  # likewise, in the chats whose matches come first
 _SETTLING_SECONDS = 600  # a chat that was active this shortly before we read it may have been rewritten since
 _SEGMENT_CHARACTERS = 64_000
 _COMMIT_SECONDS = 0.5
@@ -103,7 +104,7 @@ class Index:
                         discard(other)  # another version's
         self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         self._ids: set[str] = set()
-        self._stamp = ""
+        self._stamp, self._budget = "", SHOWN_ROWS
         try:
             self._prepare()
         except sqlite3.Error:
@@ -197,12 +198,15 @@ class Index:
         state = _State(chat_id, chat.stamp, summary, size, digest.value, *words, stamp, stamp, now)
         self._db.execute("INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", state)
 
-    def is_exact(self, reader: Reader, chat: StoredChat) -> bool:
-        """Whether every row of a chat is as it was copied, which `refresh` cannot afford to ask of all chats."""
+    def is_stale(self, reader: Reader, chat: StoredChat) -> bool:
+        """Compares every row of a chat, which `refresh` cannot afford for all chats, nor this for very many."""
         state = _State(*self._db.execute("SELECT * FROM chats WHERE id = ?", (chat.head.id,)).fetchone())
-        return _is_current(chat, state, self._stamp) or (
-            chat.source == "editor" and _digest(reader, chat) == state.digest
-        )
+        if chat.source != "editor":
+            return state.stamp != chat.stamp
+        if self._budget <= 0 or _is_current(chat, state, self._stamp):
+            return False
+        self._budget -= state.size
+        return _digest(reader, chat) != state.digest
 
     def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
         """The index and content of a chat's messages, among them all that hold `needle`."""

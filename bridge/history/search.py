@@ -104,7 +104,7 @@ def _candidates(reader: Reader, index: Index | None, chat: StoredChat, needle: s
     if index and chat.head.id in index:
         try:
             for message_index, content in index.candidates(chat.head.id, needle):
-                if not done and not index.is_exact(reader, chat):
+                if not done and index.is_stale(reader, chat):
                     break
                 yield message_index, content
                 done = message_index + 1

@@ -177,6 +177,20 @@ def test_a_hit_is_never_numbered_from_a_stale_copy(cursor, monkeypatch):
     assert [hit.message_index for hit in search_sessions("last")] == [2]
 
 
+def test_a_common_word_does_not_have_every_row_compared(cursor, monkeypatch):
+    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)
+    monkeypatch.setattr(index, "SHOWN_ROWS", 4)
+    with cursor.back_at(1e9):
+        chats = [cursor.new_chat() for _ in range(10)]
+        for chat in chats:
+            chat.turn("common", "words")
+    matches("common")
+    cursor.new_chat()
+    compared, digest = [], index._digest
+    monkeypatch.setattr(index, "_digest", lambda reader, chat: compared.append(chat) or digest(reader, chat))
+    assert (len(matches("common")), len(compared)) == (10, 2)
+
+
 def test_only_changed_chats_are_read_again(cursor):
     chats = [talk(cursor) for _ in range(3)]
     assert (chats_read(), chats_read()) == (3, 0)
