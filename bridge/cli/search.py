@@ -59,13 +59,17 @@ def _as_json(results: Iterable[SearchResult]) -> Iterator[dict[str, Any]]:
 def _print_lines(results: Iterable[SearchResult], context: int) -> int:
     """In the manner of grep: `id:message:line`, with hyphens for the lines around."""
     count = 0
-    for count, result in enumerate(results, 1):
-        chat_id, index = one_line(result.session.id), result.message_index
-        lines = ["--"] if context and count > 1 else []
-        lines += (f"{chat_id}-{index}-{line}" for line in result.context_before)
-        lines.append(f"{chat_id}:{index}:{result.match}")
-        lines += (f"{chat_id}-{index}-{line}" for line in result.context_after)
-        sys.stdout.write(printable("\n".join(lines).replace("\r", " ")) + "\n")
+    for session_id, group in groupby(results, lambda result: result.session.id):
+        chat_id = one_line(session_id)
+        for result in group:
+            index = result.message_index
+            text = f"{chat_id}:{index}:{result.match}"
+            if context:
+                before = [f"{chat_id}-{index}-{line}" for line in result.context_before]
+                after = [f"{chat_id}-{index}-{line}" for line in result.context_after]
+                text = "\n".join([*["--"] * bool(count), *before, text, *after])
+            sys.stdout.write(printable(text.replace("\r", " ")) + "\n")
+            count += 1
     return count
 
 

@@ -40,8 +40,9 @@ def hits(content: str, needle: str, context: int) -> Iterator[Hit]:
         while start > line_end:
             number += 1
             line_end += len(lines[number]) + 1
-        before, after = lines[max(0, number - context) : number], lines[number + 1 : number + 1 + context]
-        yield Hit(_bare(lines[number]), start, list(map(_bare, before)), list(map(_bare, after)))
+        before = list(map(_bare, lines[max(0, number - context) : number])) if context else []
+        after = list(map(_bare, lines[number + 1 : number + 1 + context])) if context else []
+        yield Hit(_bare(lines[number]), start, before, after)
 
 
 def _bare(line: str) -> str:
