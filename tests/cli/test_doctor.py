@@ -53,6 +53,15 @@ async def test_with_nothing_set_up_each_failure_has_its_fix(rig):
         assert fix in out
 
 
+async def test_a_suspended_bridge_is_told_from_one_that_has_crashed(rig, monkeypatch):
+    await rig.start()
+    monkeypatch.setattr("bridge.daemon.checkup.daemon.ask_status", lambda: None)  # as after its long timeout
+    rig.process.send_signal(signal.SIGSTOP)
+    assert (await examine(rig))["daemon"].detail == "The bridge is running, but does not answer."
+    await rig.stop(kill=True)
+    assert (await examine(rig))["daemon"].detail == "The bridge is not running."
+
+
 async def test_a_pass_and_a_failure_differ_in_a_legacy_encoding(rig):
     rig.env["PYTHONIOENCODING"] = "cp1252"
     _, out, _ = await rig.run("doctor", "--config", str(rig.write_config()))
