@@ -57,10 +57,12 @@ def setup(
     """Connect a Discord bot and write the config. Running it again keeps your other settings."""
     if all_workspaces and include:
         raise typer.BadParameter("give --all-workspaces or --include, not both")
+    if not all(glob.strip() for glob in (*(include or ()), *(exclude or ()))):
+        raise typer.BadParameter("--include and --exclude need a path or a pattern")
     terminal = Terminal(sys.stdin.isatty() and not no_input)
     choices = Choices(
         config=config,
-        token=(terminal.secret("Bot token") if sys.stdin.isatty() else sys.stdin.read()) if token_stdin else None,
+        token=_read_token(terminal) if token_stdin else None,
         channel=channel,
         user_ids=tuple(user or ()),
         include=_globs(include, all_workspaces),
@@ -69,6 +71,12 @@ def setup(
         service=service,
     )
     typer.echo(set_up(choices, terminal))
+
+
+def _read_token(terminal: Terminal) -> str:
+    if sys.stdin.isatty():
+        return terminal.secret("Bot token")
+    return sys.stdin.buffer.read().decode(errors="replace")  # whatever the locale, so that a BOM is known as one
 
 
 def _globs(given: list[str] | None, clears: bool) -> tuple[str, ...] | None:

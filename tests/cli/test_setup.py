@@ -216,3 +216,14 @@ async def test_a_broken_config_is_named_and_left_alone(discord, home):
     status, output = await setup("--config", home / "c.toml", token=discord.token)
     assert (status != 0, "line 2" in output) == (True, True)
     assert (home / "c.toml").read_text() == "[sync]\nverbosity = full\n"
+
+
+async def test_a_token_file_with_a_bom_is_read_in_a_legacy_locale(discord, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert (await setup("--all-workspaces", token=f"\ufeff{discord.token}\r\n"))[0] == 0
+    assert load_settings().discord.token.get_secret_value() == discord.token
+
+
+async def test_an_empty_pattern_as_from_an_unset_variable_is_wrong_usage(discord):
+    status, output = await setup("--exclude", "", token=discord.token)
+    assert (status, "need a path or a pattern" in output, token_file().exists()) == (2, True, False)
