@@ -67,6 +67,17 @@ async def test_the_chat_is_found_by_its_prompt_when_cursor_gives_no_id(rig, wind
     assert checked(await new_agent(rig, "Mine")).endswith(f"<#{rig.discord.thread('Mine').id}>")
 
 
+async def test_an_old_chat_whose_tab_opens_at_that_moment_is_not_taken_for_the_new_one(rig, window):
+    def create(options):
+        window.selected.append(other.id)
+        rig.cursor.new_chat(SHOP, "Mine").prompt(options["partialState"]["text"])
+
+    window.commands[CREATE] = create
+    await start(rig)
+    other, _ = await rig.idle_chat()
+    assert checked(await new_agent(rig, "Go")).endswith(f"<#{(await rig.thread('Mine')).id}>")
+
+
 async def test_an_agent_that_never_shows_is_not_called_started_and_the_prompt_comes_back(rig, window):
     rig.wait(gap_wait=0.3)
     window.commands[CREATE] = lambda options: {"composerId": "never-saved"}

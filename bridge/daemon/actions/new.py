@@ -43,6 +43,7 @@ class NewChats:
             outcome, chat_id = await cursor.companion.create(workspace, prompt)
         if outcome.kind in ("unsent", "refused"):
             raise BridgeError(f"No agent was started. {outcome.reason}")
+        chat_id = None if chat_id in known else chat_id  # an old chat, whose tab was opened at that moment
         deadline = time.monotonic() + self._timings.gap_wait
         while time.monotonic() < deadline:
             heads = cursor.tracker.heads
