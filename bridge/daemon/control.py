@@ -25,6 +25,9 @@ Handler = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
 SOCKET_PATH_LIMIT = 103  # bytes, on macOS; Linux allows a few more
 REQUEST_LIMIT = 16 * 1024 * 1024
 REQUEST_SECONDS = 10.0
+STATUS_SECONDS = 15.0
+
+HUNG = "The bridge is running, but does not answer; resume it if it was suspended (Ctrl+Z), or else restart it."
 
 
 def ask_daemon(request: str, payload: dict[str, Any] | None = None, timeout: float = 5.0) -> dict[str, Any] | None:
@@ -33,9 +36,11 @@ def ask_daemon(request: str, payload: dict[str, Any] | None = None, timeout: flo
 
 
 def ask_status() -> Report | None:
-    """None if no daemon answers."""
-    answer = ask_daemon("status", timeout=15)
+    """None if no daemon is running."""
+    answer = ask_daemon("status", timeout=STATUS_SECONDS)
     if answer is None:
+        if _is_listening():
+            raise BridgeError(HUNG)
         return None
     if "error" in answer:
         raise BridgeError(answer["error"])
@@ -43,6 +48,14 @@ def ask_status() -> Report | None:
         return msgspec.convert(answer, Report)
     except msgspec.ValidationError:
         raise BridgeError("The running bridge is another version than this command; restart it.") from None
+
+
+def _is_listening() -> bool:
+    try:
+        hook_socket.open_request(str(paths.state_dir()), "status", b"{}", 1).close()
+    except OSError:
+        return False
+    return True
 
 
 class ControlServer:

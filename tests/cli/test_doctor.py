@@ -55,7 +55,7 @@ async def test_with_nothing_set_up_each_failure_has_its_fix(rig):
 
 async def test_a_suspended_bridge_is_told_from_one_that_has_crashed(rig, monkeypatch):
     await rig.start()
-    monkeypatch.setattr("bridge.daemon.checkup.daemon.ask_status", lambda: None)  # as after its long timeout
+    monkeypatch.setattr("bridge.daemon.control.STATUS_SECONDS", 0.2)
     rig.process.send_signal(signal.SIGSTOP)
     assert (await examine(rig))["daemon"].detail == "The bridge is running, but does not answer."
     await rig.stop(kill=True)

@@ -3,12 +3,10 @@
 import time
 from collections.abc import Callable, Iterator
 
-from bridge import paths
 from bridge.daemon.checkup.report import Check
 from bridge.daemon.control import ask_status
 from bridge.daemon.report import ReplyReport, Report
 from bridge.daemon.service import service_file
-from bridge.editor import hook, hook_socket
 from bridge.editor.hooks import hooks_installed
 from bridge.errors import BridgeError
 from bridge.settings import Settings
@@ -18,7 +16,6 @@ LIVE_SECONDS = 600
 LOOK_EVERY_SECONDS = 0.5
 STUCK_SECONDS = 60  # beyond its interval, with no poll
 
-HUNG = "The bridge is running, but does not answer; resume it if it was suspended (Ctrl+Z), or else restart it."
 NEEDS_A_THREAD = "There is no thread yet. Send a prompt to an agent in Cursor, and wait for its thread."
 PLEASE_REPLY = (
     "\nIn Discord, write a harmless reply in one of the bridge's threads, such as: Say OK and do nothing else.\n"
@@ -114,18 +111,8 @@ def _follow(say: Callable[[str], None]) -> Iterator[ReplyReport]:
 def _ask() -> Report:
     report = ask_status()
     if report is None:
-        if _is_listening():
-            raise BridgeError(HUNG)
         start = "`cursor-bridge run`, or in the background with `cursor-bridge service install`"
         if service_file().exists():
             start = "`cursor-bridge service install`, which also says where the service's log is"
         raise BridgeError(f"The bridge is not running; start it with {start}.")
     return report
-
-
-def _is_listening() -> bool:
-    try:
-        hook_socket.open_request(str(paths.state_dir()), "status", b"{}", hook.TELL_SECONDS).close()
-    except OSError:
-        return False
-    return True
