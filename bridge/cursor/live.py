@@ -131,6 +131,9 @@ class LiveReader:
     def user_dir(self) -> Path:
         return self._profile.user_dir
 
+    def global_db(self) -> Path:
+        return self._profile.global_db
+
     def close(self) -> None:
         self._connection.close()
         self._workspaces.close()

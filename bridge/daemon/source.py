@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from bridge.cursor import process
 from bridge.cursor.live import LiveReader
+from bridge.cursor.watch import unlisted
 from bridge.model import ChatView, Scan
 
 T = TypeVar("T")
@@ -34,6 +35,9 @@ class Source:
 
     async def view(self, chat_id: str, start: int | None = None) -> ChatView | None:
         return await self.call(lambda: self._reader.view(chat_id, start))
+
+    async def has_bubble_beyond(self, view: ChatView, since: float) -> bool:
+        return await self.call(lambda: unlisted.has_bubble_beyond(self._reader.global_db(), view, since))
 
     async def focused_chat(self, workspace: str) -> str | None:
         return await self.call(lambda: self._reader.focused_chat(workspace))

@@ -9,7 +9,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
-from bridge.daemon.actions.unlisted import has_bubble_beyond
 from bridge.daemon.cursor_side import CursorSide
 from bridge.delivery.companion import Action, Window
 from bridge.errors import BridgeError
@@ -133,8 +132,7 @@ class Turns:
         bubbles = written(last_turn(view))
         asked_at = next(bubble.created_at for bubble in bubbles for tool in bubble.tools if tool.call_id == call_id)
         since, cursor = max(asked_at or 0, time.time() - self._timings.gap_wait), self._cursor
-        has_gone_on = await cursor.source.call(lambda: has_bubble_beyond(self._settings.cursor.data_path, view, since))
-        return has_gone_on or cursor.hook.has_run(view.head.id, command, since)
+        return await cursor.source.has_bubble_beyond(view, since) or cursor.hook.has_run(view.head.id, command, since)
 
     def _is_stopping(self, chat_id: str, turn: Turn) -> bool:
         """Once the disk has had its time, a turn that still runs was not stopped, or was resumed."""

@@ -5,16 +5,15 @@ from pathlib import Path
 from bridge.cursor import roots
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import Database
-from bridge.cursor.locate import locate
 from bridge.cursor.watch.window import read_record
 from bridge.model import ChatView
 
 
-def has_bubble_beyond(data_path: Path | None, view: ChatView, since: float) -> bool:
+def has_bubble_beyond(global_db: Path, view: ChatView, since: float) -> bool:
     """Whether the chat has a bubble that `view` lacks. One from before `since` is the orphan of a rewind."""
     chat_id = view.head.id
     prefix = f"{roots.BUBBLE_PREFIX}{chat_id}:"
-    with Database(locate(data_path).global_db) as database, database.snapshot():
+    with Database(global_db) as database, database.snapshot():
         record = read_record(database, chat_id, database.value(roots.PREFIX + chat_id) or b"")
         if record is None:
             return True
