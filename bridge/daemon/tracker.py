@@ -11,6 +11,7 @@ from bridge.daemon.mirroring import Mirroring
 from bridge.daemon.receipts import catch_stray, take_receipts
 from bridge.daemon.sleep import SleepWatch
 from bridge.daemon.source import Source
+from bridge.daemon.subagents import Subagents
 from bridge.errors import BridgeError
 from bridge.model import ChatHead, ChatView, HookEvent, Scan
 from bridge.settings import Settings
@@ -58,6 +59,7 @@ class Tracker:
         self._deleted: set[str] = set()
         self._has_scanned = False
         self.heads: dict[str, ChatHead] = {}
+        self._subagents = Subagents(settings, store, self.heads, timings)
         self.selected: dict[str, str | None] = {}  # open in a Cursor window, with that window's workspace
         self.failures: dict[str, str] = {}
         self.on_turn: list[Callable[[str], None]] = []
@@ -251,6 +253,8 @@ class Tracker:
                 view = wider
             receipts = await take_receipts(self._store, view)
             is_done = await self._mirroring.update(binding, view, turn, receipts, chat.is_trusted)
+        elif view.head.is_subagent:
+            is_done = await self._subagents.update(view.head, turn, pulse)
         await catch_stray(self._store, view, turn, receipts, self._settings.owner_id)
         if turn != chat.turn:
             chat.turn = turn

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from bridge.model import Ask, ChatView, Presence, RouteName, ToolUse
+from bridge.model import Ask, ChatHead, ChatView, Presence, RouteName, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.markdown import clip, code_block, escape, inline_code
@@ -11,7 +11,7 @@ from bridge.sync.mirror import Plan
 from bridge.sync.posts import Button, Item, Post, posts_for, shown
 from bridge.sync.progress import ICONS
 from bridge.sync.timings import Timings
-from bridge.sync.turn import ENDED, Turn, last_turn, written
+from bridge.sync.turn import ENDED, Pulse, Turn, last_turn, written
 from bridge.sync.wording import digest, duration, project_name
 
 NEEDS_DESK = "This needs the desk."
@@ -91,8 +91,7 @@ def add_notice(
     key = _key(view, turn, plan.mirror)
     ask = turn.waits_on.ask if turn.waits_on else None
     pings = (situation.is_away or situation.began_in_discord) and turn.phase != "stopped"
-    chat = f"**{escape(binding.title)}** ({escape(clip(redact(project_name(binding.workspace)), 60))})"
-    mention = f"<@{situation.owner_id}> "
+    chat, mention = _chat(binding), f"<@{situation.owner_id}> "
 
     if ask and plan.mirror.notice == key:
         if pings or now - plan.mirror.notice_at >= timings.desk_wait:
@@ -103,14 +102,32 @@ def add_notice(
 
     heading = f"{mention if pings else ''}{ICONS[turn.phase]} {chat}"
     if ask and turn.waits_on:
-        # Any call but the shell's shows only a path or a name, which does not say what will be done to it.
-        tool = f" for {inline_code(turn.waits_on.name)}" * (turn.needs_approval and turn.waits_on.kind != "shell")
-        posts = _ask_posts(f"{heading} {_WANTS[ask.kind]}{tool}", ask, ask_subject(turn.waits_on), situation)
+        posts = _ask_posts(f"{heading} {_wants(turn.waits_on, ask)}", ask, ask_subject(turn.waits_on), situation)
     else:
         posts = [Post(clip(f"{heading} {_ending(view, turn, timings)}\n-# {_reach_line(situation.reach)}", 2000))]
     posts[0] = replace(posts[0], pings=pings)
     plan.items.append(Item(key, tuple(posts)))
     plan.mirror = replace(plan.mirror, notice=key, notice_at=now, owes_ping=ask is not None and not pings)
+
+
+def subagent_notice(binding: Binding, subagent: ChatHead, turn: Turn, pulse: Pulse, owner_id: int) -> Item | None:
+    """For its parent's thread. It has no buttons, since Cursor's commands are not known to reach a subagent."""
+    call = turn.waits_on
+    is_leftover = binding.mirror.phase in ENDED and not pulse.grew_at
+    if not (call and call.ask and turn.needs_approval and turn.is_settled) or is_leftover:
+        return None
+    heading = f"<@{owner_id}> {ICONS['waiting']} A subagent of {_chat(binding)} {_wants(call, call.ask)}"
+    first, *rest = posts_for(f"{heading}\n{ask_text(call.ask)}\n-# {NEEDS_DESK}")
+    return Item(f"subagent:{digest(subagent.id, ask_subject(call))}", (replace(first, pings=True), *rest))
+
+
+def _chat(binding: Binding) -> str:
+    return f"**{escape(binding.title)}** ({escape(clip(redact(project_name(binding.workspace)), 60))})"
+
+
+def _wants(call: ToolUse, ask: Ask) -> str:
+    # Any call but the shell's shows only a path or a name, which does not say what will be done to it.
+    return _WANTS[ask.kind] + f" for {inline_code(call.name)}" * (ask.kind == "approval" and call.kind != "shell")
 
 
 def ask_text(ask: Ask) -> str:

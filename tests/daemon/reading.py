@@ -8,6 +8,13 @@ import pytest
 
 on_both_layouts = pytest.mark.parametrize("layout", ["C", "F"])
 DAY = 24 * 3600
+AT_THE_DESK = """
+from bridge.daemon import reach
+from bridge.model import Presence
+async def at_the_desk():
+    return Presence(is_locked=False, idle_seconds=1)
+reach.read_presence = at_the_desk
+"""
 
 
 def said(thread, marker):

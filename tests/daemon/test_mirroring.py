@@ -5,17 +5,9 @@ from itertools import pairwise
 
 import pytest
 
-from tests.daemon.reading import on_both_layouts, pings, said
+from tests.daemon.reading import AT_THE_DESK, on_both_layouts, pings, said
 from tests.needs import sample
 from tests.testing.openapi import assert_conforms
-
-AT_THE_DESK = """
-from bridge.daemon import reach
-from bridge.model import Presence
-async def at_the_desk():
-    return Presence(is_locked=False, idle_seconds=1)
-reach.read_presence = at_the_desk
-"""
 
 
 @on_both_layouts
@@ -222,6 +214,40 @@ async def test_catching_up_posts_every_turn_and_pings_for_the_last_alone(rig):
     await rig.post(await rig.thread("Begun meanwhile"), "Hello")
     assert said(thread, "Answer") == [f"Answer {number}" for number in range(5)]
     assert len(pings(thread)) == 2 and "Question 4" in pings(thread)[1]
+
+
+@on_both_layouts
+async def test_a_subagents_waiting_call_pings_in_its_parents_thread_once_and_goes_when_answered(rig):
+    rig.wait(desk_wait=0.3)
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Clean up")
+    helper = chat.subagent("Tidy", "Tidy the folder").subagent("Remove", "Remove the build")
+    helper.ask_approval("rm -r build")
+    notice = await rig.post(thread, "rm -r build")
+    assert notice.pinged and not notice.buttons
+    assert "A subagent of **Fix login**" in notice.content and "needs the desk" in notice.content
+
+    await rig.stop(kill=True)
+    await rig.start()
+    await rig.polls(10)
+    assert [post.id for post in thread.posts if "rm -r build" in post.content] == [notice.id]
+    helper.approve()
+    await rig.discord.until(lambda: notice not in thread.posts)
+    assert len(rig.discord.threads) == 1
+
+
+async def test_a_subagents_wait_that_was_left_over_from_an_ended_turn_is_not_posted(rig):
+    rig.wait(desk_wait=0)
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    await rig.stop()
+    chat.subagent("Tidy", "Tidy the folder").ask_approval("rm -r build")
+    chat.say("I gave up on that.")
+    await rig.start()
+    await rig.post(thread, "I gave up")
+    await rig.polls(10)
+    assert not any("rm -r build" in text for text in thread.texts)
 
 
 async def test_approval_is_posted_once_its_command_has_been_saved(rig):

@@ -4,8 +4,9 @@ import signal
 from bridge.daemon.actions.new import UNSEEN
 from bridge.delivery.companion import NO_WINDOW
 from bridge.discord.commands import naming, new
+from tests.daemon.reading import AT_THE_DESK
 from tests.desk.node_window import node_window
-from tests.discord.using import AT_THE_DESK, BLOG, CREATE, PRIVATE, SHOP, checked, old_chat, restart, said, start
+from tests.discord.using import BLOG, CREATE, PRIVATE, SHOP, checked, old_chat, restart, said, start
 
 PROMPT = "Add a basket 🧺\n\n$(echo `hi`) @everyone 日本語"
 

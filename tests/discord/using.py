@@ -9,13 +9,6 @@ TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 CANCEL, CREATE = "composer.cancelChat", "composer.createNew"
 ACCEPT, REJECT = "composer.acceptPendingFromNotification", "composer.rejectPendingFromNotification"
 
-AT_THE_DESK = """
-import bridge.daemon.reach
-from bridge.model import Presence
-async def at_the_desk(): return Presence(is_locked=False, idle_seconds=0)
-bridge.daemon.reach.read_presence = at_the_desk
-"""
-
 
 async def start(rig, prelude=""):
     """Until the commands are registered and Cursor has been read."""
