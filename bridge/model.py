@@ -111,6 +111,10 @@ class ChatView:
     records_approvals: bool = True  # False where a call that awaits approval looks like one that runs
     is_partial: bool = False  # some of the order list is missing, so the end may not be the end
 
+    @property
+    def end(self) -> int:
+        return self.start + len(self.entries)
+
 
 CursorHealth = Literal["ok", "missing", "locked", "unreadable", "emptied"]
 

@@ -65,6 +65,7 @@ class LiveReader:
         self._owed_views: set[str] = set()
         self._owed_deleted: set[str] = set()
         self._told_deleted: set[str] = set()
+        self._root_changed_at = clock()
         self._is_awaited = threading.Event()
 
     def scan(self, follow: Mapping[str, str], hints: Collection[str] = (), is_timed: bool = True) -> Scan:
@@ -180,6 +181,9 @@ class LiveReader:
         withheld = set() if self._workspaces.is_complete else changed.keys() - self._owed_views
         withheld = {chat_id for chat_id in withheld if not self._catalog.is_listed(chat_id)}
         news = {chat_id: head for chat_id, head in changed.items() if chat_id not in withheld}
+        if not self._is_first and not connection.was_replaced:
+            for _ in filter(self._has_turn_in_list_alone, news.values()):
+                self._doubts.see_turn_in_list_alone(now)
         scan = Scan(
             heads=tuple(news.values()),
             views=tuple(views),
@@ -261,6 +265,14 @@ class LiveReader:
     def _changed_heads(self) -> dict[str, ChatHead]:
         current = (self._catalog.head(name) for name in sorted(self._catalog.touched) if not self._is_deleted(name))
         return {head.id: head for head in current if head != self._reported.get(head.id)}
+
+    def _has_turn_in_list_alone(self, head: ChatHead) -> bool:
+        """A root is saved at each send, well before the list."""
+        before, known, window = self._reported.get(head.id), self._known.get(head.id), self._windows.get(head.id)
+        if head.is_draft or (window and window.record.is_cloud):
+            return False
+        seen_at = max(self._root_changed_at, known.active_at if known else 0, head.created_at or 0)
+        return (head.updated_at or 0) > max(seen_at + 1, (before and before.updated_at) or 0)
 
     def _is_deleted(self, chat_id: str) -> bool:
         return chat_id in self._known and self._known[chat_id].checksum == checksum(None)
@@ -344,6 +356,8 @@ class LiveReader:
         known = self._known.get(chat_id)
         if not self._is_first and (known is None or known.checksum != current):
             self._owed_views.add(chat_id)
+            self._root_changed_at = now
+            self._doubts.see_changed_root()
         if self._is_deleted(chat_id):  # a backup has brought it back
             self._owed_deleted.discard(chat_id)
             self._told_deleted.discard(chat_id)

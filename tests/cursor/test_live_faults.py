@@ -250,6 +250,60 @@ def test_unknown_format_is_a_standing_complaint_until_the_chat_reads_again(scrip
     assert watcher.scan().not_understood is None
 
 
+def prose_moved(chat):
+    chat.prompt("go")
+    chat.add({"body": "looking"})
+    chat.read_file("a.py")
+    chat.add({"body": "found it"})
+    chat.finish()
+
+
+def type_renamed(chat):
+    chat.turn("go", "done")
+    chat.order = [{"bubbleId": header["bubbleId"], "role": "x"} for header in chat.order]
+    chat.save()
+
+
+def keys_moved(chat):
+    put = chat.cursor.db.put
+    chat.cursor.db.put = lambda key, *rest: put(f"v2/{key}" if chat.id in key else key, *rest)
+    chat.turn("go", "done")
+    del chat.cursor.db.put
+
+
+def ends_without_prose(chat):
+    chat.prompt("go")
+    chat.read_file("a.py")
+    chat.finish()
+
+
+def list_lags(chat):
+    with chat.cursor.lagging_list():
+        chat.turn("go", "done")
+
+
+@pytest.mark.parametrize(
+    ("turn", "complaint"),
+    [
+        (prose_moved, "no words from the agent"),
+        (type_renamed, "which messages are prompts"),
+        (keys_moved, "no chat's record does"),
+        (ends_without_prose, None),
+        (list_lags, None),
+    ],
+)
+@only("C-upsert", "E-replace")
+def test_turns_that_would_show_nothing_are_a_complaint(scripted, watcher, clock, turn, complaint):
+    chat = old_chat(scripted)
+    watcher.start(chat)
+    for _ in range(4):
+        clock.now += 20
+        turn(chat)
+        watcher.settle()
+    found = complaint_after_grace(watcher, clock)
+    assert complaint in found if complaint else found is None
+
+
 @only("F-upsert")
 def test_roots_that_keep_failing_are_a_complaint_but_one_is_not(scripted, watcher):
     chat = old_chat(scripted)

@@ -17,6 +17,6 @@ def has_bubble_beyond(global_db: Path, view: ChatView, since: float) -> bool:
         record = read_record(database, chat_id, database.value(roots.PREFIX + chat_id) or b"")
         if record is None:
             return True
-        seen = {slot.id for slot in record.order.slots[: view.start + len(view.entries)]}
+        seen = {slot.id for slot in record.order.slots[: view.end]}
         rows = database.values(prefix, [name for name in database.names(prefix) if name not in seen])
     return any((decode_bubble(raw, name, "assistant", 0).created_at or 0) >= since for name, raw in rows.items())
