@@ -38,8 +38,12 @@ class Intake:
         self._changes.setdefault(binding.chat_id, deque()).append(change)
         self.workers.wake(binding.chat_id)
 
-    def new_session(self) -> None:
-        """Discord replays nothing to a new session, so every thread may have a gap."""
+    def pending(self) -> set[str]:
+        """The chats with messages that were heard, and are not taken in yet."""
+        return set(self._changes)
+
+    def expect_gaps(self) -> None:
+        """Discord replays nothing to a new session, or to a bot that has its access back."""
         self._caught_up.clear()
 
     def wake(self, chat_id: str) -> None:
@@ -59,7 +63,7 @@ class Intake:
         thread = context.link.place(binding.thread_id)
         try:
             if not context.store.inbox.is_current(chat_id):
-                await self._read_queued_again(chat_id, thread)
+                await self._read_open_again(chat_id, thread)
             if thread.id not in self._caught_up:
                 await self._catch_up(binding, thread)
         except (SetupError, discord.Forbidden):
@@ -94,13 +98,12 @@ class Intake:
             self._caught_up.discard(thread.id)
             raise
 
-    async def _read_queued_again(self, chat_id: str, thread: discord.PartialMessageable) -> None:
+    async def _read_open_again(self, chat_id: str, thread: discord.PartialMessageable) -> None:
         for reply in self._context.store.inbox.open(chat_id):
-            if reply.state == "queued":
-                try:
-                    await self._apply(chat_id, await thread.fetch_message(reply.id))
-                except discord.NotFound:
-                    await self._apply(chat_id, reply.id)
+            try:
+                await self._apply(chat_id, await thread.fetch_message(reply.id))
+            except discord.NotFound:
+                await self._apply(chat_id, reply.id)
 
     async def _apply(self, chat_id: str, change: Change) -> None:
         store = self._context.store

@@ -35,7 +35,7 @@ class Session:
             self._chores,
             *(p.workers for p in (self._threads, self._intake, self._labels, self.announcer)),
         ]
-        self._number = 0  # of the gateway session
+        self._number = 0  # counts the gaps in what we have heard
         self._surveyed = 0
         self._is_connected = False
         self._keep_active: Collection[str] = ()
@@ -81,7 +81,7 @@ class Session:
         self._number += 1
         self._is_connected, self._context.link.is_up = True, False
         self._context.link.keep_connection()
-        self._intake.new_session()
+        self._intake.expect_gaps()
 
     async def on_ready(self) -> None:
         self._chores.wake("start")
@@ -131,14 +131,21 @@ class Session:
         if binding := self._context.store.bindings.of_thread(event.thread_id):
             self._threads.suspect(binding.chat_id)
 
-    async def on_guild_channel_update(self, *_: object) -> None:
-        """A permission may be back."""
-        self._threads.unpark()
-        for binding in self._context.store.bindings.all():
-            if f"intake:{binding.chat_id}" in self._context.problems:
-                self._intake.wake(binding.chat_id)
+    async def on_guild_channel_update(self, _: object, channel: discord.abc.GuildChannel) -> None:
+        if channel in survey.channels_in_use(self._context):
+            await self._review_access()
 
-    on_guild_role_update = on_guild_join = on_guild_available = on_guild_channel_update
+    async def _review_access(self, *_: object) -> None:
+        """A permission may have gone or come back, and Discord tells a bot nothing of a channel that it cannot see."""
+        self._threads.unpark()
+        if self._surveyed:
+            self._number += 1
+            self._intake.expect_gaps()
+            self._context.store.inbox.mark_all_stale()
+            self._chores.wake("start")
+
+    on_guild_role_update = on_guild_role_delete = on_member_update = _review_access  # the only member heard of is us
+    on_guild_join = on_guild_remove = on_guild_available = _review_access
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         if interaction.type in (discord.InteractionType.component, discord.InteractionType.modal_submit):
@@ -182,10 +189,11 @@ class Session:
                 return None
             self._surveyed = number
             self._chores.wake("commands")
+        if not link.is_up:
+            log.info("Connected to Discord as %s.", link.client.user)
         link.is_up, link.detail = True, ""
-        log.info("Connected to Discord as %s.", link.client.user)
         backlog = await store.outbox.backlog()
-        busy = {*unread, *backlog, *(reply.chat_id for reply in store.inbox.alive())}
+        busy = {*unread, *backlog, *self._intake.pending(), *(reply.chat_id for reply in store.inbox.alive())}
         for binding in store.bindings.all():
             if binding.chat_id in busy or binding.state.closed_by is None:
                 self._wake(binding.chat_id)
