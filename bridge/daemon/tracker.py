@@ -20,7 +20,7 @@ from bridge.store.store import Store
 from bridge.sync import binding as rules
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.inbox import Reply
-from bridge.sync.mirror import window_start
+from bridge.sync.mirror import has_gone_back, window_start
 from bridge.sync.posts import note
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Pulse, Turn, observe, turn_of, written
@@ -222,8 +222,7 @@ class Tracker:
             if chat_id in self._deleted and not binding.is_chat_deleted:
                 await store.end(chat_id, note("deleted", DELETED))
             elif chat_id in self.heads and not (chat and chat.view and self._is_blocked(binding)):
-                head, is_trusted = self.heads[chat_id], chat is None or chat.is_trusted
-                await store.bindings.change(chat_id, lambda latest: rules.following(latest, head, is_trusted))
+                await store.follow(self.heads[chat_id], is_trusted=chat is None or chat.is_trusted)
         if chat:
             chat.is_trusted = True
 
@@ -243,6 +242,7 @@ class Tracker:
         is_done = chat.pending_since is None
         receipts: set[str] = set()
         if is_mirrored and binding and not binding.is_unbound:
+            chat.is_trusted &= not has_gone_back(view, binding.mirror)  # it was swapped while we were not running
             if (start := window_start(view, binding.mirror)) < view.start:
                 wider = await self._source.view(chat_id, start)
                 if wider is None:

@@ -79,8 +79,7 @@ class Delivery:
             return None
         binding = self._store.bindings[chat_id]
         if binding.is_chat_deleted or (binding.workspace and not self._settings.mirrors(binding.workspace)):
-            why = DELETED if binding.is_chat_deleted else EXCLUDED
-            await self._change(replies[0], lambda reply: inbox.failed(reply, why, time.time()))
+            await self._store.inbox.fail_all(chat_id, DELETED if binding.is_chat_deleted else EXCLUDED)
             return 0
         if await self._note_turn(chat_id):
             return 0

@@ -7,7 +7,7 @@ import msgspec
 
 from bridge.store.database import Database, Transaction
 from bridge.store.outbox import Outbox
-from bridge.sync.inbox import Reply, expects_receipt
+from bridge.sync.inbox import Reply, all_failed, expects_receipt
 from bridge.sync.posts import Item
 from bridge.sync.reply_notes import note_for, reaction_for
 
@@ -71,6 +71,11 @@ class Inbox:
                 return None
             await self.save(transaction, after)
         return after
+
+    async def fail_all(self, chat_id: str, reason: str) -> None:
+        async with self._database.transaction() as transaction:
+            for reply in all_failed(self.open(chat_id), reason, time.time()):
+                await self.save(transaction, reply)
 
     async def save(self, transaction: Transaction, reply: Reply) -> None:
         before, is_alive = self.get(reply.id), _is_alive(reply)

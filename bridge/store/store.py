@@ -9,15 +9,18 @@ from pathlib import Path
 
 import msgspec
 
+from bridge.model import ChatHead
 from bridge.store.bindings import Bindings
 from bridge.store.database import Database, damaged
 from bridge.store.facts import FIRST_START, STORE_ID, Facts
 from bridge.store.inbox import Inbox
 from bridge.store.outbox import Outbox
 from bridge.sync import inbox
-from bridge.sync.binding import Binding, told, unbound
+from bridge.sync.binding import Binding, following, told, unbound
 from bridge.sync.mirror import Plan
 from bridge.sync.posts import Item
+
+ARCHIVED = "This chat was archived in Cursor while this waited. Write it again if you still want it."
 
 
 class Store:
@@ -47,6 +50,16 @@ class Store:
                 await self.outbox.put(transaction, chat_id, plan.items)
             binding = replace(binding, mirror=plan.mirror)
             await self.bindings.save(transaction, told(binding, "new_turn") if plan.has_desk_prompt else binding)
+
+    async def follow(self, head: ChatHead, is_trusted: bool) -> None:
+        """Take over a chat's name and archive flag. A reply must not set an agent to work that was put away since."""
+        async with self._database.transaction() as transaction:
+            before = self.bindings[head.id]
+            if is_trusted and head.is_archived and not before.is_chat_archived:
+                queued = (reply for reply in self.inbox.open(head.id) if reply.state == "queued")
+                for reply in inbox.all_failed(queued, ARCHIVED, time.time()):
+                    await self.inbox.save(transaction, reply)
+            await self.bindings.save(transaction, following(before, head, is_trusted))
 
     async def end(self, chat_id: str, last_word: Item) -> None:
         """The chat was deleted: its thread says so, and is archived."""

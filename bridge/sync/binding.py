@@ -22,6 +22,7 @@ class Mirror:
     floor: int = 0  # nothing before this position is posted
     prompt_id: str = ""  # the last turn reached
     prompted_at: float = 0  # when the last prompt typed in Cursor was sent
+    updated_at: float = 0  # the chat's own time, when it was last read
     rewinds: int = 0
     gaps: dict[str, float] = field(default_factory=dict)  # listed bubbles with no row, and since when
     verbosity: Verbosity | None = None

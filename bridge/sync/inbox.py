@@ -44,6 +44,7 @@ class Reply:
     prompts_before: tuple[str, ...] | None = None  # set while a receipt could still come
     receipt: str | None = None
     settled_at: float | None = None
+    is_quiet: bool = False  # it failed together with an earlier one, which pings for both
     reaction: str = ""  # as last confirmed on the message
 
     @property
@@ -68,7 +69,9 @@ def must_wait(reply: Reply, turn: Turn) -> Literal["turn", "approval", "settling
         return None
     if reply.is_interrupted:
         return "settling" if reply.waited_for == turn.prompt_id and not turn.is_settled else "interrupted"
-    return "turn" if turn.phase == "running" else None
+    if turn.phase == "running":
+        return "turn"
+    return "settling" if turn.has_queue and not turn.is_settled else None  # what was queued at the desk goes first
 
 
 def interrupts(reply: Reply, turn: Turn) -> bool:
@@ -153,6 +156,10 @@ def failed(reply: Reply, reason: str, now: float) -> Reply:
         return reply
     state: State = "failed" if reply.prompts_before is None else "skipped"
     return replace(reply, state=state, wait=None, reason=reason, settled_at=now)
+
+
+def all_failed(replies: Iterable[Reply], reason: str, now: float) -> list[Reply]:
+    return [replace(failed(reply, reason, now), is_quiet=bool(place)) for place, reply in enumerate(replies)]
 
 
 def strayed(reply: Reply, reason: str, now: float) -> Reply:

@@ -48,6 +48,12 @@ def window_start(view: ChatView, mirror: Mirror) -> int:
     return next(reached, mirror.floor)
 
 
+def has_gone_back(view: ChatView, mirror: Mirror) -> bool:
+    """Whether this is an older copy of the chat. A rewind also drops turns, but moves the chat's time forward."""
+    is_older = 0 < (view.head.updated_at or 0) < mirror.updated_at
+    return is_older and not view.is_partial and all(prompt_id != mirror.prompt_id for _, prompt_id in view.prompts)
+
+
 def plan_thread(
     view: ChatView,
     turn: Turn,
@@ -66,22 +72,27 @@ def plan_thread(
         # What the old verbosity left out would now be posted out of order.
         plan.mirror = replace(plan.mirror, floor=_after_known(thread, plan.mirror.floor))
     _notice_rewind(plan, view, thread, is_trusted)
+    if not view.is_partial and view.end < plan.mirror.floor:  # it has shrunk where the store knows of no post
+        plan.mirror = replace(plan.mirror, floor=_last_prompt(view) if is_trusted else view.end)
     unwritten = (entry.id for entry in view.entries if entry.bubble is None or entry.bubble.is_blank)
     gaps = {entry_id: mirror.gaps.get(entry_id, now) for entry_id in unwritten}
-    plan.mirror = replace(plan.mirror, gaps=gaps, verbosity=verbosity)
+    plan.mirror = replace(plan.mirror, gaps=gaps, verbosity=verbosity, updated_at=view.head.updated_at or 0)
 
     for start, entries in _turns(view):
-        is_last = start + len(entries) == view.start + len(view.entries)
+        is_last = start + len(entries) == view.end
+        is_over = not is_last or turn.phase in ENDED
         answer_id = _answer_id(entries) if not is_last or turn.phase != "running" else None
         for position, entry in enumerate(entries, start):
             if entry.bubble is None or entry.bubble.is_blank:
-                patience = timings.blank_wait if entry.bubble else timings.gap_wait
+                patience = timings.blank_wait if entry.bubble and is_over else timings.gap_wait
                 plan.is_blocked |= position >= plan.mirror.floor and now - gaps[entry.id] < patience
             else:
                 for key, source in _sources(entry.bubble, verbosity, entry.id == answer_id):
                     _show(plan, thread, key, source, entry.bubble, position)
             if position == start and entry.role == "user" and not plan.is_blocked:
                 _reach_turn(plan, view, thread, entries, turn if is_last else None, start)
+                if is_last and mirror.prompt_id in turn.earlier_prompts and _is_wordless_prompt(entry.bubble):
+                    plan.has_desk_prompt = True
     # A live progress message whose turn has left the chat.
     is_current = mirror.progress == _progress_key(plan.mirror, turn.prompt_id)
     if mirror.progress and not (is_current or plan.is_blocked or any(i.key == mirror.progress for i in plan.items)):
@@ -102,9 +113,27 @@ def _answer_id(entries: tuple[Entry, ...]) -> str | None:
     return next(prose, None)
 
 
+def _last_prompt(view: ChatView) -> int:
+    return view.prompts[-1][0] if view.prompts else 0
+
+
+def _is_wordless_prompt(bubble: Bubble | None) -> bool:
+    return bubble is not None and not bubble.is_injected and not bubble.text.strip()
+
+
 def _prompt_key(bubble: Bubble) -> str:
     # Edit-and-resend keeps the id. The new words are a new prompt, and belong at the end of the thread.
     return f"prompt:{digest(bubble.text)}:{bubble.id}"
+
+
+def _this_sending(key: str, bubble: Bubble, thread: Thread, rewinds: int) -> str:
+    """A prompt that is edited back to its earlier words needs a key of its own."""
+    live = next(
+        (name for name, known in thread.known.items() if known.bubble_id == bubble.id and not known.is_gone), ""
+    )
+    if live.startswith(key):
+        return live
+    return f"{key}:{rewinds}" if live and key in thread.known else key
 
 
 def _progress_key(mirror: Mirror, prompt_id: str) -> str:
@@ -136,6 +165,8 @@ def _sources(bubble: Bubble, verbosity: Verbosity, is_answer: bool) -> Iterator[
 
 
 def _show(plan: Plan, thread: Thread, key: str, source: str, bubble: Bubble, position: int) -> None:
+    if bubble.role == "user":
+        key = _this_sending(key, bubble, thread, plan.mirror.rewinds)
     known, mark = thread.known.get(key), digest(source)
     if known is None:
         if plan.is_blocked or position < plan.mirror.floor:
@@ -186,7 +217,9 @@ def _notice_rewind(plan: Plan, view: ChatView, thread: Thread, is_trusted: bool)
         if bubble_id not in present:
             return True
         bubble = present[bubble_id]
-        return bool(bubble and bubble.role == "user" and bubble.text.strip() and key != _prompt_key(bubble))
+        return bool(
+            bubble and bubble.role == "user" and bubble.text.strip() and not key.startswith(_prompt_key(bubble))
+        )
 
     dropped = [known.position or 0 for key, known in shown.items() if is_dropped(key, known.bubble_id)]
     if view.is_partial or not dropped:
@@ -196,8 +229,9 @@ def _notice_rewind(plan: Plan, view: ChatView, thread: Thread, is_trusted: bool)
     plan.gone = [key for key, known in shown.items() if (known.position or 0) >= cut]
     if is_trusted:
         mirror = plan.mirror
-        last_prompt = view.prompts[-1][0] if view.prompts else 0
-        plan.mirror = replace(mirror, rewinds=mirror.rewinds + 1, floor=min(mirror.floor, cut, last_prompt))
+        plan.mirror = replace(mirror, rewinds=mirror.rewinds + 1, floor=min(mirror.floor, cut, _last_prompt(view)))
+        # Sent again, perhaps unchanged. A prompt that is stopped at once is only taken back.
+        plan.has_desk_prompt = view.status == "running" or view.end > cut
         plan.items.append(note(f"rewound:{plan.mirror.rewinds}", REWOUND))
 
 

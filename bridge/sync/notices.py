@@ -50,7 +50,8 @@ def ask_subject(call: ToolUse) -> str:
 def _key(view: ChatView, turn: Turn, mirror: Mirror) -> str:
     if turn.waits_on:
         return f"ask:{digest(turn.prompt_id, ask_subject(turn.waits_on))}"
-    return f"{turn.phase}:{digest(mirror.rewinds, turn.prompt_id)}:{view.start + len(view.entries)}"
+    last = digest(view.end, *(entry.id for entry in view.entries[-1:]))  # a prompt that is sent again ends anew
+    return f"{turn.phase}:{digest(mirror.rewinds, turn.prompt_id)}:{last}"
 
 
 def _is_same(first: str, second: str) -> bool:

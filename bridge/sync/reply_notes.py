@@ -52,5 +52,5 @@ def note_for(reply: Reply) -> Item | None:
     text, actions = _NOTES[kind]
     buttons = tuple(Button(action, button_subject(reply)) for action in actions)
     text = clip(redact(text.format(reason=reply.reason)), 1900)
-    post = Post(text, buttons=buttons, pings=kind in _PINGING, reply_to=reply.id)
+    post = Post(text, buttons=buttons, pings=kind in _PINGING and not reply.is_quiet, reply_to=reply.id)
     return Item(f"reply:{button_subject(reply)}:{reply.confirmed_at}:{kind}", (post,))

@@ -8,7 +8,7 @@ class Timings:
     name_wait: float = 10  # for a new chat's name, before its prompt serves as the title
     workspace_wait: float = 65  # where the workspace picks the channel; the chat list lags by up to 60 s
     gap_wait: float = 35  # for a listed bubble's row; Cursor saves on a 30 s timer
-    blank_wait: float = 10  # for an empty bubble's text; shorter, as some stay empty for good
+    blank_wait: float = 10  # for an empty bubble's text once its turn is over, as some stay empty for good
     debounce: float = 5  # of quiet, before a turn is announced as over
     tool_pause: float = 60  # the same, where new bubbles are the only sign of a run and the last is no prose
     send_grace: float = 10  # a turn looks aborted on disk for up to 8 s after its prompt

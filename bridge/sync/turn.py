@@ -26,6 +26,7 @@ class Pulse:
     woke_at: float = 0  # from the machine's sleep
     asks: str | None = None  # the call that waits for the user
     resumed_at: float = 0  # when the last such wait ended, which adds no bubble
+    has_run: bool = False  # Cursor has flagged this turn as running
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,7 @@ class Turn:
     waits_on: ToolUse | None = None
     reason: str = ""
     is_ahead: bool = False  # a hook reported a prompt that is not on disk yet
+    has_queue: bool = False  # of prompts typed in Cursor
     earlier_prompts: tuple[str, ...] = ()
 
     @property
@@ -56,16 +58,18 @@ def written(entries: Sequence[Entry]) -> list[Bubble]:
 def observe(before: Pulse | None, view: ChatView, now: float) -> Pulse:
     prompt_id = view.prompts[-1][1] if view.prompts else ""
     bubbles = written(last_turn(view))
-    shape = (view.start + len(view.entries), len(bubbles))
+    shape = (view.end, len(bubbles))
     tool = _open_ask(view, bubbles)
     asks = tool.call_id if tool else None
+    is_running = view.status == "running"
     if before is None:
         sent_at = (bubbles[0].created_at if bubbles else None) or view.head.updated_at or now
-        return Pulse(prompt_id, min(sent_at, now), shape, view.status, now, asks=asks)
+        return Pulse(prompt_id, min(sent_at, now), shape, view.status, now, asks=asks, has_run=is_running)
     if prompt_id != before.prompt_id or shape[0] < before.shape[0]:
-        return Pulse(prompt_id, now, shape, view.status, now, now, asks=asks)
+        return Pulse(prompt_id, now, shape, view.status, now, now, asks=asks, has_run=is_running)
     pulse = before if shape == before.shape else replace(before, shape=shape, grew_at=now)
-    pulse = replace(pulse, asks=asks, resumed_at=now if before.asks and not asks else pulse.resumed_at)
+    resumed_at = now if before.asks and not asks else pulse.resumed_at
+    pulse = replace(pulse, asks=asks, resumed_at=resumed_at, has_run=pulse.has_run or is_running)
     return pulse if view.status == before.status else replace(pulse, status=view.status, status_at=now)
 
 
@@ -88,6 +92,7 @@ def turn_of(
     error = next((bubble.error for bubble in answers[-1:] if bubble.error), "")
     run_at = max(view.run_started_at or started_at, pulse.grew_at, hook_at)
     was_cut_off = cursor_started_at is not None and run_at < cursor_started_at
+    is_starting = not answers or (view.status == "aborted" and not pulse.has_run and not error)
     is_ahead = False
 
     phase: Phase
@@ -98,11 +103,11 @@ def turn_of(
         is_ahead = hook.kind == "prompt" and not (prompt and same_words(prompt.text, hook.text))
     elif view.status == "running":
         phase = "stopped" if was_cut_off else "stalled" if now - alive_at > timings.stall else "running"
-    elif not answers and now - pulse.prompt_at < timings.send_grace:
+    elif is_starting and now - pulse.prompt_at < timings.send_grace:
         phase = "running"
     elif error:
         phase = "failed"
-    elif _runs_unflagged(pulse, answers, now, timings):
+    elif _runs_unflagged(pulse, answers, alive_at, now, timings):
         phase = "running"
     else:
         phase = "stopped" if view.status == "aborted" or not answers else "finished"
@@ -122,7 +127,7 @@ def turn_of(
     quiet = timings.debounce * (2 if view.queued_prompts else 1)
     is_settled = view.head.is_archived or now - max(pulse.grew_at, pulse.status_at, hook_at) >= quiet
     reason = "Cursor was closed or restarted." if was_cut_off and view.status == "running" else error
-    return replace(turn, is_settled=is_settled, reason=reason)
+    return replace(turn, is_settled=is_settled, reason=reason, has_queue=bool(view.queued_prompts))
 
 
 def enter_could_approve(view: ChatView) -> bool:
@@ -141,10 +146,13 @@ def enter_could_approve(view: ChatView) -> bool:
     return is_unfinished and (not view.records_approvals or view.status == "running")
 
 
-def _runs_unflagged(pulse: Pulse, answers: Sequence[Bubble], now: float, timings: Timings) -> bool:
+def _runs_unflagged(pulse: Pulse, answers: Sequence[Bubble], alive_at: float, now: float, timings: Timings) -> bool:
     """Some versions say "completed" in mid-answer, and a run that an answer resumed sets no flag."""
     if pulse.resumed_at > max(pulse.grew_at, pulse.status_at):
         return now - pulse.resumed_at < timings.send_grace
+    if pulse.status == "aborted" and pulse.status_at <= pulse.resumed_at < pulse.grew_at:
+        was_cancelled = any(tool.status == "cancelled" for bubble in answers[-1:] for tool in bubble.tools)
+        return not was_cancelled and now - alive_at < timings.tool_pause
     is_mid_step = pulse.status == "completed" and bool(answers) and not answers[-1].text.strip()
     quiet = timings.tool_pause if is_mid_step else timings.debounce
     return pulse.grew_at > pulse.status_at and now - pulse.grew_at < quiet

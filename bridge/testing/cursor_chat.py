@@ -121,10 +121,10 @@ class ScriptedChat:
         self.root["conversationCheckpointLastUpdatedAt"] = self.cursor.now_ms()
         self.save()
 
-    def finish(self) -> None:
+    def finish(self, starts_next: bool = True) -> None:
         """The turn completes, and the first queued prompt, if any, starts the next."""
         self._end("completed")
-        if self.root["queueItems"]:
+        if starts_next and self.root["queueItems"]:
             self.prompt(self.root["queueItems"].pop(0)["query"])
 
     def stop(self) -> None:

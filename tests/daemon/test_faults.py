@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from bridge.testing.discord.model import Permission
-from tests.daemon.reading import chat_threads, on_both_layouts, pings, said, store_path
+from tests.daemon.reading import chat_threads, closed_by, on_both_layouts, pings, said, store_path
 
 MESSAGES = "/channels/*/messages"
 
@@ -91,6 +91,40 @@ async def test_gap_in_the_connection_loses_nothing_either_way(rig, gap):
     await shows_three_lines(rig, thread)
     await rig.reaction(reply, "✅")
     assert quiet.prompts[1:] == ["Written in the gap"]
+
+
+async def test_reply_in_a_resumed_gap_arrives_though_its_thread_is_closed_again(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    rig.discord.close_thread(thread)
+    await closed_by(rig, chat, "user")
+    rig.discord.gateway.drop(resumable=True)
+    rig.discord.say(thread, "One more thing")
+    rig.discord.close_thread(thread)
+    await rig.discord.until(lambda: chat.prompts[1:])
+    assert (chat.prompts[1:], rig.discord.gateway.resumes) == (["One more thing"], 1)
+
+
+@pytest.mark.parametrize("is_brief", [False, True])
+@pytest.mark.parametrize("how", ["hidden", "kicked"])
+async def test_reply_written_while_the_bot_could_not_see_the_channel_arrives_in_its_turn(rig, how, is_brief):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    rig.desktop.on_prompt = lambda chat, _: chat.finish()
+    discord, view = rig.discord, (Permission.VIEW_CHANNEL, rig.discord.channel)
+    discord.remove_permission(*view) if how == "hidden" else discord.kick_bot()
+    first = discord.say(thread, "Leave production alone")
+
+    async def has_problems():
+        return (await rig.status())["problems"]
+
+    if not is_brief:
+        await discord.until(has_problems)
+    discord.grant_permission(*view) if how == "hidden" else discord.invite_bot()
+    second = discord.say(thread, "Deploy")
+    for reply in (first, second):
+        await rig.reaction(reply, "✅")
+    assert chat.prompts[1:] == ["Leave production alone", "Deploy"]
 
 
 async def test_hanging_or_deleted_thread_delays_no_other(rig):

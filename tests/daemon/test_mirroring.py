@@ -250,6 +250,19 @@ async def test_a_subagents_wait_that_was_left_over_from_an_ended_turn_is_not_pos
     assert not any("rm -r build" in text for text in thread.texts)
 
 
+async def test_prose_stays_behind_an_empty_bubble_that_the_save_timer_fills(rig):
+    rig.wait(blank_wait=0)
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Go")
+    empty = chat.say("")
+    chat.say("Line 2")
+    await rig.polls(5)
+    chat.rewrite(empty, "Line 1")
+    await rig.post(thread, "Line 2")
+    assert said(thread, "Line") == ["Line 1", "Line 2"]
+
+
 async def test_approval_is_posted_once_its_command_has_been_saved(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()

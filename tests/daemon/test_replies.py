@@ -8,7 +8,7 @@ import pytest
 
 from bridge.testing.discord.model import File
 from bridge.testing.rig import open_rig
-from tests.daemon.reading import on_both_layouts, pings
+from tests.daemon.reading import on_both_layouts, pings, said
 
 
 def texts_sent(rig):
@@ -204,6 +204,58 @@ async def test_reply_behind_a_stopped_turn_needs_a_choice(rig, choice, reaction)
 
 
 @on_both_layouts
+@pytest.mark.parametrize("act", ["archive", "delete"])
+async def test_replies_to_a_chat_that_is_put_away_fail_with_one_ping(rig, act):
+    await rig.start()
+    chat = rig.cursor.new_chat(name="Deploy")
+    chat.prompt("Prepare")
+    thread = await rig.thread("Deploy")
+    replies = [rig.discord.say(thread, f"Then {number}") for number in range(3)]
+    for reply in replies:
+        await rig.reaction(reply, "⏳")
+    getattr(chat, act)()
+    for reply in replies:
+        await rig.reaction(reply, "❌")
+    await rig.discord.until(lambda: thread.archived and len(said(thread, "❌")) == 3)
+    assert (chat.prompts, len(pings(thread))) == (["Prepare"], 1)
+
+
+async def test_prompt_queued_at_the_desk_goes_before_a_reply(rig):
+    rig.wait(debounce=30)
+    await rig.start()
+    chat = rig.cursor.new_chat(name="Migrate")
+    chat.prompt("Plan it")
+    chat.say("Planned")
+    chat.queue("Write it")
+    reply = rig.discord.say(await rig.thread("Migrate"), "Then run it")
+    await rig.reaction(reply, "⏳")
+    chat.finish(starts_next=False)
+    await rig.polls(5)
+    assert chat.prompts == ["Plan it"]
+    chat.finish()
+    await rig.polls()
+    chat.say("Written")
+    chat.finish()
+    await rig.reaction(reply, "✅", 60)
+    assert chat.prompts == ["Plan it", "Write it", "Then run it"]
+
+
+async def test_retry_sends_a_reply_as_it_was_edited_while_the_daemon_was_down(rig):
+    rig.wait(receipt_wait=0.5)
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    rig.desktop.fault = "drop"
+    reply = rig.discord.say(thread, "Drop users")
+    note = await rig.post(thread, "may not have arrived")
+    await rig.stop()
+    rig.discord.edit(reply, "Drop users_old")
+    rig.desktop.fault = None
+    await rig.start()
+    await rig.discord.press(note, "Retry")
+    await rig.reaction(reply, "✅")
+    assert chat.prompts[1:] == ["Drop users_old"]
+
+
 async def test_old_reply_needs_send_anyway(rig):
     rig.config["delivery"]["max_age_minutes"] = 0.05
     await rig.start()

@@ -38,7 +38,8 @@ def stop(status, after=2):
         (view_of("aborted"), 5, None, None, "running"),
         (view_of("completed"), 5, None, None, "running"),
         (view_of("aborted"), 11, None, None, "stopped"),
-        (view_of("aborted", PROSE), 5, None, None, "stopped"),
+        (view_of("aborted", PROSE), 5, None, None, "running"),
+        (view_of("aborted", PROSE), 11, None, None, "stopped"),
         (view_of("aborted", PROSE, ERROR), 5, None, None, "failed"),
         (view_of("completed", PROSE), 5, None, None, "finished"),
         (view_of("running", PROSE), 602, None, None, "stalled"),
@@ -73,6 +74,29 @@ def test_bubbles_after_completed_are_activity_and_the_ending_waits_for_quiet():
     assert turn_of(second, pulse, None, None, START + 10, Timings()).phase == "running"
     turn = turn_of(second, pulse, None, None, START + 11, Timings())
     assert (turn.phase, turn.is_settled) == ("finished", True)
+
+
+def test_stop_is_believed_at_once_if_the_turn_was_seen_to_run():
+    stopped = view_of("aborted", PROSE)
+    pulse = observe(observe(None, view_of("running", PROSE), START + 2), stopped, START + 3)
+    assert turn_of(stopped, pulse, None, None, START + 4, Timings()).phase == "stopped"
+
+
+@pytest.mark.parametrize(
+    ("status", "seconds", "beat", "phase"),
+    [
+        ("running", 150, 0, "running"),
+        ("running", 300, 280, "running"),
+        ("running", 300, 0, "stopped"),
+        ("cancelled", 110, 0, "stopped"),
+    ],
+)
+def test_run_that_an_answer_resumed_has_no_flag_and_lasts_while_it_shows_life(status, seconds, beat, phase):
+    answered, command = call("question", is_open=False), replace(call(status=status), id="c")
+    working = view_of("aborted", answered, command, active_at=START + beat)
+    pulse = observe(None, view_of("running", call("question")), START + 2)
+    pulse = observe(observe(pulse, view_of("aborted", answered), START + 99), working, START + 100)
+    assert turn_of(working, pulse, None, None, START + seconds, Timings()).phase == phase
 
 
 @pytest.mark.parametrize(("status", "kind"), [("running", "approval"), ("completed", "question")])
