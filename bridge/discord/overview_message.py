@@ -8,7 +8,7 @@ import discord
 from bridge.discord import codes
 from bridge.discord.context import Context
 from bridge.discord.labels import tags_for
-from bridge.discord.poster import is_ours, nonce, require_history
+from bridge.discord.poster import is_ours, require_history, send_lasting
 from bridge.sync.overview import MARK
 
 log = logging.getLogger(__name__)
@@ -50,8 +50,7 @@ class OverviewMessage:
             await self._remember(found)
             await self.edit(text)
         else:
-            # Discord refuses the nonce of a deleted message, so each takes its own from the one before.
-            message = await place.send(text, nonce=nonce(context, self._fact, *self._ids()), silent=True)
+            message = await send_lasting(context, place, text, self._fact, *self._ids())
             await self._remember(message)
             if context.link.may(channel.id, "pin_messages"):
                 await self._pin(message.pin())

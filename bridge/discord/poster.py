@@ -33,6 +33,16 @@ def nonce(context: Context, *parts: object) -> str:
     return digest(context.store.facts.get(STORE_ID), *parts)
 
 
+async def send_lasting(context: Context, place: discord.abc.Messageable, text: str, *parts: object) -> discord.Message:
+    """For a message that comes back when it is deleted, and that the caller has not found in the history."""
+    try:
+        return await place.send(text, nonce=nonce(context, *parts), silent=True)
+    except discord.NotFound as error:
+        if error.code != codes.UNKNOWN_MESSAGE:
+            raise
+    return await place.send(text, silent=True)  # Discord refuses the nonce of a deleted message
+
+
 def is_ours(context: Context, message: discord.Message) -> bool:
     is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)
     return is_plain and message.author.id == context.link.bot_id and not message.webhook_id

@@ -14,7 +14,7 @@ from bridge.discord import codes
 from bridge.discord.context import Context
 from bridge.discord.labels import tags_for
 from bridge.discord.permissions import Channel
-from bridge.discord.poster import is_ours, nonce, require_history
+from bridge.discord.poster import is_ours, require_history, send_lasting
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.markdown import clip, escape
@@ -76,8 +76,8 @@ async def _create(context: Context, channel: Channel, binding: Binding, name: st
             return thread.id, thread.name
     else:
         if starter_id is None:
-            once = nonce(context, channel.id, binding.chat_id, binding.generation)
-            starter_id = (await channel.send(text, nonce=once, silent=True)).id
+            sent = await send_lasting(context, channel, text, channel.id, binding.chat_id, binding.generation)
+            starter_id = sent.id
         try:
             starter = channel.get_partial_message(starter_id)
             thread = await starter.create_thread(name=name, auto_archive_duration=HIDE_AFTER_MINUTES)

@@ -71,6 +71,25 @@ async def test_a_deleted_overview_comes_back_once(rig, channel):
     assert len(overviews(rig, channel)) == 1
 
 
+@pytest.mark.parametrize("words", ["was online", "-# chat"], ids=["overview", "starter"])
+async def test_message_deleted_before_its_id_was_stored_comes_back_at_once(rig, words):
+    channel = rig.discord.channel
+    rig.discord.faults.delay(
+        "POST", f"/channels/{channel.id}/messages", seconds=60, stored=True, when=lambda sent: words in str(sent.body)
+    )
+
+    def shown():
+        return next((post for post in channel.posts if words in post.text), None)
+
+    await start(rig)
+    rig.cursor.new_chat(BLOG, "Fix login").turn("Hello", "Hi")
+    first = await rig.discord.until(shown)
+    await rig.stop(kill=True)
+    rig.discord.delete(first)
+    await start(rig)
+    assert (await rig.discord.until(shown)).id > first.id
+
+
 async def test_a_lost_answer_and_a_lost_store_double_neither_it_nor_a_thread(rig, channel):
     rig.discord.rules.nonce_window = 0
     cut = rig.discord.faults.cut("POST", f"/channels/{channel.id}/*", stored=True)
