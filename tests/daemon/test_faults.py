@@ -110,7 +110,7 @@ async def test_reply_in_a_resumed_gap_arrives_though_its_thread_is_closed_again(
 async def test_reply_written_while_the_bot_could_not_see_the_channel_arrives_in_its_turn(rig, how, is_brief):
     await rig.start()
     chat, thread = await rig.idle_chat()
-    rig.desktop.on_prompt = lambda chat, _: chat.finish()
+    rig.desktop.on_prompt = lambda chat, _: (chat.say("Noted"), chat.finish())
     discord, view = rig.discord, (Permission.VIEW_CHANNEL, rig.discord.channel)
     discord.remove_permission(*view) if how == "hidden" else discord.kick_bot()
     first = discord.say(thread, "Leave production alone")

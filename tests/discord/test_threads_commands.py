@@ -6,8 +6,8 @@ from contextlib import closing
 from bridge.daemon.actions import status as actions_status
 from bridge.discord.commands import away, chats, naming, resume
 from bridge.testing.discord import Permission
+from tests.daemon.reading import AT_THE_DESK
 from tests.discord.using import (
-    AT_THE_DESK,
     BLOG,
     TOKEN,
     checked,
