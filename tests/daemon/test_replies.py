@@ -59,6 +59,7 @@ async def test_replies_wait_for_the_turn_keep_their_order_and_can_be_edited_or_d
     await rig.discord.until(lambda: note.deleted)
 
 
+@on_both_layouts
 async def test_send_now_goes_ahead_of_the_turn_for_the_owner_alone(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -220,6 +221,7 @@ async def test_replies_to_a_chat_that_is_put_away_fail_with_one_ping(rig, act):
     assert (chat.prompts, len(pings(thread))) == (["Prepare"], 1)
 
 
+@on_both_layouts
 async def test_prompt_queued_at_the_desk_goes_before_a_reply(rig):
     rig.wait(debounce=30)
     await rig.start()
@@ -240,6 +242,7 @@ async def test_prompt_queued_at_the_desk_goes_before_a_reply(rig):
     assert chat.prompts == ["Plan it", "Write it", "Then run it"]
 
 
+@on_both_layouts
 async def test_retry_sends_a_reply_as_it_was_edited_while_the_daemon_was_down(rig):
     rig.wait(receipt_wait=0.5)
     await rig.start()
@@ -256,6 +259,7 @@ async def test_retry_sends_a_reply_as_it_was_edited_while_the_daemon_was_down(ri
     assert chat.prompts[1:] == ["Drop users_old"]
 
 
+@on_both_layouts
 async def test_old_reply_needs_send_anyway(rig):
     rig.config["delivery"]["max_age_minutes"] = 0.05
     await rig.start()
@@ -270,6 +274,7 @@ async def test_old_reply_needs_send_anyway(rig):
     await rig.reaction(reply, "✅")
 
 
+@on_both_layouts
 async def test_reply_waits_while_an_approval_is_pending(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
