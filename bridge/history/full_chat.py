@@ -35,16 +35,17 @@ class FullChat:
     """Holds no file until it is read."""
 
     def __init__(self, profile: Profile, stored: StoredChat, config: Config) -> None:
+        self.stored = stored
         self.head = stored.head
         self.stamp = stored.stamp  # changes with the chat
         self.moment = stored.moment
-        self._profile, self._stored, self._config = profile, stored, config
+        self._profile, self._config = profile, config
 
     def read(self) -> tuple[ChatContext, Iterator[FullMessage]]:
         """The context's rules and servers are whole once the messages have run out."""
         reader = Reader(self._profile)
         try:
-            context = ChatContext(reader, self._stored, self._config)
+            context = ChatContext(reader, self.stored, self._config)
         except BaseException:
             reader.close()
             raise
@@ -64,7 +65,7 @@ class FullChat:
         message.thinking = [Thought(bubble.thinking, _detail(bubble).thinking_ms) for bubble in folded.thoughts]
         for bubble in folded.calls:
             for tool, call in zip(bubble.tools, _detail(bubble).calls, strict=True):
-                call.status = tool_status(tool, self._stored, bubble.created_at)
+                call.status = tool_status(tool, self.stored, bubble.created_at)
                 message.tool_calls.append(call)
             message.code_changes += _detail(bubble).changes
         for bubble in folded.bubbles:

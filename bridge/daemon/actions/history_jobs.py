@@ -49,12 +49,11 @@ class Jobs:
         return sorted(heads, key=last_active, reverse=True)
 
     def ending(self, chat_id: str) -> list[Exchange] | None:
-        self._chat(chat_id)
+        chat = self._chat(chat_id).stored
+        if chat.source == "editor":
+            return None
         turns: deque[Exchange] = deque(maxlen=BACKFILL_TURNS)
         with open_reader(self._config) as reader:
-            chat = reader.find(chat_id)
-            if chat.source == "editor":
-                return None
             for bubble in reader.bubbles(chat):
                 if bubble.is_injected or not bubble.text.strip():
                     continue
