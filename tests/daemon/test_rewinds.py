@@ -98,6 +98,7 @@ async def test_turn_with_no_new_words_reopens_a_closed_thread(rig, how, reopens)
     if how == "taken back":
         chat.prompt("Never mind")
         await rig.post(thread, "Never mind")
+        await rig.post(thread, "Working")  # or it could land after the Close, and reopen the thread
     rig.discord.close_thread(thread)
     await closed_by(rig, chat, "user")
     if how == "sent again":
