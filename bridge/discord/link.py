@@ -82,7 +82,6 @@ class Link:
                 connector=aiohttp.TCPConnector(limit=MOST_CONNECTIONS),
                 allowed_mentions=discord.AllowedMentions.none(),
                 max_messages=None,
-                max_ratelimit_timeout=30,
                 guild_ready_timeout=0.1,
             )
             wire(self.client)
