@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Awaitable, Callable
 
 log = logging.getLogger(__name__)
@@ -11,12 +12,17 @@ Step = Callable[[str], Awaitable[float | None]]
 
 
 class Workers:
-    """Runs `step(key)`, never twice at once. It returns the seconds until it wants to run again, or None."""
+    """Runs `step(key)`, never twice at once. It returns the seconds until it wants to run again, or None.
+
+    A step that fails, or whose request is cancelled under it, is run again.
+    """
 
     def __init__(self, name: str, step: Step, retry_first: float, retry_most: float) -> None:
-        self._name, self._step = name, step
+        self.name, self._step = name, step
         self._retry_first, self._retry_most = retry_first, retry_most
         self._running: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
+        self._stepping_since: dict[str, float] = {}
+        self._interrupted: set[str] = set()
         self._is_closed = False
         self.failures: dict[str, str] = {}
 
@@ -25,7 +31,17 @@ class Workers:
             self._running[key][1].set()
         elif not self._is_closed:
             woken = asyncio.Event()
-            self._running[key] = asyncio.create_task(self._run(key, woken), name=f"{self._name} {key}"), woken
+            self._running[key] = asyncio.create_task(self._run(key, woken), name=f"{self.name} {key}"), woken
+
+    def interrupt(self) -> None:
+        """Start the steps that are under way again, since what they wait for will never come."""
+        for key in self._stepping_since.keys() - self._interrupted:
+            self._interrupted.add(key)
+            self._running[key][0].cancel()
+
+    def stuck(self, seconds: float) -> list[str]:
+        """The keys whose present step has lasted longer than that."""
+        return [key for key, since in self._stepping_since.items() if time.monotonic() - since > seconds]
 
     async def until_resting(self, key: str) -> None:
         if key in self._running:
@@ -43,11 +59,11 @@ class Workers:
         while True:
             woken.clear()
             try:
-                delay = await self._step(key)
+                delay = await self._take_step(key)
             except Exception as error:
                 message = f"{type(error).__name__}: {error}"
                 if self.failures.get(key) != message:
-                    log.warning("%s for %s failed, and will be retried: %s", self._name, key, message)
+                    log.warning("%s for %s failed, and will be retried: %s", self.name, key, message)
                     log.debug("The failure in full:", exc_info=True)
                 self.failures[key] = message
                 await asyncio.sleep(pause)
@@ -64,3 +80,19 @@ class Workers:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(delay):
                         await woken.wait()
+
+    async def _take_step(self, key: str) -> float | None:
+        self._stepping_since[key] = time.monotonic()
+        try:
+            return await self._step(key)
+        except asyncio.CancelledError:
+            # aiohttp raises this too, in a request that awaits DNS or a connection when its session is closed.
+            task = self._running[key][0]
+            if key in self._interrupted:
+                task.uncancel()
+            if task.cancelling():
+                raise
+            raise InterruptedError("it was cut off") from None
+        finally:
+            del self._stepping_since[key]
+            self._interrupted.discard(key)

@@ -16,6 +16,7 @@ from bridge.model import HookEvent, RouteName
 from bridge.settings import Settings
 from bridge.store.store import Store
 from bridge.sync.timings import Timings
+from bridge.workers import Workers
 
 
 class CursorSide:
@@ -47,12 +48,15 @@ class CursorSide:
         self.delivery = Delivery(settings, store, self.tracker, [routes[n] for n in settings.delivery.routes], timings)
         self.reach: Reachability = Reachability(settings, store, self.delivery, self.hook, self.companion, timings)
         self.poller = Poller(self.tracker, settings.sync.poll_interval)
+        # Apart from the poll, so that a window or a program that hangs holds up no chat.
+        self._jobs = {"open tabs": self._note_open_tabs, "staying awake": self._keep_awake}
+        self._asides = Workers("A look", lambda name: self._jobs[name](), timings.retry_first, timings.retry_most)
         self.poller.on_timed_poll.append(self._look_around)
         self.tracker.on_turn.append(self.delivery.wake)
         self.tracker.on_prompt.append(self.hook.release)
 
     async def close(self) -> None:
-        for part in (self.delivery.workers, self.hook, self._paste, self._awake):
+        for part in (self._asides, self.delivery.workers, self.hook, self._paste, self._awake):
             await part.close()
 
     def _could_get_a_reply(self, chat_id: str) -> bool:
@@ -70,9 +74,15 @@ class CursorSide:
             self.delivery.wake(reply.chat_id)
 
     async def _look_around(self, _: int) -> None:
+        for name in self._jobs:
+            self._asides.wake(name)
+
+    async def _note_open_tabs(self) -> None:
         selected = await self.companion.selected_chats()
         # A chat that leaves this list has only lost its tab.
         for chat_id in selected.keys() - self.tracker.selected.keys():
             self.tracker.hint(chat_id)
         self.tracker.selected = selected
+
+    async def _keep_awake(self) -> None:
         await self._awake.set(self.tracker.has_live_turn() or bool(self.hook.waiting_chats()))

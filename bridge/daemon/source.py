@@ -1,6 +1,7 @@
 """The Cursor reader on a thread of its own, which no search or export ever shares."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +13,12 @@ from bridge.cursor.live import LiveReader
 from bridge.cursor.watch import unlisted
 from bridge.model import ChatView, Scan
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 PROCESS_CHECK_SECONDS = 30
+PROCESS_WAIT_SECONDS = 0.5
 
 
 class Source:
@@ -22,7 +26,8 @@ class Source:
         self._reader = reader
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cursor-reader")
         self._started_at: float | None = None
-        self._asked_at: float | None = None
+        self._asked_at = float("-inf")
+        self._asking: asyncio.Task[None] | None = None
 
     async def call(self, function: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function)
@@ -49,9 +54,19 @@ class Source:
         return self._reader.user_dir()
 
     async def cursor_started_at(self) -> float | None:
-        if self._asked_at is None or time.monotonic() - self._asked_at > PROCESS_CHECK_SECONDS:
-            self._started_at, self._asked_at = await self.call(process.started_at), time.monotonic()
+        """Only a hint. While the process list fails or hangs, its last answer stands."""
+        is_asking = self._asking is not None and not self._asking.done()
+        if not is_asking and time.monotonic() - self._asked_at > PROCESS_CHECK_SECONDS:
+            self._asking = asyncio.create_task(asyncio.to_thread(self._read_process_list))
+            await asyncio.wait([self._asking], timeout=PROCESS_WAIT_SECONDS)
         return self._started_at
+
+    def _read_process_list(self) -> None:
+        try:
+            self._started_at = process.started_at()
+        except Exception as error:
+            log.debug("The process list cannot be read: %r", error)
+        self._asked_at = time.monotonic()
 
     async def close(self) -> None:
         await self.call(self._reader.close)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,7 @@ ASK_TIMEOUT = 3.0
 ACT_TIMEOUT = 10.0
 SHELF_LIFE = 3.0
 HUNG_PAUSE = 15.0
+STRAGGLER_SECONDS = 0.5  # for the other windows, once the one that is wanted has answered
 
 NO_COMPANION = (
     "No Cursor window has the companion extension running. Run `cursor-bridge install`, then open the project in an "
@@ -77,14 +79,22 @@ class Companion:
         self._folder = folder or companion_folder()
         self._hung_until: dict[_Note, float] = {}
 
-    async def windows(self) -> list[Window]:
-        notes = self._notes()
-        answers = await asyncio.gather(*(self._ask(note, "state") for note in notes))
-        return [
-            Window(answer.workspace, answer.folders, answer.lacks, note)
-            for note, answer in zip(notes, answers, strict=True)
-            if answer
-        ]
+    async def windows(self, is_wanted: Callable[[Window], bool] = lambda _: True) -> list[Window]:
+        """The windows that answer. A hung one is not waited out once one that `is_wanted` has answered."""
+        asking = [asyncio.create_task(self._describe(note)) for note in self._notes()]
+        try:
+            for answered in asyncio.as_completed(asking):
+                if (window := await answered) and is_wanted(window):
+                    await asyncio.wait(asking, timeout=STRAGGLER_SECONDS)
+                    break
+            return [window for task in asking if task.done() and (window := task.result())]
+        finally:
+            for task in asking:
+                task.cancel()
+
+    async def _describe(self, note: _Note) -> Window | None:
+        answer = await self._ask(note, "state")
+        return Window(answer.workspace, answer.folders, answer.lacks, note) if answer else None
 
     async def selected_chats(self) -> dict[str, str | None]:
         """The chats with an open tab, and their workspaces. A chat that leaves this list is not thereby archived."""
@@ -112,13 +122,17 @@ class Companion:
 
     async def window_for(self, workspace: str | None, action: Action) -> Window | Outcome:
         """Cursor's commands succeed even for a chat that their window lacks, so only the workspace can choose."""
-        windows = await self.windows()
+        wanted = _comparable(workspace) if workspace else None
+
+        def is_its_own(window: Window) -> bool:
+            return bool(window.workspace and _comparable(window.workspace) == wanted)
+
+        windows = await self.windows(lambda window: wanted is None or is_its_own(window))
         if not windows:
             return Outcome("unsent", NO_COMPANION)
         if workspace is None:
             return Outcome("unsent", NO_WORKSPACE)
-        wanted = _comparable(workspace)
-        matches = [window for window in windows if window.workspace and _comparable(window.workspace) == wanted]
+        matches = list(filter(is_its_own, windows))
         if action == "create":
             matches += [window for window in windows if wanted in map(_comparable, window.folders)]
         if not matches:

@@ -1,6 +1,5 @@
 """Tells the owner, in the channel itself, of a fault that no thread would show."""
 
-import asyncio
 import logging
 import time
 
@@ -24,12 +23,13 @@ class Announcer:
         self.workers = context.workers("A notice", self._step)
         self._waiting: dict[str, tuple[int, str]] = {}
         self._told_at: dict[str, float] = {}  # the notice may be that the store cannot be written
+        self._rests_until: dict[str, float] = {}
 
     def announce(self, topic: str, channel_id: int, text: str) -> None:
         """Once a day at most for a topic, however often it is called."""
         key = f"announced:{topic}:{channel_id}"
         told_at = self._told_at.get(key) or float(self._context.store.facts.get(key) or 0)
-        if time.time() - told_at > REPEAT_AFTER:
+        if time.time() - told_at > REPEAT_AFTER and time.monotonic() >= self._rests_until.get(key, 0):
             self._waiting[key] = channel_id, text
             self.workers.wake(key)
 
@@ -52,7 +52,7 @@ class Announcer:
                 await channel.send(text, allowed_mentions=owner, nonce=once)
         except (SetupError, discord.Forbidden, discord.NotFound) as error:
             log.debug("A notice cannot be posted: %s", error)  # `status` still shows it
-            await asyncio.sleep(context.timings.parked_retry)
+            self._rests_until[key] = time.monotonic() + context.timings.parked_retry
             del self._waiting[key]
             return None
         del self._waiting[key]

@@ -86,9 +86,14 @@ class Context:
     attachments: Path
     problems: dict[str, str] = field(default_factory=dict)  # standing faults, for `status`
     on_deleted: list[Callable[[int], None]] = field(default_factory=list)  # told a message's or a thread's id
+    all_workers: list[Workers] = field(default_factory=list)
 
     def workers(self, name: str, step: Step) -> Workers:
-        return Workers(name, step, self.timings.retry_first, self.timings.retry_most)
+        """Workers that talk to Discord. A request of a closed client can wait for ever, so they start again."""
+        workers = Workers(name, step, self.timings.retry_first, self.timings.retry_most)
+        self.link.on_client_closed.append(workers.interrupt)
+        self.all_workers.append(workers)
+        return workers
 
     def is_allowed(self, user_id: int) -> bool:
         return user_id in self.settings.discord.allowed_user_ids

@@ -57,6 +57,7 @@ class Intake:
         binding = context.store.bindings[chat_id]
         if binding.thread_id is None:
             self._changes.pop(chat_id, None)
+            context.problems.pop(f"intake:{chat_id}", None)
             return None
         if not context.link.is_up:
             return None
@@ -94,7 +95,7 @@ class Intake:
                 if self.counts(message):
                     await self._apply(binding.chat_id, message)
             await self._context.store.take_in(binding.chat_id, newest, None)
-        except Exception:
+        except BaseException:
             self._caught_up.discard(thread.id)
             raise
 

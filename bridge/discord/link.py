@@ -8,6 +8,7 @@ from collections.abc import Callable
 import aiohttp
 import discord
 
+from bridge.discord.buckets import LONGEST_WAIT_SECONDS, prompt_buckets
 from bridge.discord.connection import INTENTS, use_endpoints
 from bridge.discord.permissions import Channel, missing_permissions
 from bridge.errors import SetupError
@@ -41,6 +42,7 @@ class Link:
         # Connected, and the threads' states compared with Discord's. A post before that could undo a user's Close.
         self.is_up = False
         self.detail = "Connecting."
+        self.on_client_closed: list[Callable[[], None]] = []
         self._deadline: asyncio.Timeout | None = None
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
@@ -49,7 +51,8 @@ class Link:
         use_endpoints(self._settings.discord.api_url, self._settings.discord.gateway_url)
         connecting = asyncio.create_task(self._keep_connected(wire))
         try:
-            await asyncio.wait([connecting, self._fatal], return_when=asyncio.FIRST_COMPLETED)
+            with prompt_buckets():
+                await asyncio.wait([connecting, self._fatal], return_when=asyncio.FIRST_COMPLETED)
             raise self._fatal.result() if self._fatal.done() else connecting.result()
         finally:
             self.is_up = False
@@ -82,6 +85,7 @@ class Link:
                 connector=aiohttp.TCPConnector(limit=MOST_CONNECTIONS),
                 allowed_mentions=discord.AllowedMentions.none(),
                 max_messages=None,
+                max_ratelimit_timeout=LONGEST_WAIT_SECONDS,  # safe only with `prompt_buckets`
                 guild_ready_timeout=0.1,
             )
             wire(self.client)
@@ -107,6 +111,8 @@ class Link:
                 pause = self._timings.retry_first
             self.is_up, self.detail = False, f"Cannot reach Discord: {cause}."
             log.warning("%s Trying again in %g s.", self.detail, pause)
+            for listener in self.on_client_closed:
+                listener()
             await asyncio.sleep(pause)
             pause = min(pause * 2, self._timings.reconnect_most)
 

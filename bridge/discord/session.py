@@ -31,10 +31,6 @@ class Session:
         self._threads = Threads(context, self._labels, self.announcer)
         self._intake = Intake(context)
         self._chores = context.workers("Talking to Discord", self._do_chore)
-        self._workers = [
-            self._chores,
-            *(p.workers for p in (self._threads, self._intake, self._labels, self.announcer)),
-        ]
         self._number = 0  # counts the gaps in what we have heard
         self._surveyed = 0
         self._is_connected = False
@@ -45,8 +41,7 @@ class Session:
         try:
             await self._context.link.run(self._wire)
         finally:
-            for workers in self._workers:
-                await workers.close()
+            await asyncio.gather(*(workers.close() for workers in self._context.all_workers))
 
     def check_threads(self, keep_active: Collection[str]) -> None:
         self._keep_active = keep_active
@@ -63,7 +58,7 @@ class Session:
         self._context.store.inbox.mark_all_stale()
 
     def problems(self) -> list[str]:
-        failures = (failure for workers in self._workers for failure in workers.failures.values())
+        failures = (failure for workers in self._context.all_workers for failure in workers.failures.values())
         return [*self._context.problems.values(), *(f"A call to Discord keeps failing: {text}" for text in failures)]
 
     def _wake(self, chat_id: str) -> None:
@@ -157,8 +152,8 @@ class Session:
             if name == "start":
                 return await self._start()
             if name == "commands":
-                await self._publish_commands()
-            elif context.link.is_up:
+                return await self._publish_commands()
+            if context.link.is_up:
                 await survey.periodic(context, self._threads, self._intake, self._keep_active)
                 needed = {reply.id for reply in context.store.inbox.open()}
                 await asyncio.to_thread(remove_old_files, context.attachments, needed)
@@ -213,9 +208,15 @@ class Session:
                     continue  # it never will, and `Link.complaint` says so
         return True
 
-    async def _publish_commands(self) -> None:
+    async def _publish_commands(self) -> float | None:
+        context = self._context
+        if not context.link.is_up:
+            return context.timings.retry_first
         try:
-            for guild in {channel.guild for channel in survey.channels_in_use(self._context)}:
+            for guild in {channel.guild for channel in survey.channels_in_use(context)}:
                 await self._tree.publish(guild)
         except (discord.Forbidden, discord.NotFound):
-            self._context.problems["commands"] = NO_COMMANDS
+            context.problems["commands"] = NO_COMMANDS
+            return context.timings.parked_retry  # no event tells a bot that it was invited again
+        context.problems.pop("commands", None)
+        return None

@@ -160,7 +160,7 @@ class Threads:
                 return replace(binding, state=state, name=thread.name, opened_at=opened_at)
 
             await self._bindings.change(chat_id, seen)
-        except Exception as error:
+        except BaseException as error:
             if not (isinstance(error, discord.NotFound) and error.code == codes.UNKNOWN_CHANNEL):
                 self._suspect.add(chat_id)
                 raise
