@@ -23,9 +23,13 @@ def redact(text: str) -> str:
     return text
 
 
-def _blank_out(text: str) -> str:
+def find_secrets(text: str) -> list[Span]:
     folded = text.encode("ascii", "replace").lower().decode()  # unlike str.lower, this keeps every offset
-    spans = [*_shaped(text), *_placed(text, folded), *_assigned(text, folded)]
+    return [*_shaped(text), *_placed(text, folded), *_assigned(text, folded)]
+
+
+def _blank_out(text: str) -> str:
+    spans = find_secrets(text)
     pieces: list[str] = []
     done = 0
     for start, end in sorted(spans):

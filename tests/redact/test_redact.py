@@ -285,7 +285,7 @@ def test_a_long_run_of_near_misses_is_got_through(unit):
     assert redact(unit * (200_000 // len(unit)) + "\n\nNo PRIVATE KEY. The end.").endswith("The end.")
 
 
-@pytest.mark.parametrize("name", ["redact.py", "sync/markdown.py"])
+@pytest.mark.parametrize("name", ["redact/finding.py", "sync/markdown.py"])
 def test_no_pattern_has_a_possessive_group(name):
     """Debian 12's Python 3.11.2 matches them wrongly, which lets secrets through."""
     source = (ROOT / "bridge" / name).read_text(encoding="utf-8")
