@@ -46,6 +46,7 @@ class Ask:
     is_open: bool  # unresolved, as far as this row says
     questions: tuple[Question, ...] = ()
     was_rejected: bool = False
+    is_cut: bool = False  # some of `text` is left out, so nobody can approve it from here
 
 
 @dataclass(frozen=True, slots=True)
