@@ -37,7 +37,8 @@ class Bot(discord.Client):
 
 @pytest.fixture
 async def server(monkeypatch):
-    async with LoopbackDiscord() as server:
+    """Without rate limits, which would only slow the tests of other rules."""
+    async with LoopbackDiscord(rate_limits=False) as server:
         point_at(server, monkeypatch)
         yield server
     # Without the sample the test still counts; test_discord_openapi.py is the one that reports a skip.

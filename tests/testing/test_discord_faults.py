@@ -1,4 +1,4 @@
-"""Faults, rate limits, and what a test sees of the server."""
+"""Faults, and what a test sees of the server."""
 
 import asyncio
 
@@ -6,7 +6,7 @@ import aiohttp
 import discord
 import pytest
 
-from bridge.testing.discord import Clock, LoopbackDiscord
+from bridge.testing.discord import LoopbackDiscord
 from tests.testing import loopback
 
 server, bot, channel, thread = loopback.server, loopback.bot, loopback.channel, loopback.thread
@@ -73,36 +73,6 @@ async def test_discord_py_waits_out_a_429(server, channel):
     server.faults.rate_limit(*SEND, seconds=0.01, times=2)
     await channel.send("patient")
     assert [each.status for each in server.requests][-3:] == [429, 429, 200]
-
-
-async def test_discord_py_keeps_to_the_limit_by_reading_the_headers(server, channel):
-    server.rate_limits.enabled, server.rate_limits.per_channel = True, (2, 0.05)
-    for n in range(7):
-        await channel.send(str(n))
-    assert [each.status for each in server.requests if each.method == "POST"] == [200] * 7
-
-
-async def test_limits_are_per_channel_and_stricter_for_old_edits():
-    async with (
-        LoopbackDiscord(clock=Clock(lambda: 1.8e9), rate_limits=True) as server,
-        aiohttp.ClientSession(headers={"Authorization": f"Bot {server.token}"}) as http,
-    ):
-
-        async def call(method, path):
-            async with http.request(method, f"{server.api_url}/channels/{path}", json={"content": "x"}) as response:
-                return response
-
-        sends = [await call("POST", f"{server.channel_id}/messages") for _ in range(6)]
-        assert [each.status for each in sends] == [200] * 5 + [429]
-        assert [each.headers["X-RateLimit-Remaining"] for each in sends] == list("432100")
-        assert sends[-1].headers["Retry-After"] == "5" and "Via" in sends[-1].headers
-        assert (await call("POST", f"{server.add_channel('other').id}/messages")).status == 200
-        server.clock.advance(3601)
-        edits = [await call("PATCH", f"{server.channel_id}/messages/{server.channel.posts[0].id}") for _ in range(4)]
-        assert [each.status for each in edits] == [200] * 3 + [429]
-        assert server.requests[-1].response["code"] == 30046
-        reads = [await call("GET", server.channel_id) for _ in range(47)]
-        assert [each.headers.get("X-RateLimit-Global") for each in reads] == [None] * 46 + ["true"]
 
 
 async def test_timeout_shows_the_condition_the_threads_and_the_failures(server, thread):

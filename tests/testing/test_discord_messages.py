@@ -235,3 +235,15 @@ async def test_message_ids_hold_the_time_of_an_injected_clock():
         server.clock.advance(60)
         second = server.say(server.channel, "new")
     assert [discord.utils.snowflake_time(each.id).timestamp() for each in (first, second)] == [1_799_999_940, 1.8e9]
+
+
+async def test_bot_cannot_react_to_someone_who_blocks_it(server, channel):
+    mine, theirs = server.say(channel.id, "mine"), server.say(channel.id, "theirs", by=server.stranger_id)
+    server.block_bot()
+    with loopback.refused(90001, 403):
+        await channel.get_partial_message(mine.id).add_reaction("✅")
+    await channel.get_partial_message(theirs.id).add_reaction("✅")
+    assert (mine.reactions, theirs.reactions) == ([], ["✅"])
+    server.block_bot(blocked=False)
+    await channel.get_partial_message(mine.id).add_reaction("✅")
+    assert mine.reactions == ["✅"]

@@ -241,6 +241,8 @@ def react(world: World, by: User, message: Message, emoji: str, *, add: bool = T
     if add == (by.id in message.reacted.get(emoji, [])):
         return
     if add:
+        if by.ours and message.author.blocks_bot:
+            raise Refusal(Code.REACTION_BLOCKED)
         if emoji not in message.reacted:
             world.require(by, channel, Permission.ADD_REACTIONS)
             if len(message.reacted) >= 20:

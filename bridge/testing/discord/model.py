@@ -91,6 +91,7 @@ class User:
     bot: bool = False
     webhook: bool = False
     ours: bool = False  # the bot that the server's token belongs to
+    blocks_bot: bool = False
     roles: list[int] = field(default_factory=list, repr=False)
 
 

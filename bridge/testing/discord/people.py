@@ -67,6 +67,10 @@ class People(World):
     def react(self, message: Which, emoji: str, *, by: Who = None, add: bool = True) -> None:
         messages.react(self, self._user(by), self._message(message), emoji, add=add)
 
+    def block_bot(self, *, by: Who = None, blocked: bool = True) -> None:
+        """While someone blocks the bot, it cannot add a reaction to their messages."""
+        self._user(by).blocks_bot = blocked
+
     def start_thread(self, name: str, text: str = "", *, parent: Where | None = None, by: Who = None) -> Thread:
         """A public thread, started from a message if there is `text`; in a forum, a post."""
         user, channel = self._user(by), self._channel(parent or self.channel_id)

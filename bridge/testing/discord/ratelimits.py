@@ -1,4 +1,7 @@
-"""Rate limits, and the headers that describe them."""
+"""Rate limits, and the headers that describe them. docs/testing.md says where each number comes from."""
+
+import hashlib
+from dataclasses import dataclass
 
 from bridge.testing.discord.clock import Clock
 from bridge.testing.discord.refusals import RateLimited
@@ -8,36 +11,71 @@ Limit = tuple[int, float]  # so many requests in so many seconds
 GENEROUS: Limit = (100_000, 1)
 
 
+@dataclass(frozen=True, slots=True)
+class Bucket:
+    """An allowance that one or more routes draw on."""
+
+    name: str
+    limit: str  # the attribute of `RateLimits` that holds its size
+    per: str | None = "channel_id"  # the part of the path that has a count of its own; None is one count for the bot
+
+    @property
+    def hash(self) -> str:
+        return hashlib.blake2s(self.name.encode(), digest_size=16).hexdigest()
+
+
 class RateLimits:
     """Only the rename limit holds while `enabled` is false."""
 
     def __init__(self, clock: Clock, *, enabled: bool) -> None:
         self.enabled = enabled
+        self.overall: Limit = (50, 1)
         self.per_channel: Limit = (5, 5)  # sends, and separately edits
         self.old_edits: Limit = (3, 6)
-        self.overall: Limit = (50, 1)
+        self.deletes: Limit = (3, 1)
+        self.reactions: Limit = (1, 0.25)
+        self.pins: Limit = (5, 4)
+        self.typing: Limit = (5, 5)
+        self.history: Limit = (5, 5)  # pages, and separately single messages
+        self.new_threads: Limit = (50, 300)
+        self.thread_members: Limit = (5, 5)
+        self.channel_edits: Limit = (5, 15)
         self.renames: Limit = (2, 600)
+        self.command_syncs: Limit = (2, 60)
+        self.follow_ups: Limit = (5, 2)
+        self.member_lists: Limit = (10, 10)
+        self.guild_lists: Limit = (1, 1)
+        self.users: Limit = (30, 30)
+        self.gateway_lookups: Limit = (2, 5)
+        self.others: Limit = (5, 1)  # each route for which no number has been reported
         self._clock = clock
-        self._windows: dict[tuple[str, int], tuple[float, int]] = {}  # when each ends, and its count
+        self._windows: dict[tuple[str, int | str], tuple[float, int]] = {}  # when each began, and its count
 
-    def spend(self, bucket: str, key: int, limit: Limit, *, scope: str = "user", code: int = 0) -> None:
-        end, count = self._window(bucket, key, limit)
+    def spend(self, bucket: str, key: int | str, limit: Limit, *, scope: str = "user", code: int = 0) -> None:
+        began, count = self._window(bucket, key, limit)
         if count >= limit[0]:
-            raise RateLimited(end - self._clock.now(), scope=scope, code=code)
-        self._windows[bucket, key] = end, count + 1
+            raise RateLimited(began + limit[1] - self._clock.now(), scope=scope, code=code)
+        self._windows[bucket, key] = began, count + 1
 
-    def headers(self, bucket: str, key: int, limit: Limit) -> dict[str, str]:
-        end, count = self._window(bucket, key, limit)
-        return {
-            "X-RateLimit-Bucket": bucket,
-            "X-RateLimit-Limit": str(limit[0]),
-            "X-RateLimit-Remaining": str(max(0, limit[0] - count)),
-            "X-RateLimit-Reset": f"{end:.3f}",
-            # Rounded up, so that a client which waits this long is never early.
-            "X-RateLimit-Reset-After": f"{end - self._clock.now() + 0.0005:.3f}",
-        }
+    def draw(self, bucket: Bucket, parts: dict[str, str], headers: dict[str, str]) -> None:
+        """Spend one request of a route's bucket, and describe what is left in `headers`, even if it is refused."""
+        key = parts.get(bucket.per or "", "")
+        limit: Limit = getattr(self, bucket.limit) if self.enabled else GENEROUS
+        try:
+            self.spend(bucket.name, key, limit)
+        finally:
+            began, count = self._window(bucket.name, key, limit)
+            end = began + limit[1]
+            headers |= {
+                "X-RateLimit-Bucket": bucket.hash,
+                "X-RateLimit-Limit": str(limit[0]),
+                "X-RateLimit-Remaining": str(max(0, limit[0] - count)),
+                "X-RateLimit-Reset": f"{end:.3f}",
+                # Rounded up, so that a client which waits this long is never early.
+                "X-RateLimit-Reset-After": f"{end - self._clock.now() + 0.0005:.3f}",
+            }
 
-    def _window(self, bucket: str, key: int, limit: Limit) -> tuple[float, int]:
+    def _window(self, bucket: str, key: int | str, limit: Limit) -> tuple[float, int]:
         now = self._clock.now()
-        end, count = self._windows.get((bucket, key), (now, 0))
-        return (end, count) if end > now else (now + limit[1], 0)
+        began, count = self._windows.get((bucket, key), (now, 0))
+        return (began, count) if began + limit[1] > now else (now, 0)

@@ -36,6 +36,7 @@ class Code(Enum):
     INVALID_BODY = 400, 50035, "Invalid Form Body"
     ARCHIVED = 400, 50083, "Thread is archived"
     INVALID_JSON = 400, 50109, "The request body contains invalid JSON."
+    REACTION_BLOCKED = 403, 90001, "Reaction blocked"
     REPLY_NEEDS_HISTORY = 403, 160002, "Cannot reply without permission to read message history"
     HAS_THREAD = 400, 160004, "A thread has already been created for this message"
     LOCKED = 403, 160005, "Thread is locked"

@@ -5,7 +5,6 @@ import contextlib
 import json
 import math
 import time
-import zlib
 from collections import deque
 from http import HTTPStatus
 from typing import Any
@@ -14,14 +13,13 @@ from aiohttp import web
 from aiohttp.http_exceptions import HttpProcessingError
 
 from bridge.testing.discord import routes
+from bridge.testing.discord.buckets import BUCKETS
 from bridge.testing.discord.faults import Fault, Faults, Request
 from bridge.testing.discord.model import Attachment, File
-from bridge.testing.discord.ratelimits import GENEROUS
 from bridge.testing.discord.refusals import Code, RateLimited, Refusal
 from bridge.testing.discord.world import API, World
 
 LARGEST_REQUEST = 25 * 1024 * 1024
-LIMITED = (("POST", routes.MESSAGES), ("PATCH", routes.MESSAGE))
 UNREADABLE = object()
 
 Answer = tuple[int, Any]
@@ -89,24 +87,16 @@ class Rest:
         if not request.path.startswith(("/interactions/", "/webhooks/")) and request.path != "/gateway":
             if http.headers.get("Authorization") != f"Bot {world.token}":
                 raise Refusal(Code.UNAUTHORIZED)
-            self._spend(request, int(parts.get("channel_id", 0)), headers)
+            if world.rate_limits.enabled:
+                world.rate_limits.spend("global", 0, world.rate_limits.overall, scope="global")
+        if bucket := BUCKETS[request.method, route.template]:
+            world.rate_limits.draw(bucket, parts, headers)
         if http.content.total_bytes > LARGEST_REQUEST:
             raise Refusal(Code.TOO_LARGE)
         if request.body is UNREADABLE:
             raise Refusal(Code.INVALID_JSON)
         body = route.handler(routes.Call(world, request, parts))
         return 204 if body is None else route.status, body
-
-    def _spend(self, request: Request, channel_id: int, headers: dict[str, str]) -> None:
-        limits = self._world.rate_limits
-        if limits.enabled:
-            limits.spend("global", 0, limits.overall, scope="global")
-        bucket = f"{zlib.crc32(f'{request.method} {request.route}'.encode()):08x}"
-        limit = limits.per_channel if limits.enabled and (request.method, request.route) in LIMITED else GENEROUS
-        try:
-            limits.spend(bucket, channel_id, limit)
-        finally:
-            headers |= limits.headers(bucket, channel_id, limit)
 
     def _download(self, request: Request) -> Attachment:
         with contextlib.suppress(LookupError, ValueError):

@@ -32,7 +32,7 @@ class LoopbackDiscord(People):
         joined: bool = True,
         message_content: bool = True,
         team: bool = False,
-        rate_limits: bool = False,
+        rate_limits: bool = True,
         log_size: int = 5000,
     ) -> None:
         super().__init__(
