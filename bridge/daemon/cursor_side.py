@@ -1,5 +1,7 @@
 """Wires together all that faces Cursor: the reader, the poller, the routes and the inbox worker."""
 
+import time
+
 from bridge.daemon.mirroring import Mirroring
 from bridge.daemon.poller import Poller
 from bridge.daemon.reach import Reachability
@@ -17,6 +19,9 @@ from bridge.settings import Settings
 from bridge.store.store import Store
 from bridge.sync.timings import Timings
 from bridge.workers import Workers
+
+TIDY_SECONDS = 60
+PRUNE_SECONDS = 24 * 3600
 
 
 class CursorSide:
@@ -49,7 +54,8 @@ class CursorSide:
         self.reach: Reachability = Reachability(settings, store, self.delivery, self.hook, self.companion, timings)
         self.poller = Poller(self.tracker, settings.sync.poll_interval)
         # Apart from the poll, so that a window or a program that hangs holds up no chat.
-        self._jobs = {"open tabs": self._note_open_tabs, "staying awake": self._keep_awake}
+        self._jobs = {"open tabs": self._note_open_tabs, "staying awake": self._keep_awake, "tidying": self._tidy}
+        self._tidied_at = self._pruned_at = 0.0
         self._asides = Workers("A look", lambda name: self._jobs[name](), timings.retry_first, timings.retry_most)
         self.poller.on_timed_poll.append(self._look_around)
         self.tracker.on_turn.append(self.delivery.wake)
@@ -83,6 +89,15 @@ class CursorSide:
         for chat_id in selected.keys() - self.tracker.selected.keys():
             self.tracker.hint(chat_id)
         self.tracker.selected = selected
+
+    async def _tidy(self) -> None:
+        now = time.time()
+        if now - self._tidied_at > TIDY_SECONDS:
+            self._tidied_at = now
+            self.tracker.forget_old_hook_news()
+        if now - self._pruned_at > PRUNE_SECONDS:
+            self._pruned_at = now
+            await self.tracker.prune_store()
 
     async def _keep_awake(self) -> None:
         await self._awake.set(self.tracker.has_live_turn() or bool(self.hook.waiting_chats()))

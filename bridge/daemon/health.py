@@ -10,9 +10,13 @@ from bridge.discord.link import Link
 from bridge.settings import Settings
 from bridge.store.store import Store
 from bridge.sync.inbox import Reply
+from bridge.sync.timings import Timings
 
 MOST_NAMED = 10
 UNREAD_NOTICE_SECONDS = 300
+POLL_STUCK = (
+    "A look at Cursor's chats has not come back, so nothing is being mirrored. If this stays, restart the bridge."
+)
 NOT_UNDERSTOOD = (
     "Cursor is writing chats in a way that this bridge does not understand, so threads may be missing messages. "
     "{detail} Update cursor-bridge, and if that does not help, report the output of `cursor-bridge doctor`."
@@ -20,7 +24,8 @@ NOT_UNDERSTOOD = (
 
 
 class Health:
-    def __init__(self, settings: Settings, store: Store, cursor: CursorSide, link: Link) -> None:
+    def __init__(self, settings: Settings, store: Store, cursor: CursorSide, link: Link, timings: Timings) -> None:
+        self._timings = timings
         self._settings, self._store, self._cursor, self._link = settings, store, cursor, link
         self._readable_at = time.monotonic()
         self.more_problems: list[Callable[[], list[str]]] = []
@@ -49,6 +54,7 @@ class Health:
             scan.detail if scan else "",
             NOT_UNDERSTOOD.format(detail=scan.not_understood) if scan and scan.not_understood else "",
             *self._own_faults(),
+            POLL_STUCK if self._cursor.poller.busy_seconds() > self._timings.no_progress else "",
             *(f"A delivery keeps failing: {text}" for text in self._cursor.delivery.workers.failures.values()),
             *(self._link.complaint(channel) for channel in self._settings.channel_ids if self._link.is_up),
             *(problem for source in self.more_problems for problem in source()),

@@ -17,6 +17,7 @@ from bridge.daemon.cursor_side import CursorSide
 from bridge.daemon.health import Health
 from bridge.daemon.lock import single_instance
 from bridge.daemon.source import Source
+from bridge.daemon.stalls import Stalls
 from bridge.daemon.watcher import Watcher
 from bridge.discord.context import Context
 from bridge.discord.link import Link
@@ -57,15 +58,19 @@ async def serve(settings: Settings, timings: Timings) -> None:
 
         cursor = CursorSide(settings, store, source, timings)
         link = Link(settings, timings)
-        health = Health(settings, store, cursor, link)
+        health = Health(settings, store, cursor, link, timings)
         actions = Actions(settings, store, cursor, health, timings)
         context = Context(settings, store, link, actions, timings, state_dir / "attachments")
         session, overviews = Session(context), Overviews(context)
-        health.more_problems.append(session.problems)
+        stalls = Stalls(context, cursor.delivery.workers, session.list_unread)
+        health.more_problems += [session.problems, stalls.problems]
         cursor.tracker.sleep.on_waking.append(session.distrust_connection)
 
         async def on_timed_poll(count: int) -> None:
+            await stalls.look()
             faults, scan = health.to_announce(), cursor.poller.last
+            if stalled := stalls.problems():
+                faults["stalled"] = stalled[0]
             overviews.tick(has_trouble=bool(faults) or (scan is not None and scan.health not in ("ok", "locked")))
             for topic, text in faults.items():
                 session.announcer.announce(topic, settings.discord.channel_id, text)

@@ -13,6 +13,7 @@ from bridge.sync import notices
 from bridge.sync.binding import Binding
 from bridge.sync.mirror import Plan, Thread, plan_thread
 from bridge.sync.notices import Situation
+from bridge.sync.questions import note_questions
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Turn
 
@@ -50,18 +51,21 @@ class Mirroring:
             if not is_trusted or binding.mirror.is_old_news:
                 notices.pass_over_notice(plan, view, turn)
         plan.mirror = replace(plan.mirror, is_old_news=False)
-        is_due = notices.is_due(plan, view, turn)
+        note_questions(plan, turn, thread.known, now)
+        is_due, is_holding = notices.is_due(plan, view, turn), plan.is_holding
         if is_due:
             # Prose goes first: learning the situation can take a while.
             await store.apply(binding, plan)
             plan = Plan(plan.mirror)
             if situation := await self._learn_situation(view, turn, turn.prompt_id in receipts):
                 notices.add_notice(plan, binding, view, turn, situation, now, timings)
+                note_questions(plan, turn, thread.known, now)
                 is_due = False
         elif abandoned := self._asking.pop(binding.chat_id, None):
             abandoned[1].cancel()
         is_live = turn.phase == "running" or turn.needs_approval  # a restart of Cursor ends either, and writes no row
-        is_pending = is_live or is_due or plan.is_blocked or plan.mirror.owes_ping or not turn.is_settled
+        owes_more = is_due or is_holding or plan.is_blocked or plan.mirror.owes_ping
+        is_pending = is_live or owes_more or not turn.is_settled
         plan.mirror = replace(plan.mirror, fingerprint="" if is_pending else view.fingerprint)
         await store.apply(binding, plan)
         return not is_pending

@@ -22,6 +22,11 @@ class Poller:
         self.last_at: float | None = None
         self.failure: str | None = None
         self.passes = 0
+        self._busy_since: float | None = None
+
+    def busy_seconds(self) -> float:
+        """How long the present pass has lasted."""
+        return time.monotonic() - self._busy_since if self._busy_since else 0
 
     def wake(self) -> None:
         self._woken.set()
@@ -45,12 +50,15 @@ class Poller:
                     await self._woken.wait()
 
     async def _attempt(self, work: Awaitable[None]) -> str | None:
+        self._busy_since = time.monotonic()
         try:
             await work
         except Exception as error:
             if self.failure != repr(error):
                 log.exception("A poll failed")
             return repr(error)
+        finally:
+            self._busy_since = None
         return None
 
     async def _pass(self, is_timed: bool) -> None:

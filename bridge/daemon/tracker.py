@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from bridge.daemon.hook_news import HookNews
 from bridge.daemon.mirroring import Mirroring
 from bridge.daemon.receipts import catch_stray, take_receipts
 from bridge.daemon.sleep import SleepWatch
@@ -22,9 +23,9 @@ from bridge.sync.binding import Binding, Mirror
 from bridge.sync.inbox import Reply
 from bridge.sync.mirror import has_gone_back, window_start
 from bridge.sync.posts import note
+from bridge.sync.questions import find_asking
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Pulse, Turn, observe, turn_of, written
-from bridge.sync.wording import same_words
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,6 @@ class Chat:
     pulse: Pulse | None = None
     turn: Turn | None = None
     fingerprint: str = ""
-    hook: HookEvent | None = None
-    hook_prompt: HookEvent | None = None
     pending_since: float | None = None
     is_trusted: bool = True  # False from when the database is swapped until the chat has been read again
 
@@ -53,6 +52,7 @@ class Tracker:
         self._first_start = float(store.facts.get(FIRST_START))
         self._lock = asyncio.Lock()  # views are applied in the order in which they were read
         self._chats: dict[str, Chat] = {}
+        self._hook_news = HookNews()
         self._held: set[str] = set()
         self._hints: set[str] = set()
         self._changed_heads: set[str] = set()
@@ -88,18 +88,23 @@ class Tracker:
         self._hints.add(chat_id)
 
     def hear(self, event: HookEvent) -> None:
-        chat = self._chats.setdefault(event.chat_id, Chat())
-        chat.hook = event
-        if event.kind == "prompt":
-            chat.hook_prompt = event
+        self._hook_news.hear(event)
         self.hint(event.chat_id)
 
-    def is_vouched_for(self, reply: Reply) -> bool:
-        chat = self._chats.get(reply.chat_id)
-        prompt = chat.hook_prompt if chat else None
-        if not (chat and prompt and chat.hook is not prompt):
-            return False
-        return prompt.at >= reply.attempted_at and same_words(prompt.text, reply.text)
+    def find_hooks_verdict(self, reply: Reply) -> str | None:
+        news = self._hook_news[reply.chat_id]
+        if not (news.last and news.reports(reply)):
+            return None
+        return "answered" if news.has_worked else news.last.status
+
+    def forget_old_hook_news(self) -> None:
+        self._hook_news.forget_old(time.time())
+
+    async def prune_store(self) -> None:
+        await self._store.prune_replies()
+        for binding in self._store.bindings.all():
+            async with self._lock:
+                await self._store.prune_posts(binding.chat_id)
 
     def _hint_if_owed_a_thread(self, chat_id: str) -> None:
         binding = self._store.bindings[chat_id]
@@ -234,7 +239,9 @@ class Tracker:
         """True when the view is no longer needed."""
         chat_id = view.head.id
         started_at = await self._source.cursor_started_at() if view.status == "running" else None
-        turn = turn_of(view, pulse, chat.hook, started_at, time.time(), self._timings)
+        news, now = self._hook_news[chat_id], time.time()
+        turn = turn_of(view, pulse, news.last, started_at, now, self._timings)
+        turn = replace(turn, asking=find_asking(view, turn, news.answer, now, self._timings))
         binding = self._store.bindings.get(chat_id)
         is_mirrored = self._settings.mirrors(view.head.workspace or (binding.workspace if binding else None))
         if is_mirrored and (binding is None or binding.is_unbound):
@@ -270,11 +277,15 @@ class Tracker:
         verdict = rules.admission(view, turn, pulse, before, self._first_start, waited, needs_workspace, self._timings)
         binding = None
         if verdict in ("whole", "recent"):
-            binding = await self._bind(view, before, Mirror(0 if verdict == "whole" else rules.backfill_start(view)))
+            mirror = Mirror(0 if verdict == "whole" else rules.backfill_start(view))
+            is_long_ended = 0 < turn.ended_at < time.time() - self._timings.old_news
+            binding = await self._bind(view, before, mirror, spares_owner=is_long_ended)
         chat.pending_since = since if verdict == "pending" else None
         return binding
 
-    async def _bind(self, view: ChatView, before: Binding | None, mirror: Mirror) -> Binding:
+    async def _bind(
+        self, view: ChatView, before: Binding | None, mirror: Mirror, spares_owner: bool = False
+    ) -> Binding:
         head = view.head
         if not head.name and view.start > mirror.floor:
             view = await self._source.view(head.id, mirror.floor) or view
@@ -285,6 +296,7 @@ class Tracker:
             title=rules.thread_title(head, prompt),
             workspace=head.workspace,
             is_unbound=False,
+            spares_owner=spares_owner,
             is_chat_archived=head.is_archived,
             mirror=mirror,
         )

@@ -134,7 +134,7 @@ class Companion:
             return Outcome("unsent", NO_WORKSPACE)
         matches = list(filter(is_its_own, windows))
         if action == "create":
-            matches += [window for window in windows if wanted in map(_comparable, window.folders)]
+            matches += [window for window in windows if _comparable(workspace) in map(_comparable, window.folders)]
         if not matches:
             return Outcome("unsent", NO_WINDOW.format(name=folder_name(workspace)))
         for command in COMMANDS[action]:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -11,8 +12,8 @@ from bridge.model import ChatHead, ChatView, RouteName
 from bridge.settings import Settings
 from bridge.store.facts import PASTE_PAUSED
 from bridge.store.store import Store
-from bridge.sync import inbox
-from bridge.sync.inbox import Reply
+from bridge.sync import inbox, questions
+from bridge.sync.inbox import MOST_QUEUED, Reply
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Turn
 from bridge.workers import Workers
@@ -28,6 +29,8 @@ PAUSED = "It is paused, because a paste landed in the wrong chat. Look at Cursor
 NO_ROUTES = "No route is switched on. Add one to `routes` in the config."
 NO_RECEIPT = "It was handed to Cursor, but has not shown up in the chat."
 RESTARTED = "The bridge was interrupted while sending it."
+CUT_SHORT = "Cursor began a turn with it, but that turn {ending} before Cursor had stored it or the agent had answered."
+_ENDINGS = {"aborted": "was stopped", "error": "failed"}
 
 
 class Turns(Protocol):
@@ -36,8 +39,18 @@ class Turns(Protocol):
     async def refresh(self, chat_id: str) -> ChatView | None:
         """Read the chat now, and take any receipt in it."""
 
-    def is_vouched_for(self, reply: Reply) -> bool:
-        """Whether Cursor's hooks reported this prompt, and the agent then at work on it."""
+    def find_hooks_verdict(self, reply: Reply) -> str | None:
+        """If Cursor's hooks reported this prompt: "answered", or else "aborted" or "error" if its turn ended so."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Flight:
+    """A reply that a route may have sent."""
+
+    reply_id: int
+    route: Route
+    deadline: float  # for its receipt
+    doubt: str  # what the thread is told if none comes
 
 
 class Delivery:
@@ -47,7 +60,7 @@ class Delivery:
         self._settings, self._store, self._turns, self._timings = settings, store, turns, timings
         self.routes = routes
         self.workers = Workers("Delivery", self._step, timings.retry_first, timings.retry_most)
-        self._in_flight: dict[str, tuple[int, Route, float]] = {}  # the reply, its route, and the receipt's deadline
+        self._in_flight: dict[str, _Flight] = {}
         self._setbacks: dict[str, dict[RouteName, tuple[float, str]]] = {}
         self._blocked_since: dict[str, float] = {}
         store.listeners.append(self.wake)
@@ -99,29 +112,49 @@ class Delivery:
         latest = self._turns.latest(chat_id)
         if latest is None:
             return False
+        replies = self._store.inbox.open(chat_id)
         note = partial(inbox.behind_turn, turn=latest[1])
-        changing = [reply for reply in self._store.inbox.open(chat_id) if note(reply) != reply]
-        for reply in changing:
-            await self._change(reply, note)
+        changes: list[tuple[Reply, Callable[[Reply], Reply]]] = [(reply, note) for reply in replies]
+        for reply in replies:
+            if reply.written_at_question is None:
+                changes.append((reply, partial(replace, written_at_question=await self._find_question_seen(reply))))
+        if replies and replies[0].written_at_question is not None:  # the others are judged when their moment comes
+            changes.append((replies[0], await self._prepare_question_check(replies[0], latest[1])))
+        changing = [(reply, change) for reply, change in changes if change(reply) != reply]
+        for reply, change in changing:
+            await self._change(reply, change)
         return bool(changing)
 
+    async def _find_question_seen(self, reply: Reply) -> str:
+        shown = await self._store.outbox.items_shown_before(reply.chat_id, reply.id)
+        asked = self._store.bindings[reply.chat_id].mirror.asked
+        return questions.find_question_seen(asked, shown, reply.written_at, time.time(), self._timings)
+
+    async def _prepare_question_check(self, reply: Reply, turn: Turn) -> Callable[[Reply], Reply]:
+        store = self._store
+        earlier = await store.inbox.last_delivered(reply.chat_id, MOST_QUEUED) if reply.written_at_question else []
+        answered = {each.written_at_question or "" for each in earlier}
+        asked = store.bindings[reply.chat_id].mirror.asked
+        return partial(inbox.against_questions, turn=turn, asked=asked, answered=answered)
+
     async def _settle_route(self, chat_id: str) -> None:
-        if chat_id in self._in_flight:
-            reply_id, route, _ = self._in_flight[chat_id]
-            reply = self._store.inbox.get(reply_id)
+        if flight := self._in_flight.get(chat_id):
+            reply = self._store.inbox.get(flight.reply_id)
             if reply is None or reply.state != "sending":
                 del self._in_flight[chat_id]
-                await route.settle(chat_id)
+                await flight.route.settle(chat_id)
 
     async def _await_receipt(self, reply: Reply) -> float:
         flight = self._in_flight.get(reply.chat_id)
-        if flight and (remaining := flight[2] - time.monotonic()) > 0:
+        if flight and (remaining := flight.deadline - time.monotonic()) > 0:
             return remaining
         await self._turns.refresh(reply.chat_id)
-        if self._turns.is_vouched_for(reply):
+        verdict = self._turns.find_hooks_verdict(reply)
+        if verdict == "answered":
             await self._change(reply, lambda latest: inbox.received(latest, None, time.time()))
         else:
-            await self._change(reply, lambda latest: inbox.unconfirmed(latest, NO_RECEIPT if flight else RESTARTED))
+            why = CUT_SHORT.format(ending=_ENDINGS[verdict]) if verdict else flight.doubt if flight else RESTARTED
+            await self._change(reply, lambda latest: inbox.unconfirmed(latest, why))
         return 0
 
     async def _advance(self, first: Reply) -> float:
@@ -170,7 +203,8 @@ class Delivery:
             outcome = await route.send(view.head, text, interrupt=inbox.interrupts(sending, latest[1]))
             log.info("Reply %s, by %s: %s. %s", reply.id, route.name, outcome.kind, outcome.reason)
             if outcome.kind in ("sent", "unknown"):
-                self._in_flight[head.id] = reply.id, route, time.monotonic() + self._timings.receipt_wait
+                deadline = time.monotonic() + self._timings.receipt_wait
+                self._in_flight[head.id] = _Flight(reply.id, route, deadline, outcome.reason or NO_RECEIPT)
                 self._blocked_since.pop(head.id, None)
                 return 0
             await self._change(reply, inbox.unsent)

@@ -17,6 +17,18 @@ log = logging.getLogger(__name__)
 REPEAT_AFTER = 24 * 3600
 
 
+async def ping_channel(context: Context, channel_id: int, title: str, text: str, occasion: object) -> None:
+    """Mention the owner in a channel, or in a forum in a post with this title. `occasion` makes the nonce."""
+    channel, owner_id = context.link.channel(channel_id), context.settings.owner_id
+    text = clip(f"<@{owner_id}> {text}", 2000)
+    owner = discord.AllowedMentions(everyone=False, roles=False, users=[discord.Object(owner_id)])
+    if isinstance(channel, discord.ForumChannel):
+        tags = tags_for(channel, "waiting")
+        await channel.create_thread(name=title, content=text, applied_tags=tags, allowed_mentions=owner)
+    else:
+        await channel.send(text, allowed_mentions=owner, nonce=nonce(context, occasion))
+
+
 class Announcer:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -40,16 +52,9 @@ class Announcer:
         if not context.link.is_up:
             return context.timings.retry_first
         channel_id, text = self._waiting[key]
-        text = clip(f"<@{context.settings.owner_id}> ⚠️ {redact(text)}", 2000)
-        owner = discord.AllowedMentions(everyone=False, roles=False, users=[discord.Object(context.settings.owner_id)])
+        occasion = key, context.store.facts.get(key)
         try:
-            channel = context.link.channel(channel_id)
-            if isinstance(channel, discord.ForumChannel):
-                name, tags = "cursor-bridge needs you", tags_for(channel, "waiting")
-                await channel.create_thread(name=name, content=text, applied_tags=tags, allowed_mentions=owner)
-            else:
-                once = nonce(context, key, context.store.facts.get(key))
-                await channel.send(text, allowed_mentions=owner, nonce=once)
+            await ping_channel(context, channel_id, "cursor-bridge needs you", f"⚠️ {redact(text)}", occasion)
         except (SetupError, discord.Forbidden, discord.NotFound) as error:
             log.debug("A notice cannot be posted: %s", error)  # `status` still shows it
             self._rests_until[key] = time.monotonic() + context.timings.parked_retry

@@ -19,6 +19,10 @@ _longest_wait = ContextVar("longest_wait", default=LONGEST_WAIT_SECONDS)
 _refills: set[asyncio.Task[None]] = set()
 
 
+class EmptyBucket(discord.RateLimited):
+    """The request was never made."""
+
+
 class _Bucket(discord.http.Ratelimit):
     def __init__(self, max_ratelimit_timeout: float | None) -> None:
         super().__init__(None)
@@ -26,7 +30,7 @@ class _Bucket(discord.http.Ratelimit):
     async def acquire(self) -> None:
         wait = (self.expires or 0) - asyncio.get_running_loop().time()
         if self.remaining <= 0 and wait > _longest_wait.get():
-            raise discord.RateLimited(wait)
+            raise EmptyBucket(wait)
         await super().acquire()
 
     async def __aexit__(self, *failure: Any) -> None:
@@ -49,7 +53,7 @@ def prompt_buckets() -> Iterator[None]:
 
 @contextmanager
 def without_waiting() -> Iterator[None]:
-    """Inside, an empty bucket raises `RateLimited` at once. For a request that would be out of date after a wait."""
+    """Inside, an empty bucket raises `EmptyBucket` at once. For a request that would be out of date after a wait."""
     token = _longest_wait.set(0)
     try:
         yield

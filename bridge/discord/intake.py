@@ -6,17 +6,19 @@ from collections import deque
 
 import discord
 
+from bridge.discord import codes
 from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
 from bridge.discord.poster import require_history
 from bridge.errors import SetupError
 from bridge.sync import inbox
 from bridge.sync.binding import Binding
-from bridge.sync.inbox import MOST_QUEUED, Reply
+from bridge.sync.inbox import DELETION_MATTERS_SECONDS, MOST_QUEUED, Reply
 
 log = logging.getLogger(__name__)
 
 QUEUE_FULL = f"This chat already has {MOST_QUEUED} replies waiting. Delete some, or wait for them to go."
+MOST_DELIVERED_READ_AGAIN = 3  # in one thread, after a gap
 
 Change = discord.Message | int  # a new or edited message, or the id of a deleted one
 
@@ -26,6 +28,7 @@ class Intake:
         self._context = context
         self.workers = context.workers("Reading the thread", self._step)
         self._caught_up: set[int] = set()
+        self._unchecked: set[str] = set()  # chats whose delivered replies may have been changed in a gap
         self._changes: dict[str, deque[Change]] = {}
 
     def counts(self, message: discord.Message) -> bool:
@@ -64,7 +67,13 @@ class Intake:
         thread = context.link.place(binding.thread_id)
         try:
             if not context.store.inbox.is_current(chat_id):
-                await self._read_open_again(chat_id, thread)
+                self._unchecked.add(chat_id)
+                await self._read_again(context.store.inbox.open(chat_id), thread)
+            elif chat_id in self._unchecked and chat_id not in self._changes:  # nothing waits for this
+                delivered = await context.store.inbox.last_delivered(chat_id, MOST_DELIVERED_READ_AGAIN)
+                since = time.time() - DELETION_MATTERS_SECONDS
+                await self._read_again([r for r in delivered if r.attempted_at > since and not r.is_withdrawn], thread)
+                self._unchecked.discard(chat_id)
             if thread.id not in self._caught_up:
                 await self._catch_up(binding, thread)
         except (SetupError, discord.Forbidden):
@@ -83,7 +92,7 @@ class Intake:
         self._changes.pop(chat_id, None)
         if context.link.is_up and not context.store.inbox.is_current(chat_id):
             context.store.inbox.mark_current(chat_id)
-        return None
+        return 0 if chat_id in self._unchecked else None
 
     async def _catch_up(self, binding: Binding, thread: discord.PartialMessageable) -> None:
         require_history(self._context, binding.channel_id)
@@ -99,25 +108,27 @@ class Intake:
             self._caught_up.discard(thread.id)
             raise
 
-    async def _read_open_again(self, chat_id: str, thread: discord.PartialMessageable) -> None:
-        for reply in self._context.store.inbox.open(chat_id):
+    async def _read_again(self, replies: list[Reply], thread: discord.PartialMessageable) -> None:
+        for reply in replies:
             try:
-                await self._apply(chat_id, await thread.fetch_message(reply.id))
-            except discord.NotFound:
-                await self._apply(chat_id, reply.id)
+                await self._apply(reply.chat_id, await thread.fetch_message(reply.id))
+            except discord.NotFound as error:
+                if error.code != codes.UNKNOWN_MESSAGE:
+                    raise
+                await self._apply(reply.chat_id, reply.id)
 
     async def _apply(self, chat_id: str, change: Change) -> None:
         store = self._context.store
         if isinstance(change, int):
-            await store.inbox.change(change, lambda reply: inbox.withdrawn(reply, time.time()))
-        elif not await store.inbox.has(change.id):
+            await store.inbox.change(change, lambda reply: inbox.deleted(reply, time.time()))
+        elif (reply := await store.inbox.find(change.id)) is None:
             # An edit of a message from before the thread was adopted is no new reply.
             if not (change.edited_at and change.id <= store.bindings[chat_id].read_up_to):
                 await store.take_in(chat_id, change.id, await self._reply(chat_id, change))
-        elif change.edited_at and (reply := store.inbox.get(change.id)) and reply.is_open:
+        elif change.edited_at and (edited_at := change.edited_at.timestamp()) > reply.edited_at:
             try:
                 text = await self._text(chat_id, change)
-                await store.inbox.change(reply.id, lambda latest: inbox.edited(latest, text))
+                await store.inbox.change(reply.id, lambda latest: inbox.edited(latest, text, edited_at))
             except Undeliverable:
                 await self._apply(chat_id, reply.id)
 
@@ -130,6 +141,13 @@ class Intake:
         try:
             if len(self._context.store.inbox.open(chat_id)) >= MOST_QUEUED:
                 raise Undeliverable(QUEUE_FULL)
-            return Reply(message.id, chat_id, await self._text(chat_id, message), written_at)
+            return Reply(
+                message.id,
+                chat_id,
+                await self._text(chat_id, message),
+                written_at,
+                edited_at=message.edited_at.timestamp() if message.edited_at else 0,
+                author_id=message.author.id,
+            )
         except Undeliverable as why:
             return inbox.failed(Reply(message.id, chat_id, "", written_at), str(why), time.time())

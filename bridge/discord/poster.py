@@ -1,14 +1,15 @@
-"""Sends, edits and deletes one post, exactly once."""
+"""Sends, edits and deletes one message, exactly once."""
 
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import discord
 
 from bridge.discord import codes
+from bridge.discord.buckets import EmptyBucket, without_waiting
 from bridge.discord.buttons import view_of
 from bridge.discord.context import Context
 from bridge.discord.permissions import Channel
@@ -16,9 +17,8 @@ from bridge.errors import SetupError
 from bridge.store.facts import STORE_ID
 from bridge.store.outbox import Row
 from bridge.sync.binding import Binding
-from bridge.sync.inbox import Reply
+from bridge.sync.packs import join_posts
 from bridge.sync.posts import Post
-from bridge.sync.reply_notes import outdated_reactions, reaction_for
 from bridge.sync.wording import digest, likeness
 
 log = logging.getLogger(__name__)
@@ -54,55 +54,97 @@ def require_history(context: Context, channel_id: int) -> None:
         raise SetupError(context.link.complaint(channel_id))
 
 
-async def carry_out(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
-    outbox = context.store.outbox
-    if row.attempt is not None:
-        await _resolve_doubt(context, binding, thread, row)
-    elif row.post is None:
-        if row.message_id:
-            try:
-                await thread.get_partial_message(row.message_id).delete()
-            except discord.NotFound as error:
-                if error.code != codes.UNKNOWN_MESSAGE:
-                    raise
-        await outbox.deleted(row)
-    else:
-        await _write(context, binding, thread, row, row.post)
-
-
-async def _resolve_doubt(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
+async def resolve_doubt(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
     """The nonce is forgotten after a few minutes, so only the history can tell whether a send arrived."""
     require_history(context, binding.channel_id)
     async for message in thread.history(limit=None, after=discord.Object(max(binding.posted_up_to, thread.id))):
         if is_ours(context, message) and likeness(message.content) == row.attempt:
             await context.store.outbox.sent(row, message.id)
             return
-    await context.store.outbox.not_sent(row)
+    await context.store.outbox.not_sent(row.chat_id)
 
 
-async def _write(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row, post: Post) -> None:
+async def send(context: Context, binding: Binding, thread: discord.PartialMessageable, rows: Sequence[Row]) -> None:
+    """Send the rows as one message. If Discord refuses that, only some of the first are sent."""
+    while len(rows) > 1:
+        try:
+            await _send_once(context, thread, rows, join_posts([row.post for row in rows if row.post]))
+            return
+        except discord.HTTPException as error:
+            if not _is_about_the_post(error):
+                raise
+            rows = rows[: len(rows) // 2]
+    if not await _write_some_form(context, binding, rows[0], lambda form: _send_once(context, thread, rows, form)):
+        await context.store.outbox.done(rows[0])
+
+
+async def amend(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
+    """Edit or delete a row's message. Any other posts that are packed into it stay."""
     outbox = context.store.outbox
+    others = await outbox.sharing(row) if row.message_id else []
+    message = thread.get_partial_message(row.message_id or 0)
+
+    async def show(form: Post | None) -> None:
+        members = sorted([*others, replace(row, post=form)], key=lambda member: member.id)
+        with without_waiting():
+            if posts := [member.post for member in members if member.post]:
+                await _edit(message, join_posts(posts))
+            elif row.message_id:
+                await message.delete()
+
+    if row.post:
+        await _write_some_form(context, binding, row, show)
+        await outbox.done(row, is_packed=bool(others))
+        return
+    try:
+        await show(None)
+    except discord.HTTPException as error:
+        if not _is_about_the_post(error):
+            raise
+    await outbox.deleted(row)
+
+
+async def _send_once(context: Context, thread: discord.PartialMessageable, rows: Sequence[Row], post: Post) -> None:
+    outbox, first = context.store.outbox, rows[0]
+    await outbox.attempting(rows, post.text)
+    try:
+        with without_waiting():  # or the thread could be closed, and the backlog grow, before the post goes
+            message = await _send(context, thread, post, nonce(context, thread.id, first.id))
+        if likeness(message.content) != likeness(post.text):  # the nonce names an earlier try, which landed late
+            await _edit(thread.get_partial_message(message.id), post)
+    except (EmptyBucket, discord.HTTPException) as error:
+        if isinstance(error, EmptyBucket) or _is_about_the_post(error):
+            await outbox.not_sent(first.chat_id)
+        raise
+    await outbox.sent(first, message.id)
+
+
+async def _write_some_form(
+    context: Context, binding: Binding, row: Row, write: Callable[[Post], Awaitable[None]]
+) -> bool:
+    """Write the fullest form of a row's post that Discord takes. False if it takes none, or the message is gone."""
+    assert row.post
+    post = row.post
     if post.file is not None and not _may_attach(context.link.channel(binding.channel_id)):
         post = _without_its_text(post, NO_FILES)
     refusals: list[int] = []
     for form in _forms(post, refusals):
         try:
-            if row.message_id:
-                await _edit(thread.get_partial_message(row.message_id), form)
-                break
-            await outbox.attempting(row, form.text)
-            message = await _send(context, thread, form, nonce(context, thread.id, row.id))
-            await outbox.sent(row, message.id)
-            return
+            await write(form)
+            return True
         except discord.HTTPException as error:
             if error.code == codes.UNKNOWN_MESSAGE:  # someone deleted it
                 break
-            is_about_the_post = error.status in (400, 413) or error.code in codes.AUTOMOD
-            if not is_about_the_post or error.code in codes.ABOUT_THE_THREAD:
+            if not _is_about_the_post(error):
                 raise
-            log.warning("Discord refused a post in thread %s: %s", thread.id, error)
+            log.warning("Discord refused a post in thread %s: %s", binding.thread_id, error)
             refusals.append(error.code)
-    await outbox.done(row)
+    return False
+
+
+def _is_about_the_post(error: discord.HTTPException) -> bool:
+    is_refusal = error.status in (400, 413) or error.code in (*codes.AUTOMOD, codes.UNKNOWN_MESSAGE)
+    return is_refusal and error.code not in codes.ABOUT_THE_THREAD
 
 
 def _may_attach(channel: Channel) -> bool:
@@ -147,16 +189,3 @@ async def _edit(message: discord.PartialMessage, post: Post) -> None:
     view = view_of(post.buttons) if post.buttons else None
     nobody = discord.AllowedMentions.none()
     await message.edit(content=post.text, attachments=_files(post), view=view, allowed_mentions=nobody)
-
-
-async def react(context: Context, thread: discord.PartialMessageable, reply: Reply) -> None:
-    message, reaction = thread.get_partial_message(reply.id), reaction_for(reply)
-    try:
-        await message.add_reaction(reaction)
-        for outdated in outdated_reactions(reply):
-            await message.remove_reaction(outdated, discord.Object(context.link.bot_id))
-    except discord.HTTPException as error:
-        if error.status not in (400, 404) or error.code in codes.ABOUT_THE_THREAD:
-            raise
-        log.debug("Message %s takes no reaction: %s", reply.id, error)
-    await context.store.inbox.change(reply.id, lambda latest: replace(latest, reaction=reaction))

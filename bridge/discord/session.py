@@ -14,6 +14,7 @@ from bridge.discord.context import Context
 from bridge.discord.intake import Intake
 from bridge.discord.labels import Labels
 from bridge.discord.starter import adopt_threads
+from bridge.discord.summary import Summary
 from bridge.discord.threads import Threads
 from bridge.errors import SetupError
 from bridge.store.facts import HAS_ADOPTED
@@ -28,7 +29,8 @@ class Session:
         self._context = context
         self.announcer = Announcer(context)
         self._labels = Labels(context)
-        self._threads = Threads(context, self._labels, self.announcer)
+        self._summary = Summary(context)
+        self._threads = Threads(context, self._labels, self.announcer, self._summary)
         self._intake = Intake(context)
         self._chores = context.workers("Talking to Discord", self._do_chore)
         self._number = 0  # counts the gaps in what we have heard
@@ -60,6 +62,10 @@ class Session:
     def problems(self) -> list[str]:
         failures = (failure for workers in self._context.all_workers for failure in workers.failures.values())
         return [*self._context.problems.values(), *(f"A call to Discord keeps failing: {text}" for text in failures)]
+
+    def list_unread(self) -> set[str]:
+        """The chats with messages that were heard, and are not taken in yet."""
+        return self._intake.pending()
 
     def _wake(self, chat_id: str) -> None:
         self._threads.workers.wake(chat_id)
@@ -187,6 +193,7 @@ class Session:
         if not link.is_up:
             log.info("Connected to Discord as %s.", link.client.user)
         link.is_up, link.detail = True, ""
+        self._summary.wake()
         backlog = await store.outbox.backlog()
         busy = {*unread, *backlog, *self._intake.pending(), *(reply.chat_id for reply in store.inbox.alive())}
         for binding in store.bindings.all():

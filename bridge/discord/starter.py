@@ -18,7 +18,8 @@ from bridge.discord.poster import is_ours, require_history, send_lasting
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.markdown import clip, escape
-from bridge.sync.wording import likeness, project_name
+from bridge.sync.packs import ending_likenesses
+from bridge.sync.wording import project_name
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +130,8 @@ async def adopt_threads(context: Context, channel: Channel) -> None:
             continue
         messages = [message async for message in thread.history(limit=100)]
         newest = max([thread_id, *(message.id for message in messages)])
-        found = tuple(likeness(message.content) for message in messages if is_ours(context, message))
+        ours = (message.content for message in messages if is_ours(context, message))
+        found = tuple(ending for text in ours for ending in ending_likenesses(text))
         binding = Binding(chat_id, channel.id, thread.name, thread_id=thread_id, has_owner=True, name=thread.name)
         await context.store.bindings.add(
             replace(binding, read_up_to=newest, posted_up_to=newest, mirror=Mirror(found=found, is_old_news=True))

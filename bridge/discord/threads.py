@@ -6,26 +6,27 @@ from dataclasses import replace
 
 import discord
 
-from bridge.discord import closer, codes, poster
+from bridge.discord import closer, codes
 from bridge.discord.announcer import Announcer
 from bridge.discord.context import Context
 from bridge.discord.labels import Labels
+from bridge.discord.posting import Posting
 from bridge.discord.starter import create_thread, fetch_thread
+from bridge.discord.summary import Summary
 from bridge.errors import SetupError
-from bridge.store.outbox import Row
 from bridge.sync import archive
 from bridge.sync.archive import Event
 from bridge.sync.binding import Binding, closed, told
-from bridge.sync.reply_notes import reaction_for
 
 log = logging.getLogger(__name__)
 
 AT_THE_CAP = "This server has all the active threads that Discord allows: archive some that you no longer need."
+LIMITED = "Discord limits how fast the bot may {act}, so some posts wait until {until}."
 EVICT_AT_ONCE = 3
 
 
 class Threads:
-    def __init__(self, context: Context, labels: Labels, announcer: Announcer) -> None:
+    def __init__(self, context: Context, labels: Labels, announcer: Announcer, summary: Summary) -> None:
         self._context, self._labels, self._announcer = context, labels, announcer
         self._bindings = context.store.bindings
         self.workers = context.workers("Updating the thread", self._step)
@@ -33,7 +34,7 @@ class Threads:
         self._keep_active: set[str] = set()
         self._parked_until: dict[str, float] = {}
         self._explain_at: dict[str, float] = {}
-        self._progress_at: dict[str, float] = {}
+        self._posting = Posting(context, summary)
 
     def suspect(self, chat_id: str) -> None:
         """Ask Discord about this thread before touching it again. Events are only hints, as they can come late."""
@@ -52,11 +53,14 @@ class Threads:
 
     def unpark(self) -> None:
         parked, self._parked_until = self._parked_until, {}
-        for chat_id in parked:
+        for chat_id in {*parked, *self._posting.rests.end_refusals()}:
             self.workers.wake(chat_id)
 
     async def _step(self, chat_id: str) -> float | None:
         context, binding = self._context, self._bindings[chat_id]
+        if binding.is_unbound:
+            self._posting.forget(chat_id)
+            context.problems.pop(f"thread:{chat_id}", None)
         if not context.link.is_up or binding.is_unbound:
             return None
         if (parked := self._parked_until.get(chat_id, 0) - time.monotonic()) > 0:
@@ -64,7 +68,7 @@ class Threads:
         try:
             delay = await self._advance(binding)
         except discord.RateLimited as limit:
-            return limit.retry_after
+            return self._wait_out(binding, limit.retry_after)
         except SetupError as error:
             return self._park(binding, str(error))
         except discord.HTTPException as error:
@@ -89,19 +93,14 @@ class Threads:
         if chat_id in self._suspect:
             await self._look(chat_id, binding.thread_id)
             return 0
-        rows = await context.store.outbox.due(chat_id)
-        replies = [reply for reply in context.store.inbox.alive(chat_id) if reply.reaction != reaction_for(reply)]
+        jobs = await self._posting.list_jobs(chat_id)
         binding = self._bindings[chat_id]
         if chat_id in self._suspect or binding.thread_id is None:
             return 0
         thread = context.link.place(binding.thread_id)
-        match archive.next_step(binding.state, bool(rows or replies or not binding.has_owner)):
-            case "post" if not binding.has_owner:
-                await self._add_owner(chat_id, thread.id)
-            case "post" if replies and (not rows or self._may_react(binding)):
-                await poster.react(context, thread, replies[0])
+        match archive.next_step(binding.state, bool(jobs)):
             case "post":
-                return await self._post(binding, thread, rows)
+                return await self._posting.do_next(binding, thread, jobs)
             case "reopen":
                 await self._tell(chat_id, "reopening")
                 await context.link.client.http.edit_channel(thread.id, archived=False)
@@ -121,30 +120,6 @@ class Threads:
             case "rest":
                 return None
         return 0
-
-    def _may_react(self, binding: Binding) -> bool:
-        link = self._context.link
-        return link.may(binding.channel_id, "add_reactions") and link.may(binding.channel_id, "read_message_history")
-
-    async def _post(self, binding: Binding, thread: discord.PartialMessageable, rows: list[Row]) -> float:
-        wait = self._progress_at.get(binding.chat_id, 0) - time.monotonic()
-        for row in rows:
-            is_progress = bool(row.post and row.post.is_progress)
-            if not (is_progress and row.message_id and wait > 0):
-                await poster.carry_out(self._context, binding, thread, row)
-                if is_progress:
-                    self._progress_at[binding.chat_id] = time.monotonic() + self._context.timings.progress_every
-                return 0
-        return wait
-
-    async def _add_owner(self, chat_id: str, thread_id: int) -> None:
-        try:
-            await self._context.link.client.http.add_user_to_thread(thread_id, self._context.settings.owner_id)
-        except discord.HTTPException as error:
-            if error.status not in (400, 403, 404) or error.code in codes.ABOUT_THE_THREAD:
-                raise
-            log.warning("The owner cannot be added to thread %s (%s). Can they see its channel?", thread_id, error.text)
-        await self._bindings.change(chat_id, lambda binding: replace(binding, has_owner=True))
 
     async def _tell(self, chat_id: str, event: Event) -> None:
         await self._bindings.change(chat_id, lambda binding: told(binding, event))
@@ -192,6 +167,13 @@ class Threads:
         self._announcer.announce("refused", binding.channel_id, f"{why} Nothing is lost: posts wait until then.")
         self._parked_until[binding.chat_id] = time.monotonic() + self._context.timings.parked_retry
         return self._context.timings.parked_retry
+
+    def _wait_out(self, binding: Binding, seconds: float) -> float:
+        act = "change a thread" if binding.thread_id else "create threads"
+        until = time.strftime("%H:%M", time.localtime(time.time() + seconds + 59))
+        self._context.problems[f"thread:{binding.chat_id}"] = LIMITED.format(act=act, until=until)
+        self._parked_until[binding.chat_id] = time.monotonic() + seconds
+        return seconds
 
     async def _make_room(self, binding: Binding) -> float:
         busy = {*await self._context.store.outbox.backlog(), *(r.chat_id for r in self._context.store.inbox.alive())}

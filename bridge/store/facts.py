@@ -7,6 +7,7 @@ STORE_ID = "store_id"  # keeps a new store's nonces apart from a lost one's
 AWAY = "away"
 PASTE_PAUSED = "paste_paused"
 HAS_ADOPTED = "has_adopted"
+LATE_ENDINGS = "late_endings"
 
 
 class Facts:

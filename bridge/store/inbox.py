@@ -16,6 +16,11 @@ def _is_alive(reply: Reply) -> bool:
     return reply.is_open or reply.reaction != reaction_for(reply) or expects_receipt(reply, time.time())
 
 
+async def _select(source: Database | Transaction, condition: str, *values: object) -> list[Reply]:
+    rows = await source.read(f"SELECT record FROM replies {condition}", *values)
+    return [msgspec.json.decode(record, type=Reply) for (record,) in rows]
+
+
 class Inbox:
     def __init__(self, database: Database, outbox: Outbox, changed: Callable[[str], None]) -> None:
         self._database, self._outbox, self._changed = database, outbox, changed
@@ -24,8 +29,7 @@ class Inbox:
         self._current: set[str] = set()
 
     async def load(self) -> None:
-        rows = await self._database.read("SELECT record FROM replies WHERE is_alive")
-        replies = (msgspec.json.decode(record, type=Reply) for (record,) in rows)
+        replies = await _select(self._database, "WHERE is_alive")
         self._alive = {reply.id: reply for reply in replies if _is_alive(reply)}
 
     def get(self, reply_id: int) -> Reply | None:
@@ -48,12 +52,16 @@ class Inbox:
     def mark_all_stale(self) -> None:
         self._current.clear()
 
-    async def has(self, reply_id: int) -> bool:
-        return bool(await self._database.read("SELECT 1 FROM replies WHERE id = ?", reply_id))
+    async def find(self, reply_id: int) -> Reply | None:
+        """Also a reply that is settled."""
+        return next(iter(await _select(self._database, "WHERE id = ?", reply_id)), None)
 
     async def latest(self) -> Reply | None:
-        rows = await self._database.read("SELECT record FROM replies ORDER BY id DESC LIMIT 1")
-        return msgspec.json.decode(rows[0][0], type=Reply) if rows else None
+        return next(iter(await _select(self._database, "ORDER BY id DESC LIMIT 1")), None)
+
+    async def last_delivered(self, chat_id: str, count: int) -> list[Reply]:
+        condition = "WHERE chat_id = ? AND json_extract(record, '$.state') = 'delivered' ORDER BY id DESC LIMIT ?"
+        return await _select(self._database, condition, chat_id, count)
 
     async def receipts(self, chat_id: str) -> set[str]:
         rows = await self._database.read("SELECT receipt FROM replies WHERE chat_id = ? AND receipt NOT NULL", chat_id)
@@ -66,10 +74,10 @@ class Inbox:
     async def change(self, reply_id: int, change: Callable[[Reply], Reply]) -> Reply | None:
         """Apply a transition to the latest state. None if it did not apply."""
         async with self._database.transaction() as transaction:
-            before = self.get(reply_id)
+            before = self.get(reply_id) or next(iter(await _select(transaction, "WHERE id = ?", reply_id)), None)
             if before is None or (after := change(before)) == before:
                 return None
-            await self.save(transaction, after)
+            await self.save(transaction, after, before)
         return after
 
     async def fail_all(self, chat_id: str, reason: str) -> None:
@@ -77,8 +85,8 @@ class Inbox:
             for reply in all_failed(self.open(chat_id), reason, time.time()):
                 await self.save(transaction, reply)
 
-    async def save(self, transaction: Transaction, reply: Reply) -> None:
-        before, is_alive = self.get(reply.id), _is_alive(reply)
+    async def save(self, transaction: Transaction, reply: Reply, before: Reply | None = None) -> None:
+        before, is_alive = before or self.get(reply.id), _is_alive(reply)
         await transaction.write(
             "INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
             "SET receipt = excluded.receipt, is_alive = excluded.is_alive, record = excluded.record",

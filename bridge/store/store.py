@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from bridge.model import ChatHead
+from bridge.store import pruning
 from bridge.store.bindings import Bindings
 from bridge.store.database import Database, damaged
 from bridge.store.facts import FIRST_START, STORE_ID, Facts
@@ -78,6 +79,17 @@ class Store:
                 await self.inbox.add(transaction, reply)
             binding = self.bindings[chat_id]
             await self.bindings.save(transaction, replace(binding, read_up_to=max(binding.read_up_to, message_id)))
+
+    async def prune_replies(self) -> None:
+        async with self._database.transaction() as transaction:
+            await pruning.prune_replies(transaction, time.time())
+
+    async def prune_posts(self, chat_id: str) -> None:
+        """Not while a plan is being made for the chat, which would put its floor back."""
+        async with self._database.transaction() as transaction:
+            await self.bindings.save(
+                transaction, await pruning.prune_posts(transaction, self.bindings[chat_id], time.time())
+            )
 
     async def unbind(self, chat_id: str) -> None:
         """The thread was deleted, and its replies with it."""

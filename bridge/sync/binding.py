@@ -16,6 +16,18 @@ BACKFILL_TURNS = 3
 
 
 @dataclass(frozen=True, slots=True)
+class Asked:
+    """A question that the agent has put, kept to tell which one a reply was written at."""
+
+    key: str
+    gist: str
+    prompt_id: str
+    items: tuple[str, ...] = ()  # the keys of the posts that show it
+    is_firm: bool = True  # False for prose in a turn that has not ended, and may just be thinking aloud
+    settled_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Mirror:
     """How far the chat has been turned into posts."""
 
@@ -30,9 +42,11 @@ class Mirror:
     progress: str = ""  # the key of the progress message while it is live
     notice: str = ""  # the key of the notice that stands
     notice_at: float = 0
+    ended_at: float = 0  # when the turn ended, if that is what the notice says
     owes_ping: bool = False
     is_old_news: bool = False  # the turn that it finds ended gets no notice
     fingerprint: str = ""  # set once nothing is left to do, so that a restart can skip the chat
+    asked: tuple[Asked, ...] = ()  # the last few, oldest first
     found: tuple[str, ...] | None = None  # likenesses of our posts in a thread that was adopted
 
 
@@ -47,6 +61,7 @@ class Binding:
     is_unbound: bool = False  # its thread was deleted, and no prompt has come since
     was_starter_tried: bool = False
     has_owner: bool = False
+    spares_owner: bool = False  # being added to a thread pings, so for a long-ended chat that waits for its next turn
     names: tuple[str, ...] = ()  # the last names that we gave the thread
     name: str = ""  # the one it has
     state: ThreadState = field(default_factory=ThreadState)
@@ -57,6 +72,11 @@ class Binding:
     posted_up_to: int = 0  # our last confirmed message
     verbosity: Verbosity | None = None  # None follows the config
     mirror: Mirror = field(default_factory=Mirror)
+
+
+def needs_owner(binding: Binding) -> bool:
+    is_spared = binding.spares_owner and binding.mirror.phase not in ("running", "waiting")
+    return not (binding.has_owner or is_spared)
 
 
 def told(binding: Binding, event: Event) -> Binding:
@@ -70,7 +90,7 @@ def closed(binding: Binding, by: Closer, at: float) -> Binding:
 
 
 def thread_title(head: ChatHead, first_prompt: str = "") -> str:
-    return clip(redact(title_of(head, first_prompt[:2000])), 100)
+    return clip(title_of(replace(head, name=redact(head.name or "")), redact(first_prompt[:10_000])), 100)
 
 
 def wanted_name(binding: Binding) -> str | None:

@@ -10,15 +10,17 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bridge.model import ChatView, RouteName
+from bridge.sync.binding import Asked
 from bridge.sync.turn import Turn, last_turn, written
 from bridge.sync.wording import MENU_GUARD, same_words
 
 State = Literal["queued", "sending", "delivered", "unconfirmed", "failed", "skipped", "withdrawn"]
-Wait = Literal["turn", "obstacle", "old", "interrupted"]
+Wait = Literal["turn", "obstacle", "old", "interrupted", "question", "settled"]
 
 MOST_QUEUED = 50  # in one chat
 LATE_RECEIPT = 3600  # after this, a prompt with a skipped reply's words is more likely a new one
 STRAY_WINDOW = 120
+DELETION_MATTERS_SECONDS = 24 * 3600  # after this, deleting a delivered reply is only tidying up
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +36,13 @@ class Reply:
     reason: str = ""
     waited_for: str | None = None  # the prompt of the turn that was running
     is_interrupted: bool = False  # that turn was stopped, failed or taken back
-    next_text: str | None = None  # an edit that came while a route had it
+    next_text: str | None = None  # an edit that came once a route had it
     is_withdrawn: bool = False  # likewise a deletion
+    edited_at: float = 0  # of the last edit that has been taken in
+    author_id: int = 0
+    written_at_question: str | None = None  # the key of the one that its writer saw open; None until that is looked up
+    held_at_question: str = ""  # the key of the one that Send anyway would make it the answer to
+    holds: int = 0  # how often a question has held it
     confirmed_at: float | None = None  # by Send anyway, Send now or Retry
     is_urgent: bool = False
     route: RouteName | None = None
@@ -53,7 +60,7 @@ class Reply:
 
     @property
     def is_held(self) -> bool:
-        return self.state == "queued" and self.wait in ("old", "interrupted")
+        return self.state == "queued" and self.wait in ("old", "interrupted", "question", "settled")
 
 
 def text_for(reply: Reply, route: RouteName) -> str:
@@ -65,6 +72,8 @@ def must_wait(reply: Reply, turn: Turn) -> Literal["turn", "approval", "settling
     """What, in the chat itself, keeps the first queued reply from going now."""
     if turn.needs_approval:
         return "approval"
+    if turn.waits_on and not turn.is_settled:  # what it asks has not been saved yet
+        return "settling"
     if reply.is_urgent:
         return None
     if reply.is_interrupted:
@@ -99,10 +108,43 @@ def behind_turn(reply: Reply, turn: Turn) -> Reply:
     return replace(reply, waited_for=turn.prompt_id) if turn.phase in ("running", "waiting") else reply
 
 
-def edited(reply: Reply, text: str) -> Reply:
+def against_questions(reply: Reply, turn: Turn, asked: Iterable[Asked], answered: Collection[str]) -> Reply:
+    """Hold a reply that would answer a question which its writer had not seen, or whose own question is gone.
+
+    `answered` are the questions that replies have settled: what is written after an answer only adds to it.
+    """
+    if reply.state != "queued" or reply.wait in ("old", "interrupted") or turn.is_ahead:
+        return reply
+    asking, own = turn.asking, reply.written_at_question
+    if asking and asking.key == own:
+        return reply
+    if asking and turn.would_take_answer:
+        is_told = reply.wait == "question" and reply.held_at_question == asking.key
+        return reply if is_told else _held(reply, "question", asking.key, asking.gist)
+    if reply.wait == "question":
+        return replace(reply, held_at_question="")
+    settled = next((each for each in asked if each.key == own and each.settled_at), None)
+    return _held(reply, "settled", "", settled.gist) if settled and own not in answered and not reply.is_held else reply
+
+
+def _held(reply: Reply, wait: Wait, question: str, gist: str) -> Reply:
+    is_quiet = reply.wait == "question"  # the user has been told, and each later question pings for itself
+    return replace(reply, wait=wait, reason=gist, held_at_question=question, holds=reply.holds + 1, is_quiet=is_quiet)
+
+
+def edited(reply: Reply, text: str, at: float = 0) -> Reply:
     if reply.state == "queued":
-        return replace(reply, text=text)
-    return replace(reply, next_text=text) if reply.is_open else reply
+        return replace(reply, text=text, edited_at=at)
+    if reply.state in ("failed", "withdrawn"):
+        return reply
+    return replace(reply, next_text=None if same_words(text, reply.text) else text, edited_at=at)
+
+
+def deleted(reply: Reply, now: float) -> Reply:
+    """Its message was deleted. If it may have gone already, the thread must say so."""
+    if reply.state in ("unconfirmed", "delivered") and now - reply.attempted_at < DELETION_MATTERS_SECONDS:
+        reply = replace(reply, is_withdrawn=True)
+    return withdrawn(reply, now)
 
 
 def withdrawn(reply: Reply, now: float) -> Reply:
@@ -117,7 +159,9 @@ def withdrawn(reply: Reply, now: float) -> Reply:
 def confirmed(reply: Reply, now: float, is_urgent: bool = False) -> Reply:
     if reply.state != "queued":
         return reply
-    reply = replace(reply, waited_for=None, is_interrupted=False)
+    if reply.wait in ("question", "settled"):
+        reply = replace(reply, written_at_question=reply.held_at_question)
+    reply = replace(reply, waited_for=None, is_interrupted=False, is_quiet=False)
     return replace(reply, wait=None, reason="", confirmed_at=now, is_urgent=is_urgent)
 
 

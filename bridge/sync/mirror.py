@@ -1,16 +1,16 @@
 """Which of a chat's bubbles become posts, in what order, and which earlier posts they change."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from bridge.model import Bubble, ChatView, Entry, Verbosity
-from bridge.redact import redact
+from bridge.redact import redact, without_unfinished_secret
 from bridge.sync import progress
 from bridge.sync.binding import Mirror, backfill_start
 from bridge.sync.markdown import clip, code_block
-from bridge.sync.posts import Item, Known, note, posts_for
+from bridge.sync.posts import Item, Known, Post, note, posts_for
 from bridge.sync.timings import Timings
-from bridge.sync.turn import ENDED, Turn
+from bridge.sync.turn import ENDED, Turn, written
 from bridge.sync.wording import digest, likeness
 
 REWOUND = "⏪ This chat was rewound in Cursor. Some of the messages above are no longer part of it."
@@ -38,6 +38,25 @@ class Plan:
     retired: list[str] = field(default_factory=list)  # these lose their buttons, and any ping not yet sent
     has_desk_prompt: bool = False
     is_blocked: bool = False  # behind a bubble that is not written yet
+    is_holding: bool = False  # the end of a bubble is held back, and time alone may release it
+
+
+@dataclass(frozen=True, slots=True)
+class _Said:
+    """One thing that a bubble says, as Cursor has it."""
+
+    key: str
+    text: str
+    heading: str = ""  # with one, the text is shown as a quotation
+
+    @property
+    def mark(self) -> str:
+        return digest(self.heading, self.text) if self.heading else digest(self.text)
+
+    def render(self, had: int = 0, can_grow: bool = True) -> tuple[Post, ...]:
+        # Redacted before it is quoted, since a secret is often known by where it stands in its line.
+        source = _quoted(self.heading, redact(self.text)) if self.heading and self.text else self.text
+        return posts_for(source, had, can_grow)
 
 
 def window_start(view: ChatView, mirror: Mirror) -> int:
@@ -87,8 +106,15 @@ def plan_thread(
                 patience = timings.blank_wait if entry.bubble and is_over else timings.gap_wait
                 plan.is_blocked |= position >= plan.mirror.floor and now - gaps[entry.id] < patience
             else:
-                for key, source in _sources(entry.bubble, verbosity, entry.id == answer_id):
-                    _show(plan, thread, key, source, entry.bubble, position)
+                for said in _list_said(entry.bubble, verbosity, entry.id == answer_id):
+                    if entry.role != "user" and (shorter := _without_unsafe_ending(said)):
+                        follower = entries[position - start + 1 : position - start + 2]
+                        if is_last and not _is_written_out(view, turn, follower, now, timings):
+                            plan.is_holding |= bool(written(follower))
+                            said = shorter
+                        elif not is_last and not follower and _is_shown(thread, shorter):
+                            said = shorter  # its turn was cut off there
+                    _show(plan, thread, said, entry.bubble, position)
             if position == start and entry.role == "user" and not plan.is_blocked:
                 _reach_turn(plan, view, thread, entries, turn if is_last else None, start)
                 if is_last and mirror.prompt_id in turn.earlier_prompts and _is_wordless_prompt(entry.bubble):
@@ -121,6 +147,10 @@ def _is_wordless_prompt(bubble: Bubble | None) -> bool:
     return bubble is not None and not bubble.is_injected and not bubble.text.strip()
 
 
+def prose_key(bubble_id: str) -> str:
+    return f"prose:{bubble_id}"
+
+
 def _prompt_key(bubble: Bubble) -> str:
     # Edit-and-resend keeps the id. The new words are a new prompt, and belong at the end of the thread.
     return f"prompt:{digest(bubble.text)}:{bubble.id}"
@@ -146,44 +176,62 @@ def _quoted(heading: str, text: str) -> str:
     return f"-# {heading}\n{body}"
 
 
-def _sources(bubble: Bubble, verbosity: Verbosity, is_answer: bool) -> Iterator[tuple[str, str]]:
-    """The key and text of each thing that a bubble says. A prompt counts even when it is not shown."""
+def _list_said(bubble: Bubble, verbosity: Verbosity, is_answer: bool) -> Iterator[_Said]:
+    """A prompt counts even when it is not shown."""
     if bubble.is_injected:
         return
     if bubble.role == "user":
         if bubble.text.strip():
-            yield _prompt_key(bubble), "" if verbosity == "final" else _quoted("🧑 You, in Cursor", bubble.text)
+            yield _Said(_prompt_key(bubble), "" if verbosity == "final" else bubble.text, "🧑 You, in Cursor")
         return
     if verbosity == "full" and bubble.thinking.strip():
-        yield f"thought:{bubble.id}", _quoted("💭 Thinking", bubble.thinking)
+        yield _Said(f"thought:{bubble.id}", bubble.thinking, "💭 Thinking")
     if bubble.text.strip() and (verbosity != "final" or is_answer):
-        yield f"prose:{bubble.id}", bubble.text
+        yield _Said(prose_key(bubble.id), bubble.text)
     if verbosity == "full":
         for index, tool in enumerate(bubble.tools):
-            output = clip(redact(tool.error or tool.result or "").strip(), 1200)
-            yield f"tool:{index}:{bubble.id}", f"-# {progress.tool_line(tool)}\n{output and code_block(output)}"
+            output = clip(redact(progress.settled_part(tool, tool.error or tool.result or "")).strip(), 1200)
+            yield _Said(f"tool:{index}:{bubble.id}", f"-# {progress.tool_line(tool)}\n{output and code_block(output)}")
 
 
-def _show(plan: Plan, thread: Thread, key: str, source: str, bubble: Bubble, position: int) -> None:
-    if bubble.role == "user":
-        key = _this_sending(key, bubble, thread, plan.mirror.rewinds)
-    known, mark = thread.known.get(key), digest(source)
+def _without_unsafe_ending(said: _Said) -> _Said | None:
+    """Cursor saves a bubble while it streams, and half a secret cannot be recognised. None if its ending is safe."""
+    if said.key.startswith("tool:"):
+        return None
+    safe = without_unfinished_secret(said.text)
+    return None if len(safe) == len(said.text) else replace(said, text=f"{safe}…")
+
+
+def _is_written_out(view: ChatView, turn: Turn, follower: Sequence[Entry], now: float, timings: Timings) -> bool:
+    """Whether a bubble of the last turn has all its text. The last one of a turn that was cut off never has."""
+    if turn.phase == "finished" and turn.is_settled and view.status != "running":
+        return True
+    return any(now - (bubble.created_at or 0) >= timings.gap_wait for bubble in written(follower))
+
+
+def _is_shown(thread: Thread, said: _Said) -> bool:
+    return said.key in thread.known and thread.known[said.key].digest == said.mark
+
+
+def _show(plan: Plan, thread: Thread, said: _Said, bubble: Bubble, position: int) -> None:
+    key = _this_sending(said.key, bubble, thread, plan.mirror.rewinds) if bubble.role == "user" else said.key
+    known = thread.known.get(key)
     if known is None:
         if plan.is_blocked or position < plan.mirror.floor:
             return
         if bubble.role == "user":
             was_edited = any(other.bubble_id == bubble.id for other in thread.known.values())
             if bubble.id in thread.receipts and not was_edited:
-                source = ""
+                said = replace(said, text="")
             elif bubble.id == thread.launch and not was_edited:
-                source = source and _quoted("🧑 You, with /new", bubble.text)
+                said = replace(said, heading="🧑 You, with /new")
             else:
                 plan.has_desk_prompt = True
                 plan.mirror = replace(plan.mirror, prompted_at=bubble.created_at or 0)
-        plan.items.append(Item(key, posts_for(source), mark, bubble.id, position))
-    elif known.digest != mark and bubble.role != "user":
+        plan.items.append(Item(key, said.render(), said.mark, bubble.id, position))
+    elif bubble.role != "user" and known.digest != said.mark:
         can_grow = key == thread.newest and all(item.key in thread.known for item in plan.items)
-        plan.items.append(Item(key, posts_for(source, known.post_count, can_grow), mark, bubble.id, position))
+        plan.items.append(Item(key, said.render(known.post_count, can_grow), said.mark, bubble.id, position))
 
 
 def _reach_turn(
@@ -243,8 +291,8 @@ def _resume(plan: Plan, view: ChatView, found: tuple[str, ...]) -> None:
     """Go on after the last bubble that an adopted thread already shows."""
     floor = backfill_start(view)
     for position, entry in enumerate(view.entries, view.start):
-        for _, source in _sources(entry.bubble, "normal", True) if entry.bubble else ():
-            if any(likeness(post.text) in found for post in posts_for(source)):
+        for said in _list_said(entry.bubble, "normal", True) if entry.bubble else ():
+            if any(likeness(post.text) in found for post in said.render()):
                 floor = position + 1
     plan.mirror = replace(plan.mirror, floor=floor, found=None)
     plan.items.append(note("adopted", ADOPTED))

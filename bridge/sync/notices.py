@@ -16,6 +16,7 @@ from bridge.sync.wording import digest, duration, project_name
 
 NEEDS_DESK = "This needs the desk."
 HIDES_CODE = "What is hidden as a secret here could be more that the shell runs."
+TOO_LONG = "This command is too long to show whole."
 _SHELL_SYNTAX = re.compile(r"[;&|`(<>\n]")
 _WANTS = {"approval": "needs your approval", "question": "has a question", "plan": "has a plan for you to review"}
 
@@ -47,9 +48,13 @@ def ask_subject(call: ToolUse) -> str:
     return digest(call.call_id, call.ask.text if call.ask and call.ask.kind == "approval" else "")
 
 
+def ask_key(prompt_id: str, call: ToolUse) -> str:
+    return f"ask:{digest(prompt_id, ask_subject(call))}"
+
+
 def _key(view: ChatView, turn: Turn, mirror: Mirror) -> str:
     if turn.waits_on:
-        return f"ask:{digest(turn.prompt_id, ask_subject(turn.waits_on))}"
+        return ask_key(turn.prompt_id, turn.waits_on)
     last = digest(view.end, *(entry.id for entry in view.entries[-1:]))  # a prompt that is sent again ends anew
     return f"{turn.phase}:{digest(mirror.rewinds, turn.prompt_id)}:{last}"
 
@@ -77,7 +82,7 @@ def retire_notice(plan: Plan, view: ChatView, turn: Turn, now: float, timings: T
     if is_this_turn and turn.phase == "running" and is_late_save:
         return
     plan.retired += [mirror.notice, f"ping:{mirror.notice}"]
-    plan.mirror = replace(plan.mirror, notice="", owes_ping=False)
+    plan.mirror = replace(plan.mirror, notice="", ended_at=0, owes_ping=False)
 
 
 def pass_over_notice(plan: Plan, view: ChatView, turn: Turn) -> None:
@@ -108,7 +113,8 @@ def add_notice(
         posts = [Post(clip(f"{heading} {_ending(view, turn, timings)}\n-# {_reach_line(situation.reach)}", 2000))]
     posts[0] = replace(posts[0], pings=pings)
     plan.items.append(Item(key, tuple(posts)))
-    plan.mirror = replace(plan.mirror, notice=key, notice_at=now, owes_ping=ask is not None and not pings)
+    owes_ping = ask is not None and not pings
+    plan.mirror = replace(plan.mirror, notice=key, notice_at=now, ended_at=turn.ended_at, owes_ping=owes_ping)
 
 
 def subagent_notice(binding: Binding, subagent: ChatHead, turn: Turn, pulse: Pulse, owner_id: int) -> Item | None:
@@ -134,11 +140,11 @@ def _wants(call: ToolUse, ask: Ask) -> str:
 def ask_text(ask: Ask) -> str:
     if ask.kind == "approval":
         return code_block(_spelled_out(ask.text) or "(Cursor has not saved what it wants to run.)")
-    blocks = [ask.text]
+    blocks = [redact(ask.text)]
     for question in ask.questions:
-        options = (f"{number}. {option}" for number, option in enumerate(question.options, 1))
+        options = (f"{number}. {redact(option)}" for number, option in enumerate(question.options, 1))
         hint = " (choose any)" if question.allow_multiple else ""
-        blocks.append("\n".join([f"**{question.prompt}**{hint}", *options]))
+        blocks.append("\n".join([f"**{redact(question.prompt)}**{hint}", *options]))
     return "\n\n".join(block for block in blocks if block)
 
 
@@ -156,6 +162,8 @@ def _ask_posts(heading: str, ask: Ask, subject: str, situation: Situation) -> li
         footer = "Answer by writing here." if can_answer else f"{NEEDS_DESK} No route can answer it safely."
     elif not ask.text:
         footer = NEEDS_DESK
+    elif ask.is_cut:
+        buttons, footer = (Button("reject", subject),), f"{TOO_LONG} Approving it needs the desk."
     elif _SHELL_SYNTAX.findall(ask.text) != _SHELL_SYNTAX.findall(redact(ask.text)):
         buttons, footer = (Button("reject", subject),), f"{HIDES_CODE} Approving it needs the desk."
     else:

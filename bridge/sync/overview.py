@@ -7,11 +7,12 @@ from bridge.sync.markdown import clip, escape
 from bridge.sync.posts import shown
 from bridge.sync.progress import ICONS
 from bridge.sync.turn import Phase
-from bridge.sync.wording import project_name
+from bridge.sync.wording import counted, project_name
 
 MARK = "-# cursor-bridge overview"  # its last line, by which it is found again
 NO_AGENTS = "No agent is at work. `/new` starts one, and `/chats` lists the rest."
 TROUBLE = "⚠️ Chats are not being mirrored properly, so this list may be wrong. `/status` says why."
+MOST_LATE_ENDINGS = 20  # that a summary lists
 
 # With the most that each lists, so that the whole fits one message.
 _SECTIONS: tuple[tuple[str, tuple[Phase, ...], int], ...] = (
@@ -44,6 +45,11 @@ def agents_text(bindings: Iterable[Binding], has_trouble: bool) -> str:
             group.sort(key=lambda binding: -(binding.thread_id or 0))  # an order that posts do not disturb
         lines += [f"**{heading}**", *thread_lines(group, most)] if group else []
     return "\n".join([*[TROUBLE] * has_trouble, *(lines or [NO_AGENTS])])
+
+
+def late_endings_text(bindings: Sequence[Binding]) -> str:
+    heading = f"📬 {counted(len(bindings), 'chat')} ended while the bridge was off or out of reach."
+    return "\n".join([heading, *thread_lines(bindings, MOST_LATE_ENDINGS)])
 
 
 def online_text(machine: str, agents: str, now: float, due: float) -> str:

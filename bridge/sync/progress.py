@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from bridge.model import Entry, Todo, ToolKind, ToolUse
+from bridge.redact import without_unfinished_secret
 from bridge.sync.markdown import clip, escape, inline_code
 from bridge.sync.posts import Button, Post, shown
 from bridge.sync.turn import ENDED, Phase, Turn, written
@@ -35,8 +36,16 @@ _VERBS: dict[ToolKind, str] = {
 _BOXES = {"pending": "☐", "in_progress": "▶", "completed": "☑", "cancelled": "☒"}
 
 
+def settled_part(tool: ToolUse, text: str) -> str:
+    """A call's command or output, without an ending that could be half a secret while the call is not over."""
+    if tool.status not in ("running", "cancelled") or (safe := without_unfinished_secret(text)) == text:
+        return text
+    return f"{safe}…"
+
+
 def tool_line(tool: ToolUse) -> str:
-    subject = project_name(tool.subject) if tool.subject and tool.kind in ("read", "edit", "delete") else tool.subject
+    is_path = tool.subject and tool.kind in ("read", "edit", "delete")
+    subject = project_name(tool.subject) if is_path else settled_part(tool, tool.subject)
     words = [_VERBS.get(tool.kind) or inline_code(shown(tool.name, 60))]
     if subject.strip():
         words.append(inline_code(shown(subject, 120)))

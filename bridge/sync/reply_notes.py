@@ -2,8 +2,8 @@
 
 from bridge.redact import redact
 from bridge.sync.inbox import Reply, State
-from bridge.sync.markdown import clip
-from bridge.sync.posts import Action, Button, Item, Post
+from bridge.sync.markdown import clip, escape
+from bridge.sync.posts import Action, Button, Item, Post, shown
 
 QUEUED, DELIVERED, UNCONFIRMED, FAILED = "⏳", "✅", "❓", "❌"
 _REACTIONS: dict[State, str] = {
@@ -20,6 +20,15 @@ _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
     "obstacle": ("⏳ Not sent yet. {reason}", ("discard",)),
     "old": ("⏳ Not sent: this was written a while ago, and may be out of date.", ("send_anyway", "discard")),
     "interrupted": ("⏳ Not sent: the turn that this waited for was stopped or failed.", ("send_anyway", "discard")),
+    "question": (
+        "⏳ Not sent: you wrote this before the agent asked the following, and it would be taken as your answer.\n"
+        "> {reason}",
+        ("send_anyway", "discard"),
+    ),
+    "settled": (
+        "⏳ Not sent: what you wrote this at has been settled in another way since.\n> {reason}",
+        ("send_anyway", "discard"),
+    ),
     "unconfirmed": (
         "❓ This may not have arrived. {reason} It will not be sent again by itself, and later replies wait for your "
         "choice.",
@@ -27,7 +36,11 @@ _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
     ),
     "failed": ("❌ Not delivered. {reason}", ()),
 }
-_PINGING = ("old", "interrupted", "unconfirmed", "failed")
+_PINGING = ("old", "interrupted", "question", "settled", "unconfirmed", "failed")
+_EDITED = "✏️ Your edit came too late. To change what you said, write a new message. The agent {got} these words:"
+_DELETED = "🗑️ It was too late to take a message back. To undo it, write a new one. The agent {got} these words:"
+_EDITED_IN_DOUBT = "Retry sends it as you have edited it. The first try had these words:"
+LONGEST_QUOTE = 1000
 
 
 def reaction_for(reply: Reply) -> str:
@@ -41,16 +54,33 @@ def outdated_reactions(reply: Reply) -> list[str]:
 
 
 def button_subject(reply: Reply) -> str:
-    """Differs from one doubt to the next, so that a second press of Retry cannot send a third copy."""
-    return f"{reply.id}.{reply.doubts}"
+    """Differs with each doubt and each question, so that a late press cannot send a third copy or a wrong answer."""
+    return f"{reply.id}.{reply.doubts}" + f".{reply.holds}" * bool(reply.holds)
 
 
 def note_for(reply: Reply) -> Item | None:
     kind = reply.wait or reply.state
     if kind not in _NOTES:
-        return None
+        return _note_of_late_change(reply)
     text, actions = _NOTES[kind]
     buttons = tuple(Button(action, button_subject(reply)) for action in actions)
-    text = clip(redact(text.format(reason=reply.reason)), 1900)
-    post = Post(text, buttons=buttons, pings=kind in _PINGING and not reply.is_quiet, reply_to=reply.id)
+    text = text.format(reason=redact(reply.reason))
+    if kind == "unconfirmed" and reply.next_text is not None:
+        text += f"\n{_EDITED_IN_DOUBT}\n{_quote(reply)}"
+    post = Post(clip(text, 1900), buttons=buttons, pings=kind in _PINGING and not reply.is_quiet, reply_to=reply.id)
     return Item(f"reply:{button_subject(reply)}:{reply.confirmed_at}:{kind}", (post,))
+
+
+def _note_of_late_change(reply: Reply) -> Item | None:
+    """The message no longer shows what was sent, so this does."""
+    if reply.state not in ("delivered", "skipped") or (reply.next_text is None and not reply.is_withdrawn):
+        return None
+    text = (_DELETED if reply.is_withdrawn else _EDITED).format(got="got" if reply.state == "delivered" else "may have")
+    # A reply to a deleted message pings nobody.
+    mention = f"<@{reply.author_id}> " if reply.is_withdrawn and reply.author_id else ""
+    post = Post(f"{mention}{text}\n{_quote(reply)}", pings=True, reply_to=reply.id)
+    return Item(f"reply:{reply.id}:{'deleted' if reply.is_withdrawn else 'edited'}", (post,))
+
+
+def _quote(reply: Reply) -> str:
+    return f"> {clip(escape(shown(reply.text[: 10 * LONGEST_QUOTE], LONGEST_QUOTE)), LONGEST_QUOTE)}"

@@ -16,6 +16,10 @@ class Timings:
     stall: float = 600
     desk_wait: float = 30  # before a wait pings someone who is at the desk
     idle_away: float = 120
+    old_news: float = 3600  # an ending that reaches Discord later than this pings in a summary
+    summary_wait: float = 15  # for more of those
+    no_progress: float = 60  # before a post or reply that waits with no stated reason is a problem
+    typing: float = 30  # a reply that comes this soon after a question was settled may still be an answer to it
     progress_every: float = 2
     explain_after: float = 10  # before a queued reply says why it waits
     receipt_wait: float = 45

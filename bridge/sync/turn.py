@@ -30,6 +30,16 @@ class Pulse:
 
 
 @dataclass(frozen=True, slots=True)
+class Asking:
+    """What a turn asks of the user: an approval, a question's card, a plan, or the closing words of its answer."""
+
+    key: str  # the same for as long as it is the same question
+    kind: Literal["approval", "question", "plan", "prose"]
+    gist: str  # redacted
+    item: str  # the key of the posts that show it; empty while only a hook has told of it
+
+
+@dataclass(frozen=True, slots=True)
 class Turn:
     prompt_id: str
     phase: Phase
@@ -40,10 +50,19 @@ class Turn:
     is_ahead: bool = False  # a hook reported a prompt that is not on disk yet
     has_queue: bool = False  # of prompts typed in Cursor
     earlier_prompts: tuple[str, ...] = ()
+    ended_at: float = 0  # its last sign of life, once it has ended or stalled
+    asking: Asking | None = None
 
     @property
     def needs_approval(self) -> bool:
         return bool(self.waits_on and self.waits_on.ask and self.waits_on.ask.kind == "approval")
+
+    @property
+    def would_take_answer(self) -> bool:
+        """Whether the next prompt would be read as the answer to `asking`."""
+        if self.asking is None or self.asking.kind == "approval":
+            return False
+        return self.phase == "finished" if self.asking.kind == "prose" else self.is_settled
 
 
 def last_turn(view: ChatView) -> tuple[Entry, ...]:
@@ -121,6 +140,7 @@ def turn_of(
             # A call's arguments can be saved well after the call.
             is_told = bool(tool.ask.text or tool.ask.questions) or now - pulse.grew_at >= timings.gap_wait
             return replace(turn, phase="waiting", waits_on=tool, is_settled=is_told)
+    turn = turn if phase == "running" else replace(turn, ended_at=alive_at)
     if phase not in ENDED:
         return turn
     # Cursor starts a prompt from its own queue a moment after the turn before it.

@@ -1,0 +1,82 @@
+"""Notices posts and replies that make no progress while nothing says why, whatever has gone wrong with their worker."""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+
+from bridge.discord.context import Context
+from bridge.sync.archive import next_step
+from bridge.sync.inbox import Reply
+from bridge.sync.reply_notes import reaction_for
+from bridge.sync.wording import duration
+from bridge.workers import Workers
+
+LOOKS_PER_LIMIT = 12
+STALLED = "{what} made no progress for {time}, and the bridge cannot tell why. If this stays, restart it."
+
+Waiting = tuple[str, str, object, float]  # what waits, its chat, a value that changes with progress, and extra time
+
+
+class Stalls:
+    def __init__(self, context: Context, delivery: Workers, list_unread: Callable[[], Collection[str]]) -> None:
+        self._context, self._delivery, self._list_unread = context, delivery, list_unread
+        self._since: dict[Waiting, float] = {}
+        self._looked_at = float("-inf")
+
+    async def look(self) -> None:
+        """Called at each poll. Only every few seconds does it cost anything."""
+        context, now = self._context, time.monotonic()
+        if now - self._looked_at < context.timings.no_progress / LOOKS_PER_LIMIT:
+            return
+        self._looked_at = now
+        is_explained = bool(context.link.detail)
+        waiting = [] if is_explained else [*self._in_threads(await context.store.outbox.backlog()), *self._replies()]
+        self._since = {each: self._since.get(each, now) for each in waiting}
+
+    def problems(self) -> list[str]:
+        context, now = self._context, time.monotonic()
+        limit = context.timings.no_progress
+        stalled = [(what, chat) for (what, chat, _, extra), since in self._since.items() if now - since > limit + extra]
+        for workers in context.all_workers:
+            stalled += [(f"{workers.name} has", key) for key in workers.stuck(limit)]
+        stalled += [("A reply has", key) for key in self._delivery.stuck(limit)]
+        # One line a chat, since a stuck step and the posts behind it are the same fault.
+        by_chat = {chat_id: what for what, chat_id in reversed(stalled)}
+        return [self._describe(what, chat_id) for chat_id, what in by_chat.items()]
+
+    def _describe(self, what: str, chat_id: str) -> str:
+        binding = self._context.store.bindings.get(chat_id)
+        text = STALLED.format(what=what, time=duration(self._context.timings.no_progress).removesuffix(" 0s"))
+        return f"“{binding.title}”: {text}" if binding else text
+
+    def _is_explained(self, chat_id: str, *topics: str) -> bool:
+        context = self._context
+        is_failing = any(chat_id in workers.failures for workers in (*context.all_workers, self._delivery))
+        return is_failing or any(f"{topic}:{chat_id}" in context.problems for topic in topics)
+
+    def _in_threads(self, backlog: Collection[str]) -> Iterator[Waiting]:
+        store = self._context.store
+        unmarked = [reply for reply in store.inbox.alive() if reply.reaction != reaction_for(reply)]
+        for chat_id in {*backlog, *(reply.chat_id for reply in unmarked)}:
+            binding = store.bindings[chat_id]
+            is_put_away = binding.is_unbound or next_step(binding.state, has_work=True) == "rest"
+            if is_put_away or self._is_explained(chat_id, "thread", "edit"):
+                continue
+            if chat_id in backlog:
+                yield "Posts have", chat_id, store.outbox.moves[chat_id], 0
+            elif not self._is_explained(chat_id, "react"):
+                yield "A reaction has", chat_id, tuple(reply.id for reply in unmarked if reply.chat_id == chat_id), 0
+
+    def _replies(self) -> Iterator[Waiting]:
+        store = self._context.store
+        for chat_id in self._list_unread():
+            if not self._is_explained(chat_id, "intake"):
+                yield "Reading a reply has", chat_id, store.bindings[chat_id].read_up_to, 0
+        for chat_id, reply in {reply.chat_id: reply for reply in reversed(store.inbox.open())}.items():
+            if not (self._says_why(reply) or self._is_explained(chat_id, "intake")):
+                extra = self._context.timings.receipt_wait if reply.state == "sending" else 0
+                yield "A reply has", chat_id, (reply.id, reply.state, reply.wait), extra
+
+    def _says_why(self, reply: Reply) -> bool:
+        if reply.wait == "turn":  # true only while there is a turn
+            return self._context.store.bindings[reply.chat_id].mirror.phase == "running"
+        return reply.state == "unconfirmed" or (reply.state == "queued" and reply.wait is not None)

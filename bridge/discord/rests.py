@@ -1,0 +1,66 @@
+"""Which kinds of request each thread must leave alone for now, so that one kind's trouble holds up no other."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import discord
+
+from bridge.discord import codes
+from bridge.discord.context import Context
+
+log = logging.getLogger(__name__)
+
+Kind = Literal["send", "edit", "progress", "react", "join"]
+
+_REFUSED: dict[Kind, str] = {"edit": "edit its messages", "react": "react to replies", "join": "add you to a thread"}
+
+
+class Rests:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._until: dict[tuple[str, Kind], float] = {}
+        self._pauses: dict[tuple[str, Kind], float] = {}  # the last pause after a failure, until one succeeds
+
+    def remaining(self, chat_id: str, *kinds: Kind) -> float:
+        """The seconds until all of these kinds may be asked for again."""
+        return max(0, *(self._until.get((chat_id, kind), 0) - time.monotonic() for kind in kinds))
+
+    def begin(self, chat_id: str, kind: Kind, seconds: float) -> None:
+        now = time.monotonic()
+        self._until = {key: until for key, until in self._until.items() if until > now}
+        self._until[chat_id, kind] = now + seconds
+
+    def end_refusals(self) -> set[str]:
+        """Let what Discord refused be tried again at once. Returns the chats that this concerns."""
+        for key in self._pauses:
+            self._until.pop(key, None)
+        return {chat_id for chat_id, _ in self._pauses}
+
+    def forget(self, chat_id: str, kind: Kind) -> None:
+        """This kind has worked, or is no longer needed."""
+        self._pauses.pop((chat_id, kind), None)
+        self._context.problems.pop(f"{kind}:{chat_id}", None)
+
+    @contextmanager
+    def trying(self, chat_id: str, kind: Kind) -> Iterator[None]:
+        """Rest this kind if Discord turns it away. A refused send, or a fault of the thread itself, is the caller's."""
+        context = self._context
+        try:
+            yield
+        except discord.RateLimited as limit:
+            self.begin(chat_id, kind, limit.retry_after)
+        except discord.HTTPException as error:
+            if kind not in _REFUSED or error.status == 401 or error.code in codes.ABOUT_THE_THREAD:
+                raise
+            why = context.link.complaint(context.store.bindings[chat_id].channel_id) or error.text[:200]
+            context.problems[f"{kind}:{chat_id}"] = f"Discord does not let the bot {_REFUSED[kind]}. {why}"
+            log.debug("A request to %s for chat %s failed: %s", kind, chat_id, error)
+            timings = context.timings
+            backoff = min(2 * self._pauses.get((chat_id, kind), 0) or timings.retry_first, timings.retry_most)
+            self._pauses[chat_id, kind] = backoff
+            self.begin(chat_id, kind, timings.parked_retry if error.status == 403 else backoff)
+        else:
+            self.forget(chat_id, kind)

@@ -1,0 +1,73 @@
+"""One ping, in the channel, for all the turns whose endings reach Discord long after they happened."""
+
+import time
+
+import discord
+import msgspec
+
+from bridge.discord.announcer import ping_channel
+from bridge.discord.context import Context
+from bridge.errors import SetupError
+from bridge.store.facts import LATE_ENDINGS
+from bridge.sync.archive import next_step
+from bridge.sync.binding import Binding
+from bridge.sync.overview import late_endings_text
+
+LONGEST_GATHERING_SECONDS = 600  # a thread that is held up does not keep the others' news back for longer
+
+
+class Summary:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.workers = context.workers("The summary", self._step)
+        # The time of each chat's ending. Stored before its notice is sent, so that a crash loses no ping.
+        self._endings = msgspec.json.decode(context.store.facts.get(LATE_ENDINGS) or "{}", type=dict[str, float])
+        self._first_at = self._last_at = time.monotonic()
+
+    def is_late(self, binding: Binding) -> bool:
+        """Whether the chat's standing notice tells of an ending that is long past."""
+        return 0 < binding.mirror.ended_at < time.time() - self._context.timings.old_news
+
+    async def add(self, binding: Binding) -> None:
+        self._last_at = time.monotonic()
+        if not self._endings:
+            self._first_at = self._last_at
+        self._endings[binding.chat_id] = binding.mirror.ended_at
+        await self._save()
+        self.wake()
+
+    def wake(self) -> None:
+        if self._endings:
+            self.workers.wake("late endings")
+
+    async def _save(self) -> None:
+        await self._context.store.facts.set(LATE_ENDINGS, msgspec.json.encode(self._endings).decode())
+
+    async def _step(self, _: str) -> float | None:
+        context = self._context
+        if not (self._endings and context.link.is_up):
+            return None
+        if await self._are_more_coming():
+            return context.timings.retry_first
+        bindings = [context.store.bindings[chat_id] for chat_id in self._endings]
+        channel_id = bindings[0].channel_id
+        here = [binding for binding in bindings if binding.channel_id == channel_id]
+        endings = {binding.chat_id: self._endings[binding.chat_id] for binding in here}
+        listed = sorted((binding for binding in here if binding.thread_id), key=lambda each: -endings[each.chat_id])
+        try:
+            if listed:
+                await ping_channel(context, channel_id, "While you were away", late_endings_text(listed), endings)
+        except (SetupError, discord.Forbidden, discord.NotFound):
+            return context.timings.parked_retry  # `status` names the permission
+        self._endings = {chat_id: at for chat_id, at in self._endings.items() if endings.get(chat_id) != at}
+        await self._save()
+        return 0
+
+    async def _are_more_coming(self) -> bool:
+        store, now = self._context.store, time.monotonic()
+        if now - self._first_at > LONGEST_GATHERING_SECONDS:
+            return False
+        if now - self._last_at < self._context.timings.summary_wait:
+            return True
+        behind = (store.bindings[chat_id] for chat_id in await store.outbox.backlog())
+        return any(self.is_late(binding) and next_step(binding.state, True) != "rest" for binding in behind)

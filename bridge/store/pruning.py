@@ -1,0 +1,56 @@
+"""Forgets old replies and posts, so that the store grows with the number of chats and not with all that they say."""
+
+from dataclasses import replace
+
+from bridge.store.database import Transaction
+from bridge.sync.binding import Binding
+
+KEEP_SECONDS = 30 * 24 * 3600
+KEPT_TURNS = 2  # as far back as a chat's bubbles are watched for changes
+_DISCORD_EPOCH = 1_420_070_400
+
+
+def first_id_kept(now: float) -> int:
+    """Discord's ids begin with the time, so a message with a lower id than this is old."""
+    return int((now - KEEP_SECONDS - _DISCORD_EPOCH) * 1000) << 22
+
+
+async def prune_replies(transaction: Transaction, now: float) -> None:
+    settled = "json_extract(record, '$.state') NOT IN ('queued', 'sending', 'unconfirmed')"
+    await transaction.write(f"DELETE FROM replies WHERE id < ? AND {settled}", first_id_kept(now))
+
+
+async def prune_posts(transaction: Transaction, binding: Binding, now: float) -> Binding:
+    """Returns the binding with its floor above all that was forgotten, so that none of it is ever posted again."""
+    chat_id = binding.chat_id
+    prompts = await transaction.read(
+        "SELECT position FROM items WHERE chat_id = ? AND key GLOB 'prompt:*' AND NOT is_gone "
+        "ORDER BY position DESC LIMIT ?", chat_id, KEPT_TURNS + 1,
+    )  # fmt: skip
+    if len(prompts) <= KEPT_TURNS:
+        return binding
+    floor = prompts[KEPT_TURNS - 1][0]
+    # Everything from the first post that is still needed, and from the start of any message that it shares.
+    ((first, message_id),) = await transaction.read(
+        "SELECT min(id), message_id FROM posts LEFT JOIN items ON items.chat_id = posts.chat_id AND key = item "
+        "WHERE posts.chat_id = ? AND (message_id >= ? OR posts.digest != shown OR attempt NOT NULL "
+        "OR (position >= ? AND NOT is_gone))", chat_id, first_id_kept(now), floor,
+    )  # fmt: skip
+    if first is None:
+        return binding
+    sql = "SELECT min(id) FROM posts WHERE chat_id = ? AND (id = ? OR message_id = ?)"
+    ((first,),) = await transaction.read(sql, chat_id, first, message_id)
+    ((floor,),) = await transaction.read(
+        "SELECT min(?, coalesce(min(position), ?)) FROM items WHERE chat_id = ? AND NOT is_gone "
+        "AND key IN (SELECT item FROM posts WHERE chat_id = ? AND id >= ?)", floor, floor, chat_id, chat_id, first,
+    )  # fmt: skip
+    # A post with buttons stays, since they must be taken away one day.
+    await transaction.write(
+        "DELETE FROM posts WHERE chat_id = ? AND id < ? AND NOT coalesce(json_array_length(record, '$.buttons'), 0)",
+        chat_id, first,
+    )  # fmt: skip
+    await transaction.write(
+        "DELETE FROM items WHERE chat_id = ? AND (position IS NULL OR position < ? OR is_gone) "
+        "AND key NOT IN (SELECT item FROM posts WHERE chat_id = ?)", chat_id, floor, chat_id,
+    )  # fmt: skip
+    return replace(binding, mirror=replace(binding.mirror, floor=max(binding.mirror.floor, floor)))
