@@ -104,8 +104,9 @@ class Stage:
         chat.say(mark + PROSE)
 
     def _see(self, change: Change) -> None:
-        if change.message and (at := self._written_at.pop(change.message.content.partition(" ")[0], None)):
-            self._delays.append(time.time() - at)
+        for line in change.message.content.splitlines() if change.message else ():
+            if at := self._written_at.pop(line.partition(" ")[0], None):
+                self._delays.append(time.time() - at)
 
     async def _arrivals(self) -> list[float]:
         await self._rig.discord.until(lambda: not self._written_at, 120)
@@ -193,7 +194,7 @@ async def open_stage(user_dir: Path, layout: Layout, is_baseline: bool = False) 
     """A daemon that has never run before. The profile is left with the chats that it had."""
     with tempfile.TemporaryDirectory() as home, ScriptedCursor(user_dir, layout) as cursor:
         (last_row,) = cursor.db.execute("SELECT max(rowid) FROM cursorDiskKV")[0]
-        async with LoopbackDiscord(log_size=100) as discord:
+        async with LoopbackDiscord(log_size=100, rate_limits=False) as discord:
             rig = Rig(Path(home), discord, cursor)
             try:
                 async with rig.desktop:

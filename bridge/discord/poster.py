@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -64,18 +65,20 @@ async def resolve_doubt(context: Context, binding: Binding, thread: discord.Part
     await context.store.outbox.not_sent(row.chat_id)
 
 
-async def send(context: Context, binding: Binding, thread: discord.PartialMessageable, rows: Sequence[Row]) -> None:
-    """Send the rows as one message. If Discord refuses that, only some of the first are sent."""
-    while len(rows) > 1:
-        try:
-            await _send_once(context, thread, rows, join_posts([row.post for row in rows if row.post]))
-            return
-        except discord.HTTPException as error:
-            if not _is_about_the_post(error):
-                raise
-            rows = rows[: len(rows) // 2]
-    if not await _write_some_form(context, binding, rows[0], lambda form: _send_once(context, thread, rows, form)):
-        await context.store.outbox.done(rows[0])
+async def send(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
+    if not await _write_some_form(context, binding, row, lambda form: _send_once(context, thread, [row], form)):
+        await context.store.outbox.done(row)
+
+
+async def send_packed(context: Context, thread: discord.PartialMessageable, rows: Sequence[Row]) -> bool:
+    """Send the rows as one message. False if Discord refuses something in it."""
+    try:
+        await _send_once(context, thread, rows, join_posts([row.post for row in rows if row.post]))
+    except discord.HTTPException as error:
+        if not _is_about_the_post(error):
+            raise
+        return False
+    return True
 
 
 async def amend(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
@@ -162,7 +165,8 @@ def _forms(post: Post, refusals: list[int]) -> Iterator[Post]:
 def _without_its_text(post: Post, instead: str) -> Post:
     # Nobody should approve a command that they could not read.
     buttons = tuple(button for button in post.buttons if button.action != "approve")
-    return replace(post, text=instead, file=None, reply_to=None, buttons=buttons)
+    mention = re.match(r"<@\d+> ", post.text) if post.pings else None
+    return replace(post, text=f"{mention[0] if mention else ''}{instead}", file=None, reply_to=None, buttons=buttons)
 
 
 def _files(post: Post) -> list[discord.File]:

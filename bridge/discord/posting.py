@@ -39,6 +39,7 @@ class Posting:
         self._context, self._summary = context, summary
         self.rests = Rests(context)
         self._behind: set[str] = set()  # chats whose backlog is being packed, until it is gone
+        self._refused_up_to: dict[str, int] = {}  # the last row of a packed message that Discord would not take
 
     def forget(self, chat_id: str) -> None:
         """The chat's thread is gone, and with it whatever Discord refused there."""
@@ -82,9 +83,11 @@ class Posting:
             await poster.amend(context, binding, thread, row)
         elif row.post.pings and row.item == binding.mirror.notice and self._summary.is_late(binding):
             await self._summary.add(binding)
-            await poster.send(context, binding, thread, [replace(row, post=replace(row.post, pings=False))])
-        else:
-            await poster.send(context, binding, thread, await self._pack(row))
+            await poster.send(context, binding, thread, replace(row, post=replace(row.post, pings=False)))
+        elif len(rows := await self._pack(row)) == 1:
+            await poster.send(context, binding, thread, row)
+        elif not await poster.send_packed(context, thread, rows):
+            self._refused_up_to[row.chat_id] = rows[-1].id
         if row.post and row.post.is_progress:
             self.rests.begin(binding.chat_id, "progress", context.timings.progress_every)
 
@@ -98,6 +101,8 @@ class Posting:
             self._behind.add(first.chat_id)
         if first.chat_id not in self._behind or rows[0].id != first.id:
             return [first]
+        if suspects := sum(row.id <= self._refused_up_to.get(first.chat_id, 0) for row in rows):
+            return rows[: packs.count_fitting(posts[: suspects // 2])] or [first]  # halving finds the one at fault
         return rows[: packs.count_fitting(posts[:-1])]  # the newest may still grow, and needs room for that
 
     async def _add_owner(self, chat_id: str, thread_id: int) -> None:

@@ -26,7 +26,7 @@ LONGEST_AFTERWORD = 160  # characters of prose after a question that still leave
 
 _NOT_PROSE = re.compile(r"`[^`\n]*`|https?://\S*[^\s?]")
 _ASKS = re.compile(
-    r"""\?(?![\w.=?:/;,(\[-])|[？؟]"""
+    r"""(?<![\s?])\?+(?![\w.=?:/;,(\[-])|\s\?(?=[*_]*$)|[？؟]"""
     r"|\b(?:(?:let me know|tell me) (?:which|whether|if (?:i should|you(?:['’]d| would)? (?:like|want|prefer) me))"
     r"|please (?:confirm|choose|pick)|say the word|(?:need|awaiting) your (?:go-ahead|confirmation|approval))\b",
     re.IGNORECASE,

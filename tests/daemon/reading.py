@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 on_both_layouts = pytest.mark.parametrize("layout", ["C", "F"])
+MESSAGES = "/channels/*/messages"
 DAY = 24 * 3600
 AT_THE_DESK = """
 from bridge.daemon import reach
@@ -15,11 +16,35 @@ async def at_the_desk():
     return Presence(is_locked=False, idle_seconds=1)
 reach.read_presence = at_the_desk
 """
+JUMPING_CLOCK = """
+import time
+from pathlib import Path
+real, slept = time.time, Path.home() / "slept"
+time.time = lambda: real() + (8 * 3600 if slept.exists() else 0)
+"""
 
 
 def said(thread, marker):
-    """The bot's messages that start with `marker`, in order."""
-    return [text for text in thread.texts if text.startswith(marker)]
+    """The bot's paragraphs that start with `marker`, in order. A backlog packs several posts into a message."""
+    return [part for text in thread.texts for part in text.split("\n\n") if part.startswith(marker)]
+
+
+async def button(rig, thread, label):
+    return await rig.discord.until(lambda: next((post for post in thread.posts if label in post.buttons), None))
+
+
+async def has_problem(rig, text):
+    async def is_reported():
+        return text in str((await rig.status())["problems"])
+
+    await rig.discord.until(is_reported)
+
+
+async def is_well(rig):
+    async def has_no_problem():
+        return (await rig.status())["problems"] == []
+
+    await rig.discord.until(has_no_problem)
 
 
 def pings(thread):

@@ -8,9 +8,17 @@ import sys
 import pytest
 
 from bridge.testing.discord.model import Permission
-from tests.daemon.reading import chat_threads, closed_by, on_both_layouts, pings, said, store_path
-
-MESSAGES = "/channels/*/messages"
+from tests.daemon.reading import (
+    JUMPING_CLOCK,
+    MESSAGES,
+    chat_threads,
+    closed_by,
+    has_problem,
+    on_both_layouts,
+    pings,
+    said,
+    store_path,
+)
 
 
 def says(text):
@@ -25,15 +33,8 @@ def three_lines(chat):
 
 
 async def shows_three_lines(rig, thread):
-    await rig.discord.until(lambda: "Line 2" in thread.texts, 60)
+    await rig.discord.until(lambda: said(thread, "Line 2"), 60)
     assert said(thread, "Line") == ["Line 0", "Line 1", "Line 2"]
-
-
-async def has_problem(rig, text):
-    async def is_reported():
-        return text in str((await rig.status())["problems"])
-
-    await rig.discord.until(is_reported)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,7 @@ async def test_thread_whose_creation_was_not_confirmed_is_adopted(rig):
 
 
 async def test_discords_own_rate_limits_lose_nothing(rig):
-    rig.discord.rate_limits.enabled = True
+    assert rig.discord.rate_limits.enabled
     await rig.start()
     chat, thread = await rig.idle_chat()
     three_lines(chat)
@@ -184,7 +185,7 @@ async def test_at_the_cap_the_oldest_idle_thread_makes_room_and_stays_archived(r
 
 async def test_refused_post_or_title_blocks_nothing(rig):
     rig.discord.rules.automod_words = ["forbidden"]
-    rig.discord.faults.fail("POST", MESSAGES, status=400, code=50035, when=says("Malformed"))
+    rig.discord.faults.fail("POST", MESSAGES, status=400, code=50035, times=99, when=says("Malformed"))
     await rig.start()
     chat = rig.cursor.new_chat(name="A forbidden title")
     chat.prompt("Go")
@@ -261,14 +262,6 @@ async def test_reads_never_hold_up_a_checkpoint(rig):
     three_lines(chat)
     await shows_three_lines(rig, thread)
     await rig.discord.until(lambda: rig.cursor.db.execute("PRAGMA wal_checkpoint(TRUNCATE)") == [(0, 0, 0)])
-
-
-JUMPING_CLOCK = """
-import time
-from pathlib import Path
-real, slept = time.time, Path.home() / "slept"
-time.time = lambda: real() + (8 * 3600 if slept.exists() else 0)
-"""
 
 
 async def test_clock_jump_is_no_stall_and_a_reply_from_before_it_needs_confirming(rig):

@@ -8,7 +8,7 @@ import pytest
 
 from bridge.testing.discord.model import File
 from bridge.testing.rig import open_rig
-from tests.daemon.reading import on_both_layouts, pings, said
+from tests.daemon.reading import button, on_both_layouts, pings, said
 
 
 def texts_sent(rig):
@@ -17,10 +17,6 @@ def texts_sent(rig):
 
 def answer_at_once(rig):
     rig.desktop.on_prompt = lambda chat, text: (chat.say("Noted"), chat.finish())
-
-
-async def button(rig, thread, label):
-    return await rig.discord.until(lambda: next((post for post in thread.posts if label in post.buttons), None))
 
 
 @on_both_layouts

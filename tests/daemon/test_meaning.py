@@ -1,0 +1,237 @@
+"""A reply answers what its writer had seen, and the thread tells which words the agent got."""
+
+import asyncio
+
+import pytest
+
+from bridge.testing.cursor import Hooks
+from bridge.testing.rig import open_rig
+from tests.daemon.reading import button, pings
+
+REDIS, DROP = "Use Redis?", "Shall I drop the staging database too?"
+
+
+def ask(chat, form, question):
+    if form == "card":
+        chat.ask_question(question, ["Yes", "No"])
+    else:
+        chat.plan(question) if form == "plan" else chat.say(f"That is done.\n\n{question}")
+        chat.finish()
+
+
+def answer_at_the_desk(chat, form):
+    chat.answer("No") if form == "card" else chat.prompt("No, use SQLite")
+
+
+async def working_chat(rig):
+    chat = rig.cursor.new_chat(name="Cache")
+    chat.prompt("Add a cache")
+    thread = await rig.thread("Cache")
+    await rig.post(thread, "Working")
+    return chat, thread
+
+
+async def held(rig, thread, reply, question):
+    def find():
+        notes = (post for post in thread.posts if "Send anyway" in post.buttons and post.reference is reply)
+        return next((note for note in notes if question in note.content), None)
+
+    return await rig.discord.until(find)
+
+
+@pytest.mark.parametrize("form", ["card", "plan", "prose"])
+async def test_answers_to_the_question_that_is_shown_go_with_no_further_tap(rig, form):
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    ask(chat, form, REDIS)
+    await rig.post(thread, REDIS)
+    rig.desktop.on_prompt = lambda chat, _: (chat.say("Noted"), chat.finish())
+    for reply in [rig.discord.say(thread, text) for text in ("yes", "on port 6380")]:
+        await rig.reaction(reply, "✅")
+    assert chat.prompts[1:] == ["yes", "on port 6380"]
+
+
+@pytest.mark.parametrize("form", ["card", "plan", "prose"])
+async def test_reply_queued_during_a_turn_does_not_answer_a_question_asked_afterwards(rig, form):
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    reply = rig.discord.say(thread, "yes, and add tests")
+    await button(rig, thread, "Send now")
+    ask(chat, form, DROP)
+    note = await held(rig, thread, reply, DROP)
+    assert note.pinged and not rig.desktop.sent
+    await rig.discord.press(note, "Send anyway")
+    await rig.reaction(reply, "✅")
+    assert chat.prompts[1:] == ["yes, and add tests"]
+
+
+@pytest.mark.parametrize("then", ["asks again", "finishes"])
+@pytest.mark.parametrize("form", ["card", "prose"])
+async def test_answer_written_while_the_daemon_was_off_is_held_once_the_desk_has_answered(rig, form, then):
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    ask(chat, form, REDIS)
+    await rig.discord.until(lambda: pings(thread))
+    await rig.stop()
+    reply = rig.discord.say(thread, "yes")
+    answer_at_the_desk(chat, form)
+    ask(chat, form, DROP) if then == "asks again" else (chat.say("Done."), chat.finish())
+    await rig.start()
+    note = await held(rig, thread, reply, DROP if then == "asks again" else REDIS)
+    assert note.pinged and not rig.desktop.sent
+    await rig.discord.press(note, "Discard")
+    await rig.reaction(reply, "❌")
+
+
+async def test_send_anyway_for_one_question_is_no_consent_to_answer_the_next(rig):
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    ask(chat, "card", REDIS)
+    await rig.discord.until(lambda: pings(thread))
+    rig.desktop.fault = "unknown-thread"
+    reply = rig.discord.say(thread, "yes")
+    await rig.post(thread, "Not sent yet")
+    answer_at_the_desk(chat, "card")
+    await rig.discord.press(await held(rig, thread, reply, REDIS), "Send anyway")
+    ask(chat, "card", DROP)
+    await rig.polls()
+    rig.desktop.fault = None
+    assert (await held(rig, thread, reply, DROP)).pinged
+    assert chat.prompts[1:] == []
+
+
+async def test_reply_written_at_an_approval_is_held_once_that_is_settled_and_an_earlier_one_is_not(rig):
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    earlier = rig.discord.say(thread, "Then write the docs")
+    chat.ask_approval("make deploy")
+    await button(rig, thread, "Approve")
+    reply = rig.discord.say(thread, "yes")
+    await rig.reaction(reply, "⏳")
+    rig.desktop.on_prompt = lambda chat, _: (chat.say("Noted"), chat.finish())
+    chat.reject()
+    chat.say("Left alone.")
+    chat.finish()
+    await rig.reaction(earlier, "✅")
+    await held(rig, thread, reply, "make deploy")
+    assert chat.prompts[1:] == ["Then write the docs"]
+
+
+async def test_question_that_the_agent_only_put_to_itself_holds_nothing(rig):
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    chat.say("Is it cached already?")
+    await rig.post(thread, "cached already")
+    reply = rig.discord.say(thread, "Then add tests")
+    await button(rig, thread, "Send now")
+    chat.read_file("cache.py")
+    await rig.polls()
+    chat.say("It was not. Now it is.")
+    chat.finish()
+    await rig.reaction(reply, "✅")
+
+
+async def test_question_that_streams_into_a_post_above_the_reply_was_not_seen(rig):
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    bubble = chat.say("That is done.")
+    await rig.post(thread, "That is done.")
+    await rig.stop()
+    reply = rig.discord.say(thread, "good, go on")
+    chat.rewrite(bubble, f"That is done. {DROP}")
+    chat.finish()
+    await rig.start()
+    await held(rig, thread, reply, DROP)
+
+
+@pytest.mark.parametrize("when", ["delivered", "sending", "delivered, with the daemon off"])
+@pytest.mark.parametrize("change", ["edit", "deletion"])
+async def test_change_after_a_route_took_the_reply_is_answered_with_the_words_that_went(rig, change, when):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    rig.desktop.fault = "drop" if when == "sending" else None
+    reply = rig.discord.say(thread, "Drop users")
+    await (rig.discord.until(lambda: rig.desktop.sent) if when == "sending" else rig.reaction(reply, "✅"))
+    if when.endswith("off"):
+        await rig.stop()
+    rig.discord.edit(reply, "Keep users") if change == "edit" else rig.discord.delete(reply)
+    if when == "sending":
+        await rig.polls()
+        chat.prompt("Drop users")
+    elif when.endswith("off"):
+        await rig.start()
+    note = await rig.post(thread, "The agent got these words:\n> Drop users")
+    assert note.pinged and ("edit came too late" in note.content) == (change == "edit")
+    await rig.stop()
+    await rig.start()
+    await rig.polls()
+    assert sum("these words" in text for text in thread.texts) == 1 and chat.prompts[1:] == ["Drop users"]
+
+
+async def test_doubt_gives_the_routes_own_reason_and_the_words_that_may_have_gone(rig):
+    rig.wait(receipt_wait=1)
+    await rig.start()
+    _, thread = await rig.idle_chat()
+    rig.desktop.fault = "disconnect"
+    reply = rig.discord.say(thread, "Drop users")
+    note = await button(rig, thread, "Retry")
+    assert "the connection broke" in note.content
+    rig.discord.edit(reply, "Keep users")
+    await rig.discord.until(lambda: "> Drop users" in note.content)
+    rig.discord.delete(reply)
+    await rig.post(thread, "The agent may have these words:\n> Drop users")
+
+
+@pytest.fixture
+async def hooked(home):
+    """A daemon's rig with the hooks installed, and no other route."""
+    async with open_rig(home, desktop=False) as rig, Hooks() as hooks:
+        rig.env["PATH"] = ""  # so that no real `cursor` gets the extension
+        assert (await rig.run("install"))[0] == 0
+        yield rig, hooks
+        print(rig.log)
+
+
+@pytest.mark.parametrize(
+    ("events", "reaction", "told"),
+    [
+        (["aborted"], "❓", "that turn was stopped"),
+        (["error"], "❓", "that turn failed"),
+        ([], "❓", "has not shown up"),
+        (["answer", "aborted"], "✅", None),
+    ],
+)
+async def test_hooks_vouch_for_a_reply_only_if_the_agent_answered_it(hooked, events, reaction, told):
+    rig, hooks = hooked
+    rig.wait(receipt_wait=5)
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    reply, this = rig.discord.say(thread, "Deploy"), {"conversation_id": chat.id, "loop_count": 0}
+    await rig.reaction(reply, "⏳")
+    chat.say("Done")
+    chat.finish()
+    assert await hooks.fire("stop", {**this, "status": "completed"}) == {"followup_message": "Deploy"}
+    await hooks.fire("beforeSubmitPrompt", {**this, "prompt": "Deploy", "composer_mode": "agent"})
+    for event in events:
+        name, fields = ("afterAgentResponse", {"text": "On it"}) if event == "answer" else ("stop", {"status": event})
+        await hooks.fire(name, this | fields)
+    await rig.reaction(reply, reaction)
+    if told:
+        assert told in (await button(rig, thread, "Retry")).content
+
+
+async def test_question_that_only_the_hook_has_told_of_holds_a_queued_reply_and_its_answer_then_goes(hooked):
+    rig, hooks = hooked
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    early, this = rig.discord.say(thread, "yes, go on"), {"conversation_id": chat.id, "loop_count": 0}
+    await button(rig, thread, "Send now")
+    await hooks.fire("afterAgentResponse", {**this, "text": DROP})
+    async with asyncio.TaskGroup() as group:
+        ending = group.create_task(hooks.fire("stop", {**this, "status": "completed"}))
+        await rig.discord.press(await held(rig, thread, early, DROP), "Discard")
+        chat.say(DROP)
+        chat.finish()
+        await rig.discord.until(lambda: DROP in thread.texts)
+        rig.discord.say(thread, "no")
+    assert ending.result() == {"followup_message": "no"}
