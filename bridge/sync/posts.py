@@ -1,13 +1,15 @@
 """What goes into a thread. An item is one thing said; it takes one post, or several when long."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 from bridge.redact import redact
-from bridge.sync.markdown import clip, for_discord, split
+from bridge.sync.markdown import clip, cut_parts, reflow_start
 
 MOST_POSTS = 4  # a longer answer reads better as a file
 MOST_FILE_CHARACTERS = 2_500_000  # under Discord's 10 MiB at four bytes each
+ONLY_IN_FILE = "-# The text is in the file."
 
 Action = Literal["stop", "approve", "reject", "send_now", "send_anyway", "discard", "retry", "skip"]
 
@@ -63,12 +65,15 @@ def retired(post: Post) -> Post:
 
 
 def posts_for(source: str, had: int = 0, can_grow: bool = True) -> tuple[Post, ...]:
-    """`source` as posts. Where it had some already and later ones follow, it must make do with as many."""
+    """`source` as posts, with a file if they do not hold all of it.
+
+    Where it had some posts already and later ones follow, it must make do with as many.
+    """
     source = redact(source)
-    # Reflowing shrinks no text tenfold, so the rest of a huge one can only end up in the file.
-    parts = split(for_discord(source[: MOST_POSTS * 20_000]))
-    if len(parts) > MOST_POSTS:
-        return _with_file(parts[: max(had, 1)], source)
+    text, is_whole = reflow_start(source)
+    parts = list(islice(cut_parts(text), MOST_POSTS + 1))
+    if len(parts) > MOST_POSTS or not is_whole:
+        return _with_file(parts[: max(had, 1)] or [ONLY_IN_FILE], source)
     if had and not can_grow and len(parts) > had:
         return _with_file(parts[:had], "\n\n".join(parts[had:]))
     return tuple(map(Post, parts))
