@@ -37,6 +37,7 @@ TEXT = [
     "one ` tick",
     "____ and ____",
     "C#",
+    "https://example.com/**/a_b and https://example.com/*",
 ]
 PLACES = {
     "paragraph": "See {}",
@@ -66,6 +67,10 @@ def test_a_line_that_discord_would_take_for_a_block_is_seen_as_written(line):
     assert read(shown)[-1] == ("After", ())
 
 
+def test_trimming_a_message_uncovers_no_quote():
+    assert [visible(part, "quote") for part in split(for_discord("\u00a0>>> a"))] == [""]
+
+
 @pytest.mark.parametrize(
     ("written", "style", "words"),
     [
@@ -86,6 +91,7 @@ def test_a_line_that_discord_would_take_for_a_block_is_seen_as_written(line):
         ("**https://example.com/a**", "bold", "https://example.com/a"),
         ("> **two\n> lines**", "bold", "two\nlines"),
         ("**pass *args**", "bold", "pass *args"),
+        ("https://example.com，`a b`", "code", "a b"),
         ("~~old~~ new", "struck", "old"),
     ],
 )
@@ -107,6 +113,7 @@ def test_a_name_does_not_pair_with_an_underscore_in_later_code():
     (part,) = split(for_discord("Rename my_own_class.\n\n```py\nclass_ = 1\n```"))
     assert visible(part) == "Rename my_own_class.\n\nclass_ = 1"
     assert "".join(map(visible, split("a_b_c and `class_`", 18))) == "a_b_c andclass_"
+    assert visible(guard_underscores(r"a_b `\_c` `d_`")) == r"a_b \_c d_"
     assert guard_underscores("snake_case and `other_case`") == "snake_case and `other_case`"
 
 

@@ -44,7 +44,9 @@ class _Notes:
 def find_blocks(lines: list[str], most_tokens: float) -> tuple[list[Block], int]:
     """The blocks in order, and the number of lines read, which is all of them unless `most_tokens` ran out."""
     text = "\n".join(lines) + "\n"
-    stops = [number for number, line in enumerate(lines) if _PARAGRAPH_STOP.match(line)]
+    stops = [
+        number for number, line in enumerate(lines) if _PARAGRAPH_STOP.match(line) or lines[number - 1][:3] == "-# "
+    ]
     notes = _Notes(most_tokens, len(lines), [*stops, len(lines)])
     tokens: list[Token] = []
     _PARSER.block.parse(text, _PARSER, {"notes": notes}, tokens)
@@ -118,7 +120,7 @@ def _read_indented_fence(state: StateBlock, start: int, end: int, silent: bool) 
 
 
 def _read_paragraph(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Ends also at such a fence, and at a line of small text."""
+    """Ends also at such a fence, and on both sides of a line of small text."""
     stops = state.env["notes"].stops
     last, state.lineMax = state.lineMax, min(state.lineMax, stops[bisect_right(stops, start)])
     rules_block.paragraph(state, start, end, silent)

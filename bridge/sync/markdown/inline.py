@@ -10,12 +10,13 @@ LONGEST_TICKS = 4  # a longer run of backticks opens no code span
 
 # What would begin a block in Discord, or turn into a mention, a time or an emoji. A backslash before it stops that.
 _SYNTAX = r"""
-    ^(?:-(?=\#[ ])|\#(?=\#{0,2}(?:\s|$)(?!\Z))|>(?=(?:>>)?[ ])|@(?=silent))
+    ^(?:-(?=\#[ ])|\#(?=\#{0,2}(?:\s|$))|>(?=(?:>>)?[ ])|@(?=silent))
     | <(?=(?:@[!&]?|\#|t:-?|a?:\w{1,32}:|/[\w -]{1,100}:)\d{1,20}(?::\w)?>)
     | (?<=[\w:]):(?=(?:[a-z][a-z0-9_]{0,40}+|100|1234):)
 """
 _TOKEN = re.compile(
     rf"""(?P<syntax>{_SYNTAX})
+    | (?P<space>^[^\S\n]++(?=[\#>-]))
     | (?P<backslash>\\)
     | (?P<ticks>`++)
     | (?P<url>{URL})
@@ -31,12 +32,11 @@ _TOKEN = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _MAY_HOLD_TOKEN = re.compile(r"[\\`*_~|\[<>:#@]")
-_LITERAL = re.compile(rf"{_SYNTAX}|[`*_]|\\(?![A-Za-z0-9\s])|[~|](?=[~|])|(?<=[~|])[~|]|\](?=\()", re.VERBOSE)
+_LITERAL = re.compile(rf"{_SYNTAX}|[`*_]|\\(?![A-Za-z0-9\s])|[~|](?=[~|])|(?<=[~|])[~|]|(?<=\])\(", re.VERBOSE)
 _ESCAPE = r"\\(?:[\\*~`|\[\]<>#+$!-]|_(?!_)|(?<=\d\\)[.)])"
 # One backslash that escapes nothing shows that the others in its word do not either, as in a path or a pattern.
 _PATH = re.compile(rf"(?<=\b[A-Za-z]:)\\(?!\\)|(?<=¯)|(?>(?:{_ESCAPE}|[^\s\\`])*)\\")
 _REST_OF_WORD = re.compile(r"[^\s`]*+")
-_REST_OF_URL = re.compile(r"[^\s<`]*+")
 _CODE_SPANS = {
     size: re.compile(rf"(?:[^\n]*+\n){{0,{MOST_LINE_BREAKS}}}?[^\n]*?(?<!`)`{{{size}}}(?!`)")
     for size in range(1, LONGEST_TICKS + 1)
@@ -86,7 +86,7 @@ def _read_pieces(text: str, is_bold: bool) -> list[_Piece]:
             opener.opens, closer.closes = mark + opener.opens, closer.closes + mark
     for run in scan.runs:
         piece = pieces[run.index]
-        is_safe = piece.is_verbatim or _is_harmless(text, run, bool(pairs) or is_bold)
+        is_safe = _is_harmless(text, run, bool(pairs) or is_bold)
         marks = run.marks if is_safe else "".join(f"\\{mark}" for mark in run.marks)
         piece.shown = run.closes + marks + run.opens
         piece.plain = piece.plain if piece.plain[0] == "~" else run.marks
@@ -118,7 +118,6 @@ class _Scan:
         self._pieces: list[_Piece] = []
         self._word_end = 0  # of the last word that had a backslash
         self._is_path = False  # whether that word's backslashes are text
-        self._url_end = 0  # Discord takes all up to here as part of the address, backslashes included
         self._unclosed: set[tuple[str, int]] = set()  # backticks and their line, not to be searched for twice
 
     def read(self) -> list[_Piece]:
@@ -135,20 +134,18 @@ class _Scan:
     def _read_token(self, found: re.Match[str], line: int) -> tuple[_Piece, int]:
         """The piece that begins at `found`, and where it ends."""
         written, (start, end) = found[0], found.span()
-        is_in_url = start < self._url_end
         match found.lastgroup:
             case "run":
                 self.runs.append(Run(written, start, end, line, len(self._pieces)))
-                return _Piece("", written, is_in_url), end
+                return _Piece("", written), end
             case "ticks":
                 return self._read_code(start, end, line)
             case "link":
                 return self._read_link(found)
-            case _ if is_in_url:
-                return _Piece(written, written, True), end
             case "url":
-                self._url_end = start + len(match_text(_REST_OF_URL, self._text, start))
-                return _Piece(written, written, True), end
+                return self._read_url(start, end)
+            case "space":  # not an indent to Markdown, but trimmed from the start of a message
+                return _Piece(ZERO_WIDTH + written, written), end
             case "backslash":
                 return self._read_backslash(start)
             case "bold":
@@ -159,6 +156,14 @@ class _Scan:
                 return _Piece(escape_line(written), written), end
             case _:
                 return _Piece("".join(f"\\{mark}" for mark in written), written), end
+
+    def _read_url(self, start: int, end: int) -> tuple[_Piece, int]:
+        """Discord's address runs on to the next space, through any marks, unless it is in angle brackets."""
+        url, before, after = self._text[start:end], self._text[start - 1 : start], self._text[end : end + 1]
+        if after.strip() in ("", "<") or before + after == "<>":
+            return _Piece(url, url, True), end
+        url = url.rstrip(".,:;\"']" if "(" in url else ".,:;\"'])")
+        return _Piece(f"<{url}>", url, True), start + len(url)
 
     def _read_backslash(self, start: int) -> tuple[_Piece, int]:
         if start >= self._word_end:
@@ -194,11 +199,9 @@ class _Scan:
 
 
 def _render_web_link(label: str, target: str) -> str:
-    address = target.strip("<>")
-    target = target.replace("`", "%60")
-    if label in ("", address):
-        return f"<{target.strip('<>')}>" if re.search(r"[*~|\\]|_$", address) else target.strip("<>")
-    words = render_inline(label)
+    if label in ("", target.strip("<>")):
+        return render_inline(target.strip("<>"))
+    words, target = render_inline(label), target.replace("`", "%60")
     # A backslash is not known to escape anything in a link's label.
     return f"{words} (<{target.strip('<>')}>)" if "\\" in words else f"[{words}]({target})"
 

@@ -23,6 +23,7 @@ MOST_TOKENS = 6_000  # markdown-it's; a list item takes five
 
 _START = re.compile(rf"(?>(?:\s*+(?:;base64,[A-Za-z0-9+/=]*+|\S)){{0,{MOST_VISIBLE_CHARACTERS}}})\s*+")
 _MENTION = re.compile(r"<@\d+> ")
+_OUR_SYNTAX = re.compile(r"\A\\|\\(?=<(?:t:|#)\d)")  # the escapes of small text, and of times and channels in it
 _CITATION = re.compile(r"(\d+):(\d+):(.+)")
 _TASK = re.compile(r"^([ \t]*+(?:[-*+]|\d{1,9}[.)]) )\[([ xX])\] ")
 _PLUS_BULLET = re.compile(r"^([ \t]*+)\+ ")
@@ -106,8 +107,7 @@ def _render_paragraph(block: "Block", lines: list[str], is_framing: bool) -> str
     margins, texts = zip(*_part_margins(block, lines), strict=True)
     shown = render_inline("\n".join(texts))
     if is_framing:
-        first, line_break, rest = shown.removeprefix("\\").partition("\n")
-        shown = re.sub(r"\\(?=<(?:t:|#)\d)", "", first) + line_break + rest
+        return _OUR_SYNTAX.sub("", shown)
     joined = (_render_margin(margin) + text for margin, text in zip(margins, shown.split("\n"), strict=True))
     return "\n".join(_TASK.sub(lambda task: task[1] + ("☐ " if task[2] == " " else "☑ "), line) for line in joined)
 

@@ -22,6 +22,7 @@ _CARRIED_MARGIN = re.compile(r"(?:> )?(?:-# )?")
 _MARGIN = re.compile(r"(?:> +)?(?:[-*] +)?")
 _BLOCK_START = re.compile(r"(?:>|>>>|-#|#{1,3}|[-*]|\d{1,9}\.)(?:\s|$)")
 _UNDERSCORES = re.compile(r"\\.|(?P<verbatim>(?P<ticks>`++).+?(?<!`)(?P=ticks)(?!`)|https?://[^\s<]++)|_++", re.DOTALL)
+_ESCAPED = re.compile(r"\\.")  # skipped even in code, in the search for the end of an emphasis
 _LONE_UNDERSCORE = re.compile(r"(?<!_)(?:__)*_(?!_)(?P<letter>[A-Za-z0-9])?")
 
 _Parts = Generator[str, None, str]  # yields the parts that fill up, and returns the one still open
@@ -65,7 +66,7 @@ def guard_underscores(message: str) -> str:
     for found in _UNDERSCORES.finditer(message):
         if found[0] == "_":
             waiting = [*waiting, found.start()] if message[found.end() : found.end() + 1].isalnum() else []
-        elif found["verbatim"] and (lone := _LONE_UNDERSCORE.search(found[0])):
+        elif found["verbatim"] and (lone := _LONE_UNDERSCORE.search(_ESCAPED.sub("  ", found[0]))):
             exposed += [] if lone["letter"] else waiting
             waiting = []
     return "\\".join(message[start:end] for start, end in zip([0, *exposed], [*exposed, None], strict=True))

@@ -6,7 +6,7 @@ import unicodedata
 MESSAGE_LIMIT = 2000
 ZERO_WIDTH = "\u200b"
 LANGUAGE = re.compile(r"[\w+#.-]{0,20}", re.ASCII)  # what Discord takes after a fence
-URL = r"https?://(?>(?:[^\s<>`*_~]|(?!\*\*|~~)[*_~]++(?=[\w/=&%-]|\.\w))+)"  # without the marks that close around it
+URL = r"https?://(?>(?:[^\s<>`*~]|~(?!~)|\*(?=[\w/=&%-]|\.\w))+)"  # without the marks that close around it
 
 
 def length(text: str) -> int:
