@@ -102,7 +102,7 @@ class Posting:
         if first.chat_id not in self._behind or rows[0].id != first.id:
             return [first]
         if suspects := sum(row.id <= self._refused_up_to.get(first.chat_id, 0) for row in rows):
-            return rows[: packs.count_fitting(posts[: suspects // 2])] or [first]  # halving finds the one at fault
+            return rows[: packs.count_fitting(posts[: suspects // 2])]  # halving finds the one at fault
         return rows[: packs.count_fitting(posts[:-1])]  # the newest may still grow, and needs room for that
 
     async def _add_owner(self, chat_id: str, thread_id: int) -> None:

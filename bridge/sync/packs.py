@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate, takewhile
 
-from bridge.sync.markdown import MESSAGE_LIMIT, length, split
+from bridge.sync.markdown import MESSAGE_LIMIT, guard_underscores, length, split
 from bridge.sync.posts import Post
 from bridge.sync.wording import likeness
 
@@ -18,19 +19,24 @@ def is_plain(post: Post) -> bool:
 
 def count_fitting(posts: Sequence[Post]) -> int:
     """How many of the first posts make one message. The first always does."""
-    room = MESSAGE_LIMIT + len(SEPARATOR)
-    for count, post in enumerate(posts):
-        room -= length(post.text) + len(SEPARATOR)
-        if room < 0 or not is_plain(post):
-            return max(count, 1)
-    return len(posts)
+    plain = list(takewhile(is_plain, posts))
+    sizes = accumulate(length(post.text) + len(SEPARATOR) for post in plain)
+    count = sum(size - len(SEPARATOR) <= MESSAGE_LIMIT for size in sizes)
+    while count > 1 and length(_join_texts(plain[:count])) > MESSAGE_LIMIT:
+        count -= 1
+    return max(count, 1)
+
+
+def _join_texts(posts: Sequence[Post]) -> str:
+    # Discord would take an underscore in one post and another in the next for italics.
+    return guard_underscores(SEPARATOR.join(post.text for post in posts))
 
 
 def join_posts(posts: Sequence[Post]) -> Post:
     """The message that shows these posts. If an edit has made them too long for it, the rest is attached."""
     if len(posts) == 1:
         return posts[0]
-    text, overflow = SEPARATOR.join(post.text for post in posts), []
+    text, overflow = _join_texts(posts), []
     if length(text) > MESSAGE_LIMIT:
         text, *overflow = split(text)
     file = SEPARATOR.join([*overflow, *(post.file for post in posts if post.file)])

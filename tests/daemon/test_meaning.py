@@ -1,12 +1,14 @@
 """A reply answers what its writer had seen, and the thread tells which words the agent got."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from bridge.testing.cursor import Hooks
 from bridge.testing.rig import open_rig
-from tests.daemon.reading import button, pings
+from tests.daemon.reading import button, pings, store_path
 
 REDIS, DROP = "Use Redis?", "Shall I drop the staging database too?"
 
@@ -235,3 +237,28 @@ async def test_question_that_only_the_hook_has_told_of_holds_a_queued_reply_and_
         await rig.discord.until(lambda: DROP in thread.texts)
         rig.discord.say(thread, "no")
     assert ending.result() == {"followup_message": "no"}
+
+
+@pytest.mark.parametrize("filler", ["\n" * 90_000, "echo forbidden\n" + "echo step\n" * 300], ids=["blank", "blocked"])
+async def test_approve_stands_with_the_whole_command(rig, filler):
+    rig.discord.rules.automod_words = ["forbidden"]
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    chat.ask_approval(f"make build\n{filler}rm -rf data")
+    post = await button(rig, thread, "Approve")
+    shown = "".join([post.content, *(file.data.decode() for file in post.attachments)])
+    assert "make build" in shown and "rm -rf data" in shown
+
+
+@pytest.mark.parametrize("form", ["card", "prose"])
+async def test_question_in_a_store_that_recorded_none_can_be_answered(rig, form):
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    ask(chat, form, REDIS)
+    await rig.discord.until(lambda: pings(thread))
+    await rig.polls()
+    await rig.stop()
+    with closing(sqlite3.connect(store_path(rig))) as store, store:
+        store.execute("UPDATE bindings SET record = json_remove(record, '$.mirror.asked')")
+    await rig.start()
+    await rig.reaction(rig.discord.say(thread, "yes"), "✅")

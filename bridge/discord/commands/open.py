@@ -12,7 +12,7 @@ from bridge.discord.context import Context
 from bridge.discord.findings import Exchange
 from bridge.errors import BridgeError
 from bridge.redact import redact
-from bridge.sync.markdown import escape, for_discord, split
+from bridge.sync.markdown import escape, reflow_start, split
 from bridge.sync.posts import shown
 
 LONGEST_PROMPT = 300
@@ -50,5 +50,6 @@ async def chosen(context: Context, interaction: discord.Interaction, given: str)
 
 def _turn(turn: Exchange) -> str:
     prompt = [f"> {escape(shown(turn.prompt, LONGEST_PROMPT))}"] if turn.prompt else []
-    parts = split(for_discord(redact(turn.answer)[: 10 * LONGEST_ANSWER]), LONGEST_ANSWER)
-    return "\n".join([*prompt, *parts[:1], *["…"] * (len(parts) > 1)])
+    start, is_whole = reflow_start(redact(turn.answer))
+    parts = split(start, LONGEST_ANSWER)
+    return "\n".join([*prompt, *parts[:1], *["…"] * (len(parts) > 1 or not is_whole)])

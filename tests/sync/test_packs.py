@@ -1,0 +1,33 @@
+"""Packing a backlog keeps every post, in order, in messages that Discord takes."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bridge.sync.markdown import MESSAGE_LIMIT, length
+from bridge.sync.packs import count_fitting, ending_likenesses, is_plain, join_posts
+from bridge.sync.posts import Button, Post
+from bridge.sync.wording import likeness
+
+texts = st.builds(
+    lambda word, times: (word * times).strip(),
+    st.sampled_from(["word ", "🎉", "snake_case ", "`class_` "]),
+    st.integers(1, 150),
+)
+extras = st.sampled_from(
+    [{}] * 8 + [{"pings": True}, {"file": "x"}, {"reply_to": 1}, {"buttons": (Button("stop", ""),)}]
+)
+backlogs = st.lists(st.builds(lambda text, more: Post(text, **more), texts, extras), min_size=1, max_size=30)
+
+
+@given(backlogs)
+def test_messages_hold_every_post_in_order_and_could_take_no_more(posts):
+    while posts:
+        count = count_fitting(posts)
+        message = join_posts(posts[:count])
+        assert length(message.text) <= MESSAGE_LIMIT
+        assert likeness(message.text) == likeness("".join(post.text for post in posts[:count]))
+        assert likeness(posts[count - 1].text) in ending_likenesses(message.text)
+        assert message == posts[0] if count == 1 else all(map(is_plain, [message, *posts[:count]]))
+        if count < len(posts) and all(map(is_plain, posts[: count + 1])):
+            assert join_posts(posts[: count + 1]).file
+        posts = posts[count:]
