@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Role = Literal["user", "assistant"]
 ToolStatus = Literal["running", "completed", "cancelled", "error"]
@@ -11,6 +11,17 @@ ToolKind = Literal[
 ]
 Verbosity = Literal["final", "normal", "full"]
 RouteName = Literal["desktop", "hook", "paste"]
+
+
+class Excerpt(str):
+    """A prompt past the size limit. It reads as its start and end, and `same_words` compares what it stands for."""
+
+    whole: str  # or the excerpt again, for a prompt that is too long to be any reply
+
+    def __new__(cls, shown: str, whole: str = "") -> Self:
+        excerpt = super().__new__(cls, shown)
+        excerpt.whole = whole
+        return excerpt
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +53,11 @@ class Ask:
     """What a tool call wants from the user."""
 
     kind: Literal["approval", "question", "plan"]
-    text: str  # the whole command, the questions' title, or the whole plan
+    text: str  # the command, the questions' title, or the plan
     is_open: bool  # unresolved, as far as this row says
     questions: tuple[Question, ...] = ()
     was_rejected: bool = False
-    is_cut: bool = False  # some of `text` is left out, so nobody can approve it from here
+    is_cut: bool = False  # it is past the size limit, so some of it is left out and it cannot be approved unseen
 
 
 @dataclass(frozen=True, slots=True)

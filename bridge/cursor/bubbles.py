@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from bridge.cursor.decoding import ANYTHING, decode, first_string, record, records, rich_text, salvage, seconds, string
-from bridge.cursor.tools import StoredCall, clip, output_text, stored_tool_use, tool_use
+from bridge.cursor.excerpts import trim
+from bridge.cursor.tools import StoredCall, output_text, stored_tool_use, tool_use
 from bridge.model import Bubble, Role, ToolUse
 
 _YEAR_2001 = 1e9  # `clientStartTime` is sometimes the window's uptime
@@ -103,7 +104,7 @@ def _listed_tool(call: dict[str, Any], fallback_id: str, keep: int | None) -> To
     stored = call.get("error") or call.get("result") or call.get("output")
     output = output_text(stored, record(stored))
     if output and keep is not None:
-        output = clip(output, keep)
+        output = trim(output, keep) if keep else None
     call_id = first_string(call, ("toolCallId", "id")) or fallback_id
     if call.get("status") == "cancelled":
         return tool_use(call_id, name, params, "cancelled", output)

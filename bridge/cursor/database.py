@@ -6,8 +6,10 @@ except through SQLite: closing any other descriptor would drop this process's lo
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -53,6 +55,23 @@ def database_stamp(path: str | Path) -> Stamp:
 def key_range(prefix: str) -> tuple[str, str]:
     """Bounds that select a prefix through the index, where LIKE would scan the table."""
     return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    """A value that is left on disk to be read in parts, inside the snapshot in which it was found."""
+
+    size: int
+    open: Callable[[], AbstractContextManager[sqlite3.Blob]]
+
+    def read_start(self, size: int) -> bytes:
+        with self.open() as blob:
+            return blob.read(size)
+
+    def read_blocks(self, size: int) -> Generator[bytes, None, None]:
+        with self.open() as blob:
+            while block := blob.read(size):
+                yield block
 
 
 class Database:
@@ -152,15 +171,41 @@ class Database:
 
     def values(self, prefix: str, names: Sequence[str]) -> dict[str, bytes]:
         """The rows `prefix + name` that exist and are not tombstones, by name."""
-        found: dict[str, bytes] = {}
+        return {name: as_bytes(value) for name, value in self._select("value", prefix, names) if value}
+
+    def values_or_blobs(self, prefix: str, names: Sequence[str], most_bytes: int) -> dict[str, bytes | Blob]:
+        """The rows that exist, by name, with none over `most_bytes` loaded. A tombstone is empty."""
+        # SQL's `length` loads a text to count it. With this limit, SQLite refuses a long value instead.
+        usual = self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, most_bytes)
+        try:
+            return {name: as_bytes(value) for name, value in self._select("value", prefix, names)}
+        except DatabaseUnreadableError as error:
+            if _code(error.__cause__) != sqlite3.SQLITE_TOOBIG:
+                raise
+        finally:
+            self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual)
+        found = self._select("CASE WHEN typeof(value) IN ('text', 'blob') THEN rowid END", prefix, names)
+        return {name: b"" if rowid is None else self._value_or_blob(rowid, most_bytes) for name, rowid in found}
+
+    def _value_or_blob(self, rowid: int, most_bytes: int) -> bytes | Blob:
+        with self._open_blob(rowid) as blob:
+            return blob.read() if len(blob) <= most_bytes else Blob(len(blob), partial(self._open_blob, rowid))
+
+    @contextmanager
+    def _open_blob(self, rowid: int) -> Iterator[sqlite3.Blob]:
+        try:
+            with self._connection.blobopen("cursorDiskKV", "value", rowid, readonly=True) as blob:
+                yield blob
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def _select(self, column: str, prefix: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
         skip = len(prefix.encode(errors="replace"))
         for at in range(0, len(names), _KEYS_PER_QUERY):
             keys = [prefix + name for name in names[at : at + _KEYS_PER_QUERY]]
             marks = "?," * (len(keys) - 1) + "?"
-            for key, value in self.rows(f"SELECT key, value FROM cursorDiskKV WHERE key IN ({marks})", keys):
-                if value:
-                    found[key[skip:].decode()] = as_bytes(value)
-        return found
+            for key, value in self.rows(f"SELECT key, {column} FROM cursorDiskKV WHERE key IN ({marks})", keys):
+                yield key[skip:].decode(), value
 
     def names(self, prefix: str, limit: int = -1) -> list[str]:
         """What follows `prefix` in each key that has it, tombstones included. Reads only the index."""
@@ -190,7 +235,7 @@ def as_bytes(value: object) -> bytes:
     return b"" if value is None else str(value).encode()
 
 
-def _code(error: Exception) -> int:
+def _code(error: BaseException | None) -> int:
     return (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
 
 

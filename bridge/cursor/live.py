@@ -10,14 +10,15 @@ from itertools import chain
 from pathlib import Path
 
 from bridge.cursor import heads, roots
-from bridge.cursor.database import Database, Tally
+from bridge.cursor.database import Tally
 from bridge.cursor.locate import locate
 from bridge.cursor.watch import new_rows
 from bridge.cursor.watch.catalog import TABLE, WORKSPACE_RANK, Catalog
 from bridge.cursor.watch.connection import BUSY_SECONDS, Connection
 from bridge.cursor.watch.doubts import Doubts
 from bridge.cursor.watch.rota import Rota
-from bridge.cursor.watch.window import Checksum, Record, Window, checksum, fingerprint, read_record
+from bridge.cursor.watch.rows import Checksum, HugeRows, LiveDatabase, Row, checksum
+from bridge.cursor.watch.window import Record, Window, fingerprint, read_record
 from bridge.cursor.watch.workspaces import Workspaces
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError
 from bridge.model import ChatHead, ChatView, CursorHealth, Scan
@@ -49,7 +50,8 @@ class LiveReader:
     def __init__(self, data_path: Path | None, clock: Callable[[], float] = time.time) -> None:
         self._data_path, self._clock = data_path, clock
         self._tally = Tally()
-        self._connection = Connection(self._tally)
+        self._huge = HugeRows(clock)
+        self._connection = Connection(self._tally, self._huge)
         self._profile = locate(data_path)
         self._workspaces = Workspaces(self._profile.workspace_storage, self._tally, self._see_workspace)
         self._catalog = Catalog(lambda workspace_id: self._workspaces.folder_of(workspace_id))
@@ -106,12 +108,12 @@ class LiveReader:
         self._is_awaited.clear()
         now = self._clock()
         try:
-            with Database(locate(self._data_path).global_db, BUSY_SECONDS) as database:
+            with LiveDatabase(locate(self._data_path).global_db, BUSY_SECONDS, self._huge, is_exact=True) as database:
                 if self._is_first:
                     self._workspaces.poll()
                     self._catalog.read_global(database, has_committed=True, is_full=True)
                 with database.snapshot():
-                    record = read_record(database, chat_id, database.value(roots.PREFIX + chat_id) or b"")
+                    record = read_record(database, chat_id, database.root(chat_id) or b"")
                     return self._view(database, chat_id, Window(chat_id, record, now, start), now) if record else None
         except BridgeError as error:
             log.debug("Cannot read chat %s: %s", chat_id, error)
@@ -139,14 +141,14 @@ class LiveReader:
         self._connection.close()
         self._workspaces.close()
 
-    def _open(self) -> Database:
+    def _open(self) -> LiveDatabase:
         if self._is_first and (profile := locate(self._data_path)) != self._profile:  # Cursor has been installed
             self._workspaces.close()
             self._profile = profile
             self._workspaces = Workspaces(profile.workspace_storage, self._tally, self._see_workspace)
         return self._connection.refresh(self._profile.global_db)
 
-    def _has_chats(self, database: Database) -> bool:
+    def _has_chats(self, database: LiveDatabase) -> bool:
         """Deleting a chat leaves a tombstone, so no rows at all means that something else happened."""
         if not database.has_table("cursorDiskKV"):
             return False
@@ -156,9 +158,12 @@ class LiveReader:
         self._catalog.see_list((WORKSPACE_RANK, workspace_id), entries)
         self._catalog.see_shown(workspace_id, shown)
 
-    def _pass(self, database: Database, follow: Mapping[str, str], now: float, is_timed: bool) -> Scan:
+    def _pass(self, database: LiveDatabase, follow: Mapping[str, str], now: float, is_timed: bool) -> Scan:
         connection = self._connection
         self._find_candidates(database, follow)
+        if is_timed and (key := self._huge.take_due()):
+            for chat_id, bubble_ids in new_rows.group_by_chat([key], self._catalog).items():
+                self._to_check.setdefault(chat_id, []).extend(bubble_ids)
         self._workspaces.poll()
         self._catalog.read_global(database, connection.has_committed, connection.needs_full_read)
         if not self._is_first:
@@ -202,7 +207,7 @@ class LiveReader:
         self._shed(now)
         return scan
 
-    def _find_candidates(self, database: Database, follow: Mapping[str, str]) -> None:
+    def _find_candidates(self, database: LiveDatabase, follow: Mapping[str, str]) -> None:
         connection = self._connection
         due: list[str] = []
         if connection.was_rewritten or connection.needs_full_read:
@@ -216,6 +221,7 @@ class LiveReader:
                 due += [*database.names(roots.PREFIX), *follow]
         if connection.was_replaced:
             self._catalog.forget_edits()
+            self._huge.forget_all()
             for window in self._windows.values():
                 window.distrust()
         if connection.has_committed:
@@ -224,6 +230,7 @@ class LiveReader:
             woken, connection.mark = new_rows.since(database, connection.mark, self._catalog)
             for chat_id, bubble_ids in woken.items():
                 self._to_check.setdefault(chat_id, []).extend(bubble_ids)
+                self._huge.forget(roots.PREFIX + chat_id)  # listing a new bubble need not change a root's size
             if not self._is_first:
                 self._owed_views.update(woken)
             if not connection.needs_full_read:
@@ -240,7 +247,7 @@ class LiveReader:
         for chat_id in due:
             self._to_check.setdefault(chat_id, [])
 
-    def _can_wait(self, database: Database, follow: Mapping[str, str], is_timed: bool) -> Iterator[str]:
+    def _can_wait(self, database: LiveDatabase, follow: Mapping[str, str], is_timed: bool) -> Iterator[str]:
         """The resting live chats, then this pass's share of the sweep. What it leaves out stays owed."""
         for chat_id in [name for name, window in self._windows.items() if is_timed and not window.is_swept]:
             if self._is_awaited.is_set():
@@ -277,8 +284,8 @@ class LiveReader:
     def _is_deleted(self, chat_id: str) -> bool:
         return chat_id in self._known and self._known[chat_id].checksum == checksum(None)
 
-    def _check(self, database: Database, chat_id: str, given: str | None, now: float) -> ChatView | None:
-        raw = database.value(roots.PREFIX + chat_id)
+    def _check(self, database: LiveDatabase, chat_id: str, given: str | None, now: float) -> ChatView | None:
+        raw = database.root(chat_id)
         current, known, window = checksum(raw), self._known.get(chat_id), self._windows.get(chat_id)
         if raw == b"":
             if (known and known.checksum != current) or given is not None:
@@ -313,7 +320,7 @@ class LiveReader:
         return self._check_window(database, chat_id, window, given, now)
 
     def _check_window(
-        self, database: Database, chat_id: str, window: Window, given: str | None, now: float
+        self, database: LiveDatabase, chat_id: str, window: Window, given: str | None, now: float
     ) -> ChatView | None:
         is_new = chat_id not in self._windows
         written = self._to_check.get(chat_id, ())
@@ -337,10 +344,10 @@ class LiveReader:
             self._doubts.see_view(window.record, view, now)
         return view
 
-    def _see_strays(self, database: Database, chat_id: str, window: Window | None, now: float) -> None:
+    def _see_strays(self, database: LiveDatabase, chat_id: str, window: Window | None, now: float) -> None:
         """New bubbles that the chat's order list does not name. A rewind's tombstones are none."""
         unlisted = [name for name in self._to_check.get(chat_id, ()) if not (window and window.lists(name))]
-        if strays := database.values(f"{roots.BUBBLE_PREFIX}{chat_id}:", unlisted[-16:]):
+        if strays := database.bubbles(chat_id, unlisted[-16:]):
             self._doubts.see_strays(chat_id, window.record if window else None, strays.keys(), now)
 
     def _see_deleted(self, chat_id: str) -> None:
@@ -377,14 +384,14 @@ class LiveReader:
         active_at = max(heads.last_active(self._catalog.head(chat_id)), record.outline.run_started_at or 0)
         return record.outline.status == "running" or now - active_at <= LIVE_SECONDS
 
-    def _quiet_fingerprint(self, database: Database, chat_id: str, raw: bytes, tail: tuple[str, ...]) -> str:
-        found = database.values(f"{roots.BUBBLE_PREFIX}{chat_id}:", tail)
+    def _quiet_fingerprint(self, database: LiveDatabase, chat_id: str, raw: Row, tail: tuple[str, ...]) -> str:
+        found = database.bubbles(chat_id, tail)
         if len(found) < len(tail) and (record := read_record(database, chat_id, raw)):
             tail = record.tail
-            found = roots.read_bubbles(database, chat_id, record.order, tail)  # they may be inside the root
+            found = database.bubbles(chat_id, tail, record.order)  # they may be inside the root
         return fingerprint(self._known[chat_id].checksum, (checksum(found.get(bubble_id)) for bubble_id in tail))
 
-    def _view(self, database: Database, chat_id: str, window: Window, now: float) -> ChatView:
+    def _view(self, database: LiveDatabase, chat_id: str, window: Window, now: float) -> ChatView:
         view = window.view(database, self._catalog.head(chat_id, window.record.sighting), now)
         if not view.records_approvals and self._catalog.is_listed(chat_id, TABLE):
             return replace(view, records_approvals=True)

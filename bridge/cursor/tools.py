@@ -1,11 +1,13 @@
 """Tool calls: what kind each is, what it acted on, and what it wants from the user."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from bridge.cursor.decoding import ANYTHING, array, decode, first_string, record, records, string
+from bridge.cursor.excerpts import is_cut, trim
 from bridge.cursor.uris import from_uri
 from bridge.model import Ask, Question, ToolKind, ToolStatus, ToolUse
 
@@ -122,8 +124,11 @@ def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolU
         call, kind, subject or (name if params or kind == "mcp" else ""), params, extra, result, status, was_rejected
     )
     if keep is not None:
-        subject, params = clip(subject, keep), _clip_value(params, [keep], 0)
-        output, error = output and clip(output, keep), error and clip(error, keep)
+        if ask and any(is_cut(given) and not record(given) for given in map(string, (call.params, call.raw_args))):
+            # The parameters were too big to stay JSON, and their ends are all that can be shown.
+            ask = replace(ask, text=ask.text or string(call.params) or string(call.raw_args), is_cut=True)
+        params = _clip_value(params, [keep], 0)
+        output, error = output and trim(output, keep), error and trim(error, keep)
     return ToolUse(call_id, name, kind, status, subject, params, output, error, files, ask)
 
 
@@ -138,14 +143,10 @@ def output_text(stored: object, result: dict[str, Any]) -> str | None:
     return stored if isinstance(stored, str) else msgspec.json.encode(stored).decode()
 
 
-def clip(text: str, keep: int) -> str:
-    """Both ends, because a command's verdict comes last."""
-    return text if len(text) <= keep else f"{text[: keep // 2]}\n…\n{text[len(text) - keep // 2 :]}"
-
-
 def _clip_value(value: Any, budget: list[int], depth: int) -> Any:
+    """Parameters are never posted, so they may be cut anywhere."""
     if isinstance(value, str):
-        value = clip(value, max(budget[0], 200))
+        value = value[: max(budget[0], 200)]
         budget[0] -= len(value)
     elif isinstance(value, dict | list):
         budget[0] -= 8 * len(value)

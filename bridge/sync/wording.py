@@ -1,14 +1,16 @@
 """Small pieces of text that several rules share."""
 
 import hashlib
+import operator
 import re
 import unicodedata
 
-from bridge.model import ChatHead
+from bridge.model import ChatHead, Excerpt
 
 # A leading / or @ opens a menu in Cursor's input, where Enter would pick an item.
 MENU_GUARD = "Message: "
 
+_GLANCE = 500  # characters at a text's end that settle most comparisons
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff]")
 
 
@@ -22,7 +24,22 @@ def _words(text: str) -> list[str]:
 
 def same_words(first: str, second: str) -> bool:
     """Equal but for what an input box changes: white space, control characters and Unicode form."""
-    return _words(first) == _words(second)
+    if isinstance(first, Excerpt) and isinstance(second, Excerpt):
+        # Neither is a reply, so no receipt rests on this: it is one prompt as a hook and the disk tell it, or two.
+        return _start_alike(first, second) and _end_alike(first, second)
+    first, second = (text.whole if isinstance(text, Excerpt) else text for text in (first, second))
+    if first == second:
+        return True
+    return _start_alike(first, second) and _end_alike(first, second) and _words(first) == _words(second)
+
+
+def _start_alike(first: str, second: str) -> bool:
+    """The word that a glance ends in may be cut, and is left out."""
+    return all(map(operator.eq, _words(first[:_GLANCE])[:-1], _words(second[:_GLANCE])[:-1]))
+
+
+def _end_alike(first: str, second: str) -> bool:
+    return all(map(operator.eq, _words(first[-_GLANCE:])[:0:-1], _words(second[-_GLANCE:])[:0:-1]))
 
 
 def likeness(text: str) -> str:

@@ -1,11 +1,23 @@
 """Layout B, Cursor 0.4x: the root holds the bubbles themselves."""
 
+from typing import Any
+
 import msgspec
 
 from bridge.cursor.decoding import ANYTHING, decode, record, records, string
 from bridge.cursor.order import MEMBERS, Order, Slot
 
 _TOOL_CAPABILITY = 15
+
+
+class _Member(msgspec.Struct, rename="camel", gc=False):
+    """Enough of a bubble to place it. The rest is decoded only if it is shown."""
+
+    bubble_id: Any = None
+    type: Any = None
+
+
+_MEMBER = msgspec.json.Decoder(_Member)
 
 
 def read(conversation: msgspec.Raw, capabilities: msgspec.Raw) -> Order:
@@ -16,12 +28,13 @@ def read(conversation: msgspec.Raw, capabilities: msgspec.Raw) -> Order:
     members = decode(conversation, MEMBERS)
     order = Order(is_foreign=members is None)
     for position, member in enumerate(members or ()):
-        bubble = record(decode(member, ANYTHING))
-        bubble_id = string(bubble.get("bubbleId"))
+        placed = decode(member, _MEMBER) or _Member()
+        bubble_id = string(placed.bubble_id)
         if not bubble_id or bubble_id in order.inline:
             bubble_id = str(position)
+        bubble = record(decode(member, ANYTHING)) if bubble_id in calls else {}
         is_apart = bubble_id in calls and not bubble.get("toolFormerData")
-        order.slots.append(Slot(bubble_id, bubble.get("type")))
+        order.slots.append(Slot(bubble_id, placed.type))
         order.inline[bubble_id] = (
             msgspec.json.encode(bubble | {"toolFormerData": calls[bubble_id]}) if is_apart else bytes(member)
         )

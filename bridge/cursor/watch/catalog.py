@@ -8,6 +8,7 @@ from bridge.cursor import heads
 from bridge.cursor.database import Database
 from bridge.cursor.heads import Sighting
 from bridge.cursor.layouts import global_list, header_table
+from bridge.cursor.watch.limits import limit_head
 from bridge.model import ChatHead
 
 # A list is named by its rank, newest layout first, and its workspace.
@@ -68,7 +69,7 @@ class Catalog:
         if merged.head.workspace is None:
             candidates = filter(None, (merged.workspace_id, self._shown_in.get(chat_id)))
             edits["workspace"] = next(filter(None, map(self._folder_of, candidates)), None)
-        return replace(merged.head, **edits) if edits else merged.head
+        return limit_head(replace(merged.head, **edits) if edits else merged.head)
 
     def see_root(self, seen: Sighting) -> None:
         chat = self._chats.setdefault(seen.head.id, _Chat())

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from bridge.cursor.database import Database, Stamp, Tally, database_stamp, file_stamp
 from bridge.cursor.watch import new_rows
+from bridge.cursor.watch.rows import HugeRows, LiveDatabase
 from bridge.errors import DatabaseLockedError, DatabaseUnreadableError
 
 BUSY_SECONDS = 0.1
@@ -12,9 +13,9 @@ BUSY_SECONDS = 0.1
 class Connection:
     """The flags stay up until `settle`, so a pass that fails loses nothing."""
 
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
-        self._database: Database | None = None
+    def __init__(self, tally: Tally, huge: HugeRows) -> None:
+        self._tally, self._huge = tally, huge
+        self._database: LiveDatabase | None = None
         self._stamp: Stamp = ()
         self._frozen_stamp: Stamp = ()
         self._inode: int | None = None
@@ -26,7 +27,7 @@ class Connection:
         self.was_rewritten = False  # by a checkpoint, or by a copy over it
         self.was_replaced = False
 
-    def refresh(self, path: Path) -> Database:
+    def refresh(self, path: Path) -> LiveDatabase:
         stamp = file_stamp(path)
         if stamp and self._inode not in (None, stamp[0]):
             self.was_replaced = True
@@ -40,7 +41,7 @@ class Connection:
             self._disconnect()
         if self._database is None:
             self._frozen_stamp = database_stamp(path)
-            self._database = Database(path, BUSY_SECONDS, self._tally)
+            self._database = LiveDatabase(path, BUSY_SECONDS, self._huge, self._tally)
             self._stamp, self._version = stamp, None
             self._inode = stamp[0] if stamp else self._inode
         version = self._database.data_version()

@@ -1,6 +1,6 @@
 """Which rows were added. Only a hint: a row that is updated in place keeps its rowid."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from bridge.cursor import roots
 from bridge.cursor.database import Database, as_bytes
@@ -22,9 +22,13 @@ def since(database: Database, last: Mark, known: Container[str]) -> tuple[dict[s
             return {}, last
         floor = last[-1][0] if len(last) == _MARK_LENGTH else 0
         added = {*database.rows("SELECT rowid, key FROM cursorDiskKV WHERE rowid >= ?", (floor,))} - {*last}
+    return group_by_chat((as_bytes(key).decode(errors="replace") for _, key in sorted(added)), known), current
+
+
+def group_by_chat(keys: Iterable[str], known: Container[str]) -> dict[str, list[str]]:
+    """The chats that these rows belong to, each with the ids of its bubbles among them."""
     chats: dict[str, list[str]] = {}
-    for _, stored in sorted(added):
-        key = as_bytes(stored).decode(errors="replace")
+    for key in keys:
         if key.startswith(roots.PREFIX):
             chats.setdefault(key.removeprefix(roots.PREFIX), [])
         elif key.startswith(chunked_order.PREFIX):
@@ -32,7 +36,7 @@ def since(database: Database, last: Mark, known: Container[str]) -> tuple[dict[s
         elif key.startswith(roots.BUBBLE_PREFIX):
             chat_id, bubble_id = _split(key.removeprefix(roots.BUBBLE_PREFIX), known)
             chats.setdefault(chat_id, []).append(bubble_id)
-    return chats, current
+    return chats
 
 
 def _split(ids: str, known: Container[str]) -> tuple[str, str]:

@@ -5,26 +5,20 @@ from dataclasses import dataclass, replace
 from zlib import crc32
 
 from bridge.cursor import roots
-from bridge.cursor.bubbles import decode_bubble
-from bridge.cursor.database import Database
 from bridge.cursor.decoding import decode, seconds
+from bridge.cursor.excerpts import shorten
 from bridge.cursor.heads import Sighting, sighting
 from bridge.cursor.order import Order, Slot
+from bridge.cursor.watch.limits import limit_todos, read_bubble
 from bridge.cursor.watch.rota import Rota
-from bridge.model import ChatHead, ChatView, Entry
+from bridge.cursor.watch.rows import Checksum, LiveDatabase, Row, checksum, load
+from bridge.model import ChatHead, ChatView, Entry, Excerpt
 
 TAIL = 4  # the bubbles that a fingerprint covers
-KEEP = 4096  # characters of a tool's result, and of its parameters
 RECENT_SECONDS = 60  # Cursor saves changed bubbles up to 40 s late
 _RESTS_AFTER_SECONDS = 3
 _FIRST_VERSION_WITH_APPROVALS = 17
 _BATCH = 64
-
-Checksum = tuple[int, int]
-
-
-def checksum(raw: bytes | None) -> Checksum:
-    return (len(raw), crc32(raw)) if raw else (0, 0)
 
 
 def fingerprint(root: Checksum, tail: Iterable[Checksum]) -> str:
@@ -47,9 +41,9 @@ class Record:
         return tuple(slot.id for slot in self.order.slots[-TAIL:])
 
 
-def read_record(database: Database, chat_id: str, raw: bytes, previous: Record | None = None) -> Record | None:
+def read_record(database: LiveDatabase, chat_id: str, raw: Row, previous: Record | None = None) -> Record | None:
     """None for a damaged root, since half of an order list would look like a rewind."""
-    root = decode(raw, roots.ROOT)
+    root = decode(load(raw), roots.ROOT)
     if root is None:
         return None
     order = roots.read_order(database, chat_id, root, previous.order if previous else None)
@@ -64,8 +58,8 @@ def read_record(database: Database, chat_id: str, raw: bytes, previous: Record |
         status=roots.status(root),
         run_started_at=seconds(root.unfinished_run_at),
         queued_prompts=roots.queued_prompts(root),
-        todos=roots.todos(root),
-        draft=roots.draft(root),
+        todos=limit_todos(roots.todos(root)),
+        draft=shorten(roots.draft(root)),
         records_approvals=is_recent_format or bool(root.header_log),
         is_partial=order.is_partial,
     )
@@ -74,7 +68,7 @@ def read_record(database: Database, chat_id: str, raw: bytes, previous: Record |
 
 
 @dataclass(slots=True)
-class _Row:
+class _Seen:
     checksum: Checksum
     entry: Entry | None  # None once the cache is dropped
     weight: int
@@ -91,7 +85,7 @@ class Window:
         self.is_behind = False  # the caller sets it at each commit, which may have changed any row
         self.weight = 0  # roughly the bytes that the decoded bubbles take
         self._slots: dict[str, Slot] = {}
-        self._rows: dict[str, _Row] = {}
+        self._rows: dict[str, _Seen] = {}
         self._recent: dict[str, float] = {}  # when each last changed, oldest first
         self._unsettled: set[str] = set()
         self._stale: set[str] = set()
@@ -139,7 +133,7 @@ class Window:
             self._unsettled.discard(bubble_id)
         self._stale = (self._stale & self._slots.keys()) | (self._slots.keys() - self._rows.keys())
 
-    def check(self, database: Database, now: float, share: int, written: Collection[str]) -> None:
+    def check(self, database: LiveDatabase, now: float, share: int, written: Collection[str]) -> None:
         """Re-read what is likeliest to have changed and about `share` rows more, leaving the rest to later passes."""
         wanted = self._stale | (self._slots.keys() & written)
         if self.is_behind:
@@ -156,29 +150,30 @@ class Window:
             self._stale |= self._slots.keys() - wanted - swept
             self._read(database, set(self._stale), now)
 
-    def _read(self, database: Database, bubble_ids: set[str], now: float, is_for_view: bool = False) -> bool:
+    def _read(self, database: LiveDatabase, bubble_ids: set[str], now: float, is_for_view: bool = False) -> bool:
         has_changed = False
         ids = list(bubble_ids) if len(bubble_ids) < 2 else [each for each in self._slots if each in bubble_ids]
         for at in range(0, len(ids), _BATCH):
             batch = ids[at : at + _BATCH]
-            found = roots.read_bubbles(database, self._chat_id, self.record.order, batch)
+            found = database.bubbles(self._chat_id, batch, self.record.order)
             for bubble_id in batch:
                 has_changed |= self._store(bubble_id, found.get(bubble_id), now, is_for_view)
             self._stale.difference_update(batch)
         return has_changed
 
-    def _store(self, bubble_id: str, raw: bytes | None, now: float, is_for_view: bool) -> bool:
+    def _store(self, bubble_id: str, raw: Row | None, now: float, is_for_view: bool) -> bool:
         current, before = checksum(raw), self._rows.get(bubble_id)
         has_changed = before is None or before.checksum != current
         if before and not has_changed and (before.entry or not is_for_view):
             return False
         role = self._slots[bubble_id].role
-        bubble = decode_bubble(raw, bubble_id, role, KEEP) if raw else None
+        bubble = read_bubble(load(raw), bubble_id, role) if raw else None
         weight = 400
         if bubble:
             weight += len(bubble.text) + len(bubble.thinking)
+            weight += len(bubble.text.whole) if isinstance(bubble.text, Excerpt) else 0
             weight += sum(1500 + len(tool.result or "") + len(tool.subject) for tool in bubble.tools)
-        self._rows[bubble_id] = _Row(current, Entry(bubble_id, bubble.role if bubble else role, bubble), weight)
+        self._rows[bubble_id] = _Seen(current, Entry(bubble_id, bubble.role if bubble else role, bubble), weight)
         self.weight += weight - (before.weight if before else 0)
         if bubble is None or any(tool.status == "running" or (tool.ask and tool.ask.is_open) for tool in bubble.tools):
             self._unsettled.add(bubble_id)
@@ -196,7 +191,7 @@ class Window:
             row.entry, row.weight = None, 0
         self.weight = 0
 
-    def view(self, database: Database, head: ChatHead, now: float) -> ChatView:
+    def view(self, database: LiveDatabase, head: ChatHead, now: float) -> ChatView:
         self._read(database, self._stale | {name for name, row in self._rows.items() if row.entry is None}, now, True)
         rows = self._rows
         entries = tuple([entry for slot in self.record.order.slots[self.start :] if (entry := rows[slot.id].entry)])

@@ -1,0 +1,146 @@
+"""The size limit on a text that the daemon reads, and the start and end that stand for a longer one.
+
+A cut can part a secret from what gives it away, such as its name or a key's first line. So each end is redacted
+together with a margin of its neighbouring text, and only then cut.
+"""
+
+import re
+
+from bridge.model import Excerpt
+from bridge.redact import redact
+
+TEXT_LIMIT = 200_000  # characters
+LONGEST_COMPARED = 3_000_000  # characters of a prompt; a reply from Discord has little over two million at most
+WINDOW = 16_000  # characters at each end that are redacted
+
+# Start, note and end fit four posts, even quoted line by line and split at their worst.
+_START_UNITS, _END_UNITS = 2000, 1400  # in UTF-16, as Discord counts
+_MOST_LINES = 40  # at each end
+
+_NOTE = re.compile(r"\[✂️ About [\d,.]+ (?:characters|MB) are left out here\. The whole text is in Cursor\.\]")
+_BREAKS = [re.compile(pattern, re.ASCII) for pattern in (r"\n", r"\s", r"[^\w.~+/=:@%-]")]  # the best kind first
+_KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40}")
+_FENCE = re.compile(r"([ \t>]*+(?:(?:[-*+]|\d{1,9}[.)]) +)?)(`{3,}+|~{3,}+)([^`]*+)")
+
+
+def shorten(text: str) -> str:
+    """`text`, or past the limit its start and end with a note between them."""
+    if len(text) <= TEXT_LIMIT:
+        return text
+    start, end = _take_ends(text, text)
+    return f"{start}\n\n{_write_note(f'{len(text) - len(start) - len(end):,} characters')}\n\n{end}"
+
+
+def shorten_unread(opening: str, closing: str, stored_bytes: int) -> str:
+    """The same for a text of which only the ends were decoded, each at least a `WINDOW` long."""
+    start, end = _take_ends(opening, closing)
+    return f"{start}\n\n{note_bytes(stored_bytes)}\n\n{end}"
+
+
+def shorten_prompt(text: str) -> str:
+    """Like `shorten`, but a prompt that is cut can still be compared with the reply that it may be."""
+    short = shorten(text)
+    return Excerpt(short, text if len(text) <= LONGEST_COMPARED else short) if is_cut(short) else text
+
+
+def trim(text: str, keep: int) -> str:
+    """About `keep` characters of a text of which a thread shows less than that. A command's verdict comes last."""
+    text = shorten(text)
+    if len(text) <= keep:
+        return text
+    half = keep // 2
+    # This runs for many a tool call, so an end is redacted only where its cut has no plain line end to fall on.
+    opening, closing = text[:half], text[-half:]
+    if not _has_plain_lines(opening[half // 2 :]):
+        opening = _redact_opening(text[: 2 * keep])
+    if not _has_plain_lines(closing[: half // 2]):
+        closing = _redact_closing(text[-2 * keep :])
+    return f"{_cut_start(opening[:half])}\n…\n{_cut_end(closing[-half:])}"
+
+
+def note_bytes(count: int) -> str:
+    return _write_note(f"{count / 1e6:,.1f} MB")
+
+
+def is_cut(text: str) -> bool:
+    return _NOTE.search(text) is not None
+
+
+def take_start(text: str) -> str:
+    """What a text and its shortened form have in common: all of a short one, and the start of a long one."""
+    return _NOTE.split(shorten(text), maxsplit=1)[0]
+
+
+def _write_note(amount: str) -> str:
+    return f"[✂️ About {amount} are left out here. The whole text is in Cursor.]"
+
+
+def _take_ends(opening: str, closing: str) -> tuple[str, str]:
+    start = _fit(_redact_opening(opening[:WINDOW]), _START_UNITS)
+    end = _fit(_redact_closing(closing[-WINDOW:])[::-1], _END_UNITS)[::-1]
+    return _close_fence(_cut_start(start)), _reopen_fence(_cut_end(end))
+
+
+def _redact_opening(window: str) -> str:
+    """Without the half next to the window's own cut, which is only there as context."""
+    clean = redact(window)
+    return clean[: len(clean) // 2]
+
+
+def _redact_closing(window: str) -> str:
+    clean = redact(window)
+    return clean[len(clean) // 2 :]
+
+
+def _has_plain_lines(text: str) -> bool:
+    return "\n" in text and not _KEY_LINE.search(text)
+
+
+def _fit(text: str, units: int) -> str:
+    text = "\n".join(text[:units].split("\n")[: _MOST_LINES + 1])
+    while (excess := len(text.encode("utf-16-le", "surrogatepass")) // 2 - units) > 0:
+        text = text[: -((excess + 1) // 2)]
+    return text
+
+
+def _cut_start(text: str) -> str:
+    """Up to the last break of the best kind in its second half."""
+    for pattern in _BREAKS:
+        if breaks := [found.start() for found in pattern.finditer(text, len(text) // 2)]:
+            return text[: breaks[-1]]
+    return text
+
+
+def _cut_end(text: str) -> str:
+    return _cut_start(text[::-1])[::-1]
+
+
+def _find_open_fence(lines: list[str]) -> re.Match[str] | None:
+    """The line that opens the code block in which `lines` end, if they end in one."""
+    opening = None
+    for fence in filter(None, map(_FENCE.fullmatch, lines)):
+        if opening is None:
+            opening = fence
+        elif fence[2].startswith(opening[2]) and not fence[3].strip():
+            opening = None
+    return opening
+
+
+def _close_fence(start: str) -> str:
+    if opening := _find_open_fence(start.split("\n")):
+        margin = re.sub(r"[^>\t]", " ", opening[1])
+        return f"{start}\n{margin}{opening[2]}"
+    before, ticks, after = start.rpartition("```")
+    is_mid_line = ticks and not _FENCE.fullmatch(before.rpartition("\n")[2] + ticks + after.partition("\n")[0])
+    # Discord also opens a block at backticks in the middle of a line.
+    return before if is_mid_line and start.count("```") % 2 else start
+
+
+def _reopen_fence(end: str) -> str:
+    """The middle is unread, so an end is taken to begin inside a block if its first fence reads best as a closing."""
+    lines = end.split("\n")
+    fences = [fence for fence in map(_FENCE.fullmatch, lines) if fence]
+    if not fences or fences[0][3].strip():
+        return end
+    is_next_an_opening = len(fences) > 1 and bool(fences[1][3].strip())
+    return f"{fences[0][0]}\n{end}" if is_next_an_opening or _find_open_fence(lines) else end

@@ -1,0 +1,50 @@
+"""Holds every text of a decoded bubble or root to the size limit. History uses the same decoders without this."""
+
+from dataclasses import replace
+
+from bridge.cursor.bubbles import decode_bubble
+from bridge.cursor.excerpts import TEXT_LIMIT, is_cut, shorten, shorten_prompt, trim
+from bridge.model import Ask, Bubble, ChatHead, Question, Role, Todo, ToolUse
+
+KEEP = 4096  # characters of what a thread shows only the start of: a tool's result or subject, a to-do, a title
+
+
+def read_bubble(raw: bytes, bubble_id: str, listed_role: Role) -> Bubble:
+    bubble = decode_bubble(raw, bubble_id, listed_role, KEEP)
+    return replace(
+        bubble,
+        text=shorten_prompt(bubble.text) if bubble.role == "user" else shorten(bubble.text),
+        thinking=shorten(bubble.thinking),
+        tools=tuple(map(_limit_tool, bubble.tools)),
+        error=bubble.error and shorten(bubble.error),
+    )
+
+
+def limit_head(head: ChatHead) -> ChatHead:
+    return replace(head, name=trim(head.name, KEEP)) if head.name and len(head.name) > KEEP else head
+
+
+def limit_todos(todos: tuple[Todo, ...]) -> tuple[Todo, ...]:
+    return tuple(Todo(trim(todo.text, KEEP), todo.status) for todo in todos)
+
+
+def _limit_tool(tool: ToolUse) -> ToolUse:
+    return replace(
+        tool,
+        name=trim(tool.name, KEEP),
+        subject=trim(tool.subject, KEEP),
+        files=tuple(trim(file, KEEP) for file in tool.files),
+        ask=tool.ask and _limit_ask(tool.ask),
+    )
+
+
+def _limit_ask(ask: Ask) -> Ask:
+    text = shorten(ask.text)
+    questions = tuple(
+        Question(shorten(each.prompt), tuple(map(shorten, each.options)), each.allow_multiple) for each in ask.questions
+    )
+    parts = [text, *(part for each in questions for part in (each.prompt, *each.options))]
+    if questions and sum(map(len, parts)) > TEXT_LIMIT:  # they are posted as one text
+        text, questions = shorten("\n".join(parts)), ()
+        parts = [text]
+    return replace(ask, text=text, questions=questions, is_cut=ask.is_cut or any(map(is_cut, parts)))
