@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 Handler = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
 
 SOCKET_PATH_LIMIT = 103  # bytes, on macOS; Linux allows a few more
-REQUEST_LIMIT = 16 * 1024 * 1024
 REQUEST_SECONDS = 10.0
 STATUS_SECONDS = 15.0
 
@@ -136,7 +135,7 @@ class ControlServer:
                 raise PermissionError
             writer.write(ours + b"\n")
         name, length = (await reader.readline()).decode().split()
-        if int(length) > REQUEST_LIMIT:
+        if int(length) > hook_socket.REQUEST_LIMIT:
             raise ValueError
         payload = json.loads((await reader.readexactly(int(length))).decode(errors="replace"))
         if not isinstance(payload, dict):

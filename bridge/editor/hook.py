@@ -26,6 +26,7 @@ HUNG_SECONDS = 3.0
 RESTART_SECONDS = 150  # the service files pause 90 s before a restart
 RETRY_SECONDS = 0.5
 OUTPUT_SECONDS = 0.25  # Cursor can lose the output of a process that exits straight after writing it
+KEPT_CHARACTERS = 150_000  # at each end of a text in an oversized event; together over the daemon's limit on a text
 BOM = b"\xef\xbb\xbf"
 
 
@@ -58,6 +59,8 @@ def _write(descriptor: int, line: str) -> None:
 
 def _report(state_dir: str, event: bytes) -> str | None:
     """Pass the event on, and return the output that carries a reply, if one comes."""
+    if len(event) > hook_socket.REQUEST_LIMIT:
+        event = _shrink(event)
     if b'"stop"' in event:
         import json
 
@@ -68,6 +71,18 @@ def _report(state_dir: str, event: bytes) -> str | None:
             return json.dumps({"followup_message": reply}) if reply and isinstance(reply, str) else None
     hook_socket.open_request(state_dir, REQUEST, event, TELL_SECONDS).close()
     return None
+
+
+def _shrink(event: bytes) -> bytes:
+    """An event that the daemon would refuse, with the ends of its long texts and without its lists and objects."""
+    import json
+
+    fields = json.loads(event.decode(errors="replace"))
+    kept = {name: value for name, value in fields.items() if not isinstance(value, list | dict)}
+    for name, value in kept.items():
+        if isinstance(value, str) and len(value) > 2 * KEPT_CHARACTERS:
+            kept[name] = f"{value[:KEPT_CHARACTERS]}\n…\n{value[-KEPT_CHARACTERS:]}"
+    return json.dumps(kept).encode()
 
 
 def _wait_for_reply(state_dir: str, stop: dict[str, object]) -> object:

@@ -17,6 +17,7 @@ import time
 
 SOCKET_FILE = "control.sock"
 PORT_FILE = "control.port"
+REQUEST_LIMIT = 16 * 1024 * 1024
 ANSWER_LIMIT = 64 * 1024 * 1024
 
 

@@ -11,12 +11,14 @@ from contextlib import asynccontextmanager
 import pytest
 
 from bridge import paths
+from bridge.cursor.excerpts import shorten_prompt
 from bridge.daemon.control import ControlServer
 from bridge.delivery.routes.hook import HookRoute
 from bridge.editor import hook, hook_socket
 from bridge.editor import hooks as hooks_module
 from bridge.editor.hooks import hook_command, install_hooks
 from bridge.model import ChatHead
+from bridge.sync.wording import same_words
 from bridge.testing.cursor import Hooks, ScriptedCursor
 from tests.editor.waiting import until
 from tests.needs import program
@@ -192,3 +194,14 @@ def test_an_observing_hook_loads_next_to_nothing():
 def test_a_bare_hook_looks_where_the_daemon_listens(monkeypatch, xdg):
     monkeypatch.setenv("XDG_STATE_HOME", xdg)
     assert hook_socket.usual_state_dir() == str(paths.state_dir())
+
+
+@pytest.mark.parametrize("bulk", ["prompt", "attachments"])
+async def test_an_event_that_is_too_big_for_the_socket_is_still_heard(hooks, bulk):
+    lines = ["one line of very many " * 5] * (hook_socket.REQUEST_LIMIT // 100)
+    fields = {"prompt": "\n".join(lines)} if bulk == "prompt" else {"prompt": "Why?", "attachments": lines}
+    events = []
+    async with daemon(events):
+        assert await hooks.fire("beforeSubmitPrompt", {"conversation_id": HEAD.id, **fields}) == {"continue": True}
+        await until(lambda: events)
+    assert same_words(events[0].text, shorten_prompt(fields["prompt"]))

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from bridge.cursor.excerpts import shorten_prompt, take_start
 from bridge.editor import hook
 from bridge.editor.hooks import hooks_installed
 from bridge.model import ChatHead, HookEvent, Outcome, RouteName
@@ -16,6 +17,7 @@ LINGER_SECONDS = 5.0  # time for the inbox to hand over what is queued, however 
 ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
 CLOCK_SECONDS = 1.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
 MOST_COMMANDS = 200
+MOST_CHATS = 1000  # that are remembered, not counting those whose hook could still be waiting
 ACTIVITY = frozenset(
     {
         "afterAgentResponse",
@@ -44,9 +46,21 @@ class _Waiter:
 
 @dataclass(frozen=True, slots=True)
 class _Heard:
-    event: HookEvent
-    generation: object
-    identity: tuple[object, ...]
+    """An event without its text."""
+
+    kind: str
+    at: float
+    generation: str
+    identity: str
+
+
+@dataclass(slots=True)
+class _Chat:
+    touched_at: float = 0
+    last: _Heard | None = None
+    has_moved_on: bool = False  # any hook from before our start is out of date
+    prompts_ahead: int = 0  # heard from a hook, and not yet from the disk
+    is_inline_edit: bool = False
 
 
 class HookRoute:
@@ -74,11 +88,8 @@ class HookRoute:
         self._is_mirrored = is_mirrored
         self._on_reattach = on_reattach
         self._waiters: dict[str, _Waiter] = {}
-        self._last: dict[str, _Heard] = {}
-        self._moved_on: set[str] = set()  # chats for which any hook from before our start is out of date
-        self._prompts_ahead: Counter[str] = Counter()  # heard from a hook, and not yet from the disk
+        self._chats: OrderedDict[str, _Chat] = OrderedDict()  # least recently touched first
         self._commands: deque[tuple[str, float]] = deque(maxlen=MOST_COMMANDS)  # that have run, and when they ended
-        self._inline_edits: set[str] = set()
         self._prompts_have_modes = False
         self._is_closed = False
 
@@ -104,7 +115,7 @@ class HookRoute:
         if event.kind != "activity":
             self._move_on(event.chat_id)
         if event.kind == "prompt":
-            self._prompts_ahead[event.chat_id] += 1
+            self._touch(event.chat_id).prompts_ahead += 1
         # Only a completed turn takes a reply, so that Stop means stop.
         if event.status == "completed" and self._is_mirrored(event.chat_id):
             seconds = max(self._wait_seconds, LINGER_SECONDS if self._has_queued(event.chat_id) else 0)
@@ -114,31 +125,44 @@ class HookRoute:
         self._on_event(event)
         return {}
 
+    def _touch(self, chat_id: str) -> _Chat:
+        """What is remembered of a chat, which is now the last to be forgotten."""
+        chat = self._chats.setdefault(chat_id, _Chat())
+        chat.touched_at = now = self._clock()
+        self._chats.move_to_end(chat_id)
+        while len(self._chats) > MOST_CHATS:
+            if now - next(iter(self._chats.values())).touched_at <= hook.LONGEST_WAIT_SECONDS:
+                break
+            self._chats.popitem(last=False)
+        return chat
+
     def _is_inline_edit(self, event: HookEvent, payload: dict[str, Any]) -> bool:
         """An inline edit's prompt has no mode. That tells it apart only in a Cursor whose other prompts have one."""
+        chat = self._touch(event.chat_id)
         if event.kind == "prompt":
             if payload.get("composer_mode"):
                 self._prompts_have_modes = True
-                self._inline_edits.discard(event.chat_id)
-            elif self._prompts_have_modes and event.chat_id not in self._last:
-                self._inline_edits.add(event.chat_id)
-        return event.chat_id in self._inline_edits
+                chat.is_inline_edit = False
+            elif self._prompts_have_modes and chat.last is None:
+                chat.is_inline_edit = True
+        return chat.is_inline_edit
 
     def _is_echo(self, event: HookEvent, payload: dict[str, Any]) -> bool:
         """Whether this repeats the chat's last event, or trails the end of its own turn. If not, it is noted."""
-        generation = payload.get("generation_id")
-        identity = (payload["hook_event_name"], event.text, event.status, payload.get("loop_count"))
-        last = self._last.get(event.chat_id)
-        if last and generation and last.generation == generation and abs(event.at - last.event.at) < ECHO_SECONDS:
-            is_straggler = event.kind == "activity" and last.event.kind == "stop"
+        generation = str(payload.get("generation_id") or "")
+        identity = digest(payload["hook_event_name"], event.text, event.status, payload.get("loop_count"))
+        chat = self._touch(event.chat_id)
+        last = chat.last
+        if last and generation and last.generation == generation and abs(event.at - last.at) < ECHO_SECONDS:
+            is_straggler = event.kind == "activity" and last.kind == "stop"
             if is_straggler or identity == last.identity:
                 return True
-        self._last[event.chat_id] = _Heard(event, generation, identity)
+        chat.last = _Heard(event.kind, event.at, generation, identity)
         return False
 
     async def _reattach(self, chat_id: str, payload: dict[str, Any]) -> dict[str, Any]:
         since, until = payload[hook.WAITING_SINCE], payload.get(hook.WAITING_UNTIL)
-        if not (isinstance(since, int | float) and isinstance(until, int | float)) or chat_id in self._moved_on:
+        if not (isinstance(since, int | float) and isinstance(until, int | float)) or self._touch(chat_id).has_moved_on:
             return {}
         if (rival := self._waiters.get(chat_id)) and rival.since >= since:
             return {}
@@ -164,7 +188,7 @@ class HookRoute:
             waiter.answer.set_result(answer)
 
     def _move_on(self, chat_id: str) -> None:
-        self._moved_on.add(chat_id)
+        self._touch(chat_id).has_moved_on = True
         self._dismiss(chat_id, {})
 
     # The daemon's side
@@ -183,8 +207,9 @@ class HookRoute:
     def release(self, chat_id: str) -> None:
         """The disk shows a new prompt in this chat, so a hook waiting since before that prompt is let go."""
         # The disk lags: after a quick turn, the waiter is already the one for this very prompt.
-        if self._prompts_ahead[chat_id]:
-            self._prompts_ahead[chat_id] -= 1
+        chat = self._touch(chat_id)
+        if chat.prompts_ahead:
+            chat.prompts_ahead -= 1
         else:
             self._move_on(chat_id)
 
@@ -220,7 +245,7 @@ class HookRoute:
 
 
 def _command_key(chat_id: object, command: object) -> str:
-    return digest(chat_id, *str(command).split())
+    return digest(chat_id, *take_start(str(command)).split())
 
 
 def _event(payload: dict[str, Any], now: float) -> HookEvent | None:
@@ -232,7 +257,7 @@ def _event(payload: dict[str, Any], now: float) -> HookEvent | None:
     match payload:
         case {"hook_event_name": "beforeSubmitPrompt"}:
             text = payload.get("prompt")
-            return HookEvent(chat_id, "prompt", now, text=text if isinstance(text, str) else "")
+            return HookEvent(chat_id, "prompt", now, text=shorten_prompt(text) if isinstance(text, str) else "")
         case {"hook_event_name": "stop", "status": "completed" | "aborted" | "error"}:
             return HookEvent(chat_id, "stop", now, status=payload["status"])
         case {"hook_event_name": str(name)} if name in ACTIVITY:

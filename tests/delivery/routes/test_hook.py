@@ -1,8 +1,10 @@
 import asyncio
 import itertools
+import tracemalloc
 
 import pytest
 
+from bridge.cursor.excerpts import shorten
 from bridge.delivery.routes import hook as route_module
 from bridge.delivery.routes.hook import HookRoute
 from bridge.editor import hook
@@ -185,3 +187,58 @@ async def test_an_obstacle_names_the_fix(bench):
     assert "remote host" in await bench.route.obstacle(ChatHead("r", workspace="vscode-remote://wsl+Ubuntu/app"))
     await bench.start(stop())
     assert await bench.route.obstacle(A) is None
+
+
+async def test_a_huge_prompt_is_passed_on_as_its_ends_and_counts_once(bench):
+    huge = prompt() | {"prompt": "Look: " + "a line\n" * 1_000_000 + "Why?"}
+    await bench.route.handle(huge)
+    await bench.route.handle(huge)
+    [event] = bench.events
+    assert (event.text[:5], event.text[-4:], len(event.text.whole) < 4000) == ("Look:", "Why?", True)
+
+
+async def test_a_command_that_was_cut_is_known_to_have_run(bench):
+    command = "cat <<END\n" + "a line\n" * 100_000
+    await bench.route.handle(payload("afterShellExecution", command=command))
+    assert bench.route.has_run("a", shorten(command), 999)
+    assert not bench.route.has_run("a", shorten("sh" + command[3:]), 999)
+
+
+async def test_memory_does_not_grow_with_the_chats_that_have_been_or_with_their_prompts():
+    now = 0
+    route = HookRoute(0, lambda event: None, lambda: now)
+
+    async def measure_after(numbers):
+        nonlocal now
+        for number in numbers:
+            now += 60
+            await route.handle(prompt(f"chat {number}") | {"prompt": f"{number} " * 2000})
+            await route.handle(payload("beforeSubmitPrompt", f"inline edit {number}"))
+            route.release(f"only on disk {number}")
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        sizes = [await measure_after(range(start, start + 1000)) for start in (0, 1000, 2000)]
+    finally:
+        tracemalloc.stop()
+    assert sizes[2] < 1.2 * sizes[0] < 1_000_000
+
+
+async def test_a_chat_is_not_forgotten_while_its_hook_could_be_waiting(bench):
+    bench.route.release("a")
+    await bench.route.handle(prompt("b"))
+    waiting = await bench.start(stop("b"))
+    bench.now += 300
+    for number in range(2 * route_module.MOST_CHATS):
+        bench.route.release(f"chat {number}")
+    bench.route.release("b")
+    assert (await bench.route.handle(returning()), bench.route.waiting_chats(), waiting.done()) == ({}, {"b"}, False)
+
+
+async def test_a_chat_that_has_rested_for_days_is_not_taken_for_an_inline_edit(bench):
+    await bench.route.handle(prompt("a"))
+    bench.now += 3 * 86_400
+    await bench.route.handle(prompt("b"))
+    await bench.route.handle(payload("beforeSubmitPrompt", "a"))
+    assert [event.chat_id for event in bench.events] == ["a", "b", "a"]
