@@ -5,6 +5,8 @@ A field of the wrong type is then one missing value instead of a lost row.
 """
 
 import re
+from codecs import BOM_UTF8
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -14,7 +16,10 @@ T = TypeVar("T")
 
 ANYTHING: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
 _FAILURES = (msgspec.MsgspecError, ValueError, RecursionError)
-_ESCAPE = re.compile(r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F]\w\w)|\\\\")
+_ESCAPE = re.compile(
+    r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)"
+)  # group 1: a lone surrogate
+_STORED_ESCAPE = re.compile(_ESCAPE.pattern.encode())
 _TOKEN = re.compile(r'"[^"\\]*(?:\\(?:u[0-9a-fA-F]{4}|[^u])[^"\\]*)*("?)|[{}\[\],]')
 _LATEST = 32503680000  # the year 3000; later times are damage, and overflow on some platforms
 
@@ -29,6 +34,20 @@ def decode(raw: bytes | str | msgspec.Raw, decoder: msgspec.json.Decoder[T]) -> 
         return decoder.decode(_repaired(raw)) if raw else None
     except _FAILURES:
         return None
+
+
+def decode_in_place(raw: bytearray, decoder: msgspec.json.Decoder[T]) -> T | None:
+    """Like `decode`, for a value too big to copy. A BOM and lone surrogates are overwritten."""
+    with suppress(*_FAILURES):
+        return decoder.decode(raw)
+    if raw.startswith(BOM_UTF8):
+        raw[: len(BOM_UTF8)] = b" " * len(BOM_UTF8)
+    for escape in _STORED_ESCAPE.finditer(raw):
+        if escape[1]:
+            raw[escape.start(1) : escape.end(1)] = b"ufffd"
+    with suppress(*_FAILURES):
+        return decoder.decode(raw)
+    return None
 
 
 def salvage(raw: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:

@@ -113,6 +113,13 @@ def test_a_row_that_is_huge_for_what_is_never_shown_keeps_its_text(chat, watcher
     assert (bubble.text, bubble.is_corrupted) == ('Why "this"? 🎉', False)
 
 
+def test_a_huge_row_is_forgiven_a_bom_and_bytes_that_are_no_utf8(chat, watcher):
+    raw = b'\xef\xbb\xbf{"type":2,"lines":[' + b'"bad \xff",' * 400_000 + b'""],"text":"Hello"}'
+    chat.put_raw(chat.reserve(), raw)
+    bubble = last(watcher, chat)
+    assert (bubble.text, bubble.is_corrupted) == ("Hello", False)
+
+
 def test_an_approval_is_seen_beside_a_huge_diff(chat, watcher):
     approval_for(chat, "edit_file_v2", {"relativeWorkspacePath": "/a.py"})
     diff = {"precomputedDiff": {"lines": [{"type": "added", "content": "x"}] * 100_000}}

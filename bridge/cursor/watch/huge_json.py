@@ -11,7 +11,7 @@ from itertools import chain
 
 import msgspec
 
-from bridge.cursor.decoding import decode
+from bridge.cursor.decoding import decode, decode_in_place
 from bridge.cursor.excerpts import LONGEST_COMPARED, TEXT_LIMIT, note_bytes, shorten_unread
 
 BLOCK_BYTES = 128 * 1024  # at least an excerpt's window, however it is escaped
@@ -45,7 +45,7 @@ def drop_bulk(row: bytes | bytearray) -> bytes:
     """`row` with a note in place of each list or object that is too big to decode. An order list stays."""
     if len(row) <= FIELD_BYTES:
         return bytes(row)
-    fields = decode(msgspec.Raw(row), _FIELDS)
+    fields = decode_in_place(row if isinstance(row, bytearray) else bytearray(row), _FIELDS)
     return bytes(row[:_SALVAGED_BYTES]) if fields is None else msgspec.json.encode(_drop_bulky_fields(fields))
 
 
