@@ -89,3 +89,13 @@ async def test_a_prompt_with_a_long_replys_ends_but_another_middle_is_not_its_re
     await rig.post(thread, "The end.")
     await rig.polls()
     assert "✅" not in reply.reactions
+
+
+async def test_a_command_that_was_cut_can_be_rejected_and_not_approved(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Write the file")
+    chat.ask_approval(long_text(MB))
+    asking = await rig.discord.until(lambda: next((post for post in thread.posts if "Reject" in post.buttons), None))
+    assert "Approve" not in asking.buttons
+    assert shows_start_note_and_end(thread)
