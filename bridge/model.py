@@ -150,7 +150,7 @@ class HookEvent:
     chat_id: str
     kind: Literal["prompt", "activity", "stop"]
     at: float
-    text: str = ""  # the prompt
+    text: str = ""  # the prompt, or the answer
     status: Literal["completed", "aborted", "error"] | None = None  # how a turn stopped
 
 

@@ -117,9 +117,9 @@ def seconds(value: object) -> float | None:
     return None
 
 
-def encodable(name: str) -> str:
-    """A file name that can be written as UTF-8."""
-    return name.encode(errors="replace").decode()
+def encodable(text: str) -> str:
+    """Text, such as a file's name, in a form that can be written as UTF-8."""
+    return text.encode(errors="replace").decode()
 
 
 def rich_text(value: object) -> str:

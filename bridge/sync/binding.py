@@ -4,13 +4,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bridge.model import ChatHead, ChatView, Verbosity
-from bridge.redact import redact
 from bridge.sync import archive
 from bridge.sync.archive import Closer, Event, ThreadState
-from bridge.sync.markdown import clip
+from bridge.sync.posts import shown
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Phase, Pulse, Turn, last_turn, written
-from bridge.sync.wording import title_of
 
 BACKFILL_TURNS = 3
 
@@ -90,7 +88,7 @@ def closed(binding: Binding, by: Closer, at: float) -> Binding:
 
 
 def thread_title(head: ChatHead, first_prompt: str = "") -> str:
-    return clip(title_of(replace(head, name=redact(head.name or "")), redact(first_prompt[:10_000])), 100)
+    return shown(head.name or first_prompt, 100) or "Untitled chat"
 
 
 def wanted_name(binding: Binding) -> str | None:

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
 
-from bridge.redact import redact
+from bridge.redact import redact, without_unfinished_secret
 from bridge.sync.markdown import clip, cut_parts, reflow_start
 
 MOST_POSTS = 4  # a longer answer reads better as a file
+MOST_REDACTED = 16_000  # characters of a text of which one line is shown
 MOST_FILE_CHARACTERS = 2_500_000  # under Discord's 10 MiB at four bytes each
 ONLY_IN_FILE = "-# The text is in the file."
 
@@ -52,6 +53,8 @@ class Known:
 
 def shown(text: str, limit: int) -> str:
     """Redacted before it is cut, which could leave a secret too short to recognise."""
+    if len(text) > MOST_REDACTED:
+        text = f"{without_unfinished_secret(text[:MOST_REDACTED])}…"
     return clip(" ".join(redact(text).split()), limit)
 
 

@@ -56,7 +56,7 @@ def find_asking(
     """`hook_answer` is the turn's last prose as a hook told it, which can be half a minute ahead of the disk."""
     if turn.waits_on and (ask := turn.waits_on.ask):
         key, words = ask_key(turn.prompt_id, turn.waits_on), " ".join(each.prompt for each in ask.questions)
-        return Asking(key, ask.kind, escape(shown((words or ask.text)[:ENDING_CHARACTERS], LONGEST_GIST)), key)
+        return Asking(key, ask.kind, escape(shown(words or ask.text, LONGEST_GIST)), key)
     if turn.is_ahead or turn.phase not in ("running", "finished"):
         return None
     answers = [bubble for bubble in written(last_turn(view)) if bubble.role == "assistant" and not bubble.is_injected]

@@ -83,4 +83,4 @@ def _note_of_late_change(reply: Reply) -> Item | None:
 
 
 def _quote(reply: Reply) -> str:
-    return f"> {clip(escape(shown(reply.text[: 10 * LONGEST_QUOTE], LONGEST_QUOTE)), LONGEST_QUOTE)}"
+    return f"> {clip(escape(shown(reply.text, LONGEST_QUOTE)), LONGEST_QUOTE)}"

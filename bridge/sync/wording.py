@@ -5,7 +5,7 @@ import operator
 import re
 import unicodedata
 
-from bridge.model import ChatHead, Excerpt
+from bridge.model import Excerpt
 
 # A leading / or @ opens a menu in Cursor's input, where Enter would pick an item.
 MENU_GUARD = "Message: "
@@ -50,10 +50,6 @@ def likeness(text: str) -> str:
 def project_name(workspace: str | None) -> str:
     name = re.split(r"[/\\]", (workspace or "").rstrip("/\\"))[-1].removesuffix(".code-workspace")
     return name or "no project"
-
-
-def title_of(head: ChatHead, first_prompt: str = "") -> str:
-    return " ".join((head.name or first_prompt).split()) or "Untitled chat"
 
 
 def duration(seconds: float) -> str:

@@ -54,12 +54,18 @@ async def test_a_reply_becomes_the_next_prompt(chat, hooks, bom):
     hooks.bom, events, reply = bom, [], 'Ship "it" 🚀\n日本語'
     async with daemon(events) as route:
         await hooks.prompt(chat, "stop")
+        chat.say("Done")
         ending = hooks.finish(chat)
         await until(route.waiting_chats)
         await route.send(HEAD, reply)
         assert await ending == reply
         await until(lambda: len(events) == 4)
-    assert [(e.kind, e.text) for e in events] == [("prompt", "stop"), ("activity", ""), ("stop", ""), ("prompt", reply)]
+    assert [(e.kind, e.text) for e in events] == [
+        ("prompt", "stop"),
+        ("activity", "Done"),
+        ("stop", ""),
+        ("prompt", reply),
+    ]
     assert chat.prompts == ["stop", reply]
 
 

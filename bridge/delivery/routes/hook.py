@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from bridge.cursor.excerpts import shorten_prompt, take_start
+from bridge.cursor.decoding import encodable
+from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.editor import hook
 from bridge.editor.hooks import hooks_installed
 from bridge.model import ChatHead, HookEvent, Outcome, RouteName
@@ -260,6 +261,8 @@ def _event(payload: dict[str, Any], now: float) -> HookEvent | None:
             return HookEvent(chat_id, "prompt", now, text=shorten_prompt(text) if isinstance(text, str) else "")
         case {"hook_event_name": "stop", "status": "completed" | "aborted" | "error"}:
             return HookEvent(chat_id, "stop", now, status=payload["status"])
+        case {"hook_event_name": "afterAgentResponse", "text": str(answer)}:
+            return HookEvent(chat_id, "activity", now, text=encodable(shorten(answer)))
         case {"hook_event_name": str(name)} if name in ACTIVITY:
             return HookEvent(chat_id, "activity", now)
     return None
