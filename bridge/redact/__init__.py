@@ -1,6 +1,14 @@
-"""Takes secrets out of text before it leaves the machine."""
+"""Takes secrets out of text before it leaves the machine.
 
-from bridge.redact.finding import MARK, redact
+A secret is known by its shape (a provider's prefix), its place (in a URL) or its name (after `PASSWORD=`), never by
+looking random alone: hashes and ids look random too. Every pattern either consumes what it scans or scans a bounded
+stretch, which keeps the time linear.
+
+Groups are atomic, `(?>(?:…)+)`, and never possessive, `(?:…)++`, which Python gets wrong before 3.11.5.
+"""
+
+from bridge.redact.finding import redact
+from bridge.redact.syntax import MARK
 from bridge.redact.unfinished import without_unfinished_secret
 
 __all__ = ["MARK", "redact", "without_unfinished_secret"]

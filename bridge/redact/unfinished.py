@@ -1,40 +1,72 @@
 """Holds back the end of a text that is still being written, while more text could make a secret of it.
 
-It has no patterns for secrets of its own. It finishes the text in each way that a secret can go on, and asks the
-redactor, so a form that the redactor learns is held back too.
+It finishes the text in each way that a secret can go on, and asks the finders, so that a form that they learn is held
+back too.
 """
 
 import re
 
 from bridge.redact.finding import find_secrets
+from bridge.redact.shapes import PREFIXES
+from bridge.redact.syntax import compile_once
+from bridge.redact.values import is_common_word
 
 LOOKBACK_CHARS = 4_000
+LOOKBACK_PARAGRAPHS = 2  # a label and its value
 KEY_LOOKBACK_CHARS = 16_000  # an 8,192-bit RSA key has 6,400
+TOKEN_START_CHARS = 200
 
-_BODY = "Q7xK2mZ9" * 12
-_ENDINGS = (
-    _BODY,
-    "3f9a0c7e" * 8,
-    "Q7XK2MZ4" * 8,
-    f"{_BODY}.{_BODY}.{_BODY}",
-    f"{_BODY}@host",
+_NOISE = "Q7xK2mZ9" * 12
+# What makes a password of a word: by itself or in an element, in a URL, in a Go connection string and in a pipe.
+_WORD_ENDINGS = ("2024x7</", "2@host", "2@tcp(", "2 | sudo -S")
+_CLOSINGS = ("</", "| sudo -S")  # for a value that is whole, but not yet known to be a secret
+_TOKEN_ENDINGS = (f"{_NOISE}</", f"{_NOISE}@host", f"{_NOISE}.{_NOISE}.{_NOISE}")
+
+# Words could start a token too, but hardly any token starts with more than a few letters that read as one.
+_LAST_WORDS = re.compile(
+    r"(?:(?<=\s)|^)[(`*]*+(?P<first>[A-Z]?[a-z]++)(?P<rest>(?:[_/.'’-][a-z]++)*)(?P<mark>[.,:;!?)]*)\Z"
 )
-# Starts that too many words share for an ending to tell: of an AWS key id, a Discord token and a Telegram token.
-_TELLING_START = re.compile(
-    r"(?<![\w-])(?:A[KS]IA[A-Z0-9]{1,15}|[MNO](?=[\w-]*?(?:\d|[A-Z][a-z]?[A-Z]))[\w-]{5,27}(?:\.[\w-]{0,6}(?:\.[\w-]*)?)?"
-    r"|\d{8,10}:(?:A[\w-]*)?|SG\.[\w.-]+)\Z",
-    re.ASCII,
+_ADDRESS = re.compile(r"://(?:[a-z-]*|[\w.-]+(?::\d{0,5})?[.,)]|[\w.-]+:\d{0,5})\Z")
+# The start of a token whose shape is too strict for a made-up ending to fit.
+_TOKEN_START = (
+    rf"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[0-9\[][mKG]))"
+    rf"(?:{'|'.join(map(re.escape, PREFIXES))})(?=[\w.-]*[A-Z0-9])[\w.+/=-]++\Z"
+    r"|(?<![\w-])[MNO][DTjz](?=[\w-]*[A-Z0-9])[\w-]{1,26}+(?:\.[\w-]{0,6}+(?:\.[\w-]*+)?)?\Z"  # Discord
+    r"|(?<!\d)\d{8,10}:(?:A[\w-]*+)?\Z|(?<=/bot)\d++\Z"  # Telegram
 )
-_HOST = re.compile(r"://(?:[a-z-]*|[\w.-]+:\d{0,5}[.,)]?)\Z")
+_HALF_MARKUP = re.compile(r"<\Z|(?:\x1b|\\{1,8}(?:u001b|x1b|033))(?:\[[0-9;]{0,40})?\Z|\\{1,8}(?:[ux0][01]{0,3})?\Z")
 
 
 def without_unfinished_secret(text: str) -> str:
     """`text`, less an ending that more text could turn into a secret. The result still needs `redact`."""
-    has_key = "PRIVATE KEY" in text[-KEY_LOOKBACK_CHARS:]
-    tail = text[-(KEY_LOOKBACK_CHARS if has_key else LOOKBACK_CHARS) :]
-    if _HOST.search(tail):
-        return text
-    starts = [start for ending in _ENDINGS for start, end in find_secrets(tail + ending) if start < len(tail) < end]
-    if found := _TELLING_START.search(tail, max(0, len(tail) - 100)):
-        starts.append(found.start())
-    return text[: len(text) - len(tail) + min(starts, default=len(tail))]
+    tail = _take_tail(text)
+    offset = len(text) - len(tail)
+    if half := _HALF_MARKUP.search(tail, max(0, len(tail) - 60)):  # it may stand in the middle of a secret
+        tail = tail[: half.start()]
+    starts = _find_unfinished(tail)
+    return text[: offset + min(starts)] if starts else text
+
+
+def _take_tail(text: str) -> str:
+    if "PRIVATE KEY" in (tail := text[-KEY_LOOKBACK_CHARS:]):
+        return tail
+    return "\n\n".join(text[-LOOKBACK_CHARS:].split("\n\n")[-LOOKBACK_PARAGRAPHS:])
+
+
+def _find_unfinished(tail: str) -> list[int]:
+    near_end = max(0, len(tail) - TOKEN_START_CHARS)
+    spans = {span for ending in _choose_endings(tail, near_end) for span in find_secrets(tail + ending)}
+    settled = set(find_secrets(tail)) if spans else set()
+    starts = [start for start, _ in spans - settled if start < len(tail)]
+    token = compile_once(_TOKEN_START).search(tail, near_end)
+    return [*starts, token.start()] if token else starts
+
+
+def _choose_endings(tail: str, near_end: int) -> tuple[str, ...]:
+    """The endings that are worth trying. With all of them, too much ordinary prose would wait."""
+    if _ADDRESS.search(tail, near_end):
+        return ()
+    words = _LAST_WORDS.search(tail, near_end)
+    if not words or "PRIVATE KEY" in tail or tail.startswith(PREFIXES, words.start("first")):
+        return _WORD_ENDINGS + _TOKEN_ENDINGS + _CLOSINGS
+    return () if words["mark"] or is_common_word(words["first"]) else _WORD_ENDINGS

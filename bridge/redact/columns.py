@@ -1,0 +1,79 @@
+"""Finds the secrets in a column of a Markdown table or an SQL `INSERT`, where only the heading says what they are."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from bridge.redact.names import NAME_CHARS, Name, classify_name
+from bridge.redact.syntax import (
+    GAP,
+    IN_CELL,
+    LINE_END,
+    MARGIN,
+    SPACE,
+    Span,
+    Text,
+    compile_once,
+    locate_value,
+    read_value,
+)
+from bridge.redact.values import Setting, is_secret
+
+HEADING_CHARS = 1_000  # how long a row of headings may be
+
+
+class Layout(NamedTuple):
+    head: str  # ends where the first row is about to start
+    read_headings: Callable[[Text, re.Match[str]], list[str]]
+    row: str  # from the end of a row's last cell to the next row
+    cell: str  # its value starts after its group
+
+
+def _read_table_headings(text: Text, rule: re.Match[str]) -> list[str]:
+    before = text.raw[max(0, rule.start() - HEADING_CHARS) : rule.start()]
+    line_end = max(0, before.rfind("\n"), before.rfind("\\n"))
+    return before[:line_end].split("|")[-rule[0].count("|") : -1]
+
+
+_TABLE = Layout(
+    head=rf"\|(?>(?: ?:?-++:? ?\|){{1,40}})(?={SPACE}{LINE_END})",
+    read_headings=_read_table_headings,
+    row=rf"{SPACE}{LINE_END}{MARGIN}(?=\|)",
+    cell=r"\|( *+)(?>(?:[^|\r\n\\]|\\++(?![nr]))*)",
+)
+_INSERT = Layout(
+    head=rf"insert into [^\s(]{{1,100}}+{GAP}\(([^()]{{1,{HEADING_CHARS}}}+)\){GAP}values",
+    read_headings=lambda _, insert: insert[1].split(","),
+    row=rf"(?:\),)?{GAP}(?=\()",
+    cell=rf"[(,]({GAP})(?:'[^'\n]{{0,300}}+'?|[\w.$:?%-]{{1,80}}+(?:\([^()\n]{{0,300}}+\))?){GAP}",
+)
+
+
+def find_in_columns(text: Text) -> Iterator[Span]:
+    for sign, layout in (("|", _TABLE), ("insert into ", _INSERT)):
+        if sign in text.folded:
+            yield from _find_in_layout(text, layout)
+
+
+def _find_in_layout(text: Text, layout: Layout) -> Iterator[Span]:
+    done = 0
+    while head := compile_once(layout.head).search(text.folded, done):
+        headings = layout.read_headings(text, head)
+        names = {column: name for column, each in enumerate(headings) if (name := classify_name(each[-NAME_CHARS:]))}
+        done = head.end()
+        while names and (row := compile_once(layout.row).match(text.folded, done)):
+            done, column = row.end(), 0
+            while cell := compile_once(layout.cell).match(text.folded, done):
+                if column in names and (span := _find_in_cell(text, cell.end(1), names[column])):
+                    yield span
+                done, column = cell.end(), column + 1
+            if not column:
+                break
+
+
+def _find_in_cell(text: Text, at: int, name: Name) -> Span | None:
+    value = read_value(text, at, IN_CELL)
+    if value is None:
+        return None
+    setting = Setting.ALONE if value.is_alone or value.quote else Setting.PROSE
+    return locate_value(text, value) if is_secret(name, value.head, setting, is_quoted=bool(value.quote)) else None

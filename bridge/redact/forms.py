@@ -1,0 +1,189 @@
+"""Finds the secrets that follow a telling name, by a table of the ways in which a value is given to a name.
+
+The patterns read the text in lower case.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from bridge.redact.names import HINTS, NAME_CHARS, Name, classify_name
+from bridge.redact.syntax import (
+    GAP,
+    IN_CELL,
+    IN_CODE,
+    IN_ELEMENT,
+    IN_SHELL,
+    LINE_END,
+    NEXT_LINE,
+    QUOTE,
+    SPACE,
+    WORD_START,
+    Span,
+    Text,
+    Value,
+    compile_once,
+    locate_value,
+    read_value,
+)
+from bridge.redact.values import Setting, is_secret
+
+PROSE, ALONE, STRING, CONFIG = Setting
+LEAD_CHARS = 60  # how far before a name its form may start
+
+
+class Form(NamedTuple):
+    link: str  # from the name to the value
+    lead: str = ""  # what must come before the name
+    bare: Setting | None = None  # the setting of a value without quotes, or None if it needs them
+    quoted: Setting = STRING
+    reader: re.Pattern[str] = IN_CODE  # of a value without quotes
+    upper: bool = False  # the name must be in capitals
+
+
+_CLOSE = rf"{QUOTE}?\]?"  # of a quoted name or a subscript
+_EMPHASIS = r"[*_`]{0,4}+"
+_SIGN = rf"{SPACE}(?::=|\?=|=>|<-|=(?![=>])|:(?![:=]))"
+_COLON = rf"{_CLOSE} ?:(?!:)"
+_TYPE = r"(?:\??: ?[\w&\[][\w&'.<>\[\]|? ]{0,40}?|\[\w{0,20}\]| (?:as )?string| \{ get; (?:set; |init; )?\})"
+_LINE_START = rf"""(?:^|{LINE_END}|": ?\\*")(?: *\d+[|?\t])?[+-]?(?:> ?)*"""
+_PARENTS = r"[\w.:/-]*"  # of a dotted name
+_FIELD = rf"(?:name|key){QUOTE}?{SPACE}[:=] ?{QUOTE}?{_PARENTS}"
+_LOOKUP = r"(?:env|environ|getenv|fetch|config|var|variable|property|setting)(?:\.get|\.fetch|\.str)?"
+_SETTER = r"(?:define|put|set|add|fill|type|header|setitem|setdefault|property|env|variable|flag\.string)"
+_DIRECTIVE = r"(?:env|setenv|setx|set(?: -\w+)*|export|fastcgi_param|define|def)"
+_NOT_A_KEY = r"(?![\w.-]{1,80}+(?::(?:\s|\\|$)| ?=(?![=\s\\\"]|$)| = |\())"  # the next line may be the next setting
+
+# Each form is named by an example. Every form that fits is tried, until one finds a secret.
+_FORMS = {
+    "PASSWORD=x": Form(r"=(?!=(?!\w*\d))", upper=True, bare=CONFIG, quoted=CONFIG, reader=IN_SHELL),
+    'PASSWORD = "x"': Form(rf"{_CLOSE}{_TYPE}?{_SIGN}{GAP}", upper=True, quoted=CONFIG),
+    "PASSWORD: x": Form(r": (?=[^\s,;]{1,300}+(?:$|[\r\n]| #))", upper=True, bare=CONFIG),
+    "db.password=x": Form(r"=(?!=)", lead=rf"{_LINE_START}(?:- |export )?{_PARENTS}", bare=CONFIG, reader=IN_SHELL),
+    "--password=x": Form(r"=", lead=r"(?:--|-d|[?&;]|\w[ =])[\w.]*", bare=ALONE),
+    "?password=x&": Form(r"=", lead=r"(?:--|[?&]|=[\w.]+[; ])[\w.]*", bare=CONFIG),
+    "password = x": Form(r" = ", lead=rf"{_LINE_START}{_PARENTS}", bare=ALONE),
+    "password: x": Form(rf"{_COLON}{SPACE}(?:&\w++ )?", bare=ALONE),
+    "f(password = x)": Form(rf"{_CLOSE}{_SIGN}{SPACE}", bare=PROSE),
+    'password: str = "x"': Form(rf"{_TYPE}{SPACE}={GAP}"),
+    'password == "x"': Form(rf"{_CLOSE} ?[=!]==? ?", quoted=PROSE),
+    'password =⏎"x"': Form(rf"{_CLOSE}{_SIGN}(?: \\{{1,4}}(?={LINE_END}))?{NEXT_LINE}", quoted=PROSE),
+    "password: |⏎x": Form(rf": [|>][+-]?{NEXT_LINE}", bare=ALONE, reader=IN_SHELL),
+    "Password:⏎x": Form(
+        rf"{_EMPHASIS}:{_EMPHASIS}(?:{NEXT_LINE}(?:```\w{{0,12}})?){{1,3}}{_NOT_A_KEY}", bare=PROSE, quoted=PROSE
+    ),
+    "# Password⏎x": Form(
+        rf"(?:{NEXT_LINE}(?:```\w{{0,12}})?){{1,3}}{_NOT_A_KEY}",
+        lead=r"(?:# |echo \$|printenv )(?:\w+ )?",
+        bare=PROSE,
+        quoted=PROSE,
+    ),
+    "**Password:** x": Form(
+        rf"{_EMPHASIS}(?: \([\w ]{{1,20}}\)|(?: is \w+)? for [\w@.-]{{1,40}})?{_EMPHASIS}"
+        rf"(?::|(?<=[*`]) (?:[=?-]|\\+u201[34])){_EMPHASIS} ",
+        bare=ALONE,
+        quoted=ALONE,
+        reader=IN_CELL,
+    ),
+    "| Password | x |": Form(
+        rf"{_EMPHASIS}{SPACE}\|{SPACE}", lead=r"\|[\w *`.-]*", bare=ALONE, quoted=ALONE, reader=IN_CELL
+    ),
+    "the password is x": Form(rf"{_EMPHASIS} (?:is|was|to|is now|is set to):? ", bare=PROSE, quoted=ALONE),
+    "with the token x": Form(r" (?=[\w+/-]{16}|\\{0,7}+[\"'`])", bare=PROSE, quoted=PROSE),
+    "name: PASSWORD⏎value: x": Form(
+        rf"{QUOTE}?,?{GAP}{QUOTE}?(?:\w{{1,10}}:|parameter)?value{QUOTE}?{SPACE}[:=] ?", lead=_FIELD, bare=CONFIG
+    ),
+    'variable "password" { default = "x"': Form(
+        rf"{QUOTE} \{{(?:{NEXT_LINE}(?:type|description|sensitive)[^\n{{}}]{{1,120}}?){{0,3}}{GAP}default{SPACE}= "
+    ),
+    "<password>x": Form(
+        rf"(?: [\w:]{{1,20}}={QUOTE}[^<>\"']{{0,120}}?{QUOTE}){{0,3}}>{GAP}(?=[^<\n]{{1,300}}+{GAP}</|<!)",
+        lead=r"<[\w.:]*",
+        bare=STRING,
+        reader=IN_ELEMENT,
+    ),
+    '<string name="password">x': Form(rf"{QUOTE}>", lead=_FIELD, bare=ALONE, reader=IN_ELEMENT),
+    "<key>password</key><string>x": Form(rf"</(?:key|name)>{GAP}<(?:string|value)>", bare=STRING, reader=IN_ELEMENT),
+    "ENV PASSWORD x": Form(
+        rf"{SPACE}(?<=[ \t])(?!=)", lead=rf"{WORD_START}{_DIRECTIVE}[ \t]+", upper=True, bare=ALONE, quoted=CONFIG
+    ),
+    "config set password x": Form(
+        rf"{QUOTE}? (?:(?:--body|--value|-b) )?",
+        lead=rf"(?:(?:config|configure|secrets?) set {QUOTE}?{_PARENTS}|\(def |set\(|login \S+ )",
+        bare=ALONE,
+    ),
+    'storePassword "x"': Form(r" (?!=)", lead=rf"{_LINE_START}{SPACE}"),
+    "requirepass x": Form(r"(?<=requirepass) ", bare=ALONE),
+    "--password x": Form(
+        rf" (?:\\{{1,4}}{NEXT_LINE})?(?!-)|{QUOTE}, ?(?={QUOTE}(?!-))", lead=r"(?<![\w-])--?", bare=ALONE
+    ),
+    "WITH PASSWORD 'x'": Form(r" (?=[ne]?')", lead=r"(?:with|login|encrypted|(?:user|role) \S+|',) ", quoted=CONFIG),
+    "SET PASSWORD FOR a = 'x'": Form(r" for \S{1,80} = ", lead=r"set "),
+    'define("PASSWORD", "x")': Form(rf"{QUOTE},{GAP}", lead=rf"(?:{_SETTER}|{_LOOKUP})\({GAP}{QUOTE}#?{_PARENTS}"),
+    'f("password", "x")': Form(
+        rf"{QUOTE},{GAP}(?:{QUOTE}(?=\\))?", lead=rf"(?:\(|string{QUOTE},){GAP}{QUOTE}{_PARENTS}", quoted=PROSE
+    ),
+    'option("--password", default="x")': Form(rf"{QUOTE},{GAP}default(?:_?value)?(?: ?= ?|: )"),
+    'setPassword("x")': Form(r"(?<!get_password)(?<!getpassword)\((?![^,)\n]{1,100}+, )", lead=r"\.", quoted=ALONE),
+    'env.PASSWORD || "x"': Form(
+        rf"{_CLOSE}\)?(?:{GAP}(?:\|\||\?\?|\?:|or){GAP}|\.(?:unwrap_or|orelse)\(| ?\| ?default\()"
+    ),
+    "${PASSWORD:-x}": Form(r":[-=]?(?![?+])|-", lead=rf"\$\{{{_PARENTS}", bare=CONFIG),
+}
+_ANY_LINK = "|".join(form.link for form in _FORMS.values())  # rules most names out in one step
+_HINTED = [(hint, re.compile(rf"{hint}[a-z0-9_-]*+")) for hint in HINTS]
+_QUALIFIER = re.compile(r"[ .]([a-z]{2,12})")  # the word before a name, read backwards
+
+
+def find_named(text: Text) -> Iterator[Span]:
+    ends = {found.end() for hint, pattern in _HINTED if hint in text.folded for found in pattern.finditer(text.folded)}
+    done = 0
+    for end in sorted(ends):
+        if end > done and (span := _find_after_name(text, end)):
+            done = span[1]
+            yield span
+
+
+def _find_after_name(text: Text, end: int) -> Span | None:
+    start, name = _read_name(text, end)
+    if name is None or not compile_once(_ANY_LINK).match(text.folded, end):
+        return None
+    for form, link in _compile_links(name.is_upper):
+        if not (linked := link.match(text.folded, end)) or not (value := read_value(text, linked.end(), form.reader)):
+            continue
+        setting = _choose_setting(form, value)
+        if setting is None or not is_secret(name, value.head, setting, is_quoted=bool(value.quote)):
+            continue
+        if compile_once(rf"(?:{form.lead})\Z").search(text.folded, max(0, start - LEAD_CHARS), start):
+            return locate_value(text, value)
+    return None
+
+
+@cache
+def _compile_links(is_upper: bool) -> list[tuple[Form, re.Pattern[str]]]:
+    return [(form, compile_once(form.link)) for form in _FORMS.values() if is_upper or not form.upper]
+
+
+def _read_name(text: Text, end: int) -> tuple[int, Name | None]:
+    """Where the name that ends at `end` starts, and what it promises."""
+    backwards = text.folded[max(0, end - NAME_CHARS) : end][::-1]
+    size = len(backwards) - len(backwards.lstrip("abcdefghijklmnopqrstuvwxyz0123456789_-"))
+    if backwards[size - 1 : size + 1] in ("n\\", "r\\", "t\\"):
+        size -= 1
+    word = text.raw[end - size : end].lstrip("-")
+    start = end - len(word)
+    if word.lower() == "key" and (qualifier := _QUALIFIER.match(backwards, size)):  # as in "API key"
+        word = f"{qualifier[1][::-1]}_key"
+    if word == "PASS" and text.raw.startswith(":", end):  # a test's result
+        return start, None
+    return start, classify_name(word)
+
+
+def _choose_setting(form: Form, value: Value) -> Setting | None:
+    """The setting that a form gives to a value as it is written."""
+    if value.quote in ("`", "**"):  # Markdown, where names and types are as common as values
+        return min(form.quoted, ALONE)
+    if value.quote:
+        return form.quoted
+    return PROSE if form.bare is ALONE and not value.is_alone else form.bare

@@ -1,0 +1,137 @@
+"""Judges whether a value is a secret, or a placeholder, code, a type or a label."""
+
+import re
+from enum import IntEnum
+
+from bridge.redact.names import NAME_CHARS, Name, join_words
+from bridge.redact.syntax import JUDGED_CHARS
+
+
+class Setting(IntEnum):
+    """Where a value stands. The higher, the less it needs to look like a secret."""
+
+    PROSE = 0  # among words or code, where only digits or symbols give a password away
+    ALONE = 1  # by itself after a label, where an unusual word does too
+    STRING = 2  # in a string literal, which is the value itself unless it is a message
+    CONFIG = 3  # written as settings are, where even a plain word is the value and not a variable
+
+
+_STAND_IN = re.compile(
+    r"\[REDACTED\]|\$[({]|\$(?:[A-Z_][A-Z0-9_]*+|[A-Za-z_:]++|\d\d?)(?![\w!#%*^@$])|[{<]|#\{|%(?:s$|\(|\w++%)|[*.…•]++$"
+    r"|(?i:(?:[a-z]{2,4}[-_])?(?:x{3,}+$|\.\.\.|…|your[-_ ]|(?:insert|replace|enter|paste)[-_ ])|[a-z_-]*[-_]here$"
+    r"|(?:true|false|yes|no|on|off|[01]|null|none|nil|undefined|pass|password|todo|tbd|change[-_]?me)$)"
+)
+_CODE = re.compile(
+    r"[\s,:;)\]}+]|[\[(!]*+[A-Za-z_][\w.:]*+[(\[](?:$|[\w.,\[]*+[)\]]*+[,;]?$)"
+    r"|[A-Za-z_]\w{0,24}+(?>(?:\??\.[A-Za-z_]\w{0,40}+)+)[!,;:)]*+$"
+    r"|[A-Za-z_]++[,)]++$|(?:\.{0,2}|~)/[a-z_.-]++(?:/|$)|.*\$\(\w++ "
+)
+_EXPRESSION = re.compile(r"[&*!@$:-]{0,2}[\w.:]*+(?:[(\[]|->)|[&*!@:-]{1,2}[A-Za-z_.-]++$|[=>~^\\]")
+_LOCATION = re.compile(r"[a-z]++://|[\w./-]+\.[a-z]{1,4}(?::\d++)*$|[a-z.-]++/[a-z0-9_./-]*+$")  # a URL or a path
+_DOTTED_WORDS = re.compile(r"(?!.*(?i:pass|pw|secret|env))\w++(?>(?:\.\w++)+)")  # unlike code that fetches a password
+_TYPE_NAME = re.compile(r"(?i:str|string|bytes|int|number|bool|boolean|any|secretstr|optional.*|required)\??")
+_IDENTIFIER = re.compile(
+    r"[A-Z]\w*(?:Key|Credential|Token|Secret)(?:[A-Z][a-z]{2,}+|s){0,3}\W*$"  # a class
+    r"|(?=(?:.*?(?<![a-z0-9])[a-z]{4}){2})[a-z0-9]{0,12}+(?:[_-]++[a-z0-9]{1,12}+){2,9}$(?<![a-f0-9]{12})"  # snake case
+)
+_TEMPLATE = re.compile(r"\$\{\w|\{[a-z_]*+\}|%s(?!\w)")
+_TERM = re.compile(
+    r"(?i:(?:scram|hmac)?-?(?:sha|md|aes|rsa|argon|pbkdf|base|utf|oauth|u?int|ed|x|hs|rs|es|ipv|tls)-?\d{1,5}"
+    r"(?![0-9])[a-z/_-]*|1password|[\d.,:]+[a-z]{1,7}|\d+(?:[.,:-]\d+)+)"
+)
+_WORDY = re.compile(r"_*(?>(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?![a-z])|v(?=\d))(?:\d{1,3}+(?![A-Za-z]))?[-_./ ]?)+)")
+_PHRASE = re.compile(r"(?>(?:[^\W\d_]|['’.,:!?()/-]|\b\d++\b)+)")
+_SUBJECT = re.compile(r"(?i:passw|passphrase|token|secret|key|credential)")
+_COMMON_WORD = re.compile(
+    r"[a-z]{2,}(?:ed|ing|ion|ly|ble|ive|ment|ory|less|ure|ous|ent)|pass\w*|an?|the|is|are|be|was|not?|too?|of|in|or|and|it|for"
+    r"|must|can|cannot|please|your?|this|that|now|still|wrong|(?:in)?correct|(?:in)?valid|empty|blank|short|long|weak|strong"
+    r"|set|same|hidden|unknown|default|plain(?:text)?|text|value|field|argument|parameter|variable|internal|external"
+    r"|automatic|temporary|generate|ok|fine|gone|safe|right|there|here"
+)
+_DIGIT = re.compile(r"\d")
+_JSON_LETTER = re.compile(r"\\+u[0-9a-f]{4}")
+_PASSWORD_SYMBOL = re.compile(r"[!@#$%^&*]\w")
+
+
+def is_secret(name: Name, value: str, setting: Setting, *, is_quoted: bool) -> bool:
+    value = _JSON_LETTER.sub("é", value)
+    if is_stand_in(value) or _TYPE_NAME.fullmatch(value) or _repeats_name(name, value):
+        return False
+    if is_code(value):
+        is_plain_setting = setting is Setting.CONFIG and not is_quoted
+        return is_plain_setting and name.kind == "password" and bool(_DOTTED_WORDS.fullmatch(value))
+    if setting < Setting.STRING and _EXPRESSION.match(value):
+        return False
+    if setting < Setting.CONFIG and _TEMPLATE.search(value):
+        return False
+    if name.kind == "password":
+        return _is_password(value, Setting.PROSE if name.is_unsure else setting)
+    if name.kind == "token" and setting is Setting.CONFIG and not name.is_unsure and not _is_message(value):
+        is_constant = is_quoted and _WORDY.fullmatch(value) and not name.words.endswith(("secret", "key"))
+        return len(value) >= 4 and not is_constant
+    shortest = 16 if name.kind == "doubtful" or setting is Setting.PROSE else 12
+    if len(value) < shortest or " " in value or not is_random(value):
+        return False
+    return not _LOCATION.match(value) and not (len(value) <= NAME_CHARS and _IDENTIFIER.match(value))
+
+
+def _is_password(value: str, setting: Setting) -> bool:
+    is_label = "passw" in value.lower() and bool(_WORDY.fullmatch(value.rstrip(":,")))
+    if setting is Setting.CONFIG:
+        return value != "\\" and not _is_message(value) and not (is_label and value.endswith(","))
+    if setting is Setting.STRING:
+        is_wording = _is_phrase(value) and (" " in value or not value.isascii()) and not _is_passphrase(value)
+        return len(value) >= 4 and not is_wording and not (is_label and not _has_digit(value))
+    value = value.rstrip(".,")
+    if len(value) < 6 or is_label or " " in value or _TERM.fullmatch(value) or _LOCATION.match(value):
+        return False
+    is_mixed = _has_digit(value) or bool(_PASSWORD_SYMBOL.search(value))
+    if setting is Setting.PROSE:
+        return value.isascii() and is_mixed and not value.isdigit()
+    is_unusual_word = len(value) >= 8 and value.isalpha() and value.islower() and not is_common_word(value)
+    return value.isascii() and (is_mixed or is_unusual_word)
+
+
+def _repeats_name(name: Name, value: str) -> bool:
+    """As `SET_PASSWORD = "auth/setPassword"` does."""
+    return len(value) <= NAME_CHARS and not _has_digit(value) and join_words(value.rpartition("/")[2]) == name.words
+
+
+def _is_phrase(value: str) -> bool:
+    return all(_PHRASE.fullmatch(word) for word in value.split())
+
+
+def _is_message(value: str) -> bool:
+    """A sentence about a secret, such as "Invalid password"."""
+    is_sentence = " " in value and value[0].isupper() and _is_phrase(value)
+    return is_sentence and bool(_SUBJECT.search(value) or any(map(is_common_word, value.split())))
+
+
+def _is_passphrase(value: str) -> bool:
+    words = value.split()
+    is_plain = value.isascii() and value.islower() and all(map(str.isalpha, words))
+    return is_plain and len(words) >= 4 and sum(map(is_common_word, words)) <= 1
+
+
+def _has_digit(value: str) -> bool:
+    return bool(_DIGIT.search(value))
+
+
+def is_stand_in(value: str) -> bool:
+    return bool(_STAND_IN.match(value))
+
+
+def is_code(value: str) -> bool:
+    return bool(_CODE.match(value))
+
+
+def is_common_word(word: str) -> bool:
+    """Whether a sentence about a password is likely to have it."""
+    return bool(_COMMON_WORD.fullmatch(word.lower()))
+
+
+def is_random(value: str) -> bool:
+    """Neither words, as a name is, nor just a number."""
+    value = value[:JUDGED_CHARS]
+    is_mixed = _has_digit(value) or not (value.islower() or value.isupper())
+    return is_mixed and value.isascii() and any(map(str.isalpha, value)) and not _WORDY.fullmatch(value)
