@@ -64,9 +64,11 @@ def _find_in_layout(text: Text, layout: Layout) -> Iterator[Span]:
         while names and (row := compile_once(layout.row).match(text.folded, done)):
             done, column = row.end(), 0
             while cell := compile_once(layout.cell).match(text.folded, done):
+                done = cell.end()
                 if column in names and (span := _find_in_cell(text, cell.end(1), names[column])):
+                    done = max(done, span[1])  # an unclosed quote runs past its cell
                     yield span
-                done, column = cell.end(), column + 1
+                column += 1
             if not column:
                 break
 

@@ -61,7 +61,7 @@ _FORMS = {
     'PASSWORD = "x"': Form(rf"{_CLOSE}{_TYPE}?{_SIGN}{GAP}", upper=True, quoted=CONFIG),
     "PASSWORD: x": Form(r": (?=[^\s,;]{1,300}+(?:$|[\r\n]| #))", upper=True, bare=CONFIG),
     "db.password=x": Form(r"=(?!=)", lead=rf"{_LINE_START}(?:- |export )?{_PARENTS}", bare=CONFIG, reader=IN_SHELL),
-    "--password=x": Form(r"=", lead=r"(?:--|-d|[?&;]|\w[ =])[\w.]*", bare=ALONE),
+    "run with password=x": Form(r"=(?!=)", lead=r"(?:--|-d|[;`]|[\w:.*-] |\w=)[\w.]*", bare=STRING),
     "?password=x&": Form(r"=", lead=r"(?:--|[?&]|=[\w.]+[; ])[\w.]*", bare=CONFIG),
     "password = x": Form(r" = ", lead=rf"{_LINE_START}{_PARENTS}", bare=ALONE),
     "password: x": Form(rf"{_COLON}{SPACE}(?:&\w++ )?", bare=ALONE),
@@ -89,8 +89,9 @@ _FORMS = {
     "| Password | x |": Form(
         rf"{_EMPHASIS}{SPACE}\|{SPACE}", lead=r"\|[\w *`.-]*", bare=ALONE, quoted=ALONE, reader=IN_CELL
     ),
-    "the password is x": Form(rf"{_EMPHASIS} (?:is|was|to|is now|is set to):? ", bare=PROSE, quoted=ALONE),
-    "with the token x": Form(r" (?=[\w+/-]{16}|\\{0,7}+[\"'`])", bare=PROSE, quoted=PROSE),
+    "the password is x": Form(rf"{_EMPHASIS} (?:is now|is set to|is|was):? ", bare=PROSE, quoted=ALONE),
+    "set the password to x": Form(rf"{_EMPHASIS} to ", bare=PROSE, quoted=PROSE),
+    "with the token x": Form(r"(?<!pass) (?=[\w+/-]{16}|\\{0,7}+[\"'`])", bare=PROSE, quoted=PROSE),
     "name: PASSWORD⏎value: x": Form(
         rf"{QUOTE}?,?{GAP}{QUOTE}?(?:\w{{1,10}}:|parameter)?value{QUOTE}?{SPACE}[:=] ?", lead=_FIELD, bare=CONFIG
     ),
@@ -98,7 +99,7 @@ _FORMS = {
         rf"{QUOTE} \{{(?:{NEXT_LINE}(?:type|description|sensitive)[^\n{{}}]{{1,120}}?){{0,3}}{GAP}default{SPACE}= "
     ),
     "<password>x": Form(
-        rf"(?: [\w:]{{1,20}}={QUOTE}[^<>\"']{{0,120}}?{QUOTE}){{0,3}}>{GAP}(?=[^<\n]{{1,300}}+{GAP}</|<!)",
+        rf"(?: [\w:]{{1,20}}={QUOTE}[^<>\"']{{0,120}}?{QUOTE}){{0,3}}>{NEXT_LINE}?(?! )(?=[^<\n]{{1,300}}+{GAP}</|<!)",
         lead=r"<[\w.:]*",
         bare=STRING,
         reader=IN_ELEMENT,
@@ -108,6 +109,7 @@ _FORMS = {
     "ENV PASSWORD x": Form(
         rf"{SPACE}(?<=[ \t])(?!=)", lead=rf"{WORD_START}{_DIRECTIVE}[ \t]+", upper=True, bare=ALONE, quoted=CONFIG
     ),
+    "ENV PASSWORD word": Form(rf" (?=\w++(?:\Z|{LINE_END}))", lead=rf"{WORD_START}env ", upper=True, bare=CONFIG),
     "config set password x": Form(
         rf"{QUOTE}? (?:(?:--body|--value|-b) )?",
         lead=rf"(?:(?:config|configure|secrets?) set {QUOTE}?{_PARENTS}|\(def |set\(|login \S+ )",
@@ -116,7 +118,7 @@ _FORMS = {
     'storePassword "x"': Form(r" (?!=)", lead=rf"{_LINE_START}{SPACE}"),
     "requirepass x": Form(r"(?<=requirepass) ", bare=ALONE),
     "--password x": Form(
-        rf" (?:\\{{1,4}}{NEXT_LINE})?(?!-)|{QUOTE}, ?(?={QUOTE}(?!-))", lead=r"(?<![\w-])--?", bare=ALONE
+        rf" (?:\\{{1,4}}{NEXT_LINE})?(?!-)|{QUOTE}, ?(?={QUOTE}(?!-))", lead=r"(?<!\w)--| -", bare=STRING
     ),
     "WITH PASSWORD 'x'": Form(r" (?=[ne]?')", lead=r"(?:with|login|encrypted|(?:user|role) \S+|',) ", quoted=CONFIG),
     "SET PASSWORD FOR a = 'x'": Form(r" for \S{1,80} = ", lead=r"set "),

@@ -24,7 +24,7 @@ _ABOUT = r"(?<=_)(?:ids?|ur[il]|endpoint|address|arn|name|file|path|dir|hashers?
 # and a `CACHE_PASSWORD` is not.
 _RULES: list[tuple[Kind | None, str]] = [
     (None, r"(?:^|_)(?:page|next|continuation|max|min|num|eos|bos|pad)_token$"),
-    (None, r"(?:^|_)(?:public|publishable|cache|page|next|max|min|idempotency|gpg)_(?:api_)?keys?$"),
+    (None, r"(?:^|_)(?:(?:public|publishable)(?:_api)?|cache|page|next|max|min|idempotency|gpg)_keys?$"),
     ("password", rf"(?:password|passwd|passphrase|_pwd?|(?:^|_)psk){_STAGE}"),
     ("password", rf"(?:db|smtp|mail|user|admin|auth|root|require|store|key|become|ssh|wifi|mqtt)_?pass{_STAGE}"),
     ("token", rf"(?:secret|token|credentials?|_pass|(?:{_KEY_USES})_?key){_STAGE}|api_keys$"),
@@ -63,4 +63,4 @@ def classify_name(name: str) -> Name | None:
         return Name(words, "password", is_upper, is_unsure=True)
     if kind is None or (kind == "doubtful" and not is_upper and words != "auth"):
         return None
-    return Name(words, kind, is_upper, is_unsure=bool(_NAMES_A_MESSAGE.search(words)))
+    return Name(words, kind, is_upper, is_unsure=kind != "doubtful" and bool(_NAMES_A_MESSAGE.search(words)))

@@ -43,6 +43,7 @@ _PLACES: list[tuple[str, str, Callable[[str], bool]]] = [
     ("key=", r"(?<=[?&]key=)([\w-]{24,}+)", _is_noise),
     ("authorization", rf"{QUOTE}?\]? ?[:=, ] ?{QUOTE}?(?:basic|bearer|bot|token) ({_CREDENTIAL}{{8,}}+)", _is_no_word),
     ("authorization", rf"{QUOTE}?\]? ?[:=] ?{QUOTE}?(?:[a-z-]{{2,12}} )?({_CREDENTIAL}{{12,}}+)", _is_noise),
+    ("--", rf"(?:token|api-key|secret) {QUOTE}?({_CREDENTIAL}{{6,}}+)", _is_noise),
     ("bearer ", rf"({_CREDENTIAL}{{16,}}+)", _is_noise),
     (
         "cookie",

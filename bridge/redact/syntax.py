@@ -43,17 +43,17 @@ def _compile_run(of: str) -> re.Pattern[str]:
     return re.compile(rf"(?>(?:{of})+)")
 
 
-IN_CODE = _compile_run(rf"""[^\s"'`\\&;,)}}<>|]|[&;,)|](?=[\w!@#$%^*]++(?![=(.:-]))(?<![A-Za-z_\]][,)])|{_ESCAPE}""")
-IN_SHELL = re.compile(rf"""[a-z]{{4}}(?: [a-z]{{4}}){{3}}(?=$|[\r\n"\\])|(?>(?:[^\s"'`\\]|{_ESCAPE})+)""")
-IN_CELL = _compile_run(rf"""[^\s"'`\\|]|{_ESCAPE}""")
-IN_ELEMENT = _compile_run(rf"""[^\s"\\<]| (?=\w)|{_ESCAPE}""")
-_IN_ESCAPED_QUOTES = _compile_run(rf"""[^"'\\\n]|'(?=\w)|{_ESCAPE}""")
+IN_CODE = _compile_run(rf"""[^\s"'`\\&;,)}}<>|]++|[&;,)|](?=[\w!@#$%^*]++(?![=(.:-]))(?<![A-Za-z_\]][,)])|{_ESCAPE}""")
+IN_SHELL = re.compile(rf"""[a-z]{{4}}(?: [a-z]{{4}}){{3}}(?=$|[\r\n"\\])|(?>(?:[^\s"'`\\]++|{_ESCAPE})+)""")
+IN_CELL = _compile_run(rf"""[^\s"'`\\|]++|{_ESCAPE}""")
+IN_ELEMENT = _compile_run(rf"""[^\s"\\<]++| (?=\w)|{_ESCAPE}""")
+_IN_ESCAPED_QUOTES = _compile_run(rf"""[^"'\\\n]++|'(?=\w)|{_ESCAPE}""")
 _IN_QUOTES = {
-    '"': _compile_run(r'[^"\\\n]|\\[^\n]'),
-    "'": _compile_run(r"""[^'"\\\n]|\\[^\n]|"(?![,:}\]\r\n]|$)"""),
-    "`": _compile_run(rf"""[^`"\\\n]|{_ESCAPE}"""),
-    "**": _compile_run(rf"""[^\s*`"\\]|\*(?!\*)|{_ESCAPE}"""),
-    "<![cdata[": _compile_run(rf"""[^\]"\\\n]|\](?!\])|{_ESCAPE}"""),
+    '"': _compile_run(r'[^"\\\n]++|\\[^\n]'),
+    "'": _compile_run(r"""[^'"\\\n]++|\\[^\n]|"(?![,:}\]\r\n]|$)"""),
+    "`": _compile_run(rf"""[^`"\\\n]++|{_ESCAPE}"""),
+    "**": _compile_run(rf"""[^\s*`"\\]++|\*(?!\*)|{_ESCAPE}"""),
+    "<![cdata[": _compile_run(rf"""[^\]"\\\n]++|\](?!\])|{_ESCAPE}"""),
 }
 _ALONE = re.compile(rf"""{SPACE}(?:\Z|{LINE_END}|[|<"]|\\++"|(?<= )#)""")
 

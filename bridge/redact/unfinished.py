@@ -17,21 +17,29 @@ KEY_LOOKBACK_CHARS = 16_000  # an 8,192-bit RSA key has 6,400
 TOKEN_START_CHARS = 200
 
 _NOISE = "Q7xK2mZ9" * 12
-# What makes a password of a word: by itself or in an element, in a URL, in a Go connection string and in a pipe.
-_WORD_ENDINGS = ("2024x7</", "2@host", "2@tcp(", "2 | sudo -S")
-_CLOSINGS = ("</", "| sudo -S")  # for a value that is whole, but not yet known to be a secret
-_TOKEN_ENDINGS = (f"{_NOISE}</", f"{_NOISE}@host", f"{_NOISE}.{_NOISE}.{_NOISE}")
+# Each ending is tried only if its sign is in the text. These make a password of a word.
+_WORD_ENDINGS = (("", "24</"), ("echo ", "2 | sudo -S"))
+_OTHER_ENDINGS = (
+    ("", f"{_NOISE}</"),
+    ("://", "2@host"),
+    ("://", f"{_NOISE}@host"),
+    (":", "2@tcp("),
+    ("eyJ", f"{_NOISE}.{_NOISE}.{_NOISE}"),
+    # The value is whole, but not yet known to be a secret.
+    ("<", "</"),
+    ("echo ", "| sudo -S"),
+)
 
 # Words could start a token too, but hardly any token starts with more than a few letters that read as one.
 _LAST_WORDS = re.compile(
-    r"(?:(?<=\s)|^)[(`*]*+(?P<first>[A-Z]?[a-z]++)(?P<rest>(?:[_/.'’-][a-z]++)*)(?P<mark>[.,:;!?)]*)\Z"
+    r"(?:(?<=\s)|^)[(`*]*+(?P<first>[A-Z]?[a-z]++)(?:[_/.'’-][a-z]++|[A-Z][a-z]{3,}+)*(?P<mark>[.,:;!?)]*)\Z"
 )
 _ADDRESS = re.compile(r"://(?:[a-z-]*|[\w.-]+(?::\d{0,5})?[.,)]|[\w.-]+:\d{0,5})\Z")
 # The start of a token whose shape is too strict for a made-up ending to fit.
 _TOKEN_START = (
     rf"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[0-9\[][mKG]))"
     rf"(?:{'|'.join(map(re.escape, PREFIXES))})(?=[\w.-]*[A-Z0-9])[\w.+/=-]++\Z"
-    r"|(?<![\w-])[MNO][DTjz](?=[\w-]*[A-Z0-9])[\w-]{1,26}+(?:\.[\w-]{0,6}+(?:\.[\w-]*+)?)?\Z"  # Discord
+    r"|(?<![\w-])[MNO][DTjz](?=[\w-]*[A-Z0-9])[\w-]{3,26}+(?:\.[\w-]{0,6}+(?:\.[\w-]*+)?)?\Z"  # Discord
     r"|(?<!\d)\d{8,10}:(?:A[\w-]*+)?\Z|(?<=/bot)\d++\Z"  # Telegram
 )
 _HALF_MARKUP = re.compile(r"<\Z|(?:\x1b|\\{1,8}(?:u001b|x1b|033))(?:\[[0-9;]{0,40})?\Z|\\{1,8}(?:[ux0][01]{0,3})?\Z")
@@ -55,18 +63,19 @@ def _take_tail(text: str) -> str:
 
 def _find_unfinished(tail: str) -> list[int]:
     near_end = max(0, len(tail) - TOKEN_START_CHARS)
-    spans = {span for ending in _choose_endings(tail, near_end) for span in find_secrets(tail + ending)}
+    endings = [ending for sign, ending in _choose_endings(tail, near_end) if sign in tail]
+    spans = {span for ending in endings for span in find_secrets(tail + ending)}
     settled = set(find_secrets(tail)) if spans else set()
     starts = [start for start, _ in spans - settled if start < len(tail)]
     token = compile_once(_TOKEN_START).search(tail, near_end)
     return [*starts, token.start()] if token else starts
 
 
-def _choose_endings(tail: str, near_end: int) -> tuple[str, ...]:
+def _choose_endings(tail: str, near_end: int) -> tuple[tuple[str, str], ...]:
     """The endings that are worth trying. With all of them, too much ordinary prose would wait."""
     if _ADDRESS.search(tail, near_end):
         return ()
     words = _LAST_WORDS.search(tail, near_end)
     if not words or "PRIVATE KEY" in tail or tail.startswith(PREFIXES, words.start("first")):
-        return _WORD_ENDINGS + _TOKEN_ENDINGS + _CLOSINGS
+        return _WORD_ENDINGS + _OTHER_ENDINGS
     return () if words["mark"] or is_common_word(words["first"]) else _WORD_ENDINGS

@@ -27,9 +27,13 @@ _CODE = re.compile(
     r"|[A-Za-z_]++[,)]++$|(?:\.{0,2}|~)/[a-z_.-]++(?:/|$)|.*\$\(\w++ "
 )
 _EXPRESSION = re.compile(r"[&*!@$:-]{0,2}[\w.:]*+(?:[(\[]|->)|[&*!@:-]{1,2}[A-Za-z_.-]++$|[=>~^\\]")
-_LOCATION = re.compile(r"[a-z]++://|[\w./-]+\.[a-z]{1,4}(?::\d++)*$|[a-z.-]++/[a-z0-9_./-]*+$")  # a URL or a path
+_URL_VERSION_OR_PATH = re.compile(
+    r"[a-z]++://|[v^~]?\d++\.\d++\.\d|[\w./-]+\.[a-z]{1,4}(?::\d++)*$|[a-z.-]++/[a-z0-9_./-]*+$"
+)
 _DOTTED_WORDS = re.compile(r"(?!.*(?i:pass|pw|secret|env))\w++(?>(?:\.\w++)+)")  # unlike code that fetches a password
-_TYPE_NAME = re.compile(r"(?i:str|string|bytes|int|number|bool|boolean|any|secretstr|optional.*|required)\??")
+_TYPE_NAME = re.compile(
+    r"(?i:str|string|bytes|int|number|bool|boolean|any|secretstr|optional.*|required|n?varchar2?)\??"
+)
 _IDENTIFIER = re.compile(
     r"[A-Z]\w*(?:Key|Credential|Token|Secret)(?:[A-Z][a-z]{2,}+|s){0,3}\W*$"  # a class
     r"|(?=(?:.*?(?<![a-z0-9])[a-z]{4}){2})[a-z0-9]{0,12}+(?:[_-]++[a-z0-9]{1,12}+){2,9}$(?<![a-f0-9]{12})"  # snake case
@@ -43,11 +47,13 @@ _WORDY = re.compile(r"_*(?>(?:(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?![a-z])|v(?=\d))(?:
 _PHRASE = re.compile(r"(?>(?:[^\W\d_]|['’.,:!?()/-]|\b\d++\b)+)")
 _SUBJECT = re.compile(r"(?i:passw|passphrase|token|secret|key|credential)")
 _COMMON_WORD = re.compile(
-    r"[a-z]{2,}(?:ed|ing|ion|ly|ble|ive|ment|ory|less|ure|ous|ent)|pass\w*|an?|the|is|are|be|was|not?|too?|of|in|or|and|it|for"
+    r"[a-z]{2,}(?:ed|ing|ion|ly|ble|ive|ment|ory|less|ure|ous|ent)|pass[a-z]*|an?|the|is|are|be|was|not?|too?|of|in|or|and|it|for"
     r"|must|can|cannot|please|your?|this|that|now|still|wrong|(?:in)?correct|(?:in)?valid|empty|blank|short|long|weak|strong"
     r"|set|same|hidden|unknown|default|plain(?:text)?|text|value|field|argument|parameter|variable|internal|external"
     r"|automatic|temporary|generate|ok|fine|gone|safe|right|there|here"
+    r"|flag|none|done|never|always|also|just|then|sent|read|kept|shown|given|candidate|credentials?"
 )
+_LABEL = re.compile(r"(?=.*(?i:passw))[A-Za-z_./ -]++\d?[A-Za-z_]*+[:,.]?")  # such as `new_password2`
 _DIGIT = re.compile(r"\d")
 _JSON_LETTER = re.compile(r"\\+u[0-9a-f]{4}")
 _PASSWORD_SYMBOL = re.compile(r"[!@#$%^&*]\w")
@@ -55,41 +61,47 @@ _PASSWORD_SYMBOL = re.compile(r"[!@#$%^&*]\w")
 
 def is_secret(name: Name, value: str, setting: Setting, *, is_quoted: bool) -> bool:
     value = _JSON_LETTER.sub("é", value)
+    is_plain_setting = setting is Setting.CONFIG and not is_quoted
     if is_stand_in(value) or _TYPE_NAME.fullmatch(value) or _repeats_name(name, value):
         return False
     if is_code(value):
-        is_plain_setting = setting is Setting.CONFIG and not is_quoted
         return is_plain_setting and name.kind == "password" and bool(_DOTTED_WORDS.fullmatch(value))
-    if setting < Setting.STRING and _EXPRESSION.match(value):
-        return False
     if setting < Setting.CONFIG and _TEMPLATE.search(value):
         return False
-    if name.kind == "password":
-        return _is_password(value, Setting.PROSE if name.is_unsure else setting)
-    if name.kind == "token" and setting is Setting.CONFIG and not name.is_unsure and not _is_message(value):
-        is_constant = is_quoted and _WORDY.fullmatch(value) and not name.words.endswith(("secret", "key"))
-        return len(value) >= 4 and not is_constant
-    shortest = 16 if name.kind == "doubtful" or setting is Setting.PROSE else 12
-    if len(value) < shortest or " " in value or not is_random(value):
+    may_be_code = setting < Setting.STRING or (setting is Setting.STRING and not is_quoted)
+    if may_be_code and (_EXPRESSION.match(value) or is_common_word(value.rstrip(".,:"))):
         return False
-    return not _LOCATION.match(value) and not (len(value) <= NAME_CHARS and _IDENTIFIER.match(value))
+    if name.is_unsure:
+        is_word = is_plain_setting or name.kind == "password"
+        return not value.isdigit() and (_is_password(value, min(setting, Setting.ALONE)) if is_word else _is_key(value))
+    if name.kind == "password":
+        return _is_password(value, setting)
+    if name.kind == "token" and setting is Setting.CONFIG:
+        is_constant = is_quoted and _WORDY.fullmatch(value) and not name.words.endswith(("secret", "key"))
+        return len(value) >= 4 and not is_constant and not _is_message(value)
+    return len(value) >= (16 if name.kind == "doubtful" or setting is Setting.PROSE else 12) and _is_key(value)
+
+
+def _is_key(value: str) -> bool:
+    if len(value) < 12 or " " in value or not is_random(value):
+        return False
+    return not _URL_VERSION_OR_PATH.match(value) and not (len(value) <= NAME_CHARS and _IDENTIFIER.match(value))
 
 
 def _is_password(value: str, setting: Setting) -> bool:
-    is_label = "passw" in value.lower() and bool(_WORDY.fullmatch(value.rstrip(":,")))
+    is_label = bool(_LABEL.fullmatch(value))
     if setting is Setting.CONFIG:
         return value != "\\" and not _is_message(value) and not (is_label and value.endswith(","))
     if setting is Setting.STRING:
         is_wording = _is_phrase(value) and (" " in value or not value.isascii()) and not _is_passphrase(value)
         return len(value) >= 4 and not is_wording and not (is_label and not _has_digit(value))
     value = value.rstrip(".,")
-    if len(value) < 6 or is_label or " " in value or _TERM.fullmatch(value) or _LOCATION.match(value):
+    if len(value) < 6 or is_label or " " in value or not value.isascii():
         return False
     is_mixed = _has_digit(value) or bool(_PASSWORD_SYMBOL.search(value))
-    if setting is Setting.PROSE:
-        return value.isascii() and is_mixed and not value.isdigit()
     is_unusual_word = len(value) >= 8 and value.isalpha() and value.islower() and not is_common_word(value)
-    return value.isascii() and (is_mixed or is_unusual_word)
+    is_telling = is_mixed or (is_unusual_word and setting is Setting.ALONE)
+    return is_telling and not _TERM.fullmatch(value) and not _URL_VERSION_OR_PATH.match(value)
 
 
 def _repeats_name(name: Name, value: str) -> bool:
@@ -103,8 +115,9 @@ def _is_phrase(value: str) -> bool:
 
 def _is_message(value: str) -> bool:
     """A sentence about a secret, such as "Invalid password"."""
-    is_sentence = " " in value and value[0].isupper() and _is_phrase(value)
-    return is_sentence and bool(_SUBJECT.search(value) or any(map(is_common_word, value.split())))
+    if " " not in value or not value[0].isupper() or not _is_phrase(value):
+        return False
+    return bool(_SUBJECT.search(value)) or any(word.islower() and is_common_word(word) for word in value.split())
 
 
 def _is_passphrase(value: str) -> bool:

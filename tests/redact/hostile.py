@@ -1,6 +1,7 @@
 """Pieces that, repeated, make a pattern start over and over, or find a secret at every step."""
 
 NEAR_MISSES = [
+    "|pw|\\n|-|\\n|'aB3x9z|\\n",
     *("key=", "TOKEN=$", "eyJ", "sk-", "_sk-", "://a:", "curl ", "\\", "password='", ".Aaaaaa", "A+" * 30 + "\n"),
     "-----BEGIN RSA " + "PRIVATE KEY-----",
     *("password", "password ", "password=", "password:\n", 'PASSWORD="a"', "pw:", "<password>", "password: a "),

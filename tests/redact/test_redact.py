@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from bridge.redact import MARK, redact
 from tests.needs import ROOT, sample
+from tests.redact.corpus import HARMLESS, SECRETS
+from tests.redact.hostile import NEAR_MISSES
 
 ALNUM = string.ascii_letters + string.digits
 HEX = "0123456789abcdef"
@@ -105,6 +107,32 @@ PLACES = [
     ("curl -s -u admin:@ example.com", WORD),
     ("mysql -u root -P3306 -p@ shop", WORD),
     ("deploy --token @ --yes", RANDOM),
+    ("deploy --password @ --yes", WORD),
+    ("Please use db_password=@ for it", WORD),
+    ("Set DB_PASSWORD=@, then restart.", WORD),
+    ("> db_password=@", WORD),
+    ('DB_PASSWORD="@"', "Correct Horse Battery"),
+    ("REDIS_CACHE_PASSWORD=@", WORD),
+    ("NEXT_AUTH_SECRET=@", WORD),
+    ("NO_REPLY_PASSWORD=@", WORD),
+    ("PASSWORD_RESET_SECRET=@", WORD),
+    ("CACHE_API_KEY=@", RANDOM),
+    ("**Password:** @", WORD),
+    ("- API key: `@`.", RANDOM),
+    ("| Password | @ | new |", WORD),
+    ("| User | Password |\n|---|---|\n| ada | @ |\n| bob | none |", WORD),
+    ("- name: DB_PASSWORD\n  value: @\n- name: PORT", WORD),
+    ("ENV DB_PASSWORD @\nEXPOSE 80", "let" + "mein"),
+    ("CREATE USER app WITH PASSWORD '@';", WORD),
+    ("INSERT INTO users (name, password) VALUES ('bob', NULL), ('ada', '@');", WORD),
+    ("<password>@</password>", WORD),
+    ('#define WIFI_PASSWORD "@"', WORD),
+    ('const KEY: &str = "a"; let password: &str = r"@";', WORD),
+    ('os.getenv("DB_PASSWORD", "@")', WORD),
+    ('const API_KEY =\n  "@";', RANDOM),
+    ("\x1b[1mDB_PASSWORD\x1b[0m=\x1b[32m@\x1b[0m", WORD),
+    ("see \x1b[32m@\x1b[0m", f"ghp_\x1b[1m{noise(36)}"),
+    ("see\x1b[32m@\x1b[0m", f"ghp_{noise(36)}"),
 ]
 ORDINARY = [
     "token = get_token()",
@@ -159,6 +187,14 @@ ORDINARY = [
     "-----BEGIN PUBLIC KEY-----\n" + noise(64) + "\n-----END PUBLIC KEY-----",
     "MicrosoftExtensionsHosting.Models.ApplicationLifetimeOptionsBuilder",
     "PASS: test_everything_works",
+    "--- PASS: TestLogin2",
+    'INVALID_PASSWORD = "Invalid password"',
+    'DB_PASSWORD = "Password for the database"',
+    "Pass the password to `authenticate`, or use the --password flag.",
+    "| password | nvarchar |",
+    "usage: login <user> <password> host</p>",
+    '__all__ = ["Ed25519PrivateKey", "MLDSA44Ed25519PublicKey"]',
+    "const token = `autocomplete:${draft.id}:${option2}`;",
 ]
 
 
@@ -185,6 +221,10 @@ def test_a_value_in_a_secret_place_goes_and_all_around_it_stays(place, secret, w
 )
 def test_a_secret_in_an_unusual_url_goes(url, secret, wrap):
     assert redact(wrap(url.format(secret))) == wrap(url.format(MARK))
+
+
+def test_a_number_that_goes_from_json_becomes_a_string():
+    assert json.loads(redact('{"password": 48151623, "port": 5432}')) == {"password": MARK, "port": 5432}
 
 
 @wrapped
@@ -243,49 +283,47 @@ def test_a_real_chat_has_nothing_to_redact():
 
 SCRAPS = [*tokens().values(), *private_key()[0], *(place for place, _ in PLACES), MARK, RANDOM, WORD]
 SCRAPS += ["PASSWORD=", "token: ", "://a:", "@", '"', "'", "\\", "\n", " ", "=", ";", "é", "😀", "Bearer "]
-jumbles = st.lists(st.sampled_from(SCRAPS) | st.text(max_size=3), max_size=10).map("".join)
+CASES = [case.text for case in SECRETS + HARMLESS if not case.is_kept_aside]
+jumbles = st.lists(
+    st.sampled_from(SCRAPS) | st.sampled_from(CASES + NEAR_MISSES) | st.text(max_size=3), max_size=10
+).map("".join)
 
 
-@settings(max_examples=400)
+@settings(max_examples=400, derandomize=True)
 @given(jumbles)
 def test_redacting_twice_changes_nothing(text):
     assert redact(redact(text)) == redact(text)
 
 
-@settings(max_examples=400)
+@settings(max_examples=400, derandomize=True)
 @given(jumbles, jumbles)
 def test_json_stays_json(first, second):
     assert list(json.loads(redact(json.dumps({"a": first, "b": second})))) == ["a", "b"]
 
 
+@settings(derandomize=True)
 @given(st.integers(), st.sampled_from(list(tokens())), jumbles, jumbles, st.sampled_from(" \n\"'`=(:"))
 def test_no_token_survives_whatever_surrounds_it(seed, name, before, after, gap):
     token = tokens(seed)[name]
     assert token[-12:] not in redact(f"{before}{gap}{token} {after}").replace(before, "").replace(after, "")
 
 
-@pytest.mark.parametrize(
-    "unit",
-    [
-        "key=",
-        "TOKEN=$",
-        "eyJ",
-        "sk-",
-        "://a:",
-        "curl ",
-        "\\",
-        "password='",
-        ".Aaaaaa",
-        private_key()[0][0],
-        "A+" * 30 + "\n",
-    ],
-)
+@pytest.mark.parametrize("unit", NEAR_MISSES)
 def test_a_long_run_of_near_misses_is_got_through(unit):
     """In quadratic time, this would run into the suite's timeout."""
     assert redact(unit * (200_000 // len(unit)) + "\n\nNo PRIVATE KEY. The end.").endswith("The end.")
 
 
-@pytest.mark.parametrize("name", ["redact/finding.py", "sync/markdown.py"])
+def test_a_text_that_gives_up_one_secret_a_pass_is_hidden_whole():
+    """Each mark brings one more `echo` within reach of the `sudo`."""
+    step = f"echo {noise(120)}|"
+    assert redact(step * 3 + "sudo -S") == f"echo {MARK}|" * 3 + "sudo -S"
+    assert redact(step * 20 + "sudo -S") == MARK
+
+
+@pytest.mark.parametrize(
+    "name", [*sorted(f"redact/{path.name}" for path in (ROOT / "bridge/redact").glob("*.py")), "sync/markdown.py"]
+)
 def test_no_pattern_has_a_possessive_group(name):
     """Debian 12's Python 3.11.2 matches them wrongly, which lets secrets through."""
     source = (ROOT / "bridge" / name).read_text(encoding="utf-8")
