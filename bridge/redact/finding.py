@@ -7,7 +7,7 @@ from itertools import accumulate
 from bridge.redact.columns import find_in_columns
 from bridge.redact.forms import find_named
 from bridge.redact.places import find_placed
-from bridge.redact.shapes import find_shaped
+from bridge.redact.shapes import PREFIXES, find_shaped
 from bridge.redact.syntax import MARK, Span, fold
 
 MAX_PASSES = 6  # ordinary text is stable after one or two
@@ -52,8 +52,10 @@ def _find_among_codes(pieces: list[str], codes: list[str]) -> list[Span]:
         for start, end in _find_in_plain("".join(pieces))
     ]
     # A change of colour may be all that parts a token from the word before it.
-    spaced = "".join(piece + " " * len(code) for piece, code in zip(pieces, [*codes, ""], strict=True))
-    return [*spans, *find_shaped(spaced)]
+    for piece, offset, shift in zip(pieces, [0, *code_offsets], shifts, strict=True):
+        if piece.startswith(PREFIXES):
+            spans += [(offset + shift + start, offset + shift + end) for start, end in find_shaped(piece)]
+    return spans
 
 
 def _blank_out(text: str, spans: list[Span]) -> str:

@@ -34,6 +34,7 @@ _OTHER_ENDINGS = (
 _LAST_WORDS = re.compile(
     r"(?:(?<=\s)|^)[(`*]*+(?P<first>[A-Z]?[a-z]++)(?:[_/.'’-][a-z]++|[A-Z][a-z]{3,}+)*(?P<mark>[.,:;!?)]*)\Z"
 )
+_NO_VOWEL = re.compile(r"(?:(?<![A-Za-z'’])[b-df-hj-np-tv-xz]|[B-DF-HJ-NP-TV-XZ])[b-df-hj-np-tv-xz]++(?![a-z])")
 _ADDRESS = re.compile(r"://(?:[a-z-]*|[\w.-]+(?::\d{0,5})?[.,)]|[\w.-]+:\d{0,5})\Z")
 # The start of a token whose shape is too strict for a made-up ending to fit.
 _TOKEN_START = (
@@ -76,6 +77,11 @@ def _choose_endings(tail: str, near_end: int) -> tuple[tuple[str, str], ...]:
     if _ADDRESS.search(tail, near_end):
         return ()
     words = _LAST_WORDS.search(tail, near_end)
-    if not words or "PRIVATE KEY" in tail or tail.startswith(PREFIXES, words.start("first")):
+    if (
+        not words
+        or _NO_VOWEL.search(words[0])
+        or "PRIVATE KEY" in tail
+        or tail.startswith(PREFIXES, words.start("first"))
+    ):
         return _WORD_ENDINGS + _OTHER_ENDINGS
     return () if words["mark"] or is_common_word(words["first"]) else _WORD_ENDINGS

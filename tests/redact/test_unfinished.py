@@ -5,11 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.redact import MARK, redact, without_unfinished_secret
+from bridge.redact.shapes import PREFIXES
 from tests.redact.corpus import SECRETS
 from tests.redact.test_redact import jumbles, noise, private_key, tokens
 
+PUBLIC = [*PREFIXES, "sk_live_", "sk-proj-", "sk-ant-", "xoxb-", "xoxp-", "dp.st.", "tskey-auth-"]
 PUBLIC_PREFIX = re.compile(
-    r"sk[-_](?:proj|ant|live|liv|li)?|gh[ps]_|github_pat_?|glpat|glsa_|xox.-|PMAK-|dp\.st|pypi-|tskey|dop_v1|ATATT"
+    "|".join(re.escape(each[:size]) for size in range(20, 3, -1) for each in PUBLIC if each[size - 1 :])
 )
 
 
