@@ -40,7 +40,7 @@ def measure_cpu(work: Callable[[], object]) -> float:
 
 
 def read_installed_files() -> list[str]:
-    """Half of the standard library and the installed packages, by a hash of the path. Rules are tuned on the rest."""
+    """Half of the standard library and the installed packages, by a hash of the path."""
     texts = []
     for root in (Path(sysconfig.get_path("stdlib")), Path(sysconfig.get_path("purelib"))):
         for path in sorted(root.rglob("*")):

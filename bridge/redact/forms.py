@@ -115,7 +115,7 @@ _FORMS = {
         lead=rf"(?:(?:config|configure|secrets?) set {QUOTE}?{_PARENTS}|\(def |set\(|login \S+ )",
         bare=ALONE,
     ),
-    'storePassword "x"': Form(r" (?!=)", lead=rf"{_LINE_START}{SPACE}"),
+    'storePassword "x"': Form(r"(?<!pass) (?!=)", lead=rf"{_LINE_START}{SPACE}"),
     "requirepass x": Form(r"(?<=requirepass) ", bare=ALONE),
     "--password x": Form(
         rf" (?:\\{{1,4}}{NEXT_LINE})?(?!-)|{QUOTE}, ?(?={QUOTE}(?!-))", lead=r"(?<!\w)--| -", bare=STRING

@@ -192,6 +192,7 @@ ORDINARY = [
     'DB_PASSWORD = "Password for the database"',
     "Pass the password to `authenticate`, or use the --password flag.",
     "| password | nvarchar |",
+    "Pass 'parameters' to override them.",
     "usage: login <user> <password> host</p>",
     '__all__ = ["Ed25519PrivateKey", "MLDSA44Ed25519PublicKey"]',
     "const token = `autocomplete:${draft.id}:${option2}`;",
