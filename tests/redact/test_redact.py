@@ -322,10 +322,8 @@ def test_a_text_that_gives_up_one_secret_a_pass_is_hidden_whole():
     assert redact(step * 20 + "sudo -S") == MARK
 
 
-@pytest.mark.parametrize(
-    "name", [*sorted(f"redact/{path.name}" for path in (ROOT / "bridge/redact").glob("*.py")), "sync/markdown.py"]
-)
-def test_no_pattern_has_a_possessive_group(name):
+def test_no_pattern_has_a_possessive_group():
     """Debian 12's Python 3.11.2 matches them wrongly, which lets secrets through."""
-    source = (ROOT / "bridge" / name).read_text(encoding="utf-8")
-    assert re.findall(r".*(?<![\\…])\)(?:[+*?]|\{+[\d,]+\}+)\+.*", source) == []
+    source = "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / "bridge").rglob("*.py"))
+    assert "(?>" in source
+    assert re.findall(r"(?m)^.*(?<![\\…])\)(?:[+*?]|\{+[\d,]+\}+)\+.*", source) == []
