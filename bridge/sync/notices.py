@@ -170,7 +170,8 @@ def _ask_posts(heading: str, ask: Ask, subject: str, situation: Situation) -> li
         buttons = (Button("approve", subject), Button("reject", subject))
         footer = f"{NEEDS_DESK} {situation.approval_obstacle}" if situation.approval_obstacle else ""
     *first, last = posts_for(f"{heading}\n{ask_text(ask)}\n{footer and '-# ' + footer}")
-    if first and buttons and last.file is None:  # Discord may refuse an earlier post, and nobody should approve unseen
+    # Discord may refuse an earlier post, and nobody should approve what they cannot read.
+    if first and last.file is None and Button("approve", subject) in buttons:
         last = replace(last, file=ask_text(ask))
     return [*first, replace(last, buttons=buttons)]
 
