@@ -70,6 +70,7 @@ class Rig:
         """`prelude` is Python to run in the daemon's process first, to give it a fault."""
         code = f"{prelude}\nimport runpy; runpy.run_module('bridge.testing.daemon', run_name='__main__')"
         arguments = "-c", code, str(self.write_config()), json.dumps(asdict(self.timings))
+        self.discord.rate_limits.refill("identifies")  # a real restart comes after the service's long pause
         connections = self.log.count("Connected to Discord")
         with self.log_path.open("ab") as log:
             self.process = process = await asyncio.create_subprocess_exec(

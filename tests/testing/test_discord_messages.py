@@ -247,3 +247,21 @@ async def test_bot_cannot_react_to_someone_who_blocks_it(server, channel):
     server.block_bot(blocked=False)
     await channel.get_partial_message(mine.id).add_reaction("✅")
     assert mine.reactions == ["✅"]
+
+
+async def test_link_preview_arrives_as_an_update_that_is_no_edit(server, bot):
+    server.say(server.channel, "<https://example.com/quiet>")
+    server.say(server.channel, "See https://example.com/a")
+    (update,) = await server.until(lambda: bot.seen("raw_message_edit"))
+    assert (update.message.edited_at, update.message.embeds[0].url) == (None, "https://example.com/a")
+
+
+async def test_right_to_left_override_is_dropped(channel):
+    assert (await channel.send("a\N{RIGHT-TO-LEFT OVERRIDE}b")).content == "ab"
+
+
+async def test_edit_that_adds_a_file_needs_the_permission(server, channel):
+    message = await channel.send("plain")
+    server.remove_permission(Permission.ATTACH_FILES)
+    with loopback.refused(50013):
+        await message.edit(attachments=[discord.File(io.BytesIO(b"x"), "x.txt")])

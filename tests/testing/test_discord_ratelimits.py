@@ -146,3 +146,39 @@ async def test_limits_are_per_channel_and_stricter_for_old_edits():
         assert server.requests[-1].response["code"] == 30046
         reads = [await call("GET", server.channel_id) for _ in range(47)]
         assert [each.headers.get("X-RateLimit-Global") for each in reads] == [None] * 46 + ["true"]
+
+
+async def identify(server):
+    """What the gateway answers: an event's name, an opcode, or the code that it closes with."""
+    async with aiohttp.ClientSession() as http, http.ws_connect(server.gateway_url) as socket:
+        await socket.receive()
+        await socket.send_json({"op": 2, "d": {"token": server.token, "intents": loopback.INTENTS}})
+        frame = await socket.receive()
+        return frame.data if frame.type is aiohttp.WSMsgType.CLOSE else frame.json()["t"] or frame.json()["op"]
+
+
+async def test_identify_is_refused_when_too_soon_and_resets_the_token_when_too_often(frozen):
+    server, call = frozen
+    server.rate_limits.daily_identifies = 2, 24 * 3600
+    assert [await identify(server), await identify(server)] == ["READY", 9]
+    server.clock.advance(5)
+    assert await identify(server) == "READY"
+    server.clock.advance(5)
+    assert await identify(server) == 4004
+    assert (await call("GET", "/users/@me")).status == 401
+
+
+async def test_too_many_invalid_requests_block_the_address_for_a_while(server, channel):
+    server.rate_limits.enabled, server.rate_limits.invalid_requests = True, (2, 600)
+    server.faults.rate_limit("POST", seconds=0.01, times=2)  # a shared limit's 429 does not count
+    await channel.send("patient")
+    server.faults.fail("POST", status=403, code=50013, times=2)
+    for _ in range(2):
+        with loopback.refused(50013):
+            await channel.send("forbidden")
+    with loopback.refused(0, 429):
+        await channel.send("blocked")
+    server.requests.pop()  # the block's page is no part of the API
+    server.clock.advance(600)
+    await channel.send("free")
+    assert server.channel.texts == ["patient", "free"]

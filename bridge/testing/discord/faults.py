@@ -76,9 +76,17 @@ class Faults:
         return self._add(Fault("fail", method, path, times, when, stored, status, code))
 
     def cut(
-        self, method: str = "*", path: str = "**", *, stored: bool = True, times: float = 1, when: Match | None = None
+        self,
+        method: str = "*",
+        path: str = "**",
+        *,
+        stored: bool = True,
+        seconds: float = 0,
+        times: float = 1,
+        when: Match | None = None,
     ) -> Fault:
-        return self._add(Fault("cut", method, path, times, when, stored))
+        """Close the connection with no answer, after `seconds` of real time or at the fault's `end()`."""
+        return self._add(Fault("cut", method, path, times, when, stored, seconds=seconds))
 
     def delay(
         self,

@@ -6,8 +6,9 @@ import importlib
 import json
 import secrets
 import sys
+import time
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,7 @@ from bridge.testing.discord.world import World
 
 DISPATCH, HEARTBEAT, IDENTIFY, PRESENCE, RESUME, RECONNECT, INVALID_SESSION, HELLO, ACK = 0, 1, 2, 3, 6, 7, 9, 10, 11
 REPLAYABLE = 5000
+REPEATABLE = ("MESSAGE_", "THREAD_")
 
 
 class _Frame(msgspec.Struct):
@@ -53,14 +55,19 @@ def _compressor(kind: str | None) -> Callable[[bytes], bytes] | None:
 
 @dataclass(slots=True, eq=False)
 class Connection:
-    outbox: asyncio.Queue[str | int] = field(default_factory=asyncio.Queue)  # frames, or a code to close with
+    # Frames, or a code to close with, each with the time when it was sent.
+    outbox: asyncio.Queue[tuple[float, str | int]] = field(default_factory=asyncio.Queue)
     session: "Session | None" = None
+    is_silent: bool = False
+
+    def put(self, frame: str | int) -> None:
+        self.outbox.put_nowait((time.monotonic(), frame))
 
     def send(self, op: int, data: object = None) -> None:
-        self.outbox.put_nowait(json.dumps({"op": op, "d": data, "s": None, "t": None}))
+        self.put(json.dumps({"op": op, "d": data, "s": None, "t": None}))
 
     def close(self, code: int) -> None:
-        self.outbox.put_nowait(code)
+        self.put(code)
 
 
 @dataclass(slots=True, eq=False)
@@ -79,7 +86,7 @@ class Session:
 
     def deliver(self, sequence: int, name: str, data: str) -> None:
         if self.connection:
-            self.connection.outbox.put_nowait(f'{{"op":{DISPATCH},"s":{sequence},"t":"{name}","d":{data}}}')
+            self.connection.put(f'{{"op":{DISPATCH},"s":{sequence},"t":"{name}","d":{data}}}')
 
 
 class Gateway:
@@ -89,6 +96,7 @@ class Gateway:
         self._world = world
         self._sessions: dict[str, Session] = {}
         self._refusals = 0
+        self._losses: Counter[str] = Counter()
         world.subscribers.append(self._publish)
 
     @property
@@ -119,6 +127,17 @@ class Gateway:
         if not resumable:
             self._sessions.clear()
 
+    def go_silent(self) -> None:
+        """Kill every connection without telling its client, as sleep or a change of network does."""
+        for session in self._sessions.values():
+            if connection := session.connection:
+                self._detach(connection)
+                connection.is_silent = True
+
+    def lose(self, event: str, times: int = 1) -> None:
+        """Never send the next events of this name. No gap in the sequence shows it."""
+        self._losses[event] += times
+
     async def handle(self, http: web.Request) -> web.StreamResponse:
         if self._refusals:
             self._refusals -= 1
@@ -130,7 +149,7 @@ class Gateway:
         except ConnectionError:
             return web.Response()
         connection.send(HELLO, {"heartbeat_interval": int(self._world.rules.heartbeat_interval * 1000)})
-        writer = asyncio.create_task(_write(socket, connection, compress))
+        writer = asyncio.create_task(_write(self._world, socket, connection, compress))
         try:
             while (frame := await socket.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
                 try:
@@ -150,6 +169,8 @@ class Gateway:
             session.connection, session.left_at, connection.session = None, self._world.clock.now(), None
 
     def _receive(self, connection: Connection, frame: _Frame) -> None:
+        if connection.is_silent:
+            return
         if frame.op == HEARTBEAT:
             connection.send(ACK)
         elif frame.op in (IDENTIFY, RESUME):
@@ -171,6 +192,14 @@ class Gateway:
 
     def _identify(self, connection: Connection, login: _Login) -> None:
         world = self._world
+        if not world.rate_limits.admit("identifies"):
+            connection.send(INVALID_SESSION, False)
+            return
+        if not world.rate_limits.admit("daily_identifies"):
+            world.token = secrets.token_urlsafe()
+            self.drop(resumable=False, code=4004)
+            connection.close(4004)
+            return
         world.identifies += 1
         switches = {Intent.MESSAGE_CONTENT: world.message_content, Intent.MEMBERS: world.members_intent}
         off = sum(intent for intent, on in switches.items() if not on) | Intent.PRESENCES
@@ -213,6 +242,14 @@ class Gateway:
         self._sessions = {id: each for id, each in self._sessions.items() if each.connection or each.left_at > cutoff}
 
     def _publish(self, name: str, data: Json, intent: Intent) -> None:
+        if self._losses[name]:
+            self._losses[name] -= 1
+            return
+        self._dispatch(name, data, intent)
+        if name.startswith(REPEATABLE) and self._world.chance.random() < self._world.rules.repeated_events:
+            self._dispatch(name, data, intent)
+
+    def _dispatch(self, name: str, data: Json, intent: Intent) -> None:
         self._expire()
         whole = ""
         for session in self._sessions.values():
@@ -226,9 +263,14 @@ class Gateway:
 
 
 async def _write(
-    socket: web.WebSocketResponse, connection: Connection, compress: Callable[[bytes], bytes] | None
+    world: World, socket: web.WebSocketResponse, connection: Connection, compress: Callable[[bytes], bytes] | None
 ) -> None:
     with contextlib.suppress(ConnectionError):
-        while isinstance(frame := await connection.outbox.get(), str):
+        while True:
+            sent_at, frame = await connection.outbox.get()
+            if isinstance(frame, int):
+                await socket.close(code=frame)
+                return
+            if lag := world.rules.event_lag:
+                await asyncio.sleep(sent_at + world.chance.uniform(0, lag) - time.monotonic())
             await (socket.send_bytes(compress(frame.encode())) if compress else socket.send_str(frame))
-        await socket.close(code=frame)

@@ -53,8 +53,8 @@ def units(text: str) -> int:
 
 
 def clean(text: str) -> str:
-    """Without lone surrogates or outer whitespace."""
-    return text.encode("utf-8", "ignore").decode().strip()
+    """Without lone surrogates, right-to-left overrides or outer whitespace."""
+    return text.encode("utf-8", "ignore").decode().replace("\N{RIGHT-TO-LEFT OVERRIDE}", "").strip()
 
 
 def sized(text: Any, field: str, most: int, least: int = 0) -> int:

@@ -162,6 +162,13 @@ def announce_update(world: World, message: Message) -> None:
         _announce(world, "MESSAGE_UPDATE", message, {})
 
 
+def preview_links(world: World, message: Message) -> None:
+    """A link's preview follows its message as an update, which is no edit."""
+    if link := re.search(r"(?<!<)https?://\S+", message.content):
+        message.embeds = [{"type": "link", "url": link[0]}]
+        announce_update(world, message)
+
+
 def find(world: World, channel: Channel, message_id: int) -> Message:
     message = world.messages.get(message_id)
     if message is None or message.channel is not channel:
@@ -178,6 +185,8 @@ def edit(world: World, by: User, message: Message, draft: Draft, files: Sequence
         raise Refusal(Code.NOT_THE_AUTHOR)
     if not message.ephemeral:
         world.require_active(by, message.channel)
+    if files and not message.interaction:
+        world.require(by, message.channel, Permission.ATTACH_FILES)
     edited = compose(world, message, draft, files)
     for name in ("content", "embeds", "components", "attachments", "mentions", "mention_roles", "mention_everyone"):
         setattr(message, name, getattr(edited, name))

@@ -55,7 +55,9 @@ class People(World):
             draft.flags, files = Flag.VOICE, files or [File("voice-message.ogg", b"OggS" + bytes(60), "audio/ogg")]
         if target := forward or reply_to:
             draft.message_reference = Reference(self._message(target).id, type=sending.FORWARD if forward else 0)
-        return sending.send(self, self._user(by), self._channel(where), draft, files)
+        message = sending.send(self, self._user(by), self._channel(where), draft, files)
+        messages.preview_links(self, message)
+        return message
 
     def edit(self, message: Which, text: str) -> None:
         message = self._message(message)

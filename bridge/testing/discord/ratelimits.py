@@ -48,6 +48,9 @@ class RateLimits:
         self.users: Limit = (30, 30)
         self.gateway_lookups: Limit = (2, 5)
         self.others: Limit = (5, 1)  # each route for which no number has been reported
+        self.identifies: Limit = (1, 5)
+        self.daily_identifies: Limit = (1000, 24 * 3600)
+        self.invalid_requests: Limit = (10_000, 600)
         self._clock = clock
         self._windows: dict[tuple[str, int | str], tuple[float, int]] = {}  # when each began, and its count
 
@@ -56,6 +59,21 @@ class RateLimits:
         if count >= limit[0]:
             raise RateLimited(began + limit[1] - self._clock.now(), scope=scope, code=code)
         self._windows[bucket, key] = began, count + 1
+
+    def admit(self, name: str) -> bool:
+        """Count one against the whole bot's limit of that name, and return whether there was room."""
+        if self.is_used_up(name):
+            return False
+        if self.enabled:
+            self.spend(name, 0, getattr(self, name))
+        return True
+
+    def is_used_up(self, name: str) -> bool:
+        limit: Limit = getattr(self, name)
+        return self.enabled and self._window(name, 0, limit)[1] >= limit[0]
+
+    def refill(self, name: str) -> None:
+        self._windows.pop((name, 0), None)
 
     def draw(self, bucket: Bucket, parts: dict[str, str], headers: dict[str, str]) -> None:
         """Spend one request of a route's bucket, and describe what is left in `headers`, even if it is refused."""

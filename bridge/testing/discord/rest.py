@@ -20,6 +20,7 @@ from bridge.testing.discord.refusals import Code, RateLimited, Refusal
 from bridge.testing.discord.world import API, World
 
 LARGEST_REQUEST = 25 * 1024 * 1024
+INVALID = (401, 403, 429)
 UNREADABLE = object()
 
 Answer = tuple[int, Any]
@@ -36,14 +37,26 @@ class Rest:
         except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
             return cut(http)  # the client died while sending, so nothing happened
         self._log.append(request)
+        await self._travel()
+        response = await self._answer(http, request)
+        await self._travel()
+        return response
+
+    async def _travel(self) -> None:
+        if latency := self._world.rules.latency:
+            await asyncio.sleep(self._world.chance.uniform(0, latency))
+
+    async def _answer(self, http: web.Request, request: Request) -> web.StreamResponse:
+        route, parts = routes.resolve(request)
+        request.route = route.template if route else ""
+        if self._world.rate_limits.is_used_up("invalid_requests"):
+            return _error_page(request, 429)
         # Without Via, discord.py takes a 429 for a Cloudflare block.
         headers = {"Via": "1.1 google"}
         fault = self._faults.match(request)
         if fault:
             fault.hits += 1
             request.fault = fault.kind
-        route, parts = routes.resolve(request)
-        request.route = route.template if route else ""
 
         def perform() -> Answer:
             try:
@@ -55,11 +68,16 @@ class Rest:
 
         answer = perform() if fault is None or fault.stored else None
         if fault and fault.kind == "cut":
+            await _hold(fault)
             return cut(http)
+        if fault and fault.status >= 502 and not fault.code:
+            return _error_page(request, fault.status)
         if fault:
             answer = await _interfere(fault, headers) or answer
         request.status, body = answer or perform()
         request.answered_at = time.time()
+        if request.status in INVALID and headers.get("X-RateLimit-Scope") != "shared":
+            self._world.rate_limits.admit("invalid_requests")
         if isinstance(body, Attachment):
             kind = body.content_type or "application/octet-stream"
             return web.Response(body=body.data, headers={"Content-Type": kind})
@@ -122,10 +140,22 @@ async def _read(http: web.Request, request: Request) -> None:
         request.body = UNREADABLE
 
 
-async def _interfere(fault: Fault, headers: dict[str, str]) -> Answer | None:
-    if fault.kind == "delay":
+async def _hold(fault: Fault) -> None:
+    if fault.seconds:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(fault.ended.wait(), None if math.isinf(fault.seconds) else fault.seconds)
+
+
+def _error_page(request: Request, status: int) -> web.Response:
+    """What comes from the proxy in front of Discord is a page for people, with no JSON and no Via."""
+    request.status, request.answered_at = status, time.time()
+    page = f"<!DOCTYPE html>\n<html>\n<head><title>Error {status}</title></head>\n<body></body>\n</html>"
+    return web.Response(status=status, text=page, content_type="text/html")
+
+
+async def _interfere(fault: Fault, headers: dict[str, str]) -> Answer | None:
+    if fault.kind == "delay":
+        await _hold(fault)
         return None
     if fault.kind == "rate_limit" or fault.status == 429:
         return _slow_down(RateLimited(fault.seconds, scope="shared", code=fault.code), headers)

@@ -1,5 +1,6 @@
 """One server's state, who may do what in it, and the announcing of changes."""
 
+import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -54,6 +55,9 @@ class Rules:
     active_threads: int = 1000
     file_size: int = 10 * 1024 * 1024
     attachment_lifetime: float = 24 * 3600
+    latency: float = 0  # the most that a request, and separately its answer, spends on the way
+    event_lag: float = 0  # the same for a gateway event; events keep their order
+    repeated_events: float = 0  # the share of events about messages and threads that come twice
     automod_words: list[str] = field(default_factory=list)
 
 
@@ -61,6 +65,7 @@ class World:
     def __init__(self, clock: Clock, *, joined: bool, message_content: bool, team: bool, rate_limits: bool) -> None:
         self.clock = clock
         self.rules = Rules()
+        self.chance = random.Random(0)
         self.rate_limits = RateLimits(clock, enabled=rate_limits)
         self.joined = joined
         self.message_content = message_content  # the switch in the developer portal
