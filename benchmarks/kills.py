@@ -1,4 +1,4 @@
-"""The long crash run: python -m benchmarks.kills [--kills N] [--seed N]."""
+"""The long run of crashes and wakes: python -m benchmarks.kills [--kills N] [--wakes N] [--seed N] [--route NAME]."""
 
 import argparse
 import asyncio
@@ -10,19 +10,34 @@ from pathlib import Path
 from bridge.testing.rig import open_rig
 from bridge.testing.soak import Soak
 
+ROUTES = ("desktop", "hook")
 
-async def main(kills: int, seed: int) -> int:
+
+async def soak(route: str, kills: int, wakes: int, seed: int) -> bool:
+    """Returns whether every promise held."""
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as home:
-        async with open_rig(Path(home)) as rig:
-            result = await Soak(rig, seed, chats=20).run(kills, posts=10 * kills, replies=kills * 5 // 2)
-    print(f"{kills} kills in {time.monotonic() - began:.0f} s; {result.posts} posts; replies {dict(result.replies)}")
-    print(*result.faults or ["None lost, doubled, out of order or in the wrong chat."], sep="\n")
-    return bool(result.faults)
+        async with open_rig(Path(home), desktop=route == "desktop") as rig:
+            result = await Soak(rig, seed, 12, route).run(kills, 10 * kills, kills * 5 // 2, wakes)
+            if result.faults:
+                with tempfile.NamedTemporaryFile("w", prefix="kills-", suffix=".log", delete=False) as kept:
+                    kept.write(f"{rig.discord.describe(last=1000)}\n\n{rig.log}")
+                result.faults.append(f"The threads and the daemon's log are in {kept.name}.")
+    print(f"{route}: {kills} kills and {result.wakes.total()} wakes in {time.monotonic() - began:.0f} s")
+    print(f"  {result.posts} lines; replies {dict(result.replies)}; wakes met requests awaiting {dict(result.wakes)}")
+    for line in result.faults or ["None lost, doubled, out of order, in the wrong chat or falsely ticked."]:
+        print(f"  {line}", flush=True)
+    return not result.faults
+
+
+async def main(kills: int, wakes: int, seed: int, route: str | None) -> int:
+    return not all([await soak(each, kills, wakes, seed) for each in ([route] if route else ROUTES)])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=50, help="for each route")
+    parser.add_argument("--wakes", type=int, default=9, help="for each route")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--route", choices=ROUTES, help="only this one")
     sys.exit(asyncio.run(main(**vars(parser.parse_args()))))

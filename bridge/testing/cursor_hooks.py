@@ -38,8 +38,11 @@ class Hooks:
     `bom` starts stdin as Windows does. `drop_output` is Cursor's bug of not reading what a hook printed.
     """
 
-    def __init__(self, hooks_file: Path | None = None, *, bom: bool = False, drop_output: bool = False) -> None:
-        self.hooks_file = hooks_file or Path.home() / ".cursor" / "hooks.json"
+    def __init__(
+        self, hooks_file: Path | None = None, *, bom: bool = False, drop_output: bool = False, home: Path | None = None
+    ) -> None:
+        self.home = home or Path.home()
+        self.hooks_file = hooks_file or self.home / ".cursor" / "hooks.json"
         self.bom = bom
         self.drop_output = drop_output
         self.runs: list[HookRun] = []
@@ -113,7 +116,7 @@ class Hooks:
             stdout=pipe,
             stderr=pipe,
             cwd=self.hooks_file.parent,
-            env={"HOME": str(Path.home()), "PATH": os.defpath, "CURSOR_VERSION": "3.28.7"},  # not a login shell's
+            env={"HOME": str(self.home), "PATH": os.defpath, "CURSOR_VERSION": "3.28.7"},  # not a login shell's
             start_new_session=True,
         )
         try:

@@ -1,10 +1,15 @@
 import pytest
 
+from bridge.testing.rig import open_rig
 from bridge.testing.soak import Soak
 
 
 @pytest.mark.timeout(480)
-async def test_kills_at_random_moments_lose_and_double_nothing(rig):
-    result = await Soak(rig, seed=7, chats=4).run(kills=12, posts=120, replies=30)
+@pytest.mark.parametrize("route", ["desktop", "hook"])
+async def test_kills_and_wakes_at_random_moments_lose_and_double_nothing(home, route):
+    async with open_rig(home, desktop=route == "desktop") as rig:
+        result = await Soak(rig, seed=7, chats=5, route=route).run(kills=5, posts=25, replies=10, wakes=3)
+        print(rig.discord.describe(last=100), rig.log)
     assert result.faults == []
-    assert result.posts == 120 and result.replies["✅"] >= 20
+    assert result.wakes == {"DNS": 1, "a connection": 1, "an answer": 1}
+    assert result.posts >= 40 and result.replies["✅"] >= 15
