@@ -48,6 +48,7 @@ async def test_silent_connection_hears_nothing_and_its_session_can_resume(server
 
 @pytest.mark.parametrize("stored", [False, True])
 async def test_request_can_hang_before_it_is_cut(server, channel, stored):
+    await channel.send("first")  # discord.py sends one at a time until it has seen the bucket's size
     held = server.faults.cut("POST", stored=stored, seconds=600)
     sending = asyncio.create_task(channel.send("unsure"))
     await server.until(lambda: held.hits)
@@ -56,7 +57,7 @@ async def test_request_can_hang_before_it_is_cut(server, channel, stored):
     held.end()
     with pytest.raises(aiohttp.ClientConnectionError):
         await sending
-    assert server.channel.texts == ["unsure"] * stored + ["next"]
+    assert server.channel.texts == ["first"] + ["unsure"] * stored + ["next"]
 
 
 async def test_error_from_the_proxy_is_a_page_and_not_json(server, channel):
