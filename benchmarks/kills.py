@@ -36,8 +36,8 @@ async def main(kills: int, wakes: int, seed: int, route: str | None) -> int:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50, help="for each route")
-    parser.add_argument("--wakes", type=int, default=9, help="for each route")
+    parser.add_argument("--kills", type=int, default=40, help="for each route")
+    parser.add_argument("--wakes", type=int, default=6, help="for each route")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--route", choices=ROUTES, help="only this one")
     sys.exit(asyncio.run(main(**vars(parser.parse_args()))))
