@@ -28,6 +28,7 @@ class Intake:
         self._context = context
         self.workers = context.workers("Reading the thread", self._step)
         self._caught_up: set[int] = set()
+        self._wanted: dict[str, int] = {}
         self._unchecked: set[str] = set()  # chats whose delivered replies may have been changed in a gap
         self._changes: dict[str, deque[Change]] = {}
 
@@ -39,7 +40,15 @@ class Intake:
     def hear(self, binding: Binding, change: Change) -> None:
         """Must be called in the gateway's order, so it does not await."""
         self._changes.setdefault(binding.chat_id, deque()).append(change)
+        if not isinstance(change, int):
+            self.read_through(binding, change.id)
         self.workers.wake(binding.chat_id)
+
+    def read_through(self, binding: Binding, message_id: int) -> None:
+        """Read the thread's history if that has not reached this message, since Discord promises no event."""
+        if message_id > max(binding.read_up_to, self._wanted.get(binding.chat_id, 0)):
+            self._wanted[binding.chat_id] = message_id  # it may have been deleted, and is then looked for once
+            self._caught_up.discard(binding.thread_id or 0)
 
     def pending(self) -> set[str]:
         """The chats with messages that were heard, and are not taken in yet."""

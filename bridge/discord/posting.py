@@ -1,12 +1,13 @@
 """Chooses and makes an open thread's next request: adding its owner, a reaction, a new post or an edit."""
 
 import logging
+import time
+from collections import deque
 from dataclasses import dataclass, replace
 
 import discord
 
 from bridge.discord import codes, poster
-from bridge.discord.buckets import without_waiting
 from bridge.discord.context import Context
 from bridge.discord.reactions import react
 from bridge.discord.rests import Kind, Rests
@@ -18,6 +19,9 @@ from bridge.sync.inbox import Reply
 from bridge.sync.reply_notes import reaction_for
 
 log = logging.getLogger(__name__)
+
+# Adding members is reported to have one limit for all threads, where discord.py counts for each and would meet a 429.
+MOST_JOINS, JOIN_WINDOW_SECONDS = 5, 6
 
 _KINDS: tuple[Kind, ...] = ("join", "react", "send", "edit")
 
@@ -39,6 +43,7 @@ class Posting:
         self._context, self._summary = context, summary
         self.rests = Rests(context)
         self._behind: set[str] = set()  # chats whose backlog is being packed, until it is gone
+        self._joined_at: deque[float] = deque(maxlen=MOST_JOINS)
         self._refused_up_to: dict[str, int] = {}  # the last row of a packed message that Discord would not take
 
     def forget(self, chat_id: str) -> None:
@@ -61,7 +66,7 @@ class Posting:
     async def do_next(self, binding: Binding, thread: discord.PartialMessageable, jobs: list[Job]) -> float:
         """Do the first job that Discord would take now. Returns the seconds until there may be another."""
         chat_id = binding.chat_id
-        waits = [self.rests.remaining(chat_id, *job.waits_for) for job in jobs]
+        waits = [max(self.rests.remaining(chat_id, *job.waits_for), self._wait_to_join(job)) for job in jobs]
         if min(waits):
             return min(waits)
         job = jobs[waits.index(0)]
@@ -74,6 +79,10 @@ class Posting:
                 case Row() as row:
                     await self._write(binding, thread, row)
         return 0
+
+    def _wait_to_join(self, job: Job) -> float:
+        is_at_the_limit = job.kind == "join" and len(self._joined_at) == MOST_JOINS
+        return max(self._joined_at[0] + JOIN_WINDOW_SECONDS - time.monotonic(), 0) if is_at_the_limit else 0
 
     async def _write(self, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
         context = self._context
@@ -107,9 +116,9 @@ class Posting:
 
     async def _add_owner(self, chat_id: str, thread_id: int) -> None:
         context = self._context
+        self._joined_at.append(time.monotonic())
         try:
-            with without_waiting():  # all threads share this bucket
-                await context.link.client.http.add_user_to_thread(thread_id, context.settings.owner_id)
+            await context.link.client.http.add_user_to_thread(thread_id, context.settings.owner_id)
         except discord.HTTPException as error:
             if error.status not in (400, 403, 404) or error.code in codes.ABOUT_THE_THREAD:
                 raise

@@ -52,6 +52,7 @@ async def periodic(context: Context, threads: Threads, intake: Intake, keep_acti
     for binding in bindings:
         if thread := active.get(binding.thread_id or 0):
             threads.compare(binding, False, thread["thread_metadata"].get("locked", False), thread["name"])
+            intake.read_through(binding, int(thread.get("last_message_id") or 0))
             intake.wake(binding.chat_id)
             continue
         if binding.state.closed_by is None:

@@ -189,3 +189,13 @@ async def test_start_after_days_off_pings_once_for_all_that_ended_and_still_for_
     assert rig.discord.owner_id not in ended[1].members
     next(chat for chat in rig.cursor.chats.values() if chat.name == "New 0").prompt("More")
     await rig.discord.until(lambda: rig.discord.owner_id in ended[1].members)
+
+
+async def test_many_new_threads_get_their_owner_without_a_429_that_their_posts_would_wait_behind(rig):
+    rig.config["discord"]["channel_id"] = rig.discord.add_channel("agents", forum=True).id
+    await rig.start()
+    for number in range(8):
+        rig.cursor.new_chat(name=f"Chat {number}").prompt("Hello")
+    threads = [await rig.thread(f"Chat {number}") for number in range(8)]
+    await rig.discord.until(lambda: all(rig.discord.owner_id in thread.members for thread in threads))
+    assert not [each for each in rig.discord.requests if each.status == 429 and "thread-members" in each.path]

@@ -202,3 +202,20 @@ async def test_problem_of_a_thread_goes_with_the_thread(rig):
     await has_problem(rig, "refused the bot")
     rig.discord.delete_thread(thread)
     await is_well(rig)
+
+
+@pytest.mark.parametrize("then", ["another reply", "a post"])
+async def test_reply_whose_event_never_comes_is_read_from_the_history_in_its_turn(rig, then):
+    rig.config["sync"]["archive_check_every"] = 10_000 if then == "another reply" else 10
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    await rig.polls()
+    rig.desktop.on_prompt = lambda chat, _: (chat.say("Noted"), chat.finish())
+    rig.discord.gateway.lose("MESSAGE_CREATE")
+    replies = [rig.discord.say(thread, "First")]
+    replies += [rig.discord.say(thread, "Second")] if then == "another reply" else []
+    if then == "a post":
+        chat.say("An afterthought")
+    for reply in replies:
+        await rig.reaction(reply, "✅")
+    assert chat.prompts[1:] == [reply.content for reply in replies]
