@@ -15,7 +15,11 @@ class News:
     last: HookEvent | None = None
     prompt: HookEvent | None = None
     answer: HookEvent | None = None  # to that prompt
-    has_worked: bool = False  # the agent has been seen at work since that prompt
+
+    @property
+    def has_worked(self) -> bool:
+        """Whether the agent has answered that prompt, or is still at work on it."""
+        return bool(self.answer or (self.last and (self.last.kind == "activity" or self.last.status == "completed")))
 
     def reports(self, reply: Reply) -> bool:
         """Whether the last prompt that Cursor was about to submit is this reply."""
@@ -33,10 +37,8 @@ class HookNews:
         news = self[event.chat_id]
         if event.kind == "prompt":
             news = News(prompt=event)
-        elif event.kind == "activity":
-            news = replace(news, answer=event if event.text else news.answer, has_worked=True)
-        elif event.status == "completed":
-            news = replace(news, has_worked=True)
+        elif event.text:
+            news = replace(news, answer=event)
         self._by_chat[event.chat_id] = replace(news, last=event)
 
     def forget_old(self, now: float) -> None:

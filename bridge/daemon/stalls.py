@@ -37,11 +37,15 @@ class Stalls:
         limit = context.timings.no_progress
         stalled = [(what, chat) for (what, chat, _, extra), since in self._since.items() if now - since > limit + extra]
         for workers in context.all_workers:
-            stalled += [(f"{workers.name} has", key) for key in workers.stuck(limit)]
+            stalled += [(f"{workers.name} has", key) for key in workers.stuck(limit) if not self._awaits_thread(key)]
         stalled += [("A reply has", key) for key in self._delivery.stuck(limit)]
         # One line a chat, since a stuck step and the posts behind it are the same fault.
         by_chat = {chat_id: what for what, chat_id in reversed(stalled)}
         return [self._describe(what, chat_id) for chat_id, what in by_chat.items()]
+
+    def _awaits_thread(self, chat_id: str) -> bool:
+        binding = self._context.store.bindings.get(chat_id)
+        return binding is not None and binding.thread_id is None
 
     def _describe(self, what: str, chat_id: str) -> str:
         binding = self._context.store.bindings.get(chat_id)
@@ -55,13 +59,16 @@ class Stalls:
 
     def _in_threads(self, backlog: Collection[str]) -> Iterator[Waiting]:
         store = self._context.store
+        threads = sum(binding.thread_id is not None for binding in store.bindings.all()) if backlog else 0
         unmarked = [reply for reply in store.inbox.alive() if reply.reaction != reaction_for(reply)]
         for chat_id in {*backlog, *(reply.chat_id for reply in unmarked)}:
             binding = store.bindings[chat_id]
             is_put_away = binding.is_unbound or next_step(binding.state, has_work=True) == "rest"
-            if is_put_away or self._is_explained(chat_id, "thread", "edit"):
+            if is_put_away or self._is_explained(chat_id, "thread", "send", "edit"):
                 continue
-            if chat_id in backlog:
+            if binding.thread_id is None:  # new threads queue behind one another
+                yield "Making its thread has", chat_id, threads, 0
+            elif chat_id in backlog:
                 yield "Posts have", chat_id, store.outbox.moves[chat_id], 0
             elif not self._is_explained(chat_id, "react"):
                 yield "A reaction has", chat_id, tuple(reply.id for reply in unmarked if reply.chat_id == chat_id), 0

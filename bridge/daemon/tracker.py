@@ -23,7 +23,7 @@ from bridge.sync.binding import Binding, Mirror
 from bridge.sync.inbox import Reply
 from bridge.sync.mirror import has_gone_back, window_start
 from bridge.sync.posts import note
-from bridge.sync.questions import find_asking
+from bridge.sync.questions import add_asking
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Pulse, Turn, observe, turn_of, written
 
@@ -241,7 +241,7 @@ class Tracker:
         started_at = await self._source.cursor_started_at() if view.status == "running" else None
         news, now = self._hook_news[chat_id], time.time()
         turn = turn_of(view, pulse, news.last, started_at, now, self._timings)
-        turn = replace(turn, asking=find_asking(view, turn, news.answer, now, self._timings))
+        turn = add_asking(view, turn, news.answer, now, self._timings)
         binding = self._store.bindings.get(chat_id)
         is_mirrored = self._settings.mirrors(view.head.workspace or (binding.workspace if binding else None))
         if is_mirrored and (binding is None or binding.is_unbound):

@@ -118,7 +118,8 @@ class Delivery:
         for reply in replies:
             if reply.written_at_question is None:
                 changes.append((reply, partial(replace, written_at_question=await self._find_question_seen(reply))))
-        if replies and replies[0].written_at_question is not None:  # the others are judged when their moment comes
+        is_sure = time.time() >= latest[1].unsure_until
+        if is_sure and replies and replies[0].written_at_question is not None:  # the others are judged in their turn
             changes.append((replies[0], await self._prepare_question_check(replies[0], latest[1])))
         changing = [(reply, change) for reply, change in changes if change(reply) != reply]
         for reply, change in changing:
@@ -165,7 +166,7 @@ class Delivery:
             await self._explain(first, UNREADABLE)
             return again
         head, turn = latest
-        match inbox.must_wait(first, turn):
+        match inbox.must_wait(first, turn, time.time()):
             case "turn":
                 self._blocked_since.pop(first.chat_id, None)
                 await self._change(first, lambda reply: inbox.waiting(reply, "turn"))
@@ -196,7 +197,8 @@ class Delivery:
                 return self._settings.sync.poll_interval
             if await self._note_turn(head.id) or not self._store.inbox.is_current(head.id):
                 return 0
-            sending = None if inbox.must_wait(reply, latest[1]) else await self._mark_sending(reply, route, view)
+            must_wait = inbox.must_wait(reply, latest[1], time.time())
+            sending = None if must_wait else await self._mark_sending(reply, route, view)
             if sending is None:
                 return 0
             text = inbox.text_for(sending, route.name)

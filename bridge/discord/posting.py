@@ -47,7 +47,7 @@ class Posting:
         self._refused_up_to: dict[str, int] = {}  # the last row of a packed message that Discord would not take
 
     def forget(self, chat_id: str) -> None:
-        """The chat's thread is gone, and with it whatever Discord refused there."""
+        """The chat's thread is gone, closed or up to date, so nothing that Discord refused there is a problem now."""
         for kind in _KINDS:
             self.rests.forget(chat_id, kind)
 

@@ -1,6 +1,7 @@
 """Which kinds of request each thread must leave alone for now, so that one kind's trouble holds up no other."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +10,20 @@ from typing import Literal
 import discord
 
 from bridge.discord import codes
+from bridge.discord.buckets import LONGEST_WAIT_SECONDS
 from bridge.discord.context import Context
+from bridge.sync.wording import counted
 
 log = logging.getLogger(__name__)
 
 Kind = Literal["send", "edit", "progress", "react", "join"]
 
 _REFUSED: dict[Kind, str] = {"edit": "edit its messages", "react": "react to replies", "join": "add you to a thread"}
+
+
+def describe_limit(act: str, seconds: float) -> str:
+    wait = counted(math.ceil(seconds / 60), "minute")
+    return f"Discord limits how fast the bot may {act}, so some posts wait for up to {wait}."
 
 
 class Rests:
@@ -52,6 +60,8 @@ class Rests:
             yield
         except discord.RateLimited as limit:
             self.begin(chat_id, kind, limit.retry_after)
+            if limit.retry_after > LONGEST_WAIT_SECONDS:
+                context.problems[f"{kind}:{chat_id}"] = describe_limit("write in a thread", limit.retry_after)
         except discord.HTTPException as error:
             if kind not in _REFUSED or error.status == 401 or error.code in codes.ABOUT_THE_THREAD:
                 raise

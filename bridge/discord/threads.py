@@ -11,6 +11,7 @@ from bridge.discord.announcer import Announcer
 from bridge.discord.context import Context
 from bridge.discord.labels import Labels
 from bridge.discord.posting import Posting
+from bridge.discord.rests import describe_limit
 from bridge.discord.starter import create_thread, fetch_thread
 from bridge.discord.summary import Summary
 from bridge.errors import SetupError
@@ -21,7 +22,6 @@ from bridge.sync.binding import Binding, closed, told
 log = logging.getLogger(__name__)
 
 AT_THE_CAP = "This server has all the active threads that Discord allows: archive some that you no longer need."
-LIMITED = "Discord limits how fast the bot may {act}, so some posts wait until {until}."
 EVICT_AT_ONCE = 3
 
 
@@ -118,6 +118,7 @@ class Threads:
                 self._keep_active.remove(chat_id)
                 await self._tell(chat_id, "kept_active")
             case "rest":
+                self._posting.forget(chat_id)
                 return None
         return 0
 
@@ -170,8 +171,7 @@ class Threads:
 
     def _wait_out(self, binding: Binding, seconds: float) -> float:
         act = "change a thread" if binding.thread_id else "create threads"
-        until = time.strftime("%H:%M", time.localtime(time.time() + seconds + 59))
-        self._context.problems[f"thread:{binding.chat_id}"] = LIMITED.format(act=act, until=until)
+        self._context.problems[f"thread:{binding.chat_id}"] = describe_limit(act, seconds)
         self._parked_until[binding.chat_id] = time.monotonic() + seconds
         return seconds
 

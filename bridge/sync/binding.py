@@ -22,6 +22,7 @@ class Asked:
     prompt_id: str
     items: tuple[str, ...] = ()  # the keys of the posts that show it
     is_firm: bool = True  # False for prose in a turn that has not ended, and may just be thinking aloud
+    is_approval: bool = False
     settled_at: float | None = None
 
 

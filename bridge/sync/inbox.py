@@ -11,6 +11,7 @@ from typing import Literal
 
 from bridge.model import ChatView, RouteName
 from bridge.sync.binding import Asked
+from bridge.sync.notices import SUBAGENT_ITEM
 from bridge.sync.turn import Turn, last_turn, written
 from bridge.sync.wording import MENU_GUARD, same_words
 
@@ -68,11 +69,11 @@ def text_for(reply: Reply, route: RouteName) -> str:
     return MENU_GUARD + reply.text if opens_menu else reply.text
 
 
-def must_wait(reply: Reply, turn: Turn) -> Literal["turn", "approval", "settling", "interrupted"] | None:
+def must_wait(reply: Reply, turn: Turn, now: float) -> Literal["turn", "approval", "settling", "interrupted"] | None:
     """What, in the chat itself, keeps the first queued reply from going now."""
     if turn.needs_approval:
         return "approval"
-    if turn.waits_on and not turn.is_settled:  # what it asks has not been saved yet
+    if now < turn.unsure_until or (turn.waits_on and not turn.is_settled):  # what it asks has not been saved yet
         return "settling"
     if reply.is_urgent:
         return None
@@ -80,7 +81,8 @@ def must_wait(reply: Reply, turn: Turn) -> Literal["turn", "approval", "settling
         return "settling" if reply.waited_for == turn.prompt_id and not turn.is_settled else "interrupted"
     if turn.phase == "running":
         return "turn"
-    return "settling" if turn.has_queue and not turn.is_settled else None  # what was queued at the desk goes first
+    # What was queued at the desk goes first, and the turn that it waited for may yet end by asking.
+    return "settling" if (turn.has_queue or reply.waited_for) and not turn.is_settled else None
 
 
 def interrupts(reply: Reply, turn: Turn) -> bool:
@@ -123,6 +125,8 @@ def against_questions(reply: Reply, turn: Turn, asked: Iterable[Asked], answered
         return reply if is_told else _held(reply, "question", asking.key, asking.gist)
     if reply.wait == "question":
         return replace(reply, held_at_question="")
+    if own and own.startswith(SUBAGENT_ITEM) and turn.phase != "running" and not reply.is_held:
+        return _held(reply, "settled", "", "A subagent's request for approval")
     settled = next((each for each in asked if each.key == own and each.settled_at), None)
     return _held(reply, "settled", "", settled.gist) if settled and own not in answered and not reply.is_held else reply
 

@@ -1,6 +1,6 @@
 """Which of a chat's bubbles become posts, in what order, and which earlier posts they change."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from bridge.model import Bubble, ChatView, Entry, Verbosity
@@ -10,7 +10,7 @@ from bridge.sync.binding import Mirror, backfill_start
 from bridge.sync.markdown import clip, code_block
 from bridge.sync.posts import Item, Known, Post, note, posts_for
 from bridge.sync.timings import Timings
-from bridge.sync.turn import ENDED, Turn, written
+from bridge.sync.turn import ENDED, Turn, last_turn, written
 from bridge.sync.wording import digest, likeness
 
 REWOUND = "⏪ This chat was rewound in Cursor. Some of the messages above are no longer part of it."
@@ -97,6 +97,9 @@ def plan_thread(
     gaps = {entry_id: mirror.gaps.get(entry_id, now) for entry_id in unwritten}
     plan.mirror = replace(plan.mirror, gaps=gaps, verbosity=verbosity, updated_at=view.head.updated_at or 0)
 
+    # A bubble has all its text once the turn has finished, or the next has been there for as long as a save takes.
+    # The last one of a turn that was cut off never has, and of an earlier turn it is not known whether it was.
+    is_finished = turn.phase == "finished" and turn.is_settled and view.status != "running"
     for start, entries in _turns(view):
         is_last = start + len(entries) == view.end
         is_over = not is_last or turn.phase in ENDED
@@ -106,14 +109,13 @@ def plan_thread(
                 patience = timings.blank_wait if entry.bubble and is_over else timings.gap_wait
                 plan.is_blocked |= position >= plan.mirror.floor and now - gaps[entry.id] < patience
             else:
+                followed_at = _find_follower_time(entries, position - start)
+                is_saved = followed_at is not None and (not is_last or now - followed_at >= timings.gap_wait)
+                is_whole = entry.role == "user" or is_saved or (is_last and is_finished)
                 for said in _list_said(entry.bubble, verbosity, entry.id == answer_id):
-                    if entry.role != "user" and (shorter := _without_unsafe_ending(said)):
-                        follower = entries[position - start + 1 : position - start + 2]
-                        if is_last and not _is_written_out(view, turn, follower, now, timings):
-                            plan.is_holding |= bool(written(follower))
-                            said = shorter
-                        elif not is_last and not follower and _is_shown(thread, shorter):
-                            said = shorter  # its turn was cut off there
+                    if not is_whole and (shorter := _without_unsafe_ending(said, thread)):
+                        plan.is_holding |= followed_at is not None
+                        said = shorter
                     _show(plan, thread, said, entry.bubble, position)
             if position == start and entry.role == "user" and not plan.is_blocked:
                 _reach_turn(plan, view, thread, entries, turn if is_last else None, start)
@@ -194,23 +196,19 @@ def _list_said(bubble: Bubble, verbosity: Verbosity, is_answer: bool) -> Iterato
             yield _Said(f"tool:{index}:{bubble.id}", f"-# {progress.tool_line(tool)}\n{output and code_block(output)}")
 
 
-def _without_unsafe_ending(said: _Said) -> _Said | None:
+def _without_unsafe_ending(said: _Said, thread: Thread) -> _Said | None:
     """Cursor saves a bubble while it streams, and half a secret cannot be recognised. None if its ending is safe."""
-    if said.key.startswith("tool:"):
+    is_shown_whole = said.key in thread.known and thread.known[said.key].digest == said.mark
+    if is_shown_whole or said.key.startswith("tool:"):
         return None
     safe = without_unfinished_secret(said.text)
     return None if len(safe) == len(said.text) else replace(said, text=f"{safe}…")
 
 
-def _is_written_out(view: ChatView, turn: Turn, follower: Sequence[Entry], now: float, timings: Timings) -> bool:
-    """Whether a bubble of the last turn has all its text. The last one of a turn that was cut off never has."""
-    if turn.phase == "finished" and turn.is_settled and view.status != "running":
-        return True
-    return any(now - (bubble.created_at or 0) >= timings.gap_wait for bubble in written(follower))
-
-
-def _is_shown(thread: Thread, said: _Said) -> bool:
-    return said.key in thread.known and thread.known[said.key].digest == said.mark
+def _find_follower_time(entries: tuple[Entry, ...], index: int) -> float | None:
+    """When the agent went on to its next bubble. An error is no going on."""
+    follower = entries[index + 1].bubble if index + 1 < len(entries) else None
+    return None if follower is None or follower.error else follower.created_at or 0
 
 
 def _show(plan: Plan, thread: Thread, said: _Said, bubble: Bubble, position: int) -> None:
@@ -277,7 +275,10 @@ def _notice_rewind(plan: Plan, view: ChatView, thread: Thread, is_trusted: bool)
     plan.gone = [key for key, known in shown.items() if (known.position or 0) >= cut]
     if is_trusted:
         mirror = plan.mirror
-        plan.mirror = replace(mirror, rewinds=mirror.rewinds + 1, floor=min(mirror.floor, cut, _last_prompt(view)))
+        # A turn below the floor is posted only if it is new: an old one may have been posted, and forgotten since.
+        newest = max((bubble.created_at or 0 for bubble in written(last_turn(view))), default=0)
+        start = _last_prompt(view) if view.status == "running" or newest > mirror.updated_at else view.end
+        plan.mirror = replace(mirror, rewinds=mirror.rewinds + 1, floor=min(mirror.floor, cut, start))
         # Sent again, perhaps unchanged. A prompt that is stopped at once is only taken back.
         plan.has_desk_prompt = view.status == "running" or view.end > cut
         plan.items.append(note(f"rewound:{plan.mirror.rewinds}", REWOUND))

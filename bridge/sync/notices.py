@@ -16,6 +16,7 @@ from bridge.sync.wording import digest, duration, project_name
 
 NEEDS_DESK = "This needs the desk."
 HIDES_CODE = "What is hidden as a secret here could be more that the shell runs."
+SUBAGENT_ITEM = "subagent:"  # how the key of a subagent's notice begins
 TOO_LONG = "This command is too long to show whole."
 _SHELL_SYNTAX = re.compile(r"[;&|`(<>\n]")
 _WANTS = {"approval": "needs your approval", "question": "has a question", "plan": "has a plan for you to review"}
@@ -125,7 +126,7 @@ def subagent_notice(binding: Binding, subagent: ChatHead, turn: Turn, pulse: Pul
         return None
     heading = f"<@{owner_id}> {ICONS['waiting']} A subagent of {_chat(binding)} {_wants(call, call.ask)}"
     first, *rest = posts_for(f"{heading}\n{ask_text(call.ask)}\n-# {NEEDS_DESK}")
-    return Item(f"subagent:{digest(subagent.id, ask_subject(call))}", (replace(first, pings=True), *rest))
+    return Item(f"{SUBAGENT_ITEM}{digest(subagent.id, ask_subject(call))}", (replace(first, pings=True), *rest))
 
 
 def _chat(binding: Binding) -> str:

@@ -5,24 +5,27 @@ two clocks to agree, and holds for a reply that was written while the bridge was
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
-from bridge.model import ChatView, HookEvent
+from bridge.model import Bubble, ChatView, HookEvent, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Asked
 from bridge.sync.markdown import escape
 from bridge.sync.mirror import Plan, prose_key
-from bridge.sync.notices import ask_key
-from bridge.sync.posts import shown
+from bridge.sync.notices import SUBAGENT_ITEM, ask_key
+from bridge.sync.posts import note, shown
 from bridge.sync.timings import Timings
-from bridge.sync.turn import Asking, Turn, last_turn, written
+from bridge.sync.turn import ENDED, Asking, Turn, last_turn, written
 from bridge.sync.wording import digest
 
 MOST_REMEMBERED = 8  # questions of one chat
 LONGEST_GIST = 240
 ENDING_CHARACTERS = 3000  # how much of an answer is looked at
 LONGEST_AFTERWORD = 160  # characters of prose after a question that still leave it the last word; options are free
+
+LATE_QUESTION = "✋ The agent ends by asking:\n> {gist}"
 
 _NOT_PROSE = re.compile(r"`[^`\n]*`|https?://\S*[^\s?]")
 _ASKS = re.compile(
@@ -50,24 +53,47 @@ def find_closing_question(answer: str) -> str:
     return ""
 
 
-def find_asking(
-    view: ChatView, turn: Turn, hook_answer: HookEvent | None, now: float, timings: Timings
-) -> Asking | None:
-    """`hook_answer` is the turn's last prose as a hook told it, which can be half a minute ahead of the disk."""
-    if turn.waits_on and (ask := turn.waits_on.ask):
-        key, words = ask_key(turn.prompt_id, turn.waits_on), " ".join(each.prompt for each in ask.questions)
-        return Asking(key, ask.kind, escape(shown(words or ask.text, LONGEST_GIST)), key)
+def add_asking(view: ChatView, turn: Turn, hook_answer: HookEvent | None, now: float, timings: Timings) -> Turn:
+    """`turn` with what it asks. `hook_answer` is its last prose as a hook told it, which can be ahead of the disk."""
+    entries = last_turn(view)
+    answers = [bubble for bubble in written(entries) if bubble.role == "assistant" and not bubble.is_injected]
+    heard = hook_answer if hook_answer and hook_answer.at >= turn.started_at else None
+    if (call := turn.waits_on) and call.ask:
+        key, words = ask_key(turn.prompt_id, call), "\n".join(each.prompt for each in call.ask.questions)
+        asking = Asking(key, call.ask.kind, escape(shown(words or call.ask.text, LONGEST_GIST)), key)
+        # Cursor saves a card's answer late, and an agent that has talked on has probably had one.
+        talked_at = _find_talk_after(call, answers, heard) if call.ask.kind == "question" else 0
+        return replace(turn, asking=asking, unsure_until=talked_at and talked_at + timings.gap_wait)
     if turn.is_ahead or turn.phase not in ("running", "finished"):
-        return None
-    answers = [bubble for bubble in written(last_turn(view)) if bubble.role == "assistant" and not bubble.is_injected]
-    candidates = answers[-1:] if turn.phase == "running" else [bubble for bubble in answers if bubble.text.strip()][-1:]
-    stored = next((_in_prose(turn, bubble.text, prose_key(bubble.id)) for bubble in candidates), None)
-    if hook_answer is None or hook_answer.at < turn.started_at:
-        return stored
-    heard = _in_prose(turn, hook_answer.text, "")
-    if view.status == "running":
-        return heard if heard and not (stored and stored.key == heard.key) else stored
-    return stored or (heard if now - hook_answer.at < timings.hook_trust else None)
+        return turn
+
+    closing = _find_closing_prose(answers)
+    stored = _in_prose(turn, closing.text, prose_key(closing.id)) if closing else None
+    is_unsaved = bool(entries) and (entries[-1].bubble is None or entries[-1].bubble.is_blank)
+    if heard and (view.status == "running" or now - heard.at < timings.hook_trust):
+        told, is_unsaved = _in_prose(turn, heard.text, ""), False
+        is_on_disk = stored and told and stored.key == told.key
+        stored = stored if is_on_disk else told
+    has_plan = any(tool.kind == "plan" for bubble in answers[-2:] for tool in bubble.tools)  # its flag comes late
+    is_unsure = turn.phase == "finished" and (is_unsaved or has_plan)
+    return replace(turn, asking=stored, unsure_until=turn.ended_at + timings.gap_wait if is_unsure else 0)
+
+
+def _find_talk_after(call: ToolUse, answers: Sequence[Bubble], heard: HookEvent | None) -> float:
+    """When the agent last said something after a call, or 0."""
+    place = next(place for place, bubble in enumerate(answers) if call in bubble.tools)
+    times = [bubble.created_at or 0 for bubble in answers[place + 1 :] if bubble.text.strip()]
+    return max([0, *times, *([heard.at] if heard and heard.at > (answers[place].created_at or 0) else [])])
+
+
+def _find_closing_prose(answers: Sequence[Bubble]) -> Bubble | None:
+    """The last prose, unless the agent went on working after it."""
+    for bubble in reversed(answers):
+        if bubble.text.strip():
+            return bubble
+        if any(tool.kind != "todo" for tool in bubble.tools):
+            break
+    return None
 
 
 def _in_prose(turn: Turn, answer: str, item: str) -> Asking | None:
@@ -90,19 +116,31 @@ def note_questions(plan: Plan, turn: Turn, known: Collection[str], now: float) -
     if turn.is_ahead:
         return
     asking, mirror = turn.asking, plan.mirror
-    current = next((each for each in mirror.asked if asking and each.key == asking.key), None)
-    asked = [_settled(each, turn, now) for each in mirror.asked if each is not current]
+    before = next((each for each in mirror.asked if asking and each.key == asking.key), None)
+    asked = [_settled(each, turn, now) for each in mirror.asked if each is not before]
     if asking:
-        current = current or Asked(asking.key, asking.gist, turn.prompt_id, is_firm=False)
-        # A post that was there before the question was edited into it proves nothing, but the turn's notice does.
-        items = [item.key for item in plan.items if item.key == asking.item and item.key not in known]
-        if asking.item and turn.phase != "running" and mirror.notice:
-            items.append(mirror.notice)
-        is_firm = current.is_firm or turn.phase != "running"
-        shown_by = tuple(dict.fromkeys([*current.items, *items]))
-        asked.append(replace(current, items=shown_by, is_firm=is_firm, settled_at=None))
+        current = before or Asked(asking.key, asking.gist, turn.prompt_id, is_firm=False)
+        items = [*current.items, *_find_items_showing(plan, turn, asking, known, is_new=before is None)]
+        if not items and asking.kind == "prose" and turn.phase == "finished" and mirror.notice:
+            # The turn was announced before Cursor saved its question, and an edit further up would pass unseen.
+            plan.items.append(note(f"asks:{asking.key}", LATE_QUESTION.format(gist=asking.gist)))
+            items.append(plan.items[-1].key)
+        is_firm, is_approval = current.is_firm or turn.phase != "running", asking.kind == "approval"
+        current = replace(current, items=tuple(dict.fromkeys(items)), is_firm=is_firm, is_approval=is_approval)
+        asked.append(replace(current, settled_at=None))
     kept = [each for each in asked if each.is_firm or not each.settled_at]
     plan.mirror = replace(mirror, asked=tuple(kept[-MOST_REMEMBERED:]))
+
+
+def _find_items_showing(plan: Plan, turn: Turn, asking: Asking, known: Collection[str], is_new: bool) -> Iterator[str]:
+    """The posts below which a reply's writer has seen the question. One that it was edited into proves nothing."""
+    planned, notice = {item.key for item in plan.items}, plan.mirror.notice
+    if asking.item in planned and asking.item not in known:
+        yield asking.item
+    was_there_all_along = is_new and asking.item in known and asking.item not in planned  # in a store with no record
+    is_below_it = notice in planned or notice == asking.item or was_there_all_along
+    if asking.item and notice and is_below_it and turn.phase != "running":
+        yield notice
 
 
 def _settled(asked: Asked, turn: Turn, now: float) -> Asked:
@@ -118,10 +156,19 @@ def find_question_seen(
 
     `shown_items` are the keys of the posts above the reply, nearest first.
     """
+    if shown_items and shown_items[0].startswith(SUBAGENT_ITEM):
+        return shown_items[0]
     latest = next((each for each in reversed(asked) if not set(each.items).isdisjoint(shown_items)), None)
-    if latest is None or latest.settled_at is None:
-        return latest.key if latest else ""
-    is_last_word = shown_items[0] in latest.items
+    if latest is None:
+        return ""
+    since = list(takewhile(lambda item: item not in latest.items, shown_items))
+    if any(item.startswith("pressed:") for item in since) and latest.is_approval:
+        return ""
+    if latest.settled_at is None:
+        return latest.key
+    if any(item.startswith(("ask:", *ENDED)) for item in since):  # the writer has seen the chat come to rest again
+        return ""
+    was_being_typed = written_at - latest.settled_at < (0 if latest.is_approval else timings.typing)
     # A reply that reaches us late was written while the thread may not have been kept current.
-    may_have_seemed_open = written_at - latest.settled_at < timings.typing or now - written_at > timings.typing
-    return latest.key if is_last_word and may_have_seemed_open else ""
+    seemed_open = not since and now - written_at > timings.typing
+    return latest.key if was_being_typed or seemed_open else ""

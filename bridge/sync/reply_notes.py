@@ -26,7 +26,7 @@ _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
         ("send_anyway", "discard"),
     ),
     "settled": (
-        "⏳ Not sent: what you wrote this at has been settled in another way since.\n> {reason}",
+        "⏳ Not sent: you wrote this at the following, which has since been answered elsewhere.\n> {reason}",
         ("send_anyway", "discard"),
     ),
     "unconfirmed": (
@@ -75,7 +75,9 @@ def _note_of_late_change(reply: Reply) -> Item | None:
     """The message no longer shows what was sent, so this does."""
     if reply.state not in ("delivered", "skipped") or (reply.next_text is None and not reply.is_withdrawn):
         return None
-    text = (_DELETED if reply.is_withdrawn else _EDITED).format(got="got" if reply.state == "delivered" else "may have")
+    text = (_DELETED if reply.is_withdrawn else _EDITED).format(
+        got="got" if reply.state == "delivered" else "may have got"
+    )
     # A reply to a deleted message pings nobody.
     mention = f"<@{reply.author_id}> " if reply.is_withdrawn and reply.author_id else ""
     post = Post(f"{mention}{text}\n{_quote(reply)}", pings=True, reply_to=reply.id)

@@ -52,6 +52,7 @@ class Turn:
     earlier_prompts: tuple[str, ...] = ()
     ended_at: float = 0  # its last sign of life, once it has ended or stalled
     asking: Asking | None = None
+    unsure_until: float = 0  # Cursor may yet save something that changes what it asks
 
     @property
     def needs_approval(self) -> bool:

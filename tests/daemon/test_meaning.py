@@ -6,39 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from bridge.testing.cursor import Hooks
-from bridge.testing.rig import open_rig
+from bridge.editor import hook_socket
+from tests.daemon.asking import DROP, REDIS, answer_at_the_desk, ask, held, working_chat
 from tests.daemon.reading import button, pings, store_path
-
-REDIS, DROP = "Use Redis?", "Shall I drop the staging database too?"
-
-
-def ask(chat, form, question):
-    if form == "card":
-        chat.ask_question(question, ["Yes", "No"])
-    else:
-        chat.plan(question) if form == "plan" else chat.say(f"That is done.\n\n{question}")
-        chat.finish()
-
-
-def answer_at_the_desk(chat, form):
-    chat.answer("No") if form == "card" else chat.prompt("No, use SQLite")
-
-
-async def working_chat(rig):
-    chat = rig.cursor.new_chat(name="Cache")
-    chat.prompt("Add a cache")
-    thread = await rig.thread("Cache")
-    await rig.post(thread, "Working")
-    return chat, thread
-
-
-async def held(rig, thread, reply, question):
-    def find():
-        notes = (post for post in thread.posts if "Send anyway" in post.buttons and post.reference is reply)
-        return next((note for note in notes if question in note.content), None)
-
-    return await rig.discord.until(find)
 
 
 @pytest.mark.parametrize("form", ["card", "plan", "prose"])
@@ -181,17 +151,7 @@ async def test_doubt_gives_the_routes_own_reason_and_the_words_that_may_have_gon
     rig.discord.edit(reply, "Keep users")
     await rig.discord.until(lambda: "> Drop users" in note.content)
     rig.discord.delete(reply)
-    await rig.post(thread, "The agent may have these words:\n> Drop users")
-
-
-@pytest.fixture
-async def hooked(home):
-    """A daemon's rig with the hooks installed, and no other route."""
-    async with open_rig(home, desktop=False) as rig, Hooks() as hooks:
-        rig.env["PATH"] = ""  # so that no real `cursor` gets the extension
-        assert (await rig.run("install"))[0] == 0
-        yield rig, hooks
-        print(rig.log)
+    await rig.post(thread, "The agent may have got these words:\n> Drop users")
 
 
 @pytest.mark.parametrize(
@@ -200,6 +160,7 @@ async def hooked(home):
         (["aborted"], "❓", "that turn was stopped"),
         (["error"], "❓", "that turn failed"),
         ([], "❓", "has not shown up"),
+        (["thought", "aborted"], "❓", "that turn was stopped"),
         (["answer", "aborted"], "✅", None),
     ],
 )
@@ -215,28 +176,15 @@ async def test_hooks_vouch_for_a_reply_only_if_the_agent_answered_it(hooked, eve
     assert await hooks.fire("stop", {**this, "status": "completed"}) == {"followup_message": "Deploy"}
     await hooks.fire("beforeSubmitPrompt", {**this, "prompt": "Deploy", "composer_mode": "agent"})
     for event in events:
+        if event == "thought":  # a hook that only the user would have pointed at us
+            request = this | {"hook_event_name": "afterAgentThought"}
+            await asyncio.to_thread(hook_socket.ask, str(store_path(rig).parent), "hook", request, 10)
+            continue
         name, fields = ("afterAgentResponse", {"text": "On it"}) if event == "answer" else ("stop", {"status": event})
         await hooks.fire(name, this | fields)
     await rig.reaction(reply, reaction)
     if told:
         assert told in (await button(rig, thread, "Retry")).content
-
-
-async def test_question_that_only_the_hook_has_told_of_holds_a_queued_reply_and_its_answer_then_goes(hooked):
-    rig, hooks = hooked
-    await rig.start()
-    chat, thread = await working_chat(rig)
-    early, this = rig.discord.say(thread, "yes, go on"), {"conversation_id": chat.id, "loop_count": 0}
-    await button(rig, thread, "Send now")
-    await hooks.fire("afterAgentResponse", {**this, "text": DROP})
-    async with asyncio.TaskGroup() as group:
-        ending = group.create_task(hooks.fire("stop", {**this, "status": "completed"}))
-        await rig.discord.press(await held(rig, thread, early, DROP), "Discard")
-        chat.say(DROP)
-        chat.finish()
-        await rig.discord.until(lambda: DROP in thread.texts)
-        rig.discord.say(thread, "no")
-    assert ending.result() == {"followup_message": "no"}
 
 
 @pytest.mark.parametrize("filler", ["\n" * 90_000, "echo forbidden\n" + "echo step\n" * 300], ids=["blank", "blocked"])
@@ -262,3 +210,18 @@ async def test_question_in_a_store_that_recorded_none_can_be_answered(rig, form)
         store.execute("UPDATE bindings SET record = json_remove(record, '$.mirror.asked')")
     await rig.start()
     await rig.reaction(rig.discord.say(thread, "yes"), "✅")
+
+
+async def test_yes_under_a_subagents_approval_is_held(rig):
+    rig.wait(desk_wait=0)
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    helper = chat.subagent("Tidy", "Tidy the folder")
+    helper.ask_approval("rm -r build")
+    await rig.post(thread, "rm -r build")
+    reply = rig.discord.say(thread, "yes")
+    await button(rig, thread, "Send now")
+    helper.reject()
+    chat.say("Left alone.")
+    chat.finish()
+    await held(rig, thread, reply, "subagent")

@@ -4,6 +4,8 @@ import sqlite3
 import time
 from contextlib import closing
 
+import pytest
+
 from bridge.daemon.hook_news import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookNews, News
 from bridge.model import HookEvent
 from tests.daemon.reading import DAY, button, said, store_path
@@ -14,7 +16,10 @@ def stored(rig, sql):
         return [value for (value,) in store.execute(sql)]
 
 
-async def test_a_month_later_only_the_last_turns_and_open_replies_are_kept_and_nothing_is_posted_again(rig):
+@pytest.mark.parametrize("is_taken_back", [False, True])
+async def test_a_month_later_only_the_last_turns_and_open_replies_are_kept_and_nothing_is_posted_again(
+    rig, is_taken_back
+):
     rig.discord.rate_limits.enabled = False
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -45,7 +50,15 @@ async def test_a_month_later_only_the_last_turns_and_open_replies_are_kept_and_n
         assert len(stored(rig, f"SELECT 1 FROM {table} WHERE {column} GLOB 'prose:*'")) == 2
     chat.rewrite(last, "Answer 4, mended")
     await rig.post(thread, "mended")
-    chat.rewind(prompts[1], "Question 2, anew")
+    if is_taken_back:
+        with rig.cursor.batch():
+            chat.rewind(prompts[1], "Never mind")
+            chat.take_back()
+        await rig.post(thread, "rewound")
+        await rig.polls()
+        chat.prompt("Question 2, anew")
+    else:
+        chat.rewind(prompts[1], "Question 2, anew")
     chat.say("Answer 2, anew")
     await rig.post(thread, "Answer 2, anew")
     assert said(thread, "Answer") == [

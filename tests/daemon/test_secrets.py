@@ -54,3 +54,30 @@ async def test_ending_that_was_held_back_and_is_no_secret_is_shown_in_the_end(ri
     assert (await rig.post(thread, "It is at")).content.endswith("…")
     chat.finish() if then == "the turn finishes" else chat.ask_question("Use it?")
     await rig.discord.until(lambda: said(thread, "It is at") == ["It is at postgres://db:replica"])
+
+
+@pytest.mark.parametrize("ending", ["fails", "is stopped, and the next is begun"])
+async def test_half_secret_of_a_turn_that_was_cut_off_is_never_posted(rig, ending):
+    rig.wait(gap_wait=0)
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    await rig.stop()
+    chat.prompt("Go")
+    chat.say(f"Connecting to {URL}")
+    chat.fail("Overloaded") if ending == "fails" else (chat.stop(), chat.turn("Again", "Done"))
+    await rig.start()
+    await rig.post(thread, "Asked: Go" if ending == "fails" else "Asked: Again")
+    await rig.polls()
+    assert said(thread, "Connecting to") and "s3cret" not in traffic(rig)
+
+
+async def test_question_quoted_to_hold_a_reply_is_redacted_as_its_card_is(rig):
+    await rig.start()
+    chat = rig.cursor.new_chat(name="Config")
+    chat.prompt("Go")
+    thread = await rig.thread("Config")
+    await rig.reaction(rig.discord.say(thread, "go on"), "⏳")
+    questions = [{"id": prompt, "prompt": prompt} for prompt in ("Keep this line?", "db_password=correcthorse")]
+    chat.tool("ask_question", {"title": "Config", "questions": questions}, additional={"status": "pending"})
+    await rig.post(thread, "> Keep this line?")
+    assert "correcthorse" not in traffic(rig)

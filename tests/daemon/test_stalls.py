@@ -219,3 +219,25 @@ async def test_reply_whose_event_never_comes_is_read_from_the_history_in_its_tur
     for reply in replies:
         await rig.reaction(reply, "✅")
     assert chat.prompts[1:] == [reply.content for reply in replies]
+
+
+async def test_long_rate_limit_is_named_and_is_no_stall(rig):
+    rig.wait(no_progress=1)
+    rig.discord.rate_limits.per_channel = (4, 300)
+    await rig.start()
+    chat, _ = await rig.idle_chat()
+    chat.turn("More", "Waits")
+    await has_problem(rig, "how fast the bot may write")
+    await rig.polls(15)
+    assert len((await rig.status())["problems"]) == 1
+
+
+async def test_refused_reaction_is_no_problem_once_its_thread_is_closed(rig):
+    await rig.start()
+    _, thread = await rig.idle_chat()
+    rig.discord.faults.fail("PUT", REACTIONS, status=403, times=math.inf)
+    rig.discord.say(thread, "Carry on")
+    await has_problem(rig, "does not let the bot react")
+    await rig.post(thread, "Working")
+    rig.discord.close_thread(thread)
+    await is_well(rig)

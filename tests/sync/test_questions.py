@@ -1,5 +1,7 @@
 """When an answer ends by asking, and which question a reply was written at."""
 
+from dataclasses import replace
+
 import pytest
 
 from bridge.sync.binding import Asked
@@ -41,6 +43,7 @@ def test_answer_ends_by_asking(answer, question):
 
 OPEN = Asked("q", "", "prompt", items=("prose", "notice"))
 SETTLED = Asked("q", "", "prompt", items=("prose", "notice"), settled_at=1000)
+APPROVED = replace(SETTLED, is_approval=True)
 UNSEEN = Asked("next", "", "prompt", items=("later",))
 
 
@@ -55,7 +58,13 @@ UNSEEN = Asked("next", "", "prompt", items=("later",))
         pytest.param([SETTLED], ["notice"], 1010, 1010, "q", id="typed while it was being settled"),
         pytest.param([SETTLED], ["notice"], 2000, 2000, "", id="long after the thread showed it settled"),
         pytest.param([SETTLED], ["notice"], 2000, 3000, "q", id="in an outage, when the thread could not show that"),
-        pytest.param([SETTLED], ["prompt", "notice"], 1001, 1001, "", id="under the desk's answer"),
+        pytest.param([SETTLED], ["prompt", "notice"], 1010, 1010, "q", id="typed while the desk's answer came"),
+        pytest.param([SETTLED], ["prompt", "notice"], 2000, 3000, "", id="long after the desk's answer"),
+        pytest.param([SETTLED], ["finished:x", "notice"], 1010, 1010, "", id="under the next turn's ending"),
+        pytest.param([APPROVED], ["notice"], 999, 1001, "q", id="just before an approval"),
+        pytest.param([APPROVED], ["notice"], 1001, 1001, "", id="just after an approval"),
+        pytest.param([replace(APPROVED, settled_at=None)], ["pressed:x", "notice"], 9, 9, "", id="after its button"),
+        pytest.param([], ["subagent:x"], 9, 9, "subagent:x", id="under a subagent's approval"),
     ],
 )
 def test_question_that_a_reply_was_written_at(asked, above, written_at, now, seen):

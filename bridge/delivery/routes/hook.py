@@ -14,7 +14,7 @@ from bridge.editor.hooks import hooks_installed
 from bridge.model import ChatHead, HookEvent, Outcome, RouteName
 from bridge.sync.wording import digest
 
-LINGER_SECONDS = 5.0  # time for the inbox to hand over what is queued, however short the configured wait
+LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait
 ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
 CLOCK_SECONDS = 1.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
 MOST_COMMANDS = 200
