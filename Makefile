@@ -21,7 +21,7 @@ demo: setup
 	@"$(BIN)/cursor-bridge" demo $(ARGS)
 
 test: setup-dev
-	"$(BIN)/python" -m pytest -n 2 $(ARGS)
+	"$(BIN)/python" -m pytest -n 4 --dist worksteal $(ARGS)
 
 lint: setup-dev
 	"$(BIN)/ruff" check .

@@ -86,10 +86,12 @@ class Stage:
         return usage()
 
     async def wind_down(self) -> Usage:
-        """Until the daemon has stopped reading rows."""
+        """Until the daemon has stopped reading rows. Then, unmetered, until it has added the owner to every thread."""
         async with self.metered() as usage, asyncio.timeout(900):
             while (await self.rest(3 * POLL_INTERVAL)).rows:
                 pass
+        discord = self._rig.discord
+        await discord.until(lambda: all(discord.owner_id in thread.members for thread in discord.threads.values()), 900)
         return usage()
 
     def _new_chat(self) -> ScriptedChat:

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from bridge.delivery.platforms import hands, worker
 from bridge.delivery.routes.paste import input as paste_input
 from bridge.delivery.routes.paste import route as paste
+from tests.daemon.asking import held
 from tests.desk import screens
 from tests.desk.fixtures import TEXT
 from tests.desk.node_window import node_window
@@ -58,6 +59,7 @@ async def test_no_key_while_an_approval_or_a_draft_waits_and_the_reply_goes_afte
         chat.set_draft("half a thought")
         chat.approve()
         chat.finish()
+        await rig.discord.press(await held(rig, thread, reply, ""), "Send anyway")
         await told(thread, paste.DRAFT)
         assert await page.pressed() == []
 
