@@ -11,32 +11,20 @@ import json
 import runpy
 import sys
 import sysconfig
-import time
 import zlib
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
+from benchmarks.cpu_time import measure_cpu
 from bridge.redact import MARK, redact, without_unfinished_secret
 from tests.redact.corpus import HARMLESS, SECRETS
 from tests.redact.hostile import NEAR_MISSES
 
 Redactor = Callable[[str], str]
 
-ROUNDS = 3
 HOSTILE_CHARS = 50_000
 GROWTH_LIMIT = 8.0  # for four times the text, where linear time gives 4 and quadratic time 16
 SUFFIXES = {".py", ".pyi", ".js", ".ts", ".md", ".rst", ".txt", ".json", ".toml", ".yaml", ".html", ".h", ".c"}
-
-
-def measure_cpu(work: Callable[[], object]) -> float:
-    """The least of a few rounds, in seconds."""
-    times = []
-    for _ in range(ROUNDS):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def read_installed_files() -> list[str]:
@@ -64,8 +52,8 @@ def report_files(redactor: Redactor, texts: list[str]) -> None:
     print(f"  files       {marks} marks in {megabytes:.0f} MB")
     lines = [line for text in texts[::20] for line in text.splitlines()]
     for name, pieces in (("whole files", texts[::4]), ("lines", lines)):
-        seconds = measure_cpu(partial(run_all, redactor, pieces))
-        baseline = measure_cpu(partial(run_all, json.dumps, pieces))
+        seconds = measure_cpu(run_all, redactor, pieces)
+        baseline = measure_cpu(run_all, json.dumps, pieces)
         per_megabyte = seconds * 1e9 / sum(map(len, pieces))
         print(f"  {name:11} {per_megabyte:.0f} ms a MB, {seconds / baseline:.1f}x json.dumps")
 
@@ -79,9 +67,7 @@ def report_hostile() -> bool:
     """Returns whether the time grows linearly."""
     results = []
     for unit in NEAR_MISSES:
-        small, large = (
-            measure_cpu(partial(redact, unit * (size // len(unit)))) for size in (HOSTILE_CHARS, 4 * HOSTILE_CHARS)
-        )
+        small, large = (measure_cpu(redact, unit * (size // len(unit))) for size in (HOSTILE_CHARS, 4 * HOSTILE_CHARS))
         results.append((large / small, large * 1e6 / (4 * HOSTILE_CHARS), unit))
     growth, _, unit = max(results)
     print(f"hostile text: at worst {growth:.1f}x the time for 4x the text, with {unit!r}")
@@ -95,7 +81,7 @@ def report_holding() -> None:
     ends = [at for at, character in enumerate(manual) if character == "\n" and manual[at - 1] != "\n"]
     texts = [manual[:end] for end in ends]
     held = sum(without_unfinished_secret(text) != text for text in texts)
-    seconds = measure_cpu(partial(run_all, without_unfinished_secret, texts))
+    seconds = measure_cpu(run_all, without_unfinished_secret, texts)
     print(f"growing text: held at {held} of {len(texts)} line ends of docs/, {seconds * 1000 / len(texts):.2f} ms each")
 
 

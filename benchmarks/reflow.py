@@ -7,10 +7,10 @@ at the larger size over that at the smaller, so 1 is linear. Exits 1 past a limi
 """
 
 import sys
-import time
 from collections.abc import Callable
 from unittest import mock
 
+from benchmarks.cpu_time import measure_cpu
 from bridge.sync import posts
 from bridge.sync.markdown import for_discord, split
 
@@ -56,29 +56,20 @@ SHAPES: dict[str, Callable[[int], str]] = {
 }
 
 
-def measure(work: Callable[[str], object], text: str) -> float:
-    times = []
-    for _ in range(3):
-        start = time.process_time()
-        work(text)
-        times.append(time.process_time() - start)
-    return min(times)
-
-
 def convert_whole(text: str) -> list[str]:
     return split(for_discord(text))
 
 
 def main() -> int:
-    baseline = measure(convert_whole, SHAPES["prose"](LARGE))
+    baseline = measure_cpu(convert_whole, SHAPES["prose"](LARGE))
     print(f"Reflowing and splitting {LARGE:,} characters of prose takes {baseline * 1000:.0f} ms.\n")
     print(f"{'':26}{'posts_for':>10}{'× prose':>9}{'× small':>8}{'whole text':>12}{'growth':>8}{'out/in':>8}")
     failures = 0
     for name, shape in SHAPES.items():
         small, large = shape(WHOLE_SMALL), shape(WHOLE_LARGE)
         with mock.patch.object(posts, "redact", str):
-            post_small, post_large = (measure(posts.posts_for, shape(size)) for size in (SMALL, LARGE))
-        whole_small, whole_large = (measure(convert_whole, text) for text in (small, large))
+            post_small, post_large = (measure_cpu(posts.posts_for, shape(size)) for size in (SMALL, LARGE))
+        whole_small, whole_large = (measure_cpu(convert_whole, text) for text in (small, large))
         growth = whole_large / len(large) / (whole_small / len(small))
         expansion = len(for_discord(small)) / len(small)
         is_over = growth > MOST_GROWTH or post_large > MOST_TIMES_PROSE * baseline or expansion > MOST_EXPANSION

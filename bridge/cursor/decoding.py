@@ -16,9 +16,8 @@ T = TypeVar("T")
 
 ANYTHING: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
 _FAILURES = (msgspec.MsgspecError, ValueError, RecursionError)
-_ESCAPE = re.compile(
-    r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)"
-)  # group 1: a lone surrogate
+# The group is a lone surrogate.
+_ESCAPE = re.compile(r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)")
 _STORED_ESCAPE = re.compile(_ESCAPE.pattern.encode())
 _TOKEN = re.compile(r'"[^"\\]*(?:\\(?:u[0-9a-fA-F]{4}|[^u])[^"\\]*)*("?)|[{}\[\],]')
 _LATEST = 32503680000  # the year 3000; later times are damage, and overflow on some platforms

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from bridge.discord.context import Context
 from bridge.sync.archive import next_step
 from bridge.sync.inbox import Reply
-from bridge.sync.reply_notes import reaction_for
+from bridge.sync.reply_notes import needs_reaction
 from bridge.sync.wording import duration
 from bridge.workers import Workers
 
@@ -60,7 +60,7 @@ class Stalls:
     def _in_threads(self, backlog: Collection[str]) -> Iterator[Waiting]:
         store = self._context.store
         threads = sum(binding.thread_id is not None for binding in store.bindings.all()) if backlog else 0
-        unmarked = [reply for reply in store.inbox.alive() if reply.reaction != reaction_for(reply)]
+        unmarked = [reply for reply in store.inbox.alive() if needs_reaction(reply)]
         for chat_id in {*backlog, *(reply.chat_id for reply in unmarked)}:
             binding = store.bindings[chat_id]
             is_put_away = binding.is_unbound or next_step(binding.state, has_work=True) == "rest"

@@ -25,7 +25,7 @@ from bridge.sync.mirror import has_gone_back, window_start
 from bridge.sync.posts import note
 from bridge.sync.questions import add_asking
 from bridge.sync.timings import Timings
-from bridge.sync.turn import Pulse, Turn, observe, turn_of, written
+from bridge.sync.turn import Pulse, Turn, is_long_ended, observe, turn_of, written
 
 log = logging.getLogger(__name__)
 
@@ -278,8 +278,8 @@ class Tracker:
         binding = None
         if verdict in ("whole", "recent"):
             mirror = Mirror(0 if verdict == "whole" else rules.backfill_start(view))
-            is_long_ended = 0 < turn.ended_at < time.time() - self._timings.old_news
-            binding = await self._bind(view, before, mirror, spares_owner=is_long_ended)
+            spares_owner = is_long_ended(turn.ended_at, time.time(), self._timings)
+            binding = await self._bind(view, before, mirror, spares_owner)
         chat.pending_since = since if verdict == "pending" else None
         return binding
 

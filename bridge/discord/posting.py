@@ -16,7 +16,7 @@ from bridge.store.outbox import Row
 from bridge.sync import packs
 from bridge.sync.binding import Binding, needs_owner
 from bridge.sync.inbox import Reply
-from bridge.sync.reply_notes import reaction_for
+from bridge.sync.reply_notes import needs_reaction
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +55,7 @@ class Posting:
         """What the thread needs next, the most pressing first."""
         store = self._context.store
         rows = await store.outbox.due(chat_id)
-        replies = (reply for reply in store.inbox.alive(chat_id) if reply.reaction != reaction_for(reply))
-        reactions = [Job("react", reply) for reply in replies]
+        reactions = [Job("react", reply) for reply in store.inbox.alive(chat_id) if needs_reaction(reply)]
         posts = [Job("edit" if row.message_id else "send", row) for row in rows]
         jobs = [*[Job("join")] * needs_owner(store.bindings[chat_id]), *reactions[:1], *posts]
         if not jobs:

@@ -12,6 +12,7 @@ from bridge.store.facts import LATE_ENDINGS
 from bridge.sync.archive import next_step
 from bridge.sync.binding import Binding
 from bridge.sync.overview import late_endings_text
+from bridge.sync.turn import is_long_ended
 
 LONGEST_GATHERING_SECONDS = 600  # a thread that is held up does not keep the others' news back for longer
 
@@ -26,7 +27,7 @@ class Summary:
 
     def is_late(self, binding: Binding) -> bool:
         """Whether the chat's standing notice tells of an ending that is long past."""
-        return 0 < binding.mirror.ended_at < time.time() - self._context.timings.old_news
+        return is_long_ended(binding.mirror.ended_at, time.time(), self._context.timings)
 
     async def add(self, binding: Binding) -> None:
         self._last_at = time.monotonic()

@@ -9,11 +9,11 @@ from bridge.store.database import Database, Transaction
 from bridge.store.outbox import Outbox
 from bridge.sync.inbox import Reply, all_failed, expects_receipt
 from bridge.sync.posts import Item
-from bridge.sync.reply_notes import note_for, reaction_for
+from bridge.sync.reply_notes import needs_reaction, note_for
 
 
 def _is_alive(reply: Reply) -> bool:
-    return reply.is_open or reply.reaction != reaction_for(reply) or expects_receipt(reply, time.time())
+    return reply.is_open or needs_reaction(reply) or expects_receipt(reply, time.time())
 
 
 async def _select(source: Database | Transaction, condition: str, *values: object) -> list[Reply]:

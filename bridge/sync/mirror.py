@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from bridge.model import Bubble, ChatView, Entry, Verbosity
-from bridge.redact import redact, without_unfinished_secret
+from bridge.redact import redact
 from bridge.sync import progress
 from bridge.sync.binding import Mirror, backfill_start
 from bridge.sync.markdown import clip, code_block
-from bridge.sync.posts import Item, Known, Post, note, posts_for
+from bridge.sync.posts import Item, Known, Post, hold_back_ending, note, posts_for
 from bridge.sync.timings import Timings
 from bridge.sync.turn import ENDED, Turn, last_turn, written
 from bridge.sync.wording import digest, likeness
@@ -201,8 +201,8 @@ def _without_unsafe_ending(said: _Said, thread: Thread) -> _Said | None:
     is_shown_whole = said.key in thread.known and thread.known[said.key].digest == said.mark
     if is_shown_whole or said.key.startswith("tool:"):
         return None
-    safe = without_unfinished_secret(said.text)
-    return None if len(safe) == len(said.text) else replace(said, text=f"{safe}…")
+    safe = hold_back_ending(said.text)
+    return None if safe == said.text else replace(said, text=safe)
 
 
 def _find_follower_time(entries: tuple[Entry, ...], index: int) -> float | None:

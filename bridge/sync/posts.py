@@ -58,6 +58,12 @@ def shown(text: str, limit: int) -> str:
     return clip(" ".join(redact(text).split()), limit)
 
 
+def hold_back_ending(text: str) -> str:
+    """A text that is still being written, with an ellipsis in place of an ending that could be half a secret."""
+    safe = without_unfinished_secret(text)
+    return text if safe == text else f"{safe}…"
+
+
 def note(key: str, text: str) -> Item:
     return Item(key, (Post(redact(text)),))
 

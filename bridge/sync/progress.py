@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from bridge.model import Entry, Todo, ToolKind, ToolUse
-from bridge.redact import without_unfinished_secret
 from bridge.sync.markdown import clip, escape, inline_code
-from bridge.sync.posts import Button, Post, shown
+from bridge.sync.posts import Button, Post, hold_back_ending, shown
 from bridge.sync.turn import ENDED, Phase, Turn, written
 from bridge.sync.wording import counted, digest, duration, project_name
 
@@ -38,9 +37,7 @@ _BOXES = {"pending": "☐", "in_progress": "▶", "completed": "☑", "cancelled
 
 def settled_part(tool: ToolUse, text: str) -> str:
     """A call's command or output, without an ending that could be half a secret while the call is not over."""
-    if tool.status not in ("running", "cancelled") or (safe := without_unfinished_secret(text)) == text:
-        return text
-    return f"{safe}…"
+    return hold_back_ending(text) if tool.status in ("running", "cancelled") else text
 
 
 def tool_line(tool: ToolUse) -> str:

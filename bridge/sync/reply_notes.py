@@ -47,6 +47,10 @@ def reaction_for(reply: Reply) -> str:
     return _REACTIONS[reply.state]
 
 
+def needs_reaction(reply: Reply) -> bool:
+    return reply.reaction != reaction_for(reply)
+
+
 def outdated_reactions(reply: Reply) -> list[str]:
     """All that it can have had, since a crash may have kept one from being recorded."""
     earlier = [QUEUED, UNCONFIRMED] if reply.doubts else [QUEUED]

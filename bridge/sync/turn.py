@@ -66,6 +66,11 @@ class Turn:
         return self.phase == "finished" if self.asking.kind == "prose" else self.is_settled
 
 
+def is_long_ended(ended_at: float, now: float, timings: Timings) -> bool:
+    """Whether an ending is too old to deserve a ping of its own. `ended_at` is 0 for a turn that has not ended."""
+    return 0 < ended_at < now - timings.old_news
+
+
 def last_turn(view: ChatView) -> tuple[Entry, ...]:
     """The last prompt and all that answers it."""
     return view.entries[max(view.prompts[-1][0] - view.start, 0) :] if view.prompts else view.entries

@@ -9,6 +9,7 @@ import aiohttp
 import msgspec
 import psutil
 
+from bridge.cursor.decoding import encodable
 from bridge.model import ChatHead, Outcome, RouteName
 
 PROTOCOL_VERSION = 1
@@ -75,7 +76,7 @@ class DesktopRoute:
     async def send(self, chat: ChatHead, text: str, interrupt: bool = False) -> Outcome:
         if not text.strip():
             return Outcome("refused", EMPTY)
-        text = text.encode(errors="replace").decode()  # half an emoji has no UTF-8
+        text = encodable(text)  # half an emoji has no UTF-8
         body = msgspec.json.encode({"type": "sendMessage", "threadId": chat.id, "text": text, "force": interrupt})
         if len(body) > BODY_LIMIT:
             return Outcome("unsent", TOO_LONG)
