@@ -52,7 +52,7 @@ async def test_no_key_while_an_approval_or_a_draft_waits_and_the_reply_goes_afte
     async with chat_in_front(rig) as (page, chat, thread):
         chat.prompt("Clean up")
         chat.ask_approval("rm -r build")
-        await told(thread, "rm -r build")
+        await told(thread, "needs your approval\n```\nrm -r build")
         reply = rig.discord.say(thread, "hello")
         await told(thread, "waiting for an approval")
 
