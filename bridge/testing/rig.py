@@ -129,7 +129,6 @@ class Rig:
         async def have_passed() -> bool:
             status = await self.status()
             seen.add(status.get("lastPollAt", ""))
-            await asyncio.sleep(self.config["sync"]["poll_interval"])
             return len(seen) > count + 1
 
         await self.discord.until(have_passed, 60)
