@@ -23,7 +23,7 @@ def demo(
     if data_path and not mine:
         raise typer.BadParameter("it names your own chats, so add --mine.", param_hint="--data-path")
     report_warnings()
-    from bridge.testing.demo import play as show  # slow to load, and --help has no need of it
+    from bridge.demo import play as show  # slow to load, and --help has no need of it
 
     if not show.run(console(), mine, data_path):
         raise typer.Exit(EXIT_INTERRUPTED)

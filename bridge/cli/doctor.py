@@ -7,9 +7,9 @@ from typing import Annotated, TextIO
 
 import typer
 
-from bridge.daemon.checkup.checks import check_all
-from bridge.daemon.checkup.daemon import round_trip
-from bridge.daemon.checkup.report import as_json, bug_report, has_passed
+from bridge.admin.checkup.checks import check_all
+from bridge.admin.checkup.daemon import round_trip
+from bridge.admin.checkup.report import as_json, bug_report, has_passed
 
 COLOURS = {"ok": None, "warn": "yellow", "fail": "red"}
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bridge.daemon.service import install_service, uninstall_service
+from bridge.admin.service import install_service, uninstall_service
 
 app = typer.Typer(
     help="Run the bridge in the background, from login on.",

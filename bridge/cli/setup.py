@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bridge.daemon.onboarding.steps import Choices, set_up
+from bridge.admin.onboarding.steps import Choices, set_up
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

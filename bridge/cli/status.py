@@ -8,8 +8,8 @@ import msgspec
 import typer
 
 from bridge.daemon.control import ask_status
-from bridge.daemon.report import describe
 from bridge.errors import BridgeError
+from bridge.status.report import describe
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

@@ -14,9 +14,9 @@ from typing import Any, Self
 import msgspec
 
 from bridge import paths
-from bridge.daemon.report import Report
 from bridge.editor import hook_socket
 from bridge.errors import BridgeError
+from bridge.status.report import Report
 
 log = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from bridge.daemon.poller import Poller
 from bridge.daemon.reach import Reachability
 from bridge.daemon.source import Source
 from bridge.daemon.tracker import Tracker
-from bridge.delivery.awake import KeepAwake
-from bridge.delivery.companion import Companion
 from bridge.delivery.route import Route
-from bridge.delivery.routes.desktop import DesktopRoute
-from bridge.delivery.routes.hook import HookRoute
-from bridge.delivery.routes.paste.route import PasteRoute
 from bridge.delivery.worker import Delivery
+from bridge.desk.awake import KeepAwake
+from bridge.editor.windows import Companion
 from bridge.model import HookEvent, RouteName
+from bridge.routes.desktop import DesktopRoute
+from bridge.routes.hook import HookRoute
+from bridge.routes.paste.route import PasteRoute
 from bridge.settings import Settings
 from bridge.store.store import Store
 from bridge.sync.timings import Timings

@@ -14,16 +14,16 @@ from bridge.cursor.live import LiveReader
 from bridge.daemon.actions.agents import Actions
 from bridge.daemon.control import ControlServer
 from bridge.daemon.cursor_side import CursorSide
-from bridge.daemon.health import Health
 from bridge.daemon.lock import single_instance
 from bridge.daemon.source import Source
-from bridge.daemon.stalls import Stalls
 from bridge.daemon.watcher import Watcher
 from bridge.discord.context import Context
 from bridge.discord.link import Link
 from bridge.discord.overview import Overviews
-from bridge.discord.session import Session
+from bridge.discord.session import DiscordSide
 from bridge.settings import Settings
+from bridge.status.health import Health
+from bridge.status.stalls import Stalls
 from bridge.store.store import open_store
 from bridge.sync.archive import worth_keeping_active
 from bridge.sync.timings import Timings
@@ -61,7 +61,7 @@ async def serve(settings: Settings, timings: Timings) -> None:
         health = Health(settings, store, cursor, link, timings)
         actions = Actions(settings, store, cursor, health, timings)
         context = Context(settings, store, link, actions, timings, state_dir / "attachments")
-        session, overviews = Session(context), Overviews(context)
+        session, overviews = DiscordSide(context), Overviews(context)
         stalls = Stalls(context, cursor.delivery.workers, session.list_unread)
         health.more_problems += [session.problems, stalls.problems]
         cursor.tracker.sleep.on_waking.append(session.distrust_connection)

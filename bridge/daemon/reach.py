@@ -7,12 +7,12 @@ from typing import Self
 
 import msgspec
 
-from bridge.delivery.companion import Companion
-from bridge.delivery.presence import read_presence
-from bridge.delivery.routes.hook import HookRoute
 from bridge.delivery.worker import Delivery
+from bridge.desk.presence import read_presence
 from bridge.editor.hooks import hooks_installed
+from bridge.editor.windows import Companion
 from bridge.model import ChatHead, ChatView, Presence
+from bridge.routes.hook import HookRoute
 from bridge.settings import Settings
 from bridge.store.facts import AWAY
 from bridge.store.store import Store

@@ -24,7 +24,9 @@ log = logging.getLogger(__name__)
 NO_COMMANDS = "Discord refused the slash commands: invite the bot again with the link from `cursor-bridge setup`."
 
 
-class Session:
+class DiscordSide:
+    """Everything that faces Discord: the threads' workers, the intake of replies, and the commands."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self.announcer = Announcer(context)

@@ -5,14 +5,28 @@ from __future__ import annotations
 import difflib
 import uuid
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from bridge.testing import cursor_rows as rows
-from bridge.testing.cursor_disk import stringify
+from bridge.testing.cursor_disk import StateFile, stringify
 from bridge.testing.cursor_rows import Row
 
-if TYPE_CHECKING:
-    from bridge.testing.cursor import ScriptedCursor
+
+class ChatOwner(Protocol):
+    """What a chat needs of the `ScriptedCursor` that holds it."""
+
+    db: StateFile
+
+    def now_ms(self) -> int: ...
+
+    def batch(self) -> AbstractContextManager[None]: ...
+
+    def save(self, chat: ScriptedChat) -> None: ...
+
+    def focus(self, chat: ScriptedChat) -> None: ...
+
+    def new_chat(self, workspace: str | None, name: str | None, *, parent: ScriptedChat) -> ScriptedChat: ...
 
 
 class ScriptedChat:
@@ -21,7 +35,7 @@ class ScriptedChat:
     For a shape that no method makes, change `root`, `head` or `order` and call `save`, or use `add` and `update`.
     """
 
-    def __init__(self, cursor: ScriptedCursor, root: Row, workspace: str | None) -> None:
+    def __init__(self, cursor: ChatOwner, root: Row, workspace: str | None) -> None:
         self.cursor = cursor
         self.id: str = root["composerId"]
         self.workspace = workspace

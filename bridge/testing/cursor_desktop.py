@@ -1,7 +1,5 @@
 """The scripted Cursor's Desktop Bridge: a discovery file, and HTTP on a Unix socket."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os
@@ -10,12 +8,12 @@ import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from aiohttp import web
 
-if TYPE_CHECKING:
-    from bridge.testing.cursor import ScriptedChat, ScriptedCursor
+from bridge.testing.cursor_chat import ScriptedChat
+from bridge.testing.cursor_editor import ScriptedCursor
 
 BODY_LIMIT = 256 * 1024
 

@@ -29,7 +29,7 @@ def stringify(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace").decode()
 
 
-class Database:
+class StateFile:
     """One `state.vscdb`, opened at its first use. Any thread may use it."""
 
     def __init__(self, path: Path, writes: Writes, schema: str = KEY_VALUE_TABLES) -> None:

@@ -1,7 +1,5 @@
 """Runs the installed hooks as Cursor does: from `hooks.json`, through a shell, with JSON on stdin."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os
@@ -9,10 +7,9 @@ import signal
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
-if TYPE_CHECKING:
-    from bridge.testing.cursor import ScriptedChat
+from bridge.testing.cursor_chat import ScriptedChat
 
 DEFAULT_TIMEOUT = 60
 DEFAULT_LOOP_LIMIT = 5

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from bridge.daemon.checkup.checks import check_all
-from bridge.daemon.checkup.report import Check, bug_report
+from bridge.admin.checkup.checks import check_all
+from bridge.admin.checkup.report import Check, bug_report
 from bridge.testing.cursor import SECRET
 from bridge.testing.discord.model import Permission
 from bridge.testing.rig import COMMAND, open_rig

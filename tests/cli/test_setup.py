@@ -10,8 +10,8 @@ import tomllib
 import pexpect
 import pytest
 
+from bridge.admin.service import service_file
 from bridge.cursor.locate import default_user_dir
-from bridge.daemon.service import service_file
 from bridge.editor.hooks import hooks_installed
 from bridge.settings import default_config_path, load_settings
 from bridge.settings.token import token_file

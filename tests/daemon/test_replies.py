@@ -324,8 +324,8 @@ async def test_past_the_limits_a_reply_is_refused_at_once(rig):
 
 
 PASTES_ELSEWHERE = """
-from bridge.delivery.routes import desktop
-from bridge.delivery.routes.paste import route as paste
+from bridge.routes import desktop
+from bridge.routes.paste import route as paste
 paste.PasteRoute.obstacle = lambda self, chat: desktop.DesktopRoute().obstacle(chat)
 paste.PasteRoute.send = lambda self, chat, text, interrupt: desktop.DesktopRoute().send(chat, text)
 """
@@ -363,7 +363,7 @@ async def test_change_made_while_a_route_has_the_reply_counts_if_it_sent_nothing
 SLOW_REFUSAL = """
 import asyncio
 from pathlib import Path
-from bridge.delivery.routes.desktop import DesktopRoute, Outcome
+from bridge.routes.desktop import DesktopRoute, Outcome
 send, flag = DesktopRoute.send, Path.home() / "trying"
 async def refuse_once(self, *arguments, **options):
     DesktopRoute.send = send

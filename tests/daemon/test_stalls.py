@@ -172,7 +172,7 @@ async def test_process_list_that_cannot_be_read_costs_no_chat(rig, fault):
 
 
 async def test_hung_editor_window_holds_up_no_chat_of_another(rig):
-    never_gives_up = "from bridge.delivery import companion; companion.ASK_TIMEOUT = 600"
+    never_gives_up = "from bridge.editor import windows as companion; companion.ASK_TIMEOUT = 600"
     async with node_window("/home/dev/shop"), node_window("/home/dev/blog") as hung:
         hung.process.send_signal(signal.SIGSTOP)
         try:

@@ -10,8 +10,8 @@ import zipfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from bridge.delivery.companion import Companion
 from bridge.editor.extension import build_vsix
+from bridge.editor.windows import Companion
 from tests.desk.page import served_page
 from tests.desk.processes import PATIENCE, running, until
 from tests.desk.screens import chromium

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bridge.delivery.companion import Companion
-from bridge.delivery.routes.paste.route import PasteRoute
+from bridge.editor.windows import Companion
+from bridge.routes.paste.route import PasteRoute
 from tests.desk import screens
 from tests.desk.chats import ChatsInMemory
 from tests.desk.tools import Tools

@@ -11,9 +11,9 @@ import zipfile
 import psutil
 import pytest
 
-from bridge.daemon.actions import history_jobs as jobs
 from bridge.discord.commands import answering, diff, naming, open, search
 from bridge.discord.findings import MOST_FILE_BYTES
+from bridge.discord.history import jobs as jobs
 from bridge.errors import BridgeError
 from bridge.testing.cursor import SECRET
 from tests.discord.using import BLOG, PRIVATE, SHOP, TOKEN, checked, old_chat, overview_with, restart, said, start
@@ -220,9 +220,7 @@ async def test_no_command_shows_a_chat_that_the_config_leaves_out(rig, rule):
 
 async def test_a_search_that_hangs_holds_up_neither_commands_nor_the_mirror_nor_a_stop(rig):
     rig.env["PYTHONPATH"] = str(rig.home)
-    hang = (
-        "import sys, threading\nif 'bridge.daemon.actions.history_jobs' in sys.orig_argv: threading.Event().wait(200)"
-    )
+    hang = "import sys, threading\nif 'bridge.discord.history.jobs' in sys.orig_argv: threading.Event().wait(200)"
     (rig.home / "sitecustomize.py").write_text(hang)
     await start(rig)
     searching = await rig.discord.command(rig.discord.channel, "search", query="x", wait=False)

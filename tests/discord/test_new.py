@@ -2,8 +2,8 @@ import asyncio
 import signal
 
 from bridge.daemon.actions.new import UNSEEN
-from bridge.delivery.companion import NO_WINDOW
 from bridge.discord.commands import naming, new
+from bridge.editor.windows import NO_WINDOW
 from tests.daemon.reading import AT_THE_DESK
 from tests.desk.node_window import node_window
 from tests.discord.using import BLOG, CREATE, PRIVATE, SHOP, checked, old_chat, restart, said, start

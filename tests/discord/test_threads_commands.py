@@ -3,8 +3,8 @@
 import sqlite3
 from contextlib import closing
 
-from bridge.daemon.actions import status as actions_status
 from bridge.discord.commands import away, chats, naming, resume
+from bridge.status import phone as actions_status
 from bridge.testing.discord import Permission
 from tests.daemon.reading import AT_THE_DESK
 from tests.discord.using import (

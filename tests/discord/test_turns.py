@@ -6,9 +6,9 @@ import json
 import pytest
 
 from bridge.daemon.actions import turns as turns
-from bridge.delivery.companion import NO_COMPANION
 from bridge.discord.commands import naming
 from bridge.editor.hooks import install_hooks
+from bridge.editor.windows import NO_COMPANION
 from bridge.sync import notices
 from bridge.testing import cursor_rows as rows
 from bridge.testing.cursor import Hooks

@@ -13,11 +13,11 @@ import pytest
 from bridge import paths
 from bridge.cursor.excerpts import shorten_prompt
 from bridge.daemon.control import ControlServer
-from bridge.delivery.routes.hook import HookRoute
 from bridge.editor import hook, hook_socket
 from bridge.editor import hooks as hooks_module
 from bridge.editor.hooks import hook_command, install_hooks
 from bridge.model import ChatHead
+from bridge.routes.hook import HookRoute
 from bridge.sync.wording import same_words
 from bridge.testing.cursor import Hooks, ScriptedCursor
 from tests.editor.waiting import until

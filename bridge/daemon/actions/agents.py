@@ -3,14 +3,14 @@
 from msgspec.structs import replace
 
 from bridge.cursor.heads import last_active
-from bridge.daemon.actions.history import History
 from bridge.daemon.actions.new import NewChats
-from bridge.daemon.actions.status import status_text
 from bridge.daemon.actions.turns import Turns
 from bridge.daemon.cursor_side import CursorSide
-from bridge.daemon.health import Health
+from bridge.discord.history.runner import History
 from bridge.model import ChatHead
 from bridge.settings import Settings
+from bridge.status.health import Health
+from bridge.status.phone import status_text
 from bridge.store.facts import AWAY, PASTE_PAUSED
 from bridge.store.store import Store
 from bridge.sync.binding import Binding

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from bridge.daemon.cursor_side import CursorSide
-from bridge.delivery.companion import Action, Window
+from bridge.editor.windows import Action, EditorWindow
 from bridge.errors import BridgeError
 from bridge.model import ChatView, Outcome, ToolUse
 from bridge.settings import Settings
@@ -114,7 +114,7 @@ class Turns:
                 return f"{'✅ Approved' if approves else '🚫 Rejected'} {command}"
         return STILL_WAITING
 
-    async def _look(self, chat_id: str, action: Action) -> tuple[Window | Outcome, ChatView, Turn]:
+    async def _look(self, chat_id: str, action: Action) -> tuple[EditorWindow | Outcome, ChatView, Turn]:
         tracker = self._cursor.tracker
         places = (known.workspace for known in (tracker.heads.get(chat_id), self._store.bindings.get(chat_id)) if known)
         workspace = next(filter(None, places), None)
@@ -139,7 +139,7 @@ class Turns:
         stopped, _, at = self._store.facts.get(f"stopped:{chat_id}").partition(" ")
         return stopped == digest(turn.prompt_id, turn.is_ahead) and time.time() - float(at) < self._timings.gap_wait
 
-    async def _once(self, fact: str, record: str, window: Window | Outcome, action: Action, chat_id: str) -> None:
+    async def _once(self, fact: str, record: str, window: EditorWindow | Outcome, action: Action, chat_id: str) -> None:
         if isinstance(window, Outcome):
             raise BridgeError(NOT_DONE.format(reason=window.reason))
         before = self._store.facts.get(fact)

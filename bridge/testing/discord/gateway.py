@@ -57,7 +57,7 @@ def _compressor(kind: str | None) -> Callable[[bytes], bytes] | None:
 class Connection:
     # Frames, or a code to close with, each with the time when it was sent.
     outbox: asyncio.Queue[tuple[float, str | int]] = field(default_factory=asyncio.Queue)
-    session: "Session | None" = None
+    session: "GatewaySession | None" = None
     is_silent: bool = False
 
     def put(self, frame: str | int) -> None:
@@ -71,7 +71,7 @@ class Connection:
 
 
 @dataclass(slots=True, eq=False)
-class Session:
+class GatewaySession:
     id: str
     intents: int
     connection: Connection | None
@@ -94,7 +94,7 @@ class Gateway:
         self.resumes = 0
         self.presence: Json | None = None
         self._world = world
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, GatewaySession] = {}
         self._refusals = 0
         self._losses: Counter[str] = Counter()
         world.subscribers.append(self._publish)
@@ -206,7 +206,7 @@ class Gateway:
         if login.intents is None or login.intents & off:
             connection.close(4013 if login.intents is None else 4014)
             return
-        session = connection.session = Session(secrets.token_hex(16), login.intents, connection)
+        session = connection.session = GatewaySession(secrets.token_hex(16), login.intents, connection)
         self._sessions[session.id] = session
         self.presence = login.presence
         ready = {

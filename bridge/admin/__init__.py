@@ -1,0 +1,1 @@
+"""Setup, doctor and the service: what never runs inside the daemon."""

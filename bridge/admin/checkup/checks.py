@@ -1,0 +1,92 @@
+"""`doctor`: each thing that the bridge depends on, how it stands, and the fix."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from bridge.admin.checkup.cursor import check_cursor
+from bridge.admin.checkup.daemon import check_daemon
+from bridge.admin.checkup.report import Check
+from bridge.admin.onboarding.steps import grant_advice
+from bridge.discord.account import Account, BadTokenError, Channel, look_up
+from bridge.errors import BridgeError
+from bridge.settings import Settings, load_settings
+from bridge.settings.draft import Draft
+from bridge.settings.loading import config_file
+
+
+def check_all(config: Path | None) -> Iterator[Check]:
+    """A failure skips only the checks that depend on it."""
+    settings = None
+    try:
+        settings = load_settings(config)
+        file = config_file(config)
+        yield Check("config", "ok", f"Read from {file if file.exists() else 'the environment'}.")
+    except BridgeError as error:
+        yield Check.failure("config", error)
+    yield from check_cursor(settings or _unfinished(config))
+    if settings:
+        yield from _check_discord(settings)
+    yield from check_daemon(settings)
+
+
+def _unfinished(config: Path | None) -> Settings | None:
+    """It may still say where Cursor is."""
+    try:
+        return Draft.read(config).settings
+    except BridgeError:
+        return None
+
+
+def _check_discord(settings: Settings) -> Iterator[Check]:
+    try:
+        account = look_up(settings.discord.token, settings.discord.api_url, settings.discord.allowed_user_ids)
+    except BridgeError as error:
+        yield Check.failure("token" if isinstance(error, BadTokenError) else "discord", error)
+        return
+    yield Check("token", "ok", f"Discord knows the bot as {account.bot_name}.")
+    if account.reads_messages:
+        yield Check("intent", "ok", "Message Content Intent is on.")
+    else:
+        fix = f"Switch it on, and save: {account.bot_page}"
+        yield Check("intent", "fail", "Message Content Intent is off, so the bridge cannot connect.", fix)
+    if account.has_interactions_url:
+        fix = "Clear Interactions Endpoint URL on the application's General Information page."
+        yield Check("commands", "fail", "Discord sends this bot's commands and buttons elsewhere.", fix)
+    if not account.servers:
+        yield Check("channel", "fail", "The bot is in no server.", f"Invite it: {account.invite_url}")
+        return
+    channels = {channel.id: channel for channel in account.channels}
+    for channel_id in settings.channel_ids:
+        if channel_id in channels:
+            yield from _check_channel(channels[channel_id], account)
+        else:
+            yield Check(
+                "channel",
+                "fail",
+                f"The bot sees no text or forum channel with the id {channel_id}.",
+                "Add the bot under Edit Channel > Permissions, or pick another channel with `cursor-bridge setup`.",
+            )
+
+
+def _check_channel(channel: Channel, account: Account) -> Iterator[Check]:
+    if channel.missing:
+        lack = f"The bot lacks {', '.join(channel.missing)} in {channel.label}."
+        yield Check("permissions", "fail", lack, f"Either {grant_advice(account)}")
+    elif channel.missing_recommended:
+        lack = f"The bot works in {channel.label}, but lacks {' and '.join(channel.missing_recommended)}."
+        yield Check("permissions", "warn", lack, f"Allow that for its role, or invite it again: {account.invite_url}")
+    else:
+        yield Check("permissions", "ok", f"The bot has all that it needs in {channel.label}.")
+    if channel.is_public:
+        fix = "Unless the server is yours alone: Edit Channel > Permissions > Private Channel, then add the bot."
+        yield Check("readers", "warn", f"Everyone on the server can read {channel.label}.", fix)
+    else:
+        readers = ", ".join(["the server's owner and administrators", *channel.readers])
+        yield Check("readers", "ok", f"{channel.label} is private. Besides allowed users, it is open to {readers}.")
+    if channel.shut_out:
+        yield Check(
+            "users",
+            "warn",
+            f"These allowed users cannot see {channel.label}: {', '.join(map(str, channel.shut_out))}.",
+            "Add them to the server and the channel, or correct allowed_user_ids.",
+        )

@@ -1,0 +1,70 @@
+"""`doctor` on Cursor's files: are they there, how are they laid out, and can the daemon's own reader read them?"""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from bridge.admin.checkup.report import Check
+from bridge.cursor.database import Database
+from bridge.cursor.heads import entries, last_active
+from bridge.cursor.layouts import chunked_order, global_list, header_table, workspace_list
+from bridge.cursor.live import LiveReader
+from bridge.cursor.locate import DATABASE, Profile, locate
+from bridge.errors import BridgeError
+from bridge.model import ChatView
+from bridge.settings import Settings
+
+SAMPLE = 20  # of the latest chats, which are the ones that today's Cursor wrote
+UPDATE = "Update cursor-bridge. If that does not help, report it with the output of `cursor-bridge doctor --live`."
+FIXES = {
+    "locked": "Try again in a moment.",
+    "unreadable": "Check that the file is yours, and restart Cursor, which restores a damaged one.",
+}
+
+
+def check_cursor(settings: Settings | None) -> Iterator[Check]:
+    data_path = settings.cursor.data_path if settings else None
+    with closing(LiveReader(data_path)) as reader:
+        scan = reader.scan({})
+        if scan.health != "ok":
+            yield Check("cursor", "fail", scan.detail, FIXES.get(scan.health, ""))
+            return
+        layouts = ", ".join(_layouts(locate(data_path))) or "none yet"
+        yield Check("cursor", "ok", f"Found in {reader.user_dir()}. Layouts: {layouts}.")
+        chats = [head for head in scan.heads if not head.is_draft and not head.is_subagent]
+        views = [reader.view(head.id) for head in sorted(chats, key=last_active, reverse=True)[:SAMPLE]]
+    readable = sum(map(_is_readable, views))
+    count = f"{len(chats)} found; {readable} of the latest {len(views)} can be read."
+    if not chats:
+        yield Check("chats", "warn", "Cursor has no chats yet.", "Send a prompt. If it has some, set cursor.data_path.")
+    elif readable < len(views):
+        yield Check("chats", "warn" if readable else "fail", count, UPDATE)
+    else:
+        yield Check("chats", "ok", count)
+    if chats and settings and (settings.cursor.include or settings.cursor.exclude):
+        mirrored = sum(settings.mirrors(head.workspace) for head in chats)
+        fix = "" if mirrored else "Check cursor.include and cursor.exclude, or choose again with `cursor-bridge setup`."
+        yield Check(
+            "workspaces", "ok" if mirrored else "warn", f"{mirrored} of {len(chats)} chats may be mirrored.", fix
+        )
+
+
+def _is_readable(view: ChatView | None) -> bool:
+    if view is None or view.is_partial:
+        return False
+    bubbles = [entry.bubble for entry in view.entries if entry.bubble]
+    return not view.entries or any(bubble.text or bubble.thinking or bubble.tools for bubble in bubbles)
+
+
+def _layouts(profile: Profile) -> Iterator[str]:
+    for path in profile.workspace_storage.glob(f"*/{DATABASE}"):
+        with suppress(BridgeError), Database(path, 0.1) as database:
+            if workspace_list.entries(database):
+                yield "C (a list per workspace)"
+                break
+    with suppress(BridgeError), Database(profile.global_db) as database:
+        if entries(global_list.value(database)):
+            yield "D (one global list)"
+        if header_table.query(database):
+            yield "E (a table of chats)"
+        if database.names(chunked_order.PREFIX, 1):
+            yield "F (message order in chunks)"

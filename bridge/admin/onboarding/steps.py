@@ -1,0 +1,220 @@
+"""`setup`: from a token to a working config. Nobody copies an id, and nothing else in the config is touched."""
+
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from bridge.admin.onboarding.dialogue import Dialogue, pick_channel, pick_workspaces, warn_of_idle_patterns
+from bridge.admin.service import install_service
+from bridge.daemon.control import ask_daemon
+from bridge.discord.account import PORTAL, Account, BadTokenError, Channel, look_up
+from bridge.editor.extension import install_extension
+from bridge.editor.hooks import install_hooks
+from bridge.errors import BridgeError, SetupError
+from bridge.settings.draft import Draft
+from bridge.settings.faults import variables
+from bridge.settings.loading import TOKEN_VARIABLE
+from bridge.settings.token import clean_token, store_token, stored_token
+
+WAIT_SECONDS = 900
+LOOK_EVERY_SECONDS = 2.0
+
+MAKE_A_BOT = f"""You need a Discord bot of your own:
+  1. Open {PORTAL} and choose New Application.
+  2. On its Bot page, switch on Message Content Intent, and save.
+  3. On the same page, choose Reset Token, and copy the token."""
+PUBLIC = (
+    "Warning: everyone on the server can read {channel}, and so your chats and code."
+    " To change that: Edit Channel > Permissions > Private Channel, then add the bot."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """Answers given beforehand. What is None gets asked."""
+
+    config: Path | None = None
+    token: str | None = None
+    channel: str | None = None
+    user_ids: tuple[int, ...] = ()
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] | None = None
+    install: bool | None = None
+    service: bool | None = None
+
+
+def set_up(choices: Choices, dialogue: Dialogue) -> str:
+    """Returns what the user should do next."""
+    draft = Draft.read(choices.config)
+    user_ids = choices.user_ids or draft.user_ids
+    bot = _Bot(draft.settings.discord.api_url, user_ids, dialogue)
+    token, account = bot.sign_in(draft, choices.token)
+    account = bot.get_ready(token, account)
+    channel = bot.choose_channel(token, account, choices.channel, draft.channel_id)
+    if not user_ids:
+        dialogue.say(f"✓ Only {account.owner_name}, who owns the bot, may drive your agents.")
+
+    changes: dict[tuple[str, str], object] = {
+        ("discord", "channel_id"): channel.id,
+        ("discord", "allowed_user_ids"): list(user_ids or [account.owner_id]),
+    }
+    filters = {"include": choices.include, "exclude": choices.exclude}
+    if choices.include is None and choices.exclude is None:
+        filters |= pick_workspaces(dialogue, draft.settings.cursor, is_first_time=draft.channel_id is None)
+    changes |= {("cursor", key): list(globs) for key, globs in filters.items() if globs is not None}
+    if token != draft.settings.discord.token or TOKEN_VARIABLE in variables():
+        dialogue.say(f"✓ The token is kept in {store_token(token)}.")
+        changes["discord", "token"] = ""  # an older one there would win
+    saved = draft.save(changes)
+    dialogue.say(f"✓ Wrote {draft.file}.")
+    warn_of_idle_patterns(dialogue, saved.cursor)
+    for name in sorted(variables() & {f"CURSOR_BRIDGE_{section}__{key}".upper() for section, key in changes}):
+        dialogue.say(f"Note: wherever {name} is set, it overrides what was just saved.")
+    return _finish(choices, dialogue, channel)
+
+
+def _finish(choices: Choices, dialogue: Dialogue, channel: Channel) -> str:
+    """The config is saved by now, so a failure here is reported and the rest goes on."""
+
+    def wants(choice: bool | None, question: str) -> bool:
+        return dialogue.is_interactive and dialogue.confirm(question, True) if choice is None else choice
+
+    failures = 0
+    steps: list[Callable[[], str]] = []
+    if wants(choices.install, "Add the hooks and the companion extension to Cursor, so that your replies get through?"):
+        steps += install_hooks, install_extension
+    if has_service := wants(choices.service, "Run the bridge in the background, now and at each login?"):
+        steps.append(lambda: "\n".join(install_service(choices.config)))
+    was_running = ask_daemon("status") is not None
+    for step in steps:
+        try:
+            dialogue.say(step())
+        except BridgeError as error:
+            dialogue.say(f"✗ {error}")
+            failures += 1
+    if failures:
+        raise BridgeError("The config is saved, but a step above failed; fix it and run `cursor-bridge setup` again.")
+    option = f" --config {shlex.quote(str(choices.config))}" if choices.config else ""
+    if has_service:
+        start = f"Check it with `cursor-bridge doctor{option}`"
+    else:
+        start = "Restart the running bridge" if was_running else f"Start the bridge with `cursor-bridge run{option}`"
+    return f"Set up. {start}, then send a prompt in Cursor. Its thread appears in {channel.label}: {channel.url}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Bot:
+    """The steps that involve Discord."""
+
+    api_url: str
+    user_ids: tuple[int, ...]
+    dialogue: Dialogue
+
+    def look(self, token: SecretStr) -> Account:
+        return look_up(token, self.api_url, self.user_ids)
+
+    def sign_in(self, draft: Draft, given: str | None) -> tuple[SecretStr, Account]:
+        if given is not None:
+            return self._try(given)
+        known = draft.settings.discord.token or _earlier_token()
+        works = False
+        if known:
+            try:
+                account, works = self.look(known), True
+                if not self.dialogue.is_interactive or self.dialogue.confirm(f"Use the bot {account.bot_name}?", True):
+                    return known, account
+            except BadTokenError:
+                if not self.dialogue.is_interactive:
+                    raise
+                self.dialogue.say("Discord no longer accepts the token that you had.")
+        self.dialogue.require(f"the bot's token on standard input with --token-stdin, or in {TOKEN_VARIABLE}")
+        self.dialogue.say(MAKE_A_BOT)
+        while True:
+            try:
+                token, account = self._try(self.dialogue.secret("Bot token (hidden as you paste)"))
+            except BridgeError as error:
+                self.dialogue.say(f"✗ {error}")
+                continue
+            if not works:
+                store_token(token)  # at once, since Discord shows it only once and the user may stop halfway
+            return token, account
+
+    def _try(self, pasted: str) -> tuple[SecretStr, Account]:
+        try:
+            token = clean_token(pasted)
+        except ValueError as error:
+            raise SetupError(f"The token {error}.") from None
+        if not token:
+            raise SetupError("The token is empty; copy it from the Bot page of your application.")
+        return token, self.look(token)
+
+    def get_ready(self, token: SecretStr, account: Account) -> Account:
+        self.dialogue.say(f"✓ The token works: the bot is {account.bot_name}.")
+        request = (
+            f"The bot cannot read your replies yet. Switch on Message Content Intent, and save: {account.bot_page}"
+        )
+        account = self._wait(token, account, lambda now: now.reads_messages, request)
+        self.dialogue.say("✓ Message Content Intent is on.")
+        request = f"Add the bot to a server of yours:\n  {account.invite_url}"
+        account = self._wait(token, account, lambda now: bool(now.servers), request)
+        self.dialogue.say(f"✓ The bot is in {', '.join(account.servers)}.")
+        return account
+
+    def choose_channel(self, token: SecretStr, account: Account, wanted: str | None, current: int | None) -> Channel:
+        while True:
+            channel = pick_channel(self.dialogue, account, wanted, current)
+            if channel and self._accepts(channel, account, may_ask=wanted is None):
+                self.dialogue.say(f"✓ Threads go to {channel.label}.")
+                return channel
+            current = channel.id if channel else current
+            account = self.look(token)
+
+    def _accepts(self, channel: Channel, account: Account, *, may_ask: bool) -> bool:
+        may_ask = may_ask and self.dialogue.is_interactive
+        if channel.missing:
+            fault = f"The bot lacks {', '.join(channel.missing)} in {channel.label}; {grant_advice(account)}"
+            if not may_ask:
+                raise SetupError(fault)
+            self.dialogue.say(f"✗ {fault}")
+            return False
+        if channel.shut_out:
+            users = ", ".join(account.owner_name if id == account.owner_id else str(id) for id in channel.shut_out)
+            self.dialogue.say(f"Warning: {users} may drive your agents, but cannot see {channel.label}.")
+        if channel.is_public:
+            self.dialogue.say(PUBLIC.format(channel=channel.label))
+            return not may_ask or self.dialogue.confirm("Use it as it is?", True)
+        return True
+
+    def _wait(self, token: SecretStr, account: Account, is_done: Callable[[Account], bool], request: str) -> Account:
+        if is_done(account):
+            return account
+        if not self.dialogue.is_interactive:
+            raise SetupError(f"{request}\nThen run this again.")
+        self.dialogue.say(f"{request}\nWaiting for that (Ctrl+C stops; `cursor-bridge setup` resumes)…")
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not is_done(account):
+            if time.monotonic() > deadline:
+                raise SetupError("Gave up waiting; run `cursor-bridge setup` again once it is done.")
+            time.sleep(LOOK_EVERY_SECONDS)
+            try:
+                account = self.look(token)
+            except BadTokenError:
+                raise
+            except BridgeError as error:
+                self.dialogue.say(f"{error} Still waiting…")
+        return account
+
+
+def grant_advice(account: Account) -> str:
+    return f"allow that under Edit Channel > Permissions, or invite the bot again: {account.invite_url}"
+
+
+def _earlier_token() -> SecretStr | None:
+    try:
+        return stored_token()
+    except BridgeError:
+        return None  # setup is the cure for a damaged or unreachable one

@@ -1,0 +1,52 @@
+"""The demo's daemon: python -m bridge.demo.daemon CONFIG [CHAT_ID...]. Its home is the config's folder."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from bridge import paths
+from bridge.cursor.live import LiveReader
+from bridge.daemon import main
+from bridge.daemon.logs import start_logging
+from bridge.settings import Settings, load_settings
+from bridge.store.facts import AWAY, HAS_ADOPTED
+from bridge.store.store import open_store
+from bridge.sync.binding import Binding, Mirror, thread_title
+from bridge.sync.timings import Timings
+from bridge.sync.turn import last_turn, written
+
+SCRIPTED = Timings(debounce=1, progress_every=1)  # a script's turn never ends falsely
+
+
+async def _prepare(settings: Settings, chat_ids: Sequence[str]) -> None:
+    """The daemon leaves old chats alone unless its store already binds them."""
+    async with open_store(paths.private_dir(paths.state_dir()) / main.STORE_FILE) as store:
+        await store.facts.set(AWAY, "1")  # so the real desktop is never asked
+        await store.facts.set(HAS_ADOPTED, "1")
+        with closing(LiveReader(settings.cursor.data_path)) as reader:
+            for chat_id in chat_ids:
+                if (view := reader.view(chat_id)) and view.prompts:
+                    title = thread_title(view.head, "".join(bubble.text for bubble in written(last_turn(view)[:1])))
+                    mirror = Mirror(floor=view.prompts[-1][0], is_old_news=True)
+                    channel_id = settings.discord.channel_id
+                    await store.bindings.add(Binding(chat_id, channel_id, title, view.head.workspace, mirror=mirror))
+
+
+def _end_with_the_demo() -> None:
+    os.read(0, 1)  # the pipe closes however the demo dies
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    config = Path(sys.argv[1])
+    if not paths.state_dir().is_relative_to(config.parent):
+        sys.exit(f"The demo would have used {paths.state_dir()}, which is not its own.")
+    threading.Thread(target=_end_with_the_demo, daemon=True).start()
+    settings = load_settings(config)
+    start_logging(settings.discord.token.get_secret_value(), is_verbose=False)
+    asyncio.run(_prepare(settings, sys.argv[2:]))
+    main.run(settings, SCRIPTED if settings.delivery.routes else Timings())

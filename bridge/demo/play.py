@@ -1,0 +1,199 @@
+"""What `cursor-bridge demo` shows. Only Cursor and the user are scripted: the bot is the real daemon."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+
+from bridge.cursor.heads import last_active
+from bridge.cursor.live import LiveReader
+from bridge.cursor.locate import absolute, locate
+from bridge.demo.keys import Keys, open_keys
+from bridge.demo.stage import STEP_SECONDS, Stage, open_stage
+from bridge.errors import BridgeError, DatabaseNotFoundError
+from bridge.export.text import one_line
+from bridge.sync.reply_notes import DELIVERED, QUEUED
+from bridge.sync.wording import counted
+from bridge.testing.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
+from bridge.testing.discord import Thread
+
+RECENT_CHATS = 3
+PATIENCE = 12  # seconds that a user who types nothing is waited for
+
+TITLE = "Fix the flaky checkout test"
+PROMPT = "test_checkout fails one run in ten. Find out why and fix it."
+BEFORE, AFTER = "total = sum(prices)", "total = sum(map(Decimal, prices))"
+ANSWER = f"""Found it: `total()` adds **floats** in a set's order, so cents vary.
+```diff
+- {BEFORE}
++ {AFTER}
+```
+It now passes 200 runs in a row. Shall I commit?"""
+REPLY = "Yes, commit it"
+NEXT_STEPS = """See your own chats this way:  `cursor-bridge demo --mine`
+Connect your real Discord:    `cursor-bridge setup`"""
+
+
+def run(console: Console, mine: bool, data_path: Path | None) -> bool:
+    """False if it was cut short. At a terminal, Ctrl+C is just a way to leave."""
+    is_watched = sys.stdout.isatty() and console.is_terminal and not console.is_dumb_terminal
+
+    async def until_signalled() -> bool:
+        show = asyncio.create_task(_mine(console, is_watched, data_path) if mine else _story(console, is_watched))
+        if sys.platform != "win32":
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                # Only once, so that an impatient second Ctrl+C cannot cut the cleaning short.
+                asyncio.get_running_loop().add_signal_handler(number, lambda: show.cancelling() or show.cancel())
+        try:
+            await show
+        except asyncio.CancelledError:
+            return is_watched
+        return True
+
+    return asyncio.run(until_signalled())
+
+
+async def _story(console: Console, is_watched: bool) -> None:
+    if sys.platform == "win32":
+        raise BridgeError("The scripted Cursor needs a Unix socket. Run the demo in WSL, or try `demo --mine`.")
+    async with contextlib.AsyncExitStack() as stack:
+        keys = stack.enter_context(open_keys()) if is_watched else None
+        stage = await stack.enter_async_context(open_stage(console, is_watched, keys))
+        stage.screen.tell("The real bridge, between a scripted Cursor and a local stand-in for Discord.")
+        cursor = stack.enter_context(ScriptedCursor(stage.home / "Cursor" / "User"))
+        await stack.enter_async_context(DesktopBridge(cursor, stage.home / ".cursor" / "desktop-bridge"))
+        await stage.start(cursor.user_dir, routes=["desktop"])
+
+        chat = cursor.new_chat(name=TITLE)
+        thread = await _first_turn(stage, chat)
+        if not (keys and await _converse(stage, chat, thread, keys)):
+            await stage.pause(1)
+            await _reply(stage, chat, thread, REPLY)
+
+        stage.screen.narrate("You archive the chat.")
+        await stage.pause(0.5)
+        chat.archive()
+        await stage.until(lambda: thread.archived, "archive the thread")
+        stage.screen.tell(NEXT_STEPS)
+
+
+async def _first_turn(stage: Stage, chat: ScriptedChat) -> Thread:
+    stage.screen.narrate("You give an agent a task, and walk away.")
+    chat.prompt(PROMPT)
+    thread = await stage.until(lambda: stage.discord.thread(TITLE), "give the chat a thread")
+    await stage.post(thread, "Working", "show the agent at work")
+    await stage.pause(1)
+    command = chat.shell("pytest -k checkout --count 200", output=None)
+    await stage.post(thread, "pytest -k checkout", "show the agent's command")
+    await stage.pause(1.5)
+    chat.end_tool(command, {"output": "19 failed, 181 passed"}, additional={"status": "success"})
+    chat.edit_file("shop/cart.py", BEFORE, AFTER)
+    await stage.post(thread, "cart.py", "show the agent's edit")
+    await stage.pause(1)
+    await _answer(stage, chat, thread, ANSWER)
+    return thread
+
+
+async def _answer(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) -> None:
+    since = len(thread.posts)
+    chat.say(text)
+    chat.finish()
+    await stage.post(thread, text.split()[0], "post the agent's answer", since)
+    await stage.post(thread, "finished.", "say that the agent has finished", since)
+
+
+async def _reply(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) -> None:
+    heard, since = len(chat.prompts), len(thread.posts)
+    with chat.cursor.batch():  # Cursor takes a moment to save a prompt, and until then there is no receipt
+        message = stage.discord.say(thread, text)
+        await stage.until(lambda: QUEUED in message.reactions, f"mark the reply {QUEUED}")
+        await stage.until(lambda: chat.prompts[heard:], "deliver the reply")
+        await stage.pause(1)
+    await stage.until(lambda: message.reactions == [DELIVERED], f"mark the reply {DELIVERED}")
+    await stage.post(thread, "Working", "show the agent at work", since)
+    stage.screen.narrate(f"That same chat receives “{one_line(chat.prompts[-1], 50)}”.")
+    await stage.pause(1)
+    if text == REPLY:
+        chat.shell("git commit -am 'Add prices as decimals'")
+        await _answer(stage, chat, thread, "Committed as `4f2a9c1`.")
+    else:
+        await _answer(stage, chat, thread, "I am only a script, but a real agent would be on it now.")
+
+
+async def _converse(stage: Stage, chat: ScriptedChat, thread: Thread, keys: Keys) -> bool:
+    """Send what the user types. False if they would rather watch."""
+    has_replied, deadline = False, time.monotonic() + PATIENCE
+    stage.screen.hint = "Type a reply and press Enter, or just watch"
+    while True:
+        await stage.until(lambda: keys.lines or (not keys.was_used and time.monotonic() > deadline))
+        line = keys.lines.popleft().strip() if keys.lines else ""
+        if not line:
+            stage.screen.hint = None
+            return has_replied
+        stage.screen.hint = "Reply again, try /status, or press Enter to finish"
+        if line.startswith("/") and " " not in line:
+            await _command(stage, thread, line[1:])
+        else:
+            await _reply(stage, chat, thread, line)
+            has_replied = True
+
+
+async def _command(stage: Stage, thread: Thread, name: str) -> None:
+    """The other commands would act on a Cursor and a screen that are not there."""
+    if name != "status":
+        stage.screen.tell("Of the slash commands, the demo has only /status.")
+        return
+    await stage.until(lambda: stage.discord.commands, "register its commands")
+    stage.discord.rules.interaction_deadline = STEP_SECONDS  # a busy machine is no fault
+    asked = await stage.discord.command(thread, name, wait=False)
+    await stage.until(lambda: asked.text, "answer /status")
+    for answer in asked.answers:
+        stage.screen.show(answer)
+
+
+async def _mine(console: Console, is_watched: bool, data_path: Path | None) -> None:
+    source = absolute(data_path) if data_path else locate().user_dir
+    chat_ids = await asyncio.to_thread(_recent_chats, source)
+    async with open_stage(console, is_watched) as stage:
+        screen = stage.screen
+        screen.tell("Your own chats, as Discord would show them. Nothing leaves this machine or reaches Cursor.")
+        with screen.by_thread(lambda: _threads_of(stage, chat_ids)):
+            await stage.start(source, routes=[], chat_ids=chat_ids)
+            await stage.caught_up(len(chat_ids))
+        if chat_ids:
+            screen.tell(f"That was the last turn of your latest {counted(len(chat_ids), 'chat').removeprefix('1 ')}.")
+        else:
+            screen.tell("Cursor's editor has no chats yet.")
+        if is_watched:
+            screen.hint = "Send a prompt in Cursor, and watch it here. Ctrl+C leaves."
+            await stage.until(lambda: False)
+
+
+def _threads_of(stage: Stage, chat_ids: Sequence[str]) -> list[Thread]:
+    def place(thread: Thread) -> int:
+        starter = thread.starter.text if thread.starter else ""
+        return next((index for index, chat_id in enumerate(chat_ids) if f"`{chat_id}`" in starter), len(chat_ids))
+
+    return sorted(stage.discord.threads.values(), key=place)
+
+
+def _recent_chats(source: Path) -> list[str]:
+    """Oldest first, so that the newest ends up in view."""
+    if not (source.exists() and locate(source).global_db.exists()):
+        raise DatabaseNotFoundError(source)
+    with contextlib.closing(LiveReader(source)) as reader:
+        scan = reader.scan({})
+        if scan.health not in ("ok", "missing"):
+            raise BridgeError(scan.detail)
+        found: list[str] = []
+        for head in sorted(scan.heads, key=last_active, reverse=True):
+            if not (head.is_draft or head.is_subagent) and (view := reader.view(head.id)) and view.prompts:
+                found.insert(0, head.id)
+                if len(found) == RECENT_CHATS:
+                    break
+        return found

@@ -1,0 +1,131 @@
+"""The demo's surroundings: a temporary home, the loopback Discord, and the daemon in a process of its own."""
+
+import asyncio
+import os
+import site
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomlkit
+from rich.console import Console
+
+from bridge.demo.keys import Keys
+from bridge.demo.screen import Screen
+from bridge.editor import hook_socket
+from bridge.errors import BridgeError
+from bridge.model import RouteName
+from bridge.testing.discord import LoopbackDiscord, Thread
+
+T = TypeVar("T")
+
+STEP_SECONDS = 60
+FRAME_SECONDS = 0.02
+# What Python itself needs. With no PATH or display, the daemon cannot reach the clipboard or the desktop.
+INHERITED = ("PYTHON", "LANG", "LC_", "TZ", "SYSTEMROOT", "LD_", "DYLD_")
+HOMES = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "WIN_PD_OVERRIDE_LOCAL_APPDATA", "TMPDIR", "PATH")
+
+
+class Stage:
+    """Every wait goes through here, since waiting is when the screen is drawn."""
+
+    def __init__(self, home: Path, discord: LoopbackDiscord, screen: Screen) -> None:
+        self.home, self.discord, self.screen = home, discord, screen
+        self._log = home / "daemon.log"
+        self._daemon: asyncio.subprocess.Process | None = None
+
+    async def start(self, data_path: Path, routes: Sequence[RouteName], chat_ids: Sequence[str] = ()) -> None:
+        """`chat_ids` are old chats that are to have threads too."""
+        config = self.home / "config.toml"
+        settings = {
+            "discord": self.discord.config(),
+            "cursor": {"data_path": str(data_path)},
+            "delivery": {"routes": list(routes)},
+        }
+        config.touch(mode=0o600)
+        config.write_text(tomlkit.dumps(settings), encoding="utf-8")
+        environment = {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
+        environment |= dict.fromkeys(HOMES, str(self.home)) | {"PYTHONUSERBASE": site.getuserbase()}
+        with self._log.open("wb") as log:
+            self._daemon = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-m", "bridge.demo.daemon", str(config), *chat_ids),
+                cwd=self.home,
+                env=environment,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl+C is for the demo, which then stops it
+            )
+        self.screen.hint = "Starting the bridge…"
+        await self._until_status(lambda status: status["connected"] and status["lastPollAt"], "start")
+        self.screen.hint = None
+
+    async def stop(self) -> None:
+        if self._daemon:
+            with suppress(ProcessLookupError):
+                self._daemon.kill()  # its records are about to be deleted
+            await self._daemon.wait()
+
+    async def until(self, condition: Callable[[], T | None], step: str | None = None) -> T:
+        """The condition's first truthy value. A `step` is the daemon's to take, and so has a time limit."""
+        deadline = time.monotonic() + STEP_SECONDS
+        while not (value := condition()):
+            self._check(step, deadline)
+            self.screen.draw()
+            await asyncio.sleep(FRAME_SECONDS)
+        self.screen.draw()
+        return value
+
+    async def pause(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        await self.until(lambda: time.monotonic() >= end)
+
+    async def post(self, thread: Thread, text: str, step: str, since: int = 0) -> None:
+        await self.until(lambda: any(text in post for post in thread.texts[since:]), step)
+
+    async def caught_up(self, threads: int) -> None:
+        """Until that many threads hold all that there is to post."""
+
+        def is_done(status: dict[str, Any]) -> bool:
+            filled = sum(bool(thread.posts) for thread in self.discord.threads.values())
+            return filled >= threads and not status["queue"]["posts"]
+
+        await self._until_status(is_done, "post your chats")
+
+    async def _until_status(self, condition: Callable[[dict[str, Any]], object], step: str) -> None:
+        deadline = time.monotonic() + STEP_SECONDS
+        while True:
+            for lock in self.home.glob("**/daemon.lock"):
+                status = await asyncio.to_thread(hook_socket.ask, str(lock.parent), "status", {}, 2)
+                if status and condition(status):
+                    return
+            self._check(step, deadline)
+            await self.pause(0.1)
+
+    def _check(self, step: str | None, deadline: float) -> None:
+        if self._daemon and self._daemon.returncode is not None:
+            fault = f"The bridge ended early, with status {self._daemon.returncode}."
+        elif step and time.monotonic() > deadline:
+            fault = f"The bridge did not {step} within {STEP_SECONDS} s."
+        else:
+            return
+        ending = self._log.read_text(errors="replace").splitlines()[-15:]
+        raise BridgeError("\n".join([f"{fault} Please report this, with the end of its log:", *ending]))
+
+
+@asynccontextmanager
+async def open_stage(console: Console, is_live: bool, keys: Keys | None = None) -> AsyncIterator[Stage]:
+    async with AsyncExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cb-demo-"))).resolve()
+        discord = await stack.enter_async_context(LoopbackDiscord())
+        screen = stack.enter_context(
+            Screen(console, {discord.owner_id: "you", discord.bot_id: "bridge"}, is_live, keys)
+        )
+        discord.listen(screen.changes.append)
+        stage = Stage(home, discord, screen)
+        stack.push_async_callback(stage.stop)
+        yield stage

@@ -1,0 +1,81 @@
+"""Keeps the machine from sleeping while an agent works or a hook waits. The screen may still blank and lock."""
+
+import asyncio
+import logging
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from bridge.desk.platforms.windows import library
+from bridge.paths import APP
+
+log = logging.getLogger(__name__)
+
+WHY = "A Cursor agent is working or waiting for a reply"
+RETRY_SECONDS = 300.0
+ES_CONTINUOUS, ES_SYSTEM_REQUIRED = 0x80000000, 0x1
+
+
+class KeepAwake:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._inhibitor: asyncio.subprocess.Process | None = None
+        self._retry_at = float("-inf")
+        self._lock = asyncio.Lock()
+
+    async def set(self, wanted: bool) -> None:
+        platform: str = sys.platform
+        if platform == "win32":  # holds for as long as this thread lives
+            library("kernel32").SetThreadExecutionState(ES_CONTINUOUS | (ES_SYSTEM_REQUIRED if wanted else 0))
+            return
+        async with self._lock:
+            if self._inhibitor and self._inhibitor.returncode is not None:
+                self._give_up(f"the inhibitor ended with status {self._inhibitor.returncode}")
+                await self._release()
+            if not wanted:
+                await self._release()
+            elif not self._inhibitor and self._clock() >= self._retry_at:
+                await self._inhibit(platform)
+
+    async def close(self) -> None:
+        await self.set(False)
+
+    async def _inhibit(self, platform: str) -> None:
+        try:
+            # The inhibitor lasts as long as `cat`, which ends with our pipe however we die.
+            self._inhibitor = await asyncio.create_subprocess_exec(
+                *_command(platform),
+                "cat",
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.DEVNULL,
+                stderr=asyncio.subprocess.DEVNULL,
+            )
+        except OSError as error:
+            self._give_up(str(error))
+
+    async def _release(self) -> None:
+        inhibitor, self._inhibitor = self._inhibitor, None
+        if inhibitor and inhibitor.stdin:
+            inhibitor.stdin.close()
+            try:
+                await asyncio.wait_for(inhibitor.wait(), 2)
+            except TimeoutError:
+                with suppress(ProcessLookupError):
+                    inhibitor.kill()
+
+    def _give_up(self, cause: str) -> None:
+        if self._retry_at == float("-inf"):
+            log.warning("Cannot keep this machine awake (%s). Replies wait while it sleeps.", cause)
+        self._retry_at = self._clock() + RETRY_SECONDS
+
+
+def _command(platform: str) -> list[str]:
+    if platform == "darwin":
+        return ["caffeinate", "-i"]
+    if "GNOME" in os.environ.get("XDG_CURRENT_DESKTOP", "") and shutil.which("gnome-session-inhibit"):
+        return ["gnome-session-inhibit", "--app-id", APP, "--reason", WHY, "--inhibit", "suspend"]
+    # Not --what=idle, which on some desktops also keeps the screen from locking.
+    return ["systemd-inhibit", "--what=sleep", f"--who={APP}", f"--why={WHY}"]

@@ -1,0 +1,117 @@
+"""The daemon's end of the worker process.
+
+A fresh process each time, because pyautogui fixes its display and key map at import and a desktop call can hang.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Interrupted, Key
+from bridge.desk.platforms.logind import session_environment
+from bridge.model import Presence
+
+NO_DISPLAY = "There is no display to paste into. Log in to the desktop, or start the bridge from inside it."
+NO_ANSWER = "The desktop stopped answering."
+
+ANSWER_TIMEOUT = 15.0
+KEY_SHELF_LIFE = 5.0  # the checks that allowed a key go stale
+LARGEST_CLIPBOARD = 2**28
+CREATE_NO_WINDOW = 0x08000000
+
+
+class Hands:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process = process
+        self._is_in_step = True
+        self.last_key_at: float | None = None  # epoch seconds
+
+    async def presence(self) -> Presence:
+        return Presence(**await self._ask("presence"))
+
+    async def cursor_windows(self) -> list[DesktopWindow]:
+        """Raises where this desktop cannot be pasted into."""
+        return [DesktopWindow(**window) for window in await self._ask("cursor_windows")]
+
+    async def stays_idle(self, seconds: float) -> bool:
+        return bool(await self._ask("stays_idle", seconds, timeout=seconds + ANSWER_TIMEOUT))
+
+    async def active_window(self) -> DesktopWindow | None:
+        window = await self._ask("active_window")
+        return DesktopWindow(**window) if window else None
+
+    async def activate(self, window: DesktopWindow) -> None:
+        await self._ask("activate", asdict(window))
+
+    async def clipboard(self) -> str:
+        return str(await self._ask("clipboard"))
+
+    async def set_clipboard(self, text: str) -> None:
+        await self._ask("set_clipboard", text)
+
+    async def prepare_keys(self) -> None:
+        await self._ask("prepare_keys")
+
+    async def press(self, window: DesktopWindow, *keys: Key) -> None:
+        """Each key only while `window` is active, the screen unlocked and the user's hands still."""
+        for key in keys:
+            await self._ask("press", key, window.id, time.time() + KEY_SHELF_LIFE)
+            self.last_key_at = time.time()
+
+    async def _ask(self, name: str, *arguments: object, timeout: float = ANSWER_TIMEOUT) -> Any:
+        assert self._process.stdin and self._process.stdout
+        if not self._is_in_step:  # a late answer would be taken for this one
+            raise DesktopError(NO_ANSWER)
+        self._is_in_step = False
+        try:
+            async with asyncio.timeout(timeout):
+                self._process.stdin.write(json.dumps([name, arguments]).encode() + b"\n")
+                await self._process.stdin.drain()
+                answer = json.loads(await self._process.stdout.readline())
+        except (OSError, ValueError) as error:
+            raise DesktopError(NO_ANSWER) from error
+        self._is_in_step = True
+        if "interrupted" in answer:
+            raise Interrupted(answer["interrupted"])
+        if "error" in answer:
+            raise DesktopError(answer["error"])
+        return answer["result"]
+
+
+@asynccontextmanager
+async def open_hands() -> AsyncIterator[Hands]:
+    environment = await asyncio.to_thread(session_environment)
+    needs_display = sys.platform not in ("darwin", "win32")
+    if needs_display and not (environment.get("DISPLAY") or environment.get("WAYLAND_DISPLAY")):
+        raise DesktopError(NO_DISPLAY)
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "bridge.desk.platforms.worker", str(os.getpid())),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.DEVNULL,
+            env={name: value for name, value in environment.items() if not name.startswith("CURSOR_BRIDGE_")},
+            limit=LARGEST_CLIPBOARD,
+            start_new_session=True,  # Ctrl+C at the daemon's terminal must not leave a key down
+            creationflags=CREATE_NO_WINDOW if sys.platform == "win32" else 0,
+        )
+    except OSError as error:
+        raise DesktopError(f"The process that pastes could not be started: {error}") from error
+    try:
+        yield Hands(process)
+    finally:
+        assert process.stdin
+        process.stdin.close()
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), 2)
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+        await process.wait()

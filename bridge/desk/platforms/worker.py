@@ -1,0 +1,139 @@
+"""The short-lived process that touches the desktop: a JSON request a line in, a JSON answer a line out.
+
+It decides nothing, except that a key is not pressed unless that is safe at that very moment.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from dataclasses import asdict
+from typing import Any
+
+import psutil
+
+from bridge.desk.platforms.desktop import Desktop, DesktopError, DesktopWindow, Interrupted, Key
+
+LOCKED = "The screen is locked, so nothing can be pasted. Unlock it."
+USER_IS_BACK = "Someone is using the keyboard or mouse, so pasting waits for a pause."
+OTHER_WINDOW = "Another window came in front of Cursor."
+TOO_LATE = "The computer stalled or slept in the middle of the paste."
+
+OWN_INPUT_LAG = 0.15  # how long after we press a key the desktop may take to count it
+
+
+def open_desktop() -> Desktop:
+    # Imported late: each needs libraries that only its own platform has.
+    platform: str = sys.platform
+    if platform == "darwin":
+        from bridge.desk.platforms.macos import MacOS
+
+        return MacOS()
+    if platform == "win32":
+        from bridge.desk.platforms.windows import Windows
+
+        return Windows()
+    if os.environ.get("WAYLAND_DISPLAY"):  # before X11, whose keys would reach only some XWayland window
+        from bridge.desk.platforms.wayland import Hyprland, Sway, Wayland
+
+        if os.environ.get("HYPRLAND_INSTANCE_SIGNATURE"):
+            return Hyprland()
+        return Sway() if os.environ.get("SWAYSOCK") else Wayland()
+    from bridge.desk.platforms.x11 import X11
+
+    return X11()
+
+
+class Requests:
+    """One method for each request."""
+
+    def __init__(self, desktop: Desktop, daemon: psutil.Process) -> None:
+        self._desktop = desktop
+        self._daemon = daemon
+        self._quiet_since = time.monotonic()
+
+    def presence(self) -> dict[str, Any]:
+        return {"is_locked": self._desktop.is_locked(), "idle_seconds": self._desktop.idle_seconds()}
+
+    def cursor_windows(self) -> list[dict[str, Any]]:
+        if obstacle := self._desktop.obstacle():
+            raise DesktopError(obstacle)
+        return [asdict(window) for window in self._desktop.cursor_windows()]
+
+    def stays_idle(self, seconds: float) -> bool:
+        return self._desktop.stays_idle(seconds)
+
+    def active_window(self) -> dict[str, Any] | None:
+        window = self._desktop.active_window()
+        return asdict(window) if window else None
+
+    def activate(self, window: dict[str, Any]) -> None:
+        self._desktop.activate(DesktopWindow(**window))
+
+    def clipboard(self) -> str:
+        return self._desktop.clipboard()
+
+    def set_clipboard(self, text: str) -> None:
+        self._desktop.set_clipboard(text)
+
+    def prepare_keys(self) -> None:
+        self._desktop.prepare_keys()
+
+    def press(self, key: Key, window_id: str, not_after: float) -> None:
+        if self._desktop.is_locked() is not False:
+            raise Interrupted(LOCKED)
+        quiet_for = time.monotonic() - self._quiet_since
+        idle = self._desktop.idle_seconds()
+        if idle is not None and idle < quiet_for - OWN_INPUT_LAG:
+            raise Interrupted(USER_IS_BACK)
+        active = self._desktop.active_window()
+        if active is None or active.id != window_id:
+            raise Interrupted(OTHER_WINDOW)
+        if time.time() > not_after or not is_alive(self._daemon):
+            raise Interrupted(TOO_LATE)
+        self._desktop.press(key)
+        self._quiet_since = time.monotonic()
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _end_with(daemon: psutil.Process) -> None:
+    """The end of input stops a healthy worker. This stops one that hangs in a call to the desktop."""
+    while is_alive(daemon):
+        time.sleep(1)
+    time.sleep(1)  # lets go of any key that is down
+    os._exit(1)
+
+
+def main() -> None:
+    daemon = psutil.Process(int(sys.argv[1]))
+    threading.Thread(target=_end_with, args=(daemon,), daemon=True).start()
+    # Xlib prints warnings, and xclip lives on with whatever it inherits: neither may have our pipes.
+    questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(nowhere, 1)
+    requests = None
+    for line in questions:
+        name, arguments = json.loads(line)
+        try:
+            requests = requests or Requests(open_desktop(), daemon)
+            answer = {"result": getattr(requests, name)(*arguments)}
+        except Interrupted as error:
+            answer = {"interrupted": str(error)}
+        except DesktopError as error:
+            answer = {"error": str(error)}
+        except Exception as error:  # the desktop's libraries raise all sorts, and the user should hear which
+            answer = {"error": f"The desktop could not be used ({type(error).__name__}: {str(error)[:200]})."}
+        answers.write(json.dumps(answer).encode() + b"\n")
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The history commands' work, which runs in a process of its own."""

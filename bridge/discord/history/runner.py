@@ -1,0 +1,95 @@
+"""History work, each job in a process of its own.
+
+A thread would hold the GIL through a first search, and the daemon would keep the library's memory for good.
+"""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import time
+from typing import Any, TypeVar
+
+from bridge.discord.findings import Changes, Exchange, Format, Hit, Stats, Upload
+from bridge.errors import BridgeError
+from bridge.model import ChatHead
+from bridge.settings import Settings
+
+T = TypeVar("T")
+
+MOST_AT_ONCE = 2
+LONGEST_SECONDS = 780  # an interaction can be answered for 15 minutes
+LIST_LASTS = 60
+TOO_SLOW = "That took too long to answer here. Run it at the desk with `cursor-bridge`."
+
+
+class History:
+    def __init__(self, settings: Settings) -> None:
+        self._cursor = settings.cursor
+        self._slots = asyncio.Semaphore(MOST_AT_ONCE)
+        self._chats: list[ChatHead] = []
+        self._listing: asyncio.Task[None] | None = None
+        self._listed_at = 0.0
+
+    async def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
+        return await self._run(list[Hit], "search", query, workspace, most_chats)
+
+    async def chats(self) -> list[ChatHead]:
+        self._chats = await self._run(list[ChatHead], "chats")
+        return self._chats
+
+    async def chats_at_hand(self, patience: float) -> list[ChatHead]:
+        async def list_again() -> None:
+            with contextlib.suppress(BridgeError):  # the command that follows says it
+                await self.chats()
+
+        if self._listing is None or (self._listing.done() and time.monotonic() - self._listed_at > LIST_LASTS):
+            self._listing, self._listed_at = asyncio.create_task(list_again()), time.monotonic()
+        await asyncio.wait([self._listing], timeout=patience)
+        return self._chats
+
+    async def ending(self, chat_id: str) -> list[Exchange] | None:
+        return await self._run(list[Exchange], "ending", chat_id)
+
+    async def changes(self, chat_id: str, last_turn: bool) -> Changes:
+        return await self._run(Changes, "changes", chat_id, last_turn)
+
+    async def export(self, chat_id: str, format: Format) -> Upload:
+        return await self._run(Upload, "export", chat_id, format)
+
+    async def stats(self, chat_id: str | None, workspace: str | None) -> Stats:
+        return await self._run(Stats, "stats", chat_id, workspace)
+
+    async def _run(self, _: type[T], job: str, *arguments: Any) -> T:
+        try:
+            async with asyncio.timeout(LONGEST_SECONDS), self._slots:
+                output = await _exchange(pickle.dumps((self._cursor, job, arguments)))
+        except TimeoutError:
+            raise BridgeError(TOO_SLOW) from None
+        result: T | str = pickle.loads(output)
+        if isinstance(result, str):
+            raise BridgeError(result)
+        return result
+
+
+async def _exchange(request: bytes) -> bytes:
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "bridge.discord.history.jobs"),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env={name: value for name, value in os.environ.items() if not name.startswith("CURSOR_BRIDGE_DISCORD")},
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
+    try:
+        output, errors = await process.communicate(request)
+    finally:
+        if process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+    if process.returncode:
+        raise RuntimeError(f"A history job ended with {process.returncode}:\n{errors.decode(errors='replace')[-4000:]}")
+    return output

@@ -1,0 +1,231 @@
+"""Talks to the companion extension, which listens in each of Cursor's editor windows."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import unquote
+
+import msgspec
+import psutil
+
+from bridge.editor.extension import companion_folder
+from bridge.model import Outcome
+from bridge.sync.wording import project_name
+
+Action = Literal["open", "create", "cancel", "accept", "reject"]
+
+PROTOCOL = 1
+COMMANDS: dict[Action, tuple[str, ...]] = {
+    "open": ("composer.openComposer", "composer.focusComposer"),
+    "create": ("composer.createNew",),
+    "cancel": ("composer.cancelChat",),
+    "accept": ("composer.acceptPendingFromNotification",),
+    "reject": ("composer.rejectPendingFromNotification",),
+}
+ASK_TIMEOUT = 3.0
+ACT_TIMEOUT = 10.0
+SHELF_LIFE = 3.0
+HUNG_PAUSE = 15.0
+STRAGGLER_SECONDS = 0.5  # for the other windows, once the one that is wanted has answered
+
+NO_COMPANION = (
+    "No Cursor window has the companion extension running. Run `cursor-bridge install`, then open the project in an "
+    "editor window. The Agents window loads no extensions, so a chat there needs the desk."
+)
+NO_WINDOW = "No Cursor editor window has {name} open. Open it at the desk."
+NO_WORKSPACE = "It is not known which Cursor window has this chat, so this needs the desk."
+LACKS = "This version of Cursor lacks the command `{command}`, so this needs the desk."
+GONE = "Cursor's window closed or is reloading. Try again."
+NO_ANSWER = "Cursor did not answer, so it may or may not have acted. Look before trying again."
+
+
+class _Note(msgspec.Struct, frozen=True):
+    """What a window leaves in the folder so as to be found."""
+
+    protocol: int
+    pid: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
+    socket: str
+    token: str
+
+
+class _Answer(msgspec.Struct, frozen=True):
+    refused: str | None = None  # nothing was done
+    failed: str | None = None  # a command began and threw
+    workspace: str | None = None
+    folders: tuple[str, ...] = ()
+    lacks: tuple[str, ...] = ()
+    focused: bool = False
+    selected: tuple[str, ...] | None = None
+    created: str | None = None
+    in_editor: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class EditorWindow:
+    workspace: str | None  # its one folder, or its .code-workspace file
+    folders: tuple[str, ...]
+    lacks: tuple[str, ...]  # Cursor commands
+    note: _Note = field(repr=False)
+
+
+class Companion:
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder or companion_folder()
+        self._hung_until: dict[_Note, float] = {}
+
+    async def windows(self, is_wanted: Callable[[EditorWindow], bool] = lambda _: True) -> list[EditorWindow]:
+        """The windows that answer. A hung one is not waited out once one that `is_wanted` has answered."""
+        asking = [asyncio.create_task(self._describe(note)) for note in self._notes()]
+        try:
+            for answered in asyncio.as_completed(asking):
+                if (window := await answered) and is_wanted(window):
+                    await asyncio.wait(asking, timeout=STRAGGLER_SECONDS)
+                    break
+            return [window for task in asking if task.done() and (window := task.result())]
+        finally:
+            for task in asking:
+                task.cancel()
+
+    async def _describe(self, note: _Note) -> EditorWindow | None:
+        answer = await self._ask(note, "state")
+        return EditorWindow(answer.workspace, answer.folders, answer.lacks, note) if answer else None
+
+    async def selected_chats(self) -> dict[str, str | None]:
+        """The chats with an open tab, and their workspaces. A chat that leaves this list is not thereby archived."""
+        now = time.monotonic()
+        self._hung_until = {note: until for note, until in self._hung_until.items() if until > now}
+        notes = [note for note in self._notes() if note not in self._hung_until]
+        answers = await asyncio.gather(*(self._ask(note, "selected") for note in notes))
+        return {chat_id: answer.workspace for answer in answers if answer for chat_id in answer.selected or ()}
+
+    async def obstacle(self, workspace: str | None, action: Action) -> str | None:
+        found = await self.window_for(workspace, action)
+        return found.reason if isinstance(found, Outcome) else None
+
+    async def create(self, workspace: str, prompt: str) -> tuple[Outcome, str | None]:
+        """Start an agent. Also gives the new chat's id, where that can be told."""
+        window = await self.window_for(workspace, "create")
+        if isinstance(window, Outcome):
+            return window, None
+        outcome, answer = await self._act(window, "create", text=prompt)
+        return outcome, answer.created
+
+    async def act_on(self, window: EditorWindow, action: Action, chat_id: str) -> Outcome:
+        """`accept` and `reject` settle whatever the chat waits for now. `open` works only in the active window."""
+        return (await self._act(window, action, id=chat_id))[0]
+
+    async def window_for(self, workspace: str | None, action: Action) -> EditorWindow | Outcome:
+        """Cursor's commands succeed even for a chat that their window lacks, so only the workspace can choose."""
+        wanted = _comparable(workspace) if workspace else None
+
+        def is_its_own(window: EditorWindow) -> bool:
+            return bool(window.workspace and _comparable(window.workspace) == wanted)
+
+        windows = await self.windows(lambda window: wanted is None or is_its_own(window))
+        if not windows:
+            return Outcome("unsent", NO_COMPANION)
+        if workspace is None:
+            return Outcome("unsent", NO_WORKSPACE)
+        matches = list(filter(is_its_own, windows))
+        if action == "create":
+            matches += [window for window in windows if _comparable(workspace) in map(_comparable, window.folders)]
+        if not matches:
+            return Outcome("unsent", NO_WINDOW.format(name=folder_name(workspace)))
+        for command in COMMANDS[action]:
+            if command in matches[0].lacks:
+                return Outcome("refused", LACKS.format(command=command))
+        return matches[0]
+
+    async def is_focused(self, window: EditorWindow) -> bool:
+        answer = await self._ask(window.note, "state")
+        return bool(answer and answer.focused)
+
+    async def selected_in(self, window: EditorWindow) -> tuple[str, ...] | None:
+        answer = await self._ask(window.note, "selected")
+        return answer.selected if answer else None
+
+    async def is_in_editor(self, window: EditorWindow, text: str) -> bool | None:
+        """Whether a text editor, rather than a chat, holds just this text."""
+        answer = await self._ask(window.note, "inEditor", text=text)
+        return answer.in_editor if answer else None
+
+    async def _act(self, window: EditorWindow, action: Action, **fields: str) -> tuple[Outcome, _Answer]:
+        answer = await self._exchange(window.note, action, fields, ACT_TIMEOUT)
+        if answer.refused is not None:
+            return Outcome("unsent", answer.refused), answer
+        return Outcome("sent") if answer.failed is None else Outcome("unknown", answer.failed), answer
+
+    async def _ask(self, note: _Note, request: str, **fields: str) -> _Answer | None:
+        answer = await self._exchange(note, request, fields, ASK_TIMEOUT)
+        return answer if answer.refused is None and answer.failed is None else None
+
+    async def _exchange(self, note: _Note, request: str, fields: dict[str, str], timeout: float) -> _Answer:
+        # A window that thaws must not act on what we have given up on, or on checks that have gone stale.
+        not_after = time.time() + min(timeout, SHELF_LIFE)
+        message = {"request": request, "token": note.token, "notAfter": not_after * 1000, **fields}
+        writer = None
+        try:
+            async with asyncio.timeout(timeout):
+                reader, writer = await _connect(note.socket)
+                writer.write(msgspec.json.encode(message) + b"\n")
+                return msgspec.json.decode(await reader.readline(), type=_Answer)
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            if isinstance(error, TimeoutError):
+                self._hung_until[note] = time.monotonic() + HUNG_PAUSE
+            if writer:
+                return _Answer(failed=NO_ANSWER)
+            self._sweep(note)
+            return _Answer(refused=GONE)
+        finally:
+            if writer:
+                writer.close()
+
+    def _notes(self) -> list[_Note]:
+        """The newest first, since a reloaded window's old self can linger."""
+        return list(self._note_files())
+
+    def _note_files(self) -> dict[_Note, Path]:
+        try:
+            names = sorted((name for name in os.listdir(self._folder) if name.endswith(".json")), reverse=True)
+        except OSError:
+            return {}
+        notes = {}
+        for name in names:
+            with suppress(OSError, ValueError, msgspec.DecodeError):
+                note = msgspec.json.decode((self._folder / name).read_bytes(), type=_Note)
+                if note.protocol == PROTOCOL:
+                    notes[note] = self._folder / name
+        return notes
+
+    def _sweep(self, note: _Note) -> None:
+        """Remove what a crashed window left."""
+        if not psutil.pid_exists(note.pid) and (path := self._note_files().get(note)):
+            with suppress(OSError):
+                path.unlink()
+                path.with_suffix(".sock").unlink()
+
+
+async def _connect(address: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    platform: str = sys.platform
+    if platform != "win32":
+        return await asyncio.open_unix_connection(address)
+    loop = asyncio.get_running_loop()
+    reader = asyncio.StreamReader()
+    protocol = asyncio.StreamReaderProtocol(reader)
+    transport, _ = await loop.create_pipe_connection(lambda: protocol, address)  # type: ignore[attr-defined]
+    return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
+
+
+def folder_name(workspace: str) -> str:
+    """As a window's title has it. Reasons are posted in Discord, which is not told whole paths."""
+    return project_name(unquote(workspace) if "://" in workspace else workspace)
+
+
+def _comparable(workspace: str) -> str:
+    return unquote(workspace).rstrip("/") if "://" in workspace else os.path.normcase(os.path.normpath(workspace))

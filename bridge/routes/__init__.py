@@ -1,0 +1,1 @@
+"""The ways that a command can reach a chat. Only `core/dispatch.py` calls them."""

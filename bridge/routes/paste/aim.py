@@ -1,0 +1,127 @@
+"""Finds a chat's window and puts the focus in its input: through the companion, or else by what is already in front."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from bridge.delivery.route import Chats
+from bridge.desk.platforms.desktop import DesktopError, DesktopWindow
+from bridge.desk.platforms.hands import Hands
+from bridge.editor.windows import NO_COMPANION, Companion, EditorWindow, folder_name
+from bridge.model import ChatHead, Outcome
+
+NO_WORKSPACE = "It is not known which project this chat belongs to, so there is no window to paste into."
+NOT_IN_FRONT = (
+    "This chat is not the one in front in its Cursor window. Select it there, or run `cursor-bridge install` to add "
+    "the companion extension, which can open any chat."
+)
+NO_WINDOW = "No Cursor editor window shows {name}. Open the project at the desk."
+TWO_WINDOWS = (
+    "Several Cursor windows are called {name}. Close one, or run `cursor-bridge install` to add the companion "
+    "extension, which can tell them apart."
+)
+NOT_RAISED = "Cursor's window could not be brought to the front. Click on it at the desk."
+NOT_OPENED = "Cursor did not open this chat. Open it at the desk."
+COMPANION_GONE = "Cursor's window stopped answering."
+
+RAISE_TIMEOUT = 4.0
+FOCUS_PAUSE = 0.2  # Cursor's commands may return before the input has the focus
+
+
+def shows_project(title: str, name: str) -> bool:
+    """Titles run `file - project - Cursor`, where the first and last parts are optional."""
+    pattern = rf"(?:^|\s[-—]\s){re.escape(name)}(?: \(Workspace\))?(?: \[[^\]]*\])*$"
+    return bool(re.search(pattern, re.sub(r"\s[-—]\sCursor$", "", title)))
+
+
+@dataclass(frozen=True, slots=True)
+class Aim:
+    chat_id: str
+    workspace: str
+    chats: Chats
+    companion: Companion
+    editor: EditorWindow | None  # None without the companion
+
+    @classmethod
+    async def at(cls, chat: ChatHead, chats: Chats, companion: Companion) -> "Aim":
+        if chat.workspace is None:
+            raise DesktopError(NO_WORKSPACE)
+        editor = await companion.window_for(chat.workspace, "open")
+        if not isinstance(editor, Outcome):
+            return cls(chat.id, chat.workspace, chats, companion, editor)
+        aim = cls(chat.id, chat.workspace, chats, companion, None)
+        if not await aim.is_on_chat():
+            raise DesktopError(NOT_IN_FRONT if editor.reason == NO_COMPANION else editor.reason)
+        return aim
+
+    def candidates(self, windows: list[DesktopWindow]) -> list[DesktopWindow]:
+        """The windows that may be the chat's. The companion can confirm a guess; without it there must be no doubt."""
+        name = folder_name(self.workspace)
+        editors = [window for window in windows if not window.title.endswith("Cursor Agents")]
+        found = [window for window in editors if shows_project(window.title, name)]
+        if self.editor:
+            found = found or editors
+        elif len(found) > 1:
+            raise DesktopError(TWO_WINDOWS.format(name=name))
+        if not found:
+            raise DesktopError(NO_WINDOW.format(name=name))
+        return found
+
+    async def raise_window(self, hands: Hands, candidates: list[DesktopWindow]) -> DesktopWindow:
+        for candidate in candidates:
+            await hands.activate(candidate)
+            if await _soon(partial(self._is_active, hands, candidate)):
+                # As the desktop names it when active, which on macOS is more exact than in a list.
+                active = await hands.active_window()
+                if active and _is_same(active, candidate):
+                    return active
+        raise DesktopError(NOT_RAISED)
+
+    async def focus_input(self, hands: Hands, window: DesktopWindow) -> None:
+        if self.editor is None:
+            await hands.press(window, "focus_chat")
+        else:
+            outcome = await self.companion.act_on(self.editor, "open", self.chat_id)
+            if outcome.kind != "sent":
+                raise DesktopError(f"{NOT_OPENED} {outcome.reason}")
+            if not await _soon(self.is_on_chat):
+                raise DesktopError(NOT_OPENED)
+        await asyncio.sleep(FOCUS_PAUSE)
+
+    async def is_on_chat(self) -> bool:
+        if self.editor:
+            if "composer.getOrderedSelectedComposerIds" in self.editor.lacks:
+                return True
+            if self.chat_id in (await self.companion.selected_in(self.editor) or ()):
+                return True
+        return await self.chats.focused_chat(self.workspace) == self.chat_id
+
+    async def is_in_editor(self, text: str) -> bool:
+        if self.editor is None:
+            return False
+        answer = await self.companion.is_in_editor(self.editor, text)
+        if answer is None:
+            raise DesktopError(COMPANION_GONE)
+        return answer
+
+    async def _is_active(self, hands: Hands, wanted: DesktopWindow) -> bool:
+        active = await hands.active_window()
+        if active is None or not _is_same(active, wanted):
+            return False
+        return self.editor is None or await self.companion.is_focused(self.editor)
+
+
+def _is_same(active: DesktopWindow, listed: DesktopWindow) -> bool:
+    return active.id == listed.id or (active.id.startswith(f"{listed.id}:") and active.title == listed.title)
+
+
+async def _soon(condition: Callable[[], Awaitable[bool]]) -> bool:
+    deadline = time.monotonic() + RAISE_TIMEOUT
+    while not await condition():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.05)
+    return True

@@ -1,0 +1,1 @@
+"""How the daemon is: the report, what goes into it, and its wording."""

@@ -1,0 +1,158 @@
+"""The desktops that cannot be run here, up to the system call."""
+
+import importlib
+import json
+import os
+import sys
+import time
+from typing import get_args
+from unittest.mock import Mock
+
+import pytest
+
+from bridge.desk.platforms import logind, wayland, windows, x11
+from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Key
+
+
+@pytest.mark.parametrize("platform", [x11, wayland, windows])
+def test_every_key_is_defined(platform):
+    assert set(platform.CHORDS) == set(get_args(Key))
+
+
+def test_a_unit_takes_the_display_from_the_session_as_it_is_now(tools, monkeypatch):
+    tools.add("systemctl", "print('DISPLAY=:1\\nXAUTHORITY=/run/new\\nPATH=/theirs')")
+    monkeypatch.setenv("WAYLAND_DISPLAY", "from-an-earlier-login")
+    monkeypatch.setenv("INVOCATION_ID", "1")
+    monkeypatch.setenv("SYSTEMD_EXEC_PID", "1")  # a terminal that systemd started
+    assert logind.session_environment() == dict(os.environ)
+
+    monkeypatch.setenv("SYSTEMD_EXEC_PID", str(os.getpid()))
+    found = logind.session_environment()
+    assert (found["DISPLAY"], found["XAUTHORITY"], found["PATH"]) == (":1", "/run/new", os.environ["PATH"])
+    assert "WAYLAND_DISPLAY" not in found
+
+
+@pytest.mark.parametrize(
+    ("said", "is_locked"),
+    [("LockedHint=yes Active=yes", True), ("LockedHint=no Active=no", True), ("LockedHint=no Active=yes", False)],
+)
+def test_logind_tells_of_a_lock_or_a_switch_to_another_user(tools, said, is_locked):
+    assert logind.LoginSession().is_locked() is None
+    idle = f"IdleHint=yes IdleSinceHint={round((time.time() - 500) * 1e6)}"
+    tools.add("loginctl", f"print(*('Display=c2' if args[0] == 'show-user' else '{said} {idle}').split(), sep='\\n')")
+    session = logind.LoginSession()
+    assert session.is_locked() is is_locked
+    assert tools.calls[-1][:3] == ["loginctl", "show-session", "c2"]
+    assert 499 < session.idle_seconds() < 900
+
+
+def test_hyprland_with_ydotool(tools):
+    desktop = wayland.Hyprland()
+    assert desktop.obstacle().startswith("Pasting needs `wl-copy`, `wl-paste`, `swayidle`, `wtype`.")
+    clients = [{"address": "0xa", "title": "shop", "class": "cursor"}, {"address": "0xb", "title": "", "class": "foot"}]
+    tools.add("hyprctl", f"print({json.dumps(clients)!r} if 'clients' in args else '{{}}')")
+    for name in ("wl-copy", "wl-paste", "swayidle", "ydotool"):
+        tools.add(name)
+    assert desktop.obstacle() is None
+    assert desktop.active_window() is None
+    (window,) = desktop.cursor_windows()
+    desktop.activate(window)
+    desktop.press("mod+enter")
+    assert tools.calls[-2:] == [
+        ["hyprctl", "dispatch", "focuswindow", "address:0xa"],
+        ["ydotool", "key", "29:1", "28:1", "28:0", "29:0"],
+    ]
+
+
+@pytest.fixture
+def macos(monkeypatch):
+    monkeypatch.setitem(sys.modules, "Quartz", Mock())
+    monkeypatch.setitem(sys.modules, "pyautogui", Mock())
+    monkeypatch.setenv("LC_ALL", "C")
+    return importlib.reload(importlib.import_module("bridge.desk.platforms.macos"))
+
+
+@pytest.mark.parametrize(
+    ("session", "is_locked"),
+    [
+        ({"kCGSSessionOnConsoleKey": True}, False),
+        ({"kCGSSessionOnConsoleKey": True, "CGSSessionScreenIsLocked": 1}, True),
+        ({"kCGSSessionOnConsoleKey": False}, True),
+        (None, True),
+    ],
+)
+def test_macos_is_locked_unless_this_user_has_the_open_screen(macos, session, is_locked):
+    macos.Quartz.CGSessionCopyCurrentDictionary.return_value = session
+    assert macos.MacOS().is_locked() is is_locked
+
+
+def test_macos_windows_are_found_and_a_title_is_never_part_of_a_script(macos, tools):
+    title = '" & (do shell script "x") — shop'
+    listed, front = f"42\t{title}\n", f"42\t{macos.BUNDLE_ID}\t{title}"
+    tools.add("osascript", f"print({listed!r} if 'repeat' in args[1] else {front!r})")
+    macos.Quartz.CGWindowListCopyWindowInfo.return_value = [
+        {"kCGWindowOwnerPID": pid, "kCGWindowLayer": layer, "kCGWindowNumber": number}
+        for pid, layer, number in [(1, 25, 5), (42, 3, 6), (42, 0, 7), (42, 0, 8)]
+    ]
+    desktop = macos.MacOS()
+    assert desktop.cursor_windows() == [DesktopWindow("42", title, True)]
+    assert desktop.active_window() == DesktopWindow("42:7", title, True)
+    desktop.activate(DesktopWindow("42:7", title, True))
+    _, _, script, *arguments = tools.calls[-1]
+    assert arguments == ["42", title] and title not in script
+
+
+def test_macos_presses_letters_by_layout_and_names_a_missing_permission(macos, tools):
+    tools.add("osascript")
+    desktop = macos.MacOS()
+    for key in get_args(Key):
+        desktop.press(key)
+    assert 'keystroke "a" using command down' in tools.calls[1][2]
+    assert [each.args[0] for each in sys.modules["pyautogui"].press.mock_calls] == [
+        "left",
+        "right",
+        "backspace",
+        "enter",
+    ]
+    tools.add("osascript", "sys.exit('execution error: osascript is not allowed assistive access. (-25211)')")
+    with pytest.raises(DesktopError, match="Accessibility"):
+        desktop.cursor_windows()
+
+
+@pytest.fixture
+def windll(monkeypatch):
+    """Window 1 is Cursor's, 2 a browser's and 3 the lock screen's; each is the process of the same number."""
+    windll = Mock()
+    user = windll.user32
+    user.FindWindowExW.side_effect = lambda parent, after, *_: (after + 1) % 3
+    user.GetWindowTextW.side_effect = lambda handle, buffer, size: setattr(buffer, "value", f"窓 {handle}")
+    user.GetWindowThreadProcessId.side_effect = lambda handle, pid: pid and setattr(pid.contents, "value", handle)
+    programs = {1: "Cursor.exe", 2: "chrome.exe", 3: "LockApp.exe"}
+    monkeypatch.setattr("ctypes.windll", windll, raising=False)
+    monkeypatch.setattr(windows, "psutil", Mock(Process=lambda pid: Mock(**{"name.return_value": programs[pid]})))
+    return windll
+
+
+def test_windows_finds_and_raises_cursor_and_presses_virtual_keys(windll):
+    desktop, user = windows.Windows(), windll.user32
+    user.GetForegroundWindow.return_value = 2
+    assert desktop.active_window() == DesktopWindow("2", "窓 2", False)
+    assert desktop.cursor_windows() == [DesktopWindow("1", "窓 1", True)]
+    desktop.activate(desktop.cursor_windows()[0])
+    user.SetForegroundWindow.assert_called_once_with(1)
+    desktop.press("copy")
+    events = [(each.args[0], each.args[2]) for each in user.keybd_event.mock_calls]
+    assert events == [(0x11, 0), (0x2D, 1), (0x2D, 3), (0x11, 2)]
+
+
+@pytest.mark.parametrize(("input_desktop", "front", "is_locked"), [(9, 1, False), (9, 3, True), (0, 1, True)])
+def test_windows_knows_both_of_its_lock_screens(windll, input_desktop, front, is_locked):
+    windll.user32.OpenInputDesktop.return_value = input_desktop
+    windll.user32.GetForegroundWindow.return_value = front
+    assert windows.Windows().is_locked() is is_locked
+
+
+def test_windows_idle_time_survives_the_tick_count_turning_negative(windll):
+    windll.user32.GetLastInputInfo.side_effect = lambda last: setattr(last.contents, "tick", 2**31 - 500) or 1
+    windll.kernel32.GetTickCount.return_value = -(2**31) + 1500
+    assert windows.Windows().idle_seconds() == 2.0

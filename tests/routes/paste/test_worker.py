@@ -1,0 +1,94 @@
+"""The process that presses the keys."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from bridge.desk.platforms import hands as hands_module
+from bridge.desk.platforms import worker
+from bridge.desk.platforms.desktop import Interrupted
+from bridge.desk.platforms.hands import open_hands
+from bridge.model import Outcome
+from bridge.routes.paste import route as paste
+from tests.desk.page import page_in_window
+from tests.desk.processes import running, until
+
+WORKER = "bridge.desk.platforms.worker"
+
+
+@pytest.fixture
+async def page(x11):
+    async with page_in_window() as page:
+        yield page
+
+
+async def test_an_enter_asked_for_by_a_daemon_that_has_since_died_is_not_pressed(page):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with running("sleep", "600") as daemon, running(sys.executable, "-m", WORKER, str(daemon.pid), **pipes) as process:
+
+        def ask(*request):
+            process.stdin.write(json.dumps(request).encode() + b"\n")
+
+        def answer():
+            return json.loads(process.stdout.readline())
+
+        ask("prepare_keys", [])
+        answer()
+        ask("active_window", [])
+        window = answer()["result"]["id"]
+        ask("press", ["left", window, time.time() + 600])
+        assert answer() == {"result": None}
+
+        process.send_signal(signal.SIGSTOP)
+        ask("press", ["enter", window, time.time() + 600])
+        daemon.kill()
+        await until(lambda: psutil.Process(daemon.pid).status() == psutil.STATUS_ZOMBIE)
+        process.send_signal(signal.SIGCONT)
+        await until(lambda: process.poll() is not None)  # although its input is still open
+    await until(page.pressed)
+    assert await page.pressed() == ["ArrowLeft"]
+
+
+async def test_a_key_that_was_held_up_is_not_pressed_late(page, monkeypatch):
+    monkeypatch.setattr(hands_module, "KEY_SHELF_LIFE", -1)
+    async with open_hands() as hands:
+        await hands.prepare_keys()
+        with pytest.raises(Interrupted, match=worker.TOO_LATE):
+            await hands.press(await hands.active_window(), "enter")
+    assert await page.pressed() == []
+
+
+def workers():
+    children = psutil.Process(os.getpid()).children()
+    return [child for child in children if worker.is_alive(child) and WORKER in child.cmdline()]
+
+
+async def test_a_worker_lost_at_the_last_moment_leaves_the_outcome_unknown(page, route, chats):
+    async def kill_once_pasted():
+        if await page.input():
+            workers()[0].kill()
+
+    chats.before_view = kill_once_pasted
+    expected = paste.MAYBE_PRESSED.format(cause=hands_module.NO_ANSWER)
+    assert await route.send(chats.add(), "hello") == Outcome("unknown", expected)
+
+
+async def test_a_cancelled_paste_leaves_no_worker_and_presses_no_enter(page, route, chats):
+    async def cancel_once_pasted():
+        if await page.input():
+            sending.cancel()
+            await asyncio.Event().wait()
+
+    chats.before_view = cancel_once_pasted
+    sending = asyncio.create_task(route.send(chats.add(), "hello"))
+    with pytest.raises(asyncio.CancelledError):
+        await sending
+    assert workers() == []
+    assert "Enter" not in await page.pressed()
