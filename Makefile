@@ -8,20 +8,25 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 UV := "$(BIN)/uv" --quiet
 INSTALL := $(UV) pip install --python "$(VENV)" --constraint requirements.txt
 
-.PHONY: help demo test lint pins setup setup-dev environment
+.PHONY: help demo test test-slow lint pins setup setup-dev environment
 
 help:
-	@echo "make demo   watch the bridge work, with no token, Cursor or display"
-	@echo "make test   run the tests"
-	@echo "make lint   check style, types and import layers"
-	@echo "make setup  only install, to get $(BIN)/cursor-bridge"
-	@echo "make pins   move requirements.txt to the newest versions that pyproject.toml allows"
+	@echo "make demo       watch the bridge work, with no token, Cursor or display"
+	@echo "make test       run the tests"
+	@echo "make test-slow  run those with desktops, browsers, packaging and soak runs"
+	@echo "make lint       check style, types and import layers"
+	@echo "make setup      only install, to get $(BIN)/cursor-bridge"
+	@echo "make pins       move requirements.txt to the newest versions that pyproject.toml allows"
 
 demo: setup
 	@"$(BIN)/cursor-bridge" demo $(ARGS)
 
+# Most tests wait for a daemon, so more workers than cores pay off.
 test: setup-dev
-	"$(BIN)/python" -m pytest -n 4 --dist worksteal $(ARGS)
+	"$(BIN)/python" -m pytest -n 8 --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: setup-dev
+	"$(BIN)/python" -m pytest -n 3 --dist worksteal -m slow $(ARGS)
 
 lint: setup-dev
 	"$(BIN)/ruff" check .

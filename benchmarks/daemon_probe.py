@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from bridge.cursor.database import Database
-from bridge.daemon.poller import Poller
-from bridge.daemon.watcher import Watcher
+from bridge.sources.editor.poller import Poller
+from bridge.sources.editor.watcher import Watcher
 
 TICK = 0.005
 
@@ -41,10 +41,10 @@ def install(report: str, is_baseline: bool) -> None:
         draft.write_text(json.dumps(counters | {"passes": poller.passes, "cpu": time.process_time()}))
         draft.replace(report)
 
-    async def run(poller: Poller) -> None:
+    async def run(poller: Poller, one_pass: Any) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, write, poller)
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, toggle_ticking)
-        await poll(poller)
+        await poll(poller, one_pass)
 
     Database.rows, Poller.run = counted, run
     if is_baseline:

@@ -10,7 +10,6 @@ ToolKind = Literal[
     "shell", "read", "edit", "delete", "search", "web", "mcp", "todo", "plan", "task", "question", "other"
 ]
 Verbosity = Literal["final", "normal", "full"]
-RouteName = Literal["desktop", "hook", "paste"]
 
 
 class Excerpt(str):
@@ -163,6 +162,20 @@ class Presence:
 
 
 @dataclass(frozen=True, slots=True)
+class Reach:
+    """How a route would get a command to a chat now. The rules go by this, and never by a route's name."""
+
+    obstacle: str | None = None  # the cause and the fix; None when it would get through
+    until: float | None = None  # when the way closes by itself
+    survives_lock: bool = True  # of the screen
+    can_answer_question: bool = True  # False where a reply would answer an open question's card blindly
+    may_misaim: bool = False  # the words could land in another chat
+    opens_at_turn_end: bool = False  # the obstacle goes when a running turn completes
+    is_for_every_chat: bool = False  # so that it need not be asked of each
+    workspace: str | None = None  # where a new chat would really be, which can be wider than the folder asked for
+
+
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """How an attempt to act on Cursor ended.
 
@@ -172,3 +185,4 @@ class Outcome:
 
     kind: Literal["sent", "unknown", "unsent", "refused"]
     reason: str = ""  # a sentence for the user: the cause and the fix
+    chat_id: str | None = None  # of the chat that it started, where the route can tell

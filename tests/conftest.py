@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bridge.testing.rig import Rig, open_rig
+from tests.forking import fork_daemon
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -32,6 +35,12 @@ def home(monkeypatch):
     shutil.rmtree(path, ignore_errors=True)
 
 
+@pytest.fixture(autouse=True)
+def forked_daemons(request, monkeypatch):
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(Rig, "_spawn", fork_daemon)
+
+
 @pytest.fixture
 def layout():
     """Parametrize a test on `layout` to run its rig on others."""
@@ -41,8 +50,6 @@ def layout():
 @pytest.fixture
 async def rig(home, layout):
     """A scripted Cursor with its Desktop Bridge on, the loopback Discord, and a daemon yet to be started."""
-    from bridge.testing.rig import open_rig
-
     async with open_rig(home, layout, writes="replace" if layout == "C" else "upsert") as rig:
         yield rig
         print(rig.log)

@@ -14,6 +14,8 @@ from uv import find_uv_bin
 
 from tests.needs import ROOT, program
 
+pytestmark = pytest.mark.slow
+
 PINS = ROOT / "requirements.txt"
 MACHINE = dict(os.environ)  # from before HOME is replaced, so that uv finds its cache and its settings
 

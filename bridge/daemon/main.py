@@ -1,31 +1,41 @@
-"""Starts the daemon's parts, joins the Cursor side to the Discord side, and stops them cleanly."""
+"""Starts the daemon's parts, joins the core to the Discord side, and stops them cleanly."""
 
 import asyncio
 import contextlib
 import logging
 import signal
-import time
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 import msgspec
 
 from bridge import paths
+from bridge.clock import Clock, SleepWatch
+from bridge.core.assembly import Core
+from bridge.core.context import CoreContext
+from bridge.core.directory import Directory
+from bridge.core.feeds import follow_sources
 from bridge.cursor.live import LiveReader
-from bridge.daemon.actions.agents import Actions
+from bridge.daemon.agents import CoreAgents
 from bridge.daemon.control import ControlServer
-from bridge.daemon.cursor_side import CursorSide
+from bridge.daemon.heartbeat import Heartbeat
 from bridge.daemon.lock import single_instance
-from bridge.daemon.source import Source
-from bridge.daemon.watcher import Watcher
+from bridge.daemon.registry import ROUTES, SOURCES, RouteMakers, SourceMakers
+from bridge.desk.presence import read_presence
 from bridge.discord.context import Context
 from bridge.discord.link import Link
 from bridge.discord.overview import Overviews
 from bridge.discord.session import DiscordSide
+from bridge.editor import hook
+from bridge.editor.disk import EditorDisk
+from bridge.editor.hook_server import HookServer
+from bridge.editor.windows import Companion
+from bridge.parts import Parts
+from bridge.problems import Problems
 from bridge.settings import Settings
 from bridge.status.health import Health
 from bridge.status.stalls import Stalls
 from bridge.store.store import open_store
-from bridge.sync.archive import worth_keeping_active
 from bridge.sync.timings import Timings
 
 log = logging.getLogger(__name__)
@@ -48,55 +58,62 @@ def run(settings: Settings, timings: Timings | None = None) -> None:
     asyncio.run(until_signalled())
 
 
-async def serve(settings: Settings, timings: Timings) -> None:
-    state_dir = paths.state_dir()
+async def serve(
+    settings: Settings,
+    timings: Timings,
+    clock: Clock | None = None,
+    source_makers: SourceMakers = SOURCES,
+    route_makers: RouteMakers = ROUTES,
+) -> None:
+    """Until cancelled."""
+    state_dir, clock, problems = paths.state_dir(), clock or Clock(), Problems()
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(single_instance(state_dir))
         store = await stack.enter_async_context(open_store(state_dir / STORE_FILE))
-        source = Source(LiveReader(settings.cursor.data_path))
-        stack.push_async_callback(source.close)
+        disk = EditorDisk(LiveReader(settings.cursor.data_path, clock.now))
+        stack.push_async_callback(disk.close)
 
-        cursor = CursorSide(settings, store, source, timings)
+        context = CoreContext(settings, timings, clock, problems, store, Directory(settings, store))
         link = Link(settings, timings)
-        health = Health(settings, store, cursor, link, timings)
-        actions = Actions(settings, store, cursor, health, timings)
-        context = Context(settings, store, link, actions, timings, state_dir / "attachments")
-        session, overviews = DiscordSide(context), Overviews(context)
-        stalls = Stalls(context, cursor.delivery.workers, session.list_unread)
-        health.more_problems += [session.problems, stalls.problems]
-        cursor.tracker.sleep.on_waking.append(session.distrust_connection)
+        problems.watch(link.find_problems)
+        sleep, hooks = SleepWatch(clock, settings.sync.poll_interval), HookServer(clock.now)
+        parts = Parts(settings, timings, clock, sleep, problems, context.directory, disk, hooks, Companion())
+        sources = {name: make(parts) for name, make in source_makers.items()}
+        routes = {name: route_makers[name](parts) for name in settings.delivery.order_routes(route_makers)}
+        core = Core(context, sources, routes, sleep, read_presence)
+        hooks.on_reattach.append(core.replies.wake_all)
 
-        async def on_timed_poll(count: int) -> None:
-            await stalls.look()
-            faults, scan = health.to_announce(), cursor.poller.last
-            if stalled := stalls.problems():
-                faults["stalled"] = stalled[0]
-            overviews.tick(has_trouble=bool(faults) or (scan is not None and scan.health not in ("ok", "locked")))
-            for topic, text in faults.items():
-                session.announcer.announce(topic, settings.discord.channel_id, text)
-            if count % settings.sync.archive_check_every == 0:
-                heads = [head for head in cursor.tracker.heads.values() if settings.mirrors(head.workspace)]
-                keep = settings.sync.keep_active_count, settings.sync.keep_active_hours
-                session.check_threads(worth_keeping_active(heads, *keep, time.time()))
+        health = Health(context, core, next(iter(sources.values())), link)
+        agents = CoreAgents(context, core, health)
+        discord_context = Context(settings, store, link, agents, timings, state_dir / "attachments", problems)
+        discord, overviews = DiscordSide(discord_context), Overviews(discord_context)
+        sleep.on_waking.append(discord.distrust_connection)
+        stalls = Stalls(discord_context, core.replies.workers, discord.list_unread)
+        heartbeat = Heartbeat(context, sleep, core.chats, hooks, discord, overviews, stalls)
 
         async def status(_: dict[str, Any]) -> dict[str, Any]:
             return dict(msgspec.to_builtins(await health.report()))
 
-        cursor.poller.on_timed_poll.append(on_timed_poll)
-        await stack.enter_async_context(ControlServer({"status": status, "hook": cursor.hook.handle}))
-        stack.push_async_callback(cursor.close)  # before the socket goes, so that waiting hooks are told to come back
-        log.info("Watching %s.", source.user_dir())
-        jobs = cursor.poller.run(), Watcher(source, cursor.poller.wake).run(), session.run()
-        tasks = [asyncio.create_task(job) for job in jobs]
+        await stack.enter_async_context(ControlServer({"status": status, hook.REQUEST: hooks.handle}))
+        # Closed in reverse, and before the socket goes, so that waiting hooks are told to come back.
+        closers = heartbeat.close, core.dispatch.close, hooks.close, core.replies.workers.close
+        for close in (*closers, *(source.close for source in sources.values())):
+            stack.push_async_callback(close)
+        log.info("Watching %s.", disk.user_dir())
+        await _run_jobs([follow_sources(context, sources, core.chats), heartbeat.run(), discord.run()], overviews)
+
+
+async def _run_jobs(jobs: Sequence[Coroutine[None, None, None]], overviews: Overviews) -> None:
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        # Not `gather`, whose cancellation would close the connection before the overview has signed off.
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        for task in ended:
+            task.result()
+    finally:
         try:
-            # Not `gather`, whose cancellation would close the connection before the overview has signed off.
-            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
-            for task in ended:
-                task.result()
+            await overviews.sign_off()
         finally:
-            try:
-                await overviews.sign_off()
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)

@@ -18,7 +18,6 @@ from bridge.demo.keys import Keys
 from bridge.demo.screen import Screen
 from bridge.editor import hook_socket
 from bridge.errors import BridgeError
-from bridge.model import RouteName
 from bridge.testing.discord import LoopbackDiscord, Thread
 
 T = TypeVar("T")
@@ -38,7 +37,7 @@ class Stage:
         self._log = home / "daemon.log"
         self._daemon: asyncio.subprocess.Process | None = None
 
-    async def start(self, data_path: Path, routes: Sequence[RouteName], chat_ids: Sequence[str] = ()) -> None:
+    async def start(self, data_path: Path, routes: Sequence[str], chat_ids: Sequence[str] = ()) -> None:
         """`chat_ids` are old chats that are to have threads too."""
         config = self.home / "config.toml"
         settings = {

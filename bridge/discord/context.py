@@ -8,6 +8,7 @@ from typing import Protocol
 from bridge.discord.findings import Changes, Exchange, Format, Hit, Stats, Upload
 from bridge.discord.link import Link
 from bridge.model import ChatHead
+from bridge.problems import Problems
 from bridge.settings import Settings
 from bridge.store.store import Store
 from bridge.sync.binding import Binding
@@ -15,7 +16,7 @@ from bridge.sync.timings import Timings
 from bridge.workers import Step, Workers
 
 
-class Turns(Protocol):
+class TurnControls(Protocol):
     """Each returns what happened, for the user. `subject` is a button's."""
 
     async def stop(self, chat_id: str, subject: str | None) -> str: ...
@@ -55,7 +56,7 @@ class Agents(Protocol):
     """The Cursor side, as commands and buttons see it. It shows nothing that `include` and `exclude` leave out."""
 
     @property
-    def turns(self) -> Turns: ...
+    def turns(self) -> TurnControls: ...
 
     @property
     def new_chats(self) -> NewChats: ...
@@ -65,6 +66,10 @@ class Agents(Protocol):
 
     def chats(self) -> list[ChatHead]:
         """The most recent first."""
+
+    def bindings(self) -> list[Binding]: ...
+
+    def includes(self, chat_id: str) -> bool: ...
 
     async def open(self, chat_id: str) -> None: ...
 
@@ -84,7 +89,7 @@ class Context:
     agents: Agents
     timings: Timings
     attachments: Path
-    problems: dict[str, str] = field(default_factory=dict)  # standing faults, for `status`
+    problems: Problems
     on_deleted: list[Callable[[int], None]] = field(default_factory=list)  # told a message's or a thread's id
     all_workers: list[Workers] = field(default_factory=list)
 

@@ -11,6 +11,7 @@ from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
 from bridge.discord.poster import require_history
 from bridge.errors import SetupError
+from bridge.problems import Problem
 from bridge.sync import inbox
 from bridge.sync.binding import Binding
 from bridge.sync.inbox import DELETION_MATTERS_SECONDS, MOST_QUEUED, Reply
@@ -69,7 +70,7 @@ class Intake:
         binding = context.store.bindings[chat_id]
         if binding.thread_id is None:
             self._changes.pop(chat_id, None)
-            context.problems.pop(f"intake:{chat_id}", None)
+            context.problems.clear(f"intake:{chat_id}")
             return None
         if not context.link.is_up:
             return None
@@ -87,11 +88,11 @@ class Intake:
                 await self._catch_up(binding, thread)
         except (SetupError, discord.Forbidden):
             why = context.link.complaint(binding.channel_id) or f"The bot cannot read <#{thread.id}>."
-            context.problems[f"intake:{chat_id}"] = f"Replies are waiting. {why}"
+            context.problems.set(f"intake:{chat_id}", Problem(f"Replies are waiting. {why}"))
             return context.timings.parked_retry
         except discord.NotFound:
             return None  # the thread's own worker unbinds it
-        context.problems.pop(f"intake:{chat_id}", None)
+        context.problems.clear(f"intake:{chat_id}")
         changes = self._changes.get(chat_id, deque())
         while changes and thread.id in self._caught_up:
             await self._apply(chat_id, changes[0])

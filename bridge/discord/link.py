@@ -12,6 +12,7 @@ from bridge.discord.buckets import LONGEST_WAIT_SECONDS, prompt_buckets
 from bridge.discord.connection import INTENTS, use_endpoints
 from bridge.discord.permissions import Channel, missing_permissions
 from bridge.errors import SetupError
+from bridge.problems import Problem
 from bridge.settings import Settings
 from bridge.sync.timings import Timings
 
@@ -58,6 +59,10 @@ class Link:
             self.is_up = False
             connecting.cancel()
             await asyncio.gather(connecting, return_exceptions=True)
+
+    def find_problems(self) -> list[Problem]:
+        complaints = map(self.complaint, self._settings.channel_ids) if self.is_up else ()
+        return [Problem(text) for text in (self.detail, *complaints) if text]
 
     def give_up(self, error: SetupError) -> None:
         if not self._fatal.done():

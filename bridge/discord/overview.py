@@ -13,6 +13,7 @@ from bridge.discord.context import Context
 from bridge.discord.overview_message import OverviewMessage
 from bridge.discord.starter import machine_name
 from bridge.errors import SetupError
+from bridge.problems import Problem
 from bridge.sync import overview
 
 log = logging.getLogger(__name__)
@@ -74,8 +75,7 @@ class Overviews:
                 board.written_at = 0
 
     def _agents(self, board: _Board) -> str:
-        mirrors, channel_id = self._context.settings.mirrors, board.message.channel_id
-        here = (b for b in self._context.store.bindings.all() if b.channel_id == channel_id and mirrors(b.workspace))
+        here = (each for each in self._context.agents.bindings() if each.channel_id == board.message.channel_id)
         return overview.agents_text(here, self._has_trouble)
 
     async def _step(self, key: str) -> float | None:
@@ -99,9 +99,10 @@ class Overviews:
                 if error.status >= 500:
                     raise
             problem = f"The overview in <#{key}> cannot be kept current. {getattr(error, 'text', error)}"
-            context.problems[f"overview:{key}"], pause = problem, context.timings.parked_retry
+            context.problems.set(f"overview:{key}", Problem(problem))
+            pause = context.timings.parked_retry
         else:
-            context.problems.pop(f"overview:{key}", None)
+            context.problems.clear(f"overview:{key}")
             board.agents, pause = agents, context.timings.progress_every
         board.rests_until = time.monotonic() + pause
         return pause

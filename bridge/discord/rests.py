@@ -12,6 +12,7 @@ import discord
 from bridge.discord import codes
 from bridge.discord.buckets import LONGEST_WAIT_SECONDS
 from bridge.discord.context import Context
+from bridge.problems import Problem
 from bridge.sync.wording import counted
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ class Rests:
     def forget(self, chat_id: str, kind: Kind) -> None:
         """This kind has worked, or is no longer needed."""
         self._pauses.pop((chat_id, kind), None)
-        self._context.problems.pop(f"{kind}:{chat_id}", None)
+        self._context.problems.clear(f"{kind}:{chat_id}")
 
     @contextmanager
     def trying(self, chat_id: str, kind: Kind) -> Iterator[None]:
@@ -61,12 +62,14 @@ class Rests:
         except discord.RateLimited as limit:
             self.begin(chat_id, kind, limit.retry_after)
             if limit.retry_after > LONGEST_WAIT_SECONDS:
-                context.problems[f"{kind}:{chat_id}"] = describe_limit("write in a thread", limit.retry_after)
+                context.problems.set(
+                    f"{kind}:{chat_id}", Problem(describe_limit("write in a thread", limit.retry_after))
+                )
         except discord.HTTPException as error:
             if kind not in _REFUSED or error.status == 401 or error.code in codes.ABOUT_THE_THREAD:
                 raise
             why = context.link.complaint(context.store.bindings[chat_id].channel_id) or error.text[:200]
-            context.problems[f"{kind}:{chat_id}"] = f"Discord does not let the bot {_REFUSED[kind]}. {why}"
+            context.problems.set(f"{kind}:{chat_id}", Problem(f"Discord does not let the bot {_REFUSED[kind]}. {why}"))
             log.debug("A request to %s for chat %s failed: %s", kind, chat_id, error)
             timings = context.timings
             backoff = min(2 * self._pauses.get((chat_id, kind), 0) or timings.retry_first, timings.retry_most)

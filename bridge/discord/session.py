@@ -17,6 +17,7 @@ from bridge.discord.starter import adopt_threads
 from bridge.discord.summary import Summary
 from bridge.discord.threads import Threads
 from bridge.errors import SetupError
+from bridge.problems import Problem
 from bridge.store.facts import HAS_ADOPTED
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class DiscordSide:
         self._is_connected = False
         self._keep_active: Collection[str] = ()
         context.store.listeners.append(self._wake)
+        context.problems.watch(self._find_problems)
 
     async def run(self) -> None:
         try:
@@ -61,9 +63,9 @@ class DiscordSide:
         self._context.link.detail = "The connection to Discord was lost. Reconnecting."
         self._context.store.inbox.mark_all_stale()
 
-    def problems(self) -> list[str]:
+    def _find_problems(self) -> list[Problem]:
         failures = (failure for workers in self._context.all_workers for failure in workers.failures.values())
-        return [*self._context.problems.values(), *(f"A call to Discord keeps failing: {text}" for text in failures)]
+        return [Problem(f"A call to Discord keeps failing: {text}") for text in failures]
 
     def list_unread(self) -> set[str]:
         """The chats with messages that were heard, and are not taken in yet."""
@@ -225,7 +227,7 @@ class DiscordSide:
             for guild in {channel.guild for channel in survey.channels_in_use(context)}:
                 await self._tree.publish(guild)
         except (discord.Forbidden, discord.NotFound):
-            context.problems["commands"] = NO_COMMANDS
+            context.problems.set("commands", Problem(NO_COMMANDS))
             return context.timings.parked_retry  # no event tells a bot that it was invited again
-        context.problems.pop("commands", None)
+        context.problems.clear("commands")
         return None

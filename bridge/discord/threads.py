@@ -15,6 +15,7 @@ from bridge.discord.rests import describe_limit
 from bridge.discord.starter import create_thread, fetch_thread
 from bridge.discord.summary import Summary
 from bridge.errors import SetupError
+from bridge.problems import Problem
 from bridge.sync import archive
 from bridge.sync.archive import Event
 from bridge.sync.binding import Binding, closed, told
@@ -60,7 +61,7 @@ class Threads:
         context, binding = self._context, self._bindings[chat_id]
         if binding.is_unbound:
             self._posting.forget(chat_id)
-            context.problems.pop(f"thread:{chat_id}", None)
+            context.problems.clear(f"thread:{chat_id}")
         if not context.link.is_up or binding.is_unbound:
             return None
         if (parked := self._parked_until.get(chat_id, 0) - time.monotonic()) > 0:
@@ -82,7 +83,7 @@ class Threads:
                 refusal = f"Discord refused the bot in <#{binding.channel_id}> ({error.text}): check its permissions."
                 return self._park(binding, context.link.complaint(binding.channel_id) or refusal)
             raise
-        context.problems.pop(f"thread:{chat_id}", None)
+        context.problems.clear(f"thread:{chat_id}")
         return delay
 
     async def _advance(self, binding: Binding) -> float | None:
@@ -162,16 +163,15 @@ class Threads:
         return 0
 
     def _park(self, binding: Binding, why: str) -> float:
-        if why not in self._context.problems.values():
+        if self._context.problems.set(f"thread:{binding.chat_id}", Problem(why)):
             log.warning("%s", why)
-        self._context.problems[f"thread:{binding.chat_id}"] = why
         self._announcer.announce("refused", binding.channel_id, f"{why} Nothing is lost: posts wait until then.")
         self._parked_until[binding.chat_id] = time.monotonic() + self._context.timings.parked_retry
         return self._context.timings.parked_retry
 
     def _wait_out(self, binding: Binding, seconds: float) -> float:
         act = "change a thread" if binding.thread_id else "create threads"
-        self._context.problems[f"thread:{binding.chat_id}"] = describe_limit(act, seconds)
+        self._context.problems.set(f"thread:{binding.chat_id}", Problem(describe_limit(act, seconds)))
         self._parked_until[binding.chat_id] = time.monotonic() + seconds
         return seconds
 
@@ -188,7 +188,7 @@ class Threads:
         for other in sorted(idle, key=lambda other: other.posted_up_to)[:EVICT_AT_ONCE]:
             await self._tell(other.chat_id, "evicted")
         if not idle:
-            self._context.problems[f"thread:{binding.chat_id}"] = AT_THE_CAP
+            self._context.problems.set(f"thread:{binding.chat_id}", Problem(AT_THE_CAP))
             self._announcer.announce("cap", binding.channel_id, AT_THE_CAP)
         pause = self._context.timings.retry_first if idle else self._context.timings.retry_most
         self._parked_until[binding.chat_id] = time.monotonic() + pause

@@ -17,6 +17,7 @@ import psutil
 from bridge.editor.extension import companion_folder
 from bridge.model import Outcome
 from bridge.sync.wording import project_name
+from bridge.workspace import Workspace
 
 Action = Literal["open", "create", "cancel", "accept", "reject"]
 
@@ -75,6 +76,8 @@ class EditorWindow:
 
 
 class Companion:
+    """The daemon's end of the extension. Each question goes to the windows that are there at that moment."""
+
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder or companion_folder()
         self._hung_until: dict[_Note, float] = {}
@@ -104,28 +107,20 @@ class Companion:
         answers = await asyncio.gather(*(self._ask(note, "selected") for note in notes))
         return {chat_id: answer.workspace for answer in answers if answer for chat_id in answer.selected or ()}
 
-    async def obstacle(self, workspace: str | None, action: Action) -> str | None:
-        found = await self.window_for(workspace, action)
-        return found.reason if isinstance(found, Outcome) else None
-
-    async def create(self, workspace: str, prompt: str) -> tuple[Outcome, str | None]:
-        """Start an agent. Also gives the new chat's id, where that can be told."""
-        window = await self.window_for(workspace, "create")
-        if isinstance(window, Outcome):
-            return window, None
-        outcome, answer = await self._act(window, "create", text=prompt)
-        return outcome, answer.created
+    async def create(self, window: EditorWindow, prompt: str) -> Outcome:
+        """Start an agent. The outcome has the new chat's id, where that can be told."""
+        return await self._act(window, "create", text=prompt)
 
     async def act_on(self, window: EditorWindow, action: Action, chat_id: str) -> Outcome:
         """`accept` and `reject` settle whatever the chat waits for now. `open` works only in the active window."""
-        return (await self._act(window, action, id=chat_id))[0]
+        return await self._act(window, action, id=chat_id)
 
     async def window_for(self, workspace: str | None, action: Action) -> EditorWindow | Outcome:
         """Cursor's commands succeed even for a chat that their window lacks, so only the workspace can choose."""
-        wanted = _comparable(workspace) if workspace else None
+        wanted = Workspace(workspace) if workspace else None
 
         def is_its_own(window: EditorWindow) -> bool:
-            return bool(window.workspace and _comparable(window.workspace) == wanted)
+            return bool(window.workspace and Workspace(window.workspace) == wanted)
 
         windows = await self.windows(lambda window: wanted is None or is_its_own(window))
         if not windows:
@@ -134,7 +129,7 @@ class Companion:
             return Outcome("unsent", NO_WORKSPACE)
         matches = list(filter(is_its_own, windows))
         if action == "create":
-            matches += [window for window in windows if _comparable(workspace) in map(_comparable, window.folders)]
+            matches += [window for window in windows if Workspace(workspace) in map(Workspace, window.folders)]
         if not matches:
             return Outcome("unsent", NO_WINDOW.format(name=folder_name(workspace)))
         for command in COMMANDS[action]:
@@ -155,11 +150,11 @@ class Companion:
         answer = await self._ask(window.note, "inEditor", text=text)
         return answer.in_editor if answer else None
 
-    async def _act(self, window: EditorWindow, action: Action, **fields: str) -> tuple[Outcome, _Answer]:
+    async def _act(self, window: EditorWindow, action: Action, **fields: str) -> Outcome:
         answer = await self._exchange(window.note, action, fields, ACT_TIMEOUT)
         if answer.refused is not None:
-            return Outcome("unsent", answer.refused), answer
-        return Outcome("sent") if answer.failed is None else Outcome("unknown", answer.failed), answer
+            return Outcome("unsent", answer.refused)
+        return Outcome("sent" if answer.failed is None else "unknown", answer.failed or "", answer.created)
 
     async def _ask(self, note: _Note, request: str, **fields: str) -> _Answer | None:
         answer = await self._exchange(note, request, fields, ASK_TIMEOUT)
@@ -225,7 +220,3 @@ async def _connect(address: str) -> tuple[asyncio.StreamReader, asyncio.StreamWr
 def folder_name(workspace: str) -> str:
     """As a window's title has it. Reasons are posted in Discord, which is not told whole paths."""
     return project_name(unquote(workspace) if "://" in workspace else workspace)
-
-
-def _comparable(workspace: str) -> str:
-    return unquote(workspace).rstrip("/") if "://" in workspace else os.path.normcase(os.path.normpath(workspace))

@@ -9,8 +9,8 @@ import aiohttp
 import msgspec
 import psutil
 
-from bridge.cursor.decoding import encodable
-from bridge.model import ChatHead, Outcome, RouteName
+from bridge.model import ChatHead, Outcome, Reach
+from bridge.ports import Route, Send
 
 PROTOCOL_VERSION = 1
 BODY_LIMIT = 256 * 1024
@@ -52,14 +52,15 @@ class _NoVerdict(Exception):
     """The request may have been acted on."""
 
 
-class DesktopRoute:
-    name: RouteName = "desktop"
+class DesktopRoute(Route[Send]):
+    sources = ("editor",)
+    commands = (Send,)
 
     def __init__(self, discovery_dir: Path | None = None) -> None:
         usual = os.environ.get("CURSOR_DESKTOP_BRIDGE_DIR") or Path.home() / ".cursor" / "desktop-bridge"
         self._discovery_dir = discovery_dir or Path(usual)
 
-    async def obstacle(self, chat: ChatHead | None) -> str | None:
+    async def reach(self, chat: ChatHead | None, kind: type[Send] = Send) -> Reach:
         # The list stops at 200 chats, so only a send can tell that a chat is out of reach.
         reason = SWITCHED_OFF
         for instance in self._instances():
@@ -70,14 +71,14 @@ class DesktopRoute:
             except _NoVerdict:
                 reason = NOT_ANSWERING
             else:
-                return None
-        return reason
+                return Reach(is_for_every_chat=True)
+        return Reach(reason)
 
-    async def send(self, chat: ChatHead, text: str, interrupt: bool = False) -> Outcome:
+    async def run(self, chat: ChatHead, command: Send) -> Outcome:
+        text, force = command.text, command.interrupts
         if not text.strip():
             return Outcome("refused", EMPTY)
-        text = encodable(text)  # half an emoji has no UTF-8
-        body = msgspec.json.encode({"type": "sendMessage", "threadId": chat.id, "text": text, "force": interrupt})
+        body = msgspec.json.encode({"type": "sendMessage", "threadId": chat.id, "text": text, "force": force})
         if len(body) > BODY_LIMIT:
             return Outcome("unsent", TOO_LONG)
         outcome = Outcome("unsent", SWITCHED_OFF)
@@ -86,9 +87,6 @@ class DesktopRoute:
             if outcome.kind != "unsent":
                 break
         return outcome
-
-    async def settle(self, chat_id: str) -> None:
-        """A send leaves nothing to undo."""
 
     def _instances(self) -> list[_Instance]:
         """The running Cursors, newest first. Their files outlive a crash."""

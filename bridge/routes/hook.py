@@ -1,34 +1,10 @@
 """The `hook` route: a reply goes out as the `followup_message` of a `stop` hook that has waited for it."""
 
-import asyncio
-import time
-from collections import OrderedDict, deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
-
-from bridge.cursor.decoding import encodable
-from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
-from bridge.editor import hook
+from bridge.editor.hook_server import HookServer
 from bridge.editor.hooks import hooks_installed
-from bridge.model import ChatHead, HookEvent, Outcome, RouteName
-from bridge.sync.wording import digest
-
-LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait
-ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
-CLOCK_SECONDS = 1.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
-MOST_COMMANDS = 200
-MOST_CHATS = 1000  # that are remembered, not counting those whose hook could still be waiting
-ACTIVITY = frozenset(
-    {
-        "afterAgentResponse",
-        "afterAgentThought",
-        "afterFileEdit",
-        "afterMCPExecution",
-        "postToolUse",
-        "postToolUseFailure",
-    }
-)
+from bridge.model import ChatHead, Outcome, Reach
+from bridge.ports import KnownChats, Route, Send
+from bridge.workspace import Workspace
 
 NOT_INSTALLED = "The hooks are not installed. Run `cursor-bridge install`."
 NOT_WAITING = "No hook is waiting on this chat. One will, for {minutes:g} minutes, when its next turn completes."
@@ -37,232 +13,29 @@ REMOTE = "This chat's hooks run on its remote host, out of the bridge's reach."
 GONE = "The hook that was waiting on this chat has just gone."
 
 
-@dataclass(slots=True)
-class _Waiter:
-    since: float
-    until: float
-    answer: asyncio.Future[dict[str, Any]] = field(default_factory=asyncio.Future)
-    was_answered: asyncio.Future[bool] = field(default_factory=asyncio.Future)
+class HookRoute(Route[Send]):
+    sources = ("editor",)
+    commands = (Send,)
 
+    def __init__(self, hooks: HookServer, known: KnownChats, wait_minutes: float) -> None:
+        self._hooks = hooks
+        hooks.keep_waiting(wait_minutes, known)
 
-@dataclass(frozen=True, slots=True)
-class _Heard:
-    """An event without its text."""
-
-    kind: str
-    at: float
-    generation: str
-    identity: str
-
-
-@dataclass(slots=True)
-class _Chat:
-    touched_at: float = 0
-    last: _Heard | None = None
-    has_moved_on: bool = False  # any hook from before our start is out of date
-    prompts_ahead: int = 0  # heard from a hook, and not yet from the disk
-    is_inline_edit: bool = False
-
-
-class HookRoute:
-    """`has_queued` says whether a reply to a chat is waiting. `is_mirrored` says whether one could ever come:
-    hooks also fire for excluded projects and for Cursor's CLI, and those are not kept waiting.
-    `on_reattach` is called when a hook from before a restart is back, which is no event but opens the route.
-    """
-
-    name: RouteName = "hook"
-
-    def __init__(
-        self,
-        wait_minutes: float,
-        on_event: Callable[[HookEvent], None],
-        clock: Callable[[], float] = time.time,
-        *,
-        has_queued: Callable[[str], bool] = lambda chat_id: False,
-        is_mirrored: Callable[[str], bool] = lambda chat_id: True,
-        on_reattach: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._wait_seconds = min(wait_minutes * 60, hook.LONGEST_WAIT_SECONDS)
-        self._on_event = on_event
-        self._clock = clock
-        self._has_queued = has_queued
-        self._is_mirrored = is_mirrored
-        self._on_reattach = on_reattach
-        self._waiters: dict[str, _Waiter] = {}
-        self._chats: OrderedDict[str, _Chat] = OrderedDict()  # least recently touched first
-        self._commands: deque[tuple[str, float]] = deque(maxlen=MOST_COMMANDS)  # that have run, and when they ended
-        self._prompts_have_modes = False
-        self._is_closed = False
-
-    # The hooks' side
-
-    async def handle(self, payload: dict[str, Any]) -> dict[str, Any]:
-        """Take one hook's payload, and return its answer. For a completed turn, that waits for a reply."""
-        if self._is_closed:
-            return {hook.COME_BACK: True}
-        if payload.get(hook.ASKS_WAIT):
-            return {hook.WAIT_SECONDS: max(self._wait_seconds, LINGER_SECONDS)}
-        if payload.get("hook_event_name") == "afterShellExecution":
-            # No sign of life: a command in the background can end long after its turn.
-            self._commands.append((_command_key(payload.get("conversation_id"), payload.get("command")), self._clock()))
-            return {}
-        event = _event(payload, self._clock())
-        if event is None or self._is_inline_edit(event, payload):
-            return {}
-        if hook.WAITING_SINCE in payload:
-            return await self._reattach(event.chat_id, payload)
-        if self._is_echo(event, payload):
-            return {}
-        if event.kind != "activity":
-            self._move_on(event.chat_id)
-        if event.kind == "prompt":
-            self._touch(event.chat_id).prompts_ahead += 1
-        # Only a completed turn takes a reply, so that Stop means stop.
-        if event.status == "completed" and self._is_mirrored(event.chat_id):
-            seconds = max(self._wait_seconds, LINGER_SECONDS if self._has_queued(event.chat_id) else 0)
-            if seconds:
-                waiter = _Waiter(event.at, event.at + seconds)
-                return await self._wait(event.chat_id, waiter, lambda: self._on_event(event))
-        self._on_event(event)
-        return {}
-
-    def _touch(self, chat_id: str) -> _Chat:
-        """What is remembered of a chat, which is now the last to be forgotten."""
-        chat = self._chats.setdefault(chat_id, _Chat())
-        chat.touched_at = now = self._clock()
-        self._chats.move_to_end(chat_id)
-        while len(self._chats) > MOST_CHATS:
-            if now - next(iter(self._chats.values())).touched_at <= hook.LONGEST_WAIT_SECONDS:
-                break
-            self._chats.popitem(last=False)
-        return chat
-
-    def _is_inline_edit(self, event: HookEvent, payload: dict[str, Any]) -> bool:
-        """An inline edit's prompt has no mode. That tells it apart only in a Cursor whose other prompts have one."""
-        chat = self._touch(event.chat_id)
-        if event.kind == "prompt":
-            if payload.get("composer_mode"):
-                self._prompts_have_modes = True
-                chat.is_inline_edit = False
-            elif self._prompts_have_modes and chat.last is None:
-                chat.is_inline_edit = True
-        return chat.is_inline_edit
-
-    def _is_echo(self, event: HookEvent, payload: dict[str, Any]) -> bool:
-        """Whether this repeats the chat's last event, or trails the end of its own turn. If not, it is noted."""
-        generation = str(payload.get("generation_id") or "")
-        identity = digest(payload["hook_event_name"], event.text, event.status, payload.get("loop_count"))
-        chat = self._touch(event.chat_id)
-        last = chat.last
-        if last and generation and last.generation == generation and abs(event.at - last.at) < ECHO_SECONDS:
-            is_straggler = event.kind == "activity" and last.kind == "stop"
-            if is_straggler or identity == last.identity:
-                return True
-        chat.last = _Heard(event.kind, event.at, generation, identity)
-        return False
-
-    async def _reattach(self, chat_id: str, payload: dict[str, Any]) -> dict[str, Any]:
-        since, until = payload[hook.WAITING_SINCE], payload.get(hook.WAITING_UNTIL)
-        if not (isinstance(since, int | float) and isinstance(until, int | float)) or self._touch(chat_id).has_moved_on:
-            return {}
-        if (rival := self._waiters.get(chat_id)) and rival.since >= since:
-            return {}
-        self._dismiss(chat_id, {})
-        return await self._wait(chat_id, _Waiter(since, min(until, since + self._wait_seconds)), self._on_reattach)
-
-    async def _wait(self, chat_id: str, waiter: _Waiter, announce: Callable[[], None]) -> dict[str, Any]:
-        self._waiters[chat_id] = waiter
-        was_answered = False
-        try:
-            announce()  # only now, so that whoever it wakes finds the route open
-            while not waiter.answer.done() and (remaining := waiter.until - self._clock()) > 0:
-                await asyncio.wait([waiter.answer], timeout=min(remaining, CLOCK_SECONDS))
-            was_answered = waiter.answer.done()
-            return waiter.answer.result() if was_answered else {}
-        finally:
-            waiter.was_answered.set_result(was_answered)
-            if self._waiters.get(chat_id) is waiter:
-                del self._waiters[chat_id]
-
-    def _dismiss(self, chat_id: str, answer: dict[str, Any]) -> None:
-        if waiter := self._waiters.pop(chat_id, None):
-            waiter.answer.set_result(answer)
-
-    def _move_on(self, chat_id: str) -> None:
-        self._touch(chat_id).has_moved_on = True
-        self._dismiss(chat_id, {})
-
-    # The daemon's side
-
-    def reachable_until(self, chat_id: str) -> float | None:
-        waiter = self._waiters.get(chat_id)
-        return waiter.until if waiter and waiter.until > self._clock() else None
-
-    def waiting_chats(self) -> set[str]:
-        return {chat_id for chat_id in self._waiters if self.reachable_until(chat_id) is not None}
-
-    def has_run(self, chat_id: str, command: str, since: float) -> bool:
-        wanted = _command_key(chat_id, command)
-        return any(key == wanted and at > since for key, at in self._commands)
-
-    def release(self, chat_id: str) -> None:
-        """The disk shows a new prompt in this chat, so a hook waiting since before that prompt is let go."""
-        # The disk lags: after a quick turn, the waiter is already the one for this very prompt.
-        chat = self._touch(chat_id)
-        if chat.prompts_ahead:
-            chat.prompts_ahead -= 1
-        else:
-            self._move_on(chat_id)
-
-    async def close(self) -> None:
-        """Release every waiter. Its hook looks for the next daemon for a while, in case this is a restart."""
-        self._is_closed = True
-        waiters = [waiter.was_answered for waiter in self._waiters.values()]
-        for chat_id in list(self._waiters):
-            self._dismiss(chat_id, {hook.COME_BACK: True})
-        if waiters:
-            await asyncio.wait(waiters)
-
-    async def obstacle(self, chat: ChatHead | None) -> str | None:
-        if chat and self.reachable_until(chat.id) is not None:
-            return None
-        if chat and (chat.workspace or "").startswith("vscode-remote://"):
-            return REMOTE
-        if not (self._waiters or hooks_installed()):
-            return NOT_INSTALLED
+    async def reach(self, chat: ChatHead | None, kind: type[Send] = Send) -> Reach:
+        hooks = self._hooks
+        if chat and (until := hooks.reachable_until(chat.id)):
+            return Reach(until=until)
+        if chat and chat.workspace and Workspace(chat.workspace).is_remote:
+            return Reach(REMOTE)
+        if not (hooks.waiting_chats() or hooks_installed()):
+            return Reach(NOT_INSTALLED)
         if chat is None:
-            return None
-        return NOT_WAITING.format(minutes=self._wait_seconds / 60) if self._wait_seconds else NEVER_WAITS
+            return Reach()
+        if not hooks.wait_seconds:
+            return Reach(NEVER_WAITS)
+        return Reach(NOT_WAITING.format(minutes=hooks.wait_seconds / 60), opens_at_turn_end=True)
 
-    async def send(self, chat: ChatHead, text: str, interrupt: bool = False) -> Outcome:
-        if self.reachable_until(chat.id) is None:
-            return Outcome("unsent", await self.obstacle(chat) or GONE)
-        waiter = self._waiters[chat.id]
-        self._dismiss(chat.id, {"followup_message": text})
-        return Outcome("sent") if await asyncio.shield(waiter.was_answered) else Outcome("unsent", GONE)
-
-    async def settle(self, chat_id: str) -> None:
-        """A send leaves nothing to undo."""
-
-
-def _command_key(chat_id: object, command: object) -> str:
-    return digest(chat_id, *take_start(str(command)).split())
-
-
-def _event(payload: dict[str, Any], now: float) -> HookEvent | None:
-    chat_id = payload.get("conversation_id")
-    if not chat_id or not isinstance(chat_id, str):
-        return None
-    if chat_id.startswith("task-") or payload.get("parent_conversation_id"):  # a subagent
-        return None
-    match payload:
-        case {"hook_event_name": "beforeSubmitPrompt"}:
-            text = payload.get("prompt")
-            return HookEvent(chat_id, "prompt", now, text=shorten_prompt(text) if isinstance(text, str) else "")
-        case {"hook_event_name": "stop", "status": "completed" | "aborted" | "error"}:
-            return HookEvent(chat_id, "stop", now, status=payload["status"])
-        case {"hook_event_name": "afterAgentResponse", "text": str(answer)}:
-            return HookEvent(chat_id, "activity", now, text=encodable(shorten(answer)))
-        case {"hook_event_name": str(name)} if name in ACTIVITY:
-            return HookEvent(chat_id, "activity", now)
-    return None
+    async def run(self, chat: ChatHead, command: Send) -> Outcome:
+        if obstacle := (await self.reach(chat)).obstacle:
+            return Outcome("unsent", obstacle)
+        return Outcome("sent") if await self._hooks.hand_over(chat.id, command.text) else Outcome("unsent", GONE)

@@ -4,19 +4,21 @@ import ipaddress
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from bridge.model import RouteName, Verbosity
-from bridge.settings import workspaces
+from bridge.model import Verbosity
 from bridge.settings.token import clean_token
+from bridge.workspace import Workspace
 
 ENV_PREFIX = "CURSOR_BRIDGE_"
+
+RouteName = Literal["desktop", "hook", "paste"]  # those that the user can switch off and put in order
 
 
 def _id(value: Any) -> int:
@@ -65,7 +67,7 @@ def _place(value: Any) -> str:
 
 def _full_path(value: Any) -> str:
     path = _place(value)
-    if not workspaces.is_absolute(path):
+    if not Workspace(path).is_absolute:
         raise ValueError("must be a full path; start it with / or ~")
     return path
 
@@ -163,6 +165,11 @@ class DeliverySettings(Section):
     def _once_each(cls, routes: tuple[RouteName, ...]) -> tuple[RouteName, ...]:
         return tuple(dict.fromkeys(routes))
 
+    def order_routes(self, registered: Collection[str]) -> list[str]:
+        """Those to use: the ones that are switched on, in the user's order, and then any that has no switch."""
+        unswitched = [name for name in registered if name not in get_args(RouteName)]
+        return [*(name for name in self.routes if name in registered), *unswitched]
+
 
 class ProjectSettings(Section):
     path: Annotated[str, BeforeValidator(_full_path)]
@@ -200,9 +207,9 @@ class Settings(BaseSettings):
     @field_validator("projects")
     @classmethod
     def _one_channel_each(cls, projects: tuple[ProjectSettings, ...]) -> tuple[ProjectSettings, ...]:
-        channels: dict[str, int] = {}
+        channels: dict[Workspace, int] = {}
         for project in projects:
-            if channels.setdefault(workspaces.normalise(project.path), project.channel_id) != project.channel_id:
+            if channels.setdefault(Workspace(project.path), project.channel_id) != project.channel_id:
                 raise ValueError(f"gives {project.path} two channels; remove one")
         return projects
 
@@ -217,7 +224,7 @@ class Settings(BaseSettings):
 
     def channel_for(self, workspace: str | None) -> int:
         """The channel of the innermost project that holds `workspace`, or else the main one."""
-        holders = [project for project in self.projects if workspace and workspaces.holds(project.path, workspace)]
+        holders = [each for each in self.projects if workspace and Workspace(each.path).holds(Workspace(workspace))]
         return max(holders, key=lambda project: len(project.path)).channel_id if holders else self.discord.channel_id
 
     def mirrors(self, workspace: str | None) -> bool:
@@ -225,6 +232,5 @@ class Settings(BaseSettings):
         include, exclude = self.cursor.include, self.cursor.exclude
         if not workspace:
             return not include and not exclude
-        if any(workspaces.matches(pattern, workspace) for pattern in exclude):
-            return False
-        return not include or any(workspaces.matches(pattern, workspace) for pattern in include)
+        matches = Workspace(workspace).matches
+        return not any(map(matches, exclude)) and (not include or any(map(matches, include)))

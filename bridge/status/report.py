@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from bridge.model import CursorHealth, RouteName
+from bridge.model import CursorHealth
 from bridge.sync.wording import counted, duration
 
 
@@ -27,7 +27,7 @@ class QueueReport(_Record):
 
 
 class RouteReport(_Record):
-    name: RouteName
+    name: str
     usable: bool
     reason: str | None
 
@@ -40,7 +40,7 @@ class ChatReport(_Record):
 class ReplyReport(_Record):
     id: str
     state: str
-    route: RouteName | None
+    route: str | None
     reason: str
     written_at: datetime
     settled_at: datetime | None

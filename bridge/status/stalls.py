@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 
 from bridge.discord.context import Context
+from bridge.problems import Problem
 from bridge.sync.archive import next_step
 from bridge.sync.inbox import Reply
 from bridge.sync.reply_notes import needs_reaction
@@ -21,9 +22,10 @@ class Stalls:
         self._context, self._delivery, self._list_unread = context, delivery, list_unread
         self._since: dict[Waiting, float] = {}
         self._looked_at = float("-inf")
+        context.problems.watch(self._find_problems)
 
     async def look(self) -> None:
-        """Called at each poll. Only every few seconds does it cost anything."""
+        """Called at each heartbeat. Only every few seconds does it cost anything."""
         context, now = self._context, time.monotonic()
         if now - self._looked_at < context.timings.no_progress / LOOKS_PER_LIMIT:
             return
@@ -32,7 +34,7 @@ class Stalls:
         waiting = [] if is_explained else [*self._in_threads(await context.store.outbox.backlog()), *self._replies()]
         self._since = {each: self._since.get(each, now) for each in waiting}
 
-    def problems(self) -> list[str]:
+    def _find_problems(self) -> list[Problem]:
         context, now = self._context, time.monotonic()
         limit = context.timings.no_progress
         stalled = [(what, chat) for (what, chat, _, extra), since in self._since.items() if now - since > limit + extra]
@@ -41,7 +43,7 @@ class Stalls:
         stalled += [("A reply has", key) for key in self._delivery.stuck(limit)]
         # One line a chat, since a stuck step and the posts behind it are the same fault.
         by_chat = {chat_id: what for what, chat_id in reversed(stalled)}
-        return [self._describe(what, chat_id) for chat_id, what in by_chat.items()]
+        return [Problem(self._describe(what, chat), "stalled", stops_mirroring=True) for chat, what in by_chat.items()]
 
     def _awaits_thread(self, chat_id: str) -> bool:
         binding = self._context.store.bindings.get(chat_id)

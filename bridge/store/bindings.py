@@ -26,6 +26,11 @@ class Bindings:
     def get(self, chat_id: str) -> Binding | None:
         return self._by_chat.get(chat_id)
 
+    def get_bound(self, chat_id: str) -> Binding | None:
+        """None also for a chat whose thread was deleted."""
+        binding = self.get(chat_id)
+        return binding if binding and not binding.is_unbound else None
+
     def of_thread(self, thread_id: int | None) -> Binding | None:
         return self._by_chat[self._by_thread[thread_id]] if thread_id in self._by_thread else None
 
@@ -35,8 +40,7 @@ class Bindings:
     async def add(self, binding: Binding) -> Binding:
         """Keeps the chat's binding if it has a live one."""
         async with self._database.transaction() as transaction:
-            before = self.get(binding.chat_id)
-            if before is None or before.is_unbound:
+            if self.get_bound(binding.chat_id) is None:
                 await self.save(transaction, binding)
         return self[binding.chat_id]
 

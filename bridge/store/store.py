@@ -18,7 +18,7 @@ from bridge.store.inbox import Inbox
 from bridge.store.outbox import Outbox
 from bridge.sync import inbox
 from bridge.sync.binding import Binding, following, told, unbound
-from bridge.sync.mirror import Plan
+from bridge.sync.plan import Plan
 from bridge.sync.posts import Item
 
 ARCHIVED = "This chat was archived in Cursor while this waited. Write it again if you still want it."

@@ -8,7 +8,7 @@ from bridge.sync import archive
 from bridge.sync.archive import Closer, Event, ThreadState
 from bridge.sync.posts import shown
 from bridge.sync.timings import Timings
-from bridge.sync.turn import Phase, Pulse, Turn, last_turn, written
+from bridge.sync.turn import Phase, Turn, last_turn, written
 
 BACKFILL_TURNS = 3
 
@@ -135,8 +135,9 @@ def backfill_start(view: ChatView) -> int:
 def admission(
     view: ChatView,
     turn: Turn,
-    pulse: Pulse,
     before: Binding | None,
+    *,
+    was_seen_to_grow: bool,
     first_start: float,
     waited: float,
     needs_workspace: bool,
@@ -151,7 +152,7 @@ def admission(
     is_new = (head.created_at or 0) >= first_start
     prompted_at = max([head.updated_at or 0, *(bubble.created_at or 0 for bubble in written(last_turn(view)[:1]))])
     is_live = turn.phase == "running" or (turn.phase == "waiting" and view.status == "running")
-    if not (is_new or is_live or prompted_at >= first_start or pulse.grew_at):
+    if not (is_new or is_live or prompted_at >= first_start or was_seen_to_grow):
         return "none"
     lacks_workspace = needs_workspace and head.workspace is None and waited < timings.workspace_wait
     if lacks_workspace or (not head.name and waited < timings.name_wait):

@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from bridge.model import ChatView, RouteName
+from bridge.model import ChatView
 from bridge.sync.binding import Asked
 from bridge.sync.notices import SUBAGENT_ITEM
 from bridge.sync.turn import Turn, last_turn, written
-from bridge.sync.wording import MENU_GUARD, same_words
+from bridge.sync.wording import same_words
 
 State = Literal["queued", "sending", "delivered", "unconfirmed", "failed", "skipped", "withdrawn"]
 Wait = Literal["turn", "obstacle", "old", "interrupted", "question", "settled"]
@@ -46,7 +46,8 @@ class Reply:
     holds: int = 0  # how often a question has held it
     confirmed_at: float | None = None  # by Send anyway, Send now or Retry
     is_urgent: bool = False
-    route: RouteName | None = None
+    route: str | None = None
+    may_misaim: bool = False  # as that route said of itself
     attempted_at: float = 0
     doubts: int = 0  # attempts that ended unconfirmed
     prompts_before: tuple[str, ...] | None = None  # set while a receipt could still come
@@ -62,11 +63,6 @@ class Reply:
     @property
     def is_held(self) -> bool:
         return self.state == "queued" and self.wait in ("old", "interrupted", "question", "settled")
-
-
-def text_for(reply: Reply, route: RouteName) -> str:
-    opens_menu = route == "paste" and reply.text.lstrip().startswith(("/", "@"))
-    return MENU_GUARD + reply.text if opens_menu else reply.text
 
 
 def must_wait(reply: Reply, turn: Turn, now: float) -> Literal["turn", "approval", "settling", "interrupted"] | None:
@@ -177,11 +173,11 @@ def _queued_again(reply: Reply) -> Reply:
     return replace(reply, state="queued", text=reply.next_text or reply.text, next_text=None)
 
 
-def sending(reply: Reply, route: RouteName, view: ChatView, now: float) -> Reply:
+def sending(reply: Reply, route: str, view: ChatView, now: float, may_misaim: bool = False) -> Reply:
     if reply.state != "queued" or reply.is_held:
         return reply
     before = tuple(prompt_id for _, prompt_id in view.prompts) if reply.prompts_before is None else reply.prompts_before
-    return replace(reply, state="sending", route=route, attempted_at=now, prompts_before=before)
+    return replace(reply, state="sending", route=route, may_misaim=may_misaim, attempted_at=now, prompts_before=before)
 
 
 def unsent(reply: Reply) -> Reply:
@@ -248,7 +244,7 @@ def stray(replies: Iterable[Reply], view: ChatView, turn: Turn, claimed: Collect
     """A reply pasted for another chat, whose words have just turned up as this chat's prompt."""
     prompts = [bubble for bubble in written(last_turn(view)[:1]) if bubble.role == "user" and bubble.id not in claimed]
     for reply in replies:
-        is_suspect = reply.route == "paste" and reply.state in ("sending", "unconfirmed")
+        is_suspect = reply.may_misaim and reply.state in ("sending", "unconfirmed")
         is_since = -1 <= turn.started_at - reply.attempted_at < STRAY_WINDOW
         is_here = reply.chat_id != view.head.id and any(same_words(prompt.text, reply.text) for prompt in prompts)
         if is_suspect and is_since and is_here:

@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass, replace
 
-from bridge.model import Ask, ChatHead, ChatView, Presence, RouteName, ToolUse
+from bridge.model import Ask, ChatHead, ChatView, Presence, Reach, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.markdown import clip, code_block, escape, inline_code
-from bridge.sync.mirror import Plan
+from bridge.sync.plan import Plan
 from bridge.sync.posts import Button, Item, Post, posts_for, shown
 from bridge.sync.progress import ICONS
 from bridge.sync.timings import Timings
-from bridge.sync.turn import ENDED, Pulse, Turn, last_turn, written
+from bridge.sync.turn import ENDED, Turn, last_turn, written
 from bridge.sync.wording import digest, duration, project_name
 
 NEEDS_DESK = "This needs the desk."
@@ -23,20 +23,13 @@ _WANTS = {"approval": "needs your approval", "question": "has a question", "plan
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
-    """How a reply would get to a chat now."""
-
-    route: RouteName | None = None
-    until: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class Situation:
+    """Who a notice is for, and how their answer would get to the chat: a press for an approval, else a reply."""
+
     owner_id: int
     is_away: bool
     began_in_discord: bool
     reach: Reach
-    approval_obstacle: str | None = None
 
 
 def is_away(presence: Presence, says_away: bool, timings: Timings) -> bool:
@@ -109,7 +102,7 @@ def add_notice(
 
     heading = f"{mention if pings else ''}{ICONS[turn.phase]} {chat}"
     if ask and turn.waits_on:
-        posts = _ask_posts(f"{heading} {_wants(turn.waits_on, ask)}", ask, ask_subject(turn.waits_on), situation)
+        posts = _ask_posts(f"{heading} {_wants(turn.waits_on, ask)}", ask, ask_subject(turn.waits_on), situation.reach)
     else:
         posts = [Post(clip(f"{heading} {_ending(view, turn, timings)}\n-# {_reach_line(situation.reach)}", 2000))]
     posts[0] = replace(posts[0], pings=pings)
@@ -118,10 +111,12 @@ def add_notice(
     plan.mirror = replace(plan.mirror, notice=key, notice_at=now, ended_at=turn.ended_at, owes_ping=owes_ping)
 
 
-def subagent_notice(binding: Binding, subagent: ChatHead, turn: Turn, pulse: Pulse, owner_id: int) -> Item | None:
+def subagent_notice(
+    binding: Binding, subagent: ChatHead, turn: Turn, was_seen_to_grow: bool, owner_id: int
+) -> Item | None:
     """For its parent's thread. It has no buttons, since Cursor's commands are not known to reach a subagent."""
     call = turn.waits_on
-    is_leftover = binding.mirror.phase in ENDED and not pulse.grew_at
+    is_leftover = binding.mirror.phase in ENDED and not was_seen_to_grow
     if not (call and call.ask and turn.needs_approval and turn.is_settled) or is_leftover:
         return None
     heading = f"<@{owner_id}> {ICONS['waiting']} A subagent of {_chat(binding)} {_wants(call, call.ask)}"
@@ -155,11 +150,10 @@ def _spelled_out(command: str) -> str:
     return "".join(each if each.isprintable() or each in "\n\t" else f"<U+{ord(each):04X}>" for each in lines)
 
 
-def _ask_posts(heading: str, ask: Ask, subject: str, situation: Situation) -> list[Post]:
+def _ask_posts(heading: str, ask: Ask, subject: str, reach: Reach) -> list[Post]:
     buttons: tuple[Button, ...] = ()
     if ask.kind != "approval":
-        # Enter in a chat that shows a question would answer it blindly.
-        can_answer = situation.reach.route is not None and (ask.kind == "plan" or situation.reach.route != "paste")
+        can_answer = reach.obstacle is None and (ask.kind == "plan" or reach.can_answer_question)
         footer = "Answer by writing here." if can_answer else f"{NEEDS_DESK} No route can answer it safely."
     elif not ask.text:
         footer = NEEDS_DESK
@@ -169,7 +163,7 @@ def _ask_posts(heading: str, ask: Ask, subject: str, situation: Situation) -> li
         buttons, footer = (Button("reject", subject),), f"{HIDES_CODE} Approving it needs the desk."
     else:
         buttons = (Button("approve", subject), Button("reject", subject))
-        footer = f"{NEEDS_DESK} {situation.approval_obstacle}" if situation.approval_obstacle else ""
+        footer = f"{NEEDS_DESK} {reach.obstacle}" if reach.obstacle else ""
     *first, last = posts_for(f"{heading}\n{ask_text(ask)}\n{footer and '-# ' + footer}")
     # Discord may refuse an earlier post, and nobody should approve what they cannot read.
     if first and last.file is None and Button("approve", subject) in buttons:
@@ -194,10 +188,10 @@ def _ending(view: ChatView, turn: Turn, timings: Timings) -> str:
 
 
 def _reach_line(reach: Reach) -> str:
-    if reach.route is None:
+    if reach.obstacle:
         return "No route reaches this chat now, so a reply here will wait. `/status` says why."
     if reach.until:
         return f"A reply here will get through until <t:{int(reach.until)}:t> (<t:{int(reach.until)}:R>)."
-    if reach.route == "paste":
+    if not reach.survives_lock:
         return "A reply here will get through while the screen stays unlocked."
     return "A reply here will get through while Cursor is running."

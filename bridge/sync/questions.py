@@ -9,15 +9,16 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from bridge.model import Bubble, ChatView, HookEvent, ToolUse
+from bridge.model import Bubble, ChatView
 from bridge.redact import redact
 from bridge.sync.binding import Asked
 from bridge.sync.markdown import escape
-from bridge.sync.mirror import Plan, prose_key
 from bridge.sync.notices import SUBAGENT_ITEM, ask_key
+from bridge.sync.plan import Plan
 from bridge.sync.posts import note, shown
+from bridge.sync.said import prose_key
 from bridge.sync.timings import Timings
-from bridge.sync.turn import ENDED, Asking, Turn, last_turn, written
+from bridge.sync.turn import ENDED, Asking, Turn, list_answers
 from bridge.sync.wording import digest
 
 MOST_REMEMBERED = 8  # questions of one chat
@@ -53,37 +54,20 @@ def find_closing_question(answer: str) -> str:
     return ""
 
 
-def add_asking(view: ChatView, turn: Turn, hook_answer: HookEvent | None, now: float, timings: Timings) -> Turn:
-    """`turn` with what it asks. `hook_answer` is its last prose as a hook told it, which can be ahead of the disk."""
-    entries = last_turn(view)
-    answers = [bubble for bubble in written(entries) if bubble.role == "assistant" and not bubble.is_injected]
-    heard = hook_answer if hook_answer and hook_answer.at >= turn.started_at else None
+def add_asking(view: ChatView, turn: Turn, closing_words: str | None = None) -> Turn:
+    """`turn` with what it asks. `closing_words` is its last prose, where the source has that ahead of `view`."""
     if (call := turn.waits_on) and call.ask:
         key, words = ask_key(turn.prompt_id, call), "\n".join(each.prompt for each in call.ask.questions)
-        asking = Asking(key, call.ask.kind, escape(shown(words or call.ask.text, LONGEST_GIST)), key)
-        # Cursor saves a card's answer late, and an agent that has talked on has probably had one.
-        talked_at = _find_talk_after(call, answers, heard) if call.ask.kind == "question" else 0
-        return replace(turn, asking=asking, unsure_until=talked_at and talked_at + timings.gap_wait)
+        return replace(
+            turn, asking=Asking(key, call.ask.kind, escape(shown(words or call.ask.text, LONGEST_GIST)), key)
+        )
     if turn.is_ahead or turn.phase not in ("running", "finished"):
         return turn
-
-    closing = _find_closing_prose(answers)
+    closing = _find_closing_prose(list_answers(view))
     stored = _in_prose(turn, closing.text, prose_key(closing.id)) if closing else None
-    is_unsaved = bool(entries) and (entries[-1].bubble is None or entries[-1].bubble.is_blank)
-    if heard and (view.status == "running" or now - heard.at < timings.hook_trust):
-        told, is_unsaved = _in_prose(turn, heard.text, ""), False
-        is_on_disk = stored and told and stored.key == told.key
-        stored = stored if is_on_disk else told
-    has_plan = any(tool.kind == "plan" for bubble in answers[-2:] for tool in bubble.tools)  # its flag comes late
-    is_unsure = turn.phase == "finished" and (is_unsaved or has_plan)
-    return replace(turn, asking=stored, unsure_until=turn.ended_at + timings.gap_wait if is_unsure else 0)
-
-
-def _find_talk_after(call: ToolUse, answers: Sequence[Bubble], heard: HookEvent | None) -> float:
-    """When the agent last said something after a call, or 0."""
-    place = next(place for place, bubble in enumerate(answers) if call in bubble.tools)
-    times = [bubble.created_at or 0 for bubble in answers[place + 1 :] if bubble.text.strip()]
-    return max([0, *times, *([heard.at] if heard and heard.at > (answers[place].created_at or 0) else [])])
+    heard = stored if closing_words is None else _in_prose(turn, closing_words, "")
+    is_in_view = stored and heard and stored.key == heard.key
+    return replace(turn, asking=stored if is_in_view else heard)
 
 
 def _find_closing_prose(answers: Sequence[Bubble]) -> Bubble | None:

@@ -69,24 +69,26 @@ class Rig:
     async def start(self, wait: bool = True, prelude: str = "") -> None:
         """`prelude` is Python to run in the daemon's process first, to give it a fault."""
         code = f"{prelude}\nimport runpy; runpy.run_module('bridge.testing.daemon', run_name='__main__')"
-        arguments = "-c", code, str(self.write_config()), json.dumps(asdict(self.timings))
+        arguments = str(self.write_config()), json.dumps(asdict(self.timings))
         self.discord.rate_limits.refill("identifies")  # a real restart comes after the service's long pause
         connections = self.log.count("Connected to Discord")
-        with self.log_path.open("ab") as log:
-            self.process = process = await asyncio.create_subprocess_exec(
-                sys.executable,
-                *arguments,
-                env=self.environment(),
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        self.process = process = await self._spawn(code, arguments)
         if wait:
             await self.discord.until(
                 lambda: self.log.count("Connected to Discord") > connections or process.returncode is not None, 60
             )
             if process.returncode is not None:
                 raise AssertionError(f"The daemon ended with {process.returncode}:\n{self.log}")
+
+    async def _spawn(self, code: str, arguments: Sequence[str]) -> asyncio.subprocess.Process:
+        with self.log_path.open("ab") as log:
+            return await asyncio.create_subprocess_exec(
+                *(sys.executable, "-c", code, *arguments),
+                env=self.environment(),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
 
     async def stop(self, kill: bool = False) -> int | None:
         process, self.process = self.process, None

@@ -10,11 +10,11 @@ on_both_layouts = pytest.mark.parametrize("layout", ["C", "F"])
 MESSAGES = "/channels/*/messages"
 DAY = 24 * 3600
 AT_THE_DESK = """
-from bridge.daemon import reach
+from bridge.daemon import main
 from bridge.model import Presence
 async def at_the_desk():
     return Presence(is_locked=False, idle_seconds=1)
-reach.read_presence = at_the_desk
+main.read_presence = at_the_desk
 """
 JUMPING_CLOCK = """
 import time

@@ -3,6 +3,8 @@ import pytest
 from bridge.testing.rig import open_rig
 from bridge.testing.soak import Soak
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(480)
 @pytest.mark.parametrize("route", ["desktop", "hook"])

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from bridge.daemon.hook_news import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookNews, News
 from bridge.model import HookEvent
+from bridge.sources.editor.hook_news import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookNews, News
 from tests.daemon.reading import DAY, button, said, store_path
 
 

@@ -324,10 +324,13 @@ async def test_past_the_limits_a_reply_is_refused_at_once(rig):
 
 
 PASTES_ELSEWHERE = """
-from bridge.routes import desktop
-from bridge.routes.paste import route as paste
-paste.PasteRoute.obstacle = lambda self, chat: desktop.DesktopRoute().obstacle(chat)
-paste.PasteRoute.send = lambda self, chat, text, interrupt: desktop.DesktopRoute().send(chat, text)
+from bridge.ports import Send
+from bridge.routes.desktop import DesktopRoute
+from bridge.routes.paste.route import PasteRoute
+async def no_obstacle(self, chat):
+    return None
+PasteRoute._find_obstacle = no_obstacle
+PasteRoute._try_to_send = lambda self, chat, text: DesktopRoute().run(chat, Send(text))
 """
 
 
@@ -364,14 +367,14 @@ SLOW_REFUSAL = """
 import asyncio
 from pathlib import Path
 from bridge.routes.desktop import DesktopRoute, Outcome
-send, flag = DesktopRoute.send, Path.home() / "trying"
+send, flag = DesktopRoute.run, Path.home() / "trying"
 async def refuse_once(self, *arguments, **options):
-    DesktopRoute.send = send
+    DesktopRoute.run = send
     flag.touch()
     while flag.exists():
         await asyncio.sleep(0.01)
     return Outcome("unsent", "Not now.")
-DesktopRoute.send = refuse_once
+DesktopRoute.run = refuse_once
 """
 
 

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from bridge.editor.extension import build_vsix
-from bridge.editor.windows import Companion
+from bridge.editor.windows import Companion, EditorWindow
 from tests.desk.page import served_page
 from tests.desk.processes import PATIENCE, running, until
 from tests.desk.screens import chromium
@@ -71,7 +71,7 @@ async def editor_window(project, file_text="Nothing may land here.\n"):
                     companion = Companion()
 
                     async def can_open_chats():
-                        return await companion.obstacle(str(project), "open") is None
+                        return isinstance(await companion.window_for(str(project), "open"), EditorWindow)
 
                     await until(can_open_chats)
                     yield page

@@ -1,7 +1,7 @@
 import asyncio
 import signal
 
-from bridge.daemon.actions.new import UNSEEN
+from bridge.core.new_chats import UNSEEN
 from bridge.discord.commands import naming, new
 from bridge.editor.windows import NO_WINDOW
 from tests.daemon.reading import AT_THE_DESK

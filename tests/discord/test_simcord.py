@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import discord
 import simcord
 
-from bridge.daemon.actions import turns as actions_turns
+from bridge.core import presses as actions_turns
 from bridge.daemon.main import serve
 from bridge.discord.access import NOT_ALLOWED
 from bridge.discord.commands import away, resume

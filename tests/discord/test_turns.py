@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from bridge.daemon.actions import turns as turns
+from bridge.core import presses as turns
 from bridge.discord.commands import naming
 from bridge.editor.hooks import install_hooks
 from bridge.editor.windows import NO_COMPANION
@@ -184,7 +184,7 @@ async def test_what_happens_while_a_slow_window_is_looked_for_is_seen_before_act
 async def test_a_press_reads_cursor_afresh_and_does_not_rely_on_the_poller(rig, window):
     await start(rig)
     chat, _, ask = await waiting_chat(rig)
-    frozen = "import asyncio, bridge.daemon.poller as p\np.Poller._rest = lambda *_: asyncio.Event().wait()"
+    frozen = "import asyncio, bridge.sources.editor.poller as p\np.Poller._rest = lambda *_: asyncio.Event().wait()"
     await rig.stop(kill=True)
     await rig.start(prelude=frozen)
     rig.discord.faults.fail(*EDITS, times=10_000)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,8 +16,10 @@ from bridge.cursor.excerpts import shorten_prompt
 from bridge.daemon.control import ControlServer
 from bridge.editor import hook, hook_socket
 from bridge.editor import hooks as hooks_module
+from bridge.editor.hook_server import HookServer
 from bridge.editor.hooks import hook_command, install_hooks
 from bridge.model import ChatHead
+from bridge.ports import Send
 from bridge.routes.hook import HookRoute
 from bridge.sync.wording import same_words
 from bridge.testing.cursor import Hooks, ScriptedCursor
@@ -44,20 +47,21 @@ async def hooks():
 
 @asynccontextmanager
 async def daemon(events=None):
-    route = HookRoute(55, ([] if events is None else events).append)
-    async with ControlServer({"hook": route.handle}):
-        yield route
+    server, known = HookServer(), SimpleNamespace(has_queued_reply=lambda _: False, could_get_reply=lambda _: True)
+    server.on_event.append(([] if events is None else events).append)
+    async with ControlServer({"hook": server.handle}):
+        yield SimpleNamespace(hooks=server, route=HookRoute(server, known, 55))
 
 
 @pytest.mark.parametrize("bom", [False, True])
 async def test_a_reply_becomes_the_next_prompt(chat, hooks, bom):
     hooks.bom, events, reply = bom, [], 'Ship "it" 🚀\n日本語'
-    async with daemon(events) as route:
+    async with daemon(events) as bridge:
         await hooks.prompt(chat, "stop")
         chat.say("Done")
         ending = hooks.finish(chat)
-        await until(route.waiting_chats)
-        await route.send(HEAD, reply)
+        await until(bridge.hooks.waiting_chats)
+        await bridge.route.run(HEAD, Send(reply))
         assert await ending == reply
         await until(lambda: len(events) == 4)
     assert [(e.kind, e.text) for e in events] == [
@@ -82,19 +86,19 @@ async def test_any_state_folder_is_found_without_the_shells_variables(chat, hook
 
 
 async def test_replies_keep_coming_past_cursors_usual_loop_limit(chat, hooks):
-    async with daemon() as route:
+    async with daemon() as bridge:
         for number in range(6):
             ending = hooks.finish(chat)
-            await until(route.waiting_chats)
-            await route.send(HEAD, str(number))
+            await until(bridge.hooks.waiting_chats)
+            await bridge.route.run(HEAD, Send(str(number)))
             await ending
     assert chat.prompts == list("012345")
 
 
 async def test_typing_in_cursor_lets_the_waiting_hook_go(chat, hooks):
-    async with daemon() as route:
+    async with daemon() as bridge:
         ending = hooks.finish(chat)
-        await until(route.waiting_chats)
+        await until(bridge.hooks.waiting_chats)
         await hooks.prompt(chat, "never mind")
         assert await ending is None
 
@@ -114,17 +118,17 @@ async def test_with_the_daemon_hung_cursor_carries_on(chat, hooks):
 
 @pytest.mark.parametrize("is_clean", [True, False], ids=["stopped", "crashed"])
 async def test_a_wait_carries_on_with_the_next_daemon(chat, hooks, is_clean):
-    async with daemon() as route:
+    async with daemon() as bridge:
         ending = hooks.finish(chat)
-        await until(route.waiting_chats)
-        deadline = route.reachable_until(HEAD.id)
+        await until(bridge.hooks.waiting_chats)
+        deadline = bridge.hooks.reachable_until(HEAD.id)
         if is_clean:
-            await route.close()
+            await bridge.hooks.close()
     events = []
-    async with daemon(events) as route:
-        await until(route.waiting_chats)
-        assert (route.reachable_until(HEAD.id) <= deadline, events) == (True, [])
-        await route.send(HEAD, "hi")
+    async with daemon(events) as bridge:
+        await until(bridge.hooks.waiting_chats)
+        assert (bridge.hooks.reachable_until(HEAD.id) <= deadline, events) == (True, [])
+        await bridge.route.run(HEAD, Send("hi"))
         assert await ending == "hi"
 
 
@@ -149,15 +153,15 @@ async def test_a_hook_gives_up_at_its_deadline_whatever_became_of_the_daemon(mon
 
 
 async def test_a_terminated_hook_exits_cleanly_and_is_sent_nothing():
-    async with daemon() as route:
+    async with daemon() as bridge:
         pipe = subprocess.PIPE
         process = await asyncio.create_subprocess_exec(*shlex.split(hook_command()), stdin=pipe, stdout=pipe)
         output = asyncio.create_task(process.communicate(STOP))
-        await until(route.waiting_chats)
+        await until(bridge.hooks.waiting_chats)
         process.terminate()
         assert ((await output)[0], process.returncode) == (b"{}\n", 0)
-        await until(lambda: not route.waiting_chats())
-        assert (await route.send(HEAD, "hi")).kind == "unsent"
+        await until(lambda: not bridge.hooks.waiting_chats())
+        assert (await bridge.route.run(HEAD, Send("hi"))).kind == "unsent"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a hook that its reader has gone")
@@ -167,14 +171,14 @@ async def test_a_hook_that_node_started_waits_as_long_as_node_lives_and_no_longe
         "const hook = require('child_process').spawn(process.argv[1], { shell: true });"
         "hook.stdout.pipe(process.stdout); hook.stdin.end(process.argv[2]);"
     )
-    async with daemon() as route:
+    async with daemon() as bridge:
         command = program("node"), "-e", cursor, hook_command(), STOP
         node = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)
-        await until(route.waiting_chats)
+        await until(bridge.hooks.waiting_chats)
         if fate == "quits":
             node.kill()
-            await until(lambda: not route.waiting_chats())
-        outcome = await route.send(HEAD, "hi")
+            await until(lambda: not bridge.hooks.waiting_chats())
+        outcome = await bridge.route.run(HEAD, Send("hi"))
         read = (await node.communicate())[0]
     assert (outcome.kind, read) == (("unsent", b"") if fate == "quits" else ("sent", b'{"followup_message": "hi"}\n'))
 

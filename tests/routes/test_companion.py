@@ -12,7 +12,9 @@ import pytest
 from bridge.editor import windows as module
 from bridge.editor.extension import companion_folder
 from bridge.editor.windows import Companion
-from bridge.model import Outcome
+from bridge.model import ChatHead, Outcome
+from bridge.ports import Approve, Reject, Start, Stop
+from bridge.routes.companion import CompanionRoute
 from bridge.testing.cursor import ScriptedCursor
 from tests.desk.node_window import SELECTED, node_window
 
@@ -25,8 +27,16 @@ def only_note():
 
 
 async def act(companion, action="cancel"):
-    window = await companion.window_for(SHOP, action)
-    return window if isinstance(window, Outcome) else await companion.act_on(window, action, "chat-1")
+    command = {"cancel": Stop(), "accept": Approve(), "reject": Reject()}[action]
+    return await CompanionRoute(companion).run(ChatHead("chat-1", workspace=SHOP), command)
+
+
+async def create(companion, prompt):
+    return await CompanionRoute(companion).run(ChatHead("", workspace=SHOP), Start(prompt))
+
+
+async def obstacle(companion, workspace, kind):
+    return (await CompanionRoute(companion).reach(ChatHead("chat-1", workspace=workspace), kind)).obstacle
 
 
 async def say(raw):
@@ -44,8 +54,8 @@ async def test_with_no_window_nothing_is_sent_and_the_fix_is_named():
     companion = Companion()
     assert await companion.windows() == []
     assert await companion.selected_chats() == {}
-    assert await companion.obstacle(SHOP, "accept") == module.NO_COMPANION
-    assert await companion.create(SHOP, "hi") == (Outcome("unsent", module.NO_COMPANION), None)
+    assert await obstacle(companion, SHOP, Approve) == module.NO_COMPANION
+    assert await create(companion, "hi") == Outcome("unsent", module.NO_COMPANION)
 
 
 async def test_each_action_reaches_only_the_chats_own_window():
@@ -54,7 +64,7 @@ async def test_each_action_reaches_only_the_chats_own_window():
         for action in ("cancel", "accept", "reject"):
             assert await act(companion, action) == Outcome("sent")
         assert await companion.window_for(None, "accept") == Outcome("unsent", module.NO_WORKSPACE)
-        assert await companion.obstacle("/elsewhere", "cancel") == module.NO_WINDOW.format(name="elsewhere")
+        assert await obstacle(companion, "/elsewhere", Stop) == module.NO_WINDOW.format(name="elsewhere")
         assert shop.calls == [
             ("composer.cancelChat", "chat-1"),
             ("composer.acceptPendingFromNotification", "chat-1"),
@@ -71,14 +81,14 @@ async def test_a_multi_root_window_can_start_a_chat_in_a_folder_but_does_not_hav
     companion = Companion()
     async with node_window(SHOP, BLOG, workspace_file="/home/dev/all.code-workspace"):
         assert [window.folders for window in await companion.windows()] == [(SHOP, BLOG)]
-        assert await companion.obstacle("/home/dev/all.code-workspace", "accept") is None
-        assert await companion.obstacle(BLOG, "create") is None
-        assert await companion.obstacle(SHOP, "accept") == module.NO_WINDOW.format(name="shop")
+        assert await obstacle(companion, "/home/dev/all.code-workspace", Approve) is None
+        assert await obstacle(companion, BLOG, Start) is None
+        assert await obstacle(companion, SHOP, Approve) == module.NO_WINDOW.format(name="shop")
 
 
 async def test_a_remote_workspace_matches_however_it_is_escaped():
     async with node_window("vscode-remote://ssh-remote%2Bbox/srv/app"):
-        assert await Companion().obstacle("vscode-remote://ssh-remote+box/srv/app/", "cancel") is None
+        assert await obstacle(Companion(), "vscode-remote://ssh-remote+box/srv/app/", Stop) is None
 
 
 async def test_create_submits_the_prompt_and_tells_the_new_chats_id(home):
@@ -87,14 +97,14 @@ async def test_create_submits_the_prompt_and_tells_the_new_chats_id(home):
         async with node_window(SHOP) as window:
             window.play(cursor)
             window.selected = ["older"]
-            outcome, chat_id = await companion.create(SHOP, "修正 🚀\n" * 20000)
-            assert outcome == Outcome("sent")
-            assert cursor.chats[chat_id].prompts == ["修正 🚀\n" * 20000]
+            outcome = await create(companion, "修正 🚀\n" * 20000)
+            assert outcome == Outcome("sent", chat_id=outcome.chat_id)
+            assert cursor.chats[outcome.chat_id].prompts == ["修正 🚀\n" * 20000]
 
             window.commands["composer.createNew"] = lambda options: window.selected.extend(["ours", "the users"])
-            assert await companion.create(SHOP, "hi") == (Outcome("sent"), None)
+            assert await create(companion, "hi") == Outcome("sent")
             window.commands["composer.createNew"] = lambda options: {"composerId": "told"}
-            assert await companion.create(SHOP, "hi") == (Outcome("sent"), "told")
+            assert await create(companion, "hi") == Outcome("sent", chat_id="told")
 
 
 async def test_a_command_that_cursor_lacks_is_reported_until_it_appears():

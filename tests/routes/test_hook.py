@@ -1,14 +1,16 @@
 import asyncio
 import itertools
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
 from bridge.cursor.excerpts import shorten
-from bridge.editor import hook
+from bridge.editor import hook, hook_server
+from bridge.editor.hook_server import HookServer
 from bridge.editor.hooks import install_hooks
 from bridge.model import ChatHead, HookEvent, Outcome
-from bridge.routes import hook as route_module
+from bridge.ports import Send
 from bridge.routes.hook import HookRoute
 
 A, B = ChatHead("a"), ChatHead("b")
@@ -32,42 +34,46 @@ def returning(since=900, until=1500):
 
 
 class Bench:
-    def __init__(self, minutes=10, **options):
+    def __init__(self, minutes=10, has_queued=lambda chat_id: False, is_mirrored=lambda chat_id: True):
         self.now = 1000
         self.events = []
-        self.route = HookRoute(minutes, self.events.append, lambda: self.now, **options)
+        self.hooks = HookServer(lambda: self.now)
+        self.hooks.on_event.append(self.events.append)
+        self.route = HookRoute(
+            self.hooks, SimpleNamespace(has_queued_reply=has_queued, could_get_reply=is_mirrored), minutes
+        )
 
     async def start(self, payload):
-        task = asyncio.create_task(self.route.handle(payload))
+        task = asyncio.create_task(self.hooks.handle(payload))
         await asyncio.sleep(0)
         return task
 
 
 @pytest.fixture
 def bench(monkeypatch):
-    monkeypatch.setattr(route_module, "CLOCK_SECONDS", 0.01)
+    monkeypatch.setattr(hook_server, "CLOCK_SECONDS", 0.01)
     return Bench()
 
 
 async def test_a_reply_goes_to_its_own_chats_hook_once(bench):
     a, b = await bench.start(stop("a")), await bench.start(stop("b"))
-    assert (bench.route.waiting_chats(), bench.route.reachable_until("a")) == ({"a", "b"}, 1600)
-    assert await bench.route.send(B, "hi") == Outcome("sent")
+    assert (bench.hooks.waiting_chats(), bench.hooks.reachable_until("a")) == ({"a", "b"}, 1600)
+    assert await bench.route.run(B, Send("hi")) == Outcome("sent")
     assert (await b, a.done()) == ({"followup_message": "hi"}, False)
-    assert (await bench.route.send(B, "again")).kind == "unsent"
+    assert (await bench.route.run(B, Send("again"))).kind == "unsent"
 
 
-async def test_the_route_is_already_open_when_the_turns_end_is_announced():
-    seen = []
-    route = HookRoute(1, lambda event: seen.append(route.waiting_chats()))
-    waiting = asyncio.create_task(route.handle(stop()))
+async def test_the_route_is_already_open_when_the_turns_end_is_announced(bench):
+    seen, hooks = [], bench.hooks
+    hooks.on_event.append(lambda event: seen.append(hooks.waiting_chats()))
+    waiting = asyncio.create_task(hooks.handle(stop()))
     await asyncio.sleep(0)
     assert (seen, waiting.done()) == ([{"a"}], False)
 
 
 async def test_payloads_become_events(bench):
     for each in (prompt(), payload("afterAgentResponse"), stop(status="aborted"), stop(status="error")):
-        assert await bench.route.handle(each) == {}
+        assert await bench.hooks.handle(each) == {}
     assert bench.events == [
         HookEvent("a", "prompt", 1000, text="go"),
         HookEvent("a", "activity", 1000),
@@ -92,129 +98,138 @@ async def test_payloads_become_events(bench):
     ],
 )
 async def test_what_is_no_chats_event_is_ignored(bench, odd):
-    assert (await bench.route.handle(odd), bench.events) == ({}, [])
+    assert (await bench.hooks.handle(odd), bench.events) == ({}, [])
 
 
 async def test_an_inline_edit_is_ignored_in_a_cursor_that_tells_it_apart(bench):
-    await bench.route.handle(payload("beforeSubmitPrompt", "old-style"))
-    await bench.route.handle(prompt("a"))
-    await bench.route.handle(payload("beforeSubmitPrompt", "prompt-bar"))
-    assert await bench.route.handle(stop("prompt-bar")) == {}
+    await bench.hooks.handle(payload("beforeSubmitPrompt", "old-style"))
+    await bench.hooks.handle(prompt("a"))
+    await bench.hooks.handle(payload("beforeSubmitPrompt", "prompt-bar"))
+    assert await bench.hooks.handle(stop("prompt-bar")) == {}
     assert [event.chat_id for event in bench.events] == ["old-style", "a"]
 
 
 async def test_an_event_that_fires_twice_counts_once(bench):
     ending = stop()
     first = await bench.start(ending)
-    assert await bench.route.handle(ending) == {}
-    await bench.route.handle(ending | {"hook_event_name": "afterAgentResponse"})
-    assert (len(bench.events), first.done(), bench.route.waiting_chats()) == (1, False, {"a"})
+    assert await bench.hooks.handle(ending) == {}
+    await bench.hooks.handle(ending | {"hook_event_name": "afterAgentResponse"})
+    assert (len(bench.events), first.done(), bench.hooks.waiting_chats()) == (1, False, {"a"})
 
 
 @pytest.mark.parametrize("newer", [prompt(), stop(), stop(status="aborted"), "disk"])
 async def test_a_hook_is_let_go_when_its_chat_moves_on(bench, newer):
     a, b = await bench.start(stop("a")), await bench.start(stop("b"))
     if newer == "disk":
-        bench.route.release("a")
+        bench.hooks.release("a")
     else:
         await bench.start(newer)
     assert (await a, b.done()) == ({}, False)
 
 
 async def test_the_disks_late_news_of_a_prompt_spares_that_turns_own_hook(bench):
-    await bench.route.handle(prompt())
+    await bench.hooks.handle(prompt())
     waiting = await bench.start(stop())
-    bench.route.release("a")
-    assert bench.route.waiting_chats() == {"a"}
-    bench.route.release("a")
+    bench.hooks.release("a")
+    assert bench.hooks.waiting_chats() == {"a"}
+    bench.hooks.release("a")
     assert await waiting == {}
 
 
 async def test_a_wait_ends_by_the_clock_even_across_a_sleep(bench):
     waiting = await bench.start(stop())
     bench.now += 600
-    assert (await bench.route.send(A, "late")).kind == "unsent"
-    assert (bench.route.reachable_until("a"), await waiting) == (None, {})
+    assert (await bench.route.run(A, Send("late"))).kind == "unsent"
+    assert (bench.hooks.reachable_until("a"), await waiting) == (None, {})
 
 
 async def test_a_hook_that_goes_just_as_the_reply_comes_was_sent_nothing(bench):
     waiting = await bench.start(stop())
     waiting.cancel()
-    assert (await bench.route.send(A, "hi")).kind == "unsent"
+    assert (await bench.route.run(A, Send("hi"))).kind == "unsent"
 
 
 async def test_with_no_wait_a_hook_lingers_only_for_what_is_queued():
     bench = Bench(0, has_queued=lambda chat_id: chat_id == "a")
-    assert await bench.route.handle(stop("b")) == {}
+    assert await bench.hooks.handle(stop("b")) == {}
     lingering = await bench.start(stop("a"))
-    assert await bench.route.send(A, "queued") == Outcome("sent")
+    assert await bench.route.run(A, Send("queued")) == Outcome("sent")
     assert await lingering == {"followup_message": "queued"}
 
 
 async def test_a_chat_that_is_not_mirrored_is_not_kept_waiting():
     bench = Bench(is_mirrored=lambda chat_id: False)
-    assert (await bench.route.handle(stop()), len(bench.events)) == ({}, 1)
+    assert (await bench.hooks.handle(stop()), len(bench.events)) == ({}, 1)
+
+
+async def test_with_the_route_switched_off_hooks_are_heard_and_none_waits():
+    hooks, events = HookServer(), []
+    hooks.on_event.append(events.append)
+    assert (await hooks.handle(stop()), len(events), hooks.waiting_chats()) == ({}, 1, set())
 
 
 async def test_a_returning_hook_keeps_its_deadline_and_ends_no_turn():
     woken = []
-    bench = Bench(on_reattach=lambda: woken.append(True))
+    bench = Bench()
+    bench.hooks.on_reattach.append(lambda: woken.append(True))
     waiting = await bench.start(returning(until=1200))
-    assert (bench.route.reachable_until("a"), bench.events, woken) == (1200, [], [True])
-    assert await bench.route.handle(returning(since=800)) == {}
-    await bench.route.send(A, "hi")
+    assert (bench.hooks.reachable_until("a"), bench.events, woken) == (1200, [], [True])
+    assert await bench.hooks.handle(returning(since=800)) == {}
+    await bench.route.run(A, Send("hi"))
     assert await waiting == {"followup_message": "hi"}
 
 
 async def test_a_returning_hook_is_turned_away_if_its_chat_has_moved_on(bench):
-    bench.route.release("a")
-    assert await bench.route.handle(returning()) == {}
+    bench.hooks.release("a")
+    assert await bench.hooks.handle(returning()) == {}
 
 
 async def test_closing_tells_hooks_to_look_for_the_next_daemon(bench):
     waiting = await bench.start(stop())
-    await bench.route.close()
-    assert await waiting == await bench.route.handle(stop()) == {hook.COME_BACK: True}
-    assert bench.route.waiting_chats() == set()
+    await bench.hooks.close()
+    assert await waiting == await bench.hooks.handle(stop()) == {hook.COME_BACK: True}
+    assert bench.hooks.waiting_chats() == set()
 
 
 async def test_an_obstacle_names_the_fix(bench):
-    assert "cursor-bridge install" in await bench.route.obstacle(None)
+    assert "cursor-bridge install" in (await bench.route.reach(None)).obstacle
     install_hooks()
-    assert await bench.route.obstacle(None) is None
-    assert "10 minutes" in await bench.route.obstacle(A)
-    assert "hook_wait_minutes" in await Bench(0).route.obstacle(A)
-    assert "remote host" in await bench.route.obstacle(ChatHead("r", workspace="vscode-remote://wsl+Ubuntu/app"))
+    assert (await bench.route.reach(None)).obstacle is None
+    assert "10 minutes" in (await bench.route.reach(A)).obstacle
+    assert "hook_wait_minutes" in (await Bench(0).route.reach(A)).obstacle
+    assert (
+        "remote host" in (await bench.route.reach(ChatHead("r", workspace="vscode-remote://wsl+Ubuntu/app"))).obstacle
+    )
     await bench.start(stop())
-    assert await bench.route.obstacle(A) is None
+    assert (await bench.route.reach(A)).obstacle is None
 
 
 async def test_a_huge_prompt_is_passed_on_as_its_ends_and_counts_once(bench):
     huge = prompt() | {"prompt": "Look: " + "a line\n" * 1_000_000 + "Why?"}
-    await bench.route.handle(huge)
-    await bench.route.handle(huge)
+    await bench.hooks.handle(huge)
+    await bench.hooks.handle(huge)
     [event] = bench.events
     assert (event.text[:5], event.text[-4:], len(event.text.whole) < 4000) == ("Look:", "Why?", True)
 
 
 async def test_a_command_that_was_cut_is_known_to_have_run(bench):
     command = "cat <<END\n" + "a line\n" * 100_000
-    await bench.route.handle(payload("afterShellExecution", command=command))
-    assert bench.route.has_run("a", shorten(command), 999)
-    assert not bench.route.has_run("a", shorten("sh" + command[3:]), 999)
+    await bench.hooks.handle(payload("afterShellExecution", command=command))
+    assert bench.hooks.has_run("a", shorten(command), 999)
+    assert not bench.hooks.has_run("a", shorten("sh" + command[3:]), 999)
 
 
 async def test_memory_does_not_grow_with_the_chats_that_have_been_or_with_their_prompts():
     now = 0
-    route = HookRoute(0, lambda event: None, lambda: now)
+    hooks = HookServer(lambda: now)
 
     async def measure_after(numbers):
         nonlocal now
         for number in numbers:
             now += 60
-            await route.handle(prompt(f"chat {number}") | {"prompt": f"{number} " * 2000})
-            await route.handle(payload("beforeSubmitPrompt", f"inline edit {number}"))
-            route.release(f"only on disk {number}")
+            await hooks.handle(prompt(f"chat {number}") | {"prompt": f"{number} " * 2000})
+            await hooks.handle(payload("beforeSubmitPrompt", f"inline edit {number}"))
+            hooks.release(f"only on disk {number}")
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
@@ -226,19 +241,19 @@ async def test_memory_does_not_grow_with_the_chats_that_have_been_or_with_their_
 
 
 async def test_a_chat_is_not_forgotten_while_its_hook_could_be_waiting(bench):
-    bench.route.release("a")
-    await bench.route.handle(prompt("b"))
+    bench.hooks.release("a")
+    await bench.hooks.handle(prompt("b"))
     waiting = await bench.start(stop("b"))
     bench.now += 300
-    for number in range(2 * route_module.MOST_CHATS):
-        bench.route.release(f"chat {number}")
-    bench.route.release("b")
-    assert (await bench.route.handle(returning()), bench.route.waiting_chats(), waiting.done()) == ({}, {"b"}, False)
+    for number in range(2 * hook_server.MOST_CHATS):
+        bench.hooks.release(f"chat {number}")
+    bench.hooks.release("b")
+    assert (await bench.hooks.handle(returning()), bench.hooks.waiting_chats(), waiting.done()) == ({}, {"b"}, False)
 
 
 async def test_a_chat_that_has_rested_for_days_is_not_taken_for_an_inline_edit(bench):
-    await bench.route.handle(prompt("a"))
+    await bench.hooks.handle(prompt("a"))
     bench.now += 3 * 86_400
-    await bench.route.handle(prompt("b"))
-    await bench.route.handle(payload("beforeSubmitPrompt", "a"))
+    await bench.hooks.handle(prompt("b"))
+    await bench.hooks.handle(payload("beforeSubmitPrompt", "a"))
     assert [event.chat_id for event in bench.events] == ["a", "b", "a"]

@@ -9,7 +9,8 @@ from bridge.cursor.heads import last_active
 from bridge.cursor.live import LiveReader
 from bridge.discord.account import Account, Channel
 from bridge.errors import SetupError
-from bridge.settings import CursorSettings, workspaces
+from bridge.settings import CursorSettings
+from bridge.workspace import Workspace
 
 MOST_WORKSPACES = 20
 PATH_START = r"[/~]|[A-Za-z]:[/\\]"
@@ -108,7 +109,7 @@ def warn_of_idle_patterns(dialogue: Dialogue, cursor: CursorSettings) -> None:
     known = _chats_by_workspace(cursor) if cursor.include or cursor.exclude else ()
     for verb, patterns in (("includes", cursor.include), ("excludes", cursor.exclude)):
         for pattern in patterns:
-            if known and not any(workspaces.matches(pattern, workspace) for workspace in known):
+            if known and not any(Workspace(workspace).matches(pattern) for workspace in known):
                 dialogue.say(f"Warning: `{pattern}` {verb} none of the workspaces that have chats so far.")
 
 

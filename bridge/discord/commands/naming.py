@@ -98,7 +98,7 @@ def meant_chat(context: Context, interaction: discord.Interaction, given: str | 
     binding = context.store.bindings.of_thread(interaction.channel_id)
     if binding is None:
         raise BridgeError(NOT_IN_A_THREAD)
-    if not context.settings.mirrors(binding.workspace):
+    if not context.agents.includes(binding.chat_id):
         raise BridgeError(LEFT_OUT)
     return ChatHead(binding.chat_id, binding.title, binding.workspace)
 

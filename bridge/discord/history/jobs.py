@@ -1,4 +1,4 @@
-"""The process behind `history.py`: one pickled job on stdin; its result, or an error's sentence, on stdout."""
+"""The process behind `runner.py`: one pickled job on stdin; its result, or an error's sentence, on stdout."""
 
 import io
 import os

@@ -25,7 +25,7 @@ LIST_LASTS = 60
 TOO_SLOW = "That took too long to answer here. Run it at the desk with `cursor-bridge`."
 
 
-class History:
+class HistoryRunner:
     def __init__(self, settings: Settings) -> None:
         self._cursor = settings.cursor
         self._slots = asyncio.Semaphore(MOST_AT_ONCE)

@@ -6,12 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
-from bridge.delivery.route import Chats
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow
 from bridge.desk.platforms.hands import Hands
 from bridge.editor.windows import NO_COMPANION, Companion, EditorWindow, folder_name
-from bridge.model import ChatHead, Outcome
+from bridge.model import ChatHead, ChatView, Outcome
 
 NO_WORKSPACE = "It is not known which project this chat belongs to, so there is no window to paste into."
 NOT_IN_FRONT = (
@@ -31,6 +31,14 @@ RAISE_TIMEOUT = 4.0
 FOCUS_PAUSE = 0.2  # Cursor's commands may return before the input has the focus
 
 
+class FreshReads(Protocol):
+    """What is asked of Cursor's disk around a paste. None means that we cannot tell."""
+
+    async def view(self, chat_id: str) -> ChatView | None: ...
+
+    async def focused_chat(self, workspace: str) -> str | None: ...
+
+
 def shows_project(title: str, name: str) -> bool:
     """Titles run `file - project - Cursor`, where the first and last parts are optional."""
     pattern = rf"(?:^|\s[-—]\s){re.escape(name)}(?: \(Workspace\))?(?: \[[^\]]*\])*$"
@@ -41,12 +49,12 @@ def shows_project(title: str, name: str) -> bool:
 class Aim:
     chat_id: str
     workspace: str
-    chats: Chats
+    chats: FreshReads
     companion: Companion
     editor: EditorWindow | None  # None without the companion
 
     @classmethod
-    async def at(cls, chat: ChatHead, chats: Chats, companion: Companion) -> "Aim":
+    async def at(cls, chat: ChatHead, chats: FreshReads, companion: Companion) -> "Aim":
         if chat.workspace is None:
             raise DesktopError(NO_WORKSPACE)
         editor = await companion.window_for(chat.workspace, "open")

@@ -7,17 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from bridge.delivery.route import Chats
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Interrupted
 from bridge.desk.platforms.hands import Hands, open_hands
 from bridge.desk.platforms.worker import LOCKED, USER_IS_BACK
 from bridge.desk.presence import discount_own_keys, presence_through
+from bridge.editor.asks import enter_could_approve
 from bridge.editor.windows import Companion
-from bridge.model import ChatHead, ChatView, Outcome, Presence, RouteName
-from bridge.routes.paste.aim import NOT_OPENED, Aim
+from bridge.model import ChatHead, ChatView, Outcome, Presence, Reach
+from bridge.ports import Route, Send
+from bridge.routes.paste.aim import NOT_OPENED, Aim, FreshReads
 from bridge.routes.paste.clipboard import Clipboard
 from bridge.routes.paste.input import MARK, ChatInput, Misplaced, pasteable
-from bridge.sync.turn import enter_could_approve
+from bridge.sync.wording import MENU_GUARD
 
 log = logging.getLogger(__name__)
 
@@ -62,9 +63,16 @@ class _Setback:
     count: int
 
 
-class PasteRoute:
+class PasteRoute(Route[Send]):
+    sources = ("editor",)
+    commands = (Send,)
+
     def __init__(
-        self, chats: Chats, companion: Companion, submit_key: Literal["enter", "mod+enter"], idle_seconds: float = 3.0
+        self,
+        chats: FreshReads,
+        companion: Companion,
+        submit_key: Literal["enter", "mod+enter"],
+        idle_seconds: float = 3.0,
     ) -> None:
         self._chats = chats
         self._companion = companion
@@ -78,11 +86,16 @@ class PasteRoute:
         self._borrower: str | None = None
         self._loan: asyncio.Task[None] | None = None
 
-    @property
-    def name(self) -> RouteName:
-        return "paste"
+    async def reach(self, chat: ChatHead | None, kind: type[Send] = Send) -> Reach:
+        # Enter in a chat that shows a question would answer it blindly.
+        return Reach(await self._find_obstacle(chat), survives_lock=False, can_answer_question=False, may_misaim=True)
 
-    async def obstacle(self, chat: ChatHead | None) -> str | None:
+    async def run(self, chat: ChatHead, command: Send) -> Outcome:
+        """Cursor queues or steers as it is set to. To interrupt would take a second Enter, which could approve."""
+        opens_menu = command.text.lstrip().startswith(("/", "@"))
+        return await self._try_to_send(chat, MENU_GUARD + command.text if opens_menu else command.text)
+
+    async def _find_obstacle(self, chat: ChatHead | None) -> str | None:
         look = await self._recent_look()
         if look.obstacle or chat is None:
             return look.obstacle
@@ -93,8 +106,7 @@ class PasteRoute:
             return str(error)
         return USER_IS_BACK if self._is_in_use(look.presence) else None
 
-    async def send(self, chat: ChatHead, text: str, interrupt: bool = False) -> Outcome:
-        """Cursor queues or steers as it is set to. To `interrupt` would take a second Enter, which could approve."""
+    async def _try_to_send(self, chat: ChatHead, text: str) -> Outcome:
         if not (text := pasteable(text)):
             return Outcome("refused", NOTHING_TO_PASTE)
         async with self._keyboard:

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
-from bridge.daemon.sleep import JUMP
+from bridge.clock import JUMP
 from bridge.testing.rig import Rig
 from bridge.testing.soak import laptop
 

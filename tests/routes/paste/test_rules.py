@@ -10,6 +10,7 @@ from bridge.desk.platforms.desktop import DesktopError, DesktopWindow
 from bridge.desk.presence import read_presence
 from bridge.editor.windows import Companion, folder_name
 from bridge.model import Outcome, Presence
+from bridge.ports import Send
 from bridge.routes.paste import route as paste
 from bridge.routes.paste.aim import Aim, shows_project
 from bridge.routes.paste.input import pasteable
@@ -19,8 +20,8 @@ from tests.desk import screens
 
 async def test_with_no_display_the_route_is_unavailable_and_sends_nothing(route, chats):
     chat = chats.add()
-    assert await route.obstacle(None) == await route.obstacle(chat) == hands.NO_DISPLAY
-    assert await route.send(chat, "hello") == Outcome("unsent", hands.NO_DISPLAY)
+    assert (await route.reach(None)).obstacle == (await route.reach(chat)).obstacle == hands.NO_DISPLAY
+    assert await route.run(chat, Send("hello")) == Outcome("unsent", hands.NO_DISPLAY)
     await route.settle(chat.id)
     assert await read_presence() == Presence(None, None)
 
@@ -28,9 +29,9 @@ async def test_with_no_display_the_route_is_unavailable_and_sends_nothing(route,
 async def test_an_empty_desktop_and_a_display_that_cannot_be_opened_are_named(route, chats, monkeypatch):
     async with screens.x11() as variables:
         monkeypatch.setenv("DISPLAY", variables["DISPLAY"])
-        assert await route.obstacle(None) == paste.NO_CURSOR
+        assert (await route.reach(None)).obstacle == paste.NO_CURSOR
     monkeypatch.setenv("DISPLAY", "nonsense")
-    outcome = await route.send(chats.add(), "hello")
+    outcome = await route.run(chats.add(), Send("hello"))
     assert outcome.kind == "unsent" and "cannot be opened" in outcome.reason
     assert await read_presence() == Presence(None, None)
 
@@ -40,7 +41,7 @@ async def test_a_wayland_desktop_that_hides_the_active_window_is_never_pasted_in
     tools.add("loginctl", "print('Display=2\\nLockedHint=no\\nActive=yes')")
     monkeypatch.setenv("WAYLAND_DISPLAY", "wayland-0")
     monkeypatch.setenv("XDG_CURRENT_DESKTOP", "GNOME")
-    outcome = await route.send(chats.add(), "hello")
+    outcome = await route.run(chats.add(), Send("hello"))
     assert outcome.kind == "unsent" and "does not say which window is active" in outcome.reason
     presence = await read_presence()
     assert presence.is_locked is False and presence.idle_seconds >= 130.5
@@ -58,7 +59,7 @@ async def test_a_long_wait_looks_at_the_desktop_seldom_and_a_change_or_a_pause_e
         looks.clear()
         for _ in range(seconds):
             desk.now += 1
-            obstacle = await route.obstacle(None)
+            obstacle = (await route.reach(None)).obstacle
         return obstacle, [later - earlier for earlier, later in pairwise(looks)]
 
     monkeypatch.setattr(paste, "open_hands", open_hands)
@@ -75,7 +76,7 @@ async def test_a_long_wait_looks_at_the_desktop_seldom_and_a_change_or_a_pause_e
 
 
 async def test_a_message_of_control_characters_alone_is_refused(route, chats):
-    assert await route.send(chats.add(), "\x1b\x00 ") == Outcome("refused", paste.NOTHING_TO_PASTE)
+    assert await route.run(chats.add(), Send("\x1b\x00 ")) == Outcome("refused", paste.NOTHING_TO_PASTE)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from bridge.desk.platforms import worker
 from bridge.desk.presence import read_presence
 from bridge.editor.windows import Companion
 from bridge.model import Outcome
+from bridge.ports import Send
 from bridge.routes.paste import route as paste
 from bridge.routes.paste.route import PasteRoute
 from tests.desk import screens
@@ -14,6 +15,8 @@ from tests.desk.node_window import node_window
 from tests.desk.page import page_in_window
 from tests.desk.processes import output, running, until
 from tests.needs import program
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -36,7 +39,7 @@ async def chat(chats, page):
 async def test_text_arrives_exactly_after_a_pause_in_the_users_input(page, chats, chat):
     route = PasteRoute(chats, Companion(), "enter", idle_seconds=1)
     await screens.copy("mine")
-    assert await route.send(chat, TEXT) == Outcome("sent")
+    assert await route.run(chat, Send(TEXT)) == Outcome("sent")
     await until(lambda: page.submitted)
     assert page.submitted == [(None, TEXT)]
     assert {("Enter", "Enter"), ("+", "NumpadAdd")} <= set(page.keys)  # VS Code goes by the second of each
@@ -48,7 +51,7 @@ async def test_no_key_while_the_user_types(page, chats, chat):
     route = PasteRoute(chats, Companion(), "enter", idle_seconds=2)
     with running("wtype", *["-k", "F20", "-s", "100"] * 2000):
         await until(page.pressed)
-        assert await route.send(chat, "hello") == Outcome("unsent", worker.USER_IS_BACK)
+        assert await route.run(chat, Send("hello")) == Outcome("unsent", worker.USER_IS_BACK)
     assert await page.input() == ""
 
 
@@ -59,7 +62,7 @@ async def test_no_enter_with_another_window_active(page, route, chats, chat):
 
     async with page_in_window("Mail", app="Mail") as mail:
         chats.before_view = switch_once_pasted
-        assert await route.send(chat, "hello") == Outcome("refused", f"{worker.OTHER_WINDOW} {paste.LEFT_TEXT}")
+        assert await route.run(chat, Send("hello")) == Outcome("refused", f"{worker.OTHER_WINDOW} {paste.LEFT_TEXT}")
         assert await mail.pressed() == []
     assert "Enter" not in await page.pressed()
 
@@ -67,5 +70,5 @@ async def test_no_enter_with_another_window_active(page, route, chats, chat):
 async def test_no_key_while_swaylock_runs(page, route, chat):
     assert (await read_presence()).is_locked is False
     with running(program("swaylock")):
-        assert await route.send(chat, "hello") == Outcome("unsent", worker.LOCKED)
+        assert await route.run(chat, Send("hello")) == Outcome("unsent", worker.LOCKED)
     assert await page.pressed() == []

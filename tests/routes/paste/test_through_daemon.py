@@ -2,6 +2,8 @@
 
 from contextlib import asynccontextmanager
 
+import pytest
+
 from bridge.desk.platforms import hands, worker
 from bridge.routes.paste import input as paste_input
 from bridge.routes.paste import route as paste
@@ -12,6 +14,8 @@ from tests.desk.node_window import node_window
 from tests.desk.page import page_in_window
 from tests.desk.processes import PATIENCE, running, until
 from tests.desk.whole_way import reply_to_three_chats, start_pasting
+
+pytestmark = pytest.mark.slow
 
 
 @asynccontextmanager

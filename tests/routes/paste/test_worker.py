@@ -16,6 +16,7 @@ from bridge.desk.platforms import worker
 from bridge.desk.platforms.desktop import Interrupted
 from bridge.desk.platforms.hands import open_hands
 from bridge.model import Outcome
+from bridge.ports import Send
 from bridge.routes.paste import route as paste
 from tests.desk.page import page_in_window
 from tests.desk.processes import running, until
@@ -77,7 +78,7 @@ async def test_a_worker_lost_at_the_last_moment_leaves_the_outcome_unknown(page,
 
     chats.before_view = kill_once_pasted
     expected = paste.MAYBE_PRESSED.format(cause=hands_module.NO_ANSWER)
-    assert await route.send(chats.add(), "hello") == Outcome("unknown", expected)
+    assert await route.run(chats.add(), Send("hello")) == Outcome("unknown", expected)
 
 
 async def test_a_cancelled_paste_leaves_no_worker_and_presses_no_enter(page, route, chats):
@@ -87,7 +88,7 @@ async def test_a_cancelled_paste_leaves_no_worker_and_presses_no_enter(page, rou
             await asyncio.Event().wait()
 
     chats.before_view = cancel_once_pasted
-    sending = asyncio.create_task(route.send(chats.add(), "hello"))
+    sending = asyncio.create_task(route.run(chats.add(), Send("hello")))
     with pytest.raises(asyncio.CancelledError):
         await sending
     assert workers() == []

@@ -11,6 +11,7 @@ from bridge.desk.platforms import worker
 from bridge.desk.presence import read_presence
 from bridge.editor.windows import Companion
 from bridge.model import Outcome
+from bridge.ports import Send
 from bridge.routes.paste import aim as paste_aim
 from bridge.routes.paste import input as paste_input
 from bridge.routes.paste import route as paste
@@ -21,6 +22,8 @@ from tests.desk.node_window import node_window
 from tests.desk.page import page_in_window
 from tests.desk.processes import output, running, until
 from tests.needs import program
+
+pytestmark = pytest.mark.slow
 
 LOCKER = """
 import time
@@ -56,14 +59,14 @@ def just_before_enter(chats, page, act):
 
 async def delivered(route, page, chat, text):
     before = len(page.submitted)
-    assert await route.send(chat, text) == Outcome("sent")
+    assert await route.run(chat, Send(text)) == Outcome("sent")
     await until(lambda: len(page.submitted) > before)
     return page.submitted[-1][1]
 
 
 async def test_text_arrives_exactly_and_the_clipboard_returns_with_the_receipt(page, route, chat):
     await screens.copy("the user's own ✂️")
-    assert await route.obstacle(chat) is None
+    assert (await route.reach(chat)).obstacle is None
     assert await delivered(route, page, chat, TEXT) == TEXT
     assert await delivered(route, page, chat, "+") == "+"
     assert (await page.pressed()).count("Enter") == 2
@@ -82,7 +85,7 @@ async def test_what_the_user_copied_since_is_not_overwritten(page, route, chat):
 
 async def test_replies_sent_at_once_are_pasted_one_at_a_time(page, route, chat):
     texts = ["one", "long " * 8000 + "two", paste_input.PLACEHOLDER]
-    assert await asyncio.gather(*(route.send(chat, text) for text in texts)) == [Outcome("sent")] * 3
+    assert await asyncio.gather(*(route.run(chat, Send(text)) for text in texts)) == [Outcome("sent")] * 3
     await until(lambda: len(page.submitted) == 3)
     assert [text for _, text in page.submitted] == texts
 
@@ -106,7 +109,7 @@ async def test_cursor_is_raised_and_the_users_window_comes_back_untouched(page, 
 async def test_no_enter_with_another_window_active(page, route, chats, chat):
     async with page_in_window("Mail", app="Mail") as mail:
         just_before_enter(chats, page, lambda: screens.bring_to_front("Mail"))
-        outcome = await route.send(chat, "hello")
+        outcome = await route.run(chat, Send("hello"))
         assert outcome == Outcome("refused", f"{worker.OTHER_WINDOW} {paste.LEFT_TEXT}")
         assert await mail.pressed() == []
         assert "Enter" not in await page.pressed()
@@ -121,14 +124,14 @@ async def test_no_enter_once_the_user_is_back_at_the_keyboard(page, route, chats
         output(program("xdotool"), "key", "shift")
 
     just_before_enter(chats, page, return_after_a_pause)
-    assert await route.send(chat, "hello") == Outcome("refused", f"{worker.USER_IS_BACK} {paste.LEFT_TEXT}")
+    assert await route.run(chat, Send("hello")) == Outcome("refused", f"{worker.USER_IS_BACK} {paste.LEFT_TEXT}")
     assert "Enter" not in await page.pressed()
 
 
 async def test_no_key_at_all_while_the_stored_chat_forbids_it(page, route, chats, chat):
     async def holds_back(reason):
-        assert await route.obstacle(chat) == reason
-        assert await route.send(chat, "hello") == Outcome("unsent", reason)
+        assert (await route.reach(chat)).obstacle == reason
+        assert await route.run(chat, Send("hello")) == Outcome("unsent", reason)
         chats.add()
 
     chats.ask_approval(chat)
@@ -139,15 +142,15 @@ async def test_no_key_at_all_while_the_stored_chat_forbids_it(page, route, chats
     await holds_back(paste.UNREADABLE)
     chats.add("another-chat")
     await holds_back(paste_aim.NOT_IN_FRONT)
-    assert await route.obstacle(chats.add("x", "/home/dev/blog")) == paste_aim.NO_WINDOW.format(name="blog")
-    assert await route.obstacle(chats.add("y", None)) == paste_aim.NO_WORKSPACE
+    assert (await route.reach(chats.add("x", "/home/dev/blog"))).obstacle == paste_aim.NO_WINDOW.format(name="blog")
+    assert (await route.reach(chats.add("y", None))).obstacle == paste_aim.NO_WORKSPACE
     assert await page.pressed() == []
 
 
 async def test_an_approval_that_comes_during_the_paste_gets_no_enter_and_no_litter(page, route, chats, chat):
     await screens.copy("mine")
     just_before_enter(chats, page, lambda: chats.ask_approval(chat))
-    assert await route.send(chat, TEXT) == Outcome("unsent", paste.COULD_APPROVE)
+    assert await route.run(chat, Send(TEXT)) == Outcome("unsent", paste.COULD_APPROVE)
     assert "Enter" not in await page.pressed()
     assert await page.input() == ""
     assert screens.clipboard() == "mine"
@@ -159,7 +162,7 @@ async def test_clearing_up_never_deletes_a_file_that_took_the_focus(page, route,
         await page.run("file.value = 'precious'; file.focus()")
 
     just_before_enter(chats, page, agent_opens_a_file)
-    assert await route.send(chat, "hello") == Outcome("refused", f"{paste.COULD_APPROVE} {paste.LEFT_TEXT}")
+    assert await route.run(chat, Send("hello")) == Outcome("refused", f"{paste.COULD_APPROVE} {paste.LEFT_TEXT}")
     assert await page.run("file.value") == "precious"
 
 
@@ -170,7 +173,7 @@ async def test_a_draft_that_is_not_saved_yet_is_left_as_it_was(page, route, chat
         const stall = () => {{ for (const end = Date.now() + {stall_ms}; Date.now() < end;); }};
         addEventListener('copy', stall, {{once: true}})
     """)
-    assert await route.send(chat, "hello") == Outcome("refused", paste_input.HOLDS_TEXT)
+    assert await route.run(chat, Send("hello")) == Outcome("refused", paste_input.HOLDS_TEXT)
     await until(lambda: page.run("input.innerText === 'half a\\nthought'"))
     assert "Enter" not in await page.pressed()
 
@@ -188,7 +191,7 @@ async def test_a_paste_that_the_input_dropped_is_made_once_more(page, route, cha
 async def test_the_users_clipboard_is_kept_from_a_paste_that_may_yet_happen(page, route, chat):
     await screens.copy("a password")
     await page.run("addEventListener('paste', (event) => { event.preventDefault(); terminal.focus(); input.remove() })")
-    assert await route.send(chat, "hello") == Outcome("refused", f"{paste_input.NO_READ_BACK} {paste.LEFT_TEXT}")
+    assert await route.run(chat, Send("hello")) == Outcome("refused", f"{paste_input.NO_READ_BACK} {paste.LEFT_TEXT}")
     await route.settle(chat.id)
     assert screens.clipboard() == "hello"
     await route.close()
@@ -197,7 +200,7 @@ async def test_the_users_clipboard_is_kept_from_a_paste_that_may_yet_happen(page
 
 async def test_a_terminal_with_the_focus_gets_neither_the_text_nor_enter(page, route, chat):
     await page.run("focusKeyWorks = false; terminal.focus(); addEventListener('paste', () => window.pasted = true)")
-    assert await route.send(chat, "rm -r build\n") == Outcome(
+    assert await route.run(chat, Send("rm -r build\n")) == Outcome(
         "refused", f"{paste_input.NOT_AN_INPUT} {paste.LEFT_MARK}"
     )
     assert "Enter" not in await page.pressed()
@@ -209,7 +212,7 @@ async def test_text_that_the_input_alters_is_taken_out_again(page, route, chat):
         event.preventDefault();
         document.execCommand('insertText', false, event.clipboardData.getData('text').toUpperCase());
     })""")
-    assert await route.send(chat, "hello") == Outcome("refused", paste_input.CHANGED)
+    assert await route.run(chat, Send("hello")) == Outcome("refused", paste_input.CHANGED)
     await until(lambda: page.run("!input.innerText.trim()"))
     assert "Enter" not in await page.pressed()
 
@@ -221,8 +224,8 @@ async def test_a_keyboard_grab_counts_as_a_locked_screen(page, route, chat):
     assert await is_locked() is False
     with running(sys.executable, "-c", LOCKER, env=os.environ | {"XAUTHORITY": os.devnull}):
         await until(is_locked)
-        assert await route.obstacle(None) == worker.LOCKED
-        assert await route.send(chat, "hello") == Outcome("unsent", worker.LOCKED)
+        assert (await route.reach(None)).obstacle == worker.LOCKED
+        assert await route.run(chat, Send("hello")) == Outcome("unsent", worker.LOCKED)
     assert await page.pressed() == []
 
 
@@ -230,8 +233,8 @@ async def test_the_users_keys_hold_a_paste_back_and_our_own_do_not(page, route, 
     monkeypatch.setattr(presence, "_own_keys", presence._OwnKeys())
     output(program("xdotool"), "key", "shift")
     patient = PasteRoute(chats, Companion(), "enter", idle_seconds=3600)
-    assert await patient.obstacle(chat) == worker.USER_IS_BACK
-    assert await patient.send(chat, "hello") == Outcome("unsent", worker.USER_IS_BACK)
+    assert (await patient.reach(chat)).obstacle == worker.USER_IS_BACK
+    assert await patient.run(chat, Send("hello")) == Outcome("unsent", worker.USER_IS_BACK)
 
     async def long_idle():
         idle = (await read_presence()).idle_seconds
@@ -249,13 +252,13 @@ async def test_a_chat_that_will_not_open_is_tried_only_now_and_then_and_at_last_
     chats.add("another-chat")
     async with node_window(chat.workspace) as window:
         window.commands["composer.openComposer"] = lambda chat_id, options: None
-        assert await route.send(chat, "hello") == Outcome("unsent", paste_aim.NOT_OPENED)
-        assert await route.obstacle(chat) == paste_aim.NOT_OPENED
-        assert (await route.send(chat, "hello")).kind == "unsent"
+        assert await route.run(chat, Send("hello")) == Outcome("unsent", paste_aim.NOT_OPENED)
+        assert (await route.reach(chat)).obstacle == paste_aim.NOT_OPENED
+        assert (await route.run(chat, Send("hello"))).kind == "unsent"
         assert [call[0] for call in window.calls].count("composer.openComposer") == 1
 
         monkeypatch.setattr(paste, "SETBACK_PAUSE", 0)
         eager = PasteRoute(chats, Companion(), "enter", idle_seconds=0)
-        assert [(await eager.send(chat, "hello")).kind for _ in range(3)] == ["unsent", "unsent", "refused"]
+        assert [(await eager.run(chat, Send("hello"))).kind for _ in range(3)] == ["unsent", "unsent", "refused"]
         await eager.close()
     assert await page.pressed() == []

@@ -1,0 +1,74 @@
+"""Gives chats their threads, by the rule in `sync/binding.py`."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from bridge.core.context import CoreContext
+from bridge.model import ChatHead, ChatView
+from bridge.ports import Snapshot
+from bridge.store.facts import FIRST_START
+from bridge.sync import binding as rules
+from bridge.sync.binding import Binding, Mirror
+from bridge.sync.turn import is_long_ended, written
+
+Read = Callable[[str, int], Awaitable[Snapshot | None]]
+
+
+class Admission:
+    """Decides whether a chat gets a thread, now or once it has a name, and how much of its past the thread shows."""
+
+    def __init__(self, context: CoreContext, read: Read) -> None:
+        self._context, self._read = context, read
+        self._first_start = float(context.store.facts.get(FIRST_START))
+        self.pending_since: dict[str, float] = {}  # new chats that wait for their name or workspace
+
+    def may_have_missed(self, head: ChatHead) -> bool:
+        """Whether a chat with no thread may have earned one while the bridge was not running."""
+        is_since = max(head.created_at or 0, head.updated_at or 0) >= self._first_start
+        return is_since and not self._context.store.bindings.get(head.id)
+
+    async def consider(self, snapshot: Snapshot) -> Binding | None:
+        """Give the chat a thread if it has earned one."""
+        context, view, turn = self._context, snapshot.view, snapshot.turn
+        since = self.pending_since.get(view.head.id, context.clock.monotonic())
+        verdict = rules.admission(
+            view,
+            turn,
+            context.store.bindings.get(view.head.id),
+            was_seen_to_grow=bool(snapshot.grew_at),
+            first_start=self._first_start,
+            waited=context.clock.monotonic() - since,
+            needs_workspace=bool(context.settings.projects),
+            timings=context.timings,
+        )
+        if verdict == "pending":
+            self.pending_since[view.head.id] = since
+            return None
+        binding = None
+        if verdict != "none":
+            mirror = Mirror(0 if verdict == "whole" else rules.backfill_start(view))
+            binding = await self._bind(view, mirror, is_long_ended(turn.ended_at, context.clock.now(), context.timings))
+        self.pending_since.pop(view.head.id, None)
+        return binding
+
+    async def open(self, view: ChatView) -> None:
+        """Give the chat a thread because the user has asked for one."""
+        await self._bind(view, Mirror(floor=rules.backfill_start(view), is_old_news=True), spares_owner=False)
+        self.pending_since.pop(view.head.id, None)
+
+    async def _bind(self, view: ChatView, mirror: Mirror, spares_owner: bool) -> Binding:
+        head, bindings = view.head, self._context.store.bindings
+        if not head.name and view.start > mirror.floor and (wider := await self._read(head.id, mirror.floor)):
+            view = wider.view
+        prompt = next((bubble.text for bubble in written(view.entries) if bubble.role == "user"), "")
+        binding = replace(
+            bindings.get(head.id) or Binding(head.id, 0, ""),
+            channel_id=self._context.settings.channel_for(head.workspace),
+            title=rules.thread_title(head, prompt),
+            workspace=head.workspace,
+            is_unbound=False,
+            spares_owner=spares_owner,
+            is_chat_archived=head.is_archived,
+            mirror=mirror,
+        )
+        return await bindings.add(binding)

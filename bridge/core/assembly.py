@@ -1,0 +1,34 @@
+"""Builds the core. Each part needs only those above it, so replies depend on the mirror, and never the other way."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bridge.clock import SleepWatch
+from bridge.core.chats import Chats
+from bridge.core.context import CoreContext
+from bridge.core.dispatch import Dispatch
+from bridge.core.mirroring import Mirroring
+from bridge.core.new_chats import NewChats
+from bridge.core.presses import Presses
+from bridge.core.replies import Replies
+from bridge.core.situations import ReadPresence, Situations
+from bridge.ports import Route, Source
+
+
+class Core:
+    """The parts that the daemon hands to others. It has no behaviour of its own."""
+
+    def __init__(
+        self,
+        context: CoreContext,
+        sources: Mapping[str, Source],
+        routes: Mapping[str, Route[Any]],
+        sleep: SleepWatch,
+        read_presence: ReadPresence,
+    ) -> None:
+        self.dispatch = Dispatch(context, routes)
+        mirroring = Mirroring(context, Situations(context, self.dispatch, read_presence))
+        self.chats = Chats(context, sources, mirroring, sleep)
+        self.replies = Replies(context, self.chats, self.dispatch)
+        self.presses = Presses(context, self.chats, self.dispatch)
+        self.new_chats = NewChats(context, self.chats, self.dispatch)

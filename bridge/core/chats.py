@@ -1,0 +1,172 @@
+"""Takes the sources' news, and sees that each chat's thread is brought up to date with the newest."""
+
+import asyncio
+import logging
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from bridge.clock import SleepWatch
+from bridge.core.admission import Admission
+from bridge.core.context import CoreContext
+from bridge.core.mirroring import Mirroring
+from bridge.core.updates import Owed, Updates
+from bridge.errors import BridgeError
+from bridge.model import ChatHead, ChatView
+from bridge.ports import Deleted, Event, Listed, Snapshot, Source
+from bridge.problems import Problem, describe_own_fault
+from bridge.store.facts import HAS_ADOPTED
+from bridge.sync.binding import told
+from bridge.sync.turn import Turn
+
+log = logging.getLogger(__name__)
+
+CANNOT_OPEN = "That chat is empty, or is not one of the editor's, so it cannot have a thread."
+DISK_FAULT = "The bridge cannot write its own database ({error}): check the disk."
+UPDATE_STUCK = "An update of a chat's thread has not come back. If this stays, restart the bridge."
+WAIT_IS_LIVE_SECONDS = 3600  # so that a forgotten approval does not keep the machine awake for ever
+
+
+class Chats:
+    """The core's one door to the sources. Each chat has a lock, so that one that is slow or fails holds up no other."""
+
+    def __init__(
+        self, context: CoreContext, sources: Mapping[str, Source], mirroring: Mirroring, sleep: SleepWatch
+    ) -> None:
+        self._context, self._store, self._directory = context, context.store, context.directory
+        self._sources, self._sleep = sources, sleep
+        self._admission = Admission(context, self._read)
+        self._updates = Updates(context, self._admission, mirroring, self._read)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._owed: dict[str, Owed] = {}
+        self._updating_since: dict[str, float] = {}
+        self._has_listed: set[str] = set()  # the sources
+        self.on_turn = self._updates.on_turn  # told the id of a chat whose turn has changed
+        context.directory.awaited_sources.update(sources)
+        context.store.listeners.append(self._hint_if_owed_a_thread)
+        context.problems.watch(self._find_problems)
+
+    async def take(self, source_name: str, events: Sequence[Event]) -> None:
+        """Take a source's news. All goes into memory first, so that a store that cannot be written loses none."""
+        self._directory.awaited_sources.discard(source_name)
+        chat_ids = [self._note(source_name, event) for event in events]
+        if events and source_name not in self._has_listed:
+            self._has_listed.add(source_name)
+            for event in events:
+                if isinstance(event, Listed) and self._admission.may_have_missed(event.head):
+                    self._sources[source_name].hint(event.head.id)
+        await self._update_each(dict.fromkeys(chat_ids))
+
+    async def revisit(self, source_name: str) -> None:
+        """Update the source's chats that still owe their threads something."""
+        await self._update_each([chat_id for chat_id, owed in self._owed.items() if owed.source_name == source_name])
+
+    async def refresh(self, chat_id: str, start: int | None = None) -> ChatView | None:
+        """Read a chat now, and take any receipt in it. `find_latest` then has that view's turn."""
+        async with self._locks[chat_id]:
+            self._sleep.check()
+            snapshot = await self._read(chat_id, start)
+            await self._update(chat_id)
+            return snapshot.view if snapshot else None
+
+    async def open(self, chat_id: str) -> None:
+        """Give any chat a thread, or reopen the one that it has."""
+        async with self._locks[chat_id]:
+            if self._store.bindings.get_bound(chat_id):
+                await self._store.bindings.change(chat_id, lambda latest: told(latest, "user_opens"))
+                return
+            snapshot = await self._read(chat_id)
+            if snapshot is None or not snapshot.view.prompts:
+                raise BridgeError(CANNOT_OPEN)
+            await self._admission.open(snapshot.view)
+            await self._update(chat_id)
+
+    def find_latest(self, chat_id: str) -> tuple[ChatHead, Turn] | None:
+        head, turn = self._directory.heads.get(chat_id), self._updates.turns.get(chat_id)
+        return (head, turn) if head and turn else None
+
+    def find_source(self, chat_id: str) -> Source | None:
+        return self._sources.get(self._directory.source_names.get(chat_id, ""))
+
+    def list_pending(self) -> dict[str, str | None]:
+        """New chats that have no thread yet, with their workspaces."""
+        unsaved = (each for source in self._sources.values() for each in source.find_condition().unsaved_chats.items())
+        pending = {chat_id: workspace for chat_id, workspace in unsaved if chat_id not in self._directory.heads}
+        return pending | {chat_id: self._directory.find_workspace(chat_id) for chat_id in self._admission.pending_since}
+
+    def has_live_turn(self) -> bool:
+        waited_since = self._context.clock.now() - WAIT_IS_LIVE_SECONDS
+        held = [*(chat_id for chat_id, owed in self._owed.items() if owed.snapshot), *self._updating_since]
+        mirrors = [binding.mirror for binding in map(self._store.bindings.get, held) if binding]
+        return any(m.phase == "running" or (m.phase == "waiting" and m.notice_at > waited_since) for m in mirrors)
+
+    async def prune_store(self) -> None:
+        await self._store.prune_replies()
+        for binding in self._store.bindings.all():
+            async with self._locks[binding.chat_id]:
+                await self._store.prune_posts(binding.chat_id)
+
+    def _note(self, source_name: str, event: Event) -> str:
+        """Remember one piece of news. Returns its chat's id."""
+        if isinstance(event, Deleted):
+            chat_id, owed = event.chat_id, Owed(source_name, is_deleted=True)
+            self._directory.remove(chat_id)
+        else:
+            head, snapshot = (event.head, None) if isinstance(event, Listed) else (event.view.head, event)
+            chat_id, owed = head.id, Owed(source_name, snapshot, event.is_trusted)
+            self._directory.add(source_name, head)
+        self._owed[chat_id] = owed.after(self._owed.get(chat_id))
+        return chat_id
+
+    async def _read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
+        """From the chat's own source or, before any has listed it, from whichever has it."""
+        owner = self._directory.source_names.get(chat_id)
+        for name in [owner] if owner else self._sources:
+            if snapshot := await self._sources[name].read(chat_id, start):
+                self._note(name, snapshot)
+                return snapshot
+        return None
+
+    async def _update_each(self, chat_ids: Iterable[str]) -> None:
+        for chat_id in chat_ids:
+            # Most chats are only ever listed, and need no lock of their own.
+            owed = self._owed.get(chat_id)
+            is_only_listed = owed and not (owed.snapshot or owed.is_deleted or self._store.bindings.get(chat_id))
+            if is_only_listed and self._store.facts.get(HAS_ADOPTED):
+                del self._owed[chat_id]
+            elif owed and not is_only_listed:
+                async with self._locks[chat_id]:
+                    await self._update(chat_id)
+
+    async def _update(self, chat_id: str) -> None:
+        """Call with the chat's lock held. A failure is a problem of this chat alone, whose news stays owed."""
+        # Until threads from a lost store have been looked for, a chat could end up with two.
+        if chat_id not in self._owed or not self._store.facts.get(HAS_ADOPTED):
+            return
+        owed, problems = self._owed.pop(chat_id), self._context.problems
+        left: Owed | None = owed
+        self._updating_since[chat_id] = self._context.clock.monotonic()
+        try:
+            left = None if await self._updates.apply(chat_id, owed) else replace(owed, is_trusted=True)
+            problems.clear(f"chat:{chat_id}")
+        except Exception as error:
+            is_disk = isinstance(error, sqlite3.OperationalError)
+            text = DISK_FAULT.format(error=error) if is_disk else repr(error)
+            if problems.set(f"chat:{chat_id}", describe_own_fault(text)):
+                log.error("Chat %s cannot be mirrored: %s", chat_id, text, exc_info=not is_disk)
+        finally:
+            del self._updating_since[chat_id]
+            if left:
+                self._owed[chat_id] = newer.after(left) if (newer := self._owed.get(chat_id)) else left
+
+    def _hint_if_owed_a_thread(self, chat_id: str) -> None:
+        binding = self._store.bindings[chat_id]
+        if binding.is_unbound and not binding.mirror.prompt_id:
+            for source in self._sources.values():
+                source.hint(chat_id)
+
+    def _find_problems(self) -> Iterator[Problem]:
+        overdue = self._context.clock.monotonic() - self._context.timings.no_progress
+        if any(since < overdue for since in self._updating_since.values()):
+            yield Problem(UPDATE_STUCK)

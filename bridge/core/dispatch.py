@@ -1,0 +1,74 @@
+"""The only caller of routes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from bridge.core.context import CoreContext
+from bridge.model import ChatHead, Outcome, Reach
+from bridge.ports import Command, Route, Send
+from bridge.store.facts import PASTE_PAUSED
+from bridge.sync.binding import Binding
+
+PAUSED = "It is paused, because a paste landed in the wrong chat. Look at Cursor, then use `/resume`."
+NO_ROUTE = "No route can do that for this chat, so it needs the desk."
+
+
+class Dispatch:
+    """Finds the route for a command, and runs it there. `routes` are by name, in the order in which to try them."""
+
+    def __init__(self, context: CoreContext, routes: Mapping[str, Route[Any]]) -> None:
+        self._store, self._directory, self._routes = context.store, context.directory, routes
+
+    def list_routes(self, chat: ChatHead | None, kind: type[Command]) -> list[str]:
+        """Those that could ever carry such a command to that chat."""
+        source = self._directory.source_names.get(chat.id) if chat else None
+        carriers = ((name, route) for name, route in self._routes.items() if kind in route.commands)
+        return [name for name, route in carriers if source is None or source in route.sources]
+
+    async def reach(self, route: str, chat: ChatHead | None, kind: type[Command]) -> Reach:
+        reach = await self._routes[route].reach(chat, kind)
+        return replace(reach, obstacle=PAUSED) if reach.may_misaim and self._store.facts.get(PASTE_PAUSED) else reach
+
+    async def choose(self, chat: ChatHead, kind: type[Command]) -> tuple[str | None, Reach]:
+        """The first route that reaches the chat now, and how. With none, the first route's obstacle."""
+        obstacle = None
+        for route in self.list_routes(chat, kind):
+            reach = await self.reach(route, chat, kind)
+            if reach.obstacle is None:
+                return route, reach
+            obstacle = obstacle or reach.obstacle
+        return None, Reach(obstacle or NO_ROUTE)
+
+    async def run(self, route: str, chat: ChatHead, command: Command) -> Outcome:
+        return await self._routes[route].run(chat, command)
+
+    async def settle(self, route: str, chat_id: str) -> None:
+        await self._routes[route].settle(chat_id)
+
+    async def list_workspaces(self) -> list[str]:
+        """Where a chat could be started now, of the projects that the config includes."""
+        found = [workspace for route in self._routes.values() for workspace in await route.list_workspaces()]
+        return list(filter(self._directory.allows, dict.fromkeys(found)))
+
+    async def list_out_of_reach(self) -> list[Binding]:
+        """The open threads, most recent first, whose chat no reply will get to once the screen locks."""
+        lost = [each for each in self._directory.list_bindings() if each.thread_id and not each.state.closed_by]
+        for route in self.list_routes(None, Send):
+            if not lost:
+                break
+            overall = await self.reach(route, None, Send)
+            if overall.obstacle is None and overall.survives_lock:
+                lost = [binding for binding in lost if not await self._will_reach(route, overall, binding)]
+        return sorted(lost, key=lambda binding: -binding.posted_up_to)
+
+    async def _will_reach(self, route: str, overall: Reach, binding: Binding) -> bool:
+        chat = ChatHead(binding.chat_id, workspace=binding.workspace)
+        if route not in self.list_routes(chat, Send):
+            return False
+        reach = overall if overall.is_for_every_chat else await self.reach(route, chat, Send)
+        return reach.obstacle is None or (reach.opens_at_turn_end and binding.mirror.phase in ("running", "waiting"))
+
+    async def close(self) -> None:
+        for route in self._routes.values():
+            await route.close()

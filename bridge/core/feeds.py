@@ -1,0 +1,46 @@
+"""Runs the sources, each apart from the others, and hands their news to `Chats`."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+
+from bridge.core.chats import Chats
+from bridge.core.context import CoreContext
+from bridge.ports import Event, Source
+from bridge.problems import describe_own_fault
+
+log = logging.getLogger(__name__)
+
+
+async def follow_sources(context: CoreContext, sources: Mapping[str, Source], chats: Chats) -> None:
+    """Until cancelled."""
+    async with asyncio.TaskGroup() as group:
+        for name, source in sources.items():
+            group.create_task(_keep_running(context, name, source, chats))
+            group.create_task(_keep_revisiting(context, name, source, chats))
+
+
+async def _keep_running(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
+    """A source that fails is a problem until it has news again, and is started anew."""
+    key, pause = f"source:{name}", context.timings.retry_first
+
+    async def tell(events: Sequence[Event]) -> None:
+        context.problems.clear(key)
+        await chats.take(name, events)
+
+    while True:
+        try:
+            return await source.run(tell)
+        except Exception as error:
+            if context.problems.set(key, describe_own_fault(f"The {name} source failed: {error!r}")):
+                log.exception("The %s source failed, and will be started again", name)
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, context.timings.retry_most)
+
+
+async def _keep_revisiting(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
+    """Time alone can change a thread: a wait for a name or a missing bubble ends, or a ping falls due."""
+    while True:
+        await asyncio.sleep(context.settings.sync.poll_interval)
+        if source.find_condition().is_current:
+            await chats.revisit(name)

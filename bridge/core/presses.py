@@ -1,0 +1,162 @@
+"""Stop, Approve and Reject.
+
+Cursor's commands name a chat, not a turn or a call, and its disk lags by up to half a minute. So a press is checked
+against a fresh read, and recorded before it acts: the disk alone would let a second press hit whatever came next.
+"""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass
+
+from bridge.core.chats import Chats
+from bridge.core.context import CoreContext
+from bridge.core.dispatch import Dispatch
+from bridge.errors import BridgeError
+from bridge.model import ChatHead, ChatView, ToolUse
+from bridge.ports import Approve, Reject, Stop
+from bridge.sync.markdown import inline_code
+from bridge.sync.notices import NEEDS_DESK, ask_subject
+from bridge.sync.posts import note, shown
+from bridge.sync.turn import Turn, last_turn, written
+from bridge.sync.wording import digest
+
+UNREADABLE = "This chat cannot be read from Cursor's database now, so nothing was done. Try again in a moment."
+LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
+NOT_DONE = "Nothing was done. {reason}"
+NOT_RUNNING = "The agent is not running, so nothing was done."
+TURN_OVER = "That turn is over, so nothing was done."
+STOP_SENT = "This turn has been told to stop already, so nothing was done."
+STOPPED = "⏹️ Stopped."
+ENDED_ANYWAY = "🏁 The turn ended by itself before the stop took effect."
+NEXT_TURN = "⏹️ That turn is over, and another has begun. `/stop` ends that one too."
+STILL_RUNNING = (
+    "❓ Cursor was told to stop, but the turn still shows as running. "
+    "If it runs in another window, such as the Agents window, this needs the desk."
+)
+NOT_WAITING = "The agent is no longer waiting on that command, so nothing was done."
+ANSWERED = "That command has been answered already, so nothing was done."
+MOVED_ON = (
+    "The agent seems to have gone past this command, so nothing was done. "
+    "If its buttons are still here in a minute, it is waiting after all: press then."
+)
+SEVERAL = (
+    "Several commands show as waiting, and Cursor cannot be told which is meant, so nothing was done. "
+    "If one has just been answered, press again in a minute. Otherwise this needs the desk."
+)
+STILL_WAITING = (
+    f"❓ Cursor was told, but the command still shows as waiting. It is not told twice, since that could answer the "
+    f"next command instead. {NEEDS_DESK}"
+)
+OVERTAKEN = "⚠️ Cursor shows {command} as {state} instead, so something else settled it first. Look at what ran next."
+
+
+@dataclass(frozen=True, slots=True)
+class _Aim:
+    """A command, and the route that would carry it, or else why none would."""
+
+    chat: ChatHead
+    command: Stop | Approve | Reject
+    route: str | None
+    obstacle: str | None
+
+
+class Presses:
+    """Acts on a chat's running turn, at most once a press. Each method returns what happened, for the user."""
+
+    def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch) -> None:
+        self._context, self._store, self._chats, self._dispatch = context, context.store, chats, dispatch
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def stop(self, chat_id: str, subject: str | None) -> str:
+        async with self._locks[chat_id]:
+            aim, view, turn = await self._look(chat_id, Stop())
+            if subject and (subject != digest(turn.prompt_id) or turn.is_ahead or not _is_running(view, turn)):
+                return TURN_OVER
+            if not _is_running(view, turn):
+                return NOT_RUNNING
+            if self._is_stopping(chat_id, turn):
+                return STOP_SENT
+            record = f"{digest(turn.prompt_id, turn.is_ahead)} {self._context.clock.now()}"
+            await self._run_once(aim, f"stopped:{chat_id}", record)
+        async for _ in self._context.while_saves_lag():
+            later_view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
+            if later_view and latest:
+                later = latest[1]
+                if later.prompt_id != turn.prompt_id and not turn.is_ahead:
+                    return NEXT_TURN
+                if not _is_running(later_view, later):
+                    return STOPPED if later.phase in ("stopped", "failed") else ENDED_ANYWAY
+        return STILL_RUNNING
+
+    async def decide(self, chat_id: str, subject: str, approves: bool) -> str:
+        fact = f"answered:{chat_id}"
+        async with self._locks[chat_id]:
+            if self._store.facts.get(fact) == subject:
+                return ANSWERED
+            aim, view, turn = await self._look(chat_id, Approve() if approves else Reject())
+            call = turn.waits_on
+            if call is None or call.ask is None or ask_subject(call) != subject or self._is_stopping(chat_id, turn):
+                return NOT_WAITING
+            if view.is_partial or view.entries[-1].bubble is None:
+                return UNREADABLE
+            waiting = [c for c in _calls(view) if c.ask and c.ask.kind == "approval" and c.ask.is_open]
+            if waiting != [call]:
+                return SEVERAL if call in waiting else NOT_WAITING
+            if (source := self._chats.find_source(chat_id)) and await source.has_moved_past(view, call):
+                return MOVED_ON
+            await self._run_once(aim, fact, subject)
+        command = inline_code(shown(call.ask.text, 200))
+        pressed = f"-# {'👍 Approve' if approves else '👎 Reject'} was pressed for {command}"
+        await self._store.outbox.add(chat_id, note(f"pressed:{subject}", pressed))
+        return await self._verify(view, call, command, approves)
+
+    async def _verify(self, before: ChatView, call: ToolUse, command: str, approves: bool) -> str:
+        async for _ in self._context.while_saves_lag():
+            view = await self._chats.refresh(before.head.id, before.start)
+            calls = (tool for bubble in written(view.entries if view else ()) for tool in bubble.tools)
+            later = next((tool for tool in calls if tool.call_id == call.call_id), None)
+            if later and not (later.ask and later.ask.is_open):
+                was_rejected = later.ask is not None and later.ask.was_rejected
+                state = "rejected" if was_rejected else "cancelled" if later.status == "cancelled" else "approved"
+                if approves != (state == "approved"):
+                    return OVERTAKEN.format(command=command, state=state)
+                return f"{'✅ Approved' if approves else '🚫 Rejected'} {command}"
+        return STILL_WAITING
+
+    async def _look(self, chat_id: str, command: Stop | Approve | Reject) -> tuple[_Aim, ChatView, Turn]:
+        directory = self._context.directory
+        if not directory.includes(chat_id):
+            raise BridgeError(LEFT_OUT)
+        chat = ChatHead(chat_id, workspace=directory.find_workspace(chat_id))
+        # Before the read, which would go stale while a busy window takes its seconds to answer.
+        route, reach = await self._dispatch.choose(chat, type(command))
+        view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
+        if view is None or latest is None or not view.prompts or latest[1].prompt_id != view.prompts[-1][1]:
+            raise BridgeError(UNREADABLE)
+        return _Aim(chat, command, route, reach.obstacle), view, latest[1]
+
+    def _is_stopping(self, chat_id: str, turn: Turn) -> bool:
+        """Once the disk has had its time, a turn that still runs was not stopped, or was resumed."""
+        stopped, _, at = self._store.facts.get(f"stopped:{chat_id}").partition(" ")
+        is_this_turn = stopped == digest(turn.prompt_id, turn.is_ahead)
+        return is_this_turn and self._context.clock.now() - float(at) < self._context.timings.gap_wait
+
+    async def _run_once(self, aim: _Aim, fact: str, record: str) -> None:
+        if aim.route is None:
+            raise BridgeError(NOT_DONE.format(reason=aim.obstacle))
+        before = self._store.facts.get(fact)
+        await self._store.facts.set(fact, record)
+        outcome = await self._dispatch.run(aim.route, aim.chat, aim.command)
+        if outcome.kind in ("unsent", "refused"):
+            await self._store.facts.set(fact, before)
+            raise BridgeError(NOT_DONE.format(reason=outcome.reason))
+
+
+def _is_running(view: ChatView, turn: Turn) -> bool:
+    if turn.waits_on and turn.waits_on.ask:  # a plan or a question can outlast its turn
+        return turn.waits_on.ask.kind == "approval" or view.status == "running"
+    return turn.phase in ("running", "stalled")
+
+
+def _calls(view: ChatView) -> list[ToolUse]:
+    return [tool for bubble in written(last_turn(view)) for tool in bubble.tools]

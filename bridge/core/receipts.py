@@ -1,0 +1,45 @@
+"""Where a reply gets its ✅: its words have turned up as a new prompt in its own chat."""
+
+import logging
+from functools import partial
+
+from bridge.core.context import CoreContext
+from bridge.model import ChatView
+from bridge.store.facts import PASTE_PAUSED
+from bridge.sync import inbox
+from bridge.sync.posts import Item, Post
+from bridge.sync.turn import Turn
+
+log = logging.getLogger(__name__)
+
+_PAUSE = "Pasting is paused until you use `/resume`."
+WENT_ASTRAY = f"It was pasted into another chat by mistake{{where}}. {_PAUSE}"
+CAME_ASTRAY = (
+    f"<@{{owner}}> ⚠️ The last prompt here was meant for <#{{thread}}>, and was pasted here by mistake. {_PAUSE}"
+)
+
+
+async def take_receipts(context: CoreContext, view: ChatView) -> set[str]:
+    """Mark the replies that this view proves. Returns the ids of all the chat's prompts that came from Discord."""
+    store, now = context.store, context.clock.now()
+    claimed = await store.inbox.receipts(view.head.id)
+    for reply, bubble_id in inbox.receipts(store.inbox.alive(view.head.id), view, claimed, now):
+        if await store.inbox.change(reply.id, partial(inbox.received, bubble_id=bubble_id, now=now)):
+            claimed = claimed | {bubble_id}
+    return claimed
+
+
+async def catch_stray(context: CoreContext, view: ChatView, turn: Turn, claimed: set[str]) -> None:
+    """If a paste has landed in this chat instead of its own, say so in both threads and stop pasting."""
+    store = context.store
+    reply = inbox.stray(store.inbox.open(), view, turn, claimed)
+    if reply is None:
+        return
+    log.error("Reply %s was meant for chat %s, and turned up in %s.", reply.id, reply.chat_id, view.head.id)
+    await store.facts.set(PASTE_PAUSED, "yes")
+    here = store.bindings.get_bound(view.head.id)
+    if here:
+        text = CAME_ASTRAY.format(owner=context.settings.owner_id, thread=store.bindings[reply.chat_id].thread_id)
+        await store.outbox.add(view.head.id, Item(f"stray:{reply.id}", (Post(text, pings=True),)))
+    why = WENT_ASTRAY.format(where=f", <#{here.thread_id}>" if here and here.thread_id else "")
+    await store.inbox.change(reply.id, lambda latest: inbox.strayed(latest, why, context.clock.now()))

@@ -1,0 +1,54 @@
+"""What a notice has to know beyond its chat: whether the user is away, and whether their answer would get through."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from bridge.core.context import CoreContext
+from bridge.core.dispatch import Dispatch
+from bridge.model import ChatHead, Presence
+from bridge.ports import Approve, Send
+from bridge.store.facts import AWAY
+from bridge.sync.notices import Situation, is_away
+from bridge.sync.turn import Turn
+
+PRESENCE_LASTS_SECONDS = 3
+LOOKUP_WAIT_SECONDS = 0.02  # the source's other chats wait meanwhile
+
+ReadPresence = Callable[[], Awaitable[Presence]]
+
+
+class Situations:
+    """Asks the desktop and the routes in the background, since either can be slow to answer."""
+
+    def __init__(self, context: CoreContext, dispatch: Dispatch, read_presence: ReadPresence) -> None:
+        self._context, self._dispatch, self._read_presence = context, dispatch, read_presence
+        self._presence, self._presence_until = Presence(), float("-inf")
+        self._looking = asyncio.Lock()  # turns that end together share one subprocess
+        self._lookups: dict[str, tuple[Turn, asyncio.Task[Situation]]] = {}
+
+    async def learn(self, chat: ChatHead, turn: Turn, began_in_discord: bool) -> Situation | None:
+        """None while the answer is not in yet. Ask again later, or `abandon` it."""
+        asked_for, lookup = self._lookups.pop(chat.id, (None, None))
+        if lookup is None or asked_for != turn:
+            lookup = asyncio.create_task(self._look_up(chat, turn, began_in_discord))
+        await asyncio.wait([lookup], timeout=LOOKUP_WAIT_SECONDS)
+        if lookup.done():
+            return lookup.result()
+        self._lookups[chat.id] = turn, lookup
+        return None
+
+    def abandon(self, chat_id: str) -> None:
+        if abandoned := self._lookups.pop(chat_id, None):
+            abandoned[1].cancel()
+
+    async def _look_up(self, chat: ChatHead, turn: Turn, began_in_discord: bool) -> Situation:
+        _, reach = await self._dispatch.choose(chat, Approve if turn.needs_approval else Send)
+        return Situation(self._context.settings.owner_id, await self._is_away(), began_in_discord, reach)
+
+    async def _is_away(self) -> bool:
+        clock, says_away = self._context.clock, bool(self._context.store.facts.get(AWAY))
+        async with self._looking:
+            if not says_away and clock.monotonic() > self._presence_until:
+                self._presence = await self._read_presence()
+                self._presence_until = clock.monotonic() + PRESENCE_LASTS_SECONDS
+        return is_away(self._presence, says_away, self._context.timings)

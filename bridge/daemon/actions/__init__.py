@@ -1,1 +1,0 @@
-"""What Discord's commands and buttons do on the Cursor side."""

@@ -1,0 +1,82 @@
+"""What the daemon does by the clock, whatever its sources are doing."""
+
+import asyncio
+import itertools
+import logging
+
+from bridge.clock import SleepWatch
+from bridge.core.chats import Chats
+from bridge.core.context import CoreContext
+from bridge.desk.awake import KeepAwake
+from bridge.discord.overview import Overviews
+from bridge.discord.session import DiscordSide
+from bridge.editor.hook_server import HookServer
+from bridge.problems import describe_own_fault
+from bridge.status.stalls import Stalls
+from bridge.sync.archive import worth_keeping_active
+from bridge.workers import Workers
+
+log = logging.getLogger(__name__)
+
+PRUNE_SECONDS = 24 * 3600
+
+
+class Heartbeat:
+    """Beats once a poll interval: tells Discord of problems, checks the threads, and keeps the machine awake."""
+
+    def __init__(
+        self,
+        context: CoreContext,
+        sleep: SleepWatch,
+        chats: Chats,
+        hooks: HookServer,
+        discord: DiscordSide,
+        overviews: Overviews,
+        stalls: Stalls,
+    ) -> None:
+        self._context, self._sleep, self._chats, self._hooks = context, sleep, chats, hooks
+        self._discord, self._overviews, self._stalls = discord, overviews, stalls
+        self._awake, self._pruned_at = KeepAwake(), 0.0
+        # Apart from the beat, so that a program that hangs holds up no notice.
+        self._jobs = {"staying awake": self._keep_awake, "pruning": chats.prune_store}
+        timings = context.timings
+        self._asides = Workers("A chore", lambda name: self._jobs[name](), timings.retry_first, timings.retry_most)
+
+    async def run(self) -> None:
+        for count in itertools.count(1):
+            try:
+                await self._beat(count)
+                self._context.problems.clear("heartbeat")
+            except Exception as error:
+                if self._context.problems.set("heartbeat", describe_own_fault(repr(error))):
+                    log.exception("A check of the bridge failed")
+            await asyncio.sleep(self._context.settings.sync.poll_interval)
+
+    async def close(self) -> None:
+        await self._asides.close()
+        await self._awake.close()
+
+    async def _beat(self, count: int) -> None:
+        sync, now = self._context.settings.sync, self._context.clock.now()
+        self._sleep.check()
+        self._tell_of_problems()
+        self._asides.wake("staying awake")
+        if now - self._pruned_at > PRUNE_SECONDS:
+            self._pruned_at = now
+            self._asides.wake("pruning")
+        if count % sync.archive_check_every == 0:
+            heads = self._context.directory.list_heads()
+            self._discord.check_threads(
+                worth_keeping_active(heads, sync.keep_active_count, sync.keep_active_hours, now)
+            )
+        await self._stalls.look()
+
+    def _tell_of_problems(self) -> None:
+        problems, channel_id = self._context.problems.find_all(), self._context.settings.discord.channel_id
+        self._overviews.tick(has_trouble=any(problem.stops_mirroring for problem in problems))
+        first_by_topic = {problem.topic: problem for problem in reversed(problems) if problem.topic}
+        for topic, problem in first_by_topic.items():
+            self._discord.announcer.announce(topic, channel_id, problem.notice or problem.text)
+
+    async def _keep_awake(self) -> None:
+        await self._awake.set(self._chats.has_live_turn() or bool(self._hooks.waiting_chats()))

@@ -1,0 +1,30 @@
+"""Every source and route, by name. A new one is a module, and a line here."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from bridge.parts import Parts
+from bridge.ports import Route, Source
+from bridge.routes.companion import CompanionRoute
+from bridge.routes.desktop import DesktopRoute
+from bridge.routes.hook import HookRoute
+from bridge.routes.paste.route import PasteRoute
+from bridge.sources.editor.source import EditorSource
+
+SourceMakers = Mapping[str, Callable[[Parts], Source]]
+RouteMakers = Mapping[str, Callable[[Parts], Route[Any]]]
+
+# `status` describes the reading of the first.
+SOURCES: SourceMakers = {
+    "editor": EditorSource,
+}
+
+# The config's `routes` switches and orders those that it can name. The others are always on, and are tried after them.
+ROUTES: RouteMakers = {
+    "desktop": lambda parts: DesktopRoute(),
+    "hook": lambda parts: HookRoute(parts.hooks, parts.known, parts.settings.delivery.hook_wait_minutes),
+    "paste": lambda parts: PasteRoute(
+        parts.disk, parts.companion, parts.settings.delivery.submit_key, parts.timings.paste_idle
+    ),
+    "companion": lambda parts: CompanionRoute(parts.companion),
+}

@@ -1,1 +1,0 @@
-"""Carries replies from the inbox to Cursor."""

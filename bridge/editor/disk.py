@@ -1,0 +1,49 @@
+"""The Cursor reader on a thread of its own, which no search or export ever shares."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from bridge.cursor.live import LiveReader
+from bridge.cursor.watch import unlisted
+from bridge.model import ChatView, Scan
+
+T = TypeVar("T")
+
+
+class EditorDisk:
+    """Cursor's databases, read without blocking the event loop. Reads happen one at a time, in order."""
+
+    def __init__(self, reader: LiveReader) -> None:
+        self._reader = reader
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="cursor-reader")
+
+    async def _call(self, function: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function)
+
+    async def scan(self, follow: Mapping[str, str], hints: Collection[str], is_timed: bool = True) -> Scan:
+        return await self._call(lambda: self._reader.scan(follow, hints, is_timed))
+
+    def make_way(self) -> None:
+        self._reader.make_way()
+
+    async def view(self, chat_id: str, start: int | None = None) -> ChatView | None:
+        return await self._call(lambda: self._reader.view(chat_id, start))
+
+    async def has_bubble_beyond(self, view: ChatView, since: float) -> bool:
+        return await self._call(lambda: unlisted.has_bubble_beyond(self._reader.global_db(), view, since))
+
+    async def focused_chat(self, workspace: str) -> str | None:
+        return await self._call(lambda: self._reader.focused_chat(workspace))
+
+    async def watch_dirs(self) -> list[Path]:
+        return await self._call(self._reader.watch_dirs)
+
+    def user_dir(self) -> Path:
+        return self._reader.user_dir()
+
+    async def close(self) -> None:
+        await self._call(self._reader.close)
+        self._thread.shutdown()

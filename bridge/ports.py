@@ -1,0 +1,159 @@
+"""The seam. Sources report what is true, routes carry commands, and the core knows neither by name.
+
+A source or route subclasses its protocol, to get the methods that have a default. docs/extending.md shows one of each.
+"""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeVar
+
+from bridge.model import ChatHead, ChatView, CursorHealth, Outcome, Reach, ToolUse
+from bridge.sync.turn import Turn
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """A chat exists, or its name, workspace or archive flag has changed."""
+
+    head: ChatHead
+    is_trusted: bool = True  # False when read from what may be an older copy, whose differences are nobody's doing
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A chat's end, and what its last turn is doing. The source decides that: the editor infers it, others may know."""
+
+    view: ChatView
+    turn: Turn
+    is_trusted: bool = True
+    closing_words: str | None = None  # the agent's last prose, where the source has heard it ahead of `view`
+    grew_at: float = 0  # when the source last saw the chat grow; 0 if it has only found it as it is
+    changed_at: float = 0  # when it last saw it grow or change its state
+
+
+@dataclass(frozen=True, slots=True)
+class Deleted:
+    """A chat is gone for certain. Its absence from a list proves nothing."""
+
+    chat_id: str
+
+
+Event = Listed | Snapshot | Deleted
+Tell = Callable[[Sequence[Event]], Awaitable[None]]
+Verdict = Literal["answered", "aborted", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """How a source's reading goes."""
+
+    is_current: bool = True  # False while it may have missed news, when time alone must change no thread
+    health: CursorHealth = "ok"
+    detail: str = ""
+    path: str = ""
+    read_at: float | None = None
+    unsaved_chats: Mapping[str, str | None] = field(default_factory=dict)  # that may yet appear, with their workspaces
+
+
+class Source(Protocol):
+    """One kind of chat. The snapshots of a chat must be told or returned in the order in which they were read."""
+
+    @abstractmethod
+    async def run(self, tell: Tell) -> None:
+        """List every chat, and then tell of each change, until cancelled."""
+
+    @abstractmethod
+    async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
+        """The chat as it is now, from position `start` or its last prompt. None if it is not here, or unreadable."""
+
+    @abstractmethod
+    def hint(self, chat_id: str) -> None:
+        """Tell a snapshot of this chat soon, changed or not."""
+
+    def find_condition(self) -> Condition:
+        return Condition()
+
+    def find_verdict(self, chat_id: str, prompt: str, since: float) -> Verdict | None:
+        """What became of a prompt that no snapshot shows, if the source has heard of it some other way."""
+        return None
+
+    async def has_moved_past(self, view: ChatView, call: ToolUse) -> bool:
+        """Whether a call that `view` shows as waiting may have been settled already."""
+        return False
+
+    async def close(self) -> None:
+        return
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    text: str
+    interrupts: bool = False  # it goes ahead of a running turn
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """End the running turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class Approve:
+    """Allow the call that the chat waits on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    """Refuse the call that the chat waits on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    """Begin a chat. Its target is a draft, which has only a workspace."""
+
+    prompt: str
+
+
+Command = Send | Stop | Approve | Reject | Start
+Carried = TypeVar("Carried", bound=Command)
+
+
+class Route(Protocol[Carried]):
+    """One way of acting on chats. Order, receipts and retries are the core's concern."""
+
+    sources: tuple[str, ...]  # the registered names of those whose chats it can reach
+    commands: tuple[type[Carried], ...]
+
+    @abstractmethod
+    async def reach(self, chat: ChatHead | None, kind: type[Carried]) -> Reach:
+        """How such a command would get to `chat` now (with None: to any chat). Quick, and changes nothing."""
+
+    @abstractmethod
+    async def run(self, chat: ChatHead, command: Carried) -> Outcome:
+        """Hand the command over, at most once. Exceptions are for bugs."""
+
+    async def list_workspaces(self) -> list[str]:
+        """Where it could start a chat now."""
+        return []
+
+    async def settle(self, chat_id: str) -> None:
+        """Undo what a send left behind. Its receipt has come, or has timed out."""
+        return
+
+    async def close(self) -> None:
+        return
+
+
+class KnownChats(Protocol):
+    """What the bridge remembers, as far as a source or route may ask."""
+
+    def list_followed(self) -> dict[str, str]:
+        """The chats that have or await a thread, each with the fingerprint of the last view that it shows in full."""
+
+    def find_last_prompt(self, chat_id: str) -> str | None:
+        """The id of the last prompt that the chat's thread has reached."""
+
+    def has_queued_reply(self, chat_id: str) -> bool: ...
+
+    def could_get_reply(self, chat_id: str) -> bool:
+        """Whether the chat has a thread, or may yet get one."""

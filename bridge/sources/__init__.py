@@ -1,0 +1,1 @@
+"""Where chats are read from. A source reports what is true, and decides nothing about Discord."""

@@ -1,0 +1,62 @@
+"""One pass a second, never two at once, and sooner when woken. With no wake-up the result is the same, only later."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+log = logging.getLogger(__name__)
+
+
+class Poller:
+    """Paces the passes over Cursor's databases, and outlives one that fails."""
+
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self._woken = asyncio.Event()
+        self._busy_since: float | None = None
+        self.failure: str | None = None
+        self.passes = 0
+
+    def busy_seconds(self) -> float:
+        """How long the present pass has lasted."""
+        return time.monotonic() - self._busy_since if self._busy_since else 0
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self, poll: Callable[[bool], Awaitable[None]]) -> None:
+        """`poll` is told whether its pass is a timed one, rather than one that was woken."""
+        due = time.monotonic()
+        while True:
+            self._woken.clear()
+            is_timed = time.monotonic() >= due
+            failure = await self._attempt(poll(is_timed))
+            if is_timed:
+                due = time.monotonic() + self._interval  # from the end, so that slow passes never pile up
+            if failure or is_timed:
+                self.failure = failure
+            await self._rest(max(due - time.monotonic(), 0))
+
+    async def _rest(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._woken.wait()
+
+    async def _attempt(self, work: Awaitable[None]) -> str | None:
+        self._busy_since = time.monotonic()
+        try:
+            await work
+        except Exception as error:
+            if self.failure != repr(error):
+                log.exception("A poll failed")
+            return repr(error)
+        finally:
+            self._busy_since = None
+        if not self.passes:
+            # The modules and every chat's head are here to stay. Walking them would block the loop for 0.1 s or more.
+            gc.freeze()
+        self.passes += 1
+        return None

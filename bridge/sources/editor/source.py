@@ -1,0 +1,122 @@
+"""The `editor` source: polls Cursor's databases, and listens to its hooks and windows for hints."""
+
+import asyncio
+from dataclasses import replace
+
+from bridge.model import ChatView, HookEvent, Scan, ToolUse
+from bridge.parts import Parts
+from bridge.ports import Condition, Deleted, Event, Listed, Snapshot, Source, Tell, Verdict
+from bridge.sources.editor.hook_news import HookNews
+from bridge.sources.editor.poller import Poller
+from bridge.sources.editor.process_list import ProcessList
+from bridge.sources.editor.trouble import Trouble
+from bridge.sources.editor.turns import TurnWatch
+from bridge.sources.editor.watcher import Watcher
+from bridge.sync.turn import last_turn, written
+from bridge.workers import Workers
+
+TIDY_SECONDS = 60
+
+
+class EditorSource(Source):
+    """The chats that run in Cursor's own windows."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._disk = parts, parts.disk
+        self._hook_news, self._processes = HookNews(), ProcessList()
+        self._turns = TurnWatch(parts, self._hook_news)
+        self._poller = Poller(parts.settings.sync.poll_interval)
+        self._trouble = Trouble(parts, self._poller)
+        self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
+        self._hints: set[str] = set()
+        self._open_tabs: dict[str, str | None] = {}  # with each window's workspace
+        self._tidied_at = 0.0
+        # Apart from the poll, so that a window that hangs holds up no chat.
+        self._asides = Workers("A look", self._look_at_tabs, parts.timings.retry_first, parts.timings.retry_most)
+        parts.hooks.on_event.append(self._hear)
+
+    async def run(self, tell: Tell) -> None:
+        async def poll(is_timed: bool) -> None:
+            await tell(await self._scan(is_timed))
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._poller.run(poll))
+            group.create_task(Watcher(self._disk, self._poller.wake).run())
+
+    async def close(self) -> None:
+        await self._asides.close()
+
+    async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
+        self._disk.make_way()  # a pass may hold the lock
+        async with self._reading:
+            view = await self._disk.view(chat_id, start)
+            return self._see(view, await self._find_cursor_start([view])) if view else None
+
+    def hint(self, chat_id: str) -> None:
+        self._hints.add(chat_id)
+
+    def find_condition(self) -> Condition:
+        return replace(self._trouble.find_condition(), path=str(self._disk.user_dir()), unsaved_chats=self._open_tabs)
+
+    def find_verdict(self, chat_id: str, prompt: str, since: float) -> Verdict | None:
+        return self._hook_news[chat_id].find_verdict(prompt, since)
+
+    async def has_moved_past(self, view: ChatView, call: ToolUse) -> bool:
+        """A call that was settled at the desk still shows as waiting, but a hook or a later bubble gives it away."""
+        asked_at = next(bubble.created_at for bubble in written(last_turn(view)) if call in bubble.tools)
+        since = max(asked_at or 0, self._parts.clock.now() - self._parts.timings.gap_wait)
+        if await self._disk.has_bubble_beyond(view, since):
+            return True
+        return call.ask is not None and self._parts.hooks.has_run(view.head.id, call.ask.text, since)
+
+    async def _scan(self, is_timed: bool) -> list[Event]:
+        """One pass. A timed one also looks at the turns that time alone can change."""
+        async with self._reading:
+            self._parts.sleep.check()
+            hints, self._hints = self._hints, set()
+            followed = self._parts.known.list_followed().items()
+            follow = {chat_id: self._turns.find_fingerprint(chat_id) or stored for chat_id, stored in followed}
+            scan = await self._disk.scan(follow, hints, is_timed)
+            self._trouble.see(scan)
+            if is_timed:
+                self._tidy()
+            return await self._list_news(scan, is_timed) if scan.health == "ok" else []
+
+    async def _list_news(self, scan: Scan, is_timed: bool) -> list[Event]:
+        started_at, is_trusted = await self._find_cursor_start(list(scan.views)), not scan.was_replaced
+        news: list[Event] = []
+        for head in scan.heads:
+            self._turns.see_head(head)
+            news.append(Listed(head, is_trusted))
+        news += [replace(self._see(view, started_at), is_trusted=is_trusted) for view in scan.views]
+        for chat_id in scan.deleted:
+            self._turns.forget(chat_id)
+            news.append(Deleted(chat_id))
+        return [*news, *self._turns.find_changed_by_time(started_at)] if is_timed else news
+
+    def _see(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
+        if view.head.workspace is None and (workspace := self._open_tabs.get(view.head.id)):
+            view = replace(view, head=replace(view.head, workspace=workspace))
+        return self._turns.see(view, cursor_started_at)
+
+    async def _find_cursor_start(self, views: list[ChatView]) -> float | None:
+        """The process list is read only while a turn is flagged as running."""
+        is_needed = any(view.status == "running" for view in views) or self._turns.has_run_flag()
+        return await self._processes.find_cursor_start() if is_needed else None
+
+    def _hear(self, event: HookEvent) -> None:
+        self._hook_news.hear(event)
+        self.hint(event.chat_id)
+        self._poller.wake()
+
+    def _tidy(self) -> None:
+        self._asides.wake("open tabs")
+        if (now := self._parts.clock.now()) - self._tidied_at > TIDY_SECONDS:
+            self._tidied_at = now
+            self._hook_news.forget_old(now)
+
+    async def _look_at_tabs(self, _: str) -> None:
+        open_tabs = await self._parts.companion.selected_chats()
+        # A chat that leaves this list has only lost its tab.
+        self._hints |= open_tabs.keys() - self._open_tabs.keys()
+        self._open_tabs = open_tabs

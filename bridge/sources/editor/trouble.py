@@ -1,0 +1,61 @@
+"""Says when Cursor's chats are not being read, so that the bridge never looks healthy while showing nothing."""
+
+import logging
+from collections.abc import Iterator
+
+from bridge.clock import JUMP
+from bridge.model import Scan
+from bridge.parts import Parts
+from bridge.ports import Condition
+from bridge.problems import Problem, describe_own_fault
+from bridge.sources.editor.poller import Poller
+
+log = logging.getLogger(__name__)
+
+UNREAD_NOTICE_SECONDS = 300
+UNREAD = "Cursor's chats cannot be read, so nothing is being mirrored. {detail}"
+POLL_STUCK = (
+    "A look at Cursor's chats has not come back, so nothing is being mirrored. If this stays, restart the bridge."
+)
+NOT_UNDERSTOOD = (
+    "Cursor is writing chats in a way that this bridge does not understand, so threads may be missing messages. "
+    "{detail} Update cursor-bridge, and if that does not help, report the output of `cursor-bridge doctor`."
+)
+
+
+class Trouble:
+    """Keeps how the last scan went, and reports what is wrong with it or with the poller."""
+
+    def __init__(self, parts: Parts, poller: Poller) -> None:
+        self._parts, self._poller = parts, poller
+        self._last = Scan()
+        self._read_at: float | None = None
+        self._readable_at = parts.clock.monotonic()
+        parts.problems.watch(self._find_problems)
+
+    def see(self, scan: Scan) -> None:
+        if scan.health != self._last.health:
+            log.warning("%s", scan.detail or "Cursor's chats can be read again.")
+        if scan.health == "ok":
+            self._readable_at = self._parts.clock.monotonic()
+        self._last = Scan(scan.health, scan.detail, not_understood=scan.not_understood)  # without its views
+        self._read_at = self._parts.clock.now()
+
+    def find_condition(self) -> Condition:
+        age = self._parts.clock.now() - (self._read_at or 0)
+        is_current = self._last.health == "ok" and age < self._parts.settings.sync.poll_interval + JUMP
+        return Condition(is_current, self._last.health, self._last.detail, read_at=self._read_at)
+
+    def _find_problems(self) -> Iterator[Problem]:
+        scan = self._last
+        if scan.health != "ok":
+            is_lasting = self._parts.clock.monotonic() - self._readable_at > UNREAD_NOTICE_SECONDS
+            topic = "unreadable" if is_lasting and self._parts.known.list_followed() else ""
+            notice = UNREAD.format(detail=scan.detail)
+            yield Problem(scan.detail, topic, notice, stops_mirroring=bool(topic) or scan.health != "locked")
+        if scan.not_understood:
+            yield Problem(NOT_UNDERSTOOD.format(detail=scan.not_understood), "not_understood", stops_mirroring=True)
+        if self._poller.failure:
+            yield describe_own_fault(self._poller.failure)
+        if self._poller.busy_seconds() > self._parts.timings.no_progress:
+            yield Problem(POLL_STUCK)

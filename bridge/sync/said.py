@@ -1,0 +1,62 @@
+"""What a bubble says at each verbosity, and the key under which each thing is posted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bridge.model import Bubble, Verbosity
+from bridge.redact import redact
+from bridge.sync import progress
+from bridge.sync.markdown import clip, code_block
+from bridge.sync.posts import Post, posts_for
+from bridge.sync.wording import digest
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """One thing that a bubble says, as Cursor has it."""
+
+    key: str
+    text: str
+    heading: str = ""  # with one, the text is shown as a quotation
+
+    @property
+    def mark(self) -> str:
+        return digest(self.heading, self.text) if self.heading else digest(self.text)
+
+    def render(self, had: int = 0, can_grow: bool = True) -> tuple[Post, ...]:
+        # Redacted before it is quoted, since a secret is often known by where it stands in its line.
+        source = _quoted(self.heading, redact(self.text)) if self.heading and self.text else self.text
+        return posts_for(source, had, can_grow)
+
+
+def prose_key(bubble_id: str) -> str:
+    return f"prose:{bubble_id}"
+
+
+def prompt_key(bubble: Bubble) -> str:
+    # Edit-and-resend keeps the id. The new words are a new prompt, and belong at the end of the thread.
+    return f"prompt:{digest(bubble.text)}:{bubble.id}"
+
+
+def list_said(bubble: Bubble, verbosity: Verbosity, is_answer: bool) -> Iterator[Said]:
+    """A prompt counts even when it is not shown."""
+    if bubble.is_injected:
+        return
+    if bubble.role == "user":
+        if bubble.text.strip():
+            yield Said(prompt_key(bubble), "" if verbosity == "final" else bubble.text, "🧑 You, in Cursor")
+        return
+    if verbosity == "full" and bubble.thinking.strip():
+        yield Said(f"thought:{bubble.id}", bubble.thinking, "💭 Thinking")
+    if bubble.text.strip() and (verbosity != "final" or is_answer):
+        yield Said(prose_key(bubble.id), bubble.text)
+    if verbosity == "full":
+        for index, tool in enumerate(bubble.tools):
+            output = clip(redact(progress.settled_part(tool, tool.error or tool.result or "")).strip(), 1200)
+            yield Said(f"tool:{index}:{bubble.id}", f"-# {progress.tool_line(tool)}\n{output and code_block(output)}")
+
+
+def _quoted(heading: str, text: str) -> str:
+    # Discord shows a fence inside a line-by-line quote as plain text.
+    body = text.strip() if "```" in text else "\n".join(f"> {line}" for line in text.strip().splitlines())
+    return f"-# {heading}\n{body}"
