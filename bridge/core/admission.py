@@ -60,7 +60,8 @@ class Admission:
         head, bindings = view.head, self._context.store.bindings
         if not head.name and view.start > mirror.floor and (wider := await self._read(head.id, mirror.floor)):
             view = wider.view
-        prompt = next((bubble.text for bubble in written(view.entries) if bubble.role == "user"), "")
+        typed = (bubble for bubble in written(view.entries) if bubble.role == "user" and not bubble.is_injected)
+        prompt = next((bubble.text for bubble in typed), "")
         binding = replace(
             bindings.get(head.id) or Binding(head.id, 0, ""),
             channel_id=self._context.settings.channel_for(head.workspace),

@@ -69,7 +69,7 @@ async def serve(
     state_dir, clock, problems = paths.state_dir(), clock or Clock(), Problems()
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(single_instance(state_dir))
-        store = await stack.enter_async_context(open_store(state_dir / STORE_FILE))
+        store = await stack.enter_async_context(open_store(state_dir / STORE_FILE, clock.now))
         disk = EditorDisk(LiveReader(settings.cursor.data_path, clock.now))
         stack.push_async_callback(disk.close)
 
@@ -85,7 +85,7 @@ async def serve(
 
         health = Health(context, core, next(iter(sources.values())), link)
         agents = CoreAgents(context, core, health)
-        discord_context = Context(settings, store, link, agents, timings, state_dir / "attachments", problems)
+        discord_context = Context(settings, store, link, agents, timings, clock, state_dir / "attachments", problems)
         discord, overviews = DiscordSide(discord_context), Overviews(discord_context)
         sleep.on_waking.append(discord.distrust_connection)
         stalls = Stalls(discord_context, core.replies.workers, discord.list_unread)

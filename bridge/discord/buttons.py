@@ -1,6 +1,5 @@
 """Buttons, menus and modals. Each one's id says all it needs, so it survives a restart; a stale one does nothing."""
 
-import time
 from collections.abc import Iterable, Mapping
 
 import discord
@@ -70,7 +69,7 @@ async def _decide_turn(context: Context, interaction: discord.Interaction, butto
 
 async def _decide_reply(context: Context, button: Button) -> bool:
     def decided(reply: Reply) -> Reply:
-        note, now = note_for(reply), time.time()
+        note, now = note_for(reply), context.clock.now()
         if note is None or button not in note.posts[0].buttons:
             return reply
         if button.action in ("send_now", "send_anyway"):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from bridge.clock import Clock
 from bridge.discord.findings import Changes, Exchange, Format, Hit, Stats, Upload
 from bridge.discord.link import Link
 from bridge.model import ChatHead
@@ -88,6 +89,7 @@ class Context:
     link: Link
     agents: Agents
     timings: Timings
+    clock: Clock
     attachments: Path
     problems: Problems
     on_deleted: list[Callable[[int], None]] = field(default_factory=list)  # told a message's or a thread's id

@@ -1,7 +1,6 @@
 """Takes a thread's messages into the inbox, in order and with no gap, whether they come live or from its history."""
 
 import logging
-import time
 from collections import deque
 
 import discord
@@ -81,7 +80,7 @@ class Intake:
                 await self._read_again(context.store.inbox.open(chat_id), thread)
             elif chat_id in self._unchecked and chat_id not in self._changes:  # nothing waits for this
                 delivered = await context.store.inbox.last_delivered(chat_id, MOST_DELIVERED_READ_AGAIN)
-                since = time.time() - DELETION_MATTERS_SECONDS
+                since = self._context.clock.now() - DELETION_MATTERS_SECONDS
                 await self._read_again([r for r in delivered if r.attempted_at > since and not r.is_withdrawn], thread)
                 self._unchecked.discard(chat_id)
             if thread.id not in self._caught_up:
@@ -130,7 +129,7 @@ class Intake:
     async def _apply(self, chat_id: str, change: Change) -> None:
         store = self._context.store
         if isinstance(change, int):
-            await store.inbox.change(change, lambda reply: inbox.deleted(reply, time.time()))
+            await store.inbox.change(change, lambda reply: inbox.deleted(reply, self._context.clock.now()))
         elif (reply := await store.inbox.find(change.id)) is None:
             # An edit of a message from before the thread was adopted is no new reply.
             if not (change.edited_at and change.id <= store.bindings[chat_id].read_up_to):
@@ -160,4 +159,4 @@ class Intake:
                 author_id=message.author.id,
             )
         except Undeliverable as why:
-            return inbox.failed(Reply(message.id, chat_id, "", written_at), str(why), time.time())
+            return inbox.failed(Reply(message.id, chat_id, "", written_at), str(why), self._context.clock.now())

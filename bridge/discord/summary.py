@@ -27,7 +27,7 @@ class Summary:
 
     def is_late(self, binding: Binding) -> bool:
         """Whether the chat's standing notice tells of an ending that is long past."""
-        return is_long_ended(binding.mirror.ended_at, time.time(), self._context.timings)
+        return is_long_ended(binding.mirror.ended_at, self._context.clock.now(), self._context.timings)
 
     async def add(self, binding: Binding) -> None:
         self._last_at = time.monotonic()

@@ -1,6 +1,5 @@
 """Replies, unique by Discord message id. A change of state and the note that tells of it commit together."""
 
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -12,25 +11,26 @@ from bridge.sync.posts import Item
 from bridge.sync.reply_notes import needs_reaction, note_for
 
 
-def _is_alive(reply: Reply) -> bool:
-    return reply.is_open or needs_reaction(reply) or expects_receipt(reply, time.time())
-
-
 async def _select(source: Database | Transaction, condition: str, *values: object) -> list[Reply]:
     rows = await source.read(f"SELECT record FROM replies {condition}", *values)
     return [msgspec.json.decode(record, type=Reply) for (record,) in rows]
 
 
 class Inbox:
-    def __init__(self, database: Database, outbox: Outbox, changed: Callable[[str], None]) -> None:
-        self._database, self._outbox, self._changed = database, outbox, changed
+    def __init__(
+        self, database: Database, outbox: Outbox, changed: Callable[[str], None], now: Callable[[], float]
+    ) -> None:
+        self._database, self._outbox, self._changed, self._now = database, outbox, changed, now
         self._alive: dict[int, Reply] = {}
         # Until a thread has been read again, a queued reply may have been edited or deleted behind our back.
         self._current: set[str] = set()
 
     async def load(self) -> None:
         replies = await _select(self._database, "WHERE is_alive")
-        self._alive = {reply.id: reply for reply in replies if _is_alive(reply)}
+        self._alive = {reply.id: reply for reply in replies if self._is_alive(reply)}
+
+    def _is_alive(self, reply: Reply) -> bool:
+        return reply.is_open or needs_reaction(reply) or expects_receipt(reply, self._now())
 
     def get(self, reply_id: int) -> Reply | None:
         """None also for a reply that nothing more can happen to."""
@@ -82,11 +82,11 @@ class Inbox:
 
     async def fail_all(self, chat_id: str, reason: str) -> None:
         async with self._database.transaction() as transaction:
-            for reply in all_failed(self.open(chat_id), reason, time.time()):
+            for reply in all_failed(self.open(chat_id), reason, self._now()):
                 await self.save(transaction, reply)
 
     async def save(self, transaction: Transaction, reply: Reply, before: Reply | None = None) -> None:
-        before, is_alive = before or self.get(reply.id), _is_alive(reply)
+        before, is_alive = before or self.get(reply.id), self._is_alive(reply)
         await transaction.write(
             "INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
             "SET receipt = excluded.receipt, is_alive = excluded.is_alive, record = excluded.record",

@@ -25,13 +25,13 @@ ARCHIVED = "This chat was archived in Cursor while this waited. Write it again i
 
 
 class Store:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, now: Callable[[], float]) -> None:
+        self._database, self._now = database, now
         self.listeners: list[Callable[[str], None]] = []  # told the id of a chat whose records changed
         self.facts = Facts(database)
         self.bindings = Bindings(database, self._changed)
         self.outbox = Outbox(database, self.bindings, self._changed)
-        self.inbox = Inbox(database, self.outbox, self._changed)
+        self.inbox = Inbox(database, self.outbox, self._changed, now)
 
     def _changed(self, chat_id: str) -> None:
         for listener in self.listeners:
@@ -58,7 +58,7 @@ class Store:
             before = self.bindings[head.id]
             if is_trusted and head.is_archived and not before.is_chat_archived:
                 queued = (reply for reply in self.inbox.open(head.id) if reply.state == "queued")
-                for reply in inbox.all_failed(queued, ARCHIVED, time.time()):
+                for reply in inbox.all_failed(queued, ARCHIVED, self._now()):
                     await self.inbox.save(transaction, reply)
             await self.bindings.save(transaction, following(before, head, is_trusted))
 
@@ -82,30 +82,30 @@ class Store:
 
     async def prune_replies(self) -> None:
         async with self._database.transaction() as transaction:
-            await pruning.prune_replies(transaction, time.time())
+            await pruning.prune_replies(transaction, self._now())
 
     async def prune_posts(self, chat_id: str) -> None:
         """Not while a plan is being made for the chat, which would put its floor back."""
         async with self._database.transaction() as transaction:
             await self.bindings.save(
-                transaction, await pruning.prune_posts(transaction, self.bindings[chat_id], time.time())
+                transaction, await pruning.prune_posts(transaction, self.bindings[chat_id], self._now())
             )
 
     async def unbind(self, chat_id: str) -> None:
         """The thread was deleted, and its replies with it."""
         async with self._database.transaction() as transaction:
             for reply in self.inbox.open(chat_id):
-                await self.inbox.save(transaction, inbox.failed(reply, "Its thread was deleted.", time.time()))
+                await self.inbox.save(transaction, inbox.failed(reply, "Its thread was deleted.", self._now()))
             has_prompted = await self.outbox.has_unsent_prompt(transaction, chat_id)
             await self.outbox.forget(transaction, chat_id)
             await self.bindings.save(transaction, unbound(self.bindings[chat_id], has_prompted))
 
 
 @asynccontextmanager
-async def open_store(path: Path) -> AsyncIterator[Store]:
+async def open_store(path: Path, now: Callable[[], float] = time.time) -> AsyncIterator[Store]:
     database = await Database.open(path)
     try:
-        store = Store(database)
+        store = Store(database, now)
         try:
             for table in (store.facts, store.bindings, store.inbox):
                 await table.load()
@@ -113,7 +113,7 @@ async def open_store(path: Path) -> AsyncIterator[Store]:
             raise damaged(path, error) from None
         if not store.facts.get(FIRST_START):
             await store.facts.set(STORE_ID, secrets.token_hex(8))
-            await store.facts.set(FIRST_START, repr(time.time()))
+            await store.facts.set(FIRST_START, repr(now()))
         yield store
     finally:
         await database.close()

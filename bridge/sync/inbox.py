@@ -227,7 +227,10 @@ def expects_receipt(reply: Reply, now: float) -> bool:
 def receipts(
     replies: Iterable[Reply], view: ChatView, claimed: Collection[str], now: float
 ) -> Iterator[tuple[Reply, str]]:
-    """Pair replies with the prompts that prove them: in this chat, new, with the same words, and claimed once."""
+    """Pair replies with the prompts that prove them: in this chat, new, with the same words, and claimed once.
+
+    One that Cursor marks as its own counts too, since a hook's follow-up may be stored that way.
+    """
     expecting = [reply for reply in replies if reply.chat_id == view.head.id and expects_receipt(reply, now)]
     expecting.sort(key=lambda reply: (reply.state != "delivered", -reply.attempted_at))
     for bubble in written(view.entries) if expecting else ():
