@@ -11,7 +11,7 @@ from bridge.cursor import heads, roots
 from bridge.cursor.database import Database, read_once
 from bridge.cursor.decoding import decode, salvage
 from bridge.cursor.heads import Sighting
-from bridge.cursor.layouts import aichat, global_list, header_table, workspace_list
+from bridge.cursor.layouts import aichat, global_list, header_table, workspace_inline, workspace_list
 from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
@@ -92,6 +92,7 @@ class Listing:
                 self._see(heads.listed(entry, workspace_id))
             for chat_id in shown:
                 self._shown_in.setdefault(chat_id, workspace_id)
+            yield from workspace_inline.chats(entries, path)
             if old:
                 yield from aichat.chats(old, path, self._folder_of(workspace_id))
 
@@ -133,7 +134,8 @@ class Listing:
 
         from bridge.cursor.layouts import agent_store, transcripts
 
-        folders = self._known_folders(known_folder)
+        projects = transcripts.projects(self._profile.agent_dirs)
+        folders = self._known_folders(known_folder) | {project.workspace for project in projects if project.workspace}
         by_md5 = {md5(folder.encode(errors="replace"), usedforsecurity=False).hexdigest(): folder for folder in folders}
         for agent_dir in self._profile.agent_dirs:
             for path in agent_store.find(agent_dir):
@@ -150,13 +152,12 @@ class Listing:
         by_slug = defaultdict(list)
         for folder in sorted(folders):
             by_slug[transcripts.slug(folder)].append(folder)
-        for agent_dir in self._profile.agent_dirs:
-            for found in transcripts.find(agent_dir):
-                if self._wants(found.id):
-                    try:
-                        self._add(transcripts.chat(found, by_slug[transcripts.slug(found.slug)]))
-                    except DatabaseUnreadableError as error:
-                        log.warning("Skipping a transcript. %s", error)
+        for found in transcripts.find(projects):
+            if self._wants(found.id):
+                try:
+                    self._add(transcripts.chat(found, by_slug[transcripts.slug(found.project.name)]))
+                except DatabaseUnreadableError as error:
+                    log.warning("Skipping a transcript. %s", error)
 
 
 def _workspace_contents(database: Database) -> tuple[list[bytes], list[str], bytes]:

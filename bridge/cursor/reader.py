@@ -98,9 +98,14 @@ class Reader:
             for slot, raw in self.rows(chat):
                 yield _decoded(chat, slot, raw, None), record(decode(raw, ANYTHING) or salvage(raw, ANYTHING))
             return
-        from bridge.cursor.layouts import agent_store, aichat, transcripts
+        from bridge.cursor.layouts import agent_store, aichat, transcripts, workspace_inline
 
-        layouts = {"aichat": aichat.bubbles, "transcript": transcripts.bubbles, "store": agent_store.bubbles}
+        layouts = {
+            "aichat": aichat.bubbles,
+            "workspace": workspace_inline.bubbles,
+            "transcript": transcripts.bubbles,
+            "store": agent_store.bubbles,
+        }
         yield from layouts[chat.source](chat)
 
     def rows(self, chat: StoredChat) -> Iterator[tuple[Slot, bytes]]:

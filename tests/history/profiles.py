@@ -1,9 +1,21 @@
-"""Writers for the layouts that the scripted Cursor does not make."""
+"""Writers for the layouts that the scripted Cursor does not make, and what the library makes of them."""
 
 import hashlib
 import json
 import sqlite3
 from contextlib import closing
+
+from bridge import LibraryConfig, get_session, list_sessions
+
+
+def places(**options):
+    page = list_sessions(LibraryConfig(**options))
+    assert page.pagination.total == len({session.id for session in page.data})
+    return {session.id: session.workspace for session in page.data}
+
+
+def contents(chat_id):
+    return [message.content for message in get_session(chat_id).messages]
 
 
 def talk(cursor, prompt="why", answer="because", **options):
@@ -14,6 +26,10 @@ def talk(cursor, prompt="why", answer="because", **options):
 
 def line(role, text, *blocks):
     return json.dumps({"role": role, "message": {"content": [{"type": "text", "text": text}, *blocks]}}) + "\n"
+
+
+def prompt_line(text):
+    return line("user", f"<user_query>\n{text}\n</user_query>")
 
 
 def transcript(home, chat_id, text, slug="home-dev-shop", name=None):

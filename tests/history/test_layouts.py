@@ -8,20 +8,21 @@ import pytest
 
 from bridge import LibraryConfig, SessionNotFoundError, get_session, list_sessions, search_sessions
 from bridge.cursor.live import LiveReader
-from tests.history.profiles import bare_chat, line, listing, store, talk, transcript, workspace
+from tests.history.profiles import (
+    bare_chat,
+    contents,
+    line,
+    listing,
+    places,
+    prompt_line,
+    store,
+    talk,
+    transcript,
+    workspace,
+)
 from tests.needs import sample
 
-HELLO = line("user", "<user_query>\nhello\n</user_query>")
-
-
-def places(**options):
-    page = list_sessions(LibraryConfig(**options))
-    assert page.pagination.total == len({session.id for session in page.data})
-    return {session.id: session.workspace for session in page.data}
-
-
-def contents(chat_id):
-    return [message.content for message in get_session(chat_id).messages]
+HELLO = prompt_line("hello")
 
 
 def test_null_and_cut_off_roots_leave_the_other_chats_alone(cursor, caplog):

@@ -2,8 +2,9 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
@@ -15,41 +16,86 @@ from bridge.cursor.decoding import ANYTHING, decode, encodable, first_string, re
 from bridge.cursor.locate import children
 from bridge.cursor.stored import StoredChat
 from bridge.cursor.tools import tool_use
+from bridge.cursor.uris import from_uri, is_absolute
 from bridge.errors import DatabaseUnreadableError
 from bridge.model import Bubble, ChatHead, Role
 
 log = logging.getLogger(__name__)
 
+_FOLDER = "agent-transcripts"
 _SUFFIXES = (".jsonl", ".txt")
 _ARGUMENT = re.compile(r"  (\w+): ?(.*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    """A folder of `projects`, or `projects` itself, which the CLI writes to when it runs outside any workspace."""
+
+    folder: str
+    name: str  # the slug
+    workspace: str | None = None  # known for certain once the user has trusted it
 
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
     id: str
     path: str
-    slug: str
+    project: Project
     parent_id: str | None = None
 
 
-def find(agent_dir: Path) -> Iterator[Transcript]:
-    """Opens no file."""
-    projects = f"{agent_dir}/projects"
-    for slug in children(projects):
-        folder = f"{projects}/{slug}/agent-transcripts"
+def projects(agent_dirs: Iterable[Path]) -> list[Project]:
+    found = []
+    for folder in (f"{agent_dir}/projects" for agent_dir in agent_dirs):
         for name in children(folder):
-            inside = [] if name.endswith(_SUFFIXES) else children(f"{folder}/{name}")
-            yield from _files(folder, [name], slug)
-            yield from _files(f"{folder}/{name}", inside, slug)
-            if "subagents" in inside:
-                subagents = f"{folder}/{name}/subagents"
-                yield from _files(subagents, children(subagents), slug, encodable(name))
+            own = f"{folder}/{name}"
+            found.append(Project(folder, "") if name == _FOLDER else Project(own, name, _trusted_workspace(own)))
+    return found
 
 
-def _files(folder: str, names: list[str], slug: str, parent_id: str | None = None) -> Iterator[Transcript]:
-    for name in names:
+def _trusted_workspace(folder: str) -> str | None:
+    path = f"{folder}/.workspace-trusted"
+    if not file_stamp(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            workspace = from_uri(record(decode(file.read(), ANYTHING)).get("workspacePath"))
+    except OSError:
+        return None
+    return workspace if workspace and is_absolute(workspace) else None
+
+
+def find(within: Iterable[Project]) -> Iterator[Transcript]:
+    """Every transcript, without opening any. A chat that has moved leaves copies, so its newest comes first."""
+    by_id: dict[str, list[Transcript]] = defaultdict(list)
+    for project in within:
+        for chat_id, path, parent_id in _files(f"{project.folder}/{_FOLDER}"):
+            found = Transcript(encodable(chat_id), path, project, parent_id and encodable(parent_id))
+            by_id[found.id].append(found)
+    for copies in by_id.values():
+        if len(copies) > 1:
+            copies.sort(key=lambda copy: file_stamp(copy.path)[:0:-1], reverse=True)  # by time, and then by size
+            parent_id = next((copy.parent_id for copy in copies if copy.parent_id), None)
+            copies[:] = [replace(copy, parent_id=parent_id) for copy in copies]
+        yield from copies
+
+
+def _files(folder: str, parent_id: str | None = None) -> Iterator[tuple[str, str, str | None]]:
+    """The id, path and parent of each transcript in a folder that has a file or a folder for each chat."""
+    for name in children(folder):
         if name.endswith(_SUFFIXES):
-            yield Transcript(encodable(name.rpartition(".")[0]), f"{folder}/{name}", slug, parent_id)
+            yield name.rpartition(".")[0], f"{folder}/{name}", parent_id
+            continue
+        for inner in children(f"{folder}/{name}"):
+            path, stem = f"{folder}/{name}/{inner}", inner.rpartition(".")[0]
+            if inner.endswith(_SUFFIXES):
+                yield name if stem == "transcript" else stem, path, parent_id
+            elif inner == "subagents":
+                for child, file, above in _files(path, name):
+                    yield child, file, parent_id if child == name else above
+            else:
+                own = (file for file in children(path) if file.endswith(_SUFFIXES) and file.rpartition(".")[0] == name)
+                yield from ((name, f"{path}/{file}", parent_id) for file in own)
 
 
 def slug(folder: str) -> str:
@@ -62,7 +108,11 @@ def chat(found: Transcript, folders: Collection[str]) -> StoredChat:
     path = Path(found.path)
     first = next(_bubbles(path, is_quiet=True), None)
     sent_at = first[2] if first else None
-    if len(folders) > 1:
+    if found.project.workspace:
+        folders = [found.project.workspace]
+    elif not found.project.name:
+        folders = []
+    elif len(folders) > 1:
         used = [file for bubble, *_ in islice(_bubbles(path, True), 50) for t in bubble.tools for file in t.files]
         folders = [folder for folder in folders if any(file.startswith(folder) for file in used)]
     stamp = file_stamp(path)
