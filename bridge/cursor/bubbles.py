@@ -6,7 +6,9 @@ import msgspec
 
 from bridge.cursor.decoding import ANYTHING, decode, first_string, record, records, rich_text, salvage, seconds, string
 from bridge.cursor.excerpts import trim
-from bridge.cursor.tools import StoredCall, output_text, stored_tool_use, tool_use
+from bridge.cursor.model_text import is_wake_up
+from bridge.cursor.outcomes import output_text, tells_of_failure
+from bridge.cursor.tools import StoredCall, kind_of, stored_tool_use, tool_use
 from bridge.model import Bubble, Role, ToolUse
 
 _YEAR_2001 = 1e9  # `clientStartTime` is sometimes the window's uptime
@@ -72,7 +74,7 @@ def decode_bubble(raw: bytes, bubble_id: str, listed_role: Role, keep: int | Non
         seconds(stored.created_at) or _fallback_time(stored),
         string(record(stored.model_info).get("modelName")) or string(stored.model_type) or None,
         _error(stored.error_details) if stored.error_details else None,
-        bool(stored.is_simulated_msg or stored.is_display_only),
+        bool(stored.is_simulated_msg or stored.is_display_only) or (role == "user" and is_wake_up(text)),
         is_corrupted,
         is_prose and not (text or tools or stored.error_details or is_corrupted),
     )
@@ -102,7 +104,9 @@ def _listed_tool(call: dict[str, Any], fallback_id: str, keep: int | None) -> To
     params = record(call.get("params") or call.get("args") or call.get("input") or call.get("parameters"))
     has_failed = bool(call.get("error")) or call.get("status") == "error" or call.get("success") is False
     stored = call.get("error") or call.get("result") or call.get("output")
-    output = output_text(stored, record(stored))
+    kind, result = kind_of(name), record(stored)
+    has_failed = has_failed or tells_of_failure(kind, result)
+    output = output_text(kind, stored, result)
     if output and keep is not None:
         output = trim(output, keep) if keep else None
     call_id = first_string(call, ("toolCallId", "id")) or fallback_id

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from bridge.cursor.decoding import as_bytes, as_text
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError, DatabaseUnreadableError
 
 # Login tokens are in the same table, so only these keys can be asked for.
@@ -152,7 +153,7 @@ class Database:
     def has_table(self, name: str) -> bool:
         if self._tables is None:
             found = self._run("SELECT name FROM sqlite_master WHERE type = 'table'")
-            self._tables = frozenset(row[0].decode(errors="replace") for row in found)
+            self._tables = frozenset(as_text(row[0]) for row in found)
         return name in self._tables
 
     def item(self, key: str) -> bytes | None:
@@ -200,17 +201,21 @@ class Database:
             raise self._explain(error) from error
 
     def _select(self, column: str, prefix: str, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
-        skip = len(prefix.encode(errors="replace"))
         for at in range(0, len(names), _KEYS_PER_QUERY):
             keys = [prefix + name for name in names[at : at + _KEYS_PER_QUERY]]
             marks = "?," * (len(keys) - 1) + "?"
             for key, value in self.rows(f"SELECT key, {column} FROM cursorDiskKV WHERE key IN ({marks})", keys):
-                yield key[skip:].decode(), value
+                yield _name(key, prefix), value
 
     def names(self, prefix: str, limit: int = -1) -> list[str]:
         """What follows `prefix` in each key that has it, tombstones included. Reads only the index."""
         rows = self.rows("SELECT key FROM cursorDiskKV WHERE key >= ? AND key < ? LIMIT ?", (*key_range(prefix), limit))
-        return [key.decode(errors="replace")[len(prefix) :] for (key,) in rows]
+        return [_name(key, prefix) for (key,) in rows]
+
+    def row_ids(self, prefix: str) -> dict[str, int]:
+        """The same names, each with its rowid."""
+        rows = self.rows("SELECT key, rowid FROM cursorDiskKV WHERE key >= ? AND key < ?", key_range(prefix))
+        return {_name(key, prefix): row_id for key, row_id in rows}
 
 
 def read_once(path: Path, read: Callable[[Database], T], timeout: float = 2.0, tally: Tally | None = None) -> T:
@@ -229,10 +234,8 @@ def read_once(path: Path, read: Callable[[Database], T], timeout: float = 2.0, t
         return read(database)
 
 
-def as_bytes(value: object) -> bytes:
-    if isinstance(value, bytes):
-        return value
-    return b"" if value is None else str(value).encode()
+def _name(key: bytes, prefix: str) -> str:
+    return as_text(key)[len(prefix) :]
 
 
 def _code(error: BaseException | None) -> int:

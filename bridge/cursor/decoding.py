@@ -2,6 +2,8 @@
 
 Cursor changes a field's type without notice, so the schemas declare `Any` and the functions here coerce.
 A field of the wrong type is then one missing value instead of a lost row.
+
+Text is cleaned here, as it enters: whatever `decode`, `as_text` and `encodable` return can be written as UTF-8.
 """
 
 import re
@@ -17,9 +19,8 @@ T = TypeVar("T")
 ANYTHING: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
 _FAILURES = (msgspec.MsgspecError, ValueError, RecursionError)
 # The group is a lone surrogate.
-_ESCAPE = re.compile(r"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)")
-_STORED_ESCAPE = re.compile(_ESCAPE.pattern.encode())
-_TOKEN = re.compile(r'"[^"\\]*(?:\\(?:u[0-9a-fA-F]{4}|[^u])[^"\\]*)*("?)|[{}\[\],]')
+_ESCAPE = re.compile(rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)")
+_DAMAGE = re.compile(r"at line (\d+) column (\d+)$")  # as jiter reports it
 _LATEST = 32503680000  # the year 3000; later times are damage, and overflow on some platforms
 
 
@@ -39,41 +40,64 @@ def decode_in_place(raw: bytearray, decoder: msgspec.json.Decoder[T]) -> T | Non
     """Like `decode`, for a value too big to copy. A BOM and lone surrogates are overwritten."""
     with suppress(*_FAILURES):
         return decoder.decode(raw)
-    if raw.startswith(BOM_UTF8):
-        raw[: len(BOM_UTF8)] = b" " * len(BOM_UTF8)
-    for escape in _STORED_ESCAPE.finditer(raw):
-        if escape[1]:
-            raw[escape.start(1) : escape.end(1)] = b"ufffd"
+    _overwrite_flaws(raw)
     with suppress(*_FAILURES):
         return decoder.decode(raw)
     return None
 
 
 def salvage(raw: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
-    """As much of a cut-off value as was written."""
-    source = _repaired(raw)
-    closers = ""
-    endings: list[tuple[int, str]] = []
-    for token in _TOKEN.finditer(source):
-        mark = token[0][0]
-        if mark in "{[":
-            closers = ("}" if mark == "{" else "]") + closers
-            if len(closers) > 200:
+    """As much of a damaged value as comes before the damage."""
+    import jiter  # only here, because start-up is most of what `list` costs
+
+    sound = bytes(_repaired(raw))
+    for _ in range(2):
+        try:
+            return decoder.decode(msgspec.json.encode(jiter.from_json(sound, partial_mode="trailing-strings")))
+        except _FAILURES as error:
+            # jiter forgives only an early end, so the second try ends where the first one stopped.
+            if not (place := _DAMAGE.search(str(error))):
                 break
-        elif mark in "}]":
-            closers = closers[1:]
-        is_cut = mark == '"' and not token[1]
-        end = token.start() if mark == "," else token.end()
-        endings = [(end, '"' * is_cut + closers), *endings[:3]]
-        if is_cut or not closers:
-            break
-    attempts = (decode(source[:end] + ending, decoder) for end, ending in endings)
-    return next((found for found in attempts if found is not None), None)
+            *earlier, last = sound.split(b"\n", int(place[1]))[: int(place[1])]
+            sound = b"\n".join([*earlier, last[: int(place[2]) - 1]]) if int(place[2]) else b"\n".join(earlier)
+    return None
 
 
-def _repaired(raw: bytes | str | msgspec.Raw) -> str:
-    data = raw.encode(errors="replace") if isinstance(raw, str) else bytes(raw)
-    return _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], data.decode("utf-8-sig", "replace"))
+def recover(raw: bytes) -> dict[str, Any]:
+    """A stored object, whole or as far as it can be saved."""
+    return record(decode(raw, ANYTHING) or salvage(raw, ANYTHING))
+
+
+def _repaired(raw: bytes | str | msgspec.Raw) -> bytearray:
+    repaired = bytearray(encodable(raw) if isinstance(raw, str) else as_text(bytes(raw)), "utf-8")
+    _overwrite_flaws(repaired)
+    return repaired
+
+
+def _overwrite_flaws(raw: bytearray) -> None:
+    """JavaScript writes a BOM and lone surrogates, and no strict parser takes either."""
+    if raw.startswith(BOM_UTF8):
+        raw[: len(BOM_UTF8)] = b" " * len(BOM_UTF8)
+    for escape in _ESCAPE.finditer(raw):
+        if escape[1]:
+            raw[escape.start(1) : escape.end(1)] = b"ufffd"
+
+
+def as_bytes(value: object) -> bytes:
+    """A column's value, whichever type SQLite gave it."""
+    if isinstance(value, bytes):
+        return value
+    return b"" if value is None else str(value).encode()
+
+
+def as_text(value: object) -> str:
+    """A key, a column or a file's bytes as text."""
+    return as_bytes(value).decode(errors="replace")
+
+
+def encodable(text: str) -> str:
+    """Text that came as a string, such as a file's name, in a form that can be written as UTF-8."""
+    return text.encode(errors="replace").decode()
 
 
 def string(value: object) -> str:
@@ -114,11 +138,6 @@ def seconds(value: object) -> float | None:
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < _LATEST * 1000:
         return value / 1000
     return None
-
-
-def encodable(text: str) -> str:
-    """Text, such as a file's name, in a form that can be written as UTF-8."""
-    return text.encode(errors="replace").decode()
 
 
 def rich_text(value: object) -> str:

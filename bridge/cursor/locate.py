@@ -33,7 +33,7 @@ def default_user_dir(platform: str = sys.platform) -> Path:
 
 
 def locate(data_path: str | os.PathLike[str] | None = None) -> Profile:
-    """`data_path` is the User folder, its parent, a folder or database inside it, or a `.cursor` folder."""
+    """`data_path` is the User folder, its parent, a folder or database inside it, or the CLI's folder."""
     path = absolute(data_path) if data_path else default_user_dir()
     if path.name == DATABASE or os.path.isfile(path):
         if path.parent.parent.name == "workspaceStorage":
@@ -43,7 +43,7 @@ def locate(data_path: str | os.PathLike[str] | None = None) -> Profile:
         return Profile(path.parent, path)
     if path.name in ("workspaceStorage", "globalStorage"):
         return _profile(path.parent)
-    if path.name == ".cursor":
+    if path.name == ".cursor" or _is_agent_dir(path):
         return Profile(path, path / "globalStorage" / DATABASE, (path,))
     is_parent = os.path.isdir(path / "User") or (path.name == "Cursor" and not os.path.isdir(path / "globalStorage"))
     return _profile(path / "User" if is_parent else path)
@@ -61,6 +61,12 @@ def children(folder: Path | str) -> list[str]:
         return []
 
 
+def _is_agent_dir(path: Path) -> bool:
+    """The CLI's folder can be moved, and then has any name."""
+    names = set(children(path))
+    return bool(names & {"chats", "acp-sessions"}) and not names & {"User", "globalStorage", "workspaceStorage"}
+
+
 def _config_home() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
@@ -73,10 +79,12 @@ def _agent_dirs(user_dir: Path) -> tuple[Path, ...]:
     """Those of the home that `user_dir` belongs to, so that a backup is never mixed with today's chats."""
     if os.path.realpath(user_dir) == os.path.realpath(default_user_dir()):
         moved = os.environ.get("CURSOR_CONFIG_DIR")
-        return (Path.home() / ".cursor", _config_home() / "cursor", *([Path(moved)] if moved else []))
+        # In the order in which the CLI chooses one. The others can still hold older chats, and the editor's.
+        own = [*([absolute(moved)] if moved else []), _config_home() / "cursor", Path.home() / ".cursor"]
+        return tuple(dict.fromkeys(own))
     for folders in _UNDER_HOME:
         depth = len(folders) + 2
         if user_dir.parts[-depth:] == (*folders, "Cursor", "User"):
             home = user_dir.parents[depth - 1]
-            return (home / ".cursor", home / ".config" / "cursor")
+            return (home / ".config" / "cursor", home / ".cursor")
     return (user_dir.parent / ".cursor",)

@@ -2,13 +2,24 @@
 
 import re
 from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from bridge.cursor.decoding import first_string, records, string
 
 _INJECTED = (
     *("timestamp", "user_info", "rules", "agent_skills", "agent_transcripts", "git_status", "project_layout"),
-    *("system_reminder", "attached_files", "open_and_recently_viewed_files", "additional_data"),
+    *("system_reminder", "attached_files", "open_and_recently_viewed_files", "additional_data", "image_files"),
+    *("system_notification", "cursor_commands", "manually_attached_skills", "dynamic_tools", "external_links"),
 )
+WRAPPERS = ("user_query", *_INJECTED)
+# How the prompts begin that Cursor writes itself. A transcript can have one with no other mark.
+_CURSORS_OWN = (
+    "Briefly inform the user about the task result and perform any follow-up actions",
+    "Your conversation was summarized due to context constraints",
+)
+_OPENING = re.compile(r"\s*<(\w+)[ >]")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_TIME = re.compile(
+_TIME = (  # compiled at its first use, since `list` imports this file and seldom needs it
     r"<timestamp>(?:\w+, )?(\w{3})\w* (\d{1,2}), (\d{4}),?(?: at)? (\d{1,2}):(\d\d)(?::(\d\d))?\s*([AP]M)?"
     r"\s*\((?:UTC|GMT)(?:([-+−])(\d{1,2})(?::?(\d\d))?)?\)"
 )
@@ -16,25 +27,75 @@ _TIME = re.compile(
 
 def prompt(text: str) -> str:
     """What the user typed, which may be nothing."""
-    _, opened, rest = text.partition("<user_query>")
+    tags, rest = _after_wrappers(text)
+    if "system_notification" in tags or rest.startswith(_CURSORS_OWN):
+        return ""
+    _, opened, query = rest.partition("<user_query>")
     if opened:
-        return (rest.rpartition("</user_query>")[0] or rest).strip()
+        query, closed, after = query.rpartition("</user_query>")
+        typed = (query if closed else after).strip()
+        return "" if typed.startswith(_CURSORS_OWN) else typed
     if text.lstrip().startswith("<user_info>"):
         return ""
     for tag in _INJECTED:
-        before, opened, rest = text.partition(f"<{tag}>")
-        if opened and f"</{tag}>" in rest:
-            text = before + rest.partition(f"</{tag}>")[2]
-    return text.strip()
+        before, opened, after = rest.partition(f"<{tag}>")
+        if opened and f"</{tag}>" in after:
+            rest = before + after.partition(f"</{tag}>")[2]
+    return rest.strip()
+
+
+def is_wake_up(text: str) -> bool:
+    """Whether a prompt in the editor's database is Cursor's own notice that a background task has ended."""
+    if not text.startswith(("<system_notification>", "<timestamp>")):
+        return False
+    tags, rest = _after_wrappers(text)
+    return "system_notification" in tags and rest.startswith("<user_query>")
+
+
+def _after_wrappers(text: str) -> tuple[set[str], str]:
+    """The wrappers that a message opens with, and the rest. What they hold, such as a file, can quote any tag."""
+    tags, at = set(), 0
+    while (opened := _OPENING.match(text, at)) and opened[1] in _INJECTED:
+        closing = f"</{opened[1]}>"
+        if (end := text.find(closing, opened.end())) < 0:
+            break
+        tags.add(opened[1])
+        at = end + len(closing)
+    return tags, text[at:].lstrip()
 
 
 def prose(text: str) -> str:
     return text.replace("[REDACTED]", "").strip()
 
 
+def answer(blocks: list[dict[str, Any]]) -> tuple[str, str]:
+    """The prose and the thinking of an agent's message. Some models put their thinking at the start of the text."""
+    texts, thoughts = [], []
+    for block in blocks:
+        if block.get("type") in ("thinking", "reasoning"):
+            thoughts.append(first_string(block, ("thinking", "text")))
+        elif block.get("type") == "text":
+            text = string(block.get("text"))
+            if text.lstrip().startswith("<think>"):
+                thought, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
+                thoughts.append(thought.strip())
+                text = text.lstrip("\n")
+            texts.append(text)
+    return "\n\n".join(texts), "\n\n".join(thoughts).strip()
+
+
+def blocks_of(message: dict[str, Any]) -> list[dict[str, Any]]:
+    content = message.get("content")
+    return [{"type": "text", "text": content}] if isinstance(content, str) else records(content)
+
+
+def text_of(blocks: list[dict[str, Any]]) -> str:
+    return "\n\n".join(string(block.get("text")) for block in blocks if block.get("type") == "text")
+
+
 def sent_at(text: str) -> datetime | None:
     """Read by hand, because `strptime` follows the locale and the tag is always English."""
-    found = _TIME.search(text.partition("<user_query>")[0])
+    found = re.search(_TIME, text.partition("<user_query>")[0])
     if not found:
         return None
     month, day, year, hour, minute, second, half, sign, zone_hours, zone_minutes = found.groups()

@@ -10,7 +10,7 @@ from zlib import crc32
 from bridge.cursor import roots
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import Database, database_stamp, key_range
-from bridge.cursor.decoding import ANYTHING, decode, record, salvage
+from bridge.cursor.decoding import decode, recover, salvage
 from bridge.cursor.heads import Sighting, merge, sighting
 from bridge.cursor.listing import Listing
 from bridge.cursor.locate import DATABASE, Profile, children
@@ -96,7 +96,7 @@ class Reader:
         """Each with what it was decoded from, whose shape depends on `chat.source`."""
         if chat.source == "editor":
             for slot, raw in self.rows(chat):
-                yield _decoded(chat, slot, raw, None), record(decode(raw, ANYTHING) or salvage(raw, ANYTHING))
+                yield _decoded(chat, slot, raw, None), recover(raw)
             return
         from bridge.cursor.layouts import agent_store, aichat, transcripts, workspace_inline
 
@@ -134,9 +134,7 @@ class Reader:
         """Where each bubble's row is, for as long as `row_summary` stays the same. Reads no row."""
         if self.database is None or chat.source != "editor":
             return {}
-        prefix = f"{roots.BUBBLE_PREFIX}{chat.head.id}:"
-        found = self.database.rows("SELECT key, rowid FROM cursorDiskKV WHERE key >= ? AND key < ?", key_range(prefix))
-        return {key.decode(errors="replace")[len(prefix) :]: row_id for key, row_id in found}
+        return self.database.row_ids(f"{roots.BUBBLE_PREFIX}{chat.head.id}:")
 
     def checksum(self, row_ids: Sequence[int]) -> int:
         """The sum of those rows' CRCs."""
@@ -166,11 +164,10 @@ class Reader:
 def _by_time(database: Database, chat_id: str, placed: set[str]) -> list[Slot]:
     """The best guess at an order, for a chat whose list is lost."""
     prefix = f"{roots.BUBBLE_PREFIX}{chat_id}:"
-    keys = database.rows("SELECT key FROM cursorDiskKV WHERE key >= ? AND key < ? ORDER BY rowid", key_range(prefix))
+    row_ids = database.row_ids(prefix)
     times: dict[str, float] = {}
     latest = 0.0
-    for (key,) in keys:
-        bubble_id = key.decode(errors="replace")[len(prefix) :]
+    for bubble_id in sorted(row_ids, key=row_ids.__getitem__):
         if bubble_id not in placed and (raw := database.value(prefix + bubble_id)):
             times[bubble_id] = latest = decode_bubble(raw, bubble_id, "assistant", 0).created_at or latest
     return [Slot(bubble_id) for bubble_id in sorted(times, key=times.__getitem__)]

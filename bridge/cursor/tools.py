@@ -1,13 +1,16 @@
 """Tool calls: what kind each is, what it acted on, and what it wants from the user."""
 
+import binascii
 import json
 from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from bridge.cursor.decoding import ANYTHING, array, decode, first_string, record, records, string
+from bridge.cursor import protobuf
+from bridge.cursor.decoding import ANYTHING, array, as_text, decode, first_string, record, records, string
 from bridge.cursor.excerpts import is_cut, trim
+from bridge.cursor.outcomes import EditorCall, in_editor
 from bridge.cursor.uris import from_uri
 from bridge.model import Ask, Question, ToolKind, ToolStatus, ToolUse
 
@@ -51,19 +54,28 @@ _NUMBERS = {
     51: "ask_question",
     57: "web_fetch",
 }
-_FILE = ("relativeWorkspacePath", "targetFile", "target_file", "file_path", "filePath", "path", "target_notebook")
+FILE_PARAMETERS = (
+    "relativeWorkspacePath",
+    "targetFile",
+    "target_file",
+    "file_path",
+    "filePath",
+    "path",
+    "target_notebook",
+)
 _QUERY = ("pattern", "globPattern", "glob_pattern", "query", "searchTerm", "search_term", "url")
 _FOLDER = ("targetDirectory", "target_directory", "directoryPath", "relative_workspace_path")
 _SUBJECTS: dict[ToolKind, tuple[str, ...]] = {
     "shell": ("command",),
-    "search": _QUERY + _FOLDER + _FILE,
+    "search": _QUERY + _FOLDER + FILE_PARAMETERS,
     "web": _QUERY,
     "plan": ("name", "overview"),
     "task": ("description", "prompt"),
     "question": ("title",),
-    "other": ("command", *_QUERY, *_FILE),
+    "other": ("command", *_QUERY, *FILE_PARAMETERS),
 }
 _PATCHED = ("*** Add File: ", "*** Update File: ", "*** Delete File: ")
+_QUESTION_FIELD = 23  # of the protobuf in `toolCallBinary`
 _SETTLED = ("rejected", "submitted", "success", "error", "accepted", "approved", "skipped")
 
 
@@ -80,15 +92,17 @@ class StoredCall(msgspec.Struct, rename="camel", gc=False):
     user_decision: Any = None
     additional_data: Any = None
     result: msgspec.Raw = msgspec.Raw()
+    tool_call_binary: msgspec.Raw = msgspec.Raw()
 
 
 def kind_of(name: str) -> ToolKind:
     plain = name.lower().removesuffix("_v2").replace("_", "")
-    return _KINDS.get(plain) or ("mcp" if plain.startswith(("mcp", "callmcp")) else "other")
+    return _KINDS.get(plain) or ("mcp" if plain.startswith(("mcp", "callmcp", "calldynamictool")) else "other")
 
 
 def tool_use(call_id: str, name: str, params: dict[str, Any], status: ToolStatus, output: str | None) -> ToolUse:
     """A call from a source that records no more than this."""
+    name, params = _unwrapped(name, params)
     kind = kind_of(name)
     files = _files(kind, params)
     result, error = (None, output) if status == "error" else (output, None)
@@ -100,9 +114,10 @@ def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolU
     name = string(call.name) or (_NUMBERS.get(call.tool, "") if isinstance(call.tool, int) else "")
     if not (name or call.tool or call.tool_call_id):
         return None  # prose can carry an empty shell of a call
-    name = name or "unknown"
+    name, params = _unwrapped(name or "unknown", record(call.params) or record(call.raw_args))
     kind = kind_of(name)
-    params = record(call.params) or record(call.raw_args)
+    if kind == "question" and not params.get("questions"):
+        params = params | _early_question(call.tool_call_binary)
     files = _files(kind, params)
     subject = _subject(name, kind, params, files)
     if not subject and call.params and call.raw_args:
@@ -114,15 +129,12 @@ def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolU
         return ToolUse(call_id, name, kind, "completed", subject, files=files)
 
     stored = decode(call.result, ANYTHING)
-    result, extra = record(stored), record(call.additional_data)
-    was_rejected = "rejected" in (extra.get("status"), call.user_decision) or bool(result.get("rejected"))
-    status = _status(call, extra, was_rejected, has_result=bool(stored))
-    output, error = output_text(stored, result), None
-    if status == "error":
-        output, error = None, _error_text(call.error) or output
-    ask = _ask(
-        call, kind, subject or (name if params or kind == "mcp" else ""), params, extra, result, status, was_rejected
+    saved = EditorCall(
+        kind, call.status, stored, record(stored), record(call.additional_data), call.error, call.user_decision
     )
+    status, text = in_editor(saved)
+    output, error = (None, text) if status == "error" else (text, None)
+    ask = _ask(saved, subject or (name if params or kind == "mcp" else ""), params, status)
     if keep is not None:
         if ask and any(is_cut(given) and not record(given) for given in map(string, (call.params, call.raw_args))):
             # The parameters were too big to stay JSON, and their ends are all that can be shown.
@@ -132,15 +144,34 @@ def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolU
     return ToolUse(call_id, name, kind, status, subject, params, output, error, files, ask)
 
 
-def output_text(stored: object, result: dict[str, Any]) -> str | None:
-    """What a command printed or a file held, and for any other tool the result as stored."""
-    if stored is None or stored == "":
-        return None
-    for key in ("output", "contents"):
-        if isinstance(text := result.get(key), str):
-            code = result.get("exitCode")
-            return f"{text.rstrip()}\n[exit code {code}]".lstrip("\n") if code else text
-    return stored if isinstance(stored, str) else msgspec.json.encode(stored).decode()
+def _unwrapped(name: str, params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """`CallDynamicTool` carries a call to an MCP server, or in the namespace "cursor" to one of Cursor's own tools."""
+    if name == "CallDynamicTool" and params.get("namespace") == "cursor" and string(params.get("toolName")):
+        return params["toolName"], record(params.get("arguments"))
+    return name, params
+
+
+def _early_question(stored: msgspec.Raw) -> dict[str, Any]:
+    """A question's parameters from `toolCallBinary`, which has them up to 40 seconds before `params` does."""
+    try:
+        call = binascii.a2b_base64(string(decode(stored, ANYTHING)))
+    except ValueError:
+        return {}
+
+    def text(message: bytes, number: int) -> str:
+        return as_text(protobuf.part(message, number))
+
+    arguments = protobuf.part(protobuf.part(call, _QUESTION_FIELD), 1)
+    questions = [
+        {
+            "id": text(question, 1),
+            "prompt": text(question, 2),
+            "options": [{"id": text(option, 1), "label": text(option, 2)} for option in protobuf.parts(question, 3)],
+            "allowMultiple": protobuf.is_set(question, 4),
+        }
+        for question in protobuf.parts(arguments, 2)
+    ]
+    return {"title": text(arguments, 1), "questions": questions} if questions else {}
 
 
 def _clip_value(value: Any, budget: list[int], depth: int) -> Any:
@@ -158,27 +189,10 @@ def _clip_value(value: Any, budget: list[int], depth: int) -> Any:
     return value
 
 
-def _status(call: StoredCall, extra: dict[str, Any], was_rejected: bool, has_result: bool) -> ToolStatus:
-    if was_rejected or call.status in ("cancelled", "canceled", "aborted"):
-        return "cancelled"
-    if call.status in ("loading", "running", "pending"):
-        return "running"  # whatever `additionalData` says: it reads "cancelled" while a command runs
-    if call.status == "error" or extra.get("status") == "error":
-        return "error"
-    if call.status == "completed" or has_result:
-        return "completed"
-    return "error" if call.error else "running"
-
-
-def _error_text(error: object) -> str:
-    keys = ("clientVisibleErrorMessage", "modelVisibleErrorMessage", "message")
-    return first_string(record(error), keys) or string(error)
-
-
 def _files(kind: ToolKind, params: dict[str, Any]) -> tuple[str, ...]:
     if kind not in ("read", "edit", "delete"):
         return ()
-    paths = [first_string(params, _FILE), *map(string, array(params.get("paths")))]
+    paths = [first_string(params, FILE_PARAMETERS), *map(string, array(params.get("paths")))]
     if not any(paths):
         lines = first_string(params, ("patch", "input")).splitlines()
         paths = [line.partition(": ")[2].strip() for line in lines if line.startswith(_PATCHED)]
@@ -188,7 +202,7 @@ def _files(kind: ToolKind, params: dict[str, Any]) -> tuple[str, ...]:
 def _subject(name: str, kind: ToolKind, params: dict[str, Any], files: tuple[str, ...]) -> str:
     if kind == "mcp":
         call = _mcp_call(params)
-        server = first_string(call, ("serverName", "server", "providerIdentifier"))
+        server = first_string(call, ("serverName", "server", "namespace", "providerIdentifier"))
         tool = first_string(call, ("toolName", "name"))
         return f"{server}: {tool}" if server and tool else tool or name.removeprefix("mcp-").removeprefix("mcp_")
     return ", ".join(files) or first_string(params, _SUBJECTS.get(kind, ()))
@@ -202,26 +216,18 @@ def _mcp_call(params: dict[str, Any]) -> dict[str, Any]:
     return params if params.keys() & {"toolName", "serverName", "server", "args", "arguments"} else {"args": params}
 
 
-def _ask(
-    call: StoredCall,
-    kind: ToolKind,
-    subject: str,
-    params: dict[str, Any],
-    extra: dict[str, Any],
-    result: dict[str, Any],
-    status: ToolStatus,
-    was_rejected: bool,
-) -> Ask | None:
+def _ask(call: EditorCall, subject: str, params: dict[str, Any], status: ToolStatus) -> Ask | None:
+    kind, extra, was_rejected = call.kind, call.extra, call.was_rejected
     review = record(extra.get("reviewData"))
-    is_settled = status in ("cancelled", "error") or extra.get("status") in _SETTLED or bool(call.user_decision)
+    is_settled = status in ("cancelled", "error") or extra.get("status") in _SETTLED or bool(call.decision)
     if kind == "question":
         questions = tuple(map(_question, records(params.get("questions"))))
         is_waiting = extra.get("status") == "pending" or status == "running"
-        is_open = is_waiting and not is_settled and not result.get("answers")
+        is_open = is_waiting and not is_settled and not call.result.get("answers")
         return Ask("question", string(params.get("title")), is_open, questions, was_rejected)
     if kind == "plan":
         # Writing the plan completes the call; only a decision on it closes the ask.
-        is_decided = bool(call.user_decision) or review.get("status") == "Done" or extra.get("status") == "submitted"
+        is_decided = bool(call.decision) or review.get("status") == "Done" or extra.get("status") == "submitted"
         is_open = status in ("running", "completed") and not is_decided
         return Ask("plan", first_string(params, ("plan", "overview")), is_open, (), was_rejected)
     if review.get("status") not in ("Requested", "Done") or review.get("approvalType") in ("allowlist", "full_auto"):

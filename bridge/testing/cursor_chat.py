@@ -184,6 +184,8 @@ class ScriptedChat:
         additional: Mapping[str, Any] | None = None,
     ) -> None:
         call = self.bubble(bubble_id)["toolFormerData"]
+        if status == "completed" and call.get("additionalData", {}).get("status") == "cancelled":
+            additional = {"status": "success", **(additional or {})}  # the mark stays only if the command is stopped
         self.update(bubble_id, toolFormerData=_with_outcome(call, status, result, error, additional))
 
     def shell(self, command: str, output: str | None = "", exit_code: int = 0) -> str:
@@ -191,7 +193,8 @@ class ScriptedChat:
         params = {"command": command, "cwd": ""}
         if output is None:
             return self.tool("run_terminal_command_v2", params, status="loading", additional={"status": "cancelled"})
-        result = {"output": output, "rejected": False, **({"exitCode": exit_code} if exit_code else {})}
+        result = {"output": output, "rejected": False, "notInterrupted": True}
+        result |= {"exitCode": exit_code} if exit_code else {}
         additional = {"status": "error" if exit_code else "success"}
         return self.tool("run_terminal_command_v2", params, result, additional=additional)
 

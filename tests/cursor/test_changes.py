@@ -98,3 +98,23 @@ def test_the_user_s_decision_is_kept_and_a_failed_edit_changed_nothing():
     assert changes(userDecision="accepted")[0].accepted is True
     assert changes(status="cancelled", userDecision="rejected")[0].accepted is False
     assert changes(status="error") == []
+
+
+@pytest.mark.parametrize("result", [{"diff": {}}, {"diff": {"chunks": []}, "numLinesInFile": 80}, None])
+@pytest.mark.parametrize(
+    ("name", "field"), [("edit_file", "contents"), ("edit_file", "code_edit"), ("reapply", "contents")]
+)
+def test_a_sketch_of_an_edit_is_not_passed_off_as_a_new_file(name, field, result):
+    (change,) = changes(result, {"path": "a.py", field: "// ... existing code ...\nx = 1"}, name=name)
+    assert (change.type, change.diff, change.note) == ("edit", None, "the diff was not recorded")
+
+
+def test_a_file_that_is_written_whole_keeps_its_text():
+    (change,) = changes({}, {"path": "a.py", "contents": "x = 1\n"}, name="write")
+    assert (change.type, change.lines_added) == ("create", 1)
+
+
+@pytest.mark.parametrize(("length", "kind"), [(1, "create"), (2, "create"), (80, "edit")])
+def test_lines_put_at_the_top_of_a_longer_file_do_not_create_it(length, kind):
+    diff = {"chunks": [{"diffString": "+ import os", "oldStart": 1, "newStart": 1}]}
+    assert changes({"diff": diff, "numLinesInFile": length})[0].type == kind

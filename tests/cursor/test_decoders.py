@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.cursor import heads, order, roots
+from bridge.cursor import heads, order, protobuf, roots
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.decoding import decode, rich_text
 from bridge.cursor.layouts import agent_store, header_table, inline_conversation, transcripts
@@ -33,7 +33,9 @@ def shaped(names, **special):
 
 
 CALLS = shaped(
-    "tool toolCallId params rawArgs result error userDecision additionalData", name=WORDS, status=WORDS | JSON
+    "tool toolCallId params rawArgs result error userDecision additionalData toolCallBinary",
+    name=WORDS,
+    status=WORDS | JSON,
 )
 BUBBLES = shaped(
     "type text richText thinking allThinkingBlocks createdAt timingInfo modelInfo errorDetails toolResults codeBlocks",
@@ -62,7 +64,7 @@ def test_any_bubble_whole_or_cut_decodes_to_encodable_values(stored, keep, cut):
 @given(st.binary(max_size=60))
 def test_any_bytes_decode(raw):
     assert decode_bubble(raw, "b", "user").id == "b"
-    assert all(len(value) <= len(raw) for _, value in agent_store._fields(raw))
+    assert all(value in raw for value in protobuf.parts(raw, 1))
     assert order.parse(raw).slots == []
 
 
@@ -106,8 +108,12 @@ def test_odd_but_whole_rows_are_not_damage(raw, text):
     assert (decoded.text, decoded.is_corrupted) == (text, False)
 
 
-def test_bottomless_nesting_is_damage_and_no_crash():
-    assert decode_bubble(b'{"text":"a","x":' + b"[" * 100_000, "b", "user").is_corrupted
+@pytest.mark.parametrize(
+    "damage", [b"[" * 100_000, b"1\0\0\0", b'"b\0\0', b'"b\nc"}', b"\n\n[1,}", b'"\\q"}', b"NaN}", b'1 "y":2}', b"?}"]
+)
+def test_text_before_any_kind_of_damage_is_saved(damage):
+    saved = decode_bubble('{"text":"é",\n"x":'.encode() + damage, "b", "user")
+    assert (saved.text, saved.is_corrupted) == ("é", True)
 
 
 def test_time_falls_back_to_the_send_time_but_never_to_an_uptime():

@@ -99,3 +99,13 @@ def test_trust_file_that_names_no_folder_is_ignored(home, content):
     trust(home, "app", content)
     transcript(home, "t", prompt_line("hello"), "app")
     assert places() == {"t": None}
+
+
+def test_cli_folders_are_all_read_and_the_one_in_use_wins(home, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "xdg"))
+    monkeypatch.setenv("CURSOR_CONFIG_DIR", "~/moved")
+    for folder, chat_ids in {".cursor": "abc", "xdg/cursor": "bc", "moved": "c"}.items():
+        for chat_id in chat_ids:
+            store(home / folder / "chats/md5" / chat_id, [{"role": "user", "content": folder}])
+    assert [contents(chat_id) for chat_id in "abc"] == [[".cursor"], ["xdg/cursor"], ["moved"]]
+    assert list(places(data_path=home / "moved")) == ["c"]

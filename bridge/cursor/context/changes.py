@@ -9,7 +9,7 @@ from operator import ne
 from typing import Any, Literal, NamedTuple
 
 from bridge.cursor.context.types import CodeChange
-from bridge.cursor.decoding import first_string, record, records, string
+from bridge.cursor.decoding import as_text, first_string, record, records, string
 from bridge.model import ToolUse
 
 Lookup = Callable[[str], bytes | None]  # a row of the global database, by key
@@ -44,7 +44,7 @@ def code_changes(tool: ToolUse, stored: dict[str, Any], lookup: Lookup, workspac
         if tool.kind == "delete":
             found = _deleted(result, lookup)
         else:
-            found = _edited(result, extra, lookup, next(iter(files.values()), None) or _from_params(params))
+            found = _edited(result, extra, lookup, next(iter(files.values()), None) or _from_params(tool, params))
         files = {tool.files[0]: found}
     accepted = False if was_rejected else True if stored.get("userDecision") == "accepted" else None
     return [_change(path, found, accepted, tool.call_id, workspace) for path, found in files.items()]
@@ -70,7 +70,8 @@ def _edited(result: dict[str, Any], extra: dict[str, Any], lookup: Lookup, reque
     before, after = _content(result.get("beforeContentId"), lookup), _content(result.get("afterContentId"), lookup)
     if before is not None and after is not None:
         return _between(before, after)
-    found = _from_chunks(record(result.get("diff"))) or _from_lines(record(extra.get("precomputedDiff")))
+    found = _from_chunks(record(result.get("diff")), result.get("numLinesInFile"))
+    found = found or _from_lines(record(extra.get("precomputedDiff")))
     if not found and after is not None and not result.get("beforeContentId"):
         found = requested if requested and requested.kind == "edit" else _between(b"", after)
     return found or requested or _Found("edit", None, "the diff was not recorded")
@@ -96,7 +97,7 @@ def _between(before: bytes, after: bytes) -> _Found:
         return _Found(kind, None, "the file is too large to compare")
     if b"\0" in before or b"\0" in after:
         return _Found(kind, None, "the file is binary")
-    return _Found(kind, list(hunks(before.decode(errors="replace"), after.decode(errors="replace"))))
+    return _Found(kind, list(hunks(as_text(before), as_text(after))))
 
 
 class _Matcher(difflib.SequenceMatcher[str]):
@@ -140,21 +141,22 @@ def _heading(old_start: object, new_start: object, lines: list[str]) -> str:
     return f"@@ -{span(old_start, '+')} +{span(new_start, '-')} @@\n"
 
 
-def _assembled(parts: list[tuple[object, object, list[str]]]) -> _Found | None:
-    """From hunks, each with its first old and new line numbers."""
+def _assembled(parts: list[tuple[object, object, list[str]]], length: object = None) -> _Found | None:
+    """From hunks, each with its first old and new line numbers. `length` is the file's afterwards, in lines."""
     parts = [part for part in parts if part[2]]
     if not parts:
         return None
     old_start, _, lines = parts[0]
     # Cursor counts an empty file as one empty line.
     is_new = len(parts) == 1 and old_start in (None, 0, 1) and [old for old in lines if old[0] != "+"] in ([], ["-\n"])
+    is_new &= not isinstance(length, int) or length <= len(lines) + 1  # else lines were put at the top of a file
     if is_new:
         parts = [(1, 1, [line for line in lines if line[0] == "+"])]
     joined = [line for old, new, lines in parts for line in (_heading(old, new, lines), *lines)]
     return _Found("create" if is_new else "edit", joined)
 
 
-def _from_chunks(diff: dict[str, Any]) -> _Found | None:
+def _from_chunks(diff: dict[str, Any], length: object) -> _Found | None:
     """The form of 2025."""
     parts: list[tuple[object, object, list[str]]] = []
     for chunk in records(diff.get("chunks")):
@@ -168,7 +170,7 @@ def _from_chunks(diff: dict[str, Any]) -> _Found | None:
         else:
             is_spaced = all(line[1:2] in ("", " ") for line in lines)  # Cursor puts a space after the sign
             parts.append((old, new, _signed(lines, 2 if is_spaced else 1)))
-    return _assembled(parts)
+    return _assembled(parts, length)
 
 
 def _signed(lines: list[str], margin: int) -> list[str]:
@@ -192,7 +194,7 @@ def _from_lines(diff: dict[str, Any]) -> _Found | None:
     return _assembled(parts)
 
 
-def _from_params(params: dict[str, Any]) -> _Found | None:
+def _from_params(tool: ToolUse, params: dict[str, Any]) -> _Found | None:
     """What the agent asked for, which is all that a transcript has."""
     lines: list[str] = []
     for edit in records(params.get("edits")) or [params]:
@@ -200,7 +202,9 @@ def _from_params(params: dict[str, Any]) -> _Found | None:
         lines += hunks(old and old.removesuffix("\n") + "\n", new and new.removesuffix("\n") + "\n")
     if lines:
         return _Found("edit", lines, _NO_POSITION)
-    if contents := first_string(params, ("contents", "content")):
+    # These tools take a sketch, with "... existing code ..." for what stays, and another model applies it.
+    is_sketch = tool.name in ("edit_file", "reapply") or "code_edit" in params
+    if not is_sketch and (contents := first_string(params, ("contents", "content"))):
         written = _between(b"", contents.encode())
         return written._replace(note=written.note or "written whole; any earlier text was not recorded")
     return None

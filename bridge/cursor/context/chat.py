@@ -22,7 +22,7 @@ from bridge.cursor.context.types import (
     WebSearch,
     Window,
 )
-from bridge.cursor.decoding import ANYTHING, array, decode, first_string, record, records, salvage, string
+from bridge.cursor.decoding import ANYTHING, array, decode, first_string, record, records, recover, string
 from bridge.cursor.layouts import chunked_order
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
@@ -155,7 +155,7 @@ class ChatContext:
             raw = raws.pop()
             is_bulky = len(bubble.tools) == 1 and bubble.tools[0].kind not in ("edit", "delete")
             lean = decode(raw, _TOOL_ROW) if is_bulky else None
-            yield bubble, msgspec.to_builtins(lean) if lean else record(decode(raw, ANYTHING) or salvage(raw, ANYTHING))
+            yield bubble, msgspec.to_builtins(lean) if lean else recover(raw)
 
     def _row(self, key: str) -> bytes | None:
         database = self._reader.database
@@ -246,9 +246,6 @@ class ChatContext:
         elif tool.kind == "mcp":
             server, name = self._mcp_names(tool)
             call.server = self._server(server, tools=[name]).name if server else None
-        elif tool.kind == "search" and not call.output and "totalMatches" in extra:  # Cursor 3 keeps only counts
-            kept = {name: extra[name] for name in ("totalMatches", "totalFiles", "topFiles") if name in extra}
-            call.output = msgspec.json.encode(kept).decode()
         return call
 
     def _mcp_names(self, tool: ToolUse) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from bridge.cursor.context.files import read_text
 from bridge.cursor.context.types import McpServer, Rule
 from bridge.cursor.database import read_once
-from bridge.cursor.decoding import ANYTHING, array, decode, encodable, record, string
+from bridge.cursor.decoding import ANYTHING, array, as_text, decode, encodable, record, string
 from bridge.cursor.layouts.transcripts import slug
 from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
@@ -42,7 +42,7 @@ class Config:
             found.append(Rule(encodable(str(path)), content, source="disk", note=note))
         stored = _item(self._profile.global_db, "aicontext.personalContext")
         quoted = decode(stored, ANYTHING)
-        if personal := (quoted if isinstance(quoted, str) else stored.decode(errors="replace")).strip():
+        if personal := (quoted if isinstance(quoted, str) else as_text(stored)).strip():
             found.append(Rule(PERSONAL_RULES, personal, scope="user", source="disk"))
         return found
 
@@ -57,7 +57,7 @@ class Config:
     def servers(self) -> list[McpServer]:
         """Only names are taken: a server's command, address, `env` and `headers` can all hold secrets."""
         own = f"project-0-{self._folder.name}-" if self._folder else "project-0-"
-        files = [("user-", folder / "mcp.json") for folder in self._profile.agent_dirs]
+        files = [("user-", folder / "mcp.json") for folder in reversed(self._profile.agent_dirs)]
         files += [(own, self._folder / ".cursor" / "mcp.json")] if self._folder else []
         found: dict[str, McpServer] = {}
         for prefix, path in files:

@@ -9,9 +9,11 @@ import msgspec
 
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import Database, read_once
-from bridge.cursor.decoding import ANYTHING, decode, record, records, rich_text, salvage, seconds, string
+from bridge.cursor.decoding import record, records, recover, rich_text, seconds, string
 from bridge.cursor.stored import StoredChat
 from bridge.model import Bubble, ChatHead
+
+_LONGEST_TITLE = 120
 
 
 def value(database: Database) -> bytes:
@@ -21,7 +23,7 @@ def value(database: Database) -> bytes:
 def chats(raw: bytes, path: Path, workspace: str | None) -> Iterator[StoredChat]:
     stamp = f"{crc32(raw):x}"
     for tab in _tabs(raw):
-        name = string(tab.get("chatTitle")).strip() or None
+        name = _title(string(tab.get("chatTitle")))
         head = ChatHead(tab["tabId"], name, workspace, updated_at=seconds(tab.get("lastSendTime")))
         is_empty = not any(map(_text, records(tab.get("bubbles"))))  # a new tab has one blank prompt
         yield StoredChat(head, "aichat", path, stamp, is_empty, workspace_id=path.parent.name)
@@ -36,8 +38,17 @@ def bubbles(chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
 
 
 def _tabs(raw: bytes) -> list[dict[str, Any]]:
-    tabs = records(record(decode(raw, ANYTHING) or salvage(raw, ANYTHING)).get("tabs"))
+    tabs = records(recover(raw).get("tabs"))
     return [tab for tab in tabs if string(tab.get("tabId"))]
+
+
+def _title(stored: str) -> str | None:
+    """The model sometimes answered the prompt instead of naming it, and Cursor kept the whole answer."""
+    line = stored.strip().partition("\n")[0].strip()
+    if len(line) <= _LONGEST_TITLE:
+        return line or None
+    start = line[:_LONGEST_TITLE]
+    return (start.rpartition(" ")[0] or start[:-1]) + "…"  # at a space, since half a secret would not be redacted
 
 
 def _text(stored: dict[str, Any]) -> str:

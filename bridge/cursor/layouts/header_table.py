@@ -3,8 +3,8 @@
 from typing import Any
 from zlib import crc32
 
-from bridge.cursor.database import Database, as_bytes
-from bridge.cursor.decoding import decode
+from bridge.cursor.database import Database
+from bridge.cursor.decoding import as_bytes, as_text, decode
 from bridge.cursor.heads import HEAD, HeadFields, Sighting, sighting
 
 TABLE = "composerHeaders"
@@ -17,7 +17,7 @@ def query(database: Database) -> str | None:
     """What selects the rows after a rowid, up to a limit. Columns come and go between versions."""
     if not database.has_table(TABLE):
         return None
-    present = {column[1].decode(errors="replace") for column in database.rows(f"PRAGMA table_info({TABLE})")}
+    present = {as_text(column[1]) for column in database.rows(f"PRAGMA table_info({TABLE})")}
     columns = ", ".join(name if name in present else f"NULL AS {name}" for name in (*_COLUMNS, "value"))
     return f"SELECT rowid AS id, {columns} FROM {TABLE} WHERE rowid > ? ORDER BY rowid LIMIT ?"
 
@@ -41,8 +41,4 @@ def listed(row: Row) -> Sighting | None:
         fields.is_archived = is_archived
     if not chat_id:
         return None
-    return sighting(fields, _text(chat_id), _text(workspace_id) or None)
-
-
-def _text(column: object) -> str:
-    return as_bytes(column).decode(errors="replace")
+    return sighting(fields, as_text(chat_id), as_text(workspace_id) or None)

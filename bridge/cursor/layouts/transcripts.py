@@ -12,7 +12,8 @@ from typing import Any
 
 from bridge.cursor import model_text
 from bridge.cursor.database import file_stamp
-from bridge.cursor.decoding import ANYTHING, decode, encodable, first_string, record, records, salvage, string
+from bridge.cursor.decoding import ANYTHING, decode, encodable, first_string, record, salvage, string
+from bridge.cursor.layouts import text_transcript
 from bridge.cursor.locate import children
 from bridge.cursor.stored import StoredChat
 from bridge.cursor.tools import tool_use
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 
 _FOLDER = "agent-transcripts"
 _SUFFIXES = (".jsonl", ".txt")
-_ARGUMENT = re.compile(r"  (\w+): ?(.*)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +135,8 @@ def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
 def _bubbles(path: Path, is_quiet: bool) -> Iterator[tuple[Bubble, dict[str, Any], datetime | None]]:
     try:
         with path.open("rb") as file:
-            lines = _text_lines(file) if path.suffix == ".txt" else _json_lines(file)
+            is_plain = path.suffix == ".txt"
+            lines = ((line, False) for line in text_transcript.read(file)) if is_plain else _json_lines(file)
             for number, (line, is_corrupted) in enumerate(lines, 1):
                 if is_corrupted and not is_quiet:
                     log.warning("Line %d of %s is damaged.", number, path)
@@ -152,58 +153,25 @@ def _json_lines(file: Iterable[bytes]) -> Iterator[tuple[dict[str, Any], bool]]:
         yield record(salvage(raw, ANYTHING) if is_damaged else line), is_damaged
 
 
-def _text_lines(file: Iterable[bytes]) -> Iterator[tuple[dict[str, Any], bool]]:
-    """The older plain form, in the shape of the newer."""
-    role, section = "", list[str]()
-    for raw in file:
-        line = raw.decode("utf-8-sig", "replace").rstrip("\r\n")
-        is_speaker = line.rstrip() in ("user:", "assistant:")
-        is_marked = role == "assistant" and line.startswith(("[Tool call]", "[Tool result]", "[Thinking]"))
-        has_left_call = bool(section) and section[0].startswith("[Tool") and line[:1].strip()
-        if is_speaker or is_marked or has_left_call:
-            yield _text_section(role, section), False
-            section = []
-        if is_speaker:
-            role = line.rstrip(": ")
-        else:
-            section.append(line)
-    yield _text_section(role, section), False
-
-
-def _text_section(role: str, lines: list[str]) -> dict[str, Any]:
-    text = "\n".join(lines)
-    block: dict[str, Any] = {"type": "text", "text": text}
-    if text.startswith("[Tool call]"):
-        arguments = {found[1]: found[2] for line in lines[1:] if (found := _ARGUMENT.fullmatch(line))}
-        block = {"type": "tool_use", "name": lines[0].removeprefix("[Tool call]").strip(), "input": arguments}
-    elif text.startswith("[Tool result]"):
-        block = {}
-    elif text.startswith("[Thinking]"):
-        block = {"type": "thinking", "thinking": text.removeprefix("[Thinking]")}
-    return {"role": role, "message": {"content": [block]}}
-
-
 def _bubble(bubble_id: str, line: dict[str, Any], is_corrupted: bool) -> tuple[Bubble, datetime | None] | None:
     if line.get("role") not in ("user", "assistant"):
         error = first_string(line, ("error", "message")) or string(record(line.get("error")).get("message"))
         has_failed = "error" in (line.get("type"), line.get("status"))
         return (Bubble(bubble_id, "assistant", error=error), None) if has_failed and error else None
     role: Role = line["role"]
-    content = record(line.get("message")).get("content")
-    blocks = records(content)
-    text = string(content) or "\n\n".join(string(b.get("text")) for b in blocks if b.get("type") == "text")
+    blocks = model_text.blocks_of(record(line.get("message"))) or model_text.blocks_of(line)
     if role == "user":
+        text = model_text.text_of(blocks)
         sent_at, typed = model_text.sent_at(text), model_text.prompt(text)
         created_at = sent_at.timestamp() if sent_at else None
         prompt = Bubble(bubble_id, role, typed, created_at=created_at, is_corrupted=is_corrupted)
         return (prompt, sent_at) if typed else None
-    thoughts = (first_string(b, ("thinking", "text")) for b in blocks if b.get("type") in ("thinking", "reasoning"))
     tools = tuple(
         tool_use(f"{bubble_id}/{n}", string(block.get("name")) or "unknown", _input(block), "completed", None)
         for n, block in enumerate(blocks)
         if block.get("type") == "tool_use"
     )
-    text, thinking = model_text.prose(text), model_text.prose("\n\n".join(thoughts))
+    text, thinking = map(model_text.prose, model_text.answer(blocks))
     if not (text or thinking or tools):
         return None
     return Bubble(bubble_id, role, text, thinking, tools, is_corrupted=is_corrupted), None

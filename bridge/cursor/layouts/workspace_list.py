@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 
 from bridge.cursor import heads
-from bridge.cursor.database import Database, as_bytes, key_range
-from bridge.cursor.decoding import ANYTHING, array, decode, record, string
+from bridge.cursor.database import Database, key_range
+from bridge.cursor.decoding import ANYTHING, array, as_text, decode, record, string
 from bridge.cursor.uris import from_uri
 
 KEY = "composer.composerData"
 _PANES = "workbench.panel.composerChatViewPane."
-_PANE_CHAT = re.compile(rb'"workbench\.panel\.aichat\.view\.([^"\\]+)"')
+_PANE_CHAT = re.compile(r'"workbench\.panel\.aichat\.view\.([^"\\]+)"')
 
 
 def folder_of(storage: Path, workspace_id: str) -> str | None:
@@ -37,7 +37,7 @@ def shown_chats(database: Database) -> list[str]:
     value = record(decode(database.item(KEY) or b"", ANYTHING))
     found = [*array(value.get("selectedComposerIds")), *array(value.get("lastFocusedComposerIds"))]
     for (pane,) in database.rows("SELECT value FROM ItemTable WHERE key >= ? AND key < ?", key_range(_PANES)):
-        found += [chat_id.decode(errors="replace") for chat_id in _PANE_CHAT.findall(as_bytes(pane))]
+        found += _PANE_CHAT.findall(as_text(pane))
     return [chat_id for chat_id in found if string(chat_id)]
 
 

@@ -11,7 +11,7 @@ from itertools import chain
 
 import msgspec
 
-from bridge.cursor.decoding import decode, decode_in_place
+from bridge.cursor.decoding import as_text, decode, decode_in_place
 from bridge.cursor.excerpts import LONGEST_COMPARED, TEXT_LIMIT, note_bytes, shorten_unread
 
 BLOCK_BYTES = 128 * 1024  # at least an excerpt's window, however it is escaped
@@ -135,7 +135,7 @@ class _LongString:
         if is_json:
             inside = (text.encode() for text in chain(texts, map(_unescape, self._pieces)))
             if (shrunk := _cut_strings(inside, _NESTED[name], TEXT_LIMIT)) is not None:
-                return shrunk.decode(errors="replace")
+                return as_text(bytes(shrunk))
         deque(self._pieces, maxlen=0)
         if is_json and name == b"richText":
             return note_bytes(self._size)  # its ends would be markup, and not words

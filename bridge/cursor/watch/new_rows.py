@@ -3,7 +3,8 @@
 from collections.abc import Container, Iterable
 
 from bridge.cursor import roots
-from bridge.cursor.database import Database, as_bytes
+from bridge.cursor.database import Database
+from bridge.cursor.decoding import as_text
 from bridge.cursor.layouts import chunked_order
 
 Mark = list[tuple[int, bytes]]  # the last rows, of which there are several since a deleted rowid is used again
@@ -22,7 +23,7 @@ def since(database: Database, last: Mark, known: Container[str]) -> tuple[dict[s
             return {}, last
         floor = last[-1][0] if len(last) == _MARK_LENGTH else 0
         added = {*database.rows("SELECT rowid, key FROM cursorDiskKV WHERE rowid >= ?", (floor,))} - {*last}
-    return group_by_chat((as_bytes(key).decode(errors="replace") for _, key in sorted(added)), known), current
+    return group_by_chat((as_text(key) for _, key in sorted(added)), known), current
 
 
 def group_by_chat(keys: Iterable[str], known: Container[str]) -> dict[str, list[str]]:
