@@ -7,7 +7,6 @@ together with a margin of its neighbouring text, and only then cut.
 import re
 
 from bridge.model import Excerpt
-from bridge.redact import redact
 
 TEXT_LIMIT = 200_000  # characters
 LONGEST_COMPARED = 3_000_000  # characters of a prompt; a reply from Discord has little over two million at most
@@ -81,14 +80,20 @@ def _take_ends(opening: str, closing: str) -> tuple[str, str]:
     return _close_fence(_cut_start(start)), _reopen_fence(_cut_end(end))
 
 
+def _redact(window: str) -> str:
+    from bridge.redact import redact  # only here, since `list` imports this file and would wait for its patterns
+
+    return redact(window)
+
+
 def _redact_opening(window: str) -> str:
     """Without the half next to the window's own cut, which is only there as context."""
-    clean = redact(window)
+    clean = _redact(window)
     return clean[: len(clean) // 2]
 
 
 def _redact_closing(window: str) -> str:
-    clean = redact(window)
+    clean = _redact(window)
     return clean[len(clean) // 2 :]
 
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import msgspec
 import pytest
@@ -181,3 +183,8 @@ def test_mcp_approval_shows_the_tool_and_its_arguments_and_an_allowlisted_call_a
         for review in ({"status": "Requested"}, {"status": "Requested", "approvalType": "allowlist"})
     ]
     assert (asks[0].text, asks[0].is_open, asks[1]) == ('db: query\n{\n  "sql": "DROP TABLE t"\n}', True, None)
+
+
+def test_reader_starts_without_what_only_damaged_or_huge_rows_need():
+    check = "import sys, bridge.cursor.reader; print(*{'jiter', 'bridge.redact'} & sys.modules.keys())"
+    assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout == "\n"

@@ -232,21 +232,6 @@ def test_database_wins_over_a_transcript_unless_it_has_nothing(cursor, home):
     daemon.close()
 
 
-@pytest.mark.parametrize(
-    ("stored", "title"),
-    [
-        ("Use a set.\n\n" + "Because. " * 500, "Use a set."),
-        ("word " * 999, "word " * 23 + "word…"),
-        ("字" * 999, "字" * 119 + "…"),
-    ],
-    ids=["lines", "words", "no spaces"],
-)
-def test_layout_a_title_that_is_a_whole_answer_is_cut_to_one_short_line(cursor, stored, title):
-    tabs = [{"tabId": "t", "chatTitle": stored, "bubbles": [{"type": "user", "text": "How?"}]}]
-    workspace(cursor, "w", {}, **{"workbench.panel.aichat.view.aichat.chatdata": {"tabs": tabs}})
-    assert get_session("t").name == title
-
-
 def test_cli_placeholder_name_does_not_hide_a_real_one(home):
     store(home / ".cursor/chats/md5/c", [{"role": "user", "content": "hi"}], {"title": "New Agent"}, name="Files")
     assert get_session("c").name == "Files"

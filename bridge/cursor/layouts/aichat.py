@@ -13,8 +13,6 @@ from bridge.cursor.decoding import record, records, recover, rich_text, seconds,
 from bridge.cursor.stored import StoredChat
 from bridge.model import Bubble, ChatHead
 
-_LONGEST_TITLE = 120
-
 
 def value(database: Database) -> bytes:
     return database.item("workbench.panel.aichat.view.aichat.chatdata") or b""
@@ -23,7 +21,7 @@ def value(database: Database) -> bytes:
 def chats(raw: bytes, path: Path, workspace: str | None) -> Iterator[StoredChat]:
     stamp = f"{crc32(raw):x}"
     for tab in _tabs(raw):
-        name = _title(string(tab.get("chatTitle")))
+        name = string(tab.get("chatTitle")).strip() or None
         head = ChatHead(tab["tabId"], name, workspace, updated_at=seconds(tab.get("lastSendTime")))
         is_empty = not any(map(_text, records(tab.get("bubbles"))))  # a new tab has one blank prompt
         yield StoredChat(head, "aichat", path, stamp, is_empty, workspace_id=path.parent.name)
@@ -40,15 +38,6 @@ def bubbles(chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
 def _tabs(raw: bytes) -> list[dict[str, Any]]:
     tabs = records(recover(raw).get("tabs"))
     return [tab for tab in tabs if string(tab.get("tabId"))]
-
-
-def _title(stored: str) -> str | None:
-    """The model sometimes answered the prompt instead of naming it, and Cursor kept the whole answer."""
-    line = stored.strip().partition("\n")[0].strip()
-    if len(line) <= _LONGEST_TITLE:
-        return line or None
-    start = line[:_LONGEST_TITLE]
-    return (start.rpartition(" ")[0] or start[:-1]) + "…"  # at a space, since half a secret would not be redacted
 
 
 def _text(stored: dict[str, Any]) -> str:
