@@ -11,6 +11,7 @@ from tests.released.describe.json_keys import describe_json
 from tests.released.surface import path
 
 CHAT = "c0ffee00-0000-4000-8000-000000000000"
+OTHER_PROJECT = "/home/dev/blog"
 COMMANDS = (
     "list --json",
     "list --show-context --json",
@@ -40,10 +41,11 @@ def _describe_fields(name, value):
 
 @contextmanager
 def full_profile():
-    """A User folder whose one chat fills every list of every output, since an empty list shows no keys."""
+    """A User folder whose main chat fills every list of every output, since an empty list shows no keys."""
     with TemporaryDirectory() as folder, ScriptedCursor(Path(folder, "User")) as cursor:
         with cursor.back_at(1_780_000_000), cursor.batch():
             _play(cursor.new_chat(name="Fix login", id=CHAT, model="gpt-5"))
+            cursor.new_chat(OTHER_PROJECT, "Add search").turn("Add a search box", "Done.")
         yield str(cursor.user_dir)
 
 

@@ -6,18 +6,19 @@ import urllib.request
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 
-from tests.released.describe.history import CHAT, full_profile
+from tests.released.describe.history import CHAT, OTHER_PROJECT, full_profile
 from tests.released.surface import path
 
 # A server cannot be asked for its routes, so add each new one here, with a value for each of its parameters.
-ROUTES = {
-    "": {"workspace": "/home/dev/other"},
-    "chat": {"id": CHAT, "at": 35, "q": "cookie"},
-    "search": {"q": "cookie"},
-    "analysis": {"id": CHAT},
-    "messages": {"id": CHAT, "start": 30},
-    "find": {"id": CHAT, "q": "cookie"},
-}
+ROUTES = (
+    ("", {"workspace": OTHER_PROJECT}),
+    ("chat", {"id": CHAT, "at": 35}),
+    ("search", {"q": "cookie"}),
+    ("analysis", {"id": CHAT}),
+    ("analysis", {"workspace": OTHER_PROJECT}),
+    ("messages", {"id": CHAT, "start": 30}),
+    ("find", {"id": CHAT, "q": "cookie"}),
+)
 FORMATS = ("json", "markdown", "html")
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -35,7 +36,7 @@ def describe():
 
 
 def _describe_pages(address):
-    for route, query in [*ROUTES.items(), ("analysis", {"workspace": "/home/dev/other"})]:
+    for route, query in ROUTES:
         name, answer = path("viewer", f"GET /{route}"), _fetch(f"{address}{route}?{urlencode(query)}")
         if answer is None:
             continue
