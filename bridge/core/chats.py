@@ -50,13 +50,15 @@ class Chats:
     async def take(self, source_name: str, events: Sequence[Event]) -> None:
         """Take a source's news. All goes into memory first, so that a store that cannot be written loses none."""
         self._directory.awaited_sources.discard(source_name)
-        chat_ids = [self._note(source_name, event) for event in events]
+        chat_ids, heads = [self._note(source_name, event) for event in events], self._directory.heads
         if events and source_name not in self._has_listed:
             self._has_listed.add(source_name)
             for event in events:
                 if isinstance(event, Listed) and self._admission.may_have_missed(event.head):
                     self._sources[source_name].hint(event.head.id)
-        await self._update_each(dict.fromkeys(chat_ids))
+        # A subagent's notice depends on what its parent is doing, so parents go first.
+        subagents = {chat_id for chat_id in chat_ids if (head := heads.get(chat_id)) and head.is_subagent}
+        await self._update_each(sorted(dict.fromkeys(chat_ids), key=subagents.__contains__))
 
     async def revisit(self, source_name: str) -> None:
         """Update the source's chats that still owe their threads something."""

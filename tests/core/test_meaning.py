@@ -15,7 +15,7 @@ async def test_answers_to_the_question_that_is_shown_go_with_no_further_tap(rig,
     await rig.start()
     chat, thread = await working_chat(rig)
     ask(chat, form, REDIS)
-    await rig.post(thread, REDIS)
+    await rig.discord.until(lambda: pings(thread))
     rig.route.on_prompt = lambda chat, _: (chat.say("Noted"), chat.finish())
     for reply in [rig.discord.say(thread, text) for text in ("yes", "on port 6380")]:
         await rig.reaction(reply, "✅")

@@ -17,7 +17,7 @@ async def test_each_way_that_the_editor_asks_holds_an_earlier_reply_and_takes_a_
     await button(rig, thread, "Send now")
     ask(chat, form, DROP)
     await rig.discord.press(await held(rig, thread, early, DROP), "Discard")
-    await rig.discord.until(lambda: any(DROP in post.text and not post.reference for post in thread.posts))
+    await rig.discord.until(lambda: any(post.pinged and not (post.system or post.reference) for post in thread.posts))
     await rig.reaction(rig.discord.say(thread, "no"), "✅")
     assert chat.prompts[1:] == ["no"]
 

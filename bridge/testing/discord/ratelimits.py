@@ -1,4 +1,9 @@
-"""Rate limits, and the headers that describe them. docs/testing.md says where each number comes from."""
+"""Rate limits, and the headers that describe them.
+
+Discord publishes no route's number, so an observed one may have changed. Most are from
+`hata/discord/http/rate_limit_groups.py` in HuyaneMatsu/hata. A window begins with its first request and refills all at
+once, which is a guess.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -29,28 +34,33 @@ class RateLimits:
 
     def __init__(self, clock: Clock, *, enabled: bool) -> None:
         self.enabled = enabled
-        self.overall: Limit = (50, 1)
+        # Documented, and counted for the whole bot.
+        self.overall: Limit = (50, 1)  # all but answers to interactions
+        self.invalid_requests: Limit = (10_000, 600)  # 401, 403 and unshared 429s; past it, all get a 429 page
+        self.identifies: Limit = (1, 5)  # a gateway login that comes too soon gets Invalid Session
+        self.daily_identifies: Limit = (1000, 24 * 3600)  # past it, the token is reset
+        # Widely reported, and counted for each channel or thread.
         self.per_channel: Limit = (5, 5)  # sends, and separately edits
-        self.old_edits: Limit = (3, 6)
-        self.deletes: Limit = (3, 1)
-        self.reactions: Limit = (1, 0.25)
+        self.old_edits: Limit = (3, 6)  # of messages over an hour old (code 30046)
+        self.new_threads: Limit = (50, 300)  # hata counts these for the whole bot
+        self.renames: Limit = (2, 600)  # no header warns of it
+        # Observed by hata, and counted for each channel unless said otherwise.
+        self.reactions: Limit = (1, 0.25)  # adding and removing together; JDA agrees
+        self.deletes: Limit = (3, 1)  # Eris agrees
+        self.history: Limit = (5, 5)  # pages, and separately single messages
+        self.channel_edits: Limit = (5, 15)  # archiving, reopening, renaming and tagging
         self.pins: Limit = (5, 4)
         self.typing: Limit = (5, 5)
-        self.history: Limit = (5, 5)  # pages, and separately single messages
-        self.new_threads: Limit = (50, 300)
+        self.command_syncs: Limit = (2, 60)  # for each server
+        self.follow_ups: Limit = (5, 2)  # for each interaction
+        # Observed by hata, and counted for the whole bot.
         self.thread_members: Limit = (5, 5)
-        self.channel_edits: Limit = (5, 15)
-        self.renames: Limit = (2, 600)
-        self.command_syncs: Limit = (2, 60)
-        self.follow_ups: Limit = (5, 2)
         self.member_lists: Limit = (10, 10)
         self.guild_lists: Limit = (1, 1)
         self.users: Limit = (30, 30)
         self.gateway_lookups: Limit = (2, 5)
-        self.others: Limit = (5, 1)  # each route for which no number has been reported
-        self.identifies: Limit = (1, 5)
-        self.daily_identifies: Limit = (1000, 24 * 3600)
-        self.invalid_requests: Limit = (10_000, 600)
+        # A guess, for each route whose number nobody has reported.
+        self.others: Limit = (5, 1)
         self._clock = clock
         self._windows: dict[tuple[str, int | str], tuple[float, int]] = {}  # when each began, and its count
 

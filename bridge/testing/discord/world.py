@@ -46,19 +46,19 @@ ORDINARY = int(
 class Rules:
     """Numbers that Discord does not publish, or that a test wants smaller. Times are in seconds."""
 
-    nonce_window: float = 180
-    resume_window: float = 180
+    nonce_window: float = 180  # documented only as "a few minutes"
+    resume_window: float = 180  # and 5000 events
     heartbeat_interval: float = 41.25
     interaction_deadline: float = 3
-    audit_lag: float = 0
+    audit_lag: float = 0  # every close by a person or bot has an entry, and auto-archiving has none
     idle_archive: float | None = None  # None: each thread's auto_archive_duration
-    active_threads: int = 1000
-    file_size: int = 10 * 1024 * 1024
+    active_threads: int = 1000  # reopening counts too
+    file_size: int = 10 * 1024 * 1024  # the lower of the published limits
     attachment_lifetime: float = 24 * 3600
     latency: float = 0  # the most that a request, and separately its answer, spends on the way
     event_lag: float = 0  # the same for a gateway event; events keep their order
     repeated_events: float = 0  # the share of events about messages and threads that come twice
-    automod_words: list[str] = field(default_factory=list)
+    automod_words: list[str] = field(default_factory=list)  # matched as substrings, and only for the bot
 
 
 class World:

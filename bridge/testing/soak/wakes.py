@@ -1,4 +1,7 @@
-"""Stages a wake from sleep: requests are left hanging, the gateway dies unannounced, and every clock jumps."""
+"""Stages a wake from sleep: requests are left hanging, the gateway dies unannounced, and every clock jumps.
+
+No process is suspended, and hook processes keep the real time.
+"""
 
 import contextlib
 import math
