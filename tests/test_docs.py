@@ -1,0 +1,99 @@
+"""The docs keep up with the product: their links lead somewhere, and nothing that a user can type is left out."""
+
+import re
+from urllib.parse import unquote
+
+import discord
+import pytest
+from markdown_it import MarkdownIt
+from pydantic import BaseModel
+
+from bridge.cli.main import COMMANDS
+from bridge.discord.commands.tree import Tree
+from bridge.settings.schema import ProjectSettings, Settings
+from tests.needs import ROOT
+
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
+
+
+def render(page):
+    return MarkdownIt("commonmark").enable("table").render(page.read_text(encoding="utf-8"))
+
+
+def list_anchors(page):
+    """The anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"<h\d>(.*)</h\d>", render(page))
+    return [re.sub(r"<.*?>|&\w+;|[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def list_links(page):
+    """The relative ones, including those of pictures."""
+    links = re.findall(r'<(?:a href|img src)="([^"]*)"', render(page))
+    return [unquote(link) for link in links if not re.match(r"\w+:", link)]
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in list_anchors(target))
+
+
+def test_a_missing_file_or_heading_is_noticed(tmp_path):
+    page = tmp_path / "a.md"
+    page.write_text(
+        "## A reply's `states`\n[a](#a-replys-states) [b](a.md#gone) [c](b.md) [d](https://example.com) `[e](code)`\n\n"
+        '<img src="c.png">\n\n```\n# gone\n```\n'
+    )
+    assert [link for link in list_links(page) if not leads_somewhere(page, link)] == ["a.md#gone", "b.md", "c.png"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    assert [link for link in list_links(page) if not leads_somewhere(page, link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = {ROOT / link.partition("#")[0] for link in list_links(README)}
+    assert set(PAGES) - linked == {README}
+
+
+def test_every_page_that_the_program_names_exists():
+    sources = [ROOT / "config.example.toml", *ROOT.glob("bridge/**/*.py"), *ROOT.glob("benchmarks/*.py")]
+    named = {name for source in sources for name in re.findall(r"docs/[\w-]+\.md", source.read_text(encoding="utf-8"))}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_table_of_slash_commands_has_each_one_with_its_options():
+    commands = Tree(discord.Client(intents=discord.Intents.none()), context=None).get_commands()
+    usages = {
+        " ".join([f"/{command.name}", *(p.name if p.required else f"[{p.name}]" for p in command.parameters)])
+        for command in commands
+    }
+    assert set(re.findall(r"<td><code>(/.*?)</code></td>", render(DOCS / "commands.md"))) == usages
+
+
+def test_every_command_of_the_program_is_shown():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    names = [name for group in COMMANDS.values() for name in group]
+    assert [name for name in names if not re.search(rf"cursor-bridge {name}\b", text)] == []
+
+
+def test_every_config_key_is_explained():
+    page = (DOCS / "configuration.md").read_text(encoding="utf-8")
+    wanted = [f"\n{key} = " for key in ProjectSettings.model_fields]
+    for section, field in Settings.model_fields.items():
+        is_table = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
+        wanted += [f"`{section}.{key}`" for key in field.annotation.model_fields] if is_table else [f"[[{section}]]"]
+    assert [each for each in wanted if each not in page] == []
+
+
+@pytest.mark.slow
+def test_the_picture_of_a_thread_can_be_remade(tmp_path):
+    from tests.thread_picture import draw_thread  # Its libraries are slow to load, and no other test here needs them.
+
+    shown = draw_thread(tmp_path / "thread.png")
+    for text in ("Worked for 4m", "will get through until", "✅", "needs your approval", "Approve"):
+        assert text in shown
+    assert (tmp_path / "thread.png").stat().st_size < 100_000
