@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     )
     from bridge.export.api import export_session
     from bridge.history.analysis.api import analyze_session
+    from bridge.history.find.api import find_sessions
+    from bridge.history.find.types import FindMatch, FindResult
     from bridge.history.search import search_sessions
     from bridge.history.sessions import get_session, list_sessions
     from bridge.history.types import (
@@ -34,6 +36,8 @@ __all__ = [
     "DatabaseLockedError",
     "DatabaseNotFoundError",
     "DatabaseUnreadableError",
+    "FindMatch",
+    "FindResult",
     "InvalidConfigError",
     "LibraryConfig",
     "Message",
@@ -47,6 +51,7 @@ __all__ = [
     "ToolCall",
     "analyze_session",
     "export_session",
+    "find_sessions",
     "get_session",
     "list_sessions",
     "search_sessions",
@@ -55,6 +60,9 @@ __all__ = [
 _MODULES = {
     "export_session": "export.api",
     "analyze_session": "history.analysis.api",
+    "find_sessions": "history.find.api",
+    "FindMatch": "history.find.types",
+    "FindResult": "history.find.types",
     "search_sessions": "history.search",
     "get_session": "history.sessions",
     "list_sessions": "history.sessions",

@@ -62,16 +62,19 @@ class InvalidConfigError(BridgeError):
 
 
 class SessionNotFoundError(BridgeError):
-    """No chat has the id `session_id`, or several begin with it."""
+    """No chat has the id or title `session_id`, or several answer to it."""
 
-    def __init__(self, session_id: str, candidates: tuple[str, ...] = ()) -> None:
-        super().__init__(session_id, candidates)
+    def __init__(self, session_id: str, candidates: tuple[str, ...] = (), is_title: bool = False) -> None:
+        super().__init__(session_id, candidates, is_title)
+        self._is_title = is_title
         self.session_id = session_id
         self._candidates = candidates
 
     def __str__(self) -> str:
         if not self._candidates:
-            return f"No chat has the id {self.session_id!r}. `cursor-bridge list` shows the ids."
+            return f"No chat has the id {self.session_id!r}, or that title. `cursor-bridge list` and `find` show both."
         shown, rest = self._candidates[:10], len(self._candidates) - 10
         listed = ", ".join(shown) + (f" and {rest} more" if rest > 0 else "")
+        if self._is_title:
+            return f"Several chats have the title {self.session_id!r}: {listed}. Give one of those ids."
         return f"Several chats begin with {self.session_id!r}: {listed}. Give more of the id."

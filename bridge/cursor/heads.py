@@ -1,7 +1,7 @@
 """What lists and roots say about a chat, and how their versions of it are reconciled."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -9,6 +9,9 @@ import msgspec
 from bridge.cursor.decoding import decode, record, seconds, string
 from bridge.cursor.uris import from_uri
 from bridge.model import ChatHead
+
+LONGEST_NAME = 120
+_PLACEHOLDERS = frozenset({"new agent", "new chat", "new composer", "untitled", "untitled chat"})
 
 
 class HeadFields(msgspec.Struct, rename="camel", gc=False):
@@ -88,8 +91,27 @@ def listed(entry: bytes, workspace_id: str | None = None) -> Sighting | None:
     return sighting(fields, fields.composer_id, workspace_id)
 
 
+def began(head: ChatHead) -> float | None:
+    return head.created_at or head.updated_at or head.active_at
+
+
 def last_active(head: ChatHead) -> float:
     return max(head.created_at or 0, head.updated_at or 0, head.active_at or 0)
+
+
+def to_title(text: str, limit: int = LONGEST_NAME) -> str:
+    """One bounded line. It is cut between words, since half a secret is not recognised as one."""
+    line = " ".join(text.lstrip()[: 20 * limit].split())
+    if len(line) <= limit:
+        return line
+    return line[: max(line.rfind(" ", limit // 4, limit), 0) or limit - 1] + "…"
+
+
+def titled(head: ChatHead) -> ChatHead:
+    """With a name fit to show, or none. Cursor can save a placeholder there, or a whole answer."""
+    name = to_title(head.name or "")
+    name = "" if name.lower() in _PLACEHOLDERS else name
+    return head if name == (head.name or "") else replace(head, name=name or None)
 
 
 def merge(lists: Sequence[Sighting], root: Sighting | None) -> Sighting:

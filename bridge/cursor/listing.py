@@ -55,7 +55,7 @@ class Listing:
         return chat_id.startswith(self._prefix) and chat_id not in self._deleted and (not known or known.is_empty)
 
     def _add(self, chat: StoredChat) -> None:
-        known = self._chats.get(chat.head.id)
+        known, chat = self._chats.get(chat.head.id), replace(chat, head=heads.titled(chat.head))
         if known and chat.is_empty:
             return
         if known:
@@ -113,7 +113,7 @@ class Listing:
         lists = self._lists.get(chat_id, [])
         own = heads.sighting(root or heads.HeadFields(), chat_id) if root or not lists else None
         merged = heads.merge(lists, own)
-        head, workspace_id = merged.head, merged.workspace_id or self._shown_in.get(chat_id)
+        head, workspace_id = heads.titled(merged.head), merged.workspace_id or self._shown_in.get(chat_id)
         if head.workspace is None:
             candidates = filter(None, (workspace_id, self._shown_in.get(chat_id)))
             head = replace(head, workspace=next(filter(None, map(self._folder_of, candidates)), None))

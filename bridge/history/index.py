@@ -1,273 +1,254 @@
-"""The search index: a disposable copy of every message's content, a small part of what Cursor stores.
+"""What the indexes of `search` and `find` share: a disposable SQLite file that is kept in step with Cursor's.
 
-Any substring must be found, so it is scanned rather than looked up. What takes care is knowing when it is stale,
-since Cursor rewrites rows in place and keeps no log of it.
+Chats are read outside any transaction and written in short ones, and nobody waits long for a lock, so a process
+that is suspended holds up no other.
 """
 
-import logging
-import os
+import math
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 from zlib import crc32
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from bridge import paths
-from bridge.cursor.heads import last_active
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
-from bridge.history.folding import Fold, fold
-from bridge.history.matching import fold_case
-from bridge.model import Bubble
+from bridge.history.cache import discard, discard_other_versions
+from bridge.history.folding import Fold
+from bridge.history.freshness import Reading, State, triage
 
-log = logging.getLogger(__name__)
-
-VERSION = 4  # raise it when the schema, the folding or the decoding changes what is stored
-ROUTINE_ROWS = 500  # of any kind, compared by each search, the chats unchecked for longest first
-SHOWN_ROWS = 2000  # likewise, in the chats whose matches come first
-_SETTLING_SECONDS = 600  # a chat that was active this shortly before we read it may have been rewritten since
-_SEGMENT_CHARACTERS = 64_000
-_COMMIT_SECONDS = 0.5
-_BUSY_SECONDS = 60
+FAILURES = (OSError, sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError)  # of an index that cannot be used
+BUSY_SECONDS = 2.0
+BLOCK_BITS = 24  # a block's id is its chat's number, followed by this many bits of its own
+_BATCH_BYTES = 1_000_000
 
 _SCHEMA = """
-PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL;
 CREATE TABLE IF NOT EXISTS chats (
-    id TEXT PRIMARY KEY, stamp, summary, size, digest, texts, texts_digest, seen, checked, checked_at
+    id UNIQUE, stamp, summary, size, digest, texts, texts_digest, seen, seen_at, checked, checked_at,
+    number INTEGER PRIMARY KEY
 );
-CREATE TABLE IF NOT EXISTS segments (id INTEGER PRIMARY KEY, chat TEXT, first INTEGER, folded BLOB, contents BLOB);
-CREATE INDEX IF NOT EXISTS segments_of_chat ON segments (chat);
+CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, checksum, content);
 """
 _CREATING = threading.Lock()  # closing the new file would drop another thread's locks on it
-_CONTENTS = msgspec.msgpack.Decoder(list[str])
-_ROW_IDS = msgspec.msgpack.Decoder(list[int])
 
 Progress = Callable[[int, int], None]  # chats read, and how many there are to read
+Blocks = list[tuple[int, bytes]]  # a chat's copy in pieces, each with its own part of an id
 
 
-class _State(NamedTuple):
-    id: str
-    stamp: str  # of the chat's root or file
-    summary: int  # of its rows' ids
-    size: int
-    digest: int  # of its rows' content
-    texts: bytes  # the ids of the rows that give its messages their content, or are still blank: a small part of it
-    texts_digest: int
-    seen: str  # the database's stamp when `summary` and `texts_digest` were last compared
-    checked: str  # the database's stamp when `digest` was last compared
-    checked_at: float
+class Survey(NamedTuple):
+    """What an index has to catch up with."""
+
+    stamp: str  # the database's, from before the chats were listed
+    every: Sequence[StoredChat]  # any other chat is dropped
+    wanted: Sequence[StoredChat]  # these are brought up to date
 
 
-class _Digest:
-    value = last = 0
-
-    def add(self, row: bytes) -> None:
-        self.last = crc32(row)
-        self.value = crc32(self.last.to_bytes(4), self.value)
+class DamageError(sqlite3.DatabaseError):
+    """Damage that SQLite itself does not notice, since its pages have no checksums."""
 
 
-def folds(chat: StoredChat, bubbles: Iterable[Bubble]) -> Iterator[Fold]:
-    """A chat's own file, if it is damaged or has just gone, must not stop the search of the others."""
-    try:
-        yield from fold(bubbles)
-    except (DatabaseNotFoundError, DatabaseUnreadableError) as error:
-        if chat.source == "editor":
-            raise
-        log.warning("Not searching all of chat %s. %s", chat.head.id, error)
+def is_busy(error: BaseException) -> bool:
+    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
-def index_path(reader: Reader) -> Path:
-    profile = crc32(os.fsencode(os.path.realpath(reader.profile.global_db)))
-    return paths.cache_dir() / f"search-{VERSION}-{profile:08x}.db"
+def discard_if_damaged(path: Path, error: BaseException) -> None:
+    if not is_busy(error) and _code(error) != sqlite3.SQLITE_FULL:
+        with suppress(OSError):
+            discard(path)
 
 
-def discard(path: Path) -> None:
-    for suffix in ("", "-wal", "-shm"):
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
+def _code(error: BaseException) -> int:
+    return (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
 
 
-class Index:
-    """Raises `OSError`, `sqlite3.Error` or `msgspec.DecodeError` when it cannot be used."""
+class Index(ABC):
+    """Raises one of `FAILURES` when it cannot be used. With no path it is private, and gone once closed."""
 
-    def __init__(self, path: Path) -> None:
-        paths.private_dir(path.parent)
-        with _CREATING:
-            if not path.exists():
-                path.touch(0o600)  # SQLite gives its side files the same mode
-                for other in path.parent.glob(f"search-*-{path.name.rpartition('-')[2]}"):
-                    if other != path:
-                        discard(other)  # another version's
-        self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        self._ids: set[str] = set()
-        self._stamp, self._budget = "", SHOWN_ROWS
+    schema: ClassVar[str] = ""
+
+    def __init__(self, path: Path | None) -> None:
+        if path:
+            paths.private_dir(path.parent)
+            with _CREATING:
+                if not path.exists():
+                    path.touch(0o600)  # SQLite gives its side files the same mode
+                    discard_other_versions(path)
+        self._db = sqlite3.connect(path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        self.states: dict[str, State] = {}
         try:
             self._prepare()
-        except sqlite3.Error:
+        except BaseException:
             self.close()
             raise
 
     def _prepare(self) -> None:
         # Two processes that switch a new file to WAL at once are refused without waiting.
-        deadline = time.monotonic() + 2
+        deadline = time.monotonic() + BUSY_SECONDS
         while True:
             try:
-                self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;" + _SCHEMA)
+                self._db.executescript(_SCHEMA + self.schema)
                 return
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if not is_busy(error) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
-
-    def __contains__(self, chat_id: object) -> bool:
-        return chat_id in self._ids
-
-    def freeze(self) -> None:
-        """From here on, see nothing that another search does to the index."""
-        self._db.execute("BEGIN")
-        self._ids = {chat_id for (chat_id,) in self._db.execute("SELECT id FROM chats")}
 
     def close(self) -> None:
         self._db.close()
 
-    def refresh(
-        self, reader: Reader, stamp: str, chats: Sequence[StoredChat], every: Sequence[StoredChat], progress: Progress
-    ) -> None:
-        """Bring `chats` up to date and drop what is not in `every`. `stamp` is the database's from before listing."""
-        self._stamp = stamp
-        states = {row[0]: _State(*row) for row in self._db.execute("SELECT * FROM chats")}
-        gone = [(chat_id,) for chat_id in states.keys() - {chat.head.id for chat in every}]
-        behind = [chat for chat in chats if not _is_current(chat, states.get(chat.head.id), stamp)]
-        if not gone and not behind:
-            return
-        stale, unchanged = _triage(reader, stamp, behind, states)
+    @abstractmethod
+    def _to_blocks(self, chat: StoredChat, messages: Iterator[Fold]) -> Blocks:
+        """What this index keeps of a chat."""
 
-        self._db.execute("BEGIN IMMEDIATE")
-        self._db.executemany("DELETE FROM chats WHERE id = ?", gone)
-        self._db.executemany("DELETE FROM segments WHERE chat = ?", gone)
-        self._db.executemany(
-            "UPDATE chats SET seen = ?, checked = ?, checked_at = ? WHERE id = ? AND digest = ?",
-            [(stamp, state.checked, state.checked_at, state.id, state.digest) for state in unchanged],
-        )
-        committed_at = time.monotonic()
-        for done, chat in enumerate(stale):
-            progress(done, len(stale))
-            row = self._db.execute("SELECT * FROM chats WHERE id = ?", (chat.head.id,)).fetchone()
-            state = _State(*row) if row else None
-            if state == states.get(chat.head.id) or not _is_current(chat, state, stamp):  # else another search did it
-                self._store(reader, chat, stamp)
-            if time.monotonic() - committed_at > _COMMIT_SECONDS:
-                self._db.execute("COMMIT")
-                self._db.execute("BEGIN IMMEDIATE")
-                committed_at = time.monotonic()
-        self._db.execute("COMMIT")
-        if stale:
-            progress(len(stale), len(stale))
+    def _stamp_of(self, chat: StoredChat) -> str:
+        """Changes with whatever, outside its messages, goes into a chat's blocks."""
+        return chat.stamp
 
-    def _store(self, reader: Reader, chat: StoredChat, stamp: str) -> None:
-        chat_id, digest, now = chat.head.id, _Digest(), time.time()
-        size, summary = reader.row_summary(chat)
-        self._db.execute("DELETE FROM segments WHERE chat = ?", (chat_id,))
-        row_ids, sums, silent = reader.row_ids(chat), dict[str, int](), set[str]()
+    def _word_budget(self, stamp: str) -> float:
+        """See `triage`."""
+        return math.inf
 
-        def bubbles() -> Iterator[Bubble]:
-            for bubble in reader.bubbles(chat, 0, digest.add):
-                sums[bubble.id] = digest.last
-                if bubble.tools or bubble.thinking:
-                    silent.add(bubble.id)
-                yield bubble
+    def refresh(self, reader: Reader, survey: Survey, progress: Progress) -> None:
+        """Catch up, and from then on see nothing that another process does to the index.
 
-        def contents() -> Iterator[str]:
-            for folded in folds(chat, bubbles()):
-                silent.discard(folded.lead.id)
-                yield folded.content
+        While another keeps it locked, this one goes on in a private copy.
+        """
+        try:
+            self._catch_up(reader, survey, progress)
+        except sqlite3.OperationalError as error:
+            if not is_busy(error):
+                raise
+            self._go_private()
+            self._catch_up(reader, survey, progress)
 
-        for first, segment in _segments(contents()):
-            self._db.execute(
-                "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)",
-                (chat_id, first, fold_case("\n".join(segment)).encode(), msgspec.msgpack.encode(segment)),
-            )
-        # A row that was not read is a leftover of an edit, or a tombstone that may be filled again.
-        sums |= {name: 0 for name, row_id in row_ids.items() if name not in sums and not reader.checksum([row_id])}
-        texts = {row_id: sums[name] for name, row_id in row_ids.items() if name in sums and name not in silent}
-        words = msgspec.msgpack.encode(sorted(texts)), sum(texts.values())
-        state = _State(chat_id, chat.stamp, summary, size, digest.value, *words, stamp, stamp, now)
-        self._db.execute("INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", state)
+    def _go_private(self) -> None:
+        shared, self._db = self._db, sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        try:
+            # A backup would wait for ever for the right to read, so that is taken first.
+            if not shared.in_transaction:
+                shared.execute("BEGIN")
+            shared.execute("SELECT count(*) FROM chats").fetchall()
+            shared.backup(self._db)
+        finally:
+            shared.close()
 
-    def is_stale(self, reader: Reader, chat: StoredChat) -> bool:
-        """Compares every row of a chat, which `refresh` cannot afford for all chats, nor this for very many."""
-        state = _State(*self._db.execute("SELECT * FROM chats WHERE id = ?", (chat.head.id,)).fetchone())
-        if chat.source != "editor":
-            return state.stamp != chat.stamp
-        if self._budget <= 0 or _is_current(chat, state, self._stamp):
-            return False
-        self._budget -= state.size
-        return _digest(reader, chat) != state.digest
-
-    def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
-        """The index and content of a chat's messages, among them all that hold `needle`."""
-        sql = "SELECT first, contents FROM segments WHERE chat = ? AND instr(folded, ?) ORDER BY id"
-        for first, contents in self._db.execute(sql, (chat_id, needle.encode(errors="surrogatepass"))):
-            yield from enumerate(_CONTENTS.decode(contents), first)
-
-
-def _is_current(chat: StoredChat, state: _State | None, stamp: str) -> bool:
-    return state is not None and state.stamp == chat.stamp and (chat.source != "editor" or state.checked == stamp)
-
-
-def _digest(reader: Reader, chat: StoredChat) -> int:
-    digest = _Digest()
-    for _, row in reader.rows(chat):
-        digest.add(row)
-    return digest.value
-
-
-def _has_same_words(reader: Reader, chat: StoredChat, state: _State) -> bool:
-    has_same_rows = reader.row_summary(chat) == (state.size, state.summary)
-    return has_same_rows and reader.checksum(_ROW_IDS.decode(state.texts)) == state.texts_digest
-
-
-def _triage(
-    reader: Reader, stamp: str, chats: list[StoredChat], states: dict[str, _State]
-) -> tuple[list[StoredChat], list[_State]]:
-    """Those that have changed, and the states of the others."""
-    stale: list[StoredChat] = []
-    doubtful: list[tuple[StoredChat, _State]] = []
-    for chat in chats:
-        state = states.get(chat.head.id)
-        if state and state.stamp == chat.stamp and (state.seen == stamp or _has_same_words(reader, chat, state)):
-            doubtful.append((chat, state))
-        else:
-            stale.append(chat)
-
-    budget = ROUTINE_ROWS
-    unchanged: list[_State] = []
-    for chat, state in sorted(doubtful, key=lambda pair: pair[1].checked_at):
-        is_settling = state.checked_at - last_active(chat.head) < _SETTLING_SECONDS
-        if is_settling or budget > 0:
-            budget -= state.size
-            now = time.time()
-            if _digest(reader, chat) != state.digest:
+    def _catch_up(self, reader: Reader, survey: Survey, progress: Progress) -> None:
+        self._freeze()
+        stale: list[StoredChat] = []
+        doubtful: list[tuple[StoredChat, State]] = []
+        for chat in survey.wanted:
+            state = self.states.get(chat.head.id)
+            if state is None or state.stamp != self._stamp_of(chat):
                 stale.append(chat)
-                continue
-            state = state._replace(checked=stamp, checked_at=now)
-        elif state.seen == stamp:
-            continue
-        unchanged.append(state)
-    return stale, unchanged
+            elif chat.source == "editor" and state.checked != survey.stamp:
+                doubtful.append((chat, state))
+        changed, unchanged = triage(reader, survey.stamp, doubtful, self._word_budget(survey.stamp))
+        gone = self.states.keys() - {chat.head.id for chat in survey.every}
+        if not (stale or changed or unchanged or gone):
+            return
+        with self._writing():
+            self._drop([state for chat_id in gone if (state := self._state(chat_id))])
+            self._db.executemany(
+                "UPDATE chats SET seen = ?, seen_at = ?, checked = ?, checked_at = ? WHERE id = ? AND digest = ?",
+                [(new.seen, new.seen_at, new.checked, new.checked_at, new.id, new.digest) for new in unchanged],
+            )
+        self._read_again(reader, stale + changed, survey.stamp, progress)
+        self._settle()
+        self._freeze()
 
+    def _read_again(self, reader: Reader, chats: Sequence[StoredChat], stamp: str, progress: Progress) -> None:
+        batch: list[tuple[State, Blocks]] = []
+        size = 0
+        for done, chat in enumerate(chats):
+            progress(done, len(chats))
+            state = self._state(chat.head.id)
+            is_done_by_another = state and (state.stamp, state.checked) == (self._stamp_of(chat), stamp)
+            if not is_done_by_another:
+                reading = Reading(reader, chat, stamp)
+                blocks = self._to_blocks(chat, reading.messages())
+                batch.append((reading.state(self._stamp_of(chat)), blocks))
+                size += sum(len(content) for _, content in blocks)
+            if size >= _BATCH_BYTES or done == len(chats) - 1:
+                with self._writing():
+                    self._store(batch)
+                batch, size = [], 0
+        if chats:
+            progress(len(chats), len(chats))
 
-def _segments(contents: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
-    first, segment, size = 0, [], 0
-    for content in contents:
-        segment.append(content)
-        size += len(content)
-        if size >= _SEGMENT_CHARACTERS:
-            yield first, segment
-            first, segment, size = first + len(segment), [], 0
-    if segment:
-        yield first, segment
+    def _store(self, batch: Sequence[tuple[State, Blocks]]) -> None:
+        for state, blocks in batch:
+            self._replace(state, blocks)
+
+    def _replace(self, state: State, blocks: Blocks) -> None:
+        if old := self._state(state.id):
+            if old != self.states.get(old.id) and old.checked_at > state.checked_at:
+                return  # another process has read it since we did
+            number = old.number
+        else:
+            number = self._db.execute("SELECT coalesce(max(number), 0) + 1 FROM chats").fetchone()[0]
+        self._db.execute(f"REPLACE INTO chats VALUES ({'?, ' * 11}?)", astuple(replace(state, number=number)))
+        self._put_blocks(number, blocks)
+
+    def _drop(self, states: Sequence[State]) -> None:
+        for state in states:
+            self._put_blocks(state.number, [])
+            self._db.execute("DELETE FROM chats WHERE number = ?", (state.number,))
+
+    def _put_blocks(self, number: int, blocks: Blocks) -> None:
+        """Make these a chat's only blocks. Most are as they were, since a chat grows at its end."""
+        first = number << BLOCK_BITS
+        new = {first | place: content for place, content in blocks}
+        for block_id, content in list(self._blocks(first, first + (1 << BLOCK_BITS))):
+            if new.get(block_id) == content:
+                del new[block_id]
+            else:
+                self._remove_block(block_id, content)
+        for block_id, content in sorted(new.items()):
+            self._add_block(block_id, content)
+
+    def _add_block(self, block_id: int, content: bytes) -> None:
+        self._db.execute("INSERT INTO blocks VALUES (?, ?, ?)", (block_id, crc32(content) ^ block_id, content))
+
+    def _remove_block(self, block_id: int, content: bytes) -> None:
+        self._db.execute("DELETE FROM blocks WHERE id = ?", (block_id,))
+
+    def _settle(self) -> None:  # noqa: B027
+        """Called when a round of writes is over."""
+
+    def _blocks(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+        sql = "SELECT id, checksum, content FROM blocks WHERE id >= ? AND id < ?"
+        for block_id, checksum, content in self._db.execute(sql, (start, end)):
+            if not isinstance(content, bytes) or crc32(content) ^ block_id != checksum:
+                raise DamageError("a block does not match its checksum")
+            yield block_id, content
+
+    def _block(self, block_id: int) -> bytes:
+        for _, content in list(self._blocks(block_id, block_id + 1)):
+            return content
+        raise DamageError("a block is missing")
+
+    def _state(self, chat_id: str) -> State | None:
+        row = self._db.execute("SELECT * FROM chats WHERE id = ?", (chat_id,)).fetchone()
+        return msgspec.convert(row, State) if row else None
+
+    def _freeze(self) -> None:
+        self._db.rollback()
+        self._db.execute("BEGIN")
+        rows = self._db.execute("SELECT * FROM chats").fetchall()
+        self.states = {state.id: state for state in msgspec.convert(rows, list[State])}
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        self._db.rollback()
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield

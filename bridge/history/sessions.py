@@ -3,15 +3,19 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, TypeVar
 
-from bridge.cursor.heads import last_active
+from bridge.cursor.heads import began, last_active, to_title
 from bridge.cursor.locate import Profile, absolute, locate
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.cursor.uris import from_uri, identity
-from bridge.errors import DatabaseNotFoundError, InvalidConfigError
+from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError, SessionNotFoundError
 from bridge.history.folding import Fold, fold
+from bridge.history.period import Period, When
 from bridge.history.types import (
     LibraryConfig,
     Message,
@@ -24,19 +28,31 @@ from bridge.history.types import (
 )
 from bridge.model import ToolStatus, ToolUse
 
+T = TypeVar("T")
+Sort = Literal["started", "active"]
+
+_OPENING_BUBBLES = 50  # looked through for a first prompt
 LIVE_SECONDS = 3600  # a chat saved as running, with no heartbeat for this long, was cut off by a crash
 
 
-def list_sessions(config: LibraryConfig | None = None) -> PaginatedResult[Session]:
-    """The chats, newest first. No message is read until a session's `messages` or `message_count` is used."""
-    config = config or LibraryConfig()
+def list_sessions(
+    config: LibraryConfig | None = None, *, sort: Sort = "started", since: When | None = None, until: When | None = None
+) -> PaginatedResult[Session]:
+    """The chats, newest first: by when they began, or with `sort="active"` by their last activity.
+
+        for session in list_sessions(sort="active", since="7d"):
+            print(session.title, session.metadata.last_modified)
+
+    No message is read until a session's `messages` or `message_count` is used, or the `title` of one with no name.
+    """
+    config, period = config or LibraryConfig(), Period.parse(since, until)
     with open_reader(config) as reader:
-        chats, pagination = paginate(select(reader, config), config)
+        chats, pagination = paginate(select(reader, config, period, sort), config)
     return PaginatedResult([to_session(reader.profile, chat) for chat in chats], pagination)
 
 
 def get_session(session_id: str, config: LibraryConfig | None = None) -> Session:
-    """The chat with this id, or the only one whose id begins so. Drafts and subagents open too."""
+    """The chat with this id, or the only one with this start of an id or this title. Drafts and subagents open too."""
     return to_session(*find_chat(session_id, config))
 
 
@@ -44,7 +60,35 @@ def find_chat(session_id: str, config: LibraryConfig | None) -> tuple[Profile, S
     if not isinstance(session_id, str):
         raise InvalidConfigError("session_id", session_id, "a string")
     with open_reader(config) as reader:
-        return reader.profile, reader.find(session_id)
+        return reader.profile, resolve_chat(reader, session_id)
+
+
+def resolve_chat(reader: Reader, given: str) -> StoredChat:
+    """The chat that a user means by an id, the start of one, or a whole title in any case."""
+    try:
+        return reader.find(given)
+    except SessionNotFoundError:
+        wanted = to_title(given).casefold()
+        titled = [chat for chat in reader.chats() if wanted and _title(reader, chat).casefold() == wanted]
+        if not titled:
+            raise
+    titled = narrow(titled, LibraryConfig()) or titled  # a chat that lists show goes before a hidden one
+    if len(titled) > 1:
+        raise SessionNotFoundError(given, tuple(chat.head.id for chat in titled), is_title=True)
+    return titled[0]
+
+
+def _title(reader: Reader, chat: StoredChat) -> str:
+    """Its name, or else its first prompt, or else whatever is said first."""
+    if chat.head.name or chat.is_empty:
+        return chat.head.name or ""
+    first = ""
+    with suppress(BridgeError):  # one unreadable file must not cost a whole list
+        for bubble in islice(reader.bubbles(chat, keep=0), _OPENING_BUBBLES):
+            if bubble.role == "user" and not bubble.is_injected and bubble.text.strip():
+                return to_title(bubble.text)
+            first = first or to_title(bubble.text)
+    return first
 
 
 def open_reader(config: LibraryConfig | None) -> Reader:
@@ -55,12 +99,14 @@ def open_reader(config: LibraryConfig | None) -> Reader:
     return Reader(profile)
 
 
-def select(reader: Reader, config: LibraryConfig) -> list[StoredChat]:
+def select(
+    reader: Reader, config: LibraryConfig, period: Period | None = None, sort: Sort = "started"
+) -> list[StoredChat]:
     """The chats that `config` asks for, newest first, before `limit` and `offset`."""
-    return narrow(reader.chats(workspace_of(config)), config)
+    return narrow(reader.chats(workspace_of(config)), config, period, sort)
 
 
-def paginate(chats: list[StoredChat], config: LibraryConfig) -> tuple[list[StoredChat], Pagination]:
+def paginate(chats: list[T], config: LibraryConfig) -> tuple[list[T], Pagination]:
     end = None if config.limit is None else config.offset + config.limit
     has_more = end is not None and end < len(chats)
     return chats[config.offset : end], Pagination(len(chats), config.limit, config.offset, has_more)
@@ -73,21 +119,28 @@ def workspace_of(config: LibraryConfig) -> str | None:
     return os.path.normpath(workspace) if workspace.startswith("/") else from_uri(workspace)
 
 
-def narrow(chats: list[StoredChat], config: LibraryConfig) -> list[StoredChat]:
+def narrow(
+    chats: list[StoredChat], config: LibraryConfig, period: Period | None = None, sort: Sort = "started"
+) -> list[StoredChat]:
+    if sort not in ("started", "active"):
+        raise InvalidConfigError("sort", sort, "'started' or 'active'")
+    if period and period != Period():
+        chats = [chat for chat in chats if period.holds(chat.head)]
     if not config.include_hidden:
         chats = [chat for chat in chats if not (chat.is_empty or chat.head.is_draft or chat.head.is_subagent)]
     if workspace := workspace_of(config):
         wanted = _spellings(workspace)
         places = {place for place in {chat.head.workspace for chat in chats} if place and _spellings(place) & wanted}
         chats = [chat for chat in chats if chat.head.workspace in places]
-    return sorted(chats, key=lambda chat: (-(_began(chat) or 0), chat.head.id))
+    moment = last_active if sort == "active" else began
+    return sorted(chats, key=lambda chat: (-(moment(chat.head) or 0), chat.head.id))
 
 
 def to_session(profile: Profile, chat: StoredChat) -> Session:
     head = chat.head
     metadata = SessionMetadata(last_modified=chat.moment(last_active(head)))
-    began = chat.moment(_began(chat))
-    return Session(head.id, head.name, head.workspace, began, head.is_archived, metadata, ChatSource(profile, chat))
+    started = chat.moment(began(head))
+    return Session(head.id, head.name, head.workspace, started, head.is_archived, metadata, ChatSource(profile, chat))
 
 
 def to_message(folded: Fold, chat: StoredChat) -> Message:
@@ -133,15 +186,16 @@ class ChatSource:
         with Reader(self.profile) as reader:
             return sum(1 for _ in fold(reader.bubbles(self.chat, keep=0)))
 
+    def opening(self) -> str | None:
+        with suppress(BridgeError), Reader(self.profile) as reader:
+            return _title(reader, self.chat)
+        return None
+
 
 def _to_tool_call(tool: ToolUse, chat: StoredChat, called_at: float | None) -> ToolCall:
     status = tool_status(tool, chat, called_at)
     result = tool.result if status == "completed" else None
     return ToolCall(tool.name, status, dict(tool.params), result, tool.error, list(tool.files))
-
-
-def _began(chat: StoredChat) -> float | None:
-    return chat.head.created_at or chat.head.updated_at or chat.head.active_at
 
 
 def _spellings(place: str) -> set[str]:

@@ -13,6 +13,8 @@ from bridge.model import Role, ToolStatus
 
 T = TypeVar("T")
 
+UNTITLED = "(untitled)"
+
 
 @dataclass(frozen=True, slots=True)
 class LibraryConfig:
@@ -75,6 +77,8 @@ class MessageSource(Protocol):
 
     def count(self) -> int: ...
 
+    def opening(self) -> str | None: ...
+
 
 @dataclass(frozen=True)
 class Session:
@@ -87,6 +91,11 @@ class Session:
     is_archived: bool
     metadata: SessionMetadata
     _source: MessageSource = field(repr=False, compare=False)
+
+    @cached_property
+    def title(self) -> str:
+        """What to call it, in one line: its name, or else the start of its first prompt."""
+        return self.name or self._source.opening() or UNTITLED
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -127,3 +136,6 @@ class Pagination:
 class PaginatedResult(Generic[T]):
     data: list[T]
     pagination: Pagination
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.data)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge import InvalidConfigError, LibraryConfig, paths, search_sessions
-from bridge.history import index
+from bridge.history import freshness, index, text_index
 from bridge.history.matching import fold_case, hits
 from bridge.history.search import iter_search
 from bridge.testing.cursor import ScriptedCursor
@@ -138,7 +138,7 @@ def thought(text):
     ],
 )
 def test_a_quiet_chats_rewritten_summary_shows_in_the_next_search(cursor, monkeypatch, before, after, expected):
-    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
+    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
     with cursor.back_at(1e9):
         chat = cursor.new_chat()
         bubble_ids = [chat.say("soon replaced") for _ in before]
@@ -150,7 +150,7 @@ def test_a_quiet_chats_rewritten_summary_shows_in_the_next_search(cursor, monkey
 
 
 def test_a_call_that_becomes_prose_is_found_at_once_in_a_live_chat_and_in_its_turn_in_a_quiet_one(cursor, monkeypatch):
-    monkeypatch.setattr(index, "ROUTINE_ROWS", 1)
+    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 1)
 
     def at_work():
         chat = cursor.new_chat()
@@ -168,7 +168,7 @@ def test_a_call_that_becomes_prose_is_found_at_once_in_a_live_chat_and_in_its_tu
 
 
 def test_a_hit_is_never_numbered_from_a_stale_copy(cursor, monkeypatch):
-    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)
+    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 0)
     with cursor.back_at(1e9):
         chat = cursor.new_chat()
         _, bubble_id, _ = chat.say("first"), chat.shell("ls"), chat.say("last")
@@ -178,16 +178,16 @@ def test_a_hit_is_never_numbered_from_a_stale_copy(cursor, monkeypatch):
 
 
 def test_a_common_word_does_not_have_every_row_compared(cursor, monkeypatch):
-    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)
-    monkeypatch.setattr(index, "SHOWN_ROWS", 4)
+    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 0)
+    monkeypatch.setattr(text_index, "SHOWN_ROWS", 4)
     with cursor.back_at(1e9):
         chats = [cursor.new_chat() for _ in range(10)]
         for chat in chats:
             chat.turn("common", "words")
     matches("common")
     cursor.new_chat()
-    compared, digest = [], index._digest
-    monkeypatch.setattr(index, "_digest", lambda reader, chat: compared.append(chat) or digest(reader, chat))
+    compared, compare = [], freshness.has_same_rows
+    monkeypatch.setattr(text_index, "has_same_rows", lambda *given: compared.append(given) or compare(*given))
     assert (len(matches("common")), len(compared)) == (10, 2)
 
 
@@ -217,7 +217,7 @@ def test_damaged_index_is_replaced(cursor, caplog, damage):
         path.unlink()
     elif damage == "bad segment":
         with closing(sqlite3.connect(path, isolation_level=None)) as db:
-            db.execute("UPDATE segments SET contents = x'c1'")
+            db.execute("UPDATE blocks SET content = x'c1'")
     else:
         path.write_bytes(b"garbage" * 999 if damage == "garbled" else path.read_bytes()[:5000])
     assert matches("why") == matches("why") == ["why"]
@@ -245,7 +245,7 @@ def test_search_works_when_the_disk_fills(cursor, caplog, monkeypatch):
     "sql", ["UPDATE cursorDiskKV SET value = ? WHERE key = ?", "INSERT INTO cursorDiskKV (value, key) VALUES (?, ?)"]
 )
 def test_any_change_to_a_quiet_chats_words_shows_in_the_next_search(cursor, monkeypatch, sql, before, after, is_busy):
-    monkeypatch.setattr(index, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
+    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
     with cursor.back_at(1e9):
         chat = cursor.new_chat()
         key = f"bubbleId:{chat.id}:{chat.say('soon replaced')}"

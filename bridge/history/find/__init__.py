@@ -1,0 +1,1 @@
+"""Finds the chat that you half remember, by its words."""

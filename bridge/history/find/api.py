@@ -1,0 +1,217 @@
+"""`find_sessions`: chooses the chats, has the index catch up with them, and ranks them."""
+
+import logging
+import os
+import posixpath
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from bridge.cursor.heads import last_active
+from bridge.cursor.reader import Reader
+from bridge.cursor.stored import StoredChat
+from bridge.cursor.uris import from_uri, in_workspace, is_absolute
+from bridge.errors import BridgeError, InvalidConfigError
+from bridge.history.cache import cache_path, settled_stamp
+from bridge.history.find import excerpts
+from bridge.history.find.index import WordIndex
+from bridge.history.find.lookup import look_up
+from bridge.history.find.passages import Kind, kind_of
+from bridge.history.find.query import Term, loosened, parse
+from bridge.history.find.ranking import Candidate, Ranking
+from bridge.history.find.types import FindMatch, FindResult, MatchKind
+from bridge.history.index import BLOCK_BITS, FAILURES, Progress, Survey, discard_if_damaged, is_busy
+from bridge.history.period import Period, When
+from bridge.history.sessions import narrow, open_reader, paginate, to_session, workspace_of
+from bridge.history.types import LibraryConfig
+from bridge.model import ChatHead
+
+log = logging.getLogger(__name__)
+
+_CLOSELY_READ = 20  # so many of the best chats are ordered again, by how close together they have the terms
+_KINDS: dict[int, MatchKind] = {
+    Kind.TITLE: "title",
+    Kind.OPENING: "prompt",
+    Kind.PROMPT: "prompt",
+    Kind.PROSE: "prose",
+    Kind.CHANGE: "change",
+    Kind.FILE: "file",
+    Kind.COMMAND: "command",
+}
+
+
+def find_sessions(
+    query: str,
+    config: LibraryConfig | None = None,
+    *,
+    since: When | None = None,
+    until: When | None = None,
+    file: str | os.PathLike[str] | None = None,
+    redact: bool = False,
+) -> list[FindResult]:
+    """The chats that have the words of `query`, best first, or if none has them all, the nearest.
+
+        for found in find_sessions('stripe "double charge"', LibraryConfig(limit=10), since="30d"):
+            for match in found.matches:
+                print(found.session.title, [match.text[start:end] for start, end in match.highlights])
+
+    `file` keeps the chats that changed it, and then `query` may be empty. With `redact`, chats are searched as they
+    read without their secrets: a right guess at one gets the same answer as a wrong one, and no excerpt has one.
+    A result's `session` is never redacted.
+    """
+    return find_chats(query, config, Period.parse(since, until), file=file, redact=redact)
+
+
+def find_chats(
+    query: str,
+    config: LibraryConfig | None = None,
+    period: Period | None = None,
+    *,
+    file: str | os.PathLike[str] | None = None,
+    redact: bool = False,
+    allows: Callable[[ChatHead], bool] = lambda head: True,
+    progress: Progress = lambda done, total: None,
+) -> list[FindResult]:
+    """The same for our own surfaces. A chat that `allows` refuses has no bearing on the answer."""
+    if not isinstance(query, str):
+        raise InvalidConfigError("query", query, "a string")
+    if file is not None and not (isinstance(file, str | os.PathLike) and os.fspath(file)):
+        raise InvalidConfigError("file", file, "a path, or the end of one")
+    config, terms = config or LibraryConfig(), parse(query)
+    with open_reader(config) as reader:
+        if not terms and file is None:
+            return []
+        stamp = settled_stamp(reader.profile.global_db)
+        every = reader.chats(workspace_of(config))
+        members = _members(every, config, period or Period(), allows)
+        survey = Survey(stamp, every, [member for member, _ in members])
+        path = cache_path("redacted" if redact else "find", reader.profile)
+        attempts = [path, path, None]  # the second is for a damaged file, which is then built anew
+        while True:
+            place = attempts.pop(0)
+            try:
+                with closing(WordIndex(place, redact)) as index:
+                    return _Search(reader, index, config, terms, file).run(survey, members, progress)
+            except FAILURES as error:
+                if place is None:
+                    raise BridgeError(f"Cannot build an index ({error}). `cursor-bridge search` needs none.") from error
+                discard_if_damaged(path, error)
+                if is_busy(error) or attempts == [None]:
+                    log.warning(
+                        "Building an index for this search alone, which is slow: cannot use %s (%s).", path, error
+                    )
+                    attempts = [None]
+
+
+Member = tuple[StoredChat, StoredChat]  # a chat to search, and the chat that a hit in it leads to
+
+
+def _members(
+    every: list[StoredChat], config: LibraryConfig, period: Period, allows: Callable[[ChatHead], bool]
+) -> list[Member]:
+    """A subagent leads to its parent, and stands for itself only once that is gone."""
+    by_id = {chat.head.id: chat for chat in every}
+
+    def leader(chat: StoredChat) -> StoredChat:
+        met = {chat.head.id}
+        while (parent := by_id.get(chat.head.parent_id or "")) and parent.head.id not in met:
+            met.add((chat := parent).head.id)
+        return chat
+
+    used = [chat for chat in every if config.include_hidden or not (chat.is_empty or chat.head.is_draft)]
+    members = [(chat, leader(chat) if chat.head.parent_id else chat) for chat in used]
+    leaders = narrow([lead for _, lead in members], replace(config, include_hidden=True), period)
+    chosen = {lead.head.id for lead in leaders if allows(lead.head)}
+    return [(chat, lead) for chat, lead in members if lead.head.id in chosen and (chat is lead or allows(chat.head))]
+
+
+class _Search:
+    def __init__(
+        self,
+        reader: Reader,
+        index: WordIndex,
+        config: LibraryConfig,
+        terms: list[Term],
+        file: str | os.PathLike[str] | None,
+    ) -> None:
+        self._reader, self._index, self._config, self._terms = reader, index, config, terms
+        self._file = None if file is None else _comparable(os.path.expanduser(file))
+        self._ids: dict[int, str] = {}
+
+    def run(self, survey: Survey, members: Sequence[Member], progress: Progress) -> list[FindResult]:
+        index = self._index
+        index.refresh(self._reader, survey, progress)
+        results = self._results(members)
+        # In a profile too big to compare whole, what is about to be shown goes to the front of the queue.
+        shown = {match.session_id for result in results for match in result.matches}
+        states = index.states
+        unseen = [chat for chat in survey.wanted if chat.head.id in shown and states[chat.head.id].seen != survey.stamp]
+        if any(chat.source == "editor" for chat in unseen):
+            index.refresh(self._reader, survey._replace(wanted=unseen), progress)
+            if any(index.states.get(chat_id, states[chat_id]).digest != states[chat_id].digest for chat_id in shown):
+                return self._results(members)
+        return results
+
+    def _results(self, members: Sequence[Member]) -> list[FindResult]:
+        states = self._index.states
+        numbered = {states[chat.head.id].number: (chat, lead) for chat, lead in members if chat.head.id in states}
+        self._ids = {number: chat.head.id for number, (chat, _) in numbered.items()}
+        changes: dict[str, list[FindMatch]] = {}
+        if self._file is not None:
+            for number, (chat, lead) in numbered.items():
+                for match in self._changes(number, chat, self._file):
+                    changes.setdefault(lead.head.id, []).append(match)
+            numbered = {number: member for number, member in numbered.items() if member[1].head.id in changes}
+        if self._terms:
+            return self._ranked({number: (lead, chat is lead) for number, (chat, lead) in numbered.items()})
+        leaders = {lead.head.id: lead for _, lead in numbered.values()}.values()
+        page, _ = paginate(sorted(leaders, key=lambda chat: (-last_active(chat.head), chat.head.id)), self._config)
+        profile = self._reader.profile
+        return [
+            FindResult(to_session(profile, chat), 0.0, changes[chat.head.id][: excerpts.MOST_EXCERPTS], [])
+            for chat in page
+        ]
+
+    def _changes(self, number: int, chat: StoredChat, wanted: str) -> Iterator[FindMatch]:
+        """An absolute path names one file or folder, and any other is looked for anywhere in a file's path."""
+        is_whole = is_absolute(wanted)
+        for message_index, path in self._index.changed_files(number):
+            whole = _comparable(in_workspace(path, chat.head.workspace)) + "/"
+            if whole.startswith(wanted.rstrip("/") + "/") if is_whole else f"/{wanted}/" in f"/{whole}":
+                text, highlights = excerpts.cut(path, [(0, len(path))])
+                yield FindMatch("change", text, highlights, message_index, chat.head.id)
+
+    def _ranked(self, owners: dict[int, tuple[StoredChat, bool]]) -> list[FindResult]:
+        index = self._index
+        ranking = Ranking(look_up(self._terms, index), owners)
+        if (
+            not ranking.is_whole
+            and (looser := [part for term in self._terms for part in loosened(term)]) != self._terms
+        ):
+            ranking = Ranking(look_up(looser, index), owners)
+        candidates, read = ranking.candidates, dict[Candidate, list[excerpts.Stretch]]()
+        if len(ranking.lookups) > 1:
+            for candidate in candidates[:_CLOSELY_READ]:
+                read[candidate] = excerpts.stretches(candidate, ranking, index)
+                for best in read[candidate][:1]:
+                    ranking.reward_closeness(candidate, best.terms, best.block_id)
+            candidates[:_CLOSELY_READ] = sorted(read, key=lambda candidate: candidate.order)
+        results = []
+        for candidate in paginate(candidates, self._config)[0]:
+            matches = list(map(self._to_match, read.get(candidate) or excerpts.stretches(candidate, ranking, index)))
+            session = to_session(self._reader.profile, candidate.chat)
+            results.append(FindResult(session, candidate.score, matches, ranking.missing(candidate)))
+        return results
+
+    def _to_match(self, stretch: excerpts.Stretch) -> FindMatch:
+        kind, chat_id = _KINDS[kind_of(stretch.block_id)], self._ids[stretch.block_id >> BLOCK_BITS]
+        return FindMatch(kind, *excerpts.to_line(stretch), stretch.message_index, chat_id)
+
+
+def _comparable(path: str) -> str:
+    """The same for each way to write a path, on any platform. Of a remote one, the part after the host."""
+    spelled = from_uri(path) or path
+    if "://" in spelled:
+        spelled = "/" + spelled.partition("://")[2].partition("/")[2]
+    return posixpath.normpath(unicodedata.normalize("NFC", spelled).replace("\\", "/").lower())

@@ -1,0 +1,141 @@
+"""The index of `find`: SQLite's FTS5 over each chat's passages.
+
+Words are indexed as they are written, so that a prefix finds them. A query's word is widened to the words of the
+index that share its stem.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from zlib import crc32
+
+from bridge.cursor.database import key_range
+from bridge.cursor.reader import Reader
+from bridge.cursor.stored import StoredChat
+from bridge.history.find.passages import KIND_SHIFT, PASSAGES, Kind, Passage, to_blocks
+from bridge.history.find.words import stems, to_indexed
+from bridge.history.folding import Fold
+from bridge.history.freshness import State
+from bridge.history.index import BLOCK_BITS, Blocks, DamageError, Index, Progress, Survey
+
+# Prompts and prose are compared in chats of this many rows after Cursor has written, and on each later search.
+ROWS_AFTER_A_WRITE, ROWS_LATER = 100_000, 2000
+_BM25_CEILING = 2.2  # FTS5's k1 + 1, which a phrase nears as it fills a row
+
+
+class WordIndex(Index):
+    schema = """
+    CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, content = '', tokenize = ascii);
+    CREATE VIRTUAL TABLE IF NOT EXISTS vocabulary USING fts5vocab(words, row);
+    CREATE TABLE IF NOT EXISTS seal (checksum);
+    """
+
+    def __init__(self, path: Path | None, is_redacted: bool) -> None:
+        super().__init__(path)
+        self._is_redacted = is_redacted
+        self._is_verified = False
+        self._block_count = 0
+
+    def _to_blocks(self, chat: StoredChat, messages: Iterator[Fold]) -> Blocks:
+        if not self._is_redacted:
+            return to_blocks(chat.head, messages, str)
+        from bridge.redact import redact
+
+        return to_blocks(chat.head, messages, redact)
+
+    def _stamp_of(self, chat: StoredChat) -> str:
+        return f"{chat.stamp} {crc32(f'{chat.head.name} {chat.head.workspace}'.encode(errors='replace')):x}"
+
+    def _word_budget(self, stamp: str) -> float:
+        return ROWS_LATER if any(state.seen == stamp for state in self.states.values()) else ROWS_AFTER_A_WRITE
+
+    def refresh(self, reader: Reader, survey: Survey, progress: Progress) -> None:
+        if not self._is_verified:
+            self._db.execute("BEGIN")
+            if any(sealed != self._checksum() for (sealed,) in self._db.execute("SELECT * FROM seal").fetchall()):
+                raise DamageError("the list of words does not match its checksum")
+            self._is_verified = True
+        super().refresh(reader, survey, progress)
+        self._block_count = self._db.execute("SELECT count(*) FROM words_docsize").fetchone()[0]
+
+    def _checksum(self) -> int:
+        """FTS5 reads a damaged page as one with no matches."""
+        checksum = 0
+        for sql in (
+            "SELECT id, CAST(block AS BLOB) FROM words_data",
+            "SELECT count(*), CAST(group_concat(segid || hex(term) || pgno) AS BLOB) FROM words_idx",
+        ):
+            for number, content in self._db.execute(sql):
+                checksum = crc32(content or b"", (checksum + number) & 0xFFFFFFFF)
+        return checksum
+
+    def _settle(self) -> None:
+        if not self._db.execute("SELECT * FROM seal").fetchall():
+            with self._writing():
+                self._db.execute("REPLACE INTO seal (rowid, checksum) VALUES (1, ?)", (self._checksum(),))
+
+    def _add_block(self, block_id: int, content: bytes) -> None:
+        super()._add_block(block_id, content)
+        self._db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (block_id, _indexed(content)))
+
+    def _remove_block(self, block_id: int, content: bytes) -> None:
+        super()._remove_block(block_id, content)
+        self._db.execute(
+            "INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", (block_id, _indexed(content))
+        )
+
+    def _store(self, batch: Sequence[tuple[State, Blocks]]) -> None:
+        self._db.execute("DELETE FROM seal")
+        super()._store(batch)
+
+    def _drop(self, states: Sequence[State]) -> None:
+        if states:
+            self._db.execute("DELETE FROM seal")
+            super()._drop(states)
+            self._db.execute("INSERT INTO words (words) VALUES ('optimize')")  # or their words would stay on disk
+
+    def forms(self, words: set[str]) -> dict[str, list[str]]:
+        """Each word, followed by the others of the index that have its stem."""
+        stem_of = stems([word for word in words if word.isascii() and word.isalpha() and len(word) > 2])
+        near = {word: self._starting_with(_root(word, stem)) for word, stem in stem_of.items()}
+        stem_of |= stems({other for others in near.values() for other in others if other.isascii()})
+        return {
+            word: [
+                word,
+                *(other for other in near.get(word, ()) if other != word and stem_of.get(other) == stem_of[word]),
+            ]
+            for word in words
+        }
+
+    def _starting_with(self, start: str, limit: int = -1) -> list[str]:
+        sql = "SELECT term FROM vocabulary WHERE term >= ? AND term < ? LIMIT ?"
+        return [word for (word,) in self._db.execute(sql, (*key_range(start), limit))]
+
+    def has_other_completions(self, start: str, known: Sequence[str]) -> bool:
+        return any(word not in known for word in self._starting_with(start, len(known) + 1))
+
+    def look_up(self, words: Sequence[str], is_prefix: bool) -> list[tuple[int, float]]:
+        """The blocks that have this run of words, each with how densely, between 0 and 1."""
+        phrase = f'"{" ".join(words)}"{"*" * is_prefix}'  # a word never has a quote
+        rows = self._db.execute("SELECT rowid, bm25(words) FROM words WHERE words MATCH ?", (phrase,)).fetchall()
+        # FTS5 weighs each spelling by its own rarity. That is divided out, since rarity is judged by whole terms.
+        rarity = math.log(max(self._block_count - len(rows) + 0.5, 0.5) / (len(rows) + 0.5))
+        scale = -1 / (_BM25_CEILING * (rarity if rarity > 0 else 1e-6))
+        return [(block_id, score * scale) for block_id, score in rows]
+
+    def passages(self, block_id: int) -> list[Passage]:
+        return PASSAGES.decode(self._block(block_id))
+
+    def changed_files(self, number: int) -> Iterator[Passage]:
+        first = number << BLOCK_BITS | Kind.CHANGE << KIND_SHIFT
+        for _, content in self._blocks(first, first + (1 << KIND_SHIFT)):
+            yield from PASSAGES.decode(content)
+
+
+def _indexed(content: bytes) -> str:
+    return to_indexed(text for _, text in PASSAGES.decode(content))
+
+
+def _root(word: str, stem: str) -> str:
+    """What every word with this stem starts with. Stemming can add an "e", "i" or "l" that some of them lack."""
+    return stem[:-1] if not word.startswith(stem) or (len(stem) > 3 and stem[-1] in "eil") else stem

@@ -1,0 +1,100 @@
+"""What `find` keeps of a chat: its title, prompts, prose, files and commands, in blocks of one kind each."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from enum import IntEnum
+
+import msgspec
+
+from bridge.cursor.uris import in_workspace
+from bridge.history.folding import Fold
+from bridge.history.index import BLOCK_BITS, Blocks
+from bridge.model import ChatHead, ToolUse
+
+KIND_SHIFT = BLOCK_BITS - 3  # a block's id has its kind above this bit
+_BLOCK_CHARACTERS = 8000  # an excerpt costs the scan of a few blocks, however long the chat
+
+Passage = tuple[int | None, str]  # a message's index, and text from it
+PASSAGES = msgspec.msgpack.Decoder(list[Passage])
+
+
+class Kind(IntEnum):
+    TITLE = 0
+    OPENING = 1  # the first prompt, which says what the chat is for
+    PROMPT = 2
+    PROSE = 3
+    CHANGE = 4
+    FILE = 5
+    COMMAND = 6
+
+
+def kind_of(block_id: int) -> int:
+    return block_id >> KIND_SHIFT & 7
+
+
+def to_blocks(head: ChatHead, messages: Iterable[Fold], scrub: Callable[[str], str]) -> Blocks:
+    """`scrub` is given each text whole, before any is cut."""
+    blocks: Blocks = []
+    counts: dict[Kind, int] = defaultdict(int)
+    waiting: dict[Kind, list[Passage]] = defaultdict(list)
+    sizes: dict[Kind, int] = defaultdict(int)
+
+    def close(kind: Kind) -> None:
+        blocks.append((kind << KIND_SHIFT | counts[kind], msgspec.msgpack.encode(waiting.pop(kind))))
+        counts[kind] += 1
+        sizes[kind] = 0
+
+    for kind, message_index, text in _texts(head, messages):
+        for piece in _pieces(unicodedata.normalize("NFC", scrub(text))):
+            waiting[kind].append((message_index, piece))
+            sizes[kind] += len(piece)
+            if sizes[kind] >= _BLOCK_CHARACTERS:
+                close(kind)
+    for kind in list(waiting):
+        close(kind)
+    return blocks
+
+
+def _texts(head: ChatHead, messages: Iterable[Fold]) -> Iterator[tuple[Kind, int | None, str]]:
+    if head.name:
+        yield Kind.TITLE, None, head.name
+    prompt_kind, seen = Kind.OPENING, set[tuple[Kind, str]]()
+    for index, message in enumerate(messages):
+        lead = message.lead
+        if message.has_prose and (lead.text or lead.error):
+            is_typed = lead.role == "user" and not lead.is_injected
+            yield prompt_kind if is_typed else Kind.PROSE, index, message.content
+            prompt_kind = Kind.PROMPT if is_typed else prompt_kind
+        for tool in message.tools:
+            for subject in _subjects(tool, head.workspace):
+                if subject not in seen:
+                    seen.add(subject)
+                    yield subject[0], index, subject[1]
+
+
+def _subjects(tool: ToolUse, workspace: str | None) -> list[tuple[Kind, str]]:
+    """Paths are taken from the project's folder, whose own name would otherwise match in every chat."""
+    if tool.kind == "shell":
+        return [(Kind.COMMAND, _from_project(tool.subject, workspace))]
+    has_changed = tool.kind in ("edit", "delete") and tool.status not in ("error", "cancelled")
+    kind = Kind.CHANGE if has_changed else Kind.FILE
+    return [(kind, _from_project(in_workspace(path, workspace), workspace)) for path in tool.files]
+
+
+def _from_project(text: str, workspace: str | None) -> str:
+    if not workspace or len(workspace) < 2:
+        return text
+    return text.replace(workspace + ("\\" if "\\" in workspace else "/"), "")
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """A long text is cut between lines where it can be, and otherwise between words."""
+    start = 0
+    while len(text) - start > _BLOCK_CHARACTERS:
+        middle, end = start + _BLOCK_CHARACTERS // 2, start + _BLOCK_CHARACTERS
+        cut = next((at + 1 for gap in "\n 。," if (at := text.rfind(gap, middle, end)) >= 0), end)
+        yield text[start:cut]
+        start = cut
+    if text:
+        yield text[start:]

@@ -1,0 +1,88 @@
+"""What counts as a word. Text and queries are folded here, and SQLite only splits them at ASCII punctuation."""
+
+import re
+import sqlite3
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Collection, Iterable
+from contextlib import closing
+from functools import lru_cache
+from itertools import accumulate, filterfalse
+
+from bridge.history.matching import fold_case
+
+Span = tuple[int, int]
+
+SEPARATOR = r"[\x00-/:-@\[-`{-\x7f]"
+_SEPARATORS = re.compile(f"{SEPARATOR}+")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")  # a pattern that opens with a plain set is scanned for faster
+HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z][a-z])")
+_BREAK = " \x80 "  # a word that no query can have, so that no phrase runs across it
+# Thai and Lao, Tibetan, Myanmar, Khmer, then Chinese, Japanese and Korean, which glues particles to its words.
+_UNSPACED = ((0xE00, 0x109F), (0x1780, 0x17FF), (0x2E80, 0xA4CF), (0xAC00, 0xD7AF), (0x20000, 0x3FFFF))
+_ACCENTS = ((0x300, 0x36F), (0x591, 0x5C7), (0x64B, 0x65F), (0xFE00, 0xFE0F))  # with Hebrew's and Arabic's vowels
+_STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i"})
+
+
+def _is_among(char: str, ranges: Iterable[Span]) -> bool:
+    return any(first <= ord(char) <= last for first, last in ranges)
+
+
+def is_unspaced(word: str) -> bool:
+    return len(word) == 1 and _is_among(word, _UNSPACED)
+
+
+@lru_cache(maxsize=20_000)
+def _fold_character(char: str) -> str:
+    if char.isascii():
+        return char
+    category = unicodedata.category(char)
+    if category == "So" and not "\u2500" <= char <= "\u259f":  # an emoji is a word, and a drawn box is not
+        return f" {char} "
+    if category[0] not in "LNM":
+        return " "
+    if is_unspaced(usual := unicodedata.normalize("NFKC", char)):
+        return f" {usual} "
+    bare = (part for part in unicodedata.normalize("NFKD", fold_case(usual)) if not _is_among(part, _ACCENTS))
+    return "".join(bare).lower().translate(_STROKED)
+
+
+@lru_cache(maxsize=20_000)
+def _fold_run(run: str) -> str:
+    return "".join(map(_fold_character, run))
+
+
+def fold(text: str) -> str:
+    """Without accents, and with each character of an unspaced script as a word. Only ASCII keeps its case."""
+    return text if text.isascii() else _NOT_ASCII.sub(lambda run: _fold_run(run[0]), text)
+
+
+def unfold(text: str, spans: Iterable[Span]) -> list[Span]:
+    """Where in `text` those spans of its folded form are."""
+    if text.isascii():
+        return list(spans)
+    ends = list(accumulate(map(len, map(_fold_character, text))))
+    return [(bisect_right(ends, start), bisect_right(ends, end - 1) + 1) for start, end in spans]
+
+
+def split(folded: str) -> tuple[str, ...]:
+    """The words, as SQLite sees them."""
+    return tuple(filter(None, _SEPARATORS.split(folded.lower())))
+
+
+def to_indexed(passages: Iterable[str]) -> str:
+    """What SQLite is given. A name in camelCase is there twice, whole and in parts, so that either finds it."""
+    folded = _BREAK.join(map(fold, passages))
+    capitalised = "\n".join(dict.fromkeys(filterfalse(str.islower, folded.split())))
+    pairs = zip(capitalised.split("\n"), HUMP.sub(" ", capitalised).split("\n"), strict=True)
+    return _BREAK.join([folded, *(parts for whole, parts in pairs if parts != whole)])
+
+
+def stems(words: Collection[str]) -> dict[str, str]:
+    """Each English word's stem, by SQLite's own Porter stemmer."""
+    listed = list(words)
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.execute("CREATE VIRTUAL TABLE words USING fts5(text, tokenize = 'porter ascii')")
+        db.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(words, instance)")
+        db.execute("INSERT INTO words VALUES (?)", (" ".join(listed),))
+        return {listed[place]: stem for place, stem in db.execute("SELECT offset, term FROM stems")}
