@@ -14,13 +14,15 @@ from bridge.cursor.stored import StoredChat
 from bridge.cursor.uris import from_uri, in_workspace, is_absolute
 from bridge.errors import BridgeError, InvalidConfigError
 from bridge.history.cache import cache_path, settled_stamp
-from bridge.history.find import excerpts
+from bridge.history.find.excerpts import cut
 from bridge.history.find.index import WordIndex
 from bridge.history.find.lookup import look_up
 from bridge.history.find.passages import Kind, kind_of
 from bridge.history.find.query import Term, loosened, parse
-from bridge.history.find.ranking import Candidate, Ranking
+from bridge.history.find.ranking import MOST_EXCERPTS, Owners, Ranking
+from bridge.history.find.stretches import Stretch
 from bridge.history.find.types import FindMatch, FindResult, MatchKind
+from bridge.history.find.words import unfold
 from bridge.history.index import BLOCK_BITS, FAILURES, Progress, Survey, discard_if_damaged, is_busy
 from bridge.history.period import Period, When
 from bridge.history.sessions import narrow, open_reader, paginate, to_session, workspace_of
@@ -29,7 +31,6 @@ from bridge.model import ChatHead
 
 log = logging.getLogger(__name__)
 
-_CLOSELY_READ = 20  # so many of the best chats are ordered again, by how close together they have the terms
 _KINDS: dict[int, MatchKind] = {
     Kind.TITLE: "title",
     Kind.OPENING: "prompt",
@@ -168,45 +169,37 @@ class _Search:
         leaders = {lead.head.id: lead for _, lead in numbered.values()}.values()
         page, _ = paginate(sorted(leaders, key=lambda chat: (-last_active(chat.head), chat.head.id)), self._config)
         profile = self._reader.profile
-        return [
-            FindResult(to_session(profile, chat), 0.0, changes[chat.head.id][: excerpts.MOST_EXCERPTS], [])
-            for chat in page
-        ]
+        return [FindResult(to_session(profile, chat), 0.0, changes[chat.head.id][:MOST_EXCERPTS], []) for chat in page]
 
     def _changes(self, number: int, chat: StoredChat, wanted: str) -> Iterator[FindMatch]:
         """An absolute path names one file or folder, and any other is looked for anywhere in a file's path."""
         is_whole = is_absolute(wanted)
-        for message_index, path in self._index.changed_files(number):
+        for _, message_index, path in self._index.changed_files(number):
             whole = _comparable(in_workspace(path, chat.head.workspace)) + "/"
             if whole.startswith(wanted.rstrip("/") + "/") if is_whole else f"/{wanted}/" in f"/{whole}":
-                text, highlights = excerpts.cut(path, [(0, len(path))])
+                text, highlights = cut(path, [(0, len(path))])
                 yield FindMatch("change", text, highlights, message_index, chat.head.id)
 
-    def _ranked(self, owners: dict[int, tuple[StoredChat, bool]]) -> list[FindResult]:
+    def _ranked(self, owners: Owners) -> list[FindResult]:
         index = self._index
-        ranking = Ranking(look_up(self._terms, index), owners)
-        if (
-            not ranking.is_whole
-            and (looser := [part for term in self._terms for part in loosened(term)]) != self._terms
-        ):
-            ranking = Ranking(look_up(looser, index), owners)
-        candidates, read = ranking.candidates, dict[Candidate, list[excerpts.Stretch]]()
-        if len(ranking.lookups) > 1:
-            for candidate in candidates[:_CLOSELY_READ]:
-                read[candidate] = excerpts.stretches(candidate, ranking, index)
-                for best in read[candidate][:1]:
-                    ranking.reward_closeness(candidate, best.terms, best.block_id)
-            candidates[:_CLOSELY_READ] = sorted(read, key=lambda candidate: candidate.order)
-        results = []
-        for candidate in paginate(candidates, self._config)[0]:
-            matches = list(map(self._to_match, read.get(candidate) or excerpts.stretches(candidate, ranking, index)))
-            session = to_session(self._reader.profile, candidate.chat)
-            results.append(FindResult(session, candidate.score, matches, ranking.missing(candidate)))
-        return results
+        ranking = Ranking(index, look_up(self._terms, index), owners)
+        if ranking.is_nearest and (looser := [part for term in self._terms for part in loosened(term)]) != self._terms:
+            ranking = Ranking(index, look_up(looser, index), owners)
+        return [
+            FindResult(
+                to_session(self._reader.profile, found.chat),
+                found.score,
+                list(map(self._to_match, ranking.best_stretches(found))),
+                ranking.missing(found),
+                ranking.is_nearest,
+            )
+            for found in paginate(ranking.best_first(), self._config)[0]
+        ]
 
-    def _to_match(self, stretch: excerpts.Stretch) -> FindMatch:
+    def _to_match(self, stretch: Stretch) -> FindMatch:
         kind, chat_id = _KINDS[kind_of(stretch.block_id)], self._ids[stretch.block_id >> BLOCK_BITS]
-        return FindMatch(kind, *excerpts.to_line(stretch), stretch.message_index, chat_id)
+        text, highlights = cut(stretch.passage, unfold(stretch.passage, stretch.spans))
+        return FindMatch(kind, text, highlights, stretch.message_index, chat_id)
 
 
 def _comparable(path: str) -> str:

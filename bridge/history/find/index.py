@@ -1,19 +1,19 @@
 """The index of `find`: SQLite's FTS5 over each chat's passages.
 
-Words are indexed as they are written, so that a prefix finds them. A query's word is widened to the words of the
-index that share its stem.
+Words are indexed as they are written and not by their stems, so that any prefix finds them.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from zlib import crc32
 
 from bridge.cursor.database import key_range
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.history.find.passages import KIND_SHIFT, PASSAGES, Kind, Passage, to_blocks
-from bridge.history.find.words import stems, to_indexed
+from bridge.history.find.words import to_indexed
 from bridge.history.folding import Fold
 from bridge.history.freshness import State
 from bridge.history.index import BLOCK_BITS, Blocks, DamageError, Index, Progress, Survey
@@ -21,6 +21,15 @@ from bridge.history.index import BLOCK_BITS, Blocks, DamageError, Index, Progres
 # Prompts and prose are compared in chats of this many rows after Cursor has written, and on each later search.
 ROWS_AFTER_A_WRITE, ROWS_LATER = 100_000, 2000
 _BM25_CEILING = 2.2  # FTS5's k1 + 1, which a phrase nears as it fills a row
+_NEAR_WORDS = 20
+
+
+class Phrase(NamedTuple):
+    words: tuple[str, ...]
+    is_prefix: bool = False  # the last word may go on
+
+    def __str__(self) -> str:
+        return f'"{" ".join(self.words)}"{"*" * self.is_prefix}'  # a word never has a quote
 
 
 class WordIndex(Index):
@@ -94,34 +103,23 @@ class WordIndex(Index):
             super()._drop(states)
             self._db.execute("INSERT INTO words (words) VALUES ('optimize')")  # or their words would stay on disk
 
-    def forms(self, words: set[str]) -> dict[str, list[str]]:
-        """Each word, followed by the others of the index that have its stem."""
-        stem_of = stems([word for word in words if word.isascii() and word.isalpha() and len(word) > 2])
-        near = {word: self._starting_with(_root(word, stem)) for word, stem in stem_of.items()}
-        stem_of |= stems({other for others in near.values() for other in others if other.isascii()})
-        return {
-            word: [
-                word,
-                *(other for other in near.get(word, ()) if other != word and stem_of.get(other) == stem_of[word]),
-            ]
-            for word in words
-        }
-
-    def _starting_with(self, start: str, limit: int = -1) -> list[str]:
+    def words_from(self, start: str, limit: int = -1) -> list[str]:
+        """The indexed words that begin so, in order."""
         sql = "SELECT term FROM vocabulary WHERE term >= ? AND term < ? LIMIT ?"
         return [word for (word,) in self._db.execute(sql, (*key_range(start), limit))]
 
-    def has_other_completions(self, start: str, known: Sequence[str]) -> bool:
-        return any(word not in known for word in self._starting_with(start, len(known) + 1))
-
-    def look_up(self, words: Sequence[str], is_prefix: bool) -> list[tuple[int, float]]:
-        """The blocks that have this run of words, each with how densely, between 0 and 1."""
-        phrase = f'"{" ".join(words)}"{"*" * is_prefix}'  # a word never has a quote
-        rows = self._db.execute("SELECT rowid, bm25(words) FROM words WHERE words MATCH ?", (phrase,)).fetchall()
+    def look_up(self, phrase: Phrase) -> list[tuple[int, float]]:
+        """The blocks that have it, each with how densely, between 0 and 1."""
+        rows = self._db.execute("SELECT rowid, bm25(words) FROM words WHERE words MATCH ?", (str(phrase),)).fetchall()
         # FTS5 weighs each spelling by its own rarity. That is divided out, since rarity is judged by whole terms.
         rarity = math.log(max(self._block_count - len(rows) + 0.5, 0.5) / (len(rows) + 0.5))
         scale = -1 / (_BM25_CEILING * (rarity if rarity > 0 else 1e-6))
         return [(block_id, score * scale) for block_id, score in rows]
+
+    def together(self, phrases: Sequence[Phrase]) -> list[int]:
+        """The blocks that have all of them within a sentence or two."""
+        query = f"NEAR({' '.join(map(str, phrases))}, {_NEAR_WORDS})"
+        return [block_id for (block_id,) in self._db.execute("SELECT rowid FROM words WHERE words MATCH ?", (query,))]
 
     def passages(self, block_id: int) -> list[Passage]:
         return PASSAGES.decode(self._block(block_id))
@@ -133,9 +131,4 @@ class WordIndex(Index):
 
 
 def _indexed(content: bytes) -> str:
-    return to_indexed(text for _, text in PASSAGES.decode(content))
-
-
-def _root(word: str, stem: str) -> str:
-    """What every word with this stem starts with. Stemming can add an "e", "i" or "l" that some of them lack."""
-    return stem[:-1] if not word.startswith(stem) or (len(stem) > 3 and stem[-1] in "eil") else stem
+    return to_indexed(text for _, _, text in PASSAGES.decode(content))

@@ -15,7 +15,7 @@ from bridge.model import ChatHead, ToolUse
 KIND_SHIFT = BLOCK_BITS - 3  # a block's id has its kind above this bit
 _BLOCK_CHARACTERS = 8000  # an excerpt costs the scan of a few blocks, however long the chat
 
-Passage = tuple[int | None, str]  # a message's index, and text from it
+Passage = tuple[int, int | None, str]  # a turn's number, a message's index, and text from that message
 PASSAGES = msgspec.msgpack.Decoder(list[Passage])
 
 
@@ -45,9 +45,9 @@ def to_blocks(head: ChatHead, messages: Iterable[Fold], scrub: Callable[[str], s
         counts[kind] += 1
         sizes[kind] = 0
 
-    for kind, message_index, text in _texts(head, messages):
+    for kind, turn, message_index, text in _texts(head, messages):
         for piece in _pieces(unicodedata.normalize("NFC", scrub(text))):
-            waiting[kind].append((message_index, piece))
+            waiting[kind].append((turn, message_index, piece))
             sizes[kind] += len(piece)
             if sizes[kind] >= _BLOCK_CHARACTERS:
                 close(kind)
@@ -56,21 +56,21 @@ def to_blocks(head: ChatHead, messages: Iterable[Fold], scrub: Callable[[str], s
     return blocks
 
 
-def _texts(head: ChatHead, messages: Iterable[Fold]) -> Iterator[tuple[Kind, int | None, str]]:
+def _texts(head: ChatHead, messages: Iterable[Fold]) -> Iterator[tuple[Kind, int, int | None, str]]:
     if head.name:
-        yield Kind.TITLE, None, head.name
-    prompt_kind, seen = Kind.OPENING, set[tuple[Kind, str]]()
+        yield Kind.TITLE, 1, None, head.name  # Cursor names a chat after its first turn
+    turn, seen = 0, set[tuple[Kind, str]]()
     for index, message in enumerate(messages):
         lead = message.lead
         if message.has_prose and (lead.text or lead.error):
             is_typed = lead.role == "user" and not lead.is_injected
-            yield prompt_kind if is_typed else Kind.PROSE, index, message.content
-            prompt_kind = Kind.PROMPT if is_typed else prompt_kind
+            turn += is_typed
+            yield (Kind.PROMPT if turn > 1 else Kind.OPENING) if is_typed else Kind.PROSE, turn, index, message.content
         for tool in message.tools:
             for subject in _subjects(tool, head.workspace):
                 if subject not in seen:
                     seen.add(subject)
-                    yield subject[0], index, subject[1]
+                    yield subject[0], turn, index, subject[1]
 
 
 def _subjects(tool: ToolUse, workspace: str | None) -> list[tuple[Kind, str]]:

@@ -12,6 +12,7 @@ from bridge.history.find.words import HUMP, fold, is_unspaced, split
 log = logging.getLogger(__name__)
 
 LONGEST_QUERY = 1000  # characters
+_LONGEST_HALVED = 16
 _PIECE = re.compile(r'"([^"]*)"|([^\s"]+)')
 _QUOTES = str.maketrans(dict.fromkeys("“”„«»", '"'))  # a phone types these
 # The grammar of a remembered sentence, which says nothing of the chat.
@@ -45,6 +46,13 @@ def _term(typed: str, is_quoted: bool) -> Term | None:
     if not is_quoted and folded.isascii():
         spellings.append(("".join(whole),))  # `user_id` finds `userid`
     return Term(typed, tuple(dict.fromkeys(spellings)), is_quoted) if whole else None
+
+
+def halvings(term: Term) -> list[tuple[str, str]]:
+    """Each way to read a word as two, since one person's "cleanup" is another's "clean up" or "clean-up"."""
+    word = term.typed.lower()
+    is_plain = not term.is_quoted and word.isascii() and word.isalpha() and len(word) <= _LONGEST_HALVED
+    return [(word[:at], word[at:]) for at in range(3, len(word) - 1)] if is_plain else []
 
 
 def loosened(term: Term) -> Iterator[Term]:

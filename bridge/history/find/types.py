@@ -24,4 +24,5 @@ class FindResult:
     session: Session
     score: float  # higher is better, among the results of one query
     matches: list[FindMatch]  # best first
-    missing: list[str]  # the query's words that this chat lacks; empty unless no chat has them all
+    missing: list[str]  # the query's words that this chat lacks; seldom any, unless `is_nearest`
+    is_nearest: bool = False  # no chat has every word

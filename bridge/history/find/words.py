@@ -1,11 +1,9 @@
 """What counts as a word. Text and queries are folded here, and SQLite only splits them at ASCII punctuation."""
 
 import re
-import sqlite3
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
-from contextlib import closing
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate, filterfalse
 
@@ -76,13 +74,3 @@ def to_indexed(passages: Iterable[str]) -> str:
     capitalised = "\n".join(dict.fromkeys(filterfalse(str.islower, folded.split())))
     pairs = zip(capitalised.split("\n"), HUMP.sub(" ", capitalised).split("\n"), strict=True)
     return _BREAK.join([folded, *(parts for whole, parts in pairs if parts != whole)])
-
-
-def stems(words: Collection[str]) -> dict[str, str]:
-    """Each English word's stem, by SQLite's own Porter stemmer."""
-    listed = list(words)
-    with closing(sqlite3.connect(":memory:")) as db:
-        db.execute("CREATE VIRTUAL TABLE words USING fts5(text, tokenize = 'porter ascii')")
-        db.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(words, instance)")
-        db.execute("INSERT INTO words VALUES (?)", (" ".join(listed),))
-        return {listed[place]: stem for place, stem in db.execute("SELECT offset, term FROM stems")}
