@@ -2,8 +2,9 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
@@ -11,45 +12,90 @@ from typing import Any
 
 from bridge.cursor import model_text
 from bridge.cursor.database import file_stamp
-from bridge.cursor.decoding import ANYTHING, decode, encodable, first_string, record, records, salvage, string
+from bridge.cursor.decoding import ANYTHING, decode, encodable, first_string, record, salvage, string
+from bridge.cursor.layouts import text_transcript
 from bridge.cursor.locate import children
 from bridge.cursor.stored import StoredChat
 from bridge.cursor.tools import tool_use
+from bridge.cursor.uris import from_uri, is_absolute
 from bridge.errors import DatabaseUnreadableError
 from bridge.model import Bubble, ChatHead, Role
 
 log = logging.getLogger(__name__)
 
+_FOLDER = "agent-transcripts"
 _SUFFIXES = (".jsonl", ".txt")
-_ARGUMENT = re.compile(r"  (\w+): ?(.*)")
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    """A folder of `projects`, or `projects` itself, which the CLI writes to when it runs outside any workspace."""
+
+    folder: str
+    name: str  # the slug
+    workspace: str | None = None  # known for certain once the user has trusted it
 
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
     id: str
     path: str
-    slug: str
+    project: Project
     parent_id: str | None = None
 
 
-def find(agent_dir: Path) -> Iterator[Transcript]:
-    """Opens no file."""
-    projects = f"{agent_dir}/projects"
-    for slug in children(projects):
-        folder = f"{projects}/{slug}/agent-transcripts"
+def projects(agent_dirs: Iterable[Path]) -> list[Project]:
+    found = []
+    for folder in (f"{agent_dir}/projects" for agent_dir in agent_dirs):
         for name in children(folder):
-            inside = [] if name.endswith(_SUFFIXES) else children(f"{folder}/{name}")
-            yield from _files(folder, [name], slug)
-            yield from _files(f"{folder}/{name}", inside, slug)
-            if "subagents" in inside:
-                subagents = f"{folder}/{name}/subagents"
-                yield from _files(subagents, children(subagents), slug, encodable(name))
+            own = f"{folder}/{name}"
+            found.append(Project(folder, "") if name == _FOLDER else Project(own, name, _trusted_workspace(own)))
+    return found
 
 
-def _files(folder: str, names: list[str], slug: str, parent_id: str | None = None) -> Iterator[Transcript]:
-    for name in names:
+def _trusted_workspace(folder: str) -> str | None:
+    path = f"{folder}/.workspace-trusted"
+    if not file_stamp(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            workspace = from_uri(record(decode(file.read(), ANYTHING)).get("workspacePath"))
+    except OSError:
+        return None
+    return workspace if workspace and is_absolute(workspace) else None
+
+
+def find(within: Iterable[Project]) -> Iterator[Transcript]:
+    """Every transcript, without opening any. A chat that has moved leaves copies, so its newest comes first."""
+    by_id: dict[str, list[Transcript]] = defaultdict(list)
+    for project in within:
+        for chat_id, path, parent_id in _files(f"{project.folder}/{_FOLDER}"):
+            found = Transcript(encodable(chat_id), path, project, parent_id and encodable(parent_id))
+            by_id[found.id].append(found)
+    for copies in by_id.values():
+        if len(copies) > 1:
+            copies.sort(key=lambda copy: file_stamp(copy.path)[:0:-1], reverse=True)  # by time, and then by size
+            parent_id = next((copy.parent_id for copy in copies if copy.parent_id), None)
+            copies[:] = [replace(copy, parent_id=parent_id) for copy in copies]
+        yield from copies
+
+
+def _files(folder: str, parent_id: str | None = None) -> Iterator[tuple[str, str, str | None]]:
+    """The id, path and parent of each transcript in a folder that has a file or a folder for each chat."""
+    for name in children(folder):
         if name.endswith(_SUFFIXES):
-            yield Transcript(encodable(name.rpartition(".")[0]), f"{folder}/{name}", slug, parent_id)
+            yield name.rpartition(".")[0], f"{folder}/{name}", parent_id
+            continue
+        for inner in children(f"{folder}/{name}"):
+            path, stem = f"{folder}/{name}/{inner}", inner.rpartition(".")[0]
+            if inner.endswith(_SUFFIXES):
+                yield name if stem == "transcript" else stem, path, parent_id
+            elif inner == "subagents":
+                for child, file, above in _files(path, name):
+                    yield child, file, parent_id if child == name else above
+            else:
+                own = (file for file in children(path) if file.endswith(_SUFFIXES) and file.rpartition(".")[0] == name)
+                yield from ((name, f"{path}/{file}", parent_id) for file in own)
 
 
 def slug(folder: str) -> str:
@@ -62,7 +108,11 @@ def chat(found: Transcript, folders: Collection[str]) -> StoredChat:
     path = Path(found.path)
     first = next(_bubbles(path, is_quiet=True), None)
     sent_at = first[2] if first else None
-    if len(folders) > 1:
+    if found.project.workspace:
+        folders = [found.project.workspace]
+    elif not found.project.name:
+        folders = []
+    elif len(folders) > 1:
         used = [file for bubble, *_ in islice(_bubbles(path, True), 50) for t in bubble.tools for file in t.files]
         folders = [folder for folder in folders if any(file.startswith(folder) for file in used)]
     stamp = file_stamp(path)
@@ -85,7 +135,8 @@ def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
 def _bubbles(path: Path, is_quiet: bool) -> Iterator[tuple[Bubble, dict[str, Any], datetime | None]]:
     try:
         with path.open("rb") as file:
-            lines = _text_lines(file) if path.suffix == ".txt" else _json_lines(file)
+            is_plain = path.suffix == ".txt"
+            lines = ((line, False) for line in text_transcript.read(file)) if is_plain else _json_lines(file)
             for number, (line, is_corrupted) in enumerate(lines, 1):
                 if is_corrupted and not is_quiet:
                     log.warning("Line %d of %s is damaged.", number, path)
@@ -102,58 +153,25 @@ def _json_lines(file: Iterable[bytes]) -> Iterator[tuple[dict[str, Any], bool]]:
         yield record(salvage(raw, ANYTHING) if is_damaged else line), is_damaged
 
 
-def _text_lines(file: Iterable[bytes]) -> Iterator[tuple[dict[str, Any], bool]]:
-    """The older plain form, in the shape of the newer."""
-    role, section = "", list[str]()
-    for raw in file:
-        line = raw.decode("utf-8-sig", "replace").rstrip("\r\n")
-        is_speaker = line.rstrip() in ("user:", "assistant:")
-        is_marked = role == "assistant" and line.startswith(("[Tool call]", "[Tool result]", "[Thinking]"))
-        has_left_call = bool(section) and section[0].startswith("[Tool") and line[:1].strip()
-        if is_speaker or is_marked or has_left_call:
-            yield _text_section(role, section), False
-            section = []
-        if is_speaker:
-            role = line.rstrip(": ")
-        else:
-            section.append(line)
-    yield _text_section(role, section), False
-
-
-def _text_section(role: str, lines: list[str]) -> dict[str, Any]:
-    text = "\n".join(lines)
-    block: dict[str, Any] = {"type": "text", "text": text}
-    if text.startswith("[Tool call]"):
-        arguments = {found[1]: found[2] for line in lines[1:] if (found := _ARGUMENT.fullmatch(line))}
-        block = {"type": "tool_use", "name": lines[0].removeprefix("[Tool call]").strip(), "input": arguments}
-    elif text.startswith("[Tool result]"):
-        block = {}
-    elif text.startswith("[Thinking]"):
-        block = {"type": "thinking", "thinking": text.removeprefix("[Thinking]")}
-    return {"role": role, "message": {"content": [block]}}
-
-
 def _bubble(bubble_id: str, line: dict[str, Any], is_corrupted: bool) -> tuple[Bubble, datetime | None] | None:
     if line.get("role") not in ("user", "assistant"):
         error = first_string(line, ("error", "message")) or string(record(line.get("error")).get("message"))
         has_failed = "error" in (line.get("type"), line.get("status"))
         return (Bubble(bubble_id, "assistant", error=error), None) if has_failed and error else None
     role: Role = line["role"]
-    content = record(line.get("message")).get("content")
-    blocks = records(content)
-    text = string(content) or "\n\n".join(string(b.get("text")) for b in blocks if b.get("type") == "text")
+    blocks = model_text.blocks_of(record(line.get("message"))) or model_text.blocks_of(line)
     if role == "user":
+        text = model_text.text_of(blocks)
         sent_at, typed = model_text.sent_at(text), model_text.prompt(text)
         created_at = sent_at.timestamp() if sent_at else None
         prompt = Bubble(bubble_id, role, typed, created_at=created_at, is_corrupted=is_corrupted)
         return (prompt, sent_at) if typed else None
-    thoughts = (first_string(b, ("thinking", "text")) for b in blocks if b.get("type") in ("thinking", "reasoning"))
     tools = tuple(
         tool_use(f"{bubble_id}/{n}", string(block.get("name")) or "unknown", _input(block), "completed", None)
         for n, block in enumerate(blocks)
         if block.get("type") == "tool_use"
     )
-    text, thinking = model_text.prose(text), model_text.prose("\n\n".join(thoughts))
+    text, thinking = map(model_text.prose, model_text.answer(blocks))
     if not (text or thinking or tools):
         return None
     return Bubble(bubble_id, role, text, thinking, tools, is_corrupted=is_corrupted), None
