@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from bridge.cursor.context.types import Context, FullMessage, McpServer, Record, Rule, Share
+from bridge.cursor.context.types import Context, McpServer, Record, Rule, Share
+from bridge.history.full_chat import OrderedMessage
 
 VERSION = "1.0.0"
 
@@ -71,15 +72,17 @@ class Header(Record):
 class Export(Header):
     """One Cursor chat with its context. null means not recorded, or left out as `omitted` says."""
 
-    messages: list[FullMessage]
+    messages: list[OrderedMessage]
 
 
 def schema() -> dict[str, Any]:
-    found = msgspec.json.schema(Export)
+    published = msgspec.json.encode(msgspec.json.schema(Export)).replace(b"OrderedMessage", b"FullMessage")
+    found = msgspec.json.decode(published)  # under the name that other schemas may already refer to
     for shape in found["$defs"].values():
         shape["required"] = list(shape["properties"])  # every key is always written
         for field in shape["properties"].values():
             field.pop("default", None)
+    found["$defs"]["FullMessage"]["required"].remove("parts")  # but for this one, which older exports lack
     root = found["$defs"].pop("Export")
     root["properties"]["version"]["pattern"] = r"^1\.\d+\.\d+$"
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": found["$defs"]}

@@ -7,6 +7,7 @@ import platform
 import tempfile
 import threading
 import weakref
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import cache
@@ -16,16 +17,24 @@ import msgspec
 
 from bridge.cursor.context.chat import ChatContext
 from bridge.cursor.context.config import cursor_version
-from bridge.cursor.context.types import Context, FullMessage
+from bridge.cursor.context.types import Context, FullMessage, Thought
 from bridge.errors import BridgeError
 from bridge.export.document import VERSION, Environment, Header, McpConfiguration, SessionInfo
 from bridge.export.gathering import Attached, Totals
 from bridge.export.options import Options
 from bridge.export.scrub import Scrubber
-from bridge.history.full_chat import FullChat
+from bridge.export.steps import Touches
+from bridge.history.full_chat import FullChat, OrderedMessage
 
-_MESSAGE = msgspec.json.Decoder(FullMessage)
 _IN_MEMORY = 4_000_000
+_PART_TYPES = {"thinking": "thinking", "tools": "toolCall", "diffs": "codeChange"}
+
+
+class _Thinking(msgspec.Struct):
+    thinking: list[Thought]
+
+
+_MESSAGE, _THINKING = msgspec.json.Decoder(OrderedMessage), msgspec.json.Decoder(_Thinking)
 
 
 class Reconstruction:
@@ -34,10 +43,10 @@ class Reconstruction:
     def __init__(self, chat: FullChat, options: Options, *, is_lazy: bool = False) -> None:
         self.id = chat.head.id
         self.marks: list[str] = []  # what each message mainly is, for the replay bar
-        self.touched: dict[tuple[str, str], int] = {}  # a file and what was done to it, to the first such message
         self.spent: list[tuple[int, ...]] = []  # estimated tokens so far on prompts, replies and tool calls
         self.first_applied: dict[str, int] = {}
         self._offsets = [0]
+        self._thoughts_before = [0]  # for each message, how many thoughts the earlier ones hold
         self._lock = threading.Lock()
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115  (nameless, and closed with us)
         weakref.finalize(self, self._file.close)
@@ -45,11 +54,14 @@ class Reconstruction:
         self._is_lazy = is_lazy
         self._scrub = scrub = Scrubber(options, chat.head.workspace)
         totals, attached = Totals(chat.head.workspace), Attached(chat.head.workspace, scrub)
+        touches = Touches(chat.head.workspace, scrub)
+        self.touches = touches.found  # in order; a file's last one before some step says how it stands there
         context, messages = chat.read()
         for index, message in enumerate(messages):
             totals.add(message)
             self.spent.append(totals.spent)
             _leave_out(message, options)
+            touches.add(index, message)
             paths = [file.path for file in message.context.files] if message.context else []
             scrub(message.context if is_lazy else message)
             self._park(index, message)
@@ -63,23 +75,41 @@ class Reconstruction:
     def __len__(self) -> int:
         return len(self.marks)
 
+    @property
+    def touched(self) -> dict[tuple[str, str], int]:
+        """`touches` by the message only, for a template that does not follow steps."""
+        return {(touch.path, touch.how): touch.message for touch in self.touches}
+
     def encoded(self, index: int) -> bytes:
-        return msgspec.json.encode(self.message(index)) if self._is_lazy else self._parked(index)
+        """The message as the JSON export has it, with the same thinking as the library's."""
+        parked = self._parked(index)
+        return msgspec.json.encode(self._scrub(_MESSAGE.decode(parked))) if self._is_lazy else parked
 
     def _parked(self, index: int) -> bytes:
         with self._lock:
             self._file.seek(self._offsets[index])
             return self._file.read(self._offsets[index + 1] - self._offsets[index])
 
-    def message(self, index: int) -> FullMessage:
-        message = _MESSAGE.decode(self._parked(index))
+    def message(self, index: int) -> OrderedMessage:
+        """The message as it is shown: its `thinking` is the thoughts recorded among its parts. Give it to `steps`."""
+        message = self._shown(index)
         return self._scrub(message) if self._is_lazy else message
 
-    def where(self, holds: Callable[[FullMessage], bool]) -> list[int]:
-        """The messages of which `holds` is true. When lazy, it is asked of them unscrubbed."""
-        return [index for index in range(len(self)) if holds(_MESSAGE.decode(self._parked(index)))]
+    def _shown(self, index: int) -> OrderedMessage:
+        message = _MESSAGE.decode(self._parked(index))
+        held, message.thinking = {index: message.thinking}, []
+        for number in (part.index or 0 for part in message.parts if part.type == "thinking"):
+            holder = bisect_right(self._thoughts_before, number) - 1
+            if holder not in held:
+                held[holder] = _THINKING.decode(self._parked(holder)).thinking
+            message.thinking.append(held[holder][number - self._thoughts_before[holder]])
+        return message
 
-    def messages(self) -> Iterator[FullMessage]:
+    def where(self, holds: Callable[[OrderedMessage], bool]) -> list[int]:
+        """The messages of which `holds` is true. When lazy, it is asked of them unscrubbed."""
+        return [index for index in range(len(self)) if holds(self._shown(index))]
+
+    def messages(self) -> Iterator[OrderedMessage]:
         return map(self.message, range(len(self)))
 
     def _park(self, index: int, message: FullMessage) -> None:
@@ -92,14 +122,7 @@ class Reconstruction:
                 "Free some space, or set TMPDIR to another folder."
             ) from error
         self.marks.append(_mark(message))
-        for call in message.tool_calls:
-            if call.kind == "read" and call.status == "completed":
-                for path in call.files:
-                    self.touched.setdefault((self._scrub(path), "read"), index)
-        for change in message.code_changes:
-            if change.accepted is not False:
-                how = {"create": "created", "edit": "edited", "delete": "deleted"}[change.type]
-                self.touched.setdefault((self._scrub(change.file), how), index)
+        self._thoughts_before.append(self._thoughts_before[-1] + len(message.thinking))
         for rule in message.context.rules if message.context else ():
             self.first_applied.setdefault(rule, index)
 
@@ -112,7 +135,9 @@ def _mark(message: FullMessage) -> str:
     return "edit" if message.code_changes else message.tool_calls[0].kind if message.tool_calls else "prose"
 
 
-def _leave_out(message: FullMessage, options: Options) -> None:
+def _leave_out(message: OrderedMessage, options: Options) -> None:
+    if left_out := {_PART_TYPES.get(part) for part in options.omit}:
+        message.parts = [part for part in message.parts if part.type not in left_out]
     if "content" in options.omit:
         message.content.text = message.content.rich_text = None
     if "thinking" in options.omit:

@@ -10,6 +10,7 @@ from bridge.cursor.context.types import Content
 from bridge.export.anonymize import anonymizer
 from bridge.export.options import Options
 from bridge.export.text import without_escapes
+from bridge.history.full_chat import MessagePart
 from bridge.redact import MARK, redact
 
 T = TypeVar("T")
@@ -75,5 +76,8 @@ class Scrubber:
 
 @cache
 def _free_fields(kind: type[msgspec.Struct]) -> tuple[str, ...]:
-    """Not the fixed words of the format, which a user's name might match."""
-    return tuple(field.name for field in msgspec.structs.fields(kind) if get_origin(field.type) is not Literal)
+    """Not the fixed words of the format, which a user's name might match, nor the parts, which hold only those."""
+    fields = msgspec.structs.fields(kind)
+    return tuple(
+        each.name for each in fields if get_origin(each.type) is not Literal and each.type != list[MessagePart]
+    )

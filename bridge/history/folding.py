@@ -1,10 +1,12 @@
 """Cursor splits one reply over many bubbles, most of them without text. This folds them into messages.
 
-Thinking joins the prose after it, and tool calls join the prose before them, within one turn.
+Thinking joins the prose after it, and tool calls join the prose before them, within one turn. A thought can so
+belong to a later message than a call that it led to, and `Fold.order` keeps what really came first.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 from bridge.model import Bubble, Role, ToolUse
 
@@ -12,6 +14,8 @@ MOST_PARTS = 500  # a longer run of calls or thoughts goes on in another message
 UNREADABLE = "[This message could not be read]"
 NO_TEXT = "[A prompt with no text]"
 _SUMMARY_WIDTH = 120
+
+Aspect = Literal["thinking", "text", "tools"]
 
 
 @dataclass(slots=True)
@@ -24,6 +28,8 @@ class Fold:
     calls: list[Bubble] = field(default_factory=list)
     model: str | None = None  # the turn's
     created_at: float | None = None  # its own, or that of the last bubble before it which has one
+    # What was recorded up to this message's last text or call, and is in no earlier message's order.
+    order: list[tuple[Aspect, Bubble]] = field(default_factory=list)
 
     @property
     def role(self) -> Role:
@@ -58,18 +64,20 @@ def fold(bubbles: Iterable[Bubble], created_at: float | None = None) -> Iterator
     """Streams. `created_at` is the chat's time, for bubbles from before Cursor recorded any."""
     current: Fold | None = None
     thoughts: list[Bubble] = []
+    unplaced: list[tuple[Aspect, Bubble]] = []  # the thoughts since the last text or call
     model = None
 
     def flush() -> Iterator[Fold]:
         """No prose will come for the waiting thoughts."""
-        nonlocal current, thoughts
+        nonlocal current, thoughts, unplaced
         if current and not current.has_prose:
             current.thoughts, thoughts = thoughts, []
+            current.order += unplaced
         if current:
             yield current
         if thoughts:
-            yield Fold(thoughts[0], False, thoughts, [], model, thoughts[0].created_at or created_at)
-        current, thoughts = None, []
+            yield Fold(thoughts[0], False, thoughts, [], model, thoughts[0].created_at or created_at, unplaced)
+        current, thoughts, unplaced = None, [], []
 
     for bubble in bubbles:
         if bubble.role == "user" or len(thoughts) >= MOST_PARTS:
@@ -77,22 +85,26 @@ def fold(bubbles: Iterable[Bubble], created_at: float | None = None) -> Iterator
         created_at = bubble.created_at or created_at
         if bubble.role == "user":
             model = bubble.model
-            yield Fold(bubble, True, model=model, created_at=created_at)
+            yield Fold(bubble, True, model=model, created_at=created_at, order=[("text", bubble)])
             continue
         model = bubble.model or model
         if bubble.thinking.strip():
             thoughts.append(bubble)
+            unplaced.append(("thinking", bubble))
         is_lost = bubble.is_corrupted and not bubble.tools and not bubble.thinking.strip()
         if bubble.text.strip() or bubble.error or is_lost:
             if current:
                 yield current
-            current, thoughts = Fold(bubble, True, thoughts, [], model, created_at), []
+            current = Fold(bubble, True, thoughts, [], model, created_at, [*unplaced, ("text", bubble)])
+            thoughts, unplaced = [], []
         if bubble.tools:
             if current and len(current.calls) >= MOST_PARTS:
                 yield current
                 current = None
             current = current or Fold(bubble, model=model, created_at=created_at)
             current.calls.append(bubble)
+            current.order += [*unplaced, ("tools", bubble)]
+            unplaced = []
     yield from flush()
 
 

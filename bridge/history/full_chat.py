@@ -3,17 +3,23 @@
 They are the library's own messages, one for one, so a search result's `message_index` holds here too.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
+from itertools import count
+from typing import Literal, cast
+
+import msgspec
 
 from bridge.cursor.context.attached import attachments
 from bridge.cursor.context.chat import ChatContext, Detail, DetailedBubble, add_tokens
 from bridge.cursor.context.config import Config
-from bridge.cursor.context.types import Content, FullMessage, Model, Thought
+from bridge.cursor.context.types import Content, FullMessage, Model, Record, Thought
 from bridge.cursor.locate import Profile
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
+from bridge.history.call_text import call_text
 from bridge.history.folding import Fold, fold
 from bridge.history.sessions import find_chat, open_reader, select, tool_status
 from bridge.history.types import LibraryConfig
@@ -31,6 +37,25 @@ _PROVIDERS = {
 }
 
 
+class MessagePart(Record):
+    """index is a place in the message's toolCalls or codeChanges, and null for its text.
+
+    For thinking it is a place among all the chat's thoughts, since a later message's thinking may hold the thought.
+    """
+
+    type: Literal["thinking", "text", "toolCall", "codeChange"]
+    index: int | None = None
+
+
+class OrderedMessage(FullMessage):
+    """The parts of all messages, one after another, are the chat in its recorded order. Older exports have no parts.
+
+    summarized marks where Cursor replaced the earlier conversation with a summary.
+    """
+
+    parts: list[MessagePart] = msgspec.field(default_factory=list)
+
+
 class FullChat:
     """Holds no file until it is read."""
 
@@ -41,7 +66,7 @@ class FullChat:
         self.moment = stored.moment
         self._profile, self._config = profile, config
 
-    def read(self) -> tuple[ChatContext, Iterator[FullMessage]]:
+    def read(self) -> tuple[ChatContext, Iterator[OrderedMessage]]:
         """The context's rules and servers are whole once the messages have run out."""
         reader = Reader(self._profile)
         try:
@@ -51,23 +76,24 @@ class FullChat:
             raise
         return context, self._messages(reader, context)
 
-    def _messages(self, reader: Reader, context: ChatContext) -> Iterator[FullMessage]:
+    def _messages(self, reader: Reader, context: ChatContext) -> Iterator[OrderedMessage]:
+        thought_numbers = count()
         with reader:
-            messages = map(self._message, fold(context.bubbles(), self.head.created_at))
-            yield from gauged(messages, context.overhead, context.last_window)
+            messages = (self._message(each, thought_numbers) for each in fold(context.bubbles(), self.head.created_at))
+            yield from cast(Iterator[OrderedMessage], gauged(messages, context.overhead, context.last_window))
 
-    def _message(self, folded: Fold) -> FullMessage:
+    def _message(self, folded: Fold, thought_numbers: Iterator[int]) -> OrderedMessage:
         lead = folded.lead
         content = Content(lead.text if folded.has_prose else "", _detail(lead).rich_text)
-        message = FullMessage(lead.id, folded.role, self.moment(folded.created_at), content, error=lead.error)
+        message = OrderedMessage(lead.id, folded.role, self.moment(folded.created_at), content, error=lead.error)
         message.model = _model(folded.model) if folded.model else None
         message.context_window = _detail(lead).window
         message.thinking = [Thought(bubble.thinking, _detail(bubble).thinking_ms) for bubble in folded.thoughts]
-        for bubble in folded.calls:
-            for tool, call in zip(bubble.tools, _detail(bubble).calls, strict=True):
-                call.status = tool_status(tool, self.stored, bubble.created_at)
-                message.tool_calls.append(call)
-            message.code_changes += _detail(bubble).changes
+        for aspect, bubble in folded.order:
+            if aspect == "tools":
+                self._add_calls(message, bubble)
+            else:
+                message.parts.append(MessagePart(aspect, next(thought_numbers) if aspect == "thinking" else None))
         for bubble in folded.bubbles:
             detail = _detail(bubble)
             message.context = message.context or detail.context
@@ -81,6 +107,19 @@ class FullChat:
             detail.context, detail.tokens, detail.searches, detail.is_summarized = None, None, [], False
         message.attachments = attachments(message.context) if message.context else []
         return message
+
+    def _add_calls(self, message: OrderedMessage, bubble: Bubble) -> None:
+        """Add a bubble's calls, each followed by the changes that it made."""
+        detail = _detail(bubble)
+        changes = deque(detail.changes)
+        for tool, call in zip(bubble.tools, detail.calls, strict=True):
+            call.status = tool_status(tool, self.stored, bubble.created_at)
+            call.text = call_text(tool) or None
+            message.parts.append(MessagePart("toolCall", len(message.tool_calls)))
+            message.tool_calls.append(call)
+            while changes and (changes[0].tool_call_id == call.id or call is detail.calls[-1]):
+                message.parts.append(MessagePart("codeChange", len(message.code_changes)))
+                message.code_changes.append(changes.popleft())
 
 
 def open_chat(session_id: str, config: LibraryConfig | None = None) -> FullChat:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from bridge.cursor.uris import is_absolute
 from bridge.errors import InvalidConfigError
@@ -53,7 +53,21 @@ class MessageMetadata:
 
 
 @dataclass(frozen=True, slots=True)
+class MessagePart:
+    """One thought, piece of text or tool call."""
+
+    kind: Literal["thinking", "text", "tool_call"]
+    text: str | None = None  # for the first two kinds
+    tool_call: ToolCall | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
+    """The `parts` of all messages, one after another, are the chat in its recorded order.
+
+    A thought that led to a call is among the parts of that call's message, though it is a later message's `thinking`.
+    """
+
     id: str
     role: Role
     content: str  # never empty
@@ -62,6 +76,7 @@ class Message:
     thinking: str | None = None
     model: str | None = None
     metadata: MessageMetadata = MessageMetadata()
+    parts: list[MessagePart] = field(default_factory=list, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,6 +57,15 @@ def test_nothing_is_lost_and_no_content_is_empty(script):
     assert len({each.lead.id for each in folded}) == len(folded)
 
 
+@given(st.text("UPHTXE_", max_size=30))
+def test_the_orders_of_all_messages_are_the_recorded_order(script):
+    aspects = {"U": ["text"], "P": ["text"], "E": ["text"], "H": ["thinking"], "T": ["tools"], "_": []}
+    aspects["X"] = ["thinking", "text", "tools"]
+    assert [(aspect, bubble.id) for each in fold(bubbles(script)) for aspect, bubble in each.order] == [
+        (aspect, str(number)) for number, letter in enumerate(script) for aspect in aspects[letter]
+    ]
+
+
 def test_endless_run_of_calls_is_split_so_that_it_can_stream():
     sizes = [len(each.tools) for each in fold(bubbles("P" + "T" * (2 * MOST_PARTS + 1)))]
     assert sizes == [MOST_PARTS, MOST_PARTS, 1]

@@ -1,0 +1,57 @@
+"""How an agent's Markdown points at code: citation fences, links to files, and the boxes of a task list.
+
+These only read. The terminal, the Markdown export and the HTML each show what they find in their own way.
+"""
+
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from bridge.cursor.uris import from_uri
+from bridge.export.text import relative
+
+_CITATION = re.compile(r"(?:([\w+#-]{1,30})[: ])??(\d{1,9}):(\d{1,9}):(\S.*)")
+_NAMED_FILE = re.compile(r"([A-Za-z][\w+#-]{0,29}):(\S*[./]\S.*)")
+_CURSOR_LINK = re.compile(r"mdc:|cci:\d+://|(?:vscode|cursor)://file(?=/)")
+_OTHER_SCHEME = re.compile(r"(?!file:)[A-Za-z][A-Za-z0-9+-]+:(?!\d+(?:[-:]\d+)?$)|//|#|www\.|$")
+_LINES = re.compile(r"(?:#L(\d{1,9})(?:-L?(\d{1,9}))?|:(\d{1,9})(?::\d{1,9})?(?:-(\d{1,9})(?::\d{1,9})?)?)$")
+_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
+
+
+class Place(NamedTuple):
+    """A file, and perhaps some of its lines."""
+
+    path: str
+    start: int | None = None
+    end: int | None = None
+
+    def label(self, workspace: str | None = None) -> str:
+        """As `src/app/main.py:12-14`, which editors and terminals can open."""
+        lines = "" if self.start is None else f":{self.start}"
+        return relative(self.path, workspace) + lines + ("" if self.end in (None, self.start) else f"-{self.end}")
+
+
+def citation(info: str) -> Place | None:
+    """What a fence cites, from all that follows its backticks: `12:14:src/main.py`, or the older `python:main.py`."""
+    info = info.strip()
+    if cited := _CITATION.fullmatch(info):
+        return Place(cited[4], int(cited[2]), int(cited[3]))
+    named = _NAMED_FILE.fullmatch(info)
+    return Place(named[2]) if named else None
+
+
+def file_link(url: str) -> Place | None:
+    """The file that a link's target names, or None where it is a web address, an anchor or anything else."""
+    if prefix := _CURSOR_LINK.match(url):
+        url = url[prefix.end() :]
+    if _OTHER_SCHEME.match(url):
+        return None
+    lines = _LINES.search(url)
+    numbers = [int(number) for number in lines.groups() if number] if lines else []
+    url = url[: lines.start()] if lines else url
+    return Place((from_uri(url) or url) if url.startswith("file://") else unquote(url), *numbers)
+
+
+def with_task_box(item: str) -> str:
+    """A list item's text, with a leading `[ ]` or `[x]` drawn as a box."""
+    return _BOXES[item[:4]] + item[4:] if item[:4] in _BOXES else item
