@@ -1,6 +1,6 @@
-"""Times `list` and `search` as whole processes, and measures memory, on a heavy user's profile.
+"""Times `list`, `find` and `search` as whole processes, and measures memory, on a heavy user's profile.
 
-python -m benchmarks.history [--scale 1] [--layout F] [--no-huge]
+python -m benchmarks.history [--scale 1] [--layout F] [--no-huge] [--growth]
 
 The baseline reads every bubble with sqlite3 and json.loads. Exits 1 if a limit is passed.
 """
@@ -10,9 +10,10 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.profile import COMMON_WORD, RARE_WORD, Profile, generate
 from bridge.testing.cursor import ScriptedCursor
@@ -39,6 +40,11 @@ sys.exit(os.waitstatus_to_exitcode(status))
 """
 THOUSAND_MESSAGES = 3_150  # bubbles
 HUGE = 77_000
+LATER_FINDS = {
+    "later find": ("find", RARE_WORD),
+    "later find, common word": ("find", COMMON_WORD),
+    "later find, three common words": ("find", "retry", "cache", "handler"),
+}
 
 
 class Cost(NamedTuple):
@@ -72,15 +78,24 @@ class Bench:
     ) -> Cost:
         return self.python("-m", "bridge", *words, "--data-path", profile.user_dir, runs=runs, before=before)
 
-    def drop_index(self) -> None:
-        for file in self.folder.rglob("search-*.db*"):
+    def _cached(self, pattern: str) -> list[Path]:
+        return list(self.folder.rglob(f"cursor-bridge/{pattern}"))
+
+    def drop_cache(self, pattern: str = "*") -> None:
+        for file in self._cached(pattern):
             file.unlink()
+
+    def report_index(self, profile: Profile) -> None:
+        size = sum(file.stat().st_size for file in self._cached("*"))
+        share = size / profile.database.stat().st_size
+        self.has_failed |= share > 0.1
+        print(f"{'its index, of the profile':<68}{share:>8.3f}{size / 1e6:>7.0f}  0.1{'  OVER' * (share > 0.1)}")
 
     def report(self, work: str, cost: Cost, baseline: Cost, ratio: float = 0, megabytes: int = 0) -> None:
         """Ratios are judged by CPU time, which other work on the machine disturbs least."""
         is_over = bool(ratio and cost.cpu > ratio * baseline.cpu) or bool(megabytes and cost.megabytes > megabytes)
         self.has_failed |= is_over
-        limit = f"{ratio}" if ratio else f"{megabytes} MB" if megabytes else ""
+        limit = ", ".join(filter(None, [ratio and f"{ratio}", megabytes and f"{megabytes} MB"]))
         print(
             f"{work:<44}{cost.wall:>8.2f}{cost.cpu:>8.2f}{cost.wall / baseline.wall:>8.3f}"
             f"{cost.cpu / baseline.cpu:>8.3f}{cost.megabytes:>7.0f}  {limit}{'  OVER' if is_over else ''}",
@@ -92,27 +107,49 @@ def measure_speed(bench: Bench, profile: Profile, layout: str, is_full_size: boo
     """Below full size, start-up outweighs the baseline, so the ratios are not held to their limits."""
     baseline = bench.python("-c", BASELINE, profile.database, runs=3)
 
-    def report(work: str, cost: Cost, ratio: float = 0) -> None:
-        bench.report(work, cost, baseline, ratio if is_full_size else 0)
+    def measure(work: str, words: Sequence[str], ratio: float = 0, megabytes: int = 0, **options: Any) -> None:
+        cost = bench.command(profile, *words, **options)
+        bench.report(work, cost, baseline, ratio if is_full_size else 0, megabytes)
 
-    report("baseline", baseline)
-    report("list", bench.command(profile, "list"), 0.1)
-    report("first search", bench.command(profile, "search", RARE_WORD, runs=2, before=bench.drop_index), 1.5)
-    report("later search", bench.command(profile, "search", RARE_WORD), 0.12)
-    report("later search, most lines matching", bench.command(profile, "search", COMMON_WORD, runs=2))
+    find, search = ("find", RARE_WORD), ("search", RARE_WORD)
+    bench.report("baseline", baseline, baseline)
+    measure("first list", ["list"], before=bench.drop_cache)
+    measure("later list", ["list"], 0.04)
+    measure("first find", find, 1.2, 100, runs=2, before=bench.drop_cache)
+    bench.report_index(profile)
+    for work, words in LATER_FINDS.items():
+        measure(work, words, 0.04)
+    measure("first search", search, 1.5, runs=2, before=partial(bench.drop_cache, "search-*"))
+    measure("later search", search, 0.06)
+    measure("later search, most lines matching", ["search", COMMON_WORD], runs=2)
     with ScriptedCursor(profile.user_dir, layout) as cursor:
-        chat = cursor.new_chat(profile.workspaces[0], "At work")
-        cost = bench.command(profile, "search", RARE_WORD, before=lambda: chat.turn("Go on", "Done"))
-        report("later search, after a new turn", cost, 0.12)
+        turn = partial(cursor.new_chat(profile.workspaces[0], "At work").turn, "Go on", "Done")
+        measure("later list, after a new turn", ["list"], before=turn)
+        measure("later find, after a new turn", find, 0.08, before=turn)
+        measure("later find, common word, after a new turn", ["find", COMMON_WORD], 0.08, before=turn)
+        measure("later search, after a new turn", search, 0.12, before=turn)
         with cursor.back_at(1e9):
-            bubble_id = cursor.new_chat(profile.workspaces[0], "Long over").prompt("a")
-        bench.command(profile, "search", RARE_WORD, runs=1)
-        old_chat, texts = list(cursor.chats.values())[-1], iter("bcdef")
-        cost = bench.command(profile, "search", RARE_WORD, before=lambda: old_chat.rewrite(bubble_id, next(texts)))
-        report("later search, after an unannounced rewrite", cost, 0.12)
-        cost = bench.command(profile, "search", COMMON_WORD, runs=2, before=lambda: chat.turn("Go on", "Done"))
-        report("later search, most matching, after a turn", cost)
+            old_chat = cursor.new_chat(profile.workspaces[0], "Long over")
+            bubble_id, texts = old_chat.prompt("a"), iter("bcdef")
+        bench.command(profile, *search, runs=1)
+        work = "later search, after an unannounced rewrite"
+        measure(work, search, 0.12, before=lambda: old_chat.rewrite(bubble_id, next(texts)))
+        measure("later search, most matching, after a turn", ["search", COMMON_WORD], runs=2, before=turn)
     return baseline
+
+
+def measure_growth(bench: Bench, layout: str, scale: float) -> None:
+    """A later `find` on ten times the chats. Its baseline is the same `find` on the usual number."""
+    small, big = (generate(bench.folder / str(times), scale * times, layout=layout) for times in (1, 10))
+    for work, words in LATER_FINDS.items():
+        baseline = bench.command(small, *words)
+        bench.report(work, bench.command(big, *words), baseline, 3)
+    costs = []
+    for profile in (small, big):
+        with ScriptedCursor(profile.user_dir, layout) as cursor:
+            turn = partial(cursor.new_chat(profile.workspaces[0], "At work").turn, "Go on", "Done")
+            costs.append(bench.command(profile, "find", RARE_WORD, before=turn))
+    bench.report("later find, after a new turn", costs[1], costs[0], 3)
 
 
 def main() -> None:
@@ -120,10 +157,14 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--layout", choices="CDEF", default="F")
     parser.add_argument("--no-huge", action="store_true", help="leave out the 77,000-bubble chat")
+    parser.add_argument("--growth", action="store_true", help="only compare `find` at ten times the size (13 GB)")
     given = parser.parse_args()
     print(f"{'':<44}{'wall s':>8}{'CPU s':>8}{'wall ×':>8}{'CPU ×':>8}{'MB':>7}  limit")
     with tempfile.TemporaryDirectory(prefix="history-benchmark-") as folder:
         bench = Bench(Path(folder))
+        if given.growth:
+            measure_growth(bench, given.layout, given.scale)
+            sys.exit(bench.has_failed)
         with tempfile.TemporaryDirectory(dir=folder) as user_dir:
             profile = generate(Path(user_dir), given.scale, layout=given.layout)
             baseline = measure_speed(bench, profile, given.layout, given.scale >= 1)
@@ -132,7 +173,12 @@ def main() -> None:
         loaded = bench.python("-c", LOAD, profile.user_dir, profile.extra_ids[0], runs=2)
         bench.report("a 1,000-message chat, loaded", loaded, baseline, megabytes=100)
         for huge_id in profile.extra_ids[1:]:
-            for words in (("search", COMMON_WORD), ("show", huge_id), ("show", huge_id, "--json")):
+            for words in (
+                ("find", COMMON_WORD),
+                ("search", COMMON_WORD),
+                ("show", huge_id),
+                ("show", huge_id, "--json"),
+            ):
                 work = " ".join(words[::2]) + ", with a 77,000-bubble chat"
                 bench.report(work, bench.command(profile, *words, runs=1), baseline, megabytes=300)
     sys.exit(bench.has_failed)

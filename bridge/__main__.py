@@ -11,6 +11,9 @@ def main() -> None:
 
         hook.main(arguments[1:])
     else:
+        import gc
+
+        gc.disable()  # until the command has loaded, since start-up is most of what `list` and `find` cost
         from bridge.cli.main import run
 
         run()

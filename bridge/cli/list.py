@@ -8,7 +8,8 @@ from bridge.cli import options, output
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.export.text import model_name, one_line, project_name, relative
-from bridge.history.sessions import open_reader, paginate, select, to_session
+from bridge.history.period import Period
+from bridge.history.sessions import Sort, open_reader, paginate, select, to_session
 from bridge.history.types import LibraryConfig, Pagination, Session
 
 app = typer.Typer(add_completion=False)
@@ -20,7 +21,10 @@ _MOST_NAMED = 8
 @app.command()
 def list_chats(
     workspace: options.Workspace = None,
-    limit: Annotated[int, typer.Option(metavar="N", help="Show at most this many.")] = 20,
+    sort: Annotated[Sort, typer.Option(help="By when chats began, or by their last activity.")] = "started",
+    since: options.Since = None,
+    until: options.Until = None,
+    limit: options.Limit = 20,
     offset: options.Offset = 0,
     show_context: Annotated[
         bool, typer.Option("--show-context", help="Add message counts, models, attached files, rules and tools.")
@@ -31,9 +35,10 @@ def list_chats(
 ) -> None:
     """List your chats, newest first."""
     output.report_warnings()
-    config = LibraryConfig(data_path, options.workspace_path(workspace), limit, offset, include_hidden=include_hidden)
+    config = LibraryConfig(data_path, workspace, limit, offset, include_hidden=include_hidden)
+    period = Period.parse(since, until)
     with open_reader(config) as reader:
-        chats, paging = paginate(select(reader, config), config)
+        chats, paging = paginate(select(reader, config, period, sort), config)
         rows = [(to_session(reader.profile, chat), _overview(reader, chat) if show_context else {}) for chat in chats]
     if as_json:
         data = [output.session_json(session) | overview for session, overview in rows]
@@ -41,8 +46,8 @@ def list_chats(
         output.write_json({"data": data, "pagination": pagination})
         return
     if rows:
-        (_print_table if output.is_terminal() else _print_lines)(rows)
-    if footer := _footer(paging, len(rows), config):
+        (_print_table if output.is_terminal() else _print_lines)(rows, sort)
+    if footer := _footer(paging, len(rows), config, period):
         output.note(footer)
 
 
@@ -76,43 +81,44 @@ def _details(session: Session, overview: Overview) -> list[tuple[str, str]]:
     return details
 
 
-def _print_lines(rows: list[tuple[Session, Overview]]) -> None:
+def _print_lines(rows: list[tuple[Session, Overview]], sort: Sort) -> None:
     for session, overview in rows:
-        cells = [session.id, output.local_time(session.timestamp), session.workspace or "", session.name or ""]
+        cells = [session.id, _time(session, sort), session.workspace or "", session.title]
         cells += ["archived" if session.is_archived else ""]
         cells += (f"{label}: {text}" for label, text in _details(session, overview))
         print("\t".join(one_line(cell, 4096) for cell in cells).rstrip("\t"))
 
 
-def _print_table(rows: list[tuple[Session, Overview]]) -> None:
+def _print_table(rows: list[tuple[Session, Overview]], sort: Sort) -> None:
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("ID", style="yellow", overflow="fold", min_width=8)
-    table.add_column("Started", style="dim", no_wrap=True, min_width=16)
+    table.add_column(sort.capitalize(), style="dim", no_wrap=True, min_width=16)
     table.add_column("Project", style="cyan", no_wrap=True, max_width=20)
     table.add_column("Chat", overflow="fold")
     for session, overview in rows:
-        title = Text(one_line(session.name)) if session.name else Text(_opening(session), "italic")
+        title = Text(one_line(session.title), "" if session.name else "italic")
         if session.is_archived:
             title.append(" (archived)", "dim")
         for label, text in _details(session, overview):
             title.append(f"\n{label}: {text}", "dim")
         project = one_line(project_name(session.workspace)) if session.workspace else ""
-        table.add_row(one_line(output.short_id(session.id)), output.local_time(session.timestamp), project, title)
+        table.add_row(one_line(output.short_id(session.id)), _time(session, sort), project, title)
     output.console().print(table)
 
 
-def _opening(session: Session) -> str:
-    """Stands in for the name that transcripts and some old chats lack."""
-    first = next(session.iter_messages(), None)
-    return one_line(first.content, 60) if first else output.UNTITLED
+def _time(session: Session, sort: Sort) -> str:
+    """The one that the list is in the order of."""
+    return output.local_time(session.metadata.last_modified if sort == "active" else session.timestamp)
 
 
-def _footer(paging: Pagination, shown: int, config: LibraryConfig) -> str | None:
+def _footer(paging: Pagination, shown: int, config: LibraryConfig, period: Period) -> str | None:
     if not paging.total:
-        return f"No chats in {config.workspace}." if config.workspace else "No chats yet."
+        where = f" in {config.workspace}" if config.workspace else ""
+        when = " in that time" if period != Period() else ""
+        return f"No chats{where + when or ' yet'}."
     if not shown:
         return f"No chats past --offset {paging.offset}: there are {paging.total}."
     end = paging.offset + shown

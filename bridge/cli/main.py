@@ -1,5 +1,6 @@
 """The table of commands. Only the one that is asked for is loaded, so each pays for its own libraries alone."""
 
+import gc
 import importlib
 import io
 import os
@@ -31,7 +32,8 @@ COMMANDS = {
     "History": {
         "list": "List your chats, newest first.",
         "show": "Read one chat.",
-        "search": "Find text in all your chats.",
+        "find": "Find the chat that you half remember, by its words.",
+        "search": "Find exact text in all your chats.",
         "export": "Save chats as JSON, Markdown or HTML.",
         "analyze": "See how chats used their tools and their context.",
         "ui": "Browse, replay and export chats in your web browser.",
@@ -53,6 +55,7 @@ class _Commands(TyperGroup):
         if stand_in is None:
             return name, None, rest
         command = get_command(importlib.import_module(f"bridge.cli.{name}").app)
+        _resume_collecting()
         command.help = command.help or stand_in.help
         return name, command, rest
 
@@ -71,6 +74,13 @@ class _Commands(TyperGroup):
                 raise typer.Exit from None
             output.note(f"error: {error}")
             raise typer.Exit(_exit_code(error, ctx.invoked_subcommand)) from None
+
+
+def _resume_collecting() -> None:
+    """The collector is off while modules load. They last, so it is spared walking them, also at exit."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def _exit_code(error: Exception, command: str | None) -> int:

@@ -1,5 +1,6 @@
 """Options that the history commands share."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Annotated
@@ -8,13 +9,37 @@ import typer
 
 from bridge.cursor.uris import is_absolute
 from bridge.errors import BridgeError
-from bridge.history.sessions import list_sessions
+from bridge.history.projects import resolve_project
+from bridge.history.sessions import list_sessions, narrow, open_reader
 from bridge.history.types import LibraryConfig
 
+
+def _to_project(ctx: typer.Context, given: str | None) -> str | None:
+    if given is None or ctx.resilient_parsing:  # the shell is only completing a word
+        return None
+    logging.disable(logging.WARNING)  # the command lists the chats again, and warns then
+    try:
+        with open_reader(LibraryConfig(ctx.params.get("data_path"))) as reader:
+            chats = narrow(reader.chats(workspace_path(given)), LibraryConfig())
+    finally:
+        logging.disable(logging.NOTSET)
+    return resolve_project(given, {chat.head.workspace for chat in chats if chat.head.workspace})
+
+
+_WHEN = "an age such as 7d, or a date"
+
 DataPath = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Cursor's User folder, if it is not in the usual place.")
+    Path | None,
+    # It is read first, because --workspace is looked up in it.
+    typer.Option(metavar="DIR", help="Cursor's User folder, if it is not in the usual place.", is_eager=True),
 ]
-Workspace = Annotated[str | None, typer.Option(metavar="DIR", help="Only the chats of this project.")]
+Workspace = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="Only this project's chats: its name, or a folder in it.", callback=_to_project),
+]
+Since = Annotated[str | None, typer.Option(metavar="WHEN", help=f"Only chats active since then: {_WHEN}.")]
+Until = Annotated[str | None, typer.Option(metavar="WHEN", help=f"Only chats begun by then: {_WHEN}.")]
+Limit = Annotated[int, typer.Option(metavar="N", help="Show at most this many.")]
 Offset = Annotated[int, typer.Option(metavar="N", help="Skip this many first.")]
 Hidden = Annotated[bool, typer.Option("--all", help="Include drafts, subagents and chats that were never used.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

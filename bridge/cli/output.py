@@ -11,12 +11,13 @@ from typing import IO, TYPE_CHECKING, Any
 import msgspec
 
 from bridge.export.text import indented_json, printable
+from bridge.history.types import UNTITLED as UNTITLED
 from bridge.history.types import Session
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-UNTITLED = "(untitled)"
+HIGHLIGHT = "bold black on yellow"
 
 
 def is_terminal() -> bool:
@@ -84,6 +85,7 @@ def session_json(session: Session) -> dict[str, Any]:
     return {
         "id": session.id,
         "name": session.name,
+        "title": session.title,
         "workspace": session.workspace,
         "timestamp": iso(session.timestamp),
         "isArchived": session.is_archived,

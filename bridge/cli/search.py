@@ -1,6 +1,5 @@
 """`cursor-bridge search`."""
 
-import gc
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -28,10 +27,9 @@ def search(
     data_path: options.DataPath = None,
     as_json: options.Json = False,
 ) -> None:
-    """Find text in all your chats."""
-    gc.freeze()  # or the collector would walk every loaded module, now and at exit
+    """Find exact text in all your chats."""
     output.report_warnings()
-    config = LibraryConfig(data_path, options.workspace_path(workspace), limit, offset, context, include_hidden)
+    config = LibraryConfig(data_path, workspace, limit, offset, context, include_hidden)
     with output.progress_bar("Indexing chats") as progress:
         results = iter_search(query, config, progress)
         if as_json:
@@ -88,7 +86,7 @@ def _print_highlighted(results: Iterable[SearchResult], query: str) -> int:
         start = 0 if first + len(needle) < room - 10 else max(first - room // 3, 0)
         text = Text(("…" if start else "") + line[start : start + 2 * room])
         for begin, end in spans(text.plain, needle):
-            text.stylize("bold black on yellow", begin, end)
+            text.stylize(output.HIGHLIGHT, begin, end)
         return text
 
     count = chats = 0
@@ -96,7 +94,7 @@ def _print_highlighted(results: Iterable[SearchResult], query: str) -> int:
         where = output.home_relative(session.workspace or "")
         heading = Text.assemble(
             (one_line(output.short_id(session.id)), "yellow"),
-            (f"  {one_line(session.name or output.UNTITLED)}", "bold"),
+            (f"  {one_line(session.title)}", "bold"),
             (f"  {one_line(where)}", "cyan"),
             (f"  {output.local_time(session.timestamp)}", "dim"),
         )

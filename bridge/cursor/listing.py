@@ -1,18 +1,22 @@
 """Finds every chat of a profile, once each. No list of Cursor's is complete, so this takes their union."""
 
 import logging
+import os
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from pathlib import Path
 from zlib import crc32
+
+import msgspec
 
 from bridge.cursor import heads, roots
 from bridge.cursor.database import Database, read_once
-from bridge.cursor.decoding import decode, salvage
+from bridge.cursor.decoding import as_bytes, decode, salvage
 from bridge.cursor.heads import Sighting
 from bridge.cursor.layouts import aichat, global_list, header_table, workspace_inline, workspace_list
 from bridge.cursor.locate import DATABASE, Profile, children
+from bridge.cursor.memo import EditorChat, Memo, Workspace, choose_roots, lasting_stamp, root_places
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 
@@ -25,26 +29,39 @@ class Listing:
     def __init__(self, profile: Profile, database: Database | None, prefix: str = "") -> None:
         self._profile, self._database, self._prefix = profile, database, prefix
         self._folder_of = cache(partial(workspace_list.folder_of, profile.workspace_storage))
-        self._lists: dict[str, list[Sighting]] = defaultdict(list)
         self._shown_in: dict[str, str] = {}
+        self._listed_in_workspaces: dict[str, list[Sighting]] = defaultdict(list)
         self._deleted: set[str] = set()
         self._chats: dict[str, StoredChat] = {}
-        self._read_global_lists()
+        self.memo = Memo()  # for the next listing, once `all` has run
 
     def quick(self) -> StoredChat | None:
         """The chat with exactly that id, if the global database has all there is to know about it."""
-        chat = self._editor_chat(self._prefix) if self._prefix in self._lists else None
+        if self._prefix not in self._table_rows and self._prefix not in self._global_list:
+            return None
+        chat = _reported(self._editor_chat(self._prefix, self._root(self._prefix)))
         return chat if chat and chat.head.workspace and not chat.is_empty else None
 
-    def all(self, known_folder: str | None = None) -> list[StoredChat]:
-        old_chats = list(self._read_workspaces())
-        rooted = self._database.names(roots.PREFIX) if self._database else []
-        for chat_id in dict.fromkeys([*rooted, *self._lists]):
-            if chat_id.startswith(self._prefix) and (chat := self._editor_chat(chat_id)):
+    def all(
+        self, known_folder: str | None = None, old: Memo | None = None, is_thorough: bool = True
+    ) -> list[StoredChat]:
+        """`old` is an earlier listing's memo. With `is_thorough`, nothing is taken from it on trust."""
+        old = old or Memo()
+        new = Memo(lasting_stamp(self._profile.global_db), is_thorough=is_thorough)
+        for workspace_id in children(self._profile.workspace_storage):
+            new.workspaces[workspace_id] = self._workspace(workspace_id, old.workspaces.get(workspace_id))
+        is_same = new.stamp and new.stamp == old.stamp and new.workspaces == old.workspaces
+        self.memo = old if is_same and old.is_thorough >= is_thorough else self._read_editor_chats(old, new)
+
+        for chat_id, known in self.memo.chats.items():
+            if chat := _reported(known):
                 self._chats[chat_id] = chat
-        for chat in old_chats:
-            if self._wants(chat.head.id):
-                self._add(chat)
+            else:
+                self._deleted.add(chat_id)
+        for workspace in self.memo.workspaces.values():
+            for chat in workspace.chats:
+                if self._wants(chat.head.id):
+                    self._add(chat)
         if any(map(children, self._profile.agent_dirs)):
             self._read_agent_dirs(known_folder)
         return list(self._chats.values())
@@ -64,54 +81,85 @@ class Listing:
             chat = replace(chat, head=head, workspace_id=known.workspace_id)
         self._chats[chat.head.id] = chat
 
-    def _see(self, seen: Sighting | None) -> None:
-        if seen:
-            self._lists[seen.head.id].append(seen)
+    @cached_property
+    def _table_rows(self) -> dict[str, header_table.Row]:
+        """Left undecoded, since a memo makes that needless for most."""
+        query = header_table.query(self._database) if self._database else None
+        rows = self._database.rows(query, (-1, -1)) if self._database and query else []
+        return {as_bytes(row[1]).decode(errors="replace"): row for row in rows if row[1]}
 
-    def _read_global_lists(self) -> None:
-        if self._database is None:
-            return
-        if query := header_table.query(self._database):
-            for row in self._database.rows(query, (-1, -1)):
-                self._see(header_table.listed(row))
-        for entry in heads.entries(global_list.value(self._database)):
-            self._see(heads.listed(entry))
+    @cached_property
+    def _global_list(self) -> dict[str, list[Sighting]]:
+        found = defaultdict(list)
+        for entry in heads.entries(global_list.value(self._database) if self._database else None):
+            if seen := heads.listed(entry):
+                found[seen.head.id].append(seen)
+        return found
 
-    def _read_workspaces(self) -> Iterator[StoredChat]:
-        storage = self._profile.workspace_storage
-        for workspace_id in children(storage):
-            path = storage / workspace_id / DATABASE
-            try:
-                entries, shown, old = read_once(path, _workspace_contents)
-            except DatabaseNotFoundError:
-                continue
-            except DatabaseUnreadableError as error:
-                log.warning("Skipping a workspace. %s", error)
-                continue
-            for entry in entries:
-                self._see(heads.listed(entry, workspace_id))
-            for chat_id in shown:
+    def _workspace(self, workspace_id: str, old: Workspace | None) -> Workspace:
+        folder = os.path.join(self._profile.workspace_storage, workspace_id)
+        stamp = lasting_stamp(os.path.join(folder, DATABASE), os.path.join(folder, "workspace.json"))
+        if stamp and old and old.stamp == stamp:
+            return old
+        path = Path(folder, DATABASE)
+        try:
+            entries, shown, oldest = read_once(path, _workspace_contents)
+        except DatabaseNotFoundError:
+            return Workspace(stamp, folder=self._folder_of(workspace_id))
+        except DatabaseUnreadableError as error:
+            log.warning("Skipping a workspace. %s", error)
+            return Workspace(None)
+        chats = list(workspace_inline.chats(entries, path))
+        chats += aichat.chats(oldest, path, self._folder_of(workspace_id)) if oldest else ()
+        listed = [seen for entry in entries if (seen := heads.listed(entry, workspace_id))]
+        return Workspace(stamp, listed, shown, chats, self._folder_of(workspace_id))
+
+    def _read_editor_chats(self, old: Memo, new: Memo) -> Memo:
+        for workspace_id, workspace in new.workspaces.items():
+            for seen in workspace.listed:
+                self._listed_in_workspaces[seen.head.id].append(seen)
+            for chat_id in workspace.shown:
                 self._shown_in.setdefault(chat_id, workspace_id)
-            yield from workspace_inline.chats(entries, path)
-            if old:
-                yield from aichat.chats(old, path, self._folder_of(workspace_id))
+        compared = choose_roots(self._database, old, new) if self._database else set()
+        places = root_places(self._database) if self._database else {}
+        folders = crc32(msgspec.msgpack.encode([workspace.folder for workspace in new.workspaces.values()]))
+        sources = self._table_rows, self._global_list, self._listed_in_workspaces, self._shown_in, places
+        for chat_id in dict.fromkeys([*places, *self._table_rows, *self._global_list, *self._listed_in_workspaces]):
+            if not chat_id.startswith(self._prefix):
+                continue
+            sign = crc32(msgspec.msgpack.encode([source.get(chat_id) for source in sources]), folders)
+            known = old.chats.get(chat_id)
+            if not known or known.sign != sign or chat_id in compared:
+                raw = self._root(chat_id)
+                if (
+                    not (known and known.sign == sign and known.chat and known.chat.stamp == _stamp(raw))
+                    or known.is_damaged
+                ):
+                    known = self._editor_chat(chat_id, raw)
+                    known.sign = sign
+            new.chats[chat_id] = known
+        return new
 
-    def _editor_chat(self, chat_id: str) -> StoredChat | None:
-        raw = self._database.value(roots.PREFIX + chat_id) if self._database else None
+    def _root(self, chat_id: str) -> bytes | None:
+        return self._database.value(roots.PREFIX + chat_id) if self._database else None
+
+    def _editor_chat(self, chat_id: str, raw: bytes | None) -> EditorChat:
         if raw == b"":
-            self._deleted.add(chat_id)
-            return None
+            return EditorChat(None)
         root = decode(raw, roots.ROOT) if raw else None
+        is_damaged = bool(raw and not root)
         if root:
-            roots.warn_if_newer(root)
             is_empty = not roots.has_bubbles(root)
         else:
-            if raw:
-                log.warning("The record of chat %s is damaged.", chat_id)
-                root = salvage(raw, roots.ROOT)
+            root = salvage(raw, roots.ROOT) if raw else None
             has_rows = self._database and self._database.names(f"{roots.BUBBLE_PREFIX}{chat_id}:", 1)
             is_empty = not (has_rows or (root and _holds_bubbles(root)))
-        lists = self._lists.get(chat_id, [])
+        in_table = header_table.listed(self._table_rows[chat_id]) if chat_id in self._table_rows else None
+        lists = [
+            *filter(None, [in_table]),
+            *self._global_list.get(chat_id, ()),
+            *self._listed_in_workspaces.get(chat_id, ()),
+        ]
         own = heads.sighting(root or heads.HeadFields(), chat_id) if root or not lists else None
         merged = heads.merge(lists, own)
         head, workspace_id = heads.titled(merged.head), merged.workspace_id or self._shown_in.get(chat_id)
@@ -119,12 +167,12 @@ class Listing:
             candidates = filter(None, (workspace_id, self._shown_in.get(chat_id)))
             head = replace(head, workspace=next(filter(None, map(self._folder_of, candidates)), None))
         is_running = root is not None and roots.status(root) == "running"
-        stamp = f"{crc32(raw or b''):x}"
-        return StoredChat(head, "editor", self._profile.global_db, stamp, is_empty, is_running, workspace_id)
+        chat = StoredChat(head, "editor", self._profile.global_db, _stamp(raw), is_empty, is_running, workspace_id)
+        version = root.version if root and isinstance(root.version, int) and 0 < root.version < 2**63 else 0
+        return EditorChat(chat, is_damaged=is_damaged, version=version)
 
     def _known_folders(self, also: str | None) -> set[str]:
-        folders = [also, *map(self._folder_of, children(self._profile.workspace_storage))]
-        folders += (seen.head.workspace for sightings in self._lists.values() for seen in sightings)
+        folders = [also, *map(self._folder_of, self.memo.workspaces)]
         folders += (chat.head.workspace for chat in self._chats.values())
         return set(filter(None, folders))
 
@@ -162,6 +210,19 @@ class Listing:
 
 def _workspace_contents(database: Database) -> tuple[list[bytes], list[str], bytes]:
     return workspace_list.entries(database), workspace_list.shown_chats(database), aichat.value(database)
+
+
+def _reported(known: EditorChat) -> StoredChat | None:
+    """Its chat, after a warning of whatever is wrong with it."""
+    if known.is_damaged and known.chat:
+        log.warning("The record of chat %s is damaged.", known.chat.head.id)
+    elif known.version > roots.NEWEST_VERSION:
+        roots.warn_if_newer(roots.Root(version=known.version))
+    return known.chat
+
+
+def _stamp(root: bytes | None) -> str:
+    return "" if root is None else f"{crc32(root):x}"
 
 
 def _holds_bubbles(damaged: roots.Root) -> bool:

@@ -9,9 +9,9 @@ from zlib import crc32
 from bridge import paths
 from bridge.cursor.database import database_stamp
 from bridge.cursor.locate import Profile, children
+from bridge.cursor.memo import CLOCK_TICK_NS
 
 _DECIDING_CODE = ("cursor", "cursor/layouts", "history", "history/find", "redact")
-_CLOCK_TICK_NS = 20_000_000
 
 
 def cache_path(kind: str, profile: Profile, suffix: str = ".db") -> Path:
@@ -48,6 +48,6 @@ def settled_stamp(database: Path) -> str:
     """A second commit in the same tick of the file system's clock would leave the stamp alone, so outwait the tick."""
     stamp = database_stamp(database)
     age = time.time_ns() - max(stamp[2::3], default=0)
-    if 0 <= age < _CLOCK_TICK_NS:
-        time.sleep((_CLOCK_TICK_NS - age) / 1e9)
+    if 0 <= age < CLOCK_TICK_NS:
+        time.sleep((CLOCK_TICK_NS - age) / 1e9)
     return str(stamp)

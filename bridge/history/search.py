@@ -11,6 +11,7 @@ from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.errors import InvalidConfigError
 from bridge.history.cache import cache_path, settled_stamp
+from bridge.history.catalog import Catalog
 from bridge.history.freshness import folds
 from bridge.history.index import FAILURES, Progress, Survey, discard_if_damaged, is_busy
 from bridge.history.matching import fold_case, hits
@@ -50,10 +51,10 @@ def iter_search(
 
 
 def _results(
-    reader: Reader, needle: str, config: LibraryConfig, progress: Progress, is_redacted: bool
+    reader: Catalog, needle: str, config: LibraryConfig, progress: Progress, is_redacted: bool
 ) -> Generator[SearchResult, None, None]:
     stamp = settled_stamp(reader.profile.global_db)
-    every = reader.chats(workspace_of(config))
+    every = reader.chats(workspace_of(config), is_thorough=True)
     chats = narrow(every, config)
     path = cache_path("search", reader.profile)
     index = _fresh_index(reader, path, Survey(stamp, every, chats), progress)

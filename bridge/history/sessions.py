@@ -5,17 +5,18 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal, TypeVar
 
-from bridge.cursor.heads import began, last_active, to_title
+from bridge.cursor.heads import began, last_active
 from bridge.cursor.locate import Profile, absolute, locate
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.cursor.uris import from_uri, identity
-from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError, SessionNotFoundError
+from bridge.cursor.uris import from_uri
+from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError
+from bridge.history.catalog import Catalog, is_hidden, title_of
 from bridge.history.folding import Fold, fold
 from bridge.history.period import Period, When
+from bridge.history.projects import spellings
 from bridge.history.types import (
     LibraryConfig,
     Message,
@@ -31,7 +32,6 @@ from bridge.model import ToolStatus, ToolUse
 T = TypeVar("T")
 Sort = Literal["started", "active"]
 
-_OPENING_BUBBLES = 50  # looked through for a first prompt
 LIVE_SECONDS = 3600  # a chat saved as running, with no heartbeat for this long, was cut off by a crash
 
 
@@ -60,43 +60,15 @@ def find_chat(session_id: str, config: LibraryConfig | None) -> tuple[Profile, S
     if not isinstance(session_id, str):
         raise InvalidConfigError("session_id", session_id, "a string")
     with open_reader(config) as reader:
-        return reader.profile, resolve_chat(reader, session_id)
+        return reader.profile, reader.find(session_id)
 
 
-def resolve_chat(reader: Reader, given: str) -> StoredChat:
-    """The chat that a user means by an id, the start of one, or a whole title in any case."""
-    try:
-        return reader.find(given)
-    except SessionNotFoundError:
-        wanted = to_title(given).casefold()
-        titled = [chat for chat in reader.chats() if wanted and _title(reader, chat).casefold() == wanted]
-        if not titled:
-            raise
-    titled = narrow(titled, LibraryConfig()) or titled  # a chat that lists show goes before a hidden one
-    if len(titled) > 1:
-        raise SessionNotFoundError(given, tuple(chat.head.id for chat in titled), is_title=True)
-    return titled[0]
-
-
-def _title(reader: Reader, chat: StoredChat) -> str:
-    """Its name, or else its first prompt, or else whatever is said first."""
-    if chat.head.name or chat.is_empty:
-        return chat.head.name or ""
-    first = ""
-    with suppress(BridgeError):  # one unreadable file must not cost a whole list
-        for bubble in islice(reader.bubbles(chat, keep=0), _OPENING_BUBBLES):
-            if bubble.role == "user" and not bubble.is_injected and bubble.text.strip():
-                return to_title(bubble.text)
-            first = first or to_title(bubble.text)
-    return first
-
-
-def open_reader(config: LibraryConfig | None) -> Reader:
+def open_reader(config: LibraryConfig | None) -> Catalog:
     data_path = config.data_path if config else None
     profile = locate(data_path)
     if data_path and not os.path.exists(given := absolute(data_path)):
         raise DatabaseNotFoundError(given)
-    return Reader(profile)
+    return Catalog(profile)
 
 
 def select(
@@ -127,10 +99,10 @@ def narrow(
     if period and period != Period():
         chats = [chat for chat in chats if period.holds(chat.head)]
     if not config.include_hidden:
-        chats = [chat for chat in chats if not (chat.is_empty or chat.head.is_draft or chat.head.is_subagent)]
+        chats = [chat for chat in chats if not is_hidden(chat)]
     if workspace := workspace_of(config):
-        wanted = _spellings(workspace)
-        places = {place for place in {chat.head.workspace for chat in chats} if place and _spellings(place) & wanted}
+        wanted = spellings(workspace)
+        places = {place for place in {chat.head.workspace for chat in chats} if place and spellings(place) & wanted}
         chats = [chat for chat in chats if chat.head.workspace in places]
     moment = last_active if sort == "active" else began
     return sorted(chats, key=lambda chat: (-(moment(chat.head) or 0), chat.head.id))
@@ -188,7 +160,7 @@ class ChatSource:
 
     def opening(self) -> str | None:
         with suppress(BridgeError), Reader(self.profile) as reader:
-            return _title(reader, self.chat)
+            return title_of(reader, self.chat)
         return None
 
 
@@ -196,9 +168,3 @@ def _to_tool_call(tool: ToolUse, chat: StoredChat, called_at: float | None) -> T
     status = tool_status(tool, chat, called_at)
     result = tool.result if status == "completed" else None
     return ToolCall(tool.name, status, dict(tool.params), result, tool.error, list(tool.files))
-
-
-def _spellings(place: str) -> set[str]:
-    return (
-        {identity(place), os.path.realpath(place)} if place.startswith("/") and "\0" not in place else {identity(place)}
-    )

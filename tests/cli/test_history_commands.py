@@ -54,6 +54,7 @@ def test_list_as_json(chat):
         {
             "id": ID,
             "name": "Fix checkout",
+            "title": "Fix checkout",
             "workspace": "/home/dev/shop",
             "timestamp": "2026-06-01T09:00:00+00:00",
             "isArchived": False,

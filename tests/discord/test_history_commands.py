@@ -43,25 +43,36 @@ async def test_search_shows_the_newest_chats_that_match_and_its_button_opens_one
     old_chat(rig, "A post", BLOG, answer="strasse", days=9)
     await start(rig)
     channel = rig.discord.channel
-    found = await rig.discord.command(channel, "search", query="strasse")
+    found = await rig.discord.command(channel, "search", query="strasse", exact=True)
     assert checked(found).startswith("`1` **Chat 1** · shop\n> The **Straße** 1 is \\*closed\\*")
-    assert "2 matching lines" in found.text and found.text.endswith(search.MORE)
+    assert "2 matching lines" in found.text and found.text.endswith(search.MORE.format(command="search"))
     assert found.answers[0].buttons == [f"Open {number}" for number in range(1, 6)]
     await restart(rig)
     opened = checked(await rig.discord.press(found.answers[0], "Open 3"))
     assert opened.endswith(f"<#{rig.discord.thread('Chat 3').id}>")
     assert (await said(rig, channel, "search", query="strasse", project="blog")).startswith("`1` **A post**")
-    assert await said(rig, channel, "search", query='" OR *') == search.NOTHING
+    assert await said(rig, channel, "search", query='" OR *', exact=True) == search.NO_SUCH_TEXT
 
 
-async def test_search_cannot_be_made_to_show_a_piece_of_a_secret(rig):
+async def test_search_neither_shows_nor_confirms_a_piece_of_a_secret(rig):
     key = f"-----BEGIN PRIVATE KEY-----\n{KEY_LINE}\n-----END PRIVATE KEY-----"
     old_chat(rig, "Keys", answer=f"needle {'x' * 45} {TOKEN}\n{key}")
     await start(rig)
-    told = await said(rig, rig.discord.channel, "search", query="needle")
-    assert "**needle**" in told and "ghp_" not in told
-    told = await said(rig, rig.discord.channel, "search", query=KEY_LINE[:8])
-    assert search.IN_A_SECRET in told and KEY_LINE[8:16] not in told
+    for exact, nothing in ((False, search.NOTHING), (True, search.NO_SUCH_TEXT)):
+        told = await said(rig, rig.discord.channel, "search", query="needle", exact=exact)
+        assert "**needle**" in told and "ghp_" not in told
+        assert await said(rig, rig.discord.channel, "search", query=KEY_LINE[:8], exact=exact) == nothing
+
+
+async def test_search_finds_a_chat_by_its_words_or_says_which_are_missing(rig):
+    old_chat(rig, "Stripe webhook", answer="It *charges* twice @everyone", days=9)
+    old_chat(rig, "Recent", answer="Stripe is fine", days=1)
+    await start(rig)
+    told = await said(rig, rig.discord.channel, "search", query="twice charged stripe")
+    assert told.startswith("`1` **Stripe webhook** · shop\n> It \\***charges**\\* **twice** @\u200beveryone\n-# <t:")
+    assert "Recent" not in told
+    told = await said(rig, rig.discord.channel, "search", query="webhook zebra")
+    assert told.startswith(f"{search.NEAREST}\n`1` **Stripe webhook** · shop\n-# without zebra · <t:")
 
 
 async def test_diff_shows_the_turn_or_the_chat_inline_when_short_and_else_as_a_file(rig):

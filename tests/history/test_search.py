@@ -202,7 +202,7 @@ def test_index_is_owner_only(cursor):
     talk(cursor)
     results = iter_search("why")
     next(results)
-    modes = {path.name[-3:]: stat.S_IMODE(path.stat().st_mode) for path in paths.cache_dir().iterdir()}
+    modes = {path.name[-3:]: stat.S_IMODE(path.stat().st_mode) for path in paths.cache_dir().glob("search-*")}
     assert modes == {".db": 0o600, "wal": 0o600, "shm": 0o600}
     assert stat.S_IMODE(paths.cache_dir().stat().st_mode) == 0o700
     results.close()

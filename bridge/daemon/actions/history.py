@@ -13,6 +13,7 @@ import time
 from typing import Any, TypeVar
 
 from bridge.discord.findings import Changes, Exchange, Format, Hit, Stats, Upload
+from bridge.discord.found import Found
 from bridge.errors import BridgeError
 from bridge.model import ChatHead
 from bridge.settings import Settings
@@ -35,6 +36,9 @@ class History:
 
     async def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
         return await self._run(list[Hit], "search", query, workspace, most_chats)
+
+    async def find(self, query: str, workspace: str | None, most_chats: int) -> list[Found]:
+        return await self._run(list[Found], "find", query, workspace, most_chats)
 
     async def chats(self) -> list[ChatHead]:
         self._chats = await self._run(list[ChatHead], "chats")

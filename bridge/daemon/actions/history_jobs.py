@@ -12,17 +12,19 @@ from itertools import groupby, islice
 
 from bridge.cursor.heads import last_active
 from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Exchange, Format, Hit, Stats, Upload
+from bridge.discord.found import Found
 from bridge.errors import BridgeError, SessionNotFoundError
 from bridge.export.api import chat_diffs, export_bytes
 from bridge.export.options import Options
 from bridge.history.analysis.api import analyze
+from bridge.history.find.api import find_chats
+from bridge.history.find.types import FindResult
 from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.matching import fold_case, spans
 from bridge.history.search import iter_search
 from bridge.history.sessions import open_reader, select, to_session
 from bridge.history.types import LibraryConfig, SearchResult, Session
 from bridge.model import ChatHead
-from bridge.redact import redact
 from bridge.settings import Settings
 from bridge.sync.binding import BACKFILL_TURNS, thread_title
 
@@ -38,9 +40,15 @@ class Jobs:
         self._config = LibraryConfig(settings.cursor.data_path)
 
     def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
-        results = iter_search(query, replace(self._config, workspace=workspace))
+        results = iter_search(query, replace(self._config, workspace=workspace), redact=True)
         by_chat = groupby((r for r in results if self._mirrors(r.session.workspace)), lambda result: result.session.id)
         return [_hit(next(found), 1 + sum(1 for _ in found), query) for _, found in islice(by_chat, most_chats)]
+
+    def find(self, query: str, workspace: str | None, most_chats: int) -> list[Found]:
+        config = replace(self._config, workspace=workspace, limit=most_chats)
+        return list(
+            map(_found, find_chats(query, config, redact=True, allows=lambda head: self._mirrors(head.workspace)))
+        )
 
     def chats(self) -> list[ChatHead]:
         with open_reader(self._config) as reader:
@@ -108,18 +116,21 @@ class Jobs:
 
 
 def _hit(first: SearchResult, lines: int, query: str) -> Hit:
-    session = first.session
-    message = next(islice(session.iter_messages(), first.message_index, None), None)
-    # The whole message is redacted, because one line of a private key does not look like a secret.
-    text = redact(message.content if message else "")
+    text = first.match
     start, end = next(spans(text, fold_case(query)), (0, 0))
-    before, after = text[:start].rpartition("\n")[2], text[end:].partition("\n")[0]
+    before, after = text[:start], text[end:]
     excerpt = (
         "…" * (len(before) > BEFORE) + before[-BEFORE:],
         text[start:end],
         after[:AFTER] + "…" * (len(after) > AFTER),
     )
-    return Hit(_head(session), excerpt, lines)
+    return Hit(_head(first.session), excerpt, lines)
+
+
+def _found(result: FindResult) -> Found:
+    match = next((match for match in result.matches if match.kind != "title"), None)
+    excerpt = (match.text, tuple(match.highlights)) if match else ("", ())
+    return Found(_head(result.session), *excerpt, tuple(result.missing), result.is_nearest)
 
 
 def _head(session: Session) -> ChatHead:
