@@ -3,15 +3,20 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal, TypeVar
 
-from bridge.cursor.heads import last_active
+from bridge.cursor.heads import began, last_active
 from bridge.cursor.locate import Profile, absolute, locate
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.cursor.uris import from_uri, identity
-from bridge.errors import DatabaseNotFoundError, InvalidConfigError
+from bridge.cursor.uris import from_uri
+from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError
+from bridge.history.catalog import Catalog, is_hidden, title_of
 from bridge.history.folding import Fold, fold
+from bridge.history.period import Period, When
+from bridge.history.projects import spellings
 from bridge.history.types import (
     LibraryConfig,
     Message,
@@ -24,19 +29,30 @@ from bridge.history.types import (
 )
 from bridge.model import ToolStatus, ToolUse
 
+T = TypeVar("T")
+Sort = Literal["started", "active"]
+
 LIVE_SECONDS = 3600  # a chat saved as running, with no heartbeat for this long, was cut off by a crash
 
 
-def list_sessions(config: LibraryConfig | None = None) -> PaginatedResult[Session]:
-    """The chats, newest first. No message is read until a session's `messages` or `message_count` is used."""
-    config = config or LibraryConfig()
+def list_sessions(
+    config: LibraryConfig | None = None, *, sort: Sort = "started", since: When | None = None, until: When | None = None
+) -> PaginatedResult[Session]:
+    """The chats, newest first: by when they began, or with `sort="active"` by their last activity.
+
+        for session in list_sessions(sort="active", since="7d"):
+            print(session.title, session.metadata.last_modified)
+
+    No message is read until a session's `messages` or `message_count` is used, or the `title` of one with no name.
+    """
+    config, period = config or LibraryConfig(), Period.parse(since, until)
     with open_reader(config) as reader:
-        chats, pagination = paginate(select(reader, config), config)
+        chats, pagination = paginate(select(reader, config, period, sort), config)
     return PaginatedResult([to_session(reader.profile, chat) for chat in chats], pagination)
 
 
 def get_session(session_id: str, config: LibraryConfig | None = None) -> Session:
-    """The chat with this id, or the only one whose id begins so. Drafts and subagents open too."""
+    """The chat with this id, or the only one with this start of an id or this title. Drafts and subagents open too."""
     return to_session(*find_chat(session_id, config))
 
 
@@ -47,20 +63,22 @@ def find_chat(session_id: str, config: LibraryConfig | None) -> tuple[Profile, S
         return reader.profile, reader.find(session_id)
 
 
-def open_reader(config: LibraryConfig | None) -> Reader:
+def open_reader(config: LibraryConfig | None) -> Catalog:
     data_path = config.data_path if config else None
     profile = locate(data_path)
     if data_path and not os.path.exists(given := absolute(data_path)):
         raise DatabaseNotFoundError(given)
-    return Reader(profile)
+    return Catalog(profile)
 
 
-def select(reader: Reader, config: LibraryConfig) -> list[StoredChat]:
+def select(
+    reader: Reader, config: LibraryConfig, period: Period | None = None, sort: Sort = "started"
+) -> list[StoredChat]:
     """The chats that `config` asks for, newest first, before `limit` and `offset`."""
-    return narrow(reader.chats(workspace_of(config)), config)
+    return narrow(reader.chats(workspace_of(config)), config, period, sort)
 
 
-def paginate(chats: list[StoredChat], config: LibraryConfig) -> tuple[list[StoredChat], Pagination]:
+def paginate(chats: list[T], config: LibraryConfig) -> tuple[list[T], Pagination]:
     end = None if config.limit is None else config.offset + config.limit
     has_more = end is not None and end < len(chats)
     return chats[config.offset : end], Pagination(len(chats), config.limit, config.offset, has_more)
@@ -73,21 +91,28 @@ def workspace_of(config: LibraryConfig) -> str | None:
     return os.path.normpath(workspace) if workspace.startswith("/") else from_uri(workspace)
 
 
-def narrow(chats: list[StoredChat], config: LibraryConfig) -> list[StoredChat]:
+def narrow(
+    chats: list[StoredChat], config: LibraryConfig, period: Period | None = None, sort: Sort = "started"
+) -> list[StoredChat]:
+    if sort not in ("started", "active"):
+        raise InvalidConfigError("sort", sort, "'started' or 'active'")
+    if period and period != Period():
+        chats = [chat for chat in chats if period.holds(chat.head)]
     if not config.include_hidden:
-        chats = [chat for chat in chats if not (chat.is_empty or chat.head.is_draft or chat.head.is_subagent)]
+        chats = [chat for chat in chats if not is_hidden(chat)]
     if workspace := workspace_of(config):
-        wanted = _spellings(workspace)
-        places = {place for place in {chat.head.workspace for chat in chats} if place and _spellings(place) & wanted}
+        wanted = spellings(workspace)
+        places = {place for place in {chat.head.workspace for chat in chats} if place and spellings(place) & wanted}
         chats = [chat for chat in chats if chat.head.workspace in places]
-    return sorted(chats, key=lambda chat: (-(_began(chat) or 0), chat.head.id))
+    moment = last_active if sort == "active" else began
+    return sorted(chats, key=lambda chat: (-(moment(chat.head) or 0), chat.head.id))
 
 
 def to_session(profile: Profile, chat: StoredChat) -> Session:
     head = chat.head
     metadata = SessionMetadata(last_modified=chat.moment(last_active(head)))
-    began = chat.moment(_began(chat))
-    return Session(head.id, head.name, head.workspace, began, head.is_archived, metadata, ChatSource(profile, chat))
+    started = chat.moment(began(head))
+    return Session(head.id, head.name, head.workspace, started, head.is_archived, metadata, ChatSource(profile, chat))
 
 
 def to_message(folded: Fold, chat: StoredChat) -> Message:
@@ -133,18 +158,13 @@ class ChatSource:
         with Reader(self.profile) as reader:
             return sum(1 for _ in fold(reader.bubbles(self.chat, keep=0)))
 
+    def opening(self) -> str | None:
+        with suppress(BridgeError), Reader(self.profile) as reader:
+            return title_of(reader, self.chat)
+        return None
+
 
 def _to_tool_call(tool: ToolUse, chat: StoredChat, called_at: float | None) -> ToolCall:
     status = tool_status(tool, chat, called_at)
     result = tool.result if status == "completed" else None
     return ToolCall(tool.name, status, dict(tool.params), result, tool.error, list(tool.files))
-
-
-def _began(chat: StoredChat) -> float | None:
-    return chat.head.created_at or chat.head.updated_at or chat.head.active_at
-
-
-def _spellings(place: str) -> set[str]:
-    return (
-        {identity(place), os.path.realpath(place)} if place.startswith("/") and "\0" not in place else {identity(place)}
-    )

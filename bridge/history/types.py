@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from bridge.cursor.uris import is_absolute
 from bridge.errors import InvalidConfigError
 from bridge.model import Role, ToolStatus
 
 T = TypeVar("T")
+
+UNTITLED = "(untitled)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,21 @@ class MessageMetadata:
 
 
 @dataclass(frozen=True, slots=True)
+class MessagePart:
+    """One thought, piece of text or tool call."""
+
+    kind: Literal["thinking", "text", "tool_call"]
+    text: str | None = None  # for the first two kinds
+    tool_call: ToolCall | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
+    """The `parts` of all messages, one after another, are the chat in its recorded order.
+
+    A thought that led to a call is among the parts of that call's message, though it is a later message's `thinking`.
+    """
+
     id: str
     role: Role
     content: str  # never empty
@@ -62,6 +78,7 @@ class Message:
     thinking: str | None = None
     model: str | None = None
     metadata: MessageMetadata = MessageMetadata()
+    parts: list[MessagePart] = field(default_factory=list, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +92,8 @@ class MessageSource(Protocol):
 
     def count(self) -> int: ...
 
+    def opening(self) -> str | None: ...
+
 
 @dataclass(frozen=True)
 class Session:
@@ -87,6 +106,11 @@ class Session:
     is_archived: bool
     metadata: SessionMetadata
     _source: MessageSource = field(repr=False, compare=False)
+
+    @cached_property
+    def title(self) -> str:
+        """What to call it, in one line: its name, or else the start of its first prompt."""
+        return self.name or self._source.opening() or UNTITLED
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -127,3 +151,6 @@ class Pagination:
 class PaginatedResult(Generic[T]):
     data: list[T]
     pagination: Pagination
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.data)
