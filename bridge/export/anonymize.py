@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
+
+from bridge.export.user_names import ANYBODY, rules_for
 
 _SLASH = r"(?:\\{1,4}|/|%2[Ff]|%5[Cc])"
 _NAME = r"(?:[\w.@+$-]|%20){1,64}"
@@ -15,42 +18,43 @@ HOME = re.compile(
     rf"|(?:/var)?{_SLASH}(?:Users|home){_SLASH}{_NAME}|/root(?=/))"
 )
 OWNER = re.compile(r"[/\\](?:Users|home)[/\\]([^/\\]+)")
-# These name nobody, and hiding them outside paths would mangle `npm run dev`.
-COMMON_NAMES = frozenset({"admin", "app", "dev", "developer", "node", "root", "runner", "test", "ubuntu", "user"})
 
 
 def anonymizer(workspace: str | None) -> Callable[[str], str]:
-    """Any home folder becomes `~`. The names of this user and of the workspace's owner become `user` everywhere."""
+    """Any home folder becomes `~`, and a name becomes `user` where it is one.
+
+    The names of this user and of the workspace's owner are known, and so are found in more places than others.
+    """
     home = Path.home()
     names = {home.name, *OWNER.findall(unquote(workspace or ""))} - {""}
-    spellings = {form for name in names for form in (name, name.replace(" ", "%20"), re.sub(r"[\W_]", "-", name))}
-    distinct = {name for name in spellings if len(name) > 2 and name.lower() not in COMMON_NAMES}
-
-    def any_of(words: set[str]) -> str:
-        return "|".join(map(re.escape, sorted(words, key=len, reverse=True))) or "(?!)"
-
-    steps: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
-        (rf"{_START}{re.escape(str(home))}(?![\w-])" if home.name else "(?!)", "~"),
+    forms = {form for name in names for form in (name, name.replace(" ", "%20"), re.sub(r"[\W_]", "-", name))}
+    spellings = sorted(forms, key=lambda form: (-len(form), form))
+    any_spelling = "|".join(map(re.escape, spellings)) or "(?!)"
+    folders = [
+        (re.compile(rf"{_START}{re.escape(str(home))}(?![\w-])" if home.name else "(?!)"), "~"),
         # Before HOME, which would stop at a space in the name. Also catches remote URIs and Cursor's project slugs.
-        (rf"((?:Users|home)(?:{_SLASH}|-))(?:{any_of(spellings)})(?![^\W_])", r"\1user"),
-        (HOME.pattern, "~"),
-        (rf"([-dl][-rwxsStT]{{9}}[@+.]? {{1,9}}\d{{1,9}} )({any_of(names)}) (?: {{0,9}}\2(?= ))?", _listed_owner),
-        (rf"(?<![\w.-])(?:{any_of(names)})(?=@[\w.-]{{1,64}}[: ])", "user"),  # a shell's prompt
-        (rf"(?i)(?<![^\W_])(?:{any_of(distinct)})(?![^\W_])", "user"),
+        (re.compile(rf"((?:Users|home)(?:{_SLASH}|-))(?:{any_spelling})(?![^\W_])"), r"\1user"),
+        (HOME, "~"),
     ]
-    compiled = [(re.compile(pattern), replacement) for pattern, replacement in steps]
-    clues = {"users", "home", "root", *(name.lower() for name in spellings)}
+    folder_clues = {"users", "home", "root", home.name.lower()}
+    rules = [*ANYBODY, *(rule for name in spellings for rule in rules_for(name))]
+    places = [(rule.clue, re.compile(rule.pattern)) for rule in rules]
 
     def anonymize(text: str) -> str:
         lowered = text.lower()
-        if any(clue in lowered for clue in clues):
-            for pattern, replacement in compiled:
+        if any(clue in lowered for clue in folder_clues):
+            for pattern, replacement in folders:
                 text = pattern.sub(replacement, text)
+        for clue, pattern in places:
+            if clue in lowered:
+                text = pattern.sub(_without_names, text)
         return text
 
     return anonymize
 
 
-def _listed_owner(line: re.Match[str]) -> str:
-    """In the output of `ls -l`."""
-    return line[1] + line[0][len(line[1]) :].replace(line[2], "user")
+def _without_names(found: re.Match[str]) -> str:
+    """The match, with `user` in place of each of its groups."""
+    spans = [found.span(group) for group, name in enumerate(found.groups(), 1) if name]
+    edges = [found.start(), *chain.from_iterable(spans), found.end()]
+    return "user".join(found.string[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))

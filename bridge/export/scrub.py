@@ -10,12 +10,14 @@ from bridge.cursor.context.types import Content
 from bridge.export.anonymize import anonymizer
 from bridge.export.options import Options
 from bridge.export.text import without_escapes
+from bridge.export.user_names import PERSON_KEYS
 from bridge.history.full_chat import MessagePart
 from bridge.redact import MARK, redact
 
 T = TypeVar("T")
 
 SHORT = 256  # paths, names and keys, which come again and again
+_PERSON_HINT = re.compile(PERSON_KEYS, re.IGNORECASE)
 _SECRET_HINT = re.compile(r"secret|token|pass|pw|key|credential|auth|salt|cookie", re.IGNORECASE)
 
 
@@ -53,8 +55,10 @@ class Scrubber:
         return Content(text, None if has_lost_secret else self._walk(content.rich_text))
 
     def _named(self, name: str, value: Any) -> Any:
-        """In {"password": "…"}, only the name gives the secret away."""
+        """In {"password": "…"}, only the name gives the secret away. So it is with the user in {"owner": "…"}."""
         value = self._walk(value)
+        if self._anonymize and isinstance(value, str) and len(value) <= SHORT and _PERSON_HINT.fullmatch(name):
+            value = self._anonymize(f"user: {value}").removeprefix("user: ")
         if self._redacts and isinstance(value, str) and MARK not in value and _SECRET_HINT.search(name):
             pair = msgspec.json.encode({name: value}).decode()
             return value if redact(pair) == pair else MARK

@@ -72,6 +72,88 @@ def test_anonymising(workspace, text, hidden):
     assert anonymizer(workspace)(text) == hidden
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("mark", "@pytest.mark.slow"),
+        ("mark", "from pytest import mark\nmark = mark(1)  # Mark it, then mark the rest with <mark>"),
+        ("mark", "npm i mark@2.1.0 mark@latest mark-js; src/mark/index.ts; owner = mark.owner"),
+        ("max", "sorted by max, max(a, b), max-width, MAX_SIZE"),
+        ("will", "Will it work? It will."),
+        ("ada", "ada.parse(x); url.ada; ada(1); ada_url; text-ada-001; ada = 1"),
+        ("node", "USER node\nnpm i node@latest; created by node"),
+        ("mark", "git@github.com:acme/shop.git root@box:/# lodash@4 ssh -T git@github.com"),
+        ("mark", "-rw-r--r-- 1 root wheel 5 Jun 1 mark"),
+    ],
+)
+def test_a_name_stays_where_it_is_a_word_or_code(name, text):
+    assert anonymizer(f"/home/{name}/shop")(text) == text
+
+
+@pytest.mark.parametrize("name", ["mark", "bob"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NAME@laptop:~$ ls",
+        "(venv) NAME@laptop:/srv/shop$ ls",
+        "ok\nNAME@laptop shop % ls",
+        "[NAME@fedora shop]$ ls",
+        "NAME@DESKTOP-1 MINGW64 /c/shop",
+        "laptop:shop NAME$ ls",
+        "NAME@NAMEs-MacBook-Pro shop % ls",
+        r'{"output":"ok\nNAME@laptop:~$ ls"}',
+        "ssh -p 22 NAME@10.0.0.2",
+        "-rw-r--r--  1 NAME  staff  5 Jun 1 a.py",
+        "total 8\ndrwxr-xr-x@ 12 NAME NAME 64 Jun 1 src",
+        "uid=1000(NAME) gid=1000(NAME) groups=1000(NAME),27(sudo)",
+    ],
+)
+def test_anybody_is_hidden_in_a_prompt_or_a_listing(name, text):
+    assert anonymizer("/home/mark/shop")(text.replace("NAME", name)) == text.replace("NAME", "user")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "USER=mark",
+        "mark\n",
+        "$ whoami\nmark\n$ ",
+        "/tmp/pytest-of-mark/pytest-0 ~mark/bin",
+        "chown -R mark:mark . && psql --username=mark",
+        "-rw-r--r-- 1 root mark 5 Jun 1 a.py",
+        "https://github.com/mark/shop # TODO(mark): mail mark@example.com",
+        '{"owner": "mark"}',
+    ],
+)
+def test_a_known_name_that_is_also_a_word_is_hidden_where_it_is_a_name(text):
+    assert anonymizer("/home/mark/shop")(text) == text.replace("mark", "user")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "hidden"),
+    [
+        ("mark", "Author: Mark Lane <mark.lane@example.com>", "Author: user <user@example.com>"),
+        ("mark", "Thanks, Mark. Mark it done.", "Thanks, user. Mark it done."),
+        ("alice", "Alice pushed alice/fix, said alice.", "user pushed user/fix, said user."),
+        ("jdoe", "com.jdoe.app jdoe_backup", "com.user.app user_backup"),
+    ],
+)
+def test_the_less_a_name_is_like_a_word_the_more_places_it_is_hidden_in(name, text, hidden):
+    assert anonymizer(f"/home/{name}/shop")(text) == hidden
+
+
+def test_an_anonymised_export_keeps_its_code_and_says_that_it_is_anonymised(cursor):
+    chat = cursor.new_chat("/home/mark/shop")
+    chat.turn("bob@laptop:~$ pytest /home/mark/shop", "Add `@pytest.mark.slow`")
+    chat.tool("mcp-github-list", {"owner": "mark", "tag": "mark"}, {})
+    written = export_session(chat.id, format="markdown", anonymize_paths=True)
+    for words in ("user@laptop:~$ pytest ~/shop", "@pytest.mark.slow", "**Anonymised:**"):
+        assert words in written
+    assert "Anonymised" not in export_session(chat.id, format="markdown")
+    document = exported(chat, anonymize_paths=True)
+    assert (document["anonymized"], each(document, "toolCalls")[0]["input"]) == (True, {"owner": "user", "tag": "mark"})
+
+
 def test_a_home_in_an_unusual_place_is_hidden(home):
     assert anonymizer(None)(f"{home}/shop") == "~/shop"
 
