@@ -36,7 +36,8 @@ def export(
     every: Annotated[bool, typer.Option("--all", help="Every chat, subagents included.")] = False,
     workspace: Annotated[str | None, typer.Option(metavar="DIR", help="With --all: only this project.")] = None,
     format: Annotated[
-        Format | None, typer.Option("--format", "-f", help="By default what --output ends in, else json.")
+        Format | None,
+        typer.Option("--format", "-f", help="md is markdown. By default what --output ends in, else json."),
     ] = None,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="PATH", help="A file or a folder. By default stdout.")

@@ -10,19 +10,33 @@ import typer
 from bridge.cli import options, output
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.export.text import model_name, one_line, printable, relative
+from bridge.export.text import model_name, one_line, printable, relative, telling_output
+from bridge.history.call_text import call_text
 from bridge.history.details import folds_with_diffs
 from bridge.history.folding import Fold
 from bridge.history.sessions import open_reader, to_session, tool_status
 from bridge.history.types import LibraryConfig, Message, Session
+from bridge.model import ToolUse
 
 app = typer.Typer(add_completion=False)
 
 _MARKS = {"completed": "✓", "error": "✗", "cancelled": "⊘", "running": "…"}
-_LONGEST_HIGHLIGHTED = 100_000  # characters; past this, highlighting would stall the page
+_LONGEST_FORMATTED = 100_000  # characters; a longer text is a paste or a dump, and is shown as it was typed
+_MARGINS = {"thought": "  ", "call": "  ", "told": "    ", "failure": "    ", "output": "    ", "diff": "    "}
+_STYLES = {
+    "title": "bold",
+    "detail": "dim",
+    "user": "bold green",
+    "assistant": "bold magenta",
+    "thought": "dim italic",
+    "call": "cyan",
+    "failure": "red",
+    "output": "dim",
+}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "magenta"}
 
 Kind = Literal[
-    "title", "detail", "user", "assistant", "prompt", "prose", "thought", "call", "failure", "output", "diff"
+    "title", "detail", "user", "assistant", "prompt", "prose", "thought", "call", "told", "failure", "output", "diff"
 ]
 
 
@@ -34,7 +48,12 @@ class Piece(NamedTuple):
 @app.command()
 def show(
     session_id: Annotated[
-        str, typer.Argument(metavar="ID", help="A chat's id, or its start.", autocompletion=options.complete_id)
+        str,
+        typer.Argument(
+            metavar="ID",
+            help="A chat's id, the start of one, or a title that only one chat has.",
+            autocompletion=options.complete_id,
+        ),
     ],
     full: Annotated[bool, typer.Option("--full", help="Also show what each tool returned.")] = False,
     no_pager: Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")] = False,
@@ -51,7 +70,7 @@ def show(
             output.write_json_with_array(output.session_json(session), "messages", messages, "messageCount")
         elif output.is_terminal():
             with nullcontext(sys.stdout) if no_pager else output.pager() as stream:
-                _print_rich(_pieces(reader, chat, session, full), stream)
+                _print_rich(_pieces(reader, chat, session, full), stream, session.workspace)
         else:
             _print_plain(_pieces(reader, chat, session, full))
 
@@ -75,28 +94,30 @@ def _pieces(reader: Reader, chat: StoredChat, session: Session, full: bool) -> I
     yield Piece("detail", " · ".join(one_line(detail, 4096) for detail in details if detail))
     index = -1
     for index, (folded, diffs) in enumerate(folds_with_diffs(reader, chat)):
-        yield Piece(folded.role, _heading(index, folded, chat))
-        if folded.thoughts:
-            yield Piece("thought", folded.thinking)
-        if folded.has_prose:
-            yield Piece("prompt" if folded.role == "user" else "prose", folded.content)
+        if folded.order:  # else it is only thoughts, which were shown before the calls that they led to
+            yield Piece(folded.role, _heading(index, folded, chat))
         diffs_by_call = iter(diffs)
-        for bubble in folded.calls:
-            for tool in bubble.tools:
+        for aspect, bubble in folded.order:
+            if aspect == "thinking":
+                yield Piece("thought", bubble.thinking)
+            elif aspect == "text":
+                yield Piece("prompt" if folded.role == "user" else "prose", folded.content)
+            for tool in bubble.tools if aspect == "tools" else ():
                 mark = _MARKS[tool_status(tool, chat, bubble.created_at)]
                 yield Piece("call", one_line(f"{mark} {tool.name} {relative(tool.subject, session.workspace)}", 400))
-                if tool.error:
-                    yield Piece("failure", tool.error if full else one_line(tool.error))
-                changes = next(diffs_by_call)
-                yield from (Piece("diff", diff) for diff in changes)
-                if tool.ask and tool.ask.kind == "plan" and tool.ask.text:
-                    yield Piece("prose", tool.ask.text)
-                for question in tool.ask.questions if tool.ask else ():
-                    yield Piece("output", "\n- ".join([question.prompt, *question.options]))
-                if full and tool.result and not changes:
-                    yield Piece("output", tool.result)
+                yield from _outcome(tool, next(diffs_by_call), full)
     if index < 0:
         yield Piece("detail", "This chat has no messages.")
+
+
+def _outcome(tool: ToolUse, diffs: list[str], full: bool) -> Iterator[Piece]:
+    if tool.error:
+        yield Piece("failure", tool.error if full else one_line(tool.error))
+    yield from (Piece("diff", diff) for diff in diffs)
+    if told := call_text(tool):
+        yield Piece("prose" if tool.kind == "plan" else "told", told)
+    if full and (result := telling_output(tool.result, is_told=bool(diffs or told))):
+        yield Piece("output", result)
 
 
 def _heading(index: int, folded: Fold, chat: StoredChat) -> str:
@@ -111,47 +132,35 @@ def _heading(index: int, folded: Fold, chat: StoredChat) -> str:
 
 
 def _print_plain(pieces: Iterable[Piece]) -> None:
-    margins = {"thought": "> ", "call": "  ", "failure": "    ", "output": "    ", "diff": "    "}
     for kind, text in pieces:
-        margin = margins.get(kind, "")
+        margin = "> " if kind == "thought" else _MARGINS.get(kind, "")
         gap = "\n" if kind in ("user", "assistant") else ""
         sys.stdout.write(gap + margin + printable(text).strip("\n").replace("\n", "\n" + margin) + "\n")
 
 
-def _print_rich(pieces: Iterable[Piece], stream: IO[str]) -> None:
-    from markdown_it import MarkdownIt
-    from rich.console import RenderableType
-    from rich.markdown import Markdown
-    from rich.padding import Padding
-    from rich.rule import Rule
-    from rich.syntax import Syntax
-    from rich.text import Text
+def _print_rich(pieces: Iterable[Piece], stream: IO[str], workspace: str | None) -> None:
+    from rich.cells import cell_len
+    from rich.segment import Segment
+    from rich.style import Style
+
+    from bridge.cli.terminal import Row, print_rows, wrap
+    from bridge.cli.terminal_prose import Prose
 
     console = output.console(stream)
-    # Rich would drop whatever looks like HTML, and chats about code are full of it.
-    parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["strikethrough", "table"])
-    styles = {"title": "bold", "detail": "dim", "thought": "dim italic", "call": "cyan", "failure": "red"}
-    styles |= {"output": "dim", "assistant": "bold magenta"}
+    width = console.width
+    prose = Prose(width, workspace)
 
-    def prose(text: str) -> Markdown:
-        markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
-        markdown.parsed = parser.parse(text)
-        for token in (child for block in markdown.parsed for child in block.children or ()):
-            token.content = printable(token.content)  # an entity can spell a control character
-            if token.type == "softbreak":
-                token.type = "hardbreak"
-        return markdown
-
-    for kind, raw in pieces:
-        text = printable(raw).strip("\n")
-        shown: RenderableType = Text(text, styles.get(kind, ""))
-        if kind == "user":
-            shown = Rule(Text(text, "bold green"), align="left", style="green")
-        elif len(text) <= _LONGEST_HIGHLIGHTED and (kind == "prose" or (kind == "prompt" and "```" in text)):
-            shown = prose(text)
-        elif len(text) <= _LONGEST_HIGHLIGHTED and kind == "diff":
-            shown = Syntax(text, "diff", theme="ansi_dark", word_wrap=True)
+    def rows(kind: Kind, text: str) -> Iterator[Row]:
+        style, margin = Style.parse(_STYLES.get(kind, "none")), _MARGINS.get(kind, "")
         if kind in ("user", "assistant"):
-            console.print()
-        indent = 4 if kind in ("failure", "output", "diff") else 2 if kind in ("thought", "call") else 0
-        console.print(Padding(shown, (0, 0, 0, indent), expand=False) if indent else shown)
+            yield []
+            text += " " + "─" * (width - cell_len(text) - 1) if kind == "user" else ""
+        is_markdown = kind in ("prose", "thought", "told") or (kind == "prompt" and "```" in text)
+        if is_markdown and len(text) <= _LONGEST_FORMATTED:
+            yield from prose.rows(text, style, margin, is_literal=kind == "prompt")
+            return
+        for line in text.expandtabs(4).split("\n"):
+            line_style = Style.parse(_DIFF_STYLES.get(line[:1], "none")) if kind == "diff" else style
+            yield from wrap([Segment(line, line_style)], width, margin)
+
+    print_rows(console, (row for kind, text in pieces for row in rows(kind, printable(text).strip("\n"))))

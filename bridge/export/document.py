@@ -11,7 +11,7 @@ from bridge.history.full_chat import OrderedMessage
 
 VERSION = "1.0.0"
 
-Format = Literal["json", "markdown", "html"]
+Format = Literal["json", "markdown", "md", "html"]  # `Options` spells md out
 Part = Literal["content", "thinking", "tools", "diffs", "context", "rules"]
 
 

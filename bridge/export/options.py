@@ -8,7 +8,7 @@ import pyrage
 from bridge.errors import BridgeError
 from bridge.export.document import Format, Part
 
-FORMATS: tuple[Format, ...] = get_args(Format)
+FORMATS: tuple[Format, ...] = ("json", "markdown", "html")
 PARTS: tuple[Part, ...] = get_args(Part)
 
 
@@ -22,6 +22,8 @@ class Options:
     recipients: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.format == "md":
+            object.__setattr__(self, "format", "markdown")
         if self.format not in FORMATS:
             raise BridgeError(f"{self.format!r} is not an export format. Choose from {', '.join(FORMATS)}.")
         if unknown := sorted(map(repr, self.omit.difference(PARTS))):

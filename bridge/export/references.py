@@ -12,8 +12,9 @@ from bridge.export.text import relative
 
 _CITATION = re.compile(r"(?:([\w+#-]{1,30})[: ])??(\d{1,9}):(\d{1,9}):(\S.*)")
 _NAMED_FILE = re.compile(r"([A-Za-z][\w+#-]{0,29}):(\S*[./]\S.*)")
-_CURSOR_LINK = re.compile(r"mdc:|cci:\d+://|(?:vscode|cursor)://file(?=/)")
-_OTHER_SCHEME = re.compile(r"(?!file:)[A-Za-z][A-Za-z0-9+-]+:(?!\d+(?:[-:]\d+)?$)|//|#|www\.|$")
+# What Cursor and its kin put before a path, and what anonymising leaves before a home folder.
+_PATH_PREFIX = re.compile(r"(?:cci:\d+://)?file://(?=~)|mdc:|cci:\d+://|(?:vscode|cursor)://file(?=[/~])")
+_NOT_A_FILE = re.compile(r"(?!file:)[A-Za-z][A-Za-z0-9+-]+:(?!\d+(?:[-:]\d+)?$)|//|#|www\.|[^./\\:]*$")
 _LINES = re.compile(r"(?:#L(\d{1,9})(?:-L?(\d{1,9}))?|:(\d{1,9})(?::\d{1,9})?(?:-(\d{1,9})(?::\d{1,9})?)?)$")
 _BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 
@@ -30,6 +31,17 @@ class Place(NamedTuple):
         lines = "" if self.start is None else f":{self.start}"
         return relative(self.path, workspace) + lines + ("" if self.end in (None, self.start) else f"-{self.end}")
 
+    @property
+    def language(self) -> str:
+        """The file's extension, or its name if it has none, which is how highlighters know a language."""
+        name = re.split(r"[/\\.]", self.path)[-1].lower()
+        return name if name.isalnum() else ""
+
+    def is_named_by(self, words: str) -> bool:
+        """Whether a link's own words say no more than `label` does."""
+        words = words.strip("` ").removeprefix("./")
+        return self.path.endswith(words) or self.label().endswith(words)
+
 
 def citation(info: str) -> Place | None:
     """What a fence cites, from all that follows its backticks: `12:14:src/main.py`, or the older `python:main.py`."""
@@ -41,10 +53,10 @@ def citation(info: str) -> Place | None:
 
 
 def file_link(url: str) -> Place | None:
-    """The file that a link's target names, or None where it is a web address, an anchor or anything else."""
-    if prefix := _CURSOR_LINK.match(url):
+    """The file that a link's target names, or None where it is a web address, an anchor or a bare word."""
+    if prefix := _PATH_PREFIX.match(url):
         url = url[prefix.end() :]
-    if _OTHER_SCHEME.match(url):
+    if _NOT_A_FILE.match(url):
         return None
     lines = _LINES.search(url)
     numbers = [int(number) for number in lines.groups() if number] if lines else []

@@ -15,8 +15,8 @@ _ESCAPES = re.compile(r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}[@-~]|\x1b\][^\x07\x
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PLAIN_BYTES = bytes({9, 10, *range(32, 256)} - {0x7F, 0xC2, 0xE2})  # in UTF-8, none of these starts a control
 _JSON_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")  # JSON lets these stand unescaped, and terminals obey them
-# An empty result, or the hashes under which Cursor keeps a file's two versions.
-_SAYS_NOTHING = re.compile(r'\{\s*(?:"(?:before|after)ContentId":\s*"[^"]*",?\s*)*\}')
+# The keys under which Cursor keeps an edited file's two versions.
+_CONTENT_HASH = re.compile(r'"(?:before|after)ContentId": ?"composer\.content\.\w*"(?:, ?)?')
 _VERBS = {
     "shell": "Run",
     "read": "Read",
@@ -97,14 +97,18 @@ def verb(call: "Call") -> str:
 
 def telling_output(output: str | None, *, is_told: bool) -> str:
     """A call's output, unless it would add nothing. `is_told` where a diff or the call's text has said it already."""
-    return "" if not output or is_told or _SAYS_NOTHING.fullmatch(output) else output
+    if not output or is_told:
+        return ""
+    if output.startswith('{"') and "ContentId" in output:
+        output = _CONTENT_HASH.sub("", output).replace(",}", "}")
+    return "" if output == "{}" else output
 
 
 def relative(text: str, workspace: str | None) -> str:
     """Paths as the project's own people write them."""
-    if not workspace or len(workspace) < 2:
+    if not workspace or len(workspace) < 2 or workspace not in text:
         return text
-    return text.replace(f"{workspace}/", "").replace(f"{workspace}\\", "")
+    return re.sub(rf"(?<![\w.~/\\]){re.escape(workspace)}[/\\]", "", text)
 
 
 def file_label(file: "File", workspace: str | None) -> str:

@@ -1,7 +1,11 @@
+import re
+
 import jsonschema
 import pytest
+from typer.testing import CliRunner
 
-from bridge import get_session
+from bridge import export_session, get_session
+from bridge.cli import show
 from bridge.export.document import schema
 from bridge.export.options import Options
 from bridge.export.reconstruction import Reconstruction
@@ -61,6 +65,14 @@ def test_steps_come_in_the_recorded_order(chat, script):
         for step in steps(message)
     ]
     assert [word.rpartition("/")[2] for word in shown] == recorded
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_markdown_and_show_follow_the_recorded_order(chat, script):
+    recorded = act_out(chat, script)
+    for written in (export_session(chat.id, format="markdown"), CliRunner().invoke(show.app, [chat.id]).output):
+        assert list(dict.fromkeys(re.findall(r"zz\w+", written))) == recorded
+        assert len(re.findall("zzH", written)) == script.count("H")
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ def test_a_fence_cites_a_file_and_its_lines(info, label):
         ("/shop/src/a.py#L3-L9", "src/a.py:3-9"),
         ("file:///shop/My%20Notes.md", "My Notes.md"),
         ("file:///c%3A/app/a.py", r"C:\app\a.py"),
+        ("file://~/shop/a.py#L12", "~/shop/a.py:12"),
         ("mdc:src/a.py", "src/a.py"),
         ("cci:1://file:///shop/a.py:4:0-9:1", "a.py:4-9"),
         ("vscode://file/shop/a.py:4:2", "a.py:4"),
@@ -39,6 +40,7 @@ def test_a_fence_cites_a_file_and_its_lines(info, label):
         ("javascript:alert(1)", None),
         ("//example.com/a", None),
         ("#usage", None),
+        ("event", None),
         ("", None),
     ],
 )
