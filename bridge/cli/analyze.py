@@ -13,8 +13,9 @@ from rich.text import Text
 from bridge.cli import options, output
 from bridge.cursor.context.types import Share
 from bridge.export import text
+from bridge.export.names import shorten
 from bridge.history.analysis.api import analyze
-from bridge.history.analysis.types import Analysis, ContextUsage, FileCount, ToolStats, ToolUsage, grouped
+from bridge.history.analysis.types import Analysis, ContextUsage, FileCount, Reading, ToolStats, ToolUsage, grouped
 from bridge.history.full_chat import open_chat, open_chats
 from bridge.history.types import LibraryConfig
 
@@ -57,10 +58,11 @@ def command(
     workspaces = {chat.head.workspace for chat in chats}
     root = workspaces.pop() if len(workspaces) == 1 else None
     title = (chats[0].head.name or "Untitled chat") if session_id is not None else config.workspace or "All chats"
+    names = {chat.head.id: chat.head.name or f"Untitled chat {chat.head.id[:8]}" for chat in chats}
     parts = [
         *_overview(str(title), analysis),
         *(_tools(analysis.tool_usage, root) if shown["toolUsage"] and chats else ()),
-        *(_context(analysis.context_usage, analysis.session_count, root) if shown["contextUsage"] and chats else ()),
+        *(_context(analysis.context_usage, names, root) if shown["contextUsage"] and chats else ()),
     ]
     for part in parts:
         console.print(part)
@@ -97,27 +99,25 @@ def _calls(rows: Sequence[ToolStats]) -> RenderableType:
     table = _table("left", "left", "right", "right", "right")
     for row in rows:
         table.add_row(
-            Text(text.one_line(row.name, 40)),
+            Text(shorten(row.name, 60), overflow="fold"),
             _bar(row.calls, rows[0].calls, row.failures),
             f"{row.calls:,}",
             Text(f"{row.failures:,} failed" if row.failures else "", "red"),
-            Text(text.time_taken(row.recorded_ms, row.estimated_ms), "dim"),
+            Text(
+                "\n".join(filter(None, [text.time_taken(row.recorded_ms, row.estimated_ms), row.partial_note])), "dim"
+            ),
         )
     return _indented(table)
 
 
-def _context(usage: ContextUsage, chats: int, root: str | None) -> Iterator[RenderableType]:
+def _context(usage: ContextUsage, names: dict[str, str], root: str | None) -> Iterator[RenderableType]:
+    chats = len(names)
     tokens = usage.recorded_tokens
     yield _heading("Tokens", f"{tokens.input:,} in, {tokens.output:,} out, recorded" if tokens else text.NOT_RECORDED)
     if usage.timeline:
-        yield _heading("Context window", "by message" if chats == 1 else "at the end of each chat")
+        yield _heading("Context window", "by message" if chats == 1 else "at the end of each chat, the fullest first")
         peak = max(usage.timeline, key=lambda reading: reading.tokens)
-        line = Text("  ")
-        for group in grouped(usage.timeline, 60):
-            highest = max(group, key=lambda reading: reading.tokens)
-            spark = SPARKS[round(highest.tokens / (peak.tokens or 1) * (len(SPARKS) - 1))]
-            line.append(spark, "cyan" if highest.basis == "recorded" else "dim cyan")
-        yield line
+        yield _sparks(usage.timeline, peak) if chats == 1 else _fullest(usage.timeline, names)
         recorded = sum(reading.basis == "recorded" for reading in usage.timeline)
         yield Text(f"  peak {peak.tokens:,} tokens ({peak.basis}), limit {text.number(usage.limit)}")
         yield Text(f"  readings: {recorded:,} recorded, {len(usage.timeline) - recorded:,} estimated", "dim")
@@ -129,6 +129,24 @@ def _context(usage: ContextUsage, chats: int, root: str | None) -> Iterator[Rend
     yield from _counts("Attached but never used", usage.unused_attachments, root)
     yield from _counts("Found by the agent itself", usage.discovered_files, root)
     yield from _counts("Read again and again", usage.reread_files, root)
+
+
+def _sparks(timeline: Sequence[Reading], peak: Reading) -> Text:
+    line = Text("  ")
+    for group in grouped(timeline, 60):
+        highest = max(group, key=lambda reading: reading.tokens)
+        spark = SPARKS[round(highest.tokens / (peak.tokens or 1) * (len(SPARKS) - 1))]
+        line.append(spark, "cyan" if highest.basis == "recorded" else "dim cyan")
+    return line
+
+
+def _fullest(endings: Sequence[Reading], names: dict[str, str]) -> RenderableType:
+    rows = sorted(endings, key=lambda reading: -reading.tokens)[:ROWS]
+    table = _table("left", "left", "right")
+    for row in rows:
+        tokens = f"{'~' * (row.basis == 'estimated')}{row.tokens:,}"
+        table.add_row(Text(text.one_line(names[row.session_id], 44)), _bar(row.tokens, rows[0].tokens), tokens)
+    return _indented(table)
 
 
 def _shares(title: str, basis: str, shares: Sequence[Share], mark: str) -> Iterator[RenderableType]:
@@ -144,10 +162,7 @@ def _counts(title: str, rows: Sequence[FileCount], root: str | None) -> Iterator
     yield _heading(title, "" if rows else "none")
     for row in rows[:ROWS]:
         count = f"  {row.count:,}×" if row.count > 1 else ""
-        line = text.one_line(text.relative(row.path, root), 4096)
-        if len(line) > NAME:  # a path ends in what matters most
-            line = f"{line[: NAME // 3]}…{line[NAME // 3 + 1 - NAME :]}"
-        yield Text.assemble("  ", line, (count, "dim"))
+        yield Text.assemble("  ", shorten(text.relative(row.path, root), NAME), (count, "dim"))
     if len(rows) > ROWS:
         yield Text("  and more; --json lists them", "dim")
 
@@ -164,8 +179,8 @@ def _bar(value: int, most: int, failed: int = 0) -> Text:
 
 def _table(*sides: JustifyMethod) -> Table:
     table = Table.grid(padding=(0, 2))
-    for side in sides:
-        table.add_column(justify=side, no_wrap=True)
+    for at, side in enumerate(sides):
+        table.add_column(justify=side, no_wrap=at > 0)  # a name wraps, since a cut one can look like another
     return table
 
 

@@ -13,6 +13,7 @@ from bridge.export import audit, destination, encryption, formats
 from bridge.export.audit import Surface
 from bridge.export.document import Format, Part
 from bridge.export.options import Options
+from bridge.export.progress import Progress, WatchedReconstruction
 from bridge.export.reconstruction import Reconstruction
 from bridge.export.scrub import Scrubber
 from bridge.history.full_chat import FullChat, open_chat
@@ -106,6 +107,16 @@ def to_stream(
     ready = Reconstruction(chat, options)
     audit.record(ready.id, options, surface, where)  # first: what has entered a stream cannot be taken back
     encryption.write(formats.render(ready, options.format), file, options, armored=armored)
+    return destination.file_name(ready.id, ready.header.session.name, options)
+
+
+def to_download(chat: FullChat, file: IO[bytes], options: Options, surface: Surface, progress: Progress) -> str:
+    """Fill a private `file` that is handed over only once it is whole. Returns a safe name for it."""
+    ready = WatchedReconstruction(chat, options, progress)
+    encryption.write(formats.render(ready, options.format), file, options)
+    file.flush()
+    progress("writing", len(ready), len(ready))  # encrypting takes a while, so this is a last chance to stop
+    audit.record(ready.id, options, surface, "download")
     return destination.file_name(ready.id, ready.header.session.name, options)
 
 

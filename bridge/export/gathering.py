@@ -7,6 +7,7 @@ from bridge.cursor.context.types import Context, File, FullMessage
 from bridge.cursor.uris import in_workspace
 from bridge.export.document import Summary
 from bridge.export.scrub import Scrubber
+from bridge.history.changed_files import ChangedFiles
 from bridge.history.window import estimate
 
 BUDGET = 8_000_000  # characters of attached files in the header
@@ -18,8 +19,7 @@ class Totals:
         self.models: dict[str, None] = {}
         self.subagent_ids: list[str] = []
         self.spent = (0, 0, 0)
-        self._workspace = workspace
-        self._files: dict[str, tuple[bool, bool]] = {}  # whether it was there before the chat, and after
+        self._files = ChangedFiles(workspace)
         self._added = self._removed = self._calls = self._searches = 0
 
     def add(self, message: FullMessage) -> None:
@@ -36,15 +36,13 @@ class Totals:
         self.subagent_ids += [call.subagent_id for call in message.tool_calls if call.subagent_id]
         for change in message.code_changes:
             if change.accepted is not False:
-                path = in_workspace(change.file, self._workspace)
-                was_there = self._files[path][0] if path in self._files else change.type != "create"
-                self._files[path] = (was_there, change.type != "delete")
+                self._files.add(change)
                 self._added += change.lines_added or 0
                 self._removed += change.lines_removed or 0
 
     def summary(self) -> Summary:
-        fates = list(self._files.values())
-        modified, created, deleted = map(fates.count, [(True, True), (False, True), (True, False)])
+        fates = list(self._files.fates().values())
+        modified, created, deleted = map(fates.count, ["edited", "created", "deleted"])
         return Summary(modified, created, deleted, self._added, self._removed, self._calls, self._searches)
 
 

@@ -2,16 +2,26 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import resources
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
 from bridge.export import markup, text
+from bridge.export.names import shorten
 from bridge.export.reconstruction import Reconstruction
+from bridge.export.steps import steps
+from bridge.export.view import View
 
 TICKS = 120
+WHOLE_CHAT = 300  # messages; up to here an export is one page, which the browser's own find can search
+EXPORT_PAGE = 50  # messages
+COLOURED_OUTPUT = 2_000_000  # characters, shared out among an export's messages
+STYLES = ("base.css", "chat.css")
+PAGE_SCRIPTS = ("theme.js", "times.js", "address.js")
+CHAT_SCRIPTS = ("messages.js", "reader.js", "replay.js", "context.js", "find.js", "chat.js")
 
 
 def environment(*packages: str) -> jinja2.Environment:
@@ -24,7 +34,7 @@ def environment(*packages: str) -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    found.globals.update(text=text, markup=markup, ticks=_ticks, pretty=text.pretty)
+    found.globals.update(text=text, markup=markup, steps=steps, ticks=_ticks, files_so_far=_files_so_far)
     found.filters["model_name"] = text.model_name
     return found
 
@@ -34,17 +44,24 @@ def asset(name: str, package: str = "bridge.export") -> str:
 
 
 def render(chat: Reconstruction) -> Iterator[str]:
-    style, script = asset("base.css") + asset("chat.css"), asset("theme.js") + asset("chat.js")
+    style = "".join(map(asset, STYLES))
+    script = "".join(map(asset, (*PAGE_SCRIPTS, *CHAT_SCRIPTS, "embedded.js")))
     policy = (
-        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        f"default-src 'none'; style-src {policy_hash(style)}; script-src {policy_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
     return _TEMPLATES.get_template("export.html").generate(
-        chat=chat, style=Markup(style), script=Markup(script), policy=policy
+        chat=chat,
+        view=View(chat.header.environment.workspace, coloured_output=COLOURED_OUTPUT // max(1, len(chat))),
+        page_size=WHOLE_CHAT if len(chat) <= WHOLE_CHAT else EXPORT_PAGE,
+        style=Markup(style),
+        script=Markup(script),
+        policy=policy,
     )
 
 
-def _hash(source: str) -> str:
+def policy_hash(source: str) -> str:
+    """How a content security policy allows exactly this inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
@@ -52,6 +69,25 @@ def _ticks(marks: list[str]) -> list[str]:
     """The replay bar's ticks. Where one stands for several messages, it shows the middle one."""
     count = min(TICKS, len(marks))
     return [marks[(2 * tick + 1) * len(marks) // (2 * count)] for tick in range(count)]
+
+
+def _files_so_far(chat: Reconstruction, view: View, show: Callable[[str, str], str]) -> list[dict[str, Any]]:
+    """Each moment at which a file was attached, read or changed, in order. `show` makes HTML of a file's text."""
+    moments: list[dict[str, Any]] = []
+
+    def add(message: int, step: int, icon: str, name: str, *tags: str | None, body: str | None = None) -> None:
+        entry = {"icon": icon, "name": shorten(name), "tags": list(filter(None, tags)), "body": body}
+        moments.append({"message": message, "step": step, **entry})
+
+    for file, first in zip(chat.header.context.files, chat.first_attached, strict=True):
+        is_todays = file.source == "disk"
+        body = show(file.content, file.path) if is_todays and file.content else None
+        note = file.note or ("today’s" if is_todays else None)
+        add(first, 0, "file", text.file_label(file, view.workspace), "attached", note, body=body)
+    for touch in chat.touches:
+        icon = {"read": "read", "deleted": "delete"}.get(touch.how, "edit")
+        add(touch.message, touch.step, icon, text.relative(touch.path, view.workspace), touch.how)
+    return sorted(moments, key=lambda moment: (moment["message"], moment["step"]))
 
 
 _TEMPLATES = environment()

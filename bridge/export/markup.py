@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pygments
 from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 from pygments import lexers
@@ -14,6 +15,8 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexer import Lexer
 from pygments.util import ClassNotFound
 
+from bridge.export.names import shorten
+from bridge.export.references import Place, citation, file_link, with_task_box
 from bridge.export.text import printable
 
 HIGHLIGHT_LIMIT = 30_000  # characters; Pygments is slow, and slower still on odd input
@@ -32,10 +35,15 @@ def is_web_link(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
-def prose(text: str) -> Markup:
+def name(text: str) -> Markup:
+    """A path or a tool's name, which wraps between its parts so that none of it has to be hidden."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/\\_])(?=[^/\\_])", shorten(text)))
+
+
+def prose(text: str, workspace: str | None = None, *, is_coloured: bool = True) -> Markup:
     if len(text) > PROSE_LIMIT:
         return Markup("<pre>{}</pre>").format(printable(text))
-    return Markup(_MARKDOWN.render(printable(text)))
+    return Markup(_MARKDOWN.render(printable(text), {"workspace": workspace, "is_coloured": is_coloured}))
 
 
 def code(text: str, language: str = "") -> Markup:
@@ -68,27 +76,73 @@ def diff_rows(diff: str, path: str) -> Iterator[DiffRow]:
 
 
 @lru_cache(maxsize=256)
-def _lexer(name: str) -> Lexer | None:
+def _lexer(language: str) -> Lexer | None:
     try:
-        find = lexers.get_lexer_for_filename if "." in name else lexers.get_lexer_by_name
-        found = find(name, stripnl=False)
+        find = lexers.get_lexer_for_filename if "." in language else lexers.get_lexer_by_name
+        found = find(language, stripnl=False)
     except ClassNotFound:
         return None
     return None if "raw" in found.aliases or found.name == "Raw token data" else found
 
 
-def _highlight(text: str, language: str, _attributes: str) -> str:
-    # Cursor cites code as ```12:20:src/app.py
-    return str(code(text, language.rpartition(":")[2]))  # as Markup, it would escape the tags put round it
+def _fence(_renderer: Any, tokens: Sequence[Token], index: int, _options: Any, env: Any) -> str:
+    """A code block, under its file and lines where it cites some."""
+    token = tokens[index]
+    place = citation(token.info)
+    language = "".join(token.info.split()[:1]) if place is None else place.path
+    named = Markup(' class="language-{}"').format(language) if language and place is None else ""
+    coloured = code(token.content, language if env["is_coloured"] else "")
+    block = Markup("<pre><code{}>{}</code></pre>\n").format(named, coloured)
+    if place is None:
+        return str(block)
+    caption = name(place.label(env["workspace"]))
+    return str(Markup('<figure class="cited"><figcaption>{}</figcaption>\n{}</figure>\n').format(caption, block))
+
+
+def _definition(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    """`[note]: a.py` is more likely meant to be read than to define a link."""
+    label, url = tokens[index].meta["label"], tokens[index].meta["url"]
+    return "" if is_web_link(url) else f"<p>{escape(f'[{label}]: {url}')}</p>\n"
 
 
 def _image(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
     return str(escape(f"![{tokens[index].content}]({tokens[index].attrGet('src')})"))
 
 
-def _link(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
-    tokens[index].attrs.update(rel="noreferrer noopener", target="_blank")
-    return str(renderer.renderToken(tokens, index, options, env))
+def _linked_file(url: str) -> Place | None:
+    """Code such as `rows[0](x)` has a link's shape, so a file needs a dot or a folder."""
+    place = file_link(url)
+    return place if place and re.search(r"[./\\]\w|/$", place.path) else None
+
+
+def _mark_links(state: StateCore) -> None:
+    """A web link opens apart from the page. A link to a file, which a page cannot open, becomes the file's name."""
+    for block in state.tokens:
+        tokens = block.children or []
+        opened = 0
+        for at, token in enumerate(tokens):
+            if token.type == "link_open":
+                opened = at
+            elif token.type == "link_close" and (place := _linked_file(str(tokens[opened].attrs["href"]))):
+                _name_file(tokens[opened : at + 1], place.label(state.env["workspace"]))
+            elif token.type == "link_close":
+                tokens[opened].attrs.update(rel="noreferrer noopener", target="_blank")
+
+
+def _name_file(link: Sequence[Token], label: str) -> None:
+    """The link's own words stay only if they say something that the file's name does not."""
+    is_repeat = "".join(token.content for token in link) in label
+    for token in link if is_repeat else (link[0], link[-1]):
+        token.type, token.content = "html_inline", ""
+    link[-1].content = f'{"" if is_repeat else " "}<code class="file">{name(label)}</code>'
+
+
+def _mark_tasks(state: StateCore) -> None:
+    for item, inline in zip(state.tokens, state.tokens[2:], strict=False):
+        is_task = item.type == "list_item_open" and inline.type == "inline"
+        if is_task and (boxed := with_task_box(inline.content)) != inline.content:
+            inline.content = boxed
+            item.attrSet("class", "task")
 
 
 def _cell(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
@@ -99,12 +153,15 @@ def _cell(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env:
 
 class _Markdown(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        return is_web_link(url)
+        return is_web_link(url) or _linked_file(url) is not None
 
 
-_MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True, "highlight": _highlight})
+_MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True, "inline_definitions": True})
+_MARKDOWN.core.ruler.before("inline", "tasks", _mark_tasks)
+_MARKDOWN.core.ruler.push("links", _mark_links)
+_MARKDOWN.add_render_rule("fence", _fence)
+_MARKDOWN.add_render_rule("definition", _definition)
 _MARKDOWN.add_render_rule("image", _image)
-_MARKDOWN.add_render_rule("link_open", _link)
 _MARKDOWN.add_render_rule("th_open", _cell)
 _MARKDOWN.add_render_rule("td_open", _cell)
 _MARKDOWN.render("*a*")  # builds the rule caches now, since two threads must not

@@ -22,6 +22,7 @@ class Column:
 class Plot:
     columns: list[Column]
     scale: list[str]  # top, middle, bottom
+    top: int  # tokens
     peak: Reading
 
 
@@ -40,4 +41,4 @@ def plot(usage: ContextUsage) -> Plot | None:
         is_summarized = any((reading.session_id, reading.message_index) in summarized for reading in group)
         sizes = (at + 0.1) * place, 0.8 * place, max(1, 100 * highest.tokens / top)
         columns.append(Column(highest, round(sizes[0], 2), round(sizes[1], 2), round(sizes[2], 2), is_summarized))
-    return Plot(columns, [f"{n / 1000:g}k" if n >= 1000 else str(n) for n in (top, top // 2, 0)], peak)
+    return Plot(columns, [f"{n / 1000:g}k" if n >= 1000 else str(n) for n in (top, top // 2, 0)], top, peak)

@@ -8,15 +8,20 @@ from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from markupsafe import Markup
 
 from bridge.errors import BridgeError
+from bridge.export import html
 from bridge.history.types import LibraryConfig
 from bridge.web.pages import Pages
 
 HOST = "127.0.0.1"
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
 HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": POLICY,
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cross-Origin-Opener-Policy": "same-origin",
@@ -49,25 +54,44 @@ async def serve(config: LibraryConfig, *, port: int = 0, redact: bool = True) ->
         await runner.cleanup()
 
 
+class _Refusal:
+    """The page for a request that is turned away. Its style is inline, since every file is behind the token."""
+
+    def __init__(self) -> None:
+        self._template = html.environment("bridge.web").get_template("refusal.html")
+        self._style = html.asset("base.css")
+        self._policy = POLICY.replace("style-src 'self'", f"style-src {html.policy_hash(self._style)}")
+
+    def __call__(self, reason: str) -> web.Response:
+        page = self._template.render(style=Markup(self._style), reason=reason)
+        headers = {"Content-Security-Policy": self._policy}
+        return web.Response(text=page, status=403, content_type="text/html", headers=headers)
+
+
 def _application(pages: Pages, token: str, tickets: set[str]) -> web.Application:
+    refuse = _Refusal()
+
     # The token is in the path and not in a cookie, because a cookie goes to every other port of this machine too.
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         name, _, port = request.headers.get("Host", "").partition(":")
         if name not in (HOST, "localhost") or not (port.isdecimal() or not port):
-            raise web.HTTPForbidden(text=f"The viewer answers only to {HOST} and localhost.")
+            return refuse(f"The viewer answers only to {HOST} and localhost.")
         if request.headers.get("Origin", f"http://{request.host}") != f"http://{request.host}":
-            raise web.HTTPForbidden(text="The viewer answers only its own pages.")
-        given = request.raw_path.removeprefix("/").partition("/")[0]
+            return refuse("The viewer answers only its own pages.")
+        given = request.rel_url.raw_path.removeprefix("/").partition("/")[0]
         if given in tickets:
             tickets.remove(given)
             raise web.HTTPFound(f"/{token}/")
         if not secrets.compare_digest(given.encode(errors="replace"), token.encode()):
-            raise web.HTTPForbidden(text="Open the whole address that `cursor-bridge ui` printed. It changes each run.")
+            return refuse(
+                "The address holds a secret token that changes at each run, and this one is not the present one."
+            )
         return await handler(request)
 
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
-        response.headers.update(HEADERS)
+        for name, value in HEADERS.items():
+            response.headers.setdefault(name, value)
 
     async def add_slash(_: web.Request) -> web.StreamResponse:
         raise web.HTTPFound(f"/{token}/")

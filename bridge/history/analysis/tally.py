@@ -18,6 +18,7 @@ from bridge.history.analysis.types import (
     ToolStats,
     ToolUsage,
 )
+from bridge.history.changed_files import ChangedFiles
 from bridge.history.window import estimate
 
 LISTED = 100  # entries in each list of files or repeats
@@ -47,11 +48,11 @@ class Tally:
         self._reread: Counter[str] = Counter()
 
     def add_chat(self, chat_id: str, workspace: str | None, messages: Iterable[FullMessage]) -> None:
-        files = _Files(workspace)
+        files, changed = _Files(workspace), ChangedFiles(workspace)
         repeats: dict[int, RepeatedCall] = {}
         self._readings, self._has_turns_model = [], False
         for index, message in enumerate(messages):
-            self._count(message, workspace)
+            self._count(message, changed)
             self._gauge(chat_id, index, message)
             files.add(message)
             for call in message.tool_calls:
@@ -63,6 +64,7 @@ class Tally:
                     repeat = RepeatedCall(chat_id, call.tool, call.subject[:300], 0)
                     repeats.setdefault(_identity(call), repeat).count += 1
         self._chats += 1
+        self._changed.update(changed.fates())
         self._last_readings += self._readings[-1:]
         self._repeats += [repeat for repeat in repeats.values() if repeat.count > 1]
         self._unused.update(list(files.unused))
@@ -74,7 +76,7 @@ class Tally:
         if breakdown:
             self._breakdowns.append(breakdown)
 
-    def _count(self, message: FullMessage, workspace: str | None) -> None:
+    def _count(self, message: FullMessage, changed: ChangedFiles) -> None:
         self._messages += 1
         self._text.update(estimate(message))
         if message.type == "user":
@@ -85,7 +87,7 @@ class Tally:
             self._has_turns_model = True
         for change in message.code_changes:
             if change.accepted is not False:
-                self._changed.add(in_workspace(change.file, workspace))
+                changed.add(change)
                 self._added += change.lines_added or 0
                 self._removed += change.lines_removed or 0
         self._tokens = add_tokens(self._tokens, message.token_count)
@@ -180,6 +182,8 @@ def _add_call(table: dict[str, ToolStats], name: str, call: Call) -> None:
         stats.recorded_ms = (stats.recorded_ms or 0) + call.duration
     elif call.estimated_duration is not None:
         stats.estimated_ms = (stats.estimated_ms or 0) + call.estimated_duration
+    else:
+        stats.untimed_calls += 1
 
 
 def _busiest(table: dict[str, ToolStats]) -> list[ToolStats]:

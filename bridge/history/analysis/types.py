@@ -14,6 +14,13 @@ class ToolStats(Record):
     failures: int = 0
     recorded_ms: int | None = None
     estimated_ms: int | None = None
+    untimed_calls: int = 0  # in neither sum
+
+    @property
+    def partial_note(self) -> str:
+        """What to say beside the times when they leave some calls out. Else empty."""
+        timed = self.calls - self.untimed_calls
+        return f"partial: {timed:,} of {self.calls:,} calls" if timed and self.untimed_calls else ""
 
 
 class RepeatedCall(Record):
@@ -62,7 +69,7 @@ class Analysis(Record):
     message_count: int
     prompt_count: int
     models: dict[str, int]  # prompts by model
-    files_changed: int
+    files_changed: int  # by each chat's net change, so not a file that a chat made and deleted again
     lines_added: int
     lines_removed: int
     tool_usage: ToolUsage

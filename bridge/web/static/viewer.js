@@ -1,111 +1,63 @@
-// What needs the server: paging through a chat, finding in it, and exporting it.
+// What every page of the viewer has: the sidebar, and a place that is kept.
 "use strict";
 
+const address = new Address("search");
+
 async function request(route, parameters, init) {
-  let response;
-  try {
-    response = await fetch(`${route}?${new URLSearchParams(parameters)}`, init);
-  } catch {
-    throw new Error("The viewer has stopped. Run cursor-bridge ui again, and open the address that it prints.");
-  }
+  const stopped = "The viewer has stopped. Run cursor-bridge ui again, and open the address that it prints.";
+  const response = await fetch(`${route}?${new URLSearchParams(parameters)}`, init).catch(() => null);
+  if (!response || response.status === 403) throw new Error(stopped); // a new run has a new token
   if (!response.ok) throw new Error(await response.text());
   return response;
 }
 
-/** Keeps an unbroken run of the chat's pages on the screen. */
-function pageThrough(list) {
-  const { id } = list.dataset, total = +list.dataset.total, size = +list.dataset.page;
-  const first = () => +(list.firstElementChild?.dataset.index ?? 0);
-  const end = () => first() + list.childElementCount;
-  let queue = Promise.resolve(), wanted;
-
-  async function reporting(work) {
-    try {
-      $("#trouble").hidden = true;
-      return await work();
-    } catch (error) {
-      $("#trouble").textContent = error.message;
-      $("#trouble").hidden = false;
-      document.body.classList.remove("playing");
-    }
-  }
-
-  async function load(index) {
-    if (index !== wanted || index < 0 || index >= total || $(`#m${index}`)) return;
-    const start = index - (index % size), page = document.createElement("template");
-    page.innerHTML = await (await request("messages", { id, start })).text();
-    if (!page.content.childElementCount) throw new Error("The chat has changed in Cursor. Reload this page.");
-    localizeTimes(page.content);
-    if (start + size === first()) {
-      const anchor = list.firstElementChild, before = anchor.getBoundingClientRect().top;
-      list.prepend(page.content);
-      $("#main").scrollTop += anchor.getBoundingClientRect().top - before;
-    } else if (start === end()) {
-      list.append(page.content);
-    } else {
-      list.replaceChildren(page.content);
-    }
-    showEnds();
-  }
-
-  function showEnds() {
-    $("#earlier").hidden = first() === 0;
-    $("#later").hidden = end() >= total;
-  }
-
-  source.load = (index) => {
-    wanted = index; // dragging the replay bar asks for many pages, and only the last matters
-    return (queue = queue.then(() => reporting(() => load(index))));
-  };
-  source.find = async (q) => (await reporting(async () => (await request("find", { id, q })).json())) ?? [];
-  $("#earlier").onclick = () => source.load(first() - 1);
-  $("#later").onclick = () => source.load(end());
-  const nearEnd = ([entry]) => entry.isIntersecting && queue.then(() => $(`#m${wanted ?? first()}`) && $("#later").click());
-  new IntersectionObserver(nearEnd, { root: $("#main"), rootMargin: "400px" }).observe($("#later"));
-  $("#find input").value = list.dataset.query;
-  showEnds();
+/** Keep the place in a list: the address names the topmost row, so that it holds even when rows come and go. */
+function keepRow() {
+  const rows = $$("main [data-row]"), row = rows.find((each) => each.dataset.row === address.get("from"));
+  if (row) scrollToOffset(row, address.state.offset ?? 0);
+  whenSettled(() => {
+    const top = $("#main").scrollTop ? (rows.find((each) => offsetOf(each) >= 0) ?? rows.at(-1)) : undefined;
+    address.set({ from: top?.dataset.row ?? null }, { offset: top && offsetOf(top) });
+  });
 }
 
-function offerExport(dialog) {
-  const form = $("form", dialog), fields = form.elements;
-  $("#open-export").onclick = () => dialog.showModal();
-  $("#cancel-export").onclick = () => dialog.close();
-  form.oninput = () => {
-    for (const field of $$("[data-for]", form)) field.disabled = field.dataset.for !== fields.encryption.value;
-    fields.again.setCustomValidity(fields.again.value === fields.passphrase.value ? "" : "The passphrases differ.");
-    $("#export-problem").textContent = "";
-  };
-  form.onsubmit = async (event) => {
-    event.preventDefault();
-    $("#download").disabled = true;
-    try {
-      const response = await request("export", {}, { method: "POST", body: new URLSearchParams(new FormData(form)) });
-      const link = document.createElement("a");
-      link.download = decodeURIComponent(response.headers.get("Content-Disposition").split("''")[1]);
-      link.href = URL.createObjectURL(await response.blob());
-      link.click();
-      setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-      fields.passphrase.value = fields.again.value = "";
-      dialog.close();
-    } catch (error) {
-      $("#export-problem").textContent = error.message;
-    }
-    $("#download").disabled = false;
-  };
+/** The sidebar is the same on every page, so it stays as it was left. */
+function keepSidebar(list) {
+  const { top = 0, open = {} } = JSON.parse(sessionStorage.getItem("sidebar")) ?? {};
+  for (const project of $$("details", list)) {
+    project.open = Boolean($("[aria-current]", project)) || (open[project.dataset.project] ?? project.open);
+    $("summary", project).onclick = () => (open[project.dataset.project] = !project.open);
+  }
+  list.scrollTop = top;
+  $("[aria-current]", list)?.scrollIntoView({ block: "nearest" });
+  addEventListener("pagehide", () => sessionStorage.setItem("sidebar", JSON.stringify({ top: list.scrollTop, open })));
 }
 
-addEventListener("DOMContentLoaded", () => {
+/** Have the Chat tab lead back to where the chat was left. */
+function keepChatTab(tab) {
+  const key = `place:${tab.search}`;
+  if (tab.ariaCurrent) addEventListener("pagehide", () => sessionStorage.setItem(key, location.search));
+  else tab.search = sessionStorage.getItem(key) ?? tab.search;
+}
+
+function offerMenu() {
   const showMenu = (isOpen) => document.body.classList.toggle("menu-open", isOpen);
   $("#menu").onclick = () => showMenu(true) && $("#close-menu").focus();
   $("#close-menu").onclick = () => showMenu(false) || $("#menu").focus();
-  $(".projects [aria-current]")?.scrollIntoView({ block: "nearest" });
-  if ($("#messages")) pageThrough($("#messages"));
-  if ($("#export")) offerExport($("#export"));
+  $("#scrim").addEventListener("click", () => showMenu(false));
+  addEventListener("pagehide", () => showMenu(false));
   addEventListener("keydown", (event) => {
     if (event.key === "Escape") showMenu(false);
-    if (!isShortcut(event) || !["/", "x"].includes(event.key)) return;
+    if (event.key !== "/" || !isShortcut(event)) return;
     event.preventDefault();
-    if (event.key === "x") $("#export")?.showModal();
-    else showMenu(true) && $("#search").select();
+    showMenu(!$("#search").checkVisibility() || document.body.classList.contains("menu-open"));
+    $("#search").select();
   });
-});
+}
+
+localizeTimes(document);
+offerMenu();
+keepSidebar($(".projects"));
+if ($(".tabs a")) keepChatTab($(".tabs a"));
+if (!$("#messages")) keepRow();
+if (document.activeElement === document.body) $("#main").focus({ preventScroll: true });

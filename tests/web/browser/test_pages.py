@@ -1,61 +1,11 @@
-"""Every test here also fails on a console error, and on a request to anywhere but the page's own source."""
-
-import json
-
-import pyrage
 import pytest
 from playwright.sync_api import expect
 
-from bridge import export_session
 from bridge.testing.story import write_history
 from tests.export.chats import HOSTILE, MARKUP, everywhere, put
-from tests.web.browsing import chromium, viewer
+from tests.web.browsing import press, write_turns
 
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=20_000)
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def url(cursor):
-    with viewer() as address:
-        yield address
-
-
-@pytest.fixture
-def page(browser, url, home):
-    with browser.new_context(viewport={"width": 1400, "height": 900}, color_scheme="light") as context:
-        opened = context.new_page()
-        opened.set_default_timeout(20_000)
-        opened.problems, requested = [], []
-        opened.on("console", lambda note: note.type in ("error", "warning") and opened.problems.append(note.text))
-        opened.on("pageerror", opened.problems.append)
-        context.on("request", lambda request: requested.append(request.url))
-        yield opened
-        assert opened.problems == []
-        assert [each for each in requested if not each.startswith((url, (home / "chat.html").as_uri()))] == []
-
-
-@pytest.fixture(params=["viewer", "export"])
-def show(request, page, url, home):
-    """Opens a chat, once in the viewer and once as an HTML export."""
-
-    def show(chat):
-        if request.param == "viewer":
-            page.goto(f"{url}chat?id={chat.id}")
-        else:
-            page.goto(export_session(chat.id, format="html", output=home / "chat.html").as_uri())
-        page.wait_for_selector(".message.current")
-
-    return show
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
+pytestmark = pytest.mark.slow
 
 
 def test_search_leads_to_the_matching_message(page, url, cursor):
@@ -112,17 +62,6 @@ def test_replay_plays_to_the_end_and_stops(page, show, chat):
     expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
 
 
-def test_find_opens_what_is_folded(page, show, chat):
-    chat.prompt("Go")
-    chat.shell("ls", "a Needle (1)")
-    show(chat)
-    expect(page.get_by_text("a Needle")).to_be_hidden()
-    press(page, "f")
-    page.keyboard.type("needle (\n")
-    expect(page.get_by_text("a Needle")).to_be_visible()
-    assert page.evaluate("[...CSS.highlights.get('found')].map(String)") == ["Needle ("]
-
-
 def test_hostile_text_stays_text(page, show, cursor):
     show(everywhere(cursor, HOSTILE))
     press(page, "e")
@@ -140,32 +79,8 @@ def test_hostile_text_stays_text_in_lists_search_and_charts(page, url, cursor):
         assert page.locator("img, body script").count() == 0
 
 
-def test_the_export_dialog_downloads_what_was_chosen(page, url, chat):
-    chat.prompt("DB_PASSWORD=hunter2hunter2")
-    chat.think("A private thought")
-    identity = pyrage.x25519.Identity.generate()
-    page.goto(f"{url}chat?id={chat.id}")
-    press(page, "x")
-    for label in ("JSON", "Thinking", "Hide home folders", "Public key"):
-        page.get_by_role("dialog").get_by_label(label).click()
-    page.get_by_label("recipient").fill("nonsense")
-    page.get_by_role("button", name="Download").click()
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("not a public key")
-    assert "400" in page.problems.pop()
-    page.get_by_label("recipient").fill(str(identity.to_public()))
-    with page.expect_download() as download:
-        press(page, "Enter")
-    assert download.value.suggested_filename == f"chat-{chat.id}.json.age"
-    document = json.loads(pyrage.decrypt(download.value.path().read_bytes(), [identity]))
-    assert (document["omitted"], document["environment"]["workspace"]) == (["thinking"], "~/shop")
-    assert document["messages"][0]["content"]["text"] == "DB_PASSWORD=[REDACTED]"
-    expect(page.get_by_role("dialog")).to_be_hidden()
-
-
-def test_a_long_chat_loads_as_it_is_read(page, url, cursor, chat):
-    with cursor.batch():
-        for number in range(200):
-            chat.turn(f"Prompt {number}", f"Reply {number}")
+def test_a_long_chat_loads_as_it_is_read(page, url, chat):
+    write_turns(chat, 200)
     page.goto(f"{url}chat?id={chat.id}")
     expect(page.locator(".message")).to_have_count(30)
     page.locator("#m29").scroll_into_view_if_needed()

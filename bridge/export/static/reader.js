@@ -1,0 +1,133 @@
+// Where the reader is in a chat: the current message, and in a replay the step of it that was shown last.
+"use strict";
+
+const formatNumber = (number) => number.toLocaleString("en-US");
+
+/** A "move" event follows each change of place, and each change to the messages around it. */
+class Reader extends EventTarget {
+  index;
+  step = 0;
+  #main = $("#main");
+  #latest = 0;
+  #isMoving = false;
+
+  constructor(messages) {
+    super();
+    this.messages = messages;
+    this.index = messages.first;
+    messages.addEventListener("change", () => this.#isMoving || this.#mark());
+    messages.list.addEventListener("click", ({ target }) => {
+      const message = target.closest(".message");
+      if (message && !this.isReplaying) this.show(+message.dataset.index, 0, null);
+    });
+    this.#main.addEventListener("scroll", () => this.#followScroll());
+  }
+
+  get isReplaying() {
+    return document.body.classList.contains("replaying");
+  }
+
+  set isReplaying(value) {
+    document.body.classList.toggle("replaying", value);
+  }
+
+  get current() {
+    return this.messages.at(this.index);
+  }
+
+  get steps() {
+    return this.current ? $$(".step", this.current) : [];
+  }
+
+  get isAtBottom() {
+    const main = this.#main;
+    return this.messages.end >= this.messages.total && main.scrollHeight - main.scrollTop - main.clientHeight < 80;
+  }
+
+  /** Go to a message, and scroll it to `block` unless that is null. Returns whether it got there. */
+  async show(to, step = 0, block = "nearest") {
+    const ticket = ++this.#latest;
+    to = Math.max(0, Math.min(this.messages.total - 1, to));
+    this.#isMoving = true;
+    await this.messages.load(to);
+    if (ticket !== this.#latest) return false;
+    this.#isMoving = false;
+    if (!this.messages.at(to)) return false;
+    this.index = to;
+    this.step = step;
+    this.#mark(block);
+    return true;
+  }
+
+  async showEnd() {
+    if (await this.show(Infinity, Infinity, null)) this.#main.scrollTop = this.#main.scrollHeight;
+  }
+
+  #mark(block) {
+    this.index = Math.max(this.messages.first, Math.min(this.messages.end - 1, this.index));
+    if (!this.current) return;
+    const steps = this.steps;
+    this.step = Math.max(0, Math.min(this.step, steps.length - 1));
+    const now = this.isReplaying ? steps[this.step] : undefined;
+    $(".message.current")?.classList.remove("current");
+    this.current.classList.add("current");
+    for (const shown of $$(".step.now, .step.ahead").filter((step) => step !== now)) {
+      if (shown.dataset.opened) shown.open = false;
+      delete shown.dataset.opened;
+      shown.classList.remove("now", "ahead");
+    }
+    if (now) {
+      steps.slice(this.step + 1).forEach((later) => later.classList.add("ahead"));
+      if (now.open === false && !now.matches(".now")) now.dataset.opened = now.open = true;
+      now.classList.replace("ahead", "now") || now.classList.add("now");
+    }
+    if (block) (now && this.step ? now : this.current).scrollIntoView({ block });
+    this.dispatchEvent(new Event("move"));
+  }
+
+  /** Once the current message is scrolled out of sight, the one being read takes over. */
+  #followScroll() {
+    if (this.isReplaying || this.#isMoving || !this.current) return;
+    const height = this.#main.clientHeight, bottomOf = (message) => offsetOf(message) + message.offsetHeight;
+    if (bottomOf(this.current) > 20 && offsetOf(this.current) < height - 20) return;
+    const seen = [...this.messages.list.children].find((message) => bottomOf(message) > height / 3);
+    if (!seen) return;
+    this.index = +seen.dataset.index;
+    this.#mark();
+  }
+}
+
+/** Go to the place that the address names, and from then on keep the address up to date. */
+async function keepPlace(reader, address) {
+  const NEIGHBOURS = 10; // messages that may share the screen with the current one
+
+  async function restore() {
+    const at = address.number("at") ?? 0, step = address.number("step"), { offset, folds } = address.state;
+    reader.isReplaying = step !== null;
+    if (!(await reader.show(at, step ?? 0, at || step ? "start" : null)) || offset === undefined) return;
+    restoreFolds(reader.current, folds);
+    await reader.messages.load(Math.min(reader.index + NEIGHBOURS, reader.messages.total - 1));
+    if (offset > offsetOf(reader.current)) await reader.messages.load(Math.max(0, reader.index - NEIGHBOURS));
+    await reader.show(at, step ?? 0, null);
+    scrollToOffset(reader.current, offset);
+  }
+
+  let isRestoring = false;
+
+  function remember() {
+    if (isRestoring || !reader.current) return;
+    const place = { at: reader.index || null, step: reader.isReplaying ? reader.step : null };
+    address.set(place, { offset: offsetOf(reader.current), folds: openFolds(reader.current) });
+  }
+
+  async function goToAddress() {
+    isRestoring = true;
+    await restore();
+    isRestoring = false;
+  }
+
+  reader.addEventListener("move", remember);
+  whenSettled(remember);
+  addEventListener("hashchange", goToAddress);
+  await goToAddress();
+}

@@ -1,0 +1,79 @@
+"""What all the viewer's routes share: the profile, the frame around a page, and the way that a failure is told."""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from aiohttp import web
+
+from bridge.errors import BridgeError, DatabaseLockedError, SessionNotFoundError
+from bridge.export import html, text
+from bridge.export.options import Options
+from bridge.export.scrub import Scrubber
+from bridge.history.sessions import list_sessions
+from bridge.history.types import LibraryConfig, Session
+from bridge.web.projects import Projects
+
+Query = Mapping[str, str]
+Page = Callable[[Query], web.Response]
+
+
+class NotFoundError(BridgeError):
+    """The address names a page or a project that is not there."""
+
+
+class Site:
+    def __init__(self, config: LibraryConfig, *, redact: bool) -> None:
+        self.config, self.options = config, Options(redact=redact)
+        self.scrub = Scrubber(self.options)
+        self.templates = html.environment("bridge.web")
+        self.templates.globals.update(name_of=self.name_of, page_scripts=html.PAGE_SCRIPTS, styles=html.STYLES)
+
+    def projects(self) -> Projects:
+        return Projects(list_sessions(self.config).data)
+
+    def name_of(self, session: Session) -> str:
+        return text.one_line(self.scrub(session.name) or f"Untitled chat {session.id[:8]}")
+
+    def render(self, template: str, **values: Any) -> web.Response:
+        page = self.templates.get_template(template).render({"chat_id": None, "root": "./"} | values)
+        return web.Response(body=page.encode(errors="replace"), content_type="text/html", charset="utf-8")
+
+    async def answer_page(self, make: Page, request: web.Request) -> web.Response:
+        """Make a page in a worker thread. A failure gets a page too."""
+        try:
+            return await asyncio.to_thread(make, request.query)
+        except BridgeError as error:
+            root = "../" * (request.raw_path.partition("?")[0].count("/") - 2) or "./"
+            return await asyncio.to_thread(self._explain, error, root)
+
+    async def answer_part(self, make: Page, request: web.Request) -> web.Response:
+        """The same for what a script asks for, which wants a failure as a sentence."""
+        try:
+            return await asyncio.to_thread(make, request.query)
+        except BridgeError as error:
+            return web.Response(text=str(error), status=status_of(error))
+
+    def _explain(self, error: BridgeError, root: str) -> web.Response:
+        try:
+            projects = self.projects()
+        except BridgeError:
+            projects = Projects([])
+        status = status_of(error)
+        page = self.render("problem.html", problem=str(error), status=status, projects=projects, root=root)
+        page.set_status(status)
+        return page
+
+
+def status_of(error: BridgeError) -> int:
+    if isinstance(error, SessionNotFoundError | NotFoundError):
+        return 404
+    return 503 if isinstance(error, DatabaseLockedError) else 400
+
+
+def read_number(query: Query, name: str) -> int:
+    value = query.get(name, "0")
+    if not re.fullmatch(r"[0-9]{1,9}", value):
+        raise BridgeError(f"In the address, {name} must be a message's number.")
+    return int(value)
