@@ -9,7 +9,7 @@ import msgspec
 
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import Database, read_once
-from bridge.cursor.decoding import ANYTHING, decode, record, records, rich_text, salvage, seconds, string
+from bridge.cursor.decoding import record, records, recover, rich_text, seconds, string
 from bridge.cursor.stored import StoredChat
 from bridge.model import Bubble, ChatHead
 
@@ -36,7 +36,7 @@ def bubbles(chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
 
 
 def _tabs(raw: bytes) -> list[dict[str, Any]]:
-    tabs = records(record(decode(raw, ANYTHING) or salvage(raw, ANYTHING)).get("tabs"))
+    tabs = records(recover(raw).get("tabs"))
     return [tab for tab in tabs if string(tab.get("tabId"))]
 
 
