@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from bridge.cursor.heads import to_title
 from bridge.export import markup, text
 from bridge.export.names import shorten
 from bridge.export.reconstruction import Reconstruction
@@ -52,6 +53,7 @@ def render(chat: Reconstruction) -> Iterator[str]:
     )
     return _TEMPLATES.get_template("export.html").generate(
         chat=chat,
+        title=_title(chat),
         view=View(chat.header.environment.workspace, coloured_output=COLOURED_OUTPUT // max(1, len(chat))),
         page_size=WHOLE_CHAT if len(chat) <= WHOLE_CHAT else EXPORT_PAGE,
         style=Markup(style),
@@ -63,6 +65,12 @@ def render(chat: Reconstruction) -> Iterator[str]:
 def policy_hash(source: str) -> str:
     """How a content security policy allows exactly this inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _title(chat: Reconstruction) -> str:
+    """The chat's name, or else its first words, if the export has those."""
+    opening = chat.message(0).content.text if len(chat) and not chat.header.session.name else None
+    return text.one_line(chat.header.session.name or to_title(opening or "") or "Untitled chat")
 
 
 def _ticks(marks: list[str]) -> list[str]:

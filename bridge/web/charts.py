@@ -30,7 +30,8 @@ def plot(usage: ContextUsage) -> Plot | None:
     if not usage.timeline:
         return None
     peak = max(usage.timeline, key=lambda reading: reading.tokens)
-    unit = 10 ** max(1, len(str(peak.tokens)) - 1) // (5 if peak.tokens >= 100 else 1)
+    unit = 10 ** max(1, len(str(peak.tokens)) - 1)
+    unit //= 5 if unit >= 100 and peak.tokens < 3 * unit else 1
     top = max(1, math.ceil(peak.tokens / unit)) * unit
     summarized = {(reading.session_id, reading.message_index) for reading in usage.summaries}
     groups = grouped(usage.timeline, MOST_COLUMNS)

@@ -8,6 +8,7 @@ from aiohttp import web
 from bridge.errors import BridgeError
 from bridge.export import html
 from bridge.export.view import View
+from bridge.history.sessions import get_session
 from bridge.web.finding import LONGEST_QUERY, count_matches
 from bridge.web.site import NotFoundError, Query, Site, read_number
 from bridge.web.snapshots import Snapshot, Snapshots
@@ -68,6 +69,7 @@ class ChatPages:
             projects=self._site.projects(),
             chat=chat,
             chat_id=chat.id,
+            title=self._site.name_of(get_session(chat.id, self._site.config)),
             view=_view(chat),
             indexes=indexes,
             page_size=size,

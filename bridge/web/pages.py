@@ -8,6 +8,7 @@ from aiohttp import web
 from bridge.export import html, text
 from bridge.history.analysis.api import analyze
 from bridge.history.full_chat import open_chat, open_chats
+from bridge.history.sessions import get_session
 from bridge.history.types import LibraryConfig
 from bridge.web import charts
 from bridge.web.chats import ChatPages
@@ -70,15 +71,21 @@ class Pages:
             chats = open_chats(replace(site.config, workspace=workspace))
             if workspace and not chats:
                 raise _unknown_project(workspace)
-        names = {chat.head.id: text.one_line(site.scrub(chat.head.name) or "Untitled chat") for chat in chats}
+        sessions = (
+            {chat_id: get_session(chat_id, site.config)} if chat_id else {each.id: each for each in projects.sessions}
+        )
         analysis = site.scrub(analyze(chats))
         return site.render(
             "analysis.html",
             projects=projects,
             chat_id=chat_id,
             workspace=workspace,
-            subject=names[chat_id] if chat_id else projects.name(workspace) if workspace else "Everything",
-            names=names,
+            subject=site.name_of(sessions[chat_id])
+            if chat_id
+            else projects.name(workspace)
+            if workspace
+            else "Everything",
+            sessions=sessions,
             analysis=analysis,
             plot=charts.plot(analysis.context_usage),
         )

@@ -2,18 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 
 from bridge.export.text import project_name
 from bridge.history.types import Session
 
 
 class Projects:
-    """Both the projects and their chats come in order of last activity."""
+    """The projects come in the order of their first chats."""
 
-    def __init__(self, sessions: Iterable[Session]) -> None:
+    def __init__(self, sessions: list[Session]) -> None:
+        self.sessions = sessions
         self.chats: dict[str | None, list[Session]] = {}
-        for session in sorted(sessions, key=_last_active, reverse=True):
+        for session in sessions:
             self.chats.setdefault(session.workspace, []).append(session)
         self._hints = _hints([workspace for workspace in self.chats if workspace])
 
@@ -23,18 +23,18 @@ class Projects:
         return f"{project_name(workspace)} ({hint})" if hint else project_name(workspace)
 
 
-def _last_active(session: Session) -> float:
-    moment = session.metadata.last_modified or session.timestamp
-    return moment.timestamp() if moment else 0
-
-
 def _hints(workspaces: list[str]) -> dict[str, str]:
-    """For each project with a namesake, the nearest folder or host above it that no namesake has, or else its path."""
-    above = {workspace: re.findall(r"[^/\\]+", workspace)[:-1] for workspace in workspaces}
+    """For each project with a namesake, the nearest folder or host above it that sets it apart, or else its path."""
     names = Counter(map(project_name, workspaces))
-    uses = Counter((project_name(workspace), part) for workspace, parts in above.items() for part in set(parts))
+    above = {workspace: _levels_above(workspace) for workspace in workspaces if names[project_name(workspace)] > 1}
+    uses = Counter(level for levels in above.values() for level in levels)
     return {
-        workspace: next((part for part in reversed(parts) if uses[project_name(workspace), part] == 1), workspace)
-        for workspace, parts in above.items()
-        if names[project_name(workspace)] > 1
+        workspace: next((level[-1] for level in levels if uses[level] == 1), workspace)
+        for workspace, levels in above.items()
     }
+
+
+def _levels_above(workspace: str) -> list[tuple[str, int, str]]:
+    """The project's name, with how far up each folder is and what it is called."""
+    folders = re.findall(r"[^/\\]+", workspace)[-2::-1]
+    return [(project_name(workspace), height, folder) for height, folder in enumerate(folders)]

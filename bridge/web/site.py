@@ -31,10 +31,10 @@ class Site:
         self.templates.globals.update(name_of=self.name_of, page_scripts=html.PAGE_SCRIPTS, styles=html.STYLES)
 
     def projects(self) -> Projects:
-        return Projects(list_sessions(self.config).data)
+        return Projects(list_sessions(self.config, sort="active").data)
 
     def name_of(self, session: Session) -> str:
-        return text.one_line(self.scrub(session.name) or f"Untitled chat {session.id[:8]}")
+        return text.one_line(self.scrub(session.title))
 
     def render(self, template: str, **values: Any) -> web.Response:
         page = self.templates.get_template(template).render({"chat_id": None, "root": "./"} | values)
@@ -75,5 +75,5 @@ def status_of(error: BridgeError) -> int:
 def read_number(query: Query, name: str) -> int:
     value = query.get(name, "0")
     if not re.fullmatch(r"[0-9]{1,9}", value):
-        raise BridgeError(f"In the address, {name} must be a message's number.")
+        raise BridgeError(f"In the address, {name} must be a message's number, or a result's.")
     return int(value)

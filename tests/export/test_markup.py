@@ -1,7 +1,8 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.export.markup import diff_rows, prose
+from bridge.export.markup import diff_rows, name, prose
 
 
 def test_a_code_block_is_coloured_and_its_markup_stays_text():
@@ -28,3 +29,28 @@ def test_a_diff_s_rows_are_numbered_from_each_hunk():
 def test_colouring_never_loses_a_diff_s_line(lines, path):
     diff = "@@ -0,0 +1 @@\n" + "".join(f"+{line}\n" for line in lines)
     assert [row.number for row in diff_rows(diff, path)] == [None, *range(1, len(lines) + 1)]
+
+
+@pytest.mark.parametrize(
+    ("markdown", "shown"),
+    [
+        ("```12:14:/work/src/my app.py\nx\n```", "src/my app.py:12-14 x"),
+        ("```1:2:<img src=x>.py\nx\n```", "<img src=x>.py:1-2 x"),
+        ("[main.py](src/main.py) and [`a.py`](mdc:a.py)", "src/main.py and a.py"),
+        ("[the **handler**](file:///work/a%20b.py#L3-L9)", "the handler a b.py:3-9"),
+        ("rows[0](x) and [top](#top)", "rows[0](x) and [top](#top)"),
+        ("[note]: src/a.py", "[note]: src/a.py"),
+        ("[site][1]\n\n[1]: https://a.example", "site"),
+        ("- [ ] one\n- [x] *two*\n- three [x]", "☐ one ☑ two three [x]"),
+    ],
+)
+def test_what_points_at_code_is_shown_as_its_file_and_lines(markdown, shown):
+    html = prose(markdown, "/work")
+    assert html.striptags() == shown and "<img" not in html
+
+
+def test_a_name_too_long_to_wrap_loses_its_middle():
+    assert (
+        name("start/" + "x/" * 9000 + "<end>.py").striptags()
+        == "start/" + "x/" * 47 + "…" + ("x/" * 99 + "<end>.py")[-199:]
+    )

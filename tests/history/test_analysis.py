@@ -1,4 +1,7 @@
+from typer.testing import CliRunner
+
 from bridge import LibraryConfig, analyze_session
+from bridge.cli.analyze import app
 from bridge.history.analysis.api import analyze
 from bridge.history.analysis.types import FileCount, ToolStats
 from bridge.history.full_chat import open_chats
@@ -72,3 +75,16 @@ def test_a_model_counts_once_a_turn_even_when_only_replies_name_it(home):
     reply = {"role": "assistant", "content": "Done", "providerOptions": {"cursor": {"modelName": "gpt-5"}}}
     store(home / ".cursor/chats/0/cli", [ask, reply, reply, ask, reply])
     assert analyze_session("cli").models == {"gpt-5": 2}
+
+
+def test_the_command_names_each_chat_and_tool_and_marks_a_partial_time(cursor, chat):
+    tool = "mcp-company_internal_knowledge_base-search_documents_by_meaning_"
+    chat.prompt("Go")
+    chat.tool(f"{tool}one", {}, {})
+    chat.tool(f"{tool}two", {}, {}, additional={"startedAtMs": 100, "completedAtMs": 400})
+    chat.tool(f"{tool}two", {}, {})
+    cursor.new_chat("/b", "Another chat").turn("Hi", "Hello")
+    assert [row.untimed_calls for row in analyze_session(chat.id).tool_usage.by_tool] == [1, 0]
+    said = CliRunner(env={"COLUMNS": "140"}).invoke(app).output
+    for expected in ("meaning_one", "meaning_two", "partial: 1 of 2 calls", "Fix login", "Another chat"):
+        assert expected in said

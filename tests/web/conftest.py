@@ -1,3 +1,4 @@
 from tests.export.chats import chat, cursor, project, real_chat
+from tests.web.serving import address
 
-__all__ = ["chat", "cursor", "project", "real_chat"]
+__all__ = ["address", "chat", "cursor", "project", "real_chat"]

@@ -1,8 +1,8 @@
 import json
+import re
 import socket
 from urllib.parse import urlsplit
 
-import aiohttp
 import pytest
 
 from bridge import BridgeError, LibraryConfig
@@ -10,20 +10,10 @@ from bridge.export import audit
 from bridge.web.pages import PAGE
 from bridge.web.server import serve
 from tests.export.chats import everywhere
+from tests.web.serving import get
 
 ROUTES = ["", "chat", "messages", "find", "search", "analysis", "static/chat.js", "export"]
-
-
-@pytest.fixture
-async def address(chat):
-    chat.turn("Hi", "Hello")
-    async with serve(LibraryConfig()) as served:
-        yield served
-
-
-async def get(url, method="GET", **options):
-    async with aiohttp.request(method, url, **options) as response:
-        return response.status, await response.text(), response.headers
+ROUTES += ["message", "matches", "changes", "progress"]
 
 
 async def test_every_route_wants_the_token_and_our_own_host_and_origin(address, chat):
@@ -58,7 +48,11 @@ async def test_the_address_handed_to_the_browser_works_once(address):
         ("chat?id=ID&at=-1", 400, "must be a message"),
         ("chat?id=ID&at=999", 200, "Hello"),
         ("analysis?workspace=relative", 400, "absolute path"),
-        ("analysis?workspace=/empty", 200, "0 chats"),
+        ("analysis?workspace=/empty", 404, "no chats in a project at /empty"),
+        ("message?id=ID&at=2", 404, "no longer in the chat"),
+        ("matches?id=ID&q=" + "a" * 201, 400, "at most 200 characters"),
+        ("search", 200, "Type what you remember"),
+        ("search?q=hello&start=50", 200, "no more chats"),
         ("search?q=absent", 200, "No prompt or reply"),
         ("?workspace=", 200, "No project"),
     ],
@@ -75,8 +69,59 @@ async def test_a_long_chat_is_sent_a_page_at_a_time(address, cursor, chat):
     _, page, _ = await get(f"{address.url}chat?id={chat.id}&at=302")
     assert (page.count("<article"), "Reply 300." in page, "Hello" in page) == (PAGE, True, False)
     assert json.loads((await get(f"{address.url}find?id={chat.id}&q=REPLY 7."))[1]) == [9]
-    chat.say("News")
+    news = chat.say("News")
     assert "News" in (await get(f"{address.url}chat?id={chat.id}&at=999"))[1]
+    chat.finish()
+    await get(f"{address.url}chat?id={chat.id}")
+    chat.update(news, text="Rewritten in place")
+    assert "Rewritten in place" in (await get(f"{address.url}chat?id={chat.id}&at=999"))[1]
+
+
+async def test_an_open_page_is_sent_nothing_until_its_chat_changes(address, chat):
+    version = re.search(r'data-version="(.*?)"', (await get(f"{address.url}chat?id={chat.id}"))[1])[1]
+    changes = f"{address.url}changes?id={chat.id}&version={version}"
+    assert (await get(changes))[0] == 204
+    chat.rename("Another name")
+    assert "<h1>Another name</h1>" in (await get(changes))[1]
+
+
+async def test_lists_go_by_last_activity_and_tell_namesakes_apart(address, cursor):
+    places = ("/work/acme/api", "/work/api", "/home/acme/api", "vscode-remote://ssh-remote+box/work/api")
+    old, *_ = chats = [cursor.new_chat(place, f"Chat {number}") for number, place in enumerate(places)]
+    for each in (*chats, cursor.new_chat(places[0])):
+        each.turn("An opening prompt", "Hello")
+    with cursor.back_at(1_780_000_000 + 40 * 86_400):
+        old.turn("Go on", "Going")
+    sidebar, main = (await get(address.url))[1].split("<main")
+    for part in (sidebar, main):
+        assert re.findall(r"Chat \d|An opening prompt", part) == [
+            "Chat 0",
+            "An opening prompt",
+            "Chat 3",
+            "Chat 2",
+            "Chat 1",
+        ]
+        assert re.findall(r">(api \(.*?\))<", part) == [
+            "api (work)",
+            "api (ssh-remote+box)",
+            "api (home)",
+            "api (/work/api)",
+        ]
+        assert re.search(r'Chat 0</span><time datetime="2026-07-07', part)
+    results = (await get(f"{address.url}search?q=hello&exact=on"))[1].partition("<main")[2]
+    assert re.findall(r"Chat \d", results) == ["Chat 0", "Chat 3", "Chat 2", "Chat 1"]
+
+
+async def test_a_chat_and_its_analysis_count_the_same_files_and_a_partial_time_says_so(address, chat):
+    chat.prompt("Go")
+    chat.edit_file("scratch.py", "", "a\n")
+    chat.tool("delete_file", {"relativeWorkspacePath": "scratch.py"}, {})
+    chat.edit_file("kept.py", "a\n", "b\n")
+    chat.tool("mcp-db-query", {}, {}, additional={"startedAtMs": 100, "completedAtMs": 400})
+    chat.tool("mcp-db-query", {}, {})
+    assert "1 file changed" in (await get(f"{address.url}chat?id={chat.id}"))[1]
+    _, page, _ = await get(f"{address.url}analysis?id={chat.id}")
+    assert "<b>1</b>file changed" in page and "300 ms<small>partial: 1 of 2 calls" in page
 
 
 async def test_secrets_are_hidden_on_every_page(address, cursor):
@@ -85,13 +130,6 @@ async def test_secrets_are_hidden_on_every_page(address, cursor):
     for path in ("", "search?q=see", f"chat?id={chat.id}", f"analysis?id={chat.id}"):
         _, page, _ = await get(address.url + path)
         assert "[REDACTED]" in page and token not in page
-
-
-async def test_search_does_not_show_one_line_of_a_private_key(address, chat):
-    line = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
-    chat.prompt(f"-----BEGIN PRIVATE KEY-----\n{line}\n-----END PRIVATE KEY-----")
-    _, page, _ = await get(f"{address.url}search?q=MIIE")
-    assert "1 match" in page and line[4:] not in page
 
 
 async def test_a_port_in_use_is_explained(chat):

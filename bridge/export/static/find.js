@@ -63,19 +63,17 @@ class Finder {
 
   constructor({ reader, replay, source, address }) {
     [this.#reader, this.#replay, this.#source, this.#address] = [reader, replay, source, address];
+    this.#box.value = this.#query = (address.get("q") ?? "").trim();
+    this.#at = address.state.match;
     reader.messages.addEventListener("change", () => this.#highlight());
     $("#find").onsubmit = (event) => event.preventDefault();
     $("#find-next").onclick = () => this.step(1);
     $("#find-previous").onclick = () => this.step(-1);
-    $("#find-close").onclick = () => {
-      this.#box.value = "";
-      this.step(1);
-      $("#main").focus();
-    };
+    $("#find-close").onclick = () => this.#stop();
     this.#box.oninput = () => this.#box.value || this.step(1);
     this.#box.onkeydown = (event) => {
       if (event.key === "Enter" && !event.isComposing) this.step(event.shiftKey ? -1 : 1);
-      if (event.key === "Escape") $("#main").focus();
+      if (event.key === "Escape") this.#stop();
     };
   }
 
@@ -83,20 +81,20 @@ class Finder {
     this.#box.select();
   }
 
-  /** Take up the address's query. A reader who is coming back stays put; one who followed a link is led to it. */
-  resume(isComingBack) {
-    this.#box.value = this.#address.get("q") ?? "";
-    if (!isComingBack) return this.step(1);
-    this.#query = this.#box.value.trim();
-    this.#at = this.#address.state.match;
+  /** Take up the address's query. A link leads on to the match in its message, but a reader coming back stays put. */
+  async resume(isComingBack) {
     this.#highlight();
-    return this.recount();
+    if (!this.#query) return;
+    const linked = this.#address.number("at"), counts = await this.recount();
+    if (!isComingBack && !this.#at && counts?.some(([index]) => index === (linked ?? index))) await this.step(1);
   }
 
   /** Count again, because the chat has changed. */
   async recount() {
     this.#counts = undefined;
-    this.#showCount(await this.#count());
+    const query = this.#query, counts = await this.#count();
+    if (query === this.#query) this.#showCount(counts);
+    return counts;
   }
 
   async step(direction) {
@@ -119,6 +117,12 @@ class Finder {
     const range = this.#highlight();
     if (range) reveal(range);
     else this.#reader.current?.scrollIntoView();
+  }
+
+  #stop() {
+    this.#box.value = "";
+    this.step(1);
+    $("#main").focus({ preventScroll: true });
   }
 
   async #count() {

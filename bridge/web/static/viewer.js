@@ -58,6 +58,6 @@ function offerMenu() {
 localizeTimes(document);
 offerMenu();
 keepSidebar($(".projects"));
-if ($(".tabs a")) keepChatTab($(".tabs a"));
+$$('.tabs [href^="chat?"]').forEach(keepChatTab);
 if (!$("#messages")) keepRow();
 if (document.activeElement === document.body) $("#main").focus({ preventScroll: true });

@@ -53,9 +53,11 @@ def test_find_steps_by_match_with_keys_and_with_buttons(page, show, chat):
     page.reload()
     expect(page.locator("#find output")).to_have_text("4/4")
     assert current_match(page, 323) == "neeDLE"
-    page.get_by_role("button", name="Stop finding").tap()
-    expect(page.locator("#find output")).to_have_text("")
-    assert page.evaluate("CSS.highlights.size") == 0
+    for stop in (page.get_by_role("button", name="Stop finding").tap, lambda: press(page, "Escape")):
+        stop()
+        expect(page.locator("#find output")).to_have_text("")
+        assert page.evaluate("CSS.highlights.size") == 0
+        find(page, "needle", "4/4")
 
 
 def test_find_sees_tool_input_and_phrases_that_cross_markup(page, show, chat):
@@ -63,7 +65,15 @@ def test_find_sees_tool_input_and_phrases_that_cross_markup(page, show, chat):
     chat.say("Now **retry the** `charge`\nonce, un*believ*ably, as [told](https://a.example) here: a < b && ΟΔΟΣ")
     chat.tool("read_file_v2", {"targetFile": "/a.py", "why": {"deep": "only_in_input"}}, {"contents": "x = f(1)"})
     show(chat)
-    for query in ("retry the charge once", "unbelievably", "as told here", "a < b &&", "οδος", "only_in_input", "x = f(1"):
+    for query in (
+        "retry the charge once",
+        "unbelievably",
+        "as told here",
+        "a < b &&",
+        "οδος",
+        "only_in_input",
+        "x = f(1",
+    ):
         find(page, query, "1/1")
         page.wait_for_function(f"words => String({CURRENT}).toLowerCase().split(/\\s+/).join(' ') == words", arg=query)
         current_match(page, 1)

@@ -13,10 +13,11 @@ def test_search_leads_to_the_matching_message(page, url, cursor):
     page.goto(url)
     press(page, "/")
     page.keyboard.type("NEED A REFUND\n")
-    page.locator("main mark", has_text="need a refund").click()
+    page.locator("main li", has_text="need a refund").click()
     expect(page.locator("h1")).to_have_text("Fix the double charge at checkout")
     expect(page.locator(".message.current")).to_contain_text("need a refund")
     expect(page.locator(".message.current")).to_be_in_viewport()
+    expect(page.locator("#find output")).to_have_text("1/1")
     page.get_by_role("link", name="Analysis", exact=True).click()
     expect(page.locator("tr", has_text="run_terminal_command_v2").locator("td").nth(1)).to_have_text("2")
 
@@ -73,7 +74,14 @@ def test_hostile_text_stays_text(page, show, cursor):
 
 def test_hostile_text_stays_text_in_lists_search_and_charts(page, url, cursor):
     chat = everywhere(cursor, HOSTILE, f"/home/dev/{MARKUP}")
-    for path in ("", "search?q=<img", f"analysis?id={chat.id}", "analysis", f"chat?id={chat.id}&q={MARKUP}"):
+    for path in (
+        "",
+        "search?q=<img",
+        "search?q=<img&exact=on",
+        f"analysis?id={chat.id}",
+        "analysis",
+        f"chat?id={chat.id}&q={MARKUP}",
+    ):
         page.goto(url + path)
         expect(page.locator("main")).to_contain_text("<img src=")
         assert page.locator("img, body script").count() == 0
@@ -100,7 +108,7 @@ def test_nothing_overflows_a_phone_and_the_theme_is_remembered(page, url, cursor
     page.goto(url)
     page.get_by_role("button", name="List of chats", exact=True).click()
     page.get_by_role("button", name="light and dark").click()
-    for path in ("", "search?q=e", "analysis", f"chat?id={chat.id}"):
+    for path in ("", "search?q=e&exact=on", "search?q=unbroken", "analysis", f"chat?id={chat.id}"):
         page.goto(url + path)
         assert set(page.locator("main, .bar, .player").evaluate_all("all => all.map(e => e.scrollWidth)")) == {360}, (
             path

@@ -1,6 +1,7 @@
 """The reader's place survives a reload, Back and Forward, and a chat that goes on."""
 
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -17,7 +18,8 @@ def top_of(locator):
 def expect_at(page, locator, top):
     expect(locator).to_be_visible()
     page.wait_for_function(
-        "([element, top]) => Math.abs(element.getBoundingClientRect().top - top) < 2", arg=[locator.element_handle(), top]
+        "([element, top]) => Math.abs(element.getBoundingClientRect().top - top) < 2",
+        arg=[locator.element_handle(), top],
     )
 
 
@@ -45,14 +47,18 @@ def test_a_place_reached_by_scrolling_is_kept_to_the_pixel(page, show, chat):
     expect_at(page, seen, top)
 
 
-def test_a_held_key_still_leaves_the_right_address(page, show, chat):
+def test_a_held_key_still_leaves_the_right_address(page, url, chat):
     write_turns(chat, 120)
-    show(chat)
-    for _ in range(7):
-        reached = int(page.locator(".message.current").get_attribute("data-index")) + 29
-        press(page, *"j" * 29)
-        page.get_by_label("Message", exact=True).fill(str(reached))
-    expect(page).to_have_url(re.compile(r"at=203\b"))
+    page.goto(f"{url}chat?id={chat.id}")
+    page.wait_for_selector(".message.current")
+    page.evaluate("""async () => {
+      for (let count = 0; count < 230; count++) {
+        const before = document.querySelector("#position").value;
+        document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "j", bubbles: true }));
+        while (document.querySelector("#position").value === before) await new Promise((go) => setTimeout(go));
+      }
+    }""")
+    expect(page).to_have_url(re.compile(r"at=230\b"))
 
 
 def test_back_forward_and_the_chat_tab_return_to_the_message(page, url, chat):
@@ -106,9 +112,10 @@ def test_a_list_and_results_are_kept(page, url, cursor, path):
     expect(row).to_be_in_viewport()
 
 
-def test_a_running_chat_carries_a_reader_at_its_end_along(page, url, chat):
+def test_a_running_chat_carries_a_reader_at_its_end_along(page, url, cursor, chat):
     write_turns(chat, 164)
-    chat.prompt("Go on")
+    with cursor.back_at(time.time()):
+        chat.prompt("Go on")
     reply = chat.say("The first words")
     page.goto(f"{url}chat?id={chat.id}")
     page.wait_for_selector(".message.current")

@@ -39,7 +39,9 @@ def test_steps_are_shown_and_replayed_in_their_recorded_order(page, show, chat):
 
 def test_citations_file_links_tasks_and_answers_read_as_words(page, show, chat, project):
     chat.prompt("Go")
-    chat.say(f"```12:14:src/app/main.py\nrun()\n```\n\nSee [it](file://{project}/b.py#L3).\n\n- [x] Done\n- [ ] Not yet")
+    chat.say(
+        f"```12:14:src/app/main.py\nrun()\n```\n\nSee [it](file://{project}/b.py#L3).\n\n- [x] Done\n- [ ] Not yet"
+    )
     chat.ask_question("Which one?", ["Red", "Blue"])
     chat.answer("Blue", text="but paler")
     show(chat)
@@ -95,7 +97,9 @@ def test_long_paths_and_tool_names_are_shown_whole(page, url, chat, width):
         for name in (path.format("bank"), tool.format("bank")):
             shown = page.locator(places).filter(has_text=name)
             expect(shown.first).to_be_visible()
-            boxes = "all => all.flatMap(e => [e, e.parentElement]).filter(e => e.scrollWidth > e.clientWidth + 1).length"
+            boxes = (
+                "all => all.flatMap(e => [e, e.parentElement]).filter(e => e.scrollWidth > e.clientWidth + 1).length"
+            )
             assert shown.evaluate_all(boxes) == 0, (route, name)
 
 
@@ -108,7 +112,9 @@ def test_days_are_marked_in_the_reader_s_zone(page, show, cursor, chat):
     with cursor.back_at(1_780_000_000 + 41 * DAY):
         chat.say("Gone")
     show(chat)
-    expect(page.locator(".day")).to_have_text(["Friday, May 29, 2026", "Wednesday, July 8, 2026", "Thursday, July 9, 2026"])
+    expect(page.locator(".day")).to_have_text(
+        ["Friday, May 29, 2026", "Wednesday, July 8, 2026", "Thursday, July 9, 2026"]
+    )
     expect(page.locator("#m2 time")).to_contain_text("Jul 8")
     expect(page.locator("#m4 time")).to_be_visible()
 
