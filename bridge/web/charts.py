@@ -22,6 +22,7 @@ class Column:
 class Plot:
     columns: list[Column]
     scale: list[str]  # top, middle, bottom
+    top: int  # tokens
     peak: Reading
 
 
@@ -29,7 +30,8 @@ def plot(usage: ContextUsage) -> Plot | None:
     if not usage.timeline:
         return None
     peak = max(usage.timeline, key=lambda reading: reading.tokens)
-    unit = 10 ** max(1, len(str(peak.tokens)) - 1) // (5 if peak.tokens >= 100 else 1)
+    unit = 10 ** max(1, len(str(peak.tokens)) - 1)
+    unit //= 5 if unit >= 100 and peak.tokens < 3 * unit else 1
     top = max(1, math.ceil(peak.tokens / unit)) * unit
     summarized = {(reading.session_id, reading.message_index) for reading in usage.summaries}
     groups = grouped(usage.timeline, MOST_COLUMNS)
@@ -40,4 +42,4 @@ def plot(usage: ContextUsage) -> Plot | None:
         is_summarized = any((reading.session_id, reading.message_index) in summarized for reading in group)
         sizes = (at + 0.1) * place, 0.8 * place, max(1, 100 * highest.tokens / top)
         columns.append(Column(highest, round(sizes[0], 2), round(sizes[1], 2), round(sizes[2], 2), is_summarized))
-    return Plot(columns, [f"{n / 1000:g}k" if n >= 1000 else str(n) for n in (top, top // 2, 0)], peak)
+    return Plot(columns, [f"{n / 1000:g}k" if n >= 1000 else str(n) for n in (top, top // 2, 0)], top, peak)

@@ -1,61 +1,11 @@
-"""Every test here also fails on a console error, and on a request to anywhere but the page's own source."""
-
-import json
-
-import pyrage
 import pytest
 from playwright.sync_api import expect
 
-from bridge import export_session
 from bridge.testing.story import write_history
 from tests.export.chats import HOSTILE, MARKUP, everywhere, put
-from tests.web.browsing import chromium, viewer
+from tests.web.browsing import press, write_turns
 
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=20_000)
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def url(cursor):
-    with viewer() as address:
-        yield address
-
-
-@pytest.fixture
-def page(browser, url, home):
-    with browser.new_context(viewport={"width": 1400, "height": 900}, color_scheme="light") as context:
-        opened = context.new_page()
-        opened.set_default_timeout(20_000)
-        opened.problems, requested = [], []
-        opened.on("console", lambda note: note.type in ("error", "warning") and opened.problems.append(note.text))
-        opened.on("pageerror", opened.problems.append)
-        context.on("request", lambda request: requested.append(request.url))
-        yield opened
-        assert opened.problems == []
-        assert [each for each in requested if not each.startswith((url, (home / "chat.html").as_uri()))] == []
-
-
-@pytest.fixture(params=["viewer", "export"])
-def show(request, page, url, home):
-    """Opens a chat, once in the viewer and once as an HTML export."""
-
-    def show(chat):
-        if request.param == "viewer":
-            page.goto(f"{url}chat?id={chat.id}")
-        else:
-            page.goto(export_session(chat.id, format="html", output=home / "chat.html").as_uri())
-        page.wait_for_selector(".message.current")
-
-    return show
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
+pytestmark = pytest.mark.slow
 
 
 def test_search_leads_to_the_matching_message(page, url, cursor):
@@ -63,10 +13,11 @@ def test_search_leads_to_the_matching_message(page, url, cursor):
     page.goto(url)
     press(page, "/")
     page.keyboard.type("NEED A REFUND\n")
-    page.locator("main mark", has_text="need a refund").click()
+    page.locator("main li", has_text="need a refund").click()
     expect(page.locator("h1")).to_have_text("Fix the double charge at checkout")
     expect(page.locator(".message.current")).to_contain_text("need a refund")
     expect(page.locator(".message.current")).to_be_in_viewport()
+    expect(page.locator("#find output")).to_have_text("1/1")
     page.get_by_role("link", name="Analysis", exact=True).click()
     expect(page.locator("tr", has_text="run_terminal_command_v2").locator("td").nth(1)).to_have_text("2")
 
@@ -112,17 +63,6 @@ def test_replay_plays_to_the_end_and_stops(page, show, chat):
     expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
 
 
-def test_find_opens_what_is_folded(page, show, chat):
-    chat.prompt("Go")
-    chat.shell("ls", "a Needle (1)")
-    show(chat)
-    expect(page.get_by_text("a Needle")).to_be_hidden()
-    press(page, "f")
-    page.keyboard.type("needle (\n")
-    expect(page.get_by_text("a Needle")).to_be_visible()
-    assert page.evaluate("[...CSS.highlights.get('found')].map(String)") == ["Needle ("]
-
-
 def test_hostile_text_stays_text(page, show, cursor):
     show(everywhere(cursor, HOSTILE))
     press(page, "e")
@@ -134,38 +74,21 @@ def test_hostile_text_stays_text(page, show, cursor):
 
 def test_hostile_text_stays_text_in_lists_search_and_charts(page, url, cursor):
     chat = everywhere(cursor, HOSTILE, f"/home/dev/{MARKUP}")
-    for path in ("", "search?q=<img", f"analysis?id={chat.id}", "analysis", f"chat?id={chat.id}&q={MARKUP}"):
+    for path in (
+        "",
+        "search?q=<img",
+        "search?q=<img&exact=on",
+        f"analysis?id={chat.id}",
+        "analysis",
+        f"chat?id={chat.id}&q={MARKUP}",
+    ):
         page.goto(url + path)
         expect(page.locator("main")).to_contain_text("<img src=")
         assert page.locator("img, body script").count() == 0
 
 
-def test_the_export_dialog_downloads_what_was_chosen(page, url, chat):
-    chat.prompt("DB_PASSWORD=hunter2hunter2")
-    chat.think("A private thought")
-    identity = pyrage.x25519.Identity.generate()
-    page.goto(f"{url}chat?id={chat.id}")
-    press(page, "x")
-    for label in ("JSON", "Thinking", "Hide home folders", "Public key"):
-        page.get_by_role("dialog").get_by_label(label).click()
-    page.get_by_label("recipient").fill("nonsense")
-    page.get_by_role("button", name="Download").click()
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("not a public key")
-    assert "400" in page.problems.pop()
-    page.get_by_label("recipient").fill(str(identity.to_public()))
-    with page.expect_download() as download:
-        press(page, "Enter")
-    assert download.value.suggested_filename == f"chat-{chat.id}.json.age"
-    document = json.loads(pyrage.decrypt(download.value.path().read_bytes(), [identity]))
-    assert (document["omitted"], document["environment"]["workspace"]) == (["thinking"], "~/shop")
-    assert document["messages"][0]["content"]["text"] == "DB_PASSWORD=[REDACTED]"
-    expect(page.get_by_role("dialog")).to_be_hidden()
-
-
-def test_a_long_chat_loads_as_it_is_read(page, url, cursor, chat):
-    with cursor.batch():
-        for number in range(200):
-            chat.turn(f"Prompt {number}", f"Reply {number}")
+def test_a_long_chat_loads_as_it_is_read(page, url, chat):
+    write_turns(chat, 200)
     page.goto(f"{url}chat?id={chat.id}")
     expect(page.locator(".message")).to_have_count(30)
     page.locator("#m29").scroll_into_view_if_needed()
@@ -185,7 +108,7 @@ def test_nothing_overflows_a_phone_and_the_theme_is_remembered(page, url, cursor
     page.goto(url)
     page.get_by_role("button", name="List of chats", exact=True).click()
     page.get_by_role("button", name="light and dark").click()
-    for path in ("", "search?q=e", "analysis", f"chat?id={chat.id}"):
+    for path in ("", "search?q=e&exact=on", "search?q=unbroken", "analysis", f"chat?id={chat.id}"):
         page.goto(url + path)
         assert set(page.locator("main, .bar, .player").evaluate_all("all => all.map(e => e.scrollWidth)")) == {360}, (
             path
