@@ -8,7 +8,7 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 UV := "$(BIN)/uv" --quiet
 INSTALL := $(UV) pip install --python "$(VENV)" --constraint requirements.txt
 
-.PHONY: help demo test test-slow lint pins setup setup-dev environment
+.PHONY: help demo test test-slow compiled lint pins setup setup-dev environment
 
 help:
 	@echo "make demo       watch the bridge work, with no token, Cursor or display"
@@ -21,12 +21,17 @@ help:
 demo: setup
 	@"$(BIN)/cursor-bridge" demo $(ARGS)
 
-# Most tests wait for a daemon, so more workers than cores pay off.
-test: setup-dev
-	"$(BIN)/python" -m pytest -n 8 --dist worksteal -m "not slow" $(ARGS)
+# Most tests wait out Discord's limits, so many more workers than cores pay off.
+test: compiled
+	"$(BIN)/python" -m pytest -n 18 --dist worksteal -m "not slow" $(ARGS)
 
-test-slow: setup-dev
+test-slow: compiled
 	"$(BIN)/python" -m pytest -n 3 --dist worksteal -m slow $(ARGS)
+
+# One process caches the bytecode, or every worker would compile it all at once. The real run reports any error.
+unexport PYTHONDONTWRITEBYTECODE
+compiled: setup-dev
+	@"$(BIN)/python" -m pytest --collect-only >/dev/null 2>&1 || true
 
 lint: setup-dev
 	"$(BIN)/ruff" check .

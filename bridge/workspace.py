@@ -39,6 +39,15 @@ class Workspace:
     def is_remote(self) -> bool:
         return bool(_URI.match(self._key))
 
+    def has_name(self, name: str) -> bool:
+        """Whether that is its last folder, or more of the end of its path, in any case."""
+        end = "/" + _normalise(name.replace("\\", "/")).casefold()
+        return self._key.casefold().endswith((end, f"{end}.code-workspace"))
+
+    def leads_to(self, other: "Workspace") -> bool:
+        """Whether they are one place, also through a link."""
+        return not _list_keys(self.spelling).isdisjoint(_list_keys(other.spelling))
+
     def holds(self, inner: "Workspace") -> bool:
         """Whether `inner` is this folder or lies inside it."""
         folders, paths = _list_keys(self.spelling), _list_keys(inner.spelling)

@@ -1,3 +1,5 @@
+import gc
+import inspect
 import os
 import shutil
 import signal
@@ -19,6 +21,16 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 OUTSIDE = ("XDG_", "CURSOR_", "DISPLAY", "WAYLAND_DISPLAY", "SWAYSOCK", "XAUTHORITY", "DBUS_")
+
+
+def pytest_collection_modifyitems(items):
+    """Async tests mostly wait and the others compute, so they take turns in batches, which keeps every core busy."""
+    batch = {}
+    for waits in (True, False):
+        kind = [item for item in items if inspect.iscoroutinefunction(item.obj) == waits]
+        batch |= {item: index * 48 // len(kind) for index, item in enumerate(kind)}
+    items.sort(key=batch.__getitem__)
+    gc.freeze()  # or each collection walks every imported module again
 
 
 @pytest.fixture(autouse=True)

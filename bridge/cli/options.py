@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bridge.cursor.uris import is_absolute
+from bridge import workspace
 from bridge.errors import BridgeError
 from bridge.history.projects import resolve_project
 from bridge.history.sessions import list_sessions, narrow, open_reader
@@ -47,7 +47,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def workspace_path(given: str | None) -> str | None:
     """At a prompt, a relative path means the one from here."""
-    return given if given is None or is_absolute(given) else os.path.abspath(os.path.expanduser(given))
+    if given is None or workspace.Workspace(given).is_absolute:
+        return given
+    return os.path.abspath(os.path.expanduser(given))
 
 
 def complete_id(ctx: typer.Context, incomplete: str) -> list[tuple[str, str]]:

@@ -27,7 +27,7 @@ _BOLD, _CODE, _LINK = Style(bold=True), Style(color="cyan"), Style(color="blue",
 _EMPHASES = {"strong": _BOLD, "em": Style(italic=True), "s": Style(strike=True)}
 _MARKUP = re.compile(r"[*`\[\\~]|&#?\w+;|(?<!\w)_")
 _HEADING = re.compile(r"#{1,6} +(?=\S)")
-_RULE = re.compile(r" *([-*_])(?: *\1){2,}+ *")
+_RULE = re.compile(r" *([-*_])(?>(?: *\1){2,}) *")
 _BULLET = re.compile(r"[-+*](?= )")
 _CELL_EDGE = re.compile(r"(?<!\\)\|")
 

@@ -22,19 +22,6 @@ def from_uri(uri: object) -> str | None:
     return _spell("file", "", uri)
 
 
-def is_absolute(place: str) -> bool:
-    """On any platform, since a profile may come from another."""
-    return place.startswith(("/", "\\\\")) or bool(_URI.fullmatch(place) or _DRIVE.fullmatch(place))
-
-
-def identity(place: str) -> str:
-    """Equal for any two spellings of one folder."""
-    spelled = from_uri(place) or place
-    if spelled.startswith("\\\\") or _DRIVE.fullmatch(spelled):
-        return spelled.replace("/", "\\").lower()
-    return spelled
-
-
 def _spell(scheme: str, authority: str, path: str) -> str:
     path = path.rstrip("/") or "/"
     if scheme != "file":

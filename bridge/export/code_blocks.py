@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 _LIST_MARK = re.compile(r"(?:[-+*]|\d{1,9}[.)])(?= |$)")
 # The indents, quote marks and list marks that a line starts with.
-_MARGIN = re.compile(r"(?:[ \t>]|(?:[-+*]|\d{1,9}[.)])(?=[ \t]|$))*+")
+_MARGIN = re.compile(r"(?>(?:[ \t>]|(?:[-+*]|\d{1,9}[.)])(?=[ \t]|$))*)")
 TABLE_RULE = re.compile(r"[ >:|]*+-[ :|-]*+")  # the line under a table's head
 
 _OPENING = re.compile(r"(`{3,}+(?!.*`)|~{3,}+)(.*)")

@@ -42,7 +42,7 @@ class Totals:
 
     def summary(self) -> Summary:
         fates = list(self._files.fates().values())
-        modified, created, deleted = map(fates.count, ["edited", "created", "deleted"])
+        modified, created, deleted = fates.count("edited"), fates.count("created"), fates.count("deleted")
         return Summary(modified, created, deleted, self._added, self._removed, self._calls, self._searches)
 
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Collection
 
-from bridge.cursor.uris import from_uri, identity, is_absolute
 from bridge.errors import InvalidConfigError
+from bridge.workspace import Workspace
 
 
 def resolve_project(given: str, projects: Collection[str]) -> str:
@@ -13,36 +13,15 @@ def resolve_project(given: str, projects: Collection[str]) -> str:
     With none, it is the folder itself, in which a list finds no chats.
     """
     expanded = os.path.expanduser(given)
-    folder = expanded if is_absolute(expanded) else os.path.abspath(expanded)
-    spelled = {project: spellings(project) for project in projects}
-    wanted = spellings(folder)
-    if any(wanted & known for known in spelled.values()):
-        return folder
-    named = sorted(project for project in projects if _has_name(project, given))
-    if len({min(spelled[project]) for project in named}) > 1:
+    is_absolute = Workspace(expanded).is_absolute
+    folder = Workspace(expanded if is_absolute else os.path.abspath(expanded))
+    if any(folder.leads_to(Workspace(project)) for project in projects):
+        return folder.spelling
+    named = sorted(project for project in projects if not is_absolute and Workspace(project).has_name(given))
+    if not all(Workspace(project).leads_to(Workspace(named[0])) for project in named):
         raise InvalidConfigError("workspace", given, f"one project, so give its path ({', '.join(named)})")
     if named:
         return named[0]
-    is_folder = is_absolute(expanded) or os.path.isdir(folder)  # a misspelt name is not a folder of the project here
-    around = [project for project, known in spelled.items() if is_folder and _is_inside(wanted, known)]
-    return max(around, key=len, default=folder)
-
-
-def spellings(place: str) -> set[str]:
-    """Two places are one if they share any of these."""
-    is_local = place.startswith("/") and "\0" not in place
-    return {identity(place), os.path.realpath(place)} if is_local else {identity(place)}
-
-
-def _with_slashes(place: str) -> str:
-    return place.replace("\\", "/").rstrip("/")
-
-
-def _has_name(project: str, name: str) -> bool:
-    """Its last folder, or more of the end of its path."""
-    path, end = _with_slashes(from_uri(project) or project).casefold(), f"/{_with_slashes(name).casefold()}"
-    return path.endswith((end, f"{end}.code-workspace"))
-
-
-def _is_inside(folder: set[str], project: set[str]) -> bool:
-    return any(_with_slashes(inner).startswith(_with_slashes(outer) + "/") for inner in folder for outer in project)
+    is_folder = is_absolute or os.path.isdir(folder.spelling)  # a misspelt name is not a folder of the project here
+    around = [project for project in projects if is_folder and Workspace(project).holds(folder)]
+    return max(around, key=len, default=folder.spelling)

@@ -16,7 +16,6 @@ from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError
 from bridge.history.catalog import Catalog, is_hidden, title_of
 from bridge.history.folding import Fold, fold
 from bridge.history.period import Period, When
-from bridge.history.projects import spellings
 from bridge.history.types import (
     LibraryConfig,
     Message,
@@ -28,6 +27,7 @@ from bridge.history.types import (
     ToolCall,
 )
 from bridge.model import ToolStatus, ToolUse
+from bridge.workspace import Workspace
 
 T = TypeVar("T")
 Sort = Literal["started", "active"]
@@ -101,8 +101,9 @@ def narrow(
     if not config.include_hidden:
         chats = [chat for chat in chats if not is_hidden(chat)]
     if workspace := workspace_of(config):
-        wanted = spellings(workspace)
-        places = {place for place in {chat.head.workspace for chat in chats} if place and spellings(place) & wanted}
+        wanted = Workspace(workspace)
+        known = {chat.head.workspace for chat in chats}
+        places = {place for place in known if place and wanted.leads_to(Workspace(place))}
         chats = [chat for chat in chats if chat.head.workspace in places]
     moment = last_active if sort == "active" else began
     return sorted(chats, key=lambda chat: (-(moment(chat.head) or 0), chat.head.id))

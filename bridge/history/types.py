@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from bridge.cursor.uris import is_absolute
 from bridge.errors import InvalidConfigError
 from bridge.model import Role, ToolStatus
+from bridge.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class LibraryConfig:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value)):
                 raise InvalidConfigError(name, value, "a path")
-        if self.workspace is not None and not is_absolute(os.path.expanduser(self.workspace)):
+        if self.workspace is not None and not Workspace(os.path.expanduser(self.workspace)).is_absolute:
             raise InvalidConfigError("workspace", self.workspace, "an absolute path or a URI")
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from bridge.cursor.locate import default_user_dir, locate
-from bridge.cursor.uris import from_uri, identity
+from bridge.cursor.uris import from_uri
 
 
 def test_each_platform_has_its_own_folder(home, monkeypatch):
@@ -37,8 +37,3 @@ def test_a_backup_is_paired_with_its_own_transcripts_and_never_todays(home):
 )
 def test_uris_have_one_spelling(stored, spelled):
     assert from_uri(stored) == spelled
-
-
-def test_identity_ignores_case_only_on_windows():
-    assert identity("h:/my app/") == identity("H:\\My App")
-    assert identity("/App") != identity("/app")

@@ -22,7 +22,8 @@ async def test_real_chat_replayed_reads_once_and_in_order(rig):
     progress = await rig.post(thread, "Worked for")
 
     assert len(prose) == 10
-    assert [text for text in thread.texts if text in prose] == prose
+    shown = "\n\n".join(thread.texts)  # a backlog's bubbles share a post
+    assert "\n\n".join(prose) in shown and [shown.count(text) for text in prose] == [1] * 10
     assert "10 tool calls, 1 failed" in progress.content and "`notes.md`, `count.sh`" in progress.content
     assert len(pings(thread)) == 1
     await rig.reaction(rig.discord.say(thread, "Thanks"), "✅")

@@ -118,6 +118,7 @@ async def test_replies_to_a_chat_that_is_put_away_fail_with_one_ping(rig, act):
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_prompt_queued_at_the_desk_goes_before_a_reply(rig):
     rig.wait(debounce=30)
     await rig.start()

@@ -11,6 +11,8 @@ from bridge.testing.cursor import Hooks
 from bridge.testing.discord import File
 from bridge.testing.rig import open_rig
 
+pytestmark = pytest.mark.slow
+
 MB = 1_000_000
 LINE = "One of many ordinary lines in a log 🛒, with nothing more to say.\n"
 

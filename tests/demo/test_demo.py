@@ -96,6 +96,7 @@ def test_with_no_terminal_it_plays_through_whatever_else_is_on_the_machine(home,
     assert not re.search(r"\x1b|<t:|<@|-# |\*\*", done.stdout)
 
 
+@pytest.mark.slow
 def test_at_a_terminal_a_typed_reply_reaches_the_chat():
     with terminal() as child:
         child.expect("Type a reply")
@@ -110,6 +111,7 @@ def test_at_a_terminal_a_typed_reply_reaches_the_chat():
         assert ending(child) == 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_gives_the_terminal_back_and_stops_the_daemon():
     with terminal() as child:
         child.expect("Working")
@@ -124,6 +126,7 @@ def test_ctrl_c_gives_the_terminal_back_and_stops_the_daemon():
 
 
 @pytest.mark.parametrize(("how", "status"), [("terminated", 130), ("reader gone", 0), ("daemon dies", 1)])
+@pytest.mark.slow
 def test_however_it_ends_early_nothing_is_left(how, status):
     pipe = subprocess.PIPE
     with subprocess.Popen(COMMAND, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True) as process:

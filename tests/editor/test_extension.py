@@ -4,6 +4,8 @@ import subprocess
 import zipfile
 from xml.etree import ElementTree
 
+import pytest
+
 from bridge import paths
 from bridge.editor import extension
 from bridge.editor.extension import build_vsix, install_extension, uninstall_extension
@@ -37,6 +39,7 @@ def test_a_launcher_that_does_nothing_or_fails_is_not_taken_for_success(home, mo
     assert "No Cursor IDE installation found" in install_extension()
 
 
+@pytest.mark.slow
 def test_a_real_vs_code_command_line_installs_it_twice_and_removes_it(home, monkeypatch):
     command, environment = command_line(home)
     cursor = home / "cursor"

@@ -48,6 +48,7 @@ def test_all_exports_every_chat_and_keeps_existing_files(cursor, home, monkeypat
     assert len(json.loads(run("export", "--all", "--workspace", "/home/dev/infra").stdout)) == 2
 
 
+@pytest.mark.slow
 def test_a_passphrase_is_asked_for_twice_and_not_echoed(chat, home):
     with in_terminal("export", chat.id, "--encrypt", "-o", home / "a.age") as terminal:
         for prompt in ("Passphrase", "Repeat"):

@@ -292,6 +292,7 @@ jumbles = st.lists(
 
 @settings(max_examples=400, derandomize=True)
 @given(jumbles)
+@pytest.mark.slow
 def test_redacting_twice_changes_nothing(text):
     assert redact(redact(text)) == redact(text)
 
@@ -310,6 +311,7 @@ def test_no_token_survives_whatever_surrounds_it(seed, name, before, after, gap)
 
 
 @pytest.mark.parametrize("unit", NEAR_MISSES)
+@pytest.mark.slow
 def test_a_long_run_of_near_misses_is_got_through(unit):
     """In quadratic time, this would run into the suite's timeout."""
     assert redact(unit * (200_000 // len(unit)) + "\n\nNo PRIVATE KEY. The end.").endswith("The end.")

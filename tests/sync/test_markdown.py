@@ -160,6 +160,7 @@ def test_parts_lose_nothing_and_each_closes_its_code(text, limit):
 
 @settings(max_examples=300)
 @given(documents | st.text("`\n a😀\r") | st.text(), limits | st.integers(2, 24))
+@pytest.mark.slow
 def test_every_part_is_one_that_discord_keeps_as_it_is(text, limit):
     for part in split(text, limit):
         assert 0 < length(part) <= limit
@@ -168,6 +169,7 @@ def test_every_part_is_one_that_discord_keeps_as_it_is(text, limit):
 
 @settings(max_examples=200)
 @given(documents, limits)
+@pytest.mark.slow
 def test_added_lines_change_only_the_last_part(text, limit):
     final = split(text, limit)
     for end in re.finditer("\n", text):

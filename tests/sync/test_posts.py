@@ -104,6 +104,7 @@ def test_every_word_is_seen_after_reflowing(document):
 
 @settings(max_examples=200)
 @given(documents, st.integers(120, 600))
+@pytest.mark.slow
 def test_every_word_is_seen_after_splitting(document, limit):
     text, owed = document
     assert missing(owed, split(for_discord(text), limit)) == []
@@ -111,6 +112,7 @@ def test_every_word_is_seen_after_splitting(document, limit):
 
 @settings(max_examples=100)
 @given(padded_documents, st.integers(0, MOST_POSTS), st.booleans())
+@pytest.mark.slow
 def test_every_word_is_in_a_post_or_in_the_file(document, had, can_grow):
     text, owed = document
     posts = posts_for(text, had, can_grow)
@@ -125,6 +127,7 @@ def styled(message):
 
 @settings(max_examples=100)
 @given(documents, documents, st.integers(120, 600))
+@pytest.mark.slow
 def test_a_part_is_rendered_the_same_when_another_follows_it(first, second, limit):
     following = split(for_discord(second[0]), limit)[0]
     for part in split(for_discord(first[0]), limit):

@@ -17,9 +17,10 @@ from bridge.cursor.layouts import text_transcript
 from bridge.cursor.locate import children
 from bridge.cursor.stored import StoredChat
 from bridge.cursor.tools import tool_use
-from bridge.cursor.uris import from_uri, is_absolute
+from bridge.cursor.uris import from_uri
 from bridge.errors import DatabaseUnreadableError
 from bridge.model import Bubble, ChatHead, Role
+from bridge.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def _trusted_workspace(folder: str) -> str | None:
             workspace = from_uri(record(decode(file.read(), ANYTHING)).get("workspacePath"))
     except OSError:
         return None
-    return workspace if workspace and is_absolute(workspace) else None
+    return workspace if workspace and Workspace(workspace).is_absolute else None
 
 
 def find(within: Iterable[Project]) -> Iterator[Transcript]:

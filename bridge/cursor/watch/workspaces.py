@@ -8,9 +8,9 @@ from pathlib import Path
 from bridge.cursor.database import Database, Stamp, Tally, database_stamp, file_stamp, read_once
 from bridge.cursor.layouts import workspace_list
 from bridge.cursor.locate import DATABASE, children
-from bridge.cursor.uris import identity
 from bridge.cursor.watch.rota import Rota
 from bridge.errors import BridgeError, DatabaseLockedError
+from bridge.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +77,8 @@ class Workspaces:
 
     def focused_chat(self, workspace: str) -> str | None:
         """A folder can own several storage folders, of which the last one written is in use."""
-        wanted = identity(workspace)
-        owned = [name for name in self._all() if (folder := self.folder_of(name)) and identity(folder) == wanted]
+        wanted = Workspace(workspace)
+        owned = [name for name in self._all() if (folder := self.folder_of(name)) and Workspace(folder) == wanted]
         if not owned:
             return None
         with Database(max(map(self._path, owned), key=lambda path: _modified(database_stamp(path))), 0.25) as database:

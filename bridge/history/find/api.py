@@ -11,7 +11,7 @@ from dataclasses import replace
 from bridge.cursor.heads import last_active
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.cursor.uris import from_uri, in_workspace, is_absolute
+from bridge.cursor.uris import from_uri, in_workspace
 from bridge.errors import BridgeError, InvalidConfigError
 from bridge.history.cache import cache_path, settled_stamp
 from bridge.history.find.excerpts import cut
@@ -28,6 +28,7 @@ from bridge.history.period import Period, When
 from bridge.history.sessions import narrow, open_reader, paginate, to_session, workspace_of
 from bridge.history.types import LibraryConfig
 from bridge.model import ChatHead
+from bridge.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -173,7 +174,7 @@ class _Search:
 
     def _changes(self, number: int, chat: StoredChat, wanted: str) -> Iterator[FindMatch]:
         """An absolute path names one file or folder, and any other is looked for anywhere in a file's path."""
-        is_whole = is_absolute(wanted)
+        is_whole = Workspace(wanted).is_absolute
         for _, message_index, path in self._index.changed_files(number):
             whole = _comparable(in_workspace(path, chat.head.workspace)) + "/"
             if whole.startswith(wanted.rstrip("/") + "/") if is_whole else f"/{wanted}/" in f"/{whole}":
