@@ -13,7 +13,7 @@ INSTALL := $(UV) pip install --python "$(VENV)" --constraint requirements.txt
 help:
 	@echo "make demo       watch the bridge work, with no token, Cursor or display"
 	@echo "make test       run the tests"
-	@echo "make test-slow  run those with desktops, browsers, packaging and soak runs"
+	@echo "make test-slow  run those with desktops, browsers, packaging, outages and soak runs"
 	@echo "make lint       check style, types and import layers"
 	@echo "make setup      only install, to get $(BIN)/cursor-bridge"
 	@echo "make pins       move requirements.txt to the newest versions that pyproject.toml allows"
@@ -23,10 +23,10 @@ demo: setup
 
 # Most tests wait out Discord's limits, so many more workers than cores pay off.
 test: compiled
-	"$(BIN)/python" -m pytest -n 18 --dist worksteal -m "not slow" $(ARGS)
+	"$(BIN)/python" -m pytest -n 12 --dist worksteal -m "not slow" $(ARGS)
 
 test-slow: compiled
-	"$(BIN)/python" -m pytest -n 3 --dist worksteal -m slow $(ARGS)
+	"$(BIN)/python" -m pytest -n 4 --dist worksteal -m slow $(ARGS)
 
 # One process caches the bytecode, or every worker would compile it all at once. The real run reports any error.
 unexport PYTHONDONTWRITEBYTECODE

@@ -48,9 +48,8 @@ def home(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def forked_daemons(request, monkeypatch):
-    if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr(Rig, "_spawn", fork_daemon)
+def forked_daemons(monkeypatch):
+    monkeypatch.setattr(Rig, "_spawn", fork_daemon)
 
 
 @pytest.fixture

@@ -1,19 +1,22 @@
 """Starts the rig's daemon by forking a process that has its imports done, which saves a second of CPU for each start.
 
-It is still a process of its own, which can be killed and signalled. The slow tests and the benchmarks start it afresh.
+It is still a process of its own, which can be killed and signalled. The benchmarks start it afresh.
 """
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
 import sys
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["bridge.daemon.main", "bridge.daemon.logs", "tests.forking"])
+LOADED_LATER = ["anyio._backends._asyncio", "bridge.sync.markdown.blocks", "bridge.testing"]
+CONTEXT.set_forkserver_preload(["bridge.daemon.main", "bridge.daemon.logs", *LOADED_LATER, "tests.forking"])
 
 
 def _become(code, arguments, environment, log_path):
+    gc.freeze()
     os.environ.clear()
     os.environ.update(environment)
     log = os.open(log_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)

@@ -16,7 +16,7 @@ from bridge.cursor.decoding import as_bytes, decode, salvage
 from bridge.cursor.heads import Sighting
 from bridge.cursor.layouts import aichat, global_list, header_table, workspace_inline, workspace_list
 from bridge.cursor.locate import DATABASE, Profile, children
-from bridge.cursor.memo import EditorChat, Memo, Workspace, choose_roots, lasting_stamp, root_places
+from bridge.cursor.memo import EditorChat, KeptWorkspace, Memo, choose_roots, lasting_stamp, root_places
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 
@@ -96,7 +96,7 @@ class Listing:
                 found[seen.head.id].append(seen)
         return found
 
-    def _workspace(self, workspace_id: str, old: Workspace | None) -> Workspace:
+    def _workspace(self, workspace_id: str, old: KeptWorkspace | None) -> KeptWorkspace:
         folder = os.path.join(self._profile.workspace_storage, workspace_id)
         stamp = lasting_stamp(os.path.join(folder, DATABASE), os.path.join(folder, "workspace.json"))
         if stamp and old and old.stamp == stamp:
@@ -105,14 +105,14 @@ class Listing:
         try:
             entries, shown, oldest = read_once(path, _workspace_contents)
         except DatabaseNotFoundError:
-            return Workspace(stamp, folder=self._folder_of(workspace_id))
+            return KeptWorkspace(stamp, folder=self._folder_of(workspace_id))
         except DatabaseUnreadableError as error:
             log.warning("Skipping a workspace. %s", error)
-            return Workspace(None)
+            return KeptWorkspace(None)
         chats = list(workspace_inline.chats(entries, path))
         chats += aichat.chats(oldest, path, self._folder_of(workspace_id)) if oldest else ()
         listed = [seen for entry in entries if (seen := heads.listed(entry, workspace_id))]
-        return Workspace(stamp, listed, shown, chats, self._folder_of(workspace_id))
+        return KeptWorkspace(stamp, listed, shown, chats, self._folder_of(workspace_id))
 
     def _read_editor_chats(self, old: Memo, new: Memo) -> Memo:
         for workspace_id, workspace in new.workspaces.items():

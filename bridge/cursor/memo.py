@@ -20,7 +20,7 @@ RECENT_ROOTS, ROUTINE_ROOTS = 20, 80  # compared after each write: the last acti
 _MOST_NEW_ROWS = 20_000  # past this, comparing every root is no dearer than finding whose they are
 
 
-class Workspace(msgspec.Struct, array_like=True, gc=False):
+class KeptWorkspace(msgspec.Struct, array_like=True, gc=False):
     """What one workspace's database says."""
 
     stamp: str | None
@@ -43,7 +43,7 @@ class Memo(msgspec.Struct, gc=False):
     last_row: int = 0
     next_root: int = 0  # whose turn it is to be compared
     is_thorough: bool = False  # every root was compared
-    workspaces: dict[str, Workspace] = {}
+    workspaces: dict[str, KeptWorkspace] = {}
     chats: dict[str, EditorChat] = {}
 
 

@@ -9,35 +9,35 @@ from bridge.model import CursorHealth
 from bridge.sync.wording import counted, duration
 
 
-class _Record(msgspec.Struct, rename="camel"):
+class _CamelKeys(msgspec.Struct, rename="camel"):
     pass
 
 
-class CursorReport(_Record):
+class CursorReport(_CamelKeys):
     health: CursorHealth
     detail: str
     path: str
 
 
-class QueueReport(_Record):
+class QueueReport(_CamelKeys):
     queued: int
     sending: int
     unconfirmed: int
     posts: int
 
 
-class RouteReport(_Record):
+class RouteReport(_CamelKeys):
     name: str
     usable: bool
     reason: str | None
 
 
-class ChatReport(_Record):
+class ChatReport(_CamelKeys):
     id: str
     name: str
 
 
-class ReplyReport(_Record):
+class ReplyReport(_CamelKeys):
     id: str
     state: str
     route: str | None
@@ -46,7 +46,7 @@ class ReplyReport(_Record):
     settled_at: datetime | None
 
 
-class Report(_Record):
+class Report(_CamelKeys):
     running: bool
     connected: bool
     last_poll_at: datetime | None

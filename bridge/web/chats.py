@@ -11,7 +11,7 @@ from bridge.export.view import View
 from bridge.history.sessions import get_session
 from bridge.web.finding import LONGEST_QUERY, count_matches
 from bridge.web.site import NotFoundError, Query, Site, read_number
-from bridge.web.snapshots import Snapshot, Snapshots
+from bridge.web.snapshots import KeptChat, Snapshots
 
 CUT_AT = 20_000  # characters of an output or a diff, until the reader asks for the rest
 
@@ -50,7 +50,7 @@ class ChatPages:
     def send_matching_messages(self, query: Query) -> web.Response:
         return web.json_response([index for index, _ in self._count(query)])
 
-    def _page(self, chat: Snapshot, start: int) -> range:
+    def _page(self, chat: KeptChat, start: int) -> range:
         return range(len(chat))[start : start + self._page_size]
 
     def _count(self, query: Query) -> list[tuple[int, int]]:
@@ -61,7 +61,7 @@ class ChatPages:
         template = self._site.templates.get_template("messages.html")
         return count_matches(chat, words, lambda index: template.render(chat=chat, view=view, indexes=[index]))
 
-    def _render_frame(self, template: str, chat: Snapshot, indexes: Sequence[int]) -> web.Response:
+    def _render_frame(self, template: str, chat: KeptChat, indexes: Sequence[int]) -> web.Response:
         size = self._page_size
         digests = (f"{hash(tuple(chat.digests[at : at + size])):x}" for at in range(0, len(chat), size))
         return self._site.render(
@@ -78,5 +78,5 @@ class ChatPages:
         )
 
 
-def _view(chat: Snapshot) -> View:
+def _view(chat: KeptChat) -> View:
     return View(chat.header.environment.workspace, is_served=True, cut_at=CUT_AT)

@@ -22,7 +22,7 @@ class Version(NamedTuple):
     rows: int  # a checksum, since Cursor rewrites a streaming reply or a tool's result without touching the head
 
 
-class Snapshot(Reconstruction):
+class KeptChat(Reconstruction):
     """A chat at one version. Its hashes are keyed anew in each process, so that they say nothing of a secret."""
 
     def __init__(self, chat: FullChat, options: Options, version: Version) -> None:
@@ -35,14 +35,14 @@ class Snapshot(Reconstruction):
 class Snapshots:
     def __init__(self, config: LibraryConfig, options: Options) -> None:
         self._config, self._options = config, options
-        self._kept: dict[str, Snapshot] = {}  # the latest used comes last
+        self._kept: dict[str, KeptChat] = {}  # the latest used comes last
         self._lock = threading.Lock()
 
-    def get(self, chat_id: str) -> Snapshot:
+    def get(self, chat_id: str) -> KeptChat:
         """The version that was last seen, without a look at Cursor's files."""
         return self._kept.get(chat_id) or self.renew(chat_id)
 
-    def renew(self, chat_id: str, *, is_thorough: bool = False) -> Snapshot:
+    def renew(self, chat_id: str, *, is_thorough: bool = False) -> KeptChat:
         """The present version. Unless `is_thorough`, an idle chat is judged by its head alone."""
         with self._lock:
             chat = open_chat(chat_id, self._config)
@@ -50,7 +50,7 @@ class Snapshots:
             if kept is None or is_thorough or chat.stored.is_running or kept.version.head != head:
                 version = Version(head, self._checksum(chat.stored))
                 if kept is None or kept.version != version or (is_thorough and len(kept) <= QUICK_CHAT):
-                    kept = Snapshot(chat, self._options, version)
+                    kept = KeptChat(chat, self._options, version)
             others = [(each.id, each) for each in self._kept.values() if each.id != kept.id]
             self._kept = dict([*others, (kept.id, kept)][-KEPT_CHATS:])
             return kept

@@ -19,6 +19,8 @@ from bridge.testing.cursor import ScriptedCursor
 from bridge.testing.discord.model import Permission
 from bridge.testing.discord.server import LoopbackDiscord
 
+pytestmark = pytest.mark.slow
+
 COMMAND = [sys.executable, "-m", "bridge"]
 
 

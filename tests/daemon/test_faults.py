@@ -20,6 +20,8 @@ from tests.daemon.reading import (
     store_path,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def says(text):
     return lambda request: text in str(request.body)

@@ -7,6 +7,8 @@ import pytest
 from tests.daemon.asking import DROP, REDIS, ask, held, working_chat
 from tests.daemon.reading import button, pings
 
+pytestmark = pytest.mark.slow
+
 
 async def end_by_hooks(hooks, chat, answer):
     """Tell the hooks of a turn's end, whatever the disk says. Returns the follow-up that they give."""

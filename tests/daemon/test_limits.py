@@ -9,6 +9,8 @@ import pytest
 from tests.daemon.reading import DAY, MESSAGES, closed_by, has_problem, is_well, pings, said, store_path
 from tests.needs import sample
 
+pytestmark = pytest.mark.slow
+
 LINES = [f"Line {number}" for number in range(30)]
 
 

@@ -13,6 +13,8 @@ from bridge.testing.cursor import ScriptedCursor
 from bridge.testing.discord.model import Permission
 from tests.daemon.reading import store_path
 
+pytestmark = pytest.mark.slow
+
 FAULTS = {
     "reset it": lambda rig: rig.config["discord"].update(token="not.the.token"),
     "Message Content Intent": lambda rig: setattr(rig.discord, "message_content", False),

@@ -9,6 +9,8 @@ from bridge.testing.discord.model import Permission
 from tests.daemon.reading import JUMPING_CLOCK, button, has_problem, is_well, said
 from tests.desk.node_window import node_window
 
+pytestmark = pytest.mark.slow
+
 REACTIONS = "/channels/*/messages/*/reactions/**"
 
 # While the file exists, a request waits as it would for DNS. Closing its session cancels the wait, or leaves it.

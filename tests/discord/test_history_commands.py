@@ -19,6 +19,8 @@ from bridge.testing.cursor import SECRET
 from tests.discord.using import BLOG, PRIVATE, SHOP, TOKEN, checked, old_chat, overview_with, restart, said, start
 from tests.history.profiles import bare_chat, line, store, transcript, workspace
 
+pytestmark = pytest.mark.slow
+
 KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
 
 

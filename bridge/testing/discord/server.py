@@ -143,7 +143,7 @@ class LoopbackDiscord(People):
             if began > deadline:
                 raise AssertionError(f"Still waiting after {timeout} s for {_source(condition)}\n\n{self.describe()}")
             # A costly condition is asked less often, so that it cannot starve the server.
-            await asyncio.sleep(min(0.5, max(0.005, 10 * (now() - began))))
+            await asyncio.sleep(min(0.5, max(0.02, 10 * (now() - began))))
 
     def describe(self, last: int = 20) -> str:
         """The end of each channel and thread, and the latest requests that went wrong."""
