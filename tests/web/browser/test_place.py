@@ -69,6 +69,8 @@ def test_back_forward_and_the_chat_tab_return_to_the_message(page, url, chat):
     press(page, "End")
     expect(page.get_by_text("Reply 99")).to_be_in_viewport()
     page.go_back()
+    expect(page.get_by_role("main").get_by_text("Fix login")).to_be_visible()
+    expect(page.locator(".message")).to_have_count(0)
     page.go_forward()
     expect(page.get_by_text("Reply 99")).to_be_in_viewport()
     for come_back in (page.go_back, page.get_by_role("link", name="Chat", exact=True).click):
