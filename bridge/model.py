@@ -1,8 +1,8 @@
 """The values that the packages exchange. Times are epoch seconds; what Cursor did not record is None."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol, Self
 
 Role = Literal["user", "assistant"]
 ToolStatus = Literal["running", "completed", "cancelled", "error"]
@@ -10,6 +10,7 @@ ToolKind = Literal[
     "shell", "read", "edit", "delete", "search", "web", "mcp", "todo", "plan", "task", "question", "other"
 ]
 Verbosity = Literal["final", "normal", "full"]
+Setting = Literal["model", "mode"]
 
 
 class Excerpt(str):
@@ -21,6 +22,28 @@ class Excerpt(str):
         excerpt = super().__new__(cls, shown)
         excerpt.whole = whole
         return excerpt
+
+
+@dataclass(frozen=True, slots=True)
+class Worktree:
+    """What a workspace that is a git worktree belongs to."""
+
+    repository: str
+    branch: str = ""
+
+
+class Placed(Protocol):
+    """A chat, or what is remembered of one."""
+
+    @property
+    def workspace(self) -> str | None: ...
+
+    @property
+    def worktree(self) -> Worktree | None: ...
+
+
+def find_project_of(chat: Placed) -> str | None:
+    return chat.worktree.repository if chat.worktree else chat.workspace
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +61,30 @@ class ChatHead:
     is_subagent: bool = False
     parent_id: str | None = None
     has_pending_plan: bool = False  # can be months out of date
+    worktree: Worktree | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """A model or mode that an agent offers."""
+
+    value: str
+    name: str
+    is_current: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """Where and how a new chat is wanted."""
+
+    draft: ChatHead  # its workspace, and a name until it has its own
+    in_editor: bool | None = None  # None: wherever it can start
+    prefers_editor: bool = False
+    settings: Mapping[Setting, str] = field(default_factory=dict)  # as typed
+    in_new_worktree: bool = False
+
+    def named(self, name: str) -> "Order":
+        return replace(self, draft=replace(self.draft, name=name))
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +104,8 @@ class Ask:
     questions: tuple[Question, ...] = ()
     was_rejected: bool = False
     is_cut: bool = False  # it is past the size limit, so some of it is left out and it cannot be approved unseen
+    is_held: bool = False  # the bridge itself holds this very request open, so a press can answer it and no other
+    can_always: bool = False  # it can also be allowed for good
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +219,8 @@ class Reach:
     survives_lock: bool = True  # of the screen
     can_answer_question: bool = True  # False where a reply would answer an open question's card blindly
     may_misaim: bool = False  # the words could land in another chat
+    is_lasting: bool = False  # it needs no Cursor, and no time closes it
+    is_only_busy: bool = False  # the obstacle goes by itself soon, so a new chat would be no help
     opens_at_turn_end: bool = False  # the obstacle goes when a running turn completes
     is_for_every_chat: bool = False  # so that it need not be asked of each
     workspace: str | None = None  # where a new chat would really be, which can be wider than the folder asked for

@@ -6,6 +6,7 @@ from bridge.clock import Clock, SleepWatch
 from bridge.editor.disk import EditorDisk
 from bridge.editor.hook_server import HookServer
 from bridge.editor.windows import Companion
+from bridge.headless.agents import HeadlessAgents
 from bridge.ports import KnownChats
 from bridge.problems import Problems
 from bridge.settings import Settings
@@ -20,7 +21,8 @@ class Parts:
     sleep: SleepWatch
     problems: Problems
     known: KnownChats
-    # The three ways into Cursor, which a source and a route may share.
+    # The ways to an agent, which a source and a route may share.
     disk: EditorDisk
     hooks: HookServer
     companion: Companion
+    headless: HeadlessAgents

@@ -24,6 +24,19 @@ def cache_dir() -> Path:
     return platformdirs.user_cache_path(APP, appauthor=False)
 
 
+def attachments_dir() -> Path:
+    return state_dir() / "attachments"
+
+
+def worktrees_dir() -> Path:
+    """Not in the state folder, which a user may delete, nor in Cursor's, which Cursor tidies by itself."""
+    return Path.home() / f".{APP}" / "worktrees"
+
+
+def transcripts_file() -> Path:
+    return state_dir() / "headless.db"
+
+
 def private_dir(path: Path) -> Path:
     """Create one of our own folders, or tighten it."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeVar
 
-from bridge.model import ChatHead, ChatView, CursorHealth, Outcome, Reach, ToolUse
+from bridge.model import ChatHead, ChatView, Choice, CursorHealth, Outcome, Reach, Setting, ToolUse
 from bridge.sync.turn import Turn
 
 
@@ -41,7 +41,7 @@ class Deleted:
 
 Event = Listed | Snapshot | Deleted
 Tell = Callable[[Sequence[Event]], Awaitable[None]]
-Verdict = Literal["answered", "aborted", "error"]
+Verdict = Literal["answered", "aborted", "error", "lost"]  # "lost" is final: no receipt can still be on its way
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,22 +99,43 @@ class Stop:
 
 @dataclass(frozen=True, slots=True)
 class Approve:
-    """Allow the call that the chat waits on."""
+    """Allow the call, or accept the plan, that the chat waits on. Only some routes can hold Cursor to `call_id`."""
+
+    call_id: str = ""
+    always: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Reject:
-    """Refuse the call that the chat waits on."""
+    """Refuse it."""
+
+    call_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    call_id: str
+    picks: tuple[tuple[int, ...], ...]  # for each question, the places of the chosen options
+
+
+@dataclass(frozen=True, slots=True)
+class Configure:
+    """Choose a model or mode. The outcome's reason is the name of what was chosen."""
+
+    setting: Setting
+    typed: str
 
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """Begin a chat. Its target is a draft, which has only a workspace."""
+    """Begin a chat. Its target is a draft, which has only a workspace and a name."""
 
     prompt: str
+    settings: Mapping[Setting, str] = field(default_factory=dict)  # as typed
+    in_worktree: bool = False
 
 
-Command = Send | Stop | Approve | Reject | Start
+Command = Send | Stop | Approve | Reject | Answer | Configure | Start
 Carried = TypeVar("Carried", bound=Command)
 
 
@@ -123,6 +144,7 @@ class Route(Protocol[Carried]):
 
     sources: tuple[str, ...]  # the registered names of those whose chats it can reach
     commands: tuple[type[Carried], ...]
+    needs_editor: bool = True  # False for one that runs agents by itself
 
     @abstractmethod
     async def reach(self, chat: ChatHead | None, kind: type[Carried]) -> Reach:
@@ -134,6 +156,10 @@ class Route(Protocol[Carried]):
 
     async def list_workspaces(self) -> list[str]:
         """Where it could start a chat now."""
+        return []
+
+    def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
+        """What that chat (with None: a new one) could be set to."""
         return []
 
     async def settle(self, chat_id: str) -> None:

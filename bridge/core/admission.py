@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from bridge.core.context import CoreContext
-from bridge.model import ChatHead, ChatView
+from bridge.model import ChatHead, ChatView, find_project_of
 from bridge.ports import Snapshot
 from bridge.store.facts import FIRST_START
 from bridge.sync import binding as rules
@@ -64,9 +64,10 @@ class Admission:
         prompt = next((bubble.text for bubble in typed), "")
         binding = replace(
             bindings.get(head.id) or Binding(head.id, 0, ""),
-            channel_id=self._context.settings.channel_for(head.workspace),
+            channel_id=self._context.settings.channel_for(find_project_of(head)),
             title=rules.thread_title(head, prompt),
             workspace=head.workspace,
+            worktree=head.worktree,
             is_unbound=False,
             spares_owner=spares_owner,
             is_chat_archived=head.is_archived,

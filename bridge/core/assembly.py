@@ -6,6 +6,7 @@ from typing import Any
 from bridge.clock import SleepWatch
 from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
+from bridge.core.continuations import Continuations, Recall
 from bridge.core.dispatch import Dispatch
 from bridge.core.mirroring import Mirroring
 from bridge.core.new_chats import NewChats
@@ -25,10 +26,12 @@ class Core:
         routes: Mapping[str, Route[Any]],
         sleep: SleepWatch,
         read_presence: ReadPresence,
+        recall: Recall,
     ) -> None:
         self.dispatch = Dispatch(context, routes)
         mirroring = Mirroring(context, Situations(context, self.dispatch, read_presence))
         self.chats = Chats(context, sources, mirroring, sleep)
-        self.replies = Replies(context, self.chats, self.dispatch)
         self.presses = Presses(context, self.chats, self.dispatch)
         self.new_chats = NewChats(context, self.chats, self.dispatch)
+        self.continuations = Continuations(context, self.chats, self.dispatch, self.new_chats, recall)
+        self.replies = Replies(context, self.chats, self.dispatch, self.continuations)

@@ -22,7 +22,7 @@ from bridge.sync.turn import Turn
 
 log = logging.getLogger(__name__)
 
-CANNOT_OPEN = "That chat is empty, or is not one of the editor's, so it cannot have a thread."
+CANNOT_OPEN = "That chat is empty, or is of a kind that cannot have a thread. `/continue` carries it on."
 DISK_FAULT = "The bridge cannot write its own database ({error}): check the disk."
 UPDATE_STUCK = "An update of a chat's thread has not come back. If this stays, restart the bridge."
 WAIT_IS_LIVE_SECONDS = 3600  # so that a forgotten approval does not keep the machine awake for ever
@@ -95,7 +95,7 @@ class Chats:
         """New chats that have no thread yet, with their workspaces."""
         unsaved = (each for source in self._sources.values() for each in source.find_condition().unsaved_chats.items())
         pending = {chat_id: workspace for chat_id, workspace in unsaved if chat_id not in self._directory.heads}
-        return pending | {chat_id: self._directory.find_workspace(chat_id) for chat_id in self._admission.pending_since}
+        return pending | {each: self._directory.find_head(each).workspace for each in self._admission.pending_since}
 
     def has_live_turn(self) -> bool:
         waited_since = self._context.clock.now() - WAIT_IS_LIVE_SECONDS

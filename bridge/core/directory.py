@@ -1,5 +1,7 @@
 """Which chats there are, and which of them may leave this machine."""
 
+from dataclasses import replace
+
 from bridge.model import ChatHead
 from bridge.ports import KnownChats
 from bridge.settings import Settings
@@ -23,22 +25,27 @@ class Directory(KnownChats):
         self.heads.pop(chat_id, None)
         self.source_names.pop(chat_id, None)
 
-    def find_workspace(self, chat_id: str) -> str | None:
-        records = self.heads.get(chat_id), self._store.bindings.get(chat_id)
-        return next((record.workspace for record in records if record and record.workspace), None)
+    def find_head(self, chat_id: str) -> ChatHead:
+        """As listed, with whatever only its thread remembers."""
+        head, binding = self.heads.get(chat_id) or ChatHead(chat_id), self._store.bindings.get(chat_id)
+        if binding is None:
+            return head
+        workspace, worktree = head.workspace or binding.workspace, head.worktree or binding.worktree
+        return replace(head, name=head.name or binding.title, workspace=workspace, worktree=worktree)
 
-    def allows(self, workspace: str | None) -> bool:
-        return self._settings.mirrors(workspace)
+    def allows(self, *places: str | None) -> bool:
+        return self._settings.mirrors(*places)
 
     def includes(self, chat_id: str) -> bool:
-        return self.allows(self.find_workspace(chat_id))
+        return self._settings.mirrors_chat(self.find_head(chat_id))
 
     def list_heads(self) -> list[ChatHead]:
-        allowed = set(filter(self.allows, {head.workspace for head in self.heads.values()}))
-        return [head for head in self.heads.values() if head.workspace in allowed]
+        one_of_each = {(head.workspace, head.worktree): head for head in self.heads.values()}
+        allowed = {place for place, head in one_of_each.items() if self._settings.mirrors_chat(head)}
+        return [head for head in self.heads.values() if (head.workspace, head.worktree) in allowed]
 
     def list_bindings(self) -> list[Binding]:
-        return [binding for binding in self._store.bindings.all() if self.allows(binding.workspace)]
+        return list(filter(self._settings.mirrors_chat, self._store.bindings.all()))
 
     def list_followed(self) -> dict[str, str]:
         bindings = self._store.bindings.all()

@@ -5,13 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from bridge.core.context import CoreContext
-from bridge.model import ChatHead, Outcome, Reach
-from bridge.ports import Command, Route, Send
+from bridge.model import ChatHead, Choice, Order, Outcome, Reach, Setting, find_project_of
+from bridge.ports import Command, Route, Send, Start
 from bridge.store.facts import PASTE_PAUSED
 from bridge.sync.binding import Binding
 
 PAUSED = "It is paused, because a paste landed in the wrong chat. Look at Cursor, then use `/resume`."
 NO_ROUTE = "No route can do that for this chat, so it needs the desk."
+NO_FOLDER = "This chat's project is not known, so there is no folder to carry it on in. Use `/new`."
+LEFT_OUT = "That folder is open as part of a workspace that the config leaves out, so this needs the desk."
+WORKTREE_NEEDS_HEADLESS = "Only a headless agent can be given a new worktree. Leave out `where` or `worktree`."
 
 
 class Dispatch:
@@ -40,6 +43,40 @@ class Dispatch:
             obstacle = obstacle or reach.obstacle
         return None, Reach(obstacle or NO_ROUTE)
 
+    async def choose_start(self, order: Order) -> tuple[str | None, Reach]:
+        """The same for a new chat. With no route, every one's obstacle, since mending any would do."""
+        if order.draft.workspace is None or (order.in_new_worktree and order.in_editor):
+            return None, Reach(WORKTREE_NEEDS_HEADLESS if order.draft.workspace else NO_FOLDER)
+        in_editor, obstacles = False if order.in_new_worktree else order.in_editor, []
+        routes = [route for route in self.list_routes(None, Start) if in_editor in (None, self.needs_editor(route))]
+        for route in sorted(routes, key=lambda route: self.needs_editor(route) != order.prefers_editor):
+            reach = await self.reach(route, order.draft, Start)
+            is_allowed = self._directory.allows(
+                reach.workspace or order.draft.workspace, find_project_of(order.draft) if order.draft.worktree else None
+            )
+            if reach.obstacle is None and is_allowed:
+                return route, reach
+            obstacles.append(reach.obstacle or LEFT_OUT)
+        return None, Reach(" ".join(obstacles) or NO_ROUTE)
+
+    def plan_continuation(self, chat: ChatHead, in_editor: bool | None = None) -> Order:
+        """A chat goes on without the editor if it can. One that already does so goes back to the editor."""
+        is_without = chat.id in self._directory.source_names and not all(
+            map(self.needs_editor, self.list_routes(chat, Send))
+        )
+        draft = ChatHead("", chat.name, chat.workspace, is_draft=True, worktree=chat.worktree)
+        return Order(draft, True if is_without and in_editor is None else in_editor)
+
+    async def reach_by_continuing(self, chat: ChatHead) -> Reach:
+        return (await self.choose_start(self.plan_continuation(chat)))[1]
+
+    def needs_editor(self, route: str) -> bool:
+        return self._routes[route].needs_editor
+
+    def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
+        routes = self.list_routes(ChatHead(chat_id) if chat_id else None, Start)
+        return [choice for route in routes for choice in self._routes[route].list_choices(chat_id, setting)]
+
     async def run(self, route: str, chat: ChatHead, command: Command) -> Outcome:
         return await self._routes[route].run(chat, command)
 
@@ -63,7 +100,7 @@ class Dispatch:
         return sorted(lost, key=lambda binding: -binding.posted_up_to)
 
     async def _will_reach(self, route: str, overall: Reach, binding: Binding) -> bool:
-        chat = ChatHead(binding.chat_id, workspace=binding.workspace)
+        chat = self._directory.find_head(binding.chat_id)
         if route not in self.list_routes(chat, Send):
             return False
         reach = overall if overall.is_for_every_chat else await self.reach(route, chat, Send)

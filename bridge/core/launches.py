@@ -1,4 +1,4 @@
-"""The prompts that were given to `/new`. They are stored, so that a first turn still pings after a restart."""
+"""The chats that were started from Discord. They are stored, so that a restart neither repeats nor forgets one."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,7 @@ from bridge.sync.wording import digest
 
 LAUNCHES = "launches"
 MOST_LAUNCHES = 50
-LAUNCH_SECONDS = 120
+LAUNCH_SECONDS = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +21,11 @@ class Launch:
 
     words: str
     at: float
+    occasion: str = ""  # names the press or message that asked for it
 
     @classmethod
-    def of(cls, prompt: str, at: float) -> Self:
-        return cls(digest(*prompt.split()), at)
+    def of(cls, prompt: str, at: float, occasion: str = "") -> Self:
+        return cls(digest(*prompt.split()), at, occasion)
 
     def began(self, view: ChatView) -> bool:
         """Whether the chat's present turn is its first, and this prompt's."""
@@ -36,12 +37,24 @@ class Launch:
 
 
 async def record_launch(facts: Facts, launch: Launch) -> None:
-    await facts.set(LAUNCHES, msgspec.json.encode([*_load(facts), launch][-MOST_LAUNCHES:]).decode())
+    await facts.change(LAUNCHES, lambda stored: _encode([*_decode(stored), launch][-MOST_LAUNCHES:]))
+
+
+async def forget_launch(facts: Facts, launch: Launch) -> None:
+    await facts.change(LAUNCHES, lambda stored: _encode([each for each in _decode(stored) if each != launch]))
+
+
+def find_launch(facts: Facts, occasion: str) -> Launch | None:
+    return next((launch for launch in _decode(facts.get(LAUNCHES)) if launch.occasion == occasion), None)
 
 
 def was_launched(facts: Facts, view: ChatView) -> bool:
-    return len(view.prompts) == 1 and any(launch.began(view) for launch in _load(facts))
+    return len(view.prompts) == 1 and any(launch.began(view) for launch in _decode(facts.get(LAUNCHES)))
 
 
-def _load(facts: Facts) -> list[Launch]:
-    return msgspec.json.decode(facts.get(LAUNCHES) or "[]", type=list[Launch])
+def _encode(launches: list[Launch]) -> str:
+    return msgspec.json.encode(launches).decode()
+
+
+def _decode(stored: str) -> list[Launch]:
+    return msgspec.json.decode(stored or "[]", type=list[Launch])

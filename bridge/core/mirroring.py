@@ -42,7 +42,7 @@ class Mirroring:
             # Prose goes first: learning the situation can take a while.
             await store.apply(binding, plan)
             plan = Plan(plan.mirror)
-            began_in_discord = turn.prompt_id in receipts or launch is not None
+            began_in_discord = turn.prompt_id in receipts or launch is not None or turn.is_witnessed
             if situation := await self._situations.learn(view.head, turn, began_in_discord):
                 notices.add_notice(plan, binding, view, turn, situation, now, timings)
                 note_questions(plan, turn, shown.known, now)

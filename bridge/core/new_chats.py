@@ -1,20 +1,25 @@
 """Starts an agent, and finds the chat that it runs in."""
 
 import asyncio
+import contextlib
 
 from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
 from bridge.core.dispatch import Dispatch
-from bridge.core.launches import Launch, record_launch
+from bridge.core.launches import Launch, find_launch, forget_launch, record_launch
 from bridge.errors import BridgeError
-from bridge.model import ChatHead
+from bridge.model import Choice, Order, Setting
 from bridge.ports import Start
 
-LEFT_OUT = "That folder is open as part of a workspace that the config leaves out, so this needs the desk."
+ALREADY = "An agent has been started with that already, so nothing was done."
 UNSEEN = (
     "❓ Cursor was asked to start the agent, but has not saved a chat with this prompt. "
     "If it did start, its thread will appear by itself: look at `/chats` before you try again."
 )
+
+
+class UnseenChatError(BridgeError):
+    """An agent may have been started. After any other error, none was."""
 
 
 class NewChats:
@@ -22,45 +27,55 @@ class NewChats:
 
     def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch) -> None:
         self._context, self._chats, self._dispatch = context, chats, dispatch
-        self._lock = asyncio.Lock()  # a route may tell a new chat only by the tab that appears
+        self._editor_lock = asyncio.Lock()  # such a route may tell a new chat only by the tab that appears
+        self._under_way: set[str] = set()  # occasions
 
     async def open_projects(self) -> list[str]:
         return await self._dispatch.list_workspaces()
 
-    async def obstacle(self, workspace: str) -> str | None:
-        return (await self._choose_route(_draft_in(workspace)))[1]
+    async def obstacle(self, order: Order) -> str | None:
+        return (await self._dispatch.choose_start(order))[1].obstacle
 
-    async def start(self, workspace: str, prompt: str) -> str:
-        context, draft = self._context, _draft_in(workspace)
-        async with self._lock:
-            route, obstacle = await self._choose_route(draft)
-            if route is None:
-                raise BridgeError(f"No agent was started. {obstacle}")
-            known = {chat_id for chat_id, head in context.directory.heads.items() if head.updated_at}
-            launch = Launch.of(prompt, context.clock.now())
-            await record_launch(context.store.facts, launch)  # first, since a short turn can end before Cursor answers
-            outcome = await self._dispatch.run(route, draft, Start(prompt))
-        if outcome.kind in ("unsent", "refused"):
-            raise BridgeError(f"No agent was started. {outcome.reason}")
-        told = None if outcome.chat_id in known else outcome.chat_id  # an old chat's tab can open at that moment
-        async for _ in context.while_saves_lag():
-            for candidate in [told] if told else self._list_arrivals(known, launch):
+    def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
+        return self._dispatch.list_choices(chat_id, setting)
+
+    async def start(self, order: Order, prompt: str, occasion: str) -> str:
+        """At most once for an `occasion`, even across a crash."""
+        if occasion in self._under_way or find_launch(self._context.store.facts, occasion):
+            raise BridgeError(ALREADY)
+        self._under_way.add(occasion)
+        try:
+            return await self._launch(order, prompt, occasion)
+        finally:
+            self._under_way.discard(occasion)
+
+    async def find_launched(
+        self, launch: Launch, known: frozenset[str] = frozenset(), told: str | None = None
+    ) -> str | None:
+        """Wait for a launch's chat to show. `told` is its id, if a route has given that."""
+        heads = self._context.directory.heads
+        async for _ in self._context.while_saves_lag():
+            arrivals = [new for new in heads.keys() - known if (heads[new].updated_at or 0) >= launch.at - 1]
+            for candidate in [told] if told else arrivals:
                 view = await self._chats.refresh(candidate)
                 if view and view.prompts and (told or launch.began(view)):
                     return candidate
-        raise BridgeError(f"{UNSEEN} {outcome.reason}".strip())
+        return None
 
-    async def _choose_route(self, draft: ChatHead) -> tuple[str | None, str | None]:
-        """The route that would start it, or else why there is none."""
-        route, reach = await self._dispatch.choose(draft, Start)
-        if route and not self._context.directory.allows(reach.workspace or draft.workspace):
-            return None, LEFT_OUT
-        return route, reach.obstacle
-
-    def _list_arrivals(self, known: set[str], launch: Launch) -> list[str]:
-        heads = self._context.directory.heads
-        return [new for new in heads.keys() - known if (heads[new].updated_at or 0) >= launch.at - 1]
-
-
-def _draft_in(workspace: str) -> ChatHead:
-    return ChatHead("", workspace=workspace, is_draft=True)
+    async def _launch(self, order: Order, prompt: str, occasion: str) -> str:
+        context = self._context
+        route, reach = await self._dispatch.choose_start(order)
+        if route is None:
+            raise BridgeError(f"No agent was started. {reach.obstacle}")
+        async with self._editor_lock if self._dispatch.needs_editor(route) else contextlib.nullcontext():
+            known = frozenset(chat_id for chat_id, head in context.directory.heads.items() if head.updated_at)
+            launch = Launch.of(prompt, context.clock.now(), occasion)
+            await record_launch(context.store.facts, launch)  # first, since a short turn can end before Cursor answers
+            outcome = await self._dispatch.run(route, order.draft, Start(prompt, order.settings, order.in_new_worktree))
+        if outcome.kind in ("unsent", "refused"):
+            await forget_launch(context.store.facts, launch)
+            raise BridgeError(f"No agent was started. {outcome.reason}")
+        told = None if outcome.chat_id in known else outcome.chat_id  # an old chat's tab can open at that moment
+        if chat_id := await self.find_launched(launch, known, told):
+            return chat_id
+        raise UnseenChatError(f"{UNSEEN} {outcome.reason}".strip())

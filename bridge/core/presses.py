@@ -1,4 +1,4 @@
-"""Stop, Approve and Reject.
+"""Stop, Approve, Reject, and the other presses that act on a chat.
 
 Cursor's commands name a chat, not a turn or a call, and its disk lags by up to half a minute. So a press is checked
 against a fresh read, and recorded before it acts: the disk alone would let a second press hit whatever came next.
@@ -12,11 +12,12 @@ from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
 from bridge.core.dispatch import Dispatch
 from bridge.errors import BridgeError
-from bridge.model import ChatHead, ChatView, ToolUse
-from bridge.ports import Approve, Reject, Stop
-from bridge.sync.markdown import inline_code
-from bridge.sync.notices import NEEDS_DESK, ask_subject
+from bridge.model import Ask, ChatHead, ChatView, Setting, ToolUse
+from bridge.ports import Answer, Approve, Command, Configure, Reject, Stop
+from bridge.sync.markdown import escape, inline_code
+from bridge.sync.notices import ask_subject
 from bridge.sync.posts import note, shown
+from bridge.sync.requests import NEEDS_DESK
 from bridge.sync.turn import Turn, last_turn, written
 from bridge.sync.wording import digest
 
@@ -47,15 +48,18 @@ STILL_WAITING = (
     f"❓ Cursor was told, but the command still shows as waiting. It is not told twice, since that could answer the "
     f"next command instead. {NEEDS_DESK}"
 )
+NOT_ASKING = "The agent is no longer asking that, so nothing was done."
+NOT_CONFIGURABLE = (
+    "An editor chat's {setting} can be chosen only in Cursor. `/continue` carries it on as a headless chat."
+)
 OVERTAKEN = "⚠️ Cursor shows {command} as {state} instead, so something else settled it first. Look at what ran next."
 
 
 @dataclass(frozen=True, slots=True)
 class _Aim:
-    """A command, and the route that would carry it, or else why none would."""
+    """The route that would carry a command, or else why none would."""
 
     chat: ChatHead
-    command: Stop | Approve | Reject
     route: str | None
     obstacle: str | None
 
@@ -69,7 +73,7 @@ class Presses:
 
     async def stop(self, chat_id: str, subject: str | None) -> str:
         async with self._locks[chat_id]:
-            aim, view, turn = await self._look(chat_id, Stop())
+            aim, view, turn = await self._look(chat_id, Stop)
             if subject and (subject != digest(turn.prompt_id) or turn.is_ahead or not _is_running(view, turn)):
                 return TURN_OVER
             if not _is_running(view, turn):
@@ -77,7 +81,7 @@ class Presses:
             if self._is_stopping(chat_id, turn):
                 return STOP_SENT
             record = f"{digest(turn.prompt_id, turn.is_ahead)} {self._context.clock.now()}"
-            await self._run_once(aim, f"stopped:{chat_id}", record)
+            await self._run_once(aim, Stop(), f"stopped:{chat_id}", record)
         async for _ in self._context.while_saves_lag():
             later_view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
             if later_view and latest:
@@ -88,27 +92,69 @@ class Presses:
                     return STOPPED if later.phase in ("stopped", "failed") else ENDED_ANYWAY
         return STILL_RUNNING
 
-    async def decide(self, chat_id: str, subject: str, approves: bool) -> str:
+    async def decide(self, chat_id: str, subject: str, approves: bool, always: bool = False) -> str:
         fact = f"answered:{chat_id}"
         async with self._locks[chat_id]:
             if self._store.facts.get(fact) == subject:
                 return ANSWERED
-            aim, view, turn = await self._look(chat_id, Approve() if approves else Reject())
+            aim, view, turn = await self._look(chat_id, Approve if approves else Reject)
             call = turn.waits_on
             if call is None or call.ask is None or ask_subject(call) != subject or self._is_stopping(chat_id, turn):
                 return NOT_WAITING
-            if view.is_partial or view.entries[-1].bubble is None:
-                return UNREADABLE
-            waiting = [c for c in _calls(view) if c.ask and c.ask.kind == "approval" and c.ask.is_open]
-            if waiting != [call]:
-                return SEVERAL if call in waiting else NOT_WAITING
-            if (source := self._chats.find_source(chat_id)) and await source.has_moved_past(view, call):
-                return MOVED_ON
-            await self._run_once(aim, fact, subject)
-        command = inline_code(shown(call.ask.text, 200))
-        pressed = f"-# {'👍 Approve' if approves else '👎 Reject'} was pressed for {command}"
+            if not call.ask.is_held and (doubt := await self._find_doubt(view, call)):
+                return doubt
+            await self._run_once(
+                aim, Approve(call.call_id, always) if approves else Reject(call.call_id), fact, subject
+            )
+        command = "the plan" if call.ask.kind == "plan" else inline_code(shown(call.ask.text, 200))
+        consent = "Always allow" if always else "Build" if call.ask.kind == "plan" else "Approve"
+        pressed = f"-# {f'👍 {consent}' if approves else '👎 Reject'} was pressed for {command}"
         await self._store.outbox.add(chat_id, note(f"pressed:{subject}", pressed))
         return await self._verify(view, call, command, approves)
+
+    def find_question(self, chat_id: str, subject: str) -> Ask:
+        """As last seen, since a form must open at once."""
+        latest = self._chats.find_latest(chat_id)
+        call = latest[1].waits_on if latest and self._context.directory.includes(chat_id) else None
+        if call is None or call.ask is None or ask_subject(call) != subject:
+            raise BridgeError(NOT_ASKING)
+        return call.ask
+
+    async def answer(self, chat_id: str, subject: str, picks: tuple[tuple[int, ...], ...]) -> str:
+        async with self._locks[chat_id]:
+            aim, _, turn = await self._look(chat_id, Answer)
+            questions = self.find_question(chat_id, subject).questions
+            assert turn.waits_on
+            await self._run_once(aim, Answer(turn.waits_on.call_id, picks), f"answered:{chat_id}", subject)
+        words = "; ".join(
+            ", ".join(each.options[at] for at in places) for each, places in zip(questions, picks, strict=True)
+        )
+        answered = f"Answered: {escape(shown(words, 300))}"
+        await self._store.outbox.add(chat_id, note(f"picked:{subject}", f"-# 👉 {answered}"))
+        return f"✅ {answered}"
+
+    async def configure(self, chat_id: str, setting: Setting, typed: str | None) -> str:
+        """With nothing `typed`, it only says what is chosen."""
+        aim, *_ = await self._look(chat_id, Configure)
+        if aim.route is None:
+            return NOT_CONFIGURABLE.format(setting=setting)
+        if typed is None:
+            name = next((each.name for each in self._dispatch.list_choices(chat_id, setting) if each.is_current), None)
+            return f"The {setting} is **{escape(shown(name, 100))}**." if name else f"This agent names no {setting}."
+        outcome = await self._dispatch.run(aim.route, aim.chat, Configure(setting, typed))
+        if outcome.kind != "sent":
+            raise BridgeError(NOT_DONE.format(reason=outcome.reason))
+        return f"✅ The {setting} is now **{escape(shown(outcome.reason, 100))}**."
+
+    async def _find_doubt(self, view: ChatView, call: ToolUse) -> str | None:
+        """Why a command that names only the chat might settle another call than this."""
+        if view.is_partial or view.entries[-1].bubble is None:
+            return UNREADABLE
+        waiting = [c for c in _calls(view) if c.ask and c.ask.kind == "approval" and c.ask.is_open]
+        if waiting != [call]:
+            return SEVERAL if call in waiting else NOT_WAITING
+        source = self._chats.find_source(view.head.id)
+        return MOVED_ON if source and await source.has_moved_past(view, call) else None
 
     async def _verify(self, before: ChatView, call: ToolUse, command: str, approves: bool) -> str:
         async for _ in self._context.while_saves_lag():
@@ -123,17 +169,17 @@ class Presses:
                 return f"{'✅ Approved' if approves else '🚫 Rejected'} {command}"
         return STILL_WAITING
 
-    async def _look(self, chat_id: str, command: Stop | Approve | Reject) -> tuple[_Aim, ChatView, Turn]:
+    async def _look(self, chat_id: str, kind: type[Command]) -> tuple[_Aim, ChatView, Turn]:
         directory = self._context.directory
         if not directory.includes(chat_id):
             raise BridgeError(LEFT_OUT)
-        chat = ChatHead(chat_id, workspace=directory.find_workspace(chat_id))
+        chat = directory.find_head(chat_id)
         # Before the read, which would go stale while a busy window takes its seconds to answer.
-        route, reach = await self._dispatch.choose(chat, type(command))
+        route, reach = await self._dispatch.choose(chat, kind)
         view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
         if view is None or latest is None or not view.prompts or latest[1].prompt_id != view.prompts[-1][1]:
             raise BridgeError(UNREADABLE)
-        return _Aim(chat, command, route, reach.obstacle), view, latest[1]
+        return _Aim(chat, route, reach.obstacle), view, latest[1]
 
     def _is_stopping(self, chat_id: str, turn: Turn) -> bool:
         """Once the disk has had its time, a turn that still runs was not stopped, or was resumed."""
@@ -141,12 +187,12 @@ class Presses:
         is_this_turn = stopped == digest(turn.prompt_id, turn.is_ahead)
         return is_this_turn and self._context.clock.now() - float(at) < self._context.timings.gap_wait
 
-    async def _run_once(self, aim: _Aim, fact: str, record: str) -> None:
+    async def _run_once(self, aim: _Aim, command: Command, fact: str, record: str) -> None:
         if aim.route is None:
             raise BridgeError(NOT_DONE.format(reason=aim.obstacle))
         before = self._store.facts.get(fact)
         await self._store.facts.set(fact, record)
-        outcome = await self._dispatch.run(aim.route, aim.chat, aim.command)
+        outcome = await self._dispatch.run(aim.route, aim.chat, command)
         if outcome.kind in ("unsent", "refused"):
             await self._store.facts.set(fact, before)
             raise BridgeError(NOT_DONE.format(reason=outcome.reason))

@@ -7,9 +7,10 @@ from functools import partial
 
 from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
+from bridge.core.continuations import Continuations
 from bridge.core.dispatch import Dispatch
 from bridge.model import ChatHead, Outcome, Reach
-from bridge.ports import Send
+from bridge.ports import Approve, Send, Verdict
 from bridge.problems import Problem
 from bridge.sync import inbox, questions
 from bridge.sync.inbox import MOST_QUEUED, Reply
@@ -27,7 +28,14 @@ NO_ROUTES = "No route is switched on. Add one to `routes` in the config."
 NO_RECEIPT = "It was handed to Cursor, but has not shown up in the chat."
 RESTARTED = "The bridge was interrupted while sending it."
 CUT_SHORT = "Cursor began a turn with it, but that turn {ending} before Cursor had stored it or the agent had answered."
-_ENDINGS = {"aborted": "was stopped", "error": "failed"}
+LOST = "Its turn ended before the agent had begun on it."
+CONTINUED_IN = "This chat has been continued in <#{thread}>, so write there."
+STILL_RUNS = "The agent is still running, so a new chat would work on the same files beside it."
+_VERDICTS = {
+    "aborted": CUT_SHORT.format(ending="was stopped"),
+    "error": CUT_SHORT.format(ending="failed"),
+    "lost": LOST,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +51,8 @@ class _Flight:
 class Replies:
     """Carries the replies in the store to their chats, with a worker for each chat that has any."""
 
-    def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch) -> None:
+    def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch, continuations: Continuations) -> None:
+        self._continuations = continuations
         self._settings, self._timings, self._clock = context.settings, context.timings, context.clock
         self._store, self._directory, self._chats, self._dispatch = context.store, context.directory, chats, dispatch
         self.workers = Workers("Delivery", self._step, self._timings.retry_first, self._timings.retry_most)
@@ -75,6 +84,8 @@ class Replies:
             self._blocked_since.pop(chat_id, None)
             self._setbacks.pop(chat_id, None)
             return None
+        if any(reply.state == "continuing" for reply in replies):
+            return None
         binding = self._store.bindings[chat_id]
         if binding.is_chat_deleted or not self._directory.includes(chat_id):
             await self._store.inbox.fail_all(chat_id, DELETED if binding.is_chat_deleted else EXCLUDED)
@@ -88,7 +99,7 @@ class Replies:
         if replies[0].state == "unconfirmed" or replies[0].is_held:
             if len(replies) == 1:
                 return None
-            await self._explain(replies[1], BEHIND)
+            await self._explain(replies[1], BEHIND, is_dead_end=False)
             return self._settings.sync.poll_interval
         return await self._advance(replies[0])
 
@@ -132,17 +143,21 @@ class Replies:
 
     async def _await_receipt(self, reply: Reply) -> float:
         flight = self._in_flight.get(reply.chat_id)
-        if flight and (remaining := flight.deadline - self._clock.monotonic()) > 0:
+        if flight and (remaining := flight.deadline - self._clock.monotonic()) > 0 and self._judge(reply) != "lost":
             return remaining
         await self._chats.refresh(reply.chat_id)
-        source = self._chats.find_source(reply.chat_id)
-        verdict = source.find_verdict(reply.chat_id, reply.text, reply.attempted_at) if source else None
+        verdict = self._judge(reply)
         if verdict == "answered":
             await self._change(reply, lambda latest: inbox.received(latest, None, self._clock.now()))
         else:
-            why = CUT_SHORT.format(ending=_ENDINGS[verdict]) if verdict else flight.doubt if flight else RESTARTED
-            await self._change(reply, lambda latest: inbox.unconfirmed(latest, why))
+            why = _VERDICTS[verdict] if verdict else flight.doubt if flight else RESTARTED
+            why, can_continue = await self._offer_continue(reply.chat_id, why)
+            await self._change(reply, lambda latest: inbox.unconfirmed(latest, why, can_continue))
         return 0
+
+    def _judge(self, reply: Reply) -> Verdict | None:
+        source = self._chats.find_source(reply.chat_id)
+        return source.find_verdict(reply.chat_id, reply.text, reply.attempted_at) if source else None
 
     async def _advance(self, first: Reply) -> float:
         again = self._settings.sync.poll_interval
@@ -157,7 +172,8 @@ class Replies:
                 self._blocked_since.pop(first.chat_id, None)
                 await self._change(first, lambda reply: inbox.waiting(reply, "turn"))
             case "approval":
-                await self._explain(first, APPROVAL)
+                route, _ = await self._dispatch.choose(head, Approve)
+                await self._explain(first, APPROVAL, is_dead_end=route is None)
             case "interrupted":
                 await self._change(first, lambda reply: inbox.waiting(reply, "interrupted"))
             case None:
@@ -166,13 +182,13 @@ class Replies:
 
     async def _try_routes(self, reply: Reply, head: ChatHead) -> float:
         reasons: dict[str, str] = {}
-        refusal = None
+        refusal, is_only_busy = None, False
         setbacks = self._setbacks.setdefault(head.id, {})
         for route in self._dispatch.list_routes(head, Send):
             until, reason = setbacks.get(route, (0, ""))
             reach = Reach(reason) if self._clock.monotonic() < until else await self._dispatch.reach(route, head, Send)
             if reach.obstacle:
-                reasons[route] = reach.obstacle
+                reasons[route], is_only_busy = reach.obstacle, is_only_busy or reach.is_only_busy
                 continue
             outcome = await self._try_route(reply, route, reach)
             if not isinstance(outcome, Outcome):
@@ -182,10 +198,12 @@ class Replies:
             refusal = outcome.reason if outcome.kind == "refused" else refusal
         if refusal:
             setbacks.clear()
-            await self._change(reply, lambda latest: inbox.failed(latest, refusal, self._clock.now()))
+            why, can_continue = await self._offer_continue(head.id, refusal)
+            await self._change(reply, lambda latest: inbox.failed(latest, why, self._clock.now(), can_continue))
             return 0
         lines = "".join(f"\n- `{name}`: {reason}" for name, reason in reasons.items())
-        await self._explain(reply, f"No route reaches this chat now.{lines}" if lines else NO_ROUTES)
+        await self._explain(reply, f"No route reaches this chat now.{lines}" if lines else NO_ROUTES, not is_only_busy)
+        self._continue_unasked(reply.id, head)
         return self._settings.sync.poll_interval
 
     async def _try_route(self, reply: Reply, route: str, reach: Reach) -> Outcome | float:
@@ -216,7 +234,29 @@ class Replies:
         await self._dispatch.settle(route, chat_id)
         return outcome
 
-    async def _explain(self, reply: Reply, why: str) -> None:
+    async def _explain(self, reply: Reply, why: str, is_dead_end: bool = True) -> None:
         since = self._blocked_since.setdefault(reply.chat_id, self._clock.monotonic())
         if self._clock.monotonic() - since >= self._timings.explain_after:
-            await self._change(reply, lambda latest: inbox.waiting(latest, "obstacle", why))
+            why, can_continue = await self._offer_continue(reply.chat_id, why) if is_dead_end else (why, False)
+            await self._change(reply, lambda latest: inbox.waiting(latest, "obstacle", why, can_continue))
+
+    async def _offer_continue(self, chat_id: str, why: str) -> tuple[str, bool]:
+        """A note's words, with what to know before a Continue, and whether one could work."""
+        if thread_id := self._continuations.handovers.find_successor_thread(chat_id):
+            return f"{CONTINUED_IN.format(thread=thread_id)} {why}", False
+        if (await self._dispatch.reach_by_continuing(self._directory.find_head(chat_id))).obstacle:
+            return why, False
+        latest = self._chats.find_latest(chat_id)
+        return f"{why} {STILL_RUNS}" if latest and latest[1].is_under_way else why, True
+
+    def _continue_unasked(self, reply_id: int, chat: ChatHead) -> None:
+        """Not beside a running agent, nor with words that would need Send anyway, nor into the editor."""
+        reply, latest, delivery = (
+            self._store.inbox.get(reply_id),
+            self._chats.find_latest(chat.id),
+            self._settings.delivery,
+        )
+        if delivery.when_unreachable == "continue" and reply and reply.can_continue and latest:
+            is_stale = inbox.is_too_old(reply, delivery.max_age_minutes, self._clock.now())
+            if not (is_stale or latest[1].is_under_way or latest[1].is_witnessed):
+                self._continuations.press_for_user(reply)

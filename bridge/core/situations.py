@@ -43,7 +43,9 @@ class Situations:
 
     async def _look_up(self, chat: ChatHead, turn: Turn, began_in_discord: bool) -> Situation:
         _, reach = await self._dispatch.choose(chat, Approve if turn.needs_approval else Send)
-        return Situation(self._context.settings.owner_id, await self._is_away(), began_in_discord, reach)
+        is_settled_here = reach.obstacle is None and (turn.is_witnessed or turn.waits_on is None)
+        can_continue = not is_settled_here and (await self._dispatch.reach_by_continuing(chat)).obstacle is None
+        return Situation(self._context.settings.owner_id, await self._is_away(), began_in_discord, reach, can_continue)
 
     async def _is_away(self) -> bool:
         clock, says_away = self._context.clock, bool(self._context.store.facts.get(AWAY))

@@ -7,7 +7,7 @@ from typing import Literal
 
 from bridge.model import ChatHead
 
-Source = Literal["editor", "aichat", "workspace", "transcript", "store"]
+Source = Literal["editor", "aichat", "workspace", "transcript", "store", "headless"]
 
 
 @dataclass(frozen=True, slots=True)

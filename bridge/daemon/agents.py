@@ -16,11 +16,11 @@ from bridge.sync.binding import Binding
 class CoreAgents:
     """The `Agents` that the Discord side asks for."""
 
-    def __init__(self, context: CoreContext, core: Core, health: Health) -> None:
+    def __init__(self, context: CoreContext, core: Core, health: Health, history: HistoryRunner) -> None:
         self._store, self._directory, self._health = context.store, context.directory, health
         self._chats, self._dispatch = core.chats, core.dispatch
-        self.turns, self.new_chats = core.presses, core.new_chats
-        self.history = HistoryRunner(context.settings)
+        self.turns, self.new_chats, self.continuations = core.presses, core.new_chats, core.continuations
+        self.history = history
 
     def chats(self) -> list[ChatHead]:
         heads = [head for head in self._directory.list_heads() if not (head.is_draft or head.is_subagent)]

@@ -23,6 +23,7 @@ from bridge.daemon.lock import single_instance
 from bridge.daemon.registry import ROUTES, SOURCES, RouteMakers, SourceMakers
 from bridge.desk.presence import read_presence
 from bridge.discord.context import Context
+from bridge.discord.history.runner import HistoryRunner
 from bridge.discord.link import Link
 from bridge.discord.overview import Overviews
 from bridge.discord.session import DiscordSide
@@ -30,6 +31,8 @@ from bridge.editor import hook
 from bridge.editor.disk import EditorDisk
 from bridge.editor.hook_server import HookServer
 from bridge.editor.windows import Companion
+from bridge.headless.agents import HeadlessAgents
+from bridge.headless.library import Library
 from bridge.parts import Parts
 from bridge.problems import Problems
 from bridge.settings import Settings
@@ -77,15 +80,18 @@ async def serve(
         link = Link(settings, timings)
         problems.watch(link.find_problems)
         sleep, hooks = SleepWatch(clock, settings.sync.poll_interval), HookServer(clock.now)
-        parts = Parts(settings, timings, clock, sleep, problems, context.directory, disk, hooks, Companion())
+        headless = HeadlessAgents(Library(paths.transcripts_file(), clock.now), settings, timings, clock)
+        stack.push_async_callback(headless.close)
+        parts = Parts(settings, timings, clock, sleep, problems, context.directory, disk, hooks, Companion(), headless)
         sources = {name: make(parts) for name, make in source_makers.items()}
         routes = {name: route_makers[name](parts) for name in settings.delivery.order_routes(route_makers)}
-        core = Core(context, sources, routes, sleep, read_presence)
+        history = HistoryRunner(settings)
+        core = Core(context, sources, routes, sleep, read_presence, history.recall)
         hooks.on_reattach.append(core.replies.wake_all)
 
         health = Health(context, core, next(iter(sources.values())), link)
-        agents = CoreAgents(context, core, health)
-        discord_context = Context(settings, store, link, agents, timings, clock, state_dir / "attachments", problems)
+        agents = CoreAgents(context, core, health, history)
+        discord_context = Context(settings, store, link, agents, timings, clock, paths.attachments_dir(), problems)
         discord, overviews = DiscordSide(discord_context), Overviews(discord_context)
         sleep.on_waking.append(discord.distrust_connection)
         stalls = Stalls(discord_context, core.replies.workers, discord.list_unread)
@@ -96,7 +102,13 @@ async def serve(
 
         await stack.enter_async_context(ControlServer({"status": status, hook.REQUEST: hooks.handle}))
         # Closed in reverse, and before the socket goes, so that waiting hooks are told to come back.
-        closers = heartbeat.close, core.dispatch.close, hooks.close, core.replies.workers.close
+        closers = (
+            heartbeat.close,
+            core.dispatch.close,
+            hooks.close,
+            core.continuations.close,
+            core.replies.workers.close,
+        )
         for close in (*closers, *(source.close for source in sources.values())):
             stack.push_async_callback(close)
         log.info("Watching %s.", disk.user_dir())

@@ -7,9 +7,11 @@ from bridge.parts import Parts
 from bridge.ports import Route, Source
 from bridge.routes.companion import CompanionRoute
 from bridge.routes.desktop import DesktopRoute
+from bridge.routes.headless import HeadlessRoute
 from bridge.routes.hook import HookRoute
 from bridge.routes.paste.route import PasteRoute
 from bridge.sources.editor.source import EditorSource
+from bridge.sources.headless import HeadlessSource
 
 SourceMakers = Mapping[str, Callable[[Parts], Source]]
 RouteMakers = Mapping[str, Callable[[Parts], Route[Any]]]
@@ -17,6 +19,7 @@ RouteMakers = Mapping[str, Callable[[Parts], Route[Any]]]
 # `status` describes the reading of the first.
 SOURCES: SourceMakers = {
     "editor": EditorSource,
+    "headless": HeadlessSource,
 }
 
 # The config's `routes` switches and orders those that it can name. The others are always on, and are tried after them.
@@ -27,4 +30,5 @@ ROUTES: RouteMakers = {
         parts.disk, parts.companion, parts.settings.delivery.submit_key, parts.timings.paste_idle
     ),
     "companion": lambda parts: CompanionRoute(parts.companion),
+    "headless": HeadlessRoute,
 }

@@ -1,4 +1,4 @@
-"""Whose interaction this is. Checked before every command, autocomplete, button and modal."""
+"""Whose message or interaction this is. Checked before every command, autocomplete, button and modal."""
 
 import discord
 
@@ -12,6 +12,12 @@ def is_ours(context: Context, interaction: discord.Interaction) -> bool:
     parent_id = interaction.channel.parent_id if isinstance(interaction.channel, discord.Thread) else None
     in_our_channel = {interaction.channel_id, parent_id} & set(context.settings.channel_ids)
     return bool(in_our_channel or context.store.bindings.of_thread(interaction.channel_id))
+
+
+def is_from_user(context: Context, message: discord.Message) -> bool:
+    is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)
+    is_person = not (message.author.bot or message.webhook_id)
+    return is_plain and is_person and context.is_allowed(message.author.id)
 
 
 async def admit(context: Context, interaction: discord.Interaction) -> bool:

@@ -1,17 +1,20 @@
 """Buttons, menus and modals. Each one's id says all it needs, so it survives a restart; a stale one does nothing."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import get_args
 
 import discord
 from discord import ButtonStyle
 
+from bridge.discord import offers, question_forms
 from bridge.discord.access import admit
-from bridge.discord.commands import chats, new, open
+from bridge.discord.commands import carry_on, chats, new, open
 from bridge.discord.commands.answering import answer, answer_failure, defer, view_with
 from bridge.discord.context import Context
+from bridge.errors import BridgeError
 from bridge.sync import inbox
 from bridge.sync.inbox import Reply
-from bridge.sync.posts import Action, Button
+from bridge.sync.posts import Action, Button, TurnAction
 from bridge.sync.reply_notes import note_for
 
 TOO_LATE = "That has been settled already, so nothing was done."
@@ -20,6 +23,11 @@ NO_CHAT = "This thread no longer belongs to a chat, so nothing was done."
 LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "stop": ("Stop", ButtonStyle.secondary),
     "approve": ("Approve", ButtonStyle.success),
+    "always": ("Always allow", ButtonStyle.secondary),
+    "build": ("Build", ButtonStyle.success),
+    "pick": ("Choose", ButtonStyle.primary),
+    "form": ("Answer", ButtonStyle.primary),
+    "continue": ("Continue", ButtonStyle.primary),
     "reject": ("Reject", ButtonStyle.danger),
     "send_now": ("Send now", ButtonStyle.secondary),
     "send_anyway": ("Send anyway", ButtonStyle.primary),
@@ -27,12 +35,15 @@ LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "retry": ("Retry", ButtonStyle.primary),
     "skip": ("Skip", ButtonStyle.secondary),
 }
-_OF_COMMANDS = {"chats": chats.turn_page, "open": open.chosen, "new": new.submitted}
+
+Handler = Callable[[Context, discord.Interaction, str], Awaitable[None]]
 
 
 def view_of(buttons: Iterable[Button]) -> discord.ui.View:
     return view_with(
-        discord.ui.Button(label=LOOKS[b.action][0], style=LOOKS[b.action][1], custom_id=f"{b.action}:{b.subject}")
+        discord.ui.Button(
+            label=b.label or LOOKS[b.action][0], style=LOOKS[b.action][1], custom_id=f"{b.action}:{b.subject}"
+        )
         for b in buttons
     )
 
@@ -46,7 +57,7 @@ async def pressed(context: Context, interaction: discord.Interaction) -> None:
     try:
         if action is None:
             await _OF_COMMANDS[name](context, interaction, subject)
-        elif action in ("stop", "approve", "reject"):
+        elif action in get_args(TurnAction):
             await _decide_turn(context, interaction, Button(action, subject))
         else:
             await interaction.response.defer()
@@ -56,15 +67,38 @@ async def pressed(context: Context, interaction: discord.Interaction) -> None:
         await answer_failure(interaction, error)
 
 
+def _find_chat_id(context: Context, interaction: discord.Interaction) -> str:
+    if binding := context.store.bindings.of_thread(interaction.channel_id):
+        return binding.chat_id
+    raise BridgeError(NO_CHAT)
+
+
 async def _decide_turn(context: Context, interaction: discord.Interaction, button: Button) -> None:
+    chat_id, turns, action, subject = (
+        _find_chat_id(context, interaction),
+        context.agents.turns,
+        button.action,
+        button.subject,
+    )
+    if action == "form":
+        await interaction.response.send_modal(question_forms.make_form(turns.find_question(chat_id, subject), subject))
+        return
     await defer(interaction)
-    binding, turns = context.store.bindings.of_thread(interaction.channel_id), context.agents.turns
-    if binding is None:
-        await answer(interaction, NO_CHAT)
-    elif button.action == "stop":
-        await answer(interaction, await turns.stop(binding.chat_id, button.subject))
+    if action == "continue":
+        await carry_on.pressed_in_thread(context, interaction, chat_id, subject)
+    elif action == "stop":
+        await answer(interaction, await turns.stop(chat_id, subject))
+    elif action == "pick":
+        subject, _, place = subject.partition(".")
+        await answer(interaction, await turns.answer(chat_id, subject, ((int(place),),)))
     else:
-        await answer(interaction, await turns.decide(binding.chat_id, button.subject, button.action == "approve"))
+        await answer(interaction, await turns.decide(chat_id, subject, action != "reject", action == "always"))
+
+
+async def _take_answers(context: Context, interaction: discord.Interaction, subject: str) -> None:
+    await defer(interaction)
+    picks = question_forms.read_picks(interaction)
+    await answer(interaction, await context.agents.turns.answer(_find_chat_id(context, interaction), subject, picks))
 
 
 async def _decide_reply(context: Context, button: Button) -> bool:
@@ -78,3 +112,13 @@ async def _decide_reply(context: Context, button: Button) -> bool:
 
     reply_id = button.subject.partition(".")[0]
     return reply_id.isdecimal() and await context.store.inbox.change(int(reply_id), decided) is not None
+
+
+_OF_COMMANDS: dict[str, Handler] = {
+    "chats": chats.turn_page,
+    "open": open.chosen,
+    "new": new.submitted,
+    "start": offers.taken,
+    "revive": carry_on.pressed_for_old_chat,
+    "answers": _take_answers,
+}

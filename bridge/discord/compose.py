@@ -10,6 +10,7 @@ import discord
 
 from bridge.paths import atomic_file, private_dir
 from bridge.sync.markdown import clip
+from bridge.sync.wording import ATTACHED
 
 MOST_FILES = 10
 MOST_FILE_BYTES = 100 * 1024 * 1024
@@ -46,7 +47,7 @@ async def compose(message: discord.Message, folder: Path, is_remote: bool, bot_i
             raise Undeliverable(REMOTE)
         else:
             paths.append(await _save(file, private_dir(folder) / f"{message.id}-{number}{_suffix(file.filename)}"))
-    blocks = [*filter(str.strip, words), *filter(None, ["\n".join(f"Attached file: {path}" for path in paths)])]
+    blocks = [*filter(str.strip, words), *filter(None, ["\n".join(f"{ATTACHED}{path}" for path in paths)])]
     if not blocks:
         raise Undeliverable(EMPTY)
     return "\n\n".join([*_quote(message, bot_id), *blocks])

@@ -8,7 +8,7 @@ from typing import Protocol
 from bridge.clock import Clock
 from bridge.discord.findings import Changes, Exchange, Format, Hit, Stats, Upload
 from bridge.discord.link import Link
-from bridge.model import ChatHead
+from bridge.model import Ask, ChatHead, Choice, Order, Setting
 from bridge.problems import Problems
 from bridge.settings import Settings
 from bridge.store.store import Store
@@ -22,16 +22,32 @@ class TurnControls(Protocol):
 
     async def stop(self, chat_id: str, subject: str | None) -> str: ...
 
-    async def decide(self, chat_id: str, subject: str, approves: bool) -> str: ...
+    async def decide(self, chat_id: str, subject: str, approves: bool, always: bool = False) -> str: ...
+
+    def find_question(self, chat_id: str, subject: str) -> Ask: ...
+
+    async def answer(self, chat_id: str, subject: str, picks: tuple[tuple[int, ...], ...]) -> str: ...
+
+    async def configure(self, chat_id: str, setting: Setting, typed: str | None) -> str: ...
 
 
 class NewChats(Protocol):
     async def open_projects(self) -> list[str]: ...
 
-    async def obstacle(self, workspace: str) -> str | None: ...
+    async def obstacle(self, order: Order) -> str | None: ...
 
-    async def start(self, workspace: str, prompt: str) -> str:
+    def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]: ...
+
+    async def start(self, order: Order, prompt: str, occasion: str) -> str:
         """The new chat's id, once Cursor has saved it. A BridgeError says why there is none."""
+
+
+class Continuations(Protocol):
+    """Each returns the new chat's id."""
+
+    async def press(self, chat_id: str, subject: str) -> str: ...
+
+    async def carry_on(self, chat: ChatHead, words: str, in_editor: bool | None, occasion: str) -> str: ...
 
 
 class History(Protocol):
@@ -61,6 +77,9 @@ class Agents(Protocol):
 
     @property
     def new_chats(self) -> NewChats: ...
+
+    @property
+    def continuations(self) -> Continuations: ...
 
     @property
     def history(self) -> History: ...

@@ -6,6 +6,7 @@ from collections import deque
 import discord
 
 from bridge.discord import codes
+from bridge.discord.access import is_from_user
 from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
 from bridge.discord.poster import require_history
@@ -31,11 +32,6 @@ class Intake:
         self._wanted: dict[str, int] = {}
         self._unchecked: set[str] = set()  # chats whose delivered replies may have been changed in a gap
         self._changes: dict[str, deque[Change]] = {}
-
-    def counts(self, message: discord.Message) -> bool:
-        is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)
-        is_person = not (message.author.bot or message.webhook_id)
-        return is_plain and is_person and self._context.is_allowed(message.author.id)
 
     def hear(self, binding: Binding, change: Change) -> None:
         """Must be called in the gateway's order, so it does not await."""
@@ -110,7 +106,7 @@ class Intake:
             newest = max(binding.read_up_to, thread.id)
             async for message in thread.history(limit=None, after=discord.Object(newest)):
                 newest = message.id
-                if self.counts(message):
+                if is_from_user(self._context, message):
                     await self._apply(binding.chat_id, message)
             await self._context.store.take_in(binding.chat_id, newest, None)
         except BaseException:

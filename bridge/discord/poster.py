@@ -19,7 +19,7 @@ from bridge.store.facts import STORE_ID
 from bridge.store.outbox import Row
 from bridge.sync.binding import Binding
 from bridge.sync.packs import join_posts
-from bridge.sync.posts import Post
+from bridge.sync.posts import CONSENTS, Post
 from bridge.sync.wording import digest, likeness
 
 log = logging.getLogger(__name__)
@@ -164,7 +164,7 @@ def _forms(post: Post, refusals: list[int]) -> Iterator[Post]:
 
 def _without_its_text(post: Post, instead: str) -> Post:
     # Nobody should approve a command that they could not read.
-    buttons = tuple(button for button in post.buttons if button.action != "approve")
+    buttons = tuple(button for button in post.buttons if button.action not in CONSENTS)
     mention = re.match(r"<@\d+> ", post.text) if post.pings else None
     return replace(post, text=f"{mention[0] if mention else ''}{instead}", file=None, reply_to=None, buttons=buttons)
 

@@ -7,12 +7,14 @@ from collections.abc import Collection
 import discord
 
 from bridge.discord import buttons, survey
+from bridge.discord.access import is_from_user
 from bridge.discord.announcer import Announcer
 from bridge.discord.commands.tree import Tree
 from bridge.discord.compose import remove_old_files
 from bridge.discord.context import Context
 from bridge.discord.intake import Intake
 from bridge.discord.labels import Labels
+from bridge.discord.offers import Offers
 from bridge.discord.starter import adopt_threads
 from bridge.discord.summary import Summary
 from bridge.discord.threads import Threads
@@ -34,7 +36,7 @@ class DiscordSide:
         self._labels = Labels(context)
         self._summary = Summary(context)
         self._threads = Threads(context, self._labels, self.announcer, self._summary)
-        self._intake = Intake(context)
+        self._intake, self._offers = Intake(context), Offers(context)
         self._chores = context.workers("Talking to Discord", self._do_chore)
         self._number = 0  # counts the gaps in what we have heard
         self._surveyed = 0
@@ -102,10 +104,12 @@ class DiscordSide:
 
     async def on_message(self, message: discord.Message) -> None:
         binding = self._context.store.bindings.of_thread(message.channel.id)
-        if binding and self._intake.counts(message):
+        if binding and is_from_user(self._context, message):
             self._intake.hear(binding, message)
             if binding.state.closed_by:
                 self._threads.suspect(binding.chat_id)
+        elif not (binding or message.edited_at):
+            self._offers.hear(message)
 
     async def on_raw_message_edit(self, event: discord.RawMessageUpdateEvent) -> None:
         if event.message.edited_at:  # and not just a link preview arriving
@@ -190,6 +194,7 @@ class DiscordSide:
                     await adopt_threads(context, link.channel(channel_id))
                 await store.facts.set(HAS_ADOPTED, "yes")
             unread = await survey.after_a_gap(context, self._threads)
+            await self._offers.catch_up()
             if not self._is_connected or number != self._number:
                 return None
             self._surveyed = number

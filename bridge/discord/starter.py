@@ -19,7 +19,7 @@ from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.markdown import clip, escape
 from bridge.sync.packs import ending_likenesses
-from bridge.sync.wording import project_name
+from bridge.sync.wording import place_name
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ _CHAT_ID = re.compile(r"^-# chat `([^`\s]+)`$", re.MULTILINE)
 
 
 def starter_text(binding: Binding, is_neutral: bool = False) -> str:
-    project, machine = (escape(clip(redact(name), 80)) for name in (project_name(binding.workspace), machine_name()))
+    project, machine = (escape(clip(redact(name), 80)) for name in (place_name(binding), machine_name()))
     heading = "" if is_neutral else f"📁 **{project}** on {machine}\n"
     return f"{heading}-# chat `{quote(binding.chat_id, safe='')}`"
 

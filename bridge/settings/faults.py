@@ -20,6 +20,7 @@ KEYS = {
     "cursor": tuple(schema.CursorSettings.model_fields),
     "sync": tuple(schema.SyncSettings.model_fields),
     "delivery": tuple(schema.DeliverySettings.model_fields),
+    "headless": tuple(schema.HeadlessSettings.model_fields),
     "projects": tuple(schema.ProjectSettings.model_fields),
 }
 VARIABLES = [
@@ -32,6 +33,7 @@ DEMANDS = {
     "greater_than_equal": "must be at least {ge:g}",
     "less_than_equal": "must be at most {le:g}",
     "literal_error": "must be {expected}",
+    "bool": "must be true or false",
     "int": "must be a whole number",
     "float": "must be a number, like 1 or 0.5",
     "finite": "must be a number, like 1 or 0.5",

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from bridge.model import Verbosity
+from bridge.model import Placed, Verbosity
 from bridge.settings.token import clean_token
 from bridge.workspace import Workspace
 
@@ -45,6 +45,13 @@ def _items(value: Any) -> Any:
 def _globs(value: Any) -> Any:
     """A comma can be part of a folder's name, so it parts nothing here."""
     return [value] if isinstance(value, str) and value.strip()[:1] not in ("", "[") else _items(value)
+
+
+def _command(value: Any) -> Any:
+    """No shell runs it, so one text cannot be told apart into a program and its arguments."""
+    if isinstance(value, str) and value.strip()[:1] not in ("", "["):
+        raise ValueError('must be a list of the program and its arguments, like ["program", "argument"]')
+    return _items(value)
 
 
 def _word(value: Any) -> Any:
@@ -105,6 +112,7 @@ def _is_loopback(url: str, schemes: tuple[str, ...]) -> bool:
 Id = Annotated[int, BeforeValidator(_id)]
 Globs = Annotated[tuple[Annotated[str, BeforeValidator(_glob)], ...], BeforeValidator(_globs)]
 Routes = Annotated[tuple[Annotated[RouteName, BeforeValidator(_word)], ...], BeforeValidator(_items)]
+Command = Annotated[tuple[str, ...], BeforeValidator(_command)]
 Count = Annotated[int, BeforeValidator(_number)]
 Amount = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 
@@ -159,6 +167,7 @@ class DeliverySettings(Section):
     submit_key: Annotated[Literal["enter", "mod+enter"], BeforeValidator(_word)] = "enter"
     max_age_minutes: Amount = Field(default=60, gt=0)
     hook_wait_minutes: Amount = Field(default=55, ge=0, le=59)
+    when_unreachable: Annotated[Literal["ask", "continue"], BeforeValidator(_word)] = "ask"
 
     @field_validator("routes")
     @classmethod
@@ -169,6 +178,13 @@ class DeliverySettings(Section):
         """Those to use: the ones that are switched on, in the user's order, and then any that has no switch."""
         unswitched = [name for name in registered if name not in get_args(RouteName)]
         return [*(name for name in self.routes if name in registered), *unswitched]
+
+
+class HeadlessSettings(Section):
+    command: Command = ()
+    by_default: bool = False
+    most_running: Count = Field(default=4, ge=1)
+    idle_minutes: Amount = Field(default=30, gt=0)
 
 
 class ProjectSettings(Section):
@@ -191,6 +207,7 @@ class Settings(BaseSettings):
     cursor: CursorSettings = CursorSettings()
     sync: SyncSettings = SyncSettings()
     delivery: DeliverySettings = DeliverySettings()
+    headless: HeadlessSettings = HeadlessSettings()
     projects: Annotated[tuple[ProjectSettings, ...], BeforeValidator(_items)] = ()
 
     @classmethod
@@ -227,10 +244,15 @@ class Settings(BaseSettings):
         holders = [each for each in self.projects if workspace and Workspace(each.path).holds(Workspace(workspace))]
         return max(holders, key=lambda project: len(project.path)).channel_id if holders else self.discord.channel_id
 
-    def mirrors(self, workspace: str | None) -> bool:
-        """Whether chats of this workspace may leave the machine."""
+    def mirrors(self, *places: str | None) -> bool:
+        """Whether chats of a workspace may leave the machine. Any of its `places` can include or exclude it."""
         include, exclude = self.cursor.include, self.cursor.exclude
-        if not workspace:
+        known = [Workspace(place) for place in places if place]
+        if not known:
             return not include and not exclude
-        matches = Workspace(workspace).matches
-        return not any(map(matches, exclude)) and (not include or any(map(matches, include)))
+        is_included = not include or any(place.matches(pattern) for place in known for pattern in include)
+        return is_included and not any(place.matches(pattern) for place in known for pattern in exclude)
+
+    def mirrors_chat(self, chat: Placed) -> bool:
+        """A worktree is also its repository."""
+        return self.mirrors(chat.workspace, chat.worktree.repository if chat.worktree else None)

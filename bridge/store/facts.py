@@ -1,5 +1,7 @@
 """Single values that outlive a restart."""
 
+from collections.abc import Callable
+
 from bridge.store.database import Database
 
 FIRST_START = "first_start"
@@ -23,7 +25,11 @@ class Facts:
         return self._values.get(name, "")
 
     async def set(self, name: str, value: str) -> None:
+        await self.change(name, lambda _: value)
+
+    async def change(self, name: str, change: Callable[[str], str]) -> None:
+        """`change` sees the latest value."""
         async with self._database.transaction() as transaction:
-            if value != self.get(name):
+            if (value := change(self.get(name))) != self.get(name):
                 await transaction.write("REPLACE INTO facts VALUES (?, ?)", name, value)
                 transaction.on_commit.append(lambda: self._values.update({name: value}))

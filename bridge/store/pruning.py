@@ -16,7 +16,7 @@ def first_id_kept(now: float) -> int:
 
 
 async def prune_replies(transaction: Transaction, now: float) -> None:
-    settled = "json_extract(record, '$.state') NOT IN ('queued', 'sending', 'unconfirmed')"
+    settled = "json_extract(record, '$.state') NOT IN ('queued', 'sending', 'unconfirmed', 'continuing')"
     await transaction.write(f"DELETE FROM replies WHERE id < ? AND {settled}", first_id_kept(now))
 
 

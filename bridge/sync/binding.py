@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from bridge.model import ChatHead, ChatView, Verbosity
+from bridge.model import ChatHead, ChatView, Verbosity, Worktree
 from bridge.sync import archive
 from bridge.sync.archive import Closer, Event, ThreadState
 from bridge.sync.posts import shown
@@ -71,6 +71,7 @@ class Binding:
     posted_up_to: int = 0  # our last confirmed message
     verbosity: Verbosity | None = None  # None follows the config
     mirror: Mirror = field(default_factory=Mirror)
+    worktree: Worktree | None = None
 
 
 def needs_owner(binding: Binding) -> bool:
@@ -103,6 +104,7 @@ def following(binding: Binding, head: ChatHead, is_trusted: bool = True) -> Bind
         binding,
         title=thread_title(head) if head.name else binding.title,
         workspace=head.workspace or binding.workspace,
+        worktree=head.worktree or binding.worktree,
         is_chat_deleted=False,  # a backup can bring a chat back
     )
     if not binding.names and binding.name == binding.title and head.name:  # adopted, and named by us
@@ -124,6 +126,7 @@ def unbound(binding: Binding, has_prompted: bool) -> Binding:
         is_unbound=True,
         posted_up_to=binding.thread_id or 0,  # so that the old starter is not taken for a new one
         verbosity=binding.verbosity,
+        worktree=binding.worktree,
         mirror=Mirror(prompt_id="" if has_prompted else binding.mirror.prompt_id),
     )
 

@@ -3,6 +3,8 @@
 queued -> sending -> delivered      only `received` leads to delivered
              |-> queued, failed     the route certainly sent nothing
              |-> unconfirmed -> queued (Retry), skipped (Skip), delivered (a late receipt)
+queued, unconfirmed, failed -> continuing -> continued      Continue; no route of its own chat has it after that
+                                   |-> as before, unconfirmed
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -15,7 +17,9 @@ from bridge.sync.notices import SUBAGENT_ITEM
 from bridge.sync.turn import Turn, last_turn, written
 from bridge.sync.wording import same_words
 
-State = Literal["queued", "sending", "delivered", "unconfirmed", "failed", "skipped", "withdrawn"]
+State = Literal[
+    "queued", "sending", "delivered", "unconfirmed", "failed", "skipped", "withdrawn", "continuing", "continued"
+]
 Wait = Literal["turn", "obstacle", "old", "interrupted", "question", "settled"]
 
 MOST_QUEUED = 50  # in one chat
@@ -55,10 +59,12 @@ class Reply:
     settled_at: float | None = None
     is_quiet: bool = False  # it failed together with an earlier one, which pings for both
     reaction: str = ""  # as last confirmed on the message
+    can_continue: bool = False  # its note offers that
+    continued_from: State | None = None  # its state when Continue took it
 
     @property
     def is_open(self) -> bool:
-        return self.state in ("queued", "sending", "unconfirmed")
+        return self.state in ("queued", "sending", "unconfirmed", "continuing")
 
     @property
     def is_held(self) -> bool:
@@ -75,7 +81,7 @@ def must_wait(reply: Reply, turn: Turn, now: float) -> Literal["turn", "approval
         return None
     if reply.is_interrupted:
         return "settling" if reply.waited_for == turn.prompt_id and not turn.is_settled else "interrupted"
-    if turn.phase == "running":
+    if turn.is_under_way:
         return "turn"
     # What was queued at the desk goes first, and the turn that it waited for may yet end by asking.
     return "settling" if (turn.has_queue or reply.waited_for) and not turn.is_settled else None
@@ -84,15 +90,16 @@ def must_wait(reply: Reply, turn: Turn, now: float) -> Literal["turn", "approval
 def interrupts(reply: Reply, turn: Turn) -> bool:
     """Cursor would queue an answer behind the very turn that waits for it."""
     is_asking = bool(turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.kind == "question")
-    return is_asking or (reply.is_urgent and turn.phase == "running")
+    return is_asking or (reply.is_urgent and turn.is_under_way)
 
 
 def is_too_old(reply: Reply, max_age_minutes: float, now: float) -> bool:
     return now - (reply.confirmed_at or reply.written_at) > max_age_minutes * 60
 
 
-def waiting(reply: Reply, wait: Wait | None, reason: str = "") -> Reply:
-    return replace(reply, wait=wait, reason=reason) if reply.state == "queued" and not reply.is_held else reply
+def waiting(reply: Reply, wait: Wait | None, reason: str = "", can_continue: bool = False) -> Reply:
+    is_free = reply.state == "queued" and not reply.is_held
+    return replace(reply, wait=wait, reason=reason, can_continue=can_continue) if is_free else reply
 
 
 def behind_turn(reply: Reply, turn: Turn) -> Reply:
@@ -142,14 +149,14 @@ def edited(reply: Reply, text: str, at: float = 0) -> Reply:
 
 def deleted(reply: Reply, now: float) -> Reply:
     """Its message was deleted. If it may have gone already, the thread must say so."""
-    if reply.state in ("unconfirmed", "delivered") and now - reply.attempted_at < DELETION_MATTERS_SECONDS:
+    if reply.state in ("unconfirmed", "delivered", "continued") and now - reply.attempted_at < DELETION_MATTERS_SECONDS:
         reply = replace(reply, is_withdrawn=True)
     return withdrawn(reply, now)
 
 
 def withdrawn(reply: Reply, now: float) -> Reply:
     """Its message was deleted, or the user pressed Discard or Skip."""
-    if reply.state == "sending":
+    if reply.state in ("sending", "continuing"):
         return replace(reply, is_withdrawn=True)
     if reply.state == "unconfirmed" or (reply.state == "queued" and reply.doubts):
         return replace(reply, state="skipped", wait=None, settled_at=now)
@@ -187,19 +194,44 @@ def unsent(reply: Reply) -> Reply:
     return withdrawn(reply, reply.attempted_at) if reply.is_withdrawn else reply
 
 
-def unconfirmed(reply: Reply, reason: str) -> Reply:
-    if reply.state != "sending":
+def continuing(reply: Reply) -> Reply:
+    if reply.state not in ("queued", "unconfirmed", "failed"):
         return reply
-    reply = replace(reply, state="unconfirmed", wait=None, reason=reason, doubts=reply.doubts + 1)
+    return replace(
+        reply, state="continuing", continued_from=reply.state, text=reply.next_text or reply.text, next_text=None
+    )
+
+
+def continued(reply: Reply, now: float) -> Reply:
+    if reply.state != "continuing":
+        return reply
+    return replace(reply, state="continued", wait=None, prompts_before=None, attempted_at=now, settled_at=now)
+
+
+def not_continued(reply: Reply) -> Reply:
+    """No new chat has it."""
+    if reply.state != "continuing" or reply.continued_from is None:
+        return reply
+    reply = _queued_again(reply) if reply.continued_from == "queued" else replace(reply, state=reply.continued_from)
+    reply = replace(reply, is_quiet=True)
     return withdrawn(reply, reply.attempted_at) if reply.is_withdrawn else reply
 
 
-def failed(reply: Reply, reason: str, now: float) -> Reply:
+def unconfirmed(reply: Reply, reason: str, can_continue: bool = False) -> Reply:
+    if reply.state not in ("sending", "continuing"):
+        return reply
+    reply = replace(
+        reply, state="unconfirmed", wait=None, reason=reason, doubts=reply.doubts + 1, can_continue=can_continue
+    )
+    return withdrawn(reply, reply.attempted_at) if reply.is_withdrawn else reply
+
+
+def failed(reply: Reply, reason: str, now: float, can_continue: bool = False) -> Reply:
     """It will not be sent. ❌ also claims that it never was, so one that is in doubt keeps its ❓."""
-    if not reply.is_open:
+    if not reply.is_open or reply.state == "continuing":
         return reply
     state: State = "failed" if reply.prompts_before is None else "skipped"
-    return replace(reply, state=state, wait=None, reason=reason, settled_at=now)
+    return replace(reply, state=state, wait=None, reason=reason, settled_at=now, can_continue=can_continue)
 
 
 def all_failed(replies: Iterable[Reply], reason: str, now: float) -> list[Reply]:
@@ -212,7 +244,7 @@ def strayed(reply: Reply, reason: str, now: float) -> Reply:
 
 def received(reply: Reply, bubble_id: str | None, now: float) -> Reply:
     """With no `bubble_id`, Cursor's hooks vouch for it; its bubble is still claimed when it lands."""
-    if reply.prompts_before is None:
+    if reply.prompts_before is None or reply.state == "continuing":
         return reply
     before = None if bubble_id else reply.prompts_before
     return replace(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bridge.model import Bubble, ChatView, Entry, Verbosity
 from bridge.sync import progress
 from bridge.sync.binding import Mirror, backfill_start
+from bridge.sync.briefing import find_own_words
 from bridge.sync.plan import Plan, Shown
 from bridge.sync.posts import Item, hold_back_ending
 from bridge.sync.rewinds import follow_rewind, resume_adopted
@@ -112,7 +113,8 @@ def _is_saved_whole(given: _Given, turn: Turn | None, followed_at: float | None)
     if turn is None:
         return followed_at is not None
     is_finished = turn.phase == "finished" and turn.is_settled and given.view.status != "running"
-    return is_finished or (followed_at is not None and given.now - followed_at >= given.timings.gap_wait)
+    patience = 0 if turn.is_witnessed else given.timings.gap_wait
+    return is_finished or (followed_at is not None and given.now - followed_at >= patience)
 
 
 def _find_follower_time(follower: Entry | None) -> float | None:
@@ -165,6 +167,8 @@ def _take_prompt(plan: Plan, shown: Shown, said: Said, bubble: Bubble) -> Said:
     if bubble.id in shown.receipts and not was_edited:
         return replace(said, text="")
     if bubble.id == shown.launch and not was_edited:
+        if words := find_own_words(said.text):
+            return replace(said, text=words, heading="🧑 You, with a summary of the earlier chat")
         return replace(said, heading="🧑 You, with /new")
     plan.has_desk_prompt = True
     plan.mirror = replace(plan.mirror, prompted_at=bubble.created_at or 0)

@@ -1,24 +1,20 @@
 """The posts that say a turn has ended or needs the user, and whether they ping."""
 
-import re
 from dataclasses import dataclass, replace
 
 from bridge.model import Ask, ChatHead, ChatView, Presence, Reach, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
-from bridge.sync.markdown import clip, code_block, escape, inline_code
+from bridge.sync.markdown import clip, escape, inline_code
 from bridge.sync.plan import Plan
-from bridge.sync.posts import Button, Item, Post, posts_for, shown
+from bridge.sync.posts import Item, Post, posts_for, shown
 from bridge.sync.progress import ICONS
+from bridge.sync.requests import NEEDS_DESK, ask_posts, ask_text
 from bridge.sync.timings import Timings
 from bridge.sync.turn import ENDED, Turn, last_turn, written
-from bridge.sync.wording import digest, duration, project_name
+from bridge.sync.wording import digest, duration, place_name
 
-NEEDS_DESK = "This needs the desk."
-HIDES_CODE = "What is hidden as a secret here could be more that the shell runs."
 SUBAGENT_ITEM = "subagent:"  # how the key of a subagent's notice begins
-TOO_LONG = "This command is too long to show whole."
-_SHELL_SYNTAX = re.compile(r"[;&|`(<>\n]")
 _WANTS = {"approval": "needs your approval", "question": "has a question", "plan": "has a plan for you to review"}
 
 
@@ -30,6 +26,7 @@ class Situation:
     is_away: bool
     began_in_discord: bool
     reach: Reach
+    can_continue: bool = False
 
 
 def is_away(presence: Presence, says_away: bool, timings: Timings) -> bool:
@@ -102,9 +99,10 @@ def add_notice(
 
     heading = f"{mention if pings else ''}{ICONS[turn.phase]} {chat}"
     if ask and turn.waits_on:
-        posts = _ask_posts(f"{heading} {_wants(turn.waits_on, ask)}", ask, ask_subject(turn.waits_on), situation.reach)
+        heading, subject = f"{heading} {_wants(turn.waits_on, ask)}", ask_subject(turn.waits_on)
+        posts = ask_posts(heading, ask, subject, situation.reach, situation.can_continue)
     else:
-        posts = [Post(clip(f"{heading} {_ending(view, turn, timings)}\n-# {_reach_line(situation.reach)}", 2000))]
+        posts = [Post(clip(f"{heading} {_ending(view, turn, timings)}\n-# {_reach_line(situation)}", 2000))]
     posts[0] = replace(posts[0], pings=pings)
     plan.items.append(Item(key, tuple(posts)))
     owes_ping = ask is not None and not pings
@@ -125,50 +123,12 @@ def subagent_notice(
 
 
 def _chat(binding: Binding) -> str:
-    return f"**{escape(binding.title)}** ({escape(clip(redact(project_name(binding.workspace)), 60))})"
+    return f"**{escape(binding.title)}** ({escape(clip(redact(place_name(binding)), 60))})"
 
 
 def _wants(call: ToolUse, ask: Ask) -> str:
     # Any call but the shell's shows only a path or a name, which does not say what will be done to it.
     return _WANTS[ask.kind] + f" for {inline_code(call.name)}" * (ask.kind == "approval" and call.kind != "shell")
-
-
-def ask_text(ask: Ask) -> str:
-    if ask.kind == "approval":
-        return code_block(_spelled_out(ask.text) or "(Cursor has not saved what it wants to run.)")
-    blocks = [redact(ask.text)]
-    for question in ask.questions:
-        options = (f"{number}. {redact(option)}" for number, option in enumerate(question.options, 1))
-        hint = " (choose any)" if question.allow_multiple else ""
-        blocks.append("\n".join([f"**{redact(question.prompt)}**{hint}", *options]))
-    return "\n\n".join(block for block in blocks if block)
-
-
-def _spelled_out(command: str) -> str:
-    """Invisible characters, and those that reorder a line, would make a command look like another."""
-    lines = redact(command).replace("\r\n", "\n")
-    return "".join(each if each.isprintable() or each in "\n\t" else f"<U+{ord(each):04X}>" for each in lines)
-
-
-def _ask_posts(heading: str, ask: Ask, subject: str, reach: Reach) -> list[Post]:
-    buttons: tuple[Button, ...] = ()
-    if ask.kind != "approval":
-        can_answer = reach.obstacle is None and (ask.kind == "plan" or reach.can_answer_question)
-        footer = "Answer by writing here." if can_answer else f"{NEEDS_DESK} No route can answer it safely."
-    elif not ask.text:
-        footer = NEEDS_DESK
-    elif ask.is_cut:
-        buttons, footer = (Button("reject", subject),), f"{TOO_LONG} Approving it needs the desk."
-    elif _SHELL_SYNTAX.findall(ask.text) != _SHELL_SYNTAX.findall(redact(ask.text)):
-        buttons, footer = (Button("reject", subject),), f"{HIDES_CODE} Approving it needs the desk."
-    else:
-        buttons = (Button("approve", subject), Button("reject", subject))
-        footer = f"{NEEDS_DESK} {reach.obstacle}" if reach.obstacle else ""
-    *first, last = posts_for(f"{heading}\n{ask_text(ask)}\n{footer and '-# ' + footer}")
-    # Discord may refuse an earlier post, and nobody should approve what they cannot read.
-    if first and last.file is None and Button("approve", subject) in buttons:
-        last = replace(last, file=ask_text(ask))
-    return [*first, replace(last, buttons=buttons)]
 
 
 def _gist(text: str) -> str:
@@ -187,7 +147,12 @@ def _ending(view: ChatView, turn: Turn, timings: Timings) -> str:
     return what + reason + "".join(f"\n-# Asked: {_gist(prompt)}" for prompt in prompts)
 
 
-def _reach_line(reach: Reach) -> str:
+def _reach_line(situation: Situation) -> str:
+    reach = situation.reach
+    if reach.is_lasting:
+        return "A reply here will get through at any time."
+    if reach.obstacle and situation.can_continue:
+        return "This chat is out of reach now, but a reply here can go on in a new one."
     if reach.obstacle:
         return "No route reaches this chat now, so a reply here will wait. `/status` says why."
     if reach.until:

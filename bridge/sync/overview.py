@@ -7,7 +7,7 @@ from bridge.sync.markdown import clip, escape
 from bridge.sync.posts import shown
 from bridge.sync.progress import ICONS
 from bridge.sync.turn import Phase
-from bridge.sync.wording import counted, project_name
+from bridge.sync.wording import counted, place_name
 
 MARK = "-# cursor-bridge overview"  # its last line, by which it is found again
 NO_AGENTS = "No agent is at work. `/new` starts one, and `/chats` lists the rest."
@@ -28,7 +28,7 @@ def thread_lines(bindings: Sequence[Binding], most: int) -> list[str]:
 
 def _line(binding: Binding) -> str:
     phase = binding.mirror.phase
-    project = clip(escape(shown(project_name(binding.workspace), 24)), 26)
+    project = clip(escape(shown(place_name(binding), 32)), 34)
     unusual = f" · {phase}" if phase in ("stalled", "stopped", "failed") else ""
     return f"{ICONS[phase] if phase else '💬'} <#{binding.thread_id}> · {project}{unusual}"
 

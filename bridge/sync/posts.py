@@ -1,6 +1,6 @@
 """What goes into a thread. An item is one thing said; it takes one post, or several when long."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Literal
 
@@ -12,13 +12,16 @@ MOST_REDACTED = 16_000  # characters of a text of which one line is shown
 MOST_FILE_CHARACTERS = 2_500_000  # under Discord's 10 MiB at four bytes each
 ONLY_IN_FILE = "-# The text is in the file."
 
-Action = Literal["stop", "approve", "reject", "send_now", "send_anyway", "discard", "retry", "skip"]
+TurnAction = Literal["stop", "approve", "always", "build", "reject", "pick", "form", "continue"]
+Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"]
+CONSENTS: tuple[Action, ...] = ("approve", "always", "build")  # nobody should press one of these unread
 
 
 @dataclass(frozen=True, slots=True)
 class Button:
     action: Action
     subject: str  # names one turn, tool call or reply, so that a late press cannot hit another
+    label: str = field(default="", repr=False)  # in place of the action's own; the subject already implies it
 
 
 @dataclass(frozen=True, slots=True)

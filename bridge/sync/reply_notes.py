@@ -5,7 +5,7 @@ from bridge.sync.inbox import Reply, State
 from bridge.sync.markdown import clip, escape
 from bridge.sync.posts import Action, Button, Item, Post, shown
 
-QUEUED, DELIVERED, UNCONFIRMED, FAILED = "⏳", "✅", "❓", "❌"
+QUEUED, DELIVERED, UNCONFIRMED, FAILED, CONTINUED = "⏳", "✅", "❓", "❌", "➡️"
 _REACTIONS: dict[State, str] = {
     "queued": QUEUED,
     "sending": QUEUED,
@@ -14,6 +14,7 @@ _REACTIONS: dict[State, str] = {
     "skipped": UNCONFIRMED,
     "failed": FAILED,
     "withdrawn": FAILED,
+    "continued": CONTINUED,
 }
 _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
     "turn": ("⏳ The agent is working, so this goes when the turn ends. You can edit or delete it.", ("send_now",)),
@@ -34,6 +35,7 @@ _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
         "choice.",
         ("retry", "skip"),
     ),
+    "continuing": ("⏳ Starting a new chat with this…", ()),
     "failed": ("❌ Not delivered. {reason}", ()),
 }
 _PINGING = ("old", "interrupted", "question", "settled", "unconfirmed", "failed")
@@ -44,7 +46,7 @@ LONGEST_QUOTE = 1000
 
 
 def reaction_for(reply: Reply) -> str:
-    return _REACTIONS[reply.state]
+    return _REACTIONS[reply.continued_from or "queued" if reply.state == "continuing" else reply.state]
 
 
 def needs_reaction(reply: Reply) -> bool:
@@ -53,7 +55,7 @@ def needs_reaction(reply: Reply) -> bool:
 
 def outdated_reactions(reply: Reply) -> list[str]:
     """All that it can have had, since a crash may have kept one from being recorded."""
-    earlier = [QUEUED, UNCONFIRMED] if reply.doubts else [QUEUED]
+    earlier = [QUEUED, *[UNCONFIRMED] * bool(reply.doubts), *[FAILED] * (reply.continued_from == "failed")]
     return [reaction for reaction in earlier if reaction != reaction_for(reply)]
 
 
@@ -63,10 +65,12 @@ def button_subject(reply: Reply) -> str:
 
 
 def note_for(reply: Reply) -> Item | None:
-    kind = reply.wait or reply.state
+    kind = reply.state if reply.state == "continuing" else reply.wait or reply.state
     if kind not in _NOTES:
         return _note_of_late_change(reply)
     text, actions = _NOTES[kind]
+    if reply.can_continue and kind in ("obstacle", "unconfirmed", "failed"):
+        actions = ("continue", *actions)
     buttons = tuple(Button(action, button_subject(reply)) for action in actions)
     text = text.format(reason=redact(reply.reason))
     if kind == "unconfirmed" and reply.next_text is not None:
@@ -77,10 +81,10 @@ def note_for(reply: Reply) -> Item | None:
 
 def _note_of_late_change(reply: Reply) -> Item | None:
     """The message no longer shows what was sent, so this does."""
-    if reply.state not in ("delivered", "skipped") or (reply.next_text is None and not reply.is_withdrawn):
+    if reply.state not in ("delivered", "skipped", "continued") or (reply.next_text is None and not reply.is_withdrawn):
         return None
     text = (_DELETED if reply.is_withdrawn else _EDITED).format(
-        got="got" if reply.state == "delivered" else "may have got"
+        got="may have got" if reply.state == "skipped" else "got"
     )
     # A reply to a deleted message pings nobody.
     mention = f"<@{reply.author_id}> " if reply.is_withdrawn and reply.author_id else ""

@@ -21,9 +21,12 @@ class Timings:
     no_progress: float = 60  # before a post or reply that waits with no stated reason is a problem
     typing: float = 30  # a reply that comes this soon after a question was settled may still be an answer to it
     progress_every: float = 2
-    explain_after: float = 10  # before a queued reply says why it waits
+    explain_after: float = 5  # before a queued reply says why it waits
     receipt_wait: float = 45
     route_retry: float = 3  # before a route that sent nothing is tried again
+    agent_start: float = 50  # for a headless agent to start and have a session, which takes Cursor's up to 11 s
+    agent_cancel: float = 10  # for it to heed a stop, before its process is ended
+    agent_quiet: float = 0.25  # after its answer, for updates that trail it
     paste_idle: float = 3  # of the user's own input, before we take the keyboard
     audit_grace: float = 5  # an audit log entry can trail its event
     retry_first: float = 1

@@ -37,6 +37,12 @@ class Turn:
     ended_at: float = 0  # its last sign of life, once it has ended or stalled
     asking: Asking | None = None  # filled in by the core
     unsure_until: float = 0  # Cursor may yet save something that changes what it asks
+    is_witnessed: bool = False  # the bridge runs its agent, so it began in Discord and nothing of it is saved late
+
+    @property
+    def is_under_way(self) -> bool:
+        """A witnessed turn that has stalled is known to be going on."""
+        return self.phase == "running" or (self.phase == "stalled" and self.is_witnessed)
 
     @property
     def needs_approval(self) -> bool:

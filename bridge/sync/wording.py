@@ -5,10 +5,11 @@ import operator
 import re
 import unicodedata
 
-from bridge.model import Excerpt
+from bridge.model import Excerpt, Placed, find_project_of
 
 # A leading / or @ opens a menu in Cursor's input, where Enter would pick an item.
 MENU_GUARD = "Message: "
+ATTACHED = "Attached file: "  # begins the line of a reply that gives a file's path
 
 _GLANCE = 500  # characters at a text's end that settle most comparisons
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff]")
@@ -50,6 +51,12 @@ def likeness(text: str) -> str:
 def project_name(workspace: str | None) -> str:
     name = re.split(r"[/\\]", (workspace or "").rstrip("/\\"))[-1].removesuffix(".code-workspace")
     return name or "no project"
+
+
+def place_name(chat: Placed) -> str:
+    """Its project, and for a worktree also its branch."""
+    name = project_name(find_project_of(chat))
+    return f"{name} · {chat.worktree.branch or project_name(chat.workspace)}" if chat.worktree else name
 
 
 def duration(seconds: float) -> str:

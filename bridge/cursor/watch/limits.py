@@ -10,7 +10,10 @@ KEEP = 4096  # characters of what a thread shows only the start of: a tool's res
 
 
 def read_bubble(raw: bytes, bubble_id: str, listed_role: Role) -> Bubble:
-    bubble = decode_bubble(raw, bubble_id, listed_role, KEEP)
+    return limit_bubble(decode_bubble(raw, bubble_id, listed_role, KEEP))
+
+
+def limit_bubble(bubble: Bubble) -> Bubble:
     return replace(
         bubble,
         text=shorten_prompt(bubble.text) if bubble.role == "user" else shorten(bubble.text),

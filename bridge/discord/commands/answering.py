@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import io
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 import discord
@@ -14,9 +14,11 @@ from bridge.discord.findings import Upload
 from bridge.errors import BridgeError
 from bridge.redact import redact
 from bridge.sync.binding import Binding
-from bridge.sync.markdown import split
+from bridge.sync.markdown import code_block, split
 
 log = logging.getLogger(__name__)
+
+LONGEST_QUOTED = 1500
 
 FAILED = "That failed because of a fault in the bridge. Its log has the details."
 REFUSED = "Discord refused the answer: {reason}"
@@ -52,6 +54,21 @@ async def answer(
             extras["file"] = discord.File(io.BytesIO(file.data), file.name)
         send = interaction.followup.send if interaction.response.is_done() else interaction.response.send_message
         await send(part, ephemeral=True, suppress_embeds=True, allowed_mentions=NOBODY, **extras)
+
+
+@contextlib.asynccontextmanager
+async def keeping_words(interaction: discord.Interaction, prompt: str | None) -> AsyncIterator[None]:
+    """Hand a prompt back with any error in the block, since Discord keeps nothing of a form or a command."""
+    try:
+        yield
+    except BridgeError as error:
+        if not prompt:
+            raise
+        prompt = redact(prompt)
+        if len(prompt) > LONGEST_QUOTED:
+            await answer(interaction, f"{error}\nYour prompt is attached.", file=Upload("prompt.txt", prompt.encode()))
+        else:
+            await answer(interaction, f"{error}\nYour prompt:\n{code_block(prompt)}")
 
 
 async def answer_failure(interaction: discord.Interaction, error: BaseException) -> None:

@@ -9,11 +9,11 @@ from bridge.cursor.heads import last_active
 from bridge.discord.commands import naming
 from bridge.discord.commands.answering import NOBODY, answer, defer, view_with
 from bridge.discord.context import Context
-from bridge.model import ChatHead
+from bridge.model import ChatHead, find_project_of
 from bridge.sync.markdown import MESSAGE_LIMIT, clip
 from bridge.sync.posts import shown
 from bridge.sync.progress import ICONS
-from bridge.sync.wording import counted, project_name
+from bridge.sync.wording import counted, place_name
 
 PAGE_SIZE = 8
 NONE = "There are no chats to show. If Cursor has some, check `include` and `exclude` in the config, and `/status`."
@@ -36,7 +36,7 @@ async def turn_page(context: Context, interaction: discord.Interaction, subject:
 
 
 def _page(context: Context, number: int, only: str) -> tuple[str, discord.ui.View | None]:
-    chats = [chat for chat in context.agents.chats() if not only or naming.key(chat.workspace or "") == only]
+    chats = [chat for chat in context.agents.chats() if not only or naming.key(find_project_of(chat) or "") == only]
     if not chats:
         return NONE, None
     last = (len(chats) - 1) // PAGE_SIZE
@@ -46,7 +46,7 @@ def _page(context: Context, number: int, only: str) -> tuple[str, discord.ui.Vie
     options = [
         discord.SelectOption(
             label=shown(naming.title(context, chat), 100),
-            description=shown(project_name(chat.workspace), 100),
+            description=shown(place_name(chat), 100),
             value=naming.key(chat.id),
         )
         for chat in page

@@ -5,18 +5,19 @@ A person can submit text that was never offered, so it is looked up among what t
 
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import discord
 from discord.app_commands import Choice
 
 from bridge.discord.context import Context
 from bridge.errors import BridgeError
-from bridge.model import ChatHead
+from bridge.model import ChatHead, find_project_of
 from bridge.sync.binding import Binding
 from bridge.sync.markdown import clip, escape
 from bridge.sync.posts import shown
-from bridge.sync.wording import digest, project_name
+from bridge.sync.wording import digest, place_name, project_name
+from bridge.workspace import Workspace
 
 MOST_CHOICES = 25
 SHORTEST_ID = 8  # "db" and "add" are far more likely part of a name
@@ -29,6 +30,7 @@ NOT_IN_A_THREAD = "Use this in a chat's thread, or name a chat."
 NO_THREAD = "That chat has no thread. `/open` gives it one."
 LEFT_OUT = "The config no longer includes this chat's project."
 
+Where = Literal["editor", "headless"]
 Completer = Callable[[discord.Interaction, str], Coroutine[Any, Any, list[Choice[str]]]]
 
 
@@ -43,17 +45,17 @@ def title(context: Context, chat: ChatHead) -> str:
 
 
 def heading(context: Context, chat: ChatHead) -> str:
-    return f"**{escape(shown(title(context, chat), 60))}** · {escape(shown(project_name(chat.workspace), 24))}"
+    return f"**{escape(shown(title(context, chat), 60))}** · {escape(shown(place_name(chat), 24))}"
 
 
-def _has_words(text: str, typed: str) -> bool:
+def has_words(text: str, typed: str) -> bool:
     return all(word in text.casefold() for word in typed.casefold().split())
 
 
 def _matching_chats(context: Context, chats: Iterable[ChatHead], typed: str) -> Iterable[ChatHead]:
     for chat in chats:
         is_id = len(typed) >= SHORTEST_ID and chat.id.startswith(typed)
-        if is_id or _has_words(f"{title(context, chat)} {project_name(chat.workspace)}", typed):
+        if is_id or has_words(f"{title(context, chat)} {place_name(chat)}", typed):
             yield chat
 
 
@@ -68,7 +70,7 @@ def chat_completer(context: Context, *, of_any_kind: bool = False) -> Completer:
     async def complete(interaction: discord.Interaction, typed: str) -> list[Choice[str]]:
         offered = _with_history(context, await context.agents.history.chats_at_hand(PATIENCE) if of_any_kind else ())
         return [
-            Choice(name=f"{shown(title(context, c), 70)} · {shown(project_name(c.workspace), 24)}", value=key(c.id))
+            Choice(name=f"{shown(title(context, c), 70)} · {shown(place_name(c), 24)}", value=key(c.id))
             for c in islice(_matching_chats(context, offered, typed), MOST_CHOICES)
         ]
 
@@ -100,7 +102,7 @@ def meant_chat(context: Context, interaction: discord.Interaction, given: str | 
         raise BridgeError(NOT_IN_A_THREAD)
     if not context.agents.includes(binding.chat_id):
         raise BridgeError(LEFT_OUT)
-    return ChatHead(binding.chat_id, binding.title, binding.workspace)
+    return ChatHead(binding.chat_id, binding.title, binding.workspace, worktree=binding.worktree)
 
 
 async def meant_in_history(context: Context, interaction: discord.Interaction, given: str | None) -> ChatHead:
@@ -119,7 +121,18 @@ def meant_thread(context: Context, interaction: discord.Interaction, given: str 
 
 
 def workspaces(context: Context) -> list[str]:
-    return list(dict.fromkeys(chat.workspace for chat in context.agents.chats() if chat.workspace))
+    return _once_each(map(find_project_of, context.agents.chats()))
+
+
+def add_known_projects(context: Context, opened: Sequence[str]) -> list[str]:
+    configured = (project.path for project in context.settings.projects if context.settings.mirrors(project.path))
+    return _once_each([*opened, *workspaces(context), *configured])
+
+
+def _once_each(places: Iterable[str | None]) -> list[str]:
+    """In its first spelling."""
+    spellings = dict.fromkeys(filter(None, places))
+    return [workspace.spelling for workspace in dict.fromkeys(map(Workspace, spellings))]
 
 
 def project_choices(offered: Sequence[str], typed: str, note: Callable[[str], str] = lambda _: "") -> list[Choice[str]]:
@@ -130,7 +143,7 @@ def project_choices(offered: Sequence[str], typed: str, note: Callable[[str], st
         where = f" (…{shown(workspace, 4096)[-40:]})" if names.count(name) > 1 else ""
         return clip(f"{shown(name, 30)}{where}", 80) + note(workspace)
 
-    matching = (workspace for workspace in offered if _has_words(workspace, typed))
+    matching = (workspace for workspace in offered if has_words(workspace, typed))
     return [Choice(name=label(workspace), value=key(workspace)) for workspace in islice(matching, MOST_CHOICES)]
 
 
@@ -146,7 +159,7 @@ def named_project(offered: Sequence[str], given: str) -> str:
     found = (
         [workspace for workspace in offered if given in (workspace, key(workspace))]
         or [workspace for workspace in offered if project_name(workspace).casefold() == given.casefold()]
-        or [workspace for workspace in offered if _has_words(project_name(workspace), given)]
+        or [workspace for workspace in offered if has_words(project_name(workspace), given)]
     )
     if len(found) != 1:
         raise BridgeError(SEVERAL.format(kind="projects") if found else NO_PROJECT)

@@ -4,58 +4,114 @@ import asyncio
 import contextlib
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote, unquote
 
 import discord
 from discord import app_commands
 
 from bridge.discord.commands import naming
-from bridge.discord.commands.answering import answer, defer, thread_link
+from bridge.discord.commands.answering import answer, defer, keeping_words, thread_link
+from bridge.discord.commands.configure import choice_completer
 from bridge.discord.context import Context
-from bridge.discord.findings import Upload
 from bridge.errors import BridgeError
-from bridge.redact import redact
-from bridge.sync.markdown import code_block, escape
+from bridge.model import ChatHead, Order, Setting, find_project_of
+from bridge.sync.markdown import escape
 from bridge.sync.posts import shown
-from bridge.sync.wording import project_name
+from bridge.sync.wording import digest, project_name
 
-LONGEST_QUOTED = 1500
+LONGEST_CARRIED = 30  # characters of a model or mode in a form's id, which has room for 100 in all
 
 WHICH = "Name the project to start the agent in."
 EMPTY = "The prompt is empty, so no agent was started."
 GONE = "That project is no longer open or included, so no agent was started."
+STARTED = "🚀 Started an agent in **{project}**.\n{link}"
 
 
 def register(tree: app_commands.CommandTree, context: Context) -> None:
     async def complete(interaction: discord.Interaction, typed: str) -> list[app_commands.Choice[str]]:
-        offered, opened = await _projects(context)
-        return naming.project_choices(offered, typed, lambda workspace: "" if workspace in opened else " · not open")
+        offered, opened = await list_projects(context)
+        return naming.project_choices(offered, typed, lambda workspace: " · open" if workspace in opened else "")
 
     @tree.command(description="Start an agent")
-    @app_commands.describe(project="By default, this thread's, or the only one that is open")
-    @app_commands.autocomplete(project=complete)
-    async def new(interaction: discord.Interaction, project: str | None = None) -> None:
-        offered, opened = await _projects(context)
-        workspace = naming.named_project(offered, project) if project else _usual(context, interaction, offered, opened)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(naming.PATIENCE / 2):
-                if obstacle := await context.agents.new_chats.obstacle(workspace):  # before a prompt is typed in vain
-                    raise BridgeError(obstacle)
-        await interaction.response.send_modal(_modal(workspace))
+    @app_commands.describe(
+        project="By default, this thread's, or the only one that is open",
+        prompt="Leave it out to write several lines in a form",
+        where="In Cursor's editor, or headless, where all of it can be driven from here",
+        model="By default, the one last used",
+        mode="Such as agent, plan or ask",
+        worktree="Work on a new branch in a git worktree, apart from your own files",
+    )
+    @app_commands.autocomplete(
+        project=complete, model=choice_completer(context, "model"), mode=choice_completer(context, "mode")
+    )
+    async def new(
+        interaction: discord.Interaction,
+        project: str | None = None,
+        prompt: str | None = None,
+        where: naming.Where | None = None,
+        model: str = "",
+        mode: str = "",
+        worktree: bool = False,
+    ) -> None:
+        if prompt:
+            await defer(interaction)
+        async with keeping_words(interaction, prompt):
+            offered, opened = await list_projects(context)
+            workspace = (
+                naming.named_project(offered, project) if project else _usual(context, interaction, offered, opened)
+            )
+            order = make_order(context, workspace, where, model, mode, worktree)
+            if prompt:
+                await answer(interaction, await start(context, order, prompt, str(interaction.id)))
+                return
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(naming.PATIENCE / 2):
+                    if obstacle := await context.agents.new_chats.obstacle(order):  # before a prompt is typed in vain
+                        raise BridgeError(obstacle)
+            carried = [naming.key(workspace), where or "", _shorten(model), _shorten(mode), "w" * worktree]
+            await interaction.response.send_modal(_modal(workspace, ":".join(carried)))
 
 
-async def _projects(context: Context) -> tuple[list[str], list[str]]:
+def make_order(
+    context: Context, workspace: str, where: str | None = None, model: str = "", mode: str = "", worktree: bool = False
+) -> Order:
+    given: dict[Setting, str] = {"model": model, "mode": mode}
+    settings = {setting: typed for setting, typed in given.items() if typed.strip()}
+    prefers_editor = not (context.settings.headless.by_default or settings)
+    draft = ChatHead("", workspace=workspace, is_draft=True)
+    return Order(draft, where == "editor" if where else None, prefers_editor, settings, worktree)
+
+
+async def start(context: Context, order: Order, prompt: str, occasion: str) -> str:
+    """Returns the answer for the user."""
+    if not prompt.strip():
+        raise BridgeError(EMPTY)
+    chat_id = await context.agents.new_chats.start(order.named(shown(prompt, 80)), prompt, occasion)
+    project = escape(shown(project_name(order.draft.workspace), 60))
+    return STARTED.format(project=project, link=await thread_link(context, chat_id))
+
+
+async def list_projects(context: Context) -> tuple[list[str], list[str]]:
     """All that can be named, and those of them that are open."""
     opened: list[str] = []
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(naming.PATIENCE):
             opened = await context.agents.new_chats.open_projects()
-    return list(dict.fromkeys([*opened, *naming.workspaces(context)])), opened
+    return naming.add_known_projects(context, opened), opened
+
+
+async def find_project(context: Context, key: str) -> str:
+    """The one that a form or menu named, perhaps before a restart."""
+    offered = naming.add_known_projects(context, await context.agents.new_chats.open_projects())
+    if workspace := next((place for place in offered if naming.key(place) == key), None):
+        return workspace
+    raise BridgeError(GONE)
 
 
 def _usual(context: Context, interaction: discord.Interaction, offered: list[str], opened: list[str]) -> str:
     here = context.store.bindings.of_thread(interaction.channel_id)
-    if here and here.workspace and here.workspace in offered:
-        return here.workspace
+    if here and (project := find_project_of(here)) and project in offered:
+        return project
     channel_id = here.channel_id if here else getattr(interaction.channel, "parent_id", None) or interaction.channel_id
     candidates = [place for place in opened or offered if context.settings.channel_for(place) == channel_id]
     if len(candidates) != 1:
@@ -63,9 +119,14 @@ def _usual(context: Context, interaction: discord.Interaction, offered: list[str
     return candidates[0]
 
 
-def _modal(workspace: str) -> discord.ui.Modal:
+def _shorten(typed: str) -> str:
+    quoted = quote(typed.strip(), safe=" []=,")
+    return quoted if len(quoted) <= LONGEST_CARRIED else digest(typed.strip())
+
+
+def _modal(workspace: str, subject: str) -> discord.ui.Modal:
     title = f"New agent in {shown(project_name(workspace), 30)}"
-    modal = discord.ui.Modal(title=title, custom_id=f"new:{naming.key(workspace)}")
+    modal = discord.ui.Modal(title=title, custom_id=f"new:{subject}")
     prompt: discord.ui.TextInput[Any] = discord.ui.TextInput(custom_id="prompt", style=discord.TextStyle.long)
     modal.add_item(discord.ui.Label(text="Prompt", component=prompt))
     modal.stop()  # `buttons.pressed` dispatches it, so that a prompt typed across a restart is not lost
@@ -76,24 +137,7 @@ async def submitted(context: Context, interaction: discord.Interaction, subject:
     await defer(interaction)
     data: Mapping[str, Any] = interaction.data or {}
     prompt: str = data["components"][0]["component"]["value"]
-    if not prompt.strip():
-        raise BridgeError(EMPTY)
-    try:
-        offered = [*await context.agents.new_chats.open_projects(), *naming.workspaces(context)]
-        workspace = next((place for place in offered if naming.key(place) == subject), None)
-        if workspace is None:
-            raise BridgeError(GONE)
-        chat_id = await context.agents.new_chats.start(workspace, prompt)
-    except BridgeError as error:
-        await _hand_back(interaction, str(error), redact(prompt))
-        return
-    project = escape(shown(project_name(workspace), 60))
-    await answer(interaction, f"🚀 Started an agent in **{project}**.\n{await thread_link(context, chat_id)}")
-
-
-async def _hand_back(interaction: discord.Interaction, why: str, prompt: str) -> None:
-    """Discord keeps nothing of a modal."""
-    if len(prompt) > LONGEST_QUOTED:
-        await answer(interaction, f"{why}\nYour prompt is attached.", file=Upload("prompt.txt", prompt.encode()))
-    else:
-        await answer(interaction, f"{why}\nYour prompt:\n{code_block(prompt)}")
+    key, where, model, mode, worktree, *_ = map(unquote, [*subject.split(":"), "", "", "", ""])
+    async with keeping_words(interaction, prompt.strip() and prompt):
+        order = make_order(context, await find_project(context, key), where, model, mode, bool(worktree))
+        await answer(interaction, await start(context, order, prompt, str(interaction.id)))

@@ -7,7 +7,7 @@ import discord
 from discord import app_commands
 
 from bridge.discord.commands import naming
-from bridge.discord.commands.answering import answer, defer, thread_link
+from bridge.discord.commands.answering import answer, defer, thread_link, view_with
 from bridge.discord.context import Context
 from bridge.discord.findings import Exchange
 from bridge.errors import BridgeError
@@ -20,7 +20,7 @@ LONGEST_ANSWER = 1800
 READ_ONLY = (
     "🔒 **You cannot reply to this chat**, so it has no thread. Cursor's editor does not hold it: it is from the "
     "command line, another ACP client or an early Cursor, or only its transcript is left.\n"
-    "-# Its last turns are above. `/export chat:{id}` gives all of it."
+    "-# Its last turns are above. `/export chat:{id}` gives all of it, and Continue carries it on in a new chat."
 )
 
 
@@ -37,15 +37,18 @@ async def chosen(context: Context, interaction: discord.Interaction, given: str)
     await defer(interaction)
     data: Mapping[str, Any] = interaction.data or {}
     chat = await naming.meant_in_history(context, interaction, given or data["values"][0])
+    view = None
     try:
         await context.agents.open(chat.id)
     except BridgeError:
         if (turns := await context.agents.history.ending(chat.id)) is None:
             raise
         body = "\n\n".join([*map(_turn, turns), READ_ONLY.format(id=chat.id)])
+        if chat.workspace:
+            view = view_with([discord.ui.Button(label="Continue", custom_id=f"revive:{naming.key(chat.id)}")])
     else:
         body = await thread_link(context, chat.id)
-    await answer(interaction, f"{naming.heading(context, chat)}\n{body}")
+    await answer(interaction, f"{naming.heading(context, chat)}\n{body}", view)
 
 
 def _turn(turn: Exchange) -> str:

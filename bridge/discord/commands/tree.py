@@ -6,8 +6,10 @@ from discord import app_commands
 from bridge.discord.access import admit
 from bridge.discord.commands import (
     away,
+    carry_on,
     chats,
     close,
+    configure,
     diff,
     export,
     new,
@@ -23,7 +25,23 @@ from bridge.discord.commands.answering import answer_failure
 from bridge.discord.context import Context
 from bridge.sync.wording import digest
 
-COMMANDS = (status, chats, open, new, stop, close, away, verbosity, diff, search, export, stats, resume)
+COMMANDS = (
+    status,
+    chats,
+    open,
+    new,
+    carry_on,
+    configure,
+    stop,
+    close,
+    away,
+    verbosity,
+    diff,
+    search,
+    export,
+    stats,
+    resume,
+)
 
 
 class Tree(app_commands.CommandTree):

@@ -14,7 +14,7 @@ from bridge.cursor.heads import last_active
 from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Exchange, Format, Hit, Stats, Upload
 from bridge.discord.found import Found
 from bridge.errors import BridgeError, SessionNotFoundError
-from bridge.export.api import chat_diffs, export_bytes
+from bridge.export.api import chat_diffs, export_bytes, to_file
 from bridge.export.options import Options
 from bridge.history.analysis.api import analyze
 from bridge.history.find.api import find_chats
@@ -25,8 +25,12 @@ from bridge.history.search import iter_search
 from bridge.history.sessions import open_reader, select, to_session
 from bridge.history.types import LibraryConfig, SearchResult, Session
 from bridge.model import ChatHead
+from bridge.paths import attachments_dir, private_dir
 from bridge.settings import Settings
 from bridge.sync.binding import BACKFILL_TURNS, thread_title
+from bridge.sync.briefing import Recollection, recollect
+from bridge.sync.wording import digest
+from bridge.workspace import Workspace
 
 BEFORE, AFTER = 40, 70  # characters around a match
 
@@ -70,6 +74,16 @@ class Jobs:
                 else:
                     turns.append(Exchange(turns.pop().prompt if turns else "", bubble.text))
         return list(turns)
+
+    def recall(self, chat_id: str) -> Recollection:
+        """What a new chat is told of this one. A remote agent could not read an export that is saved here."""
+        chat = self._chat(chat_id)
+        with open_reader(self._config) as reader:
+            past = recollect(reader.bubbles(chat.stored))
+        if Workspace(chat.head.workspace or "").is_remote:
+            return past
+        path = private_dir(attachments_dir()) / f"chat-{digest(chat_id)}.md"
+        return replace(past, export_path=str(to_file(chat, path, Options("markdown"), "discord", force=True)))
 
     def changes(self, chat_id: str, last_turn: bool) -> Changes:
         folder = f"{self._chat(chat_id).head.workspace}/"

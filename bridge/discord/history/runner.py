@@ -17,6 +17,7 @@ from bridge.discord.found import Found
 from bridge.errors import BridgeError
 from bridge.model import ChatHead
 from bridge.settings import Settings
+from bridge.sync.briefing import Recollection
 
 T = TypeVar("T")
 
@@ -56,6 +57,9 @@ class HistoryRunner:
 
     async def ending(self, chat_id: str) -> list[Exchange] | None:
         return await self._run(list[Exchange], "ending", chat_id)
+
+    async def recall(self, chat_id: str) -> Recollection:
+        return await self._run(Recollection, "recall", chat_id)
 
     async def changes(self, chat_id: str, last_turn: bool) -> Changes:
         return await self._run(Changes, "changes", chat_id, last_turn)

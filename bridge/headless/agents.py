@@ -1,0 +1,115 @@
+"""The agents' processes: one for each chat that needs one, started on demand and ended when idle."""
+
+import asyncio
+import os
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from bridge.clock import Clock
+from bridge.errors import BridgeError
+from bridge.headless.chat import HeadlessChat
+from bridge.headless.library import CUT_OFF, Library
+from bridge.headless.peer import load_library
+from bridge.headless.process import AgentProcess
+from bridge.headless.program import find_command, make_environment
+from bridge.headless.session import LiveSession
+from bridge.settings import Settings
+from bridge.sync.timings import Timings
+from bridge.sync.wording import counted
+
+FULL = "`most_running` allows {agents} at once, and none has finished. Wait for one, stop one, or raise that limit."
+NO_FOLDER = "This project's folder no longer exists on that machine. Restore it, or use `/new` in another project."
+NO_ANSWER = "The agent did not answer within {seconds:g} seconds. Check that it starts at the desk, and is signed in."
+NOT_STARTED = "The agent's program cannot be started ({cause}). Check `command` under `[headless]`, or reinstall it."
+
+
+class HeadlessAgents:
+    def __init__(self, library: Library, settings: Settings, timings: Timings, clock: Clock) -> None:
+        self.library, self.settings, self._timings, self._clock = library, settings, timings, clock
+        self.sessions: dict[str, LiveSession] = {}
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._in_use: Counter[str] = Counter()  # by a command, which may still be starting the agent
+
+    def find_obstacle(self, folder: str | None) -> str | None:
+        """What keeps any agent from starting there."""
+        try:
+            find_command(self.settings.headless.command)
+        except BridgeError as error:
+            return str(error)
+        return NO_FOLDER if folder is not None and not os.path.isdir(folder) else None
+
+    def explain_no_room(self, chat_id: str) -> str | None:
+        """An idle agent makes way for another, so only those at work count."""
+        busy = {*+self._in_use, *(each for each, session in self.sessions.items() if session.is_busy)}
+        most = self.settings.headless.most_running
+        return FULL.format(agents=counted(most, "headless agent")) if len(busy - {chat_id}) >= most else None
+
+    @asynccontextmanager
+    async def use(self, chat: HeadlessChat) -> AsyncIterator[None]:
+        """Hold a chat's place among those that run, for one command at a time."""
+        if no_room := self.explain_no_room(chat.id):
+            raise BridgeError(no_room)
+        self._in_use[chat.id] += 1
+        try:
+            async with self._locks[chat.id]:
+                yield
+        finally:
+            self._in_use[chat.id] -= 1
+
+    async def wake(self, chat: HeadlessChat) -> LiveSession:
+        """The chat's session, which is started if need be. Call within `use`."""
+        if (session := self.sessions.get(chat.id)) and not session.is_gone:
+            return session
+        await self.end(chat.id)
+        while len({*self.sessions, *+self._in_use}) > self.settings.headless.most_running and (
+            idle := self._list_idle()
+        ):
+            await self.end(idle[0])
+        if obstacle := self.find_obstacle(chat.record.head.workspace):
+            raise BridgeError(obstacle)
+        try:
+            async with asyncio.timeout(self._timings.agent_start):
+                session = self.sessions[chat.id] = await self._launch(chat)
+                await session.open()
+            await self.library.keep_offers({setting: offer.choices for setting, offer in session.offers.items()})
+        except BaseException as error:
+            await self.end(chat.id)
+            if isinstance(error, TimeoutError):
+                raise BridgeError(NO_ANSWER.format(seconds=self._timings.agent_start)) from None
+            raise
+        return session
+
+    async def end(self, chat_id: str) -> None:
+        if session := self.sessions.get(chat_id):
+            await session.close(CUT_OFF)
+            if self.sessions.get(chat_id) is session:
+                del self.sessions[chat_id]
+                if chat := self.library.chats.get(chat_id):
+                    chat.forget_saved()
+
+    async def end_idle(self) -> None:
+        since = self._clock.monotonic() - self.settings.headless.idle_minutes * 60
+        for chat_id in self._list_idle():
+            is_still_idle = chat_id in self._list_idle()
+            if is_still_idle and (self.sessions[chat_id].is_gone or self.sessions[chat_id].heard_at <= since):
+                await self.end(chat_id)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self.end, list(self.sessions)))
+        await self.library.close()
+
+    def _list_idle(self) -> list[str]:
+        """The longest idle first."""
+        idle = (each for each, session in self.sessions.items() if not (session.is_busy or self._in_use[each]))
+        return sorted(idle, key=lambda chat_id: self.sessions[chat_id].heard_at)
+
+    async def _launch(self, chat: HeadlessChat) -> LiveSession:
+        await load_library()
+        command, folder = find_command(self.settings.headless.command), chat.record.head.workspace or ""
+        environment = make_environment(self.settings) | {"CURSOR_CONVERSATION_ID": chat.id}
+        try:
+            process = await AgentProcess.start(command, folder, environment)
+        except OSError as error:
+            raise BridgeError(NOT_STARTED.format(cause=error.strerror)) from None
+        return LiveSession(chat, process, self._clock, self._timings)

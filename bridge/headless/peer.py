@@ -1,0 +1,81 @@
+"""One ACP connection to one agent's process, and its failures as sentences."""
+
+import asyncio
+import importlib
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from bridge.cursor.decoding import first_string, record
+from bridge.errors import BridgeError
+from bridge.headless.calls import Json
+from bridge.headless.process import AgentProcess
+from bridge.sync.posts import shown
+
+if TYPE_CHECKING:
+    pass
+
+SIGNED_OUT = "The agent is not signed in: run `agent login` on that machine."
+NO_SERVICE = "The agent cannot reach its service: check that machine's network, and its sign-in with `agent status`."
+REFUSED = "The agent reported an error: {message}"
+AUTH_REQUIRED, INTERNAL = -32000, -32603
+
+# Takes a method and its parameters. It returns None for a method that it does not know.
+Handler = Callable[[str, Json], Awaitable[Json | None]]
+
+
+class AgentError(BridgeError):
+    """`code` is JSON-RPC's where the agent refused a request, and None where it has gone."""
+
+    def __init__(self, sentence: str, code: int | None = None) -> None:
+        super().__init__(sentence)
+        self.code = code
+
+
+async def load_library() -> None:
+    """It takes a second and 27 MB, so it is loaded when the first agent starts, and off the event loop."""
+    await asyncio.to_thread(importlib.import_module, "acp.connection")
+
+
+class Peer:
+    """On the library's low-level connection: its typed client refuses Cursor's plans, which Cursor takes for a yes."""
+
+    def __init__(self, process: AgentProcess, handler: Handler) -> None:
+        from acp.connection import Connection
+        from acp.exceptions import RequestError
+
+        async def handle(method: str, params: Any, is_notification: bool) -> Json | None:
+            if (result := await handler(method, record(params))) is None and not is_notification:
+                raise RequestError.method_not_found(method)
+            return result
+
+        self.process, self._refusal = process, RequestError
+        self._connection: Connection = Connection(handle, process)
+
+    async def ask(self, method: str, params: Json) -> Json:
+        try:
+            return record(await self._connection.send_request(method, params))
+        except ConnectionError:
+            raise AgentError(await self.process.explain_end()) from None
+        except self._refusal as error:
+            raise AgentError(_explain(error.code, str(error), record(error.data)), error.code) from None
+
+    async def tell(self, method: str, params: Json) -> None:
+        try:
+            await self._connection.send_notification(method, params)
+        except ConnectionError:
+            return  # whatever was being asked of it fails too, and says why
+
+    async def until_gone(self) -> None:
+        await self._connection.main_loop()
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+
+def _explain(code: int, message: str, data: Json) -> str:
+    message = f"{message} {first_string(data, ('message', 'details'))}"
+    if code == AUTH_REQUIRED:
+        return SIGNED_OUT
+    if code == INTERNAL and "session services" in message:
+        return NO_SERVICE
+    return REFUSED.format(message=shown(message, 300))

@@ -1,0 +1,114 @@
+"""An agent's process, as the transport of an ACP connection.
+
+The library's own transport has no limit on a line, and answers a banner with an error.
+"""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import msgspec
+
+from bridge.cursor.decoding import ANYTHING, decode
+from bridge.headless.keeper import MARK_VARIABLE
+from bridge.sync.posts import shown
+
+LONGEST_LINE = 16 * 2**20
+KEPT_ERROR_BYTES = 4000
+LAST_WORDS_SECONDS = 0.2  # for the output of an agent that has exited while a child of its holds the pipes open
+EXIT_CHECK_SECONDS = 0.5
+
+HUGE_LINE = f"The agent sent a message of over {LONGEST_LINE >> 20} MiB, and was ended. Ask it for less output."
+EXITED = "The agent's program ended{status}.{last_words}"
+
+
+async def _spawn(command: Sequence[str], **options: Any) -> asyncio.subprocess.Process:
+    # A session of its own, so that Ctrl+C is for the daemon, which then ends it.
+    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+    return await asyncio.create_subprocess_exec(
+        *command, stdin=subprocess.PIPE, start_new_session=True, creationflags=flags, **options
+    )
+
+
+class AgentProcess:
+    def __init__(self, agent: asyncio.subprocess.Process, keeper: asyncio.subprocess.Process) -> None:
+        self._agent, self._keeper = agent, keeper
+        self._errors, self._fault = b"", ""
+        self._draining, self._watching = asyncio.create_task(self._drain_errors()), asyncio.create_task(self._watch())
+        self.is_replaying = False  # what it sends now is history, of which a huge line can be skipped
+
+    @classmethod
+    async def start(cls, command: Sequence[str], folder: str, environment: Mapping[str, str]) -> Self:
+        mark, nowhere, pipe = secrets.token_hex(16), subprocess.DEVNULL, subprocess.PIPE
+        keeping = sys.executable, "-P", "-m", "bridge.headless.keeper", mark
+        keeper = await _spawn(keeping, env=environment, stdout=nowhere, stderr=nowhere)
+        # The program's own folder, where a script's interpreter usually is too.
+        path = os.pathsep.join([*os.get_exec_path(environment), os.path.dirname(command[0])])
+        marked = {**environment, "PATH": path, MARK_VARIABLE: mark}
+        try:
+            agent = await _spawn(command, cwd=folder, env=marked, stdout=pipe, stderr=pipe, limit=LONGEST_LINE)
+        except BaseException:
+            await keeper.communicate(b"\n")
+            raise
+        return cls(agent, keeper)
+
+    async def send(self, message: dict[str, Any]) -> None:
+        """Does not wait for the agent to read, which a hung one never does."""
+        assert self._agent.stdin
+        if self._agent.stdin.is_closing():
+            raise ConnectionError("The agent has gone.")
+        self._agent.stdin.write(msgspec.json.encode(message) + b"\n")
+
+    async def receive(self) -> dict[str, Any] | None:
+        assert self._agent.stdout
+        while True:
+            try:
+                line = await self._agent.stdout.readline()
+            except ValueError:
+                if self.is_replaying:
+                    continue
+                self._fault = HUGE_LINE
+                return None
+            await asyncio.sleep(0)  # a full buffer is read without a pause, which would starve every other chat
+            if not line:
+                return None
+            message = decode(line, ANYTHING)
+            if isinstance(message, dict) and message.get("jsonrpc") == "2.0":
+                return message
+
+    async def close(self) -> None:
+        """Returns once the agent and all its children are gone."""
+        assert self._keeper.stdin
+        self._keeper.stdin.close()
+        await self._keeper.wait()
+        with contextlib.suppress(ProcessLookupError):
+            self._agent.kill()  # in case someone had ended the keeper
+        self._watching.cancel()
+        self._draining.cancel()
+        self._agent._transport.close()  # type: ignore[attr-defined]  # asyncio has no public way to close the pipes
+
+    async def explain_end(self) -> str:
+        """Why its output has ended."""
+        await asyncio.wait([self._watching, self._draining], timeout=LAST_WORDS_SECONDS + EXIT_CHECK_SECONDS)
+        code, lines = self._agent.returncode, self._errors.decode(errors="replace").strip().splitlines()
+        last_words = f" Its last words: {shown(lines[-1], 200)}" if lines else ""
+        return self._fault or EXITED.format(status=f" with status {code}" if code else "", last_words=last_words)
+
+    async def _drain_errors(self) -> None:
+        assert self._agent.stderr
+        while chunk := await self._agent.stderr.read(2**16):
+            self._errors = (self._errors + chunk)[-KEPT_ERROR_BYTES:]
+            await asyncio.sleep(0)
+
+    async def _watch(self) -> None:
+        """Once the agent has exited, have its children ended, so that its output ends too."""
+        assert self._keeper.stdin
+        while self._agent.returncode is None:
+            with contextlib.suppress(TimeoutError):  # `wait` also waits for the pipes
+                await asyncio.wait_for(self._agent.wait(), EXIT_CHECK_SECONDS)
+        self._keeper.stdin.close()

@@ -1,0 +1,57 @@
+"""Which program is the agent, and the environment that it is given."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from bridge.errors import BridgeError
+from bridge.settings import Settings
+from bridge.settings.schema import ENV_PREFIX
+
+NO_CLI = "Cursor's CLI is not installed: get it from cursor.com/cli, and run `agent login`."
+NO_PROGRAM = "The agent `{name}` was not found: correct `command` under `[headless]` in the config."
+# Without the flag, a repository's own `.cursor/cli.json` could allow any command.
+ACP_ARGUMENTS = ("--disable-project-configs", "acp")
+_SYSTEM_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin")
+
+
+def find_command(configured: Sequence[str]) -> list[str]:
+    """The command line that starts an agent. A BridgeError says why there is none."""
+    if not configured:
+        if cli := find_cursor_cli():
+            return [*cli, *ACP_ARGUMENTS]
+        raise BridgeError(NO_CLI)
+    if program := _which(os.path.expanduser(configured[0])):
+        return [program, *configured[1:]]
+    raise BridgeError(NO_PROGRAM.format(name=Path(configured[0]).name))
+
+
+def find_cursor_cli() -> list[str] | None:
+    if sys.platform == "win32":  # its launcher is a script, which cannot be started without a shell
+        versions = Path(os.environ.get("LOCALAPPDATA", ""), "cursor-agent", "versions").glob("*/index.js")
+        newest = max(versions, key=lambda script: script.stat().st_mtime, default=None)
+        return [str(newest.with_name("node.exe")), str(newest)] if newest else None
+    found = filter(None, map(_which, ("cursor-agent", "agent")))
+    # Other makers call their programs `agent` too.
+    return next(([program] for program in found if "cursor" in os.path.realpath(program).lower()), None)
+
+
+def _which(name: str) -> str | None:
+    """A service has a bare PATH, so the places where such programs are installed are searched too."""
+    folders = [*os.get_exec_path(), str(Path.home() / ".local" / "bin"), *_SYSTEM_FOLDERS]
+    return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, folders)))
+
+
+def make_environment(settings: Settings) -> dict[str, str]:
+    """Ours without the bot's token, since every command of the agent's inherits it."""
+    token = settings.discord.token.get_secret_value()
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith(ENV_PREFIX) and not (token and token in value)
+    }
+    if "CURSOR_API_KEY" in kept:  # or the CLI would write the key to a file
+        kept.setdefault("AGENT_CLI_CREDENTIAL_STORE", "memory")
+    return kept | {"DIRENV_DISABLE": "1"}

@@ -1,0 +1,37 @@
+"""A git worktree on a new branch, so that an agent's edits stay apart from the user's."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from bridge.errors import BridgeError
+from bridge.git import GitError, run_git
+from bridge.model import ChatHead, Worktree
+from bridge.paths import private_dir
+from bridge.redact import redact
+
+NO_WORKTREE = "A worktree needs a git repository with a commit, and git says: {cause}. Leave `worktree` out."
+
+
+@asynccontextmanager
+async def in_new_worktree(head: ChatHead, parent: Path) -> AsyncIterator[ChatHead]:
+    """The chat, moved to a worktree of its project. That is removed only if the block fails and it is untouched."""
+    project = head.workspace or ""
+    words = re.findall(r"[a-z0-9]{1,20}", redact(head.name or "").lower())[:4]
+    name = "-".join([*words, head.id[:6]])
+    branch, root = f"agent/{name}", private_dir(parent) / Path(project).name / name
+    try:
+        inner = (await run_git(project, "rev-parse", "--show-prefix")).removesuffix("\n")
+        await run_git(project, "worktree", "add", "-b", branch, str(root), "HEAD")
+    except GitError as error:
+        raise BridgeError(NO_WORKTREE.format(cause=error)) from None
+    try:
+        (root / inner).mkdir(parents=True, exist_ok=True)  # the project may be a folder that git does not track yet
+        yield replace(head, workspace=str(root / inner), worktree=Worktree(project, branch))
+    except BridgeError:
+        with suppress(BridgeError):  # without force, git refuses both for one that holds work
+            await run_git(project, "worktree", "remove", str(root))
+            await run_git(project, "branch", "--delete", branch)
+        raise

@@ -1,0 +1,117 @@
+"""The `headless` source: the chats of the agents that the bridge runs itself. It sees each turn happen."""
+
+import asyncio
+import contextlib
+
+from bridge.errors import BridgeError
+from bridge.headless.library import SavedEnd
+from bridge.model import ChatView, Entry
+from bridge.parts import Parts
+from bridge.ports import Listed, Snapshot, Source, Tell, Verdict
+from bridge.problems import describe_own_fault
+from bridge.sync.turn import Phase, Turn
+
+WORDS_SECONDS = 1  # between snapshots of a growing answer, each of which is an edit in Discord
+
+
+class HeadlessSource(Source):
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._agents, self._library = parts, parts.headless, parts.headless.library
+        self._due: dict[str, float] = {}  # when each changed chat is to be told of
+        self._stalled: set[str] = set()
+        self._woken = asyncio.Event()
+        self._library.on_change = self._note_change
+        parts.sleep.on_waking.append(self._excuse_sleep)
+
+    async def run(self, tell: Tell) -> None:
+        try:
+            await self._library.load()
+        except BridgeError as error:
+            self._parts.problems.set("transcripts", describe_own_fault(str(error)))
+        for chat_id, fingerprint in self._parts.known.list_followed().items():
+            if (chat := self._library.chats.get(chat_id)) and str(chat.record.revision) != fingerprint:
+                self.hint(chat_id)
+        await tell([Listed(chat.record.head) for chat in self._library.chats.values()])
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._tell_changes(tell))
+            group.create_task(self._watch_sessions())
+
+    async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
+        chat = self._library.chats.get(chat_id)
+        return _take_snapshot(await self._library.read(chat, start), chat_id in self._stalled) if chat else None
+
+    def hint(self, chat_id: str) -> None:
+        self._note_change(chat_id, is_only_words=False)
+
+    def find_verdict(self, chat_id: str, prompt: str, since: float) -> Verdict | None:
+        kept = self._library.chats[chat_id].record
+        return "lost" if kept.status != "running" and (kept.head.updated_at or 0) >= since else None
+
+    def _note_change(self, chat_id: str, is_only_words: bool) -> None:
+        if chat_id in self._library.chats and not (is_only_words and chat_id in self._due):
+            self._due[chat_id] = self._parts.clock.monotonic() + WORDS_SECONDS * is_only_words
+            self._woken.set()
+
+    async def _tell_changes(self, tell: Tell) -> None:
+        while True:
+            self._woken.clear()
+            for chat_id in [each for each, due in self._due.items() if due <= self._parts.clock.monotonic()]:
+                del self._due[chat_id]
+                try:
+                    snapshot = await self.read(chat_id)
+                except Exception:
+                    self.hint(chat_id)  # for when this source has been started again
+                    raise
+                await tell([snapshot] if snapshot else [])
+            pause = min(self._due.values()) - self._parts.clock.monotonic() if self._due else None
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._woken.wait()
+
+    async def _watch_sessions(self) -> None:
+        while True:
+            await asyncio.sleep(self._parts.settings.sync.poll_interval)
+            if self._agents.sessions or self._stalled:
+                self._parts.sleep.check()
+                since = self._parts.clock.monotonic() - self._parts.timings.stall
+                stalled = {
+                    each for each, live in self._agents.sessions.items() if live.is_busy and live.heard_at < since
+                }
+                for chat_id in stalled ^ self._stalled:
+                    self.hint(chat_id)
+                self._stalled = stalled
+                await self._agents.end_idle()
+
+    def _excuse_sleep(self) -> None:
+        for session in self._agents.sessions.values():
+            if session.is_busy:
+                session.heard_at = self._parts.clock.monotonic()
+
+
+def _take_snapshot(saved: SavedEnd, is_stalled: bool) -> Snapshot:
+    kept, head = saved.record, saved.record.head
+    last_turn = saved.bubbles[saved.prompts[-1] - saved.start :]
+    waits_on = next((tool for bubble in last_turn for tool in bubble.tools if tool.ask and tool.ask.is_open), None)
+    phase: Phase = kept.status
+    if phase == "running" and (waits_on or is_stalled):
+        phase = "waiting" if waits_on else "stalled"
+    view = ChatView(
+        head,
+        str(kept.revision),
+        tuple(Entry(bubble.id, bubble.role, bubble) for bubble in saved.bubbles),
+        saved.start,
+        tuple((position, str(position)) for position in saved.prompts),
+        "running" if kept.status == "running" else "completed" if phase == "finished" else "aborted",
+        todos=kept.todos,
+    )
+    turn = Turn(
+        str(saved.prompts[-1]),
+        phase,
+        head.updated_at or 0,
+        waits_on=waits_on,
+        reason=kept.reason,
+        earlier_prompts=tuple(map(str, saved.prompts[:-1])),
+        ended_at=0 if phase in ("running", "waiting") else head.active_at or 0,
+        is_witnessed=True,
+    )
+    return Snapshot(view, turn, grew_at=head.active_at or 0, changed_at=head.active_at or 0)
