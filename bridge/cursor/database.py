@@ -235,7 +235,7 @@ def read_once(path: Path, read: Callable[[Database], T], timeout: float = 2.0, t
 
 
 def _name(key: bytes, prefix: str) -> str:
-    return as_text(key)[len(prefix) :]
+    return key.decode(errors="replace")[len(prefix) :]
 
 
 def _code(error: BaseException | None) -> int:

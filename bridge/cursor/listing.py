@@ -14,7 +14,7 @@ from bridge.cursor import heads, roots
 from bridge.cursor.database import Database, read_once
 from bridge.cursor.decoding import as_bytes, decode, salvage
 from bridge.cursor.heads import Sighting
-from bridge.cursor.layouts import aichat, global_list, header_table, workspace_inline, workspace_list
+from bridge.cursor.layouts import global_list, header_table, workspace_list
 from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.cursor.memo import EditorChat, KeptWorkspace, Memo, choose_roots, lasting_stamp, root_places
 from bridge.cursor.stored import StoredChat
@@ -101,9 +101,14 @@ class Listing:
         stamp = lasting_stamp(os.path.join(folder, DATABASE), os.path.join(folder, "workspace.json"))
         if stamp and old and old.stamp == stamp:
             return old
+        from bridge.cursor.layouts import aichat, workspace_inline  # they load the decoders of messages
+
+        def contents(database: Database) -> tuple[list[bytes], list[str], bytes]:
+            return workspace_list.entries(database), workspace_list.shown_chats(database), aichat.value(database)
+
         path = Path(folder, DATABASE)
         try:
-            entries, shown, oldest = read_once(path, _workspace_contents)
+            entries, shown, oldest = read_once(path, contents)
         except DatabaseNotFoundError:
             return KeptWorkspace(stamp, folder=self._folder_of(workspace_id))
         except DatabaseUnreadableError as error:
@@ -206,10 +211,6 @@ class Listing:
                     self._add(transcripts.chat(found, by_slug[transcripts.slug(found.project.name)]))
                 except DatabaseUnreadableError as error:
                     log.warning("Skipping a transcript. %s", error)
-
-
-def _workspace_contents(database: Database) -> tuple[list[bytes], list[str], bytes]:
-    return workspace_list.entries(database), workspace_list.shown_chats(database), aichat.value(database)
 
 
 def _reported(known: EditorChat) -> StoredChat | None:

@@ -8,7 +8,6 @@ from typing import Any, Self
 from zlib import crc32
 
 from bridge.cursor import roots
-from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import Database, database_stamp, key_range
 from bridge.cursor.decoding import decode, recover, salvage
 from bridge.cursor.heads import Sighting, merge, sighting
@@ -87,16 +86,15 @@ class Reader:
         if chat.source != "editor":
             yield from (bubble for bubble, _ in self.raw_bubbles(chat))
             return
-        for slot, raw in self.rows(chat):
+        for bubble, raw in self._decoded_rows(chat, keep):
             if on_row:
                 on_row(raw)
-            yield _decoded(chat, slot, raw, keep)
+            yield bubble
 
     def raw_bubbles(self, chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
         """Each with what it was decoded from, whose shape depends on `chat.source`."""
         if chat.source == "editor":
-            for slot, raw in self.rows(chat):
-                yield _decoded(chat, slot, raw, None), recover(raw)
+            yield from ((bubble, recover(raw)) for bubble, raw in self._decoded_rows(chat, None))
             return
         from bridge.cursor.layouts import agent_store, aichat, transcripts, workspace_inline
 
@@ -145,6 +143,15 @@ class Reader:
             total += sum(crc32(raw) for (raw,) in (self.database.rows(sql, batch) if self.database else ()) if raw)
         return total
 
+    def _decoded_rows(self, chat: StoredChat, keep: int | None) -> Iterator[tuple[Bubble, bytes]]:
+        from bridge.cursor.bubbles import decode_bubble  # `list` and a later `find` start sooner without it
+
+        for slot, raw in self.rows(chat):
+            bubble = decode_bubble(raw, slot.id, slot.role, keep)
+            if bubble.is_corrupted:
+                log.warning("Message %s of chat %s is damaged.", slot.id, chat.head.id)
+            yield bubble, raw
+
     def _root_row(self, chat: StoredChat) -> bytes | None:
         return self.database.value(roots.PREFIX + chat.head.id) if self.database and chat.source == "editor" else None
 
@@ -163,6 +170,8 @@ class Reader:
 
 def _by_time(database: Database, chat_id: str, placed: set[str]) -> list[Slot]:
     """The best guess at an order, for a chat whose list is lost."""
+    from bridge.cursor.bubbles import decode_bubble
+
     prefix = f"{roots.BUBBLE_PREFIX}{chat_id}:"
     row_ids = database.row_ids(prefix)
     times: dict[str, float] = {}
@@ -171,13 +180,6 @@ def _by_time(database: Database, chat_id: str, placed: set[str]) -> list[Slot]:
         if bubble_id not in placed and (raw := database.value(prefix + bubble_id)):
             times[bubble_id] = latest = decode_bubble(raw, bubble_id, "assistant", 0).created_at or latest
     return [Slot(bubble_id) for bubble_id in sorted(times, key=times.__getitem__)]
-
-
-def _decoded(chat: StoredChat, slot: Slot, raw: bytes, keep: int | None) -> Bubble:
-    bubble = decode_bubble(raw, slot.id, slot.role, keep)
-    if bubble.is_corrupted:
-        log.warning("Message %s of chat %s is damaged.", slot.id, chat.head.id)
-    return bubble
 
 
 def _has_other_sources(profile: Profile) -> bool:

@@ -3,6 +3,7 @@
 import binascii
 import json
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -95,6 +96,7 @@ class StoredCall(msgspec.Struct, rename="camel", gc=False):
     tool_call_binary: msgspec.Raw = msgspec.Raw()
 
 
+@lru_cache(maxsize=1024)
 def kind_of(name: str) -> ToolKind:
     plain = name.lower().removesuffix("_v2").replace("_", "")
     return _KINDS.get(plain) or ("mcp" if plain.startswith(("mcp", "callmcp", "calldynamictool")) else "other")

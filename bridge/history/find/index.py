@@ -19,9 +19,10 @@ from bridge.history.freshness import State
 from bridge.history.index import BLOCK_BITS, Blocks, DamageError, Index, Progress, Survey
 
 # Prompts and prose are compared in chats of this many rows after Cursor has written, and on each later search.
-ROWS_AFTER_A_WRITE, ROWS_LATER = 100_000, 2000
+ROWS_AFTER_A_WRITE, ROWS_LATER = 40_000, 2000
 _BM25_CEILING = 2.2  # FTS5's k1 + 1, which a phrase nears as it fills a row
 _NEAR_WORDS = 20
+_FEW_BLOCKS = 1000  # so many cost little to weigh
 
 
 class Phrase(NamedTuple):
@@ -109,7 +110,13 @@ class WordIndex(Index):
         return [word for (word,) in self._db.execute(sql, (*key_range(start), limit))]
 
     def look_up(self, phrase: Phrase) -> list[tuple[int, float]]:
-        """The blocks that have it, each with how densely, between 0 and 1."""
+        """The blocks that have it, each with how densely, between 0 and 1.
+
+        Weighing is most of the cost, and tells little of a word that is in more blocks than there are chats.
+        """
+        block_ids = self._matching(str(phrase))
+        if not block_ids or len(block_ids) > max(len(self.states), _FEW_BLOCKS):
+            return [(block_id, 0.5) for block_id in block_ids]
         rows = self._db.execute("SELECT rowid, bm25(words) FROM words WHERE words MATCH ?", (str(phrase),)).fetchall()
         # FTS5 weighs each spelling by its own rarity. That is divided out, since rarity is judged by whole terms.
         rarity = math.log(max(self._block_count - len(rows) + 0.5, 0.5) / (len(rows) + 0.5))
@@ -118,7 +125,9 @@ class WordIndex(Index):
 
     def together(self, phrases: Sequence[Phrase]) -> list[int]:
         """The blocks that have all of them within a sentence or two."""
-        query = f"NEAR({' '.join(map(str, phrases))}, {_NEAR_WORDS})"
+        return self._matching(f"NEAR({' '.join(map(str, phrases))}, {_NEAR_WORDS})")
+
+    def _matching(self, query: str) -> list[int]:
         return [block_id for (block_id,) in self._db.execute("SELECT rowid FROM words WHERE words MATCH ?", (query,))]
 
     def passages(self, block_id: int) -> list[Passage]:

@@ -14,6 +14,8 @@ from bridge.history.find.words import HUMP, SEPARATOR, Span
 _BY_STEM, _BY_PREFIX = 0.9, 0.6  # what such a match is worth, beside one with the very word
 _SHORTEST_PREFIX = 2
 _MOST_FORMS = 24  # of one spelling; a phrase has one for each choice of its words' forms
+# Where a word, or a part of a name in camelCase, can start or end.
+_EDGE = re.compile(rf"(?<={SEPARATOR})|(?={SEPARATOR})|\A|\Z|{HUMP.pattern}")
 
 Hit = tuple[float, int]  # how well a block has a term, from 0 to 1, and the block's id
 
@@ -69,19 +71,8 @@ class Lookup:
         """Where a passage has the term. `lowered` is `folded` in lower case."""
         for found in self._pattern.finditer(lowered):
             start, end = found.span()
-            if _is_edge(folded, start) and (self._is_prefix or _is_edge(folded, end)):
-                while not _is_edge(folded, end):
-                    end += 1
-                yield start, end
-
-
-def _is_edge(folded: str, at: int) -> bool:
-    """Whether a word, or a part of a name in camelCase, can start or end here."""
-    if at in (0, len(folded)):
-        return True
-    return any(char.isascii() and not char.isalnum() for char in folded[at - 1 : at + 1]) or bool(
-        HUMP.match(folded, at)
-    )
+            if _EDGE.match(folded, start) and (edge := (_EDGE.search if self._is_prefix else _EDGE.match)(folded, end)):
+                yield start, edge.start()
 
 
 def look_up(terms: Sequence[Term], index: WordIndex) -> list[Lookup]:
