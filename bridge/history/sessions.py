@@ -20,6 +20,7 @@ from bridge.history.types import (
     LibraryConfig,
     Message,
     MessageMetadata,
+    MessagePart,
     PaginatedResult,
     Pagination,
     Session,
@@ -118,19 +119,30 @@ def to_session(profile: Profile, chat: StoredChat) -> Session:
 
 def to_message(folded: Fold, chat: StoredChat) -> Message:
     is_editors = chat.source == "editor"
+    parts = list(_to_parts(folded, chat))
     return Message(
         id=folded.lead.id,
         role=folded.role,
         content=folded.content,
         timestamp=chat.moment(folded.created_at),
-        tool_calls=[_to_tool_call(tool, chat, bubble.created_at) for bubble in folded.calls for tool in bubble.tools],
+        tool_calls=[part.tool_call for part in parts if part.tool_call],
         thinking=folded.thinking or None,
         model=folded.model,
         metadata=MessageMetadata(
             corrupted=any(bubble.is_corrupted for bubble in folded.bubbles),
             bubble_type=(1 if folded.role == "user" else 2) if is_editors else None,
         ),
+        parts=parts,
     )
+
+
+def _to_parts(folded: Fold, chat: StoredChat) -> Iterator[MessagePart]:
+    for aspect, bubble in folded.order:
+        if aspect == "tools":
+            for tool in bubble.tools:
+                yield MessagePart("tool_call", tool_call=_to_tool_call(tool, chat, bubble.created_at))
+        else:
+            yield MessagePart(aspect, bubble.thinking if aspect == "thinking" else folded.content)
 
 
 def tool_status(tool: ToolUse, chat: StoredChat, called_at: float | None) -> ToolStatus:

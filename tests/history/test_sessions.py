@@ -204,3 +204,13 @@ def test_every_public_name_loads_but_only_when_used():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["bridge"]
     assert [getattr(bridge, name).__name__ for name in bridge.__all__] == bridge.__all__
     assert not hasattr(bridge, "list_session")
+
+
+def test_the_parts_of_all_messages_are_the_chat_in_its_recorded_order(cursor):
+    chat = cursor.new_chat()
+    chat.prompt("go")
+    for act, text in ((chat.think, "hm"), (chat.shell, "ls"), (chat.think, "so"), (chat.say, "ok"), (chat.shell, "rm")):
+        act(text)
+    parts = [part for message in get_session(chat.id).messages for part in message.parts]
+    told = [f"{part.kind} {part.text or part.tool_call.params['command']}" for part in parts]
+    assert told == ["text go", "thinking hm", "tool_call ls", "thinking so", "text ok", "tool_call rm"]
