@@ -9,8 +9,9 @@ from pathlib import Path
 
 from bridge.testing.rig import open_rig
 from bridge.testing.soak import Soak
+from bridge.testing.soak.headless import HeadlessSoak
 
-ROUTES = ("desktop", "hook")
+ROUTES = ("desktop", "hook", "headless")
 
 
 async def soak(route: str, kills: int, wakes: int, seed: int) -> bool:
@@ -18,7 +19,10 @@ async def soak(route: str, kills: int, wakes: int, seed: int) -> bool:
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as home:
         async with open_rig(Path(home), desktop=route == "desktop") as rig:
-            result = await Soak(rig, seed, 12, route).run(kills, 10 * kills, kills * 5 // 2, wakes)
+            if route == "headless":
+                result = await HeadlessSoak(rig, seed).run(kills)
+            else:
+                result = await Soak(rig, seed, 12, route).run(kills, 10 * kills, kills * 5 // 2, wakes)
             if result.faults:
                 with tempfile.NamedTemporaryFile("w", prefix="kills-", suffix=".log", delete=False) as kept:
                     kept.write(f"{rig.discord.describe(last=1000)}\n\n{rig.log}")

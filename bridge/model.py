@@ -62,6 +62,7 @@ class ChatHead:
     parent_id: str | None = None
     has_pending_plan: bool = False  # can be months out of date
     worktree: Worktree | None = None
+    is_headless: bool = False  # the bridge runs its agent
 
 
 @dataclass(frozen=True, slots=True)

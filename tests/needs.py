@@ -12,8 +12,15 @@ ROOT = Path(__file__).parent.parent
 def program(name):
     """A system program's path. Without it the test skips, or in CI fails."""
     found = shutil.which(name) or shutil.which(name, path=str(ROOT / ".tools" / name / "bin"))
-    if found:
-        return found
+    return found or _do_without(name)
+
+
+def tool_file(path):
+    """A file that .ci/run installs under .tools."""
+    return str(ROOT / ".tools" / path) if (ROOT / ".tools" / path).exists() else _do_without(path)
+
+
+def _do_without(name):
     if os.environ.get("CI"):
         pytest.fail(f"{name} is not installed; .ci/run must install it")
     pytest.skip(f"{name} is not installed")

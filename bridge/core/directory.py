@@ -62,4 +62,4 @@ class Directory(KnownChats):
         head = self.heads.get(chat_id)
         if head is None:
             return self._store.bindings.get(chat_id) is not None or bool(self.awaited_sources)
-        return not head.is_subagent and self.includes(chat_id)
+        return not (head.is_subagent or head.is_headless) and self.includes(chat_id)

@@ -60,12 +60,9 @@ class Dispatch:
         return None, Reach(" ".join(obstacles) or NO_ROUTE)
 
     def plan_continuation(self, chat: ChatHead, in_editor: bool | None = None) -> Order:
-        """A chat goes on without the editor if it can. One that already does so goes back to the editor."""
-        is_without = chat.id in self._directory.source_names and not all(
-            map(self.needs_editor, self.list_routes(chat, Send))
-        )
+        """A chat goes on headless if it can, and one that is headless goes back to the editor."""
         draft = ChatHead("", chat.name, chat.workspace, is_draft=True, worktree=chat.worktree)
-        return Order(draft, True if is_without and in_editor is None else in_editor)
+        return Order(draft, True if chat.is_headless and in_editor is None else in_editor)
 
     async def reach_by_continuing(self, chat: ChatHead) -> Reach:
         return (await self.choose_start(self.plan_continuation(chat)))[1]

@@ -73,7 +73,7 @@ class Handovers:
         self.workers.wake(handover.occasion)
 
     async def give_up(self, handover: Handover, is_in_doubt: bool) -> None:
-        change = partial(inbox.unconfirmed, reason=IN_DOUBT) if is_in_doubt else inbox.not_continued
+        change = partial(inbox.unconfirmed, reason=IN_DOUBT, can_continue=True) if is_in_doubt else inbox.not_continued
         await self._change_replies(handover, lambda reply: change(reply) if reply.state == "continuing" else reply)
         del self._all[handover.occasion]
         await self._save()

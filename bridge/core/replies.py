@@ -237,13 +237,15 @@ class Replies:
     async def _explain(self, reply: Reply, why: str, is_dead_end: bool = True) -> None:
         since = self._blocked_since.setdefault(reply.chat_id, self._clock.monotonic())
         if self._clock.monotonic() - since >= self._timings.explain_after:
+            if is_dead_end and (thread_id := self._continuations.handovers.find_successor_thread(reply.chat_id)):
+                # Left to wait, it would one day reach the old chat, after the user had written it again in the new one.
+                await self._store.inbox.fail_all(reply.chat_id, CONTINUED_IN.format(thread=thread_id))
+                return
             why, can_continue = await self._offer_continue(reply.chat_id, why) if is_dead_end else (why, False)
             await self._change(reply, lambda latest: inbox.waiting(latest, "obstacle", why, can_continue))
 
     async def _offer_continue(self, chat_id: str, why: str) -> tuple[str, bool]:
         """A note's words, with what to know before a Continue, and whether one could work."""
-        if thread_id := self._continuations.handovers.find_successor_thread(chat_id):
-            return f"{CONTINUED_IN.format(thread=thread_id)} {why}", False
         if (await self._dispatch.reach_by_continuing(self._directory.find_head(chat_id))).obstacle:
             return why, False
         latest = self._chats.find_latest(chat_id)
@@ -258,5 +260,5 @@ class Replies:
         )
         if delivery.when_unreachable == "continue" and reply and reply.can_continue and latest:
             is_stale = inbox.is_too_old(reply, delivery.max_age_minutes, self._clock.now())
-            if not (is_stale or latest[1].is_under_way or latest[1].is_witnessed):
+            if not (is_stale or latest[1].is_under_way or chat.is_headless):
                 self._continuations.press_for_user(reply)

@@ -10,6 +10,7 @@ from zlib import crc32
 
 import msgspec
 
+from bridge import paths
 from bridge.cursor import heads, roots
 from bridge.cursor.database import Database, read_once
 from bridge.cursor.decoding import as_bytes, decode, salvage
@@ -62,6 +63,8 @@ class Listing:
             for chat in workspace.chats:
                 if self._wants(chat.head.id):
                     self._add(chat)
+        if paths.transcripts_file().exists():
+            self._read_headless_chats()
         if any(map(children, self._profile.agent_dirs)):
             self._read_agent_dirs(known_folder)
         return list(self._chats.values())
@@ -180,6 +183,17 @@ class Listing:
         folders = [also, *map(self._folder_of, self.memo.workspaces)]
         folders += (chat.head.workspace for chat in self._chats.values())
         return set(filter(None, folders))
+
+    def _read_headless_chats(self) -> None:
+        from bridge.cursor.layouts import headless
+
+        try:
+            for chat, session_ids in headless.read_chats(self._profile):
+                self._deleted.update(session_ids)  # Cursor's own records of it are not chats of their own
+                if self._wants(chat.head.id):
+                    self._add(chat)
+        except (DatabaseNotFoundError, DatabaseUnreadableError) as error:
+            log.warning("Skipping the headless chats. %s", error)
 
     def _read_agent_dirs(self, known_folder: str | None) -> None:
         # Imported here because start-up is most of what `list` costs.

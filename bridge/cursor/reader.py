@@ -96,13 +96,14 @@ class Reader:
         if chat.source == "editor":
             yield from ((bubble, recover(raw)) for bubble, raw in self._decoded_rows(chat, None))
             return
-        from bridge.cursor.layouts import agent_store, aichat, transcripts, workspace_inline
+        from bridge.cursor.layouts import agent_store, aichat, headless, transcripts, workspace_inline
 
         layouts = {
             "aichat": aichat.bubbles,
             "workspace": workspace_inline.bubbles,
             "transcript": transcripts.bubbles,
             "store": agent_store.bubbles,
+            "headless": headless.bubbles,
         }
         yield from layouts[chat.source](chat)
 
@@ -183,7 +184,13 @@ def _by_time(database: Database, chat_id: str, placed: set[str]) -> list[Slot]:
 
 
 def _has_other_sources(profile: Profile) -> bool:
+    from bridge.cursor.layouts import headless
+
     storage = profile.workspace_storage
-    return any(os.path.isfile(storage / name / DATABASE) for name in children(storage)) or any(
-        children(folder / name) for folder in profile.agent_dirs for name in ("projects", "chats", "acp-sessions")
+    return (
+        any(headless.read_chats(profile))
+        or any(os.path.isfile(storage / name / DATABASE) for name in children(storage))
+        or any(
+            children(folder / name) for folder in profile.agent_dirs for name in ("projects", "chats", "acp-sessions")
+        )
     )

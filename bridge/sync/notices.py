@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from bridge.model import Ask, ChatHead, ChatView, Presence, Reach, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
+from bridge.sync.briefing import find_own_words
 from bridge.sync.markdown import clip, escape, inline_code
 from bridge.sync.plan import Plan
 from bridge.sync.posts import Item, Post, posts_for, shown
@@ -136,7 +137,11 @@ def _gist(text: str) -> str:
 
 
 def _ending(view: ChatView, turn: Turn, timings: Timings) -> str:
-    prompts = [bubble.text for bubble in written(last_turn(view)[:1]) if bubble.text.strip() and not bubble.is_injected]
+    prompts = [
+        find_own_words(bubble.text) or bubble.text
+        for bubble in written(last_turn(view)[:1])
+        if bubble.text.strip() and not bubble.is_injected
+    ]
     what = {
         "finished": "finished.",
         "stopped": "was stopped.",

@@ -20,9 +20,16 @@ Json = dict[str, Any]
 HOME = Path.home() / ".cursor"
 HABITS, LOG, CLI_CONFIG = "scripted-habits.json", "scripted-log.jsonl", "cli-config.json"
 NEW_SESSION_SECONDS = 5
-MODELS = {"default[]": "Auto", "composer-2.5[fast=true]": "Composer 2.5", "sonnet-5[thinking=true,context=300k,effort=high]": "Sonnet 5"}
+MODELS = {
+    "default[]": "Auto",
+    "composer-2.5[fast=true]": "Composer 2.5",
+    "sonnet-5[thinking=true,context=300k,effort=high]": "Sonnet 5",
+}
 MODES = {"agent": "Agent", "plan": "Plan", "ask": "Ask"}
-OPTIONS = [{"optionId": kind.replace("_", "-"), "name": kind, "kind": kind} for kind in ("allow_once", "allow_always", "reject_once")]
+OPTIONS = [
+    {"optionId": kind.replace("_", "-"), "name": kind, "kind": kind}
+    for kind in ("allow_once", "allow_always", "reject_once")
+]
 
 
 class Refusal(Exception):
@@ -58,8 +65,13 @@ class Agent:
             sys.stdout.buffer.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
             sys.stdout.buffer.flush()
 
-    def update(self, kind: str, **fields: object) -> None:
-        self.write({"method": "session/update", "params": {"sessionId": self.session, "update": {"sessionUpdate": kind, **fields}}})
+    def update(self, kind: str, /, **fields: object) -> None:
+        self.write(
+            {
+                "method": "session/update",
+                "params": {"sessionId": self.session, "update": {"sessionUpdate": kind, **fields}},
+            }
+        )
 
     def ask(self, method: str, params: Json) -> Json:
         """It has no timeout, and its ids start at 0."""
@@ -134,7 +146,12 @@ class Agent:
         settings = ("mode", self.mode, MODES), ("model", self.model, MODELS)
         return {
             "configOptions": [
-                {"id": name, "category": name, "currentValue": current, "options": [{"value": k, "name": v} for k, v in offered.items()]}
+                {
+                    "id": name,
+                    "category": name,
+                    "currentValue": current,
+                    "options": [{"value": k, "name": v} for k, v in offered.items()],
+                }
                 for name, current, offered in settings
             ]
         }
@@ -222,19 +239,30 @@ class Turn:
 
     def do_run(self, command: str) -> None:
         """Asks first, unless its program is always allowed. It runs nothing."""
-        call: Json = {"toolCallId": f"call_{uuid.uuid4()}\nfc_{uuid.uuid4()}", "title": f"`{command}`", "kind": "execute"}
+        call: Json = {
+            "toolCallId": f"call_{uuid.uuid4()}\nfc_{uuid.uuid4()}",
+            "title": f"`{command}`",
+            "kind": "execute",
+        }
         self.agent.update("tool_call", **call, status="pending", rawInput={"command": command})
         self.agent.update("tool_call_update", toolCallId=call["toolCallId"], status="in_progress")
         program, allowed = command.split()[0], load(HOME / CLI_CONFIG).get("allow", [])
         choice = "allow-once" if program in allowed else None
         while choice is None and not self.cancelled.is_set():  # "cancelled" only makes it ask again
-            answer = self.agent.ask("session/request_permission", {"sessionId": self.agent.session, "toolCall": call, "options": OPTIONS})
+            answer = self.agent.ask(
+                "session/request_permission", {"sessionId": self.agent.session, "toolCall": call, "options": OPTIONS}
+            )
             choice = answer.get("result", {}).get("outcome", {}).get("optionId")
         if choice == "allow-always":
             save(HOME / CLI_CONFIG, load(HOME / CLI_CONFIG) | {"allow": [*allowed, program]})
         if choice:  # a call never fails, and one that is cancelled stays in progress
             output = {"exitCode": int(program == "false"), "stdout": f"ran {program}", "stderr": ""}
-            self.agent.update("tool_call_update", toolCallId=call["toolCallId"], status="completed", **({} if choice == "reject-once" else {"rawOutput": output}))
+            self.agent.update(
+                "tool_call_update",
+                toolCallId=call["toolCallId"],
+                status="completed",
+                **({} if choice == "reject-once" else {"rawOutput": output}),
+            )
             append(HOME / LOG, {"command": command, "choice": choice})
 
     def do_both(self, commands: str) -> None:
@@ -248,16 +276,34 @@ class Turn:
         """An edit never asks."""
         name, _, text = argument.partition(" ")
         path, call_id = Path(name).absolute(), str(uuid.uuid4())
-        diff = {"oldText": path.read_text(), "newText": f"{text}\n"} if path.exists() else {"oldText": "-- /dev/null", "newText": f"++ b/{path}\n{text}\n"}
-        self.agent.update("tool_call", toolCallId=call_id, title="Edit File", kind="edit", status="pending", rawInput={})
-        self.agent.update("tool_call_update", toolCallId=call_id, rawInput={"path": str(path)}, locations=[{"path": str(path)}])
+        diff = (
+            {"oldText": path.read_text(), "newText": f"{text}\n"}
+            if path.exists()
+            else {"oldText": "-- /dev/null", "newText": f"++ b/{path}\n{text}\n"}
+        )
+        self.agent.update(
+            "tool_call", toolCallId=call_id, title="Edit File", kind="edit", status="pending", rawInput={}
+        )
+        self.agent.update(
+            "tool_call_update", toolCallId=call_id, rawInput={"path": str(path)}, locations=[{"path": str(path)}]
+        )
         path.write_text(f"{text}\n")
-        self.agent.update("tool_call_update", toolCallId=call_id, status="completed", content=[{"type": "diff", "path": str(path), **diff}])
+        self.agent.update(
+            "tool_call_update",
+            toolCallId=call_id,
+            status="completed",
+            content=[{"type": "diff", "path": str(path), **diff}],
+        )
 
     def do_ask(self, questions: str) -> None:
         """Such as `Which? red, blue | Any? +a, b`, where the plus allows several."""
         asked = [
-            {"id": prompt, "prompt": f"{prompt}?", "allowMultiple": "+" in options, "options": [{"id": f"id-{o}", "label": o} for o in options.strip(" +").split(", ")]}
+            {
+                "id": prompt,
+                "prompt": f"{prompt}?",
+                "allowMultiple": "+" in options,
+                "options": [{"id": f"id-{o}", "label": o} for o in options.strip(" +").split(", ")],
+            }
             for prompt, options in (each.split("?") for each in questions.split(" | "))
         ]
         answer = self.agent.ask("cursor/ask_question", {"toolCallId": "ask\n1", "title": "Choose", "questions": asked})
@@ -265,7 +311,9 @@ class Turn:
             self.do_say("You chose " + " and ".join("+".join(each["selectedOptionIds"]) for each in answers))
 
     def do_plan(self, plan: str) -> None:
-        answer = self.agent.ask("cursor/create_plan", {"toolCallId": "plan\n1", "name": "Plan", "plan": plan, "todos": []})
+        answer = self.agent.ask(
+            "cursor/create_plan", {"toolCallId": "plan\n1", "name": "Plan", "plan": plan, "todos": []}
+        )
         # An error counts as acceptance, and an answer with no outer `outcome` as a cancel.
         outcome = "accepted" if "error" in answer else answer["result"].get("outcome", {}).get("outcome", "cancelled")
         append(HOME / LOG, {"plan": plan, "outcome": outcome})

@@ -2,6 +2,7 @@ import pytest
 
 from bridge.testing.rig import open_rig
 from bridge.testing.soak import Soak
+from bridge.testing.soak.headless import HeadlessSoak
 
 pytestmark = pytest.mark.slow
 
@@ -15,3 +16,9 @@ async def test_kills_and_wakes_at_random_moments_lose_and_double_nothing(home, r
     assert result.faults == []
     assert result.wakes == {"DNS": 1, "a connection": 1, "an answer": 1}
     assert result.posts >= 40 and result.replies["✅"] >= 15
+
+
+@pytest.mark.slow
+async def test_kills_amid_headless_turns_and_continues_lose_double_and_falsely_tick_nothing(rig):
+    result = await HeadlessSoak(rig, seed=1).run(kills=6)
+    assert result.faults == [] and result.replies["✅"]

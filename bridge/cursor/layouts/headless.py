@@ -1,13 +1,15 @@
 """The bridge's own transcripts of headless chats: one SQLite file, which `headless/transcripts.py` writes."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from bridge import paths
 from bridge.cursor.database import Database, read_once
+from bridge.cursor.locate import Profile, default_user_dir
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseUnreadableError
 from bridge.model import Bubble, ChatHead, Todo
@@ -41,14 +43,21 @@ class HeadlessRecord:
     todos: tuple[Todo, ...] = ()
 
 
-def read_chats(path: Path) -> Iterator[tuple[StoredChat, HeadlessRecord]]:
-    for (raw,) in read_once(path, lambda database: database.rows("SELECT record FROM chats")):
+def read_chats(profile: Profile) -> Iterator[tuple[StoredChat, list[str]]]:
+    """Each with its sessions' ids. A backup of Cursor's data is not mixed with today's chats."""
+    path, user_dir = paths.transcripts_file(), os.path.realpath(profile.user_dir)
+    is_usual = user_dir == os.path.realpath(default_user_dir())
+    for (raw,) in read_once(path, lambda database: database.rows("SELECT record FROM chats")) if path.exists() else ():
         try:
             record = msgspec.json.decode(raw, type=HeadlessRecord)
         except msgspec.DecodeError as error:
             raise DatabaseUnreadableError(path, str(error)) from None
-        is_running = record.status == "running"
-        yield StoredChat(record.head, "headless", path, str(record.revision), not record.length, is_running), record
+        if is_usual or record.profile == user_dir:
+            is_running = record.status == "running"
+            yield (
+                StoredChat(record.head, "headless", path, str(record.revision), is_running=is_running),
+                record.session_ids,
+            )
 
 
 def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:

@@ -11,6 +11,8 @@ from dataclasses import replace
 from itertools import groupby, islice
 
 from bridge.cursor.heads import last_active
+from bridge.cursor.locate import locate
+from bridge.cursor.stored import StoredChat
 from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Exchange, Format, Hit, Stats, Upload
 from bridge.discord.found import Found
 from bridge.errors import BridgeError, SessionNotFoundError
@@ -33,6 +35,7 @@ from bridge.sync.wording import digest
 from bridge.workspace import Workspace
 
 BEFORE, AFTER = 40, 70  # characters around a match
+LIVE_SOURCES = ("editor", "headless")  # whose chats can have a thread
 
 NO_CHAT = "That chat is not in Cursor's history any more, or the config leaves its project out."
 TOO_BIG = "That is {size} MiB even when zipped, and Discord takes 10. Use `cursor-bridge export {id}` at the desk."
@@ -40,29 +43,27 @@ TOO_BIG = "That is {size} MiB even when zipped, and Discord takes 10. Use `curso
 
 class Jobs:
     def __init__(self, settings: Settings) -> None:
-        self._mirrors = settings.mirrors
+        self._mirrors = settings.mirrors_chat
         self._config = LibraryConfig(settings.cursor.data_path)
 
     def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
+        allowed = {chat.head.id for chat in self._list_allowed()}
         results = iter_search(query, replace(self._config, workspace=workspace), redact=True)
-        by_chat = groupby((r for r in results if self._mirrors(r.session.workspace)), lambda result: result.session.id)
+        by_chat = groupby((r for r in results if r.session.id in allowed), lambda result: result.session.id)
         return [_hit(next(found), 1 + sum(1 for _ in found), query) for _, found in islice(by_chat, most_chats)]
 
     def find(self, query: str, workspace: str | None, most_chats: int) -> list[Found]:
         config = replace(self._config, workspace=workspace, limit=most_chats)
-        return list(
-            map(_found, find_chats(query, config, redact=True, allows=lambda head: self._mirrors(head.workspace)))
-        )
+        return list(map(_found, find_chats(query, config, redact=True, allows=self._mirrors)))
 
     def chats(self) -> list[ChatHead]:
-        with open_reader(self._config) as reader:
-            found = [chat for chat in select(reader, self._config) if self._mirrors(chat.head.workspace)]
-        heads = (chat.head if chat.source == "editor" else _head(to_session(reader.profile, chat)) for chat in found)
+        profile, found = locate(self._config.data_path), self._list_allowed()
+        heads = (chat.head if chat.source in LIVE_SOURCES else _head(to_session(profile, chat)) for chat in found)
         return sorted(heads, key=last_active, reverse=True)
 
     def ending(self, chat_id: str) -> list[Exchange] | None:
         chat = self._chat(chat_id).stored
-        if chat.source == "editor":
+        if chat.source in LIVE_SOURCES:
             return None
         turns: deque[Exchange] = deque(maxlen=BACKFILL_TURNS)
         with open_reader(self._config) as reader:
@@ -104,7 +105,7 @@ class Jobs:
 
     def stats(self, chat_id: str | None, workspace: str | None) -> Stats:
         chats = [self._chat(chat_id)] if chat_id else open_chats(replace(self._config, workspace=workspace))
-        found = analyze([chat for chat in chats if self._mirrors(chat.head.workspace)])
+        found = analyze([chat for chat in chats if self._mirrors(chat.head)])
         usage, tokens = found.tool_usage, found.context_usage.recorded_tokens
         return Stats(
             chats=found.session_count,
@@ -119,12 +120,16 @@ class Jobs:
             tokens=(tokens.input, tokens.output) if tokens else None,
         )
 
+    def _list_allowed(self) -> list[StoredChat]:
+        with open_reader(self._config) as reader:
+            return [chat for chat in select(reader, self._config) if self._mirrors(chat.head)]
+
     def _chat(self, chat_id: str) -> FullChat:
         try:
             chat = open_chat(chat_id, self._config)
         except SessionNotFoundError:
             raise BridgeError(NO_CHAT) from None
-        if not self._mirrors(chat.head.workspace):
+        if not self._mirrors(chat.head):
             raise BridgeError(NO_CHAT)
         return chat
 

@@ -46,9 +46,15 @@ class Trouble:
         is_current = self._last.health == "ok" and age < self._parts.settings.sync.poll_interval + JUMP
         return Condition(is_current, self._last.health, self._last.detail, read_at=self._read_at)
 
+    def _is_headless_only(self) -> bool:
+        """Whether this machine has an agent to run, and never had the editor."""
+        parts = self._parts
+        is_absent = parts.settings.cursor.data_path is None and not parts.disk.user_dir().exists()
+        return self._last.health == "missing" and is_absent and parts.headless.find_obstacle(None) is None
+
     def _find_problems(self) -> Iterator[Problem]:
         scan = self._last
-        if scan.health != "ok":
+        if scan.health != "ok" and not self._is_headless_only():
             is_lasting = self._parts.clock.monotonic() - self._readable_at > UNREAD_NOTICE_SECONDS
             topic = "unreadable" if is_lasting and self._parts.known.list_followed() else ""
             notice = UNREAD.format(detail=scan.detail)
