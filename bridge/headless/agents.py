@@ -10,7 +10,6 @@ from bridge.clock import Clock
 from bridge.errors import BridgeError
 from bridge.headless.chat import HeadlessChat
 from bridge.headless.library import CUT_OFF, Library
-from bridge.headless.peer import load_library
 from bridge.headless.process import AgentProcess
 from bridge.headless.program import find_command, make_environment
 from bridge.headless.session import LiveSession
@@ -105,7 +104,6 @@ class HeadlessAgents:
         return sorted(idle, key=lambda chat_id: self.sessions[chat_id].heard_at)
 
     async def _launch(self, chat: HeadlessChat) -> LiveSession:
-        await load_library()
         command, folder = find_command(self.settings.headless.command), chat.record.head.workspace or ""
         environment = make_environment(self.settings) | {"CURSOR_CONVERSATION_ID": chat.id}
         try:

@@ -1,7 +1,7 @@
 """One ACP connection to one agent's process, and its failures as sentences."""
 
-import asyncio
-import importlib
+import importlib.util
+import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -31,15 +31,17 @@ class AgentError(BridgeError):
         self.code = code
 
 
-async def load_library() -> None:
-    """It takes a second and 27 MB, so it is loaded when the first agent starts, and off the event loop."""
-    await asyncio.to_thread(importlib.import_module, "acp.connection")
+def _skip_typed_client() -> None:
+    """The package's `__init__` builds that client's schema, which would cost the daemon a second and 27 MB for good."""
+    if "acp" not in sys.modules and (spec := importlib.util.find_spec("acp")):
+        sys.modules["acp"] = importlib.util.module_from_spec(spec)
 
 
 class Peer:
     """On the library's low-level connection: its typed client refuses Cursor's plans, which Cursor takes for a yes."""
 
     def __init__(self, process: AgentProcess, handler: Handler) -> None:
+        _skip_typed_client()
         from acp.connection import Connection
         from acp.exceptions import RequestError
 

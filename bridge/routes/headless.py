@@ -72,7 +72,12 @@ class HeadlessRoute(Route[Command]):
 
     async def _start(self, draft: ChatHead, command: Start) -> str:
         head = ChatHead(
-            str(uuid.uuid4()), draft.name, draft.workspace, self._parts.clock.now(), worktree=draft.worktree
+            str(uuid.uuid4()),
+            draft.name,
+            draft.workspace,
+            self._parts.clock.now(),
+            worktree=draft.worktree,
+            is_headless=True,
         )
         chat = self._library.draft(head, os.path.realpath(self._parts.disk.user_dir()))
         async with contextlib.AsyncExitStack() as stack:

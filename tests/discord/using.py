@@ -50,7 +50,7 @@ async def waiting_chat(rig, command="rm -r build"):
     return chat, thread, await with_button(rig, thread, "Approve")
 
 
-async def said(rig, where, name, **options):
+async def said(rig, where, name, /, **options):
     """The text of a command's answer, which must be in time, private, and mention nobody."""
     return checked(await rig.discord.command(where, name, **options))
 

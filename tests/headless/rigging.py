@@ -62,6 +62,13 @@ async def idle_chat(rig, prompt="Hello", **options):
     return thread
 
 
+async def answer(rig, thread, text):
+    """A post of the agent's. The first prompt, which is quoted, holds its script's words too."""
+    return await rig.discord.until(
+        lambda: next((p for p in thread.posts if text in p.text and p.text[0] not in "-<"), None)
+    )
+
+
 async def deliver(rig, thread, text, **options):
     message = rig.discord.say(thread, text, **options)
     await rig.reaction(message, "✅")

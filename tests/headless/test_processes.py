@@ -9,7 +9,7 @@ from bridge.headless import agents, library, peer, process, program
 from bridge.routes.headless import LOST_PAST
 from tests.daemon.reading import has_problem
 from tests.discord.using import said, with_button
-from tests.headless.rigging import ask_new, deliver, ended, idle_chat, new_chat, start
+from tests.headless.rigging import answer, ask_new, deliver, ended, idle_chat, new_chat, start
 
 pytestmark = pytest.mark.slow
 
@@ -112,7 +112,7 @@ async def test_an_agent_that_breaks_mid_turn_fails_that_turn_alone(rig, script, 
     await rig.discord.until(lambda: len(rig.cli.list_alive()) == 1)
     await deliver(rig, thread, "Go on")
     rig.cli.release("go")
-    await rig.post(other, "Unharmed")
+    await answer(rig, other, "Unharmed")
 
 
 async def test_a_silent_agent_is_reported_and_no_reply_cancels_its_turn(rig):

@@ -9,21 +9,21 @@ from bridge.sync.requests import OUTLASTS
 from bridge.testing.discord.model import File
 from tests.daemon.reading import pings
 from tests.discord.using import checked, said, with_button
-from tests.headless.rigging import deliver, ended, idle_chat, new_chat, start
+from tests.headless.rigging import answer, deliver, ended, idle_chat, new_chat, start
 
 pytestmark = pytest.mark.slow
 
 
 async def test_a_turn_streams_into_its_thread_and_a_reply_is_ticked_with_the_editor_never_installed(rig):
     await start(rig)
-    script = "Add a basket\n!title Basket\n!todos Model, View\n!write cart.py total = 0\n!say Half way\n!wait go\n!say , done."
+    script = "!title Basket\n!todos Model, View\n!write cart.py total = 0\n!say Half way\n!wait go\n!say , done."
     thread = await new_chat(rig, script)
-    streaming = await rig.post(thread, "Half way")
+    streaming = await rig.discord.until(lambda: next((p for p in thread.posts if p.text == "Half way"), None))
     progress = await with_button(rig, thread, "Stop", "cart.py")
     assert "☑ Model\n☐ View" in progress.text
     rig.cli.release("go")
     notice = await ended(rig, thread)
-    await rig.discord.until(lambda: any(post.text == "Half way, done." for post in thread.posts))
+    await rig.discord.until(lambda: streaming.text == "Half way, done.")
     assert streaming.id < notice.id and pings(thread) == [notice.content] and "at any time" in notice.text
     await rig.discord.until(lambda: thread.name == "Basket")
     await deliver(rig, thread, "Now test it")
@@ -51,7 +51,7 @@ async def test_a_reply_is_not_ticked_until_the_agent_works_on_it(rig):
 async def test_a_reply_waits_for_the_running_turn_and_send_now_replaces_it(rig):
     await start(rig)
     thread = await new_chat(rig, "!say Busy\n!wait never")
-    await rig.post(thread, "Busy")
+    await answer(rig, thread, "Busy")
     message = rig.discord.say(thread, "Do this instead")
     note = await with_button(rig, thread, "Send now")
     assert len(rig.cli.prompts) == 1 and not rig.cli.list_requests("session/cancel")
@@ -66,7 +66,7 @@ async def test_stop_ends_the_turn_even_of_a_hung_agent_and_the_chat_goes_on(rig,
     rig.wait(agent_cancel=0.5)
     await start(rig)
     thread = await new_chat(rig, script)
-    await rig.post(thread, "Stuck") if "hang" in script else await with_button(rig, thread, "Approve")
+    await answer(rig, thread, "Stuck") if "hang" in script else await with_button(rig, thread, "Approve")
     assert checked(await rig.discord.press(await with_button(rig, thread, "Stop"), "Stop")) == presses.STOPPED
     await ended(rig, thread, ending="stopped")
     await rig.discord.until(lambda: not any(post.buttons for post in thread.posts))
@@ -86,10 +86,10 @@ async def test_each_press_answers_the_request_that_it_is_under_and_nothing_is_ap
     assert checked(await rig.discord.press(first, "Reject")) == f"🚫 Rejected `{rejected}`"
     other = "rm b" if rejected == "rm a" else "rm a"
     assert (
-        checked(await rig.discord.press(await with_button(rig, thread, "Approve", other), "Approve"))
+        checked(await rig.discord.press(await with_button(rig, thread, "Approve", f"```\n{other}"), "Approve"))
         == f"✅ Approved `{other}`"
     )
-    await rig.discord.press(await with_button(rig, thread, "Approve", "ls -l"), "Always allow")
+    await rig.discord.press(await with_button(rig, thread, "Approve", "```\nls -l"), "Always allow")
     await ended(rig, thread)
     choices = {event["command"]: event["choice"] for event in rig.cli.list_events("choice")}
     assert choices == {rejected: "reject-once", other: "allow-once", "ls -l": "allow-always", "ls -a": "allow-once"}

@@ -1,4 +1,4 @@
-"""Kills the daemon amid headless turns and Continues, and holds the threads to what the agents really heard and said."""
+"""Kills the daemon amid headless turns and Continues, and holds the threads to what the agents heard and said."""
 
 import asyncio
 import random
