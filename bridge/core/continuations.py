@@ -59,7 +59,8 @@ class Continuations:
     async def carry_on(self, chat: ChatHead, words: str, in_editor: bool | None, occasion: str) -> str:
         """`/continue`, for a chat of any kind. It takes the thread's waiting replies along."""
         async with self._locks[chat.id]:
-            await self._chats.refresh(chat.id)
+            if await self._chats.refresh(chat.id):
+                chat = self._directory.find_head(chat.id)
             return await self._carry_on(chat, occasion, self._list_waiting(chat.id), words, in_editor)
 
     def press_for_user(self, reply: Reply) -> None:

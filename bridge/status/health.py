@@ -24,6 +24,8 @@ class Health:
         condition, last = self._source.find_condition(), await store.inbox.latest()
         states = Counter(reply.state for reply in store.inbox.open())
         reaches = {route: await dispatch.reach(route, None, Send) for route in dispatch.list_routes(None, Send)}
+        # Headless agents are an addition, so that having none is no fault of the routes.
+        reaches = {route: each for route, each in reaches.items() if dispatch.needs_editor(route) or not each.obstacle}
         out_of_reach = await dispatch.list_out_of_reach()
         return Report(
             running=True,

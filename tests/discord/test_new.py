@@ -4,6 +4,7 @@ import signal
 from bridge.core.new_chats import UNSEEN
 from bridge.discord.commands import naming, new
 from bridge.editor.windows import NO_WINDOW
+from bridge.headless.program import NO_CLI
 from tests.daemon.reading import AT_THE_DESK
 from tests.desk.node_window import node_window
 from tests.discord.using import BLOG, CREATE, PRIVATE, SHOP, checked, old_chat, restart, said, start
@@ -21,7 +22,7 @@ async def test_new_starts_an_agent_in_the_chosen_project_and_links_its_thread(ri
     old_chat(rig, "Old post", BLOG)
     await start(rig)
     offered = (await rig.discord.autocomplete(rig.discord.channel, "new", "project")).choices
-    assert [choice["name"] for choice in offered] == ["shop", "blog · not open"]
+    assert [choice["name"] for choice in offered] == ["shop · open", "blog"]
     told = checked(await new_agent(rig, PROMPT, project=offered[0]["value"]))
     (thread,) = rig.discord.threads.values()
     assert told == f"🚀 Started an agent in **shop**.\n<#{thread.id}>"
@@ -102,11 +103,11 @@ async def test_what_cannot_work_is_refused_before_a_prompt_is_typed(rig, window)
     old_chat(rig, "Old post", BLOG)
     await start(rig)
     channel = rig.discord.channel
-    assert await said(rig, channel, "new", project="blog") == NO_WINDOW.format(name="blog")
+    assert await said(rig, channel, "new", project="blog") == f"{NO_WINDOW.format(name='blog')} {NO_CLI}"
     assert checked(await new_agent(rig, "  \n ")) == new.EMPTY
     async with node_window(PRIVATE) as private, node_window(BLOG):
         offered = (await rig.discord.autocomplete(channel, "new", "project")).choices
-        assert {choice["name"] for choice in offered} == {"shop", "blog"}
+        assert {choice["name"] for choice in offered} == {"shop · open", "blog · open"}
         for project in ("payroll", PRIVATE, naming.key(PRIVATE), "/etc"):
             assert await said(rig, channel, "new", project=project) == naming.NO_PROJECT
         assert await said(rig, channel, "new") == new.WHICH

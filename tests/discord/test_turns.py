@@ -9,7 +9,7 @@ from bridge.core import presses as turns
 from bridge.discord.commands import naming
 from bridge.editor.hooks import install_hooks
 from bridge.editor.windows import NO_COMPANION
-from bridge.sync import notices
+from bridge.sync.requests import HIDES_CODE
 from bridge.testing import cursor_rows as rows
 from bridge.testing.cursor import Hooks
 from bridge.testing.discord import Permission
@@ -358,7 +358,7 @@ async def test_a_command_of_which_redaction_hides_more_than_a_secret_can_only_be
     chat, thread, _ = await running_chat(rig)
     chat.ask_approval("API_KEY=abc123def456;rm -rf build")
     ask = await with_button(rig, thread, "Reject")
-    assert ask.buttons == ["Reject"] and "[REDACTED] -rf build" in ask.text and notices.HIDES_CODE in ask.text
+    assert ask.buttons == ["Reject", "Continue"] and "[REDACTED] -rf build" in ask.text and HIDES_CODE in ask.text
     assert checked(await rig.discord.press(ask, "Reject")).startswith("🚫 Rejected")
 
 

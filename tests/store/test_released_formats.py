@@ -19,6 +19,9 @@ def assert_holds(loaded, stored):
     if isinstance(stored, dict):
         for name, value in stored.items():
             assert_holds(loaded[name], value)
+    elif isinstance(stored, list):
+        for pair in zip(loaded, stored, strict=True):
+            assert_holds(*pair)
     else:
         assert json.loads(json.dumps(loaded)) == stored
 
