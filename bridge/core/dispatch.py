@@ -14,7 +14,7 @@ PAUSED = "It is paused, because a paste landed in the wrong chat. Look at Cursor
 NO_ROUTE = "No route can do that for this chat, so it needs the desk."
 NO_FOLDER = "This chat's project is not known, so there is no folder to carry it on in. Use `/new`."
 LEFT_OUT = "That folder is open as part of a workspace that the config leaves out, so this needs the desk."
-WORKTREE_NEEDS_HEADLESS = "Only a headless agent can be given a new worktree. Leave out `where` or `worktree`."
+NEEDS_HEADLESS = "Only a headless agent can be given a worktree, model or mode. Leave those out, or `where`."
 
 
 class Dispatch:
@@ -45,9 +45,10 @@ class Dispatch:
 
     async def choose_start(self, order: Order) -> tuple[str | None, Reach]:
         """The same for a new chat. With no route, every one's obstacle, since mending any would do."""
-        if order.draft.workspace is None or (order.in_new_worktree and order.in_editor):
-            return None, Reach(WORKTREE_NEEDS_HEADLESS if order.draft.workspace else NO_FOLDER)
-        in_editor, obstacles = False if order.in_new_worktree else order.in_editor, []
+        needs_headless = order.in_new_worktree or bool(order.settings)
+        if order.draft.workspace is None or (needs_headless and order.in_editor):
+            return None, Reach(NEEDS_HEADLESS if order.draft.workspace else NO_FOLDER)
+        in_editor, obstacles, is_only_busy = False if needs_headless else order.in_editor, [], False
         routes = [route for route in self.list_routes(None, Start) if in_editor in (None, self.needs_editor(route))]
         for route in sorted(routes, key=lambda route: self.needs_editor(route) != order.prefers_editor):
             reach = await self.reach(route, order.draft, Start)
@@ -57,7 +58,8 @@ class Dispatch:
             if reach.obstacle is None and is_allowed:
                 return route, reach
             obstacles.append(reach.obstacle or LEFT_OUT)
-        return None, Reach(" ".join(obstacles) or NO_ROUTE)
+            is_only_busy |= reach.is_only_busy
+        return None, Reach(" ".join(obstacles) or NO_ROUTE, is_only_busy=is_only_busy)
 
     def plan_continuation(self, chat: ChatHead, in_editor: bool | None = None) -> Order:
         """A chat goes on headless if it can, and one that is headless goes back to the editor."""

@@ -57,11 +57,15 @@ class Handovers:
     def __contains__(self, occasion: str) -> bool:
         return occasion in self._all
 
-    def find_successor_thread(self, chat_id: str) -> int | None:
-        """Of the chat that carries this one on, unless this one has had a turn since."""
-        prompt_id = self._store.bindings[chat_id].mirror.prompt_id
-        own = (each for each in reversed(self._all.values()) if (each.chat_id, each.prompt_id) == (chat_id, prompt_id))
-        return next((new.thread_id for each in own if (new := self._store.bindings.get_bound(each.new_id))), None)
+    def find_successor(self, chat_id: str) -> Handover | None:
+        """What has carried this chat on, unless it has had a turn since, or that thread is deleted."""
+        bindings = self._store.bindings
+        own = (
+            each
+            for each in reversed(self._all.values())
+            if (each.chat_id, each.prompt_id) == (chat_id, bindings[chat_id].mirror.prompt_id)
+        )
+        return next((each for each in own if not each.is_linked or bindings.get_bound(each.new_id)), None)
 
     async def begin(self, handover: Handover) -> list[Reply]:
         """Returns those of its replies that it could take, which no route will send now."""

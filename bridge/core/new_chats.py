@@ -11,7 +11,7 @@ from bridge.errors import BridgeError
 from bridge.model import Choice, Order, Setting
 from bridge.ports import Start
 
-ALREADY = "An agent has been started with that already, so nothing was done."
+ALREADY = "That has been pressed already, so nothing was done. If no thread came of it, use `/new` or `/continue`."
 UNSEEN = (
     "❓ Cursor was asked to start the agent, but has not saved a chat with this prompt. "
     "If it did start, its thread will appear by itself: look at `/chats` before you try again."

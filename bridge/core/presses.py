@@ -28,6 +28,7 @@ NOT_RUNNING = "The agent is not running, so nothing was done."
 TURN_OVER = "That turn is over, so nothing was done."
 STOP_SENT = "This turn has been told to stop already, so nothing was done."
 STOPPED = "⏹️ Stopped."
+STOPPED_EARLY = "⏹️ Stopped before the agent had been given your reply."
 ENDED_ANYWAY = "🏁 The turn ended by itself before the stop took effect."
 NEXT_TURN = "⏹️ That turn is over, and another has begun. `/stop` ends that one too."
 STILL_RUNNING = (
@@ -77,7 +78,7 @@ class Presses:
             if subject and (subject != digest(turn.prompt_id) or turn.is_ahead or not _is_running(view, turn)):
                 return TURN_OVER
             if not _is_running(view, turn):
-                return NOT_RUNNING
+                return STOPPED_EARLY if await self._stop_starting(aim) else NOT_RUNNING
             if self._is_stopping(chat_id, turn):
                 return STOP_SENT
             record = f"{digest(turn.prompt_id, turn.is_ahead)} {self._context.clock.now()}"
@@ -91,6 +92,12 @@ class Presses:
                 if not _is_running(later_view, later):
                     return STOPPED if later.phase in ("stopped", "failed") else ENDED_ANYWAY
         return STILL_RUNNING
+
+    async def _stop_starting(self, aim: _Aim) -> bool:
+        """A headless agent takes seconds to wake for a reply, in which there is no turn yet."""
+        if not (aim.route and aim.chat.is_headless):
+            return False
+        return (await self._dispatch.run(aim.route, aim.chat, Stop())).kind == "sent"
 
     async def decide(self, chat_id: str, subject: str, approves: bool, always: bool = False) -> str:
         fact = f"answered:{chat_id}"

@@ -30,6 +30,7 @@ RESTARTED = "The bridge was interrupted while sending it."
 CUT_SHORT = "Cursor began a turn with it, but that turn {ending} before Cursor had stored it or the agent had answered."
 LOST = "Its turn ended before the agent had begun on it."
 CONTINUED_IN = "This chat has been continued in <#{thread}>, so write there."
+NO_CONTINUE = "It cannot go on in a new chat either."
 STILL_RUNS = "The agent is still running, so a new chat would work on the same files beside it."
 _VERDICTS = {
     "aborted": CUT_SHORT.format(ending="was stopped"),
@@ -237,17 +238,21 @@ class Replies:
     async def _explain(self, reply: Reply, why: str, is_dead_end: bool = True) -> None:
         since = self._blocked_since.setdefault(reply.chat_id, self._clock.monotonic())
         if self._clock.monotonic() - since >= self._timings.explain_after:
-            if is_dead_end and (thread_id := self._continuations.handovers.find_successor_thread(reply.chat_id)):
+            if is_dead_end and (successor := self._continuations.handovers.find_successor(reply.chat_id)):
                 # Left to wait, it would one day reach the old chat, after the user had written it again in the new one.
-                await self._store.inbox.fail_all(reply.chat_id, CONTINUED_IN.format(thread=thread_id))
+                if successor.is_linked:
+                    thread_id = self._store.bindings[successor.new_id].thread_id
+                    await self._store.inbox.fail_all(reply.chat_id, CONTINUED_IN.format(thread=thread_id))
                 return
             why, can_continue = await self._offer_continue(reply.chat_id, why) if is_dead_end else (why, False)
             await self._change(reply, lambda latest: inbox.waiting(latest, "obstacle", why, can_continue))
 
     async def _offer_continue(self, chat_id: str, why: str) -> tuple[str, bool]:
         """A note's words, with what to know before a Continue, and whether one could work."""
-        if (await self._dispatch.reach_by_continuing(self._directory.find_head(chat_id))).obstacle:
-            return why, False
+        chat = self._directory.find_head(chat_id)
+        reach = await self._dispatch.reach_by_continuing(chat)
+        if reach.obstacle and not reach.is_only_busy:
+            return why if chat.is_headless else f"{why}\n-# {NO_CONTINUE} {reach.obstacle}", False
         latest = self._chats.find_latest(chat_id)
         return f"{why} {STILL_RUNS}" if latest and latest[1].is_under_way else why, True
 

@@ -27,7 +27,7 @@ class HeadlessAgents:
     def __init__(self, library: Library, settings: Settings, timings: Timings, clock: Clock) -> None:
         self.library, self.settings, self._timings, self._clock = library, settings, timings, clock
         self.sessions: dict[str, LiveSession] = {}
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._in_use: Counter[str] = Counter()  # by a command, which may still be starting the agent
 
     def find_obstacle(self, folder: str | None) -> str | None:
@@ -51,7 +51,7 @@ class HeadlessAgents:
             raise BridgeError(no_room)
         self._in_use[chat.id] += 1
         try:
-            async with self._locks[chat.id]:
+            async with self.locks[chat.id]:
                 yield
         finally:
             self._in_use[chat.id] -= 1

@@ -1,7 +1,8 @@
 """Ends an agent and all that it started: python -m bridge.headless.keeper MARK.
 
 It waits for its input to close, which happens however the daemon dies. An agent's shells leave its process group and
-outlive it, so they are known by a mark in the environment that they inherit.
+outlive it, so they are known by a mark in the environment that they inherit, or by the session of the agent, whose
+process id is all that is written to that input.
 """
 
 import os
@@ -16,18 +17,21 @@ GRACE_SECONDS = 2
 MOST_ROUNDS = 10  # a process can start another while it is being ended
 
 
-def list_marked(mark: str) -> set[psutil.Process]:
+def list_marked(mark: str, agent: int | None) -> set[psutil.Process]:
     found = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.environ().get(MARK_VARIABLE) == mark:
+            is_in_session = sys.platform != "win32" and os.getsid(process.pid) == agent
+            if process.status() == psutil.STATUS_ZOMBIE:
+                continue
+            if is_in_session or process.environ().get(MARK_VARIABLE) == mark:
                 found |= {process, *process.children(recursive=True)}
     return found
 
 
-def end_marked(mark: str) -> None:
+def end_marked(mark: str, agent: int | None) -> None:
     for _ in range(MOST_ROUNDS):
-        if not (marked := list_marked(mark)):
+        if not (marked := list_marked(mark, agent)):
             return
         for end in (psutil.Process.terminate, psutil.Process.kill):
             for process in marked:
@@ -38,5 +42,5 @@ def end_marked(mark: str) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    os.read(0, 1)
-    end_marked(sys.argv[1])
+    told = sys.stdin.read().strip()
+    end_marked(sys.argv[1], int(told) if told else None)

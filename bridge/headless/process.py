@@ -55,6 +55,8 @@ class AgentProcess:
         except BaseException:
             await keeper.communicate(b"\n")
             raise
+        assert keeper.stdin
+        keeper.stdin.write(str(agent.pid).encode())
         return cls(agent, keeper)
 
     async def send(self, message: dict[str, Any]) -> None:

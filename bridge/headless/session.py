@@ -46,6 +46,9 @@ class LiveSession:
     def is_busy(self) -> bool:
         return self._turn is not None and not self._turn.done()
 
+    def is_silent_since(self, moment: float) -> bool:
+        return self.is_busy and not self.requests.list_kinds() and self.heard_at < moment
+
     @property
     def is_gone(self) -> bool:
         return self._listening.done() or self._closing is not None
@@ -135,6 +138,8 @@ class LiveSession:
             self._end("stopped" if stop_reason == "cancelled" else "failed" if reason else "finished", reason)
 
     async def _run_prompt(self, blocks: list[Json]) -> str:
+        if self._is_cancelled:  # between two prompts, where the agent had nothing to cancel
+            return "cancelled"
         result = await self._peer.ask("session/prompt", {"sessionId": self._id, "prompt": blocks})
         self.heard_at = self._clock.monotonic()
         await self._until_quiet()

@@ -25,6 +25,7 @@ BUSY = "The agent is still on its last turn."
 NOT_OPEN = "The agent is no longer waiting for that, or does not offer that answer."
 SILENT = "The agent was given it, but has shown no sign of working on it."
 SLOW = "The agent did not answer. Try again, or stop its turn first."
+CALLED_OFF = "You stopped the agent before it was given this."
 LOST_PAST = "The agent could not load this chat's session, so it was given a summary of the chat."
 
 
@@ -35,6 +36,7 @@ class HeadlessRoute(Route[Command]):
 
     def __init__(self, parts: Parts) -> None:
         self._parts, self._agents, self._library = parts, parts.headless, parts.headless.library
+        self._is_wanted: dict[str, bool] = {}  # by chat, of a reply that its agent has yet to be given
         self._failed: dict[str, tuple[float, str]] = {}  # until when a chat's agent is not started again, and why
 
     async def reach(self, chat: ChatHead | None, kind: type[Command]) -> Reach:
@@ -96,17 +98,24 @@ class HeadlessRoute(Route[Command]):
 
     async def _send(self, chat: HeadlessChat, command: Send) -> Outcome:
         async with self._agents.use(chat):
-            if (session := self._agents.sessions.get(chat.id)) and session.is_busy:
-                if not command.interrupts and session.requests.list_kinds() != {"plan"}:
-                    return Outcome("unsent", BUSY)
-                await session.cancel(is_replaced=True)
+            session = self._agents.sessions.get(chat.id)
+            if session and session.is_busy and not command.interrupts and session.requests.list_kinds() != {"plan"}:
+                return Outcome("unsent", BUSY)
+            self._is_wanted[chat.id] = True
             try:
-                await self._prompt(chat, await self._agents.wake(chat), command.text)
+                if session:
+                    await session.cancel(is_replaced=True)
+                session = await self._agents.wake(chat)
+                if not self._is_wanted.pop(chat.id):
+                    return Outcome("refused", CALLED_OFF)
+                await self._prompt(chat, session, command.text)
             except BridgeError as error:
                 self._failed[chat.id] = self._parts.clock.monotonic() + self._parts.timings.parked_retry, str(error)
-                if chat.record.status == "running":
-                    chat.end("stopped")
                 raise
+            finally:
+                self._is_wanted.pop(chat.id, None)
+                if chat.record.status == "running" and not (session and session.is_busy):  # no prompt has replaced it
+                    chat.end("stopped")
         return Outcome("sent", SILENT)
 
     async def _prompt(self, chat: HeadlessChat, session: LiveSession, text: str) -> None:
@@ -129,12 +138,13 @@ class HeadlessRoute(Route[Command]):
 
     async def _configure(self, chat: HeadlessChat, command: Configure) -> Choice:
         """A sleeping agent is told when it next wakes."""
-        session = self._agents.sessions.get(chat.id)
-        if session and not session.is_gone:
-            choice = await self._choose(session, command.setting, command.typed)
-        else:
-            choice = match_choice(command.setting, self.list_choices(chat.id, command.setting), command.typed)
-            chat.record.settings[command.setting] = choice.value
+        async with self._agents.locks[chat.id]:
+            session = self._agents.sessions.get(chat.id)
+            if session and not session.is_gone:
+                choice = await self._choose(session, command.setting, command.typed)
+            else:
+                choice = match_choice(command.setting, self.list_choices(chat.id, command.setting), command.typed)
+                chat.record.settings[command.setting] = choice.value
         chat.touch()
         return choice
 
@@ -145,9 +155,13 @@ class HeadlessRoute(Route[Command]):
             raise BridgeError(SLOW) from None
 
     async def _press(self, chat: HeadlessChat, command: Stop | Approve | Reject | Answer) -> bool:
+        if isinstance(command, Stop) and chat.id in self._is_wanted:
+            self._is_wanted[chat.id] = False
+            return True
         session = self._agents.sessions.get(chat.id)
-        if session is None:
+        if session is None or not session.is_busy:
             return False
+        session.heard_at = self._parts.clock.monotonic()  # its silence was only a wait for this
         match command:
             case Stop():
                 await session.cancel()

@@ -74,9 +74,7 @@ class HeadlessSource(Source):
             if self._agents.sessions or self._stalled:
                 self._parts.sleep.check()
                 since = self._parts.clock.monotonic() - self._parts.timings.stall
-                stalled = {
-                    each for each, live in self._agents.sessions.items() if live.is_busy and live.heard_at < since
-                }
+                stalled = {each for each, live in self._agents.sessions.items() if live.is_silent_since(since)}
                 for chat_id in stalled ^ self._stalled:
                     self.hint(chat_id)
                 self._stalled = stalled

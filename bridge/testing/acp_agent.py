@@ -232,10 +232,11 @@ class Turn:
     def do_huge(self, megabytes: str) -> None:
         self.chunk("x" * int(megabytes) * 2**20)
 
-    def do_spawn(self, _: str) -> None:
-        """A shell in the background, in a session of its own, which holds the agent's pipes open."""
-        shell = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(300)"], start_new_session=True)
-        append(HOME / LOG, {"spawned": True, "pid": shell.pid})
+    def do_spawn(self, kind: str) -> None:
+        """A shell in a session of its own, or a `server` with a bare environment. Each holds the agent's pipes open."""
+        command, is_server = [sys.executable, "-S", "-c", "import time; time.sleep(300)"], kind == "server"
+        child = subprocess.Popen(command, start_new_session=not is_server, env={} if is_server else None)
+        append(HOME / LOG, {"spawned": True, "pid": child.pid})
 
     def do_run(self, command: str) -> None:
         """Asks first, unless its program is always allowed. It runs nothing."""

@@ -150,7 +150,7 @@ async def test_with_no_cli_or_a_remote_workspace_it_goes_through_the_companion(r
     await start(rig)
     chat, thread = await rig.idle_chat(workspace=workspace or str(rig.project))
     message = rig.discord.say(thread, "Go on")
-    assert "Continue" not in (await rig.post(thread, "⏳")).buttons
+    assert "Continue" not in (await rig.post(thread, replies.NO_CONTINUE)).buttons
     async with node_window(chat.workspace) as window:
         window.play(rig.cursor)
         await press_continue(rig, await with_button(rig, thread, "Continue"))
@@ -174,9 +174,13 @@ async def test_the_config_can_skip_the_tap(rig):
     rig.config["delivery"]["when_unreachable"] = "continue"
     await start(rig)
     _, thread = await rig.idle_chat(workspace=str(rig.project))
-    await rig.reaction(rig.discord.say(thread, "Go on"), "➡️")
-    new = linked_thread(rig, (await rig.post(thread, "Continued in")).content)
-    rig.discord.say(thread, "Lost?")
+    rig.cli.behave(session_seconds=1)
+    rig.discord.rules.latency = 0.15
+    message = rig.discord.say(thread, "Go on")
+    await rig.discord.until(lambda: rig.cli.list_requests("session/new"))
+    rig.discord.say(thread, "Written while it starts")
+    await rig.reaction(message, "➡️")
+    new = linked_thread(rig, (await rig.post(thread, "➡️ Continued in")).content)
     await rig.post(thread, "so write there")
     await deliver(rig, new, "Here, then")
     assert len(rig.cli.list_requests("session/new")) == 1

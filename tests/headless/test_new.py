@@ -6,7 +6,7 @@ import json
 import pytest
 
 from bridge import paths
-from bridge.core.dispatch import WORKTREE_NEEDS_HEADLESS
+from bridge.core.dispatch import NEEDS_HEADLESS
 from bridge.core.new_chats import ALREADY
 from bridge.discord import offers
 from bridge.testing.cursor import Hooks
@@ -22,7 +22,8 @@ async def test_a_worktree_keeps_the_agents_edits_on_a_branch_of_their_own(rig):
     await start(rig)
     assert "needs a git repository" in await ask_new(rig, "Go", worktree=True)
     make_repository(rig.project)
-    assert WORKTREE_NEEDS_HEADLESS in await ask_new(rig, "Go", worktree=True, where="editor")
+    assert NEEDS_HEADLESS in await ask_new(rig, "Go", worktree=True, where="editor")
+    assert NEEDS_HEADLESS in await ask_new(rig, "Go", mode="ask", where="editor")
     assert "Choose one of these" in await ask_new(rig, "Go", worktree=True, model="none such")
     assert git(rig.project, "branch", "--format=%(refname:short)") == "main"
     thread = await idle_chat(rig, "Add $(basket)\n!write cart.py x", worktree=True)

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from bridge import paths
+from bridge.core import presses
 from bridge.headless import agents, library, peer, process, program
 from bridge.routes.headless import LOST_PAST
 from tests.daemon.reading import has_problem
@@ -100,7 +101,7 @@ async def test_a_missing_cli_program_or_folder_is_named(rig):
 @pytest.mark.parametrize(
     ("script", "sentence"),
     [
-        ("!spawn\n!crash Out of memory", "ended with status 3. Its last words: Out of memory"),
+        ("!spawn\n!spawn server\n!crash Out of memory", "ended with status 3. Its last words: Out of memory"),
         ("!huge 17", process.HUGE_LINE),
     ],
 )
@@ -164,3 +165,30 @@ async def test_damaged_transcripts_are_a_problem_and_are_left_alone(rig):
     await has_problem(rig, "headless.db was left untouched")
     assert "headless.db was left untouched" in await ask_new(rig, "Go")
     assert paths.transcripts_file().read_bytes() == b"not a database" * 100
+
+
+async def test_stop_and_a_change_of_mode_reach_an_agent_that_is_still_waking(rig):
+    await start(rig)
+    thread = await idle_chat(rig)
+    await rig.stop()
+    rig.cli.behave(session_seconds=2)
+    await start(rig)
+    message = rig.discord.say(thread, "!write a.py 1")
+    await rig.discord.until(lambda: rig.cli.list_requests("session/load"))
+    assert await said(rig, thread, "stop") == presses.STOPPED_EARLY
+    assert await said(rig, thread, "mode", name="ask") == "✅ The mode is now **Ask**."
+    await rig.reaction(message, "❌")
+    assert rig.cli.prompts == ["Hello"] and await said(rig, thread, "stop") == presses.NOT_RUNNING
+
+
+async def test_a_long_wait_for_the_user_is_not_taken_for_a_stall(rig):
+    await start(rig)
+    thread = await new_chat(rig, "!run make\n!wait go")
+    request = await with_button(rig, thread, "Approve")
+    rig.clock.monotonic = lambda usual=rig.clock.monotonic: usual() + 2 * rig.timings.stall
+    await rig.polls()
+    await rig.discord.press(request, "Approve")
+    await rig.polls()
+    rig.cli.release("go")
+    await ended(rig, thread)
+    assert not any("no sign of life" in text for text in thread.texts)

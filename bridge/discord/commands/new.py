@@ -77,7 +77,7 @@ def make_order(
 ) -> Order:
     given: dict[Setting, str] = {"model": model, "mode": mode}
     settings = {setting: typed for setting, typed in given.items() if typed.strip()}
-    prefers_editor = not (context.settings.headless.by_default or settings)
+    prefers_editor = not context.settings.headless.by_default
     draft = ChatHead("", workspace=workspace, is_draft=True)
     return Order(draft, where == "editor" if where else None, prefers_editor, settings, worktree)
 
