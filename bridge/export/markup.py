@@ -109,12 +109,6 @@ def _image(_renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
     return str(escape(f"![{tokens[index].content}]({tokens[index].attrGet('src')})"))
 
 
-def _linked_file(url: str) -> Place | None:
-    """Code such as `rows[0](x)` has a link's shape, so a file needs a dot or a folder."""
-    place = file_link(url)
-    return place if place and re.search(r"[./\\]\w|/$", place.path) else None
-
-
 def _mark_links(state: StateCore) -> None:
     """A web link opens apart from the page. A link to a file, which a page cannot open, becomes the file's name."""
     for block in state.tokens:
@@ -123,18 +117,18 @@ def _mark_links(state: StateCore) -> None:
         for at, token in enumerate(tokens):
             if token.type == "link_open":
                 opened = at
-            elif token.type == "link_close" and (place := _linked_file(str(tokens[opened].attrs["href"]))):
-                _name_file(tokens[opened : at + 1], place.label(state.env["workspace"]))
+            elif token.type == "link_close" and (place := file_link(str(tokens[opened].attrs["href"]))):
+                _name_file(tokens[opened : at + 1], place, state.env["workspace"])
             elif token.type == "link_close":
                 tokens[opened].attrs.update(rel="noreferrer noopener", target="_blank")
 
 
-def _name_file(link: Sequence[Token], label: str) -> None:
+def _name_file(link: Sequence[Token], place: Place, workspace: str | None) -> None:
     """The link's own words stay only if they say something that the file's name does not."""
-    is_repeat = "".join(token.content for token in link) in label
+    is_repeat = place.is_named_by("".join(token.content for token in link))
     for token in link if is_repeat else (link[0], link[-1]):
         token.type, token.content = "html_inline", ""
-    link[-1].content = f'{"" if is_repeat else " "}<code class="file">{name(label)}</code>'
+    link[-1].content = f'{"" if is_repeat else " "}<code class="file">{name(place.label(workspace))}</code>'
 
 
 def _mark_tasks(state: StateCore) -> None:
@@ -153,7 +147,7 @@ def _cell(renderer: Any, tokens: Sequence[Token], index: int, options: Any, env:
 
 class _Markdown(MarkdownIt):
     def validateLink(self, url: str) -> bool:
-        return is_web_link(url) or _linked_file(url) is not None
+        return is_web_link(url) or file_link(url) is not None
 
 
 _MARKDOWN = _Markdown("js-default", {"html": False, "breaks": True, "inline_definitions": True})

@@ -14,7 +14,9 @@ _CITATION = re.compile(r"(?:([\w+#-]{1,30})[: ])??(\d{1,9}):(\d{1,9}):(\S.*)")
 _NAMED_FILE = re.compile(r"([A-Za-z][\w+#-]{0,29}):(\S*[./]\S.*)")
 # What Cursor and its kin put before a path, and what anonymising leaves before a home folder.
 _PATH_PREFIX = re.compile(r"(?:cci:\d+://)?file://(?=~)|mdc:|cci:\d+://|(?:vscode|cursor)://file(?=[/~])")
-_NOT_A_FILE = re.compile(r"(?!file:)[A-Za-z][A-Za-z0-9+-]+:(?!\d+(?:[-:]\d+)?$)|//|#|www\.|[^./\\:]*$")
+_NOT_A_FILE = re.compile(r"(?!file:)[A-Za-z][A-Za-z0-9+-]+:(?!\d+(?:[-:]\d+)?$)|//|#|www\.")
+# Code such as `rows[0](x)` has a link's shape, so a file needs a dot, a folder, a line or a well-known name.
+_LIKE_A_FILE = re.compile(r"[./\\]\w|/$|:\d+(?:-\d+)?$|^(?:[A-Z][a-z]+file|LICENSE|README)(?:#|$)")
 _LINES = re.compile(r"(?:#L(\d{1,9})(?:-L?(\d{1,9}))?|:(\d{1,9})(?::\d{1,9})?(?:-(\d{1,9})(?::\d{1,9})?)?)$")
 _BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 
@@ -56,7 +58,7 @@ def file_link(url: str) -> Place | None:
     """The file that a link's target names, or None where it is a web address, an anchor or a bare word."""
     if prefix := _PATH_PREFIX.match(url):
         url = url[prefix.end() :]
-    if _NOT_A_FILE.match(url):
+    if _NOT_A_FILE.match(url) or not _LIKE_A_FILE.search(url):
         return None
     lines = _LINES.search(url)
     numbers = [int(number) for number in lines.groups() if number] if lines else []

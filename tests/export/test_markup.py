@@ -38,6 +38,8 @@ def test_colouring_never_loses_a_diff_s_line(lines, path):
         ("```1:2:<img src=x>.py\nx\n```", "<img src=x>.py:1-2 x"),
         ("[main.py](src/main.py) and [`a.py`](mdc:a.py)", "src/main.py and a.py"),
         ("[the **handler**](file:///work/a%20b.py#L3-L9)", "the handler a b.py:3-9"),
+        ("[Makefile](Makefile) and [the build](Dockerfile:3-9)", "Makefile and the build Dockerfile:3-9"),
+        ("Do [art](src/cart.py)", "Do art src/cart.py"),
         ("rows[0](x) and [top](#top)", "rows[0](x) and [top](#top)"),
         ("[note]: src/a.py", "[note]: src/a.py"),
         ("[site][1]\n\n[1]: https://a.example", "site"),

@@ -28,6 +28,8 @@ def test_a_fence_cites_a_file_and_its_lines(info, label):
         ("src/a.py", "src/a.py"),
         ("a.py:12", "a.py:12"),
         ("Makefile:3-9", "Makefile:3-9"),
+        ("Dockerfile", "Dockerfile"),
+        ("src/", "src/"),
         ("/shop/src/a.py#L3-L9", "src/a.py:3-9"),
         ("file:///shop/My%20Notes.md", "My Notes.md"),
         ("file:///c%3A/app/a.py", r"C:\app\a.py"),
@@ -41,6 +43,8 @@ def test_a_fence_cites_a_file_and_its_lines(info, label):
         ("//example.com/a", None),
         ("#usage", None),
         ("event", None),
+        ("file", None),
+        ("...", None),
         ("", None),
     ],
 )
