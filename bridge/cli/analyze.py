@@ -55,14 +55,18 @@ def command(
         output.write_json({key: value for key, value in found.items() if shown.get(key, True)})
         return
     console = output.console()
+    if not chats:
+        where = f" in {text.one_line(str(config.workspace))}" if config.workspace else ""
+        console.print(Text(f"There are no chats{where} to analyse."))
+        return
     workspaces = {chat.head.workspace for chat in chats}
     root = workspaces.pop() if len(workspaces) == 1 else None
     title = (chats[0].head.name or "Untitled chat") if session_id is not None else config.workspace or "All chats"
     names = {chat.head.id: chat.head.name or f"Untitled chat {chat.head.id[:8]}" for chat in chats}
     parts = [
         *_overview(str(title), analysis),
-        *(_tools(analysis.tool_usage, root) if shown["toolUsage"] and chats else ()),
-        *(_context(analysis.context_usage, names, root) if shown["contextUsage"] and chats else ()),
+        *(_tools(analysis.tool_usage, root) if shown["toolUsage"] else ()),
+        *(_context(analysis.context_usage, names, root) if shown["contextUsage"] else ()),
     ]
     for part in parts:
         console.print(part)

@@ -55,11 +55,11 @@ class Pages:
         return self._site.projects()
 
     def _show_home(self, query: Query) -> web.Response:
-        projects, wanted = self.projects(), query.get("workspace")
-        if wanted and wanted not in projects.chats:
+        projects, wanted, is_one_project = self.projects(), query.get("workspace") or None, "workspace" in query
+        if is_one_project and wanted not in projects.chats:
             raise _unknown_project(wanted)
-        shown = projects.chats if wanted is None else {wanted or None: projects.chats.get(wanted or None, [])}
-        return self._site.render("home.html", projects=projects, shown=shown, is_one_project=wanted is not None)
+        shown = {wanted: projects.chats[wanted]} if is_one_project else projects.chats
+        return self._site.render("home.html", projects=projects, shown=shown, is_one_project=is_one_project)
 
     def _show_analysis(self, query: Query) -> web.Response:
         site, projects = self._site, self.projects()
@@ -67,25 +67,20 @@ class Pages:
         if "id" in query:
             chats = [open_chat(query["id"], site.config)]
             chat_id, workspace = chats[0].head.id, chats[0].head.workspace
+            subject = site.name_of(get_session(chat_id, site.config))
         else:
             chats = open_chats(replace(site.config, workspace=workspace))
             if workspace and not chats:
                 raise _unknown_project(workspace)
-        sessions = (
-            {chat_id: get_session(chat_id, site.config)} if chat_id else {each.id: each for each in projects.sessions}
-        )
+            subject = projects.name(workspace) if workspace else "Everything"
         analysis = site.scrub(analyze(chats))
         return site.render(
             "analysis.html",
             projects=projects,
             chat_id=chat_id,
             workspace=workspace,
-            subject=site.name_of(sessions[chat_id])
-            if chat_id
-            else projects.name(workspace)
-            if workspace
-            else "Everything",
-            sessions=sessions,
+            subject=subject,
+            sessions={each.id: each for each in projects.sessions},
             analysis=analysis,
             plot=charts.plot(analysis.context_usage),
         )
@@ -95,8 +90,9 @@ def _show_nothing(_: Query) -> web.Response:
     raise NotFoundError("The viewer has no page at this address.")
 
 
-def _unknown_project(workspace: str) -> NotFoundError:
-    return NotFoundError(f"Cursor has no chats in a project at {text.one_line(workspace)}.")
+def _unknown_project(workspace: str | None) -> NotFoundError:
+    where = f"in a project at {text.one_line(workspace)}" if workspace else "outside a project"
+    return NotFoundError(f"Cursor has no chats {where}.")
 
 
 async def _send_asset(name: str, _: web.Request) -> web.Response:

@@ -5,7 +5,9 @@ import sys
 import pexpect
 import pyrage
 import pytest
+from typer.testing import CliRunner
 
+from bridge.cli import analyze
 from bridge.testing.story import write_history
 from tests.export.chats import everywhere, put
 from tests.needs import ROOT
@@ -97,3 +99,10 @@ def test_analyze_lets_no_escape_or_markup_through(cursor):
     chat = everywhere(cursor, "[bold]a[/red]\x1b]0;title\x07\x1b[2J\x9b")
     shown = run("analyze", chat.id).stdout
     assert "[bold]a[/red]" in shown and "\x1b" not in shown and "\x9b" not in shown
+
+
+def test_the_analysis_of_no_chats_says_so_instead_of_printing_zeros(chat):
+    chat.turn("Hi", "Hello")
+    assert (
+        CliRunner().invoke(analyze.app, ["--workspace", "/gone"]).output == "There are no chats in /gone to analyse.\n"
+    )

@@ -54,12 +54,18 @@ async def test_the_address_handed_to_the_browser_works_once(address):
         ("search", 200, "Type what you remember"),
         ("search?q=hello&start=50", 200, "no more chats"),
         ("search?q=absent", 200, "No prompt or reply"),
-        ("?workspace=", 200, "No project"),
+        ("?workspace=", 404, "no chats outside a project"),
     ],
 )
 async def test_an_odd_address_is_explained(address, chat, path, status, said):
     answer = await get(address.url + path.replace("ID", chat.id))
     assert (answer[0], said in answer[1]) == (status, True)
+
+
+async def test_chats_outside_any_project_have_a_list_of_their_own(address, cursor):
+    cursor.new_chat(None, "Homeless").turn("Hi", "Hello")
+    main = (await get(f"{address.url}?workspace="))[1].partition("<main")[2]
+    assert ("<h1>No project</h1>" in main, "Homeless" in main, "Fix login" in main) == (True, True, False)
 
 
 async def test_a_long_chat_is_sent_a_page_at_a_time(address, cursor, chat):
