@@ -25,7 +25,7 @@ from bridge.export.options import FORMATS
 from bridge.testing.cursor import ScriptedCursor
 from bridge.web.server import serve
 
-TEN_THOUSAND_MESSAGES = 35_800  # bubbles
+TEN_THOUSAND_MESSAGES = 31_250  # bubbles
 RATIO = 5
 PAGE_BYTES = 2_000_000
 
