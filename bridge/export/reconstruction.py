@@ -75,11 +75,6 @@ class Reconstruction:
     def __len__(self) -> int:
         return len(self.marks)
 
-    @property
-    def touched(self) -> dict[tuple[str, str], int]:
-        """`touches` by the message only, for a template that does not follow steps."""
-        return {(touch.path, touch.how): touch.message for touch in self.touches}
-
     def encoded(self, index: int) -> bytes:
         """The message as the JSON export has it, with the same thinking as the library's."""
         parked = self._parked(index)

@@ -3,7 +3,7 @@
 
 /** `source` is where messages come from: the file itself, or the viewer's server. */
 async function openChat(source, address) {
-  const isComingBack = address.state.offset !== undefined;
+  const staysPut = address.state.offset !== undefined || address.number("step") !== null;
   const messages = new Messages(source), reader = new Reader(messages);
   const replay = new Replay(reader), panel = new ContextPanel(reader);
   const finder = new Finder({ reader, replay, source, address });
@@ -27,7 +27,7 @@ async function openChat(source, address) {
   });
   if (document.activeElement === document.body) $("#main").focus({ preventScroll: true });
   await keepPlace(reader, address);
-  finder.resume(isComingBack);
+  finder.resume(staysPut);
   return { messages, reader, finder };
 }
 

@@ -17,6 +17,11 @@ class ContextPanel {
       this.#mostFiles = Infinity;
       this.#show();
     };
+    // As in chat.css, the class closes the panel on a wide screen and opens it on a narrow one, so it cannot carry over.
+    matchMedia("(max-width: 1180px)").onchange = () => {
+      document.body.classList.remove("context-toggled");
+      this.#announce();
+    };
     this.#announce();
   }
 

@@ -81,12 +81,12 @@ class Finder {
     this.#box.select();
   }
 
-  /** Take up the address's query. A link leads on to the match in its message, but a reader coming back stays put. */
-  async resume(isComingBack) {
+  /** Take up the address's query. A link leads on to the match in its message, but not a return or a paused replay. */
+  async resume(staysPut) {
     this.#highlight();
     if (!this.#query) return;
     const linked = this.#address.number("at"), counts = await this.recount();
-    if (!isComingBack && !this.#at && counts?.some(([index]) => index === (linked ?? index))) await this.step(1);
+    if (!staysPut && !this.#at && counts?.some(([index]) => index === (linked ?? index))) await this.step(1);
   }
 
   /** Count again, because the chat has changed. */

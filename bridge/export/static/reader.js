@@ -3,19 +3,21 @@
 
 const formatNumber = (number) => number.toLocaleString("en-US");
 
-/** A "move" event follows each change of place, and each change to the messages around it. */
+/**
+ * A "move" event follows each change of place, and each change to the messages around it.
+ * A "depart" event comes first where the place's messages have yet to be loaded.
+ */
 class Reader extends EventTarget {
   index;
   step = 0;
+  destination; // the index and step of a move that is under way
   #main = $("#main");
-  #latest = 0;
-  #isMoving = false;
 
   constructor(messages) {
     super();
     this.messages = messages;
     this.index = messages.first;
-    messages.addEventListener("change", () => this.#isMoving || this.#mark());
+    messages.addEventListener("change", () => this.destination || this.#mark());
     messages.list.addEventListener("click", ({ target }) => {
       const message = target.closest(".message");
       if (message && !this.isReplaying) this.show(+message.dataset.index, 0, null);
@@ -46,12 +48,12 @@ class Reader extends EventTarget {
 
   /** Go to a message, and scroll it to `block` unless that is null. Returns whether it got there. */
   async show(to, step = 0, block = "nearest") {
-    const ticket = ++this.#latest;
     to = Math.max(0, Math.min(this.messages.total - 1, to));
-    this.#isMoving = true;
+    const destination = (this.destination = { index: to, step: Number.isFinite(step) ? step : 0 });
+    if (!this.messages.at(to)) this.dispatchEvent(new Event("depart"));
     await this.messages.load(to);
-    if (ticket !== this.#latest) return false;
-    this.#isMoving = false;
+    if (destination !== this.destination) return false;
+    this.destination = undefined;
     if (!this.messages.at(to)) return false;
     this.index = to;
     this.step = step;
@@ -87,7 +89,7 @@ class Reader extends EventTarget {
 
   /** Once the current message is scrolled out of sight, the one being read takes over. */
   #followScroll() {
-    if (this.isReplaying || this.#isMoving || !this.current) return;
+    if (this.isReplaying || this.destination || !this.current) return;
     const height = this.#main.clientHeight, bottomOf = (message) => offsetOf(message) + message.offsetHeight;
     if (bottomOf(this.current) > 20 && offsetOf(this.current) < height - 20) return;
     const seen = [...this.messages.list.children].find((message) => bottomOf(message) > height / 3);
@@ -116,8 +118,9 @@ async function keepPlace(reader, address) {
 
   function remember() {
     if (isRestoring || !reader.current) return;
-    const place = { at: reader.index || null, step: reader.isReplaying ? reader.step : null };
-    address.set(place, { offset: offsetOf(reader.current), folds: openFolds(reader.current) });
+    const { index, step } = reader.destination ?? reader, message = reader.messages.at(index);
+    const place = { at: index || null, step: reader.isReplaying ? step : null };
+    address.set(place, { offset: message && offsetOf(message), folds: message && openFolds(message) });
   }
 
   async function goToAddress() {
@@ -126,7 +129,7 @@ async function keepPlace(reader, address) {
     isRestoring = false;
   }
 
-  reader.addEventListener("move", remember);
+  for (const name of ["depart", "move"]) reader.addEventListener(name, remember);
   whenSettled(remember);
   addEventListener("hashchange", goToAddress);
   await goToAddress();

@@ -53,10 +53,10 @@ class Replay {
   }
 
   /** Stop replaying, and stay where the replay had got to. */
-  leave(block = "nearest") {
+  leave() {
     this.#reader.isReplaying = false;
     this.pause();
-    return this.#reader.show(this.#reader.index, 0, block);
+    return this.#reader.show(this.#reader.index);
   }
 
   #seek(index, step) {

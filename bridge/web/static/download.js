@@ -16,6 +16,7 @@ function offerExport(dialog) {
   function setRunning(controller) {
     running = controller;
     for (const part of [...$$("fieldset", form), $("#download")]) part.disabled = Boolean(running);
+    dialog.closedBy = running ? "closerequest" : "any"; // a tap outside closes it, but never stops an export
     $("#export-progress").hidden = !running;
     showProgress({ doing: "Starting", share: null });
   }

@@ -33,6 +33,17 @@ def test_the_context_panel_stands_beside_the_text(page, show, chat, width):
     assert text["x"] + text["width"] <= panel["x"] and text["width"] > width * 0.5
 
 
+def test_a_closed_context_panel_does_not_open_when_the_window_narrows(page, show, chat):
+    chat.turn("Go", "Done")
+    show(chat)
+    press(page, "c")
+    expect(page.get_by_role("complementary")).to_be_hidden()
+    page.set_viewport_size({"width": 700, "height": 900})
+    expect(page.get_by_role("complementary")).to_be_hidden()
+    press(page, "c")
+    expect(page.get_by_role("complementary")).to_be_visible()
+
+
 def test_on_a_phone_a_tap_outside_closes_the_context_panel(page, show, chat):
     chat.turn("Go", "Done")
     page.set_viewport_size({"width": 360, "height": 740})

@@ -52,6 +52,8 @@ def test_a_long_export_shows_progress_and_cancel_cancels(page, url, chat, held, 
     page.get_by_role("button", name="Download").click()
     expect(page.get_by_role("dialog")).to_contain_text("Writing message 3 of 10")
     expect(page.get_by_role("progressbar")).to_have_js_property("value", 0.3)
+    page.touchscreen.tap(5, 5)  # a stray tap does not throw the work away
+    expect(page.get_by_role("progressbar")).to_be_visible()
     with page.expect_event("requestfailed"):
         page.get_by_role("button", name=way).click() if way == "Cancel" else press(page, way)
     page.evaluate("fetch('progress').then(() => {})")  # by its answer, the server has seen the other request go
@@ -66,7 +68,7 @@ def test_a_long_export_shows_progress_and_cancel_cancels(page, url, chat, held, 
     assert [json.loads(line)["redacted"] for line in audit.log_path().read_text().splitlines()] == [True]
 
 
-@pytest.mark.parametrize("way", ["cancel", "download", "back", "reload"])
+@pytest.mark.parametrize("way", ["cancel", "tap outside", "download", "back", "reload"])
 def test_the_dialog_always_reopens_with_redaction_on_and_no_passphrase(page, url, chat, way):
     chat.turn("DB_PASSWORD=hunter2hunter2", "Noted")
     page.goto(f"{url}chat?id={chat.id}")
@@ -77,6 +79,8 @@ def test_the_dialog_always_reopens_with_redaction_on_and_no_passphrase(page, url
         page.get_by_label(label).fill("correct horse")
     if way == "cancel":
         page.get_by_role("button", name="Cancel").click()
+    elif way == "tap outside":
+        page.touchscreen.tap(5, 5)
     elif way == "download":
         page.get_by_label("No", exact=True).check()
         with page.expect_download():

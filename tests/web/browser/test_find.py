@@ -87,6 +87,15 @@ def test_find_scrolls_to_a_match_deep_in_long_output(page, show, chat):
     assert current_match(page, 1) == "needle"
 
 
+def test_a_match_at_the_end_of_a_call_s_long_subject_is_not_cut_off(page, show, chat):
+    chat.prompt("Go")
+    chat.tool("glob_file_search", {"globPattern": "packages/storefront/" * 9 + "needle/*.tsx"}, {})
+    show(chat)
+    find(page, "needle", "1/2")  # the other is in the call's input
+    assert current_match(page, 1) == "needle"
+    assert page.locator(".tool > summary code").evaluate("e => e.scrollWidth <= e.clientWidth")
+
+
 def test_find_counts_nothing_that_the_page_does_not_show(page, show, cursor, project):
     chat = cursor.new_chat(str(project), "Hidden", model="zebra-model")
     chat.prompt("DB_PASSWORD=hunter2hunter2")

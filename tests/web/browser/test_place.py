@@ -35,6 +35,17 @@ def test_the_end_of_a_long_chat_is_kept_by_a_reload_and_by_its_address(page, sho
         expect(page.get_by_text("Reply 599")).to_be_in_viewport()
 
 
+def test_a_reload_keeps_a_place_whose_messages_had_not_arrived_yet(page, url, chat):
+    write_turns(chat, 40)
+    page.goto(f"{url}chat?id={chat.id}")
+    page.wait_for_selector(".message.current")
+    page.evaluate("void (window.fetch = () => new Promise(() => {}))")
+    press(page, "End")
+    page.reload()
+    expect(page.locator(".message.current")).to_contain_text("Reply 39")
+    expect(page.get_by_text("Reply 39")).to_be_in_viewport()
+
+
 def test_a_place_reached_by_scrolling_is_kept_to_the_pixel(page, show, chat):
     write_turns(chat, 40)
     show(chat)
@@ -80,17 +91,27 @@ def test_back_forward_and_the_chat_tab_return_to_the_message(page, url, chat):
         expect(page.get_by_text("Reply 99")).to_be_in_viewport()
 
 
-def test_a_paused_replay_is_kept(page, show, chat):
+def test_a_paused_replay_is_kept_even_beside_a_find(page, show, chat):
     chat.prompt("Go")
     for name in ("one", "two", "three"):
         chat.shell(name, f"output of {name}")
     show(chat)
-    press(page, "ArrowRight", "ArrowRight", "ArrowRight")
+    press(page, "f")
+    page.keyboard.type("output of one\n")
+    expect(page.locator("#find output")).to_have_text("1/1")
+    expect(page.locator("#position")).to_have_text("2 / 2")
+    for _ in range(2):
+        page.get_by_role("button", name="Step forward").click()
     expect(page.get_by_text("output of two")).to_be_visible()
-    page.reload()
-    expect(page.locator(".step.now")).to_contain_text("output of two")
-    expect(page.locator(".tool", has_text="three")).to_be_hidden()
-    expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
+    address = page.url
+    for come_back in (page.reload, page.go_back, lambda: page.goto(address)):
+        if come_back != page.reload:
+            page.goto("about:blank")
+        come_back()
+        expect(page.locator("#find output")).to_contain_text("/1")
+        expect(page.locator(".step.now")).to_contain_text("output of two")
+        expect(page.locator(".tool", has_text="three")).to_be_hidden()
+        expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
 
 
 @pytest.mark.parametrize("path", ["?workspace=/work/shop", "search?q=reply", "search?q=reply&exact=on"])
