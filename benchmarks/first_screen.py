@@ -16,7 +16,7 @@ from benchmarks.profile import generate
 from bridge import LibraryConfig, export_session, get_session
 from tests.web.browsing import chromium
 
-BUBBLES = (312, 23_437)  # which fold into 100 messages and 7,500
+BUBBLES = (309, 23_434)  # which fold into 100 messages and 7,500
 RATIO = 3
 RUNS = 5
 # The page's own clock starts with the navigation. A frame has been painted once the next one is asked for.
