@@ -120,7 +120,8 @@ async function keepPlace(reader, address) {
     if (isRestoring || !reader.current) return;
     const { index, step } = reader.destination ?? reader, message = reader.messages.at(index);
     const place = { at: index || null, step: reader.isReplaying ? step : null };
-    address.set(place, { offset: message && offsetOf(message), folds: message && openFolds(message) });
+    const isReached = message && offsetOf(message) < $("#main").clientHeight; // a jump loads first, and scrolls later
+    address.set(place, { offset: isReached ? offsetOf(message) : undefined, folds: message && openFolds(message) });
   }
 
   async function goToAddress() {

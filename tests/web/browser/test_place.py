@@ -35,15 +35,20 @@ def test_the_end_of_a_long_chat_is_kept_by_a_reload_and_by_its_address(page, sho
         expect(page.get_by_text("Reply 599")).to_be_in_viewport()
 
 
-def test_a_reload_keeps_a_place_whose_messages_had_not_arrived_yet(page, url, chat):
-    write_turns(chat, 40)
+@pytest.mark.parametrize("waits_for", ["fetch", "setTimeout"])
+def test_a_reload_keeps_the_end_before_its_messages_arrive_or_its_scrolling_rests(page, url, chat, waits_for):
+    write_turns(chat, 45)
+    # Messages can arrive after a reload has begun, when it is too late for the page's last look at its place.
+    page.add_init_script("addEventListener('beforeunload', (event) => event.stopImmediatePropagation(), true)")
     page.goto(f"{url}chat?id={chat.id}")
     page.wait_for_selector(".message.current")
-    page.evaluate("void (window.fetch = () => new Promise(() => {}))")
+    page.evaluate(f"void (window.{waits_for} = () => new Promise(() => {{}}))")
     press(page, "End")
+    if waits_for == "setTimeout":
+        expect(page.get_by_text("Reply 44")).to_be_in_viewport()
     page.reload()
-    expect(page.locator(".message.current")).to_contain_text("Reply 39")
-    expect(page.get_by_text("Reply 39")).to_be_in_viewport()
+    expect(page.locator(".message.current")).to_contain_text("Reply 44")
+    expect(page.get_by_text("Reply 44")).to_be_in_viewport()
 
 
 def test_a_place_reached_by_scrolling_is_kept_to_the_pixel(page, show, chat):
