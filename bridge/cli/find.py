@@ -58,7 +58,7 @@ def find(
             if _has_every_word(results):
                 output.note("No chat has that phrase. These have its words.")
     if not results:
-        output.note(_why_none(plain, offset))
+        output.note(_why_none(plain, config))
     elif results[0].is_nearest:
         output.note("No chat has every word. These are the nearest.")
     if as_json:
@@ -94,11 +94,12 @@ def _file_path(given: str | None) -> str | None:
     return os.path.abspath(given) if given and is_from_here else given
 
 
-def _why_none(query: str, offset: int) -> str:
-    if offset:
-        return f"No matches past --offset {offset}."
+def _why_none(query: str, config: LibraryConfig) -> str:
+    if config.offset:
+        return f"No matches past --offset {config.offset}."
+    where = f" in {config.workspace}" if config.workspace else ""  # which shows how a misspelt name was taken
     is_wordless = query.strip() and not any(map(str.isalnum, query))
-    return "No matches." + (" For signs and punctuation, use `cursor-bridge search`." if is_wordless else "")
+    return f"No matches{where}." + (" For signs and punctuation, use `cursor-bridge search`." if is_wordless else "")
 
 
 def _as_json(result: FindResult) -> dict[str, Any]:

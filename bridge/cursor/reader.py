@@ -8,7 +8,7 @@ from typing import Any, Self
 from zlib import crc32
 
 from bridge.cursor import roots
-from bridge.cursor.database import Database, database_stamp, key_range
+from bridge.cursor.database import Database, key_range
 from bridge.cursor.decoding import decode, recover, salvage
 from bridge.cursor.heads import Sighting, merge, sighting
 from bridge.cursor.listing import Listing
@@ -115,10 +115,6 @@ class Reader:
             slots = order.slots[at : at + _BATCH]
             found = roots.read_bubbles(self.database, chat.head.id, order, [slot.id for slot in slots])
             yield from ((slot, found[slot.id]) for slot in slots if slot.id in found)
-
-    def file_stamp(self) -> tuple[int, ...]:
-        """Changes with any commit to the global database."""
-        return database_stamp(self.profile.global_db)
 
     def row_summary(self, chat: StoredChat) -> tuple[int, int]:
         """How many bubble rows a chat has, and a number that changes when one is added or replaced. Reads no row."""

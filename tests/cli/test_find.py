@@ -74,6 +74,7 @@ def test_json_has_the_session_the_score_and_the_matches(run):
         (["find", "webhook", "--since", "7d"], [TITLE], ""),
         (["find", "webhook", "--until", "2000-01-01"], [], "No matches."),
         (["find", "webhook", "--workspace", "blog"], ["Write about a webhook"], ""),
+        (["find", "webhook", "--workspace", "/work/blgo"], [], "No matches in /work/blgo."),
         (["find", "--file", "stripe_handler.py"], [TITLE], ""),
         (["find", "--file", "./stripe_handler.py"], [TITLE], ""),
         (["find", "--file", "../stripe_handler.py"], [], "No matches."),

@@ -190,6 +190,18 @@ def test_without_a_chat_that_has_every_word_the_nearest_say_what_they_lack(strip
     assert titles("giraffe zebra") == []
 
 
+@pytest.mark.parametrize("wrong", [["broken"], ["broken", "yesterday"]])
+def test_a_long_query_forgives_a_third_of_its_words(cursor, wrong):
+    words = ["android", "keyboard", "covers", "input", *wrong]
+    talk(cursor, "On Android the keyboard covers the input", name="Meant")
+    scattered = talk(cursor, name="Scattered")
+    for word in words:
+        scattered.turn("go on", f"a note on {word}")
+    talk(cursor, "go", " ".join(wrong))
+    results = find_sessions(" ".join(words))
+    assert [(found.session.title, found.missing) for found in results] == [("Meant", wrong), ("Scattered", [])]
+
+
 def test_the_grammar_of_a_sentence_is_not_required(stripe):
     (found,) = find_sessions("when was that about the twice billed")
     assert not found.is_nearest

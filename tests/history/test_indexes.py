@@ -84,8 +84,10 @@ def test_an_index_made_by_other_code_is_replaced(cursor, monkeypatch, look):
     talk(cursor)
     look("x")
     old = index_file()
+    kind, _, owner = old.name.split("-")
+    old.with_name(f"{kind}-4-{owner}").touch()  # as the first release named it
     monkeypatch.setattr(cache, "code_version", lambda: 1)
-    assert (chats_read(look), index_file() != old) == (1, True)
+    assert (chats_read(look), index_file().name) == (1, f"{kind}-00000001-{owner}")
 
 
 @both

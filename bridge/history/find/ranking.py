@@ -27,11 +27,11 @@ _WEIGHTS: dict[int, float] = {
     Kind.FILE: 0.6,
 }
 _SUBAGENT_WEIGHT = 0.8  # at most, since nobody typed a subagent's title or prompt
-_LESSER_PLACES = 0.2  # what a term's other places add to its best
+_LESSER_PLACES = 0.1  # what a term's other places add to its best
 _IN_ONE_BREATH, _IN_ONE_TURN = 1.5, 2.0  # what having every term there adds, as a multiple of the first score
 _CHATS_READ, _NEAR_MISSES_READ = 20, 5
 _BLOCKS_READ = 3  # for each term of a chat
-_FORGIVING_TERMS = 4  # of so many remembered words, one may well be wrong
+_FORGIVING_TERMS = 4  # of so many remembered words, up to a third may well be wrong
 _KIND_BITS = BLOCK_BITS - KIND_SHIFT
 
 Owners = Mapping[int, tuple[StoredChat, bool]]  # where each of the index's numbers leads, and whether it is that chat
@@ -75,7 +75,7 @@ class Ranking:
     def best_first(self) -> list[Candidate]:
         """The chats with every term, or if there is none, those with any.
 
-        With a long query, a chat that lacks one term is among them if it is a better match than all that lack none.
+        With a long query, a chat that lacks a few terms comes first if it is a better match than all that lack none.
         """
         self._note_close_blocks()
         count = len(self._lookups)
@@ -84,8 +84,9 @@ class Ranking:
         whole = self._ordered([found for found in self._found.values() if len(found.places) == count], _CHATS_READ)
         if count < _FORGIVING_TERMS:
             return whole
+        fewest = count - count // 3
         near = self._ordered(
-            [found for found in self._found.values() if len(found.places) == count - 1], _NEAR_MISSES_READ
+            [found for found in self._found.values() if fewest <= len(found.places) < count], _NEAR_MISSES_READ
         )
         return [found for found in near[:1] if found.score > whole[0].score] + whole
 
