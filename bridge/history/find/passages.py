@@ -67,22 +67,23 @@ def _texts(head: ChatHead, messages: Iterable[Fold]) -> Iterator[tuple[Kind, int
             turn += is_typed
             yield (Kind.PROMPT if turn > 1 else Kind.OPENING) if is_typed else Kind.PROSE, turn, index, message.content
         for tool in message.tools:
-            for subject in _subjects(tool, head.workspace):
-                if subject not in seen:
-                    seen.add(subject)
-                    yield subject[0], turn, index, subject[1]
+            kind = _kind_of_call(tool)
+            for subject in (tool.subject,) if kind is Kind.COMMAND else tool.files:
+                if (kind, subject) not in seen:
+                    seen.add((kind, subject))
+                    text = subject if kind is Kind.COMMAND else in_workspace(subject, head.workspace)
+                    yield kind, turn, index, _from_project(text, head.workspace)
 
 
-def _subjects(tool: ToolUse, workspace: str | None) -> list[tuple[Kind, str]]:
-    """Paths are taken from the project's folder, whose own name would otherwise match in every chat."""
+def _kind_of_call(tool: ToolUse) -> Kind:
     if tool.kind == "shell":
-        return [(Kind.COMMAND, _from_project(tool.subject, workspace))]
+        return Kind.COMMAND
     has_changed = tool.kind in ("edit", "delete") and tool.status not in ("error", "cancelled")
-    kind = Kind.CHANGE if has_changed else Kind.FILE
-    return [(kind, _from_project(in_workspace(path, workspace), workspace)) for path in tool.files]
+    return Kind.CHANGE if has_changed else Kind.FILE
 
 
 def _from_project(text: str, workspace: str | None) -> str:
+    """Paths are taken from the project's folder, whose own name would otherwise match in every chat."""
     if not workspace or len(workspace) < 2:
         return text
     return text.replace(workspace + ("\\" if "\\" in workspace else "/"), "")

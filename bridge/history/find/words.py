@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import accumulate, filterfalse
+from itertools import accumulate
 
 from bridge.history.matching import fold_case
 
@@ -15,6 +15,7 @@ SEPARATOR = r"[\x00-/:-@\[-`{-\x7f]"
 _SEPARATORS = re.compile(f"{SEPARATOR}+")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")  # a pattern that opens with a plain set is scanned for faster
 HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z][a-z])")
+_FROM_INNER_CAPITAL = re.compile(r"[A-Z](?<=[A-Za-z0-9].)\S*")
 _BREAK = " \x80 "  # a word that no query can have, so that no phrase runs across it
 # Thai and Lao, Tibetan, Myanmar, Khmer, then Chinese, Japanese and Korean, which glues particles to its words.
 _UNSPACED = ((0xE00, 0x109F), (0x1780, 0x17FF), (0x2E80, 0xA4CF), (0xAC00, 0xD7AF), (0x20000, 0x3FFFF))
@@ -71,6 +72,14 @@ def split(folded: str) -> tuple[str, ...]:
 def to_indexed(passages: Iterable[str]) -> str:
     """What SQLite is given. A name in camelCase is there twice, whole and in parts, so that either finds it."""
     folded = _BREAK.join(map(fold, passages))
-    capitalised = "\n".join(dict.fromkeys(filterfalse(str.islower, folded.split())))
-    pairs = zip(capitalised.split("\n"), HUMP.sub(" ", capitalised).split("\n"), strict=True)
+    names = "\n".join(dict.fromkeys(_mixed_case_names(folded)))
+    pairs = zip(names.split("\n"), HUMP.sub(" ", names).split("\n"), strict=True)
     return _BREAK.join([folded, *(parts for whole, parts in pairs if parts != whole)])
+
+
+def _mixed_case_names(folded: str) -> Iterator[str]:
+    """Each run without spaces that has a capital inside it."""
+    done = 0
+    for rest in _FROM_INNER_CAPITAL.finditer(folded):
+        yield folded[done : rest.end()].rsplit(maxsplit=1)[-1]
+        done = rest.end()
