@@ -172,7 +172,8 @@ class Database:
 
     def values(self, prefix: str, names: Sequence[str]) -> dict[str, bytes]:
         """The rows `prefix + name` that exist and are not tombstones, by name."""
-        return {name: as_bytes(value) for name, value in self._select("value", prefix, names) if value}
+        # As text, each would be copied once more to give it a terminator.
+        return {name: value for name, value in self._select("CAST(value AS BLOB)", prefix, names) if value}
 
     def values_or_blobs(self, prefix: str, names: Sequence[str], most_bytes: int) -> dict[str, bytes | Blob]:
         """The rows that exist, by name, with none over `most_bytes` loaded. A tombstone is empty."""
