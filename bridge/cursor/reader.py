@@ -117,7 +117,7 @@ class Reader:
             yield from ((slot, found[slot.id]) for slot in slots if slot.id in found)
 
     def row_summary(self, chat: StoredChat) -> tuple[int, int]:
-        """How many bubble rows a chat has, and a number that changes when one is added or replaced. Reads no row."""
+        """How many bubble rows a chat has, and the sum of their `row_ids`, which a new one changes. Reads no row."""
         if self.database is None or chat.source != "editor":
             return 0, 0
         sql = "SELECT count(*), total(rowid) FROM cursorDiskKV WHERE key >= ? AND key < ?"

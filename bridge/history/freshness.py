@@ -63,7 +63,6 @@ class Reading:
 
     def __init__(self, reader: Reader, chat: StoredChat, stamp: str) -> None:
         self._reader, self._chat, self._stamp, self._began_at = reader, chat, stamp, time.time()
-        self._size, self._summary = reader.row_summary(chat)
         self._row_ids = reader.row_ids(chat)
         self._digest = _Digest()
         self._sums: dict[str, int] = {}
@@ -93,7 +92,7 @@ class Reading:
         # A row that was not read is a leftover of an edit, or a tombstone that may be filled again.
         sums = self._sums | {name: 0 for name, at in row_ids.items() if name not in self._sums and not checksum([at])}
         texts = {at: sums[name] for name, at in row_ids.items() if name in sums and name not in self._silent}
-        rows = self._summary, self._size, self._digest.value
+        rows = sum(row_ids.values()), len(row_ids), self._digest.value
         words = msgspec.msgpack.encode(sorted(texts)), sum(texts.values())
         now = self._stamp, self._began_at
         return State(self._chat.head.id, chat_stamp, *rows, *words, *now, *now)

@@ -13,7 +13,7 @@ Span = tuple[int, int]
 
 SEPARATOR = r"[\x00-/:-@\[-`{-\x7f]"
 _SEPARATORS = re.compile(f"{SEPARATOR}+")
-_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")  # a pattern that opens with a plain set is scanned for faster
+_NOT_ASCII = re.compile(r"([^\x00-\x7f][^\x00-\x7f]*)")  # a pattern that opens with a plain set is found faster
 HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z][a-z])")
 _FROM_INNER_CAPITAL = re.compile(r"[A-Z](?<=[A-Za-z0-9].)\S*")
 _BREAK = " \x80 "  # a word that no query can have, so that no phrase runs across it
@@ -53,7 +53,11 @@ def _fold_run(run: str) -> str:
 
 def fold(text: str) -> str:
     """Without accents, and with each character of an unspaced script as a word. Only ASCII keeps its case."""
-    return text if text.isascii() else _NOT_ASCII.sub(lambda run: _fold_run(run[0]), text)
+    if text.isascii():
+        return text
+    runs = _NOT_ASCII.split(text)
+    runs[1::2] = map(_fold_run, runs[1::2])
+    return "".join(runs)
 
 
 def unfold(text: str, spans: Iterable[Span]) -> list[Span]:
