@@ -172,6 +172,7 @@ class Reach:
     may_misaim: bool = False  # the words could land in another chat
     opens_at_turn_end: bool = False  # the obstacle goes when a running turn completes
     is_for_every_chat: bool = False  # so that it need not be asked of each
+    is_optional: bool = False  # not every account is offered this way, so the obstacle is no fault
     workspace: str | None = None  # where a new chat would really be, which can be wider than the folder asked for
 
 

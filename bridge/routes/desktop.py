@@ -72,7 +72,7 @@ class DesktopRoute(Route[Send]):
                 reason = NOT_ANSWERING
             else:
                 return Reach(is_for_every_chat=True)
-        return Reach(reason)
+        return Reach(reason, is_optional=reason == SWITCHED_OFF)
 
     async def run(self, chat: ChatHead, command: Send) -> Outcome:
         text, force = command.text, command.interrupts
