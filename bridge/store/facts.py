@@ -8,6 +8,7 @@ AWAY = "away"
 PASTE_PAUSED = "paste_paused"
 HAS_ADOPTED = "has_adopted"
 LATE_ENDINGS = "late_endings"
+LEARNT = "learnt"  # of each version of Cursor, as `editor/learnt.py` writes it
 
 
 class Facts:
