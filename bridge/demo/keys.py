@@ -7,10 +7,11 @@ import re
 import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 _SPECIAL_KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.|.)?")
 END, ERASE_LINE, ERASE_WORD = "\x04", "\x15", "\x17"
+LOOK_SECONDS = 0.02
 
 
 class Keys:
@@ -38,29 +39,58 @@ class Keys:
 @contextmanager
 def open_keys() -> Iterator[Keys | None]:
     """None unless the input is a terminal."""
-    if sys.platform == "win32" or not (sys.stdin and sys.stdin.isatty()):
-        yield None
-        return
+    keys = Keys()
+    is_terminal = sys.stdin and sys.stdin.isatty()
+    with _listen(keys) if is_terminal else nullcontext():
+        yield keys if is_terminal else None
+
+
+if sys.platform == "win32":
+    import msvcrt
+
+    @contextmanager
+    def _listen(keys: Keys) -> Iterator[None]:
+        """The event loop cannot wait on a console, so it is asked in turns."""
+
+        async def read() -> None:
+            while True:
+                typed = ""
+                while msvcrt.kbhit():
+                    typed += msvcrt.getwch()
+                # An arrow or function key comes as a pair, and so do the halves of an emoji.
+                if typed := re.sub("\x00.|\xe0[G-S]", "", typed):
+                    keys.press(typed.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+                await asyncio.sleep(LOOK_SECONDS)
+
+        reading = asyncio.create_task(read())
+        try:
+            yield
+        finally:
+            reading.cancel()
+
+else:
     import termios
     import tty
 
-    keys, loop, terminal = Keys(), asyncio.get_running_loop(), sys.stdin.fileno()
-    decoder = codecs.getincrementaldecoder(sys.stdin.encoding)(errors="replace")
+    @contextmanager
+    def _listen(keys: Keys) -> Iterator[None]:
+        loop, terminal = asyncio.get_running_loop(), sys.stdin.fileno()
+        decoder = codecs.getincrementaldecoder(sys.stdin.encoding)(errors="replace")
 
-    def read() -> None:
-        data = b""
-        with suppress(OSError):
-            data = os.read(terminal, 4096)
-        if not data:
+        def read() -> None:
+            data = b""
+            with suppress(OSError):
+                data = os.read(terminal, 4096)
+            if not data:
+                loop.remove_reader(terminal)
+            keys.press(decoder.decode(data) if data else ERASE_LINE + END)
+
+        before = termios.tcgetattr(terminal)
+        tty.setcbreak(terminal, termios.TCSANOW)
+        loop.add_reader(terminal, read)
+        try:
+            yield
+        finally:
             loop.remove_reader(terminal)
-        keys.press(decoder.decode(data) if data else ERASE_LINE + END)
-
-    before = termios.tcgetattr(terminal)
-    tty.setcbreak(terminal, termios.TCSANOW)
-    loop.add_reader(terminal, read)
-    try:
-        yield keys
-    finally:
-        loop.remove_reader(terminal)
-        with suppress(termios.error):  # the terminal may have been closed
-            termios.tcsetattr(terminal, termios.TCSAFLUSH, before)
+            with suppress(termios.error):  # the terminal may have been closed
+                termios.tcsetattr(terminal, termios.TCSAFLUSH, before)

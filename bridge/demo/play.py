@@ -59,8 +59,6 @@ def run(console: Console, mine: bool, data_path: Path | None) -> bool:
 
 
 async def _story(console: Console, is_watched: bool) -> None:
-    if sys.platform == "win32":
-        raise BridgeError("The scripted Cursor needs a Unix socket. Run the demo in WSL, or try `demo --mine`.")
     async with contextlib.AsyncExitStack() as stack:
         keys = stack.enter_context(open_keys()) if is_watched else None
         stage = await stack.enter_async_context(open_stage(console, is_watched, keys))

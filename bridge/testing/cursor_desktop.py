@@ -1,9 +1,10 @@
-"""The scripted Cursor's Desktop Bridge: a discovery file, and HTTP on a Unix socket."""
+"""The scripted Cursor's Desktop Bridge: a discovery file, and HTTP on a Unix socket or a named pipe."""
 
 import asyncio
 import json
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -58,7 +59,11 @@ class DesktopBridge:
         runner = web.ServerRunner(web.Server(self._serve, access_log=None))
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
-        await web.UnixSite(runner, self.socket_path).start()
+        if sys.platform == "win32":
+            self.socket_path = Path(rf"\\.\pipe\{self.socket_path.parent.name}\bridge")
+            await web.NamedPipeSite(runner, str(self.socket_path)).start()
+        else:
+            await web.UnixSite(runner, self.socket_path).start()
         note = {
             "protocolVersion": 1,
             "pid": os.getpid(),
