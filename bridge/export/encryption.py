@@ -4,9 +4,8 @@ import tempfile
 from collections.abc import Iterable
 from typing import IO
 
-import pyrage
-
 from bridge.errors import BridgeError
+from bridge.export.age import load_pyrage
 from bridge.export.options import Options, recipient
 
 
@@ -14,9 +13,9 @@ def write(chunks: Iterable[bytes], file: IO[bytes], options: Options, *, armored
     """Write `chunks`, encrypted if `options` ask for it."""
     if options.passphrase:
         # pyrage cannot stream to a passphrase.
-        file.write(pyrage.passphrase.encrypt(b"".join(chunks), options.passphrase, armored=armored))
+        file.write(load_pyrage().passphrase.encrypt(b"".join(chunks), options.passphrase, armored=armored))
     elif options.recipients:
-        keys = [recipient(key) for key in options.recipients]
+        pyrage, keys = load_pyrage(), [recipient(key) for key in options.recipients]
         with tempfile.TemporaryFile() as plain:
             plain.writelines(chunks)
             plain.seek(0)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-import pyrage
-
 from bridge.errors import BridgeError
+from bridge.export.age import load_pyrage
 from bridge.export.document import Format, Part
 
 FORMATS: tuple[Format, ...] = ("json", "markdown", "html")
@@ -32,6 +31,8 @@ class Options:
             raise BridgeError("The passphrase is empty. Give one, or encrypt to a recipient.")
         if self.passphrase and self.recipients:
             raise BridgeError("age encrypts to a passphrase or to recipients, not both. Choose one.")
+        if self.passphrase:
+            load_pyrage()  # before any work is done
         for key in self.recipients:
             recipient(key)
 
@@ -41,7 +42,7 @@ class Options:
 
 
 def recipient(key: str) -> Any:
-    key = key.strip()
+    key, pyrage = key.strip(), load_pyrage()
     kind = pyrage.ssh if key.startswith("ssh-") else pyrage.x25519
     try:
         return kind.Recipient.from_str(key)
