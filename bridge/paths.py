@@ -24,6 +24,10 @@ def cache_dir() -> Path:
     return platformdirs.user_cache_path(APP, appauthor=False)
 
 
+def log_file() -> Path:
+    return state_dir() / "bridge.log"
+
+
 def private_dir(path: Path) -> Path:
     """Create one of our own folders, or tighten it."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -24,7 +24,8 @@ COMMANDS = {
         "setup": "Connect a Discord bot, and write the config file.",
         "doctor": "Check every part, and say how to fix what is broken.",
         "status": "Show what the running bridge is doing.",
-        "service": "Start the bridge at login, or stop doing so.",
+        "service": "Run the bridge in the background, from login on.",
+        "logs": "Show the bridge's log.",
         "install": "Add the hooks and the companion extension to Cursor.",
         "uninstall": "Remove the hooks and the companion extension from Cursor.",
         "hook": "Answer one of Cursor's hooks. Cursor runs this itself.",
@@ -113,7 +114,11 @@ def run() -> None:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, or under pythonw. With no stderr, `print` would fall back to stdout
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a chat can hold more than the terminal's encoding
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A file or a pipe gets UTF-8, unless another encoding was asked for. A chat can hold more than that one.
+            is_chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            errors = "replace" if stream is sys.stdout else stream.errors
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors=errors)
     # Not `app()`, which installs a traceback printer that can show local variables, and so a token.
     get_command(app).main(prog_name=PROGRAM)

@@ -1,14 +1,16 @@
 """cursor-bridge run"""
 
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bridge.daemon import main
-from bridge.daemon.logs import start_logging
-from bridge.errors import SetupError
+from bridge.daemon.logs import log_last_words, start_logging
+from bridge.daemon.reloading import ConfigWatch
+from bridge.errors import BridgeError, SetupError
 from bridge.settings import Settings, default_config_path, load_settings
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -20,9 +22,13 @@ def run(
     verbose: Annotated[bool, typer.Option("--verbose", help="Log the details of each failure.")] = False,
 ) -> None:
     """Run the bridge until it is stopped."""
-    settings = _load_or_set_up(config)
-    start_logging(settings.discord.token.get_secret_value(), verbose)
-    main.run(settings)
+    try:
+        settings = _load_or_set_up(config)
+        start_logging(settings.discord.token.get_secret_value(), verbose)
+        main.run(settings, config=ConfigWatch(config))
+    except Exception as error:
+        log_last_words(str(error) if isinstance(error, BridgeError) else traceback.format_exc())
+        raise
 
 
 def _load_or_set_up(config: Path | None) -> Settings:

@@ -26,6 +26,9 @@ from bridge.model import ChatHead, ChatView, CursorHealth, Scan
 log = logging.getLogger(__name__)
 
 LIVE_SECONDS = 600  # how long after a change a chat is checked after every commit
+# While another connection is open, a closing Cursor makes no checkpoint, and its backup lacks the newest rows. So once
+# no chat has changed for this long, as when Cursor is not running, its databases are open only while they are read.
+HOLD_SECONDS = 10
 CACHE_SECONDS = 120
 CACHE_BYTES = 24_000_000
 _ROWS_PER_PASS = 60  # shared among the live chats
@@ -67,7 +70,8 @@ class LiveReader:
         self._owed_views: set[str] = set()
         self._owed_deleted: set[str] = set()
         self._told_deleted: set[str] = set()
-        self._root_changed_at = clock()
+        self._root_changed_at = self._news_at = clock()
+        self._is_swept = False  # the last pass found nothing left to read
         self._is_awaited = threading.Event()
 
     def scan(self, follow: Mapping[str, str], hints: Collection[str] = (), is_timed: bool = True) -> Scan:
@@ -81,9 +85,16 @@ class LiveReader:
         now = self._clock()
         health: CursorHealth
         try:
+            if self._is_at_rest(follow):
+                return Scan(not_understood=self._doubts.complaint(now), rows_read=self._tally.rows)
+            self._is_swept = False
             database = self._open()
             if not self._connection.has_committed or self._has_chats(database):
-                return self._pass(database, follow, now, is_timed)
+                may_end_sweep = is_timed and not self._connection.has_committed and not self._is_awaited.is_set()
+                scan = self._pass(database, follow, now, is_timed)
+                self._is_swept = may_end_sweep and not scan.rows_read
+                self._let_go_if_idle(scan, now)
+                return scan
             health, detail = "emptied", f"{database.path} has suddenly lost all its chats."
             if not self._known:
                 health, detail = "missing", f"{database.path} has no table of chats. Open a chat in Cursor."
@@ -140,6 +151,22 @@ class LiveReader:
     def close(self) -> None:
         self._connection.close()
         self._workspaces.close()
+
+    def _is_at_rest(self, follow: Mapping[str, str]) -> bool:
+        """Whether a pass would find nothing, so that the global database can stay closed."""
+        has_work = self._owed_views or follow != self._follow or self._huge.has_doubts() or not self._is_swept
+        if has_work or not self._connection.is_untouched(self._profile.global_db):
+            return False
+        self._workspaces.poll()
+        self._workspaces.close()
+        return not self._catalog.touched
+
+    def _let_go_if_idle(self, scan: Scan, now: float) -> None:
+        if scan.views or scan.heads:
+            self._news_at = now
+        elif abs(now - self._news_at) > HOLD_SECONDS:
+            self._connection.let_go()
+            self._workspaces.close()
 
     def _open(self) -> LiveDatabase:
         if self._is_first and (profile := locate(self._data_path)) != self._profile:  # Cursor has been installed

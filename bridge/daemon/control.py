@@ -27,6 +27,7 @@ REQUEST_SECONDS = 10.0
 STATUS_SECONDS = 15.0
 
 HUNG = "The bridge is running, but does not answer; resume it if it was suspended (Ctrl+Z), or else restart it."
+OTHER_VERSION = "The running bridge is another version than this command; run `cursor-bridge service restart`."
 
 
 def ask_daemon(request: str, payload: dict[str, Any] | None = None, timeout: float = 5.0) -> dict[str, Any] | None:
@@ -46,7 +47,7 @@ def ask_status() -> Report | None:
     try:
         return msgspec.convert(answer, Report)
     except msgspec.ValidationError:
-        raise BridgeError("The running bridge is another version than this command; restart it.") from None
+        raise BridgeError(OTHER_VERSION) from None
 
 
 def _is_listening() -> bool:
@@ -55,6 +56,28 @@ def _is_listening() -> bool:
     except OSError:
         return False
     return True
+
+
+class Switchboard:
+    """Passes requests to the daemon's parts. While those are being rebuilt, a request waits for the new ones."""
+
+    def __init__(self) -> None:
+        self._handlers: Mapping[str, Handler] = {}
+        self._is_connected = asyncio.Event()
+
+    def connect(self, handlers: Mapping[str, Handler]) -> None:
+        self._handlers = handlers
+        self._is_connected.set()
+
+    def disconnect(self) -> None:
+        self._is_connected.clear()
+
+    def forward(self, name: str) -> Handler:
+        async def handle(payload: dict[str, Any]) -> dict[str, Any]:
+            await self._is_connected.wait()
+            return await self._handlers[name](payload)
+
+        return handle
 
 
 class ControlServer:

@@ -13,6 +13,7 @@ from bridge.discord.session import DiscordSide
 from bridge.editor.hook_server import HookServer
 from bridge.problems import describe_own_fault
 from bridge.status.stalls import Stalls
+from bridge.store.facts import LEARNT
 from bridge.sync.archive import worth_keeping_active
 from bridge.workers import Workers
 
@@ -37,8 +38,9 @@ class Heartbeat:
         self._context, self._sleep, self._chats, self._hooks = context, sleep, chats, hooks
         self._discord, self._overviews, self._stalls = discord, overviews, stalls
         self._awake, self._pruned_at = KeepAwake(), 0.0
+        self._stored_page = hooks.notebook.current
         # Apart from the beat, so that a program that hangs holds up no notice.
-        self._jobs = {"staying awake": self._keep_awake, "pruning": chats.prune_store}
+        self._jobs = {"staying awake": self._keep_awake, "pruning": chats.prune_store, "noting": self._store_learnt}
         timings = context.timings
         self._asides = Workers("A chore", lambda name: self._jobs[name](), timings.retry_first, timings.retry_most)
 
@@ -55,12 +57,18 @@ class Heartbeat:
     async def close(self) -> None:
         await self._asides.close()
         await self._awake.close()
+        try:
+            await self._store_learnt()
+        except Exception as error:  # a store that cannot be written must not hold up a stop
+            log.debug("What was last learnt of Cursor is not stored: %r", error)
 
     async def _beat(self, count: int) -> None:
         sync, now = self._context.settings.sync, self._context.clock.now()
         self._sleep.check()
         self._tell_of_problems()
         self._asides.wake("staying awake")
+        if self._hooks.notebook.current != self._stored_page:
+            self._asides.wake("noting")
         if now - self._pruned_at > PRUNE_SECONDS:
             self._pruned_at = now
             self._asides.wake("pruning")
@@ -77,6 +85,11 @@ class Heartbeat:
         first_by_topic = {problem.topic: problem for problem in reversed(problems) if problem.topic}
         for topic, problem in first_by_topic.items():
             self._discord.announcer.announce(topic, channel_id, problem.notice or problem.text)
+
+    async def _store_learnt(self) -> None:
+        page = self._hooks.notebook.current
+        await self._context.store.facts.set(LEARNT, self._hooks.notebook.dump())
+        self._stored_page = page
 
     async def _keep_awake(self) -> None:
         await self._awake.set(self._chats.has_live_turn() or bool(self._hooks.waiting_chats()))

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import signal
 from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -17,24 +18,29 @@ from bridge.core.directory import Directory
 from bridge.core.feeds import follow_sources
 from bridge.cursor.live import LiveReader
 from bridge.daemon.agents import CoreAgents
-from bridge.daemon.control import ControlServer
+from bridge.daemon.control import ControlServer, Switchboard
 from bridge.daemon.heartbeat import Heartbeat
 from bridge.daemon.lock import single_instance
 from bridge.daemon.registry import ROUTES, SOURCES, RouteMakers, SourceMakers
-from bridge.desk.presence import read_presence
+from bridge.daemon.reloading import ConfigWatch
+from bridge.daemon.upgrades import UpgradeWatch
+from bridge.desk.presence import ask_permissions, read_presence
 from bridge.discord.context import Context
 from bridge.discord.link import Link
 from bridge.discord.overview import Overviews
 from bridge.discord.session import DiscordSide
-from bridge.editor import hook
+from bridge.editor import hook, installation
 from bridge.editor.disk import EditorDisk
 from bridge.editor.hook_server import HookServer
+from bridge.editor.learnt import Notebook
 from bridge.editor.windows import Companion
+from bridge.errors import SetupError
 from bridge.parts import Parts
 from bridge.problems import Problems
 from bridge.settings import Settings
 from bridge.status.health import Health
 from bridge.status.stalls import Stalls
+from bridge.store.facts import LEARNT
 from bridge.store.store import open_store
 from bridge.sync.timings import Timings
 
@@ -43,11 +49,11 @@ log = logging.getLogger(__name__)
 STORE_FILE = "bridge.db"
 
 
-def run(settings: Settings, timings: Timings | None = None) -> None:
-    """Until SIGTERM or Ctrl+C."""
+def run(settings: Settings, timings: Timings | None = None, config: ConfigWatch | None = None) -> None:
+    """Until SIGTERM, Ctrl+C or a `stop` request."""
 
     async def until_signalled() -> None:
-        serving = asyncio.create_task(serve(settings, timings or Timings()))
+        serving = asyncio.create_task(serve(settings, timings or Timings(), config=config))
         for number in (signal.SIGTERM, signal.SIGINT):
             with contextlib.suppress(RuntimeError):  # Windows has only Ctrl+C, which asyncio handles itself
                 asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
@@ -58,17 +64,61 @@ def run(settings: Settings, timings: Timings | None = None) -> None:
     asyncio.run(until_signalled())
 
 
+@dataclass(slots=True)
+class _Daemon:
+    """What lasts through a change of the config."""
+
+    timings: Timings
+    clock: Clock
+    source_makers: SourceMakers
+    route_makers: RouteMakers
+    config: ConfigWatch | None
+    upgrades: UpgradeWatch = field(default_factory=UpgradeWatch)
+    switchboard: Switchboard = field(default_factory=Switchboard)
+    accepted: Settings | None = None  # the last settings with which Discord let us work
+
+
 async def serve(
     settings: Settings,
     timings: Timings,
     clock: Clock | None = None,
     source_makers: SourceMakers = SOURCES,
     route_makers: RouteMakers = ROUTES,
+    config: ConfigWatch | None = None,
 ) -> None:
-    """Until cancelled."""
-    state_dir, clock, problems = paths.state_dir(), clock or Clock(), Problems()
+    """Until cancelled. With `config`, the parts are built anew from each valid edit."""
+    daemon, serving = _Daemon(timings, clock or Clock(), source_makers, route_makers, config), asyncio.current_task()
+
+    async def stop(_: dict[str, Any]) -> dict[str, Any]:
+        """For Windows, which has no signal that asks a process to end."""
+        return {"stopping": serving is not None and serving.cancel()}
+
+    async def permissions(_: dict[str, Any]) -> dict[str, Any]:
+        return {"lacking": await ask_permissions()}
+
+    handlers = {name: daemon.switchboard.forward(name) for name in ("status", hook.REQUEST)}
+    with single_instance(paths.state_dir()):
+        async with ControlServer({**handlers, "stop": stop, "permissions": permissions}):
+            while True:
+                try:
+                    settings = await _serve_with(settings, daemon)
+                    log.info("The config has changed, and is now in use.")
+                except SetupError as error:  # such as a channel that Discord does not know
+                    if config is None or daemon.accepted in (None, settings):
+                        raise
+                    config.refuse(error)
+                    settings = daemon.accepted or settings
+
+
+async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
+    """Build the parts, and run them until there are other settings, which are returned."""
+    timings, clock, config = daemon.timings, daemon.clock, daemon.config
+    source_makers, route_makers = daemon.source_makers, daemon.route_makers
+    state_dir, problems = paths.state_dir(), Problems()
+    problems.watch(daemon.upgrades.find_problems)
+    if config:
+        problems.watch(config.find_problems)
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(single_instance(state_dir))
         store = await stack.enter_async_context(open_store(state_dir / STORE_FILE, clock.now))
         disk = EditorDisk(LiveReader(settings.cursor.data_path, clock.now))
         stack.push_async_callback(disk.close)
@@ -76,14 +126,18 @@ async def serve(
         context = CoreContext(settings, timings, clock, problems, store, Directory(settings, store))
         link = Link(settings, timings)
         problems.watch(link.find_problems)
-        sleep, hooks = SleepWatch(clock, settings.sync.poll_interval), HookServer(clock.now)
-        parts = Parts(settings, timings, clock, sleep, problems, context.directory, disk, hooks, Companion())
+        notebook = Notebook(store.facts.get(LEARNT))
+        notebook.see_version(installation.read_version())
+        sleep, hooks = SleepWatch(clock, settings.sync.poll_interval), HookServer(clock.now, notebook)
+        parts = Parts(
+            settings, timings, clock, sleep, problems, context.directory, disk, hooks, Companion(None, notebook)
+        )
         sources = {name: make(parts) for name, make in source_makers.items()}
         routes = {name: route_makers[name](parts) for name in settings.delivery.order_routes(route_makers)}
         core = Core(context, sources, routes, sleep, read_presence)
         hooks.on_reattach.append(core.replies.wake_all)
 
-        health = Health(context, core, next(iter(sources.values())), link)
+        health = Health(context, core, next(iter(sources.values())), link, parts, str(config.file) if config else "")
         agents = CoreAgents(context, core, health)
         discord_context = Context(settings, store, link, agents, timings, clock, state_dir / "attachments", problems)
         discord, overviews = DiscordSide(discord_context), Overviews(discord_context)
@@ -92,27 +146,43 @@ async def serve(
         heartbeat = Heartbeat(context, sleep, core.chats, hooks, discord, overviews, stalls)
 
         async def status(_: dict[str, Any]) -> dict[str, Any]:
+            daemon.upgrades.look(unless_within=2)
             return dict(msgspec.to_builtins(await health.report()))
 
-        await stack.enter_async_context(ControlServer({"status": status, hook.REQUEST: hooks.handle}))
         # Closed in reverse, and before the socket goes, so that waiting hooks are told to come back.
         closers = heartbeat.close, core.dispatch.close, hooks.close, core.replies.workers.close
         for close in (*closers, *(source.close for source in sources.values())):
             stack.push_async_callback(close)
+        daemon.switchboard.connect({"status": status, hook.REQUEST: hooks.handle})
+        stack.callback(daemon.switchboard.disconnect)
         log.info("Watching %s.", disk.user_dir())
-        await _run_jobs([follow_sources(context, sources, core.chats), heartbeat.run(), discord.run()], overviews)
+        jobs = [follow_sources(context, sources, core.chats), heartbeat.run(), discord.run()]
+        try:
+            return await _run_jobs(jobs, overviews, settings, config)
+        finally:
+            daemon.accepted = settings if link.has_been_up else daemon.accepted
 
 
-async def _run_jobs(jobs: Sequence[Coroutine[None, None, None]], overviews: Overviews) -> None:
-    tasks = [asyncio.create_task(job) for job in jobs]
+async def _run_jobs(
+    jobs: Sequence[Coroutine[None, None, None]], overviews: Overviews, settings: Settings, config: ConfigWatch | None
+) -> Settings:
+    edited = asyncio.ensure_future(config.await_change(settings) if config else asyncio.Future[Settings]())
+    tasks: list[asyncio.Future[Any]] = [*map(asyncio.create_task, jobs), edited]
+    is_staying = False
     try:
         # Not `gather`, whose cancellation would close the connection before the overview has signed off.
-        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
-        for task in ended:
-            task.result()
+        pending = set(tasks)
+        while not edited.done():
+            ended, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+            for task in ended:
+                task.result()
+        is_staying = set(settings.channel_ids) <= set(edited.result().channel_ids)
+        return edited.result()
     finally:
+        edited.cancel()
         try:
-            await overviews.sign_off()
+            if not is_staying:
+                await overviews.sign_off()
         finally:
             for task in tasks:
                 task.cancel()

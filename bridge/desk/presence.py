@@ -29,6 +29,15 @@ async def read_presence() -> Presence:
         return Presence()
 
 
+async def ask_permissions() -> str | None:
+    """Have the desktop ask for what pasting needs. Returns what the user has yet to allow."""
+    try:
+        async with open_hands() as hands:
+            return await hands.ask_permissions()
+    except DesktopError:
+        return None  # no permission would help, and the paste route says why
+
+
 async def presence_through(hands: Hands) -> Presence:
     await hands.presence()  # waits out the worker's start, which would blur the moment of the reading
     asked_at = time.time()

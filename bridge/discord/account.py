@@ -9,7 +9,7 @@ import aiohttp
 import discord
 from pydantic import SecretStr
 
-from bridge.discord.connection import INTENTS, use_endpoints
+from bridge.discord.connection import explain_failure, make_client, use_endpoints
 from bridge.discord.permissions import INVITE_PERMISSIONS, missing_permissions, missing_recommended
 from bridge.errors import BridgeError, SetupError
 
@@ -71,7 +71,7 @@ async def _logged_in(token: SecretStr, api_url: str) -> AsyncIterator[discord.Cl
     use_endpoints(api_url, "")
     discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
     try:
-        async with discord.Client(intents=INTENTS) as client, asyncio.timeout(PATIENCE_SECONDS):
+        async with make_client() as client, asyncio.timeout(PATIENCE_SECONDS):
             await client.login(token.get_secret_value())
             yield client
     except discord.LoginFailure:
@@ -81,6 +81,8 @@ async def _logged_in(token: SecretStr, api_url: str) -> AsyncIterator[discord.Cl
     except discord.HTTPException as error:
         raise BridgeError(f"Discord answered with error {error.status}; try again in a minute.") from None
     except (aiohttp.ClientError, OSError) as error:
+        if explanation := explain_failure(error):
+            raise BridgeError(f"Discord cannot be reached: {explanation}.") from None
         raise BridgeError(f"Discord cannot be reached ({type(error).__name__}); check the network.") from None
 
 

@@ -9,7 +9,7 @@ import aiohttp
 import discord
 
 from bridge.discord.buckets import LONGEST_WAIT_SECONDS, prompt_buckets
-from bridge.discord.connection import INTENTS, use_endpoints
+from bridge.discord.connection import explain_failure, make_client, use_endpoints
 from bridge.discord.permissions import Channel, missing_permissions
 from bridge.errors import SetupError
 from bridge.problems import Problem
@@ -17,8 +17,6 @@ from bridge.settings import Settings
 from bridge.sync.timings import Timings
 
 log = logging.getLogger(__name__)
-
-MOST_CONNECTIONS = 32  # without a limit each thread's catch-up opens its own, and macOS allows 256 open files
 
 BAD_TOKEN = (
     "Discord refused the bot token: reset it on the Bot page of the Developer Portal, then run `cursor-bridge setup`."
@@ -42,6 +40,7 @@ class Link:
         self._fatal: asyncio.Future[SetupError] = asyncio.get_running_loop().create_future()
         # Connected, and the threads' states compared with Discord's. A post before that could undo a user's Close.
         self.is_up = False
+        self.has_been_up = False  # so Discord has accepted these settings
         self.detail = "Connecting."
         self.on_client_closed: list[Callable[[], None]] = []
         self._deadline: asyncio.Timeout | None = None
@@ -85,9 +84,7 @@ class Link:
         """discord.py reconnects by itself, but only once a first connection has succeeded."""
         pause = self._timings.retry_first
         while True:
-            self.client = discord.Client(
-                intents=INTENTS,
-                connector=aiohttp.TCPConnector(limit=MOST_CONNECTIONS),
+            self.client = make_client(
                 allowed_mentions=discord.AllowedMentions.none(),
                 max_messages=None,
                 max_ratelimit_timeout=LONGEST_WAIT_SECONDS,  # safe only with `prompt_buckets`
@@ -111,7 +108,7 @@ class Link:
             except TimeoutError:
                 cause = "the connection has gone quiet"
             except (OSError, aiohttp.ClientError, discord.DiscordException) as error:
-                cause = str(error)[:200] or type(error).__name__
+                cause = explain_failure(error) or str(error)[:200] or type(error).__name__
             if time.monotonic() - began > self._timings.reconnect_most:
                 pause = self._timings.retry_first
             self.is_up, self.detail = False, f"Cannot reach Discord: {cause}."

@@ -196,7 +196,7 @@ class DiscordSide:
             self._chores.wake("commands")
         if not link.is_up:
             log.info("Connected to Discord as %s.", link.client.user)
-        link.is_up, link.detail = True, ""
+        link.is_up, link.has_been_up, link.detail = True, True, ""
         self._summary.wake()
         backlog = await store.outbox.backlog()
         busy = {*unread, *backlog, *self._intake.pending(), *(reply.chat_id for reply in store.inbox.alive())}

@@ -1,13 +1,14 @@
 """Packs the companion extension, and adds it to Cursor or takes it out."""
 
 import json
-import shutil
 import subprocess
 import zipfile
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
 
 from bridge import paths
+from bridge.editor.installation import COMMAND_VARIABLE, list_commands
 
 EXTENSION_ID = "cursor-bridge.companion"
 CURSOR_TIMEOUT = 120.0
@@ -72,7 +73,7 @@ def install_extension() -> str:
     """A sentence for the user on how it went."""
     paths.private_dir(paths.state_dir())
     vsix = build_vsix(_kept_vsix())
-    failure = _cursor("--install-extension", str(vsix), "--force")
+    failure = _cursor("--install-extension", vsix.name, "--force")
     return ADD_BY_HAND.format(cause=failure, vsix=vsix) if failure else INSTALLED
 
 
@@ -85,18 +86,39 @@ def uninstall_extension() -> str:
     return WAS_ABSENT if "is not installed" in failure else REMOVE_BY_HAND.format(cause=failure)
 
 
+def compare_installed() -> Literal["absent", "same", "other"]:
+    """How the companion in Cursor's own list of extensions compares with the one that `install` would add."""
+    folder = Path.home() / ".cursor" / "extensions"
+    try:
+        listed = json.loads((folder / "extensions.json").read_bytes())
+        (place, *_) = (each["relativeLocation"] for each in listed if each["identifier"]["id"] == EXTENSION_ID)
+        code = (folder / place / "extension.js").read_text("utf-8")
+        notes = json.loads((folder / place / "settings.json").read_bytes())["folder"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return "absent"
+    ours = (files("bridge.editor") / "companion" / "extension.js").read_text("utf-8")
+    return "same" if (code, notes) == (ours, str(companion_folder())) else "other"
+
+
 def _kept_vsix() -> Path:
     return paths.state_dir() / "cursor-bridge-companion.vsix"
 
 
 def _cursor(*arguments: str) -> str | None:
     """Run Cursor's command line. Returns what went wrong, if anything did."""
-    program = shutil.which("cursor")
-    if not program:
-        return "There is no `cursor` command on the path"
+    failure: str | None = f"There is no `cursor` command on the path, in the usual places or in {COMMAND_VARIABLE}"
+    for program in list_commands():
+        failure = _run(program, arguments)
+        if failure is None or "is not installed" in failure:
+            break
+    return failure
+
+
+def _run(program: str, arguments: tuple[str, ...]) -> str | None:
     try:
         done = subprocess.run(
             [program, *arguments],
+            cwd=paths.private_dir(paths.state_dir()),  # on Windows, cmd would act on a path's `&` or `%`
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

@@ -38,6 +38,10 @@ def main(arguments: list[str]) -> None:
         event = sys.stdin.buffer.read()
         while event.startswith(BOM):
             event = event.removeprefix(BOM)
+        if sys.platform == "win32" and (not event.isascii() or b"??" in event):  # an ASCII pipe leaves only "?"
+            from bridge.editor.garbling import restore
+
+            event = restore(event)
         if b'"beforeSubmitPrompt"' in event:
             answer = '{"continue": true}'
         if followup := _report(state_dir, event):
@@ -88,8 +92,10 @@ def _shrink(event: bytes) -> bytes:
 def _wait_for_reply(state_dir: str, stop: dict[str, object]) -> object:
     import signal
 
+    from bridge.editor.orphans import leave_with_cursor
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    _leave_with_cursor()
+    leave_with_cursor()
     seconds = _ask_wait(state_dir)
     if seconds is None:
         raise ConnectionError("it is stopped or not answering")
@@ -102,22 +108,6 @@ def _wait_for_reply(state_dir: str, stop: dict[str, object]) -> object:
         if not _await_restart(state_dir, min(until, time.time() + RESTART_SECONDS)):
             return None
         stop = {**stop, WAITING_SINCE: since, WAITING_UNTIL: until}
-
-
-def _leave_with_cursor() -> None:
-    """A hook can outlive the window that ran it, and would then take a reply that nobody reads."""
-    if sys.platform != "linux":  # elsewhere, `poll` can report a hang-up for a stream that is only half closed
-        return
-    import _thread
-    import select
-
-    def watch() -> None:
-        output = select.poll()
-        output.register(1, 0)  # an error and a hang-up are reported unasked
-        output.poll()
-        os._exit(0)
-
-    _thread.start_new_thread(watch, ())
 
 
 def _ask_wait(state_dir: str) -> float | None:

@@ -10,12 +10,14 @@ from typing import Any, Protocol
 from bridge.cursor.decoding import encodable
 from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.editor import hook
+from bridge.editor.learnt import Notebook
 from bridge.model import HookEvent
-from bridge.sync.wording import digest
+from bridge.sync.wording import digest, same_words
 
 LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait
 ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
 CLOCK_SECONDS = 1.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
+HONOUR_SECONDS = 60  # for a follow-up to show as a prompt
 MOST_COMMANDS = 200
 MOST_CHATS = 1000  # that are remembered, not counting those whose hook could still be waiting
 ACTIVITY = frozenset(
@@ -42,6 +44,7 @@ class ReplyProspects(Protocol):
 class _Waiter:
     since: float
     until: float
+    ending: str = "completed"  # of its turn
     answer: asyncio.Future[dict[str, Any]] = field(default_factory=asyncio.Future)
     was_answered: asyncio.Future[bool] = field(default_factory=asyncio.Future)
 
@@ -56,6 +59,16 @@ class _Heard:
     identity: str
 
 
+@dataclass(frozen=True, slots=True)
+class _Handed:
+    """A follow-up that is yet to show as a prompt."""
+
+    text: str
+    at: float
+    ending: str
+    waited: float
+
+
 @dataclass(slots=True)
 class _Chat:
     touched_at: float = 0
@@ -63,13 +76,14 @@ class _Chat:
     has_moved_on: bool = False  # any hook from before our start is out of date
     prompts_ahead: int = 0  # heard from a hook, and not yet from the disk
     is_inline_edit: bool = False
+    handed: _Handed | None = None
 
 
 class HookServer:
     """The daemon's end of every hook. It keeps none waiting until a route asks for that."""
 
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
-        self._clock = clock
+    def __init__(self, clock: Callable[[], float] = time.time, notebook: Notebook | None = None) -> None:
+        self._clock, self.notebook = clock, notebook or Notebook()
         self._known: ReplyProspects | None = None
         self.wait_seconds = 0.0
         self.on_event: list[Callable[[HookEvent], None]] = []
@@ -88,6 +102,7 @@ class HookServer:
             return {hook.COME_BACK: True}
         if payload.get(hook.ASKS_WAIT):
             return {hook.WAIT_SECONDS: max(self.wait_seconds, LINGER_SECONDS)}
+        self.notebook.see_version(payload.get("cursor_version"))
         if payload.get("hook_event_name") == "afterShellExecution":
             # No sign of life: a command in the background can end long after its turn.
             self._commands.append((_command_key(payload.get("conversation_id"), payload.get("command")), self._clock()))
@@ -103,6 +118,7 @@ class HookServer:
             self._move_on(event.chat_id)
         if event.kind == "prompt":
             self._touch(event.chat_id).prompts_ahead += 1
+            self._see_prompt(event.chat_id, event.text)
         # Only a completed turn takes a reply, so that Stop means stop.
         if event.status == "completed" and (seconds := self._choose_wait(event.chat_id)):
             waiter = _Waiter(event.at, event.at + seconds)
@@ -114,6 +130,14 @@ class HookServer:
         if self._known is None or not self._known.could_get_reply(chat_id):
             return 0
         return max(self.wait_seconds, LINGER_SECONDS if self._known.has_queued_reply(chat_id) else 0)
+
+    def _see_prompt(self, chat_id: str, text: str | None) -> None:
+        """Note whether Cursor has honoured the last follow-up. The disk tells of a prompt without its `text`."""
+        chat = self._touch(chat_id)
+        handed, chat.handed = chat.handed, None
+        is_soon = handed and self._clock() - handed.at < HONOUR_SECONDS
+        if handed and is_soon and (text is None or same_words(handed.text, text)):
+            self.notebook.note_honoured(handed.ending, handed.waited)
 
     def _announce(self, event: HookEvent) -> None:
         for listener in self.on_event:
@@ -178,6 +202,7 @@ class HookServer:
             return waiter.answer.result() if was_answered else {}
         finally:
             waiter.was_answered.set_result(was_answered)
+            self.notebook.note_hook_wait(min(self._clock(), waiter.until) - waiter.since)
             if self._waiters.get(chat_id) is waiter:
                 del self._waiters[chat_id]
 
@@ -213,6 +238,7 @@ class HookServer:
         if chat.prompts_ahead:
             chat.prompts_ahead -= 1
         else:
+            self._see_prompt(chat_id, None)
             self._move_on(chat_id)
 
     async def close(self) -> None:
@@ -228,7 +254,12 @@ class HookServer:
         """Give the chat's waiting hook a follow-up. Returns False if it had gone, and so certainly has nothing."""
         waiter = self._waiters.get(chat_id)
         self._dismiss(chat_id, {"followup_message": text})
-        return waiter is not None and await asyncio.shield(waiter.was_answered)
+        if waiter is None or not await asyncio.shield(waiter.was_answered):
+            return False
+        now = self._clock()
+        self._touch(chat_id).handed = _Handed(text, now, waiter.ending, now - waiter.since)
+        self.notebook.note_handed(waiter.ending)
+        return True
 
 
 def _command_key(chat_id: object, command: object) -> str:

@@ -76,6 +76,38 @@ def hooks_installed() -> bool:
     return all(any(_is_working(entry) for entry in events.get(event, [])) for event in EVENTS)
 
 
+def find_hooks_fault() -> str | None:
+    """How the installed hooks fall short of those that `install_hooks` would write."""
+    try:
+        events = _read(hooks_file())[1].get("hooks", {})
+    except BridgeError as error:
+        return f"The hooks cannot be checked. {error}"
+    ours = {event: list(filter(_is_ours, events.get(event, []))) for event in EVENTS}
+    entries = [entry for found in ours.values() for entry in found]
+    if not entries:
+        return "The hooks are not installed, so a reply cannot use them to get past a locked screen."
+    if not all(map(_is_working, entries)):
+        return "The hooks call a program that is gone, or another state folder."
+    if not all(any(_has_options(entry, EVENTS[event]) for entry in found) for event, found in ours.items()):
+        return "The hooks are older than this version of the bridge."
+    if {_find_program(entry["command"]).parent for entry in entries} != {_find_program(hook_command()).parent}:
+        return "The hooks run another copy of the bridge, which may be older."
+    return None
+
+
+def _has_options(entry: dict[str, Any], options: dict[str, Any]) -> bool:
+    """A longer timeout is the user's own choice."""
+    timeout = entry.get("timeout")
+    is_long_enough = isinstance(timeout, int | float) and timeout >= options["timeout"]
+    return is_long_enough and (options | {"timeout": timeout}).items() <= entry.items()
+
+
+def _find_program(command: str) -> Path:
+    found = _COMMAND.fullmatch(command)
+    program = Path(_unquote(found["program"]) if found else command)
+    return program.parent.resolve() / program.name if found and found["module"] else program.resolve()
+
+
 def _quote(word: str) -> str:
     if sys.platform == "win32":  # PowerShell, to which curly quotes are quotes too
         return "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"

@@ -15,6 +15,7 @@ import msgspec
 import psutil
 
 from bridge.editor.extension import companion_folder
+from bridge.editor.learnt import Notebook
 from bridge.model import Outcome
 from bridge.sync.wording import project_name
 from bridge.workspace import Workspace
@@ -29,6 +30,7 @@ COMMANDS: dict[Action, tuple[str, ...]] = {
     "accept": ("composer.acceptPendingFromNotification",),
     "reject": ("composer.rejectPendingFromNotification",),
 }
+LIST_TABS = "composer.getOrderedSelectedComposerIds"
 ASK_TIMEOUT = 3.0
 ACT_TIMEOUT = 10.0
 SHELF_LIFE = 3.0
@@ -78,7 +80,8 @@ class EditorWindow:
 class Companion:
     """The daemon's end of the extension. Each question goes to the windows that are there at that moment."""
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None, notebook: Notebook | None = None) -> None:
+        self._notebook = notebook or Notebook()
         self._folder = folder or companion_folder()
         self._hung_until: dict[_Note, float] = {}
 
@@ -97,7 +100,11 @@ class Companion:
 
     async def _describe(self, note: _Note) -> EditorWindow | None:
         answer = await self._ask(note, "state")
-        return EditorWindow(answer.workspace, answer.folders, answer.lacks, note) if answer else None
+        if answer is None:
+            return None
+        used = [*(command for commands in COMMANDS.values() for command in commands), LIST_TABS]
+        self._notebook.note(commands={command: command not in answer.lacks for command in used})
+        return EditorWindow(answer.workspace, answer.folders, answer.lacks, note)
 
     async def selected_chats(self) -> dict[str, str | None]:
         """The chats with an open tab, and their workspaces. A chat that leaves this list is not thereby archived."""

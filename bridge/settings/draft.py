@@ -1,5 +1,6 @@
 """A config that may be absent or unfinished, for `setup` to complete and `doctor` to look at."""
 
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,14 +8,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import tomlkit
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from bridge.errors import SetupError
 from bridge.paths import atomic_file
 from bridge.settings.loading import config_file, parse_config, read_config, validate
 from bridge.settings.schema import DiscordSettings, Settings
 
-HEADER = "# Written by `cursor-bridge setup`, which keeps your edits. docs/configuration.md lists the other keys.\n"
+HEADER = """# Written by `cursor-bridge setup`, which keeps your edits. A running bridge follows them at once.
+# `cursor-bridge doctor` checks them. These keys can be added under their headings, and have these defaults:
+"""
 _UNSET = 1  # no real id is this small
 
 
@@ -27,7 +30,7 @@ class Draft:
     @classmethod
     def read(cls, path: Path | None) -> Self:
         file = config_file(path)
-        text = read_config(file) or HEADER
+        text = read_config(file) or _make_header()
         values = parse_config(text, file)
         table = values.setdefault("discord", {})
         for key in ("channel_id", "allowed_user_ids"):
@@ -59,6 +62,16 @@ class Draft:
         except OSError as error:
             raise SetupError(f"{target} cannot be written ({error.strerror}); name another with --config.") from None
         return settings
+
+
+def _make_header() -> str:
+    """An install has no docs folder to point to, so the file itself lists the keys."""
+    lines = []
+    for section, field in Settings.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            defaults = field.default.model_dump(mode="json").items()
+            lines += [f"[{section}]", *(f"  {key} = {json.dumps('' if it is None else it)}" for key, it in defaults)]
+    return HEADER + "".join(f"#   {line}\n" for line in lines)
 
 
 def _is_usable(key: str, value: object) -> bool:

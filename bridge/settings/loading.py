@@ -1,6 +1,7 @@
 """Reads the config file, the environment and the stored token into `Settings`."""
 
 import codecs
+import hashlib
 import os
 import shlex
 import tomllib
@@ -41,6 +42,11 @@ def load_settings(path: Path | None = None) -> Settings:
     if not token:
         raise SetupError(f"There is no bot token; run `cursor-bridge setup`, or set {TOKEN_VARIABLE}.")
     return settings.model_copy(update={"discord": settings.discord.model_copy(update={"token": token})})
+
+
+def fingerprint(settings: Settings) -> str:
+    """Tells whether two processes have the same settings. The token is no part of it."""
+    return hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:16]
 
 
 def read_config(file: Path) -> str | None:

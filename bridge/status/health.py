@@ -5,8 +5,20 @@ from collections import Counter
 from bridge.core.assembly import Core
 from bridge.core.context import CoreContext
 from bridge.discord.link import Link
+from bridge.parts import Parts
 from bridge.ports import Send, Source
-from bridge.status.report import ChatReport, CursorReport, QueueReport, ReplyReport, Report, RouteReport, moment
+from bridge.settings.loading import fingerprint
+from bridge.status.addons import check_addons
+from bridge.status.report import (
+    ChatReport,
+    ConfigReport,
+    CursorReport,
+    QueueReport,
+    ReplyReport,
+    Report,
+    RouteReport,
+    moment,
+)
 from bridge.sync.inbox import Reply
 
 MOST_NAMED = 10
@@ -15,9 +27,12 @@ MOST_NAMED = 10
 class Health:
     """Says how the daemon is. `source` is the one whose reading the report describes."""
 
-    def __init__(self, context: CoreContext, core: Core, source: Source, link: Link) -> None:
+    def __init__(
+        self, context: CoreContext, core: Core, source: Source, link: Link, parts: Parts, config_path: str
+    ) -> None:
         self._context, self._chats, self._dispatch = context, core.chats, core.dispatch
-        self._source, self._link = source, link
+        self._source, self._link, self._parts = source, link, parts
+        self._config = ConfigReport(config_path, fingerprint(context.settings))
 
     async def report(self) -> Report:
         store, dispatch = self._context.store, self._dispatch
@@ -25,6 +40,7 @@ class Health:
         states = Counter(reply.state for reply in store.inbox.open())
         reaches = {route: await dispatch.reach(route, None, Send) for route in dispatch.list_routes(None, Send)}
         out_of_reach = await dispatch.list_out_of_reach()
+        addons = await check_addons(self._context.settings, self._parts.companion)
         return Report(
             running=True,
             connected=self._link.is_up,
@@ -36,10 +52,16 @@ class Health:
             queue=QueueReport(
                 states["queued"], states["sending"], states["unconfirmed"], sum((await store.outbox.backlog()).values())
             ),
-            routes=[RouteReport(route, reach.obstacle is None, reach.obstacle) for route, reach in reaches.items()],
+            routes=[
+                RouteReport(route, reach.obstacle is None, reach.obstacle, reach.is_optional)
+                for route, reach in reaches.items()
+            ],
             out_of_reach=[ChatReport(binding.chat_id, binding.title) for binding in out_of_reach[:MOST_NAMED]],
             last_reply=_reply_report(last) if last else None,
             problems=list(dict.fromkeys(problem.text for problem in self._context.problems.find_all())),
+            addons=addons,
+            config=self._config,
+            learnt=self._parts.hooks.notebook.current,
         )
 
 

@@ -11,6 +11,7 @@ from bridge.sync.wording import counted
 MOST_LISTED = 5
 
 WELL = "🟢 **The bridge is well**"
+IN_PART = "🟡 **Replies can get through, but something is missing**"
 NO_ROUTE = "🟡 **Chats are mirrored, but no route can carry a reply now**"
 
 
@@ -18,8 +19,10 @@ def status_text(report: Report, out_of_reach: Sequence[Binding], says_away: bool
     queue, problems = report.queue, report.problems
     if problems:
         lines = [f"🔴 **{counted(len(problems), 'problem')}**", *(f"- {clip(p, 400)}" for p in problems[:MOST_LISTED])]
+    elif any(route.usable for route in report.routes):
+        lines = [WELL if all(addon.ok for addon in report.addons) else IN_PART]
     else:
-        lines = [WELL if any(route.usable for route in report.routes) else NO_ROUTE]
+        lines = [NO_ROUTE]
     polled = f"read <t:{int(report.last_poll_at.timestamp())}:R>" if report.last_poll_at else "not read yet"
     lines.append(f"-# {counted(report.chats, 'chat')} · {counted(report.threads, 'thread')} · {polled}")
     if says_away:
@@ -34,7 +37,15 @@ def status_text(report: Report, out_of_reach: Sequence[Binding], says_away: bool
     lines += [f"{label}: {count}" for label, count in waiting.items() if count]
     lines.append("**Routes for replies**")
     for route in report.routes:
-        lines += [f"✅ `{route.name}`"] if route.usable else [f"❌ `{route.name}`", f"-# {route.reason}"]
+        if route.usable:
+            lines.append(f"✅ `{route.name}`")
+        elif route.optional:
+            lines.append(f"➖ `{route.name}` is optional, and off")
+        else:
+            lines += [f"❌ `{route.name}`", f"-# {route.reason}"]
+    lines.append("**In Cursor**")
+    for addon in report.addons:
+        lines += [f"✅ {addon.name}"] if addon.ok else [f"⚠️ {addon.name}", f"-# {addon.detail} {addon.fix}"]
     if out_of_reach:
         lines += ["**Out of reach once the screen locks**", *thread_lines(out_of_reach, MOST_LISTED)]
     return "\n".join(lines)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from bridge.editor.learnt import Learnt
 from bridge.model import CursorHealth
 from bridge.sync.wording import counted, duration
 
@@ -30,6 +31,19 @@ class RouteReport(_CamelKeys):
     name: str
     usable: bool
     reason: str | None
+    optional: bool = False  # not every account can have it, so going without is no fault
+
+
+class AddonReport(_CamelKeys):
+    name: str
+    ok: bool
+    detail: str
+    fix: str = ""
+
+
+class ConfigReport(_CamelKeys):
+    path: str
+    fingerprint: str  # of the settings in force
 
 
 class ChatReport(_CamelKeys):
@@ -59,6 +73,13 @@ class Report(_CamelKeys):
     out_of_reach: list[ChatReport]
     last_reply: ReplyReport | None
     problems: list[str]
+    # A daemon of an earlier version reports none of these.
+    addons: list[AddonReport] = msgspec.field(default_factory=list)
+    config: ConfigReport | None = None
+    learnt: Learnt | None = None
+
+
+OUTDATED = "The running bridge is older than this command; restart it with `cursor-bridge service restart`."
 
 
 def moment(seconds: float) -> datetime:
@@ -74,11 +95,14 @@ def describe(report: Report) -> list[str]:
         f"Cursor: {counted(report.chats, 'chat')}{pending}; last poll {polled}",
         f"Threads: {report.threads}, with {counted(queue.posts, 'post')} to send",
         f"Replies: {queue.queued} queued, {queue.sending} sending, {queue.unconfirmed} unconfirmed",
-        *(
-            f"Route {route.name}: {'usable' if route.usable else f'unavailable. {route.reason}'}"
-            for route in report.routes
-        ),
+        *map(_describe_route, report.routes),
+        *(f"{addon.name.capitalize()}: {addon.detail} {addon.fix}".strip() for addon in report.addons),
     ]
     if report.out_of_reach:
         lines.append(f"Out of reach once the screen locks: {', '.join(chat.name for chat in report.out_of_reach)}")
-    return lines + [f"Problem: {problem}" for problem in report.problems]
+    return lines + [f"Problem: {problem}" for problem in report.problems + [OUTDATED] * (report.config is None)]
+
+
+def _describe_route(route: RouteReport) -> str:
+    state = "usable" if route.usable else f"{'optional' if route.optional else 'unavailable'}. {route.reason}"
+    return f"Route {route.name}: {state}"

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from bridge.daemon import main
 from bridge.daemon.logs import start_logging
+from bridge.daemon.reloading import ConfigWatch
 from bridge.settings import load_settings
 from bridge.sync.timings import Timings
 
 if __name__ == "__main__":
     settings = load_settings(Path(sys.argv[1]))
     start_logging(settings.discord.token.get_secret_value(), is_verbose=True)
-    main.run(settings, Timings(**json.loads(sys.argv[2])))
+    main.run(settings, Timings(**json.loads(sys.argv[2])), ConfigWatch(Path(sys.argv[1])))

@@ -8,7 +8,7 @@ import pytest
 
 from bridge.desk import awake
 from bridge.desk.awake import KeepAwake
-from bridge.desk.platforms.worker import is_alive
+from bridge.cursor.process import is_alive
 from tests.desk.processes import running, until
 from tests.desk.tools import Tools
 

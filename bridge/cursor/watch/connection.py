@@ -1,5 +1,6 @@
 """The kept connection to the global database: whether anything was committed, and whether it is the same file."""
 
+import time
 from pathlib import Path
 
 from bridge.cursor.database import Database, Stamp, Tally, database_stamp, file_stamp
@@ -8,6 +9,12 @@ from bridge.cursor.watch.rows import HugeRows, LiveDatabase
 from bridge.errors import DatabaseLockedError, DatabaseUnreadableError
 
 BUSY_SECONDS = 0.1
+STAMP_SECONDS = 2  # two writes closer together than this can leave the same modification time
+
+
+def _is_settled(stamp: Stamp) -> bool:
+    """A stamp that was taken earlier than this calls for one more read."""
+    return time.time() - max(stamp[2::3], default=0) / 1e9 > STAMP_SECONDS
 
 
 class Connection:
@@ -18,6 +25,9 @@ class Connection:
         self._database: LiveDatabase | None = None
         self._stamp: Stamp = ()
         self._frozen_stamp: Stamp = ()
+        self._read_stamp: Stamp = ()  # of both files, before the last read
+        self._was_settled = False  # that stamp was old enough for any later write to change it
+        self._is_let_go = False
         self._inode: int | None = None
         self._version: int | None = None
         self._schema: int | None = None
@@ -28,7 +38,10 @@ class Connection:
         self.was_replaced = False
 
     def refresh(self, path: Path) -> LiveDatabase:
-        stamp = file_stamp(path)
+        stamp, both = file_stamp(path), database_stamp(path)
+        is_settled = _is_settled(both)
+        is_untouched = self._is_let_go and (both, is_settled) == (self._read_stamp, self._was_settled)
+        self._read_stamp, self._was_settled = both, is_settled
         if stamp and self._inode not in (None, stamp[0]):
             self.was_replaced = True
             self.close()
@@ -40,9 +53,14 @@ class Connection:
         if self._database and self._database.is_frozen and database_stamp(path) != self._frozen_stamp:
             self._disconnect()
         if self._database is None:
-            self._frozen_stamp = database_stamp(path)
+            self._frozen_stamp = both
+            self.has_committed |= not is_untouched
             self._database = LiveDatabase(path, BUSY_SECONDS, self._huge, self._tally)
-            self._stamp, self._version = stamp, None
+            if self._is_let_go and stamp != self._stamp:
+                self.was_rewritten = True
+                self.was_replaced |= self._has_gone_back(self._database)
+            self._stamp, self._is_let_go = stamp, False
+            self._version = self._database.data_version() if is_untouched else None
             self._inode = stamp[0] if stamp else self._inode
         version = self._database.data_version()
         if version != self._version:
@@ -66,6 +84,24 @@ class Connection:
         except DatabaseUnreadableError:
             return True
 
+    def _has_gone_back(self, database: Database) -> bool:
+        """With no old connection to ask, an older copy is known by its lack of the newest rows. VACUUM renumbers."""
+        if not self.mark or database.schema_version() != self._schema:
+            return False
+        return new_rows.mark(database)[:1] < self.mark[:1]
+
+    def let_go(self) -> None:
+        """Disconnect, and go by the files' stamps until the next `refresh`."""
+        self._disconnect()
+        self._is_let_go = True
+
+    def is_untouched(self, path: Path) -> bool:
+        """Whether it has been let go, and nothing was written since it was last read."""
+        if not self._is_let_go or self.has_committed:
+            return False
+        both = database_stamp(path)
+        return (both, _is_settled(both)) == (self._read_stamp, self._was_settled)
+
     def settle(self) -> None:
         self.has_committed = self.needs_full_read = self.was_rewritten = self.was_replaced = False
 
@@ -77,4 +113,5 @@ class Connection:
     def close(self) -> None:
         """Whatever happens while we are not looking is found by reading everything again."""
         self._disconnect()
+        self._is_let_go = False
         self.has_committed = self.needs_full_read = self.was_rewritten = True

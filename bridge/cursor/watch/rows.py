@@ -72,6 +72,9 @@ class HugeRows:
         _keep_newest(self._hashed, _MOST_REMEMBERED)
         return known.checksum
 
+    def has_doubts(self) -> bool:
+        return any(known.is_doubted for known in self._hashed.values())
+
     def take_due(self) -> str | None:
         """The key of a row that has been trusted for long enough. Its next read hashes it."""
         now = self._clock()

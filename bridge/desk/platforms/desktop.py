@@ -17,6 +17,10 @@ class DesktopError(BridgeError):
     """The desktop could not do as asked. A key may or may not have been pressed."""
 
 
+class NoAnswer(DesktopError):
+    """A tool ran out of time."""
+
+
 class Interrupted(DesktopError):
     """A guard held back a key, which therefore was not pressed."""
 
@@ -31,6 +35,10 @@ class DesktopWindow:
 class Desktop(ABC):
     def obstacle(self) -> str | None:
         """What this desktop lacks for pasting, and the fix."""
+        return None
+
+    def ask_permissions(self) -> str | None:
+        """Have the system ask the user for what pasting needs. Returns what they have yet to allow, and for whom."""
         return None
 
     @abstractmethod
@@ -79,10 +87,14 @@ def run(*command: str) -> str:
     """A desktop tool's output."""
     try:
         done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", timeout=TOOL_TIMEOUT)
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired as error:
+        raise NoAnswer(f"`{command[0]}` did not answer.") from error
+    except OSError as error:
         raise DesktopError(f"`{command[0]}` did not run: {error}") from error
     if done.returncode:
-        raise DesktopError(f"`{command[0]}` failed: {(done.stderr or done.stdout).strip()[:200]}")
+        said = (done.stderr or done.stdout).strip()
+        said = said if len(said) <= 200 else f"{said[:120]}…{said[-80:]}"  # an error's number comes last
+        raise DesktopError(f"`{command[0]}` failed: {said}")
     return done.stdout
 
 

@@ -39,6 +39,10 @@ class Hands:
         """Raises where this desktop cannot be pasted into."""
         return [DesktopWindow(**window) for window in await self._ask("cursor_windows")]
 
+    async def ask_permissions(self) -> str | None:
+        lacking = await self._ask("ask_permissions")
+        return str(lacking) if lacking else None
+
     async def stays_idle(self, seconds: float) -> bool:
         return bool(await self._ask("stays_idle", seconds, timeout=seconds + ANSWER_TIMEOUT))
 

@@ -1,43 +1,68 @@
 """macOS: presence through Quartz, windows through System Events."""
 
 import os
+import re
+from collections import Counter
+from contextlib import suppress
 
+import psutil
 import Quartz
 
-from bridge.desk.platforms.desktop import Desktop, DesktopError, DesktopWindow, Key, run
+from bridge.cursor.process import UNREADABLE
+from bridge.desk.platforms.desktop import Desktop, DesktopError, DesktopWindow, Key, NoAnswer, run
 
 BUNDLE_ID = "com.todesktop.230313mzl4w4u92"
-PERMISSION_ERRORS = ("1002", "-25211", "-1719", "-1743")
-NEEDS_PERMISSION = (
-    "macOS does not let the bridge control Cursor. In System Settings > Privacy & Security, allow the Python that "
-    "runs it under Accessibility, and under Automation for System Events."
+SETTINGS = "System Settings > Privacy & Security"
+NEEDS_ACCESSIBILITY = f"macOS does not let the bridge press keys. In {SETTINGS} > Accessibility, allow {{who}}"
+NEEDS_AUTOMATION = (
+    f"macOS does not let the bridge find windows. In {SETTINGS} > Automation, allow System Events for {{who}}"
 )
+NOT_AUTOMATED, NO_ACCESS, NO_SUCH_THING = (-1743,), (1002, -25211), (-1719, -1728)
+NOT_A_WINDOW = ("Bring All to Front", "Arrange in Front")  # these end the Window menu of an app with no window
 
-# pyautogui presses US positions, where Cmd+A is Cmd+Q on a French keyboard. System Events follows the layout.
-SCRIPTED_KEYS: dict[Key, str] = {
+# pyautogui would leave Fn down after an arrow, and press US positions, where Cmd+A is Cmd+Q on a French keyboard.
+KEYS: dict[Key, str] = {
     "focus_chat": 'keystroke "y" using command down',
     "select_all": 'keystroke "a" using command down',
     "copy": 'keystroke "c" using command down',
     "paste": 'keystroke "v" using command down',
+    "left": "key code 123",
+    "right": "key code 124",
     "plus": "key code 69",
+    "backspace": "key code 51",
+    "enter": "key code 36",
     "mod+enter": "key code 36 using command down",
 }
-LIST_WINDOWS = """
+# Accessibility leaves out the windows on other Spaces, full-screen ones included, but the Window menu ends with them
+# all. That menu is the one before Help in every language, and a separator has no name.
+WINDOW_MENU = "menu 1 of menu bar item -2 of menu bar 1 of owner"
+LIST_WINDOWS = f"""
 set found to ""
 repeat with owner in (every process whose bundle identifier is (item 1 of argv))
     repeat with title in (get name of every window of owner)
-        set found to found & (unix id of owner) & tab & title & linefeed
+        set found to found & (unix id of owner) & tab & "window" & tab & title & linefeed
     end repeat
+    try
+        repeat with title in (get name of every menu item of {WINDOW_MENU})
+            set found to found & (unix id of owner) & tab & "menu" & tab & title & linefeed
+        end repeat
+    end try
 end repeat
 return found"""
 FRONT_WINDOW = """
 set owner to first process whose frontmost is true
 if (count of windows of owner) is 0 then return ""
 return "" & (unix id of owner) & tab & (bundle identifier of owner) & tab & (name of front window of owner)"""
-RAISE_WINDOW = """
+RAISE_APP = """
 set owner to first process whose unix id is ((item 1 of argv) as integer)
-set frontmost of owner to true
-perform action "AXRaise" of (first window of owner whose name is (item 2 of argv))"""
+set frontmost of owner to true"""
+RAISE_WINDOW = f'{RAISE_APP}\nperform action "AXRaise" of (first window of owner whose name is (item 2 of argv))'
+CHOOSE_WINDOW = f"{RAISE_APP}\nclick (last menu item of {WINDOW_MENU} whose name is (item 2 of argv))"
+HAS_ACCESS = "return UI elements enabled"
+
+
+class _NoSuchWindow(DesktopError):
+    """It has closed, or is on another Space."""
 
 
 class MacOS(Desktop):
@@ -56,12 +81,34 @@ class MacOS(Desktop):
         state, events = Quartz.kCGEventSourceStateHIDSystemState, Quartz.kCGAnyInputEventType
         return float(Quartz.CGEventSourceSecondsSinceLastEventType(state, events))
 
+    def ask_permissions(self) -> str | None:
+        Quartz.CGRequestPostEventAccess()  # shows the dialog, and puts the program in the Accessibility list
+        try:
+            has_access = _tell(HAS_ACCESS) == "true"  # the first event for System Events shows the other dialog
+        except NoAnswer:  # which is still open
+            return NEEDS_AUTOMATION.format(who=name_grantee())
+        except DesktopError as error:
+            return str(error)
+        return None if has_access else NEEDS_ACCESSIBILITY.format(who=name_grantee())
+
     def cursor_windows(self) -> list[DesktopWindow]:
-        rows = (line.partition("\t") for line in _tell(LIST_WINDOWS, BUNDLE_ID).split("\n") if line)
-        return [DesktopWindow(pid, title, True) for pid, _, title in rows]
+        here: Counter[DesktopWindow] = Counter()
+        menus: dict[str, list[DesktopWindow]] = {}
+        for pid, kind, title in re.findall(r"^(\d+)\t(\w+)\t(.*)", _tell(LIST_WINDOWS, BUNDLE_ID), re.MULTILINE):
+            if kind == "window":
+                here[DesktopWindow(pid, title, True)] += 1
+            elif title in ("", "missing value"):
+                menus[pid] = []
+            elif pid in menus and title not in NOT_A_WINDOW:
+                menus[pid].append(DesktopWindow(pid, title, True))
+        return list((here | Counter(window for menu in menus.values() for window in menu)).elements())
 
     def active_window(self) -> DesktopWindow | None:
-        if not (front := _tell(FRONT_WINDOW)):
+        try:
+            front = _tell(FRONT_WINDOW)
+        except _NoSuchWindow:  # while the Spaces slide
+            return None
+        if not front:
             return None
         pid, bundle, title = front.split("\t", 2)
         front_to_back = Quartz.CGWindowListCopyWindowInfo(Quartz.kCGWindowListOptionOnScreenOnly, 0)
@@ -71,20 +118,25 @@ class MacOS(Desktop):
         return None
 
     def activate(self, window: DesktopWindow) -> None:
-        _tell(RAISE_WINDOW, window.id.partition(":")[0], window.title)
-
-    def prepare_keys(self) -> None:
-        import pyautogui
-
-        pyautogui.FAILSAFE = False
+        named = window.id.partition(":")[0], window.title
+        try:
+            _tell(RAISE_WINDOW, *named)
+        except _NoSuchWindow:
+            _tell(CHOOSE_WINDOW, *named)
 
     def press(self, key: Key) -> None:
-        import pyautogui
+        _tell(KEYS[key])
 
-        if key in SCRIPTED_KEYS:
-            _tell(SCRIPTED_KEYS[key])
-        else:
-            pyautogui.press(key)
+
+def name_grantee() -> str:
+    """Whose permissions count: the app that the bridge was started from, or under launchd the real Python binary."""
+    own = psutil.Process()
+    python = re.sub(r"(?<=\.app)/.*", "", own.exe())
+    for parent in reversed(own.parents()):
+        with suppress(*UNREADABLE):
+            if (app := re.match(r".*?\.app(?=/)", parent.exe())) and app[0] != python:
+                return app[0]
+    return os.environ.get("TERM_PROGRAM") or python  # iTerm's shells belong to a server outside its app
 
 
 def _tell(statements: str, *arguments: str) -> str:
@@ -93,6 +145,14 @@ def _tell(statements: str, *arguments: str) -> str:
     try:
         return run("osascript", "-e", script, *arguments).removesuffix("\n")
     except DesktopError as error:
-        if any(f"({code})" in str(error) for code in PERMISSION_ERRORS):
-            raise DesktopError(NEEDS_PERMISSION) from error
+        ending = re.search(r"\((-?\d+)\)$", str(error))
+        code = int(ending[1]) if ending else 0
+        if code in NOT_AUTOMATED:
+            raise DesktopError(NEEDS_AUTOMATION.format(who=name_grantee())) from error
+        # -1719 is both "Invalid index" and a refusal, and the words are in the user's language.
+        is_unclear = code in NO_SUCH_THING and statements != HAS_ACCESS
+        if is_unclear and _tell(HAS_ACCESS) == "true":
+            raise _NoSuchWindow("Cursor's window has closed, or cannot be raised. Click on it at the desk.") from error
+        if is_unclear or code in NO_ACCESS:
+            raise DesktopError(NEEDS_ACCESSIBILITY.format(who=name_grantee())) from error
         raise

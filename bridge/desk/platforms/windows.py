@@ -6,6 +6,7 @@ from typing import Any
 
 import psutil
 
+from bridge.cursor.process import UNREADABLE
 from bridge.desk.platforms.desktop import Desktop, DesktopWindow, Key
 
 CONTROL, SHIFT, ENTER, INSERT, LEFT, RIGHT = 0x11, 0x10, 0x0D, 0x2D, 0x25, 0x27
@@ -94,5 +95,5 @@ class Windows(Desktop):
         self._user.GetWindowThreadProcessId(handle, ctypes.pointer(pid))
         try:
             return psutil.Process(pid.value).name().lower()
-        except psutil.Error:
+        except UNREADABLE:
             return ""

@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from bridge.cursor.process import is_alive
 from bridge.desk.platforms.desktop import Desktop, DesktopError, DesktopWindow, Interrupted, Key
 
 LOCKED = "The screen is locked, so nothing can be pasted. Unlock it."
@@ -61,6 +62,9 @@ class Requests:
             raise DesktopError(obstacle)
         return [asdict(window) for window in self._desktop.cursor_windows()]
 
+    def ask_permissions(self) -> str | None:
+        return self._desktop.ask_permissions()
+
     def stays_idle(self, seconds: float) -> bool:
         return self._desktop.stays_idle(seconds)
 
@@ -94,13 +98,6 @@ class Requests:
             raise Interrupted(TOO_LATE)
         self._desktop.press(key)
         self._quiet_since = time.monotonic()
-
-
-def is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
 
 
 def _end_with(daemon: psutil.Process) -> None:

@@ -14,6 +14,7 @@ AWAY_ON = "🚶 **Away.** You are pinged whenever a turn finishes, fails, stalls
 AWAY_OFF = "🪑 **Back.** At the desk you are pinged only for turns begun in Discord, and for waits that go unanswered."
 ALL_IN_REACH = "No open thread will be out of reach once the screen locks."
 OUT_OF_REACH = "Once the screen locks, a reply cannot reach:"
+LID = "-# Leave a laptop's lid open: closing it stops the agents and the bridge."
 FIX = (
     "-# A chat stays in reach while its `stop` hook waits, which is for a while after each turn. Run "
     "`cursor-bridge install` if you have not, and start a turn in these before you go."
@@ -31,4 +32,4 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
             return
         lost = await context.agents.out_of_reach()
         reach = [OUT_OF_REACH, *thread_lines(lost, 15), FIX] if lost else [ALL_IN_REACH]
-        await answer(interaction, "\n".join([AWAY_ON, *reach]))
+        await answer(interaction, "\n".join([AWAY_ON, *reach, LID]))

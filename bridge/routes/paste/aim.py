@@ -10,7 +10,7 @@ from typing import Protocol
 
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow
 from bridge.desk.platforms.hands import Hands
-from bridge.editor.windows import NO_COMPANION, Companion, EditorWindow, folder_name
+from bridge.editor.windows import LIST_TABS, NO_COMPANION, Companion, EditorWindow, folder_name
 from bridge.model import ChatHead, ChatView, Outcome
 
 NO_WORKSPACE = "It is not known which project this chat belongs to, so there is no window to paste into."
@@ -101,7 +101,7 @@ class Aim:
 
     async def is_on_chat(self) -> bool:
         if self.editor:
-            if "composer.getOrderedSelectedComposerIds" in self.editor.lacks:
+            if LIST_TABS in self.editor.lacks:
                 return True
             if self.chat_id in (await self.companion.selected_in(self.editor) or ()):
                 return True

@@ -15,6 +15,7 @@ from bridge.sync.wording import same_words
 
 CUT_OFF = "Cursor was closed or restarted."
 MOST_EARLIER_PROMPTS = 49
+HOOK_LAG_SECONDS = 2  # by which a prompt's hook can trail its row, while PowerShell starts
 _HOOK_ENDINGS: dict[str | None, Phase] = {"completed": "finished", "aborted": "stopped", "error": "failed"}
 
 
@@ -164,6 +165,8 @@ def _is_outdated(hook: HookEvent, run_began_at: float, pulse: Pulse) -> bool:
 def _is_ahead(seen: Evidence) -> bool:
     if not (seen.hook and seen.hook.kind == "prompt" and _follow_recent_hook(seen)):
         return False
+    if seen.prompt and not seen.prompt.text.isascii() and seen.pulse.prompt_at >= seen.hook.at - HOOK_LAG_SECONDS:
+        return False  # PowerShell can garble such a prompt beyond repair, so its time has to identify it
     return not (seen.prompt and same_words(seen.prompt.text, seen.hook.text))
 
 

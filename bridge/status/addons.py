@@ -1,0 +1,46 @@
+"""Checks what `install` adds to Cursor. `status`, `/status`, `doctor` and `setup` all show these rows."""
+
+from collections.abc import Awaitable, Callable
+
+from bridge.editor.extension import compare_installed
+from bridge.editor.hooks import find_hooks_fault
+from bridge.editor.windows import Companion
+from bridge.settings import Settings
+from bridge.status.report import AddonReport
+from bridge.sync.wording import counted
+
+INSTALL = "Run `cursor-bridge install`."
+RELOAD = "Open a project in an editor window, or reload that window. The Agents window loads no extensions."
+NEEDS_DESK = "so /new, Stop and Approve need the desk"
+
+
+async def _check_hooks(settings: Settings | None, _: Companion) -> AddonReport | None:
+    if settings and "hook" not in settings.delivery.routes:
+        return None
+    if fault := find_hooks_fault():
+        return AddonReport("hooks", False, fault, INSTALL)
+    return AddonReport("hooks", True, "Installed, and up to date.")
+
+
+async def _check_companion(_: Settings | None, companion: Companion) -> AddonReport:
+    windows, installed = await companion.windows(), compare_installed()
+    if installed == "other":
+        return AddonReport("companion", False, "The companion is from another version of the bridge.", INSTALL)
+    if not windows and installed == "absent":
+        return AddonReport("companion", False, f"The companion is not installed, {NEEDS_DESK}.", INSTALL)
+    if not windows:
+        return AddonReport("companion", False, f"The companion runs in no window, {NEEDS_DESK}.", RELOAD)
+    if lacks := set.intersection(*(set(window.lacks) for window in windows)):
+        detail = f"This Cursor lacks commands that the companion uses: {', '.join(sorted(lacks))}."
+        return AddonReport("companion", False, detail, "Update Cursor and cursor-bridge.")
+    return AddonReport("companion", True, f"Running in {counted(len(windows), 'window')}.")
+
+
+ADDONS: tuple[Callable[[Settings | None, Companion], Awaitable[AddonReport | None]], ...] = (
+    _check_hooks,
+    _check_companion,
+)
+
+
+async def check_addons(settings: Settings | None, companion: Companion) -> list[AddonReport]:
+    return [report for check in ADDONS if (report := await check(settings, companion))]
