@@ -43,6 +43,7 @@ def home(monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each subprocess compiles every import again
     monkeypatch.setenv("HOME", str(path))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+    monkeypatch.setenv("CURSOR_BRIDGE_EDITOR", str(path / "cursor"))  # or a real Cursor would be found
     yield path
     shutil.rmtree(path, ignore_errors=True)
 

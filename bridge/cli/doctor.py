@@ -9,9 +9,11 @@ import typer
 
 from bridge.admin.checkup.checks import check_all
 from bridge.admin.checkup.daemon import round_trip
+from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.learnt import report_learnt
 from bridge.admin.checkup.report import as_json, bug_report, has_passed
 
-COLOURS = {"ok": None, "warn": "yellow", "fail": "red"}
+COLOURS = {"ok": None, "note": None, "warn": "yellow", "fail": "red"}
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -32,6 +34,7 @@ def doctor(
             typer.secho(_legible(check.lines(), sys.stderr if live else sys.stdout), fg=COLOURS[check.status], err=live)
     if live:
         checks.append(round_trip(lambda text: typer.echo(text, err=True)))
+        checks += report_learnt(Exam(config))
     if wants_json:
         typer.echo(json.dumps(as_json(checks), indent=2))
     elif live:
@@ -41,5 +44,5 @@ def doctor(
 
 
 def _legible(text: str, stream: TextIO) -> str:
-    """A legacy encoding, as in a pipe on Windows, would show a pass and a failure as the same "?"."""
+    """A legacy encoding would show a pass and a failure as the same "?"."""
     return text if "utf" in stream.encoding.lower() else text.replace("✓", "+").replace("✗", "x")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bridge.admin.service import install_service, uninstall_service
+from bridge.admin.service import describe_service, install_service, restart_service, uninstall_service
 
 app = typer.Typer(
     help="Run the bridge in the background, from login on.",
@@ -19,7 +19,7 @@ app = typer.Typer(
 def install(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this config file.")] = None,
 ) -> None:
-    """Start the bridge now and at each login. Run it again to restart the bridge."""
+    """Start the bridge now and at each login. Run it again after moving the program."""
     typer.echo("\n".join(install_service(config)))
 
 
@@ -27,3 +27,15 @@ def install(
 def uninstall() -> None:
     """Stop the bridge and remove its service. The config and the threads stay."""
     typer.echo("\n".join(uninstall_service()))
+
+
+@app.command()
+def status() -> None:
+    """Say whether the service is installed and running. Exits 1 if it is not."""
+    typer.echo(describe_service())
+
+
+@app.command()
+def restart() -> None:
+    """Stop the bridge and start it again, as after an update."""
+    typer.echo(restart_service())

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from bridge.admin.onboarding.steps import Choices, set_up
+from bridge.admin.onboarding.dialogue import Choices
+from bridge.admin.onboarding.steps import set_up
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -36,7 +37,7 @@ class Terminal:
 
 def run_setup(config: Path | None) -> None:
     """For a first `run`, which goes on to be the bridge, so no service is offered."""
-    set_up(Choices(config, service=False), Terminal(is_interactive=True))
+    set_up(Choices(config, service=False, runs_next=True), Terminal(is_interactive=True))
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import signal
 from collections.abc import Coroutine, Sequence
@@ -108,6 +109,8 @@ async def serve(
                         raise
                     config.refuse(error)
                     settings = daemon.accepted or settings
+                gc.unfreeze()  # or each earlier set of parts, which the poller froze, would be kept for good
+                gc.collect()
 
 
 async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:

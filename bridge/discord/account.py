@@ -60,6 +60,10 @@ class Account:
     def invite_url(self) -> str:
         return discord.utils.oauth_url(self.application_id, permissions=INVITE_PERMISSIONS)
 
+    @property
+    def grant_advice(self) -> str:
+        return f"allow that under Edit Channel > Permissions, or invite the bot again: {self.invite_url}"
+
 
 def look_up(token: SecretStr, api_url: str = "", user_ids: Sequence[int] = ()) -> Account:
     """`user_ids` are the people who must be able to see a channel; with none, the application's owner."""

@@ -1,43 +1,33 @@
 """`doctor`: each thing that the bridge depends on, how it stands, and the fix."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from bridge.admin.checkup import daemon
 from bridge.admin.checkup.cursor import check_cursor
-from bridge.admin.checkup.daemon import check_daemon
+from bridge.admin.checkup.exam import Exam
 from bridge.admin.checkup.report import Check
-from bridge.admin.onboarding.steps import grant_advice
 from bridge.discord.account import Account, BadTokenError, Channel, look_up
 from bridge.errors import BridgeError
-from bridge.settings import Settings, load_settings
-from bridge.settings.draft import Draft
-from bridge.settings.loading import config_file
 
 
 def check_all(config: Path | None) -> Iterator[Check]:
     """A failure skips only the checks that depend on it."""
-    settings = None
-    try:
-        settings = load_settings(config)
-        file = config_file(config)
-        yield Check("config", "ok", f"Read from {file if file.exists() else 'the environment'}.")
-    except BridgeError as error:
-        yield Check.failure("config", error)
-    yield from check_cursor(settings or _unfinished(config))
-    if settings:
-        yield from _check_discord(settings)
-    yield from check_daemon(settings)
+    exam = Exam(config)
+    for check in CHECKS:
+        yield from check(exam)
 
 
-def _unfinished(config: Path | None) -> Settings | None:
-    """It may still say where Cursor is."""
-    try:
-        return Draft.read(config).settings
-    except BridgeError:
-        return None
+def _check_config(exam: Exam) -> Iterator[Check]:
+    if isinstance(exam.loaded, BridgeError):
+        yield Check.failure("config", exam.loaded)
+    else:
+        yield Check("config", "ok", f"Read from {exam.file if exam.file.exists() else 'the environment'}.")
 
 
-def _check_discord(settings: Settings) -> Iterator[Check]:
+def _check_discord(exam: Exam) -> Iterator[Check]:
+    if not (settings := exam.settings):
+        return
     try:
         account = look_up(settings.discord.token, settings.discord.api_url, settings.discord.allowed_user_ids)
     except BridgeError as error:
@@ -71,7 +61,7 @@ def _check_discord(settings: Settings) -> Iterator[Check]:
 def _check_channel(channel: Channel, account: Account) -> Iterator[Check]:
     if channel.missing:
         lack = f"The bot lacks {', '.join(channel.missing)} in {channel.label}."
-        yield Check("permissions", "fail", lack, f"Either {grant_advice(account)}")
+        yield Check("permissions", "fail", lack, f"Either {account.grant_advice}")
     elif channel.missing_recommended:
         lack = f"The bot works in {channel.label}, but lacks {' and '.join(channel.missing_recommended)}."
         yield Check("permissions", "warn", lack, f"Allow that for its role, or invite it again: {account.invite_url}")
@@ -90,3 +80,16 @@ def _check_channel(channel: Channel, account: Account) -> Iterator[Check]:
             f"These allowed users cannot see {channel.label}: {', '.join(map(str, channel.shut_out))}.",
             "Add them to the server and the channel, or correct allowed_user_ids.",
         )
+
+
+CHECKS: tuple[Callable[[Exam], Iterable[Check]], ...] = (
+    _check_config,
+    check_cursor,
+    _check_discord,
+    daemon.check_running,
+    daemon.check_config_in_force,
+    daemon.check_problems,
+    daemon.check_addons_in_cursor,
+    daemon.check_routes,
+    daemon.check_reach,
+)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
+from bridge.admin.checkup.exam import Exam
 from bridge.admin.checkup.report import Check
 from bridge.cursor.database import Database
 from bridge.cursor.heads import entries, last_active
@@ -21,15 +22,15 @@ FIXES = {
 }
 
 
-def check_cursor(settings: Settings | None) -> Iterator[Check]:
+def check_cursor(exam: Exam) -> Iterator[Check]:
+    settings = exam.unfinished_settings
     data_path = settings.cursor.data_path if settings else None
     with closing(LiveReader(data_path)) as reader:
         scan = reader.scan({})
         if scan.health != "ok":
             yield Check("cursor", "fail", scan.detail, FIXES.get(scan.health, ""))
             return
-        layouts = ", ".join(_layouts(locate(data_path))) or "none yet"
-        yield Check("cursor", "ok", f"Found in {reader.user_dir()}. Layouts: {layouts}.")
+        yield Check("cursor", "ok", f"Found in {reader.user_dir()}. Layouts: {name_layouts(settings)}.")
         chats = [head for head in scan.heads if not head.is_draft and not head.is_subagent]
         views = [reader.view(head.id) for head in sorted(chats, key=last_active, reverse=True)[:SAMPLE]]
     readable = sum(map(_is_readable, views))
@@ -46,6 +47,10 @@ def check_cursor(settings: Settings | None) -> Iterator[Check]:
         yield Check(
             "workspaces", "ok" if mirrored else "warn", f"{mirrored} of {len(chats)} chats may be mirrored.", fix
         )
+
+
+def name_layouts(settings: Settings | None) -> str:
+    return ", ".join(_layouts(locate(settings.cursor.data_path if settings else None))) or "none yet"
 
 
 def _is_readable(view: ChatView | None) -> bool:

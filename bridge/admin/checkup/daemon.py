@@ -1,15 +1,16 @@
 """`doctor` on the running daemon. Routes are asked of it, because its environment differs from a terminal's."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator
 
+from bridge.admin.checkup.exam import Exam, require_report
 from bridge.admin.checkup.report import Check
-from bridge.admin.service import service_file
-from bridge.daemon.control import ask_status
-from bridge.editor.hooks import hooks_installed
+from bridge.editor.windows import Companion
 from bridge.errors import BridgeError
 from bridge.settings import Settings
-from bridge.status.report import ReplyReport, Report
+from bridge.status.addons import check_addons
+from bridge.status.report import OUTDATED, ReplyReport, Report
 from bridge.sync.wording import counted, duration
 
 LIVE_SECONDS = 600
@@ -29,20 +30,47 @@ HOW_IT_ENDED = {
 }
 
 
-def check_daemon(settings: Settings | None) -> Iterator[Check]:
-    try:
-        report = _ask()
-    except BridgeError as error:
-        yield Check.failure("daemon", error)
-        if (not settings or "hook" in settings.delivery.routes) and not hooks_installed():
-            yield Check("route hook", "warn", "The hooks are not installed.", "Run `cursor-bridge install`.")
+def check_running(exam: Exam) -> Iterator[Check]:
+    answer = exam.answer
+    yield Check.failure("daemon", answer) if isinstance(answer, BridgeError) else _judge(answer, exam.settings)
+
+
+def check_config_in_force(exam: Exam) -> Iterator[Check]:
+    if not (report := exam.report):
         return
-    yield _check_running(report, settings)
-    if report.problems:
-        detail = f"The bridge reports {counted(len(report.problems), 'problem')}."
-        yield Check("problems", "fail", detail, items=tuple(report.problems))
+    if report.config is None:
+        yield Check.failure("version", BridgeError(OUTDATED))
+    elif exam.settings and not exam.is_in_force(report):
+        if report.config.path != str(exam.file):
+            fix = f"It reads {report.config.path}. Name that with --config, or start the bridge with this one."
+        elif report.problems:
+            fix = "See the problems that it reports."
+        else:
+            fix = "Its CURSOR_BRIDGE_… variables are not this terminal's. Start it, or install its service, again."
+        yield Check("settings", "fail", "The running bridge does not go by these settings.", fix)
+
+
+def check_problems(exam: Exam) -> Iterator[Check]:
+    if exam.report and (problems := exam.report.problems):
+        yield Check(
+            "problems", "fail", f"The bridge reports {counted(len(problems), 'problem')}.", items=tuple(problems)
+        )
+
+
+def check_addons_in_cursor(exam: Exam) -> Iterator[Check]:
+    """Asked of a running bridge, since it is that one's socket that the hooks must call."""
+    for addon in (exam.report and exam.report.addons) or asyncio.run(check_addons(exam.settings, Companion())):
+        yield Check(addon.name, "ok" if addon.ok else "warn", addon.detail, addon.fix)
+
+
+def check_routes(exam: Exam) -> Iterator[Check]:
+    if not (report := exam.report):
+        return
     for route in report.routes:
-        yield Check(f"route {route.name}", "ok" if route.usable else "warn", route.reason or "Usable.")
+        if route.optional:
+            yield Check(f"route {route.name}", "note", f"Optional. {route.reason}")
+        else:
+            yield Check(f"route {route.name}", "ok" if route.usable else "warn", route.reason or "Usable.")
     if not report.routes:
         yield Check("replies", "warn", "No route is switched on, so replies are not delivered.", "Set delivery.routes.")
     elif not any(route.usable for route in report.routes):
@@ -50,7 +78,10 @@ def check_daemon(settings: Settings | None) -> Iterator[Check]:
     if report.queue.unconfirmed:
         detail = f"Unconfirmed replies hold up later ones: {report.queue.unconfirmed}."
         yield Check("queue", "warn", detail, "Press Retry or Skip under each ❓.")
-    if report.out_of_reach:
+
+
+def check_reach(exam: Exam) -> Iterator[Check]:
+    if (report := exam.report) and report.out_of_reach:
         yield Check(
             "reach",
             "warn",
@@ -60,7 +91,7 @@ def check_daemon(settings: Settings | None) -> Iterator[Check]:
         )
 
 
-def _check_running(report: Report, settings: Settings | None) -> Check:
+def _judge(report: Report, settings: Settings | None) -> Check:
     overdue = STUCK_SECONDS + (settings.sync.poll_interval if settings else 0)
     if report.last_poll_at and (age := time.time() - report.last_poll_at.timestamp()) > overdue:
         return Check("daemon", "fail", f"It last looked at Cursor {duration(age)} ago.", "Restart the bridge.")
@@ -97,22 +128,12 @@ def round_trip(say: Callable[[str], None]) -> Check:
 
 def _follow(say: Callable[[str], None]) -> Iterator[ReplyReport]:
     """Each change of the newest reply, leaving out the one that was there before."""
-    report = _ask()
+    report = require_report()
     seen = earlier = report.last_reply
     say(PLEASE_REPLY if report.threads else f"\n{NEEDS_A_THREAD}{PLEASE_REPLY}")
     deadline = time.monotonic() + LIVE_SECONDS
     while time.monotonic() < deadline:
         time.sleep(LOOK_EVERY_SECONDS)
-        reply = _ask().last_reply
+        reply = require_report().last_reply
         if reply and reply != seen and not (earlier and reply.id == earlier.id):
             yield (seen := reply)
-
-
-def _ask() -> Report:
-    report = ask_status()
-    if report is None:
-        start = "`cursor-bridge run`, or in the background with `cursor-bridge service install`"
-        if service_file().exists():
-            start = "`cursor-bridge service install`, which also says where the service's log is"
-        raise BridgeError(f"The bridge is not running; start it with {start}.")
-    return report

@@ -10,13 +10,13 @@ from typing import Any, Literal, Self
 from bridge.errors import BridgeError
 from bridge.redact import redact
 
-MARKS = {"ok": "✓", "warn": "!", "fail": "✗"}
+MARKS = {"ok": "✓", "note": "-", "warn": "!", "fail": "✗"}
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
     name: str
-    status: Literal["ok", "warn", "fail"]
+    status: Literal["ok", "note", "warn", "fail"]  # a note is no verdict
     detail: str
     fix: str = ""  # empty when there is nothing to fix, or `detail` has said how
     items: tuple[str, ...] = ()  # may name chats, so a bug report leaves them out
@@ -43,7 +43,7 @@ def as_json(checks: Sequence[Check]) -> dict[str, Any]:
         "checks": [
             {
                 "name": check.name,
-                "status": check.status,
+                "status": "ok" if check.status == "note" else check.status,  # scripts know only three
                 "detail": redact(check.detail),
                 "fix": redact(check.fix) or None,
                 "items": [redact(item) for item in check.items],

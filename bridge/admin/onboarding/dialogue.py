@@ -1,8 +1,10 @@
-"""The two questions of `setup` that offer a list: which channel, and which workspaces."""
+"""How `setup` gets its answers, and its two questions that offer a list: which channel, and which workspaces."""
 
 import re
 from collections import Counter
 from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from bridge.cursor.heads import last_active
@@ -15,6 +17,21 @@ from bridge.workspace import Workspace
 MOST_WORKSPACES = 20
 PATH_START = r"[/~]|[A-Za-z]:[/\\]"
 NOT_LISTED = "A private channel is listed only once you add the bot to it, under Edit Channel > Permissions."
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """Answers given beforehand. What is None gets asked."""
+
+    config: Path | None = None
+    token: str | None = None
+    channel: str | None = None
+    user_ids: tuple[int, ...] = ()
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] | None = None
+    install: bool | None = None
+    service: bool | None = None
+    runs_next: bool = False  # this process goes on to be the bridge
 
 
 class Dialogue(Protocol):

@@ -1,19 +1,14 @@
 """`setup`: from a token to a working config. Nobody copies an id, and nothing else in the config is touched."""
 
-import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import SecretStr
 
-from bridge.admin.onboarding.dialogue import Dialogue, pick_channel, pick_workspaces, warn_of_idle_patterns
-from bridge.admin.service import install_service
-from bridge.daemon.control import ask_daemon
+from bridge.admin.onboarding.dialogue import Choices, Dialogue, pick_channel, pick_workspaces, warn_of_idle_patterns
+from bridge.admin.onboarding.finishing import finish
 from bridge.discord.account import PORTAL, Account, BadTokenError, Channel, look_up
-from bridge.editor.extension import install_extension
-from bridge.editor.hooks import install_hooks
 from bridge.errors import BridgeError, SetupError
 from bridge.settings.draft import Draft
 from bridge.settings.faults import variables
@@ -31,20 +26,6 @@ PUBLIC = (
     "Warning: everyone on the server can read {channel}, and so your chats and code."
     " To change that: Edit Channel > Permissions > Private Channel, then add the bot."
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Choices:
-    """Answers given beforehand. What is None gets asked."""
-
-    config: Path | None = None
-    token: str | None = None
-    channel: str | None = None
-    user_ids: tuple[int, ...] = ()
-    include: tuple[str, ...] | None = None
-    exclude: tuple[str, ...] | None = None
-    install: bool | None = None
-    service: bool | None = None
 
 
 def set_up(choices: Choices, dialogue: Dialogue) -> str:
@@ -74,36 +55,9 @@ def set_up(choices: Choices, dialogue: Dialogue) -> str:
     warn_of_idle_patterns(dialogue, saved.cursor)
     for name in sorted(variables() & {f"CURSOR_BRIDGE_{section}__{key}".upper() for section, key in changes}):
         dialogue.say(f"Note: wherever {name} is set, it overrides what was just saved.")
-    return _finish(choices, dialogue, channel)
-
-
-def _finish(choices: Choices, dialogue: Dialogue, channel: Channel) -> str:
-    """The config is saved by now, so a failure here is reported and the rest goes on."""
-
-    def wants(choice: bool | None, question: str) -> bool:
-        return dialogue.is_interactive and dialogue.confirm(question, True) if choice is None else choice
-
-    failures = 0
-    steps: list[Callable[[], str]] = []
-    if wants(choices.install, "Add the hooks and the companion extension to Cursor, so that your replies get through?"):
-        steps += install_hooks, install_extension
-    if has_service := wants(choices.service, "Run the bridge in the background, now and at each login?"):
-        steps.append(lambda: "\n".join(install_service(choices.config)))
-    was_running = ask_daemon("status") is not None
-    for step in steps:
-        try:
-            dialogue.say(step())
-        except BridgeError as error:
-            dialogue.say(f"✗ {error}")
-            failures += 1
-    if failures:
-        raise BridgeError("The config is saved, but a step above failed; fix it and run `cursor-bridge setup` again.")
-    option = f" --config {shlex.quote(str(choices.config))}" if choices.config else ""
-    if has_service:
-        start = f"Check it with `cursor-bridge doctor{option}`"
-    else:
-        start = "Restart the running bridge" if was_running else f"Start the bridge with `cursor-bridge run{option}`"
-    return f"Set up. {start}, then send a prompt in Cursor. Its thread appears in {channel.label}: {channel.url}"
+    lacking = [check.name for check in finish(choices, dialogue) if check.status in ("warn", "fail")]
+    verdict = f"The config is saved, but see above for: {', '.join(lacking)}. Then" if lacking else "Set up. Now"
+    return f"{verdict} send a prompt in Cursor. Its thread appears in {channel.label}: {channel.url}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,11 +88,16 @@ class _Bot:
         self.dialogue.require(f"the bot's token on standard input with --token-stdin, or in {TOKEN_VARIABLE}")
         self.dialogue.say(MAKE_A_BOT)
         while True:
+            pasted = self.dialogue.secret("Bot token (hidden as you paste)")
             try:
-                token, account = self._try(self.dialogue.secret("Bot token (hidden as you paste)"))
-            except BridgeError as error:
+                token, account = self._try(pasted)
+            except SetupError as error:
                 self.dialogue.say(f"✗ {error}")
                 continue
+            except BridgeError:  # the network is at fault, so asking for another token would not help
+                if not works:
+                    self.dialogue.say(f"The token is kept in {store_token(clean_token(pasted))} for the next `setup`.")
+                raise
             if not works:
                 store_token(token)  # at once, since Discord shows it only once and the user may stop halfway
             return token, account
@@ -176,7 +135,7 @@ class _Bot:
     def _accepts(self, channel: Channel, account: Account, *, may_ask: bool) -> bool:
         may_ask = may_ask and self.dialogue.is_interactive
         if channel.missing:
-            fault = f"The bot lacks {', '.join(channel.missing)} in {channel.label}; {grant_advice(account)}"
+            fault = f"The bot lacks {', '.join(channel.missing)} in {channel.label}; {account.grant_advice}"
             if not may_ask:
                 raise SetupError(fault)
             self.dialogue.say(f"✗ {fault}")
@@ -207,10 +166,6 @@ class _Bot:
             except BridgeError as error:
                 self.dialogue.say(f"{error} Still waiting…")
         return account
-
-
-def grant_advice(account: Account) -> str:
-    return f"allow that under Edit Channel > Permissions, or invite the bot again: {account.invite_url}"
 
 
 def _earlier_token() -> SecretStr | None:

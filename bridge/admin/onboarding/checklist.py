@@ -1,0 +1,82 @@
+"""The end of `setup`: what works, what does not, and what that means away from the desk."""
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from bridge.admin.checkup.cursor import check_cursor
+from bridge.admin.checkup.daemon import check_addons_in_cursor, check_config_in_force, check_problems, check_running
+from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.report import Check
+from bridge.admin.service import is_service_installed, is_service_running
+
+ROUTE_MEANS = {
+    "desktop": ("Replies reach any open chat, also past a locked screen.", "The bridge works without it."),
+    "paste": ("Replies can be pasted while the screen is unlocked.", "Only a chat's other routes can reach it."),
+}
+
+
+def _check_reading(exam: Exam) -> Iterator[Check]:
+    for check in check_cursor(exam):
+        if check.name == "cursor" or check.status != "ok":
+            yield _adding(check, "No chat gets a thread." if check.status == "fail" else "")
+
+
+def _check_bridge(exam: Exam) -> Iterator[Check]:
+    if exam.report is None and not is_service_installed():
+        option = f" --config {shlex.quote(str(exam.config))}" if exam.config else ""
+        detail = "The bridge is not running, so nothing is mirrored or delivered yet."
+        yield Check("daemon", "fail", detail, f"Start it with `cursor-bridge run{option}`.")
+        return
+    for check in check_running(exam):
+        yield _adding(check, "" if check.status == "ok" else "Nothing is mirrored or delivered.")
+
+
+def _check_service(_: Exam) -> Iterator[Check]:
+    stops = "The bridge stops with its terminal, and after a reboot."
+    if is_service_running():
+        yield Check("service", "ok", "The bridge starts at each login, and again after a crash.")
+    elif is_service_installed():
+        yield Check("service", "fail", "Installed, but not running.", "Run `cursor-bridge service status`.")
+    else:
+        yield Check("service", "warn", f"Not installed. {stops}", "Run `cursor-bridge service install`.")
+
+
+def _check_addons(exam: Exam) -> Iterator[Check]:
+    minutes = exam.settings.delivery.hook_wait_minutes if exam.settings else 0
+    means = {
+        "hooks": f"Past a locked screen, a chat takes a reply for {minutes:g} minutes after each completed turn.",
+        "companion": "/new, Stop and Approve work from Discord.",
+    }
+    for check in check_addons_in_cursor(exam):
+        yield _adding(check, means.get(check.name, "") if check.status == "ok" else "")
+
+
+def _check_routes(exam: Exam) -> Iterator[Check]:
+    for route in exam.report.routes if exam.report else ():
+        if route.name in ROUTE_MEANS:
+            with_it, without = ROUTE_MEANS[route.name]
+            if route.usable:
+                yield Check(f"route {route.name}", "ok", with_it)
+            else:
+                yield Check(f"route {route.name}", "note" if route.optional else "warn", f"{route.reason} {without}")
+
+
+def _note_lid(_: Exam) -> Iterator[Check]:
+    yield Check("lid", "note", "Closing a laptop's lid stops the agents and the bridge.")
+
+
+def _adding(check: Check, meaning: str) -> Check:
+    return replace(check, detail=f"{check.detail} {meaning}".strip())
+
+
+CHECKLIST: tuple[Callable[[Exam], Iterable[Check]], ...] = (
+    _check_reading,
+    _check_bridge,
+    check_config_in_force,
+    check_problems,
+    _check_service,
+    _check_addons,
+    _check_routes,
+    _note_lid,
+)

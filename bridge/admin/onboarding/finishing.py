@@ -1,0 +1,87 @@
+"""What `setup` does once the config is saved. A step that fails is reported, and the rest go on."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.report import Check
+from bridge.admin.onboarding.checklist import CHECKLIST
+from bridge.admin.onboarding.dialogue import Choices, Dialogue
+from bridge.admin.service import START_SECONDS, install_service, is_service_running
+from bridge.daemon.control import ask_daemon
+from bridge.desk.presence import ask_permissions
+from bridge.editor.extension import install_extension
+from bridge.editor.hooks import install_hooks
+from bridge.errors import BridgeError
+
+PERMISSION_SECONDS = 45
+
+
+@dataclass(frozen=True, slots=True)
+class SetupStep:
+    choice: Callable[[Choices], bool | None]  # the answer that an option gave beforehand
+    question: str
+    actions: tuple[Callable[[Choices], str], ...]  # each returns what to tell the user
+    default: bool = True
+
+
+STEPS = (
+    SetupStep(
+        lambda choices: choices.install,
+        "Add the hooks and the companion extension to Cursor, so that your replies get through?",
+        (lambda _: install_hooks(), lambda _: install_extension()),
+    ),
+    SetupStep(
+        lambda choices: choices.service,
+        "Run the bridge in the background, now and at each login?",
+        (lambda choices: "\n".join(install_service(choices.config)),),
+    ),
+)
+
+
+def finish(choices: Choices, dialogue: Dialogue) -> list[Check]:
+    """Take the steps, and show and return the checklist."""
+    wanted = [step for step in STEPS if _is_wanted(step, choices, dialogue)]
+    has_failed = False
+    for action in (action for step in wanted for action in step.actions):
+        try:
+            dialogue.say(action(choices))
+        except BridgeError as error:
+            dialogue.say(f"✗ {error}")
+            has_failed = True
+    permissions = _obtain_permissions(Exam(choices.config, START_SECONDS if is_service_running() else 0), dialogue)
+    exam = Exam(choices.config)
+    checks = [*(check for row in CHECKLIST for check in row(exam)), *permissions]
+    if choices.runs_next:
+        checks = [check for check in checks if check.name != "daemon"]
+    dialogue.say("\n".join(["\nWhat works, and what that means away from the desk:", *map(Check.lines, checks), ""]))
+    if has_failed:
+        raise BridgeError("The config is saved, but a step above failed; fix it and run `cursor-bridge setup` again.")
+    return checks
+
+
+def _is_wanted(step: SetupStep, choices: Choices, dialogue: Dialogue) -> bool:
+    given = step.choice(choices)
+    return dialogue.is_interactive and dialogue.confirm(step.question, step.default) if given is None else given
+
+
+def _obtain_permissions(exam: Exam, dialogue: Dialogue) -> list[Check]:
+    """Now, while the user is at the desk to answer the system's dialogs. Returns what is still lacking."""
+    is_running = exam.report is not None
+    if not (exam.settings and "paste" in exam.settings.delivery.routes):
+        return []
+    while lacking := _ask_daemon_to_ask() if is_running else asyncio.run(ask_permissions()):
+        if dialogue.is_interactive:
+            dialogue.say(lacking)
+        if not (dialogue.is_interactive and dialogue.confirm("Look again, once you have allowed it?", True)):
+            return [Check("permissions", "warn", "No reply can be pasted.", lacking)]
+    return []
+
+
+def _ask_daemon_to_ask() -> str | None:
+    """A service has permissions of its own. A bridge that is yet to run in this terminal will have the terminal's."""
+    answer = ask_daemon("permissions", timeout=PERMISSION_SECONDS)
+    if answer is None:
+        return "The bridge did not say whether it may paste. Run `cursor-bridge doctor`."
+    return answer.get("lacking") or answer.get("error")

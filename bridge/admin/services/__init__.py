@@ -1,0 +1,1 @@
+"""Each system's way of running a program from login on."""

@@ -1,0 +1,70 @@
+"""macOS: a LaunchAgent."""
+
+import os
+import plistlib
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bridge.admin.services.starter import RESTART_SECONDS, NotStartedError, call, call_for_output, write_file
+from bridge.paths import APP
+
+LABEL = f"local.{APP}"
+
+
+class Launchd:
+    @property
+    def file(self) -> Path:
+        return Path.home() / "Library" / "LaunchAgents" / f"{LABEL}.plist"
+
+    @property
+    def own_log(self) -> str:
+        return str(Path.home() / "Library" / "Logs" / f"{APP}.log")
+
+    def install(self, command: list[str], environment: dict[str, str]) -> None:
+        log = Path(self.own_log)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch(mode=0o600)
+        write_file(self.file, agent_plist(command, environment, log))
+        if refusal := self.restart():
+            raise NotStartedError(
+                f"It is not running yet, because launchd did not take it ({refusal}). Log in again, or run:\n"
+                f"  launchctl bootstrap {_domain()} ~/Library/LaunchAgents/{LABEL}.plist"
+            )
+
+    def uninstall(self) -> None:
+        call("launchctl", "bootout", f"{_domain()}/{LABEL}")  # fails if it was not loaded, which is as good
+        self.file.unlink()
+
+    def restart(self) -> str | None:
+        """Not `kickstart`, which waits out the pause that follows a crash."""
+        was_loaded = call("launchctl", "bootout", f"{_domain()}/{LABEL}") is None
+        call("launchctl", "enable", f"{_domain()}/{LABEL}")
+        deadline = time.monotonic() + (20 if was_loaded else 0)  # bootout returns before the old one has gone
+        while (refusal := call("launchctl", "bootstrap", _domain(), str(self.file))) and time.monotonic() < deadline:
+            time.sleep(0.5)
+        return refusal
+
+    def is_running(self) -> bool:
+        return '"PID" =' in call_for_output("launchctl", "list", LABEL)[1]
+
+
+def _domain() -> str:
+    return f"gui/{os.getuid()}"
+
+
+def agent_plist(command: Sequence[str], environment: Mapping[str, str], log: Path | None) -> bytes:
+    """launchd cannot tell exit 78 from a crash, so it restarts after both."""
+    return plistlib.dumps(
+        {
+            "Label": LABEL,
+            "ProgramArguments": list(command),
+            "EnvironmentVariables": dict(environment),
+            "RunAtLoad": True,
+            "KeepAlive": {"SuccessfulExit": False},
+            "ThrottleInterval": RESTART_SECONDS,
+            "ProcessType": "Interactive",  # or macOS delays its timers and its disk reads
+            "Umask": 0o077,
+            **({"StandardOutPath": str(log), "StandardErrorPath": str(log)} if log else {}),
+        }
+    )
