@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 DELETED = "This chat was deleted in Cursor."
 EXCLUDED = "The config no longer includes this chat's project."
+NOT_ALLOWED = "The config no longer allows its author."
 UNREADABLE = "This chat cannot be read from Cursor's database now, so its arrival could not be confirmed."
 APPROVAL = "The agent is waiting for an approval. Approve or reject that first."
 BEHIND = "An earlier reply in this thread has to go first, or be discarded."
@@ -78,6 +79,10 @@ class Replies:
         binding = self._store.bindings[chat_id]
         if binding.is_chat_deleted or not self._directory.includes(chat_id):
             await self._store.inbox.fail_all(chat_id, DELETED if binding.is_chat_deleted else EXCLUDED)
+            return 0
+        allowed = (0, *self._settings.discord.allowed_user_ids)  # an earlier version stored no author
+        if barred := next((each for each in replies if each.state == "queued" and each.author_id not in allowed), None):
+            await self._change(barred, lambda latest: inbox.failed(latest, NOT_ALLOWED, self._clock.now()))
             return 0
         if await self._note_turn(chat_id):
             return 0

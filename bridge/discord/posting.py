@@ -55,6 +55,8 @@ class Posting:
         """What the thread needs next, the most pressing first."""
         store = self._context.store
         rows = await store.outbox.due(chat_id)
+        if not (self._context.agents.includes(chat_id) or all(row.item.startswith("reply:") for row in rows)):
+            rows = []  # they were queued before the config excluded the project, and wait until it no longer does
         reactions = [Job("react", reply) for reply in store.inbox.alive(chat_id) if needs_reaction(reply)]
         posts = [Job("edit" if row.message_id else "send", row) for row in rows]
         jobs = [*[Job("join")] * needs_owner(store.bindings[chat_id]), *reactions[:1], *posts]

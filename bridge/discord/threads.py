@@ -89,6 +89,8 @@ class Threads:
     async def _advance(self, binding: Binding) -> float | None:
         context, chat_id = self._context, binding.chat_id
         if binding.thread_id is None:
+            if not context.agents.includes(chat_id):
+                return None
             await create_thread(context, binding)
             return 0
         if chat_id in self._suspect:
