@@ -102,3 +102,13 @@ def test_the_pins_satisfy_the_project_and_name_no_host():
         str(need) for need in needs if key(need.name) not in pinned or pinned[key(need.name)] not in need.specifier
     ]
     assert not unmet, "run `make pins`"
+
+
+@pytest.mark.parametrize(
+    "platform", ["aarch64-apple-darwin", "x86_64-apple-darwin", "x86_64-pc-windows-msvc", "aarch64-pc-windows-msvc"]
+)
+def test_every_dependency_has_a_wheel_for_each_mac_and_windows_pc(platform):
+    target = "--python-platform", platform, "--python-version", "3.13", "--python", sys.executable
+    resolved = uv("pip", "compile", ROOT / "pyproject.toml", "--constraint", PINS, "--only-binary", ":all:", *target)
+    assert ("pyrage==" in resolved) == (platform != "aarch64-pc-windows-msvc")
+    assert ("pyobjc-framework-quartz==" in resolved) == ("darwin" in platform)

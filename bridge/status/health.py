@@ -40,6 +40,8 @@ class Health:
         states = Counter(reply.state for reply in store.inbox.open())
         reaches = {route: await dispatch.reach(route, None, Send) for route in dispatch.list_routes(None, Send)}
         out_of_reach = await dispatch.list_out_of_reach()
+        backlog = await store.outbox.backlog()
+        posts = sum(count for chat_id, count in backlog.items() if self._context.directory.includes(chat_id))
         addons = await check_addons(self._context.settings, self._parts.companion)
         return Report(
             running=True,
@@ -49,9 +51,7 @@ class Health:
             chats=sum(not (head.is_draft or head.is_subagent) for head in self._context.directory.heads.values()),
             pending_chats=len(self._chats.list_pending()),
             threads=sum(binding.thread_id is not None for binding in store.bindings.all()),
-            queue=QueueReport(
-                states["queued"], states["sending"], states["unconfirmed"], sum((await store.outbox.backlog()).values())
-            ),
+            queue=QueueReport(states["queued"], states["sending"], states["unconfirmed"], posts),
             routes=[
                 RouteReport(route, reach.obstacle is None, reach.obstacle, reach.is_optional)
                 for route, reach in reaches.items()

@@ -66,7 +66,9 @@ class Stalls:
         for chat_id in {*backlog, *(reply.chat_id for reply in unmarked)}:
             binding = store.bindings[chat_id]
             is_put_away = binding.is_unbound or next_step(binding.state, has_work=True) == "rest"
-            if is_put_away or self._is_explained(chat_id, "thread", "send", "edit"):
+            if is_put_away or not self._context.agents.includes(chat_id):
+                continue
+            if self._is_explained(chat_id, "thread", "send", "edit"):
                 continue
             if binding.thread_id is None:  # new threads queue behind one another
                 yield "Making its thread has", chat_id, threads, 0

@@ -1,3 +1,4 @@
+import json
 import os
 import plistlib
 import shlex
@@ -8,15 +9,18 @@ import pytest
 from typer.testing import CliRunner
 
 from bridge.admin import service
+from bridge.admin.services import supervisor
+from bridge.admin.services.launchd import agent_plist
+from bridge.admin.services.systemd import UNIT, unit_text
 from bridge.cli.service import app
-from bridge.errors import SetupError
+from bridge.errors import BridgeError, SetupError
 from bridge.settings import load_settings
 from tests.needs import ROOT, program
 
 BY_HAND = 'exec "$HOME/.local/bin/cursor-bridge" run'
 SHIPPED = {
-    "systemd/cursor-bridge.service": service.unit_text(["/bin/sh", "-c", BY_HAND], {}, "default.target").encode(),
-    "launchd/local.cursor-bridge.plist": service.agent_plist(
+    "systemd/cursor-bridge.service": unit_text(["/bin/sh", "-c", BY_HAND], {}, "default.target").encode(),
+    "launchd/local.cursor-bridge.plist": agent_plist(
         ["/bin/sh", "-c", f'{BY_HAND} 2>>"$HOME/Library/Logs/cursor-bridge.log"'], {}, None
     ),
 }
@@ -72,8 +76,8 @@ def test_the_files_for_installing_by_hand_are_what_we_generate(name):
 
 
 def test_systemd_accepts_the_shipped_unit_and_would_refuse_a_bad_one(verify, home):
-    assert verify(ROOT / "systemd" / service.UNIT) == (0, "")
-    (home / "bad.service").write_bytes(SHIPPED[f"systemd/{service.UNIT}"].replace(b"RestartSec", b"RestartSecs"))
+    assert verify(ROOT / "systemd" / UNIT) == (0, "")
+    (home / "bad.service").write_bytes(SHIPPED[f"systemd/{UNIT}"].replace(b"RestartSec", b"RestartSecs"))
     assert verify(home / "bad.service")[0] == 1
 
 
@@ -94,6 +98,7 @@ def test_the_unit_is_valid_and_keeps_awkward_paths_whole(config, verify, home, m
 
 def test_the_service_gets_each_variable_that_the_terminal_obeys_but_never_the_token(config, monkeypatch):
     kept = {"cursor_bridge_cursor__exclude": "/work", "CURSOR_DESKTOP_BRIDGE_DIR": "/a", "CURSOR_CONFIG_DIR": "/b"}
+    kept |= {"https_proxy": "http://127.0.0.1:9", "NO_PROXY": "localhost", "SSL_CERT_FILE": "/ca.pem"}
     for name, value in (kept | {"cursor_bridge_discord__token": "from-the-shell"}).items():
         monkeypatch.setenv(name, value)
     assert "the token is now in" in run("install", "--config", config)
@@ -106,7 +111,7 @@ def test_install_starts_the_service_with_the_desktop(config, manager, monkeypatc
     calls = manager()
     monkeypatch.setenv("DISPLAY", ":7")
     assert "It is started" in run("install", "--config", config)
-    assert calls()[1:] == ["--user daemon-reload", f"--user reenable {service.UNIT}", f"--user restart {service.UNIT}"]
+    assert calls()[1:] == ["--user daemon-reload", f"--user reenable {UNIT}", f"--user restart {UNIT}"]
     unit = service.service_file().read_text()
     assert "WantedBy=graphical-session.target" in unit
     assert "DISPLAY" not in unit
@@ -118,7 +123,7 @@ def test_where_no_systemd_answers_the_unit_is_written_and_the_user_told_what_to_
     output = run("install", "--config", config)
     assert "not running yet" in output
     assert "Failed to connect to bus" in output
-    assert f"systemctl --user enable --now {service.UNIT}" in output
+    assert f"systemctl --user enable --now {UNIT}" in output
     assert {"WantedBy=default.target", "Environment=DISPLAY=:7"} <= set(service.service_file().read_text().splitlines())
 
 
@@ -143,7 +148,7 @@ def test_uninstall_stops_and_removes_it_once(config, manager):
     calls = manager()
     run("install", "--config", config)
     assert "Removed" in run("uninstall")
-    assert f"--user disable --now {service.UNIT}" in calls()
+    assert f"--user disable --now {UNIT}" in calls()
     assert not service.service_file().exists()
     assert "not installed" in run("uninstall")
 
@@ -160,3 +165,51 @@ def test_macos_gets_a_launch_agent(config, manager, monkeypatch, home):
     run("uninstall")
     assert calls()[-1] == f"bootout gui/{os.getuid()}/{agent['Label']}"
     assert not path.exists()
+
+
+@pytest.mark.parametrize("command", ["status", "restart"])
+def test_a_service_that_is_not_installed_says_so(command):
+    with pytest.raises(BridgeError, match="not installed; `cursor-bridge service install`"):
+        run(command)
+
+
+@pytest.mark.parametrize(
+    ("platform", "running", "stopped", "log"),
+    [
+        ("linux", "exit 0", "exit 3", "journalctl"),
+        ("darwin", """echo '"PID" = 42;'""", """echo '"LastExitStatus" = 19968;'""", "Library/Logs"),
+    ],
+)
+def test_status_tells_a_running_service_from_a_stopped_one(
+    config, manager, monkeypatch, platform, running, stopped, log
+):
+    monkeypatch.setattr(sys, "platform", platform)
+    manager(running)
+    run("install", "--config", config)
+    assert "The service is running" in run("status")
+    manager(stopped)
+    with pytest.raises(BridgeError, match=f"not running; `cursor-bridge logs`.*{log}"):
+        run("status")
+
+
+def test_restart_succeeds_only_if_the_bridge_then_answers(config, manager, monkeypatch):
+    calls = manager()
+    run("install", "--config", config)
+    monkeypatch.setattr(service, "START_SECONDS", 0)
+    with pytest.raises(BridgeError, match="restarted, but the bridge does not answer"):
+        run("restart")
+    assert calls().count(f"--user restart {UNIT}") == 2
+    monkeypatch.setattr(service, "ask_daemon", lambda _: {"running": True})
+    assert "the bridge answers" in run("restart")
+    manager("exit 3")
+    with pytest.raises(BridgeError, match="started by hand"):
+        run("restart")
+
+
+def test_the_logon_tasks_supervisor_starts_it_again_after_a_crash_but_not_after_exit_78(home, monkeypatch):
+    code = "import os, sys; new = not os.path.exists('ran'); print(os.environ['KEPT'], file=open('ran', 'a'))"
+    command = [sys.executable, "-ISc", f"{code}; print('why'); sys.exit(1 if new else 78)"]
+    (home / supervisor.PLAN_FILE).write_text(json.dumps({"command": command, "environment": {"KEPT": "yes"}}))
+    monkeypatch.setattr(supervisor, "RESTART_SECONDS", 0)
+    assert supervisor.supervise(home) == 78
+    assert ((home / "ran").read_text(), (home / supervisor.OUTPUT_FILE).read_text()) == ("yes\nyes\n", "why\n")

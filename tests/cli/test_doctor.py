@@ -6,9 +6,11 @@ import pytest
 
 from bridge.admin.checkup.checks import check_all
 from bridge.admin.checkup.report import Check, bug_report
-from bridge.testing.cursor import SECRET
+from bridge.editor.hooks import hooks_file, install_hooks
+from bridge.testing.cursor import SECRET, Hooks
 from bridge.testing.discord.model import Permission
 from bridge.testing.rig import COMMAND, open_rig
+from tests.desk.node_window import node_window
 
 
 @pytest.fixture
@@ -42,7 +44,7 @@ async def test_a_working_bridge_passes_and_costs_no_login(rig):
         **dict.fromkeys(["config", "cursor", "chats", "token", "intent", "permissions", "daemon"], "ok"),
         "readers": "warn",
         "route desktop": "ok",
-        "route hook": "warn",
+        **dict.fromkeys(["route hook", "hooks", "companion"], "warn"),
     }
 
 
@@ -180,3 +182,62 @@ async def test_giving_up_on_a_stuck_reply_still_prints_the_report(rig):
 
 def test_a_bug_report_is_redacted():
     assert "hunter" not in bug_report([Check("config", "fail", "PASSWORD=" + "hunter")])
+
+
+async def test_the_hooks_and_the_companion_are_checked_and_a_route_that_not_everyone_has_is_no_warning(rig):
+    rig.desktop.discovery_file.unlink()
+    install_hooks()
+    await rig.start()
+    async with node_window("/code/shop"):
+        checks = await examine(rig)
+    assert [name for name, check in checks.items() if check.status in ("warn", "fail")] == ["chats", "readers"]
+    assert (checks["companion"].detail, checks["route desktop"].status) == ("Running in 1 window.", "note")
+
+    hooks_file().write_text(hooks_file().read_text().replace("3600", "60"))
+    checks = await examine(rig)
+    assert (checks["hooks"].status, checks["companion"].status) == ("warn", "warn")
+    shown = (await rig.run("status"))[1]
+    for line in ("Hooks: The hooks are older", "Companion: The companion is not installed", "Route desktop: optional"):
+        assert line in shown
+
+
+async def test_a_bridge_that_goes_by_other_settings_is_a_failure(rig):
+    await rig.start()
+    running, rig.config_path = rig.config_path, rig.home / "other.toml"
+    rig.config["cursor"]["exclude"] = ["/secret"]
+    check = (await examine(rig))["settings"]
+    assert (check.status, str(running) in check.fix) == ("fail", True)
+
+    rig.config_path = running
+    rig.discord.rate_limits.refill("identifies")
+    checks = await examine(rig)  # straight after the edit
+    assert ("settings" in checks, checks["daemon"].status) == (False, "ok")
+
+
+async def test_a_bridge_of_an_earlier_version_is_a_failure(rig):
+    await rig.start(prelude="import bridge.status.health as health; health.ConfigReport = lambda *_: None")
+    assert "service restart" in (await examine(rig))["version"].fix
+
+
+@pytest.mark.slow
+async def test_live_reports_what_was_learnt_of_this_cursor_also_before_a_restart(rig):
+    rig.config["delivery"]["routes"] = ["hook"]
+    install_hooks()
+    await rig.start()
+    chat, thread = await rig.idle_chat("Merger plans")
+    async with Hooks() as hooks, node_window("/code/shop"):
+        await hooks.prompt(chat, "Go on")
+        chat.say("Gone on.")
+        ending = hooks.finish(chat)
+        await rig.reaction(rig.discord.say(thread, "A secret reply"), "✅")
+        await ending
+        await rig.stop()
+        await rig.start()
+        chat.say("Noted.")
+        hooks.finish(chat)
+        process = await live(rig)
+        rig.discord.say(thread, "Say OK")
+        report = (await process.communicate())[0].decode()
+    for fact in ("Cursor 3.28.7", "F (message order", "createNew present", "A hook has waited", "2 of 2 honoured"):
+        assert fact in report
+    assert [word for word in ("Merger", "secret", "Say OK") if word in report] == []

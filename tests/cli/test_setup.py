@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import os
 import re
 import stat
 import sys
@@ -18,10 +19,22 @@ from bridge.settings.token import token_file
 from bridge.testing.cursor import ScriptedCursor
 from bridge.testing.discord.model import Permission
 from bridge.testing.discord.server import LoopbackDiscord
+from tests.desk.node_window import node_window
+from tests.desk.tools import Tools
 
 pytestmark = pytest.mark.slow
 
 COMMAND = [sys.executable, "-m", "bridge"]
+SEARCH_PATH = os.environ["PATH"]
+# For sitecustomize: the process that touches the desktop, and no other, finds itself on a Mac.
+ON_A_MAC = """import sys
+if "bridge.desk.platforms.worker" in sys.orig_argv:
+    import os, psutil, subprocess, types
+    def ask():
+        with open(os.path.expanduser("~/asked"), "a") as file:
+            print(os.getppid(), file=file)
+    sys.platform, sys.modules["Quartz"] = "darwin", types.SimpleNamespace(CGRequestPostEventAccess=ask)
+"""
 
 
 @pytest.fixture
@@ -229,3 +242,58 @@ async def test_a_token_file_with_a_bom_is_read_in_a_legacy_locale(discord, monke
 async def test_an_empty_pattern_as_from_an_unset_variable_is_wrong_usage(discord):
     status, output = await setup("--exclude", "", token=discord.token)
     assert (status, "need a path or a pattern" in output, token_file().exists()) == (2, True, False)
+
+
+async def test_with_no_companion_and_a_service_that_did_not_start_it_does_not_say_set_up(discord, cursor):
+    status, output = await setup("--all-workspaces", "--install", "--service", token=discord.token)
+    assert (status, "Set up" in output) == (0, False)
+    marks = {name: mark for mark, name in re.findall(r"^([-✓!✗]) (\w+)  ", output, re.MULTILINE)}
+    assert marks == {"cursor": "✓", "daemon": "✗", "service": "✗", "hooks": "✓", "companion": "!", "lid": "-"}
+    for meaning in ("Nothing is mirrored", "for 55 minutes after each", "Stop and Approve need the desk"):
+        assert meaning in output
+    written = default_config_path().read_text()
+    assert ("docs/" in written, "hook_wait_minutes = 55" in written) == (False, True)
+
+
+async def test_when_all_of_it_works_it_says_set_up(discord, cursor, terminal, home, monkeypatch):
+    monkeypatch.setenv("CURSOR_BRIDGE_DELIVERY__ROUTES", "desktop,hook")
+    await setup("--all-workspaces", token=discord.token)
+    monkeypatch.setenv("PATH", SEARCH_PATH)
+    async with node_window("/code/shop"):
+        Tools(home, monkeypatch).add("systemctl")
+        terminal("run")  # as systemd would
+        status, output = await setup("--install", "--service")
+    assert (status, "Set up. Now send a prompt" in output) == (0, True), output
+
+
+async def test_on_a_mac_the_daemon_itself_asks_for_permissions_until_they_are_given(
+    discord, terminal, home, monkeypatch
+):
+    await setup("--all-workspaces", token=discord.token)
+    (home / "sitecustomize.py").write_text(ON_A_MAC)
+    monkeypatch.setenv("PYTHONPATH", f"{home}{os.pathsep}{os.environ.get('PYTHONPATH', '')}")
+    monkeypatch.setenv("DISPLAY", "none")  # the daemon itself is still on Linux, where it looks for one
+    monkeypatch.delenv("TERM_PROGRAM", raising=False)
+    tools = Tools(home, monkeypatch)
+    tools.add("osascript", "print('false')")
+    daemon = terminal("run")
+    await daemon.sees("Connected to Discord")
+    assert "! permissions   No reply can be pasted" in (await setup())[1]
+
+    person = terminal("setup", "--channel", "cursor", "--all-workspaces", "--no-install", "--no-service")
+    await person.answers("Use the bot")
+    await person.sees(f"Accessibility, allow {os.path.realpath(sys.executable)}")
+    await person.sees("Look again")
+    tools.add("osascript", "print('true')")
+    person.child.sendline()
+    assert await person.leaves() == 0
+    assert "No reply can be pasted" not in person.screen.getvalue()
+    assert (home / "asked").read_text().split() == [str(daemon.child.pid)] * 3
+
+
+async def test_a_fault_of_the_network_ends_the_token_prompt_and_keeps_the_token(discord, terminal):
+    await discord.outage()
+    person = terminal("setup")
+    await person.answers("Bot token", discord.token)
+    await person.sees("Discord cannot be reached")
+    assert (await person.leaves(), token_file().read_text().strip()) == (1, discord.token)

@@ -6,9 +6,9 @@ from unittest.mock import Mock, call
 import psutil
 import pytest
 
+from bridge.cursor.process import is_alive
 from bridge.desk import awake
 from bridge.desk.awake import KeepAwake
-from bridge.cursor.process import is_alive
 from tests.desk.processes import running, until
 from tests.desk.tools import Tools
 

@@ -4,9 +4,11 @@ import sqlite3
 from contextlib import closing
 
 from bridge.discord.commands import away, chats, naming, resume
+from bridge.editor.hooks import install_hooks, uninstall_hooks
 from bridge.status import phone as actions_status
 from bridge.testing.discord import Permission
 from tests.daemon.reading import AT_THE_DESK
+from tests.desk.node_window import node_window
 from tests.discord.using import (
     BLOG,
     TOKEN,
@@ -172,10 +174,16 @@ async def test_resume_lifts_the_pause_on_pasting(rig):
 async def test_status_leads_with_the_verdict(rig):
     await start(rig)
     _, thread = await rig.idle_chat()
-    well = await said(rig, thread, "status")
+    in_part = await said(rig, thread, "status")
+    assert in_part.startswith(actions_status.IN_PART) and "⚠️ companion\n-# The companion is not installed" in in_part
+    install_hooks()
+    async with node_window("/code/shop"):
+        well = await said(rig, thread, "status")
     assert well.startswith(f"{actions_status.WELL}\n-# 1 chat · 1 thread") and "✅ `desktop`" in well
     rig.desktop.discovery_file.unlink()
+    uninstall_hooks()
     cut_off = await said(rig, thread, "status")
     assert cut_off.startswith(actions_status.NO_ROUTE) and f"screen locks**\n🏁 <#{thread.id}>" in cut_off
+    assert "➖ `desktop` is optional" in cut_off and "lid" in await said(rig, thread, "away")
     rig.discord.remove_permission(Permission.ADD_REACTIONS)
     assert (await said(rig, thread, "status")).startswith("🔴 **1 problem**\n- The bot lacks Add Reactions")

@@ -164,15 +164,22 @@ async def test_a_terminated_hook_exits_cleanly_and_is_sent_nothing():
         assert (await bridge.route.run(HEAD, Send("hi"))).kind == "unsent"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a hook that its reader has gone")
+AS_ON_MACOS = (
+    "import types; from bridge.editor import hook, orphans; "
+    "orphans.sys = types.SimpleNamespace(platform='darwin'); hook.main([])"
+)
+
+
+@pytest.mark.parametrize("code", [None, AS_ON_MACOS], ids=["here", "as on macOS"])
 @pytest.mark.parametrize("fate", ["stays", "quits"])
-async def test_a_hook_that_node_started_waits_as_long_as_node_lives_and_no_longer(fate):
+async def test_a_hook_that_node_started_waits_as_long_as_node_lives_and_no_longer(fate, code):
+    line = f"{shlex.join([sys.executable, '-c', code])}; exit" if code else hook_command()  # that shell stays between
     cursor = (
         "const hook = require('child_process').spawn(process.argv[1], { shell: true });"
         "hook.stdout.pipe(process.stdout); hook.stdin.end(process.argv[2]);"
     )
     async with daemon() as bridge:
-        command = program("node"), "-e", cursor, hook_command(), STOP
+        command = program("node"), "-e", cursor, line, STOP
         node = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)
         await until(bridge.hooks.waiting_chats)
         if fate == "quits":

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.editor import hooks
-from bridge.editor.hooks import hooks_file, hooks_installed, install_hooks, uninstall_hooks
+from bridge.editor.hooks import find_hooks_fault, hooks_file, hooks_installed, install_hooks, uninstall_hooks
 from bridge.errors import BridgeError
 
 THEIRS = {
@@ -149,3 +149,25 @@ def test_a_broken_file_fails_the_command_but_not_the_extensions_step(file):
     done = command("install")
     assert (done.returncode, ".vsix" in done.stdout) == (1, True)
     assert done.stderr.startswith(f"error: {file} was left as it is: line 2")
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda events: None, None),
+        (lambda events: events["stop"][0].update(timeout=86400), None),
+        (lambda events: events["stop"][0].update(timeout=60), "older than this version"),
+        (lambda events: events["stop"][0].pop("loop_limit"), "older than this version"),
+        (lambda events: events.pop("afterShellExecution"), "older than this version"),
+        (lambda events: events["stop"][0].update(command="/gone/cursor-bridge hook"), "is gone"),
+        (lambda events: events["stop"][0].update(command="/bin/sh -P -m bridge hook"), "another copy"),
+        (lambda events: events.clear(), "not installed"),
+        (lambda events: events.update(stop={}), "should be a list"),
+    ],
+)
+def test_hooks_that_fall_short_of_todays_are_told_apart(file, change, fault):
+    install_hooks()
+    config = json.loads(file.read_text())
+    change(config["hooks"])
+    file.write_text(json.dumps(config))
+    assert find_hooks_fault() is None if fault is None else fault in find_hooks_fault()

@@ -157,3 +157,12 @@ def test_enter_could_approve_a_call_that_later_calls_have_overtaken():
     bubbles = [Bubble("p", "user", "Go"), *(Bubble(call.call_id, "assistant", tools=(call,)) for call in calls)]
     entries = tuple(Entry(bubble.id, bubble.role, bubble) for bubble in bubbles)
     assert enter_could_approve(ChatView(ChatHead("c"), "", entries, prompts=((0, "p"),), status="running"))
+
+
+@pytest.mark.parametrize(("heard_after", "is_ahead"), [(-1, False), (1, False), (20, True)])
+def test_a_prompt_that_powershell_garbled_is_known_by_its_time_and_hides_no_approval(heard_after, is_ahead):
+    view = view_of("running", call("approval"))
+    view = replace(view, entries=(Entry("p", "user", replace(PROMPT, text="Don’t ask")), *view.entries[1:]))
+    hook = HookEvent("chat", "prompt", START + heard_after, text="Don窶冲 ask")
+    turn = turn_of(view, observe(None, view, START), hook, None, START + 25, Timings())
+    assert (turn.is_ahead, turn.phase) == (is_ahead, "running" if is_ahead else "waiting")

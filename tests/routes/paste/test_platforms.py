@@ -67,7 +67,7 @@ def test_hyprland_with_ydotool(tools):
 @pytest.fixture
 def macos(monkeypatch):
     monkeypatch.setitem(sys.modules, "Quartz", Mock())
-    monkeypatch.setitem(sys.modules, "pyautogui", Mock())
+    monkeypatch.setitem(sys.modules, "pyautogui", None)  # so that using it fails
     monkeypatch.setenv("LC_ALL", "C")
     return importlib.reload(importlib.import_module("bridge.desk.platforms.macos"))
 
@@ -88,7 +88,7 @@ def test_macos_is_locked_unless_this_user_has_the_open_screen(macos, session, is
 
 def test_macos_windows_are_found_and_a_title_is_never_part_of_a_script(macos, tools):
     title = '" & (do shell script "x") — shop'
-    listed, front = f"42\t{title}\n", f"42\t{macos.BUNDLE_ID}\t{title}"
+    listed, front = f"42\twindow\t{title}\n", f"42\t{macos.BUNDLE_ID}\t{title}"
     tools.add("osascript", f"print({listed!r} if 'repeat' in args[1] else {front!r})")
     macos.Quartz.CGWindowListCopyWindowInfo.return_value = [
         {"kCGWindowOwnerPID": pid, "kCGWindowLayer": layer, "kCGWindowNumber": number}
@@ -102,21 +102,69 @@ def test_macos_windows_are_found_and_a_title_is_never_part_of_a_script(macos, to
     assert arguments == ["42", title] and title not in script
 
 
-def test_macos_presses_letters_by_layout_and_names_a_missing_permission(macos, tools):
+def test_macos_presses_every_key_through_system_events_and_letters_by_layout(macos, tools):
     tools.add("osascript")
     desktop = macos.MacOS()
+    desktop.prepare_keys()
     for key in get_args(Key):
         desktop.press(key)
-    assert 'keystroke "a" using command down' in tools.calls[1][2]
-    assert [each.args[0] for each in sys.modules["pyautogui"].press.mock_calls] == [
-        "left",
-        "right",
-        "backspace",
-        "enter",
-    ]
-    tools.add("osascript", "sys.exit('execution error: osascript is not allowed assistive access. (-25211)')")
-    with pytest.raises(DesktopError, match="Accessibility"):
-        desktop.cursor_windows()
+    pressed = dict(zip(get_args(Key), (call[2].splitlines()[2] for call in tools.calls), strict=True))
+    assert pressed["select_all"] == 'keystroke "a" using command down'
+    codes = [pressed[key].removeprefix("key code ") for key in ("left", "right", "backspace", "enter")]
+    assert codes == ["123", "124", "51", "36"]
+
+
+def test_macos_finds_and_raises_a_window_on_another_space_through_the_window_menu(macos, tools):
+    menu = ["Minimize", "missing value", "Bring All to Front", "missing value", "here", "shop", "twin", "twin"]
+    rows = ["42\twindow\there", *(f"42\tmenu\t{name}" for name in menu), *(f"7\tmenu\t{name}" for name in menu[:3])]
+    tools.add(
+        "osascript",
+        "if 'AXRaise' in args[1]: sys.exit(f'Can’t get window {args[3] * 99}. Ungültiger Index. (-1719)')\n"
+        f"print('true' if 'UI elements enabled' in args[1] else {chr(10).join(rows)!r})",
+    )
+    desktop = macos.MacOS()
+    found = desktop.cursor_windows()
+    assert [window.title for window in found] == ["here", "shop", "twin", "twin"]
+    desktop.activate(found[1])
+    _, _, script, *arguments = tools.calls[-1]
+    assert ("click (last menu item" in script, arguments) == (True, ["42", "shop"])
+
+
+@pytest.mark.parametrize(
+    ("code", "has_access", "words"),
+    [
+        (-25211, "false", "> Accessibility, allow /usr/bin/python3$"),
+        (1002, "false", "> Accessibility"),
+        (-1719, "false", "> Accessibility"),
+        (-1719, "true", "window has closed"),
+        (-1743, "true", "> Automation, allow System Events for /usr/bin/python3$"),
+    ],
+)
+def test_macos_tells_an_invalid_index_from_each_missing_permission(macos, tools, monkeypatch, code, has_access, words):
+    monkeypatch.setattr(macos, "name_grantee", lambda: "/usr/bin/python3")
+    tools.add("osascript", f"print({has_access!r}) if 'UI elements' in args[1] else sys.exit('error ({code})')")
+    with pytest.raises(DesktopError, match=words):
+        macos.MacOS().activate(DesktopWindow("42", "shop", True))
+
+
+FRAMEWORK = "/Library/Frameworks/Python.framework/Versions/3.13/Resources/Python.app"
+
+
+@pytest.mark.parametrize(
+    ("programs", "grantee"),
+    [
+        ([f"{FRAMEWORK}/Contents/MacOS/Python"] * 2, FRAMEWORK),
+        (["/uv/bin/python3.13"] * 2, "/uv/bin/python3.13"),
+        (["/uv/bin/python3.13", "/bin/zsh", "/Apps/Cursor.app/Frameworks/Helper.app/Helper"], "/Apps/Cursor.app"),
+    ],
+    ids=["python.org's as a service", "uv's as a service", "in a terminal"],
+)
+def test_macos_names_the_exact_program_to_allow(macos, monkeypatch, programs, grantee):
+    own, *parents = (Mock(**{"exe.return_value": path}) for path in [*programs, "/sbin/launchd"])
+    own.parents.return_value = parents
+    monkeypatch.setattr(macos, "psutil", Mock(Process=lambda: own))
+    monkeypatch.delenv("TERM_PROGRAM", raising=False)
+    assert macos.name_grantee() == grantee
 
 
 @pytest.fixture

@@ -1,0 +1,57 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from bridge.editor.hook_server import HookServer
+from bridge.editor.learnt import FollowUps, Learnt, Notebook
+from bridge.editor.windows import Companion
+from tests.desk.node_window import node_window
+
+
+def test_each_version_has_its_own_page_which_outlives_a_restart():
+    notebook = Notebook()
+    notebook.see_version("3.28.7")
+    notebook.note_hook_wait(600)
+    notebook.note_hook_wait(5)
+    notebook.see_version("3.29.0")
+    again = Notebook(notebook.dump())
+    assert again.current == Learnt("3.29.0")
+    again.see_version("3.28.7")
+    assert again.current.longest_hook_wait == 600
+
+
+@pytest.mark.parametrize("version", ["2026.01.23-916f423", "my secret plans", None, 3])
+def test_only_an_editors_version_number_is_kept(version):
+    notebook = Notebook("not what was stored")
+    notebook.see_version(version)
+    assert notebook.current == Learnt()
+
+
+@pytest.mark.parametrize(
+    ("delay", "prompt", "honoured"), [(1, "Go on", 1), (1, None, 1), (1, "Typed at the desk", 0), (300, None, 0)]
+)
+async def test_a_follow_up_is_honoured_only_if_it_soon_becomes_the_next_prompt(delay, prompt, honoured):
+    now = 1000
+    hooks = HookServer(lambda: now)
+    hooks.keep_waiting(55, SimpleNamespace(has_queued_reply=lambda _: False, could_get_reply=lambda _: True))
+    event = {"conversation_id": "a", "cursor_version": "3.28.7"}
+    waiting = asyncio.create_task(hooks.handle(event | {"hook_event_name": "stop", "status": "completed"}))
+    await asyncio.sleep(0)
+    now += 1800
+    await hooks.hand_over("a", "Go on")
+    await waiting
+    now += delay
+    if prompt:
+        await hooks.handle(event | {"hook_event_name": "beforeSubmitPrompt", "prompt": prompt})
+    hooks.release("a")
+    assert hooks.notebook.current == Learnt("3.28.7", {}, 1800, 1800 * honoured, {"completed": FollowUps(1, honoured)})
+
+
+async def test_the_commands_that_a_window_has_are_noted():
+    notebook = Notebook()
+    async with node_window("/code/shop") as window:
+        del window.commands["composer.cancelChat"]
+        await Companion(None, notebook).windows()
+    assert [name for name, is_there in notebook.current.commands.items() if not is_there] == ["composer.cancelChat"]
+    assert notebook.current.commands["composer.createNew"]
