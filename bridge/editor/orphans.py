@@ -4,6 +4,7 @@ import _thread
 import os
 import sys
 import time
+from collections.abc import Callable
 
 LOOK_SECONDS = 0.25
 SHELLS = ("sh", "bash", "zsh", "dash", "fish", "cmd", "powershell", "pwsh")
@@ -11,25 +12,26 @@ LAUNCHERS = ("python", "cursor-bridge")  # on Windows, each of these starts the 
 
 
 def leave_with_cursor() -> None:
+    """All is imported before the thread starts: one that is importing when the hook exits makes that hang."""
     # Only on Linux can `poll` tell a reader that has gone from a stream that is half closed.
-    watch = _await_hang_up if sys.platform == "linux" else _await_starters_end
+    wait = _watch_output() if sys.platform == "linux" else _watch_starters()
 
     def leave() -> None:
-        watch()
+        wait()
         os._exit(0)
 
     _thread.start_new_thread(leave, ())
 
 
-def _await_hang_up() -> None:
+def _watch_output() -> Callable[[], object]:
     import select
 
     output = select.poll()
     output.register(1, 0)  # an error and a hang-up are reported unasked
-    output.poll()
+    return output.poll
 
 
-def _await_starters_end() -> None:
+def _watch_starters() -> Callable[[], object]:
     """The shell between Cursor and the hook outlives Cursor too, so every process up to Cursor's own is watched."""
     import psutil
 
@@ -41,8 +43,12 @@ def _await_starters_end() -> None:
             break
         starters.append(parent)
         name = read_name(parent).removesuffix(".exe")
-        if name not in SHELLS and not name.startswith(LAUNCHERS):
+        if name and name not in SHELLS and not name.startswith(LAUNCHERS):
             break
     has_cursor = name not in SHELLS
-    while has_cursor and all(map(is_alive, starters)):
-        time.sleep(LOOK_SECONDS)
+
+    def wait() -> None:
+        while has_cursor and all(map(is_alive, starters)):
+            time.sleep(LOOK_SECONDS)
+
+    return wait

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
@@ -24,7 +25,7 @@ WORKSPACE = r"C:\code\shop"
 
 def run(*arguments, status=0, **options):
     done = subprocess.run([*COMMAND, *map(str, arguments)], input=b"", **{"capture_output": True} | options)
-    assert done.returncode == status, (arguments, done.stdout, done.stderr)
+    assert (done.returncode, b"Traceback" in done.stderr) == (status, False), (arguments, done.stdout, done.stderr)
     return (done.stdout or b"").decode()
 
 
@@ -41,8 +42,8 @@ async def history(home):
         with open(home / "shown.txt", "wb") as file:
             run("show", chat.id, capture_output=False, stdout=file, stderr=subprocess.PIPE)
         assert WORDS in (home / "shown.txt").read_text("utf-8")
-        for command in (["list"], ["search", "答え"], ["find", "login"]):
-            assert "Fix login" in run(*command), command
+        for command, words in ((["list"], "Fix login"), (["search", "答え"], WORDS), (["find", "login"], "Fix login")):
+            assert words in (shown := run(*command)), shown
         run("analyze")
         run("export", chat.id, "--format", "html", "--output", home / "chat.html")
         assert "答え 🎉" in (home / "chat.html").read_text("utf-8")
@@ -136,10 +137,11 @@ async def service(home):
         os.environ["CURSOR_BRIDGE_SYNC__VERBOSITY"] = "full"  # which the task itself does not have
         told = await asyncio.to_thread(service.install_service, rig.write_config())
         assert "It is started" in told[-1], told
-        chat, thread = await rig.discord.until(lambda: rig.discord.identifies, 60) and await rig.idle_chat()
+        await rig.discord.until(lambda: rig.discord.identifies, 60)
+        chat, thread = await rig.idle_chat()
         assert "The service is running" in await asyncio.to_thread(run, "service", "status")
-        checks = json.loads((await rig.run("doctor", "--json", "--config", str(rig.config_path)))[1])
-        assert checks["ok"], checks
+        checks = json.loads(await asyncio.to_thread(run, "doctor", "--json", "--config", rig.config_path))
+        assert checks["ok"], checks  # so the daemon has this terminal's settings
         await asyncio.to_thread(service.restart_service)
         await rig.reaction(rig.discord.say(thread, WORDS), "✅")
         assert (chat.prompts[-1], rig.discord.identifies) == (WORDS, 2)
@@ -152,7 +154,12 @@ async def service(home):
 
 def move_home(home):
     local = home / "AppData" / "Local"
-    folders = {"USERPROFILE": home, "APPDATA": home / "AppData" / "Roaming", "TEMP": home / "Temp", "TMP": home / "Temp"}
+    folders = {
+        "USERPROFILE": home,
+        "APPDATA": home / "AppData" / "Roaming",
+        "TEMP": home / "Temp",
+        "TMP": home / "Temp",
+    }
     for name, folder in (folders | {"LOCALAPPDATA": local, "WIN_PD_OVERRIDE_LOCAL_APPDATA": local}).items():
         folder.mkdir(parents=True, exist_ok=True)
         os.environ[name] = str(folder)
@@ -164,8 +171,12 @@ if __name__ == "__main__":
     move_home(home)
     try:
         asyncio.run(asyncio.wait_for(globals()[scene](home), 150))
+        print(f"{scene} has passed")
+    except Exception:
+        traceback.print_exc()
+        sys.exit(1)
     finally:
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, OSError):
                 process.kill()
-    print(f"{scene} has passed")
+        print("The end.", flush=True)

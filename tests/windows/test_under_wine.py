@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from itertools import takewhile
 
 import pytest
 
@@ -16,7 +17,8 @@ SCENES = ("demo", "history", "install", "hook_reply", "service")
 def test_windows(scene, home):
     command = program("windows-python"), "-m", "tests.windows.scenes", scene, f"Z:{home}"
     environment = os.environ | {"PYTHONPATH": f"Z:{ROOT}", "LC_ALL": "C.UTF-8"}
-    # Wine takes only pipes for a program's streams.
-    done = subprocess.run(command, input=b"", capture_output=True, cwd=ROOT, env=environment, timeout=200)
-    said = (done.stdout + done.stderr).decode(errors="replace")
-    assert (done.returncode, f"{scene} has passed" in said) == (0, True), said
+    # Wine takes only pipes for a program's streams, and its own services keep them open after the program's end.
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=ROOT, env=environment, encoding="utf-8", errors="replace", **streams) as wine:
+        said = "".join(takewhile(lambda line: line != "The end.\n", wine.stdout))
+    assert (wine.returncode, f"{scene} has passed" in said) == (0, True), said
