@@ -184,6 +184,7 @@ def test_a_bug_report_is_redacted():
     assert "hunter" not in bug_report([Check("config", "fail", "PASSWORD=" + "hunter")])
 
 
+@pytest.mark.slow
 async def test_the_hooks_and_the_companion_are_checked_and_a_route_that_not_everyone_has_is_no_warning(rig):
     rig.desktop.discovery_file.unlink()
     install_hooks()
@@ -201,6 +202,7 @@ async def test_the_hooks_and_the_companion_are_checked_and_a_route_that_not_ever
         assert line in shown
 
 
+@pytest.mark.slow
 async def test_a_bridge_that_goes_by_other_settings_is_a_failure(rig):
     await rig.start()
     running, rig.config_path = rig.config_path, rig.home / "other.toml"
@@ -214,6 +216,7 @@ async def test_a_bridge_that_goes_by_other_settings_is_a_failure(rig):
     assert ("settings" in checks, checks["daemon"].status) == (False, "ok")
 
 
+@pytest.mark.slow
 async def test_a_bridge_of_an_earlier_version_is_a_failure(rig):
     await rig.start(prelude="import bridge.status.health as health; health.ConfigReport = lambda *_: None")
     assert "service restart" in (await examine(rig))["version"].fix

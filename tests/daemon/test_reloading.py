@@ -44,6 +44,7 @@ async def test_a_newly_excluded_project_is_no_longer_posted_and_a_removed_user_n
     assert "Traceback" not in rig.log
 
 
+@pytest.mark.slow
 async def test_posts_that_were_queued_in_an_outage_stay_back_while_their_project_is_excluded(rig):
     await rig.start()
     chat, thread = await rig.idle_chat("Merger", workspace="/code/secret")
@@ -65,6 +66,7 @@ async def test_posts_that_were_queued_in_an_outage_stay_back_while_their_project
     await rig.thread("Layoffs")
 
 
+@pytest.mark.slow
 async def test_a_waiting_hook_and_a_queued_reply_survive_an_edit(rig):
     rig.config["delivery"]["routes"] = ["hook"]
     install_hooks()
@@ -95,6 +97,7 @@ async def test_a_waiting_hook_and_a_queued_reply_survive_an_edit(rig):
     ],
     ids=["a typo", "a channel that Discord lacks", "a token that it refuses"],
 )
+@pytest.mark.slow
 async def test_a_broken_edit_keeps_the_old_config_and_is_reported_until_it_is_mended(rig, old, new, fault):
     rig.config["cursor"]["exclude"] = ["/code/secret"]
     rig.discord.rate_limits.enabled = False  # or each new login waits five seconds
@@ -109,6 +112,7 @@ async def test_a_broken_edit_keeps_the_old_config_and_is_reported_until_it_is_me
     await is_well(rig)
 
 
+@pytest.mark.slow
 async def test_an_upgrade_under_the_daemon_is_reported(rig):
     (rig.home / "package").mkdir()
     await rig.start(

@@ -63,6 +63,7 @@ async def ask(rig):
     return (await asyncio.to_thread(look_up, settings.token, settings.api_url)).bot_name
 
 
+@pytest.mark.slow
 async def test_rest_the_gateway_and_attachments_use_the_proxy_and_the_systems_certificates(rig, network):
     # As with python.org's Python on a Mac, OpenSSL has no certificates. Only the system's store has ours.
     rig.env |= dict.fromkeys(["SSL_CERT_FILE", "SSL_CERT_DIR"], str(rig.home / "nothing"))
@@ -98,6 +99,7 @@ async def test_an_unknown_certificate_is_refused_and_not_blamed_on_the_network(r
         await ask(rig)
 
 
+@pytest.mark.slow
 async def test_a_refusing_proxy_is_named_and_its_password_is_not(rig, network):
     rig.env["HTTPS_PROXY"] = f"http://me:hunter2@{network.proxy}"
     await rig.start(wait=False)
