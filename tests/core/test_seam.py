@@ -113,7 +113,8 @@ async def test_what_is_out_of_reach_goes_by_what_the_route_says(rig, offer, is_l
     await rig.idle_chat()
     status = await rig.status()
     assert [chat["name"] for chat in status["outOfReach"]] == ["Fix login"] * is_lost
-    assert status["routes"] == [{"name": "memory", "usable": offer.obstacle is None, "reason": offer.obstacle}]
+    route = {"name": "memory", "usable": offer.obstacle is None, "reason": offer.obstacle, "optional": False}
+    assert status["routes"] == [route]
 
 
 async def test_a_project_that_is_left_out_is_kept_from_discord_whatever_its_source(rig):
