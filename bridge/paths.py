@@ -37,6 +37,10 @@ def transcripts_file() -> Path:
     return state_dir() / "headless.db"
 
 
+def log_file() -> Path:
+    return state_dir() / "bridge.log"
+
+
 def private_dir(path: Path) -> Path:
     """Create one of our own folders, or tighten it."""
     path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -94,7 +94,7 @@ class HeadlessAgents:
             if is_still_idle and (self.sessions[chat_id].is_gone or self.sessions[chat_id].heard_at <= since):
                 await self.end(chat_id)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await asyncio.gather(*map(self.end, list(self.sessions)))
         await self.library.close()
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from bridge.cursor.locate import default_user_dir
 from bridge.errors import BridgeError
 from bridge.settings import Settings
 from bridge.settings.schema import ENV_PREFIX
@@ -26,6 +27,12 @@ def find_command(configured: Sequence[str]) -> list[str]:
     if program := _which(os.path.expanduser(configured[0])):
         return [program, *configured[1:]]
     raise BridgeError(NO_PROGRAM.format(name=Path(configured[0]).name))
+
+
+def is_headless_only(settings: Settings) -> bool:
+    """Whether this machine has an agent to run and never had the editor, whose absence is then no fault."""
+    has_editor = settings.cursor.data_path is not None or default_user_dir().exists()
+    return not has_editor and bool(settings.headless.command or find_cursor_cli())
 
 
 def find_cursor_cli() -> list[str] | None:

@@ -5,8 +5,20 @@ from collections import Counter
 from bridge.core.assembly import Core
 from bridge.core.context import CoreContext
 from bridge.discord.link import Link
+from bridge.parts import Parts
 from bridge.ports import Send, Source
-from bridge.status.report import ChatReport, CursorReport, QueueReport, ReplyReport, Report, RouteReport, moment
+from bridge.settings.loading import fingerprint
+from bridge.status.addons import check_addons
+from bridge.status.report import (
+    ChatReport,
+    ConfigReport,
+    CursorReport,
+    QueueReport,
+    ReplyReport,
+    Report,
+    RouteReport,
+    moment,
+)
 from bridge.sync.inbox import Reply
 
 MOST_NAMED = 10
@@ -15,9 +27,12 @@ MOST_NAMED = 10
 class Health:
     """Says how the daemon is. `source` is the one whose reading the report describes."""
 
-    def __init__(self, context: CoreContext, core: Core, source: Source, link: Link) -> None:
+    def __init__(
+        self, context: CoreContext, core: Core, source: Source, link: Link, parts: Parts, config_path: str
+    ) -> None:
         self._context, self._chats, self._dispatch = context, core.chats, core.dispatch
-        self._source, self._link = source, link
+        self._source, self._link, self._parts = source, link, parts
+        self._config = ConfigReport(config_path, fingerprint(context.settings))
 
     async def report(self) -> Report:
         store, dispatch = self._context.store, self._dispatch
@@ -27,6 +42,9 @@ class Health:
         # Headless agents are an addition, so that having none is no fault of the routes.
         reaches = {route: each for route, each in reaches.items() if dispatch.needs_editor(route) or not each.obstacle}
         out_of_reach = await dispatch.list_out_of_reach()
+        backlog = await store.outbox.backlog()
+        posts = sum(count for chat_id, count in backlog.items() if self._context.directory.includes(chat_id))
+        addons = await check_addons(self._context.settings, self._parts.companion)
         return Report(
             running=True,
             connected=self._link.is_up,
@@ -35,13 +53,17 @@ class Health:
             chats=sum(not (head.is_draft or head.is_subagent) for head in self._context.directory.heads.values()),
             pending_chats=len(self._chats.list_pending()),
             threads=sum(binding.thread_id is not None for binding in store.bindings.all()),
-            queue=QueueReport(
-                states["queued"], states["sending"], states["unconfirmed"], sum((await store.outbox.backlog()).values())
-            ),
-            routes=[RouteReport(route, reach.obstacle is None, reach.obstacle) for route, reach in reaches.items()],
+            queue=QueueReport(states["queued"], states["sending"], states["unconfirmed"], posts),
+            routes=[
+                RouteReport(route, reach.obstacle is None, reach.obstacle, reach.is_optional)
+                for route, reach in reaches.items()
+            ],
             out_of_reach=[ChatReport(binding.chat_id, binding.title) for binding in out_of_reach[:MOST_NAMED]],
             last_reply=_reply_report(last) if last else None,
             problems=list(dict.fromkeys(problem.text for problem in self._context.problems.find_all())),
+            addons=addons,
+            config=self._config,
+            learnt=self._parts.hooks.notebook.current,
         )
 
 
