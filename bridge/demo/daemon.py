@@ -19,7 +19,7 @@ from bridge.sync.binding import Binding, Mirror, thread_title
 from bridge.sync.timings import Timings
 from bridge.sync.turn import last_turn, written
 
-SCRIPTED = Timings(debounce=1, progress_every=1)  # a script's turn never ends falsely
+SCRIPTED = Timings(debounce=1, progress_every=1, explain_after=1)  # a script's turn never ends falsely
 
 
 async def _prepare(settings: Settings, chat_ids: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from bridge.core.continuations import CONTINUED
 from bridge.cursor.heads import last_active
 from bridge.cursor.live import LiveReader
 from bridge.cursor.locate import absolute, locate
@@ -17,9 +18,11 @@ from bridge.demo.keys import Keys, open_keys
 from bridge.demo.stage import STEP_SECONDS, Stage, open_stage
 from bridge.errors import BridgeError, DatabaseNotFoundError
 from bridge.export.text import one_line
+from bridge.sync import reply_notes
 from bridge.sync.reply_notes import DELIVERED, QUEUED
 from bridge.sync.wording import counted
 from bridge.testing.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
+from bridge.testing.cursor_cli import ScriptedCli
 from bridge.testing.discord import Thread
 
 RECENT_CHATS = 3
@@ -35,6 +38,7 @@ ANSWER = f"""Found it: `total()` adds **floats** in a set's order, so cents vary
 ```
 It now passes 200 runs in a row. Shall I commit?"""
 REPLY = "Yes, commit it"
+LATE_REPLY, NEW_ANSWER = "Now add a test for it", "Added `test_total_is_exact`, which fails without the fix."
 NEXT_STEPS = """See your own chats this way:  `cursor-bridge demo --mine`
 Connect your real Discord:    `cursor-bridge setup`"""
 
@@ -64,16 +68,18 @@ async def _story(console: Console, is_watched: bool) -> None:
         stage = await stack.enter_async_context(open_stage(console, is_watched, keys))
         stage.screen.tell("The real bridge, between a scripted Cursor and a local stand-in for Discord.")
         cursor = stack.enter_context(ScriptedCursor(stage.home / "Cursor" / "User"))
-        await stack.enter_async_context(DesktopBridge(cursor, stage.home / ".cursor" / "desktop-bridge"))
-        await stage.start(cursor.user_dir, routes=["desktop"])
+        cli, project = ScriptedCli(stage.home, session_seconds=0.5, script=[f"say {NEW_ANSWER}"]), stage.home / "shop"
+        project.mkdir()
+        async with DesktopBridge(cursor, stage.home / ".cursor" / "desktop-bridge"):
+            await stage.start(cursor.user_dir, routes=["desktop"], agent=[*cli.command, "acp"])
+            chat = cursor.new_chat(str(project), TITLE)
+            thread = await _first_turn(stage, chat)
+            if not (keys and await _converse(stage, chat, thread, keys)):
+                await stage.pause(1)
+                await _reply(stage, chat, thread, REPLY)
+        await _continue(stage, thread)
 
-        chat = cursor.new_chat(name=TITLE)
-        thread = await _first_turn(stage, chat)
-        if not (keys and await _converse(stage, chat, thread, keys)):
-            await stage.pause(1)
-            await _reply(stage, chat, thread, REPLY)
-
-        stage.screen.narrate("You archive the chat.")
+        stage.screen.narrate("Back at the desk, you archive the old chat.")
         await stage.pause(0.5)
         chat.archive()
         await stage.until(lambda: thread.archived, "archive the thread")
@@ -121,6 +127,22 @@ async def _reply(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) ->
         await _answer(stage, chat, thread, "Committed as `4f2a9c1`.")
     else:
         await _answer(stage, chat, thread, "I am only a script, but a real agent would be on it now.")
+
+
+async def _continue(stage: Stage, thread: Thread) -> None:
+    stage.screen.narrate("Hours pass, and the chat goes out of reach.")
+    await stage.pause(1)
+    message = stage.discord.say(thread, LATE_REPLY)
+    note = await stage.until(
+        lambda: next((post for post in thread.posts if "Continue" in post.buttons), None), "offer Continue"
+    )
+    await stage.pause(1.5)
+    stage.screen.tell("You press Continue, and a headless agent is told all about the old chat.")
+    stage.discord.rules.interaction_deadline = STEP_SECONDS
+    await stage.discord.press(note, "Continue", wait=False)
+    new = await stage.until(lambda: stage.discord.thread(f"{TITLE}{CONTINUED}"), "start a new chat")
+    await stage.post(new, "finished.", "say that the new agent has finished")
+    await stage.until(lambda: message.reactions == [reply_notes.CONTINUED], "mark the reply as continued")
 
 
 async def _converse(stage: Stage, chat: ScriptedChat, thread: Thread, keys: Keys) -> bool:

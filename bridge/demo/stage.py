@@ -37,13 +37,16 @@ class Stage:
         self._log = home / "daemon.log"
         self._daemon: asyncio.subprocess.Process | None = None
 
-    async def start(self, data_path: Path, routes: Sequence[str], chat_ids: Sequence[str] = ()) -> None:
-        """`chat_ids` are old chats that are to have threads too."""
+    async def start(
+        self, data_path: Path, routes: Sequence[str], chat_ids: Sequence[str] = (), agent: Sequence[str] = ()
+    ) -> None:
+        """`chat_ids` are old chats that are to have threads too. `agent` is the command of a headless one."""
         config = self.home / "config.toml"
         settings = {
             "discord": self.discord.config(),
             "cursor": {"data_path": str(data_path)},
             "delivery": {"routes": list(routes)},
+            "headless": {"command": list(agent)},
         }
         config.touch(mode=0o600)
         config.write_text(tomlkit.dumps(settings), encoding="utf-8")

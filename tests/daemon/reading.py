@@ -69,3 +69,15 @@ def store_path(rig):
 
 async def closed_by(rig, chat, closer):
     await rig.discord.until(lambda: binding_of(rig, chat)["state"]["closed_by"] == closer)
+
+
+async def apply_edit(rig):
+    before = (await rig.status())["config"]
+    rig.discord.rate_limits.refill("identifies")
+    rig.write_config()
+
+    async def is_in_force():
+        status = await rig.status()
+        return status["config"] != before and status["connected"]
+
+    await rig.discord.until(is_in_force)

@@ -6,19 +6,7 @@ import pytest
 
 from bridge.editor.hooks import install_hooks
 from bridge.testing.cursor import Hooks
-from tests.daemon.reading import has_problem, is_well
-
-
-async def apply_edit(rig):
-    before = (await rig.status())["config"]
-    rig.discord.rate_limits.refill("identifies")
-    rig.write_config()
-
-    async def is_in_force():
-        status = await rig.status()
-        return status["config"] != before and status["connected"]
-
-    await rig.discord.until(is_in_force)
+from tests.daemon.reading import apply_edit, has_problem, is_well
 
 
 async def test_a_newly_excluded_project_is_no_longer_posted_and_a_removed_user_no_longer_heard(rig):

@@ -90,9 +90,12 @@ def test_with_no_terminal_it_plays_through_whatever_else_is_on_the_machine(home,
         "Yes, commit it  ⏳",
         "Yes, commit it  ✅",
         "Committed as",
+        "Continue",
+        "🧵 Fix the flaky checkout test (continued)",
+        "Added test_total_is_exact",
         "The thread is archived",
     )
-    assert done.stdout.count("Discord ╭") == 1
+    assert "Now add a test for it  ➡️" in done.stdout
     assert not re.search(r"\x1b|<t:|<@|-# |\*\*", done.stdout)
 
 

@@ -10,9 +10,10 @@ from bridge.core import continuations, handovers, presses, replies
 from bridge.sync import briefing
 from bridge.sync.timings import Timings
 from bridge.testing.rig import open_rig
+from tests.daemon.reading import apply_edit
 from tests.desk.node_window import node_window
 from tests.discord.using import checked, old_chat, restart, said, start, with_button
-from tests.headless.rigging import add_cli, deliver, ended, idle_chat, linked_thread
+from tests.headless.rigging import add_cli, deliver, ended, idle_chat, linked_thread, new_chat
 
 pytestmark = pytest.mark.slow
 
@@ -236,3 +237,14 @@ async def test_a_kill_ends_the_agent_and_its_shells_and_leaves_an_unanswered_pro
     await rig.reaction(message, "❓")
     await ended(rig, thread, ending="failed")
     assert len(rig.cli.prompts) == 2
+
+
+async def test_a_changed_config_cuts_no_headless_turn_off(rig):
+    await start(rig)
+    thread = await new_chat(rig, "!run make")
+    request = await with_button(rig, thread, "Approve")
+    rig.config["sync"]["keep_active_count"] = 3
+    await apply_edit(rig)
+    assert "Approved" in checked(await rig.discord.press(request, "Approve"))
+    await ended(rig, thread)
+    assert len(rig.cli.list_events("started")) == 1

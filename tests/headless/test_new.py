@@ -9,6 +9,7 @@ from bridge import paths
 from bridge.core.dispatch import NEEDS_HEADLESS
 from bridge.core.new_chats import ALREADY
 from bridge.discord import offers
+from bridge.headless.program import NO_CLI
 from bridge.testing.cursor import Hooks
 from tests.discord.using import checked, overview_with, said, with_button
 from tests.headless.rigging import ask_new, ended, git, idle_chat, linked_thread, make_repository, start
@@ -104,3 +105,18 @@ async def test_a_post_in_a_forum_gets_the_offer_too(rig):
     post = rig.discord.start_thread("Basket", "Add a basket", parent=forum)
     await rig.discord.press(await with_button(rig, post, "Start an agent"), "Start an agent")
     await rig.discord.until(lambda: rig.cli.prompts == ["Add a basket"])
+
+
+async def test_doctor_says_how_to_install_the_cli_or_sign_in_and_needs_no_editor(rig):
+    async def examine():
+        checks = json.loads((await rig.run("doctor", "--json", "--config", str(rig.config_path)))[1])["checks"]
+        return {check["name"]: check for check in checks}
+
+    await start(rig)
+    checks = await examine()
+    assert [checks[name]["status"] for name in ("cursor", "daemon", "headless")] == ["note", "ok", "ok"]
+    rig.cli.behave(is_signed_out=True)
+    assert (await examine())["headless"]["fix"] == "Run `agent login`."
+    (rig.home / ".local/bin/agent").unlink()
+    checks = await examine()
+    assert (checks["headless"]["fix"], checks["cursor"]["status"]) == (NO_CLI, "fail")

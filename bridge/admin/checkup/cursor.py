@@ -11,6 +11,7 @@ from bridge.cursor.layouts import chunked_order, global_list, header_table, work
 from bridge.cursor.live import LiveReader
 from bridge.cursor.locate import DATABASE, Profile, locate
 from bridge.errors import BridgeError
+from bridge.headless.program import is_headless_only
 from bridge.model import ChatView
 from bridge.settings import Settings
 
@@ -24,6 +25,9 @@ FIXES = {
 
 def check_cursor(exam: Exam) -> Iterator[Check]:
     settings = exam.unfinished_settings
+    if settings and is_headless_only(settings):
+        yield Check("cursor", "note", "Cursor's editor has no data here, so every chat will be headless.")
+        return
     data_path = settings.cursor.data_path if settings else None
     with closing(LiveReader(data_path)) as reader:
         scan = reader.scan({})
