@@ -114,7 +114,7 @@ async def test_doctor_says_how_to_install_the_cli_or_sign_in_and_needs_no_editor
 
     await start(rig)
     checks = await examine()
-    assert [checks[name]["status"] for name in ("cursor", "daemon", "headless")] == ["note", "ok", "ok"]
+    assert [checks[name]["status"] for name in ("cursor", "daemon", "headless")] == ["ok"] * 3
     rig.cli.behave(is_signed_out=True)
     assert (await examine())["headless"]["fix"] == "Run `agent login`."
     (rig.home / ".local/bin/agent").unlink()
