@@ -28,6 +28,7 @@ _WEIGHTS: dict[int, float] = {
 }
 _SUBAGENT_WEIGHT = 0.8  # at most, since nobody typed a subagent's title or prompt
 _LESSER_PLACES = 0.1  # what a term's other places add to its best
+_MOST_PLACES = len(Kind)  # so that many subagents count for no more than one chat can
 _IN_ONE_BREATH, _IN_ONE_TURN = 1.5, 2.0  # what having every term there adds, as a multiple of the first score
 _CHATS_READ, _NEAR_MISSES_READ = 20, 5
 _BLOCKS_READ = 3  # for each term of a chat
@@ -40,10 +41,11 @@ Owners = Mapping[int, tuple[StoredChat, bool]]  # where each of the index's numb
 class Candidate:
     """A chat that has some of the terms, itself or in a subagent."""
 
-    __slots__ = ("chat", "close_block", "places", "score", "stretches")
+    __slots__ = ("active_at", "chat", "close_block", "places", "score", "stretches")
 
     def __init__(self, chat: StoredChat) -> None:
         self.chat = chat
+        self.active_at = last_active(chat.head)
         self.places: dict[int, list[tuple[float, int]]] = {}  # for each term's place in the query, worths and block ids
         self.close_block: int | None = None  # one that seems to have the terms together
         self.stretches: list[Stretch] | None = None  # once it has been read
@@ -110,8 +112,10 @@ class Ranking:
         score = 0.0
         for term, places in candidate.places.items():
             places.sort(reverse=True)
-            lesser = sum([worth for worth, _ in places[1 : len(Kind)]])
-            score += self._rarities[term] * (places[0][0] + _LESSER_PLACES * lesser)
+            worth = places[0][0]
+            for lesser, _ in places[1:_MOST_PLACES]:
+                worth += _LESSER_PLACES * lesser
+            score += self._rarities[term] * worth
         return score * len(candidate.places) / len(self._lookups)
 
     def _closeness(self, stretches: Sequence[Stretch]) -> float:
@@ -152,4 +156,4 @@ class Ranking:
 
 
 def _order(candidate: Candidate, boost: float = 1) -> tuple[float, float, str]:
-    return -candidate.score * boost, -last_active(candidate.chat.head), candidate.chat.head.id
+    return -candidate.score * boost, -candidate.active_at, candidate.chat.head.id
