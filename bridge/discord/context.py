@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bridge.clock import Clock
-from bridge.discord.findings import Changes, Exchange, Format, Hit, Stats, Upload
+from bridge.discord.findings import Changes, Exchange, Format, Found, Hit, Stats, Upload
 from bridge.discord.link import Link
 from bridge.model import Ask, ChatHead, Choice, Order, Setting
 from bridge.problems import Problems
@@ -52,6 +52,8 @@ class Continuations(Protocol):
 
 class History(Protocol):
     async def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]: ...
+
+    async def find(self, query: str, workspace: str | None, most_chats: int) -> list[Found]: ...
 
     async def chats(self) -> list[ChatHead]:
         """Of every kind, the most recent first."""

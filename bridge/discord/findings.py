@@ -57,3 +57,12 @@ class Stats:
     tools: dict[str, int]  # most used first
     models: dict[str, int]
     tokens: tuple[int, int] | None  # in and out, as far as Cursor recorded them
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    chat: ChatHead
+    excerpt: str  # redacted, and empty when only the title matches
+    highlights: tuple[tuple[int, int], ...]
+    missing: tuple[str, ...]  # of the query's words
+    is_nearest: bool  # no chat has them all

@@ -44,7 +44,7 @@ async def test_a_working_bridge_passes_and_costs_no_login(rig):
         **dict.fromkeys(["config", "cursor", "chats", "token", "intent", "permissions", "daemon"], "ok"),
         "readers": "warn",
         "route desktop": "ok",
-        **dict.fromkeys(["route hook", "hooks", "companion"], "warn"),
+        **dict.fromkeys(["route hook", "hooks", "companion", "headless"], "warn"),
     }
 
 

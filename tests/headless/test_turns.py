@@ -11,8 +11,6 @@ from tests.daemon.reading import pings
 from tests.discord.using import checked, said, with_button
 from tests.headless.rigging import answer, deliver, ended, idle_chat, new_chat, start
 
-pytestmark = pytest.mark.slow
-
 
 async def test_a_turn_streams_into_its_thread_and_a_reply_is_ticked_with_the_editor_never_installed(rig):
     await start(rig)
@@ -36,6 +34,7 @@ async def test_a_turn_streams_into_its_thread_and_a_reply_is_ticked_with_the_edi
     )  # not for its banner, nor its extensions
 
 
+@pytest.mark.slow
 async def test_a_reply_is_not_ticked_until_the_agent_works_on_it(rig):
     await start(rig)
     thread = await idle_chat(rig, "!say First\n!late  and a trailing word")
@@ -48,6 +47,7 @@ async def test_a_reply_is_not_ticked_until_the_agent_works_on_it(rig):
     await rig.reaction(message, "✅")
 
 
+@pytest.mark.slow
 async def test_a_reply_waits_for_the_running_turn_and_send_now_replaces_it(rig):
     await start(rig)
     thread = await new_chat(rig, "!say Busy\n!wait never")
@@ -62,6 +62,7 @@ async def test_a_reply_waits_for_the_running_turn_and_send_now_replaces_it(rig):
 
 
 @pytest.mark.parametrize("script", ["!run sleep 9", "!say Stuck\n!hang"])
+@pytest.mark.slow
 async def test_stop_ends_the_turn_even_of_a_hung_agent_and_the_chat_goes_on(rig, script):
     rig.wait(agent_cancel=0.5)
     await start(rig)
@@ -74,6 +75,7 @@ async def test_stop_ends_the_turn_even_of_a_hung_agent_and_the_chat_goes_on(rig,
     assert not rig.cli.list_events("choice")
 
 
+@pytest.mark.slow
 async def test_each_press_answers_the_request_that_it_is_under_and_nothing_is_approved_by_waiting(rig):
     await start(rig)
     thread = await new_chat(rig, "!both rm a & rm b\n!run ls -l\n!run ls -a")
@@ -95,6 +97,7 @@ async def test_each_press_answers_the_request_that_it_is_under_and_nothing_is_ap
     assert choices == {rejected: "reject-once", other: "allow-once", "ls -l": "allow-always", "ls -a": "allow-once"}
 
 
+@pytest.mark.slow
 async def test_a_question_is_answered_with_a_button_a_form_or_words(rig):
     await start(rig)
     thread = await new_chat(rig, "!ask Colour? red, blue\n!ask Size? S, M | Extras? +lid, box, bag\n!ask Name? x, y")
@@ -125,6 +128,7 @@ async def test_a_plan_is_built_only_by_a_press_and_then_in_agent_mode(rig):
     assert len(rig.cli.prompts) == 4
 
 
+@pytest.mark.slow
 async def test_each_chat_keeps_its_own_model_and_mode_through_sleep(rig):
     await start(rig)
     thread = await idle_chat(rig, "!settings", model="sonnet", mode="ask")
@@ -144,6 +148,7 @@ async def test_each_chat_keeps_its_own_model_and_mode_through_sleep(rig):
     await rig.post(thread, "I am Composer 2.5 in plan mode.")
 
 
+@pytest.mark.slow
 async def test_a_screenshot_goes_as_an_image_and_a_path_in_the_text_does_not(rig):
     await start(rig)
     thread = await idle_chat(rig)

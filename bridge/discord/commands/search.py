@@ -1,7 +1,7 @@
 """/search"""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 import discord
 from discord import app_commands
@@ -10,8 +10,7 @@ from bridge.cursor.heads import last_active
 from bridge.discord.commands import naming
 from bridge.discord.commands.answering import answer, defer, view_with
 from bridge.discord.context import Context
-from bridge.discord.findings import Hit
-from bridge.discord.found import Finder, Found
+from bridge.discord.findings import Found, Hit
 from bridge.model import ChatHead
 from bridge.sync.markdown import escape
 from bridge.sync.posts import shown
@@ -44,7 +43,7 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         if exact:
             entries = list(map(_describe_hit, await history.search(query, workspace, MOST_CHATS + 1)))
         else:
-            found = await cast(Finder, history).find(query, workspace, MOST_CHATS + 1)
+            found = await history.find(query, workspace, MOST_CHATS + 1)
             entries = list(map(_describe_found, found))
             lines += [NEAREST] if found and found[0].is_nearest else []
         buttons: list[discord.ui.Item[Any]] = []

@@ -13,8 +13,7 @@ from itertools import groupby, islice
 from bridge.cursor.heads import last_active
 from bridge.cursor.locate import locate
 from bridge.cursor.stored import StoredChat
-from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Exchange, Format, Hit, Stats, Upload
-from bridge.discord.found import Found
+from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Exchange, Format, Found, Hit, Stats, Upload
 from bridge.errors import BridgeError, SessionNotFoundError
 from bridge.export.api import chat_diffs, export_bytes, to_file
 from bridge.export.options import Options

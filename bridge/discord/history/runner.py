@@ -12,8 +12,7 @@ import sys
 import time
 from typing import Any, TypeVar
 
-from bridge.discord.findings import Changes, Exchange, Format, Hit, Stats, Upload
-from bridge.discord.found import Found
+from bridge.discord.findings import Changes, Exchange, Format, Found, Hit, Stats, Upload
 from bridge.errors import BridgeError
 from bridge.model import ChatHead
 from bridge.settings import Settings
