@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
 import tomlkit
 from rich.console import Console
 
@@ -23,6 +24,7 @@ from bridge.testing.discord import LoopbackDiscord, Thread
 T = TypeVar("T")
 
 STEP_SECONDS = 60
+AGENTS_END_SECONDS = 3
 FRAME_SECONDS = 0.02
 # What Python itself needs. With no PATH or display, the daemon cannot reach the clipboard or the desktop.
 INHERITED = ("PYTHON", "LANG", "LC_", "TZ", "SYSTEMROOT", "LD_", "DYLD_")
@@ -68,8 +70,12 @@ class Stage:
 
     async def stop(self) -> None:
         if self._daemon:
-            with suppress(ProcessLookupError):
-                self._daemon.kill()  # its records are about to be deleted
+            with suppress(psutil.NoSuchProcess):
+                agents = psutil.Process(self._daemon.pid).children(recursive=True)
+                with suppress(ProcessLookupError):
+                    self._daemon.kill()  # its records are about to be deleted
+                # Windows cannot delete a folder that an agent is still in.
+                await asyncio.to_thread(psutil.wait_procs, agents, AGENTS_END_SECONDS)
             await self._daemon.wait()
 
     async def until(self, condition: Callable[[], T | None], step: str | None = None) -> T:

@@ -8,6 +8,7 @@ from bridge.admin.checkup.checks import check_all
 from bridge.admin.checkup.report import Check, bug_report
 from bridge.editor.hooks import hooks_file, install_hooks
 from bridge.testing.cursor import SECRET, Hooks
+from bridge.testing.cursor_cli import ScriptedCli
 from bridge.testing.discord.model import Permission
 from bridge.testing.rig import COMMAND, open_rig
 from tests.desk.node_window import node_window
@@ -188,6 +189,7 @@ def test_a_bug_report_is_redacted():
 async def test_the_hooks_and_the_companion_are_checked_and_a_route_that_not_everyone_has_is_no_warning(rig):
     rig.desktop.discovery_file.unlink()
     install_hooks()
+    ScriptedCli(rig.home).install()
     await rig.start()
     async with node_window("/code/shop"):
         checks = await examine(rig)

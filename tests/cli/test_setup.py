@@ -17,6 +17,7 @@ from bridge.editor.hooks import hooks_installed
 from bridge.settings import default_config_path, load_settings
 from bridge.settings.token import token_file
 from bridge.testing.cursor import ScriptedCursor
+from bridge.testing.cursor_cli import ScriptedCli
 from bridge.testing.discord.model import Permission
 from bridge.testing.discord.server import LoopbackDiscord
 from tests.desk.node_window import node_window
@@ -248,8 +249,21 @@ async def test_with_no_companion_and_a_service_that_did_not_start_it_does_not_sa
     status, output = await setup("--all-workspaces", "--install", "--service", token=discord.token)
     assert (status, "Set up" in output) == (0, False)
     marks = {name: mark for mark, name in re.findall(r"^([-✓!✗]) (\w+)  ", output, re.MULTILINE)}
-    assert marks == {"cursor": "✓", "daemon": "✗", "service": "✗", "hooks": "✓", "companion": "!", "lid": "-"}
-    for meaning in ("Nothing is mirrored", "for 55 minutes after each", "Stop and Approve need the desk"):
+    assert marks == {
+        "cursor": "✓",
+        "daemon": "✗",
+        "service": "✗",
+        "hooks": "✓",
+        "companion": "!",
+        "headless": "!",
+        "lid": "-",
+    }
+    for meaning in (
+        "Nothing is mirrored",
+        "for 55 minutes after each",
+        "Stop and Approve need the desk",
+        "cursor.com/cli",
+    ):
         assert meaning in output
     written = default_config_path().read_text()
     assert ("docs/" in written, "hook_wait_minutes = 55" in written) == (False, True)
@@ -257,6 +271,7 @@ async def test_with_no_companion_and_a_service_that_did_not_start_it_does_not_sa
 
 async def test_when_all_of_it_works_it_says_set_up(discord, cursor, terminal, home, monkeypatch):
     monkeypatch.setenv("CURSOR_BRIDGE_DELIVERY__ROUTES", "desktop,hook")
+    ScriptedCli(home).install()
     await setup("--all-workspaces", token=discord.token)
     monkeypatch.setenv("PATH", SEARCH_PATH)
     async with node_window("/code/shop"):
