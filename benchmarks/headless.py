@@ -44,7 +44,7 @@ async def measure(rig, sheet):
     daemon = psutil.Process(rig.process.pid)
 
     async def start_chat(name):
-        await rig.discord.command(rig.discord.channel, "new", prompt=f"{name}\n!say {'word ' * 2000}")
+        await rig.discord.command(rig.discord.channel, "new", prompt=f"{name}\n!say {'word ' * 1000}")
         thread = await rig.discord.until(
             lambda: next((t for t in rig.discord.threads.values() if t.name.startswith(f"{name} ")), None)
         )

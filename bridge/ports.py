@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeVar
 
-from bridge.model import ChatHead, ChatView, Choice, CursorHealth, Outcome, Reach, Setting, ToolUse
+from bridge.live import ChatView, Choice, CursorHealth, Outcome, Reach, Setting
+from bridge.model import ChatHead, ToolUse
 from bridge.sync.turn import Turn
 
 

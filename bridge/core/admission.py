@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from bridge.core.context import CoreContext
-from bridge.model import ChatHead, ChatView, find_project_of
+from bridge.live import ChatView
+from bridge.model import ChatHead, find_project_of
 from bridge.ports import Snapshot
 from bridge.store.facts import FIRST_START
 from bridge.sync import binding as rules

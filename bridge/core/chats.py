@@ -13,7 +13,8 @@ from bridge.core.context import CoreContext
 from bridge.core.mirroring import Mirroring
 from bridge.core.updates import Owed, Updates
 from bridge.errors import BridgeError
-from bridge.model import ChatHead, ChatView
+from bridge.live import ChatView
+from bridge.model import ChatHead
 from bridge.ports import Deleted, Event, Listed, Snapshot, Source
 from bridge.problems import Problem, describe_own_fault
 from bridge.store.facts import HAS_ADOPTED

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from bridge.core.context import CoreContext
-from bridge.model import ChatHead, Choice, Order, Outcome, Reach, Setting, find_project_of
+from bridge.live import Choice, Order, Outcome, Reach, Setting
+from bridge.model import ChatHead, find_project_of
 from bridge.ports import Command, Route, Send, Start
 from bridge.store.facts import PASTE_PAUSED
 from bridge.sync.binding import Binding

@@ -5,7 +5,7 @@ from typing import Self
 
 import msgspec
 
-from bridge.model import ChatView
+from bridge.live import ChatView
 from bridge.store.facts import Facts
 from bridge.sync.turn import written
 from bridge.sync.wording import digest

@@ -6,7 +6,7 @@ from dataclasses import replace
 from bridge.core.context import CoreContext
 from bridge.core.launches import was_launched
 from bridge.core.situations import Situations
-from bridge.model import ChatView
+from bridge.live import ChatView
 from bridge.sync import notices
 from bridge.sync.binding import Binding
 from bridge.sync.mirror import plan_thread

@@ -8,7 +8,7 @@ from bridge.core.context import CoreContext
 from bridge.core.dispatch import Dispatch
 from bridge.core.launches import Launch, find_launch, forget_launch, record_launch
 from bridge.errors import BridgeError
-from bridge.model import Choice, Order, Setting
+from bridge.live import Choice, Order, Setting
 from bridge.ports import Start
 
 ALREADY = "That has been pressed already, so nothing was done. If no thread came of it, use `/new` or `/continue`."

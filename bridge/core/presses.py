@@ -12,7 +12,8 @@ from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
 from bridge.core.dispatch import Dispatch
 from bridge.errors import BridgeError
-from bridge.model import Ask, ChatHead, ChatView, Setting, ToolUse
+from bridge.live import ChatView, Setting
+from bridge.model import Ask, ChatHead, ToolUse
 from bridge.ports import Answer, Approve, Command, Configure, Reject, Stop
 from bridge.sync.markdown import escape, inline_code
 from bridge.sync.notices import ask_subject

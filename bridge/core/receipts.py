@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from bridge.core.context import CoreContext
-from bridge.model import ChatView
+from bridge.live import ChatView
 from bridge.store.facts import PASTE_PAUSED
 from bridge.sync import inbox
 from bridge.sync.posts import Item, Post

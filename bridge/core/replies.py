@@ -9,7 +9,8 @@ from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
 from bridge.core.continuations import Continuations
 from bridge.core.dispatch import Dispatch
-from bridge.model import ChatHead, Outcome, Reach
+from bridge.live import Outcome, Reach
+from bridge.model import ChatHead
 from bridge.ports import Approve, Send, Verdict
 from bridge.problems import Problem
 from bridge.sync import inbox, questions

@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 
 from bridge.core.context import CoreContext
 from bridge.core.dispatch import Dispatch
-from bridge.model import ChatHead, Presence
+from bridge.live import Presence
+from bridge.model import ChatHead
 from bridge.ports import Approve, Send
 from bridge.store.facts import AWAY
 from bridge.sync.notices import Situation, is_away

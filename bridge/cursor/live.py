@@ -21,7 +21,8 @@ from bridge.cursor.watch.rows import Checksum, HugeRows, LiveDatabase, Row, chec
 from bridge.cursor.watch.window import Record, Window, fingerprint, read_record
 from bridge.cursor.watch.workspaces import Workspaces
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError
-from bridge.model import ChatHead, ChatView, CursorHealth, Scan
+from bridge.live import ChatView, CursorHealth, Scan
+from bridge.model import ChatHead
 
 log = logging.getLogger(__name__)
 

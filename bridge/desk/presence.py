@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from bridge.desk.platforms.desktop import DesktopError
 from bridge.desk.platforms.hands import Hands, open_hands
-from bridge.model import Presence
+from bridge.live import Presence
 
 SAME_MOMENT = 0.25
 

@@ -8,7 +8,8 @@ from typing import Protocol
 from bridge.clock import Clock
 from bridge.discord.findings import Changes, Exchange, Format, Found, Hit, Stats, Upload
 from bridge.discord.link import Link
-from bridge.model import Ask, ChatHead, Choice, Order, Setting
+from bridge.live import Choice, Order, Setting
+from bridge.model import Ask, ChatHead
 from bridge.problems import Problems
 from bridge.settings import Settings
 from bridge.store.store import Store

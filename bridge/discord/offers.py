@@ -14,7 +14,7 @@ from bridge.discord.commands.answering import NOBODY, answer, defer, view_with
 from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
 from bridge.errors import BridgeError
-from bridge.model import Order
+from bridge.live import Order
 from bridge.sync.markdown import escape
 from bridge.sync.posts import shown
 from bridge.sync.wording import digest, project_name

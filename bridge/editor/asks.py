@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from bridge.model import Bubble, ChatView, ToolUse
+from bridge.live import ChatView
+from bridge.model import Bubble, ToolUse
 from bridge.sync.turn import last_turn, written
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from bridge.cursor.live import LiveReader
 from bridge.cursor.watch import unlisted
-from bridge.model import ChatView, Scan
+from bridge.live import ChatView, Scan
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from bridge.cursor.decoding import encodable
 from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.editor import hook
 from bridge.editor.learnt import Notebook
-from bridge.model import HookEvent
+from bridge.live import HookEvent
 from bridge.sync.wording import digest, same_words
 
 LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait

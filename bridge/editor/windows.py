@@ -16,7 +16,7 @@ import psutil
 
 from bridge.editor.extension import companion_folder
 from bridge.editor.learnt import Notebook
-from bridge.model import Outcome
+from bridge.live import Outcome
 from bridge.sync.wording import project_name
 from bridge.workspace import Workspace
 

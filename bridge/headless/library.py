@@ -10,7 +10,8 @@ from typing import TypeVar
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.headless.chat import HeadlessChat
 from bridge.headless.transcripts import BubbleRow, Transcripts
-from bridge.model import Bubble, ChatHead, Choice
+from bridge.live import Choice
+from bridge.model import Bubble, ChatHead
 
 T = TypeVar("T")
 

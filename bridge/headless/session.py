@@ -12,7 +12,7 @@ from bridge.headless.chat import Ending, HeadlessChat
 from bridge.headless.options import Offer, match_choice, read_offers
 from bridge.headless.peer import AUTH_REQUIRED, NO_SERVICE, AgentError, Peer
 from bridge.headless.process import AgentProcess
-from bridge.model import Choice, Setting
+from bridge.live import Choice, Setting
 from bridge.sync.timings import Timings
 
 HELLO = {"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": {"name": "cursor-bridge", "version": "1"}}

@@ -8,7 +8,8 @@ import msgspec
 
 from bridge.cursor.layouts.headless import FORMAT, SCHEMA, HeadlessRecord
 from bridge.errors import BridgeError
-from bridge.model import Bubble, Choice
+from bridge.live import Choice
+from bridge.model import Bubble
 from bridge.paths import private_dir
 
 UNUSABLE = "The transcripts of headless chats cannot be opened ({cause}), and {name} was left untouched. {fix}"

@@ -1,7 +1,8 @@
 """The `companion` route: Stop, Approve, Reject and new chats, through Cursor's own commands in an editor window."""
 
 from bridge.editor.windows import Action, Companion, EditorWindow
-from bridge.model import ChatHead, Outcome, Reach
+from bridge.live import Outcome, Reach
+from bridge.model import ChatHead
 from bridge.ports import Approve, Reject, Route, Start, Stop
 
 Carried = Stop | Approve | Reject | Start

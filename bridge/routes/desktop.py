@@ -9,7 +9,8 @@ import aiohttp
 import msgspec
 import psutil
 
-from bridge.model import ChatHead, Outcome, Reach
+from bridge.live import Outcome, Reach
+from bridge.model import ChatHead
 from bridge.ports import Route, Send
 
 PROTOCOL_VERSION = 1

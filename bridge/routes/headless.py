@@ -13,7 +13,8 @@ from bridge.headless.options import match_choice
 from bridge.headless.prompts import list_images
 from bridge.headless.session import LiveSession
 from bridge.headless.worktrees import in_new_worktree
-from bridge.model import ChatHead, Choice, Outcome, Reach, Setting
+from bridge.live import Choice, Outcome, Reach, Setting
+from bridge.model import ChatHead
 from bridge.parts import Parts
 from bridge.ports import Answer, Approve, Command, Configure, Reject, Route, Send, Start, Stop
 from bridge.sync import briefing

@@ -2,7 +2,8 @@
 
 from bridge.editor.hook_server import HookServer
 from bridge.editor.hooks import hooks_installed
-from bridge.model import ChatHead, Outcome, Reach
+from bridge.live import Outcome, Reach
+from bridge.model import ChatHead
 from bridge.ports import KnownChats, Route, Send
 from bridge.workspace import Workspace
 

@@ -5,7 +5,7 @@ import contextlib
 
 from bridge.errors import BridgeError
 from bridge.headless.library import SavedEnd
-from bridge.model import ChatView, Entry
+from bridge.live import ChatView, Entry
 from bridge.parts import Parts
 from bridge.ports import Listed, Snapshot, Source, Tell, Verdict
 from bridge.problems import describe_own_fault

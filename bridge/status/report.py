@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from bridge.editor.learnt import Learnt
-from bridge.model import CursorHealth
+from bridge.live import CursorHealth
 from bridge.sync.wording import counted, duration
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from bridge.model import ChatHead, ChatView, Verbosity, Worktree
+from bridge.live import ChatView
+from bridge.model import ChatHead, Verbosity, Worktree
 from bridge.sync import archive
 from bridge.sync.archive import Closer, Event, ThreadState
 from bridge.sync.posts import shown

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from bridge.model import ChatView
+from bridge.live import ChatView
 from bridge.sync.binding import Asked
 from bridge.sync.notices import SUBAGENT_ITEM
 from bridge.sync.turn import Turn, last_turn, written

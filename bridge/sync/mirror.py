@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bridge.model import Bubble, ChatView, Entry, Verbosity
+from bridge.live import ChatView, Entry
+from bridge.model import Bubble, Verbosity
 from bridge.sync import progress
 from bridge.sync.binding import Mirror, backfill_start
 from bridge.sync.briefing import find_own_words

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from bridge.model import Ask, ChatHead, ChatView, Presence, Reach, ToolUse
+from bridge.live import ChatView, Presence, Reach
+from bridge.model import Ask, ChatHead, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.briefing import find_own_words

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from bridge.model import Entry, Todo, ToolKind, ToolUse
+from bridge.live import Entry
+from bridge.model import Todo, ToolKind, ToolUse
 from bridge.sync.markdown import clip, escape, inline_code
 from bridge.sync.posts import Button, Post, hold_back_ending, shown
 from bridge.sync.turn import ENDED, Phase, Turn, written

@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from bridge.model import Bubble, ChatView
+from bridge.live import ChatView
+from bridge.model import Bubble
 from bridge.redact import redact
 from bridge.sync.binding import Asked
 from bridge.sync.markdown import escape

@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 
-from bridge.model import Ask, Reach
+from bridge.live import Reach
+from bridge.model import Ask
 from bridge.redact import redact
 from bridge.sync.markdown import code_block
 from bridge.sync.posts import CONSENTS, Button, Post, posts_for, shown

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from bridge.model import Bubble, ChatView
+from bridge.live import ChatView
+from bridge.model import Bubble
 from bridge.sync.binding import Mirror, backfill_start
 from bridge.sync.plan import Plan, Shown
 from bridge.sync.posts import note

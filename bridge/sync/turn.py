@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from bridge.model import Bubble, ChatView, Entry, ToolUse
+from bridge.live import ChatView, Entry
+from bridge.model import Bubble, ToolUse
 from bridge.sync.timings import Timings
 
 Phase = Literal["running", "waiting", "finished", "stopped", "failed", "stalled"]

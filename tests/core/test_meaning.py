@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from bridge.model import Outcome
+from bridge.live import Outcome
 from tests.daemon.asking import DROP, REDIS, answer_at_the_desk, ask, held, working_chat
 from tests.daemon.reading import button, pings, store_path
 

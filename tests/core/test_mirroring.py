@@ -3,7 +3,7 @@
 import pytest
 
 from bridge.daemon import main
-from bridge.model import Presence
+from bridge.live import Presence
 from tests.daemon.reading import pings, said
 
 

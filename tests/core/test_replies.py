@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bridge.discord import compose
-from bridge.model import Outcome
+from bridge.live import Outcome
 from bridge.testing.discord.model import File
 from tests.daemon.reading import button
 

@@ -7,7 +7,7 @@ import pytest
 
 from bridge.core import presses
 from bridge.daemon.registry import ROUTES, SOURCES
-from bridge.model import Reach
+from bridge.live import Reach
 from bridge.testing.cursor import DesktopBridge, ScriptedCursor
 from tests.daemon.asking import working_chat
 from tests.daemon.reading import button, has_problem, is_well

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from bridge.cursor import live
 from bridge.cursor.live import LiveReader
-from bridge.model import Ask, Question, Scan, Todo
+from bridge.live import Scan
+from bridge.model import Ask, Question, Todo
 from bridge.testing.cursor import SECRET, ScriptedCursor
 from tests.cursor.watching import Clock, Watcher, by_id, texts
 from tests.needs import sample

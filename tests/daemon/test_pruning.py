@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from bridge.model import HookEvent
+from bridge.live import HookEvent
 from bridge.sources.editor.hook_news import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookNews, News
 from tests.daemon.reading import DAY, button, said, store_path
 

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from bridge.model import Ask, Bubble, ChatHead, ChatView, Entry, ToolUse
+from bridge.live import ChatView, Entry
+from bridge.model import Ask, Bubble, ChatHead, ToolUse
 
 
 class ChatsInMemory:

@@ -3,7 +3,8 @@
 import uuid
 from dataclasses import replace
 
-from bridge.model import Ask, Bubble, ChatHead, ChatView, Entry, Question, ToolUse
+from bridge.live import ChatView, Entry
+from bridge.model import Ask, Bubble, ChatHead, Question, ToolUse
 from bridge.ports import Snapshot
 from bridge.sync.turn import ENDED, Turn
 from bridge.sync.wording import digest

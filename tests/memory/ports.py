@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from bridge.model import Outcome, Reach
+from bridge.live import Outcome, Reach
 from bridge.ports import Approve, Condition, Reject, Route, Send, Source, Start, Stop
 
 

@@ -12,7 +12,8 @@ import pytest
 from bridge.editor import windows as module
 from bridge.editor.extension import companion_folder
 from bridge.editor.windows import Companion
-from bridge.model import ChatHead, Outcome
+from bridge.live import Outcome
+from bridge.model import ChatHead
 from bridge.ports import Approve, Reject, Start, Stop
 from bridge.routes.companion import CompanionRoute
 from bridge.testing.cursor import ScriptedCursor

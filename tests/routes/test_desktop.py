@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
-from bridge.model import ChatHead, Outcome
+from bridge.live import Outcome
+from bridge.model import ChatHead
 from bridge.ports import Send
 from bridge.routes import desktop
 from bridge.routes.desktop import DesktopRoute

@@ -9,7 +9,8 @@ from bridge.cursor.excerpts import shorten
 from bridge.editor import hook, hook_server
 from bridge.editor.hook_server import HookServer
 from bridge.editor.hooks import install_hooks
-from bridge.model import ChatHead, HookEvent, Outcome
+from bridge.live import HookEvent, Outcome
+from bridge.model import ChatHead
 from bridge.ports import Send
 from bridge.routes.hook import HookRoute
 

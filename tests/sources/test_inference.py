@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from bridge.editor.asks import enter_could_approve
-from bridge.model import Ask, Bubble, ChatHead, ChatView, Entry, HookEvent, Presence, ToolUse
+from bridge.live import ChatView, Entry, HookEvent, Presence
+from bridge.model import Ask, Bubble, ChatHead, ToolUse
 from bridge.sources.editor.inference import turn_of
 from bridge.sources.editor.pulse import observe
 from bridge.sync.archive import worth_keeping_active

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from bridge.model import Bubble, ChatHead, ChatView, Entry
+from bridge.live import ChatView, Entry
+from bridge.model import Bubble, ChatHead
 from bridge.sync.binding import Mirror
 from bridge.sync.mirror import plan_thread
 from bridge.sync.plan import Shown

@@ -4,7 +4,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from bridge.model import Bubble, ChatHead, ChatView, Entry
+from bridge.live import ChatView, Entry
+from bridge.model import Bubble, ChatHead
 from bridge.sync import archive, inbox
 from bridge.sync.archive import ThreadState
 from bridge.sync.inbox import Reply

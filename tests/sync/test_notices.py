@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.model import Ask, ChatHead, Question, Reach, ToolUse
+from bridge.live import Reach
+from bridge.model import Ask, ChatHead, Question, ToolUse
 from bridge.sync import notices
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.notices import Situation

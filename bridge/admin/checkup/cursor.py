@@ -12,7 +12,7 @@ from bridge.cursor.live import LiveReader
 from bridge.cursor.locate import DATABASE, Profile, locate
 from bridge.errors import BridgeError
 from bridge.headless.program import is_headless_only
-from bridge.model import ChatView
+from bridge.live import ChatView
 from bridge.settings import Settings
 
 SAMPLE = 20  # of the latest chats, which are the ones that today's Cursor wrote

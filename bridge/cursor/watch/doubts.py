@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from bridge.cursor.watch.window import Record
-from bridge.model import ChatView
+from bridge.live import ChatView
 
 GRACE_SECONDS = 45  # a root can follow its bubbles by 30 s
 _LAPSE_SECONDS = 600

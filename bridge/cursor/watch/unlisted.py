@@ -7,7 +7,7 @@ from bridge.cursor import roots
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.watch.rows import HugeRows, LiveDatabase, load
 from bridge.cursor.watch.window import read_record
-from bridge.model import ChatView
+from bridge.live import ChatView
 
 _BUSY_SECONDS = 2.0
 

@@ -12,7 +12,8 @@ from bridge.cursor.order import Order, Slot
 from bridge.cursor.watch.limits import limit_todos, read_bubble
 from bridge.cursor.watch.rota import Rota
 from bridge.cursor.watch.rows import Checksum, LiveDatabase, Row, checksum, load
-from bridge.model import ChatHead, ChatView, Entry, Excerpt
+from bridge.live import ChatView, Entry
+from bridge.model import ChatHead, Excerpt
 
 TAIL = 4  # the bubbles that a fingerprint covers
 RECENT_SECONDS = 60  # Cursor saves changed bubbles up to 40 s late

@@ -15,7 +15,7 @@ from typing import Any
 
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Interrupted, Key
 from bridge.desk.platforms.logind import session_environment
-from bridge.model import Presence
+from bridge.live import Presence
 
 NO_DISPLAY = "There is no display to paste into. Log in to the desktop, or start the bridge from inside it."
 NO_ANSWER = "The desktop stopped answering."

@@ -8,7 +8,7 @@ from discord import app_commands
 from bridge.discord.commands import naming
 from bridge.discord.commands.answering import answer, defer
 from bridge.discord.context import Context
-from bridge.model import Setting
+from bridge.live import Setting
 from bridge.sync.posts import shown
 
 

@@ -14,7 +14,8 @@ from bridge.discord.commands.answering import answer, defer, keeping_words, thre
 from bridge.discord.commands.configure import choice_completer
 from bridge.discord.context import Context
 from bridge.errors import BridgeError
-from bridge.model import ChatHead, Order, Setting, find_project_of
+from bridge.live import Order, Setting
+from bridge.model import ChatHead, find_project_of
 from bridge.sync.markdown import escape
 from bridge.sync.posts import shown
 from bridge.sync.wording import digest, project_name

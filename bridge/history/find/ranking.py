@@ -34,6 +34,8 @@ _CHATS_READ, _NEAR_MISSES_READ = 20, 5
 _BLOCKS_READ = 3  # for each term of a chat
 _FORGIVING_TERMS = 4  # of so many remembered words, up to a third may well be wrong
 _KIND_BITS = BLOCK_BITS - KIND_SHIFT
+_KIND_MASK = (1 << _KIND_BITS) - 1
+_WEIGHTS_BY_OWNERSHIP = {True: _WEIGHTS, False: {kind: min(each, _SUBAGENT_WEIGHT) for kind, each in _WEIGHTS.items()}}
 
 Owners = Mapping[int, tuple[StoredChat, bool]]  # where each of the index's numbers leads, and whether it is that chat
 
@@ -61,18 +63,21 @@ class Ranking:
 
     def _gather(self, term: int, lookup: Lookup) -> float:
         """Note which chats have a term. Returns how rare it is among them."""
-        found, holders = self._found, 0
+        found, owners, places, holders, last_number = self._found, self._owners, list[tuple[float, int]](), 0, -1
         for key, (strength, block_id) in lookup.hits.items():
-            if owner := self._owners.get(key >> _KIND_BITS):
-                chat_id = owner[0].head.id
-                places = (found.get(chat_id) or found.setdefault(chat_id, Candidate(owner[0]))).places
-                holders += term not in places
-                places.setdefault(term, []).append((strength * self._weight(block_id), block_id))
+            number = key >> _KIND_BITS
+            if not (owner := owners.get(number)):
+                continue
+            if number != last_number:  # a chat's hits mostly come together, and a common word has thousands
+                chat_id, last_number = owner[0].head.id, number
+                terms = (found.get(chat_id) or found.setdefault(chat_id, Candidate(owner[0]))).places
+                holders += term not in terms
+                places = terms.setdefault(term, [])
+            places.append((strength * _WEIGHTS_BY_OWNERSHIP[owner[1]][key & _KIND_MASK], block_id))
         return math.log(1 + (len(self._owners) - holders + 0.5) / (holders + 0.5))
 
     def _weight(self, block_id: int) -> float:
-        weight = _WEIGHTS[kind_of(block_id)]
-        return weight if self._owners[block_id >> BLOCK_BITS][1] else min(weight, _SUBAGENT_WEIGHT)
+        return _WEIGHTS_BY_OWNERSHIP[self._owners[block_id >> BLOCK_BITS][1]][kind_of(block_id)]
 
     def best_first(self) -> list[Candidate]:
         """The chats with every term, or if there is none, those with any.

@@ -11,7 +11,8 @@ from typing import Protocol
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow
 from bridge.desk.platforms.hands import Hands
 from bridge.editor.windows import LIST_TABS, NO_COMPANION, Companion, EditorWindow, folder_name
-from bridge.model import ChatHead, ChatView, Outcome
+from bridge.live import ChatView, Outcome
+from bridge.model import ChatHead
 
 NO_WORKSPACE = "It is not known which project this chat belongs to, so there is no window to paste into."
 NOT_IN_FRONT = (

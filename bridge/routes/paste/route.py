@@ -13,7 +13,8 @@ from bridge.desk.platforms.worker import LOCKED, USER_IS_BACK
 from bridge.desk.presence import discount_own_keys, presence_through
 from bridge.editor.asks import enter_could_approve
 from bridge.editor.windows import Companion
-from bridge.model import ChatHead, ChatView, Outcome, Presence, Reach
+from bridge.live import ChatView, Outcome, Presence, Reach
+from bridge.model import ChatHead
 from bridge.ports import Route, Send
 from bridge.routes.paste.aim import NOT_OPENED, Aim, FreshReads
 from bridge.routes.paste.clipboard import Clipboard

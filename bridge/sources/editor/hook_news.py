@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bridge.model import HookEvent
+from bridge.live import HookEvent
 from bridge.ports import Verdict
 from bridge.sync.wording import same_words
 

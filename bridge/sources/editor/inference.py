@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from bridge.editor.asks import find_open_ask
-from bridge.model import Bubble, ChatView, HookEvent, ToolUse
+from bridge.live import ChatView, HookEvent
+from bridge.model import Bubble, ToolUse
 from bridge.sources.editor.pulse import Pulse
 from bridge.sync.timings import Timings
 from bridge.sync.turn import ENDED, Phase, Turn, last_turn, written

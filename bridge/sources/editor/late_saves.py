@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bridge.model import Bubble, ChatView, HookEvent, ToolUse
+from bridge.live import ChatView, HookEvent
+from bridge.model import Bubble, ToolUse
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Turn, last_turn, list_answers
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from bridge.editor.asks import find_open_ask
-from bridge.model import ChatView
+from bridge.live import ChatView
 from bridge.sync.turn import last_turn, written
 
 

@@ -3,7 +3,8 @@
 import asyncio
 from dataclasses import replace
 
-from bridge.model import ChatView, HookEvent, Scan, ToolUse
+from bridge.live import ChatView, HookEvent, Scan
+from bridge.model import ToolUse
 from bridge.parts import Parts
 from bridge.ports import Condition, Deleted, Event, Listed, Snapshot, Source, Tell, Verdict
 from bridge.sources.editor.hook_news import HookNews

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bridge.clock import JUMP
 from bridge.headless.program import is_headless_only
-from bridge.model import Scan
+from bridge.live import Scan
 from bridge.parts import Parts
 from bridge.ports import Condition
 from bridge.problems import Problem, describe_own_fault

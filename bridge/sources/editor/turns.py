@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bridge.model import ChatHead, ChatView
+from bridge.live import ChatView
+from bridge.model import ChatHead
 from bridge.parts import Parts
 from bridge.ports import Snapshot
 from bridge.sources.editor.hook_news import HookNews

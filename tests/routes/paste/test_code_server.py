@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.model import Outcome
+from bridge.live import Outcome
 from bridge.ports import Send
 from bridge.routes.paste import input as paste_input
 from tests.desk.code_server import editor_window, file_edits

@@ -9,7 +9,7 @@ from bridge.desk.platforms import hands
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow
 from bridge.desk.presence import read_presence
 from bridge.editor.windows import Companion, folder_name
-from bridge.model import Outcome, Presence
+from bridge.live import Outcome, Presence
 from bridge.ports import Send
 from bridge.routes.paste import route as paste
 from bridge.routes.paste.aim import Aim, shows_project

@@ -5,7 +5,7 @@ import pytest
 from bridge.desk.platforms import worker
 from bridge.desk.presence import read_presence
 from bridge.editor.windows import Companion
-from bridge.model import Outcome
+from bridge.live import Outcome
 from bridge.ports import Send
 from bridge.routes.paste import route as paste
 from bridge.routes.paste.route import PasteRoute

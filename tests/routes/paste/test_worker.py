@@ -15,7 +15,7 @@ from bridge.desk.platforms import hands as hands_module
 from bridge.desk.platforms import worker
 from bridge.desk.platforms.desktop import Interrupted
 from bridge.desk.platforms.hands import open_hands
-from bridge.model import Outcome
+from bridge.live import Outcome
 from bridge.ports import Send
 from bridge.routes.paste import route as paste
 from tests.desk.page import page_in_window

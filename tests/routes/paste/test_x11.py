@@ -10,7 +10,7 @@ from bridge.desk import presence
 from bridge.desk.platforms import worker
 from bridge.desk.presence import read_presence
 from bridge.editor.windows import Companion
-from bridge.model import Outcome
+from bridge.live import Outcome
 from bridge.ports import Send
 from bridge.routes.paste import aim as paste_aim
 from bridge.routes.paste import input as paste_input
