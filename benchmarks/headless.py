@@ -18,7 +18,7 @@ from bridge.sync.timings import Timings
 from bridge.testing.cursor_cli import ScriptedCli
 from bridge.testing.rig import open_rig
 
-TURNS, SLEEPING = 20, 20
+TURNS, SLEEPING = 15, 20
 NO_FILE_EVENTS = """
 import asyncio
 from bridge.sources.editor.watcher import Watcher
@@ -44,7 +44,9 @@ async def measure(rig, sheet):
     daemon = psutil.Process(rig.process.pid)
 
     async def start_chat(name):
-        await rig.discord.command(rig.discord.channel, "new", prompt=f"{name}\n!say {'word ' * 1000}")
+        await rig.discord.command(
+            rig.discord.channel, "new", project=str(project), prompt=f"{name}\n!say {'word ' * 1000}"
+        )
         thread = await rig.discord.until(
             lambda: next((t for t in rig.discord.threads.values() if t.name.startswith(f"{name} ")), None)
         )

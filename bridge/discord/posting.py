@@ -9,7 +9,7 @@ import discord
 
 from bridge.discord import codes, poster
 from bridge.discord.context import Context
-from bridge.discord.reactions import react
+from bridge.discord.reactions import PAUSE_SECONDS, Reactions
 from bridge.discord.rests import Kind, Rests
 from bridge.discord.summary import Summary
 from bridge.store.outbox import Row
@@ -41,7 +41,7 @@ class Job:
 class Posting:
     def __init__(self, context: Context, summary: Summary) -> None:
         self._context, self._summary = context, summary
-        self.rests = Rests(context)
+        self.rests, self._reactions = Rests(context), Reactions(context)
         self._behind: set[str] = set()  # chats whose backlog is being packed, until it is gone
         self._joined_at: deque[float] = deque(maxlen=MOST_JOINS)
         self._refused_up_to: dict[str, int] = {}  # the last row of a packed message that Discord would not take
@@ -76,7 +76,8 @@ class Posting:
                 case None:
                     await self._add_owner(chat_id, thread.id)
                 case Reply() as reply:
-                    await react(self._context, thread, reply)
+                    if not await self._reactions.step(thread, reply):
+                        self.rests.begin(chat_id, "react", PAUSE_SECONDS)
                 case Row() as row:
                     await self._write(binding, thread, row)
         return 0

@@ -14,22 +14,41 @@ from bridge.sync.reply_notes import DELIVERED, outdated_reactions, reaction_for
 
 log = logging.getLogger(__name__)
 
+PAUSE_SECONDS = 0.26  # between two requests, whose shared limit discord.py would learn only from a 429
 DELIVERED_UNMARKED = f"{DELIVERED} Delivered.\n-# Discord refuses the bot's reaction here. Have you blocked the bot?"
 
 
-async def react(context: Context, thread: discord.PartialMessageable, reply: Reply) -> None:
-    message, reaction = thread.get_partial_message(reply.id), reaction_for(reply)
-    try:
-        with without_waiting():  # Discord takes four a second, and posts can go in between
-            await message.add_reaction(reaction)
-        for outdated in outdated_reactions(reply):
-            await message.remove_reaction(outdated, discord.Object(context.link.bot_id))
-    except discord.HTTPException as error:
-        is_about_the_message = error.status in (400, 404) or error.code == codes.REACTION_BLOCKED
-        if not is_about_the_message or error.code in codes.ABOUT_THE_THREAD:
-            raise
-        log.debug("Message %s takes no reaction: %s", reply.id, error)
-        if reaction == DELIVERED and error.status != 404:  # every other outcome has a note of its own
-            note = Post(DELIVERED_UNMARKED, reply_to=reply.id)
-            await context.store.outbox.add(reply.chat_id, Item(f"reply:{reply.id}:unmarked", (note,)))
-    await context.store.inbox.change(reply.id, lambda latest: replace(latest, reaction=reaction))
+class Reactions:
+    """One request at a time, since Discord takes four a second and posts should go in between."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._begun: dict[int, tuple[str, list[str]]] = {}  # by reply: what has been added, and what is yet to go
+
+    async def step(self, thread: discord.PartialMessageable, reply: Reply) -> bool:
+        """Returns whether the message is now as it should be."""
+        context, message, reaction = self._context, thread.get_partial_message(reply.id), reaction_for(reply)
+        added, outdated = self._begun.get(reply.id, ("", []))
+        try:
+            with without_waiting():
+                if added == reaction:
+                    await message.remove_reaction(outdated[0], discord.Object(context.link.bot_id))
+                    outdated = outdated[1:]
+                else:
+                    await message.add_reaction(reaction)
+                    outdated = outdated_reactions(reply)
+        except discord.HTTPException as error:
+            is_about_the_message = error.status in (400, 404) or error.code == codes.REACTION_BLOCKED
+            if not is_about_the_message or error.code in codes.ABOUT_THE_THREAD:
+                raise
+            log.debug("Message %s takes no reaction: %s", reply.id, error)
+            if reaction == DELIVERED and error.status != 404:  # every other outcome has a note of its own
+                note = Post(DELIVERED_UNMARKED, reply_to=reply.id)
+                await context.store.outbox.add(reply.chat_id, Item(f"reply:{reply.id}:unmarked", (note,)))
+            outdated = []
+        if outdated:
+            self._begun[reply.id] = reaction, outdated
+            return False
+        self._begun.pop(reply.id, None)
+        await context.store.inbox.change(reply.id, lambda latest: replace(latest, reaction=reaction))
+        return True
