@@ -21,11 +21,14 @@ KEYS = {
     "sync": tuple(schema.SyncSettings.model_fields),
     "delivery": tuple(schema.DeliverySettings.model_fields),
     "headless": tuple(schema.HeadlessSettings.model_fields),
+    "voice": tuple(schema.VoiceSettings.model_fields),
     "projects": tuple(schema.ProjectSettings.model_fields),
+    "hosts": tuple(schema.HostSettings.model_fields),
 }
+REPEATED = ("projects", "hosts")  # the sections that are lists of tables
 VARIABLES = [
-    f"{ENV_PREFIX}PROJECTS",
-    *(f"{ENV_PREFIX}{section}__{key}".upper() for section in KEYS if section != "projects" for key in KEYS[section]),
+    *(f"{ENV_PREFIX}{section}".upper() for section in REPEATED),
+    *(f"{ENV_PREFIX}{section}__{key}".upper() for section in KEYS if section not in REPEATED for key in KEYS[section]),
 ]
 DEMANDS = {
     "missing": "is missing; add it",
@@ -78,8 +81,8 @@ def unknown_name(values: dict[str, Any], text: str, file: Path) -> str | None:
             return _unknown((section,), KEYS, text, file)
         is_list = isinstance(content, list)
         tables = content if is_list else [content]
-        if is_list != (section == "projects") or not all(isinstance(table, dict) for table in tables):
-            heading = "[[projects]]" if section == "projects" else f"[{section}]"
+        if is_list != (section in REPEATED) or not all(isinstance(table, dict) for table in tables):
+            heading = f"[[{section}]]" if section in REPEATED else f"[{section}]"
             return f"{_place((section,), text, file)}: write this as the heading {heading}, with its keys below."
         for index, table in enumerate(tables):
             for key in table:
@@ -94,7 +97,7 @@ def bad_value(error: ValidationError, text: str, file: Path) -> str:
     wording = DEMANDS.get(first["type"]) or DEMANDS.get(first["type"].split("_")[0])
     demand = wording.format_map(first.get("ctx", {})) if wording else f"is not valid ({first['msg']})"
     names = [part for part in location if isinstance(part, str)]
-    variable = ENV_PREFIX + "__".join(names[:1] if names[0] == "projects" else names).upper()
+    variable = ENV_PREFIX + "__".join(names[:1] if names[0] in REPEATED else names).upper()
     if variable in variables() or not file.exists():
         return f"{variable} {demand}."
     return f"{_place(location, text, file)}: {'.'.join(names)} {demand}."

@@ -160,14 +160,17 @@ class SyncSettings(Section):
     keep_active_count: Count = Field(default=10, ge=0)
     keep_active_hours: Amount = Field(default=48, ge=0)
     verbosity: Annotated[Verbosity, BeforeValidator(_word)] = "normal"
+    send_images: bool = True
 
 
 class DeliverySettings(Section):
     routes: Routes = ("desktop", "hook", "paste")
     submit_key: Annotated[Literal["enter", "mod+enter"], BeforeValidator(_word)] = "enter"
     max_age_minutes: Amount = Field(default=60, gt=0)
-    hook_wait_minutes: Amount = Field(default=55, ge=0, le=59)
+    hook_wait_minutes: Amount = Field(default=720, ge=0, le=1440)
     when_unreachable: Annotated[Literal["ask", "continue"], BeforeValidator(_word)] = "ask"
+    gather_seconds: Amount = Field(default=2, ge=0, le=60)
+    tell_agent: bool = True
 
     @field_validator("routes")
     @classmethod
@@ -185,6 +188,15 @@ class HeadlessSettings(Section):
     by_default: bool = False
     most_running: Count = Field(default=4, ge=1)
     idle_minutes: Amount = Field(default=30, gt=0)
+
+
+class VoiceSettings(Section):
+    model: Annotated[str, BeforeValidator(_place)] = "small"
+
+
+class HostSettings(Section):
+    name: str = Field(min_length=1)
+    command: Command = ()
 
 
 class ProjectSettings(Section):
@@ -208,7 +220,9 @@ class Settings(BaseSettings):
     sync: SyncSettings = SyncSettings()
     delivery: DeliverySettings = DeliverySettings()
     headless: HeadlessSettings = HeadlessSettings()
+    voice: VoiceSettings = VoiceSettings()
     projects: Annotated[tuple[ProjectSettings, ...], BeforeValidator(_items)] = ()
+    hosts: Annotated[tuple[HostSettings, ...], BeforeValidator(_items)] = ()
 
     @classmethod
     def settings_customise_sources(

@@ -266,7 +266,7 @@ async def test_with_no_companion_and_a_service_that_did_not_start_it_does_not_sa
     ):
         assert meaning in output
     written = default_config_path().read_text()
-    assert ("docs/" in written, "hook_wait_minutes = 55" in written) == (False, True)
+    assert ("docs/" in written, "hook_wait_minutes = 720" in written) == (False, True)
 
 
 async def test_when_all_of_it_works_it_says_set_up(discord, cursor, terminal, home, monkeypatch):

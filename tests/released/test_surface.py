@@ -11,6 +11,9 @@ ACCEPTED_BREAKS = {
     "testing > bridge.testing.discord.LoopbackDiscord > () > rate_limits: default was False, and is now True": (
         "With the limits off, tests hid a client option that made each new thread wait five minutes."
     ),
+    "config > delivery > hook_wait_minutes: default was 55, and is now 720": (
+        "A chat should still take a reply the next morning. A config that names a value keeps it."
+    ),
 }
 
 

@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from bridge.errors import BridgeError, SetupError
 from bridge.settings import Settings, default_config_path, load_settings
-from bridge.settings.faults import KEYS
+from bridge.settings.faults import KEYS, REPEATED
 from bridge.settings.token import store_token, token_file
 from tests.needs import ROOT
 
@@ -43,7 +43,8 @@ def vault(monkeypatch):
 
 def test_the_example_lists_every_key_with_its_default():
     text = (ROOT / "config.example.toml").read_text()
-    assert {name: tuple(table) for name, table in tomllib.loads(text).items()} | {"projects": KEYS["projects"]} == KEYS
+    listed = {name: tuple(table) for name, table in tomllib.loads(text).items()}
+    assert listed == {name: keys for name, keys in KEYS.items() if name not in REPEATED}
     filled = text.replace('token = ""', f'token = "{TOKEN}"').replace("\nchannel_id = 0", "\nchannel_id = 100")
     assert load(filled.replace("allowed_user_ids = []", "allowed_user_ids = [7, 8]")) == load(CLEAN)
 
@@ -95,7 +96,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
         (CLEAN + "[sync]\npoll_interval = 0", 6, "more than 0"),
         (CLEAN + "[sync]\npoll_interval = nan", 6, "must be"),
         (CLEAN + '[sync]\nverbosity = "loud"', 6, "'final', 'normal' or 'full'"),
-        (CLEAN + "[delivery]\nhook_wait_minutes = 59.5", 6, "at most 59"),
+        (CLEAN + "[delivery]\nhook_wait_minutes = 1441", 6, "at most 1440"),
         (CLEAN + '[delivery]\nroutes = ["email"]', 6, "'desktop', 'hook' or 'paste'"),
         (CLEAN + '[projects]\npath = "/a"', 5, "[[projects]]"),
         (CLEAN + '[[projects]]\npath = "/a"\nchannel_id = 1\n[[projects]]\npath = "/b"', 8, "channel_id is missing"),
