@@ -24,6 +24,9 @@ class Mirroring:
     async def update(self, binding: Binding, view: ChatView, turn: Turn, receipts: set[str], is_trusted: bool) -> bool:
         """Bring a thread up to date with its chat. Returns whether the view can be dropped."""
         store, timings, now = self._context.store, self._context.timings, self._context.clock.now()
+        heard = binding.mirror.heard.get(turn.prompt_id)
+        if heard and not turn.heard_answer and now - heard.at < timings.gap_wait:
+            turn = replace(turn, is_ahead=True)  # a restart has lost the hook's word, and the disk is still behind it
         launch = turn.prompt_id if was_launched(store.facts, view) else None
         shown = Shown(*await store.outbox.known(binding.chat_id, view.start), receipts, launch)
         verbosity = binding.verbosity or self._context.settings.sync.verbosity
@@ -37,7 +40,7 @@ class Mirroring:
                 notices.pass_over_notice(plan, view, turn)
         plan.mirror = replace(plan.mirror, is_old_news=False)
         note_questions(plan, turn, shown.known, now)
-        is_due, is_holding = notices.is_due(plan, view, turn), plan.is_holding
+        is_due, is_holding = notices.is_due(plan, view, turn), plan.is_holding or turn.is_ahead
         if is_due:
             # Prose goes first: learning the situation can take a while.
             await store.apply(binding, plan)

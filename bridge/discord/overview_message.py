@@ -1,7 +1,6 @@
 """Where a channel's overview is: one message, or in a forum one post. It is looked for before it is ever made."""
 
 import logging
-from collections.abc import Awaitable
 
 import discord
 
@@ -31,8 +30,11 @@ class OverviewMessage:
         return deleted_id in self._ids()
 
     async def show(self, text: str) -> None:
-        if await self.edit(text):
-            return
+        if not await self.edit(text):
+            await self._find_or_make(text)
+        await self._pin_once()
+
+    async def _find_or_make(self, text: str) -> None:
         context = self._context
         channel = context.link.channel(self.channel_id)
         require_history(context, channel.id)
@@ -40,20 +42,16 @@ class OverviewMessage:
         if place is None:
             assert isinstance(channel, discord.ForumChannel)
             tags = tags_for(channel, None) if channel.flags.require_tag else []
-            post, message = await channel.create_thread(
+            _, message = await channel.create_thread(
                 name=POST_NAME, content=text, applied_tags=tags, auto_archive_duration=10080, silent=True
             )
             await self._remember(message)
-            if context.link.may(channel.id, "manage_threads"):
-                await self._pin(post.edit(pinned=True))
         elif found := await self._find_message(place):
             await self._remember(found)
             await self.edit(text)
         else:
             message = await send_lasting(context, place, text, self._fact, *self._ids())
             await self._remember(message)
-            if context.link.may(channel.id, "pin_messages"):
-                await self._pin(message.pin())
 
     async def edit(self, text: str) -> bool:
         """False if there is no message to edit."""
@@ -78,11 +76,23 @@ class OverviewMessage:
     async def _remember(self, message: discord.Message) -> None:
         await self._context.store.facts.set(self._fact, f"{message.channel.id} {message.id}")
 
-    async def _pin(self, pinning: Awaitable[object]) -> None:
+    async def _pin_once(self) -> None:
+        """As soon as the bot may, which can be long after it was made. One that the user unpins stays so."""
+        link, facts, (place_id, message_id) = self._context.link, self._context.store.facts, self._ids()
+        is_post, pinned = place_id != self.channel_id, f"pinned:{self.channel_id}"
+        may_pin = link.may(self.channel_id, "manage_threads" if is_post else "pin_messages")
+        if not may_pin or facts.get(pinned) == str(message_id):
+            return
         try:
-            await pinning
-        except discord.HTTPException as error:  # a forum has room for one pinned post
-            log.debug("The overview cannot be pinned: %s", error)
+            if is_post:
+                await link.client.http.edit_channel(place_id, flags=discord.ChannelFlags(pinned=True).value)
+            else:
+                await link.place(place_id).get_partial_message(message_id).pin()
+        except discord.HTTPException as error:
+            if error.status >= 500:
+                raise
+            log.debug("The overview cannot be pinned: %s", error)  # a forum has room for one pinned post
+        await facts.set(pinned, str(message_id))
 
     async def _find_message(self, place: discord.TextChannel | discord.Thread) -> discord.Message | None:
         async for message in place.history(limit=LOOKBACK):

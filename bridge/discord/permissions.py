@@ -16,6 +16,7 @@ _REQUIRED = {
 # The bridge runs without these.
 _RECOMMENDED = {
     "manage_threads": "Manage Threads (to be sure of archiving, and to pin a forum's overview)",
+    "pin_messages": "Pin Messages (to pin the overview)",
     "view_audit_log": "View Audit Log (to tell your closing a thread from Discord's)",
 }
 
@@ -33,4 +34,5 @@ def missing_permissions(channel: Channel, member: discord.Member) -> list[str]:
 
 def missing_recommended(channel: Channel, member: discord.Member) -> list[str]:
     granted = channel.permissions_for(member)
-    return [name for flag, name in _RECOMMENDED.items() if not getattr(granted, flag)]
+    needless = "pin_messages" if isinstance(channel, discord.ForumChannel) else None
+    return [name for flag, name in _RECOMMENDED.items() if flag != needless and not getattr(granted, flag)]

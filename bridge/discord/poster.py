@@ -83,28 +83,47 @@ async def send_packed(context: Context, thread: discord.PartialMessageable, rows
 
 async def amend(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
     """Edit or delete a row's message. Any other posts that are packed into it stay."""
-    outbox = context.store.outbox
-    others = await outbox.sharing(row) if row.message_id else []
-    message = thread.get_partial_message(row.message_id or 0)
-
-    async def show(form: Post | None) -> None:
-        members = sorted([*others, replace(row, post=form)], key=lambda member: member.id)
-        with without_waiting():
-            if posts := [member.post for member in members if member.post]:
-                await _edit(message, join_posts(posts))
-            elif row.message_id:
-                await message.delete()
-
+    outbox, others = context.store.outbox, await _list_others(context, row)
     if row.post:
-        await _write_some_form(context, binding, row, show)
-        await outbox.done(row, is_packed=bool(others))
+        await _write_some_form(context, binding, row, lambda form: _show(thread, row, form, others))
+        await outbox.done(row, others)
         return
     try:
-        await show(None)
+        await _show(thread, row, None, others)
     except discord.HTTPException as error:
         if not _is_about_the_post(error):
             raise
     await outbox.deleted(row)
+
+
+async def run_on(context: Context, thread: discord.PartialMessageable, row: Row) -> bool:
+    """Edit new posts into their message. False if Discord refuses, and they are to be sent after all."""
+    others = await _list_others(context, row)
+    try:
+        await _show(thread, row, row.post, others)
+    except discord.HTTPException as error:
+        is_forbidden = error.status == 403 and error.code not in codes.ABOUT_THE_THREAD
+        if not (is_forbidden or _is_about_the_post(error)):
+            raise
+        await context.store.outbox.not_appended(row.chat_id)
+        return False
+    await context.store.outbox.done(row, others)
+    return True
+
+
+async def _list_others(context: Context, row: Row) -> list[Row]:
+    rows = await context.store.outbox.in_message(row.message_id, row) if row.message_id else []
+    return [other for other in rows if other.post and other.id != row.id]
+
+
+async def _show(thread: discord.PartialMessageable, row: Row, form: Post | None, others: Sequence[Row]) -> None:
+    members = sorted([*others, replace(row, post=form)], key=lambda member: member.id)
+    message = thread.get_partial_message(row.message_id or 0)
+    with without_waiting():
+        if posts := [member.post for member in members if member.post]:
+            await _edit(message, join_posts(posts))
+        elif row.message_id:
+            await message.delete()
 
 
 async def _send_once(context: Context, thread: discord.PartialMessageable, rows: Sequence[Row], post: Post) -> None:
@@ -134,6 +153,8 @@ async def _write_some_form(
     for form in _forms(post, refusals):
         try:
             await write(form)
+            if form != row.post:
+                await context.store.outbox.settle_for(row, form)
             return True
         except discord.HTTPException as error:
             if error.code == codes.UNKNOWN_MESSAGE:  # someone deleted it

@@ -1,14 +1,12 @@
 """Chooses and makes an open thread's next request: adding its owner, a reaction, a new post or an edit."""
 
-import logging
-import time
-from collections import deque
 from dataclasses import dataclass, replace
 
 import discord
 
-from bridge.discord import codes, poster
+from bridge.discord import poster
 from bridge.discord.context import Context
+from bridge.discord.joining import add_owner
 from bridge.discord.reactions import PAUSE_SECONDS, Reactions
 from bridge.discord.rests import Kind, Rests
 from bridge.discord.summary import Summary
@@ -17,11 +15,6 @@ from bridge.sync import packs
 from bridge.sync.binding import Binding, needs_owner
 from bridge.sync.inbox import Reply
 from bridge.sync.reply_notes import needs_reaction
-
-log = logging.getLogger(__name__)
-
-# Adding members is reported to have one limit for all threads, where discord.py counts for each and would meet a 429.
-MOST_JOINS, JOIN_WINDOW_SECONDS = 5, 6
 
 _KINDS: tuple[Kind, ...] = ("join", "react", "send", "edit")
 
@@ -43,7 +36,7 @@ class Posting:
         self._context, self._summary = context, summary
         self.rests, self._reactions = Rests(context), Reactions(context)
         self._behind: set[str] = set()  # chats whose backlog is being packed, until it is gone
-        self._joined_at: deque[float] = deque(maxlen=MOST_JOINS)
+        self._closed: dict[str, int | None] = {}  # the message in which Discord would not let prose run on
         self._refused_up_to: dict[str, int] = {}  # the last row of a packed message that Discord would not take
 
     def forget(self, chat_id: str) -> None:
@@ -57,6 +50,8 @@ class Posting:
         rows = await store.outbox.due(chat_id)
         if not (self._context.agents.includes(chat_id) or all(row.item.startswith("reply:") for row in rows)):
             rows = []  # they were queued before the config excluded the project, and wait until it no longer does
+        if rows and rows[0].is_appending:
+            rows = rows[:1]  # if its edit is refused it is sent instead, and nothing may have gone past it
         reactions = [Job("react", reply) for reply in store.inbox.alive(chat_id) if needs_reaction(reply)]
         posts = [Job("edit" if row.message_id else "send", row) for row in rows]
         jobs = [*[Job("join")] * needs_owner(store.bindings[chat_id]), *reactions[:1], *posts]
@@ -67,14 +62,14 @@ class Posting:
     async def do_next(self, binding: Binding, thread: discord.PartialMessageable, jobs: list[Job]) -> float:
         """Do the first job that Discord would take now. Returns the seconds until there may be another."""
         chat_id = binding.chat_id
-        waits = [max(self.rests.remaining(chat_id, *job.waits_for), self._wait_to_join(job)) for job in jobs]
+        waits = [self.rests.remaining(chat_id, *job.waits_for) for job in jobs]
         if min(waits):
             return min(waits)
         job = jobs[waits.index(0)]
         with self.rests.trying(chat_id, job.kind):
             match job.subject:
                 case None:
-                    await self._add_owner(chat_id, thread.id)
+                    await add_owner(self._context, binding, thread)
                 case Reply() as reply:
                     if not await self._reactions.step(thread, reply):
                         self.rests.begin(chat_id, "react", PAUSE_SECONDS)
@@ -82,47 +77,69 @@ class Posting:
                     await self._write(binding, thread, row)
         return 0
 
-    def _wait_to_join(self, job: Job) -> float:
-        is_at_the_limit = job.kind == "join" and len(self._joined_at) == MOST_JOINS
-        return max(self._joined_at[0] + JOIN_WINDOW_SECONDS - time.monotonic(), 0) if is_at_the_limit else 0
-
     async def _write(self, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
         context = self._context
         if row.attempt is not None:
             await poster.resolve_doubt(context, binding, thread, row)
+        elif row.post and row.is_appending:
+            if not await poster.run_on(context, thread, row):
+                self._closed[row.chat_id] = row.message_id
+        elif row.post and row.message_id and self._is_buried(binding, row):
+            await context.store.outbox.requeue(row.chat_id, row.item)
         elif row.post is None or row.message_id:
             await poster.amend(context, binding, thread, row)
         elif row.post.pings and row.item == binding.mirror.notice and self._summary.is_late(binding):
             await self._summary.add(binding)
             await poster.send(context, binding, thread, replace(row, post=replace(row.post, pings=False)))
-        elif len(rows := await self._pack(row)) == 1:
-            await poster.send(context, binding, thread, row)
-        elif not await poster.send_packed(context, thread, rows):
-            self._refused_up_to[row.chat_id] = rows[-1].id
+        else:
+            await self._add(binding, thread, row)
         if row.post and row.post.is_progress:
             self.rests.begin(binding.chat_id, "progress", context.timings.progress_every)
 
-    async def _pack(self, first: Row) -> list[Row]:
-        """The rows for the next message: this one, and in a backlog as many of those behind it as fit."""
-        rows = await self._context.store.outbox.unsent(first.chat_id)
+    def _find_floating(self, binding: Binding) -> str:
+        """The key of the progress that belongs at the thread's end. While a turn waits, its request does."""
+        is_followed = self._context.agents.includes(binding.chat_id) and not binding.is_chat_deleted
+        return binding.mirror.progress if binding.mirror.phase == "running" and is_followed else ""
+
+    def _is_buried(self, binding: Binding, row: Row) -> bool:
+        newest = max(binding.posted_up_to, binding.read_up_to)
+        return row.item == self._find_floating(binding) and (row.message_id or 0) < newest
+
+    async def _add(self, binding: Binding, thread: discord.PartialMessageable, first: Row) -> None:
+        """Let the next posts run on in the last message, or else send one, which takes the progress with it."""
+        context, chat_id, outbox = self._context, binding.chat_id, self._context.store.outbox
+        rows = await outbox.unsent(chat_id)
+        if not rows or rows[0].id != first.id:
+            return
+        if count := await self._count_running_on(binding, rows):
+            await outbox.append(rows[:count], binding.posted_up_to)
+            return
+        if (floating := self._find_floating(binding)) and rows[-1].item != floating:
+            await outbox.requeue(chat_id, floating)
+            rows = await outbox.unsent(chat_id)
+        rows = rows[: self._count_packed(chat_id, rows)]
+        if len(rows) == 1:
+            await poster.send(context, binding, thread, rows[0])
+        elif rows and not await poster.send_packed(context, thread, rows):
+            self._refused_up_to[chat_id] = rows[-1].id
+
+    async def _count_running_on(self, binding: Binding, rows: list[Row]) -> int:
+        chat_id, last, posts = binding.chat_id, binding.posted_up_to, [row.post for row in rows if row.post]
+        is_open = binding.read_up_to <= last != self._closed.get(chat_id) and not self.rests.has_failed(chat_id, "edit")
+        if not (is_open and posts[0].is_prose) or any(post.is_progress for post in posts):  # that begins a message
+            return 0
+        shown = await self._context.store.outbox.in_message(last, rows[0])
+        above = [row.post for row in shown if row.post]
+        return packs.count_running_on(above, posts) if above and len(above) == len(shown) else 0
+
+    def _count_packed(self, chat_id: str, rows: list[Row]) -> int:
+        """How many of the unsent rows make the next message: a turn's prose, and in a backlog all that fit."""
         posts = [row.post for row in rows if row.post]
         if len(rows) < 2:
-            self._behind.discard(first.chat_id)
+            self._behind.discard(chat_id)
         elif sum(packs.is_plain(post) and not post.is_progress for post in posts) > packs.BURST:
-            self._behind.add(first.chat_id)
-        if first.chat_id not in self._behind or rows[0].id != first.id:
-            return [first]
-        if suspects := sum(row.id <= self._refused_up_to.get(first.chat_id, 0) for row in rows):
-            return rows[: packs.count_fitting(posts[: suspects // 2])]  # halving finds the one at fault
-        return rows[: packs.count_fitting(posts[:-1])]  # the newest may still grow, and needs room for that
-
-    async def _add_owner(self, chat_id: str, thread_id: int) -> None:
-        context = self._context
-        self._joined_at.append(time.monotonic())
-        try:
-            await context.link.client.http.add_user_to_thread(thread_id, context.settings.owner_id)
-        except discord.HTTPException as error:
-            if error.status not in (400, 403, 404) or error.code in codes.ABOUT_THE_THREAD:
-                raise
-            log.warning("The owner cannot be added to thread %s (%s). Can they see its channel?", thread_id, error.text)
-        await context.store.bindings.change(chat_id, lambda binding: replace(binding, has_owner=True))
+            self._behind.add(chat_id)
+        if suspects := sum(row.id <= self._refused_up_to.get(chat_id, 0) for row in rows):
+            return packs.count_fitting(posts[: suspects // 2])  # halving finds the one at fault
+        # The newest may still grow, and needs room for that.
+        return max(packs.count_starting(posts), packs.count_fitting(posts[:-1]) if chat_id in self._behind else 1)

@@ -37,6 +37,9 @@ class Rests:
         """The seconds until all of these kinds may be asked for again."""
         return max(0, *(self._until.get((chat_id, kind), 0) - time.monotonic() for kind in kinds))
 
+    def has_failed(self, chat_id: str, kind: Kind) -> bool:
+        return (chat_id, kind) in self._pauses
+
     def begin(self, chat_id: str, kind: Kind, seconds: float) -> None:
         now = time.monotonic()
         self._until = {key: until for key, until in self._until.items() if until > now}

@@ -28,6 +28,16 @@ class Asked:
 
 
 @dataclass(frozen=True, slots=True)
+class Heard:
+    """An answer that was posted on a hook's word, and whose bubble has not been stored yet."""
+
+    key: str  # of its item
+    start: int  # the first position that it stands for
+    words: str  # their digest
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
 class Mirror:
     """How far the chat has been turned into posts."""
 
@@ -48,6 +58,14 @@ class Mirror:
     fingerprint: str = ""  # set once nothing is left to do, so that a restart can skip the chat
     asked: tuple[Asked, ...] = ()  # the last few, oldest first
     found: tuple[str, ...] | None = None  # likenesses of our posts in a thread that was adopted
+    heard: dict[str, Heard] = field(default_factory=dict)  # by the turn's prompt
+    setup: str = ""  # the model and mode of the last turn reached
+    done_todos: tuple[str, ...] = ()  # digests of those that were over, when the chat was last read
+    earlier_todos: tuple[str, ...] = ()  # the same, as the last turn began
+
+    @property
+    def ends_by_asking(self) -> bool:
+        return self.phase == "finished" and any(each.settled_at is None for each in self.asked)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +79,8 @@ class Binding:
     is_unbound: bool = False  # its thread was deleted, and no prompt has come since
     was_starter_tried: bool = False
     has_owner: bool = False
-    spares_owner: bool = False  # being added to a thread pings, so for a long-ended chat that waits for its next turn
+    was_join_tried: bool = False
+    spares_owner: bool = False  # a long-ended chat stays out of their sidebar until its next turn
     names: tuple[str, ...] = ()  # the last names that we gave the thread
     name: str = ""  # the one it has
     state: ThreadState = field(default_factory=ThreadState)

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 
 from bridge.live import ChatView, Entry
 from bridge.model import Bubble, Verbosity
-from bridge.sync import progress
-from bridge.sync.binding import Mirror, backfill_start
+from bridge.sync import heard, progress
+from bridge.sync.binding import Heard, Mirror, backfill_start
 from bridge.sync.briefing import find_own_words
+from bridge.sync.closing import list_answer_bubbles
 from bridge.sync.plan import Plan, Shown
 from bridge.sync.posts import Item, hold_back_ending
 from bridge.sync.rewinds import follow_rewind, resume_adopted
-from bridge.sync.said import Said, list_said, prompt_key
+from bridge.sync.said import Said, list_said, prompt_key, prose_key
 from bridge.sync.timings import Timings
-from bridge.sync.turn import ENDED, Turn
+from bridge.sync.turn import ENDED, Turn, written
 from bridge.sync.wording import digest
 
 
@@ -34,7 +35,8 @@ def window_start(view: ChatView, mirror: Mirror) -> int:
     if mirror.found is not None:
         return backfill_start(view)
     reached = (position for position, prompt_id in reversed(view.prompts) if prompt_id == mirror.prompt_id)
-    return next(reached, mirror.floor)
+    unsaved = (position for position, prompt_id in view.prompts if prompt_id in mirror.heard)
+    return min([next(reached, mirror.floor), *unsaved])
 
 
 def plan_thread(
@@ -57,6 +59,7 @@ def plan_thread(
     _change_verbosity(plan, given)
     follow_rewind(plan, view, shown, is_trusted)
     _note_gaps(plan, given)
+    _forget_heard(plan, given)
     for start, entries in _split_turns(view):
         _plan_turn(plan, given, entries, start, is_new_turn)
     _retire_left_progress(plan, live_progress, turn)
@@ -85,25 +88,76 @@ def _split_turns(view: ChatView) -> Iterator[tuple[int, tuple[Entry, ...]]]:
 
 def _plan_turn(plan: Plan, given: _Given, entries: tuple[Entry, ...], start: int, is_new_turn: bool) -> None:
     turn = given.turn if start + len(entries) == given.view.end else None  # None for one that a later prompt has ended
-    answer_id = None if turn and turn.phase == "running" else _find_answer_id(entries)
+    is_over = turn is None or turn.phase in ENDED
+    awaited = {at for at, entry in enumerate(entries, start) if _is_awaited(plan, given, entry, at, is_over)}
+    stand_in = _find_stand_in(plan, given, dict(enumerate(entries, start)), awaited, turn)
+    answer = _find_answer_ids(given, entries, start, turn) if stand_in.answer is None else stand_in.answer
     for position, (entry, follower) in enumerate(zip(entries, [*entries[1:], None], strict=True), start):
-        if entry.bubble is None or entry.bubble.is_blank:
-            _wait_for_gap(plan, given, entry, position, is_over=turn is None or turn.phase in ENDED)
+        if position in stand_in.withheld:
+            pass
+        elif entry.bubble is None or entry.bubble.is_blank:
+            plan.is_blocked |= position in awaited
         else:
-            followed_at = _find_follower_time(follower)
-            is_whole = entry.role == "user" or _is_saved_whole(given, turn, followed_at)
-            for said in list_said(entry.bubble, given.verbosity, entry.id == answer_id):
-                shorter = None if is_whole else _without_unsafe_ending(said, given.shown)
-                plan.is_holding |= shorter is not None and followed_at is not None
-                _show(plan, given.shown, shorter or said, entry.bubble, position)
+            is_answer = entry.id in answer or prose_key(entry.id) in given.shown.known
+            _plan_bubble(plan, given, entry.bubble, position, turn, follower, is_answer)
         if position == start and entry.role == "user" and not plan.is_blocked:
             _reach_turn(plan, given, entries, turn, start)
             plan.has_desk_prompt |= turn is not None and is_new_turn and _is_wordless_prompt(entry.bubble)
+        if position == min(stand_in.start, start + len(entries)) - 1:
+            plan.items += stand_in.items
 
 
-def _wait_for_gap(plan: Plan, given: _Given, entry: Entry, position: int, is_over: bool) -> None:
+def _plan_bubble(
+    plan: Plan, given: _Given, bubble: Bubble, position: int, turn: Turn | None, follower: Entry | None, is_answer: bool
+) -> None:
+    followed_at = _find_follower_time(follower)
+    is_whole = bubble.role == "user" or _is_saved_whole(given, turn, followed_at)
+    for said in list_said(bubble, given.verbosity, is_answer):
+        shorter = None if is_whole else _without_unsafe_ending(said, given.shown)
+        plan.is_holding |= shorter is not None and (followed_at is not None or given.now < given.turn.unsure_until)
+        _show(plan, given.shown, shorter or said, bubble, position)
+
+
+def _is_awaited(plan: Plan, given: _Given, entry: Entry, position: int, is_over: bool) -> bool:
+    """Whether this is an unwritten bubble that the prose after it still waits for."""
     patience = given.timings.blank_wait if entry.bubble and is_over else given.timings.gap_wait
-    plan.is_blocked |= position >= plan.mirror.floor and given.now - plan.mirror.gaps[entry.id] < patience
+    since = plan.mirror.gaps.get(entry.id)
+    return since is not None and position >= plan.mirror.floor and given.now - since < patience
+
+
+def _forget_heard(plan: Plan, given: _Given) -> None:
+    """No bubble will come for an answer whose turn was rewound, or is long past."""
+    cut = min((given.shown.known[key].position or 0 for key in plan.gone), default=given.view.end + 1)
+    prompts = [prompt_id for _, prompt_id in given.view.prompts]
+    kept = {
+        prompt_id: each
+        for prompt_id, each in plan.mirror.heard.items()
+        if each.start < cut and prompt_id in (prompts[-2:] if _is_overdue(given, each) else prompts)
+    }
+    plan.mirror = plan.mirror if given.view.is_partial else replace(plan.mirror, heard=kept)
+
+
+def _is_overdue(given: _Given, answer: Heard) -> bool:
+    return given.now - answer.at >= given.timings.gap_wait
+
+
+def _find_stand_in(
+    plan: Plan, given: _Given, entries: dict[int, Entry], awaited: set[int], turn: Turn | None
+) -> heard.StandIn:
+    prompt, mirror = entries[min(entries)], plan.mirror
+    stored = heard.StoredTurn(entries, awaited, given.view.status == "completed", given.shown, given.verbosity)
+    words = turn.heard_answer if turn and prompt.role == "user" and prompt.bubble and not plan.is_blocked else ""
+    key = f"{heard.HEARD_ITEM}{digest(mirror.rewinds, prompt.id, words)}"
+    if waiting := mirror.heard.get(prompt.id):
+        stand_in = heard.await_bubble(stored, waiting, _is_overdue(given, waiting))
+    elif words and key not in given.shown.known:
+        stand_in = heard.post_early(stored, words, key, mirror.floor, given.now)
+    else:
+        return heard.follow_taken_over(stored)
+    others = {prompt_id: each for prompt_id, each in mirror.heard.items() if prompt_id != prompt.id}
+    plan.mirror = replace(mirror, heard=others | ({prompt.id: stand_in.heard} if stand_in.heard else {}))
+    plan.is_holding |= stand_in.heard is not None and not _is_overdue(given, stand_in.heard)
+    return stand_in
 
 
 def _is_saved_whole(given: _Given, turn: Turn | None, followed_at: float | None) -> bool:
@@ -113,7 +167,8 @@ def _is_saved_whole(given: _Given, turn: Turn | None, followed_at: float | None)
     """
     if turn is None:
         return followed_at is not None
-    is_finished = turn.phase == "finished" and turn.is_settled and given.view.status != "running"
+    is_sure = turn.is_settled and given.now >= turn.unsure_until
+    is_finished = turn.phase == "finished" and is_sure and given.view.status != "running"
     patience = 0 if turn.is_witnessed else given.timings.gap_wait
     return is_finished or (followed_at is not None and given.now - followed_at >= patience)
 
@@ -124,9 +179,13 @@ def _find_follower_time(follower: Entry | None) -> float | None:
     return None if bubble is None or bubble.error else bubble.created_at or 0
 
 
-def _find_answer_id(entries: tuple[Entry, ...]) -> str | None:
-    prose = (e.id for e in reversed(entries) if e.role == "assistant" and e.bubble and e.bubble.text.strip())
-    return next(prose, None)
+def _find_answer_ids(given: _Given, entries: tuple[Entry, ...], start: int, turn: Turn | None) -> set[str]:
+    """The bubbles that `final` shows. None goes below a later one that the thread has already."""
+    if given.verbosity != "final" or (turn and turn.phase == "running"):
+        return set()
+    posted = (known.position or 0 for known in given.shown.known.values() if known.post_count and not known.is_gone)
+    unpassed = {entry.id for entry in entries[max(max(posted, default=0) - start, 0) :]}
+    return {bubble.id for bubble in list_answer_bubbles(written(entries))} & unpassed
 
 
 def _is_wordless_prompt(bubble: Bubble | None) -> bool:
@@ -149,9 +208,11 @@ def _show(plan: Plan, shown: Shown, said: Said, bubble: Bubble, position: int) -
     if known is None and not plan.is_blocked and position >= plan.mirror.floor:
         said = _take_prompt(plan, shown, said, bubble) if bubble.role == "user" else said
         plan.items.append(Item(key, said.render(), said.mark, bubble.id, position))
-    elif known and bubble.role != "user" and known.digest != said.mark:
-        can_grow = key == shown.newest and all(item.key in shown.known for item in plan.items)
-        plan.items.append(Item(key, said.render(known.post_count, can_grow), said.mark, bubble.id, position))
+    elif (
+        known and bubble.role != "user" and known.digest != said.mark and not known.digest.startswith(heard.HEARD_ITEM)
+    ):
+        is_last = key == shown.newest and all(item.key in shown.known for item in plan.items if item.bubble_id)
+        plan.items.append(Item(key, said.render(known.post_count, is_last), said.mark, bubble.id, position, is_last))
 
 
 def _find_sending_key(key: str, bubble: Bubble, shown: Shown, rewinds: int) -> str:
@@ -186,10 +247,13 @@ def _reach_turn(plan: Plan, given: _Given, entries: tuple[Entry, ...], turn: Tur
     else:
         is_wanted = not turn.is_ahead and (known is not None or _earns_progress(plan, given, entries[0], position))
     if is_wanted:
-        post = progress.progress_post(entries, turn, given.view.todos)
+        if turn:
+            plan.mirror = progress.follow_turn(plan.mirror, given.view, turn, is_new=known is None)
+        todos = progress.list_own_todos(given.view.todos, plan.mirror)
+        post = progress.progress_post(entries, turn, todos, plan.mirror.setup)
         if not known or known.digest != digest(post):
             plan.items.append(Item(key, (post,), digest(post), None, position))
-        plan.mirror = replace(plan.mirror, progress=key if post.buttons else "")
+        plan.mirror = replace(plan.mirror, progress=key if turn and turn.phase not in ENDED else "")
 
 
 def _earns_progress(plan: Plan, given: _Given, prompt: Entry, position: int) -> bool:
@@ -208,4 +272,4 @@ def _retire_left_progress(plan: Plan, key: str, turn: Turn) -> None:
 
 
 def _progress_key(mirror: Mirror, prompt_id: str) -> str:
-    return f"progress:{mirror.rewinds}:{prompt_id}"
+    return f"{progress.PROGRESS_ITEM}{mirror.rewinds}:{prompt_id}"

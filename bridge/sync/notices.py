@@ -6,11 +6,12 @@ from bridge.live import ChatView, Presence, Reach
 from bridge.model import Ask, ChatHead, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
-from bridge.sync.briefing import find_own_words
-from bridge.sync.markdown import clip, escape, inline_code
+from bridge.sync.closing import find_closing_question, find_news, list_answer_bubbles
+from bridge.sync.heard import add_heard
+from bridge.sync.markdown import clip, escape, for_discord, inline_code
 from bridge.sync.plan import Plan
-from bridge.sync.posts import Item, Post, posts_for, shown
-from bridge.sync.progress import ICONS
+from bridge.sync.posts import Item, Post, hold_back_ending, posts_for, shown
+from bridge.sync.progress import ICONS, tool_line
 from bridge.sync.requests import NEEDS_DESK, ask_posts, ask_text
 from bridge.sync.timings import Timings
 from bridge.sync.turn import ENDED, Turn, last_turn, written
@@ -59,7 +60,7 @@ def _is_same(first: str, second: str) -> bool:
 
 def is_due(plan: Plan, view: ChatView, turn: Turn) -> bool:
     """Whether `add_notice` may have something to say. Asked first, because learning the situation is slow."""
-    if turn.phase == "running" or not turn.is_settled or (plan.is_blocked and turn.phase in ENDED):
+    if turn.phase == "running" or turn.is_ahead or not turn.is_settled or (plan.is_blocked and turn.phase in ENDED):
         return False
     return plan.mirror.owes_ping or not _is_same(plan.mirror.notice, _key(view, turn, plan.mirror))
 
@@ -99,12 +100,14 @@ def add_notice(
             plan.mirror = replace(plan.mirror, owes_ping=False)
         return
 
-    heading = f"{mention if pings else ''}{ICONS[turn.phase]} {chat}"
     if ask and turn.waits_on:
-        heading, subject = f"{heading} {_wants(turn.waits_on, ask)}", ask_subject(turn.waits_on)
-        posts = ask_posts(heading, ask, subject, situation.reach, situation.can_continue)
+        heading = f"{mention * pings}{ICONS[turn.phase]} {chat} {_wants(turn.waits_on, ask)}"
+        posts = ask_posts(heading, ask, ask_subject(turn.waits_on), situation.reach, situation.can_continue)
     else:
-        posts = [Post(clip(f"{heading} {_ending(view, turn, timings)}\n-# {_reach_line(situation)}", 2000))]
+        # A phone's notification shows only the start, so the news comes before the project.
+        icon, news = ICONS["waiting" if turn.asking else turn.phase], _tell_ending(view, turn, pings, now, timings)
+        footer = f"-# {_place(binding)} · {_reach_line(situation)}"
+        posts = [Post(f"{mention * pings}{icon} **{escape(binding.title)}** {clip(news, 1200)}\n{footer}")]
     posts[0] = replace(posts[0], pings=pings)
     plan.items.append(Item(key, tuple(posts)))
     owes_ping = ask is not None and not pings
@@ -125,7 +128,11 @@ def subagent_notice(
 
 
 def _chat(binding: Binding) -> str:
-    return f"**{escape(binding.title)}** ({escape(clip(redact(place_name(binding)), 60))})"
+    return f"**{escape(binding.title)}** ({_place(binding)})"
+
+
+def _place(binding: Binding) -> str:
+    return escape(clip(redact(place_name(binding)), 60))
 
 
 def _wants(call: ToolUse, ask: Ask) -> str:
@@ -137,20 +144,20 @@ def _gist(text: str) -> str:
     return escape(shown(text, 160))
 
 
-def _ending(view: ChatView, turn: Turn, timings: Timings) -> str:
-    prompts = [
-        find_own_words(bubble.text) or bubble.text
-        for bubble in written(last_turn(view)[:1])
-        if bubble.text.strip() and not bubble.is_injected
-    ]
-    what = {
-        "finished": "finished.",
-        "stopped": "was stopped.",
-        "failed": "failed.",
-        "stalled": f"has shown no sign of life for {duration(timings.stall).removesuffix(' 0s')}.",
-    }[turn.phase]
-    reason = f" {escape(clip(redact(turn.reason), 600))}" if turn.reason else ""
-    return what + reason + "".join(f"\n-# Asked: {_gist(prompt)}" for prompt in prompts)
+def _tell_ending(view: ChatView, turn: Turn, pings: bool, now: float, timings: Timings) -> str:
+    """What follows the chat's name. The answer is just above, so it is quoted only for a ping or a question."""
+    bubbles, reason = written(add_heard(last_turn(view), turn.heard_answer)), escape(shown(turn.reason, 600))
+    if turn.phase == "stalled":
+        calls = [f" Last: {tool_line(tool)}" for bubble in bubbles[-1:] for tool in bubble.tools[-1:]]
+        return f"has shown no sign of life for {duration(timings.stall).removesuffix(' 0s')}.{''.join(calls)}"
+    if turn.phase != "finished":
+        return f"{'failed' if turn.phase == 'failed' else 'was stopped'}. {reason}".rstrip()
+    answer = "\n\n".join(bubble.text for bubble in list_answer_bubbles(bubbles))
+    is_whole = turn.heard_answer or now >= turn.unsure_until
+    news = find_news(answer if is_whole else hold_back_ending(answer)) if pings or turn.asking else ""
+    if turn.asking:
+        return for_discord(f"asks: {news}") if find_closing_question(news) else f"asks: {turn.asking.gist}"
+    return " ".join(filter(None, [for_discord(f"finished: {news}") if news else "finished.", reason]))
 
 
 def _reach_line(situation: Situation) -> str:

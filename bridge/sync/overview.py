@@ -30,7 +30,14 @@ def _line(binding: Binding) -> str:
     phase = binding.mirror.phase
     project = clip(escape(shown(place_name(binding), 32)), 34)
     unusual = f" · {phase}" if phase in ("stalled", "stopped", "failed") else ""
+    if binding.mirror.ends_by_asking:
+        phase, unusual = "waiting", " · asks you something"
     return f"{ICONS[phase] if phase else '💬'} <#{binding.thread_id}> · {project}{unusual}"
+
+
+def _find_listed_phase(binding: Binding) -> Phase | None:
+    """An answer that ends by asking waits for the user, until they put its thread away."""
+    return "waiting" if binding.mirror.ends_by_asking and not binding.state.closed_by else binding.mirror.phase
 
 
 def agents_text(bindings: Iterable[Binding], has_trouble: bool) -> str:
@@ -38,11 +45,12 @@ def agents_text(bindings: Iterable[Binding], has_trouble: bool) -> str:
     listed = [binding for binding in bindings if binding.thread_id and not binding.is_chat_archived]
     lines = []
     for heading, phases, most in _SECTIONS:
-        group = [binding for binding in listed if binding.mirror.phase in phases]
+        group = [binding for binding in listed if _find_listed_phase(binding) in phases]
         if "finished" in phases:
             group = sorted((b for b in group if not b.state.closed_by), key=lambda binding: -binding.posted_up_to)
         else:
-            group.sort(key=lambda binding: -(binding.thread_id or 0))  # an order that posts do not disturb
+            # An order that posts do not disturb, in which old questions crowd out no agent that is held up.
+            group.sort(key=lambda binding: (binding.mirror.ends_by_asking, -(binding.thread_id or 0)))
         lines += [f"**{heading}**", *thread_lines(group, most)] if group else []
     return "\n".join([*[TROUBLE] * has_trouble, *(lines or [NO_AGENTS])])
 

@@ -1,7 +1,12 @@
-"""Packs a backlog of short posts into full messages, since Discord takes only five messages in five seconds."""
+"""Which posts share a message.
+
+A turn's prose runs on in one message, with its progress at the foot. And a backlog of any short posts is packed into
+full messages, since Discord takes only five messages in five seconds.
+"""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, takewhile
 
 from bridge.sync.markdown import MESSAGE_LIMIT, guard_underscores, length, split
@@ -10,6 +15,37 @@ from bridge.sync.wording import likeness
 
 BURST = 5  # so many posts go out at once, and need no packing
 SEPARATOR = "\n\n"
+RUNNING_ROOM = 1400  # characters of prose that run on; the rest is for progress, and for text that is saved late
+PROSE_ROOM = MESSAGE_LIMIT - 150  # which still leaves room for the first line of progress
+MOST_RUNNING = 50  # posts in one message
+
+
+def count_running_on(above: Sequence[Post], posts: Sequence[Post]) -> int:
+    """How many of the first posts can be edited into the message that shows `above`."""
+    followers = list(takewhile(lambda post: post.is_prose and not post.is_question, posts[:MOST_RUNNING]))
+    return _count_sharing(above, followers)
+
+
+def count_starting(posts: Sequence[Post]) -> int:
+    """How many of the first posts begin a message together. The first always does."""
+    return max(_count_sharing([], posts[:MOST_RUNNING]), 1)
+
+
+def _count_sharing(above: Sequence[Post], posts: Sequence[Post]) -> int:
+    return next((count for count in range(len(posts)) if not _can_share([*above, *posts[: count + 1]])), len(posts))
+
+
+def _can_share(posts: Sequence[Post]) -> bool:
+    prose = [post for post in posts if not post.is_progress]
+    is_all_prose = all(post.is_prose and is_plain(post) for post in prose) and len(posts) - len(prose) <= 1
+    room = RUNNING_ROOM if prose[1:] else PROSE_ROOM
+    return is_all_prose and len(posts) <= MOST_RUNNING and length(_join_texts(prose)) <= room
+
+
+def is_overfull(posts: Sequence[Post]) -> bool:
+    """Whether posts that share a message have grown too long for that."""
+    prose = [post for post in posts if not post.is_progress]
+    return len(prose) > 1 and (length(_join_texts(prose)) > PROSE_ROOM or prose[-1].file is not None)
 
 
 def is_plain(post: Post) -> bool:
@@ -29,20 +65,34 @@ def count_fitting(posts: Sequence[Post]) -> int:
 
 def _join_texts(posts: Sequence[Post]) -> str:
     # Discord would take an underscore in one post and another in the next for italics.
-    return guard_underscores(SEPARATOR.join(post.text for post in posts))
+    return guard_underscores(SEPARATOR.join(post.text for post in posts if post.text))
 
 
 def join_posts(posts: Sequence[Post]) -> Post:
     """The message that shows these posts. If an edit has made them too long for it, the rest is attached."""
     if len(posts) == 1:
         return posts[0]
+    posts = _with_progress_last(posts)
     text, overflow = _join_texts(posts), []
+    while posts[-1].is_progress and posts[-1].text and length(text) > MESSAGE_LIMIT:  # it gives way to the agent
+        posts = [*posts[:-1], replace(posts[-1], text=posts[-1].text.rpartition("\n")[0])]
+        text = _join_texts(posts)
     if length(text) > MESSAGE_LIMIT:
         text, *overflow = split(text)
     file = SEPARATOR.join([*overflow, *(post.file for post in posts if post.file)])
     return Post(text, file or None, tuple(button for post in posts for button in post.buttons))
 
 
+def _with_progress_last(posts: Sequence[Post]) -> list[Post]:
+    """A turn's progress is queued ahead of its prose, and shown below it."""
+    ordered: list[Post] = []
+    for post in posts:
+        is_behind_progress = post.is_prose and ordered and ordered[-1].is_progress
+        ordered.insert(len(ordered) - bool(is_behind_progress), post)
+    return ordered
+
+
 def ending_likenesses(text: str) -> list[str]:
-    """The likeness of each post that a message of ours could end with."""
-    return [likeness(text[start:]) for start in (0, *(gap.end() for gap in re.finditer(SEPARATOR, text)))]
+    """The likeness of each post that a message of ours could end with, above its progress or not."""
+    endings = filter(None, (text, text.rpartition(SEPARATOR)[0]))
+    return [likeness(each[at:]) for each in endings for at in (0, *(gap.end() for gap in re.finditer(SEPARATOR, each)))]

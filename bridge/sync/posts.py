@@ -5,12 +5,14 @@ from itertools import islice
 from typing import Literal
 
 from bridge.redact import redact, without_unfinished_secret
-from bridge.sync.markdown import clip, cut_parts, reflow_start
+from bridge.sync.markdown import MESSAGE_LIMIT, clip, cut_parts, reflow_start, split, take_ending
 
 MOST_POSTS = 4  # a longer answer reads better as a file
 MOST_REDACTED = 16_000  # characters of a text of which one line is shown
 MOST_FILE_CHARACTERS = 2_500_000  # under Discord's 10 MiB at four bytes each
 ONLY_IN_FILE = "-# The text is in the file."
+LEFT_OUT = "-# ⋯ The file has the whole text. It ends:"
+ENDING_ROOM = 900  # characters of a long text's end that stay in view
 
 TurnAction = Literal["stop", "approve", "always", "build", "reject", "pick", "form", "continue"]
 Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"]
@@ -32,6 +34,9 @@ class Post:
     pings: bool = False
     reply_to: int | None = None
     is_progress: bool = False
+    # Left out of the digest, so that a post from an earlier release is not edited for their sake.
+    is_prose: bool = field(default=False, repr=False)  # the agent's own, which can share a message with more of it
+    is_question: bool = field(default=False, repr=False)  # it is never edited into a message, where it could be missed
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +46,7 @@ class Item:
     digest: str = ""  # of the source, to spare rendering it again
     bubble_id: str | None = None
     position: int | None = None
+    is_last: bool = False  # nothing was said after it, so it can move to a new message if it outgrows its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,22 +83,22 @@ def retired(post: Post) -> Post:
 
 
 def posts_for(source: str, had: int = 0, can_grow: bool = True) -> tuple[Post, ...]:
-    """`source` as posts, with a file if they do not hold all of it.
+    """`source` as posts or, if it is too long for that, as its start, its ending and a file.
 
     Where it had some posts already and later ones follow, it must make do with as many.
     """
     source = redact(source)
     text, is_whole = reflow_start(source)
-    parts = list(islice(cut_parts(text), MOST_POSTS + 1))
-    if len(parts) > MOST_POSTS or not is_whole:
-        return _with_file(parts[: max(had, 1)] or [ONLY_IN_FILE], source)
-    if had and not can_grow and len(parts) > had:
-        return _with_file(parts[:had], "\n\n".join(parts[had:]))
-    return tuple(map(Post, parts))
-
-
-def _with_file(parts: list[str], file: str) -> tuple[Post, ...]:
-    if len(file) > MOST_FILE_CHARACTERS:
-        file = file[:MOST_FILE_CHARACTERS] + "\n\n[Too long for Discord. The rest is in Cursor.]"
-    *first, last = map(Post, parts)
-    return (*first, replace(last, file=file))
+    most = MOST_POSTS if can_grow or not had else had
+    parts = list(islice(cut_parts(text), most + 1))
+    if is_whole and len(parts) <= most:
+        return tuple(map(Post, parts))
+    closing = text if is_whole else reflow_start(take_ending(source, 4 * ENDING_ROOM))[0]
+    ending = "".join(f"{LEFT_OUT}\n{part}" for part in split(take_ending(closing, ENDING_ROOM))[-1:]) or ONLY_IN_FILE
+    if most > 1:
+        *first, last = *parts[: max(had - 1, 1)], ending
+    else:
+        first, last = [], "\n".join([*islice(cut_parts(text, MESSAGE_LIMIT // 2), 1), ending])
+    if len(source) > MOST_FILE_CHARACTERS:
+        source = source[:MOST_FILE_CHARACTERS] + "\n\n[Too long for Discord. The rest is in Cursor.]"
+    return (*map(Post, first), Post(last, file=source))

@@ -1,15 +1,18 @@
-"""The one message that follows a turn: how long, which tool, the to-dos and the files changed."""
+"""The lines at the foot of a turn: how long, which model and tool, the to-dos and the files changed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from bridge.live import Entry
+from bridge.live import ChatView, Entry
 from bridge.model import Todo, ToolKind, ToolUse
+from bridge.sync.binding import Mirror
 from bridge.sync.markdown import clip, escape, inline_code
 from bridge.sync.posts import Button, Post, hold_back_ending, shown
-from bridge.sync.turn import ENDED, Phase, Turn, written
+from bridge.sync.turn import ENDED, Phase, Turn, last_turn, written
 from bridge.sync.wording import counted, digest, duration, project_name
 
-MOST_LINES = 8
+PROGRESS_ITEM = "progress:"  # how the key of a turn's progress begins
+MOST_TODOS, MOST_FILES = 4, 5
 
 ICONS: dict[Phase, str] = {
     "running": "⚙️",
@@ -33,6 +36,8 @@ _VERBS: dict[ToolKind, str] = {
     "task": "Subagent",
     "question": "Ask",
 }
+_MODES = {"chat": "ask"}  # where Cursor stores another word than it shows
+_OPEN = ("pending", "in_progress")
 _BOXES = {"pending": "☐", "in_progress": "▶", "completed": "☑", "cancelled": "☒"}
 
 
@@ -52,39 +57,63 @@ def tool_line(tool: ToolUse) -> str:
     return " ".join(words)
 
 
-def progress_post(entries: Sequence[Entry], turn: Turn | None, todos: Sequence[Todo]) -> Post:
-    """`turn` is None once a later prompt has ended it."""
+def follow_turn(mirror: Mirror, view: ChatView, turn: Turn, is_new: bool) -> Mirror:
+    """Remember what Cursor keeps only for the whole chat, so that each turn shows its own."""
+    if is_new:
+        mirror = replace(mirror, earlier_todos=mirror.done_todos)
+    if is_new or turn.phase not in ENDED:
+        mirror = replace(mirror, setup=_describe_setup(view))
+    return replace(mirror, done_todos=tuple(digest(todo.text) for todo in view.todos if todo.status not in _OPEN))
+
+
+def _describe_setup(view: ChatView) -> str:
+    model = next((bubble.model for bubble in written(last_turn(view)) if bubble.model), view.model)
+    model = model.partition("[")[0]  # a headless agent's has its parameters in brackets
+    mode = view.mode and f"{_MODES.get(view.mode, view.mode).capitalize()} mode"
+    return " · ".join(escape(shown(name, 40)) for name in ("Auto" if model == "default" else model, mode) if name)
+
+
+def list_own_todos(todos: Sequence[Todo], mirror: Mirror) -> list[Todo]:
+    """Without those that an earlier turn saw through, which Cursor keeps in the list."""
+    return [todo for todo in todos if todo.status in _OPEN or digest(todo.text) not in mirror.earlier_todos]
+
+
+def progress_post(entries: Sequence[Entry], turn: Turn | None, todos: Sequence[Todo], setup: str) -> Post:
+    """`turn` is None once a later prompt has ended it. The last lines are the first to go in a full message."""
     bubbles = written(entries)
     tools = [tool for bubble in bubbles for tool in bubble.tools]
-    phase = turn.phase if turn else "finished"
-    is_live = phase not in ENDED
-    if turn and is_live:
+    todos = todos if turn and any(tool.kind == "todo" for tool in tools) else ()
+    failed = sum(tool.status == "error" for tool in tools)
+    calls = [counted(len(tools), "tool call") + (f", {failed} failed" if failed else "")] if tools else []
+    if turn and turn.phase not in ENDED:
         # Discord keeps a relative time current by itself, so the clock needs no edits.
-        heading = f"**{_LIVE[phase]}** · started <t:{int(turn.started_at)}:R>"
+        lines = [f"{ICONS[turn.phase]} **{_LIVE[turn.phase]}** · started <t:{int(turn.started_at)}:R>"]
+        lines += [f"{'Now' if tool.status == 'running' else 'Last'}: {tool_line(tool)}" for tool in tools[-1:]]
+        lines += _list_todo_lines(todos)
+        small = [" · ".join(filter(None, [*calls, _count_todos(todos)])), setup, _name_changes(tools)]
+        buttons: tuple[Button, ...] = (Button("stop", digest(entries[0].id)),)
     else:
-        times = [bubble.created_at for bubble in bubbles if bubble.created_at]
-        heading = f"{_OVER[phase]} {duration(max(times) - times[0])}" if times else phase.capitalize()
-    if tools:
-        failed = sum(tool.status == "error" for tool in tools)
-        heading += f" · {counted(len(tools), 'tool call')}" + (f", {failed} failed" if failed else "")
-    lines = [f"{ICONS[phase]} {heading}"]
-    if is_live and tools:
-        lines.append(f"{'Now' if tools[-1].status == 'running' else 'Last'}: {tool_line(tools[-1])}")
-    if turn and (is_live or any(tool.kind == "todo" for tool in tools)):
-        lines += _todo_lines(todos)
-    changes = (tool for tool in tools if tool.kind in ("edit", "delete") and tool.status == "completed")
-    files = list(dict.fromkeys(file for tool in changes for file in tool.files))
-    if files:
-        names = ", ".join(inline_code(shown(project_name(file), 40)) for file in files[:MOST_LINES])
-        lines.append(f"Changed {names}" + (f" and {len(files) - MOST_LINES} more" if len(files) > MOST_LINES else ""))
-    buttons = (Button("stop", digest(entries[0].id)),) if is_live else ()
+        phase, times = turn.phase if turn else "finished", [each.created_at for each in bubbles if each.created_at]
+        lasted = f"{_OVER[phase]} {duration(max(times) - times[0])}" if times else phase.capitalize()
+        left = _list_todo_lines([todo for todo in todos if todo.status in _OPEN])
+        lines, buttons = [], ()
+        small = [" · ".join([lasted, *calls]), setup, _name_changes(tools), _count_todos(todos), *left]
+    lines += [f"-# {line}" for line in small if line]
     return Post(clip("\n".join(lines), 2000), buttons=buttons, is_progress=True)
 
 
-def _todo_lines(todos: Sequence[Todo]) -> list[str]:
-    current = next((index for index, todo in enumerate(todos) if todo.status in ("pending", "in_progress")), 0)
-    first = max(min(current - 1, len(todos) - MOST_LINES), 0)
-    lines = [f"{_BOXES[todo.status]} {escape(shown(todo.text, 80))}" for todo in todos[first : first + MOST_LINES]]
-    if len(todos) > MOST_LINES:
-        lines.append(f"-# {sum(todo.status == 'completed' for todo in todos)} of {len(todos)} to-dos done")
-    return lines
+def _name_changes(tools: Sequence[ToolUse]) -> str:
+    changes = (tool for tool in tools if tool.kind in ("edit", "delete") and tool.status == "completed")
+    files = list(dict.fromkeys(file for tool in changes for file in tool.files))
+    names = ", ".join(inline_code(shown(project_name(file), 40)) for file in files[:MOST_FILES])
+    return names and f"Changed {names}" + (f" and {len(files) - MOST_FILES} more" if len(files) > MOST_FILES else "")
+
+
+def _list_todo_lines(todos: Sequence[Todo]) -> list[str]:
+    current = next((index for index, todo in enumerate(todos) if todo.status in _OPEN), len(todos))
+    first = max(min(current - 1, len(todos) - MOST_TODOS), 0)
+    return [f"{_BOXES[todo.status]} {escape(shown(todo.text, 80))}" for todo in todos[first : first + MOST_TODOS]]
+
+
+def _count_todos(todos: Sequence[Todo]) -> str:
+    return f"{sum(todo.status == 'completed' for todo in todos)} of {len(todos)} to-dos done" if todos else ""

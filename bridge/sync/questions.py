@@ -4,7 +4,6 @@
 two clocks to agree, and holds for a reply that was written while the bridge was off.
 """
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -13,10 +12,12 @@ from bridge.live import ChatView
 from bridge.model import Bubble
 from bridge.redact import redact
 from bridge.sync.binding import Asked
+from bridge.sync.closing import find_closing_question, take_closing_prose
 from bridge.sync.markdown import escape
 from bridge.sync.notices import SUBAGENT_ITEM, ask_key
 from bridge.sync.plan import Plan
 from bridge.sync.posts import note, shown
+from bridge.sync.progress import PROGRESS_ITEM
 from bridge.sync.said import prose_key
 from bridge.sync.timings import Timings
 from bridge.sync.turn import ENDED, Asking, Turn, list_answers
@@ -24,35 +25,8 @@ from bridge.sync.wording import digest
 
 MOST_REMEMBERED = 8  # questions of one chat
 LONGEST_GIST = 240
-ENDING_CHARACTERS = 3000  # how much of an answer is looked at
-LONGEST_AFTERWORD = 160  # characters of prose after a question that still leave it the last word; options are free
 
 LATE_QUESTION = "✋ The agent ends by asking:\n> {gist}"
-
-_NOT_PROSE = re.compile(r"`[^`\n]*`|https?://\S*[^\s?]")
-_ASKS = re.compile(
-    r"""(?<![\s?])\?+(?![\w.=?:/;,(\[-])|\s\?(?=[*_]*$)|[？؟]"""
-    r"|\b(?:(?:let me know|tell me) (?:which|whether|if (?:i should|you(?:['’]d| would)? (?:like|want|prefer) me))"
-    r"|please (?:confirm|choose|pick)|say the word|(?:need|awaiting) your (?:go-ahead|confirmation|approval))\b",
-    re.IGNORECASE,
-)
-_OPTION = re.compile(r"^(?:[ \t]*+(?:[-*+•]|\**\(?\w{1,2}[.)])|[ \t]{2}|\|).*$", re.MULTILINE)
-
-
-def find_closing_question(answer: str) -> str:
-    """The line with which an answer ends by asking, or nothing. It errs toward finding one, which costs a tap."""
-    lines = _take_ending(answer).splitlines()
-    afterword = 0
-    for line in reversed(lines):
-        prose = _NOT_PROSE.sub("code", line).strip()
-        is_option = bool(_OPTION.match(line))
-        if found := list(_ASKS.finditer(prose)):
-            afterword += 0 if is_option else len(prose) - found[-1].end()
-            return " ".join(line.split()) if afterword <= LONGEST_AFTERWORD else ""
-        afterword += 0 if is_option else len(prose)
-        if afterword > LONGEST_AFTERWORD:
-            break
-    return ""
 
 
 def add_asking(view: ChatView, turn: Turn, closing_words: str | None = None) -> Turn:
@@ -86,14 +60,9 @@ def _in_prose(turn: Turn, answer: str, item: str) -> Asking | None:
     if not question:
         return None
     # Redacted with the lines before it, which can be what shows a word to be a secret.
-    line = find_closing_question(redact(_take_ending(answer))) or redact(question)
+    line = find_closing_question(redact(take_closing_prose(answer))) or redact(question)
     gist = line if len(line) <= LONGEST_GIST else f"…{line[-LONGEST_GIST:]}"
     return Asking(digest(turn.prompt_id, question), "prose", escape(gist), item)
-
-
-def _take_ending(answer: str) -> str:
-    """Without its blocks of code."""
-    return "\n".join(answer.split("```")[::2])[-ENDING_CHARACTERS:]
 
 
 def note_questions(plan: Plan, turn: Turn, known: Collection[str], now: float) -> None:
@@ -119,12 +88,13 @@ def note_questions(plan: Plan, turn: Turn, known: Collection[str], now: float) -
 
 def _find_items_showing(plan: Plan, turn: Turn, asking: Asking, known: Collection[str], is_new: bool) -> Iterator[str]:
     """The posts below which a reply's writer has seen the question. One that it was edited into proves nothing."""
-    planned, notice = {item.key for item in plan.items}, plan.mirror.notice
-    if asking.item in planned and asking.item not in known:
+    planned, notice = {item.key: item.posts[-1] for item in plan.items if item.posts}, plan.mirror.notice
+    post = planned.get(asking.item)
+    if post and asking.item not in known and (post.is_question or not post.is_prose):  # other prose may be edited in
         yield asking.item
     was_there_all_along = is_new and asking.item in known and asking.item not in planned  # in a store with no record
-    is_below_it = notice in planned or notice == asking.item or was_there_all_along
-    if asking.item and notice and is_below_it and turn.phase != "running":
+    is_shown_by_notice = notice in planned or notice == asking.item or was_there_all_along
+    if notice and is_shown_by_notice and turn.phase != "running":
         yield notice
 
 
@@ -141,8 +111,9 @@ def find_question_seen(
 
     `shown_items` are the keys of the posts above the reply, nearest first.
     """
-    if shown_items and shown_items[0].startswith(SUBAGENT_ITEM):
-        return shown_items[0]
+    nearest = next((item for item in shown_items if not item.startswith(PROGRESS_ITEM)), "")
+    if nearest.startswith(SUBAGENT_ITEM):
+        return nearest
     latest = next((each for each in reversed(asked) if not set(each.items).isdisjoint(shown_items)), None)
     if latest is None:
         return ""

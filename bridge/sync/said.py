@@ -1,11 +1,12 @@
 """What a bubble says at each verbosity, and the key under which each thing is posted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bridge.model import Bubble, Verbosity
 from bridge.redact import redact
 from bridge.sync import progress
+from bridge.sync.closing import is_put_to_user
 from bridge.sync.markdown import clip, code_block
 from bridge.sync.posts import Post, posts_for
 from bridge.sync.wording import digest
@@ -23,10 +24,16 @@ class Said:
     def mark(self) -> str:
         return digest(self.heading, self.text) if self.heading else digest(self.text)
 
-    def render(self, had: int = 0, can_grow: bool = True) -> tuple[Post, ...]:
+    @property
+    def source(self) -> str:
         # Redacted before it is quoted, since a secret is often known by where it stands in its line.
-        source = _quoted(self.heading, redact(self.text)) if self.heading and self.text else self.text
-        return posts_for(source, had, can_grow)
+        return _quoted(self.heading, redact(self.text)) if self.heading and self.text else self.text
+
+    def render(self, had: int = 0, can_grow: bool = True) -> tuple[Post, ...]:
+        if self.key.startswith("prompt:"):
+            return posts_for(self.source, 1, can_grow=False)  # its reader wrote it, so one post is enough
+        asks = is_put_to_user(self.text)
+        return tuple(replace(post, is_prose=True, is_question=asks) for post in posts_for(self.source, had, can_grow))
 
 
 def prose_key(bubble_id: str) -> str:

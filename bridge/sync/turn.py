@@ -1,7 +1,7 @@
 """What a chat's last turn is doing. Its source says so, and the rules go by that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from bridge.live import ChatView, Entry
@@ -39,6 +39,7 @@ class Turn:
     asking: Asking | None = None  # filled in by the core
     unsure_until: float = 0  # Cursor may yet save something that changes what it asks
     is_witnessed: bool = False  # the bridge runs its agent, so it began in Discord and nothing of it is saved late
+    heard_answer: str = field(default="", repr=False)  # its last prose as a hook told it, once it has finished
 
     @property
     def is_under_way(self) -> bool:

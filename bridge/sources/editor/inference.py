@@ -191,10 +191,12 @@ def _end(seen: Evidence, turn: Turn) -> Turn:
     # Cursor starts a prompt from its own queue a moment after the turn before it.
     quiet = seen.timings.debounce * (2 if view.queued_prompts else 1)
     changed_at = max(seen.pulse.grew_at, seen.pulse.status_at, seen.hook_at)
+    # A new prompt that interrupts a turn also fires `stop`, at times after its own hook, so "stopped" is less sure.
+    is_certain = seen.has_stop_hook and turn.phase != "stopped" and not view.queued_prompts
     return replace(
         turn,
         ended_at=seen.alive_at,
-        is_settled=view.head.is_archived or seen.now - changed_at >= quiet,
+        is_settled=is_certain or view.head.is_archived or seen.now - changed_at >= quiet,
         reason=CUT_OFF if seen.was_cut_off and view.status == "running" else seen.last_answer.error or "",
         has_queue=bool(view.queued_prompts),
     )

@@ -65,7 +65,7 @@ class TurnWatch:
         seen, news = self._seen[view.head.id], self._hook_news[view.head.id]
         pulse, now, timings = seen.pulse, self._parts.clock.now(), self._parts.timings
         turn = turn_of(view, pulse, news.last, cursor_started_at if view.status == "running" else None, now, timings)
-        turn, words = allow_for_late_saves(view, turn, news.answer, now, timings)
+        turn, words = allow_for_late_saves(view, turn, news, now, timings)
         snapshot = Snapshot(view, turn, True, words, pulse.grew_at, max(pulse.grew_at, pulse.status_at))
         seen.open_ended = snapshot if turn.is_open_ended else None
         return snapshot

@@ -4,7 +4,7 @@ No pattern in this package has a possessive group, `(?:…)++`: Python gets thos
 """
 
 from bridge.sync.markdown.reflow import RULE, for_discord, reflow_start
-from bridge.sync.markdown.splitting import cut_parts, guard_underscores, split
+from bridge.sync.markdown.splitting import cut_parts, guard_underscores, split, take_ending
 from bridge.sync.markdown.tables import GRID_WIDTH
 from bridge.sync.markdown.text import MESSAGE_LIMIT, ZERO_WIDTH, clip, code_block, escape, inline_code, length
 
@@ -23,4 +23,5 @@ __all__ = [
     "length",
     "reflow_start",
     "split",
+    "take_ending",
 ]

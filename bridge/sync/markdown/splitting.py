@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from bridge.sync.markdown.text import MESSAGE_LIMIT, URL, ZERO_WIDTH, fit, keep_glyphs_whole, length, match_text
 
 LONGEST_CLOSING = 8  # of all the marks that can be open at once
+LONGEST_REOPENING = 24  # a fence and its language
 MOST_BREAKS_TRIED = 39  # of each kind, in search of one outside markup
 
 _OPENING = re.compile(r"^[ \t]*+(`{3,}+)[^`\n]*+$|^(?>(?:[^`\n]|`{1,2}+(?!`))+)(```)[\w+#.-]*+$", re.MULTILINE)
@@ -52,6 +53,21 @@ def cut_parts(text: str, limit: int = MESSAGE_LIMIT) -> Iterator[str]:
         guarded = guard_underscores(part)
         # Seldom, the backslashes make a full part overflow.
         yield from filter(None, map(_trim, _fill_parts(guarded, limit))) if length(guarded) > limit else [guarded]
+
+
+def take_ending(text: str, room: int) -> str:
+    """The end of `text` that fits `room`, from the best break, and in a code block if it was in one."""
+    text = text.rstrip()
+    start = len(text) - fit(text[: -room - 1 : -1], 0, room)
+    if not start:
+        return text
+    breaks = (pattern.search(text, start, (start + len(text)) // 2) for pattern in _PROSE_BREAKS)
+    start = next((found.end() for found in breaks if found), start)
+    before = text[:start].rstrip()
+    *_, last = "", *filter(None, _find_fences(before))
+    if isinstance(last, _Fenced) and not before.endswith(last.whole):
+        return f"{last.opening.split()[0][:LONGEST_REOPENING]}\n{text[start:]}"
+    return text[start:]
 
 
 def guard_underscores(message: str) -> str:

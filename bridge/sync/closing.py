@@ -1,0 +1,122 @@
+"""How a turn closes: which of its prose is the answer, whether that ends by asking, and the words for its ping."""
+
+import re
+from collections.abc import Sequence
+
+from bridge.model import Bubble
+from bridge.redact import redact
+from bridge.sync.markdown import clip
+
+ENDING_CHARACTERS = 3000  # how much of an answer is looked at
+LONGEST_AFTERWORD = 160  # characters of prose after a question that still leave it the last word; options are free
+LONGEST_NEWS = 200  # characters, which is about what a phone's notification shows
+MOST_CALLS_AFTER_ANSWER = 2  # such as a last look at the tests, before a word of farewell
+
+_NOT_PROSE = re.compile(r"`[^`\n]*`|https?://\S*[^\s?]")
+_ASKS = re.compile(
+    r"""(?<![\s?])\?+(?![\w.=?:/;,(\[-])|\s\?(?=[*_]*$)|[？؟]"""
+    r"|\b(?:(?:let me know|tell me) (?:which|whether|if (?:i should|you(?:['’]d| would)? (?:like|want|prefer) me))"
+    r"|please (?:confirm|choose|pick)|say the word|(?:need|awaiting) your (?:go-ahead|confirmation|approval))\b",
+    re.IGNORECASE,
+)
+_OPTION = re.compile(r"^(?:[ \t]*+(?:[-*+•]|\**\(?\w{1,2}[.)])|[ \t]{2}|\|).*$", re.MULTILINE)
+_SIGN_OFF = re.compile(
+    r"\W*(?:(?:just |please )?let me know|feel free|hope (?:this|that|it) helps|happy to|i['’]m (?:here|happy to)"
+    r"|if you (?:need|want|have|['’]d like|would like) any)\b[^\n]{0,120}",
+    re.IGNORECASE,
+)
+_GOES_ON = re.compile(r"\? +(?:let me(?! know)|let['’]s|i['’]ll|i will|checking|looking)\b[^?]*$", re.IGNORECASE)
+_NO_SENTENCE = re.compile(r"^[ \t]*+(?:\|.*|[-*_=─ ]{3,})$", re.MULTILINE)  # a table's row, or a rule
+_LINE_MARKS = re.compile(r"^[ \t>]*+(?:#{1,6} +)?", re.MULTILINE)
+_BULLET = re.compile(r"^[-*+•] +(?:\[[ xX]\] )?", re.MULTILINE)
+_SENTENCE_END = re.compile(r"(?<=[.!]) +(?=[A-Z])|(?<=[。！])")
+
+
+def find_closing_question(answer: str) -> str:
+    """The line with which an answer ends by asking, or nothing. It errs toward finding one, which costs a tap."""
+    lines = take_closing_prose(answer).splitlines()
+    afterword = 0
+    for line in reversed(lines):
+        prose = _NOT_PROSE.sub("code", line).strip()
+        is_option = bool(_OPTION.match(line))
+        if found := list(_ASKS.finditer(prose)):
+            afterword += 0 if is_option else len(prose) - found[-1].end()
+            return " ".join(line.split()) if afterword <= LONGEST_AFTERWORD else ""
+        afterword += 0 if is_option else len(prose)
+        if afterword > LONGEST_AFTERWORD:
+            break
+    return ""
+
+
+def is_put_to_user(prose: str) -> bool:
+    """Whether it ends by asking, and not as in "Is it cached? Let me check.", which the agent answers itself."""
+    question = find_closing_question(prose)
+    return bool(question) and not _GOES_ON.search(question)
+
+
+def take_closing_prose(answer: str) -> str:
+    """The end of an answer, without its blocks of code."""
+    return "\n".join(answer.split("```")[::2])[-ENDING_CHARACTERS:]
+
+
+def list_answer_bubbles(bubbles: Sequence[Bubble]) -> list[Bubble]:
+    """The prose with which a turn answers. Its last piece is often only an afterword to the one before."""
+    answer: list[Bubble] = []
+    calls = 0  # since the piece in hand
+    for bubble in reversed(bubbles):
+        calls += sum(tool.kind != "todo" for tool in bubble.tools)
+        if bubble.role != "assistant" or bubble.is_injected or not bubble.text.strip():
+            continue
+        if answer and calls and not _is_afterword(answer[0].text, bubble.text, calls):
+            break
+        answer, calls = [bubble, *answer], 0
+    return [bubble for bubble in answer if not _is_sign_off(bubble.text)] or answer
+
+
+def _is_afterword(text: str, before: str, calls: int) -> bool:
+    is_dwarfed = len(text) <= LONGEST_AFTERWORD and len(before) > 2 * LONGEST_AFTERWORD
+    return _is_sign_off(text) or (is_dwarfed and calls <= MOST_CALLS_AFTER_ANSWER)
+
+
+def _is_sign_off(text: str) -> bool:
+    return bool(_SIGN_OFF.fullmatch(text.strip())) and not find_closing_question(text)
+
+
+def find_news(answer: str) -> str:
+    """An answer's question, or else its last paragraphs, redacted and on one line. It is still Markdown."""
+    # Redacted with the lines before it, which can be what shows a word to be a secret.
+    prose = take_closing_prose(redact(answer))
+    if question := find_closing_question(prose):
+        return _lead_with_asking(_flatten(_BULLET.sub("", question)))
+    paragraphs = [text for each in re.split(r"\n\s*\n", _NO_SENTENCE.sub("", prose)) if (text := _flatten(each))]
+    *earlier, news = [each for each in paragraphs if not _is_sign_off(each)] or paragraphs or [""]
+    if earlier and (news.startswith(("•", "1. ")) and earlier[-1].endswith(":")):  # a list needs its introduction
+        news = f"{earlier.pop()} {news}"
+    while earlier and len(earlier[-1]) + len(news) < LONGEST_NEWS:
+        news = f"{earlier.pop()} {news}"
+    return _clip_at_break(news)
+
+
+def _flatten(paragraph: str) -> str:
+    plain = _BULLET.sub("• ", _LINE_MARKS.sub("", paragraph))
+    parts = plain.split("`")
+    parts[::2] = [part.replace("**", "") for part in parts[::2]]
+    return " ".join("`".join(parts).split())
+
+
+def _lead_with_asking(line: str) -> str:
+    """Drops the sentences ahead of a question until a notification has room for it."""
+    sentences = _SENTENCE_END.split(line)
+    while len(" ".join(sentences)) > LONGEST_NEWS // 2 and sentences[1:] and not find_closing_question(sentences[0]):
+        del sentences[0]
+    line = " ".join(sentences)
+    return line if len(line) <= 2 * LONGEST_NEWS else f"…{line[-2 * LONGEST_NEWS :]}"
+
+
+def _clip_at_break(text: str) -> str:
+    """After a sentence if that keeps enough of it, or else after a word."""
+    short = clip(text, LONGEST_NEWS)
+    if short == text:
+        return text
+    cuts = (short.rfind(mark, LONGEST_NEWS // 2) for mark in (". ", " "))
+    return next((f"{short[: cut + 1].rstrip()} …" for cut in cuts if cut > 0), short)
