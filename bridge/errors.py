@@ -78,3 +78,11 @@ class SessionNotFoundError(BridgeError):
         if self._is_title:
             return f"Several chats have the title {self.session_id!r}: {listed}. Give one of those ids."
         return f"Several chats begin with {self.session_id!r}: {listed}. Give more of the id."
+
+
+class StopEndsReachError(BridgeError):
+    """A turn was not stopped, since no reply could reach its chat afterwards. `subject` names the turn."""
+
+    def __init__(self, message: str, subject: str) -> None:
+        super().__init__(message)
+        self.subject = subject

@@ -109,6 +109,9 @@ class Reach:
     opens_at_turn_end: bool = False  # the obstacle goes when a running turn completes
     is_for_every_chat: bool = False  # so that it need not be asked of each
     is_optional: bool = False  # not every account is offered this way, so the obstacle is no fault
+    is_unproven: bool = False  # this Cursor has not yet been seen to keep such a way open until then
+    opens_after_stop: bool = False  # a turn that is stopped removes the obstacle too
+    is_request: bool = False  # the agent is only asked, and acts on it at its next tool call
     workspace: str | None = None  # where a new chat would really be, which can be wider than the folder asked for
 
 

@@ -99,6 +99,11 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class MakeWay:
+    """Have the running turn end soon, since an urgent reply waits for that. `settle` takes it back."""
+
+
+@dataclass(frozen=True, slots=True)
 class Approve:
     """Allow the call, or accept the plan, that the chat waits on. Only some routes can hold Cursor to `call_id`."""
 
@@ -136,7 +141,7 @@ class Start:
     in_worktree: bool = False
 
 
-Command = Send | Stop | Approve | Reject | Answer | Configure | Start
+Command = Send | Stop | MakeWay | Approve | Reject | Answer | Configure | Start
 Carried = TypeVar("Carried", bound=Command)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bridge.clock import SleepWatch
+from bridge.core.absence import Absence
 from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
 from bridge.core.continuations import Continuations, Recall
@@ -29,7 +30,9 @@ class Core:
         recall: Recall,
     ) -> None:
         self.dispatch = Dispatch(context, routes)
-        mirroring = Mirroring(context, Situations(context, self.dispatch, read_presence))
+        self.situations = Situations(context, self.dispatch, read_presence)
+        self.absence = Absence(context, self.dispatch, self.situations)
+        mirroring = Mirroring(context, self.situations)
         self.chats = Chats(context, sources, mirroring, sleep)
         self.presses = Presses(context, self.chats, self.dispatch)
         self.new_chats = NewChats(context, self.chats, self.dispatch)

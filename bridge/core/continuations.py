@@ -50,7 +50,8 @@ class Continuations:
             await self._chats.refresh(chat_id)
             chat, occasion = self._directory.find_head(chat_id), f"{chat_id}:{subject}"
             if reply := await self._find_offering(chat_id, subject):
-                return await self._carry_on(chat, occasion, [reply, *self._list_waiting(chat_id, after=reply.id)])
+                replies = [*self._list_batch(reply), *self._list_waiting(chat_id, after=reply.id)]
+                return await self._carry_on(chat, occasion, replies)
             latest = self._chats.find_latest(chat_id)
             if not (latest and latest[1].waits_on and ask_subject(latest[1].waits_on) == subject):
                 raise BridgeError(SETTLED)
@@ -94,6 +95,17 @@ class Continuations:
     def _list_waiting(self, chat_id: str, after: int = 0) -> list[Reply]:
         replies = self._store.inbox.open(chat_id)
         return [reply for reply in replies if reply.id > after and reply.state == "queued" and not reply.is_held]
+
+    def _list_batch(self, first: Reply) -> list[Reply]:
+        replies = self._store.inbox.open(first.chat_id)
+        return [
+            first,
+            *(
+                each
+                for each in replies
+                if each.id > first.id and each.batch == first.batch and each.state == "unconfirmed"
+            ),
+        ]
 
     async def _carry_on(
         self, chat: ChatHead, occasion: str, replies: list[Reply], words: str = "", in_editor: bool | None = None

@@ -7,7 +7,7 @@ from typing import Any
 from bridge.core.context import CoreContext
 from bridge.live import Choice, Order, Outcome, Reach, Setting
 from bridge.model import ChatHead, find_project_of
-from bridge.ports import Command, Route, Send, Start
+from bridge.ports import Approve, Command, MakeWay, Route, Send, Start
 from bridge.store.facts import PASTE_PAUSED
 from bridge.sync.binding import Binding
 
@@ -35,14 +35,32 @@ class Dispatch:
         return replace(reach, obstacle=PAUSED) if reach.may_misaim and self._store.facts.get(PASTE_PAUSED) else reach
 
     async def choose(self, chat: ChatHead, kind: type[Command]) -> tuple[str | None, Reach]:
-        """The first route that reaches the chat now, and how. With none, the first route's obstacle."""
-        obstacle = None
+        """The first route that reaches the chat now, and how. One that can only ask the agent comes last."""
+        obstacle, request = None, None
         for route in self.list_routes(chat, kind):
             reach = await self.reach(route, chat, kind)
-            if reach.obstacle is None:
+            if reach.is_request:
+                request = request or (route, reach)
+            elif reach.obstacle is None:
                 return route, reach
-            obstacle = obstacle or reach.obstacle
-        return None, Reach(obstacle or NO_ROUTE)
+            else:
+                obstacle = obstacle or reach.obstacle
+        if request and request[1].obstacle is None:
+            return request
+        return None, Reach(" ".join(filter(None, [obstacle, request and request[1].obstacle])) or NO_ROUTE)
+
+    async def list_reaches(self, chat: ChatHead, kind: type[Command]) -> dict[str, Reach]:
+        return {route: await self.reach(route, chat, kind) for route in self.list_routes(chat, kind)}
+
+    async def can_hurry(self, chat: ChatHead) -> bool:
+        """Whether Send now could get a reply past a running turn."""
+        return bool((await self.choose(chat, MakeWay))[0] or (await self.choose(chat, Send))[0])
+
+    async def would_stop_end_reach(self, chat: ChatHead) -> bool:
+        reaches = (await self.list_reaches(chat, Send)).values()
+        if any(each.opens_after_stop or (each.obstacle is None and each.survives_lock) for each in reaches):
+            return False
+        return any(each.opens_at_turn_end for each in reaches)
 
     async def choose_start(self, order: Order) -> tuple[str | None, Reach]:
         """The same for a new chat. With no route, every one's obstacle, since mending any would do."""
@@ -89,23 +107,39 @@ class Dispatch:
         return list(filter(self._directory.allows, dict.fromkeys(found)))
 
     async def list_out_of_reach(self) -> list[Binding]:
-        """The open threads, most recent first, whose chat no reply will get to once the screen locks."""
-        lost = [each for each in self._directory.list_bindings() if each.thread_id and not each.state.closed_by]
+        """The open threads, most recent first, whose chat is stuck, or will be once the screen locks."""
+        threads = [each for each in self._directory.list_bindings() if each.thread_id and not each.state.closed_by]
+        lost = threads
         for route in self.list_routes(None, Send):
             if not lost:
                 break
             overall = await self.reach(route, None, Send)
             if overall.obstacle is None and overall.survives_lock:
                 lost = [binding for binding in lost if not await self._will_reach(route, overall, binding)]
-        return sorted(lost, key=lambda binding: -binding.posted_up_to)
+        lost_ids = {each.chat_id for each in lost}
+        stuck = [each for each in threads if each.chat_id in lost_ids or await self._lacks_approval(each)]
+        return sorted(stuck, key=lambda binding: -binding.posted_up_to)
 
     async def _will_reach(self, route: str, overall: Reach, binding: Binding) -> bool:
         chat = self._directory.find_head(binding.chat_id)
         if route not in self.list_routes(chat, Send):
             return False
         reach = overall if overall.is_for_every_chat else await self.reach(route, chat, Send)
-        return reach.obstacle is None or (reach.opens_at_turn_end and binding.mirror.phase in ("running", "waiting"))
+        will_end = binding.mirror.phase == "running" or _awaits_approval(binding)
+        return reach.obstacle is None or (reach.opens_at_turn_end and will_end)
+
+    async def _lacks_approval(self, binding: Binding) -> bool:
+        return (
+            _awaits_approval(binding)
+            and not (await self.choose(self._directory.find_head(binding.chat_id), Approve))[0]
+        )
 
     async def close(self) -> None:
         for route in self._routes.values():
             await route.close()
+
+
+def _awaits_approval(binding: Binding) -> bool:
+    return binding.mirror.phase == "waiting" and any(
+        each.is_approval and not each.settled_at for each in binding.mirror.asked
+    )

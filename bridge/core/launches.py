@@ -48,6 +48,11 @@ def find_launch(facts: Facts, occasion: str) -> Launch | None:
     return next((launch for launch in _decode(facts.get(LAUNCHES)) if launch.occasion == occasion), None)
 
 
+def is_being_launched(facts: Facts, prompt: str, now: float) -> bool:
+    recent = [launch for launch in _decode(facts.get(LAUNCHES)) if now - launch.at < LAUNCH_SECONDS]
+    return any(launch.words == Launch.of(prompt, now).words for launch in recent)
+
+
 def was_launched(facts: Facts, view: ChatView) -> bool:
     return len(view.prompts) == 1 and any(launch.began(view) for launch in _decode(facts.get(LAUNCHES)))
 

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
 from bridge.core.dispatch import Dispatch
-from bridge.errors import BridgeError
+from bridge.errors import BridgeError, StopEndsReachError
 from bridge.live import ChatView, Setting
 from bridge.model import Ask, ChatHead, ToolUse
 from bridge.ports import Answer, Approve, Command, Configure, Reject, Stop
 from bridge.sync.markdown import escape, inline_code
 from bridge.sync.notices import ask_subject
-from bridge.sync.posts import note, shown
+from bridge.sync.posts import Button, Item, Post, note, shown
 from bridge.sync.requests import NEEDS_DESK
 from bridge.sync.turn import Turn, last_turn, written
 from bridge.sync.wording import digest
@@ -31,6 +31,9 @@ STOP_SENT = "This turn has been told to stop already, so nothing was done."
 STOPPED = "⏹️ Stopped."
 STOPPED_EARLY = "⏹️ Stopped before the agent had been given your reply."
 ENDED_ANYWAY = "🏁 The turn ended by itself before the stop took effect."
+ASKED_TO_STOP = "✋ The agent has been asked to stop. It learns of that at its next tool call."
+NO_CALL_TO_DENY = f"The agent is waiting for you, so it cannot be asked to stop. {NEEDS_DESK}"
+ENDS_REACH = "⚠️ Not stopped yet. This Cursor takes no reply after a Stop, so {rest}."
 NEXT_TURN = "⏹️ That turn is over, and another has begun. `/stop` ends that one too."
 STILL_RUNNING = (
     "❓ Cursor was told to stop, but the turn still shows as running. "
@@ -64,6 +67,7 @@ class _Aim:
     chat: ChatHead
     route: str | None
     obstacle: str | None
+    is_request: bool
 
 
 class Presses:
@@ -73,7 +77,7 @@ class Presses:
         self._context, self._store, self._chats, self._dispatch = context, context.store, chats, dispatch
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def stop(self, chat_id: str, subject: str | None) -> str:
+    async def stop(self, chat_id: str, subject: str | None, is_warned: bool = False) -> str:
         async with self._locks[chat_id]:
             aim, view, turn = await self._look(chat_id, Stop)
             if subject and (subject != digest(turn.prompt_id) or turn.is_ahead or not _is_running(view, turn)):
@@ -82,8 +86,15 @@ class Presses:
                 return STOPPED_EARLY if await self._stop_starting(aim) else NOT_RUNNING
             if self._is_stopping(chat_id, turn):
                 return STOP_SENT
+            if aim.is_request and turn.waits_on:
+                raise BridgeError(NOT_DONE.format(reason=NO_CALL_TO_DENY))
+            if aim.route and not (aim.is_request or is_warned) and await self._dispatch.would_stop_end_reach(aim.chat):
+                raise StopEndsReachError(await self._word_warning(aim.chat), digest(turn.prompt_id))
             record = f"{digest(turn.prompt_id, turn.is_ahead)} {self._context.clock.now()}"
             await self._run_once(aim, Stop(), f"stopped:{chat_id}", record)
+            was_asked = aim.is_request or await self._ask_as_well(aim.chat)
+        if aim.is_request:
+            return ASKED_TO_STOP
         async for _ in self._context.while_saves_lag():
             later_view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
             if later_view and latest:
@@ -92,7 +103,18 @@ class Presses:
                     return NEXT_TURN
                 if not _is_running(later_view, later):
                     return STOPPED if later.phase in ("stopped", "failed") else ENDED_ANYWAY
-        return STILL_RUNNING
+        return ASKED_TO_STOP if was_asked else STILL_RUNNING
+
+    async def _ask_as_well(self, chat: ChatHead) -> bool:
+        """A window that has the chat's project cannot stop a turn that another window runs, and does not say so."""
+        for route, reach in (await self._dispatch.list_reaches(chat, Stop)).items():
+            if reach.is_request and reach.obstacle is None:
+                return (await self._dispatch.run(route, chat, Stop())).kind == "sent"
+        return False
+
+    async def _word_warning(self, chat: ChatHead) -> str:
+        needs_desk = (await self._dispatch.reach_by_continuing(chat)).obstacle
+        return ENDS_REACH.format(rest="going on would need the desk" if needs_desk else "you would go on in a new chat")
 
     async def _stop_starting(self, aim: _Aim) -> bool:
         """A headless agent takes seconds to wake for a reply, in which there is no turn yet."""
@@ -116,9 +138,22 @@ class Presses:
             )
         command = "the plan" if call.ask.kind == "plan" else inline_code(shown(call.ask.text, 200))
         consent = "Always allow" if always else "Build" if call.ask.kind == "plan" else "Approve"
-        pressed = f"-# {f'👍 {consent}' if approves else '👎 Reject'} was pressed for {command}"
-        await self._store.outbox.add(chat_id, note(f"pressed:{subject}", pressed))
-        return await self._verify(view, call, command, approves)
+        pressed, key = f"{consent if approves else 'Reject'} was pressed for {command}", f"pressed:{subject}"
+        await self._store.outbox.add(chat_id, note(key, f"-# ❓ {pressed}, and Cursor has yet to confirm it."))
+        is_done, result = await self._verify(view, call, command, approves)
+        if is_done:
+            await self._store.outbox.add(chat_id, note(key, f"-# {'👍' if approves else '👎'} {pressed}"))
+        else:
+            await self._tell_of_failure(aim.chat, subject, pressed, result)
+        return result
+
+    async def _tell_of_failure(self, chat: ChatHead, subject: str, pressed: str, result: str) -> None:
+        """In a post that pings, since whoever pressed has long put the phone away."""
+        can_continue = result == STILL_WAITING and not (await self._dispatch.reach_by_continuing(chat)).obstacle
+        text = f"<@{self._context.settings.owner_id}> {result}\n-# {pressed}"
+        post = Post(text, buttons=(Button("continue", subject),) * can_continue, pings=True)
+        await self._store.outbox.add(chat.id, Item(f"unheeded:{subject}", (post,)))
+        await self._store.outbox.add(chat.id, Item(f"pressed:{subject}", ()))
 
     def find_question(self, chat_id: str, subject: str) -> Ask:
         """As last seen, since a form must open at once."""
@@ -164,7 +199,7 @@ class Presses:
         source = self._chats.find_source(view.head.id)
         return MOVED_ON if source and await source.has_moved_past(view, call) else None
 
-    async def _verify(self, before: ChatView, call: ToolUse, command: str, approves: bool) -> str:
+    async def _verify(self, before: ChatView, call: ToolUse, command: str, approves: bool) -> tuple[bool, str]:
         async for _ in self._context.while_saves_lag():
             view = await self._chats.refresh(before.head.id, before.start)
             calls = (tool for bubble in written(view.entries if view else ()) for tool in bubble.tools)
@@ -173,9 +208,9 @@ class Presses:
                 was_rejected = later.ask is not None and later.ask.was_rejected
                 state = "rejected" if was_rejected else "cancelled" if later.status == "cancelled" else "approved"
                 if approves != (state == "approved"):
-                    return OVERTAKEN.format(command=command, state=state)
-                return f"{'✅ Approved' if approves else '🚫 Rejected'} {command}"
-        return STILL_WAITING
+                    return False, OVERTAKEN.format(command=command, state=state)
+                return True, f"{'✅ Approved' if approves else '🚫 Rejected'} {command}"
+        return False, STILL_WAITING
 
     async def _look(self, chat_id: str, kind: type[Command]) -> tuple[_Aim, ChatView, Turn]:
         directory = self._context.directory
@@ -187,7 +222,7 @@ class Presses:
         view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
         if view is None or latest is None or not view.prompts or latest[1].prompt_id != view.prompts[-1][1]:
             raise BridgeError(UNREADABLE)
-        return _Aim(chat, route, reach.obstacle), view, latest[1]
+        return _Aim(chat, route, reach.obstacle, reach.is_request), view, latest[1]
 
     def _is_stopping(self, chat_id: str, turn: Turn) -> bool:
         """Once the disk has had its time, a turn that still runs was not stopped, or was resumed."""

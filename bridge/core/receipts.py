@@ -24,7 +24,7 @@ async def take_receipts(context: CoreContext, view: ChatView) -> set[str]:
     store, now = context.store, context.clock.now()
     claimed = await store.inbox.receipts(view.head.id)
     for reply, bubble_id in inbox.receipts(store.inbox.alive(view.head.id), view, claimed, now):
-        if await store.inbox.change(reply.id, partial(inbox.received, bubble_id=bubble_id, now=now)):
+        if await store.inbox.change_batch(reply, partial(inbox.received, bubble_id=bubble_id, now=now)):
             claimed = claimed | {bubble_id}
     return claimed
 
@@ -42,4 +42,4 @@ async def catch_stray(context: CoreContext, view: ChatView, turn: Turn, claimed:
         text = CAME_ASTRAY.format(owner=context.settings.owner_id, thread=store.bindings[reply.chat_id].thread_id)
         await store.outbox.add(view.head.id, Item(f"stray:{reply.id}", (Post(text, pings=True),)))
     why = WENT_ASTRAY.format(where=f", <#{here.thread_id}>" if here and here.thread_id else "")
-    await store.inbox.change(reply.id, lambda latest: inbox.strayed(latest, why, context.clock.now()))
+    await store.inbox.change_batch(reply, lambda latest: inbox.strayed(latest, why, context.clock.now()))

@@ -9,31 +9,33 @@ from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
 from bridge.core.continuations import Continuations
 from bridge.core.dispatch import Dispatch
+from bridge.core.meanings import Meanings
+from bridge.core.obstacles import AT_A_CARD, AT_AN_APPROVAL, OUT_OF_REACH, Obstacles
 from bridge.live import Outcome, Reach
 from bridge.model import ChatHead
-from bridge.ports import Approve, Send, Verdict
+from bridge.ports import Approve, MakeWay, Send, Verdict
 from bridge.problems import Problem
-from bridge.sync import inbox, questions
-from bridge.sync.inbox import MOST_QUEUED, Reply
+from bridge.sync import inbox
+from bridge.sync.inbox import Reply
 from bridge.sync.turn import Turn
 from bridge.workers import Workers
 
 log = logging.getLogger(__name__)
+
+LONGEST_GATHER_SECONDS = 30  # however long the user goes on typing
+CLOSING_SECONDS = 5  # before a route closes, when gathering ends
 
 DELETED = "This chat was deleted in Cursor."
 EXCLUDED = "The config no longer includes this chat's project."
 NOT_ALLOWED = "The config no longer allows its author."
 UNREADABLE = "This chat cannot be read from Cursor's database now, so its arrival could not be confirmed."
 APPROVAL = "The agent is waiting for an approval. Approve or reject that first."
-BEHIND = "An earlier reply in this thread has to go first, or be discarded."
+BEHIND = "It waits for your choice about an earlier reply in this thread."
 NO_ROUTES = "No route is switched on. Add one to `routes` in the config."
 NO_RECEIPT = "It was handed to Cursor, but has not shown up in the chat."
 RESTARTED = "The bridge was interrupted while sending it."
 CUT_SHORT = "Cursor began a turn with it, but that turn {ending} before Cursor had stored it or the agent had answered."
 LOST = "Its turn ended before the agent had begun on it."
-CONTINUED_IN = "This chat has been continued in <#{thread}>, so write there."
-NO_CONTINUE = "It cannot go on in a new chat either."
-STILL_RUNS = "The agent is still running, so a new chat would work on the same files beside it."
 _VERDICTS = {
     "aborted": CUT_SHORT.format(ending="was stopped"),
     "error": CUT_SHORT.format(ending="failed"),
@@ -55,19 +57,20 @@ class Replies:
     """Carries the replies in the store to their chats, with a worker for each chat that has any."""
 
     def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch, continuations: Continuations) -> None:
-        self._continuations = continuations
+        self._meanings, self._obstacles = Meanings(context), Obstacles(context, chats, dispatch, continuations)
         self._settings, self._timings, self._clock = context.settings, context.timings, context.clock
         self._store, self._directory, self._chats, self._dispatch = context.store, context.directory, chats, dispatch
         self.workers = Workers("Delivery", self._step, self._timings.retry_first, self._timings.retry_most)
         self._in_flight: dict[str, _Flight] = {}
         self._setbacks: dict[str, dict[str, tuple[float, str]]] = {}  # until when a route rests for a chat, and why
-        self._blocked_since: dict[str, float] = {}
+        self._gathering_since: dict[str, float] = {}
+        self._steered: dict[str, tuple[str, int]] = {}  # the route that has asked a turn to make way, and for what
         context.store.listeners.append(self.wake)
         chats.on_turn.append(self.wake)
         context.problems.watch(self._find_problems)
 
     def wake(self, chat_id: str) -> None:
-        if chat_id in self._in_flight or self._store.inbox.open(chat_id):
+        if chat_id in self._in_flight or chat_id in self._steered or self._store.inbox.open(chat_id):
             self.workers.wake(chat_id)
 
     def wake_all(self) -> None:
@@ -84,8 +87,9 @@ class Replies:
         await self._settle_route(chat_id)
         replies = self._store.inbox.open(chat_id)
         if not replies:
-            self._blocked_since.pop(chat_id, None)
+            self._obstacles.clear(chat_id)
             self._setbacks.pop(chat_id, None)
+            self._gathering_since.pop(chat_id, None)
             return None
         if any(reply.state == "continuing" for reply in replies):
             return None
@@ -104,42 +108,19 @@ class Replies:
         if not self._store.inbox.is_current(chat_id):
             return None
         if replies[0].state == "unconfirmed" or replies[0].is_held:
-            if len(replies) == 1:
-                return None
-            await self._explain(replies[1], BEHIND, is_dead_end=False)
-            return self._settings.sync.poll_interval
+            return await self._await_choice(replies)
         return await self._advance(replies[0])
 
+    async def _await_choice(self, replies: list[Reply]) -> float | None:
+        if replies[0].state == "unconfirmed" and replies[0].shares_note:  # the message that had the note is deleted
+            await self._change(replies[0], lambda latest: replace(latest, shares_note=False))
+        if behind := next((reply for reply in replies[1:] if reply.state == "queued"), None):
+            await self._obstacles.explain(behind, BEHIND, is_dead_end=False)
+        return self._settings.sync.poll_interval if behind else None
+
     async def _note_turn(self, chat_id: str) -> bool:
-        """Tell the chat's replies what its turn is doing and asking. Returns whether that changed any."""
         latest = self._chats.find_latest(chat_id)
-        if latest is None:
-            return False
-        replies = self._store.inbox.open(chat_id)
-        note = partial(inbox.behind_turn, turn=latest[1])
-        changes: list[tuple[Reply, Callable[[Reply], Reply]]] = [(reply, note) for reply in replies]
-        for reply in replies:
-            if reply.written_at_question is None:
-                changes.append((reply, partial(replace, written_at_question=await self._find_question_seen(reply))))
-        is_sure = self._clock.now() >= latest[1].unsure_until
-        if is_sure and replies and replies[0].written_at_question is not None:  # the others are judged in their turn
-            changes.append((replies[0], await self._prepare_question_check(replies[0], latest[1])))
-        changing = [(reply, change) for reply, change in changes if change(reply) != reply]
-        for reply, change in changing:
-            await self._change(reply, change)
-        return bool(changing)
-
-    async def _find_question_seen(self, reply: Reply) -> str:
-        shown = await self._store.outbox.items_shown_before(reply.chat_id, reply.id)
-        asked = self._store.bindings[reply.chat_id].mirror.asked
-        return questions.find_question_seen(asked, shown, reply.written_at, self._clock.now(), self._timings)
-
-    async def _prepare_question_check(self, reply: Reply, turn: Turn) -> Callable[[Reply], Reply]:
-        store = self._store
-        earlier = await store.inbox.last_delivered(reply.chat_id, MOST_QUEUED) if reply.written_at_question else []
-        answered = {each.written_at_question or "" for each in earlier}
-        asked = store.bindings[reply.chat_id].mirror.asked
-        return partial(inbox.against_questions, turn=turn, asked=asked, answered=answered)
+        return latest is not None and await self._meanings.note_turn(chat_id, latest[1])
 
     async def _settle_route(self, chat_id: str) -> None:
         if flight := self._in_flight.get(chat_id):
@@ -147,6 +128,11 @@ class Replies:
             if reply is None or reply.state != "sending":
                 del self._in_flight[chat_id]
                 await self._dispatch.settle(flight.route, chat_id)
+        if steered := self._steered.get(chat_id):
+            reply = self._store.inbox.get(steered[1])
+            if reply is None or reply.state != "queued":
+                del self._steered[chat_id]
+                await self._dispatch.settle(steered[0], chat_id)
 
     async def _await_receipt(self, reply: Reply) -> float:
         flight = self._in_flight.get(reply.chat_id)
@@ -155,39 +141,45 @@ class Replies:
         await self._chats.refresh(reply.chat_id)
         verdict = self._judge(reply)
         if verdict == "answered":
-            await self._change(reply, lambda latest: inbox.received(latest, None, self._clock.now()))
+            await self._store.inbox.change_batch(reply, lambda latest: inbox.received(latest, None, self._clock.now()))
         else:
             why = _VERDICTS[verdict] if verdict else flight.doubt if flight else RESTARTED
-            why, can_continue = await self._offer_continue(reply.chat_id, why)
-            await self._change(reply, lambda latest: inbox.unconfirmed(latest, why, can_continue))
+            why, can_continue = await self._obstacles.offer_continue(reply.chat_id, why)
+            await self._store.inbox.change_batch(reply, lambda latest: inbox.unconfirmed(latest, why, can_continue))
         return 0
 
     def _judge(self, reply: Reply) -> Verdict | None:
         source = self._chats.find_source(reply.chat_id)
-        return source.find_verdict(reply.chat_id, reply.text, reply.attempted_at) if source else None
+        return source.find_verdict(reply.chat_id, reply.prompt, reply.attempted_at) if source else None
 
     async def _advance(self, first: Reply) -> float:
         again = self._settings.sync.poll_interval
         if self._chats.find_latest(first.chat_id) is None and await self._chats.refresh(first.chat_id):
             return 0 if self._chats.find_latest(first.chat_id) else again
         if (latest := self._chats.find_latest(first.chat_id)) is None:
-            await self._explain(first, UNREADABLE)
+            await self._obstacles.explain(first, UNREADABLE)
             return again
         head, turn = latest
         match inbox.must_wait(first, turn, self._clock.now()):
             case "turn":
-                self._blocked_since.pop(first.chat_id, None)
-                await self._change(first, lambda reply: inbox.waiting(reply, "turn"))
+                self._obstacles.clear(first.chat_id)
+                self._gathering_since.pop(first.chat_id, None)
+                await self._change(
+                    first, partial(inbox.waiting_for_turn, can_hurry=await self._dispatch.can_hurry(head))
+                )
             case "approval":
-                route, _ = await self._dispatch.choose(head, Approve)
-                await self._explain(first, APPROVAL, is_dead_end=route is None)
+                route, reach = await self._dispatch.choose(head, Approve)
+                if route:
+                    await self._obstacles.explain(first, APPROVAL, is_dead_end=False)
+                else:
+                    await self._obstacles.explain_unreachable(first, AT_AN_APPROVAL, [reach.obstacle or ""])
             case "interrupted":
                 await self._change(first, lambda reply: inbox.waiting(reply, "interrupted"))
             case None:
-                return await self._try_routes(first, head)
+                return await self._try_routes(first, head, turn)
         return again
 
-    async def _try_routes(self, reply: Reply, head: ChatHead) -> float:
+    async def _try_routes(self, reply: Reply, head: ChatHead, turn: Turn) -> float:
         reasons: dict[str, str] = {}
         refusal, is_only_busy = None, False
         setbacks = self._setbacks.setdefault(head.id, {})
@@ -205,13 +197,45 @@ class Replies:
             refusal = outcome.reason if outcome.kind == "refused" else refusal
         if refusal:
             setbacks.clear()
-            why, can_continue = await self._offer_continue(head.id, refusal)
+            why, can_continue = await self._obstacles.offer_continue(head.id, refusal)
             await self._change(reply, lambda latest: inbox.failed(latest, why, self._clock.now(), can_continue))
             return 0
-        lines = "".join(f"\n- `{name}`: {reason}" for name, reason in reasons.items())
-        await self._explain(reply, f"No route reaches this chat now.{lines}" if lines else NO_ROUTES, not is_only_busy)
-        self._continue_unasked(reply.id, head)
+        if not (turn.is_under_way and await self._steer(reply, head, turn)):
+            await self._explain_no_route(reply, head, turn, reasons, is_only_busy)
         return self._settings.sync.poll_interval
+
+    async def _steer(self, reply: Reply, head: ChatHead, turn: Turn) -> bool:
+        """Ask the running turn, and no later one, to make way for an urgent reply. Returns whether a route can."""
+        route, _ = await self._dispatch.choose(head, MakeWay)
+        if route is None or (
+            reply.wait != "steering" and (await self._dispatch.run(route, head, MakeWay())).kind != "sent"
+        ):
+            return False
+        self._steered[head.id] = route, reply.id
+        self._obstacles.clear(head.id)
+        await self._change(reply, partial(inbox.steering, turn=turn))
+        return True
+
+    async def _explain_no_route(
+        self, reply: Reply, head: ChatHead, turn: Turn, reasons: dict[str, str], is_only_busy: bool
+    ) -> None:
+        if head.is_headless or not reasons:  # one short cause, which is no matter of reach
+            await self._obstacles.explain(reply, " ".join(reasons.values()) or NO_ROUTES, not is_only_busy)
+        else:
+            cause = AT_A_CARD if turn.asking and turn.asking.kind == "question" else OUT_OF_REACH
+            await self._obstacles.explain_unreachable(
+                reply, cause, [f"`{name}`: {why}" for name, why in reasons.items()]
+            )
+        self._obstacles.continue_unasked(reply.id, head)
+
+    def _find_gather_wait(self, reply: Reply, reach: Reach) -> float:
+        """How long to wait for the rest of what the user is saying."""
+        quiet, now = self._settings.delivery.gather_seconds, self._clock.now()
+        if not quiet or reply.confirmed_at:
+            return 0
+        latest = self._gathering_since.setdefault(reply.chat_id, now) + LONGEST_GATHER_SECONDS
+        latest = min(latest, reach.until - CLOSING_SECONDS) if reach.until else latest
+        return max(min(self._store.inbox.arrivals.find_wait(reply.chat_id, quiet), latest - now), 0)
 
     async def _try_route(self, reply: Reply, route: str, reach: Reach) -> Outcome | float:
         """Check a fresh read, and send. Returns the outcome if the next route may try, or else when to look again."""
@@ -219,57 +243,39 @@ class Replies:
         if inbox.is_too_old(reply, self._settings.delivery.max_age_minutes, self._clock.now()):
             await self._change(reply, lambda latest: inbox.waiting(latest, "old"))
             return 0
+        if wait := self._find_gather_wait(reply, reach):
+            return min(wait, self._settings.sync.poll_interval)
         view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
         if view is None or view.is_partial or latest is None:
-            await self._explain(reply, UNREADABLE)
+            await self._obstacles.explain(reply, UNREADABLE)
             return self._settings.sync.poll_interval
         turn = latest[1]
         if await self._note_turn(chat_id) or not self._store.inbox.is_current(chat_id):
             return 0
-        mark = partial(inbox.sending, route=route, view=view, now=self._clock.now(), may_misaim=reach.may_misaim)
-        sending = None if inbox.must_wait(reply, turn, self._clock.now()) else await self._change(reply, mark)
+        if inbox.must_wait(reply, turn, self._clock.now()):
+            return 0
+        ids = await self._meanings.list_batch(reply, turn)
+
+        def mark(replies: list[Reply]) -> list[Reply]:
+            batch = [each for each in replies if each.id in ids]
+            is_first_there = bool(batch) and batch[0].id == reply.id
+            return (
+                inbox.sending_together(batch, route, view, self._clock.now(), reach.may_misaim)
+                if is_first_there
+                else []
+            )
+
+        sending = next(iter(await self._store.inbox.change_several(chat_id, mark)), None)
         if sending is None:
             return 0
-        outcome = await self._dispatch.run(route, view.head, Send(sending.text, inbox.interrupts(sending, turn)))
+        outcome = await self._dispatch.run(route, view.head, Send(sending.prompt, inbox.interrupts(sending, turn)))
         log.info("Reply %s, by %s: %s. %s", reply.id, route, outcome.kind, outcome.reason)
         if outcome.kind in ("sent", "unknown"):
             deadline = self._clock.monotonic() + self._timings.receipt_wait
             self._in_flight[chat_id] = _Flight(reply.id, route, deadline, outcome.reason or NO_RECEIPT)
-            self._blocked_since.pop(chat_id, None)
+            self._obstacles.clear(chat_id)
+            self._gathering_since.pop(chat_id, None)
             return 0
-        await self._change(reply, inbox.unsent)
+        await self._store.inbox.change_batch(sending, inbox.unsent)
         await self._dispatch.settle(route, chat_id)
         return outcome
-
-    async def _explain(self, reply: Reply, why: str, is_dead_end: bool = True) -> None:
-        since = self._blocked_since.setdefault(reply.chat_id, self._clock.monotonic())
-        if self._clock.monotonic() - since >= self._timings.explain_after:
-            if is_dead_end and (successor := self._continuations.handovers.find_successor(reply.chat_id)):
-                # Left to wait, it would one day reach the old chat, after the user had written it again in the new one.
-                if successor.is_linked:
-                    thread_id = self._store.bindings[successor.new_id].thread_id
-                    await self._store.inbox.fail_all(reply.chat_id, CONTINUED_IN.format(thread=thread_id))
-                return
-            why, can_continue = await self._offer_continue(reply.chat_id, why) if is_dead_end else (why, False)
-            await self._change(reply, lambda latest: inbox.waiting(latest, "obstacle", why, can_continue))
-
-    async def _offer_continue(self, chat_id: str, why: str) -> tuple[str, bool]:
-        """A note's words, with what to know before a Continue, and whether one could work."""
-        chat = self._directory.find_head(chat_id)
-        reach = await self._dispatch.reach_by_continuing(chat)
-        if reach.obstacle and not reach.is_only_busy:
-            return why if chat.is_headless else f"{why}\n-# {NO_CONTINUE} {reach.obstacle}", False
-        latest = self._chats.find_latest(chat_id)
-        return f"{why} {STILL_RUNS}" if latest and latest[1].is_under_way else why, True
-
-    def _continue_unasked(self, reply_id: int, chat: ChatHead) -> None:
-        """Not beside a running agent, nor with words that would need Send anyway, nor into the editor."""
-        reply, latest, delivery = (
-            self._store.inbox.get(reply_id),
-            self._chats.find_latest(chat.id),
-            self._settings.delivery,
-        )
-        if delivery.when_unreachable == "continue" and reply and reply.can_continue and latest:
-            is_stale = inbox.is_too_old(reply, delivery.max_age_minutes, self._clock.now())
-            if not (is_stale or latest[1].is_under_way or chat.is_headless):
-                self._continuations.press_for_user(reply)

@@ -13,6 +13,8 @@ from bridge.sync.notices import Situation, is_away
 from bridge.sync.turn import Turn
 
 PRESENCE_LASTS_SECONDS = 3
+GLANCE_EVERY_SECONDS = 60  # while hooks ask, since each reading costs a process
+GLANCE_LASTS_SECONDS = 90
 LOOKUP_WAIT_SECONDS = 0.02  # the source's other chats wait meanwhile
 
 ReadPresence = Callable[[], Awaitable[Presence]]
@@ -23,7 +25,8 @@ class Situations:
 
     def __init__(self, context: CoreContext, dispatch: Dispatch, read_presence: ReadPresence) -> None:
         self._context, self._dispatch, self._read_presence = context, dispatch, read_presence
-        self._presence, self._presence_until = Presence(), float("-inf")
+        self._presence, self._read_at = Presence(), float("-inf")
+        self._glance: asyncio.Task[bool] | None = None
         self._looking = asyncio.Lock()  # turns that end together share one subprocess
         self._lookups: dict[str, tuple[Turn, asyncio.Task[Situation]]] = {}
 
@@ -46,12 +49,21 @@ class Situations:
         _, reach = await self._dispatch.choose(chat, Approve if turn.needs_approval else Send)
         is_settled_here = reach.obstacle is None and (turn.is_witnessed or turn.waits_on is None)
         can_continue = not is_settled_here and (await self._dispatch.reach_by_continuing(chat)).obstacle is None
-        return Situation(self._context.settings.owner_id, await self._is_away(), began_in_discord, reach, can_continue)
+        return Situation(self._context.settings.owner_id, await self.is_away(), began_in_discord, reach, can_continue)
 
-    async def _is_away(self) -> bool:
+    def seems_away(self) -> bool:
+        """At once, from the last reading, which it renews. A desktop that cannot tell is no sign of that."""
+        age = self._context.clock.monotonic() - self._read_at
+        if age > GLANCE_EVERY_SECONDS and (self._glance is None or self._glance.done()):
+            self._glance = asyncio.create_task(self.is_away())
+        is_idle = (self._presence.idle_seconds or 0) >= self._context.timings.idle_away
+        has_left = age < GLANCE_LASTS_SECONDS and (is_idle or bool(self._presence.is_locked))
+        return has_left or bool(self._context.store.facts.get(AWAY))
+
+    async def is_away(self, max_age: float = PRESENCE_LASTS_SECONDS) -> bool:
         clock, says_away = self._context.clock, bool(self._context.store.facts.get(AWAY))
         async with self._looking:
-            if not says_away and clock.monotonic() > self._presence_until:
+            if not says_away and clock.monotonic() - self._read_at > max_age:
                 self._presence = await self._read_presence()
-                self._presence_until = clock.monotonic() + PRESENCE_LASTS_SECONDS
+                self._read_at = clock.monotonic()
         return is_away(self._presence, says_away, self._context.timings)

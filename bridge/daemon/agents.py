@@ -46,7 +46,11 @@ class CoreAgents:
             threads=sum(bool(binding.thread_id) for binding in self.bindings()),
             pending_chats=sum(map(self._directory.allows, self._chats.list_pending().values())),
         )
-        return status_text(report, await self.out_of_reach(), bool(self._store.facts.get(AWAY)))
+        stuck = (
+            each for each in self._store.inbox.open() if each.wait == "unreachable" and self.includes(each.chat_id)
+        )
+        obstacles = {self._store.bindings[each.chat_id].thread_id or 0: each.details for each in stuck}
+        return status_text(report, await self.out_of_reach(), bool(self._store.facts.get(AWAY)), obstacles)
 
     async def resume_paste(self) -> bool:
         was_paused = bool(self._store.facts.get(PASTE_PAUSED))

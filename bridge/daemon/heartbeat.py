@@ -7,7 +7,7 @@ import logging
 from bridge.clock import SleepWatch
 from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
-from bridge.desk.awake import KeepAwake
+from bridge.daemon.vigil import Vigil
 from bridge.discord.overview import Overviews
 from bridge.discord.session import DiscordSide
 from bridge.editor.hook_server import HookServer
@@ -34,13 +34,14 @@ class Heartbeat:
         discord: DiscordSide,
         overviews: Overviews,
         stalls: Stalls,
+        vigil: Vigil,
     ) -> None:
-        self._context, self._sleep, self._chats, self._hooks = context, sleep, chats, hooks
+        self._context, self._sleep, self._hooks = context, sleep, hooks
         self._discord, self._overviews, self._stalls = discord, overviews, stalls
-        self._awake, self._pruned_at = KeepAwake(), 0.0
-        self._stored_page = hooks.notebook.current
+        self._vigil, self._pruned_at = vigil, 0.0
+        self._stored_changes = 0
         # Apart from the beat, so that a program that hangs holds up no notice.
-        self._jobs = {"staying awake": self._keep_awake, "pruning": chats.prune_store, "noting": self._store_learnt}
+        self._jobs = {"staying awake": vigil.keep, "pruning": chats.prune_store, "noting": self._store_learnt}
         timings = context.timings
         self._asides = Workers("A chore", lambda name: self._jobs[name](), timings.retry_first, timings.retry_most)
 
@@ -56,7 +57,7 @@ class Heartbeat:
 
     async def close(self) -> None:
         await self._asides.close()
-        await self._awake.close()
+        await self._vigil.close()
         try:
             await self._store_learnt()
         except Exception as error:  # a store that cannot be written must not hold up a stop
@@ -67,7 +68,8 @@ class Heartbeat:
         self._sleep.check()
         self._tell_of_problems()
         self._asides.wake("staying awake")
-        if self._hooks.notebook.current != self._stored_page:
+        self._hooks.waits.note_ignored()
+        if self._hooks.notebook.changes != self._stored_changes:
             self._asides.wake("noting")
         if now - self._pruned_at > PRUNE_SECONDS:
             self._pruned_at = now
@@ -87,9 +89,6 @@ class Heartbeat:
             self._discord.announcer.announce(topic, channel_id, problem.notice or problem.text)
 
     async def _store_learnt(self) -> None:
-        page = self._hooks.notebook.current
+        changes = self._hooks.notebook.changes
         await self._context.store.facts.set(LEARNT, self._hooks.notebook.dump())
-        self._stored_page = page
-
-    async def _keep_awake(self) -> None:
-        await self._awake.set(self._chats.has_live_turn() or bool(self._hooks.waiting_chats()))
+        self._stored_changes = changes

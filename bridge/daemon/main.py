@@ -25,6 +25,7 @@ from bridge.daemon.lock import single_instance
 from bridge.daemon.registry import ROUTES, SOURCES, RouteMakers, SourceMakers
 from bridge.daemon.reloading import ConfigWatch
 from bridge.daemon.upgrades import UpgradeWatch
+from bridge.daemon.vigil import Vigil
 from bridge.desk.presence import ask_permissions, read_presence
 from bridge.discord.context import Context
 from bridge.discord.history.runner import HistoryRunner
@@ -156,6 +157,7 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
         history = HistoryRunner(settings)
         core = Core(context, sources, routes, sleep, read_presence, history.recall)
         hooks.on_reattach.append(core.replies.wake_all)
+        hooks.wants_note = core.absence.wants_note
 
         health = Health(context, core, next(iter(sources.values())), link, parts, str(config.file) if config else "")
         agents = CoreAgents(context, core, health, history)
@@ -163,7 +165,9 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
         discord, overviews = DiscordSide(discord_context), Overviews(discord_context)
         sleep.on_waking.append(discord.distrust_connection)
         stalls = Stalls(discord_context, core.replies.workers, discord.list_unread)
-        heartbeat = Heartbeat(context, sleep, core.chats, hooks, discord, overviews, stalls)
+        heartbeat = Heartbeat(
+            context, sleep, core.chats, hooks, discord, overviews, stalls, Vigil(context, core, hooks)
+        )
 
         async def status(_: dict[str, Any]) -> dict[str, Any]:
             daemon.upgrades.look(unless_within=2)

@@ -1,4 +1,4 @@
-"""Keeps the machine from sleeping while an agent works or a hook waits. The screen may still blank and lock."""
+"""Keeps the machine from sleeping when the daemon asks. The screen may still blank and lock."""
 
 import asyncio
 import logging
@@ -8,6 +8,8 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+
+import psutil
 
 from bridge.desk.platforms.windows import library
 from bridge.paths import APP
@@ -70,6 +72,20 @@ class KeepAwake:
         if self._retry_at == float("-inf"):
             log.warning("Cannot keep this machine awake (%s). Replies wait while it sleeps.", cause)
         self._retry_at = self._clock() + RETRY_SECONDS
+
+
+def is_on_battery() -> bool:
+    """A battery that does not say whether it is plugged in counts."""
+    try:
+        battery = psutil.sensors_battery()
+    except OSError:  # the system lists no power supplies
+        return False
+    return battery is not None and not battery.power_plugged
+
+
+def blocks_chosen_sleep() -> bool:
+    """Whether staying awake also keeps the user from suspending the machine."""
+    return sys.platform not in ("darwin", "win32")
 
 
 def _command(platform: str) -> list[str]:

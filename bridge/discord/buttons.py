@@ -8,7 +8,7 @@ from discord import ButtonStyle
 
 from bridge.discord import offers, question_forms
 from bridge.discord.access import admit
-from bridge.discord.commands import carry_on, chats, new, open
+from bridge.discord.commands import carry_on, chats, new, open, stop
 from bridge.discord.commands.answering import answer, answer_failure, defer, view_with
 from bridge.discord.context import Context
 from bridge.errors import BridgeError
@@ -87,7 +87,7 @@ async def _decide_turn(context: Context, interaction: discord.Interaction, butto
     if action == "continue":
         await carry_on.pressed_in_thread(context, interaction, chat_id, subject)
     elif action == "stop":
-        await answer(interaction, await turns.stop(chat_id, subject))
+        await stop.stop_turn(context, interaction, chat_id, subject)
     elif action == "pick":
         subject, _, place = subject.partition(".")
         await answer(interaction, await turns.answer(chat_id, subject, ((int(place),),)))
@@ -102,16 +102,22 @@ async def _take_answers(context: Context, interaction: discord.Interaction, subj
 
 
 async def _decide_reply(context: Context, button: Button) -> bool:
-    def decided(reply: Reply) -> Reply:
-        note, now = note_for(reply), context.clock.now()
-        if note is None or button not in note.posts[0].buttons:
-            return reply
-        if button.action in ("send_now", "send_anyway"):
-            return inbox.confirmed(reply, now, is_urgent=button.action == "send_now")
-        return inbox.retried(reply, now) if button.action == "retry" else inbox.withdrawn(reply, now)
+    reply_id, now = button.subject.partition(".")[0], context.clock.now()
 
-    reply_id = button.subject.partition(".")[0]
-    return reply_id.isdecimal() and await context.store.inbox.change(int(reply_id), decided) is not None
+    def decide(replies: list[Reply]) -> list[Reply]:
+        replies = [each for each in replies if each.id >= int(reply_id) and each.is_open]
+        note = note_for(replies[0]) if replies else None
+        if note is None or button not in note.posts[0].buttons:
+            return []
+        if button.action in ("send_now", "send_anyway"):
+            return inbox.confirmed_together(replies, now, is_urgent=button.action == "send_now")
+        if button.action == "discard":
+            return [inbox.withdrawn(replies[0], now)]
+        change = inbox.retried if button.action == "retry" else inbox.withdrawn
+        return [change(each, now) for each in replies if each.batch == replies[0].batch and each.state == "unconfirmed"]
+
+    reply = context.store.inbox.get(int(reply_id)) if reply_id.isdecimal() else None
+    return reply is not None and bool(await context.store.inbox.change_several(reply.chat_id, decide))
 
 
 _OF_COMMANDS: dict[str, Handler] = {
@@ -120,5 +126,6 @@ _OF_COMMANDS: dict[str, Handler] = {
     "new": new.submitted,
     "start": offers.taken,
     "revive": carry_on.pressed_for_old_chat,
+    "halt": stop.pressed_anyway,
     "answers": _take_answers,
 }

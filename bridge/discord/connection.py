@@ -24,7 +24,7 @@ BAD_CERTIFICATE = (
 )
 BAD_PROXY = "the proxy {fault}; check HTTPS_PROXY, or the system's proxy settings"
 
-INTENTS = discord.Intents(guilds=True, guild_messages=True, message_content=True)
+INTENTS = discord.Intents(guilds=True, guild_messages=True, guild_typing=True, message_content=True)
 
 _DISCORD = Route.BASE, DiscordWebSocket.DEFAULT_GATEWAY
 

@@ -38,6 +38,7 @@ class Intake:
         self._changes.setdefault(binding.chat_id, deque()).append(change)
         if not isinstance(change, int):
             self.read_through(binding, change.id)
+            self._context.store.inbox.arrivals.note_message(binding.chat_id)
         self.workers.wake(binding.chat_id)
 
     def read_through(self, binding: Binding, message_id: int) -> None:
@@ -95,6 +96,7 @@ class Intake:
         if thread.id not in self._caught_up:
             return 0
         self._changes.pop(chat_id, None)
+        context.store.inbox.arrivals.note_all_read(chat_id)
         if context.link.is_up and not context.store.inbox.is_current(chat_id):
             context.store.inbox.mark_current(chat_id)
         return 0 if chat_id in self._unchecked else None

@@ -111,6 +111,11 @@ class DiscordSide:
         elif not (binding or message.edited_at):
             self._offers.hear(message)
 
+    async def on_raw_typing(self, event: discord.RawTypingEvent) -> None:
+        binding = self._context.store.bindings.of_thread(event.channel_id)
+        if binding and self._context.is_allowed(event.user_id):
+            self._context.store.inbox.arrivals.note_typing(binding.chat_id)
+
     async def on_raw_message_edit(self, event: discord.RawMessageUpdateEvent) -> None:
         if event.message.edited_at:  # and not just a link preview arriving
             await self.on_message(event.message)

@@ -2,7 +2,10 @@
 
 Whatever goes wrong, it prints valid JSON and exits 0: to Cursor, exit code 2 means "block this prompt".
 An event that is only observed is passed on unparsed and unanswered, so a hung daemon cannot hold it up.
+It also runs on remote hosts, and so keeps to Python 3.8.
 """
+
+from __future__ import annotations
 
 import os
 import sys
@@ -18,42 +21,54 @@ WAIT_SECONDS = "bridge_wait_seconds"
 WAITING_SINCE = "bridge_waiting_since"  # marks a hook that has lost one daemon and found the next
 WAITING_UNTIL = "bridge_waiting_until"
 COME_BACK = "bridge_come_back"  # the daemon is stopping, perhaps to restart
+TIMEOUT = "bridge_timeout"  # of the hook's entry in `hooks.json`
+IS_RELAYED = "bridge_is_relayed"  # from a remote host, so a lost connection says nothing about Cursor
 
-LONGEST_WAIT_SECONDS = 59 * 60
+LONGEST_WAIT_SECONDS = 24 * 3600
+CURSORS_TIMEOUT = 60  # for an entry that names none
+USUAL_TIMEOUT = 3600  # where the entry cannot be found; no release has installed a shorter one
 OVERTIME_SECONDS = 5  # past the deadline, so that it is the daemon that ends a wait
 TELL_SECONDS = 0.5
 HUNG_SECONDS = 3.0
 RESTART_SECONDS = 150  # the service files pause 90 s before a restart
-RETRY_SECONDS = 0.5
+RETRY_SECONDS, LATE_RETRY_SECONDS = 0.5, 5.0  # within that time, and after it
 OUTPUT_SECONDS = 0.25  # Cursor can lose the output of a process that exits straight after writing it
 KEPT_CHARACTERS = 150_000  # at each end of a text in an oversized event; together over the daemon's limit on a text
 BOM = b"\xef\xbb\xbf"
 
 
 def main(arguments: list[str]) -> None:
-    answer, is_followup = "{}", False
+    answer, has_news = "{}", False
     try:
-        given = dict(zip(arguments[::2], arguments[1::2], strict=False))
-        state_dir = given.get(STATE_DIR_OPTION) or hook_socket.usual_state_dir()
-        event = sys.stdin.buffer.read()
-        while event.startswith(BOM):
-            event = event.removeprefix(BOM)
-        if sys.platform == "win32" and (not event.isascii() or b"??" in event):  # an ASCII pipe leaves only "?"
-            from bridge.editor.garbling import restore
-
-            event = restore(event)
+        event = read_event()
         if b'"beforeSubmitPrompt"' in event:
             answer = '{"continue": true}'
-        if followup := _report(state_dir, event):
-            answer, is_followup = followup, True
+        if output := _report(find_state_dir(arguments), event):
+            answer, has_news = output, True
     except (Exception, KeyboardInterrupt) as error:
-        _write(2, f"cursor-bridge hook: the daemon was not reached: {error!r}")  # shown in Cursor's Hooks channel
-    _write(1, answer)
-    if is_followup:
+        write_line(2, f"cursor-bridge hook: the daemon was not reached: {error!r}")  # shown in Cursor's Hooks channel
+    write_line(1, answer)
+    if has_news:
         time.sleep(OUTPUT_SECONDS)
 
 
-def _write(descriptor: int, line: str) -> None:
+def find_state_dir(arguments: list[str]) -> str:
+    given = arguments[arguments.index(STATE_DIR_OPTION) + 1 :] if STATE_DIR_OPTION in arguments else []
+    return given[0] if given else hook_socket.usual_state_dir()
+
+
+def read_event() -> bytes:
+    event = sys.stdin.buffer.read()
+    while event.startswith(BOM):
+        event = event[len(BOM) :]
+    if sys.platform == "win32" and (not event.isascii() or b"??" in event):  # an ASCII pipe leaves only "?"
+        from bridge.editor.garbling import restore
+
+        return restore(event)
+    return event
+
+
+def write_line(descriptor: int, line: str) -> None:
     try:
         with open(descriptor, "wb", closefd=False) as stream:
             stream.write(line.encode(errors="replace") + os.linesep.encode())
@@ -62,19 +77,44 @@ def _write(descriptor: int, line: str) -> None:
 
 
 def _report(state_dir: str, event: bytes) -> str | None:
-    """Pass the event on, and return the output that carries a reply, if one comes."""
+    """Pass the event on, and return the output that carries a reply or a note for the agent, if one comes."""
     if len(event) > hook_socket.REQUEST_LIMIT:
         event = _shrink(event)
     if b'"stop"' in event:
         import json
 
         stop = json.loads(event.decode(errors="replace"))
-        if stop.get("hook_event_name") == "stop" and stop.get("status") == "completed":
-            reply = _wait_for_reply(state_dir, stop)
+        if stop.get("hook_event_name") == "stop":
+            reply = _wait_for_reply(state_dir, {**stop, TIMEOUT: _read_timeout()})
             # ASCII only, since PowerShell garbles the rest.
             return json.dumps({"followup_message": reply}) if reply and isinstance(reply, str) else None
-    hook_socket.open_request(state_dir, REQUEST, event, TELL_SECONDS).close()
-    return None
+    connection = hook_socket.open_request(state_dir, REQUEST, event, TELL_SECONDS)
+    try:
+        is_prompt = b'"beforeSubmitPrompt"' in event
+        takes_note = is_prompt or b'"postToolUse"' in event
+        answer = hook_socket.read_line(connection, time.time() + TELL_SECONDS) if takes_note else b""
+    finally:
+        connection.close()
+    if b'"additional_context"' not in answer:
+        return None
+    import json
+
+    note = {"additional_context": str(json.loads(answer)["additional_context"])}
+    return json.dumps({"continue": True, **note} if is_prompt else note)
+
+
+def _read_timeout() -> float:
+    """When Cursor will end this hook. The entry may be from an older release, or the user may have changed it."""
+    import json
+
+    try:
+        with open(os.path.expanduser("~/.cursor/hooks.json"), "rb") as file:
+            entries = json.load(file)["hooks"]["stop"]
+        commands = ((str(entry.get("command")), entry) for entry in entries)
+        ours = [entry for command, entry in commands if STATE_DIR_OPTION in command or command.endswith("bridge hook")]
+        return min(float(entry.get("timeout", CURSORS_TIMEOUT)) for entry in ours)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return USUAL_TIMEOUT
 
 
 def _shrink(event: bytes) -> bytes:
@@ -82,7 +122,7 @@ def _shrink(event: bytes) -> bytes:
     import json
 
     fields = json.loads(event.decode(errors="replace"))
-    kept = {name: value for name, value in fields.items() if not isinstance(value, list | dict)}
+    kept = {name: value for name, value in fields.items() if not isinstance(value, (list, dict))}
     for name, value in kept.items():
         if isinstance(value, str) and len(value) > 2 * KEPT_CHARACTERS:
             kept[name] = f"{value[:KEPT_CHARACTERS]}\n…\n{value[-KEPT_CHARACTERS:]}"
@@ -105,7 +145,7 @@ def _wait_for_reply(state_dir: str, stop: dict[str, object]) -> object:
         answer = hook_socket.ask(state_dir, REQUEST, stop, until + OVERTIME_SECONDS - time.time())
         if answer is not None and not answer.get(COME_BACK):
             return answer.get("followup_message")
-        if not _await_restart(state_dir, min(until, time.time() + RESTART_SECONDS)):
+        if not _await_restart(state_dir, until):
             return None
         stop = {**stop, WAITING_SINCE: since, WAITING_UNTIL: until}
 
@@ -114,12 +154,13 @@ def _ask_wait(state_dir: str) -> float | None:
     """How long a wait may last. None if the daemon is down, hung or stopping."""
     answer = hook_socket.ask(state_dir, REQUEST, {ASKS_WAIT: True}, HUNG_SECONDS) or {}
     seconds = answer.get(WAIT_SECONDS)
-    return seconds if isinstance(seconds, int | float) else None
+    return seconds if isinstance(seconds, (int, float)) else None
 
 
 def _await_restart(state_dir: str, deadline: float) -> bool:
+    lost_at = time.time()
     while time.time() < deadline:
-        time.sleep(RETRY_SECONDS)
+        time.sleep(RETRY_SECONDS if time.time() - lost_at < RESTART_SECONDS else LATE_RETRY_SECONDS)
         if _ask_wait(state_dir) is not None:
             return True
     return False

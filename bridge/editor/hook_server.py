@@ -1,52 +1,44 @@
 """Answers Cursor's hooks: passes on what they tell, and keeps a `stop` hook waiting until there is a reply for it."""
 
-import asyncio
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from bridge import paths
 from bridge.cursor.decoding import encodable
 from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.editor import hook
 from bridge.editor.learnt import Notebook
+from bridge.editor.steering import Steering
+from bridge.editor.waits import Waiter, Waits
 from bridge.live import HookEvent
-from bridge.sync.wording import digest, same_words
+from bridge.sync.questions import find_closing_question
+from bridge.sync.wording import digest
 
 LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait
+SPARE_SECONDS = 60  # before its `timeout`, by which a hook has left
 ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
-CLOCK_SECONDS = 1.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
-HONOUR_SECONDS = 60  # for a follow-up to show as a prompt
 MOST_COMMANDS = 200
-MOST_CHATS = 1000  # that are remembered, not counting those whose hook could still be waiting
+MOST_CHATS = 1000  # that are remembered, not counting those of the last hour
+RECENT_SECONDS = 3600
 ACTIVITY = frozenset(
-    {
-        "afterAgentResponse",
-        "afterAgentThought",
-        "afterFileEdit",
-        "afterMCPExecution",
-        "postToolUse",
-        "postToolUseFailure",
-    }
+    {"afterAgentResponse", "afterAgentThought", "afterFileEdit", "afterMCPExecution", "postToolUseFailure"}
+)
+
+NOTE = (
+    "The user is following from a phone, and cannot answer the question tool's card there. "
+    "To ask something, ask in prose and end your turn. To show a picture or another file, link its path in Markdown."
 )
 
 
 class ReplyProspects(Protocol):
-    """Hooks also fire for excluded projects and for Cursor's CLI, and those are not kept waiting."""
+    """Hooks also fire for excluded projects and for runs that nobody can answer, and those are not kept waiting."""
 
     def could_get_reply(self, chat_id: str) -> bool: ...
 
     def has_queued_reply(self, chat_id: str) -> bool: ...
-
-
-@dataclass(slots=True)
-class _Waiter:
-    since: float
-    until: float
-    ending: str = "completed"  # of its turn
-    answer: asyncio.Future[dict[str, Any]] = field(default_factory=asyncio.Future)
-    was_answered: asyncio.Future[bool] = field(default_factory=asyncio.Future)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,24 +51,16 @@ class _Heard:
     identity: str
 
 
-@dataclass(frozen=True, slots=True)
-class _Handed:
-    """A follow-up that is yet to show as a prompt."""
-
-    text: str
-    at: float
-    ending: str
-    waited: float
-
-
 @dataclass(slots=True)
 class _Chat:
     touched_at: float = 0
     last: _Heard | None = None
+    version: str = ""  # of its Cursor
     has_moved_on: bool = False  # any hook from before our start is out of date
     prompts_ahead: int = 0  # heard from a hook, and not yet from the disk
     is_inline_edit: bool = False
-    handed: _Handed | None = None
+    has_note: bool = False  # in this turn
+    has_question: bool = False  # at the end of this turn's answer
 
 
 class HookServer:
@@ -84,11 +68,13 @@ class HookServer:
 
     def __init__(self, clock: Callable[[], float] = time.time, notebook: Notebook | None = None) -> None:
         self._clock, self.notebook = clock, notebook or Notebook()
+        self.waits, self.steering = Waits(clock, self.notebook), Steering(paths.state_dir(), clock)
         self._known: ReplyProspects | None = None
         self.wait_seconds = 0.0
         self.on_event: list[Callable[[HookEvent], None]] = []
         self.on_reattach: list[Callable[[], None]] = []  # a hook from before a restart is back, which is no event
-        self._waiters: dict[str, _Waiter] = {}
+        # Whether to give a chat's agent NOTE. It is told the prompt, or None in the middle of a turn.
+        self.wants_note: Callable[[str, str | None], bool] = lambda chat_id, prompt: False
         self._chats: OrderedDict[str, _Chat] = OrderedDict()  # least recently touched first
         self._commands: deque[tuple[str, float]] = deque(maxlen=MOST_COMMANDS)  # that have run, and when they ended
         self._prompts_have_modes = False
@@ -97,47 +83,84 @@ class HookServer:
     # The hooks' side
 
     async def handle(self, payload: dict[str, Any]) -> dict[str, Any]:
-        """Take one hook's payload, and return its answer. For a completed turn, that waits for a reply."""
+        """Take one hook's payload, and return its answer. At a turn's end, that waits for a reply."""
         if self._is_closed:
             return {hook.COME_BACK: True}
         if payload.get(hook.ASKS_WAIT):
             return {hook.WAIT_SECONDS: max(self.wait_seconds, LINGER_SECONDS)}
-        self.notebook.see_version(payload.get("cursor_version"))
-        if payload.get("hook_event_name") == "afterShellExecution":
-            # No sign of life: a command in the background can end long after its turn.
-            self._commands.append((_command_key(payload.get("conversation_id"), payload.get("command")), self._clock()))
+        version = self.notebook.see_version(payload.get("cursor_version"))
+        chat_id = _find_chat_id(payload)
+        if chat_id is None:
             return {}
-        event = _event(payload, self._clock())
+        # None of these is a sign of life: a call in the background can end long after its turn.
+        match payload.get("hook_event_name"):
+            case "preToolUse":
+                return self.steering.judge(chat_id, _find_generation(payload))
+            case "postToolUse":
+                return self._give_note(chat_id, None)
+            case "afterShellExecution":
+                self._commands.append((_command_key(chat_id, payload.get("command")), self._clock()))
+                return {}
+        event = _event(chat_id, payload, self._clock())
         if event is None or self._is_inline_edit(event, payload):
             return {}
+        self._touch(chat_id).version = version
         if hook.WAITING_SINCE in payload:
-            return await self._reattach(event.chat_id, payload)
+            return await self._reattach(event, payload)
         if self._is_echo(event, payload):
             return {}
-        if event.kind != "activity":
-            self._move_on(event.chat_id)
+        if event.kind == "stop":
+            return await self._take_ending(event, payload)
         if event.kind == "prompt":
-            self._touch(event.chat_id).prompts_ahead += 1
-            self._see_prompt(event.chat_id, event.text)
-        # Only a completed turn takes a reply, so that Stop means stop.
-        if event.status == "completed" and (seconds := self._choose_wait(event.chat_id)):
-            waiter = _Waiter(event.at, event.at + seconds)
-            return await self._wait(event.chat_id, waiter, lambda: self._announce(event))
+            return self._take_prompt(event)
+        if event.text:
+            self._touch(chat_id).has_question = bool(find_closing_question(event.text))
         self._announce(event)
         return {}
 
-    def _choose_wait(self, chat_id: str) -> float:
-        if self._known is None or not self._known.could_get_reply(chat_id):
-            return 0
-        return max(self.wait_seconds, LINGER_SECONDS if self._known.has_queued_reply(chat_id) else 0)
+    def _take_prompt(self, event: HookEvent) -> dict[str, Any]:
+        self._begin_turn(event.chat_id, event.text)
+        self._touch(event.chat_id).prompts_ahead += 1
+        self._announce(event)
+        return self._give_note(event.chat_id, event.text)
 
-    def _see_prompt(self, chat_id: str, text: str | None) -> None:
-        """Note whether Cursor has honoured the last follow-up. The disk tells of a prompt without its `text`."""
+    def _begin_turn(self, chat_id: str, prompt: str | None) -> None:
         chat = self._touch(chat_id)
-        handed, chat.handed = chat.handed, None
-        is_soon = handed and self._clock() - handed.at < HONOUR_SECONDS
-        if handed and is_soon and (text is None or same_words(handed.text, text)):
-            self.notebook.note_honoured(handed.ending, handed.waited)
+        chat.has_note = chat.has_question = False
+        self.waits.see_prompt(chat_id, prompt)
+        self.steering.end_turn(chat_id)
+        self._move_on(chat_id)
+
+    def _give_note(self, chat_id: str, prompt: str | None) -> dict[str, Any]:
+        chat = self._touch(chat_id)
+        if chat.has_note or chat.is_inline_edit or not self.wants_note(chat_id, prompt):
+            return {}
+        chat.has_note = True
+        return {"additional_context": NOTE}
+
+    async def _take_ending(self, event: HookEvent, payload: dict[str, Any]) -> dict[str, Any]:
+        self._move_on(event.chat_id)
+        # To Cursor, a turn that has heeded the request to stop has completed.
+        told = replace(event, status="aborted") if self.steering.end_turn(event.chat_id) else event
+        waiter = self._make_waiter(event, payload, event.at, event.at + self._choose_wait(event))
+        if waiter.until <= event.at:
+            self._announce(told)
+            return {}
+        return await self.waits.hold(event.chat_id, waiter, lambda: self._announce(told))
+
+    def _choose_wait(self, event: HookEvent) -> float:
+        if self._known is None or not self._known.could_get_reply(event.chat_id):
+            return 0
+        if event.status == "aborted" and not self.waits_after_stop(event.chat_id):
+            return 0
+        return max(self.wait_seconds, LINGER_SECONDS if self._known.has_queued_reply(event.chat_id) else 0)
+
+    def _make_waiter(self, event: HookEvent, payload: dict[str, Any], since: float, until: float) -> Waiter:
+        timeout, chat = payload.get(hook.TIMEOUT), self._touch(event.chat_id)
+        timeout = timeout if isinstance(timeout, int | float) else hook.USUAL_TIMEOUT
+        until = min(until, since + timeout - min(SPARE_SECONDS, timeout / 4))
+        is_relayed = bool(payload.get(hook.IS_RELAYED))
+        return Waiter(since, until, event.status or "", chat.version, is_relayed, chat.has_question)
 
     def _announce(self, event: HookEvent) -> None:
         for listener in self.on_event:
@@ -153,7 +176,7 @@ class HookServer:
         chat.touched_at = now = self._clock()
         self._chats.move_to_end(chat_id)
         while len(self._chats) > MOST_CHATS:
-            if now - next(iter(self._chats.values())).touched_at <= hook.LONGEST_WAIT_SECONDS:
+            if now - next(iter(self._chats.values())).touched_at <= RECENT_SECONDS:
                 break
             self._chats.popitem(last=False)
         return chat
@@ -171,7 +194,7 @@ class HookServer:
 
     def _is_echo(self, event: HookEvent, payload: dict[str, Any]) -> bool:
         """Whether this repeats the chat's last event, or trails the end of its own turn. If not, it is noted."""
-        generation = str(payload.get("generation_id") or "")
+        generation = _find_generation(payload)
         identity = digest(payload["hook_event_name"], event.text, event.status, payload.get("loop_count"))
         chat = self._touch(event.chat_id)
         last = chat.last
@@ -182,50 +205,42 @@ class HookServer:
         chat.last = _Heard(event.kind, event.at, generation, identity)
         return False
 
-    async def _reattach(self, chat_id: str, payload: dict[str, Any]) -> dict[str, Any]:
-        since, until = payload[hook.WAITING_SINCE], payload.get(hook.WAITING_UNTIL)
+    async def _reattach(self, event: HookEvent, payload: dict[str, Any]) -> dict[str, Any]:
+        chat_id, since, until = event.chat_id, payload[hook.WAITING_SINCE], payload.get(hook.WAITING_UNTIL)
         if not (isinstance(since, int | float) and isinstance(until, int | float)) or self._touch(chat_id).has_moved_on:
             return {}
-        if (rival := self._waiters.get(chat_id)) and rival.since >= since:
+        if (rival := self.waits.find(chat_id)) and rival.since >= since:
             return {}
-        self._dismiss(chat_id, {})
-        return await self._wait(chat_id, _Waiter(since, min(until, since + self.wait_seconds)), self._announce_return)
-
-    async def _wait(self, chat_id: str, waiter: _Waiter, announce: Callable[[], None]) -> dict[str, Any]:
-        self._waiters[chat_id] = waiter
-        was_answered = False
-        try:
-            announce()  # only now, so that whoever it wakes finds the route open
-            while not waiter.answer.done() and (remaining := waiter.until - self._clock()) > 0:
-                await asyncio.wait([waiter.answer], timeout=min(remaining, CLOCK_SECONDS))
-            was_answered = waiter.answer.done()
-            return waiter.answer.result() if was_answered else {}
-        finally:
-            waiter.was_answered.set_result(was_answered)
-            self.notebook.note_hook_wait(min(self._clock(), waiter.until) - waiter.since)
-            if self._waiters.get(chat_id) is waiter:
-                del self._waiters[chat_id]
-
-    def _dismiss(self, chat_id: str, answer: dict[str, Any]) -> None:
-        if waiter := self._waiters.pop(chat_id, None):
-            waiter.answer.set_result(answer)
+        waiter = self._make_waiter(event, payload, since, min(until, since + self.wait_seconds))
+        return await self.waits.hold(chat_id, waiter, self._announce_return)
 
     def _move_on(self, chat_id: str) -> None:
         self._touch(chat_id).has_moved_on = True
-        self._dismiss(chat_id, {})
+        self.waits.dismiss(chat_id, {})
 
     # The daemon's side
 
     def keep_waiting(self, minutes: float, known: ReplyProspects) -> None:
-        """From now on, hold the hook of each completed turn for that long, if a reply could come."""
+        """From now on, hold the hook of each turn that ends for that long, if a reply could come."""
         self.wait_seconds, self._known = min(minutes * 60, hook.LONGEST_WAIT_SECONDS), known
 
     def reachable_until(self, chat_id: str) -> float | None:
-        waiter = self._waiters.get(chat_id)
-        return waiter.until if waiter and waiter.until > self._clock() else None
+        waiter = self.waits.find(chat_id)
+        return self.waits.foresee_end(waiter) if waiter else None
 
     def waiting_chats(self) -> set[str]:
-        return {chat_id for chat_id in self._waiters if self.reachable_until(chat_id) is not None}
+        return self.waits.list_chats()
+
+    def waits_after_stop(self, chat_id: str) -> bool:
+        """It does until the chat's Cursor has shown that it ignores a follow-up after a stopped turn."""
+        self.waits.note_ignored()
+        chat = self._chats.get(chat_id)
+        return not (self.notebook[chat.version] if chat and chat.version else self.notebook.current).ignores("aborted")
+
+    def ask_to_stop(self, chat_id: str, is_stop: bool) -> None:
+        """Have the running turn's further calls denied. Raises OSError if the hook cannot be told."""
+        last = self._touch(chat_id).last
+        self.steering.ask(chat_id, last.generation if last and last.kind != "stop" else "", is_stop)
 
     def has_run(self, chat_id: str, command: str, since: float) -> bool:
         wanted = _command_key(chat_id, command)
@@ -238,40 +253,32 @@ class HookServer:
         if chat.prompts_ahead:
             chat.prompts_ahead -= 1
         else:
-            self._see_prompt(chat_id, None)
-            self._move_on(chat_id)
+            chat.last = chat.last and replace(chat.last, generation="")
+            self._begin_turn(chat_id, None)
 
     async def close(self) -> None:
-        """Release every waiter. Its hook looks for the next daemon for a while, in case this is a restart."""
+        """Release every waiter. Its hook looks for the next daemon, in case this is a restart."""
         self._is_closed = True
-        waiters = [waiter.was_answered for waiter in self._waiters.values()]
-        for chat_id in list(self._waiters):
-            self._dismiss(chat_id, {hook.COME_BACK: True})
-        if waiters:
-            await asyncio.wait(waiters)
-
-    async def hand_over(self, chat_id: str, text: str) -> bool:
-        """Give the chat's waiting hook a follow-up. Returns False if it had gone, and so certainly has nothing."""
-        waiter = self._waiters.get(chat_id)
-        self._dismiss(chat_id, {"followup_message": text})
-        if waiter is None or not await asyncio.shield(waiter.was_answered):
-            return False
-        now = self._clock()
-        self._touch(chat_id).handed = _Handed(text, now, waiter.ending, now - waiter.since)
-        self.notebook.note_handed(waiter.ending)
-        return True
+        await self.waits.dismiss_all({hook.COME_BACK: True})
 
 
 def _command_key(chat_id: object, command: object) -> str:
     return digest(chat_id, *take_start(str(command)).split())
 
 
-def _event(payload: dict[str, Any], now: float) -> HookEvent | None:
+def _find_chat_id(payload: dict[str, Any]) -> str | None:
+    """None also for a subagent."""
     chat_id = payload.get("conversation_id")
     if not chat_id or not isinstance(chat_id, str):
         return None
-    if chat_id.startswith("task-") or payload.get("parent_conversation_id"):  # a subagent
-        return None
+    return None if chat_id.startswith("task-") or payload.get("parent_conversation_id") else chat_id
+
+
+def _find_generation(payload: dict[str, Any]) -> str:
+    return str(payload.get("generation_id") or "")
+
+
+def _event(chat_id: str, payload: dict[str, Any], now: float) -> HookEvent | None:
     match payload:
         case {"hook_event_name": "beforeSubmitPrompt"}:
             text = payload.get("prompt")

@@ -10,6 +10,8 @@ Where a Unix socket cannot be had, the daemon listens on loopback, and an owner-
 passwords. The caller says the first and the daemon the second, so a stranger on a stale port is told nothing.
 """
 
+from __future__ import annotations
+
 import _socket
 import os
 import sys
@@ -17,6 +19,7 @@ import time
 
 SOCKET_FILE = "control.sock"
 PORT_FILE = "control.port"
+STEERING_FILE = "steering.json"  # there only while a turn is asked to stop; an object with a key for each such chat
 REQUEST_LIMIT = 16 * 1024 * 1024
 ANSWER_LIMIT = 64 * 1024 * 1024
 
@@ -69,7 +72,7 @@ def read_line(connection: _socket.socket, deadline: float) -> bytes:
         connection.settimeout(min(remaining, 5))
         try:
             part = connection.recv(65536)
-        except TimeoutError:
+        except _socket.timeout:
             continue
         line += part
         if not part or len(line) > ANSWER_LIMIT:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge import paths
-from bridge.editor import hook
+from bridge.editor import hook, installation
 from bridge.errors import BridgeError
 
 # Few, old and only observing: one name that Cursor does not know makes it discard the whole file.
@@ -19,13 +19,21 @@ EVENTS: dict[str, dict[str, Any]] = {
     "beforeSubmitPrompt": {"timeout": 5},
     "afterAgentResponse": {"timeout": 5},
     "afterShellExecution": {"timeout": 5},
-    # Cursor warns above an hour, and by default stops running the hook after five replies in a row.
+    # Above an hour, Cursor logs a warning. By default it stops running the hook after five replies in a row.
     "stop": {"timeout": hook.LONGEST_WAIT_SECONDS + 60, "loop_limit": None},
 }
-# Exactly a command that `hook_command` writes, from any install; a user's pipeline that merely calls us is theirs.
+# What `--steering` adds. The second is there to give the agent its note if the user leaves in the middle of a turn.
+STEERING_EVENTS: dict[str, dict[str, Any]] = {"preToolUse": {"timeout": 5}, "postToolUse": {"timeout": 5}}
+STEERING_SINCE = (2, 4)  # the Cursor that brought those names
+# These turn every failure into exit code 1, since 2 would deny the call. Cursor appends the event to the command as a
+# here-document, so on Unix it has to stay one simple command.
+GUARD = """/bin/sh -c '"$0" "$@" || exit 1'"""
+WINDOWS_GUARD = "; if ($LASTEXITCODE -ne 0) { exit 1 }"
+# Exactly a command that this module writes, from any install; a user's pipeline that merely calls us is theirs.
 _WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'";&|<>])+"""
 _COMMAND = re.compile(
-    rf"(?:& )?(?P<program>{_WORD})(?P<module> -P -m bridge)? hook(?: {hook.STATE_DIR_OPTION} (?P<folder>{_WORD}))?"
+    rf"(?:& |{re.escape(GUARD)} )?(?P<program>{_WORD})(?:(?P<module> -P -m bridge(?: hook|\.editor\.steer))| hook)"
+    rf"(?: {hook.STATE_DIR_OPTION} (?P<folder>{_WORD}))?(?:{re.escape(WINDOWS_GUARD)})?"
 )
 
 
@@ -41,21 +49,51 @@ def hook_command() -> str:
     return f"& {command}" if sys.platform == "win32" else command
 
 
-def install_hooks() -> str:
-    """Add our entries, or bring them up to date, and say what was done."""
+def steering_command() -> str:
+    command = (
+        f"{_quote(sys.executable)} -P -m bridge.editor.steer {hook.STATE_DIR_OPTION} {_quote(str(paths.state_dir()))}"
+    )
+    return f"& {command}{WINDOWS_GUARD}" if sys.platform == "win32" else f"{GUARD} {command}"
+
+
+def list_entries(steering: bool) -> dict[str, dict[str, Any]]:
+    """Our entry for each event."""
+    events = EVENTS | STEERING_EVENTS if steering else EVENTS
+    return {
+        event: {"command": steering_command() if event == "preToolUse" else hook_command(), **options}
+        for event, options in events.items()
+    }
+
+
+def install_hooks(steering: bool | None = None) -> str:
+    """Add our entries, or bring them up to date, and say what was done. With None, steering stays as it is."""
     path = hooks_file()
     text, before = _read(path)
+    if steering:
+        _require_steering()
+    wanted = list_entries(_has_steering(before.get("hooks", {})) if steering is None else steering)
     after = copy.deepcopy(before) if "version" in before else {"version": 1, **copy.deepcopy(before)}
-    _remove_ours(after, keep=set(EVENTS))
-    for event, options in EVENTS.items():
+    _remove_ours(after, keep=set(wanted))
+    for event, ours in wanted.items():
         entries = after.setdefault("hooks", {}).setdefault(event, [])
         place = next((n for n, entry in enumerate(entries) if _is_ours(entry)), len(entries))
         entries[:] = [entry for entry in entries if not _is_ours(entry)]
-        entries.insert(place, {"command": hook_command(), **options})
+        entries.insert(place, ours)
     if after == before:
         return f"The hooks are already in {path}."
     _write(path, after, like=text)
-    return f"Installed the hooks in {path}. Cursor picks them up by itself; if it does not, restart it."
+    what = "the hooks, with steering," if "preToolUse" in wanted else "the hooks"
+    return f"Installed {what} in {path}. Cursor picks them up by itself; if it does not, restart it."
+
+
+def _require_steering() -> None:
+    version = installation.read_version() or ""
+    if (found := re.match(r"(\d+)\.(\d+)", version)) and (int(found[1]), int(found[2])) < STEERING_SINCE:
+        raise BridgeError(f"Cursor {version} is too old for steering, so nothing was changed. Update Cursor first.")
+
+
+def _has_steering(events: dict[str, list[Any]]) -> bool:
+    return any(map(_is_ours, events.get("preToolUse", [])))
 
 
 def uninstall_hooks() -> str:
@@ -67,13 +105,14 @@ def uninstall_hooks() -> str:
     return f"Removed our hooks from {path}."
 
 
-def hooks_installed() -> bool:
+def hooks_installed(steering: bool = False) -> bool:
     """Whether every event has an entry of ours that can run, and that calls this daemon's socket."""
     try:
         events = _read(hooks_file())[1].get("hooks", {})
     except BridgeError:
         return False
-    return all(any(_is_working(entry) for entry in events.get(event, [])) for event in EVENTS)
+    needed = [*EVENTS, *["preToolUse"] * steering]
+    return all(any(_is_working(entry) for entry in events.get(event, [])) for event in needed)
 
 
 def find_hooks_fault() -> str | None:
@@ -82,15 +121,16 @@ def find_hooks_fault() -> str | None:
         events = _read(hooks_file())[1].get("hooks", {})
     except BridgeError as error:
         return f"The hooks cannot be checked. {error}"
-    ours = {event: list(filter(_is_ours, events.get(event, []))) for event in EVENTS}
+    wanted = list_entries(_has_steering(events))
+    ours = {event: list(filter(_is_ours, events.get(event, []))) for event in wanted}
     entries = [entry for found in ours.values() for entry in found]
     if not entries:
         return "The hooks are not installed, so a reply cannot use them to get past a locked screen."
     if not all(map(_is_working, entries)):
         return "The hooks call a program that is gone, or another state folder."
-    if not all(any(_has_options(entry, EVENTS[event]) for entry in found) for event, found in ours.items()):
-        return "The hooks are older than this version of the bridge."
-    if {_find_program(entry["command"]).parent for entry in entries} != {_find_program(hook_command()).parent}:
+    if not all(any(_has_options(entry, wanted[event]) for entry in found) for event, found in ours.items()):
+        return "The hooks are older than this version of the bridge, so chats may go out of reach sooner."
+    if any(_find_folder(entry) != _find_folder(wanted[event]) for event, found in ours.items() for entry in found):
         return "The hooks run another copy of the bridge, which may be older."
     return None
 
@@ -99,13 +139,14 @@ def _has_options(entry: dict[str, Any], options: dict[str, Any]) -> bool:
     """A longer timeout is the user's own choice."""
     timeout = entry.get("timeout")
     is_long_enough = isinstance(timeout, int | float) and timeout >= options["timeout"]
-    return is_long_enough and (options | {"timeout": timeout}).items() <= entry.items()
+    return is_long_enough and (options | {"timeout": timeout, "command": entry["command"]}).items() <= entry.items()
 
 
-def _find_program(command: str) -> Path:
-    found = _COMMAND.fullmatch(command)
-    program = Path(_unquote(found["program"]) if found else command)
-    return program.parent.resolve() / program.name if found and found["module"] else program.resolve()
+def _find_folder(entry: dict[str, Any]) -> Path:
+    """Of its program. An environment's Python is a link to one that others share."""
+    found = _COMMAND.fullmatch(entry["command"])
+    program = Path(_unquote(found["program"]) if found else entry["command"])
+    return program.parent.resolve() if found and found["module"] else program.resolve().parent
 
 
 def _quote(word: str) -> str:

@@ -1,6 +1,7 @@
 """What has been seen of each version of Cursor, where its behaviour is undocumented. It never holds a chat's text."""
 
 import re
+from itertools import combinations
 from typing import Any
 
 import msgspec
@@ -8,12 +9,25 @@ from msgspec.structs import replace
 
 UNKNOWN_VERSION = "unknown"
 MOST_VERSIONS = 10
-_EDITOR_VERSION = re.compile(r"\d{1,3}\.\d{1,4}\.\d{1,4}")  # the CLI runs hooks too, and has a date for a version
+MOST_SAMPLES = 8
+SHORTEST_LIMIT_SECONDS = 50  # a hook that goes sooner was let go by something else than a time limit
+SAME_TIME_SECONDS = 10
+PROOF = 2  # follow-ups that came to nothing; one alone may be Cursor's bug of losing a hook's output
+_EDITOR_VERSION = re.compile(r"\d{1,3}\.\d{1,4}\.\d{1,4}")
+_CLI_VERSION = re.compile(r"\d{4}\.\d\d\.\d\d(?:-[0-9a-f-]{1,40})?")
 
 
 class FollowUps(msgspec.Struct, frozen=True):
     handed: int = 0  # to a waiting hook
     honoured: int = 0  # and then seen as the chat's next prompt
+    ignored: int = 0  # or not seen in time
+
+
+class Cut(msgspec.Struct, frozen=True):
+    """A waiting hook that was ended from Cursor's side."""
+
+    waited: float
+    at: float
 
 
 class Learnt(msgspec.Struct, frozen=True, rename="camel"):
@@ -24,42 +38,96 @@ class Learnt(msgspec.Struct, frozen=True, rename="camel"):
     longest_hook_wait: float = 0  # seconds for which a `stop` hook was seen to stay
     longest_honoured_wait: float = 0  # the same, where its follow-up then became a prompt
     follow_ups: dict[str, FollowUps] = {}  # by how the turn had ended
+    cuts: tuple[Cut, ...] = ()  # that no hook has outlived since
+    ignored_waits: tuple[float, ...] = ()  # of follow-ups that came to nothing, and are longer than any honoured one
+
+    def find_wait_limit(self) -> float | None:
+        """How long a hook is of use, if Cursor has shown a limit. Quitting also cuts hooks, but all at one moment."""
+        limits = [
+            min(one.waited, other.waited)
+            for one, other in combinations(self.cuts, 2)
+            if abs(one.waited - other.waited) <= SAME_TIME_SECONDS < abs(one.at - other.at)
+        ]
+        return min([*limits, *(self.ignored_waits if len(self.ignored_waits) >= PROOF else ())], default=None)
+
+    def ignores(self, ending: str) -> bool:
+        count = self.follow_ups.get(ending, FollowUps())
+        return count.ignored >= PROOF and not count.honoured
+
+    def has_held(self, ending: str, seconds: float) -> bool:
+        """Whether a hook has stayed that long, and a follow-up after such an ending has been honoured."""
+        is_honoured = self.follow_ups.get(ending, FollowUps()).honoured > 0
+        return is_honoured and self.longest_hook_wait + SAME_TIME_SECONDS >= seconds
 
 
 class Notebook:
-    """`current` is what is known of the Cursor in use, and `note` adds to it. The daemon stores what `dump` gives."""
+    """A page for each version of the editor and of its CLI. The daemon stores what `dump` gives."""
 
     def __init__(self, stored: str = "") -> None:
         try:
-            self._pages = msgspec.json.decode(stored, type=list[Learnt]) or [Learnt()]  # the current one last
+            pages = msgspec.json.decode(stored, type=list[Learnt])
         except msgspec.DecodeError:
-            self._pages = [Learnt()]  # it can all be learnt again
+            pages = []  # it can all be learnt again
+        self._pages = {page.version: page for page in pages}  # the last seen last
+        self.changes = 0
 
     @property
     def current(self) -> Learnt:
-        return self._pages[-1]
+        """The page of the editor in use."""
+        return next((page for page in reversed(self._pages.values()) if not _is_cli(page.version)), Learnt())
 
-    def see_version(self, version: object) -> None:
-        if version != self.current.version and isinstance(version, str) and _EDITOR_VERSION.fullmatch(version):
-            page = next((page for page in self._pages if page.version == version), Learnt(version))
-            self._pages = [*(other for other in self._pages if other is not page), page][-MOST_VERSIONS:]
+    def __getitem__(self, version: str) -> Learnt:
+        return self._pages.get(version) or Learnt(version)
 
-    def note(self, **fields: Any) -> None:
-        self._pages[-1] = replace(self.current, **fields)
+    def see_version(self, version: object) -> str:
+        """Returns the name of its page, which for anything but a version is the editor's."""
+        if not isinstance(version, str) or not (_EDITOR_VERSION.fullmatch(version) or _is_cli(version)):
+            return self.current.version
+        if version != self.current.version and not (_is_cli(version) and version in self._pages):
+            self._pages[version] = self._pages.pop(version, Learnt(version))
+            self.changes += 1
+            if len(self._pages) > MOST_VERSIONS:
+                del self._pages[next(name for name in self._pages if name != self.current.version)]
+        return version
 
-    def note_hook_wait(self, seconds: float) -> None:
-        self.note(longest_hook_wait=max(self.current.longest_hook_wait, round(seconds)))
+    def note(self, version: str | None = None, **fields: Any) -> None:
+        before = self[version] if version else self.current
+        if (after := replace(before, **fields)) != before:
+            self._pages[after.version] = after
+            self.changes += 1
 
-    def note_handed(self, ending: str) -> None:
-        count = self.current.follow_ups.get(ending, FollowUps())
-        self.note(follow_ups=self.current.follow_ups | {ending: replace(count, handed=count.handed + 1)})
+    def note_hook_wait(self, version: str, seconds: float) -> None:
+        page = self[version]
+        cuts = tuple(cut for cut in page.cuts if cut.waited + SAME_TIME_SECONDS >= seconds)
+        self.note(version, longest_hook_wait=max(page.longest_hook_wait, round(seconds)), cuts=cuts)
 
-    def note_honoured(self, ending: str, waited: float) -> None:
-        count = self.current.follow_ups.get(ending, FollowUps())
-        self.note(
-            follow_ups=self.current.follow_ups | {ending: replace(count, honoured=count.honoured + 1)},
-            longest_honoured_wait=max(self.current.longest_honoured_wait, round(waited)),
-        )
+    def note_cut(self, version: str, waited: float, at: float) -> None:
+        if waited >= SHORTEST_LIMIT_SECONDS:
+            self.note(version, cuts=(*self[version].cuts, Cut(round(waited), round(at)))[-MOST_SAMPLES:])
+
+    def note_handed(self, version: str, ending: str) -> None:
+        self._count(version, ending, "handed")
+
+    def note_honoured(self, version: str, ending: str, waited: float) -> None:
+        self._count(version, ending, "honoured")
+        longest = max(self[version].longest_honoured_wait, round(waited))
+        still_longer = tuple(each for each in self[version].ignored_waits if each > longest)
+        self.note(version, longest_honoured_wait=longest, ignored_waits=still_longer)
+
+    def note_ignored(self, version: str, ending: str, waited: float) -> None:
+        self._count(version, ending, "ignored")
+        page = self[version]
+        if ending == "completed" and waited > max(page.longest_honoured_wait, SHORTEST_LIMIT_SECONDS):
+            self.note(version, ignored_waits=(*page.ignored_waits, round(waited))[-MOST_SAMPLES:])
 
     def dump(self) -> str:
-        return msgspec.json.encode(self._pages).decode()
+        return msgspec.json.encode(list(self._pages.values())).decode()
+
+    def _count(self, version: str, ending: str, field: str) -> None:
+        counts = self[version].follow_ups
+        count = counts.get(ending, FollowUps())
+        self.note(version, follow_ups=counts | {ending: replace(count, **{field: getattr(count, field) + 1})})
+
+
+def _is_cli(version: str) -> bool:
+    return bool(_CLI_VERSION.fullmatch(version))

@@ -1,5 +1,7 @@
 """Ends a waiting hook when Cursor ends. One that lived on would take a reply that nobody reads."""
 
+from __future__ import annotations
+
 import _thread
 import os
 import sys

@@ -16,7 +16,7 @@ from bridge.headless.worktrees import in_new_worktree
 from bridge.live import Choice, Outcome, Reach, Setting
 from bridge.model import ChatHead
 from bridge.parts import Parts
-from bridge.ports import Answer, Approve, Command, Configure, Reject, Route, Send, Start, Stop
+from bridge.ports import Answer, Approve, Command, Configure, MakeWay, Reject, Route, Send, Start, Stop
 from bridge.sync import briefing
 from bridge.workspace import Workspace
 
@@ -64,6 +64,7 @@ class HeadlessRoute(Route[Command]):
                 return await self._send(chat, command)
             if isinstance(command, Configure):
                 return Outcome("sent", (await self._configure(chat, command)).name)
+            assert not isinstance(command, MakeWay)  # which is not among its commands
             return Outcome("sent") if await self._press(chat, command) else Outcome("refused", NOT_OPEN)
         except BridgeError as error:
             return Outcome("unsent", str(error))

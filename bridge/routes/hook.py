@@ -1,42 +1,69 @@
-"""The `hook` route: a reply goes out as the `followup_message` of a `stop` hook that has waited for it."""
+"""The `hook` route: a reply goes out as the `followup_message` of a `stop` hook that has waited for it.
+
+With steering installed, it can also ask a running turn to end.
+"""
 
 from bridge.editor.hook_server import HookServer
 from bridge.editor.hooks import hooks_installed
 from bridge.live import Outcome, Reach
 from bridge.model import ChatHead
-from bridge.ports import KnownChats, Route, Send
+from bridge.ports import KnownChats, MakeWay, Route, Send, Stop
 from bridge.workspace import Workspace
 
+Carried = Send | Stop | MakeWay
+
 NOT_INSTALLED = "The hooks are not installed. Run `cursor-bridge install`."
-NOT_WAITING = "No hook is waiting on this chat. One will, for {minutes:g} minutes, when its next turn completes."
-NEVER_WAITS = "A hook takes a reply only as a turn completes. Raise `hook_wait_minutes` to have it wait for one."
+NOT_WAITING = "No hook is waiting on this chat. One will when its next turn ends."
+NEVER_WAITS = "A hook takes a reply only as a turn ends. Raise `hook_wait_minutes` to have it wait for one."
+NO_STEERING = "Steering is off. `cursor-bridge install --steering` turns it on."
+NOT_RUNNING = "The turn has just ended."
 REMOTE = "This chat's hooks run on its remote host, out of the bridge's reach."
 GONE = "The hook that was waiting on this chat has just gone."
+CANNOT_TELL = "The steering hook cannot be told ({error}). Check the bridge's state folder."
 
 
-class HookRoute(Route[Send]):
+class HookRoute(Route[Carried]):
     sources = ("editor",)
-    commands = (Send,)
+    commands = (Send, Stop, MakeWay)
 
     def __init__(self, hooks: HookServer, known: KnownChats, wait_minutes: float) -> None:
         self._hooks = hooks
         hooks.keep_waiting(wait_minutes, known)
 
-    async def reach(self, chat: ChatHead | None, kind: type[Send] = Send) -> Reach:
+    async def reach(self, chat: ChatHead | None, kind: type[Carried] = Send) -> Reach:
         hooks = self._hooks
-        if chat and (until := hooks.reachable_until(chat.id)):
-            return Reach(until=until)
-        if chat and chat.workspace and Workspace(chat.workspace).is_remote:
-            return Reach(REMOTE)
-        if not (hooks.waiting_chats() or hooks_installed()):
-            return Reach(NOT_INSTALLED)
-        if chat is None:
-            return Reach()
+        if chat and (waiter := hooks.waits.find(chat.id)):
+            if kind is not Send:
+                return Reach(NOT_RUNNING, is_request=True)
+            return Reach(until=hooks.waits.foresee_end(waiter), is_unproven=not hooks.waits.is_proven(waiter))
+        if obstacle := self._find_missing(chat, steering=kind is not Send):
+            return Reach(obstacle, is_request=kind is not Send)
+        if chat is None or kind is not Send:
+            return Reach(is_request=kind is not Send)
         if not hooks.wait_seconds:
             return Reach(NEVER_WAITS)
-        return Reach(NOT_WAITING.format(minutes=hooks.wait_seconds / 60), opens_at_turn_end=True)
+        return Reach(NOT_WAITING, opens_at_turn_end=True, opens_after_stop=hooks.waits_after_stop(chat.id))
 
-    async def run(self, chat: ChatHead, command: Send) -> Outcome:
-        if obstacle := (await self.reach(chat)).obstacle:
+    async def run(self, chat: ChatHead, command: Carried) -> Outcome:
+        if obstacle := (await self.reach(chat, type(command))).obstacle:
             return Outcome("unsent", obstacle)
-        return Outcome("sent") if await self._hooks.hand_over(chat.id, command.text) else Outcome("unsent", GONE)
+        if isinstance(command, Send):
+            return (
+                Outcome("sent") if await self._hooks.waits.hand_over(chat.id, command.text) else Outcome("unsent", GONE)
+            )
+        try:
+            self._hooks.ask_to_stop(chat.id, is_stop=isinstance(command, Stop))
+        except OSError as error:
+            return Outcome("unsent", CANNOT_TELL.format(error=error.strerror))
+        return Outcome("sent")
+
+    async def settle(self, chat_id: str) -> None:
+        self._hooks.steering.withdraw(chat_id)
+
+    def _find_missing(self, chat: ChatHead | None, steering: bool) -> str | None:
+        """What is not installed where the chat's hooks run."""
+        if chat and chat.workspace and Workspace(chat.workspace).is_remote:
+            return REMOTE
+        if steering:
+            return None if hooks_installed(steering=True) else NO_STEERING
+        return None if self._hooks.waiting_chats() or hooks_installed() else NOT_INSTALLED

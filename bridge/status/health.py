@@ -69,4 +69,5 @@ class Health:
 
 def _reply_report(reply: Reply) -> ReplyReport:
     settled_at = moment(reply.settled_at) if reply.settled_at else None
-    return ReplyReport(str(reply.id), reply.state, reply.route, reply.reason, moment(reply.written_at), settled_at)
+    reason = " ".join(reply.details) if reply.wait == "unreachable" else reply.reason
+    return ReplyReport(str(reply.id), reply.state, reply.route, reason, moment(reply.written_at), settled_at)

@@ -1,6 +1,6 @@
 """The daemon's state for a phone: the verdict first, then short lines, and nothing that is merely zero."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bridge.status.report import Report
 from bridge.sync.binding import Binding
@@ -15,7 +15,10 @@ IN_PART = "🟡 **Replies can get through, but something is missing**"
 NO_ROUTE = "🟡 **Chats are mirrored, but no route can carry a reply now**"
 
 
-def status_text(report: Report, out_of_reach: Sequence[Binding], says_away: bool) -> str:
+def status_text(
+    report: Report, out_of_reach: Sequence[Binding], says_away: bool, obstacles: Mapping[int, Sequence[str]]
+) -> str:
+    """`obstacles` are those of the replies that no route can carry, by thread."""
     queue, problems = report.queue, report.problems
     if problems:
         lines = [f"🔴 **{counted(len(problems), 'problem')}**", *(f"- {clip(p, 400)}" for p in problems[:MOST_LISTED])]
@@ -35,6 +38,8 @@ def status_text(report: Report, out_of_reach: Sequence[Binding], says_away: bool
         "🆕 Chats waiting for a name": report.pending_chats,
     }
     lines += [f"{label}: {count}" for label, count in waiting.items() if count]
+    for thread_id, details in list(obstacles.items())[:MOST_LISTED]:
+        lines += [f"**Why a reply waits in <#{thread_id}>**", *(f"- {detail}" for detail in details)]
     lines.append("**Routes for replies**")
     for route in report.routes:
         if route.usable:
@@ -47,5 +52,5 @@ def status_text(report: Report, out_of_reach: Sequence[Binding], says_away: bool
     for addon in report.addons:
         lines += [f"✅ {addon.name}"] if addon.ok else [f"⚠️ {addon.name}", f"-# {addon.detail} {addon.fix}"]
     if out_of_reach:
-        lines += ["**Out of reach once the screen locks**", *thread_lines(out_of_reach, MOST_LISTED)]
+        lines += ["**Stuck, or will be once the screen locks**", *thread_lines(out_of_reach, MOST_LISTED)]
     return "\n".join(lines)

@@ -1,9 +1,10 @@
 """Replies, unique by Discord message id. A change of state and the note that tells of it commit together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
+from bridge.store.arrivals import Arrivals
 from bridge.store.database import Database, Transaction
 from bridge.store.outbox import Outbox
 from bridge.sync.inbox import Reply, all_failed, expects_receipt
@@ -21,6 +22,7 @@ class Inbox:
         self, database: Database, outbox: Outbox, changed: Callable[[str], None], now: Callable[[], float]
     ) -> None:
         self._database, self._outbox, self._changed, self._now = database, outbox, changed, now
+        self.arrivals = Arrivals(now)
         self._alive: dict[int, Reply] = {}
         # Until a thread has been read again, a queued reply may have been edited or deleted behind our back.
         self._current: set[str] = set()
@@ -79,6 +81,20 @@ class Inbox:
                 return None
             await self.save(transaction, after, before)
         return after
+
+    async def change_several(self, chat_id: str, change: Callable[[list[Reply]], Iterable[Reply]]) -> list[Reply]:
+        """Apply a transition to a chat's live replies, all or none. Returns those that it changed."""
+        async with self._database.transaction() as transaction:
+            changed = [reply for reply in change(self.alive(chat_id)) if reply != self.get(reply.id)]
+            for reply in changed:
+                await self.save(transaction, reply)
+        return changed
+
+    async def change_batch(self, member: Reply, change: Callable[[Reply], Reply]) -> list[Reply]:
+        """The same for a reply and those that went with it."""
+        return await self.change_several(
+            member.chat_id, lambda replies: [change(each) for each in replies if each.batch == member.batch]
+        )
 
     async def fail_all(self, chat_id: str, reason: str) -> None:
         async with self._database.transaction() as transaction:

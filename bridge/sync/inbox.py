@@ -5,10 +5,13 @@ queued -> sending -> delivered      only `received` leads to delivered
              |-> unconfirmed -> queued (Retry), skipped (Skip), delivered (a late receipt)
 queued, unconfirmed, failed -> continuing -> continued      Continue; no route of its own chat has it after that
                                    |-> as before, unconfirmed
+
+Replies that are queued together go as one prompt, and are then a batch, which shares its first reply's receipt.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Literal
 
 from bridge.live import ChatView
@@ -20,9 +23,10 @@ from bridge.sync.wording import same_words
 State = Literal[
     "queued", "sending", "delivered", "unconfirmed", "failed", "skipped", "withdrawn", "continuing", "continued"
 ]
-Wait = Literal["turn", "obstacle", "old", "interrupted", "question", "settled"]
+Wait = Literal["turn", "steering", "obstacle", "unreachable", "old", "interrupted", "question", "settled"]
 
 MOST_QUEUED = 50  # in one chat
+LONGEST_BATCH = 60_000  # characters, so that every route can carry it
 LATE_RECEIPT = 3600  # after this, a prompt with a skipped reply's words is more likely a new one
 STRAY_WINDOW = 120
 DELETION_MATTERS_SECONDS = 24 * 3600  # after this, deleting a delivered reply is only tidying up
@@ -61,6 +65,22 @@ class Reply:
     reaction: str = ""  # as last confirmed on the message
     can_continue: bool = False  # its note offers that
     continued_from: State | None = None  # its state when Continue took it
+    cannot_hurry: bool = False  # no route could get it past the running turn
+    steered_turn: str = ""  # the prompt of the one that was asked to make way for it
+    details: tuple[str, ...] = ()  # each route's obstacle, for `/status`
+    sent_with: int = 0  # the first reply of its batch, if that is another
+    joined_text: str = ""  # on the first of a batch: all their words, as last sent
+    shares_note: bool = False  # the first one's note speaks for it
+
+    @property
+    def prompt(self) -> str:
+        """What was last handed to a route."""
+        return self.joined_text or self.text
+
+    @property
+    def batch(self) -> tuple[int, float]:
+        """The same for replies that last went together."""
+        return self.sent_with or self.id, self.attempted_at
 
     @property
     def is_open(self) -> bool:
@@ -97,17 +117,43 @@ def is_too_old(reply: Reply, max_age_minutes: float, now: float) -> bool:
     return now - (reply.confirmed_at or reply.written_at) > max_age_minutes * 60
 
 
-def waiting(reply: Reply, wait: Wait | None, reason: str = "", can_continue: bool = False) -> Reply:
+def can_join(reply: Reply, batch: Sequence[Reply], max_age_minutes: float, now: float) -> bool:
+    """Whether the next reply in the queue may go with `batch`, questions aside."""
+    is_ready = reply.state == "queued" and not (reply.is_held or reply.is_interrupted)
+    fits = sum(len(each.text) for each in (*batch, reply)) <= LONGEST_BATCH
+    return is_ready and fits and reply.written_at_question is not None and not is_too_old(reply, max_age_minutes, now)
+
+
+def waiting(
+    reply: Reply, wait: Wait | None, reason: str = "", can_continue: bool = False, details: tuple[str, ...] = ()
+) -> Reply:
     is_free = reply.state == "queued" and not reply.is_held
-    return replace(reply, wait=wait, reason=reason, can_continue=can_continue) if is_free else reply
+    return replace(reply, wait=wait, reason=reason, can_continue=can_continue, details=details) if is_free else reply
+
+
+def waiting_for_turn(reply: Reply, can_hurry: bool) -> Reply:
+    return replace(after, cannot_hurry=not can_hurry) if (after := waiting(reply, "turn")).wait == "turn" else reply
+
+
+def steering(reply: Reply, turn: Turn) -> Reply:
+    """The turn has been asked to make way for it. If another runs by now, it waits for that one as usual."""
+    if reply.wait == "steering" and reply.steered_turn != turn.prompt_id:
+        return replace(waiting(reply, None), is_urgent=False)
+    return (
+        replace(after, steered_turn=turn.prompt_id)
+        if (after := waiting(reply, "steering")).wait == "steering"
+        else reply
+    )
 
 
 def behind_turn(reply: Reply, turn: Turn) -> Reply:
     """Note which turn it waits for, and how that went. A stop is remembered, since the next prompt erases it."""
     if reply.state != "queued" or turn.is_ahead:
         return reply
-    if reply.waited_for == turn.prompt_id:
-        return replace(reply, is_interrupted=turn.phase in ("stopped", "failed"))
+    was_cut_short = turn.phase in ("stopped", "failed")
+    is_older = was_cut_short and (reply.confirmed_at or reply.written_at) < turn.ended_at  # and was taken in late
+    if reply.waited_for == turn.prompt_id or is_older:
+        return replace(reply, waited_for=turn.prompt_id, is_interrupted=was_cut_short)
     if reply.is_interrupted or (reply.waited_for and reply.waited_for not in turn.earlier_prompts):
         return replace(reply, is_interrupted=True)
     return replace(reply, waited_for=turn.prompt_id) if turn.phase in ("running", "waiting") else reply
@@ -172,6 +218,19 @@ def confirmed(reply: Reply, now: float, is_urgent: bool = False) -> Reply:
     return replace(reply, wait=None, reason="", confirmed_at=now, is_urgent=is_urgent)
 
 
+def confirmed_together(replies: Sequence[Reply], now: float, is_urgent: bool) -> list[Reply]:
+    """The first reply and those queued behind it, which may well qualify it, so that one tap sends them all."""
+    before, *behind = replies
+    first = confirmed(before, now, is_urgent)
+
+    def go_along(reply: Reply) -> Reply:
+        saw_the_same = reply.written_at_question == before.written_at_question
+        seen = first.written_at_question if saw_the_same else reply.written_at_question
+        return replace(confirmed(reply, now), written_at_question=seen)
+
+    return [first, *map(go_along, takewhile(lambda reply: reply.state == "queued" and not reply.is_held, behind))]
+
+
 def retried(reply: Reply, now: float) -> Reply:
     return confirmed(_queued_again(reply), now) if reply.state == "unconfirmed" else reply
 
@@ -184,7 +243,20 @@ def sending(reply: Reply, route: str, view: ChatView, now: float, may_misaim: bo
     if reply.state != "queued" or reply.is_held:
         return reply
     before = tuple(prompt_id for _, prompt_id in view.prompts) if reply.prompts_before is None else reply.prompts_before
+    reply = replace(reply, sent_with=0, joined_text="", shares_note=False)
     return replace(reply, state="sending", route=route, may_misaim=may_misaim, attempted_at=now, prompts_before=before)
+
+
+def sending_together(replies: Sequence[Reply], route: str, view: ChatView, now: float, may_misaim: bool) -> list[Reply]:
+    """Nothing goes unless the first one can."""
+    first, *others = (sending(reply, route, view, now, may_misaim) for reply in replies)
+    if first == replies[0]:
+        return []
+    others = [
+        replace(each, sent_with=first.id, shares_note=True, wait=None) for each in others if each.state == "sending"
+    ]
+    joined = "\n\n".join(each.text for each in (first, *others))
+    return [replace(first, joined_text=joined) if others else first, *others]
 
 
 def unsent(reply: Reply) -> Reply:
@@ -246,9 +318,9 @@ def received(reply: Reply, bubble_id: str | None, now: float) -> Reply:
     """With no `bubble_id`, Cursor's hooks vouch for it; its bubble is still claimed when it lands."""
     if reply.prompts_before is None or reply.state == "continuing":
         return reply
-    before = None if bubble_id else reply.prompts_before
+    before, receipt = None if bubble_id else reply.prompts_before, None if reply.sent_with else bubble_id
     return replace(
-        reply, state="delivered", wait=None, reason="", receipt=bubble_id, prompts_before=before, settled_at=now
+        reply, state="delivered", wait=None, reason="", receipt=receipt, prompts_before=before, settled_at=now
     )
 
 
@@ -263,13 +335,14 @@ def receipts(
 
     One that Cursor marks as its own counts too, since a hook's follow-up may be stored that way.
     """
-    expecting = [reply for reply in replies if reply.chat_id == view.head.id and expects_receipt(reply, now)]
+    own = (reply for reply in replies if reply.chat_id == view.head.id and not reply.sent_with)
+    expecting = [reply for reply in own if expects_receipt(reply, now)]
     expecting.sort(key=lambda reply: (reply.state != "delivered", -reply.attempted_at))
     for bubble in written(view.entries) if expecting else ():
         if bubble.role != "user" or bubble.id in claimed:
             continue
         for reply in expecting:
-            if bubble.id not in (reply.prompts_before or ()) and same_words(bubble.text, reply.text):
+            if bubble.id not in (reply.prompts_before or ()) and same_words(bubble.text, reply.prompt):
                 expecting.remove(reply)
                 yield reply, bubble.id
                 break
@@ -281,7 +354,7 @@ def stray(replies: Iterable[Reply], view: ChatView, turn: Turn, claimed: Collect
     for reply in replies:
         is_suspect = reply.may_misaim and reply.state in ("sending", "unconfirmed")
         is_since = -1 <= turn.started_at - reply.attempted_at < STRAY_WINDOW
-        is_here = reply.chat_id != view.head.id and any(same_words(prompt.text, reply.text) for prompt in prompts)
+        is_here = reply.chat_id != view.head.id and any(same_words(prompt.text, reply.prompt) for prompt in prompts)
         if is_suspect and is_since and is_here:
             return reply
     return None

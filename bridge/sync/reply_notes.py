@@ -18,6 +18,8 @@ _REACTIONS: dict[State, str] = {
 }
 _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
     "turn": ("⏳ The agent is working, so this goes when the turn ends. You can edit or delete it.", ("send_now",)),
+    "steering": ("⏳ The agent has been asked to stop at its next tool call, and this goes when it has.", ()),
+    "unreachable": ("⏳ Not sent: {reason}", ("discard",)),
     "obstacle": ("⏳ Not sent yet. {reason}", ("discard",)),
     "old": ("⏳ Not sent: this was written a while ago, and may be out of date.", ("send_anyway", "discard")),
     "interrupted": ("⏳ Not sent: the turn that this waited for was stopped or failed.", ("send_anyway", "discard")),
@@ -42,6 +44,7 @@ _PINGING = ("old", "interrupted", "question", "settled", "unconfirmed", "failed"
 _EDITED = "✏️ Your edit came too late. To change what you said, write a new message. The agent {got} these words:"
 _DELETED = "🗑️ It was too late to take a message back. To undo it, write a new one. The agent {got} these words:"
 _EDITED_IN_DOUBT = "Retry sends it as you have edited it. The first try had these words:"
+_WHOLE_BATCH = "-# Your choice is also for the messages after it that show ❓, which went with it."
 LONGEST_QUOTE = 1000
 
 
@@ -68,11 +71,17 @@ def note_for(reply: Reply) -> Item | None:
     kind = reply.state if reply.state == "continuing" else reply.wait or reply.state
     if kind not in _NOTES:
         return _note_of_late_change(reply)
+    if reply.shares_note and kind == "unconfirmed":
+        return None
     text, actions = _NOTES[kind]
-    if reply.can_continue and kind in ("obstacle", "unconfirmed", "failed"):
+    if kind == "turn" and reply.cannot_hurry:
+        actions = ()
+    if reply.can_continue and kind in ("obstacle", "unreachable", "unconfirmed", "failed"):
         actions = ("continue", *actions)
     buttons = tuple(Button(action, button_subject(reply)) for action in actions)
     text = text.format(reason=redact(reply.reason))
+    if kind == "unconfirmed" and reply.joined_text:
+        text += f"\n{_WHOLE_BATCH}"
     if kind == "unconfirmed" and reply.next_text is not None:
         text += f"\n{_EDITED_IN_DOUBT}\n{_quote(reply)}"
     post = Post(clip(text, 1900), buttons=buttons, pings=kind in _PINGING and not reply.is_quiet, reply_to=reply.id)

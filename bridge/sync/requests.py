@@ -51,6 +51,8 @@ def ask_posts(heading: str, ask: Ask, subject: str, reach: Reach, can_continue: 
 
 def _offer_decision(ask: Ask, subject: str, reach: Reach) -> tuple[list[Button], str]:
     approve, reject = Button("approve", subject), Button("reject", subject)
+    if reach.obstacle:
+        return [], f"{NEEDS_DESK} {reach.obstacle}"
     if not ask.text:
         return ([reject], "") if ask.is_held else ([], NEEDS_DESK)
     if ask.is_cut or _SHELL_SYNTAX.findall(ask.text) != _SHELL_SYNTAX.findall(redact(ask.text)):
@@ -58,7 +60,7 @@ def _offer_decision(ask: Ask, subject: str, reach: Reach) -> tuple[list[Button],
         return [reject], f"{TOO_LONG if ask.is_cut else HIDES_CODE} {rest}"
     if ask.can_always:
         return [approve, reject, Button("always", subject)], OUTLASTS
-    return [approve, reject], f"{NEEDS_DESK} {reach.obstacle}" if reach.obstacle else ""
+    return [approve, reject], ""
 
 
 def _offer_answers(ask: Ask, subject: str, reach: Reach) -> tuple[list[Button], str]:

@@ -32,7 +32,9 @@ class Hooks:
             ...
             reply = await ending  # the follow-up, by now the chat's next prompt; or None
 
-    `bom` starts stdin as Windows does. `drop_output` is Cursor's bug of not reading what a hook printed.
+    `bom` starts stdin as Windows does. `drop_output` is Cursor's bug of not reading what a hook printed. Where
+    Cursor's ways are unknown, set `ignored_endings` to have it drop follow-ups after those, and `longest_timeout` to
+    have it end hooks sooner than their entries say.
     """
 
     def __init__(
@@ -42,6 +44,9 @@ class Hooks:
         self.hooks_file = hooks_file or self.home / ".cursor" / "hooks.json"
         self.bom = bom
         self.drop_output = drop_output
+        self.ignored_endings: set[str] = set()
+        self.longest_timeout = float("inf")
+        self.notes: list[str] = []  # all that hooks have added to agents' context
         self.runs: list[HookRun] = []
         self._endings: list[asyncio.Task[str | None]] = []
 
@@ -69,9 +74,35 @@ class Hooks:
         self._endings.append(asyncio.create_task(self._end(chat, status, _payload(chat))))
         return self._endings[-1]
 
+    async def try_call(self, chat: ScriptedChat, command: str) -> str | None:
+        """The agent runs a command, unless a permission hook blocks it. Returns the reason if one does."""
+        call = {**_payload(chat), "tool_name": "Shell", "tool_input": {"command": command}, "tool_use_id": "t1"}
+        stdin = json.dumps({**call, "hook_event_name": "preToolUse"})
+        for entry in self._list_entries("preToolUse"):
+            # As Cursor passes an event on Unix.
+            line = f"{entry['command']} <<'CURSOR_HOOK_EOF'\n{stdin}\nCURSOR_HOOK_EOF"
+            if reason := self._find_block(await self._run("preToolUse", entry | {"command": line}, b"")):
+                return reason
+        chat.shell(command)
+        await self.fire("postToolUse", {**call, "tool_output": "{}"})
+        return None
+
+    def _find_block(self, run: HookRun) -> str | None:
+        """Exit code 2 blocks, and so does 0 without a valid verdict. Any other failure lets the call proceed."""
+        if run.exit_code not in (0, 2):
+            return None
+        with suppress(ValueError, AttributeError):
+            verdict = json.loads(b"" if self.drop_output else run.stdout)
+            if run.exit_code == 0 and verdict.get("permission") in ("allow", "deny"):
+                return None if verdict["permission"] == "allow" else str(verdict.get("user_message") or "Denied.")
+        return "Blocked by a hook."
+
+    def _list_entries(self, event: str) -> list[dict[str, Any]]:
+        return list(json.loads(self.hooks_file.read_bytes())["hooks"].get(event, []))
+
     async def fire(self, event: str, payload: dict[str, Any]) -> dict[str, Any]:
         """Run every entry for `event`, and return their merged answers."""
-        entries = json.loads(self.hooks_file.read_bytes())["hooks"].get(event, [])
+        entries = self._list_entries(event)
         if event == "stop":
             limits = [(entry, entry.get("loop_limit", DEFAULT_LOOP_LIMIT)) for entry in entries]
             entries = [entry for entry, limit in limits if limit is None or payload["loop_count"] < limit]
@@ -84,6 +115,8 @@ class Hooks:
             elif run.exit_code == 0 and not self.drop_output:
                 with suppress(ValueError):
                     answer |= json.loads(run.stdout)
+        if "additional_context" in answer:
+            self.notes.append(answer["additional_context"])
         return answer
 
     async def _submit(self, chat: ScriptedChat, text: str) -> None:
@@ -100,7 +133,7 @@ class Hooks:
         loops = chat.root.get("stopHookLoopCount", 0)
         answer = await self.fire("stop", {**payload, "status": status, "loop_count": loops})
         followup: str | None = answer.get("followup_message")
-        if followup:
+        if followup and status not in self.ignored_endings:
             chat.root["stopHookLoopCount"] = loops + 1
             await self._submit(chat, followup)
         return followup
@@ -117,7 +150,8 @@ class Hooks:
             start_new_session=True,
         )
         try:
-            stdout, stderr = await asyncio.wait_for(process.communicate(stdin), entry.get("timeout", DEFAULT_TIMEOUT))
+            timeout = min(entry.get("timeout", DEFAULT_TIMEOUT), self.longest_timeout)
+            stdout, stderr = await asyncio.wait_for(process.communicate(stdin), timeout)
             run = HookRun(event, process.returncode, stdout, stderr)
         except TimeoutError:
             run = HookRun(event, None, b"", b"")

@@ -48,7 +48,7 @@ class Rig:
             "discord": discord.config(),
             "cursor": {"data_path": str(cursor.user_dir)},
             "sync": {"poll_interval": 0.1},
-            "delivery": {},
+            "delivery": {"gather_seconds": 0.2},
         }
         self.env: dict[str, str] = {}
         self.config_path, self.log_path = home / "config.toml", home / "daemon.log"

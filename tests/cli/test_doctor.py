@@ -196,7 +196,7 @@ async def test_the_hooks_and_the_companion_are_checked_and_a_route_that_not_ever
     assert [name for name, check in checks.items() if check.status in ("warn", "fail")] == ["chats", "readers"]
     assert (checks["companion"].detail, checks["route desktop"].status) == ("Running in 1 window.", "note")
 
-    hooks_file().write_text(hooks_file().read_text().replace("3600", "60"))
+    hooks_file().write_text(hooks_file().read_text().replace("86460", "3600"))
     checks = await examine(rig)
     assert (checks["hooks"].status, checks["companion"].status) == ("warn", "warn")
     shown = (await rig.run("status"))[1]

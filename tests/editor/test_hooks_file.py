@@ -39,13 +39,13 @@ def command(*arguments):
     return subprocess.run(run, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
-def test_only_observing_hooks_and_a_stop_that_can_wait_an_hour_are_installed():
+def test_only_observing_hooks_and_a_stop_that_can_wait_a_day_are_installed():
     assert not hooks_installed()
     install_hooks()
     config = json.loads(hooks_file().read_text())
     assert config["version"] == 1
     assert set(config["hooks"]) == {"beforeSubmitPrompt", "afterAgentResponse", "afterShellExecution", "stop"}
-    assert config["hooks"]["stop"] == [{"command": hooks.hook_command(), "timeout": 3600, "loop_limit": None}]
+    assert config["hooks"]["stop"] == [{"command": hooks.hook_command(), "timeout": 86460, "loop_limit": None}]
     assert hooks_installed()
 
 
@@ -155,8 +155,8 @@ def test_a_broken_file_fails_the_command_but_not_the_extensions_step(file):
     ("change", "fault"),
     [
         (lambda events: None, None),
-        (lambda events: events["stop"][0].update(timeout=86400), None),
-        (lambda events: events["stop"][0].update(timeout=60), "older than this version"),
+        (lambda events: events["stop"][0].update(timeout=100_000), None),
+        (lambda events: events["stop"][0].update(timeout=3600), "older than this version"),
         (lambda events: events["stop"][0].pop("loop_limit"), "older than this version"),
         (lambda events: events.pop("afterShellExecution"), "older than this version"),
         (lambda events: events["stop"][0].update(command="/gone/cursor-bridge hook"), "is gone"),

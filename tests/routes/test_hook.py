@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.cursor.excerpts import shorten
-from bridge.editor import hook, hook_server
+from bridge.editor import hook, hook_server, waits
 from bridge.editor.hook_server import HookServer
 from bridge.editor.hooks import install_hooks
 from bridge.live import HookEvent, Outcome
@@ -52,7 +52,7 @@ class Bench:
 
 @pytest.fixture
 def bench(monkeypatch):
-    monkeypatch.setattr(hook_server, "CLOCK_SECONDS", 0.01)
+    monkeypatch.setattr(waits, "CLOCK_SECONDS", 0.01)
     return Bench()
 
 
@@ -72,7 +72,8 @@ async def test_the_route_is_already_open_when_the_turns_end_is_announced(bench):
     assert (seen, waiting.done()) == ([{"a"}], False)
 
 
-async def test_payloads_become_events(bench):
+async def test_payloads_become_events():
+    bench = Bench(0)
     for each in (prompt(), payload("afterAgentResponse"), stop(status="aborted"), stop(status="error")):
         assert await bench.hooks.handle(each) == {}
     assert bench.events == [
@@ -196,7 +197,7 @@ async def test_an_obstacle_names_the_fix(bench):
     assert "cursor-bridge install" in (await bench.route.reach(None)).obstacle
     install_hooks()
     assert (await bench.route.reach(None)).obstacle is None
-    assert "10 minutes" in (await bench.route.reach(A)).obstacle
+    assert "next turn ends" in (await bench.route.reach(A)).obstacle
     assert "hook_wait_minutes" in (await Bench(0).route.reach(A)).obstacle
     assert (
         "remote host" in (await bench.route.reach(ChatHead("r", workspace="vscode-remote://wsl+Ubuntu/app"))).obstacle

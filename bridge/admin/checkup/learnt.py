@@ -27,7 +27,8 @@ def _describe_waits(learnt: Learnt) -> str:
     if not (learnt.longest_hook_wait or learnt.follow_ups):
         return ""
     longest, honoured = duration(learnt.longest_hook_wait), duration(learnt.longest_honoured_wait)
-    return f"A hook has waited {longest}; {honoured} before a follow-up that was honoured."
+    limit = f" Cursor seems to end hooks after {duration(most)}." if (most := learnt.find_wait_limit()) else ""
+    return f"A hook has waited {longest}; {honoured} before a follow-up that was honoured.{limit}"
 
 
 def _describe_follow_ups(learnt: Learnt) -> str:

@@ -12,12 +12,12 @@ from bridge.sync.overview import thread_lines
 
 AWAY_ON = "🚶 **Away.** You are pinged whenever a turn finishes, fails, stalls or needs you, until `/away state:off`."
 AWAY_OFF = "🪑 **Back.** At the desk you are pinged only for turns begun in Discord, and for waits that go unanswered."
-ALL_IN_REACH = "No open thread will be out of reach once the screen locks."
-OUT_OF_REACH = "Once the screen locks, a reply cannot reach:"
+ALL_IN_REACH = "No open thread is stuck, or will be once the screen locks."
+OUT_OF_REACH = "These are stuck, or will be once the screen locks:"
 LID = "-# Leave a laptop's lid open: closing it stops the agents and the bridge."
 FIX = (
-    "-# A chat stays in reach while its `stop` hook waits, which is for a while after each turn. Run "
-    "`cursor-bridge install` if you have not, and start a turn in these before you go."
+    "-# Before you go, answer those marked ✋ and start a turn in the others: a chat stays in reach for hours after "
+    "each turn, once `cursor-bridge install` has been run."
 )
 
 

@@ -1,0 +1,44 @@
+"""What is done because the user is not at the desk: a note to the agent, and a last call before a chat is lost."""
+
+from bridge.core.context import CoreContext
+from bridge.core.dispatch import Dispatch
+from bridge.core.launches import is_being_launched
+from bridge.core.situations import Situations
+from bridge.ports import Send
+from bridge.sync.markdown import escape
+from bridge.sync.posts import Item, Post
+
+LAST_CALL = "<@{owner}> ⏰ **{title}** still waits for your answer, and goes out of reach <t:{until}:R>.\n> {gist}"
+
+
+class Absence:
+    def __init__(self, context: CoreContext, dispatch: Dispatch, situations: Situations) -> None:
+        self._context, self._store, self._dispatch, self._situations = context, context.store, dispatch, situations
+
+    def wants_note(self, chat_id: str, prompt: str | None) -> bool:
+        """Whether a chat's agent should be told that the user is on a phone. It answers at once, since a hook waits."""
+        context = self._context
+        if not context.settings.delivery.tell_agent:
+            return False
+        if prompt is not None:
+            is_reply = any(reply.state == "sending" for reply in self._store.inbox.open(chat_id))
+            if is_reply or is_being_launched(self._store.facts, prompt, context.clock.now()):
+                return True
+        is_new = chat_id not in context.directory.heads and prompt is not None
+        is_mirrored = context.directory.includes(chat_id) if is_new else context.directory.could_get_reply(chat_id)
+        return is_mirrored and self._situations.seems_away()
+
+    async def give_last_call(self, chat_id: str, until: float) -> None:
+        """Warn once for each question that its chat goes out of reach at `until`, unless another route stays."""
+        binding, fact = self._store.bindings.get_bound(chat_id), f"last call:{chat_id}"
+        asked = binding.mirror.asked[-1] if binding and binding.mirror.asked else None
+        if binding is None or asked is None or asked.settled_at or self._store.facts.get(fact) == asked.key:
+            return
+        if binding.state.closed_by or self._store.inbox.open(chat_id) or not self._context.directory.includes(chat_id):
+            return
+        reaches = (await self._dispatch.list_reaches(self._context.directory.find_head(chat_id), Send)).values()
+        if not any(each.obstacle is None and each.survives_lock and each.until is None for each in reaches):
+            owner, title = self._context.settings.owner_id, escape(binding.title)
+            text = LAST_CALL.format(owner=owner, title=title, until=int(until), gist=asked.gist)
+            await self._store.outbox.add(chat_id, Item(f"last call:{asked.key}", (Post(text, pings=True),)))
+        await self._store.facts.set(fact, asked.key)

@@ -1,0 +1,53 @@
+"""Keeps each reply an answer to what its writer had seen, and finds those that belong in one prompt."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from bridge.core.context import CoreContext
+from bridge.sync import inbox, questions
+from bridge.sync.inbox import MOST_QUEUED, Reply
+from bridge.sync.turn import Turn
+
+
+class Meanings:
+    def __init__(self, context: CoreContext) -> None:
+        self._context, self._store, self._clock = context, context.store, context.clock
+
+    async def note_turn(self, chat_id: str, turn: Turn) -> bool:
+        """Tell the chat's replies what its turn is doing and asking. Returns whether that changed any."""
+        replies = self._store.inbox.open(chat_id)
+        note = partial(inbox.behind_turn, turn=turn)
+        changes: list[tuple[Reply, Callable[[Reply], Reply]]] = [(reply, note) for reply in replies]
+        for reply in replies:
+            if reply.written_at_question is None:
+                changes.append((reply, partial(replace, written_at_question=await self._find_question_seen(reply))))
+        is_sure = self._clock.now() >= turn.unsure_until
+        if is_sure and replies and replies[0].written_at_question is not None:  # the others are judged in their turn
+            changes.append((replies[0], await self._prepare_question_check(replies[0], turn)))
+        changing = [(reply, change) for reply, change in changes if change(reply) != reply]
+        for reply, change in changing:
+            await self._store.inbox.change(reply.id, change)
+        return bool(changing)
+
+    async def list_batch(self, first: Reply, turn: Turn) -> set[int]:
+        """The ids of `first` and of the replies behind it, up to one that could not go by itself now."""
+        batch, max_age = [first], self._context.settings.delivery.max_age_minutes
+        for reply in (each for each in self._store.inbox.open(first.chat_id) if each.id > first.id):
+            check = await self._prepare_question_check(reply, turn)
+            if not inbox.can_join(reply, batch, max_age, self._clock.now()) or check(reply) != reply:
+                break
+            batch.append(reply)
+        return {reply.id for reply in batch}
+
+    async def _find_question_seen(self, reply: Reply) -> str:
+        shown = await self._store.outbox.items_shown_before(reply.chat_id, reply.id)
+        asked = self._store.bindings[reply.chat_id].mirror.asked
+        return questions.find_question_seen(asked, shown, reply.written_at, self._clock.now(), self._context.timings)
+
+    async def _prepare_question_check(self, reply: Reply, turn: Turn) -> Callable[[Reply], Reply]:
+        store = self._store
+        earlier = await store.inbox.last_delivered(reply.chat_id, MOST_QUEUED) if reply.written_at_question else []
+        answered = {each.written_at_question or "" for each in earlier}
+        asked = store.bindings[reply.chat_id].mirror.asked
+        return partial(inbox.against_questions, turn=turn, asked=asked, answered=answered)

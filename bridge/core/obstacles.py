@@ -1,0 +1,85 @@
+"""Tells the thread why a reply has not gone, and offers Continue where that could work."""
+
+from bridge.core.chats import Chats
+from bridge.core.context import CoreContext
+from bridge.core.continuations import Continuations
+from bridge.core.dispatch import Dispatch
+from bridge.model import ChatHead
+from bridge.sync import inbox
+from bridge.sync.inbox import Reply, Wait
+
+CONTINUED_IN = "This chat has been continued in <#{thread}>, so write there."
+NO_CONTINUE = "It cannot go on in a new chat either."
+STILL_RUNS = "The agent is still running, so a new chat would work on the same files beside it."
+# One of each of these two groups makes the one sentence under a reply that no route can carry.
+OUT_OF_REACH = "this chat is out of reach"
+AT_A_CARD = "the agent's question can be answered only at the desk"
+AT_AN_APPROVAL = "the agent waits for an approval that needs the desk"
+CAN_CONTINUE = ", but Continue takes this to a new chat."
+CAN_CONTINUE_BESIDE = ", but Continue takes this to a new chat, beside the agent that is still running."
+CANNOT_CONTINUE = ", and `/status` says what to set up."
+
+
+class Obstacles:
+    """An obstacle is told only once it has lasted a few seconds, since most go by themselves."""
+
+    def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch, continuations: Continuations) -> None:
+        self._context, self._store = context, context.store
+        self._chats, self._dispatch, self._continuations = chats, dispatch, continuations
+        self._blocked_since: dict[str, float] = {}
+
+    def clear(self, chat_id: str) -> None:
+        self._blocked_since.pop(chat_id, None)
+
+    async def explain(self, reply: Reply, why: str, is_dead_end: bool = True) -> None:
+        if await self._is_due(reply.chat_id, is_dead_end):
+            why, can_continue = await self.offer_continue(reply.chat_id, why) if is_dead_end else (why, False)
+            await self._note(reply, "obstacle", why, can_continue)
+
+    async def explain_unreachable(self, reply: Reply, cause: str, details: list[str]) -> None:
+        """`details` are the routes' own reasons, which only `/status` shows."""
+        if await self._is_due(reply.chat_id, is_dead_end=True):
+            if obstacle := await self._find_continue_obstacle(self._context.directory.find_head(reply.chat_id)):
+                ending, details = CANNOT_CONTINUE, [*details, f"A new chat: {obstacle}"]
+            else:
+                ending = CAN_CONTINUE_BESIDE if self._is_running(reply.chat_id) else CAN_CONTINUE
+            await self._note(reply, "unreachable", cause + ending, not obstacle, tuple(details))
+
+    async def offer_continue(self, chat_id: str, why: str) -> tuple[str, bool]:
+        """A note's words, with what to know before a Continue, and whether one could work."""
+        chat = self._context.directory.find_head(chat_id)
+        if obstacle := await self._find_continue_obstacle(chat):
+            return why if chat.is_headless else f"{why}\n-# {NO_CONTINUE} {obstacle}", False
+        return f"{why} {STILL_RUNS}" if self._is_running(chat_id) else why, True
+
+    def continue_unasked(self, reply_id: int, chat: ChatHead) -> None:
+        """Not beside a running agent, nor with words that would need Send anyway, nor into the editor."""
+        reply, delivery = self._store.inbox.get(reply_id), self._context.settings.delivery
+        if delivery.when_unreachable == "continue" and reply and reply.can_continue:
+            is_stale = inbox.is_too_old(reply, delivery.max_age_minutes, self._context.clock.now())
+            if not (is_stale or self._is_running(chat.id) or chat.is_headless):
+                self._continuations.press_for_user(reply)
+
+    async def _is_due(self, chat_id: str, is_dead_end: bool) -> bool:
+        now = self._context.clock.monotonic()
+        if now - self._blocked_since.setdefault(chat_id, now) < self._context.timings.explain_after:
+            return False
+        successor = self._continuations.handovers.find_successor(chat_id) if is_dead_end else None
+        # Left to wait, it would one day reach the old chat, after the user had written it again in the new one.
+        if successor and successor.is_linked:
+            thread_id = self._store.bindings[successor.new_id].thread_id
+            await self._store.inbox.fail_all(chat_id, CONTINUED_IN.format(thread=thread_id))
+        return successor is None
+
+    async def _note(
+        self, reply: Reply, wait: Wait, why: str, can_continue: bool, details: tuple[str, ...] = ()
+    ) -> None:
+        await self._store.inbox.change(reply.id, lambda latest: inbox.waiting(latest, wait, why, can_continue, details))
+
+    async def _find_continue_obstacle(self, chat: ChatHead) -> str | None:
+        reach = await self._dispatch.reach_by_continuing(chat)
+        return None if reach.is_only_busy else reach.obstacle
+
+    def _is_running(self, chat_id: str) -> bool:
+        latest = self._chats.find_latest(chat_id)
+        return latest is not None and latest[1].is_under_way

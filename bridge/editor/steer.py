@@ -1,0 +1,50 @@
+"""The `preToolUse` hook of `install --steering`: it denies the tool calls of a turn that was asked to stop.
+
+Cursor blocks the call if this exits with 2, or with 0 and anything but a valid verdict, and it goes ahead after any
+other failure. So the only way to say "no opinion" is to fail: this never prints `allow`, and never exits 0 but to deny.
+It is a module of its own so that a bridge too old to have it fails too. It keeps to Python 3.8, like `hook.py`.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from bridge.editor import hook, hook_socket
+
+NO_OPINION = 1
+ASK_SECONDS = 2.0
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        reason = _find_objection(hook.find_state_dir(arguments), hook.read_event())
+    except (Exception, KeyboardInterrupt):
+        return NO_OPINION
+    if not reason:
+        return NO_OPINION
+    import json
+
+    # The model is given `user_message` in some versions, and `agent_message` in others.
+    hook.write_line(1, json.dumps({"permission": "deny", "user_message": reason, "agent_message": reason}))
+    time.sleep(hook.OUTPUT_SECONDS)
+    return 0
+
+
+def _find_objection(state_dir: str, event: bytes) -> str:
+    """The daemon is asked only about a chat in its list, so that a hung one slows no other."""
+    with open(os.path.join(state_dir, hook_socket.STEERING_FILE), "rb") as file:
+        listed = file.read()
+    import json
+
+    call = json.loads(event.decode(errors="replace"))
+    if call["hook_event_name"] != "preToolUse" or call["conversation_id"] not in json.loads(listed):
+        return ""
+    request = {name: call[name] for name in ("hook_event_name", "conversation_id", "generation_id")}
+    answer = hook_socket.ask(state_dir, hook.REQUEST, request, ASK_SECONDS) or {}
+    return str(answer["user_message"]) if answer.get("permission") == "deny" else ""
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
