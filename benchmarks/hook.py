@@ -1,4 +1,4 @@
-"""What an observing hook costs, as a ratio to a bare `python -c pass`. Exits 1 above the limit of 2.
+"""What an observing hook and the steering hook cost, as a ratio to a bare `python -c pass`. Exits 1 above the limit of 2.
 
 Run: python benchmarks/hook.py
 """
@@ -15,7 +15,7 @@ import tempfile
 import time
 
 from bridge.daemon.control import ControlServer
-from bridge.editor.hooks import hook_command
+from bridge.editor.hooks import hook_command, steering_command
 
 LIMIT = 2.0
 ROUNDS = 100
@@ -25,19 +25,23 @@ EVENT = json.dumps({"hook_event_name": "afterAgentResponse", "conversation_id": 
 def cost(command: list[str]) -> tuple[float, float]:
     """Wall and CPU seconds."""
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    subprocess.run(command, input=EVENT, capture_output=True, check=True)
+    done = subprocess.run(command, input=EVENT, capture_output=True)
+    if done.returncode not in (0, 1) or b"Traceback" in done.stderr or b"No module" in done.stderr:
+        sys.exit(f"{command} failed: {done.stderr.decode()}")
     wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def compare(situation: str) -> float:
-    commands = ([sys.executable, "-c", "pass"], shlex.split(hook_command()))
+    commands = ([sys.executable, "-c", "pass"], shlex.split(hook_command()), shlex.split(steering_command()))
     rounds = [[cost(command) for command in commands] for _ in range(ROUNDS)]  # interleaved, so load hits both alike
     ratios = []
     for index, kind in enumerate(("wall", "CPU")):
-        bare, hook = (statistics.median(pair[side][index] for pair in rounds) for side in (0, 1))
-        ratios.append(hook / bare)
-        print(f"{situation:12} {kind:4}  python {bare * 1000:5.1f} ms  hook {hook * 1000:5.1f} ms  {hook / bare:.2f}x")
+        bare, hook, steer = (statistics.median(each[side][index] for each in rounds) for side in (0, 1, 2))
+        ratios += [hook / bare, steer / bare]
+        print(
+            f"{situation:12} {kind:4}  python {bare * 1000:5.1f} ms  hook {hook / bare:.2f}x  steer {steer / bare:.2f}x"
+        )
     return max(ratios)
 
 

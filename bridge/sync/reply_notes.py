@@ -19,7 +19,7 @@ _REACTIONS: dict[State, str] = {
 _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
     "turn": ("⏳ The agent is working, so this goes when the turn ends. You can edit or delete it.", ("send_now",)),
     "steering": ("⏳ The agent has been asked to stop at its next tool call, and this goes when it has.", ()),
-    "unreachable": ("⏳ Not sent: {reason}", ("discard",)),
+    "unreachable": ("⏳ Not sent yet: {reason}", ("discard",)),
     "obstacle": ("⏳ Not sent yet. {reason}", ("discard",)),
     "old": ("⏳ Not sent: this was written a while ago, and may be out of date.", ("send_anyway", "discard")),
     "interrupted": ("⏳ Not sent: the turn that this waited for was stopped or failed.", ("send_anyway", "discard")),
@@ -85,7 +85,8 @@ def note_for(reply: Reply) -> Item | None:
     if kind == "unconfirmed" and reply.next_text is not None:
         text += f"\n{_EDITED_IN_DOUBT}\n{_quote(reply)}"
     post = Post(clip(text, 1900), buttons=buttons, pings=kind in _PINGING and not reply.is_quiet, reply_to=reply.id)
-    return Item(f"reply:{button_subject(reply)}:{reply.confirmed_at}:{kind}", (post,))
+    name = "obstacle" if kind == "unreachable" else kind  # so that one turning into the other is an edit
+    return Item(f"reply:{button_subject(reply)}:{reply.confirmed_at}:{name}", (post,))
 
 
 def _note_of_late_change(reply: Reply) -> Item | None:

@@ -17,8 +17,8 @@ async def test_answers_to_the_question_that_is_shown_go_with_no_further_tap(rig,
     ask(chat, form, REDIS)
     await rig.discord.until(lambda: pings(thread))
     rig.route.on_prompt = lambda chat, _: (chat.say("Noted"), chat.finish())
-    for reply in [rig.discord.say(thread, text) for text in ("yes", "on port 6380")]:
-        await rig.reaction(reply, "✅")
+    for text in ("yes", "on port 6380"):
+        await rig.reaction(rig.discord.say(thread, text), "✅")
     assert chat.prompts[1:] == ["yes", "on port 6380"]
 
 

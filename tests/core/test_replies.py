@@ -38,7 +38,7 @@ async def test_replies_wait_for_the_turn_keep_their_order_and_can_be_edited_or_d
     chat.finish()
     for message in (first, *rest):
         await rig.reaction(message, "✅")
-    assert texts_sent(rig) == ["First", "Same", "Same"]
+    assert texts_sent(rig) == ["First\n\nSame\n\nSame"]
     await rig.discord.until(lambda: note.deleted)
 
 
@@ -57,17 +57,17 @@ async def test_send_now_goes_ahead_of_the_turn_for_the_owner_alone(rig):
     await rig.reaction(reply, "✅")
 
 
-@pytest.mark.parametrize(("choice", "sent", "reaction"), [("Retry", 2, "✅"), ("Skip", 1, "❓")])
+@pytest.mark.parametrize(("choice", "sent", "reaction"), [("Retry", "Lost\n\nLater", "✅"), ("Skip", "Later", "❓")])
 async def test_no_receipt_is_never_resent_and_later_replies_wait_for_a_choice(rig, choice, sent, reaction):
     rig.wait(receipt_wait=1)
     await rig.start()
     _, thread = await rig.idle_chat()
     rig.route.outcome = Outcome("sent")
-    lost, later = rig.discord.say(thread, "Lost"), rig.discord.say(thread, "Later")
-    await rig.reaction(lost, "❓")
+    await rig.reaction(lost := rig.discord.say(thread, "Lost"), "❓")
+    later = rig.discord.say(thread, "Later")
     rig.route.outcome = None
     answer_at_once(rig)
-    await rig.post(thread, "An earlier reply")
+    await rig.post(thread, "an earlier reply")
     await rig.stop()
     rig.wait(receipt_wait=20)
     await rig.start()
@@ -78,7 +78,7 @@ async def test_no_receipt_is_never_resent_and_later_replies_wait_for_a_choice(ri
 
     await rig.discord.press(note, choice)
     await rig.reaction(later, "✅")
-    assert texts_sent(rig) == ["Lost"] * sent + ["Later"] and lost.reactions == [reaction]
+    assert texts_sent(rig) == ["Lost", sent] and lost.reactions == [reaction]
 
 
 async def test_certain_failure_says_why_and_lets_the_next_reply_go(rig):
@@ -171,10 +171,10 @@ async def test_files_long_pastes_forwards_and_quotes_reach_the_agent(rig):
     rig.discord.say(thread, forward=rig.discord.say(rig.discord.channel, "A bug report", by=rig.discord.stranger_id))
     await rig.reaction(rig.discord.say(thread, "Why?", reply_to=await rig.post(thread, "Done with")), "✅")
 
-    picture, paste, forwarded, quoted = texts_sent(rig)
-    saved = Path(re.fullmatch(r"Look\n\nAttached file: (.*/attachments/\d+-1\.png)", picture)[1])
+    words, picture, *rest = "\n\n".join(texts_sent(rig)).split("\n\n")
+    saved = Path(re.fullmatch(r"Attached file: (.*/attachments/\d+-1\.png)", picture)[1])
     assert saved.read_bytes() == b"\x89PNG" and saved.stat().st_mode & 0o077 == 0
-    assert (paste, forwarded, quoted) == (long, "A bug report", "> Done with: Fix login\n\nWhy?")
+    assert [words, *rest] == ["Look", long, "A bug report", "> Done with: Fix login", "Why?"]
 
 
 async def test_past_the_limits_a_reply_is_refused_at_once(rig, monkeypatch):
@@ -206,7 +206,7 @@ async def test_change_made_while_a_route_has_the_reply_counts_if_it_sent_nothing
     await rig.reaction(last, "⏳")
     rig.route.gate.set_result(Outcome("unsent", "Not now."))
     await rig.reaction(last, "✅")
-    assert chat.prompts[1:] == (["Keep it", "Last"] if change == "edited" else ["Last"])
+    assert chat.prompts[1:] == (["Keep it\n\nLast"] if change == "edited" else ["Last"])
 
 
 async def test_reply_read_from_history_keeps_its_quote(rig):

@@ -63,7 +63,7 @@ async def test_the_finished_notice_gives_the_true_deadline(rig, hooks):
     start = time.time()
     _, thread, _ = await waiting_chat(rig, hooks)
     deadline = int((await rig.post(thread, "until <t:")).text.split("until <t:")[1].split(":")[0])
-    assert int(start) <= deadline - 55 * 60 <= time.time()
+    assert int(start) <= deadline - 12 * 3600 <= time.time()
 
 
 async def test_three_waiting_agents_each_get_their_own_reply(rig, hooks):
@@ -75,18 +75,16 @@ async def test_three_waiting_agents_each_get_their_own_reply(rig, hooks):
 
 
 @pytest.mark.parametrize("minutes", [0, 55])
-async def test_replies_written_during_a_turn_go_in_order_one_per_turn(rig, hooks, minutes):
+async def test_replies_written_during_a_turn_go_as_one_prompt_when_it_ends(rig, hooks, minutes):
     rig.config["delivery"]["hook_wait_minutes"] = minutes
     await rig.start()
     chat, thread = await running_chat(rig, hooks)
     replies = [rig.discord.say(thread, text) for text in ("first", "second")]
     await rig.reaction(replies[1], "⏳")
-    for reply in replies:
-        assert await hooks.finish(chat) == reply.content
-        chat.say("Done.")
+    assert await hooks.finish(chat) == "first\n\nsecond"
     for reply in replies:
         await rig.reaction(reply, "✅")
-    assert chat.prompts[1:] == ["first", "second"]
+    assert chat.prompts[1:] == ["first\n\nsecond"]
 
 
 async def test_with_the_hooks_output_lost_a_reply_is_unconfirmed_and_goes_again_only_on_retry(rig, hooks):
@@ -112,14 +110,16 @@ async def test_with_the_hooks_output_lost_a_reply_is_unconfirmed_and_goes_again_
     assert chat.prompts[1:] == ["typed at the desk", "deploy it"]
 
 
-async def test_a_stopped_turn_takes_no_reply(rig, hooks):
+@pytest.mark.parametrize("ending", ["aborted", "error"])
+async def test_after_a_stop_or_failure_only_a_reply_written_since_goes(rig, hooks, ending):
     await rig.start()
     chat, thread = await running_chat(rig, hooks)
-    reply = rig.discord.say(thread, "and then deploy")
-    await rig.reaction(reply, "⏳")
-    assert await hooks.finish(chat, "aborted") is None
-    await rig.post(thread, "stopped")
-    assert (chat.prompts[1:], reply.reactions) == ([], ["⏳"])
+    before = rig.discord.say(thread, "and then deploy")
+    await rig.reaction(before, "⏳")
+    waiting = hooks.finish(chat, ending)
+    await rig.discord.press(await rig.post(thread, "was stopped or failed"), "Discard")
+    await rig.reaction(rig.discord.say(thread, "try again"), "✅")
+    assert (await waiting, chat.prompts[1:]) == ("try again", ["try again"])
 
 
 async def test_after_the_wait_a_reply_stays_queued_and_says_why(rig, hooks):
@@ -128,7 +128,7 @@ async def test_after_the_wait_a_reply_stays_queued_and_says_why(rig, hooks):
     chat, thread = await running_chat(rig, hooks)
     assert await hooks.finish(chat) is None
     reply = rig.discord.say(thread, "too late")
-    await rig.post(thread, "No hook is waiting")
+    await rig.post(thread, "this chat is out of reach")
     await rig.reaction(reply, "⏳")
 
 

@@ -63,7 +63,9 @@ async def test_hooks_vouch_for_a_reply_only_if_the_agent_answered_it(hooked, eve
             await asyncio.to_thread(hook_socket.ask, str(store_path(rig).parent), "hook", request, 10)
             continue
         name, fields = ("afterAgentResponse", {"text": "On it"}) if event == "answer" else ("stop", {"status": event})
-        await hooks.fire(name, this | fields)
+        firing = asyncio.create_task(hooks.fire(name, this | fields))
+        if name != "stop":  # which waits for a reply
+            await firing
     await rig.reaction(reply, reaction)
     if told:
         assert told in (await button(rig, thread, "Retry")).content

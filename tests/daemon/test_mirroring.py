@@ -174,7 +174,7 @@ async def test_approval_is_posted_once_its_command_has_been_saved(rig):
     bubble = chat.tool("run_terminal_command_v2", status="loading", additional=review)
     await rig.post(thread, "Waiting for you")
     await rig.polls()
-    assert not any("Approve" in post.buttons for post in thread.posts)
+    assert not any("needs your approval" in text for text in thread.texts)
     chat.update(bubble, toolFormerData=chat.bubble(bubble)["toolFormerData"] | {"params": '{"command": "make deploy"}'})
-    assert "Approve" in (await rig.post(thread, "make deploy\n```")).buttons
+    assert "needs your approval" in (await rig.post(thread, "make deploy\n```")).text
     assert len(pings(thread)) == 2

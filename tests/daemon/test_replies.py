@@ -35,7 +35,14 @@ async def test_reply_with_no_route_stays_queued_and_says_why(home, layout):
         assert "No route reaches this chat" in thread.texts[-1]
         reply = rig.discord.say(thread, "Hello?")
         why = await rig.post(thread, "Not sent yet")
-        assert "no display" in why.content and "cursor-bridge install" in why.content
+        assert why.content == "⏳ Not sent yet: this chat is out of reach, and `/status` says what to set up."
+        await rig.discord.until(lambda: rig.discord.commands.get(rig.discord.guild_id))
+        reasons = (
+            (await rig.discord.command(thread, "status"))
+            .text.partition(f"waits in <#{thread.id}>")[2]
+            .partition("**Routes")[0]
+        )
+        assert all(words in reasons for words in ("no display", "cursor-bridge install", "A new chat: "))
         assert reply.reactions == ["⏳"] and why.reference is reply
         assert (await rig.status())["queue"]["queued"] == 1
         async with rig.desktop:
@@ -97,7 +104,7 @@ async def test_replies_written_while_the_daemon_was_down_arrive_as_last_edited(r
     answer_at_once(rig)
     await rig.start()
     await rig.reaction(last, "✅")
-    assert texts_sent(rig) == ["New words", "Written offline"]
+    assert texts_sent(rig) == ["New words\n\nWritten offline"]
 
 
 @on_both_layouts
@@ -160,7 +167,8 @@ async def test_paste_that_lands_in_another_chat_is_told_in_both_threads_and_paus
     await rig.post(thread, f"<#{other_thread.id}>")
     await rig.post(other_thread, f"meant for <#{thread.id}>")
     rig.discord.say(thread, "Again")
-    await rig.post(thread, "It is paused")
+    await rig.post(thread, "out of reach")
+    assert "It is paused" in (await rig.status())["lastReply"]["reason"]
     assert texts_sent(rig) == ["Message: @docs drop the table"]
 
 

@@ -22,7 +22,7 @@ from tests.discord.using import (
 )
 
 
-async def test_chats_shows_each_state_and_pages_through_all_even_after_a_restart(rig):
+async def test_chats_shows_each_state_and_pages_through_all_even_after_a_restart(rig, window):
     names = [f"Old {number:02}" for number in range(17)]
     for days, name in enumerate(names, 1):
         old = old_chat(rig, name, BLOG, days=days)

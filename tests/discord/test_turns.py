@@ -9,15 +9,18 @@ from bridge.core import presses as turns
 from bridge.discord.commands import naming
 from bridge.editor.hooks import install_hooks
 from bridge.editor.windows import NO_COMPANION
+from bridge.routes.hook import NO_STEERING
 from bridge.sync.requests import HIDES_CODE
 from bridge.testing import cursor_rows as rows
 from bridge.testing.cursor import Hooks
 from bridge.testing.discord import Permission
+from tests.desk.node_window import node_window
 from tests.discord.using import (
     ACCEPT,
     CANCEL,
     CREATE,
     REJECT,
+    SHOP,
     TOKEN,
     checked,
     restart,
@@ -91,7 +94,7 @@ async def test_approve_and_reject_each_settle_the_command_that_was_shown(rig, wi
     await start(rig)
     chat, thread, ask = await waiting_chat(rig, f"deploy --token {TOKEN}")
     assert checked(await rig.discord.press(ask, "Approve")) == "✅ Approved `deploy --token [REDACTED]`"
-    await rig.post(thread, "Approve was pressed for `deploy --token [REDACTED]`")
+    await rig.post(thread, "👍 Approve was pressed for `deploy --token [REDACTED]`")
     await rig.discord.until(lambda: not ask.buttons)
     chat.ask_approval("git push --force")
     second = await with_button(rig, thread, "Reject", "git push --force")
@@ -252,6 +255,9 @@ async def test_an_approval_that_does_not_show_on_disk_is_not_called_done(rig, wi
     await start(rig)
     _, _, ask = await waiting_chat(rig)
     assert checked(await rig.discord.press(ask, "Approve")) == turns.STILL_WAITING
+    assert (await rig.post(ask.channel, turns.STILL_WAITING)).pinged
+    await rig.discord.until(lambda: sum("was pressed" in text for text in ask.channel.texts) == 1)
+    assert not any("👍" in text for text in ask.channel.texts)
 
 
 async def test_it_says_so_when_the_desk_decided_otherwise_first(rig, window):
@@ -270,13 +276,13 @@ async def test_two_waiting_commands_need_the_desk(rig, window):
     assert window.calls == []
 
 
-async def test_with_no_companion_it_needs_the_desk_and_the_press_is_not_used_up(rig):
-    await start(rig)
-    _, thread, ask = await waiting_chat(rig)
-    assert "needs the desk" in ask.text
+async def test_once_the_window_has_closed_a_press_does_nothing_and_is_not_used_up(rig):
+    async with node_window(SHOP):
+        await start(rig)
+        _, thread, ask = await waiting_chat(rig)
     for label in ("Approve", "Approve", "Reject"):
         assert checked(await rig.discord.press(ask, label)) == f"Nothing was done. {NO_COMPANION}"
-    assert await said(rig, thread, "stop") == f"Nothing was done. {NO_COMPANION}"
+    assert await said(rig, thread, "stop") == f"Nothing was done. {NO_COMPANION} {NO_STEERING}"
 
 
 async def test_a_command_that_this_cursor_lacks_is_named(rig, window):
@@ -347,7 +353,7 @@ async def test_a_question_that_no_route_can_answer_needs_the_desk(rig):
     assert "needs the desk" in (await rig.post(thread, "has a question")).text
 
 
-async def test_characters_that_would_disguise_a_command_are_spelled_out(rig):
+async def test_characters_that_would_disguise_a_command_are_spelled_out(rig, window):
     await start(rig)
     _, _, ask = await waiting_chat(rig, "echo \u202eok\u200b\rrm 日本語\n\tls")
     assert "echo <U+202E>ok<U+200B><U+000D>rm 日本語\n\tls" in ask.text
@@ -362,7 +368,7 @@ async def test_a_command_of_which_redaction_hides_more_than_a_secret_can_only_be
     assert checked(await rig.discord.press(ask, "Reject")).startswith("🚫 Rejected")
 
 
-async def test_an_approval_that_is_not_the_shells_names_its_tool(rig):
+async def test_an_approval_that_is_not_the_shells_names_its_tool(rig, window):
     await start(rig)
     chat, thread, _ = await running_chat(rig)
     review = {"reviewData": {"status": "Requested", "approvalType": "user"}, "status": "pending"}

@@ -16,7 +16,7 @@ from bridge.cursor.excerpts import shorten_prompt
 from bridge.daemon.control import ControlServer
 from bridge.editor import hook, hook_socket
 from bridge.editor import hooks as hooks_module
-from bridge.editor.hook_server import HookServer
+from bridge.editor.hook_server import NOTE, HookServer
 from bridge.editor.hooks import hook_command, install_hooks
 from bridge.model import ChatHead
 from bridge.ports import Send
@@ -222,3 +222,27 @@ async def test_an_event_that_is_too_big_for_the_socket_is_still_heard(hooks, bul
         assert await hooks.fire("beforeSubmitPrompt", {"conversation_id": HEAD.id, **fields}) == {"continue": True}
         await until(lambda: events)
     assert same_words(events[0].text, shorten_prompt(fields["prompt"]))
+
+
+@pytest.mark.parametrize(("timeout", "wait"), [(86460, 55 * 60), (600, 540), (None, 45)])
+async def test_a_hook_tells_the_daemon_the_timeout_of_its_own_entry(chat, hooks, timeout, wait):
+    config = json.loads(hooks.hooks_file.read_text())
+    entry = {"command": hook_command(), "timeout": timeout} if timeout else {"command": hook_command()}
+    config["hooks"]["stop"] = [entry]
+    hooks.hooks_file.write_text(json.dumps(config))
+    async with daemon() as bridge:
+        ending = hooks.finish(chat)
+        await until(bridge.hooks.waiting_chats)
+        waiter = bridge.hooks.waits.find(HEAD.id)
+        assert round(waiter.until - waiter.since) == wait
+        bridge.hooks.release(HEAD.id)
+        await ending
+
+
+async def test_the_agent_gets_its_note_with_the_prompt_and_the_prompt_goes_on(chat, hooks):
+    async with daemon() as bridge:
+        await hooks.prompt(chat, "at the desk")
+        bridge.hooks.wants_note = lambda chat_id, prompt: prompt == "from the phone"
+        await hooks.prompt(chat, "from the phone")
+    assert (hooks.notes, len(chat.prompts)) == ([NOTE], 2)
+    assert json.loads(hooks.runs[-1].stdout) == {"continue": True, "additional_context": NOTE}

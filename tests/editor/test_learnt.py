@@ -12,8 +12,8 @@ from tests.desk.node_window import node_window
 def test_each_version_has_its_own_page_which_outlives_a_restart():
     notebook = Notebook()
     notebook.see_version("3.28.7")
-    notebook.note_hook_wait(600)
-    notebook.note_hook_wait(5)
+    notebook.note_hook_wait("3.28.7", 600)
+    notebook.note_hook_wait("3.28.7", 5)
     notebook.see_version("3.29.0")
     again = Notebook(notebook.dump())
     assert again.current == Learnt("3.29.0")
@@ -22,7 +22,7 @@ def test_each_version_has_its_own_page_which_outlives_a_restart():
 
 
 @pytest.mark.parametrize("version", ["2026.01.23-916f423", "my secret plans", None, 3])
-def test_only_an_editors_version_number_is_kept(version):
+def test_only_an_editors_version_names_the_current_page(version):
     notebook = Notebook("not what was stored")
     notebook.see_version(version)
     assert notebook.current == Learnt()
@@ -39,13 +39,15 @@ async def test_a_follow_up_is_honoured_only_if_it_soon_becomes_the_next_prompt(d
     waiting = asyncio.create_task(hooks.handle(event | {"hook_event_name": "stop", "status": "completed"}))
     await asyncio.sleep(0)
     now += 1800
-    await hooks.hand_over("a", "Go on")
+    await hooks.waits.hand_over("a", "Go on")
     await waiting
     now += delay
     if prompt:
         await hooks.handle(event | {"hook_event_name": "beforeSubmitPrompt", "prompt": prompt})
     hooks.release("a")
-    assert hooks.notebook.current == Learnt("3.28.7", {}, 1800, 1800 * honoured, {"completed": FollowUps(1, honoured)})
+    page = hooks.notebook.current
+    assert (page.longest_hook_wait, page.longest_honoured_wait) == (1800, 1800 * honoured)
+    assert page.follow_ups == {"completed": FollowUps(1, honoured, ignored=int(delay > 60))}
 
 
 async def test_the_commands_that_a_window_has_are_noted():

@@ -259,3 +259,117 @@ async def test_a_chat_that_has_rested_for_days_is_not_taken_for_an_inline_edit(b
     await bench.hooks.handle(prompt("b"))
     await bench.hooks.handle(payload("beforeSubmitPrompt", "a"))
     assert [event.chat_id for event in bench.events] == ["a", "b", "a"]
+
+
+# Long waits
+
+
+@pytest.mark.parametrize(
+    ("minutes", "timeout", "seconds"),
+    [(720, 86460, 43200), (1440, 86460, 86400), (720, 3600, 3540), (720, None, 3540), (720, 60, 45), (720, "x", 3540)],
+)
+async def test_a_wait_ends_before_the_timeout_that_is_installed(minutes, timeout, seconds):
+    bench = Bench(minutes)
+    await bench.start(stop() | {hook.TIMEOUT: timeout})
+    assert (await bench.route.reach(A)).until == 1000 + seconds
+
+
+async def test_past_the_bound_the_oldest_hook_without_a_question_makes_room(bench):
+    await bench.hooks.handle(payload("afterAgentResponse", "0", text="Shall I push?"))
+    hooks = []
+    for number in range(waits.MOST_WAITING + 2):
+        bench.now += 1
+        hooks.append(await bench.start(stop(str(number))))
+    assert await asyncio.gather(hooks[1], hooks[2]) == [{}, {}]
+    assert len(bench.hooks.waiting_chats()) == waits.MOST_WAITING and "0" in bench.hooks.waiting_chats()
+
+
+def long_stop(chat="a", status="completed", version="3.28.7", **fields):
+    return stop(chat, status, cursor_version=version, **fields) | {hook.TIMEOUT: 86460}
+
+
+async def cut_after(bench, seconds, *endings):
+    """Cursor ends these hooks, all at one moment."""
+    hooks = [await bench.start(ending) for ending in endings]
+    bench.now += seconds
+    for each in hooks:
+        each.cancel()
+    await asyncio.wait(hooks)
+
+
+async def promised(bench, **fields):
+    await bench.start(long_stop(**fields))
+    return (await bench.route.reach(A)).until - bench.now
+
+
+async def test_a_limit_is_learnt_from_two_hooks_that_were_ended_at_one_age_and_only_for_that_version():
+    bench = Bench(720)
+    await cut_after(bench, 3600, long_stop())
+    await cut_after(bench, 3602, long_stop())
+    assert await promised(bench, version="2026.11.22-abc123") == 43200
+    assert await promised(bench) == 3600
+    assert await promised(bench, version="3.29.0") == 43200
+
+
+@pytest.mark.parametrize("cause", ["one quit", "two reloads", "a relay"])
+async def test_hooks_that_go_for_other_reasons_teach_no_limit(cause):
+    bench = Bench(720)
+    if cause == "one quit":
+        await cut_after(bench, 600, long_stop("a"), long_stop("b"))
+    for seconds in {"one quit": (), "two reloads": (900, 600), "a relay": (600, 600)}[cause]:
+        await cut_after(bench, seconds, long_stop() | {hook.IS_RELAYED: cause == "a relay"})
+    assert await promised(bench) == 43200
+
+
+async def test_a_hook_that_outlives_the_learnt_limit_still_takes_a_reply_and_disproves_it():
+    bench = Bench(720)
+    for _ in range(2):
+        await cut_after(bench, 600, long_stop())
+    assert await promised(bench) == 600
+    bench.now += 700
+    assert await bench.route.run(A, Send("hi")) == Outcome("sent")
+    assert await promised(bench) == 43200
+
+
+async def follow_up(bench, is_honoured, wait=0, status="completed"):
+    await bench.start(long_stop(status=status))
+    bench.now += wait
+    assert await bench.route.run(A, Send("go")) == Outcome("sent")
+    bench.now += 1 if is_honoured else 100
+    await bench.hooks.handle(prompt())
+
+
+async def test_follow_ups_that_come_to_nothing_after_long_waits_teach_a_limit_too():
+    bench = Bench(720)
+    await follow_up(bench, True, 60)
+    await follow_up(bench, False, 9000)
+    assert await promised(bench) == 43200
+    await follow_up(bench, False, 7200)
+    assert await promised(bench) == 7200
+    await follow_up(bench, True, 8000)
+    assert await promised(bench) == 43200
+
+
+async def test_a_wait_is_unproven_until_one_as_long_has_held_after_such_an_ending():
+    bench = Bench(10)
+
+    async def is_unproven(status="completed"):
+        await bench.start(long_stop(status=status))
+        return (await bench.route.reach(A)).is_unproven
+
+    await follow_up(bench, True, 30)
+    assert await is_unproven()
+    await follow_up(bench, True, 595)
+    assert (await is_unproven(), await is_unproven("error")) == (False, True)
+
+
+@pytest.mark.parametrize(("history", "waits_on"), [([], True), ([0], True), ([0, 0], False), ([1, 0, 0], True)])
+async def test_a_stopped_turns_hook_waits_until_this_cursor_has_shown_that_it_ignores_those(history, waits_on):
+    install_hooks()
+    bench = Bench()
+    for is_honoured in history:
+        await follow_up(bench, is_honoured, status="aborted")
+    assert (await bench.route.reach(A)).opens_after_stop == waits_on
+    for chat, status in (("a", "aborted"), ("b", "error")):
+        await bench.start(long_stop(chat, status))
+    assert bench.hooks.waiting_chats() == ({"a", "b"} if waits_on else {"b"})

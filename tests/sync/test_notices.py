@@ -64,7 +64,7 @@ def test_an_ending_promises_what_the_route_offers(reach, promise):
     ("shown", "reach", "buttons", "ending"),
     [
         (waiting("approval"), Reach(), ["approve", "reject"], "make\n```"),
-        (waiting("approval"), BLOCKED, ["approve", "reject"], "This needs the desk. No window has it."),
+        (waiting("approval"), BLOCKED, [], "This needs the desk. No window has it."),
         (waiting("approval", ""), Reach(), [], "This needs the desk."),
         (waiting("approval", is_cut=True), Reach(), ["reject"], "too long to show whole. Approving it needs the desk."),
         (waiting("approval", "API_KEY=abc123def456;rm x"), Reach(), ["reject"], "runs. Approving it needs the desk."),

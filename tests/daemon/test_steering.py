@@ -1,0 +1,63 @@
+"""Send now and Stop for a chat that no window's companion reaches, as in the Agents window."""
+
+import asyncio
+
+import pytest
+
+from bridge import paths
+from bridge.core import presses
+from bridge.editor import hook_socket, steering
+from tests.daemon.days import begin_chat, open_day
+from tests.desk.node_window import node_window
+from tests.discord.using import CANCEL, SHOP, checked, said, with_button
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+async def day(home):
+    async with open_day(home, steering=True) as (rig, hooks):
+        await rig.start()
+        yield rig, hooks, *await begin_chat(rig, hooks, "Fix login")
+
+
+async def test_deleting_the_urgent_reply_lets_the_agent_work_on(day):
+    rig, hooks, chat, thread = day
+    reply = rig.discord.say(thread, "Wait")
+    await rig.discord.press(await with_button(rig, thread, "Send now"), "Send now")
+    await rig.post(thread, "has been asked to stop")
+    assert await hooks.try_call(chat, "ls") == steering.MAKE_WAY
+    rig.discord.delete(reply)
+    await rig.discord.until(lambda: not (paths.state_dir() / hook_socket.STEERING_FILE).exists())
+    assert await hooks.try_call(chat, "ls") is None
+
+
+async def test_a_stop_is_a_request_until_the_turn_ends_and_then_holds_what_was_queued(day):
+    rig, hooks, chat, thread = day
+    reply = rig.discord.say(thread, "and then deploy")
+    await rig.reaction(reply, "⏳")
+    assert checked(await rig.discord.press(await with_button(rig, thread, "Stop"), "Stop")) == presses.ASKED_TO_STOP
+    assert await hooks.try_call(chat, "make") == steering.STOP
+    chat.say("Stopping here.")
+    ending = hooks.finish(chat)
+    note = await with_button(rig, thread, "Send anyway")
+    assert not ending.done()
+    await rig.discord.press(note, "Send anyway")
+    assert await asyncio.wait_for(ending, 30) == "and then deploy"
+
+
+async def test_a_window_that_has_the_project_but_not_the_turn_does_not_keep_it_from_being_asked(home):
+    async with open_day(home, steering=True) as (rig, hooks), node_window(SHOP) as window:
+        window.commands[CANCEL] = lambda chat_id: None
+        rig.wait(gap_wait=1)
+        await rig.start()
+        chat, thread = await begin_chat(rig, hooks, "Fix login")
+        assert await said(rig, thread, "stop") == presses.ASKED_TO_STOP
+        assert (window.calls, await hooks.try_call(chat, "make")) == ([(CANCEL, chat.id)], steering.STOP)
+
+
+async def test_an_agent_that_waits_cannot_be_asked(day):
+    rig, _, chat, thread = day
+    chat.ask_approval("make")
+    await rig.post(thread, "needs your approval")
+    assert presses.NO_CALL_TO_DENY in await said(rig, thread, "stop")
