@@ -1,4 +1,4 @@
-"""What an observing hook and the steering hook cost, as a ratio to a bare `python -c pass`. Exits 1 above the limit of 2.
+"""What an observing hook and the steering hook cost, as ratios to a bare `python -c pass`. Exits 1 above 2.
 
 Run: python benchmarks/hook.py
 """
