@@ -57,9 +57,11 @@ async def play_thread(home):
         with rig.cursor.back_at(time.time() - 252, step=0):
             await hooks.prompt(chat, "test_checkout fails one run in ten. Find out why and fix it.")
         thread = await rig.thread(TITLE)
+        chat.say("I'll run it many times to see it fail.")
         chat.shell("pytest -k checkout --count 200", "19 failed, 181 passed")
         chat.edit_file("shop/cart.py", "sum(prices)", "sum(map(Decimal, prices))")
         chat.say(ANSWER)
+        await rig.post(thread, "Found it")
         hooks.finish(chat)
         await rig.post(thread, "will get through until")
 
@@ -75,6 +77,8 @@ def render_time(tag):
     if tag[2] == "t":
         return time.strftime("%H:%M", time.localtime(int(tag[1])))
     minutes = round((int(tag[1]) - time.time()) / 60)
+    if minutes > 90:
+        return f"in {round(minutes / 60)} hours"
     return f"in {minutes} minutes" if minutes > 0 else f"{-minutes} minutes ago" if minutes else "just now"
 
 

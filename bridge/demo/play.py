@@ -107,8 +107,8 @@ async def _answer(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) -
     since = len(thread.posts)
     chat.say(text)
     chat.finish()
-    await stage.post(thread, text.split()[0], "post the agent's answer", since)
-    await stage.post(thread, "finished.", "say that the agent has finished", since)
+    await stage.until(lambda: any(post.pinged for post in thread.posts[since:]), "say that the turn has ended")
+    await stage.until(lambda: not any(post.buttons == ["Stop"] for post in thread.posts), "take Stop away")
 
 
 async def _reply(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) -> None:
@@ -141,7 +141,7 @@ async def _continue(stage: Stage, thread: Thread) -> None:
     stage.discord.rules.interaction_deadline = STEP_SECONDS
     await stage.discord.press(note, "Continue", wait=False)
     new = await stage.until(lambda: stage.discord.thread(f"{TITLE}{CONTINUED}"), "start a new chat")
-    await stage.post(new, "finished.", "say that the new agent has finished")
+    await stage.post(new, "finished", "say that the new agent has finished")
     await stage.until(lambda: message.reactions == [reply_notes.CONTINUED], "mark the reply as continued")
 
 

@@ -17,6 +17,7 @@ from rich.text import Text
 
 from bridge.demo.keys import Keys
 from bridge.demo.markup import QUOTE, render
+from bridge.discord.joining import JOINING
 from bridge.export.text import one_line
 from bridge.testing.discord import Change, Channel, Message, Thread
 
@@ -66,7 +67,7 @@ class Screen:
 
     def show(self, message: Message) -> None:
         is_routine = not isinstance(message.channel, Thread) and _ROUTINE.search(message.text)
-        if message.system or is_routine or message in self._parts:
+        if message.system or is_routine or message.text.startswith(JOINING) or message in self._parts:
             return
         if self._printed.get(message.id) != _state(message):
             self._enter(message.channel)

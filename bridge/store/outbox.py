@@ -3,7 +3,7 @@
 A row's `digest` is what its message should be and `shown` what it is, the empty string meaning no message.
 `attempt` is set from just before a send until its outcome is known. Rows packed into one message share its id.
 A row that runs on in a message gets that id before the edit, which unlike a send can safely be made twice.
-A post's text is kept only while it is needed, which for a packed one is as long as a neighbour can be edited.
+A post's text is kept only while it is needed, which for one that shares its message is until it is pruned.
 """
 
 from collections import Counter
@@ -204,10 +204,10 @@ class Outbox:
             values = [(message_id, row_id) for (row_id,) in attempted]
             await transaction.write_many("UPDATE posts SET attempt = NULL, message_id = ? WHERE id = ?", values)
             binding = self._bindings[row.chat_id]
-            if len(attempted) == 1 and not (row.post and row.post.is_prose):
-                await self._shed_text(transaction, row)
-            await self._shed_lone_prose(transaction, binding.posted_up_to, row)
             await self._bindings.save(transaction, replace(binding, posted_up_to=max(binding.posted_up_to, message_id)))
+            await self._shed_text(transaction, message_id, row, is_newest=True)
+            if binding.posted_up_to < message_id:
+                await self._shed_text(transaction, binding.posted_up_to, row, is_newest=False)
         self.moves[row.chat_id] += 1
 
     async def done(self, row: Row, others: Sequence[Row] = ()) -> None:
@@ -215,11 +215,8 @@ class Outbox:
         async with self._database.transaction() as transaction:
             values = [(each.digest, each.id) for each in (row, *others)]
             await transaction.write_many("UPDATE posts SET attempt = NULL, shown = ? WHERE id = ?", values)
-            is_open_to_more = (
-                row.post and row.post.is_prose and row.message_id == self._bindings[row.chat_id].posted_up_to
-            )
-            if not (others or is_open_to_more):
-                await self._shed_text(transaction, row)
+            is_newest = row.message_id == self._bindings[row.chat_id].posted_up_to
+            await self._shed_text(transaction, row.message_id, row, is_newest)
         self.moves[row.chat_id] += 1
 
     async def settle_for(self, row: Row, form: Post) -> None:
@@ -237,13 +234,11 @@ class Outbox:
             await transaction.write_many(_INSERT, wanted)
         self.moves[row.chat_id] += 1
 
-    async def _shed_text(self, transaction: Transaction, row: Row) -> None:
-        if row.post and not (row.post.buttons or row.post.is_progress):
-            await transaction.write("UPDATE posts SET record = NULL WHERE id = ? AND digest = shown", row.id)
-
-    async def _shed_lone_prose(self, transaction: Transaction, message_id: int, near: Row) -> None:
-        """Nothing can run on in a message that another has followed."""
-        sql = f"SELECT id, json_extract(record, '$.is_prose') FROM posts WHERE chat_id = ? AND {_IN_MESSAGE}"
+    async def _shed_text(self, transaction: Transaction, message_id: int | None, near: Row, is_newest: bool) -> None:
+        """Forget the text of a post that has its message to itself, unless an edit may yet be made from it."""
+        sql = f"SELECT id, record FROM posts WHERE chat_id = ? AND {_IN_MESSAGE}"
         match await transaction.read(sql, near.chat_id, message_id, near.chat_id, near.id):
-            case [(row_id, 1)]:
-                await transaction.write("UPDATE posts SET record = NULL WHERE id = ? AND digest = shown", row_id)
+            case [(row_id, str(record))]:
+                post = msgspec.json.decode(record, type=Post)
+                if not (post.buttons or post.is_progress or (post.is_prose and is_newest)):
+                    await transaction.write("UPDATE posts SET record = NULL WHERE id = ? AND digest = shown", row_id)

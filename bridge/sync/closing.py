@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from bridge.model import Bubble
 from bridge.redact import redact
-from bridge.sync.markdown import clip
+from bridge.sync.markdown import clip, take_ending
 
 ENDING_CHARACTERS = 3000  # how much of an answer is looked at
 LONGEST_AFTERWORD = 160  # characters of prose after a question that still leave it the last word; options are free
 LONGEST_NEWS = 200  # characters, which is about what a phone's notification shows
+LONGEST_PARAGRAPH = 1000  # whose start still counts as closing words
 MOST_CALLS_AFTER_ANSWER = 2  # such as a last look at the tests, before a word of farewell
 
 _NOT_PROSE = re.compile(r"`[^`\n]*`|https?://\S*[^\s?]")
@@ -67,10 +68,11 @@ def list_answer_bubbles(bubbles: Sequence[Bubble]) -> list[Bubble]:
         calls += sum(tool.kind != "todo" for tool in bubble.tools)
         if bubble.role != "assistant" or bubble.is_injected or not bubble.text.strip():
             continue
-        if answer and calls and not _is_afterword(answer[0].text, bubble.text, calls):
+        if answer and calls and not _is_afterword(answer[-1].text, bubble.text, calls):
             break
-        answer, calls = [bubble, *answer], 0
-    return [bubble for bubble in answer if not _is_sign_off(bubble.text)] or answer
+        answer.append(bubble)
+        calls = 0
+    return [bubble for bubble in reversed(answer) if not _is_sign_off(bubble.text)] or answer[:1]
 
 
 def _is_afterword(text: str, before: str, calls: int) -> bool:
@@ -85,11 +87,15 @@ def _is_sign_off(text: str) -> bool:
 def find_news(answer: str) -> str:
     """An answer's question, or else its last paragraphs, redacted and on one line. It is still Markdown."""
     # Redacted with the lines before it, which can be what shows a word to be a secret.
-    prose = take_closing_prose(redact(answer))
+    ending = take_closing_prose(answer)
+    prose = redact(ending)
     if question := find_closing_question(prose):
         return _lead_with_asking(_flatten(_BULLET.sub("", question)))
     paragraphs = [text for each in re.split(r"\n\s*\n", _NO_SENTENCE.sub("", prose)) if (text := _flatten(each))]
-    *earlier, news = [each for each in paragraphs if not _is_sign_off(each)] or paragraphs or [""]
+    is_cut = len(ending) == ENDING_CHARACTERS and len(paragraphs) > 1  # so the first could begin inside a secret
+    *earlier, news = [each for each in paragraphs[is_cut:] if not _is_sign_off(each)] or paragraphs[-1:] or [""]
+    if len(news) > LONGEST_PARAGRAPH:
+        return f"… {take_ending(news, LONGEST_NEWS)}"
     if earlier and (news.startswith(("•", "1. ")) and earlier[-1].endswith(":")):  # a list needs its introduction
         news = f"{earlier.pop()} {news}"
     while earlier and len(earlier[-1]) + len(news) < LONGEST_NEWS:

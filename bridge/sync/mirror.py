@@ -145,7 +145,8 @@ def _find_stand_in(
     plan: Plan, given: _Given, entries: dict[int, Entry], awaited: set[int], turn: Turn | None
 ) -> heard.StandIn:
     prompt, mirror = entries[min(entries)], plan.mirror
-    stored = heard.StoredTurn(entries, awaited, given.view.status == "completed", given.shown, given.verbosity)
+    is_over = turn is not None and given.view.status == "completed"
+    stored = heard.StoredTurn(entries, awaited, is_over, given.shown, given.verbosity)
     words = turn.heard_answer if turn and prompt.role == "user" and prompt.bubble and not plan.is_blocked else ""
     key = f"{heard.HEARD_ITEM}{digest(mirror.rewinds, prompt.id, words)}"
     if waiting := mirror.heard.get(prompt.id):

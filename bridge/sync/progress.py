@@ -1,5 +1,6 @@
 """The lines at the foot of a turn: how long, which model and tool, the to-dos and the files changed."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -38,6 +39,9 @@ _VERBS: dict[ToolKind, str] = {
 }
 _MODES = {"chat": "ask"}  # where Cursor stores another word than it shows
 _OPEN = ("pending", "in_progress")
+_FOOT = re.compile(
+    rf"\n\n(?:\S+ \*\*(?:{'|'.join(_LIVE.values())})\*\* · started |-# (?:{'|'.join(_OVER.values())}) \d).*(?:\n.+)*\Z"
+)
 _BOXES = {"pending": "☐", "in_progress": "▶", "completed": "☑", "cancelled": "☒"}
 
 
@@ -100,6 +104,11 @@ def progress_post(entries: Sequence[Entry], turn: Turn | None, todos: Sequence[T
         small = [" · ".join([lasted, *calls]), setup, _name_changes(tools), _count_todos(todos), *left]
     lines += [f"-# {line}" for line in small if line]
     return Post(clip("\n".join(lines), 2000), buttons=buttons, is_progress=True)
+
+
+def without_progress(message: str) -> str:
+    """The agent's own words in a message of ours."""
+    return _FOOT.sub("", message)
 
 
 def _name_changes(tools: Sequence[ToolUse]) -> str:

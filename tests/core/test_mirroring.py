@@ -14,15 +14,15 @@ async def test_rewritten_bubble_is_edited_and_what_outgrows_it_is_attached(rig):
     first = chat.say("Half a thou")
     post = await rig.post(thread, "Half a thou")
     chat.rewrite(first, "Half a thought, now whole.")
-    await rig.discord.until(lambda: post.content == "Half a thought, now whole.")
+    await rig.discord.until(lambda: said(thread, "Half") == ["Half a thought, now whole."])
 
     chat.say("Later")
     await rig.post(thread, "Later")
     lines = [f"Line {number} of a longer story." for number in range(120)]
     chat.rewrite(first, "\n".join(lines))
     await rig.discord.until(lambda: post.attachments)
-    assert [*post.content.splitlines(), *post.attachments[0].data.decode().splitlines()] == lines
-    assert thread.texts[-1] == "Later"
+    assert post.attachments[0].data.decode().splitlines() == lines
+    assert post.content.startswith(lines[0]) and f"{lines[-1]}\n\nLater" in post.content
 
 
 async def test_last_bubble_grows_into_more_posts_and_shrinks_again(rig):
@@ -58,7 +58,8 @@ async def test_thread_is_written_for_a_phone_and_leaks_no_secret_and_mentions_no
     assert not any(post.mention_everyone for post in thread.posts)
     assert "|---|" not in (await rig.post(thread, "a.py")).content
     assert [text.endswith("```") for text in said(thread, "```python")] == [True, True]
-    assert (await rig.post(thread, "A very long")).attachments[0].data.decode().count("A very long answer.") == 1000
+    (whole,) = (file for post in thread.posts for file in post.attachments)
+    assert whole.data.decode().count("A very long answer.") == 1000
 
 
 @pytest.mark.parametrize(

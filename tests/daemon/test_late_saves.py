@@ -23,14 +23,14 @@ async def test_question_that_only_the_hook_has_told_of_holds_a_queued_reply_and_
     await rig.start()
     chat, thread = await working_chat(rig)
     early = rig.discord.say(thread, "yes, go on")
-    await button(rig, thread, "Send now")
+    await rig.post(thread, "goes when the turn ends")
     if saved is not None:
         chat.say(saved)
         chat.finish()
     async with asyncio.TaskGroup() as group:
         ending = group.create_task(end_by_hooks(hooks, chat, f"That is done. {DROP}"))
         await rig.discord.press(await held(rig, thread, early, DROP), "Discard")
-        await rig.post(thread, "The agent ends by asking")
+        await rig.post(thread, "asks: ")
         rig.discord.say(thread, "no")
     assert ending.result() == "no"
 
@@ -79,7 +79,7 @@ async def test_question_on_the_way_holds_nothing_when_the_hook_tells_of_an_endin
     await rig.start()
     chat, thread = await working_chat(rig)
     rig.discord.say(thread, "Then add tests")
-    await button(rig, thread, "Send now")
+    await rig.post(thread, "goes when the turn ends")
     chat.say("Is it cached already? Let me check.")
     chat.say("")
     ending = asyncio.create_task(end_by_hooks(hooks, chat, "It was not. Now it is."))

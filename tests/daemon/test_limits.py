@@ -42,7 +42,7 @@ async def test_real_chat_in_five_chats_at_once_gives_five_whole_threads_and_no_4
         list(rig.cursor.replay(json.loads(copy)))
     for number in range(5):
         thread = await rig.thread(f"Copy {number}")
-        await rig.post(thread, "finished.")
+        await rig.post(thread, "finished")
         rest = "\n\n".join(thread.texts)
         for piece in prose:
             assert piece in rest

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from bridge.sync.progress import without_progress
 from tests.daemon.reading import on_both_layouts, pings, said
 from tests.needs import sample
 from tests.testing.openapi import assert_conforms
@@ -22,10 +23,10 @@ async def test_real_chat_replayed_reads_once_and_in_order(rig):
     progress = await rig.post(thread, "Worked for")
 
     assert len(prose) == 10
-    shown = "\n\n".join(thread.texts)  # a backlog's bubbles share a post
+    shown = "\n\n".join(map(without_progress, thread.texts))
     assert "\n\n".join(prose) in shown and [shown.count(text) for text in prose] == [1] * 10
     assert "10 tool calls, 1 failed" in progress.content and "`notes.md`, `count.sh`" in progress.content
-    assert len(pings(thread)) == 1
+    assert len(thread.posts) <= 4 and len(pings(thread)) == 1 and "I exercised listing" in pings(thread)[0]
     await rig.reaction(rig.discord.say(thread, "Thanks"), "✅")
     assert_conforms(rig.discord.requests)
 
@@ -59,8 +60,8 @@ async def test_rewound_chat_gets_one_note_and_then_its_new_turn(rig):
     chat.say("Spaces it is")
     chat.finish()
     await rig.discord.until(lambda: len(pings(thread)) == 3)
-    rewound, asked, _, answer, _ = thread.texts[before:]
-    assert "rewound" in rewound and "Use spaces" in asked and answer == "Spaces it is"
+    rewound, asked, answer, _ = thread.texts[before:]
+    assert "rewound" in rewound and "Use spaces" in asked and answer.startswith("Spaces it is\n")
 
 
 async def test_one_progress_message_follows_the_turn_and_is_throttled(rig):
@@ -95,13 +96,14 @@ async def test_away_each_ending_and_wait_pings_once(rig):
     chat.fail("The model is overloaded")
     await rig.post(thread, "failed.")
     chat.prompt("Hang")
+    chat.shell("sleep 9999", output=None)
     await rig.post(thread, "no sign of life")
     await rig.stop()
     await rig.start()
     await rig.polls()
     finished, approval, failed, stalled = pings(thread)
     assert all("Fix login" in text and "shop" in text for text in pings(thread))
-    assert "finished" in finished and "approval" in approval and "overloaded" in failed and "Hang" in stalled
+    assert "finished" in finished and "approval" in approval and "overloaded" in failed and "sleep" in stalled
 
 
 @on_both_layouts
@@ -116,7 +118,7 @@ async def test_catching_up_posts_every_turn_and_pings_for_the_last_alone(rig):
     await rig.discord.until(lambda: len(pings(thread)) > 1)
     await rig.post(await rig.thread("Begun meanwhile"), "Hello")
     assert said(thread, "Answer") == [f"Answer {number}" for number in range(5)]
-    assert len(pings(thread)) == 2 and "Question 4" in pings(thread)[1]
+    assert len(pings(thread)) == 2 and "Answer 4" in pings(thread)[1]
 
 
 @on_both_layouts

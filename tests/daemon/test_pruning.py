@@ -31,7 +31,7 @@ async def test_a_month_later_only_the_last_turns_and_open_replies_are_kept_and_n
         prompts.append(chat.prompt(f"Question {number}"))
         last = chat.say(f"Answer {number}")
         chat.finish()
-        await rig.post(thread, f"Asked: Question {number}")
+        await rig.post(thread, f"finished: Answer {number}")
     rig.desktop.fault = "unknown-thread"
     waiting = rig.discord.say(thread, "Still waiting")
     await button(rig, thread, "Discard")

@@ -87,7 +87,7 @@ async def test_prompt_edited_back_to_its_first_words_is_shown_again(rig):
     chat.say("Answer 3")
     await rig.post(thread, "Answer 3")
     await rig.polls()
-    shown = [text.split()[-1] for text in thread.texts if text.startswith(("-# 🧑", "Answer"))]
+    shown = [text.split()[-1] for text in said(thread, ("-# 🧑", "Answer"))]
     assert shown == ["tabs", "0", "spaces", "1", "tabs", "2", "spaces", "3"]
 
 

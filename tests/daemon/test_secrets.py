@@ -51,7 +51,7 @@ async def test_ending_that_was_held_back_and_is_no_secret_is_shown_in_the_end(ri
     chat.prompt("Go")
     chat.say("It is at postgres://db:replica")
     thread = await rig.thread("Connect")
-    assert (await rig.post(thread, "It is at")).content.endswith("…")
+    await rig.post(thread, "It is at postgres://db:…")
     chat.finish() if then == "the turn finishes" else chat.ask_question("Use it?")
     await rig.discord.until(lambda: said(thread, "It is at") == ["It is at postgres://db:replica"])
 
@@ -66,7 +66,7 @@ async def test_half_secret_of_a_turn_that_was_cut_off_is_never_posted(rig, endin
     chat.say(f"Connecting to {URL}")
     chat.fail("Overloaded") if ending == "fails" else (chat.stop(), chat.turn("Again", "Done"))
     await rig.start()
-    await rig.post(thread, "Asked: Go" if ending == "fails" else "Asked: Again")
+    await rig.post(thread, "Overloaded" if ending == "fails" else "finished: Done\n")
     await rig.polls()
     assert said(thread, "Connecting to") and "s3cret" not in traffic(rig)
 

@@ -109,7 +109,7 @@ async def test_archiving_in_cursor_finishes_posting_then_archives_and_clearing_i
     chat.turn("One more thing", "Last words")
     chat.archive()
     await rig.discord.until(lambda: thread.archived)
-    assert "Last words" in thread.texts
+    assert said(thread, "Last words")
     await rig.polls()
     chat.unarchive()
     await rig.discord.until(lambda: not thread.archived)
@@ -278,11 +278,11 @@ async def test_lock_outranks_a_new_turn_and_the_archive_flag(rig):
     chat.turn("More", "Held back")
     chat.archive()
     await rig.polls(5)
-    assert "Held back" not in thread.texts and not thread.archived
+    assert not said(thread, "Held back") and not thread.archived
 
     rig.discord.lock_thread(thread, locked=False)
     await rig.discord.until(lambda: thread.archived)
-    assert "Held back" in thread.texts
+    assert said(thread, "Held back")
 
 
 @on_both_layouts

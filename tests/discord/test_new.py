@@ -40,7 +40,7 @@ async def test_its_first_turn_pings_at_the_desk_even_after_a_restart_and_the_nex
     chat.finish()
     assert (await rig.post(thread, "finished")).pinged == (rig.discord.owner_id,)
     chat.turn("Typed at the desk", "Done.")
-    assert (await rig.post(thread, "Asked: Typed at the desk")).pinged == ()
+    assert (await rig.post(thread, "finished.\n")).pinged == ()
 
 
 async def test_a_prompt_typed_across_a_restart_still_starts_its_agent(rig, window):

@@ -135,10 +135,11 @@ async def test_away_makes_desk_turns_ping_until_it_is_off_and_names_what_is_out_
     assert f"{away.OUT_OF_REACH}\n🏁 <#{thread.id}> · shop" in await said(rig, thread, "away")
     await restart(rig, AT_THE_DESK)
     chat.turn("While away", "Done.")
-    assert (await rig.post(thread, "Asked: While away")).pinged == (rig.discord.owner_id,)
+    assert (await rig.post(thread, "finished: Done.\n")).pinged == (rig.discord.owner_id,)
     assert await said(rig, thread, "away", state="off") == away.AWAY_OFF
     chat.turn("Once back", "Done.")
-    assert (await rig.post(thread, "Asked: Once back")).pinged == ()
+    await rig.discord.until(lambda: sum("🏁" in text for text in thread.texts) == 3)
+    assert thread.posts[-1].pinged == ()
 
 
 async def test_verbosity_changes_one_thread_and_outlasts_a_restart(rig):

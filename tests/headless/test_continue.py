@@ -49,7 +49,7 @@ async def test_an_expired_chat_goes_on_in_a_new_one_that_knows_all_about_it(rig)
     chat.say("Shall I commit?")
     chat.finish()
     thread = await rig.thread("Fix login")
-    await rig.post(thread, "Asked: Last prompt")
+    await rig.post(thread, "asks: Shall I commit?")
     messages = [rig.discord.say(thread, text) for text in ("Yes", "But do not push")]
     note = await with_button(rig, thread, "Continue")
     assert note.created_at - messages[0].created_at < 10

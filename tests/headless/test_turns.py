@@ -16,12 +16,12 @@ async def test_a_turn_streams_into_its_thread_and_a_reply_is_ticked_with_the_edi
     await start(rig)
     script = "!title Basket\n!todos Model, View\n!write cart.py total = 0\n!say Half way\n!wait go\n!say , done."
     thread = await new_chat(rig, script)
-    streaming = await rig.discord.until(lambda: next((p for p in thread.posts if p.text == "Half way"), None))
+    streaming = await rig.discord.until(lambda: next((p for p in thread.posts if p.text.startswith("Half way")), None))
     progress = await with_button(rig, thread, "Stop", "cart.py")
-    assert "☑ Model\n☐ View" in progress.text
+    assert "☑ Model\n☐ View" in progress.text and "Auto · Agent mode" in progress.text
     rig.cli.release("go")
     notice = await ended(rig, thread)
-    await rig.discord.until(lambda: streaming.text == "Half way, done.")
+    await rig.discord.until(lambda: streaming.text.startswith("Half way, done.\n"))
     assert streaming.id < notice.id and pings(thread) == [notice.content] and "at any time" in notice.text
     await rig.discord.until(lambda: thread.name == "Basket")
     await deliver(rig, thread, "Now test it")
@@ -32,6 +32,16 @@ async def test_a_turn_streams_into_its_thread_and_a_reply_is_ticked_with_the_edi
     assert not any(
         "error" in answer for answer in rig.cli.list_events("jsonrpc")
     )  # not for its banner, nor its extensions
+
+
+@pytest.mark.slow
+async def test_a_busy_turn_is_four_messages_and_pings_with_its_question(rig):
+    await start(rig)
+    steps = [f"!say Step {number}.\n!write {number}.py a" for number in range(6)]
+    thread = await new_chat(rig, "\n".join([*steps, "!say All done. Shall I push?"]))
+    await rig.post(thread, "asks: All done. Shall I push?")
+    assert len(thread.posts) <= 4 and len(pings(thread)) == 1
+    assert "\n\n".join(f"Step {number}." for number in range(6)) in "".join(thread.texts)
 
 
 @pytest.mark.slow

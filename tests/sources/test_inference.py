@@ -79,6 +79,21 @@ def test_bubbles_after_completed_are_activity_and_the_ending_waits_for_quiet():
     assert (turn.phase, turn.is_settled) == ("finished", True)
 
 
+@pytest.mark.parametrize(
+    ("view", "hook", "is_settled"),
+    [
+        (view_of("completed", PROSE), stop("completed"), True),
+        (view_of("aborted", ERROR), stop("error"), True),
+        (view_of("completed", PROSE), None, False),
+        (view_of("running", PROSE), stop("error"), False),
+        (view_of("aborted", PROSE), stop("aborted"), False),
+        (replace(view_of("completed", PROSE), queued_prompts=1), stop("completed"), False),
+    ],
+)
+def test_a_stop_hook_skips_the_debounce_of_an_ending_that_pings(view, hook, is_settled):
+    assert turn_of(view, observe(None, view, START + 2), hook, None, START + 2, Timings()).is_settled == is_settled
+
+
 def test_stop_is_believed_at_once_if_the_turn_was_seen_to_run():
     stopped = view_of("aborted", PROSE)
     pulse = observe(observe(None, view_of("running", PROSE), START + 2), stopped, START + 3)

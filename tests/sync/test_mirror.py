@@ -26,6 +26,7 @@ def outline(plan):
         (chat(GO, ONE, WORK, TWO), "normal", "prompt go, progress, prose one, prose two"),
         (chat(GO, ONE, WORK, TWO), "full", "prompt go, progress, prose one, thought work, tool work, prose two"),
         (chat(GO, ONE, WORK, TWO), "final", "(prompt go), prose two"),
+        (chat(GO, ONE, WORK, agent("bye", "Let me know.")), "final", "(prompt go), prose one"),
         (chat(GO, ONE, phase="running"), "final", "(prompt go)"),
         (chat(GO, ONE, MORE, TWO), "normal", "prompt go, prose one, prompt more, progress, prose two"),
         (chat(GO, ONE, MORE, phase="running"), "final", "(prompt go), prose one, (prompt more)"),

@@ -8,6 +8,7 @@ from bridge.sync import notices
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.notices import Situation
 from bridge.sync.plan import Plan
+from bridge.sync.questions import add_asking
 from tests.sync.chats import NOW, TIMINGS, agent, chat, user
 
 BINDING = Binding("chat", 1, "Fix login", "/home/dev/shop")
@@ -34,17 +35,36 @@ def posts(plan):
 @pytest.mark.parametrize(
     ("phase", "situation", "first_line", "pings"),
     [
-        ("finished", AWAY, "<@7> 🏁 **Fix login** (shop) finished.", True),
-        ("finished", AT_DESK, "🏁 **Fix login** (shop) finished.", False),
-        ("finished", replace(AT_DESK, began_in_discord=True), "<@7> 🏁 **Fix login** (shop) finished.", True),
-        ("stopped", AWAY, "⏹️ **Fix login** (shop) was stopped.", False),
-        ("failed", AWAY, "<@7> ⚠️ **Fix login** (shop) failed.", True),
-        ("stalled", AWAY, "<@7> 💤 **Fix login** (shop) has shown no sign of life for 10m.", True),
+        ("finished", AWAY, "<@7> 🏁 **Fix login** finished: done", True),
+        ("finished", AT_DESK, "🏁 **Fix login** finished.", False),
+        ("finished", replace(AT_DESK, began_in_discord=True), "<@7> 🏁 **Fix login** finished: done", True),
+        ("stopped", AWAY, "⏹️ **Fix login** was stopped.", False),
+        ("failed", AWAY, "<@7> ⚠️ **Fix login** failed.", True),
+        ("stalled", AWAY, "<@7> 💤 **Fix login** has shown no sign of life for 10m.", True),
     ],
 )
 def test_an_ending_pings_only_someone_who_is_away_or_began_it_in_discord(phase, situation, first_line, pings):
     [post] = posts(announce(chat(GO, DONE, phase=phase), situation))
-    assert (post.text.splitlines()[:2], post.pings) == ([first_line, "-# Asked: Fix it"], pings)
+    news, footer = post.text.splitlines()
+    assert (news, post.pings) == (first_line, pings) and footer.startswith("-# shop · ")
+
+
+@pytest.mark.parametrize(
+    ("stored", "heard", "news"),
+    [
+        ("Fixed `a_b.py`.\n\nLet me know if it works.", "", "🏁 **Fix login** finished: Fixed `a_b.py`."),
+        ("Fixed.\n\n**Shall I push?**", "", "✋ **Fix login** asks: Shall I push?"),
+        ("Looking now.", "All is well.", "🏁 **Fix login** finished: Looking now. All is well."),
+        ("Shall", "Shall I push?", "✋ **Fix login** asks: Shall I push?"),
+        ("```\nls\n```", "", "🏁 **Fix login** finished."),
+        ("Use\ndb_password=correcthorse", "", "🏁 **Fix login** finished: Use db_password=[REDACTED]"),
+        ("Tell <@7> so", "", "🏁 **Fix login** finished: Tell \\<@7> so"),
+    ],
+)
+def test_a_ping_leads_with_the_chats_name_and_its_closing_words(stored, heard, news):
+    view, turn = chat(GO, agent("answer", stored), heard_answer=heard)
+    [post] = posts(announce((view, add_asking(view, turn, heard or None))))
+    assert post.text.splitlines()[0] == f"<@7> {news}"
 
 
 @pytest.mark.parametrize(

@@ -149,9 +149,24 @@ def test_added_blocks_change_only_the_last_part(pieces, limit):
 @pytest.mark.parametrize("padding", PADDING, ids=range(len(PADDING)))
 def test_what_follows_long_padding_is_in_the_file(padding):
     source = f"First\n\n{padding}\n\nLast"
-    (post,) = posts_for(source)
-    assert post.text.startswith("First")
-    assert post.file == source
+    first, last = posts_for(source)
+    assert first.text.startswith("First") and last.text.endswith("Last")
+    assert last.file == source
+
+
+@pytest.mark.parametrize(("had", "can_grow", "count"), [(0, True, 2), (1, False, 1), (3, False, 3), (4, True, 4)])
+@pytest.mark.parametrize("paragraphs", [400, 4000])
+def test_a_long_text_keeps_its_start_and_its_ending_in_view(paragraphs, had, can_grow, count):
+    source = "".join(f"Paragraph {number} of many.\n\n" for number in range(paragraphs)) + "Shall I go on?"
+    posts = posts_for(source, had, can_grow)
+    assert len(posts) == count and posts[-1].file == source
+    assert posts[0].text.startswith("Paragraph 0 of") and posts[-1].text.endswith("of many.\n\nShall I go on?")
+
+
+@pytest.mark.parametrize("lines", [900, 9000])
+def test_an_ending_that_begins_inside_code_is_shown_as_code(lines):
+    last = posts_for("```python\n" + "x = a * b * c\n" * lines + "```\nDone.")[-1]
+    assert last.text.splitlines()[1:3] == ["```python", "x = a * b * c"] and last.text.endswith("```\nDone.")
 
 
 def test_a_text_whose_start_shows_nothing_still_has_a_post_for_its_file():

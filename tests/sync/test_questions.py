@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from bridge.sync.binding import Asked
-from bridge.sync.questions import find_closing_question, find_question_seen
+from bridge.sync.closing import find_closing_question
+from bridge.sync.questions import find_question_seen
 from bridge.sync.timings import Timings
 
 LONG = "The handler now retries the query until the cache has a token, and the tests cover both ways through. " * 2
@@ -65,6 +66,7 @@ UNSEEN = Asked("next", "", "prompt", items=("later",))
         pytest.param([APPROVED], ["notice"], 1001, 1001, "", id="just after an approval"),
         pytest.param([replace(APPROVED, settled_at=None)], ["pressed:x", "notice"], 9, 9, "", id="after its button"),
         pytest.param([], ["subagent:x"], 9, 9, "subagent:x", id="under a subagent's approval"),
+        pytest.param([], ["progress:x", "subagent:x"], 9, 9, "subagent:x", id="and under the progress below that"),
     ],
 )
 def test_question_that_a_reply_was_written_at(asked, above, written_at, now, seen):

@@ -192,7 +192,8 @@ def _end(seen: Evidence, turn: Turn) -> Turn:
     quiet = seen.timings.debounce * (2 if view.queued_prompts else 1)
     changed_at = max(seen.pulse.grew_at, seen.pulse.status_at, seen.hook_at)
     # A new prompt that interrupts a turn also fires `stop`, at times after its own hook, so "stopped" is less sure.
-    is_certain = seen.has_stop_hook and turn.phase != "stopped" and not view.queued_prompts
+    lacks_reason = turn.phase == "failed" and view.status == "running" and not seen.last_answer.error
+    is_certain = seen.has_stop_hook and turn.phase != "stopped" and not (view.queued_prompts or lacks_reason)
     return replace(
         turn,
         ended_at=seen.alive_at,
