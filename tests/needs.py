@@ -1,5 +1,6 @@
 """What a test needs from outside the project."""
 
+import importlib.util
 import os
 import shutil
 from pathlib import Path
@@ -18,6 +19,11 @@ def program(name):
 def tool_file(path):
     """A file that .ci/run installs under .tools."""
     return str(ROOT / ".tools" / path) if (ROOT / ".tools" / path).exists() else _do_without(path)
+
+
+def voice_model():
+    """The folder of a real speech model, for a test that also needs the voice extra."""
+    return tool_file("whisper-tiny") if importlib.util.find_spec("faster_whisper") else _do_without("The voice extra")
 
 
 def _do_without(name):

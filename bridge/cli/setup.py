@@ -54,6 +54,7 @@ def setup(
     install: Annotated[bool | None, typer.Option(help="Add the hooks and the companion to Cursor.")] = None,
     service: Annotated[bool | None, typer.Option(help="Run the bridge in the background.")] = None,
     no_input: Annotated[bool, typer.Option("--no-input", help="Ask nothing, even at a terminal.")] = False,
+    voice: Annotated[bool | None, typer.Option(help="Download the speech model, for voice notes.")] = None,
 ) -> None:
     """Connect a Discord bot and write the config. Running it again keeps your other settings."""
     if all_workspaces and include:
@@ -70,6 +71,7 @@ def setup(
         exclude=_globs(exclude, all_workspaces),
         install=install,
         service=service,
+        voice=voice,
     )
     typer.echo(set_up(choices, terminal))
 

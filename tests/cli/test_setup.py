@@ -22,6 +22,7 @@ from bridge.testing.discord.model import Permission
 from bridge.testing.discord.server import LoopbackDiscord
 from tests.desk.node_window import node_window
 from tests.desk.tools import Tools
+from tests.voice.speech import pretend_model_is_fetched
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +42,7 @@ if "bridge.desk.platforms.worker" in sys.orig_argv:
 @pytest.fixture
 async def discord(monkeypatch, home):
     monkeypatch.setenv("PATH", str(home))  # so that no real `cursor` or `systemctl` is run
+    pretend_model_is_fetched()
     async with LoopbackDiscord() as server:
         monkeypatch.setenv("CURSOR_BRIDGE_DISCORD__API_URL", server.api_url)
         monkeypatch.setenv("CURSOR_BRIDGE_DISCORD__GATEWAY_URL", server.gateway_url)
@@ -249,6 +251,7 @@ async def test_with_no_companion_and_a_service_that_did_not_start_it_does_not_sa
     status, output = await setup("--all-workspaces", "--install", "--service", token=discord.token)
     assert (status, "Set up" in output) == (0, False)
     marks = {name: mark for mark, name in re.findall(r"^([-✓!✗]) (\w+)  ", output, re.MULTILINE)}
+    assert marks.pop("voice") in "✓-"
     assert marks == {
         "cursor": "✓",
         "daemon": "✗",
@@ -260,7 +263,7 @@ async def test_with_no_companion_and_a_service_that_did_not_start_it_does_not_sa
     }
     for meaning in (
         "Nothing is mirrored",
-        "for 55 minutes after each",
+        "for up to 12 hours after each",
         "Stop and Approve need the desk",
         "cursor.com/cli",
     ):

@@ -1,5 +1,6 @@
 """The end of `setup`: what works, what does not, and what that means away from the desk."""
 
+import math
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -9,7 +10,9 @@ from bridge.admin.checkup.daemon import check_addons_in_cursor, check_config_in_
 from bridge.admin.checkup.exam import Exam
 from bridge.admin.checkup.headless import check_agent
 from bridge.admin.checkup.report import Check
+from bridge.admin.checkup.voice import check_voice
 from bridge.admin.service import is_service_installed, is_service_running
+from bridge.sync.wording import counted
 
 ROUTE_MEANS = {
     "desktop": ("Replies reach any open chat, also past a locked screen.", "The bridge works without it."),
@@ -43,10 +46,18 @@ def _check_service(_: Exam) -> Iterator[Check]:
         yield Check("service", "warn", f"Not installed. {stops}", "Run `cursor-bridge service install`.")
 
 
+def describe_wait(minutes: float) -> str:
+    """It says "up to", since Cursor may end a hook sooner."""
+    if not minutes:
+        return "No hook waits for a reply, since `hook_wait_minutes` is 0."
+    hours, rest = divmod(math.ceil(minutes), 60)
+    wait = " and ".join(counted(number, unit) for number, unit in ((hours, "hour"), (rest, "minute")) if number)
+    return f"Past a locked screen, a chat takes a reply for up to {wait} after each turn."
+
+
 def _check_addons(exam: Exam) -> Iterator[Check]:
-    minutes = exam.settings.delivery.hook_wait_minutes if exam.settings else 0
     means = {
-        "hooks": f"Past a locked screen, a chat takes a reply for {minutes:g} minutes after each completed turn.",
+        "hooks": describe_wait(exam.settings.delivery.hook_wait_minutes if exam.settings else 0),
         "companion": "/new, Stop and Approve work from Discord.",
     }
     for check in check_addons_in_cursor(exam):
@@ -79,6 +90,7 @@ CHECKLIST: tuple[Callable[[Exam], Iterable[Check]], ...] = (
     _check_service,
     _check_addons,
     check_agent,
+    check_voice,
     _check_routes,
     _note_lid,
 )

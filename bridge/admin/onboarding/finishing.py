@@ -14,6 +14,8 @@ from bridge.desk.presence import ask_permissions
 from bridge.editor.extension import install_extension
 from bridge.editor.hooks import install_hooks
 from bridge.errors import BridgeError
+from bridge.settings.draft import Draft
+from bridge.voice.models import fetch_model, find_folder, find_obstacle, needs_fetching
 
 PERMISSION_SECONDS = 45
 
@@ -24,6 +26,20 @@ class SetupStep:
     question: str
     actions: tuple[Callable[[Choices], str], ...]  # each returns what to tell the user
     default: bool = True
+    is_worth_asking: Callable[[Choices], bool] = lambda _: True
+
+
+def _read_voice_model(choices: Choices) -> str:
+    return Draft.read(choices.config).settings.voice.model
+
+
+def _prepare_voice(choices: Choices) -> str:
+    model = _read_voice_model(choices)
+    if needs_fetching(model):
+        fetch_model(model)
+    if obstacle := find_obstacle(model):
+        raise BridgeError(obstacle)
+    return f"✓ The speech model is in {find_folder(model)}."
 
 
 STEPS = (
@@ -36,6 +52,12 @@ STEPS = (
         lambda choices: choices.service,
         "Run the bridge in the background, now and at each login?",
         (lambda choices: "\n".join(install_service(choices.config)),),
+    ),
+    SetupStep(
+        lambda choices: choices.voice,
+        "Download the speech model for voice notes from Hugging Face? The default one is about 500 MB.",
+        (_prepare_voice,),
+        is_worth_asking=lambda choices: needs_fetching(_read_voice_model(choices)),
     ),
 )
 
@@ -62,8 +84,9 @@ def finish(choices: Choices, dialogue: Dialogue) -> list[Check]:
 
 
 def _is_wanted(step: SetupStep, choices: Choices, dialogue: Dialogue) -> bool:
-    given = step.choice(choices)
-    return dialogue.is_interactive and dialogue.confirm(step.question, step.default) if given is None else given
+    if (given := step.choice(choices)) is not None:
+        return given
+    return dialogue.is_interactive and step.is_worth_asking(choices) and dialogue.confirm(step.question, step.default)
 
 
 def _obtain_permissions(exam: Exam, dialogue: Dialogue) -> list[Check]:

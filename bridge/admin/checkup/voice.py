@@ -1,0 +1,19 @@
+"""`doctor` and `setup` on what voice notes need."""
+
+from collections.abc import Iterator
+
+from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.report import Check
+from bridge.voice.models import find_obstacle, has_extra
+
+
+def check_voice(exam: Exam) -> Iterator[Check]:
+    if not (settings := exam.settings):
+        return
+    model = settings.voice.model
+    if (obstacle := find_obstacle(model)) is None:
+        yield Check("voice", "ok", f"Voice notes are transcribed on this machine, by the model {model}.")
+    elif has_extra():
+        yield Check("voice", "warn", "Voice notes are refused.", obstacle)
+    else:
+        yield Check("voice", "note", obstacle)
