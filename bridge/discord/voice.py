@@ -1,0 +1,145 @@
+"""Transcribes the voice notes in the inbox, and answers the buttons under a transcript."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import discord
+
+from bridge.discord import codes
+from bridge.discord.commands.answering import answer, keeping_words
+from bridge.discord.context import Context
+from bridge.errors import BridgeError
+from bridge.sync import inbox, voice
+from bridge.sync.inbox import Reply
+from bridge.sync.posts import Button
+from bridge.voice.hints import list_file_names
+from bridge.voice.models import find_obstacle
+from bridge.voice.protocol import DAMAGED, MOST_BYTES, TOO_BIG, Recording
+from bridge.voice.transcriber import Transcriber
+
+NO_DOWNLOAD = "Discord would not hand over the recording. Send it again."
+OUTDATED = "That transcript has been sent, changed or discarded already, so nothing was done."
+NO_WORDS = "The form was empty, so the transcript stays as it was. Discard takes it back."
+
+
+def is_voice_note(message: discord.Message) -> bool:
+    return message.flags.voice or any(snapshot.flags.voice for snapshot in message.message_snapshots)
+
+
+@dataclass(frozen=True, slots=True)
+class _Transcription:
+    reply_id: int
+    task: asyncio.Task[str]
+
+
+class VoiceNotes:
+    """Works from the store alone and keeps no audio, so after a restart it fetches the recording again.
+
+    A transcription runs beside its chat's worker, where it would look stuck and start over at each reconnection.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._transcriber = Transcriber(context.settings.voice.model)
+        self._workers = context.workers("Fetching a voice note", self._step)
+        self._running: dict[str, _Transcription] = {}
+
+    def wake(self, chat_id: str) -> None:
+        if chat_id in self._running or self._find_unheard(chat_id):
+            self._workers.wake(chat_id)
+
+    async def close(self) -> None:
+        tasks = [each.task for each in self._running.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._transcriber.close()
+
+    def _find_unheard(self, chat_id: str) -> Reply | None:
+        return next(filter(voice.is_unheard, self._context.store.inbox.open(chat_id)), None)
+
+    async def _step(self, chat_id: str) -> float | None:
+        reply, running = self._find_unheard(chat_id), self._running.get(chat_id)
+        if running and not (reply and reply.id == running.reply_id):  # it was deleted meanwhile
+            running.task.cancel()
+            await asyncio.gather(self._running.pop(chat_id).task, return_exceptions=True)
+            return 0
+        if reply is None:
+            return None
+        replies, now = self._context.store.inbox, self._context.clock.now
+        try:
+            if running is None:
+                await self._begin(reply)
+            elif running.task.done():
+                words = self._running.pop(chat_id).task.result()
+                await replies.change(reply.id, lambda latest: voice.heard(latest, words, now()))
+        except BridgeError as error:
+            reason = str(error)
+            await replies.change(reply.id, lambda latest: inbox.failed(latest, reason, now()))
+        return None
+
+    async def _begin(self, reply: Reply) -> None:
+        context = self._context
+        if obstacle := find_obstacle(context.settings.voice.model):
+            raise BridgeError(obstacle)
+        binding = context.store.bindings[reply.chat_id]
+        if not (context.link.is_up and binding.thread_id):
+            return
+        if (audio := await self._download(context.link.place(binding.thread_id), reply)) is not None:
+            recording = Recording(audio, await list_file_names(binding.workspace))
+            task = asyncio.create_task(self._transcriber.transcribe(recording))
+            task.add_done_callback(lambda _: self._workers.wake(reply.chat_id))
+            self._running[reply.chat_id] = _Transcription(reply.id, task)
+
+    async def _download(self, thread: discord.PartialMessageable, reply: Reply) -> bytes | None:
+        """None if its message is gone. The duration that Discord gives is the sender's claim, so it is not read."""
+        try:
+            message = await thread.fetch_message(reply.id)
+            files = [*message.attachments, *(file for each in message.message_snapshots for file in each.attachments)]
+            if len(files) != 1:
+                raise BridgeError(DAMAGED)
+            if files[0].size > MOST_BYTES:
+                raise BridgeError(TOO_BIG)
+            return await files[0].read()
+        except (discord.NotFound, discord.Forbidden) as error:
+            if error.code != codes.UNKNOWN_MESSAGE:
+                raise BridgeError(NO_DOWNLOAD) from None
+        await self._context.store.inbox.change(reply.id, lambda gone: inbox.deleted(gone, self._context.clock.now()))
+        return None
+
+
+async def pressed(context: Context, interaction: discord.Interaction, button: Button) -> None:
+    replies, reply_id = context.store.inbox, int(button.subject.partition(".")[0])
+    if button.action != "edit_words":
+        await interaction.response.defer()
+        if not await replies.change(reply_id, lambda reply: voice.pressed(reply, button, context.clock.now())):
+            await answer(interaction, OUTDATED)
+    elif (reply := replies.get(reply_id)) and voice.is_shown(reply):
+        await interaction.response.send_modal(_make_form(reply))
+    else:
+        await answer(interaction, OUTDATED)
+
+
+def _make_form(reply: Reply) -> discord.ui.Modal:
+    modal = discord.ui.Modal(title="Edit the transcript", custom_id=f"transcript:{reply.id}")
+    words: discord.ui.TextInput[Any] = discord.ui.TextInput(
+        custom_id="words", style=discord.TextStyle.long, default=reply.text, max_length=voice.LONGEST_TRANSCRIPT
+    )
+    modal.add_item(discord.ui.Label(text="Your words", description="Press Send afterwards.", component=words))
+    modal.stop()  # `buttons.pressed` dispatches it
+    return modal
+
+
+async def submitted(context: Context, interaction: discord.Interaction, subject: str) -> None:
+    await interaction.response.defer()
+    data: Mapping[str, Any] = interaction.data or {}
+    words: str = data["components"][0]["component"]["value"].strip()
+    replies, reply_id = context.store.inbox, int(subject)
+    async with keeping_words(interaction, words):
+        if not words:
+            raise BridgeError(NO_WORDS)
+        is_changed = await replies.change(reply_id, lambda reply: voice.corrected(reply, words))
+        if not (is_changed or ((reply := replies.get(reply_id)) and voice.is_shown(reply))):
+            raise BridgeError(OUTDATED)

@@ -1,0 +1,65 @@
+import re
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bridge.sync import inbox, voice
+from bridge.sync.inbox import Reply
+from bridge.sync.markdown import MESSAGE_LIMIT, length
+from bridge.sync.posts import CONSENTS
+
+UNHEARD = Reply(1, "chat", "", 0, voice="unheard")
+PIECES = [
+    "rm",
+    "-rf",
+    "*.py",
+    "my_file_name",
+    "`x`",
+    "```",
+    "||",
+    "<@1>",
+    "password=hunter2hunter2",
+    "😀",
+    "# ",
+    "\n",
+    " ",
+]
+
+
+def send_button(reply):
+    return voice.transcript_for(reply).posts[-1].buttons[0]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=8), st.sampled_from([1, 60, 4000]))
+def test_the_posts_show_every_character_that_send_sends(pieces, times):
+    words = f"a{(''.join(pieces) * times)[:1990]}z" if "😀" in pieces else f"a{(''.join(pieces) * times)[:3998]}z"
+    reply = voice.heard(UNHEARD, words, 0)
+    posts = voice.transcript_for(reply).posts
+    shown = "".join(re.fullmatch(r"(?:🎙️.*?\n)?```\n(.*)\n```", post.text, re.DOTALL)[1] for post in posts)
+    assert "".join(shown.replace("\u200b", "").split()) == "".join(words.split())
+    assert max(length(post.text) for post in posts) <= MESSAGE_LIMIT
+    assert posts[-1].file == (words if len(posts) > 1 else None)
+    assert voice.pressed(reply, send_button(reply), 0).text == words
+
+
+def test_send_under_earlier_words_does_not_send_the_corrected_ones():
+    misheard = voice.heard(UNHEARD, "Do push", 0)
+    corrected = voice.corrected(misheard, "Do not push")
+    assert voice.pressed(corrected, send_button(misheard), 0).is_held
+    assert not voice.pressed(corrected, send_button(corrected), 0).is_held
+    assert send_button(corrected).action in CONSENTS
+
+
+def test_nothing_but_send_lets_a_note_go():
+    for reply in (UNHEARD, voice.heard(UNHEARD, "Words", 0)):
+        assert inbox.confirmed(reply, 0, is_urgent=True).is_held
+        assert inbox.sending(reply, "desktop", None, 0) == inbox.continuing(reply) == reply
+        assert inbox.continuing(inbox.failed(reply, "Why", 0)).state == "failed"
+
+
+def test_send_counts_as_writing_it_now():
+    reply = replace(voice.heard(UNHEARD, "Words", 0), waited_for="a turn", is_interrupted=True)
+    sent = voice.pressed(reply, send_button(reply), 9000)
+    assert not (inbox.is_too_old(sent, 1, 9001) or sent.is_interrupted)
