@@ -54,11 +54,14 @@ def setup(
     install: Annotated[bool | None, typer.Option(help="Add the hooks and the companion to Cursor.")] = None,
     service: Annotated[bool | None, typer.Option(help="Run the bridge in the background.")] = None,
     no_input: Annotated[bool, typer.Option("--no-input", help="Ask nothing, even at a terminal.")] = False,
+    steering: Annotated[bool, typer.Option("--steering", help="Add the hooks, with steering.")] = False,
     voice: Annotated[bool | None, typer.Option(help="Download the speech model, for voice notes.")] = None,
 ) -> None:
     """Connect a Discord bot and write the config. Running it again keeps your other settings."""
     if all_workspaces and include:
         raise typer.BadParameter("give --all-workspaces or --include, not both")
+    if steering and install is False:
+        raise typer.BadParameter("--steering needs the hooks, so leave out --no-install")
     if not all(glob.strip() for glob in (*(include or ()), *(exclude or ()))):
         raise typer.BadParameter("--include and --exclude need a path or a pattern")
     terminal = Terminal(sys.stdin.isatty() and not no_input)
@@ -71,6 +74,7 @@ def setup(
         exclude=_globs(exclude, all_workspaces),
         install=install,
         service=service,
+        steering=steering or None,
         voice=voice,
     )
     typer.echo(set_up(choices, terminal))

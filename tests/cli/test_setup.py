@@ -117,6 +117,7 @@ async def test_from_nothing_to_a_first_thread(discord, cursor, terminal):
     await person.answers("a path like", "all but 7")
     await person.answers("a path like", "1")
     await person.answers("Add the hooks")
+    await person.answers("Add steering? [y/N]")
     await person.answers("in the background", "y")
     assert await person.leaves() == 0
 
@@ -125,7 +126,7 @@ async def test_from_nothing_to_a_first_thread(discord, cursor, terminal):
     assert settings.cursor.include == ("/code/shop",)
     assert discord.token not in person.screen.getvalue() + default_config_path().read_text()
     assert stat.S_IMODE(token_file().stat().st_mode) == 0o600
-    assert hooks_installed()
+    assert hooks_installed() and not hooks_installed(steering=True)
     assert service_file().exists()
     assert discord.identifies == 0
 
@@ -169,6 +170,24 @@ async def test_several_paths_are_each_excluded_and_one_that_matches_nothing_is_n
     assert await person.leaves() == 0
     assert load_settings().cursor.exclude == ("/code/my typo", "/code/secret")
     assert re.findall("`(.*)` excludes none", person.screen.getvalue()) == ["/code/my typo"]
+
+
+async def test_steering_is_offered_with_the_hooks_until_it_is_there_and_is_then_kept(discord, terminal):
+    await setup("--all-workspaces", "--install", token=discord.token)
+    assert not hooks_installed(steering=True)
+    for is_asked in (True, False):
+        person = terminal("setup", "--channel", "cursor", "--all-workspaces", "--install", "--no-service")
+        await person.answers("Use the bot")
+        if is_asked:
+            await person.answers("could block your agent", "y")
+        assert await person.leaves() == 0
+        assert hooks_installed(steering=True)
+
+
+async def test_steering_can_be_chosen_by_a_flag_but_not_without_the_hooks(discord):
+    assert (await setup("--steering", "--no-install"))[0] == 2
+    assert (await setup("--all-workspaces", "--steering", token=discord.token))[0] == 0
+    assert hooks_installed(steering=True)
 
 
 async def test_flags_set_up_a_forum_for_a_teams_bot_without_a_question(discord, home):

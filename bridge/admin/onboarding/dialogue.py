@@ -31,6 +31,7 @@ class Choices:
     exclude: tuple[str, ...] | None = None
     install: bool | None = None
     service: bool | None = None
+    steering: bool | None = None
     voice: bool | None = None
     runs_next: bool = False  # this process goes on to be the bridge
 

@@ -12,7 +12,7 @@ from bridge.admin.service import START_SECONDS, install_service, is_service_runn
 from bridge.daemon.control import ask_daemon
 from bridge.desk.presence import ask_permissions
 from bridge.editor.extension import install_extension
-from bridge.editor.hooks import install_hooks
+from bridge.editor.hooks import hooks_installed, install_hooks
 from bridge.errors import BridgeError
 from bridge.settings.draft import Draft
 from bridge.voice.models import fetch_model, find_folder, find_obstacle, needs_fetching
@@ -27,6 +27,7 @@ class SetupStep:
     actions: tuple[Callable[[Choices], str], ...]  # each returns what to tell the user
     default: bool = True
     is_worth_asking: Callable[[Choices], bool] = lambda _: True
+    builds_on: "SetupStep | None" = None  # it is asked only once that earlier one is wanted
 
 
 def _read_voice_model(choices: Choices) -> str:
@@ -42,11 +43,21 @@ def _prepare_voice(choices: Choices) -> str:
     return f"✓ The speech model is in {find_folder(model)}."
 
 
+_ADDONS = SetupStep(
+    lambda choices: choices.install,
+    "Add the hooks and the companion extension to Cursor, so that your replies get through?",
+    (lambda _: install_hooks(), lambda _: install_extension()),
+)
 STEPS = (
+    _ADDONS,
     SetupStep(
-        lambda choices: choices.install,
-        "Add the hooks and the companion extension to Cursor, so that your replies get through?",
-        (lambda _: install_hooks(), lambda _: install_extension()),
+        lambda choices: choices.steering,
+        "Steering makes Send now and Stop work in the Agents window, but its hook runs before every tool call, "
+        "so a fault in it could block your agent. Add steering?",
+        (lambda _: install_hooks(steering=True),),
+        default=False,
+        is_worth_asking=lambda _: not hooks_installed(steering=True),
+        builds_on=_ADDONS,
     ),
     SetupStep(
         lambda choices: choices.service,
@@ -64,7 +75,10 @@ STEPS = (
 
 def finish(choices: Choices, dialogue: Dialogue) -> list[Check]:
     """Take the steps, and show and return the checklist."""
-    wanted = [step for step in STEPS if _is_wanted(step, choices, dialogue)]
+    wanted: list[SetupStep] = []
+    for step in STEPS:
+        if _is_wanted(step, wanted, choices, dialogue):
+            wanted.append(step)
     has_failed = False
     for action in (action for step in wanted for action in step.actions):
         try:
@@ -83,10 +97,11 @@ def finish(choices: Choices, dialogue: Dialogue) -> list[Check]:
     return checks
 
 
-def _is_wanted(step: SetupStep, choices: Choices, dialogue: Dialogue) -> bool:
+def _is_wanted(step: SetupStep, earlier: list[SetupStep], choices: Choices, dialogue: Dialogue) -> bool:
     if (given := step.choice(choices)) is not None:
         return given
-    return dialogue.is_interactive and step.is_worth_asking(choices) and dialogue.confirm(step.question, step.default)
+    is_asked = dialogue.is_interactive and step.builds_on in (None, *earlier) and step.is_worth_asking(choices)
+    return is_asked and dialogue.confirm(step.question, step.default)
 
 
 def _obtain_permissions(exam: Exam, dialogue: Dialogue) -> list[Check]:
