@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from itertools import takewhile
 
 from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
@@ -93,7 +94,8 @@ class Continuations:
         return reply if note and Button("continue", subject) in note.posts[0].buttons else None
 
     def _list_waiting(self, chat_id: str, after: int = 0) -> list[Reply]:
-        replies = self._store.inbox.open(chat_id)
+        """Up to a voice note that awaits Send, which the later ones must not overtake."""
+        replies = takewhile(lambda reply: not reply.awaits_send, self._store.inbox.open(chat_id))
         return [reply for reply in replies if reply.id > after and reply.state == "queued" and not reply.is_held]
 
     def _list_batch(self, first: Reply) -> list[Reply]:

@@ -6,7 +6,7 @@ from typing import get_args
 import discord
 from discord import ButtonStyle
 
-from bridge.discord import offers, question_forms
+from bridge.discord import offers, question_forms, voice
 from bridge.discord.access import admit
 from bridge.discord.commands import carry_on, chats, new, open, stop
 from bridge.discord.commands.answering import answer, answer_failure, defer, view_with
@@ -14,7 +14,7 @@ from bridge.discord.context import Context
 from bridge.errors import BridgeError
 from bridge.sync import inbox
 from bridge.sync.inbox import Reply
-from bridge.sync.posts import Action, Button, TurnAction
+from bridge.sync.posts import Action, Button, TurnAction, VoiceAction
 from bridge.sync.reply_notes import note_for
 
 TOO_LATE = "That has been settled already, so nothing was done."
@@ -34,6 +34,9 @@ LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "discard": ("Discard", ButtonStyle.secondary),
     "retry": ("Retry", ButtonStyle.primary),
     "skip": ("Skip", ButtonStyle.secondary),
+    "send_words": ("Send", ButtonStyle.primary),
+    "edit_words": ("Edit", ButtonStyle.secondary),
+    "drop_words": ("Discard", ButtonStyle.secondary),
 }
 
 Handler = Callable[[Context, discord.Interaction, str], Awaitable[None]]
@@ -57,6 +60,8 @@ async def pressed(context: Context, interaction: discord.Interaction) -> None:
     try:
         if action is None:
             await _OF_COMMANDS[name](context, interaction, subject)
+        elif action in get_args(VoiceAction):
+            await voice.pressed(context, interaction, Button(action, subject))
         elif action in get_args(TurnAction):
             await _decide_turn(context, interaction, Button(action, subject))
         else:
@@ -128,4 +133,5 @@ _OF_COMMANDS: dict[str, Handler] = {
     "revive": carry_on.pressed_for_old_chat,
     "halt": stop.pressed_anyway,
     "answers": _take_answers,
+    "transcript": voice.submitted,
 }

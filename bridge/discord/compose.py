@@ -17,7 +17,7 @@ MOST_FILE_BYTES = 100 * 1024 * 1024
 MOST_TEXT_BYTES = 200_000  # a longer message.txt is passed by path: the Desktop Bridge takes 256 KiB
 KEEP_FILES_SECONDS = 7 * 24 * 3600
 
-VOICE = "Voice messages cannot reach an agent. Type it, or use your keyboard's dictation."
+VOICE = "A voice note works only in a chat's thread. Here, type it or use your keyboard's dictation."
 EMPTY = "It has no text or file that an agent could read."
 TOO_MANY = f"It has {{count}} files, and the limit is {MOST_FILES}. Send them in several messages."
 TOO_BIG = f"A file is over the limit of {MOST_FILE_BYTES // 2**20} MiB. Send a smaller one."

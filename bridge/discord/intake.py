@@ -10,6 +10,7 @@ from bridge.discord.access import is_from_user
 from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
 from bridge.discord.poster import require_history
+from bridge.discord.voice import is_voice_note
 from bridge.errors import SetupError
 from bridge.problems import Problem
 from bridge.sync import inbox
@@ -148,6 +149,8 @@ class Intake:
         try:
             if len(self._context.store.inbox.open(chat_id)) >= MOST_QUEUED:
                 raise Undeliverable(QUEUE_FULL)
+            if is_voice_note(message):
+                return Reply(message.id, chat_id, "", written_at, author_id=message.author.id, voice="unheard")
             return Reply(
                 message.id,
                 chat_id,

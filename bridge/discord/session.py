@@ -18,6 +18,7 @@ from bridge.discord.offers import Offers
 from bridge.discord.starter import adopt_threads
 from bridge.discord.summary import Summary
 from bridge.discord.threads import Threads
+from bridge.discord.voice import VoiceNotes
 from bridge.errors import SetupError
 from bridge.problems import Problem
 from bridge.store.facts import HAS_ADOPTED
@@ -37,6 +38,7 @@ class DiscordSide:
         self._summary = Summary(context)
         self._threads = Threads(context, self._labels, self.announcer, self._summary)
         self._intake, self._offers = Intake(context), Offers(context)
+        self._voice_notes = VoiceNotes(context)
         self._chores = context.workers("Talking to Discord", self._do_chore)
         self._number = 0  # counts the gaps in what we have heard
         self._surveyed = 0
@@ -50,6 +52,7 @@ class DiscordSide:
             await self._context.link.run(self._wire)
         finally:
             await asyncio.gather(*(workers.close() for workers in self._context.all_workers))
+            await self._voice_notes.close()
 
     def check_threads(self, keep_active: Collection[str]) -> None:
         self._keep_active = keep_active
@@ -77,6 +80,7 @@ class DiscordSide:
         self._threads.workers.wake(chat_id)
         self._intake.wake(chat_id)
         self._labels.wake(chat_id)
+        self._voice_notes.wake(chat_id)
 
     def _wire(self, client: discord.Client) -> None:
         self._tree = Tree(client, self._context)

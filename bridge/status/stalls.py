@@ -90,4 +90,5 @@ class Stalls:
     def _says_why(self, reply: Reply) -> bool:
         if reply.wait == "turn":  # true only while there is a turn
             return self._context.store.bindings[reply.chat_id].mirror.phase in ("running", "stalled")
-        return reply.state in ("unconfirmed", "continuing") or (reply.state == "queued" and reply.wait is not None)
+        is_told = reply.wait is not None or reply.awaits_send
+        return reply.state in ("unconfirmed", "continuing") or (reply.state == "queued" and is_told)

@@ -10,6 +10,7 @@ from bridge.store.outbox import Outbox
 from bridge.sync.inbox import Reply, all_failed, expects_receipt
 from bridge.sync.posts import Item
 from bridge.sync.reply_notes import needs_reaction, note_for
+from bridge.sync.voice import transcript_for
 
 
 async def _select(source: Database | Transaction, condition: str, *values: object) -> list[Reply]:
@@ -108,10 +109,11 @@ class Inbox:
             "SET receipt = excluded.receipt, is_alive = excluded.is_alive, record = excluded.record",
             reply.id, reply.chat_id, reply.receipt, is_alive, msgspec.json.encode(reply).decode(),
         )  # fmt: skip
-        old, new = note_for(before) if before else None, note_for(reply)
-        if old != new:
-            removed = [Item(old.key, ())] if old and (new is None or new.key != old.key) else []
-            await self._outbox.put(transaction, reply.chat_id, [*removed, *([new] if new else [])])
+        for describe in (transcript_for, note_for):
+            old, new = describe(before) if before else None, describe(reply)
+            if old != new:
+                removed = [Item(old.key, ())] if old and (new is None or new.key != old.key) else []
+                await self._outbox.put(transaction, reply.chat_id, [*removed, *([new] if new else [])])
 
         def remember() -> None:
             self._alive[reply.id] = reply

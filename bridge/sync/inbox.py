@@ -65,6 +65,7 @@ class Reply:
     reaction: str = ""  # as last confirmed on the message
     can_continue: bool = False  # its note offers that
     continued_from: State | None = None  # its state when Continue took it
+    voice: Literal["unheard", "shown", "approved"] | None = None  # of a voice note; `sync/voice.py` has its steps
     cannot_hurry: bool = False  # no route could get it past the running turn
     steered_turn: str = ""  # the prompt of the one that was asked to make way for it
     details: tuple[str, ...] = ()  # each route's obstacle, for `/status`
@@ -87,8 +88,13 @@ class Reply:
         return self.state in ("queued", "sending", "unconfirmed", "continuing")
 
     @property
+    def awaits_send(self) -> bool:
+        return self.voice in ("unheard", "shown")
+
+    @property
     def is_held(self) -> bool:
-        return self.state == "queued" and self.wait in ("old", "interrupted", "question", "settled")
+        is_told = self.wait in ("old", "interrupted", "question", "settled")
+        return self.state == "queued" and (is_told or self.awaits_send)
 
 
 def must_wait(reply: Reply, turn: Turn, now: float) -> Literal["turn", "approval", "settling", "interrupted"] | None:
@@ -164,7 +170,7 @@ def against_questions(reply: Reply, turn: Turn, asked: Iterable[Asked], answered
 
     `answered` are the questions that replies have settled: what is written after an answer only adds to it.
     """
-    if reply.state != "queued" or reply.wait in ("old", "interrupted") or turn.is_ahead:
+    if reply.state != "queued" or reply.wait in ("old", "interrupted") or reply.awaits_send or turn.is_ahead:
         return reply
     asking, own = turn.asking, reply.written_at_question
     if asking and asking.key == own:
@@ -267,7 +273,7 @@ def unsent(reply: Reply) -> Reply:
 
 
 def continuing(reply: Reply) -> Reply:
-    if reply.state not in ("queued", "unconfirmed", "failed"):
+    if reply.state not in ("queued", "unconfirmed", "failed") or reply.awaits_send:
         return reply
     return replace(
         reply, state="continuing", continued_from=reply.state, text=reply.next_text or reply.text, next_text=None

@@ -13,8 +13,9 @@ MOST_FILE_CHARACTERS = 2_500_000  # under Discord's 10 MiB at four bytes each
 ONLY_IN_FILE = "-# The text is in the file."
 
 TurnAction = Literal["stop", "approve", "always", "build", "reject", "pick", "form", "continue"]
-Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"]
-CONSENTS: tuple[Action, ...] = ("approve", "always", "build")  # nobody should press one of these unread
+VoiceAction = Literal["send_words", "edit_words", "drop_words"]
+Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction
+CONSENTS: tuple[Action, ...] = ("approve", "always", "build", "send_words")  # nobody should press one of these unread
 
 
 @dataclass(frozen=True, slots=True)

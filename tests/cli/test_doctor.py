@@ -12,10 +12,12 @@ from bridge.testing.cursor_cli import ScriptedCli
 from bridge.testing.discord.model import Permission
 from bridge.testing.rig import COMMAND, open_rig
 from tests.desk.node_window import node_window
+from tests.voice.speech import pretend_model_is_fetched
 
 
 @pytest.fixture
 async def rig(home):
+    pretend_model_is_fetched()
     async with open_rig(home) as opened:
         opened.config["delivery"]["routes"] = ["desktop", "hook"]
         yield opened
@@ -42,7 +44,7 @@ async def test_a_working_bridge_passes_and_costs_no_login(rig):
     report = json.loads(out)
     assert (status, report["ok"], rig.discord.identifies) == (0, True, 1)
     assert {check["name"]: check["status"] for check in report["checks"]} == {
-        **dict.fromkeys(["config", "cursor", "chats", "token", "intent", "permissions", "daemon"], "ok"),
+        **dict.fromkeys(["config", "cursor", "chats", "token", "intent", "permissions", "daemon", "voice"], "ok"),
         "readers": "warn",
         "route desktop": "ok",
         **dict.fromkeys(["route hook", "hooks", "companion", "headless"], "warn"),

@@ -86,7 +86,7 @@ async def test_certain_failure_says_why_and_lets_the_next_reply_go(rig):
     _, thread = await rig.idle_chat()
     voice, text = rig.discord.say(thread, voice=True), rig.discord.say(thread, "Typed")
     await rig.reaction(voice, "❌")
-    assert (await rig.post(thread, "Voice messages")).reference is voice
+    assert (await rig.post(thread, "cursor-bridge setup")).reference is voice
     await rig.reaction(text, "✅")
     assert texts_sent(rig) == ["Typed"]
 

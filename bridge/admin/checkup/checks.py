@@ -8,6 +8,7 @@ from bridge.admin.checkup.cursor import check_cursor
 from bridge.admin.checkup.exam import Exam
 from bridge.admin.checkup.headless import check_agent
 from bridge.admin.checkup.report import Check
+from bridge.admin.checkup.voice import check_voice
 from bridge.discord.account import Account, BadTokenError, Channel, look_up
 from bridge.errors import BridgeError
 
@@ -92,6 +93,7 @@ CHECKS: tuple[Callable[[Exam], Iterable[Check]], ...] = (
     daemon.check_problems,
     daemon.check_addons_in_cursor,
     check_agent,
+    check_voice,
     daemon.check_routes,
     daemon.check_reach,
 )
