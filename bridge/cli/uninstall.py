@@ -1,8 +1,11 @@
 """`cursor-bridge uninstall`."""
 
+from functools import partial
+
 import typer
 
-from bridge.cli.install import do_each
+from bridge.admin.hosts import remove_host
+from bridge.cli.install import CommandOption, ConfigOption, HostOption, do_each, refuse_command
 from bridge.editor.extension import uninstall_extension
 from bridge.editor.hooks import uninstall_hooks
 
@@ -10,6 +13,10 @@ app = typer.Typer(add_completion=False)
 
 
 @app.command()
-def uninstall() -> None:
+def uninstall(host: HostOption = None, command: CommandOption = None, config: ConfigOption = None) -> None:
     """Take the bridge's hooks and companion extension out of Cursor. Your own hooks are kept."""
-    do_each(uninstall_hooks, uninstall_extension)
+    if host is None:
+        refuse_command(command)
+        do_each(uninstall_hooks, uninstall_extension)
+    else:
+        do_each(partial(remove_host, config, host, command))

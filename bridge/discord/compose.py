@@ -9,6 +9,8 @@ from pathlib import Path
 import discord
 
 from bridge.paths import atomic_file, private_dir
+from bridge.remote.connection import HostError
+from bridge.remote.hosts import Courier
 from bridge.sync.markdown import clip
 from bridge.sync.wording import ATTACHED
 
@@ -21,7 +23,7 @@ VOICE = "Voice messages cannot reach an agent. Type it, or use your keyboard's d
 EMPTY = "It has no text or file that an agent could read."
 TOO_MANY = f"It has {{count}} files, and the limit is {MOST_FILES}. Send them in several messages."
 TOO_BIG = f"A file is over the limit of {MOST_FILE_BYTES // 2**20} MiB. Send a smaller one."
-REMOTE = "This chat's project is on a remote host, which cannot read files saved here. Paste the text instead."
+NOT_COPIED = "Its file could not be copied to where the agent runs. {why} Then send it again."
 NO_DOWNLOAD = "Discord would not hand over its file. Send it again."
 
 
@@ -29,7 +31,8 @@ class Undeliverable(Exception):
     """Its message says why, for the user."""
 
 
-async def compose(message: discord.Message, folder: Path, is_remote: bool, bot_id: int) -> str:
+async def compose(message: discord.Message, folder: Path, courier: Courier | None, bot_id: int) -> str:
+    """Files are saved in `folder`, or else go by `courier`, so that they are in place before any route has the text."""
     if message.flags.voice or any(snapshot.flags.voice for snapshot in message.message_snapshots):
         raise Undeliverable(VOICE)
     files = [*message.attachments, *(file for snapshot in message.message_snapshots for file in snapshot.attachments)]
@@ -39,14 +42,15 @@ async def compose(message: discord.Message, folder: Path, is_remote: bool, bot_i
         raise Undeliverable(TOO_BIG)
 
     words = [message.content, *map(_forwarded, message.message_snapshots)]
-    paths = []
+    paths: list[Path | str] = []
     for number, file in enumerate(files, 1):
+        name = f"{message.id}-{number}{_suffix(file.filename)}"
         if file.filename == "message.txt" and file.size <= MOST_TEXT_BYTES:
             words.append((await _download(file)).decode("utf-8-sig", errors="replace"))
-        elif is_remote:
-            raise Undeliverable(REMOTE)
+        elif courier:
+            paths.append(await _send(file, name, courier))
         else:
-            paths.append(await _save(file, private_dir(folder) / f"{message.id}-{number}{_suffix(file.filename)}"))
+            paths.append(await _save(file, private_dir(folder) / name))
     blocks = [*filter(str.strip, words), *filter(None, ["\n".join(f"{ATTACHED}{path}" for path in paths)])]
     if not blocks:
         raise Undeliverable(EMPTY)
@@ -84,6 +88,13 @@ async def _download(file: discord.Attachment) -> bytes:
         return await file.read()
     except (discord.NotFound, discord.Forbidden):
         raise Undeliverable(NO_DOWNLOAD) from None
+
+
+async def _send(file: discord.Attachment, name: str, courier: Courier) -> str:
+    try:
+        return await courier(name, await _download(file))
+    except HostError as error:
+        raise Undeliverable(NOT_COPIED.format(why=error)) from None
 
 
 async def _save(file: discord.Attachment, path: Path) -> Path:

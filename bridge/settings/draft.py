@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,8 +12,9 @@ from pydantic import BaseModel, ValidationError
 
 from bridge.errors import SetupError
 from bridge.paths import atomic_file
+from bridge.settings.faults import variables
 from bridge.settings.loading import config_file, parse_config, read_config, validate
-from bridge.settings.schema import DiscordSettings, Settings
+from bridge.settings.schema import ENV_PREFIX, DiscordSettings, Settings
 
 HEADER = """# Written by `cursor-bridge setup`, which keeps your edits. A running bridge follows them at once.
 # `cursor-bridge doctor` checks them. These keys can be added under their headings, and have these defaults:
@@ -30,7 +31,10 @@ class Draft:
     @classmethod
     def read(cls, path: Path | None) -> Self:
         file = config_file(path)
-        text = read_config(file) or _make_header()
+        return cls._parse(file, read_config(file) or _make_header())
+
+    @classmethod
+    def _parse(cls, file: Path, text: str) -> Self:
         values = parse_config(text, file)
         table = values.setdefault("discord", {})
         for key in ("channel_id", "allowed_user_ids"):
@@ -54,6 +58,25 @@ class Draft:
                 document.setdefault(section, tomlkit.table())[key] = value
         text = tomlkit.dumps(document)
         settings = validate(parse_config(text, self.file), text, self.file)
+        self._write(text)
+        return settings
+
+    def save_host(self, name: str, command: Sequence[str] | None) -> None:
+        """Add a host's entry or set its command, or with None remove it. The rest may still be unfinished."""
+        if (variable := f"{ENV_PREFIX}HOSTS") in variables():
+            raise SetupError(f"{variable} overrides the hosts in the config; change it there, or unset it.")
+        document = tomlkit.parse(self.text)
+        entries = document.setdefault("hosts", tomlkit.aot())
+        place = next((place for place, entry in enumerate(entries) if entry["name"].strip() == name), None)
+        if place is not None and command is None:
+            del entries[place]
+        elif place is not None and command is not None:
+            entries[place]["command"] = list(command)
+        elif command is not None:
+            entries.append({"name": name, "command": list(command)})
+        self._write(self._parse(self.file, tomlkit.dumps(document)).text)
+
+    def _write(self, text: str) -> None:
         target = Path(os.path.realpath(self.file))
         try:
             target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -61,7 +84,6 @@ class Draft:
                 file.write(text.encode())
         except OSError as error:
             raise SetupError(f"{target} cannot be written ({error.strerror}); name another with --config.") from None
-        return settings
 
 
 def _make_header() -> str:

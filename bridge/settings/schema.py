@@ -86,6 +86,13 @@ def _glob(value: Any) -> str:
     return pattern
 
 
+def _host_name(name: str) -> str:
+    """One that began with a dash would be an option to `ssh`."""
+    if not name.strip() or name.strip().startswith("-") or not name.isprintable():
+        raise ValueError("must be a host's name as Cursor shows it, like gpu-box")
+    return name.strip()
+
+
 def _loopback(*schemes: str) -> Callable[[str], str]:
     def check(url: str) -> str:
         url = url.strip()
@@ -195,8 +202,8 @@ class VoiceSettings(Section):
 
 
 class HostSettings(Section):
-    name: str = Field(min_length=1)
-    command: Command = ()
+    name: Annotated[str, AfterValidator(_host_name)]
+    command: Command = ()  # when empty, the usual one for such a name
 
 
 class ProjectSettings(Section):
@@ -243,6 +250,13 @@ class Settings(BaseSettings):
             if channels.setdefault(Workspace(project.path), project.channel_id) != project.channel_id:
                 raise ValueError(f"gives {project.path} two channels; remove one")
         return projects
+
+    @field_validator("hosts")
+    @classmethod
+    def _one_entry_each(cls, hosts: tuple[HostSettings, ...]) -> tuple[HostSettings, ...]:
+        if len({host.name.casefold() for host in hosts}) < len(hosts):
+            raise ValueError("has one name twice; remove one of the two entries")
+        return hosts
 
     @property
     def owner_id(self) -> int:

@@ -5,13 +5,16 @@ from collections.abc import Awaitable, Callable
 from bridge.editor.extension import compare_installed
 from bridge.editor.hooks import find_hooks_fault
 from bridge.editor.windows import Companion
+from bridge.remote.host import Host
+from bridge.remote.hosts import Hosts
 from bridge.settings import Settings
 from bridge.status.report import AddonReport
-from bridge.sync.wording import counted
+from bridge.sync.wording import counted, duration
 
 INSTALL = "Run `cursor-bridge install`."
 RELOAD = "Open a project in an editor window, or reload that window. The Agents window loads no extensions."
 NEEDS_DESK = "so /new, Stop and Approve need the desk"
+MOST_CLOCK_LEAD_SECONDS = 120
 
 
 async def _check_hooks(settings: Settings | None, _: Companion) -> AddonReport | None:
@@ -40,6 +43,22 @@ ADDONS: tuple[Callable[[Settings | None, Companion], Awaitable[AddonReport | Non
     _check_hooks,
     _check_companion,
 )
+
+
+async def check_hosts(hosts: Hosts) -> list[AddonReport]:
+    """A host that has a fault gets no row, since it is among the problems."""
+    await hosts.look_again()
+    return [_describe_host(host) for host in hosts if not any(host.list_faults())]
+
+
+def _describe_host(host: Host) -> AddonReport:
+    name, lead = f"host {host.name}", host.clock_lead
+    if not host.is_connected:
+        return AddonReport(name, False, "The bridge is still connecting to it.")
+    if abs(lead) > MOST_CLOCK_LEAD_SECONDS:
+        detail = f"Its clock is {duration(abs(lead))} {'ahead of' if lead > 0 else 'behind'} this machine's."
+        return AddonReport(name, False, f"{detail} Replies are not affected.", "Set the clock that is wrong.")
+    return AddonReport(name, True, "Connected, and its hooks are up to date.")
 
 
 async def check_addons(settings: Settings | None, companion: Companion) -> list[AddonReport]:

@@ -1,5 +1,6 @@
 """`doctor`: each thing that the bridge depends on, how it stands, and the fix."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from bridge.admin.checkup.headless import check_agent
 from bridge.admin.checkup.report import Check
 from bridge.discord.account import Account, BadTokenError, Channel, look_up
 from bridge.errors import BridgeError
+from bridge.remote.installing import inspect
 
 
 def check_all(config: Path | None) -> Iterator[Check]:
@@ -83,6 +85,18 @@ def _check_channel(channel: Channel, account: Account) -> Iterator[Check]:
         )
 
 
+def _check_hosts(exam: Exam) -> Iterator[Check]:
+    """A running bridge reports on its own relays. Without one, each host is tried from here."""
+    hosts = exam.settings.hosts if exam.settings and not exam.report else ()
+
+    async def inspect_all() -> list[str | None]:
+        return await asyncio.gather(*(inspect(host.name, host.command) for host in hosts))
+
+    for host, fault in zip(hosts, asyncio.run(inspect_all()), strict=True):
+        name = f"host {host.name}"
+        yield Check.failure(name, BridgeError(fault)) if fault else Check(name, "ok", "Reached, and it has the hooks.")
+
+
 CHECKS: tuple[Callable[[Exam], Iterable[Check]], ...] = (
     _check_config,
     check_cursor,
@@ -91,6 +105,7 @@ CHECKS: tuple[Callable[[Exam], Iterable[Check]], ...] = (
     daemon.check_config_in_force,
     daemon.check_problems,
     daemon.check_addons_in_cursor,
+    _check_hosts,
     check_agent,
     daemon.check_routes,
     daemon.check_reach,

@@ -1,0 +1,56 @@
+"""`install --host` and `uninstall --host`: the hooks over there, and the host's entry in the config."""
+
+import asyncio
+import shlex
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from bridge.errors import BridgeError
+from bridge.remote.installing import install_on, uninstall_from
+from bridge.remote.names import choose_name, suggest_command, tidy_name
+from bridge.settings.draft import Draft
+from bridge.settings.schema import HostSettings
+
+
+def add_host(config: Path | None, typed: str, command: str | None, steering: bool | None) -> str:
+    """The config gets the entry only once the host has the hooks."""
+    draft = Draft.read(config)
+    host = _find_entry(draft, typed, command)
+    done = asyncio.run(install_on(host.name, host.command, steering))
+    if host in draft.settings.hosts:
+        return done
+    draft.save_host(host.name, host.command)
+    return f"{done}\nThe host is in {draft.file}, and a running bridge connects to it by itself."
+
+
+def remove_host(config: Path | None, typed: str, command: str | None) -> str:
+    """The entry goes even if the host cannot be reached, since it may be gone for good."""
+    draft = Draft.read(config)
+    host = _find_entry(draft, typed, command)
+    words, removed = host.command or suggest_command(host.name), ""
+    if any(each.name == host.name for each in draft.settings.hosts):
+        draft.save_host(host.name, None)
+        removed = f"Removed the host from {draft.file}.\n"
+    try:
+        return removed + asyncio.run(uninstall_from(host.name, words))
+    except BridgeError as error:
+        again = ["cursor-bridge", "uninstall", "--host", host.name, "--command", shlex.join(words)]
+        advice = f"\nIts hooks are still there. To remove them later: {shlex.join(again)}" if words else ""
+        raise BridgeError(f"{error}\n{removed}".strip() + advice) from None
+
+
+def _find_entry(draft: Draft, typed: str, command: str | None) -> HostSettings:
+    """The entry that the config has, or else a new one. A `command` that is given goes before either's."""
+    known = {host.name: host for host in draft.settings.hosts}
+    name = tidy_name(typed)
+    name = choose_name(name, known) or name
+    if command is None and name in known:
+        return known[name]
+    try:
+        words = suggest_command(name) if command is None else tuple(shlex.split(command))
+        return HostSettings(name=name, command=words)
+    except ValidationError as error:
+        raise BridgeError(f"--host {error.errors()[0]['ctx']['error']}.") from None
+    except ValueError:
+        raise BridgeError("--command has a quote or backslash that is left open; write it as for a shell.") from None

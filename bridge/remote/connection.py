@@ -1,0 +1,290 @@
+"""One run of the relay, over the standard input and output of a host's command. `relay.py` describes the messages.
+
+All that comes back is a stranger's input: it is bounded in size and rate, and checked against its type.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import re
+import secrets
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from importlib.resources import files
+from typing import Any, TypeVar
+
+import msgspec
+
+from bridge.errors import BridgeError
+from bridge.remote import relay
+from bridge.remote.names import suggest_command
+from bridge.sync.posts import shown
+
+OLDEST_PYTHON = (3, 8)
+LOGIN_SECONDS = 30.0
+CALL_SECONDS = 15.0
+LEASE_SECONDS = 25.0  # shorter than the wait for a receipt, so a reply cannot arrive once it is in doubt
+LAST_WORDS_SECONDS = 1.0
+MOST_BANNER_LINES = 1000
+MOST_MESSAGES_A_SECOND = 1000
+MOST_BYTES_A_SECOND = 4 * 2**20
+MOST_UNREAD_BYTES = 16 * 2**20
+KEPT_ERROR_BYTES = 4000
+
+# Python's prompt takes its program from the first line of input. So the arguments need no quoting, and are the same
+# whether the command hands them to a shell, as ssh does, or not, as docker does.
+PYTHON = ("python3", "-ISqi")
+# No prompt, no terminal, and none of the keys, ports or displays that the user forwards when at the keyboard.
+SSH_OPTIONS = (
+    "BatchMode=yes",
+    "RequestTTY=no",
+    "RemoteCommand=none",
+    "ControlMaster=no",
+    "ClearAllForwardings=yes",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+)
+_START = """
+import os, sys
+try:
+    print("\\n{greeting} %d.%d" % sys.version_info[:2], flush=True)
+    if sys.version_info >= {oldest}:
+        relay = {{}}
+        exec({source}, relay)
+        relay["serve"]({lease})
+except BaseException as error:
+    print(repr(error), file=sys.stderr, flush=True)
+finally:
+    os._exit(0)
+"""
+
+NO_PROGRAM = "cannot be reached, since `{program}` does not start ({why}); install it, or correct the host's command."
+UNREACHABLE = "cannot be reached{words}; check that it is on, and that `{command} true` works with no prompt."
+LOGIN_REFUSED = (
+    "refuses a login with no prompt{words}; give it a key that needs no typing, and run `{command} true` once by hand."
+)
+NO_PYTHON = "has no `python3`{words}; install Python 3.8 or later there."
+OLD_PYTHON = "has Python {version}; make `python3` there 3.8 or later."
+SILENT = "does not answer; check that it is on, and that `{command} python3 -V` works with no prompt."
+LOST = "has dropped the connection{words}; the bridge tries again by itself."
+GARBAGE = "sent something that is no message of the relay; check that nothing in its login scripts keeps printing."
+FAILED = "reports a fault ({why}); put that right there."
+REFUSALS = {
+    relay.BUSY: "is held by another bridge, or by a lost connection that ends within a minute; give it to one bridge.",
+    relay.NOT_INSTALLED: "does not have the hooks; run `{install}`.",
+}
+
+Result = TypeVar("Result")
+
+
+class HostError(BridgeError):
+    """Something is wrong with a host. It reads "cause; fix"."""
+
+
+class LoginRefusedError(HostError):
+    """Trying again soon would not help, and servers ban those who do."""
+
+
+class _Message(msgspec.Struct, tag_field="kind", tag=str.lower):
+    number: int
+
+
+class Done(_Message):
+    result: Any
+
+
+class Failed(_Message):
+    why: str
+
+
+class Hook(_Message):
+    payload: dict[str, Any]
+
+
+class Gone(_Message):
+    pass
+
+
+def read_source(path: str) -> str:
+    """One of our own modules, by its path from the top of the package."""
+    return files("bridge").joinpath(path).read_text(encoding="utf-8")
+
+
+def spell_install(name: str) -> str:
+    return f"cursor-bridge install --host {shlex.quote(name)}"
+
+
+def quote_words(text: str) -> str:
+    """A host's own words, fit for a terminal and for Discord."""
+    return shown("".join(char if char.isprintable() else " " for char in text[:KEPT_ERROR_BYTES]), 200)
+
+
+class Connection:
+    """Made by `connect`. Once it has a fault it stays broken, and every call raises that."""
+
+    def __init__(self, name: str, command: Sequence[str], process: asyncio.subprocess.Process) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self.name, self._command, self._process = name, command, process
+        self._input, self._output = process.stdin, process.stdout
+        self.fault: asyncio.Future[HostError] = asyncio.Future()
+        self.on_hook: Callable[[Hook | Gone, int], None] = lambda message, size: None
+        self._numbers = itertools.count(1)
+        self._calls: dict[int, asyncio.Future[Done | Failed]] = {}
+        self._errors = b""
+        self._tasks = [asyncio.create_task(self._drain_errors(process.stderr))]
+
+    async def call(self, name: str, result: type[Result], /, **arguments: Any) -> Result:
+        """Have the relay do one of its `Errands`."""
+        number = next(self._numbers)
+        reply = self._calls[number] = asyncio.Future()
+        try:
+            self._send(kind="call", number=number, name=name, arguments=arguments)
+            either: list[asyncio.Future[Any]] = [reply, self.fault]
+            await asyncio.wait(either, timeout=CALL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            del self._calls[number]
+        if not reply.done():
+            raise self.give_up(SILENT)
+        match reply.result():
+            case Failed(why=why):
+                raise self.describe(REFUSALS.get(why, FAILED), why=quote_words(why))
+            case Done(result=value):
+                try:
+                    return msgspec.convert(value, result)
+                except ValueError:
+                    raise self.give_up(GARBAGE) from None
+
+    def answer(self, number: int, payload: dict[str, Any]) -> None:
+        self._send(kind="answer", number=number, payload=payload)
+
+    def describe(self, fault: str, **fields: str) -> HostError:
+        lines = self._errors.decode(errors="replace").replace(">>> ", "").strip().splitlines()
+        words = f" ({quote_words(lines[-1]).replace('; ', ', ')})" if lines else ""
+        text = fault.format(words=words, command=shlex.join(self._command), install=spell_install(self.name), **fields)
+        return (LoginRefusedError if fault is LOGIN_REFUSED else HostError)(f"The host {self.name} {text}")
+
+    def give_up(self, fault: str) -> HostError:
+        """Break the connection, unless it is broken already. Returns what broke it."""
+        if not self.fault.done():
+            self.fault.set_result(self.describe(fault))
+        return self.fault.result()
+
+    async def start(self) -> None:
+        greeting = secrets.token_hex(16)
+        source = ascii(read_source("remote/relay.py"))
+        start = _START.format(greeting=greeting, oldest=OLDEST_PYTHON, source=source, lease=LEASE_SECONDS)
+        self._input.write(f"exec({start!r})\n".encode())
+        try:
+            async with asyncio.timeout(LOGIN_SECONDS):
+                version = await self._skip_banner(greeting)
+        except TimeoutError:
+            raise self.give_up(SILENT) from None
+        except ValueError:
+            raise self.give_up(GARBAGE) from None
+        if version is None:
+            raise self.give_up(await self._explain_no_start())
+        if version < OLDEST_PYTHON:
+            raise self.describe(OLD_PYTHON, version=".".join(map(str, version)))
+        self._tasks.append(asyncio.create_task(self._read_messages()))
+
+    async def close(self) -> None:
+        """The relay ends with its input. The command is then ended too, with any proxy that it has started."""
+        self.give_up(LOST)
+        for task in self._tasks:
+            task.cancel()
+        self._input.close()
+        try:
+            await self._await_exit()
+        finally:
+            with contextlib.suppress(OSError):
+                if sys.platform != "win32" and self._process.returncode is None:
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process._transport.close()  # type: ignore[attr-defined]  # asyncio has no public way to close pipes
+        await self._await_exit()
+
+    def _send(self, **message: Any) -> None:
+        if self._input.transport.get_write_buffer_size() > MOST_UNREAD_BYTES:
+            self.give_up(SILENT)
+        if not self.fault.done() and not self._input.is_closing():
+            self._input.write(json.dumps(message).encode() + b"\n")
+
+    async def _skip_banner(self, greeting: str) -> tuple[int, int] | None:
+        """Read past what a login prints. Returns Python's version, or None if the command has ended first."""
+        for _ in range(MOST_BANNER_LINES):
+            if not (line := await self._output.readline()):
+                return None
+            if found := re.fullmatch(rf"{greeting} (\d{{1,3}})\.(\d{{1,3}})\s*".encode(), line):
+                return int(found[1]), int(found[2])
+        raise ValueError("The banner has no end.")
+
+    async def _read_messages(self) -> None:
+        try:
+            while (line := await self._output.readline()).endswith(b"\n"):
+                message = msgspec.json.decode(line, type=Done | Failed | Hook | Gone)
+                if isinstance(message, Hook | Gone):
+                    self.on_hook(message, len(line))
+                elif (reply := self._calls.get(message.number)) and not reply.done():
+                    reply.set_result(message)
+                await asyncio.sleep(1 / MOST_MESSAGES_A_SECOND + len(line) / MOST_BYTES_A_SECOND)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            self.give_up(GARBAGE)
+        else:
+            await asyncio.wait(self._tasks[:1], timeout=LAST_WORDS_SECONDS)
+        finally:
+            self.give_up(LOST)
+
+    async def _drain_errors(self, errors: asyncio.StreamReader) -> None:
+        while chunk := await errors.read(2**16):
+            self._errors = (self._errors + chunk)[-KEPT_ERROR_BYTES:]
+            await asyncio.sleep(len(chunk) / MOST_BYTES_A_SECOND)
+
+    async def _await_exit(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._process.wait(), LAST_WORDS_SECONDS)
+
+    async def _explain_no_start(self) -> str:
+        await asyncio.wait(self._tasks, timeout=LAST_WORDS_SECONDS)
+        await self._await_exit()
+        if self._process.returncode == 127 or re.search(rb"python3.{0,40}(not found|No such file)", self._errors):
+            return NO_PYTHON
+        is_refused = re.search(rb"Permission denied \(|Host key verification|authentication failures", self._errors)
+        return LOGIN_REFUSED if is_refused else UNREACHABLE
+
+
+@contextlib.asynccontextmanager
+async def connect(name: str, command: Sequence[str]) -> AsyncIterator[Connection]:
+    """Start the relay on a host. Nothing can ask for a password: the command has no terminal, and no askpass."""
+    command = command or suggest_command(name)
+    if not command:
+        raise HostError(
+            f"The host {name} has no usual command that reaches it; run `{spell_install(name)} --command '…'`, "
+            "with the words that go before a program to run it there."
+        )
+    program, *arguments = command
+    is_ssh = re.search(r"(?i)(?:^|[/\\])ssh(?:\.exe)?$", program)
+    options = [word for option in SSH_OPTIONS for word in ("-o", option)] if is_ssh else []
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(os.path.expanduser(program), *options, *arguments, *PYTHON),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, "SSH_ASKPASS_REQUIRE": "never", "WSL_UTF8": "1"},
+            limit=relay.LINE_LIMIT,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise HostError(f"The host {name} {NO_PROGRAM.format(program=program, why=why)}") from None
+    connection = Connection(name, command, process)
+    try:
+        await connection.start()
+        yield connection
+    finally:
+        await connection.close()

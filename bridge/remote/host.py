@@ -1,0 +1,217 @@
+"""One host: keeps its relay running, and knows how it stands."""
+
+import asyncio
+import base64
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from bridge.editor import hook
+from bridge.remote import connection as wire
+from bridge.remote.connection import Connection, HostError, LoginRefusedError, connect, spell_install
+from bridge.remote.installing import FarHooks, Places, put_client
+from bridge.remote.gate import Gate, Listener
+from bridge.settings.schema import HostSettings
+
+log = logging.getLogger(__name__)
+
+PING_SECONDS = 5.0
+TICK_SECONDS = 1.0  # timers stand still while the machine sleeps, so the clock is looked at this often
+RETRY_FIRST_SECONDS, RETRY_MOST_SECONDS = 1.0, 60.0
+REFUSED_RETRY_SECONDS = 600.0
+PROD_SECONDS = 5.0  # between attempts that someone has asked for
+COMEBACK_SECONDS = 45.0  # for which a lost host is expected back, so that its chats are not given up
+REATTACH_SECONDS = hook.LATE_RETRY_SECONDS + 3  # for its waiting hooks to find a new relay
+COMPLAINT_SECONDS = 900.0  # for which something that a host did stays a problem
+PIECE_BYTES = 128 * 1024  # of a file, so that a slow line still carries hooks and pings between pieces
+
+CONNECTING = "The bridge is connecting to the host {name}."
+NO_STEERING = "Steering is off on the host {name}. `{install} --steering` turns it on."
+NOT_LISTENING = "has lost the relay's socket; the bridge tries again by itself."
+
+
+class _Pong(msgspec.Struct):
+    now: float
+    hooks_stamp: str
+    is_listening: bool
+
+
+class Host:
+    """Runs from when it is made until `close`. `owns` tells whether a workspace is on it."""
+
+    def __init__(self, settings: HostSettings, listener: Listener, owns: Callable[[str], bool]) -> None:
+        self.settings, self.name = settings, settings.name
+        self._listener, self._clock, self._owns = listener, listener.clock, owns
+        self.clock_lead = 0.0  # seconds by which its clock is ahead of ours
+        self._connection: Connection | None = None
+        self._places: Places | None = None
+        self._fault: str | None = None  # why it is not connected
+        self._hooks: FarHooks | None = None
+        self._hooks_fault: str | None = None
+        self._hooks_stamp: str | None = None
+        self._complaint: tuple[str, float] | None = None
+        self._changed_at = self._tried_at = self._clock.monotonic()  # the first, of being connected or not
+        self._is_prodded, self._has_looked = asyncio.Event(), asyncio.Event()
+        self._task = asyncio.create_task(self._keep_connected(), name=f"Host {self.name}")
+
+    @property
+    def is_connected(self) -> bool:
+        return self._connection is not None and not self._connection.fault.done()
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether it, or the hooks that wait on it, may well be back in a moment."""
+        patience = REATTACH_SECONDS if self._connection else COMEBACK_SECONDS
+        return self._clock.monotonic() - self._changed_at < patience
+
+    def list_faults(self) -> Iterator[str]:
+        if fault := self._hooks_fault if self.is_connected else self._fault:
+            yield fault
+        if self._complaint and self._clock.monotonic() - self._complaint[1] < COMPLAINT_SECONDS:
+            yield self._complaint[0]
+
+    def find_missing(self, steering: bool) -> str | None:
+        """What keeps its hooks, or its steering hook, from being heard."""
+        if not self.is_connected:
+            return self._explain_absence()
+        if steering and not (self._hooks and self._hooks.has_steering):
+            return NO_STEERING.format(name=self.name, install=spell_install(self.name))
+        return self._hooks_fault
+
+    async def look_again(self) -> None:
+        """Find out now how it stands, and not at the next ping or attempt."""
+        if self._has_looked.is_set():
+            if not self.is_connected and self._clock.monotonic() - self._tried_at < PROD_SECONDS:
+                return
+            self._has_looked.clear()
+            self._is_prodded.set()
+        await self._has_looked.wait()
+
+    async def confirm(self) -> None:
+        """Raises unless it answers now. A connection that has died in silence looks like any other."""
+        await self._ping(self._require_connection())
+
+    async def put_file(self, name: str, content: bytes) -> str:
+        """Copy a file there, and return its path. After sleep, a message can be here before the host is back."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(COMEBACK_SECONDS):
+                await self.look_again()
+                while not self.is_connected and (self._connection or self.is_expected):
+                    await asyncio.sleep(TICK_SECONDS)
+                    await self.look_again()
+        connection = self._require_connection()
+        assert self._places
+        for offset in range(0, len(content) or 1, PIECE_BYTES):
+            piece = base64.b64encode(content[offset : offset + PIECE_BYTES]).decode()
+            is_last = offset + PIECE_BYTES >= len(content)
+            await connection.call("put_file", type(None), name=name, offset=offset, content=piece, is_last=is_last)
+        return f"{self._places.folder}/attachments/{name}"
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    def _require_connection(self) -> Connection:
+        if self._connection is None:
+            raise HostError(self._explain_absence())
+        return self._connection
+
+    def _explain_absence(self) -> str:
+        return self._fault or CONNECTING.format(name=self.name)
+
+    def _complain(self, error: Exception) -> None:
+        if str(error) not in self.list_faults():
+            log.warning("%s", error)
+        self._complaint = str(error), self._clock.monotonic()
+
+    async def _keep_connected(self) -> None:
+        pause = RETRY_FIRST_SECONDS
+        while True:
+            self._tried_at = self._clock.monotonic()
+            try:
+                await self._connect()
+            except HostError as error:
+                pause = REFUSED_RETRY_SECONDS if isinstance(error, LoginRefusedError) else pause
+                self._note_fault(str(error))
+            except Exception as error:
+                log.exception("The relay to the host %s failed", self.name)
+                self._note_fault(f"The relay to the host {self.name} failed ({error!r}); the log says where.")
+            if self._changed_at - self._tried_at > RETRY_MOST_SECONDS:  # it had been working
+                pause = RETRY_FIRST_SECONDS
+            self._is_prodded.clear()
+            self._has_looked.set()
+            has_slept = await self._rest(pause)
+            pause = RETRY_FIRST_SECONDS if has_slept else min(pause * 2, RETRY_MOST_SECONDS)
+            if has_slept:
+                self._changed_at = self._clock.monotonic()
+
+    def _note_fault(self, fault: str) -> None:
+        if fault != self._fault:
+            log.warning("%s", fault)
+        self._fault = fault
+
+    async def _connect(self) -> None:
+        """One connection, from its start to its fault."""
+        async with connect(self.name, self.settings.command) as connection:
+            gate = Gate(connection, self._listener, self._owns, self._complain)
+            connection.on_hook = gate.take
+            try:
+                self._places, self._hooks_stamp = await connection.call("describe", Places), None
+                await put_client(connection, is_update=True)
+                await connection.call("listen", type(None))
+                await self._look(connection)
+                log.info("Connected to the host %s.", self.name)
+                self._connection, self._fault, self._changed_at = connection, None, self._clock.monotonic()
+                await self._watch(connection)
+            except HostError as error:
+                if str(error).endswith(wire.GARBAGE):  # which the next connection would otherwise hide
+                    self._complain(error)
+                self._note_fault(str(error))
+                raise
+            finally:
+                if self._connection:
+                    self._connection, self._changed_at = None, self._clock.monotonic()
+                connection.give_up(wire.LOST)
+                await gate.close()
+
+    async def _watch(self, connection: Connection) -> None:
+        connection.fault.add_done_callback(lambda _: self._is_prodded.set())
+        while True:
+            self._has_looked.set()
+            if await self._rest(PING_SECONDS):
+                raise connection.give_up(wire.LOST)  # the relay's lease has run out meanwhile
+            await self._look(connection)
+
+    async def _ping(self, connection: Connection) -> _Pong:
+        find_workspace = self._listener.find_workspace
+        own = [chat_id for chat_id in self._listener.list_steered() if self._owns(find_workspace(chat_id) or "")]
+        return await connection.call("ping", _Pong, steered=own)
+
+    async def _look(self, connection: Connection) -> None:
+        pong = await self._ping(connection)
+        if not pong.is_listening:
+            raise connection.give_up(NOT_LISTENING)
+        self.clock_lead = pong.now - self._clock.now()
+        if pong.hooks_stamp != self._hooks_stamp:
+            assert self._places
+            try:
+                self._hooks = await FarHooks.fetch(connection, self._places)
+                self._hooks_fault = self._hooks.find_fault(self.name)
+            except HostError as error:
+                self._hooks, self._hooks_fault = None, str(error)
+            self._hooks_stamp = pong.hooks_stamp
+
+    async def _rest(self, seconds: float) -> bool:
+        """Wait that long, or until prodded. Returns at once, with True, if the machine turns out to have slept."""
+        deadline = self._clock.monotonic() + seconds
+        while not self._is_prodded.is_set() and (remaining := deadline - self._clock.monotonic()) > 0:
+            before = self._clock.now()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._is_prodded.wait(), min(remaining, TICK_SECONDS))
+            if self._clock.now() - before > wire.LEASE_SECONDS:
+                self._is_prodded.clear()
+                return True
+        self._is_prodded.clear()
+        return False
