@@ -26,12 +26,14 @@ STRANGER = (
 )
 FLOOD = f"has over {MOST_OPEN} hooks, or {MOST_OPEN_BYTES >> 20} MiB of them, at once; the rest were ignored."
 
+HookHandler = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
+
 
 @dataclass(slots=True)
 class Listener:
     """The daemon, as far as a host can reach it. The chats are looked up anew after a change of the config."""
 
-    handle_hook: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
+    handle_hook: HookHandler
     clock: Clock
     find_workspace: Callable[[str], str | None] = lambda chat_id: None
     list_steered: Callable[[], list[str]] = list  # the chats whose turn is asked to stop

@@ -5,9 +5,11 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 
+from bridge.clock import Clock
+from bridge.model import ChatHead
 from bridge.problems import Problem
 from bridge.remote.connection import HostError, spell_install
-from bridge.remote.gate import Listener
+from bridge.remote.gate import HookHandler, Listener
 from bridge.remote.host import Host
 from bridge.remote.names import choose_name, name_host, tidy_name
 from bridge.settings.schema import HostSettings
@@ -22,8 +24,8 @@ Courier = Callable[[str, bytes], Awaitable[str]]  # takes a file's name and cont
 
 
 class Hosts:
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, handle_hook: HookHandler, clock: Clock) -> None:
+        self._listener = Listener(handle_hook, clock)
         self._by_name: dict[str, Host] = {}
 
     def __iter__(self) -> Iterator[Host]:
@@ -32,11 +34,12 @@ class Hosts:
     async def follow(
         self,
         wanted: Sequence[HostSettings],
-        find_workspace: Callable[[str], str | None],
+        find_head: Callable[[str], ChatHead],
         list_steered: Callable[[], list[str]],
     ) -> None:
         """Go by these settings from now on. A host whose entry is unchanged keeps its relay."""
-        self._listener.find_workspace, self._listener.list_steered = find_workspace, list_steered
+        self._listener.find_workspace = lambda chat_id: find_head(chat_id).workspace
+        self._listener.list_steered = list_steered
         await self._drop([host for host in self if host.settings not in wanted])
         for each in wanted:
             if each.name not in self._by_name:

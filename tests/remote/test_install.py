@@ -136,7 +136,12 @@ def test_a_host_that_cannot_run_the_relay_is_not_added_and_doctor_says_the_same(
     assert cause in result.stderr
     default_config_path().write_text(f'{CONFIG}[[hosts]]\nname = "box"\ncommand = {json.dumps(shlex.split(command))}\n')
     check = examine()
-    assert (check.name, check.status, cause in check.detail + check.fix, bool(check.fix)) == ("host box", "fail", True, True)
+    assert (check.name, check.status, cause in check.detail + check.fix, bool(check.fix)) == (
+        "host box",
+        "fail",
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

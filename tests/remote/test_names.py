@@ -25,7 +25,11 @@ def encoded(**details):
             "attached-container+web",
             "docker exec --interactive web",
         ),
-        (f"dev-container+{encoded(containerId='ec5a2ae7')}", "dev-container+ec5a2ae7", "docker exec --interactive ec5a2ae7"),
+        (
+            f"dev-container+{encoded(containerId='ec5a2ae7')}",
+            "dev-container+ec5a2ae7",
+            "docker exec --interactive ec5a2ae7",
+        ),
         (f"dev-container+{b'/a/shop'.hex()}", "dev-container+/a/shop", "devcontainer exec --workspace-folder /a/shop"),
         (
             f"dev-container%2B{encoded(hostPath='/a/shop', localDocker=False)}",

@@ -16,7 +16,6 @@ from bridge.model import ChatHead
 from bridge.ports import Send, Stop
 from bridge.remote import connection, gate, host, relay
 from bridge.remote.connection import HostError
-from bridge.remote.gate import Listener
 from bridge.remote.hosts import Hosts
 from bridge.remote.installing import install_on
 from bridge.routes.hook import HookRoute
@@ -42,10 +41,14 @@ class Bench:
     def __init__(self, far, hooks):
         self.far, self.hooks, self.clock, self.events = far, hooks, SkewedClock(), []
         self.own = ChatHead("own", workspace=far.workspace)
-        self.workspaces = {"own": far.workspace, "local": "/srv/shop", "other": "vscode-remote://ssh-remote+lab/srv/shop"}
+        self.workspaces = {
+            "own": far.workspace,
+            "local": "/srv/shop",
+            "other": "vscode-remote://ssh-remote+lab/srv/shop",
+        }
         self.server = HookServer(self.clock.now)
         self.server.on_event.append(self.events.append)
-        self.hosts = Hosts(Listener(self.server.handle, self.clock))
+        self.hosts = Hosts(self.server.handle, self.clock)
         known = SimpleNamespace(has_queued_reply=lambda chat_id: False, could_get_reply=lambda chat_id: True)
         self.route = HookRoute(self.server, known, 720, self.hosts)
         self.pipe = far.home / "pipe"
@@ -53,8 +56,11 @@ class Bench:
         self.settings = HostSettings(name=far.name, command=("/bin/sh", "-c", CHATTY, str(self.pipe), *far.command))
         self.tasks = []
 
+    def find_head(self, chat_id):
+        return ChatHead(chat_id, workspace=self.workspaces.get(chat_id))
+
     async def connect(self):
-        await self.hosts.follow([self.settings], self.workspaces.get, self.server.steering.list_chats)
+        await self.hosts.follow([self.settings], self.find_head, self.server.steering.list_chats)
         (self.host,) = self.hosts
         await until(lambda: self.host.is_connected)
 
@@ -105,7 +111,11 @@ async def test_a_reply_and_a_note_cross_an_owner_only_socket(bench):
     ending = await bench.wait_on()
     assert (await bench.route.run(bench.own, Send('Now "this" 日本語'))).kind == "sent"
     assert await ending == {"followup_message": 'Now "this" 日本語'}
-    assert [(event.kind, event.text[:4]) for event in bench.events] == [("prompt", "Go 🧪"), ("activity", "éééé"), ("stop", "")]
+    assert [(event.kind, event.text[:4]) for event in bench.events] == [
+        ("prompt", "Go 🧪"),
+        ("activity", "éééé"),
+        ("stop", ""),
+    ]
     assert bench.list_problems() == []
 
 
@@ -278,11 +288,13 @@ async def test_changes_to_the_hosts_hooks_show_and_the_route_names_the_fix(bench
     assert "install --host wsl+Ubuntu" in (await bench.route.reach(unknown)).obstacle
 
 
-async def test_a_second_bridge_is_told_that_the_host_is_taken_and_gets_it_when_the_first_falls_silent(bench, monkeypatch):
+async def test_a_second_bridge_is_told_that_the_host_is_taken_and_gets_it_when_the_first_falls_silent(
+    bench, monkeypatch
+):
     monkeypatch.setattr(connection, "LEASE_SECONDS", 2)
     async with connection.connect("first", bench.far.command) as first:
         await first.call("listen", type(None))
-        await bench.hosts.follow([bench.settings], bench.workspaces.get, list)
+        await bench.hosts.follow([bench.settings], bench.find_head, list)
         while "held by another bridge" not in str(bench.list_problems()):
             await first.call("describe", dict)
         monkeypatch.setattr(connection, "LEASE_SECONDS", 25)
@@ -298,7 +310,7 @@ async def test_an_older_hook_program_is_renewed_and_an_unchanged_entry_keeps_its
     first = bench.host
     await bench.connect()
     assert bench.host is first
-    await bench.hosts.follow([], bench.workspaces.get, list)
+    await bench.hosts.follow([], bench.find_head, list)
     assert (first.is_connected, bench.server.waiting_chats()) == (False, set())
 
 
@@ -308,7 +320,7 @@ async def test_a_file_waits_for_its_host_and_arrives_whole_and_private(bench, si
     stale.parent.mkdir()
     stale.touch()
     os.utime(stale, (0, 0))
-    await bench.hosts.follow([bench.settings], bench.workspaces.get, list)
+    await bench.hosts.follow([bench.settings], bench.find_head, list)
     content, path = os.urandom(size), stale.with_name("1-1.png")
     assert await bench.hosts.find_courier(bench.far.workspace)("1-1.png", content) == str(path)
     assert (path.read_bytes(), path.stat().st_mode & 0o777, list(path.parent.iterdir())) == (content, 0o600, [path])
