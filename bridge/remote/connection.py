@@ -77,6 +77,7 @@ FAILED = "reports a fault ({why}); put that right there."
 REFUSALS = {
     relay.BUSY: "is held by another bridge, or by a lost connection that ends within a minute; give it to one bridge.",
     relay.NOT_INSTALLED: "does not have the hooks; run `{install}`.",
+    relay.WINDOWS: "runs Windows, where the relay does not work; open the project in WSL there.",
 }
 
 Result = TypeVar("Result")
@@ -88,6 +89,10 @@ class HostError(BridgeError):
 
 class LoginRefusedError(HostError):
     """Trying again soon would not help, and servers ban those who do."""
+
+
+class GarbageError(HostError):
+    """The next connection may well work, and would hide this."""
 
 
 class _Message(msgspec.Struct, tag_field="kind", tag=str.lower):
@@ -166,7 +171,8 @@ class Connection:
         lines = self._errors.decode(errors="replace").replace(">>> ", "").strip().splitlines()
         words = f" ({quote_words(lines[-1]).replace('; ', ', ')})" if lines else ""
         text = fault.format(words=words, command=shlex.join(self._command), install=spell_install(self.name), **fields)
-        return (LoginRefusedError if fault is LOGIN_REFUSED else HostError)(f"The host {self.name} {text}")
+        kind = {LOGIN_REFUSED: LoginRefusedError, GARBAGE: GarbageError}.get(fault, HostError)
+        return kind(f"The host {self.name} {text}")
 
     def give_up(self, fault: str) -> HostError:
         """Break the connection, unless it is broken already. Returns what broke it."""
@@ -231,7 +237,7 @@ class Connection:
                 elif (reply := self._calls.get(message.number)) and not reply.done():
                     reply.set_result(message)
                 await asyncio.sleep(1 / MOST_MESSAGES_A_SECOND + len(line) / MOST_BYTES_A_SECOND)
-        except (ValueError, msgspec.DecodeError, RecursionError):
+        except (ValueError, RecursionError):
             self.give_up(GARBAGE)
         else:
             await asyncio.wait(self._tasks[:1], timeout=LAST_WORDS_SECONDS)

@@ -24,6 +24,7 @@ STRANGER = (
     "spoke for a chat {where}, and was ignored; if that is this host by another name, "
     "give its [[hosts]] entry that name. If not, find out who else can log in there as you."
 )
+FAILED_ON = "sent a hook that the bridge failed on ({error}); `cursor-bridge run --verbose` logs where."
 FLOOD = f"has over {MOST_OPEN} hooks, or {MOST_OPEN_BYTES >> 20} MiB of them, at once; the rest were ignored."
 
 HookHandler = Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]
@@ -86,8 +87,9 @@ class Gate:
         try:
             payload = await self._admit(message)
             answer = await self._ask(payload, self._callers[message.number].hung_up) if payload else {}
-        except Exception:
-            log.exception("A hook of the host %s failed", self._connection.name)
+        except Exception as error:
+            log.debug("A hook of the host %s failed", self._connection.name, exc_info=True)
+            self._complain(self._connection.describe(FAILED_ON, error=type(error).__name__))
             answer = {}
         finally:
             del self._callers[message.number]

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import hashlib
 import logging
 from collections.abc import Callable, Iterator
 
@@ -10,9 +11,9 @@ import msgspec
 
 from bridge.editor import hook
 from bridge.remote import connection as wire
-from bridge.remote.connection import Connection, HostError, LoginRefusedError, connect, spell_install
-from bridge.remote.installing import FarHooks, Places, put_client
+from bridge.remote.connection import Connection, GarbageError, HostError, LoginRefusedError, connect, spell_install
 from bridge.remote.gate import Gate, Listener
+from bridge.remote.installing import FarHooks, Places, put_client
 from bridge.settings.schema import HostSettings
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ PROD_SECONDS = 5.0  # between attempts that someone has asked for
 COMEBACK_SECONDS = 45.0  # for which a lost host is expected back, so that its chats are not given up
 REATTACH_SECONDS = hook.LATE_RETRY_SECONDS + 3  # for its waiting hooks to find a new relay
 COMPLAINT_SECONDS = 900.0  # for which something that a host did stays a problem
+MOST_REMEMBERED_FILES = 500
 PIECE_BYTES = 128 * 1024  # of a file, so that a slow line still carries hooks and pings between pieces
 
 CONNECTING = "The bridge is connecting to the host {name}."
@@ -47,10 +49,11 @@ class Host:
         self.clock_lead = 0.0  # seconds by which its clock is ahead of ours
         self._connection: Connection | None = None
         self._places: Places | None = None
-        self._fault: str | None = None  # why it is not connected
+        self._fault: HostError | None = None  # why it is not connected
         self._hooks: FarHooks | None = None
         self._hooks_fault: str | None = None
         self._hooks_stamp: str | None = None
+        self._copied: dict[tuple[str, bytes], str] = {}  # so that a reply can be edited while the host is away
         self._complaint: tuple[str, float] | None = None
         self._changed_at = self._tried_at = self._clock.monotonic()  # the first, of being connected or not
         self._is_prodded, self._has_looked = asyncio.Event(), asyncio.Event()
@@ -64,11 +67,15 @@ class Host:
     def is_expected(self) -> bool:
         """Whether it, or the hooks that wait on it, may well be back in a moment."""
         patience = REATTACH_SECONDS if self._connection else COMEBACK_SECONDS
-        return self._clock.monotonic() - self._changed_at < patience
+        return self._clock.monotonic() - self._changed_at < patience and not self._is_refused
+
+    @property
+    def _is_refused(self) -> bool:
+        return isinstance(self._fault, LoginRefusedError)
 
     def list_faults(self) -> Iterator[str]:
         if fault := self._hooks_fault if self.is_connected else self._fault:
-            yield fault
+            yield str(fault)
         if self._complaint and self._clock.monotonic() - self._complaint[1] < COMPLAINT_SECONDS:
             yield self._complaint[0]
 
@@ -83,7 +90,8 @@ class Host:
     async def look_again(self) -> None:
         """Find out now how it stands, and not at the next ping or attempt."""
         if self._has_looked.is_set():
-            if not self.is_connected and self._clock.monotonic() - self._tried_at < PROD_SECONDS:
+            pause = RETRY_MOST_SECONDS if self._is_refused else PROD_SECONDS
+            if not self.is_connected and self._clock.monotonic() - self._tried_at < pause:
                 return
             self._has_looked.clear()
             self._is_prodded.set()
@@ -95,6 +103,18 @@ class Host:
 
     async def put_file(self, name: str, content: bytes) -> str:
         """Copy a file there, and return its path. After sleep, a message can be here before the host is back."""
+        key = name, hashlib.sha256(content).digest()
+        if key not in self._copied:
+            self._copied[key] = await self._copy(name, content)
+            if len(self._copied) > MOST_REMEMBERED_FILES:
+                del self._copied[next(iter(self._copied))]
+        return self._copied[key]
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _copy(self, name: str, content: bytes) -> str:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(COMEBACK_SECONDS):
                 await self.look_again()
@@ -109,17 +129,13 @@ class Host:
             await connection.call("put_file", type(None), name=name, offset=offset, content=piece, is_last=is_last)
         return f"{self._places.folder}/attachments/{name}"
 
-    async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
-
     def _require_connection(self) -> Connection:
         if self._connection is None:
             raise HostError(self._explain_absence())
         return self._connection
 
     def _explain_absence(self) -> str:
-        return self._fault or CONNECTING.format(name=self.name)
+        return str(self._fault or CONNECTING.format(name=self.name))
 
     def _complain(self, error: Exception) -> None:
         if str(error) not in self.list_faults():
@@ -133,22 +149,23 @@ class Host:
             try:
                 await self._connect()
             except HostError as error:
-                pause = REFUSED_RETRY_SECONDS if isinstance(error, LoginRefusedError) else pause
-                self._note_fault(str(error))
+                self._note_fault(error)
             except Exception as error:
                 log.exception("The relay to the host %s failed", self.name)
-                self._note_fault(f"The relay to the host {self.name} failed ({error!r}); the log says where.")
+                self._note_fault(
+                    HostError(f"The relay to the host {self.name} failed ({error!r}); the log says where.")
+                )
             if self._changed_at - self._tried_at > RETRY_MOST_SECONDS:  # it had been working
                 pause = RETRY_FIRST_SECONDS
             self._is_prodded.clear()
             self._has_looked.set()
-            has_slept = await self._rest(pause)
+            has_slept = await self._rest(REFUSED_RETRY_SECONDS if self._is_refused else pause)
             pause = RETRY_FIRST_SECONDS if has_slept else min(pause * 2, RETRY_MOST_SECONDS)
             if has_slept:
                 self._changed_at = self._clock.monotonic()
 
-    def _note_fault(self, fault: str) -> None:
-        if fault != self._fault:
+    def _note_fault(self, fault: HostError) -> None:
+        if str(fault) != str(self._fault):
             log.warning("%s", fault)
         self._fault = fault
 
@@ -166,9 +183,9 @@ class Host:
                 self._connection, self._fault, self._changed_at = connection, None, self._clock.monotonic()
                 await self._watch(connection)
             except HostError as error:
-                if str(error).endswith(wire.GARBAGE):  # which the next connection would otherwise hide
+                if isinstance(error, GarbageError):
                     self._complain(error)
-                self._note_fault(str(error))
+                self._note_fault(error)
                 raise
             finally:
                 if self._connection:

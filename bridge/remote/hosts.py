@@ -59,7 +59,7 @@ class Hosts:
         return host is not None and host.is_expected
 
     async def confirm(self, workspace: str | None) -> str | None:
-        """If the workspace is on a host, have that answer now and learn who is asked to stop. Returns why it did not."""
+        """Have a workspace's host answer now, and tell it which chats are asked to stop. Returns why it did not."""
         try:
             if host := self._find(workspace):
                 await host.confirm()

@@ -27,7 +27,7 @@ LINE_LIMIT = 4 * 2**20
 HOOKS_FILE_LIMIT = 256 * 1024
 REQUEST_SECONDS = 2  # for a hook to say all that it has to say
 KEEP_FILES_SECONDS = 30 * 24 * 3600  # longer than at home, since nothing here knows which replies still wait
-BUSY, NOT_INSTALLED = "busy", "not installed"
+BUSY, NOT_INSTALLED, WINDOWS = "busy", "not installed", "windows"
 
 
 class Refusal(Exception):
@@ -43,6 +43,8 @@ class Errands:
         self._folder = Path.home() / ".cursor-bridge" / "host"
 
     def describe(self) -> dict[str, Any]:
+        if os.name != "posix":
+            raise Refusal(WINDOWS)
         return {"python": sys.executable, "folder": str(self._folder), "hooks_file": str(self._hooks_file)}
 
     def ping(self, steered: list[str]) -> dict[str, Any]:

@@ -74,6 +74,8 @@ class Draft:
             entries[place]["command"] = list(command)
         elif command is not None:
             entries.append({"name": name, "command": list(command)})
+        if not entries:
+            del document["hosts"]
         self._write(self._parse(self.file, tomlkit.dumps(document)).text)
 
     def _write(self, text: str) -> None:

@@ -18,7 +18,9 @@ from tests.needs import tool_file
 from tests.remote.far_machine import OLD_PYTHON, FarMachine
 
 CONFIG = '# Mine.\n[discord]\ntoken = "a.b.c"\nchannel_id = 5  # the private one\nallowed_user_ids = [7]\n'
-THEIRS = '{\n\t"version": 1,\n\t"hooks": {\n\t\t"stop": [\n\t\t\t{\n\t\t\t\t"command": "./läuten.sh"\n\t\t\t}\n\t\t]\n\t}\n}\n'
+THEIRS = json.dumps({"version": 1, "hooks": {"stop": [{"command": "./läuten.sh"}]}}, indent="\t", ensure_ascii=False)
+THEIRS += "\n"
+SCATTERED = '[[hosts]]\nname = "one"\n[sync]\n[[hosts]]\nname = "two"\n[cursor]\n'
 
 
 @pytest.fixture
@@ -151,7 +153,7 @@ def test_a_host_that_cannot_run_the_relay_is_not_added_and_doctor_says_the_same(
         (["--host=-oProxyCommand=true"], 1, "must be a host's name"),
         (["--host", "tunnel+box"], 1, "--command"),
         (["--host", "box", "--command", "'open"], 1, "left open"),
-        (["--command", "true"], 2, "needs --host"),
+        (["--command", "true"], 2, "--host"),
     ],
 )
 def test_bad_arguments_change_nothing(far, arguments, code, cause):
@@ -167,10 +169,12 @@ def test_a_host_that_is_gone_for_good_can_still_be_removed(far):
     assert "Its hooks are still there" in result.stderr
 
 
-@pytest.mark.parametrize("before", [None, 'hosts = [{name = "other"}]\n', '[[hosts]]\nname = "other"\n[sync]\n'])
+@pytest.mark.parametrize(
+    "before", [None, 'hosts = [{name = "other"}]\n', '[[hosts]]\nname = "other"\n[sync]\n', SCATTERED]
+)
 def test_a_host_can_be_added_before_setup_and_beside_others(far, before):
     default_config_path().write_text(before) if before else default_config_path().unlink()
-    others = [{"name": "other"}] if before else []
+    others = list_hosts() if before else []
     assert add(far).exit_code == 0
     assert list_hosts() == [*others, {"name": "gpu-box", "command": far.command}]
     assert run(uninstall, "--host", far.name).exit_code == 0

@@ -106,7 +106,7 @@ async def test_a_waiting_hook_outlasts_an_edit_of_the_config_and_a_killed_daemon
     await rig.start()
     chat, thread, _ = await waiting_chat(rig, host)
     logins = host.logins
-    rig.config["sync"]["verbosity"] = "quiet"
+    rig.config["sync"]["verbosity"] = "final"
     rig.write_config()
     await rig.discord.until(lambda: "is now in use" in rig.log)
     await rig.polls()
@@ -126,7 +126,7 @@ async def test_a_host_that_wants_a_password_gets_no_prompt_and_disturbs_no_other
     askpass.chmod(0o700)
     rig.env |= {"SSH_ASKPASS": str(askpass), "SSH_ASKPASS_REQUIRE": "force"}
     host.authorized_keys.write_text("")
-    await rig.start(prelude="from bridge.remote import host; host.COMEBACK_SECONDS = 1")
+    await rig.start()
     fault = await problem(rig, "The host gpu-box refuses a login with no prompt")
     await rig.idle_chat("At home")
     assert f"Problem: {fault}" in (await rig.run("status"))[1]
@@ -136,6 +136,7 @@ async def test_a_host_that_wants_a_password_gets_no_prompt_and_disturbs_no_other
     _, thread = await rig.idle_chat("Far", workspace=host.workspace)
     await rig.reaction(rig.discord.say(thread, "See", files=[File("shot.png", b"pixels")]), "❌")
     assert "refuses a login" in (await rig.post(thread, "could not be copied")).text
+    assert host.logins == 2  # one of them by `install`
 
 
 @slow

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.clock import Clock
-from bridge.editor import hook, hook_socket
+from bridge.editor import hook, hook_socket, waits
 from bridge.editor.hook_server import HookServer
 from bridge.editor.learnt import Learnt
 from bridge.model import ChatHead
@@ -187,6 +187,25 @@ async def test_garbage_is_a_problem_that_outlasts_the_reconnection_and_costs_no_
     assert (await ending, len(bench.list_problems())) == ({"followup_message": "Hi"}, 1)
 
 
+async def test_values_that_no_hook_would_send_break_nothing(bench):
+    await bench.connect()
+    stop = {"hook_event_name": "stop", "conversation_id": "own", "status": "completed"}
+    odd = [{"conversation_id": 7}, {hook.WAITING_SINCE: "now"}, {hook.WAITING_SINCE: 1e300}, {hook.TIMEOUT: 10**400}]
+    await bench.print(*(told(-n, **stop | fields) for n, fields in enumerate(odd)))
+    await bench.problem("sent a hook that the bridge failed on")
+    assert bench.events == []
+    await bench.wait_on(generation="g2")
+
+
+async def test_a_hosts_hooks_push_out_none_that_waits_on_this_machine(bench, monkeypatch):
+    monkeypatch.setattr(waits, "MOST_WAITING", 1)
+    await bench.connect()
+    stop = {"hook_event_name": "stop", "conversation_id": "local", "status": "completed"}
+    bench.tasks.append(asyncio.create_task(bench.server.handle(stop)))
+    await bench.wait_on()
+    assert bench.server.waiting_chats() == {"local", "own"}
+
+
 async def test_a_flood_of_hooks_is_cut_off_and_reported(bench):
     await bench.connect()
     await bench.print(*(told(-n, hook_event_name="stop", conversation_id=f"c{n}") for n in range(gate.MOST_OPEN + 1)))
@@ -194,12 +213,12 @@ async def test_a_flood_of_hooks_is_cut_off_and_reported(bench):
     assert (bench.host.is_connected, bench.events) == (True, [])
 
 
-@pytest.mark.parametrize("lead", [5 * HOUR, -30 * HOUR])
+@pytest.mark.parametrize("lead", [5 * HOUR + 30, -30 * HOUR - 30])
 async def test_clocks_that_differ_are_reported_and_change_no_wait(bench, lead):
     bench.clock.lead = lead
     await bench.connect()
     (row,) = await check_hosts(bench.hosts)
-    assert not row.ok and f"h 0m {'behind' if lead > 0 else 'ahead of'}" in row.detail.replace("59m", "0m")
+    assert not row.ok and f"{abs(lead) // HOUR}h 0m {'behind' if lead > 0 else 'ahead of'}" in row.detail
     await bench.wait_on()
     before = bench.server.reachable_until("own")
     await bench.hosts.aclose()
@@ -324,6 +343,17 @@ async def test_a_file_waits_for_its_host_and_arrives_whole_and_private(bench, si
     content, path = os.urandom(size), stale.with_name("1-1.png")
     assert await bench.hosts.find_courier(bench.far.workspace)("1-1.png", content) == str(path)
     assert (path.read_bytes(), path.stat().st_mode & 0o777, list(path.parent.iterdir())) == (content, 0o600, [path])
+
+
+async def test_the_file_of_an_edited_reply_is_not_copied_again(bench, monkeypatch):
+    monkeypatch.setattr(host, "COMEBACK_SECONDS", 0)
+    await bench.connect()
+    carry = bench.hosts.find_courier(bench.far.workspace)
+    path = await carry("1-1.png", b"pixels")
+    await bench.host.close()
+    assert await carry("1-1.png", b"pixels") == path
+    with pytest.raises(HostError):
+        await carry("1-1.png", b"others")
 
 
 async def test_a_file_that_the_host_cannot_store_says_why(bench):
