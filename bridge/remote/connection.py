@@ -161,7 +161,7 @@ class Connection:
             case Done(result=value):
                 try:
                     return msgspec.convert(value, result)
-                except ValueError:
+                except msgspec.ValidationError:
                     raise self.give_up(GARBAGE) from None
 
     def answer(self, number: int, payload: dict[str, Any]) -> None:
@@ -237,7 +237,7 @@ class Connection:
                 elif (reply := self._calls.get(message.number)) and not reply.done():
                     reply.set_result(message)
                 await asyncio.sleep(1 / MOST_MESSAGES_A_SECOND + len(line) / MOST_BYTES_A_SECOND)
-        except (ValueError, RecursionError):
+        except (ValueError, msgspec.DecodeError, RecursionError):
             self.give_up(GARBAGE)
         else:
             await asyncio.wait(self._tasks[:1], timeout=LAST_WORDS_SECONDS)
