@@ -79,6 +79,7 @@ def test_a_bridge_on_the_host_itself_and_the_relay_leave_each_others_hooks_alone
     assert examine().status == "ok"
 
 
+@pytest.mark.slow
 def test_steering_stays_as_it_is_unless_a_flag_says_otherwise(far):
     for options, has_steering in ((["--steering"], True), ([], True), (["--no-steering"], False), ([], False)):
         assert add(far, *options).exit_code == 0
@@ -132,6 +133,7 @@ def test_a_hooks_file_that_cannot_be_merged_is_left_as_it_is(far, text, cause):
         ("/bin/sh -c 'read a; a=${a#*print(}; a=${a#*n}; echo ${a%% *} 3.6'", "has Python 3.6"),
     ],
 )
+@pytest.mark.slow
 def test_a_host_that_cannot_run_the_relay_is_not_added_and_doctor_says_the_same(far, command, cause):
     result = run(install, "--host", "box", "--command", command)
     assert (result.exit_code, list_hosts()) == (1, [])

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import time
+from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -28,6 +29,15 @@ from tests.remote.far_machine import FarMachine
 HOUR = 3600
 # A job of the login that prints whatever the test puts in a pipe.
 CHATTY = 'exec 3<&0; /bin/cat "$0" <&- 2>&- & "$@" <&3; kill $!'
+JUMPING_CLOCK = """
+import os, time
+def jumping(now=time.time):
+    if not os.path.exists({later!r}):
+        return now()
+    open({seen!r}, "w").close()
+    return now() + 8 * 3600
+time.time = jumping
+"""
 
 
 class SkewedClock(Clock):
@@ -73,6 +83,14 @@ class Bench:
         ending = self.fire("stop", chat, **fields)
         await until(lambda: chat in self.server.waiting_chats())
         return ending
+
+    @asynccontextmanager
+    async def awaiting_knock(self):
+        """With no relay there, ends once a hook has tried its socket in vain."""
+        path, knocked = self.far.state_dir / hook_socket.SOCKET_FILE, asyncio.Event()
+        async with await asyncio.start_unix_server(lambda _, writer: (knocked.set(), writer.close()), path):
+            yield
+            await asyncio.wait_for(knocked.wait(), 30)
 
     async def print(self, *lines):
         await asyncio.to_thread(self.pipe.write_bytes, b"".join(line + b"\n" for line in lines))
@@ -141,6 +159,7 @@ async def test_a_host_that_speaks_for_anothers_chat_is_ignored_and_reported(benc
 
 
 @pytest.mark.parametrize("is_own", [True, False])
+@pytest.mark.slow
 async def test_a_new_chat_is_heard_in_order_once_it_is_listed_and_only_if_it_is_the_hosts(bench, is_own):
     await bench.connect()
     assert await bench.fire("beforeSubmitPrompt", "new", prompt="Go") == {"continue": True}
@@ -177,6 +196,7 @@ async def test_no_other_request_of_the_control_socket_can_be_made(bench):
     ],
     ids=["text", "kind", "shape", "depth", "size"],
 )
+@pytest.mark.slow
 async def test_garbage_is_a_problem_that_outlasts_the_reconnection_and_costs_no_waiting_hook(bench, line):
     await bench.connect()
     ending = await bench.wait_on()
@@ -197,6 +217,7 @@ async def test_values_that_no_hook_would_send_break_nothing(bench):
     await bench.wait_on(generation="g2")
 
 
+@pytest.mark.slow
 async def test_a_hosts_hooks_push_out_none_that_waits_on_this_machine(bench, monkeypatch):
     monkeypatch.setattr(waits, "MOST_WAITING", 1)
     await bench.connect()
@@ -206,6 +227,7 @@ async def test_a_hosts_hooks_push_out_none_that_waits_on_this_machine(bench, mon
     assert bench.server.waiting_chats() == {"local", "own"}
 
 
+@pytest.mark.slow
 async def test_a_flood_of_hooks_is_cut_off_and_reported(bench):
     await bench.connect()
     await bench.print(*(told(-n, hook_event_name="stop", conversation_id=f"c{n}") for n in range(gate.MOST_OPEN + 1)))
@@ -214,6 +236,7 @@ async def test_a_flood_of_hooks_is_cut_off_and_reported(bench):
 
 
 @pytest.mark.parametrize("lead", [5 * HOUR + 30, -30 * HOUR - 30])
+@pytest.mark.slow
 async def test_clocks_that_differ_are_reported_and_change_no_wait(bench, lead):
     bench.clock.lead = lead
     await bench.connect()
@@ -228,6 +251,7 @@ async def test_clocks_that_differ_are_reported_and_change_no_wait(bench, lead):
     assert before == pytest.approx(bench.clock.now() + 12 * HOUR, abs=60)
 
 
+@pytest.mark.slow
 async def test_after_sleep_the_relay_is_replaced_at_once_and_the_hook_comes_back(bench):
     await bench.connect()
     ending = await bench.wait_on()
@@ -239,6 +263,28 @@ async def test_after_sleep_the_relay_is_replaced_at_once_and_the_hook_comes_back
     assert (await ending, len(bench.events)) == ({"followup_message": "Morning"}, 1)
 
 
+@pytest.mark.slow
+async def test_a_hook_still_looks_for_the_relay_after_many_hours(bench):
+    await bench.connect()
+    launcher, later, seen = (
+        bench.far.folder / "bridge/remote/launcher.py",
+        bench.far.home / "later",
+        bench.far.home / "seen",
+    )
+    launcher.write_text(JUMPING_CLOCK.format(later=str(later), seen=str(seen)) + launcher.read_text())
+    ending = await bench.wait_on()
+    await bench.hosts.aclose()
+    async with bench.awaiting_knock():
+        pass
+    later.touch()
+    await until(seen.exists)
+    await bench.connect()
+    await until(bench.server.waiting_chats)
+    await bench.route.run(bench.own, Send("Morning"))
+    assert await ending == {"followup_message": "Morning"}
+
+
+@pytest.mark.slow
 async def test_nothing_about_this_cursor_is_learnt_from_a_host(bench):
     await bench.connect()
     ending = await bench.wait_on(cursor_version="9.9.9", **{hook.IS_RELAYED: False})
@@ -253,6 +299,7 @@ async def test_nothing_about_this_cursor_is_learnt_from_a_host(bench):
     assert bench.server.notebook.current == Learnt()
 
 
+@pytest.mark.slow
 async def test_a_hook_whose_chat_went_on_during_a_gap_does_not_come_back(bench):
     await bench.connect()
     ending = await bench.wait_on()
@@ -262,15 +309,14 @@ async def test_a_hook_whose_chat_went_on_during_a_gap_does_not_come_back(bench):
     assert (await ending, bench.server.waiting_chats()) == ({}, set())
 
 
+@pytest.mark.slow
 async def test_a_turn_that_ends_during_a_gap_still_takes_a_reply(bench):
     await bench.connect()
     await bench.fire("beforeSubmitPrompt", prompt="Go")
     await until(lambda: bench.events)
     await bench.hosts.aclose()
-    path, knocked = bench.far.state_dir / hook_socket.SOCKET_FILE, asyncio.Event()
-    async with await asyncio.start_unix_server(lambda _, writer: (knocked.set(), writer.close()), path):
+    async with bench.awaiting_knock():
         ending = bench.fire("stop")
-        await knocked.wait()
     await bench.connect()
     await until(bench.server.waiting_chats)
     await bench.route.run(bench.own, Send("Hi"))
@@ -292,6 +338,7 @@ async def test_steering_denies_only_the_turn_that_was_asked_and_the_host_hears_o
     assert not marker.exists()
 
 
+@pytest.mark.slow
 async def test_changes_to_the_hosts_hooks_show_and_the_route_names_the_fix(bench):
     await bench.connect()
     await install_on(bench.far.name, bench.far.command, steering=False)
@@ -307,6 +354,7 @@ async def test_changes_to_the_hosts_hooks_show_and_the_route_names_the_fix(bench
     assert "install --host wsl+Ubuntu" in (await bench.route.reach(unknown)).obstacle
 
 
+@pytest.mark.slow
 async def test_a_second_bridge_is_told_that_the_host_is_taken_and_gets_it_when_the_first_falls_silent(
     bench, monkeypatch
 ):
@@ -321,6 +369,7 @@ async def test_a_second_bridge_is_told_that_the_host_is_taken_and_gets_it_when_t
         assert first.fault.done()
 
 
+@pytest.mark.slow
 async def test_an_older_hook_program_is_renewed_and_an_unchanged_entry_keeps_its_relay(bench):
     program = bench.far.folder / "bridge" / "editor" / "hook.py"
     program.write_text("raise SystemExit")
