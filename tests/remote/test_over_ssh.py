@@ -120,6 +120,18 @@ async def test_a_waiting_hook_outlasts_an_edit_of_the_config_and_a_killed_daemon
 
 
 @slow
+async def test_stop_asks_a_turn_on_the_host_to_end(rig, host):
+    await host.install("--steering")
+    await rig.start()
+    await host.until_connected()
+    chat = rig.cursor.new_chat(host.workspace, "Train")
+    await host.hooks.prompt(chat, "Train the model")
+    assert await host.hooks.try_call(chat, "make data") is None
+    await rig.discord.press(await with_button(rig, await rig.thread("Train"), "Stop"), "Stop")
+    assert "pressed Stop" in await rig.discord.until(lambda: host.hooks.try_call(chat, "make train"))
+
+
+@slow
 async def test_a_host_that_wants_a_password_gets_no_prompt_and_disturbs_no_other_chat(rig, host):
     askpass = rig.home / "askpass"
     askpass.write_text(f"#!/bin/sh\n: > {rig.home}/asked\nexit 1\n")
