@@ -9,6 +9,7 @@ from bridge.editor.windows import Companion
 from bridge.headless.agents import HeadlessAgents
 from bridge.ports import KnownChats
 from bridge.problems import Problems
+from bridge.remote.hosts import Hosts
 from bridge.settings import Settings
 from bridge.sync.timings import Timings
 
@@ -26,3 +27,4 @@ class Parts:
     hooks: HookServer
     companion: Companion
     headless: HeadlessAgents
+    hosts: Hosts

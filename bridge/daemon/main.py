@@ -42,6 +42,7 @@ from bridge.headless.agents import HeadlessAgents
 from bridge.headless.library import Library
 from bridge.parts import Parts
 from bridge.problems import Problems
+from bridge.remote.hosts import Hosts
 from bridge.settings import Settings
 from bridge.status.health import Health
 from bridge.status.stalls import Stalls
@@ -79,8 +80,9 @@ class _Daemon:
     route_makers: RouteMakers
     config: ConfigWatch | None
     headless: HeadlessAgents  # so that an edit cuts no turn off
+    switchboard: Switchboard
+    hosts: Hosts
     upgrades: UpgradeWatch = field(default_factory=UpgradeWatch)
-    switchboard: Switchboard = field(default_factory=Switchboard)
     accepted: Settings | None = None  # the last settings with which Discord let us work
 
 
@@ -95,7 +97,9 @@ async def serve(
     """Until cancelled. With `config`, the parts are built anew from each valid edit."""
     clock, serving = clock or Clock(), asyncio.current_task()
     headless = HeadlessAgents(Library(paths.transcripts_file(), clock.now), settings, timings, clock)
-    daemon = _Daemon(timings, clock, source_makers, route_makers, config, headless)
+    switchboard = Switchboard()
+    hosts = Hosts(switchboard.forward(hook.REQUEST), clock)
+    daemon = _Daemon(timings, clock, source_makers, route_makers, config, headless, switchboard, hosts)
 
     async def stop(_: dict[str, Any]) -> dict[str, Any]:
         """For Windows, which has no signal that asks a process to end."""
@@ -106,7 +110,8 @@ async def serve(
 
     handlers = {name: daemon.switchboard.forward(name) for name in ("status", hook.REQUEST)}
     with single_instance(paths.state_dir()):
-        async with ControlServer({**handlers, "stop": stop, "permissions": permissions}), contextlib.aclosing(headless):
+        control = ControlServer({**handlers, "stop": stop, "permissions": permissions})
+        async with control, contextlib.aclosing(headless), contextlib.aclosing(hosts):
             while True:
                 try:
                     settings = await _serve_with(settings, daemon)
@@ -151,7 +156,10 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
             hooks,
             Companion(None, notebook),
             daemon.headless,
+            daemon.hosts,
         )
+        await daemon.hosts.follow(settings.hosts, context.directory.find_head, hooks.steering.list_chats)
+        problems.watch(daemon.hosts.find_problems)
         sources = {name: make(parts) for name, make in source_makers.items()}
         routes = {name: route_makers[name](parts) for name in settings.delivery.order_routes(route_makers)}
         history = HistoryRunner(settings)
@@ -161,7 +169,9 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
 
         health = Health(context, core, next(iter(sources.values())), link, parts, str(config.file) if config else "")
         agents = CoreAgents(context, core, health, history)
-        discord_context = Context(settings, store, link, agents, timings, clock, paths.attachments_dir(), problems)
+        discord_context = Context(
+            settings, store, link, agents, timings, clock, paths.attachments_dir(), problems, daemon.hosts
+        )
         discord, overviews = DiscordSide(discord_context), Overviews(discord_context)
         sleep.on_waking.append(discord.distrust_connection)
         stalls = Stalls(discord_context, core.replies.workers, discord.list_unread)

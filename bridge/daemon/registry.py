@@ -25,7 +25,7 @@ SOURCES: SourceMakers = {
 # The config's `routes` switches and orders those that it can name. The others are always on, and are tried after them.
 ROUTES: RouteMakers = {
     "desktop": lambda parts: DesktopRoute(),
-    "hook": lambda parts: HookRoute(parts.hooks, parts.known, parts.settings.delivery.hook_wait_minutes),
+    "hook": lambda parts: HookRoute(parts.hooks, parts.known, parts.settings.delivery.hook_wait_minutes, parts.hosts),
     "paste": lambda parts: PasteRoute(
         parts.disk, parts.companion, parts.settings.delivery.submit_key, parts.timings.paste_idle
     ),

@@ -11,6 +11,7 @@ from bridge.discord.link import Link
 from bridge.live import Choice, Order, Setting
 from bridge.model import Ask, ChatHead
 from bridge.problems import Problems
+from bridge.remote.hosts import Hosts
 from bridge.settings import Settings
 from bridge.store.store import Store
 from bridge.sync.binding import Binding
@@ -114,6 +115,7 @@ class Context:
     clock: Clock
     attachments: Path
     problems: Problems
+    hosts: Hosts
     on_deleted: list[Callable[[int], None]] = field(default_factory=list)  # told a message's or a thread's id
     all_workers: list[Workers] = field(default_factory=list)
 

@@ -140,8 +140,8 @@ class Intake:
                 await self._apply(chat_id, reply.id)
 
     async def _text(self, chat_id: str, message: discord.Message) -> str:
-        is_remote = "://" in (self._context.store.bindings[chat_id].workspace or "")
-        return await compose(message, self._context.attachments, is_remote, self._context.link.bot_id)
+        courier = self._context.hosts.find_courier(self._context.store.bindings[chat_id].workspace)
+        return await compose(message, self._context.attachments, courier, self._context.link.bot_id)
 
     async def _reply(self, chat_id: str, message: discord.Message) -> Reply:
         written_at = message.created_at.timestamp()

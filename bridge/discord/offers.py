@@ -18,7 +18,6 @@ from bridge.live import Order
 from bridge.sync.markdown import escape
 from bridge.sync.posts import shown
 from bridge.sync.wording import digest, project_name
-from bridge.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -119,8 +118,8 @@ async def _read_prompt(context: Context, channel_id: int, message_id: int, order
     """The message as it is now, since it may have been edited."""
     try:
         message = await context.link.place(channel_id).fetch_message(message_id)
-        is_remote = Workspace(order.draft.workspace or "").is_remote
-        return await compose(message, context.attachments, is_remote, context.link.bot_id)
+        courier = context.hosts.find_courier(order.draft.workspace)
+        return await compose(message, context.attachments, courier, context.link.bot_id)
     except discord.NotFound:
         raise BridgeError(DELETED) from None
     except Undeliverable as why:

@@ -37,13 +37,13 @@ KEPT_CHARACTERS = 150_000  # at each end of a text in an oversized event; togeth
 BOM = b"\xef\xbb\xbf"
 
 
-def main(arguments: list[str]) -> None:
+def main(arguments: list[str], is_relayed: bool = False) -> None:
     answer, has_news = "{}", False
     try:
         event = read_event()
         if b'"beforeSubmitPrompt"' in event:
             answer = '{"continue": true}'
-        if output := _report(find_state_dir(arguments), event):
+        if output := _report(find_state_dir(arguments), event, is_relayed):
             answer, has_news = output, True
     except (Exception, KeyboardInterrupt) as error:
         write_line(2, f"cursor-bridge hook: the daemon was not reached: {error!r}")  # shown in Cursor's Hooks channel
@@ -76,16 +76,16 @@ def write_line(descriptor: int, line: str) -> None:
         return  # Cursor has gone, so there is nobody to tell
 
 
-def _report(state_dir: str, event: bytes) -> str | None:
+def _report(state_dir: str, event: bytes, is_relayed: bool = False) -> str | None:
     """Pass the event on, and return the output that carries a reply or a note for the agent, if one comes."""
     if len(event) > hook_socket.REQUEST_LIMIT:
-        event = _shrink(event)
+        event = shrink(event)
     if b'"stop"' in event:
         import json
 
         stop = json.loads(event.decode(errors="replace"))
         if stop.get("hook_event_name") == "stop":
-            reply = _wait_for_reply(state_dir, {**stop, TIMEOUT: _read_timeout()})
+            reply = _wait_for_reply(state_dir, {**stop, TIMEOUT: _read_timeout()}, is_relayed)
             # ASCII only, since PowerShell garbles the rest.
             return json.dumps({"followup_message": reply}) if reply and isinstance(reply, str) else None
     connection = hook_socket.open_request(state_dir, REQUEST, event, TELL_SECONDS)
@@ -117,7 +117,7 @@ def _read_timeout() -> float:
         return USUAL_TIMEOUT
 
 
-def _shrink(event: bytes) -> bytes:
+def shrink(event: bytes) -> bytes:
     """An event that the daemon would refuse, with the ends of its long texts and without its lists and objects."""
     import json
 
@@ -129,17 +129,21 @@ def _shrink(event: bytes) -> bytes:
     return json.dumps(kept).encode()
 
 
-def _wait_for_reply(state_dir: str, stop: dict[str, object]) -> object:
+def _wait_for_reply(state_dir: str, stop: dict[str, object], is_relayed: bool) -> object:
     import signal
 
     from bridge.editor.orphans import leave_with_cursor
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    leave_with_cursor()
-    seconds = _ask_wait(state_dir)
+    if sys.platform == "linux" or not is_relayed:  # elsewhere it takes psutil, which a host need not have
+        leave_with_cursor()
+    since, seconds = time.time(), _ask_wait(state_dir)
+    if seconds is None and is_relayed and _await_restart(state_dir, since + RESTART_SECONDS):
+        # The line was down as the turn ended. That is old news by now, so the hook comes as one that returns.
+        seconds = _ask_wait(state_dir)
+        stop = {**stop, WAITING_SINCE: since, WAITING_UNTIL: since + LONGEST_WAIT_SECONDS}
     if seconds is None:
         raise ConnectionError("it is stopped or not answering")
-    since = time.time()
     until = since + min(seconds, LONGEST_WAIT_SECONDS)
     while True:
         answer = hook_socket.ask(state_dir, REQUEST, stop, until + OVERTIME_SECONDS - time.time())

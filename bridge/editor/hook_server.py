@@ -207,7 +207,12 @@ class HookServer:
 
     async def _reattach(self, event: HookEvent, payload: dict[str, Any]) -> dict[str, Any]:
         chat_id, since, until = event.chat_id, payload[hook.WAITING_SINCE], payload.get(hook.WAITING_UNTIL)
-        if not (isinstance(since, int | float) and isinstance(until, int | float)) or self._touch(chat_id).has_moved_on:
+        if not (isinstance(since, int | float) and isinstance(until, int | float)):
+            return {}
+        # A relay can be lost while this server stays, and then the hook of the chat's latest turn is still good.
+        chat, generation = self._touch(chat_id), _find_generation(payload)
+        is_latest = payload.get(hook.IS_RELAYED) and generation and chat.last and chat.last.generation == generation
+        if chat.has_moved_on and not is_latest:
             return {}
         if (rival := self.waits.find(chat_id)) and rival.since >= since:
             return {}

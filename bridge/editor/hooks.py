@@ -7,6 +7,8 @@ import re
 import shlex
 import sys
 import sysconfig
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,7 @@ STEERING_SINCE = (2, 4)  # the Cursor that brought those names
 # here-document, so on Unix it has to stay one simple command.
 GUARD = """/bin/sh -c '"$0" "$@" || exit 1'"""
 WINDOWS_GUARD = "; if ($LASTEXITCODE -ne 0) { exit 1 }"
+FIX_IT = " Fix that, then run this again."
 # Exactly a command that this module writes, from any install; a user's pipeline that merely calls us is theirs.
 _WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'";&|<>])+"""
 _COMMAND = re.compile(
@@ -56,12 +59,12 @@ def steering_command() -> str:
     return f"& {command}{WINDOWS_GUARD}" if sys.platform == "win32" else f"{GUARD} {command}"
 
 
-def list_entries(steering: bool) -> dict[str, dict[str, Any]]:
-    """Our entry for each event."""
+def list_entries(steering: bool, command: str = "", steer: str = "") -> dict[str, dict[str, Any]]:
+    """Our entry for each event. A remote host has commands of its own."""
+    command, steer = command or hook_command(), steer or steering_command()
     events = EVENTS | STEERING_EVENTS if steering else EVENTS
     return {
-        event: {"command": steering_command() if event == "preToolUse" else hook_command(), **options}
-        for event, options in events.items()
+        event: {"command": steer if event == "preToolUse" else command, **options} for event, options in events.items()
     }
 
 
@@ -70,15 +73,9 @@ def install_hooks(steering: bool | None = None) -> str:
     path = hooks_file()
     text, before = _read(path)
     if steering:
-        _require_steering()
+        require_steering()
     wanted = list_entries(_has_steering(before.get("hooks", {})) if steering is None else steering)
-    after = copy.deepcopy(before) if "version" in before else {"version": 1, **copy.deepcopy(before)}
-    _remove_ours(after, keep=set(wanted))
-    for event, ours in wanted.items():
-        entries = after.setdefault("hooks", {}).setdefault(event, [])
-        place = next((n for n, entry in enumerate(entries) if _is_ours(entry)), len(entries))
-        entries[:] = [entry for entry in entries if not _is_ours(entry)]
-        entries.insert(place, ours)
+    after = merge_entries(before, wanted, _is_ours)
     if after == before:
         return f"The hooks are already in {path}."
     _write(path, after, like=text)
@@ -86,7 +83,7 @@ def install_hooks(steering: bool | None = None) -> str:
     return f"Installed {what} in {path}. Cursor picks them up by itself; if it does not, restart it."
 
 
-def _require_steering() -> None:
+def require_steering() -> None:
     version = installation.read_version() or ""
     if (found := re.match(r"(\d+)\.(\d+)", version)) and (int(found[1]), int(found[2])) < STEERING_SINCE:
         raise BridgeError(f"Cursor {version} is too old for steering, so nothing was changed. Update Cursor first.")
@@ -99,9 +96,9 @@ def _has_steering(events: dict[str, list[Any]]) -> bool:
 def uninstall_hooks() -> str:
     path = hooks_file()
     text, config = _read(path)
-    if not _remove_ours(config, keep=set()):
+    if (after := merge_entries(config, {}, _is_ours)) == config:
         return f"There are no hooks of ours in {path}."
-    _write(path, config, like=text)
+    _write(path, after, like=text)
     return f"Removed our hooks from {path}."
 
 
@@ -128,14 +125,14 @@ def find_hooks_fault() -> str | None:
         return "The hooks are not installed, so a reply cannot use them to get past a locked screen."
     if not all(map(_is_working, entries)):
         return "The hooks call a program that is gone, or another state folder."
-    if not all(any(_has_options(entry, wanted[event]) for entry in found) for event, found in ours.items()):
+    if not all(any(has_options(entry, wanted[event]) for entry in found) for event, found in ours.items()):
         return "The hooks are older than this version of the bridge, so chats may go out of reach sooner."
     if any(_find_folder(entry) != _find_folder(wanted[event]) for event, found in ours.items() for entry in found):
         return "The hooks run another copy of the bridge, which may be older."
     return None
 
 
-def _has_options(entry: dict[str, Any], options: dict[str, Any]) -> bool:
+def has_options(entry: dict[str, Any], options: dict[str, Any]) -> bool:
     """A longer timeout is the user's own choice."""
     timeout = entry.get("timeout")
     is_long_enough = isinstance(timeout, int | float) and timeout >= options["timeout"]
@@ -183,33 +180,49 @@ def _is_working(entry: object) -> bool:
     return not found["folder"] or Path(_unquote(found["folder"])) == paths.state_dir()
 
 
-def _remove_ours(config: dict[str, Any], keep: set[str]) -> bool:
-    events = config.get("hooks", {})
-    touched = [event for event in events if event not in keep and any(map(_is_ours, events[event]))]
-    for event in touched:
-        events[event] = [entry for entry in events[event] if not _is_ours(entry)]
-        if not events[event]:
+def merge_entries(
+    before: dict[str, Any], wanted: dict[str, dict[str, Any]], is_ours: Callable[[object], bool]
+) -> dict[str, Any]:
+    """A copy in which `wanted` are our only entries, each in the place that ours had."""
+    after = copy.deepcopy(before if "version" in before or not wanted else {"version": 1, **before})
+    events = after.setdefault("hooks", {}) if wanted else after.get("hooks", {})
+    for event in dict.fromkeys([*events, *wanted]):
+        entries = events.get(event, [])
+        place = next((n for n, entry in enumerate(entries) if is_ours(entry)), len(entries))
+        events[event] = [entry for entry in entries if not is_ours(entry)]
+        if event in wanted:
+            events[event].insert(place, wanted[event])
+        elif entries and not events[event]:
             del events[event]
-    return bool(touched)
+    return after
+
+
+def _leave_untouched(path: Path | str, problem: str) -> BridgeError:
+    return BridgeError(f"{path} was left as it is: {problem}.{FIX_IT}")
 
 
 def _read(path: Path) -> tuple[str, dict[str, Any]]:
+    try:
+        return parse_hooks(path.read_bytes(), path)
+    except FileNotFoundError:
+        return "", {}
+    except OSError as error:
+        raise _leave_untouched(path, f"it cannot be read ({error.strerror})") from error
+
+
+def parse_hooks(content: bytes, path: Path | str) -> tuple[str, dict[str, Any]]:
     def untouched(problem: str) -> BridgeError:
-        return BridgeError(f"{path} was left as it is: {problem}. Fix that, then run this again.")
+        return _leave_untouched(path, problem)
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        keys = [key for key, _ in pairs]
-        if repeated := [key for key in keys if keys.count(key) > 1]:  # writing it back would lose one of them
+        counts = Counter(key for key, _ in pairs)
+        if repeated := [key for key in counts if counts[key] > 1]:  # writing it back would lose one of them
             raise untouched(f"the key “{repeated[0]}” appears twice in one object")
         return dict(pairs)
 
     try:
-        text = path.read_bytes().decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
         config = json.loads(text, object_pairs_hook=without_repeats) if text.strip() else {}
-    except FileNotFoundError:
-        return "", {}
-    except OSError as error:
-        raise untouched(f"it cannot be read ({error.strerror})") from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise untouched(f"line {line} is not UTF-8") from error
@@ -223,10 +236,15 @@ def _read(path: Path) -> tuple[str, dict[str, Any]]:
     return text, config
 
 
-def _write(path: Path, config: dict[str, Any], like: str) -> None:
-    """Keeps the file's indentation, line ends and mode, and a symlink to it."""
+def encode_hooks(config: dict[str, Any], like: str) -> bytes:
+    """With the indentation and line ends of `like`."""
     indent = re.search(r"^[ \t]+(?=\S)", like, re.MULTILINE)
     text = json.dumps(config, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
+    return text.replace("\n", "\r\n" if "\r\n" in like else "\n").encode(errors="backslashreplace")
+
+
+def _write(path: Path, config: dict[str, Any], like: str) -> None:
+    """Keeps the file's mode, and a symlink to it."""
     target = path.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -234,7 +252,7 @@ def _write(path: Path, config: dict[str, Any], like: str) -> None:
         if target.exists() and not os.access(target, os.W_OK):
             raise PermissionError(0, "it is read-only")
         with paths.atomic_file(target) as file:
-            file.write(text.replace("\n", "\r\n" if "\r\n" in like else "\n").encode(errors="backslashreplace"))
+            file.write(encode_hooks(config, like))
         target.chmod(mode)
     except OSError as error:
         raise BridgeError(f"Cannot write {target}: {error.strerror}. Make it writable, then run this again.") from error

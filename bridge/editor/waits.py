@@ -64,8 +64,9 @@ class Waits:
     async def hold(self, chat_id: str, waiter: Waiter, announce: Callable[[], None]) -> dict[str, Any]:
         """Keep a hook until it is dismissed or its time is up, and return its answer."""
         self.dismiss(chat_id, {})
-        if len(self._waiters) >= MOST_WAITING:
-            self.dismiss(min(self._waiters, key=self._rank), {})
+        rivals = [each for each, rival in self._waiters.items() if rival.is_relayed == waiter.is_relayed]
+        if len(rivals) >= MOST_WAITING:  # remote hosts count apart, so that they push out no hook of this machine
+            self.dismiss(min(rivals, key=self._rank), {})
         self._waiters[chat_id] = waiter
         was_answered = False
         try:
@@ -101,8 +102,9 @@ class Waits:
         self.dismiss(chat_id, {"followup_message": text})
         if waiter is None or not await asyncio.shield(waiter.was_answered):
             return False
-        self._handed[chat_id] = _Handed(text, self._clock(), waiter)
-        self._notebook.note_handed(waiter.version, waiter.ending)
+        if not waiter.is_relayed:
+            self._handed[chat_id] = _Handed(text, self._clock(), waiter)
+            self._notebook.note_handed(waiter.version, waiter.ending)
         return True
 
     def see_prompt(self, chat_id: str, text: str | None) -> None:
@@ -116,8 +118,8 @@ class Waits:
         for chat_id, handed in list(self._handed.items()):
             if self._clock() - handed.at >= HONOUR_SECONDS:
                 del self._handed[chat_id]
-                if not (waiter := handed.waiter).is_relayed:
-                    self._notebook.note_ignored(waiter.version, waiter.ending, handed.at - waiter.since)
+                waiter = handed.waiter
+                self._notebook.note_ignored(waiter.version, waiter.ending, handed.at - waiter.since)
 
     def _rank(self, chat_id: str) -> tuple[bool, float]:
         """The first to make room is the oldest whose agent waits for no answer."""
@@ -127,4 +129,5 @@ class Waits:
         return any(cut.waited < self._clock() - waiter.since for cut in self._notebook[waiter.version].cuts)
 
     def _note_stay(self, waiter: Waiter) -> None:
-        self._notebook.note_hook_wait(waiter.version, min(self._clock(), waiter.until) - waiter.since)
+        if not waiter.is_relayed:
+            self._notebook.note_hook_wait(waiter.version, min(self._clock(), waiter.until) - waiter.since)

@@ -3,11 +3,13 @@
 With steering installed, it can also ask a running turn to end.
 """
 
+from bridge.clock import Clock
 from bridge.editor.hook_server import HookServer
 from bridge.editor.hooks import hooks_installed
 from bridge.live import Outcome, Reach
 from bridge.model import ChatHead
 from bridge.ports import KnownChats, MakeWay, Route, Send, Stop
+from bridge.remote.hosts import Hosts
 from bridge.workspace import Workspace
 
 Carried = Send | Stop | MakeWay
@@ -17,7 +19,6 @@ NOT_WAITING = "No hook is waiting on this chat. One will when its next turn ends
 NEVER_WAITS = "A hook takes a reply only as a turn ends. Raise `hook_wait_minutes` to have it wait for one."
 NO_STEERING = "Steering is off. `cursor-bridge install --steering` turns it on."
 NOT_RUNNING = "The turn has just ended."
-REMOTE = "This chat's hooks run on its remote host, out of the bridge's reach."
 GONE = "The hook that was waiting on this chat has just gone."
 CANNOT_TELL = "The steering hook cannot be told ({error}). Check the bridge's state folder."
 
@@ -26,8 +27,8 @@ class HookRoute(Route[Carried]):
     sources = ("editor",)
     commands = (Send, Stop, MakeWay)
 
-    def __init__(self, hooks: HookServer, known: KnownChats, wait_minutes: float) -> None:
-        self._hooks = hooks
+    def __init__(self, hooks: HookServer, known: KnownChats, wait_minutes: float, hosts: Hosts | None = None) -> None:
+        self._hooks, self._hosts = hooks, hosts or Hosts(hooks.handle, Clock())
         hooks.keep_waiting(wait_minutes, known)
 
     async def reach(self, chat: ChatHead | None, kind: type[Carried] = Send) -> Reach:
@@ -36,16 +37,18 @@ class HookRoute(Route[Carried]):
             if kind is not Send:
                 return Reach(NOT_RUNNING, is_request=True)
             return Reach(until=hooks.waits.foresee_end(waiter), is_unproven=not hooks.waits.is_proven(waiter))
+        is_coming = chat is not None and self._hosts.is_expected(chat.workspace)
         if obstacle := self._find_missing(chat, steering=kind is not Send):
-            return Reach(obstacle, is_request=kind is not Send)
+            return Reach(obstacle, is_request=kind is not Send, is_only_busy=is_coming)
         if chat is None or kind is not Send:
             return Reach(is_request=kind is not Send)
         if not hooks.wait_seconds:
             return Reach(NEVER_WAITS)
-        return Reach(NOT_WAITING, opens_at_turn_end=True, opens_after_stop=hooks.waits_after_stop(chat.id))
+        after_stop = hooks.waits_after_stop(chat.id)
+        return Reach(NOT_WAITING, opens_at_turn_end=True, opens_after_stop=after_stop, is_only_busy=is_coming)
 
     async def run(self, chat: ChatHead, command: Carried) -> Outcome:
-        if obstacle := (await self.reach(chat, type(command))).obstacle:
+        if obstacle := await self._hosts.confirm(chat.workspace) or (await self.reach(chat, type(command))).obstacle:
             return Outcome("unsent", obstacle)
         if isinstance(command, Send):
             return (
@@ -55,6 +58,7 @@ class HookRoute(Route[Carried]):
             self._hooks.ask_to_stop(chat.id, is_stop=isinstance(command, Stop))
         except OSError as error:
             return Outcome("unsent", CANNOT_TELL.format(error=error.strerror))
+        await self._hosts.confirm(chat.workspace)  # a host that misses this is told once it is back
         return Outcome("sent")
 
     async def settle(self, chat_id: str) -> None:
@@ -63,7 +67,7 @@ class HookRoute(Route[Carried]):
     def _find_missing(self, chat: ChatHead | None, steering: bool) -> str | None:
         """What is not installed where the chat's hooks run."""
         if chat and chat.workspace and Workspace(chat.workspace).is_remote:
-            return REMOTE
+            return self._hosts.find_missing(chat.workspace, steering)
         if steering:
             return None if hooks_installed(steering=True) else NO_STEERING
         return None if self._hooks.waiting_chats() or hooks_installed() else NOT_INSTALLED

@@ -8,7 +8,7 @@ from bridge.discord.link import Link
 from bridge.parts import Parts
 from bridge.ports import Send, Source
 from bridge.settings.loading import fingerprint
-from bridge.status.addons import check_addons
+from bridge.status.addons import check_addons, check_hosts
 from bridge.status.report import (
     ChatReport,
     ConfigReport,
@@ -45,6 +45,7 @@ class Health:
         backlog = await store.outbox.backlog()
         posts = sum(count for chat_id, count in backlog.items() if self._context.directory.includes(chat_id))
         addons = await check_addons(self._context.settings, self._parts.companion)
+        addons += await check_hosts(self._parts.hosts)
         return Report(
             running=True,
             connected=self._link.is_up,
