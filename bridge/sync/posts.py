@@ -15,8 +15,9 @@ LEFT_OUT = "-# ⋯ The file has the whole text. It ends:"
 ENDING_ROOM = 900  # characters of a long text's end that stay in view
 
 TurnAction = Literal["stop", "approve", "always", "build", "reject", "pick", "form", "continue"]
-Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"]
-CONSENTS: tuple[Action, ...] = ("approve", "always", "build")  # nobody should press one of these unread
+VoiceAction = Literal["send_words", "edit_words", "drop_words"]
+Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction
+CONSENTS: tuple[Action, ...] = ("approve", "always", "build", "send_words")  # nobody should press one of these unread
 
 
 @dataclass(frozen=True, slots=True)

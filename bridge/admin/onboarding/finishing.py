@@ -12,8 +12,10 @@ from bridge.admin.service import START_SECONDS, install_service, is_service_runn
 from bridge.daemon.control import ask_daemon
 from bridge.desk.presence import ask_permissions
 from bridge.editor.extension import install_extension
-from bridge.editor.hooks import install_hooks
+from bridge.editor.hooks import hooks_installed, install_hooks
 from bridge.errors import BridgeError
+from bridge.settings.draft import Draft
+from bridge.voice.models import fetch_model, find_folder, find_obstacle, needs_fetching
 
 PERMISSION_SECONDS = 45
 
@@ -24,25 +26,59 @@ class SetupStep:
     question: str
     actions: tuple[Callable[[Choices], str], ...]  # each returns what to tell the user
     default: bool = True
+    is_worth_asking: Callable[[Choices], bool] = lambda _: True
+    builds_on: "SetupStep | None" = None  # it is asked only once that earlier one is wanted
 
 
+def _read_voice_model(choices: Choices) -> str:
+    return Draft.read(choices.config).settings.voice.model
+
+
+def _prepare_voice(choices: Choices) -> str:
+    model = _read_voice_model(choices)
+    if needs_fetching(model):
+        fetch_model(model)
+    if obstacle := find_obstacle(model):
+        raise BridgeError(obstacle)
+    return f"✓ The speech model is in {find_folder(model)}."
+
+
+_ADDONS = SetupStep(
+    lambda choices: choices.install,
+    "Add the hooks and the companion extension to Cursor, so that your replies get through?",
+    (lambda _: install_hooks(), lambda _: install_extension()),
+)
 STEPS = (
+    _ADDONS,
     SetupStep(
-        lambda choices: choices.install,
-        "Add the hooks and the companion extension to Cursor, so that your replies get through?",
-        (lambda _: install_hooks(), lambda _: install_extension()),
+        lambda choices: choices.steering,
+        "Steering makes Send now and Stop work in the Agents window, but its hook runs before every tool call, "
+        "so a fault in it could block your agent. Add steering?",
+        (lambda _: install_hooks(steering=True),),
+        default=False,
+        is_worth_asking=lambda _: not hooks_installed(steering=True),
+        builds_on=_ADDONS,
     ),
     SetupStep(
         lambda choices: choices.service,
         "Run the bridge in the background, now and at each login?",
         (lambda choices: "\n".join(install_service(choices.config)),),
     ),
+    SetupStep(
+        lambda choices: choices.voice,
+        "Download the speech model for voice notes from Hugging Face? The default one is about 500 MB.",
+        (_prepare_voice,),
+        is_worth_asking=lambda choices: needs_fetching(_read_voice_model(choices)),
+    ),
 )
 
 
 def finish(choices: Choices, dialogue: Dialogue) -> list[Check]:
     """Take the steps, and show and return the checklist."""
-    wanted = [step for step in STEPS if _is_wanted(step, choices, dialogue)]
+    wanted: list[SetupStep] = []
+    for step in STEPS:
+        if _is_wanted(step, wanted, choices, dialogue):
+            wanted.append(step)
     has_failed = False
     for action in (action for step in wanted for action in step.actions):
         try:
@@ -61,9 +97,11 @@ def finish(choices: Choices, dialogue: Dialogue) -> list[Check]:
     return checks
 
 
-def _is_wanted(step: SetupStep, choices: Choices, dialogue: Dialogue) -> bool:
-    given = step.choice(choices)
-    return dialogue.is_interactive and dialogue.confirm(step.question, step.default) if given is None else given
+def _is_wanted(step: SetupStep, earlier: list[SetupStep], choices: Choices, dialogue: Dialogue) -> bool:
+    if (given := step.choice(choices)) is not None:
+        return given
+    is_asked = dialogue.is_interactive and step.builds_on in (None, *earlier) and step.is_worth_asking(choices)
+    return is_asked and dialogue.confirm(step.question, step.default)
 
 
 def _obtain_permissions(exam: Exam, dialogue: Dialogue) -> list[Check]:
