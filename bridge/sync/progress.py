@@ -94,7 +94,7 @@ def progress_post(entries: Sequence[Entry], turn: Turn | None, todos: Sequence[T
         lines = [f"{ICONS[turn.phase]} **{_LIVE[turn.phase]}** · started <t:{int(turn.started_at)}:R>"]
         lines += [f"{'Now' if tool.status == 'running' else 'Last'}: {tool_line(tool)}" for tool in tools[-1:]]
         lines += _list_todo_lines(todos)
-        small = [" · ".join(filter(None, [*calls, _count_todos(todos)])), setup, _name_changes(tools)]
+        small = [_count_todos(todos), " · ".join(filter(None, [*calls, setup])), _name_changes(tools)]
         buttons: tuple[Button, ...] = (Button("stop", digest(entries[0].id)),)
     else:
         phase, times = turn.phase if turn else "finished", [each.created_at for each in bubbles if each.created_at]
