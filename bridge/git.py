@@ -3,35 +3,76 @@
 import asyncio
 import os
 import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 from bridge.errors import BridgeError
 
 LONGEST_SECONDS = 120
+MOST_OUTPUT_BYTES = 8 * 2**20
 NO_GIT = "git is not installed on that machine, or the bridge cannot find it."
 TOO_SLOW = f"git did not finish within {LONGEST_SECONDS} seconds."
+TOO_MUCH = f"git's answer is over {MOST_OUTPUT_BYTES // 2**20} MiB, which is too much to show here."
+ODD_FILTER = "The repository has a filter with so odd a name that git cannot be told to leave it out. Rename it."
 _OPTIONS = ("--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
+_FILTER_OFF = ("clean=", "smudge=", "process=", "required=false")
 
 
 class GitError(BridgeError):
-    """Its message is git's own last line."""
+    """Its message is git's own reason."""
 
 
 async def run_git(folder: str, *arguments: str) -> str:
+    return await asyncio.to_thread(_run, folder, arguments, {})
+
+
+@dataclass(frozen=True, slots=True)
+class GitReader:
+    """For commands that only look. These also run none of the config's filters, and fetch no missing object.
+
+    Its methods block.
+    """
+
+    folder: str
+    options: tuple[str, ...]
+
+    @classmethod
+    def open(cls, folder: str) -> Self:
+        keys = _run(folder, ("config", "--list", "--name-only", "-z"), {}).split("\0")
+        filters = sorted({key.rpartition(".")[0] for key in keys if key.startswith("filter.")} - {"filter"})
+        if any("=" in name or "\ufffd" in name for name in filters):
+            raise BridgeError(ODD_FILTER)
+        return cls(folder, tuple(word for name in filters for off in _FILTER_OFF for word in ("-c", f"{name}.{off}")))
+
+    def read(self, *arguments: str) -> str:
+        return _run(self.folder, (*self.options, *arguments), {"GIT_ALLOW_PROTOCOL": "none"})
+
+
+def _run(folder: str, arguments: Sequence[str], variables: Mapping[str, str]) -> str:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "CURSOR_BRIDGE_"))}
-    try:
-        done = await asyncio.to_thread(
-            subprocess.run,
-            ["git", *_OPTIONS, "-C", folder, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=environment | {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0"},
-            timeout=LONGEST_SECONDS,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-    except FileNotFoundError:
-        raise BridgeError(NO_GIT) from None
-    except subprocess.TimeoutExpired:
-        raise BridgeError(TOO_SLOW) from None
-    if done.returncode:
-        raise GitError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("fatal: "))
-    return done.stdout.decode(errors="replace")
+    with tempfile.TemporaryFile() as output:  # so that its size is known before it is in memory
+        try:
+            done = subprocess.run(
+                ["git", *_OPTIONS, "-C", folder, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                env={**environment, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", **variables},
+                timeout=LONGEST_SECONDS,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        except FileNotFoundError:
+            raise BridgeError(NO_GIT) from None
+        except subprocess.TimeoutExpired:
+            raise BridgeError(TOO_SLOW) from None
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").strip().split("\n")
+            raise GitError(
+                next((line for line in lines if line.startswith("fatal: ")), lines[-1]).removeprefix("fatal: ")
+            )
+        if output.seek(0, os.SEEK_END) > MOST_OUTPUT_BYTES:
+            raise BridgeError(TOO_MUCH)
+        output.seek(0)
+        return output.read().decode(errors="replace")

@@ -1,0 +1,59 @@
+"""Finds a project's files by parts of their paths, in the time that autocomplete allows.
+
+It walks the folders and does not ask git, which ignores the screenshots and reports that are most often wanted.
+"""
+
+import heapq
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from bridge.errors import BridgeError
+from bridge.files.places import Places
+
+# Entered only when what is typed begins with their path, as are hidden folders.
+_BULKY = frozenset({"node_modules", "venv", "__pycache__", "site-packages", "Pods", "agent-transcripts", "mcps"})
+
+
+def find_files(places: Places, typed: str, most: int, seconds: float) -> list[Path]:
+    """Those whose paths have all the typed words: first those whose own names do, and the newest first."""
+    starts, rest = _narrow(places, typed.strip())
+    words, ranked = rest.casefold().split(), []
+    for entry, path in _walk(places, starts, time.monotonic() + seconds):
+        if all(word in path.casefold() for word in words):
+            with suppress(OSError):
+                is_by_folder = not all(word in entry.name.casefold() for word in words)
+                ranked.append((is_by_folder, -entry.stat().st_mtime, entry.path))
+    heapq.heapify(ranked)
+    best = (Path(heapq.heappop(ranked)[-1]) for _ in range(len(ranked)))
+    return list(islice((path for path in best if not places.find_obstacle(path)), most))
+
+
+def _narrow(places: Places, typed: str) -> tuple[tuple[Path, ...], str]:
+    """The folders to look in, and the words to look for. A typed folder spares the rest of a large project."""
+    folder, _, rest = typed.rpartition("/")
+    with suppress(BridgeError):
+        if os.path.isdir(start := places.resolve(folder)):
+            return (start,), rest
+    return places.roots, typed
+
+
+def _walk(places: Places, starts: tuple[Path, ...], deadline: float) -> Iterator[tuple[os.DirEntry[str], str]]:
+    """Regular files, the shallowest first, each with its path from where the walk began. No link is followed."""
+    waiting = deque((start, "") for start in starts)
+    while waiting and time.monotonic() < deadline:
+        folder, prefix = waiting.popleft()
+        if places.find_obstacle(folder):
+            continue
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if time.monotonic() > deadline:
+                    return
+                if entry.is_file(follow_symlinks=False):
+                    yield entry, prefix + entry.name
+                elif entry.is_dir(follow_symlinks=False) and not (entry.name in _BULKY or entry.name[0] == "."):
+                    waiting.append((Path(entry.path), f"{prefix}{entry.name}/"))

@@ -1,0 +1,87 @@
+"""Reads one file of a project, and makes it fit to leave the machine."""
+
+import os
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from bridge.errors import BridgeError
+from bridge.files.places import Places
+from bridge.redact import redact
+from bridge.sync.posts import shown
+from bridge.sync.uploads import MOST_FILE_BYTES
+
+MISSING = "There is no such file in the chat's project."
+FOLDER = "It is a folder. Name a file in it."
+SPECIAL = "It is a device, pipe or socket, and only regular files are sent."
+TOO_LARGE = "It is {size:.1f} MiB, and Discord takes less than 10. Have it compressed or split first."
+UNREADABLE = "It cannot be read: {cause}."
+HOLDS_SECRET = "It holds what looks like a secret, which can be taken out of UTF-8 text only."
+
+_PICTURE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
+_CAUTIOUSLY = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+
+
+class MissingFileError(BridgeError):
+    """An agent may be about to write it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProjectFile:
+    """All of it is redacted, but for what a picture shows."""
+
+    path: str  # from its folder on
+    name: str
+    data: bytes
+
+
+def fetch_file(places: Places, typed: str) -> ProjectFile:
+    """A BridgeError says why it may not or cannot be sent."""
+    real = places.resolve(typed)
+    data = _redact_bytes(read_regular(real))
+    if len(data) > MOST_FILE_BYTES:  # a mark can be longer than its secret
+        raise BridgeError(TOO_LARGE.format(size=len(data) / 2**20))
+    return ProjectFile(show_path(places.shorten(real), 300), show_path(real.name, 200), data)
+
+
+def show_path(path: str, limit: int) -> str:
+    """Redacted, on one line, and cut at its start, since a path's end says the most."""
+    text = shown(path.encode(errors="replace").decode(), len(path) * 10)
+    return text if len(text) <= limit else f"…{text[1 - limit :]}"
+
+
+def read_regular(path: Path) -> bytes:
+    """It is looked at before it is opened, since opening a pipe waits and opening a device can act."""
+    try:
+        found = os.lstat(path)
+        if stat.S_ISLNK(found.st_mode):
+            raise BridgeError(UNREADABLE.format(cause="its links go round in a circle"))
+        if not stat.S_ISREG(found.st_mode):
+            raise BridgeError(FOLDER if stat.S_ISDIR(found.st_mode) else SPECIAL)
+        if found.st_size > MOST_FILE_BYTES:
+            raise BridgeError(TOO_LARGE.format(size=found.st_size / 2**20))
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _CAUTIOUSLY)) as file:
+            if not os.path.samestat(found, os.fstat(file.fileno())):
+                raise BridgeError(UNREADABLE.format(cause="it was replaced just now, so try again"))
+            return file.read(found.st_size)
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingFileError(MISSING) from None
+    except OSError as error:
+        raise BridgeError(UNREADABLE.format(cause=error.strerror)) from None
+
+
+def is_binary(data: bytes) -> bool:
+    return b"\0" in data
+
+
+def _redact_bytes(data: bytes) -> bytes:
+    """A mark would break a binary file, so one that needs any is refused."""
+    if is_binary(data) and _PICTURE.match(data):
+        return data
+    text = data.decode(errors="surrogateescape")
+    if not is_binary(data):
+        return redact(text).encode(errors="surrogateescape")
+    if any(redact(form) != form for form in (text, text.replace("\0", ""))):  # the second is how UTF-16 reads
+        raise BridgeError(HOLDS_SECRET)
+    return data

@@ -1,0 +1,55 @@
+"""Copies of the files that wait in the outbox, so that what is posted is what was there when it was queued."""
+
+import hashlib
+import os
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from bridge import paths
+from bridge.cursor.locate import children
+from bridge.errors import BridgeError
+from bridge.files.places import find_places
+from bridge.files.reading import fetch_file
+from bridge.settings import Settings
+from bridge.sync.posts import Item
+from bridge.sync.uploads import upload_item
+
+GRACE_SECONDS = 600  # a copy is made before the post that needs it is stored
+NO_ROOM = "The bridge cannot keep a copy of it ({cause}): check the disk."
+
+
+def _find_folder() -> Path:
+    return paths.state_dir() / "uploads"
+
+
+def copy_for_upload(settings: Settings, workspace: str | None, typed: str, prefix: str, position: int) -> Item:
+    """Keep a redacted copy of a chat's file, and return the item that posts it. A BridgeError says why not."""
+    file = fetch_file(find_places(settings, workspace), typed)
+    copy = hashlib.sha256(file.data).hexdigest()
+    try:
+        with paths.atomic_file(paths.private_dir(_find_folder()) / copy) as target:
+            target.write(file.data)
+    except OSError as error:
+        raise BridgeError(NO_ROOM.format(cause=error.strerror)) from None
+    return upload_item(prefix, file.path, file.name, copy, position)
+
+
+def has_copy(copy: str) -> bool:
+    return os.access(_find_folder() / copy, os.R_OK)
+
+
+def read_copy(copy: str) -> bytes:
+    return (_find_folder() / copy).read_bytes()
+
+
+def has_copies() -> bool:
+    return bool(children(_find_folder()))
+
+
+def remove_copies(still_needed: Collection[str]) -> None:
+    for path in _find_folder().glob("*"):
+        with suppress(OSError):
+            if path.name not in still_needed and time.time() - path.stat().st_mtime > GRACE_SECONDS:
+                path.unlink()

@@ -1,0 +1,167 @@
+"""What git says has changed in a project since its last commit, whoever changed it. Every function here blocks."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+from bridge.errors import BridgeError
+from bridge.files.places import Places
+from bridge.files.reading import is_binary, read_regular
+from bridge.git import MOST_OUTPUT_BYTES, TOO_MUCH, GitError, GitReader
+from bridge.redact import redact
+
+MOST_CHANGES = 200  # that are listed; the rest are counted
+MOST_AT_ONCE = 25  # files in one command line, which Windows keeps short
+MOST_DIFFED_BYTES = 2**20  # of one file
+NO_REPOSITORY = "This chat's project is not in a git repository. `/diff of:chat` shows what Cursor's tools edited."
+FAILED = "git cannot read this chat's project: {cause}"
+WITHHELD, NOT_TEXT, NOT_A_FILE = "withheld", "binary or over 1 MiB", "not a regular file"
+
+# The plumbing, since `git diff` obeys more of the config and rewrites the index. A submodule has a config of its own.
+_DIFF = (
+    *("-c", f"core.bigFileThreshold={MOST_DIFFED_BYTES}", "-c", "core.quotePath=false", "diff-index"),
+    *("--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty", "--submodule=short", "--relative", "-M"),
+)
+_STATUS = ("status", "--porcelain=v1", "-z", "--branch", "--renames", "-uall", "--ignore-submodules=dirty", "--", ".")
+_BRANCH = re.compile(r"## (?P<unborn>No commits yet on )?(?P<name>.+?)(?:\.\.\.\S+)?(?: \[(?P<standing>.+)\])?")
+_COUNTS = re.compile(r"(\d+|-)\t(\d+|-)\t(?:\0[^\0]*\0)?([^\0]*)\0")
+_STATES = {"?": "untracked", "D": "deleted", "R": "renamed", "A": "new"}  # the first letter that is found decides
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    """One folder of a workspace, as git sees it."""
+
+    git: GitReader
+    base: str  # what the folder is compared with
+    branch: str
+    standing: str  # such as "ahead 2"
+
+
+@dataclass(frozen=True, slots=True)
+class Uncommitted:
+    """One file's change. Its names are not redacted."""
+
+    repository: Repository
+    name: str  # from the repository's folder on
+    state: str
+    old_name: str = ""
+    added: int = 0
+    removed: int = 0
+    no_diff: str = ""  # why it has none
+
+    @property
+    def path(self) -> Path:
+        return Path(self.repository.git.folder, self.name)
+
+
+@dataclass(frozen=True, slots=True)
+class WorkingTree:
+    repositories: Sequence[Repository]
+    changes: Sequence[Uncommitted]  # those of tracked files first
+    unlisted: int
+
+
+def read_working_tree(places: Places) -> WorkingTree:
+    """A BridgeError says why there is none."""
+    try:
+        found = [each for folder in places.folders if (each := _read_folder(places, folder))]
+    except GitError as error:
+        raise BridgeError(FAILED.format(cause=error)) from None
+    if not found:
+        raise BridgeError(NO_REPOSITORY)
+    changes = sorted((change for _, listed in found for change in listed), key=lambda each: each.state == "untracked")
+    examined = [_examine(places, change) for change in changes[:MOST_CHANGES]]
+    return WorkingTree([repository for repository, _ in found], examined, len(changes) - len(examined))
+
+
+def write_patch(changes: Sequence[Uncommitted]) -> str:
+    """The redacted diff of those that have one."""
+    shown = [change for change in changes if not change.no_diff]
+    pieces: list[str] = []
+    size = 0
+    for piece in _list_patches(shown):
+        pieces.append(piece)
+        if (size := size + len(piece)) > MOST_OUTPUT_BYTES:
+            raise BridgeError(TOO_MUCH)
+    return redact("".join(pieces))
+
+
+def _read_folder(places: Places, folder: Path) -> tuple[Repository, list[Uncommitted]] | None:
+    if places.find_obstacle(folder):
+        return None
+    git = GitReader.open(str(folder))
+    try:
+        is_inside, _, prefix = git.read("rev-parse", "--is-inside-work-tree", "--show-prefix")[:-1].partition("\n")
+    except GitError as error:
+        if str(error).startswith("not a git repository"):
+            return None
+        raise
+    if is_inside != "true":  # a config can put the working tree anywhere
+        return None
+    fields = iter(git.read(*_STATUS).split("\0")[:-1])
+    branch = _BRANCH.fullmatch(next(fields))
+    assert branch
+    base = git.read("hash-object", "-t", "tree", "--stdin").strip() if branch["unborn"] else "HEAD"
+    repository = Repository(
+        git, base, branch["name"], "no commits yet" if branch["unborn"] else branch["standing"] or ""
+    )
+    counts = {name: pair for *pair, name in _COUNTS.findall(git.read(*_DIFF, "--numstat", "-z", base, "--", "."))}
+    changes = []
+    for field in fields:
+        code, name = field[:2], field[3:].removeprefix(prefix)
+        old_name = next(fields).removeprefix(prefix) if "R" in code or "C" in code else ""
+        change = Uncommitted(repository, name, _name_state(code), old_name)
+        added, removed = counts.get(name, "00")
+        is_text = added != "-"
+        changes.append(
+            replace(change, added=int(added), removed=int(removed)) if is_text else replace(change, no_diff=NOT_TEXT)
+        )
+    return repository, changes
+
+
+def _name_state(code: str) -> str:
+    if "U" in code or code in ("AA", "DD"):
+        return "conflict"
+    state = next((state for letter, state in _STATES.items() if letter in code), "modified")
+    return f"{state}, staged" if code[1] == " " else state
+
+
+def _examine(places: Places, change: Uncommitted) -> Uncommitted:
+    """Withhold what may not leave, and count the lines of a file that git does not know."""
+    if places.find_obstacle(change.path) or places.find_obstacle(Path(change.repository.git.folder, change.old_name)):
+        return replace(change, added=0, removed=0, no_diff=WITHHELD)
+    if change.state != "untracked":
+        return change
+    lines = _read_untracked(change)
+    return replace(change, no_diff=lines) if isinstance(lines, str) else replace(change, added=len(lines))
+
+
+def _read_untracked(change: Uncommitted) -> list[str] | str:
+    """Its lines, or why it has none."""
+    try:
+        data = read_regular(change.path) if os.lstat(change.path).st_size <= MOST_DIFFED_BYTES else None
+    except (BridgeError, OSError):
+        return NOT_A_FILE
+    if data is None or is_binary(data):
+        return NOT_TEXT
+    return data.decode(errors="replace").removesuffix("\n").split("\n") if data else []
+
+
+def _list_patches(changes: Sequence[Uncommitted]) -> Iterator[str]:
+    tracked = [change for change in changes if change.state != "untracked"]
+    for start in range(0, len(tracked), MOST_AT_ONCE):
+        for repository, some in groupby(tracked[start : start + MOST_AT_ONCE], lambda change: change.repository):
+            names = [name for change in some for name in (change.name, change.old_name) if name]
+            # A name also stands for all below it, and a file can have become a folder that holds a withheld one.
+            only = [spec for name in names for spec in (f":(literal){name}", f":(literal,exclude){name}/")]
+            yield repository.git.read(*_DIFF, "--patch", repository.base, "--", *only)
+    for change in changes:
+        if change.state == "untracked" and isinstance(lines := _read_untracked(change), list):
+            yield f"diff --git a/{change.name} b/{change.name}\nnew file mode 100644\n"
+            if lines:
+                yield f"--- /dev/null\n+++ b/{change.name}\n@@ -0,0 +1,{len(lines)} @@\n"
+                yield "".join(f"+{line}\n" for line in lines)
