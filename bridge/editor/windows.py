@@ -114,9 +114,9 @@ class Companion:
         answers = await asyncio.gather(*(self._ask(note, "selected") for note in notes))
         return {chat_id: answer.workspace for answer in answers if answer for chat_id in answer.selected or ()}
 
-    async def create(self, window: EditorWindow, prompt: str) -> Outcome:
-        """Start an agent. The outcome has the new chat's id, where that can be told."""
-        return await self._act(window, "create", text=prompt)
+    async def create(self, window: EditorWindow, prompt: str, **settings: str) -> Outcome:
+        """Start an agent, with any `model` and `mode` in Cursor's own words. The outcome may have the chat's id."""
+        return await self._act(window, "createWith" if settings else "create", text=prompt, **settings)
 
     async def act_on(self, window: EditorWindow, action: Action, chat_id: str) -> Outcome:
         """`accept` and `reject` settle whatever the chat waits for now. `open` works only in the active window."""
@@ -157,8 +157,8 @@ class Companion:
         answer = await self._ask(window.note, "inEditor", text=text)
         return answer.in_editor if answer else None
 
-    async def _act(self, window: EditorWindow, action: Action, **fields: str) -> Outcome:
-        answer = await self._exchange(window.note, action, fields, ACT_TIMEOUT)
+    async def _act(self, window: EditorWindow, request: str, **fields: str) -> Outcome:
+        answer = await self._exchange(window.note, request, fields, ACT_TIMEOUT)
         if answer.refused is not None:
             return Outcome("unsent", answer.refused)
         return Outcome("sent" if answer.failed is None else "unknown", answer.failed or "", answer.created)

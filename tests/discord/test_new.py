@@ -5,6 +5,7 @@ from bridge.core.new_chats import UNSEEN
 from bridge.discord.commands import naming, new
 from bridge.editor.windows import NO_WINDOW
 from bridge.headless.program import NO_CLI
+from bridge.routes.companion import NOT_A_MODEL
 from tests.daemon.reading import AT_THE_DESK
 from tests.desk.node_window import node_window
 from tests.discord.using import BLOG, CREATE, PRIVATE, SHOP, checked, old_chat, restart, said, start
@@ -125,3 +126,19 @@ async def test_a_window_that_hangs_does_not_make_the_command_miss_its_deadline(r
         assert (await rig.discord.command(rig.discord.channel, "new", project="shop")).modal
     finally:
         window.process.send_signal(signal.SIGCONT)
+
+
+async def test_a_model_and_a_mode_reach_the_editor_in_its_own_words(rig, window):
+    rig.wait(name_wait=0.2)
+    await start(rig)
+    channel = rig.discord.channel
+    assert "Agent, Plan, Ask, Debug" in await said(rig, channel, "new", prompt="Go", mode="turbo")
+    assert NOT_A_MODEL in await said(rig, channel, "new", prompt="Go", model="the best one")
+    assert window.calls == []
+    (ask,) = (await rig.discord.autocomplete(channel, "new", "mode", "ask")).choices
+    assert "Started" in checked(await new_agent(rig, "One", mode=ask["value"], model="sonnet-5[effort=high]"))
+    assert "Started" in await said(rig, channel, "new", prompt="Two", where="editor", model="Auto")
+    assert "Started" in await said(rig, channel, "new", prompt="Three", mode="plan")
+    states = [options["partialState"] for _, options in window.calls]
+    chosen = [(state["unifiedMode"], state.get("modelConfig", {}).get("modelName")) for state in states]
+    assert chosen == [("chat", "sonnet-5"), ("agent", "default"), ("plan", None)]

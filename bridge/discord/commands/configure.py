@@ -31,7 +31,8 @@ def choice_completer(context: Context, setting: Setting, is_for_thread: bool = F
     async def complete(interaction: discord.Interaction, typed: str) -> list[app_commands.Choice[str]]:
         here = context.store.bindings.of_thread(interaction.channel_id) if is_for_thread else None
         offered = context.agents.new_chats.list_choices(here.chat_id if here else None, setting)
-        matching = (each for each in offered if naming.has_words(f"{each.name} {each.value}", typed))
+        once_each = {each.value: each for each in offered}.values()  # two routes can offer the same
+        matching = (each for each in once_each if naming.has_words(f"{each.name} {each.value}", typed))
         return [
             app_commands.Choice(name=shown(each.name, 90) + " · now" * each.is_current, value=naming.key(each.value))
             for each in islice(matching, naming.MOST_CHOICES)

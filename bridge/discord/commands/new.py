@@ -77,10 +77,16 @@ def make_order(
     context: Context, workspace: str, where: str | None = None, model: str = "", mode: str = "", worktree: bool = False
 ) -> Order:
     given: dict[Setting, str] = {"model": model, "mode": mode}
-    settings = {setting: typed for setting, typed in given.items() if typed.strip()}
-    prefers_editor = not context.settings.headless.by_default
+    settings = {setting: _spell_out(context, setting, typed) for setting, typed in given.items() if typed.strip()}
+    prefers_editor = not (context.settings.headless.by_default or settings)  # only a headless agent checks a name
     draft = ChatHead("", workspace=workspace, is_draft=True)
     return Order(draft, where == "editor" if where else None, prefers_editor, settings, worktree)
+
+
+def _spell_out(context: Context, setting: Setting, typed: str) -> str:
+    """The value that autocomplete or a form had to stand a key for."""
+    values = (choice.value for choice in context.agents.new_chats.list_choices(None, setting))
+    return next((value for value in values if naming.key(value) == typed), typed)
 
 
 async def start(context: Context, order: Order, prompt: str, occasion: str) -> str:

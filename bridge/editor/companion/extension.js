@@ -31,9 +31,13 @@ async function selected() {
   return Array.isArray(ids) ? ids.filter((id) => typeof id === "string") : null;
 }
 
-async function create(text) {
+async function create(text, { model, mode } = {}) {
   const before = await selected();
-  const partialState = { text, richText: text, unifiedMode: "agent" };
+  const partialState = { text, richText: text, unifiedMode: mode ? String(mode) : "agent" };
+  if (model) {
+    const name = String(model);
+    partialState.modelConfig = { modelName: name, maxMode: false, selectedModels: [{ modelId: name, parameters: [] }] };
+  }
   const made = await run("create", { partialState, openInNewTab: true, autoSubmit: true });
   if (typeof made?.composerId === "string") return made.composerId;
   for (let tries = 0; before && tries < 20; tries++) {
@@ -64,6 +68,8 @@ const REQUESTS = {
     await run("focus", id);
   }],
   create: ["text", async (text) => ({ created: await create(text) })],
+  // A request of its own, so that an older companion refuses it rather than start an agent in the wrong mode.
+  createWith: ["text", async (text, message) => ({ created: await create(text, message) })],
   cancel: ["id", async (id) => void (await run("cancel", id))],
   accept: ["id", async (id) => void (await run("accept", id))],
   reject: ["id", async (id) => void (await run("reject", id))],
@@ -85,7 +91,7 @@ async function answer(line, token) {
   // With no id, Cursor's commands would act on whichever chat is selected.
   if (field && !(typeof message[field] === "string" && message[field])) return { refused: `The ${field} is missing.` };
   try {
-    return (await handle(message[field])) ?? {};
+    return (await handle(message[field], message)) ?? {};
   } catch (error) {
     return { failed: `Cursor reported an error: ${error?.message ?? error}` };
   }
