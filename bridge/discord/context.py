@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bridge.clock import Clock
-from bridge.discord.findings import Changes, Exchange, Format, Found, Hit, Stats, Upload
+from bridge.discord.findings import Changes, Exchange, Format, Found, Hit, Scope, Stats, Upload
 from bridge.discord.link import Link
 from bridge.live import Choice, Order, Setting
 from bridge.model import Ask, ChatHead
@@ -65,7 +65,7 @@ class History(Protocol):
     async def ending(self, chat_id: str) -> list[Exchange] | None:
         """The last turns of a chat that cannot have a thread. None for one of the editor's."""
 
-    async def changes(self, chat_id: str, last_turn: bool) -> Changes: ...
+    async def changes(self, chat_id: str, scope: Scope) -> Changes: ...
 
     async def export(self, chat_id: str, format: Format) -> Upload: ...
 

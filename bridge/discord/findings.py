@@ -6,8 +6,7 @@ from typing import Literal
 from bridge.model import ChatHead
 
 Format = Literal["markdown", "html", "json"]
-
-MOST_FILE_BYTES = 10 * 1024 * 1024 - 4096  # the lower of Discord's published limits
+Scope = Literal["turn", "edited turn", "chat"]  # of edits: the last turn, the last that has any, or all
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +42,7 @@ class ChangedFile:
 class Changes:
     files: tuple[ChangedFile, ...]
     patch: Upload  # redacted
+    turns_ago: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import discord
 
+from bridge.discord import mentions
 from bridge.discord.access import is_from_user
 from bridge.discord.commands import naming, new
 from bridge.discord.commands.answering import NOBODY, answer, defer, view_with
@@ -36,9 +37,10 @@ class Offers:
         self._workers = context.workers("Offering a new agent", self._step)
 
     def hear(self, message: discord.Message) -> None:
-        """In a forum, such a message is the first of a post of the user's own."""
+        """In a forum, such a message is the first of a post of the user's own. A later one must mention the bot."""
         place = message.channel
-        channel_id = place.parent_id if isinstance(place, discord.Thread) and place.id == message.id else place.id
+        is_for_us = place.id == message.id or mentions.is_mentioned(message, self._context.link.bot_id)
+        channel_id = place.parent_id if isinstance(place, discord.Thread) and is_for_us else place.id
         if channel_id in self._context.settings.channel_ids and is_from_user(self._context, message):
             self._waiting.append(message)
             self._workers.wake("offers")
@@ -78,6 +80,9 @@ class Offers:
 
     async def _offer(self, message: discord.Message) -> None:
         context, channel_id = self._context, getattr(message.channel, "parent_id", message.channel.id)
+        if mentions.only_calls_bot(message, context.link.bot_id):
+            await self._reply(message, mentions.ELSEWHERE, [])
+            return
         known, _ = await new.list_projects(context)
         projects = [place for place in known if context.settings.channel_for(place) == channel_id]
         item: discord.ui.Item[Any]
@@ -93,9 +98,14 @@ class Offers:
             item = discord.ui.Select(
                 custom_id=f"start:{message.id}:", placeholder="Start an agent in…", options=options
             )
-        await context.link.place(message.channel.id).send(
+        if mentions.is_mentioned(message, context.link.bot_id):
+            text += f"\n{mentions.BESIDE_OFFER}"
+        await self._reply(message, text, [item] if projects else [])
+
+    async def _reply(self, message: discord.Message, text: str, items: list[discord.ui.Item[Any]]) -> None:
+        await self._context.link.place(message.channel.id).send(
             text,
-            view=view_with([item] if projects else []),
+            view=view_with(items),
             reference=message.to_reference(fail_if_not_exists=False),
             nonce=digest("offer", message.id),
             allowed_mentions=NOBODY,

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from bridge.discord.commands import answering, diff, naming, open, search
-from bridge.discord.findings import MOST_FILE_BYTES
 from bridge.discord.history import jobs as jobs
 from bridge.errors import BridgeError
+from bridge.sync.uploads import MOST_FILE_BYTES
 from bridge.testing.cursor import SECRET
 from tests.discord.using import BLOG, PRIVATE, SHOP, TOKEN, checked, old_chat, overview_with, restart, said, start
 from tests.history.profiles import bare_chat, line, store, transcript, workspace
@@ -87,7 +87,12 @@ async def test_diff_shows_the_turn_or_the_chat_inline_when_short_and_else_as_a_f
     assert "2 files changed in this chat, +3 −1" in whole and "-a = 1\n+a = 2" in whole
 
     chat.prompt("Third")
-    assert await said(rig, thread, "diff") == diff.NOTHING["turn"]
+    assert await said(rig, thread, "diff", of="turn") == diff.NOTHING["turn"]
+    earlier = await said(rig, thread, "diff")
+    assert "1 file changed 1 turn before the last, +2 −0" in earlier and "old.py" not in earlier
+    chat.edit_file(".env", "", "COLOUR=teal\n")
+    withheld = await said(rig, thread, "diff")
+    assert "`.env` +1 −0 (withheld)" in withheld and "teal" not in withheld
     chat.edit_file("big.py", "", "".join(f"line {number}\n" for number in range(500)) + TOKEN)
     (file,) = (await rig.discord.command(thread, "diff")).answers[0].attachments
     assert file.filename == "changes.diff" and b"+line 499\n" in file.data and b"ghp_" not in file.data
@@ -220,6 +225,7 @@ async def test_no_command_shows_a_chat_that_the_config_leaves_out(rig, rule):
         assert [choice["name"] for choice in offered] == ["Shown · shop"]
         for given in (hidden.id, unplaced.id, "Salaries"):
             assert await said(rig, channel, name, chat=given) == naming.NO_CHAT
+    assert await said(rig, thread, "file", path="a.txt") == naming.LEFT_OUT
     for name in ("export", "diff", "stats", "stop"):
         assert await said(rig, thread, name) == naming.LEFT_OUT
     assert checked(await rig.discord.press(earlier, "Open 1")) == naming.NO_CHAT

@@ -12,6 +12,8 @@ from bridge.discord.commands import (
     configure,
     diff,
     export,
+    file,
+    help,
     new,
     open,
     resume,
@@ -37,10 +39,12 @@ COMMANDS = (
     away,
     verbosity,
     diff,
+    file,
     search,
     export,
     stats,
     resume,
+    help,
 )
 
 

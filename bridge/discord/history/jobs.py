@@ -10,13 +10,16 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice
 
+from bridge.cursor.context.types import CodeChange
 from bridge.cursor.heads import last_active
 from bridge.cursor.locate import locate
 from bridge.cursor.stored import StoredChat
-from bridge.discord.findings import MOST_FILE_BYTES, ChangedFile, Changes, Exchange, Format, Found, Hit, Stats, Upload
+from bridge.discord.findings import ChangedFile, Changes, Exchange, Format, Found, Hit, Scope, Stats, Upload
 from bridge.errors import BridgeError, SessionNotFoundError
-from bridge.export.api import chat_diffs, export_bytes, to_file
+from bridge.export.api import export_bytes, to_file
 from bridge.export.options import Options
+from bridge.export.scrub import Scrubber
+from bridge.files.places import has_private_name
 from bridge.history.analysis.api import analyze
 from bridge.history.find.api import find_chats
 from bridge.history.find.types import FindResult
@@ -30,6 +33,7 @@ from bridge.paths import attachments_dir, private_dir
 from bridge.settings import Settings
 from bridge.sync.binding import BACKFILL_TURNS, thread_title
 from bridge.sync.briefing import Recollection, recollect
+from bridge.sync.uploads import MOST_FILE_BYTES
 from bridge.sync.wording import digest
 from bridge.workspace import Workspace
 
@@ -85,18 +89,23 @@ class Jobs:
         path = private_dir(attachments_dir()) / f"chat-{digest(chat_id)}.md"
         return replace(past, export_path=str(to_file(chat, path, Options("markdown"), "discord", force=True)))
 
-    def changes(self, chat_id: str, last_turn: bool) -> Changes:
-        folder = f"{self._chat(chat_id).head.workspace}/"
+    def changes(self, chat_id: str, scope: Scope) -> Changes:
+        chat = self._chat(chat_id)
+        changes, turns_ago = _choose_changes(chat, scope)
         files: dict[str, ChangedFile] = {}
-        changes = chat_diffs(chat_id, self._config, last_turn=last_turn)
-        for change in changes:
-            path = change.file.removeprefix(folder)
+        diffs = []
+        for change in Scrubber(Options())(changes):
+            path = change.file.removeprefix(f"{chat.head.workspace}/")
             so_far = files.get(path, ChangedFile(path, 0, 0))
             note = so_far.note if change.diff else "deleted" if change.type == "delete" else "Cursor kept no diff"
+            if has_private_name(path):
+                note = "withheld"
+            elif change.diff:
+                diffs.append(change.diff.removesuffix("\n") + "\n")
             added, removed = so_far.added + (change.lines_added or 0), so_far.removed + (change.lines_removed or 0)
             files[path] = ChangedFile(path, added, removed, note)
-        patch = "".join(change.diff.removesuffix("\n") + "\n" for change in changes if change.diff)
-        return Changes(tuple(files.values()), _upload("changes.diff", patch.encode(errors="replace"), chat_id))
+        patch = _upload("changes.diff", "".join(diffs).encode(errors="replace"), chat_id)
+        return Changes(tuple(files.values()), patch, turns_ago)
 
     def export(self, chat_id: str, format: Format) -> Upload:
         self._chat(chat_id)
@@ -131,6 +140,20 @@ class Jobs:
         if not self._mirrors(chat.head):
             raise BridgeError(NO_CHAT)
         return chat
+
+
+def _choose_changes(chat: FullChat, scope: Scope) -> tuple[list[CodeChange], int]:
+    """The edits in that scope that were not rejected, and how many turns have begun since the last of them."""
+    changes: list[CodeChange] = []
+    turns_ago = 0
+    for message in chat.read()[1]:
+        turns_ago += message.type == "user"
+        if kept := [change for change in message.code_changes if change.accepted is not False]:
+            if turns_ago and scope != "chat":
+                changes.clear()
+            changes += kept
+            turns_ago = 0
+    return [] if turns_ago and scope == "turn" else changes, turns_ago
 
 
 def _hit(first: SearchResult, lines: int, query: str) -> Hit:

@@ -12,7 +12,7 @@ import sys
 import time
 from typing import Any, TypeVar
 
-from bridge.discord.findings import Changes, Exchange, Format, Found, Hit, Stats, Upload
+from bridge.discord.findings import Changes, Exchange, Format, Found, Hit, Scope, Stats, Upload
 from bridge.errors import BridgeError
 from bridge.model import ChatHead
 from bridge.settings import Settings
@@ -60,8 +60,8 @@ class HistoryRunner:
     async def recall(self, chat_id: str) -> Recollection:
         return await self._run(Recollection, "recall", chat_id)
 
-    async def changes(self, chat_id: str, last_turn: bool) -> Changes:
-        return await self._run(Changes, "changes", chat_id, last_turn)
+    async def changes(self, chat_id: str, scope: Scope) -> Changes:
+        return await self._run(Changes, "changes", chat_id, scope)
 
     async def export(self, chat_id: str, format: Format) -> Upload:
         return await self._run(Upload, "export", chat_id, format)

@@ -106,6 +106,7 @@ def role(world: World, which: Role) -> Json:
         "hoist": False,
         "managed": which is world.bot_role,
         "mentionable": False,
+        **({"tags": {"bot_id": str(world.bot_id)}} if which is world.bot_role else {}),
         "flags": 0,
         **nulls("icon unicode_emoji"),
     }
