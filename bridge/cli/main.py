@@ -26,6 +26,7 @@ COMMANDS = {
         "status": "Show what the running bridge is doing.",
         "service": "Run the bridge in the background, from login on.",
         "logs": "Show the bridge's log.",
+        "send": "Post a file in the thread of the agent that runs this.",
         "install": "Add the hooks and the companion extension to Cursor.",
         "uninstall": "Remove the hooks and the companion extension from Cursor.",
         "hook": "Answer one of Cursor's hooks. Cursor runs this itself.",
