@@ -28,6 +28,7 @@ def has_file(request):
 
 async def begin(rig, files):
     project = make_project(rig.home, files)
+    rig.discord.rate_limits.enabled = False
     await rig.start()
     return project, *await rig.idle_chat(workspace=str(project))
 
@@ -72,7 +73,6 @@ async def test_a_picture_comes_once_after_the_prose_that_names_it_and_again_only
 async def test_a_picture_that_may_not_go_gets_a_line_that_says_why(rig):
     many = {f"{number}.png": PNG for number in range(MOST_IN_A_TURN + 3)}
     project, chat, thread = await begin(rig, {"../theirs.png": PNG, **many})
-    rig.discord.rate_limits.enabled = False
     os.mkfifo(project / "pipe.png")
     chat.turn("Show me", "![](../theirs.png) ![](pipe.png) ![](none.png)")
     for reason in (places.OUTSIDE, reading.SPECIAL, reading.MISSING):
