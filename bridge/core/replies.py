@@ -32,6 +32,7 @@ UNREADABLE = "This chat cannot be read from Cursor's database now, so its arriva
 APPROVAL = "The agent is waiting for an approval. Approve or reject that first."
 BEHIND = "It waits for your choice about an earlier reply in this thread."
 NO_ROUTES = "No route is switched on. Add one to `routes` in the config."
+BACK_SOON = "The way to this chat should be open again in a moment."
 NO_RECEIPT = "It was handed to Cursor, but has not shown up in the chat."
 RESTARTED = "The bridge was interrupted while sending it."
 CUT_SHORT = "Cursor began a turn with it, but that turn {ending} before Cursor had stored it or the agent had answered."
@@ -221,6 +222,8 @@ class Replies:
     ) -> None:
         if head.is_headless or not reasons:  # one short cause, which is no matter of reach
             await self._obstacles.explain(reply, " ".join(reasons.values()) or NO_ROUTES, not is_only_busy)
+        elif is_only_busy:
+            await self._obstacles.explain(reply, BACK_SOON, is_dead_end=False)
         else:
             cause = AT_A_CARD if turn.asking and turn.asking.kind == "question" else OUT_OF_REACH
             await self._obstacles.explain_unreachable(

@@ -10,6 +10,7 @@ from bridge.discord.access import is_from_user
 from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
 from bridge.discord.poster import require_history
+from bridge.discord.voice import is_voice_note
 from bridge.errors import SetupError
 from bridge.problems import Problem
 from bridge.sync import inbox
@@ -140,14 +141,16 @@ class Intake:
                 await self._apply(chat_id, reply.id)
 
     async def _text(self, chat_id: str, message: discord.Message) -> str:
-        is_remote = "://" in (self._context.store.bindings[chat_id].workspace or "")
-        return await compose(message, self._context.attachments, is_remote, self._context.link.bot_id)
+        courier = self._context.hosts.find_courier(self._context.store.bindings[chat_id].workspace)
+        return await compose(message, self._context.attachments, courier, self._context.link.bot_id)
 
     async def _reply(self, chat_id: str, message: discord.Message) -> Reply:
         written_at = message.created_at.timestamp()
         try:
             if len(self._context.store.inbox.open(chat_id)) >= MOST_QUEUED:
                 raise Undeliverable(QUEUE_FULL)
+            if is_voice_note(message):
+                return Reply(message.id, chat_id, "", written_at, author_id=message.author.id, voice="unheard")
             return Reply(
                 message.id,
                 chat_id,

@@ -22,6 +22,7 @@ from bridge.testing.discord.model import Permission
 from bridge.testing.discord.server import LoopbackDiscord
 from tests.desk.node_window import node_window
 from tests.desk.tools import Tools
+from tests.voice.speech import pretend_model_is_fetched
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +42,7 @@ if "bridge.desk.platforms.worker" in sys.orig_argv:
 @pytest.fixture
 async def discord(monkeypatch, home):
     monkeypatch.setenv("PATH", str(home))  # so that no real `cursor` or `systemctl` is run
+    pretend_model_is_fetched()
     async with LoopbackDiscord() as server:
         monkeypatch.setenv("CURSOR_BRIDGE_DISCORD__API_URL", server.api_url)
         monkeypatch.setenv("CURSOR_BRIDGE_DISCORD__GATEWAY_URL", server.gateway_url)
@@ -115,6 +117,7 @@ async def test_from_nothing_to_a_first_thread(discord, cursor, terminal):
     await person.answers("a path like", "all but 7")
     await person.answers("a path like", "1")
     await person.answers("Add the hooks")
+    await person.answers("Add steering? [y/N]")
     await person.answers("in the background", "y")
     assert await person.leaves() == 0
 
@@ -123,7 +126,7 @@ async def test_from_nothing_to_a_first_thread(discord, cursor, terminal):
     assert settings.cursor.include == ("/code/shop",)
     assert discord.token not in person.screen.getvalue() + default_config_path().read_text()
     assert stat.S_IMODE(token_file().stat().st_mode) == 0o600
-    assert hooks_installed()
+    assert hooks_installed() and not hooks_installed(steering=True)
     assert service_file().exists()
     assert discord.identifies == 0
 
@@ -167,6 +170,24 @@ async def test_several_paths_are_each_excluded_and_one_that_matches_nothing_is_n
     assert await person.leaves() == 0
     assert load_settings().cursor.exclude == ("/code/my typo", "/code/secret")
     assert re.findall("`(.*)` excludes none", person.screen.getvalue()) == ["/code/my typo"]
+
+
+async def test_steering_is_offered_with_the_hooks_until_it_is_there_and_is_then_kept(discord, terminal):
+    await setup("--all-workspaces", "--install", token=discord.token)
+    assert not hooks_installed(steering=True)
+    for is_asked in (True, False):
+        person = terminal("setup", "--channel", "cursor", "--all-workspaces", "--install", "--no-service")
+        await person.answers("Use the bot")
+        if is_asked:
+            await person.answers("could block your agent", "y")
+        assert await person.leaves() == 0
+        assert hooks_installed(steering=True)
+
+
+async def test_steering_can_be_chosen_by_a_flag_but_not_without_the_hooks(discord):
+    assert (await setup("--steering", "--no-install"))[0] == 2
+    assert (await setup("--all-workspaces", "--steering", token=discord.token))[0] == 0
+    assert hooks_installed(steering=True)
 
 
 async def test_flags_set_up_a_forum_for_a_teams_bot_without_a_question(discord, home):
@@ -249,6 +270,7 @@ async def test_with_no_companion_and_a_service_that_did_not_start_it_does_not_sa
     status, output = await setup("--all-workspaces", "--install", "--service", token=discord.token)
     assert (status, "Set up" in output) == (0, False)
     marks = {name: mark for mark, name in re.findall(r"^([-✓!✗]) (\w+)  ", output, re.MULTILINE)}
+    assert marks.pop("voice") in "✓-"
     assert marks == {
         "cursor": "✓",
         "daemon": "✗",
@@ -260,7 +282,7 @@ async def test_with_no_companion_and_a_service_that_did_not_start_it_does_not_sa
     }
     for meaning in (
         "Nothing is mirrored",
-        "for 55 minutes after each",
+        "for up to 12 hours after each",
         "Stop and Approve need the desk",
         "cursor.com/cli",
     ):
