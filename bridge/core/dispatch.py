@@ -15,7 +15,7 @@ PAUSED = "It is paused, because a paste landed in the wrong chat. Look at Cursor
 NO_ROUTE = "No route can do that for this chat, so it needs the desk."
 NO_FOLDER = "This chat's project is not known, so there is no folder to carry it on in. Use `/new`."
 LEFT_OUT = "That folder is open as part of a workspace that the config leaves out, so this needs the desk."
-NEEDS_HEADLESS = "Only a headless agent can be given a worktree, model or mode. Leave those out, or `where`."
+NEEDS_HEADLESS = "Only a headless agent can be given a worktree. Leave that out, or `where`."
 
 
 class Dispatch:
@@ -64,7 +64,7 @@ class Dispatch:
 
     async def choose_start(self, order: Order) -> tuple[str | None, Reach]:
         """The same for a new chat. With no route, every one's obstacle, since mending any would do."""
-        needs_headless = order.in_new_worktree or bool(order.settings)
+        needs_headless = order.in_new_worktree
         if order.draft.workspace is None or (needs_headless and order.in_editor):
             return None, Reach(NEEDS_HEADLESS if order.draft.workspace else NO_FOLDER)
         in_editor, obstacles, is_only_busy = False if needs_headless else order.in_editor, [], False

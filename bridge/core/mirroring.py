@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from bridge.core.context import CoreContext
 from bridge.core.launches import was_launched
+from bridge.core.pictures import add_pictures
 from bridge.core.situations import Situations
 from bridge.live import ChatView
 from bridge.sync import notices
@@ -31,6 +32,7 @@ class Mirroring:
         plan = await asyncio.to_thread(
             plan_thread, view, turn, binding.mirror, shown, verbosity, now, timings, is_trusted
         )
+        await add_pictures(self._context, plan, view, turn, shown)
         if not turn.is_ahead:
             notices.retire_notice(plan, view, turn, now, timings)
             if not is_trusted or binding.mirror.is_old_news:

@@ -17,6 +17,7 @@ from bridge.core.assembly import Core
 from bridge.core.context import CoreContext
 from bridge.core.directory import Directory
 from bridge.core.feeds import follow_sources
+from bridge.core.sending import FileSending
 from bridge.cursor.live import LiveReader
 from bridge.daemon.agents import CoreAgents
 from bridge.daemon.control import ControlServer, Switchboard
@@ -108,7 +109,7 @@ async def serve(
     async def permissions(_: dict[str, Any]) -> dict[str, Any]:
         return {"lacking": await ask_permissions()}
 
-    handlers = {name: daemon.switchboard.forward(name) for name in ("status", hook.REQUEST)}
+    handlers = {name: daemon.switchboard.forward(name) for name in ("status", "send", hook.REQUEST)}
     with single_instance(paths.state_dir()):
         control = ControlServer({**handlers, "stop": stop, "permissions": permissions})
         async with control, contextlib.aclosing(headless), contextlib.aclosing(hosts):
@@ -193,7 +194,8 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
         )
         for close in (*closers, *(source.close for source in sources.values())):
             stack.push_async_callback(close)
-        daemon.switchboard.connect({"status": status, hook.REQUEST: hooks.handle})
+        send = FileSending(context, core.chats).handle
+        daemon.switchboard.connect({"status": status, "send": send, hook.REQUEST: hooks.handle})
         stack.callback(daemon.switchboard.disconnect)
         log.info("Watching %s.", disk.user_dir())
         jobs = [follow_sources(context, sources, core.chats), heartbeat.run(), discord.run()]

@@ -8,7 +8,7 @@ from discord import ButtonStyle
 
 from bridge.discord import offers, question_forms, voice
 from bridge.discord.access import admit
-from bridge.discord.commands import carry_on, chats, new, open, stop
+from bridge.discord.commands import carry_on, chats, new, open, stop, working_tree
 from bridge.discord.commands.answering import answer, answer_failure, defer, view_with
 from bridge.discord.context import Context
 from bridge.errors import BridgeError
@@ -127,6 +127,7 @@ async def _decide_reply(context: Context, button: Button) -> bool:
 
 _OF_COMMANDS: dict[str, Handler] = {
     "chats": chats.turn_page,
+    "diff": working_tree.menu_used,
     "open": open.chosen,
     "new": new.submitted,
     "start": offers.taken,

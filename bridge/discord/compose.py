@@ -8,6 +8,7 @@ from pathlib import Path
 
 import discord
 
+from bridge.discord import mentions
 from bridge.paths import atomic_file, private_dir
 from bridge.remote.connection import HostError
 from bridge.remote.hosts import Courier
@@ -41,7 +42,9 @@ async def compose(message: discord.Message, folder: Path, courier: Courier | Non
     if any(file.size > MOST_FILE_BYTES for file in files):
         raise Undeliverable(TOO_BIG)
 
-    words = [message.content, *map(_forwarded, message.message_snapshots)]
+    if mentions.only_calls_bot(message, bot_id):
+        raise Undeliverable(mentions.IN_THREAD)
+    words = [mentions.strip_mention(message, bot_id), *map(_forwarded, message.message_snapshots)]
     paths: list[Path | str] = []
     for number, file in enumerate(files, 1):
         name = f"{message.id}-{number}{_suffix(file.filename)}"

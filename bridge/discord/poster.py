@@ -9,7 +9,7 @@ from typing import Any
 
 import discord
 
-from bridge.discord import codes
+from bridge.discord import codes, uploads
 from bridge.discord.buckets import EmptyBucket, without_waiting
 from bridge.discord.buttons import view_of
 from bridge.discord.context import Context
@@ -131,7 +131,7 @@ async def _write_some_form(
     if post.file is not None and not _may_attach(context.link.channel(binding.channel_id)):
         post = _without_its_text(post, NO_FILES)
     refusals: list[int] = []
-    for form in _forms(post, refusals):
+    for form in uploads.list_forms(context, binding, post, refusals) if post.upload else _forms(post, refusals):
         try:
             await write(form)
             return True
@@ -170,12 +170,12 @@ def _without_its_text(post: Post, instead: str) -> Post:
 
 
 def _files(post: Post) -> list[discord.File]:
-    return [] if post.file is None else [discord.File(io.BytesIO(post.file.encode()), "message.md")]
+    return uploads.attach(post) if post.file is None else [discord.File(io.BytesIO(post.file.encode()), "message.md")]
 
 
 async def _send(context: Context, thread: discord.PartialMessageable, post: Post, once: str) -> discord.Message:
     optional: dict[str, Any] = {}
-    if post.file is not None:
+    if post.file is not None or post.upload:
         optional["files"] = _files(post)
     if post.buttons:
         optional["view"] = view_of(post.buttons)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import discord
 
-from bridge.discord import buttons, survey
+from bridge.discord import buttons, survey, uploads
 from bridge.discord.access import is_from_user
 from bridge.discord.announcer import Announcer
 from bridge.discord.commands.tree import Tree
@@ -180,6 +180,7 @@ class DiscordSide:
                 await survey.periodic(context, self._threads, self._intake, self._keep_active)
                 needed = {reply.id for reply in context.store.inbox.open()}
                 await asyncio.to_thread(remove_old_files, context.attachments, needed)
+                await uploads.remove_sent_copies(context)
         except discord.HTTPException as error:
             context.link.check_token(error)
             raise

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, NamedTuple, overload
 
-from bridge.cursor.context.types import CodeChange
 from bridge.errors import BridgeError
 from bridge.export import audit, destination, encryption, formats
 from bridge.export.audit import Surface
@@ -140,13 +139,3 @@ def path_for(chat: FullChat, output: str | os.PathLike[str], options: Options) -
         title = Scrubber(options, chat.head.workspace)(chat.head.name)
         return path / destination.file_name(chat.head.id, title, options)
     return path
-
-
-def chat_diffs(session_id: str, config: LibraryConfig | None = None, *, last_turn: bool = False) -> list[CodeChange]:
-    """The changes that were not rejected, in order and with secrets redacted. A change's `diff` can be None."""
-    changes: list[CodeChange] = []
-    for message in open_chat(session_id, config).read()[1]:
-        if last_turn and message.type == "user":
-            changes.clear()
-        changes += [change for change in message.code_changes if change.accepted is not False]
-    return Scrubber(Options())(changes)

@@ -131,6 +131,11 @@ class Outbox:
         )  # fmt: skip
         return [item for (item,) in rows]
 
+    async def list_uploads(self) -> set[str]:
+        """The copies of files that posts still need."""
+        rows = await self._database.read(f"SELECT json_extract(record, '$.upload[0]') FROM posts WHERE {_DUE}")
+        return {copy for (copy,) in rows}
+
     async def backlog(self) -> dict[str, int]:
         return dict(await self._database.read(f"SELECT chat_id, count(*) FROM posts WHERE {_DUE} GROUP BY chat_id"))
 

@@ -48,6 +48,7 @@ class Mirror:
     fingerprint: str = ""  # set once nothing is left to do, so that a restart can skip the chat
     asked: tuple[Asked, ...] = ()  # the last few, oldest first
     found: tuple[str, ...] | None = None  # likenesses of our posts in a thread that was adopted
+    pictures_from: int | None = None  # no picture that is named before this position is uploaded
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ SEPARATOR = "\n\n"
 
 def is_plain(post: Post) -> bool:
     """Whether it can share a message: nothing about it but its text matters."""
-    return post.file is None and not (post.buttons or post.pings or post.reply_to)
+    return post.file is None and not (post.buttons or post.pings or post.reply_to or post.upload)
 
 
 def count_fitting(posts: Sequence[Post]) -> int:

@@ -33,6 +33,7 @@ class Post:
     pings: bool = False
     reply_to: int | None = None
     is_progress: bool = False
+    upload: tuple[str, str] | None = field(default=None, repr=False)  # a file's copy and name, which its key implies
 
 
 @dataclass(frozen=True, slots=True)

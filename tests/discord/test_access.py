@@ -15,8 +15,10 @@ from tests.discord.using import (
     with_button,
 )
 
-COMMANDS = "status chats open new continue model mode stop close away verbosity diff search export stats resume"
-REQUIRED = {"open": {"chat": "Old 0"}, "search": {"query": "Hello"}}
+COMMANDS = (
+    "status chats open new continue model mode stop close away verbosity diff file search export stats resume help"
+)
+REQUIRED = {"open": {"chat": "Old 0"}, "search": {"query": "Hello"}, "file": {"path": "a.txt"}}
 
 
 async def test_a_stranger_is_refused_in_private_by_every_command_button_menu_and_modal(rig, window):
@@ -41,7 +43,7 @@ async def test_a_stranger_is_refused_in_private_by_every_command_button_menu_and
     completing = [
         (c["name"], o["name"]) for c in registered for o in c.get("options", []) if o["name"] in ("chat", "project")
     ]
-    assert len(completing) == 12
+    assert len(completing) == 13
     for name, option in completing:
         assert (await server.autocomplete(thread, name, option)).choices
         assert (await server.autocomplete(thread, name, option, by=stranger)).choices == []

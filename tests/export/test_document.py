@@ -6,7 +6,6 @@ import pytest
 
 from bridge import BridgeError, LibraryConfig, export_session, get_session, list_sessions
 from bridge.cursor.locate import default_user_dir
-from bridge.export.api import chat_diffs
 from bridge.export.document import schema
 from bridge.export.options import FORMATS
 from bridge.testing.cursor import SECRET, ScriptedCursor
@@ -155,16 +154,6 @@ def test_the_summary_counts_each_file_by_its_net_change(chat):
     for name in ("scratch.py", "dead.py"):
         chat.tool("delete_file", {"relativeWorkspacePath": name}, {})
     assert list(exported(chat)["summary"].values())[:5] == [1, 1, 1, 4, 1]
-
-
-def test_diffs_come_for_the_last_turn_or_the_whole_chat_and_are_redacted(chat):
-    chat.prompt("One")
-    chat.edit_file("a.py", "", "a\n")
-    chat.prompt("Two")
-    chat.edit_file(".env", "", "DB_PASSWORD=hunter2hunter2\n")
-    assert len(chat_diffs(chat.id)) == 2
-    (change,) = chat_diffs(chat.id, last_turn=True)
-    assert change.diff.endswith("+DB_PASSWORD=[REDACTED]\n")
 
 
 def test_markdown_keeps_its_shape_around_stray_fences(chat):

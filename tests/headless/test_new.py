@@ -24,7 +24,6 @@ async def test_a_worktree_keeps_the_agents_edits_on_a_branch_of_their_own(rig):
     assert "needs a git repository" in await ask_new(rig, "Go", worktree=True)
     make_repository(rig.project)
     assert NEEDS_HEADLESS in await ask_new(rig, "Go", worktree=True, where="editor")
-    assert NEEDS_HEADLESS in await ask_new(rig, "Go", mode="ask", where="editor")
     assert "Choose one of these" in await ask_new(rig, "Go", worktree=True, model="none such")
     assert git(rig.project, "branch", "--format=%(refname:short)") == "main"
     thread = await idle_chat(rig, "Add $(basket)\n!write cart.py x", worktree=True)

@@ -61,7 +61,7 @@ class Config:
         files += [(own, self._folder / ".cursor" / "mcp.json")] if self._folder else []
         found: dict[str, McpServer] = {}
         for prefix, path in files:
-            for name, settings in record(_lenient_json(path).get("mcpServers")).items():
+            for name, settings in record(read_lenient_json(path).get("mcpServers")).items():
                 found[name] = McpServer(prefix + name, name, not record(settings).get("disabled"), source="disk")
         # This list also has extensions' servers. It keeps removed ones and other projects', so the files overrule it.
         overruled = ("project-", *(prefix for prefix, path in files if os.path.exists(path)))
@@ -101,11 +101,11 @@ def cursor_version() -> str | None:
     places += [f"{root}/resources" for root in ("/usr/share/cursor", "/opt/cursor", "/opt/Cursor")]
     places += [f"{os.environ.get('LOCALAPPDATA')}/Programs/cursor/resources"]
     places += [f"{os.environ.get('PROGRAMFILES')}/cursor/resources"]
-    versions = (string(_lenient_json(Path(place, "app", "package.json")).get("version")) for place in places)
+    versions = (string(read_lenient_json(Path(place, "app", "package.json")).get("version")) for place in places)
     return next(filter(None, versions), None)
 
 
-def _lenient_json(path: Path) -> dict[str, object]:
+def read_lenient_json(path: Path) -> dict[str, object]:
     """Editors let such files have comments and trailing commas."""
     text = read_text(path)[0] or ""
     for _ in range(2):  # a comment can stand between a comma and its bracket
