@@ -58,6 +58,7 @@ class Mirror:
     fingerprint: str = ""  # set once nothing is left to do, so that a restart can skip the chat
     asked: tuple[Asked, ...] = ()  # the last few, oldest first
     found: tuple[str, ...] | None = None  # likenesses of our posts in a thread that was adopted
+    pictures_from: int | None = None  # no picture that is named before this position is uploaded
     heard: dict[str, Heard] = field(default_factory=dict)  # by the turn's prompt
     setup: str = ""  # the model and mode of the last turn reached
     done_todos: tuple[str, ...] = ()  # digests of those that were over, when the chat was last read

@@ -35,6 +35,7 @@ class Post:
     pings: bool = False
     reply_to: int | None = None
     is_progress: bool = False
+    upload: tuple[str, str] | None = field(default=None, repr=False)  # a file's copy and name, which its key implies
     # Left out of the digest, so that a post from an earlier release is not edited for their sake.
     is_prose: bool = field(default=False, repr=False)  # the agent's own, which can share a message with more of it
     is_question: bool = field(default=False, repr=False)  # it is never edited into a message, where it could be missed
