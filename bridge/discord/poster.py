@@ -139,6 +139,9 @@ async def _send_once(context: Context, thread: discord.PartialMessageable, rows:
             await outbox.not_sent(first.chat_id)
         raise
     await outbox.sent(first, message.id)
+    binding = context.store.bindings[first.chat_id]
+    if message.mentions and not (binding.has_owner or binding.was_join_tried):  # a ping adds them by itself
+        await context.store.bindings.change(first.chat_id, lambda latest: replace(latest, has_owner=True))
 
 
 async def _write_some_form(

@@ -1,5 +1,7 @@
 """Chooses and makes an open thread's next request: adding its owner, a reaction, a new post or an edit."""
 
+import time
+from collections import deque
 from dataclasses import dataclass, replace
 
 import discord
@@ -15,6 +17,9 @@ from bridge.sync import packs
 from bridge.sync.binding import Binding, needs_owner
 from bridge.sync.inbox import Reply
 from bridge.sync.reply_notes import needs_reaction
+
+# A join is three requests, and in a burst of new threads the posts need the 50 a second that Discord allows a bot.
+MOST_JOINS, JOIN_WINDOW_SECONDS = 2, 1
 
 _KINDS: tuple[Kind, ...] = ("join", "react", "send", "edit")
 
@@ -36,6 +41,7 @@ class Posting:
         self._context, self._summary = context, summary
         self.rests, self._reactions = Rests(context), Reactions(context)
         self._behind: set[str] = set()  # chats whose backlog is being packed, until it is gone
+        self._joined_at: deque[float] = deque(maxlen=MOST_JOINS)
         self._closed: dict[str, int | None] = {}  # the message in which Discord would not let prose run on
         self._refused_up_to: dict[str, int] = {}  # the last row of a packed message that Discord would not take
 
@@ -62,13 +68,14 @@ class Posting:
     async def do_next(self, binding: Binding, thread: discord.PartialMessageable, jobs: list[Job]) -> float:
         """Do the first job that Discord would take now. Returns the seconds until there may be another."""
         chat_id = binding.chat_id
-        waits = [self.rests.remaining(chat_id, *job.waits_for) for job in jobs]
+        waits = [max(self.rests.remaining(chat_id, *job.waits_for), self._wait_to_join(job)) for job in jobs]
         if min(waits):
             return min(waits)
         job = jobs[waits.index(0)]
         with self.rests.trying(chat_id, job.kind):
             match job.subject:
                 case None:
+                    self._joined_at.append(time.monotonic())
                     await add_owner(self._context, binding, thread)
                 case Reply() as reply:
                     if not await self._reactions.step(thread, reply):
@@ -76,6 +83,10 @@ class Posting:
                 case Row() as row:
                     await self._write(binding, thread, row)
         return 0
+
+    def _wait_to_join(self, job: Job) -> float:
+        is_at_the_limit = job.kind == "join" and len(self._joined_at) == MOST_JOINS
+        return max(self._joined_at[0] + JOIN_WINDOW_SECONDS - time.monotonic(), 0) if is_at_the_limit else 0
 
     async def _write(self, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
         context = self._context

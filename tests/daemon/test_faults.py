@@ -127,7 +127,7 @@ async def test_reply_written_while_the_bot_could_not_see_the_channel_arrives_in_
     second = discord.say(thread, "Deploy")
     for reply in (first, second):
         await rig.reaction(reply, "✅")
-    assert chat.prompts[1:] == ["Leave production alone", "Deploy"]
+    assert "\n\n".join(chat.prompts[1:]) == "Leave production alone\n\nDeploy"
 
 
 async def test_hanging_or_deleted_thread_delays_no_other(rig):
@@ -277,7 +277,7 @@ async def test_clock_jump_is_no_stall_and_a_reply_from_before_it_needs_confirmin
     chat.say("Awake again")
     chat.finish()
     await rig.post(thread, "a while ago")
-    assert "Awake again" in thread.texts and not rig.desktop.sent
+    assert said(thread, "Awake again") and not rig.desktop.sent
     assert not any("sign of life" in text for text in thread.texts)
 
 
@@ -330,7 +330,7 @@ async def test_server_that_arrives_late_in_a_new_session_costs_no_attachment(rig
     rig.discord.gateway.drop(resumable=False)
     await rig.discord.until(lambda: rig.discord.identifies == 2)
     chat.turn("More", "A very long answer. " * 1000)
-    assert (await rig.post(thread, "A very long")).attachments
+    assert (await rig.post(thread, "The file has the whole text")).attachments
 
 
 async def test_reader_that_keeps_raising_is_announced(rig):

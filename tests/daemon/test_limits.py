@@ -27,7 +27,7 @@ async def backlog(rig, lines=LINES):
     bubbles = [chat.say(line) for line in lines]
     chat.ask_approval("make deploy")
     await rig.start()
-    await rig.discord.until(lambda: any("Approve" in post.buttons for post in thread.posts), 60)
+    await rig.discord.until(lambda: holding(thread, "needs your approval"), 60)
     return chat, thread, bubbles
 
 
@@ -102,6 +102,8 @@ async def test_first_try_that_lands_late_is_filled_up_with_what_was_packed_into_
     chat, thread = await rig.idle_chat()
     chat.prompt("Go")
     await rig.post(thread, "Working")
+    chat.say("Here they come. " * 99)  # a full message, so that the next line needs a new one
+    await rig.post(thread, "Here they come")
     late = rig.discord.faults.delay("POST", MESSAGES, when=lambda request: "Line 0" in str(request.body))
     chat.say(LINES[0])
     await rig.discord.until(lambda: late.hits)

@@ -48,7 +48,9 @@ async def test_a_huge_prompt_shows_its_start_and_end_and_its_turn_is_followed(ho
     thread = await rig.thread("Logs")
     await rig.post(thread, "The end.")
     await rig.post(thread, "Working")  # which waits until the hook's prompt is known to be the disk's
-    assert shows_start_note_and_end(thread)
+    (whole,) = (file.data.decode() for file in thread.posts[0].attachments)
+    assert re.search(r"The start\..*The end\.", thread.texts[0], re.S) and "correcthorse" not in thread.texts[0] + whole
+    assert "left out here" in whole
     assert [run.stderr for run in hooks.runs] == [b""]
 
 
@@ -93,11 +95,11 @@ async def test_a_prompt_with_a_long_replys_ends_but_another_middle_is_not_its_re
     assert "✅" not in reply.reactions
 
 
-async def test_a_command_that_was_cut_can_be_rejected_and_not_approved(rig):
+async def test_a_command_that_was_cut_cannot_be_approved(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
     chat.prompt("Write the file")
     chat.ask_approval(long_text(MB))
-    asking = await rig.discord.until(lambda: next((post for post in thread.posts if "Reject" in post.buttons), None))
-    assert "Approve" not in asking.buttons
+    await rig.post(thread, "The end.")
+    assert not any("Approve" in post.buttons for post in thread.posts)
     assert shows_start_note_and_end(thread)

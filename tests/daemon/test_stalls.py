@@ -220,7 +220,7 @@ async def test_reply_whose_event_never_comes_is_read_from_the_history_in_its_tur
         chat.say("An afterthought")
     for reply in replies:
         await rig.reaction(reply, "✅")
-    assert chat.prompts[1:] == [reply.content for reply in replies]
+    assert "\n\n".join(chat.prompts[1:]).split("\n\n") == [reply.content for reply in replies]
 
 
 async def test_long_rate_limit_is_named_and_is_no_stall(rig):

@@ -93,6 +93,9 @@ async def test_an_agent_is_started_approved_rejected_and_stopped(rig, window, mo
         for label, shell, told in (("Approve", "make", "✅ Approved"), ("Reject", "rm -r src", "🚫 Rejected")):
             chat.ask_approval(shell)
             assert last(await press(sim, await posted(thread, f"```\n{shell}"), label)).content == f"{told} `{shell}`"
+        await until(
+            lambda: [each for each in thread.history() if "started <t:" in each.content] == thread.history()[-1:]
+        )
         assert last(await press(sim, await posted(thread, "started <t:"), "Stop")).content == actions_turns.STOPPED
         chat.prompt("Again")
         chat.say("On it.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bridge.core import continuations, handovers, presses, replies
+from bridge.core import continuations, handovers, obstacles, presses
 from bridge.sync import briefing
 from bridge.sync.timings import Timings
 from bridge.testing.rig import open_rig
@@ -69,7 +69,7 @@ async def test_an_expired_chat_goes_on_in_a_new_one_that_knows_all_about_it(rig)
     assert "> But do not push" in new.texts[0] and "Prompt 0" not in "".join(new.texts)
 
     await rig.reaction(rig.discord.say(thread, "Too late"), "❌")
-    await rig.post(thread, replies.CONTINUED_IN.format(thread=new.id))
+    await rig.post(thread, obstacles.CONTINUED_IN.format(thread=new.id))
     async with rig.desktop:
         await rig.reaction(rig.discord.say(thread, "One more thing"), "✅")
     assert chat.prompts[-2:] == ["Last prompt", "One more thing"]
@@ -122,7 +122,7 @@ async def test_a_running_chat_is_continued_with_a_warning_to_the_user_and_to_the
     thread = await rig.thread("Fix login")
     rig.discord.say(thread, "Stop that")
     await rig.discord.press(await with_button(rig, thread, "Send now"), "Send now")
-    new = await press_continue(rig, await with_button(rig, thread, "Continue", replies.STILL_RUNS))
+    new = await press_continue(rig, await with_button(rig, thread, "Continue", obstacles.STILL_RUNS))
     await rig.post(new, handovers.STILL_RUNS)
     assert briefing.STILL_RUNS in rig.cli.prompts[0]
 
@@ -151,7 +151,7 @@ async def test_with_no_cli_or_a_remote_workspace_it_goes_through_the_companion(r
     await start(rig)
     chat, thread = await rig.idle_chat(workspace=workspace or str(rig.project))
     message = rig.discord.say(thread, "Go on")
-    assert "Continue" not in (await rig.post(thread, replies.NO_CONTINUE)).buttons
+    assert "Continue" not in (await rig.post(thread, obstacles.NO_CONTINUE)).buttons
     async with node_window(chat.workspace) as window:
         window.play(rig.cursor)
         await press_continue(rig, await with_button(rig, thread, "Continue"))

@@ -9,6 +9,7 @@ from bridge.core import presses
 from bridge.headless import agents, library, peer, process, program
 from bridge.routes.headless import LOST_PAST
 from tests.daemon.reading import has_problem
+from tests.daemon.reading import said as paragraphs
 from tests.discord.using import said, with_button
 from tests.headless.rigging import answer, ask_new, deliver, ended, idle_chat, new_chat, start
 
@@ -24,7 +25,7 @@ async def test_an_idle_agent_is_ended_with_its_children_and_loaded_again_with_no
     await deliver(rig, thread, "Back again")
     await ended(rig, thread, 2)
     assert (len(rig.cli.list_requests("session/new")), len(rig.cli.list_requests("session/load"))) == (1, 1)
-    assert thread.texts.count("The first answer") == 1 and "Heard: Back again" in thread.texts
+    assert paragraphs(thread, ("The first", "Heard")) == ["The first answer", "Heard: Back again"]
 
 
 async def test_a_session_that_the_agent_has_lost_goes_on_from_our_own_transcript(rig):
@@ -128,7 +129,7 @@ async def test_a_silent_agent_is_reported_and_no_reply_cancels_its_turn(rig):
     rig.cli.release("go")
     await rig.reaction(first, "✅")
     await rig.reaction(second, "✅")
-    assert "Awake" in thread.texts and not rig.cli.list_requests("session/cancel")
+    assert paragraphs(thread, "Awake") and not rig.cli.list_requests("session/cancel")
 
 
 async def test_no_more_than_most_running_run_and_an_idle_one_makes_way(rig):

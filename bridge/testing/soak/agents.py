@@ -26,7 +26,7 @@ class DesktopAgents:
         return True
 
     def has_taken(self, text: str) -> bool:
-        return any(text == sent for _, sent in self._desktop.sent)
+        return any(text in sent.split("\n\n") for _, sent in self._desktop.sent)
 
 
 class HookAgents(Hooks):
@@ -46,7 +46,7 @@ class HookAgents(Hooks):
         if followup := answer.get("followup_message"):
             if self._chance.random() < LOST_OUTPUT:
                 return {}
-            self._taken.add(followup)
+            self._taken.update(followup.split("\n\n"))
         return answer
 
     def is_reachable(self, chat: ScriptedChat) -> bool:

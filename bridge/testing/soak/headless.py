@@ -74,12 +74,18 @@ class HeadlessSoak:
         return all(reply.reactions in (["✅"], ["❓"], ["➡️"]) for reply in self._replies)
 
     def _count_heard(self, reply: Message) -> int:
-        return sum(prompt.endswith(reply.content) for prompt in self._cli.prompts)
+        return sum(prompt.splitlines().count(reply.content) for prompt in self._cli.prompts)
+
+    def _find_last_sent_with(self, reply: Message) -> str:
+        """Replies that waited together are one prompt, and the agent repeats only its last line."""
+        prompts = (prompt.splitlines() for prompt in self._cli.prompts)
+        return next((lines[-1] for lines in prompts if reply.content in lines), reply.content)
 
     def _check_tick(self, change: Change) -> None:
         if change.kind == "reaction" and change.emoji == "✅" and (reply := change.message):
             said = [event["saying"] for event in self._cli.list_events("saying")]
-            self._faults += [f"{reply.content} got ✅ before any work on it"] * (f"Heard: {reply.content}" not in said)
+            if f"Heard: {self._find_last_sent_with(reply)}" not in said:
+                self._faults.append(f"{reply.content} got ✅ before any work on it")
 
     def _find_faults(self) -> Iterator[str]:
         for reply in self._replies:
@@ -89,7 +95,8 @@ class HeadlessSoak:
         for thread in self._threads:
             # A kill can cut an answer short, but a ticked reply's has at least begun.
             answers = re.findall(r"^Heard:.*", "\n".join(thread.texts), re.MULTILINE)[1:]
-            ticked = [reply.content for reply in self._replies if reply.channel is thread and reply.reactions == ["✅"]]
+            replies = (reply for reply in self._replies if reply.channel is thread and reply.reactions == ["✅"])
+            ticked = list(dict.fromkeys(map(self._find_last_sent_with, replies)))
             is_alike = (
                 f"Heard: {text}".startswith(answer.rstrip("…")) for text, answer in zip(ticked, answers, strict=False)
             )

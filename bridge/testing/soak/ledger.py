@@ -29,6 +29,11 @@ class Ledger:
     def thread(self) -> Thread | None:
         return self.discord.thread(self.chat.name or "")
 
+    @property
+    def received(self) -> list[str]:
+        """Replies that waited together reach the chat as the paragraphs of one prompt."""
+        return [part for prompt in self.chat.prompts for part in prompt.split("\n\n")]
+
     def add_line(self, kind: str) -> str:
         self.lines.append(f"{kind} {len(self.lines)} of {self.chat.name}")
         return self.lines[-1]
@@ -52,7 +57,7 @@ class Ledger:
         shown = set(self.find_shown())
         yield from (f"{line} is not posted" for line in self.lines if line not in shown)
         for reply in self.replies:
-            if not reply.reactions or (reply.content in self.chat.prompts and reply.reactions != ["✅"]):
+            if not reply.reactions or (reply.content in self.received and reply.reactions != ["✅"]):
                 yield f"{reply.content} shows {reply.reactions or 'no reaction'}"
 
     def find_holds(self) -> list[str]:
@@ -69,7 +74,7 @@ class Ledger:
         if thread and (echoes := REPLY.findall("\n".join(thread.texts))):
             yield f"{name} echoes {echoes}"
         ticked = [reply.content for reply in self.replies if reply.reactions == ["✅"]]
-        if (received := list(filter(REPLY.fullmatch, self.chat.prompts))) != ticked:
+        if (received := list(filter(REPLY.fullmatch, self.received))) != ticked:
             yield f"{name}, against the replies that show ✅, {_describe_difference(received, ticked)}"
         yield from (f"{text} got ✅ before its chat had it" for text in self._early_ticks)
         yield from self.find_holds()
@@ -77,7 +82,7 @@ class Ledger:
     def _check_tick(self, change: Change) -> None:
         reply = change.message
         is_tick = change.kind == "reaction" and change.emoji == "✅"
-        if is_tick and reply and reply in self.replies and reply.content not in self.chat.prompts:
+        if is_tick and reply and reply in self.replies and reply.content not in self.received:
             self._early_ticks.append(reply.content)
 
 
