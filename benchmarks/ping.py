@@ -23,7 +23,7 @@ from bridge.testing.rig import Rig, open_rig
 TURNS, BASELINE_TURNS = 15, 5
 LIMIT = 0.5  # of the poll interval
 ANSWER = "The handler now retries the query. All 48 tests pass."
-# A Mac runs a program to learn whether its user is there.
+# A Mac runs a program to learn whether its user is there. No ping here may use an earlier reading.
 SLOW_PRESENCE = """
 import asyncio
 from bridge.core import situations
@@ -32,7 +32,8 @@ from bridge.live import Presence
 async def ask_the_desktop():
     await asyncio.sleep(0.1)
     return Presence()
-main.read_presence, situations.PRESENCE_LASTS_SECONDS = ask_the_desktop, 0
+main.read_presence = ask_the_desktop
+situations.Situations.is_away.__defaults__ = (0,)
 """
 
 

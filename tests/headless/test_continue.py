@@ -151,7 +151,7 @@ async def test_with_no_cli_or_a_remote_workspace_it_goes_through_the_companion(r
     await start(rig)
     chat, thread = await rig.idle_chat(workspace=workspace or str(rig.project))
     message = rig.discord.say(thread, "Go on")
-    assert "Continue" not in (await rig.post(thread, obstacles.NO_CONTINUE)).buttons
+    assert "Continue" not in (await rig.post(thread, "says what to set up")).buttons
     async with node_window(chat.workspace) as window:
         window.play(rig.cursor)
         await press_continue(rig, await with_button(rig, thread, "Continue"))

@@ -129,7 +129,8 @@ async def test_a_silent_agent_is_reported_and_no_reply_cancels_its_turn(rig):
     rig.cli.release("go")
     await rig.reaction(first, "✅")
     await rig.reaction(second, "✅")
-    assert paragraphs(thread, "Awake") and not rig.cli.list_requests("session/cancel")
+    await rig.discord.until(lambda: paragraphs(thread, "Awake"))
+    assert not rig.cli.list_requests("session/cancel")
 
 
 async def test_no_more_than_most_running_run_and_an_idle_one_makes_way(rig):
