@@ -27,10 +27,11 @@ Watcher.run = lambda self: asyncio.Event().wait()
 
 
 async def time_post(rig, thread, text, began):
-    """From `began()` to the request that posts the text."""
+    """From `began()` to the request that posts the text, or edits it in."""
     post = await rig.post(thread, text)
+    shown_at = post.edited_at or post.created_at
     await asyncio.sleep(3)  # for Discord's limits to pass
-    return post.created_at - began()
+    return shown_at - began()
 
 
 async def measure(rig, sheet):
@@ -50,7 +51,7 @@ async def measure(rig, sheet):
         thread = await rig.discord.until(
             lambda: next((t for t in rig.discord.threads.values() if t.name.startswith(f"{name} ")), None)
         )
-        await rig.post(thread, "finished.")
+        await rig.post(thread, "finished")
         return thread
 
     async def weigh():

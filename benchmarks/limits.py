@@ -44,7 +44,7 @@ async def time_threads(rate_limits: bool, captured: str) -> float:
         for _ in rig.cursor.replay(json.loads(copy)):
             await asyncio.sleep(0.3)
         seconds = await made - began
-        await rig.post(await rig.thread(name), "finished.")
+        await rig.post(await rig.thread(name), "finished")
         return seconds
 
     async with start_daemon(rate_limits) as rig:
@@ -64,7 +64,7 @@ async def time_approval(rate_limits: bool, after_outage: bool) -> float:
         chat.ask_approval("make deploy")
         await rig.discord.outage(False)
         began = time.time()
-        await rig.discord.until(lambda: any("Approve" in post.buttons and post.pinged for post in thread.posts), 400)
+        await rig.discord.until(lambda: any("approval" in post.text and post.pinged for post in thread.posts), 400)
         assert [line for text in thread.texts for line in text.splitlines() if line.startswith("Line")] == lines
         return time.time() - began
 

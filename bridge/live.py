@@ -58,6 +58,8 @@ class ChatView:
     draft: str = ""  # unsent text in the input, as last saved
     records_approvals: bool = True  # False where a call that awaits approval looks like one that runs
     is_partial: bool = False  # some of the order list is missing, so the end may not be the end
+    model: str = ""  # as chosen now, which need not be what the last turn ran on
+    mode: str = ""
 
     @property
     def end(self) -> int:

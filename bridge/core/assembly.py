@@ -34,6 +34,7 @@ class Core:
         self.absence = Absence(context, self.dispatch, self.situations)
         mirroring = Mirroring(context, self.situations)
         self.chats = Chats(context, sources, mirroring, sleep)
+        self.situations.on_learnt = self.chats.revisits.wake
         self.presses = Presses(context, self.chats, self.dispatch)
         self.new_chats = NewChats(context, self.chats, self.dispatch)
         self.continuations = Continuations(context, self.chats, self.dispatch, self.new_chats, recall)

@@ -20,6 +20,7 @@ from bridge.problems import Problem, describe_own_fault
 from bridge.store.facts import HAS_ADOPTED
 from bridge.sync.binding import told
 from bridge.sync.turn import Turn
+from bridge.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,10 @@ class Chats:
         self._updating_since: dict[str, float] = {}
         self._has_listed: set[str] = set()  # the sources
         self.on_turn = self._updates.on_turn  # told the id of a chat whose turn has changed
+        # For a chat that should not wait for the next poll.
+        self.revisits = Workers(
+            "An update", self._revisit_chat, context.timings.retry_first, context.timings.retry_most
+        )
         context.directory.awaited_sources.update(sources)
         context.store.listeners.append(self._hint_if_owed_a_thread)
         context.problems.watch(self._find_problems)
@@ -130,6 +135,10 @@ class Chats:
                 self._note(name, snapshot)
                 return snapshot
         return None
+
+    async def _revisit_chat(self, chat_id: str) -> None:
+        async with self._locks[chat_id]:
+            await self._update(chat_id)
 
     async def _update_each(self, chat_ids: Iterable[str]) -> None:
         for chat_id in chat_ids:

@@ -29,6 +29,7 @@ class Situations:
         self._glance: asyncio.Task[bool] | None = None
         self._looking = asyncio.Lock()  # turns that end together share one subprocess
         self._lookups: dict[str, tuple[Turn, asyncio.Task[Situation]]] = {}
+        self.on_learnt: Callable[[str], None] = lambda _: None  # told the id of a chat whose late answer is in
 
     async def learn(self, chat: ChatHead, turn: Turn, began_in_discord: bool) -> Situation | None:
         """None while the answer is not in yet. Ask again later, or `abandon` it."""
@@ -39,6 +40,7 @@ class Situations:
         if lookup.done():
             return lookup.result()
         self._lookups[chat.id] = turn, lookup
+        lookup.add_done_callback(lambda done: done.cancelled() or self.on_learnt(chat.id))
         return None
 
     def abandon(self, chat_id: str) -> None:

@@ -40,6 +40,7 @@ class Root(HeadFields, rename="camel", gc=False):
     todos: Any = None
     queue_items: Any = None
     model_config: Any = None
+    unified_mode: Any = None
     header_log: Any = None
     full_conversation_headers_only: msgspec.Raw = msgspec.Raw()
     conversation: msgspec.Raw = msgspec.Raw()

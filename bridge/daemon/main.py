@@ -191,6 +191,7 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
             hooks.close,
             core.continuations.close,
             core.replies.workers.close,
+            core.chats.revisits.close,
         )
         for close in (*closers, *(source.close for source in sources.values())):
             stack.push_async_callback(close)

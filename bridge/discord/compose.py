@@ -13,6 +13,7 @@ from bridge.paths import atomic_file, private_dir
 from bridge.remote.connection import HostError
 from bridge.remote.hosts import Courier
 from bridge.sync.markdown import clip
+from bridge.sync.progress import without_progress
 from bridge.sync.wording import ATTACHED
 
 MOST_FILES = 10
@@ -77,7 +78,7 @@ def _quote(message: discord.Message, bot_id: int) -> list[str]:
     # A stranger's words reach an agent only when the user forwards or copies them.
     if quoted.author.id not in (message.author.id, bot_id):
         return []
-    return ["\n".join(f"> {line}" for line in clip(quoted.content, 2000).splitlines())]
+    return ["\n".join(f"> {line}" for line in clip(without_progress(quoted.content), 2000).splitlines())]
 
 
 def _suffix(filename: str) -> str:

@@ -14,7 +14,7 @@ from bridge.editor.learnt import Notebook
 from bridge.editor.steering import Steering
 from bridge.editor.waits import Waiter, Waits
 from bridge.live import HookEvent
-from bridge.sync.questions import find_closing_question
+from bridge.sync.closing import find_closing_question
 from bridge.sync.wording import digest
 
 LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait

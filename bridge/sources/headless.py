@@ -101,6 +101,8 @@ def _take_snapshot(saved: SavedEnd, is_stalled: bool) -> Snapshot:
         tuple((position, str(position)) for position in saved.prompts),
         "running" if kept.status == "running" else "completed" if phase == "finished" else "aborted",
         todos=kept.todos,
+        model=kept.settings.get("model", ""),
+        mode=kept.settings.get("mode", ""),
     )
     turn = Turn(
         str(saved.prompts[-1]),

@@ -182,15 +182,15 @@ async def test_stop_holds_a_waiting_reply_whatever_follows_it(rig, then):
     chat.prompt("Work")
     if then == "a correction at once":
         chat.say("On it")
-    progress = await rig.post(thread, "Working")
+    await rig.post(thread, "Working")
     rig.discord.say(thread, "And then deploy")
     await button(rig, thread, "Send now")
     if then == "the prompt is taken back":
         chat.take_back()
     else:
         chat.stop()
-        await rig.discord.until(lambda: "Stopped" in progress.content)
+        await rig.post(thread, "Stopped")
         chat.turn("No, revert it all", "Reverted")
     await button(rig, thread, "Send anyway")
-    await rig.discord.until(lambda: "Working" not in progress.content)
+    await rig.discord.until(lambda: not any("Working" in text for text in thread.texts))
     assert not rig.desktop.sent

@@ -43,7 +43,9 @@ async def test_a_store_and_hooks_carry_on_with_their_queued_replies(release):
         await state.start_daemon(rig)
         caught_up = await rig.post(thread, "Written during the upgrade.")
         await rig.polls()
-        assert [each for id, each in discord.messages.items() if id not in old_messages] == [caught_up]
+        assert [each for id, each in discord.messages.items() if id not in old_messages and not each.system] == [
+            caught_up
+        ]
         assert (queued.reactions, out_of_reach.reactions) == (["⏳"], ["⏳"])
         assert all(old_buttons.get(button, id) == id for button, id in button_ids(discord).items())
 
@@ -66,7 +68,7 @@ async def test_a_store_and_hooks_carry_on_with_their_queued_replies(release):
 
         for bubble in (chat.bubble(header["bubbleId"]) for header in chat.order):
             if bubble["type"] == AGENT and bubble["text"]:
-                assert sum(bubble["text"] in text for text in thread.texts) == 1
+                assert sum(bubble["text"] in post.text for post in thread.posts if not post.pinged) == 1
         assert len(discord.threads) == 2
         assert state.hooks_file().read_bytes() == old_hooks
 

@@ -214,6 +214,7 @@ async def test_direct_message_reaches_its_recipient(server, bot):
 
 async def test_pin_needs_its_own_permission_and_posts_a_notice(server, channel):
     message = await channel.send("overview")
+    server.remove_permission(Permission.PIN_MESSAGES)
     with refused(50013):
         await message.pin()
     server.grant_permission(Permission.PIN_MESSAGES)

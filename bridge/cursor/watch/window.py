@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from zlib import crc32
 
 from bridge.cursor import roots
-from bridge.cursor.decoding import decode, seconds
+from bridge.cursor.decoding import decode, seconds, string
 from bridge.cursor.excerpts import shorten
 from bridge.cursor.heads import Sighting, sighting
 from bridge.cursor.order import Order, Slot
@@ -63,6 +63,7 @@ def read_record(database: LiveDatabase, chat_id: str, raw: Row, previous: Record
         draft=shorten(roots.draft(root)),
         records_approvals=is_recent_format or bool(root.header_log),
         is_partial=order.is_partial,
+        mode=string(root.unified_mode),
     )
     is_cloud = bool(root.created_from_background_agent) or root.status == "generating"
     return Record(checksum(raw), seen, order, outline, is_cloud)

@@ -262,7 +262,9 @@ def _edit(call: Call) -> Json:
     world, message = call.world, call.message()
     if world.rate_limits.enabled and world.clock.now() - message.created_at > 3600:
         world.rate_limits.spend("old", message.channel.id, world.rate_limits.old_edits, scope="shared", code=30046)
-    return payloads.fetched(world, messages.edit(world, world.bot, message, call.body(Draft), call.request.files))
+    messages.edit(world, world.bot, message, call.body(Draft), call.request.files)
+    threads.join_mentioned(world, message)
+    return payloads.fetched(world, message)
 
 
 @route("DELETE", MESSAGE)

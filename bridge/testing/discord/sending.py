@@ -53,6 +53,7 @@ def send(world: World, by: User, channel: Channel, draft: Draft, files: Sequence
     message.id = world.clock.snowflake()
     if draft.nonce is not None:
         world.nonces[str(draft.nonce)] = message
+    threads.join_mentioned(world, message)
     return messages.store(world, message)
 
 

@@ -213,6 +213,14 @@ def join(world: World, thread: Thread, user: User) -> None:
         _announce_members(world, thread, user, {"added_members": [payloads.thread_member(thread, user.id)]})
 
 
+def join_mentioned(world: World, message: Message) -> None:
+    """A mention adds someone to a thread with no message of the system's, even if it was edited in."""
+    if isinstance(thread := message.channel, Thread):
+        for user in world.members:
+            if user.id in message.mentions and world.sees(user, thread.parent):
+                join(world, thread, user)
+
+
 def set_member(world: World, by: User, thread: Thread, user: User, *, member: bool) -> None:
     world.require_active(by, thread)
     if user is not by:

@@ -24,7 +24,7 @@ from bridge.testing.discord.ratelimits import RateLimits
 from bridge.testing.discord.refusals import Code, Refusal
 
 TOKEN = "bG9vcGJhY2stZGlzY29yZC1ib3Q.Gloop0.this-token-works-only-on-the-loopback-00"
-INVITE = 326417632448
+INVITE = 326417632448 | 1 << 51
 API = "/api/v10"
 EVERYTHING = (1 << 53) - 1
 ORDINARY = int(
