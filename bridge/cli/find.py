@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from bridge.cli import options, output
-from bridge.export.text import one_line, printable, project_name
+from bridge.export.text import one_line, place_name, printable
 from bridge.history.find.api import find_chats
 from bridge.history.find.types import FindMatch, FindResult
 from bridge.history.period import Period
@@ -156,7 +156,7 @@ def _print_highlighted(results: Sequence[FindResult]) -> None:
         heading = Text.assemble(
             (one_line(output.short_id(session.id)) + "  ", "yellow"),
             marked(titles[0], "bold") if titles else (one_line(session.title), "bold"),
-            (f"  {one_line(project_name(session.workspace))}" if session.workspace else "", "cyan"),
+            (f"  {one_line(place_name(session.project, session.branch))}" if session.project else "", "cyan"),
             (f"  {output.local_time(session.metadata.last_modified)}", "dim"),
             (f"  without {one_line(', '.join(result.missing))}" if result.missing else "", "red"),
         )

@@ -7,7 +7,7 @@ import typer
 from bridge.cli import options, output
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.export.text import model_name, one_line, project_name, relative
+from bridge.export.text import model_name, one_line, place_name, relative
 from bridge.history.period import Period
 from bridge.history.sessions import Sort, open_reader, paginate, select, to_session
 from bridge.history.types import LibraryConfig, Pagination, Session
@@ -96,7 +96,7 @@ def _print_table(rows: list[tuple[Session, Overview]], sort: Sort) -> None:
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("ID", style="yellow", overflow="fold", min_width=8)
     table.add_column(sort.capitalize(), style="dim", no_wrap=True, min_width=16)
-    table.add_column("Project", style="cyan", no_wrap=True, max_width=20)
+    table.add_column("Project", style="cyan", no_wrap=True, max_width=28)
     table.add_column("Chat", overflow="fold")
     for session, overview in rows:
         title = Text(one_line(session.title), "" if session.name else "italic")
@@ -104,7 +104,7 @@ def _print_table(rows: list[tuple[Session, Overview]], sort: Sort) -> None:
             title.append(" (archived)", "dim")
         for label, text in _details(session, overview):
             title.append(f"\n{label}: {text}", "dim")
-        project = one_line(project_name(session.workspace)) if session.workspace else ""
+        project = one_line(place_name(session.project, session.branch)) if session.project else ""
         table.add_row(one_line(output.short_id(session.id)), _time(session, sort), project, title)
     output.console().print(table)
 

@@ -10,7 +10,7 @@ import typer
 from bridge import workspace
 from bridge.errors import BridgeError
 from bridge.history.projects import resolve_project
-from bridge.history.sessions import list_sessions, narrow, open_reader
+from bridge.history.sessions import list_places, list_sessions, narrow, open_reader
 from bridge.history.types import LibraryConfig
 
 
@@ -23,7 +23,8 @@ def _to_project(ctx: typer.Context, given: str | None) -> str | None:
             chats = narrow(reader.chats(workspace_path(given)), LibraryConfig())
     finally:
         logging.disable(logging.NOTSET)
-    return resolve_project(given, {chat.head.workspace for chat in chats if chat.head.workspace})
+    heads = [chat.head for chat in chats]
+    return resolve_project(given, list_places(heads), {head.workspace for head in heads if head.worktree})
 
 
 _WHEN = "an age such as 7d, or a date"

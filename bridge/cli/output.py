@@ -86,6 +86,8 @@ def session_json(session: Session) -> dict[str, Any]:
         "name": session.name,
         "title": session.title,
         "workspace": session.workspace,
+        "repository": session.repository,
+        "branch": session.branch,
         "timestamp": iso(session.timestamp),
         "isArchived": session.is_archived,
         "metadata": {"cursorVersion": metadata.cursor_version, "lastModified": iso(metadata.last_modified)},

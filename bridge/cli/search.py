@@ -91,7 +91,7 @@ def _print_highlighted(results: Iterable[SearchResult], query: str) -> int:
 
     count = chats = 0
     for session, group in groupby(results, lambda result: result.session):
-        where = output.home_relative(session.workspace or "")
+        where = " · ".join(filter(None, (output.home_relative(session.project or ""), session.branch)))
         heading = Text.assemble(
             (one_line(output.short_id(session.id)), "yellow"),
             (f"  {one_line(session.title)}", "bold"),

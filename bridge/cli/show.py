@@ -90,7 +90,8 @@ def _message_json(message: Message) -> dict[str, Any]:
 
 def _pieces(reader: Reader, chat: StoredChat, session: Session, full: bool) -> Iterator[Piece]:
     yield Piece("title", one_line(session.title))
-    details = (session.id, session.workspace, output.local_time(session.timestamp), session.is_archived and "archived")
+    place = session.project, session.branch
+    details = (session.id, *place, output.local_time(session.timestamp), session.is_archived and "archived")
     yield Piece("detail", " · ".join(one_line(detail, 4096) for detail in details if detail))
     index = -1
     for index, (folded, diffs) in enumerate(folds_with_diffs(reader, chat)):

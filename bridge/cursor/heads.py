@@ -8,7 +8,8 @@ import msgspec
 
 from bridge.cursor.decoding import decode, record, seconds, string
 from bridge.cursor.uris import from_uri
-from bridge.model import ChatHead
+from bridge.model import ChatHead, Worktree
+from bridge.workspace import Workspace
 
 LONGEST_NAME = 120
 _PLACEHOLDERS = frozenset({"new agent", "new chat", "new composer", "untitled", "untitled chat"})
@@ -30,6 +31,7 @@ class HeadFields(msgspec.Struct, rename="camel", gc=False):
     subagent_info: Any = None
     workspace_identifier: Any = None
     agent_location: Any = None
+    git_worktree: Any = None
 
 
 class _List(msgspec.Struct, rename="camel"):
@@ -59,11 +61,12 @@ def sighting(fields: HeadFields, chat_id: str, workspace_id: str | None = None) 
         identifier.get("configPath"),
         location.get("sourceRepoRootPath"),
     )
+    workspace = next(filter(None, map(from_uri, filter(None, places))), None)
     parent_id = string(record(fields.subagent_info).get("parentComposerId")) or None
     head = ChatHead(
         id=chat_id,
         name=string(fields.name).strip() or None,
-        workspace=next(filter(None, map(from_uri, filter(None, places))), None),
+        workspace=workspace,
         created_at=seconds(fields.created_at),
         updated_at=seconds(fields.last_updated_at),
         active_at=seconds(fields.conversation_checkpoint_last_updated_at),
@@ -74,8 +77,27 @@ def sighting(fields: HeadFields, chat_id: str, workspace_id: str | None = None) 
         ),
         parent_id=parent_id,
         has_pending_plan=bool(fields.has_pending_plan),
+        worktree=_recorded_worktree(location, record(fields.git_worktree), workspace),
     )
     return Sighting(head, string(identifier.get("id")) or workspace_id)
+
+
+def _recorded_worktree(location: dict[str, Any], own: dict[str, Any], workspace: str | None) -> Worktree | None:
+    """As far as the chat says, which `Worktrees.place` completes."""
+    if location.get("type") != "worktree" and not own.get("worktreePath"):
+        return None
+
+    def on_its_host(path: object) -> str:
+        folder = from_uri(path) or ""
+        is_remote = workspace and "://" in workspace and folder.startswith("/")
+        return "/".join((workspace or "").split("/")[:3]) + folder if is_remote else folder
+
+    repository = on_its_host(location.get("sourceRepoRootPath"))
+    source = on_its_host(record(location.get("sourceEnvironment")).get("uri"))
+    if source and (not repository or Workspace(repository).holds(Workspace(source))):
+        repository = source  # the project can be one folder of its repository
+    folder = on_its_host(location.get("worktreePath") or own.get("worktreePath"))
+    return Worktree(repository, to_title(string(own.get("branchName"))), folder)
 
 
 def entries(value: bytes | None) -> list[bytes]:
@@ -133,8 +155,17 @@ def merge(lists: Sequence[Sighting], root: Sighting | None) -> Sighting:
         is_subagent=any(head.is_subagent for head in heads),
         parent_id=_first(head.parent_id for head in heads),
         has_pending_plan=flags.has_pending_plan or heads[0].has_pending_plan,
+        worktree=_merge_worktrees([head.worktree for head in heads if head.worktree]),
     )
     return Sighting(head, _first(seen.workspace_id for seen in sightings))
+
+
+def _merge_worktrees(found: Sequence[Worktree]) -> Worktree | None:
+    """A list can name the repository, and the root the branch."""
+    if not found:
+        return None
+    repository, branch = _first(each.repository for each in found), _first(each.branch for each in found)
+    return replace(found[0], repository=repository or "", branch=branch or "")
 
 
 def _first(values: Iterable[Any]) -> Any:

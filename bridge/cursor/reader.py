@@ -77,6 +77,7 @@ class Reader:
         if root is None:
             return chat
         head = merge([Sighting(chat.head)], sighting(root, chat.head.id)).head
+        head = replace(head, worktree=chat.head.worktree)
         return replace(chat, head=head, is_running=roots.status(root) == "running")
 
     def bubbles(

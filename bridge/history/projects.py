@@ -7,10 +7,11 @@ from bridge.errors import InvalidConfigError
 from bridge.workspace import Workspace
 
 
-def resolve_project(given: str, projects: Collection[str]) -> str:
+def resolve_project(given: str, projects: Collection[str], worktrees: Collection[str | None] = ()) -> str:
     """The first that fits: a project's folder, a project's name in any case, or any folder inside a project.
 
-    With none, it is the folder itself, in which a list finds no chats.
+    With none, it is the folder itself, in which a list finds no chats. A name that a repository shares with some of
+    the `worktrees` among the projects means the repository.
     """
     expanded = os.path.expanduser(given)
     is_absolute = Workspace(expanded).is_absolute
@@ -18,6 +19,7 @@ def resolve_project(given: str, projects: Collection[str]) -> str:
     if any(folder.leads_to(Workspace(project)) for project in projects):
         return folder.spelling
     named = sorted(project for project in projects if not is_absolute and Workspace(project).has_name(given))
+    named = [project for project in named if project not in worktrees] or named
     if not all(Workspace(project).leads_to(Workspace(named[0])) for project in named):
         raise InvalidConfigError("workspace", given, f"one project, so give its path ({', '.join(named)})")
     if named:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -27,7 +27,7 @@ from bridge.history.types import (
     SessionMetadata,
     ToolCall,
 )
-from bridge.model import ToolStatus, ToolUse
+from bridge.model import ChatHead, ToolStatus, ToolUse, find_project_of
 from bridge.workspace import Workspace
 
 T = TypeVar("T")
@@ -103,18 +103,30 @@ def narrow(
         chats = [chat for chat in chats if not is_hidden(chat)]
     if workspace := workspace_of(config):
         wanted = Workspace(workspace)
-        known = {chat.head.workspace for chat in chats}
-        places = {place for place in known if place and wanted.leads_to(Workspace(place))}
-        chats = [chat for chat in chats if chat.head.workspace in places]
+        places = {place for place in list_places(chat.head for chat in chats) if wanted.leads_to(Workspace(place))}
+        chats = [chat for chat in chats if chat.head.workspace in places or find_project_of(chat.head) in places]
     moment = last_active if sort == "active" else began
     return sorted(chats, key=lambda chat: (-(moment(chat.head) or 0), chat.head.id))
+
+
+def list_places(heads: Iterable[ChatHead]) -> set[str]:
+    """The folders by which those chats can be asked for: their workspaces, and their worktrees' repositories."""
+    return {place for head in heads for place in (head.workspace, find_project_of(head)) if place}
 
 
 def to_session(profile: Profile, chat: StoredChat) -> Session:
     head = chat.head
     metadata = SessionMetadata(last_modified=chat.moment(last_active(head)))
-    started = chat.moment(began(head))
-    return Session(head.id, head.name, head.workspace, started, head.is_archived, metadata, ChatSource(profile, chat))
+    started, source = chat.moment(began(head)), ChatSource(profile, chat)
+    repository, branch = describe_worktree(head)
+    return Session(head.id, head.name, head.workspace, started, head.is_archived, metadata, source, repository, branch)
+
+
+def describe_worktree(head: ChatHead) -> tuple[str | None, str | None]:
+    """Its repository and its branch. With no branch, its folder's name tells it from the repository's others."""
+    if head.worktree is None:
+        return None, None
+    return head.worktree.repository, head.worktree.branch or os.path.basename(head.workspace or "")
 
 
 def to_message(folded: Fold, chat: StoredChat) -> Message:

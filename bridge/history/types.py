@@ -106,6 +106,13 @@ class Session:
     is_archived: bool
     metadata: SessionMetadata
     _source: MessageSource = field(repr=False, compare=False)
+    repository: str | None = None  # what the workspace belongs to, if the chat ran in a git worktree
+    branch: str | None = None  # of that worktree
+
+    @property
+    def project(self) -> str | None:
+        """The repository of a chat in a worktree, and otherwise its workspace."""
+        return self.repository or self.workspace
 
     @cached_property
     def title(self) -> str:

@@ -49,6 +49,9 @@ class Workspaces:
             self._folders[workspace_id] = folder
         return self._folders.get(workspace_id)
 
+    def list_folders(self) -> list[str | None]:
+        return [self.folder_of(workspace_id) for workspace_id in self._all()]
+
     def active_dirs(self) -> list[Path]:
         return [self._storage / workspace_id for workspace_id in sorted(self._active)]
 

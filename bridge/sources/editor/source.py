@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from bridge.live import ChatView, HookEvent, Scan
-from bridge.model import ToolUse
+from bridge.model import ChatHead, ToolUse
 from bridge.parts import Parts
 from bridge.ports import Condition, Deleted, Event, Listed, Snapshot, Source, Tell, Verdict
 from bridge.sources.editor.hook_news import HookNews
@@ -15,6 +15,7 @@ from bridge.sources.editor.turns import TurnWatch
 from bridge.sources.editor.watcher import Watcher
 from bridge.sync.turn import last_turn, written
 from bridge.workers import Workers
+from bridge.worktrees import Worktrees
 
 TIDY_SECONDS = 60
 
@@ -31,6 +32,7 @@ class EditorSource(Source):
         self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
         self._hints: set[str] = set()
         self._open_tabs: dict[str, str | None] = {}  # with each window's workspace
+        self._placed_by_tab: dict[str, str] = {}  # the workspaces of chats that had none on disk
         self._tidied_at = 0.0
         # Apart from the poll, so that a window that hangs holds up no chat.
         self._asides = Workers("A look", self._look_at_tabs, parts.timings.retry_first, parts.timings.retry_most)
@@ -86,7 +88,7 @@ class EditorSource(Source):
     async def _list_news(self, scan: Scan, is_timed: bool) -> list[Event]:
         started_at, is_trusted = await self._find_cursor_start(list(scan.views)), not scan.was_replaced
         news: list[Event] = []
-        for head in scan.heads:
+        for head in map(self._place_by_tab, scan.heads):
             self._turns.see_head(head)
             news.append(Listed(head, is_trusted))
         news += [replace(self._see(view, started_at), is_trusted=is_trusted) for view in scan.views]
@@ -96,9 +98,16 @@ class EditorSource(Source):
         return [*news, *self._turns.find_changed_by_time(started_at)] if is_timed else news
 
     def _see(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
-        if view.head.workspace is None and (workspace := self._open_tabs.get(view.head.id)):
-            view = replace(view, head=replace(view.head, workspace=workspace))
-        return self._turns.see(view, cursor_started_at)
+        return self._turns.see(replace(view, head=self._place_by_tab(view.head)), cursor_started_at)
+
+    def _place_by_tab(self, head: ChatHead) -> ChatHead:
+        """Cursor can save a new chat's workspace a minute late, but the window that shows it knows."""
+        workspace = self._open_tabs.get(head.id) or self._placed_by_tab.pop(head.id, None)
+        if head.workspace or not workspace:
+            return head
+        self._placed_by_tab[head.id] = workspace
+        worktree = None if head.worktree and head.worktree.is_guess else head.worktree
+        return Worktrees().place(replace(head, workspace=workspace, worktree=worktree))
 
     async def _find_cursor_start(self, views: list[ChatView]) -> float | None:
         """The process list is read only while a turn is flagged as running."""
