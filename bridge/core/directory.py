@@ -1,12 +1,14 @@
 """Which chats there are, and which of them may leave this machine."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from bridge.model import ChatHead
+from bridge.model import ChatHead, Worktree
 from bridge.ports import KnownChats
 from bridge.settings import Settings
 from bridge.store.store import Store
 from bridge.sync.binding import Binding
+from bridge.worktrees import Worktrees
 
 
 class Directory(KnownChats):
@@ -17,6 +19,7 @@ class Directory(KnownChats):
         self.heads: dict[str, ChatHead] = {}  # those that are left out too
         self.source_names: dict[str, str] = {}  # by chat
         self.awaited_sources: set[str] = set()  # that have not had their first look yet
+        self._finders: list[Callable[[str], ChatHead | None]] = []
 
     def add(self, source_name: str, head: ChatHead) -> None:
         self.heads[head.id], self.source_names[head.id] = head, source_name
@@ -31,10 +34,14 @@ class Directory(KnownChats):
         if binding is None:
             return head
         workspace, worktree = head.workspace or binding.workspace, head.worktree or binding.worktree
+        if worktree is None and head.workspace is None:  # an earlier version stored none
+            worktree = Worktrees().find(workspace)
         return replace(head, name=head.name or binding.title, workspace=workspace, worktree=worktree)
 
-    def allows(self, *places: str | None) -> bool:
-        return self._settings.mirrors(*places)
+    def allows(self, workspace: str | None, repository: str | None = None) -> bool:
+        """Whether a chat in that folder would be mirrored."""
+        worktree = Worktree(repository) if repository else Worktrees().find(workspace)
+        return self._settings.mirrors_chat(ChatHead("", workspace=workspace, worktree=worktree))
 
     def includes(self, chat_id: str) -> bool:
         return self._settings.mirrors_chat(self.find_head(chat_id))
@@ -59,7 +66,13 @@ class Directory(KnownChats):
         return bool(self._store.inbox.open(chat_id))
 
     def could_get_reply(self, chat_id: str) -> bool:
-        head = self.heads.get(chat_id)
+        if chat_id in self.heads:
+            head: ChatHead | None = self.find_head(chat_id)
+        else:
+            head = next(filter(None, (find(chat_id) for find in self._finders)), None)
         if head is None:
             return self._store.bindings.get(chat_id) is not None or bool(self.awaited_sources)
-        return not (head.is_subagent or head.is_headless) and self.includes(chat_id)
+        return not (head.is_subagent or head.is_headless) and self._settings.mirrors_chat(head)
+
+    def ask_of_unlisted(self, find_head: Callable[[str], ChatHead | None]) -> None:
+        self._finders.append(find_head)

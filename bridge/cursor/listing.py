@@ -20,6 +20,7 @@ from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.cursor.memo import EditorChat, KeptWorkspace, Memo, choose_roots, lasting_stamp, root_places
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
+from bridge.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,10 @@ class Listing:
         if self._prefix not in self._table_rows and self._prefix not in self._global_list:
             return None
         chat = _reported(self._editor_chat(self._prefix, self._root(self._prefix)))
-        return chat if chat and chat.head.workspace and not chat.is_empty else None
+        if not chat or not chat.head.workspace or chat.is_empty:
+            return None
+        chat = _placed(chat, Worktrees())
+        return None if chat.head.worktree and chat.head.worktree.is_guess else chat
 
     def all(
         self, known_folder: str | None = None, old: Memo | None = None, is_thorough: bool = True
@@ -67,7 +71,8 @@ class Listing:
             self._read_headless_chats()
         if any(map(children, self._profile.agent_dirs)):
             self._read_agent_dirs(known_folder)
-        return list(self._chats.values())
+        worktrees = Worktrees(cache(partial(self._known_folders, None)))
+        return [_placed(chat, worktrees) for chat in self._chats.values()]
 
     def _wants(self, chat_id: str) -> bool:
         """The first source that has a chat's messages wins, and no other revives a deleted one."""
@@ -197,13 +202,11 @@ class Listing:
 
     def _read_agent_dirs(self, known_folder: str | None) -> None:
         # Imported here because start-up is most of what `list` costs.
-        from hashlib import md5
-
         from bridge.cursor.layouts import agent_store, transcripts
 
         projects = transcripts.projects(self._profile.agent_dirs)
         folders = self._known_folders(known_folder) | {project.workspace for project in projects if project.workspace}
-        by_md5 = {md5(folder.encode(errors="replace"), usedforsecurity=False).hexdigest(): folder for folder in folders}
+        by_md5 = agent_store.index_by_md5(folders)
         for agent_dir in self._profile.agent_dirs:
             for path in agent_store.find(agent_dir):
                 try:
@@ -225,6 +228,12 @@ class Listing:
                     self._add(transcripts.chat(found, by_slug[transcripts.slug(found.project.name)]))
                 except DatabaseUnreadableError as error:
                     log.warning("Skipping a transcript. %s", error)
+
+
+def _placed(chat: StoredChat, worktrees: Worktrees) -> StoredChat:
+    """Never in a memo, since a worktree can come and go with no change to its chat."""
+    head = worktrees.place(chat.head)
+    return chat if head is chat.head else replace(chat, head=head)
 
 
 def _reported(known: EditorChat) -> StoredChat | None:

@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from bridge.cursor import heads, roots
-from bridge.cursor.database import Tally
+from bridge.cursor.database import Tally, read_once
 from bridge.cursor.locate import locate
 from bridge.cursor.watch import new_rows
 from bridge.cursor.watch.catalog import TABLE, WORKSPACE_RANK, Catalog
@@ -23,6 +23,7 @@ from bridge.cursor.watch.workspaces import Workspaces
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError
 from bridge.live import ChatView, CursorHealth, Scan
 from bridge.model import ChatHead
+from bridge.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class LiveReader:
         self._profile = locate(data_path)
         self._workspaces = Workspaces(self._profile.workspace_storage, self._tally, self._see_workspace)
         self._catalog = Catalog(lambda workspace_id: self._workspaces.folder_of(workspace_id))
+        self._worktrees = Worktrees()
         self._doubts = Doubts()
         self._known: dict[str, _Known] = {}
         self._windows: dict[str, Window] = {}
@@ -118,6 +120,7 @@ class LiveReader:
     def view(self, chat_id: str, start: int | None = None) -> ChatView | None:
         """A fresh read, which `scan` never hears of."""
         self._is_awaited.clear()
+        self._worktrees = Worktrees(self._workspaces.list_folders)
         now = self._clock()
         try:
             with LiveDatabase(locate(self._data_path).global_db, BUSY_SECONDS, self._huge, is_exact=True) as database:
@@ -130,6 +133,16 @@ class LiveReader:
         except BridgeError as error:
             log.debug("Cannot read chat %s: %s", chat_id, error)
             return None
+
+    def find_held(self, chat_ids: Collection[str]) -> set[str]:
+        """Those that are the editor's, as far as is known."""
+        try:
+            if self._is_first:
+                chat_roots = read_once(self.global_db(), lambda database: database.names(roots.PREFIX), BUSY_SECONDS)
+                return set(chat_roots).intersection(chat_ids)
+        except BridgeError as error:
+            log.debug("Cannot tell which chats are the editor's: %s", error)
+        return {chat_id for chat_id in chat_ids if chat_id in self._catalog}
 
     def focused_chat(self, workspace: str) -> str | None:
         try:
@@ -188,6 +201,7 @@ class LiveReader:
 
     def _pass(self, database: LiveDatabase, follow: Mapping[str, str], now: float, is_timed: bool) -> Scan:
         connection = self._connection
+        self._worktrees = Worktrees(self._workspaces.list_folders)
         self._find_candidates(database, follow)
         if is_timed and (key := self._huge.take_due()):
             for chat_id, bubble_ids in new_rows.group_by_chat([key], self._catalog).items():
@@ -297,8 +311,12 @@ class LiveReader:
         known = self._known
         return sorted(chat_ids, key=lambda chat_id: known[chat_id].active_at if chat_id in known else float("inf"))
 
+    def _head(self, chat_id: str, fresh_root: heads.Sighting | None = None) -> ChatHead:
+        """Every head that leaves the reader comes from here, so that none lacks its repository."""
+        return self._worktrees.place(self._catalog.head(chat_id, fresh_root))
+
     def _changed_heads(self) -> dict[str, ChatHead]:
-        current = (self._catalog.head(name) for name in sorted(self._catalog.touched) if not self._is_deleted(name))
+        current = (self._head(name) for name in sorted(self._catalog.touched) if not self._is_deleted(name))
         return {head.id: head for head in current if head != self._reported.get(head.id)}
 
     def _has_turn_in_list_alone(self, head: ChatHead) -> bool:
@@ -420,7 +438,7 @@ class LiveReader:
         return fingerprint(self._known[chat_id].checksum, (checksum(found.get(bubble_id)) for bubble_id in tail))
 
     def _view(self, database: LiveDatabase, chat_id: str, window: Window, now: float) -> ChatView:
-        view = window.view(database, self._catalog.head(chat_id, window.record.sighting), now)
+        view = window.view(database, self._head(chat_id, window.record.sighting), now)
         if not view.records_approvals and self._catalog.is_listed(chat_id, TABLE):
             return replace(view, records_approvals=True)
         return view
@@ -435,7 +453,7 @@ class LiveReader:
         if all(view.head.workspace or view.head.is_subagent or self._catalog.is_listed(view.head.id) for view in views):
             return views
         self._workspaces.check_all()
-        return [replace(view, head=self._catalog.head(view.head.id)) for view in views]
+        return [replace(view, head=self._head(view.head.id)) for view in views]
 
     def _shed(self, now: float) -> None:
         weight = 0

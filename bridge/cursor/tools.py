@@ -111,6 +111,21 @@ def tool_use(call_id: str, name: str, params: dict[str, Any], status: ToolStatus
     return ToolUse(call_id, name, kind, status, _subject(name, kind, params, files), params, result, error, files)
 
 
+def with_open_question(call: ToolUse) -> ToolUse:
+    """Such a call that has not come back, with what it asks if it is a question."""
+    if call.kind != "question":
+        return call
+    questions = tuple(map(_question, records(call.params.get("questions"))))
+    return replace(call, ask=Ask("question", string(call.params.get("title")), True, questions))
+
+
+def clip_call(call: ToolUse, keep: int) -> ToolUse:
+    """Such a call with about that many characters of its result, and of its parameters unless it is a question."""
+    params = call.params if call.kind == "question" else _clip_value(call.params, [keep], 0)
+    result, error = call.result and trim(call.result, keep), call.error and trim(call.error, keep)
+    return replace(call, params=params, result=result, error=error)
+
+
 def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolUse | None:
     """`keep` cuts the result and the parameters to about that many characters; with 0 they are not even read."""
     name = string(call.name) or (_NUMBERS.get(call.tool, "") if isinstance(call.tool, int) else "")

@@ -12,6 +12,7 @@ from bridge.routes.hook import HookRoute
 from bridge.routes.paste.route import PasteRoute
 from bridge.sources.editor.source import EditorSource
 from bridge.sources.headless import HeadlessSource
+from bridge.sources.terminal.source import TerminalSource
 
 SourceMakers = Mapping[str, Callable[[Parts], Source]]
 RouteMakers = Mapping[str, Callable[[Parts], Route[Any]]]
@@ -19,6 +20,7 @@ RouteMakers = Mapping[str, Callable[[Parts], Route[Any]]]
 # `status` describes the reading of the first.
 SOURCES: SourceMakers = {
     "editor": EditorSource,
+    "terminal": TerminalSource,
     "headless": HeadlessSource,
 }
 

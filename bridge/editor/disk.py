@@ -35,6 +35,9 @@ class EditorDisk:
     async def has_bubble_beyond(self, view: ChatView, since: float) -> bool:
         return await self._call(lambda: unlisted.has_bubble_beyond(self._reader.global_db(), view, since))
 
+    async def find_held(self, chat_ids: Collection[str]) -> set[str]:
+        return await self._call(lambda: self._reader.find_held(chat_ids))
+
     async def focused_chat(self, workspace: str) -> str | None:
         return await self._call(lambda: self._reader.focused_chat(workspace))
 

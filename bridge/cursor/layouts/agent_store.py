@@ -1,10 +1,13 @@
 """The chats of Cursor's CLI and of ACP: a `store.db` each, holding a graph of blobs."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from hashlib import md5, sha256
+from itertools import dropwhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bridge.cursor import model_text, protobuf
 from bridge.cursor.database import Database, database_stamp, read_once
@@ -27,8 +30,19 @@ from bridge.model import Bubble, ChatHead, ToolUse
 
 log = logging.getLogger(__name__)
 
-_MESSAGE_FIELD = 1
+_MESSAGE_FIELD, _PENDING_FIELD, _ARCHIVE_FIELD = 1, 4, 13  # of the root; an archive lists its messages likewise
+_SUMMARY_FIELD = 4  # of an archive
+_EMPTY_BLOB = sha256().hexdigest()  # the root of a chat with nothing in it
 _PLACEHOLDER_NAME = "New Agent"
+
+
+class Outline(NamedTuple):
+    """What a store's root says. Blobs that it does not name are old states."""
+
+    meta: dict[str, Any]
+    message_ids: Sequence[str] = ()
+    pending: Sequence[bytes] = ()  # messages whose calls have not come back, and which are no blobs yet
+    lacks_root: bool = False
 
 
 def find(agent_dir: Path) -> Iterator[Path]:
@@ -39,37 +53,57 @@ def find(agent_dir: Path) -> Iterator[Path]:
                 yield folder / name / "store.db"
 
 
+def locate_chats(agent_dirs: Iterable[Path], chat_ids: Collection[str]) -> dict[str, Path]:
+    """Where the CLI keeps or is about to make the stores of those chats. Of two, it is the one last written."""
+    found: dict[str, list[Path]] = {}
+    for folder in (agent_dir / "chats" / name for agent_dir in agent_dirs for name in children(agent_dir / "chats")):
+        for chat_id in set(children(folder)).intersection(chat_ids):
+            found.setdefault(chat_id, []).append(folder / chat_id / "store.db")
+    return {chat_id: max(stores, key=_find_last_write) for chat_id, stores in found.items()}
+
+
+def is_acp_session(agent_dirs: Iterable[Path], chat_id: str) -> bool:
+    return any(chat_id in children(os.path.join(agent_dir, "acp-sessions")) for agent_dir in agent_dirs)
+
+
+def index_by_md5(folders: Iterable[str]) -> dict[str, str]:
+    """Each by the name of the folder that holds its chats."""
+    return {md5(folder.encode(errors="replace"), usedforsecurity=False).hexdigest(): folder for folder in folders}
+
+
 def chat(path: Path, folders_by_md5: Mapping[str, str]) -> StoredChat:
-    stamp = database_stamp(path)
-    meta, message_ids = read_once(path, _outline)
+    stamp, outline = database_stamp(path), read_once(path, read_outline)
+    head = describe(path, outline.meta, folders_by_md5)
+    head = head if head.active_at else replace(head, active_at=max(stamp[2::3], default=0) / 1e9 or None)
+    return StoredChat(head, "store", path, str(stamp), is_empty=not outline.message_ids)
+
+
+def describe(path: Path, meta: Mapping[str, Any], folders_by_md5: Mapping[str, str]) -> ChatHead:
     try:
         sidecar = record(decode(path.with_name("meta.json").read_bytes(), ANYTHING))
     except OSError:
         sidecar = {}
     parent_id = string(record(meta.get("subagentInfo")).get("parentAgentId")) or None
     names = string(sidecar.get("title")).strip(), string(meta.get("name")).strip()
-    head = ChatHead(
+    return ChatHead(
         encodable(path.parent.name),
         name=next((name for name in names if name and name != _PLACEHOLDER_NAME), None),
         workspace=from_uri(sidecar.get("cwd")) or folders_by_md5.get(path.parent.parent.name),
         created_at=seconds(meta.get("createdAt")) or seconds(sidecar.get("createdAtMs")),
-        active_at=seconds(sidecar.get("updatedAtMs")) or max(stamp[2::3], default=0) / 1e9 or None,
+        active_at=seconds(sidecar.get("updatedAtMs")),
         is_subagent=bool(parent_id or sidecar.get("isSubagent")),
         parent_id=parent_id,
     )
-    return StoredChat(head, "store", path, str(stamp), is_empty=not message_ids)
 
 
 def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
     with Database(stored.path) as database:
         held: list[tuple[Bubble, dict[str, Any]]] = []  # a reply waits here for the results of its calls
-        for position, blob_id in enumerate(_outline(database)[1]):
-            raw = _blob(database, blob_id)
-            message = record(decode(raw, ANYTHING))
-            is_corrupted = not message
+        for position, blob_id in enumerate(read_outline(database).message_ids):
+            raw = read_blob(database, blob_id)
+            message, is_corrupted = _decode_message(raw)
             if is_corrupted:
                 log.warning("Message %d of chat %s is damaged.", position + 1, stored.head.id)
-                message = record(salvage(raw, ANYTHING))
             if said := list(_bubbles(str(position), message, is_corrupted)):
                 yield from held
                 held = [(bubble, message) for bubble in said]
@@ -77,10 +111,19 @@ def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
         yield from held
 
 
-def _outline(database: Database) -> tuple[dict[str, Any], list[str]]:
-    """The store's description, and its messages' ids in order. Blobs that the root does not name are old states."""
+def decode_step(bubble_id: str, messages: Sequence[bytes]) -> Bubble | None:
+    """The first message, with the results that the others hold. None if it says nothing."""
+    bubble = next(_bubbles(bubble_id, *_decode_message(messages[0])), None)
+    for raw in messages[1:]:
+        if bubble and bubble.tools:
+            results = _decode_message(raw)[0]
+            bubble = replace(bubble, tools=tuple(_answered(call, results) for call in bubble.tools))
+    return bubble
+
+
+def read_outline(database: Database) -> Outline:
     if not database.has_table("meta"):
-        return {}, []
+        return Outline({})
     with database.snapshot():
         rows = database.rows("SELECT value FROM meta WHERE key = '0'")
         raw = as_bytes(rows[0][0]) if rows else b""
@@ -88,11 +131,40 @@ def _outline(database: Database) -> tuple[dict[str, Any], list[str]]:
             meta = record(decode(bytes.fromhex(raw.decode()), ANYTHING))
         except ValueError:
             meta = record(decode(raw, ANYTHING))
-        root = _blob(database, string(meta.get("latestRootBlobId")))
-    return meta, [value.hex() for value in protobuf.parts(root, _MESSAGE_FIELD) if len(value) == 32]
+        root_id = string(meta.get("latestRootBlobId"))
+        root = read_blob(database, root_id)
+        archives = [read_blob(database, archive_id) for archive_id in _list_ids(root, _ARCHIVE_FIELD)]
+    lacks_root = not root and root_id not in ("", _EMPTY_BLOB)
+    return Outline(meta, _join_summarised([*archives, root]), protobuf.parts(root, _PENDING_FIELD), lacks_root)
 
 
-def _blob(database: Database, blob_id: str) -> bytes:
+def _list_ids(message: bytes, field: int) -> list[str]:
+    return [value.hex() for value in protobuf.parts(message, field) if len(value) == 32]
+
+
+def _join_summarised(stages: Sequence[bytes]) -> list[str]:
+    """A summary takes the place of the early messages, which an archive keeps. Those around it can be in both."""
+    joined: list[str] = []
+    summary_id = ""
+    for stage in stages:
+        ids, known = _list_ids(stage, _MESSAGE_FIELD), set(joined)
+        after = ids.index(summary_id) + 1 if summary_id in ids else 0
+        joined += [*(each for each in ids[:after] if each not in known), *dropwhile(known.__contains__, ids[after:])]
+        summary_id = protobuf.part(stage, _SUMMARY_FIELD).hex()
+    return joined
+
+
+def _find_last_write(store: Path) -> int:
+    return max(database_stamp(store)[2::3], default=0)
+
+
+def _decode_message(raw: bytes) -> tuple[dict[str, Any], bool]:
+    """As much of it as can be read, and whether it is damaged."""
+    message = record(decode(raw, ANYTHING))
+    return message or record(salvage(raw, ANYTHING)), not message
+
+
+def read_blob(database: Database, blob_id: str) -> bytes:
     rows = database.rows("SELECT data FROM blobs WHERE id = ?", (blob_id,))
     return as_bytes(rows[0][0]) if rows else b""
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from bridge.clock import JUMP
+from bridge.cursor.locate import locate
 from bridge.headless.program import is_headless_only
 from bridge.live import Scan
 from bridge.parts import Parts
@@ -47,9 +48,14 @@ class Trouble:
         is_current = self._last.health == "ok" and age < self._parts.settings.sync.poll_interval + JUMP
         return Condition(is_current, self._last.health, self._last.detail, read_at=self._read_at)
 
+    def _is_terminal_only(self) -> bool:
+        """Whether this machine has Cursor's CLI, and has never had its editor."""
+        profile = locate(self._parts.settings.cursor.data_path)
+        return not profile.user_dir.exists() and any((folder / "chats").is_dir() for folder in profile.agent_dirs)
+
     def _find_problems(self) -> Iterator[Problem]:
         scan = self._last
-        if scan.health != "ok" and not is_headless_only(self._parts.settings):
+        if scan.health != "ok" and not (is_headless_only(self._parts.settings) or self._is_terminal_only()):
             is_lasting = self._parts.clock.monotonic() - self._readable_at > UNREAD_NOTICE_SECONDS
             topic = "unreadable" if is_lasting and self._parts.known.list_followed() else ""
             notice = UNREAD.format(detail=scan.detail)

@@ -1,0 +1,217 @@
+"""The `terminal` source: the chats of `agent` in a terminal, from their stores and hooks.
+
+`agent -p` leaves the same store, and fires no prompt or `stop` hook. So only those hooks make a chat one of ours, and
+only its thread keeps it so through a restart.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bridge.cursor.database import Stamp, database_stamp
+from bridge.cursor.layouts import agent_store
+from bridge.cursor.locate import locate
+from bridge.cursor.watch.cli_store import CliStore, read_head
+from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError
+from bridge.live import HookEvent
+from bridge.model import ChatHead
+from bridge.parts import Parts
+from bridge.ports import Event, Listed, Snapshot, Source, Tell
+from bridge.problems import Problem
+from bridge.sources.terminal.turns import TerminalTurn
+
+LOOKS_PER_POLL = 25  # at the files of a chat whose turn runs
+SEARCHES_PER_POLL = 4  # for the store of a chat that a hook has named
+POLLS_PER_SWEEP = 10  # of the resting chats, which only a run without hooks can change unannounced
+WARM_SECONDS = 15  # after a hook or a write, while more can follow
+
+UNREADABLE = "A terminal chat cannot be read, so its thread may be missing messages. {detail}"
+NOT_UNDERSTOOD = "Its turn has ended, but {path} shows no prompt. Update cursor-bridge."
+
+
+@dataclass(slots=True)
+class _Chat:
+    store: CliStore
+    turn: TerminalTurn
+    stamp: Stamp | None = None  # of its files when they were last read; None asks for another read
+    owes_read: bool = False  # as after a write, whose commit can trail its stamp
+    warm_until: float = 0
+    told: Snapshot | None = None
+    fault: str = ""
+
+    @property
+    def is_running(self) -> bool:
+        return self.told is not None and self.told.turn.phase == "running"
+
+    @property
+    def is_held_up(self) -> bool:
+        """An answer at the desk sets it going again, with no hook."""
+        return self.told is not None and self.told.turn.phase in ("waiting", "stalled")
+
+
+class TerminalSource(Source):
+    """It does nothing at all until a hook or a thread names a chat of the CLI."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._now = parts, parts.clock.now
+        self._agent_dirs = locate(parts.settings.cursor.data_path).agent_dirs
+        self._chats: dict[str, _Chat] = {}
+        self._sought: dict[str, TerminalTurn] = {}  # named by a hook, and most often the editor's
+        self._hints: set[str] = set()
+        self._woken = asyncio.Event()
+        self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
+        self._search_at = self._sweep_at = 0.0
+        parts.hooks.on_event.append(self._hear)
+        parts.known.ask_of_unlisted(self._find_unlisted)
+        parts.problems.watch(self._find_problems)
+        parts.sleep.on_waking.append(self._excuse_sleep)
+
+    async def run(self, tell: Tell) -> None:
+        await tell(await self._resume_followed())
+        while True:
+            self._woken.clear()
+            if news := await self._list_news():
+                await tell(news)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._choose_pause()):
+                    await self._woken.wait()
+
+    async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
+        if (chat := self._chats.get(chat_id)) is None:
+            return None
+        async with self._reading:
+            snapshot = await self._read(chat, start)
+            chat.told = snapshot or chat.told
+            # Whatever this read was the first to see is for the loop to follow.
+            chat.owes_read, chat.warm_until = True, self._now() + WARM_SECONDS
+            self._woken.set()
+            return snapshot
+
+    def hint(self, chat_id: str) -> None:
+        if chat_id in self._chats:
+            self._hints.add(chat_id)
+            self._woken.set()
+
+    def _find_unlisted(self, chat_id: str) -> ChatHead | None:
+        """For a `stop` hook that comes before its chat is listed. The chat's folder is made with its first prompt."""
+        if agent_store.is_acp_session(self._agent_dirs, chat_id):
+            return ChatHead(chat_id, is_headless=True)
+        store = agent_store.locate_chats(self._agent_dirs, [chat_id]).get(chat_id)
+        return read_head(store, self._agent_dirs) if store else None
+
+    def _hear(self, event: HookEvent) -> None:
+        if chat := self._chats.get(event.chat_id):
+            chat.turn.hear(event)
+            chat.owes_read, chat.warm_until = True, self._now() + WARM_SECONDS
+            self._woken.set()
+        elif event.kind != "activity":
+            self._sought.setdefault(event.chat_id, TerminalTurn(self._parts.timings)).hear(event)
+            self._search_at = 0
+            self._woken.set()
+
+    async def _find_stores(self, chat_ids: list[str]) -> dict[str, CliStore]:
+        """`agent --resume` takes an editor chat's id for a new store, and that id stays the editor's."""
+        found = await asyncio.to_thread(agent_store.locate_chats, self._agent_dirs, chat_ids)
+        if not (found or self._sought):
+            return {}
+        editors = await self._parts.disk.find_held(chat_ids)
+        for chat_id in editors:
+            self._sought.pop(chat_id, None)
+        return {chat_id: CliStore(path, self._agent_dirs) for chat_id, path in found.items() if chat_id not in editors}
+
+    async def _resume_followed(self) -> list[Event]:
+        """List the chats that have threads. Those that have changed since are read by the first look."""
+        followed, news = self._parts.known.list_followed(), list[Event]()
+        for chat_id, store in (await self._find_stores(list(followed))).items():
+            turn = self._sought.pop(chat_id, None) or TerminalTurn(self._parts.timings)
+            chat = self._chats.setdefault(chat_id, _Chat(store, turn))
+            chat.warm_until, stamp = self._now() + WARM_SECONDS, database_stamp(store.path)
+            left_at = chat.turn.resume(followed[chat_id])
+            try:
+                view = (await asyncio.to_thread(store.read, None, left_at)).view
+            except BridgeError:
+                news.append(Listed(read_head(store.path, self._agent_dirs)))
+                continue
+            news.append(Listed(view.head))
+            if chat.turn.heard_at:
+                continue
+            if view.fingerprint == left_at:
+                chat.stamp, chat.warm_until = stamp, 0
+            elif view.prompts and view.prompts[-1][1] != self._parts.known.find_last_prompt(chat_id):
+                self._parts.hooks.release(chat_id)  # a hook that has waited since before that prompt is out of date
+        return news
+
+    async def _search(self, now: float) -> None:
+        self._search_at = now + self._parts.settings.sync.poll_interval / SEARCHES_PER_POLL
+        for chat_id, store in (await self._find_stores(list(self._sought))).items():
+            self._chats[chat_id] = _Chat(store, self._sought.pop(chat_id), warm_until=now + WARM_SECONDS)
+        # One whose store is later still is sought again at its `stop`.
+        self._sought = {each: turn for each, turn in self._sought.items() if now - turn.heard_at < WARM_SECONDS}
+
+    async def _list_news(self) -> list[Snapshot]:
+        self._parts.sleep.check()
+        if self._sought and self._now() >= self._search_at:
+            await self._search(self._now())
+        now, news = self._now(), []
+        if is_sweep := now >= self._sweep_at:
+            self._sweep_at = now + self._parts.settings.sync.poll_interval * POLLS_PER_SWEEP
+        async with self._reading:
+            hints, self._hints = self._hints, set()
+            for chat_id, chat in list(self._chats.items()):
+                is_live = chat.is_running or chat.is_held_up or now < chat.warm_until
+                if (is_live or is_sweep or chat_id in hints) and (snapshot := await self._look(chat, chat_id in hints)):
+                    news.append(snapshot)
+                elif is_sweep and not is_live:
+                    chat.store.drop_cache()
+        return news
+
+    async def _look(self, chat: _Chat, is_hinted: bool) -> Snapshot | None:
+        """Its snapshot, if that is news or was asked for."""
+        stamp, owed_read = database_stamp(chat.store.path), chat.owes_read
+        chat.owes_read = stamp != chat.stamp
+        if chat.owes_read:
+            chat.stamp, chat.warm_until = stamp, self._now() + WARM_SECONDS
+        if chat.owes_read or owed_read or is_hinted:
+            snapshot = await self._read(chat)
+        else:
+            snapshot = chat.turn.take_snapshot(self._now())
+        if snapshot is None or (snapshot == chat.told and not is_hinted):
+            return None
+        chat.told = snapshot
+        return snapshot
+
+    async def _read(self, chat: _Chat, start: int | None = None) -> Snapshot | None:
+        try:
+            end = await asyncio.to_thread(chat.store.read, start)
+        except DatabaseLockedError:
+            chat.stamp = None
+            return None
+        except BridgeError as error:
+            chat.fault = "" if isinstance(error, DatabaseNotFoundError) else str(error)
+            return None
+        chat.fault = ""
+        chat.turn.see(end, self._now())
+        return chat.turn.take_snapshot(self._now())
+
+    def _choose_pause(self) -> float | None:
+        now, interval = self._now(), self._parts.settings.sync.poll_interval
+        if any(chat.is_running or now < chat.warm_until for chat in self._chats.values()):
+            return max(interval / LOOKS_PER_POLL, 0.02)
+        if self._sought:
+            return interval / SEARCHES_PER_POLL
+        if any(chat.is_held_up for chat in self._chats.values()):
+            return interval
+        return interval * POLLS_PER_SWEEP if self._chats else None
+
+    def _excuse_sleep(self) -> None:
+        for chat in self._chats.values():
+            if chat.is_running:
+                chat.turn.woke_at = self._now()
+
+    def _find_problems(self) -> Iterator[Problem]:
+        for chat_id, chat in self._chats.items():
+            is_lost = not chat.fault and chat.turn.has_lost_turn(self._now())
+            detail = NOT_UNDERSTOOD.format(path=chat.store.path) if is_lost else chat.fault
+            if detail and self._parts.known.could_get_reply(chat_id):
+                yield Problem(UNREADABLE.format(detail=detail), "terminal", stops_mirroring=True)
