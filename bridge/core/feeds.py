@@ -8,6 +8,7 @@ from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
 from bridge.ports import Event, Source
 from bridge.problems import describe_own_fault
+from bridge.ticks import wait_for_tick
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,6 @@ async def _keep_running(context: CoreContext, name: str, source: Source, chats: 
 async def _keep_revisiting(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
     """Time alone can change a thread: a wait for a name or a missing bubble ends, or a ping falls due."""
     while True:
-        await asyncio.sleep(context.settings.sync.poll_interval)
+        await wait_for_tick(context.settings.sync.poll_interval)
         if source.find_condition().is_current:
             await chats.revisit(name)

@@ -44,6 +44,9 @@ class EditorDisk:
     async def watch_dirs(self) -> list[Path]:
         return await self._call(self._reader.watch_dirs)
 
+    def global_db(self) -> Path:
+        return self._reader.global_db()
+
     def user_dir(self) -> Path:
         return self._reader.user_dir()
 

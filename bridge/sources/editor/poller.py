@@ -7,6 +7,8 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
+from bridge.ticks import find_next_tick
+
 log = logging.getLogger(__name__)
 
 
@@ -35,7 +37,7 @@ class Poller:
             is_timed = time.monotonic() >= due
             failure = await self._attempt(poll(is_timed))
             if is_timed:
-                due = time.monotonic() + self._interval  # from the end, so that slow passes never pile up
+                due = find_next_tick(self._interval)  # from the end, so that slow passes never pile up
             if failure or is_timed:
                 self.failure = failure
             await self._rest(max(due - time.monotonic(), 0))

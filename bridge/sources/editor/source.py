@@ -28,6 +28,8 @@ class EditorSource(Source):
         self._hook_news, self._processes = HookNews(), ProcessList()
         self._turns = TurnWatch(parts, self._hook_news)
         self._poller = Poller(parts.settings.sync.poll_interval)
+        self._watcher = Watcher(parts.disk, self._poller.wake, parts.settings.sync.poll_interval)
+        self._running: set[str] = set()  # the chats whose turn runs
         self._trouble = Trouble(parts, self._poller)
         self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
         self._hints: set[str] = set()
@@ -40,11 +42,13 @@ class EditorSource(Source):
 
     async def run(self, tell: Tell) -> None:
         async def poll(is_timed: bool) -> None:
-            await tell(await self._scan(is_timed))
+            news = await self._scan(is_timed)
+            self._follow_running(news)
+            await tell(news)
 
         async with asyncio.TaskGroup() as group:
             group.create_task(self._poller.run(poll))
-            group.create_task(Watcher(self._disk, self._poller.wake).run())
+            group.create_task(self._watcher.run())
 
     async def close(self) -> None:
         await self._asides.close()
@@ -53,7 +57,11 @@ class EditorSource(Source):
         self._disk.make_way()  # a pass may hold the lock
         async with self._reading:
             view = await self._disk.view(chat_id, start)
-            return self._see(view, await self._find_cursor_start([view])) if view else None
+            if view is None:
+                return None
+            snapshot = self._see(view, await self._find_cursor_start([view]))
+            self._follow_running([snapshot])
+            return snapshot
 
     def hint(self, chat_id: str) -> None:
         self._hints.add(chat_id)
@@ -97,6 +105,15 @@ class EditorSource(Source):
             news.append(Deleted(chat_id))
         return [*news, *self._turns.find_changed_by_time(started_at)] if is_timed else news
 
+    def _follow_running(self, news: list[Event]) -> None:
+        for event in news:
+            if isinstance(event, Snapshot) and event.turn.phase == "running":
+                self._running.add(event.view.head.id)
+            elif not isinstance(event, Listed):
+                self._running.discard(event.chat_id if isinstance(event, Deleted) else event.view.head.id)
+        if self._running and self._trouble.find_condition().is_current:
+            self._watcher.stay_close()
+
     def _see(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
         return self._turns.see(replace(view, head=self._place_by_tab(view.head)), cursor_started_at)
 
@@ -117,6 +134,7 @@ class EditorSource(Source):
     def _hear(self, event: HookEvent) -> None:
         self._hook_news.hear(event)
         self.hint(event.chat_id)
+        self._watcher.stay_close()
         self._poller.wake()
 
     def _tidy(self) -> None:

@@ -1,24 +1,28 @@
-"""Wakes the poller when Cursor's files change. It is only a hint, so the daemon carries on without it."""
+"""Wakes the poller when Cursor's files change. It is only a hint, so the daemon carries on without it.
+
+While a turn runs it goes by the files' sizes and times, since macOS sends no event for a write to an open file. It
+never opens them, because closing one would drop SQLite's locks. File events tell of the first write after a rest.
+"""
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import watchfiles
 
+from bridge.cursor.database import database_stamp
 from bridge.editor.disk import EditorDisk
 
 log = logging.getLogger(__name__)
 
-# watchfiles looks for events this often, even when there are none, and reports one a step after it sees it.
-# So a shorter step costs idle CPU, and a longer one latency: benchmarks/daemon.py has a limit for each.
-STEP_MS = 45
+GLANCE_SECONDS = 0.02  # between looks at the stamp; a line waits for half of this on average
+CLOSE_SECONDS = 3  # for which those go on after `stay_close`
+STEP_MS = 300  # watchfiles wakes this often even with no event, so a shorter step costs idle CPU
 REVIEW_SECONDS = 3  # between looks at which folders are worth watching
 QUIET_REVIEW_SECONDS = 15
 RETRY_SECONDS = 300
-# The event comes with the write to the WAL, and the commit is visible only after it.
-SECOND_LOOK_SECONDS = 0.05
 
 
 def _is_database(_: watchfiles.Change, path: str) -> bool:
@@ -26,17 +30,42 @@ def _is_database(_: watchfiles.Change, path: str) -> bool:
 
 
 class Watcher:
-    def __init__(self, disk: EditorDisk, wake: Callable[[], None]) -> None:
-        self._disk, self._wake = disk, wake
+    """`wake` is called for each change that it notices. `interval` is the poll's."""
+
+    def __init__(self, disk: EditorDisk, wake: Callable[[], None], interval: float) -> None:
+        self._disk, self._wake, self._interval = disk, wake, interval
+        self._is_close = asyncio.Event()
+        self._close_until = 0.0
+
+    def stay_close(self) -> None:
+        """More writes are about to come. Call it again at each poll for as long as that holds."""
+        self._close_until = time.monotonic() + self._interval + CLOSE_SECONDS
+        self._is_close.set()
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow_stamps())
+            group.create_task(self._follow_events())
+
+    async def _follow_stamps(self) -> None:
+        while await self._is_close.wait():
+            path, seen, had_changed = str(self._disk.global_db()), None, False
+            while time.monotonic() < self._close_until:
+                stamp = database_stamp(path)
+                if stamp != seen or had_changed:  # twice, since a commit is visible only after its write
+                    self._wake()
+                seen, had_changed = stamp, stamp != seen
+                await asyncio.sleep(GLANCE_SECONDS)
+            self._is_close.clear()
+
+    async def _follow_events(self) -> None:
         while True:
             try:
                 await self._watch(await self._disk.watch_dirs())
             except FileNotFoundError:
                 await asyncio.sleep(REVIEW_SECONDS)
             except (OSError, RuntimeError) as error:
-                log.warning("File watching is unavailable (%s), so changes show up to a poll later.", error)
+                log.warning("File watching is unavailable (%s), so a new turn shows up to a poll later.", error)
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _watch(self, folders: list[Path]) -> None:
@@ -44,8 +73,7 @@ class Watcher:
         if not folders:
             await asyncio.sleep(REVIEW_SECONDS)
             return
-        loop = asyncio.get_running_loop()
-        reviewed_at, second_look = loop.time(), None
+        reviewed_at = time.monotonic()
         async for changes in watchfiles.awatch(
             *folders,
             watch_filter=_is_database,
@@ -55,12 +83,9 @@ class Watcher:
             rust_timeout=QUIET_REVIEW_SECONDS * 1000,
             yield_on_timeout=True,
         ):
-            if changes:
+            if changes and not self._is_close.is_set():
                 self._wake()
-                if second_look:
-                    second_look.cancel()
-                second_look = loop.call_later(SECOND_LOOK_SECONDS, self._wake)
-            if loop.time() - reviewed_at >= REVIEW_SECONDS:
-                reviewed_at = loop.time()
+            if time.monotonic() - reviewed_at >= REVIEW_SECONDS:
+                reviewed_at = time.monotonic()
                 if set(await self._disk.watch_dirs()) != set(folders):
                     return
