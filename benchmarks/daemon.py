@@ -14,11 +14,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.daemon_stage import POLL_INTERVAL, Stage, Usage, open_stage
+from benchmarks.daemon_stage import POLL_INTERVAL, Stage, Usage, Watching, open_stage
 from benchmarks.profile import generate
 from bridge.testing.cursor_rows import Layout
 
 THREADS = 50
+TERMINAL_THREADS = 5
+LINE_LIMIT = 0.08  # for one agent's median, of the baseline's
 IDLE_SECONDS = 60
 REPLIES = 150  # so that the p95 rests on more than one or two
 POSTS = 50_000
@@ -52,7 +54,7 @@ class Sheet:
         is_missed = limit is not None and value > limit
         self.has_missed |= is_missed
         verdict = "" if limit is None else f"limit {limit:g}" + "  MISSED" * is_missed
-        print(f"  {name:52} {value:8.{0 if value >= 20 or value == int(value) else 2}f}  {verdict}", flush=True)
+        print(f"  {name:52} {value:8.{0 if value >= 20 or value == int(value) else 3}f}  {verdict}", flush=True)
 
     def delays(self, load: str, delays: Delays) -> Delays:
         self.row(f"{load}: median of {delays.count}, ms", delays.median)
@@ -77,17 +79,32 @@ async def post_delays(stage: Stage, sheet: Sheet) -> dict[str, Delays]:
     return {"1 agent": one, "20 agents": twenty}
 
 
+async def measure_posts(user_dir: Path, layout: Layout, watching: Watching, sheet: Sheet) -> dict[str, Delays]:
+    async with open_stage(user_dir, layout, watching) as stage:
+        await stage.start()
+        await stage.open_threads(THREADS)
+        return await post_delays(stage, sheet)
+
+
+def compare(delays: dict[str, Delays], baseline: dict[str, Delays], sheet: Sheet) -> None:
+    for load, plain in baseline.items():
+        limit = 0.2 if load == "20 agents" else LINE_LIMIT
+        sheet.row(f"{load}: median, of the baseline's", delays[load].median / plain.median, limit)
+        sheet.row(f"{load}: p95, of the baseline's", delays[load].p95 / plain.p95, 0.3)
+
+
 async def measure(user_dir: Path, layout: Layout, scale: int, sheet: Sheet) -> Figures:
     async with open_stage(user_dir, layout) as stage:
         await stage.start()
         await stage.open_threads(THREADS * scale)
+        in_terminal = sheet.delays("terminal", Delays.of(await stage.write_in_terminals(TERMINAL_THREADS, 15, 0.3)))
         sheet.row("start, s", await stage.start())
         await stage.wind_down()
         idle, megabytes = await stage.rest(IDLE_SECONDS), stage.megabytes
         sheet.row("idle: rows read", idle.rows, 0)
-        sheet.row("idle: % of a core", 100 * idle.core, 0.5 if scale == 1 else None)
+        sheet.row("idle: % of a core", 100 * idle.core, 0.25 if scale == 1 else None)
         sheet.row("idle: MB", megabytes, 100 if scale == 1 else None)
-        delays = await post_delays(stage, sheet)
+        delays = await post_delays(stage, sheet) | {"terminal": in_terminal}
         sheet.row("20 agents: longest stall of the event loop, ms", 1000 * (await stage.counters())["stall"], 100)
         delays["reply"] = sheet.delays("reply", Delays.of(await stage.reply(REPLIES)))
         sheet.row("reply: median, of the poll interval", delays["reply"].median / 1000 / POLL_INTERVAL, 0.1)
@@ -101,16 +118,13 @@ async def measure(user_dir: Path, layout: Layout, scale: int, sheet: Sheet) -> F
 
 async def speed(folder: Path, layout: Layout, is_tenfold: bool, sheet: Sheet) -> None:
     user_dir, big_dir = profile(folder, layout, 1), profile(folder, layout, 10) if is_tenfold else None
-    print("Baseline: no file watching")
-    async with open_stage(user_dir, layout, is_baseline=True) as stage:
-        await stage.start()
-        await stage.open_threads(THREADS)
-        baseline = await post_delays(stage, sheet)
+    print("Baseline: the plain poll")
+    baseline = await measure_posts(user_dir, layout, "none", sheet)
+    print("Without file events")
+    compare(await measure_posts(user_dir, layout, "no events", sheet), baseline, sheet)
     print("The daemon")
     usual = await measure(user_dir, layout, 1, sheet)
-    for load, plain in baseline.items():
-        sheet.row(f"{load}: median, of the baseline's", usual.delays[load].median / plain.median, 0.2)
-        sheet.row(f"{load}: p95, of the baseline's", usual.delays[load].p95 / plain.p95, 0.3)
+    compare(usual.delays, baseline | {"terminal": baseline["1 agent"]}, sheet)
     if big_dir:
         print("Ten times the chats and threads, in 500 workspaces")
         big = await measure(big_dir, layout, 10, sheet)

@@ -7,6 +7,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import watchfiles
+
 from bridge.cursor.database import Database
 from bridge.sources.editor.poller import Poller
 from bridge.sources.editor.watcher import Watcher
@@ -14,7 +16,7 @@ from bridge.sources.editor.watcher import Watcher
 TICK = 0.005
 
 
-def install(report: str, is_baseline: bool) -> None:
+def install(report: str, watching: str) -> None:
     counters = {"rows": 0, "stall": 0.0}
     read_rows, poll = Database.rows, Poller.run
     ticking: list[asyncio.Task[None]] = []
@@ -47,5 +49,8 @@ def install(report: str, is_baseline: bool) -> None:
         await poll(poller, one_pass)
 
     Database.rows, Poller.run = counted, run
-    if is_baseline:
+    if watching == "none":
         Watcher.run = lambda _: asyncio.Event().wait()
+    elif watching == "no events":  # as on macOS, where the watcher runs and hears nothing of the WAL
+        watch = watchfiles.awatch
+        watchfiles.awatch = lambda *folders, **options: watch(*folders, **options | {"watch_filter": lambda *_: False})

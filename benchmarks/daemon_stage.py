@@ -5,6 +5,7 @@ import gc
 import itertools
 import json
 import random
+import shutil
 import signal
 import tempfile
 import time
@@ -12,12 +13,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
 from bridge.sync.timings import Timings
-from bridge.testing.cursor import ScriptedChat, ScriptedCursor
+from bridge.testing.cursor import Hooks, ScriptedChat, ScriptedCursor
 from bridge.testing.cursor_rows import Layout
+from bridge.testing.cursor_terminal import ScriptedTerminal
 from bridge.testing.discord import LoopbackDiscord
 from bridge.testing.discord.model import Change
 from bridge.testing.rig import Rig
@@ -25,6 +28,8 @@ from bridge.testing.rig import Rig
 POLL_INTERVAL = 1.0
 PROSE = " The handler retries the `query` until the cache has a token for that user." * 8
 OUTPUT = '    item = load("order", retries=3)\n' * 280
+
+Watching = Literal["all", "no events", "none"]  # "none" leaves the plain poll
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +40,8 @@ class Usage:
 
 
 class Stage:
-    def __init__(self, rig: Rig, is_baseline: bool) -> None:
-        self._rig, self._is_baseline = rig, is_baseline
+    def __init__(self, rig: Rig, watching: Watching) -> None:
+        self._rig, self._watching = rig, watching
         self._random, self._numbers = random.Random(1), itertools.count()
         self._report = rig.home / "probe.json"
         self._written_at: dict[str, float] = {}  # of the lines that have not reached Discord yet
@@ -52,7 +57,7 @@ class Stage:
         """Seconds until it is connected and has read the profile."""
         await self._rig.stop()
         began = time.monotonic()
-        arguments = f"{str(self._report)!r}, {self._is_baseline}"
+        arguments = f"{str(self._report)!r}, {self._watching!r}"
         await self._rig.start(prelude=f"from benchmarks.daemon_probe import install; install({arguments})")
         while not (await self.counters())["passes"]:
             await asyncio.sleep(0.1)
@@ -100,10 +105,13 @@ class Stage:
         chat.root |= self._ballast
         return chat
 
-    def _say(self, chat: ScriptedChat) -> None:
+    def _make_line(self) -> str:
         mark = f"Line-{next(self._numbers)}"
         self._written_at[mark] = time.time()
-        chat.say(mark + PROSE)
+        return mark + PROSE
+
+    def _say(self, chat: ScriptedChat) -> None:
+        chat.say(self._make_line())
 
     def _see(self, change: Change) -> None:
         for line in change.message.content.splitlines() if change.message else ():
@@ -155,6 +163,26 @@ class Stage:
         await self._all_finished()
         return delays
 
+    async def write_in_terminals(self, chats: int, seconds: float, gap: float) -> list[float]:
+        """That many terminal chats get threads, and are closed. Returns how long each line of the last one took."""
+        rig, dice = self._rig, random.Random(0)
+        rig.env["PATH"] = ""  # so that no real `cursor` gets the extension
+        await rig.run("install")
+        async with Hooks(home=rig.home) as hooks, ScriptedTerminal(rig.cursor, hooks, lag=0) as terminal:
+            for number in range(chats):
+                chat = terminal.new_chat(name=f"Terminal {number}")
+                await chat.prompt("Begin")
+                await rig.thread(f"Terminal {number}")
+                end = time.monotonic() + seconds * (number == chats - 1)
+                while time.monotonic() < end:
+                    await asyncio.sleep(dice.uniform(0, 2 * gap))
+                    chat.start_call("Read", {"path": "src/orders.py"}, self._make_line())
+                    chat.end_call(OUTPUT)
+                delays = await self._arrivals()
+                chat.finish("Done")
+                await self._all_finished()
+        return delays
+
     @asynccontextmanager
     async def timing_the_loop(self) -> AsyncIterator[None]:
         """Keeps the counter `stall`: the longest that a 5 ms sleep took."""
@@ -192,7 +220,7 @@ class Stage:
 
 
 @asynccontextmanager
-async def open_stage(user_dir: Path, layout: Layout, is_baseline: bool = False) -> AsyncIterator[Stage]:
+async def open_stage(user_dir: Path, layout: Layout, watching: Watching = "all") -> AsyncIterator[Stage]:
     """A daemon that has never run before. The profile is left with the chats that it had."""
     with tempfile.TemporaryDirectory() as home, ScriptedCursor(user_dir, layout) as cursor:
         (last_row,) = cursor.db.execute("SELECT max(rowid) FROM cursorDiskKV")[0]
@@ -200,9 +228,10 @@ async def open_stage(user_dir: Path, layout: Layout, is_baseline: bool = False) 
             rig = Rig(Path(home), discord, cursor)
             try:
                 async with rig.desktop:
-                    yield Stage(rig, is_baseline)
+                    yield Stage(rig, watching)
             finally:
                 await rig.stop(kill=True)
+                shutil.rmtree(user_dir.parent / ".cursor", ignore_errors=True)
                 for chat in cursor.chats.values():
                     chat.unlist()
                 cursor.db.execute("DELETE FROM cursorDiskKV WHERE rowid > ?", [last_row])

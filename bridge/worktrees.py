@@ -4,13 +4,11 @@ The answer is what the chat records, else the folder's `.git` file, else what th
 With none of those, the name of a folder in `.cursor/worktrees` gives a guess.
 """
 
-import json
 import logging
 import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from bridge import paths
@@ -32,23 +30,26 @@ class Worktrees:
 
     def __init__(self, list_projects: Callable[[], Iterable[str | None]] = tuple) -> None:
         self._list_projects = list_projects
-        self._resolve: Callable[[str], str] = cache(os.path.realpath)
+        self._found: dict[str, Worktree | None] = {}
         self._roots: dict[str, _Root | None] = {}
         self._guesses: dict[str, str] = {}
         self._remembered: dict[str, Worktree] | None = None
 
     def place(self, head: ChatHead) -> ChatHead:
-        """The chat with its `worktree` complete, or the very same value if that changes nothing."""
+        """The chat with its `worktree` complete, or the very same value if it is in none."""
         worktree = self._complete(head.worktree, head.workspace) if head.worktree else self.find(head.workspace)
-        return head if worktree == head.worktree else replace(head, worktree=worktree)
+        return replace(head, worktree=worktree) if worktree else head
 
     def find(self, folder: str | None) -> Worktree | None:
         """For a folder inside a worktree, the repository is the same folder of the main checkout."""
-        if not folder:
-            return None
+        if folder and folder not in self._found:
+            self._found[folder] = self._look_up(folder)
+        return self._found[folder] if folder else None
+
+    def _look_up(self, folder: str) -> Worktree | None:
         # A Windows share can take many seconds to say that it is not there.
         is_local = os.path.isabs(folder) and not folder.startswith(("\\\\", "//")) and "\0" not in folder
-        if is_local and (found := self._find_root(real := self._resolve(folder))):
+        if is_local and (found := self._find_root(real := os.path.realpath(folder))):
             root, worktree = found
             return replace(worktree, repository=worktree.repository + real[len(root) :])
         if own := _CURSORS_OWN.match(folder):
@@ -142,7 +143,10 @@ def _owners_file() -> Path:
 
 def _load_owners() -> dict[str, Worktree]:
     try:
-        owners = json.loads(_owners_file().read_bytes())
+        saved = _owners_file().read_bytes()
+        import json  # only now, since start-up is most of what `list` costs
+
+        owners = json.loads(saved)
         return {root: Worktree(str(repository), str(branch)) for root, (repository, branch) in owners.items()}
     except FileNotFoundError:
         return {}
@@ -152,6 +156,8 @@ def _load_owners() -> dict[str, Worktree]:
 
 
 def _save_owners(owners: dict[str, Worktree]) -> None:
+    import json
+
     try:
         paths.private_dir(paths.state_dir())
         with paths.atomic_file(_owners_file()) as file:

@@ -2,10 +2,15 @@
 
 import asyncio
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
-from bridge.testing.cursor_terminal import ScriptedTerminal
+from bridge import paths
+from bridge.editor.learnt import Notebook
+from bridge.store.facts import LEARNT
+from bridge.testing.cursor_terminal import VERSION, ScriptedTerminal
 from bridge.testing.cursor_worktrees import add_worktree
 from tests import needs
 from tests.discord.using import restart, said, start
@@ -47,7 +52,7 @@ async def test_a_first_turn_that_ends_before_its_store_exists_gets_a_thread_and_
     chat.finish("Renewed.")
     await rig.reaction(reply, "✅")
     await rig.post(thread, "Renewed.")
-    assert count(thread, "Renew it") == 0 and count(thread, "Cursor") == 0
+    assert count(thread, "You, in") == 1 and count(thread, "Cursor") == 0
 
 
 @slow
@@ -159,3 +164,14 @@ async def test_a_store_that_cannot_be_read_is_a_problem_and_a_missing_editor_is_
         file.unlink()
     chat.store.write_bytes(b"not a database" * 500)
     await rig.post(rig.discord.channel, "A terminal chat cannot be read")
+
+
+@slow
+async def test_a_follow_up_that_only_the_store_shows_counts_as_honoured(rig, terminal):
+    await start(rig)
+    _, thread, _ = await finished_chat(rig, terminal)
+    await rig.reaction(rig.discord.say(thread, "Go on"), "✅")
+    await rig.stop()
+    with closing(sqlite3.connect(paths.state_dir() / "bridge.db")) as store:
+        (learnt,) = store.execute("SELECT value FROM facts WHERE name = ?", (LEARNT,)).fetchone()
+    assert Notebook(learnt)[VERSION].follow_ups["completed"].honoured == 1

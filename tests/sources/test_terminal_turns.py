@@ -72,6 +72,11 @@ def test_an_old_chats_turn_is_not_taken_for_the_one_that_its_hook_announces():
     assert not play("PAPA 3600 prompt PAPAP").turn.is_ahead
 
 
+def test_a_turn_is_dated_from_its_prompts_hook_to_its_stop():
+    entries = play("prompt 1 P 90 PC PCA 1 completed").view.entries
+    assert [entry.bubble.created_at for entry in entries] == [1000, None, 1092]
+
+
 def test_an_ending_that_only_a_hook_told_outlasts_a_restart():
     resumed = TerminalTurn(Timings())
     resumed.resume(play("prompt P PC aborted").view.fingerprint)

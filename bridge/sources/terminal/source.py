@@ -21,7 +21,7 @@ from bridge.ports import Event, Listed, Snapshot, Source, Tell
 from bridge.problems import Problem
 from bridge.sources.terminal.turns import TerminalTurn
 
-LOOKS_PER_POLL = 25  # at the files of a chat whose turn runs
+GLANCE_SECONDS = 0.02  # between looks at the files of a chat whose turn runs
 SEARCHES_PER_POLL = 4  # for the store of a chat that a hook has named
 POLLS_PER_SWEEP = 10  # of the resting chats, which only a run without hooks can change unannounced
 WARM_SECONDS = 15  # after a hook or a write, while more can follow
@@ -191,13 +191,15 @@ class TerminalSource(Source):
             chat.fault = "" if isinstance(error, DatabaseNotFoundError) else str(error)
             return None
         chat.fault = ""
-        chat.turn.see(end, self._now())
+        if prompt := chat.turn.see(end, self._now()):
+            # Not `release`: by now, the hook that waits can be this very turn's.
+            self._parts.hooks.waits.see_prompt(end.view.head.id, prompt.text)
         return chat.turn.take_snapshot(self._now())
 
     def _choose_pause(self) -> float | None:
         now, interval = self._now(), self._parts.settings.sync.poll_interval
         if any(chat.is_running or now < chat.warm_until for chat in self._chats.values()):
-            return max(interval / LOOKS_PER_POLL, 0.02)
+            return GLANCE_SECONDS
         if self._sought:
             return interval / SEARCHES_PER_POLL
         if any(chat.is_held_up for chat in self._chats.values()):

@@ -6,7 +6,7 @@ This file does no I/O and has no clock. The store saves each message whole, so a
 from dataclasses import replace
 
 from bridge.cursor.watch.cli_store import StoreEnd
-from bridge.live import ChatView, HookEvent
+from bridge.live import ChatView, Entry, HookEvent
 from bridge.model import Bubble
 from bridge.ports import Snapshot
 from bridge.sync.timings import Timings
@@ -51,11 +51,11 @@ class TerminalTurn:
         else:
             self._stop = event
 
-    def see(self, end: StoreEnd, now: float) -> None:
-        """Take the store as it is now. One with no prompt yet says nothing."""
+    def see(self, end: StoreEnd, now: float) -> Bubble | None:
+        """Take the store as it is now. Returns its last prompt, if that has come since the last look."""
         before, view = self._end, end.view
         if not view.prompts:
-            return
+            return None
         self._end = end
         if before is None:
             self._changed_at = min(end.written_at, now)
@@ -66,8 +66,10 @@ class TerminalTurn:
             self._changed_at = self._grew_at = now
             if view.prompts[-1][1] != before.view.prompts[-1][1]:
                 self._begin_next(now)
-            elif _is_answered(before) and not _is_answered(end):
+                return _find_prompt(view)
+            if _is_answered(before) and not _is_answered(end):
                 self._stop = self._next_stop = None  # a background task has woken the agent, with no prompt
+        return None
 
     def has_lost_turn(self, now: float) -> bool:
         """Whether a turn has completed of which the store shows nothing at all."""
@@ -95,6 +97,7 @@ class TerminalTurn:
         )
         view = replace(
             view,
+            entries=_date_turn(view, turn),
             head=replace(view.head, updated_at=self._started_at, active_at=self._changed_at),
             fingerprint=f"{view.fingerprint}:{phase}",  # so that an ending that only a hook told outlasts a restart
             status="completed" if phase == "finished" else "aborted" if phase in ENDED else "running",
@@ -143,6 +146,17 @@ class TerminalTurn:
             if self._left_phase != "finished":
                 stop = replace(stop, status="aborted" if self._left_phase == "stopped" else "error")
             self._stop, self._next_stop = stop, self._next_stop or self._stop
+
+
+def _date_turn(view: ChatView, turn: Turn) -> tuple[Entry, ...]:
+    """With the times at which the turn began and ended. The store has only a prompt's, and only to the minute."""
+    times = {view.entries[-1].id: turn.ended_at or None, turn.prompt_id: turn.started_at}
+    return tuple(
+        replace(entry, bubble=replace(entry.bubble, created_at=times.get(entry.id)))
+        if entry.bubble and entry.bubble.created_at != times.get(entry.id)
+        else entry
+        for entry in view.entries
+    )
 
 
 def _is_echo_of_abort(event: HookEvent, last: HookEvent) -> bool:
