@@ -56,6 +56,8 @@ def test_list_as_json(chat):
             "name": "Fix checkout",
             "title": "Fix checkout",
             "workspace": "/home/dev/shop",
+            "repository": None,
+            "branch": None,
             "timestamp": "2026-06-01T09:00:00+00:00",
             "isArchived": False,
             "messageCount": 2,
