@@ -51,6 +51,7 @@ class Stage:
         (root,) = rig.cursor.db.execute("SELECT value FROM cursorDiskKV WHERE key GLOB 'composerData:*' LIMIT 1")[0]
         self._ballast = {name: json.loads(root)[name] for name in ("codeBlockData", "conversationState")}
         rig.timings, rig.config["sync"]["poll_interval"] = Timings(), POLL_INTERVAL
+        rig.config["delivery"]["gather_seconds"] = 0  # that wait is the user's choice, and no delay of ours
         rig.discord.listen(self._see)
 
     async def start(self) -> float:
@@ -152,9 +153,11 @@ class Stage:
                 else:
                     self._say(chat)
 
-        chats, end = self._chats[:agents], time.monotonic() + seconds
+        chats = self._chats[:agents]
         for chat in chats:
             chat.prompt("Carry on")
+        await asyncio.sleep(POLL_INTERVAL)  # with no hook or file event, a turn's start is noticed only by the poll
+        end = time.monotonic() + seconds
         await asyncio.gather(*(work(chat, random.Random(seed)) for seed, chat in enumerate(chats)))
         delays = await self._arrivals()
         await self.counters()  # while the most files are open

@@ -97,11 +97,15 @@ class Workspaces:
     def _path(self, workspace_id: str) -> Path:
         return self._storage / workspace_id / DATABASE
 
+    def _stamp(self, workspace_id: str) -> Stamp:
+        """Joined as text, since making a `Path` costs an idle daemon more than the look does."""
+        return database_stamp(f"{self._storage}/{workspace_id}/{DATABASE}")
+
     def _check(self, workspace_ids: list[str]) -> None:
         changed: dict[str, Stamp] = {}
         for workspace_id in workspace_ids:
             if workspace_id not in self._active:
-                stamp = database_stamp(os.path.join(self._storage, workspace_id, DATABASE))
+                stamp = self._stamp(workspace_id)
                 if stamp != self._stamps.get(workspace_id):
                     changed[workspace_id] = stamp
         # One with no database yet has just been created.
@@ -113,14 +117,13 @@ class Workspaces:
             self._read(workspace_id)
 
     def _poll_active(self, workspace_id: str) -> None:
-        path = self._path(workspace_id)
         held = self._active[workspace_id]
         if held is None or held[0].is_frozen:
-            if database_stamp(path) == self._stamps.get(workspace_id):
+            if self._stamp(workspace_id) == self._stamps.get(workspace_id):
                 return
         else:
             try:
-                if (file_stamp(path), held[0].data_version()) == held[1:]:
+                if (file_stamp(held[0].path), held[0].data_version()) == held[1:]:
                     return
             except BridgeError as error:
                 log.debug("Reopening a workspace: %s", error)
