@@ -21,6 +21,7 @@ from bridge.testing.cursor_rows import Layout
 THREADS = 50
 TERMINAL_THREADS = 5
 LINE_LIMIT = 0.08  # for one agent's median, of the baseline's
+SETTLE_SECONDS = 30  # until the first check of the threads after a start is over
 IDLE_SECONDS = 60
 REPLIES = 150  # so that the p95 rests on more than one or two
 POSTS = 50_000
@@ -100,6 +101,7 @@ async def measure(user_dir: Path, layout: Layout, scale: int, sheet: Sheet) -> F
         in_terminal = sheet.delays("terminal", Delays.of(await stage.write_in_terminals(TERMINAL_THREADS, 15, 0.3)))
         sheet.row("start, s", await stage.start())
         await stage.wind_down()
+        await stage.rest(SETTLE_SECONDS)
         idle, megabytes = await stage.rest(IDLE_SECONDS), stage.megabytes
         sheet.row("idle: rows read", idle.rows, 0)
         sheet.row("idle: % of a core", 100 * idle.core, 0.25 if scale == 1 else None)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 GLANCE_SECONDS = 0.02  # between looks at the stamp; a line waits for half of this on average
 CLOSE_SECONDS = 3  # for which those go on after `stay_close`
-STEP_MS = 300  # watchfiles wakes this often even with no event, so a shorter step costs idle CPU
+STEP_MS = 500  # watchfiles wakes this often even with no event, so a shorter step costs idle CPU
 REVIEW_SECONDS = 3  # between looks at which folders are worth watching
 QUIET_REVIEW_SECONDS = 15
 RETRY_SECONDS = 300
