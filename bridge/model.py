@@ -29,6 +29,8 @@ class Worktree:
 
     repository: str
     branch: str = ""
+    folder: str = ""  # as Cursor recorded it; the workspace can be the window from which the worktree was made
+    is_guess: bool = False  # only a folder's name points to that repository
 
 
 class Placed(Protocol):
@@ -62,6 +64,7 @@ class ChatHead:
     has_pending_plan: bool = False  # can be months out of date
     worktree: Worktree | None = None
     is_headless: bool = False  # the bridge runs its agent
+    is_terminal: bool = False  # Cursor's CLI runs it in a terminal
 
 
 @dataclass(frozen=True, slots=True)

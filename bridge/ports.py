@@ -189,3 +189,6 @@ class KnownChats(Protocol):
 
     def could_get_reply(self, chat_id: str) -> bool:
         """Whether the chat has a thread, or may yet get one."""
+
+    def ask_of_unlisted(self, find_head: Callable[[str], ChatHead | None]) -> None:
+        """Have `could_get_reply` ask this about any id that no source has listed yet. It must be quick."""

@@ -54,9 +54,7 @@ STILL_WAITING = (
     f"next command instead. {NEEDS_DESK}"
 )
 NOT_ASKING = "The agent is no longer asking that, so nothing was done."
-NOT_CONFIGURABLE = (
-    "An editor chat's {setting} can be chosen only in Cursor. `/continue` carries it on as a headless chat."
-)
+NOT_CONFIGURABLE = "This chat's {setting} can be chosen only at the desk. `/continue` carries it on as a headless chat."
 OVERTAKEN = "⚠️ Cursor shows {command} as {state} instead, so something else settled it first. Look at what ran next."
 
 

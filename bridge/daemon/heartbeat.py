@@ -1,6 +1,5 @@
 """What the daemon does by the clock, whatever its sources are doing."""
 
-import asyncio
 import itertools
 import logging
 
@@ -15,6 +14,7 @@ from bridge.problems import describe_own_fault
 from bridge.status.stalls import Stalls
 from bridge.store.facts import LEARNT
 from bridge.sync.archive import worth_keeping_active
+from bridge.ticks import wait_for_tick
 from bridge.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class Heartbeat:
             except Exception as error:
                 if self._context.problems.set("heartbeat", describe_own_fault(repr(error))):
                     log.exception("A check of the bridge failed")
-            await asyncio.sleep(self._context.settings.sync.poll_interval)
+            await wait_for_tick(self._context.settings.sync.poll_interval)
 
     async def close(self) -> None:
         await self._asides.close()

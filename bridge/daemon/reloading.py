@@ -12,6 +12,7 @@ from bridge.errors import BridgeError, SetupError
 from bridge.problems import Problem
 from bridge.settings import Settings, load_settings
 from bridge.settings.loading import config_file
+from bridge.ticks import wait_for_tick
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class ConfigWatch:
     async def await_change(self, current: Settings) -> Settings:
         """The next valid settings that differ from these."""
         while True:
-            await asyncio.sleep(min(current.sync.poll_interval, LOOK_SECONDS))
+            await wait_for_tick(min(current.sync.poll_interval, LOOK_SECONDS))
             stamp = file_stamp(self.file)
             if stamp == self._stamp and time.monotonic() < self._retry_at:
                 continue

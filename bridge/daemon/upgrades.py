@@ -8,7 +8,7 @@ from pathlib import Path
 from bridge.problems import Problem
 
 PACKAGE = Path(__file__).parent.parent
-LOOK_SECONDS = 60
+LOOK_SECONDS = 300
 UPGRADED = (
     "cursor-bridge was updated or removed while it ran, so this is still the earlier version. "
     "Run `cursor-bridge service restart`, or stop it and start it again."

@@ -184,7 +184,8 @@ class HookServer:
     def _is_inline_edit(self, event: HookEvent, payload: dict[str, Any]) -> bool:
         """An inline edit's prompt has no mode. That tells it apart only in a Cursor whose other prompts have one."""
         chat = self._touch(event.chat_id)
-        if event.kind == "prompt":
+        is_cli = str(payload.get("cursor_version"))[:4].isdigit()  # its version is a date, and it has no inline edits
+        if event.kind == "prompt" and not is_cli:
             if payload.get("composer_mode"):
                 self._prompts_have_modes = True
                 chat.is_inline_edit = False

@@ -36,6 +36,8 @@ class Environment(Record):
     cursor_version: str | None
     os: str
     workspace: str | None
+    repository: str | None = None
+    branch: str | None = None
 
 
 class McpConfiguration(Record):

@@ -48,6 +48,8 @@ def _opening(header: Header) -> Iterator[str]:
     yield "## Environment"
     yield _facts(
         ("Workspace", code(workspace or "") or text.NOT_RECORDED),
+        ("Worktree of", code(header.environment.repository or "")),
+        ("Branch", code(header.environment.branch or "")),
         ("Cursor, at export", plain(header.environment.cursor_version or "unknown")),
         ("System, at export", plain(header.environment.os)),
     )

@@ -25,6 +25,7 @@ from bridge.export.options import Options
 from bridge.export.scrub import Scrubber
 from bridge.export.steps import Touches
 from bridge.history.full_chat import FullChat, OrderedMessage
+from bridge.history.sessions import describe_worktree
 
 _IN_MEMORY = 4_000_000
 _PART_TYPES = {"thinking": "thinking", "tools": "toolCall", "diffs": "codeChange"}
@@ -164,7 +165,7 @@ def _header(chat: FullChat, context: ChatContext, options: Options, totals: Tota
         subagent_ids=list(dict.fromkeys([*context.subagent_ids, *totals.subagent_ids])),
         window_breakdown=context.breakdown,
     )
-    system = platform.system()
+    system = "macOS" if platform.system() == "Darwin" else platform.system()
     return Header(
         version=VERSION,
         exported_at=datetime.now(UTC).replace(microsecond=0),
@@ -173,7 +174,7 @@ def _header(chat: FullChat, context: ChatContext, options: Options, totals: Tota
         anonymized=options.anonymize_paths,
         omitted=sorted(options.omit),
         session=session,
-        environment=Environment(cursor_version(), "macOS" if system == "Darwin" else system, head.workspace),
+        environment=Environment(cursor_version(), system, head.workspace, *describe_worktree(head)),
         mcp_configuration=McpConfiguration([] if "context" in options.omit else context.servers()),
         cursor_rules=[] if "rules" in options.omit else context.rules(),
         context=Context(),

@@ -116,5 +116,10 @@ def file_label(file: "File", workspace: str | None) -> str:
     return relative(file.path, workspace) + lines
 
 
+def place_name(project: str | None, branch: str | None) -> str:
+    """A project's name, and for a worktree also its branch."""
+    return f"{project_name(project)} · {branch}" if branch else project_name(project)
+
+
 def project_name(workspace: str | None) -> str:
     return re.split(r"[/\\]", workspace.rstrip("/\\"))[-1] or workspace if workspace else "No project"

@@ -19,6 +19,7 @@ from bridge.parts import Parts
 from bridge.ports import Answer, Approve, Command, Configure, MakeWay, Reject, Route, Send, Start, Stop
 from bridge.sync import briefing
 from bridge.workspace import Workspace
+from bridge.worktrees import Worktrees
 
 NOT_HERE = "A headless agent runs on the bridge's own machine, in a folder, and this project is not one."
 NO_CHAT = "The bridge has no transcript of this chat."
@@ -80,7 +81,7 @@ class HeadlessRoute(Route[Command]):
             draft.name,
             draft.workspace,
             self._parts.clock.now(),
-            worktree=draft.worktree,
+            worktree=draft.worktree or Worktrees().find(draft.workspace),
             is_headless=True,
         )
         chat = self._library.draft(head, os.path.realpath(self._parts.disk.user_dir()))

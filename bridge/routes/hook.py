@@ -24,7 +24,7 @@ CANNOT_TELL = "The steering hook cannot be told ({error}). Check the bridge's st
 
 
 class HookRoute(Route[Carried]):
-    sources = ("editor",)
+    sources = ("editor", "terminal")
     commands = (Send, Stop, MakeWay)
 
     def __init__(self, hooks: HookServer, known: KnownChats, wait_minutes: float, hosts: Hosts | None = None) -> None:

@@ -282,5 +282,7 @@ class Settings(BaseSettings):
         return is_included and not any(place.matches(pattern) for place in known for pattern in exclude)
 
     def mirrors_chat(self, chat: Placed) -> bool:
-        """A worktree is also its repository."""
+        """A worktree is also its repository. One whose repository is a guess could be of any that is excluded."""
+        if chat.worktree and chat.worktree.is_guess and self.cursor.exclude:
+            return False
         return self.mirrors(chat.workspace, chat.worktree.repository if chat.worktree else None)

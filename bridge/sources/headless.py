@@ -10,6 +10,7 @@ from bridge.parts import Parts
 from bridge.ports import Listed, Snapshot, Source, Tell, Verdict
 from bridge.problems import describe_own_fault
 from bridge.sync.turn import Phase, Turn
+from bridge.ticks import wait_for_tick
 
 WORDS_SECONDS = 1  # between snapshots of a growing answer, each of which is an edit in Discord
 
@@ -70,7 +71,7 @@ class HeadlessSource(Source):
 
     async def _watch_sessions(self) -> None:
         while True:
-            await asyncio.sleep(self._parts.settings.sync.poll_interval)
+            await wait_for_tick(self._parts.settings.sync.poll_interval)
             if self._agents.sessions or self._stalled:
                 self._parts.sleep.check()
                 since = self._parts.clock.monotonic() - self._parts.timings.stall

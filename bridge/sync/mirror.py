@@ -93,6 +93,8 @@ def _plan_turn(plan: Plan, given: _Given, entries: tuple[Entry, ...], start: int
             followed_at = _find_follower_time(follower)
             is_whole = entry.role == "user" or _is_saved_whole(given, turn, followed_at)
             for said in list_said(entry.bubble, given.verbosity, entry.id == answer_id):
+                if entry.role == "user" and given.view.head.is_terminal:
+                    said = replace(said, heading="🧑 You, in the terminal")
                 shorter = None if is_whole else _without_unsafe_ending(said, given.shown)
                 plan.is_holding |= shorter is not None and followed_at is not None
                 _show(plan, given.shown, shorter or said, entry.bubble, position)

@@ -63,11 +63,12 @@ class Pages:
 
     def _show_analysis(self, query: Query) -> web.Response:
         site, projects = self._site, self.projects()
-        chat_id, workspace = None, query.get("workspace") or None
+        chat_id, place, workspace = None, None, query.get("workspace") or None
         if "id" in query:
             chats = [open_chat(query["id"], site.config)]
             chat_id, workspace = chats[0].head.id, chats[0].head.workspace
-            subject = site.name_of(get_session(chat_id, site.config))
+            session = get_session(chat_id, site.config)
+            subject, place = site.name_of(session), projects.name(session.project, session.branch)
         else:
             chats = open_chats(replace(site.config, workspace=workspace))
             if workspace and not chats:
@@ -80,6 +81,7 @@ class Pages:
             chat_id=chat_id,
             workspace=workspace,
             subject=subject,
+            place=place,
             sessions={each.id: each for each in projects.sessions},
             analysis=analysis,
             plot=charts.plot(analysis.context_usage),

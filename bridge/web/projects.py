@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from bridge.export.text import project_name
+from bridge.export.text import place_name, project_name
 from bridge.history.types import Session
 
 
@@ -14,13 +14,13 @@ class Projects:
         self.sessions = sessions
         self.chats: dict[str | None, list[Session]] = {}
         for session in sessions:
-            self.chats.setdefault(session.workspace, []).append(session)
+            self.chats.setdefault(session.project, []).append(session)
         self._hints = _hints([workspace for workspace in self.chats if workspace])
 
-    def name(self, workspace: str | None) -> str:
+    def name(self, workspace: str | None, branch: str | None = None) -> str:
         """The folder's name, and where another project has the same one, what sets this one apart."""
         hint = self._hints.get(workspace or "")
-        return f"{project_name(workspace)} ({hint})" if hint else project_name(workspace)
+        return f"{place_name(workspace, branch)} ({hint})" if hint else place_name(workspace, branch)
 
 
 def _hints(workspaces: list[str]) -> dict[str, str]:

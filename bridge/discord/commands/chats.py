@@ -70,5 +70,6 @@ def _entry(context: Context, chat: ChatHead) -> str:
     else:
         thread = "thread closed" if binding.state.closed_by else f"<#{binding.thread_id}>"
     when = f"<t:{int(last_active(chat))}:R>" if last_active(chat) else None
-    facts = ["archived" if chat.is_archived else phase or "idle", "headless" * chat.is_headless, when, thread]
+    kind = "headless" if chat.is_headless else "terminal" * chat.is_terminal
+    facts = ["archived" if chat.is_archived else phase or "idle", kind, when, thread]
     return f"{ICONS[phase] if phase else '💬'} {naming.heading(context, chat)}\n-# {' · '.join(filter(None, facts))}"

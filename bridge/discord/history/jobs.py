@@ -28,7 +28,7 @@ from bridge.history.matching import fold_case, spans
 from bridge.history.search import iter_search
 from bridge.history.sessions import open_reader, select, to_session
 from bridge.history.types import LibraryConfig, SearchResult, Session
-from bridge.model import ChatHead
+from bridge.model import ChatHead, Worktree
 from bridge.paths import attachments_dir, private_dir
 from bridge.settings import Settings
 from bridge.sync.binding import BACKFILL_TURNS, thread_title
@@ -178,6 +178,8 @@ def _head(session: Session) -> ChatHead:
     """Titled as its thread would be, since transcripts have no name."""
     active_at = session.metadata.last_modified
     head = ChatHead(session.id, session.name, session.workspace, active_at=active_at.timestamp() if active_at else None)
+    if session.repository:
+        head = replace(head, worktree=Worktree(session.repository, session.branch or ""))
     first = None
     if not head.name:
         with suppress(BridgeError):  # one unreadable file must not cost the whole list
