@@ -113,6 +113,8 @@ def _plan_bubble(
     followed_at = _find_follower_time(follower)
     is_whole = bubble.role == "user" or _is_saved_whole(given, turn, followed_at)
     for said in list_said(bubble, given.verbosity, is_answer):
+        if bubble.role == "user" and given.view.head.is_terminal:
+            said = replace(said, heading="🧑 You, in the terminal")
         shorter = None if is_whole else _without_unsafe_ending(said, given.shown)
         plan.is_holding |= shorter is not None and (followed_at is not None or given.now < given.turn.unsure_until)
         _show(plan, given.shown, shorter or said, bubble, position)

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from bridge.live import ChatView, HookEvent, Scan
-from bridge.model import ToolUse
+from bridge.model import ChatHead, ToolUse
 from bridge.parts import Parts
 from bridge.ports import Condition, Deleted, Event, Listed, Snapshot, Source, Tell, Verdict
 from bridge.sources.editor.hook_news import HookNews
@@ -15,6 +15,7 @@ from bridge.sources.editor.turns import TurnWatch
 from bridge.sources.editor.watcher import Watcher
 from bridge.sync.turn import last_turn, written
 from bridge.workers import Workers
+from bridge.worktrees import Worktrees
 
 TIDY_SECONDS = 60
 
@@ -27,10 +28,13 @@ class EditorSource(Source):
         self._hook_news, self._processes = HookNews(), ProcessList()
         self._turns = TurnWatch(parts, self._hook_news)
         self._poller = Poller(parts.settings.sync.poll_interval)
+        self._watcher = Watcher(parts.disk, self._poller.wake, parts.settings.sync.poll_interval)
+        self._running: set[str] = set()  # the chats whose turn runs
         self._trouble = Trouble(parts, self._poller)
         self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
         self._hints: set[str] = set()
         self._open_tabs: dict[str, str | None] = {}  # with each window's workspace
+        self._placed_by_tab: dict[str, str] = {}  # the workspaces of chats that had none on disk
         self._tidied_at = 0.0
         # Apart from the poll, so that a window that hangs holds up no chat.
         self._asides = Workers("A look", self._look_at_tabs, parts.timings.retry_first, parts.timings.retry_most)
@@ -38,11 +42,13 @@ class EditorSource(Source):
 
     async def run(self, tell: Tell) -> None:
         async def poll(is_timed: bool) -> None:
-            await tell(await self._scan(is_timed))
+            news = await self._scan(is_timed)
+            self._follow_running(news)
+            await tell(news)
 
         async with asyncio.TaskGroup() as group:
             group.create_task(self._poller.run(poll))
-            group.create_task(Watcher(self._disk, self._poller.wake).run())
+            group.create_task(self._watcher.run())
 
     async def close(self) -> None:
         await self._asides.close()
@@ -51,7 +57,11 @@ class EditorSource(Source):
         self._disk.make_way()  # a pass may hold the lock
         async with self._reading:
             view = await self._disk.view(chat_id, start)
-            return self._see(view, await self._find_cursor_start([view])) if view else None
+            if view is None:
+                return None
+            snapshot = self._see(view, await self._find_cursor_start([view]))
+            self._follow_running([snapshot])
+            return snapshot
 
     def hint(self, chat_id: str) -> None:
         self._hints.add(chat_id)
@@ -86,7 +96,7 @@ class EditorSource(Source):
     async def _list_news(self, scan: Scan, is_timed: bool) -> list[Event]:
         started_at, is_trusted = await self._find_cursor_start(list(scan.views)), not scan.was_replaced
         news: list[Event] = []
-        for head in scan.heads:
+        for head in map(self._place_by_tab, scan.heads):
             self._turns.see_head(head)
             news.append(Listed(head, is_trusted))
         news += [replace(self._see(view, started_at), is_trusted=is_trusted) for view in scan.views]
@@ -95,10 +105,26 @@ class EditorSource(Source):
             news.append(Deleted(chat_id))
         return [*news, *self._turns.find_changed_by_time(started_at)] if is_timed else news
 
+    def _follow_running(self, news: list[Event]) -> None:
+        for event in news:
+            if isinstance(event, Snapshot) and event.turn.phase == "running":
+                self._running.add(event.view.head.id)
+            elif not isinstance(event, Listed):
+                self._running.discard(event.chat_id if isinstance(event, Deleted) else event.view.head.id)
+        if self._running and self._trouble.find_condition().is_current:
+            self._watcher.stay_close()
+
     def _see(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
-        if view.head.workspace is None and (workspace := self._open_tabs.get(view.head.id)):
-            view = replace(view, head=replace(view.head, workspace=workspace))
-        return self._turns.see(view, cursor_started_at)
+        return self._turns.see(replace(view, head=self._place_by_tab(view.head)), cursor_started_at)
+
+    def _place_by_tab(self, head: ChatHead) -> ChatHead:
+        """Cursor can save a new chat's workspace a minute late, but the window that shows it knows."""
+        workspace = self._open_tabs.get(head.id) or self._placed_by_tab.pop(head.id, None)
+        if head.workspace or not workspace:
+            return head
+        self._placed_by_tab[head.id] = workspace
+        worktree = None if head.worktree and head.worktree.is_guess else head.worktree
+        return Worktrees().place(replace(head, workspace=workspace, worktree=worktree))
 
     async def _find_cursor_start(self, views: list[ChatView]) -> float | None:
         """The process list is read only while a turn is flagged as running."""
@@ -108,6 +134,7 @@ class EditorSource(Source):
     def _hear(self, event: HookEvent) -> None:
         self._hook_news.hear(event)
         self.hint(event.chat_id)
+        self._watcher.stay_close()
         self._poller.wake()
 
     def _tidy(self) -> None:
