@@ -94,6 +94,6 @@ def test_the_picture_of_a_thread_can_be_remade(tmp_path):
     from tests.thread_picture import draw_thread  # Its libraries are slow to load, and no other test here needs them.
 
     shown = draw_thread(tmp_path / "thread.png")
-    for text in ("Worked for 4m", "will get through until", "✅", "needs your approval", "Approve"):
+    for text in ("Worked for 4m", "should get through until", "✅", "needs your approval", "Approve"):
         assert text in shown
     assert (tmp_path / "thread.png").stat().st_size < 100_000

@@ -63,7 +63,7 @@ async def play_thread(home):
         chat.say(ANSWER)
         await rig.post(thread, "Found it")
         hooks.finish(chat)
-        await rig.post(thread, "will get through until")
+        await rig.post(thread, "should get through until")
 
         await rig.reaction(rig.discord.say(thread, "Yes, to a new branch"), "✅")
         chat.ask_approval("git push -u origin fix-checkout")

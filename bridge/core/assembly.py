@@ -14,6 +14,7 @@ from bridge.core.new_chats import NewChats
 from bridge.core.presses import Presses
 from bridge.core.replies import Replies
 from bridge.core.situations import ReadPresence, Situations
+from bridge.core.stops import Stops
 from bridge.ports import Route, Source
 
 
@@ -32,7 +33,7 @@ class Core:
         self.dispatch = Dispatch(context, routes)
         self.situations = Situations(context, self.dispatch, read_presence)
         self.absence = Absence(context, self.dispatch, self.situations)
-        mirroring = Mirroring(context, self.situations)
+        mirroring = Mirroring(context, self.situations, Stops(context, self.dispatch))
         self.chats = Chats(context, sources, mirroring, sleep)
         self.situations.on_learnt = self.chats.revisits.wake
         self.presses = Presses(context, self.chats, self.dispatch)

@@ -66,13 +66,17 @@ class Directory(KnownChats):
         return bool(self._store.inbox.open(chat_id))
 
     def could_get_reply(self, chat_id: str) -> bool:
-        if chat_id in self.heads:
-            head: ChatHead | None = self.find_head(chat_id)
-        else:
-            head = next(filter(None, (find(chat_id) for find in self._finders)), None)
-        if head is None:
+        if (head := self._find_any_head(chat_id)) is None:
             return self._store.bindings.get(chat_id) is not None or bool(self.awaited_sources)
         return not (head.is_subagent or head.is_headless) and self._settings.mirrors_chat(head)
+
+    def is_unknown(self, chat_id: str) -> bool:
+        return self._find_any_head(chat_id) is None
+
+    def _find_any_head(self, chat_id: str) -> ChatHead | None:
+        if chat_id in self.heads:
+            return self.find_head(chat_id)
+        return next(filter(None, (find(chat_id) for find in self._finders)), None)
 
     def ask_of_unlisted(self, find_head: Callable[[str], ChatHead | None]) -> None:
         self._finders.append(find_head)

@@ -12,7 +12,7 @@ from bridge.store.facts import PASTE_PAUSED
 from bridge.sync.binding import Binding
 
 PAUSED = "It is paused, because a paste landed in the wrong chat. Look at Cursor, then use `/resume`."
-NO_ROUTE = "No route can do that for this chat, so it needs the desk."
+NO_ROUTE = "That cannot be done for this chat from here, so it needs the desk."
 NO_FOLDER = "This chat's project is not known, so there is no folder to carry it on in. Use `/new`."
 LEFT_OUT = "That folder is open as part of a workspace that the config leaves out, so this needs the desk."
 NEEDS_HEADLESS = "Only a headless agent can be given a worktree. Leave that out, or `where`."

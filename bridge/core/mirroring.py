@@ -7,6 +7,7 @@ from bridge.core.context import CoreContext
 from bridge.core.launches import was_launched
 from bridge.core.pictures import add_pictures
 from bridge.core.situations import Situations
+from bridge.core.stops import Stops
 from bridge.live import ChatView
 from bridge.sync import notices
 from bridge.sync.binding import Binding
@@ -19,8 +20,8 @@ from bridge.sync.turn import Turn
 class Mirroring:
     """Applies the rules of `sync/`: first what the agent said, then the notice that its turn has ended or waits."""
 
-    def __init__(self, context: CoreContext, situations: Situations) -> None:
-        self._context, self._situations = context, situations
+    def __init__(self, context: CoreContext, situations: Situations, stops: Stops) -> None:
+        self._context, self._situations, self._stops = context, situations, stops
 
     async def update(self, binding: Binding, view: ChatView, turn: Turn, receipts: set[str], is_trusted: bool) -> bool:
         """Bring a thread up to date with its chat. Returns whether the view can be dropped."""
@@ -31,9 +32,10 @@ class Mirroring:
         launch = turn.prompt_id if was_launched(store.facts, view) else None
         shown = Shown(*await store.outbox.known(binding.chat_id, view.start), receipts, launch)
         verbosity = binding.verbosity or self._context.settings.sync.verbosity
+        stop = await self._stops.find_offer(view.head, turn)
         # Off the event loop, since a long catch-up has much to redact and split.
         plan = await asyncio.to_thread(
-            plan_thread, view, turn, binding.mirror, shown, verbosity, now, timings, is_trusted
+            plan_thread, view, turn, binding.mirror, shown, verbosity, now, timings, is_trusted, stop
         )
         await add_pictures(self._context, plan, view, turn, shown)
         if not turn.is_ahead:

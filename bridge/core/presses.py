@@ -15,6 +15,7 @@ from bridge.errors import BridgeError, StopEndsReachError
 from bridge.live import ChatView, Setting
 from bridge.model import Ask, ChatHead, ToolUse
 from bridge.ports import Answer, Approve, Command, Configure, Reject, Stop
+from bridge.store import facts
 from bridge.sync.markdown import escape, inline_code
 from bridge.sync.notices import ask_subject
 from bridge.sync.posts import Button, Item, Post, note, shown
@@ -90,7 +91,8 @@ class Presses:
                 raise StopEndsReachError(await self._word_warning(aim.chat), digest(turn.prompt_id))
             record = f"{digest(turn.prompt_id, turn.is_ahead)} {self._context.clock.now()}"
             await self._run_once(aim, Stop(), f"stopped:{chat_id}", record)
-            was_asked = aim.is_request or await self._ask_as_well(aim.chat)
+            if was_asked := aim.is_request or await self._ask_as_well(aim.chat):
+                await self._store.facts.set(facts.ASKED_TO_STOP + chat_id, turn.prompt_id)
         if aim.is_request:
             return ASKED_TO_STOP
         async for _ in self._context.while_saves_lag():

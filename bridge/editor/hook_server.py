@@ -19,6 +19,7 @@ from bridge.sync.wording import digest
 
 LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait
 SPARE_SECONDS = 60  # before its `timeout`, by which a hook has left
+UNSAVED_SECONDS = 60  # for Cursor to save a new chat, whose first turn can end before that
 ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
 MOST_COMMANDS = 200
 MOST_CHATS = 1000  # that are remembered, not counting those of the last hour
@@ -37,6 +38,8 @@ class ReplyProspects(Protocol):
     """Hooks also fire for excluded projects and for runs that nobody can answer, and those are not kept waiting."""
 
     def could_get_reply(self, chat_id: str) -> bool: ...
+
+    def is_unknown(self, chat_id: str) -> bool: ...
 
     def has_queued_reply(self, chat_id: str) -> bool: ...
 
@@ -149,18 +152,27 @@ class HookServer:
         return await self.waits.hold(event.chat_id, waiter, lambda: self._announce(told))
 
     def _choose_wait(self, event: HookEvent) -> float:
-        if self._known is None or not self._known.could_get_reply(event.chat_id):
+        if self._known is None or not self._is_worth_waiting(event.chat_id, event.at):
             return 0
         if event.status == "aborted" and not self.waits_after_stop(event.chat_id):
             return 0
         return max(self.wait_seconds, LINGER_SECONDS if self._known.has_queued_reply(event.chat_id) else 0)
+
+    def _is_worth_waiting(self, chat_id: str, since: float) -> bool:
+        """A chat that Cursor has yet to save has the benefit of the doubt, since its hook cannot be called back."""
+        if self._known is None or self._known.could_get_reply(chat_id):
+            return self._known is not None
+        return self._clock() - since < UNSAVED_SECONDS and self._known.is_unknown(chat_id)
 
     def _make_waiter(self, event: HookEvent, payload: dict[str, Any], since: float, until: float) -> Waiter:
         timeout, chat = payload.get(hook.TIMEOUT), self._touch(event.chat_id)
         timeout = timeout if isinstance(timeout, int | float) else hook.USUAL_TIMEOUT
         until = min(until, since + timeout - min(SPARE_SECONDS, timeout / 4))
         is_relayed = bool(payload.get(hook.IS_RELAYED))
-        return Waiter(since, until, event.status or "", chat.version, is_relayed, chat.has_question)
+        waiter = Waiter(since, until, event.status or "", chat.version, is_relayed, chat.has_question)
+        if self._known and self._known.is_unknown(event.chat_id):
+            waiter.is_wanted = lambda: self._is_worth_waiting(event.chat_id, since)
+        return waiter
 
     def _announce(self, event: HookEvent) -> None:
         for listener in self.on_event:

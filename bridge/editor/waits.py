@@ -21,6 +21,7 @@ class Waiter:
     version: str  # of its Cursor
     is_relayed: bool = False
     has_question: bool = False  # its turn ended by asking
+    is_wanted: Callable[[], bool] = lambda: True
     answer: asyncio.Future[dict[str, Any]] = field(default_factory=asyncio.Future)
     was_answered: asyncio.Future[bool] = field(default_factory=asyncio.Future)
 
@@ -75,6 +76,8 @@ class Waits:
                 await asyncio.wait([waiter.answer], timeout=min(remaining, CLOCK_SECONDS))
                 if self._notebook[waiter.version].find_wait_limit() and self._has_outlived_cut(waiter):
                     self._note_stay(waiter)
+                if not (waiter.answer.done() or waiter.is_wanted()):
+                    self.dismiss(chat_id, {})
             was_answered = waiter.answer.done()
             return waiter.answer.result() if was_answered else {}
         finally:

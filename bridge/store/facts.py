@@ -10,6 +10,7 @@ AWAY = "away"
 PASTE_PAUSED = "paste_paused"
 HAS_ADOPTED = "has_adopted"
 LATE_ENDINGS = "late_endings"
+ASKED_TO_STOP = "asked_to_stop:"  # before a chat's id; its value is the prompt of that turn
 LEARNT = "learnt"  # of each version of Cursor, as `editor/learnt.py` writes it
 
 

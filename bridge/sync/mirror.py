@@ -28,6 +28,7 @@ class _Given:
     verbosity: Verbosity
     now: float
     timings: Timings
+    stop: progress.StopOffer
 
 
 def window_start(view: ChatView, mirror: Mirror) -> int:
@@ -48,12 +49,13 @@ def plan_thread(
     now: float,
     timings: Timings,
     is_trusted: bool = True,
+    stop: progress.StopOffer = "button",
 ) -> Plan:
     """What a thread needs in order to show `view`. Only the plan's own mirror moves on.
 
     `is_trusted` is False when the database was swapped for a copy, whose missing bubbles are no rewind.
     """
-    plan, given = Plan(mirror), _Given(view, turn, shown, verbosity, now, timings)
+    plan, given = Plan(mirror), _Given(view, turn, shown, verbosity, now, timings, stop)
     live_progress, is_new_turn = mirror.progress, mirror.prompt_id in turn.earlier_prompts
     resume_adopted(plan, view)
     _change_verbosity(plan, given)
@@ -253,7 +255,7 @@ def _reach_turn(plan: Plan, given: _Given, entries: tuple[Entry, ...], turn: Tur
         if turn:
             plan.mirror = progress.follow_turn(plan.mirror, given.view, turn, is_new=known is None)
         todos = progress.list_own_todos(given.view.todos, plan.mirror)
-        post = progress.progress_post(entries, turn, todos, plan.mirror.setup)
+        post = progress.progress_post(entries, turn, todos, plan.mirror.setup, given.stop)
         if not known or known.digest != digest(post):
             plan.items.append(Item(key, (post,), digest(post), None, position))
         plan.mirror = replace(plan.mirror, progress=key if turn and turn.phase not in ENDED else "")

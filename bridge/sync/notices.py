@@ -167,9 +167,10 @@ def _reach_line(situation: Situation) -> str:
     if reach.obstacle and situation.can_continue:
         return "This chat is out of reach now, but a reply here can go on in a new one."
     if reach.obstacle:
-        return "No route reaches this chat now, so a reply here will wait. `/status` says why."
+        return "This chat is out of reach now, so a reply here will wait. `/status` says why."
     if reach.until:
-        return f"A reply here will get through until <t:{int(reach.until)}:t> (<t:{int(reach.until)}:R>)."
+        verb = "should" if reach.is_unproven else "will"
+        return f"A reply here {verb} get through until <t:{int(reach.until)}:t> (<t:{int(reach.until)}:R>)."
     if not reach.survives_lock:
         return "A reply here will get through while the screen stays unlocked."
     return "A reply here will get through while Cursor is running."

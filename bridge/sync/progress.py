@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 from bridge.live import ChatView, Entry
 from bridge.model import Todo, ToolKind, ToolUse
@@ -14,6 +15,8 @@ from bridge.sync.wording import counted, digest, duration, project_name
 
 PROGRESS_ITEM = "progress:"  # how the key of a turn's progress begins
 MOST_TODOS, MOST_FILES = 4, 5
+
+StopOffer = Literal["button", "asked", "none"]
 
 ICONS: dict[Phase, str] = {
     "running": "⚙️",
@@ -82,7 +85,9 @@ def list_own_todos(todos: Sequence[Todo], mirror: Mirror) -> list[Todo]:
     return [todo for todo in todos if todo.status in _OPEN or digest(todo.text) not in mirror.earlier_todos]
 
 
-def progress_post(entries: Sequence[Entry], turn: Turn | None, todos: Sequence[Todo], setup: str) -> Post:
+def progress_post(
+    entries: Sequence[Entry], turn: Turn | None, todos: Sequence[Todo], setup: str = "", stop: StopOffer = "button"
+) -> Post:
     """`turn` is None once a later prompt has ended it. The last lines are the first to go in a full message."""
     bubbles = written(entries)
     tools = [tool for bubble in bubbles for tool in bubble.tools]
@@ -92,10 +97,11 @@ def progress_post(entries: Sequence[Entry], turn: Turn | None, todos: Sequence[T
     if turn and turn.phase not in ENDED:
         # Discord keeps a relative time current by itself, so the clock needs no edits.
         lines = [f"{ICONS[turn.phase]} **{_LIVE[turn.phase]}** · started <t:{int(turn.started_at)}:R>"]
+        lines += ["✋ Asked to stop at its next tool call"] * (stop == "asked")
         lines += [f"{'Now' if tool.status == 'running' else 'Last'}: {tool_line(tool)}" for tool in tools[-1:]]
         lines += _list_todo_lines(todos)
         small = [_count_todos(todos), " · ".join(filter(None, [*calls, setup])), _name_changes(tools)]
-        buttons: tuple[Button, ...] = (Button("stop", digest(entries[0].id)),)
+        buttons: tuple[Button, ...] = (Button("stop", digest(entries[0].id)),) * (stop == "button")
     else:
         phase, times = turn.phase if turn else "finished", [each.created_at for each in bubbles if each.created_at]
         lasted = f"{_OVER[phase]} {duration(max(times) - times[0])}" if times else phase.capitalize()

@@ -65,7 +65,7 @@ def _offer_decision(ask: Ask, subject: str, reach: Reach) -> tuple[list[Button],
 
 def _offer_answers(ask: Ask, subject: str, reach: Reach) -> tuple[list[Button], str]:
     if reach.obstacle or not (ask.kind == "plan" or reach.can_answer_question):
-        return [], f"{NEEDS_DESK} No route can answer it safely."
+        return [], f"{NEEDS_DESK} It cannot be answered safely from here."
     buttons: list[Button] = []
     if ask.is_held and ask.kind == "plan":
         buttons = [*[Button("build", subject)] * (not ask.is_cut), Button("reject", subject)]

@@ -41,7 +41,7 @@ async def waiting_chat(rig, hooks, name="Fix login"):
     """A chat whose turn has been announced as finished, and whose hook waits."""
     chat, thread = await running_chat(rig, hooks, name)
     ending = hooks.finish(chat)
-    await rig.post(thread, "will get through until")
+    await rig.post(thread, "should get through until")
     return chat, thread, ending
 
 
@@ -100,7 +100,7 @@ async def test_with_the_hooks_output_lost_a_reply_is_unconfirmed_and_goes_again_
     await hooks.prompt(chat, "typed at the desk")
     chat.say("Done.")
     ending = hooks.finish(chat)
-    await rig.discord.until(lambda: sum("will get through until" in text for text in thread.texts) == 2)
+    await rig.discord.until(lambda: sum("should get through until" in text for text in thread.texts) == 2)
     await rig.polls()
     assert (ending.done(), reply.reactions) == (False, ["❓"])
     assert sum(b"deploy it" in run.stdout for run in hooks.runs) == 1
@@ -148,6 +148,21 @@ async def test_a_project_that_is_not_mirrored_is_not_kept_waiting(rig, hooks):
     assert await asyncio.wait_for(hooks.finish(chat), 30) is None
 
 
+@pytest.mark.slow
+async def test_a_first_turn_that_ends_before_cursor_has_saved_its_chat_keeps_its_hook_unless_excluded(rig, hooks):
+    rig.config["cursor"]["exclude"] = ["/home/dev/private"]
+    await rig.start()
+    with rig.cursor.batch():
+        chats = [rig.cursor.new_chat(f"/home/dev/{name}", name) for name in ("shop", "private")]
+        for chat in chats:
+            await hooks.prompt(chat, "A quick question")
+            chat.say("A quick answer.")
+        kept, excluded = map(hooks.finish, chats)
+        assert not (await asyncio.wait([kept, excluded], timeout=2))[0]
+    rig.discord.say(await rig.thread("shop"), "Thanks, and another")
+    assert await asyncio.wait_for(asyncio.gather(kept, excluded), 30) == ["Thanks, and another", None]
+
+
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["down", "hung"])
 async def test_cursor_carries_on_without_the_daemon(rig, hooks, fate):
     await rig.start()
@@ -166,7 +181,7 @@ async def test_a_reply_written_during_a_restart_reaches_the_hook_that_was_waitin
     await rig.start()
     await rig.reaction(reply, "✅")
     assert chat.prompts[1:] == [REPLY]
-    assert sum("will get through" in text for text in thread.texts) == 1
+    assert sum("should get through" in text for text in thread.texts) == 1
 
 
 async def test_a_hook_whose_chat_moved_on_during_a_restart_is_let_go(rig, hooks):

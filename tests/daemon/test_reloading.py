@@ -65,7 +65,7 @@ async def test_a_waiting_hook_and_a_queued_reply_survive_an_edit(rig):
             await hooks.prompt(chat, "Go on")
             chat.say("Going on.")
         ending = hooks.finish(waiting)
-        await rig.post(waiting_thread, "will get through")
+        await rig.post(waiting_thread, "should get through")
         queued = rig.discord.say(busy_thread, "Queued before")
         await rig.reaction(queued, "⏳")
 

@@ -32,7 +32,7 @@ async def test_reply_with_no_route_stays_queued_and_says_why(home, layout):
     async with open_rig(home, layout, desktop=False) as rig:
         await rig.start()
         chat, thread = await rig.idle_chat()
-        assert "No route reaches this chat" in thread.texts[-1]
+        assert "This chat is out of reach now" in thread.texts[-1]
         reply = rig.discord.say(thread, "Hello?")
         why = await rig.post(thread, "Not sent yet")
         assert why.content == "⏳ Not sent yet: this chat is out of reach, and `/status` says what to set up."

@@ -38,9 +38,11 @@ async def test_a_stop_is_a_request_until_the_turn_ends_and_then_holds_what_was_q
     await rig.reaction(reply, "⏳")
     assert checked(await rig.discord.press(await with_button(rig, thread, "Stop"), "Stop")) == presses.ASKED_TO_STOP
     assert await hooks.try_call(chat, "make") == steering.STOP
+    assert "Stop" not in (await rig.post(thread, "Asked to stop at its next tool call")).buttons
     chat.say("Stopping here.")
     ending = hooks.finish(chat)
     note = await with_button(rig, thread, "Send anyway")
+    await rig.discord.until(lambda: not any("Asked to stop at" in text for text in thread.texts))
     assert not ending.done()
     await rig.discord.press(note, "Send anyway")
     assert await asyncio.wait_for(ending, 30) == "and then deploy"
@@ -61,3 +63,14 @@ async def test_an_agent_that_waits_cannot_be_asked(day):
     chat.ask_approval("make")
     await rig.post(thread, "needs your approval")
     assert presses.NO_CALL_TO_DENY in await said(rig, thread, "stop")
+    await rig.discord.until(lambda: not any("Stop" in post.buttons for post in thread.posts))
+
+
+async def test_stop_is_offered_only_once_something_can_carry_it(home):
+    async with open_day(home) as (rig, hooks):
+        await rig.start()
+        _, thread = await begin_chat(rig, hooks, "Fix login")
+        assert not (await rig.post(thread, "Working")).buttons
+        async with node_window(SHOP) as window:
+            window.commands[CANCEL] = lambda chat_id: None
+            await with_button(rig, thread, "Stop")

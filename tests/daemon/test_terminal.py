@@ -34,7 +34,7 @@ async def finished_chat(rig, terminal, name="Fix login", **options):
     await chat.prompt("Why does login fail?")
     ending = chat.finish("The cookie has expired.")
     thread = await rig.thread(name)
-    await rig.post(thread, "will get through until")
+    await rig.post(thread, "should get through until")
     return chat, thread, ending
 
 

@@ -185,7 +185,7 @@ def test_mine_follows_a_live_chat_in_the_usual_place_with_no_route_to_it(home, m
         chat.turn("anyone there?", "Right here.")
         child.expect("Begun just now")
         child.expect("Right here.")
-        child.expect("No route reaches this chat")
+        child.expect("This chat is out of reach now")
         child.sendintr()
         assert ending(child) == 0
 

@@ -47,7 +47,10 @@ async def hooks():
 
 @asynccontextmanager
 async def daemon(events=None):
-    server, known = HookServer(), SimpleNamespace(has_queued_reply=lambda _: False, could_get_reply=lambda _: True)
+    server, known = (
+        HookServer(),
+        SimpleNamespace(is_unknown=lambda _: False, has_queued_reply=lambda _: False, could_get_reply=lambda _: True),
+    )
     server.on_event.append(([] if events is None else events).append)
     async with ControlServer({"hook": server.handle}):
         yield SimpleNamespace(hooks=server, route=HookRoute(server, known, 55))

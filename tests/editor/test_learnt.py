@@ -34,7 +34,10 @@ def test_only_an_editors_version_names_the_current_page(version):
 async def test_a_follow_up_is_honoured_only_if_it_soon_becomes_the_next_prompt(delay, prompt, honoured):
     now = 1000
     hooks = HookServer(lambda: now)
-    hooks.keep_waiting(55, SimpleNamespace(has_queued_reply=lambda _: False, could_get_reply=lambda _: True))
+    hooks.keep_waiting(
+        55,
+        SimpleNamespace(is_unknown=lambda _: False, has_queued_reply=lambda _: False, could_get_reply=lambda _: True),
+    )
     event = {"conversation_id": "a", "cursor_version": "3.28.7"}
     waiting = asyncio.create_task(hooks.handle(event | {"hook_event_name": "stop", "status": "completed"}))
     await asyncio.sleep(0)

@@ -59,7 +59,9 @@ class Bench:
         self.server = HookServer(self.clock.now)
         self.server.on_event.append(self.events.append)
         self.hosts = Hosts(self.server.handle, self.clock)
-        known = SimpleNamespace(has_queued_reply=lambda chat_id: False, could_get_reply=lambda chat_id: True)
+        known = SimpleNamespace(
+            is_unknown=lambda _: False, has_queued_reply=lambda chat_id: False, could_get_reply=lambda chat_id: True
+        )
         self.route = HookRoute(self.server, known, 720, self.hosts)
         self.pipe = far.home / "pipe"
         os.mkfifo(self.pipe)

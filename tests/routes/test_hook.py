@@ -41,7 +41,9 @@ class Bench:
         self.hooks = HookServer(lambda: self.now)
         self.hooks.on_event.append(self.events.append)
         self.route = HookRoute(
-            self.hooks, SimpleNamespace(has_queued_reply=has_queued, could_get_reply=is_mirrored), minutes
+            self.hooks,
+            SimpleNamespace(is_unknown=lambda _: False, has_queued_reply=has_queued, could_get_reply=is_mirrored),
+            minutes,
         )
 
     async def start(self, payload):

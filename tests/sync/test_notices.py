@@ -89,9 +89,9 @@ def test_an_ending_promises_what_the_route_offers(reach, promise):
         (waiting("approval", is_cut=True), Reach(), ["reject"], "too long to show whole. Approving it needs the desk."),
         (waiting("approval", "API_KEY=abc123def456;rm x"), Reach(), ["reject"], "runs. Approving it needs the desk."),
         (waiting("question", questions=(Question("Which?", ("A",)),)), Reach(), [], "1. A\n-# Answer by writing here."),
-        (waiting("question"), BLIND, [], "No route can answer it safely."),
+        (waiting("question"), BLIND, [], "It cannot be answered safely from here."),
         (waiting("plan"), BLIND, [], "Answer by writing here."),
-        (waiting("plan"), BLOCKED, [], "No route can answer it safely."),
+        (waiting("plan"), BLOCKED, [], "It cannot be answered safely from here."),
     ],
 )
 def test_a_wait_offers_only_what_is_safe(shown, reach, buttons, ending):

@@ -87,7 +87,7 @@ async def hook_reply(home):
         chat.turn(WORDS, "Done.")
         hook = await start_hook(chat, "stop", status="completed")
         thread = await rig.thread("Fix login")
-        await rig.post(thread, "will get through")
+        await rig.post(thread, "should get through")
         reply = rig.discord.say(thread, f"{WORDS} again")
         followup = json.loads(await hook.stdout.read())["followup_message"]
         await (await start_hook(chat, "beforeSubmitPrompt", prompt=followup)).wait()
