@@ -108,7 +108,7 @@ async def _answer(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) -
     chat.say(text)
     chat.finish()
     await stage.until(lambda: any(post.pinged for post in thread.posts[since:]), "say that the turn has ended")
-    await stage.until(lambda: not any(post.buttons == ["Stop"] for post in thread.posts), "take Stop away")
+    await stage.until(lambda: not any("**Working**" in post.text for post in thread.posts), "end the progress")
 
 
 async def _reply(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) -> None:

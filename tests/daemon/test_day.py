@@ -1,6 +1,7 @@
 """One day away from the desk, with no display, Desktop Bridge or companion. No reply needs more than one tap."""
 
 import asyncio
+import os
 
 import pytest
 
@@ -29,7 +30,7 @@ async def test_every_reply_of_a_day_reaches_an_agent(home, monkeypatch):
     async with open_day(home, steering=True) as (rig, hooks), open_ssh_host(rig) as host:
         add_cli(rig)
         await host.install()
-        monkeypatch.setenv("PATH", rig.env["PATH"])
+        monkeypatch.setenv("PATH", rig.env["PATH"], prepend=os.pathsep)
         await start(rig)
         await said(rig, rig.discord.channel, "away")
         chat, thread = await begin_chat(rig, hooks, "Fix login", str(rig.project))

@@ -74,7 +74,7 @@ async def test_one_progress_message_follows_the_turn_and_is_throttled(rig):
     chat.shell("pytest -q", output=None)
     thread = await rig.thread("Fix login")
     progress = await rig.post(thread, "Now: Run `pytest -q`")
-    assert "▶ Fix it" in progress.content and "`login.py`" in progress.content and progress.buttons == ["Stop"]
+    assert "▶ Fix it" in progress.content and "`login.py`" in progress.content
     while progress.edits < 3:
         chat.read_file("/home/dev/shop/a.py")
         await rig.polls(0)

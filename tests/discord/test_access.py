@@ -1,9 +1,14 @@
 """Strangers, and a second machine on the same server."""
 
+from contextlib import AsyncExitStack
+
 from bridge.discord.access import NOT_ALLOWED
+from bridge.editor.extension import companion_folder
 from bridge.testing.cursor import ScriptedCursor
 from bridge.testing.rig import Rig
+from tests.desk.node_window import node_window
 from tests.discord.using import (
+    SHOP,
     checked,
     old_chat,
     overview_with,
@@ -74,12 +79,14 @@ async def test_a_second_allowed_user_is_no_stranger(rig):
     assert "Routes for replies" in await said(rig, rig.discord.channel, "status", by=rig.discord.stranger_id)
 
 
-async def test_two_machines_with_one_bot_each_answer_only_in_their_own_channel(rig):
+async def test_two_machines_with_one_bot_each_answer_only_in_their_own_channel(rig, window):
     server, home = rig.discord, rig.home / "b"
     with ScriptedCursor(home / "Cursor" / "User") as cursor:
         other, channel = Rig(home, server, cursor), server.add_channel("laptop")
         other.config["discord"]["channel_id"] = channel.id
+        notes, windows = home / companion_folder().relative_to(rig.home), AsyncExitStack()
         try:
+            (await windows.enter_async_context(node_window(SHOP, notes=notes))).play(cursor)
             await start(rig)
             await start(other)
             mine, theirs = await running_chat(rig, "On the tower"), await running_chat(other, "On the laptop")
@@ -103,3 +110,4 @@ async def test_two_machines_with_one_bot_each_answer_only_in_their_own_channel(r
             assert elsewhere.expired and elsewhere.attempts == 0
         finally:
             await other.stop(kill=True)
+            await windows.aclose()

@@ -41,7 +41,7 @@ async def running_chat(rig, name="Fix login", workspace=SHOP):
     chat.prompt("Go")
     chat.say("On it.")
     thread = await rig.thread(name)
-    return chat, thread, await with_button(rig, thread, "Stop")
+    return chat, thread, await rig.post(thread, "**Working**")
 
 
 async def waiting_chat(rig, command="rm -r build"):
