@@ -87,6 +87,7 @@ class HookEvent:
     at: float
     text: str = ""  # the prompt, or the answer
     status: Literal["completed", "aborted", "error"] | None = None  # how a turn stopped
+    generation: str = field(default="", compare=False)  # Cursor's id of the turn
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,7 @@ class Worktree:
     branch: str = ""
     folder: str = ""  # as Cursor recorded it; the workspace can be the window from which the worktree was made
     is_guess: bool = False  # only a folder's name points to that repository
+    made_from: str = ""  # another worktree of that repository, if this one was made from there
 
 
 class Placed(Protocol):

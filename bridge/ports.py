@@ -191,7 +191,7 @@ class KnownChats(Protocol):
         """Whether the chat has a thread, or may yet get one."""
 
     def is_unknown(self, chat_id: str) -> bool:
-        """Whether no source can yet say what the chat is, as before Cursor has saved a new one."""
+        """Whether no source can yet say what or where the chat is, as before Cursor has saved all of a new one."""
 
     def ask_of_unlisted(self, find_head: Callable[[str], ChatHead | None]) -> None:
         """Have `could_get_reply` ask this about any id that no source has listed yet. It must be quick."""

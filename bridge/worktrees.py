@@ -64,7 +64,8 @@ class Worktrees:
         recorded = replace(recorded, branch=recorded.branch or found.branch or re.split(r"[/\\]", folder)[-1])
         is_elsewhere = found.is_guess and workspace and not Workspace(folder).holds(Workspace(workspace))
         if source := recorded.repository or (is_elsewhere and workspace):
-            found = self.find(source) or Worktree(source)  # it can have been made from another worktree
+            found = self.find(source) or Worktree(source)
+            recorded = replace(recorded, made_from=source) if found.repository != source else recorded
         return replace(recorded, repository=found.repository, is_guess=found.is_guess)
 
     def _find_root(self, folder: str) -> _Root | None:

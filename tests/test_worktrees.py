@@ -86,4 +86,4 @@ def test_what_the_chat_records_comes_first_and_a_worktree_of_a_worktree_is_the_r
     head = ChatHead("a", workspace=str(folder), worktree=Worktree("/recorded", folder=str(folder)))
     assert Worktrees().place(head).worktree == Worktree("/recorded", "fix/cart", str(folder))
     nested = replace(head, workspace=str(home / "gone"), worktree=Worktree(str(folder)))
-    assert Worktrees().place(nested).worktree == Worktree(str(shop), "gone")
+    assert Worktrees().place(nested).worktree == Worktree(str(shop), "gone", made_from=str(folder))

@@ -65,7 +65,7 @@ class Admission:
         prompt = next((bubble.text for bubble in typed), "")
         binding = replace(
             bindings.get(head.id) or Binding(head.id, 0, ""),
-            channel_id=self._context.settings.channel_for(find_project_of(head)),
+            channel_id=self._context.settings.channel_for(head.workspace, find_project_of(head)),
             title=rules.thread_title(head, prompt),
             workspace=head.workspace,
             worktree=head.worktree,

@@ -71,7 +71,8 @@ class Directory(KnownChats):
         return not (head.is_subagent or head.is_headless) and self._settings.mirrors_chat(head)
 
     def is_unknown(self, chat_id: str) -> bool:
-        return self._find_any_head(chat_id) is None
+        head = self._find_any_head(chat_id)
+        return head is None or not (head.workspace or head.is_subagent or head.is_headless)
 
     def _find_any_head(self, chat_id: str) -> ChatHead | None:
         if chat_id in self.heads:

@@ -58,8 +58,9 @@ class Updates:
                 is_trusted = False
             turn = add_asking(snapshot.view, snapshot.turn, snapshot.closing_words)
             is_done = await self._show(replace(snapshot, turn=turn, is_trusted=is_trusted))
-        binding, head = self._store.bindings.get_bound(chat_id), self._context.directory.heads.get(chat_id)
-        if binding and head and (is_done or not self._awaits_gap(binding)):
+        directory = self._context.directory
+        binding, head = self._store.bindings.get_bound(chat_id), directory.heads.get(chat_id)
+        if binding and head and directory.includes(chat_id) and (is_done or not self._awaits_gap(binding)):
             await self._store.follow(head, is_trusted)
         return is_done
 

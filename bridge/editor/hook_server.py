@@ -19,7 +19,7 @@ from bridge.sync.wording import digest
 
 LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait
 SPARE_SECONDS = 60  # before its `timeout`, by which a hook has left
-UNSAVED_SECONDS = 60  # for Cursor to save a new chat, whose first turn can end before that
+UNSAVED_SECONDS = 90  # for Cursor to save a new chat and its workspace, since a first turn can end sooner
 ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
 MOST_COMMANDS = 200
 MOST_CHATS = 1000  # that are remembered, not counting those of the last hour
@@ -107,6 +107,7 @@ class HookServer:
         event = _event(chat_id, payload, self._clock())
         if event is None or self._is_inline_edit(event, payload):
             return {}
+        event = replace(event, generation=_find_generation(payload))
         self._touch(chat_id).version = version
         if hook.WAITING_SINCE in payload:
             return await self._reattach(event, payload)

@@ -267,9 +267,16 @@ class Settings(BaseSettings):
         """Every channel of this machine, the main one first."""
         return tuple(dict.fromkeys([self.discord.channel_id, *(project.channel_id for project in self.projects)]))
 
-    def channel_for(self, workspace: str | None) -> int:
-        """The channel of the innermost project that holds `workspace`, or else the main one."""
-        holders = [each for each in self.projects if workspace and Workspace(each.path).holds(Workspace(workspace))]
+    def channel_for(self, workspace: str | None, repository: str | None = None) -> int:
+        """The channel of the innermost project that holds `workspace`, or else the main one.
+
+        A worktree goes with its `repository`, unless a project holds the worktree alone.
+        """
+        own, inherited = (
+            [each for each in self.projects if place and Workspace(each.path).holds(Workspace(place))]
+            for place in (workspace, repository)
+        )
+        holders = [each for each in own if each not in inherited] or inherited
         return max(holders, key=lambda project: len(project.path)).channel_id if holders else self.discord.channel_id
 
     def mirrors(self, *places: str | None) -> bool:
@@ -285,4 +292,5 @@ class Settings(BaseSettings):
         """A worktree is also its repository. One whose repository is a guess could be of any that is excluded."""
         if chat.worktree and chat.worktree.is_guess and self.cursor.exclude:
             return False
-        return self.mirrors(chat.workspace, chat.worktree.repository if chat.worktree else None)
+        owners = (chat.worktree.repository, chat.worktree.made_from) if chat.worktree else ()
+        return self.mirrors(chat.workspace, *owners)

@@ -22,7 +22,9 @@ _ASKS = re.compile(
 )
 _OPTION = re.compile(r"^(?:[ \t]*+(?:[-*+•]|\**\(?\w{1,2}[.)])|[ \t]{2}|\|).*$", re.MULTILINE)
 _SIGN_OFF = re.compile(
-    r"\W*(?:(?:just |please )?let me know|feel free|hope (?:this|that|it) helps|happy to|i['’]m (?:here|happy to)"
+    r"(?!.*(?:\bbut\b|: ))"  # which would bring news
+    r"\W*(?:(?:just |please )?let me know|feel free to (?:ask|reach|let|tell|ping)|hope (?:this|that|it) helps"
+    r"|happy to|i['’]m (?:here|happy to)"
     r"|if you (?:need|want|have|['’]d like|would like) any)\b[^\n]{0,120}",
     re.IGNORECASE,
 )
@@ -72,15 +74,15 @@ def list_answer_bubbles(bubbles: Sequence[Bubble]) -> list[Bubble]:
             break
         answer.append(bubble)
         calls = 0
-    return [bubble for bubble in reversed(answer) if not _is_sign_off(bubble.text)] or answer[:1]
+    return [bubble for bubble in reversed(answer) if not is_sign_off(bubble.text)] or answer[:1]
 
 
 def _is_afterword(text: str, before: str, calls: int) -> bool:
     is_dwarfed = len(text) <= LONGEST_AFTERWORD and len(before) > 2 * LONGEST_AFTERWORD
-    return _is_sign_off(text) or (is_dwarfed and calls <= MOST_CALLS_AFTER_ANSWER)
+    return is_sign_off(text) or (is_dwarfed and calls <= MOST_CALLS_AFTER_ANSWER)
 
 
-def _is_sign_off(text: str) -> bool:
+def is_sign_off(text: str) -> bool:
     return bool(_SIGN_OFF.fullmatch(text.strip())) and not find_closing_question(text)
 
 
@@ -93,7 +95,7 @@ def find_news(answer: str) -> str:
         return _lead_with_asking(_flatten(_BULLET.sub("", question)))
     paragraphs = [text for each in re.split(r"\n\s*\n", _NO_SENTENCE.sub("", prose)) if (text := _flatten(each))]
     is_cut = len(ending) == ENDING_CHARACTERS and len(paragraphs) > 1  # so the first could begin inside a secret
-    *earlier, news = [each for each in paragraphs[is_cut:] if not _is_sign_off(each)] or paragraphs[-1:] or [""]
+    *earlier, news = [each for each in paragraphs[is_cut:] if not is_sign_off(each)] or paragraphs[-1:] or [""]
     if len(news) > LONGEST_PARAGRAPH:
         return f"… {take_ending(news, LONGEST_NEWS)}"
     if earlier and (news.startswith(("•", "1. ")) and earlier[-1].endswith(":")):  # a list needs its introduction

@@ -30,6 +30,7 @@ class StoredTurn:
     is_over: bool  # by the disk's own word
     shown: Shown
     verbosity: Verbosity
+    is_latest: bool  # no prompt has followed, below which a moved answer would seem to be its own
 
     @property
     def end(self) -> int:
@@ -131,5 +132,5 @@ def _render(turn: StoredTurn, key: str, start: int, pieces: Sequence[Said]) -> l
     whole, known = Said(key, "\n\n".join(said.source.strip() for said in pieces)), turn.shown.known.get(key)
     if known and known.digest == whole.mark:
         return []
-    is_last = known is None or key == turn.shown.newest
+    is_last = known is None or (turn.is_latest and key == turn.shown.newest)
     return [Item(key, whole.render(known.post_count if known else 0, is_last), whole.mark, None, start, is_last)]

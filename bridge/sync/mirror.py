@@ -150,7 +150,7 @@ def _find_stand_in(
 ) -> heard.StandIn:
     prompt, mirror = entries[min(entries)], plan.mirror
     is_over = turn is not None and given.view.status == "completed"
-    stored = heard.StoredTurn(entries, awaited, is_over, given.shown, given.verbosity)
+    stored = heard.StoredTurn(entries, awaited, is_over, given.shown, given.verbosity, turn is not None)
     words = turn.heard_answer if turn and prompt.role == "user" and prompt.bubble and not plan.is_blocked else ""
     key = f"{heard.HEARD_ITEM}{digest(mirror.rewinds, prompt.id, words)}"
     if waiting := mirror.heard.get(prompt.id):

@@ -148,8 +148,9 @@ def _tell_ending(view: ChatView, turn: Turn, pings: bool, now: float, timings: T
     """What follows the chat's name. The answer is just above, so it is quoted only for a ping or a question."""
     bubbles, reason = written(add_heard(last_turn(view), turn.heard_answer)), escape(shown(turn.reason, 600))
     if turn.phase == "stalled":
-        calls = [f" Last: {tool_line(tool)}" for bubble in bubbles[-1:] for tool in bubble.tools[-1:]]
-        return f"has shown no sign of life for {duration(timings.stall).removesuffix(' 0s')}.{''.join(calls)}"
+        calls = [f"Last: {tool_line(tool)}" for bubble in bubbles[-1:] for tool in bubble.tools[-1:]]
+        silence = f"has shown no sign of life for {duration(timings.stall).removesuffix(' 0s')}."
+        return " ".join(filter(None, [silence, reason, *calls]))
     if turn.phase != "finished":
         return f"{'failed' if turn.phase == 'failed' else 'was stopped'}. {reason}".rstrip()
     answer = "\n\n".join(bubble.text for bubble in list_answer_bubbles(bubbles))

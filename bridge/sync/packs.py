@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, takewhile
 
-from bridge.sync.markdown import MESSAGE_LIMIT, guard_underscores, length, split
-from bridge.sync.posts import Post
+from bridge.sync.markdown import MESSAGE_LIMIT, guard_underscores, length
+from bridge.sync.posts import Post, abridge
 from bridge.sync.wording import likeness
 
 BURST = 5  # so many posts go out at once, and need no packing
@@ -69,7 +69,7 @@ def _join_texts(posts: Sequence[Post]) -> str:
 
 
 def join_posts(posts: Sequence[Post]) -> Post:
-    """The message that shows these posts. If an edit has made them too long for it, the rest is attached."""
+    """The message that shows these posts. If an edit has made them too long for it, the whole is attached."""
     if len(posts) == 1:
         return posts[0]
     posts = _with_progress_last(posts)
@@ -78,7 +78,7 @@ def join_posts(posts: Sequence[Post]) -> Post:
         posts = [*posts[:-1], replace(posts[-1], text=posts[-1].text.rpartition("\n")[0])]
         text = _join_texts(posts)
     if length(text) > MESSAGE_LIMIT:
-        text, *overflow = split(text)
+        text, overflow = abridge(text, text), [text]
     file = SEPARATOR.join([*overflow, *(post.file for post in posts if post.file)])
     return Post(text, file or None, tuple(button for post in posts for button in post.buttons))
 

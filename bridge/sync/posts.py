@@ -96,11 +96,19 @@ def posts_for(source: str, had: int = 0, can_grow: bool = True) -> tuple[Post, .
     if is_whole and len(parts) <= most:
         return tuple(map(Post, parts))
     closing = text if is_whole else reflow_start(take_ending(source, 4 * ENDING_ROOM))[0]
-    ending = "".join(f"{LEFT_OUT}\n{part}" for part in split(take_ending(closing, ENDING_ROOM))[-1:]) or ONLY_IN_FILE
     if most > 1:
-        *first, last = *parts[: max(had - 1, 1)], ending
+        *first, last = *parts[: max(had - 1, 1)], _word_ending(closing)
     else:
-        first, last = [], "\n".join([*islice(cut_parts(text, MESSAGE_LIMIT // 2), 1), ending])
+        first, last = [], abridge(text, closing)
     if len(source) > MOST_FILE_CHARACTERS:
         source = source[:MOST_FILE_CHARACTERS] + "\n\n[Too long for Discord. The rest is in Cursor.]"
     return (*map(Post, first), Post(last, file=source))
+
+
+def abridge(opening: str, closing: str) -> str:
+    """The start of one text and the ending of another, as a message whose file has the whole."""
+    return "\n".join([*islice(cut_parts(opening, MESSAGE_LIMIT // 2), 1), _word_ending(closing)])
+
+
+def _word_ending(text: str) -> str:
+    return "".join(f"{LEFT_OUT}\n{part}" for part in split(take_ending(text, ENDING_ROOM))[-1:]) or ONLY_IN_FILE

@@ -12,7 +12,7 @@ from bridge.live import ChatView
 from bridge.model import Bubble
 from bridge.redact import redact
 from bridge.sync.binding import Asked
-from bridge.sync.closing import find_closing_question, take_closing_prose
+from bridge.sync.closing import find_closing_question, is_sign_off, list_answer_bubbles, take_closing_prose
 from bridge.sync.markdown import escape
 from bridge.sync.notices import SUBAGENT_ITEM, ask_key
 from bridge.sync.plan import Plan
@@ -40,16 +40,16 @@ def add_asking(view: ChatView, turn: Turn, closing_words: str | None = None) -> 
         return turn
     closing = _find_closing_prose(list_answers(view))
     stored = _in_prose(turn, closing.text, prose_key(closing.id)) if closing else None
-    heard = stored if closing_words is None else _in_prose(turn, closing_words, "")
+    heard = stored if closing_words is None or is_sign_off(closing_words) else _in_prose(turn, closing_words, "")
     is_in_view = stored and heard and stored.key == heard.key
     return replace(turn, asking=stored if is_in_view else heard)
 
 
 def _find_closing_prose(answers: Sequence[Bubble]) -> Bubble | None:
-    """The last prose, unless the agent went on working after it."""
+    """The last prose that is more than a sign-off, unless the agent went on working after it."""
     for bubble in reversed(answers):
         if bubble.text.strip():
-            return bubble
+            return next(reversed(list_answer_bubbles(answers)), bubble)
         if any(tool.kind != "todo" for tool in bubble.tools):
             break
     return None

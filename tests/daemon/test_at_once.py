@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.daemon.asking import DROP, working_chat
+from bridge.sources.editor.inference import HOOK_LAG_SECONDS
+from tests.daemon.asking import DROP, held, working_chat
 from tests.daemon.reading import pings, said
 
 SLOW_PRESENCE = """
@@ -98,3 +99,66 @@ async def test_the_answer_to_a_prompt_that_the_disk_lacks_is_not_given_to_the_tu
     chat.turn("Next", "Line 1")
     await rig.post(thread, "finished: Line 1")
     assert said(thread, ("Line", "-# 🧑"))[1:] == ["-# 🧑 You, in Cursor\n> Next", "Line 1"]
+
+
+@pytest.mark.slow
+async def test_a_question_that_a_sign_off_follows_still_holds_a_queued_reply(hooked):
+    rig, hooks = hooked
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    reply = rig.discord.say(thread, "yes, go ahead")
+    await rig.reaction(reply, "⏳")
+    await rig.polls()
+    chat.say(f"The cache is in.\n\n{DROP}")
+    chat.todos({"Add cache": "completed"})
+    chat.say("Let me know.")
+    hooks.finish(chat)
+    await held(rig, thread, reply, DROP)
+    await rig.post(thread, f"asks: {DROP}")
+    assert chat.prompts == ["Add a cache"]
+
+
+@pytest.mark.slow
+async def test_an_answer_is_not_given_to_an_earlier_prompt_with_the_same_words(hooked, end_by_hooks):
+    rig, hooks = hooked
+    await rig.start()
+    chat = rig.cursor.new_chat(name="Twice")
+    await hooks.prompt(chat, "continue")
+    chat.say("Step one is done.")
+    hooks.finish(chat)
+    thread = await rig.thread("Twice")
+    await rig.post(thread, "finished")
+    await asyncio.sleep(HOOK_LAG_SECONDS)  # within which two prompts cannot be told apart
+    await hooks.fire("beforeSubmitPrompt", {"conversation_id": chat.id, "prompt": "continue", "composer_mode": "agent"})
+    await end_by_hooks(chat, "Step two is done.")
+    await rig.polls(6)
+    chat.turn("continue", "Step two is done.")
+    await rig.post(thread, "finished: Step two")
+    await rig.polls()
+    assert sum(post.content.count("Step two") for post in thread.posts if not post.pinged) == 1
+
+
+@pytest.mark.slow
+async def test_late_narration_does_not_move_an_answer_below_the_next_prompt(hooked, end_by_hooks):
+    rig, _ = hooked
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    chat.say("Early words. " * 40)
+    await rig.post(thread, "Early")
+    answer = "The answer goes on. " * 38 + "\n\nDo not deploy before the migration."
+    ending = await end_by_hooks(chat, answer)
+    await rig.post(thread, "finished")
+    reply = rig.discord.say(thread, "ok")
+    await ending
+    with rig.cursor.batch():
+        for number in range(3):
+            chat.say(f"Late {number}. " + "More narration. " * 17)
+            chat.shell("ls")
+        chat.say(answer)
+        chat.finish()
+        chat.prompt("ok")
+        chat.say("Next turn.")
+    await rig.post(thread, "Next turn")
+    await rig.polls()
+    (shown,) = (post for post in thread.posts if "Do not deploy" in post.content and not post.pinged)
+    assert shown.id < reply.id and b"Late 2" in shown.attachments[0].data

@@ -163,6 +163,21 @@ async def test_a_first_turn_that_ends_before_cursor_has_saved_its_chat_keeps_its
     assert await asyncio.wait_for(asyncio.gather(kept, excluded), 30) == ["Thanks, and another", None]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("rig", ["C", "D"], indirect=True)
+async def test_so_does_one_that_ends_before_its_workspace_is_known(rig, hooks):
+    rig.config["cursor"]["exclude"] = ["/home/dev/private"]
+    await rig.start()
+    with rig.cursor.lagging_list():
+        chat = rig.cursor.new_chat(name="Quick")
+        await hooks.prompt(chat, "A quick question")
+        await rig.polls()
+        chat.say("A quick answer.")
+        assert not (await asyncio.wait([ending := hooks.finish(chat)], timeout=4))[0]
+    rig.discord.say(await rig.thread("Quick"), "Thanks")
+    assert await asyncio.wait_for(ending, 30) == "Thanks"
+
+
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["down", "hung"])
 async def test_cursor_carries_on_without_the_daemon(rig, hooks, fate):
     await rig.start()

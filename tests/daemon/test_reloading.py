@@ -109,3 +109,16 @@ async def test_an_upgrade_under_the_daemon_is_reported(rig):
     assert (await rig.status())["problems"] == []
     (rig.home / "package" / "new.py").touch()
     await has_problem(rig, "was updated or removed while it ran")
+
+
+@pytest.mark.slow
+async def test_the_thread_of_a_chat_that_has_since_been_excluded_keeps_its_old_name(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat("Old", workspace="/home/dev/payroll")
+    await rig.stop()
+    rig.config["cursor"]["exclude"] = ["/home/dev/payroll"]
+    await rig.start()
+    chat.rename("Salaries of 2027")
+    await rig.idle_chat("Open")
+    await rig.polls()
+    assert thread.name == "Old"

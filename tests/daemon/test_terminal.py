@@ -175,3 +175,22 @@ async def test_a_follow_up_that_only_the_store_shows_counts_as_honoured(rig, ter
     with closing(sqlite3.connect(paths.state_dir() / "bridge.db")) as store:
         (learnt,) = store.execute("SELECT value FROM facts WHERE name = ?", (LEARNT,)).fetchone()
     assert Notebook(learnt)[VERSION].follow_ups["completed"].honoured == 1
+
+
+@slow
+async def test_an_agent_that_a_background_task_wakes_pings_with_its_new_answer(rig, terminal):
+    await start(rig)
+    chat, thread, _ = await finished_chat(rig, terminal)
+    chat.wake_up()
+    chat.finish("The background tests failed. Shall I revert?")
+    assert (await rig.post(thread, "asks: The background tests failed. Shall I revert?")).pinged
+
+
+@slow
+async def test_a_stall_says_that_it_may_be_an_approval(rig, terminal):
+    rig.wait(stall=2)
+    await start(rig)
+    chat = terminal.new_chat(name="Clean")
+    await chat.prompt("Go")
+    chat.start_call("Shell", {"command": "rm -r build"}, "Cleaning.")
+    assert "asking for an approval" in (await rig.post(await rig.thread("Clean"), "no sign of life")).content

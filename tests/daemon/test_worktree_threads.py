@@ -84,3 +84,18 @@ async def test_a_worktree_of_an_included_repository_has_its_channel_and_its_name
     thread = await rig.thread("Cart")
     assert thread.parent is channel and "shop · fix-cart" in thread.starter.text
     assert "shop · fix-cart" in await said(rig, thread, "search", query="zebra", project="shop")
+
+
+@pytest.mark.slow
+async def test_a_worktree_can_be_a_project_of_its_own_with_a_channel_or_an_exclusion(rig, shop):
+    folder, own, client = add_worktree(shop, rig.home, "fix"), shop.with_name("v2"), rig.home / "clients" / "acme"
+    for side in (own, client):
+        run_git(shop, "worktree", "add", "--detach", str(side))
+    channels = {place: rig.discord.add_channel(place.name) for place in (shop, own)}
+    rig.config["projects"] = [{"path": str(place), "channel_id": each.id} for place, each in channels.items()]
+    rig.config["cursor"]["exclude"] = [str(client.parent)]
+    await rig.start()
+    new_worktree_chat(rig.cursor, folder, SECRET, client).turn(SECRET, SECRET)
+    _, thread = await rig.idle_chat("V2", workspace=str(own))
+    assert thread.parent is channels[own]
+    await assert_nothing_left(rig, "V2")

@@ -87,3 +87,14 @@ def test_a_completed_turn_that_never_shows_in_the_store_is_noticed():
     turn = TerminalTurn(Timings())
     assert play("prompt completed", turn) is None
     assert (turn.has_lost_turn(1001), turn.has_lost_turn(1011)) == (False, True)
+
+
+def test_the_late_stop_of_an_interrupted_turn_does_not_end_the_next():
+    turn = TerminalTurn(Timings())
+    for generation, shape in (("first", "PC"), ("second", "PCP")):
+        turn.hear(HookEvent("a", "prompt", 1000, generation, generation=generation))
+        turn.see(stored(shape, 1000), 1000)
+    turn.hear(HookEvent("a", "stop", 1001, status="aborted", generation="first"))
+    assert turn.take_snapshot(1001).turn.phase == "running"
+    turn.hear(HookEvent("a", "stop", 1002, status="aborted", generation="second"))
+    assert turn.take_snapshot(1002).turn.phase == "stopped"

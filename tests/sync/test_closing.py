@@ -20,6 +20,8 @@ SHELL, TODO = ToolUse("1", "shell", "shell", "completed"), ToolUse("2", "todo_wr
         (["Looking.", SHELL, LONG, SHELL, "That is all."], [LONG, "That is all."]),
         ([LONG, SHELL, SHELL, SHELL, "Fixed."], ["Fixed."]),
         ([SHELL, "Let me know."], ["Let me know."]),
+        (["Testing.", SHELL, "Feel free to merge."], ["Feel free to merge."]),
+        (["Testing.", SHELL, "Happy to, but it drops a column."], ["Happy to, but it drops a column."]),
         ([SHELL], []),
     ],
 )

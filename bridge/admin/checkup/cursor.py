@@ -46,7 +46,7 @@ def check_cursor(exam: Exam) -> Iterator[Check]:
     else:
         yield Check("chats", "ok", count)
     if chats and settings and (settings.cursor.include or settings.cursor.exclude):
-        mirrored = sum(settings.mirrors(head.workspace) for head in chats)
+        mirrored = sum(map(settings.mirrors_chat, chats))
         fix = "" if mirrored else "Check cursor.include and cursor.exclude, or choose again with `cursor-bridge setup`."
         yield Check(
             "workspaces", "ok" if mirrored else "warn", f"{mirrored} of {len(chats)} chats may be mirrored.", fix

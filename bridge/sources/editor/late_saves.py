@@ -42,7 +42,9 @@ def _is_on_disk(prompt: HookEvent | None, view: ChatView) -> bool:
     stored = next(iter(written(last_turn(view)[:1])), None)
     if prompt is None or stored is None:
         return prompt is None
-    may_be_garbled = not stored.text.isascii() and (stored.created_at or 0) >= prompt.at - HOOK_LAG_SECONDS
+    if stored.created_at and stored.created_at < prompt.at - HOOK_LAG_SECONDS:
+        return False  # an earlier prompt, even if its words are the same
+    may_be_garbled = not stored.text.isascii() and stored.created_at is not None
     return may_be_garbled or same_words(stored.text, prompt.text)
 
 
