@@ -6,6 +6,7 @@ import contextlib
 from bridge.errors import BridgeError
 from bridge.headless.library import SavedEnd
 from bridge.live import ChatView, Entry
+from bridge.model import ChatHead
 from bridge.parts import Parts
 from bridge.ports import Listed, Snapshot, Source, Tell, Verdict
 from bridge.problems import describe_own_fault
@@ -22,6 +23,7 @@ class HeadlessSource(Source):
         self._stalled: set[str] = set()
         self._woken = asyncio.Event()
         self._library.on_change = self._note_change
+        parts.known.ask_of_unlisted(self._find_by_session)
         parts.sleep.on_waking.append(self._excuse_sleep)
 
     async def run(self, tell: Tell) -> None:
@@ -47,6 +49,11 @@ class HeadlessSource(Source):
     def find_verdict(self, chat_id: str, prompt: str, since: float) -> Verdict | None:
         kept = self._library.chats[chat_id].record
         return "lost" if kept.status != "running" and (kept.head.updated_at or 0) >= since else None
+
+    def _find_by_session(self, session_id: str) -> ChatHead | None:
+        """An agent's hooks can name its chat by the session's id, and must not be kept waiting."""
+        records = (chat.record for chat in self._library.chats.values())
+        return next((record.head for record in records if session_id in record.session_ids), None)
 
     def _note_change(self, chat_id: str, is_only_words: bool) -> None:
         if chat_id in self._library.chats and not (is_only_words and chat_id in self._due):

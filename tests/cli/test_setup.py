@@ -104,7 +104,7 @@ async def test_from_nothing_to_a_first_thread(discord, cursor, terminal):
     await person.answers("Bot token", f" {discord.token} ")
     await person.sees("cannot read your replies yet")
     discord.message_content = True
-    await person.sees(f"client_id={discord.bot_id}&scope=bot+applications.commands&permissions=326417616064")
+    await person.sees(f"client_id={discord.bot_id}&scope=bot+applications.commands&permissions=2252126231301312")
     discord.invite_bot()
     await person.sees("1. #cursor")
     channel = discord.add_channel("laptop")

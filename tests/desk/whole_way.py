@@ -28,7 +28,7 @@ class Tally:
 
 
 async def reply_to_three_chats(rig, count):
-    """Writes `count` replies at once across three chats in one VS Code window, and waits for every ✅."""
+    """Writes `count` replies, three at once to three chats in one VS Code window, and waits for every ✅."""
     project = rig.home / "shop"
     async with editor_window(project) as page:
         page.on_submit = lambda chat_id, text: rig.cursor.chats[chat_id].turn(text, "Done.")
@@ -37,6 +37,8 @@ async def reply_to_three_chats(rig, count):
         written, messages = {chat.id: [] for chat, _ in chats}, []
         started = time.monotonic()
         for number in range(count):
+            if number >= 3:  # or it would go in one prompt with its chat's last
+                await rig.reaction(messages[number - 3], "✅", PATIENCE)
             chat, thread = chats[number % 3]
             written[chat.id].append(f"Reply {number}. {TEXT}")
             messages.append(rig.discord.say(thread, written[chat.id][-1]))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from bridge.core import continuations, handovers, obstacles, presses
+from bridge.editor.hooks import install_hooks, uninstall_hooks
 from bridge.sync import briefing
 from bridge.sync.timings import Timings
 from bridge.testing.rig import open_rig
@@ -115,14 +116,17 @@ async def test_a_reply_in_doubt_can_be_continued_and_a_late_receipt_never_ticks_
 
 
 async def test_a_running_chat_is_continued_with_a_warning_to_the_user_and_to_the_agent(rig):
+    install_hooks(steering=True)
     await start(rig)
     chat = rig.cursor.new_chat(str(rig.project), "Fix login")
     chat.prompt("Go")
     chat.say("On it.")
     thread = await rig.thread("Fix login")
     rig.discord.say(thread, "Stop that")
-    await rig.discord.press(await with_button(rig, thread, "Send now"), "Send now")
-    new = await press_continue(rig, await with_button(rig, thread, "Continue", obstacles.STILL_RUNS))
+    note = await with_button(rig, thread, "Send now")
+    uninstall_hooks()
+    await rig.discord.press(note, "Send now")
+    new = await press_continue(rig, await with_button(rig, thread, "Continue", obstacles.CAN_CONTINUE_BESIDE))
     await rig.post(new, handovers.STILL_RUNS)
     assert briefing.STILL_RUNS in rig.cli.prompts[0]
 

@@ -95,7 +95,7 @@ async def hook_reply(home):
         await rig.reaction(reply, "✅")
         status = await rig.status()
         # It counts as honoured only if the garbled prompt was restored.
-        assert status["learnt"]["followUps"] == {"completed": {"handed": 1, "honoured": 1}}, status
+        assert status["learnt"]["followUps"] == {"completed": {"handed": 1, "honoured": 1, "ignored": 0}}, status
         assert status["problems"] == [], status
 
         async def is_in_reach():

@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from bridge.core import obstacles
 from bridge.desk.platforms import hands, worker
 from bridge.routes.paste import input as paste_input
 from bridge.routes.paste import route as paste
@@ -14,6 +15,7 @@ from tests.desk.node_window import node_window
 from tests.desk.page import page_in_window
 from tests.desk.processes import PATIENCE, running, until
 from tests.desk.whole_way import reply_to_three_chats, start_pasting
+from tests.discord.using import said
 
 pytestmark = pytest.mark.slow
 
@@ -32,11 +34,21 @@ async def told(thread, text):
     await until(lambda: any(text in post.text for post in thread.posts))
 
 
+async def explained(rig, thread, why):
+    """The thread has one sentence, and `/status` the cause."""
+
+    async def is_in_status():
+        return why in await said(rig, thread, "status")
+
+    await told(thread, obstacles.OUT_OF_REACH + ",")
+    await rig.discord.until(is_in_status, PATIENCE)
+
+
 async def test_with_no_display_the_reply_stays_queued_and_the_thread_says_why(rig):
     await start_pasting(rig)
     chat, thread = await rig.idle_chat()
     reply = rig.discord.say(thread, "hello")
-    await told(thread, hands.NO_DISPLAY)
+    await explained(rig, thread, hands.NO_DISPLAY)
     await rig.polls()
     assert reply.reactions == ["⏳"]
     assert "hello" not in chat.prompts
@@ -58,13 +70,13 @@ async def test_no_key_while_an_approval_or_a_draft_waits_and_the_reply_goes_afte
         chat.ask_approval("rm -r build")
         await told(thread, "needs your approval\n```\nrm -r build")
         reply = rig.discord.say(thread, "hello")
-        await told(thread, "waiting for an approval")
+        await told(thread, obstacles.AT_AN_APPROVAL)
 
         chat.set_draft("half a thought")
         chat.approve()
         chat.finish()
         await rig.discord.press(await held(rig, thread, reply, ""), "Send anyway")
-        await told(thread, paste.DRAFT)
+        await explained(rig, thread, paste.DRAFT)
         assert await page.pressed() == []
 
         chat.set_draft("")
@@ -86,7 +98,7 @@ async def test_no_key_reaches_a_window_that_comes_in_front(x11, rig):
         async with node_window(chat.workspace) as window:
             window.commands["composer.focusComposer"] = lambda chat_id: screens.bring_to_front("Mail")
             reply = rig.discord.say(thread, "hello")
-            await told(thread, worker.OTHER_WINDOW)
+            await explained(rig, thread, worker.OTHER_WINDOW)
         await rig.reaction(reply, "⏳")
         assert await page.pressed() == await mail.pressed() == []
 
