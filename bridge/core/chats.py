@@ -42,6 +42,7 @@ class Chats:
         self._updates = Updates(context, self._admission, mirroring, self._read)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._owed: dict[str, Owed] = {}
+        self._has_new_debt = asyncio.Event()
         self._updating_since: dict[str, float] = {}
         self._has_listed: set[str] = set()  # the sources
         self.on_turn = self._updates.on_turn  # told the id of a chat whose turn has changed
@@ -69,6 +70,12 @@ class Chats:
     async def revisit(self, source_name: str) -> None:
         """Update the source's chats that still owe their threads something."""
         await self._update_each([chat_id for chat_id, owed in self._owed.items() if owed.source_name == source_name])
+
+    async def await_debt(self, source_name: str) -> None:
+        """Until one of the source's chats owes its thread something, so that an idle daemon revisits nothing."""
+        while not any(owed.source_name == source_name for owed in self._owed.values()):
+            self._has_new_debt.clear()
+            await self._has_new_debt.wait()
 
     async def refresh(self, chat_id: str, start: int | None = None) -> ChatView | None:
         """Read a chat now, and take any receipt in it. `find_latest` then has that view's turn."""
@@ -125,6 +132,7 @@ class Chats:
             chat_id, owed = head.id, Owed(source_name, snapshot, event.is_trusted)
             self._directory.add(source_name, head)
         self._owed[chat_id] = owed.after(self._owed.get(chat_id))
+        self._has_new_debt.set()
         return chat_id
 
     async def _read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
@@ -171,6 +179,7 @@ class Chats:
             del self._updating_since[chat_id]
             if left:
                 self._owed[chat_id] = newer.after(left) if (newer := self._owed.get(chat_id)) else left
+                self._has_new_debt.set()
 
     def _hint_if_owed_a_thread(self, chat_id: str) -> None:
         binding = self._store.bindings[chat_id]

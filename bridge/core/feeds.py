@@ -42,6 +42,7 @@ async def _keep_running(context: CoreContext, name: str, source: Source, chats: 
 async def _keep_revisiting(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
     """Time alone can change a thread: a wait for a name or a missing bubble ends, or a ping falls due."""
     while True:
+        await chats.await_debt(name)
         await wait_for_tick(context.settings.sync.poll_interval)
         if source.find_condition().is_current:
             await chats.revisit(name)

@@ -171,7 +171,7 @@ class LiveReader:
         has_work = self._owed_views or follow != self._follow or self._huge.has_doubts() or not self._is_swept
         if has_work or not self._connection.is_untouched(self._profile.global_db):
             return False
-        self._workspaces.poll()
+        self._workspaces.poll(is_at_rest=True)
         self._workspaces.close()
         return not self._catalog.touched
 

@@ -20,6 +20,7 @@ from bridge.workers import Workers
 log = logging.getLogger(__name__)
 
 PRUNE_SECONDS = 24 * 3600
+BEATS_PER_REVIEW = 3  # of the problems and of staying awake, which are most of what an idle beat costs
 
 
 class Heartbeat:
@@ -39,7 +40,7 @@ class Heartbeat:
         self._context, self._sleep, self._hooks = context, sleep, hooks
         self._discord, self._overviews, self._stalls = discord, overviews, stalls
         self._vigil, self._pruned_at = vigil, 0.0
-        self._stored_changes = 0
+        self._stored_changes, self._has_trouble = 0, False
         # Apart from the beat, so that a program that hangs holds up no notice.
         self._jobs = {"staying awake": vigil.keep, "pruning": chats.prune_store, "noting": self._store_learnt}
         timings = context.timings
@@ -66,8 +67,10 @@ class Heartbeat:
     async def _beat(self, count: int) -> None:
         sync, now = self._context.settings.sync, self._context.clock.now()
         self._sleep.check()
-        self._tell_of_problems()
-        self._asides.wake("staying awake")
+        if count % BEATS_PER_REVIEW == 1:
+            self._tell_of_problems()
+            self._asides.wake("staying awake")
+        self._overviews.tick(self._has_trouble)
         self._hooks.waits.note_ignored()
         if self._hooks.notebook.changes != self._stored_changes:
             self._asides.wake("noting")
@@ -83,7 +86,7 @@ class Heartbeat:
 
     def _tell_of_problems(self) -> None:
         problems, channel_id = self._context.problems.find_all(), self._context.settings.discord.channel_id
-        self._overviews.tick(has_trouble=any(problem.stops_mirroring for problem in problems))
+        self._has_trouble = any(problem.stops_mirroring for problem in problems)
         first_by_topic = {problem.topic: problem for problem in reversed(problems) if problem.topic}
         for topic, problem in first_by_topic.items():
             self._discord.announcer.announce(topic, channel_id, problem.notice or problem.text)

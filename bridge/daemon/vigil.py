@@ -21,7 +21,7 @@ class Vigil:
         self._stays_up, self._reviewed_at = False, float("-inf")
 
     async def keep(self) -> None:
-        """Called at each heartbeat."""
+        """Called every few heartbeats."""
         context, now = self._context, self._context.clock.now()
         is_busy = self._core.chats.has_live_turn() or now - self._hooks.waits.find_newest_start() < BATTERY_SECONDS
         if now - self._reviewed_at >= REVIEW_POLLS * context.settings.sync.poll_interval:

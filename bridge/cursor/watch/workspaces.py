@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 MOST_ACTIVE = 8  # these keep a connection and are checked on every pass
 _SWEPT_PER_PASS = 16
+_SWEPT_AT_REST = 6  # while the global database, which every turn writes to, is untouched
 _BUSY_SECONDS = 0.01  # a locked one is tried again on the next pass
 
 Listener = Callable[[str, list[bytes], list[str]], None]  # a workspace, its list's entries, the chats it has shown
@@ -55,7 +56,7 @@ class Workspaces:
     def active_dirs(self) -> list[Path]:
         return [self._storage / workspace_id for workspace_id in sorted(self._active)]
 
-    def poll(self) -> None:
+    def poll(self, is_at_rest: bool = False) -> None:
         try:
             storage_time = os.stat(self._storage).st_mtime_ns
         except OSError:
@@ -64,7 +65,7 @@ class Workspaces:
             self._storage_time = storage_time
             self.check_all()
         self._rota.restart()
-        self._check([*self._locked, *self._rota.take(_SWEPT_PER_PASS, self._all)])
+        self._check([*self._locked, *self._rota.take(_SWEPT_AT_REST if is_at_rest else _SWEPT_PER_PASS, self._all)])
         for workspace_id in list(self._active):
             self._poll_active(workspace_id)
 
