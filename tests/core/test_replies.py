@@ -177,6 +177,7 @@ async def test_files_long_pastes_forwards_and_quotes_reach_the_agent(rig):
     assert [words, *rest] == ["Look", long, "A bug report", "> Done with: Fix login", "Why?"]
 
 
+@pytest.mark.slow
 async def test_past_the_limits_a_reply_is_refused_at_once(rig, monkeypatch):
     monkeypatch.setattr(compose, "MOST_FILE_BYTES", 10)
     monkeypatch.setattr(compose, "MOST_FILES", 2)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-on_both_layouts = pytest.mark.parametrize("layout", ["C", "F"])
+on_both_layouts = pytest.mark.parametrize("layout", [pytest.param("C", marks=pytest.mark.slow), "F"])
 MESSAGES = "/channels/*/messages"
 DAY = 24 * 3600
 AT_THE_DESK = """

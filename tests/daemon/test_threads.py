@@ -330,6 +330,7 @@ LiveReader.scan = slow
 """
 
 
+@pytest.mark.slow
 async def test_slow_poll_causes_no_overlap_and_no_archive_flapping(rig):
     rig.config["sync"] |= {"poll_interval": 1, "archive_check_every": 1}
     await rig.start(prelude=SLOW_SCANS)

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import discord
+import pytest
 import simcord
 
 from bridge.core import presses as actions_turns
@@ -103,6 +104,7 @@ async def test_an_agent_is_started_approved_rejected_and_stopped(rig, window, mo
         assert [call[0] for call in window.calls] == [CREATE, ACCEPT, REJECT, CANCEL, CANCEL]
 
 
+@pytest.mark.slow
 async def test_history_is_listed_searched_opened_and_exported(rig, monkeypatch):
     async with simulated(rig, monkeypatch) as sim:
         page = await command(sim, sim.channel, "chats")
