@@ -8,6 +8,8 @@ from bridge.editor import hook_socket
 from tests.daemon.asking import DROP, ask, held, working_chat
 from tests.daemon.reading import button, store_path
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("form", ["card", "plan", "prose"])
 async def test_each_way_that_the_editor_asks_holds_an_earlier_reply_and_takes_a_later_one(rig, form):

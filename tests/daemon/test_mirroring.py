@@ -127,6 +127,7 @@ async def test_a_subagents_waiting_call_pings_in_its_parents_thread_once_and_goe
     await rig.start()
     chat, thread = await rig.idle_chat()
     chat.prompt("Clean up")
+    await rig.post(thread, "**Working**")
     helper = chat.subagent("Tidy", "Tidy the folder").subagent("Remove", "Remove the build")
     helper.ask_approval("rm -r build")
     notice = await rig.post(thread, "rm -r build")

@@ -6,6 +6,8 @@ import pytest
 
 from tests.daemon.reading import DAY, closed_by, pings, said
 
+pytestmark = pytest.mark.slow
+
 
 async def test_prompt_sent_again_in_an_adopted_thread_gets_its_answer(rig):
     await rig.start()

@@ -13,6 +13,8 @@ from bridge.sync.turn import Phase
 from bridge.testing.discord import Permission
 from tests.discord.using import BLOG, overview_with, overviews, restart, running_chat, said, start
 
+pytestmark = pytest.mark.slow
+
 QUICK_CHECK_INS = "import bridge.discord.overview as o; o.CHECK_IN_SECONDS = 0.5"
 
 
