@@ -2,6 +2,7 @@
 
 import pytest
 
+from bridge.core.replies import LONGEST_GATHER_SECONDS
 from bridge.live import Outcome
 from bridge.store.arrivals import Arrivals
 from bridge.sync import inbox
@@ -30,21 +31,17 @@ async def test_an_idle_chat_waits_for_the_rest_and_longer_while_its_user_types_b
     rig.config["delivery"]["gather_seconds"] = 8
     await rig.start()
     _, thread = await rig.idle_chat()
-    messages = []
+    messages, began = [], rig.clock.now()
     for text in THREE:
         messages.append(rig.discord.say(thread, text))
         await rig.reaction(messages[-1], "⏳")
         rig.clock.ahead += 3
-    for _ in range(2):
+    while not rig.route.sent:
+        assert rig.clock.now() - began < 2 * LONGEST_GATHER_SECONDS
         start_typing(rig, thread)
         await rig.polls(1)
-        rig.clock.ahead += 7
-    await rig.polls(1)
-    assert not rig.route.sent
-    start_typing(rig, thread)
-    await rig.polls(1)
-    rig.clock.ahead += 7
-    await rig.polls(2)
+        rig.clock.ahead += 3
+    assert rig.clock.now() - began >= LONGEST_GATHER_SECONDS
     assert texts_sent(rig) == [AS_ONE]
     await all_show(rig, messages, "✅")
     assert not any("commit" in post.text for post in thread.posts)
