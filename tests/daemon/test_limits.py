@@ -85,7 +85,8 @@ async def test_rewritten_bubble_in_a_packed_message_leaves_its_neighbours(rig):
 
     chat.rewrite(bubbles[5], "Line 5 " + "grows " * 320)
     await rig.discord.until(lambda: packed.attachments)
-    whole = f"{packed.content}\n{packed.attachments[0].data.decode()}"
+    whole = packed.attachments[0].data.decode()
+    assert LINES[0] in packed.content and LINES[-1] in packed.content
     assert (whole.count("grows"), whole.count("Line"), whole.count("mended")) == (320, 30, 2)
 
 
