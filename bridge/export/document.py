@@ -10,6 +10,8 @@ from bridge.cursor.context.types import Context, McpServer, Record, Rule, Share
 from bridge.history.full_chat import OrderedMessage
 
 VERSION = "1.0.0"
+# Older exports lack these, so the schema does not require them.
+_ADDED_KEYS = (("FullMessage", "parts"), ("Environment", "repository"), ("Environment", "branch"))
 
 Format = Literal["json", "markdown", "md", "html"]  # `Options` spells md out
 Part = Literal["content", "thinking", "tools", "diffs", "context", "rules"]
@@ -84,7 +86,8 @@ def schema() -> dict[str, Any]:
         shape["required"] = list(shape["properties"])  # every key is always written
         for field in shape["properties"].values():
             field.pop("default", None)
-    found["$defs"]["FullMessage"]["required"].remove("parts")  # but for this one, which older exports lack
+    for name, key in _ADDED_KEYS:
+        found["$defs"][name]["required"].remove(key)
     root = found["$defs"].pop("Export")
     root["properties"]["version"]["pattern"] = r"^1\.\d+\.\d+$"
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": found["$defs"]}

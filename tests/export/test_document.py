@@ -25,6 +25,13 @@ def test_the_schema_refuses_a_message_without_its_keys(chat):
         jsonschema.validate(document, schema())
 
 
+def test_the_schema_takes_an_export_from_before_keys_were_added(chat):
+    chat.turn("Hi", "Hello")
+    document = exported(chat)
+    del document["environment"]["repository"], document["environment"]["branch"], document["messages"][0]["parts"]
+    assert jsonschema.Draft202012Validator(schema()).is_valid(document)
+
+
 def test_the_real_chat_exports_whole(real_chat):
     document = exported(real_chat)
     calls, changes = each(document, "toolCalls"), each(document, "codeChanges")
