@@ -32,10 +32,13 @@ class Stops:
         self._lookups: dict[str, _Lookup] = {}
 
     async def find_offer(self, chat: ChatHead, turn: Turn) -> StopOffer:
+        facts, fact = self._context.store.facts, ASKED_TO_STOP + chat.id
         if turn.phase in ENDED:
             self._lookups.pop(chat.id, None)
+            if facts.get(fact):
+                await facts.set(fact, "")  # a prompt that is edited and sent again keeps its id
             return "none"
-        if self._context.store.facts.get(ASKED_TO_STOP + chat.id) == turn.prompt_id:
+        if facts.get(fact) == turn.prompt_id:
             return "asked"
         reach = await self._find_reach(chat, turn.prompt_id)
         has_no_call_to_deny = reach.is_request and turn.waits_on is not None

@@ -48,6 +48,18 @@ async def test_a_stop_is_a_request_until_the_turn_ends_and_then_holds_what_was_q
     assert await asyncio.wait_for(ending, 30) == "and then deploy"
 
 
+async def test_a_turn_that_goes_on_after_it_was_asked_to_stop_can_be_stopped_again(day):
+    rig, hooks, chat, thread = day
+    await said(rig, thread, "stop")
+    await rig.post(thread, "Asked to stop at its next tool call")
+    hooks.finish(chat)
+    await rig.post(thread, "was stopped")
+    await hooks.fire("beforeSubmitPrompt", {"conversation_id": chat.id, "prompt": "Again", "composer_mode": "agent"})
+    chat.rewind(chat.order[0]["bubbleId"], "Again")
+    await with_button(rig, thread, "Stop")
+    assert not any("Asked to stop at" in text for text in thread.texts)
+
+
 async def test_a_window_that_has_the_project_but_not_the_turn_does_not_keep_it_from_being_asked(home):
     async with open_day(home, steering=True) as (rig, hooks), node_window(SHOP) as window:
         window.commands[CANCEL] = lambda chat_id: None
