@@ -53,6 +53,11 @@ def database_stamp(path: str | Path) -> Stamp:
     return file_stamp(path) + file_stamp(f"{path}-wal")
 
 
+def find_last_write(stamp: Stamp) -> int:
+    """The latest modification time in a stamp, in nanoseconds, or 0."""
+    return max(stamp[2::3], default=0)
+
+
 def key_range(prefix: str) -> tuple[str, str]:
     """Bounds that select a prefix through the index, where LIKE would scan the table."""
     return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from bridge.cursor import roots
-from bridge.cursor.database import Database, database_stamp, file_stamp, key_range
+from bridge.cursor.database import Database, database_stamp, file_stamp, find_last_write, key_range
 from bridge.cursor.heads import Sighting, last_active
 from bridge.cursor.stored import StoredChat
 
@@ -50,7 +50,7 @@ class Memo(msgspec.Struct, gc=False):
 def lasting_stamp(database: str | Path, *others: str) -> str | None:
     """None for files that have only just changed, and so could change again unnoticed."""
     stamp = database_stamp(database) + tuple(part for other in others for part in file_stamp(other))
-    return None if 0 <= time.time_ns() - max(stamp[2::3], default=0) < CLOCK_TICK_NS else str(stamp)
+    return None if 0 <= time.time_ns() - find_last_write(stamp) < CLOCK_TICK_NS else str(stamp)
 
 
 def root_places(database: Database) -> dict[str, tuple[int, bytes]]:

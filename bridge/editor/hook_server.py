@@ -153,17 +153,15 @@ class HookServer:
         return await self.waits.hold(event.chat_id, waiter, lambda: self._announce(told))
 
     def _choose_wait(self, event: HookEvent) -> float:
-        if self._known is None or not self._is_worth_waiting(event.chat_id, event.at):
+        if self._known is None or not self._is_worth_waiting(self._known, event.chat_id, event.at):
             return 0
         if event.status == "aborted" and not self.waits_after_stop(event.chat_id):
             return 0
         return max(self.wait_seconds, LINGER_SECONDS if self._known.has_queued_reply(event.chat_id) else 0)
 
-    def _is_worth_waiting(self, chat_id: str, since: float) -> bool:
+    def _is_worth_waiting(self, known: ReplyProspects, chat_id: str, since: float) -> bool:
         """A chat that Cursor has yet to save has the benefit of the doubt, since its hook cannot be called back."""
-        if self._known is None or self._known.could_get_reply(chat_id):
-            return self._known is not None
-        return self._clock() - since < UNSAVED_SECONDS and self._known.is_unknown(chat_id)
+        return known.could_get_reply(chat_id) or (self._clock() - since < UNSAVED_SECONDS and known.is_unknown(chat_id))
 
     def _make_waiter(self, event: HookEvent, payload: dict[str, Any], since: float, until: float) -> Waiter:
         timeout, chat = payload.get(hook.TIMEOUT), self._touch(event.chat_id)
@@ -171,8 +169,8 @@ class HookServer:
         until = min(until, since + timeout - min(SPARE_SECONDS, timeout / 4))
         is_relayed = bool(payload.get(hook.IS_RELAYED))
         waiter = Waiter(since, until, event.status or "", chat.version, is_relayed, chat.has_question)
-        if self._known and self._known.is_unknown(event.chat_id):
-            waiter.is_wanted = lambda: self._is_worth_waiting(event.chat_id, since)
+        if (known := self._known) and known.is_unknown(event.chat_id):
+            waiter.is_wanted = lambda: self._is_worth_waiting(known, event.chat_id, since)
         return waiter
 
     def _announce(self, event: HookEvent) -> None:
@@ -208,7 +206,7 @@ class HookServer:
 
     def _is_echo(self, event: HookEvent, payload: dict[str, Any]) -> bool:
         """Whether this repeats the chat's last event, or trails the end of its own turn. If not, it is noted."""
-        generation = _find_generation(payload)
+        generation = event.generation
         identity = digest(payload["hook_event_name"], event.text, event.status, payload.get("loop_count"))
         chat = self._touch(event.chat_id)
         last = chat.last
@@ -224,7 +222,7 @@ class HookServer:
         if not (isinstance(since, int | float) and isinstance(until, int | float)):
             return {}
         # A relay can be lost while this server stays, and then the hook of the chat's latest turn is still good.
-        chat, generation = self._touch(chat_id), _find_generation(payload)
+        chat, generation = self._touch(chat_id), event.generation
         is_latest = payload.get(hook.IS_RELAYED) and generation and chat.last and chat.last.generation == generation
         if chat.has_moved_on and not is_latest:
             return {}

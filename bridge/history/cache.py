@@ -7,7 +7,7 @@ from pathlib import Path
 from zlib import crc32
 
 from bridge import paths
-from bridge.cursor.database import database_stamp
+from bridge.cursor.database import database_stamp, find_last_write
 from bridge.cursor.locate import Profile, children
 from bridge.cursor.memo import CLOCK_TICK_NS
 
@@ -47,7 +47,7 @@ def discard_other_versions(path: Path) -> None:
 def settled_stamp(database: Path) -> str:
     """A second commit in the same tick of the file system's clock would leave the stamp alone, so outwait the tick."""
     stamp = database_stamp(database)
-    age = time.time_ns() - max(stamp[2::3], default=0)
+    age = time.time_ns() - find_last_write(stamp)
     if 0 <= age < CLOCK_TICK_NS:
         time.sleep((CLOCK_TICK_NS - age) / 1e9)
     return str(stamp)

@@ -10,6 +10,7 @@ from bridge.sync.timings import Timings
 
 Phase = Literal["running", "waiting", "finished", "stopped", "failed", "stalled"]
 ENDED: tuple[Phase, ...] = ("finished", "stopped", "failed")
+MOST_EARLIER_PROMPTS = 49
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,11 @@ class Turn:
 def is_long_ended(ended_at: float, now: float, timings: Timings) -> bool:
     """Whether an ending is too old to deserve a ping of its own. `ended_at` is 0 for a turn that has not ended."""
     return 0 < ended_at < now - timings.old_news
+
+
+def list_earlier_prompts(view: ChatView) -> tuple[str, ...]:
+    """The ids of the prompts before the last, as far back as a turn remembers."""
+    return tuple(prompt_id for _, prompt_id in view.prompts[-1 - MOST_EARLIER_PROMPTS : -1])
 
 
 def last_turn(view: ChatView) -> tuple[Entry, ...]:

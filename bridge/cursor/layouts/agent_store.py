@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bridge.cursor import model_text, protobuf
-from bridge.cursor.database import Database, database_stamp, read_once
+from bridge.cursor.database import Database, database_stamp, find_last_write, read_once
 from bridge.cursor.decoding import (
     ANYTHING,
     as_bytes,
@@ -59,7 +59,10 @@ def locate_chats(agent_dirs: Iterable[Path], chat_ids: Collection[str]) -> dict[
     for folder in (agent_dir / "chats" / name for agent_dir in agent_dirs for name in children(agent_dir / "chats")):
         for chat_id in set(children(folder)).intersection(chat_ids):
             found.setdefault(chat_id, []).append(folder / chat_id / "store.db")
-    return {chat_id: max(stores, key=_find_last_write) for chat_id, stores in found.items()}
+    return {
+        chat_id: max(stores, key=lambda store: find_last_write(database_stamp(store)))
+        for chat_id, stores in found.items()
+    }
 
 
 def is_acp_session(agent_dirs: Iterable[Path], chat_id: str) -> bool:
@@ -74,7 +77,7 @@ def index_by_md5(folders: Iterable[str]) -> dict[str, str]:
 def chat(path: Path, folders_by_md5: Mapping[str, str]) -> StoredChat:
     stamp, outline = database_stamp(path), read_once(path, read_outline)
     head = describe(path, outline.meta, folders_by_md5)
-    head = head if head.active_at else replace(head, active_at=max(stamp[2::3], default=0) / 1e9 or None)
+    head = head if head.active_at else replace(head, active_at=find_last_write(stamp) / 1e9 or None)
     return StoredChat(head, "store", path, str(stamp), is_empty=not outline.message_ids)
 
 
@@ -152,10 +155,6 @@ def _join_summarised(stages: Sequence[bytes]) -> list[str]:
         joined += [*(each for each in ids[:after] if each not in known), *dropwhile(known.__contains__, ids[after:])]
         summary_id = protobuf.part(stage, _SUMMARY_FIELD).hex()
     return joined
-
-
-def _find_last_write(store: Path) -> int:
-    return max(database_stamp(store)[2::3], default=0)
 
 
 def _decode_message(raw: bytes) -> tuple[dict[str, Any], bool]:

@@ -7,7 +7,7 @@ from hashlib import blake2s
 from pathlib import Path
 
 from bridge.cursor import heads
-from bridge.cursor.database import Database, database_stamp, read_once
+from bridge.cursor.database import Database, database_stamp, find_last_write, read_once
 from bridge.cursor.layouts import agent_store, transcripts
 from bridge.cursor.tools import clip_call, with_open_question
 from bridge.cursor.watch.limits import KEEP, limit_bubble
@@ -58,7 +58,7 @@ class CliStore:
 
     def read(self, start: int | None = None, unless_fingerprint: str | None = None) -> StoreEnd:
         """From position `start`, or the last prompt but one."""
-        written_at = max(database_stamp(self.path)[2::3], default=0) / 1e9
+        written_at = find_last_write(database_stamp(self.path)) / 1e9
 
         def read_end(database: Database) -> StoreEnd:
             outline = agent_store.read_outline(database)

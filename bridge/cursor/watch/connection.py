@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from bridge.cursor.database import Database, Stamp, Tally, database_stamp, file_stamp
+from bridge.cursor.database import Database, Stamp, Tally, database_stamp, file_stamp, find_last_write
 from bridge.cursor.watch import new_rows
 from bridge.cursor.watch.rows import HugeRows, LiveDatabase
 from bridge.errors import DatabaseLockedError, DatabaseUnreadableError
@@ -14,7 +14,7 @@ STAMP_SECONDS = 2  # two writes closer together than this can leave the same mod
 
 def _is_settled(stamp: Stamp) -> bool:
     """A stamp that was taken earlier than this calls for one more read."""
-    return time.time() - max(stamp[2::3], default=0) / 1e9 > STAMP_SECONDS
+    return time.time() - find_last_write(stamp) / 1e9 > STAMP_SECONDS
 
 
 class Connection:

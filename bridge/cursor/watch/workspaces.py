@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from bridge.cursor.database import Database, Stamp, Tally, database_stamp, file_stamp, read_once
+from bridge.cursor.database import Database, Stamp, Tally, database_stamp, file_stamp, find_last_write, read_once
 from bridge.cursor.layouts import workspace_list
 from bridge.cursor.locate import DATABASE, children
 from bridge.cursor.watch.rota import Rota
@@ -20,10 +20,6 @@ _SWEPT_AT_REST = 6  # while the global database, which every turn writes to, is 
 _BUSY_SECONDS = 0.01  # a locked one is tried again on the next pass
 
 Listener = Callable[[str, list[bytes], list[str]], None]  # a workspace, its list's entries, the chats it has shown
-
-
-def _modified(stamp: Stamp) -> int:
-    return max(stamp[2::3], default=0)
 
 
 def _contents(database: Database) -> tuple[list[bytes], list[str]]:
@@ -85,7 +81,9 @@ class Workspaces:
         owned = [name for name in self._all() if (folder := self.folder_of(name)) and Workspace(folder) == wanted]
         if not owned:
             return None
-        with Database(max(map(self._path, owned), key=lambda path: _modified(database_stamp(path))), 0.25) as database:
+        with Database(
+            max(map(self._path, owned), key=lambda path: find_last_write(database_stamp(path))), 0.25
+        ) as database:
             return workspace_list.focused_chat(database)
 
     def close(self) -> None:
@@ -110,7 +108,7 @@ class Workspaces:
                 if stamp != self._stamps.get(workspace_id):
                     changed[workspace_id] = stamp
         # One with no database yet has just been created.
-        by_age = sorted(changed, key=lambda workspace_id: _modified(changed[workspace_id]) or float("inf"))
+        by_age = sorted(changed, key=lambda workspace_id: find_last_write(changed[workspace_id]) or float("inf"))
         for workspace_id in by_age[:-MOST_ACTIVE]:
             self._read(workspace_id)
         for workspace_id in by_age[-MOST_ACTIVE:]:

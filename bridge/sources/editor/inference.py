@@ -11,11 +11,10 @@ from bridge.live import ChatView, HookEvent
 from bridge.model import Bubble, ToolUse
 from bridge.sources.editor.pulse import Pulse
 from bridge.sync.timings import Timings
-from bridge.sync.turn import ENDED, Phase, Turn, last_turn, written
+from bridge.sync.turn import ENDED, Phase, Turn, last_turn, list_earlier_prompts, written
 from bridge.sync.wording import same_words
 
 CUT_OFF = "Cursor was closed or restarted."
-MOST_EARLIER_PROMPTS = 49
 HOOK_LAG_SECONDS = 2  # by which a prompt's hook can trail its row, while PowerShell starts
 _HOOK_ENDINGS: dict[str | None, Phase] = {"completed": "finished", "aborted": "stopped", "error": "failed"}
 
@@ -148,8 +147,9 @@ def turn_of(
     seen = Evidence(view, pulse, prompt, answers, started_at, hook, cursor_started_at, now, timings)
 
     phase = next(phase for rule in PHASE_RULES if (phase := rule(seen)))
-    earlier = tuple(prompt_id for _, prompt_id in view.prompts[-1 - MOST_EARLIER_PROMPTS : -1])
-    turn = Turn(pulse.prompt_id, phase, started_at, is_ahead=_is_ahead(seen), earlier_prompts=earlier)
+    turn = Turn(
+        pulse.prompt_id, phase, started_at, is_ahead=_is_ahead(seen), earlier_prompts=list_earlier_prompts(view)
+    )
     if not turn.is_ahead and (call := _find_awaited_call(seen, phase)):
         return replace(turn, phase="waiting", waits_on=call, is_settled=_is_told(seen, call))
     if phase in ENDED:

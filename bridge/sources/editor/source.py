@@ -29,7 +29,6 @@ class EditorSource(Source):
         self._turns = TurnWatch(parts, self._hook_news)
         self._poller = Poller(parts.settings.sync.poll_interval)
         self._watcher = Watcher(parts.disk, self._poller.wake, parts.settings.sync.poll_interval)
-        self._running: set[str] = set()  # the chats whose turn runs
         self._trouble = Trouble(parts, self._poller)
         self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
         self._hints: set[str] = set()
@@ -43,7 +42,7 @@ class EditorSource(Source):
     async def run(self, tell: Tell) -> None:
         async def poll(is_timed: bool) -> None:
             news = await self._scan(is_timed)
-            self._follow_running(news)
+            self._follow_running()
             await tell(news)
 
         async with asyncio.TaskGroup() as group:
@@ -60,7 +59,7 @@ class EditorSource(Source):
             if view is None:
                 return None
             snapshot = self._see(view, await self._find_cursor_start([view]))
-            self._follow_running([snapshot])
+            self._follow_running()
             return snapshot
 
     def hint(self, chat_id: str) -> None:
@@ -105,13 +104,8 @@ class EditorSource(Source):
             news.append(Deleted(chat_id))
         return [*news, *self._turns.find_changed_by_time(started_at)] if is_timed else news
 
-    def _follow_running(self, news: list[Event]) -> None:
-        for event in news:
-            if isinstance(event, Snapshot) and event.turn.phase == "running":
-                self._running.add(event.view.head.id)
-            elif not isinstance(event, Listed):
-                self._running.discard(event.chat_id if isinstance(event, Deleted) else event.view.head.id)
-        if self._running and self._trouble.find_condition().is_current:
+    def _follow_running(self) -> None:
+        if self._turns.has_running_turn() and self._trouble.find_condition().is_current:
             self._watcher.stay_close()
 
     def _see(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:

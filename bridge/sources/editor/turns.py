@@ -35,6 +35,9 @@ class TurnWatch:
         """Whether a kept view says "running", which a restart of Cursor would belie."""
         return any(snapshot.view.status == "running" for snapshot in self._list_open_ended())
 
+    def has_running_turn(self) -> bool:
+        return any(snapshot.turn.phase == "running" for snapshot in self._list_open_ended())
+
     def see(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
         chat_id, before = view.head.id, self._seen.get(view.head.id)
         pulse = observe(before.pulse if before else None, view, self._parts.clock.now())

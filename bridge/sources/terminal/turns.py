@@ -10,11 +10,10 @@ from bridge.live import ChatView, Entry, HookEvent
 from bridge.model import Bubble
 from bridge.ports import Snapshot
 from bridge.sync.timings import Timings
-from bridge.sync.turn import ENDED, Phase, Turn, last_turn, written
+from bridge.sync.turn import ENDED, Phase, Turn, last_turn, list_earlier_prompts, written
 from bridge.sync.wording import same_words
 
 MAY_BE_ASKING = "It may be asking for an approval in its terminal, or that may have been closed."
-MOST_EARLIER_PROMPTS = 49
 SAME_MOMENT_SECONDS = 2
 _ENDINGS: dict[str | None, Phase] = {"aborted": "stopped", "error": "failed"}
 
@@ -103,7 +102,7 @@ class TerminalTurn:
             waits_on=waits_on,
             reason=MAY_BE_ASKING if phase == "stalled" else "",
             is_ahead=is_ahead,
-            earlier_prompts=tuple(prompt_id for _, prompt_id in view.prompts[-1 - MOST_EARLIER_PROMPTS : -1]),
+            earlier_prompts=list_earlier_prompts(view),
             ended_at=0 if phase in ("running", "waiting") else max(self._changed_at, self._stop_at),
         )
         view = replace(
