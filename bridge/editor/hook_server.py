@@ -59,6 +59,7 @@ class _Chat:
     touched_at: float = 0
     last: _Heard | None = None
     version: str = ""  # of its Cursor
+    generations: tuple[str, str] = ("", "")  # of the last prompt but one, and of the last
     has_moved_on: bool = False  # any hook from before our start is out of date
     prompts_ahead: int = 0  # heard from a hook, and not yet from the disk
     is_inline_edit: bool = False
@@ -107,7 +108,7 @@ class HookServer:
         event = _event(chat_id, payload, self._clock())
         if event is None or self._is_inline_edit(event, payload):
             return {}
-        event = replace(event, generation=_find_generation(payload))
+        event = self._place_in_turn(event, _find_generation(payload))
         self._touch(chat_id).version = version
         if hook.WAITING_SINCE in payload:
             return await self._reattach(event, payload)
@@ -121,6 +122,13 @@ class HookServer:
             self._touch(chat_id).has_question = bool(find_closing_question(event.text))
         self._announce(event)
         return {}
+
+    def _place_in_turn(self, event: HookEvent, generation: str) -> HookEvent:
+        """A turn's last hooks can come after the next prompt's."""
+        chat = self._touch(event.chat_id)
+        if event.kind == "prompt" and generation != chat.generations[1]:
+            chat.generations = chat.generations[1], generation
+        return replace(event, generation=generation, is_late=bool(generation) and generation == chat.generations[0])
 
     def _take_prompt(self, event: HookEvent) -> dict[str, Any]:
         self._begin_turn(event.chat_id, event.text)

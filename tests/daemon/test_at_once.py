@@ -162,3 +162,27 @@ async def test_late_narration_does_not_move_an_answer_below_the_next_prompt(hook
     await rig.polls()
     (shown,) = (post for post in thread.posts if "Do not deploy" in post.content and not post.pinged)
     assert shown.id < reply.id and b"Late 2" in shown.attachments[0].data
+
+
+@pytest.mark.slow
+async def test_an_answer_whose_hook_trails_the_next_prompts_is_not_taken_for_that_turns(hooked):
+    rig, hooks = hooked
+    await rig.start()
+    chat = rig.cursor.new_chat(name="Queue")
+    await hooks.prompt(chat, "First")
+    chat.say("Line 1")
+    thread = await rig.thread("Queue")
+    await rig.post(thread, "Line 1")
+    first = {"conversation_id": chat.id, "generation_id": chat.root["latestChatGenerationUUID"]}
+    chat.finish()
+    await hooks.prompt(chat, "Second")
+    await rig.post(thread, "Second")
+    await hooks.fire("afterAgentResponse", {**first, "text": "Line 1"})
+    late = asyncio.create_task(hooks.fire("stop", {**first, "status": "completed", "loop_count": 0}))
+    await rig.polls(10)
+    chat.say("Line 2")
+    hooks.finish(chat)
+    await late
+    await rig.post(thread, "Line 2")
+    await rig.polls(10)
+    assert said(thread, "Line") == ["Line 1", "Line 2"]

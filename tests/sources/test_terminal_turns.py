@@ -91,10 +91,10 @@ def test_a_completed_turn_that_never_shows_in_the_store_is_noticed():
 
 def test_the_late_stop_of_an_interrupted_turn_does_not_end_the_next():
     turn = TerminalTurn(Timings())
-    for generation, shape in (("first", "PC"), ("second", "PCP")):
-        turn.hear(HookEvent("a", "prompt", 1000, generation, generation=generation))
+    for words, shape in (("first", "PC"), ("second", "PCP")):
+        turn.hear(HookEvent("a", "prompt", 1000, words))
         turn.see(stored(shape, 1000), 1000)
-    turn.hear(HookEvent("a", "stop", 1001, status="aborted", generation="first"))
+    turn.hear(HookEvent("a", "stop", 1001, status="aborted", is_late=True))
     assert turn.take_snapshot(1001).turn.phase == "running"
-    turn.hear(HookEvent("a", "stop", 1002, status="aborted", generation="second"))
+    turn.hear(HookEvent("a", "stop", 1002, status="aborted"))
     assert turn.take_snapshot(1002).turn.phase == "stopped"

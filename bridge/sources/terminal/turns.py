@@ -30,7 +30,6 @@ class TerminalTurn:
         self._stop: HookEvent | None = None  # of the stored turn
         self._next_prompt: HookEvent | None = None  # that the store does not show yet
         self._next_stop: HookEvent | None = None
-        self._generation = self._passed_generation = ""  # of the last prompt that was heard, and of the one before
         self.heard_at = self.woke_at = 0.0
 
     def resume(self, fingerprint: str) -> str:
@@ -43,22 +42,13 @@ class TerminalTurn:
         last_stop = self._next_stop or (None if self._next_prompt else self._stop)
         if event.kind == "prompt":
             self._next_prompt, self._next_stop = event, None
-            self._passed_generation, self._generation = self._generation, event.generation
             self._claim_stored_prompt()
-        elif (
-            event.kind != "stop"
-            or self._is_of_passed_turn(event)
-            or (last_stop and _is_echo_of_abort(event, last_stop))
-        ):
+        elif event.kind != "stop" or event.is_late or (last_stop and _is_echo_of_abort(event, last_stop)):
             return
         elif self._next_prompt or self._stop:
             self._next_stop = event
         else:
             self._stop = event
-
-    def _is_of_passed_turn(self, stop: HookEvent) -> bool:
-        """A turn that a prompt has interrupted can report its end after that prompt's hook."""
-        return stop.generation == self._passed_generation and stop.generation not in ("", self._generation)
 
     def see(self, end: StoreEnd, now: float) -> Bubble | None:
         """Take the store as it is now. Returns its last prompt, if that has come since the last look."""
