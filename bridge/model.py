@@ -76,6 +76,16 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True)
+class FileEdit:
+    """A change to one file that an agent asks leave to make."""
+
+    path: str
+    added: int = 0
+    removed: int = 0
+    diff: str = ""  # unified, with no file headings
+
+
+@dataclass(frozen=True, slots=True)
 class Ask:
     """What a tool call wants from the user."""
 
@@ -87,6 +97,8 @@ class Ask:
     is_cut: bool = False  # it is past the size limit, so some of it is left out and it cannot be approved unseen
     is_held: bool = False  # the bridge itself holds this very request open, so a press can answer it and no other
     can_always: bool = False  # it can also be allowed for good
+    edits: tuple[FileEdit, ...] = ()
+    is_withheld: bool = False  # some of it is private and has been taken out, so it cannot be approved unseen
 
 
 @dataclass(frozen=True, slots=True)

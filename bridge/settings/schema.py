@@ -132,6 +132,7 @@ class DiscordSettings(Section):
     token: SecretStr = SecretStr("")
     channel_id: Id = Field(default=0, validate_default=True)
     allowed_user_ids: Annotated[tuple[Id, ...], BeforeValidator(_items)] = Field(default=(), validate_default=True)
+    allow_public_channel: bool = False
     api_url: Annotated[str, AfterValidator(_loopback("http", "https"))] = ""
     gateway_url: Annotated[str, AfterValidator(_loopback("ws", "wss"))] = ""
 
