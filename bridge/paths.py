@@ -28,6 +28,10 @@ def attachments_dir() -> Path:
     return state_dir() / "attachments"
 
 
+def checkpoints_dir() -> Path:
+    return state_dir() / "checkpoints"
+
+
 def worktrees_dir() -> Path:
     """Not in the state folder, which a user may delete, nor in Cursor's, which Cursor tidies by itself."""
     return Path.home() / f".{APP}" / "worktrees"
