@@ -73,6 +73,29 @@ class Question:
     prompt: str
     options: tuple[str, ...] = ()
     allow_multiple: bool = False
+    descriptions: tuple[str, ...] = ()  # one for each option, or none at all
+    takes_text: bool = False  # the answer may be in the user's own words
+    is_optional: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """The user's answer to one question."""
+
+    picks: tuple[int, ...] = ()  # the places of the chosen options
+    text: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """One of the answers that an agent offers to its request for permission."""
+
+    name: str
+    kind: str  # ACP's: allow_once, allow_always, reject_once or reject_always
+
+    @property
+    def rejects(self) -> bool:
+        return self.kind.startswith("reject")
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,15 +113,30 @@ class Ask:
     """What a tool call wants from the user."""
 
     kind: Literal["approval", "question", "plan"]
-    text: str  # the command, the questions' title, or the plan
+    text: str  # the command or the arguments, the questions' title, or the plan
     is_open: bool  # unresolved, as far as this row says
     questions: tuple[Question, ...] = ()
     was_rejected: bool = False
     is_cut: bool = False  # it is past the size limit, so some of it is left out and it cannot be approved unseen
-    is_held: bool = False  # the bridge itself holds this very request open, so a press can answer it and no other
-    can_always: bool = False  # it can also be allowed for good
-    edits: tuple[FileEdit, ...] = ()
     is_withheld: bool = False  # some of it is private and has been taken out, so it cannot be approved unseen
+    # The rest is known only of a request that the bridge itself holds open.
+    id: str = ""
+    title: str = ""  # the agent's name for what it wants to do, unless that is only the command
+    edits: tuple[FileEdit, ...] = ()
+    details: tuple[str, ...] = ()  # all else that the request says, such as why it asks
+    options: tuple[Option, ...] = ()
+    was_accepted: bool = False
+    answer: str = ""  # what was chosen or written, unless that was a plain Approve or Reject
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the bridge holds this very request open, so that a press can answer it and no other."""
+        return bool(self.id)
+
+    def find_only(self, kind: str) -> int | None:
+        """Return the place of the only option of that kind, or None if there are several or none."""
+        places = [place for place, option in enumerate(self.options) if option.kind == kind]
+        return places[0] if len(places) == 1 else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +151,7 @@ class ToolUse:
     error: str | None = None
     files: tuple[str, ...] = ()
     ask: Ask | None = None
+    earlier_asks: tuple[Ask, ...] = ()  # settled requests of a call that has asked more than once
 
 
 @dataclass(frozen=True, slots=True)

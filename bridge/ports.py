@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeVar
 
 from bridge.live import ChatView, Choice, CursorHealth, Outcome, Reach, Setting
-from bridge.model import ChatHead, ToolUse
+from bridge.model import ChatHead, Response, ToolUse
 from bridge.sync.turn import Turn
 
 
@@ -42,7 +42,8 @@ class Deleted:
 
 Event = Listed | Snapshot | Deleted
 Tell = Callable[[Sequence[Event]], Awaitable[None]]
-Verdict = Literal["answered", "aborted", "error", "lost"]  # "lost" is final: no receipt can still be on its way
+# "lost" and "refused" are final: no receipt can still be on its way. After "refused" the agent has certainly not acted.
+Verdict = Literal["answered", "aborted", "error", "lost", "refused"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,14 +89,10 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Send:
-    text: str
-    interrupts: bool = False  # it goes ahead of a running turn
-
-
-@dataclass(frozen=True, slots=True)
 class Stop:
     """End the running turn."""
+
+    turn: str = ""  # the hash of its prompt's id. A route that can tell stops no other.
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,23 +102,41 @@ class MakeWay:
 
 @dataclass(frozen=True, slots=True)
 class Approve:
-    """Allow the call, or accept the plan, that the chat waits on. Only some routes can hold Cursor to `call_id`."""
+    """Allow the call, or accept the plan, that the chat waits on."""
 
-    call_id: str = ""
-    always: bool = False
+    call_id: str = ""  # or the request's own id, if the bridge holds it
 
 
 @dataclass(frozen=True, slots=True)
 class Reject:
-    """Refuse it."""
+    """Refuse the request that the chat waits on."""
 
     call_id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Choose:
+    """Answer a request for permission with one of its own options."""
+
     call_id: str
-    picks: tuple[tuple[int, ...], ...]  # for each question, the places of the chosen options
+    place: int
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """Answer the questions that the chat waits on."""
+
+    call_id: str
+    responses: tuple[Response, ...]  # one for each question
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Give the agent the user's words."""
+
+    text: str
+    interrupts: bool = False  # it goes ahead of a running turn
+    settles: Reject | Choose | Answer | None = None  # what the words do to the held request that they were written at
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +156,8 @@ class Start:
     in_worktree: bool = False
 
 
-Command = Send | Stop | MakeWay | Approve | Reject | Answer | Configure | Start
+Decision = Approve | Reject | Choose | Answer  # on a request
+Command = Send | Stop | MakeWay | Approve | Reject | Choose | Answer | Configure | Start
 Carried = TypeVar("Carried", bound=Command)
 
 

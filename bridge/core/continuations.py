@@ -15,9 +15,9 @@ from bridge.errors import BridgeError
 from bridge.model import ChatHead
 from bridge.sync.briefing import Recollection, write_briefing
 from bridge.sync.inbox import Reply
-from bridge.sync.notices import ask_subject
 from bridge.sync.posts import Button, Item, Post, shown
 from bridge.sync.reply_notes import button_subject, note_for
+from bridge.sync.requests import ask_subject
 from bridge.workers import Workers
 
 Recall = Callable[[str], Awaitable[Recollection]]

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from bridge.core.context import CoreContext
+from bridge.core.presses import LAST_PRESS
 from bridge.sync import inbox, questions
 from bridge.sync.inbox import MOST_QUEUED, Reply
 from bridge.sync.turn import Turn
@@ -22,6 +24,8 @@ class Meanings:
         for reply in replies:
             if reply.written_at_question is None:
                 changes.append((reply, partial(replace, written_at_question=await self._find_question_seen(reply))))
+        if turn.needs_approval and turn.asking:
+            changes += self._list_redirecting(replies, turn, turn.asking.key)
         is_sure = self._clock.now() >= turn.unsure_until
         if is_sure and replies and replies[0].written_at_question is not None:  # the others are judged in their turn
             changes.append((replies[0], await self._prepare_question_check(replies[0], turn)))
@@ -40,10 +44,22 @@ class Meanings:
             batch.append(reply)
         return {reply.id for reply in batch}
 
+    def _list_redirecting(
+        self, replies: list[Reply], turn: Turn, key: str
+    ) -> list[tuple[Reply, Callable[[Reply], Reply]]]:
+        """Take the replies ahead of one that redirects the agent along with it, so that they do not hold it back."""
+        ready = list(takewhile(lambda reply: reply.state == "queued" and not reply.is_held, replies))
+        if not any(inbox.is_at_held_request(reply, turn) for reply in ready):
+            return []
+        return [(reply, partial(replace, written_at_question=key)) for reply in ready]
+
     async def _find_question_seen(self, reply: Reply) -> str:
         shown = await self._store.outbox.items_shown_before(reply.chat_id, reply.id)
         asked = self._store.bindings[reply.chat_id].mirror.asked
-        return questions.find_question_seen(asked, shown, reply.written_at, self._clock.now(), self._context.timings)
+        key = questions.find_question_seen(asked, shown, reply.written_at, self._clock.now(), self._context.timings)
+        pressed_key, _, pressed_at = self._store.facts.get(LAST_PRESS + reply.chat_id).partition(" ")
+        was_answered_by_button = key and key == pressed_key and float(pressed_at) <= reply.written_at
+        return "" if was_answered_by_button else key
 
     async def _prepare_question_check(self, reply: Reply, turn: Turn) -> Callable[[Reply], Reply]:
         store = self._store

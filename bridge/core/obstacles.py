@@ -7,6 +7,7 @@ from bridge.core.dispatch import Dispatch
 from bridge.model import ChatHead
 from bridge.sync import inbox
 from bridge.sync.inbox import Reply, Wait
+from bridge.sync.turn import Asking
 
 CONTINUED_IN = "This chat has been continued in <#{thread}>, so write there."
 NO_CONTINUE = "It cannot go on in a new chat either."
@@ -35,6 +36,11 @@ class Obstacles:
         if await self._is_due(reply.chat_id, is_dead_end):
             why, can_continue = await self.offer_continue(reply.chat_id, why) if is_dead_end else (why, False)
             await self._note(reply, "obstacle", why, can_continue)
+
+    async def explain_approval(self, reply: Reply, asking: Asking) -> None:
+        """Say that the reply waits behind a request for approval, and offer to reject that."""
+        if await self._is_due(reply.chat_id, is_dead_end=False):
+            await self._store.inbox.change(reply.id, lambda latest: inbox.waiting_for_approval(latest, asking))
 
     async def explain_unreachable(self, reply: Reply, cause: str, details: list[str]) -> None:
         """`details` are the routes' own reasons, which only `/status` shows."""

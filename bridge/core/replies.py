@@ -13,9 +13,9 @@ from bridge.core.meanings import Meanings
 from bridge.core.obstacles import AT_A_CARD, AT_AN_APPROVAL, OUT_OF_REACH, Obstacles
 from bridge.live import Outcome, Reach
 from bridge.model import ChatHead
-from bridge.ports import Approve, MakeWay, Send, Verdict
+from bridge.ports import Answer, Choose, MakeWay, Reject, Send, Verdict
 from bridge.problems import Problem
-from bridge.sync import inbox
+from bridge.sync import inbox, requests
 from bridge.sync.inbox import Reply
 from bridge.sync.turn import Turn
 from bridge.workers import Workers
@@ -29,7 +29,6 @@ DELETED = "This chat was deleted in Cursor."
 EXCLUDED = "The config no longer includes this chat's project."
 NOT_ALLOWED = "The config no longer allows its author."
 UNREADABLE = "This chat cannot be read from Cursor's database now, so its arrival could not be confirmed."
-APPROVAL = "The agent is waiting for an approval. Approve or reject that first."
 BEHIND = "It waits for your choice about an earlier reply in this thread."
 NO_ROUTES = "No route is switched on. Add one to `routes` in the config."
 BACK_SOON = "The way to this chat should be open again in a moment."
@@ -37,6 +36,7 @@ NO_RECEIPT = "It was handed to Cursor, but has not shown up in the chat."
 RESTARTED = "The bridge was interrupted while sending it."
 CUT_SHORT = "Cursor began a turn with it, but that turn {ending} before Cursor had stored it or the agent had answered."
 LOST = "Its turn ended before the agent had begun on it."
+REFUSED = "The agent did not begin on it. Once that is mended, write it again."
 _VERDICTS = {
     "aborted": CUT_SHORT.format(ending="was stopped"),
     "error": CUT_SHORT.format(ending="failed"),
@@ -137,17 +137,26 @@ class Replies:
 
     async def _await_receipt(self, reply: Reply) -> float:
         flight = self._in_flight.get(reply.chat_id)
-        if flight and (remaining := flight.deadline - self._clock.monotonic()) > 0 and self._judge(reply) != "lost":
+        is_decided = self._judge(reply) in ("lost", "refused")
+        if flight and (remaining := flight.deadline - self._clock.monotonic()) > 0 and not is_decided:
             return remaining
         await self._chats.refresh(reply.chat_id)
         verdict = self._judge(reply)
         if verdict == "answered":
             await self._store.inbox.change_batch(reply, lambda latest: inbox.received(latest, None, self._clock.now()))
+        elif verdict == "refused":
+            await self._store.inbox.change_batch(reply, self._fail_refused)
         else:
             why = _VERDICTS[verdict] if verdict else flight.doubt if flight else RESTARTED
             why, can_continue = await self._obstacles.offer_continue(reply.chat_id, why)
             await self._store.inbox.change_batch(reply, lambda latest: inbox.unconfirmed(latest, why, can_continue))
         return 0
+
+    def _fail_refused(self, reply: Reply) -> Reply:
+        """Fail it quietly, since the notice of its failed turn pings, and gives the cause."""
+        if reply.state != "sending":
+            return reply
+        return replace(inbox.strayed(reply, REFUSED, self._clock.now()), is_quiet=True)
 
     def _judge(self, reply: Reply) -> Verdict | None:
         source = self._chats.find_source(reply.chat_id)
@@ -169,9 +178,9 @@ class Replies:
                     first, partial(inbox.waiting_for_turn, can_hurry=await self._dispatch.can_hurry(head))
                 )
             case "approval":
-                route, reach = await self._dispatch.choose(head, Approve)
-                if route:
-                    await self._obstacles.explain(first, APPROVAL, is_dead_end=False)
+                route, reach = await self._dispatch.choose(head, Reject)
+                if route and turn.asking:
+                    await self._obstacles.explain_approval(first, turn.asking)
                 else:
                     await self._obstacles.explain_unreachable(first, AT_AN_APPROVAL, [reach.obstacle or ""])
             case "interrupted":
@@ -271,7 +280,8 @@ class Replies:
         sending = next(iter(await self._store.inbox.change_several(chat_id, mark)), None)
         if sending is None:
             return 0
-        outcome = await self._dispatch.run(route, view.head, Send(sending.prompt, inbox.interrupts(sending, turn)))
+        command = Send(sending.prompt, inbox.interrupts(sending, turn), _find_effect_on_request(sending, turn))
+        outcome = await self._dispatch.run(route, view.head, command)
         log.info("Reply %s, by %s: %s. %s", reply.id, route, outcome.kind, outcome.reason)
         if outcome.kind in ("sent", "unknown"):
             deadline = self._clock.monotonic() + self._timings.receipt_wait
@@ -282,3 +292,15 @@ class Replies:
         await self._store.inbox.change_batch(sending, inbox.unsent)
         await self._dispatch.settle(route, chat_id)
         return outcome
+
+
+def _find_effect_on_request(reply: Reply, turn: Turn) -> Reject | Choose | Answer | None:
+    """Words that are written at a held request answer it if they can, and otherwise reject it."""
+    ask = turn.waits_on.ask if turn.waits_on else None
+    if ask is None or not inbox.is_at_held_request(reply, turn):
+        return None
+    if (place := requests.read_written_choice(ask, reply.prompt)) is not None:
+        return Choose(ask.id, place)
+    if response := requests.read_written_answer(ask, reply.prompt):
+        return Answer(ask.id, (response,))
+    return Reject(ask.id)

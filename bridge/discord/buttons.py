@@ -26,6 +26,8 @@ LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "always": ("Always allow", ButtonStyle.secondary),
     "build": ("Build", ButtonStyle.success),
     "pick": ("Choose", ButtonStyle.primary),
+    "decline": ("Decline", ButtonStyle.danger),
+    "redirect": ("Reject it and send this", ButtonStyle.primary),
     "form": ("Answer", ButtonStyle.primary),
     "continue": ("Continue", ButtonStyle.primary),
     "reject": ("Reject", ButtonStyle.danger),
@@ -93,17 +95,19 @@ async def _decide_turn(context: Context, interaction: discord.Interaction, butto
         await carry_on.pressed_in_thread(context, interaction, chat_id, subject)
     elif action == "stop":
         await stop.stop_turn(context, interaction, chat_id, subject)
-    elif action == "pick":
+    elif action == "redirect":
+        await answer(interaction, await turns.redirect(chat_id, subject))
+    elif action in ("pick", "always", "decline"):
         subject, _, place = subject.partition(".")
-        await answer(interaction, await turns.answer(chat_id, subject, ((int(place),),)))
+        await answer(interaction, await turns.pick(chat_id, subject, int(place)) if place else TOO_LATE)
     else:
-        await answer(interaction, await turns.decide(chat_id, subject, action != "reject", action == "always"))
+        await answer(interaction, await turns.decide(chat_id, subject, approves=action != "reject"))
 
 
 async def _take_answers(context: Context, interaction: discord.Interaction, subject: str) -> None:
     await defer(interaction)
-    picks = question_forms.read_picks(interaction)
-    await answer(interaction, await context.agents.turns.answer(_find_chat_id(context, interaction), subject, picks))
+    chat_id, responses = _find_chat_id(context, interaction), question_forms.read_responses(interaction)
+    await answer(interaction, await context.agents.turns.answer(chat_id, subject, responses))
 
 
 async def _decide_reply(context: Context, button: Button) -> bool:

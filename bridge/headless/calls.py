@@ -1,90 +1,120 @@
-"""An agent's tool calls and requests, as the values that threads and history are made from."""
+"""An agent's tool calls and to-dos, as the values that threads and history are made from."""
 
+import shlex
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 
 from bridge.cursor.decoding import first_string, record, records, string
 from bridge.cursor.excerpts import TEXT_LIMIT, shorten
 from bridge.cursor.tools import tool_use
-from bridge.model import Ask, Question, Todo, ToolStatus, ToolUse
-
-Json = dict[str, Any]
+from bridge.headless.makes import Json, Make, has_failing_exit_code, name_mcp_tool
+from bridge.model import Todo, ToolStatus, ToolUse
 
 # ACP's kinds, by the names that Cursor's transcripts use.
 _NAMES = {"execute": "Shell", "read": "Read", "edit": "Edit", "delete": "Delete", "search": "Grep", "fetch": "WebFetch"}
-_STATUSES: dict[str, ToolStatus] = {"completed": "completed", "failed": "error"}
 _NO_FILE = "-- /dev/null"  # Cursor leaves a patch's two heading lines in a new file's diff
+_REFUSALS = ("error", "rejected", "permissionDenied")  # keys of the output of an edit that was not made
 
 
-def decode_call(call_id: str, call: Json) -> tuple[ToolUse, ...]:
-    """`call` is a `tool_call` with its updates laid over it. One that changes several files is one use for each."""
-    title, given, output = string(call.get("title")), record(call.get("rawInput")), call.get("rawOutput")
+def merge_update(call: Json, update: Json) -> Json:
+    """Lay an update over a call. An empty field changes nothing."""
+    return call | {key: value for key, value in update.items() if value}
+
+
+def is_over(call: Json) -> bool:
+    """Whether the agent has said that a call has ended."""
+    return call.get("status") in ("completed", "failed")
+
+
+def is_todo_update(call: Json) -> bool:
+    """Whether a call only writes the agent's to-do list."""
+    arguments = record(call.get("rawInput"))
+    has_todos = isinstance(arguments.get("todos"), list) and not name_mcp_tool(call)
+    return has_todos or arguments.get("_toolName") == "updateTodos"
+
+
+def decode_call(call_id: str, call: Json, make: Make) -> tuple[ToolUse, ...]:
+    """Turn a `tool_call`, with its updates laid over it, into one use for each file that it changes, or else one."""
+    title, status = string(call.get("title")), _find_status(call, make)
+    mcp_tool = name_mcp_tool(call)
     name = _NAMES.get(string(call.get("kind"))) or title or "Tool"
-    status = _STATUSES.get(string(call.get("status")), "running")
-    if status == "completed" and record(output).get("exitCode"):
-        status = "error"
-    params = {key: shorten(value) if isinstance(value, str) else value for key, value in given.items()}
+    if mcp_tool or is_todo_update(call):
+        name, title = "MCP" if mcp_tool else "TodoWrite", ""
+    arguments = record(call.get("rawInput"))
+    params = {key: shorten(value) if isinstance(value, str) else value for key, value in arguments.items()}
     if name == "Shell":
-        params["command"] = string(params.get("command")) or _unquoted(title)
-    elif paths := [path for place in records(call.get("locations")) if (path := string(place.get("path")))]:
+        params["command"] = shorten(find_command(call))
+    elif paths := list_paths(call):
         params.setdefault("path", paths[0])
-    text = shorten(_find_output(output, records(call.get("content")))) or None
-    diffs = [_describe_edit(part) for part in records(call.get("content")) if part.get("type") == "diff"]
-    uses = [tool_use(call_id, "Edit" if diffs else name, each, status, text) for each in diffs or [params]]
-    return tuple(replace(use, subject=use.subject or (title if use.name != title else "")) for use in uses)
+    output = shorten(_find_output(call)) or None
+    edits = [_describe_edit(*diff) for diff in list_diffs(call)]
+    uses = [tool_use(call_id, "Edit" if edits else name, each, status, output) for each in edits or [params]]
+    return tuple(replace(use, subject=mcp_tool or use.subject or (title if use.name != title else "")) for use in uses)
 
 
-def _unquoted(title: str) -> str:
-    return title[1:-1] if len(title) > 1 and title[0] == title[-1] == "`" else title
+def find_command(call: Json) -> str:
+    """Return the command of a call that runs one. Cursor's requests have it only in the title, in backticks."""
+    command, title = record(call.get("rawInput")).get("command"), string(call.get("title"))
+    if isinstance(command, list):
+        return shlex.join(map(str, command))
+    is_quoted = len(title) > 1 and title[0] == title[-1] == "`"
+    return string(command) or (title[1:-1] if is_quoted else title)
 
 
-def _find_output(raw: object, content: list[Json]) -> str:
+def list_paths(call: Json) -> list[str]:
+    """Return the paths that a call says it acts on."""
+    return [path for place in records(call.get("locations")) if (path := string(place.get("path")))]
+
+
+def list_texts(call: Json) -> list[str]:
+    """Return the blocks of text in a call's content."""
+    texts = (string(record(part.get("content")).get("text")) for part in records(call.get("content")))
+    return [text for text in texts if text.strip()]
+
+
+def list_diffs(call: Json) -> list[tuple[str, str, str]]:
+    """Return the path, the old text and the new text of each diff in a call's content."""
+    diffs = []
+    for part in records(call.get("content")):
+        if part.get("type") == "diff":
+            path, old, new = (string(part.get(key)) for key in ("path", "oldText", "newText"))
+            if old == _NO_FILE:
+                old, new = "", new.partition("\n")[2] if new.startswith("++ ") else new
+            diffs.append((path, old, new))
+    return diffs
+
+
+def _find_status(call: Json, make: Make) -> ToolStatus:
+    if not is_over(call):
+        return "running"
+    if call["status"] == "failed" or has_failing_exit_code(call):
+        return "error"
+    if call.get("kind") in ("edit", "delete") and any(record(call.get("rawOutput")).get(key) for key in _REFUSALS):
+        return "error"
+    # Cursor's calls never fail. An edit that a hook has blocked ends with nothing to show.
+    if call.get("kind") == "edit" and make.may_be_cursor and not (call.get("content") or call.get("rawOutput")):
+        return "cancelled"
+    return "completed"
+
+
+def _find_output(call: Json) -> str:
+    raw = call.get("rawOutput")
     streams = "".join(string(record(raw).get(stream)) for stream in ("stdout", "stderr"))
-    told = "\n".join(filter(None, (string(record(part.get("content")).get("text")) for part in content)))
-    return streams or first_string(record(raw), ("content", "error")) or told or string(raw)
+    if output := streams or string(raw) or first_string(record(raw), ("content", "error")):
+        return output
+    # Until a call has begun, its content only describes it.
+    return "\n".join(list_texts(call)) if call.get("status") not in (None, "pending") else ""
 
 
-def _describe_edit(diff: Json) -> Json:
-    path, old, new = (string(diff.get(key)) for key in ("path", "oldText", "newText"))
-    if old == _NO_FILE:
-        old, new = "", new.partition("\n")[2] if new.startswith("++ ") else new
+def _describe_edit(path: str, old: str, new: str) -> Json:
     if max(len(old), len(new)) > TEXT_LIMIT:
         return {"path": path}
     return {"path": path, "old_string": old, "new_string": new} if old else {"path": path, "contents": new}
 
 
-def decode_approval(call: Json, options: list[Json]) -> Ask:
-    """What is to be allowed: the command, or else all that the agent says of the call."""
-    title, given = _unquoted(string(call.get("title"))), record(call.get("rawInput"))
-    if call.get("kind") == "execute":
-        text = string(given.get("command")) or title
-    else:
-        text = "\n".join(filter(None, [title, msgspec.json.encode(given).decode() if given else ""]))
-    can_always = any(option.get("kind") == "allow_always" for option in options)
-    return Ask("approval", text, is_open=True, is_held=True, can_always=can_always)
-
-
-def decode_questions(params: Json) -> Ask:
-    questions = tuple(
-        Question(
-            string(each.get("prompt")),
-            tuple(first_string(option, ("label", "id")) for option in records(each.get("options"))),
-            bool(each.get("allowMultiple")),
-        )
-        for each in records(params.get("questions"))
-    )
-    return Ask("question", string(params.get("title")), is_open=True, questions=questions, is_held=True)
-
-
-def decode_plan(params: Json) -> Ask:
-    text = first_string(params, ("plan", "overview", "name"))
-    return Ask("plan", text, is_open=True, is_held=True)
-
-
 def decode_todos(entries: list[Json]) -> tuple[Todo, ...]:
-    """Of ACP's `plan`, or of Cursor's to-dos."""
+    """Read the entries of ACP's `plan`, or an agent's own to-dos."""
     todos = []
     for entry in entries:
         status = string(entry.get("status")).lower().removeprefix("todo_status_")

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -72,6 +73,10 @@ class Library:
             await self._run(self._transcripts.save_offers, offers)
             self.offers |= offers
 
+    def name_choice(self, setting: str, value: str) -> str:
+        """Return the name under which the agent offers a model or a mode."""
+        return next((choice.name for choice in self.offers.get(setting, ()) if choice.value == value), value)
+
     async def close(self) -> None:
         try:
             for chat in [chat for chat in self.chats.values() if chat.is_unsaved]:
@@ -81,7 +86,10 @@ class Library:
             self._thread.shutdown()
 
     def _make_chat(self, kept: HeadlessRecord) -> HeadlessChat:
-        return HeadlessChat(kept, self._now, lambda chat_id, is_only_words: self.on_change(chat_id, is_only_words))
+        def changed(chat_id: str, is_only_words: bool) -> None:
+            self.on_change(chat_id, is_only_words)
+
+        return HeadlessChat(kept, self._now, changed, partial(self.name_choice, "model"))
 
     def _run(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bridge.cursor.decoding import record, records, string
 from bridge.errors import BridgeError
-from bridge.headless.calls import Json
+from bridge.headless.makes import Json
 from bridge.live import Choice, Setting
 from bridge.sync.posts import shown
 from bridge.sync.wording import digest

@@ -5,17 +5,17 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from bridge.cursor.decoding import first_string, record
+from bridge.cursor.decoding import first_string, record, string
 from bridge.errors import BridgeError
-from bridge.headless.calls import Json
+from bridge.headless.makes import Json, Make
 from bridge.headless.process import AgentProcess
 from bridge.sync.posts import shown
 
 if TYPE_CHECKING:
     pass
 
-SIGNED_OUT = "The agent is not signed in: run `agent login` on that machine."
-NO_SERVICE = "The agent cannot reach its service: check that machine's network, and its sign-in with `agent status`."
+SIGNED_OUT = "The agent is not signed in ({message}). {advice}"
+NO_SERVICE = "The agent cannot reach its service ({message}). Check that machine's network, and the agent's sign-in."
 REFUSED = "The agent reported an error: {message}"
 AUTH_REQUIRED, INTERNAL = -32000, -32603
 
@@ -26,9 +26,9 @@ Handler = Callable[[str, Json], Awaitable[Json | None]]
 class AgentError(BridgeError):
     """`code` is JSON-RPC's where the agent refused a request, and None where it has gone."""
 
-    def __init__(self, sentence: str, code: int | None = None) -> None:
+    def __init__(self, sentence: str, code: int | None = None, is_offline: bool = False) -> None:
         super().__init__(sentence)
-        self.code = code
+        self.code, self.is_offline = code, is_offline
 
 
 def _skip_typed_client() -> None:
@@ -51,6 +51,7 @@ class Peer:
             return result
 
         self.process, self._refusal = process, RequestError
+        self.make = Make()  # until the agent has said
         self._connection: Connection = Connection(handle, process)
 
     async def ask(self, method: str, params: Json) -> Json:
@@ -59,7 +60,7 @@ class Peer:
         except ConnectionError:
             raise AgentError(await self.process.explain_end()) from None
         except self._refusal as error:
-            raise AgentError(_explain(error.code, str(error), record(error.data)), error.code) from None
+            raise self._explain(error.code, str(error), error.data) from None
 
     async def tell(self, method: str, params: Json) -> None:
         try:
@@ -73,11 +74,12 @@ class Peer:
     async def close(self) -> None:
         await self._connection.close()
 
-
-def _explain(code: int, message: str, data: Json) -> str:
-    message = f"{message} {first_string(data, ('message', 'details'))}"
-    if code == AUTH_REQUIRED:
-        return SIGNED_OUT
-    if code == INTERNAL and "session services" in message:
-        return NO_SERVICE
-    return REFUSED.format(message=shown(message, 300))
+    def _explain(self, code: int, message: str, data: object) -> AgentError:
+        """Word a refusal, with the agent's own message."""
+        more = string(data) or first_string(record(data), ("message", "details"))
+        message = shown(message if more in message else f"{message}: {more}", 300).removesuffix(".")
+        if code == AUTH_REQUIRED:
+            return AgentError(SIGNED_OUT.format(message=message, advice=self.make.sign_in), code)
+        if code == INTERNAL and "session services" in message:  # Cursor's words for a bad key, or no network
+            return AgentError(NO_SERVICE.format(message=message), code, is_offline=True)
+        return AgentError(REFUSED.format(message=message) + ".", code)

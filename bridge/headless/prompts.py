@@ -5,7 +5,7 @@ import mimetypes
 import re
 from pathlib import Path
 
-from bridge.headless.calls import Json
+from bridge.headless.makes import Json
 from bridge.sync.wording import ATTACHED
 
 LARGEST_IMAGE = 10 * 2**20  # a larger one is passed by its path alone

@@ -1,67 +1,110 @@
-"""A chat's live agent: its session, its one prompt at a time, and its end."""
+"""A chat's live agent: its session, its one turn at a time, and its end."""
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Coroutine
 
 from bridge.clock import Clock
 from bridge.cursor.decoding import record, records, string
-from bridge.headless import requests
-from bridge.headless.calls import Json
+from bridge.errors import BridgeError
+from bridge.headless import asks
 from bridge.headless.chat import Ending, HeadlessChat
+from bridge.headless.makes import Json, Make, ends_own_turn, is_watch
 from bridge.headless.options import Offer, match_choice, read_offers
-from bridge.headless.peer import AUTH_REQUIRED, NO_SERVICE, AgentError, Peer
+from bridge.headless.peer import AUTH_REQUIRED, AgentError, Peer
 from bridge.headless.process import AgentProcess
+from bridge.headless.requests import Requests
 from bridge.live import Choice, Setting
 from bridge.sync.timings import Timings
 
-HELLO = {"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": {"name": "cursor-bridge", "version": "1"}}
+PROTOCOL_VERSION = 1
+HELLO = {
+    "protocolVersion": PROTOCOL_VERSION,
+    "clientCapabilities": {"elicitation": {"form": {}}},
+    "clientInfo": {"name": "cursor-bridge", "version": "1"},
+}
+NO_SUCH_SESSION = (-32002, -32602)  # ACP's code, and Cursor's
+MARKED_END_PATIENCE = 15  # times `agent_settle`, for an agent that usually says when it has stopped working
+
+OTHER_VERSION = (
+    "The agent speaks version {version} of the Agent Client Protocol, and the bridge speaks version "
+    f"{PROTOCOL_VERSION}. Upgrade cursor-bridge, or use a release of the agent that speaks that."
+)
 BUILD = "The plan is accepted. Carry it out."
 GO_ON = "Write here to go on."
+NOT_GIVEN = "The agent was not given that message."
+STILL_WATCHING = "It is still watching a background command."
 _CUT_SHORT = {
     "refusal": "The model refused to go on.",
     "max_tokens": f"The answer reached the model's limit. {GO_ON}",
     "max_turn_requests": f"The turn reached the agent's limit on requests. {GO_ON}",
 }
+_WATCHING = "watching"  # as a stop reason of our own
 
 
 class LiveSession:
-    """A process has one session, since Cursor's model belongs to the process and its requests name no session."""
+    """A process has one session, since Cursor's model belongs to the process and its requests name no session.
 
-    def __init__(self, chat: HeadlessChat, process: AgentProcess, clock: Clock, timings: Timings) -> None:
-        self._chat, self._clock, self._timings = chat, clock, timings
+    A turn usually lasts as long as its prompt. But an agent can also take up work after it has answered the prompt,
+    which is then a turn of its own, and Cursor leaves a prompt open while it only watches a background command.
+    """
+
+    def __init__(
+        self,
+        chat: HeadlessChat,
+        process: AgentProcess,
+        clock: Clock,
+        timings: Timings,
+        on_unprompted: Callable[[], None],
+    ) -> None:
+        self._chat, self._clock, self._timings, self._on_unprompted = chat, clock, timings, on_unprompted
         self._peer = Peer(process, self._handle)
         self._id = ""  # until it is set, updates are the history of a session that is being loaded
         self._turn: asyncio.Task[None] | None = None
+        self._open_prompt: asyncio.Task[Json] | None = None
+        self._ended_at = 0.0
         self._is_cancelled = self._is_replaced = False
+        self._has_marked_end = False  # the agent has said that it has stopped working, and has done nothing since
         self._listening = asyncio.create_task(self._peer.until_gone())
         self._closing: asyncio.Task[None] | None = None
-        self.requests = requests.Requests(chat)
+        self.requests = Requests(chat)
         self.offers: dict[Setting, Offer] = {}
         self.takes_images = False
         self.has_lost_past = False  # the chat has turns that this session knows nothing of
+        self.load_error = ""  # why, in the agent's words
         self.heard_at = clock.monotonic()
 
     @property
     def is_busy(self) -> bool:
+        """Whether a turn is under way."""
         return self._turn is not None and not self._turn.done()
 
+    @property
+    def is_watching(self) -> bool:
+        """Whether the turn is over, but the agent keeps its prompt open for a background command."""
+        return not self.is_busy and self._open_prompt is not None and not self._open_prompt.done()
+
     def is_silent_since(self, moment: float) -> bool:
-        return self.is_busy and not self.requests.list_kinds() and self.heard_at < moment
+        return self.is_busy and not self.requests.is_waiting and self.heard_at < moment
 
     @property
     def is_gone(self) -> bool:
         return self._listening.done() or self._closing is not None
 
-    async def open(self) -> None:
-        """Load the chat's session, or else begin one. Then bring it to the chat's model and mode."""
+    # Opening
+
+    async def open(self, is_last_try: bool) -> None:
+        """Load the chat's session, or else begin one. Then bring it to the chat's model and mode.
+
+        A load that fails for no clear reason raises, so that a fresh process can try, unless this is the last try.
+        """
         kept = self._chat.record
-        abilities = record((await self._peer.ask("initialize", HELLO)).get("agentCapabilities"))
+        abilities = await self._greet()
         self.takes_images = bool(record(abilities.get("promptCapabilities")).get("image"))
         place: Json = {"cwd": kept.head.workspace, "mcpServers": []}
-        result = await self._load(place) if kept.session_ids and abilities.get("loadSession") else None
+        result = await self._load(place, is_last_try) if kept.session_ids and abilities.get("loadSession") else None
         if result is None:
-            result = await self._peer.ask("session/new", place)
+            result = await self._ask_twice("session/new", place)
             kept.session_ids.append(string(result.get("sessionId")))
             self.has_lost_past = bool(kept.length)
         self._id, self.offers = kept.session_ids[-1], read_offers(result)
@@ -73,18 +116,38 @@ class LiveSession:
             else:
                 kept.settings[setting] = offer.current
 
-    async def _load(self, place: Json) -> Json | None:
-        """None if the agent no longer has the session."""
+    async def _greet(self) -> Json:
+        """Agree on the protocol, learn the agent's make, and return its capabilities."""
+        hello = await self._peer.ask("initialize", HELLO)
+        if (version := hello.get("protocolVersion")) != PROTOCOL_VERSION:
+            raise BridgeError(OTHER_VERSION.format(version=str(version)[:20]))
+        self._chat.make = self._peer.make = Make.from_hello(hello)
+        return record(hello.get("agentCapabilities"))
+
+    async def _load(self, place: Json, is_last_try: bool) -> Json | None:
+        """Return the loaded session, or None if a new one has to take its place."""
         self._peer.process.is_replaying = True
         try:
-            return await self._peer.ask("session/load", {"sessionId": self._chat.record.session_ids[-1], **place})
+            return await self._ask_twice("session/load", {"sessionId": self._chat.record.session_ids[-1], **place})
         except AgentError as error:
-            if error.code in (None, AUTH_REQUIRED) or str(error) == NO_SERVICE:
+            would_new_one_fail = error.code in (None, AUTH_REQUIRED) or error.is_offline
+            if would_new_one_fail or not (is_last_try or error.code in NO_SUCH_SESSION):
                 raise
+            self.load_error = str(error)
             return None
         finally:
             await self._until_quiet()
             self._peer.process.is_replaying = False
+
+    async def _ask_twice(self, method: str, params: Json) -> Json:
+        """Make a request, and again after a pause if the agent refuses it for what may be a passing reason."""
+        try:
+            return await self._peer.ask(method, params)
+        except AgentError as error:
+            if error.code in (None, AUTH_REQUIRED):
+                raise
+        await asyncio.sleep(self._timings.agent_retry)
+        return await self._peer.ask(method, params)
 
     async def choose(self, setting: Setting, typed: str) -> Choice:
         offer = self.offers.get(setting)
@@ -95,21 +158,27 @@ class LiveSession:
         self._chat.record.settings[setting] = choice.value
         return choice
 
-    def prompt(self, blocks: list[Json]) -> None:
-        """Call only while it is not busy, since a second prompt cancels the first."""
-        self._is_cancelled = self._is_replaced = self.has_lost_past = False
-        self.heard_at = self._clock.monotonic()
-        self._turn = asyncio.create_task(self._take_turn(blocks))
+    # Turns
+
+    def prompt(self, blocks: list[Json], saving: Awaitable[object], no_checkpoint: str, tells_past: bool) -> None:
+        """Begin a turn, while none is under way. The agent gets the prompt once `saving` is done.
+
+        If `no_checkpoint` gives a reason why the folder could not be saved, the user is asked first.
+        """
+        self._begin(self._prompt_when_ready(blocks, saving, no_checkpoint, tells_past))
 
     async def cancel(self, is_replaced: bool = False) -> None:
         """End the turn, by force if the agent will not. One that a new prompt replaces is not recorded as stopped."""
-        if self._turn is None or self._turn.done():
+        work = self._turn if self.is_busy else self._open_prompt
+        if work is None or work.done():
             return
         self._is_cancelled, self._is_replaced = True, is_replaced
+        self.heard_at = self._clock.monotonic()
         await self._peer.tell("session/cancel", {"sessionId": self._id})
         self.requests.cancel_all()  # only now, or the agent would ask again
-        if not (await asyncio.wait([self._turn], timeout=self._timings.agent_cancel))[0]:
+        if not (await asyncio.wait([work], timeout=self._timings.agent_cancel))[0]:
             await self.close()
+        self._ended_at = self._clock.monotonic()
 
     async def close(self, reason: str = "") -> None:
         """End the agent and its children. A turn that this cuts off has failed for that reason."""
@@ -120,33 +189,110 @@ class LiveSession:
         if self._turn and not self._turn.done():
             self._turn.cancel()
             await asyncio.wait([self._turn])
-            self._end(*(("stopped", "") if self._is_cancelled else ("failed", reason)))
+            self._end("failed", reason)
         await self._peer.close()
 
-    async def _take_turn(self, blocks: list[Json]) -> None:
+    def _begin(self, work: Coroutine[None, None, str]) -> None:
+        self._is_cancelled = self._is_replaced = self._has_marked_end = False
+        self.heard_at = self._clock.monotonic()
+        self._turn = asyncio.create_task(self._take_turn(work))
+
+    async def _take_turn(self, work: Awaitable[str]) -> None:
+        """Wait for `work`, which returns a stop reason, and record how the turn ended."""
         try:
-            stop_reason = await self._run_prompt(blocks)
-            while self.requests.was_plan_accepted and not self._is_cancelled:  # accepting a plan only ends its turn
-                self.requests.was_plan_accepted = False
-                if "mode" in self.offers and any(choice.value == "agent" for choice in self.offers["mode"].choices):
-                    await self.choose("mode", "agent")
-                stop_reason = await self._run_prompt([{"type": "text", "text": BUILD}])
+            stop_reason = await work
+            while self.requests.was_plan_accepted and not self._is_cancelled:
+                stop_reason = await self._build_plan()
         except AgentError as error:
-            self._end(*(("stopped", "") if self._is_cancelled else ("failed", f"{error} {GO_ON}")))
+            self._chat.was_refused = error.code == AUTH_REQUIRED
+            if error.code not in (None, AUTH_REQUIRED):  # its model has failed, and the session keeps the prompt
+                self._chat.show_prompt()
+            self._end("failed", f"{error} {GO_ON}")
+        except BridgeError as error:
+            self._end("failed", str(error))
         else:
-            reason = _CUT_SHORT.get(stop_reason, "")
-            self._end("stopped" if stop_reason == "cancelled" else "failed" if reason else "finished", reason)
+            if stop_reason == "cancelled":
+                self._end("stopped", "")
+            elif stop_reason in _CUT_SHORT:
+                self._chat.show_prompt()
+                self._end("failed", _CUT_SHORT[stop_reason])
+            else:
+                self._end("finished", STILL_WATCHING if stop_reason == _WATCHING else "")
+
+    async def _prompt_when_ready(
+        self, blocks: list[Json], saving: Awaitable[object], no_checkpoint: str, tells_past: bool
+    ) -> str:
+        await saving
+        if no_checkpoint and not self._is_cancelled and not await self._ask_to_start(no_checkpoint):
+            self._chat.remark(NOT_GIVEN)
+            return "cancelled"
+        if tells_past and not self._is_cancelled:
+            self.has_lost_past = False
+        return await self._run_prompt(blocks)
+
+    async def _ask_to_start(self, cause: str) -> bool:
+        async def read() -> asks.Request:
+            return asks.NoCheckpoint(cause)
+
+        place = (await self.requests.put(read()) or {}).get("place")
+        self._chat.may_skip_checkpoint = place == asks.NoCheckpoint.ALWAYS_START
+        return place in (asks.NoCheckpoint.START, asks.NoCheckpoint.ALWAYS_START)
+
+    async def _build_plan(self) -> str:
+        """Have Cursor carry out a plan, since accepting one only ends its turn."""
+        self.requests.was_plan_accepted = False
+        if "mode" in self.offers and any(choice.value == "agent" for choice in self.offers["mode"].choices):
+            await self.choose("mode", "agent")
+        return await self._run_prompt([{"type": "text", "text": BUILD}])
 
     async def _run_prompt(self, blocks: list[Json]) -> str:
-        if self._is_cancelled:  # between two prompts, where the agent had nothing to cancel
+        if self._is_cancelled:  # before the agent had anything to cancel
             return "cancelled"
-        result = await self._peer.ask("session/prompt", {"sessionId": self._id, "prompt": blocks})
+        self._open_prompt = asyncio.create_task(
+            self._peer.ask("session/prompt", {"sessionId": self._id, "prompt": blocks})
+        )
+        # Nothing awaits a prompt that fails while its agent only watches.
+        self._open_prompt.add_done_callback(lambda prompt: prompt.cancelled() or prompt.exception())
+        return await self._follow_prompt(self._open_prompt)
+
+    async def _follow_prompt(self, prompt: asyncio.Task[Json], was_watching: bool = False) -> str:
+        """Return the stop reason, once the agent has answered the prompt or only watches a background command."""
+        while not (await asyncio.wait([prompt], timeout=self._timings.agent_trailing))[0]:
+            running = self._chat.list_running_calls()
+            is_only_watching = (running or was_watching) and all(map(is_watch, running)) and not self._is_cancelled
+            if is_only_watching and not self.requests.is_waiting and self._has_been_silent(self._timings.agent_settle):
+                return _WATCHING
+        stop_reason, answered_at = string(prompt.result().get("stopReason")), self._chat.record.length
         self.heard_at = self._clock.monotonic()
         await self._until_quiet()
-        return string(result.get("stopReason"))
+        has_gone_on = self.requests.is_waiting or self._chat.list_running_calls(since=answered_at)
+        if has_gone_on and stop_reason != "cancelled":
+            return await self._follow_own_work(answered_at)
+        return stop_reason
+
+    async def _follow_own_work(self, since: int) -> str:
+        """Return a stop reason once work that no prompt began is over. Its calls are those from position `since` on."""
+        while not self._listening.done():
+            await asyncio.sleep(self._timings.agent_quiet)
+            is_at_rest = all(map(is_watch, self._chat.list_running_calls(since)))
+            if self.requests.is_waiting:
+                self.heard_at = self._clock.monotonic()
+            elif self._has_marked_end or (is_at_rest and self._has_been_silent(self._find_settle_seconds())):
+                return "cancelled" if self._is_cancelled else "end_turn"
+        raise AgentError(await self._peer.process.explain_end())
+
+    def _find_settle_seconds(self) -> float:
+        if self._is_cancelled:
+            return self._timings.agent_trailing
+        if self._chat.make.marks_end_of_own_turn:  # so its silence is a model at work
+            return self._timings.agent_settle * MARKED_END_PATIENCE
+        return self._timings.agent_settle
+
+    def _has_been_silent(self, seconds: float) -> bool:
+        return self._clock.monotonic() - self.heard_at >= seconds
 
     async def _until_quiet(self) -> None:
-        """Updates can trail an answer, and must not pass for work on the next prompt."""
+        """Wait for the updates that trail an answer, which must not pass for work on the next prompt."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._timings.agent_cancel / 2):
                 heard_at = None
@@ -155,30 +301,81 @@ class LiveSession:
                     await asyncio.sleep(self._timings.agent_quiet)
 
     def _end(self, ending: Ending, reason: str) -> None:
+        self._ended_at = self._clock.monotonic()
         self.requests.was_plan_accepted = False
         self.requests.cancel_all()
         if self._is_replaced:
             self._chat.cancel_calls()
+        elif self._is_cancelled and ending == "failed":
+            self._chat.end("stopped")
         else:
             self._chat.end(ending, reason)
 
+    def _note_work(self, may_trail: bool) -> bool:
+        """Begin a turn if the agent works outside one. Returns whether that work is wanted.
+
+        Just after a turn's end, whatever `may_trail` still belongs to it, and after a stop nothing is wanted.
+        """
+        self._has_marked_end = False
+        if self.is_busy:
+            return not self._is_cancelled
+        is_soon = self._clock.monotonic() - self._ended_at < self._timings.agent_trailing
+        if self._turn is None or self.is_gone or (self._is_cancelled and (is_soon or self.is_watching)):
+            return False
+        if not (may_trail and is_soon):
+            self._chat.begin_unprompted()
+            if self._open_prompt and self.is_watching:
+                self._begin(self._follow_prompt(self._open_prompt, was_watching=True))
+            else:
+                self._begin(self._follow_own_work(self._chat.record.length))
+            self._on_unprompted()
+        return True
+
+    # The agent's messages
+
     async def _handle(self, method: str, params: Json) -> Json | None:
         self.heard_at = self._clock.monotonic()
-        if method in requests.METHODS:
-            is_wanted = self.is_busy and not self._is_cancelled
-            return {"outcome": await self.requests.put(method, params) if is_wanted else requests.CANCELLED}
+        if method in asks.METHODS:
+            return await self._take_request(method, params) or asks.write_cancelled(method)
+        if method == "session/update" and (self._turn is None or params.get("sessionId") != self._id):
+            return {}
+        self._has_marked_end |= ends_own_turn(method, params)
         if method == "session/update":
-            if self._turn and params.get("sessionId") == self._id:
-                self._take_update(record(params.get("update")))
+            self._take_update(record(params.get("update")))
         elif method == "cursor/update_todos":
-            if self.is_busy:
-                self._chat.take_todos(records(params.get("todos")), bool(params.get("merge")))
-        elif method not in ("cursor/task", "cursor/generate_image"):  # notifications, which Cursor sends as requests
+            if self._note_work(may_trail=True):
+                todos, call_id = records(params.get("todos")), string(params.get("toolCallId"))
+                self._chat.take_todos(todos, bool(params.get("merge")), call_id)
+        elif method == "cursor/generate_image":
+            if (path := string(params.get("filePath"))) and self._note_work(may_trail=True):
+                self._chat.add_link(path)
+        elif method != "cursor/task":  # like the two above, a notification that Cursor sends as a request
             return None
         return {}
 
+    async def _take_request(self, method: str, params: Json) -> Json | None:
+        """Return the user's result for a request, or None if it is cancelled."""
+        if method == asks.ELICITATION and params.get("mode", "form") != "form":  # which we have not offered
+            return None
+        if not self._note_work(may_trail=False):
+            return None
+        try:
+            return await self.requests.put(self._read_request(method, params))
+        except asyncio.CancelledError:
+            return None  # the library would answer with an error, which Cursor can take for a yes
+
+    async def _read_request(self, method: str, params: Json) -> asks.Request:
+        request = record(params.get("toolCall"))
+        if method == asks.PERMISSION and request.get("kind") in (None, "other"):
+            await asyncio.sleep(self._timings.agent_quiet)  # opencode sends such a call's arguments just after it asks
+        call, workspace = self._chat.find_call(request), self._chat.record.head.workspace or ""
+        return await asyncio.to_thread(asks.decode_request, method, params, call, workspace)
+
     def _take_update(self, update: Json) -> None:
-        chosen: Mapping[str, str] = {setting: offer.current for setting, offer in read_offers(update).items()}
+        kind, text = update.get("sessionUpdate"), string(record(update.get("content")).get("text"))
+        if kind in ("tool_call", "plan") or (kind in ("agent_message_chunk", "agent_thought_chunk") and text.strip()):
+            self._note_work(may_trail=kind != "tool_call")
+        chosen: dict[str, str] = {setting: offer.current for setting, offer in read_offers(update).items()}
         if mode := string(update.get("currentModeId")):
             chosen = {"mode": mode}
         if chosen:

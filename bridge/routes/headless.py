@@ -3,37 +3,68 @@
 import asyncio
 import contextlib
 import os
+import sqlite3
 import uuid
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from bridge import paths
 from bridge.errors import BridgeError
 from bridge.headless.chat import HeadlessChat
+from bridge.headless.makes import Json
 from bridge.headless.options import match_choice
 from bridge.headless.prompts import list_images
+from bridge.headless.requests import NOT_OPEN
 from bridge.headless.session import LiveSession
 from bridge.headless.worktrees import in_new_worktree
 from bridge.live import Choice, Outcome, Reach, Setting
 from bridge.model import ChatHead
 from bridge.parts import Parts
-from bridge.ports import Answer, Approve, Command, Configure, MakeWay, Reject, Route, Send, Start, Stop
+from bridge.ports import (
+    Answer,
+    Approve,
+    Choose,
+    Command,
+    Configure,
+    Decision,
+    MakeWay,
+    Reject,
+    Route,
+    Send,
+    Start,
+    Stop,
+)
 from bridge.sync import briefing
+from bridge.sync.markdown import escape
+from bridge.sync.wording import digest, is_slash_command
 from bridge.workspace import Workspace
 from bridge.worktrees import Worktrees
 
 NOT_HERE = "A headless agent runs on the bridge's own machine, in a folder, and this project is not one."
 NO_CHAT = "The bridge has no transcript of this chat."
 BUSY = "The agent is still on its last turn."
-NOT_OPEN = "The agent is no longer waiting for that, or does not offer that answer."
+NOT_RUNNING = "That turn is not running."
+NOT_SAVED = "The chat's transcript could not be saved, so the agent was not given this. Check the disk."
+STOPPED_EARLY = "⏹️ Stopped before the agent had been given your reply."
 SILENT = "The agent was given it, but has shown no sign of working on it."
 SLOW = "The agent did not answer. Try again, or stop its turn first."
 CALLED_OFF = "You stopped the agent before it was given this."
 LOST_PAST = "The agent could not load this chat's session, so it was given a summary of the chat."
 
 
+@dataclass(frozen=True, slots=True)
+class _Prompt:
+    """A prompt that is ready to go."""
+
+    text: str  # as the user wrote it
+    blocks: list[Json]  # as the agent gets it
+    remarks: list[str]  # for the thread
+    no_checkpoint: str  # why the folder could not be saved, if the user is to be asked about that
+    tells_past: bool  # it carries a summary of the chat
+
+
 class HeadlessRoute(Route[Command]):
     sources = ("headless",)
-    commands = (Send, Stop, Approve, Reject, Answer, Configure, Start)
+    commands = (Send, Stop, Approve, Reject, Choose, Answer, Configure, Start)
     needs_editor = False
 
     def __init__(self, parts: Parts) -> None:
@@ -43,13 +74,15 @@ class HeadlessRoute(Route[Command]):
 
     async def reach(self, chat: ChatHead | None, kind: type[Command]) -> Reach:
         folder = chat.workspace if chat else None
-        if kind is Start and (folder is None or Workspace(folder).is_remote or os.path.isfile(folder)):
+        if kind is Start and not await asyncio.to_thread(_could_be_local_folder, folder):
             return Reach(NOT_HERE)
         session = self._agents.sessions.get(chat.id) if chat else None
         if kind not in (Send, Start) or (session and session.is_busy):
             return Reach(is_lasting=True)
         until, failure = self._failed.get(chat.id if chat else "", (0, ""))
-        if obstacle := failure if self._parts.clock.monotonic() < until else self._agents.find_obstacle(folder):
+        if self._parts.clock.monotonic() < until:
+            return Reach(failure)
+        if obstacle := await self._agents.find_obstacle(folder):
             return Reach(obstacle)
         no_room = self._agents.explain_no_room(chat.id) if chat else None
         return Reach(no_room, is_lasting=True, is_only_busy=bool(no_room))
@@ -65,8 +98,10 @@ class HeadlessRoute(Route[Command]):
                 return await self._send(chat, command)
             if isinstance(command, Configure):
                 return Outcome("sent", (await self._configure(chat, command)).name)
+            if isinstance(command, Stop):
+                return await self._stop(chat, command)
             assert not isinstance(command, MakeWay)  # which is not among its commands
-            return Outcome("sent") if await self._press(chat, command) else Outcome("refused", NOT_OPEN)
+            return await self._decide(chat, command)
         except BridgeError as error:
             return Outcome("unsent", str(error))
 
@@ -81,7 +116,7 @@ class HeadlessRoute(Route[Command]):
             draft.name,
             draft.workspace,
             self._parts.clock.now(),
-            worktree=draft.worktree or Worktrees().find(draft.workspace),
+            worktree=draft.worktree or await asyncio.to_thread(Worktrees().find, draft.workspace),
             is_headless=True,
         )
         chat = self._library.draft(head, os.path.realpath(self._parts.disk.user_dir()))
@@ -93,7 +128,7 @@ class HeadlessRoute(Route[Command]):
             try:
                 for setting, typed in command.settings.items():
                     await self._choose(session, setting, typed)
-                await self._prompt(chat, session, command.prompt)
+                await self._prompt(chat, session, await self._prepare(chat, session, command.prompt))
             except BaseException:
                 await self._agents.end(chat.id)
                 raise
@@ -102,16 +137,21 @@ class HeadlessRoute(Route[Command]):
     async def _send(self, chat: HeadlessChat, command: Send) -> Outcome:
         async with self._agents.use(chat):
             session = self._agents.sessions.get(chat.id)
-            if session and session.is_busy and not command.interrupts and session.requests.list_kinds() != {"plan"}:
+            if command.settles and await self._settle_by_writing(chat, command.settles, command.text):
+                return Outcome("sent")
+            if session and session.is_busy and not (command.interrupts or command.settles):
                 return Outcome("unsent", BUSY)
             self._is_wanted[chat.id] = True
             try:
                 if session:
                     await session.cancel(is_replaced=True)
                 session = await self._agents.wake(chat)
+                prompt = await self._prepare(chat, session, command.text)
                 if not self._is_wanted.pop(chat.id):
                     return Outcome("refused", CALLED_OFF)
-                await self._prompt(chat, session, command.text)
+                if session.is_busy:  # it has taken up work by itself meanwhile
+                    return Outcome("unsent", BUSY)
+                await self._prompt(chat, session, prompt)
             except BridgeError as error:
                 self._failed[chat.id] = self._parts.clock.monotonic() + self._parts.timings.parked_retry, str(error)
                 raise
@@ -121,23 +161,56 @@ class HeadlessRoute(Route[Command]):
                     chat.end("stopped")
         return Outcome("sent", SILENT)
 
-    async def _prompt(self, chat: HeadlessChat, session: LiveSession, text: str) -> None:
+    async def _settle_by_writing(self, chat: HeadlessChat, decision: Decision, words: str) -> bool:
+        """Settle the request that the words were written at. Returns whether they answer it, and so need no prompt."""
+        session = self._agents.sessions.get(chat.id)
+        if session is None:
+            raise BridgeError(NOT_OPEN)
+        settlement = None
+        if not isinstance(decision, Reject):
+            with contextlib.suppress(BridgeError):  # words that are no valid answer still go to the agent
+                settlement = session.requests.prepare(decision)
+        if settlement is None:
+            await session.requests.settle(session.requests.prepare(Reject(decision.call_id)))
+            return False
+        chat.begin_answer(words)
+        session.heard_at = self._parts.clock.monotonic()
+        # The words are in the thread already, where their writer can take them back.
+        is_quoting = isinstance(decision, Answer) and any(response.text for response in decision.responses)
+        await session.requests.settle(
+            replace(settlement, ask=replace(settlement.ask, answer="")) if is_quoting else settlement
+        )
+        return True
+
+    async def _prepare(self, chat: HeadlessChat, session: LiveSession, text: str) -> _Prompt:
+        """Gather all that a prompt needs, and save the chat's folder."""
         images = await asyncio.to_thread(list_images, text, paths.attachments_dir()) if session.takes_images else []
-        words = text
-        if has_lost_past := session.has_lost_past:
+        words, remarks = text, []
+        if tells_past := session.has_lost_past and not is_slash_command(text):
             past = briefing.recollect(await self._library.read_whole(chat))
             words = briefing.write_briefing(chat.record.head.name, past, text)
-        chat.begin(text)
-        if has_lost_past:
-            chat.remark(LOST_PAST)
+            remarks.append(f"{LOST_PAST} {escape(session.load_error)}".strip())
+        no_checkpoint, left_out = await self._agents.take_checkpoint(chat)
+        if left_out:
+            remarks.append(left_out)
+        blocks = [{"type": "text", "text": words}, *images]
+        return _Prompt(text, blocks, remarks, "" if chat.may_skip_checkpoint else no_checkpoint, tells_past)
+
+    async def _prompt(self, chat: HeadlessChat, session: LiveSession, prompt: _Prompt) -> None:
+        chat.begin(prompt.text)
+        for remark in prompt.remarks:
+            chat.remark(remark)
         self._library.chats[chat.id] = chat
         chat.touch()
+        saving = asyncio.create_task(self._save(chat))  # first, so that no agent works unrecorded
+        session.prompt(prompt.blocks, saving, prompt.no_checkpoint, prompt.tells_past)
+        await asyncio.shield(saving)
+
+    async def _save(self, chat: HeadlessChat) -> None:
         try:
-            await self._library.read(chat)  # which saves it, so that no agent works unrecorded
-        except BaseException:
-            chat.end("failed", NO_CHAT)
-            raise
-        session.prompt([{"type": "text", "text": words}, *images])
+            await self._library.read(chat)
+        except (sqlite3.Error, OSError):
+            raise BridgeError(NOT_SAVED) from None
 
     async def _configure(self, chat: HeadlessChat, command: Configure) -> Choice:
         """A sleeping agent is told when it next wakes."""
@@ -153,25 +226,34 @@ class HeadlessRoute(Route[Command]):
 
     async def _choose(self, session: LiveSession, setting: Setting, typed: str) -> Choice:
         try:
-            return await asyncio.wait_for(session.choose(setting, typed), self._parts.timings.agent_cancel)
+            async with self._agents.starting, asyncio.timeout(self._parts.timings.agent_cancel):
+                return await session.choose(setting, typed)
         except TimeoutError:
             raise BridgeError(SLOW) from None
 
-    async def _press(self, chat: HeadlessChat, command: Stop | Approve | Reject | Answer) -> bool:
-        if isinstance(command, Stop) and chat.id in self._is_wanted:
+    async def _stop(self, chat: HeadlessChat, command: Stop) -> Outcome:
+        """Stop the chat's turn, or call off the reply that its agent is being woken for. Nothing is written first."""
+        if command.turn and (command.turn != digest(chat.prompt_id) or chat.record.status != "running"):
+            return Outcome("refused", NOT_RUNNING)
+        if chat.id in self._is_wanted:
             self._is_wanted[chat.id] = False
-            return True
+            return Outcome("sent", STOPPED_EARLY)
         session = self._agents.sessions.get(chat.id)
-        if session is None or not session.is_busy:
-            return False
+        if session is None or not (session.is_busy or session.is_watching):
+            return Outcome("refused", NOT_RUNNING)
+        await session.cancel()
+        return Outcome("sent")
+
+    async def _decide(self, chat: HeadlessChat, decision: Decision) -> Outcome:
+        """Answer the open request. The outcome's reason is the name of what was chosen."""
+        session = self._agents.sessions.get(chat.id)
+        if session is None:
+            return Outcome("refused", NOT_OPEN)
+        settlement = session.requests.prepare(decision)
         session.heard_at = self._parts.clock.monotonic()  # its silence was only a wait for this
-        match command:
-            case Stop():
-                await session.cancel()
-                return True
-            case Approve():
-                return session.requests.decide(command.call_id, "allow_always" if command.always else "allow_once")
-            case Reject():
-                return session.requests.decide(command.call_id, "reject_once")
-            case Answer():
-                return session.requests.answer(command.call_id, command.picks)
+        await session.requests.settle(settlement)
+        return Outcome("sent", settlement.ask.answer)
+
+
+def _could_be_local_folder(workspace: str | None) -> bool:
+    return workspace is not None and not Workspace(workspace).is_remote and not os.path.isfile(workspace)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from bridge.errors import BridgeError
-from bridge.headless.library import SavedEnd
+from bridge.headless.library import Library, SavedEnd
 from bridge.live import ChatView, Entry
 from bridge.model import ChatHead
 from bridge.parts import Parts
@@ -41,14 +41,18 @@ class HeadlessSource(Source):
 
     async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
         chat = self._library.chats.get(chat_id)
-        return _take_snapshot(await self._library.read(chat, start), chat_id in self._stalled) if chat else None
+        if chat is None:
+            return None
+        return _take_snapshot(await self._library.read(chat, start), chat_id in self._stalled, self._library)
 
     def hint(self, chat_id: str) -> None:
         self._note_change(chat_id, is_only_words=False)
 
     def find_verdict(self, chat_id: str, prompt: str, since: float) -> Verdict | None:
-        kept = self._library.chats[chat_id].record
-        return "lost" if kept.status != "running" and (kept.head.updated_at or 0) >= since else None
+        chat = self._library.chats[chat_id]
+        if chat.record.status == "running" or (chat.record.head.updated_at or 0) < since:
+            return None
+        return "refused" if chat.was_refused else "lost"
 
     def _find_by_session(self, session_id: str) -> ChatHead | None:
         """An agent's hooks can name its chat by the session's id, and must not be kept waiting."""
@@ -94,7 +98,7 @@ class HeadlessSource(Source):
                 session.heard_at = self._parts.clock.monotonic()
 
 
-def _take_snapshot(saved: SavedEnd, is_stalled: bool) -> Snapshot:
+def _take_snapshot(saved: SavedEnd, is_stalled: bool, library: Library) -> Snapshot:
     kept, head = saved.record, saved.record.head
     last_turn = saved.bubbles[saved.prompts[-1] - saved.start :]
     waits_on = next((tool for bubble in last_turn for tool in bubble.tools if tool.ask and tool.ask.is_open), None)
@@ -109,8 +113,8 @@ def _take_snapshot(saved: SavedEnd, is_stalled: bool) -> Snapshot:
         tuple((position, str(position)) for position in saved.prompts),
         "running" if kept.status == "running" else "completed" if phase == "finished" else "aborted",
         todos=kept.todos,
-        model=kept.settings.get("model", ""),
-        mode=kept.settings.get("mode", ""),
+        model=library.name_choice("model", kept.settings.get("model", "")),
+        mode=library.name_choice("mode", kept.settings.get("mode", "")),
     )
     turn = Turn(
         str(saved.prompts[-1]),

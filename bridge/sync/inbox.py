@@ -17,13 +17,13 @@ from typing import Literal
 from bridge.live import ChatView
 from bridge.sync.binding import Asked
 from bridge.sync.notices import SUBAGENT_ITEM
-from bridge.sync.turn import Turn, last_turn, written
-from bridge.sync.wording import same_words
+from bridge.sync.turn import Asking, Turn, last_turn, written
+from bridge.sync.wording import is_slash_command, same_words
 
 State = Literal[
     "queued", "sending", "delivered", "unconfirmed", "failed", "skipped", "withdrawn", "continuing", "continued"
 ]
-Wait = Literal["turn", "steering", "obstacle", "unreachable", "old", "interrupted", "question", "settled"]
+Wait = Literal["turn", "steering", "approval", "obstacle", "unreachable", "old", "interrupted", "question", "settled"]
 
 MOST_QUEUED = 50  # in one chat
 LONGEST_BATCH = 60_000  # characters, so that every route can carry it
@@ -50,7 +50,7 @@ class Reply:
     edited_at: float = 0  # of the last edit that has been taken in
     author_id: int = 0
     written_at_question: str | None = None  # the key of the one that its writer saw open; None until that is looked up
-    held_at_question: str = ""  # the key of the one that Send anyway would make it the answer to
+    held_at_question: str = ""  # the key of the one that its note's button would make it the answer to
     holds: int = 0  # how often a question has held it
     confirmed_at: float | None = None  # by Send anyway, Send now or Retry
     is_urgent: bool = False
@@ -99,7 +99,7 @@ class Reply:
 
 def must_wait(reply: Reply, turn: Turn, now: float) -> Literal["turn", "approval", "settling", "interrupted"] | None:
     """What, in the chat itself, keeps the first queued reply from going now."""
-    if turn.needs_approval:
+    if turn.needs_approval and not is_at_held_request(reply, turn):
         return "approval"
     if now < turn.unsure_until or (turn.waits_on and not turn.is_settled):  # what it asks has not been saved yet
         return "settling"
@@ -111,6 +111,12 @@ def must_wait(reply: Reply, turn: Turn, now: float) -> Literal["turn", "approval
         return "turn"
     # What was queued at the desk goes first, and the turn that it waited for may yet end by asking.
     return "settling" if (turn.has_queue or reply.waited_for) and not turn.is_settled else None
+
+
+def is_at_held_request(reply: Reply, turn: Turn) -> bool:
+    """Whether the reply was written at the request that the bridge now holds open, which its words then settle."""
+    is_held = bool(turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.is_held)
+    return is_held and turn.asking is not None and reply.written_at_question == turn.asking.key
 
 
 def interrupts(reply: Reply, turn: Turn) -> bool:
@@ -125,6 +131,8 @@ def is_too_old(reply: Reply, max_age_minutes: float, now: float) -> bool:
 
 def can_join(reply: Reply, batch: Sequence[Reply], max_age_minutes: float, now: float) -> bool:
     """Whether the next reply in the queue may go with `batch`, questions aside."""
+    if is_slash_command(reply.text) or is_slash_command(batch[0].text):
+        return False
     is_ready = reply.state == "queued" and not (reply.is_held or reply.is_interrupted)
     fits = sum(len(each.text) for each in (*batch, reply)) <= LONGEST_BATCH
     return is_ready and fits and reply.written_at_question is not None and not is_too_old(reply, max_age_minutes, now)
@@ -139,6 +147,19 @@ def waiting(
 
 def waiting_for_turn(reply: Reply, can_hurry: bool) -> Reply:
     return replace(after, cannot_hurry=not can_hurry) if (after := waiting(reply, "turn")).wait == "turn" else reply
+
+
+def waiting_for_approval(reply: Reply, asking: Asking) -> Reply:
+    """Offer to reject that request and send the reply. Each request gets a button of its own."""
+    if reply.state != "queued" or reply.is_held or (reply.wait, reply.held_at_question) == ("approval", asking.key):
+        return reply
+    return replace(waiting(reply, "approval", asking.gist), held_at_question=asking.key, holds=reply.holds + 1)
+
+
+def redirected(replies: Sequence[Reply], question: str, now: float, is_urgent: bool) -> list[Reply]:
+    """Release the replies that are queued at a rejected request. `question` is the one that they then settle."""
+    ready = takewhile(lambda reply: reply.state == "queued" and not reply.is_held, replies)
+    return [replace(confirmed(reply, now, is_urgent), written_at_question=question) for reply in ready]
 
 
 def steering(reply: Reply, turn: Turn) -> Reply:
@@ -317,6 +338,7 @@ def all_failed(replies: Iterable[Reply], reason: str, now: float) -> list[Reply]
 
 
 def strayed(reply: Reply, reason: str, now: float) -> Reply:
+    """Fail a reply that a route has sent, but that its chat has certainly not acted on."""
     return failed(replace(reply, prompts_before=None), reason, now) if reply.is_open else reply
 
 

@@ -3,21 +3,32 @@
 from dataclasses import dataclass, replace
 
 from bridge.live import ChatView, Presence, Reach
-from bridge.model import Ask, ChatHead, ToolUse
+from bridge.model import Ask, Bubble, ChatHead, ToolUse
 from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.closing import find_closing_question, find_news, list_answer_bubbles
 from bridge.sync.heard import add_heard
 from bridge.sync.markdown import clip, escape, for_discord, inline_code
 from bridge.sync.plan import Plan
-from bridge.sync.posts import Item, Post, hold_back_ending, posts_for, shown
+from bridge.sync.posts import Item, Post, hold_back_ending, shown
 from bridge.sync.progress import ICONS, tool_line
-from bridge.sync.requests import NEEDS_DESK, ask_posts, ask_text
+from bridge.sync.requests import (
+    NEEDS_DESK,
+    ask_key,
+    ask_subject,
+    describe_outcome,
+    is_choice,
+    open_request_post,
+    request_post,
+    settled_request_post,
+    summarize,
+)
 from bridge.sync.timings import Timings
 from bridge.sync.turn import ENDED, Turn, last_turn, written
 from bridge.sync.wording import digest, duration, place_name
 
 SUBAGENT_ITEM = "subagent:"  # how the key of a subagent's notice begins
+ENDED_ON_REJECTION = "went no further than the request that was rejected. Write what it should do instead."
 _WANTS = {"approval": "needs your approval", "question": "has a question", "plan": "has a plan for you to review"}
 
 
@@ -35,15 +46,6 @@ class Situation:
 def is_away(presence: Presence, says_away: bool, timings: Timings) -> bool:
     idle = presence.idle_seconds
     return says_away or presence.is_locked is not False or idle is None or idle >= timings.idle_away
-
-
-def ask_subject(call: ToolUse) -> str:
-    """Names a call and, for an approval, the very command, so that a press cannot approve one that was not shown."""
-    return digest(call.call_id, call.ask.text if call.ask and call.ask.kind == "approval" else "")
-
-
-def ask_key(prompt_id: str, call: ToolUse) -> str:
-    return f"ask:{digest(prompt_id, ask_subject(call))}"
 
 
 def _key(view: ChatView, turn: Turn, mirror: Mirror) -> str:
@@ -76,7 +78,23 @@ def retire_notice(plan: Plan, view: ChatView, turn: Turn, now: float, timings: T
     if is_this_turn and turn.phase == "running" and is_late_save:
         return
     plan.retired += [mirror.notice, f"ping:{mirror.notice}"]
+    if call := _find_request(view, mirror.notice):
+        post = settled_request_post(describe_outcome(call), call, view.head.workspace)
+        plan.items.append(Item(mirror.notice, (post,)))
     plan.mirror = replace(plan.mirror, notice="", ended_at=0, owes_ping=False)
+
+
+def _find_request(view: ChatView, key: str) -> ToolUse | None:
+    """Return the call whose request has the notice with that key, with that request as its `ask`."""
+    prompt_id = ""
+    for entry in view.entries if key.startswith("ask:") else ():
+        if entry.role == "user":
+            prompt_id = entry.id
+        for call in entry.bubble.tools if entry.bubble else ():
+            for ask in filter(None, (*call.earlier_asks, call.ask)):
+                if ask_key(prompt_id, asking := replace(call, ask=ask)) == key:
+                    return asking
+    return None
 
 
 def pass_over_notice(plan: Plan, view: ChatView, turn: Turn) -> None:
@@ -95,21 +113,20 @@ def add_notice(
 
     if ask and plan.mirror.notice == key:
         if pings or now - plan.mirror.notice_at >= timings.desk_wait:
-            text = f"{mention}✋ {chat} still {_WANTS[ask.kind]}: {_gist(ask.text or ask_text(ask))}"
+            text = f"{mention}✋ {chat} still {_WANTS[ask.kind]}: {escape(shown(summarize(ask), 160))}"
             plan.items.append(Item(f"ping:{key}", (Post(text, pings=True),)))
             plan.mirror = replace(plan.mirror, owes_ping=False)
         return
 
     if ask and turn.waits_on:
         heading = f"{mention * pings}{ICONS[turn.phase]} {chat} {_wants(turn.waits_on, ask)}"
-        posts = ask_posts(heading, ask, ask_subject(turn.waits_on), situation.reach, situation.can_continue)
+        post = open_request_post(heading, turn.waits_on, view.head.workspace, situation.reach, situation.can_continue)
     else:
         # A phone's notification shows only the start, so the news comes before the project.
         icon, news = ICONS["waiting" if turn.asking else turn.phase], _tell_ending(view, turn, pings, now, timings)
         footer = f"-# {_place(binding)} · {_reach_line(situation)}"
-        posts = [Post(f"{mention * pings}{icon} **{escape(binding.title)}** {clip(news, 1200)}\n{footer}")]
-    posts[0] = replace(posts[0], pings=pings)
-    plan.items.append(Item(key, tuple(posts)))
+        post = Post(f"{mention * pings}{icon} **{escape(binding.title)}** {clip(news, 1200)}\n{footer}")
+    plan.items.append(Item(key, (replace(post, pings=pings),)))
     owes_ping = ask is not None and not pings
     plan.mirror = replace(plan.mirror, notice=key, notice_at=now, ended_at=turn.ended_at, owes_ping=owes_ping)
 
@@ -123,8 +140,8 @@ def subagent_notice(
     if not (call and call.ask and turn.needs_approval and turn.is_settled) or is_leftover:
         return None
     heading = f"<@{owner_id}> {ICONS['waiting']} A subagent of {_chat(binding)} {_wants(call, call.ask)}"
-    first, *rest = posts_for(f"{heading}\n{ask_text(call.ask)}\n-# {NEEDS_DESK}")
-    return Item(f"{SUBAGENT_ITEM}{digest(subagent.id, ask_subject(call))}", (replace(first, pings=True), *rest))
+    post = request_post(heading, call.ask, subagent.workspace, NEEDS_DESK)
+    return Item(f"{SUBAGENT_ITEM}{digest(subagent.id, ask_subject(call))}", (replace(post, pings=True),))
 
 
 def _chat(binding: Binding) -> str:
@@ -136,12 +153,23 @@ def _place(binding: Binding) -> str:
 
 
 def _wants(call: ToolUse, ask: Ask) -> str:
-    # Any call but the shell's shows only a path or a name, which does not say what will be done to it.
-    return _WANTS[ask.kind] + f" for {inline_code(call.name)}" * (ask.kind == "approval" and call.kind != "shell")
+    if is_choice(ask):
+        return "needs you to choose"
+    # Of the editor's calls, all but the shell's show only a path or a name, which does not say what will be done to it.
+    if ask.kind == "approval" and call.kind != "shell" and not ask.is_held:
+        return f"{_WANTS[ask.kind]} for {inline_code(call.name)}"
+    return _WANTS[ask.kind]
 
 
-def _gist(text: str) -> str:
-    return escape(shown(text, 160))
+def _ends_on_rejection(bubbles: list[Bubble]) -> bool:
+    """Whether a request was rejected, and the agent has said and done nothing since."""
+    for bubble in reversed(bubbles):
+        if bubble.tools:
+            ask = bubble.tools[-1].ask
+            return ask is not None and ask.was_rejected
+        if bubble.text.strip():
+            break
+    return False
 
 
 def _tell_ending(view: ChatView, turn: Turn, pings: bool, now: float, timings: Timings) -> str:
@@ -153,6 +181,8 @@ def _tell_ending(view: ChatView, turn: Turn, pings: bool, now: float, timings: T
         return " ".join(filter(None, [silence, reason, *calls]))
     if turn.phase != "finished":
         return f"{'failed' if turn.phase == 'failed' else 'was stopped'}. {reason}".rstrip()
+    if _ends_on_rejection(bubbles):  # its last words announced what it was then not allowed to do
+        return ENDED_ON_REJECTION
     answer = "\n\n".join(bubble.text for bubble in list_answer_bubbles(bubbles))
     is_whole = turn.heard_answer or now >= turn.unsure_until
     news = find_news(answer if is_whole else hold_back_ending(answer)) if pings or turn.asking else ""

@@ -22,7 +22,14 @@ MOST_RUNNING = 50  # posts in one message
 
 def count_running_on(above: Sequence[Post], posts: Sequence[Post]) -> int:
     """How many of the first posts can be edited into the message that shows `above`."""
-    followers = list(takewhile(lambda post: post.is_prose and not post.is_question, posts[:MOST_RUNNING]))
+    takes_progress = bool(above) and above[-1].is_settled_request
+
+    def can_follow(post: Post) -> bool:
+        return (post.is_prose and not post.is_question) or (post.is_progress and takes_progress)
+
+    if not takes_progress and any(post.is_progress for post in posts):  # which begins a message
+        return 0
+    followers = list(takewhile(can_follow, posts[:MOST_RUNNING]))
     return _count_sharing(above, followers)
 
 

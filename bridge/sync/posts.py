@@ -14,10 +14,14 @@ ONLY_IN_FILE = "-# The text is in the file."
 LEFT_OUT = "-# ⋯ The file has the whole text. It ends:"
 ENDING_ROOM = 900  # characters of a long text's end that stay in view
 
-TurnAction = Literal["stop", "approve", "always", "build", "reject", "pick", "form", "continue"]
+# "pick", "always" and "decline" are options in the agent's own words, which differ in their colour.
+TurnAction = Literal[
+    "stop", "approve", "build", "reject", "pick", "always", "decline", "form", "redirect", "continue"
+]  # fmt: skip
 VoiceAction = Literal["send_words", "edit_words", "drop_words"]
 Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction
-CONSENTS: tuple[Action, ...] = ("approve", "always", "build", "send_words")  # nobody should press one of these unread
+# Nobody should press one of these unread.
+CONSENTS: tuple[Action, ...] = ("approve", "build", "pick", "always", "send_words")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +43,7 @@ class Post:
     # Left out of the digest, so that a post from an earlier release is not edited for their sake.
     is_prose: bool = field(default=False, repr=False)  # the agent's own, which can share a message with more of it
     is_question: bool = field(default=False, repr=False)  # it is never edited into a message, where it could be missed
+    is_settled_request: bool = field(default=False, repr=False)  # the turn's progress can go on below it
 
 
 @dataclass(frozen=True, slots=True)

@@ -75,8 +75,9 @@ def follow_turn(mirror: Mirror, view: ChatView, turn: Turn, is_new: bool) -> Mir
 
 def _describe_setup(view: ChatView) -> str:
     model = next((bubble.model for bubble in written(last_turn(view)) if bubble.model), view.model)
-    model = model.partition("[")[0]  # a headless agent's has its parameters in brackets
-    mode = view.mode and f"{_MODES.get(view.mode, view.mode).capitalize()} mode"
+    mode = _MODES.get(view.mode, view.mode)
+    if mode and not mode.lower().endswith("mode"):
+        mode = f"{mode[0].upper()}{mode[1:]} mode"
     return " · ".join(escape(shown(name, 40)) for name in ("Auto" if model == "default" else model, mode) if name)
 
 
@@ -98,7 +99,7 @@ def progress_post(
         # Discord keeps a relative time current by itself, so the clock needs no edits.
         lines = [f"{ICONS[turn.phase]} **{_LIVE[turn.phase]}** · started <t:{int(turn.started_at)}:R>"]
         lines += ["✋ Asked to stop at its next tool call"] * (stop == "asked")
-        lines += [f"{'Now' if tool.status == 'running' else 'Last'}: {tool_line(tool)}" for tool in tools[-1:]]
+        lines += _describe_current_call(tools, turn)
         lines += _list_todo_lines(todos)
         small = [_count_todos(todos), " · ".join(filter(None, [*calls, setup])), _name_changes(tools)]
         buttons: tuple[Button, ...] = (Button("stop", digest(entries[0].id)),) * (stop == "button")
@@ -110,6 +111,18 @@ def progress_post(
         small = [" · ".join([lasted, *calls]), setup, _name_changes(tools), _count_todos(todos), *left]
     lines += [f"-# {line}" for line in small if line]
     return Post(clip("\n".join(lines), 2000), buttons=buttons, is_progress=True)
+
+
+def _describe_current_call(tools: Sequence[ToolUse], turn: Turn) -> list[str]:
+    """Return the line for the call that waits for the user, or else for the newest. A turn with no call has none."""
+    if turn.waits_on:
+        return [f"Now: {tool_line(turn.waits_on)}"]
+    if not tools:
+        return []
+    # The editor can leave an earlier call marked as running for good.
+    running = [tool for tool in tools if tool.status == "running"] if turn.is_witnessed else []
+    tool = running[-1] if running else tools[-1]
+    return [f"{'Now' if tool.status == 'running' else 'Last'}: {tool_line(tool)}"]
 
 
 def without_progress(message: str) -> str:

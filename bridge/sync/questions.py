@@ -14,10 +14,11 @@ from bridge.redact import redact
 from bridge.sync.binding import Asked
 from bridge.sync.closing import find_closing_question, is_sign_off, list_answer_bubbles, take_closing_prose
 from bridge.sync.markdown import escape
-from bridge.sync.notices import SUBAGENT_ITEM, ask_key
+from bridge.sync.notices import SUBAGENT_ITEM
 from bridge.sync.plan import Plan
 from bridge.sync.posts import note, shown
 from bridge.sync.progress import PROGRESS_ITEM
+from bridge.sync.requests import ask_key, summarize
 from bridge.sync.said import prose_key
 from bridge.sync.timings import Timings
 from bridge.sync.turn import ENDED, Asking, Turn, list_answers
@@ -32,10 +33,8 @@ LATE_QUESTION = "✋ The agent ends by asking:\n> {gist}"
 def add_asking(view: ChatView, turn: Turn, closing_words: str | None = None) -> Turn:
     """`turn` with what it asks. `closing_words` is its last prose, where the source has that ahead of `view`."""
     if (call := turn.waits_on) and call.ask:
-        key, words = ask_key(turn.prompt_id, call), "\n".join(each.prompt for each in call.ask.questions)
-        return replace(
-            turn, asking=Asking(key, call.ask.kind, escape(shown(words or call.ask.text, LONGEST_GIST)), key)
-        )
+        key, gist = ask_key(turn.prompt_id, call), escape(shown(summarize(call.ask), LONGEST_GIST))
+        return replace(turn, asking=Asking(key, call.ask.kind, gist, key))
     if turn.is_ahead or turn.phase not in ("running", "finished"):
         return turn
     closing = _find_closing_prose(list_answers(view))
@@ -118,8 +117,6 @@ def find_question_seen(
     if latest is None:
         return ""
     since = list(takewhile(lambda item: item not in latest.items, shown_items))
-    if any(item.startswith("pressed:") for item in since) and latest.is_approval:
-        return ""
     if latest.settled_at is None:
         return latest.key
     if any(item.startswith(("ask:", *ENDED)) for item in since):  # the writer has seen the chat come to rest again

@@ -27,6 +27,9 @@ class Timings:
     agent_start: float = 50  # for a headless agent to start and have a session, which takes Cursor's up to 11 s
     agent_cancel: float = 10  # for it to heed a stop, before its process is ended
     agent_quiet: float = 0.25  # after its answer, for updates that trail it
+    agent_trailing: float = 1  # after a turn's end, in which more words still belong to that turn
+    agent_settle: float = 8  # of silence that ends work which no prompt began, where nothing else marks its end
+    agent_retry: float = 1  # before a start or a load that has failed is tried again
     paste_idle: float = 3  # of the user's own input, before we take the keyboard
     audit_grace: float = 5  # an audit log entry can trail its event
     retry_first: float = 1

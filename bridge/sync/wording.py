@@ -12,6 +12,7 @@ MENU_GUARD = "Message: "
 ATTACHED = "Attached file: "  # begins the line of a reply that gives a file's path
 
 _GLANCE = 500  # characters at a text's end that settle most comparisons
+_SLASH_COMMAND = re.compile(r"/\w[\w:.-]*(?:\s|$)")
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff]")
 
 
@@ -41,6 +42,11 @@ def _start_alike(first: str, second: str) -> bool:
 
 def _end_alike(first: str, second: str) -> bool:
     return all(map(operator.eq, _words(first[-_GLANCE:])[:0:-1], _words(second[-_GLANCE:])[:0:-1]))
+
+
+def is_slash_command(text: str) -> bool:
+    """Whether a prompt is one of the agent's own commands, such as `/compact`, which works only when sent alone."""
+    return bool(_SLASH_COMMAND.match(text))
 
 
 def likeness(text: str) -> str:

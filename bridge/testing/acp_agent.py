@@ -1,6 +1,7 @@
 """A stand-in for Cursor's `agent`, with the habits that recordings of the real one show. Standard library only.
 
 `ScriptedCli` installs it and sets its habits. Lines of a prompt that begin with `!` are its script, as `Turn` lists.
+With the habit `make`, it plays Claude, opencode or qwen instead, where the real ones differ from Cursor.
 """
 
 import json
@@ -13,7 +14,7 @@ import threading
 import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 Json = dict[str, Any]
 
@@ -27,7 +28,7 @@ MODELS = {
 }
 MODES = {"agent": "Agent", "plan": "Plan", "ask": "Ask"}
 OPTIONS = [
-    {"optionId": kind.replace("_", "-"), "name": kind, "kind": kind}
+    {"optionId": kind.replace("_", "-"), "name": kind.replace("_", " ").capitalize(), "kind": kind}
     for kind in ("allow_once", "allow_always", "reject_once")
 ]
 
@@ -53,11 +54,33 @@ def append(path: Path, value: Json) -> None:
         file.write(json.dumps(value).encode() + b"\n")
 
 
+def count_in_log(text: str) -> int:
+    """Count a text in the log, which all its processes share."""
+    return (HOME / LOG).read_text().count(text)
+
+
+def write_options(*options: tuple[str, str]) -> list[Json]:
+    """Make a request's options from their kinds and names."""
+    return [{"optionId": name, "name": name, "kind": kind} for kind, name in options]
+
+
+def text_block(text: str) -> Json:
+    return {"type": "content", "content": {"type": "text", "text": text}}
+
+
+def read_questions(questions: str) -> list[tuple[str, list[str], bool]]:
+    """Read a script such as `Which? red, blue | Any? +a, b`, where the plus allows several."""
+    pairs = (each.split("?") for each in questions.split(" | "))
+    return [(prompt, options.strip(" +").split(", "), "+" in options) for prompt, options in pairs]
+
+
 class Agent:
     def __init__(self) -> None:
         self.habits, self.session, self.mode = load(HOME / HABITS), "", "agent"
         self.model = load(HOME / CLI_CONFIG).get("model", "default[]")
         self.turn: Turn | None = None
+        self.make: type[Turn] = MAKES[self.habits.get("make", "cursor")]
+        self.client_abilities: Json = {}
         self._writing, self._answers = threading.Lock(), list[queue.Queue[Json]]()
 
     def write(self, message: Json) -> None:
@@ -105,14 +128,21 @@ class Agent:
             for words in self.turn.trailing:
                 time.sleep(0.02)
                 self.turn.chunk(words)
+            if later := self.turn.after_end:
+                self.turn = self.make(self)
+                self.turn.play_unprompted(later)
 
     def _do(self, method: str, params: Json) -> Json:
+        failures = self.habits.get("failures", {}).get(method, 0)
+        if failures and count_in_log(f'"method": "{method}"') <= failures:
+            raise Refusal(-32603, "Internal error: the kiln is cold")
         if method == "initialize":
-            if self.habits.get("exits"):
+            if self.habits.get("exits") and count_in_log('"started"') <= self.habits.get("most_exits", 1000):
                 print(self.habits["exits"], file=sys.stderr, flush=True)
                 os._exit(1)
+            self.client_abilities = params["clientCapabilities"]
             abilities = {"loadSession": True, "promptCapabilities": {"image": True}}
-            return {"protocolVersion": 1, "agentCapabilities": abilities, "authMethods": [{"id": "cursor_login"}]}
+            return {"protocolVersion": self.habits.get("version", 1), "agentCapabilities": abilities, **self.make.hello}
         if method in ("session/new", "session/load"):
             return self._open(params)
         if method == "session/set_config_option":
@@ -120,7 +150,7 @@ class Agent:
         if method == "session/prompt":
             if self.turn:
                 self.turn.cancelled.set()  # a second prompt cancels the first
-            self.turn = turn = Turn(self)
+            self.turn = turn = self.make(self)
             return {"stopReason": turn.play(params["prompt"][0]["text"])}
         raise Refusal(-32601, "Method not found")
 
@@ -131,7 +161,9 @@ class Agent:
             raise Refusal(-32603, "Failed to initialize session services")
         if not {"cwd", "mcpServers"} <= params.keys():
             raise Refusal(-32602, "Invalid params")
+        append(HOME / LOG, {"config": "opened"})  # two that start at once race on it
         time.sleep(self.habits.get("session_seconds", NEW_SESSION_SECONDS))
+        append(HOME / LOG, {"config": "closed"})
         self.session = params.get("sessionId") or str(uuid.uuid4())
         if "sessionId" in params:
             if not self.transcript.exists():
@@ -177,18 +209,48 @@ class Agent:
 class Turn:
     """Each method that begins `do_` is a line of the script: `!say Hello`. A prompt with none is acknowledged."""
 
+    hello: ClassVar[Json] = {"authMethods": [{"id": "cursor_login"}]}
+
     def __init__(self, agent: Agent) -> None:
         self.agent, self.cancelled, self.trailing = agent, threading.Event(), list[str]()
+        self.after_end: list[str] = []  # the steps that follow an `!end`
+        self.has_given_up = False  # the other makes end their turn at a rejection
 
     def play(self, prompt: str) -> str:
         self.agent.keep("user", prompt)
         last_line = prompt.strip().rpartition("\n")[2]
         usual = self.agent.habits.get("script") or [f"say Heard: {last_line}"]
-        for step in re.findall(r"^!(.*)", prompt, re.MULTILINE) or usual:
-            if not self.cancelled.is_set():
+        steps = re.findall(r"^!(.*)", prompt, re.MULTILINE) or usual
+        if "end" in steps:
+            steps, self.after_end = steps[: steps.index("end")], steps[steps.index("end") + 1 :]
+        self.play_steps(steps)
+        return "cancelled" if self.cancelled.is_set() else "end_turn"
+
+    def play_unprompted(self, steps: list[str]) -> None:
+        """Go on after the prompt has been answered, as when a background command wakes the agent."""
+        self.play_steps(steps)
+
+    def play_steps(self, steps: list[str]) -> None:
+        for step in steps:
+            if not (self.cancelled.is_set() or self.has_given_up):
                 name, _, argument = step.partition(" ")
                 getattr(self, f"do_{name}")(argument)
-        return "cancelled" if self.cancelled.is_set() else "end_turn"
+
+    def announce(self, title: str, kind: str, **fields: object) -> Json:
+        call = {"toolCallId": self.agent.habits.get("call_id") or str(uuid.uuid4()), "title": title, "kind": kind}
+        self.agent.update("tool_call", **call, status="pending", **fields)
+        return call
+
+    def finish(self, call: Json, status: str = "completed", **fields: object) -> None:
+        self.agent.update("tool_call_update", toolCallId=call["toolCallId"], status=status, **fields)
+
+    def request(self, call: Json, options: list[Json], **fields: object) -> bool:
+        """Ask for permission, and return whether it is given."""
+        params = {"sessionId": self.agent.session, "toolCall": call | fields, "options": options}
+        result = self.agent.ask("session/request_permission", params).get("result", {})
+        chosen = result.get("outcome", {}).get("optionId")
+        append(HOME / LOG, {"chosen": chosen, "answers": result.get("answers")})
+        return any(option["optionId"] == chosen and option["kind"].startswith("allow") for option in options)
 
     def chunk(self, text: str, kind: str = "agent_message_chunk") -> None:
         self.agent.update(kind, content={"type": "text", "text": text})
@@ -296,16 +358,69 @@ class Turn:
             content=[{"type": "diff", "path": str(path), **diff}],
         )
 
+    def do_blocked(self, name: str) -> None:
+        """An edit that a hook has blocked completes, with no diff."""
+        path = str(Path(name).absolute())
+        self.finish(self.announce("Edit File", "edit", rawInput={"path": path}, locations=[{"path": path}]))
+
+    def do_edit(self, argument: str) -> None:
+        """An edit of a protected file asks, with the diff in its content and no `rawInput`."""
+        name, _, text = argument.partition(" ")
+        path, text = Path(name).expanduser().absolute(), text.replace("\\n", "\n") + "\n"
+        diff = {"type": "diff", "path": str(path), "oldText": self.read_before(path), "newText": text}
+        call = self.announce("Edit file", "edit")
+        if self.request(call, OPTIONS, content=[diff]):
+            path.write_text(text)
+        self.finish(call, content=[diff])
+
+    def read_before(self, path: Path) -> str | None:
+        return path.read_text() if path.exists() else None
+
+    def do_fetch(self, url: str) -> None:
+        """It asks under another id than its call's."""
+        call = self.announce(f"Web Fetch: {url}", "fetch", rawInput={"url": url})
+        self.request({"toolCallId": "web_fetch_0", "title": f"Fetch {url}", "kind": "fetch"}, OPTIONS)
+        self.finish(call, rawOutput={"success": True})
+
+    def do_mcp(self, title: str) -> None:
+        """Files a ticket. The request has the arguments in its content."""
+        call = self.announce("tracker: create_ticket", "other")
+        self.request(call, OPTIONS, content=[text_block(f"```json\n{json.dumps({'title': title})}\n```")])
+        self.finish(call)
+
+    def do_choose(self, question: str) -> None:
+        """Asks a question as a request for permission, with an option for each answer."""
+        ((prompt, names, _),) = read_questions(question)
+        call = {"toolCallId": "q1", "title": f"{prompt}?", "kind": "other"}
+        self.request(call, write_options(*(("allow_once", name) for name in names)))
+
+    def do_draw(self, name: str) -> None:
+        """The picture's path is told only in an extension's request."""
+        call = self.announce("Generate Image", "other", rawInput={"_toolName": "generateImage"})
+        Path(name).write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(20))
+        self.finish(call)
+        self.agent.ask("cursor/generate_image", {**call, "filePath": str(Path(name).absolute())})
+
+    def do_watch(self, name: str) -> None:
+        """Keeps the prompt open for a background shell, which ends as `!wait` does."""
+        call = self.announce("Watching: npm run dev", "other")
+        self.do_wait(name)
+        if not self.cancelled.is_set():
+            self.finish(call)
+
+    def do_error(self, message: str) -> None:
+        """Answers the prompt with an error, as the other makes do when their model fails."""
+        raise Refusal(-32603, f"Internal error: {message}")
+
     def do_ask(self, questions: str) -> None:
-        """Such as `Which? red, blue | Any? +a, b`, where the plus allows several."""
         asked = [
             {
                 "id": prompt,
                 "prompt": f"{prompt}?",
-                "allowMultiple": "+" in options,
-                "options": [{"id": f"id-{o}", "label": o} for o in options.strip(" +").split(", ")],
+                "allowMultiple": allows_several,
+                "options": [{"id": f"id-{option}", "label": option} for option in options],
             }
-            for prompt, options in (each.split("?") for each in questions.split(" | "))
+            for prompt, options, allows_several in read_questions(questions)
         ]
         answer = self.agent.ask("cursor/ask_question", {"toolCallId": "ask\n1", "title": "Choose", "questions": asked})
         if answers := answer.get("result", {}).get("outcome", {}).get("answers"):
@@ -321,11 +436,137 @@ class Turn:
 
     def do_todos(self, names: str) -> None:
         todos = [{"id": name, "content": name, "status": "pending"} for name in names.split(", ")]
-        self.agent.ask("cursor/update_todos", {"todos": todos, "merge": False})
-        self.agent.ask("cursor/update_todos", {"todos": [{"id": todos[0]["id"], "status": "completed"}], "merge": True})
+        call = self.announce("Update TODOs", "other", rawInput={"_toolName": "updateTodos", "todos": todos})
+        self.finish(call)
+        self.agent.ask("cursor/update_todos", {"toolCallId": call["toolCallId"], "todos": todos, "merge": False})
+        done = [{"id": todos[0]["id"], "status": "completed"}]
+        self.agent.ask("cursor/update_todos", {"toolCallId": "second", "todos": done, "merge": True})
         self.agent.ask("cursor/task", {"description": "Explore"})
         self.agent.update("subagent_spawned", subagentSessionId="other")
 
+
+class OtherTurn(Turn):
+    """What Claude, opencode and qwen share: a call is announced bare, and its request has the arguments."""
+
+    options: ClassVar[list[Json]]
+
+    def do_run(self, command: str) -> None:
+        call = self.announce("Terminal", "execute", rawInput={})
+        if self.request(call, self.options, title=command, rawInput={"command": command, "description": "Run it"}):
+            self.report_exit(call, 3 if command.startswith("false") else 0)
+        else:
+            self.finish(call, "failed")
+            self.has_given_up = True
+
+    def report_exit(self, call: Json, code: int) -> None:
+        self.finish(call, "failed" if code else "completed", rawOutput=f"Exit code {code}")
+
+
+class ClaudeTurn(OtherTurn):
+    hello: ClassVar[Json] = {"agentInfo": {"name": "@agentclientprotocol/claude-agent-acp"}, "authMethods": []}
+    options = write_options(
+        ("allow_once", "Yes"), ("allow_always", "Yes, and don't ask again for such commands"), ("reject_once", "No")
+    )
+
+    def play_unprompted(self, steps: list[str]) -> None:
+        self.play_steps(steps)
+        self.agent.update("usage_update", used=1, size=9, _meta={"_claude/origin": {"kind": "task-notification"}})
+
+    def read_before(self, path: Path) -> str | None:
+        return None  # even for a file that it writes over
+
+    def do_ask(self, questions: str) -> None:
+        """It has the tool only if the client offers forms."""
+        if "form" not in self.agent.client_abilities.get("elicitation", {}):
+            return
+        fields: Json = {}
+        for number, (prompt, options, allows_several) in enumerate(read_questions(questions)):
+            choices = [{"const": option, "title": option, "description": f"Choose {option}"} for option in options]
+            menu = {"type": "array", "items": {"anyOf": choices}} if allows_several else {"oneOf": choices}
+            fields[f"question_{number}"] = {"type": "string", "description": f"{prompt}?", **menu}
+            fields[f"question_{number}_custom"] = {"type": "string", "title": "Other"}
+        call = self.announce("Asking for your input", "other")
+        params = {"mode": "form", "toolCallId": call["toolCallId"], "message": "Please answer."}
+        answer = self.agent.ask("elicitation/create", params | {"requestedSchema": {"properties": fields}})["result"]
+        append(HOME / LOG, {"elicited": answer})
+        self.finish(call)
+
+    def do_plan(self, plan: str) -> None:
+        """The plan is in its call, and not in the request."""
+        call = self.announce("Approve Plan", "switch_mode", rawInput={"plan": plan.replace("\\n", "\n")})
+        options = write_options(
+            ("allow_once", "Yes, manually approve edits"),
+            ("allow_always", "Yes, and use auto mode"),
+            ("reject_once", "No, keep planning"),
+        )
+        self.finish(call, "completed" if self.request(call, options, rawInput={}, content=[]) else "failed")
+
+
+class OpencodeTurn(OtherTurn):
+    hello: ClassVar[Json] = {
+        "agentInfo": {"name": "OpenCode"},
+        "authMethods": [{"id": "opencode-login", "description": "Run `opencode auth login` in the terminal"}],
+    }
+    options = write_options(("allow_once", "Allow once"), ("allow_always", "Always allow"), ("reject_once", "Reject"))
+
+    def report_exit(self, call: Json, code: int) -> None:
+        self.finish(call, rawOutput={"output": "ran", "metadata": {"exit": code}})
+
+    def do_mcp(self, title: str) -> None:
+        """The arguments follow the request."""
+        call = self.announce("tracker_create_ticket", "other", rawInput={})
+        threading.Timer(0.01, lambda: self.finish(call, "in_progress", rawInput={"title": title})).start()
+        self.request(call, self.options, rawInput={})
+        self.finish(call)
+
+    def do_edit(self, argument: str) -> None:
+        """Outside the workspace it asks twice under one id: for the folder, and then for the edit."""
+        name, _, text = argument.partition(" ")
+        path = Path(name).expanduser().absolute()
+        call = self.announce("write", "edit", rawInput={"filePath": str(path), "content": f"{text}\n"})
+        diff = {"type": "diff", "path": str(path), "oldText": "", "newText": f"{text}\n"}
+        may_leave = path.is_relative_to(Path.cwd()) or self.request(
+            call, self.options, title=str(path.parent), kind="other", rawInput={"parentDir": str(path.parent)}
+        )
+        if may_leave and self.request(call, self.options, title=str(path), content=[diff]):
+            path.write_text(f"{text}\n")
+            self.finish(call, rawOutput={"output": "Wrote file successfully."})
+        else:
+            self.finish(call, "failed")
+
+
+class QwenTurn(OtherTurn):
+    hello: ClassVar[Json] = {"agentInfo": {"name": "qwen-code"}, "authMethods": [{"id": "openai", "name": "API key"}]}
+    options = write_options(
+        ("allow_always", "Always Allow in project"),
+        ("allow_always", "Always Allow for user"),
+        ("allow_once", "Allow"),
+        ("reject_once", "Reject"),
+    )
+
+    def play_unprompted(self, steps: list[str]) -> None:
+        self.play_steps(steps)
+        self.agent.write({"method": "_qwencode/end_turn", "params": {"reason": "end_turn"}})
+
+    def do_mcp(self, title: str) -> None:
+        """The request's title is its arguments, and the tool's name is only in `_meta`."""
+        call, arguments = self.announce("create_ticket", "other"), {"title": title}
+        meta = {"toolName": "mcp__tracker__create_ticket"}
+        self.request(call, self.options, title=json.dumps(arguments), rawInput=arguments, _meta=meta)
+        self.finish(call)
+
+    def do_ask(self, questions: str) -> None:
+        asked = [
+            {"question": f"{prompt}?", "options": [{"label": each} for each in options], "multiSelect": allows_several}
+            for prompt, options, allows_several in read_questions(questions)
+        ]
+        call = self.announce("Ask user questions", "think")
+        options = write_options(("allow_once", "Submit"), ("reject_once", "Cancel"))
+        self.request(call, options, _meta={"qwenQuestions": asked})
+        self.finish(call)
+
+
+MAKES: dict[str, type[Turn]] = {"cursor": Turn, "claude": ClaudeTurn, "opencode": OpencodeTurn, "qwen": QwenTurn}
 
 if __name__ == "__main__":
     if "acp" in sys.argv:

@@ -12,7 +12,11 @@ from bridge.testing import acp_agent
 
 
 class ScriptedCli:
-    """Its habits are `session_seconds`, `is_signed_out`, `is_offline`, `exits` (its last words) and `script`."""
+    """The stand-in, and its habits.
+
+    Those are `make`, `script`, `session_seconds`, `version`, `is_signed_out`, `is_offline`, `call_id` (one id for every
+    call), `failures` (how often each method fails), `exits` (its last words as it starts) and `most_exits`.
+    """
 
     def __init__(self, home: Path, **habits: object) -> None:
         self._home, self.folder = home, home / ".cursor"

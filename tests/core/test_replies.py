@@ -146,7 +146,7 @@ async def test_reply_waits_while_an_approval_is_pending(rig):
     chat.ask_approval("make deploy")
     await button(rig, thread, "Approve")
     rig.discord.say(thread, "yes")
-    await rig.post(thread, "Approve or reject that first")
+    await button(rig, thread, "Reject it and send this")
     assert not rig.route.sent
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from bridge import paths
 from bridge.core import presses
-from bridge.headless import agents, library, peer, process, program
-from bridge.routes.headless import LOST_PAST
+from bridge.headless import agents, library, makes, peer, process, program
+from bridge.routes.headless import LOST_PAST, STOPPED_EARLY
 from tests.daemon.reading import has_problem
 from tests.daemon.reading import said as paragraphs
 from tests.discord.using import said, with_button
@@ -63,8 +63,8 @@ async def test_the_cli_is_found_off_the_path_and_given_no_token(rig, monkeypatch
 @pytest.mark.parametrize(
     ("habit", "sentence"),
     [
-        ({"is_signed_out": True}, peer.SIGNED_OUT),
-        ({"is_offline": True}, peer.NO_SERVICE),
+        ({"is_signed_out": True}, makes.CURSOR_SIGN_IN),
+        ({"is_offline": True}, peer.NO_SERVICE.format(message="Failed to initialize session services")),
         ({"exits": "Unknown model"}, "ended with status 1. Its last words: Unknown model"),
         ({"session_seconds": 300}, agents.NO_ANSWER.format(seconds=4)),
     ],
@@ -177,7 +177,7 @@ async def test_stop_and_a_change_of_mode_reach_an_agent_that_is_still_waking(rig
     await start(rig)
     message = rig.discord.say(thread, "!write a.py 1")
     await rig.discord.until(lambda: rig.cli.list_requests("session/load"))
-    assert await said(rig, thread, "stop") == presses.STOPPED_EARLY
+    assert await said(rig, thread, "stop") == STOPPED_EARLY
     assert await said(rig, thread, "mode", name="ask") == "✅ The mode is now **Ask**."
     await rig.reaction(message, "❌")
     assert rig.cli.prompts == ["Hello"] and await said(rig, thread, "stop") == presses.NOT_RUNNING

@@ -5,7 +5,6 @@ import base64
 import pytest
 
 from bridge.core import presses
-from bridge.sync.requests import OUTLASTS
 from bridge.testing.discord.model import File
 from tests.daemon.reading import pings
 from tests.discord.using import checked, said, with_button
@@ -92,7 +91,7 @@ async def test_each_press_answers_the_request_that_it_is_under_and_nothing_is_ap
     first = await with_button(rig, thread, "Approve")
     rig.clock.ahead += 48 * 3600
     await rig.polls()
-    assert not rig.cli.list_events("choice") and OUTLASTS in first.text
+    assert not rig.cli.list_events("choice")
     await rig.discord.until(lambda: rig.discord.gateway.connections)
     rejected = first.text.split("```")[1].strip()
     assert checked(await rig.discord.press(first, "Reject")) == f"🚫 Rejected `{rejected}`"
@@ -101,7 +100,7 @@ async def test_each_press_answers_the_request_that_it_is_under_and_nothing_is_ap
         checked(await rig.discord.press(await with_button(rig, thread, "Approve", f"```\n{other}"), "Approve"))
         == f"✅ Approved `{other}`"
     )
-    await rig.discord.press(await with_button(rig, thread, "Approve", "```\nls -l"), "Always allow")
+    await rig.discord.press(await with_button(rig, thread, "Approve", "```\nls -l"), "Allow always")
     await ended(rig, thread)
     choices = {event["command"]: event["choice"] for event in rig.cli.list_events("choice")}
     assert choices == {rejected: "reject-once", other: "allow-once", "ls -l": "allow-always", "ls -a": "allow-once"}
@@ -134,7 +133,7 @@ async def test_a_plan_is_built_only_by_a_press_and_then_in_agent_mode(rig):
     await deliver(rig, thread, "!plan Change one line")
     await rig.discord.press(await with_button(rig, thread, "Build", "Change one line"), "Build")
     await rig.post(thread, "in agent mode")
-    assert [event["outcome"] for event in rig.cli.list_events("plan")] == ["rejected", "cancelled", "accepted"]
+    assert [event["outcome"] for event in rig.cli.list_events("plan")] == ["rejected", "rejected", "accepted"]
     assert len(rig.cli.prompts) == 4
 
 
@@ -175,9 +174,31 @@ async def test_an_error_in_ordinary_text_fails_the_turn_and_ticks_no_reply(rig):
     thread = await new_chat(rig, "!say Starting\n!fail Upgrade your plan to continue")
     assert "Upgrade your plan to continue" in (await ended(rig, thread, ending="failed")).text
     message = rig.discord.say(thread, "!fail Error: [unauthenticated] Log in again")
-    await rig.reaction(message, "❓", timeout=10)
+    await rig.reaction(message, "❌", timeout=10)
     assert "Log in again" in (await ended(rig, thread, 2, "failed")).text
-    await rig.discord.press(await with_button(rig, thread, "Retry"), "Skip")
     await deliver(rig, thread, "!fail Error: what you saw\n!say  is harmless.")
     await ended(rig, thread)
     await rig.post(thread, "Error: what you saw is harmless.")
+
+
+@pytest.mark.slow
+async def test_the_foot_counts_each_call_once_and_claims_only_the_changes_that_were_made(rig):
+    await start(rig)
+    thread = await new_chat(rig, "!todos Model, View\n!blocked glaze.txt\n!fetch https://example.com/a\n!say Done")
+    await rig.discord.press(await with_button(rig, thread, "Approve", "https://example.com/a"), "Approve")
+    await rig.post(thread, "· 4 tool calls\n")  # two of them update the to-dos
+    assert "Changed" not in "".join(thread.texts)
+
+
+@pytest.mark.slow
+async def test_a_generated_picture_is_posted(rig):
+    await start(rig)
+    thread = await new_chat(rig, "!draw kiln logo (1).png\n!say Here it is.")
+    upload = await rig.discord.until(lambda: next((post for post in thread.posts if post.attachments), None))
+    assert upload.attachments[0].data == (rig.project / "kiln logo (1).png").read_bytes()
+
+
+@pytest.mark.slow
+async def test_the_foot_names_the_model_and_the_mode(rig):
+    await start(rig)
+    await rig.post(await new_chat(rig, "Hello", model="composer", mode="ask"), "Composer 2.5 · Ask mode")

@@ -64,7 +64,6 @@ UNSEEN = Asked("next", "", "prompt", items=("later",))
         pytest.param([SETTLED], ["finished:x", "notice"], 1010, 1010, "", id="under the next turn's ending"),
         pytest.param([APPROVED], ["notice"], 999, 1001, "q", id="just before an approval"),
         pytest.param([APPROVED], ["notice"], 1001, 1001, "", id="just after an approval"),
-        pytest.param([replace(APPROVED, settled_at=None)], ["pressed:x", "notice"], 9, 9, "", id="after its button"),
         pytest.param([], ["subagent:x"], 9, 9, "subagent:x", id="under a subagent's approval"),
         pytest.param([], ["progress:x", "subagent:x"], 9, 9, "subagent:x", id="and under the progress below that"),
     ],

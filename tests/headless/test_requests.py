@@ -1,0 +1,213 @@
+"""Requests from each make of agent: what the thread shows, what each button sends, and what writing does."""
+
+import pytest
+
+from bridge.core import presses
+from bridge.sync import notices
+from tests.daemon.reading import pings
+from tests.discord.using import checked, with_button
+from tests.headless.rigging import deliver, ended, idle_chat, new_chat, start
+
+slow = pytest.mark.slow
+
+
+async def start_as(rig, make, script, **habits):
+    rig.cli.behave(make=make, script=script, **habits)
+    await start(rig)
+    return await new_chat(rig, "Go")
+
+
+def list_chosen(rig):
+    return [event["chosen"] for event in rig.cli.list_events("chosen")]
+
+
+async def press(rig, thread, label, text=""):
+    request = await with_button(rig, thread, label, text)
+    await rig.discord.press(request, label)
+    return request
+
+
+async def test_a_turn_with_two_approvals_is_at_most_six_posts_and_each_request_says_how_it_was_settled(rig):
+    (rig.project / "kiln.toml").write_text("cone = 6\nheat = 900\n")
+    script = ["say First the heat.", r"edit kiln.toml cone = 6\nheat = 1250", "say Now the tests.", "run false x"]
+    thread = await start_as(rig, "claude", [*script, "say They fail."])
+    edit = await with_button(rig, thread, "Approve", "kiln.toml")
+    assert "✏️ `kiln.toml` +1 −1\n```diff\n cone = 6\n-heat = 900\n+heat = 1250\n```" in edit.text
+    assert checked(await rig.discord.press(edit, "Approve")) == "✅ Approved `Edit kiln.toml`"
+    command = await with_button(rig, thread, "Approve", "false x")
+    await rig.post(thread, "Now: Run `false x`")
+    await rig.discord.press(command, "Approve")
+    await ended(rig, thread)
+    await rig.post(thread, "2 tool calls, 1 failed")
+    await rig.polls()
+    assert edit.text.startswith("✅ **Approved**\n") and command.text.startswith("✅ **Approved**\n```\nfalse x")
+    assert len(thread.posts) <= 6 and not any(post.buttons for post in thread.posts), thread.posts
+    assert len(pings(thread)) == 3 and "Changed `kiln.toml`" in "".join(thread.texts)
+
+
+@pytest.mark.parametrize(
+    ("make", "labels"),
+    [
+        pytest.param("cursor", ["Allow always"], marks=slow),
+        pytest.param("claude", ["1. Yes, and don't ask again for such commands"], marks=slow),
+        ("qwen", ["Always Allow in project", "Always Allow for user"]),
+    ],
+)
+async def test_every_other_option_is_a_button_in_the_agents_own_words(rig, make, labels):
+    thread = await start_as(rig, make, ["run make"])
+    request = await with_button(rig, thread, "Approve")
+    assert request.buttons == ["Approve", "Reject", *labels] and "outlasts" not in request.text
+    name = labels[-1].removeprefix("1. ")
+    assert checked(await rig.discord.press(request, labels[-1])) == f"✅ Chosen: {name}"
+    await ended(rig, thread)
+    await rig.discord.until(lambda: request.text.startswith(f"✅ **Chosen**: {name}"))
+    assert list_chosen(rig) == [name] or rig.cli.list_events("choice")[0]["choice"] == "allow-always"
+
+
+@slow
+async def test_a_question_that_comes_as_a_permission_has_no_approve_and_takes_a_button_or_a_name(rig):
+    thread = await start_as(rig, "cursor", ["choose Which? Staging, Production", "choose And? Laptop, Pi", "say Done"])
+    request = await with_button(rig, thread, "Production")
+    assert request.buttons == ["Staging", "Production"] and "needs you to choose" in request.text
+    await rig.discord.press(request, "Production")
+    await with_button(rig, thread, "Pi")
+    await deliver(rig, thread, "pi")
+    await ended(rig, thread)
+    assert list_chosen(rig) == ["Production", "Pi"] and rig.cli.prompts == ["Go"]
+
+
+@slow
+@pytest.mark.parametrize("make", ["cursor", "opencode", "qwen"])
+async def test_an_mcp_call_names_its_tool_and_shows_its_arguments(rig, make):
+    request = await with_button(rig, await start_as(rig, make, ['mcp Total is "wrong"']), "Approve")
+    assert "create\\_ticket**" in request.text and '```\ntitle: Total is "wrong"\n```' in request.text
+
+
+@slow
+async def test_a_call_that_asks_twice_is_one_call_and_shows_its_edit_both_times(rig):
+    thread = await start_as(rig, "opencode", ["edit ~/.bashrc alias x=y", "say Done"])
+    first = await press(rig, thread, "Approve", "It first asks for access")
+    second = await rig.discord.until(
+        lambda: next((post for post in thread.posts if "Approve" in post.buttons and post is not first), None)
+    )
+    assert all(f"`{rig.home}/.bashrc` +1 −0\n```diff\n+alias x=y" in post.text for post in (first, second))
+    await rig.discord.press(second, "Reject")
+    await rig.post(thread, "· 1 tool call\n")
+    await rig.discord.until(lambda: second.text.startswith("🚫 **Rejected**"))
+    assert first.text.startswith("✅ **Approved**") and "Changed" not in "".join(thread.texts)
+
+
+@slow
+async def test_a_request_never_shows_an_earlier_call_with_the_same_id(rig):
+    thread = await start_as(rig, "claude", ["run ls", "edit notes.txt new", "run rm x"], call_id="same")
+    await press(rig, thread, "Approve", "```\nls\n")
+    edit = await with_button(rig, thread, "Approve", "notes.txt")
+    assert "ls" not in edit.text.split("\n", 1)[1]
+    await rig.discord.press(edit, "Approve")
+    assert "notes" not in (await with_button(rig, thread, "Approve", "rm x")).text
+
+
+@slow
+async def test_a_plan_is_markdown_and_build_chooses_no_lasting_option(rig):
+    thread = await start_as(rig, "claude", [r"plan # Fix it\n1. Edit `cart.py`", "say Built"])
+    request = await with_button(rig, thread, "Build")
+    assert "# Fix it\n1. Edit `cart.py`" in request.text and "```" not in request.text
+    assert request.buttons == ["Build", "Reject", "Yes, and use auto mode"]
+    await rig.discord.press(request, "Build")
+    await ended(rig, thread)
+    assert list_chosen(rig) == ["Yes, manually approve edits"] and rig.cli.prompts == ["Go"]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("make", "key", "expected"),
+    [
+        (
+            "claude",
+            "elicited",
+            [
+                {"action": "accept", "content": {"question_0": "blue"}},
+                {"action": "accept", "content": {"question_0_custom": "XL", "question_1": ["lid", "bag"]}},
+                {"action": "accept", "content": {"question_0_custom": "Call it z"}},
+                {"action": "decline"},
+            ],
+        ),
+        ("qwen", "answers", [{"0": "blue"}, {"0": "XL", "1": "lid, bag"}, {"0": "Call it z"}, None]),
+    ],
+)
+async def test_questions_are_answered_by_button_form_or_writing_within_the_turn(rig, make, key, expected):
+    script = ["ask Colour? red, blue", "ask Size? S, M | Extras? +lid, box, bag", "ask Name? x, y", "ask More? p, q"]
+    thread = await start_as(rig, make, [*script, "say Thanks"])
+    await press(rig, thread, "2. blue")
+    opener = await rig.discord.press(await with_button(rig, thread, "Answer"), "Answer")
+    assert "needs an answer" in checked(await rig.discord.submit(opener, {}))
+    form = {"0.text": "XL", "Extras?": ["1. lid", "3. bag"]}
+    assert checked(await rig.discord.submit(opener, form)) == "✅ Answered: XL; lid, bag"
+    await with_button(rig, thread, "1. x")
+    await deliver(rig, thread, "Call it z")
+    await press(rig, thread, "Decline", "More?")
+    await ended(rig, thread)
+    assert [event[key] for event in rig.cli.list_events(key)] == expected and rig.cli.prompts == ["Go"]
+    assert "Call it z" not in "".join(thread.texts)
+
+
+async def test_writing_at_a_request_rejects_it_and_the_words_go_next(rig):
+    await start(rig)
+    thread = await new_chat(rig, "!run rm -r build\n!wait never")
+    request = await with_button(rig, thread, "Approve")
+    await deliver(rig, thread, "No, use mkdir instead")
+    await rig.post(thread, "Heard: No, use mkdir instead")
+    await rig.discord.until(lambda: request.text.startswith("🚫 **Rejected**"))
+    assert [event["choice"] for event in rig.cli.list_events("choice")] == ["reject-once"]
+    assert not any("Not sent" in text or "was stopped" in text for text in thread.texts)
+
+
+@slow
+@pytest.mark.parametrize("by", ["button", "writing"])
+async def test_a_reply_from_before_a_request_rejects_nothing_until_its_writer_says_so(rig, by):
+    await start(rig)
+    thread = await new_chat(rig, "!say Busy\n!wait go\n!run make deploy")
+    earlier = rig.discord.say(thread, "Then the docs")
+    await with_button(rig, thread, "Send now")
+    rig.cli.release("go")
+    note = await with_button(rig, thread, "Reject it and send this", "make deploy")
+    await with_button(rig, thread, "Approve")
+    assert not rig.cli.list_events("choice")
+    if by == "button":
+        assert checked(await rig.discord.press(note, "Reject it and send this")) == presses.REDIRECTING
+    else:
+        rig.discord.say(thread, "Do not deploy")
+    await rig.reaction(earlier, "✅")
+    assert rig.cli.prompts[1:] == ["Then the docs" if by == "button" else "Then the docs\n\nDo not deploy"]
+    assert [event["choice"] for event in rig.cli.list_events("choice")] == ["reject-once"]
+
+
+@slow
+async def test_what_is_written_after_a_press_waits_for_the_turn_like_any_reply(rig):
+    await start(rig)
+    thread = await new_chat(rig, "!ask Colour? red, blue\n!wait go")
+    await press(rig, thread, "1. red")
+    reply = rig.discord.say(thread, "And make it glossy")
+    await with_button(rig, thread, "Send now")
+    rig.cli.release("go")
+    await rig.reaction(reply, "✅")
+
+
+@slow
+async def test_a_turn_that_ends_on_a_reject_does_not_quote_what_was_never_done(rig):
+    thread = await start_as(rig, "opencode", ["say Dropping.", "run dropdb shop", "say Dropped."])
+    await press(rig, thread, "Reject")
+    notice = await ended(rig, thread)
+    assert notices.ENDED_ON_REJECTION in notice.text and "Dropping" not in notice.text
+
+
+@slow
+async def test_an_always_allow_button_of_an_earlier_release_does_nothing(rig):
+    await start(rig)
+    thread = await idle_chat(rig)
+    await deliver(rig, thread, "!run make")
+    request = await with_button(rig, thread, "Allow always")
+    button = request.components[0]["components"][-1]
+    button["custom_id"] = button["custom_id"].partition(".")[0]
+    assert "nothing was done" in checked(await rig.discord.press(request, "Allow always"))
+    assert not rig.cli.list_events("choice")
