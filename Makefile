@@ -13,7 +13,7 @@ INSTALL := $(UV) pip install --python "$(VENV)" --constraint requirements.txt
 help:
 	@echo "make demo       watch the bridge work, with no token, Cursor or display"
 	@echo "make test       run the tests"
-	@echo "make test-slow  run those with desktops, browsers, packaging, outages and soak runs"
+	@echo "make test-slow  run those with desktops, browsers, real agents, packaging, outages and soak runs"
 	@echo "make lint       check style, types and import layers"
 	@echo "make setup      only install, to get $(BIN)/cursor-bridge"
 	@echo "make pins       move requirements.txt to the newest versions that pyproject.toml allows"

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -26,10 +27,23 @@ def voice_model():
     return tool_file("whisper-tiny") if importlib.util.find_spec("faster_whisper") else _do_without("The voice extra")
 
 
+def network_namespace():
+    """Return the prefix that runs a command in a new network namespace, as its root."""
+    prefix = [program("unshare"), "--net", "--map-root-user"]
+    trial = subprocess.run([*prefix, "true"], capture_output=True, text=True)
+    if trial.returncode:
+        _skip_or_fail(f"this user may not make a network namespace ({trial.stderr.strip()})", "CI must allow it")
+    return prefix
+
+
 def _do_without(name):
+    _skip_or_fail(f"{name} is not installed", ".ci/run must install it")
+
+
+def _skip_or_fail(reason, remedy):
     if os.environ.get("CI"):
-        pytest.fail(f"{name} is not installed; .ci/run must install it")
-    pytest.skip(f"{name} is not installed")
+        pytest.fail(f"{reason}; {remedy}")
+    pytest.skip(reason)
 
 
 def sample(name):
