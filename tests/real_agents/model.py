@@ -34,6 +34,17 @@ class ScriptedModel:
         """The messages of the newest request, tool results included, as JSON text."""
         return json.dumps(self.requests[-1]["messages"], ensure_ascii=False)
 
+    @property
+    def last_tool_result(self):
+        """What the agent told the model about its newest tool call, as JSON text."""
+        results = []
+        for message in self.requests[-1]["messages"]:
+            if message["role"] == "tool":
+                results.append(message)
+            elif isinstance(message["content"], list):
+                results += [block for block in message["content"] if block["type"] == "tool_result"]
+        return json.dumps(results[-1]["content"], ensure_ascii=False)
+
     @asynccontextmanager
     async def serve(self):
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
