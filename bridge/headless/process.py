@@ -6,6 +6,7 @@ The library's own transport has no limit on a line, and answers a banner with an
 import asyncio
 import contextlib
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from typing import Any, Self
 import msgspec
 
 from bridge.cursor.decoding import ANYTHING, decode
+from bridge.desk.folders import require_readable
 from bridge.headless.keeper import MARK_VARIABLE
 from bridge.sync.posts import shown
 
@@ -22,9 +24,36 @@ LONGEST_LINE = 16 * 2**20
 KEPT_ERROR_BYTES = 4000
 LAST_WORDS_SECONDS = 0.2  # for the output of an agent that has exited while a child of its holds the pipes open
 EXIT_CHECK_SECONDS = 0.5
+KILLED_STATUS = -9  # SIGKILL
 
 HUGE_LINE = f"The agent sent a message of over {LONGEST_LINE >> 20} MiB, and was ended. Ask it for less output."
 EXITED = "The agent's program ended{status}.{last_words}"
+KILLED = "The agent's program was killed, perhaps because that machine ran out of memory."
+
+# JSON holds neither ESC nor BEL unescaped. No branch reads past the next ESC, so the cost is linear.
+_TERMINAL_ESCAPE = re.compile(
+    rb"""
+      \A (?!\s*+\{) [^\x07\x1b]*+ (?:\x07|\x1b\\)   # the rest of a title that held a line break
+    | \x1b [\]PX^_] [^\x07\x1b]*+                   # OSC and its kin, whose terminators match below
+    | \x1b \[ [0-?]*+ [ -/]*+ [@-~]                 # CSI
+    | \x1b [ -/]*+ [0-z|}~]?                        # short ones, such as ESC \\ and ESC ( B
+    | \x07
+    """,
+    re.VERBOSE,
+)
+
+
+def _strip_escapes(output: bytes) -> bytes:
+    """Remove the terminal escapes with which an agent, or a plugin of its, sets a title or a colour."""
+    if b"\x1b" not in output and b"\x07" not in output:
+        return output
+    return _TERMINAL_ESCAPE.sub(b"", output)
+
+
+def _keeper_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the agent's environment with our own Python's variables, since the user's may be for another Python."""
+    others = {name: value for name, value in environment.items() if not name.startswith("PYTHON")}
+    return others | {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
 
 
 async def _spawn(command: Sequence[str], **options: Any) -> asyncio.subprocess.Process:
@@ -39,14 +68,16 @@ class AgentProcess:
     def __init__(self, agent: asyncio.subprocess.Process, keeper: asyncio.subprocess.Process) -> None:
         self._agent, self._keeper = agent, keeper
         self._errors, self._fault = b"", ""
+        self._is_closing = False
         self._draining, self._watching = asyncio.create_task(self._drain_errors()), asyncio.create_task(self._watch())
         self.is_replaying = False  # what it sends now is history, of which a huge line can be skipped
 
     @classmethod
     async def start(cls, command: Sequence[str], folder: str, environment: Mapping[str, str]) -> Self:
+        await require_readable(folder)  # the event loop waits while a new process enters it
         mark, nowhere, pipe = secrets.token_hex(16), subprocess.DEVNULL, subprocess.PIPE
         keeping = sys.executable, "-P", "-m", "bridge.headless.keeper", mark
-        keeper = await _spawn(keeping, env=environment, stdout=nowhere, stderr=nowhere)
+        keeper = await _spawn(keeping, env=_keeper_environment(environment), stdout=nowhere, stderr=nowhere)
         # The program's own folder, where a script's interpreter usually is too.
         path = os.pathsep.join([*os.get_exec_path(environment), os.path.dirname(command[0])])
         marked = {**environment, "PATH": path, MARK_VARIABLE: mark}
@@ -79,12 +110,13 @@ class AgentProcess:
             await asyncio.sleep(0)  # a full buffer is read without a pause, which would starve every other chat
             if not line:
                 return None
-            message = decode(line, ANYTHING)
+            message = decode(_strip_escapes(line), ANYTHING)
             if isinstance(message, dict) and message.get("jsonrpc") == "2.0":
                 return message
 
     async def close(self) -> None:
         """Returns once the agent and all its children are gone."""
+        self._is_closing = True
         assert self._keeper.stdin
         self._keeper.stdin.close()
         await self._keeper.wait()
@@ -97,7 +129,10 @@ class AgentProcess:
     async def explain_end(self) -> str:
         """Why its output has ended."""
         await asyncio.wait([self._watching, self._draining], timeout=LAST_WORDS_SECONDS + EXIT_CHECK_SECONDS)
-        code, lines = self._agent.returncode, self._errors.decode(errors="replace").strip().splitlines()
+        code = self._agent.returncode
+        if code == KILLED_STATUS and not (self._fault or self._is_closing):
+            return KILLED
+        lines = _strip_escapes(self._errors).decode(errors="replace").strip().splitlines()
         last_words = f" Its last words: {shown(lines[-1], 200)}" if lines else ""
         return self._fault or EXITED.format(status=f" with status {code}" if code else "", last_words=last_words)
 

@@ -1,5 +1,6 @@
 """A git worktree on a new branch, so that an agent's edits stay apart from the user's."""
 
+import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -21,14 +22,16 @@ async def in_new_worktree(head: ChatHead, parent: Path) -> AsyncIterator[ChatHea
     project = head.workspace or ""
     words = re.findall(r"[a-z0-9]{1,20}", redact(head.name or "").lower())[:4]
     name = "-".join([*words, head.id[:6]])
-    branch, root = f"agent/{name}", private_dir(parent) / Path(project).name / name
+    branch, root = f"agent/{name}", parent / Path(project).name / name
+    await asyncio.to_thread(private_dir, parent)
     try:
         inner = (await run_git(project, "rev-parse", "--show-prefix")).removesuffix("\n")
         await run_git(project, "worktree", "add", "-b", branch, str(root), "HEAD")
     except GitError as error:
         raise BridgeError(NO_WORKTREE.format(cause=error)) from None
     try:
-        (root / inner).mkdir(parents=True, exist_ok=True)  # the project may be a folder that git does not track yet
+        # The project may be a folder that git does not track yet.
+        await asyncio.to_thread((root / inner).mkdir, parents=True, exist_ok=True)
         yield replace(head, workspace=str(root / inner), worktree=Worktree(project, branch))
     except BridgeError:
         with suppress(BridgeError):  # without force, git refuses both for one that holds work
