@@ -1,21 +1,32 @@
 """Runs the bridge from login on. Each function returns what to tell the user."""
 
+import json
+import logging
 import os
 import sys
+import threading
 import time
 from pathlib import Path
 
+import psutil
+
+from bridge import paths
 from bridge.admin.services.launchd import Launchd
 from bridge.admin.services.logon_task import LogonTask
-from bridge.admin.services.starter import NotStartedError, Starter, read_variables
+from bridge.admin.services.starter import NotStartedError, Starter, read_umask, read_variables, write_file
 from bridge.admin.services.systemd import Systemd
 from bridge.daemon.control import ask_daemon
+from bridge.desk.folders import ask_for_folders
 from bridge.editor.installation import COMMAND_VARIABLE
 from bridge.errors import BridgeError
-from bridge.settings import load_settings
+from bridge.headless.login_shell import adopt_login_shell
+from bridge.headless.program import without_token
+from bridge.settings import Settings, load_settings
 from bridge.settings.faults import VARIABLES, variables
 from bridge.settings.loading import TOKEN_VARIABLE
 from bridge.settings.token import store_token
+
+log = logging.getLogger(__name__)
 
 STARTERS: dict[str, Starter] = {"linux": Systemd(), "darwin": Launchd(), "win32": LogonTask()}
 START_SECONDS = 30
@@ -27,7 +38,10 @@ FOLDERS = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME
 CURSOR = ("CURSOR_CONFIG_DIR", "CURSOR_DESKTOP_BRIDGE_DIR", COMMAND_VARIABLE)
 PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
 NETWORK = (*PROXIES, *map(str.lower, PROXIES), "SSL_CERT_FILE", "SSL_CERT_DIR")
-CARRIED = ("PATH", *FOLDERS, *CURSOR, "PYTHON_KEYRING_BACKEND", *NETWORK)
+CURSOR_CLI = ("NODE_EXTRA_CA_CERTS", "NODE_USE_ENV_PROXY", "AGENT_CLI_CREDENTIAL_STORE")
+CARRIED = ("PATH", *FOLDERS, *CURSOR, "PYTHON_KEYRING_BACKEND", *NETWORK, *CURSOR_CLI)
+# Names the owner-only file with the rest of what the service keeps from the terminal: its umask, and any password.
+KEPT_FILE_VARIABLE = "BRIDGE_SERVICE_FILE"
 
 
 def service_file() -> Path:
@@ -60,11 +74,44 @@ def install_service(config: Path | None) -> list[str]:
         command += ["--config", str(config.expanduser().absolute())]
     overrides = [name for name in os.environ if name.upper() in set(VARIABLES) - {TOKEN_VARIABLE}]  # any case counts
     told.append(f"Wrote {starter.file}.")
+    environment = read_variables([*CARRIED, *overrides])
+    secret = {name: environment.pop(name) for name in list(environment) if _has_password(name, environment[name])}
+    paths.private_dir(paths.config_dir())
+    write_file(_kept_file(), json.dumps({"umask": read_umask(), "variables": secret}).encode())
     try:
-        starter.install(command, read_variables([*CARRIED, *overrides]))
+        starter.install(command, environment | {KEPT_FILE_VARIABLE: str(_kept_file())})
     except NotStartedError as error:
         return [*told, str(error)]
     return [*told, "It is started, and starts at each login. `cursor-bridge logs` shows its log."]
+
+
+def _has_password(name: str, value: str) -> bool:
+    return name.upper() in PROXIES and "@" in value
+
+
+def _kept_file() -> Path:
+    return paths.config_dir() / "service-environment.json"
+
+
+def enter_service(settings: Settings) -> None:
+    """Give a daemon that has no terminal what one would have given it, for its agents' sake. Call before it starts."""
+    try:
+        if kept_file := os.environ.pop(KEPT_FILE_VARIABLE, None):
+            kept = json.loads(Path(kept_file).read_bytes())
+            os.umask(kept["umask"])
+            os.environ.update(kept["variables"])
+        elif is_service_installed() and not _has_terminal():
+            _find_starter().repair_old_service()
+    except (BridgeError, OSError, ValueError, KeyError) as error:
+        log.warning("The service's files cannot be used (%s). Run `cursor-bridge service install`.", error)
+    if sys.platform != "win32" and not _has_terminal():
+        adopt_login_shell(without_token(os.environ, settings))
+        # A service starts at login or is started by hand, so now is when someone can answer macOS's dialogs.
+        threading.Thread(target=ask_for_folders, daemon=True).start()
+
+
+def _has_terminal() -> bool:
+    return sys.platform != "win32" and psutil.Process().terminal() is not None
 
 
 def uninstall_service() -> list[str]:
@@ -72,6 +119,7 @@ def uninstall_service() -> list[str]:
     if not starter.file.exists():
         return ["The service is not installed."]
     left_to_do = starter.uninstall()
+    _kept_file().unlink(missing_ok=True)
     return [f"Removed {starter.file}. Your config and threads are kept.", *filter(None, [left_to_do])]
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from bridge.admin.service import enter_service
 from bridge.daemon import main
 from bridge.daemon.logs import log_last_words, start_logging
 from bridge.daemon.reloading import ConfigWatch
@@ -25,6 +26,7 @@ def run(
     try:
         settings = _load_or_set_up(config)
         start_logging(settings.discord.token.get_secret_value(), verbose)
+        enter_service(settings)
         main.run(settings, config=ConfigWatch(config))
     except Exception as error:
         log_last_words(str(error) if isinstance(error, BridgeError) else traceback.format_exc())

@@ -3,11 +3,12 @@
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bridge.cursor.locate import default_user_dir
 from bridge.errors import BridgeError
+from bridge.headless.login_shell import user_environment
 from bridge.settings import Settings
 from bridge.settings.schema import ENV_PREFIX
 
@@ -52,13 +53,20 @@ def _which(name: str) -> str | None:
 
 
 def make_environment(settings: Settings) -> dict[str, str]:
-    """Ours without the bot's token, since every command of the agent's inherits it."""
+    """Return an agent's environment: the user's own, without the bot's token."""
+    environment = without_token(user_environment(), settings)
+    if "CURSOR_API_KEY" in environment:  # or the CLI would write the key to a file
+        environment.setdefault("AGENT_CLI_CREDENTIAL_STORE", "memory")
+    if sys.platform == "win32":  # Git Bash sets it, and Cursor's CLI then gives its PowerShell hooks to bash
+        environment.pop("MSYSTEM", None)
+    return environment | {"DIRENV_DISABLE": "1"}
+
+
+def without_token(environment: Mapping[str, str], settings: Settings) -> dict[str, str]:
+    """Leave out the bridge's own settings, and any other variable that holds the bot's token."""
     token = settings.discord.token.get_secret_value()
-    kept = {
+    return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in environment.items()
         if not name.upper().startswith(ENV_PREFIX) and not (token and token in value)
     }
-    if "CURSOR_API_KEY" in kept:  # or the CLI would write the key to a file
-        kept.setdefault("AGENT_CLI_CREDENTIAL_STORE", "memory")
-    return kept | {"DIRENV_DISABLE": "1"}

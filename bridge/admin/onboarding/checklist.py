@@ -10,6 +10,7 @@ from bridge.admin.checkup.daemon import check_addons_in_cursor, check_config_in_
 from bridge.admin.checkup.exam import Exam
 from bridge.admin.checkup.headless import check_agent
 from bridge.admin.checkup.report import Check
+from bridge.admin.checkup.system import check_shell
 from bridge.admin.checkup.voice import check_voice
 from bridge.admin.service import is_service_installed, is_service_running
 from bridge.sync.wording import counted
@@ -90,6 +91,7 @@ CHECKLIST: tuple[Callable[[Exam], Iterable[Check]], ...] = (
     _check_service,
     _check_addons,
     check_agent,
+    check_shell,
     check_voice,
     _check_routes,
     _note_lid,

@@ -1,11 +1,13 @@
 """What `setup` does once the config is saved. A step that fails is reported, and the rest go on."""
 
 import asyncio
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from bridge.admin.checkup.exam import Exam
 from bridge.admin.checkup.report import Check
+from bridge.admin.checkup.system import SOME_CLOSED, find_closed_folders
 from bridge.admin.onboarding.checklist import CHECKLIST
 from bridge.admin.onboarding.dialogue import Choices, Dialogue
 from bridge.admin.service import START_SECONDS, install_service, is_service_running
@@ -105,16 +107,27 @@ def _is_wanted(step: SetupStep, earlier: list[SetupStep], choices: Choices, dial
 
 
 def _obtain_permissions(exam: Exam, dialogue: Dialogue) -> list[Check]:
-    """Now, while the user is at the desk to answer the system's dialogs. Returns what is still lacking."""
+    """Ask now, while the user is at the desk to answer the system's dialogs. Return what is still lacking."""
     is_running = exam.report is not None
-    if not (exam.settings and "paste" in exam.settings.delivery.routes):
-        return []
-    while lacking := _ask_daemon_to_ask() if is_running else asyncio.run(ask_permissions()):
-        if dialogue.is_interactive:
-            dialogue.say(lacking)
-        if not (dialogue.is_interactive and dialogue.confirm("Look again, once you have allowed it?", True)):
-            return [Check("permissions", "warn", "No reply can be pasted.", lacking)]
-    return []
+    checks = []
+    if sys.platform == "darwin":
+        dialogue.say("If macOS asks for Documents, Desktop and Downloads, allow those that hold your projects.")
+    if closed := _ask_until_allowed(lambda: find_closed_folders(is_running), dialogue):
+        checks.append(Check("folders", "warn", SOME_CLOSED, closed))
+    if exam.settings and "paste" in exam.settings.delivery.routes:
+        ask = _ask_daemon_to_ask if is_running else lambda: asyncio.run(ask_permissions())
+        if lacking := _ask_until_allowed(ask, dialogue):
+            checks.append(Check("permissions", "warn", "No reply can be pasted.", lacking))
+    return checks
+
+
+def _ask_until_allowed(ask: Callable[[], str | None], dialogue: Dialogue) -> str | None:
+    """Return what is still lacking when the user gives up, or None once all is allowed."""
+    while (lacking := ask()) and dialogue.is_interactive:
+        dialogue.say(lacking)
+        if not dialogue.confirm("Look again, once you have allowed it?", True):
+            break
+    return lacking
 
 
 def _ask_daemon_to_ask() -> str | None:

@@ -2,11 +2,21 @@
 
 import os
 import plistlib
+import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bridge.admin.services.starter import RESTART_SECONDS, NotStartedError, call, call_for_output, write_file
+from bridge.admin.services.starter import (
+    OLD_UMASK,
+    RESTART_SECONDS,
+    USUAL_UMASK,
+    NotStartedError,
+    call,
+    call_for_output,
+    read_umask,
+    write_file,
+)
 from bridge.paths import APP
 
 LABEL = f"local.{APP}"
@@ -48,6 +58,11 @@ class Launchd:
     def is_running(self) -> bool:
         return '"PID" =' in call_for_output("launchctl", "list", LABEL)[1]
 
+    def repair_old_service(self) -> None:
+        is_old = re.search(rb"<key>Umask</key>\s*<integer>%d<" % OLD_UMASK, self.file.read_bytes())
+        if is_old and read_umask() == OLD_UMASK:
+            os.umask(USUAL_UMASK)
+
 
 def _domain() -> str:
     return f"gui/{os.getuid()}"
@@ -64,7 +79,6 @@ def agent_plist(command: Sequence[str], environment: Mapping[str, str], log: Pat
             "KeepAlive": {"SuccessfulExit": False},
             "ThrottleInterval": RESTART_SECONDS,
             "ProcessType": "Interactive",  # or macOS delays its timers and its disk reads
-            "Umask": 0o077,
             **({"StandardOutPath": str(log), "StandardErrorPath": str(log)} if log else {}),
         }
     )

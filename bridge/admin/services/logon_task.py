@@ -83,6 +83,9 @@ class LogonTask:
     def is_running(self) -> bool:
         return bool(_list_processes()[1:])
 
+    def repair_old_service(self) -> None:
+        """Do nothing, since a task has always had the user's own environment."""
+
 
 def _name() -> str:
     return f"{paths.APP} ({getpass.getuser()})"  # all the machine's users share one list of tasks

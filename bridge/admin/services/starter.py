@@ -10,6 +10,8 @@ from bridge.errors import BridgeError
 from bridge.paths import atomic_file
 
 RESTART_SECONDS = 90  # Discord resets the token of a bot that logs in 1,000 times in a day
+OLD_UMASK = 0o077  # which earlier releases wrote into the service's file
+USUAL_UMASK = 0o022
 
 
 class NotStartedError(BridgeError):
@@ -35,6 +37,15 @@ class Starter(Protocol):
         """None if it worked, or else why not."""
 
     def is_running(self) -> bool: ...
+
+    def repair_old_service(self) -> None:
+        """Undo what a service file from an earlier release does to agents. The daemon calls this as it starts."""
+
+
+def read_umask() -> int:
+    umask = os.umask(OLD_UMASK)
+    os.umask(umask)
+    return umask
 
 
 def read_variables(names: Sequence[str]) -> dict[str, str]:

@@ -3,14 +3,25 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from bridge.admin.services.starter import RESTART_SECONDS, NotStartedError, call, read_variables, write_file
+from bridge.admin.services.starter import (
+    OLD_UMASK,
+    RESTART_SECONDS,
+    USUAL_UMASK,
+    NotStartedError,
+    call,
+    read_umask,
+    read_variables,
+    write_file,
+)
 from bridge.paths import APP
 
 UNIT = f"{APP}.service"
 DESKTOP_TARGET = "graphical-session.target"
 DISPLAY = ("DISPLAY", "XAUTHORITY", "WAYLAND_DISPLAY")
+OOM_POLICY = "OOMPolicy=continue"
 
 
 class Systemd:
@@ -20,11 +31,17 @@ class Systemd:
     def file(self) -> Path:
         return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user" / UNIT
 
+    @property
+    def _drop_in(self) -> Path:
+        """What is added to an earlier release's unit, which the user may have edited."""
+        return self.file.with_name(f"{UNIT}.d") / f"{APP}-oom.conf"
+
     def install(self, command: list[str], environment: dict[str, str]) -> None:
         # A desktop that announces itself to systemd hands over its display at each login. Elsewhere, keep today's.
         has_desktop = _systemctl("is-active", DESKTOP_TARGET) is None
         target, display = (DESKTOP_TARGET, {}) if has_desktop else ("default.target", read_variables(DISPLAY))
         write_file(self.file, os.fsencode(unit_text(command, environment | display, target)))
+        self._remove_drop_in()
         if refusal := _systemctl("daemon-reload") or _systemctl("reenable", UNIT) or self.restart():
             raise NotStartedError(
                 f"It is not running yet, because systemd did not take it ({refusal}). In a desktop terminal, run:\n"
@@ -36,6 +53,7 @@ class Systemd:
         refusal = _systemctl("disable", "--now", UNIT)
         for leftover in [*self.file.parent.glob(f"*.wants/{UNIT}"), self.file]:
             leftover.unlink()
+        self._remove_drop_in()
         _systemctl("daemon-reload")
         return (
             refusal and f"systemd did not stop it ({refusal}). If it runs, stop it with: systemctl --user stop {UNIT}"
@@ -46,6 +64,27 @@ class Systemd:
 
     def is_running(self) -> bool:
         return _systemctl("is-active", UNIT) is None
+
+    def repair_old_service(self) -> None:
+        unit = self.file.read_text(errors="replace")
+        if "\nUMask=0077\n" in unit and read_umask() == OLD_UMASK:
+            os.umask(USUAL_UMASK | _read_manager_umask())
+        if "\nOOMPolicy=" not in unit and not self._drop_in.exists():
+            write_file(self._drop_in, f"[Service]\n{OOM_POLICY}\n".encode())
+            _systemctl("daemon-reload")
+
+    def _remove_drop_in(self) -> None:
+        with suppress(OSError):  # there is none, or the folder also holds the user's own
+            self._drop_in.unlink()
+            self._drop_in.parent.rmdir()
+
+
+def _read_manager_umask() -> int:
+    """Return the umask of the systemd that started us, which is strict where the system gives users a strict one."""
+    with suppress(OSError):
+        if found := re.search(rb"^Umask:\s*([0-7]+)", Path(f"/proc/{os.getppid()}/status").read_bytes(), re.MULTILINE):
+            return int(found[1], 8)
+    return USUAL_UMASK
 
 
 def unit_text(command: Sequence[str], environment: Mapping[str, str], target: str) -> str:
@@ -64,7 +103,8 @@ def unit_text(command: Sequence[str], environment: Mapping[str, str], target: st
         f"RestartSec={RESTART_SECONDS}",
         "# 78: only you can fix it. `cursor-bridge doctor` says how.",
         "RestartPreventExitStatus=78",
-        "UMask=0077",
+        "# An agent that runs out of memory must not stop the bridge.",
+        OOM_POLICY,
         "",
         "[Install]",
         f"WantedBy={target}",
