@@ -26,8 +26,10 @@ FULL = "`most_running` allows {agents} at once, and none has finished. Wait for 
 NO_FOLDER = "This project's folder no longer exists on that machine. Restore it, or use `/new` in another project."
 NO_ANSWER = "The agent did not answer within {seconds:g} seconds. Check that it starts at the desk, and is signed in."
 NOT_SAVED = "Checkpoints leave out {names}, so what the agent does there cannot be taken back."
-MAX_NAMED_FILES = 5
 NOT_STARTED = "The agent's program cannot be started ({cause}). Check `command` under `[headless]`, or reinstall it."
+
+MAX_NAMED_FILES = 5
+BACKGROUND_SECONDS = 24 * 3600  # for which an idle agent is kept for the sake of a command that it has left running
 
 
 class HeadlessAgents:
@@ -130,12 +132,13 @@ class HeadlessAgents:
                     chat.forget_saved()
 
     async def end_idle(self) -> None:
-        since = self._clock.monotonic() - self.settings.headless.idle_minutes * 60
+        idle_limit = self.settings.headless.idle_minutes * 60
         for chat_id in self._list_idle():
             if chat_id not in self._list_idle():  # it has been given work while another was being ended
                 continue
             session = self.sessions[chat_id]
-            if session.is_gone or (session.heard_at <= since and not session.is_watching):
+            limit = max(idle_limit, BACKGROUND_SECONDS) if session.has_background_work else idle_limit
+            if session.is_gone or self._clock.monotonic() - session.heard_at >= limit:
                 await self.end(chat_id)
 
     async def aclose(self) -> None:
@@ -146,9 +149,9 @@ class HeadlessAgents:
         await self.library.close()
 
     def _list_idle(self) -> list[str]:
-        """Return the chats whose agents could be ended: the longest idle first, and last any that watch a command."""
+        """Return the chats whose agents could be ended: the longest idle first, and last any with background work."""
         idle = (each for each, session in self.sessions.items() if not (session.is_busy or self._in_use[each]))
-        return sorted(idle, key=lambda each: (self.sessions[each].is_watching, self.sessions[each].heard_at))
+        return sorted(idle, key=lambda each: (self.sessions[each].has_background_work, self.sessions[each].heard_at))
 
     async def _launch(self, chat: HeadlessChat) -> LiveSession:
         command, folder = find_command(self.settings.headless.command), chat.record.head.workspace or ""

@@ -11,7 +11,7 @@ from bridge.cursor.excerpts import TEXT_LIMIT, trim
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.cursor.watch.limits import KEEP, limit_bubble, limit_head, limit_todos
 from bridge.headless.calls import decode_call, decode_todos, is_over, is_todo_update, merge_update
-from bridge.headless.makes import Json, Make, is_watch
+from bridge.headless.makes import Json, Make, is_watch, starts_background_command
 from bridge.headless.permissions import complete_request, is_side_request
 from bridge.headless.transcripts import BubbleRow
 from bridge.model import Ask, Bubble, Role, ToolUse
@@ -63,6 +63,7 @@ class HeadlessChat:
         self.make = Make()
         self.is_unsaved = False
         self.was_refused = False  # the agent turned the last prompt down before it had done anything
+        self.background_commands = 0  # that the agent has started, and has not been woken by
         self.may_skip_checkpoint = False
         self.named_as_unsaved: set[str] = set()  # files that the thread has been told no checkpoint keeps
 
@@ -124,6 +125,7 @@ class HeadlessChat:
     def begin_unprompted(self) -> None:
         """Begin a turn for work that the agent has taken up by itself."""
         self.forget_saved()
+        self.background_commands = max(self.background_commands - 1, 0)
         self._add_prompt(text=WENT_ON, is_injected=True)
         self.remark(WENT_ON)
 
@@ -289,10 +291,12 @@ class HeadlessChat:
     def _update_call(self, call: _Call, update: Json) -> None:
         call.fields, call.is_announced = merge_update(call.fields, update), True
         arguments = record(call.fields.get("rawInput"))
-        if update.get("status") == "completed" and is_todo_update(call.fields) and "_toolName" not in arguments:
-            self._set_todos(records(arguments["todos"]), merges=bool(arguments.get("merge")))
-        if update.get("status") == "completed" and arguments.get("targetModeId") and not call.is_cancelled:
-            self.record.settings["mode"] = string(arguments["targetModeId"])  # Cursor sends no update for that
+        if update.get("status") == "completed" and not call.is_cancelled:
+            if is_todo_update(call.fields) and "_toolName" not in arguments:  # opencode sends no `plan`
+                self._set_todos(records(arguments["todos"]), merges=bool(arguments.get("merge")))
+            if arguments.get("targetModeId"):  # Cursor sends no update for that
+                self.record.settings["mode"] = string(arguments["targetModeId"])
+            self.background_commands += starts_background_command(call.fields)
         self._write_call(call)
 
     def _add_call(self, call_id: str, fields: Json) -> _Call:

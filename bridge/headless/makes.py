@@ -76,6 +76,8 @@ def ends_own_turn(method: str, params: Json) -> bool:
 
 def has_failing_exit_code(call: Json) -> bool:
     """Whether a call's command has exited with another code than 0."""
+    if record(record(call.get("rawOutput")).get("metadata")).get("exit", 0) is None:  # opencode has killed it
+        return True
     for *folders, key in _EXIT_CODE_PATHS:
         holder = call
         for folder in folders:
@@ -88,6 +90,12 @@ def has_failing_exit_code(call: Json) -> bool:
 def is_watch(call: Json) -> bool:
     """Whether this is the call with which Cursor keeps a prompt open while a background shell runs."""
     return string(call.get("title")).startswith("Watching: ")
+
+
+def starts_background_command(call: Json) -> bool:
+    """Whether a call of Claude's or qwen's leaves a command running, whose end will wake the agent."""
+    arguments = record(call.get("rawInput"))
+    return bool(arguments.get("run_in_background") or arguments.get("is_background"))
 
 
 def name_mcp_tool(call: Json) -> str:

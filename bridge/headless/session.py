@@ -84,6 +84,11 @@ class LiveSession:
         """Whether the turn is over, but the agent keeps its prompt open for a background command."""
         return not self.is_busy and self._open_prompt is not None and not self._open_prompt.done()
 
+    @property
+    def has_background_work(self) -> bool:
+        """Whether ending the idle agent could cut off a command that it has left running."""
+        return self.is_watching or self._chat.background_commands > 0
+
     def is_silent_since(self, moment: float) -> bool:
         return self.is_busy and not self.requests.is_waiting and self.heard_at < moment
 
@@ -190,6 +195,7 @@ class LiveSession:
             self._turn.cancel()
             await asyncio.wait([self._turn])
             self._end("failed", reason)
+        self._chat.background_commands = 0
         await self._peer.close()
 
     def _begin(self, work: Coroutine[None, None, str]) -> None:

@@ -222,7 +222,7 @@ def _offer_options(ask: Ask, subject: str) -> list[Button]:
         buttons.append(Button("build" if ask.kind == "plan" else "approve", subject))
     if ask.find_only("reject_once") is not None:
         buttons.append(Button("reject", subject))
-    is_numbered = _needs_list(ask)
+    is_numbered = _could_be_confused(ask)
     for number, place in enumerate(_list_named(ask), 1):
         option = ask.options[place]
         action: Action = "decline" if option.rejects else "pick" if option.kind == "allow_once" else "always"
@@ -237,25 +237,24 @@ def _list_named(ask: Ask) -> list[int]:
     return [place for place in range(len(ask.options)) if place not in plain]
 
 
-def _needs_list(ask: Ask) -> bool:
-    """Whether the buttons alone would leave a reader unsure of some option."""
-    names = [shown(ask.options[place].name, MAX_LABEL).casefold() for place in _list_named(ask)]
-    could_be_confused = len({*names, "", "approve", "build", "reject"}) < len(names) + 4
-    is_long = any(len(name) > MAX_READABLE_LABEL for name in names)
-    return could_be_confused or is_long or len(ask.options) > MAX_BUTTONS
+def _could_be_confused(ask: Ask) -> bool:
+    """Whether some option's label would be empty, or the same as another button's."""
+    labels = [shown(ask.options[place].name, MAX_LABEL).casefold() for place in _list_named(ask)]
+    return len(set(labels)) < len(labels) or any(label in ("", "approve", "build", "reject") for label in labels)
 
 
 def _list_options(ask: Ask) -> str:
-    if explain_unseen(ask) or not (_needs_list(ask) or is_choice(ask)):
-        return ""
+    """List the options in the agent's own words, where the buttons alone would leave a reader unsure."""
     options = [ask.options[place] for place in _list_named(ask)]
-    kinds = {"allow_always": " (allows, and is remembered)", "reject_always": " (rejects, and is remembered)"}
-    names = [option.name for option in options]
-    lines = []
+    could_be_confused = _could_be_confused(ask)
+    is_long = any(len(option.name) > MAX_READABLE_LABEL for option in options)
+    if explain_unseen(ask) or not (could_be_confused or is_long or is_choice(ask)):
+        return ""
+    lines = ["-# Options"]
     for number, option in enumerate(options, 1):
-        is_ambiguous = names.count(option.name) > 1 or option.name.casefold() in ("approve", "build", "reject")
-        note = kinds.get(option.kind, "") if is_ambiguous else ""
-        lines.append(f"{number}. {escape(_spell_out(option.name))}{note}")
+        marker = f"{number}." if could_be_confused or is_choice(ask) else "-"
+        kind = f" ({escape(shown(option.kind.replace('_', ' '), 20))})" if could_be_confused else ""
+        lines.append(f"{marker} {escape(_spell_out(option.name))}{kind}")
     return "\n".join(lines)
 
 

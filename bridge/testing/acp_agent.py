@@ -458,6 +458,10 @@ class OtherTurn(Turn):
             self.finish(call, "failed")
             self.has_given_up = True
 
+    def do_background(self, command: str) -> None:
+        """Its call completes at once. What the command's end wakes the agent to do follows an `!end`."""
+        self.finish(self.announce(command, "execute", rawInput={"command": command, "run_in_background": True}))
+
     def report_exit(self, call: Json, code: int) -> None:
         self.finish(call, "failed" if code else "completed", rawOutput=f"Exit code {code}")
 

@@ -218,3 +218,16 @@ async def test_reply_read_from_history_keeps_its_quote(rig):
     await rig.start()
     await rig.reaction(reply, "✅")
     assert texts_sent(rig) == ["> Done with: Fix login\n\nWhy?"]
+
+
+async def test_one_tap_rejects_an_editors_request_and_sends_the_words_that_were_written_at_it(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Deploy")
+    chat.ask_approval("make deploy")
+    request = await button(rig, thread, "Approve")
+    reply = rig.discord.say(thread, "No, use staging")
+    pressed = await rig.discord.press(await button(rig, thread, "Reject it and send this"), "Reject it and send this")
+    await rig.reaction(reply, "✅")
+    await rig.discord.until(lambda: request.text.startswith("🚫 **Rejected**"))
+    assert pressed.text == "🚫 Rejected `make deploy`" and texts_sent(rig) == ["No, use staging"]

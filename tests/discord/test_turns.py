@@ -94,7 +94,7 @@ async def test_approve_and_reject_each_settle_the_command_that_was_shown(rig, wi
     await start(rig)
     chat, thread, ask = await waiting_chat(rig, f"deploy --token {TOKEN}")
     assert checked(await rig.discord.press(ask, "Approve")) == "✅ Approved `deploy --token [REDACTED]`"
-    await rig.post(thread, "👍 Approve was pressed for `deploy --token [REDACTED]`")
+    await rig.discord.until(lambda: ask.text.startswith("✅ **Approved**\n```\ndeploy --token [REDACTED]"))
     await rig.discord.until(lambda: not ask.buttons)
     chat.ask_approval("git push --force")
     second = await with_button(rig, thread, "Reject", "git push --force")
@@ -256,8 +256,8 @@ async def test_an_approval_that_does_not_show_on_disk_is_not_called_done(rig, wi
     _, _, ask = await waiting_chat(rig)
     assert checked(await rig.discord.press(ask, "Approve")) == turns.STILL_WAITING
     assert (await rig.post(ask.channel, turns.STILL_WAITING)).pinged
-    await rig.discord.until(lambda: sum("was pressed" in text for text in ask.channel.texts) == 1)
-    assert not any("👍" in text for text in ask.channel.texts)
+    await rig.discord.until(lambda: ask.text.startswith("❓ **Approve** was pressed") and not ask.buttons)
+    assert not any("✅" in text for text in ask.channel.texts)
 
 
 async def test_it_says_so_when_the_desk_decided_otherwise_first(rig, window):

@@ -52,8 +52,9 @@ async def test_a_headless_chat_is_once_in_each_list_and_its_edits_are_in_its_dif
 
 
 async def test_our_hook_does_not_wait_in_a_headless_chat(rig, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    assert (await rig.run("install"))[0] == 0
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "")
+        assert (await rig.run("install"))[0] == 0
     await start(rig)
     await idle_chat(rig)
     (prompt,), (started,) = rig.cli.list_requests("session/prompt"), rig.cli.list_events("started")

@@ -71,3 +71,16 @@ async def test_a_watched_command_is_no_stall_and_holds_no_reply(rig, then):
         assert await said(rig, thread, "stop") == presses.STOPPED
         assert await said(rig, thread, "stop") == presses.NOT_RUNNING
     assert not any("no sign of life" in text or "(cancelled)" in text for text in thread.texts)
+
+
+@pytest.mark.slow
+async def test_an_idle_agent_is_kept_until_its_background_command_has_woken_it(rig):
+    rig.config["headless"] = {"idle_minutes": 0.005}
+    rig.cli.behave(make="claude", script=["background make", "end", "wait built", "say It is green."])
+    await start(rig)
+    thread = await new_chat(rig, "Build")
+    await ended(rig, thread)
+    await rig.polls(10)
+    rig.cli.release("built")
+    await ended(rig, thread, 2)
+    await rig.discord.until(lambda: not rig.cli.list_alive())

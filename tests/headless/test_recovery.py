@@ -109,16 +109,16 @@ async def test_with_no_checkpoint_the_agent_starts_only_once_the_user_says_so(ri
     monkeypatch.setattr(Checkpoints, "take", fail)
     await start(rig)
     thread = await new_chat(rig, "!write a.txt one")
-    question = await with_button(rig, thread, "3. Do not start", "The folder is over 1 GiB.")
+    question = await with_button(rig, thread, "Do not start", "The folder is over 1 GiB.")
     assert question.pinged and "Approve" not in question.buttons
-    await rig.discord.press(question, "3. Do not start")
+    await rig.discord.press(question, "Do not start")
     await rig.post(thread, session.NOT_GIVEN)
     await ended(rig, thread, ending="stopped")
     assert rig.cli.prompts == []
     for count, button in enumerate([0, 1, None], 1):
         rig.discord.say(thread, f"Turn {count}")
         if button is not None:
-            question = await with_button(rig, thread, "1. Start anyway")
+            question = await with_button(rig, thread, "Start anyway")
             assert len(rig.cli.prompts) == count - 1
             await rig.discord.press(question, question.buttons[button])
         await ended(rig, thread, count)

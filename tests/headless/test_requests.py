@@ -49,7 +49,7 @@ async def test_a_turn_with_two_approvals_is_at_most_six_posts_and_each_request_s
     ("make", "labels"),
     [
         pytest.param("cursor", ["Allow always"], marks=slow),
-        pytest.param("claude", ["1. Yes, and don't ask again for such commands"], marks=slow),
+        pytest.param("claude", ["Yes, and don't ask again for such commands"], marks=slow),
         ("qwen", ["Always Allow in project", "Always Allow for user"]),
     ],
 )
@@ -57,7 +57,7 @@ async def test_every_other_option_is_a_button_in_the_agents_own_words(rig, make,
     thread = await start_as(rig, make, ["run make"])
     request = await with_button(rig, thread, "Approve")
     assert request.buttons == ["Approve", "Reject", *labels] and "outlasts" not in request.text
-    name = labels[-1].removeprefix("1. ")
+    name = labels[-1]
     assert checked(await rig.discord.press(request, labels[-1])) == f"✅ Chosen: {name}"
     await ended(rig, thread)
     await rig.discord.until(lambda: request.text.startswith(f"✅ **Chosen**: {name}"))
