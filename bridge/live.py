@@ -88,7 +88,6 @@ class HookEvent:
     text: str = ""  # the prompt, or the answer
     status: Literal["completed", "aborted", "error"] | None = None  # how a turn stopped
     generation: str = field(default="", compare=False)  # Cursor's id of the turn
-    is_late: bool = False  # it is of the turn before the last prompt that was heard
 
 
 @dataclass(frozen=True, slots=True)

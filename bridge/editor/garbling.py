@@ -11,7 +11,7 @@ MOST_FILES = 20  # the newest; Cursor may leave old ones behind
 # Garbling eats at most the one ASCII character that follows other text, so these fields come through whole.
 _PLAIN_FIELD = re.compile(
     rb'"(conversation_id|generation_id|hook_event_name|status|loop_count|composer_mode|cursor_version'
-    rb'|parent_conversation_id)"\s*:\s*("[\w.-]*"|\d+)'
+    rb'|parent_conversation_id|tool_use_id)"\s*:\s*("[\w.-]*"|\d+)'
 )
 
 

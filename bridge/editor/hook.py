@@ -34,6 +34,7 @@ RESTART_SECONDS = 150  # the service files pause 90 s before a restart
 RETRY_SECONDS, LATE_RETRY_SECONDS = 0.5, 5.0  # within that time, and after it
 OUTPUT_SECONDS = 0.25  # Cursor can lose the output of a process that exits straight after writing it
 KEPT_CHARACTERS = 150_000  # at each end of a text in an oversized event; together over the daemon's limit on a text
+SUBAGENT_PREFIX, SDK_PREFIX = "task-", "agent-"  # of a chat's id
 BOM = b"\xef\xbb\xbf"
 
 
@@ -55,6 +56,16 @@ def main(arguments: list[str], is_relayed: bool = False) -> None:
 def find_state_dir(arguments: list[str]) -> str:
     given = arguments[arguments.index(STATE_DIR_OPTION) + 1 :] if STATE_DIR_OPTION in arguments else []
     return given[0] if given else hook_socket.usual_state_dir()
+
+
+def find_chat_id(event: dict[str, object]) -> str | None:
+    """Return the id of an event's chat, or None for a subagent and for a run of Cursor's SDK, which is never saved."""
+    chat_id = event.get("conversation_id")
+    if not chat_id or not isinstance(chat_id, str):
+        return None
+    if chat_id.startswith((SUBAGENT_PREFIX, SDK_PREFIX)) or event.get("parent_conversation_id"):
+        return None
+    return chat_id
 
 
 def read_event() -> bytes:
@@ -80,11 +91,19 @@ def _report(state_dir: str, event: bytes, is_relayed: bool = False) -> str | Non
     """Pass the event on, and return the output that carries a reply or a note for the agent, if one comes."""
     if len(event) > hook_socket.REQUEST_LIMIT:
         event = shrink(event)
+    if b'"postToolUse"' in event:
+        import json
+
+        from bridge.editor import call_log
+
+        call_log.record(state_dir, json.loads(event.decode(errors="replace")))
     if b'"stop"' in event:
         import json
 
         stop = json.loads(event.decode(errors="replace"))
         if stop.get("hook_event_name") == "stop":
+            if find_chat_id(stop) is None:
+                return None  # a script that uses the SDK waits for its hooks
             reply = _wait_for_reply(state_dir, {**stop, TIMEOUT: _read_timeout()}, is_relayed)
             # ASCII only, since PowerShell garbles the rest.
             return json.dumps({"followup_message": reply}) if reply and isinstance(reply, str) else None

@@ -1,15 +1,17 @@
 """Answers Cursor's hooks: passes on what they tell, and keeps a `stop` hook waiting until there is a reply for it."""
 
+import asyncio
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from bridge import paths
 from bridge.cursor.decoding import encodable
 from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.editor import hook
+from bridge.editor.hook_turns import HookTurns, StoredStatus, is_stored_ending
 from bridge.editor.learnt import Notebook
 from bridge.editor.steering import Steering
 from bridge.editor.waits import Waiter, Waits
@@ -24,9 +26,8 @@ ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired 
 MOST_COMMANDS = 200
 MOST_CHATS = 1000  # that are remembered, not counting those of the last hour
 RECENT_SECONDS = 3600
-ACTIVITY = frozenset(
-    {"afterAgentResponse", "afterAgentThought", "afterFileEdit", "afterMCPExecution", "postToolUseFailure"}
-)
+STATUS_POLL_SECONDS = 0.2  # between reads of a chat whose `stop` may be an earlier turn's
+ACTIVITY = frozenset({"afterAgentResponse", "afterAgentThought", "afterFileEdit", "afterMCPExecution"})
 
 NOTE = (
     "The user is following from a phone, and cannot answer the question tool's card there. "
@@ -42,6 +43,8 @@ class ReplyProspects(Protocol):
     def is_unknown(self, chat_id: str) -> bool: ...
 
     def has_queued_reply(self, chat_id: str) -> bool: ...
+
+    def allows(self, workspace: str | None) -> bool: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +62,7 @@ class _Chat:
     touched_at: float = 0
     last: _Heard | None = None
     version: str = ""  # of its Cursor
-    generations: tuple[str, str] = ("", "")  # of the last prompt but one, and of the last
+    turns: HookTurns = field(default_factory=HookTurns)
     has_moved_on: bool = False  # any hook from before our start is out of date
     prompts_ahead: int = 0  # heard from a hook, and not yet from the disk
     is_inline_edit: bool = False
@@ -77,6 +80,8 @@ class HookServer:
         self.wait_seconds = 0.0
         self.on_event: list[Callable[[HookEvent], None]] = []
         self.on_reattach: list[Callable[[], None]] = []  # a hook from before a restart is back, which is no event
+        # Each source says how a chat's newest turn is stored, given a `stop`. None if it cannot tell.
+        self.status_readers: list[Callable[[HookEvent], Awaitable[StoredStatus | None]]] = []
         # Whether to give a chat's agent NOTE. It is told the prompt, or None in the middle of a turn.
         self.wants_note: Callable[[str, str | None], bool] = lambda chat_id, prompt: False
         self._chats: OrderedDict[str, _Chat] = OrderedDict()  # least recently touched first
@@ -93,13 +98,13 @@ class HookServer:
         if payload.get(hook.ASKS_WAIT):
             return {hook.WAIT_SECONDS: max(self.wait_seconds, LINGER_SECONDS)}
         version = self.notebook.see_version(payload.get("cursor_version"))
-        chat_id = _find_chat_id(payload)
+        chat_id = hook.find_chat_id(payload)
         if chat_id is None:
             return {}
         # None of these is a sign of life: a call in the background can end long after its turn.
         match payload.get("hook_event_name"):
             case "preToolUse":
-                return self.steering.judge(chat_id, _find_generation(payload))
+                return self._judge_call(chat_id, _find_generation(payload))
             case "postToolUse":
                 return self._give_note(chat_id, None)
             case "afterShellExecution":
@@ -108,31 +113,66 @@ class HookServer:
         event = _event(chat_id, payload, self._clock())
         if event is None or self._is_inline_edit(event, payload):
             return {}
-        event = self._place_in_turn(event, _find_generation(payload))
+        event = replace(event, generation=_find_generation(payload))
         self._touch(chat_id).version = version
         if hook.WAITING_SINCE in payload:
             return await self._reattach(event, payload)
+        if event.kind == "activity":
+            self._take_activity(event, payload)
+            return {}
         if self._is_echo(event, payload):
             return {}
-        if event.kind == "stop":
-            return await self._take_ending(event, payload)
         if event.kind == "prompt":
             return self._take_prompt(event)
-        if event.text:
-            self._touch(chat_id).has_question = bool(find_closing_question(event.text))
-        self._announce(event)
+        if await self._ends_current_turn(event):
+            return await self._take_ending(event, payload)
         return {}
 
-    def _place_in_turn(self, event: HookEvent, generation: str) -> HookEvent:
-        """A turn's last hooks can come after the next prompt's."""
+    def _judge_call(self, chat_id: str, generation: str) -> dict[str, str]:
+        """Answer the steering hook. An earlier turn's id must not be taken for that of the turn to stop."""
+        turns = self._touch(chat_id).turns
+        return self.steering.judge(chat_id, turns.running_generation if turns.find_earlier(generation) else generation)
+
+    def _take_activity(self, event: HookEvent, payload: dict[str, Any]) -> None:
         chat = self._touch(event.chat_id)
-        if event.kind == "prompt" and generation != chat.generations[1]:
-            chat.generations = chat.generations[1], generation
-        return replace(event, generation=generation, is_late=bool(generation) and generation == chat.generations[0])
+        if earlier := chat.turns.find_earlier(event.generation):
+            earlier.has_answer |= bool(event.text)
+        elif not self._is_echo(event, payload):
+            chat.turns.record(event)
+            if event.text:
+                chat.has_question = bool(find_closing_question(event.text))
+            self._announce(event)
+
+    async def _ends_current_turn(self, stop: HookEvent) -> bool:
+        """Whether a `stop` is the current turn's. Any other must end nothing, and take no reply."""
+        turns = self._touch(stop.chat_id).turns
+        place = turns.place_stop(stop)
+        if place == "current" or (place == "unsure" and await self._await_stored_ending(stop, turns)):
+            turns.record(stop)
+            return True
+        turns.record_late_stop(stop)
+        return False
+
+    async def _await_stored_ending(self, stop: HookEvent, turns: HookTurns) -> bool:
+        """Watch the stored chat until it shows whether the current turn has ended, or another hook settles that."""
+        turn, names_earlier = turns.current, turns.find_earlier(stop.generation) is not None
+        if not self.status_readers:
+            return not names_earlier
+        while True:
+            statuses = [await read(stop) for read in self.status_readers]
+            if self._is_closed or turns.current is not turn or turn.has_stop:
+                return False
+            stored = next((status for status in statuses if status), None)
+            verdict = is_stored_ending(stop, names_earlier, stored, self._clock() - stop.at)
+            if verdict is not None:
+                return verdict
+            await asyncio.sleep(STATUS_POLL_SECONDS)
 
     def _take_prompt(self, event: HookEvent) -> dict[str, Any]:
+        chat = self._touch(event.chat_id)
+        chat.turns.begin(event.generation, event.at)
         self._begin_turn(event.chat_id, event.text)
-        self._touch(event.chat_id).prompts_ahead += 1
+        chat.prompts_ahead += 1
         self._announce(event)
         return self._give_note(event.chat_id, event.text)
 
@@ -151,11 +191,16 @@ class HookServer:
         return {"additional_context": NOTE}
 
     async def _take_ending(self, event: HookEvent, payload: dict[str, Any]) -> dict[str, Any]:
+        turn = self._touch(event.chat_id).turns.current
+        is_left_out = await self._is_left_out(event.chat_id, payload)
+        if self._touch(event.chat_id).turns.current is not turn:
+            return {}  # the next prompt came meanwhile
         self._move_on(event.chat_id)
         # To Cursor, a turn that has heeded the request to stop has completed.
-        told = replace(event, status="aborted") if self.steering.end_turn(event.chat_id) else event
+        was_stopped = self.steering.end_turn(event.chat_id)
+        told = replace(event, status="aborted") if was_stopped and event.status == "completed" else event
         waiter = self._make_waiter(event, payload, event.at, event.at + self._choose_wait(event))
-        if waiter.until <= event.at:
+        if waiter.until <= event.at or is_left_out:
             self._announce(told)
             return {}
         return await self.waits.hold(event.chat_id, waiter, lambda: self._announce(told))
@@ -170,6 +215,15 @@ class HookServer:
     def _is_worth_waiting(self, known: ReplyProspects, chat_id: str, since: float) -> bool:
         """A chat that Cursor has yet to save has the benefit of the doubt, since its hook cannot be called back."""
         return known.could_get_reply(chat_id) or (self._clock() - since < UNSAVED_SECONDS and known.is_unknown(chat_id))
+
+    async def _is_left_out(self, chat_id: str, payload: dict[str, Any]) -> bool:
+        """Whether a chat that Cursor has yet to save is only in folders that the config leaves out."""
+        known, roots = self._known, payload.get("workspace_roots")
+        if known is None or not known.is_unknown(chat_id):
+            return False
+        if payload.get(hook.IS_RELAYED) or not roots or not isinstance(roots, list):
+            return False  # a host's paths are not spelled as its workspaces are
+        return not await asyncio.to_thread(lambda: any(known.allows(str(root)) for root in roots))
 
     def _make_waiter(self, event: HookEvent, payload: dict[str, Any], since: float, until: float) -> Waiter:
         timeout, chat = payload.get(hook.TIMEOUT), self._touch(event.chat_id)
@@ -231,7 +285,7 @@ class HookServer:
             return {}
         # A relay can be lost while this server stays, and then the hook of the chat's latest turn is still good.
         chat, generation = self._touch(chat_id), event.generation
-        is_latest = payload.get(hook.IS_RELAYED) and generation and chat.last and chat.last.generation == generation
+        is_latest = payload.get(hook.IS_RELAYED) and generation and chat.turns.current.generation == generation
         if chat.has_moved_on and not is_latest:
             return {}
         if (rival := self.waits.find(chat_id)) and rival.since >= since:
@@ -264,8 +318,7 @@ class HookServer:
 
     def ask_to_stop(self, chat_id: str, is_stop: bool) -> None:
         """Have the running turn's further calls denied. Raises OSError if the hook cannot be told."""
-        last = self._touch(chat_id).last
-        self.steering.ask(chat_id, last.generation if last and last.kind != "stop" else "", is_stop)
+        self.steering.ask(chat_id, self._touch(chat_id).turns.running_generation, is_stop)
 
     def has_run(self, chat_id: str, command: str, since: float) -> bool:
         wanted = _command_key(chat_id, command)
@@ -279,6 +332,7 @@ class HookServer:
             chat.prompts_ahead -= 1
         else:
             chat.last = chat.last and replace(chat.last, generation="")
+            chat.turns.see_stored_prompt()
             self._begin_turn(chat_id, None)
 
     async def close(self) -> None:
@@ -289,14 +343,6 @@ class HookServer:
 
 def _command_key(chat_id: object, command: object) -> str:
     return digest(chat_id, *take_start(str(command)).split())
-
-
-def _find_chat_id(payload: dict[str, Any]) -> str | None:
-    """None also for a subagent."""
-    chat_id = payload.get("conversation_id")
-    if not chat_id or not isinstance(chat_id, str):
-        return None
-    return None if chat_id.startswith("task-") or payload.get("parent_conversation_id") else chat_id
 
 
 def _find_generation(payload: dict[str, Any]) -> str:

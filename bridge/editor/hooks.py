@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import sys
 import sysconfig
 from collections import Counter
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge import paths
-from bridge.editor import hook, installation
+from bridge.editor import call_log, hook, installation
 from bridge.errors import BridgeError
 
 # Few, old and only observing: one name that Cursor does not know makes it discard the whole file.
@@ -24,9 +25,12 @@ EVENTS: dict[str, dict[str, Any]] = {
     # Above an hour, Cursor logs a warning. By default it stops running the hook after five replies in a row.
     "stop": {"timeout": hook.LONGEST_WAIT_SECONDS + 60, "loop_limit": None},
 }
-# What `--steering` adds. The second is there to give the agent its note if the user leaves in the middle of a turn.
-STEERING_EVENTS: dict[str, dict[str, Any]] = {"preToolUse": {"timeout": 5}, "postToolUse": {"timeout": 5}}
-STEERING_SINCE = (2, 4)  # the Cursor that brought those names
+# These keep the call log. With steering, the first can also deny a call, and the second gives the agent its note if
+# the user leaves in the middle of a turn.
+TOOL_EVENTS: dict[str, dict[str, Any]] = {
+    event: {"timeout": 5} for event in (call_log.START_EVENT, *call_log.END_EVENTS)
+}
+TOOL_EVENTS_SINCE = (2, 4)  # the Cursor that brought those names
 # These turn every failure into exit code 1, since 2 would deny the call. Cursor appends the event to the command as a
 # here-document, so on Unix it has to stay one simple command.
 GUARD = """/bin/sh -c '"$0" "$@" || exit 1'"""
@@ -35,7 +39,8 @@ FIX_IT = " Fix that, then run this again."
 # Exactly a command that this module writes, from any install; a user's pipeline that merely calls us is theirs.
 _WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'";&|<>])+"""
 _COMMAND = re.compile(
-    rf"(?:& |{re.escape(GUARD)} )?(?P<program>{_WORD})(?:(?P<module> -P -m bridge(?: hook|\.editor\.steer))| hook)"
+    rf"(?:& |{re.escape(GUARD)} )?(?P<program>{_WORD})"
+    r"(?:(?P<module> -P -m bridge(?: hook|\.editor\.(?:steer|witness)))| hook)"
     rf"(?: {hook.STATE_DIR_OPTION} (?P<folder>{_WORD}))?(?:{re.escape(WINDOWS_GUARD)})?"
 )
 
@@ -53,19 +58,29 @@ def hook_command() -> str:
 
 
 def steering_command() -> str:
-    command = (
-        f"{_quote(sys.executable)} -P -m bridge.editor.steer {hook.STATE_DIR_OPTION} {_quote(str(paths.state_dir()))}"
-    )
+    return _guard_module("steer")
+
+
+def _guard_module(module: str) -> str:
+    """Return the command for a permission hook, which exits with 1 however it fails."""
+    state_dir = _quote(str(paths.state_dir()))
+    command = f"{_quote(sys.executable)} -P -m bridge.editor.{module} {hook.STATE_DIR_OPTION} {state_dir}"
     return f"& {command}{WINDOWS_GUARD}" if sys.platform == "win32" else f"{GUARD} {command}"
 
 
-def list_entries(steering: bool, command: str = "", steer: str = "") -> dict[str, dict[str, Any]]:
-    """Our entry for each event. A remote host has commands of its own."""
-    command, steer = command or hook_command(), steer or steering_command()
-    events = EVENTS | STEERING_EVENTS if steering else EVENTS
-    return {
-        event: {"command": steer if event == "preToolUse" else command, **options} for event, options in events.items()
-    }
+def _spell_command(role: str) -> str:
+    return hook_command() if role == "hook" else _guard_module(role)
+
+
+def list_entries(steering: bool, spell_command: Callable[[str], str] = _spell_command) -> dict[str, dict[str, Any]]:
+    """Return our entry for each event. `spell_command` gives the command for `hook`, `witness` or `steer`."""
+    roles = dict.fromkeys(EVENTS, "hook")
+    if steering or _knows_tool_events():
+        roles |= dict.fromkeys(TOOL_EVENTS, "witness")
+    if steering:
+        roles |= {"preToolUse": "steer", "postToolUse": "hook"}
+    options = EVENTS | TOOL_EVENTS
+    return {event: {"command": spell_command(role), **options[event]} for event, role in roles.items()}
 
 
 def install_hooks(steering: bool | None = None) -> str:
@@ -74,23 +89,34 @@ def install_hooks(steering: bool | None = None) -> str:
     text, before = _read(path)
     if steering:
         require_steering()
-    wanted = list_entries(_has_steering(before.get("hooks", {})) if steering is None else steering)
-    after = merge_entries(before, wanted, _is_ours)
+    if steering is None:
+        steering = _has_steering(before.get("hooks", {}))
+    after = merge_entries(before, list_entries(steering), _is_ours)
     if after == before:
         return f"The hooks are already in {path}."
     _write(path, after, like=text)
-    what = "the hooks, with steering," if "preToolUse" in wanted else "the hooks"
+    what = "the hooks, with steering," if steering else "the hooks"
     return f"Installed {what} in {path}. Cursor picks them up by itself; if it does not, restart it."
 
 
 def require_steering() -> None:
-    version = installation.read_version() or ""
-    if (found := re.match(r"(\d+)\.(\d+)", version)) and (int(found[1]), int(found[2])) < STEERING_SINCE:
+    if not _knows_tool_events():
+        version = installation.read_version()
         raise BridgeError(f"Cursor {version} is too old for steering, so nothing was changed. Update Cursor first.")
 
 
+def _knows_tool_events() -> bool:
+    found = re.match(r"(\d+)\.(\d+)", installation.read_version() or "")
+    return found is None or (int(found[1]), int(found[2])) >= TOOL_EVENTS_SINCE
+
+
 def _has_steering(events: dict[str, list[Any]]) -> bool:
-    return any(map(_is_ours, events.get("preToolUse", [])))
+    return any(map(_is_steering, events.get("preToolUse", [])))
+
+
+def _is_steering(entry: object) -> bool:
+    found = _parse(entry)
+    return found is not None and (found["module"] or "").endswith(".steer")
 
 
 def uninstall_hooks() -> str:
@@ -99,17 +125,27 @@ def uninstall_hooks() -> str:
     if (after := merge_entries(config, {}, _is_ours)) == config:
         return f"There are no hooks of ours in {path}."
     _write(path, after, like=text)
+    shutil.rmtree(paths.state_dir() / call_log.FOLDER, ignore_errors=True)
     return f"Removed our hooks from {path}."
 
 
 def hooks_installed(steering: bool = False) -> bool:
-    """Whether every event has an entry of ours that can run, and that calls this daemon's socket."""
+    """Whether every event that replies need has an entry of ours that can run, and that calls this daemon's socket."""
+    events = _read_working_entries()
+    return all(events.get(event) for event in EVENTS) and (not steering or _has_steering(events))
+
+
+def has_witness() -> bool:
+    """Whether each tool call is logged before Cursor asks about it. The steering hook does that too."""
+    return bool(_read_working_entries().get(call_log.START_EVENT))
+
+
+def _read_working_entries() -> dict[str, list[Any]]:
     try:
         events = _read(hooks_file())[1].get("hooks", {})
     except BridgeError:
-        return False
-    needed = [*EVENTS, *["preToolUse"] * steering]
-    return all(any(_is_working(entry) for entry in events.get(event, [])) for event in needed)
+        return {}
+    return {event: list(filter(_is_working, entries)) for event, entries in events.items()}
 
 
 def find_hooks_fault() -> str | None:
@@ -125,8 +161,11 @@ def find_hooks_fault() -> str | None:
         return "The hooks are not installed, so a reply cannot use them to get past a locked screen."
     if not all(map(_is_working, entries)):
         return "The hooks call a program that is gone, or another state folder."
-    if not all(any(has_options(entry, wanted[event]) for entry in found) for event, found in ours.items()):
+    outdated = {event for event in wanted if not any(has_options(entry, wanted[event]) for entry in ours[event])}
+    if outdated & EVENTS.keys():
         return "The hooks are older than this version of the bridge, so chats may go out of reach sooner."
+    if outdated:
+        return "The hooks are older than this version of the bridge, so Approve may need the desk."
     if any(_find_folder(entry) != _find_folder(wanted[event]) for event, found in ours.items() for entry in found):
         return "The hooks run another copy of the bridge, which may be older."
     return None

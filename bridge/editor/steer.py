@@ -2,46 +2,52 @@
 
 Cursor blocks the call if this exits with 2, or with 0 and anything but a valid verdict, and it goes ahead after any
 other failure. So the only way to say "no opinion" is to fail: this never prints `allow`, and never exits 0 but to deny.
+It also logs each call, as `witness.py` does without steering.
 It is a module of its own so that a bridge too old to have it fails too. It keeps to Python 3.8, like `hook.py`.
 """
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import sys
 import time
 
-from bridge.editor import hook, hook_socket
+from bridge.editor import call_log, hook, hook_socket
+from bridge.editor.witness import NO_OPINION
 
-NO_OPINION = 1
 ASK_SECONDS = 2.0
 
 
 def main(arguments: list[str]) -> int:
+    started_at = time.monotonic()
     try:
-        reason = _find_objection(hook.find_state_dir(arguments), hook.read_event())
+        state_dir = hook.find_state_dir(arguments)
+        call = json.loads(hook.read_event().decode(errors="replace"))
+        with contextlib.suppress(OSError):  # a full disk must not disarm Stop
+            call_log.record(state_dir, call).wait_for_press(started_at)
+        reason = _find_objection(state_dir, call)
+        if not reason:
+            return NO_OPINION
     except (Exception, KeyboardInterrupt):
         return NO_OPINION
-    if not reason:
-        return NO_OPINION
-    import json
-
     # The model is given `user_message` in some versions, and `agent_message` in others.
     hook.write_line(1, json.dumps({"permission": "deny", "user_message": reason, "agent_message": reason}))
     time.sleep(hook.OUTPUT_SECONDS)
     return 0
 
 
-def _find_objection(state_dir: str, event: bytes) -> str:
-    """The daemon is asked only about a chat in its list, so that a hung one slows no other."""
-    with open(os.path.join(state_dir, hook_socket.STEERING_FILE), "rb") as file:
-        listed = file.read()
-    import json
-
-    call = json.loads(event.decode(errors="replace"))
-    if call["hook_event_name"] != "preToolUse" or call["conversation_id"] not in json.loads(listed):
+def _find_objection(state_dir: str, call: dict[str, object]) -> str:
+    """Return why the call is to be denied, or "". A hung daemon slows only the chats that are in its list."""
+    try:
+        with open(os.path.join(state_dir, hook_socket.STEERING_FILE), "rb") as file:
+            listed = json.load(file)
+    except (OSError, ValueError):
         return ""
-    request = {name: call[name] for name in ("hook_event_name", "conversation_id", "generation_id")}
+    if call["hook_event_name"] != "preToolUse" or call.get("conversation_id") not in listed:
+        return ""
+    request = {name: call.get(name) for name in ("hook_event_name", "conversation_id", "generation_id")}
     answer = hook_socket.ask(state_dir, hook.REQUEST, request, ASK_SECONDS) or {}
     return str(answer["user_message"]) if answer.get("permission") == "deny" else ""
 

@@ -23,6 +23,7 @@ class _Plea(msgspec.Struct, frozen=True):
     generation: str  # Cursor's id of the turn; empty until its next call gives that away
     is_stop: bool  # and not just to make way for a reply
     at: float
+    has_denied: bool = False
 
 
 class Steering:
@@ -43,7 +44,8 @@ class Steering:
         """Raises OSError if the hook cannot be told."""
         before = self._pleas.get(chat_id)
         if before is None or (is_stop and not before.is_stop):
-            self._save(self._pleas | {chat_id: _Plea(generation, is_stop, self._clock())})
+            plea = replace(before, is_stop=True) if before else _Plea(generation, is_stop, self._clock())
+            self._save(self._pleas | {chat_id: plea})
 
     def withdraw(self, chat_id: str) -> None:
         """The reply that the turn was to make way for is gone. A Stop stands."""
@@ -51,20 +53,20 @@ class Steering:
             self.end_turn(chat_id)
 
     def end_turn(self, chat_id: str) -> bool:
-        """Returns whether the user had asked for a Stop."""
+        """Forget the chat's request. Return whether a Stop cut the turn short, by denying one of its calls."""
         plea = self._pleas.pop(chat_id, None)
         if plea:
             with suppress(OSError):  # a stale list only makes the hook ask
                 self._save(self._pleas)
-        return plea is not None and plea.is_stop
+        return plea is not None and plea.is_stop and plea.has_denied
 
     def judge(self, chat_id: str, generation: str) -> dict[str, str]:
         """The answer to a `preToolUse` hook."""
         plea = self._pleas.get(chat_id)
         if plea is None or not generation or plea.generation not in ("", generation):
             return {}
-        if not plea.generation:
-            self._pleas[chat_id] = replace(plea, generation=generation)
+        if not plea.has_denied:
+            self._pleas[chat_id] = replace(plea, generation=generation, has_denied=True)
             with suppress(OSError):
                 self._save(self._pleas)
         return {"permission": "deny", "user_message": STOP if plea.is_stop else MAKE_WAY}

@@ -1,6 +1,7 @@
 """Talks to the companion extension, which listens in each of Cursor's editor windows."""
 
 import asyncio
+import math
 import os
 import sys
 import time
@@ -116,11 +117,14 @@ class Companion:
 
     async def create(self, window: EditorWindow, prompt: str, **settings: str) -> Outcome:
         """Start an agent, with any `model` and `mode` in Cursor's own words. The outcome may have the chat's id."""
-        return await self._act(window, "createWith" if settings else "create", text=prompt, **settings)
+        return await self._act(window, "createWith" if settings else "create", {"text": prompt, **settings})
 
-    async def act_on(self, window: EditorWindow, action: Action, chat_id: str) -> Outcome:
-        """`accept` and `reject` settle whatever the chat waits for now. `open` works only in the active window."""
-        return await self._act(window, action, id=chat_id)
+    async def act_on(self, window: EditorWindow, action: Action, chat_id: str, not_after: float = math.inf) -> Outcome:
+        """Run a command on a chat, unless the window gets to it only after the time `not_after`.
+
+        `accept` and `reject` settle whatever the chat waits for now. `open` works only in the active window.
+        """
+        return await self._act(window, action, {"id": chat_id}, not_after)
 
     async def window_for(self, workspace: str | None, action: Action) -> EditorWindow | Outcome:
         """Cursor's commands succeed even for a chat that their window lacks, so only the workspace can choose."""
@@ -157,8 +161,10 @@ class Companion:
         answer = await self._ask(window.note, "inEditor", text=text)
         return answer.in_editor if answer else None
 
-    async def _act(self, window: EditorWindow, request: str, **fields: str) -> Outcome:
-        answer = await self._exchange(window.note, request, fields, ACT_TIMEOUT)
+    async def _act(
+        self, window: EditorWindow, request: str, fields: dict[str, str], not_after: float = math.inf
+    ) -> Outcome:
+        answer = await self._exchange(window.note, request, fields, ACT_TIMEOUT, not_after)
         if answer.refused is not None:
             return Outcome("unsent", answer.refused)
         return Outcome("sent" if answer.failed is None else "unknown", answer.failed or "", answer.created)
@@ -167,9 +173,11 @@ class Companion:
         answer = await self._exchange(note, request, fields, ASK_TIMEOUT)
         return answer if answer.refused is None and answer.failed is None else None
 
-    async def _exchange(self, note: _Note, request: str, fields: dict[str, str], timeout: float) -> _Answer:
+    async def _exchange(
+        self, note: _Note, request: str, fields: dict[str, str], timeout: float, not_after: float = math.inf
+    ) -> _Answer:
         # A window that thaws must not act on what we have given up on, or on checks that have gone stale.
-        not_after = time.time() + min(timeout, SHELF_LIFE)
+        not_after = min(not_after, time.time() + min(timeout, SHELF_LIFE))
         message = {"request": request, "token": note.token, "notAfter": not_after * 1000, **fields}
         writer = None
         try:

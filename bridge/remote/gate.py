@@ -99,8 +99,8 @@ class Gate:
         """The payload as the daemon is to hear it, or None if it is not to."""
         if message.payload.get(hook.ASKS_WAIT):
             return {hook.ASKS_WAIT: True}
-        chat_id, payload = message.payload.get("conversation_id"), self._translate(message.payload)
-        if not chat_id or not isinstance(chat_id, str) or payload is None:
+        chat_id, payload = hook.find_chat_id(message.payload), self._translate(message.payload)
+        if chat_id is None or payload is None:
             return None
         if payload.get("hook_event_name") != "stop" and not self._listener.find_workspace(chat_id):
             self._connection.answer(message.number, {})  # Cursor is waiting, and the event keeps

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from bridge.editor import hook
+from bridge.editor.call_log import LoggedCall
 from bridge.remote import connection as wire
 from bridge.remote.connection import Connection, GarbageError, HostError, LoginRefusedError, connect, spell_install
 from bridge.remote.gate import Gate, Listener
@@ -109,6 +110,18 @@ class Host:
             if len(self._copied) > MOST_REMEMBERED_FILES:
                 del self._copied[next(iter(self._copied))]
         return self._copied[key]
+
+    async def list_calls(self, chat_id: str, hold: bool) -> list[LoggedCall]:
+        """Read a chat's call log there, first holding its next calls if asked. Raises HostError if none is kept."""
+        connection = self._require_connection()
+        await self._look(connection)
+        if fault := self._hooks.find_missing_witness(self.name) if self._hooks else self._hooks_fault:
+            raise HostError(fault)
+        rows = await connection.call("list_calls", list[tuple[str, bool, float]], chat_id=chat_id, hold=hold)
+        return [LoggedCall(*row) for row in rows]
+
+    async def release_calls(self, chat_id: str) -> None:
+        await self._require_connection().call("release_calls", type(None), chat_id=chat_id)
 
     async def close(self) -> None:
         self._task.cancel()

@@ -67,13 +67,17 @@ class Hosts:
             return str(error)
         return None
 
+    def require(self, workspace: str | None) -> Host:
+        """Return a remote workspace's host. Raises HostError if it has not been added."""
+        if host := self._find(workspace):
+            return host
+        raise HostError(_explain_no_host(workspace))
+
     def find_courier(self, workspace: str | None) -> Courier | None:
         """None for a workspace on this machine. A courier raises HostError."""
 
         async def carry(name: str, content: bytes) -> str:
-            if host := self._find(workspace):
-                return await host.put_file(name, content)
-            raise HostError(_explain_no_host(workspace))
+            return await self.require(workspace).put_file(name, content)
 
         return carry if workspace and Workspace(workspace).is_remote else None
 

@@ -14,7 +14,15 @@ from bridge.remote.connection import GARBAGE, Connection, HostError, connect, qu
 from bridge.remote.relay import HOOKS_FILE_LIMIT
 
 LAUNCHER = "remote/launcher.py"
-CLIENT = (LAUNCHER, "editor/hook.py", "editor/hook_socket.py", "editor/orphans.py", "editor/steer.py")
+CLIENT = (
+    LAUNCHER,
+    "editor/hook.py",
+    "editor/hook_socket.py",
+    "editor/orphans.py",
+    "editor/steer.py",
+    "editor/witness.py",
+    "editor/call_log.py",
+)
 LONGEST_COMMAND = 4000
 
 _FarPath = Annotated[str, msgspec.Meta(pattern=r"^/[^\x00-\x1f\x7f-\x9f]*\Z", max_length=1000)]
@@ -51,20 +59,33 @@ class FarHooks:
 
     @property
     def has_steering(self) -> bool:
-        return bool(self._list_ours("preToolUse"))
+        return any(shlex.split(entry["command"])[-3] == "steer" for entry in self._list_ours("preToolUse"))
 
     def list_wanted(self, steering: bool) -> dict[str, dict[str, Any]]:
-        return hooks.list_entries(steering, self._spell_command("hook"), self._spell_command("steer"))
+        return hooks.list_entries(steering, self._spell_command)
 
     def find_fault(self, name: str) -> str | None:
-        wanted = self.list_wanted(self.has_steering)
-        if not any(map(self._list_ours, wanted)):
+        """Say what keeps the hooks from carrying replies, or from steering if that is installed."""
+        if not any(map(self._list_ours, hooks.EVENTS | hooks.TOOL_EVENTS)):
             return f"The host {name} does not have the hooks; run `{spell_install(name)}`."
-        for event, ours in wanted.items():
-            same = (entry for entry in self._list_ours(event) if entry["command"] == ours["command"])
-            if not any(hooks.has_options(entry, ours) for entry in same):
-                return f"The host {name} has hooks that are out of date; run `{spell_install(name)}`."
+        needed = [*hooks.EVENTS, "preToolUse"] if self.has_steering else hooks.EVENTS
+        if not all(map(self._is_current, needed)):
+            return f"The host {name} has hooks that are out of date; run `{spell_install(name)}`."
         return None
+
+    def find_missing_witness(self, name: str) -> str | None:
+        """Say how to get the tool hooks, if they are missing. Only Approve and Reject need them."""
+        if self._is_current("preToolUse"):
+            return None
+        return f"The host {name} lacks the tool hooks that approving from Discord takes; run `{spell_install(name)}`."
+
+    def _is_current(self, event: str) -> bool:
+        role = "hook"
+        if event == "preToolUse":
+            role = "steer" if self.has_steering else "witness"
+        wanted = {"command": self._spell_command(role), **(hooks.EVENTS | hooks.TOOL_EVENTS)[event]}
+        same = [entry for entry in self._list_ours(event) if entry["command"] == wanted["command"]]
+        return any(hooks.has_options(entry, wanted) for entry in same)
 
     async def update(self, connection: Connection, wanted: dict[str, dict[str, Any]]) -> bool:
         """Make these our only entries. Returns whether that changed anything."""
@@ -127,6 +148,7 @@ async def inspect(name: str, command: Sequence[str]) -> str | None:
     """What is wrong with a host, found without changing anything there."""
     try:
         async with connect(name, command) as connection:
-            return (await FarHooks.fetch(connection, await connection.call("describe", Places))).find_fault(name)
+            far = await FarHooks.fetch(connection, await connection.call("describe", Places))
+            return far.find_fault(name) or far.find_missing_witness(name)
     except HostError as error:
         return str(error)

@@ -17,6 +17,10 @@ def main(role: str, option: str, folder: str) -> int:
         from bridge.editor import steer
 
         return steer.main(arguments)
+    if role == "witness":
+        from bridge.editor import witness
+
+        return witness.main(arguments)
     from bridge.editor import hook
 
     hook.main(arguments, is_relayed=True)

@@ -21,7 +21,10 @@ import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bridge.editor.call_log import CallLog, LoggedCall
 
 LINE_LIMIT = 4 * 2**20
 HOOKS_FILE_LIMIT = 256 * 1024
@@ -112,6 +115,22 @@ class Errands:
         if is_last:
             partial.replace(folder / name)
             self._remove_old_files()
+
+    def list_calls(self, chat_id: str, hold: bool) -> list[LoggedCall]:
+        """Read a chat's call log. With `hold`, first delay its next calls."""
+        log = self._open_call_log(chat_id)
+        if hold:
+            log.hold()
+        return log.list_calls()
+
+    def release_calls(self, chat_id: str) -> None:
+        self._open_call_log(chat_id).release()
+
+    def _open_call_log(self, chat_id: str) -> CallLog:
+        from bridge.editor.call_log import CallLog
+        from bridge.remote.launcher import find_state_dir
+
+        return CallLog(find_state_dir(str(self._folder)), chat_id)
 
     def _remove_old_files(self) -> None:
         for path in self._folder.glob("attachments/*"):

@@ -1,13 +1,33 @@
-"""The `companion` route: Stop, Approve, Reject and new chats, through Cursor's own commands in an editor window."""
+"""The `companion` route: Stop, Approve, Reject and new chats, through Cursor's own commands in an editor window.
 
+Cursor's commands name a chat and settle whatever it waits for, and its database lags by up to half a minute. So the
+call to approve or reject must also be the only open one in the hooks' call log, which does not lag.
+"""
+
+import asyncio
+import contextlib
 import re
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
-from bridge.editor.windows import Action, Companion, EditorWindow
+from bridge import paths
+from bridge.editor import call_log
+from bridge.editor.asks import find_open_ask
+from bridge.editor.call_log import CallLog, LoggedCall
+from bridge.editor.disk import EditorDisk
+from bridge.editor.hooks import has_witness
+from bridge.editor.windows import SHELF_LIFE, Action, Companion, EditorWindow
 from bridge.errors import BridgeError
 from bridge.headless.options import match_choice
 from bridge.live import Choice, Outcome, Reach, Setting
-from bridge.model import ChatHead
+from bridge.model import ChatHead, ToolUse
 from bridge.ports import Approve, Reject, Route, Start, Stop
+from bridge.remote.host import Host
+from bridge.remote.hosts import Hosts
+from bridge.sync.turn import list_answers
+from bridge.workspace import Workspace
 
 Carried = Stop | Approve | Reject | Start
 _ACTIONS: dict[type[Carried], Action] = {Stop: "cancel", Approve: "accept", Reject: "reject", Start: "create"}
@@ -17,6 +37,20 @@ NOT_A_MODEL = "For the editor, give the model's id, such as `auto` or `composer-
 # A headless agent's ids end in options, which the editor is not given. Twenty hex digits are a key that has gone stale.
 _MODEL = re.compile(r"(?![0-9a-f]{20}$)([\w./:-]{1,80})(?:\[.*\])?")
 
+DISK_LAG_SECONDS = 45  # after which the database shows every call that has begun
+SIBLING_POLLS, SIBLING_POLL_SECONDS = 10, 0.15  # for a quick call of the same step, such as a read, to end
+
+NO_WITNESS = (
+    "Approving from here takes the tool hooks, which show what Cursor is really asking. "
+    "Run `cursor-bridge install`; it needs Cursor 2.4."
+)
+NOT_SHOWN = "Cursor's database no longer shows that request."
+TOO_LONG = "This command is too long to show whole, or to check against what Cursor is asking."
+NOT_LOGGED = "Cursor's hooks did not report this request, so a press could settle another one."
+SETTLED = "Cursor's hooks show that this request has been settled, and the agent has gone on."
+SEVERAL_OPEN = "The agent has another call under way, and Cursor cannot be told which one is meant."
+LOG_FAILED = "The hooks' call log cannot be used ({error}). Check the bridge's state folder."
+
 
 class CompanionRoute(Route[Carried]):
     """A busy window takes seconds to find, in which the chat can move on. So `run` uses the one that `reach` found."""
@@ -24,14 +58,18 @@ class CompanionRoute(Route[Carried]):
     sources = ("editor",)
     commands = tuple(_ACTIONS)
 
-    def __init__(self, companion: Companion) -> None:
-        self._companion = companion
+    def __init__(self, companion: Companion, approvals: "Approvals") -> None:
+        self._companion, self._approvals = companion, approvals
         self._found: dict[tuple[str | None, Action], EditorWindow | Outcome] = {}
 
     async def reach(self, chat: ChatHead | None, kind: type[Carried]) -> Reach:
         wanted = chat.workspace if chat else None, _ACTIONS[kind]
         found = self._found[wanted] = await self._companion.window_for(*wanted)
-        return Reach(found.reason) if isinstance(found, Outcome) else Reach(workspace=found.workspace)
+        if isinstance(found, Outcome):
+            return Reach(found.reason)
+        if chat and kind in (Approve, Reject):
+            return Reach(await self._approvals.find_obstacle(chat), workspace=found.workspace)
+        return Reach(workspace=found.workspace)
 
     async def run(self, chat: ChatHead, command: Carried) -> Outcome:
         action = _ACTIONS[type(command)]
@@ -44,7 +82,10 @@ class CompanionRoute(Route[Carried]):
             except BridgeError as error:
                 return Outcome("refused", str(error))
             return await self._companion.create(found, command.prompt, **settings)
-        return await self._companion.act_on(found, action, chat.id)
+        act = partial(self._companion.act_on, found, action, chat.id)
+        if isinstance(command, Stop):
+            return await act()
+        return await self._approvals.press(chat, command.call_id, act)
 
     async def list_workspaces(self) -> list[str]:
         return [window.workspace for window in await self._companion.windows() if window.workspace]
@@ -62,3 +103,107 @@ def _translate(setting: Setting, typed: str) -> str:
     if model := _MODEL.fullmatch(typed.strip()):
         return "default" if model[1].casefold() == "auto" else model[1]
     raise BridgeError(NOT_A_MODEL)
+
+
+def find_doubt(shown: ToolUse, stored: Sequence[ToolUse], logged: Sequence[LoggedCall]) -> str | None:
+    """Say why a press might settle another call than `shown`, or return None if it cannot.
+
+    `stored` are the turn's calls in Cursor's database, `shown` among them.
+    """
+    key = _make_key(shown)
+    same_stored = [call for call in stored if _make_key(call) == key]
+    same_logged = sorted((call for call in logged if call.key == key), key=lambda call: -call.age)
+    if len(same_logged) < len(same_stored):
+        return NOT_LOGGED
+    if not same_logged[-1].is_open:
+        return SETTLED
+    if len(same_logged) > len(same_stored) or same_stored[-1] is not shown:
+        return SEVERAL_OPEN  # the agent has asked for the same command again
+
+    # Cursor may report no end for a call, as after a rejection. The database then has to show that it is over.
+    unfinished = {_make_key(call) for call in stored if call.status == "running" and call is not shown}
+    stored_counts = Counter(map(_make_key, stored))
+    logged_counts = Counter(call.key for call in logged)
+    for other in logged:
+        if not other.is_open or other is same_logged[-1]:
+            continue
+        is_stored_as_ended = other.key not in unfinished and stored_counts[other.key] == logged_counts[other.key]
+        is_left_over = other.age > DISK_LAG_SECONDS and not unfinished
+        if not (is_stored_as_ended or is_left_over):
+            return SEVERAL_OPEN
+    return None
+
+
+def _make_key(call: ToolUse) -> str:
+    return call_log.make_key(call.call_id, call.subject if call.kind == "shell" else None)
+
+
+class Approvals:
+    """Checks a chat's waiting call against the call log of the machine on which its hooks run."""
+
+    def __init__(self, disk: EditorDisk, hosts: Hosts) -> None:
+        self._disk, self._hosts = disk, hosts
+
+    async def find_obstacle(self, chat: ChatHead) -> str | None:
+        """Say why the call that the chat waits on cannot be approved or rejected from here, or return None."""
+        obstacle = await self._check(chat)
+        for _ in range(SIBLING_POLLS):
+            if obstacle != SEVERAL_OPEN:
+                break
+            await asyncio.sleep(SIBLING_POLL_SECONDS)
+            obstacle = await self._check(chat)
+        return obstacle
+
+    async def press(self, chat: ChatHead, call_id: str, act: Callable[[float], Awaitable[Outcome]]) -> Outcome:
+        """Run `act` if the chat waits on that call alone, and keep its next call from Cursor's prompt meanwhile.
+
+        `act` is given the time after which Cursor must not act, since the hold runs out soon after.
+        """
+        not_after = time.time() + SHELF_LIFE
+        obstacle = await self._check(chat, call_id, hold=True)
+        outcome = Outcome("unsent", obstacle) if obstacle else await act(not_after)
+        if outcome.kind != "unknown":  # otherwise Cursor may be about to act
+            with contextlib.suppress(BridgeError, OSError):  # the hold runs out by itself
+                await self._release(chat)
+        return outcome
+
+    async def _check(self, chat: ChatHead, call_id: str | None = None, hold: bool = False) -> str | None:
+        view = await self._disk.view(chat.id)
+        answers = list_answers(view) if view else []
+        shown = find_open_ask(view, answers) if view else None
+        if shown is None or call_id not in (None, shown.call_id):
+            return NOT_SHOWN
+        if shown.ask and shown.ask.is_cut:
+            return TOO_LONG
+        try:
+            logged = await self._read_log(chat, hold)
+        except BridgeError as error:
+            return str(error)
+        except OSError as error:
+            return LOG_FAILED.format(error=error.strerror)
+        return find_doubt(shown, [call for bubble in answers for call in bubble.tools], logged)
+
+    async def _read_log(self, chat: ChatHead, hold: bool) -> list[LoggedCall]:
+        if host := self._find_host(chat):
+            return await host.list_calls(chat.id, hold)
+        return await asyncio.to_thread(_read_local_log, chat.id, hold)
+
+    async def _release(self, chat: ChatHead) -> None:
+        if host := self._find_host(chat):
+            await host.release_calls(chat.id)
+        else:
+            await asyncio.to_thread(CallLog(str(paths.state_dir()), chat.id).release)
+
+    def _find_host(self, chat: ChatHead) -> Host | None:
+        if chat.workspace and Workspace(chat.workspace).is_remote:
+            return self._hosts.require(chat.workspace)
+        return None
+
+
+def _read_local_log(chat_id: str, hold: bool) -> list[LoggedCall]:
+    if not has_witness():
+        raise BridgeError(NO_WITNESS)
+    log = CallLog(str(paths.state_dir()), chat_id)
+    if hold:
+        log.hold()
+    return log.list_calls()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -12,11 +13,14 @@ from bridge.testing import cursor_rows as rows
 from bridge.testing.cursor_disk import StateFile, stringify
 from bridge.testing.cursor_rows import Row
 
+REVIEW = {"reviewData": {"status": "Requested", "approvalType": "user"}, "status": "pending"}
+
 
 class ChatOwner(Protocol):
     """What a chat needs of the `ScriptedCursor` that holds it."""
 
     db: StateFile
+    on_call: Callable[[str, ScriptedChat, Row], None]
 
     def now_ms(self) -> int: ...
 
@@ -45,6 +49,7 @@ class ScriptedChat:
         self.is_listed = True
         self.is_deleted = False
         self.prompts: list[str] = []  # every text received, even if rewound since
+        self.approved: list[str] = []  # the command, or else the tool, of each call that was accepted
 
     @property
     def name(self) -> str | None:
@@ -248,16 +253,37 @@ class ScriptedChat:
     # Waiting for the user
 
     def ask_approval(self, command: str) -> str:
-        review = {"reviewData": {"status": "Requested", "approvalType": "user"}, "status": "pending"}
-        return self.tool("run_terminal_command_v2", {"command": command}, status="loading", additional=review)
+        return self.ask_about("run_terminal_command_v2", {"command": command})
 
-    def approve(self, output: str = "") -> None:
-        review = {"reviewData": {"status": "Done", "approvalType": "user"}, "status": "success"}
-        self.end_tool(self._pending("run_terminal_command_v2"), {"output": output}, additional=review)
+    def ask_about(self, name: str, params: Mapping[str, Any]) -> str:
+        """Ask leave for a call, by its stored name."""
+        call = rows.tool_call(f"tool_{uuid.uuid4()}", name, params)
+        self.cursor.on_call("preToolUse", self, call)
+        call = _with_outcome(call, "loading", None, None, REVIEW)
+        return self.add({"capabilityType": rows.TOOL_CAPABILITY, "toolFormerData": call})
+
+    def ask_next(self, bubble_id: str) -> None:
+        """Ask leave for a call that was written with an earlier one of its step, and has looked like a running one."""
+        self.cursor.on_call("preToolUse", self, self.bubble(bubble_id)["toolFormerData"])
+        self.end_tool(bubble_id, status="loading", additional=REVIEW)
+
+    def approve(self, output: str | None = "") -> None:
+        """Accept whichever call waits now, as Cursor's command does. With `output=None` it goes on running."""
+        bubble_id = self._pending(None)
+        call = self.bubble(bubble_id)["toolFormerData"]
+        self.approved.append(json.loads(call["params"]).get("command", call["name"]))
+        review = {"reviewData": {"status": "Done", "approvalType": "user"}}
+        if output is None:
+            self.end_tool(bubble_id, status="loading", additional=review | {"status": "running"})
+        else:
+            self.end_tool(bubble_id, {"output": output}, additional=review | {"status": "success"})
+            self.cursor.on_call("postToolUse", self, call)
 
     def reject(self) -> None:
         """The review still reads "Requested" afterwards."""
-        self.end_tool(self._pending("run_terminal_command_v2"), {"rejected": True}, additional={"status": "rejected"})
+        bubble_id = self._pending(None)
+        self.end_tool(bubble_id, {"rejected": True}, additional={"status": "rejected"})
+        self.cursor.on_call("postToolUseFailure", self, self.bubble(bubble_id)["toolFormerData"])
 
     def ask_question(
         self, prompt: str, options: Sequence[str] = (), *, title: str = "", allow_multiple: bool = False
@@ -325,12 +351,15 @@ class ScriptedChat:
         is_absolute = path.startswith("/") or path[1:2] == ":"
         return path if is_absolute or not self.workspace else f"{rows.uri(self.workspace)['path']}/{path}"
 
-    def _pending(self, tool_name: str) -> str:
+    def _pending(self, tool_name: str | None) -> str:
+        """Return the newest waiting call of that tool, or with None the newest that waits for approval."""
         for header in reversed(self.order):
             call = (self.cursor.db.get(self._key(header["bubbleId"])) or {}).get("toolFormerData", {})
-            if call.get("name") == tool_name and call.get("additionalData", {}).get("status") == "pending":
+            extra = call.get("additionalData", {})
+            is_wanted = call.get("name") == tool_name if tool_name else "reviewData" in extra
+            if is_wanted and extra.get("status") == "pending":
                 return str(header["bubbleId"])
-        raise LookupError(f"no {tool_name} call is waiting in chat {self.id}")
+        raise LookupError(f"no {tool_name or 'such'} call is waiting in chat {self.id}")
 
 
 def _with_outcome(

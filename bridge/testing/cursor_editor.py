@@ -39,6 +39,8 @@ class ScriptedCursor:
         self.layout = layout
         self.clock = clock
         self.chats: dict[str, ScriptedChat] = {}
+        # Told a hook's event for each call that needs approval. `Hooks.attach` sets it.
+        self.on_call: Callable[[str, ScriptedChat, Row], None] = lambda event, chat, call: None
         self._writes = writes
         self._chunk_size = chunk_size
         self._has_table = layout in ("E", "F")
@@ -168,7 +170,10 @@ class ScriptedCursor:
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        """One commit for all that happens inside, with each root written once. Much faster for big profiles."""
+        """One commit for all that happens inside, with each root written once. Much faster for big profiles.
+
+        Until then no reader sees any of it, as when Cursor saves late.
+        """
         with self.db.transaction():
             if self._unsaved is not None:
                 yield

@@ -4,12 +4,16 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from bridge.testing.cursor_chat import ScriptedChat
+from bridge.testing.cursor_editor import ScriptedCursor
+from bridge.testing.cursor_rows import Row
 
 DEFAULT_TIMEOUT = 60
 DEFAULT_LOOP_LIMIT = 5
@@ -34,7 +38,7 @@ class Hooks:
 
     `bom` starts stdin as Windows does. `drop_output` is Cursor's bug of not reading what a hook printed. Where
     Cursor's ways are unknown, set `ignored_endings` to have it drop follow-ups after those, and `longest_timeout` to
-    have it end hooks sooner than their entries say.
+    have it end hooks sooner than their entries say. Without `reports_rejections`, a rejected call fires no hook.
     """
 
     def __init__(
@@ -45,6 +49,7 @@ class Hooks:
         self.bom = bom
         self.drop_output = drop_output
         self.ignored_endings: set[str] = set()
+        self.reports_rejections = False
         self.longest_timeout = float("inf")
         self.notes: list[str] = []  # all that hooks have added to agents' context
         self.runs: list[HookRun] = []
@@ -57,6 +62,29 @@ class Hooks:
         for ending in self._endings:
             ending.cancel()
         await asyncio.gather(*self._endings, return_exceptions=True)
+
+    def attach(self, cursor: ScriptedCursor) -> None:
+        """Run the tool hooks around each call that needs approval: before Cursor asks, and once the call is over."""
+        cursor.on_call = self._report_call
+
+    def _report_call(self, event: str, chat: ScriptedChat, call: Row) -> None:
+        """Run a call's hooks to their end. A shell call's id is not the stored one, since Cursor's may not be."""
+        if event == "postToolUseFailure" and not self.reports_rejections:
+            return
+        is_shell = call["name"].startswith("run_terminal")
+        call_id = str(uuid.uuid5(uuid.NAMESPACE_OID, call["toolCallId"])) if is_shell else call["toolCallId"]
+        tool = {"tool_name": "Shell" if is_shell else call["name"], "tool_input": json.loads(call["params"])}
+        stdin = json.dumps({**_payload(chat), **tool, "tool_use_id": call_id, "hook_event_name": event}).encode()
+        for entry in self._list_entries(event):
+            done = subprocess.run(entry["command"], shell=True, input=stdin, capture_output=True, env=self._environment)
+            run = HookRun(event, done.returncode, done.stdout, done.stderr)
+            self.runs.append(run)
+            if event == "preToolUse" and (reason := self._find_block(run)):
+                raise PermissionError(reason)
+
+    @property
+    def _environment(self) -> dict[str, str]:
+        return {"HOME": str(self.home), "PATH": os.defpath, "CURSOR_VERSION": "3.28.7"}  # not a login shell's
 
     async def prompt(self, chat: ScriptedChat, text: str) -> None:
         """The user types a prompt."""
@@ -146,7 +174,7 @@ class Hooks:
             stdout=pipe,
             stderr=pipe,
             cwd=self.hooks_file.parent,
-            env={"HOME": str(self.home), "PATH": os.defpath, "CURSOR_VERSION": "3.28.7"},  # not a login shell's
+            env=self._environment,
             start_new_session=True,
         )
         try:

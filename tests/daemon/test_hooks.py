@@ -158,9 +158,10 @@ async def test_a_first_turn_that_ends_before_cursor_has_saved_its_chat_keeps_its
             await hooks.prompt(chat, "A quick question")
             chat.say("A quick answer.")
         kept, excluded = map(hooks.finish, chats)
-        assert not (await asyncio.wait([kept, excluded], timeout=2))[0]
+        assert await asyncio.wait_for(excluded, 30) is None
+        assert not (await asyncio.wait([kept], timeout=2))[0]
     rig.discord.say(await rig.thread("shop"), "Thanks, and another")
-    assert await asyncio.wait_for(asyncio.gather(kept, excluded), 30) == ["Thanks, and another", None]
+    assert await asyncio.wait_for(kept, 30) == "Thanks, and another"
 
 
 @pytest.mark.slow

@@ -52,6 +52,7 @@ async def test_a_turn_that_goes_on_after_it_was_asked_to_stop_can_be_stopped_aga
     rig, hooks, chat, thread = day
     await said(rig, thread, "stop")
     await rig.post(thread, "Asked to stop at its next tool call")
+    await hooks.try_call(chat, "make")
     hooks.finish(chat)
     await rig.post(thread, "was stopped")
     await hooks.fire("beforeSubmitPrompt", {"conversation_id": chat.id, "prompt": "Again", "composer_mode": "agent"})

@@ -76,6 +76,12 @@ async def test_a_reply_becomes_the_next_prompt(chat, hooks, bom):
     assert chat.prompts == ["stop", reply]
 
 
+async def test_a_run_of_cursors_sdk_is_not_kept_waiting(hooks):
+    async with daemon():
+        ending = hooks.fire("stop", {"conversation_id": "agent-5f2a8c4b", "status": "completed", "loop_count": 0})
+        assert await asyncio.wait_for(ending, 30) == {}
+
+
 @pytest.mark.parametrize("folder", ["it's $HOME; a b", "long" * 40], ids=["odd", "long"])
 async def test_any_state_folder_is_found_without_the_shells_variables(chat, hooks, home, monkeypatch, folder):
     monkeypatch.setenv("XDG_STATE_HOME", str(home / folder))

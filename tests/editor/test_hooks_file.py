@@ -44,7 +44,15 @@ def test_only_observing_hooks_and_a_stop_that_can_wait_a_day_are_installed():
     install_hooks()
     config = json.loads(hooks_file().read_text())
     assert config["version"] == 1
-    assert set(config["hooks"]) == {"beforeSubmitPrompt", "afterAgentResponse", "afterShellExecution", "stop"}
+    assert set(config["hooks"]) == {
+        "beforeSubmitPrompt",
+        "afterAgentResponse",
+        "afterShellExecution",
+        "stop",
+        "preToolUse",
+        "postToolUse",
+        "postToolUseFailure",
+    }
     assert config["hooks"]["stop"] == [{"command": hooks.hook_command(), "timeout": 86460, "loop_limit": None}]
     assert hooks_installed()
 
@@ -77,7 +85,7 @@ def test_entries_of_a_moved_install_count_as_broken_and_are_replaced(file, old):
     assert not hooks_installed()
     install_hooks()
     entries = json.loads(file.read_text())["hooks"].values()
-    assert [entry["command"] for each in entries for entry in each] == [hooks.hook_command()] * len(hooks.EVENTS)
+    assert sorted(map(str, entries)) == sorted(str([entry]) for entry in hooks.list_entries(steering=False).values())
 
 
 def test_hooks_that_call_another_state_folder_do_not_count(home, monkeypatch):
@@ -159,6 +167,7 @@ def test_a_broken_file_fails_the_command_but_not_the_extensions_step(file):
         (lambda events: events["stop"][0].update(timeout=3600), "older than this version"),
         (lambda events: events["stop"][0].pop("loop_limit"), "older than this version"),
         (lambda events: events.pop("afterShellExecution"), "older than this version"),
+        (lambda events: events.pop("preToolUse"), "Approve may need the desk"),
         (lambda events: events["stop"][0].update(command="/gone/cursor-bridge hook"), "is gone"),
         (lambda events: events["stop"][0].update(command="/bin/sh -P -m bridge hook"), "another copy"),
         (lambda events: events.clear(), "not installed"),

@@ -53,6 +53,16 @@ async def test_only_the_calls_of_the_turn_that_was_asked_to_stop_are_denied(chat
     assert not (paths.state_dir() / hook_socket.STEERING_FILE).exists()
 
 
+async def test_a_turn_that_completes_with_no_call_denied_is_not_called_stopped(chat, hooks):
+    events = []
+    async with daemon(events) as bridge:
+        await hooks.prompt(chat, "Go")
+        await bridge.route.run(HEAD, Stop())
+        hooks.finish(chat)
+        await until(bridge.hooks.waiting_chats)
+    assert events[-1].status == "completed"
+
+
 async def test_a_request_outlives_a_restart_but_never_reaches_a_turn_that_began_meanwhile(chat, hooks):
     async with daemon() as bridge:
         await hooks.prompt(chat, "Go")
@@ -129,7 +139,7 @@ async def test_a_user_who_leaves_in_mid_turn_gets_the_agent_its_note_once(chat, 
 def test_steering_is_opt_in_and_stays_as_chosen():
     install_hooks()
     plain = hooks_file().read_text()
-    assert "ToolUse" not in plain and not hooks_installed(steering=True)
+    assert "editor.steer" not in plain and not hooks_installed(steering=True)
     install_hooks(steering=True)
     assert "already" in install_hooks()
     assert (hooks_installed(steering=True), find_hooks_fault()) == (True, None)
@@ -145,6 +155,8 @@ def test_a_cursor_that_would_discard_the_file_gets_no_steering(monkeypatch):
     with pytest.raises(BridgeError, match="too old"):
         install_hooks(steering=True)
     assert not hooks_file().exists()
+    install_hooks()
+    assert ("ToolUse" in hooks_file().read_text(), find_hooks_fault()) == (False, None)
 
 
 def test_on_windows_too_any_failure_becomes_one_that_proceeds(monkeypatch):

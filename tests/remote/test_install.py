@@ -54,7 +54,7 @@ def test_a_hosts_own_hooks_and_the_configs_comments_are_kept_and_all_is_as_befor
     far.hooks_file.parent.mkdir()
     far.hooks_file.symlink_to(real)
     assert add(far).exit_code == 0
-    assert set(far.read_hooks()) == set(hooks.EVENTS)
+    assert set(far.read_hooks()) == {*hooks.EVENTS, *hooks.TOOL_EVENTS}
     assert far.read_hooks()["stop"][0] == {"command": "./läuten.sh"}
     assert list_hosts() == [{"name": "gpu-box", "command": far.command}]
     assert default_config_path().read_text().startswith(CONFIG)
@@ -83,7 +83,7 @@ def test_a_bridge_on_the_host_itself_and_the_relay_leave_each_others_hooks_alone
 def test_steering_stays_as_it_is_unless_a_flag_says_otherwise(far):
     for options, has_steering in ((["--steering"], True), ([], True), (["--no-steering"], False), ([], False)):
         assert add(far, *options).exit_code == 0
-        assert ("preToolUse" in far.read_hooks()) == has_steering
+        assert (" steer " in far.read_hooks()["preToolUse"][0]["command"]) == has_steering
 
 
 def test_the_same_holds_on_this_machine(monkeypatch):

@@ -10,19 +10,24 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.clock import Clock
+from bridge.cursor.live import LiveReader
 from bridge.editor import hook, hook_socket, waits
+from bridge.editor.disk import EditorDisk
 from bridge.editor.hook_server import HookServer
+from bridge.editor.hooks import EVENTS
 from bridge.editor.learnt import Learnt
+from bridge.live import Outcome
 from bridge.model import ChatHead
 from bridge.ports import Send, Stop
 from bridge.remote import connection, gate, host, relay
 from bridge.remote.connection import HostError
 from bridge.remote.hosts import Hosts
 from bridge.remote.installing import install_on
+from bridge.routes.companion import SETTLED, Approvals
 from bridge.routes.hook import HookRoute
 from bridge.settings.schema import HostSettings
 from bridge.status.addons import check_hosts
-from bridge.testing.cursor import Hooks
+from bridge.testing.cursor import Hooks, ScriptedCursor
 from tests.editor.waiting import until
 from tests.remote.far_machine import FarMachine
 
@@ -338,6 +343,38 @@ async def test_steering_denies_only_the_turn_that_was_asked_and_the_host_hears_o
     await bench.wait_on()
     await bench.hosts.look_again()
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("steering", [False, True])
+async def test_an_approval_is_checked_against_the_hosts_own_call_log_even_if_the_line_was_down(bench, home, steering):
+    await install_on(bench.far.name, bench.far.command, steering)
+    await bench.connect()
+    disk = EditorDisk(LiveReader(home / "User"))
+    approvals = Approvals(disk, bench.hosts)
+
+    async def accept(not_after):
+        assert list(bench.far.state_dir.glob("calls/*.hold"))
+        return Outcome("sent")
+
+    with ScriptedCursor(home / "User") as cursor:
+        bench.hooks.attach(cursor)
+        chat = cursor.new_chat(bench.far.workspace, id="own")
+        chat.prompt("Go")
+        call_id = chat.bubble(chat.ask_approval("ls"))["toolFormerData"]["toolCallId"]
+        assert await approvals.press(bench.own, call_id, accept) == Outcome("sent")
+        assert not list(bench.far.state_dir.glob("calls/*.hold"))
+        await bench.hosts.aclose()
+        with cursor.batch():
+            chat.approve()
+            chat.ask_approval("git push --force")
+            await bench.connect()
+            assert await approvals.press(bench.own, call_id, accept) == Outcome("unsent", SETTLED)
+
+        events = bench.far.read_hooks()
+        bench.far.hooks_file.write_text(json.dumps({"hooks": {name: events[name] for name in EVENTS}}))
+        assert "install --host" in await approvals.find_obstacle(bench.own)
+        assert bench.hosts.find_missing(bench.far.workspace, steering=False) is None
+    await disk.close()
 
 
 @pytest.mark.slow

@@ -27,17 +27,27 @@ def only_note():
     return json.loads(path.read_text())
 
 
+class NoDoubts:
+    """Lets every press through. `test_approvals.py` has the real check."""
+
+    async def find_obstacle(self, chat):
+        return None
+
+    async def press(self, chat, call_id, act):
+        return await act(time.time() + module.SHELF_LIFE)
+
+
 async def act(companion, action="cancel"):
     command = {"cancel": Stop(), "accept": Approve(), "reject": Reject()}[action]
-    return await CompanionRoute(companion).run(ChatHead("chat-1", workspace=SHOP), command)
+    return await CompanionRoute(companion, NoDoubts()).run(ChatHead("chat-1", workspace=SHOP), command)
 
 
 async def create(companion, prompt):
-    return await CompanionRoute(companion).run(ChatHead("", workspace=SHOP), Start(prompt))
+    return await CompanionRoute(companion, NoDoubts()).run(ChatHead("", workspace=SHOP), Start(prompt))
 
 
 async def obstacle(companion, workspace, kind):
-    return (await CompanionRoute(companion).reach(ChatHead("chat-1", workspace=workspace), kind)).obstacle
+    return (await CompanionRoute(companion, NoDoubts()).reach(ChatHead("chat-1", workspace=workspace), kind)).obstacle
 
 
 async def say(raw):

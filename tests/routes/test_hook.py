@@ -93,6 +93,7 @@ async def test_payloads_become_events():
         stop(""),
         stop(["a"]),
         stop("task-1"),
+        stop("agent-0b6e1f3c-7a52-4c19-9d0e-5f2a8c4b7e61"),
         stop(parent_conversation_id="p"),
         stop(status={}),
         payload("subagentStop", status="completed"),
@@ -164,6 +165,25 @@ async def test_with_no_wait_a_hook_lingers_only_for_what_is_queued():
 async def test_a_chat_that_is_not_mirrored_is_not_kept_waiting():
     bench = Bench(is_mirrored=lambda chat_id: False)
     assert (await bench.hooks.handle(stop()), len(bench.events)) == ({}, 1)
+
+
+@pytest.mark.parametrize(
+    ("roots", "waits_on"),
+    [(["/private"], False), (["/shop"], True), (["/private", "/shop"], True), ([], True), ("/private", True)],
+)
+async def test_a_chat_that_is_not_saved_yet_is_kept_waiting_unless_its_folders_are_left_out(roots, waits_on):
+    hooks, announced = HookServer(), asyncio.Event()
+    known = SimpleNamespace(
+        is_unknown=lambda _: True,
+        could_get_reply=lambda _: False,
+        has_queued_reply=lambda _: False,
+        allows=lambda folder: folder == "/shop",
+    )
+    hooks.keep_waiting(10, known)
+    hooks.on_event.append(lambda _: announced.set())
+    ending = asyncio.create_task(hooks.handle(stop(workspace_roots=roots)))
+    await announced.wait()
+    assert (bool(hooks.waiting_chats()), ending.done()) == (waits_on, not waits_on)
 
 
 async def test_with_the_route_switched_off_hooks_are_heard_and_none_waits():

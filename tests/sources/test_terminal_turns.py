@@ -89,12 +89,14 @@ def test_a_completed_turn_that_never_shows_in_the_store_is_noticed():
     assert (turn.has_lost_turn(1001), turn.has_lost_turn(1011)) == (False, True)
 
 
-def test_the_late_stop_of_an_interrupted_turn_does_not_end_the_next():
+def test_the_store_says_whether_the_newest_turn_outlived_a_stop_that_may_be_an_earlier_ones():
     turn = TerminalTurn(Timings())
-    for words, shape in (("first", "PC"), ("second", "PCP")):
-        turn.hear(HookEvent("a", "prompt", 1000, words))
-        turn.see(stored(shape, 1000), 1000)
-    turn.hear(HookEvent("a", "stop", 1001, status="aborted", is_late=True))
-    assert turn.take_snapshot(1001).turn.phase == "running"
-    turn.hear(HookEvent("a", "stop", 1002, status="aborted"))
-    assert turn.take_snapshot(1002).turn.phase == "stopped"
+    turn.hear(HookEvent("a", "prompt", 1000, "first"))
+    turn.see(stored("PA", 1000), 1000)
+    turn.hear(HookEvent("a", "prompt", 1010, "second"))
+    assert turn.find_stored_status(since=1011) is None
+    statuses = []
+    for shape, at in (("PAP", 1010), ("PAPC", 1012), ("PAPCA", 1013)):
+        turn.see(stored(shape, at), at)
+        statuses.append(turn.find_stored_status(since=1011))
+    assert statuses == [None, "running", "completed"]

@@ -36,7 +36,7 @@ class HookNews:
         news = self[event.chat_id]
         if event.kind == "prompt":
             news = News(prompt=event)
-        elif event.text and not event.is_late:
+        elif event.text:
             news = replace(news, answer=event)
         self._by_chat[event.chat_id] = replace(news, last=event)
 

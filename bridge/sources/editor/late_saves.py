@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bridge.editor.hook_turns import StoredStatus
 from bridge.live import ChatView, HookEvent
 from bridge.model import Bubble, ToolUse
 from bridge.sources.editor.hook_news import News
@@ -35,6 +36,16 @@ def allow_for_late_saves(
         turn = replace(turn, unsure_until=turn.ended_at + timings.debounce)
         turn = replace(turn, is_settled=False) if is_untold and now < turn.unsure_until else turn
     return replace(turn, unsure_until=turn.ended_at + timings.gap_wait) if is_unsaved or has_plan else turn, words
+
+
+def find_stored_status(view: ChatView, news: News) -> StoredStatus:
+    """Say how the newest turn stands on disk. A turn can keep the flag of the one before until it has answered."""
+    if view.status == "aborted":
+        return "aborted"
+    if view.status == "running" or not _is_on_disk(news.prompt, view):
+        return "running"
+    answers = list_answers(view)
+    return "completed" if answers and not answers[-1].tools else "running"
 
 
 def _is_on_disk(prompt: HookEvent | None, view: ChatView) -> bool:

@@ -3,11 +3,13 @@
 import asyncio
 from dataclasses import replace
 
+from bridge.editor.hook_turns import StoredStatus
 from bridge.live import ChatView, HookEvent, Scan
 from bridge.model import ChatHead, ToolUse
 from bridge.parts import Parts
 from bridge.ports import Condition, Deleted, Event, Listed, Snapshot, Source, Tell, Verdict
 from bridge.sources.editor.hook_news import HookNews
+from bridge.sources.editor.late_saves import find_stored_status
 from bridge.sources.editor.poller import Poller
 from bridge.sources.editor.process_list import ProcessList
 from bridge.sources.editor.trouble import Trouble
@@ -38,6 +40,7 @@ class EditorSource(Source):
         # Apart from the poll, so that a window that hangs holds up no chat.
         self._asides = Workers("A look", self._look_at_tabs, parts.timings.retry_first, parts.timings.retry_most)
         parts.hooks.on_event.append(self._hear)
+        parts.hooks.status_readers.append(self._read_stored_status)
 
     async def run(self, tell: Tell) -> None:
         async def poll(is_timed: bool) -> None:
@@ -130,6 +133,10 @@ class EditorSource(Source):
         self.hint(event.chat_id)
         self._watcher.stay_close()
         self._poller.wake()
+
+    async def _read_stored_status(self, stop: HookEvent) -> StoredStatus | None:
+        view = await self._disk.view(stop.chat_id)
+        return find_stored_status(view, self._hook_news[stop.chat_id]) if view else None
 
     def _tidy(self) -> None:
         self._asides.wake("open tabs")

@@ -13,6 +13,7 @@ from bridge.cursor.database import Stamp, database_stamp
 from bridge.cursor.layouts import agent_store
 from bridge.cursor.locate import locate
 from bridge.cursor.watch.cli_store import CliStore, read_head
+from bridge.editor.hook_turns import StoredStatus
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError
 from bridge.live import HookEvent
 from bridge.model import ChatHead
@@ -63,6 +64,7 @@ class TerminalSource(Source):
         self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
         self._search_at = self._sweep_at = 0.0
         parts.hooks.on_event.append(self._hear)
+        parts.hooks.status_readers.append(self._find_stored_status)
         parts.known.ask_of_unlisted(self._find_unlisted)
         parts.problems.watch(self._find_problems)
         parts.sleep.on_waking.append(self._excuse_sleep)
@@ -109,6 +111,10 @@ class TerminalSource(Source):
             self._sought.setdefault(event.chat_id, TerminalTurn(self._parts.timings)).hear(event)
             self._search_at = 0
             self._woken.set()
+
+    async def _find_stored_status(self, stop: HookEvent) -> StoredStatus | None:
+        chat = self._chats.get(stop.chat_id)
+        return chat.turn.find_stored_status(stop.at) if chat else None
 
     async def _find_stores(self, chat_ids: list[str]) -> dict[str, CliStore]:
         """`agent --resume` takes an editor chat's id for a new store, and that id stays the editor's."""

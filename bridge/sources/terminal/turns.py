@@ -6,6 +6,7 @@ This file does no I/O and has no clock. The store saves each message whole, so a
 from dataclasses import replace
 
 from bridge.cursor.watch.cli_store import StoreEnd
+from bridge.editor.hook_turns import StoredStatus
 from bridge.live import ChatView, Entry, HookEvent
 from bridge.model import Bubble
 from bridge.ports import Snapshot
@@ -43,7 +44,7 @@ class TerminalTurn:
         if event.kind == "prompt":
             self._next_prompt, self._next_stop = event, None
             self._claim_stored_prompt()
-        elif event.kind != "stop" or event.is_late or (last_stop and _is_echo_of_abort(event, last_stop)):
+        elif event.kind != "stop" or (last_stop and _is_echo_of_abort(event, last_stop)):
             return
         elif self._next_prompt or self._stop:
             self._next_stop = event
@@ -70,6 +71,14 @@ class TerminalTurn:
             if _is_answered(before) and (has_said_more or not _is_answered(end)):
                 self._stop = self._next_stop = None  # a background task has woken the agent, with no prompt
         return None
+
+    def find_stored_status(self, since: float) -> StoredStatus | None:
+        """Say how the newest turn stands in the store. An interrupted turn looks like one that is only quiet."""
+        if self._end is None or self._next_prompt:
+            return None
+        if _is_answered(self._end):
+            return "completed"
+        return "running" if self._changed_at > since else None
 
     def has_lost_turn(self, now: float) -> bool:
         """Whether a turn has completed of which the store shows nothing at all."""
