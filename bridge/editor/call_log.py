@@ -11,9 +11,9 @@ This also runs on remote hosts, and so keeps to Python 3.8.
 
 from __future__ import annotations
 
-import hashlib
 import os
 import time
+from _blake2 import blake2s  # `hashlib` would load OpenSSL before every tool call
 from collections import namedtuple
 
 FOLDER = "calls"
@@ -22,7 +22,7 @@ END_EVENTS = ("postToolUse", "postToolUseFailure")
 SHELL_TOOL = "Shell"
 HOLD_SECONDS = 4.0  # longer than the companion may take to act, and shorter than the hook's timeout
 HOLD_POLL_SECONDS = 0.02
-UNNAMED_SECONDS = 60  # for which a call that names no chat counts as every chat's
+DISK_LAG_SECONDS = 45  # after which Cursor's database shows a call
 KEEP_SECONDS = 30 * 24 * 3600
 
 # `age` is the seconds since the call began. Not a `typing.NamedTuple`, since Cursor would wait for that import.
@@ -35,7 +35,7 @@ def make_key(call_id: str, command: str | None) -> str:
 
 
 def _hash(text: str) -> str:
-    return hashlib.blake2s(text.encode(errors="replace"), digest_size=12).hexdigest()
+    return blake2s(text.encode(errors="replace"), digest_size=12).hexdigest()
 
 
 class CallLog:
@@ -85,7 +85,11 @@ class CallLog:
     def list_calls(self) -> list[LoggedCall]:
         """Return the turn's calls, and any recent open call that names no chat."""
         unnamed = CallLog(self._state_dir, "")._read()
-        return self._read() + [call for call in unnamed if call.is_open and call.age < UNNAMED_SECONDS]
+        return self._read() + [call for call in unnamed if call.is_open and call.age < DISK_LAG_SECONDS]
+
+    def has_unsaved_call(self) -> bool:
+        """Whether a call is open that Cursor's database may not show yet."""
+        return any(call.is_open and call.age < DISK_LAG_SECONDS for call in self.list_calls())
 
     def hold(self) -> None:
         """Delay the chat's next calls until `release`, or for HOLD_SECONDS at most."""

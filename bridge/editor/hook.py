@@ -79,6 +79,21 @@ def read_event() -> bytes:
     return event
 
 
+class _JsonRules:
+    """What the C scanner reads of a `json.JSONDecoder`."""
+
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_int, parse_float, parse_constant = int, float, float
+
+
+def parse_object(text: bytes) -> dict[str, object]:
+    """Parse an object as `json.loads` does. Importing `json` would double the cost of a hook that every call runs."""
+    from _json import make_scanner
+
+    scan = make_scanner(_JsonRules())  # type: ignore[arg-type]
+    return dict(scan(text.decode(errors="replace").lstrip(), 0)[0])
+
+
 def write_line(descriptor: int, line: str) -> None:
     try:
         with open(descriptor, "wb", closefd=False) as stream:
@@ -92,11 +107,9 @@ def _report(state_dir: str, event: bytes, is_relayed: bool = False) -> str | Non
     if len(event) > hook_socket.REQUEST_LIMIT:
         event = shrink(event)
     if b'"postToolUse"' in event:
-        import json
-
         from bridge.editor import call_log
 
-        call_log.record(state_dir, json.loads(event.decode(errors="replace")))
+        call_log.record(state_dir, parse_object(event))
     if b'"stop"' in event:
         import json
 

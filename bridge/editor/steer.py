@@ -9,7 +9,6 @@ It is a module of its own so that a bridge too old to have it fails too. It keep
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import sys
 import time
@@ -24,7 +23,7 @@ def main(arguments: list[str]) -> int:
     started_at = time.monotonic()
     try:
         state_dir = hook.find_state_dir(arguments)
-        call = json.loads(hook.read_event().decode(errors="replace"))
+        call = hook.parse_object(hook.read_event())
         with contextlib.suppress(OSError):  # a full disk must not disarm Stop
             call_log.record(state_dir, call).wait_for_press(started_at)
         reason = _find_objection(state_dir, call)
@@ -32,6 +31,8 @@ def main(arguments: list[str]) -> int:
             return NO_OPINION
     except (Exception, KeyboardInterrupt):
         return NO_OPINION
+    import json
+
     # The model is given `user_message` in some versions, and `agent_message` in others.
     hook.write_line(1, json.dumps({"permission": "deny", "user_message": reason, "agent_message": reason}))
     time.sleep(hook.OUTPUT_SECONDS)
@@ -42,8 +43,8 @@ def _find_objection(state_dir: str, call: dict[str, object]) -> str:
     """Return why the call is to be denied, or "". A hung daemon slows only the chats that are in its list."""
     try:
         with open(os.path.join(state_dir, hook_socket.STEERING_FILE), "rb") as file:
-            listed = json.load(file)
-    except (OSError, ValueError):
+            listed = hook.parse_object(file.read())
+    except OSError:
         return ""
     if call["hook_event_name"] != "preToolUse" or call.get("conversation_id") not in listed:
         return ""

@@ -7,7 +7,6 @@ It never calls the daemon. It keeps to Python 3.8, like `hook.py`.
 
 from __future__ import annotations
 
-import json
 import sys
 import time
 
@@ -19,7 +18,7 @@ NO_OPINION = 1
 def main(arguments: list[str]) -> int:
     started_at = time.monotonic()
     try:
-        event = json.loads(hook.read_event().decode(errors="replace"))
+        event = hook.parse_object(hook.read_event())
         log = call_log.record(hook.find_state_dir(arguments), event)
         if event["hook_event_name"] in call_log.END_EVENTS:
             hook.write_line(1, "{}")

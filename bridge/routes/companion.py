@@ -37,7 +37,6 @@ NOT_A_MODEL = "For the editor, give the model's id, such as `auto` or `composer-
 # A headless agent's ids end in options, which the editor is not given. Twenty hex digits are a key that has gone stale.
 _MODEL = re.compile(r"(?![0-9a-f]{20}$)([\w./:-]{1,80})(?:\[.*\])?")
 
-DISK_LAG_SECONDS = 45  # after which the database shows every call that has begun
 SIBLING_POLLS, SIBLING_POLL_SECONDS = 10, 0.15  # for a quick call of the same step, such as a read, to end
 
 NO_WITNESS = (
@@ -128,14 +127,15 @@ def find_doubt(shown: ToolUse, stored: Sequence[ToolUse], logged: Sequence[Logge
         if not other.is_open or other is same_logged[-1]:
             continue
         is_stored_as_ended = other.key not in unfinished and stored_counts[other.key] == logged_counts[other.key]
-        is_left_over = other.age > DISK_LAG_SECONDS and not unfinished
+        is_left_over = other.age > call_log.DISK_LAG_SECONDS and not unfinished
         if not (is_stored_as_ended or is_left_over):
             return SEVERAL_OPEN
     return None
 
 
 def _make_key(call: ToolUse) -> str:
-    return call_log.make_key(call.call_id, call.subject if call.kind == "shell" else None)
+    command = call.ask.text if call.ask else call.subject  # a subject may be only the command's ends
+    return call_log.make_key(call.call_id, command if call.kind == "shell" else None)
 
 
 class Approvals:

@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from bridge import paths
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Interrupted
 from bridge.desk.platforms.hands import Hands, open_hands
 from bridge.desk.platforms.worker import LOCKED, USER_IS_BACK
 from bridge.desk.presence import discount_own_keys, presence_through
 from bridge.editor.asks import enter_could_approve
+from bridge.editor.call_log import CallLog
 from bridge.editor.windows import Companion
 from bridge.live import ChatView, Outcome, Presence, Reach
 from bridge.model import ChatHead
@@ -196,6 +198,9 @@ class PasteRoute(Route[Send]):
         if view is None:
             raise DesktopError(UNREADABLE)
         if enter_could_approve(view):
+            raise DesktopError(COULD_APPROVE)
+        log = CallLog(str(paths.state_dir()), chat_id)
+        if view.status == "running" and await asyncio.to_thread(log.has_unsaved_call):
             raise DesktopError(COULD_APPROVE)
         return view
 

@@ -5,11 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from bridge import paths
 from bridge.desk.platforms import hands
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow
 from bridge.desk.presence import read_presence
+from bridge.editor.call_log import CallLog
 from bridge.editor.windows import Companion, folder_name
-from bridge.live import Outcome, Presence
+from bridge.live import ChatView, Outcome, Presence
+from bridge.model import ChatHead
 from bridge.ports import Send
 from bridge.routes.paste import route as paste
 from bridge.routes.paste.aim import Aim, shows_project
@@ -118,3 +121,16 @@ async def test_without_the_companion_two_windows_of_one_name_are_not_guessed_bet
     assert aim.candidates([one, DesktopWindow("3", "shop - Cursor Agents", True)]) == [one]
     with pytest.raises(DesktopError, match="Several Cursor windows are called shop"):
         aim.candidates([one, two])
+
+
+async def test_enter_is_not_pressed_while_a_hook_knows_of_a_call_that_the_disk_lacks():
+    async def view(chat_id):
+        return ChatView(ChatHead(chat_id), "", status="running")
+
+    route = paste.PasteRoute(SimpleNamespace(view=view), Companion(), "enter")
+    log = CallLog(str(paths.private_dir(paths.state_dir())), "c1")
+    log.record_start("g1", "t1", "git push --force")
+    with pytest.raises(DesktopError, match=paste.COULD_APPROVE[:20]):
+        await route._safe_view("c1")
+    log.record_end("t1")
+    assert (await route._safe_view("c1")).status == "running"
