@@ -209,5 +209,8 @@ class KnownChats(Protocol):
     def is_unknown(self, chat_id: str) -> bool:
         """Whether no source can yet say what or where the chat is, as before Cursor has saved all of a new one."""
 
+    def allows(self, workspace: str | None) -> bool:
+        """Whether a chat in that folder would be mirrored."""
+
     def ask_of_unlisted(self, find_head: Callable[[str], ChatHead | None]) -> None:
         """Have `could_get_reply` ask this about any id that no source has listed yet. It must be quick."""

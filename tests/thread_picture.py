@@ -52,6 +52,7 @@ async def play_thread(home):
     async with open_rig(home, desktop=False) as rig, node_window("/home/dev/shop"), Hooks() as hooks:
         rig.env["PATH"] = ""  # This keeps the extension from a real `cursor` command.
         await rig.run("install")
+        hooks.attach(rig.cursor)
         await rig.start()
         chat = rig.cursor.new_chat(name=TITLE)
         with rig.cursor.back_at(time.time() - 252, step=0):

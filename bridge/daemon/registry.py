@@ -5,7 +5,7 @@ from typing import Any
 
 from bridge.parts import Parts
 from bridge.ports import Route, Source
-from bridge.routes.companion import CompanionRoute
+from bridge.routes.companion import Approvals, CompanionRoute
 from bridge.routes.desktop import DesktopRoute
 from bridge.routes.headless import HeadlessRoute
 from bridge.routes.hook import HookRoute
@@ -31,6 +31,6 @@ ROUTES: RouteMakers = {
     "paste": lambda parts: PasteRoute(
         parts.disk, parts.companion, parts.settings.delivery.submit_key, parts.timings.paste_idle
     ),
-    "companion": lambda parts: CompanionRoute(parts.companion),
+    "companion": lambda parts: CompanionRoute(parts.companion, Approvals(parts.disk, parts.hosts)),
     "headless": HeadlessRoute,
 }

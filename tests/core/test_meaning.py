@@ -139,15 +139,22 @@ async def test_change_after_a_route_took_the_reply_is_answered_with_the_words_th
     assert sum("these words" in text for text in thread.texts) == 1 and chat.prompts[1:] == ["Drop users"]
 
 
-@pytest.mark.parametrize("filler", ["\n" * 90_000, "echo forbidden\n" + "echo step\n" * 300], ids=["blank", "blocked"])
+@pytest.mark.parametrize("filler", ["\n" * 90_000, "echo step\n" * 300], ids=["blank", "long"])
 async def test_approve_stands_with_the_whole_command(rig, filler):
-    rig.discord.rules.automod_words = ["forbidden"]
     await rig.start()
     chat, thread = await working_chat(rig)
     chat.ask_approval(f"make build\n{filler}rm -rf data")
     post = await button(rig, thread, "Approve")
     shown = "".join([post.content, *(file.data.decode() for file in post.attachments)])
     assert "make build" in shown and "rm -rf data" in shown
+
+
+async def test_a_command_that_discord_will_not_show_can_only_be_rejected(rig):
+    rig.discord.rules.automod_words = ["forbidden"]
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    chat.ask_approval("echo forbidden\n" + "echo step\n" * 300)
+    assert (await button(rig, thread, "Reject")).buttons == ["Reject"]
 
 
 @pytest.mark.parametrize("form", ["card", "prose"])

@@ -92,8 +92,9 @@ async def test_away_each_ending_and_wait_pings_once(rig):
     chat.prompt("Deploy")
     chat.ask_approval("make deploy")
     ask = await rig.post(thread, "make deploy\n```")
+    approval = ask.text
     chat.approve()
-    await rig.discord.until(lambda: not ask.buttons)
+    await rig.discord.until(lambda: ask.text.startswith("✅ **Approved**"))
     chat.fail("The model is overloaded")
     await rig.post(thread, "failed.")
     chat.prompt("Hang")
@@ -102,8 +103,8 @@ async def test_away_each_ending_and_wait_pings_once(rig):
     await rig.stop()
     await rig.start()
     await rig.polls()
-    finished, approval, failed, stalled = pings(thread)
-    assert all("Fix login" in text and "shop" in text for text in pings(thread))
+    finished, _, failed, stalled = pings(thread)
+    assert all("Fix login" in text and "shop" in text for text in (finished, approval, failed, stalled))
     assert "finished" in finished and "approval" in approval and "overloaded" in failed and "sleep" in stalled
 
 

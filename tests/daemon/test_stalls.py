@@ -8,6 +8,7 @@ import pytest
 from bridge.testing.discord.model import Permission
 from tests.daemon.reading import JUMPING_CLOCK, button, has_problem, is_well, said
 from tests.desk.node_window import node_window
+from tests.discord.using import use_tool_hooks
 
 pytestmark = pytest.mark.slow
 
@@ -174,6 +175,7 @@ async def test_process_list_that_cannot_be_read_costs_no_chat(rig, fault):
 
 
 async def test_hung_editor_window_holds_up_no_chat_of_another(rig):
+    use_tool_hooks(rig)
     never_gives_up = "from bridge.editor import windows as companion; companion.ASK_TIMEOUT = 600"
     async with node_window("/home/dev/shop"), node_window("/home/dev/blog") as hung:
         hung.process.send_signal(signal.SIGSTOP)

@@ -19,7 +19,7 @@ from bridge.settings import load_settings
 from bridge.sync.overview import MARK
 from bridge.workers import Workers
 from tests.desk.processes import until
-from tests.discord.using import ACCEPT, CANCEL, CREATE, REJECT, old_chat
+from tests.discord.using import ACCEPT, CANCEL, CREATE, REJECT, old_chat, use_tool_hooks
 
 
 @asynccontextmanager
@@ -81,6 +81,7 @@ async def command(sim, place, name, **options):
 
 
 async def test_an_agent_is_started_approved_rejected_and_stopped(rig, window, monkeypatch):
+    use_tool_hooks(rig)
     async with simulated(rig, monkeypatch) as sim:
         (project,) = await sim.owner.autocomplete(sim.channel, "new", "project", "sh")
         assert await sim.stranger.autocomplete(sim.channel, "new", "project", "sh") == []

@@ -27,6 +27,7 @@ from tests.discord.using import (
     running_chat,
     said,
     start,
+    use_tool_hooks,
     waiting_chat,
     with_button,
 )
@@ -95,7 +96,7 @@ async def test_approve_and_reject_each_settle_the_command_that_was_shown(rig, wi
     chat, thread, ask = await waiting_chat(rig, f"deploy --token {TOKEN}")
     assert checked(await rig.discord.press(ask, "Approve")) == "✅ Approved `deploy --token [REDACTED]`"
     await rig.discord.until(lambda: ask.text.startswith("✅ **Approved**\n```\ndeploy --token [REDACTED]"))
-    await rig.discord.until(lambda: not ask.buttons)
+    assert "Approve" not in ask.buttons
     chat.ask_approval("git push --force")
     second = await with_button(rig, thread, "Reject", "git push --force")
     assert checked(await rig.discord.press(second, "Reject")) == "🚫 Rejected `git push --force`"
@@ -129,7 +130,7 @@ async def test_a_press_does_nothing_once_a_hook_says_that_the_command_ran_though
 
 
 async def test_an_earlier_run_another_command_or_another_chats_does_not_hold_up_a_press(rig, window):
-    install_hooks()
+    use_tool_hooks(rig)
     await start(rig)
     chat, thread, _ = await running_chat(rig)
     await has_run(rig, chat.id, "make")
@@ -197,7 +198,7 @@ async def test_a_press_reads_cursor_afresh_and_does_not_rely_on_the_poller(rig, 
     assert window.calls == []
 
 
-async def test_a_command_that_changes_under_the_same_call_must_be_shown_before_it_can_be_approved(rig, window):
+async def test_a_command_that_changes_under_the_same_call_cannot_be_approved(rig, window):
     await start(rig)
     chat, thread, ask = await waiting_chat(rig, "rm -r build")
     edits = rig.discord.faults.fail(*EDITS, times=10_000)
@@ -207,8 +208,7 @@ async def test_a_command_that_changes_under_the_same_call_must_be_shown_before_i
     assert checked(await rig.discord.press(ask, "Approve")) == turns.NOT_WAITING
     assert window.calls == []
     edits.end()
-    changed = await with_button(rig, thread, "Approve", "rm -r src")
-    assert checked(await rig.discord.press(changed, "Approve")) == "✅ Approved `rm -r src`"
+    assert (await rig.post(thread, "rm -r src")).buttons == ["Continue"]
 
 
 async def test_of_simultaneous_presses_one_acts(rig, window):
@@ -272,7 +272,7 @@ async def test_two_waiting_commands_need_the_desk(rig, window):
     await start(rig)
     chat, thread, _ = await waiting_chat(rig)
     chat.ask_approval("ls")
-    assert checked(await rig.discord.press(await with_button(rig, thread, "Approve", "ls"), "Approve")) == turns.SEVERAL
+    assert (await rig.post(thread, "```\nls")).buttons == ["Continue"]
     assert window.calls == []
 
 
@@ -360,6 +360,7 @@ async def test_characters_that_would_disguise_a_command_are_spelled_out(rig, win
 
 
 async def test_a_command_of_which_redaction_hides_more_than_a_secret_can_only_be_rejected(rig, window):
+    use_tool_hooks(rig)
     await start(rig)
     chat, thread, _ = await running_chat(rig)
     chat.ask_approval("API_KEY=abc123def456;rm -rf build")
@@ -369,9 +370,9 @@ async def test_a_command_of_which_redaction_hides_more_than_a_secret_can_only_be
 
 
 async def test_an_approval_that_is_not_the_shells_names_its_tool(rig, window):
+    use_tool_hooks(rig)
     await start(rig)
     chat, thread, _ = await running_chat(rig)
-    review = {"reviewData": {"status": "Requested", "approvalType": "user"}, "status": "pending"}
-    chat.tool("delete_file", {"relativeWorkspacePath": "notes.md"}, status="loading", additional=review)
+    chat.ask_about("delete_file", {"relativeWorkspacePath": "notes.md"})
     ask = await with_button(rig, thread, "Approve")
     assert "needs your approval for `delete_file`\n```\nnotes.md\n```" in ask.text

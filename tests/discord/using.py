@@ -2,7 +2,9 @@
 
 import time
 
+from bridge.editor.hooks import install_hooks
 from bridge.sync.overview import MARK
+from bridge.testing.cursor import Hooks
 
 SHOP, BLOG, PRIVATE = "/home/dev/shop", "/home/dev/blog", "/home/dev/payroll"
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
@@ -44,7 +46,16 @@ async def running_chat(rig, name="Fix login", workspace=SHOP):
     return chat, thread, await rig.post(thread, "**Working**")
 
 
+def use_tool_hooks(rig):
+    """Install the hooks and have Cursor run them around each approval, without which there is no Approve."""
+    install_hooks()
+    hooks = Hooks()
+    hooks.reports_rejections = True
+    hooks.attach(rig.cursor)
+
+
 async def waiting_chat(rig, command="rm -r build"):
+    use_tool_hooks(rig)
     chat, thread, _ = await running_chat(rig)
     chat.ask_approval(command)
     return chat, thread, await with_button(rig, thread, "Approve")
