@@ -16,6 +16,7 @@ NO_GIT = "git is not installed on that machine, or the bridge cannot find it."
 TOO_SLOW = f"git did not finish within {LONGEST_SECONDS} seconds."
 TOO_MUCH = f"git's answer is over {MOST_OUTPUT_BYTES // 2**20} MiB, which is too much to show here."
 ODD_FILTER = "The repository has a filter with so odd a name that git cannot be told to leave it out. Rename it."
+LFS_FILTER = "lfs"
 _OPTIONS = ("--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
 _FILTER_OFF = ("clean=", "smudge=", "process=", "required=false")
 
@@ -50,13 +51,21 @@ class GitReader:
         return _run(self.folder, (*self.options, *arguments), {"GIT_ALLOW_PROTOCOL": "none"})
 
 
-def _run(folder: str, arguments: Sequence[str], variables: Mapping[str, str]) -> str:
+def find_filters(folder: str, names: Sequence[str]) -> dict[str, str]:
+    """Return the filter that git's attributes give each of these files, for those that have one. It runs none."""
+    listing = b"".join(os.fsencode(name) + b"\0" for name in names)
+    answer = _run(folder, ("check-attr", "-z", "--stdin", "filter"), {"GIT_ALLOW_PROTOCOL": "none"}, listing)
+    values = answer.split("\0")[2::3]  # each file has three fields: its name, the attribute and the value
+    return {name: value for name, value in zip(names, values, strict=True) if value not in ("unspecified", "unset")}
+
+
+def _run(folder: str, arguments: Sequence[str], variables: Mapping[str, str], stdin: bytes = b"") -> str:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "CURSOR_BRIDGE_"))}
     with tempfile.TemporaryFile() as output:  # so that its size is known before it is in memory
         try:
             done = subprocess.run(
                 ["git", *_OPTIONS, "-C", folder, *arguments],
-                stdin=subprocess.DEVNULL,
+                input=stdin,
                 stdout=output,
                 stderr=subprocess.PIPE,
                 env={**environment, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", **variables},

@@ -11,6 +11,14 @@ from urllib.parse import unquote
 _WINDOWS = re.compile(r"/?[A-Za-z]:(?:[/\\]|$)|\\\\")
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
+# The kinds of remote host. An authority is `KIND+PLACE`, and each kind spells its place in its own way.
+SSH, WSL, ATTACHED_CONTAINER, DEV_CONTAINER = "ssh-remote", "wsl", "attached-container", "dev-container"
+_PLACE_KEYS = ("hostName", "containerName", "hostPath", "workspacePath", "containerId")  # in hex-encoded JSON
+_KIND = r"[A-Za-z][A-Za-z0-9-]*"
+NESTED_HOST = rf"@(?={_KIND}\+)"  # between a container and the host that it runs on
+_REMOTE = r"(?is)vscode-remote://([^/]+)(.*)"
+_WSL_SHARE = r"(?is)(?:\\\\|file://)wsl(?:\.localhost|\$)[/\\]([^/\\]+)(.*)"
+
 
 class Workspace:
     """A folder or workspace file: a path of any platform, or a URI. Two spellings of one place are equal."""
@@ -54,8 +62,78 @@ class Workspace:
         return any(f"{path}/".startswith(f"{folder}/") for folder in folders for path in paths)
 
     def matches(self, pattern: str) -> bool:
-        """A pattern covers the folders that it names and all inside them. Unless it is a full path, at any depth."""
-        return _matches(pattern, self.spelling)
+        """Return whether the pattern names this folder or one above it, under any of its aliases.
+
+        A pattern that is not a full path matches at any depth.
+        """
+        patterns = {pattern, _decode_host(pattern)}
+        return any(_matches(each, place) for each in patterns for place in (self.spelling, *self.list_aliases()))
+
+    def list_aliases(self) -> list[str]:
+        """Return a remote folder's other names: with its host decoded, or as the machine that holds it sees it."""
+        if share := re.fullmatch(_WSL_SHARE, self.spelling):
+            return [f"vscode-remote://{WSL}+{share[1].lower()}" + share[2].replace("\\", "/")]
+        remote = re.fullmatch(_REMOTE, self.spelling)
+        if remote is None:
+            return []
+        host, *outer_hosts = re.split(NESTED_HOST, unquote(remote[1]))
+        kind, place = split_host(host)
+        place, path = _decode_place(kind, place), remote[2]
+        aliases = [_decode_host(self.spelling)]
+        if kind == SSH:
+            without_user = place.rpartition("@")[2].lower()
+            without_port = re.sub(r":\d+$", "", without_user)
+            aliases += [f"vscode-remote://{SSH}+{name}{path}" for name in (without_user, without_port)]
+        elif kind == WSL:
+            aliases += [f"\\\\{server}\\{place}{path}" for server in ("wsl.localhost", "wsl$")]
+            if drive := re.fullmatch(r"(?s)/mnt/([a-z])(/.*)?", path):
+                aliases.append(f"{drive[1]}:{drive[2] or ''}")
+        elif kind == DEV_CONTAINER and Workspace(place).is_absolute:
+            # The host's folder is usually mounted under its own name.
+            name = re.split(r"[/\\]", place)[-1]
+            inside = f"{path}/".partition(f"/{name}/")[2]
+            folder = f"{place}/{inside}".rstrip("/")
+            if outer_hosts:
+                folder = f"vscode-remote://{'@'.join(outer_hosts)}{folder}"
+            aliases += [folder, *Workspace(folder).list_aliases()]
+        return list(dict.fromkeys(aliases))
+
+
+def split_host(name: str) -> tuple[str, str]:
+    """Return a host's kind and place. A name with no kind is an SSH host's."""
+    found = re.fullmatch(rf"({_KIND})\+(.*)", name, re.DOTALL)
+    return (found[1].lower(), found[2]) if found else (SSH, name)
+
+
+def decode_authority(authority: str) -> str:
+    """Return a remote URI's authority with each hex-encoded place spelled out."""
+    hosts = map(split_host, re.split(NESTED_HOST, authority))
+    return "@".join(f"{kind}+{_decode_place(kind, place)}" for kind, place in hosts)
+
+
+def _decode_host(uri: str) -> str:
+    """Return a remote URI with its host decoded and in lower case. Anything else comes back as it is."""
+    remote = re.fullmatch(_REMOTE, uri)
+    if remote is None:
+        return uri
+    return f"vscode-remote://{decode_authority(unquote(remote[1])).lower()}{remote[2]}"
+
+
+def _decode_place(kind: str, place: str) -> str:
+    import json  # only now, since start-up is most of what `list` costs
+
+    try:
+        text = bytes.fromhex(place).decode()
+        details = json.loads(text) if text.startswith("{") else None
+    except (ValueError, RecursionError):
+        return place
+    if details is None:  # only a container is ever named by plain text in hex
+        return text if kind in (ATTACHED_CONTAINER, DEV_CONTAINER) and text.isprintable() else place
+    key = next((key for key in _PLACE_KEYS if isinstance(details.get(key), str)), None)
+    if key == "hostName":
+        user, port = details.get("user"), details.get("port")
+        return f"{user}@" * bool(user) + f"{details[key]}" + f":{port}" * bool(port)
+    return place if key is None else str(details[key]).removeprefix("/" if key == "containerName" else "")
 
 
 def _normalise(path: str) -> str:

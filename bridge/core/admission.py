@@ -1,5 +1,6 @@
 """Gives chats their threads, by the rule in `sync/binding.py`."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
@@ -63,9 +64,13 @@ class Admission:
             view = wider.view
         typed = (bubble for bubble in written(view.entries) if bubble.role == "user" and not bubble.is_injected)
         prompt = next((bubble.text for bubble in typed), "")
+        settings = self._context.settings
+        channel_id = settings.discord.channel_id
+        if settings.projects:  # matching them follows links
+            channel_id = await asyncio.to_thread(settings.channel_for, head.workspace, find_project_of(head))
         binding = replace(
             bindings.get(head.id) or Binding(head.id, 0, ""),
-            channel_id=self._context.settings.channel_for(head.workspace, find_project_of(head)),
+            channel_id=channel_id,
             title=rules.thread_title(head, prompt),
             workspace=head.workspace,
             worktree=head.worktree,

@@ -11,6 +11,7 @@ from bridge.clock import SleepWatch
 from bridge.core.admission import Admission
 from bridge.core.context import CoreContext
 from bridge.core.mirroring import Mirroring
+from bridge.core.screening import Screening
 from bridge.core.updates import Owed, Updates
 from bridge.errors import BridgeError
 from bridge.live import ChatView
@@ -31,7 +32,11 @@ WAIT_IS_LIVE_SECONDS = 3600  # so that a forgotten approval does not keep the ma
 
 
 class Chats:
-    """The core's one door to the sources. Each chat has a lock, so that one that is slow or fails holds up no other."""
+    """The core's one door to the sources. Each chat has a lock, so that one that is slow or fails holds up no other.
+
+    What is private is taken out at this door. That takes a moment, in which a source's entry lock keeps a newer
+    snapshot from overtaking an older one.
+    """
 
     def __init__(
         self, context: CoreContext, sources: Mapping[str, Source], mirroring: Mirroring, sleep: SleepWatch
@@ -41,6 +46,8 @@ class Chats:
         self._admission = Admission(context, self._read)
         self._updates = Updates(context, self._admission, mirroring, self._read)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._screening = Screening(context)
+        self._entry_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by source
         self._owed: dict[str, Owed] = {}
         self._has_new_debt = asyncio.Event()
         self._updating_since: dict[str, float] = {}
@@ -51,13 +58,17 @@ class Chats:
             "An update", self._revisit_chat, context.timings.retry_first, context.timings.retry_most
         )
         context.directory.awaited_sources.update(sources)
+        context.directory.on_folder_answered.append(self._hint_chats_in)
         context.store.listeners.append(self._hint_if_owed_a_thread)
         context.problems.watch(self._find_problems)
 
     async def take(self, source_name: str, events: Sequence[Event]) -> None:
         """Take a source's news. All goes into memory first, so that a store that cannot be written loses none."""
-        self._directory.awaited_sources.discard(source_name)
-        chat_ids, heads = [self._note(source_name, event) for event in events], self._directory.heads
+        async with self._entry_locks[source_name]:
+            await self._directory.judge(_list_heads(events))
+            events = [await self._screening.screen(each) if isinstance(each, Snapshot) else each for each in events]
+            self._directory.awaited_sources.discard(source_name)
+            chat_ids, heads = [self._note(source_name, event) for event in events], self._directory.heads
         if events and source_name not in self._has_listed:
             self._has_listed.add(source_name)
             for event in events:
@@ -140,7 +151,10 @@ class Chats:
         owner = self._directory.source_names.get(chat_id)
         for name in [owner] if owner else self._sources:
             if snapshot := await self._sources[name].read(chat_id, start):
-                self._note(name, snapshot)
+                async with self._entry_locks[name]:
+                    await self._directory.judge([snapshot.view.head])
+                    snapshot = await self._screening.screen(snapshot)
+                    self._note(name, snapshot)
                 return snapshot
         return None
 
@@ -187,7 +201,20 @@ class Chats:
             for source in self._sources.values():
                 source.hint(chat_id)
 
+    def _hint_chats_in(self, workspace: str | None) -> None:
+        """Have a folder's chats read again, since what was read while it did not answer was withheld."""
+        for chat_id in self._updates.turns:
+            source = self.find_source(chat_id)
+            if source and self._directory.find_head(chat_id).workspace == workspace:
+                source.hint(chat_id)
+
     def _find_problems(self) -> Iterator[Problem]:
         overdue = self._context.clock.monotonic() - self._context.timings.no_progress
         if any(since < overdue for since in self._updating_since.values()):
             yield Problem(UPDATE_STUCK)
+
+
+def _list_heads(events: Iterable[Event]) -> Iterator[ChatHead]:
+    for event in events:
+        if not isinstance(event, Deleted):
+            yield event.head if isinstance(event, Listed) else event.view.head

@@ -21,6 +21,8 @@ class Subagents:
         binding = self._binding_above(head)
         if binding is None or binding.is_chat_deleted or not context.directory.includes(binding.chat_id):
             return True
+        if head.workspace and not context.directory.includes(head.id):
+            return True
         notice = notices.subagent_notice(binding, head, turn, bool(snapshot.grew_at), context.settings.owner_id)
         if (told := self._told.get(head.id)) and (notice is None or notice.key != told):
             await self._store.outbox.add(binding.chat_id, Item(told, ()))

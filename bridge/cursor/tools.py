@@ -64,6 +64,7 @@ FILE_PARAMETERS = (
     "path",
     "target_notebook",
 )
+CWD_PARAMETERS = ("cwd", "workingDirectory", "working_directory", "workdir")
 _QUERY = ("pattern", "globPattern", "glob_pattern", "query", "searchTerm", "search_term", "url")
 _FOLDER = ("targetDirectory", "target_directory", "directoryPath", "relative_workspace_path")
 _SUBJECTS: dict[ToolKind, tuple[str, ...]] = {
@@ -143,7 +144,8 @@ def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolU
         subject = _subject(name, kind, params, files)
     call_id = string(call.tool_call_id) or bubble_id
     if keep == 0:
-        return ToolUse(call_id, name, kind, "completed", subject, files=files)
+        cwd = {key: params[key] for key in CWD_PARAMETERS if key in params}  # the subject's paths start there
+        return ToolUse(call_id, name, kind, "completed", subject, cwd, files=files)
 
     stored = decode(call.result, ANYTHING)
     saved = EditorCall(

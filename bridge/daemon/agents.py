@@ -33,6 +33,9 @@ class CoreAgents:
     def includes(self, chat_id: str) -> bool:
         return self._directory.includes(chat_id)
 
+    def configured_projects(self) -> list[str]:
+        return self._directory.list_configured_projects()
+
     async def open(self, chat_id: str) -> None:
         await self._chats.open(chat_id)
 
@@ -44,7 +47,7 @@ class CoreAgents:
             await self._health.report(),
             chats=len(self.chats()),
             threads=sum(bool(binding.thread_id) for binding in self.bindings()),
-            pending_chats=sum(map(self._directory.allows, self._chats.list_pending().values())),
+            pending_chats=sum([await self._directory.allows(each) for each in self._chats.list_pending().values()]),
         )
         stuck = (
             each for each in self._store.inbox.open() if each.wait == "unreachable" and self.includes(each.chat_id)

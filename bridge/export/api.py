@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, NamedTuple, overload
+from typing import IO, overload
 
 from bridge.errors import BridgeError
 from bridge.export import audit, destination, encryption, formats
@@ -19,11 +19,6 @@ from bridge.history.full_chat import FullChat, open_chat
 from bridge.history.types import LibraryConfig
 
 log = logging.getLogger(__name__)
-
-
-class Exported(NamedTuple):
-    file_name: str
-    data: bytes
 
 
 @overload
@@ -89,14 +84,6 @@ def export_session(
     if warning := destination.sharing_warning(path.parent):
         log.warning("%s", warning)
     return path
-
-
-def export_bytes(
-    session_id: str, config: LibraryConfig | None = None, *, options: Options, surface: Surface
-) -> Exported:
-    buffer = io.BytesIO()
-    name = to_stream(open_chat(session_id, config), buffer, options, surface, "download")
-    return Exported(name, buffer.getvalue())
 
 
 def to_stream(

@@ -176,7 +176,7 @@ def _header(chat: FullChat, context: ChatContext, options: Options, totals: Tota
         session=session,
         environment=Environment(cursor_version(), system, head.workspace, *describe_worktree(head)),
         mcp_configuration=McpConfiguration([] if "context" in options.omit else context.servers()),
-        cursor_rules=[] if "rules" in options.omit else context.rules(),
+        cursor_rules=[] if "rules" in options.omit else chat.list_rules(context),
         context=Context(),
         summary=totals.summary(),
     )

@@ -17,6 +17,7 @@ from bridge.files.places import Places
 
 # Entered only when what is typed begins with their path, as are hidden folders.
 _BULKY = frozenset({"node_modules", "venv", "__pycache__", "site-packages", "Pods", "agent-transcripts", "mcps"})
+_SPARE_FACTOR = 4  # git is asked once about all the candidates, and may rule some out
 
 
 def find_files(places: Places, typed: str, most: int, seconds: float) -> list[Path]:
@@ -30,7 +31,10 @@ def find_files(places: Places, typed: str, most: int, seconds: float) -> list[Pa
                 ranked.append((is_by_folder, -entry.stat().st_mtime, entry.path))
     heapq.heapify(ranked)
     best = (Path(heapq.heappop(ranked)[-1]) for _ in range(len(ranked)))
-    return list(islice((path for path in best if not places.find_obstacle(path)), most))
+    allowed = (str(path) for path in best if not places.find_obstacle(path))
+    candidates = list(islice(allowed, most * _SPARE_FACTOR))
+    private = places.rule.find_private(candidates)
+    return [Path(path) for path in candidates if path not in private][:most]
 
 
 def _narrow(places: Places, typed: str) -> tuple[tuple[Path, ...], str]:

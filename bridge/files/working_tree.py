@@ -1,5 +1,6 @@
 """What git says has changed in a project since its last commit, whoever changed it. Every function here blocks."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from bridge.errors import BridgeError
 from bridge.files.places import Places
 from bridge.files.reading import is_binary, read_regular
-from bridge.git import MOST_OUTPUT_BYTES, TOO_MUCH, GitError, GitReader
+from bridge.git import LFS_FILTER, MOST_OUTPUT_BYTES, TOO_MUCH, GitError, GitReader, find_filters
 from bridge.redact import redact
 
 MOST_CHANGES = 200  # that are listed; the rest are counted
@@ -19,6 +20,8 @@ MOST_DIFFED_BYTES = 2**20  # of one file
 NO_REPOSITORY = "This chat's project is not in a git repository. `/diff of:chat` shows what Cursor's tools edited."
 FAILED = "git cannot read this chat's project: {cause}"
 WITHHELD, NOT_TEXT, NOT_A_FILE = "withheld", "binary or over 1 MiB", "not a regular file"
+FILTERED, IN_LFS = "withheld: under a git filter", "in Git LFS"
+PERHAPS_MODIFIED = "saved again, perhaps unchanged"
 
 # The plumbing, since `git diff` obeys more of the config and rewrites the index. A submodule has a config of its own.
 _DIFF = (
@@ -28,6 +31,10 @@ _DIFF = (
 _STATUS = ("status", "--porcelain=v1", "-z", "--branch", "--renames", "-uall", "--ignore-submodules=dirty", "--", ".")
 _BRANCH = re.compile(r"## (?P<unborn>No commits yet on )?(?P<name>.+?)(?:\.\.\.\S+)?(?: \[(?P<standing>.+)\])?")
 _COUNTS = re.compile(r"(\d+|-)\t(\d+|-)\t(?:\0[^\0]*\0)?([^\0]*)\0")
+_INDEX_ENTRY = re.compile(
+    r"\d+ (?P<object_id>\w+) 0\t(?P<name>[^\0]*)\0.*\n +mtime: (?P<seconds>\d+):(?P<nanoseconds>\d+)\n.*\n.*\n"
+    r" +size: (?P<size>\d+)"
+)
 _STATES = {"?": "untracked", "D": "deleted", "R": "renamed", "A": "new"}  # the first letter that is found decides
 
 
@@ -57,12 +64,17 @@ class Uncommitted:
     def path(self) -> Path:
         return Path(self.repository.git.folder, self.name)
 
+    def list_paths(self) -> list[str]:
+        """Return its path and, if it was renamed, the path that it had."""
+        return [os.path.join(self.repository.git.folder, name) for name in (self.name, self.old_name) if name]
+
 
 @dataclass(frozen=True, slots=True)
 class WorkingTree:
     repositories: Sequence[Repository]
     changes: Sequence[Uncommitted]  # those of tracked files first
     unlisted: int
+    excluded: int  # changes in folders that `exclude` covers, which are not even named
 
 
 def read_working_tree(places: Places) -> WorkingTree:
@@ -74,8 +86,12 @@ def read_working_tree(places: Places) -> WorkingTree:
     if not found:
         raise BridgeError(NO_REPOSITORY)
     changes = sorted((change for _, listed in found for change in listed), key=lambda each: each.state == "untracked")
-    examined = [_examine(places, change) for change in changes[:MOST_CHANGES]]
-    return WorkingTree([repository for repository, _ in found], examined, len(changes) - len(examined))
+    allowed = [change for change in changes if not places.rule.is_excluded(str(change.path))]
+    listed = allowed[:MOST_CHANGES]
+    private = places.rule.find_private(path for change in listed for path in change.list_paths())
+    examined = [_examine(places, change, private) for change in listed]
+    repositories = [repository for repository, _ in found]
+    return WorkingTree(repositories, examined, len(allowed) - len(listed), len(changes) - len(allowed))
 
 
 def write_patch(changes: Sequence[Uncommitted]) -> str:
@@ -110,17 +126,75 @@ def _read_folder(places: Places, folder: Path) -> tuple[Repository, list[Uncommi
         git, base, branch["name"], "no commits yet" if branch["unborn"] else branch["standing"] or ""
     )
     counts = {name: pair for *pair, name in _COUNTS.findall(git.read(*_DIFF, "--numstat", "-z", base, "--", "."))}
-    changes = []
+    changes, codes = [], {}
     for field in fields:
         code, name = field[:2], field[3:].removeprefix(prefix)
         old_name = next(fields).removeprefix(prefix) if "R" in code or "C" in code else ""
         change = Uncommitted(repository, name, _name_state(code), old_name)
+        codes[name] = code
         added, removed = counts.get(name, "00")
         is_text = added != "-"
         changes.append(
             replace(change, added=int(added), removed=int(removed)) if is_text else replace(change, no_diff=NOT_TEXT)
         )
-    return repository, changes
+    return repository, _correct_filtered(git, changes, codes)
+
+
+def _correct_filtered(git: GitReader, changes: list[Uncommitted], codes: dict[str, str]) -> list[Uncommitted]:
+    """Take the diff from each filtered file, and drop those that only seem changed. `codes` are `git status`'s.
+
+    With its filters off, git takes any such file that it has to read for wholly changed.
+    """
+    filters = find_filters(git.folder, list(codes))
+    entries = _read_index(git, [name for name in filters if codes[name][1] == "M"])
+    corrected = []
+    for change in changes:
+        if filter_name := filters.get(change.name):
+            is_lfs = filter_name == LFS_FILTER
+            change = replace(change, added=0, removed=0, no_diff=IN_LFS if is_lfs else FILTERED)
+            entry, staged = entries.get(change.name), codes[change.name][0]
+            differs = _differs_from_index(change.path, entry, is_lfs) if entry else True
+            if differs is False and staged == " ":
+                continue
+            if differs is False:
+                change = replace(change, state=_name_state(f"{staged} "))
+            elif differs is None and staged == " ":
+                change = replace(change, state=PERHAPS_MODIFIED)
+        corrected.append(change)
+    return corrected
+
+
+def _read_index(git: GitReader, names: list[str]) -> dict[str, re.Match[str]]:
+    entries: dict[str, re.Match[str]] = {}
+    for start in range(0, len(names), MOST_AT_ONCE):
+        only = [f":(literal){name}" for name in names[start : start + MOST_AT_ONCE]]
+        listing = git.read("ls-files", "-z", "--stage", "--debug", "--", *only)
+        entries |= {entry["name"]: entry for entry in _INDEX_ENTRY.finditer(listing)}
+    return entries
+
+
+def _differs_from_index(path: Path, entry: re.Match[str], is_lfs: bool) -> bool | None:
+    """Return whether a filtered file has changed since it was staged, or None if only its filter could tell."""
+    try:
+        found = os.lstat(path)
+        staged_size = int(entry["size"])  # its low 32 bits, or 0 where git has not recorded it
+        if staged_size and staged_size != found.st_size % 2**32:
+            return True
+        if is_lfs:
+            return entry["object_id"] not in _hash_lfs_pointer(path, found.st_size)
+    except OSError:
+        return None
+    staged_at = int(entry["seconds"]) * 10**9 + int(entry["nanoseconds"])
+    return False if staged_size and staged_at == found.st_mtime_ns else None
+
+
+def _hash_lfs_pointer(path: Path, size: int) -> list[str]:
+    """Return the id, in each of git's hashes, of the pointer that LFS would store for the file."""
+    with path.open("rb") as file:
+        content_hash = hashlib.file_digest(file, "sha256").hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{content_hash}\nsize {size}\n"
+    blob = f"blob {len(pointer)}\0{pointer}".encode()
+    return [hashlib.new(name, blob).hexdigest() for name in ("sha1", "sha256")]
 
 
 def _name_state(code: str) -> str:
@@ -130,11 +204,13 @@ def _name_state(code: str) -> str:
     return f"{state}, staged" if code[1] == " " else state
 
 
-def _examine(places: Places, change: Uncommitted) -> Uncommitted:
+def _examine(places: Places, change: Uncommitted, private: set[str]) -> Uncommitted:
     """Withhold what may not leave, and count the lines of a file that git does not know."""
-    if places.find_obstacle(change.path) or places.find_obstacle(Path(change.repository.git.folder, change.old_name)):
+    if change.no_diff == FILTERED:
+        return change
+    if any(path in private or places.rule.is_excluded(path) for path in change.list_paths()):
         return replace(change, added=0, removed=0, no_diff=WITHHELD)
-    if change.state != "untracked":
+    if change.state != "untracked" or change.no_diff:
         return change
     lines = _read_untracked(change)
     return replace(change, no_diff=lines) if isinstance(lines, str) else replace(change, added=len(lines))

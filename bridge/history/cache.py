@@ -11,7 +11,7 @@ from bridge.cursor.database import database_stamp, find_last_write
 from bridge.cursor.locate import Profile, children
 from bridge.cursor.memo import CLOCK_TICK_NS
 
-_DECIDING_CODE = ("cursor", "cursor/layouts", "history", "history/find", "redact")
+_DECIDING_CODE = ("cursor", "cursor/layouts", "files", "history", "history/find", "redact")
 
 
 def cache_path(kind: str, profile: Profile, suffix: str = ".db") -> Path:

@@ -15,7 +15,7 @@ import msgspec
 from bridge.cursor.context.attached import attachments
 from bridge.cursor.context.chat import ChatContext, Detail, DetailedBubble, add_tokens
 from bridge.cursor.context.config import Config
-from bridge.cursor.context.types import Content, FullMessage, Model, Record, Thought
+from bridge.cursor.context.types import Content, FullMessage, Model, Record, Rule, Thought
 from bridge.cursor.locate import Profile
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
@@ -64,17 +64,21 @@ class FullChat:
         self.head = stored.head
         self.stamp = stored.stamp  # changes with the chat
         self.moment = stored.moment
-        self._profile, self._config = profile, config
+        self.profile, self.config = profile, config
 
     def read(self) -> tuple[ChatContext, Iterator[OrderedMessage]]:
         """The context's rules and servers are whole once the messages have run out."""
-        reader = Reader(self._profile)
+        reader = Reader(self.profile)
         try:
-            context = ChatContext(reader, self.stored, self._config)
+            context = ChatContext(reader, self.stored, self.config)
         except BaseException:
             reader.close()
             raise
         return context, self._messages(reader, context)
+
+    def list_rules(self, context: ChatContext) -> list[Rule]:
+        """Return the chat's rules, once the messages that came with `context` have run out."""
+        return context.rules()
 
     def _messages(self, reader: Reader, context: ChatContext) -> Iterator[OrderedMessage]:
         thought_numbers = count()

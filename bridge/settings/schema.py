@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from bridge.model import Placed, Verbosity
+from bridge.model import Verbosity
 from bridge.settings.token import clean_token
 from bridge.workspace import Workspace
 
@@ -279,19 +279,3 @@ class Settings(BaseSettings):
         )
         holders = [each for each in own if each not in inherited] or inherited
         return max(holders, key=lambda project: len(project.path)).channel_id if holders else self.discord.channel_id
-
-    def mirrors(self, *places: str | None) -> bool:
-        """Whether chats of a workspace may leave the machine. Any of its `places` can include or exclude it."""
-        include, exclude = self.cursor.include, self.cursor.exclude
-        known = [Workspace(place) for place in places if place]
-        if not known:
-            return not include and not exclude
-        is_included = not include or any(place.matches(pattern) for place in known for pattern in include)
-        return is_included and not any(place.matches(pattern) for place in known for pattern in exclude)
-
-    def mirrors_chat(self, chat: Placed) -> bool:
-        """A worktree is also its repository. One whose repository is a guess could be of any that is excluded."""
-        if chat.worktree and chat.worktree.is_guess and self.cursor.exclude:
-            return False
-        owners = (chat.worktree.repository, chat.worktree.made_from) if chat.worktree else ()
-        return self.mirrors(chat.workspace, *owners)

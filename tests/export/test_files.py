@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import resource
@@ -9,9 +10,10 @@ import pytest
 
 from bridge import BridgeError, export_session
 from bridge.export import audit
-from bridge.export.api import export_bytes
+from bridge.export.api import to_stream
 from bridge.export.destination import sharing_warning
 from bridge.export.options import Options
+from bridge.history.full_chat import open_chat
 from tests.export.chats import put
 from tests.needs import ROOT, program
 
@@ -102,8 +104,9 @@ def test_age_opens_an_export_to_a_passphrase(chat, out):
 
 def test_every_surface_leaves_an_audit_line_without_the_chat_s_words(chat, out):
     export_session(chat.id, redact=False)
-    name, data = export_bytes(chat.id[:8], options=Options("markdown"), surface="discord")
-    assert (name, data[:11]) == (f"fix-login-{chat.id}.md", b"# Fix login")
+    file = io.BytesIO()
+    name = to_stream(open_chat(chat.id[:8]), file, Options("markdown"), "discord", "download")
+    assert (name, file.getvalue()[:11]) == (f"fix-login-{chat.id}.md", b"# Fix login")
     assert [(line["surface"], line["sessionId"], line["redacted"]) for line in audited()] == [
         ("library", chat.id, False),
         ("discord", chat.id, True),

@@ -7,7 +7,16 @@ import pytest
 from bridge import git as git_module
 from bridge.errors import BridgeError
 from bridge.files import working_tree
-from bridge.files.working_tree import NOT_A_FILE, NOT_TEXT, WITHHELD, read_working_tree, write_patch
+from bridge.files.working_tree import (
+    FILTERED,
+    IN_LFS,
+    NOT_A_FILE,
+    NOT_TEXT,
+    PERHAPS_MODIFIED,
+    WITHHELD,
+    read_working_tree,
+    write_patch,
+)
 from tests.discord.using import TOKEN
 from tests.files.projects import PNG, make_project, places_of, write
 from tests.headless.rigging import git, make_repository
@@ -67,7 +76,7 @@ def test_nothing_that_the_repository_configures_is_run_and_its_index_is_not_writ
     index = (project / ".git/index").read_bytes()
 
     _, listed, patch = read(project)
-    assert list(listed) == ["f.a", "f.b", "f.c", "f.d"] and patch.count("-old\n+new\n") == 4
+    assert list(listed) == ["f.a", "f.b", "f.c", "f.d"] and patch.count("-old\n+new\n") == 2
     assert not (home / "ran").exists() and (project / ".git/index").read_bytes() == index
     with pytest.raises(Exception, match="non-zero"):
         git(project, "diff")
@@ -97,9 +106,10 @@ def test_keys_secrets_and_what_links_lead_to_stay_out_of_the_patch(home):
     write(project, changed | {"payroll/pay.csv": "hidden\n", "a.py": TOKEN, "b.py": TOKEN})
     git(project, "add", "conf")
     (project / "link").symlink_to("../outside")
-    _, listed, patch = read(project, exclude=["payroll"])
+    tree, listed, patch = read(project, exclude=["payroll"])
+    assert tree.excluded == 1 and "payroll/pay.csv" not in listed
     withheld = {name for name, (_, diff) in listed.items() if diff == WITHHELD}
-    assert withheld == {"notes.txt", "a.pem", "conf/.env", ".env.local", "payroll/pay.csv"}
+    assert withheld == {"notes.txt", "a.pem", "conf/.env", ".env.local"}
     assert listed["link"] == ("untracked", NOT_A_FILE) and "-one" in patch
     assert patch.count("+[REDACTED]") == 2 and not any(word in patch for word in ("hidden", "COLOUR", "ghp_"))
 
@@ -166,3 +176,32 @@ def test_a_folder_with_no_git_and_a_machine_with_none_are_told_apart(home, monke
     monkeypatch.setenv("PATH", "")
     with pytest.raises(BridgeError, match="git is not installed"):
         read(project)
+
+
+def test_a_filtered_file_has_no_diff_and_is_listed_only_as_far_as_it_may_have_changed(home):
+    pointer = "printf 'version https://git-lfs.github.com/spec/v1\\noid sha256:%s\\nsize 7\\n' $(sha256sum | cut -c-64)"
+    names = ["saved", "edited", "grown", "staged"]
+    files = {f"{name}.{kind}": "hidden\n" for name in names for kind in ("bin", "yml")}
+    project = make_project(home, files | {".gitattributes": "*.bin filter=lfs\n*.yml filter=crypt\n"})
+    for name in files:
+        os.utime(project / name, (1000, 1000))
+    git(project, "init")
+    git(project, "config", "filter.lfs.clean", pointer.replace("%", "%%"))
+    git(project, "config", "filter.crypt.clean", "base64")
+    make_repository(project)
+    for kind in ("bin", "yml"):
+        git(write(project, {f"staged.{kind}": "hidde2\n"}), "add", f"staged.{kind}")
+        changed = {"saved": "hidden\n", "edited": "hidde3\n", "grown": "hidden, too\n", "new": "hidden\n"}
+        write(project, {f"{name}.{kind}": text for name, text in changed.items()})
+    _, listed, patch = read(project)
+    assert listed.pop("staged.yml")[1] == FILTERED and patch == ""
+    assert listed == {
+        "edited.bin": ("modified", IN_LFS),
+        "grown.bin": ("modified", IN_LFS),
+        "staged.bin": ("modified, staged", IN_LFS),
+        "new.bin": ("untracked", IN_LFS),
+        "saved.yml": (PERHAPS_MODIFIED, FILTERED),
+        "edited.yml": (PERHAPS_MODIFIED, FILTERED),
+        "grown.yml": ("modified", FILTERED),
+        "new.yml": ("untracked", FILTERED),
+    }

@@ -8,6 +8,7 @@ from keyring.errors import KeyringLocked
 from pydantic import SecretStr
 
 from bridge.errors import BridgeError, SetupError
+from bridge.files.privacy import allows_chat
 from bridge.settings import Settings, default_config_path, load_settings
 from bridge.settings.faults import KEYS, REPEATED
 from bridge.settings.token import store_token, token_file
@@ -240,16 +241,16 @@ def test_a_workspace_gets_the_channel_of_its_innermost_project(home):
     ],
 )
 def test_globs_choose_the_workspaces(pattern, workspace, is_match):
-    assert settings_with(cursor={"include": [pattern]}).mirrors(workspace) is is_match
-    assert settings_with(cursor={"exclude": [pattern]}).mirrors(workspace) is not is_match
+    assert allows_chat(settings_with(cursor={"include": [pattern]}).cursor, workspace) is is_match
+    assert allows_chat(settings_with(cursor={"exclude": [pattern]}).cursor, workspace) is not is_match
 
 
 def test_exclude_wins_even_through_a_link(home):
     (home / "secret").mkdir()
     (home / "link").symlink_to(home / "secret")
-    assert not settings_with(cursor={"include": ["~"], "exclude": ["~/secret"]}).mirrors(str(home / "link"))
+    assert not allows_chat(settings_with(cursor={"include": ["~"], "exclude": ["~/secret"]}).cursor, str(home / "link"))
 
 
 def test_an_unknown_workspace_is_mirrored_only_when_nothing_is_filtered():
     filters = [{}, {"include": ["*"]}, {"exclude": ["/a"]}]
-    assert [settings_with(cursor=cursor).mirrors(None) for cursor in filters] == [True, False, False]
+    assert [allows_chat(settings_with(cursor=cursor).cursor, None) for cursor in filters] == [True, False, False]

@@ -8,7 +8,7 @@ from bridge.discord.commands.answering import answer, defer
 from bridge.discord.context import Context
 from bridge.discord.findings import Format
 
-NOTE = "-# Secrets of known shapes are redacted. It holds code and tool output, so read it before you share it."
+NOTE = "-# Known secrets and private files are left out. It holds code and tool output, so read it before you share it."
 
 
 def register(tree: app_commands.CommandTree, context: Context) -> None:

@@ -125,8 +125,7 @@ def workspaces(context: Context) -> list[str]:
 
 
 def add_known_projects(context: Context, opened: Sequence[str]) -> list[str]:
-    configured = (project.path for project in context.settings.projects if context.settings.mirrors(project.path))
-    return _once_each([*opened, *workspaces(context), *configured])
+    return _once_each([*opened, *workspaces(context), *context.agents.configured_projects()])
 
 
 def _once_each(places: Iterable[str | None]) -> list[str]:

@@ -15,7 +15,7 @@ from bridge.discord.findings import Upload
 from bridge.errors import BridgeError
 from bridge.files.places import find_places
 from bridge.files.reading import show_path
-from bridge.files.working_tree import WITHHELD, Uncommitted, WorkingTree, read_working_tree, write_patch
+from bridge.files.working_tree import FILTERED, WITHHELD, Uncommitted, WorkingTree, read_working_tree, write_patch
 from bridge.model import ChatHead
 from bridge.sync.markdown import MESSAGE_LIMIT, code_block, cut_parts, inline_code, length
 from bridge.sync.wording import counted
@@ -23,7 +23,7 @@ from bridge.sync.wording import counted
 MOST_LISTED = 12
 MOST_MESSAGES = 4  # of one file's diff, beyond which it is also attached
 NO_LONGER = "That file has no uncommitted change any more. `/diff of:git` shows what has."
-WHY_WITHHELD = "-# A withheld file holds keys or passwords, or the config's `exclude` covers it."
+WHY_WITHHELD = "-# A withheld file holds keys or passwords, came from an excluded folder, or may be encrypted in git."
 REST_ATTACHED = "-# The whole diff is in the file."
 
 
@@ -39,7 +39,10 @@ def describe_branches(tree: WorkingTree) -> str:
     total = f"+{sum(each.added for each in tree.changes)} −{sum(each.removed for each in tree.changes)}"
     count = len(tree.changes) + tree.unlisted
     status = f"{counted(count, 'file')} uncommitted" + f", {total}" * (not tree.unlisted)
-    return f"🌿 {', '.join(branches)} · {status if count else 'nothing uncommitted'}"
+    parts = [status] if count else []
+    if tree.excluded:
+        parts.append(f"{counted(tree.excluded, 'uncommitted file')} in excluded folders")
+    return f"🌿 {', '.join(branches)} · {' · '.join(parts) or 'nothing uncommitted'}"
 
 
 async def show_tree(interaction: discord.Interaction, heading: str, chat: ChatHead, tree: WorkingTree) -> None:
@@ -115,7 +118,7 @@ async def _show_file(
     """The menu comes again below it, so that the next file needs no scrolling back."""
     hunks = patch[patch.index("\n@@") + 1 :] if "\n@@" in patch else patch  # the title says what the header would
     start = hunks[: MESSAGE_LIMIT * (MOST_MESSAGES + 1)]
-    body = code_block(start, "diff") if start else WHY_WITHHELD * (change.no_diff == WITHHELD)
+    body = code_block(start, "diff") if start else WHY_WITHHELD * (change.no_diff in (WITHHELD, FILTERED))
     parts = list(islice(cut_parts(f"{title}\n{body}"), MOST_MESSAGES + 1))
     is_whole = len(parts) <= MOST_MESSAGES and start == hunks
     *first, last = parts if is_whole else [*parts[:MOST_MESSAGES], REST_ATTACHED]

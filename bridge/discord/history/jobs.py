@@ -6,23 +6,27 @@ import pickle
 import sys
 import zipfile
 from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby, islice
+from functools import cache, partial
+from itertools import groupby
 
 from bridge.cursor.context.types import CodeChange
 from bridge.cursor.heads import last_active
 from bridge.cursor.locate import locate
 from bridge.cursor.stored import StoredChat
 from bridge.discord.findings import ChangedFile, Changes, Exchange, Format, Found, Hit, Scope, Stats, Upload
+from bridge.discord.history.screened import WITHHELD_NOTE, ScreenedChat, SearchScreen
 from bridge.errors import BridgeError, SessionNotFoundError
-from bridge.export.api import export_bytes, to_file
+from bridge.export.api import to_file, to_stream
 from bridge.export.options import Options
 from bridge.export.scrub import Scrubber
-from bridge.files.places import has_private_name
+from bridge.files.privacy import FileRule, allows_chat
 from bridge.history.analysis.api import analyze
 from bridge.history.find.api import find_chats
 from bridge.history.find.types import FindResult
+from bridge.history.freshness import folds
 from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.matching import fold_case, spans
 from bridge.history.search import iter_search
@@ -30,7 +34,7 @@ from bridge.history.sessions import open_reader, select, to_session
 from bridge.history.types import LibraryConfig, SearchResult, Session
 from bridge.model import ChatHead, Worktree
 from bridge.paths import attachments_dir, private_dir
-from bridge.settings import Settings
+from bridge.settings import CursorSettings
 from bridge.sync.binding import BACKFILL_TURNS, thread_title
 from bridge.sync.briefing import Recollection, recollect
 from bridge.sync.uploads import MOST_FILE_BYTES
@@ -45,19 +49,29 @@ TOO_BIG = "That is {size} MiB even when zipped, and Discord takes 10. Use `curso
 
 
 class Jobs:
-    def __init__(self, settings: Settings) -> None:
-        self._mirrors = settings.mirrors_chat
-        self._config = LibraryConfig(settings.cursor.data_path)
+    """Each method is one job. All that it returns for Discord has passed the rule in `files/privacy.py`."""
+
+    def __init__(self, settings: CursorSettings) -> None:
+        self._settings = settings
+        self._config = LibraryConfig(settings.data_path)
+        self._allows_place = cache(partial(allows_chat, settings))
+        self._screen = SearchScreen(settings)
 
     def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
-        allowed = {chat.head.id for chat in self._list_allowed()}
+        allowed = {chat.head.id: chat for chat in self._list_allowed()}
         results = iter_search(query, replace(self._config, workspace=workspace), redact=True)
-        by_chat = groupby((r for r in results if r.session.id in allowed), lambda result: result.session.id)
-        return [_hit(next(found), 1 + sum(1 for _ in found), query) for _, found in islice(by_chat, most_chats)]
+        hits: list[Hit] = []
+        for chat_id, found in groupby(results, lambda result: result.session.id):
+            shown = self._drop_withheld(allowed[chat_id], found) if chat_id in allowed else iter(())
+            if first := next(shown, None):
+                hits.append(_hit(first, 1 + sum(1 for _ in shown), query))
+            if len(hits) == most_chats:
+                break
+        return hits
 
     def find(self, query: str, workspace: str | None, most_chats: int) -> list[Found]:
         config = replace(self._config, workspace=workspace, limit=most_chats)
-        return list(map(_found, find_chats(query, config, redact=True, allows=self._mirrors)))
+        return list(map(_found, find_chats(query, config, redact=True, allows=self._allows, screen=self._screen)))
 
     def chats(self) -> list[ChatHead]:
         profile, found = locate(self._config.data_path), self._list_allowed()
@@ -84,6 +98,9 @@ class Jobs:
         chat = self._chat(chat_id)
         with open_reader(self._config) as reader:
             past = recollect(reader.bubbles(chat.stored))
+        # The briefing becomes a prompt, which /export and /search show. The saved export stays here, and is whole.
+        rule = FileRule(self._settings, chat.head.workspace, chat.head.worktree)
+        past = replace(past, files=tuple(file for file in past.files if not rule.is_excluded(file)))
         if Workspace(chat.head.workspace or "").is_remote:
             return past
         path = private_dir(attachments_dir()) / f"chat-{digest(chat_id)}.md"
@@ -91,15 +108,15 @@ class Jobs:
 
     def changes(self, chat_id: str, scope: Scope) -> Changes:
         chat = self._chat(chat_id)
-        changes, turns_ago = _choose_changes(chat, scope)
+        changes, turns_ago = _choose_changes(ScreenedChat(chat, self._settings), scope)
         files: dict[str, ChangedFile] = {}
         diffs = []
         for change in Scrubber(Options())(changes):
             path = change.file.removeprefix(f"{chat.head.workspace}/")
             so_far = files.get(path, ChangedFile(path, 0, 0))
             note = so_far.note if change.diff else "deleted" if change.type == "delete" else "Cursor kept no diff"
-            if has_private_name(path):
-                note = "withheld"
+            if change.note == WITHHELD_NOTE:
+                note = WITHHELD_NOTE
             elif change.diff:
                 diffs.append(change.diff.removesuffix("\n") + "\n")
             added, removed = so_far.added + (change.lines_added or 0), so_far.removed + (change.lines_removed or 0)
@@ -108,12 +125,16 @@ class Jobs:
         return Changes(tuple(files.values()), patch, turns_ago)
 
     def export(self, chat_id: str, format: Format) -> Upload:
-        self._chat(chat_id)
-        return _upload(*export_bytes(chat_id, self._config, options=Options(format), surface="discord"), chat_id)
+        chat, data = ScreenedChat(self._chat(chat_id), self._settings), io.BytesIO()
+        name = to_stream(chat, data, Options(format), "discord", "download")
+        return _upload(name, data.getvalue(), chat_id)
 
     def stats(self, chat_id: str | None, workspace: str | None) -> Stats:
         chats = [self._chat(chat_id)] if chat_id else open_chats(replace(self._config, workspace=workspace))
-        found = analyze([chat for chat in chats if self._mirrors(chat.head)])
+        chats = [chat for chat in chats if self._allows(chat.head)]
+        if self._settings.exclude:  # only numbers and tools' names are shown, but a name can hold a path
+            chats = [ScreenedChat(chat, self._settings) for chat in chats]
+        found = analyze(chats)
         usage, tokens = found.tool_usage, found.context_usage.recorded_tokens
         return Stats(
             chats=found.session_count,
@@ -128,16 +149,31 @@ class Jobs:
             tokens=(tokens.input, tokens.output) if tokens else None,
         )
 
+    def _allows(self, head: ChatHead) -> bool:
+        return self._allows_place(head.workspace, head.worktree)
+
+    def _drop_withheld(self, chat: StoredChat, results: Iterable[SearchResult]) -> Iterator[SearchResult]:
+        """Drop the matches in a call's withheld subject. A message with no prose reads as `[tool subject]`."""
+        withheld: set[int] | None = None
+        for result in results:
+            if withheld is None and result.match.startswith("["):
+                with open_reader(self._config) as reader:
+                    messages = list(folds(chat, reader.bubbles(chat, keep=0)))
+                pairs = zip(messages, self._screen.apply(chat.head, iter(messages)), strict=True)
+                withheld = {index for index, (read, shown) in enumerate(pairs) if read.content != shown.content}
+            if result.message_index not in (withheld or ()):
+                yield result
+
     def _list_allowed(self) -> list[StoredChat]:
         with open_reader(self._config) as reader:
-            return [chat for chat in select(reader, self._config) if self._mirrors(chat.head)]
+            return [chat for chat in select(reader, self._config) if self._allows(chat.head)]
 
     def _chat(self, chat_id: str) -> FullChat:
         try:
             chat = open_chat(chat_id, self._config)
         except SessionNotFoundError:
             raise BridgeError(NO_CHAT) from None
-        if not self._mirrors(chat.head):
+        if not self._allows(chat.head):
             raise BridgeError(NO_CHAT)
         return chat
 
@@ -203,7 +239,7 @@ def main() -> None:
         os.nice(5)  # the agents and the mirror come first
     cursor, job, arguments = pickle.load(sys.stdin.buffer)
     try:
-        result = getattr(Jobs(Settings.model_construct(cursor=cursor)), job)(*arguments)
+        result = getattr(Jobs(cursor), job)(*arguments)
     except BridgeError as error:
         result = str(error)
     pickle.dump(result, sys.stdout.buffer)

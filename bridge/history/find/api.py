@@ -15,7 +15,7 @@ from bridge.cursor.uris import from_uri, in_workspace
 from bridge.errors import BridgeError, InvalidConfigError
 from bridge.history.cache import cache_path, settled_stamp
 from bridge.history.find.excerpts import cut
-from bridge.history.find.index import WordIndex
+from bridge.history.find.index import Screen, WordIndex
 from bridge.history.find.lookup import look_up
 from bridge.history.find.passages import Kind, kind_of
 from bridge.history.find.query import Term, loosened, parse
@@ -73,6 +73,7 @@ def find_chats(
     file: str | os.PathLike[str] | None = None,
     redact: bool = False,
     allows: Callable[[ChatHead], bool] = lambda head: True,
+    screen: Screen | None = None,
     progress: Progress = lambda done, total: None,
 ) -> list[FindResult]:
     """The same for our own surfaces. A chat that `allows` refuses has no bearing on the answer."""
@@ -88,12 +89,13 @@ def find_chats(
         every = reader.chats(workspace_of(config))
         members = _members(every, config, period or Period(), allows)
         survey = Survey(stamp, every, [member for member, _ in members])
-        path = cache_path("redacted" if redact else "find", reader.profile)
+        kind = "redacted" if redact else "find"
+        path = cache_path(f"screened_{kind}" if screen else kind, reader.profile)
         attempts = [path, path, None]  # the second is for a damaged file, which is then built anew
         while True:
             place = attempts.pop(0)
             try:
-                with closing(WordIndex(place, redact)) as index:
+                with closing(WordIndex(place, redact, screen)) as index:
                     return _Search(reader, index, config, terms, file).run(survey, members, progress)
             except FAILURES as error:
                 if place is None:

@@ -6,7 +6,7 @@ Words are indexed as they are written and not by their stems, so that any prefix
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from zlib import crc32
 
 from bridge.cursor.database import key_range
@@ -17,6 +17,7 @@ from bridge.history.find.words import to_indexed
 from bridge.history.folding import Fold
 from bridge.history.freshness import State
 from bridge.history.index import BLOCK_BITS, Blocks, DamageError, Index, Progress, Survey
+from bridge.model import ChatHead
 
 # Prompts and prose are compared in chats of this many rows after Cursor has written, and on each later search.
 ROWS_AFTER_A_WRITE, ROWS_LATER = 40_000, 2000
@@ -33,6 +34,14 @@ class Phrase(NamedTuple):
         return f'"{" ".join(self.words)}"{"*" * self.is_prefix}'  # a word never has a quote
 
 
+class Screen(Protocol):
+    """Takes out of each chat what a search must not see, before it is indexed."""
+
+    key: str  # changes with what it takes out
+
+    def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]: ...
+
+
 class WordIndex(Index):
     schema = """
     CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, content = '', tokenize = ascii);
@@ -40,13 +49,16 @@ class WordIndex(Index):
     CREATE TABLE IF NOT EXISTS seal (checksum);
     """
 
-    def __init__(self, path: Path | None, is_redacted: bool) -> None:
+    def __init__(self, path: Path | None, is_redacted: bool, screen: Screen | None = None) -> None:
         super().__init__(path)
         self._is_redacted = is_redacted
+        self._screen = screen
         self._is_verified = False
         self._block_count = 0
 
     def _to_blocks(self, chat: StoredChat, messages: Iterator[Fold]) -> Blocks:
+        if self._screen:
+            messages = self._screen.apply(chat.head, messages)
         if not self._is_redacted:
             return to_blocks(chat.head, messages, str)
         from bridge.redact import redact
@@ -54,7 +66,10 @@ class WordIndex(Index):
         return to_blocks(chat.head, messages, redact)
 
     def _stamp_of(self, chat: StoredChat) -> str:
-        return f"{chat.stamp} {crc32(f'{chat.head.name} {chat.head.workspace}'.encode(errors='replace')):x}"
+        inputs = f"{chat.head.name} {chat.head.workspace}"
+        if self._screen:
+            inputs += f" {chat.head.worktree} {self._screen.key}"
+        return f"{chat.stamp} {crc32(inputs.encode(errors='replace')):x}"
 
     def _word_budget(self, stamp: str) -> float:
         return ROWS_LATER if any(state.seen == stamp for state in self.states.values()) else ROWS_AFTER_A_WRITE

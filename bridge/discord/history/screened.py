@@ -1,0 +1,116 @@
+"""A stored chat as Discord may see it: what `files/withholding.py` does to a thread, done to history."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+
+from bridge.cursor.context.attached import attachments
+from bridge.cursor.context.chat import ChatContext
+from bridge.cursor.context.types import Call, CodeChange, Excerpt, MessageContext, Rule
+from bridge.files.privacy import FileRule
+from bridge.files.withholding import (
+    WITHHELD,
+    is_withheld_file,
+    is_withheld_output,
+    names_withheld_file,
+    withhold_calls,
+    withhold_subject,
+)
+from bridge.history.folding import Fold
+from bridge.history.full_chat import FullChat, OrderedMessage
+from bridge.model import Bubble, ChatHead, ToolUse
+from bridge.settings import CursorSettings
+
+WITHHELD_NOTE = "withheld"
+
+
+class ScreenedChat(FullChat):
+    """What /export, /diff and /stats read in a chat's place."""
+
+    def __init__(self, chat: FullChat, settings: CursorSettings) -> None:
+        super().__init__(chat.profile, chat.stored, chat.config)
+        self._rule = FileRule(settings, chat.head.workspace, chat.head.worktree)
+
+    def read(self) -> tuple[ChatContext, Iterator[OrderedMessage]]:
+        context, messages = super().read()
+        return context, map(self._screen_message, messages)
+
+    def list_rules(self, context: ChatContext) -> list[Rule]:
+        rules = [rule for rule in context.rules() if not self._rule.is_excluded(rule.path)]
+        for rule in rules:
+            if is_withheld_file(self._rule, rule.path):
+                rule.content, rule.note = None, WITHHELD_NOTE
+        return rules
+
+    def _screen_message(self, message: OrderedMessage) -> OrderedMessage:
+        """Change it in place. Calls and changes keep their places, to which `parts` refers."""
+        shown = withhold_calls(self._rule, list(map(_to_tool_use, message.tool_calls)))
+        for call, use in zip(message.tool_calls, shown, strict=True):
+            call.tool, call.subject, call.files = use.name, use.subject, list(use.files)
+            call.input, call.output, call.error = dict(use.params), use.result, use.error
+        for change in message.code_changes:
+            self._screen_change(change)
+        message.checkpoint_files = self._drop_excluded(message.checkpoint_files)
+        if context := message.context:
+            before = msgspec.to_builtins(context)
+            self._screen_context(context)
+            if msgspec.to_builtins(context) != before:
+                message.attachments = attachments(context)
+                message.content.rich_text = None  # its mentions hold the same attachments
+        return message
+
+    def _screen_change(self, change: CodeChange) -> None:
+        if is_withheld_file(self._rule, change.file):
+            change.diff, change.note = None, WITHHELD_NOTE
+        if self._rule.is_excluded(change.file):
+            change.file = WITHHELD
+
+    def _screen_context(self, context: MessageContext) -> None:
+        rule = self._rule
+        context.files = [file for file in context.files if not rule.is_excluded(file.path)]
+        for file in context.files:
+            if is_withheld_file(rule, file.path):
+                file.content = WITHHELD  # with none, the export would read it from the disk
+        context.folders = [folder for folder in context.folders if not rule.is_excluded(folder.path)]
+        for folder in context.folders:
+            folder.entries = [name for name in folder.entries if not rule.is_excluded(f"{folder.path}/{name}")]
+        context.images = [image for image in context.images if not (image.path and rule.is_excluded(image.path))]
+        context.rules = self._drop_excluded(context.rules)
+        for commit in context.git_commits:
+            if commit.diff and is_withheld_output(rule, commit.diff):
+                commit.diff = WITHHELD
+        context.terminal_selections = list(map(self._screen_terminal, context.terminal_selections))
+
+    def _screen_terminal(self, selection: Excerpt) -> Excerpt:
+        """A terminal shows commands among their output."""
+        if names_withheld_file(self._rule, selection.text) or is_withheld_output(self._rule, selection.text):
+            return Excerpt(WITHHELD)
+        return selection
+
+    def _drop_excluded(self, paths: list[str]) -> list[str]:
+        return [path for path in paths if not self._rule.is_excluded(path)]
+
+
+class SearchScreen:
+    """What /search may look in. Of a call, a search reads only the name, the subject and the files."""
+
+    def __init__(self, settings: CursorSettings) -> None:
+        self._settings = settings
+        self.key = repr(settings.exclude)
+
+    def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]:
+        rule = FileRule(self._settings, head.workspace, head.worktree)
+
+        def screen(bubble: Bubble) -> Bubble:
+            return replace(bubble, tools=tuple(withhold_subject(rule, call) for call in bubble.tools))
+
+        for message in messages:
+            if message.calls:
+                message = replace(message, lead=screen(message.lead), calls=list(map(screen, message.calls)))
+            yield message
+
+
+def _to_tool_use(call: Call) -> ToolUse:
+    files = tuple(call.files)
+    return ToolUse(call.id, call.tool, call.kind, call.status, call.subject, call.input, call.output, call.error, files)

@@ -1,0 +1,74 @@
+"""Snapshots are screened off the event loop, and a folder that hangs shows less, not more."""
+
+import json
+import os
+import threading
+
+from bridge.core import directory
+from bridge.files import privacy
+from tests.files.projects import make_project, write
+
+
+def shown(thread):
+    return "\n".join(thread.texts)
+
+
+async def test_a_project_is_never_looked_at_on_the_event_loop(rig, tmp_path, monkeypatch):
+    home = tmp_path  # the rig itself looks through the real one
+    project, looks = make_project(home, {"a.py": ""}), []
+    workspace = write(home / "code", {"all.code-workspace": '{"folders": [{"path": "shop"}]}'}) / "all.code-workspace"
+
+    def watch(real):
+        def look(path, *arguments, **options):
+            if str(path).startswith(str(home / "code")):
+                looks.append(threading.current_thread() is threading.main_thread())
+            return real(path, *arguments, **options)
+
+        return look
+
+    for name in ("stat", "lstat"):
+        monkeypatch.setattr(os, name, watch(getattr(os, name)))
+    rig.config["cursor"]["exclude"] = ["payroll"]
+    for _ in range(2):  # the second start has a stored thread
+        await rig.start()
+        chat, thread = await rig.idle_chat(f"Chat {len(looks)}", workspace=str(workspace))
+        await rig.reaction(rig.discord.say(thread, "Read it"), "✅")
+        chat.shell(f"cat {project}/a.py", "Text")
+        await rig.post(thread, "a.py")
+        await rig.stop()
+    assert looks and not any(looks)
+
+
+async def test_a_workspace_that_gains_an_excluded_folder_shows_nothing_more(rig, home):
+    def set_folders(*names):
+        write(home, {"all.code-workspace": json.dumps({"folders": [{"path": name} for name in names]})})
+
+    set_folders("shop")
+    rig.config["cursor"]["exclude"] = ["payroll"]
+    await rig.start()
+    chat, thread = await rig.idle_chat(workspace=str(home / "all.code-workspace"))
+    set_folders("shop", "payroll")
+    chat.turn("And now?", "Salaries")
+    await rig.idle_chat("Another")
+    assert "Salaries" not in shown(thread)
+
+
+async def test_while_a_folder_hangs_prose_goes_on_and_output_waits(rig, monkeypatch):
+    answered = threading.Event()
+    monkeypatch.setattr(directory, "FOLDER_TIMEOUT", 0.5)
+    monkeypatch.setattr(privacy, "_find_filtered", lambda paths: answered.wait(60) and set())
+    rig.config["sync"]["verbosity"] = "full"
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    try:
+        chat.prompt("Look")
+        chat.shell("cat a.py", "Its text")
+        chat.shell("cat .env", "Its secrets")
+        chat.say("Seen.")
+        chat.finish()
+        await rig.post(thread, "Seen.")
+        assert "Its " not in shown(thread)
+    finally:
+        answered.set()
+    await rig.post(thread, "Its text")
+    assert "Its secrets" not in shown(thread)
