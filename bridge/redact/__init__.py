@@ -7,8 +7,8 @@ stretch, which keeps the time linear.
 Groups are atomic, `(?>(?:…)+)`, and never possessive, `(?:…)++`, which Python gets wrong before 3.11.5.
 """
 
-from bridge.redact.finding import redact
+from bridge.redact.finding import redact, split_at_secrets
 from bridge.redact.syntax import MARK
 from bridge.redact.unfinished import without_unfinished_secret
 
-__all__ = ["MARK", "redact", "without_unfinished_secret"]
+__all__ = ["MARK", "redact", "split_at_secrets", "without_unfinished_secret"]

@@ -30,6 +30,22 @@ def redact(text: str) -> str:
     return MARK  # Only a text made for it gets here, and it would cost a pass for each of its secrets.
 
 
+def split_at_secrets(text: str) -> list[str]:
+    """Return the text in pieces, of which the second, the fourth and so on are secrets."""
+    pieces: list[str] = []
+    done = 0
+    for start, end in sorted(find_secrets(text)):
+        if start > done or not pieces:
+            pieces += text[done:start], ""
+            done = start
+        pieces[-1] += text[done:end]
+        done = max(done, end)
+    pieces.append(text[done:])
+    if find_secrets(MARK.join(pieces[::2])):  # a mark has exposed a neighbour
+        return ["", text, ""]
+    return pieces
+
+
 def find_secrets(text: str) -> list[Span]:
     """Where the secrets are, in no order. Spans may overlap."""
     has_escape = "\x1b" in text or "\x9b" in text or ("\\" in text and _SPELLED_ESCAPE.search(text))

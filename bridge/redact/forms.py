@@ -29,7 +29,7 @@ from bridge.redact.syntax import (
 )
 from bridge.redact.values import Setting, is_secret
 
-PROSE, ALONE, STRING, CONFIG = Setting
+PROSE, ALONE, LABELLED, STRING, CONFIG = Setting
 LEAD_CHARS = 60  # how far before a name its form may start
 
 
@@ -64,7 +64,7 @@ _FORMS = {
     "run with password=x": Form(r"=(?!=)", lead=r"(?:--|-d|[;`]|[\w:.*-] |\w=)[\w.]*", bare=STRING),
     "?password=x&": Form(r"=", lead=r"(?:--|[?&]|=[\w.]+[; ])[\w.]*", bare=CONFIG),
     "password = x": Form(r" = ", lead=rf"{_LINE_START}{_PARENTS}", bare=ALONE),
-    "password: x": Form(rf"{_COLON}{SPACE}(?:&\w++ )?", bare=ALONE),
+    "password: x": Form(rf"{_COLON}{SPACE}(?:&\w++ )?", bare=LABELLED),
     "f(password = x)": Form(rf"{_CLOSE}{_SIGN}{SPACE}", bare=PROSE),
     'password: str = "x"': Form(rf"{_TYPE}{SPACE}={GAP}"),
     'password == "x"': Form(rf"{_CLOSE} ?[=!]==? ?", quoted=PROSE),
@@ -82,8 +82,8 @@ _FORMS = {
     "**Password:** x": Form(
         rf"{_EMPHASIS}(?: \([\w ]{{1,20}}\)|(?: is \w+)? for [\w@.-]{{1,40}})?{_EMPHASIS}"
         rf"(?::|(?<=[*`]) (?:[=?-]|\\+u201[34])){_EMPHASIS} ",
-        bare=ALONE,
-        quoted=ALONE,
+        bare=LABELLED,
+        quoted=LABELLED,
         reader=IN_CELL,
     ),
     "| Password | x |": Form(
@@ -185,7 +185,7 @@ def _read_name(text: Text, end: int) -> tuple[int, Name | None]:
 def _choose_setting(form: Form, value: Value) -> Setting | None:
     """The setting that a form gives to a value as it is written."""
     if value.quote in ("`", "**"):  # Markdown, where names and types are as common as values
-        return min(form.quoted, ALONE)
+        return LABELLED if form.quoted is LABELLED else min(form.quoted, ALONE)
     if value.quote:
         return form.quoted
-    return PROSE if form.bare is ALONE and not value.is_alone else form.bare
+    return PROSE if form.bare in (ALONE, LABELLED) and not value.is_alone else form.bare

@@ -88,7 +88,16 @@ _KEY_ENDING = (
     rf"(?>(?:(?:{_MARGIN}(?!END ){_KEY_LINE}{{1,19}}+)??{_MARGIN}{_KEY_LINE}{{20,}}+)*){_LAST_LINES})"
     rf"({_MARGIN}END [A-Z0-9 ]{{0,20}}PRIVATE KEY)?"
 )
-
+# A hunk can show neither end of a key. Its lines have 64 or 70 characters, and a leading + passes for margin.
+_FULL_LINE = rf"[A-Za-z0-9/]{_KEY_LINE}{{60,69}}+(?!{_KEY_LINE})"
+_LINE_BREAK = rf"(?=[^A-Za-z0-9/\n]{{0,8}}?(?:\n|\\[nr])){_MARGIN}"
+_KEY_MIDDLE = (
+    rf"(?P<public>BEGIN (?![A-Z0-9 ]{{0,20}}PRIVATE KEY)[A-Z0-9 ]{{1,40}}-----"
+    rf"(?>(?:{_MARGIN}{_KEY_NOTE}){{0,4}}){_MARGIN})?"
+    rf"(?:(?<![A-Za-z0-9/\\])|(?<=\\[nr]))"
+    rf"(?P<lines>{_FULL_LINE}(?>(?:{_LINE_BREAK}{_FULL_LINE})+)(?:{_LINE_BREAK}{_KEY_LINE}{{20,}}+)?)"
+)
+_SHORTEST_KEY_LINE = 61
 
 # No secret of a known shape is shorter than this run, and looking only in such runs spares most of a text.
 _AS_RUNS = bytes(ord("x" if re.match(rb"[\w.+/=:-]", bytes([byte])) else " ") for byte in range(256))
@@ -109,3 +118,13 @@ def find_shaped(text: str) -> Iterator[Span]:
     if "PRIVATE KEY" in text:
         yield from (found.span(1) for found in compile_once(_PRIVATE_KEY).finditer(text))
         yield from (found.span(1) for found in compile_once(_KEY_ENDING).finditer(text) if found[2])
+    if any(len(word) >= _SHORTEST_KEY_LINE for word in long_words.split()):
+        yield from _find_key_middles(text)
+
+
+def _find_key_middles(text: str) -> Iterator[Span]:
+    """Find wrapped base64 that nothing shows to be public, as a certificate's heading does. Hashes have one case."""
+    for found in compile_once(_KEY_MIDDLE).finditer(text):
+        first_line = found["lines"][:_SHORTEST_KEY_LINE]
+        if not found["public"] and not first_line.islower() and not first_line.isupper() and is_random(first_line):
+            yield found.span("lines")

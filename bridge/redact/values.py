@@ -11,9 +11,10 @@ class Setting(IntEnum):
     """Where a value stands. The higher, the less it needs to look like a secret."""
 
     PROSE = 0  # among words or code, where only digits or symbols give a password away
-    ALONE = 1  # by itself after a label, where an unusual word does too
-    STRING = 2  # in a string literal, which is the value itself unless it is a message
-    CONFIG = 3  # written as settings are, where even a plain word is the value and not a variable
+    ALONE = 1  # by itself after a name, where an unusual word does too
+    LABELLED = 2  # by itself after a colon, where any word does that is no type and no remark
+    STRING = 3  # in a string literal, which is the value itself unless it is a message
+    CONFIG = 4  # written as settings are, where even a plain word is the value and not a variable
 
 
 _STAND_IN = re.compile(
@@ -34,6 +35,14 @@ _DOTTED_WORDS = re.compile(r"(?!.*(?i:pass|pw|secret|env))\w++(?>(?:\.\w++)+)") 
 _TYPE_NAME = re.compile(
     r"(?i:str|string|bytes|int|number|bool|boolean|any|secretstr|optional.*|required|n?varchar2?)\??"
 )
+# What else stands by itself after `password:`, in a declaration or in a note about the password.
+_NO_PASSWORD = re.compile(
+    r"(?i:char|bytea|bytearray|blob|binary|float|double|integer|object|dict|list|array|void|symbol|buffer|input|self"
+    r"|hash|bcrypt|scrypt|argon|digest|cipher|masked|unset|absent|needs?|reset|stale|okay|good|none|ask|mine|yours"
+    r"|below|above|later|lost|what|which|sorry|error|fail|success|match|differs|unchanged|auto|random|example)"
+)
+# Words that are passwords far more often than anything else, even in the middle of a sentence.
+_NOTORIOUS = re.compile(r"(?i:letmein|qwerty(?:uiop)?|iloveyou|opensesame|swordfish|asdfgh(?:jkl)?|topsecret)")
 _IDENTIFIER = re.compile(
     r"[A-Z]\w*(?:Key|Credential|Token|Secret)(?:[A-Z][a-z]{2,}+|s){0,3}\W*$"  # a class
     r"|(?=(?:.*?(?<![a-z0-9])[a-z]{4}){2})[a-z0-9]{0,12}+(?:[_-]++[a-z0-9]{1,12}+){2,9}$(?<![a-f0-9]{12})"  # snake case
@@ -54,6 +63,7 @@ _COMMON_WORD = re.compile(
     r"|flag|none|done|never|always|also|just|then|sent|read|kept|shown|given|candidate|credentials?"
 )
 _LABEL = re.compile(r"(?=.*(?i:passw))[A-Za-z_./ -]++\d?[A-Za-z_]*+[:,.]?")  # such as `new_password2`
+_ONE_WORD = re.compile(r"[A-Za-z][a-z]{3,}|\d{4,}")
 _DIGIT = re.compile(r"\d")
 _JSON_LETTER = re.compile(r"\\+u[0-9a-f]{4}")
 _PASSWORD_SYMBOL = re.compile(r"[!@#$%^&*]\w")
@@ -96,12 +106,19 @@ def _is_password(value: str, setting: Setting) -> bool:
         is_wording = _is_phrase(value) and (" " in value or not value.isascii()) and not _is_passphrase(value)
         return len(value) >= 4 and not is_wording and not (is_label and not _has_digit(value))
     value = value.rstrip(".,")
+    if _NOTORIOUS.fullmatch(value) or (setting is Setting.LABELLED and not is_label and _is_lone_word(value)):
+        return True
     if len(value) < 6 or is_label or " " in value or not value.isascii():
         return False
     is_mixed = _has_digit(value) or bool(_PASSWORD_SYMBOL.search(value))
     is_unusual_word = len(value) >= 8 and value.isalpha() and value.islower() and not is_common_word(value)
-    is_telling = is_mixed or (is_unusual_word and setting is Setting.ALONE)
+    is_telling = is_mixed or (is_unusual_word and setting >= Setting.ALONE)
     return is_telling and not _TERM.fullmatch(value) and not _URL_VERSION_OR_PATH.match(value)
+
+
+def _is_lone_word(value: str) -> bool:
+    """Return whether it is one word or number that says nothing about a password, and so is likely to be one."""
+    return bool(_ONE_WORD.fullmatch(value)) and not is_common_word(value) and not _NO_PASSWORD.fullmatch(value)
 
 
 def _repeats_name(name: Name, value: str) -> bool:

@@ -3,6 +3,7 @@
 NEAR_MISSES = [
     "|pw|\\n|-|\\n|'aB3x9z|\\n",
     *("key=", "TOKEN=$", "eyJ", "sk-", "_sk-", "://a:", "curl ", "\\", "password='", ".Aaaaaa", "A+" * 30 + "\n"),
+    *("aB3/" * 16 + "\n", "aB3/" * 16 + " ", "BEGIN A-----" + "aB3/" * 16),
     "-----BEGIN RSA " + "PRIVATE KEY-----",
     *("password", "password ", "password=", "password:\n", 'PASSWORD="a"', "pw:", "<password>", "password: a "),
     *("|", "|-", "|-|\n", "|pw|\n|-|\n", "| password ", "insert into a(pw)values(", "insert into a(pw)values('a'),"),

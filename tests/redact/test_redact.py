@@ -329,3 +329,35 @@ def test_no_pattern_has_a_possessive_group():
     source = "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / "bridge").rglob("*.py"))
     assert "(?>" in source
     assert re.findall(r"(?m)^.*(?<![\\…])\)(?:[+*?]|\{+[\d,]+\}+)\+.*", source) == []
+
+
+@wrapped
+@pytest.mark.parametrize(
+    "form", ["Password: @", "password: @", "**Password:** `@`", "- Admin password: @.", "User: a\nPassword: @\nRole: b"]
+)
+def test_an_ordinary_word_by_itself_after_a_password_label_is_hidden(wrap, form):
+    for word in ("letmein", "dragon", "Welcome", "4711"):
+        assert word not in redact(wrap(form.replace("@", word)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["password: str", "    password: bytes", "password: Buffer", "Password: unchanged", "Password: ask Ann for it"],
+)
+def test_a_type_or_a_remark_after_a_password_label_stays(text):
+    assert redact(text) == text
+
+
+@wrapped
+@pytest.mark.parametrize("width", [64, 70])
+def test_lines_from_the_middle_of_a_key_are_hidden(wrap, width):
+    lines = [noise(width, ALNUM + "+/", line) for line in range(5)]
+    hunk = f"@@ -9,3 +9,3 @@ {lines[0]}\n {lines[1]}\n-{lines[2]}\n+{lines[3]}\n {lines[4]}"
+    for text in (hunk, "\n".join(lines[:2])):
+        assert not any(line[8:16] in redact(wrap(text)) for line in lines)
+
+
+@wrapped
+def test_a_certificate_and_a_list_of_hashes_stay(wrap):
+    for lines in (private_key("CERTIFICATE")[0], [noise(64, HEX, line) for line in range(3)]):
+        assert redact(wrap("\n".join(lines))) == wrap("\n".join(lines))
