@@ -21,6 +21,7 @@ from bridge.voice.transcriber import Transcriber
 
 NO_DOWNLOAD = "Discord would not hand over the recording. Send it again."
 OUTDATED = "That transcript has been sent, changed or discarded already, so nothing was done."
+KEEP_MARKS = "Leave a [REDACTED] mark whole to keep what it hides. Press Send afterwards."
 NO_WORDS = "The form was empty, so the transcript stays as it was. Discard takes it back."
 
 
@@ -123,11 +124,13 @@ async def pressed(context: Context, interaction: discord.Interaction, button: Bu
 
 
 def _make_form(reply: Reply) -> discord.ui.Modal:
-    modal = discord.ui.Modal(title="Edit the transcript", custom_id=f"transcript:{reply.id}")
+    modal = discord.ui.Modal(title="Edit the transcript", custom_id=f"transcript:{voice.name_words(reply)}")
+    shown, secrets = voice.hide_secrets(reply.text)
+    hint = KEEP_MARKS if secrets else "Press Send afterwards."
     words: discord.ui.TextInput[Any] = discord.ui.TextInput(
-        custom_id="words", style=discord.TextStyle.long, default=reply.text, max_length=voice.LONGEST_TRANSCRIPT
+        custom_id="words", style=discord.TextStyle.long, default=shown, max_length=voice.LONGEST_TRANSCRIPT
     )
-    modal.add_item(discord.ui.Label(text="Your words", description="Press Send afterwards.", component=words))
+    modal.add_item(discord.ui.Label(text="Your words", description=hint, component=words))
     modal.stop()  # `buttons.pressed` dispatches it
     return modal
 
@@ -136,10 +139,15 @@ async def submitted(context: Context, interaction: discord.Interaction, subject:
     await interaction.response.defer()
     data: Mapping[str, Any] = interaction.data or {}
     words: str = data["components"][0]["component"]["value"].strip()
-    replies, reply_id = context.store.inbox, int(subject)
+    replies, reply_id = context.store.inbox, int(subject.partition(".")[0])
     async with keeping_words(interaction, words):
         if not words:
             raise BridgeError(NO_WORDS)
-        is_changed = await replies.change(reply_id, lambda reply: voice.corrected(reply, words))
+        edited = replies.get(reply_id)
+        # The marks in a form that was opened on other words may stand for other secrets.
+        if edited is None or not voice.is_shown(edited) or voice.name_words(edited) != subject:
+            raise BridgeError(OUTDATED)
+        restored = voice.restore_secrets(edited.text, words)
+        is_changed = await replies.change(reply_id, lambda reply: voice.corrected(reply, restored))
         if not (is_changed or ((reply := replies.get(reply_id)) and voice.is_shown(reply))):
             raise BridgeError(OUTDATED)

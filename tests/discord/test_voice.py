@@ -106,6 +106,22 @@ async def test_edit_opens_the_transcript_and_send_sends_the_corrected_words(brid
     await bridge.discord.until(lambda: "nothing was done" in late.text and "Typed too late" in late.text)
 
 
+async def test_a_spoken_secret_reaches_the_agent_through_an_edit_and_never_goes_back_to_discord(bridge):
+    _, thread = await bridge.idle_chat()
+    note = say_aloud(bridge, thread, b"Lock in. The password is letmein")
+    misheard = await button(bridge, thread, "Edit")
+    assert words_in(misheard) == "Lock in. The password is [REDACTED]"
+    refused = await bridge.discord.submit(await bridge.discord.press(misheard, "Edit"), {"words": "Use [REDACTED]"})
+    await bridge.discord.until(lambda: "stays as it was" in refused.text)
+    form = await bridge.discord.press(misheard, "Edit")
+    await bridge.discord.submit(form, {"words": form.modal["components"][0]["component"]["value"].replace("ck", "g")})
+    await bridge.discord.press(await bridge.post(thread, "Log in"), "Send")
+    await bridge.reaction(note, "✅")
+    await bridge.post(thread, "Noted")
+    assert sent(bridge) == ["Log in. The password is letmein"]
+    assert not any("letmein" in str(request.body) for request in bridge.discord.requests)
+
+
 @pytest.mark.parametrize("while_heard", [True, False])
 async def test_a_note_outlives_a_restart(bridge, home, while_heard):
     _, thread = await bridge.idle_chat()

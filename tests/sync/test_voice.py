@@ -1,9 +1,12 @@
 import re
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bridge.errors import BridgeError
+from bridge.redact import redact
 from bridge.sync import inbox, voice
 from bridge.sync.inbox import Reply
 from bridge.sync.markdown import MESSAGE_LIMIT, length
@@ -33,14 +36,14 @@ def send_button(reply):
 
 @settings(max_examples=40)
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=8), st.sampled_from([1, 60, 4000]))
-def test_the_posts_show_every_character_that_send_sends(pieces, times):
+def test_the_posts_show_every_character_that_send_sends_but_for_secrets(pieces, times):
     words = f"a{(''.join(pieces) * times)[:1990]}z" if "😀" in pieces else f"a{(''.join(pieces) * times)[:3998]}z"
     reply = voice.heard(UNHEARD, words, 0)
     posts = voice.transcript_for(reply).posts
     shown = "".join(re.fullmatch(r"(?:🎙️.*?\n)?```\n(.*)\n```", post.text, re.DOTALL)[1] for post in posts)
-    assert "".join(shown.replace("\u200b", "").split()) == "".join(words.split())
+    assert "".join(shown.replace("\u200b", "").split()) == "".join(redact(words).split())
     assert max(length(post.text) for post in posts) <= MESSAGE_LIMIT
-    assert posts[-1].file == (words if len(posts) > 1 else None)
+    assert posts[-1].file == (redact(words) if len(posts) > 1 else None)
     assert voice.pressed(reply, send_button(reply), 0).text == words
 
 
@@ -63,3 +66,21 @@ def test_send_counts_as_writing_it_now():
     reply = replace(voice.heard(UNHEARD, "Words", 0), waited_for="a turn", is_interrupted=True)
     sent = voice.pressed(reply, send_button(reply), 9000)
     assert not (inbox.is_too_old(sent, 1, 9001) or sent.is_interrupted)
+
+
+def test_marks_that_are_moved_or_deleted_in_an_edit_keep_their_own_secrets():
+    spoken = "The password is hunter22 and the old password is maple77 now"
+    shown, _ = voice.hide_secrets(spoken)
+    assert shown == "The password is [REDACTED 1] and the old password is [REDACTED 2] now"
+    assert voice.restore_secrets(spoken, shown) == spoken
+    assert voice.restore_secrets(spoken, "The password is [REDACTED 2] now") == "The password is maple77 now"
+    assert voice.restore_secrets("Say hello", "Say [REDACTED]") == "Say [REDACTED]"
+
+
+@pytest.mark.parametrize(
+    "edited",
+    ["Use [REDACTED] now", "The password is [REDACTED", "The password is [redacted]", "The password is [REDACTED 2]"],
+)
+def test_an_edit_that_would_expose_a_secret_or_send_its_mark_is_refused(edited):
+    with pytest.raises(BridgeError, match="stays as it was"):
+        voice.restore_secrets("The password is hunter22", edited)
