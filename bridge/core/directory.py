@@ -120,11 +120,13 @@ class Directory(KnownChats):
     def could_get_reply(self, chat_id: str) -> bool:
         if (head := self._find_any_head(chat_id)) is None:
             return self._store.bindings.get(chat_id) is not None or bool(self.awaited_sources)
-        return not (head.is_subagent or head.is_headless) and self._is_allowed(head, until_judged=True)
+        return not (head.is_subagent or head.is_headless) and self._is_allowed(head)
 
     def is_unknown(self, chat_id: str) -> bool:
         head = self._find_any_head(chat_id)
-        return head is None or not (head.workspace or head.is_subagent or head.is_headless)
+        if head is None:
+            return True
+        return not (head.is_subagent or head.is_headless) and (not head.workspace or self._find_verdict(head) is None)
 
     def _find_any_head(self, chat_id: str) -> ChatHead | None:
         if chat_id in self.heads:
@@ -134,7 +136,11 @@ class Directory(KnownChats):
     def ask_of_unlisted(self, find_head: Callable[[str], ChatHead | None]) -> None:
         self._finders.append(find_head)
 
-    def _is_allowed(self, head: ChatHead, until_judged: bool = False) -> bool:
+    def _is_allowed(self, head: ChatHead) -> bool:
+        return self._find_verdict(head) is True
+
+    def _find_verdict(self, head: ChatHead) -> bool | None:
+        """Return whether the chat may be mirrored. For a folder that is not judged yet, start that and return None."""
         if not self._has_filters:
             return True
         place = _find_place(head)
@@ -143,7 +149,7 @@ class Directory(KnownChats):
         if place not in self._verdicts and place not in self._judging:
             self._judging[place] = asyncio.create_task(self._judge(place))
             self._judging[place].add_done_callback(lambda _: self._judging.pop(place))
-        return self._verdicts.get(place, until_judged)
+        return self._verdicts.get(place)
 
     async def _judge(self, place: Place) -> None:
         with suppress(TimeoutError):  # the verdict is still stored when it comes
