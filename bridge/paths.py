@@ -37,6 +37,13 @@ def worktrees_dir() -> Path:
     return Path.home() / f".{APP}" / "worktrees"
 
 
+def pictures_dir(workspace: str) -> Path:
+    """Where the pictures go that a project's agents send. Not in the state folder, from which nothing may leave."""
+    import hashlib  # only now, since start-up is most of what `list` costs
+
+    return Path.home() / f".{APP}" / "pictures" / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+
+
 def transcripts_file() -> Path:
     return state_dir() / "headless.db"
 

@@ -209,7 +209,7 @@ class KnownChats(Protocol):
     def is_unknown(self, chat_id: str) -> bool:
         """Whether no source can yet say what or where the chat is, as before Cursor has saved all of a new one."""
 
-    def allows(self, workspace: str | None) -> bool:
+    async def allows(self, workspace: str | None) -> bool:
         """Whether a chat in that folder would be mirrored."""
 
     def ask_of_unlisted(self, find_head: Callable[[str], ChatHead | None]) -> None:

@@ -71,7 +71,7 @@ class Dispatch:
         routes = [route for route in self.list_routes(None, Start) if in_editor in (None, self.needs_editor(route))]
         for route in sorted(routes, key=lambda route: self.needs_editor(route) != order.prefers_editor):
             reach = await self.reach(route, order.draft, Start)
-            is_allowed = self._directory.allows(
+            is_allowed = await self._directory.allows(
                 reach.workspace or order.draft.workspace, find_project_of(order.draft) if order.draft.worktree else None
             )
             if reach.obstacle is None and is_allowed:
@@ -104,7 +104,7 @@ class Dispatch:
     async def list_workspaces(self) -> list[str]:
         """Where a chat could be started now, of the projects that the config includes."""
         found = [workspace for route in self._routes.values() for workspace in await route.list_workspaces()]
-        return list(filter(self._directory.allows, dict.fromkeys(found)))
+        return [workspace for workspace in dict.fromkeys(found) if await self._directory.allows(workspace)]
 
     async def list_out_of_reach(self) -> list[Binding]:
         """The open threads, most recent first, whose chat is stuck, or will be once the screen locks."""

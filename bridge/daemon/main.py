@@ -141,6 +141,7 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
         stack.push_async_callback(disk.close)
 
         context = CoreContext(settings, timings, clock, problems, store, Directory(settings, store))
+        await context.directory.judge_stored()
         link = Link(settings, timings)
         problems.watch(link.find_problems)
         notebook = Notebook(store.facts.get(LEARNT))

@@ -18,6 +18,7 @@ from bridge.demo.keys import Keys, open_keys
 from bridge.demo.stage import STEP_SECONDS, Stage, open_stage
 from bridge.errors import BridgeError, DatabaseNotFoundError
 from bridge.export.text import one_line
+from bridge.headless.asks import START_ANYWAY
 from bridge.sync import reply_notes
 from bridge.sync.reply_notes import DELIVERED, QUEUED
 from bridge.sync.wording import counted
@@ -141,6 +142,10 @@ async def _continue(stage: Stage, thread: Thread) -> None:
     stage.discord.rules.interaction_deadline = STEP_SECONDS
     await stage.discord.press(note, "Continue", wait=False)
     new = await stage.until(lambda: stage.discord.thread(f"{TITLE}{CONTINUED}"), "start a new chat")
+    first_ping = await stage.until(lambda: next((post for post in new.posts if post.pinged), None), "run the new agent")
+    if START_ANYWAY in first_ping.buttons:
+        stage.screen.tell(f"With no git to take a checkpoint, the bridge asks first. You press {START_ANYWAY}.")
+        await stage.discord.press(first_ping, START_ANYWAY, wait=False)
     await stage.post(new, "finished", "say that the new agent has finished")
     await stage.until(lambda: message.reactions == [reply_notes.CONTINUED], "mark the reply as continued")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import site
 import sys
 import tempfile
@@ -26,7 +27,7 @@ T = TypeVar("T")
 STEP_SECONDS = 60
 AGENTS_END_SECONDS = 3
 FRAME_SECONDS = 0.02
-# What Python itself needs. With no PATH or display, the daemon cannot reach the clipboard or the desktop.
+# What Python itself needs. With no display and a PATH of git alone, the daemon cannot reach the desktop.
 INHERITED = ("PYTHON", "LANG", "LC_", "TZ", "SYSTEMROOT", "LD_", "DYLD_")
 HOMES = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "WIN_PD_OVERRIDE_LOCAL_APPDATA", "TMPDIR", "PATH")
 
@@ -54,6 +55,9 @@ class Stage:
         config.write_text(tomlkit.dumps(settings), encoding="utf-8")
         environment = {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
         environment |= dict.fromkeys(HOMES, str(self.home)) | {"PYTHONUSERBASE": site.getuserbase()}
+        if git := shutil.which("git"):  # for checkpoints
+            with suppress(OSError):
+                (self.home / "git").symlink_to(git)
         with self._log.open("wb") as log:
             self._daemon = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-m", "bridge.demo.daemon", str(config), *chat_ids),

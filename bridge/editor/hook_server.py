@@ -223,7 +223,7 @@ class HookServer:
             return False
         if payload.get(hook.IS_RELAYED) or not roots or not isinstance(roots, list):
             return False  # a host's paths are not spelled as its workspaces are
-        return not await asyncio.to_thread(lambda: any(known.allows(str(root)) for root in roots))
+        return not any([await known.allows(str(root)) for root in roots])
 
     def _make_waiter(self, event: HookEvent, payload: dict[str, Any], since: float, until: float) -> Waiter:
         timeout, chat = payload.get(hook.TIMEOUT), self._touch(event.chat_id)

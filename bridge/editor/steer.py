@@ -8,7 +8,6 @@ It is a module of its own so that a bridge too old to have it fails too. It keep
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import time
@@ -24,9 +23,12 @@ def main(arguments: list[str]) -> int:
     try:
         state_dir = hook.find_state_dir(arguments)
         call = hook.parse_object(hook.read_event())
-        with contextlib.suppress(OSError):  # a full disk must not disarm Stop
+        try:
             call_log.record(state_dir, call).wait_for_press(started_at)
-        reason = _find_objection(state_dir, call)
+            may_be_stopped = _is_listed(state_dir, call)
+        except OSError:  # on a full disk the daemon cannot write its list either
+            may_be_stopped = True
+        reason = _find_objection(state_dir, call) if may_be_stopped else ""
         if not reason:
             return NO_OPINION
     except (Exception, KeyboardInterrupt):
@@ -39,14 +41,19 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _find_objection(state_dir: str, call: dict[str, object]) -> str:
-    """Return why the call is to be denied, or "". A hung daemon slows only the chats that are in its list."""
+def _is_listed(state_dir: str, call: dict[str, object]) -> bool:
+    """Whether the daemon's list may hold the call's chat, so that a hung daemon slows no other."""
     try:
         with open(os.path.join(state_dir, hook_socket.STEERING_FILE), "rb") as file:
-            listed = hook.parse_object(file.read())
-    except OSError:
-        return ""
-    if call["hook_event_name"] != "preToolUse" or call.get("conversation_id") not in listed:
+            listed = file.read()
+    except FileNotFoundError:
+        return False
+    return not listed or call.get("conversation_id") in hook.parse_object(listed)  # an empty one had no room
+
+
+def _find_objection(state_dir: str, call: dict[str, object]) -> str:
+    """Return why the call is to be denied, or ""."""
+    if call["hook_event_name"] != "preToolUse":
         return ""
     request = {name: call.get(name) for name in ("hook_event_name", "conversation_id", "generation_id")}
     answer = hook_socket.ask(state_dir, hook.REQUEST, request, ASK_SECONDS) or {}

@@ -1,5 +1,7 @@
 """The turns that have been asked to stop. They are kept in a file, which `steer.py` looks for and a restart finds."""
 
+import errno
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +13,7 @@ from bridge import paths
 from bridge.editor import hook_socket
 
 KEPT_SECONDS = 24 * 3600  # for a turn whose end is never heard of
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 STOP = "The user has pressed Stop. Make no more tool calls, and end your turn now with one short line and no question."
 MAKE_WAY = (
@@ -41,7 +44,7 @@ class Steering:
         return list(self._pleas)
 
     def ask(self, chat_id: str, generation: str, is_stop: bool) -> None:
-        """Raises OSError if the hook cannot be told."""
+        """Ask a turn to end. Raises OSError if the hook cannot be told, which a full disk does not prevent."""
         before = self._pleas.get(chat_id)
         if before is None or (is_stop and not before.is_stop):
             plea = replace(before, is_stop=True) if before else _Plea(generation, is_stop, self._clock())
@@ -75,10 +78,20 @@ class Steering:
         pleas = {chat_id: plea for chat_id, plea in pleas.items() if self._clock() - plea.at < KEPT_SECONDS}
         if pleas:
             paths.private_dir(self._file.parent)
-            with paths.atomic_file(self._file) as file:
-                file.write(msgspec.json.encode(pleas))
+            self._write(msgspec.json.encode(pleas))
         else:
             self._file.unlink(missing_ok=True)
         self._pleas = pleas
         for listener in self.on_change:
             listener()
+
+    def _write(self, data: bytes) -> None:
+        """Write the list. On a full disk it is left empty, which makes the hook ask about every chat."""
+        try:
+            with paths.atomic_file(self._file) as file:
+                file.write(data)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            with suppress(OSError):  # the hook then cannot write its own log either, and asks for that reason
+                os.close(os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))

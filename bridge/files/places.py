@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from bridge import paths
 from bridge.errors import BridgeError
 from bridge.files.privacy import MAX_PATH_LENGTH, FileRule
 from bridge.settings import Settings
@@ -23,7 +24,7 @@ class Places:
     """Where a chat's files are. Each folder is a real path, with no link in it."""
 
     folders: tuple[Path, ...]  # the workspace's; a `.code-workspace` file can name several
-    cursors: tuple[Path, ...]  # Cursor's own for the project, where it keeps screenshots and the pictures that it draws
+    cursors: tuple[Path, ...]  # Cursor's and our own for the project, with screenshots and the agents' pictures
     rule: FileRule
 
     @property
@@ -78,7 +79,8 @@ def find_places(settings: Settings, workspace: str | None) -> Places:
     folders = tuple(_find_real(folder) for folder in named if folder.is_absolute() and os.path.isdir(folder))
     if not folders:
         raise BridgeError(GONE)
-    return Places(folders, tuple(map(Path, rule.cursor_folders)), rule)
+    sent_by_agents = _find_real(paths.pictures_dir(workspace))
+    return Places(folders, (*map(Path, rule.cursor_folders), sent_by_agents), rule)
 
 
 def _find_real(path: Path) -> Path:

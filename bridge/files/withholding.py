@@ -21,6 +21,7 @@ MAX_FOLDER_CHANGES = 8  # that are followed in one command
 _AGENTS_OWN_WORDS = ("todo", "plan", "task", "question")  # the kinds of call that hold nothing else
 _PATH_KEY = re.compile(r"path|file|dir|folder|glob|include|ur[il]|cwd|source|dest|target", re.IGNORECASE)
 _JSON_PAIR = re.compile(r'"(\w{1,60})": ?"([^"\n]{1,1024})"')
+_NAMED_VALUE = re.compile(r"^(\w{1,60}): (.{1,1024})$", re.MULTILINE)
 _TOOL_NAME = re.compile(r"[\w-]+")  # an ACP call can have its title for a name
 
 _QUOTED = r""""[^"\n]{1,1024}"|'[^'\n]{1,1024}'"""
@@ -96,7 +97,8 @@ def _withhold_call(rule: FileRule, call: ToolUse, touches_file: bool) -> ToolUse
         return call
     shown = withhold_subject(rule, call)
     if call.ask and call.ask.kind == "approval":
-        shown = replace(shown, ask=_withhold_request(rule, call, call.ask, shown, touches_file))
+        asks = [_withhold_request(rule, call, ask, shown, touches_file) for ask in _list_asks(call)]
+        shown = replace(shown, ask=asks[-1], earlier_asks=tuple(asks[:-1]))
     if shown.subject != call.subject or (touches_file and call.kind != "shell"):
         shown = replace(shown, params={})
     output = "\n".join(filter(None, (call.result, call.error)))
@@ -111,25 +113,30 @@ def _withhold_request(rule: FileRule, call: ToolUse, ask: Ask, shown: ToolUse, t
     edits = tuple(_withhold_edit(rule, edit) for edit in ask.edits)
     may_hold_contents = touches_file and call.kind not in ("shell", "read", "delete", "search")
     has_withheld_edit = any(is_withheld_file(rule, edit.path) for edit in ask.edits)
-    words = () if ask.edits or call.files else _list_words(ask.text)  # a file's text may mention any other
+    said = [ask.title, *ask.details, "" if ask.edits or call.files else ask.text]  # a file's text may name any other
+    words = _list_words("\n".join(said))
     names_excluded = _names_excluded_file(rule, words, _list_folders(call))
     if not (may_hold_contents or has_withheld_edit or names_excluded or shown.subject != call.subject):
         return ask
-    names = [edit.path for edit in edits] or shown.files
-    text = ", ".join(name for name in names if name not in ("", WITHHELD))
-    return replace(ask, text=text, edits=edits, is_withheld=True)
+    text = "" if edits else ", ".join(name for name in shown.files if name != WITHHELD)
+    options = tuple(replace(option, name="") for option in ask.options)  # which can quote the command
+    return replace(ask, text=text, title="", details=(), edits=edits, options=options, answer="", is_withheld=True)
+
+
+def _list_asks(call: ToolUse) -> list[Ask]:
+    return [*call.earlier_asks, call.ask] if call.ask else []
 
 
 def _withhold_edit(rule: FileRule, edit: FileEdit) -> FileEdit:
     if rule.is_excluded(edit.path):
-        return replace(edit, path="", diff="")
+        return replace(edit, path=WITHHELD, diff="")
     return replace(edit, diff="") if rule.find_private([edit.path]) else edit
 
 
 def _touches_withheld_file(rule: FileRule, call: ToolUse) -> bool:
     if call.kind in _AGENTS_OWN_WORDS:
         return False
-    edited = [edit.path for edit in call.ask.edits] if call.ask else []
+    edited = [edit.path for ask in _list_asks(call) for edit in ask.edits]
     if _has_withheld_file(rule, [*_list_paths(call), *edited]):
         return True
     if call.kind in ("read", "edit", "delete", "other") and not call.files:  # an ACP call may have only its title
@@ -204,8 +211,9 @@ def _list_folders(call: ToolUse) -> list[str]:
 def _list_paths(call: ToolUse) -> list[str]:
     """Return the files and folders that a call's parameters name, and the folders that its command works in."""
     parameters = list(_list_parameters(call.params))
-    if call.ask and call.kind in ("mcp", "other"):  # an ACP request can be all that has the arguments
-        parameters += _JSON_PAIR.findall(call.ask.text)
+    for ask in _list_asks(call):  # an ACP request can be all that has the arguments
+        arguments = "\n".join([ask.text if call.kind in ("mcp", "other") else "", *ask.details])
+        parameters += _JSON_PAIR.findall(arguments) + _NAMED_VALUE.findall(arguments)
     given = [value for key, value in parameters if _PATH_KEY.search(key) and "\n" not in value]
     paths = [*call.files, *_list_folders(call), *(value.replace("*", "") for value in given if not _is_url(value))]
     return [path for path in paths if path]

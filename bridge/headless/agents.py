@@ -5,11 +5,13 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from itertools import filterfalse
 
 from bridge import paths
 from bridge.checkpoints import Checkpoints
 from bridge.clock import Clock
 from bridge.errors import BridgeError
+from bridge.files.privacy import FileRule
 from bridge.headless.chat import HeadlessChat
 from bridge.headless.library import CUT_OFF, Library
 from bridge.headless.peer import AUTH_REQUIRED, AgentError
@@ -111,11 +113,15 @@ class HeadlessAgents:
         except BridgeError as error:
             return str(error), ""
         new = [path for path in checkpoint.left_out if path not in chat.named_as_unsaved]
+        if not new:
+            return "", ""
         chat.named_as_unsaved.update(new)
-        names = [inline_code(shown(path, 100)) for path in new[:MAX_NAMED_FILES]]
-        if len(new) > MAX_NAMED_FILES:
-            names.append(f"{len(new) - MAX_NAMED_FILES} more")
-        return "", NOT_SAVED.format(names=", ".join(names)) if new else ""
+        rule = FileRule(self.settings.cursor, chat.record.head.workspace, chat.record.head.worktree)
+        nameable = await asyncio.to_thread(list, filterfalse(rule.is_excluded, new[:MAX_NAMED_FILES]))
+        names = [inline_code(shown(path, 100)) for path in nameable]
+        if len(new) > len(names):
+            names.append(counted(len(new) - len(names), "other file"))
+        return "", NOT_SAVED.format(names=", ".join(names))
 
     def _checkpoint_in_background(self, chat: HeadlessChat) -> None:
         """An agent that takes up work by itself cannot be held, so its folder is saved as early as can be."""

@@ -15,6 +15,7 @@ CURSOR_QUESTION, CURSOR_PLAN = "cursor/ask_question", "cursor/create_plan"
 METHODS = (PERMISSION, ELICITATION, CURSOR_QUESTION, CURSOR_PLAN)
 
 PLAN_REJECTED = "The user rejected this plan. Wait for their next message."
+START_ANYWAY = "Start anyway"
 NOT_OFFERED = "The agent does not offer that answer."
 NO_ANSWER = "“{prompt}” needs an answer."
 BAD_VALUE = "The answer to “{prompt}” must be {rule}."
@@ -282,7 +283,7 @@ class NoCheckpoint(Request):
             title="Start with no checkpoint? Uncommitted work that the agent overwrites would be lost.",
             details=(cause,),
             options=(
-                Option("Start anyway", "allow"),
+                Option(START_ANYWAY, "allow"),
                 Option("Start, and do not ask again in this chat until the bridge restarts", "allow_always"),
                 Option("Do not start", "reject"),
             ),

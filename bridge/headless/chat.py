@@ -7,8 +7,9 @@ from typing import Literal
 from urllib.parse import quote
 
 from bridge.cursor.decoding import record, records, string
-from bridge.cursor.excerpts import TEXT_LIMIT, trim
+from bridge.cursor.excerpts import TEXT_LIMIT
 from bridge.cursor.layouts.headless import HeadlessRecord
+from bridge.cursor.tools import clip_call
 from bridge.cursor.watch.limits import KEEP, limit_bubble, limit_head, limit_todos
 from bridge.headless.calls import decode_call, decode_todos, is_over, is_todo_update, merge_update
 from bridge.headless.makes import Json, Make, is_watch, starts_background_command
@@ -179,8 +180,7 @@ class HeadlessChat:
 
     def take_update(self, update: Json) -> None:
         """Take a `session/update`. Kinds that are not named here say nothing of the turn."""
-        content = record(update.get("content"))
-        text = string(content.get("text"))
+        text = string(record(update.get("content")).get("text"))
         match update.get("sessionUpdate"):
             case "agent_message_chunk" if self.make.is_failure_text(text):
                 self._suspect += text
@@ -188,8 +188,6 @@ class HeadlessChat:
                     self.end("finished")
             case "agent_message_chunk" if text:
                 self._take_words("text", text, update)
-            case "agent_message_chunk" if content.get("type") in ("image", "resource_link") and content.get("uri"):
-                self.add_link(string(content["uri"]))
             case "agent_thought_chunk" if text:
                 self._take_words("thinking", text, update)
             case "tool_call":
@@ -359,12 +357,8 @@ class HeadlessChat:
 
 
 def _for_thread(bubble: Bubble) -> Bubble:
-    tools = tuple(
-        replace(
-            tool, params={}, result=tool.result and trim(tool.result, KEEP), error=tool.error and trim(tool.error, KEEP)
-        )
-        for tool in bubble.tools
-    )
+    """Cut a bubble to what a thread shows of it, and what the privacy rule needs to judge its calls."""
+    tools = tuple(clip_call(tool, KEEP) for tool in bubble.tools)
     limited = limit_bubble(replace(bubble, tools=tools))
     return replace(limited, text=bubble.text) if bubble.role == "user" else limited  # a receipt compares all its words
 
@@ -377,7 +371,12 @@ def _with_asks(tool: ToolUse, asks: tuple[Ask, ...]) -> ToolUse:
         return replace(tool, name="CreatePlan", kind="plan", subject="", params={"plan": ask.text})
     if ask.kind == "question":
         subject = " ".join(question.prompt for question in ask.questions)
-        return replace(tool, name="AskQuestion", kind="question", subject=subject, result=ask.answer or tool.result)
+        return replace(
+            tool, name="AskQuestion", kind="question", subject=subject, params={}, result=ask.answer or tool.result
+        )
+    if ask.edits and not tool.files:
+        files = tuple(edit.path for edit in ask.edits)
+        return replace(tool, subject=", ".join(files), files=files)
     return tool
 
 

@@ -1,14 +1,22 @@
-"""A prompt as ACP's content blocks."""
+"""Pictures as ACP's content blocks: those that come with a prompt, and those that an agent sends."""
 
 import base64
+import contextlib
+import hashlib
 import mimetypes
 import re
+import time
 from pathlib import Path
 
+from bridge import paths
+from bridge.cursor.decoding import string
+from bridge.errors import BridgeError
 from bridge.headless.makes import Json
 from bridge.sync.wording import ATTACHED
 
 LARGEST_IMAGE = 10 * 2**20  # a larger one is passed by its path alone
+KEEP_SECONDS = 7 * 24 * 3600  # a picture that an agent has sent
+NOT_SAVED = "The agent sent a picture that cannot be shown ({cause})."
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _ATTACHED = re.compile(rf"^{re.escape(ATTACHED)}(.+)$", re.MULTILINE)
 
@@ -26,3 +34,23 @@ def list_images(text: str, attachments: Path) -> list[Json]:
         ):
             blocks.append({"type": "image", "data": base64.b64encode(path.read_bytes()).decode(), "mimeType": kind})
     return blocks
+
+
+def save_image(block: Json, workspace: str) -> Path:
+    """Save an image block where the chat's thread may upload it from, and delete that project's old ones."""
+    kind = string(block.get("mimeType"))
+    if kind not in _IMAGE_TYPES:
+        raise BridgeError(NOT_SAVED.format(cause="it is not PNG, JPEG, GIF or WebP"))
+    try:
+        data = base64.b64decode(string(block.get("data")))
+        folder = paths.private_dir(paths.pictures_dir(workspace))
+        for old in folder.iterdir():
+            with contextlib.suppress(OSError):
+                if time.time() - old.stat().st_mtime > KEEP_SECONDS:
+                    old.unlink()
+        path = folder / f"picture-{hashlib.sha256(data).hexdigest()[:12]}.{kind.removeprefix('image/')}"
+        with paths.atomic_file(path) as file:
+            file.write(data)
+    except (ValueError, OSError) as error:
+        raise BridgeError(NOT_SAVED.format(cause=getattr(error, "strerror", None) or "it is damaged")) from None
+    return path

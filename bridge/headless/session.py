@@ -13,6 +13,7 @@ from bridge.headless.makes import Json, Make, ends_own_turn, is_watch
 from bridge.headless.options import Offer, match_choice, read_offers
 from bridge.headless.peer import AUTH_REQUIRED, AgentError, Peer
 from bridge.headless.process import AgentProcess
+from bridge.headless.prompts import save_image
 from bridge.headless.requests import Requests
 from bridge.live import Choice, Setting
 from bridge.sync.timings import Timings
@@ -378,7 +379,10 @@ class LiveSession:
         return await asyncio.to_thread(asks.decode_request, method, params, call, workspace)
 
     def _take_update(self, update: Json) -> None:
-        kind, text = update.get("sessionUpdate"), string(record(update.get("content")).get("text"))
+        kind, content = update.get("sessionUpdate"), record(update.get("content"))
+        if kind == "agent_message_chunk" and content.get("type") in ("image", "resource_link"):
+            self._take_file(content)
+        text = string(content.get("text"))
         if kind in ("tool_call", "plan") or (kind in ("agent_message_chunk", "agent_thought_chunk") and text.strip()):
             self._note_work(may_trail=kind != "tool_call")
         chosen: dict[str, str] = {setting: offer.current for setting, offer in read_offers(update).items()}
@@ -388,3 +392,14 @@ class LiveSession:
             self._chat.record.settings.update(chosen)
             self._chat.touch()
         self._chat.take_update(update)
+
+    def _take_file(self, content: Json) -> None:
+        """Link to a file or a picture that is part of the agent's message."""
+        if not self._note_work(may_trail=True):
+            return
+        try:
+            is_inline = content.get("type") == "image"
+            workspace = self._chat.record.head.workspace or ""
+            self._chat.add_link(str(save_image(content, workspace)) if is_inline else string(content.get("uri")))
+        except BridgeError as error:
+            self._chat.remark(str(error))

@@ -44,6 +44,8 @@ def ask_key(prompt_id: str, call: ToolUse) -> str:
 
 def summarize(ask: Ask) -> str:
     """Say in a few unredacted words what a request is about."""
+    if ask.is_withheld and not (ask.text or ask.edits):
+        return "something private"
     if ask.questions:
         return "\n".join(question.prompt for question in ask.questions)
     if ask.edits:
@@ -146,7 +148,7 @@ def _describe(ask: Ask, workspace: str | None) -> str:
     if ask.kind != "approval":
         blocks = [redact(ask.text), *map(_describe_question, ask.questions)]
         return _join_lines("\n\n".join(block for block in blocks if block), *details)
-    if not (ask.text or ask.title or ask.edits or ask.is_held):
+    if not (ask.text or ask.title or ask.edits or ask.is_held or ask.is_withheld):
         return code_block("(Cursor has not saved what it wants to run.)")
     return _join_lines(
         ask.title and f"**{escape(_spell_out(ask.title))}**",
@@ -210,8 +212,8 @@ def _offer_held(ask: Ask, subject: str) -> tuple[list[Button], str]:
         return [*buttons, Button("reject", subject, "Decline")], footer
     buttons = _offer_options(ask, subject)
     if unseen := explain_unseen(ask):
-        refusals = [button for button in buttons if button.action in ("reject", "decline")]
-        return refusals[:MAX_BUTTONS], f"{unseen} So it cannot be allowed from here. Write what it should do instead."
+        refusals = [button for button in buttons if button.action == "reject"]
+        return refusals, f"{unseen} So it cannot be allowed from here. Write what it should do instead."
     return buttons[:MAX_BUTTONS], "Or answer by writing here." if is_choice(ask) else OR_REDIRECT
 
 

@@ -401,6 +401,10 @@ class Turn:
         self.finish(call)
         self.agent.ask("cursor/generate_image", {**call, "filePath": str(Path(name).absolute())})
 
+    def do_image(self, data: str) -> None:
+        """Sends a picture, given in base64, as part of its message."""
+        self.agent.update("agent_message_chunk", content={"type": "image", "mimeType": "image/png", "data": data})
+
     def do_watch(self, name: str) -> None:
         """Keeps the prompt open for a background shell, which ends as `!wait` does."""
         call = self.announce("Watching: npm run dev", "other")

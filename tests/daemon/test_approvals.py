@@ -82,7 +82,7 @@ async def test_one_request_after_another_can_be_answered_though_no_hook_reports_
     rig, _, chat, thread = day
     for number, label in enumerate(("Reject", "Approve", "Approve")):
         chat.ask_approval("make")
-        await rig.discord.until(lambda n=number: sum("needs your approval" in text for text in thread.texts) > n)
+        await rig.discord.until(lambda n=number: sum("```\nmake" in text for text in thread.texts) > n)
         ask = [post for post in thread.posts if "needs your approval" in post.text][-1]
         assert "`make`" in checked(await rig.discord.press(ask, label))
     assert chat.approved == ["make", "make"]

@@ -1,5 +1,6 @@
 """The steering hook as a process, run from the installed hooks.json as Cursor runs a permission hook."""
 
+import errno
 import json
 import shlex
 import socket
@@ -51,6 +52,18 @@ async def test_only_the_calls_of_the_turn_that_was_asked_to_stop_are_denied(chat
         await hooks.prompt(chat, "Next")
         assert await hooks.try_call(chat, "ls") is None
     assert not (paths.state_dir() / hook_socket.STEERING_FILE).exists()
+
+
+async def test_stop_reaches_the_hook_with_the_disk_full(chat, hooks, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async with daemon() as bridge:
+        await hooks.prompt(chat, "Go")
+        monkeypatch.setattr(paths, "atomic_file", full)
+        assert (await bridge.route.run(HEAD, Stop())).kind == "sent"
+        assert await hooks.try_call(chat, "ls") == steering.STOP
+        assert await hooks.try_call(chat.cursor.new_chat(), "ls") is None
 
 
 async def test_a_turn_that_completes_with_no_call_denied_is_not_called_stopped(chat, hooks):

@@ -212,8 +212,8 @@ def test_ordinary_calls_stay_whole(rule, kind, subject, fields):
 def test_a_request_to_edit_keeps_only_the_diffs_and_names_that_may_leave(rule):
     edits = (FileEdit("a.py", 1, 0, "+a"), FileEdit(".env", 2, 0, "+hidden"), FileEdit("payroll/hidden", 3, 0, "+b"))
     ask = Ask("approval", '{"content": "hidden"}', True, edits=edits)
-    kept = (edits[0], FileEdit(".env", 2, 0), FileEdit("", 3, 0))
-    expected = Ask("approval", "a.py, .env", True, edits=kept, is_withheld=True)
+    kept = (edits[0], FileEdit(".env", 2, 0), FileEdit(WITHHELD, 3, 0))
+    expected = Ask("approval", "", True, edits=kept, is_withheld=True)
     assert shown(rule, "edit", "a.py", files=("a.py",), ask=ask).ask == expected
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from bridge.core import presses
-from bridge.sync import notices
+from bridge.sync import notices, requests
 from tests.daemon.reading import pings
 from tests.discord.using import checked, with_button
 from tests.headless.rigging import deliver, ended, idle_chat, new_chat, start
@@ -211,3 +211,28 @@ async def test_an_always_allow_button_of_an_earlier_release_does_nothing(rig):
     button["custom_id"] = button["custom_id"].partition(".")[0]
     assert "nothing was done" in checked(await rig.discord.press(request, "Allow always"))
     assert not rig.cli.list_events("choice")
+
+
+@slow
+@pytest.mark.parametrize("make", ["cursor", "claude", "opencode"])
+async def test_a_request_for_a_private_or_excluded_file_shows_none_of_it_and_cannot_be_allowed(rig, make):
+    (rig.project / "payroll").mkdir()
+    (rig.project / ".env").write_text("WALLET=marker old\n")
+    (rig.project / "payroll" / "marker.bin").write_bytes(bytes(51 * 2**20))
+    rig.config["cursor"]["exclude"] = [str(rig.project / "payroll")]
+    rig.config["sync"]["verbosity"] = "full"
+    script = ["edit .env WALLET=marker new", "edit payroll/marker.txt marker", "run echo A=marker >> .env"]
+    thread = await start_as(rig, make, script)
+    pressed = []
+    for _ in script:
+        request = await rig.discord.until(
+            lambda: next((post for post in thread.posts if "Reject" in post.buttons and post not in pressed), None)
+        )
+        assert request.buttons == ["Reject"] and requests.PRIVATE in request.text
+        pressed.append(request)
+        await rig.discord.press(request, "Reject")
+    await ended(rig, thread)
+    assert "`.env` +1" in pressed[0].text and "Checkpoints leave out 1 other file" in "".join(thread.texts)
+    assert not any(
+        "marker" in str([request.body, *(file.data for file in request.files)]) for request in rig.discord.requests
+    )

@@ -194,8 +194,13 @@ async def test_the_foot_counts_each_call_once_and_claims_only_the_changes_that_w
 async def test_a_generated_picture_is_posted(rig):
     await start(rig)
     thread = await new_chat(rig, "!draw kiln logo (1).png\n!say Here it is.")
-    upload = await rig.discord.until(lambda: next((post for post in thread.posts if post.attachments), None))
-    assert upload.attachments[0].data == (rig.project / "kiln logo (1).png").read_bytes()
+    await ended(rig, thread)
+    inline = b"\x89PNG\r\n\x1a\n" + b"inline" * 9
+    await deliver(rig, thread, f"!image {base64.b64encode(inline).decode()}\n!image A")
+    await rig.post(thread, "cannot be shown (it is damaged)")
+    await ended(rig, thread, 2)
+    uploads = [file.data for post in thread.posts for file in post.attachments]
+    assert uploads == [(rig.project / "kiln logo (1).png").read_bytes(), inline]
 
 
 @pytest.mark.slow

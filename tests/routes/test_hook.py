@@ -172,12 +172,15 @@ async def test_a_chat_that_is_not_mirrored_is_not_kept_waiting():
     [(["/private"], False), (["/shop"], True), (["/private", "/shop"], True), ([], True), ("/private", True)],
 )
 async def test_a_chat_that_is_not_saved_yet_is_kept_waiting_unless_its_folders_are_left_out(roots, waits_on):
+    async def allows(folder):
+        return folder == "/shop"
+
     hooks, announced = HookServer(), asyncio.Event()
     known = SimpleNamespace(
         is_unknown=lambda _: True,
         could_get_reply=lambda _: False,
         has_queued_reply=lambda _: False,
-        allows=lambda folder: folder == "/shop",
+        allows=allows,
     )
     hooks.keep_waiting(10, known)
     hooks.on_event.append(lambda _: announced.set())

@@ -11,6 +11,7 @@ from bridge.cursor.layouts import chunked_order, global_list, header_table, work
 from bridge.cursor.live import LiveReader
 from bridge.cursor.locate import DATABASE, Profile, locate
 from bridge.errors import BridgeError
+from bridge.files.privacy import allows_chat
 from bridge.headless.program import is_headless_only
 from bridge.live import ChatView
 from bridge.settings import Settings
@@ -46,7 +47,7 @@ def check_cursor(exam: Exam) -> Iterator[Check]:
     else:
         yield Check("chats", "ok", count)
     if chats and settings and (settings.cursor.include or settings.cursor.exclude):
-        mirrored = sum(map(settings.mirrors_chat, chats))
+        mirrored = sum(allows_chat(settings.cursor, chat.workspace, chat.worktree) for chat in chats)
         fix = "" if mirrored else "Check cursor.include and cursor.exclude, or choose again with `cursor-bridge setup`."
         yield Check(
             "workspaces", "ok" if mirrored else "warn", f"{mirrored} of {len(chats)} chats may be mirrored.", fix

@@ -39,12 +39,17 @@ class _Step:
 
 
 def read_head(store: Path, agent_dirs: Iterable[Path], meta: dict[str, object] | None = None) -> ChatHead:
-    """Without `meta`, as far as the files beside the store tell, which are there before it is."""
+    """Read a chat's head, and look in its folder for the repository that it may be a worktree of."""
+    return Worktrees().place(read_unplaced_head(store, agent_dirs, meta))
+
+
+def read_unplaced_head(store: Path, agent_dirs: Iterable[Path], meta: dict[str, object] | None = None) -> ChatHead:
+    """Read a chat's head from Cursor's files alone. Without `meta`, that is from those beside the store."""
     head = heads.titled(agent_store.describe(store, meta or {}, {}))
     if head.workspace is None:
         trusted = filter(None, (project.workspace for project in transcripts.projects(agent_dirs)))
         head = replace(head, workspace=agent_store.index_by_md5(trusted).get(store.parent.parent.name))
-    return Worktrees().place(replace(head, is_terminal=True))
+    return replace(head, is_terminal=True)
 
 
 class CliStore:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.excerpts import TEXT_LIMIT, is_cut, shorten, shorten_prompt, trim
-from bridge.model import Ask, Bubble, ChatHead, Question, Role, Todo, ToolUse
+from bridge.model import Ask, Bubble, ChatHead, Role, Todo, ToolUse
 
 KEEP = 4096  # characters of what a thread shows only the start of: a tool's result or subject, a to-do, a title
 
@@ -44,7 +44,7 @@ def _limit_tool(tool: ToolUse) -> ToolUse:
 def _limit_ask(ask: Ask) -> Ask:
     text = shorten(ask.text)
     questions = tuple(
-        Question(shorten(each.prompt), tuple(map(shorten, each.options)), each.allow_multiple) for each in ask.questions
+        replace(each, prompt=shorten(each.prompt), options=tuple(map(shorten, each.options))) for each in ask.questions
     )
     parts = [text, *(part for each in questions for part in (each.prompt, *each.options))]
     if questions and sum(map(len, parts)) > TEXT_LIMIT:  # they are posted as one text

@@ -61,7 +61,7 @@ class EditorSource(Source):
             view = await self._disk.view(chat_id, start)
             if view is None:
                 return None
-            snapshot = self._see(view, await self._find_cursor_start([view]))
+            snapshot = await self._see(view, await self._find_cursor_start([view]))
             self._follow_running()
             return snapshot
 
@@ -98,10 +98,11 @@ class EditorSource(Source):
     async def _list_news(self, scan: Scan, is_timed: bool) -> list[Event]:
         started_at, is_trusted = await self._find_cursor_start(list(scan.views)), not scan.was_replaced
         news: list[Event] = []
-        for head in map(self._place_by_tab, scan.heads):
+        for listed in scan.heads:
+            head = await self._place_by_tab(listed)
             self._turns.see_head(head)
             news.append(Listed(head, is_trusted))
-        news += [replace(self._see(view, started_at), is_trusted=is_trusted) for view in scan.views]
+        news += [replace(await self._see(view, started_at), is_trusted=is_trusted) for view in scan.views]
         for chat_id in scan.deleted:
             self._turns.forget(chat_id)
             news.append(Deleted(chat_id))
@@ -111,17 +112,17 @@ class EditorSource(Source):
         if self._turns.has_running_turn() and self._trouble.find_condition().is_current:
             self._watcher.stay_close()
 
-    def _see(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
-        return self._turns.see(replace(view, head=self._place_by_tab(view.head)), cursor_started_at)
+    async def _see(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
+        return self._turns.see(replace(view, head=await self._place_by_tab(view.head)), cursor_started_at)
 
-    def _place_by_tab(self, head: ChatHead) -> ChatHead:
+    async def _place_by_tab(self, head: ChatHead) -> ChatHead:
         """Cursor can save a new chat's workspace a minute late, but the window that shows it knows."""
         workspace = self._open_tabs.get(head.id) or self._placed_by_tab.pop(head.id, None)
         if head.workspace or not workspace:
             return head
         self._placed_by_tab[head.id] = workspace
         worktree = None if head.worktree and head.worktree.is_guess else head.worktree
-        return Worktrees().place(replace(head, workspace=workspace, worktree=worktree))
+        return await asyncio.to_thread(Worktrees().place, replace(head, workspace=workspace, worktree=worktree))
 
     async def _find_cursor_start(self, views: list[ChatView]) -> float | None:
         """The process list is read only while a turn is flagged as running."""

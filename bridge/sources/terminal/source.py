@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from bridge.cursor.database import Stamp, database_stamp
 from bridge.cursor.layouts import agent_store
 from bridge.cursor.locate import locate
-from bridge.cursor.watch.cli_store import CliStore, read_head
+from bridge.cursor.watch.cli_store import CliStore, read_head, read_unplaced_head
 from bridge.editor.hook_turns import StoredStatus
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError
 from bridge.live import HookEvent
@@ -100,7 +100,7 @@ class TerminalSource(Source):
         if agent_store.is_acp_session(self._agent_dirs, chat_id):
             return ChatHead(chat_id, is_headless=True)
         store = agent_store.locate_chats(self._agent_dirs, [chat_id]).get(chat_id)
-        return read_head(store, self._agent_dirs) if store else None
+        return read_unplaced_head(store, self._agent_dirs) if store else None
 
     def _hear(self, event: HookEvent) -> None:
         if chat := self._chats.get(event.chat_id):
@@ -137,7 +137,7 @@ class TerminalSource(Source):
             try:
                 view = (await asyncio.to_thread(store.read, None, left_at)).view
             except BridgeError:
-                news.append(Listed(read_head(store.path, self._agent_dirs)))
+                news.append(Listed(await asyncio.to_thread(read_head, store.path, self._agent_dirs)))
                 continue
             news.append(Listed(view.head))
             if chat.turn.heard_at:
