@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import secrets
 import signal
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field
@@ -33,12 +34,13 @@ from bridge.discord.history.runner import HistoryRunner
 from bridge.discord.link import Link
 from bridge.discord.overview import Overviews
 from bridge.discord.session import DiscordSide
+from bridge.discord.starter import machine_name
 from bridge.editor import hook, installation
 from bridge.editor.disk import EditorDisk
 from bridge.editor.hook_server import HookServer
 from bridge.editor.learnt import Notebook
 from bridge.editor.windows import Companion
-from bridge.errors import SetupError
+from bridge.errors import BridgeError, SetupError
 from bridge.headless.agents import HeadlessAgents
 from bridge.headless.library import Library
 from bridge.parts import Parts
@@ -49,7 +51,9 @@ from bridge.status.health import Health
 from bridge.status.stalls import Stalls
 from bridge.store.facts import LEARNT
 from bridge.store.store import open_store
+from bridge.sync.overview import Signature, make_signature
 from bridge.sync.timings import Timings
+from bridge.sync.wording import digest
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +87,7 @@ class _Daemon:
     headless: HeadlessAgents  # so that an edit cuts no turn off
     switchboard: Switchboard
     hosts: Hosts
+    signature: Signature
     upgrades: UpgradeWatch = field(default_factory=UpgradeWatch)
     accepted: Settings | None = None  # the last settings with which Discord let us work
 
@@ -100,7 +105,8 @@ async def serve(
     headless = HeadlessAgents(Library(paths.transcripts_file(), clock.now), settings, timings, clock)
     switchboard = Switchboard()
     hosts = Hosts(switchboard.forward(hook.REQUEST), clock)
-    daemon = _Daemon(timings, clock, source_makers, route_makers, config, headless, switchboard, hosts)
+    signature = make_signature(machine_name(), _read_machine_id(), clock.now())
+    daemon = _Daemon(timings, clock, source_makers, route_makers, config, headless, switchboard, hosts, signature)
 
     async def stop(_: dict[str, Any]) -> dict[str, Any]:
         """For Windows, which has no signal that asks a process to end."""
@@ -124,6 +130,18 @@ async def serve(
                     settings = daemon.accepted or settings
                 gc.unfreeze()  # or each earlier set of parts, which the poller froze, would be kept for good
                 gc.collect()
+
+
+def _read_machine_id() -> str:
+    """Return an id for this user's bridge on this machine, which outlasts a lost state folder and a new host name."""
+    file = paths.worktrees_dir().with_name("machine-id")
+    try:
+        if not file.exists():
+            with paths.atomic_file(paths.private_dir(file.parent) / file.name) as new:
+                new.write(secrets.token_hex(16).encode())
+        return digest(file.read_bytes(), paths.state_dir())[:8]
+    except OSError as error:
+        raise BridgeError(f"Cannot keep {file} ({error.strerror}): check its folder and its disk.") from None
 
 
 async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
@@ -173,7 +191,8 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
         discord_context = Context(
             settings, store, link, agents, timings, clock, paths.attachments_dir(), problems, daemon.hosts
         )
-        discord, overviews = DiscordSide(discord_context), Overviews(discord_context)
+        discord = DiscordSide(discord_context, daemon.signature)
+        overviews = Overviews(discord_context, discord.claims)
         sleep.on_waking.append(discord.distrust_connection)
         stalls = Stalls(discord_context, core.replies.workers, discord.list_unread)
         heartbeat = Heartbeat(

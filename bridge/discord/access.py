@@ -1,23 +1,85 @@
-"""Whose message or interaction this is. Checked before every command, autocomplete, button and modal."""
+"""Whose message or interaction this is. Checked before every command, autocomplete, button and modal.
+
+A message is judged as of when it was written, so the store keeps, for each allowed user, the Discord id after which
+they have been allowed without a break.
+"""
+
+from datetime import UTC, datetime
 
 import discord
+import msgspec
 
 from bridge.discord.context import Context
+from bridge.store.facts import ALLOWED_AFTER
+from bridge.sync.binding import Binding
+from bridge.sync.overview import POST_NAMES
 
 NOT_ALLOWED = "Only the people in this bridge's `allowed_user_ids` can use it."
+WRITTEN_TOO_EARLY = "It was written before this bridge allowed its author. Write it again if you still want it."
 
 
 def is_ours(context: Context, interaction: discord.Interaction) -> bool:
-    """Another machine may share the bot. What happens in its channel is for it alone to answer."""
-    parent_id = interaction.channel.parent_id if isinstance(interaction.channel, discord.Thread) else None
-    in_our_channel = {interaction.channel_id, parent_id} & set(context.settings.channel_ids)
-    return bool(in_our_channel or context.store.bindings.of_thread(interaction.channel_id))
+    """Return whether this bridge should answer. Another machine may share the bot, and only the first answer counts."""
+    if binding := context.store.bindings.of_thread(interaction.channel_id):
+        return is_our_thread(context, binding)
+    place = interaction.channel
+    if not isinstance(place, discord.Thread):
+        return interaction.channel_id in context.link.own_channels
+    is_another_machines_chat = place.owner_id == context.link.bot_id and place.name not in POST_NAMES
+    return place.parent_id in context.link.own_channels and not is_another_machines_chat
+
+
+def is_our_thread(context: Context, binding: Binding) -> bool:
+    """Return False for a thread that the store has, but that is another machine's to answer in."""
+    if binding.channel_id in context.settings.channel_ids:
+        return binding.channel_id not in context.link.taken_channels
+    return binding.mirror.found is None  # or it was picked up in a shared channel, and its chat never was here
 
 
 def is_from_user(context: Context, message: discord.Message) -> bool:
+    """Return whether someone who is allowed now wrote it. Ask `was_allowed` too before acting on it."""
     is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)
     is_person = not (message.author.bot or message.webhook_id)
     return is_plain and is_person and context.is_allowed(message.author.id)
+
+
+def was_allowed(context: Context, user_id: int, discord_id: int) -> bool:
+    """Return whether the user has been allowed ever since the time of that id."""
+    after = _decode(context, context.store.facts.get(ALLOWED_AFTER)).get(user_id)
+    return context.is_allowed(user_id) and after is not None and discord_id > after
+
+
+async def forget_removed_users(context: Context) -> None:
+    """Record who is no longer allowed. This needs no connection, so that a removal during an outage counts."""
+
+    def change(stored: str) -> str:
+        kept = {user_id: after for user_id, after in _decode(context, stored).items() if context.is_allowed(user_id)}
+        return msgspec.json.encode(kept).decode()
+
+    await context.store.facts.change(ALLOWED_AFTER, change)
+
+
+async def record_added_users(context: Context) -> None:
+    """Allow new users from now on. Discord's newest message counts as past too, in case our clock is slow."""
+    guilds = context.link.client.guilds
+    in_channels = [channel.last_message_id or 0 for guild in guilds for channel in guild.text_channels]
+    in_threads = [thread.last_message_id or 0 for guild in guilds for thread in guild.threads]
+    now = discord.utils.time_snowflake(datetime.fromtimestamp(context.clock.now(), UTC))
+    newest = max([now, *in_channels, *in_threads])
+
+    def change(stored: str) -> str:
+        known = _decode(context, stored)
+        users = {user_id: known.get(user_id, newest) for user_id in context.settings.discord.allowed_user_ids}
+        return msgspec.json.encode(users).decode()
+
+    await context.store.facts.change(ALLOWED_AFTER, change)
+
+
+def _decode(context: Context, stored: str) -> dict[int, int]:
+    """A store that has recorded nobody yet takes the config's users as allowed all along."""
+    if not stored:
+        return dict.fromkeys(context.settings.discord.allowed_user_ids, 0)
+    return msgspec.json.decode(stored, type=dict[int, int])
 
 
 async def admit(context: Context, interaction: discord.Interaction) -> bool:

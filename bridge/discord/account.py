@@ -9,6 +9,7 @@ import aiohttp
 import discord
 from pydantic import SecretStr
 
+from bridge.discord.audience import counts_strangers, is_public
 from bridge.discord.connection import explain_failure, make_client, use_endpoints
 from bridge.discord.permissions import INVITE_PERMISSIONS, missing_permissions, missing_recommended
 from bridge.errors import BridgeError, SetupError
@@ -33,6 +34,7 @@ class Channel:
     missing: tuple[str, ...]  # permissions that the bot lacks here
     missing_recommended: tuple[str, ...]
     is_public: bool  # everyone on the server can read it
+    has_strangers: bool  # its server has members besides the bot and the users asked about
     readers: tuple[str, ...]  # otherwise, the roles and members let in besides the administrators
     shut_out: tuple[int, ...]  # those of the users asked about who cannot see it
 
@@ -148,7 +150,8 @@ def _describe(
         is_forum=isinstance(channel, discord.ForumChannel),
         missing=tuple(missing_permissions(channel, bot)),
         missing_recommended=tuple(missing_recommended(channel, bot)),
-        is_public=channel.permissions_for(server.default_role).view_channel,
+        is_public=is_public(channel),
+        has_strangers=counts_strangers(server, sum(user is not None for user in users.values())),
         readers=(
             *(f"the role {role.name}" for role in roles if channel.permissions_for(role).view_channel),
             *(f"the user {guest}" for guest in guests),

@@ -11,10 +11,12 @@ from bridge.discord.poster import nonce
 from bridge.errors import SetupError
 from bridge.redact import redact
 from bridge.sync.markdown import clip
+from bridge.sync.overview import NOTICE_POST
 
 log = logging.getLogger(__name__)
 
 REPEAT_AFTER = 24 * 3600
+HOLD = "hold"  # the topic of why a channel gets no posts, which is the only notice that such a channel gets
 
 
 async def ping_channel(context: Context, channel_id: int, title: str, text: str, occasion: object) -> None:
@@ -29,6 +31,10 @@ async def ping_channel(context: Context, channel_id: int, title: str, text: str,
         await channel.send(text, allowed_mentions=owner, nonce=nonce(context, occasion))
 
 
+def _make_key(topic: str, channel_id: int) -> str:
+    return f"announced:{topic}:{channel_id}"
+
+
 class Announcer:
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -39,11 +45,22 @@ class Announcer:
 
     def announce(self, topic: str, channel_id: int, text: str) -> None:
         """Once a day at most for a topic, however often it is called."""
-        key = f"announced:{topic}:{channel_id}"
-        told_at = self._told_at.get(key) or float(self._context.store.facts.get(key) or 0)
-        if time.time() - told_at > REPEAT_AFTER and time.monotonic() >= self._rests_until.get(key, 0):
+        key = _make_key(topic, channel_id)
+        if not self._was_told_lately(key) and time.monotonic() >= self._rests_until.get(key, 0):
             self._waiting[key] = channel_id, text
             self.workers.wake(key)
+
+    async def forget(self, topic: str, channel_id: int) -> None:
+        """Record that a fault is over, so that it is announced at once if it comes back."""
+        key = _make_key(topic, channel_id)
+        self._waiting.pop(key, None)
+        if self._was_told_lately(key):
+            self._told_at[key] = time.time() - REPEAT_AFTER
+            await self._context.store.facts.set(key, repr(self._told_at[key]))
+
+    def _was_told_lately(self, key: str) -> bool:
+        told_at = self._told_at.get(key) or float(self._context.store.facts.get(key) or 0)
+        return time.time() - told_at < REPEAT_AFTER
 
     async def _step(self, key: str) -> float | None:
         context = self._context
@@ -52,15 +69,18 @@ class Announcer:
         if not context.link.is_up:
             return context.timings.retry_first
         channel_id, text = self._waiting[key]
+        if context.link.find_hold(channel_id) and key != _make_key(HOLD, channel_id):
+            del self._waiting[key]  # it is announced again for as long as it stands
+            return None
         occasion = key, context.store.facts.get(key)
         try:
-            await ping_channel(context, channel_id, "cursor-bridge needs you", f"⚠️ {redact(text)}", occasion)
+            await ping_channel(context, channel_id, NOTICE_POST, f"⚠️ {redact(text)}", occasion)
         except (SetupError, discord.Forbidden, discord.NotFound) as error:
             log.debug("A notice cannot be posted: %s", error)  # `status` still shows it
             self._rests_until[key] = time.monotonic() + context.timings.parked_retry
-            del self._waiting[key]
+            self._waiting.pop(key, None)
             return None
-        del self._waiting[key]
+        self._waiting.pop(key, None)
         self._told_at[key] = time.time()
         await context.store.facts.set(key, repr(time.time()))
         return None

@@ -6,9 +6,12 @@ import re
 import time
 from pathlib import Path
 
+import aiohttp
 import discord
 
-from bridge.discord import mentions
+from bridge.discord import codes, mentions
+from bridge.discord.context import Context
+from bridge.errors import BridgeError
 from bridge.paths import atomic_file, private_dir
 from bridge.remote.connection import HostError
 from bridge.remote.hosts import Courier
@@ -20,6 +23,9 @@ MOST_FILES = 10
 MOST_FILE_BYTES = 100 * 1024 * 1024
 MOST_TEXT_BYTES = 200_000  # a longer message.txt is passed by path: the Desktop Bridge takes 256 KiB
 KEEP_FILES_SECONDS = 7 * 24 * 3600
+DOWNLOAD_TRIES = 4
+DOWNLOAD_TIMEOUT_SECONDS = 30  # and a second more for each MIN_BYTES_A_SECOND of the file
+MIN_BYTES_A_SECOND = 50_000
 
 VOICE = "A voice note works only in a chat's thread. Here, type it or use your keyboard's dictation."
 EMPTY = "It has no text or file that an agent could read."
@@ -29,12 +35,13 @@ NOT_COPIED = "Its file could not be copied to where the agent runs. {why} Then s
 NO_DOWNLOAD = "Discord would not hand over its file. Send it again."
 
 
-class Undeliverable(Exception):
+class Undeliverable(BridgeError):
     """Its message says why, for the user."""
 
 
-async def compose(message: discord.Message, folder: Path, courier: Courier | None, bot_id: int) -> str:
-    """Files are saved in `folder`, or else go by `courier`, so that they are in place before any route has the text."""
+async def compose(context: Context, message: discord.Message, courier: Courier | None) -> str:
+    """Files are saved here, or else go by `courier`, so that they are in place before any route has the text."""
+    bot_id = context.link.bot_id
     if message.flags.voice or any(snapshot.flags.voice for snapshot in message.message_snapshots):
         raise Undeliverable(VOICE)
     files = [*message.attachments, *(file for snapshot in message.message_snapshots for file in snapshot.attachments)]
@@ -49,12 +56,13 @@ async def compose(message: discord.Message, folder: Path, courier: Courier | Non
     paths: list[Path | str] = []
     for number, file in enumerate(files, 1):
         name = f"{message.id}-{number}{_suffix(file.filename)}"
+        data = await download(context, message, file)
         if file.filename == "message.txt" and file.size <= MOST_TEXT_BYTES:
-            words.append((await _download(file)).decode("utf-8-sig", errors="replace"))
+            words.append(data.decode("utf-8-sig", errors="replace"))
         elif courier:
-            paths.append(await _send(file, name, courier))
+            paths.append(await _send(data, name, courier))
         else:
-            paths.append(await _save(file, private_dir(folder) / name))
+            paths.append(await _save(data, private_dir(context.attachments) / name))
     blocks = [*filter(str.strip, words), *filter(None, ["\n".join(f"{ATTACHED}{path}" for path in paths)])]
     if not blocks:
         raise Undeliverable(EMPTY)
@@ -87,28 +95,43 @@ def _suffix(filename: str) -> str:
     return found[0].lower() if found else ".bin"
 
 
-async def _download(file: discord.Attachment) -> bytes:
+async def download(context: Context, message: discord.Message, file: discord.Attachment) -> bytes:
+    """Fetch a message's file, or raise Undeliverable after a few tries, since later replies wait behind it.
+
+    If Discord cannot be reached at all, that error comes through instead, and the caller tries again later.
+    """
+    for attempt in range(DOWNLOAD_TRIES):
+        if attempt:
+            await asyncio.sleep(context.timings.retry_first * 2**attempt)
+        try:
+            async with asyncio.timeout(DOWNLOAD_TIMEOUT_SECONDS + file.size / MIN_BYTES_A_SECOND):
+                return await file.read()
+        except (discord.NotFound, discord.Forbidden, TimeoutError):
+            break
+        except (discord.HTTPException, aiohttp.ClientError, OSError):
+            continue
     try:
-        return await file.read()
-    except (discord.NotFound, discord.Forbidden):
-        raise Undeliverable(NO_DOWNLOAD) from None
+        await context.link.place(message.channel.id).fetch_message(message.id)
+    except discord.NotFound as error:
+        if error.code != codes.UNKNOWN_MESSAGE:
+            raise
+    raise Undeliverable(NO_DOWNLOAD)
 
 
-async def _send(file: discord.Attachment, name: str, courier: Courier) -> str:
+async def _send(data: bytes, name: str, courier: Courier) -> str:
     try:
-        return await courier(name, await _download(file))
+        return await courier(name, data)
     except HostError as error:
         raise Undeliverable(NOT_COPIED.format(why=error)) from None
 
 
-async def _save(file: discord.Attachment, path: Path) -> Path:
-    def write(data: bytes) -> None:
+async def _save(data: bytes, path: Path) -> Path:
+    def write() -> None:
         with atomic_file(path) as target:
             target.write(data)
 
-    data = await _download(file)
     try:
-        await asyncio.to_thread(write, data)
+        await asyncio.to_thread(write)
     except OSError as error:
         raise Undeliverable(f"Its file cannot be saved ({error.strerror}). Make room, and send it again.") from None
     return path

@@ -2,18 +2,19 @@
 
 import logging
 from collections import deque
+from dataclasses import replace
 
 import discord
 
 from bridge.discord import codes
-from bridge.discord.access import is_from_user
+from bridge.discord.access import WRITTEN_TOO_EARLY, is_from_user, is_our_thread, was_allowed
 from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
 from bridge.discord.poster import require_history
 from bridge.discord.voice import is_voice_note
 from bridge.errors import SetupError
 from bridge.problems import Problem
-from bridge.sync import inbox
+from bridge.sync import inbox, take_backs
 from bridge.sync.binding import Binding
 from bridge.sync.inbox import DELETION_MATTERS_SECONDS, MOST_QUEUED, Reply
 
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 QUEUE_FULL = f"This chat already has {MOST_QUEUED} replies waiting. Delete some, or wait for them to go."
 MOST_DELIVERED_READ_AGAIN = 3  # in one thread, after a gap
+MAX_QUOTED_READ_AGAIN = 5  # likewise
 
 Change = discord.Message | int  # a new or edited message, or the id of a deleted one
 
@@ -65,7 +67,8 @@ class Intake:
     async def _step(self, chat_id: str) -> float | None:
         context = self._context
         binding = context.store.bindings[chat_id]
-        if binding.thread_id is None:
+        if binding.thread_id is None or not is_our_thread(context, binding):
+            self._caught_up.discard(binding.thread_id or 0)
             self._changes.pop(chat_id, None)
             context.problems.clear(f"intake:{chat_id}")
             return None
@@ -79,7 +82,9 @@ class Intake:
             elif chat_id in self._unchecked and chat_id not in self._changes:  # nothing waits for this
                 delivered = await context.store.inbox.last_delivered(chat_id, MOST_DELIVERED_READ_AGAIN)
                 since = self._context.clock.now() - DELETION_MATTERS_SECONDS
-                await self._read_again([r for r in delivered if r.attempted_at > since and not r.is_withdrawn], thread)
+                recent = [reply for reply in delivered if reply.attempted_at > since and not reply.is_withdrawn]
+                quoted = await context.store.inbox.last_quoted(chat_id, MAX_QUOTED_READ_AGAIN)
+                await self._read_again([*recent, *(reply for reply in quoted if reply not in recent)], thread)
                 self._unchecked.discard(chat_id)
             if thread.id not in self._caught_up:
                 await self._catch_up(binding, thread)
@@ -128,24 +133,29 @@ class Intake:
     async def _apply(self, chat_id: str, change: Change) -> None:
         store = self._context.store
         if isinstance(change, int):
-            await store.inbox.change(change, lambda reply: inbox.deleted(reply, self._context.clock.now()))
+            await store.inbox.change(change, lambda reply: take_backs.deleted(reply, self._context.clock.now()))
         elif (reply := await store.inbox.find(change.id)) is None:
             # An edit of a message from before the thread was adopted is no new reply.
             if not (change.edited_at and change.id <= store.bindings[chat_id].read_up_to):
                 await store.take_in(chat_id, change.id, await self._reply(chat_id, change))
         elif change.edited_at and (edited_at := change.edited_at.timestamp()) > reply.edited_at:
+            if not was_allowed(self._context, change.author.id, discord.utils.time_snowflake(change.edited_at)):
+                return
             try:
                 text = await self._text(chat_id, change)
-                await store.inbox.change(reply.id, lambda latest: inbox.edited(latest, text, edited_at))
+                await store.inbox.change(reply.id, lambda latest: take_backs.edited(latest, text, edited_at))
             except Undeliverable:
                 await self._apply(chat_id, reply.id)
 
     async def _text(self, chat_id: str, message: discord.Message) -> str:
         courier = self._context.hosts.find_courier(self._context.store.bindings[chat_id].workspace)
-        return await compose(message, self._context.attachments, courier, self._context.link.bot_id)
+        return await compose(self._context, message, courier)
 
     async def _reply(self, chat_id: str, message: discord.Message) -> Reply:
         written_at = message.created_at.timestamp()
+        if not was_allowed(self._context, message.author.id, message.id):
+            reply = Reply(message.id, chat_id, "", written_at)
+            return replace(inbox.failed(reply, WRITTEN_TOO_EARLY, self._context.clock.now()), is_quiet=True)
         try:
             if len(self._context.store.inbox.open(chat_id)) >= MOST_QUEUED:
                 raise Undeliverable(QUEUE_FULL)

@@ -10,7 +10,8 @@ import discord
 
 from bridge.discord import codes
 from bridge.discord.context import Context
-from bridge.sync.binding import Binding, wanted_name
+from bridge.model import ChatHead
+from bridge.sync.binding import Binding, thread_title, wanted_name
 from bridge.sync.turn import Phase
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,12 @@ class Labels:
         binding = context.store.bindings[chat_id]
         if not (context.link.is_up and binding.thread_id) or binding.state.closed_by or binding.state.is_locked:
             return None
+        hold = context.link.find_hold(binding.channel_id)
+        if hold and binding.name not in binding.stale_titles:
+            return None
         name = self._new_name(binding)
+        if hold and name:  # its old name has to go, and its new one may not be shown yet
+            name = thread_title(ChatHead(chat_id))
         try:
             if self._needs_tags(binding):
                 await self._tag(binding, binding.thread_id)

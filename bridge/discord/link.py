@@ -8,6 +8,7 @@ from collections.abc import Callable
 import aiohttp
 import discord
 
+from bridge.discord.audience import EXPOSED, MAKE_PRIVATE, Audience, is_public
 from bridge.discord.buckets import LONGEST_WAIT_SECONDS, prompt_buckets
 from bridge.discord.connection import explain_failure, make_client, use_endpoints
 from bridge.discord.permissions import Channel, missing_permissions
@@ -30,6 +31,8 @@ NO_CHANNEL = (
 )
 WRONG_KIND = "Channel {id} cannot hold threads: run `cursor-bridge setup` to pick a text or forum channel."
 LACKS = "The bot lacks {names} in #{channel}: grant that in the channel's permission settings."
+NOT_COUNTED = "The bridge has yet to learn from Discord who can read #{channel}."
+LEFT_BEHIND = "Or delete its threads: each chat then gets a new one, in the config's channel, at its next prompt."
 
 
 class Link:
@@ -42,6 +45,9 @@ class Link:
         self.is_up = False
         self.has_been_up = False  # so Discord has accepted these settings
         self.detail = "Connecting."
+        self.audience = Audience(settings.discord.allowed_user_ids)
+        self.own_channels: set[int] = set()  # those of the config in which no other machine was found
+        self.taken_channels: dict[int, str] = {}  # the others, each with what to tell the user
         self.on_client_closed: list[Callable[[], None]] = []
         self._deadline: asyncio.Timeout | None = None
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
@@ -153,3 +159,24 @@ class Link:
             return str(error)
         missing = missing_permissions(channel, channel.guild.me)
         return LACKS.format(names=", ".join(missing), channel=channel.name) if missing else None
+
+    def find_hold(self, channel_id: int) -> str | None:
+        """Return why nothing of any chat may be posted in a channel now, if that is so."""
+        if channel_id in self.taken_channels:
+            return self.taken_channels[channel_id]
+        channel = self.client.get_channel(channel_id)
+        if self._settings.discord.allow_public_channel or not isinstance(channel, Channel) or not is_public(channel):
+            return None
+        has_strangers = self.audience.has_strangers.get(channel.guild.id)
+        if has_strangers is None:
+            return NOT_COUNTED.format(channel=channel.name)
+        if not has_strangers:
+            return None
+        why = f"{EXPOSED.format(channel=f'#{channel.name}')} {MAKE_PRIVATE}"
+        return why if channel_id in self._settings.channel_ids else f"{why} {LEFT_BEHIND}"
+
+    def is_counting(self, channel_id: int) -> bool:
+        """Return whether a channel is held only until its server's members have been counted."""
+        channel = self.client.get_channel(channel_id)
+        is_counted = not isinstance(channel, Channel) or channel.guild.id in self.audience.has_strangers
+        return not is_counted and channel_id not in self.taken_channels and self.find_hold(channel_id) is not None

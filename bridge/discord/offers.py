@@ -9,15 +9,18 @@ from typing import Any
 import discord
 
 from bridge.discord import mentions
-from bridge.discord.access import is_from_user
+from bridge.discord.access import is_from_user, was_allowed
 from bridge.discord.commands import naming, new
 from bridge.discord.commands.answering import NOBODY, answer, defer, view_with
 from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
+from bridge.discord.origins import check_origin, read_edit_time
 from bridge.errors import BridgeError
 from bridge.live import Order
+from bridge.store.take_backs import Origin
 from bridge.sync.markdown import escape
 from bridge.sync.posts import shown
+from bridge.sync.take_backs import hash_title
 from bridge.sync.wording import digest, project_name
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,8 @@ MOST_MISSED = 20  # of a channel's last messages, which are looked through after
 OFFER = "No agent reads this channel. Start one with this message{place}?"
 NO_PROJECTS = "No agent reads this channel, and no project is known to start one in. Add one to `[[projects]]`."
 DELETED = "That message has been deleted, so no agent was started."
+NOT_ALLOWED = "That message's author has not been an allowed user ever since they wrote it, so no agent was started."
+STARTED = "🚀 Started an agent."
 
 
 class Offers:
@@ -41,14 +46,18 @@ class Offers:
         is_for_us = place.id == message.id or mentions.is_mentioned(message, self._context.link.bot_id)
         channel_id = place.parent_id if isinstance(place, discord.Thread) and is_for_us else place.id
         if channel_id in self._context.settings.channel_ids and is_from_user(self._context, message):
-            self._waiting.append(message)
+            if message not in self._waiting:
+                self._waiting.append(message)
             self._workers.wake("offers")
 
     async def catch_up(self) -> None:
         """Hear what was written while the bridge was off."""
         context = self._context
+        self._workers.wake("offers")
         for channel in map(context.link.client.get_channel, context.settings.channel_ids):
-            if isinstance(channel, discord.TextChannel):
+            if channel and channel.id in context.link.taken_channels:  # the other machine answers there meanwhile
+                await context.store.facts.set(f"offered:{channel.id}", "")
+            elif isinstance(channel, discord.TextChannel):
                 seen, newest = context.store.facts.get(f"offered:{channel.id}"), channel.last_message_id or 0
                 if seen and newest > int(seen):
                     with contextlib.suppress(discord.Forbidden):
@@ -64,21 +73,28 @@ class Offers:
             return None
         if not context.link.is_up:
             return context.timings.retry_first
-        message = self._waiting[0]
+        self._waiting = deque(each for each in self._waiting if _find_channel_id(each) in context.link.own_channels)
+        # An offer names projects, so one for a channel that strangers can read waits.
+        message = next((each for each in self._waiting if not context.link.find_hold(_find_channel_id(each))), None)
+        if message is None:
+            return None
         is_post = isinstance(message.channel, discord.Thread)
         fact = f"offered:{message.channel.id}"
-        if is_post or message.id > int(context.store.facts.get(fact) or 0):
+        is_new = is_post or message.id > int(context.store.facts.get(fact) or 0)
+        if is_new and was_allowed(context, message.author.id, message.id):
             try:
                 await self._offer(message)
-            except (discord.Forbidden, discord.NotFound) as error:
+            except discord.HTTPException as error:
+                if error.status >= 500 or error.status == 429:
+                    raise
                 log.warning("A message in the channel cannot be answered: %s", error)
             if not is_post:
                 await context.store.facts.set(fact, str(message.id))
-        self._waiting.popleft()
+        self._waiting.remove(message)
         return 0
 
     async def _offer(self, message: discord.Message) -> None:
-        context, channel_id = self._context, getattr(message.channel, "parent_id", message.channel.id)
+        context, channel_id = self._context, _find_channel_id(message)
         if mentions.only_calls_bot(message, context.link.bot_id):
             await self._reply(message, mentions.ELSEWHERE, [])
             return
@@ -112,25 +128,44 @@ class Offers:
         )
 
 
+def _find_channel_id(message: discord.Message) -> int:
+    return message.channel.parent_id if isinstance(message.channel, discord.Thread) else message.channel.id
+
+
 async def taken(context: Context, interaction: discord.Interaction, subject: str) -> None:
     await defer(interaction)
     data: Mapping[str, Any] = interaction.data or {}
     message_id, _, key = subject.partition(":")
     order = new.make_order(context, await new.find_project(context, key or data["values"][0]))
-    prompt = await _read_prompt(context, interaction.channel_id or 0, int(message_id), order)
-    started = await new.start(context, order, prompt, message_id)
+    chat_id = await _launch(context, interaction.channel_id or 0, int(message_id), order)
+    started = await new.describe_start(context, order, chat_id)
     await answer(interaction, started)
-    if interaction.message:
-        await interaction.message.edit(content=started, view=None, allowed_mentions=NOBODY)
+    if offer := interaction.message:
+        text = STARTED if context.link.find_hold(_find_channel_id(offer)) else started
+        await offer.edit(content=text, view=None, allowed_mentions=NOBODY)
 
 
-async def _read_prompt(context: Context, channel_id: int, message_id: int, order: Order) -> str:
-    """The message as it is now, since it may have been edited."""
+async def _launch(context: Context, channel_id: int, message_id: int, order: Order) -> str:
+    """Start a chat with a message as it is now, and record that, in case its words are taken back."""
+    take_backs = context.store.take_backs
+    with take_backs.watch_launch(message_id):
+        try:
+            message = await context.link.place(channel_id).fetch_message(message_id)
+        except discord.NotFound:
+            raise BridgeError(DELETED) from None
+        prompt = await _read_prompt(context, message, order)
+        chat_id = await new.launch(context, order, prompt, str(message_id))
+        origin = Origin(message_id, channel_id, chat_id, hash_title(new.make_name(prompt)), read_edit_time(message))
+        await take_backs.add_origin(origin)
+        if take_backs.launching.get(message_id):
+            await check_origin(context, origin)
+    return chat_id
+
+
+async def _read_prompt(context: Context, message: discord.Message, order: Order) -> str:
+    if not was_allowed(context, message.author.id, message.id):
+        raise BridgeError(NOT_ALLOWED)
     try:
-        message = await context.link.place(channel_id).fetch_message(message_id)
-        courier = context.hosts.find_courier(order.draft.workspace)
-        return await compose(message, context.attachments, courier, context.link.bot_id)
-    except discord.NotFound:
-        raise BridgeError(DELETED) from None
+        return await compose(context, message, context.hosts.find_courier(order.draft.workspace))
     except Undeliverable as why:
         raise BridgeError(f"No agent was started with that message. {why}") from None

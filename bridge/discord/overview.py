@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import aiohttp
 import discord
 
+from bridge.discord.claims import Claims
 from bridge.discord.context import Context
-from bridge.discord.overview_message import OverviewMessage
-from bridge.discord.starter import machine_name
 from bridge.errors import SetupError
 from bridge.problems import Problem
 from bridge.sync import overview
@@ -24,23 +23,21 @@ SIGN_OFF_SECONDS = 3
 
 @dataclass(slots=True)
 class _Board:
-    message: OverviewMessage
+    channel_id: int
+    hold: str | None = None  # as of the last tick
     agents: str | None = None  # as last written
     written_at: float = 0  # by the wall clock, which alone runs on through sleep
     rests_until: float = 0
 
 
 class Overviews:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._boards = {
-            str(channel): _Board(OverviewMessage(context, channel)) for channel in context.settings.channel_ids
-        }
+    def __init__(self, context: Context, claims: Claims) -> None:
+        self._context, self._claims = context, claims
+        self._boards = {str(channel_id): _Board(channel_id) for channel_id in context.settings.channel_ids}
         self._workers = context.workers("The overview", self._step)
         self._is_stale = True
         self._has_trouble = False
         context.store.listeners.append(self._hear_change)
-        context.on_deleted.append(self._hear_deleted)
 
     def tick(self, has_trouble: bool) -> None:
         """Called at each poll, which gathers a burst of changes into one edit."""
@@ -49,8 +46,10 @@ class Overviews:
         is_stale, self._is_stale = self._is_stale or has_trouble != self._has_trouble, False
         self._has_trouble = has_trouble
         for key, board in self._boards.items():
-            if is_stale or _is_due(board):
+            hold = self._context.link.find_hold(board.channel_id)
+            if is_stale or hold != board.hold or _is_due(board) or board.channel_id in self._claims.unsigned:
                 self._workers.wake(key)
+            board.hold = hold
 
     async def sign_off(self) -> None:
         """If this fails, the missed check-in says as much."""
@@ -62,35 +61,39 @@ class Overviews:
 
     async def _sign_off(self, board: _Board) -> None:
         try:
-            await board.message.edit(overview.stopped_text(machine_name(), self._agents(board), time.time()))
+            text = overview.stopped_text(self._claims.signature, self._agents(board), time.time())
+            await self._claims.sign_off(board.channel_id, text)
         except (OSError, aiohttp.ClientError, discord.DiscordException) as error:
             log.debug("The overview cannot say that the bridge has stopped: %s", error)
 
     def _hear_change(self, _: str) -> None:
         self._is_stale = True
 
-    def _hear_deleted(self, deleted_id: int) -> None:
-        for board in self._boards.values():
-            if board.message.depends_on(deleted_id) or board.agents is None:  # its id may not have reached us yet
-                board.written_at = 0
-
     def _agents(self, board: _Board) -> str:
-        here = (each for each in self._context.agents.bindings() if each.channel_id == board.message.channel_id)
+        if self._context.link.find_hold(board.channel_id):
+            return overview.HIDDEN_AGENTS
+        here = (each for each in self._context.agents.bindings() if each.channel_id == board.channel_id)
         return overview.agents_text(here, self._has_trouble)
 
     async def _step(self, key: str) -> float | None:
         context, board = self._context, self._boards[key]
         if (rest := board.rests_until - time.monotonic()) > 0:
             return rest
-        if not context.link.is_up:
+        if board.channel_id in context.link.taken_channels:
+            context.problems.clear(f"overview:{key}")
+            return None
+        if not context.link.is_up or context.link.is_counting(board.channel_id):
             self._is_stale = True
             return None
         agents, now = self._agents(board), time.time()
-        if agents == board.agents and not _is_due(board):
+        is_check_in = _is_due(board)
+        if agents == board.agents and not is_check_in and board.channel_id not in self._claims.unsigned:
             return None
+        self._claims.unsigned.discard(board.channel_id)
         board.agents, board.written_at = None, now  # until it is known to be written
         try:
-            await board.message.show(overview.online_text(machine_name(), agents, now, now + 1.2 * CHECK_IN_SECONDS))
+            text = overview.online_text(self._claims.signature, agents, now, now + 1.2 * CHECK_IN_SECONDS)
+            await self._claims.write(board.channel_id, text, is_check_in)
         except discord.RateLimited as limit:
             pause = limit.retry_after
         except (SetupError, discord.HTTPException) as error:

@@ -1,5 +1,6 @@
-"""Where a channel's overview is: one message, or in a forum one post. It is looked for before it is ever made."""
+"""Where a channel's overview is: one message, or in a forum one post. If there are ever two, the older one counts."""
 
+import contextlib
 import logging
 
 import discord
@@ -8,64 +9,88 @@ from bridge.discord import codes
 from bridge.discord.context import Context
 from bridge.discord.labels import tags_for
 from bridge.discord.poster import is_ours, require_history, send_lasting
-from bridge.sync.overview import MARK
+from bridge.sync.overview import MARK, OVERVIEW_POST
 
 log = logging.getLogger(__name__)
 
-POST_NAME = "Overview"
 LOOKBACK = 3000
+PAGE = 100
 _NOBODY = discord.AllowedMentions.none()
+
+
+def is_overview(context: Context, message: discord.Message) -> bool:
+    """Return whether it has the form of an overview, and is in no chat's thread, where an agent could imitate one."""
+    is_in_a_chat = context.store.bindings.of_thread(message.channel.id) is not None
+    return is_ours(context, message) and message.content.endswith(MARK) and not is_in_a_chat
 
 
 class OverviewMessage:
     def __init__(self, context: Context, channel_id: int) -> None:
         self._context, self.channel_id = context, channel_id
         self._fact = f"overview:{channel_id}"
+        # Of its channel or post, and of the message. Both are 0 before the first.
+        self._place_id, self.id = map(int, (context.store.facts.get(self._fact) or "0 0").split())
+        self._lookback = LOOKBACK  # after a search in vain, only a new message can be an overview
 
-    def _ids(self) -> list[int]:
-        """Of its channel or post, and of the message; empty before the first."""
-        return [int(number) for number in self._context.store.facts.get(self._fact).split()]
+    @property
+    def is_remembered(self) -> bool:
+        """Whether this store has written to it before."""
+        return self._context.store.facts.get(self._fact) == f"{self._place_id} {self.id}"
 
     def depends_on(self, deleted_id: int) -> bool:
-        return deleted_id in self._ids()
+        return deleted_id in (self._place_id, self.id)
 
-    async def show(self, text: str) -> None:
-        if not await self.edit(text):
-            await self._find_or_make(text)
-        await self._pin_once()
+    async def find(self) -> discord.Message | None:
+        """Return the overview as it is now, whichever machine wrote it."""
+        if self.id:
+            with contextlib.suppress(discord.NotFound):
+                return await self._context.link.place(self._place_id).fetch_message(self.id)
+        if found := await self._search(self._lookback):
+            self._follow(found)
+        else:
+            self._lookback = PAGE
+        return found
 
-    async def _find_or_make(self, text: str) -> None:
+    async def make(self, text: str) -> discord.Message | None:
+        """Post a new overview. Return an older one if another machine has just done the same."""
         context = self._context
         channel = context.link.channel(self.channel_id)
         require_history(context, channel.id)
-        place = channel if isinstance(channel, discord.TextChannel) else await self._find_post(channel)
+        place = channel if isinstance(channel, discord.TextChannel) else await self._find_own_post()
         if place is None:
             assert isinstance(channel, discord.ForumChannel)
             tags = tags_for(channel, None) if channel.flags.require_tag else []
             _, message = await channel.create_thread(
-                name=POST_NAME, content=text, applied_tags=tags, auto_archive_duration=10080, silent=True
+                name=OVERVIEW_POST, content=text, applied_tags=tags, auto_archive_duration=10080, silent=True
             )
-            await self._remember(message)
-        elif found := await self._find_message(place):
-            await self._remember(found)
-            await self.edit(text)
         else:
-            message = await send_lasting(context, place, text, self._fact, *self._ids())
-            await self._remember(message)
+            message = await send_lasting(context, place, text, self._fact, self._place_id, self.id)
+        self._follow(message)
+        oldest = await self._search(PAGE)
+        return oldest if oldest and oldest.id < message.id else None
+
+    async def give_way_to(self, older: discord.Message, delete_own: bool) -> None:
+        link = self._context.link
+        if delete_own and self.id > older.id:
+            with contextlib.suppress(discord.NotFound, discord.Forbidden):
+                await link.place(self._place_id).get_partial_message(self.id).delete()
+                if self._place_id not in (self.channel_id, older.channel.id):
+                    await link.client.http.delete_channel(self._place_id)
+        self._follow(older)
 
     async def edit(self, text: str) -> bool:
         """False if there is no message to edit."""
-        if not self._ids():
+        if not self.id:
             return False
-        link, (place_id, message_id) = self._context.link, self._ids()
-        message = link.place(place_id).get_partial_message(message_id)
+        link = self._context.link
+        message = link.place(self._place_id).get_partial_message(self.id)
         try:
             try:
                 await message.edit(content=text, allowed_mentions=_NOBODY)
             except discord.HTTPException as error:
                 if error.code != codes.THREAD_ARCHIVED:
                     raise
-                post = await link.client.fetch_channel(place_id)
+                post = await link.client.fetch_channel(self._place_id)
                 if isinstance(post, discord.Thread) and not post.locked:  # a lock is how the user puts it away
                     await post.edit(archived=False)
                     await message.edit(content=text, allowed_mentions=_NOBODY)
@@ -73,42 +98,60 @@ class OverviewMessage:
             return False
         return True
 
-    async def _remember(self, message: discord.Message) -> None:
-        await self._context.store.facts.set(self._fact, f"{message.channel.id} {message.id}")
-
-    async def _pin_once(self) -> None:
-        """As soon as the bot may, which can be long after it was made. One that the user unpins stays so."""
-        link, facts, (place_id, message_id) = self._context.link, self._context.store.facts, self._ids()
-        is_post, pinned = place_id != self.channel_id, f"pinned:{self.channel_id}"
+    async def remember_and_pin(self) -> None:
+        """Pin it as soon as the bot may, which can be long after it was made. One that the user unpins stays so."""
+        link, facts = self._context.link, self._context.store.facts
+        await facts.set(self._fact, f"{self._place_id} {self.id}")
+        is_post, pinned = self._place_id != self.channel_id, f"pinned:{self.channel_id}"
         may_pin = link.may(self.channel_id, "manage_threads" if is_post else "pin_messages")
-        if not may_pin or facts.get(pinned) == str(message_id):
+        if not may_pin or facts.get(pinned) == str(self.id):
             return
         try:
             if is_post:
-                await link.client.http.edit_channel(place_id, flags=discord.ChannelFlags(pinned=True).value)
+                await link.client.http.edit_channel(self._place_id, flags=discord.ChannelFlags(pinned=True).value)
             else:
-                await link.place(place_id).get_partial_message(message_id).pin()
+                await link.place(self._place_id).get_partial_message(self.id).pin()
         except discord.HTTPException as error:
             if error.status >= 500:
                 raise
             log.debug("The overview cannot be pinned: %s", error)  # a forum has room for one pinned post
-        await facts.set(pinned, str(message_id))
+        await facts.set(pinned, str(self.id))
 
-    async def _find_message(self, place: discord.TextChannel | discord.Thread) -> discord.Message | None:
-        async for message in place.history(limit=LOOKBACK):
-            if is_ours(self._context, message) and message.content.endswith(MARK):
-                return message
-        return None
+    def _follow(self, message: discord.Message) -> None:
+        self._place_id, self.id = message.channel.id, message.id
+        self._lookback = LOOKBACK
 
-    async def _find_post(self, forum: discord.ForumChannel) -> discord.Thread | None:
+    async def _search(self, lookback: int) -> discord.Message | None:
         context = self._context
-        posts = [post for post in await forum.guild.active_threads() if post.parent_id == forum.id]
-        posts += [post async for post in forum.archived_threads(limit=LOOKBACK)]
-        for post in posts:
-            if self.depends_on(post.id):
-                return post
-        for post in posts:
-            is_candidate = post.owner_id == context.link.bot_id and not context.store.bindings.of_thread(post.id)
-            if is_candidate and post.name == POST_NAME and await self._find_message(post):  # a chat may have that name
-                return post
+        channel = context.link.channel(self.channel_id)
+        require_history(context, channel.id)
+        if isinstance(channel, discord.TextChannel):
+            return await self._search_in(channel, lookback)
+        posts = [post for post in await channel.guild.active_threads() if post.parent_id == channel.id]
+        posts += [post async for post in channel.archived_threads(limit=lookback)]
+        for post in sorted(posts, key=lambda post: post.id):
+            is_named_so = post.owner_id == context.link.bot_id and post.name == OVERVIEW_POST
+            if (is_named_so or post.id == self._place_id) and (found := await self._search_in(post, PAGE)):
+                return found
         return None
+
+    async def _search_in(self, place: discord.TextChannel | discord.Thread, lookback: int) -> discord.Message | None:
+        """Return the oldest overview among the latest page of messages, or else the first one beyond it."""
+        found, seen = None, 0
+        async for message in place.history(limit=lookback):
+            seen += 1
+            if is_overview(self._context, message):
+                found = message
+            if found and seen >= PAGE:
+                break
+        return found
+
+    async def _find_own_post(self) -> discord.Thread | None:
+        """Return the forum post whose overview message was deleted, if the post is still there."""
+        if not self._place_id:
+            return None
+        try:
+            post = await self._context.link.client.fetch_channel(self._place_id)
+        except discord.NotFound:
+            return None
+        return post if isinstance(post, discord.Thread) else None

@@ -1,33 +1,36 @@
-"""Sends, edits and deletes one message, exactly once."""
+"""Sends, edits and deletes one message, exactly once.
+
+A failure may be the post's, and must then hold up no other, or the thread's, and must then lose nothing. Where Discord
+does not say which, a stand-in decides: if that plain line is taken, the thread works, and the post is tried as an edit.
+"""
 
 import io
 import logging
-import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import discord
 
-from bridge.discord import codes, uploads
+from bridge.discord import codes, fallbacks, uploads
 from bridge.discord.buckets import EmptyBucket, without_waiting
 from bridge.discord.buttons import view_of
 from bridge.discord.context import Context
-from bridge.discord.permissions import Channel
 from bridge.errors import SetupError
 from bridge.store.facts import STORE_ID
 from bridge.store.outbox import Row
 from bridge.sync.binding import Binding
+from bridge.sync.markdown import MESSAGE_LIMIT, clip
 from bridge.sync.packs import join_posts
-from bridge.sync.posts import CONSENTS, Post
+from bridge.sync.posts import Post
+from bridge.sync.take_backs import replace_titles
 from bridge.sync.wording import digest, likeness
 
 log = logging.getLogger(__name__)
 
-AS_FILE = "📎 Discord would not take this message as text, so here it is as a file."
-REFUSED = "⚠️ Discord refused a message here. You can read it in Cursor."
-BLOCKED = "⚠️ This server's AutoMod blocked a message here. You can read it in Cursor."
-NO_FILES = "⚠️ A long message is left out here, because the bot lacks Attach Files. You can read it in Cursor."
+
+class _UnclearRefusal(Exception):
+    """Discord refused a post in words that it also uses for a loss of access."""
 
 
 def nonce(context: Context, *parts: object) -> str:
@@ -66,16 +69,27 @@ async def resolve_doubt(context: Context, binding: Binding, thread: discord.Part
 
 
 async def send(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
-    if not await _write_some_form(context, binding, row, lambda form: _send_once(context, thread, [row], form)):
-        await context.store.outbox.done(row)
+    try:
+        if not await _write_some_form(context, binding, row, lambda form: _send_once(context, thread, [row], form)):
+            await context.store.outbox.done(row)
+    except _UnclearRefusal:
+        await send_stand_in(context, thread, row)
 
 
-async def send_packed(context: Context, thread: discord.PartialMessageable, rows: Sequence[Row]) -> bool:
+async def send_stand_in(context: Context, thread: discord.PartialMessageable, row: Row) -> None:
+    """Keep a post's place with a plain line. Its row stays due, now as an edit."""
+    assert row.post
+    await _send_once(context, thread, [row], fallbacks.make_stand_in(row.post), is_stand_in=True)
+
+
+async def send_packed(
+    context: Context, binding: Binding, thread: discord.PartialMessageable, rows: Sequence[Row]
+) -> bool:
     """Send the rows as one message. False if Discord refuses something in it."""
     try:
         await _send_once(context, thread, rows, join_posts([row.post for row in rows if row.post]))
     except discord.HTTPException as error:
-        if not _is_about_the_post(error):
+        if not _may_be_about_the_post(context, binding, error):
             raise
         return False
     return True
@@ -85,13 +99,18 @@ async def amend(context: Context, binding: Binding, thread: discord.PartialMessa
     """Edit or delete a row's message. Any other posts that are packed into it stay."""
     outbox, others = context.store.outbox, await _list_others(context, row)
     if row.post:
-        await _write_some_form(context, binding, row, lambda form: _show(thread, row, form, others))
-        await outbox.done(row, others)
+        try:
+            await _write_some_form(context, binding, row, lambda form: _show(thread, row, form, others))
+        except _UnclearRefusal:
+            await _show(thread, row, fallbacks.make_stand_in(row.post), others)
+            await outbox.note_stand_in(row)
+        else:
+            await outbox.done(row, others)
         return
     try:
         await _show(thread, row, None, others)
     except discord.HTTPException as error:
-        if not _is_about_the_post(error):
+        if not codes.is_about_the_message(error):
             raise
     await outbox.deleted(row)
 
@@ -102,13 +121,36 @@ async def run_on(context: Context, thread: discord.PartialMessageable, row: Row)
     try:
         await _show(thread, row, row.post, others)
     except discord.HTTPException as error:
-        is_forbidden = error.status == 403 and error.code not in codes.ABOUT_THE_THREAD
-        if not (is_forbidden or _is_about_the_post(error)):
+        if not codes.is_refusal(error):
             raise
         await context.store.outbox.not_appended(row.chat_id)
         return False
     await context.store.outbox.done(row, others)
     return True
+
+
+async def cancel_run_on(context: Context, thread: discord.PartialMessageable, row: Row) -> None:
+    """Have new posts sent after all. Their message is put back first, since an edit that failed may have landed."""
+    await _show(thread, row, None, [other for other in await _list_others(context, row) if not other.is_appending])
+    await context.store.outbox.not_appended(row.chat_id)
+
+
+async def erase_titles(context: Context, binding: Binding, thread: discord.PartialMessageable) -> None:
+    """Edit the chat's stale titles out of our messages. The store has shed their text, so the history is read."""
+    require_history(context, binding.channel_id)
+    async for message in thread.history(limit=None):
+        text = replace_titles(message.content, binding.stale_titles, binding.title)
+        if is_ours(context, message) and text != message.content:
+            try:
+                await message.edit(content=clip(text, MESSAGE_LIMIT), allowed_mentions=discord.AllowedMentions.none())
+            except discord.NotFound as error:
+                if error.code != codes.UNKNOWN_MESSAGE:
+                    raise
+
+    def erased(latest: Binding) -> Binding:
+        return replace(latest, shows_stale_titles=latest.stale_titles != binding.stale_titles)
+
+    await context.store.bindings.change(binding.chat_id, erased)
 
 
 async def _list_others(context: Context, row: Row) -> list[Row]:
@@ -126,16 +168,18 @@ async def _show(thread: discord.PartialMessageable, row: Row, form: Post | None,
             await message.delete()
 
 
-async def _send_once(context: Context, thread: discord.PartialMessageable, rows: Sequence[Row], post: Post) -> None:
+async def _send_once(
+    context: Context, thread: discord.PartialMessageable, rows: Sequence[Row], post: Post, is_stand_in: bool = False
+) -> None:
     outbox, first = context.store.outbox, rows[0]
-    await outbox.attempting(rows, post.text)
+    await outbox.attempting(rows, post.text, is_stand_in)
     try:
         with without_waiting():  # or the thread could be closed, and the backlog grow, before the post goes
             message = await _send(context, thread, post, nonce(context, thread.id, first.id))
         if likeness(message.content) != likeness(post.text):  # the nonce names an earlier try, which landed late
             await _edit(thread.get_partial_message(message.id), post)
     except (EmptyBucket, discord.HTTPException) as error:
-        if isinstance(error, EmptyBucket) or _is_about_the_post(error):
+        if isinstance(error, EmptyBucket) or codes.is_refusal(error):
             await outbox.not_sent(first.chat_id)
         raise
     await outbox.sent(first, message.id)
@@ -149,11 +193,9 @@ async def _write_some_form(
 ) -> bool:
     """Write the fullest form of a row's post that Discord takes. False if it takes none, or the message is gone."""
     assert row.post
-    post = row.post
-    if post.file is not None and not _may_attach(context.link.channel(binding.channel_id)):
-        post = _without_its_text(post, NO_FILES)
     refusals: list[int] = []
-    for form in uploads.list_forms(context, binding, post, refusals) if post.upload else _forms(post, refusals):
+    unclear: discord.HTTPException | None = None
+    for form in fallbacks.list_forms(row.post, context.link.may(binding.channel_id, "attach_files"), refusals):
         try:
             await write(form)
             if form != row.post:
@@ -161,36 +203,22 @@ async def _write_some_form(
             return True
         except discord.HTTPException as error:
             if error.code == codes.UNKNOWN_MESSAGE:  # someone deleted it
-                break
-            if not _is_about_the_post(error):
+                return False
+            if not _may_be_about_the_post(context, binding, error):
                 raise
             log.warning("Discord refused a post in thread %s: %s", binding.thread_id, error)
+            unclear = None if codes.is_about_the_message(error) else error
+            if unclear and not row.has_stand_in:
+                raise _UnclearRefusal from error
             refusals.append(error.code)
+    if unclear:
+        raise unclear
     return False
 
 
-def _is_about_the_post(error: discord.HTTPException) -> bool:
-    is_refusal = error.status in (400, 413) or error.code in (*codes.AUTOMOD, codes.UNKNOWN_MESSAGE)
-    return is_refusal and error.code not in codes.ABOUT_THE_THREAD
-
-
-def _may_attach(channel: Channel) -> bool:
-    return channel.permissions_for(channel.guild.me).attach_files
-
-
-def _forms(post: Post, refusals: list[int]) -> Iterator[Post]:
-    """Ever plainer forms, so that a post that Discord refuses does not hold up the rest."""
-    yield post
-    if refusals[-1] not in codes.AUTOMOD:
-        yield replace(_without_its_text(post, AS_FILE), file="\n\n".join(filter(None, [post.text, post.file])))
-    yield _without_its_text(post, BLOCKED if refusals[-1] in codes.AUTOMOD else REFUSED)
-
-
-def _without_its_text(post: Post, instead: str) -> Post:
-    # Nobody should approve a command that they could not read.
-    buttons = tuple(button for button in post.buttons if button.action not in CONSENTS)
-    mention = re.match(r"<@\d+> ", post.text) if post.pings else None
-    return replace(post, text=f"{mention[0] if mention else ''}{instead}", file=None, reply_to=None, buttons=buttons)
+def _may_be_about_the_post(context: Context, binding: Binding, error: discord.HTTPException) -> bool:
+    has_access = context.link.may(binding.channel_id, "send_messages_in_threads")
+    return codes.is_about_the_message(error) or (codes.is_refusal(error) and has_access)
 
 
 def _files(post: Post) -> list[discord.File]:

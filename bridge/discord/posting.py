@@ -1,9 +1,10 @@
 """Chooses and makes an open thread's next request: adding its owner, a reaction, a new post or an edit."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, replace
 
+import aiohttp
 import discord
 
 from bridge.discord import poster
@@ -20,8 +21,9 @@ from bridge.sync.reply_notes import needs_reaction
 
 # A join is three requests, and in a burst of new threads the posts need the 50 a second that Discord allows a bot.
 MOST_JOINS, JOIN_WINDOW_SECONDS = 2, 1
+MAX_FAILED_TRIES = 3  # with a server error or no answer, before a post is suspected of causing them
 
-_KINDS: tuple[Kind, ...] = ("join", "react", "send", "edit")
+_KINDS: tuple[Kind, ...] = ("join", "react", "send", "edit", "erase")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,12 @@ class Job:
         is_progress = isinstance(self.subject, Row) and self.subject.post and self.subject.post.is_progress
         return ("edit", "progress") if self.kind == "edit" and is_progress else (self.kind,)
 
+    @property
+    def edited_row(self) -> int | None:
+        """The id of its row, if it is an edit that later posts need not wait for."""
+        row = self.subject
+        return row.id if self.kind == "edit" and isinstance(row, Row) and not row.is_appending else None
+
 
 class Posting:
     def __init__(self, context: Context, summary: Summary) -> None:
@@ -44,36 +52,51 @@ class Posting:
         self._joined_at: deque[float] = deque(maxlen=MOST_JOINS)
         self._closed: dict[str, int | None] = {}  # the message in which Discord would not let prose run on
         self._refused_up_to: dict[str, int] = {}  # the last row of a packed message that Discord would not take
+        self._failed_tries: Counter[str] = Counter()  # of each chat's next new post
 
     def forget(self, chat_id: str) -> None:
         """The chat's thread is gone, closed or up to date, so nothing that Discord refused there is a problem now."""
+        self._failed_tries.pop(chat_id, None)
         for kind in _KINDS:
             self.rests.forget(chat_id, kind)
 
     async def list_jobs(self, chat_id: str) -> list[Job]:
         """What the thread needs next, the most pressing first."""
         store = self._context.store
-        rows = await store.outbox.due(chat_id)
-        if not (self._context.agents.includes(chat_id) or all(row.item.startswith("reply:") for row in rows)):
-            rows = []  # they were queued before the config excluded the project, and wait until it no longer does
-        if rows and rows[0].is_appending:
-            rows = rows[:1]  # if its edit is refused it is sent instead, and nothing may have gone past it
+        binding = store.bindings[chat_id]
         reactions = [Job("react", reply) for reply in store.inbox.alive(chat_id) if needs_reaction(reply)]
-        posts = [Job("edit" if row.message_id else "send", row) for row in rows]
-        jobs = [*[Job("join")] * needs_owner(store.bindings[chat_id]), *reactions[:1], *posts]
+        rows = await store.outbox.due(chat_id, self.rests.list_failing_edits(chat_id))
+        # Posts that were queued before the config excluded their project wait until it no longer does.
+        is_excluded = not (self._context.agents.includes(chat_id) or all(row.item.startswith("reply:") for row in rows))
+        if is_excluded or self._context.link.find_hold(binding.channel_id):
+            jobs = [*reactions[:1], *await self.list_erasures(chat_id)]
+        else:
+            if rows and rows[0].is_appending:
+                rows = rows[:1]  # if its edit is refused it is sent instead, and nothing may have gone past it
+            posts = [Job("edit" if row.message_id else "send", row) for row in rows]
+            erasures = [Job("erase")] * binding.shows_stale_titles
+            jobs = [*[Job("join")] * needs_owner(binding), *reactions[:1], *erasures, *posts]
         if not jobs:
             self.forget(chat_id)
         return jobs
 
+    async def list_erasures(self, chat_id: str) -> list[Job]:
+        """Return the jobs that take the user's words out of the thread. They go ahead even where nothing else may."""
+        store = self._context.store
+        edits = [Job("edit", row) for row in await store.outbox.list_erasures(chat_id)]
+        return [*edits, *[Job("erase")] * store.bindings[chat_id].shows_stale_titles]
+
     async def do_next(self, binding: Binding, thread: discord.PartialMessageable, jobs: list[Job]) -> float:
         """Do the first job that Discord would take now. Returns the seconds until there may be another."""
         chat_id = binding.chat_id
-        waits = [max(self.rests.remaining(chat_id, *job.waits_for), self._wait_to_join(job)) for job in jobs]
+        waits = [self._find_wait(chat_id, job) for job in jobs]
         if min(waits):
             return min(waits)
         job = jobs[waits.index(0)]
-        with self.rests.trying(chat_id, job.kind):
+        with self.rests.trying(chat_id, job.kind, job.edited_row):
             match job.subject:
+                case None if job.kind == "erase":
+                    await poster.erase_titles(self._context, binding, thread)
                 case None:
                     self._joined_at.append(time.monotonic())
                     await add_owner(self._context, binding, thread)
@@ -81,12 +104,39 @@ class Posting:
                     if not await self._reactions.step(thread, reply):
                         self.rests.begin(chat_id, "react", PAUSE_SECONDS)
                 case Row() as row:
-                    await self._write(binding, thread, row)
+                    await self._write_counting_failures(binding, thread, row)
         return 0
+
+    def _find_wait(self, chat_id: str, job: Job) -> float:
+        own_backoff = self.rests.list_failing_edits(chat_id).get(job.edited_row or 0, 0)
+        return max(self.rests.remaining(chat_id, *job.waits_for), own_backoff, self._wait_to_join(job))
 
     def _wait_to_join(self, job: Job) -> float:
         is_at_the_limit = job.kind == "join" and len(self._joined_at) == MOST_JOINS
         return max(self._joined_at[0] + JOIN_WINDOW_SECONDS - time.monotonic(), 0) if is_at_the_limit else 0
+
+    async def _write_counting_failures(self, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
+        """Write a row. A new post that keeps failing is moved out of the way of those behind it."""
+        is_new = row.attempt is None and row.post and (row.is_appending or not row.message_id)
+        if not is_new:
+            await self._write(binding, thread, row)
+            return
+        failed_tries = self._failed_tries.pop(row.chat_id, 0)
+        if failed_tries >= MAX_FAILED_TRIES:
+            await self._make_way(binding, thread, row)
+            return
+        try:
+            await self._write(binding, thread, row)
+        except (discord.DiscordServerError, aiohttp.ClientError, OSError):
+            self._failed_tries[row.chat_id] = failed_tries + 1
+            raise
+
+    async def _make_way(self, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
+        if row.is_appending:
+            await poster.cancel_run_on(self._context, thread, row)
+            self._closed[row.chat_id] = row.message_id
+        else:
+            await poster.send_stand_in(self._context, thread, row)
 
     async def _write(self, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
         context = self._context
@@ -131,16 +181,16 @@ class Posting:
         rows = rows[: self._count_packed(chat_id, rows)]
         if len(rows) == 1:
             await poster.send(context, binding, thread, rows[0])
-        elif rows and not await poster.send_packed(context, thread, rows):
+        elif rows and not await poster.send_packed(context, binding, thread, rows):
             self._refused_up_to[chat_id] = rows[-1].id
 
     async def _count_running_on(self, binding: Binding, rows: list[Row]) -> int:
         chat_id, last, posts = binding.chat_id, binding.posted_up_to, [row.post for row in rows if row.post]
-        is_open = binding.read_up_to <= last != self._closed.get(chat_id) and not self.rests.has_failed(chat_id, "edit")
+        is_open = binding.read_up_to <= last != self._closed.get(chat_id) and not self.rests.has_failed_edit(chat_id)
         if not (is_open and posts[0].is_prose) or any(post.is_progress for post in posts):  # that begins a message
             return 0
         shown = await self._context.store.outbox.in_message(last, rows[0])
-        above = [row.post for row in shown if row.post]
+        above = [row.post for row in shown if row.post and not row.has_stand_in]
         return packs.count_running_on(above, posts) if above and len(above) == len(shown) else 0
 
     def _count_packed(self, chat_id: str, rows: list[Row]) -> int:

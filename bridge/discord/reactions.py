@@ -38,8 +38,7 @@ class Reactions:
                     await message.add_reaction(reaction)
                     outdated = outdated_reactions(reply)
         except discord.HTTPException as error:
-            is_about_the_message = error.status in (400, 404) or error.code == codes.REACTION_BLOCKED
-            if not is_about_the_message or error.code in codes.ABOUT_THE_THREAD:
+            if not codes.is_refusal(error) or error.code in codes.ABOUT_ACCESS:
                 raise
             log.debug("Message %s takes no reaction: %s", reply.id, error)
             if reaction == DELIVERED and error.status != 404:  # every other outcome has a note of its own

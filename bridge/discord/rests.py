@@ -17,9 +17,14 @@ from bridge.sync.wording import counted
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["send", "edit", "progress", "react", "join"]
+Kind = Literal["send", "edit", "progress", "react", "join", "erase"]
 
-_REFUSED: dict[Kind, str] = {"edit": "edit its messages", "react": "react to replies", "join": "add you to a thread"}
+_REFUSED: dict[Kind, str] = {
+    "edit": "edit its messages",
+    "react": "react to replies",
+    "join": "add you to a thread",
+    "erase": "take out words that you took back",
+}
 
 
 def describe_limit(act: str, seconds: float) -> str:
@@ -32,13 +37,20 @@ class Rests:
         self._context = context
         self._until: dict[tuple[str, Kind], float] = {}
         self._pauses: dict[tuple[str, Kind], float] = {}  # the last pause after a failure, until one succeeds
+        # An edit that fails backs off alone, so that it holds up no other. By chat and row: its end and its length.
+        self._edit_backoffs: dict[str, dict[int, tuple[float, float]]] = {}
 
     def remaining(self, chat_id: str, *kinds: Kind) -> float:
         """The seconds until all of these kinds may be asked for again."""
         return max(0, *(self._until.get((chat_id, kind), 0) - time.monotonic() for kind in kinds))
 
-    def has_failed(self, chat_id: str, kind: Kind) -> bool:
-        return (chat_id, kind) in self._pauses
+    def list_failing_edits(self, chat_id: str) -> dict[int, float]:
+        """Return, by row, the seconds until each of the chat's failed edits may be tried again."""
+        backoffs = self._edit_backoffs.get(chat_id, {})
+        return {row_id: max(until - time.monotonic(), 0) for row_id, (until, _) in backoffs.items()}
+
+    def has_failed_edit(self, chat_id: str) -> bool:
+        return (chat_id, "edit") in self._pauses or bool(self._edit_backoffs.get(chat_id))
 
     def begin(self, chat_id: str, kind: Kind, seconds: float) -> None:
         now = time.monotonic()
@@ -49,16 +61,23 @@ class Rests:
         """Let what Discord refused be tried again at once. Returns the chats that this concerns."""
         for key in self._pauses:
             self._until.pop(key, None)
-        return {chat_id for chat_id, _ in self._pauses}
+        for backoffs in self._edit_backoffs.values():
+            backoffs.update(dict.fromkeys(backoffs, (0, 0)))
+        return {*(chat_id for chat_id, _ in self._pauses), *self._edit_backoffs}
 
     def forget(self, chat_id: str, kind: Kind) -> None:
         """This kind has worked, or is no longer needed."""
         self._pauses.pop((chat_id, kind), None)
+        if kind == "edit":
+            self._edit_backoffs.pop(chat_id, None)
         self._context.problems.clear(f"{kind}:{chat_id}")
 
     @contextmanager
-    def trying(self, chat_id: str, kind: Kind) -> Iterator[None]:
-        """Rest this kind if Discord turns it away. A refused send, or a fault of the thread itself, is the caller's."""
+    def trying(self, chat_id: str, kind: Kind, edited_row: int | None = None) -> Iterator[None]:
+        """Rest this kind, or only `edited_row`, if Discord turns it away.
+
+        A refused send, or a fault of the thread itself, is the caller's.
+        """
         context = self._context
         try:
             yield
@@ -74,9 +93,24 @@ class Rests:
             why = context.link.complaint(context.store.bindings[chat_id].channel_id) or error.text[:200]
             context.problems.set(f"{kind}:{chat_id}", Problem(f"Discord does not let the bot {_REFUSED[kind]}. {why}"))
             log.debug("A request to %s for chat %s failed: %s", kind, chat_id, error)
-            timings = context.timings
-            backoff = min(2 * self._pauses.get((chat_id, kind), 0) or timings.retry_first, timings.retry_most)
-            self._pauses[chat_id, kind] = backoff
-            self.begin(chat_id, kind, timings.parked_retry if error.status == 403 else backoff)
+            self._back_off(chat_id, kind, edited_row, is_forbidden=error.status == 403)
         else:
-            self.forget(chat_id, kind)
+            backoffs = self._edit_backoffs.get(chat_id, {})
+            if edited_row:
+                backoffs.pop(edited_row, None)
+            if not (kind == "edit" and backoffs):
+                self.forget(chat_id, kind)
+
+    def _back_off(self, chat_id: str, kind: Kind, edited_row: int | None, is_forbidden: bool) -> None:
+        timings = self._context.timings
+
+        def lengthen(pause: float) -> float:
+            return timings.parked_retry if is_forbidden else min(2 * pause or timings.retry_first, timings.retry_most)
+
+        if edited_row:
+            backoffs = self._edit_backoffs.setdefault(chat_id, {})
+            pause = lengthen(backoffs.get(edited_row, (0, 0))[1])
+            backoffs[edited_row] = time.monotonic() + pause, pause
+        else:
+            pause = self._pauses[chat_id, kind] = lengthen(self._pauses.get((chat_id, kind), 0))
+            self.begin(chat_id, kind, pause)

@@ -7,14 +7,16 @@ from collections.abc import Collection
 import discord
 
 from bridge.discord import buttons, survey, uploads
-from bridge.discord.access import is_from_user
-from bridge.discord.announcer import Announcer
+from bridge.discord.access import forget_removed_users, is_from_user, record_added_users
+from bridge.discord.announcer import HOLD, Announcer
+from bridge.discord.claims import Claims
 from bridge.discord.commands.tree import Tree
 from bridge.discord.compose import remove_old_files
 from bridge.discord.context import Context
 from bridge.discord.intake import Intake
 from bridge.discord.labels import Labels
 from bridge.discord.offers import Offers
+from bridge.discord.origins import Origins
 from bridge.discord.starter import adopt_threads
 from bridge.discord.summary import Summary
 from bridge.discord.threads import Threads
@@ -22,6 +24,7 @@ from bridge.discord.voice import VoiceNotes
 from bridge.errors import SetupError
 from bridge.problems import Problem
 from bridge.store.facts import HAS_ADOPTED
+from bridge.sync.overview import Signature
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +34,10 @@ NO_COMMANDS = "Discord refused the slash commands: invite the bot again with the
 class DiscordSide:
     """Everything that faces Discord: the threads' workers, the intake of replies, and the commands."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, signature: Signature) -> None:
         self._context = context
+        self.claims = Claims(context, signature, self._start_over)
+        self._origins = Origins(context)
         self.announcer = Announcer(context)
         self._labels = Labels(context)
         self._summary = Summary(context)
@@ -44,10 +49,12 @@ class DiscordSide:
         self._surveyed = 0
         self._is_connected = False
         self._keep_active: Collection[str] = ()
+        self._logged_holds: dict[int, str] = {}
         context.store.listeners.append(self._wake)
         context.problems.watch(self._find_problems)
 
     async def run(self) -> None:
+        self._chores.wake("users")
         try:
             await self._context.link.run(self._wire)
         finally:
@@ -70,7 +77,26 @@ class DiscordSide:
 
     def _find_problems(self) -> list[Problem]:
         failures = (failure for workers in self._context.all_workers for failure in workers.failures.values())
-        return [Problem(f"A call to Discord keeps failing: {text}") for text in failures]
+        holds = map(Problem, self._find_holds().values() if self._context.link.is_up else ())
+        return [*holds, *(Problem(f"A call to Discord keeps failing: {text}") for text in failures)]
+
+    def _find_holds(self) -> dict[int, str]:
+        """Return why nothing is posted, for each channel of the config or with an open thread where that is so."""
+        link, bindings = self._context.link, self._context.store.bindings.all()
+        with_threads = (binding.channel_id for binding in bindings if binding.thread_id and not binding.state.closed_by)
+        channel_ids = {*self._context.settings.channel_ids, *with_threads}
+        return {each: hold for each in channel_ids if (hold := link.find_hold(each)) and not link.is_counting(each)}
+
+    async def _announce_holds(self) -> None:
+        holds = self._find_holds()
+        for channel_id, hold in holds.items():
+            self.announcer.announce(HOLD, channel_id, hold)
+            if hold != self._logged_holds.get(channel_id):
+                log.warning("%s", hold)
+        self._logged_holds = holds
+        for channel_id in self._context.settings.channel_ids:
+            if not self._context.link.find_hold(channel_id):
+                await self.announcer.forget(HOLD, channel_id)
 
     def list_unread(self) -> set[str]:
         """The chats with messages that were heard, and are not taken in yet."""
@@ -107,6 +133,9 @@ class DiscordSide:
         self._context.link.start_afresh(after=self._context.timings.resume_wait)
 
     async def on_message(self, message: discord.Message) -> None:
+        self.claims.hear(message)
+        if self._context.link.audience.hear(message):
+            self._chores.wake("count")
         binding = self._context.store.bindings.of_thread(message.channel.id)
         if binding and is_from_user(self._context, message):
             self._intake.hear(binding, message)
@@ -122,6 +151,7 @@ class DiscordSide:
 
     async def on_raw_message_edit(self, event: discord.RawMessageUpdateEvent) -> None:
         if event.message.edited_at:  # and not just a link preview arriving
+            self._origins.hear_change(event.message_id)
             await self.on_message(event.message)
 
     async def on_raw_message_delete(self, event: discord.RawMessageDeleteEvent) -> None:
@@ -157,10 +187,14 @@ class DiscordSide:
         """A permission may have gone or come back, and Discord tells a bot nothing of a channel that it cannot see."""
         self._threads.unpark()
         if self._surveyed:
-            self._number += 1
-            self._intake.expect_gaps()
-            self._context.store.inbox.mark_all_stale()
-            self._chores.wake("start")
+            self._start_over()
+
+    def _start_over(self) -> None:
+        """Read everything again, and wake every worker, as after a gap."""
+        self._number += 1
+        self._intake.expect_gaps()
+        self._context.store.inbox.mark_all_stale()
+        self._chores.wake("start")
 
     on_guild_role_update = on_guild_role_delete = on_member_update = _review_access  # the only member heard of is us
     on_guild_join = on_guild_remove = on_guild_available = _review_access
@@ -176,7 +210,14 @@ class DiscordSide:
                 return await self._start()
             if name == "commands":
                 return await self._publish_commands()
-            if context.link.is_up:
+            if name == "users":
+                await forget_removed_users(context)
+            elif name == "holds":
+                await self._announce_holds()
+            elif name == "count":
+                await self._count_again()
+            elif context.link.is_up:
+                self._chores.wake("count")
                 await survey.periodic(context, self._threads, self._intake, self._keep_active)
                 needed = {reply.id for reply in context.store.inbox.open()}
                 await asyncio.to_thread(remove_old_files, context.attachments, needed)
@@ -185,6 +226,18 @@ class DiscordSide:
             context.link.check_token(error)
             raise
         return None
+
+    async def _count_again(self) -> None:
+        if self._context.link.is_up:
+            if await self._count_members():
+                self._start_over()
+            self._chores.wake("holds")
+
+    async def _count_members(self) -> bool:
+        """Learn whether strangers can read any channel in use. Return whether the answer has changed."""
+        context = self._context
+        channels = [] if context.settings.discord.allow_public_channel else survey.channels_in_use(context)
+        return await context.link.audience.count(context.link.client, channels)
 
     async def _start(self) -> float | None:
         context, number = self._context, self._number
@@ -199,12 +252,17 @@ class DiscordSide:
             if not self._surveyed and (complaint := next(complaints, None)):
                 link.give_up(SetupError(complaint))
                 return None
+            await self.claims.look_at_all()
+            await self._count_members()
+            await record_added_users(context)
             if not store.facts.get(HAS_ADOPTED):
                 for channel_id in context.settings.channel_ids:
-                    await adopt_threads(context, link.channel(channel_id))
+                    if not self.claims.is_inherited(channel_id):
+                        await adopt_threads(context, link.channel(channel_id))
                 await store.facts.set(HAS_ADOPTED, "yes")
             unread = await survey.after_a_gap(context, self._threads)
             await self._offers.catch_up()
+            self._origins.catch_up()
             if not self._is_connected or number != self._number:
                 return None
             self._surveyed = number
@@ -220,6 +278,7 @@ class DiscordSide:
                 self._wake(binding.chat_id)
             else:
                 self._threads.workers.wake(binding.chat_id)
+        self._chores.wake("holds")
         return None
 
     async def _have_channels_arrived(self) -> bool:
@@ -238,8 +297,9 @@ class DiscordSide:
         context = self._context
         if not context.link.is_up:
             return context.timings.retry_first
+        channels = [each for each in survey.channels_in_use(context) if each.id not in context.link.taken_channels]
         try:
-            for guild in {channel.guild for channel in survey.channels_in_use(context)}:
+            for guild in {channel.guild for channel in channels}:
                 await self._tree.publish(guild)
         except (discord.Forbidden, discord.NotFound):
             context.problems.set("commands", Problem(NO_COMMANDS))

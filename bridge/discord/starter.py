@@ -45,9 +45,9 @@ async def create_thread(context: Context, binding: Binding) -> None:
     try:
         thread_id, name = await _create(context, channel, binding, binding.title, starter_text(binding))
     except discord.HTTPException as error:
-        if error.code not in codes.AUTOMOD:
+        if error.code not in codes.BLOCKED_TEXT:
             raise
-        log.warning("AutoMod refused the title of chat %s, so its thread gets a neutral one.", binding.chat_id)
+        log.warning("Discord blocked the title of chat %s, so its thread gets a neutral one.", binding.chat_id)
         binding = context.store.bindings[binding.chat_id]
         thread_id, name = await _create(context, channel, binding, NEUTRAL_TITLE, starter_text(binding, True))
 

@@ -5,13 +5,14 @@ import time
 import discord
 import msgspec
 
+from bridge.discord import codes
 from bridge.discord.announcer import ping_channel
 from bridge.discord.context import Context
 from bridge.errors import SetupError
 from bridge.store.facts import LATE_ENDINGS
 from bridge.sync.archive import next_step
 from bridge.sync.binding import Binding
-from bridge.sync.overview import late_endings_text
+from bridge.sync.overview import SUMMARY_POST, late_endings_text
 from bridge.sync.turn import is_long_ended
 
 LONGEST_GATHERING_SECONDS = 600  # a thread that is held up does not keep the others' news back for longer
@@ -51,18 +52,30 @@ class Summary:
         if await self._are_more_coming():
             return context.timings.retry_first
         bindings = [context.store.bindings[chat_id] for chat_id in self._endings]
+        bindings = [binding for binding in bindings if not context.link.find_hold(binding.channel_id)]
+        if not bindings:
+            return None
         channel_id = bindings[0].channel_id
         here = [binding for binding in bindings if binding.channel_id == channel_id]
         endings = {binding.chat_id: self._endings[binding.chat_id] for binding in here}
         listed = sorted((binding for binding in here if binding.thread_id), key=lambda each: -endings[each.chat_id])
         try:
             if listed:
-                await ping_channel(context, channel_id, "While you were away", late_endings_text(listed), endings)
+                await self._ping(channel_id, late_endings_text(listed), endings)
         except (SetupError, discord.Forbidden, discord.NotFound):
             return context.timings.parked_retry  # `status` names the permission
         self._endings = {chat_id: at for chat_id, at in self._endings.items() if endings.get(chat_id) != at}
         await self._save()
         return 0
+
+    async def _ping(self, channel_id: int, text: str, occasion: object) -> None:
+        try:
+            await ping_channel(self._context, channel_id, SUMMARY_POST, text, occasion)
+        except discord.HTTPException as error:
+            if not codes.is_about_the_message(error):
+                raise
+            heading = text.partition("\n")[0]  # without the projects' names, which a filter may have blocked
+            await ping_channel(self._context, channel_id, SUMMARY_POST, heading, occasion)
 
     async def _are_more_coming(self) -> bool:
         store, now = self._context.store, time.monotonic()

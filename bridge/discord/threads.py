@@ -7,6 +7,7 @@ from dataclasses import replace
 import discord
 
 from bridge.discord import closer, codes
+from bridge.discord.access import is_our_thread
 from bridge.discord.announcer import Announcer
 from bridge.discord.context import Context
 from bridge.discord.labels import Labels
@@ -15,6 +16,7 @@ from bridge.discord.rests import describe_limit
 from bridge.discord.starter import create_thread, fetch_thread
 from bridge.discord.summary import Summary
 from bridge.errors import SetupError
+from bridge.model import find_project_of
 from bridge.problems import Problem
 from bridge.sync import archive
 from bridge.sync.archive import Event
@@ -89,10 +91,9 @@ class Threads:
     async def _advance(self, binding: Binding) -> float | None:
         context, chat_id = self._context, binding.chat_id
         if binding.thread_id is None:
-            if not context.agents.includes(chat_id):
-                return None
-            await create_thread(context, binding)
-            return 0
+            return await self._create(binding)
+        if not is_our_thread(context, binding):
+            return None
         if chat_id in self._suspect:
             await self._look(chat_id, binding.thread_id)
             return 0
@@ -101,6 +102,8 @@ class Threads:
         if chat_id in self._suspect or binding.thread_id is None:
             return 0
         thread = context.link.place(binding.thread_id)
+        if jobs and await self._reopen_to_erase(binding, thread.id):
+            return 0
         match archive.next_step(binding.state, bool(jobs)):
             case "post":
                 return await self._posting.do_next(binding, thread, jobs)
@@ -111,8 +114,11 @@ class Threads:
             case "archive":
                 if binding.state.closed_by is None:
                     await self._labels.settle(chat_id)
-                    if await context.store.outbox.due(chat_id) or self._bindings[chat_id].state != binding.state:
+                    if await self._posting.list_jobs(chat_id) or self._bindings[chat_id].state != binding.state:
                         return 0
+                    is_held = binding.state.intent == "cursor" and context.link.find_hold(binding.channel_id)
+                    if is_held and await context.store.outbox.due(chat_id):
+                        return None  # nothing would reopen it for its last posts
                     await context.link.client.http.edit_channel(thread.id, archived=True)
                 await self._tell(chat_id, "we_archived")
             case "explain":
@@ -124,6 +130,36 @@ class Threads:
                 self._posting.forget(chat_id)
                 return None
         return 0
+
+    async def _create(self, binding: Binding) -> float | None:
+        context, chat_id = self._context, binding.chat_id
+        if not context.agents.includes(chat_id):
+            return None
+        if binding.channel_id not in context.settings.channel_ids:  # the config has changed while it waited
+            channel_id = context.settings.channel_for(binding.workspace, find_project_of(binding))
+            await self._bindings.change(chat_id, lambda latest: replace(latest, channel_id=channel_id))
+            return 0
+        if context.link.find_hold(binding.channel_id):
+            return None
+        if context.store.is_launch_taken_back():
+            return context.timings.retry_first
+        await create_thread(context, binding)
+        return 0
+
+    async def _reopen_to_erase(self, binding: Binding, thread_id: int) -> bool:
+        """Open a thread that was put away, just long enough to take words out of it. Return whether that was needed."""
+        state = binding.state
+        if state.closed_by not in ("user", "cursor") or state.intent or state.is_locked:
+            return False
+        if not await self._posting.list_erasures(binding.chat_id):
+            return False
+        reopened = archive.ThreadState(intent="user" if state.closed_by == "user" else "cursor")
+        await self._bindings.change(
+            binding.chat_id, lambda latest: replace(latest, state=reopened) if latest.state == state else latest
+        )
+        self._suspect.add(binding.chat_id)
+        await self._context.link.client.http.edit_channel(thread_id, archived=False)
+        return True
 
     async def _tell(self, chat_id: str, event: Event) -> None:
         await self._bindings.change(chat_id, lambda binding: told(binding, event))

@@ -1,19 +1,18 @@
-"""A post's upload on its way to Discord, and what is posted in its place when it cannot go."""
+"""Files on their way to Discord: a post's upload, and the file of an answer."""
 
 import asyncio
 import io
-from collections.abc import Iterator
+import zipfile
 
 import discord
 
 from bridge.discord.context import Context
+from bridge.discord.findings import Upload
+from bridge.errors import BridgeError
 from bridge.files import spool
-from bridge.sync.binding import Binding
 from bridge.sync.posts import Post
 
-NOT_ALLOWED = "the bot lacks Attach Files"
-LOST = "the bridge's copy of it has been deleted"
-REFUSED = "Discord refused it (error {code})"
+TOO_LARGE = "The file is {size:.1f} MiB even when zipped, and Discord takes {limit:g} here. Fetch it at the desk."
 
 
 def attach(post: Post) -> list[discord.File]:
@@ -23,15 +22,21 @@ def attach(post: Post) -> list[discord.File]:
     return [discord.File(io.BytesIO(spool.read_copy(copy)), name)]
 
 
-def list_forms(context: Context, binding: Binding, post: Post, refusals: list[int]) -> Iterator[Post]:
-    """The upload, and then a line that says why it is missing, so that it holds up no later post."""
-    assert post.upload
-    may_attach = context.link.may(binding.channel_id, "attach_files")
-    if can_go := may_attach and spool.has_copy(post.upload[0]):
-        yield post
-    cause = REFUSED.format(code=refusals[-1]) if can_go else LOST if may_attach else NOT_ALLOWED
-    yield Post(f"{post.text}\n-# ⚠️ This file is not here, because {cause}.")
-    yield Post(f"-# ⚠️ A file is not here, because {cause}.")  # its name may be what AutoMod blocks
+async def fit_to_limit(file: Upload, limit: int) -> Upload:
+    """Return the file, zipped if it has more than `limit` bytes. A BridgeError says that it is too large even so."""
+    if len(file.data) <= limit:
+        return file
+    packed = await asyncio.to_thread(_zip, file)
+    if len(packed.data) > limit:
+        raise BridgeError(TOO_LARGE.format(size=len(packed.data) / 2**20, limit=round(limit / 2**20, 1)))
+    return packed
+
+
+def _zip(file: Upload) -> Upload:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(file.name, file.data)
+    return Upload(f"{file.name}.zip", packed.getvalue())
 
 
 async def remove_sent_copies(context: Context) -> None:

@@ -43,16 +43,24 @@ class Stalls:
         stalled += [("A reply has", key) for key in self._delivery.stuck(limit)]
         # One line a chat, since a stuck step and the posts behind it are the same fault.
         by_chat = {chat_id: what for what, chat_id in reversed(stalled)}
-        return [Problem(self._describe(what, chat), "stalled", stops_mirroring=True) for chat, what in by_chat.items()]
+        return [self._describe(what, chat_id) for chat_id, what in by_chat.items()]
 
     def _awaits_thread(self, chat_id: str) -> bool:
         binding = self._context.store.bindings.get(chat_id)
         return binding is not None and binding.thread_id is None
 
-    def _describe(self, what: str, chat_id: str) -> str:
+    def _describe(self, what: str, chat_id: str) -> Problem:
         binding = self._context.store.bindings.get(chat_id)
         text = STALLED.format(what=what, time=duration(self._context.timings.no_progress).removesuffix(" 0s"))
-        return f"“{binding.title}”: {text}" if binding else text
+        if binding is None:
+            return Problem(text, "stalled", stops_mirroring=True)
+        # The notice gives no title, which could neither be taken back nor be kept to its own channel's readers.
+        notice = f"<#{binding.thread_id}>: {text}" if binding.thread_id else text
+        return Problem(f"“{binding.title}”: {text}", "stalled", notice, stops_mirroring=True)
+
+    def _is_held(self, chat_id: str) -> bool:
+        context = self._context
+        return context.link.is_up and bool(context.link.find_hold(context.store.bindings[chat_id].channel_id))
 
     def _is_explained(self, chat_id: str, *topics: str) -> bool:
         context = self._context
@@ -66,7 +74,7 @@ class Stalls:
         for chat_id in {*backlog, *(reply.chat_id for reply in unmarked)}:
             binding = store.bindings[chat_id]
             is_put_away = binding.is_unbound or next_step(binding.state, has_work=True) == "rest"
-            if is_put_away or not self._context.agents.includes(chat_id):
+            if is_put_away or not self._context.agents.includes(chat_id) or self._is_held(chat_id):
                 continue
             if self._is_explained(chat_id, "thread", "send", "edit"):
                 continue
@@ -83,7 +91,7 @@ class Stalls:
             if not self._is_explained(chat_id, "intake"):
                 yield "Reading a reply has", chat_id, store.bindings[chat_id].read_up_to, 0
         for chat_id, reply in {reply.chat_id: reply for reply in reversed(store.inbox.open())}.items():
-            if not (self._says_why(reply) or self._is_explained(chat_id, "intake")):
+            if not (self._says_why(reply) or self._is_explained(chat_id, "intake") or self._is_held(chat_id)):
                 extra = self._context.timings.receipt_wait if reply.state == "sending" else 0
                 yield "A reply has", chat_id, (reply.id, reply.state, reply.wait), extra
 

@@ -1,18 +1,26 @@
 """Which chat has which thread. All are held in memory, and written through."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import msgspec
 
 from bridge.store.database import Database, Transaction
+from bridge.store.facts import Facts
 from bridge.sync.binding import Binding
+from bridge.sync.take_backs import CONTINUED, hash_title
 
 Change = Callable[[Binding], Binding]
 
 
+def make_title_key(scope: str, title_hash: str) -> str:
+    """Name the fact that holds the replacement of a title that was taken back. `scope` is a chat's id, or CONTINUED."""
+    return f"title_taken_back:{scope}:{title_hash}"
+
+
 class Bindings:
-    def __init__(self, database: Database, changed: Callable[[str], None]) -> None:
-        self._database, self._changed = database, changed
+    def __init__(self, database: Database, facts: Facts, changed: Callable[[str], None]) -> None:
+        self._database, self._facts, self._changed = database, facts, changed
         self._by_chat: dict[str, Binding] = {}
         self._by_thread: dict[int, str] = {}
 
@@ -51,6 +59,12 @@ class Bindings:
         return self[chat_id]
 
     async def save(self, transaction: Transaction, binding: Binding) -> None:
+        """Write a binding, but not a title that was taken back, which its chat still has as its name."""
+        scope = CONTINUED if binding.title.endswith(CONTINUED) else binding.chat_id
+        replacement = self._facts.get(make_title_key(scope, hash_title(binding.title)))
+        await self.write(transaction, replace(binding, title=replacement or binding.title))
+
+    async def write(self, transaction: Transaction, binding: Binding) -> None:
         if binding != self.get(binding.chat_id):
             record = msgspec.json.encode(binding).decode()
             await transaction.write("REPLACE INTO bindings VALUES (?, ?)", binding.chat_id, record)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bridge.store.database import Database
+from bridge.store.database import Database, Transaction
 
 FIRST_START = "first_start"
 STORE_ID = "store_id"  # keeps a new store's nonces apart from a lost one's
@@ -11,6 +11,11 @@ PASTE_PAUSED = "paste_paused"
 HAS_ADOPTED = "has_adopted"
 LATE_ENDINGS = "late_endings"
 ASKED_TO_STOP = "asked_to_stop:"  # before a chat's id; its value is the prompt of that turn
+HANDOVERS = "handovers"
+ALLOWED_AFTER = "allowed_after"
+ORIGINS = "origins"
+PROMPT_TAKEN_BACK = "prompt_taken_back:"  # before a chat's id
+HAS_UNQUOTED_NOTES = "has_unquoted_notes"
 LEARNT = "learnt"  # of each version of Cursor, as `editor/learnt.py` writes it
 
 
@@ -32,6 +37,9 @@ class Facts:
     async def change(self, name: str, change: Callable[[str], str]) -> None:
         """`change` sees the latest value."""
         async with self._database.transaction() as transaction:
-            if (value := change(self.get(name))) != self.get(name):
-                await transaction.write("REPLACE INTO facts VALUES (?, ?)", name, value)
-                transaction.on_commit.append(lambda: self._values.update({name: value}))
+            await self.save(transaction, name, change(self.get(name)))
+
+    async def save(self, transaction: Transaction, name: str, value: str) -> None:
+        if value != self.get(name):
+            await transaction.write("REPLACE INTO facts VALUES (?, ?)", name, value)
+            transaction.on_commit.append(lambda: self._values.update({name: value}))

@@ -1,15 +1,18 @@
 """Replies, unique by Discord message id. A change of state and the note that tells of it commit together."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import msgspec
 
 from bridge.store.arrivals import Arrivals
 from bridge.store.database import Database, Transaction
 from bridge.store.outbox import Outbox
+from bridge.store.take_backs import TakeBacks
 from bridge.sync.inbox import Reply, all_failed, expects_receipt
 from bridge.sync.posts import Item
 from bridge.sync.reply_notes import needs_reaction, note_for
+from bridge.sync.take_backs import is_taken_back
 from bridge.sync.voice import transcript_for
 
 
@@ -20,9 +23,15 @@ async def _select(source: Database | Transaction, condition: str, *values: objec
 
 class Inbox:
     def __init__(
-        self, database: Database, outbox: Outbox, changed: Callable[[str], None], now: Callable[[], float]
+        self,
+        database: Database,
+        outbox: Outbox,
+        take_backs: TakeBacks,
+        changed: Callable[[str], None],
+        now: Callable[[], float],
     ) -> None:
         self._database, self._outbox, self._changed, self._now = database, outbox, changed, now
+        self._take_backs = take_backs
         self.arrivals = Arrivals(now)
         self._alive: dict[int, Reply] = {}
         # Until a thread has been read again, a queued reply may have been edited or deleted behind our back.
@@ -65,6 +74,24 @@ class Inbox:
     async def last_delivered(self, chat_id: str, count: int) -> list[Reply]:
         condition = "WHERE chat_id = ? AND json_extract(record, '$.state') = 'delivered' ORDER BY id DESC LIMIT ?"
         return await _select(self._database, condition, chat_id, count)
+
+    async def last_quoted(self, chat_id: str, count: int) -> list[Reply]:
+        """Return the newest settled replies whose words a post of ours shows, or that Continue could still send."""
+        condition = (
+            "WHERE chat_id = ? AND json_extract(record, '$.text') != '' AND (json_extract(record, '$.voice') NOT NULL "
+            "OR json_extract(record, '$.state') = 'continued' OR json_extract(record, '$.can_continue')) "
+            "ORDER BY id DESC LIMIT ?"
+        )
+        return [reply for reply in await _select(self._database, condition, chat_id, count) if not reply.is_open]
+
+    async def unquote_notes(self, transaction: Transaction) -> None:
+        """Take changed replies' words out of the notes and transcripts in which earlier releases kept them."""
+        changed = "WHERE json_extract(record, '$.is_withdrawn') OR json_extract(record, '$.next_text') NOT NULL"
+        for reply in await _select(transaction, changed):
+            note = note_for(reply)
+            if note and await self._outbox.has_item(transaction, reply.chat_id, note.key):
+                await self._outbox.put(transaction, reply.chat_id, [note])
+            await self.save(transaction, replace(reply, voice=None) if reply.is_withdrawn else reply, reply)
 
     async def receipts(self, chat_id: str) -> set[str]:
         rows = await self._database.read("SELECT receipt FROM replies WHERE chat_id = ? AND receipt NOT NULL", chat_id)
@@ -114,6 +141,8 @@ class Inbox:
             if old != new:
                 removed = [Item(old.key, ())] if old and (new is None or new.key != old.key) else []
                 await self._outbox.put(transaction, reply.chat_id, [*removed, *([new] if new else [])])
+        if reply.state == "continued" and is_taken_back(reply):
+            await self._take_backs.take_back_continued(transaction, reply.id)
 
         def remember() -> None:
             self._alive[reply.id] = reply

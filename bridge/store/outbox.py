@@ -7,19 +7,24 @@ A post's text is kept only while it is needed, which for one that shares its mes
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
 
 from bridge.store.bindings import Bindings
 from bridge.store.database import Database, Transaction
+from bridge.store.facts import PROMPT_TAKEN_BACK, Facts
+from bridge.sync.binding import Binding
+from bridge.sync.markdown import MESSAGE_LIMIT, clip
 from bridge.sync.packs import is_overfull
 from bridge.sync.posts import Item, Known, Post, retired
+from bridge.sync.take_backs import HIDDEN_PROMPT, replace_titles
 from bridge.sync.wording import digest, likeness
 
 MOST_PACKED = 200
 _APPENDING = "+"  # as `shown`: its message may not show it yet
+_STAND_IN = "?"  # as `shown`: its message only keeps its place
 
 _DUE = "(digest != shown OR attempt IS NOT NULL)"
 _ATTEMPTED = f"chat_id = ? AND {_DUE} AND attempt NOT NULL"
@@ -42,6 +47,7 @@ class Row:
     attempt: str | None  # the likeness of a send whose outcome is unknown
     message_id: int | None
     is_appending: bool = False
+    has_stand_in: bool = False
 
 
 def _encoded(post: Post) -> tuple[str, str]:
@@ -49,9 +55,16 @@ def _encoded(post: Post) -> tuple[str, str]:
     return msgspec.json.encode(post).decode(), digest(replace(post, pings=False))
 
 
+def _retitled(post: Post, binding: Binding) -> Post:
+    """Return the post with no stale title in its text or in the file that holds a long text."""
+    old, title = binding.stale_titles, binding.title
+    text = clip(replace_titles(post.text, old, title), MESSAGE_LIMIT)
+    return replace(post, text=text, file=post.file and replace_titles(post.file, old, title))
+
+
 class Outbox:
-    def __init__(self, database: Database, bindings: Bindings, changed: Callable[[str], None]) -> None:
-        self._database, self._bindings, self._changed = database, bindings, changed
+    def __init__(self, database: Database, facts: Facts, bindings: Bindings, changed: Callable[[str], None]) -> None:
+        self._database, self._facts, self._bindings, self._changed = database, facts, bindings, changed
         self.moves: Counter[str] = Counter()  # how often each chat's queue has moved, to tell when one has stalled
 
     async def known(self, chat_id: str, start: int) -> tuple[dict[str, Known], str | None]:
@@ -72,6 +85,7 @@ class Outbox:
             await self.put(transaction, chat_id, [item])
 
     async def put(self, transaction: Transaction, chat_id: str, items: list[Item]) -> None:
+        items = [self._without_taken_back(chat_id, item) for item in items]
         for item in items:
             if item.is_last and item.posts and await self._has_outgrown(transaction, chat_id, item):
                 await self._vacate(transaction, chat_id, item.key)
@@ -90,6 +104,35 @@ class Outbox:
             [(chat_id, item.key, len(item.posts)) for item in items],
         )
         transaction.on_commit.append(lambda: self._changed(chat_id))
+
+    def _without_taken_back(self, chat_id: str, item: Item) -> Item:
+        is_first_prompt = item.key.startswith("prompt:") and item.position == 0
+        if is_first_prompt and item.posts and self._facts.get(PROMPT_TAKEN_BACK + chat_id):
+            return replace(item, posts=(HIDDEN_PROMPT,))
+        binding = self._bindings.get(chat_id)
+        if binding and binding.stale_titles:
+            return replace(item, posts=tuple(_retitled(post, binding) for post in item.posts))
+        return item
+
+    async def hide_first_prompt(self, transaction: Transaction, chat_id: str) -> None:
+        await transaction.write(
+            "UPDATE posts SET record = ?, digest = ? WHERE chat_id = ? AND digest NOT IN ('', ?) AND item IN "
+            "(SELECT key FROM items WHERE chat_id = ? AND position = 0 AND key GLOB 'prompt:*')",
+            *_encoded(HIDDEN_PROMPT), chat_id, _encoded(HIDDEN_PROMPT)[1], chat_id,
+        )  # fmt: skip
+        if self._bindings.get(chat_id):
+            transaction.on_commit.append(lambda: self._changed(chat_id))
+
+    async def replace_titles(self, transaction: Transaction, binding: Binding) -> None:
+        """Take a chat's stale titles out of the posts whose text is still kept."""
+        sql = "SELECT id, record FROM posts WHERE chat_id = ? AND record NOT NULL"
+        for row_id, record in await transaction.read(sql, binding.chat_id):
+            post = msgspec.json.decode(record, type=Post)
+            if (new := _retitled(post, binding)) != post:
+                await transaction.write("UPDATE posts SET record = ?, digest = ? WHERE id = ?", *_encoded(new), row_id)
+
+    async def has_item(self, transaction: Transaction, chat_id: str, key: str) -> bool:
+        return bool(await transaction.read("SELECT 1 FROM posts WHERE chat_id = ? AND item = ?", chat_id, key))
 
     async def _has_outgrown(self, transaction: Transaction, chat_id: str, item: Item) -> bool:
         sql = "SELECT id, message_id FROM posts WHERE chat_id = ? AND item = ? AND part = 0 AND message_id NOT NULL"
@@ -150,10 +193,17 @@ class Outbox:
         await transaction.write("DELETE FROM posts WHERE chat_id = ?", chat_id)
         await transaction.write("DELETE FROM items WHERE chat_id = ?", chat_id)
 
-    async def due(self, chat_id: str) -> list[Row]:
-        """The next rows to act on: one in doubt first, then new posts in order, then edits."""
-        order = "attempt IS NULL, message_id NOT NULL AND shown != ?, id"
-        return await self._rows(chat_id, "posts_due", f"{_DUE} ORDER BY {order} LIMIT 4", _APPENDING)
+    async def due(self, chat_id: str, failing: Collection[int] = ()) -> list[Row]:
+        """The next rows to act on: one in doubt first, then new posts in order, then edits, the `failing` ones last."""
+        order = "attempt IS NULL, message_id NOT NULL AND shown != ?, id IN (SELECT value FROM json_each(?)), id"
+        last = msgspec.json.encode(list(failing)).decode()
+        return await self._rows(chat_id, "posts_due", f"{_DUE} ORDER BY {order} LIMIT 4", _APPENDING, last)
+
+    async def list_erasures(self, chat_id: str) -> list[Row]:
+        """Return the due rows that only take the user's words out of a message: a transcript, or a hidden prompt."""
+        erases = "((digest = '' AND item GLOB 'reply:*:transcript') OR digest = ?)"
+        wanted = f"{_DUE} AND message_id NOT NULL AND attempt IS NULL AND {erases} ORDER BY id LIMIT 4"
+        return await self._rows(chat_id, "posts_due", wanted, _encoded(HIDDEN_PROMPT)[1])
 
     async def unsent(self, chat_id: str) -> list[Row]:
         """The posts that have no message yet, in order: enough of them to fill one."""
@@ -167,8 +217,8 @@ class Outbox:
 
     async def _rows(self, chat_id: str, index: str, condition: str, *values: object) -> list[Row]:
         rows = await self._database.read(
-            f"SELECT id, item, record, digest, attempt, message_id, shown = ? FROM posts INDEXED BY {index} "
-            f"WHERE chat_id = ? AND {condition}", _APPENDING, chat_id, *values,
+            f"SELECT id, item, record, digest, attempt, message_id, shown = ?, shown = ? FROM posts INDEXED BY {index} "
+            f"WHERE chat_id = ? AND {condition}", _APPENDING, _STAND_IN, chat_id, *values,
         )  # fmt: skip
         return [
             Row(row_id, chat_id, item, msgspec.json.decode(record, type=Post) if record else None, *rest)
@@ -191,11 +241,11 @@ class Outbox:
     async def backlog(self) -> dict[str, int]:
         return dict(await self._database.read(f"SELECT chat_id, count(*) FROM posts WHERE {_DUE} GROUP BY chat_id"))
 
-    async def attempting(self, rows: Sequence[Row], text: str) -> None:
+    async def attempting(self, rows: Sequence[Row], text: str, is_stand_in: bool = False) -> None:
         """These rows are about to be sent as one message. A thread has one attempt at a time."""
         mark = likeness(text)
         async with self._database.transaction() as transaction:
-            values = [(mark, row.digest, row.id) for row in rows]
+            values = [(mark, _STAND_IN if is_stand_in else row.digest, row.id) for row in rows]
             await transaction.write_many("UPDATE posts SET attempt = ?, shown = ? WHERE id = ?", values)
 
     async def not_sent(self, chat_id: str) -> None:
@@ -223,6 +273,11 @@ class Outbox:
             is_newest = row.message_id == self._bindings[row.chat_id].posted_up_to
             await self._shed_text(transaction, row.message_id, row, is_newest)
         self.moves[row.chat_id] += 1
+
+    async def note_stand_in(self, row: Row) -> None:
+        """Record that the row's message shows a stand-in, and has yet to be edited into its post."""
+        async with self._database.transaction() as transaction:
+            await transaction.write("UPDATE posts SET shown = ? WHERE id = ?", _STAND_IN, row.id)
 
     async def settle_for(self, row: Row, form: Post) -> None:
         """Discord took only this form of a post, so an edit for a neighbour's sake must not try the post again."""

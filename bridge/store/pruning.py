@@ -16,8 +16,17 @@ def first_id_kept(now: float) -> int:
 
 
 async def prune_replies(transaction: Transaction, now: float) -> None:
-    settled = "json_extract(record, '$.state') NOT IN ('queued', 'sending', 'unconfirmed', 'continuing')"
-    await transaction.write(f"DELETE FROM replies WHERE id < ? AND {settled}", first_id_kept(now))
+    """Forget old replies. The receipt of one that was taken back stays, or a new thread would show it as a prompt."""
+    old = "id < ? AND json_extract(record, '$.state') NOT IN ('queued', 'sending', 'unconfirmed', 'continuing')"
+    first_of_batch = "coalesce(nullif(json_extract(record, '$.sent_with'), 0), id)"
+    taken_back = (
+        "json_extract(record, '$.is_withdrawn') OR json_extract(record, '$.next_text') NOT NULL "
+        "OR json_extract(record, '$.text') = ''"
+    )
+    kept = f"receipt NOT NULL AND id IN (SELECT {first_of_batch} FROM replies WHERE {taken_back})"
+    emptied = "json_set(record, '$.text', '', '$.joined_text', '', '$.next_text', NULL)"
+    await transaction.write(f"UPDATE replies SET record = {emptied} WHERE {old} AND {kept}", first_id_kept(now))
+    await transaction.write(f"DELETE FROM replies WHERE {old} AND NOT ({kept})", first_id_kept(now))
 
 
 async def prune_posts(transaction: Transaction, binding: Binding, now: float) -> Binding:

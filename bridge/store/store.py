@@ -13,13 +13,15 @@ from bridge.model import ChatHead
 from bridge.store import pruning
 from bridge.store.bindings import Bindings
 from bridge.store.database import Database, damaged
-from bridge.store.facts import FIRST_START, STORE_ID, Facts
+from bridge.store.facts import FIRST_START, HAS_UNQUOTED_NOTES, STORE_ID, Facts
 from bridge.store.inbox import Inbox
 from bridge.store.outbox import Outbox
+from bridge.store.take_backs import TakeBacks
 from bridge.sync import inbox
 from bridge.sync.binding import Binding, following, told, unbound
 from bridge.sync.plan import Plan
 from bridge.sync.posts import Item
+from bridge.sync.take_backs import is_taken_back
 
 ARCHIVED = "This chat was archived in Cursor while this waited. Write it again if you still want it."
 
@@ -29,9 +31,10 @@ class Store:
         self._database, self._now = database, now
         self.listeners: list[Callable[[str], None]] = []  # told the id of a chat whose records changed
         self.facts = Facts(database)
-        self.bindings = Bindings(database, self._changed)
-        self.outbox = Outbox(database, self.bindings, self._changed)
-        self.inbox = Inbox(database, self.outbox, self._changed, now)
+        self.bindings = Bindings(database, self.facts, self._changed)
+        self.outbox = Outbox(database, self.facts, self.bindings, self._changed)
+        self.take_backs = TakeBacks(database, self.facts, self.bindings, self.outbox)
+        self.inbox = Inbox(database, self.outbox, self.take_backs, self._changed, now)
 
     def _changed(self, chat_id: str) -> None:
         for listener in self.listeners:
@@ -80,6 +83,11 @@ class Store:
             binding = self.bindings[chat_id]
             await self.bindings.save(transaction, replace(binding, read_up_to=max(binding.read_up_to, message_id)))
 
+    def is_launch_taken_back(self) -> bool:
+        """Return whether a chat is being started with words that have been taken back. Which chat is not known yet."""
+        continuing = (reply for reply in self.inbox.open() if reply.state == "continuing")
+        return any(self.take_backs.launching.values()) or any(map(is_taken_back, continuing))
+
     async def prune_replies(self) -> None:
         async with self._database.transaction() as transaction:
             await pruning.prune_replies(transaction, self._now())
@@ -114,6 +122,10 @@ async def open_store(path: Path, now: Callable[[], float] = time.time) -> AsyncI
         if not store.facts.get(FIRST_START):
             await store.facts.set(STORE_ID, secrets.token_hex(8))
             await store.facts.set(FIRST_START, repr(now()))
+        if not store.facts.get(HAS_UNQUOTED_NOTES):
+            async with database.transaction() as transaction:
+                await store.inbox.unquote_notes(transaction)
+                await store.facts.save(transaction, HAS_UNQUOTED_NOTES, "yes")
         yield store
     finally:
         await database.close()

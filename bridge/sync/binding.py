@@ -93,6 +93,8 @@ class Binding:
     verbosity: Verbosity | None = None  # None follows the config
     mirror: Mirror = field(default_factory=Mirror)
     worktree: Worktree | None = None
+    stale_titles: tuple[str, ...] = ()  # made from words that their writer has taken back
+    shows_stale_titles: bool = False  # its thread's posts have yet to be searched for them
 
 
 def needs_owner(binding: Binding) -> bool:

@@ -1,6 +1,8 @@
-"""The one message that shows a channel's agents, and the short forms in which chats are listed."""
+"""The one message that shows a channel's agents and whose channel it is, and the short forms that list chats."""
 
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from bridge.sync.binding import Binding
 from bridge.sync.markdown import clip, escape
@@ -13,6 +15,18 @@ MARK = "-# cursor-bridge overview"  # its last line, by which it is found again
 NO_AGENTS = "No agent is at work. `/new` starts one, and `/chats` lists the rest."
 TROUBLE = "⚠️ Chats are not being mirrored properly, so this list may be wrong. `/status` says why."
 MOST_LATE_ENDINGS = 20  # that a summary lists
+HIDDEN_AGENTS = "🔒 Strangers can read this channel, so no chat is shown here. `/status` says how to mend that."
+
+# The posts of ours in a forum that are no chat's thread.
+OVERVIEW_POST, NOTICE_POST, SUMMARY_POST = POST_NAMES = "Overview", "cursor-bridge needs you", "While you were away"
+
+# How long a machine keeps its channel from another that waits for it.
+KEPT_WHILE_SILENT_SECONDS = 3 * 24 * 3600  # a laptop sleeps through a weekend
+KEPT_WHILE_STOPPED_SECONDS = 600  # a restart or an upgrade
+
+_STOPPED = "🔴"
+_NAME = re.compile(r"[^*\n]*\*\*(.*)\*\* was (?:online|stopped) ")
+_IDS = re.compile(r"`([0-9a-f]+)\.([0-9a-f]+)`$")
 
 # With the most that each lists, so that the whole fits one message.
 _SECTIONS: tuple[tuple[str, tuple[Phase, ...], int], ...] = (
@@ -20,6 +34,50 @@ _SECTIONS: tuple[tuple[str, tuple[Phase, ...], int], ...] = (
     ("Running", ("running",), 8),
     ("Done", ("finished", "stopped", "failed"), 5),
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """Who wrote an overview. One from before overviews were signed has only the name."""
+
+    name: str  # the machine's, as Markdown
+    machine_id: str = ""
+    started_at: int = 0  # the daemon's process, in milliseconds, which tells two copies of one home folder apart
+
+    @property
+    def text(self) -> str:
+        return f"`{self.machine_id}.{self.started_at:x}`"
+
+
+def make_signature(machine: str, machine_id: str, started_at: float) -> Signature:
+    return Signature(escape(shown(machine, 40)), machine_id, int(started_at * 1000))
+
+
+def read_signature(text: str) -> Signature | None:
+    heading, _, rest = text.partition("\n")
+    name, ids = _NAME.match(heading), _IDS.search(rest.partition("\n")[0])
+    if name is None:
+        return None
+    return Signature(name[1], ids[1], int(ids[2], 16)) if ids else Signature(name[1])
+
+
+def is_rival(holder: Signature, own: Signature, has_signed: bool, is_remembered: bool) -> bool:
+    """Return whether another bridge wrote an overview.
+
+    `has_signed`: this process has written it before. `is_remembered`: this store has, perhaps under another host name.
+    """
+    if not holder.machine_id:
+        return holder.name != own.name and (has_signed or not is_remembered)
+    if holder.machine_id != own.machine_id:
+        return True
+    return has_signed and holder.started_at > own.started_at
+
+
+def has_lapsed(text: str, silence: float, is_starting: bool) -> bool:
+    """Return whether a rival's overview, last written `silence` seconds ago, leaves its channel free."""
+    if text.startswith(_STOPPED):
+        return is_starting or silence > KEPT_WHILE_STOPPED_SECONDS
+    return silence > KEPT_WHILE_SILENT_SECONDS
 
 
 def thread_lines(bindings: Sequence[Binding], most: int) -> list[str]:
@@ -60,18 +118,19 @@ def late_endings_text(bindings: Sequence[Binding]) -> str:
     return "\n".join([heading, *thread_lines(bindings, MOST_LATE_ENDINGS)])
 
 
-def online_text(machine: str, agents: str, now: float, due: float) -> str:
+def online_text(signature: Signature, agents: str, now: float, due: float) -> str:
     """True even when a crash or sleep has left it standing, since Discord keeps a relative time current."""
     return (
-        f"🖥️ **{escape(shown(machine, 40))}** was online <t:{int(now)}:R>\n"
-        f"-# Next check-in by <t:{int(due)}:t> (<t:{int(due)}:R>). If that is past, it is asleep or offline.\n"
+        f"🖥️ **{signature.name}** was online <t:{int(now)}:R>\n"
+        f"-# Next check-in by <t:{int(due)}:t> (<t:{int(due)}:R>). If that is past, it is asleep or offline. "
+        f"{signature.text}\n"
         f"{agents}\n{MARK}"
     )
 
 
-def stopped_text(machine: str, agents: str, now: float) -> str:
+def stopped_text(signature: Signature, agents: str, now: float) -> str:
     return (
-        f"🔴 The bridge on **{escape(shown(machine, 40))}** was stopped <t:{int(now)}:R>\n"
-        "-# Replies wait until it is back, and commands do not work. This is how things stood.\n"
+        f"{_STOPPED} The bridge on **{signature.name}** was stopped <t:{int(now)}:R>\n"
+        f"-# Replies wait until it is back, and commands do not work. This is how things stood. {signature.text}\n"
         f"{agents}\n{MARK}"
     )

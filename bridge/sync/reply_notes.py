@@ -2,8 +2,8 @@
 
 from bridge.redact import redact
 from bridge.sync.inbox import Reply, State
-from bridge.sync.markdown import clip, escape
-from bridge.sync.posts import Action, Button, Item, Post, shown
+from bridge.sync.markdown import clip
+from bridge.sync.posts import Action, Button, Item, Post
 
 QUEUED, DELIVERED, UNCONFIRMED, FAILED, CONTINUED = "⏳", "✅", "❓", "❌", "➡️"
 _REACTIONS: dict[State, str] = {
@@ -41,11 +41,10 @@ _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
     "failed": ("❌ Not delivered. {reason}", ()),
 }
 _PINGING = ("old", "interrupted", "question", "settled", "unconfirmed", "failed")
-_EDITED = "✏️ Your edit came too late. To change what you said, write a new message. The agent {got} these words:"
-_DELETED = "🗑️ It was too late to take a message back. To undo it, write a new one. The agent {got} these words:"
-_EDITED_IN_DOUBT = "Retry sends it as you have edited it. The first try had these words:"
+_EDITED = "✏️ Your edit came too late: the agent {got} the message as it was before. To change that, write a new one."
+_DELETED = "🗑️ It was too late to take back your message of {time}: the agent {got} it. To undo it, write a new one."
+_EDITED_IN_DOUBT = "Retry sends it as you have edited it. The first try had it as it was before."
 _WHOLE_BATCH = "-# Your choice is also for the messages after it that show ❓, which went with it."
-LONGEST_QUOTE = 1000
 
 
 def reaction_for(reply: Reply) -> str:
@@ -83,24 +82,20 @@ def note_for(reply: Reply) -> Item | None:
     if kind == "unconfirmed" and reply.joined_text:
         text += f"\n{_WHOLE_BATCH}"
     if kind == "unconfirmed" and reply.next_text is not None:
-        text += f"\n{_EDITED_IN_DOUBT}\n{_quote(reply)}"
+        text += f"\n{_EDITED_IN_DOUBT}"
     post = Post(clip(text, 1900), buttons=buttons, pings=kind in _PINGING and not reply.is_quiet, reply_to=reply.id)
     name = "obstacle" if kind == "unreachable" else kind  # so that one turning into the other is an edit
     return Item(f"reply:{button_subject(reply)}:{reply.confirmed_at}:{name}", (post,))
 
 
 def _note_of_late_change(reply: Reply) -> Item | None:
-    """The message no longer shows what was sent, so this does."""
+    """Say that a change came too late. It never quotes the message, whose words may be a secret that was taken back."""
     if reply.state not in ("delivered", "skipped", "continued") or (reply.next_text is None and not reply.is_withdrawn):
         return None
     text = (_DELETED if reply.is_withdrawn else _EDITED).format(
-        got="may have got" if reply.state == "skipped" else "got"
+        got="may have got" if reply.state == "skipped" else "got", time=f"<t:{int(reply.written_at)}:t>"
     )
     # A reply to a deleted message pings nobody.
     mention = f"<@{reply.author_id}> " if reply.is_withdrawn and reply.author_id else ""
-    post = Post(f"{mention}{text}\n{_quote(reply)}", pings=True, reply_to=reply.id)
+    post = Post(f"{mention}{text}", pings=True, reply_to=reply.id)
     return Item(f"reply:{reply.id}:{'deleted' if reply.is_withdrawn else 'edited'}", (post,))
-
-
-def _quote(reply: Reply) -> str:
-    return f"> {clip(escape(shown(reply.text, LONGEST_QUOTE)), LONGEST_QUOTE)}"

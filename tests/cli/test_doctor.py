@@ -45,7 +45,7 @@ async def test_a_working_bridge_passes_and_costs_no_login(rig):
     assert (status, report["ok"], rig.discord.identifies) == (0, True, 1)
     assert {check["name"]: check["status"] for check in report["checks"]} == {
         **dict.fromkeys(["config", "cursor", "chats", "token", "intent", "permissions", "daemon", "voice"], "ok"),
-        "readers": "warn",
+        "readers": "ok",
         "route desktop": "ok",
         **dict.fromkeys(["route hook", "hooks", "companion", "headless"], "warn"),
     }
@@ -125,6 +125,17 @@ async def test_an_outage_is_not_blamed_on_the_token(rig):
     checks = await examine(rig)
     assert "token" not in checks
     assert checks["discord"].fix == "Check the network."
+
+
+async def test_a_channel_that_strangers_can_read_fails_unless_the_config_allows_it_or_they_leave(rig):
+    rig.discord.show_to_everyone()
+    check = (await examine(rig))["readers"]
+    assert check.status == "fail" and "Private Channel" in check.fix and "allow_public_channel" in check.fix
+    rig.config["discord"]["allow_public_channel"] = True
+    assert (await examine(rig))["readers"].status == "ok"
+    rig.config["discord"]["allow_public_channel"] = False
+    rig.discord.remove_user(rig.discord.stranger_id)
+    assert (await examine(rig))["readers"].status == "ok"
 
 
 async def test_a_private_channels_readers_are_named_and_so_is_an_allowed_user_who_is_shut_out(rig):

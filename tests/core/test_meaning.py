@@ -117,7 +117,7 @@ async def test_question_that_streams_into_a_post_above_the_reply_was_not_seen(ri
 
 @pytest.mark.parametrize("when", ["delivered", "sending", "delivered, with the daemon off"])
 @pytest.mark.parametrize("change", ["edit", "deletion"])
-async def test_change_after_a_route_took_the_reply_is_answered_with_the_words_that_went(rig, change, when):
+async def test_change_after_a_route_took_the_reply_is_answered_without_its_words(rig, change, when):
     await rig.start()
     chat, thread = await rig.idle_chat()
     rig.route.outcome = Outcome("sent") if when == "sending" else None
@@ -131,12 +131,13 @@ async def test_change_after_a_route_took_the_reply_is_answered_with_the_words_th
         chat.prompt("Drop users")
     elif when.endswith("off"):
         await rig.start()
-    note = await rig.post(thread, "The agent got these words:\n> Drop users")
+    note = await rig.post(thread, "too late")
     assert note.pinged and ("edit came too late" in note.content) == (change == "edit")
     await rig.stop()
     await rig.start()
     await rig.polls()
-    assert sum("these words" in text for text in thread.texts) == 1 and chat.prompts[1:] == ["Drop users"]
+    assert sum("too late" in text for text in thread.texts) == 1 and chat.prompts[1:] == ["Drop users"]
+    assert not any("Drop users" in str(request.body) for request in rig.discord.requests)
 
 
 @pytest.mark.parametrize("filler", ["\n" * 90_000, "echo forbidden\n" + "echo step\n" * 300], ids=["blank", "blocked"])

@@ -24,7 +24,7 @@ async def test_each_way_that_the_editor_asks_holds_an_earlier_reply_and_takes_a_
     assert chat.prompts[1:] == ["no"]
 
 
-async def test_doubt_gives_the_routes_own_reason_and_the_words_that_may_have_gone(rig):
+async def test_doubt_gives_the_routes_own_reason_and_repeats_no_words(rig):
     rig.wait(receipt_wait=1)
     await rig.start()
     _, thread = await rig.idle_chat()
@@ -33,9 +33,10 @@ async def test_doubt_gives_the_routes_own_reason_and_the_words_that_may_have_gon
     note = await button(rig, thread, "Retry")
     assert "the connection broke" in note.content
     rig.discord.edit(reply, "Keep users")
-    await rig.discord.until(lambda: "> Drop users" in note.content)
+    await rig.discord.until(lambda: "as you have edited it" in note.content)
     rig.discord.delete(reply)
-    await rig.post(thread, "The agent may have got these words:\n> Drop users")
+    await rig.post(thread, "the agent may have got it")
+    assert not any("Drop users" in str(request.body) for request in rig.discord.requests)
 
 
 @pytest.mark.parametrize(

@@ -192,5 +192,6 @@ def test_a_crowd_of_agents_fits_one_message_and_none_is_dropped_in_silence():
     crowd = [replace(one, mirror=Mirror(phase=phase)) for phase in get_args(Phase) for _ in range(40)]
     agents = overview.agents_text(crowd, has_trouble=True)
     assert agents.count("<#") + sum(map(int, re.findall(r"and (\d+) more", agents))) == len(crowd)
-    for text in (overview.online_text("_" * 255, agents, 2e9, 2e9), overview.stopped_text("_" * 255, agents, 2e9)):
-        assert length(text) <= 2000
+    signature = overview.make_signature("_" * 255, "0123abcd", 2e9)
+    for text in (overview.online_text(signature, agents, 2e9, 2e9), overview.stopped_text(signature, agents, 2e9)):
+        assert length(text) <= 2000 and overview.read_signature(text) == signature

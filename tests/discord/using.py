@@ -12,7 +12,7 @@ ACCEPT, REJECT = "composer.acceptPendingFromNotification", "composer.rejectPendi
 
 async def start(rig, prelude=""):
     """Until the commands are registered and Cursor has been read."""
-    await rig.start(prelude=prelude)
+    await (rig.start(prelude=prelude) if prelude else rig.start())  # the rig in memory takes none
     await rig.discord.until(lambda: rig.discord.commands.get(rig.discord.guild_id))
     await rig.polls(0)
 

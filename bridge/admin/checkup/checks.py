@@ -11,6 +11,7 @@ from bridge.admin.checkup.headless import check_agent
 from bridge.admin.checkup.report import Check
 from bridge.admin.checkup.voice import check_voice
 from bridge.discord.account import Account, BadTokenError, Channel, look_up
+from bridge.discord.audience import EXPOSED, MAKE_PRIVATE
 from bridge.errors import BridgeError
 from bridge.remote.installing import inspect
 
@@ -52,7 +53,7 @@ def _check_discord(exam: Exam) -> Iterator[Check]:
     channels = {channel.id: channel for channel in account.channels}
     for channel_id in settings.channel_ids:
         if channel_id in channels:
-            yield from _check_channel(channels[channel_id], account)
+            yield from _check_channel(channels[channel_id], account, settings.discord.allow_public_channel)
         else:
             yield Check(
                 "channel",
@@ -62,7 +63,7 @@ def _check_discord(exam: Exam) -> Iterator[Check]:
             )
 
 
-def _check_channel(channel: Channel, account: Account) -> Iterator[Check]:
+def _check_channel(channel: Channel, account: Account, allows_public: bool) -> Iterator[Check]:
     if channel.missing:
         lack = f"The bot lacks {', '.join(channel.missing)} in {channel.label}."
         yield Check("permissions", "fail", lack, f"Either {account.grant_advice}")
@@ -71,9 +72,13 @@ def _check_channel(channel: Channel, account: Account) -> Iterator[Check]:
         yield Check("permissions", "warn", lack, f"Allow that for its role, or invite it again: {account.invite_url}")
     else:
         yield Check("permissions", "ok", f"The bot has all that it needs in {channel.label}.")
-    if channel.is_public:
-        fix = "Unless the server is yours alone: Edit Channel > Permissions > Private Channel, then add the bot."
-        yield Check("readers", "warn", f"Everyone on the server can read {channel.label}.", fix)
+    if channel.is_public and not channel.has_strangers:
+        yield Check("readers", "ok", f"Only allowed users are on the server, so nobody else can read {channel.label}.")
+    elif channel.is_public and allows_public:
+        detail = f"Everyone on the server can read {channel.label}, as `allow_public_channel` permits."
+        yield Check("readers", "ok", detail)
+    elif channel.is_public:
+        yield Check("readers", "fail", EXPOSED.format(channel=channel.label), MAKE_PRIVATE)
     else:
         readers = ", ".join(["the server's owner and administrators", *channel.readers])
         yield Check("readers", "ok", f"{channel.label} is private. Besides allowed users, it is open to {readers}.")

@@ -8,9 +8,12 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 import discord
+from discord.http import handle_message_parameters
+from discord.webhook.async_ import async_context
 
 from bridge.discord.context import Context
 from bridge.discord.findings import Upload
+from bridge.discord.uploads import fit_to_limit
 from bridge.errors import BridgeError
 from bridge.redact import redact
 from bridge.sync.binding import Binding
@@ -45,6 +48,8 @@ async def answer(
     interaction: discord.Interaction, text: str, view: discord.ui.View | None = None, file: Upload | None = None
 ) -> None:
     """`file` must be redacted already."""
+    if file:
+        file = await fit_to_limit(file, interaction.filesize_limit)
     parts = split(redact(text))
     for number, part in enumerate(parts, 1):
         extras: dict[str, Any] = {}
@@ -52,8 +57,32 @@ async def answer(
             extras["view"] = view
         if number == len(parts) and file:
             extras["file"] = discord.File(io.BytesIO(file.data), file.name)
+        if _is_thinking(interaction):
+            await _replace_thinking(interaction, part, extras)
+            continue
         send = interaction.followup.send if interaction.response.is_done() else interaction.response.send_message
         await send(part, ephemeral=True, suppress_embeds=True, allowed_mentions=NOBODY, **extras)
+
+
+def _is_thinking(interaction: discord.Interaction) -> bool:
+    was_deferred = interaction.response.type is discord.InteractionResponseType.deferred_channel_message
+    return was_deferred and not interaction.extras.get("is_answered")
+
+
+async def _replace_thinking(interaction: discord.Interaction, text: str, extras: dict[str, Any]) -> None:
+    """Edit a deferred answer in place. discord.py's `edit_original_response` cannot turn link previews off."""
+    http, flags = interaction.client.http, discord.MessageFlags(ephemeral=True, suppress_embeds=True)
+    with handle_message_parameters(text, flags=flags, allowed_mentions=NOBODY, **extras) as body:
+        await async_context.get().edit_original_interaction_response(
+            interaction.application_id,
+            interaction.token,
+            session=interaction._session,
+            proxy=http.proxy,
+            payload=body.payload,
+            multipart=body.multipart,
+            files=body.files,
+        )
+    interaction.extras["is_answered"] = True
 
 
 @contextlib.asynccontextmanager
@@ -93,7 +122,16 @@ async def thread_link(context: Context, chat_id: str) -> str:
     def is_settled(binding: Binding | None) -> bool:
         return bool(binding and binding.thread_id and (binding.state.is_locked or not binding.state.intent))
 
-    await _until(context, lambda: is_settled(bindings.get(chat_id)), timings.name_wait + timings.gap_wait)
+    def find_hold() -> str | None:
+        binding = bindings.get(chat_id)
+        return context.link.find_hold(binding.channel_id) if binding else None
+
+    def is_known() -> bool:
+        return is_settled(bindings.get(chat_id)) or find_hold() is not None
+
+    await _until(context, is_known, timings.name_wait + timings.gap_wait)
+    if hold := find_hold():
+        return f"⚠️ {hold}"
     binding = bindings.get(chat_id)
     if binding is None or not is_settled(binding):
         return NOT_YET.format(channel=binding.channel_id if binding else context.settings.discord.channel_id)

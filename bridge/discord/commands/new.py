@@ -91,9 +91,21 @@ def _spell_out(context: Context, setting: Setting, typed: str) -> str:
 
 async def start(context: Context, order: Order, prompt: str, occasion: str) -> str:
     """Returns the answer for the user."""
+    return await describe_start(context, order, await launch(context, order, prompt, occasion))
+
+
+async def launch(context: Context, order: Order, prompt: str, occasion: str) -> str:
+    """Start an agent, and return its chat's id."""
     if not prompt.strip():
         raise BridgeError(EMPTY)
-    chat_id = await context.agents.new_chats.start(order.named(shown(prompt, 80)), prompt, occasion)
+    return await context.agents.new_chats.start(order.named(make_name(prompt)), prompt, occasion)
+
+
+def make_name(prompt: str) -> str:
+    return shown(prompt, 80)
+
+
+async def describe_start(context: Context, order: Order, chat_id: str) -> str:
     project = escape(shown(project_name(order.draft.workspace), 60))
     return STARTED.format(project=project, link=await thread_link(context, chat_id))
 

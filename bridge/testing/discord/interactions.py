@@ -175,8 +175,9 @@ def by_token(world: World, token: str) -> Interaction:
 
 def follow_up(world: World, interaction: Interaction, draft: Draft, files: Sequence[File]) -> Message:
     # The first follow-up replaces "thinking…", and so is as private as the deferral was, whatever it asks for.
+    # Discord has deprecated this, and ignores the follow-up's other flags too.
     if interaction.original and interaction.original.loading and not interaction.original.deleted:
-        return messages.edit(world, world.bot, interaction.original, draft, files)
+        return messages.edit(world, world.bot, interaction.original, msgspec.structs.replace(draft, flags=None), files)
     return _answer(world, interaction, draft, files)
 
 

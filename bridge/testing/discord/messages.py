@@ -80,6 +80,8 @@ def compose(world: World, blank: Message, draft: Draft, files: Sequence[File] = 
         message.attachments = [each for each in message.attachments if each.id in kept]
     if message.author.ours and any(len(file.data) > world.rules.file_size for file in files):
         raise Refusal(Code.TOO_LARGE)
+    if files and world.rules.are_uploads_limited:
+        raise Refusal(Code.UPLOADS_LIMITED)
     added = [_attachment(world, message.author, file) for file in files]
     message.attachments = limits.counted(message.attachments + added, "attachments", 10)
     check(not (v2 and (message.content or message.embeds)), "content", "Cannot be used with the V2 flag.")

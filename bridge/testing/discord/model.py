@@ -92,6 +92,7 @@ class User:
     webhook: bool = False
     ours: bool = False  # the bot that the server's token belongs to
     blocks_bot: bool = False
+    has_left: bool = False
     roles: list[int] = field(default_factory=list, repr=False)
 
 

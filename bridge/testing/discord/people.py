@@ -116,6 +116,16 @@ class People(World):
         self.emit("GUILD_DELETE", {"id": str(self.guild_id)})
         self.joined = False
 
+    def remove_user(self, user: User | int) -> None:
+        """Take someone off the server. As with `add_user`, a bot without the members intent is told nothing."""
+        self._user(user).has_left = True
+
+    def show_to_everyone(self, shown: bool = True) -> None:
+        """Give @everyone View Channel, as a new server does, or take it away."""
+        everyone, view = self.roles[self.guild_id], Permission.VIEW_CHANNEL.value
+        everyone.permissions = everyone.permissions | view if shown else everyone.permissions & ~view
+        self.emit("GUILD_ROLE_UPDATE", {"guild_id": str(self.guild_id), "role": payloads.role(self, everyone)})
+
     def remove_permission(self, permission: Permission, channel: Where | None = None) -> None:
         """Take it from the bot, in one channel or in the whole server."""
         self._permit(permission, channel, held=False)

@@ -43,6 +43,8 @@ class Code(Enum):
     THREAD_CAP = 400, 160006, "Maximum number of active threads reached"
     AUTOMOD_TEXT = 400, 200000, "Message was blocked by automatic moderation"
     AUTOMOD_TITLE = 400, 200001, "Title was blocked by automatic moderation"
+    HARMFUL_LINK = 403, 240000, "Message blocked by harmful links filter"
+    UPLOADS_LIMITED = 403, 400001, "Access to file uploads has been limited for this guild"
 
 
 class Refusal(BridgeError):

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from bridge.testing.discord import audit, channels, interactions, limits, messages, payloads, sending, threads
+from bridge.testing.discord.clock import created_at
 from bridge.testing.discord.faults import Request
 from bridge.testing.discord.messages import Draft
 from bridge.testing.discord.model import Change, Channel, ChannelType, Json, Message, Permission, Thread, User
@@ -143,7 +144,13 @@ def _open_dm(call: Call) -> Json:
 
 @route("GET", GUILD)
 def _guild(call: Call) -> Json:
-    return payloads.guild(call.guild()) | {"approximate_member_count": len(call.world.members)}
+    world = call.guild()
+    if call.request.query.get("with_counts", "").lower() not in ("1", "true"):
+        return payloads.guild(world)
+    counted_until = world.clock.now() - world.rules.member_count_lag
+    newcomers = [user for user in world.members if user.id > world.channel_id and created_at(user.id) > counted_until]
+    lagging = len(newcomers) if world.rules.member_count_lag else 0
+    return payloads.guild(world) | {"approximate_member_count": len(world.members) - lagging}
 
 
 @route("GET", GUILD + "/roles")
@@ -161,7 +168,8 @@ def _members(call: Call) -> list[Json]:
 
 @route("GET", GUILD + "/members/{user_id}")
 def _member(call: Call) -> Json:
-    call.guild()
+    if call.user() not in call.guild().members:
+        raise Refusal(Code.UNKNOWN_MEMBER)
     return payloads.member(call.user())
 
 

@@ -59,6 +59,9 @@ class Rules:
     event_lag: float = 0  # the same for a gateway event; events keep their order
     repeated_events: float = 0  # the share of events about messages and threads that come twice
     automod_words: list[str] = field(default_factory=list)  # matched as substrings, and only for the bot
+    harmful_links: list[str] = field(default_factory=list)  # likewise
+    are_uploads_limited: bool = False  # as Discord does to a server that it distrusts
+    member_count_lag: float = 0  # before the approximate count includes someone who has joined
 
 
 class World:
@@ -78,8 +81,9 @@ class World:
         self.team_id = clock.snowflake() if team else None
         self.bot_role = Role(clock.snowflake(), "Bridge", INVITE)
         # People have a role of their own, so that taking a permission from the bot leaves theirs.
+        # Only these two roles see the channels, which are therefore private until `show_to_everyone`.
         self.people_role = Role(clock.snowflake(), "People", ORDINARY)
-        everyone = Role(self.guild_id, "@everyone", ORDINARY)
+        everyone = Role(self.guild_id, "@everyone", ORDINARY & ~Permission.VIEW_CHANNEL.value)
         self.roles = {role.id: role for role in (everyone, self.people_role, self.bot_role)}
         self.bot = User(clock.snowflake(), "bridge", bot=True, ours=True, roles=[self.bot_role.id])
         self.bot_id = self.bot.id
@@ -119,7 +123,8 @@ class World:
 
     @property
     def members(self) -> list[User]:
-        return [user for user in self.users.values() if not user.webhook and (self.joined or not user.ours)]
+        present = (user for user in self.users.values() if not (user.webhook or user.has_left))
+        return [user for user in present if self.joined or not user.ours]
 
     def find(self, channel_id: int) -> Channel:
         for kind in (self.threads, self.channels, self.dms):
@@ -130,7 +135,7 @@ class World:
     def permissions(self, user: User, channel: Channel | None = None) -> int:
         if channel and channel.type is ChannelType.DM:
             return ORDINARY | Permission.PIN_MESSAGES.value
-        if user.ours and not self.joined:
+        if user.has_left or (user.ours and not self.joined):
             return 0
         held = self.roles[self.guild_id].permissions
         for role_id in user.roles:
@@ -177,6 +182,8 @@ class World:
     def moderate(self, user: User, text: str, reason: Code) -> None:
         if user.ours and any(word.casefold() in text.casefold() for word in self.rules.automod_words):
             raise Refusal(reason)
+        if user.ours and any(link in text for link in self.rules.harmful_links):
+            raise Refusal(Code.HARMFUL_LINK)
 
     def emit(self, name: str, data: Json, intent: Intent = Intent.GUILDS, where: Channel | None = None) -> None:
         """Send a gateway event, unless it happened where the bot cannot see."""

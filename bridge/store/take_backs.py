@@ -1,0 +1,105 @@
+"""Remembers which chats were begun with which messages, and takes their words out once a message is taken back.
+
+That is recorded as facts, which `Bindings.save` and `Outbox.put` obey, so that no later write brings the words back.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from bridge.store.bindings import Bindings, make_title_key
+from bridge.store.database import Database, Transaction
+from bridge.store.facts import HANDOVERS, ORIGINS, PROMPT_TAKEN_BACK, Facts
+from bridge.store.outbox import Outbox
+from bridge.sync.binding import Binding
+from bridge.sync.take_backs import CONTINUED, hash_title
+
+MAX_ORIGINS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """A message outside any chat's thread with which a chat was started. Stored by field name."""
+
+    message_id: int
+    channel_id: int
+    chat_id: str
+    title_hash: str  # of the title that its words give
+    edited_at: float  # as it was last read
+
+
+@dataclass(frozen=True, slots=True)
+class _Handover:
+    """The fields that matter here of what `core/handovers.py` stores."""
+
+    reply_ids: tuple[int, ...]
+    new_id: str = ""
+
+
+class TakeBacks:
+    def __init__(self, database: Database, facts: Facts, bindings: Bindings, outbox: Outbox) -> None:
+        self._database, self._facts, self._bindings, self._outbox = database, facts, bindings, outbox
+        self.launching: dict[int, bool] = {}  # by message whose chat is being started: whether it has changed since
+
+    @contextmanager
+    def watch_launch(self, message_id: int) -> Iterator[None]:
+        self.launching.setdefault(message_id, False)
+        try:
+            yield
+        finally:
+            self.launching.pop(message_id, None)
+
+    def list_origins(self) -> list[Origin]:
+        """Return those whose messages still exist, oldest first."""
+        return msgspec.json.decode(self._facts.get(ORIGINS) or "[]", type=list[Origin])
+
+    async def add_origin(self, origin: Origin) -> None:
+        async with self._database.transaction() as transaction:
+            await self._save_origins(transaction, [*self.list_origins(), origin][-MAX_ORIGINS:])
+
+    async def take_back_origin(self, origin: Origin, title: str, edited_at: float | None) -> None:
+        """Hide a chat's first prompt, and put `title` for any made from it. `edited_at` is None after a deletion."""
+        async with self._database.transaction() as transaction:
+            origins = [each for each in self.list_origins() if each.message_id != origin.message_id]
+            if edited_at is not None:
+                origins.append(replace(origin, edited_at=edited_at))
+            await self._save_origins(transaction, origins)
+            await self._hide_prompt(transaction, origin.chat_id)
+            await self._replace_title(transaction, origin, title)
+
+    async def take_back_continued(self, transaction: Transaction, reply_id: int) -> None:
+        """Hide the first prompt of the chat that Continue began with this reply."""
+        for handover in msgspec.json.decode(self._facts.get(HANDOVERS) or "[]", type=list[_Handover]):
+            if handover.new_id and reply_id in handover.reply_ids:
+                await self._hide_prompt(transaction, handover.new_id)
+
+    async def _save_origins(self, transaction: Transaction, origins: list[Origin]) -> None:
+        await self._facts.save(transaction, ORIGINS, msgspec.json.encode(origins).decode())
+
+    async def _hide_prompt(self, transaction: Transaction, chat_id: str) -> None:
+        await self._facts.save(transaction, PROMPT_TAKEN_BACK + chat_id, "yes")
+        await self._outbox.hide_first_prompt(transaction, chat_id)
+
+    async def _replace_title(self, transaction: Transaction, origin: Origin, title: str) -> None:
+        own_key = make_title_key(origin.chat_id, origin.title_hash)
+        hashes = {origin.title_hash}
+        if after_last_edit := self._facts.get(own_key):
+            hashes.add(hash_title(after_last_edit))
+        await self._facts.save(transaction, own_key, title)
+        await self._facts.save(transaction, make_title_key(CONTINUED, origin.title_hash), title)
+        for binding in self._bindings.all():
+            if binding.chat_id == origin.chat_id or binding.title.endswith(CONTINUED):
+                await self._retitle(transaction, binding, hashes, title)
+
+    async def _retitle(self, transaction: Transaction, binding: Binding, hashes: set[str], title: str) -> None:
+        had = dict.fromkeys([*binding.names, binding.title])
+        old = tuple(each for each in had if hash_title(each) in hashes and each != title)
+        if not old:
+            return
+        new = title if binding.title in old else binding.title
+        stale = tuple(each for each in dict.fromkeys([*binding.stale_titles, *old]) if each != new)
+        binding = replace(binding, title=new, stale_titles=stale, shows_stale_titles=True)
+        await self._bindings.write(transaction, binding)
+        await self._outbox.replace_titles(transaction, binding)
