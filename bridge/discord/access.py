@@ -21,7 +21,7 @@ WRITTEN_TOO_EARLY = "It was written before this bridge allowed its author. Write
 def is_ours(context: Context, interaction: discord.Interaction) -> bool:
     """Return whether this bridge should answer. Another machine may share the bot, and only the first answer counts."""
     if binding := context.store.bindings.of_thread(interaction.channel_id):
-        return is_our_thread(context, binding)
+        return is_our_thread(context, binding) and _has_seen_chat(binding)
     place = interaction.channel
     if not isinstance(place, discord.Thread):
         return interaction.channel_id in context.link.own_channels
@@ -33,7 +33,12 @@ def is_our_thread(context: Context, binding: Binding) -> bool:
     """Return False for a thread that the store has, but that is another machine's to answer in."""
     if binding.channel_id in context.settings.channel_ids:
         return binding.channel_id not in context.link.taken_channels
-    return binding.mirror.found is None  # or it was picked up in a shared channel, and its chat never was here
+    return _has_seen_chat(binding)
+
+
+def _has_seen_chat(binding: Binding) -> bool:
+    """Return False for a thread that was picked up in the channel, and whose chat may be on another machine."""
+    return binding.mirror.found is None
 
 
 def is_from_user(context: Context, message: discord.Message) -> bool:

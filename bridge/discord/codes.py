@@ -16,13 +16,17 @@ HARMFUL_LINK = 240000
 UPLOADS_LIMITED = 400001
 
 ABOUT_THE_THREAD = (UNKNOWN_CHANNEL, THREAD_ARCHIVED, THREAD_LOCKED, TOO_MANY_THREADS)
-ABOUT_ACCESS = (MISSING_ACCESS, MISSING_PERMISSIONS)
 BLOCKED_TEXT = (*AUTOMOD, HARMFUL_LINK)
 
 
 def is_refusal(error: discord.HTTPException) -> bool:
     """Return whether Discord turned a request down for a cause other than the token, the pace or the thread's state."""
     return 400 <= error.status < 500 and error.status not in (401, 429) and error.code not in ABOUT_THE_THREAD
+
+
+def is_about_access(error: discord.HTTPException) -> bool:
+    """Return whether Discord forbids a request for want of a permission, or gives no cause."""
+    return error.status == 403 and error.code in (0, MISSING_ACCESS, MISSING_PERMISSIONS)
 
 
 def is_about_the_message(error: discord.HTTPException) -> bool:

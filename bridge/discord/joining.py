@@ -34,7 +34,7 @@ async def add_owner(context: Context, binding: Binding, thread: discord.PartialM
         left = left or [await send_lasting(context, thread, JOINING, thread.id, "join")]
         await left[0].edit(content=f"{JOINING}, <@{owner.id}>", allowed_mentions=discord.AllowedMentions(users=[owner]))
     except discord.HTTPException as error:
-        if not codes.is_refusal(error) or error.code in codes.ABOUT_ACCESS:
+        if not codes.is_refusal(error) or codes.is_about_access(error):
             raise
         log.warning("The owner cannot be added to thread %s (%s). Its first ping will do that.", thread.id, error.text)
     for message in left:

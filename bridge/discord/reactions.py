@@ -38,7 +38,7 @@ class Reactions:
                     await message.add_reaction(reaction)
                     outdated = outdated_reactions(reply)
         except discord.HTTPException as error:
-            if not codes.is_refusal(error) or error.code in codes.ABOUT_ACCESS:
+            if not codes.is_refusal(error) or codes.is_about_access(error):
                 raise
             log.debug("Message %s takes no reaction: %s", reply.id, error)
             if reaction == DELIVERED and error.status != 404:  # every other outcome has a note of its own

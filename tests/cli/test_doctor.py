@@ -206,7 +206,7 @@ async def test_the_hooks_and_the_companion_are_checked_and_a_route_that_not_ever
     await rig.start()
     async with node_window("/code/shop"):
         checks = await examine(rig)
-    assert [name for name, check in checks.items() if check.status in ("warn", "fail")] == ["chats", "readers"]
+    assert [name for name, check in checks.items() if check.status in ("warn", "fail")] == ["chats"]
     assert (checks["companion"].detail, checks["route desktop"].status) == ("Running in 1 window.", "note")
 
     hooks_file().write_text(hooks_file().read_text().replace("86460", "3600"))

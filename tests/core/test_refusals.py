@@ -76,6 +76,15 @@ async def test_message_that_takes_no_edit_holds_up_no_other_edit(rig):
     await rig.discord.until(lambda: not second[0].buttons)
 
 
+async def test_message_that_takes_no_reaction_holds_up_no_other_reaction(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    rig.route.on_prompt = lambda *_: chat.finish()
+    first = rig.discord.say(thread, "First")
+    rig.discord.faults.fail("PUT", f"{MESSAGES}/{first.id}/**", status=403, code=30010, times=FOREVER)
+    await rig.reaction(rig.discord.say(thread, "Second"), "✅")
+
+
 async def test_blocked_link_costs_only_the_links_and_a_blocked_title_only_the_title(rig):
     rig.discord.rules.harmful_links = ["bad.example"]
     await rig.start()

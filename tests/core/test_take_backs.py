@@ -1,7 +1,5 @@
 """Words that their writer deletes or edits out leave every post of ours, and never come back."""
 
-import asyncio
-
 import pytest
 
 from bridge.sync.take_backs import HIDDEN_PROMPT
@@ -98,7 +96,8 @@ async def test_posts_that_still_wait_in_the_store_lose_the_words_too(rig):
     list(rig.cursor.chats.values())[-1].finish()
     await rig.polls()
     rig.discord.delete(task)
-    await asyncio.gather(rig.polls(), rig.discord.until(lambda: any(r.status == 404 for r in rig.discord.requests)))
+    await rig.discord.until(lambda: any(request.status == 404 for request in rig.discord.requests))
+    await rig.polls()
     rig.discord.show_to_everyone(False)
     await rig.post(await rig.thread("Untitled chat"), "finished")
     assert SECRET not in sent(rig)

@@ -32,6 +32,16 @@ async def test_a_newly_excluded_project_is_no_longer_posted_and_a_removed_user_n
     assert "Traceback" not in rig.log
 
 
+async def test_what_a_user_wrote_just_before_the_edit_that_allows_them_does_not_run(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    early = rig.discord.say(thread, "Too early", by=rig.discord.stranger_id)
+    rig.config["discord"]["allowed_user_ids"].append(rig.discord.stranger_id)
+    await apply_edit(rig)
+    await rig.reaction(rig.discord.say(thread, "In time", by=rig.discord.stranger_id), "✅")
+    assert (chat.prompts[1:], early.reactions) == (["In time"], ["❌"])
+
+
 @pytest.mark.slow
 async def test_posts_that_were_queued_in_an_outage_stay_back_while_their_project_is_excluded(rig):
     await rig.start()

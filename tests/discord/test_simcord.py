@@ -41,7 +41,11 @@ async def simulated(rig, monkeypatch):
         guild = env.create_guild()
         channel = guild.create_text_channel("agents")
         owner, stranger = (guild.add_member(env.create_user(name)) for name in ("owner", "stranger"))
-        rig.config["discord"] |= {"channel_id": channel.id, "allowed_user_ids": [owner.id]}
+        rig.config["discord"] |= {
+            "channel_id": channel.id,
+            "allowed_user_ids": [owner.id],
+            "allow_public_channel": True,
+        }
         rig.wait(name_wait=0.2)
         # simcord waits out all that a command starts, on a clock of its own. The workers outlive any command.
         wake, outside = Workers.wake, contextvars.copy_context()

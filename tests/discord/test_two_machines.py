@@ -124,6 +124,14 @@ async def test_overview_of_an_earlier_release_is_taken_up_here_and_respected_els
     await has_problem(laptop, f"{TAKEN}, tower")
 
 
+async def test_thread_that_was_picked_up_but_whose_chat_is_elsewhere_gets_no_answer(laptop):
+    theirs = laptop.discord.start_thread("Theirs", "📁 **shop** on tower\n-# chat `theirs`", by=laptop.discord.bot)
+    await start(laptop)
+    stop = await laptop.discord.command(theirs, "stop", wait=False)
+    await laptop.polls()
+    assert ((await laptop.status())["threads"], stop.attempts) == (1, 0)
+
+
 async def test_agent_that_writes_like_an_overview_takes_no_channel(laptop):
     await laptop.start()
     _, thread = await laptop.idle_chat()
