@@ -45,7 +45,7 @@ async def test_a_working_bridge_passes_and_costs_no_login(rig):
     assert (status, report["ok"], rig.discord.identifies) == (0, True, 1)
     assert {check["name"]: check["status"] for check in report["checks"]} == {
         **dict.fromkeys(["config", "cursor", "chats", "token", "intent", "permissions", "daemon", "voice"], "ok"),
-        "readers": "warn",
+        "readers": "ok",
         "route desktop": "ok",
         **dict.fromkeys(["route hook", "hooks", "companion", "headless"], "warn"),
     }
@@ -127,6 +127,17 @@ async def test_an_outage_is_not_blamed_on_the_token(rig):
     assert checks["discord"].fix == "Check the network."
 
 
+async def test_a_channel_that_strangers_can_read_fails_unless_the_config_allows_it_or_they_leave(rig):
+    rig.discord.show_to_everyone()
+    check = (await examine(rig))["readers"]
+    assert check.status == "fail" and "Private Channel" in check.fix and "allow_public_channel" in check.fix
+    rig.config["discord"]["allow_public_channel"] = True
+    assert (await examine(rig))["readers"].status == "ok"
+    rig.config["discord"]["allow_public_channel"] = False
+    rig.discord.remove_user(rig.discord.stranger_id)
+    assert (await examine(rig))["readers"].status == "ok"
+
+
 async def test_a_private_channels_readers_are_named_and_so_is_an_allowed_user_who_is_shut_out(rig):
     discord, guest = rig.discord, rig.discord.add_user("guest")
     discord.overwrite(discord.channel, discord.guild_id, deny=Permission.VIEW_CHANNEL)
@@ -195,7 +206,7 @@ async def test_the_hooks_and_the_companion_are_checked_and_a_route_that_not_ever
     await rig.start()
     async with node_window("/code/shop"):
         checks = await examine(rig)
-    assert [name for name, check in checks.items() if check.status in ("warn", "fail")] == ["chats", "readers"]
+    assert [name for name, check in checks.items() if check.status in ("warn", "fail")] == ["chats"]
     assert (checks["companion"].detail, checks["route desktop"].status) == ("Running in 1 window.", "note")
 
     hooks_file().write_text(hooks_file().read_text().replace("86460", "3600"))
