@@ -32,7 +32,7 @@ ALREADY = "{name} has been sent in this turn already, and has not changed since.
 
 @app.command()
 def send(file: Annotated[Path, typer.Argument(metavar="FILE", help="In the chat's project.", readable=False)]) -> None:
-    """Post a file in the Discord thread of the agent that runs this. Text is redacted, and the limit is 10 MiB."""
+    """Post a file in the Discord thread of the agent that runs this. Text is redacted, and Discord limits its size."""
     if not (chat_id := os.environ.get(CHAT_VARIABLE, "").strip()):
         raise BridgeError(NO_CHAT)
     answer = _ask({"chat": chat_id, "path": str(file.absolute())}, str(file))

@@ -28,6 +28,7 @@ from bridge.daemon.registry import ROUTES, SOURCES, RouteMakers, SourceMakers
 from bridge.daemon.reloading import ConfigWatch
 from bridge.daemon.upgrades import UpgradeWatch
 from bridge.daemon.vigil import Vigil
+from bridge.desk.folders import ask_for_folders
 from bridge.desk.presence import ask_permissions, read_presence
 from bridge.discord.context import Context
 from bridge.discord.history.runner import HistoryRunner
@@ -115,9 +116,12 @@ async def serve(
     async def permissions(_: dict[str, Any]) -> dict[str, Any]:
         return {"lacking": await ask_permissions()}
 
+    async def folders(_: dict[str, Any]) -> dict[str, Any]:
+        return {"lacking": await asyncio.to_thread(ask_for_folders)}
+
     handlers = {name: daemon.switchboard.forward(name) for name in ("status", "send", hook.REQUEST)}
     with single_instance(paths.state_dir()):
-        control = ControlServer({**handlers, "stop": stop, "permissions": permissions})
+        control = ControlServer({**handlers, "stop": stop, "permissions": permissions, "folders": folders})
         async with control, contextlib.aclosing(headless), contextlib.aclosing(hosts):
             while True:
                 try:

@@ -99,7 +99,7 @@ class Offers:
             await self._reply(message, mentions.ELSEWHERE, [])
             return
         known, _ = await new.list_projects(context)
-        projects = [place for place in known if context.settings.channel_for(place) == channel_id]
+        projects = await new.list_in_channel(context, known, channel_id)
         item: discord.ui.Item[Any]
         if len(projects) == 1:
             text = OFFER.format(place=f" in **{escape(shown(project_name(projects[0]), 60))}**")

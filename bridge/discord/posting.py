@@ -187,7 +187,7 @@ class Posting:
     async def _count_running_on(self, binding: Binding, rows: list[Row]) -> int:
         chat_id, last, posts = binding.chat_id, binding.posted_up_to, [row.post for row in rows if row.post]
         is_open = binding.read_up_to <= last != self._closed.get(chat_id) and not self.rests.has_failed_edit(chat_id)
-        if not (is_open and posts[0].is_prose) or any(post.is_progress for post in posts):  # that begins a message
+        if not (is_open and (posts[0].is_prose or posts[0].is_progress)):
             return 0
         shown = await self._context.store.outbox.in_message(last, rows[0])
         above = [row.post for row in shown if row.post and not row.has_stand_in]

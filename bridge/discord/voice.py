@@ -9,6 +9,7 @@ import discord
 
 from bridge.discord import codes
 from bridge.discord.commands.answering import answer, keeping_words
+from bridge.discord.compose import download
 from bridge.discord.context import Context
 from bridge.errors import BridgeError
 from bridge.sync import inbox, voice
@@ -103,7 +104,7 @@ class VoiceNotes:
                 raise BridgeError(DAMAGED)
             if files[0].size > MOST_BYTES:
                 raise BridgeError(TOO_BIG)
-            return await files[0].read()
+            return await download(self._context, message, files[0])
         except (discord.NotFound, discord.Forbidden) as error:
             if error.code != codes.UNKNOWN_MESSAGE:
                 raise BridgeError(NO_DOWNLOAD) from None

@@ -15,7 +15,7 @@ from bridge.sync.uploads import MOST_FILE_BYTES
 MISSING = "There is no such file in the chat's project."
 FOLDER = "It is a folder. Name a file in it."
 SPECIAL = "It is a device, pipe or socket, and only regular files are sent."
-TOO_LARGE = "It is {size:.1f} MiB, and Discord takes less than 10. Have it compressed or split first."
+TOO_LARGE = "It is {size:.1f} MiB, and the limit is 24. Have it compressed or split first."
 UNREADABLE = "It cannot be read: {cause}."
 HOLDS_SECRET = "It holds what looks like a secret, which can be taken out of UTF-8 text only."
 

@@ -233,10 +233,10 @@ def _take_prompt(plan: Plan, shown: Shown, said: Said, bubble: Bubble) -> Said:
     was_edited = any(other.bubble_id == bubble.id for other in shown.known.values())
     if bubble.id in shown.receipts and not was_edited:
         return replace(said, text="")
+    if words := find_own_words(said.text):  # the rest quotes earlier prompts, which may have been taken back
+        said = replace(said, text=words, heading="🧑 You, with a summary of the earlier chat")
     if bubble.id == shown.launch and not was_edited:
-        if words := find_own_words(said.text):
-            return replace(said, text=words, heading="🧑 You, with a summary of the earlier chat")
-        return replace(said, heading="🧑 You, with /new")
+        return said if words else replace(said, heading="🧑 You, with /new")
     plan.has_desk_prompt = True
     plan.mirror = replace(plan.mirror, prompted_at=bubble.created_at or 0)
     return said

@@ -19,6 +19,7 @@ _REACTIONS: dict[State, str] = {
 _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
     "turn": ("⏳ The agent is working, so this goes when the turn ends. You can edit or delete it.", ("send_now",)),
     "steering": ("⏳ The agent has been asked to stop at its next tool call, and this goes when it has.", ()),
+    "approval": ("⏳ Not sent yet: the agent waits for your approval of this.\n> {reason}", ("redirect", "discard")),
     "unreachable": ("⏳ Not sent yet: {reason}", ("discard",)),
     "obstacle": ("⏳ Not sent yet. {reason}", ("discard",)),
     "old": ("⏳ Not sent: this was written a while ago, and may be out of date.", ("send_anyway", "discard")),

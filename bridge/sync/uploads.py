@@ -7,7 +7,7 @@ from bridge.sync.markdown import inline_code
 from bridge.sync.posts import Item, Post
 from bridge.sync.wording import digest
 
-MOST_FILE_BYTES = 10 * 1024 * 1024 - 4096  # the lower of Discord's published limits
+MOST_FILE_BYTES = 24 * 1024 * 1024  # a request holds 25 MiB. Discord says when a server's own limit is lower
 MOST_IN_A_TURN = 20
 TOO_MANY = f"A turn uploads at most {MOST_IN_A_TURN} files. `/file` fetches any other."
 

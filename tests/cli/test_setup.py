@@ -108,11 +108,13 @@ async def test_from_nothing_to_a_first_thread(discord, cursor, terminal):
     discord.invite_bot()
     await person.sees("1. #cursor")
     channel = discord.add_channel("laptop")
+    discord.show_to_everyone()
     await person.answers("r to look again", "r")
     await person.answers("r to look again", "9")
     await person.answers("r to look again", "2")
-    await person.sees("everyone on the server can read #laptop")
+    await person.sees("Everyone on the server can read #laptop")
     await person.answers("Use it as it is?")
+    discord.show_to_everyone(False)
     await person.sees("1. /code/shop (2 chats)")
     await person.answers("a path like", "all but 7")
     await person.answers("a path like", "1")
@@ -156,7 +158,6 @@ async def test_a_token_outlives_an_interrupted_setup_and_a_missing_permission_ca
     discord.grant_permission(Permission.ADD_REACTIONS)
     person.child.sendline("r")
     await person.answers("r to look again")
-    await person.answers("Use it as it is?")
     await person.answers("a path like", "all but ~/private")
     assert await person.leaves() == 0
     assert tomllib.loads(default_config_path().read_text())["cursor"] == {"exclude": ["~/private"]}

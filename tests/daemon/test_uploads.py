@@ -10,7 +10,7 @@ import pytest
 from bridge import paths
 from bridge.cli import send
 from bridge.core import sending
-from bridge.discord import uploads
+from bridge.discord import fallbacks
 from bridge.files import places, reading
 from bridge.sync.uploads import MOST_IN_A_TURN, TOO_MANY
 from bridge.testing.discord.model import Permission
@@ -138,19 +138,19 @@ async def test_an_upload_that_cannot_go_says_so_and_holds_up_nothing(rig):
     _, chat, thread = await begin(rig, {"a.png": PNG * 9})
     rig.discord.rules.file_size = 10
     chat.turn("Show me", "![](a.png)")
-    await rig.post(thread, "`a.png`\n-# ⚠️ This file is not here, because Discord refused it (error 40005).")
+    await rig.post(thread, "`a.png`\n-# ⚠️ This file is not here, because it is over this server's size limit.")
 
     rig.discord.rules.file_size = 1000
     fault = rig.discord.faults.fail("POST", MESSAGES, times=1000, when=has_file)
     chat.turn("Again", "![](a.png)")
     await rig.discord.until(lambda: fault.hits)
     shutil.rmtree(paths.state_dir() / "uploads")
-    await rig.post(thread, uploads.LOST)
+    await rig.post(thread, fallbacks.LOST)
 
     rig.discord.remove_permission(Permission.ATTACH_FILES)
     await rig.polls(1)
     chat.turn("Once more", "![](a.png)")
-    await rig.post(thread, uploads.NOT_ALLOWED)
+    await rig.post(thread, fallbacks.NOT_ALLOWED)
     await end_turn(rig, chat, thread)
     assert uploaded(thread) == []
 

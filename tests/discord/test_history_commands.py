@@ -111,7 +111,7 @@ async def test_export_uploads_each_format_redacted_and_audited(rig):
     assert [(line["surface"], line["sessionId"]) for line in audit] == [("discord", chat.id)] * 3
 
     rig.discord.rules.file_size = 10
-    assert (await said(rig, thread, "export")).startswith(answering.REFUSED.format(reason=""))
+    assert "even when zipped" in await said(rig, thread, "export")
     chat.delete()
     await rig.post(thread, "was deleted")
     assert await said(rig, rig.discord.channel, "export", chat=chat.id) == naming.NO_CHAT

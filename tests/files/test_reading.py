@@ -65,7 +65,7 @@ def test_a_picture_at_the_limit_goes_and_one_byte_more_does_not(home):
     os.truncate(project / "a.png", MOST_FILE_BYTES)
     assert len(fetch_file(places_of(project), "a.png").data) == MOST_FILE_BYTES
     os.truncate(project / "a.png", MOST_FILE_BYTES + 1)
-    assert "Discord takes less than 10" in refusal(project, "a.png")
+    assert "the limit is 24" in refusal(project, "a.png")
 
 
 def test_files_that_hold_keys_are_neither_sent_nor_offered(home):

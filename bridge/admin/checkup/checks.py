@@ -9,6 +9,7 @@ from bridge.admin.checkup.cursor import check_cursor
 from bridge.admin.checkup.exam import Exam
 from bridge.admin.checkup.headless import check_agent
 from bridge.admin.checkup.report import Check
+from bridge.admin.checkup.system import check_system
 from bridge.admin.checkup.voice import check_voice
 from bridge.discord.account import Account, BadTokenError, Channel, look_up
 from bridge.discord.audience import EXPOSED, MAKE_PRIVATE
@@ -113,6 +114,7 @@ CHECKS: tuple[Callable[[Exam], Iterable[Check]], ...] = (
     daemon.check_addons_in_cursor,
     _check_hosts,
     check_agent,
+    check_system,
     check_voice,
     daemon.check_routes,
     daemon.check_reach,

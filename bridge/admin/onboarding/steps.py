@@ -9,6 +9,7 @@ from pydantic import SecretStr
 from bridge.admin.onboarding.dialogue import Choices, Dialogue, pick_channel, pick_workspaces, warn_of_idle_patterns
 from bridge.admin.onboarding.finishing import finish
 from bridge.discord.account import PORTAL, Account, BadTokenError, Channel, look_up
+from bridge.discord.audience import EXPOSED, MAKE_PRIVATE
 from bridge.errors import BridgeError, SetupError
 from bridge.settings.draft import Draft
 from bridge.settings.faults import variables
@@ -22,17 +23,13 @@ MAKE_A_BOT = f"""You need a Discord bot of your own:
   1. Open {PORTAL} and choose New Application.
   2. On its Bot page, switch on Message Content Intent, and save.
   3. On the same page, choose Reset Token, and copy the token."""
-PUBLIC = (
-    "Warning: everyone on the server can read {channel}, and so your chats and code."
-    " To change that: Edit Channel > Permissions > Private Channel, then add the bot."
-)
 
 
 def set_up(choices: Choices, dialogue: Dialogue) -> str:
     """Returns what the user should do next."""
     draft = Draft.read(choices.config)
     user_ids = choices.user_ids or draft.user_ids
-    bot = _Bot(draft.settings.discord.api_url, user_ids, dialogue)
+    bot = _Bot(draft.settings.discord.api_url, user_ids, dialogue, draft.settings.discord.allow_public_channel)
     token, account = bot.sign_in(draft, choices.token)
     account = bot.get_ready(token, account)
     channel = bot.choose_channel(token, account, choices.channel, draft.channel_id)
@@ -67,6 +64,7 @@ class _Bot:
     api_url: str
     user_ids: tuple[int, ...]
     dialogue: Dialogue
+    allows_public: bool
 
     def look(self, token: SecretStr) -> Account:
         return look_up(token, self.api_url, self.user_ids)
@@ -143,8 +141,8 @@ class _Bot:
         if channel.shut_out:
             users = ", ".join(account.owner_name if id == account.owner_id else str(id) for id in channel.shut_out)
             self.dialogue.say(f"Warning: {users} may drive your agents, but cannot see {channel.label}.")
-        if channel.is_public:
-            self.dialogue.say(PUBLIC.format(channel=channel.label))
+        if channel.is_public and channel.has_strangers and not self.allows_public:
+            self.dialogue.say(f"Warning: {EXPOSED.format(channel=channel.label)} {MAKE_PRIVATE}")
             return not may_ask or self.dialogue.confirm("Use it as it is?", True)
         return True
 

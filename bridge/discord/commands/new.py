@@ -58,9 +58,10 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
             await defer(interaction)
         async with keeping_words(interaction, prompt):
             offered, opened = await list_projects(context)
-            workspace = (
-                naming.named_project(offered, project) if project else _usual(context, interaction, offered, opened)
-            )
+            if project:
+                workspace = naming.named_project(offered, project)
+            else:
+                workspace = await _usual(context, interaction, offered, opened)
             order = make_order(context, workspace, where, model, mode, worktree)
             if prompt:
                 await answer(interaction, await start(context, order, prompt, str(interaction.id)))
@@ -127,12 +128,18 @@ async def find_project(context: Context, key: str) -> str:
     raise BridgeError(GONE)
 
 
-def _usual(context: Context, interaction: discord.Interaction, offered: list[str], opened: list[str]) -> str:
+async def list_in_channel(context: Context, projects: list[str], channel_id: int | None) -> list[str]:
+    """Return the projects whose threads go to that channel. It resolves their links, which reads the disk."""
+    channel_ids = await asyncio.to_thread(list, map(context.settings.channel_for, projects))
+    return [project for project, each in zip(projects, channel_ids, strict=True) if each == channel_id]
+
+
+async def _usual(context: Context, interaction: discord.Interaction, offered: list[str], opened: list[str]) -> str:
     here = context.store.bindings.of_thread(interaction.channel_id)
     if here and (project := find_project_of(here)) and project in offered:
         return project
     channel_id = here.channel_id if here else getattr(interaction.channel, "parent_id", None) or interaction.channel_id
-    candidates = [place for place in opened or offered if context.settings.channel_for(place) == channel_id]
+    candidates = await list_in_channel(context, opened or offered, channel_id)
     if len(candidates) != 1:
         raise BridgeError(WHICH)
     return candidates[0]

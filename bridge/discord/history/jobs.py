@@ -45,7 +45,7 @@ BEFORE, AFTER = 40, 70  # characters around a match
 LIVE_SOURCES = ("editor", "headless")  # whose chats can have a thread
 
 NO_CHAT = "That chat is not in Cursor's history any more, or the config leaves its project out."
-TOO_BIG = "That is {size} MiB even when zipped, and Discord takes 10. Use `cursor-bridge export {id}` at the desk."
+TOO_BIG = "That is {size} MiB even when zipped, and the limit is 24. Use `cursor-bridge export {id}` at the desk."
 
 
 class Jobs:

@@ -1,0 +1,21 @@
+import asyncio
+import sys
+
+import pytest
+
+from bridge.admin.checkup.checks import CHECKS
+from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.system import check_system
+
+
+@pytest.mark.slow
+async def test_on_a_mac_doctor_has_the_running_bridge_itself_ask_for_the_guarded_folders(rig, home, monkeypatch):
+    (home / "Documents").mkdir()
+    on_a_mac = "folders.sys = type('sys', (), {'platform': 'darwin', 'executable': 'python'}); folders.LS = 'false'"
+    await rig.start(prelude=f"from bridge.desk import folders; {on_a_mac}")
+    exam = Exam(rig.config_path)
+    assert await asyncio.to_thread(lambda: exam.report)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    (check,) = await asyncio.to_thread(lambda: list(check_system(exam)))
+    assert check_system in CHECKS and (check.name, check.status) == ("folders", "warn")
+    assert "out of Documents." in check.fix
