@@ -29,7 +29,12 @@ ROUTES: RouteMakers = {
     "desktop": lambda parts: DesktopRoute(),
     "hook": lambda parts: HookRoute(parts.hooks, parts.known, parts.settings.delivery.hook_wait_minutes, parts.hosts),
     "paste": lambda parts: PasteRoute(
-        parts.disk, parts.companion, parts.settings.delivery.submit_key, parts.timings.paste_idle
+        parts.disk,
+        parts.companion,
+        parts.settings.delivery.submit_key,
+        parts.timings.paste_idle,
+        parts.hooks.paste_guard,
+        parts.known.has_queued_reply,
     ),
     "companion": lambda parts: CompanionRoute(parts.companion, Approvals(parts.disk, parts.hosts)),
     "headless": HeadlessRoute,

@@ -1,6 +1,7 @@
 """`cursor-bridge hook`: what Cursor runs. It tells the daemon of an event, and at a turn's end waits for a reply.
 
 Whatever goes wrong, it prints valid JSON and exits 0: to Cursor, exit code 2 means "block this prompt".
+It blocks a prompt only when the daemon answers so, for a reply that has just been pasted into the wrong chat.
 An event that is only observed is passed on unparsed and unanswered, so a hung daemon cannot hold it up.
 It also runs on remote hosts, and so keeps to Python 3.8.
 """
@@ -21,6 +22,7 @@ WAIT_SECONDS = "bridge_wait_seconds"
 WAITING_SINCE = "bridge_waiting_since"  # marks a hook that has lost one daemon and found the next
 WAITING_UNTIL = "bridge_waiting_until"
 COME_BACK = "bridge_come_back"  # the daemon is stopping, perhaps to restart
+BLOCK_PROMPT = "bridge_block_prompt"  # with the sentence that Cursor is to show
 TIMEOUT = "bridge_timeout"  # of the hook's entry in `hooks.json`
 IS_RELAYED = "bridge_is_relayed"  # from a remote host, so a lost connection says nothing about Cursor
 
@@ -103,7 +105,7 @@ def write_line(descriptor: int, line: str) -> None:
 
 
 def _report(state_dir: str, event: bytes, is_relayed: bool = False) -> str | None:
-    """Pass the event on, and return the output that carries a reply or a note for the agent, if one comes."""
+    """Pass the event on, and return the output that carries a reply, a note or a block, if one comes."""
     if len(event) > hook_socket.REQUEST_LIMIT:
         event = shrink(event)
     if b'"postToolUse"' in event:
@@ -127,11 +129,14 @@ def _report(state_dir: str, event: bytes, is_relayed: bool = False) -> str | Non
         answer = hook_socket.read_line(connection, time.time() + TELL_SECONDS) if takes_note else b""
     finally:
         connection.close()
-    if b'"additional_context"' not in answer:
+    if b'"additional_context"' not in answer and BLOCK_PROMPT.encode() not in answer:
         return None
     import json
 
-    note = {"additional_context": str(json.loads(answer)["additional_context"])}
+    fields = json.loads(answer)
+    if is_prompt and isinstance(fields.get(BLOCK_PROMPT), str):
+        return json.dumps({"continue": False, "user_message": fields[BLOCK_PROMPT]})
+    note = {"additional_context": str(fields["additional_context"])}
     return json.dumps({"continue": True, **note} if is_prompt else note)
 
 

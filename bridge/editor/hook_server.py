@@ -13,6 +13,7 @@ from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.editor import hook
 from bridge.editor.hook_turns import HookTurns, StoredStatus, is_stored_ending
 from bridge.editor.learnt import Notebook
+from bridge.editor.paste_guard import STOPPED_PASTE, PasteGuard
 from bridge.editor.steering import Steering
 from bridge.editor.waits import Waiter, Waits
 from bridge.live import HookEvent
@@ -23,6 +24,7 @@ LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what 
 SPARE_SECONDS = 60  # before its `timeout`, by which a hook has left
 UNSAVED_SECONDS = 90  # for Cursor to save a new chat and its workspace, since a first turn can end sooner
 ECHO_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
+FOLLOW_UP_SECONDS = 10.0  # after a turn, in which Cursor may submit a queued prompt or another hook's follow-up
 MOST_COMMANDS = 200
 MOST_CHATS = 1000  # that are remembered, not counting those of the last hour
 RECENT_SECONDS = 3600
@@ -76,6 +78,7 @@ class HookServer:
     def __init__(self, clock: Callable[[], float] = time.time, notebook: Notebook | None = None) -> None:
         self._clock, self.notebook = clock, notebook or Notebook()
         self.waits, self.steering = Waits(clock, self.notebook), Steering(paths.state_dir(), clock)
+        self.paste_guard = PasteGuard(clock)
         self._known: ReplyProspects | None = None
         self.wait_seconds = 0.0
         self.on_event: list[Callable[[HookEvent], None]] = []
@@ -120,6 +123,8 @@ class HookServer:
         if event.kind == "activity":
             self._take_activity(event, payload)
             return {}
+        if event.kind == "prompt" and self._is_misplaced_paste(event):
+            return {hook.BLOCK_PROMPT: STOPPED_PASTE}  # no turn begins, so nobody hears of it
         if self._is_echo(event, payload):
             return {}
         if event.kind == "prompt":
@@ -167,6 +172,11 @@ class HookServer:
             if verdict is not None:
                 return verdict
             await asyncio.sleep(STATUS_POLL_SECONDS)
+
+    def _is_misplaced_paste(self, prompt: HookEvent) -> bool:
+        last = self._touch(prompt.chat_id).last
+        is_quiet = last is None or (last.kind == "stop" and prompt.at - last.at > FOLLOW_UP_SECONDS)
+        return self.paste_guard.should_block(prompt.chat_id, prompt.text, is_quiet)
 
     def _take_prompt(self, event: HookEvent) -> dict[str, Any]:
         chat = self._touch(event.chat_id)

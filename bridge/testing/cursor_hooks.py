@@ -153,6 +153,11 @@ class Hooks:
         if answer.get("continue", True):
             chat.prompt(text)
             chat.root["latestChatGenerationUUID"] = payload["generation_id"]
+        else:  # Cursor has by now cleared the input and shown the prompt. It adds an error, and fires no `stop`.
+            with chat.cursor.batch():
+                chat.prompt(text)
+                chat.fail(answer.get("user_message") or "Blocked by a hook.")
+            chat.prompts.pop()  # the agent never gets it
 
     async def _end(self, chat: ScriptedChat, status: str, payload: dict[str, Any]) -> str | None:
         if status == "completed":

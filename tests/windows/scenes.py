@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import struct
 import subprocess
 import sys
 import traceback
@@ -150,6 +151,39 @@ async def service(home):
         log = run("logs")
         assert (log.count("Connected to Discord"), log.count("Stopped."), "Traceback" in log) == (2, 2, False), log
         assert list(paths.state_dir().glob("service.[jpx]*")) == []
+
+
+async def clipboard(home):
+    from bridge.desk.platforms.desktop import CANNOT_RESTORE, DesktopError
+    from bridge.desk.platforms.windows import Windows, library
+
+    desktop, user = Windows(), library("user32")
+    cf_bitmap, cf_dib, cf_unicodetext, cf_hdrop = 2, "8", "13", "15"
+    html, streamed = (str(user.RegisterClipboardFormatW(name)) for name in ("HTML Format", "FileContents"))
+    picture = {cf_dib: struct.pack("<IiiHHIIiiII", 40, 1, 1, 1, 32, 0, 4, 0, 0, 0, 0) + b"\x10\x20\x30\0"}
+    files = {cf_hdrop: struct.pack("<IiiII", 20, 0, 0, 0, 1) + "C:\\a.txt\0C:\\b.txt\0\0".encode("utf-16-le")}
+    formatted = {cf_unicodetext: f"{WORDS}\0".encode("utf-16-le"), html: b"<b>bold</b>\0"}
+    for copied in ({}, picture, files, formatted):
+        desktop.restore_clipboard([copied])
+        desktop.check_clipboard()
+        saved = desktop.save_clipboard()
+        desktop.set_clipboard("a reply")
+        assert desktop.clipboard() == "a reply"
+        desktop.restore_clipboard(saved)
+        assert copied.items() <= desktop.save_clipboard()[0].items(), copied
+        assert desktop.clipboard() == (WORDS if copied is formatted else "")
+        assert bool(user.IsClipboardFormatAvailable(cf_bitmap)) == (copied is picture)
+
+    desktop.restore_clipboard([{**files, streamed: b"the same files"}])
+    assert desktop.save_clipboard() == [files]
+
+    desktop.restore_clipboard([{streamed: b"a mail's attachment"}])
+    try:
+        desktop.check_clipboard()
+    except DesktopError as error:
+        assert str(error) == CANNOT_RESTORE
+    else:
+        raise AssertionError("a streamed file would have been lost")
 
 
 def move_home(home):

@@ -10,7 +10,7 @@ from tests.needs import ROOT, program
 
 pytestmark = pytest.mark.slow
 
-SCENES = ("demo", "history", "install", "hook_reply", "service")
+SCENES = ("demo", "history", "install", "hook_reply", "service", "clipboard")
 
 
 @pytest.mark.parametrize("scene", SCENES)

@@ -9,6 +9,13 @@ from typing import Literal
 from bridge.errors import BridgeError
 
 Key = Literal["focus_chat", "select_all", "copy", "paste", "left", "right", "plus", "backspace", "enter", "mod+enter"]
+ClipboardItems = list[dict[str, bytes]]  # each copied thing, in each of its formats
+
+CANNOT_RESTORE = (
+    "The clipboard holds something, such as copied files, that could not be put back after a paste. "
+    "Copy some text at the desk."
+)
+NOT_RESTORED = "The desktop did not take back what had been copied."
 
 TOOL_TIMEOUT = 10.0
 
@@ -82,17 +89,32 @@ class Desktop(ABC):
 
         pyperclip.copy(text)
 
+    @abstractmethod
+    def check_clipboard(self) -> None:
+        """Raise if the clipboard's formats show that it could not be put back. This reads none of its content."""
+
+    @abstractmethod
+    def save_clipboard(self) -> ClipboardItems:
+        """Return the clipboard's content for `restore_clipboard`, or raise if it could not be put back."""
+
+    @abstractmethod
+    def restore_clipboard(self, items: ClipboardItems) -> None: ...
+
 
 def run(*command: str) -> str:
-    """A desktop tool's output."""
+    """Run a desktop tool, and return its output as text."""
+    return run_for_bytes(*command).decode(errors="replace")
+
+
+def run_for_bytes(*command: str) -> bytes:
     try:
-        done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", timeout=TOOL_TIMEOUT)
+        done = subprocess.run(command, capture_output=True, timeout=TOOL_TIMEOUT)
     except subprocess.TimeoutExpired as error:
         raise NoAnswer(f"`{command[0]}` did not answer.") from error
     except OSError as error:
         raise DesktopError(f"`{command[0]}` did not run: {error}") from error
     if done.returncode:
-        said = (done.stderr or done.stdout).strip()
+        said = (done.stderr or done.stdout).decode(errors="replace").strip()
         said = said if len(said) <= 200 else f"{said[:120]}…{said[-80:]}"  # an error's number comes last
         raise DesktopError(f"`{command[0]}` failed: {said}")
     return done.stdout

@@ -25,6 +25,8 @@ KEY_SHELF_LIFE = 5.0  # the checks that allowed a key go stale
 LARGEST_CLIPBOARD = 2**28
 CREATE_NO_WINDOW = 0x08000000
 
+SavedClipboard = list[dict[str, str]]  # the worker's `ClipboardItems`, in base64
+
 
 class Hands:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
@@ -58,6 +60,17 @@ class Hands:
 
     async def set_clipboard(self, text: str) -> None:
         await self._ask("set_clipboard", text)
+
+    async def check_clipboard(self) -> None:
+        """Raise if the clipboard's formats show that it could not be put back."""
+        await self._ask("check_clipboard")
+
+    async def save_clipboard(self) -> SavedClipboard:
+        """Return all that the clipboard holds, or raise if it could not be put back."""
+        return list(await self._ask("save_clipboard"))
+
+    async def restore_clipboard(self, saved: SavedClipboard) -> None:
+        await self._ask("restore_clipboard", saved)
 
     async def prepare_keys(self) -> None:
         await self._ask("prepare_keys")

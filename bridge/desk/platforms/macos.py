@@ -1,15 +1,26 @@
-"""macOS: presence through Quartz, windows through System Events."""
+"""macOS: presence through Quartz, windows through System Events, the clipboard through AppKit."""
 
 import os
 import re
 from collections import Counter
 from contextlib import suppress
 
+import AppKit
 import psutil
 import Quartz
 
 from bridge.cursor.process import UNREADABLE
-from bridge.desk.platforms.desktop import Desktop, DesktopError, DesktopWindow, Key, NoAnswer, run
+from bridge.desk.platforms.desktop import (
+    CANNOT_RESTORE,
+    NOT_RESTORED,
+    ClipboardItems,
+    Desktop,
+    DesktopError,
+    DesktopWindow,
+    Key,
+    NoAnswer,
+    run,
+)
 
 BUNDLE_ID = "com.todesktop.230313mzl4w4u92"
 SETTINGS = "System Settings > Privacy & Security"
@@ -19,6 +30,7 @@ NEEDS_AUTOMATION = (
 )
 NOT_AUTOMATED, NO_ACCESS, NO_SUCH_THING = (-1743,), (1002, -25211), (-1719, -1728)
 NOT_A_WINDOW = ("Bring All to Front", "Arrange in Front")  # these end the Window menu of an app with no window
+FILE_PROMISES = ("promised-file", "NSFilePromise")  # files that only the app that copied them can write out
 
 # pyautogui would leave Fn down after an arrow, and press US positions, where Cmd+A is Cmd+Q on a French keyboard.
 KEYS: dict[Key, str] = {
@@ -126,6 +138,38 @@ class MacOS(Desktop):
 
     def press(self, key: Key) -> None:
         _tell(KEYS[key])
+
+    def check_clipboard(self) -> None:
+        formats = AppKit.NSPasteboard.generalPasteboard().types() or ()
+        if any(mark in name for name in formats for mark in FILE_PROMISES):
+            raise DesktopError(CANNOT_RESTORE)
+
+    def save_clipboard(self) -> ClipboardItems:
+        self.check_clipboard()
+        copied = AppKit.NSPasteboard.generalPasteboard().pasteboardItems()
+        if copied is None:  # an error, or the user has denied access
+            raise DesktopError(CANNOT_RESTORE)
+        items = []
+        for item in copied:
+            # An app may name a format and then not supply it, and nobody could paste that one.
+            formats = {str(name): item.dataForType_(name) for name in item.types()}
+            supplied = {name: bytes(data) for name, data in formats.items() if data is not None}
+            if not supplied:
+                raise DesktopError(CANNOT_RESTORE)
+            items.append(supplied)
+        return items
+
+    def restore_clipboard(self, items: ClipboardItems) -> None:
+        rebuilt = []
+        for formats in items:
+            item = AppKit.NSPasteboardItem.alloc().init()
+            for name, data in formats.items():
+                item.setData_forType_(AppKit.NSData.dataWithBytes_length_(data, len(data)), name)
+            rebuilt.append(item)
+        board = AppKit.NSPasteboard.generalPasteboard()
+        board.clearContents()
+        if rebuilt and not board.writeObjects_(rebuilt):
+            raise DesktopError(NOT_RESTORED)
 
 
 def name_grantee() -> str:

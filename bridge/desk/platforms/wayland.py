@@ -11,7 +11,8 @@ from typing import Any
 
 import psutil
 
-from bridge.desk.platforms.desktop import Desktop, DesktopError, DesktopWindow, Key, missing, run
+from bridge.desk.platforms.clipboard_tools import ClipboardTools
+from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Key, missing, run
 from bridge.desk.platforms.logind import LoginSession
 
 LOCKERS = frozenset({"swaylock", "hyprlock", "gtklock", "waylock"})
@@ -33,10 +34,14 @@ KERNEL_CODES = {
     "BackSpace": 14, "y": 21, "Return": 28, "ctrl": 29, "shift": 42, "KP_Add": 78,
     "Home": 102, "Left": 105, "Right": 106, "End": 107, "Insert": 110,
 }  # fmt: skip
+EMPTY_CLIPBOARD = ("No selection", "Nothing is copied")  # how wl-paste fails, up to 2.1 and since
 WTYPE_PAUSE_MS = "100"  # each run is a new keyboard, and keys sent before the window has adopted it are lost
 
 
-class Wayland(Desktop):
+class Wayland(ClipboardTools):
+    read_command = ("wl-paste", "--no-newline", "--type")
+    write_command = ("wl-copy", "--type")
+
     def __init__(self) -> None:
         self._session = LoginSession()
 
@@ -75,6 +80,14 @@ class Wayland(Desktop):
     def press(self, key: Key) -> None:
         for *modifiers, name in CHORDS[key]:
             run(*(_ydotool if missing("wtype") else _wtype)(modifiers, name))
+
+    def list_clipboard_formats(self) -> list[str]:
+        try:
+            return run("wl-paste", "--list-types").splitlines()
+        except DesktopError as error:
+            if str(error).endswith(EMPTY_CLIPBOARD):
+                return []
+            raise
 
 
 class _Wlroots(Wayland):

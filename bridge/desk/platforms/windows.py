@@ -7,7 +7,8 @@ from typing import Any
 import psutil
 
 from bridge.cursor.process import UNREADABLE
-from bridge.desk.platforms.desktop import Desktop, DesktopWindow, Key
+from bridge.desk.platforms.desktop import ClipboardItems, Desktop, DesktopWindow, Key
+from bridge.desk.platforms.windows_clipboard import WindowsClipboard
 
 CONTROL, SHIFT, ENTER, INSERT, LEFT, RIGHT = 0x11, 0x10, 0x0D, 0x2D, 0x25, 0x27
 # Virtual keys mean the same under every layout. Ctrl+C would interrupt a terminal.
@@ -42,6 +43,7 @@ class Windows(Desktop):
     def __init__(self) -> None:
         self._user = library("user32")
         self._kernel = library("kernel32")
+        self._clipboard = WindowsClipboard(self._user, self._kernel)
 
     def is_locked(self) -> bool:
         desktop = self._user.OpenInputDesktop(0, False, DESKTOP_SWITCHDESKTOP)
@@ -84,6 +86,15 @@ class Windows(Desktop):
             for code in codes:
                 extended = KEYEVENTF_EXTENDEDKEY if code in (INSERT, LEFT, RIGHT) else 0
                 self._user.keybd_event(code, self._user.MapVirtualKeyW(code, 0), direction | extended, 0)
+
+    def check_clipboard(self) -> None:
+        self._clipboard.check()
+
+    def save_clipboard(self) -> ClipboardItems:
+        return self._clipboard.save()
+
+    def restore_clipboard(self, items: ClipboardItems) -> None:
+        self._clipboard.restore(items)
 
     def _describe(self, handle: int) -> DesktopWindow:
         title = ctypes.create_unicode_buffer(1024)

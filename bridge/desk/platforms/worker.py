@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from base64 import b64decode, b64encode
 from dataclasses import asdict
 from typing import Any
 
@@ -20,7 +21,9 @@ LOCKED = "The screen is locked, so nothing can be pasted. Unlock it."
 USER_IS_BACK = "Someone is using the keyboard or mouse, so pasting waits for a pause."
 OTHER_WINDOW = "Another window came in front of Cursor."
 TOO_LATE = "The computer stalled or slept in the middle of the paste."
+CLIPBOARD_TOO_BIG = "The clipboard holds over 64 MiB, too much to put back after a paste. Copy some text at the desk."
 
+MAX_CLIPBOARD_BYTES = 64 * 2**20
 OWN_INPUT_LAG = 0.15  # how long after we press a key the desktop may take to count it
 
 
@@ -80,6 +83,18 @@ class Requests:
 
     def set_clipboard(self, text: str) -> None:
         self._desktop.set_clipboard(text)
+
+    def check_clipboard(self) -> None:
+        self._desktop.check_clipboard()
+
+    def save_clipboard(self) -> list[dict[str, str]]:
+        items = self._desktop.save_clipboard()
+        if sum(len(data) for item in items for data in item.values()) > MAX_CLIPBOARD_BYTES:
+            raise DesktopError(CLIPBOARD_TOO_BIG)
+        return [{name: b64encode(data).decode() for name, data in item.items()} for item in items]
+
+    def restore_clipboard(self, saved: list[dict[str, str]]) -> None:
+        self._desktop.restore_clipboard([{name: b64decode(data) for name, data in item.items()} for item in saved])
 
     def prepare_keys(self) -> None:
         self._desktop.prepare_keys()

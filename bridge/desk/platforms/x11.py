@@ -8,7 +8,8 @@ from typing import Any
 from Xlib import X, display, error
 from Xlib.protocol import event, rq
 
-from bridge.desk.platforms.desktop import Desktop, DesktopError, DesktopWindow, Key, missing
+from bridge.desk.platforms.clipboard_tools import ClipboardTools
+from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Key, missing, run
 from bridge.desk.platforms.logind import LoginSession
 
 # Letters move with the layout (Ctrl+A can become Ctrl+Q), and Ctrl+C would interrupt a terminal.
@@ -37,7 +38,10 @@ class _ScreenSaverInfo(rq.ReplyRequest):  # type: ignore[misc]
     )  # fmt: skip
 
 
-class X11(Desktop):
+class X11(ClipboardTools):
+    read_command = ("xclip", "-selection", "clipboard", "-out", "-target")
+    write_command = ("xclip", "-selection", "clipboard", "-in", "-target")
+
     def __init__(self) -> None:
         # Xlib insists on this file, even for a server that asks for no password.
         if not Path(os.environ.get("XAUTHORITY") or Path.home() / ".Xauthority").exists():
@@ -100,6 +104,11 @@ class X11(Desktop):
 
         for chord in CHORDS[key]:
             pyautogui.hotkey(*chord)
+
+    def list_clipboard_formats(self) -> list[str]:
+        if self._display.get_selection_owner(self._display.intern_atom("CLIPBOARD")) == X.NONE:
+            return []
+        return run(*self.read_command, "TARGETS").splitlines()
 
     def _describe(self, window_id: int) -> DesktopWindow | None:
         window = self._display.create_resource_object("window", window_id)

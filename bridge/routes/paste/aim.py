@@ -108,6 +108,14 @@ class Aim:
                 return True
         return await self.chats.focused_chat(self.workspace) == self.chat_id
 
+    async def read_other_tabs(self) -> list[ChatView]:
+        """Read the other chats that are open in the window, any of which could have the focus instead."""
+        if self.editor is None or LIST_TABS in self.editor.lacks:
+            return []
+        tabs = await self.companion.selected_in(self.editor) or ()
+        views = [await self.chats.view(chat_id) for chat_id in tabs if chat_id != self.chat_id]
+        return [view for view in views if view]
+
     async def is_in_editor(self, text: str) -> bool:
         if self.editor is None:
             return False

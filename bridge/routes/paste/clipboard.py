@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from bridge.desk.platforms.desktop import DesktopError
-from bridge.desk.platforms.hands import Hands
+from bridge.desk.platforms.hands import Hands, SavedClipboard
 
 CANNOT_COPY = "The clipboard did not take the text. Check that copying works on this desktop."
 SET_TIMEOUT = 5.0
@@ -13,17 +13,17 @@ POLL = 0.03
 
 class Clipboard:
     def __init__(self) -> None:
-        self._users: str | None = None  # None unless borrowed
-        self._ours = ""  # what we last put there, or made Cursor put there
+        self._users: SavedClipboard | None = None  # None unless borrowed
+        self._ours: str | None = None  # what we last put there, or made Cursor put there
 
     @property
     def is_borrowed(self) -> bool:
         return self._users is not None
 
     async def borrow(self, hands: Hands) -> None:
-        current = await hands.clipboard()
-        if self._users is None or current != self._ours:
-            self._users = self._ours = current
+        """Save what the user has copied, unless an earlier paste has. Raises if it could not be put back."""
+        if not await self._holds_ours(hands):
+            self._users, self._ours = await hands.save_clipboard(), None
 
     async def put(self, hands: Hands, text: str) -> None:
         await hands.set_clipboard(text)
@@ -47,6 +47,9 @@ class Clipboard:
             await asyncio.sleep(POLL)
 
     async def give_back(self, hands: Hands) -> None:
-        if self._users is not None and self._users != self._ours and await hands.clipboard() == self._ours:
-            await self.put(hands, self._users)
-        self._users = None
+        if self._users is not None and await self._holds_ours(hands):
+            await hands.restore_clipboard(self._users)
+        self._users = self._ours = None
+
+    async def _holds_ours(self, hands: Hands) -> bool:
+        return self._ours is not None and await hands.clipboard() == self._ours

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,8 +13,9 @@ from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Interrupt
 from bridge.desk.platforms.hands import Hands, open_hands
 from bridge.desk.platforms.worker import LOCKED, USER_IS_BACK
 from bridge.desk.presence import discount_own_keys, presence_through
-from bridge.editor.asks import enter_could_approve
+from bridge.editor.asks import enter_could_approve, find_open_ask
 from bridge.editor.call_log import CallLog
+from bridge.editor.paste_guard import PasteGuard
 from bridge.editor.windows import Companion
 from bridge.live import ChatView, Outcome, Presence, Reach
 from bridge.model import ChatHead
@@ -21,6 +23,7 @@ from bridge.ports import Route, Send
 from bridge.routes.paste.aim import NOT_OPENED, Aim, FreshReads
 from bridge.routes.paste.clipboard import Clipboard
 from bridge.routes.paste.input import MARK, ChatInput, Misplaced, pasteable
+from bridge.sync.turn import last_turn, written
 from bridge.sync.wording import MENU_GUARD
 
 log = logging.getLogger(__name__)
@@ -28,9 +31,14 @@ log = logging.getLogger(__name__)
 NO_CURSOR = "No Cursor window is open to paste into. Start Cursor."
 UNREADABLE = "This chat cannot be read just now, so it is not known what Enter would do in it."
 COULD_APPROVE = "The agent may be waiting for an approval or an answer, which Enter would give. Settle that first."
+OTHER_APPROVAL = (
+    "Another chat in that Cursor window waits for an approval, which Enter would give if the focus slipped. "
+    "Settle that, or close its tab."
+)
 DRAFT = "The chat's input holds a draft, which would be sent along. Send or clear it at the desk."
 NOTHING_TO_PASTE = "The message has no text that can be pasted."
 MAYBE_PRESSED = "The text was pasted, but it is not known whether Enter was pressed. {cause}"
+WRONG_CHAT = "Cursor left the focus in another chat, so it was pasted there, and Cursor was told not to submit it."
 LEFT_TEXT = "The text may still be in Cursor, unsent."
 LEFT_MARK = f'A stray "{MARK}" may be left in Cursor.'
 
@@ -39,6 +47,7 @@ SETBACK_PAUSE = 20.0
 MOST_SETBACKS = 3
 CLIPBOARD_LOAN = 60.0  # for a send that is never settled
 NOBODY = ""  # the id of no chat
+GUARD_POLL = 0.02
 ENTER_PAUSE = 0.2  # lets Cursor take the key before it loses the focus
 
 
@@ -76,11 +85,15 @@ class PasteRoute(Route[Send]):
         companion: Companion,
         submit_key: Literal["enter", "mod+enter"],
         idle_seconds: float = 3.0,
+        guard: PasteGuard | None = None,
+        has_reply: Callable[[str], bool] = lambda chat_id: False,
     ) -> None:
         self._chats = chats
         self._companion = companion
         self._submit_key = submit_key
         self._idle_seconds = idle_seconds
+        self._guard = guard or PasteGuard(time.time)
+        self._has_reply = has_reply
         self._keyboard = asyncio.Lock()
         self._looking = asyncio.Lock()
         self._look: _Look | None = None
@@ -142,6 +155,7 @@ class PasteRoute(Route[Send]):
             raise DesktopError(USER_IS_BACK)
         if idle is None and self._idle_seconds and not await hands.stays_idle(self._idle_seconds):
             raise DesktopError(USER_IS_BACK)
+        await hands.save_clipboard()  # some copies show only when read that they could not be put back
         await hands.prepare_keys()
         aim = await self._aim(chat)
         candidates = aim.candidates(list(look.windows))
@@ -169,13 +183,9 @@ class PasteRoute(Route[Send]):
             await field.fill(text)
             if not await aim.is_on_chat():
                 raise DesktopError(NOT_OPENED)
+            other_tabs = await _check_other_tabs(aim)
             await self._safe_view(aim.chat_id)
-            try:
-                await hands.press(window, self._submit_key)
-            except Interrupted:
-                raise
-            except DesktopError as error:
-                return Outcome("unknown", MAYBE_PRESSED.format(cause=error))
+            return await self._submit(hands, window, aim.chat_id, text, other_tabs)
         except DesktopError as error:
             await field.clear()
             if field.may_still_paste:  # and would then paste the user's own clipboard, so let the loan run out
@@ -186,12 +196,31 @@ class PasteRoute(Route[Send]):
             if field.stray:
                 return Outcome("refused", f"{error} {LEFT_MARK if field.stray == MARK else LEFT_TEXT}")
             return Outcome("refused" if isinstance(error, Misplaced) else "unsent", str(error))
-        return Outcome("sent")
+
+    async def _submit(
+        self, hands: Hands, window: DesktopWindow, chat_id: str, text: str, other_tabs: list[ChatView]
+    ) -> Outcome:
+        """Press Enter, and stay until a prompt hook shows which chat took the text. Raises if Enter was held back."""
+        outcome = Outcome("sent")
+        idle_chats = {view.head.id for view in other_tabs if _is_idle(view)}
+        with self._guard.watch(chat_id, text, idle_chats, self._has_reply) as paste:
+            try:
+                await hands.press(window, self._submit_key)
+            except Interrupted:
+                raise
+            except DesktopError as error:
+                outcome = Outcome("unknown", MAYBE_PRESSED.format(cause=error))
+            while self._guard.is_waiting():
+                await asyncio.sleep(GUARD_POLL)
+        # Cursor can lose a hook's answer, so the reply stays open, and is still looked for in the other chat.
+        return Outcome("unknown", WRONG_CHAT) if paste.was_blocked else outcome
 
     async def _aim(self, chat: ChatHead) -> Aim:
         if (await self._safe_view(chat.id)).draft.strip():
             raise DesktopError(DRAFT)
-        return await Aim.at(chat, self._chats, self._companion)
+        aim = await Aim.at(chat, self._chats, self._companion)
+        await _check_other_tabs(aim)
+        return aim
 
     async def _safe_view(self, chat_id: str) -> ChatView:
         view = await self._chats.view(chat_id)
@@ -257,11 +286,33 @@ class PasteRoute(Route[Send]):
                 log.warning("The clipboard was not restored. %s", error)
 
 
+async def _check_other_tabs(aim: Aim) -> list[ChatView]:
+    """Return the window's other chats, or raise if one awaits an approval. No hook could take that Enter back."""
+    views = await aim.read_other_tabs()
+    for view in views:
+        answers = [bubble for bubble in written(last_turn(view)) if bubble.role == "assistant"]
+        call = find_open_ask(view, answers)
+        if call and call.ask and call.ask.kind == "approval":
+            raise DesktopError(OTHER_APPROVAL)
+    return views
+
+
+def _is_idle(view: ChatView) -> bool:
+    """Return whether a chat has been answered, and holds no prompt that Cursor or the user might be about to send."""
+    is_answered = bool(view.entries) and view.entries[-1].role == "assistant"
+    return is_answered and view.status != "running" and not view.queued_prompts and not view.draft.strip()
+
+
 async def _look_through(hands: Hands) -> _Look:
     presence = await presence_through(hands)
     at = time.time()
     windows = tuple(await hands.cursor_windows())
     obstacle = LOCKED if presence.is_locked is not False else None if windows else NO_CURSOR
+    if obstacle is None:
+        try:
+            await hands.check_clipboard()
+        except DesktopError as error:
+            obstacle = str(error)
     return _Look(at, obstacle, presence, windows)
 
 

@@ -10,8 +10,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from bridge.desk.platforms import logind, wayland, windows, x11
-from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Key
+from bridge.desk.platforms import logind, wayland, windows, worker, x11
+from bridge.desk.platforms.desktop import CANNOT_RESTORE, DesktopError, DesktopWindow, Key
 
 
 @pytest.mark.parametrize("platform", [x11, wayland, windows])
@@ -67,6 +67,7 @@ def test_hyprland_with_ydotool(tools):
 @pytest.fixture
 def macos(monkeypatch):
     monkeypatch.setitem(sys.modules, "Quartz", Mock())
+    monkeypatch.setitem(sys.modules, "AppKit", Mock())
     monkeypatch.setitem(sys.modules, "pyautogui", None)  # so that using it fails
     monkeypatch.setenv("LC_ALL", "C")
     return importlib.reload(importlib.import_module("bridge.desk.platforms.macos"))
@@ -145,6 +146,59 @@ def test_macos_tells_an_invalid_index_from_each_missing_permission(macos, tools,
     tools.add("osascript", f"print({has_access!r}) if 'UI elements' in args[1] else sys.exit('error ({code})')")
     with pytest.raises(DesktopError, match=words):
         macos.MacOS().activate(DesktopWindow("42", "shop", True))
+
+
+class PasteboardItem(dict):
+    types, dataForType_ = dict.keys, dict.get
+
+    def setData_forType_(self, data, name):
+        self[name] = data
+
+
+class Pasteboard(list):
+    pasteboardItems, clearContents = list.copy, list.clear
+
+    def types(self):
+        return [name for item in self for name in item]
+
+    def writeObjects_(self, items):
+        self.extend(items)
+        return True
+
+
+@pytest.fixture
+def pasteboard(macos):
+    board = Pasteboard()
+    macos.AppKit.NSPasteboard.generalPasteboard.return_value = board
+    macos.AppKit.NSPasteboardItem.alloc().init.side_effect = PasteboardItem
+    macos.AppKit.NSData.dataWithBytes_length_.side_effect = lambda data, length: data[:length]
+    return board
+
+
+@pytest.mark.parametrize(
+    "copied",
+    [
+        [],
+        [{"public.png": b"\x89PNG\0", "public.tiff": b"MM\0*"}],
+        [{"public.file-url": b"file:///a.txt"}, {"public.file-url": b"file:///b.txt"}],
+        [{"public.utf8-plain-text": b"secret", "org.nspasteboard.ConcealedType": b""}],
+    ],
+    ids=["nothing", "a picture", "two files", "a password"],
+)
+def test_macos_puts_back_every_item_in_every_format(macos, pasteboard, copied):
+    requests = worker.Requests(macos.MacOS(), Mock())
+    pasteboard[:] = map(PasteboardItem, copied)
+    saved = json.dumps(requests.save_clipboard())
+    pasteboard[:] = [PasteboardItem({"public.utf8-plain-text": b"a reply"})]
+    requests.restore_clipboard(json.loads(saved))
+    assert pasteboard == copied
+
+
+@pytest.mark.parametrize("copied", [{"com.apple.pasteboard.promised-file-url": b""}, {"public.tiff": None}])
+def test_macos_does_not_save_what_only_another_app_can_supply(macos, pasteboard, copied):
+    pasteboard.append(PasteboardItem(copied))
+    with pytest.raises(DesktopError, match=CANNOT_RESTORE):
+        macos.MacOS().save_clipboard()
 
 
 FRAMEWORK = "/Library/Frameworks/Python.framework/Versions/3.13/Resources/Python.app"
