@@ -8,12 +8,14 @@ from bridge.live import ChatView
 from bridge.store.facts import PASTE_PAUSED
 from bridge.sync import inbox
 from bridge.sync.posts import Item, Post
-from bridge.sync.turn import Turn
+from bridge.sync.turn import Turn, last_turn, written
+from bridge.sync.wording import STOPPED_PASTE
 
 log = logging.getLogger(__name__)
 
 _PAUSE = "Pasting is paused until you use `/resume`."
-WENT_ASTRAY = f"It was pasted into another chat by mistake{{where}}. {_PAUSE}"
+WENT_ASTRAY = f"It was pasted into another chat by mistake{{where}}{{ending}}. {_PAUSE}"
+WAS_STOPPED = ", and stopped before that agent saw it"
 CAME_ASTRAY = (
     f"<@{{owner}}> ⚠️ The last prompt here was meant for <#{{thread}}>, and was pasted here by mistake. {_PAUSE}"
 )
@@ -41,5 +43,7 @@ async def catch_stray(context: CoreContext, view: ChatView, turn: Turn, claimed:
     if here:
         text = CAME_ASTRAY.format(owner=context.settings.owner_id, thread=store.bindings[reply.chat_id].thread_id)
         await store.outbox.add(view.head.id, Item(f"stray:{reply.id}", (Post(text, pings=True),)))
-    why = WENT_ASTRAY.format(where=f", <#{here.thread_id}>" if here and here.thread_id else "")
+    where = f", <#{here.thread_id}>" if here and here.thread_id else ""
+    was_stopped = any(STOPPED_PASTE in (bubble.error or "") for bubble in written(last_turn(view)))
+    why = WENT_ASTRAY.format(where=where, ending=WAS_STOPPED if was_stopped else "")
     await store.inbox.change_batch(reply, lambda latest: inbox.strayed(latest, why, context.clock.now()))

@@ -13,12 +13,12 @@ from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.editor import hook
 from bridge.editor.hook_turns import HookTurns, StoredStatus, is_stored_ending
 from bridge.editor.learnt import Notebook
-from bridge.editor.paste_guard import STOPPED_PASTE, PasteGuard
+from bridge.editor.paste_guard import PasteGuard
 from bridge.editor.steering import Steering
 from bridge.editor.waits import Waiter, Waits
 from bridge.live import HookEvent
 from bridge.sync.closing import find_closing_question
-from bridge.sync.wording import digest
+from bridge.sync.wording import STOPPED_PASTE, digest
 
 LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait
 SPARE_SECONDS = 60  # before its `timeout`, by which a hook has left

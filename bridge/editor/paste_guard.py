@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from bridge.sync.wording import same_words
 
-STOPPED_PASTE = "cursor-bridge pasted this here by mistake, and stopped it before the agent saw it."
 GUARD_SECONDS = 5.0  # from Enter to its hook, for which Windows has to start PowerShell
 
 

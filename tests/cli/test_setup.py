@@ -36,6 +36,7 @@ if "bridge.desk.platforms.worker" in sys.orig_argv:
         with open(os.path.expanduser("~/asked"), "a") as file:
             print(os.getppid(), file=file)
     sys.platform, sys.modules["Quartz"] = "darwin", types.SimpleNamespace(CGRequestPostEventAccess=ask)
+    sys.modules["AppKit"] = types.SimpleNamespace()
 """
 
 

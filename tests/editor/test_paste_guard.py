@@ -10,7 +10,8 @@ from bridge.daemon.control import ControlServer
 from bridge.editor import hook
 from bridge.editor.hook_server import FOLLOW_UP_SECONDS, HookServer
 from bridge.editor.hooks import install_hooks
-from bridge.editor.paste_guard import GUARD_SECONDS, STOPPED_PASTE
+from bridge.editor.paste_guard import GUARD_SECONDS
+from bridge.sync.wording import STOPPED_PASTE
 from bridge.testing.cursor import Hooks, ScriptedCursor
 
 WORDS = "Yes, push it"

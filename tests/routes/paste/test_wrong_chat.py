@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager
 import pytest
 
 from bridge.editor.hooks import install_hooks
-from bridge.editor.paste_guard import STOPPED_PASTE
 from bridge.editor.windows import Companion
 from bridge.live import Outcome
 from bridge.ports import Send
 from bridge.routes.paste import route as paste
+from bridge.sync.wording import STOPPED_PASTE
 from bridge.testing.cursor import Hooks
 from tests.desk.node_window import node_window
 from tests.desk.page import page_in_window
@@ -91,4 +91,5 @@ async def test_the_threads_say_what_became_of_a_paste_into_another_chat(x11, rig
         if not loses_output:
             await told(other_thread, STOPPED_PASTE)
         assert loses_output != any(STOPPED_PASTE in text for text in other_thread.texts)
+        assert loses_output != any("stopped before that agent saw it" in text for text in thread.texts)
         assert chat.prompts[1:] == []
