@@ -125,6 +125,7 @@ class Ask:
     edits: tuple[FileEdit, ...] = ()
     details: tuple[str, ...] = ()  # all else that the request says, such as why it asks
     options: tuple[Option, ...] = ()
+    takes_writing: bool = True  # a message that is written at it answers or rejects it
     was_accepted: bool = False
     answer: str = ""  # what was chosen or written, unless that was a plain Approve or Reject
 
@@ -168,6 +169,7 @@ class Bubble:
     error: str | None = None  # the request to the model failed
     is_injected: bool = False  # Cursor wrote it, not the user or the agent
     is_corrupted: bool = False
+    is_remark: bool = False  # the bridge wrote it for the thread; it is injected too
     is_blank: bool = False  # prose whose text may be yet to come
 
 

@@ -43,7 +43,8 @@ class Deleted:
 Event = Listed | Snapshot | Deleted
 Tell = Callable[[Sequence[Event]], Awaitable[None]]
 # "lost" and "refused" are final: no receipt can still be on its way. After "refused" the agent has certainly not acted.
-Verdict = Literal["answered", "aborted", "error", "lost", "refused"]
+# "pending": the user is being asked whether the agent may have it.
+Verdict = Literal["pending", "answered", "aborted", "error", "lost", "refused"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 
 from bridge.core.context import CoreContext
 from bridge.core.presses import LAST_PRESS
-from bridge.sync import inbox, questions
+from bridge.ports import Answer, Choose, Reject
+from bridge.sync import inbox, questions, requests
 from bridge.sync.inbox import MOST_QUEUED, Reply
 from bridge.sync.turn import Turn
 
@@ -24,8 +24,6 @@ class Meanings:
         for reply in replies:
             if reply.written_at_question is None:
                 changes.append((reply, partial(replace, written_at_question=await self._find_question_seen(reply))))
-        if turn.needs_approval and turn.asking:
-            changes += self._list_redirecting(replies, turn, turn.asking.key)
         is_sure = self._clock.now() >= turn.unsure_until
         if is_sure and replies and replies[0].written_at_question is not None:  # the others are judged in their turn
             changes.append((replies[0], await self._prepare_question_check(replies[0], turn)))
@@ -36,6 +34,9 @@ class Meanings:
 
     async def list_batch(self, first: Reply, turn: Turn) -> set[int]:
         """The ids of `first` and of the replies behind it, up to one that could not go by itself now."""
+        effect = find_effect_on_request(first, first.text, turn)
+        if isinstance(effect, Choose) or (isinstance(effect, Answer) and effect.responses[0].picks):
+            return {first.id}  # with more words, it would no longer name an option
         batch, max_age = [first], self._context.settings.delivery.max_age_minutes
         for reply in (each for each in self._store.inbox.open(first.chat_id) if each.id > first.id):
             check = await self._prepare_question_check(reply, turn)
@@ -43,15 +44,6 @@ class Meanings:
                 break
             batch.append(reply)
         return {reply.id for reply in batch}
-
-    def _list_redirecting(
-        self, replies: list[Reply], turn: Turn, key: str
-    ) -> list[tuple[Reply, Callable[[Reply], Reply]]]:
-        """Take the replies ahead of one that redirects the agent along with it, so that they do not hold it back."""
-        ready = list(takewhile(lambda reply: reply.state == "queued" and not reply.is_held, replies))
-        if not any(inbox.is_at_held_request(reply, turn) for reply in ready):
-            return []
-        return [(reply, partial(replace, written_at_question=key)) for reply in ready]
 
     async def _find_question_seen(self, reply: Reply) -> str:
         shown = await self._store.outbox.items_shown_before(reply.chat_id, reply.id)
@@ -67,3 +59,17 @@ class Meanings:
         answered = {each.written_at_question or "" for each in earlier}
         asked = store.bindings[reply.chat_id].mirror.asked
         return partial(inbox.against_questions, turn=turn, asked=asked, answered=answered)
+
+
+def find_effect_on_request(reply: Reply, words: str, turn: Turn) -> Reject | Choose | Answer | None:
+    """Return what words do to the held request that their reply was written at: they answer it, or else reject it."""
+    ask = turn.waits_on.ask if turn.waits_on else None
+    if ask is None or not inbox.is_at_held_request(reply, turn):
+        return None
+    if reply.rejects_request:
+        return Reject(ask.id)
+    if (place := requests.read_written_choice(ask, words)) is not None:
+        return Choose(ask.id, place)
+    if response := requests.read_written_answer(ask, words):
+        return Answer(ask.id, (response,))
+    return Reject(ask.id)

@@ -44,7 +44,7 @@ class Mirroring:
                 notices.pass_over_notice(plan, view, turn)
         plan.mirror = replace(plan.mirror, is_old_news=False)
         note_questions(plan, turn, shown.known, now)
-        is_due, is_holding = notices.is_due(plan, view, turn), plan.is_holding or turn.is_ahead
+        is_due, is_holding = notices.is_due(plan, view, turn, now), plan.is_holding or turn.is_ahead
         if is_due:
             # Prose goes first: learning the situation can take a while.
             await store.apply(binding, plan)

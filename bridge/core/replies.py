@@ -9,13 +9,13 @@ from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
 from bridge.core.continuations import Continuations
 from bridge.core.dispatch import Dispatch
-from bridge.core.meanings import Meanings
+from bridge.core.meanings import Meanings, find_effect_on_request
 from bridge.core.obstacles import AT_A_CARD, AT_AN_APPROVAL, OUT_OF_REACH, Obstacles
 from bridge.live import Outcome, Reach
 from bridge.model import ChatHead
-from bridge.ports import Answer, Choose, MakeWay, Reject, Send, Verdict
+from bridge.ports import MakeWay, Reject, Send, Verdict
 from bridge.problems import Problem
-from bridge.sync import inbox, requests
+from bridge.sync import inbox
 from bridge.sync.inbox import Reply
 from bridge.sync.turn import Turn
 from bridge.workers import Workers
@@ -36,7 +36,7 @@ NO_RECEIPT = "It was handed to Cursor, but has not shown up in the chat."
 RESTARTED = "The bridge was interrupted while sending it."
 CUT_SHORT = "Cursor began a turn with it, but that turn {ending} before Cursor had stored it or the agent had answered."
 LOST = "Its turn ended before the agent had begun on it."
-REFUSED = "The agent did not begin on it. Once that is mended, write it again."
+REFUSED = "The agent did not begin on it. Write it again if you still want it."
 _VERDICTS = {
     "aborted": CUT_SHORT.format(ending="was stopped"),
     "error": CUT_SHORT.format(ending="failed"),
@@ -108,9 +108,11 @@ class Replies:
             return await self._await_receipt(sending)
         if not self._store.inbox.is_current(chat_id):
             return None
-        if replies[0].state == "unconfirmed" or replies[0].is_held:
+        latest = self._chats.find_latest(chat_id)
+        first = inbox.choose_next(replies, latest[1] if latest else None)
+        if first.state == "unconfirmed" or first.is_held:
             return await self._await_choice(replies)
-        return await self._advance(replies[0])
+        return await self._advance(first)
 
     async def _await_choice(self, replies: list[Reply]) -> float | None:
         if replies[0].state == "unconfirmed" and replies[0].shares_note:  # the message that had the note is deleted
@@ -137,6 +139,10 @@ class Replies:
 
     async def _await_receipt(self, reply: Reply) -> float:
         flight = self._in_flight.get(reply.chat_id)
+        if flight and self._judge(reply) == "pending":
+            deadline = self._clock.monotonic() + self._timings.receipt_wait
+            self._in_flight[reply.chat_id] = replace(flight, deadline=deadline)
+            return self._settings.sync.poll_interval
         is_decided = self._judge(reply) in ("lost", "refused")
         if flight and (remaining := flight.deadline - self._clock.monotonic()) > 0 and not is_decided:
             return remaining
@@ -147,13 +153,13 @@ class Replies:
         elif verdict == "refused":
             await self._store.inbox.change_batch(reply, self._fail_refused)
         else:
-            why = _VERDICTS[verdict] if verdict else flight.doubt if flight else RESTARTED
+            why = _VERDICTS.get(verdict or "") or (flight.doubt if flight else RESTARTED)
             why, can_continue = await self._obstacles.offer_continue(reply.chat_id, why)
             await self._store.inbox.change_batch(reply, lambda latest: inbox.unconfirmed(latest, why, can_continue))
         return 0
 
     def _fail_refused(self, reply: Reply) -> Reply:
-        """Fail it quietly, since the notice of its failed turn pings, and gives the cause."""
+        """Fail it quietly, since the notice of its turn's end gives the cause."""
         if reply.state != "sending":
             return reply
         return replace(inbox.strayed(reply, REFUSED, self._clock.now()), is_quiet=True)
@@ -264,7 +270,12 @@ class Replies:
         turn = latest[1]
         if await self._note_turn(chat_id) or not self._store.inbox.is_current(chat_id):
             return 0
-        if inbox.must_wait(reply, turn, self._clock.now()):
+        queue = self._store.inbox.open(chat_id)
+        if (
+            not queue
+            or inbox.choose_next(queue, turn).id != reply.id
+            or inbox.must_wait(reply, turn, self._clock.now())
+        ):
             return 0
         ids = await self._meanings.list_batch(reply, turn)
 
@@ -280,7 +291,8 @@ class Replies:
         sending = next(iter(await self._store.inbox.change_several(chat_id, mark)), None)
         if sending is None:
             return 0
-        command = Send(sending.prompt, inbox.interrupts(sending, turn), _find_effect_on_request(sending, turn))
+        effect = find_effect_on_request(sending, sending.prompt, turn)
+        command = Send(sending.prompt, inbox.interrupts(sending, turn), effect)
         outcome = await self._dispatch.run(route, view.head, command)
         log.info("Reply %s, by %s: %s. %s", reply.id, route, outcome.kind, outcome.reason)
         if outcome.kind in ("sent", "unknown"):
@@ -292,15 +304,3 @@ class Replies:
         await self._store.inbox.change_batch(sending, inbox.unsent)
         await self._dispatch.settle(route, chat_id)
         return outcome
-
-
-def _find_effect_on_request(reply: Reply, turn: Turn) -> Reject | Choose | Answer | None:
-    """Words that are written at a held request answer it if they can, and otherwise reject it."""
-    ask = turn.waits_on.ask if turn.waits_on else None
-    if ask is None or not inbox.is_at_held_request(reply, turn):
-        return None
-    if (place := requests.read_written_choice(ask, reply.prompt)) is not None:
-        return Choose(ask.id, place)
-    if response := requests.read_written_answer(ask, reply.prompt):
-        return Answer(ask.id, (response,))
-    return Reject(ask.id)

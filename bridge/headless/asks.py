@@ -78,7 +78,7 @@ class QwenQuestions(Request):
     def __init__(self, params: Json) -> None:
         call = record(params.get("toolCall"))
         self.call = {"toolCallId": call.get("toolCallId")}
-        self._option_ids = {option.get("kind"): option.get("optionId") for option in records(params.get("options"))}
+        self._option_ids = {string(each.get("kind")): each.get("optionId") for each in records(params.get("options"))}
         questions = tuple(
             Question(
                 string(each.get("question")),
@@ -282,6 +282,7 @@ class NoCheckpoint(Request):
             is_open=True,
             title="Start with no checkpoint? Uncommitted work that the agent overwrites would be lost.",
             details=(cause,),
+            takes_writing=False,  # which would drop the prompt that waits
             options=(
                 Option(START_ANYWAY, "allow"),
                 Option("Start, and do not ask again in this chat until the bridge restarts", "allow_always"),

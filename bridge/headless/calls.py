@@ -29,7 +29,7 @@ def is_over(call: Json) -> bool:
 
 def is_todo_update(call: Json) -> bool:
     """Whether a call only writes the agent's to-do list."""
-    arguments = record(call.get("rawInput"))
+    arguments = read_arguments(call)
     has_todos = isinstance(arguments.get("todos"), list) and not name_mcp_tool(call)
     return has_todos or arguments.get("_toolName") == "updateTodos"
 
@@ -41,7 +41,7 @@ def decode_call(call_id: str, call: Json, make: Make) -> tuple[ToolUse, ...]:
     name = _NAMES.get(string(call.get("kind"))) or title or "Tool"
     if mcp_tool or is_todo_update(call):
         name, title = "MCP" if mcp_tool else "TodoWrite", ""
-    arguments = record(call.get("rawInput"))
+    arguments = read_arguments(call)
     params = {key: shorten(value) if isinstance(value, str) else value for key, value in arguments.items()}
     if name == "Shell":
         params["command"] = shorten(find_command(call))
@@ -53,9 +53,17 @@ def decode_call(call_id: str, call: Json, make: Make) -> tuple[ToolUse, ...]:
     return tuple(replace(use, subject=mcp_tool or use.subject or (title if use.name != title else "")) for use in uses)
 
 
+def read_arguments(call: Json) -> Json:
+    """Return a call's `rawInput` as an object, whatever it is."""
+    given = call.get("rawInput")
+    if isinstance(given, dict) or not given:
+        return record(given)
+    return record(given) or {"command" if call.get("kind") == "execute" else "input": given}
+
+
 def find_command(call: Json) -> str:
     """Return the command of a call that runs one. Cursor's requests have it only in the title, in backticks."""
-    command, title = record(call.get("rawInput")).get("command"), string(call.get("title"))
+    command, title = read_arguments(call).get("command"), string(call.get("title"))
     if isinstance(command, list):
         return shlex.join(map(str, command))
     is_quoted = len(title) > 1 and title[0] == title[-1] == "`"

@@ -65,6 +65,8 @@ class HeadlessChat:
         self.is_unsaved = False
         self.was_refused = False  # the agent turned the last prompt down before it had done anything
         self.background_commands = 0  # that the agent has started, and has not been woken by
+        self.open_watches: set[str] = set()  # the ids of Cursor's `Watching:` calls, which outlast their turn
+        self.is_asking_to_start = False  # with no checkpoint, so that the agent does not have the last prompt yet
         self.may_skip_checkpoint = False
         self.named_as_unsaved: set[str] = set()  # files that the thread has been told no checkpoint keeps
 
@@ -114,6 +116,7 @@ class HeadlessChat:
     def begin(self, prompt: str) -> None:
         """Begin a turn. Its prompt is a reply's receipt, so the thread sees it only once the agent works on it."""
         self.forget_saved()
+        self.open_watches.clear()  # they end with their prompt
         position = self._add_prompt(text=prompt)
         if position:  # a chat's first prompt is no reply
             self._unheard = position
@@ -122,12 +125,17 @@ class HeadlessChat:
     def begin_answer(self, words: str) -> None:
         """Begin a turn with words that answer a request, so that the agent's work and calls go on in it."""
         self._add_prompt(text=words)
+        for call in self._calls:
+            if call.is_running and not call.asks:  # it may yet ask, which shows only in the last turn
+                self._put(call.position, replace(self._bubbles[call.position], tools=()))
+                call.position = self._add("assistant")
+                self._write_call(call)
 
     def begin_unprompted(self) -> None:
         """Begin a turn for work that the agent has taken up by itself."""
         self.forget_saved()
         self.background_commands = max(self.background_commands - 1, 0)
-        self._add_prompt(text=WENT_ON, is_injected=True)
+        self._add_prompt(text="", is_injected=True)
         self.remark(WENT_ON)
 
     def _add_prompt(self, text: str, is_injected: bool = False) -> int:
@@ -144,19 +152,22 @@ class HeadlessChat:
         elif ending == "finished":
             self.show_prompt()  # some of an agent's own commands answer nothing
         self._suspect = ""
-        self.cancel_calls()
+        self.cancel_calls(has_finished=ending == "finished")
         if reason and ending != "finished":
             self._add("assistant", error=reason)
         self._unheard, self.record.status, self.record.reason = None, ending, reason
         self.touch()
 
-    def cancel_calls(self) -> None:
+    def cancel_calls(self, has_finished: bool = False) -> None:
         """End the calls that still run. Cursor leaves a call in progress for ever when its turn is cut off."""
-        for call in self._calls:
-            if call.is_running and (is_watch(call.fields) or (not call.is_announced and call.asks[-1].was_accepted)):
+        for call in (call for call in self._calls if call.is_running):
+            was_only_approved = not call.is_announced and call.asks[-1].was_accepted
+            if is_watch(call.fields) or (has_finished and was_only_approved):
                 call.fields["status"] = "completed"
-                self._write_call(call)
-            call.is_cancelled = not is_over(call.fields) or call.is_cancelled
+            else:
+                call.is_cancelled = True
+            self._write_call(call)
+        # Those of a turn that a crash cut off are known only by their bubbles.
         for position, bubble in list(self._bubbles.items()):
             if any(tool.status == "running" for tool in bubble.tools):
                 self._put(position, replace(bubble, tools=tuple(map(_cancel, bubble.tools))))
@@ -166,10 +177,13 @@ class HeadlessChat:
         running = (call for call in self._calls if call.is_running and call.is_announced)
         return [call.fields for call in running if call.position >= since]
 
+    def has_calls(self) -> bool:
+        """Whether the agent has made a call or a request since its last prompt or wake."""
+        return bool(self._calls)
+
     def remark(self, text: str) -> None:
         """Add words of the bridge's own."""
-        self._add("assistant", text=f"*{text}*\n\n")
-        self._message_id = _OURS
+        self._add("assistant", text=text, is_injected=True, is_remark=True)
 
     def show_prompt(self) -> None:
         """Let the thread see the turn's prompt, now that the agent is known to have it."""
@@ -181,6 +195,8 @@ class HeadlessChat:
     def take_update(self, update: Json) -> None:
         """Take a `session/update`. Kinds that are not named here say nothing of the turn."""
         text = string(record(update.get("content")).get("text"))
+        if is_over(update):
+            self.open_watches.discard(string(update.get("toolCallId")))
         match update.get("sessionUpdate"):
             case "agent_message_chunk" if self.make.is_failure_text(text):
                 self._suspect += text
@@ -235,7 +251,8 @@ class HeadlessChat:
 
     def open_ask(self, ask: Ask, request: Json) -> None:
         """Show a request on its call, which is added if the agent has not announced it."""
-        self._show_work()
+        if not self.is_asking_to_start:
+            self._show_work()
         call, call_id = self._find_requesting_call(request), string(request.get("toolCallId"))
         if call is None:
             call = self._add_call(call_id, {})
@@ -245,7 +262,9 @@ class HeadlessChat:
         if describes_call and ask.kind == "approval":
             # A request's content says what would be done, and must not pass for a result.
             described = complete_request(request, call.fields)
+            announced = {} if described is request else {"content": call.fields.get("content")}
             call.fields = {key: value for key, value in described.items() if key not in ("content", "status")}
+            call.fields |= announced
         call.asks += (ask,)
         self._write_call(call)
 
@@ -289,6 +308,11 @@ class HeadlessChat:
     def _update_call(self, call: _Call, update: Json) -> None:
         call.fields, call.is_announced = merge_update(call.fields, update), True
         arguments = record(call.fields.get("rawInput"))
+        if is_watch(call.fields) and call.is_running:
+            self.open_watches.add(string(update.get("toolCallId")))
+        has_result = update.get("status") == "completed" and (update.get("content") or update.get("rawOutput"))
+        if has_result and call.asks and not call.asks[-1].was_rejected:  # it withdrew its request, and went ahead
+            call.is_cancelled = False
         if update.get("status") == "completed" and not call.is_cancelled:
             if is_todo_update(call.fields) and "_toolName" not in arguments:  # opencode sends no `plan`
                 self._set_todos(records(arguments["todos"]), merges=bool(arguments.get("merge")))
@@ -334,7 +358,7 @@ class HeadlessChat:
     def _extend(self, part: Literal["text", "thinking"], words: str, is_next_message: bool = False) -> None:
         position = self.record.length - 1
         last = self._bubbles.get(position)
-        so_far: str = getattr(last, part) if last and last.role == "assistant" else ""
+        so_far: str = getattr(last, part) if last and last.role == "assistant" and not last.is_remark else ""
         if last and 0 < len(so_far) < LONGEST_PROSE and not is_next_message:
             grown = replace(last, text=so_far + words) if part == "text" else replace(last, thinking=so_far + words)
             self._put(position, grown, is_only_words=bool(so_far.strip()))

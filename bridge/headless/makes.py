@@ -15,10 +15,10 @@ OTHER_SIGN_IN = "Sign in with its own program on that machine."
 # Cursor tells of a failure in a chunk of its own, and then ends the turn as if all were well.
 _CURSOR_FAILURE = re.compile(
     r"""
-      \n\nError:\ \S.*
+      \n\n(?:Error:\ \S|[^\n]*(?<![\w.])(?:(?:Non)?Retriable|ActionRequired|Connect)Error:\ ).*
     | \s*(?:
         Error:\ \[\w+\].*
-      | [^\n]*\b(?:(?:Non)?Retriable|ActionRequired|Connect)Error:\ .*
+      | (?:Error:\ )?(?:(?:Non)?Retriable|ActionRequired|Connect)Error:\ .*
       | (?:Upgrade\ your\ plan|Add\ a\ payment\ method|Please\ sign\ in|Check\ your\ settings)\ to\ continue\b.*
       | Request\ blocked\b.*
       | Something\ went\ wrong\ communicating\ with\ the\ server\b.*

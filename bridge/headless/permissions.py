@@ -9,18 +9,19 @@ from pathlib import Path
 from bridge.cursor.context.changes import hunks
 from bridge.cursor.decoding import ANYTHING, as_text, decode, first_string, record, records, string
 from bridge.cursor.excerpts import TEXT_LIMIT
-from bridge.headless.calls import find_command, list_diffs, list_paths, list_texts, merge_update
+from bridge.headless.calls import find_command, list_diffs, list_paths, list_texts, merge_update, read_arguments
 from bridge.headless.makes import Json, name_mcp_tool
 from bridge.model import Ask, FileEdit, Option
 
 MAX_FILE_BYTES = 2_000_000  # of a file that is compared
 MAX_DETAIL = 200  # characters of a text that reads as a remark, and needs no code block
-NO_DIFF = "The agent has not said what it would change there."
+NO_DIFF = "The agent has not shown every change that it would make."
 NOT_COMPARED = "It replaces all of {path}, which could not be compared."
 
 _PATH_KEYS = ("file_path", "filePath", "filepath", "path")
 _OLD_KEYS, _NEW_KEYS = ("old_string", "oldString"), ("new_string", "newString", "content", "contents")
 _PATCH_KEYS = ("diff", "patch")
+_REPEATING_KEYS = ("edits", "changes", "files", "patchText")  # which say again what a diff shows
 _FENCED = re.compile(r"\s*```[\w-]*\n(.*?)\n?```\s*", re.DOTALL)
 
 
@@ -29,14 +30,24 @@ def complete_request(request: Json, call: Json) -> Json:
 
     Agents reuse ids, so nothing is taken from a call that the request contradicts.
     """
-    arguments, announced = record(request.get("rawInput")), record(call.get("rawInput"))
-    contradicts = any(request.get(key) and call.get(key) != request[key] for key in ("title", "kind"))
-    if contradicts or any(announced.get(key, value) != value for key, value in arguments.items()):
+    arguments, announced = read_arguments(request), read_arguments(call)
+    compared = ["kind"]
+    if call.get("kind") != "edit" or _names_file(string(request.get("title"))):  # "Edit file" fits any edit
+        compared.append("title")
+    if any(request.get(key) and call.get(key) != request[key] for key in compared):
+        return request
+    if any(announced.get(key, value) != value for key, value in arguments.items()):
+        return request
+    if list_paths(request) and list_paths(call) and set(list_paths(request)).isdisjoint(list_paths(call)):
         return request
     if arguments or request.get("content"):
         call = {key: value for key, value in call.items() if key not in ("content", "locations")}
         announced = announced if arguments.keys() & announced.keys() else {}
     return merge_update(call, request) | {"rawInput": announced | arguments}
+
+
+def _names_file(title: str) -> bool:
+    return bool(re.search(r"\w\.\w|[/\\`]|\s\.\w", title))
 
 
 def is_side_request(request: Json, call: Json) -> bool:
@@ -53,7 +64,7 @@ def describe_permission(params: Json, call: Json, workspace: str) -> Ask:
     )
     if is_side_request(request, call):
         ask = _describe_call(call, workspace)
-        own = _list_details(record(request.get("rawInput")))
+        own = _list_details(read_arguments(request))
         ask = replace(ask, details=(f"It first asks for access to {string(request.get('title'))}", *own, *ask.details))
     else:
         ask = _describe_call(request, workspace)
@@ -61,16 +72,23 @@ def describe_permission(params: Json, call: Json, workspace: str) -> Ask:
 
 
 def _describe_call(call: Json, workspace: str) -> Ask:
-    arguments = {key: value for key, value in record(call.get("rawInput")).items() if key != "_toolName"}
+    arguments = {key: value for key, value in read_arguments(call).items() if key != "_toolName"}
     if call.get("kind") == "switch_mode" and (plan := string(arguments.get("plan")) or "\n\n".join(list_texts(call))):
         return Ask("plan", plan, is_open=True)
     if call.get("kind") == "execute" and not name_mcp_tool(call):
-        return _describe_command(call, arguments, workspace)
-    if call.get("kind") == "edit" or list_diffs(call):
-        edits, notes = _list_edits(call, arguments, workspace)
-        if edits:
-            return _describe_edits(call, arguments, edits, notes)
-    return _describe_other(call, arguments)
+        edits, notes = _compare_files(list_diffs(call), workspace)
+        ask = _describe_command(call, arguments, workspace)
+        return replace(ask, edits=tuple(edits), details=(*ask.details, *notes))
+    if call.get("kind") != "edit" and not list_diffs(call):
+        return _describe_other(call, arguments)
+    edits, notes = _list_edits(call, arguments, workspace)
+    if edits:
+        return _describe_edits(call, arguments, edits, notes)
+    ask = _describe_other(call, arguments)
+    if ask.text:
+        return ask
+    # With no file named either, nothing is left to show, and so nothing can be allowed.
+    return replace(ask, title=ask.title if _names_file(ask.title) else "", details=(*ask.details, NO_DIFF))
 
 
 def _describe_command(call: Json, arguments: Json, workspace: str) -> Ask:
@@ -88,13 +106,13 @@ def _describe_command(call: Json, arguments: Json, workspace: str) -> Ask:
 def _describe_edits(call: Json, arguments: Json, edits: list[FileEdit], notes: list[str]) -> Ask:
     title = string(call.get("title"))
     says_more = len(title.split()) > 2 and not any(Path(edit.path).name in title for edit in edits)
-    shown_keys = (*_PATH_KEYS, *_OLD_KEYS, *_NEW_KEYS, *_PATCH_KEYS)
-    flags = {key: value for key, value in arguments.items() if isinstance(value, bool)}
+    has_diff = any(edit.diff for edit in edits)
+    shown_keys = (*_PATH_KEYS, *_OLD_KEYS, *_NEW_KEYS, *_PATCH_KEYS, *(_REPEATING_KEYS if has_diff else ()))
+    rest = {key: value for key, value in arguments.items() if key not in shown_keys}
+    flags = {key: value for key, value in rest.items() if isinstance(value, bool)}
     details = [*notes, *list_texts(call), *_list_details(flags)]
-    # Without a diff, the other arguments are all that says what would change.
-    rest = {key: value for key, value in arguments.items() if key not in shown_keys and key not in flags}
-    text = "" if any(edit.diff for edit in edits) else _format_arguments(rest)
-    if not (text or notes or any(edit.diff for edit in edits)):
+    text = _format_arguments({key: value for key, value in rest.items() if key not in flags})
+    if not (text or notes or all(edit.diff for edit in edits)):
         details.append(NO_DIFF)
     return Ask("approval", text, True, title=title if says_more else "", edits=tuple(edits), details=tuple(details))
 
@@ -142,6 +160,12 @@ def _list_edits(call: Json, arguments: Json, workspace: str) -> tuple[list[FileE
         if not any(isinstance(arguments.get(key), str) for key in _NEW_KEYS):
             return list(map(FileEdit, paths)), []
         diffs = [(paths[0], first_string(arguments, _OLD_KEYS), first_string(arguments, _NEW_KEYS))]
+    edits, notes = _compare_files(diffs, workspace)
+    compared = {Path(workspace, edit.path) for edit in edits}
+    return [*edits, *(FileEdit(path) for path in paths if Path(workspace, path) not in compared)], notes
+
+
+def _compare_files(diffs: list[tuple[str, str, str]], workspace: str) -> tuple[list[FileEdit], list[str]]:
     edits, notes = [], []
     for path, old, new in diffs:
         # Claude gives no old text when it writes over a file, which would then pass for a new one.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Awaitable, Callable, Coroutine
 
 from bridge.clock import Clock
@@ -17,6 +18,8 @@ from bridge.headless.prompts import save_image
 from bridge.headless.requests import Requests
 from bridge.live import Choice, Setting
 from bridge.sync.timings import Timings
+
+log = logging.getLogger(__name__)
 
 PROTOCOL_VERSION = 1
 HELLO = {
@@ -34,6 +37,7 @@ OTHER_VERSION = (
 BUILD = "The plan is accepted. Carry it out."
 GO_ON = "Write here to go on."
 NOT_GIVEN = "The agent was not given that message."
+UNREADABLE_REQUEST = "The agent made a request that the bridge cannot read, so it was refused."
 STILL_WATCHING = "It is still watching a background command."
 _CUT_SHORT = {
     "refusal": "The model refused to go on.",
@@ -232,6 +236,7 @@ class LiveSession:
         await saving
         if no_checkpoint and not self._is_cancelled and not await self._ask_to_start(no_checkpoint):
             self._chat.remark(NOT_GIVEN)
+            self._chat.was_refused = True
             return "cancelled"
         if tells_past and not self._is_cancelled:
             self.has_lost_past = False
@@ -241,7 +246,11 @@ class LiveSession:
         async def read() -> asks.Request:
             return asks.NoCheckpoint(cause)
 
-        place = (await self.requests.put(read()) or {}).get("place")
+        self._chat.is_asking_to_start = True
+        try:
+            place = (await self.requests.put(read()) or {}).get("place")
+        finally:
+            self._chat.is_asking_to_start = False
         self._chat.may_skip_checkpoint = place == asks.NoCheckpoint.ALWAYS_START
         return place in (asks.NoCheckpoint.START, asks.NoCheckpoint.ALWAYS_START)
 
@@ -262,11 +271,11 @@ class LiveSession:
         self._open_prompt.add_done_callback(lambda prompt: prompt.cancelled() or prompt.exception())
         return await self._follow_prompt(self._open_prompt)
 
-    async def _follow_prompt(self, prompt: asyncio.Task[Json], was_watching: bool = False) -> str:
+    async def _follow_prompt(self, prompt: asyncio.Task[Json]) -> str:
         """Return the stop reason, once the agent has answered the prompt or only watches a background command."""
         while not (await asyncio.wait([prompt], timeout=self._timings.agent_trailing))[0]:
-            running = self._chat.list_running_calls()
-            is_only_watching = (running or was_watching) and all(map(is_watch, running)) and not self._is_cancelled
+            is_at_rest = all(map(is_watch, self._chat.list_running_calls()))
+            is_only_watching = self._chat.open_watches and is_at_rest and not self._is_cancelled
             if is_only_watching and not self.requests.is_waiting and self._has_been_silent(self._timings.agent_settle):
                 return _WATCHING
         stop_reason, answered_at = string(prompt.result().get("stopReason")), self._chat.record.length
@@ -291,7 +300,7 @@ class LiveSession:
     def _find_settle_seconds(self) -> float:
         if self._is_cancelled:
             return self._timings.agent_trailing
-        if self._chat.make.marks_end_of_own_turn:  # so its silence is a model at work
+        if self._chat.make.marks_end_of_own_turn and self._chat.has_calls():  # so its silence is a model at work
             return self._timings.agent_settle * MARKED_END_PATIENCE
         return self._timings.agent_settle
 
@@ -329,10 +338,10 @@ class LiveSession:
         is_soon = self._clock.monotonic() - self._ended_at < self._timings.agent_trailing
         if self._turn is None or self.is_gone or (self._is_cancelled and (is_soon or self.is_watching)):
             return False
-        if not (may_trail and is_soon):
+        if self.is_watching or not (may_trail and is_soon):
             self._chat.begin_unprompted()
             if self._open_prompt and self.is_watching:
-                self._begin(self._follow_prompt(self._open_prompt, was_watching=True))
+                self._begin(self._follow_prompt(self._open_prompt))
             else:
                 self._begin(self._follow_own_work(self._chat.record.length))
             self._on_unprompted()
@@ -370,6 +379,10 @@ class LiveSession:
             return await self.requests.put(self._read_request(method, params))
         except asyncio.CancelledError:
             return None  # the library would answer with an error, which Cursor can take for a yes
+        except Exception:
+            log.exception("A request of chat %s cannot be read", self._chat.id)
+            self._chat.remark(UNREADABLE_REQUEST)
+            return None
 
     async def _read_request(self, method: str, params: Json) -> asks.Request:
         request = record(params.get("toolCall"))

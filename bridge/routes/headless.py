@@ -45,6 +45,7 @@ BUSY = "The agent is still on its last turn."
 NOT_RUNNING = "That turn is not running."
 NOT_SAVED = "The chat's transcript could not be saved, so the agent was not given this. Check the disk."
 STOPPED_EARLY = "⏹️ Stopped before the agent had been given your reply."
+STOPPED_BACKGROUND = "⏹️ No turn was running. The commands that the agent had left running have been ended."
 SILENT = "The agent was given it, but has shown no sign of working on it."
 SLOW = "The agent did not answer. Try again, or stop its turn first."
 CALLED_OFF = "You stopped the agent before it was given this."
@@ -235,14 +236,18 @@ class HeadlessRoute(Route[Command]):
         """Stop the chat's turn, or call off the reply that its agent is being woken for. Nothing is written first."""
         if command.turn and (command.turn != digest(chat.prompt_id) or chat.record.status != "running"):
             return Outcome("refused", NOT_RUNNING)
-        if chat.id in self._is_wanted:
+        if is_calling_off := chat.id in self._is_wanted:
             self._is_wanted[chat.id] = False
-            return Outcome("sent", STOPPED_EARLY)
         session = self._agents.sessions.get(chat.id)
-        if session is None or not (session.is_busy or session.is_watching):
-            return Outcome("refused", NOT_RUNNING)
-        await session.cancel()
-        return Outcome("sent")
+        if session and (session.is_busy or session.is_watching):
+            await session.cancel()
+            return Outcome("sent")
+        if is_calling_off:
+            return Outcome("sent", STOPPED_EARLY)
+        if session and session.has_background_work:  # which ACP has no other way to stop
+            await self._agents.end(chat.id)
+            return Outcome("sent", STOPPED_BACKGROUND)
+        return Outcome("refused", NOT_RUNNING)
 
     async def _decide(self, chat: HeadlessChat, decision: Decision) -> Outcome:
         """Answer the open request. The outcome's reason is the name of what was chosen."""

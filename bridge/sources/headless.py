@@ -50,6 +50,8 @@ class HeadlessSource(Source):
 
     def find_verdict(self, chat_id: str, prompt: str, since: float) -> Verdict | None:
         chat = self._library.chats[chat_id]
+        if chat.is_asking_to_start:
+            return "pending"
         if chat.record.status == "running" or (chat.record.head.updated_at or 0) < since:
             return None
         return "refused" if chat.was_refused else "lost"

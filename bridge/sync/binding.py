@@ -54,6 +54,7 @@ class Mirror:
     notice_at: float = 0
     ended_at: float = 0  # when the turn ended, if that is what the notice says
     owes_ping: bool = False
+    recheck_at: float = 0  # when to see again whether a request that was posted with no Approve can have it
     is_old_news: bool = False  # the turn that it finds ended gets no notice
     fingerprint: str = ""  # set once nothing is left to do, so that a restart can skip the chat
     asked: tuple[Asked, ...] = ()  # the last few, oldest first

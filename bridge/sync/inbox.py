@@ -71,6 +71,7 @@ class Reply:
     details: tuple[str, ...] = ()  # each route's obstacle, for `/status`
     sent_with: int = 0  # the first reply of its batch, if that is another
     joined_text: str = ""  # on the first of a batch: all their words, as last sent
+    rejects_request: bool = False  # its note's button was pressed, so whatever its words are, they are no answer
     shares_note: bool = False  # the first one's note speaks for it
 
     @property
@@ -115,8 +116,18 @@ def must_wait(reply: Reply, turn: Turn, now: float) -> Literal["turn", "approval
 
 def is_at_held_request(reply: Reply, turn: Turn) -> bool:
     """Whether the reply was written at the request that the bridge now holds open, which its words then settle."""
-    is_held = bool(turn.waits_on and turn.waits_on.ask and turn.waits_on.ask.is_held)
-    return is_held and turn.asking is not None and reply.written_at_question == turn.asking.key
+    ask = turn.waits_on.ask if turn.waits_on else None
+    if not (ask and ask.is_held and turn.asking and reply.written_at_question == turn.asking.key):
+        return False
+    return ask.takes_writing or reply.rejects_request
+
+
+def choose_next(replies: Sequence[Reply], turn: Turn | None) -> Reply:
+    """Return the oldest open reply, unless a later one is written at a held request, for which the older ones wait."""
+    for reply in takewhile(lambda each: each.state == "queued" and not each.awaits_send, replies):
+        if turn and not reply.is_held and is_at_held_request(reply, turn):
+            return reply
+    return replies[0]
 
 
 def interrupts(reply: Reply, turn: Turn) -> bool:
@@ -159,7 +170,8 @@ def waiting_for_approval(reply: Reply, asking: Asking) -> Reply:
 def redirected(replies: Sequence[Reply], question: str, now: float, is_urgent: bool) -> list[Reply]:
     """Release the replies that are queued at a rejected request. `question` is the one that they then settle."""
     ready = takewhile(lambda reply: reply.state == "queued" and not reply.is_held, replies)
-    return [replace(confirmed(reply, now, is_urgent), written_at_question=question) for reply in ready]
+    released = (confirmed(reply, now, is_urgent) for reply in ready)
+    return [replace(reply, written_at_question=question, rejects_request=True) for reply in released]
 
 
 def steering(reply: Reply, turn: Turn) -> Reply:
@@ -240,7 +252,7 @@ def confirmed(reply: Reply, now: float, is_urgent: bool = False) -> Reply:
     if reply.state != "queued":
         return reply
     if reply.wait in ("question", "settled"):
-        reply = replace(reply, written_at_question=reply.held_at_question)
+        reply = replace(reply, written_at_question=reply.held_at_question, rejects_request=False)
     reply = replace(reply, waited_for=None, is_interrupted=False, is_quiet=False)
     return replace(reply, wait=None, reason="", confirmed_at=now, is_urgent=is_urgent)
 

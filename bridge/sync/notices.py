@@ -1,6 +1,7 @@
 """The posts that say a turn has ended or needs the user, and whether they ping."""
 
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 
 from bridge.live import ChatView, Presence, Reach
 from bridge.model import Ask, Bubble, ChatHead, ToolUse
@@ -60,11 +61,12 @@ def _is_same(first: str, second: str) -> bool:
     return first.split(":")[:2] == second.split(":")[:2]
 
 
-def is_due(plan: Plan, view: ChatView, turn: Turn) -> bool:
+def is_due(plan: Plan, view: ChatView, turn: Turn, now: float) -> bool:
     """Whether `add_notice` may have something to say. Asked first, because learning the situation is slow."""
     if turn.phase == "running" or turn.is_ahead or not turn.is_settled or (plan.is_blocked and turn.phase in ENDED):
         return False
-    return plan.mirror.owes_ping or not _is_same(plan.mirror.notice, _key(view, turn, plan.mirror))
+    mirror = plan.mirror
+    return mirror.owes_ping or 0 < mirror.recheck_at <= now or not _is_same(mirror.notice, _key(view, turn, mirror))
 
 
 def retire_notice(plan: Plan, view: ChatView, turn: Turn, now: float, timings: Timings) -> None:
@@ -81,7 +83,7 @@ def retire_notice(plan: Plan, view: ChatView, turn: Turn, now: float, timings: T
     if call := _find_request(view, mirror.notice):
         post = settled_request_post(describe_outcome(call), call, view.head.workspace)
         plan.items.append(Item(mirror.notice, (post,)))
-    plan.mirror = replace(plan.mirror, notice="", ended_at=0, owes_ping=False)
+    plan.mirror = replace(plan.mirror, notice="", ended_at=0, owes_ping=False, recheck_at=0)
 
 
 def _find_request(view: ChatView, key: str) -> ToolUse | None:
@@ -106,29 +108,40 @@ def pass_over_notice(plan: Plan, view: ChatView, turn: Turn) -> None:
 def add_notice(
     plan: Plan, binding: Binding, view: ChatView, turn: Turn, situation: Situation, now: float, timings: Timings
 ) -> None:
+    """Post that the turn has ended or waits, or follow up on a request that is posted already."""
     key = _key(view, turn, plan.mirror)
-    ask = turn.waits_on.ask if turn.waits_on else None
     pings = (situation.is_away or situation.began_in_discord) and turn.phase != "stopped"
-    chat, mention = _chat(binding), f"<@{situation.owner_id}> "
+    mention = f"<@{situation.owner_id}> "
 
-    if ask and plan.mirror.notice == key:
-        if pings or now - plan.mirror.notice_at >= timings.desk_wait:
-            text = f"{mention}✋ {chat} still {_WANTS[ask.kind]}: {escape(shown(summarize(ask), 160))}"
-            plan.items.append(Item(f"ping:{key}", (Post(text, pings=True),)))
-            plan.mirror = replace(plan.mirror, owes_ping=False)
-        return
-
-    if ask and turn.waits_on:
-        heading = f"{mention * pings}{ICONS[turn.phase]} {chat} {_wants(turn.waits_on, ask)}"
-        post = open_request_post(heading, turn.waits_on, view.head.workspace, situation.reach, situation.can_continue)
-    else:
+    if not (turn.waits_on and turn.waits_on.ask):
         # A phone's notification shows only the start, so the news comes before the project.
         icon, news = ICONS["waiting" if turn.asking else turn.phase], _tell_ending(view, turn, pings, now, timings)
         footer = f"-# {_place(binding)} · {_reach_line(situation)}"
-        post = Post(f"{mention * pings}{icon} **{escape(binding.title)}** {clip(news, 1200)}\n{footer}")
-    plan.items.append(Item(key, (replace(post, pings=pings),)))
-    owes_ping = ask is not None and not pings
-    plan.mirror = replace(plan.mirror, notice=key, notice_at=now, ended_at=turn.ended_at, owes_ping=owes_ping)
+        post = Post(f"{mention * pings}{icon} **{escape(binding.title)}** {clip(news, 1200)}\n{footer}", pings=pings)
+        plan.items.append(Item(key, (post,)))
+        plan.mirror = replace(plan.mirror, notice=key, notice_at=now, ended_at=turn.ended_at, owes_ping=False)
+        return
+
+    call, ask = turn.waits_on, turn.waits_on.ask
+    is_new = plan.mirror.notice != key
+    if is_new:
+        plan.mirror = replace(plan.mirror, notice=key, notice_at=now, ended_at=turn.ended_at, owes_ping=not pings)
+    lacks_approve = turn.needs_approval and situation.reach.obstacle is not None
+    if is_new or (plan.mirror.recheck_at and not lacks_approve):
+        does_ping = not plan.mirror.owes_ping
+        heading = f"{mention * does_ping}{ICONS[turn.phase]} {_chat(binding)} {_wants(call, ask)}"
+        post = open_request_post(heading, call, view.head.workspace, situation.reach, situation.can_continue)
+        plan.items.append(Item(key, (replace(post, pings=does_ping),)))
+    if not lacks_approve:
+        plan.mirror = replace(plan.mirror, recheck_at=0)
+    elif is_new or 0 < plan.mirror.recheck_at <= now:
+        # What keeps Approve away, such as another call of the same step, often goes by itself.
+        backoff = min(max((now - plan.mirror.notice_at) / 2, timings.route_retry), timings.parked_retry)
+        plan.mirror = replace(plan.mirror, recheck_at=now + backoff)
+    if plan.mirror.owes_ping and not is_new and (pings or now - plan.mirror.notice_at >= timings.desk_wait):
+        text = f"{mention}✋ {_chat(binding)} still {_WANTS[ask.kind]}: {escape(shown(summarize(ask), 160))}"
+        plan.items.append(Item(f"ping:{key}", (Post(text, pings=True),)))
+        plan.mirror = replace(plan.mirror, owes_ping=False)
 
 
 def subagent_notice(
@@ -161,15 +174,14 @@ def _wants(call: ToolUse, ask: Ask) -> str:
     return _WANTS[ask.kind]
 
 
-def _ends_on_rejection(bubbles: list[Bubble]) -> bool:
-    """Whether a request was rejected, and the agent has said and done nothing since."""
+def _list_last_calls(bubbles: list[Bubble]) -> list[ToolUse]:
+    """Return the calls that follow the agent's last words."""
+    calls: list[ToolUse] = []
     for bubble in reversed(bubbles):
-        if bubble.tools:
-            ask = bubble.tools[-1].ask
-            return ask is not None and ask.was_rejected
-        if bubble.text.strip():
+        calls[:0] = bubble.tools
+        if bubble.text.strip() and not bubble.is_injected:
             break
-    return False
+    return calls
 
 
 def _tell_ending(view: ChatView, turn: Turn, pings: bool, now: float, timings: Timings) -> str:
@@ -181,8 +193,10 @@ def _tell_ending(view: ChatView, turn: Turn, pings: bool, now: float, timings: T
         return " ".join(filter(None, [silence, reason, *calls]))
     if turn.phase != "finished":
         return f"{'failed' if turn.phase == 'failed' else 'was stopped'}. {reason}".rstrip()
-    if _ends_on_rejection(bubbles):  # its last words announced what it was then not allowed to do
-        return ENDED_ON_REJECTION
+    # After a rejection with no word since, its last words announce what it was then not allowed to do.
+    if since := list(dropwhile(lambda call: not (call.ask and call.ask.was_rejected), _list_last_calls(bubbles))):
+        has_done_more = any(call.status == "completed" and call.kind != "todo" for call in since[1:])
+        return "finished, without what was rejected." if has_done_more else ENDED_ON_REJECTION
     answer = "\n\n".join(bubble.text for bubble in list_answer_bubbles(bubbles))
     is_whole = turn.heard_answer or now >= turn.unsure_until
     news = find_news(answer if is_whole else hold_back_ending(answer)) if pings or turn.asking else ""

@@ -30,7 +30,7 @@ _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
         ("send_anyway", "discard"),
     ),
     "settled": (
-        "⏳ Not sent: you wrote this at the following, which has since been answered elsewhere.\n> {reason}",
+        "⏳ Not sent: you wrote this at the following, which no longer waits for an answer.\n> {reason}",
         ("send_anyway", "discard"),
     ),
     "unconfirmed": (

@@ -25,6 +25,7 @@ TOO_LONG = "This is too long to show whole."
 PRIVATE = "Part of this is private, and is not shown."
 NOTHING_SHOWN = "The agent has not said what it wants to do."
 CAN_CONTINUE = "Or press Continue to go on in a new chat."
+OR_WRITE = "Or answer by writing here."
 OR_REDIRECT = "Or write what it should do instead."
 IN_FILE = "-# ⋯ The file has all of it."
 _SHELL_SYNTAX = re.compile(r"[;&|`(<>\n]")
@@ -48,7 +49,7 @@ def summarize(ask: Ask) -> str:
         return "something private"
     if ask.questions:
         return "\n".join(question.prompt for question in ask.questions)
-    if ask.edits:
+    if ask.edits and not ask.text:
         return "Edit " + ", ".join(project_name(edit.path) for edit in ask.edits)
     return ask.title or ask.text
 
@@ -166,7 +167,8 @@ def _describe_edits(edits: tuple[FileEdit, ...], workspace: str | None) -> str:
         if workspace:
             path = re.sub(rf"^{re.escape(workspace)}[/\\]", "", path)
         path = _spell_out(path)
-        names.append(f"✏️ {inline_code(path)} +{edit.added} −{edit.removed}")
+        counts = f" +{edit.added} −{edit.removed}" if edit.added or edit.removed else ""
+        names.append(f"✏️ {inline_code(path)}{counts}")
         if edit.diff:
             diffs.append(_join_lines(f"=== {path}" if len(edits) > 1 else "", _spell_out(edit.diff).rstrip("\n")))
     return _join_lines(*names, code_block("\n".join(diffs), "diff") if diffs else "")
@@ -208,13 +210,17 @@ def _offer_held(ask: Ask, subject: str) -> tuple[list[Button], str]:
     """Return the buttons and the footer for a request that the bridge holds."""
     if ask.kind == "question":
         buttons = _offer_answers(ask, subject)
-        footer = "Or answer by writing here." if buttons else "Answer by writing here."
+        footer = "Answer by writing here."
+        if buttons:
+            footer = OR_WRITE if len(ask.questions) == 1 else OR_REDIRECT
         return [*buttons, Button("reject", subject, "Decline")], footer
     buttons = _offer_options(ask, subject)
     if unseen := explain_unseen(ask):
         refusals = [button for button in buttons if button.action == "reject"]
         return refusals, f"{unseen} So it cannot be allowed from here. Write what it should do instead."
-    return buttons[:MAX_BUTTONS], "Or answer by writing here." if is_choice(ask) else OR_REDIRECT
+    if not ask.takes_writing:
+        return buttons, ""
+    return buttons[:MAX_BUTTONS], OR_WRITE if is_choice(ask) else OR_REDIRECT
 
 
 def _offer_options(ask: Ask, subject: str) -> list[Button]:
@@ -299,6 +305,8 @@ def read_written_answer(ask: Ask, text: str) -> Response | None:
 
 def _find_option(names: Sequence[str], text: str) -> int | None:
     """Return the place of the one option that has this name or this number. In any doubt there is none."""
-    wanted = text.strip().removesuffix(".").casefold()
-    places = [place for place, name in enumerate(names) if wanted in (name.strip().casefold(), str(place + 1))]
+    wanted, plain = text.strip().removesuffix(".").casefold(), [name.strip().casefold() for name in names]
+    places = [place for place, name in enumerate(plain) if name == wanted]
+    if not any(name[:1].isdigit() for name in plain):  # where "3" could be an amount
+        places += [place for place in range(len(plain)) if str(place + 1) == wanted]
     return places[0] if len(places) == 1 else None

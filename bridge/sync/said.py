@@ -47,6 +47,8 @@ def prompt_key(bubble: Bubble) -> str:
 
 def list_said(bubble: Bubble, verbosity: Verbosity, is_answer: bool) -> Iterator[Said]:
     """A prompt counts even when it is not shown."""
+    if bubble.is_remark:
+        yield Said(prose_key(bubble.id), f"*{bubble.text}*")
     if bubble.is_injected:
         return
     if bubble.role == "user":

@@ -102,3 +102,17 @@ async def test_a_reply_from_before_a_stop_is_held_even_if_the_bridge_hears_of_bo
     await rig.start()
     await button(rig, thread, "Send anyway")
     assert not rig.route.sent
+
+
+async def test_a_request_gains_its_buttons_once_it_can_be_approved(rig):
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    rig.route.offer = Reach("The agent has another call under way.")
+    chat.prompt("Deploy")
+    chat.ask_approval("make deploy")
+    request = await rig.post(thread, "another call under way")
+    await rig.polls()
+    assert "Approve" not in request.buttons
+    rig.route.offer = Reach()
+    await rig.discord.until(lambda: request.buttons == ["Approve", "Reject"] and "the desk" not in request.text)
+    assert [post for post in thread.posts if post.pinged][1:] == [request]

@@ -277,7 +277,8 @@ async def test_clock_jump_is_no_stall_and_a_reply_from_before_it_needs_confirmin
     chat.say("Awake again")
     chat.finish()
     await rig.post(thread, "a while ago")
-    assert said(thread, "Awake again") and not rig.desktop.sent
+    await rig.discord.until(lambda: said(thread, "Awake again"))
+    assert not rig.desktop.sent
     assert not any("sign of life" in text for text in thread.texts)
 
 

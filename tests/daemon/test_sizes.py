@@ -100,6 +100,7 @@ async def test_a_command_that_was_cut_cannot_be_approved(rig):
     chat, thread = await rig.idle_chat()
     chat.prompt("Write the file")
     chat.ask_approval(long_text(MB))
-    await rig.post(thread, "The end.")
-    assert not any("Approve" in post.buttons for post in thread.posts)
-    assert shows_start_note_and_end(thread)
+    request = await rig.post(thread, "needs your approval")
+    whole = request.attachments[0].data.decode()
+    assert "Approve" not in request.buttons and "The start." in request.text
+    assert "are left out here" in whole and "The end." in whole

@@ -8,6 +8,7 @@ from bridge.headless.calls import decode_call
 from bridge.headless.makes import Make
 from bridge.headless.permissions import NO_DIFF, describe_permission, limit_ask
 from bridge.model import Ask, FileEdit, Response
+from bridge.sync.requests import NOTHING_SHOWN, explain_unseen
 
 CURSOR, OTHER = Make(), Make("opencode")
 
@@ -50,6 +51,7 @@ def test_a_completed_call_counts_as_done_only_if_it_worked(fields, make, status)
 def test_cursors_failure_texts_are_failures_only_where_the_agent_may_be_cursor(text):
     assert CURSOR.is_failure_text(text) and not OTHER.is_failure_text(text)
     assert not CURSOR.is_failure_text(f"I saw this:\n{text.strip()}\nand fixed it.")
+    assert not CURSOR.is_failure_text("The test fails with httpx.ConnectError: connection refused.")
 
 
 LS = {"title": "`ls`", "kind": "execute", "rawInput": {"command": "ls", "workdir": "/etc"}}
@@ -101,6 +103,42 @@ def test_an_edit_says_what_its_diff_cannot_show(tmp_path):
     arguments = {"path": "logo", "content": "x", "replace_all": True}
     ask = describe({"kind": "edit", "rawInput": arguments}, workspace=tmp_path)
     assert ask.details == ("It replaces all of logo, which could not be compared.", "replace_all: true")
+
+
+BASHRC = {"type": "diff", "path": "/home/dev/.bashrc", "oldText": "a\n", "newText": "b\n"}
+
+
+@pytest.mark.parametrize(
+    ("request_", "paths", "title"),
+    [
+        ({"title": "Edit file"}, ["/home/dev/.bashrc"], ""),
+        ({"title": "Edit cart.py"}, [], "Edit cart.py"),
+        ({"title": "Edit file", "locations": [{"path": "/shop/cart.py"}]}, ["/shop/cart.py"], ""),
+    ],
+)
+def test_a_bare_request_to_edit_shows_its_calls_diff_unless_it_names_another_file(request_, paths, title):
+    call = {"title": "Write", "kind": "edit", "content": [BASHRC], "locations": [{"path": BASHRC["path"]}]}
+    ask = describe({"kind": "edit", **request_}, call)
+    assert ([edit.path for edit in ask.edits], ask.title) == (paths, title)
+
+
+@pytest.mark.parametrize(
+    ("request_", "text", "paths"),
+    [
+        ({"kind": "execute", "title": "Run command", "rawInput": "rm -rf build"}, "rm -rf build", []),
+        ({"kind": "other", "title": "query", "rawInput": ["DROP"]}, 'input:\n  [\n    "DROP"\n  ]', []),
+        ({"kind": "edit", "content": [BASHRC], "rawInput": {"move_to": "/etc/a"}}, "move_to: /etc/a", [BASHRC["path"]]),
+        ({"kind": "edit", "content": [BASHRC], "locations": [{"path": "/b"}]}, "", [BASHRC["path"], "/b"]),
+        ({"kind": "execute", "title": "apply_patch", "content": [BASHRC]}, "apply_patch", [BASHRC["path"]]),
+    ],
+)
+def test_nothing_that_a_request_carries_is_left_out(request_, text, paths):
+    ask = describe(request_)
+    assert (ask.text, [edit.path for edit in ask.edits]) == (text, paths)
+
+
+def test_an_edit_that_names_no_file_and_shows_no_change_cannot_be_allowed():
+    assert explain_unseen(describe({"kind": "edit", "title": "Edit file"})) == NOTHING_SHOWN
 
 
 def test_a_diff_past_the_size_limit_is_left_out_and_the_request_is_cut():

@@ -1,9 +1,13 @@
 """Work that no prompt began, and a prompt that stays open with no work behind it."""
 
+import asyncio
+
 import pytest
 
+from bridge.checkpoints import Checkpoint, Checkpoints
 from bridge.core import presses
 from bridge.headless.session import STILL_WATCHING
+from bridge.routes.headless import STOPPED_BACKGROUND
 from tests.daemon.reading import pings
 from tests.discord.using import checked, said, with_button
 from tests.headless.rigging import deliver, ended, new_chat, start
@@ -30,7 +34,7 @@ async def test_work_after_a_turns_end_is_a_turn_with_its_request_and_its_ping(ri
     thread, request = await wake_after_turn(rig, make)
     assert request.pinged and "It is green." in "".join(thread.texts)
     await rig.discord.press(request, "Approve")
-    assert "Published." in (await ended(rig, thread, 2)).text and len(pings(thread)) == 3
+    assert "finished: Published." in (await ended(rig, thread, 2)).text and len(pings(thread)) == 3
     await deliver(rig, thread, "!say Next")
     assert not any("You, in Cursor" in text for text in thread.texts)
 
@@ -84,3 +88,49 @@ async def test_an_idle_agent_is_kept_until_its_background_command_has_woken_it(r
     rig.cli.release("built")
     await ended(rig, thread, 2)
     await rig.discord.until(lambda: not rig.cli.list_alive())
+
+
+@pytest.mark.slow
+async def test_work_after_a_watch_lasts_as_long_as_its_prompt(rig):
+    await start(rig)
+    thread = await new_chat(rig, "!say Building.\n!watch built\n!say It is green.\n!wait thought\n!say  Published.")
+    await ended(rig, thread)
+    rig.cli.release("built")
+    await with_button(rig, thread, "Stop", "It is green.")
+    reply = rig.discord.say(thread, "Then the docs")
+    await rig.polls(25)
+    assert reply.reactions == ["⏳"]
+    rig.cli.release("thought")
+    await rig.reaction(reply, "✅")
+    assert not rig.cli.list_requests("session/cancel") and "Published." in "".join(thread.texts)
+
+
+@pytest.mark.slow
+async def test_stop_ends_a_background_command_once_the_turn_is_over(rig):
+    rig.cli.behave(make="claude", script=["spawn", "background yes"])
+    await start(rig)
+    thread = await new_chat(rig, "Go")
+    await ended(rig, thread)
+    assert await said(rig, thread, "stop") == STOPPED_BACKGROUND and not rig.cli.list_alive()
+
+
+@pytest.mark.slow
+async def test_stop_reaches_an_agent_that_woke_while_a_reply_was_being_prepared(rig, monkeypatch):
+    saved = asyncio.Event()
+
+    async def take_slowly(*_):
+        rig.cli.release("built")
+        await saved.wait()
+        return Checkpoint("", (), rig.home)
+
+    rig.cli.behave(make="claude", script=["say Building.", "end", "wait built", "say Deploying.", "wait never"])
+    await start(rig)
+    thread = await new_chat(rig, "Go")
+    await ended(rig, thread)
+    await rig.polls(5)
+    monkeypatch.setattr(Checkpoints, "take", take_slowly)
+    reply = rig.discord.say(thread, "More")
+    await rig.post(thread, "Deploying.")
+    assert await said(rig, thread, "stop") == presses.STOPPED and rig.cli.list_requests("session/cancel")
+    saved.set()
+    await rig.reaction(reply, "❌")

@@ -107,6 +107,7 @@ async def test_with_no_checkpoint_the_agent_starts_only_once_the_user_says_so(ri
         raise BridgeError("The folder is over 1 GiB.")
 
     monkeypatch.setattr(Checkpoints, "take", fail)
+    rig.wait(receipt_wait=2)
     await start(rig)
     thread = await new_chat(rig, "!write a.txt one")
     question = await with_button(rig, thread, "Do not start", "The folder is over 1 GiB.")
@@ -115,12 +116,17 @@ async def test_with_no_checkpoint_the_agent_starts_only_once_the_user_says_so(ri
     await rig.post(thread, session.NOT_GIVEN)
     await ended(rig, thread, ending="stopped")
     assert rig.cli.prompts == []
+    declined = rig.discord.say(thread, "Not this")
+    await rig.discord.press(await with_button(rig, thread, "Do not start"), "Do not start")
+    await rig.reaction(declined, "❌")
     for count, button in enumerate([0, 1, None], 1):
-        rig.discord.say(thread, f"Turn {count}")
+        reply = rig.discord.say(thread, f"Turn {count}")
         if button is not None:
             question = await with_button(rig, thread, "Start anyway")
-            assert len(rig.cli.prompts) == count - 1
+            await rig.polls(25)
+            assert len(rig.cli.prompts) == count - 1 and reply.reactions == ["⏳"]
             await rig.discord.press(question, question.buttons[button])
+        await rig.reaction(reply, "✅")
         await ended(rig, thread, count)
 
 

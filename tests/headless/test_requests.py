@@ -162,24 +162,55 @@ async def test_writing_at_a_request_rejects_it_and_the_words_go_next(rig):
     assert not any("Not sent" in text or "was stopped" in text for text in thread.texts)
 
 
-@slow
-@pytest.mark.parametrize("by", ["button", "writing"])
-async def test_a_reply_from_before_a_request_rejects_nothing_until_its_writer_says_so(rig, by):
+async def queue_before(rig, request, words):
+    """Start a turn, and queue a reply before it makes the request."""
     await start(rig)
-    thread = await new_chat(rig, "!say Busy\n!wait go\n!run make deploy")
-    earlier = rig.discord.say(thread, "Then the docs")
+    thread = await new_chat(rig, f"!say Busy\n!wait go\n!{request}")
+    earlier = rig.discord.say(thread, words)
     await with_button(rig, thread, "Send now")
     rig.cli.release("go")
-    note = await with_button(rig, thread, "Reject it and send this", "make deploy")
-    await with_button(rig, thread, "Approve")
-    assert not rig.cli.list_events("choice")
-    if by == "button":
-        assert checked(await rig.discord.press(note, "Reject it and send this")) == presses.REDIRECTING
-    else:
-        rig.discord.say(thread, "Do not deploy")
+    return thread, earlier
+
+
+@slow
+async def test_a_reply_from_before_a_request_rejects_it_only_by_its_button_and_never_answers_it(rig):
+    thread, earlier = await queue_before(rig, "choose Which? Staging, Production", "Production")
+    note = await with_button(rig, thread, "Reject it and send this", "Which?")
+    assert list_chosen(rig) == []
+    assert checked(await rig.discord.press(note, "Reject it and send this")) == presses.REDIRECTING
     await rig.reaction(earlier, "✅")
-    assert rig.cli.prompts[1:] == ["Then the docs" if by == "button" else "Then the docs\n\nDo not deploy"]
-    assert [event["choice"] for event in rig.cli.list_events("choice")] == ["reject-once"]
+    assert rig.cli.prompts[1:] == ["Production"] and list_chosen(rig) == [None]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("request_", "label", "words", "prompts"),
+    [
+        ("run make deploy", "Approve", "Do not deploy", ["Do not deploy", "Then the docs"]),
+        ("choose Which? Staging, Production", "Staging", "Staging", ["Then the docs"]),
+        ("plan Rewrite it all", "Build", "No, smaller steps", ["No, smaller steps"]),
+    ],
+)
+async def test_an_older_reply_neither_holds_up_nor_joins_what_is_written_at_a_request(
+    rig, request_, label, words, prompts
+):
+    thread, earlier = await queue_before(rig, request_, "Then the docs")
+    await with_button(rig, thread, label)
+    await deliver(rig, thread, words)
+    await (with_button(rig, thread, "Send anyway") if label == "Build" else rig.reaction(earlier, "✅"))
+    assert rig.cli.prompts[1:] == prompts
+
+
+@slow
+async def test_a_message_that_is_deleted_before_it_goes_rejects_nothing(rig):
+    rig.config["delivery"]["gather_seconds"] = 3
+    thread, earlier = await queue_before(rig, "run make test", "Then the docs")
+    request = await with_button(rig, thread, "Approve")
+    slip = rig.discord.say(thread, "oops")
+    await rig.reaction(slip, "⏳")
+    rig.discord.delete(slip)
+    await rig.polls(40)
+    assert "Approve" in request.buttons and earlier.reactions == ["⏳"]
 
 
 @slow

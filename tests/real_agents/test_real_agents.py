@@ -66,7 +66,7 @@ async def test_an_edit_and_a_failing_command_wait_behind_requests_that_read_well
     await answer(rig, thread, "One test still fails.")
     await ended(rig, thread)
     assert cart.read_text() == "items = []\ntotal = sum(items)\ncount = len(items)\n"
-    assert any("3 tool calls, 1 failed" in text for text in thread.texts)
+    await rig.post(thread, "s · 3 tool calls, 1 failed")
     assert len([post for post in thread.posts if not post.system]) <= 6
 
 

@@ -68,6 +68,21 @@ def test_a_ping_leads_with_the_chats_name_and_its_closing_words(stored, heard, n
 
 
 @pytest.mark.parametrize(
+    ("kind", "status", "news"),
+    [
+        ("todo", "completed", notices.ENDED_ON_REJECTION),
+        ("shell", "cancelled", notices.ENDED_ON_REJECTION),
+        ("shell", "completed", "finished, without what was rejected."),
+    ],
+)
+def test_a_ping_never_quotes_the_words_that_announced_a_rejected_call(kind, status, news):
+    rejected = ToolUse("1", "Shell", "shell", "cancelled", ask=Ask("approval", "dropdb", False, was_rejected=True))
+    calls = agent("drop", "", tools=(rejected,)), agent("next", "", tools=(ToolUse("2", kind, kind, status),))
+    [post] = posts(announce(chat(GO, agent("words", "Dropping."), *calls)))
+    assert post.text.splitlines()[0].endswith(news)
+
+
+@pytest.mark.parametrize(
     ("reach", "promise"),
     [
         (Reach(), "while Cursor is running."),
@@ -120,7 +135,7 @@ def test_a_wait_that_was_posted_quietly_pings_once_it_is_old_or_the_user_has_lef
     ],
 )
 def test_a_notice_is_due_once_the_turn_has_settled_and_an_ending_only_after_its_prose(shown, is_blocked, is_due):
-    assert notices.is_due(Plan(Mirror(), is_blocked=is_blocked), *shown) == is_due
+    assert notices.is_due(Plan(Mirror(), is_blocked=is_blocked), *shown, NOW) == is_due
 
 
 @pytest.mark.parametrize(
@@ -138,14 +153,14 @@ def test_a_notice_is_due_once_the_turn_has_settled_and_an_ending_only_after_its_
 def test_an_ending_stands_until_the_chat_moves_on(then, later, is_retired, is_due):
     plan = Plan(announce(chat(GO, DONE)).mirror)
     notices.retire_notice(plan, *then, NOW + later, TIMINGS)
-    assert (bool(plan.retired), notices.is_due(plan, *then)) == (is_retired, is_due)
+    assert (bool(plan.retired), notices.is_due(plan, *then, NOW)) == (is_retired, is_due)
 
 
 @pytest.mark.parametrize(("shown", "is_due"), [(chat(GO, DONE), False), (waiting("approval"), True)])
 def test_old_news_passes_over_an_ending_but_not_a_wait(shown, is_due):
     plan = Plan(Mirror())
     notices.pass_over_notice(plan, *shown)
-    assert notices.is_due(plan, *shown) == is_due
+    assert notices.is_due(plan, *shown, NOW) == is_due
 
 
 @pytest.mark.parametrize(
