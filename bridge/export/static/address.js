@@ -8,6 +8,7 @@ class Address {
   #part;
   #url = new URL(location);
   #state = history.state ?? {};
+  #seenHash = location.hash;
   #writes = [];
   #timer;
 
@@ -16,6 +17,7 @@ class Address {
     this.#part = part;
     addEventListener("hashchange", () => {
       this.#url = new URL(location);
+      this.#seenHash = location.hash;
       this.#state = history.state ?? {};
     });
   }
@@ -56,9 +58,11 @@ class Address {
   #write() {
     clearTimeout(this.#timer);
     this.#timer = undefined;
+    if (location.hash !== this.#seenHash) return; // the reader has followed a link, whose event is yet to come
     this.#writes.push(performance.now());
     try {
       history.replaceState(this.#state, "", this.#url);
+      this.#seenHash = location.hash;
     } catch {
       // A file shown inside another program's frame has no address of its own.
     }
