@@ -30,12 +30,12 @@ from bridge.daemon.upgrades import UpgradeWatch
 from bridge.daemon.vigil import Vigil
 from bridge.desk.folders import ask_for_folders
 from bridge.desk.presence import ask_permissions, read_presence
+from bridge.discord.access import machine_name
 from bridge.discord.context import Context
 from bridge.discord.history.runner import HistoryRunner
 from bridge.discord.link import Link
 from bridge.discord.overview import Overviews
 from bridge.discord.session import DiscordSide
-from bridge.discord.starter import machine_name
 from bridge.editor import hook, installation
 from bridge.editor.disk import EditorDisk
 from bridge.editor.hook_server import HookServer
@@ -186,7 +186,7 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
         problems.watch(daemon.hosts.find_problems)
         sources = {name: make(parts) for name, make in source_makers.items()}
         routes = {name: route_makers[name](parts) for name in settings.delivery.order_routes(route_makers)}
-        history = HistoryRunner(settings)
+        history = HistoryRunner(settings, store.take_backs.collect)
         core = Core(context, sources, routes, sleep, read_presence, history.recall)
         hooks.on_reattach.append(core.replies.wake_all)
         hooks.wants_note = core.absence.wants_note

@@ -4,29 +4,65 @@ A message is judged as of when it was written, so the store keeps, for each allo
 they have been allowed without a break.
 """
 
+import re
+import socket
 from datetime import UTC, datetime
 
 import discord
 import msgspec
 
 from bridge.discord.context import Context
-from bridge.store.facts import ALLOWED_AFTER
+from bridge.redact import redact
+from bridge.store.facts import ALLOWED_AFTER, HAD_RIVAL
 from bridge.sync.binding import Binding
+from bridge.sync.markdown import clip, escape
 from bridge.sync.overview import POST_NAMES
 
 NOT_ALLOWED = "Only the people in this bridge's `allowed_user_ids` can use it."
 WRITTEN_TOO_EARLY = "It was written before this bridge allowed its author. Write it again if you still want it."
+_MACHINE = re.compile(r"📁 \*\*.*\*\* on (.+)")  # as `starter.py` writes it
 
 
-def is_ours(context: Context, interaction: discord.Interaction) -> bool:
+async def is_ours(context: Context, interaction: discord.Interaction) -> bool:
     """Return whether this bridge should answer. Another machine may share the bot, and only the first answer counts."""
-    if binding := context.store.bindings.of_thread(interaction.channel_id):
-        return is_our_thread(context, binding) and _has_seen_chat(binding)
+    binding = context.store.bindings.of_thread(interaction.channel_id)
+    if binding and _has_seen_chat(binding):
+        return is_our_thread(context, binding)
     place = interaction.channel
     if not isinstance(place, discord.Thread):
         return interaction.channel_id in context.link.own_channels
-    is_another_machines_chat = place.owner_id == context.link.bot_id and place.name not in POST_NAMES
-    return place.parent_id in context.link.own_channels and not is_another_machines_chat
+    return place.parent_id in context.link.own_channels and not await _is_rivals_thread(context, place)
+
+
+async def _is_rivals_thread(context: Context, thread: discord.Thread) -> bool:
+    """Return whether a thread in our channel, whose chat we do not have, is known to be another machine's."""
+    if thread.owner_id != context.link.bot_id or thread.name in POST_NAMES:
+        return False
+    if context.store.facts.get(f"{HAD_RIVAL}{thread.parent_id}"):
+        return True
+    if thread.id not in context.made_elsewhere:
+        context.made_elsewhere[thread.id] = await _names_another_machine(context, thread)
+    return context.made_elsewhere[thread.id]
+
+
+def machine_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+def show_name(name: str) -> str:
+    """Return a machine's or a project's name as a thread's starter has it."""
+    return escape(clip(redact(name), 80))
+
+
+async def _names_another_machine(context: Context, thread: discord.Thread) -> bool:
+    """Return whether a thread's starter says that another machine made it. False if it cannot be read."""
+    is_forum_post = isinstance(thread.parent, discord.ForumChannel)
+    try:
+        starter = await context.link.place(thread.id if is_forum_post else thread.parent_id).fetch_message(thread.id)
+    except (discord.NotFound, discord.Forbidden):
+        return False
+    named = _MACHINE.match(starter.content)
+    return named is not None and named[1] != show_name(machine_name())
 
 
 def is_our_thread(context: Context, binding: Binding) -> bool:
@@ -88,7 +124,7 @@ def _decode(context: Context, stored: str) -> dict[int, int]:
 
 
 async def admit(context: Context, interaction: discord.Interaction) -> bool:
-    if not is_ours(context, interaction):
+    if not await is_ours(context, interaction):
         return False
     if context.is_allowed(interaction.user.id):
         return True

@@ -15,6 +15,7 @@ import discord
 from bridge.discord.context import Context
 from bridge.discord.overview_message import OverviewMessage, is_overview
 from bridge.errors import SetupError
+from bridge.store.facts import HAD_RIVAL
 from bridge.sync import overview
 from bridge.sync.overview import Signature
 
@@ -134,6 +135,8 @@ class Claims:
             link.own_channels.discard(channel_id)
         else:
             link.own_channels.add(channel_id)
+        if claim.is_inherited:
+            await self._context.store.facts.set(f"{HAD_RIVAL}{channel_id}", "yes")
 
     def _judge(self, channel_id: int, message: discord.Message | None) -> None:
         claim, link, own = self._claims[channel_id], self._context.link, self.signature

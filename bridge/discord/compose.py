@@ -39,8 +39,11 @@ class Undeliverable(BridgeError):
     """Its message says why, for the user."""
 
 
-async def compose(context: Context, message: discord.Message, courier: Courier | None) -> str:
-    """Files are saved here, or else go by `courier`, so that they are in place before any route has the text."""
+async def compose(context: Context, message: discord.Message, courier: Courier | None, earlier: str = "") -> str:
+    """Return a message's text for the agent, once its files are saved here or have gone by `courier`.
+
+    For an edited message, `earlier` is what this returned before, and the files that it names are not fetched again.
+    """
     bot_id = context.link.bot_id
     if message.flags.voice or any(snapshot.flags.voice for snapshot in message.message_snapshots):
         raise Undeliverable(VOICE)
@@ -53,20 +56,31 @@ async def compose(context: Context, message: discord.Message, courier: Courier |
     if mentions.only_calls_bot(message, bot_id):
         raise Undeliverable(mentions.IN_THREAD)
     words = [mentions.strip_mention(message, bot_id), *map(_forwarded, message.message_snapshots)]
-    paths: list[Path | str] = []
+    saved = _find_saved(message, files, earlier)
+    paths: list[Path | str] = list(saved)
     for number, file in enumerate(files, 1):
-        name = f"{message.id}-{number}{_suffix(file.filename)}"
-        data = await download(context, message, file)
-        if file.filename == "message.txt" and file.size <= MOST_TEXT_BYTES:
-            words.append(data.decode("utf-8-sig", errors="replace"))
-        elif courier:
-            paths.append(await _send(data, name, courier))
-        else:
-            paths.append(await _save(data, private_dir(context.attachments) / name))
+        if _is_long_paste(file):
+            words.append((await download(context, message, file)).decode("utf-8-sig", errors="replace"))
+        elif not saved:
+            name, data = f"{message.id}-{number}{_suffix(file.filename)}", await download(context, message, file)
+            if courier:
+                paths.append(await _send(data, name, courier))
+            else:
+                paths.append(await _save(data, private_dir(context.attachments) / name))
     blocks = [*filter(str.strip, words), *filter(None, ["\n".join(f"{ATTACHED}{path}" for path in paths)])]
     if not blocks:
         raise Undeliverable(EMPTY)
     return "\n\n".join([*_quote(message, bot_id), *blocks])
+
+
+def _is_long_paste(file: discord.Attachment) -> bool:
+    return file.filename == "message.txt" and file.size <= MOST_TEXT_BYTES
+
+
+def _find_saved(message: discord.Message, files: list[discord.Attachment], earlier: str) -> list[str]:
+    """Return the paths that the message's files got before an edit, or none if the edit has removed a file."""
+    paths = re.findall(rf"(?m)^{re.escape(ATTACHED)}(.*[/\\]{message.id}-\d+\.\w+)$", earlier)
+    return paths if len(paths) == sum(not _is_long_paste(file) for file in files) else []
 
 
 def _forwarded(snapshot: discord.MessageSnapshot) -> str:

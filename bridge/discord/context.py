@@ -124,6 +124,7 @@ class Context:
     hosts: Hosts
     on_deleted: list[Callable[[int], None]] = field(default_factory=list)  # told a message's or a thread's id
     all_workers: list[Workers] = field(default_factory=list)
+    made_elsewhere: dict[int, bool] = field(default_factory=dict)  # by thread: its starter names another machine
 
     def workers(self, name: str, step: Step) -> Workers:
         """Workers that talk to Discord. A request of a closed client can wait for ever, so they start again."""

@@ -1,5 +1,6 @@
 """Takes a thread's messages into the inbox, in order and with no gap, whether they come live or from its history."""
 
+import contextlib
 import logging
 from collections import deque
 from dataclasses import replace
@@ -10,19 +11,18 @@ from bridge.discord import codes
 from bridge.discord.access import WRITTEN_TOO_EARLY, is_from_user, is_our_thread, was_allowed
 from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
+from bridge.discord.origins import find_changed
 from bridge.discord.poster import require_history
 from bridge.discord.voice import is_voice_note
 from bridge.errors import SetupError
 from bridge.problems import Problem
-from bridge.sync import inbox, take_backs
+from bridge.sync import inbox
 from bridge.sync.binding import Binding
-from bridge.sync.inbox import DELETION_MATTERS_SECONDS, MOST_QUEUED, Reply
+from bridge.sync.inbox import MOST_QUEUED, Reply
 
 log = logging.getLogger(__name__)
 
 QUEUE_FULL = f"This chat already has {MOST_QUEUED} replies waiting. Delete some, or wait for them to go."
-MOST_DELIVERED_READ_AGAIN = 3  # in one thread, after a gap
-MAX_QUOTED_READ_AGAIN = 5  # likewise
 
 Change = discord.Message | int  # a new or edited message, or the id of a deleted one
 
@@ -33,7 +33,8 @@ class Intake:
         self.workers = context.workers("Reading the thread", self._step)
         self._caught_up: set[int] = set()
         self._wanted: dict[str, int] = {}
-        self._unchecked: set[str] = set()  # chats whose delivered replies may have been changed in a gap
+        self._checker = context.workers("Looking for changes to earlier replies", self._check_next)
+        self._unchecked: deque[str] = deque()  # chats whose settled replies may have been changed in a gap
         self._changes: dict[str, deque[Change]] = {}
 
     def hear(self, binding: Binding, change: Change) -> None:
@@ -58,6 +59,33 @@ class Intake:
         """Discord replays nothing to a new session, or to a bot that has its access back."""
         self._caught_up.clear()
 
+    def check_settled(self) -> None:
+        """Look for edits and deletions of settled replies, a thread at a time, with no delivery waiting for that."""
+        bindings = sorted(self._context.store.bindings.all(), key=lambda binding: -binding.read_up_to)
+        self._unchecked = deque(binding.chat_id for binding in bindings)
+        self._checker.wake("all")
+
+    async def _check_next(self, _: str) -> float | None:
+        if not self._context.link.is_up:
+            return self._context.timings.retry_first
+        unchecked = self._unchecked
+        if not unchecked:
+            return None
+        unchecked.rotate(-1)  # so that a thread that keeps failing holds up no other
+        with contextlib.suppress(discord.Forbidden, discord.NotFound):  # getting access back is a gap too
+            await self._check(self._context.store.bindings[unchecked[-1]])
+        unchecked.pop()
+        return 0
+
+    async def _check(self, binding: Binding) -> None:
+        if binding.thread_id is None or not is_our_thread(self._context, binding):
+            return
+        thread = self._context.link.place(binding.thread_id)
+        stored = await self._context.store.inbox.list_repeatable(binding.chat_id)
+        replies = [reply for reply in stored if reply.id > thread.id]  # the others were in a thread that is deleted
+        changed = await find_changed(thread, {reply.id: reply.edited_at for reply in replies})
+        await self._read_again([reply for reply in replies if reply.id in changed], thread)
+
     def wake(self, chat_id: str) -> None:
         thread_id = self._context.store.bindings[chat_id].thread_id
         is_current = thread_id in self._caught_up and self._context.store.inbox.is_current(chat_id)
@@ -77,15 +105,7 @@ class Intake:
         thread = context.link.place(binding.thread_id)
         try:
             if not context.store.inbox.is_current(chat_id):
-                self._unchecked.add(chat_id)
                 await self._read_again(context.store.inbox.open(chat_id), thread)
-            elif chat_id in self._unchecked and chat_id not in self._changes:  # nothing waits for this
-                delivered = await context.store.inbox.last_delivered(chat_id, MOST_DELIVERED_READ_AGAIN)
-                since = self._context.clock.now() - DELETION_MATTERS_SECONDS
-                recent = [reply for reply in delivered if reply.attempted_at > since and not reply.is_withdrawn]
-                quoted = await context.store.inbox.last_quoted(chat_id, MAX_QUOTED_READ_AGAIN)
-                await self._read_again([*recent, *(reply for reply in quoted if reply not in recent)], thread)
-                self._unchecked.discard(chat_id)
             if thread.id not in self._caught_up:
                 await self._catch_up(binding, thread)
         except (SetupError, discord.Forbidden):
@@ -105,7 +125,7 @@ class Intake:
         context.store.inbox.arrivals.note_all_read(chat_id)
         if context.link.is_up and not context.store.inbox.is_current(chat_id):
             context.store.inbox.mark_current(chat_id)
-        return 0 if chat_id in self._unchecked else None
+        return None
 
     async def _catch_up(self, binding: Binding, thread: discord.PartialMessageable) -> None:
         require_history(self._context, binding.channel_id)
@@ -133,7 +153,7 @@ class Intake:
     async def _apply(self, chat_id: str, change: Change) -> None:
         store = self._context.store
         if isinstance(change, int):
-            await store.inbox.change(change, lambda reply: take_backs.deleted(reply, self._context.clock.now()))
+            await store.inbox.delete(change)
         elif (reply := await store.inbox.find(change.id)) is None:
             # An edit of a message from before the thread was adopted is no new reply.
             if not (change.edited_at and change.id <= store.bindings[chat_id].read_up_to):
@@ -142,14 +162,13 @@ class Intake:
             if not was_allowed(self._context, change.author.id, discord.utils.time_snowflake(change.edited_at)):
                 return
             try:
-                text = await self._text(chat_id, change)
-                await store.inbox.change(reply.id, lambda latest: take_backs.edited(latest, text, edited_at))
-            except Undeliverable:
-                await self._apply(chat_id, reply.id)
+                await store.inbox.edit(reply.id, await self._text(chat_id, change, reply.text), edited_at)
+            except Undeliverable as why:
+                await store.inbox.fail_edit(reply.id, str(why), edited_at)
 
-    async def _text(self, chat_id: str, message: discord.Message) -> str:
+    async def _text(self, chat_id: str, message: discord.Message, earlier: str = "") -> str:
         courier = self._context.hosts.find_courier(self._context.store.bindings[chat_id].workspace)
-        return await compose(self._context, message, courier)
+        return await compose(self._context, message, courier, earlier)
 
     async def _reply(self, chat_id: str, message: discord.Message) -> Reply:
         written_at = message.created_at.timestamp()

@@ -1,6 +1,7 @@
 """Notices when a message that began a chat is edited or deleted, so that its words leave that chat's thread too."""
 
 import contextlib
+from collections.abc import Mapping
 
 import discord
 
@@ -10,13 +11,14 @@ from bridge.model import ChatHead
 from bridge.store.take_backs import Origin
 from bridge.sync.binding import thread_title
 
-MAX_CHECKED_AFTER_GAP = 20  # of the latest origins
+PAGE_SIZE = 100  # the most messages that one request gives
 
 
 class Origins:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._workers = context.workers("Reading the message that began a chat", self._step)
+        self._checkers = context.workers("Looking for changes to messages that began chats", self._check_channel)
         context.on_deleted.append(self.hear_change)
 
     def hear_change(self, message_id: int) -> None:
@@ -27,8 +29,25 @@ class Origins:
             self._workers.wake(str(message_id))
 
     def catch_up(self) -> None:
-        for origin in self._context.store.take_backs.list_origins()[-MAX_CHECKED_AFTER_GAP:]:
-            self._workers.wake(str(origin.message_id))
+        """Look for what was edited or deleted during a gap."""
+        for origin in self._context.store.take_backs.list_origins():
+            self._checkers.wake(str(origin.channel_id))
+
+    async def _check_channel(self, key: str) -> float | None:
+        context, channel_id = self._context, int(key)
+        if not context.link.is_up:
+            return context.timings.retry_first
+        origins = [each for each in context.store.take_backs.list_origins() if each.channel_id == channel_id]
+        edit_times = {origin.message_id: origin.edited_at for origin in origins}
+        try:
+            changed = await find_changed(context.link.place(channel_id), edit_times)
+        except discord.Forbidden:
+            return None  # getting access back is a gap too
+        except discord.NotFound:
+            changed = set(edit_times)
+        for message_id in changed:
+            self._workers.wake(str(message_id))
+        return None
 
     def _find(self, message_id: int) -> Origin | None:
         origins = self._context.store.take_backs.list_origins()
@@ -45,6 +64,25 @@ class Origins:
 
 def read_edit_time(message: discord.Message) -> float:
     return message.edited_at.timestamp() if message.edited_at else 0
+
+
+async def find_changed(place: discord.PartialMessageable, edit_times: Mapping[int, float]) -> set[int]:
+    """Return the messages that were edited after the times given, or are missing from a channel's history.
+
+    Each request starts at the next message that is asked about, so long stretches between them cost nothing.
+    Fetch a message before taking it for deleted: a bot that may not read the history is given an empty one.
+    """
+    changed = set(edit_times)
+    read_up_to = 0
+    for message_id in sorted(edit_times):
+        if message_id <= read_up_to:
+            continue
+        page = [message async for message in place.history(limit=PAGE_SIZE, after=discord.Object(message_id - 1))]
+        changed -= {each.id for each in page if each.id in edit_times and read_edit_time(each) <= edit_times[each.id]}
+        if len(page) < PAGE_SIZE:
+            break
+        read_up_to = page[-1].id
+    return changed
 
 
 async def check_origin(context: Context, origin: Origin) -> None:

@@ -263,6 +263,7 @@ class DiscordSide:
             unread = await survey.after_a_gap(context, self._threads)
             await self._offers.catch_up()
             self._origins.catch_up()
+            self._intake.check_settled()
             if not self._is_connected or number != self._number:
                 return None
             self._surveyed = number

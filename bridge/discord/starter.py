@@ -2,7 +2,6 @@
 
 import logging
 import re
-import socket
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Final
@@ -11,13 +10,12 @@ from urllib.parse import quote, unquote
 import discord
 
 from bridge.discord import codes
+from bridge.discord.access import machine_name, show_name
 from bridge.discord.context import Context
 from bridge.discord.labels import tags_for
 from bridge.discord.permissions import Channel
 from bridge.discord.poster import is_ours, require_history, send_lasting
-from bridge.redact import redact
 from bridge.sync.binding import Binding, Mirror
-from bridge.sync.markdown import clip, escape
 from bridge.sync.packs import ending_likenesses
 from bridge.sync.wording import place_name
 
@@ -31,13 +29,9 @@ _CHAT_ID = re.compile(r"^-# chat `([^`\s]+)`$", re.MULTILINE)
 
 
 def starter_text(binding: Binding, is_neutral: bool = False) -> str:
-    project, machine = (escape(clip(redact(name), 80)) for name in (place_name(binding), machine_name()))
+    project, machine = show_name(place_name(binding)), show_name(machine_name())
     heading = "" if is_neutral else f"📁 **{project}** on {machine}\n"
     return f"{heading}-# chat `{quote(binding.chat_id, safe='')}`"
-
-
-def machine_name() -> str:
-    return socket.gethostname().partition(".")[0]
 
 
 async def create_thread(context: Context, binding: Binding) -> None:

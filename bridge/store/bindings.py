@@ -6,16 +6,11 @@ from dataclasses import replace
 import msgspec
 
 from bridge.store.database import Database, Transaction
-from bridge.store.facts import Facts
+from bridge.store.facts import TITLE_TAKEN_BACK, Facts
 from bridge.sync.binding import Binding
-from bridge.sync.take_backs import CONTINUED, hash_title
+from bridge.sync.take_backs import find_title_key
 
 Change = Callable[[Binding], Binding]
-
-
-def make_title_key(scope: str, title_hash: str) -> str:
-    """Name the fact that holds the replacement of a title that was taken back. `scope` is a chat's id, or CONTINUED."""
-    return f"title_taken_back:{scope}:{title_hash}"
 
 
 class Bindings:
@@ -60,9 +55,11 @@ class Bindings:
 
     async def save(self, transaction: Transaction, binding: Binding) -> None:
         """Write a binding, but not a title that was taken back, which its chat still has as its name."""
-        scope = CONTINUED if binding.title.endswith(CONTINUED) else binding.chat_id
-        replacement = self._facts.get(make_title_key(scope, hash_title(binding.title)))
-        await self.write(transaction, replace(binding, title=replacement or binding.title))
+        await self.write(transaction, replace(binding, title=self.screen_title(binding.chat_id, binding.title)))
+
+    def screen_title(self, chat_id: str, title: str) -> str:
+        """Return a chat's title, or its replacement if it was made from words that were taken back."""
+        return self._facts.get(TITLE_TAKEN_BACK + find_title_key(chat_id, title)) or title
 
     async def write(self, transaction: Transaction, binding: Binding) -> None:
         if binding != self.get(binding.chat_id):

@@ -15,6 +15,9 @@ HANDOVERS = "handovers"
 ALLOWED_AFTER = "allowed_after"
 ORIGINS = "origins"
 PROMPT_TAKEN_BACK = "prompt_taken_back:"  # before a chat's id
+REPLIES_TAKEN_BACK = "replies_taken_back:"  # before a chat's id; its value lists prompts' ids and hashes
+TITLE_TAKEN_BACK = "title_taken_back:"  # before a title's key; its value is the title to show instead
+HAD_RIVAL = "had_rival:"  # before the id of a channel in which another machine's overview was seen
 HAS_UNQUOTED_NOTES = "has_unquoted_notes"
 LEARNT = "learnt"  # of each version of Cursor, as `editor/learnt.py` writes it
 
@@ -30,6 +33,15 @@ class Facts:
     def get(self, name: str) -> str:
         """The empty string when unset."""
         return self._values.get(name, "")
+
+    def find_all(self, prefix: str) -> dict[str, str]:
+        """Return the facts whose names begin with `prefix`, by the rest of their names."""
+        return {name.removeprefix(prefix): value for name, value in self._values.items() if name.startswith(prefix)}
+
+    async def read(self, transaction: Transaction, name: str) -> str:
+        """Return a fact as this transaction has left it, which `get` does only after the commit."""
+        rows = await transaction.read("SELECT value FROM facts WHERE name = ?", name)
+        return str(rows[0][0]) if rows else ""
 
     async def set(self, name: str, value: str) -> None:
         await self.change(name, lambda _: value)

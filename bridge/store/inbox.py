@@ -9,11 +9,14 @@ from bridge.store.arrivals import Arrivals
 from bridge.store.database import Database, Transaction
 from bridge.store.outbox import Outbox
 from bridge.store.take_backs import TakeBacks
+from bridge.sync import take_backs as rules
 from bridge.sync.inbox import Reply, all_failed, expects_receipt
 from bridge.sync.posts import Item
 from bridge.sync.reply_notes import needs_reaction, note_for
-from bridge.sync.take_backs import is_taken_back
 from bridge.sync.voice import transcript_for
+from bridge.sync.wording import same_words
+
+_NOT_EDITED_SINCE = "WHERE id = ? AND coalesce(json_extract(record, '$.edited_at'), 0) < ?"
 
 
 async def _select(source: Database | Transaction, condition: str, *values: object) -> list[Reply]:
@@ -75,14 +78,51 @@ class Inbox:
         condition = "WHERE chat_id = ? AND json_extract(record, '$.state') = 'delivered' ORDER BY id DESC LIMIT ?"
         return await _select(self._database, condition, chat_id, count)
 
-    async def last_quoted(self, chat_id: str, count: int) -> list[Reply]:
-        """Return the newest settled replies whose words a post of ours shows, or that Continue could still send."""
-        condition = (
-            "WHERE chat_id = ? AND json_extract(record, '$.text') != '' AND (json_extract(record, '$.voice') NOT NULL "
-            "OR json_extract(record, '$.state') = 'continued' OR json_extract(record, '$.can_continue')) "
-            "ORDER BY id DESC LIMIT ?"
-        )
-        return [reply for reply in await _select(self._database, condition, chat_id, count) if not reply.is_open]
+    async def list_repeatable(self, chat_id: str) -> list[Reply]:
+        """Return the settled replies whose words a post or a history command can show, or Continue could still send."""
+        return [
+            reply
+            for reply in await _select(self._database, "WHERE chat_id = ?", chat_id)
+            if (reply.attempted_at or reply.voice or reply.can_continue)
+            and not (reply.is_open or reply.is_withdrawn)
+            and reply.text
+        ]
+
+    async def delete(self, reply_id: int) -> None:
+        """Take in that a reply's message was deleted."""
+        async with self._database.transaction() as transaction:
+            for reply in await _select(transaction, "WHERE id = ?", reply_id):
+                await self._take_back(transaction, reply, rules.deleted(reply, self._now()))
+
+    async def edit(self, reply_id: int, text: str, at: float) -> None:
+        """Take in an edit of a reply's message, unless a later one is in already."""
+        async with self._database.transaction() as transaction:
+            for reply in await _select(transaction, _NOT_EDITED_SINCE, reply_id, at):
+                if same_words(text, reply.text):
+                    await self.save(transaction, rules.edited(reply, text, at), reply)
+                else:
+                    await self._take_back(transaction, reply, rules.edited(reply, text, at))
+
+    async def fail_edit(self, reply_id: int, reason: str, at: float) -> None:
+        """Take in an edit whose text could not be made, for that reason."""
+        async with self._database.transaction() as transaction:
+            for reply in await _select(transaction, _NOT_EDITED_SINCE, reply_id, at):
+                after, note = rules.edited_unreadably(reply, reason, at, self._now())
+                await self._take_back(transaction, reply, after)
+                if note:
+                    await self._outbox.put(transaction, reply.chat_id, [note])
+
+    async def _take_back(self, transaction: Transaction, before: Reply, after: Reply) -> None:
+        """Save a reply whose words are taken back, and record each prompt that may hold them."""
+        later = await _select(transaction, "WHERE chat_id = ? AND id > ?", before.chat_id, before.id)
+        holders = [before, *(reply for reply in later if rules.quotes(reply, before.text))]
+        first_ids = {reply.sent_with or reply.id for reply in holders if reply.attempted_at}
+        firsts = [first for each in first_ids for first in await _select(transaction, "WHERE id = ?", each)]
+        await self._take_backs.take_back_batches(transaction, before.chat_id, firsts)
+        await self.save(transaction, after, before)
+        for first in await _select(transaction, "WHERE id = ?", before.sent_with or before.id):
+            if first.joined_text and not (first.is_open or expects_receipt(first, self._now())):
+                await self.save(transaction, replace(first, joined_text=""), first)
 
     async def unquote_notes(self, transaction: Transaction) -> None:
         """Take changed replies' words out of the notes and transcripts in which earlier releases kept them."""
@@ -91,7 +131,7 @@ class Inbox:
             note = note_for(reply)
             if note and await self._outbox.has_item(transaction, reply.chat_id, note.key):
                 await self._outbox.put(transaction, reply.chat_id, [note])
-            await self.save(transaction, replace(reply, voice=None) if reply.is_withdrawn else reply, reply)
+            await self._take_back(transaction, reply, replace(reply, voice=None) if reply.is_withdrawn else reply)
 
     async def receipts(self, chat_id: str) -> set[str]:
         rows = await self._database.read("SELECT receipt FROM replies WHERE chat_id = ? AND receipt NOT NULL", chat_id)
@@ -141,7 +181,7 @@ class Inbox:
             if old != new:
                 removed = [Item(old.key, ())] if old and (new is None or new.key != old.key) else []
                 await self._outbox.put(transaction, reply.chat_id, [*removed, *([new] if new else [])])
-        if reply.state == "continued" and is_taken_back(reply):
+        if reply.state == "continued" and rules.is_taken_back(reply):
             await self._take_backs.take_back_continued(transaction, reply.id)
 
         def remember() -> None:

@@ -14,12 +14,12 @@ import msgspec
 
 from bridge.store.bindings import Bindings
 from bridge.store.database import Database, Transaction
-from bridge.store.facts import PROMPT_TAKEN_BACK, Facts
+from bridge.store.facts import PROMPT_TAKEN_BACK, REPLIES_TAKEN_BACK, Facts
 from bridge.sync.binding import Binding
 from bridge.sync.markdown import MESSAGE_LIMIT, clip
 from bridge.sync.packs import is_overfull
 from bridge.sync.posts import Item, Known, Post, retired
-from bridge.sync.take_backs import HIDDEN_PROMPT, replace_titles
+from bridge.sync.take_backs import HIDDEN_PROMPT, HIDDEN_REPLY, replace_titles
 from bridge.sync.wording import digest, likeness
 
 MOST_PACKED = 200
@@ -106,9 +106,12 @@ class Outbox:
         transaction.on_commit.append(lambda: self._changed(chat_id))
 
     def _without_taken_back(self, chat_id: str, item: Item) -> Item:
-        is_first_prompt = item.key.startswith("prompt:") and item.position == 0
-        if is_first_prompt and item.posts and self._facts.get(PROMPT_TAKEN_BACK + chat_id):
-            return replace(item, posts=(HIDDEN_PROMPT,))
+        if item.key.startswith("prompt:") and item.posts:
+            if item.position == 0 and self._facts.get(PROMPT_TAKEN_BACK + chat_id):
+                return replace(item, posts=(HIDDEN_PROMPT,))
+            text_hash = item.key.split(":")[1]
+            if text_hash in self._facts.get(REPLIES_TAKEN_BACK + chat_id).split():
+                return replace(item, posts=(HIDDEN_REPLY,))
         binding = self._bindings.get(chat_id)
         if binding and binding.stale_titles:
             return replace(item, posts=tuple(_retitled(post, binding) for post in item.posts))

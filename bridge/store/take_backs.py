@@ -1,20 +1,22 @@
-"""Remembers which chats were begun with which messages, and takes their words out once a message is taken back.
+"""Remembers which messages became which prompts and titles, and takes their words out once one is taken back.
 
 That is recorded as facts, which `Bindings.save` and `Outbox.put` obey, so that no later write brings the words back.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import msgspec
 
-from bridge.store.bindings import Bindings, make_title_key
+from bridge.model import ChatHead
+from bridge.store.bindings import Bindings
 from bridge.store.database import Database, Transaction
-from bridge.store.facts import HANDOVERS, ORIGINS, PROMPT_TAKEN_BACK, Facts
+from bridge.store.facts import HANDOVERS, ORIGINS, PROMPT_TAKEN_BACK, REPLIES_TAKEN_BACK, TITLE_TAKEN_BACK, Facts
 from bridge.store.outbox import Outbox
-from bridge.sync.binding import Binding
-from bridge.sync.take_backs import CONTINUED, hash_title
+from bridge.sync.binding import Binding, thread_title
+from bridge.sync.inbox import Reply
+from bridge.sync.take_backs import CONTINUED, TakenBack, hash_title, identify_prompt, make_title_key
 
 MAX_ORIGINS = 200
 
@@ -51,6 +53,26 @@ class TakeBacks:
         finally:
             self.launching.pop(message_id, None)
 
+    def collect(self) -> TakenBack:
+        """Return all that has been taken back so far."""
+        replies = self._facts.find_all(REPLIES_TAKEN_BACK)
+        return TakenBack(
+            frozenset(self._facts.find_all(PROMPT_TAKEN_BACK)),
+            {chat_id: frozenset(prompts.split()) for chat_id, prompts in replies.items()},
+            self._facts.find_all(TITLE_TAKEN_BACK),
+        )
+
+    async def take_back_batches(self, transaction: Transaction, chat_id: str, firsts: Sequence[Reply]) -> None:
+        """Record the prompts that these batches became. Each is given by its first reply."""
+        known = set((await self._facts.read(transaction, REPLIES_TAKEN_BACK + chat_id)).split())
+        for first in firsts:
+            known |= identify_prompt(first)
+            if first.prompt:  # a chat with no name is titled after a prompt
+                head = ChatHead(chat_id)
+                title_hash = hash_title(thread_title(head, first.prompt))
+                await self._save_title(transaction, chat_id, title_hash, thread_title(head))
+        await self._facts.save(transaction, REPLIES_TAKEN_BACK + chat_id, " ".join(sorted(known)))
+
     def list_origins(self) -> list[Origin]:
         """Return those whose messages still exist, oldest first."""
         return msgspec.json.decode(self._facts.get(ORIGINS) or "[]", type=list[Origin])
@@ -82,13 +104,15 @@ class TakeBacks:
         await self._facts.save(transaction, PROMPT_TAKEN_BACK + chat_id, "yes")
         await self._outbox.hide_first_prompt(transaction, chat_id)
 
+    async def _save_title(self, transaction: Transaction, scope: str, title_hash: str, replacement: str) -> None:
+        await self._facts.save(transaction, TITLE_TAKEN_BACK + make_title_key(scope, title_hash), replacement)
+
     async def _replace_title(self, transaction: Transaction, origin: Origin, title: str) -> None:
-        own_key = make_title_key(origin.chat_id, origin.title_hash)
         hashes = {origin.title_hash}
-        if after_last_edit := self._facts.get(own_key):
+        if after_last_edit := self._facts.get(TITLE_TAKEN_BACK + make_title_key(origin.chat_id, origin.title_hash)):
             hashes.add(hash_title(after_last_edit))
-        await self._facts.save(transaction, own_key, title)
-        await self._facts.save(transaction, make_title_key(CONTINUED, origin.title_hash), title)
+        await self._save_title(transaction, origin.chat_id, origin.title_hash, title)
+        await self._save_title(transaction, CONTINUED, origin.title_hash, title)
         for binding in self._bindings.all():
             if binding.chat_id == origin.chat_id or binding.title.endswith(CONTINUED):
                 await self._retitle(transaction, binding, hashes, title)

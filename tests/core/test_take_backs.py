@@ -101,3 +101,53 @@ async def test_posts_that_still_wait_in_the_store_lose_the_words_too(rig):
     rig.discord.show_to_everyone(False)
     await rig.post(await rig.thread("Untitled chat"), "finished")
     assert SECRET not in sent(rig)
+
+
+@pytest.mark.parametrize("change", ["deleted", "edited"])
+async def test_lists_of_chats_lose_the_title(rig, change):
+    task, _, thread = await begin_from_the_channel(rig)
+    rig.discord.delete(task) if change == "deleted" else rig.discord.edit(task, "Look around")
+    await rig.discord.until(lambda: SECRET not in shown(rig))
+    rig.discord.requests.clear()
+    assert thread.name in await said(rig, thread, "chats")
+    assert thread.name in str((await rig.discord.autocomplete(thread, "close", "chat")).choices)
+    assert SECRET not in str([request.body for request in rig.discord.requests])
+
+
+async def test_every_change_made_while_the_bridge_was_off_is_found_with_few_requests(rig):
+    await start(rig)
+    chat, thread = await rig.idle_chat()
+    rig.route.on_prompt = lambda *_: chat.finish()
+    replies = []
+    for number in range(6):
+        replies.append(rig.discord.say(thread, f"Step {number}"))
+        await rig.reaction(replies[-1], "✅")
+        for _ in range(250 if number == 0 else 0):
+            rig.discord.say(thread, "Noise", by=rig.discord.stranger_id)
+    await rig.stop()
+    rig.discord.edit(replies[0], "Other words")
+    rig.discord.delete(replies[1])
+    rig.discord.requests.clear()
+    await rig.start()
+    await rig.post(thread, "Your edit came too late")
+    await rig.post(thread, "too late to take back")
+    reads = [each for each in rig.discord.requests if each.method == "GET" and f"{thread.id}/messages" in each.path]
+    pages = [each for each in reads if "after" in each.query and int(each.query["after"]) < replies[-1].id]
+    fetched = [each for each in reads if not each.query]
+    assert (len(pages), len(fetched)) == (2, 2)
+
+
+async def test_slow_look_at_old_replies_holds_up_no_new_one(rig):
+    await start(rig)
+    chat, thread = await rig.idle_chat()
+    rig.route.on_prompt = lambda *_: chat.finish()
+    old = rig.discord.say(thread, "Old")
+    await rig.reaction(old, "✅")
+    await rig.stop()
+    rig.discord.delete(old)
+    slow = rig.discord.faults.delay("GET", f"/channels/{thread.id}/messages/{old.id}")
+    await rig.start()
+    await rig.discord.until(lambda: slow.hits)
+    await rig.reaction(rig.discord.say(thread, "New"), "✅")
+    slow.end()
+    await rig.post(thread, "too late to take back")

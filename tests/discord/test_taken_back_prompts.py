@@ -48,3 +48,8 @@ async def test_they_are_gone_for_good(rig, way):
     await deliver(rig, new, "Go on")
     await ended(rig, new, 2)
     assert SECRET not in shown(rig) and HIDDEN_PROMPT.text in new.texts
+    for format in ("markdown", "html", "json"):
+        answer = (await rig.discord.command(new, "export", format=format)).answers[-1]
+        (file,) = answer.attachments
+        assert SECRET not in file.filename + answer.text
+        assert all("Heard: " in line for line in file.data.decode().splitlines() if SECRET in line)

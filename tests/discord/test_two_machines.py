@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from bridge.discord import claims
-from bridge.discord.starter import machine_name
+from bridge.discord.access import machine_name
 from bridge.sync import overview
 from bridge.sync.overview import Signature
 from bridge.testing.cursor import ScriptedCursor
@@ -130,6 +130,30 @@ async def test_thread_that_was_picked_up_but_whose_chat_is_elsewhere_gets_no_ans
     stop = await laptop.discord.command(theirs, "stop", wait=False)
     await laptop.polls()
     assert ((await laptop.status())["threads"], stop.attempts) == (1, 0)
+
+
+@pytest.mark.parametrize("starter", [f"📁 **shop** on {machine_name()}\n-# chat `lost`", "-# chat `lost`"])
+@pytest.mark.parametrize("is_picked_up", [True, False])
+async def test_own_thread_whose_chat_was_lost_with_the_store_gets_an_answer(laptop, starter, is_picked_up):
+    if not is_picked_up:
+        await start(laptop)
+    thread = laptop.discord.start_thread("Mine", starter, by=laptop.discord.bot)
+    if is_picked_up:
+        await start(laptop)
+    assert "no chats" in await said(laptop, thread, "chats")
+
+
+async def test_namesakes_threads_are_left_alone_after_a_takeover_and_a_restart(laptop):
+    write_as_bot(laptop, overview.stopped_text(TOWER, "", time.time()))
+    starter = f"📁 **shop** on {machine_name()}\n-# chat `theirs`"
+    theirs = laptop.discord.start_thread("Theirs", starter, by=laptop.discord.bot)
+    await start(laptop)
+    await overview_with(laptop, overview.NO_AGENTS)
+    await laptop.stop()
+    await start(laptop)
+    use = await laptop.discord.command(theirs, "status", wait=False)
+    await laptop.polls()
+    assert use.attempts == 0
 
 
 async def test_agent_that_writes_like_an_overview_takes_no_channel(laptop):

@@ -40,8 +40,11 @@ def key(name: str) -> str:
 
 
 def title(context: Context, chat: ChatHead) -> str:
+    """Return the title under which Discord may see a chat."""
+    if chat.name:
+        return context.store.bindings.screen_title(chat.id, chat.name)
     binding = context.store.bindings.get(chat.id)
-    return chat.name or (binding.title if binding else "Untitled chat")
+    return binding.title if binding else "Untitled chat"
 
 
 def heading(context: Context, chat: ChatHead) -> str:

@@ -17,7 +17,7 @@ from bridge.cursor.heads import last_active
 from bridge.cursor.locate import locate
 from bridge.cursor.stored import StoredChat
 from bridge.discord.findings import ChangedFile, Changes, Exchange, Format, Found, Hit, Scope, Stats, Upload
-from bridge.discord.history.screened import WITHHELD_NOTE, ScreenedChat, SearchScreen
+from bridge.discord.history.screened import WITHHELD_NOTE, ScreenedChat, SearchScreen, screen_prompt
 from bridge.errors import BridgeError, SessionNotFoundError
 from bridge.export.api import to_file, to_stream
 from bridge.export.options import Options
@@ -34,9 +34,11 @@ from bridge.history.sessions import open_reader, select, to_session
 from bridge.history.types import LibraryConfig, SearchResult, Session
 from bridge.model import ChatHead, Worktree
 from bridge.paths import attachments_dir, private_dir
+from bridge.redact import redact
 from bridge.settings import CursorSettings
 from bridge.sync.binding import BACKFILL_TURNS, thread_title
-from bridge.sync.briefing import Recollection, recollect
+from bridge.sync.briefing import OPENING, Recollection, recollect
+from bridge.sync.take_backs import TakenBack
 from bridge.sync.uploads import MOST_FILE_BYTES
 from bridge.sync.wording import digest
 from bridge.workspace import Workspace
@@ -51,11 +53,11 @@ TOO_BIG = "That is {size} MiB even when zipped, and the limit is 24. Use `cursor
 class Jobs:
     """Each method is one job. All that it returns for Discord has passed the rule in `files/privacy.py`."""
 
-    def __init__(self, settings: CursorSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: CursorSettings, taken_back: TakenBack | None = None) -> None:
+        self._settings, self._taken_back = settings, taken_back or TakenBack()
         self._config = LibraryConfig(settings.data_path)
         self._allows_place = cache(partial(allows_chat, settings))
-        self._screen = SearchScreen(settings)
+        self._screen = SearchScreen(settings, self._taken_back)
 
     def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
         allowed = {chat.head.id: chat for chat in self._list_allowed()}
@@ -64,18 +66,21 @@ class Jobs:
         for chat_id, found in groupby(results, lambda result: result.session.id):
             shown = self._drop_withheld(allowed[chat_id], found) if chat_id in allowed else iter(())
             if first := next(shown, None):
-                hits.append(_hit(first, 1 + sum(1 for _ in shown), query))
+                hits.append(_hit(self._to_head(first.session), first, 1 + sum(1 for _ in shown), query))
             if len(hits) == most_chats:
                 break
         return hits
 
     def find(self, query: str, workspace: str | None, most_chats: int) -> list[Found]:
         config = replace(self._config, workspace=workspace, limit=most_chats)
-        return list(map(_found, find_chats(query, config, redact=True, allows=self._allows, screen=self._screen)))
+        results = find_chats(query, config, redact=True, allows=self._allows, screen=self._screen)
+        return [_found(self._to_head(result.session), result) for result in results]
 
     def chats(self) -> list[ChatHead]:
         profile, found = locate(self._config.data_path), self._list_allowed()
-        heads = (chat.head if chat.source in LIVE_SOURCES else _head(to_session(profile, chat)) for chat in found)
+        heads = (
+            chat.head if chat.source in LIVE_SOURCES else self._to_head(to_session(profile, chat)) for chat in found
+        )
         return sorted(heads, key=last_active, reverse=True)
 
     def ending(self, chat_id: str) -> list[Exchange] | None:
@@ -84,11 +89,11 @@ class Jobs:
             return None
         turns: deque[Exchange] = deque(maxlen=BACKFILL_TURNS)
         with open_reader(self._config) as reader:
-            for bubble in reader.bubbles(chat):
+            for index, bubble in enumerate(reader.bubbles(chat)):
                 if bubble.is_injected or not bubble.text.strip():
                     continue
                 if bubble.role == "user":
-                    turns.append(Exchange(bubble.text))
+                    turns.append(Exchange(screen_prompt(self._taken_back, chat.head.id, bubble, index).text))
                 else:
                     turns.append(Exchange(turns.pop().prompt if turns else "", bubble.text))
         return list(turns)
@@ -98,7 +103,7 @@ class Jobs:
         chat = self._chat(chat_id)
         with open_reader(self._config) as reader:
             past = recollect(reader.bubbles(chat.stored))
-        # The briefing becomes a prompt, which /export and /search show. The saved export stays here, and is whole.
+        # The new agent may repeat what the briefing names. The saved export stays here, and is whole.
         rule = FileRule(self._settings, chat.head.workspace, chat.head.worktree)
         past = replace(past, files=tuple(file for file in past.files if not rule.is_excluded(file)))
         if Workspace(chat.head.workspace or "").is_remote:
@@ -108,7 +113,7 @@ class Jobs:
 
     def changes(self, chat_id: str, scope: Scope) -> Changes:
         chat = self._chat(chat_id)
-        changes, turns_ago = _choose_changes(ScreenedChat(chat, self._settings), scope)
+        changes, turns_ago = _choose_changes(self._screened(chat), scope)
         files: dict[str, ChangedFile] = {}
         diffs = []
         for change in Scrubber(Options())(changes):
@@ -125,7 +130,7 @@ class Jobs:
         return Changes(tuple(files.values()), patch, turns_ago)
 
     def export(self, chat_id: str, format: Format) -> Upload:
-        chat, data = ScreenedChat(self._chat(chat_id), self._settings), io.BytesIO()
+        chat, data = self._screened(self._chat(chat_id)), io.BytesIO()
         name = to_stream(chat, data, Options(format), "discord", "download")
         return _upload(name, data.getvalue(), chat_id)
 
@@ -133,7 +138,7 @@ class Jobs:
         chats = [self._chat(chat_id)] if chat_id else open_chats(replace(self._config, workspace=workspace))
         chats = [chat for chat in chats if self._allows(chat.head)]
         if self._settings.exclude:  # only numbers and tools' names are shown, but a name can hold a path
-            chats = [ScreenedChat(chat, self._settings) for chat in chats]
+            chats = [self._screened(chat) for chat in chats]
         found = analyze(chats)
         usage, tokens = found.tool_usage, found.context_usage.recorded_tokens
         return Stats(
@@ -152,17 +157,45 @@ class Jobs:
     def _allows(self, head: ChatHead) -> bool:
         return self._allows_place(head.workspace, head.worktree)
 
+    def _screened(self, chat: FullChat) -> ScreenedChat:
+        return ScreenedChat(chat, self._settings, self._taken_back)
+
     def _drop_withheld(self, chat: StoredChat, results: Iterable[SearchResult]) -> Iterator[SearchResult]:
-        """Drop the matches in a call's withheld subject. A message with no prose reads as `[tool subject]`."""
-        withheld: set[int] | None = None
+        """Drop the matches in lines that the screen takes out. The chat is read only if a match may be in one."""
+        has_taken_back = bool(self._taken_back.describe(chat.head.id))
+        changed: dict[int, list[str]] | None = None
         for result in results:
-            if withheld is None and result.match.startswith("["):
-                with open_reader(self._config) as reader:
-                    messages = list(folds(chat, reader.bubbles(chat, keep=0)))
-                pairs = zip(messages, self._screen.apply(chat.head, iter(messages)), strict=True)
-                withheld = {index for index, (read, shown) in enumerate(pairs) if read.content != shown.content}
-            if result.message_index not in (withheld or ()):
+            # A message with no prose reads as `[tool subject]`, and Continue's summary quotes all but its opening.
+            if changed is None and (has_taken_back or result.match.startswith(("[", ">", OPENING))):
+                changed = self._read_screened_lines(chat)
+            if not changed or result.message_index not in changed or result.match in changed[result.message_index]:
                 yield result
+
+    def _read_screened_lines(self, chat: StoredChat) -> dict[int, list[str]]:
+        """Return the lines that are left of each message that the screen changes, by the message's index."""
+        with open_reader(self._config) as reader:
+            messages = list(folds(chat, reader.bubbles(chat, keep=0)))
+        pairs = zip(messages, self._screen.apply(chat.head, iter(messages)), strict=True)
+        return {
+            index: redact(shown.content).splitlines()
+            for index, (read, shown) in enumerate(pairs)
+            if read.content != shown.content
+        }
+
+    def _to_head(self, session: Session) -> ChatHead:
+        """Return a chat's head, titled as its thread would be, since transcripts have no name."""
+        modified = session.metadata.last_modified
+        head = ChatHead(
+            session.id, session.name, session.workspace, active_at=modified.timestamp() if modified else None
+        )
+        if session.repository:
+            head = replace(head, worktree=Worktree(session.repository, session.branch or ""))
+        opening = ""
+        if not head.name:
+            with suppress(BridgeError):  # one unreadable file must not cost the whole list
+                if first := next(session.iter_messages(), None):
+                    opening = self._taken_back.screen_prompt(head.id, first.id or "", first.content, is_first=True)
+        return replace(head, name=thread_title(head, opening))
 
     def _list_allowed(self) -> list[StoredChat]:
         with open_reader(self._config) as reader:
@@ -192,7 +225,7 @@ def _choose_changes(chat: FullChat, scope: Scope) -> tuple[list[CodeChange], int
     return [] if turns_ago and scope == "turn" else changes, turns_ago
 
 
-def _hit(first: SearchResult, lines: int, query: str) -> Hit:
+def _hit(head: ChatHead, first: SearchResult, lines: int, query: str) -> Hit:
     text = first.match
     start, end = next(spans(text, fold_case(query)), (0, 0))
     before, after = text[:start], text[end:]
@@ -201,26 +234,13 @@ def _hit(first: SearchResult, lines: int, query: str) -> Hit:
         text[start:end],
         after[:AFTER] + "…" * (len(after) > AFTER),
     )
-    return Hit(_head(first.session), excerpt, lines)
+    return Hit(head, excerpt, lines)
 
 
-def _found(result: FindResult) -> Found:
+def _found(head: ChatHead, result: FindResult) -> Found:
     match = next((match for match in result.matches if match.kind != "title"), None)
     excerpt = (match.text, tuple(match.highlights)) if match else ("", ())
-    return Found(_head(result.session), *excerpt, tuple(result.missing), result.is_nearest)
-
-
-def _head(session: Session) -> ChatHead:
-    """Titled as its thread would be, since transcripts have no name."""
-    active_at = session.metadata.last_modified
-    head = ChatHead(session.id, session.name, session.workspace, active_at=active_at.timestamp() if active_at else None)
-    if session.repository:
-        head = replace(head, worktree=Worktree(session.repository, session.branch or ""))
-    first = None
-    if not head.name:
-        with suppress(BridgeError):  # one unreadable file must not cost the whole list
-            first = next(session.iter_messages(), None)
-    return replace(head, name=thread_title(head, first.content if first else ""))
+    return Found(head, *excerpt, tuple(result.missing), result.is_nearest)
 
 
 def _upload(name: str, data: bytes, chat_id: str) -> Upload:
@@ -237,9 +257,9 @@ def _upload(name: str, data: bytes, chat_id: str) -> Upload:
 def main() -> None:
     if sys.platform != "win32":
         os.nice(5)  # the agents and the mirror come first
-    cursor, job, arguments = pickle.load(sys.stdin.buffer)
+    cursor, taken_back, job, arguments = pickle.load(sys.stdin.buffer)
     try:
-        result = getattr(Jobs(cursor), job)(*arguments)
+        result = getattr(Jobs(cursor, taken_back), job)(*arguments)
     except BridgeError as error:
         result = str(error)
     pickle.dump(result, sys.stdout.buffer)

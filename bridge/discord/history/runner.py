@@ -10,6 +10,7 @@ import pickle
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from bridge.discord.findings import Changes, Exchange, Format, Found, Hit, Scope, Stats, Upload
@@ -17,6 +18,7 @@ from bridge.errors import BridgeError
 from bridge.model import ChatHead
 from bridge.settings import Settings
 from bridge.sync.briefing import Recollection
+from bridge.sync.take_backs import TakenBack
 
 T = TypeVar("T")
 
@@ -27,7 +29,8 @@ TOO_SLOW = "That took too long to answer here. Run it at the desk with `cursor-b
 
 
 class HistoryRunner:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, collect_taken_back: Callable[[], TakenBack]) -> None:
+        self._collect_taken_back = collect_taken_back
         self._cursor = settings.cursor
         self._slots = asyncio.Semaphore(MOST_AT_ONCE)
         self._chats: list[ChatHead] = []
@@ -72,7 +75,7 @@ class HistoryRunner:
     async def _run(self, _: type[T], job: str, *arguments: Any) -> T:
         try:
             async with asyncio.timeout(LONGEST_SECONDS), self._slots:
-                output = await _exchange(pickle.dumps((self._cursor, job, arguments)))
+                output = await _exchange(pickle.dumps((self._cursor, self._collect_taken_back(), job, arguments)))
         except TimeoutError:
             raise BridgeError(TOO_SLOW) from None
         result: T | str = pickle.loads(output)

@@ -1,13 +1,16 @@
-"""A stored chat as Discord may see it: what `files/withholding.py` does to a thread, done to history."""
+"""A stored chat as Discord may see it: what `files/withholding.py` does to a thread, done to history.
 
-from collections.abc import Iterator
+It also lacks the prompts and the title whose words were taken back.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import msgspec
 
 from bridge.cursor.context.attached import attachments
 from bridge.cursor.context.chat import ChatContext
-from bridge.cursor.context.types import Call, CodeChange, Excerpt, MessageContext, Rule
+from bridge.cursor.context.types import Call, CodeChange, Content, Excerpt, MessageContext, Rule
 from bridge.files.privacy import FileRule
 from bridge.files.withholding import (
     WITHHELD,
@@ -21,6 +24,7 @@ from bridge.history.folding import Fold
 from bridge.history.full_chat import FullChat, OrderedMessage
 from bridge.model import Bubble, ChatHead, ToolUse
 from bridge.settings import CursorSettings
+from bridge.sync.take_backs import TakenBack
 
 WITHHELD_NOTE = "withheld"
 
@@ -28,13 +32,24 @@ WITHHELD_NOTE = "withheld"
 class ScreenedChat(FullChat):
     """What /export, /diff and /stats read in a chat's place."""
 
-    def __init__(self, chat: FullChat, settings: CursorSettings) -> None:
+    def __init__(self, chat: FullChat, settings: CursorSettings, taken_back: TakenBack) -> None:
         super().__init__(chat.profile, chat.stored, chat.config)
         self._rule = FileRule(settings, chat.head.workspace, chat.head.worktree)
+        self._taken_back = taken_back
+        if chat.head.name:
+            self.head = replace(chat.head, name=taken_back.screen_title(chat.head.id, chat.head.name))
 
     def read(self) -> tuple[ChatContext, Iterator[OrderedMessage]]:
         context, messages = super().read()
-        return context, map(self._screen_message, messages)
+        return context, map(self._screen_message, self._screen_prompts(messages))
+
+    def _screen_prompts(self, messages: Iterable[OrderedMessage]) -> Iterator[OrderedMessage]:
+        for index, message in enumerate(messages):
+            if message.type == "user" and (text := message.content.text):
+                shown = self._taken_back.screen_prompt(self.head.id, message.id, text, is_first=index == 0)
+                if shown != text:
+                    message.content = Content(shown)
+            yield message
 
     def list_rules(self, context: ChatContext) -> list[Rule]:
         rules = [rule for rule in context.rules() if not self._rule.is_excluded(rule.path)]
@@ -95,9 +110,10 @@ class ScreenedChat(FullChat):
 class SearchScreen:
     """What /search may look in. Of a call, a search reads only the name, the subject and the files."""
 
-    def __init__(self, settings: CursorSettings) -> None:
-        self._settings = settings
-        self.key = repr(settings.exclude)
+    def __init__(self, settings: CursorSettings, taken_back: TakenBack) -> None:
+        self._settings, self._taken_back = settings, taken_back
+        chat_ids = sorted({*taken_back.first_prompts, *taken_back.replies})
+        self.key = repr((settings.exclude, [(chat_id, taken_back.describe(chat_id)) for chat_id in chat_ids]))
 
     def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]:
         rule = FileRule(self._settings, head.workspace, head.worktree)
@@ -105,10 +121,17 @@ class SearchScreen:
         def screen(bubble: Bubble) -> Bubble:
             return replace(bubble, tools=tuple(withhold_subject(rule, call) for call in bubble.tools))
 
-        for message in messages:
-            if message.calls:
+        for index, message in enumerate(messages):
+            if message.role == "user":
+                message = replace(message, lead=screen_prompt(self._taken_back, head.id, message.lead, index))
+            elif message.calls:
                 message = replace(message, lead=screen(message.lead), calls=list(map(screen, message.calls)))
             yield message
+
+
+def screen_prompt(taken_back: TakenBack, chat_id: str, prompt: Bubble, index: int) -> Bubble:
+    """Return the prompt at that place in a chat without the words that were taken back."""
+    return replace(prompt, text=taken_back.screen_prompt(chat_id, prompt.id, prompt.text, is_first=index == 0))
 
 
 def _to_tool_use(call: Call) -> ToolUse:
