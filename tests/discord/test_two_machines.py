@@ -98,6 +98,7 @@ async def test_only_the_shared_one_of_several_channels_is_left(laptop):
 async def test_machine_that_comes_back_to_a_taken_channel_loses_no_reply_once_it_has_its_own(laptop):
     await laptop.start()
     chat, thread = await laptop.idle_chat()
+    await overview_with(laptop, overview.MARK)
     await laptop.stop()
     laptop.discord.edit(overviews(laptop)[0], towers_overview())
     reply = laptop.discord.say(thread, "Meanwhile")

@@ -62,6 +62,20 @@ async def test_prompt_of_a_continued_chat_is_hidden(store, change, is_mirrored_f
     assert await waiting_texts(store, "new") == [take_backs.HIDDEN_PROMPT.text]
 
 
+async def test_every_reply_whose_words_can_still_show_is_checked_after_a_gap_however_old(store):
+    old = replace(REPLY, attempted_at=1)
+    shown = [
+        *(replace(old, state="delivered", voice="approved") for _ in range(8)),
+        replace(old, state="continued"),
+        replace(old, state="failed", attempted_at=0, voice="approved"),
+        replace(old, state="failed", attempted_at=0, can_continue=True),
+    ]
+    others = [replace(old, state="withdrawn", attempted_at=0), replace(old, state="delivered", text=""), old]
+    for reply_id, reply in enumerate([*shown, *others], 1):
+        await store.take_in("old", reply_id, replace(reply, id=reply_id))
+    assert sorted(reply.id for reply in await store.inbox.list_repeatable("old")) == list(range(1, len(shown) + 1))
+
+
 def test_continue_cannot_send_what_was_taken_out_of_a_failed_reply():
     failed = replace(REPLY, state="failed", can_continue=True)
     assert note_for(failed).posts[0].buttons
