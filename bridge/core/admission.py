@@ -10,6 +10,7 @@ from bridge.model import ChatHead, find_project_of
 from bridge.ports import Snapshot
 from bridge.store.facts import FIRST_START
 from bridge.sync import binding as rules
+from bridge.sync import briefing
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.turn import is_long_ended, written
 
@@ -64,6 +65,8 @@ class Admission:
             view = wider.view
         typed = (bubble for bubble in written(view.entries) if bubble.role == "user" and not bubble.is_injected)
         prompt = next((bubble.text for bubble in typed), "")
+        if briefing.find_own_words(prompt):  # the rest of a summary can quote words that have been taken back
+            prompt = briefing.OPENING
         settings = self._context.settings
         channel_id = settings.discord.channel_id
         if settings.projects:  # matching them follows links

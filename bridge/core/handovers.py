@@ -101,7 +101,8 @@ class Handovers:
 
     async def _link(self, handover: Handover, new_thread_id: int) -> None:
         old, key = self._store.bindings.get_bound(handover.chat_id), f"continued:{handover.occasion}"
-        name = f"<#{old.thread_id}>" if old and old.thread_id else f"**{escape(shown(handover.title, 100))}**"
+        title = self._store.bindings.screen_title(handover.chat_id, handover.title)
+        name = f"<#{old.thread_id}>" if old and old.thread_id else f"**{escape(shown(title, 100))}**"
         warning = f"\n{STILL_RUNS}" * handover.was_running
         await self._store.outbox.add(handover.new_id, Item(key, (Post(BACKWARD.format(old=name) + warning),)))
         if old:

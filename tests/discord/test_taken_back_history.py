@@ -46,7 +46,7 @@ def assert_left_out(cursor, store, chat):
         file = jobs.export(chat.id, format)
         assert SECRET not in repr(file) and b"Carry on then" in file.data
     assert not [hit for hit in jobs.search(SECRET, None, 5) if hit.chat.id == chat.id]
-    assert SECRET not in str([found.excerpt for found in jobs.find(SECRET, None, 5)])
+    assert not jobs.find(SECRET, None, 5)
     assert jobs.search("Carry on then", None, 5)
     assert SECRET in export_session(chat.id, LibraryConfig(cursor.user_dir))
 

@@ -112,8 +112,12 @@ class SearchScreen:
 
     def __init__(self, settings: CursorSettings, taken_back: TakenBack) -> None:
         self._settings, self._taken_back = settings, taken_back
-        chat_ids = sorted({*taken_back.first_prompts, *taken_back.replies})
-        self.key = repr((settings.exclude, [(chat_id, taken_back.describe(chat_id)) for chat_id in chat_ids]))
+
+    def describe(self, head: ChatHead) -> str:
+        return repr((self._settings.exclude, self._taken_back.describe(head.id), self.screen_head(head).name))
+
+    def screen_head(self, head: ChatHead) -> ChatHead:
+        return replace(head, name=head.name and self._taken_back.screen_title(head.id, head.name))
 
     def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]:
         rule = FileRule(self._settings, head.workspace, head.worktree)

@@ -37,7 +37,10 @@ class Phrase(NamedTuple):
 class Screen(Protocol):
     """Takes out of each chat what a search must not see, before it is indexed."""
 
-    key: str  # changes with what it takes out
+    def describe(self, head: ChatHead) -> str:
+        """Return a text that changes with what is taken out of that chat."""
+
+    def screen_head(self, head: ChatHead) -> ChatHead: ...
 
     def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]: ...
 
@@ -57,18 +60,19 @@ class WordIndex(Index):
         self._block_count = 0
 
     def _to_blocks(self, chat: StoredChat, messages: Iterator[Fold]) -> Blocks:
+        head = chat.head
         if self._screen:
-            messages = self._screen.apply(chat.head, messages)
+            head, messages = self._screen.screen_head(head), self._screen.apply(head, messages)
         if not self._is_redacted:
-            return to_blocks(chat.head, messages, str)
+            return to_blocks(head, messages, str)
         from bridge.redact import redact
 
-        return to_blocks(chat.head, messages, redact)
+        return to_blocks(head, messages, redact)
 
     def _stamp_of(self, chat: StoredChat) -> str:
         inputs = f"{chat.head.name} {chat.head.workspace}"
         if self._screen:
-            inputs += f" {chat.head.worktree} {self._screen.key}"
+            inputs += f" {chat.head.worktree} {self._screen.describe(chat.head)}"
         return f"{chat.stamp} {crc32(inputs.encode(errors='replace')):x}"
 
     def _word_budget(self, stamp: str) -> float:
