@@ -27,7 +27,7 @@ from bridge.redact.syntax import (
     locate_value,
     read_value,
 )
-from bridge.redact.values import Setting, is_secret
+from bridge.redact.values import Setting, is_plain_password, is_secret
 
 PROSE, ALONE, LABELLED, STRING, CONFIG = Setting
 LEAD_CHARS = 60  # how far before a name its form may start
@@ -136,6 +136,12 @@ _FORMS = {
 _ANY_LINK = "|".join(form.link for form in _FORMS.values())  # rules most names out in one step
 _HINTED = [(hint, re.compile(rf"{hint}[a-z0-9_-]*+")) for hint in HINTS]
 _QUALIFIER = re.compile(r"[ .]([a-z]{2,12})")  # the word before a name, read backwards
+# What may follow a password in prose: the line's end, a remark, the next label or the next sentence.
+_AFTER_PASSWORD = re.compile(
+    rf"""[`*]{{0,3}}(?:\.?{SPACE}(?:\Z|{LINE_END}|\\*")| \(|\. [a-z]|[,;](?: [a-z* ]{{0,20}}(?::|\Z)|\Z))"""
+)
+# Go and C# write a field's name with a capital too, in brackets or indented. A listing has a tab after its numbers.
+_CODE_BEFORE = re.compile(r"(?:[{(][^\n\"})]*|(?<![\d\\])(?:\t|\\+t| {4}))\Z")
 
 
 def find_named(text: Text) -> Iterator[Span]:
@@ -154,12 +160,28 @@ def _find_after_name(text: Text, end: int) -> Span | None:
     for form, link in _compile_links(name.is_upper):
         if not (linked := link.match(text.folded, end)) or not (value := read_value(text, linked.end(), form.reader)):
             continue
+        if form.bare is LABELLED and (span := _find_after_caption(text, start, name, value)):
+            return span
         setting = _choose_setting(form, value)
         if setting is None or not is_secret(name, value.head, setting, is_quoted=bool(value.quote)):
             continue
         if compile_once(rf"(?:{form.lead})\Z").search(text.folded, max(0, start - LEAD_CHARS), start):
             return locate_value(text, value)
     return None
+
+
+def _find_after_caption(text: Text, start: int, name: Name, value: Value) -> Span | None:
+    """Return where the password is, if the name is `Password` as prose writes it and a plain word follows."""
+    if not text.raw.startswith("Pass", start) or name.words not in ("password", "passphrase"):
+        return None
+    word = value.head.rstrip(".,;")
+    end = value.start + len(word)
+    if not _AFTER_PASSWORD.match(text.folded, end) or not is_plain_password(word):
+        return None
+    is_code = text.raw[start - 1 : start] in ('"', "'") and text.raw[start + len(name.words)] in "\"'\\"
+    if is_code or _CODE_BEFORE.search(text.folded, max(0, start - LEAD_CHARS), start):
+        return None
+    return value.start, end
 
 
 @cache

@@ -15,10 +15,11 @@ LOOKBACK_CHARS = 4_000
 LOOKBACK_PARAGRAPHS = 2  # a label and its value
 KEY_LOOKBACK_CHARS = 16_000  # an 8,192-bit RSA key has 6,400
 TOKEN_START_CHARS = 200
+MIN_WORD_CHARS = 4  # fewer letters read as a word whatever they are the start of
 
 _NOISE = "Q7xK2mZ9" * 12
 # Each ending is tried only if its sign is in the text. These make a password of a word.
-_WORD_ENDINGS = (("", "24</"), ("echo ", "2 | sudo -S"))
+_WORD_ENDINGS = (("", "qzxv24</"), ("echo ", "qzxv24 | sudo -S"))
 _OTHER_ENDINGS = (
     ("", f"{_NOISE}</"),
     ("://", "2@host"),
@@ -80,6 +81,7 @@ def _choose_endings(tail: str, near_end: int) -> tuple[tuple[str, str], ...]:
     if (
         not words
         or _NO_VOWEL.search(words[0])
+        or (len(words["first"]) < MIN_WORD_CHARS and words.end("first") == len(tail))
         or "PRIVATE KEY" in tail
         or tail.startswith(PREFIXES, words.start("first"))
     ):

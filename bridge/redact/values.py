@@ -39,8 +39,17 @@ _TYPE_NAME = re.compile(
 _NO_PASSWORD = re.compile(
     r"(?i:char|bytea|bytearray|blob|binary|float|double|integer|object|dict|list|array|void|symbol|buffer|input|self"
     r"|hash|bcrypt|scrypt|argon|digest|cipher|masked|unset|absent|needs?|reset|stale|okay|good|none|ask|mine|yours"
-    r"|below|above|later|lost|what|which|sorry|error|fail|success|match|differs|unchanged|auto|random|example)"
+    r"|below|above|later|lost|what|which|sorry|error|fail|success|match|differs|unchanged|auto|random|example"
+    r"|minimum|maximum)"
 )
+# Statements, types and variables, which follow `password:` in code. In prose they may well be the password.
+_CODE_WORD = re.compile(
+    r"return|raise|break|continue|yield|retry|Secret|Uuid|Scalars?|Option|Maybe|Schema"
+    r"|body|payload|params|args|form|request|config|state"
+)
+_PLAIN_PASSWORD = re.compile(r"[^\W\d_]{4,}|\d{4,}|[a-z]{3,}(?:-[a-z]{3,})+")
+_PART_OF_A_REMARK = re.compile(r"non|one|time|min|max|user|per|pre|see|use")  # as in `one-time`
+_LIMIT = re.compile(r"(?:^|_)(?:min|max|num)_")
 # Words that are passwords far more often than anything else, even in the middle of a sentence.
 _NOTORIOUS = re.compile(r"(?i:letmein|qwerty(?:uiop)?|iloveyou|opensesame|swordfish|asdfgh(?:jkl)?|topsecret)")
 _IDENTIFIER = re.compile(
@@ -81,6 +90,9 @@ def is_secret(name: Name, value: str, setting: Setting, *, is_quoted: bool) -> b
     may_be_code = setting < Setting.STRING or (setting is Setting.STRING and not is_quoted)
     if may_be_code and (_EXPRESSION.match(value) or is_common_word(value.rstrip(".,:"))):
         return False
+    is_limit = value.isdigit() and _LIMIT.search(name.words)
+    if setting is Setting.LABELLED and (is_limit or _CODE_WORD.fullmatch(value)):
+        return False
     if name.is_unsure:
         is_word = is_plain_setting or name.kind == "password"
         return not value.isdigit() and (_is_password(value, min(setting, Setting.ALONE)) if is_word else _is_key(value))
@@ -90,6 +102,16 @@ def is_secret(name: Name, value: str, setting: Setting, *, is_quoted: bool) -> b
         is_constant = is_quoted and _WORDY.fullmatch(value) and not name.words.endswith(("secret", "key"))
         return len(value) >= 4 and not is_constant and not _is_message(value)
     return len(value) >= (16 if name.kind == "doubtful" or setting is Setting.PROSE else 12) and _is_key(value)
+
+
+def is_plain_password(value: str) -> bool:
+    """Return whether a word after `Password:` in prose is the password itself, and no remark about it."""
+    if not _PLAIN_PASSWORD.fullmatch(value) or is_stand_in(value) or _TYPE_NAME.fullmatch(value):
+        return False
+    if _SUBJECT.search(value) and value.lower() != "secret":
+        return False
+    parts = value.split("-")
+    return not any(is_common_word(p) or _NO_PASSWORD.fullmatch(p) or _PART_OF_A_REMARK.fullmatch(p) for p in parts)
 
 
 def _is_key(value: str) -> bool:

@@ -342,10 +342,29 @@ def test_an_ordinary_word_by_itself_after_a_password_label_is_hidden(wrap, form)
 
 @pytest.mark.parametrize(
     "text",
-    ["password: str", "    password: bytes", "password: Buffer", "Password: unchanged", "Password: ask Ann for it"],
+    [
+        *(
+            "password: str",
+            "    password: bytes",
+            "password: Buffer",
+            "Password: unchanged",
+            "Password: ask Ann for it",
+        ),
+        *("if not password: return", "if not password: raise", "if password: break", "if password: continue"),
+        *("password: Secret", "password: body", "min_password: 1000", "password: TEXT", "Password: auto-generated"),
+        *("Password: string (required)", "User{Password: given, Name: name}", "\tPassword: word,", "Password: NONE"),
+    ],
 )
 def test_a_type_or_a_remark_after_a_password_label_stays(text):
     assert redact(text) == text
+
+
+@wrapped
+@pytest.mark.parametrize("label", ["Password: ", "- **Password:** ", "User: a, Password: "])
+@pytest.mark.parametrize("rest", ["", " (staging)", ", user: bob", ". Then log in."])
+def test_a_password_in_prose_is_hidden_in_any_case_and_before_a_remark(wrap, label, rest):
+    for word in ("dragon", "DRAGON", "blue-whale", "Secret"):
+        assert redact(wrap(label + word + rest)) == wrap(label + MARK + rest)
 
 
 @wrapped
