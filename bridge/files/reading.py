@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.errors import BridgeError
+from bridge.files.archives import list_members
 from bridge.files.places import Places
 from bridge.redact import redact
+from bridge.sync.markdown import inline_code
 from bridge.sync.posts import shown
 from bridge.sync.uploads import MOST_FILE_BYTES
 
@@ -18,6 +20,9 @@ SPECIAL = "It is a device, pipe or socket, and only regular files are sent."
 TOO_LARGE = "It is {size:.1f} MiB, and the limit is 24. Have it compressed or split first."
 UNREADABLE = "It cannot be read: {cause}."
 HOLDS_SECRET = "It holds what looks like a secret, which can be taken out of UTF-8 text only."
+HOLDS_PRIVATE = "It is an archive that holds a private file, {name}. Have it packed without that."
+HOLDS_EXCLUDED = "It is an archive that holds a file which the config's `exclude` covers. Have it packed without that."
+MEMBER_HOLDS_SECRET = "It is an archive in which {name} holds what looks like a secret. Have it packed without that."
 
 _PICTURE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _CAUTIOUSLY = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
@@ -39,7 +44,9 @@ class ProjectFile:
 def fetch_file(places: Places, typed: str) -> ProjectFile:
     """A BridgeError says why it may not or cannot be sent."""
     real = places.resolve(typed)
-    data = _redact_bytes(read_regular(real))
+    data = read_regular(real)
+    _check_archive(places, real, data)
+    data = _redact_bytes(data)
     if len(data) > MOST_FILE_BYTES:  # a mark can be longer than its secret
         raise BridgeError(TOO_LARGE.format(size=len(data) / 2**20))
     return ProjectFile(show_path(places.shorten(real), 300), show_path(real.name, 200), data)
@@ -75,13 +82,41 @@ def is_binary(data: bytes) -> bool:
     return b"\0" in data
 
 
+def _check_archive(places: Places, path: Path, data: bytes) -> None:
+    """Raise a BridgeError if the file is an archive with anything in it that could not leave by itself."""
+    members = list_members(data)
+    origins = {member.name: _list_origins(path, member.name) for member in members if member.name}
+    for name, paths in origins.items():
+        # It may also have been packed from above the project, or by whole paths.
+        outside = [f"../{name}", f"/{name.lstrip('/')}", f"~/{name}"]
+        if any(map(places.rule.is_excluded, paths + outside)):
+            raise BridgeError(HOLDS_EXCLUDED)
+    private = places.rule.find_private(path for paths in origins.values() for path in paths)
+    for member in members:
+        name = inline_code(show_path(member.name or path.stem, 100))
+        if not private.isdisjoint(origins.get(member.name, ())):
+            raise BridgeError(HOLDS_PRIVATE.format(name=name))
+        if redact(member.name) != member.name or _holds_secret(member.data):
+            raise BridgeError(MEMBER_HOLDS_SECRET.format(name=name))
+
+
+def _list_origins(archive: Path, name: str) -> list[str]:
+    """Return the project's paths that a member may have come from. Its top folder may stand for the project."""
+    name = name.replace("\\", "/").lstrip("/")
+    return [name, name.partition("/")[2] or name, f"{archive.parent}/{name}"]
+
+
 def _redact_bytes(data: bytes) -> bytes:
     """A mark would break a binary file, so one that needs any is refused."""
-    if is_binary(data) and _PICTURE.match(data):
-        return data
-    text = data.decode(errors="surrogateescape")
     if not is_binary(data):
-        return redact(text).encode(errors="surrogateescape")
-    if any(redact(form) != form for form in (text, text.replace("\0", ""))):  # the second is how UTF-16 reads
+        return redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    if _holds_secret(data):
         raise BridgeError(HOLDS_SECRET)
     return data
+
+
+def _holds_secret(data: bytes) -> bool:
+    if is_binary(data) and _PICTURE.match(data):
+        return False
+    text = data.decode(errors="surrogateescape")
+    return any(redact(form) != form for form in {text, text.replace("\0", "")})  # the second is how UTF-16 reads

@@ -115,12 +115,12 @@ def test_a_chat_whose_folder_is_not_here_is_told_so(home):
 
 
 def test_text_and_names_are_redacted_and_every_other_byte_stays(home):
-    files = {f"{TOKEN}.txt": b"caf\xe9\r\n" + TOKEN.encode(), "fake.png": TOKEN, "a.zip": b"PK\3\4\0\xff"}
+    files = {f"{TOKEN}.txt": b"caf\xe9\r\n" + TOKEN.encode(), "fake.png": TOKEN, "a.bin": b"\3\4\0\xff"}
     found = places_of(make_project(home, files))
     text = fetch_file(found, f"{TOKEN}.txt")
     assert text == reading.ProjectFile("[REDACTED].txt", "[REDACTED].txt", b"caf\xe9\r\n[REDACTED]")
     assert fetch_file(found, "fake.png").data == b"[REDACTED]"
-    assert fetch_file(found, "a.zip").data == files["a.zip"]
+    assert fetch_file(found, "a.bin").data == files["a.bin"]
 
 
 def test_a_secret_in_a_binary_or_utf16_file_keeps_it_at_home(home):
