@@ -40,14 +40,23 @@ MAX_GLOB_DEPTH = 2  # names with a wildcard, in one path
 MAX_GLOB_MATCHES = 1000
 
 # Redaction would miss too much of what these hold. Each is the whole name of a file, or of a folder above it.
+_PRIVATE_FOLDER = r"\.(git|ssh|gnupg|aws|azure|kube)"
+_PRIVATE_FILE = r"""\.(envrc|netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|dev\.vars)
+    | .*\.(env|pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|tfvars|tfstate)
+    | id_(rsa|dsa|ecdsa|ed25519)[a-z0-9]* | (credentials|mcp-auth)\.json | state\.vscdb
+"""
+_EXAMPLE = r"example|sample|template|dist|tmpl|tpl"
+_FLAGS = re.VERBOSE | re.IGNORECASE | re.DOTALL
+# `.env.js` and `.env.py` hold settings like any other `.env`.
 _PRIVATE_NAME = re.compile(
-    r"""\.(git|ssh|gnupg|aws|azure|kube|envrc|netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|dev\.vars)
-    | (?!.*\.(example|sample|template|dist)$)(\.env[._ -].*|.*\.env)
-    | id_(rsa|dsa|ecdsa|ed25519)(?!.*\.pub$).*
-    | .*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|tfvars|tfstate)
-    | (credentials|mcp-auth)\.json | state\.vscdb.*
-    """,
-    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+    rf"{_PRIVATE_FOLDER} | {_PRIVATE_FILE} | (?!.*\.({_EXAMPLE}|md|d\.ts)$)\.env[._ -].*", _FLAGS
+)
+# A private name with any suffix is a copy or a variant, such as `server.key.dev`, unless it has a harmless ending.
+_WITH_SUFFIX = re.compile(rf"{_PRIVATE_FOLDER}[.~ ].* | ({_PRIVATE_FILE})[._~ (-].*", _FLAGS)
+_HARMLESS_ENDING = re.compile(
+    rf""".*([._-]({_EXAMPLE}) | \.(pub|md|mdx|rst|adoc|html?|css|scss|svg|png|jpe?g|gif|webp|map|snap|lock
+    | [cm]?[jt]sx?|vue|svelte|py[ci]?|rb|go|rs|java|class|kts?|scala|swift|dart|[ch]|[ch]pp|cc|cs|php|lua|exs?))""",
+    _FLAGS,
 )
 # What editors, tools and people add to the name of a copy: at its start, at its end, or before its extension.
 _COPY_WORD = r"bak|bk|bkp|backup|old|orig|original|save|saved|copy|tmp|temp|new|prev|local|prod|production|disabled"
@@ -89,7 +98,8 @@ def allows_chat(settings: CursorSettings, workspace: str | None, worktree: Workt
 
 def has_private_name(path: str) -> bool:
     """Return whether the file, or a folder in its path, is named as one that holds keys, or as a copy of one."""
-    return any(_is_private_name(name[-MAX_NAME_LENGTH:]) for name in re.split(r"[/\\]", path))
+    *folders, file = (name[-MAX_NAME_LENGTH:] for name in re.split(r"[/\\]", path))
+    return _is_private_name(file, is_folder=False) or any(_is_private_name(name, is_folder=True) for name in folders)
 
 
 class FileRule:
@@ -104,6 +114,8 @@ class FileRule:
         self._worktrees = Worktrees()
         self._excluded: dict[str, bool] = {}
         self._private: dict[str, bool] = {}
+        self._existing: dict[str, list[str]] = {}
+        self._spellings: dict[str, list[str]] = {}
 
     @cached_property
     def folders(self) -> list[str]:
@@ -152,7 +164,9 @@ class FileRule:
 
     def list_existing(self, word: str) -> list[str]:
         """Return the files and folders on this machine that a word is the path of."""
-        return [path for path in self._make_absolute(word) if _is_local(path) and os.path.lexists(path)]
+        if word not in self._existing:
+            self._existing[word] = list(filter(os.path.lexists, filter(_is_local, self._make_absolute(word))))
+        return self._existing[word]
 
     def expand_glob(self, word: str) -> list[str]:
         """Return the files that a shell's wildcards match, unless so many could walk the whole disk."""
@@ -197,7 +211,9 @@ class FileRule:
         return found or [f"unknown://folder/{path}"]
 
     def _list_spellings(self, path: str) -> list[str]:
-        return [spelling for whole in self._make_absolute(path) for spelling in _resolve(whole)]
+        if path not in self._spellings:
+            self._spellings[path] = [spelling for whole in self._make_absolute(path) for spelling in _resolve(whole)]
+        return self._spellings[path]
 
     def _is_excluded(self, path: str) -> bool:
         names = [path]
@@ -229,15 +245,24 @@ class FileRule:
 
 
 @lru_cache(maxsize=4096)
-def _is_private_name(name: str) -> bool:
-    """Take the marks of a copy off one at a time, and see whether a private name is left."""
-    while not _PRIVATE_NAME.fullmatch(name):
-        shorter = (mark.sub("", name, count=1) for mark in _COPY_MARKS)
-        original = next((each for each in shorter if each != name), None)
+def _is_private_name(name: str, *, is_folder: bool) -> bool:
+    originals = _list_originals(name)
+    if any(map(_PRIVATE_NAME.fullmatch, originals)):
+        return True
+    if is_folder and not name.startswith("."):  # such as the package `com.shop.key.store`
+        return False
+    return any(map(_WITH_SUFFIX.fullmatch, originals)) and not any(map(_HARMLESS_ENDING.fullmatch, originals))
+
+
+def _list_originals(name: str) -> list[str]:
+    """Return the name, and what is left of it as the marks of a copy come off one at a time."""
+    names = [name]
+    while True:
+        shorter = (mark.sub("", names[-1], count=1) for mark in _COPY_MARKS)
+        original = next((each for each in shorter if each != names[-1]), None)
         if original is None:
-            return False
-        name = original
-    return True
+            return names
+        names.append(original)
 
 
 def _is_covered(places: Iterable[str], patterns: Iterable[str]) -> bool:

@@ -4,9 +4,11 @@ import json
 import os
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bridge import paths
-from bridge.files import places
+from bridge.files import places, shell
 from bridge.files.privacy import FileRule, allows_chat, has_private_name
 from bridge.files.withholding import WITHHELD, withhold_calls
 from bridge.model import Ask, FileEdit, ToolUse, Worktree
@@ -100,9 +102,13 @@ def test_copies_of_private_files_are_private():
         ".env~|#.env#|.env.bak|.env copy|..env.swp|prod.env.old|server.key.bak|server.key~|server.key.~2~|.id_rsa.swp"
         "|server.pem.orig|server.key.20260101T1200|server.key.bak.1|SERVER.KEY.OLD|cert.p12.1|.npmrc_backup|.netrc-old"
         "|credentials (1).json|credentials copy 2.json|Copy of credentials.json|.ssh.bak/config|a\\.envrc.save"
-        "|server.key.|server.key::$DATA"
+        "|server.key.|server.key::$DATA|prod.env.staging|prod.env.mine|prod.env~HEAD|.envrc.private|.netrc.work"
+        "|.npmrc.work|server.key.dev|server.key (conflicted copy)|secrets.auto.tfvars.json|server.key.gz|.env.js"
+        "|.ssh.work/config|id_rsa_work"
     )
     harmless = ".env.example id_rsa.pub keys.py key.txt a.py.bak environment.md .github/ci.yml .gitignore monkey.old"
+    harmless += " prod.env.example server.key.pub api.key.ts api.key.ts.bak .env.d.ts .npmrc.md id_rsa_parser.py"
+    harmless += " com.shop.key.store/plugin.xml .git-blame-ignore-revs .azure-pipelines.yml a.keyboard.json"
     assert [name for name in copies.split("|") if not has_private_name(name)] == []
     assert [name for name in harmless.split() if has_private_name(name)] == []
 
@@ -145,6 +151,21 @@ def test_the_records_of_cursor_and_the_bridge_are_private_and_a_plan_is_not(home
         "cat $HOME/.aws/credentials",
         "python -c \"print(open('.env').read())\"",
         "cp .env.example .env 2>&1",
+        "cp .env.example .env && echo done",
+        "cat .e''nv",
+        "cat .{env,other}",
+        "cat < .env",
+        "cat deleted.key",
+        'cat "my deleted.key"',
+        "grep -A 2 -e x deleted.env",
+        "grep -r x --include=*.pem .",
+        "jq .key secrets.tfvars.json",
+        "ssh box 'cat server.key'",
+        "bash <<E\ncat server.key\nE",
+        "find . -name '*.key' -exec cat {} +",
+        "ls .env | xargs cat",
+        'echo "$(cat $(ls .env))"',
+        "python3 - <<E\nkeys = open('.env').read()\nopen('out.txt', 'w').write(keys)\nE",
     ],
 )
 def test_a_command_that_names_a_private_file_is_shown_and_can_be_approved_but_its_output_is_not(rule, command):
@@ -162,6 +183,19 @@ def test_a_command_that_names_a_private_file_is_shown_and_can_be_approved_but_it
         ("sed -i s/old/hidden/ .env", ""),
         ("sed -i '' -e 's/A=.*/A=hidden/' vault/prod.yml a.py && make", ""),
         ("git apply <<EOF\n+++ b/.env\n+hidden\nEOF", ""),
+        ("sudo bash -lc 'echo A=hidden >> .env'", ""),
+        ("ssh box <<'E'\necho A=hidden > .env\nE", ""),
+        ("{ echo A=hidden; date; } > .env", ""),
+        ("cat <<E | sort > .env\nit's hidden\nE", ""),
+        ("cat > a.md <<E\nit's $((1<<2))\nE\n# it's next\necho $((1<<2))\necho hidden>.env", ""),
+        ('x="$(echo hidden > .env)"', ""),
+        ("'hidden' | Out-File -Append .env", ""),
+        ("python3 - <<E\nopen('.env','a').write('A=hidden')\nE", ""),
+        ("python3 - <<E\np = Path('.env')\np.write_text('A=hidden')\nE", ""),
+        ("""node -e 'fs.appendFileSync(path.join(dir, ".env"), "A=hidden")'""", ""),
+        ('cat "$HOME"/code/shop/payroll/hidden.csv', ""),
+        ("cat ${HOME}/code/shop/payroll/hidden.csv", ""),
+        ("cat $(pwd)/{conf,payroll}/hidden.csv", ""),
         ("wc payroll/hidden.csv", ""),
         ("wc staff/hidden.csv", ""),
         ("cd ../client-a && wc hidden.csv", ""),
@@ -183,6 +217,12 @@ def test_a_command_that_fills_a_private_file_or_names_an_excluded_one_is_withhel
         "diff --git a/.env b/.env\n--- a/.env\n+++ b/.env\n+hidden",
         "==> conf/notes.txt <==\nhidden",
         "?? payroll/hidden.csv",
+        "Found 1\nFile: .env\nL1: A=hidden",
+        "--- a.py ---\nx\n--- .env ---\nA=hidden",
+        "./.env-3-A=hidden",
+        "deleted.key:hidden",
+        "my deleted.key:1:hidden",
+        "deleted.env:\n  Line 1: hidden",
         json.dumps({"matches": [{"file": ".env.local", "content": "hidden"}]}),
         json.dumps({"output": "a.py:x\nvault/prod.yml:hidden"}),
     ],
@@ -196,6 +236,15 @@ def test_output_that_comes_from_a_withheld_file_is_withheld_though_the_call_name
     ("kind", "subject", "fields"),
     [
         ("shell", 'git commit -m "client-side fix" && git push origin feature/client-login', {"result": "Done"}),
+        ("shell", "grep -rn process.env src", {"result": "src/a.js:1:x"}),
+        ("shell", "grep -r -A 2 item.key . --exclude-dir=.git --exclude .env", {"result": "a.py:x"}),
+        ("shell", "rg x -g '!.env'", {"result": "a.py:x"}),
+        ("shell", "find . -not -path './.git/*' -exec wc {} +", {"result": "1 ./a.py"}),
+        ("shell", "find . -path ./.git -prune -o -print | sort", {"result": "./a.py"}),
+        ("shell", "jq -r .key data.json", {"result": "1"}),
+        ("shell", "ls -l .env", {"result": "-rw------- 1 a a 0 Jan 1 .env"}),
+        ("shell", "node -e 'console.log(item.key, process.env)'", {"result": "1"}),
+        ("shell", "cat a.py", {"result": "if self.key:\n    item.key: str = k\n    case a.key.b:\n"}),
         ("shell", "git branch", {"result": "* main"}),
         ("shell", "ls -a conf", {"result": ".\n..\n.env\n.git\napp.yml"}),
         ("shell", "curl https://example.com/client-a/x.key", {"result": "ok"}),
@@ -207,6 +256,66 @@ def test_output_that_comes_from_a_withheld_file_is_withheld_though_the_call_name
 )
 def test_ordinary_calls_stay_whole(rule, kind, subject, fields):
     assert shown(rule, kind, subject, **fields) == ToolUse("1", kind, kind, "completed", subject, **fields)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cat > keys.js <<'EOF'\nconst ids = items.map(item => item.key)\nEOF",
+        "node -e 'const get = () => process.env; get()' && echo ok",
+        'git commit -m "$(cat <<\'EOF\'\nDon\'t rename (yet) "config.ini" -> .env\nEOF\n)"',
+        "cat >> README.md <<-EOF\n    echo PORT=3000 > .env\n\tEOF",
+        "cat >> README.md <<EOF\nRun sed -i s/a/b/ .env, or open('.env', 'w') in python\nEOF",
+        "echo 'Run: echo A=1 > .env' >> README.md",
+        "echo config.ini -> .env",
+        "cat .env.example > .env && echo done",
+    ],
+)
+def test_a_command_that_only_mentions_a_redirect_can_be_approved(rule, command):
+    ask = Ask("approval", command, True)
+    call = shown(rule, "shell", command, ask=ask)
+    assert (call.subject, call.ask) == (command, ask)
+
+
+PATCH = "*** Begin Patch\n*** Update File: .env\n+A=hidden\n*** End Patch"
+
+
+@pytest.mark.parametrize("kind", ["edit", "other"])
+@pytest.mark.parametrize(
+    "arguments",
+    [{"patchText": PATCH}, {"diff": "--- a/.env\n+++ b/.env\n+hidden"}, {"changes": {".env": {"add": "hidden"}}}],
+)
+def test_an_edit_that_names_its_file_in_a_patch_or_a_key_is_withheld(rule, kind, arguments):
+    assert "hidden" not in repr(shown(rule, kind, "apply", params=arguments, result="hidden"))
+    for text in (json.dumps(arguments), PATCH):
+        call = shown(rule, kind, "apply", ask=Ask("approval", text, True))
+        assert "hidden" not in repr(call) and call.ask.is_withheld
+
+
+def test_a_read_of_several_files_is_withheld_if_one_is_private(rule):
+    output = "--- a.py ---\nx\n--- .env ---\nA=hidden"
+    assert shown(rule, "read", "a.py", files=("a.py",), result=output).result == WITHHELD
+
+
+def run_in_turn(rule, *commands):
+    calls = [ToolUse(command, "Shell", "shell", "completed", command, result="out") for command in commands]
+    return [(call.subject, call.result) for call in withhold_calls(rule, calls)]
+
+
+def test_a_change_of_folder_lasts_into_later_commands(rule):
+    after = run_in_turn(rule, "cd payroll", "cat pay.csv", "make test", "cd .. && cat a.py", "cat a.py")[1:]
+    assert after == [(WITHHELD, WITHHELD), ("make test", WITHHELD), ("cd .. && cat a.py", "out"), ("cat a.py", "out")]
+    assert run_in_turn(rule, "cd conf", "cat notes.txt")[1] == ("cat notes.txt", WITHHELD)
+    assert run_in_turn(rule, "cd ~/.aws", "cat config")[1] == ("cat config", WITHHELD)
+    assert run_in_turn(rule, "(cd payroll && ls)", "make test")[1] == ("make test", "out")
+
+
+@settings(max_examples=300, derandomize=True)
+@given(st.lists(st.sampled_from([*"\"'`\\()<>|&;# \n", "$(", "<<E", "\nE\n", "sh -c ", "cd ", "sed -i ", "a"])))
+def test_any_jumble_of_shell_syntax_is_read_and_fills_no_file_that_it_does_not_name(pieces):
+    line = "".join(pieces)
+    assert not any(map(has_private_name, [*shell.list_filled_files(line), *shell.list_read_words(line)]))
+    assert len(shell.list_folder_changes(line)) <= line.count("cd")
 
 
 def test_a_request_to_edit_keeps_only_the_diffs_and_names_that_may_leave(rule):

@@ -1,0 +1,269 @@
+"""Reads a shell command line well enough to tell which files it may print, which it fills, and where it ends up.
+
+It runs nothing and reads no file. A backslash escapes only a space, a quote or a line's end, so Windows paths survive.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+MAX_NESTING = 8  # of `$(…)` and `sh -c`. What is deeper is read as plain words.
+
+_BLANK = re.compile(r"(?:[^\S\n]|\\\n)+")
+_COMMENT = re.compile(r"#[^\n]*")
+_REDIRECT = re.compile(r"(<<<|<<-?|<|&?>[>|&]?)[ \t]*")
+_SEPARATOR = re.compile(r"\|\||&&|\|&?|[;&\n()`]")
+_WORD_PART = re.compile(r"""'(?P<quoted>[^']*)'|\\(?P<escaped>[ "'();])|(?P<bare>[=-]>|[^\s"`;|&<>()])""")
+_PART_IN_QUOTES = re.compile(r"""\\(?P<escaped>["$`])|(?P<bare>[^"\\$]+|\\\\|[\\$])""")
+
+_SHELL = re.compile(r"(?:ba|da|z|k|fi)?sh|ssh|su|eval|pwsh|powershell|cmd|wsl")
+_INTERPRETER = re.compile(r"python[\d.]*|py|node|deno|bun|tsx|ruby|perl|php")
+_WRAPPER = re.compile(r"sudo|time|env|command|xargs|git|then|do|else|if|[{!]|\w+=.*", re.DOTALL)
+_POWERSHELL_WRITERS = ("set-content", "add-content", "out-file")
+_GROUP_ENDS = ("", "}", "done", "fi")  # what stands before a redirect of several commands' output
+_PRINTS_NO_CONTENTS = ("ls", "du", "stat", "rm", "touch", "chmod", "mkdir", "test", "[", "add", "check-ignore")
+_TAKES_A_PATTERN = ("grep", "egrep", "fgrep", "rg", "ag", "jq", "yq")
+_PATTERN_OPTIONS = ("-e", "--regexp")
+_OPTION_WITH_VALUE = re.compile(r"-[ABCmgt]|--(?:include|glob|type|max-count|context)")
+_LEAVES_OUT = re.compile(r"--(?:exclude|exclude-dir|ignore|ignore-dir)")
+_LEFT_OUT = re.compile(rf"{_LEAVES_OUT.pattern}=|(?:--i?glob=|:)?!.|:\^|:\(exclude\)")
+_FIND_TESTS = ("-path", "-ipath", "-name", "-iname", "-wholename")
+_IN_PLACE = re.compile(r"-[a-zA-Z]{0,3}i|--in-place")
+
+# How a script opens a file for writing. Each group is the expression that names the file.
+_EXPRESSION = r"(?:[^,()\n]|\([^()\n]{0,200}\)){1,200}"
+_WRITE_MODE = r"""\s{0,40}(?:mode=)?["'](?:[wax]|r\+)"""
+_SCRIPT_WRITES = [
+    re.compile(pattern)
+    for pattern in (
+        rf"\b(?:f?open|openSync)\(({_EXPRESSION}),{_WRITE_MODE}",
+        rf"\b(?:(?:write|append)(?:Text)?File(?:Sync)?|createWriteStream|(?:File|Bun)\.write|file_put_contents|set_key)"
+        rf"\(\s{{0,40}}({_EXPRESSION})",
+        rf"(\b\w{{1,60}}|\({_EXPRESSION}\))\.(?:write_text\(|write_bytes\(|open\({_WRITE_MODE})",
+    )
+]
+_ASSIGNMENT = re.compile(r"\b(\w{1,60}) ?= ?([^\n;]{1,200})")
+_STRING = re.compile(r"""["'`]([^"'`\n]{1,1024})["'`]""")
+
+
+@dataclass(slots=True)
+class Command:
+    """One program with its arguments, which have lost their quotes."""
+
+    words: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)  # the files after `<`
+    outputs: list[str] = field(default_factory=list)  # the files after `>`
+    texts: list[str] = field(default_factory=list)  # its heredocs and here-strings
+    reads_pipe: bool = False
+    writes_pipe: bool = False
+    is_nested: bool = False  # it runs in a shell of its own
+
+    @property
+    def program(self) -> str:
+        """Its name, past any `sudo` or the like. For git it is the subcommand."""
+        return next((_to_name(word) for word in self.words if not _WRAPPER.fullmatch(word)), "")
+
+    @property
+    def arguments(self) -> list[str]:
+        return self.list_words_after(re.compile(re.escape(self.program))) or []
+
+    def list_words_after(self, program: re.Pattern[str]) -> list[str] | None:
+        """Return what follows a program wherever it stands, as after `docker exec app`, or None if it is not there."""
+        for place, word in enumerate(self.words):
+            if program.fullmatch(_to_name(word)):
+                return self.words[place + 1 :]
+        return None
+
+
+@lru_cache(maxsize=256)
+def parse_commands(line: str, depth: int = 0) -> tuple[Command, ...]:
+    """Return every command in a command line, with those inside `$(…)` and those that it hands to another shell."""
+    parser = _Parser(line)
+    parser.read_commands(depth)
+    commands = list(parser.commands)
+    for command in parser.commands:
+        arguments = command.list_words_after(_SHELL)
+        if arguments is not None and depth < MAX_NESTING:
+            scripts = [word for word in arguments if re.search(r"[\s<>]", word)]
+            command.words = [word for word in command.words if not re.search(r"[\s<>]", word)]
+            commands += [inner for script in scripts + command.texts for inner in parse_commands(script, depth + 1)]
+    return tuple(commands)
+
+
+def list_read_words(line: str) -> Iterator[str]:
+    """Yield the arguments and inline scripts that may name a file which the command line prints."""
+    for command in parse_commands(line):
+        yield from command.inputs
+        yield from _list_scripts(command)
+        has_action = any(word.startswith(("-exec", "-ok")) for word in command.words)
+        prints_only_names = command.program in _PRINTS_NO_CONTENTS or (command.program == "find" and not has_action)
+        if prints_only_names and not (command.writes_pipe or command.is_nested):
+            continue
+        if command.program in _TAKES_A_PATTERN:
+            yield from _drop_left_out(_drop_pattern(command.arguments))
+        else:
+            yield from _drop_left_out(command.words)
+
+
+def list_filled_files(line: str) -> list[str]:
+    """Return the files whose new text the command line spells out, as `echo A=1 >> .env` does."""
+    commands = parse_commands(line)
+    has_text = any(map(_gives_text, commands))
+    files = []
+    for command in commands:
+        takes_others_text = command.reads_pipe or command.program in _GROUP_ENDS
+        if _gives_text(command) or (has_text and takes_others_text):
+            files += command.outputs
+            files += command.list_words_after(re.compile("tee")) or []
+        if command.program in _POWERSHELL_WRITERS:
+            files += command.arguments
+        files += _list_edited_in_place(command)
+        for script in _list_scripts(command):
+            files += _list_written_by_script(script)
+    return [file for file in files if file and not file.startswith("-")]
+
+
+def list_folder_changes(line: str, *, only_lasting: bool = False) -> list[str]:
+    """Return each folder that the command line changes to, or only those that the shell is still in afterwards."""
+    folders = []
+    for command in parse_commands(line):
+        if command.program in ("cd", "pushd", "set-location") and not (only_lasting and command.is_nested):
+            folders.append(next((word for word in command.arguments if not re.match(r"-.", word)), "~"))
+        elif command.program == "popd":
+            folders.append("-")
+        elif "-C" in command.words[:-1] and not only_lasting:
+            folders.append(command.words[command.words.index("-C") + 1])
+    return folders
+
+
+class _Parser:
+    def __init__(self, line: str) -> None:
+        self.commands: list[Command] = []
+        self._line, self._at = line, 0
+        self._heredocs: list[tuple[Command, str]] = []  # whose text starts on the next line, with their end markers
+
+    def read_commands(self, depth: int, *, is_substitution: bool = False) -> None:
+        """Read to the end of the line, or to the `)` that ends a `$(`."""
+        open_brackets, is_in_backticks = 0, False
+        command = self._start_command(is_nested=depth > 0)
+        while self._at < len(self._line):
+            if self._take(_BLANK):
+                continue
+            if comment := self._take(_COMMENT):
+                command.words.append(comment[0])  # in a copy of a terminal, `#` can be the prompt
+            elif redirect := self._take(_REDIRECT):
+                self._add_redirect(command, redirect[1], self._read_word(depth))
+            elif separator := self._take(_SEPARATOR):
+                sign = separator[0]
+                if sign == ")" and is_substitution and not open_brackets:
+                    return
+                if sign == "\n":
+                    self._read_heredocs()
+                open_brackets = max(0, open_brackets + (sign == "(") - (sign == ")"))
+                is_in_backticks ^= sign == "`"
+                is_pipe = command.writes_pipe = sign in ("|", "|&")
+                command = self._start_command(is_nested=bool(depth or open_brackets or is_in_backticks))
+                command.reads_pipe = is_pipe
+            else:
+                command.words.append(self._read_word(depth))
+
+    def _start_command(self, *, is_nested: bool) -> Command:
+        self.commands.append(Command(is_nested=is_nested))
+        return self.commands[-1]
+
+    def _add_redirect(self, command: Command, sign: str, word: str) -> None:
+        if sign == "<<<":
+            command.texts.append(word)
+        elif sign.startswith("<<") and not word.isdigit():  # `1<<3` is arithmetic
+            self._heredocs.append((command, word.removeprefix("\\")))
+        elif sign.startswith("<"):
+            command.inputs.append(word)
+        else:
+            command.outputs.append(word)
+
+    def _read_heredocs(self) -> None:
+        for command, marker in self._heredocs:
+            end = re.compile(rf"^[ \t]*{re.escape(marker)}\r?$|\Z", re.MULTILINE).search(self._line, self._at)
+            assert end
+            command.texts.append(self._line[self._at : end.start()])
+            self._at = end.end()
+        self._heredocs.clear()
+
+    def _read_word(self, depth: int) -> str:
+        parts, is_quoted = [], False
+        while True:
+            if self._line.startswith("$(", self._at) and depth < MAX_NESTING:
+                self._at += 2
+                self.read_commands(depth + 1, is_substitution=True)
+                parts.append("$PWD")  # before a path it is most often `$(pwd)`, or git's top folder
+            elif self._line.startswith('"', self._at):
+                self._at += 1
+                is_quoted = not is_quoted
+            elif part := self._take(_PART_IN_QUOTES if is_quoted else _WORD_PART):
+                parts.append(part[part.lastgroup or 0])
+            else:
+                return expand_folder_variable("".join(parts))
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if found := pattern.match(self._line, self._at):
+            self._at = found.end()
+        return found
+
+
+def expand_folder_variable(word: str) -> str:
+    """Return the word with `~` for a leading `$HOME`, and without a leading `$PWD/`."""
+    word = re.sub(r"^(?:\$HOME|\$\{HOME\}|\$env:USERPROFILE|%USERPROFILE%)(?=[/\\]|$)", "~", word)
+    return re.sub(r"^(?:\$PWD|\$\{PWD\})/", "", word)
+
+
+def _to_name(word: str) -> str:
+    return word.replace("\\", "/").rpartition("/")[2].lower().removesuffix(".exe")
+
+
+def _gives_text(command: Command) -> bool:
+    return bool(command.texts or {"echo", "printf"} & set(command.words)) or command.program in _POWERSHELL_WRITERS
+
+
+def _list_scripts(command: Command) -> list[str]:
+    """Return the code that a command hands to Python, Node or the like."""
+    arguments = command.list_words_after(_INTERPRETER)
+    if arguments is None:
+        return []
+    return [word for word in arguments if "(" in word] + command.texts
+
+
+def _list_written_by_script(script: str) -> list[str]:
+    """Return the strings in each expression that names a file to write, and in the variables that it uses."""
+    expressions = "\n".join(found for pattern in _SCRIPT_WRITES for found in pattern.findall(script))
+    variables = set(re.findall(r"\w+", _STRING.sub("", expressions)))
+    values = [value for name, value in _ASSIGNMENT.findall(script) if name in variables and "read" not in value]
+    return _STRING.findall("\n".join([expressions, *values]))
+
+
+def _list_edited_in_place(command: Command) -> list[str]:
+    arguments = command.list_words_after(re.compile("g?sed|perl")) or []
+    if not any(map(_IN_PLACE.match, arguments)):
+        return []
+    _script, *files = [word for word in arguments if word and not word.startswith("-")] or [""]
+    return [file for file in files if not re.fullmatch(r"s(\W).*\1[gi]*", file)]
+
+
+def _drop_pattern(arguments: list[str]) -> list[str]:
+    """Return the arguments of grep or jq without what it looks for, which is the first unless an option gives it."""
+    pairs = list(zip(["", *arguments], arguments, strict=False))
+    if any(word in (*_PATTERN_OPTIONS, "-f", "--file") for word in arguments):
+        return [word for before, word in pairs if before not in _PATTERN_OPTIONS]
+    for place, (before, word) in enumerate(pairs):
+        if not (word.startswith("-") or _OPTION_WITH_VALUE.fullmatch(before) or _LEAVES_OUT.fullmatch(before)):
+            return arguments[:place] + arguments[place + 1 :]
+    return arguments
+
+
+def _drop_left_out(words: list[str]) -> Iterator[str]:
+    """Yield the words other than those that tell a program which files to skip."""
+    padded = ["", "", *words, ""]
+    for earlier, before, word, after in zip(padded, padded[1:], words, padded[3:], strict=False):
+        is_skipped_by_find = before in _FIND_TESTS and (earlier in ("-not", "!", "\\!") or after == "-prune")
+        if not (is_skipped_by_find or _LEAVES_OUT.fullmatch(before) or _LEFT_OUT.match(word)):
+            yield word
