@@ -46,7 +46,7 @@ class Chats:
         self._admission = Admission(context, self._read)
         self._updates = Updates(context, self._admission, mirroring, self._read)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._screening = Screening(context)
+        self._screening = Screening(context, self._hint)
         self._entry_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by source
         self._owed: dict[str, Owed] = {}
         self._has_new_debt = asyncio.Event()
@@ -198,8 +198,11 @@ class Chats:
     def _hint_if_owed_a_thread(self, chat_id: str) -> None:
         binding = self._store.bindings[chat_id]
         if binding.is_unbound and not binding.mirror.prompt_id:
-            for source in self._sources.values():
-                source.hint(chat_id)
+            self._hint(chat_id)
+
+    def _hint(self, chat_id: str) -> None:
+        for source in self._sources.values():
+            source.hint(chat_id)
 
     def _hint_chats_in(self, workspace: str | None) -> None:
         """Have a folder's chats read again, since what was read while it did not answer was withheld."""

@@ -4,8 +4,9 @@ import json
 import os
 import threading
 
-from bridge.core import directory
+from bridge.core import directory, screening
 from bridge.files import privacy
+from bridge.files.withholding import withhold_groups
 from tests.files.projects import make_project, write
 
 
@@ -72,3 +73,77 @@ async def test_while_a_folder_hangs_prose_goes_on_and_output_waits(rig, monkeypa
         answered.set()
     await rig.post(thread, "Its text")
     assert "Its secrets" not in shown(thread)
+
+
+async def test_a_long_turn_is_judged_in_batches_from_its_request_backwards_and_nothing_twice(rig, monkeypatch):
+    batches = []
+
+    def record(rule, steps):
+        if type(rule) is privacy.FileRule:
+            batches.append([call.subject for calls, _ in steps for call in calls])
+        return withhold_groups(rule, steps)
+
+    monkeypatch.setattr(screening, "withhold_groups", record)
+    monkeypatch.setattr(screening, "MAX_BATCH", 2)
+    monkeypatch.setattr(screening, "MAX_SCREENING_SECONDS", 0)
+    rig.config["sync"]["verbosity"] = "full"
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    await rig.stop()
+    chat.prompt("Look")
+    for number in range(5):
+        chat.shell(f"cat {number}.py", f"Text {number}")
+    chat.ask_approval("make test")
+    await rig.start()
+    await rig.post(thread, "make test")
+    await rig.post(thread, "Text 0")
+    assert batches == [["make test"], ["cat 4.py", "cat 3.py"], ["cat 2.py", "cat 1.py"], ["cat 0.py"]]
+
+
+async def test_a_long_turn_that_has_been_followed_by_another_loses_no_output(rig, monkeypatch):
+    monkeypatch.setattr(screening, "MAX_BATCH", 1)
+    monkeypatch.setattr(screening, "MAX_SCREENING_SECONDS", 0)
+    rig.config["sync"]["verbosity"] = "full"
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    await rig.stop()
+    chat.prompt("Look")
+    for number in range(3):
+        chat.shell(f"cat {number}.py", f"Text {number}")
+    chat.finish()
+    chat.turn("And now?", "Nothing.")
+    await rig.start()
+    await rig.post(thread, "Nothing.")
+    assert shown(thread).count("Text ") == 3
+
+
+async def test_git_is_asked_once_about_a_snapshots_files(rig, home, monkeypatch):
+    questions = []
+    monkeypatch.setattr(privacy, "find_filters", lambda folder, names: questions.append(names) or {})
+    project = make_project(home, {".git/HEAD": "", **{f"{number}.py": "" for number in range(20)}})
+    await rig.start()
+    chat, thread = await rig.idle_chat(workspace=str(project))
+    await rig.stop()
+    chat.prompt("Look")
+    for number in range(20):
+        chat.shell(f"cat {number}.py", "Text")
+    chat.say("Seen.")
+    chat.finish()
+    await rig.start()
+    await rig.post(thread, "Seen.")
+    assert list(map(len, questions)) == [20]
+
+
+async def test_a_shell_that_was_left_in_an_excluded_folder_is_still_there_in_the_next_turn(rig, home):
+    project = make_project(home, {"payroll/pay.csv": ""})
+    rig.config["cursor"]["exclude"] = ["payroll"]
+    rig.config["sync"]["verbosity"] = "full"
+    await rig.start()
+    chat, thread = await rig.idle_chat(workspace=str(project))
+    for number, command in enumerate(["cd payroll", "cat pay.csv"]):
+        chat.prompt("Go on")
+        chat.shell(command, "Salaries" * number)
+        chat.say(f"Step {number}.")
+        chat.finish()
+        await rig.post(thread, f"Step {number}.")
+    assert "Salaries" not in shown(thread) and "pay.csv" not in shown(thread)
