@@ -137,3 +137,17 @@ async def test_a_planted_marker_is_in_no_request_to_discord(rig, home, seed, ver
     ]
     assert [text[max(0, text.find(MARKER) - 200) :][:400] for text in sent if MARKER in text] == []
     assert any("(withheld)" in text for text in thread.texts) or verbosity == "final"
+
+
+def test_history_commands_follow_a_shell_into_an_excluded_folder(home):
+    shop = make_projects(home)
+    with ScriptedCursor(home / "Cursor/User") as cursor:
+        chat = cursor.new_chat(str(shop), "Wallet")
+        for command, output in (("cd payroll", ""), (f"cat {MARKER}.csv", TEXT), ("cd .. && cat a.py", CONTROL)):
+            chat.prompt("Go on")
+            chat.shell(command, output)
+            chat.finish()
+        jobs = Jobs(CursorSettings(data_path=cursor.user_dir, exclude=[shop / "payroll"]))
+        exported = repr(jobs.export(chat.id, "json"))
+        assert MARKER not in exported and CONTROL in exported
+        assert jobs.search(MARKER, None, 5) == jobs.find(MARKER, None, 5) == []

@@ -14,6 +14,7 @@ from bridge.cursor.context.types import Call, CodeChange, Content, Excerpt, Mess
 from bridge.files.privacy import FileRule
 from bridge.files.withholding import (
     WITHHELD,
+    follow_shell,
     is_withheld_file,
     is_withheld_output,
     names_withheld_file,
@@ -38,8 +39,10 @@ class ScreenedChat(FullChat):
         self._taken_back = taken_back
         if chat.head.name:
             self.head = replace(chat.head, name=taken_back.screen_title(chat.head.id, chat.head.name))
+        self._shell_folder = ""  # where the messages so far have left the agent's shell
 
     def read(self) -> tuple[ChatContext, Iterator[OrderedMessage]]:
+        self._shell_folder = ""
         context, messages = super().read()
         return context, map(self._screen_message, self._screen_prompts(messages))
 
@@ -60,7 +63,9 @@ class ScreenedChat(FullChat):
 
     def _screen_message(self, message: OrderedMessage) -> OrderedMessage:
         """Change it in place. Calls and changes keep their places, to which `parts` refers."""
-        shown = withhold_calls(self._rule, list(map(_to_tool_use, message.tool_calls)))
+        uses = list(map(_to_tool_use, message.tool_calls))
+        shown = withhold_calls(self._rule, uses, self._shell_folder)
+        self._shell_folder = follow_shell(self._shell_folder, uses)
         for call, use in zip(message.tool_calls, shown, strict=True):
             call.tool, call.subject, call.files = use.name, use.subject, list(use.files)
             call.input, call.output, call.error = dict(use.params), use.result, use.error
@@ -121,9 +126,13 @@ class SearchScreen:
 
     def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]:
         rule = FileRule(self._settings, head.workspace, head.worktree)
+        shell_folder = ""
 
         def screen(bubble: Bubble) -> Bubble:
-            return replace(bubble, tools=tuple(withhold_subject(rule, call) for call in bubble.tools))
+            nonlocal shell_folder
+            tools = tuple(withhold_subject(rule, call, shell_folder) for call in bubble.tools)
+            shell_folder = follow_shell(shell_folder, bubble.tools)
+            return replace(bubble, tools=tools)
 
         for index, message in enumerate(messages):
             if message.role == "user":
