@@ -169,6 +169,7 @@ async def open_rig(
         stack.push_async_callback(rig.stop, kill=True)
         yield rig
         # Such a request gets a 404, which the daemon would take for a deleted thread or message.
-        strays = (each for each in discord.requests if not each.route and not each.path.startswith("/attachments/"))
+        answered = (each for each in discord.requests if each.status)  # one that a kill cut short was never routed
+        strays = (each for each in answered if not each.route and not each.path.startswith("/attachments/"))
         if unknown := sorted({f"{each.method} {each.path}" for each in strays}):
             raise AssertionError(f"The loopback Discord has no route, and so no rate limit, for {unknown}.")
