@@ -3,6 +3,8 @@
 import pytest
 
 from bridge.core import presses
+from bridge.headless import asks
+from bridge.headless.session import UNREADABLE_REQUEST
 from bridge.sync import notices, requests
 from tests.daemon.reading import pings
 from tests.discord.using import checked, with_button
@@ -267,3 +269,15 @@ async def test_a_request_for_a_private_or_excluded_file_shows_none_of_it_and_can
     assert not any(
         "marker" in str([request.body, *(file.data for file in request.files)]) for request in rig.discord.requests
     )
+
+
+@slow
+async def test_a_request_that_cannot_be_read_is_refused_in_the_open(rig, monkeypatch):
+    def fail(*_):
+        raise TypeError("odd")
+
+    monkeypatch.setattr(asks, "decode_request", fail)
+    thread = await start_as(rig, "claude", ["run make"])
+    await rig.post(thread, UNREADABLE_REQUEST)
+    await ended(rig, thread)
+    assert list_chosen(rig) == [None]
