@@ -27,7 +27,7 @@ from bridge.sync.posts import Button, Item, Post, shown
 from bridge.sync.reply_notes import button_subject
 from bridge.sync.requests import NEEDS_DESK, ask_key, ask_subject
 from bridge.sync.turn import Turn, last_turn, written
-from bridge.sync.wording import digest
+from bridge.sync.wording import ENDED_ANYWAY, digest
 
 LAST_PRESS = "last_press:"  # a fact, before a chat's id: the key of the request that a button last settled, and when
 
@@ -38,7 +38,6 @@ NOT_RUNNING = "The agent is not running, so nothing was done."
 TURN_OVER = "That turn is over, so nothing was done."
 STOP_SENT = "This turn has been told to stop already, so nothing was done."
 STOPPED = "⏹️ Stopped."
-ENDED_ANYWAY = "🏁 The turn ended by itself before the stop took effect."
 ASKED_TO_STOP = "✋ The agent has been asked to stop. It learns of that at its next tool call."
 NO_CALL_TO_DENY = f"The agent is waiting for you, so it cannot be asked to stop. {NEEDS_DESK}"
 ENDS_REACH = "⚠️ Not stopped yet. This Cursor takes no reply after a Stop, so {rest}."

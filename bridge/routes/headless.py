@@ -35,7 +35,7 @@ from bridge.ports import (
 )
 from bridge.sync import briefing
 from bridge.sync.markdown import escape
-from bridge.sync.wording import digest, is_slash_command
+from bridge.sync.wording import ENDED_ANYWAY, digest, is_slash_command
 from bridge.workspace import Workspace
 from bridge.worktrees import Worktrees
 
@@ -240,8 +240,9 @@ class HeadlessRoute(Route[Command]):
             self._is_wanted[chat.id] = False
         session = self._agents.sessions.get(chat.id)
         if session and (session.is_busy or session.is_watching):
+            was_busy = session.is_busy
             await session.cancel()
-            return Outcome("sent")
+            return Outcome("sent", ENDED_ANYWAY if was_busy and chat.record.status == "finished" else "")
         if is_calling_off:
             return Outcome("sent", STOPPED_EARLY)
         if session and session.has_background_work:  # which ACP has no other way to stop

@@ -9,6 +9,7 @@ from bridge.model import Excerpt, Placed, find_project_of
 
 # A leading / or @ opens a menu in Cursor's input, where Enter would pick an item.
 MENU_GUARD = "Message: "
+ENDED_ANYWAY = "🏁 The turn ended by itself before the stop took effect."
 STOPPED_PASTE = "cursor-bridge pasted this here by mistake, and stopped it before the agent saw it."
 ATTACHED = "Attached file: "  # begins the line of a reply that gives a file's path
 

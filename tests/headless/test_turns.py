@@ -207,3 +207,13 @@ async def test_a_generated_picture_is_posted(rig):
 async def test_the_foot_names_the_model_and_the_mode(rig):
     await start(rig)
     await rig.post(await new_chat(rig, "Hello", model="composer", mode="ask"), "Composer 2.5 · Ask mode")
+
+
+@pytest.mark.slow
+async def test_stop_does_not_claim_a_turn_that_had_just_finished(rig):
+    rig.wait(agent_quiet=10, agent_cancel=40)  # in which the turn still counts as running
+    await start(rig)
+    thread = await new_chat(rig, "Hello")
+    await answer(rig, thread, "Heard: Hello")
+    assert await said(rig, thread, "stop") == presses.ENDED_ANYWAY
+    await ended(rig, thread)
