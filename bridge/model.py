@@ -169,8 +169,8 @@ class Bubble:
     error: str | None = None  # the request to the model failed
     is_injected: bool = False  # Cursor wrote it, not the user or the agent
     is_corrupted: bool = False
-    is_remark: bool = False  # the bridge wrote it for the thread; it is injected too
     is_blank: bool = False  # prose whose text may be yet to come
+    is_remark: bool = False  # the bridge wrote it for the thread; it is injected too
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,9 +74,9 @@ def decode_bubble(raw: bytes, bubble_id: str, listed_role: Role, keep: int | Non
         seconds(stored.created_at) or _fallback_time(stored),
         string(record(stored.model_info).get("modelName")) or string(stored.model_type) or None,
         _error(stored.error_details) if stored.error_details else None,
-        bool(stored.is_simulated_msg or stored.is_display_only) or (role == "user" and is_wake_up(text)),
-        is_corrupted,
-        is_prose and not (text or tools or stored.error_details or is_corrupted),
+        is_injected=bool(stored.is_simulated_msg or stored.is_display_only) or (role == "user" and is_wake_up(text)),
+        is_corrupted=is_corrupted,
+        is_blank=is_prose and not (text or tools or stored.error_details or is_corrupted),
     )
 
 
