@@ -70,12 +70,22 @@ class Switchboard:
         self._is_connected.set()
 
     def disconnect(self) -> None:
+        self._handlers = {}
         self._is_connected.clear()
 
-    def forward(self, name: str) -> Handler:
+    def forward(self, name: str, can_repeat: bool = False) -> Handler:
+        """Return a handler for that request. One that `can_repeat` is asked again if its parts close under it."""
+
         async def handle(payload: dict[str, Any]) -> dict[str, Any]:
-            await self._is_connected.wait()
-            return await self._handlers[name](payload)
+            while True:
+                await self._is_connected.wait()
+                if not (handlers := self._handlers):
+                    continue
+                try:
+                    return await handlers[name](payload)
+                except Exception:
+                    if not can_repeat or handlers is self._handlers:
+                        raise
 
         return handle
 

@@ -119,7 +119,8 @@ async def serve(
     async def folders(_: dict[str, Any]) -> dict[str, Any]:
         return {"lacking": await asyncio.to_thread(ask_for_folders)}
 
-    handlers = {name: daemon.switchboard.forward(name) for name in ("status", "send", hook.REQUEST)}
+    handlers = {name: switchboard.forward(name, can_repeat=True) for name in ("status", "send")}
+    handlers[hook.REQUEST] = switchboard.forward(hook.REQUEST)
     with single_instance(paths.state_dir()):
         control = ControlServer({**handlers, "stop": stop, "permissions": permissions, "folders": folders})
         async with control, contextlib.aclosing(headless), contextlib.aclosing(hosts):

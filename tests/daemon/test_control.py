@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from bridge import paths
-from bridge.daemon.control import ControlServer, ask_daemon
+from bridge.daemon.control import ControlServer, Switchboard, ask_daemon
 from bridge.editor import hook_socket
 from bridge.errors import BridgeError
 
@@ -158,3 +158,20 @@ async def test_an_unusable_state_folder_is_named(home):
 def test_asking_loads_none_of_the_daemons_libraries():
     code = "import sys, bridge.daemon.control; print({'discord', 'pydantic', 'aiohttp'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+async def test_a_request_whose_parts_are_rebuilt_under_it_is_answered_by_the_new_ones():
+    switchboard = Switchboard()
+
+    async def old(_):
+        switchboard.disconnect()
+        asyncio.get_running_loop().call_soon(switchboard.connect, {"status": new})
+        raise RuntimeError("Cannot operate on a closed database.")
+
+    async def new(payload):
+        return {"answer": payload["question"]}
+
+    switchboard.connect({"status": old})
+    assert await switchboard.forward("status", can_repeat=True)({"question": 1}) == {"answer": 1}
+    with pytest.raises(KeyError):  # a fault of the present parts is not tried again
+        await switchboard.forward("status", can_repeat=True)({})
