@@ -208,7 +208,7 @@ async def test_a_command_that_changes_under_the_same_call_cannot_be_approved(rig
     assert checked(await rig.discord.press(ask, "Approve")) == turns.NOT_WAITING
     assert window.calls == []
     edits.end()
-    assert (await rig.post(thread, "rm -r src")).buttons == ["Continue"]
+    assert (await rig.post(thread, "```\nrm -r src")).buttons == ["Continue"]
 
 
 async def test_of_simultaneous_presses_one_acts(rig, window):
