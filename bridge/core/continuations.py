@@ -18,6 +18,7 @@ from bridge.sync.inbox import Reply
 from bridge.sync.posts import Button, Item, Post, shown
 from bridge.sync.reply_notes import button_subject, note_for
 from bridge.sync.requests import ask_subject
+from bridge.sync.take_backs import CONTINUED
 from bridge.workers import Workers
 
 Recall = Callable[[str], Awaitable[Recollection]]
@@ -25,7 +26,6 @@ Recall = Callable[[str], Awaitable[Recollection]]
 SETTLED = "That has been settled already, so nothing was done."
 LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
 UNASKED_FAILED = "⚠️ This could not be continued in a new chat. {why}"
-CONTINUED = " (continued)"
 
 
 class Continuations:

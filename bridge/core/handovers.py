@@ -12,13 +12,13 @@ import msgspec
 from bridge.core.context import CoreContext
 from bridge.core.launches import find_launch
 from bridge.core.new_chats import NewChats
+from bridge.store.facts import HANDOVERS
 from bridge.sync import inbox
 from bridge.sync.inbox import Reply
 from bridge.sync.markdown import escape
 from bridge.sync.posts import Item, Post, shown
 from bridge.workers import Workers
 
-HANDOVERS = "handovers"
 MOST_HANDOVERS = 100
 
 FORWARD = "➡️ Continued in <#{thread}>. Write there from now on."

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from bridge.core.context import CoreContext
-from bridge.core.presses import LAST_PRESS
 from bridge.ports import Answer, Choose, Reject
+from bridge.store.facts import LAST_PRESS
 from bridge.sync import inbox, questions, requests
 from bridge.sync.inbox import MOST_QUEUED, Reply
 from bridge.sync.turn import Turn

@@ -29,8 +29,6 @@ from bridge.sync.requests import NEEDS_DESK, ask_key, ask_subject
 from bridge.sync.turn import Turn, last_turn, written
 from bridge.sync.wording import ENDED_ANYWAY, digest
 
-LAST_PRESS = "last_press:"  # a fact, before a chat's id: the key of the request that a button last settled, and when
-
 UNREADABLE = "This chat cannot be read from Cursor's database now, so nothing was done. Try again in a moment."
 LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
 NOT_DONE = "Nothing was done. {reason}"
@@ -232,7 +230,7 @@ class Presses:
                 return doubt
             command, key = make_command(call), ask_key(turn.prompt_id, call)
             outcome = await self._run_once(aim, command, fact, subject)
-            await self._store.facts.set(LAST_PRESS + chat_id, f"{key} {self._context.clock.now()}")
+            await self._store.facts.set(facts.LAST_PRESS + chat_id, f"{key} {self._context.clock.now()}")
             if on_sent:
                 await on_sent()
         if call.ask.is_held:  # the mirror edits its post

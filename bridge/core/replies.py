@@ -139,11 +139,12 @@ class Replies:
 
     async def _await_receipt(self, reply: Reply) -> float:
         flight = self._in_flight.get(reply.chat_id)
-        if flight and self._judge(reply) == "pending":
+        verdict = self._judge(reply)
+        if flight and verdict == "pending":
             deadline = self._clock.monotonic() + self._timings.receipt_wait
             self._in_flight[reply.chat_id] = replace(flight, deadline=deadline)
             return self._settings.sync.poll_interval
-        is_decided = self._judge(reply) in ("lost", "refused")
+        is_decided = verdict in ("lost", "refused")
         if flight and (remaining := flight.deadline - self._clock.monotonic()) > 0 and not is_decided:
             return remaining
         await self._chats.refresh(reply.chat_id)

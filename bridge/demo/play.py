@@ -10,7 +10,6 @@ from pathlib import Path
 
 from rich.console import Console
 
-from bridge.core.continuations import CONTINUED
 from bridge.cursor.heads import last_active
 from bridge.cursor.live import LiveReader
 from bridge.cursor.locate import absolute, locate
@@ -21,6 +20,7 @@ from bridge.export.text import one_line
 from bridge.headless.asks import START_ANYWAY
 from bridge.sync import reply_notes
 from bridge.sync.reply_notes import DELIVERED, QUEUED
+from bridge.sync.take_backs import CONTINUED
 from bridge.sync.wording import counted
 from bridge.testing.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
 from bridge.testing.cursor_cli import ScriptedCli

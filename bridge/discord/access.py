@@ -77,6 +77,11 @@ def _has_seen_chat(binding: Binding) -> bool:
     return binding.mirror.found is None
 
 
+def find_channel_id(message: discord.Message) -> int:
+    """Return the id of the channel that a message is in, or that its thread is in."""
+    return message.channel.parent_id if isinstance(message.channel, discord.Thread) else message.channel.id
+
+
 def is_from_user(context: Context, message: discord.Message) -> bool:
     """Return whether someone who is allowed now wrote it. Ask `was_allowed` too before acting on it."""
     is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 import discord
 
+from bridge.discord.access import find_channel_id
 from bridge.discord.context import Context
 from bridge.discord.overview_message import OverviewMessage, is_overview
 from bridge.errors import SetupError
@@ -54,7 +55,7 @@ class Claims:
 
     def hear(self, message: discord.Message) -> None:
         """Take note of a new or edited message, which may be an overview that another machine has written."""
-        channel_id = getattr(message.channel, "parent_id", None) or message.channel.id
+        channel_id = find_channel_id(message)
         claim = self._claims.get(channel_id)
         if claim is None or not is_overview(self._context, message) or self.signature.text in message.content:
             return

@@ -1,5 +1,7 @@
 """What the Cursor side hands to the commands. The history process imports this too, so it loads no discord.py."""
 
+import io
+import zipfile
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +15,13 @@ Scope = Literal["turn", "edited turn", "chat"]  # of edits: the last turn, the l
 class Upload:
     name: str
     data: bytes
+
+    def to_zip(self) -> "Upload":
+        """Return a zip archive that holds this one file."""
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(self.name, self.data)
+        return Upload(f"{self.name}.zip", packed.getvalue())
 
 
 @dataclass(frozen=True, slots=True)

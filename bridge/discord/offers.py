@@ -9,7 +9,7 @@ from typing import Any
 import discord
 
 from bridge.discord import mentions
-from bridge.discord.access import is_from_user, was_allowed
+from bridge.discord.access import find_channel_id, is_from_user, was_allowed
 from bridge.discord.commands import naming, new
 from bridge.discord.commands.answering import NOBODY, answer, defer, view_with
 from bridge.discord.compose import Undeliverable, compose
@@ -73,9 +73,9 @@ class Offers:
             return None
         if not context.link.is_up:
             return context.timings.retry_first
-        self._waiting = deque(each for each in self._waiting if _find_channel_id(each) in context.link.own_channels)
+        self._waiting = deque(each for each in self._waiting if find_channel_id(each) in context.link.own_channels)
         # An offer names projects, so one for a channel that strangers can read waits.
-        message = next((each for each in self._waiting if not context.link.find_hold(_find_channel_id(each))), None)
+        message = next((each for each in self._waiting if not context.link.find_hold(find_channel_id(each))), None)
         if message is None:
             return None
         is_post = isinstance(message.channel, discord.Thread)
@@ -94,7 +94,7 @@ class Offers:
         return 0
 
     async def _offer(self, message: discord.Message) -> None:
-        context, channel_id = self._context, _find_channel_id(message)
+        context, channel_id = self._context, find_channel_id(message)
         if mentions.only_calls_bot(message, context.link.bot_id):
             await self._reply(message, mentions.ELSEWHERE, [])
             return
@@ -128,10 +128,6 @@ class Offers:
         )
 
 
-def _find_channel_id(message: discord.Message) -> int:
-    return message.channel.parent_id if isinstance(message.channel, discord.Thread) else message.channel.id
-
-
 async def taken(context: Context, interaction: discord.Interaction, subject: str) -> None:
     await defer(interaction)
     data: Mapping[str, Any] = interaction.data or {}
@@ -141,7 +137,7 @@ async def taken(context: Context, interaction: discord.Interaction, subject: str
     started = await new.describe_start(context, order, chat_id)
     await answer(interaction, started)
     if offer := interaction.message:
-        text = STARTED if context.link.find_hold(_find_channel_id(offer)) else started
+        text = STARTED if context.link.find_hold(find_channel_id(offer)) else started
         await offer.edit(content=text, view=None, allowed_mentions=NOBODY)
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import zipfile
 
 import discord
 
@@ -26,17 +25,10 @@ async def fit_to_limit(file: Upload, limit: int) -> Upload:
     """Return the file, zipped if it has more than `limit` bytes. A BridgeError says that it is too large even so."""
     if len(file.data) <= limit:
         return file
-    packed = await asyncio.to_thread(_zip, file)
+    packed = await asyncio.to_thread(file.to_zip)
     if len(packed.data) > limit:
         raise BridgeError(TOO_LARGE.format(size=len(packed.data) / 2**20, limit=round(limit / 2**20, 1)))
     return packed
-
-
-def _zip(file: Upload) -> Upload:
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(file.name, file.data)
-    return Upload(f"{file.name}.zip", packed.getvalue())
 
 
 async def remove_sent_copies(context: Context) -> None:

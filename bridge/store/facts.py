@@ -11,6 +11,7 @@ PASTE_PAUSED = "paste_paused"
 HAS_ADOPTED = "has_adopted"
 LATE_ENDINGS = "late_endings"
 ASKED_TO_STOP = "asked_to_stop:"  # before a chat's id; its value is the prompt of that turn
+LAST_PRESS = "last_press:"  # before a chat's id: the key of the request that a button last settled, and when
 HANDOVERS = "handovers"
 ALLOWED_AFTER = "allowed_after"
 ORIGINS = "origins"

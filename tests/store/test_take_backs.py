@@ -6,8 +6,8 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from bridge.core.handovers import HANDOVERS, Handover
-from bridge.store.facts import HAS_UNQUOTED_NOTES
+from bridge.core.handovers import Handover
+from bridge.store.facts import HANDOVERS, HAS_UNQUOTED_NOTES
 from bridge.store.store import open_store
 from bridge.store.take_backs import Origin
 from bridge.sync import take_backs

@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import sys
-import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -246,12 +245,10 @@ def _found(head: ChatHead, result: FindResult) -> Found:
 def _upload(name: str, data: bytes, chat_id: str) -> Upload:
     if len(data) <= MOST_FILE_BYTES:
         return Upload(name, data)
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(name, data)
-    if packed.tell() > MOST_FILE_BYTES:
-        raise BridgeError(TOO_BIG.format(size=f"{packed.tell() / 2**20:.1f}", id=chat_id))
-    return Upload(f"{name}.zip", packed.getvalue())
+    packed = Upload(name, data).to_zip()
+    if len(packed.data) > MOST_FILE_BYTES:
+        raise BridgeError(TOO_BIG.format(size=f"{len(packed.data) / 2**20:.1f}", id=chat_id))
+    return packed
 
 
 def main() -> None:
