@@ -13,23 +13,26 @@ from pydantic import BaseModel, ValidationError
 from bridge.errors import SetupError
 from bridge.paths import atomic_file
 from bridge.settings.faults import variables
-from bridge.settings.loading import config_file, parse_config, read_config, validate
+from bridge.settings.loading import config_file, parse_config, read_config, validate_config
 from bridge.settings.schema import ENV_PREFIX, DiscordSettings, Settings
 
-HEADER = """# Written by `cursor-bridge setup`, which keeps your edits. A running bridge follows them at once.
+_CONFIG_HEADER = """# Written by `cursor-bridge setup`, which keeps your edits. A running bridge follows them at once.
 # `cursor-bridge doctor` checks them. These keys can be added under their headings, and have these defaults:
 """
-_UNSET = 1  # no real id is this small
+_UNSET_ID = 1  # no real id is this small
 
 
 @dataclass(frozen=True, slots=True)
 class Draft:
+    """A config file's text and settings, in which the channel and the users may still be missing."""
+
     file: Path
     text: str
     settings: Settings  # its two required ids may be stand-ins; use the properties for those
 
     @classmethod
     def read(cls, path: Path | None) -> Self:
+        """Read the config at `path` or the default one, or begin a new one if there is no such file."""
         file = config_file(path)
         return cls._parse(file, read_config(file) or _make_header())
 
@@ -39,16 +42,18 @@ class Draft:
         table = values.setdefault("discord", {})
         for key in ("channel_id", "allowed_user_ids"):
             if isinstance(table, dict) and not _is_usable(key, table.get(key)):
-                table[key] = _UNSET
-        return cls(file, text, validate(values, text, file))
+                table[key] = _UNSET_ID
+        return cls(file, text, validate_config(values, text, file))
 
     @property
     def channel_id(self) -> int | None:
-        return None if self.settings.discord.channel_id == _UNSET else self.settings.discord.channel_id
+        """The main channel's id, or None if it is not set yet."""
+        return None if self.settings.discord.channel_id == _UNSET_ID else self.settings.discord.channel_id
 
     @property
     def user_ids(self) -> tuple[int, ...]:
-        return () if self.settings.owner_id == _UNSET else self.settings.discord.allowed_user_ids
+        """The allowed users' ids, or none if they are not set yet."""
+        return () if self.settings.owner_id == _UNSET_ID else self.settings.discord.allowed_user_ids
 
     def save(self, changes: Mapping[tuple[str, str], Any]) -> Settings:
         """Set these keys, and keep every other key and comment. A link to the file stays a link."""
@@ -57,7 +62,7 @@ class Draft:
             if value or key in document.get(section, {}):
                 document.setdefault(section, tomlkit.table())[key] = value
         text = tomlkit.dumps(document)
-        settings = validate(parse_config(text, self.file), text, self.file)
+        settings = validate_config(parse_config(text, self.file), text, self.file)
         self._write(text)
         return settings
 
@@ -89,18 +94,20 @@ class Draft:
 
 
 def _make_header() -> str:
-    """An install has no docs folder to point to, so the file itself lists the keys."""
+    """Return the comment that begins a new config. It lists the keys, since an install has no docs folder."""
     lines = []
     for section, field in Settings.model_fields.items():
         if isinstance(field.default, BaseModel):
-            defaults = field.default.model_dump(mode="json").items()
-            lines += [f"[{section}]", *(f"  {key} = {json.dumps('' if it is None else it)}" for key, it in defaults)]
-    return HEADER + "".join(f"#   {line}\n" for line in lines)
+            lines.append(f"[{section}]")
+            for key, default in field.default.model_dump(mode="json").items():
+                lines.append(f"  {key} = {json.dumps('' if default is None else default)}")
+    return _CONFIG_HEADER + "".join(f"#   {line}\n" for line in lines)
 
 
 def _is_usable(key: str, value: object) -> bool:
+    """Return whether the value is valid for that key of `[discord]`."""
     try:
-        DiscordSettings.model_validate({"channel_id": _UNSET, "allowed_user_ids": _UNSET, key: value})
+        DiscordSettings.model_validate({"channel_id": _UNSET_ID, "allowed_user_ids": _UNSET_ID, key: value})
     except ValidationError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""Words what is wrong with a config: where, what, and the fix. No value is ever quoted, since any may be the token."""
+"""Describes what is wrong with a config: where, what, and the fix. No value is quoted, since any may be the token."""
 
 import difflib
 import os
@@ -10,27 +10,34 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from bridge.settings import schema
-from bridge.settings.schema import ENV_PREFIX
+from bridge.settings.schema import (
+    ENV_PREFIX,
+    CursorSettings,
+    DeliverySettings,
+    DiscordSettings,
+    HeadlessSettings,
+    HostSettings,
+    ProjectSettings,
+    SyncSettings,
+    VoiceSettings,
+)
 
 Location = tuple[str | int, ...]
 
 KEYS = {
-    "discord": tuple(schema.DiscordSettings.model_fields),
-    "cursor": tuple(schema.CursorSettings.model_fields),
-    "sync": tuple(schema.SyncSettings.model_fields),
-    "delivery": tuple(schema.DeliverySettings.model_fields),
-    "headless": tuple(schema.HeadlessSettings.model_fields),
-    "voice": tuple(schema.VoiceSettings.model_fields),
-    "projects": tuple(schema.ProjectSettings.model_fields),
-    "hosts": tuple(schema.HostSettings.model_fields),
+    "discord": tuple(DiscordSettings.model_fields),
+    "cursor": tuple(CursorSettings.model_fields),
+    "sync": tuple(SyncSettings.model_fields),
+    "delivery": tuple(DeliverySettings.model_fields),
+    "headless": tuple(HeadlessSettings.model_fields),
+    "voice": tuple(VoiceSettings.model_fields),
+    "projects": tuple(ProjectSettings.model_fields),
+    "hosts": tuple(HostSettings.model_fields),
 }
 REPEATED = ("projects", "hosts")  # the sections that are lists of tables
-VARIABLES = [
-    *(f"{ENV_PREFIX}{section}".upper() for section in REPEATED),
-    *(f"{ENV_PREFIX}{section}__{key}".upper() for section in KEYS if section not in REPEATED for key in KEYS[section]),
-]
-DEMANDS = {
+_NESTED_NAMES = [f"{section}__{key}" for section, keys in KEYS.items() if section not in REPEATED for key in keys]
+VARIABLES = [f"{ENV_PREFIX}{name}".upper() for name in (*REPEATED, *_NESTED_NAMES)]
+_REQUIREMENTS = {
     "missing": "is missing; add it",
     "greater_than": "must be more than {gt:g}",
     "greater_than_equal": "must be at least {ge:g}",
@@ -47,16 +54,17 @@ DEMANDS = {
 
 
 def variables() -> set[str]:
-    """The environment variables that are meant as settings, well spelt or not."""
+    """Return the names of the environment variables that are meant as settings, well spelt or not."""
     sections = tuple(f"{ENV_PREFIX}{section}".upper() for section in KEYS)
     names = {name.upper() for name, value in os.environ.items() if value}
     return {name for name in names if name.startswith(sections) or (name.startswith(ENV_PREFIX) and "__" in name)}
 
 
-def bad_syntax(error: tomllib.TOMLDecodeError, text: str, file: Path) -> str:
+def describe_bad_syntax(error: tomllib.TOMLDecodeError, text: str, file: Path) -> str:
+    """Return a message that names the line of a TOML error, its likely cause and the fix."""
     lines = text.rstrip("\n").split("\n")
     at = re.search(r"at line (\d+)", str(error))
-    number = min(int(at[1]), len(lines)) if at else _last_sound_line(lines) + 1
+    number = min(int(at[1]), len(lines)) if at else _find_last_valid_line(lines) + 1
     line = lines[min(number, len(lines)) - 1]
     if re.search("[“”‘’]", line):
         fault = 'it has curly quotes; use straight ones (")'
@@ -73,65 +81,71 @@ def bad_syntax(error: tomllib.TOMLDecodeError, text: str, file: Path) -> str:
     return f"{file}, line {number}: {fault}."
 
 
-def unknown_name(values: dict[str, Any], text: str, file: Path) -> str | None:
+def find_unknown_name(values: dict[str, Any], text: str, file: Path) -> str | None:
+    """Return a message about the first variable, section or key that is unknown or misplaced, or None."""
     for name in sorted(variables() - set(VARIABLES)):
         return f"{name} is not a setting; did you mean {difflib.get_close_matches(name, VARIABLES, 1, 0)[0]}?"
     for section, content in values.items():
         if section not in KEYS:
-            return _unknown((section,), KEYS, text, file)
+            return _describe_unknown((section,), KEYS, text, file)
         is_list = isinstance(content, list)
         tables = content if is_list else [content]
         if is_list != (section in REPEATED) or not all(isinstance(table, dict) for table in tables):
             heading = f"[[{section}]]" if section in REPEATED else f"[{section}]"
-            return f"{_place((section,), text, file)}: write this as the heading {heading}, with its keys below."
+            return f"{_locate((section,), text, file)}: write this as the heading {heading}, with its keys below."
         for index, table in enumerate(tables):
             for key in table:
                 if key not in KEYS[section]:
-                    return _unknown((section, index, key) if is_list else (section, key), KEYS[section], text, file)
+                    location = (section, index, key) if is_list else (section, key)
+                    return _describe_unknown(location, KEYS[section], text, file)
     return None
 
 
-def bad_value(error: ValidationError, text: str, file: Path) -> str:
+def describe_bad_value(error: ValidationError, text: str, file: Path) -> str:
+    """Return a message that names the first invalid value's line or variable, and what it must be."""
     first = error.errors(include_input=False)[0]
     location = first["loc"]
-    wording = DEMANDS.get(first["type"]) or DEMANDS.get(first["type"].split("_")[0])
-    demand = wording.format_map(first.get("ctx", {})) if wording else f"is not valid ({first['msg']})"
+    wording = _REQUIREMENTS.get(first["type"]) or _REQUIREMENTS.get(first["type"].split("_")[0])
+    requirement = wording.format_map(first.get("ctx", {})) if wording else f"is not valid ({first['msg']})"
     names = [part for part in location if isinstance(part, str)]
     variable = ENV_PREFIX + "__".join(names[:1] if names[0] in REPEATED else names).upper()
     if variable in variables() or not file.exists():
-        return f"{variable} {demand}."
-    return f"{_place(location, text, file)}: {'.'.join(names)} {demand}."
+        return f"{variable} {requirement}."
+    return f"{_locate(location, text, file)}: {'.'.join(names)} {requirement}."
 
 
-def _unknown(location: Location, known: Iterable[str], text: str, file: Path) -> str:
+def _describe_unknown(location: Location, known: Iterable[str], text: str, file: Path) -> str:
     name = str(location[-1])
-    homes = [section for section, keys in KEYS.items() if name in keys]
-    if homes:
-        fix = f"did you mean to put it under [{homes[0]}]?"
+    sections = [section for section, keys in KEYS.items() if name in keys]
+    if sections:
+        fix = f"did you mean to put it under [{sections[0]}]?"
     elif close := difflib.get_close_matches(name.lower(), list(known), 1, 0.55):
         fix = f"did you mean `{close[0]}`?"
     else:
         fix = f"remove it, or use one of {', '.join(known)}."
     shown = f"`{name}`" if re.fullmatch(r"[\w -]{1,23}", name) else "this"  # a longer one may be a stray token
-    return f"{_place(location, text, file)}: {shown} is not a setting here; {fix}"
+    return f"{_locate(location, text, file)}: {shown} is not a setting here; {fix}"
 
 
-def _place(location: Location, text: str, file: Path) -> str:
-    """The parser keeps no positions, so find the first line whose addition brings the key, or its table, about."""
+def _locate(location: Location, text: str, file: Path) -> str:
+    """Return the file and line of a key, or of its table.
+
+    The parser keeps no positions, so this finds the first line whose addition brings the key about.
+    """
     best_depth, best_line, previous = 0, 0, 0
-    for count, values in _beginnings(text.split("\n")):
-        if (depth := _depth(values, location)) > best_depth:
+    for count, values in _parse_prefixes(text.split("\n")):
+        if (depth := _match_depth(values, location)) > best_depth:
             best_depth, best_line = depth, previous + 1
         previous = count
     return f"{file}, line {best_line}" if best_line else str(file)
 
 
-def _last_sound_line(lines: list[str]) -> int:
-    return max((count for count, _ in _beginnings(lines)), default=0)
+def _find_last_valid_line(lines: list[str]) -> int:
+    return max((count for count, _ in _parse_prefixes(lines)), default=0)
 
 
-def _beginnings(lines: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each run of first lines that is valid by itself."""
+def _parse_prefixes(lines: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the length and the values of each run of first lines that is valid by itself."""
     for count in range(1, len(lines) + 1):
         try:
             yield count, tomllib.loads("\n".join(lines[:count]))
@@ -139,7 +153,8 @@ def _beginnings(lines: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
             continue
 
 
-def _depth(values: Any, location: Location) -> int:
+def _match_depth(values: Any, location: Location) -> int:
+    """Return how many steps of a location exist in the values."""
     for depth, part in enumerate(location):
         try:
             values = values[part]

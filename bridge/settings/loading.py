@@ -1,6 +1,5 @@
 """Reads the config file, the environment and the stored token into `Settings`."""
 
-import codecs
 import hashlib
 import os
 import shlex
@@ -12,7 +11,7 @@ from pydantic import ValidationError
 
 from bridge.errors import SetupError
 from bridge.paths import config_dir
-from bridge.settings import faults
+from bridge.settings.faults import describe_bad_syntax, describe_bad_value, find_unknown_name, variables
 from bridge.settings.schema import ENV_PREFIX, Settings
 from bridge.settings.token import keep_private, stored_token
 
@@ -20,24 +19,26 @@ TOKEN_VARIABLE = f"{ENV_PREFIX}DISCORD__TOKEN"
 
 
 def default_config_path() -> Path:
+    """Return where the config is when `--config` is not given."""
     return config_dir() / "config.toml"
 
 
 def config_file(path: Path | None) -> Path:
+    """Return `path` with `~` expanded, or the default config's path if it is None."""
     return Path(os.path.expanduser(path)) if path else default_config_path()
 
 
 def load_settings(path: Path | None = None) -> Settings:
-    """The settings in force, or a SetupError that names the fault, its place and the fix."""
+    """Return the settings in force, or raise a SetupError that names the fault, its place and the fix."""
     file = config_file(path)
     text = read_config(file)
-    if text is None and (path or not faults.variables() - {TOKEN_VARIABLE}):
+    if text is None and (path or not variables() - {TOKEN_VARIABLE}):
         option = f" --config {shlex.quote(str(file))}" if path else ""
         raise SetupError(f"There is no config at {file}; run `cursor-bridge setup{option}` to make one.")
     values = parse_config(text or "", file)
     if isinstance(values.get("discord"), dict) and values["discord"].get("token"):
         keep_private(file)
-    settings = validate(values, text or "", file)
+    settings = validate_config(values, text or "", file)
     token = settings.discord.token or stored_token()
     if not token:
         raise SetupError(f"There is no bot token; run `cursor-bridge setup`, or set {TOKEN_VARIABLE}.")
@@ -45,40 +46,42 @@ def load_settings(path: Path | None = None) -> Settings:
 
 
 def fingerprint(settings: Settings) -> str:
-    """Tells whether two processes have the same settings. The token is no part of it."""
+    """Return a hash of the settings, less the token, by which two processes can compare theirs."""
     return hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:16]
 
 
 def read_config(file: Path) -> str | None:
-    """The file's text, however an editor saved it. None if there is no such file."""
+    """Return the text of a UTF-8 file, with or without a BOM, or None if there is no such file."""
     try:
-        data = file.read_bytes()
+        return file.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         return None
     except OSError as error:
         raise SetupError(f"{file} cannot be read ({error.strerror}); name a config file that you own.") from None
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{file}, line {line}: this is not UTF-8 text; save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # Outside the handler, since the first error carries the file's bytes, and so the token.
+    raise SetupError(
+        f"{file}, line {line}: this is in another encoding than UTF-8, such as the UTF-16 that Windows PowerShell "
+        "writes; open the file in an editor and save it as UTF-8."
+    )
 
 
 def parse_config(text: str, file: Path) -> dict[str, Any]:
+    """Parse a config's TOML, or raise a SetupError that names the faulty line."""
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        fault = faults.bad_syntax(error, text, file)
+        fault = describe_bad_syntax(error, text, file)
     raise SetupError(fault)  # outside the handler, since the first error carries the text, and so the token
 
 
-def validate(values: dict[str, Any], text: str, file: Path) -> Settings:
-    """`values`, as parsed from `text`, under the environment's overrides."""
-    if fault := faults.unknown_name(values, text, file):
+def validate_config(values: dict[str, Any], text: str, file: Path) -> Settings:
+    """Make settings of `values`, as parsed from `text`, and the environment's overrides, or raise a SetupError."""
+    if fault := find_unknown_name(values, text, file):
         raise SetupError(fault)
     try:
         return Settings(**{"discord": {}, **values})
     except ValidationError as error:
-        fault = faults.bad_value(error, text, file)
+        fault = describe_bad_value(error, text, file)
     raise SetupError(fault)

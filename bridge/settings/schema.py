@@ -21,7 +21,7 @@ ENV_PREFIX = "CURSOR_BRIDGE_"
 RouteName = Literal["desktop", "hook", "paste"]  # those that the user can switch off and put in order
 
 
-def _id(value: Any) -> int:
+def _parse_id(value: Any) -> int:
     digits = str(value).strip()
     if not re.fullmatch(r"[0-9]{1,20}", digits):
         raise ValueError("must be a Discord id, which is all digits; `cursor-bridge setup` finds it for you")
@@ -30,8 +30,8 @@ def _id(value: Any) -> int:
     return int(digits)
 
 
-def _items(value: Any) -> Any:
-    """The environment has only text, so a list may be JSON or comma-separated. A lone value is a list of one."""
+def _parse_list(value: Any) -> Any:
+    """Read a list from JSON or comma-separated text, as the environment gives it. A lone value is a list of one."""
     if not isinstance(value, str):
         return [value] if isinstance(value, int) else value
     if not value.lstrip().startswith("["):
@@ -42,29 +42,29 @@ def _items(value: Any) -> Any:
         raise ValueError('is not a valid list; write it as ["one", "two"]') from None
 
 
-def _globs(value: Any) -> Any:
-    """A comma can be part of a folder's name, so it parts nothing here."""
-    return [value] if isinstance(value, str) and value.strip()[:1] not in ("", "[") else _items(value)
+def _parse_globs(value: Any) -> Any:
+    """Read a list of globs. A comma can be part of a folder's name, so it separates nothing here."""
+    return [value] if isinstance(value, str) and value.strip()[:1] not in ("", "[") else _parse_list(value)
 
 
-def _command(value: Any) -> Any:
-    """No shell runs it, so one text cannot be told apart into a program and its arguments."""
+def _parse_command(value: Any) -> Any:
+    """Read a command as a list. One text is refused, since no shell splits it into a program and its arguments."""
     if isinstance(value, str) and value.strip()[:1] not in ("", "["):
         raise ValueError('must be a list of the program and its arguments, like ["program", "argument"]')
-    return _items(value)
+    return _parse_list(value)
 
 
-def _word(value: Any) -> Any:
+def _normalize_word(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _number(value: Any) -> Any:
+def _refuse_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
 
 
-def _place(value: Any) -> str:
+def _parse_path(value: Any) -> str:
     if not isinstance(value, str | Path) or not str(value).strip():
         raise ValueError("must be a path in quotes")
     if re.search(r"[\x00-\x1f]", str(value).strip(" ")):
@@ -72,28 +72,30 @@ def _place(value: Any) -> str:
     return os.path.expanduser(re.sub(r"^\$(?:HOME\b|\{HOME\})", "~", str(value).strip()))
 
 
-def _full_path(value: Any) -> str:
-    path = _place(value)
+def _parse_full_path(value: Any) -> str:
+    path = _parse_path(value)
     if not Workspace(path).is_absolute:
         raise ValueError("must be a full path; start it with / or ~")
     return path
 
 
-def _glob(value: Any) -> str:
-    pattern = _place(value)
+def _parse_glob(value: Any) -> str:
+    pattern = _parse_path(value)
     if re.match(r"\.\.?(?:[/\\]|$)", pattern):
         raise ValueError("must not be relative to the current folder; start it with / or ~")
     return pattern
 
 
-def _host_name(name: str) -> str:
-    """One that began with a dash would be an option to `ssh`."""
+def _parse_host_name(name: str) -> str:
+    """Trim a host's name, and refuse one that begins with a dash, which would be an option to `ssh`."""
     if not name.strip() or name.strip().startswith("-") or not name.isprintable():
         raise ValueError("must be a host's name as Cursor shows it, like gpu-box")
     return name.strip()
 
 
-def _loopback(*schemes: str) -> Callable[[str], str]:
+def _require_loopback(*schemes: str) -> Callable[[str], str]:
+    """Return a validator that takes only an empty URL, or one on this machine with one of these schemes."""
+
     def check(url: str) -> str:
         url = url.strip()
         if url and not _is_loopback(url, schemes):
@@ -116,34 +118,38 @@ def _is_loopback(url: str, schemes: tuple[str, ...]) -> bool:
         return False
 
 
-Id = Annotated[int, BeforeValidator(_id)]
-Globs = Annotated[tuple[Annotated[str, BeforeValidator(_glob)], ...], BeforeValidator(_globs)]
-Routes = Annotated[tuple[Annotated[RouteName, BeforeValidator(_word)], ...], BeforeValidator(_items)]
-Command = Annotated[tuple[str, ...], BeforeValidator(_command)]
-Count = Annotated[int, BeforeValidator(_number)]
-Amount = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+Id = Annotated[int, BeforeValidator(_parse_id)]
+Globs = Annotated[tuple[Annotated[str, BeforeValidator(_parse_glob)], ...], BeforeValidator(_parse_globs)]
+Routes = Annotated[tuple[Annotated[RouteName, BeforeValidator(_normalize_word)], ...], BeforeValidator(_parse_list)]
+Command = Annotated[tuple[str, ...], BeforeValidator(_parse_command)]
+Count = Annotated[int, BeforeValidator(_refuse_bool)]
+Amount = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
 
 
 class Section(BaseModel):
+    """A table of the config. It is read-only, refuses unknown keys, and never quotes a value in an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
 class DiscordSettings(Section):
+    """`[discord]`: the bot, its main channel, and who may use it."""
+
     token: SecretStr = SecretStr("")
     channel_id: Id = Field(default=0, validate_default=True)
-    allowed_user_ids: Annotated[tuple[Id, ...], BeforeValidator(_items)] = Field(default=(), validate_default=True)
+    allowed_user_ids: Annotated[tuple[Id, ...], BeforeValidator(_parse_list)] = Field(default=(), validate_default=True)
     allow_public_channel: bool = False
-    api_url: Annotated[str, AfterValidator(_loopback("http", "https"))] = ""
-    gateway_url: Annotated[str, AfterValidator(_loopback("ws", "wss"))] = ""
+    api_url: Annotated[str, AfterValidator(_require_loopback("http", "https"))] = ""
+    gateway_url: Annotated[str, AfterValidator(_require_loopback("ws", "wss"))] = ""
 
     @field_validator("token")
     @classmethod
-    def _tidy(cls, token: SecretStr) -> SecretStr:
+    def _clean_token(cls, token: SecretStr) -> SecretStr:
         return clean_token(token.get_secret_value())
 
     @field_validator("allowed_user_ids")
     @classmethod
-    def _someone(cls, ids: tuple[int, ...]) -> tuple[int, ...]:
+    def _require_a_user(cls, ids: tuple[int, ...]) -> tuple[int, ...]:
         if not ids:
             raise ValueError(
                 "is empty, so nobody could use the bridge; run `cursor-bridge setup`, or add your Discord user id"
@@ -152,46 +158,54 @@ class DiscordSettings(Section):
 
 
 class CursorSettings(Section):
+    """`[cursor]`: where Cursor's data is, and which projects may leave this machine."""
+
     data_path: Path | None = None
     include: Globs = ()
     exclude: Globs = ()
 
     @field_validator("data_path", mode="before")
     @classmethod
-    def _folder(cls, value: Any) -> str | None:
-        return None if value is None or not str(value).strip() else _full_path(value)
+    def _parse_data_path(cls, value: Any) -> str | None:
+        return None if value is None or not str(value).strip() else _parse_full_path(value)
 
 
 class SyncSettings(Section):
+    """`[sync]`: how often chats are read, how much is posted, and which threads stay open."""
+
     poll_interval: Amount = Field(default=1.0, gt=0)
     archive_check_every: Count = Field(default=30, ge=1)
     keep_active_count: Count = Field(default=10, ge=0)
     keep_active_hours: Amount = Field(default=48, ge=0)
-    verbosity: Annotated[Verbosity, BeforeValidator(_word)] = "normal"
+    verbosity: Annotated[Verbosity, BeforeValidator(_normalize_word)] = "normal"
     send_images: bool = True
 
 
 class DeliverySettings(Section):
+    """`[delivery]`: how replies reach their chats."""
+
     routes: Routes = ("desktop", "hook", "paste")
-    submit_key: Annotated[Literal["enter", "mod+enter"], BeforeValidator(_word)] = "enter"
+    submit_key: Annotated[Literal["enter", "mod+enter"], BeforeValidator(_normalize_word)] = "enter"
     max_age_minutes: Amount = Field(default=60, gt=0)
     hook_wait_minutes: Amount = Field(default=720, ge=0, le=1440)
-    when_unreachable: Annotated[Literal["ask", "continue"], BeforeValidator(_word)] = "ask"
+    when_unreachable: Annotated[Literal["ask", "continue"], BeforeValidator(_normalize_word)] = "ask"
     gather_seconds: Amount = Field(default=2, ge=0, le=30)
     tell_agent: bool = True
 
     @field_validator("routes")
     @classmethod
-    def _once_each(cls, routes: tuple[RouteName, ...]) -> tuple[RouteName, ...]:
+    def _drop_repeats(cls, routes: tuple[RouteName, ...]) -> tuple[RouteName, ...]:
         return tuple(dict.fromkeys(routes))
 
     def order_routes(self, registered: Collection[str]) -> list[str]:
-        """Those to use: the ones that are switched on, in the user's order, and then any that has no switch."""
+        """Return the routes to try: those switched on, in the user's order, and then any that has no switch."""
         unswitched = [name for name in registered if name not in get_args(RouteName)]
         return [*(name for name in self.routes if name in registered), *unswitched]
 
 
 class HeadlessSettings(Section):
+    """`[headless]`: the agents that the bridge runs itself."""
+
     command: Command = ()
     by_default: bool = False
     most_running: Count = Field(default=4, ge=1)
@@ -199,20 +213,28 @@ class HeadlessSettings(Section):
 
 
 class VoiceSettings(Section):
-    model: Annotated[str, BeforeValidator(_place)] = "small"
+    """`[voice]`: the model that transcribes voice notes."""
+
+    model: Annotated[str, BeforeValidator(_parse_path)] = "small"
 
 
 class HostSettings(Section):
-    name: Annotated[str, AfterValidator(_host_name)]
+    """A `[[hosts]]` entry: a remote machine, and the command that reaches it."""
+
+    name: Annotated[str, AfterValidator(_parse_host_name)]
     command: Command = ()  # when empty, the usual one for such a name
 
 
 class ProjectSettings(Section):
-    path: Annotated[str, BeforeValidator(_full_path)]
+    """A `[[projects]]` entry: a folder, and the channel for its chats' threads."""
+
+    path: Annotated[str, BeforeValidator(_parse_full_path)]
     channel_id: Id
 
 
 class Settings(BaseSettings):
+    """The whole config, with the environment's overrides."""
+
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX,
         env_nested_delimiter="__",
@@ -229,8 +251,8 @@ class Settings(BaseSettings):
     delivery: DeliverySettings = DeliverySettings()
     headless: HeadlessSettings = HeadlessSettings()
     voice: VoiceSettings = VoiceSettings()
-    projects: Annotated[tuple[ProjectSettings, ...], BeforeValidator(_items)] = ()
-    hosts: Annotated[tuple[HostSettings, ...], BeforeValidator(_items)] = ()
+    projects: Annotated[tuple[ProjectSettings, ...], BeforeValidator(_parse_list)] = ()
+    hosts: Annotated[tuple[HostSettings, ...], BeforeValidator(_parse_list)] = ()
 
     @classmethod
     def settings_customise_sources(
@@ -241,6 +263,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Read only the environment and the file's values, and let the environment win."""
         return env_settings, init_settings
 
     @field_validator("projects")
@@ -261,6 +284,7 @@ class Settings(BaseSettings):
 
     @property
     def owner_id(self) -> int:
+        """The id of the first allowed user, who owns the bridge."""
         return self.discord.allowed_user_ids[0]
 
     @property
@@ -269,13 +293,13 @@ class Settings(BaseSettings):
         return tuple(dict.fromkeys([self.discord.channel_id, *(project.channel_id for project in self.projects)]))
 
     def channel_for(self, workspace: str | None, repository: str | None = None) -> int:
-        """The channel of the innermost project that holds `workspace`, or else the main one.
+        """Return the channel of the innermost project that holds `workspace`, or else the main one.
 
         A worktree goes with its `repository`, unless a project holds the worktree alone.
         """
-        own, inherited = (
-            [each for each in self.projects if place and Workspace(each.path).holds(Workspace(place))]
-            for place in (workspace, repository)
-        )
+        own, inherited = self._list_projects_holding(workspace), self._list_projects_holding(repository)
         holders = [each for each in own if each not in inherited] or inherited
         return max(holders, key=lambda project: len(project.path)).channel_id if holders else self.discord.channel_id
+
+    def _list_projects_holding(self, folder: str | None) -> list[ProjectSettings]:
+        return [project for project in self.projects if folder and Workspace(project.path).holds(Workspace(folder))]

@@ -16,6 +16,7 @@ ACCOUNT = "discord-token"
 
 
 def token_file() -> Path:
+    """Return the path of the file that holds the token when the keyring cannot."""
     return config_dir() / "token"
 
 
@@ -46,15 +47,16 @@ def keep_private(path: Path) -> None:
 
 
 def stored_token() -> SecretStr | None:
+    """Return the token that `setup` stored in the file or the keyring, or None if there is none."""
     # The file comes first: it exists only if the keyring refused the latest token, and so may hold an older one.
     try:
-        return clean_token(_from_file() or _from_keyring() or "") or None
+        return clean_token(_read_token_file() or _read_keyring() or "") or None
     except ValueError:
         raise SetupError("The stored bot token is damaged; run `cursor-bridge setup` to enter it again.") from None
 
 
 def store_token(token: SecretStr) -> str:
-    """Returns where it went, in words."""
+    """Store the token in the keyring, or else in an owner-only file. Return where it went, in words."""
     import keyring
 
     try:
@@ -72,7 +74,7 @@ def store_token(token: SecretStr) -> str:
     return str(token_file())
 
 
-def _from_file() -> str | None:
+def _read_token_file() -> str | None:
     try:
         keep_private(token_file())
         return token_file().read_text(encoding="utf-8")
@@ -82,7 +84,7 @@ def _from_file() -> str | None:
         raise SetupError(f"{token_file()} cannot be read ({error.strerror}); make it a file that you own.") from None
 
 
-def _from_keyring() -> str | None:
+def _read_keyring() -> str | None:
     import keyring
     from keyring.errors import KeyringLocked
 

@@ -1,7 +1,5 @@
 """Checks what `install` adds to Cursor. `status`, `/status`, `doctor` and `setup` all show these rows."""
 
-from collections.abc import Awaitable, Callable
-
 from bridge.editor.extension import compare_installed
 from bridge.editor.hooks import find_hooks_fault
 from bridge.editor.windows import Companion
@@ -11,42 +9,34 @@ from bridge.settings import Settings
 from bridge.status.report import AddonReport
 from bridge.sync.wording import counted, duration
 
-INSTALL = "Run `cursor-bridge install`."
-RELOAD = "Open a project in an editor window, or reload that window. The Agents window loads no extensions."
+_RUN_INSTALL = "Run `cursor-bridge install`."
+_RELOAD_WINDOW = "Open a project in an editor window, or reload that window. The Agents window loads no extensions."
 NEEDS_DESK = "so /new, Stop and Approve need the desk"
-MOST_CLOCK_LEAD_SECONDS = 120
+MAX_CLOCK_LEAD_SECONDS = 120
 
 
-async def _check_hooks(settings: Settings | None, _: Companion) -> AddonReport | None:
-    if settings and "hook" not in settings.delivery.routes:
-        return None
+def _check_hooks() -> AddonReport:
     if fault := find_hooks_fault():
-        return AddonReport("hooks", False, fault, INSTALL)
+        return AddonReport("hooks", False, fault, _RUN_INSTALL)
     return AddonReport("hooks", True, "Installed, and up to date.")
 
 
-async def _check_companion(_: Settings | None, companion: Companion) -> AddonReport:
+async def _check_companion(companion: Companion) -> AddonReport:
     windows, installed = await companion.windows(), compare_installed()
     if installed == "other":
-        return AddonReport("companion", False, "The companion is from another version of the bridge.", INSTALL)
+        return AddonReport("companion", False, "The companion is from another version of the bridge.", _RUN_INSTALL)
     if not windows and installed == "absent":
-        return AddonReport("companion", False, f"The companion is not installed, {NEEDS_DESK}.", INSTALL)
+        return AddonReport("companion", False, f"The companion is not installed, {NEEDS_DESK}.", _RUN_INSTALL)
     if not windows:
-        return AddonReport("companion", False, f"The companion runs in no window, {NEEDS_DESK}.", RELOAD)
+        return AddonReport("companion", False, f"The companion runs in no window, {NEEDS_DESK}.", _RELOAD_WINDOW)
     if lacks := set.intersection(*(set(window.lacks) for window in windows)):
         detail = f"This Cursor lacks commands that the companion uses: {', '.join(sorted(lacks))}."
         return AddonReport("companion", False, detail, "Update Cursor and cursor-bridge.")
     return AddonReport("companion", True, f"Running in {counted(len(windows), 'window')}.")
 
 
-ADDONS: tuple[Callable[[Settings | None, Companion], Awaitable[AddonReport | None]], ...] = (
-    _check_hooks,
-    _check_companion,
-)
-
-
 async def check_hosts(hosts: Hosts) -> list[AddonReport]:
-    """A host that has a fault gets no row, since it is among the problems."""
+    """Check each remote host afresh, and return a row for it. One with a fault is among the problems instead."""
     await hosts.look_again()
     return [_describe_host(host) for host in hosts if not any(host.list_faults())]
 
@@ -55,11 +45,14 @@ def _describe_host(host: Host) -> AddonReport:
     name, lead = f"host {host.name}", host.clock_lead
     if not host.is_connected:
         return AddonReport(name, False, "The bridge is still connecting to it.")
-    if abs(lead) > MOST_CLOCK_LEAD_SECONDS:
+    if abs(lead) > MAX_CLOCK_LEAD_SECONDS:
         detail = f"Its clock is {duration(abs(lead))} {'ahead of' if lead > 0 else 'behind'} this machine's."
         return AddonReport(name, False, f"{detail} Replies are not affected.", "Set the clock that is wrong.")
     return AddonReport(name, True, "Connected, and its hooks are up to date.")
 
 
 async def check_addons(settings: Settings | None, companion: Companion) -> list[AddonReport]:
-    return [report for check in ADDONS if (report := await check(settings, companion))]
+    """Return a row for the hooks, unless their route is switched off, and one for the companion."""
+    uses_hooks = settings is None or "hook" in settings.delivery.routes
+    reports = [_check_hooks()] if uses_hooks else []
+    return [*reports, await _check_companion(companion)]

@@ -17,15 +17,15 @@ from bridge.status.report import (
     ReplyReport,
     Report,
     RouteReport,
-    moment,
+    to_datetime,
 )
 from bridge.sync.inbox import Reply
 
-MOST_NAMED = 10
+MAX_CHATS_NAMED = 10
 
 
 class Health:
-    """Says how the daemon is. `source` is the one whose reading the report describes."""
+    """Builds the daemon's status report. `source` is the one whose reading the report describes."""
 
     def __init__(
         self, context: CoreContext, core: Core, source: Source, link: Link, parts: Parts, config_path: str
@@ -35,6 +35,7 @@ class Health:
         self._config = ConfigReport(config_path, fingerprint(context.settings))
 
     async def report(self) -> Report:
+        """Check the routes, add-ons and hosts, and return the daemon's present state."""
         store, dispatch = self._context.store, self._dispatch
         condition, last = self._source.find_condition(), await store.inbox.latest()
         states = Counter(reply.state for reply in store.inbox.open())
@@ -49,7 +50,7 @@ class Health:
         return Report(
             running=True,
             connected=self._link.is_up,
-            last_poll_at=moment(condition.read_at) if condition.read_at else None,
+            last_poll_at=to_datetime(condition.read_at) if condition.read_at else None,
             cursor=CursorReport(condition.health, condition.detail, condition.path),
             chats=sum(not (head.is_draft or head.is_subagent) for head in self._context.directory.heads.values()),
             pending_chats=len(self._chats.list_pending()),
@@ -59,8 +60,8 @@ class Health:
                 RouteReport(route, reach.obstacle is None, reach.obstacle, reach.is_optional)
                 for route, reach in reaches.items()
             ],
-            out_of_reach=[ChatReport(binding.chat_id, binding.title) for binding in out_of_reach[:MOST_NAMED]],
-            last_reply=_reply_report(last) if last else None,
+            out_of_reach=[ChatReport(binding.chat_id, binding.title) for binding in out_of_reach[:MAX_CHATS_NAMED]],
+            last_reply=_report_reply(last) if last else None,
             problems=list(dict.fromkeys(problem.text for problem in self._context.problems.find_all())),
             addons=addons,
             config=self._config,
@@ -68,7 +69,7 @@ class Health:
         )
 
 
-def _reply_report(reply: Reply) -> ReplyReport:
-    settled_at = moment(reply.settled_at) if reply.settled_at else None
+def _report_reply(reply: Reply) -> ReplyReport:
+    settled_at = to_datetime(reply.settled_at) if reply.settled_at else None
     reason = " ".join(reply.details) if reply.wait == "unreachable" else reply.reason
-    return ReplyReport(str(reply.id), reply.state, reply.route, reason, moment(reply.written_at), settled_at)
+    return ReplyReport(str(reply.id), reply.state, reply.route, reason, to_datetime(reply.written_at), settled_at)

@@ -8,24 +8,28 @@ from bridge.sync.markdown import clip
 from bridge.sync.overview import thread_lines
 from bridge.sync.wording import counted
 
-MOST_LISTED = 5
+MAX_LISTED = 5
 
-WELL = "🟢 **The bridge is well**"
-IN_PART = "🟡 **Replies can get through, but something is missing**"
-NO_ROUTE = "🟡 **Chats are mirrored, but no route can carry a reply now**"
+ALL_WELL = "🟢 **The bridge is well**"
+SOMETHING_MISSING = "🟡 **Replies can get through, but something is missing**"
+NO_USABLE_ROUTE = "🟡 **Chats are mirrored, but no route can carry a reply now**"
 
 
 def status_text(
     report: Report, out_of_reach: Sequence[Binding], says_away: bool, obstacles: Mapping[int, Sequence[str]]
 ) -> str:
-    """`obstacles` are those of the replies that no route can carry, by thread."""
+    """Format a report as the answer to `/status`.
+
+    `obstacles` are those of the replies that no route can carry, by thread.
+    """
     queue, problems = report.queue, report.problems
     if problems:
-        lines = [f"🔴 **{counted(len(problems), 'problem')}**", *(f"- {clip(p, 400)}" for p in problems[:MOST_LISTED])]
+        lines = [f"🔴 **{counted(len(problems), 'problem')}**"]
+        lines += [f"- {clip(problem, 400)}" for problem in problems[:MAX_LISTED]]
     elif any(route.usable for route in report.routes):
-        lines = [WELL if all(addon.ok for addon in report.addons) else IN_PART]
+        lines = [ALL_WELL if all(addon.ok for addon in report.addons) else SOMETHING_MISSING]
     else:
-        lines = [NO_ROUTE]
+        lines = [NO_USABLE_ROUTE]
     polled = f"read <t:{int(report.last_poll_at.timestamp())}:R>" if report.last_poll_at else "not read yet"
     lines.append(f"-# {counted(report.chats, 'chat')} · {counted(report.threads, 'thread')} · {polled}")
     if says_away:
@@ -38,7 +42,7 @@ def status_text(
         "🆕 Chats waiting for a name": report.pending_chats,
     }
     lines += [f"{label}: {count}" for label, count in waiting.items() if count]
-    for thread_id, details in list(obstacles.items())[:MOST_LISTED]:
+    for thread_id, details in list(obstacles.items())[:MAX_LISTED]:
         lines += [f"**Why a reply waits in <#{thread_id}>**", *(f"- {detail}" for detail in details)]
     lines.append("**Routes for replies**")
     for route in report.routes:
@@ -52,5 +56,5 @@ def status_text(
     for addon in report.addons:
         lines += [f"✅ {addon.name}"] if addon.ok else [f"⚠️ {addon.name}", f"-# {addon.detail} {addon.fix}"]
     if out_of_reach:
-        lines += ["**Stuck, or will be once the screen locks**", *thread_lines(out_of_reach, MOST_LISTED)]
+        lines += ["**Stuck, or will be once the screen locks**", *thread_lines(out_of_reach, MAX_LISTED)]
     return "\n".join(lines)

@@ -11,16 +11,20 @@ from bridge.sync.wording import counted, duration
 
 
 class _CamelKeys(msgspec.Struct, rename="camel"):
-    pass
+    """A struct whose JSON keys are in camelCase."""
 
 
 class CursorReport(_CamelKeys):
+    """Whether Cursor's database can be read, and where it is."""
+
     health: CursorHealth
     detail: str
     path: str
 
 
 class QueueReport(_CamelKeys):
+    """How many replies are in each open state, and how many posts are pending."""
+
     queued: int
     sending: int
     unconfirmed: int
@@ -28,13 +32,17 @@ class QueueReport(_CamelKeys):
 
 
 class RouteReport(_CamelKeys):
+    """Whether a route can carry a reply now, and if not, why."""
+
     name: str
     usable: bool
     reason: str | None
-    optional: bool = False  # not every account can have it, so going without is no fault
+    optional: bool  # not every account can have it, so going without is no fault
 
 
 class AddonReport(_CamelKeys):
+    """The state of the hooks, the companion or a host, and the fix if it is not well."""
+
     name: str
     ok: bool
     detail: str
@@ -42,16 +50,22 @@ class AddonReport(_CamelKeys):
 
 
 class ConfigReport(_CamelKeys):
+    """Which config the daemon runs with."""
+
     path: str
     fingerprint: str  # of the settings in force
 
 
 class ChatReport(_CamelKeys):
+    """A chat that the report names."""
+
     id: str
     name: str
 
 
 class ReplyReport(_CamelKeys):
+    """What became of a reply."""
+
     id: str
     state: str
     route: str | None
@@ -61,6 +75,8 @@ class ReplyReport(_CamelKeys):
 
 
 class Report(_CamelKeys):
+    """The daemon's whole state. One from another version may not decode, and the user is then told to restart it."""
+
     running: bool
     connected: bool
     last_poll_at: datetime | None
@@ -73,22 +89,22 @@ class Report(_CamelKeys):
     out_of_reach: list[ChatReport]
     last_reply: ReplyReport | None
     problems: list[str]
-    # A daemon of an earlier version reports none of these.
-    addons: list[AddonReport] = msgspec.field(default_factory=list)
-    config: ConfigReport | None = None
-    learnt: Learnt | None = None
+    addons: list[AddonReport]
+    config: ConfigReport
+    learnt: Learnt | None
 
 
-OUTDATED = "The running bridge is older than this command; restart it with `cursor-bridge service restart`."
-
-
-def moment(seconds: float) -> datetime:
+def to_datetime(seconds: float) -> datetime:
+    """Convert epoch seconds to a time in UTC."""
     return datetime.fromtimestamp(seconds, UTC)
 
 
 def describe(report: Report) -> list[str]:
+    """Format a report as the lines that `status` prints."""
     queue = report.queue
-    polled = f"{duration(time.time() - report.last_poll_at.timestamp())} ago" if report.last_poll_at else "not yet"
+    polled = "not yet"
+    if report.last_poll_at:
+        polled = f"{duration(time.time() - report.last_poll_at.timestamp())} ago"
     pending = f", {report.pending_chats} waiting for a name" if report.pending_chats else ""
     lines = [
         f"Discord: {'connected' if report.connected else 'not connected'}",
@@ -100,9 +116,10 @@ def describe(report: Report) -> list[str]:
     ]
     if report.out_of_reach:
         lines.append(f"Out of reach once the screen locks: {', '.join(chat.name for chat in report.out_of_reach)}")
-    return lines + [f"Problem: {problem}" for problem in report.problems + [OUTDATED] * (report.config is None)]
+    return lines + [f"Problem: {problem}" for problem in report.problems]
 
 
 def _describe_route(route: RouteReport) -> str:
-    state = "usable" if route.usable else f"{'optional' if route.optional else 'unavailable'}. {route.reason}"
-    return f"Route {route.name}: {state}"
+    if route.usable:
+        return f"Route {route.name}: usable"
+    return f"Route {route.name}: {'optional' if route.optional else 'unavailable'}. {route.reason}"

@@ -11,27 +11,31 @@ from bridge.sync.reply_notes import needs_reaction
 from bridge.sync.wording import duration
 from bridge.workers import Workers
 
-LOOKS_PER_LIMIT = 12
+CHECKS_PER_LIMIT = 12
 STALLED = "{what} made no progress for {time}, and the bridge cannot tell why. If this stays, restart it."
 
 Waiting = tuple[str, str, object, float]  # what waits, its chat, a value that changes with progress, and extra time
 
 
 class Stalls:
+    """Reports a problem for each chat whose posts or replies have waited too long with no known cause."""
+
     def __init__(self, context: Context, delivery: Workers, list_unread: Callable[[], Collection[str]]) -> None:
         self._context, self._delivery, self._list_unread = context, delivery, list_unread
         self._since: dict[Waiting, float] = {}
-        self._looked_at = float("-inf")
+        self._checked_at = float("-inf")
         context.problems.watch(self._find_problems)
 
     async def look(self) -> None:
-        """Called at each heartbeat. Only every few seconds does it cost anything."""
+        """Note what is waiting, and since when. Call it at each heartbeat: it works only every few seconds."""
         context, now = self._context, time.monotonic()
-        if now - self._looked_at < context.timings.no_progress / LOOKS_PER_LIMIT:
+        if now - self._checked_at < context.timings.no_progress / CHECKS_PER_LIMIT:
             return
-        self._looked_at = now
-        is_explained = bool(context.link.detail)
-        waiting = [] if is_explained else [*self._in_threads(await context.store.outbox.backlog()), *self._replies()]
+        self._checked_at = now
+        waiting: list[Waiting] = []
+        if not context.link.detail:  # trouble with the connection explains every wait
+            waiting += self._find_waiting_threads(await context.store.outbox.backlog())
+            waiting += self._find_waiting_replies()
         self._since = {each: self._since.get(each, now) for each in waiting}
 
     def _find_problems(self) -> list[Problem]:
@@ -59,15 +63,17 @@ class Stalls:
         return Problem(f"“{binding.title}”: {text}", "stalled", notice, stops_mirroring=True)
 
     def _is_held(self, chat_id: str) -> bool:
+        """Return whether posting to the chat's channel is on hold."""
         context = self._context
         return context.link.is_up and bool(context.link.find_hold(context.store.bindings[chat_id].channel_id))
 
     def _is_explained(self, chat_id: str, *topics: str) -> bool:
+        """Return whether a failing worker, or a problem on one of these topics, accounts for the chat's wait."""
         context = self._context
         is_failing = any(chat_id in workers.failures for workers in (*context.all_workers, self._delivery))
         return is_failing or any(f"{topic}:{chat_id}" in context.problems for topic in topics)
 
-    def _in_threads(self, backlog: Collection[str]) -> Iterator[Waiting]:
+    def _find_waiting_threads(self, backlog: Collection[str]) -> Iterator[Waiting]:
         store = self._context.store
         threads = sum(binding.thread_id is not None for binding in store.bindings.all()) if backlog else 0
         unmarked = [reply for reply in store.inbox.alive() if needs_reaction(reply)]
@@ -85,18 +91,20 @@ class Stalls:
             elif not self._is_explained(chat_id, "react"):
                 yield "A reaction has", chat_id, tuple(reply.id for reply in unmarked if reply.chat_id == chat_id), 0
 
-    def _replies(self) -> Iterator[Waiting]:
+    def _find_waiting_replies(self) -> Iterator[Waiting]:
         store = self._context.store
         for chat_id in self._list_unread():
             if not self._is_explained(chat_id, "intake"):
                 yield "Reading a reply has", chat_id, store.bindings[chat_id].read_up_to, 0
-        for chat_id, reply in {reply.chat_id: reply for reply in reversed(store.inbox.open())}.items():
-            if not (self._says_why(reply) or self._is_explained(chat_id, "intake") or self._is_held(chat_id)):
+        oldest_by_chat = {reply.chat_id: reply for reply in reversed(store.inbox.open())}
+        for chat_id, reply in oldest_by_chat.items():
+            if not (self._shows_reason(reply) or self._is_explained(chat_id, "intake") or self._is_held(chat_id)):
                 extra = self._context.timings.receipt_wait if reply.state == "sending" else 0
                 yield "A reply has", chat_id, (reply.id, reply.state, reply.wait), extra
 
-    def _says_why(self, reply: Reply) -> bool:
+    def _shows_reason(self, reply: Reply) -> bool:
+        """Return whether the thread already shows why the reply waits."""
         if reply.wait == "turn":  # true only while there is a turn
             return self._context.store.bindings[reply.chat_id].mirror.phase in ("running", "stalled")
-        is_told = reply.wait is not None or reply.awaits_send
-        return reply.state in ("unconfirmed", "continuing") or (reply.state == "queued" and is_told)
+        has_note = reply.wait is not None or reply.awaits_send
+        return reply.state in ("unconfirmed", "continuing") or (reply.state == "queued" and has_note)

@@ -3,18 +3,21 @@
 import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import aiosqlite
+import msgspec
 
 from bridge.errors import BridgeError, SetupError
 from bridge.paths import private_dir
-from bridge.store.migrations import APPLICATION_ID, STEPS
+from bridge.store.migrations import APPLICATION_ID, STORE_MIGRATIONS
+from bridge.versioning import Migration, migrate
 
 
-def damaged(path: Path, cause: object) -> SetupError:
+def damaged_store_error(path: Path, cause: object) -> SetupError:
+    """Return the error that says that the store is damaged, and how to go on."""
     return SetupError(
         f"The bridge's own database {path} is damaged ({cause}) and was left untouched: move it and its -wal file "
         "aside and start again, and your threads will be picked up with no old reply sent twice."
@@ -22,54 +25,67 @@ def damaged(path: Path, cause: object) -> SetupError:
 
 
 class Transaction:
+    """Reads and writes that commit together, and the callbacks to run once they have."""
+
     def __init__(self, connection: aiosqlite.Connection) -> None:
         self._connection = connection
-        self._has_begun = False
+        self._has_written = False
         self.on_commit: list[Callable[[], None]] = []  # memory follows the disk, and never runs ahead of it
 
     async def read(self, sql: str, *values: object) -> list[Any]:
+        """Return a query's rows, as this transaction has left them."""
         return list(await self._connection.execute_fetchall(sql, values))
 
     async def write(self, sql: str, *values: object) -> None:
-        self._has_begun = True
+        """Run one statement that changes the store."""
+        self._has_written = True
         await self._connection.execute_fetchall(sql, values)
 
     async def write_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        """Run a statement once for each row of values."""
         if rows:
-            self._has_begun = True
+            self._has_written = True
             await self._connection.executemany(sql, rows)
 
     async def commit(self) -> None:
-        if self._has_begun:
+        """Commit any writes, and then run the `on_commit` callbacks."""
+        if self._has_written:
             await self._connection.commit()
         for action in self.on_commit:
             action()
 
 
 class Database:
+    """The connection to `bridge.db`, which one transaction or read uses at a time."""
+
     def __init__(self, connection: aiosqlite.Connection) -> None:
         self._connection = connection
         self._lock = asyncio.Lock()
 
     @classmethod
-    async def open(cls, path: Path, steps: Sequence[str] = STEPS) -> "Database":
+    async def open(cls, path: Path, owner_id: int = 0, steps: Sequence[Migration] = STORE_MIGRATIONS) -> Self:
+        """Open, create or migrate the store. `owner_id` becomes the author of old replies that have none."""
         private_dir(path.parent)
         if not path.exists():
             path.touch(mode=0o600)  # SQLite gives the -wal and -shm files the same mode
+        try:
+            await asyncio.to_thread(_check_and_migrate, path, owner_id, steps)
+        except sqlite3.OperationalError as error:
+            raise BridgeError(f"Cannot open {path} ({error}): check that its disk has room.") from None
+        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            raise damaged_store_error(path, error) from None
         connection = await aiosqlite.connect(path)
         try:
-            await _prepare(connection, path, steps)
-        except BaseException as error:
+            # A "sending" that a power cut forgot would be sent twice.
+            await connection.execute_fetchall("PRAGMA synchronous = FULL")
+        except BaseException:
             await connection.close()
-            if isinstance(error, sqlite3.OperationalError):
-                raise BridgeError(f"Cannot open {path} ({error}): check that its disk has room.") from None
-            if isinstance(error, sqlite3.DatabaseError):
-                raise damaged(path, error) from None
             raise
         return cls(connection)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
+        """Open a transaction, which commits when the block ends and rolls back if it raises."""
         async with self._lock:
             transaction = Transaction(self._connection)
             try:
@@ -77,7 +93,7 @@ class Database:
             except BaseException:
                 await self._connection.rollback()
                 raise
-            # The commit goes through even if its caller is cancelled, so memory must hear of it too.
+            # The commit goes through even if its caller is cancelled, so `on_commit` must run too.
             commit = asyncio.ensure_future(self._commit(transaction))
             try:
                 await asyncio.shield(commit)
@@ -93,31 +109,31 @@ class Database:
             raise
 
     async def read(self, sql: str, *values: object) -> list[Any]:
+        """Return a query's rows, once any open transaction has ended."""
         async with self._lock:
             return list(await self._connection.execute_fetchall(sql, values))
 
     async def close(self) -> None:
+        """Close the connection."""
         await self._connection.close()
 
 
-async def _prepare(connection: aiosqlite.Connection, path: Path, steps: Sequence[str]) -> None:
-    async def ask(sql: str) -> Any:
-        return next(iter(await connection.execute_fetchall(sql)))[0]
+def _check_and_migrate(path: Path, owner_id: int, steps: Sequence[Migration]) -> None:
+    """Refuse a file that is newer, foreign or damaged, and bring any other to today's format."""
+    with closing(sqlite3.connect(path)) as connection:
 
-    version = await ask("PRAGMA user_version")
-    if version > len(steps):
-        raise SetupError(
-            f"{path} was written by a newer cursor-bridge (format {version}; this one knows {len(steps)}) "
-            "and was left untouched: upgrade cursor-bridge."
-        )
-    if await ask("SELECT count(*) FROM sqlite_master") and await ask("PRAGMA application_id") != APPLICATION_ID:
-        raise damaged(path, "it belongs to another program")
-    if (verdict := await ask("PRAGMA quick_check(1)")) != "ok":
-        raise damaged(path, " ".join(verdict.split()))
-    await ask("PRAGMA journal_mode = WAL")
-    # A "sending" that a power cut forgot would be sent twice.
-    await connection.execute_fetchall("PRAGMA synchronous = FULL")
-    for number, step in enumerate(steps[version:], version + 1):
-        await connection.executescript(
-            f"BEGIN; {step}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {number}; COMMIT"
-        )
+        def read_value(sql: str) -> Any:
+            return connection.execute(sql).fetchall()[0][0]
+
+        version = read_value("PRAGMA user_version")
+        if version > len(steps):
+            raise SetupError(
+                f"{path} was written by a newer cursor-bridge (format {version}; this one knows {len(steps)}) "
+                "and was left untouched: upgrade cursor-bridge."
+            )
+        if read_value("SELECT count(*) FROM sqlite_master") and read_value("PRAGMA application_id") != APPLICATION_ID:
+            raise damaged_store_error(path, "it belongs to another program")
+        if (verdict := read_value("PRAGMA quick_check(1)")) != "ok":
+            raise damaged_store_error(path, " ".join(verdict.split()))
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+        migrate(connection, steps, owner_id=owner_id)

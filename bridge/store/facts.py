@@ -24,15 +24,18 @@ LEARNT = "learnt"  # of each version of Cursor, as `editor/learnt.py` writes it
 
 
 class Facts:
+    """The table of named text values. Reads come from memory."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._values: dict[str, str] = {}
 
     async def load(self) -> None:
+        """Read every stored fact into memory."""
         self._values = dict(await self._database.read("SELECT name, value FROM facts"))
 
     def get(self, name: str) -> str:
-        """The empty string when unset."""
+        """Return a fact's committed value, or the empty string if it is unset."""
         return self._values.get(name, "")
 
     def find_all(self, prefix: str) -> dict[str, str]:
@@ -45,14 +48,16 @@ class Facts:
         return str(rows[0][0]) if rows else ""
 
     async def set(self, name: str, value: str) -> None:
+        """Store a fact, in a transaction of its own."""
         await self.change(name, lambda _: value)
 
     async def change(self, name: str, change: Callable[[str], str]) -> None:
-        """`change` sees the latest value."""
+        """Replace a fact with what `change` makes of its latest value."""
         async with self._database.transaction() as transaction:
             await self.save(transaction, name, change(self.get(name)))
 
     async def save(self, transaction: Transaction, name: str, value: str) -> None:
+        """Write a fact as part of a transaction, if it has changed."""
         if value != self.get(name):
             await transaction.write("REPLACE INTO facts VALUES (?, ?)", name, value)
             transaction.on_commit.append(lambda: self._values.update({name: value}))

@@ -1,4 +1,4 @@
-"""Replies, unique by Discord message id. A change of state and the note that tells of it commit together."""
+"""Replies, unique by Discord message id. A change of state and the note that reports it commit together."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -25,6 +25,8 @@ async def _select(source: Database | Transaction, condition: str, *values: objec
 
 
 class Inbox:
+    """The table of replies. Those that are alive, which need a delivery, a reaction or a receipt, are in memory too."""
+
     def __init__(
         self,
         database: Database,
@@ -41,6 +43,7 @@ class Inbox:
         self._current: set[str] = set()
 
     async def load(self) -> None:
+        """Read the replies that are alive into memory."""
         replies = await _select(self._database, "WHERE is_alive")
         self._alive = {reply.id: reply for reply in replies if self._is_alive(reply)}
 
@@ -48,33 +51,40 @@ class Inbox:
         return reply.is_open or needs_reaction(reply) or expects_receipt(reply, self._now())
 
     def get(self, reply_id: int) -> Reply | None:
-        """None also for a reply that nothing more can happen to."""
+        """Return a reply that is alive, or None if it is unknown or nothing more can happen to it."""
         return self._alive.get(reply_id)
 
     def alive(self, chat_id: str | None = None) -> list[Reply]:
+        """Return the replies that need a delivery, a reaction or a receipt, oldest first, of one chat or all."""
         return [reply for _, reply in sorted(self._alive.items()) if chat_id in (None, reply.chat_id)]
 
     def open(self, chat_id: str | None = None) -> list[Reply]:
+        """Return the replies whose delivery is not settled, oldest first, of one chat or all."""
         return [reply for reply in self.alive(chat_id) if reply.is_open]
 
     def is_current(self, chat_id: str) -> bool:
+        """Return whether the chat's thread has been read for edits and deletions since any were last missed."""
         return chat_id in self._current
 
     def mark_current(self, chat_id: str) -> None:
+        """Record that the chat's thread has been read again, so that its replies may be sent."""
         self._current.add(chat_id)
         self._changed(chat_id)
 
     def mark_all_stale(self) -> None:
+        """Record that edits and deletions may have been missed in every thread."""
         self._current.clear()
 
     async def find(self, reply_id: int) -> Reply | None:
-        """Also a reply that is settled."""
+        """Read a reply from disk, even a settled one. Return None if there is none."""
         return next(iter(await _select(self._database, "WHERE id = ?", reply_id)), None)
 
     async def latest(self) -> Reply | None:
+        """Return the newest reply of any chat, or None if there is none."""
         return next(iter(await _select(self._database, "ORDER BY id DESC LIMIT 1")), None)
 
     async def last_delivered(self, chat_id: str, count: int) -> list[Reply]:
+        """Return up to `count` of a chat's delivered replies, newest first."""
         condition = "WHERE chat_id = ? AND json_extract(record, '$.state') = 'delivered' ORDER BY id DESC LIMIT ?"
         return await _select(self._database, condition, chat_id, count)
 
@@ -89,13 +99,13 @@ class Inbox:
         ]
 
     async def delete(self, reply_id: int) -> None:
-        """Take in that a reply's message was deleted."""
+        """Record that a reply's message was deleted, and take its words back."""
         async with self._database.transaction() as transaction:
             for reply in await _select(transaction, "WHERE id = ?", reply_id):
                 await self._take_back(transaction, reply, rules.deleted(reply, self._now()))
 
     async def edit(self, reply_id: int, text: str, at: float) -> None:
-        """Take in an edit of a reply's message, unless a later one is in already."""
+        """Record an edit of a reply's message, unless a later one is recorded already."""
         async with self._database.transaction() as transaction:
             for reply in await _select(transaction, _NOT_EDITED_SINCE, reply_id, at):
                 if same_words(text, reply.text):
@@ -104,7 +114,7 @@ class Inbox:
                     await self._take_back(transaction, reply, rules.edited(reply, text, at))
 
     async def fail_edit(self, reply_id: int, reason: str, at: float) -> None:
-        """Take in an edit whose text could not be made, for that reason."""
+        """Record an edit that could not be turned into text, and take the earlier words back."""
         async with self._database.transaction() as transaction:
             for reply in await _select(transaction, _NOT_EDITED_SINCE, reply_id, at):
                 after, note = rules.edited_unreadably(reply, reason, at, self._now())
@@ -134,15 +144,17 @@ class Inbox:
             await self._take_back(transaction, reply, replace(reply, voice=None) if reply.is_withdrawn else reply)
 
     async def receipts(self, chat_id: str) -> set[str]:
+        """Return the ids of the chat's prompts that already prove a reply's delivery."""
         rows = await self._database.read("SELECT receipt FROM replies WHERE chat_id = ? AND receipt NOT NULL", chat_id)
         return {receipt for (receipt,) in rows}
 
     async def add(self, transaction: Transaction, reply: Reply) -> None:
+        """Save a new reply, unless its message is stored already."""
         if not await transaction.read("SELECT 1 FROM replies WHERE id = ?", reply.id):
             await self.save(transaction, reply)
 
     async def change(self, reply_id: int, change: Callable[[Reply], Reply]) -> Reply | None:
-        """Apply a transition to the latest state. None if it did not apply."""
+        """Apply a transition to a reply's latest state. Return the result, or None if nothing changed."""
         async with self._database.transaction() as transaction:
             before = self.get(reply_id) or next(iter(await _select(transaction, "WHERE id = ?", reply_id)), None)
             if before is None or (after := change(before)) == before:
@@ -151,7 +163,7 @@ class Inbox:
         return after
 
     async def change_several(self, chat_id: str, change: Callable[[list[Reply]], Iterable[Reply]]) -> list[Reply]:
-        """Apply a transition to a chat's live replies, all or none. Returns those that it changed."""
+        """Apply a transition to a chat's live replies, all or none. Return those that it changed."""
         async with self._database.transaction() as transaction:
             changed = [reply for reply in change(self.alive(chat_id)) if reply != self.get(reply.id)]
             for reply in changed:
@@ -159,17 +171,19 @@ class Inbox:
         return changed
 
     async def change_batch(self, member: Reply, change: Callable[[Reply], Reply]) -> list[Reply]:
-        """The same for a reply and those that went with it."""
+        """Apply a transition to a reply and those that were sent with it. Return those that it changed."""
         return await self.change_several(
             member.chat_id, lambda replies: [change(each) for each in replies if each.batch == member.batch]
         )
 
     async def fail_all(self, chat_id: str, reason: str) -> None:
+        """Fail every open reply of a chat, for that reason."""
         async with self._database.transaction() as transaction:
             for reply in all_failed(self.open(chat_id), reason, self._now()):
                 await self.save(transaction, reply)
 
     async def save(self, transaction: Transaction, reply: Reply, before: Reply | None = None) -> None:
+        """Write a reply, and queue any change to its note or transcript. `before` defaults to the one in memory."""
         before, is_alive = before or self.get(reply.id), self._is_alive(reply)
         await transaction.write(
             "INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
@@ -179,8 +193,10 @@ class Inbox:
         for describe in (transcript_for, note_for):
             old, new = describe(before) if before else None, describe(reply)
             if old != new:
-                removed = [Item(old.key, ())] if old and (new is None or new.key != old.key) else []
-                await self._outbox.put(transaction, reply.chat_id, [*removed, *([new] if new else [])])
+                items = [new] if new else []
+                if old and (new is None or new.key != old.key):
+                    items.insert(0, Item(old.key, ()))  # an item with no posts deletes its messages
+                await self._outbox.put(transaction, reply.chat_id, items)
         if reply.state == "continued" and rules.is_taken_back(reply):
             await self._take_backs.take_back_continued(transaction, reply.id)
 

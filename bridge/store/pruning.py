@@ -11,7 +11,7 @@ _DISCORD_EPOCH = 1_420_070_400
 
 
 def first_id_kept(now: float) -> int:
-    """Discord's ids begin with the time, so a message with a lower id than this is old."""
+    """Return the lowest message id that is too recent to prune. Discord's ids begin with the time."""
     return int((now - KEEP_SECONDS - _DISCORD_EPOCH) * 1000) << 22
 
 
@@ -30,7 +30,7 @@ async def prune_replies(transaction: Transaction, now: float) -> None:
 
 
 async def prune_posts(transaction: Transaction, binding: Binding, now: float) -> Binding:
-    """Returns the binding with its floor above all that was forgotten, so that none of it is ever posted again."""
+    """Forget a chat's old posts. Return its binding with the floor raised, so that none is ever posted again."""
     chat_id = binding.chat_id
     prompts = await transaction.read(
         "SELECT position FROM items WHERE chat_id = ? AND key GLOB 'prompt:*' AND NOT is_gone "

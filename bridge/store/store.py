@@ -12,7 +12,7 @@ import msgspec
 from bridge.model import ChatHead
 from bridge.store import pruning
 from bridge.store.bindings import Bindings
-from bridge.store.database import Database, damaged
+from bridge.store.database import Database, damaged_store_error
 from bridge.store.facts import FIRST_START, HAS_UNQUOTED_NOTES, STORE_ID, Facts
 from bridge.store.inbox import Inbox
 from bridge.store.outbox import Outbox
@@ -27,9 +27,11 @@ ARCHIVED = "This chat was archived in Cursor while this waited. Write it again i
 
 
 class Store:
+    """All that the daemon keeps across restarts: facts, bindings, posts and replies."""
+
     def __init__(self, database: Database, now: Callable[[], float]) -> None:
         self._database, self._now = database, now
-        self.listeners: list[Callable[[str], None]] = []  # told the id of a chat whose records changed
+        self.listeners: list[Callable[[str], None]] = []  # called with the id of a chat whose records changed
         self.facts = Facts(database)
         self.bindings = Bindings(database, self.facts, self._changed)
         self.outbox = Outbox(database, self.facts, self.bindings, self._changed)
@@ -56,7 +58,7 @@ class Store:
             await self.bindings.save(transaction, told(binding, "new_turn") if plan.has_desk_prompt else binding)
 
     async def follow(self, head: ChatHead, is_trusted: bool) -> None:
-        """Take over a chat's name and archive flag. A reply must not set an agent to work that was put away since."""
+        """Copy a chat's name and archive flag to its binding. If it was just archived, fail its queued replies."""
         async with self._database.transaction() as transaction:
             before = self.bindings[head.id]
             if is_trusted and head.is_archived and not before.is_chat_archived:
@@ -65,13 +67,13 @@ class Store:
                     await self.inbox.save(transaction, reply)
             await self.bindings.save(transaction, following(before, head, is_trusted))
 
-    async def end(self, chat_id: str, last_word: Item) -> None:
-        """The chat was deleted: its thread says so, and is archived."""
+    async def end(self, chat_id: str, final_note: Item) -> None:
+        """Record that a chat was deleted: queue a final note for its thread, which is then archived."""
         async with self._database.transaction() as transaction:
             binding = self.bindings[chat_id]
             for key in (binding.mirror.progress, binding.mirror.notice):
                 await self.outbox.retire(transaction, chat_id, key)
-            await self.outbox.put(transaction, chat_id, [last_word])
+            await self.outbox.put(transaction, chat_id, [final_note])
             binding = replace(binding, is_chat_deleted=True, is_chat_archived=True)
             await self.bindings.save(transaction, told(binding, "chat_archived"))
 
@@ -89,18 +91,18 @@ class Store:
         return any(self.take_backs.launching.values()) or any(map(is_taken_back, continuing))
 
     async def prune_replies(self) -> None:
+        """Forget the settled replies that are older than a month."""
         async with self._database.transaction() as transaction:
             await pruning.prune_replies(transaction, self._now())
 
     async def prune_posts(self, chat_id: str) -> None:
-        """Not while a plan is being made for the chat, which would put its floor back."""
+        """Forget a chat's old posts. Never call it while a plan is being made, which would put the floor back."""
         async with self._database.transaction() as transaction:
-            await self.bindings.save(
-                transaction, await pruning.prune_posts(transaction, self.bindings[chat_id], self._now())
-            )
+            binding = await pruning.prune_posts(transaction, self.bindings[chat_id], self._now())
+            await self.bindings.save(transaction, binding)
 
     async def unbind(self, chat_id: str) -> None:
-        """The thread was deleted, and its replies with it."""
+        """Record that a chat's thread was deleted: fail its open replies, and forget its posts."""
         async with self._database.transaction() as transaction:
             for reply in self.inbox.open(chat_id):
                 await self.inbox.save(transaction, inbox.failed(reply, "Its thread was deleted.", self._now()))
@@ -110,15 +112,16 @@ class Store:
 
 
 @asynccontextmanager
-async def open_store(path: Path, now: Callable[[], float] = time.time) -> AsyncIterator[Store]:
-    database = await Database.open(path)
+async def open_store(path: Path, now: Callable[[], float] = time.time, owner_id: int = 0) -> AsyncIterator[Store]:
+    """Open and load the store, migrating it if need be. `owner_id` is the author for old replies that have none."""
+    database = await Database.open(path, owner_id)
     try:
         store = Store(database, now)
         try:
             for table in (store.facts, store.bindings, store.inbox):
                 await table.load()
         except msgspec.DecodeError as error:
-            raise damaged(path, error) from None
+            raise damaged_store_error(path, error) from None
         if not store.facts.get(FIRST_START):
             await store.facts.set(STORE_ID, secrets.token_hex(8))
             await store.facts.set(FIRST_START, repr(now()))

@@ -41,12 +41,15 @@ class _Handover:
 
 
 class TakeBacks:
+    """The record of prompts and titles whose messages the user has edited or deleted."""
+
     def __init__(self, database: Database, facts: Facts, bindings: Bindings, outbox: Outbox) -> None:
         self._database, self._facts, self._bindings, self._outbox = database, facts, bindings, outbox
         self.launching: dict[int, bool] = {}  # by message whose chat is being started: whether it has changed since
 
     @contextmanager
     def watch_launch(self, message_id: int) -> Iterator[None]:
+        """List a message in `launching` while the chat that it asks for is being started."""
         self.launching.setdefault(message_id, False)
         try:
             yield
@@ -63,7 +66,7 @@ class TakeBacks:
         )
 
     async def take_back_batches(self, transaction: Transaction, chat_id: str, firsts: Sequence[Reply]) -> None:
-        """Record the prompts that these batches became. Each is given by its first reply."""
+        """Record that the prompts which these batches became are taken back. Each is given by its first reply."""
         known = set((await self._facts.read(transaction, REPLIES_TAKEN_BACK + chat_id)).split())
         for first in firsts:
             known |= identify_prompt(first)
@@ -74,10 +77,11 @@ class TakeBacks:
         await self._facts.save(transaction, REPLIES_TAKEN_BACK + chat_id, " ".join(sorted(known)))
 
     def list_origins(self) -> list[Origin]:
-        """Return those whose messages still exist, oldest first."""
+        """Return the messages that started chats and still exist, oldest first."""
         return msgspec.json.decode(self._facts.get(ORIGINS) or "[]", type=list[Origin])
 
     async def add_origin(self, origin: Origin) -> None:
+        """Remember the message that started a chat, and forget the oldest beyond `MAX_ORIGINS`."""
         async with self._database.transaction() as transaction:
             await self._save_origins(transaction, [*self.list_origins(), origin][-MAX_ORIGINS:])
 
@@ -118,6 +122,7 @@ class TakeBacks:
                 await self._retitle(transaction, binding, hashes, title)
 
     async def _retitle(self, transaction: Transaction, binding: Binding, hashes: set[str], title: str) -> None:
+        """Mark the binding's titles that have these hashes as stale, and put `title` in their place."""
         had = dict.fromkeys([*binding.names, binding.title])
         old = tuple(each for each in had if hash_title(each) in hashes and each != title)
         if not old:

@@ -2,10 +2,9 @@
 
     .venv/bin/python -m tests.released.releases COMMIT
 
-It installs that commit in a scratch folder, runs `describe` and `leave_state` there, and writes what they found to
-tests/released/COMMIT/. The tests take up every such folder. Never edit one: it stands for what users rely on.
-Before a release, add its new viewer routes, buttons, `--json` commands and documented test names to the tables in
-`describe/`. Everything else is discovered.
+It installs that commit in a scratch folder, runs `leave_state` there, and writes what that left to
+tests/released/COMMIT/. The tests take up every such folder. Never edit one: it stands for what users have stored.
+Before a release, also add its new kinds of button to `BUTTONS` in `test_upgrade.py`.
 """
 
 import os
@@ -17,7 +16,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
-RELEASES = sorted(file.parent for file in HERE.glob("*/surface.json"))
+RELEASES = sorted(file.parent for file in HERE.glob("*/store.sql"))
 
 
 def run_in(checkout, python, module, *arguments):
@@ -45,7 +44,6 @@ def keep(revision):
         subprocess.run(["make", "setup"], cwd=checkout, check=True)
         python = checkout / ".venv" / "bin" / "python"
         found.mkdir()
-        run_in(checkout, python, "describe", found / "surface.json")
         run_in(checkout, python, "leave_state", found)
         shutil.copytree(found, HERE / commit, dirs_exist_ok=True)
     print(f"Wrote {HERE / commit}.")

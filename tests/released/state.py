@@ -5,6 +5,7 @@ written, both the release and today's daemon run on a clock that is set to the s
 """
 
 import json
+import re
 import shlex
 import sqlite3
 import sys
@@ -31,6 +32,10 @@ THREAD_FIELDS = ("id", "name", "owner_id", "created_at", "archive_timestamp", "a
 
 def store_file():
     return platformdirs.user_state_path("cursor-bridge") / "bridge.db"
+
+
+def transcripts_file():
+    return store_file().with_name("headless.db")
 
 
 def hooks_file():
@@ -82,7 +87,8 @@ async def start_daemon(rig):
 
 def save(folder, rig):
     write_kept(folder / "hooks.json", hooks_file().read_text(encoding="utf-8"))
-    write_kept(folder / "store.sql", _dump_store())
+    write_kept(folder / "store.sql", _dump_database(store_file()))
+    write_kept(folder / "headless.sql", _dump_database(transcripts_file()))
     _write_json(folder / "cursor.json", [_dump_chat(chat) for chat in rig.cursor.chats.values()])
     _write_json(folder / "discord.json", _dump_discord(rig.discord))
 
@@ -91,21 +97,35 @@ def restore(folder, rig):
     for file in (hooks_file(), store_file()):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     hooks_file().write_text(fill_in((folder / "hooks.json").read_text(encoding="utf-8"), _quote_in_json))
-    with closing(sqlite3.connect(store_file())) as store:
-        store.executescript(fill_in((folder / "store.sql").read_text(encoding="utf-8")))
+    restore_database(folder / "store.sql", store_file())
+    if (folder / "headless.sql").exists():
+        restore_database(folder / "headless.sql", transcripts_file())
     for chat in _read_json(folder / "cursor.json"):
         rig.cursor.load(chat)
     _load_discord(rig.discord, _read_json(folder / "discord.json"))
+
+
+def restore_database(dump, path):
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(fill_in(dump.read_text(encoding="utf-8")))
 
 
 def _quote_in_json(word):
     return json.dumps(shlex.quote(word))[1:-1]
 
 
-def _dump_store():
-    with closing(sqlite3.connect(store_file())) as store:
+def _dump_database(path):
+    with closing(sqlite3.connect(path)) as store:
         marks = [(name, *store.execute(f"PRAGMA {name}").fetchone()) for name in ("application_id", "user_version")]
-        return "\n".join([*(f"PRAGMA {name} = {value};" for name, value in marks), *store.iterdump(), ""])
+        dump = "\n".join([*(f"PRAGMA {name} = {value};" for name, value in marks), *store.iterdump(), ""])
+    return re.sub(r"(?<=[(,])X'([0-9A-F]+)'", _spell_blob, dump)
+
+
+def _spell_blob(match):
+    """Write a blob as text, so that it can be read and this machine's paths can be taken out of it."""
+    text = bytes.fromhex(match[1]).decode().replace("'", "''")
+    return f"CAST('{text}' AS BLOB)"
 
 
 def _dump_chat(chat):

@@ -5,10 +5,15 @@ import plistlib
 import re
 import shlex
 import subprocess
+import tomllib
 
 import pytest
 
+from bridge.settings import load_settings
 from bridge.testing.cursor import Hooks
+from bridge.testing.discord import Message
+from tests.discord.using import start, with_button
+from tests.headless.rigging import add_cli, ended
 from tests.released import state
 from tests.released.leave_state import DELIVERED, IDLE_CHAT, OUT_OF_REACH, QUEUED, WORKING_CHAT
 from tests.released.releases import RELEASES
@@ -16,7 +21,15 @@ from tests.released.releases import RELEASES
 UPGRADE_SECONDS = 60
 AGENT = 2  # Cursor's number for the role
 
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+# A button stays in Discord for good. These are the kinds of id that releases have posted.
+BUTTONS = (
+    *(f"{action}:0a" for action in ("stop", "approve", "always", "build", "reject", "pick", "decline", "form")),
+    *(f"{action}:1.0" for action in ("send_now", "send_anyway", "discard", "retry", "skip", "continue", "redirect")),
+    *(f"{action}:1.0a" for action in ("send_words", "edit_words", "drop_words")),
+    *("open:0a", "revive:0a", "chats:1:", "start:1:0a", "diff:0a:1", "halt:0a:chat"),
+)
+
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
 def message(discord, text):
@@ -29,13 +42,22 @@ def button_ids(discord):
     return {(id, button["label"]): button["custom_id"] for id, row in rows for button in row["components"]}
 
 
+def is_message_edit(request):
+    return request.method == "PATCH" and re.search(r"/messages/\d+$", request.path)
+
+
+def list_thread_texts(discord):
+    return {post.id: f"{post.text} {post.buttons}" for thread in discord.threads.values() for post in thread.posts}
+
+
+@each_release
 async def test_a_store_and_hooks_carry_on_with_their_queued_replies(release):
     async with state.open_rig_on_that_day(UPGRADE_SECONDS) as rig, Hooks() as hooks:
         state.restore(release, rig)
         discord, chats = rig.discord, {chat.name: chat for chat in rig.cursor.chats.values()}
         chat, thread = chats[WORKING_CHAT], discord.thread(WORKING_CHAT)
         queued, out_of_reach = message(discord, QUEUED), message(discord, OUT_OF_REACH)
-        old_hooks = state.hooks_file().read_bytes()
+        old_threads, old_texts = set(discord.threads), list_thread_texts(discord)
         old_messages, old_buttons = set(discord.messages), button_ids(discord)
         chat.say("Written during the upgrade.")
 
@@ -43,9 +65,12 @@ async def test_a_store_and_hooks_carry_on_with_their_queued_replies(release):
         await state.start_daemon(rig)
         caught_up = await rig.post(thread, "Written during the upgrade.")
         await rig.polls()
-        assert [each for id, each in discord.messages.items() if id not in old_messages and not each.system] == [
-            caught_up
-        ]
+        new_messages = [each for id, each in discord.messages.items() if id not in old_messages and not each.system]
+        assert new_messages in ([], [caught_up])  # it may have been added to the progress message
+        edited = {int(each.path.rpartition("/")[2]) for each in discord.requests if is_message_edit(each)}
+        texts = list_thread_texts(discord)
+        for id in (edited & old_texts.keys()) - {caught_up.id}:  # only the bridge's own lines, where they were reworded
+            assert texts[id] != old_texts[id] and old_texts[id].startswith(("🏁 Worked", "⏳"))
         assert (queued.reactions, out_of_reach.reactions) == (["⏳"], ["⏳"])
         assert all(old_buttons.get(button, id) == id for button, id in button_ids(discord).items())
 
@@ -68,11 +93,55 @@ async def test_a_store_and_hooks_carry_on_with_their_queued_replies(release):
 
         for bubble in (chat.bubble(header["bubbleId"]) for header in chat.order):
             if bubble["type"] == AGENT and bubble["text"]:
-                assert sum(bubble["text"] in post.text for post in thread.posts if not post.pinged) == 1
-        assert len(discord.threads) == 2
-        assert state.hooks_file().read_bytes() == old_hooks
+                assert sum(bubble["text"] in post.text for post in thread.posts if not post.mentions) == 1
+        assert set(discord.threads) == old_threads
 
 
+@pytest.mark.parametrize(
+    "release", [each for each in RELEASES if (each / "headless.sql").exists()], ids=lambda folder: folder.name
+)
+async def test_a_headless_chat_carries_on_in_its_thread(release):
+    async with state.open_rig_on_that_day(UPGRADE_SECONDS) as rig:
+        state.restore(release, rig)
+        add_cli(rig)
+        (thread,) = (each for each in rig.discord.threads.values() if each.name not in (WORKING_CHAT, IDLE_CHAT))
+        old_posts = [(post.id, post.text) for post in thread.posts]
+        await state.start_daemon(rig)
+        await rig.polls()
+        assert [(post.id, post.text) for post in thread.posts] == old_posts
+        reply = rig.discord.say(thread, "Go on")
+        await rig.discord.press(await with_button(rig, thread, "Start anyway"), "Start anyway")  # there is no git
+        await rig.reaction(reply, "✅")
+        await ended(rig, thread, 2)
+        assert [(post.id, post.text) for post in thread.posts[: len(old_posts)]] == old_posts
+
+
+async def test_every_kind_of_button_in_an_old_thread_is_answered(rig):
+    """An id that is not understood gets no answer at all."""
+    discord = rig.discord
+    discord.rules.interaction_deadline = 20  # a busy machine must not pass for a lost button
+    await start(rig)
+    _, thread = await rig.idle_chat()
+    for custom_id in BUTTONS:
+        row = {"type": 1, "id": 1, "components": [{"type": 2, "id": 2, "style": 2, "custom_id": custom_id}]}
+        old = Message(discord.clock.snowflake(), thread, discord.users[discord.bot_id], "Old", components=[row])
+        discord.messages[old.id] = old
+        assert (await discord.press(old, custom_id)).answered, custom_id
+
+
+@each_release
+def test_every_key_of_a_config_keeps_its_value(release, home):
+    text = state.fill_in((release / "config.toml").read_text(encoding="utf-8"))
+    (home / "config.toml").write_text(text, encoding="utf-8")
+    settings = load_settings(home / "config.toml")
+    loaded = settings.model_dump(mode="json")
+    loaded["discord"]["token"] = settings.discord.token.get_secret_value()
+    for section, old in tomllib.loads(text).items():
+        pairs = zip(old, loaded[section], strict=True) if isinstance(old, list) else [(old, loaded[section])]
+        assert all(old_table.items() <= table.items() for old_table, table in pairs), section
+
+
+@each_release
 def test_the_installed_services_start_a_command_that_still_exists(release, home):
     """With no config file, `run` gets as far as asking for it, and exits with the code that stops systemd's retries."""
     unit = (release / "cursor-bridge.service").read_text(encoding="utf-8")

@@ -56,13 +56,12 @@ def test_the_example_lists_every_key_with_its_default():
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
-        CLEAN.encode("utf-16"),
         CLEAN.replace("100", '" 100 "').replace("[7, 8]", '["7", "8", 7]'),
         CLEAN.replace(TOKEN, f"  {TOKEN} "),
         CLEAN.replace(TOKEN, f"Bot {TOKEN}"),
         CLEAN + '[sync]\nverbosity = "Normal"\npoll_interval = "1"',
     ],
-    ids=["BOM", "CRLF", "CR", "UTF-16", "quoted ids", "spaced token", "Bot prefix", "loose values"],
+    ids=["BOM", "CRLF", "CR", "quoted ids", "spaced token", "Bot prefix", "loose values"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
     assert load(content) == load(CLEAN)
@@ -93,7 +92,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
         (CLEAN + '[cursor]\ndata_path = "C:\\temp\\new"', 6, "'single quotes'"),
         (CLEAN + '[cursor]\ndata_path = "User"', 6, "full path"),
         (CLEAN + '[cursor]\nexclude = ["./secret"]', 6, "relative"),
-        (CLEAN.encode() + b"# caf\xe9", 5, "UTF-8"),
+        (CLEAN.encode() + b"# caf\xe9", 5, "save it as UTF-8"),
+        (CLEAN.encode("utf-16"), 1, "save it as UTF-8"),
         (CLEAN + "[sync]\npoll_interval = 0", 6, "more than 0"),
         (CLEAN + "[sync]\npoll_interval = nan", 6, "must be"),
         (CLEAN + '[sync]\nverbosity = "loud"', 6, "'final', 'normal' or 'full'"),

@@ -5,16 +5,21 @@ import pytest
 
 from bridge.errors import BridgeError, SetupError
 from bridge.store.database import Database
-from bridge.store.migrations import STEPS
+from bridge.store.migrations import STORE_MIGRATIONS
 from bridge.store.store import open_store
 from bridge.sync.binding import Binding
+from bridge.versioning import Migration
+
+
+def add_step(*statements):
+    return [*STORE_MIGRATIONS, Migration(len(STORE_MIGRATIONS) + 1, "a later step", statements)]
 
 
 async def test_later_step_runs_once_and_keeps_the_data(home):
     async with open_store(home / "bridge.db") as store:
         await store.facts.set("kept", "yes")
     for _ in range(2):
-        database = await Database.open(home / "bridge.db", [*STEPS, "ALTER TABLE facts ADD COLUMN extra"])
+        database = await Database.open(home / "bridge.db", steps=add_step("ALTER TABLE facts ADD COLUMN extra"))
         assert await database.read("SELECT value, extra FROM facts WHERE name = 'kept'") == [("yes", None)]
         await database.close()
 
@@ -23,7 +28,7 @@ async def test_step_that_fails_leaves_the_old_version_whole(home):
     async with open_store(home / "bridge.db") as store:
         await store.facts.set("kept", "yes")
     with pytest.raises(BridgeError):
-        await Database.open(home / "bridge.db", [*STEPS, "DELETE FROM facts; SELECT * FROM missing"])
+        await Database.open(home / "bridge.db", steps=add_step("DELETE FROM facts", "SELECT * FROM missing"))
     async with open_store(home / "bridge.db") as store:
         assert store.facts.get("kept") == "yes"
 

@@ -1,9 +1,9 @@
 """The bridge's own transcripts of headless chats: one SQLite file, which `headless/transcripts.py` writes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -13,19 +13,37 @@ from bridge.cursor.locate import Profile, default_user_dir
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseUnreadableError
 from bridge.model import Bubble, ChatHead, Todo
+from bridge.versioning import FieldMoves, Migration, upgrade_record
 
-FORMAT = 1
-SCHEMA = f"""
-    CREATE TABLE chats (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
-    CREATE TABLE bubbles (
+_TABLES = (
+    "CREATE TABLE chats (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID",
+    """CREATE TABLE bubbles (
         chat_id TEXT NOT NULL, position INTEGER NOT NULL, is_prompt INTEGER NOT NULL, shown BLOB NOT NULL, whole BLOB,
         UNIQUE (chat_id, position)
-    );
-    CREATE INDEX prompts ON bubbles (chat_id, position) WHERE is_prompt;
-    CREATE TABLE offers (setting TEXT PRIMARY KEY, choices BLOB NOT NULL) WITHOUT ROWID;
-    PRAGMA user_version = {FORMAT};
-"""
-_BATCH = 64
+    )""",
+    "CREATE INDEX prompts ON bubbles (chat_id, position) WHERE is_prompt",
+    "CREATE TABLE offers (setting TEXT PRIMARY KEY, choices BLOB NOT NULL) WITHOUT ROWID",
+)
+_BUBBLES_PER_QUERY = 64
+
+T = TypeVar("T")
+
+
+def _move_bubble_fields(paths: Mapping[str, str | None], within: str = "") -> list[FieldMoves]:
+    """Return the same moves for both columns that hold a bubble."""
+    return [FieldMoves("bubbles", "rowid", column, paths, within) for column in ("shown", "whole")]
+
+
+# Any change to the fields of `HeadlessRecord`, `Bubble` or `Choice` needs a step. History reads files that have not had
+# the later ones and applies only their moves, so after the first a step's statements must not change what it reads.
+TRANSCRIPT_MIGRATIONS = (
+    Migration(1, "create the tables", _TABLES),
+    Migration(
+        2,
+        "drop the flags that a request's id and options replaced",
+        moves=_move_bubble_fields({"is_held": None, "can_always": None}, within="tools.*.ask"),
+    ),
+)
 
 
 @dataclass(slots=True)
@@ -44,27 +62,46 @@ class HeadlessRecord:
 
 
 def read_chats(profile: Profile) -> Iterator[tuple[StoredChat, list[str]]]:
-    """Each with its sessions' ids. A backup of Cursor's data is not mixed with today's chats."""
+    """Yield a profile's headless chats, each with its sessions' ids. A backup of Cursor's data gets only its own."""
     path, user_dir = paths.transcripts_file(), os.path.realpath(profile.user_dir)
-    is_usual = user_dir == os.path.realpath(default_user_dir())
-    for (raw,) in read_once(path, lambda database: database.rows("SELECT record FROM chats")) if path.exists() else ():
-        try:
-            record = msgspec.json.decode(raw, type=HeadlessRecord)
-        except msgspec.DecodeError as error:
-            raise DatabaseUnreadableError(path, str(error)) from None
-        if is_usual or record.profile == user_dir:
+    if not path.exists():
+        return
+    is_default_profile = user_dir == os.path.realpath(default_user_dir())
+    for record in read_once(path, _read_chat_records):
+        if is_default_profile or record.profile == user_dir:
             is_running = record.status == "running"
-            yield (
-                StoredChat(record.head, "headless", path, str(record.revision), is_running=is_running),
-                record.session_ids,
-            )
+            chat = StoredChat(record.head, "headless", path, str(record.revision), is_running=is_running)
+            yield chat, record.session_ids
 
 
 def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
-    """`whole` is stored only where `shown`, which is what a thread is made from, leaves something out."""
+    """Yield a chat's bubbles in full. `whole` is stored only where `shown`, which a thread is made from, is cut."""
     sql = "SELECT coalesce(whole, shown) FROM bubbles WHERE chat_id = ? AND position >= ? ORDER BY position LIMIT ?"
     with Database(stored.path) as database:
         position = 0
-        while rows := database.rows(sql, (stored.head.id, position, _BATCH)):
-            position += len(rows)
-            yield from ((msgspec.json.decode(raw, type=Bubble), {}) for (raw,) in rows)
+        while True:
+            batch = _read_records(
+                database, Bubble, "bubbles", "shown", sql, stored.head.id, position, _BUBBLES_PER_QUERY
+            )
+            if not batch:
+                return
+            position += len(batch)
+            yield from ((bubble, {}) for bubble in batch)
+
+
+def _read_chat_records(database: Database) -> list[HeadlessRecord]:
+    return _read_records(database, HeadlessRecord, "chats", "record", "SELECT record FROM chats")
+
+
+def _read_records(database: Database, kind: type[T], table: str, column: str, sql: str, *values: object) -> list[T]:
+    """Decode the records that a query selects from a column, upgrading them in memory if the file is older."""
+    with database.snapshot():  # a daemon may migrate the file at any moment
+        ((version,),) = database.rows("PRAGMA user_version")
+        if version > len(TRANSCRIPT_MIGRATIONS):
+            raise DatabaseUnreadableError(database.path, "a newer cursor-bridge wrote it; upgrade cursor-bridge")
+        rows = database.rows(sql, values)
+    missing_steps = TRANSCRIPT_MIGRATIONS[version:]
+    try:
+        return [msgspec.json.decode(upgrade_record(raw, missing_steps, table, column), type=kind) for (raw,) in rows]
+    except msgspec.DecodeError as error:
+        raise DatabaseUnreadableError(database.path, str(error)) from None

@@ -1,0 +1,18 @@
+PRAGMA application_id = 0;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE bubbles (
+        chat_id TEXT NOT NULL, position INTEGER NOT NULL, is_prompt INTEGER NOT NULL, shown BLOB NOT NULL, whole BLOB,
+        UNIQUE (chat_id, position)
+    );
+INSERT INTO "bubbles" VALUES('74568f99-ddc0-409c-8978-03ced55c6038',0,1,CAST('{"id":"0","role":"user","text":"!say Testing\n!run make test\n!say All green","thinking":"","tools":[],"created_at":1780000001.2029057,"model":null,"error":null,"is_injected":false,"is_corrupted":false,"is_blank":false}' AS BLOB),NULL);
+INSERT INTO "bubbles" VALUES('74568f99-ddc0-409c-8978-03ced55c6038',1,0,CAST('{"id":"1","role":"assistant","text":"Testing","thinking":"","tools":[],"created_at":1780000001.206987,"model":"default[]","error":null,"is_injected":false,"is_corrupted":false,"is_blank":false}' AS BLOB),NULL);
+INSERT INTO "bubbles" VALUES('74568f99-ddc0-409c-8978-03ced55c6038',2,0,CAST('{"id":"2","role":"assistant","text":"","thinking":"","tools":[{"call_id":"2","name":"Shell","kind":"shell","status":"completed","subject":"make test","params":{},"result":"ran make","error":null,"files":[],"ask":{"kind":"approval","text":"make test","is_open":false,"questions":[],"was_rejected":false,"is_cut":false,"is_held":true,"can_always":true}}],"created_at":1780000001.2081203,"model":"default[]","error":null,"is_injected":false,"is_corrupted":false,"is_blank":false}' AS BLOB),CAST('{"id":"2","role":"assistant","text":"","thinking":"","tools":[{"call_id":"2","name":"Shell","kind":"shell","status":"completed","subject":"make test","params":{"command":"make test"},"result":"ran make","error":null,"files":[],"ask":{"kind":"approval","text":"make test","is_open":false,"questions":[],"was_rejected":false,"is_cut":false,"is_held":true,"can_always":true}}],"created_at":1780000001.2081203,"model":"default[]","error":null,"is_injected":false,"is_corrupted":false,"is_blank":false}' AS BLOB));
+INSERT INTO "bubbles" VALUES('74568f99-ddc0-409c-8978-03ced55c6038',3,0,CAST('{"id":"3","role":"assistant","text":"All green","thinking":"","tools":[],"created_at":1780000001.2820835,"model":"default[]","error":null,"is_injected":false,"is_corrupted":false,"is_blank":false}' AS BLOB),NULL);
+CREATE TABLE chats (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+INSERT INTO "chats" VALUES('74568f99-ddc0-409c-8978-03ced55c6038',CAST('{"head":{"id":"74568f99-ddc0-409c-8978-03ced55c6038","name":"!say Testing !run make test !say All green","workspace":"@HOME@/code/shop","created_at":1780000001.1287415,"updated_at":1780000001.2029438,"active_at":1780000001.2821581,"is_archived":false,"is_draft":false,"is_subagent":false,"parent_id":null,"has_pending_plan":false,"worktree":null,"is_headless":true,"is_terminal":false},"profile":"@HOME@/Cursor/User","session_ids":["9d0193f0-a646-43d3-833b-39a9e027a6b6"],"settings":{"model":"default[]","mode":"agent"},"revision":13,"length":4,"status":"finished","reason":"","todos":[]}' AS BLOB));
+CREATE TABLE offers (setting TEXT PRIMARY KEY, choices BLOB NOT NULL) WITHOUT ROWID;
+INSERT INTO "offers" VALUES('mode',CAST('[{"value":"agent","name":"Agent","is_current":false},{"value":"plan","name":"Plan","is_current":false},{"value":"ask","name":"Ask","is_current":false}]' AS BLOB));
+INSERT INTO "offers" VALUES('model',CAST('[{"value":"default[]","name":"Auto","is_current":false},{"value":"composer-2.5[fast=true]","name":"Composer 2.5","is_current":false},{"value":"sonnet-5[thinking=true,context=300k,effort=high]","name":"Sonnet 5","is_current":false}]' AS BLOB));
+CREATE INDEX prompts ON bubbles (chat_id, position) WHERE is_prompt;
+COMMIT;
