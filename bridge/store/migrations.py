@@ -4,7 +4,7 @@ The `record` columns hold JSON of `Binding`, `Post` and `Reply`, and some facts 
 fields needs a step, if only an empty one, so that an earlier release knows the store for newer and leaves it alone.
 """
 
-from bridge.versioning import Migration
+from bridge.versioning import FieldMoves, Migration
 
 APPLICATION_ID = 0x43425247  # "CBRG"
 
@@ -39,7 +39,72 @@ _GIVE_OPEN_REPLIES_AN_AUTHOR = """
     AND json_extract(record, '$.state') IN ('queued', 'sending', 'unconfirmed', 'continuing')
 """
 
+_REPLY_PARTS = {
+    "text": "content.text",
+    "voice": "content.voice",
+    "edited_at": "content.edited_at",
+    "next_text": "content.late_edit",
+    "is_withdrawn": "content.is_withdrawn",
+    "wait": "hold.kind",
+    "waited_for": "hold.turn_id",
+    "is_interrupted": "hold.is_interrupted",
+    "steered_turn": "hold.steered_turn_id",
+    "written_at_question": "hold.question_seen",
+    "held_at_question": "hold.question_offered",
+    "holds": "hold.question_count",
+    "rejects_request": "hold.rejects_request",
+    "confirmed_at": "hold.confirmed_at",
+    "is_urgent": "hold.is_urgent",
+    "route": "attempt.route",
+    "may_misaim": "attempt.may_misaim",
+    "attempted_at": "attempt.at",
+    "doubts": "attempt.unconfirmed_count",
+    "prompts_before": "attempt.prompts_before",
+    "receipt": "attempt.receipt",
+    "sent_with": "attempt.sent_with",
+    "joined_text": "attempt.joined_text",
+    "continued_from": "attempt.continued_from",
+    "reason": "note.reason",
+    "details": "note.details",
+    "can_continue": "note.can_continue",
+    "cannot_hurry": "note.cannot_hurry",
+    "is_quiet": "note.is_quiet",
+    "shares_note": "note.is_shared",
+}
+_MIRROR_PARTS = {
+    "spares_owner": "defers_owner_join",
+    "mirror.floor": "mirror.position.floor",
+    "mirror.prompt_id": "mirror.position.prompt_id",
+    "mirror.prompted_at": "mirror.position.prompted_at",
+    "mirror.updated_at": "mirror.position.updated_at",
+    "mirror.rewinds": "mirror.position.rewinds",
+    "mirror.gaps": "mirror.position.gaps",
+    "mirror.verbosity": "mirror.position.verbosity",
+    "mirror.fingerprint": "mirror.position.fingerprint",
+    "mirror.pictures_from": "mirror.position.pictures_from",
+    "mirror.found": "mirror.position.recovered_post_hashes",
+    "mirror.heard": "mirror.position.early_answers",
+    "mirror.progress": "mirror.progress.key",
+    "mirror.setup": "mirror.progress.model_and_mode",
+    "mirror.done_todos": "mirror.progress.done_todos",
+    "mirror.earlier_todos": "mirror.progress.earlier_todos",
+    "mirror.notice": "mirror.notice.key",
+    "mirror.notice_at": "mirror.notice.posted_at",
+    "mirror.ended_at": "mirror.notice.ended_at",
+    "mirror.owes_ping": "mirror.notice.is_ping_pending",
+    "mirror.recheck_at": "mirror.notice.recheck_at",
+    "mirror.is_old_news": "mirror.notice.skips_ending",
+}
+
 STORE_MIGRATIONS = (
     Migration(1, "create the tables", _TABLES),
-    Migration(2, "give open replies an author", [_GIVE_OPEN_REPLIES_AN_AUTHOR]),
+    Migration(
+        2,
+        "give open replies an author, and split replies and mirrors into parts",
+        [_GIVE_OPEN_REPLIES_AN_AUTHOR],
+        [
+            FieldMoves("replies", "id", "record", _REPLY_PARTS),
+            FieldMoves("bindings", "chat_id", "record", _MIRROR_PARTS),
+        ],
+    ),
 )

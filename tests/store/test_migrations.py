@@ -104,7 +104,7 @@ async def test_a_store_with_a_broken_record_is_refused_and_not_migrated(home):
     with pytest.raises(SetupError, match="damaged"):
         async with open_store(path):
             pass
-    assert read_records(path, "bindings.record") == before
+    assert read_records(path, "bindings.record") == before and run_sql(path, "PRAGMA user_version") == [(1,)]
 
 
 @each(STORES)
