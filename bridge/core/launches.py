@@ -1,6 +1,5 @@
 """The chats that were started from Discord. They are stored, so that a restart neither repeats nor forgets one."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import msgspec
@@ -11,24 +10,24 @@ from bridge.sync.turn import written
 from bridge.sync.wording import digest
 
 LAUNCHES = "launches"
-MOST_LAUNCHES = 50
+MAX_LAUNCHES = 50
 LAUNCH_SECONDS = 300
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
-    """A route may not learn the id of the chat that it starts, so the chat is known by its first words and time."""
+class Launch(msgspec.Struct, frozen=True):
+    """A request to start a chat. A route may not learn the chat's id, so it is known by its first words and time."""
 
-    words: str
+    words: str  # the hash of its prompt
     at: float
-    occasion: str = ""  # names the press or message that asked for it
+    idempotency_key: str = msgspec.field(default="", name="occasion")  # names the press or message that asked for it
 
     @classmethod
-    def of(cls, prompt: str, at: float, occasion: str = "") -> Self:
-        return cls(digest(*prompt.split()), at, occasion)
+    def of(cls, prompt: str, at: float, idempotency_key: str = "") -> Self:
+        """Describe the launch of a chat with this prompt at this time."""
+        return cls(digest(*prompt.split()), at, idempotency_key)
 
-    def began(self, view: ChatView) -> bool:
-        """Whether the chat's present turn is its first, and this prompt's."""
+    def matches(self, view: ChatView) -> bool:
+        """Return whether the chat's present turn is its first, and was begun by this launch."""
         prompts = [bubble for bubble in written(view.entries) if bubble.role == "user"]
         if len(view.prompts) != 1 or not prompts:
             return False
@@ -37,29 +36,39 @@ class Launch:
 
 
 async def record_launch(facts: Facts, launch: Launch) -> None:
-    await facts.change(LAUNCHES, lambda stored: _encode([*_decode(stored), launch][-MOST_LAUNCHES:]))
+    """Store a launch, and drop the oldest beyond the limit."""
+    await facts.change(LAUNCHES, lambda stored: _encode_launches([*_decode_launches(stored), launch][-MAX_LAUNCHES:]))
 
 
 async def forget_launch(facts: Facts, launch: Launch) -> None:
-    await facts.change(LAUNCHES, lambda stored: _encode([each for each in _decode(stored) if each != launch]))
+    """Remove a launch that certainly started no agent, so that it can be tried again."""
+
+    def remove(stored: str) -> str:
+        return _encode_launches([each for each in _decode_launches(stored) if each != launch])
+
+    await facts.change(LAUNCHES, remove)
 
 
-def find_launch(facts: Facts, occasion: str) -> Launch | None:
-    return next((launch for launch in _decode(facts.get(LAUNCHES)) if launch.occasion == occasion), None)
+def find_launch(facts: Facts, idempotency_key: str) -> Launch | None:
+    """Return the launch that was recorded under this key, if any."""
+    launches = _decode_launches(facts.get(LAUNCHES))
+    return next((launch for launch in launches if launch.idempotency_key == idempotency_key), None)
 
 
 def is_being_launched(facts: Facts, prompt: str, now: float) -> bool:
-    recent = [launch for launch in _decode(facts.get(LAUNCHES)) if now - launch.at < LAUNCH_SECONDS]
+    """Return whether a chat was asked for with this prompt in the last few minutes."""
+    recent = [launch for launch in _decode_launches(facts.get(LAUNCHES)) if now - launch.at < LAUNCH_SECONDS]
     return any(launch.words == Launch.of(prompt, now).words for launch in recent)
 
 
 def was_launched(facts: Facts, view: ChatView) -> bool:
-    return len(view.prompts) == 1 and any(launch.began(view) for launch in _decode(facts.get(LAUNCHES)))
+    """Return whether the chat is in its first turn, and was started from Discord."""
+    return len(view.prompts) == 1 and any(launch.matches(view) for launch in _decode_launches(facts.get(LAUNCHES)))
 
 
-def _encode(launches: list[Launch]) -> str:
+def _encode_launches(launches: list[Launch]) -> str:
     return msgspec.json.encode(launches).decode()
 
 
-def _decode(stored: str) -> list[Launch]:
+def _decode_launches(stored: str) -> list[Launch]:
     return msgspec.json.decode(stored or "[]", type=list[Launch])

@@ -65,7 +65,7 @@ OVERTAKEN = "⚠️ Cursor shows {command} as {state} instead, so something else
 
 
 @dataclass(frozen=True, slots=True)
-class _Aim:
+class _RouteChoice:
     """The route that would carry a command, or else why none would."""
 
     chat: ChatHead
@@ -83,32 +83,39 @@ class Presses:
         self._stops: dict[str, str] = {}  # by chat, as in the store, which may have no room for them
 
     async def stop(self, chat_id: str, subject: str | None, is_warned: bool = False) -> str:
-        """End the turn that `subject` names, or with None whichever runs."""
-        aim = await self._aim(chat_id, Stop)
-        if aim.route and aim.chat.is_headless:  # its route knows what runs, with no read and no record
-            outcome = await self._dispatch.run(aim.route, aim.chat, Stop(subject or ""))
+        """End the turn that `subject` names, or with None whichever runs.
+
+        Unless `is_warned`, raise StopEndsReachError if no reply could reach the chat after that.
+        """
+        choice = await self._choose_route(chat_id, Stop)
+        if choice.route and choice.chat.is_headless:  # its route knows what runs, with no read and no record
+            outcome = await self._dispatch.run(choice.route, choice.chat, Stop(subject or ""))
             if outcome.kind == "sent":
                 return outcome.reason or STOPPED
             return TURN_OVER if subject else NOT_RUNNING
         async with self._locks[chat_id]:
-            view, turn = await self._peek(chat_id) or (None, None)
-            if view is None or turn is None:
+            latest = await self._peek(chat_id)
+            if latest is None:
                 raise BridgeError(UNREADABLE)
+            view, turn = latest
             if subject and (subject != digest(turn.prompt_id) or turn.is_ahead or not _is_running(view, turn)):
                 return TURN_OVER
             if not _is_running(view, turn):
                 return NOT_RUNNING
             if self._is_stopping(chat_id, turn):
                 return STOP_SENT
-            if aim.route is None or (aim.is_request and turn.waits_on):
-                raise BridgeError(NOT_DONE.format(reason=NO_CALL_TO_DENY if aim.route else aim.obstacle))
-            if not (aim.is_request or is_warned) and await self._dispatch.would_stop_end_reach(aim.chat):
-                raise StopEndsReachError(await self._word_warning(aim.chat), digest(turn.prompt_id))
-            await self._send_stop(aim.route, aim.chat, turn)
-            if was_asked := aim.is_request or await self._ask_as_well(aim.chat):
+            if choice.route is None:
+                raise BridgeError(NOT_DONE.format(reason=choice.obstacle))
+            if choice.is_request and turn.waits_on:
+                raise BridgeError(NOT_DONE.format(reason=NO_CALL_TO_DENY))
+            if not (choice.is_request or is_warned) and await self._dispatch.would_stop_end_reach(choice.chat):
+                raise StopEndsReachError(await self._write_stop_warning(choice.chat), digest(turn.prompt_id))
+            await self._send_stop(choice.route, choice.chat, turn)
+            was_asked = choice.is_request or await self._also_ask_to_stop(choice.chat)
+            if was_asked:
                 with contextlib.suppress(sqlite3.OperationalError):
                     await self._store.facts.set(facts.ASKED_TO_STOP + chat_id, turn.prompt_id)
-        if aim.is_request:
+        if choice.is_request:
             return ASKED_TO_STOP
         return await self._await_stop(chat_id, turn) or (ASKED_TO_STOP if was_asked else STILL_RUNNING)
 
@@ -144,48 +151,52 @@ class Presses:
         source.hint(chat_id)
         return snapshot.view, snapshot.turn
 
-    async def _ask_as_well(self, chat: ChatHead) -> bool:
-        """A window that has the chat's project cannot stop a turn that another window runs, and does not say so."""
+    async def _also_ask_to_stop(self, chat: ChatHead) -> bool:
+        """Ask the agent itself to stop too, if a route can. Return whether it was asked.
+
+        A window that has the chat's project cannot stop a turn that another window runs, and does not say so.
+        """
         for route, reach in (await self._dispatch.list_reaches(chat, Stop)).items():
             if reach.is_request and reach.obstacle is None:
                 return (await self._dispatch.run(route, chat, Stop())).kind == "sent"
         return False
 
-    async def _word_warning(self, chat: ChatHead) -> str:
+    async def _write_stop_warning(self, chat: ChatHead) -> str:
         needs_desk = (await self._dispatch.reach_by_continuing(chat)).obstacle
         return ENDS_REACH.format(rest="going on would need the desk" if needs_desk else "you would go on in a new chat")
 
     async def decide(self, chat_id: str, subject: str, approves: bool) -> str:
         """Approve or reject the request that `subject` names."""
         if approves:
-            return await self._settle(chat_id, subject, Approve, lambda call: Approve(_request_id(call)))
-        return await self._settle(chat_id, subject, Reject, lambda call: Reject(_request_id(call)))
+            return await self._settle_request(chat_id, subject, Approve, lambda call: Approve(_request_id(call)))
+        return await self._settle_request(chat_id, subject, Reject, lambda call: Reject(_request_id(call)))
 
     async def pick(self, chat_id: str, subject: str, place: int) -> str:
         """Choose one of a request's own options, or one answer to its only question."""
         if self.find_question(chat_id, subject).questions:
             return await self.answer(chat_id, subject, (Response((place,)),))
-        return await self._settle(chat_id, subject, Choose, lambda call: Choose(_request_id(call), place))
+        return await self._settle_request(chat_id, subject, Choose, lambda call: Choose(_request_id(call), place))
 
     async def answer(self, chat_id: str, subject: str, responses: tuple[Response, ...]) -> str:
         """Answer the questions that `subject` names."""
         self.find_question(chat_id, subject)
-        return await self._settle(chat_id, subject, Answer, lambda call: Answer(_request_id(call), responses))
+        return await self._settle_request(chat_id, subject, Answer, lambda call: Answer(_request_id(call), responses))
 
     async def redirect(self, chat_id: str, subject: str) -> str:
         """Reject the request that a reply waits behind, and let the reply go next. `subject` names the reply."""
         replies = self._store.inbox.open(chat_id)
         latest = self._chats.find_latest(chat_id)
-        if not (replies and replies[0].wait == "approval" and button_subject(replies[0]) == subject and latest):
+        if not (replies and replies[0].hold.kind == "approval" and button_subject(replies[0]) == subject and latest):
             return NOT_WAITING
-        (head, turn), key = latest, replies[0].held_at_question
+        head, turn = latest
+        key = replies[0].hold.question_offered
         if not (turn.waits_on and turn.waits_on.ask and ask_key(turn.prompt_id, turn.waits_on) == key):
             return NOT_WAITING
 
         async def release(question: str, is_urgent: bool) -> None:
             def change(alive: list[Reply]) -> list[Reply]:
                 waiting = [reply for reply in alive if reply.is_open]
-                return inbox.redirected(waiting, question, self._context.clock.now(), is_urgent)
+                return inbox.release_after_rejection(waiting, question, self._context.clock.now(), is_urgent)
 
             await self._store.inbox.change_several(chat_id, change)
 
@@ -193,7 +204,7 @@ class Presses:
             await release(key, is_urgent=False)
             return REDIRECTING
         can_hurry = await self._dispatch.can_hurry(head)
-        return await self._settle(
+        return await self._settle_request(
             chat_id,
             ask_subject(turn.waits_on),
             Reject,
@@ -209,7 +220,7 @@ class Presses:
             raise BridgeError(NOT_ASKING)
         return call.ask
 
-    async def _settle(
+    async def _settle_request(
         self,
         chat_id: str,
         subject: str,
@@ -222,22 +233,22 @@ class Presses:
         async with self._locks[chat_id]:
             if self._store.facts.get(fact) == subject:
                 return ANSWERED
-            aim, view, turn = await self._look(chat_id, kind)
+            choice, view, turn = await self._read_fresh(chat_id, kind)
             call = turn.waits_on
             if call is None or call.ask is None or ask_subject(call) != subject or self._is_stopping(chat_id, turn):
                 return NOT_WAITING
-            if not call.ask.is_held and (doubt := await self._find_doubt(view, call)):
-                return doubt
+            if not call.ask.is_held and (ambiguity := await self._find_ambiguity(view, call)):
+                return ambiguity
             command, key = make_command(call), ask_key(turn.prompt_id, call)
-            outcome = await self._run_once(aim, command, fact, subject)
+            outcome = await self._run_once(choice, command, fact, subject)
             await self._store.facts.set(facts.LAST_PRESS + chat_id, f"{key} {self._context.clock.now()}")
             if on_sent:
                 await on_sent()
         if call.ask.is_held:  # the mirror edits its post
             return _describe_decision(command, call.ask, outcome)
-        return await self._confirm(view, call, key, command)
+        return await self._await_confirmation(view, call, key, command)
 
-    async def _confirm(self, view: ChatView, call: ToolUse, key: str, command: Decision) -> str:
+    async def _await_confirmation(self, view: ChatView, call: ToolUse, key: str, command: Decision) -> str:
         """Wait for Cursor to save what became of a press, and keep the request's post true meanwhile."""
         assert call.ask
         chat, approves = view.head, isinstance(command, Approve)
@@ -253,39 +264,41 @@ class Presses:
             result = STILL_WAITING
         else:
             await show(requests.describe_outcome(later))
-            was_rejected = later.ask is not None and later.ask.was_rejected
-            state = "rejected" if was_rejected else "cancelled" if later.status == "cancelled" else "approved"
+            if later.ask and later.ask.was_rejected:
+                state = "rejected"
+            else:
+                state = "cancelled" if later.status == "cancelled" else "approved"
             if approves == (state == "approved"):
                 return _describe_decision(command, call.ask, "")
             result = OVERTAKEN.format(command=name, state=state)
-        await self._tell_of_failure(chat, ask_subject(call), f"{label} was pressed for {name}", result)
+        await self._report_failure(chat, ask_subject(call), f"{label} was pressed for {name}", result)
         return result
 
-    async def _tell_of_failure(self, chat: ChatHead, subject: str, pressed: str, result: str) -> None:
-        """Post it with a ping, since whoever pressed has long put the phone away."""
+    async def _report_failure(self, chat: ChatHead, subject: str, pressed: str, result: str) -> None:
+        """Post that a press did not take effect, with a ping, since whoever pressed has long put the phone away."""
         can_continue = result == STILL_WAITING and not (await self._dispatch.reach_by_continuing(chat)).obstacle
         text = f"<@{self._context.settings.owner_id}> {result}\n-# {pressed}"
-        post = Post(text, buttons=(Button("continue", subject),) * can_continue, pings=True)
+        post = Post(text, buttons=(Button("continue", subject),) if can_continue else (), pings=True)
         await self._store.outbox.add(chat.id, Item(f"unheeded:{subject}", (post,)))
 
     async def configure(self, chat_id: str, setting: Setting, typed: str | None) -> str:
-        """With nothing `typed`, it only says what is chosen."""
-        aim, *_ = await self._look(chat_id, Configure)
-        if aim.route is None:
+        """Set the chat's model or mode to the one `typed`. With nothing typed, only say which is chosen."""
+        choice, *_ = await self._read_fresh(chat_id, Configure)
+        if choice.route is None:
             return NOT_CONFIGURABLE.format(setting=setting)
         if typed is None:
             name = next((each.name for each in self._dispatch.list_choices(chat_id, setting) if each.is_current), None)
             return f"The {setting} is **{escape(shown(name, 100))}**." if name else f"This agent names no {setting}."
-        outcome = await self._dispatch.run(aim.route, aim.chat, Configure(setting, typed))
+        outcome = await self._dispatch.run(choice.route, choice.chat, Configure(setting, typed))
         if outcome.kind != "sent":
             raise BridgeError(NOT_DONE.format(reason=outcome.reason))
         return f"✅ The {setting} is now **{escape(shown(outcome.reason, 100))}**."
 
-    async def _find_doubt(self, view: ChatView, call: ToolUse) -> str | None:
-        """Why a command that names only the chat might settle another call than this."""
+    async def _find_ambiguity(self, view: ChatView, call: ToolUse) -> str | None:
+        """Return why a command that names only the chat might settle another call than this, or None."""
         if view.is_partial or view.entries[-1].bubble is None:
             return UNREADABLE
-        waiting = [c for c in _calls(view) if c.ask and c.ask.kind == "approval" and c.ask.is_open]
+        waiting = [c for c in _list_last_calls(view) if c.ask and c.ask.kind == "approval" and c.ask.is_open]
         if waiting != [call]:
             return SEVERAL if call in waiting else NOT_WAITING
         source = self._chats.find_source(view.head.id)
@@ -302,35 +315,39 @@ class Presses:
                 return replace(later, ask=later.ask or replace(call.ask, is_open=False))
         return None
 
-    async def _aim(self, chat_id: str, kind: type[Command]) -> _Aim:
+    async def _choose_route(self, chat_id: str, kind: type[Command]) -> _RouteChoice:
         directory = self._context.directory
         if not directory.includes(chat_id):
             raise BridgeError(LEFT_OUT)
         chat = directory.find_head(chat_id)
         route, reach = await self._dispatch.choose(chat, kind)
-        return _Aim(chat, route, reach.obstacle, reach.is_request)
+        return _RouteChoice(chat, route, reach.obstacle, reach.is_request)
 
-    async def _look(self, chat_id: str, kind: type[Command]) -> tuple[_Aim, ChatView, Turn]:
+    async def _read_fresh(self, chat_id: str, kind: type[Command]) -> tuple[_RouteChoice, ChatView, Turn]:
+        """Choose a route for the command, and then read the chat as it is now."""
         # Before the read, which would go stale while a busy window takes its seconds to answer.
-        aim = await self._aim(chat_id, kind)
+        choice = await self._choose_route(chat_id, kind)
         view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
         if view is None or latest is None or not view.prompts or latest[1].prompt_id != view.prompts[-1][1]:
             raise BridgeError(UNREADABLE)
-        return aim, view, latest[1]
+        return choice, view, latest[1]
 
     def _is_stopping(self, chat_id: str, turn: Turn) -> bool:
-        """Once the disk has had its time, a turn that still runs was not stopped, or was resumed."""
+        """Return whether this turn was told to stop a moment ago.
+
+        Once the disk has had its time, a turn that still runs was not stopped, or was resumed.
+        """
         stopped, _, at = self._stops.get(chat_id, self._store.facts.get(f"stopped:{chat_id}")).partition(" ")
         is_this_turn = stopped == digest(turn.prompt_id, turn.is_ahead)
         return is_this_turn and self._context.clock.now() - float(at) < self._context.timings.gap_wait
 
-    async def _run_once(self, aim: _Aim, command: Command, fact: str, record: str) -> str:
-        """Record a press and then carry it out. Returns the route's words for what it did."""
-        if aim.route is None:
-            raise BridgeError(NOT_DONE.format(reason=aim.obstacle))
+    async def _run_once(self, choice: _RouteChoice, command: Command, fact: str, record: str) -> str:
+        """Record a press and then carry it out. Return the route's words for what it did."""
+        if choice.route is None:
+            raise BridgeError(NOT_DONE.format(reason=choice.obstacle))
         before = self._store.facts.get(fact)
         await self._store.facts.set(fact, record)
-        outcome = await self._dispatch.run(aim.route, aim.chat, command)
+        outcome = await self._dispatch.run(choice.route, choice.chat, command)
         if outcome.kind in ("unsent", "refused"):
             await self._store.facts.set(fact, before)
             raise BridgeError(NOT_DONE.format(reason=outcome.reason))
@@ -366,5 +383,5 @@ def _is_running(view: ChatView, turn: Turn) -> bool:
     return turn.phase in ("running", "stalled")
 
 
-def _calls(view: ChatView) -> list[ToolUse]:
+def _list_last_calls(view: ChatView) -> list[ToolUse]:
     return [tool for bubble in written(last_turn(view)) for tool in bubble.tools]

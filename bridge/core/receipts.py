@@ -13,28 +13,28 @@ from bridge.sync.wording import STOPPED_PASTE
 
 log = logging.getLogger(__name__)
 
-_PAUSE = "Pasting is paused until you use `/resume`."
-WENT_ASTRAY = f"It was pasted into another chat by mistake{{where}}{{ending}}. {_PAUSE}"
+_PASTE_IS_PAUSED = "Pasting is paused until you use `/resume`."
+WENT_ASTRAY = f"It was pasted into another chat by mistake{{where}}{{ending}}. {_PASTE_IS_PAUSED}"
 WAS_STOPPED = ", and stopped before that agent saw it"
 CAME_ASTRAY = (
-    f"<@{{owner}}> ⚠️ The last prompt here was meant for <#{{thread}}>, and was pasted here by mistake. {_PAUSE}"
+    "<@{owner}> ⚠️ The last prompt here was meant for <#{thread}>, and was pasted here by mistake. " + _PASTE_IS_PAUSED
 )
 
 
-async def take_receipts(context: CoreContext, view: ChatView) -> set[str]:
-    """Mark the replies that this view proves. Returns the ids of all the chat's prompts that came from Discord."""
+async def record_receipts(context: CoreContext, view: ChatView) -> set[str]:
+    """Mark as delivered the replies that this view proves. Return the ids of the chat's prompts from Discord."""
     store, now = context.store, context.clock.now()
     claimed = await store.inbox.receipts(view.head.id)
-    for reply, bubble_id in inbox.receipts(store.inbox.alive(view.head.id), view, claimed, now):
-        if await store.inbox.change_batch(reply, partial(inbox.received, bubble_id=bubble_id, now=now)):
+    for reply, bubble_id in inbox.match_receipts(store.inbox.alive(view.head.id), view, claimed, now):
+        if await store.inbox.change_batch(reply, partial(inbox.mark_delivered, bubble_id=bubble_id, now=now)):
             claimed = claimed | {bubble_id}
     return claimed
 
 
-async def catch_stray(context: CoreContext, view: ChatView, turn: Turn, claimed: set[str]) -> None:
+async def report_stray_paste(context: CoreContext, view: ChatView, turn: Turn, claimed: set[str]) -> None:
     """If a paste has landed in this chat instead of its own, say so in both threads and stop pasting."""
     store = context.store
-    reply = inbox.stray(store.inbox.open(), view, turn, claimed)
+    reply = inbox.find_stray_paste(store.inbox.open(), view, turn, claimed)
     if reply is None:
         return
     log.error("Reply %s was meant for chat %s, and turned up in %s.", reply.id, reply.chat_id, view.head.id)
@@ -46,4 +46,4 @@ async def catch_stray(context: CoreContext, view: ChatView, turn: Turn, claimed:
     where = f", <#{here.thread_id}>" if here and here.thread_id else ""
     was_stopped = any(STOPPED_PASTE in (bubble.error or "") for bubble in written(last_turn(view)))
     why = WENT_ASTRAY.format(where=where, ending=WAS_STOPPED if was_stopped else "")
-    await store.inbox.change_batch(reply, lambda latest: inbox.strayed(latest, why, context.clock.now()))
+    await store.inbox.change_batch(reply, lambda latest: inbox.fail_sent(latest, why, context.clock.now()))

@@ -24,28 +24,30 @@ from bridge.sync.timings import Timings
 from bridge.sync.turn import ENDED, Asking, Turn, list_answers
 from bridge.sync.wording import digest
 
-MOST_REMEMBERED = 8  # questions of one chat
-LONGEST_GIST = 240
+MAX_REMEMBERED_QUESTIONS = 8  # questions of one chat
+MAX_GIST_LENGTH = 240
 
 LATE_QUESTION = "✋ The agent ends by asking:\n> {gist}"
 
 
 def add_asking(view: ChatView, turn: Turn, closing_words: str | None = None) -> Turn:
-    """`turn` with what it asks. `closing_words` is its last prose, where the source has that ahead of `view`."""
+    """Return `turn` with what it asks. `closing_words` is its last prose, if the source has that before `view`."""
     if (call := turn.waits_on) and call.ask:
-        key, gist = ask_key(turn.prompt_id, call), escape(shown(summarize(call.ask), LONGEST_GIST))
+        key, gist = ask_key(turn.prompt_id, call), escape(shown(summarize(call.ask), MAX_GIST_LENGTH))
         return replace(turn, asking=Asking(key, call.ask.kind, gist, key))
     if turn.is_ahead or turn.phase not in ("running", "finished"):
         return turn
     closing = _find_closing_prose(list_answers(view))
-    stored = _in_prose(turn, closing.text, prose_key(closing.id)) if closing else None
-    heard = stored if closing_words is None or is_sign_off(closing_words) else _in_prose(turn, closing_words, "")
-    is_in_view = stored and heard and stored.key == heard.key
-    return replace(turn, asking=stored if is_in_view else heard)
+    stored = _read_prose_question(turn, closing.text, prose_key(closing.id)) if closing else None
+    if closing_words is None or is_sign_off(closing_words):
+        return replace(turn, asking=stored)
+    early = _read_prose_question(turn, closing_words, "")
+    is_in_view = stored and early and stored.key == early.key
+    return replace(turn, asking=stored if is_in_view else early)
 
 
 def _find_closing_prose(answers: Sequence[Bubble]) -> Bubble | None:
-    """The last prose that is more than a sign-off, unless the agent went on working after it."""
+    """Return the last prose that is more than a sign-off, unless the agent went on working after it."""
     for bubble in reversed(answers):
         if bubble.text.strip():
             return next(reversed(list_answer_bubbles(answers)), bubble)
@@ -54,23 +56,24 @@ def _find_closing_prose(answers: Sequence[Bubble]) -> Bubble | None:
     return None
 
 
-def _in_prose(turn: Turn, answer: str, item: str) -> Asking | None:
+def _read_prose_question(turn: Turn, answer: str, item: str) -> Asking | None:
+    """Return the question with which an answer ends, if any. `item` is the key of the answer's posts."""
     question = find_closing_question(answer)
     if not question:
         return None
     # Redacted with the lines before it, which can be what shows a word to be a secret.
     line = find_closing_question(redact(take_closing_prose(answer))) or redact(question)
-    gist = line if len(line) <= LONGEST_GIST else f"…{line[-LONGEST_GIST:]}"
+    gist = line if len(line) <= MAX_GIST_LENGTH else f"…{line[-MAX_GIST_LENGTH:]}"
     return Asking(digest(turn.prompt_id, question), "prose", escape(gist), item)
 
 
-def note_questions(plan: Plan, turn: Turn, known: Collection[str], now: float) -> None:
+def record_questions(plan: Plan, turn: Turn, known: Collection[str], now: float) -> None:
     """Record what is asked now and which posts show it, and that whatever was asked before is settled."""
     if turn.is_ahead:
         return
     asking, mirror = turn.asking, plan.mirror
     before = next((each for each in mirror.asked if asking and each.key == asking.key), None)
-    asked = [_settled(each, turn, now) for each in mirror.asked if each is not before]
+    asked = [_mark_settled(each, turn, now) for each in mirror.asked if each is not before]
     if asking:
         current = before or Asked(asking.key, asking.gist, turn.prompt_id, is_firm=False)
         items = [*current.items, *_find_items_showing(plan, turn, asking, known, is_new=before is None)]
@@ -82,11 +85,14 @@ def note_questions(plan: Plan, turn: Turn, known: Collection[str], now: float) -
         current = replace(current, items=tuple(dict.fromkeys(items)), is_firm=is_firm, is_approval=is_approval)
         asked.append(replace(current, settled_at=None))
     kept = [each for each in asked if each.is_firm or not each.settled_at]
-    plan.mirror = replace(mirror, asked=tuple(kept[-MOST_REMEMBERED:]))
+    plan.mirror = replace(mirror, asked=tuple(kept[-MAX_REMEMBERED_QUESTIONS:]))
 
 
 def _find_items_showing(plan: Plan, turn: Turn, asking: Asking, known: Collection[str], is_new: bool) -> Iterator[str]:
-    """The posts below which a reply's writer has seen the question. One that it was edited into proves nothing."""
+    """Yield the keys of the posts below which a reply's writer has seen the question.
+
+    A post that the question was edited into proves nothing.
+    """
     planned, notice = {item.key: item.posts[-1] for item in plan.items if item.posts}, plan.mirror.notice
     post = planned.get(asking.item)
     if post and asking.item not in known and (post.is_question or not post.is_prose):  # other prose may be edited in
@@ -97,7 +103,7 @@ def _find_items_showing(plan: Plan, turn: Turn, asking: Asking, known: Collectio
         yield notice
 
 
-def _settled(asked: Asked, turn: Turn, now: float) -> Asked:
+def _mark_settled(asked: Asked, turn: Turn, now: float) -> Asked:
     if asked.settled_at:
         return asked
     return replace(asked, settled_at=now, is_firm=asked.is_firm or asked.prompt_id != turn.prompt_id)
@@ -106,7 +112,7 @@ def _settled(asked: Asked, turn: Turn, now: float) -> Asked:
 def find_question_seen(
     asked: Sequence[Asked], shown_items: Sequence[str], written_at: float, now: float, timings: Timings
 ) -> str:
-    """The key of the question that a reply's writer saw open, or nothing.
+    """Return the key of the question that a reply's writer saw open, or "" if there was none.
 
     `shown_items` are the keys of the posts above the reply, nearest first.
     """

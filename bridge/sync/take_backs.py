@@ -5,7 +5,7 @@ begun with them, and in the history commands. `store/take_backs.py` and `discord
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 from bridge.redact import redact
@@ -22,7 +22,7 @@ EDIT_NOT_READ = "⚠️ Your edit could not be read, so this message will not be
 HIDDEN_REPLY = Post("-# 🧑 A message that you have since edited or deleted.")
 HIDDEN_PROMPT = Post("-# 🧑 This chat began with a message that you have since edited or deleted.")
 CONTINUED = " (continued)"  # ends the title that a chat inherits from the one it carries on
-TITLE_START = 40  # characters, in which titles that are made from the same prompt agree
+TITLE_HASH_CHARACTERS = 40  # in which titles that are made from the same prompt agree
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +39,7 @@ class TakenBack:
         return " ".join([*first, *sorted(self.replies.get(chat_id, ()))])
 
     def screen_title(self, chat_id: str, title: str) -> str:
+        """Return a chat's title as Discord may see it: its replacement, if it was made from words taken back."""
         return self.titles.get(find_title_key(chat_id, title), title)
 
     def screen_prompt(self, chat_id: str, prompt_id: str, text: str, is_first: bool) -> str:
@@ -55,8 +56,10 @@ class TakenBack:
 
 def identify_prompt(first: Reply) -> set[str]:
     """Return the id or the hashes by which to know the prompt that a batch became, given its first reply."""
-    found = {first.receipt} if first.receipt else set()
-    if first.prompt and (first.doubts or not first.receipt):  # a copy may be in the chat under an unknown id
+    receipt = first.attempt.receipt
+    found = {receipt} if receipt else set()
+    may_have_unknown_copy = first.attempt.unconfirmed_count or not receipt
+    if first.prompt and may_have_unknown_copy:
         found |= {digest(first.prompt), _hash_words(first.prompt)}  # the first is in the key of a prompt's post
     return found
 
@@ -66,7 +69,7 @@ def _hash_words(text: str) -> str:
     return likeness(text.removeprefix(MENU_GUARD))
 
 
-def quotes(reply: Reply, words: str) -> bool:
+def begins_with_quote(reply: Reply, words: str) -> bool:
     """Return whether a reply begins by quoting a line of those words, as one made with Discord's Reply does."""
     lines = [line.strip() for line in words.splitlines()]
     for quoted in takewhile(lambda line: line.startswith(">"), reply.text.splitlines()):
@@ -77,42 +80,43 @@ def quotes(reply: Reply, words: str) -> bool:
     return False
 
 
-def deleted(reply: Reply, now: float) -> Reply:
-    """Return the reply without its transcript or a Continue button, and without its text unless a receipt needs it."""
-    reply = replace(inbox.deleted(reply, now), voice=None, can_continue=False)
+def erase_deleted(reply: Reply, now: float) -> Reply:
+    """Return a deleted reply with no transcript or Continue button, and with no text unless a receipt needs it."""
+    reply = inbox.apply_deletion(reply, now).with_content(voice=None).with_note(can_continue=False)
     if reply.is_open or inbox.expects_receipt(reply, now):
         return reply
-    return replace(reply, text="", next_text=None)
+    return reply.with_content(text="", late_edit=None)
 
 
-def edited(reply: Reply, text: str, at: float) -> Reply:
+def replace_edited(reply: Reply, text: str, at: float) -> Reply:
     """Return the reply after an edit. One that failed takes the new text too, since Continue may still send it."""
     if reply.state == "failed":
-        return replace(reply, text=text, edited_at=at)
-    return inbox.edited(reply, text, at)
+        return reply.with_content(text=text, edited_at=at)
+    return inbox.apply_edit(reply, text, at)
 
 
-def edited_unreadably(reply: Reply, reason: str, at: float, now: float) -> tuple[Reply, Item | None]:
+def erase_unreadable_edit(reply: Reply, reason: str, at: float, now: float) -> tuple[Reply, Item | None]:
     """Return the reply after an edit whose text could not be made, and a note if its new state gives none.
 
     Its earlier words are never sent after that.
     """
-    reply = replace(reply, edited_at=at, can_continue=False, voice=None)
+    reply = reply.with_content(edited_at=at, voice=None).with_note(can_continue=False)
     if not reply.is_open:
-        return edited(reply, "", at), None
-    if reply.state == "queued" and reply.prompts_before is None:
-        return replace(inbox.failed(reply, reason, now), text="", is_quiet=False), None
+        return replace_edited(reply, "", at), None
+    if reply.state == "queued" and reply.attempt.prompts_before is None:
+        return inbox.fail(reply, reason, now).with_content(text="").with_note(is_quiet=False), None
     post = Post(EDIT_NOT_READ.format(reason=redact(reason)), pings=True, reply_to=reply.id)
-    return inbox.withdrawn(reply, now), Item(f"reply:{reply.id}:unread_edit", (post,))
+    return inbox.withdraw(reply, now), Item(f"reply:{reply.id}:unread_edit", (post,))
 
 
 def is_taken_back(reply: Reply) -> bool:
     """Return whether its message no longer has the words that were handed on."""
-    return reply.is_withdrawn or reply.next_text is not None or not reply.text
+    return reply.content.is_withdrawn or reply.content.late_edit is not None or not reply.text
 
 
 def hash_title(title: str) -> str:
-    return digest(" ".join(title.removesuffix(CONTINUED).split())[:TITLE_START])
+    """Hash the start of a title, so that titles made from the same prompt have the same hash."""
+    return digest(" ".join(title.removesuffix(CONTINUED).split())[:TITLE_HASH_CHARACTERS])
 
 
 def make_title_key(scope: str, title_hash: str) -> str:
@@ -121,6 +125,7 @@ def make_title_key(scope: str, title_hash: str) -> str:
 
 
 def find_title_key(chat_id: str, title: str) -> str:
+    """Return the key under which the replacement for this title of this chat would be kept."""
     return make_title_key(CONTINUED if title.endswith(CONTINUED) else chat_id, hash_title(title))
 
 

@@ -9,25 +9,28 @@ from itertools import islice
 from bridge.errors import BridgeError
 from bridge.git import run_git
 
-MOST_NAMES = 10_000
-MOST_MENTIONS = 10  # in one note
-MOST_WORDS_IN_NAME = 3
-LEAST_LIKENESS = 0.7
-LISTING_SECONDS = 3
-_NAME = re.compile(r"\w[\w.-]{0,50}\.\w{1,10}")
+MAX_FILE_NAMES = 10_000
+MAX_MENTIONS = 10  # in one note
+MAX_WORDS_IN_NAME = 3
+MIN_SIMILARITY = 0.7
+LISTING_TIMEOUT = 3
+_FILE_NAME = re.compile(r"\w[\w.-]{0,50}\.\w{1,10}")
 _EXTENSION = re.compile(r"(?<=\w)(?:\.| dot )([^\W\d]\w{0,9})\b", re.IGNORECASE)
 
 
 async def list_file_names(workspace: str | None) -> list[str]:
-    """Those that git does not ignore, or without git those at the top. A remote, missing or slow project has none."""
+    """Return the names of a project's files that git does not ignore, or without git of those at its top.
+
+    A remote, missing or slow project has none.
+    """
     if not (workspace and os.path.isabs(workspace)):
         return []
     try:
-        async with asyncio.timeout(LISTING_SECONDS):
+        async with asyncio.timeout(LISTING_TIMEOUT):
             paths = await _list_paths(workspace)
     except OSError:  # which a timeout is too
         return []
-    return await asyncio.to_thread(_keep_names, paths)
+    return await asyncio.to_thread(_extract_file_names, paths)
 
 
 async def _list_paths(folder: str) -> list[str]:
@@ -37,26 +40,27 @@ async def _list_paths(folder: str) -> list[str]:
         return await asyncio.to_thread(os.listdir, folder)
 
 
-def _keep_names(paths: list[str]) -> list[str]:
-    return list(islice(filter(_NAME.fullmatch, dict.fromkeys(map(os.path.basename, paths))), MOST_NAMES))
+def _extract_file_names(paths: list[str]) -> list[str]:
+    names = dict.fromkeys(map(os.path.basename, paths))
+    return list(islice(filter(_FILE_NAME.fullmatch, names), MAX_FILE_NAMES))
 
 
 def pick_hints(words: str, file_names: list[str]) -> list[str]:
-    """The names that a transcript seems to mention. None if it has spelt them all as the project does."""
+    """Return the file names that a transcript seems to mention, or none if it has spelt them all correctly."""
     by_sound = {_squash(name): name for name in file_names}
     meant: list[str] = []
-    for extension in islice(_EXTENSION.finditer(words), MOST_MENTIONS):
+    for extension in islice(_EXTENSION.finditer(words), MAX_MENTIONS):
         before = words[: extension.start()].split()
-        spoken = [_squash("".join([*before[-count:], extension[1]])) for count in range(1, MOST_WORDS_IN_NAME + 1)]
-        matches = [
-            (difflib.SequenceMatcher(None, sound, heard).ratio(), len(sound), by_sound[sound])
-            for heard in spoken
-            for sound in difflib.get_close_matches(heard, by_sound, 1, LEAST_LIKENESS)
-        ]
+        matches = []
+        for count in range(1, MAX_WORDS_IN_NAME + 1):
+            spoken = _squash("".join([*before[-count:], extension[1]]))
+            for sound in difflib.get_close_matches(spoken, by_sound, 1, MIN_SIMILARITY):
+                matches.append((difflib.SequenceMatcher(None, sound, spoken).ratio(), len(sound), by_sound[sound]))
         if matches:
             meant.append(max(matches)[2])
     return [] if all(name in words for name in meant) else list(dict.fromkeys(meant))
 
 
 def _squash(text: str) -> str:
+    """Reduce a name to its letters and digits, in lower case."""
     return re.sub(r"[\W_]", "", text).lower()

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-LONGEST_MINUTES = 3
-MOST_BYTES = 6 * 2**20  # that many minutes at 256 kbit/s, far above what speech is recorded at
+MAX_RECORDING_MINUTES = 3
+MAX_RECORDING_BYTES = 6 * 2**20  # that many minutes at 256 kbit/s, far above what speech is recorded at
 
-TOO_LONG = f"The recording is longer than the limit of {LONGEST_MINUTES} minutes. Send it in shorter parts."
+TOO_LONG = f"The recording is longer than the limit of {MAX_RECORDING_MINUTES} minutes. Send it in shorter parts."
 TOO_BIG = (
-    f"The recording is over the limit of {MOST_BYTES // 2**20} MiB and {LONGEST_MINUTES} minutes. "
+    f"The recording is over the limit of {MAX_RECORDING_BYTES // 2**20} MiB and {MAX_RECORDING_MINUTES} minutes. "
     "Send it in shorter parts."
 )
 DAMAGED = "The recording is damaged, or is not Ogg audio. Record it again."
@@ -16,11 +16,15 @@ SILENT = "No speech was heard in the recording. Check the microphone, and record
 
 @dataclass(frozen=True, slots=True)
 class Recording:
+    """A voice note for the transcribing process."""
+
     audio: bytes
     file_names: list[str]  # of the project, which may be spoken
 
 
 @dataclass(frozen=True, slots=True)
-class Hearing:
+class Transcription:
+    """The process's answer: the words of a recording, or why there are none."""
+
     words: str = ""
     refusal: str = ""  # why there are none, for the user

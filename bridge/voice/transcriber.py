@@ -9,53 +9,52 @@ import sys
 import msgspec
 
 from bridge.errors import BridgeError
-from bridge.voice.models import find_folder
-from bridge.voice.protocol import Hearing, Recording
+from bridge.voice.models import find_model_folder
+from bridge.voice.protocol import Recording, Transcription
 
 COMMAND = (sys.executable, "-P", "-m", "bridge.voice.worker")
 OFFLINE = {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1"}  # ONNX Runtime reports to its maker by default
 IDLE_SECONDS = 120
-LONGEST_SECONDS = 600
-MOST_ANSWER_BYTES = 2**20
+TRANSCRIBE_TIMEOUT = 600
+MAX_ANSWER_BYTES = 2**20
 
 TOO_SLOW = "Transcribing it took more than {minutes:g} minutes. Choose a smaller `voice.model`, or type it."
 CRASHED = "The transcriber ended unexpectedly ({why}). Send it again, or type it."
 
 
 class Transcriber:
-    """Takes one recording at a time."""
+    """Transcribes one recording at a time in a child process, which it starts when needed."""
 
-    def __init__(
-        self, model: str, idle_seconds: float = IDLE_SECONDS, longest_seconds: float = LONGEST_SECONDS
-    ) -> None:
-        self._model, self._idle_seconds, self._longest_seconds = model, idle_seconds, longest_seconds
+    def __init__(self, model: str, idle_seconds: float = IDLE_SECONDS, timeout: float = TRANSCRIBE_TIMEOUT) -> None:
+        self._model, self._idle_seconds, self._timeout = model, idle_seconds, timeout
         self._lock = asyncio.Lock()
         self._process: asyncio.subprocess.Process | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
 
     async def transcribe(self, recording: Recording) -> str:
-        """A BridgeError says why there are no words. Cancelling this ends the work too."""
+        """Return a recording's words, or raise a BridgeError that says why not. Cancelling ends the work too."""
         async with self._lock:
-            hearing = await self._ask_in_time(recording)
-        if hearing.refusal:
-            raise BridgeError(hearing.refusal)
-        return hearing.words
+            transcription = await self._ask_with_timeout(recording)
+        if transcription.refusal:
+            raise BridgeError(transcription.refusal)
+        return transcription.words
 
-    async def _ask_in_time(self, recording: Recording) -> Hearing:
+    async def _ask_with_timeout(self, recording: Recording) -> Transcription:
         if self._idle_timer:
             self._idle_timer.cancel()
         try:
-            async with asyncio.timeout(self._longest_seconds):
-                hearing = await self._ask(recording)
+            async with asyncio.timeout(self._timeout):
+                transcription = await self._ask(recording)
         except BaseException as error:
             await self.close()
             if isinstance(error, TimeoutError):
-                raise BridgeError(TOO_SLOW.format(minutes=self._longest_seconds / 60)) from None
+                raise BridgeError(TOO_SLOW.format(minutes=self._timeout / 60)) from None
             raise
         self._idle_timer = asyncio.get_running_loop().call_later(self._idle_seconds, self._end_process)
-        return hearing
+        return transcription
 
     async def close(self) -> None:
+        """End the child process, if there is one, and wait for it."""
         process = self._process
         self._end_process()
         if process:
@@ -67,7 +66,7 @@ class Transcriber:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
 
-    async def _ask(self, recording: Recording) -> Hearing:
+    async def _ask(self, recording: Recording) -> Transcription:
         if self._process is None or self._process.returncode is not None:
             self._process = await self._start_process()
         process = self._process
@@ -76,7 +75,7 @@ class Transcriber:
         last_words = b""
         while line := await process.stdout.readline():
             try:
-                return msgspec.json.decode(line, type=Hearing)
+                return msgspec.json.decode(line, type=Transcription)
             except msgspec.DecodeError:  # a library's warning, or a traceback
                 last_words = line.strip() or last_words
         why = last_words.decode(errors="replace")[:300] or f"exit code {await process.wait()}"
@@ -86,11 +85,11 @@ class Transcriber:
         try:
             return await asyncio.create_subprocess_exec(
                 *COMMAND,
-                find_folder(self._model),
+                find_model_folder(self._model),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                limit=MOST_ANSWER_BYTES,
+                limit=MAX_ANSWER_BYTES,
                 env={name: value for name, value in os.environ.items() if not name.startswith("CURSOR_")} | OFFLINE,
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )

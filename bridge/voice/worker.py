@@ -15,18 +15,21 @@ import onnxruntime
 
 from bridge.errors import BridgeError
 from bridge.voice.hints import pick_hints
-from bridge.voice.protocol import DAMAGED, LONGEST_MINUTES, SILENT, TOO_LONG, Hearing, Recording
+from bridge.voice.protocol import DAMAGED, MAX_RECORDING_MINUTES, SILENT, TOO_LONG, Recording, Transcription
 
 SAMPLE_RATE = 16_000  # Whisper's
 THREADS = min(max((os.cpu_count() or 1) // 2, 1), 4)  # they spin on one another when agents keep the cores busy
-MOST_HINT_TOKENS = 100  # of the 448 that hints and half a minute of speech share
+MAX_HINT_TOKENS = 100  # of the 448 that hints and half a minute of speech share
 OGG_HEADER_BYTES = 27  # the last of them counts the bytes after it that give the page's length
 
 NO_MODEL = "The speech model in `{folder}` cannot be loaded ({why}). Replace it, or delete it for `setup` to fetch."
 
 
-def decode(audio: bytes) -> Any:
-    """The samples. faster-whisper's own decoder has no limit, and passes over damage, which could drop a "not"."""
+def decode_audio(audio: bytes) -> Any:
+    """Return the samples of Ogg audio, or raise a BridgeError if it is damaged, empty or too long.
+
+    faster-whisper's own decoder has no limit, and passes over damage, which could drop a "not".
+    """
     if _is_cut_off(audio):
         raise BridgeError(DAMAGED)
     resampler, pieces, samples = av.AudioResampler("flt", "mono", SAMPLE_RATE), [], 0
@@ -39,7 +42,7 @@ def decode(audio: bytes) -> Any:
                 for piece in resampler.resample(frame):
                     pieces.append(piece.to_ndarray()[0])
                     samples += piece.samples
-                if samples > (LONGEST_MINUTES * 60 + 1) * SAMPLE_RATE:
+                if samples > (MAX_RECORDING_MINUTES * 60 + 1) * SAMPLE_RATE:
                     raise BridgeError(TOO_LONG)
     except (av.FFmpegError, IndexError, ValueError):
         raise BridgeError(DAMAGED) from None
@@ -51,6 +54,7 @@ def decode(audio: bytes) -> Any:
 
 
 def _is_cut_off(audio: bytes) -> bool:
+    """Return whether the last Ogg page is shorter than its header says."""
     page = audio[audio.rfind(b"OggS") :]
     if len(page) < OGG_HEADER_BYTES:
         return True
@@ -69,8 +73,8 @@ def _load_model(folder: str) -> Any:
         raise BridgeError(NO_MODEL.format(why=error, folder=folder)) from None
 
 
-def _listen(model: Any, samples: Any, hints: list[str]) -> str:
-    while len(model.hf_tokenizer.encode(", ".join(hints)).ids) > MOST_HINT_TOKENS:
+def _run_model(model: Any, samples: Any, hints: list[str]) -> str:
+    while len(model.hf_tokenizer.encode(", ".join(hints)).ids) > MAX_HINT_TOKENS:
         hints = hints[:-1]  # whole names only, where faster-whisper would cut one in two
     segments, _ = model.transcribe(
         samples,
@@ -83,25 +87,29 @@ def _listen(model: Any, samples: Any, hints: list[str]) -> str:
 
 
 def transcribe(folder: str, recording: Recording) -> str:
-    """It listens once more where a file seems to be named. Hints that nobody said would spoil the other words."""
-    samples = decode(recording.audio)
+    """Return a recording's words. Where a file seems to be named, run the model again with that name as a hint.
+
+    The first run has no hints, since names that nobody said would spoil the other words.
+    """
+    samples = decode_audio(recording.audio)
     if not faster_whisper.vad.get_speech_timestamps(samples):  # Whisper makes up words for silence
         raise BridgeError(SILENT)
     model = _load_model(folder)
-    if not (words := _listen(model, samples, [])):
+    if not (words := _run_model(model, samples, [])):
         raise BridgeError(SILENT)
     hints = pick_hints(words, recording.file_names)
-    return (hints and _listen(model, samples, hints)) or words
+    return (hints and _run_model(model, samples, hints)) or words
 
 
 def serve(folder: str) -> None:
+    """Answer each recording on standard input with a transcription on standard output."""
     onnxruntime.disable_telemetry_events()  # Windows has a second kind, which ignores the variable that we are given
     for line in sys.stdin.buffer:
         try:
-            hearing = Hearing(transcribe(folder, msgspec.json.decode(line, type=Recording)))
+            transcription = Transcription(transcribe(folder, msgspec.json.decode(line, type=Recording)))
         except BridgeError as error:
-            hearing = Hearing(refusal=str(error))
-        sys.stdout.buffer.write(b"\n%b\n" % msgspec.json.encode(hearing))  # standard error may have begun a line
+            transcription = Transcription(refusal=str(error))
+        sys.stdout.buffer.write(b"\n%b\n" % msgspec.json.encode(transcription))  # standard error may have begun a line
         sys.stdout.buffer.flush()
 
 

@@ -12,7 +12,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.rules_block.table import getLine
 from markdown_it.token import Token
 
-DEEPEST_LEVEL = 20  # a quote takes one level and a list two; marks nested deeper are text
+MAX_NESTING = 20  # a quote takes one level and a list two; marks nested deeper are text
 
 _LEAVES = ("paragraph_open", "heading_open", "hr", "fence", "code_block", "table")
 _PARAGRAPH_STOP = re.compile(r"[ \t>]*+```++[^`]*+$|-# ")
@@ -32,44 +32,44 @@ class Block:
 
 
 @dataclass(slots=True)
-class _Notes:
+class _ParseState:
     """What the rules below share during one parse."""
 
-    most_tokens: float
+    max_tokens: float
     end: int  # the first line that was not read
     stops: list[int]  # the lines at which a paragraph must end
     offsets: dict[int, int] = field(default_factory=dict)  # where in the text a line's innermost block begins
 
 
-def find_blocks(lines: list[str], most_tokens: float) -> tuple[list[Block], int]:
-    """The blocks in order, and the number of lines read, which is all of them unless `most_tokens` ran out."""
+def find_blocks(lines: list[str], max_tokens: float) -> tuple[list[Block], int]:
+    """Return the blocks in order, and the number of lines read, which is all of them unless `max_tokens` ran out."""
     text = "\n".join(lines) + "\n"
     stops = [
         number for number, line in enumerate(lines) if _PARAGRAPH_STOP.match(line) or lines[number - 1][:3] == "-# "
     ]
-    notes = _Notes(most_tokens, len(lines), [*stops, len(lines)])
+    shared = _ParseState(max_tokens, len(lines), [*stops, len(lines)])
     tokens: list[Token] = []
-    _PARSER.block.parse(text, _PARSER, {"notes": notes}, tokens)
+    _PARSER.block.parse(text, _PARSER, {"shared": shared}, tokens)
     blocks = []
     for index, token in enumerate(tokens):
         if token.type in _LEAVES and token.map:
             start, end = token.map
-            offset = notes.offsets[start]
+            offset = shared.offsets[start]
             margin = text[text.rfind("\n", 0, offset) + 1 : offset]
             content = tokens[index + 1].content if token.type == "heading_open" else token.content
             blocks.append(Block(token.type, start, end, margin, content, token.markup, token.info))
-    return blocks, notes.end
+    return blocks, shared.end
 
 
 def _begin_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Runs before every block, to note where it begins and to hold the limits."""
-    notes: _Notes = state.env["notes"]
-    if len(state.tokens) > notes.most_tokens:
-        notes.end = min(notes.end, start)
+    """Record where each block begins, and enforce the limits on tokens and nesting. It runs before every block."""
+    shared: _ParseState = state.env["shared"]
+    if len(state.tokens) > shared.max_tokens:
+        shared.end = min(shared.end, start)
         state.line = end
         return True
-    notes.offsets[start] = state.bMarks[start] + state.tShift[start]
-    if state.level < DEEPEST_LEVEL:
+    shared.offsets[start] = state.bMarks[start] + state.tShift[start]
+    if state.level < MAX_NESTING:
         return False
     # At its own limit, markdown-it would skip all that follows.
     state.line = start + 1
@@ -78,17 +78,17 @@ def _begin_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def _end_quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """As in Discord, a line without `>` ends a quote. Looking past such lines can take quadratic time."""
+    """End a quote at a line without `>`, as Discord does. Looking past such lines can take quadratic time."""
     return silent and state.parentType == "blockquote"
 
 
 def _end_list(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """An empty item begins no block, so a list of them would never meet the limit."""
-    return silent and len(state.tokens) > state.env["notes"].most_tokens
+    """End a list once the tokens run out. An empty item begins no block, so `_begin_block` would never see that."""
+    return silent and len(state.tokens) > state.env["shared"].max_tokens
 
 
 def _read_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Keeps a table's lines whole. markdown-it would drop a long row's last cells, and pad out every short row."""
+    """Read a table as whole lines. markdown-it would drop a long row's last cells, and pad out every short row."""
     is_table = rules_block.table(state, start, end, True)
     if silent or not is_table:
         return is_table
@@ -110,7 +110,7 @@ def _is_row(state: StateBlock, line: int, end: int) -> bool:
 
 
 def _read_indented_fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Agents indent a fence further than CommonMark allows, and still mean a fence."""
+    """Read a fence that is indented further than CommonMark allows, as agents often write one."""
     if state.sCount[start] - state.blkIndent < 4 or not getLine(state, start).startswith("```"):
         return False
     indent, state.blkIndent = state.blkIndent, state.sCount[start] - 3
@@ -120,8 +120,8 @@ def _read_indented_fence(state: StateBlock, start: int, end: int, silent: bool) 
 
 
 def _read_paragraph(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Ends also at such a fence, and on both sides of a line of small text."""
-    stops = state.env["notes"].stops
+    """Read a paragraph, ending it also at an indented fence, and on both sides of a line of small text."""
+    stops = state.env["shared"].stops
     last, state.lineMax = state.lineMax, min(state.lineMax, stops[bisect_right(stops, start)])
     rules_block.paragraph(state, start, end, silent)
     state.lineMax = last
@@ -129,7 +129,7 @@ def _read_paragraph(state: StateBlock, start: int, end: int, silent: bool) -> bo
 
 
 def _build_parser() -> MarkdownIt:
-    parser = MarkdownIt("zero", {"maxNesting": DEEPEST_LEVEL + 3})
+    parser = MarkdownIt("zero", {"maxNesting": MAX_NESTING + 3})
     parser.enable(["table", "code", "fence", "blockquote", "hr", "list", "heading"])
     rules = parser.block.ruler
     rules.at("table", _read_table, {"alt": ["paragraph"]})

@@ -7,8 +7,8 @@ Discord pairs any two, across a whole message. CommonMark is stricter, but still
 import re
 from dataclasses import dataclass
 
-MOST_LINE_BREAKS = 3  # inside one emphasis or code span, so that new text cannot change what is far above it
-MOST_WAITING = 8  # opening marks that wait for their partner
+MAX_LINE_BREAKS = 3  # inside one emphasis or code span, so that new text cannot change what is far above it
+MAX_OPEN_MARKS = 8  # opening marks that wait for their partner
 
 _NEVER_OPENS = re.compile(
     r"""[*_~]++(?:\s|$)
@@ -35,7 +35,7 @@ _NEVER_CLOSES = re.compile(
 
 
 @dataclass(slots=True)
-class Run:
+class MarkRun:
     """One or more of the same mark, and the emphasis that it turns out to open or close."""
 
     marks: str  # those that are still text
@@ -47,10 +47,13 @@ class Run:
     closes: str = ""
 
 
-def pair_runs(text: str, runs: list[Run]) -> list[tuple[Run, Run, str]]:
-    """Each opening run with its closing run and their mark in Discord, inner pairs first. Takes the marks it uses."""
+def pair_runs(text: str, runs: list[MarkRun]) -> list[tuple[MarkRun, MarkRun, str]]:
+    """Return each opening run with its closing run and their mark in Discord, inner pairs first.
+
+    The marks that a pair uses are taken out of its runs.
+    """
     pairs = []
-    waiting: list[Run] = []
+    waiting: list[MarkRun] = []
     for run in runs:
         if len(run.marks) not in {"*": (1, 2, 3), "_": (1,), "~": (2,)}[run.marks[0]]:
             continue
@@ -64,11 +67,11 @@ def pair_runs(text: str, runs: list[Run]) -> list[tuple[Run, Run, str]]:
             opener.marks, run.marks = opener.marks[size:], run.marks[size:]
             waiting = [each for each in waiting if each.marks and each.start <= opener.start]
         if len(run.marks) == run.end - run.start and not _NEVER_OPENS.match(text, run.start):
-            waiting = [*waiting[1 - MOST_WAITING :], run]
+            waiting = [*waiting[1 - MAX_OPEN_MARKS :], run]
     return pairs
 
 
-def _is_pair(opener: Run, closer: Run) -> bool:
-    if opener.marks[0] != closer.marks[:1] or closer.line - opener.line > MOST_LINE_BREAKS:
+def _is_pair(opener: MarkRun, closer: MarkRun) -> bool:
+    if opener.marks[0] != closer.marks[:1] or closer.line - opener.line > MAX_LINE_BREAKS:
         return False
     return {len(opener.marks), len(closer.marks)} != {1, 2}

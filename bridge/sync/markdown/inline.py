@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from bridge.sync.markdown.emphasis import MOST_LINE_BREAKS, Run, pair_runs
+from bridge.sync.markdown.emphasis import MAX_LINE_BREAKS, MarkRun, pair_runs
 from bridge.sync.markdown.text import URL, ZERO_WIDTH, inline_code, match_text
 
-LONGEST_TICKS = 4  # a longer run of backticks opens no code span
+MAX_TICKS = 4  # a longer run of backticks opens no code span
 
 # What would begin a block in Discord, or turn into a mention, a time or an emoji. A backslash before it stops that.
 _SYNTAX = r"""
@@ -38,8 +38,8 @@ _ESCAPE = r"\\(?:[\\*~`|\[\]<>#+$!-]|_(?!_)|(?<=\d\\)[.)])"
 _PATH = re.compile(rf"(?<=\b[A-Za-z]:)\\(?!\\)|(?<=¯)|(?>(?:{_ESCAPE}|[^\s\\`])*)\\")
 _REST_OF_WORD = re.compile(r"[^\s`]*+")
 _CODE_SPANS = {
-    size: re.compile(rf"(?:[^\n]*+\n){{0,{MOST_LINE_BREAKS}}}?[^\n]*?(?<!`)`{{{size}}}(?!`)")
-    for size in range(1, LONGEST_TICKS + 1)
+    size: re.compile(rf"(?:[^\n]*+\n){{0,{MAX_LINE_BREAKS}}}?[^\n]*?(?<!`)`{{{size}}}(?!`)")
+    for size in range(1, MAX_TICKS + 1)
 }
 
 
@@ -51,7 +51,10 @@ class _Piece:
 
 
 def render_inline(text: str, is_bold: bool = False) -> str:
-    """Keeps the line breaks. With `is_bold`, the whole is bold, unless that would break its code."""
+    """Rewrite inline Markdown for Discord, keeping its line breaks.
+
+    With `is_bold`, the whole is bold, unless that would break its code.
+    """
     pieces = _read_pieces(text, is_bold)
     shown = [piece.shown for piece in pieces if piece.shown]
     for index, (piece, following) in enumerate(zip(shown, [*shown[1:], "*"], strict=False)):
@@ -60,16 +63,16 @@ def render_inline(text: str, is_bold: bool = False) -> str:
         elif piece[-1] == following[0] and piece[-1] in "`|":
             shown[index] += ZERO_WIDTH
     line = "".join(shown)
-    return f"**{line.strip()}**" if is_bold and line.strip() and not _would_end(pieces, "**") else line
+    return f"**{line.strip()}**" if is_bold and line.strip() and not _would_end_emphasis(pieces, "**") else line
 
 
 def strip_markup(text: str) -> str:
-    """What `text` says, for a place where nothing is rendered."""
+    """Return `text` without its markup, for a place where nothing is rendered."""
     return "".join(piece.plain for piece in _read_pieces(text, False))
 
 
 def escape_line(line: str) -> str:
-    """A line in which nothing is markup, with its spaces kept."""
+    """Escape a line so that nothing in it is markup, keeping its spaces."""
     words = line.lstrip()
     return line[: len(line) - len(words)] + _LITERAL.sub(r"\\\g<0>", words)
 
@@ -77,12 +80,12 @@ def escape_line(line: str) -> str:
 def _read_pieces(text: str, is_bold: bool) -> list[_Piece]:
     if not _MAY_HOLD_TOKEN.search(text):
         return [_Piece(text, text)]
-    scan = _Scan(text, is_bold)
+    scan = _InlineScanner(text, is_bold)
     pieces = scan.read()
     pairs = pair_runs(text, scan.runs)
     for opener, closer, mark in pairs:
         mark = mark[2:] if is_bold and mark.startswith("**") else mark
-        if not _would_end(pieces[opener.index + 1 : closer.index], mark):
+        if not _would_end_emphasis(pieces[opener.index + 1 : closer.index], mark):
             opener.opens, closer.closes = mark + opener.opens, closer.closes + mark
     for run in scan.runs:
         piece = pieces[run.index]
@@ -93,14 +96,17 @@ def _read_pieces(text: str, is_bold: bool) -> list[_Piece]:
     return pieces
 
 
-def _would_end(pieces: list[_Piece], mark: str) -> bool:
-    """Discord looks for the end of an emphasis before it looks for code and links inside it."""
+def _would_end_emphasis(pieces: list[_Piece], mark: str) -> bool:
+    """Return whether code or a link among the pieces holds `mark`, which would end an emphasis around them.
+
+    Discord looks for the end of an emphasis before it looks for code and links inside it.
+    """
     needle = mark[:1] if len(mark) % 2 else mark
     return any(piece.is_verbatim and needle in piece.shown for piece in pieces)
 
 
-def _is_harmless(text: str, run: Run, has_emphasis: bool) -> bool:
-    """Whether a mark that is text can go without a backslash, as in `snake_case` and `2 * 3`."""
+def _is_harmless(text: str, run: MarkRun, has_emphasis: bool) -> bool:
+    """Return whether a mark that is text can go without a backslash, as in `snake_case` and `2 * 3`."""
     before, after = text[run.start - 1 : run.start], text[run.end : run.end + 1]
     if run.marks == "_":
         return after.isascii() and after.isalnum()
@@ -108,11 +114,11 @@ def _is_harmless(text: str, run: Run, has_emphasis: bool) -> bool:
     return run.marks == "*" and (is_bullet or (before == after == " " and not has_emphasis))
 
 
-class _Scan:
+class _InlineScanner:
     """One pass over a text, which settles everything but its emphasis."""
 
     def __init__(self, text: str, is_bold: bool) -> None:
-        self.runs: list[Run] = []
+        self.runs: list[MarkRun] = []
         self._text = text
         self._is_bold = is_bold
         self._pieces: list[_Piece] = []
@@ -121,6 +127,7 @@ class _Scan:
         self._unclosed: set[tuple[str, int]] = set()  # backticks and their line, not to be searched for twice
 
     def read(self) -> list[_Piece]:
+        """Cut the text into pieces, and collect its runs of emphasis marks in `runs`."""
         text, at, line = self._text, 0, 0
         while found := _TOKEN.search(text, at):
             if between := text[at : found.start()]:
@@ -132,11 +139,11 @@ class _Scan:
         return [*self._pieces, _Piece(text[at:], text[at:])]
 
     def _read_token(self, found: re.Match[str], line: int) -> tuple[_Piece, int]:
-        """The piece that begins at `found`, and where it ends."""
+        """Return the piece that begins at `found`, and where it ends."""
         written, (start, end) = found[0], found.span()
         match found.lastgroup:
             case "run":
-                self.runs.append(Run(written, start, end, line, len(self._pieces)))
+                self.runs.append(MarkRun(written, start, end, line, len(self._pieces)))
                 return _Piece("", written), end
             case "ticks":
                 return self._read_code(start, end, line)
@@ -158,7 +165,7 @@ class _Scan:
                 return _Piece("".join(f"\\{mark}" for mark in written), written), end
 
     def _read_url(self, start: int, end: int) -> tuple[_Piece, int]:
-        """Discord's address runs on to the next space, through any marks, unless it is in angle brackets."""
+        """Read an address, in angle brackets where Discord would run it on to the next space, through any marks."""
         url, before, after = self._text[start:end], self._text[start - 1 : start], self._text[end : end + 1]
         if after.strip() in ("", "<") or before + after == "<>":
             return _Piece(url, url, True), end
@@ -175,7 +182,7 @@ class _Scan:
 
     def _read_code(self, start: int, end: int, line: int) -> tuple[_Piece, int]:
         ticks = self._text[start:end]
-        can_open = len(ticks) <= LONGEST_TICKS and (ticks, line) not in self._unclosed
+        can_open = len(ticks) <= MAX_TICKS and (ticks, line) not in self._unclosed
         span = ticks + (match_text(_CODE_SPANS[len(ticks)], self._text, end) if can_open else "")
         code, is_like_fence = span[len(ticks) : -len(ticks)], "```" in span
         if not code or (is_like_fence and ("\n" in span or code.isspace())):
@@ -186,12 +193,8 @@ class _Scan:
     def _read_link(self, found: re.Match[str]) -> tuple[_Piece, int]:
         start = found.start()
         is_web = (found["target"] or "").lstrip("<").startswith(("http://", "https://"))
-        if (
-            found["target"]
-            and not is_web
-            and found[0][0] == "["
-            and re.match(r"[\w\])]", self._text[start - 1 : start])
-        ):
+        follows_name = found[0][0] == "[" and re.match(r"[\w\])]", self._text[start - 1 : start])
+        if found["target"] and not is_web and follows_name:
             return _Piece("[", "["), start + 1  # code, as in handlers[name](event)
         shown = _render_web_link(found["label"], found["target"]) if is_web else _render_local_link(found)
         title = f" ({render_inline(found['title'])})" if found["title"] else ""

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 RULE = "─" * 12
 
 # How much `reflow_start` reads. Each is at least twice what four posts of real text need.
-MOST_CHARACTERS = 80_000
-MOST_VISIBLE_CHARACTERS = 16_000  # those that are neither white space nor an inline image's data
-MOST_TOKENS = 6_000  # markdown-it's; a list item takes five
+MAX_REFLOW_CHARACTERS = 80_000
+MAX_VISIBLE_CHARACTERS = 16_000  # those that are neither white space nor an inline image's data
+MAX_REFLOW_TOKENS = 6_000  # markdown-it's; a list item takes five
 
-_START = re.compile(rf"(?>(?:\s*+(?:;base64,[A-Za-z0-9+/=]*+|\S)){{0,{MOST_VISIBLE_CHARACTERS}}})\s*+")
+_START = re.compile(rf"(?>(?:\s*+(?:;base64,[A-Za-z0-9+/=]*+|\S)){{0,{MAX_VISIBLE_CHARACTERS}}})\s*+")
 _MENTION = re.compile(r"<@\d+> ")
 _OUR_SYNTAX = re.compile(r"\A\\|\\(?=<(?:t:|#)\d)")  # the escapes of small text, and of times and channels in it
 _CITATION = re.compile(r"(\d+):(\d+):(.+)")
@@ -30,22 +30,22 @@ _PLUS_BULLET = re.compile(r"^([ \t]*+)\+ ")
 
 
 def for_discord(text: str) -> str:
-    """The whole of `text`, in time and space that grow in step with it."""
+    """Rewrite all of a Markdown text for Discord, in time and space that grow in step with it."""
     return _reflow(text, math.inf)[0]
 
 
 def reflow_start(text: str) -> tuple[str, bool]:
-    """As much of `text` as a bounded effort reflows, and whether that is all of it."""
-    start = match_text(_START, text[:MOST_CHARACTERS])
-    shown, is_whole = _reflow(start, MOST_TOKENS)
+    """Rewrite as much of a Markdown text as a bounded effort allows. Return that, and whether it is all of it."""
+    start = match_text(_START, text[:MAX_REFLOW_CHARACTERS])
+    shown, is_whole = _reflow(start, MAX_REFLOW_TOKENS)
     return shown, is_whole and not text[len(start) :].strip()
 
 
-def _reflow(text: str, most_tokens: float) -> tuple[str, bool]:
+def _reflow(text: str, max_tokens: float) -> tuple[str, bool]:
     from bridge.sync.markdown.blocks import find_blocks  # loads markdown-it, which most commands never need
 
     lines = text.replace("\r\n", "\n").split("\n")
-    blocks, end = find_blocks(lines, most_tokens)
+    blocks, end = find_blocks(lines, max_tokens)
     framing = _find_framing(lines)
     out: list[str] = []
     done = 0
@@ -55,18 +55,20 @@ def _reflow(text: str, most_tokens: float) -> tuple[str, bool]:
         done = block.end
     out += map(_render_margin, lines[done:end])
     shown = "\n".join(out)
-    return shown.removeprefix("\\") if _MENTION.match(text) else shown, end == len(lines)
+    if _MENTION.match(text):
+        shown = shown.removeprefix("\\")
+    return shown, end == len(lines)
 
 
 def _find_framing(lines: list[str]) -> set[int]:
-    """The lines of small text that nothing else comes before, or after."""
+    """Return the numbers of the lines of small text that nothing else comes before, or after."""
     body = [number for number, line in enumerate(lines) if line.strip() and not line.startswith("-# ")] or [0]
     edges = [*range(body[0]), *range(body[-1], len(lines))]
     return {number for number in edges if lines[number].startswith("-# ")}
 
 
 def _render_margin(margin: str) -> str:
-    """The marks of lists and quotes. In Discord, `>>> ` would quote all that follows, and a bare `>` nothing."""
+    """Rewrite the marks of lists and quotes. In Discord, `>>> ` would quote all that follows, and `>` nothing."""
     if not margin:
         return margin
     margin = _PLUS_BULLET.sub(r"\1- ", margin).replace(">>>", "\\>>>", 1)
@@ -82,20 +84,22 @@ def _render_block(block: "Block", lines: list[str], is_framing: bool) -> str:
             return margin + _render_heading(block.markup, block.content)
         case "table":
             table = render_table(block.content.split("\n"), is_quoted)
-            return _add_lead(margin, "", "> " + table.replace("\n", "\n> ") if is_quoted else table)
+            if is_quoted:
+                table = "> " + table.replace("\n", "\n> ")
+            return _add_lead(margin, "", table)
         case "fence" if not (is_quoted and block.markup.startswith("~")):
-            caption, language = _read_info(block.info.strip(), bool(block.content.strip()))
+            caption, language = _read_fence_info(block.info.strip(), bool(block.content.strip()))
             return _add_lead(margin, caption, code_block(block.content, language))
         case "code_block" if not is_quoted:
             return _add_lead(margin, "", code_block(block.content))
         case "fence" | "code_block":  # pasted into a prompt, which stays in its quote
-            return "\n".join(_render_margin(marks) + escape_line(line) for marks, line in _part_margins(block, lines))
+            return "\n".join(_render_margin(marks) + escape_line(line) for marks, line in _split_margins(block, lines))
         case _:
             return _render_paragraph(block, lines, is_framing)
 
 
-def _part_margins(block: "Block", lines: list[str]) -> list[tuple[str, str]]:
-    """Each line's margin and text."""
+def _split_margins(block: "Block", lines: list[str]) -> list[tuple[str, str]]:
+    """Return the margin and the text of each of a block's lines."""
     parted = [(block.margin, lines[0][len(block.margin) :])]
     for line in lines[1:]:
         text = line.split(">", block.margin.count(">"))[-1].lstrip(" \t")
@@ -104,7 +108,7 @@ def _part_margins(block: "Block", lines: list[str]) -> list[tuple[str, str]]:
 
 
 def _render_paragraph(block: "Block", lines: list[str], is_framing: bool) -> str:
-    margins, texts = zip(*_part_margins(block, lines), strict=True)
+    margins, texts = zip(*_split_margins(block, lines), strict=True)
     shown = render_inline("\n".join(texts))
     if is_framing:
         return _OUR_SYNTAX.sub("", shown)
@@ -121,13 +125,13 @@ def _render_heading(hashes: str, text: str) -> str:
 
 
 def _add_lead(margin: str, caption: str, body: str) -> str:
-    """Code and tables start at the left edge, so a list's marker gets a line of its own above them."""
+    """Put a list's marker and a caption on a line above code or a table, which must start at the left edge."""
     lead = f"{margin}{caption}".strip() if caption or margin.strip(" \t>") else ""
     return f"{lead}\n{body}" if lead else body
 
 
-def _read_info(info: str, has_code: bool) -> tuple[str, str]:
-    """A caption and a language. Discord takes only the language after a fence, where Cursor also names the file."""
+def _read_fence_info(info: str, has_code: bool) -> tuple[str, str]:
+    """Return a fence's caption and language. Discord takes only the language, where Cursor also names the file."""
     word, rest = [*info.split(maxsplit=1), "", ""][:2]
     if cited := _CITATION.fullmatch(info) or (LANGUAGE.fullmatch(word) and _CITATION.fullmatch(rest)):
         first, last, path = cited.groups()

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from bridge.sync.markdown.text import MESSAGE_LIMIT, URL, ZERO_WIDTH, fit, keep_glyphs_whole, length, match_text
 
-LONGEST_CLOSING = 8  # of all the marks that can be open at once
-LONGEST_REOPENING = 24  # a fence and its language
-MOST_BREAKS_TRIED = 39  # of each kind, in search of one outside markup
+MAX_CLOSING_LENGTH = 8  # of all the marks that can be open at once
+MAX_REOPENING_LENGTH = 24  # a fence and its language
+MAX_BREAKS_TRIED = 39  # of each kind, in search of one outside markup
 
 _OPENING = re.compile(r"^[ \t]*+(`{3,}+)[^`\n]*+$|^(?>(?:[^`\n]|`{1,2}+(?!`))+)(```)[\w+#.-]*+$", re.MULTILINE)
 _CLOSING = re.compile(r"(?<!`)(`{3,}+)(?=[ \t\r]*+$)", re.MULTILINE)
@@ -38,7 +38,7 @@ class _Fenced:
 
 
 def split(text: str, limit: int = MESSAGE_LIMIT) -> list[str]:
-    """Messages of at most `limit`, each of which renders by itself.
+    """Cut text into messages of at most `limit`, each of which renders by itself.
 
     A cut depends only on the text before and just after it, so lines added to `text` change no part but the last.
     """
@@ -46,17 +46,19 @@ def split(text: str, limit: int = MESSAGE_LIMIT) -> list[str]:
 
 
 def cut_parts(text: str, limit: int = MESSAGE_LIMIT) -> Iterator[str]:
-    """The parts of `split`, one at a time, for a caller that needs only the first few."""
+    """Yield the parts of `split` one at a time, for a caller that needs only the first few."""
     if limit < 2:
         raise ValueError("The limit must be at least 2, the length of an emoji.")
     for part in filter(None, map(_trim, _fill_parts(text, limit))):
         guarded = guard_underscores(part)
-        # Seldom, the backslashes make a full part overflow.
-        yield from filter(None, map(_trim, _fill_parts(guarded, limit))) if length(guarded) > limit else [guarded]
+        if length(guarded) > limit:  # seldom, the backslashes make a full part overflow
+            yield from filter(None, map(_trim, _fill_parts(guarded, limit)))
+        else:
+            yield guarded
 
 
 def take_ending(text: str, room: int) -> str:
-    """The end of `text` that fits `room`, from the best break, and in a code block if it was in one."""
+    """Return the end of `text` that fits `room`, from the best break, and in a code block if it was in one."""
     text = text.rstrip()
     start = len(text) - fit(text[: -room - 1 : -1], 0, room)
     if not start:
@@ -66,12 +68,12 @@ def take_ending(text: str, room: int) -> str:
     before = text[:start].rstrip()
     *_, last = "", *filter(None, _find_fences(before))
     if isinstance(last, _Fenced) and not before.endswith(last.whole):
-        return f"{last.opening.split()[0][:LONGEST_REOPENING]}\n{text[start:]}"
+        return f"{last.opening.split()[0][:MAX_REOPENING_LENGTH]}\n{text[start:]}"
     return text[start:]
 
 
 def guard_underscores(message: str) -> str:
-    """Escapes each `snake_case` that Discord would pair with a `class_` in code further down.
+    """Escape each `snake_case` that Discord would pair with a `class_` in code further down.
 
     This is the one way in which a part can affect the next, so parts that are joined need it again.
     """
@@ -89,7 +91,7 @@ def guard_underscores(message: str) -> str:
 
 
 def _trim(part: str) -> str:
-    """Without the empty lines of a quote at either end, which Discord would show as `>`."""
+    """Strip a part, also of a quote's empty lines at either end, which Discord would show as `>`."""
     lines = part.strip().split("\n")
     filled = [number for number, line in enumerate(lines) if line.strip() not in ("", ">")]
     return "\n".join(lines[filled[0] : filled[-1] + 1]).strip() if filled else ""
@@ -106,7 +108,7 @@ def _fill_parts(text: str, limit: int) -> Iterator[str]:
 
 
 def _find_fences(text: str) -> Iterator[str | _Fenced]:
-    """Prose and code by turns. These are Discord's fences, which unlike CommonMark's may open in mid-line."""
+    """Yield prose and fenced code by turns. Discord's fences, unlike CommonMark's, may open in mid-line."""
     done = 0
     while opening := _OPENING.search(text, done):
         group = 1 if opening[1] else 2
@@ -132,7 +134,10 @@ def _add_code(current: str, block: _Fenced, limit: int) -> _Parts:
     while (reach := fit(body, start, limit - length(head) - len(closing))) < len(body):
         floor = start + (reach - start) // 4
         found = _find_break(body, max(floor, start + 1), reach, _CODE_BREAKS, lambda _: True)
-        cut, after = found or (keep_glyphs_whole(body, max(start, floor - 1), reach),) * 2
+        if found:
+            cut, after = found
+        else:
+            cut = after = keep_glyphs_whole(body, max(start, floor - 1), reach)
         if body[start:cut].strip() or head != reopening:
             yield head + body[start:cut] + closing
         head, start = reopening, after
@@ -154,12 +159,14 @@ def _add_prose(current: str, prose: str, limit: int) -> _Parts:
         else:
             margin = match_text(_CARRIED_MARGIN, window[:cut].rpartition("\n")[2] + " ")
             head = margin + (marks or ZERO_WIDTH * bool(_BLOCK_START.match(text, start)))
-        head, floor = head if len(head) < limit // 2 - LONGEST_CLOSING else "", 0
+        if len(head) >= limit // 2 - MAX_CLOSING_LENGTH:
+            head = ""
+        floor = 0
     return head + text[start:]
 
 
 def _cut_prose(window: str, floor: int, limit: int) -> tuple[int, str]:
-    """Where a part ends, which is not before `floor`, and the marks that are open there."""
+    """Return where a part ends, which is not before `floor`, and the marks that are open there."""
     places, states = _trace_marks(window, floor)
 
     def open_at(cut: int) -> str | None:
@@ -181,17 +188,17 @@ def _cut_prose(window: str, floor: int, limit: int) -> tuple[int, str]:
     last = keep_glyphs_whole(window, floor - 1, reach)
     if cut := next((cut for cut in range(last, floor - 1, -1) if open_at(cut) == ""), 0):
         return cut, ""
-    if limit < 8 * LONGEST_CLOSING:
+    if limit < 8 * MAX_CLOSING_LENGTH:
         return last, ""
     # Markup fills the second half of the part, so it is closed here and opened again in the next.
-    reach = keep_glyphs_whole(window, floor - 1, fit(window, 0, limit - LONGEST_CLOSING))
+    reach = keep_glyphs_whole(window, floor - 1, fit(window, 0, limit - MAX_CLOSING_LENGTH))
     found = _find_break(window, floor, reach, _PROSE_BREAKS, can_reopen)
     cut = found[0] if found else next(filter(can_reopen, range(reach, floor - 1, -1)), 0)
     return (cut, open_at(cut) or "") if cut else (last, "")
 
 
 def _trace_marks(window: str, start: int) -> tuple[list[int], list[str | None]]:
-    """The places from which the open marks change, and those marks. None stands for the middle of a mark."""
+    """Return the places from which the open marks change, and those marks. None stands for the middle of a mark."""
     places: list[int] = [0]
     states: list[str | None] = [""]
     marks: list[str] = []
@@ -218,9 +225,9 @@ def _trace_marks(window: str, start: int) -> tuple[list[int], list[str | None]]:
 def _find_break(
     text: str, floor: int, reach: int, breaks: list[re.Pattern[str]], is_allowed: Callable[[int], bool]
 ) -> tuple[int, int] | None:
-    """Where a part ends and the next begins: the last allowed break of the best kind from `floor` to `reach`."""
+    """Return the span of the last allowed break of the best kind from `floor` to `reach`, or None."""
     for pattern in breaks:
         spans = [found.span() for found in pattern.finditer(text, floor, reach + 1) if found.start() <= reach]
-        if span := next((span for span in spans[: -MOST_BREAKS_TRIED - 1 : -1] if is_allowed(span[0])), None):
+        if span := next((span for span in spans[: -MAX_BREAKS_TRIED - 1 : -1] if is_allowed(span[0])), None):
             return span
     return None

@@ -6,8 +6,8 @@ from bridge.sync.markdown.inline import escape_line, render_inline, strip_markup
 from bridge.sync.markdown.text import clip, code_block
 
 GRID_WIDTH = 38  # columns of code that a phone shows without wrapping
-LONGEST_LABEL = 60  # a longer heading is given once, and not on every row
-SHORTENED_LABEL = 20
+MAX_LABEL_LENGTH = 60  # a longer heading is given once, and not on every row
+SHORT_LABEL_LENGTH = 20
 
 _PIPE = re.compile(r"(?<!\\)\|")
 _CODE = re.compile(r"`[^`]*+`")
@@ -15,25 +15,26 @@ _CODE_OR_BREAK = re.compile(r"(`[^`]*+`)|<br ?/?>")
 
 
 def render_table(lines: list[str], is_quoted: bool) -> str:
-    """A quoted table is always a list, since a code block would leave the quote."""
+    """Render a table as a grid if it is narrow, else as a list. A grid would leave a quote, so none goes in one."""
     rule = _read_cells(lines[1], len(lines[1]))
     header, *rows = (_read_cells(line, len(rule)) for line in [lines[0], *lines[2:]])
-    return (None if is_quoted else _draw_grid(header, rule, rows)) or _list_rows(header, rows)
+    grid = None if is_quoted else _draw_grid(header, rule, rows)
+    return grid or _list_rows(header, rows)
 
 
-def _read_cells(line: str, most: int) -> list[str]:
-    """Where there are too many, the writer forgot to escape a pipe: in code, or else in the last cell."""
+def _read_cells(line: str, max_cells: int) -> list[str]:
+    """Split a row into cells. If it has too many, a pipe was left unescaped: in code, or else in the last cell."""
     line = line.strip().removeprefix("|")
     if line.endswith("|") and not line.endswith("\\|"):
         line = line[:-1]
-    if len(_PIPE.findall(line)) >= most:
+    if len(_PIPE.findall(line)) >= max_cells:
         line = _CODE.sub(lambda code: _PIPE.sub(r"\\|", code[0]), line)
-    cells = _PIPE.split(line, most - 1) if most > 1 else [line]
+    cells = _PIPE.split(line, max_cells - 1) if max_cells > 1 else [line]
     return [_CODE_OR_BREAK.sub(lambda found: found[1] or "; ", cell).replace("\\|", "|").strip() for cell in cells]
 
 
 def _draw_grid(header: list[str], rule: list[str], rows: list[list[str]]) -> str | None:
-    """None if it would wrap, or hide a link."""
+    """Draw a table in a code block, or return None if that would wrap, or hide a link."""
     from rich.cells import cell_len  # loaded by the first table, which spares every command's start
 
     table: list[list[str]] = []
@@ -60,7 +61,7 @@ def _list_rows(header: list[str], rows: list[list[str]]) -> str:
         return headings
     is_pairs = len(header) <= 2
     used = {0} | {column for row in rows for column, cell in enumerate(row) if cell}
-    is_unsaid = any(len(name) > LONGEST_LABEL or (name and column not in used) for column, name in enumerate(header))
+    is_unsaid = any(len(name) > MAX_LABEL_LENGTH or (name and column not in used) for column, name in enumerate(header))
     lines = [f"-# {headings}"] if headings and (is_pairs or is_unsaid) else []
     labels = [_make_label(name) for name in header]
     for first, *rest in rows:
@@ -74,6 +75,6 @@ def _list_rows(header: list[str], rows: list[list[str]]) -> str:
 
 
 def _make_label(heading: str) -> str:
-    if len(heading) > LONGEST_LABEL:
-        return escape_line(clip(strip_markup(heading), SHORTENED_LABEL)) + ": "
+    if len(heading) > MAX_LABEL_LENGTH:
+        return escape_line(clip(strip_markup(heading), SHORT_LABEL_LENGTH)) + ": "
     return f"{render_inline(heading)}: " if heading else ""
