@@ -12,11 +12,16 @@ LAST_CALL = "<@{owner}> ⏰ **{title}** still waits for your answer, and goes ou
 
 
 class Absence:
+    """Tells the agent that the user is on a phone, and warns the user before a waiting chat goes out of reach."""
+
     def __init__(self, context: CoreContext, dispatch: Dispatch, situations: Situations) -> None:
         self._context, self._store, self._dispatch, self._situations = context, context.store, dispatch, situations
 
     def wants_note(self, chat_id: str, prompt: str | None) -> bool:
-        """Whether a chat's agent should be told that the user is on a phone. It answers at once, since a hook waits."""
+        """Return whether a chat's agent should be told that the user is on a phone.
+
+        It does no I/O, since a hook waits.
+        """
         context = self._context
         if not context.settings.delivery.tell_agent:
             return False
@@ -31,8 +36,10 @@ class Absence:
     async def give_last_call(self, chat_id: str, until: float) -> None:
         """Warn once for each question that its chat goes out of reach at `until`, unless another route stays."""
         binding, fact = self._store.bindings.get_bound(chat_id), f"last call:{chat_id}"
-        asked = binding.mirror.asked[-1] if binding and binding.mirror.asked else None
-        if binding is None or asked is None or asked.settled_at or self._store.facts.get(fact) == asked.key:
+        if binding is None or not binding.mirror.asked:
+            return
+        asked = binding.mirror.asked[-1]
+        if asked.settled_at or self._store.facts.get(fact) == asked.key:
             return
         if binding.state.closed_by or self._store.inbox.open(chat_id) or not self._context.directory.includes(chat_id):
             return

@@ -1,4 +1,4 @@
-"""Gives chats their threads, by the rule in `sync/binding.py`."""
+"""Gives chats their threads, by the rule in `decide_admission`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,32 +9,39 @@ from bridge.live import ChatView
 from bridge.model import ChatHead, find_project_of
 from bridge.ports import Snapshot
 from bridge.store.facts import FIRST_START
-from bridge.sync import binding as rules
 from bridge.sync import briefing
-from bridge.sync.binding import Binding, Mirror
-from bridge.sync.turn import is_long_ended, written
+from bridge.sync.binding import (
+    Binding,
+    Mirror,
+    MirrorNotice,
+    MirrorPosition,
+    backfill_start,
+    decide_admission,
+    thread_title,
+)
+from bridge.sync.turn import is_long_ended, written_bubbles
 
-Read = Callable[[str, int], Awaitable[Snapshot | None]]
+ReadChat = Callable[[str, int], Awaitable[Snapshot | None]]
 
 
 class Admission:
     """Decides whether a chat gets a thread, now or once it has a name, and how much of its past the thread shows."""
 
-    def __init__(self, context: CoreContext, read: Read) -> None:
+    def __init__(self, context: CoreContext, read: ReadChat) -> None:
         self._context, self._read = context, read
         self._first_start = float(context.store.facts.get(FIRST_START))
         self.pending_since: dict[str, float] = {}  # new chats that wait for their name or workspace
 
     def may_have_missed(self, head: ChatHead) -> bool:
-        """Whether a chat with no thread may have earned one while the bridge was not running."""
+        """Return whether a chat with no thread may have earned one while the bridge was not running."""
         is_since = max(head.created_at or 0, head.updated_at or 0) >= self._first_start
         return is_since and not self._context.store.bindings.get(head.id)
 
     async def consider(self, snapshot: Snapshot) -> Binding | None:
-        """Give the chat a thread if it has earned one."""
+        """Give the chat a thread if it has earned one, and return its binding or None."""
         context, view, turn = self._context, snapshot.view, snapshot.turn
         since = self.pending_since.get(view.head.id, context.clock.monotonic())
-        verdict = rules.admission(
+        verdict = decide_admission(
             view,
             turn,
             context.store.bindings.get(view.head.id),
@@ -49,21 +56,24 @@ class Admission:
             return None
         binding = None
         if verdict != "none":
-            mirror = Mirror(0 if verdict == "whole" else rules.backfill_start(view))
-            binding = await self._bind(view, mirror, is_long_ended(turn.ended_at, context.clock.now(), context.timings))
+            floor = 0 if verdict == "whole" else backfill_start(view)
+            is_old = is_long_ended(turn.ended_at, context.clock.now(), context.timings)
+            binding = await self._bind(view, Mirror(MirrorPosition(floor)), defers_owner_join=is_old)
         self.pending_since.pop(view.head.id, None)
         return binding
 
     async def open(self, view: ChatView) -> None:
         """Give the chat a thread because the user has asked for one."""
-        await self._bind(view, Mirror(floor=rules.backfill_start(view), is_old_news=True), spares_owner=False)
+        mirror = Mirror(MirrorPosition(backfill_start(view)), notice=MirrorNotice(skips_ending=True))
+        await self._bind(view, mirror, defers_owner_join=False)
         self.pending_since.pop(view.head.id, None)
 
-    async def _bind(self, view: ChatView, mirror: Mirror, spares_owner: bool) -> Binding:
+    async def _bind(self, view: ChatView, mirror: Mirror, defers_owner_join: bool) -> Binding:
         head, bindings = view.head, self._context.store.bindings
-        if not head.name and view.start > mirror.floor and (wider := await self._read(head.id, mirror.floor)):
+        floor = mirror.position.floor
+        if not head.name and view.start > floor and (wider := await self._read(head.id, floor)):
             view = wider.view
-        typed = (bubble for bubble in written(view.entries) if bubble.role == "user" and not bubble.is_injected)
+        typed = (bubble for bubble in written_bubbles(view.entries) if bubble.role == "user" and not bubble.is_injected)
         prompt = next((bubble.text for bubble in typed), "")
         if briefing.find_own_words(prompt):  # the rest of a summary can quote words that have been taken back
             prompt = briefing.OPENING
@@ -74,11 +84,11 @@ class Admission:
         binding = replace(
             bindings.get(head.id) or Binding(head.id, 0, ""),
             channel_id=channel_id,
-            title=rules.thread_title(head, prompt),
+            title=thread_title(head, prompt),
             workspace=head.workspace,
             worktree=head.worktree,
             is_unbound=False,
-            spares_owner=spares_owner,
+            defers_owner_join=defers_owner_join,
             is_chat_archived=head.is_archived,
             mirror=mirror,
         )

@@ -1,4 +1,4 @@
-"""Takes the sources' news, and sees that each chat's thread is brought up to date with the newest."""
+"""Takes the sources' events, and sees that each chat's thread is brought up to date with the newest."""
 
 import asyncio
 import logging
@@ -12,14 +12,14 @@ from bridge.core.admission import Admission
 from bridge.core.context import CoreContext
 from bridge.core.mirroring import Mirroring
 from bridge.core.screening import Screening
-from bridge.core.updates import Owed, Updates
+from bridge.core.updates import PendingUpdate, Updates
 from bridge.errors import BridgeError
 from bridge.live import ChatView
 from bridge.model import ChatHead
 from bridge.ports import Deleted, Event, Listed, Snapshot, Source
 from bridge.problems import Problem, describe_own_fault
 from bridge.store.facts import HAS_ADOPTED
-from bridge.sync.binding import told
+from bridge.sync.binding import apply_thread_event
 from bridge.sync.turn import Turn
 from bridge.workers import Workers
 
@@ -32,9 +32,9 @@ WAIT_IS_LIVE_SECONDS = 3600  # so that a forgotten approval does not keep the ma
 
 
 class Chats:
-    """The core's one door to the sources. Each chat has a lock, so that one that is slow or fails holds up no other.
+    """The core's only access to the sources. Each chat has a lock, so that one that is slow or fails holds up no other.
 
-    What is private is taken out at this door. That takes a moment, in which a source's entry lock keeps a newer
+    What is private is taken out on the way in. That takes a moment, in which a source's entry lock keeps a newer
     snapshot from overtaking an older one.
     """
 
@@ -48,45 +48,49 @@ class Chats:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._screening = Screening(context, self._hint)
         self._entry_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by source
-        self._owed: dict[str, Owed] = {}
-        self._has_new_debt = asyncio.Event()
+        self._pending: dict[str, PendingUpdate] = {}
+        self._has_new_pending = asyncio.Event()
         self._updating_since: dict[str, float] = {}
         self._has_listed: set[str] = set()  # the sources
-        self.on_turn = self._updates.on_turn  # told the id of a chat whose turn has changed
+        self.on_turn = self._updates.on_turn  # called with the id of a chat whose turn has changed
         # For a chat that should not wait for the next poll.
-        self.revisits = Workers(
-            "An update", self._revisit_chat, context.timings.retry_first, context.timings.retry_most
-        )
+        self.revisits = Workers("An update", self._revisit_chat, context.timings.retry_first, context.timings.retry_max)
         context.directory.awaited_sources.update(sources)
         context.directory.on_folder_answered.append(self._hint_chats_in)
-        context.store.listeners.append(self._hint_if_owed_a_thread)
+        context.store.listeners.append(self._hint_if_thread_is_due)
         context.problems.watch(self._find_problems)
 
     async def take(self, source_name: str, events: Sequence[Event]) -> None:
-        """Take a source's news. All goes into memory first, so that a store that cannot be written loses none."""
+        """Update the threads with a source's events.
+
+        All go into memory first, so that a store that cannot be written loses none.
+        """
         async with self._entry_locks[source_name]:
             await self._directory.judge(_list_heads(events))
             events = [await self._screening.screen(each) if isinstance(each, Snapshot) else each for each in events]
             self._directory.awaited_sources.discard(source_name)
-            chat_ids, heads = [self._note(source_name, event) for event in events], self._directory.heads
+            chat_ids = [self._record_event(source_name, event) for event in events]
         if events and source_name not in self._has_listed:
             self._has_listed.add(source_name)
             for event in events:
                 if isinstance(event, Listed) and self._admission.may_have_missed(event.head):
                     self._sources[source_name].hint(event.head.id)
         # A subagent's notice depends on what its parent is doing, so parents go first.
+        heads = self._directory.heads
         subagents = {chat_id for chat_id in chat_ids if (head := heads.get(chat_id)) and head.is_subagent}
         await self._update_each(sorted(dict.fromkeys(chat_ids), key=subagents.__contains__))
 
     async def revisit(self, source_name: str) -> None:
-        """Update the source's chats that still owe their threads something."""
-        await self._update_each([chat_id for chat_id, owed in self._owed.items() if owed.source_name == source_name])
+        """Try again each of the source's chats that has a pending update."""
+        await self._update_each(
+            [chat_id for chat_id, pending in self._pending.items() if pending.source_name == source_name]
+        )
 
-    async def await_debt(self, source_name: str) -> None:
-        """Until one of the source's chats owes its thread something, so that an idle daemon revisits nothing."""
-        while not any(owed.source_name == source_name for owed in self._owed.values()):
-            self._has_new_debt.clear()
-            await self._has_new_debt.wait()
+    async def wait_for_pending_update(self, source_name: str) -> None:
+        """Wait until one of the source's chats has a pending update, so that an idle daemon revisits nothing."""
+        while not any(pending.source_name == source_name for pending in self._pending.values()):
+            self._has_new_pending.clear()
+            await self._has_new_pending.wait()
 
     async def refresh(self, chat_id: str, start: int | None = None) -> ChatView | None:
         """Read a chat now, and take any receipt in it. `find_latest` then has that view's turn."""
@@ -100,7 +104,7 @@ class Chats:
         """Give any chat a thread, or reopen the one that it has."""
         async with self._locks[chat_id]:
             if self._store.bindings.get_bound(chat_id):
-                await self._store.bindings.change(chat_id, lambda latest: told(latest, "user_opens"))
+                await self._store.bindings.change(chat_id, lambda latest: apply_thread_event(latest, "user_opens"))
                 return
             snapshot = await self._read(chat_id)
             if snapshot is None or not snapshot.view.prompts:
@@ -109,52 +113,64 @@ class Chats:
             await self._update(chat_id)
 
     def find_latest(self, chat_id: str) -> tuple[ChatHead, Turn] | None:
+        """Return a chat's head and its turn as of its last update, or None if it has had none."""
         head, turn = self._directory.heads.get(chat_id), self._updates.turns.get(chat_id)
         return (head, turn) if head and turn else None
 
     def find_source(self, chat_id: str) -> Source | None:
+        """Return the source that listed a chat, or None."""
         return self._sources.get(self._directory.source_names.get(chat_id, ""))
 
     def list_pending(self) -> dict[str, str | None]:
-        """New chats that have no thread yet, with their workspaces."""
-        unsaved = (each for source in self._sources.values() for each in source.find_condition().unsaved_chats.items())
-        pending = {chat_id: workspace for chat_id, workspace in unsaved if chat_id not in self._directory.heads}
-        return pending | {each: self._directory.find_head(each).workspace for each in self._admission.pending_since}
+        """Return the workspace of each new chat that has no thread yet, by chat id."""
+        workspaces = {}
+        for source in self._sources.values():
+            for chat_id, workspace in source.find_condition().unsaved_chats.items():
+                if chat_id not in self._directory.heads:
+                    workspaces[chat_id] = workspace
+        for chat_id in self._admission.pending_since:
+            workspaces[chat_id] = self._directory.find_head(chat_id).workspace
+        return workspaces
 
     def has_live_turn(self) -> bool:
+        """Return whether some mirrored turn is running, or began to wait for the user within the last hour."""
         waited_since = self._context.clock.now() - WAIT_IS_LIVE_SECONDS
-        held = [*(chat_id for chat_id, owed in self._owed.items() if owed.snapshot), *self._updating_since]
+        held = [*(chat_id for chat_id, pending in self._pending.items() if pending.snapshot), *self._updating_since]
         mirrors = [binding.mirror for binding in map(self._store.bindings.get, held) if binding]
-        return any(m.phase == "running" or (m.phase == "waiting" and m.notice_at > waited_since) for m in mirrors)
+        return any(
+            mirror.phase == "running" or (mirror.phase == "waiting" and mirror.notice.posted_at > waited_since)
+            for mirror in mirrors
+        )
 
     async def prune_store(self) -> None:
+        """Delete old replies and posts from the store, each chat's posts under its lock."""
         await self._store.prune_replies()
         for binding in self._store.bindings.all():
             async with self._locks[binding.chat_id]:
                 await self._store.prune_posts(binding.chat_id)
 
-    def _note(self, source_name: str, event: Event) -> str:
-        """Remember one piece of news. Returns its chat's id."""
+    def _record_event(self, source_name: str, event: Event) -> str:
+        """Record an event in the directory and as a pending update, and return its chat's id."""
         if isinstance(event, Deleted):
-            chat_id, owed = event.chat_id, Owed(source_name, is_deleted=True)
+            chat_id, pending = event.chat_id, PendingUpdate(source_name, is_deleted=True)
             self._directory.remove(chat_id)
         else:
             head, snapshot = (event.head, None) if isinstance(event, Listed) else (event.view.head, event)
-            chat_id, owed = head.id, Owed(source_name, snapshot, event.is_trusted)
+            chat_id, pending = head.id, PendingUpdate(source_name, snapshot, event.is_trusted)
             self._directory.add(source_name, head)
-        self._owed[chat_id] = owed.after(self._owed.get(chat_id))
-        self._has_new_debt.set()
+        self._pending[chat_id] = pending.after(self._pending.get(chat_id))
+        self._has_new_pending.set()
         return chat_id
 
     async def _read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
-        """From the chat's own source or, before any has listed it, from whichever has it."""
+        """Read a chat from its own source or, before any has listed it, from whichever has it."""
         owner = self._directory.source_names.get(chat_id)
         for name in [owner] if owner else self._sources:
             if snapshot := await self._sources[name].read(chat_id, start):
                 async with self._entry_locks[name]:
                     await self._directory.judge([snapshot.view.head])
                     snapshot = await self._screening.screen(snapshot)
-                    self._note(name, snapshot)
+                    self._record_event(name, snapshot)
                 return snapshot
         return None
 
@@ -165,24 +181,30 @@ class Chats:
     async def _update_each(self, chat_ids: Iterable[str]) -> None:
         for chat_id in chat_ids:
             # Most chats are only ever listed, and need no lock of their own.
-            owed = self._owed.get(chat_id)
-            is_only_listed = owed and not (owed.snapshot or owed.is_deleted or self._store.bindings.get(chat_id))
+            pending = self._pending.get(chat_id)
+            is_only_listed = pending and not (
+                pending.snapshot or pending.is_deleted or self._store.bindings.get(chat_id)
+            )
             if is_only_listed and self._store.facts.get(HAS_ADOPTED):
-                del self._owed[chat_id]
-            elif owed and not is_only_listed:
+                del self._pending[chat_id]
+            elif pending and not is_only_listed:
                 async with self._locks[chat_id]:
                     await self._update(chat_id)
 
     async def _update(self, chat_id: str) -> None:
-        """Call with the chat's lock held. A failure is a problem of this chat alone, whose news stays owed."""
+        """Apply a chat's pending update. Call it with the chat's lock held.
+
+        A failure is a problem of this chat alone, whose update stays pending.
+        """
         # Until threads from a lost store have been looked for, a chat could end up with two.
-        if chat_id not in self._owed or not self._store.facts.get(HAS_ADOPTED):
+        if chat_id not in self._pending or not self._store.facts.get(HAS_ADOPTED):
             return
-        owed, problems = self._owed.pop(chat_id), self._context.problems
-        left: Owed | None = owed
+        pending, problems = self._pending.pop(chat_id), self._context.problems
+        left: PendingUpdate | None = pending
         self._updating_since[chat_id] = self._context.clock.monotonic()
         try:
-            left = None if await self._updates.apply(chat_id, owed) else replace(owed, is_trusted=True)
+            is_done = await self._updates.apply(chat_id, pending)
+            left = None if is_done else replace(pending, is_trusted=True)
             problems.clear(f"chat:{chat_id}")
         except Exception as error:
             is_disk = isinstance(error, sqlite3.OperationalError)
@@ -192,12 +214,13 @@ class Chats:
         finally:
             del self._updating_since[chat_id]
             if left:
-                self._owed[chat_id] = newer.after(left) if (newer := self._owed.get(chat_id)) else left
-                self._has_new_debt.set()
+                newer = self._pending.get(chat_id)
+                self._pending[chat_id] = newer.after(left) if newer else left
+                self._has_new_pending.set()
 
-    def _hint_if_owed_a_thread(self, chat_id: str) -> None:
+    def _hint_if_thread_is_due(self, chat_id: str) -> None:
         binding = self._store.bindings[chat_id]
-        if binding.is_unbound and not binding.mirror.prompt_id:
+        if binding.is_unbound and not binding.mirror.position.prompt_id:
             self._hint(chat_id)
 
     def _hint(self, chat_id: str) -> None:

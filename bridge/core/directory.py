@@ -16,14 +16,14 @@ from bridge.store.store import Store
 from bridge.sync.binding import Binding
 
 T = TypeVar("T")
-Place = tuple[str | None, Worktree | None]  # a chat's workspace, and what that is a worktree of
+_ChatFolder = tuple[str | None, Worktree | None]  # a chat's workspace, and what that is a worktree of
 
 FOLDER_TIMEOUT = 10  # seconds
 MAX_FOLDER_THREADS = 64  # apart from the loop's own, which folders that hang would use up
 
 
 class Directory(KnownChats):
-    """Every chat that a source has told of, and what `files/privacy.py` says of its folder.
+    """Every chat that a source has listed, and what `files/privacy.py` says of its folder.
 
     That rule reads the project, which on a Mac can wait for a dialog. So it runs in a thread, before a chat is added,
     and the methods here answer from its last verdict.
@@ -34,23 +34,26 @@ class Directory(KnownChats):
         self.heads: dict[str, ChatHead] = {}  # those that are left out too
         self.source_names: dict[str, str] = {}  # by chat
         self.awaited_sources: set[str] = set()  # that have not had their first look yet
-        self.on_folder_answered: list[Callable[[str | None], None]] = []  # told a workspace that had timed out
+        self.on_folder_answered: list[Callable[[str | None], None]] = []  # called with a workspace that had timed out
         self._finders: list[Callable[[str], ChatHead | None]] = []
         self._has_filters = bool(settings.cursor.include or settings.cursor.exclude)
-        self._verdicts: dict[Place, bool] = {}
-        self._judging: dict[Place, asyncio.Task[None]] = {}
+        self._verdicts: dict[_ChatFolder, bool] = {}
+        self._judging: dict[_ChatFolder, asyncio.Task[None]] = {}
         self._unanswered: set[str | None] = set()  # workspaces
         self._threads = ThreadPoolExecutor(MAX_FOLDER_THREADS, "folders")
 
     async def judge_stored(self) -> None:
-        """Judge the projects of the stored threads and of the config. Call it before anything asks about them."""
+        """Check the folders of the stored threads and the config against the privacy rule.
+
+        Call it before anything asks about them.
+        """
         heads = [ChatHead(binding.chat_id) for binding in self._store.bindings.all()]
         await self.judge([*heads, *(ChatHead("", workspace=project.path) for project in self._settings.projects)])
 
     async def judge(self, heads: Iterable[ChatHead]) -> None:
-        """Ask the rule afresh about these chats' folders, since a workspace can gain one."""
+        """Check these chats' folders afresh against the privacy rule, since a workspace can gain a folder."""
         if self._has_filters:
-            places = {_find_place(self.complete(head)) for head in heads}
+            places = {_find_folder(self.complete(head)) for head in heads}
             await asyncio.gather(*map(self._judge, places))
 
     async def read_folder(self, workspace: str | None, read: Callable[[], T]) -> T:
@@ -66,9 +69,11 @@ class Directory(KnownChats):
         return reading.result()
 
     def add(self, source_name: str, head: ChatHead) -> None:
+        """Record a chat's newest head, and the source that listed it."""
         self.heads[head.id], self.source_names[head.id] = head, source_name
 
     def remove(self, chat_id: str) -> None:
+        """Forget a chat that was deleted."""
         self.heads.pop(chat_id, None)
         self.source_names.pop(chat_id, None)
 
@@ -91,14 +96,17 @@ class Directory(KnownChats):
         return self._is_allowed(head)
 
     def includes(self, chat_id: str) -> bool:
+        """Return whether the config lets a chat be mirrored. One whose folder is not checked yet may not be."""
         return self._is_allowed(self.find_head(chat_id))
 
     def list_heads(self) -> list[ChatHead]:
+        """Return the heads of the chats that may be mirrored."""
         if not self._has_filters:
             return list(self.heads.values())
         return [head for head in self.heads.values() if self.includes(head.id)]
 
     def list_bindings(self) -> list[Binding]:
+        """Return the bindings of the chats that may be mirrored."""
         return [binding for binding in self._store.bindings.all() if self.includes(binding.chat_id)]
 
     def list_configured_projects(self) -> list[str]:
@@ -108,11 +116,13 @@ class Directory(KnownChats):
 
     def list_followed(self) -> dict[str, str]:
         bindings = self._store.bindings.all()
-        return {binding.chat_id: binding.mirror.fingerprint for binding in bindings if not binding.is_chat_deleted}
+        return {
+            binding.chat_id: binding.mirror.position.fingerprint for binding in bindings if not binding.is_chat_deleted
+        }
 
     def find_last_prompt(self, chat_id: str) -> str | None:
         binding = self._store.bindings.get(chat_id)
-        return binding.mirror.prompt_id if binding else None
+        return binding.mirror.position.prompt_id if binding else None
 
     def has_queued_reply(self, chat_id: str) -> bool:
         return bool(self._store.inbox.open(chat_id))
@@ -126,7 +136,9 @@ class Directory(KnownChats):
         head = self._find_any_head(chat_id)
         if head is None:
             return True
-        return not (head.is_subagent or head.is_headless) and (not head.workspace or self._find_verdict(head) is None)
+        if head.is_subagent or head.is_headless:
+            return False
+        return not head.workspace or self._find_verdict(head) is None
 
     def _find_any_head(self, chat_id: str) -> ChatHead | None:
         if chat_id in self.heads:
@@ -143,7 +155,7 @@ class Directory(KnownChats):
         """Return whether the chat may be mirrored. For a folder that is not judged yet, start that and return None."""
         if not self._has_filters:
             return True
-        place = _find_place(head)
+        place = _find_folder(head)
         if place == (None, None):
             return False
         if place not in self._verdicts and place not in self._judging:
@@ -151,11 +163,11 @@ class Directory(KnownChats):
             self._judging[place].add_done_callback(lambda _: self._judging.pop(place))
         return self._verdicts.get(place)
 
-    async def _judge(self, place: Place) -> None:
+    async def _judge(self, place: _ChatFolder) -> None:
         with suppress(TimeoutError):  # the verdict is still stored when it comes
             await self.read_folder(place[0], partial(self._store_verdict, place))
 
-    def _store_verdict(self, place: Place) -> None:
+    def _store_verdict(self, place: _ChatFolder) -> None:
         self._verdicts[place] = allows_chat(self._settings.cursor, *place)
 
     def _note_answer(self, workspace: str | None) -> None:
@@ -164,5 +176,5 @@ class Directory(KnownChats):
             listener(workspace)
 
 
-def _find_place(head: ChatHead) -> Place:
+def _find_folder(head: ChatHead) -> _ChatFolder:
     return head.workspace, head.worktree

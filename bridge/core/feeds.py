@@ -1,4 +1,4 @@
-"""Runs the sources, each apart from the others, and hands their news to `Chats`."""
+"""Runs the sources, each apart from the others, and hands their events to `Chats`."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 async def follow_sources(context: CoreContext, sources: Mapping[str, Source], chats: Chats) -> None:
-    """Until cancelled."""
+    """Run every source, and revisit its pending updates, until cancelled."""
     async with asyncio.TaskGroup() as group:
         for name, source in sources.items():
             group.create_task(_keep_running(context, name, source, chats))
@@ -22,27 +22,30 @@ async def follow_sources(context: CoreContext, sources: Mapping[str, Source], ch
 
 
 async def _keep_running(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
-    """A source that fails is a problem until it has news again, and is started anew."""
-    key, pause = f"source:{name}", context.timings.retry_first
+    """Run a source, and restart it when it fails. The failure is a problem until it emits events again."""
+    key, backoff = f"source:{name}", context.timings.retry_first
 
-    async def tell(events: Sequence[Event]) -> None:
+    async def emit(events: Sequence[Event]) -> None:
         context.problems.clear(key)
         await chats.take(name, events)
 
     while True:
         try:
-            return await source.run(tell)
+            return await source.run(emit)
         except Exception as error:
             if context.problems.set(key, describe_own_fault(f"The {name} source failed: {error!r}")):
                 log.exception("The %s source failed, and will be started again", name)
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, context.timings.retry_most)
+        await asyncio.sleep(backoff)
+        backoff = min(backoff * 2, context.timings.retry_max)
 
 
 async def _keep_revisiting(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
-    """Time alone can change a thread: a wait for a name or a missing bubble ends, or a ping falls due."""
+    """Retry a source's pending updates once a poll.
+
+    Time alone can change a thread: a wait for a name or a missing bubble ends, or a ping falls due.
+    """
     while True:
-        await chats.await_debt(name)
+        await chats.wait_for_pending_update(name)
         await wait_for_tick(context.settings.sync.poll_interval)
         if source.find_condition().is_current:
             await chats.revisit(name)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from bridge.core.context import CoreContext
-from bridge.core.subagents import MOST_NESTED
+from bridge.core.subagents import MAX_SUBAGENT_DEPTH
 from bridge.files.privacy import FileRule
 from bridge.files.withholding import Calls, follow_shell, withhold_groups, without_output
 from bridge.live import ChatView, Entry
@@ -23,7 +23,7 @@ MAX_BATCH = 100  # bubbles that are judged together, with one question to git
 MAX_SCREENING_SECONDS = 1.0  # after which no batch starts, since the source's other chats are waiting
 
 
-class _Step(NamedTuple):
+class _BubbleCalls(NamedTuple):
     """One bubble's calls as they were read, and the folder that earlier calls left the shell in."""
 
     calls: Calls
@@ -31,11 +31,11 @@ class _Step(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Memory:
+class _ChatVerdicts:
     """What is known of one chat's last snapshot. Each key is a bubble's id."""
 
-    steps: dict[str, _Step] = field(default_factory=dict)
-    judged: dict[str, tuple[_Step, Calls]] = field(default_factory=dict)  # with the calls as they may be shown
+    steps: dict[str, _BubbleCalls] = field(default_factory=dict)
+    judged: dict[str, tuple[_BubbleCalls, Calls]] = field(default_factory=dict)  # with the calls as they may be shown
 
     def update(self, by_bubble: dict[str, Calls]) -> None:
         """Take a new snapshot's calls, and forget the verdicts that no longer apply."""
@@ -48,18 +48,19 @@ class _Memory:
             shell_folder = follow_shell(last.shell_folder, last.calls)
         self.steps = {}
         for key, calls in by_bubble.items():
-            self.steps[key] = _Step(calls, shell_folder)
+            self.steps[key] = _BubbleCalls(calls, shell_folder)
             shell_folder = follow_shell(shell_folder, calls)
         for key, (step, _) in list(self.judged.items()):
             if self.steps.get(key) != step:
                 del self.judged[key]
 
-    def judge(self, rule: FileRule, steps: dict[str, _Step]) -> None:
+    def judge(self, rule: FileRule, steps: dict[str, _BubbleCalls]) -> None:
         """Judge these steps and keep the verdicts, even if nobody waits for them any more. It blocks."""
         for (key, step), shown in zip(steps.items(), withhold_groups(rule, steps.values()), strict=True):
             self.judged[key] = step, shown
 
     def list_shown(self) -> dict[str, Calls]:
+        """Return the judged calls as they may be shown, by bubble id."""
         return {key: shown for key, (step, shown) in list(self.judged.items()) if self.steps.get(key) == step}
 
 
@@ -85,7 +86,7 @@ class Screening:
     def __init__(self, context: CoreContext, read_again: Callable[[str], None]) -> None:
         self._settings, self._directory, self._clock = context.settings.cursor, context.directory, context.clock
         self._read_again = read_again  # asks for another snapshot of a chat
-        self._memories: dict[str, _Memory] = {}  # by chat, the most recent last
+        self._verdicts_by_chat: dict[str, _ChatVerdicts] = {}  # by chat, the most recent last
 
     async def screen(self, snapshot: Snapshot) -> Snapshot:
         """Return the snapshot as Discord may see it. Only new or changed calls cost a look at the disk.
@@ -100,11 +101,11 @@ class Screening:
             by_bubble.setdefault(waiting, (turn.waits_on,))
         if not by_bubble:
             return snapshot
-        memory = self._recall(view.head.id)
-        memory.update(by_bubble)
-        await self._judge_new_steps(view, memory, waiting)
-        shown = memory.list_shown()
-        if unjudged := {key: step for key, step in memory.steps.items() if key not in shown}:
+        verdicts = self._find_verdicts(view.head.id)
+        verdicts.update(by_bubble)
+        await self._judge_new_steps(view, verdicts, waiting)
+        shown = verdicts.list_shown()
+        if unjudged := {key: step for key, step in verdicts.steps.items() if key not in shown}:
             rule = _UnreachableFolder(self._settings, None)
             shown.update(zip(unjudged, await asyncio.to_thread(_withhold_unjudged, rule, unjudged), strict=True))
         if turn.waits_on and waiting is not None:
@@ -112,18 +113,18 @@ class Screening:
         entries = tuple(_show_entry(entry, shown) for entry in view.entries)
         return replace(snapshot, view=replace(view, entries=entries), turn=turn)
 
-    def _recall(self, chat_id: str) -> _Memory:
-        memory = self._memories.pop(chat_id, _Memory())
-        self._memories[chat_id] = memory
-        if len(self._memories) > MAX_REMEMBERED_CHATS:
-            del self._memories[next(iter(self._memories))]
-        return memory
+    def _find_verdicts(self, chat_id: str) -> _ChatVerdicts:
+        verdicts = self._verdicts_by_chat.pop(chat_id, _ChatVerdicts())
+        self._verdicts_by_chat[chat_id] = verdicts
+        if len(self._verdicts_by_chat) > MAX_REMEMBERED_CHATS:
+            del self._verdicts_by_chat[next(iter(self._verdicts_by_chat))]
+        return verdicts
 
-    async def _judge_new_steps(self, view: ChatView, memory: _Memory, waiting: str | None) -> None:
+    async def _judge_new_steps(self, view: ChatView, verdicts: _ChatVerdicts, waiting: str | None) -> None:
         """Judge the step that waits for the user, and then the newest first, for as long as time allows."""
-        new = [key for key in reversed(memory.steps) if key not in memory.judged and key != waiting]
+        new = [key for key in reversed(verdicts.steps) if key not in verdicts.judged and key != waiting]
         batches = [new[start : start + MAX_BATCH] for start in range(0, len(new), MAX_BATCH)]
-        if waiting is not None and waiting not in memory.judged:
+        if waiting is not None and waiting not in verdicts.judged:
             batches.insert(0, [waiting])
         if not batches:
             return
@@ -134,9 +135,9 @@ class Screening:
         if not _list_earlier_turns(view).isdisjoint(new):
             deadline = math.inf  # those are posted once, so what was withheld for want of time would stay so
         for batch in batches:
-            steps = {key: memory.steps[key] for key in batch}
+            steps = {key: verdicts.steps[key] for key in batch}
             try:
-                await self._directory.read_folder(place.workspace, partial(memory.judge, rule, steps))
+                await self._directory.read_folder(place.workspace, partial(verdicts.judge, rule, steps))
             except TimeoutError:
                 log.info("Chat %s shows no tool output until its folder answers.", head.id)
                 return
@@ -150,7 +151,7 @@ class Screening:
     def _find_place(self, head: ChatHead) -> ChatHead:
         """Return the chat whose folder this one works in: itself, or for a subagent that records none, one above."""
         head = self._directory.complete(head)
-        for _ in range(MOST_NESTED):
+        for _ in range(MAX_SUBAGENT_DEPTH):
             if head.workspace or head.parent_id is None:
                 break
             head = self._directory.find_head(head.parent_id)
@@ -163,7 +164,7 @@ def _list_earlier_turns(view: ChatView) -> set[str]:
     return {entry.id for entry in view.entries[: max(0, last_prompt - view.start)]}
 
 
-def _withhold_unjudged(rule: FileRule, steps: dict[str, _Step]) -> list[Calls]:
+def _withhold_unjudged(rule: FileRule, steps: dict[str, _BubbleCalls]) -> list[Calls]:
     """Take the outputs away first, since looking through them is what takes time."""
     groups = []
     for calls, shell_folder in steps.values():

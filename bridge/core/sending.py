@@ -5,65 +5,70 @@ from typing import Any
 
 from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
-from bridge.core.subagents import MOST_NESTED
+from bridge.core.subagents import MAX_SUBAGENT_DEPTH
 from bridge.errors import BridgeError
 from bridge.files.spool import copy_for_upload
 from bridge.sync.archive import next_step
 from bridge.sync.binding import Binding
-from bridge.sync.uploads import MOST_IN_A_TURN, TOO_MANY, upload_prefix
+from bridge.sync.uploads import MAX_UPLOADS_PER_TURN, TOO_MANY_UPLOADS, upload_prefix
 
-MALFORMED = "The request names no chat or no file."
-UNKNOWN = "The bridge knows no chat with the id in CURSOR_CONVERSATION_ID. If the chat has just begun, try again."
-LEFT_OUT = "The bridge's config leaves this chat's project out."
+MALFORMED_SEND = "The request names no chat or no file."
+UNKNOWN_CHAT = "The bridge knows no chat with the id in CURSOR_CONVERSATION_ID. If the chat has just begun, try again."
+PROJECT_LEFT_OUT = "The bridge's config leaves this chat's project out."
 NO_THREAD = "This chat has no thread in Discord. `/open` there gives it one."
 
 
 class FileSending:
+    """Handles the requests of `cursor-bridge send`."""
+
     def __init__(self, context: CoreContext, chats: Chats) -> None:
         self._context, self._chats = context, chats
         self._lock = asyncio.Lock()  # so that two at once cannot both take a turn's last place
 
     async def handle(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Answers once the post is stored. Asking again within a turn does not post an unchanged file twice."""
+        """Queue the request's file for its chat's thread, and answer once the post is stored.
+
+        Asking again within a turn does not post an unchanged file twice.
+        """
         context, chat_id, path = self._context, request.get("chat"), request.get("path")
         if not (isinstance(chat_id, str) and isinstance(path, str) and chat_id.isprintable()):
-            raise BridgeError(MALFORMED)
+            raise BridgeError(MALFORMED_SEND)
         binding = await self._await_thread(chat_id)
         # Read first, so that what the agent has said so far is posted ahead of the file.
         view = await self._chats.refresh(binding.chat_id)
-        start, prompt_id = view.prompts[-1] if view and view.prompts else (0, binding.mirror.prompt_id)
-        prefix = upload_prefix(prompt_id, context.store.bindings[binding.chat_id].mirror.rewinds)
+        start, prompt_id = view.prompts[-1] if view and view.prompts else (0, binding.mirror.position.prompt_id)
+        prefix = upload_prefix(prompt_id, context.store.bindings[binding.chat_id].mirror.position.rewinds)
         workspace = context.directory.find_head(chat_id).workspace or binding.workspace
         item = await asyncio.to_thread(copy_for_upload, context.settings, workspace, path, prefix, start)
         async with self._lock:
             known, _ = await context.store.outbox.known(binding.chat_id, start)
             if item.key not in known:
-                if sum(key.startswith(prefix) for key in known) >= MOST_IN_A_TURN:
-                    raise BridgeError(TOO_MANY)
+                if sum(key.startswith(prefix) for key in known) >= MAX_UPLOADS_PER_TURN:
+                    raise BridgeError(TOO_MANY_UPLOADS)
                 await context.store.outbox.add(binding.chat_id, item)
-        return {"isNew": item.key not in known, "isHeld": next_step(binding.state, True) == "rest"}
+        return {"isNew": item.key not in known, "isHeld": next_step(binding.state, True) == "idle"}
 
     async def _await_thread(self, chat_id: str) -> Binding:
-        """The chat's own or, for a subagent, that of the chat above it. A new chat's is waited for."""
+        """Return the chat's binding or, for a subagent, that of the chat above it. A new chat's is waited for."""
         directory, owner = self._context.directory, chat_id
         async for _ in self._context.while_saves_lag():
-            lineage = await self._trace(chat_id)
+            lineage = await self._list_lineage(chat_id)
             owner = lineage[-1]
             placed = [each for each in lineage if directory.find_head(each).workspace]
             if not all(map(directory.includes, placed)):
-                raise BridgeError(LEFT_OUT)
+                raise BridgeError(PROJECT_LEFT_OUT)
             if binding := self._context.store.bindings.get_bound(owner):
                 if not directory.includes(owner):
-                    raise BridgeError(LEFT_OUT)
+                    raise BridgeError(PROJECT_LEFT_OUT)
                 return binding
             if owner not in self._chats.list_pending() and not directory.awaited_sources:
                 break
-        raise BridgeError(NO_THREAD if owner in directory.heads else UNKNOWN)
+        raise BridgeError(NO_THREAD if owner in directory.heads else UNKNOWN_CHAT)
 
-    async def _trace(self, chat_id: str) -> list[str]:
-        """The chat, and those above it as far as one with a thread."""
+    async def _list_lineage(self, chat_id: str) -> list[str]:
+        """Return the ids of the chat and of those above it, as far as one with a thread."""
         lineage = [chat_id]
-        while len(lineage) <= MOST_NESTED and not self._context.store.bindings.get_bound(lineage[-1]):
+        while len(lineage) <= MAX_SUBAGENT_DEPTH and not self._context.store.bindings.get_bound(lineage[-1]):
             await self._chats.refresh(lineage[-1])
             if not (parent_id := self._context.directory.find_head(lineage[-1]).parent_id):
                 break

@@ -17,7 +17,7 @@ POLLS_PER_LOOKUP = 3
 
 
 @dataclass(slots=True)
-class _Lookup:
+class _StopLookup:
     prompt_id: str
     at: float
     task: asyncio.Task[tuple[str | None, Reach]]
@@ -29,9 +29,10 @@ class Stops:
 
     def __init__(self, context: CoreContext, dispatch: Dispatch) -> None:
         self._context, self._dispatch = context, dispatch
-        self._lookups: dict[str, _Lookup] = {}
+        self._lookups: dict[str, _StopLookup] = {}
 
     async def find_offer(self, chat: ChatHead, turn: Turn) -> StopOffer:
+        """Return whether a turn's progress shows a Stop button, says that a stop was asked for, or does neither."""
         facts, fact = self._context.store.facts, ASKED_TO_STOP + chat.id
         if turn.phase in ENDED:
             self._lookups.pop(chat.id, None)
@@ -47,7 +48,7 @@ class Stops:
     async def _find_reach(self, chat: ChatHead, prompt_id: str) -> Reach:
         now, lookup = self._context.clock.monotonic(), self._lookups.get(chat.id)
         if lookup is None or lookup.prompt_id != prompt_id:
-            lookup = self._lookups[chat.id] = _Lookup(prompt_id, now, self._ask(chat), Reach())
+            lookup = self._lookups[chat.id] = _StopLookup(prompt_id, now, self._ask(chat), Reach())
             await asyncio.wait([lookup.task], timeout=LOOKUP_WAIT_SECONDS)
         if lookup.task.done():
             # One that has failed is made again, and its error is this chat's problem.

@@ -1,4 +1,4 @@
-"""A subagent has no thread, so its call that waits for approval is told in the thread of the chat that began it."""
+"""A subagent has no thread, so its wait for approval is announced in the thread of the chat that began it."""
 
 from bridge.core.context import CoreContext
 from bridge.model import ChatHead
@@ -7,13 +7,15 @@ from bridge.sync import notices
 from bridge.sync.binding import Binding
 from bridge.sync.posts import Item
 
-MOST_NESTED = 5
+MAX_SUBAGENT_DEPTH = 5
 
 
 class Subagents:
+    """Keeps the notice of each subagent that waits for approval in its parent's thread."""
+
     def __init__(self, context: CoreContext) -> None:
         self._context, self._store = context, context.store
-        self._told: dict[str, str] = {}  # the key of each subagent's standing notice
+        self._notice_keys: dict[str, str] = {}  # the key of each subagent's standing notice
 
     async def update(self, snapshot: Snapshot) -> bool:
         """Post or take back a subagent's notice. Returns whether the snapshot can be dropped."""
@@ -24,19 +26,21 @@ class Subagents:
         if head.workspace and not context.directory.includes(head.id):
             return True
         notice = notices.subagent_notice(binding, head, turn, bool(snapshot.grew_at), context.settings.owner_id)
-        if (told := self._told.get(head.id)) and (notice is None or notice.key != told):
-            await self._store.outbox.add(binding.chat_id, Item(told, ()))
-            del self._told[head.id]
-        if notice is None or head.id in self._told:
-            return turn.is_settled and head.id not in self._told  # a restart of Cursor ends a wait, and writes no row
+        if (posted_key := self._notice_keys.get(head.id)) and (notice is None or notice.key != posted_key):
+            await self._store.outbox.add(binding.chat_id, Item(posted_key, ()))
+            del self._notice_keys[head.id]
+        if notice is None or head.id in self._notice_keys:
+            return (
+                turn.is_settled and head.id not in self._notice_keys
+            )  # a restart of Cursor ends a wait, and writes no row
         # Someone at the desk answers sooner, and Cursor takes about this long to save that they have.
         if context.clock.now() - snapshot.changed_at >= context.timings.desk_wait:
             await self._store.outbox.add(binding.chat_id, notice)
-            self._told[head.id] = notice.key
+            self._notice_keys[head.id] = notice.key
         return False
 
     def _binding_above(self, head: ChatHead | None) -> Binding | None:
-        for _ in range(MOST_NESTED):
+        for _ in range(MAX_SUBAGENT_DEPTH):
             if head is None or head.parent_id is None:
                 break
             if binding := self._store.bindings.get_bound(head.parent_id):

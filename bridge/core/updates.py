@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from bridge.core.admission import Admission, Read
+from bridge.core.admission import Admission, ReadChat
 from bridge.core.context import CoreContext
 from bridge.core.mirroring import Mirroring
 from bridge.core.receipts import catch_stray, take_receipts
@@ -13,23 +13,23 @@ from bridge.sync.binding import Binding
 from bridge.sync.mirror import window_start
 from bridge.sync.posts import note
 from bridge.sync.questions import add_asking
-from bridge.sync.rewinds import has_gone_back
+from bridge.sync.rewinds import is_older_copy
 from bridge.sync.turn import Turn
 
 DELETED = "🗑️ This chat was deleted in Cursor."
 
 
 @dataclass(frozen=True, slots=True)
-class Owed:
-    """News of a chat that its thread does not yet show in full. With no snapshot, only its head has changed."""
+class PendingUpdate:
+    """A change to a chat that its thread does not yet show in full. With no snapshot, only its head has changed."""
 
     source_name: str
     snapshot: Snapshot | None = None
     is_trusted: bool = True
     is_deleted: bool = False
 
-    def after(self, earlier: "Owed | None") -> "Owed":
-        """Both as one. A doubt about the earlier news stands until the chat has been updated."""
+    def after(self, earlier: "PendingUpdate | None") -> "PendingUpdate":
+        """Merge this with an earlier pending update. If that was untrusted, so is the result."""
         if earlier is None or self.is_deleted:
             return self
         snapshot = self.snapshot or earlier.snapshot
@@ -37,40 +37,43 @@ class Owed:
 
 
 class Updates:
-    """Writes a chat's news to the store, and remembers each chat's turn as of its last update."""
+    """Writes a chat's changes to the store, and remembers each chat's turn as of its last update."""
 
-    def __init__(self, context: CoreContext, admission: Admission, mirroring: Mirroring, read: Read) -> None:
+    def __init__(self, context: CoreContext, admission: Admission, mirroring: Mirroring, read: ReadChat) -> None:
         self._context, self._store = context, context.store
         self._admission, self._mirroring, self._read = admission, mirroring, read
         self._subagents = Subagents(context)
         self.turns: dict[str, Turn] = {}
         self.on_turn: list[Callable[[str], None]] = []
 
-    async def apply(self, chat_id: str, owed: Owed) -> bool:
-        """Returns whether all is done, so that nothing more can happen until the chat changes."""
-        if owed.is_deleted:
-            await self._end(chat_id)
+    async def apply(self, chat_id: str, pending: PendingUpdate) -> bool:
+        """Apply a pending update.
+
+        Return whether all is done, so that nothing more can happen until the chat changes.
+        """
+        if pending.is_deleted:
+            await self._end_thread(chat_id)
             return True
-        is_done, is_trusted = True, owed.is_trusted
-        if snapshot := owed.snapshot:
+        is_done, is_trusted = True, pending.is_trusted
+        if snapshot := pending.snapshot:
             binding = self._store.bindings.get_bound(chat_id)
-            if binding and has_gone_back(snapshot.view, binding.mirror):  # swapped while we were not running
+            if binding and is_older_copy(snapshot.view, binding.mirror):  # swapped while we were not running
                 is_trusted = False
             turn = add_asking(snapshot.view, snapshot.turn, snapshot.closing_words)
-            is_done = await self._show(replace(snapshot, turn=turn, is_trusted=is_trusted))
+            is_done = await self._apply_snapshot(replace(snapshot, turn=turn, is_trusted=is_trusted))
         directory = self._context.directory
         binding, head = self._store.bindings.get_bound(chat_id), directory.heads.get(chat_id)
         if binding and head and directory.includes(chat_id) and (is_done or not self._awaits_gap(binding)):
             await self._store.follow(head, is_trusted)
         return is_done
 
-    async def _end(self, chat_id: str) -> None:
+    async def _end_thread(self, chat_id: str) -> None:
         self.turns.pop(chat_id, None)
         self._admission.pending_since.pop(chat_id, None)
         if (binding := self._store.bindings.get_bound(chat_id)) and not binding.is_chat_deleted:
             await self._store.end(chat_id, note("deleted", DELETED))
 
-    async def _show(self, snapshot: Snapshot) -> bool:
+    async def _apply_snapshot(self, snapshot: Snapshot) -> bool:
         view, turn, chat_id = snapshot.view, snapshot.turn, snapshot.view.head.id
         binding, receipts = None, set[str]()
         if self._context.directory.includes(chat_id):
@@ -95,6 +98,6 @@ class Updates:
         return is_done
 
     def _awaits_gap(self, binding: Binding) -> bool:
-        """Prose may be waiting behind a missing bubble, and must go out before an archive."""
-        now, patience = self._context.clock.now(), self._context.timings.gap_wait
-        return any(now - since < patience for since in binding.mirror.gaps.values())
+        """Return whether prose may be waiting behind a missing bubble. It must go out before an archive."""
+        now, timeout = self._context.clock.now(), self._context.timings.gap_wait
+        return any(now - since < timeout for since in binding.mirror.position.gaps.values())

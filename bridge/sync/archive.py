@@ -7,8 +7,8 @@ from typing import Literal
 from bridge.model import ChatHead
 
 Closer = Literal["cursor", "user", "discord", "cap", "unknown"]
-Step = Literal["rest", "post", "reopen", "archive", "explain"]
-Event = Literal[
+ThreadStep = Literal["idle", "post", "reopen", "archive", "explain"]
+ThreadEvent = Literal[
     "chat_archived",  # or deleted
     "chat_unarchived",
     "new_turn",
@@ -23,13 +23,16 @@ Event = Literal[
 
 @dataclass(frozen=True, slots=True)
 class ThreadState:
+    """Whether a thread is archived and by whom, and what we intend to do about it."""
+
     closed_by: Closer | None = None  # None while open
     is_locked: bool = False
     # Recorded before we act, so that after a crash our own change is not taken for the user's.
     intent: Literal["open", "cursor", "user", "cap"] | None = None
 
 
-def after(state: ThreadState, event: Event) -> ThreadState:
+def state_after(state: ThreadState, event: ThreadEvent) -> ThreadState:
+    """Return a thread's state after an event."""
     reopened = replace(state, intent="open" if state.closed_by else None)
     match event:
         case "chat_archived":
@@ -48,42 +51,52 @@ def after(state: ThreadState, event: Event) -> ThreadState:
             return replace(state, closed_by=None, intent=state.intent or "open")
         case "we_archived" if state.intent is not None and state.intent != "open":
             return replace(state, closed_by=state.intent, intent=None)
-        case "we_archived":  # the wish changed while the request was under way
+        case "we_archived":  # the intent changed while the request was under way
             return replace(state, closed_by="cap", intent="open")
     return state
 
 
-def seen(state: ThreadState, is_archived: bool, is_locked: bool) -> ThreadState:
-    """Discord's own word on the thread."""
+def state_as_reported(state: ThreadState, is_archived: bool, is_locked: bool) -> ThreadState:
+    """Return the state corrected by what Discord reports of the thread."""
     state = replace(state, is_locked=is_locked)
     if not is_archived:
         return replace(state, closed_by=None, intent=None if state.intent == "open" else state.intent)
     return state if state.closed_by else replace(state, closed_by="unknown")
 
 
-def explained(state: ThreadState, closer: Closer) -> ThreadState:
+def state_with_closer(state: ThreadState, closer: Closer) -> ThreadState:
+    """Record who archived the thread, if that was unknown."""
     return replace(state, closed_by=closer) if state.closed_by == "unknown" else state
 
 
-def next_step(state: ThreadState, has_work: bool) -> Step:
+def next_step(state: ThreadState, has_work: bool) -> ThreadStep:
+    """Decide what to do next with a thread.
+
+    `has_work`: it has posts waiting. "explain" means finding out who archived it.
+    """
     if state.is_locked:
-        return "rest"
+        return "idle"
     if state.intent == "open":
         return "reopen"
     if state.closed_by is None:
-        return "post" if has_work else "archive" if state.intent else "rest"
+        if has_work:
+            return "post"
+        return "archive" if state.intent else "idle"
     if state.intent:
         return "reopen" if has_work and state.intent == "cursor" else "archive"
     if state.closed_by == "unknown":
         return "explain"
-    return "reopen" if has_work and state.closed_by in ("discord", "cap") else "rest"
+    return "reopen" if has_work and state.closed_by in ("discord", "cap") else "idle"
 
 
 def could_be_automatic(idle_seconds: float, auto_archive_minutes: int) -> bool:
+    """Return whether a thread was idle long enough for Discord to have archived it by itself."""
     return idle_seconds >= 0.9 * auto_archive_minutes * 60
 
 
 def worth_keeping_active(heads: Iterable[ChatHead], count: int, hours: float, now: float) -> set[str]:
+    """Return the ids of the chats whose threads stay open: the newest `count`, and any used within `hours`."""
+
     def recency(head: ChatHead) -> float:
         return head.updated_at or head.created_at or 0
 

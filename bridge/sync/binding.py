@@ -5,11 +5,10 @@ from typing import Literal
 
 from bridge.live import ChatView
 from bridge.model import ChatHead, Verbosity, Worktree
-from bridge.sync import archive
-from bridge.sync.archive import Closer, Event, ThreadState
+from bridge.sync.archive import Closer, ThreadEvent, ThreadState, state_after, state_with_closer
 from bridge.sync.posts import shown
 from bridge.sync.timings import Timings
-from bridge.sync.turn import Phase, Turn, last_turn, written
+from bridge.sync.turn import Phase, Turn, last_turn, written_bubbles
 
 BACKFILL_TURNS = 3
 
@@ -28,50 +27,74 @@ class Asked:
 
 
 @dataclass(frozen=True, slots=True)
-class Heard:
-    """An answer that was posted on a hook's word, and whose bubble has not been stored yet."""
+class PostedEarlyAnswer:
+    """An answer that a hook reported and that was posted at once, while its bubble is not saved yet."""
 
     key: str  # of its item
     start: int  # the first position that it stands for
-    words: str  # their digest
-    at: float
+    words: str  # a hash of its text
+    at: float  # when it was posted
+
+
+@dataclass(frozen=True, slots=True)
+class MirrorPosition:
+    """How far a chat has been turned into posts."""
+
+    floor: int = 0  # nothing before this position is posted
+    pictures_from: int | None = None  # no picture that is named before this position is uploaded
+    prompt_id: str = ""  # the last turn reached
+    prompted_at: float = 0  # when the last prompt typed in Cursor was sent
+    updated_at: float = 0  # the chat's own time, when it was last read
+    verbosity: Verbosity | None = None  # at which it was last read
+    fingerprint: str = ""  # set once nothing is left to do, so that a restart can skip the chat
+    rewinds: int = 0
+    gaps: dict[str, float] = field(default_factory=dict)  # listed bubbles with no row, and since when
+    early_answers: dict[str, PostedEarlyAnswer] = field(default_factory=dict)  # by the turn's prompt
+    recovered_post_hashes: tuple[str, ...] | None = None  # of our posts in an adopted thread, until posting resumes
+
+
+@dataclass(frozen=True, slots=True)
+class MirrorProgress:
+    """The progress message of the last turn reached."""
+
+    key: str = ""  # of the message while it is live
+    model_and_mode: str = ""
+    done_todos: tuple[str, ...] = ()  # hashes of those that were over when the chat was last read
+    earlier_todos: tuple[str, ...] = ()  # the same, as the turn began
+
+
+@dataclass(frozen=True, slots=True)
+class MirrorNotice:
+    """The post which says that the last turn has ended or waits for the user."""
+
+    key: str = ""  # empty while no notice stands
+    posted_at: float = 0  # kept after the notice is retired
+    ended_at: float = 0  # when the turn ended, if that is what the notice says
+    is_ping_pending: bool = False
+    recheck_at: float = 0  # when to see again whether a request that was posted with no Approve can have it
+    skips_ending: bool = False  # a turn that the next update finds ended gets no notice
 
 
 @dataclass(frozen=True, slots=True)
 class Mirror:
-    """How far the chat has been turned into posts."""
+    """What a thread shows of its chat."""
 
-    floor: int = 0  # nothing before this position is posted
-    prompt_id: str = ""  # the last turn reached
-    prompted_at: float = 0  # when the last prompt typed in Cursor was sent
-    updated_at: float = 0  # the chat's own time, when it was last read
-    rewinds: int = 0
-    gaps: dict[str, float] = field(default_factory=dict)  # listed bubbles with no row, and since when
-    verbosity: Verbosity | None = None
-    phase: Phase | None = None
-    progress: str = ""  # the key of the progress message while it is live
-    notice: str = ""  # the key of the notice that stands
-    notice_at: float = 0
-    ended_at: float = 0  # when the turn ended, if that is what the notice says
-    owes_ping: bool = False
-    recheck_at: float = 0  # when to see again whether a request that was posted with no Approve can have it
-    is_old_news: bool = False  # the turn that it finds ended gets no notice
-    fingerprint: str = ""  # set once nothing is left to do, so that a restart can skip the chat
-    asked: tuple[Asked, ...] = ()  # the last few, oldest first
-    found: tuple[str, ...] | None = None  # likenesses of our posts in a thread that was adopted
-    pictures_from: int | None = None  # no picture that is named before this position is uploaded
-    heard: dict[str, Heard] = field(default_factory=dict)  # by the turn's prompt
-    setup: str = ""  # the model and mode of the last turn reached
-    done_todos: tuple[str, ...] = ()  # digests of those that were over, when the chat was last read
-    earlier_todos: tuple[str, ...] = ()  # the same, as the last turn began
+    position: MirrorPosition = field(default_factory=MirrorPosition)
+    progress: MirrorProgress = field(default_factory=MirrorProgress)
+    notice: MirrorNotice = field(default_factory=MirrorNotice)
+    phase: Phase | None = None  # of the last turn
+    asked: tuple[Asked, ...] = ()  # the agent's last few questions, oldest first
 
     @property
     def ends_by_asking(self) -> bool:
+        """Whether the last turn has finished with a question that is still open."""
         return self.phase == "finished" and any(each.settled_at is None for each in self.asked)
 
 
 @dataclass(frozen=True, slots=True)
 class Binding:
+    """The link between a chat and its thread, with the state of both."""
+
     chat_id: str
     channel_id: int
     title: str
@@ -82,7 +105,7 @@ class Binding:
     was_starter_tried: bool = False
     has_owner: bool = False
     was_join_tried: bool = False
-    spares_owner: bool = False  # a long-ended chat stays out of their sidebar until its next turn
+    defers_owner_join: bool = False  # a long-ended chat stays out of their sidebar until its next turn
     names: tuple[str, ...] = ()  # the last names that we gave the thread
     name: str = ""  # the one it has
     state: ThreadState = field(default_factory=ThreadState)
@@ -99,31 +122,37 @@ class Binding:
 
 
 def needs_owner(binding: Binding) -> bool:
-    is_spared = binding.spares_owner and binding.mirror.phase not in ("running", "waiting")
-    return not (binding.has_owner or is_spared)
+    """Return whether the owner should be added to the thread now."""
+    is_deferred = binding.defers_owner_join and binding.mirror.phase not in ("running", "waiting")
+    return not (binding.has_owner or is_deferred)
 
 
-def told(binding: Binding, event: Event) -> Binding:
-    return replace(binding, state=archive.after(binding.state, event))
+def apply_thread_event(binding: Binding, event: ThreadEvent) -> Binding:
+    """Return the binding with its thread's state changed by an event."""
+    return replace(binding, state=state_after(binding.state, event))
 
 
-def closed(binding: Binding, by: Closer, at: float) -> Binding:
-    """We may learn of a Close only after the new turn that undoes it."""
-    binding = replace(binding, state=archive.explained(binding.state, by))
-    return told(binding, "new_turn") if binding.mirror.prompted_at > at else binding
+def record_thread_closed(binding: Binding, by: Closer, at: float) -> Binding:
+    """Record who archived the thread, and when. A prompt since then reopens it, as we may learn of a Close late."""
+    binding = replace(binding, state=state_with_closer(binding.state, by))
+    return apply_thread_event(binding, "new_turn") if binding.mirror.position.prompted_at > at else binding
 
 
 def thread_title(head: ChatHead, first_prompt: str = "") -> str:
+    """Return a redacted title for a chat's thread: the chat's name, or else its first prompt."""
     return shown(head.name or first_prompt, 100) or "Untitled chat"
 
 
 def wanted_name(binding: Binding) -> str | None:
-    """The name to give the thread, unless it has it or the user chose another."""
+    """Return the name to give the thread, or None if it has that name or the user chose another."""
     return binding.title if binding.name != binding.title and binding.name in binding.names else None
 
 
-def following(binding: Binding, head: ChatHead, is_trusted: bool = True) -> Binding:
-    """Take over a chat's name and archive flag. Only a change of the flag acts, so the user can still reopen."""
+def follow_chat_head(binding: Binding, head: ChatHead, is_trusted: bool = True) -> Binding:
+    """Copy a chat's name, folder and archive flag to its binding.
+
+    Only a change of the flag archives or reopens the thread, so the user can still reopen it.
+    """
     binding = replace(
         binding,
         title=thread_title(head) if head.name else binding.title,
@@ -136,11 +165,16 @@ def following(binding: Binding, head: ChatHead, is_trusted: bool = True) -> Bind
     if head.is_archived == binding.is_chat_archived:
         return binding
     binding = replace(binding, is_chat_archived=head.is_archived)
-    return told(binding, "chat_archived" if head.is_archived else "chat_unarchived") if is_trusted else binding
+    if not is_trusted:
+        return binding
+    return apply_thread_event(binding, "chat_archived" if head.is_archived else "chat_unarchived")
 
 
-def unbound(binding: Binding, has_prompted: bool) -> Binding:
-    """`has_prompted`: the prompt that earns a new thread came before we learned that the old one was deleted."""
+def without_thread(binding: Binding, has_prompted: bool) -> Binding:
+    """Return the binding of a chat whose thread was deleted.
+
+    `has_prompted`: the prompt that earns a new thread came before we learned that the old one was deleted.
+    """
     return Binding(
         binding.chat_id,
         binding.channel_id,
@@ -151,15 +185,16 @@ def unbound(binding: Binding, has_prompted: bool) -> Binding:
         posted_up_to=binding.thread_id or 0,  # so that the old starter is not taken for a new one
         verbosity=binding.verbosity,
         worktree=binding.worktree,
-        mirror=Mirror(prompt_id="" if has_prompted else binding.mirror.prompt_id),
+        mirror=Mirror(MirrorPosition(prompt_id="" if has_prompted else binding.mirror.position.prompt_id)),
     )
 
 
 def backfill_start(view: ChatView) -> int:
+    """Return the position from which a new thread shows an older chat: the start of its last few turns."""
     return view.prompts[-BACKFILL_TURNS][0] if len(view.prompts) > BACKFILL_TURNS else 0
 
 
-def admission(
+def decide_admission(
     view: ChatView,
     turn: Turn,
     before: Binding | None,
@@ -170,14 +205,18 @@ def admission(
     needs_workspace: bool,
     timings: Timings,
 ) -> Literal["none", "pending", "whole", "recent"]:
-    """Whether a chat with no thread gets one, and with how much of its past. `waited` runs from its first prompt."""
+    """Decide whether a chat with no thread gets one, and with how much of its past.
+
+    `waited` is the seconds since its first prompt was seen.
+    """
     head = view.head
     if head.is_draft or head.is_subagent or head.is_archived or not view.prompts:
         return "none"
     if before:
-        return "recent" if turn.prompt_id != before.mirror.prompt_id else "none"
+        return "recent" if turn.prompt_id != before.mirror.position.prompt_id else "none"
     is_new = (head.created_at or 0) >= first_start
-    prompted_at = max([head.updated_at or 0, *(bubble.created_at or 0 for bubble in written(last_turn(view)[:1]))])
+    prompt_times = [bubble.created_at or 0 for bubble in written_bubbles(last_turn(view)[:1])]
+    prompted_at = max([head.updated_at or 0, *prompt_times])
     is_live = turn.phase == "running" or (turn.phase == "waiting" and view.status == "running")
     if not (is_new or is_live or prompted_at >= first_start or was_seen_to_grow):
         return "none"

@@ -7,14 +7,14 @@ from typing import Literal
 
 from bridge.live import ChatView, Entry
 from bridge.model import Todo, ToolKind, ToolUse
-from bridge.sync.binding import Mirror
+from bridge.sync.binding import MirrorProgress
 from bridge.sync.markdown import clip, escape, inline_code
 from bridge.sync.posts import Button, Post, hold_back_ending, shown
-from bridge.sync.turn import ENDED, Phase, Turn, last_turn, written
+from bridge.sync.turn import ENDED, Phase, Turn, last_turn, written_bubbles
 from bridge.sync.wording import counted, digest, duration, project_name
 
 PROGRESS_ITEM = "progress:"  # how the key of a turn's progress begins
-MOST_TODOS, MOST_FILES = 4, 5
+MAX_TODOS, MAX_CHANGED_FILES = 4, 5
 
 StopOffer = Literal["button", "asked", "none"]
 
@@ -26,9 +26,9 @@ ICONS: dict[Phase, str] = {
     "stopped": "⏹️",
     "failed": "⚠️",
 }
-_LIVE: dict[Phase, str] = {"running": "Working", "waiting": "Waiting for you", "stalled": "Stalled"}
-_OVER: dict[Phase, str] = {"finished": "Worked for", "stopped": "Stopped after", "failed": "Failed after"}
-_VERBS: dict[ToolKind, str] = {
+_LIVE_LABELS: dict[Phase, str] = {"running": "Working", "waiting": "Waiting for you", "stalled": "Stalled"}
+_ENDED_LABELS: dict[Phase, str] = {"finished": "Worked for", "stopped": "Stopped after", "failed": "Failed after"}
+_TOOL_VERBS: dict[ToolKind, str] = {
     "shell": "Run",
     "read": "Read",
     "edit": "Edit",
@@ -40,23 +40,25 @@ _VERBS: dict[ToolKind, str] = {
     "task": "Subagent",
     "question": "Ask",
 }
-_MODES = {"chat": "ask"}  # where Cursor stores another word than it shows
-_OPEN = ("pending", "in_progress")
-_FOOT = re.compile(
-    rf"\n\n(?:\S+ \*\*(?:{'|'.join(_LIVE.values())})\*\* · started |-# (?:{'|'.join(_OVER.values())}) \d).*(?:\n.+)*\Z"
+_MODE_NAMES = {"chat": "ask"}  # where Cursor stores another word than it shows
+_OPEN_TODO_STATES = ("pending", "in_progress")
+_PROGRESS_FOOTER = re.compile(
+    rf"\n\n(?:\S+ \*\*(?:{'|'.join(_LIVE_LABELS.values())})\*\* · started |"
+    rf"-# (?:{'|'.join(_ENDED_LABELS.values())}) \d).*(?:\n.+)*\Z"
 )
-_BOXES = {"pending": "☐", "in_progress": "▶", "completed": "☑", "cancelled": "☒"}
+_TODO_BOXES = {"pending": "☐", "in_progress": "▶", "completed": "☑", "cancelled": "☒"}
 
 
 def settled_part(tool: ToolUse, text: str) -> str:
-    """A call's command or output, without an ending that could be half a secret while the call is not over."""
+    """Return a call's command or output, less an ending that could be half a secret if the call is unfinished."""
     return hold_back_ending(text) if tool.status in ("running", "cancelled") else text
 
 
 def tool_line(tool: ToolUse) -> str:
+    """Describe a tool call in one redacted line, such as "Run `make` (failed)"."""
     is_path = tool.subject and tool.kind in ("read", "edit", "delete")
     subject = project_name(tool.subject) if is_path else settled_part(tool, tool.subject)
-    words = [_VERBS.get(tool.kind) or inline_code(shown(tool.name, 60))]
+    words = [_TOOL_VERBS.get(tool.kind) or inline_code(shown(tool.name, 60))]
     if subject.strip():
         words.append(inline_code(shown(subject, 120)))
     if tool.status in ("error", "cancelled"):
@@ -64,53 +66,77 @@ def tool_line(tool: ToolUse) -> str:
     return " ".join(words)
 
 
-def follow_turn(mirror: Mirror, view: ChatView, turn: Turn, is_new: bool) -> Mirror:
-    """Remember what Cursor keeps only for the whole chat, so that each turn shows its own."""
+def follow_turn(progress: MirrorProgress, view: ChatView, turn: Turn, is_new: bool) -> MirrorProgress:
+    """Record the model, mode and finished to-dos for this turn, since Cursor keeps them only for the whole chat."""
     if is_new:
-        mirror = replace(mirror, earlier_todos=mirror.done_todos)
+        progress = replace(progress, earlier_todos=progress.done_todos)
     if is_new or turn.phase not in ENDED:
-        mirror = replace(mirror, setup=_describe_setup(view))
-    return replace(mirror, done_todos=tuple(digest(todo.text) for todo in view.todos if todo.status not in _OPEN))
+        progress = replace(progress, model_and_mode=_describe_model_and_mode(view))
+    return replace(
+        progress, done_todos=tuple(digest(todo.text) for todo in view.todos if todo.status not in _OPEN_TODO_STATES)
+    )
 
 
-def _describe_setup(view: ChatView) -> str:
-    model = next((bubble.model for bubble in written(last_turn(view)) if bubble.model), view.model)
-    mode = _MODES.get(view.mode, view.mode)
+def _describe_model_and_mode(view: ChatView) -> str:
+    model = next((bubble.model for bubble in written_bubbles(last_turn(view)) if bubble.model), view.model)
+    mode = _MODE_NAMES.get(view.mode, view.mode)
     if mode and not mode.lower().endswith("mode"):
         mode = f"{mode[0].upper()}{mode[1:]} mode"
-    return " · ".join(escape(shown(name, 40)) for name in ("Auto" if model == "default" else model, mode) if name)
+    if model == "default":
+        model = "Auto"
+    return " · ".join(escape(shown(name, 40)) for name in (model, mode) if name)
 
 
-def list_own_todos(todos: Sequence[Todo], mirror: Mirror) -> list[Todo]:
-    """Without those that an earlier turn saw through, which Cursor keeps in the list."""
-    return [todo for todo in todos if todo.status in _OPEN or digest(todo.text) not in mirror.earlier_todos]
+def list_own_todos(todos: Sequence[Todo], progress: MirrorProgress) -> list[Todo]:
+    """Return this turn's to-dos, leaving out those that an earlier turn finished, which Cursor keeps listed."""
+    return [
+        todo for todo in todos if todo.status in _OPEN_TODO_STATES or digest(todo.text) not in progress.earlier_todos
+    ]
 
 
 def progress_post(
-    entries: Sequence[Entry], turn: Turn | None, todos: Sequence[Todo], setup: str = "", stop: StopOffer = "button"
+    entries: Sequence[Entry],
+    turn: Turn | None,
+    todos: Sequence[Todo],
+    model_and_mode: str = "",
+    stop: StopOffer = "button",
 ) -> Post:
-    """`turn` is None once a later prompt has ended it. The last lines are the first to go in a full message."""
-    bubbles = written(entries)
+    """Build a turn's progress post. `turn` is None once a later prompt has ended it.
+
+    The last lines are the first to go in a full message.
+    """
+    bubbles = written_bubbles(entries)
     tools = [tool for bubble in bubbles for tool in bubble.tools]
-    todos = todos if turn and any(tool.kind == "todo" for tool in tools) else ()
-    failed = sum(tool.status == "error" for tool in tools)
-    calls = [counted(len(tools), "tool call") + (f", {failed} failed" if failed else "")] if tools else []
+    if not (turn and any(tool.kind == "todo" for tool in tools)):
+        todos = ()
+    calls = _count_calls(tools)
+    lines = []
+    buttons: tuple[Button, ...] = ()
     if turn and turn.phase not in ENDED:
         # Discord keeps a relative time current by itself, so the clock needs no edits.
-        lines = [f"{ICONS[turn.phase]} **{_LIVE[turn.phase]}** · started <t:{int(turn.started_at)}:R>"]
-        lines += ["✋ Asked to stop at its next tool call"] * (stop == "asked")
+        lines.append(f"{ICONS[turn.phase]} **{_LIVE_LABELS[turn.phase]}** · started <t:{int(turn.started_at)}:R>")
+        if stop == "asked":
+            lines.append("✋ Asked to stop at its next tool call")
+        elif stop == "button":
+            buttons = (Button("stop", digest(entries[0].id)),)
         lines += _describe_current_call(tools, turn)
         lines += _list_todo_lines(todos)
-        small = [_count_todos(todos), " · ".join(filter(None, [*calls, setup])), _name_changes(tools)]
-        buttons: tuple[Button, ...] = (Button("stop", digest(entries[0].id)),) * (stop == "button")
+        small = [_count_todos(todos), " · ".join(filter(None, [calls, model_and_mode])), _name_changes(tools)]
     else:
-        phase, times = turn.phase if turn else "finished", [each.created_at for each in bubbles if each.created_at]
-        lasted = f"{_OVER[phase]} {duration(max(times) - times[0])}" if times else phase.capitalize()
-        left = _list_todo_lines([todo for todo in todos if todo.status in _OPEN])
-        lines, buttons = [], ()
-        small = [" · ".join([lasted, *calls]), setup, _name_changes(tools), _count_todos(todos), *left]
+        phase = turn.phase if turn else "finished"
+        times = [bubble.created_at for bubble in bubbles if bubble.created_at]
+        lasted = f"{_ENDED_LABELS[phase]} {duration(max(times) - times[0])}" if times else phase.capitalize()
+        small = [" · ".join(filter(None, [lasted, calls])), model_and_mode, _name_changes(tools), _count_todos(todos)]
+        small += _list_todo_lines([todo for todo in todos if todo.status in _OPEN_TODO_STATES])
     lines += [f"-# {line}" for line in small if line]
     return Post(clip("\n".join(lines), 2000), buttons=buttons, is_progress=True)
+
+
+def _count_calls(tools: Sequence[ToolUse]) -> str:
+    if not tools:
+        return ""
+    failed = sum(tool.status == "error" for tool in tools)
+    return counted(len(tools), "tool call") + (f", {failed} failed" if failed else "")
 
 
 def _describe_current_call(tools: Sequence[ToolUse], turn: Turn) -> list[str]:
@@ -126,21 +152,23 @@ def _describe_current_call(tools: Sequence[ToolUse], turn: Turn) -> list[str]:
 
 
 def without_progress(message: str) -> str:
-    """The agent's own words in a message of ours."""
-    return _FOOT.sub("", message)
+    """Return a message of ours without the progress lines at its foot."""
+    return _PROGRESS_FOOTER.sub("", message)
 
 
 def _name_changes(tools: Sequence[ToolUse]) -> str:
     changes = (tool for tool in tools if tool.kind in ("edit", "delete") and tool.status == "completed")
     files = list(dict.fromkeys(file for tool in changes for file in tool.files))
-    names = ", ".join(inline_code(shown(project_name(file), 40)) for file in files[:MOST_FILES])
-    return names and f"Changed {names}" + (f" and {len(files) - MOST_FILES} more" if len(files) > MOST_FILES else "")
+    names = ", ".join(inline_code(shown(project_name(file), 40)) for file in files[:MAX_CHANGED_FILES])
+    if len(files) > MAX_CHANGED_FILES:
+        names += f" and {len(files) - MAX_CHANGED_FILES} more"
+    return f"Changed {names}" if names else ""
 
 
 def _list_todo_lines(todos: Sequence[Todo]) -> list[str]:
-    current = next((index for index, todo in enumerate(todos) if todo.status in _OPEN), len(todos))
-    first = max(min(current - 1, len(todos) - MOST_TODOS), 0)
-    return [f"{_BOXES[todo.status]} {escape(shown(todo.text, 80))}" for todo in todos[first : first + MOST_TODOS]]
+    current = next((index for index, todo in enumerate(todos) if todo.status in _OPEN_TODO_STATES), len(todos))
+    first = max(min(current - 1, len(todos) - MAX_TODOS), 0)
+    return [f"{_TODO_BOXES[todo.status]} {escape(shown(todo.text, 80))}" for todo in todos[first : first + MAX_TODOS]]
 
 
 def _count_todos(todos: Sequence[Todo]) -> str:

@@ -43,7 +43,7 @@ def ask_key(prompt_id: str, call: ToolUse) -> str:
     return f"ask:{digest(prompt_id, ask_subject(call))}"
 
 
-def summarize(ask: Ask) -> str:
+def summarize_request(ask: Ask) -> str:
     """Say in a few unredacted words what a request is about."""
     if ask.is_withheld and not (ask.text or ask.edits):
         return "something private"
@@ -55,7 +55,7 @@ def summarize(ask: Ask) -> str:
 
 
 def is_choice(ask: Ask) -> bool:
-    """Whether a request for permission is really a question, with an option for each answer."""
+    """Return whether a request for permission is really a question, with an option for each answer."""
     return ask.kind == "approval" and sum(option.kind == "allow_once" for option in ask.options) > 1
 
 
@@ -93,7 +93,7 @@ def open_request_post(heading: str, call: ToolUse, workspace: str | None, reach:
 
 def request_post(heading: str, ask: Ask, workspace: str | None, footer: str = "") -> Post:
     """Show a request in one post. A long one shows its start, with the whole in a file."""
-    whole, options = _describe(ask, workspace), _list_options(ask)
+    whole, options = _describe_request(ask, workspace), _list_options(ask)
     body, is_whole = (whole, True) if ask.kind == "approval" else reflow_start(whole)
     footer = footer and f"-# {footer}"
     text = _join_lines(heading, body, options, footer)
@@ -108,7 +108,7 @@ def settled_request_post(outcome: str, call: ToolUse, workspace: str | None) -> 
     """Return what a request's post is edited into. The turn can then go on in the same message."""
     assert call.ask
     if call.ask.kind == "approval":
-        body = _describe(replace(call.ask, details=()), workspace)
+        body = _describe_request(replace(call.ask, details=()), workspace)
         start = _take_start(body, MAX_SETTLED_TEXT)
         post = Post(_join_lines(outcome, start, "-# ⋯" if length(body) > MAX_SETTLED_TEXT else ""))
     else:
@@ -143,7 +143,7 @@ def _take_start(text: str, room: int) -> str:
     return next(cut_parts(text, room), "")
 
 
-def _describe(ask: Ask, workspace: str | None) -> str:
+def _describe_request(ask: Ask, workspace: str | None) -> str:
     """Return all that a request says, as redacted Markdown."""
     details = [f"-# {escape(_spell_out(detail))}" for detail in ask.details]
     if ask.kind != "approval":
@@ -233,7 +233,11 @@ def _offer_options(ask: Ask, subject: str) -> list[Button]:
     is_numbered = _could_be_confused(ask)
     for number, place in enumerate(_list_named(ask), 1):
         option = ask.options[place]
-        action: Action = "decline" if option.rejects else "pick" if option.kind == "allow_once" else "always"
+        action: Action = "always"
+        if option.rejects:
+            action = "decline"
+        elif option.kind == "allow_once":
+            action = "pick"
         label = f"{number}. {option.name}" if is_numbered else option.name
         buttons.append(Button(action, f"{subject}.{place}", shown(label, MAX_LABEL)))
     return buttons
@@ -246,7 +250,7 @@ def _list_named(ask: Ask) -> list[int]:
 
 
 def _could_be_confused(ask: Ask) -> bool:
-    """Whether some option's label would be empty, or the same as another button's."""
+    """Return whether some option's label would be empty, or the same as another button's."""
     labels = [shown(ask.options[place].name, MAX_LABEL).casefold() for place in _list_named(ask)]
     return len(set(labels)) < len(labels) or any(label in ("", "approve", "build", "reject") for label in labels)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from bridge.live import ChatView
 from bridge.model import Bubble
 from bridge.sync.binding import Mirror, backfill_start
-from bridge.sync.plan import Plan, Shown
+from bridge.sync.plan import Plan, ShownItems
 from bridge.sync.posts import note
-from bridge.sync.said import list_said, prompt_key
-from bridge.sync.turn import last_turn, written
-from bridge.sync.wording import likeness
+from bridge.sync.said import list_passages, prompt_key
+from bridge.sync.turn import last_turn, written_bubbles
+from bridge.sync.wording import hash_message
 
 REWOUND = "⏪ This chat was rewound in Cursor. Some of the messages above are no longer part of it."
 ADOPTED = (
@@ -18,28 +18,35 @@ ADOPTED = (
 )
 
 
-def has_gone_back(view: ChatView, mirror: Mirror) -> bool:
-    """Whether this is an older copy of the chat. A rewind also drops turns, but moves the chat's time forward."""
-    is_older = 0 < (view.head.updated_at or 0) < mirror.updated_at
-    return is_older and not view.is_partial and all(prompt_id != mirror.prompt_id for _, prompt_id in view.prompts)
+def is_older_copy(view: ChatView, mirror: Mirror) -> bool:
+    """Return whether the view is an older copy of the chat.
+
+    A rewind also drops turns, but moves the chat's time forward.
+    """
+    is_older = 0 < (view.head.updated_at or 0) < mirror.position.updated_at
+    if not is_older or view.is_partial:
+        return False
+    return all(prompt_id != mirror.position.prompt_id for _, prompt_id in view.prompts)
 
 
 def resume_adopted(plan: Plan, view: ChatView) -> None:
-    """Go on after the last bubble that an adopted thread already shows."""
-    found = plan.mirror.found
-    if found is None:
+    """Move the floor past the last bubble that an adopted thread already shows, and say that it was adopted."""
+    recovered_post_hashes = plan.position.recovered_post_hashes
+    if recovered_post_hashes is None:
         return
     floor = backfill_start(view)
     for position, entry in enumerate(view.entries, view.start):
-        for said in list_said(entry.bubble, "normal", True) if entry.bubble else ():
-            if any(likeness(post.text) in found for post in said.render()):
+        if entry.bubble is None:
+            continue
+        for passage in list_passages(entry.bubble, "normal", True):
+            if any(hash_message(post.text) in recovered_post_hashes for post in passage.render()):
                 floor = position + 1
-    plan.mirror = replace(plan.mirror, floor=floor, found=None)
+    plan.position = replace(plan.position, floor=floor, recovered_post_hashes=None)
     plan.items.append(note("adopted", ADOPTED))
 
 
-def follow_rewind(plan: Plan, view: ChatView, shown: Shown, is_trusted: bool) -> None:
-    """Forget the posts whose bubbles have left the chat. Only in a trusted view is that the user's doing, and told."""
+def follow_rewind(plan: Plan, view: ChatView, shown: ShownItems, is_trusted: bool) -> None:
+    """Forget the posts whose bubbles have left the chat. Only in a trusted view is that announced as a rewind."""
     if view.is_partial:
         return
     standing = {key: known for key, known in shown.known.items() if known.bubble_id and not known.is_gone}
@@ -54,24 +61,26 @@ def follow_rewind(plan: Plan, view: ChatView, shown: Shown, is_trusted: bool) ->
         cut = min(dropped)
         plan.gone = [key for key, known in standing.items() if (known.position or 0) >= cut]
         if is_trusted:
-            _tell_of_rewind(plan, view, cut)
-    if view.end < plan.mirror.floor:  # it has shrunk where the store knows of no post
-        plan.mirror = replace(plan.mirror, floor=_last_prompt(view) if is_trusted else view.end)
+            _announce_rewind(plan, view, cut)
+    if view.end < plan.position.floor:  # it has shrunk where the store knows of no post
+        plan.position = replace(plan.position, floor=_last_prompt_position(view) if is_trusted else view.end)
 
 
 def _is_reworded(key: str, bubble: Bubble | None) -> bool:
     return bool(bubble and bubble.role == "user" and bubble.text.strip() and not key.startswith(prompt_key(bubble)))
 
 
-def _tell_of_rewind(plan: Plan, view: ChatView, cut: int) -> None:
+def _announce_rewind(plan: Plan, view: ChatView, cut: int) -> None:
     # A turn below the floor is posted only if it is new: an old one may have been posted, and forgotten since.
-    newest = max((bubble.created_at or 0 for bubble in written(last_turn(view))), default=0)
-    start = _last_prompt(view) if view.status == "running" or newest > plan.mirror.updated_at else view.end
-    plan.mirror = replace(plan.mirror, rewinds=plan.mirror.rewinds + 1, floor=min(plan.mirror.floor, cut, start))
+    newest = max((bubble.created_at or 0 for bubble in written_bubbles(last_turn(view))), default=0)
+    start = _last_prompt_position(view) if view.status == "running" or newest > plan.position.updated_at else view.end
+    plan.position = replace(
+        plan.position, rewinds=plan.position.rewinds + 1, floor=min(plan.position.floor, cut, start)
+    )
     # Sent again, perhaps unchanged. A prompt that is stopped at once is only taken back.
     plan.has_desk_prompt = view.status == "running" or view.end > cut
-    plan.items.append(note(f"rewound:{plan.mirror.rewinds}", REWOUND))
+    plan.items.append(note(f"rewound:{plan.position.rewinds}", REWOUND))
 
 
-def _last_prompt(view: ChatView) -> int:
+def _last_prompt_position(view: ChatView) -> int:
     return view.prompts[-1][0] if view.prompts else 0

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Timings:
+    """The timeouts, delays and retry intervals of the daemon's rules."""
+
     name_wait: float = 10  # for a new chat's name, before its prompt serves as the title
     workspace_wait: float = 65  # where the workspace picks the channel; the chat list lags by up to 60 s
     gap_wait: float = 35  # for a listed bubble's row; Cursor saves on a 30 s timer
@@ -33,7 +35,7 @@ class Timings:
     paste_idle: float = 3  # of the user's own input, before we take the keyboard
     audit_grace: float = 5  # an audit log entry can trail its event
     retry_first: float = 1
-    retry_most: float = 30
-    parked_retry: float = 120  # Discord blocks an address that collects too many 403s
+    retry_max: float = 30
+    slow_retry: float = 120  # Discord blocks an address that collects too many 403s
     resume_wait: float = 90  # for discord.py to win a lost connection back, before a new client tries
-    reconnect_most: float = 90  # Discord resets a token after 1,000 logins a day
+    reconnect_max: float = 90  # Discord resets a token after 1,000 logins a day

@@ -10,7 +10,7 @@ from bridge.sync.timings import Timings
 
 Phase = Literal["running", "waiting", "finished", "stopped", "failed", "stalled"]
 ENDED: tuple[Phase, ...] = ("finished", "stopped", "failed")
-MOST_EARLIER_PROMPTS = 49
+MAX_EARLIER_PROMPTS = 49
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Asking:
     key: str  # the same for as long as it is the same question
     kind: Literal["approval", "question", "plan", "prose"]
     gist: str  # redacted
-    item: str  # the key of the posts that show it; empty while only a hook has told of it
+    item: str  # the key of the posts that show it; empty while only a hook has reported it
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,22 +33,24 @@ class Turn:
     is_settled: bool = True  # False while an ending could still be a pause, or a wait does not yet say for what
     waits_on: ToolUse | None = None
     reason: str = ""
-    is_ahead: bool = False  # the source has heard of a newer prompt, which its view does not show yet
+    is_ahead: bool = False  # the source knows of a newer prompt, which its view does not show yet
     has_queue: bool = False  # of prompts typed in Cursor
     earlier_prompts: tuple[str, ...] = ()
     ended_at: float = 0  # its last sign of life, once it has ended or stalled
     asking: Asking | None = None  # filled in by the core
     unsure_until: float = 0  # Cursor may yet save something that changes what it asks
     is_witnessed: bool = False  # the bridge runs its agent, so it began in Discord and nothing of it is saved late
-    heard_answer: str = field(default="", repr=False)  # its last prose as a hook told it, once it has finished
+    early_answer: str = field(default="", repr=False)  # its last prose as a hook reported it, once it has finished
+    is_answer_saved_differently: bool = False  # the view seems to have the early answer already, in other words
 
     @property
     def is_under_way(self) -> bool:
-        """A witnessed turn that has stalled is known to be going on."""
+        """Whether the agent is working. A stalled turn counts if the bridge runs its agent, and so knows."""
         return self.phase == "running" or (self.phase == "stalled" and self.is_witnessed)
 
     @property
     def needs_approval(self) -> bool:
+        """Whether the turn waits for a call to be approved."""
         return bool(self.waits_on and self.waits_on.ask and self.waits_on.ask.kind == "approval")
 
     @property
@@ -65,24 +67,27 @@ class Turn:
 
 
 def is_long_ended(ended_at: float, now: float, timings: Timings) -> bool:
-    """Whether an ending is too old to deserve a ping of its own. `ended_at` is 0 for a turn that has not ended."""
+    """Return whether an ending is too old for a ping of its own. `ended_at` is 0 for a turn that has not ended."""
     return 0 < ended_at < now - timings.old_news
 
 
 def list_earlier_prompts(view: ChatView) -> tuple[str, ...]:
-    """The ids of the prompts before the last, as far back as a turn remembers."""
-    return tuple(prompt_id for _, prompt_id in view.prompts[-1 - MOST_EARLIER_PROMPTS : -1])
+    """Return the ids of the prompts before the last, up to `MAX_EARLIER_PROMPTS` of them."""
+    return tuple(prompt_id for _, prompt_id in view.prompts[-1 - MAX_EARLIER_PROMPTS : -1])
 
 
 def last_turn(view: ChatView) -> tuple[Entry, ...]:
-    """The last prompt and all that answers it."""
+    """Return the entries of the last prompt and of all that answers it."""
     return view.entries[max(view.prompts[-1][0] - view.start, 0) :] if view.prompts else view.entries
 
 
-def written(entries: Sequence[Entry]) -> list[Bubble]:
+def written_bubbles(entries: Sequence[Entry]) -> list[Bubble]:
+    """Return the bubbles of these entries, skipping those that are listed but not written yet."""
     return [entry.bubble for entry in entries if entry.bubble]
 
 
 def list_answers(view: ChatView) -> list[Bubble]:
-    """What the agent itself has written in the last turn."""
-    return [bubble for bubble in written(last_turn(view)) if bubble.role == "assistant" and not bubble.is_injected]
+    """Return the bubbles that the agent itself has written in the last turn."""
+    return [
+        bubble for bubble in written_bubbles(last_turn(view)) if bubble.role == "assistant" and not bubble.is_injected
+    ]

@@ -13,65 +13,83 @@ ENDED_ANYWAY = "🏁 The turn ended by itself before the stop took effect."
 STOPPED_PASTE = "cursor-bridge pasted this here by mistake, and stopped it before the agent saw it."
 ATTACHED = "Attached file: "  # begins the line of a reply that gives a file's path
 
-_GLANCE = 500  # characters at a text's end that settle most comparisons
+_EDGE_CHARACTERS = 500  # characters at a text's end that settle most comparisons
 _SLASH_COMMAND = re.compile(r"/\w[\w:.-]*(?:\s|$)")
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff]")
 
 
 def digest(*parts: object) -> str:
+    """Return a short hash of these values' text, which is the same in every process."""
     return hashlib.blake2s("\0".join(map(str, parts)).encode(errors="replace"), digest_size=10).hexdigest()
 
 
-def _words(text: str) -> list[str]:
+def _split_words(text: str) -> list[str]:
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).removeprefix(MENU_GUARD).split()
 
 
 def same_words(first: str, second: str) -> bool:
-    """Equal but for what an input box changes: white space, control characters and Unicode form."""
+    """Return whether two texts are equal but for white space, control characters and Unicode form.
+
+    An input box changes those.
+    """
     if isinstance(first, Excerpt) and isinstance(second, Excerpt):
-        # Neither is a reply, so no receipt rests on this: it is one prompt as a hook and the disk tell it, or two.
+        # Neither is a reply, so no receipt rests on this: it is one prompt as a hook and the disk report it, or two.
         return _start_alike(first, second) and _end_alike(first, second)
     first, second = (text.whole if isinstance(text, Excerpt) else text for text in (first, second))
     if first == second:
         return True
-    return _start_alike(first, second) and _end_alike(first, second) and _words(first) == _words(second)
+    return _start_alike(first, second) and _end_alike(first, second) and _split_words(first) == _split_words(second)
 
 
 def _start_alike(first: str, second: str) -> bool:
-    """The word that a glance ends in may be cut, and is left out."""
-    return all(map(operator.eq, _words(first[:_GLANCE])[:-1], _words(second[:_GLANCE])[:-1]))
+    """Compare the words at the start of two texts, leaving out the last, which may be cut."""
+    return all(
+        map(operator.eq, _split_words(first[:_EDGE_CHARACTERS])[:-1], _split_words(second[:_EDGE_CHARACTERS])[:-1])
+    )
 
 
 def _end_alike(first: str, second: str) -> bool:
-    return all(map(operator.eq, _words(first[-_GLANCE:])[:0:-1], _words(second[-_GLANCE:])[:0:-1]))
+    return all(
+        map(
+            operator.eq, _split_words(first[-_EDGE_CHARACTERS:])[:0:-1], _split_words(second[-_EDGE_CHARACTERS:])[:0:-1]
+        )
+    )
 
 
 def is_slash_command(text: str) -> bool:
-    """Whether a prompt is one of the agent's own commands, such as `/compact`, which works only when sent alone."""
+    """Return whether a prompt is a command of the agent's, such as `/compact`, which works only when sent alone."""
     return bool(_SLASH_COMMAND.match(text))
 
 
-def likeness(text: str) -> str:
-    """Recognises a message of ours in a thread's history, where Discord may have dropped odd characters."""
+def hash_message(text: str) -> str:
+    """Hash only a text's letters and digits.
+
+    That recognises a message of ours in a thread's history, where Discord may have dropped odd characters.
+    """
     return digest(re.sub(r"[\W_]+", "", text))
 
 
 def project_name(workspace: str | None) -> str:
+    """Return the last part of a path, as a project's or file's name for the user."""
     name = re.split(r"[/\\]", (workspace or "").rstrip("/\\"))[-1].removesuffix(".code-workspace")
     return name or "no project"
 
 
 def place_name(chat: Placed) -> str:
-    """Its project, and for a worktree also its branch."""
+    """Return the name of a chat's project, and for a worktree also its branch."""
     name = project_name(find_project_of(chat))
     return f"{name} · {chat.worktree.branch or project_name(chat.workspace)}" if chat.worktree else name
 
 
 def duration(seconds: float) -> str:
-    minutes, rest = divmod(max(round(seconds), 0), 60)
+    """Format seconds as "1h 2m", "2m 3s" or "3s"."""
+    minutes, seconds = divmod(max(round(seconds), 0), 60)
     hours, minutes = divmod(minutes, 60)
-    return f"{hours}h {minutes}m" if hours else f"{minutes}m {rest}s" if minutes else f"{rest}s"
+    if hours:
+        return f"{hours}h {minutes}m"
+    return f"{minutes}m {seconds}s" if minutes else f"{seconds}s"
 
 
 def counted(number: int, noun: str) -> str:
+    """Format a number with its noun, as in "1 chat" or "2 chats"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"

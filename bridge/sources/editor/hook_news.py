@@ -1,4 +1,4 @@
-"""What Cursor's hooks have lately told of each chat, which is often ahead of its disk."""
+"""What Cursor's hooks have lately reported of each chat, which is often ahead of its disk."""
 
 from dataclasses import dataclass, replace
 
@@ -11,13 +11,18 @@ ENDING_KEPT_SECONDS = 24 * 3600  # the disk cannot tell a turn that failed from 
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class RecentHooks:
+    """The latest hook events of one chat."""
+
     last: HookEvent | None = None
     prompt: HookEvent | None = None
     answer: HookEvent | None = None  # to that prompt
 
     def find_verdict(self, prompt: str, since: float) -> Verdict | None:
-        """What became of this prompt, if it is the last that Cursor was about to submit. Work counts as an answer."""
+        """Return what became of a prompt, or None unless it is the last that Cursor was about to submit.
+
+        Work counts as an answer.
+        """
         if not (self.last and self.prompt and self.prompt.at >= since and same_words(self.prompt.text, prompt)):
             return None
         if self.answer or self.last.kind == "activity" or self.last.status == "completed":
@@ -25,25 +30,29 @@ class News:
         return self.last.status
 
 
-class HookNews:
+class HookHistory:
+    """The latest hook events of every chat, by chat id."""
+
     def __init__(self) -> None:
-        self._by_chat: dict[str, News] = {}
+        self._events_by_chat: dict[str, RecentHooks] = {}
 
-    def __getitem__(self, chat_id: str) -> News:
-        return self._by_chat.get(chat_id) or News()
+    def __getitem__(self, chat_id: str) -> RecentHooks:
+        return self._events_by_chat.get(chat_id) or RecentHooks()
 
-    def hear(self, event: HookEvent) -> None:
-        news = self[event.chat_id]
+    def record(self, event: HookEvent) -> None:
+        """Record a hook's event. A prompt starts its chat's record afresh."""
+        recent = self[event.chat_id]
         if event.kind == "prompt":
-            news = News(prompt=event)
+            recent = RecentHooks(prompt=event)
         elif event.text:
-            news = replace(news, answer=event)
-        self._by_chat[event.chat_id] = replace(news, last=event)
+            recent = replace(recent, answer=event)
+        self._events_by_chat[event.chat_id] = replace(recent, last=event)
 
     def forget_old(self, now: float) -> None:
-        for chat_id, news in list(self._by_chat.items()):
-            age = now - news.last.at if news.last else 0
+        """Drop the text of old events, and later the events themselves."""
+        for chat_id, recent in list(self._events_by_chat.items()):
+            age = now - recent.last.at if recent.last else 0
             if age > ENDING_KEPT_SECONDS:
-                del self._by_chat[chat_id]
-            elif age > WORDS_KEPT_SECONDS and news.last:
-                self._by_chat[chat_id] = News(replace(news.last, text=""))
+                del self._events_by_chat[chat_id]
+            elif age > WORDS_KEPT_SECONDS and recent.last:
+                self._events_by_chat[chat_id] = RecentHooks(replace(recent.last, text=""))

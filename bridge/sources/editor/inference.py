@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from bridge.editor.asks import find_open_ask
 from bridge.live import ChatView, HookEvent
 from bridge.model import Bubble, ToolUse
-from bridge.sources.editor.pulse import Pulse
+from bridge.sources.editor.pulse import TurnActivity
 from bridge.sync.timings import Timings
-from bridge.sync.turn import ENDED, Phase, Turn, last_turn, list_earlier_prompts, written
+from bridge.sync.turn import ENDED, Phase, Turn, last_turn, list_earlier_prompts, written_bubbles
 from bridge.sync.wording import same_words
 
 CUT_OFF = "Cursor was closed or restarted."
@@ -24,7 +24,7 @@ class Evidence:
     """All that is known of a turn at one moment."""
 
     view: ChatView
-    pulse: Pulse
+    activity: TurnActivity
     prompt: Bubble | None
     answers: list[Bubble]
     started_at: float
@@ -35,28 +35,30 @@ class Evidence:
 
     @property
     def hook_at(self) -> float:
+        """The time of the turn's last hook event, or 0."""
         return self.hook.at if self.hook else 0
 
     @property
     def has_stop_hook(self) -> bool:
+        """Whether the turn's last hook event is its `stop`."""
         return self.hook is not None and self.hook.kind == "stop"
 
     @property
     def last_answer(self) -> Bubble:
-        """An empty one while there is none."""
+        """The agent's last bubble, or an empty one while there is none."""
         return self.answers[-1] if self.answers else Bubble("", "assistant")
 
     @property
     def alive_at(self) -> float:
-        """The turn's last sign of life."""
-        seen = self.pulse.grew_at, self.pulse.woke_at, self.pulse.resumed_at, self.hook_at
+        """The time of the turn's last sign of life."""
+        observed = self.activity.grew_at, self.activity.woke_at, self.activity.resumed_at, self.hook_at
         stored = self.started_at, self.view.head.active_at, self.view.run_started_at, self.last_answer.created_at
-        return max(moment or 0 for moment in (*seen, *stored))
+        return max(moment or 0 for moment in (*observed, *stored))
 
     @property
     def was_cut_off(self) -> bool:
         """Whether Cursor has started anew since the run began, which leaves the run's flags as they were."""
-        run_at = max(self.view.run_started_at or self.started_at, self.pulse.grew_at, self.hook_at)
+        run_at = max(self.view.run_started_at or self.started_at, self.activity.grew_at, self.hook_at)
         return self.cursor_started_at is not None and run_at < self.cursor_started_at
 
 
@@ -65,10 +67,10 @@ def _follow_stop_hook(seen: Evidence) -> Phase | None:
 
 
 def _follow_recent_hook(seen: Evidence) -> Phase | None:
-    """Any other hook is a sign of life, unless the disk has shown the turn's end since."""
+    """Take any other recent hook as a sign of life, unless the disk has shown the turn's end since."""
     is_recent = seen.hook is not None and seen.now - seen.hook_at < seen.timings.hook_trust
-    is_answered = seen.pulse.shape[1] > 1
-    has_ended_since = seen.view.status == "completed" and seen.pulse.status_at > seen.hook_at and is_answered
+    is_answered = seen.activity.shape[1] > 1
+    has_ended_since = seen.view.status == "completed" and seen.activity.status_at > seen.hook_at and is_answered
     return "running" if is_recent and not has_ended_since else None
 
 
@@ -81,9 +83,9 @@ def _follow_running_flag(seen: Evidence) -> Phase | None:
 
 
 def _allow_for_start(seen: Evidence) -> Phase | None:
-    """A turn that has just been sent looks aborted, or keeps the flag of the one before."""
-    looks_aborted = seen.view.status == "aborted" and not seen.pulse.has_run and not seen.last_answer.error
-    is_fresh = seen.now - seen.pulse.prompt_at < seen.timings.send_grace
+    """Take a turn that has just been sent as running, though it looks aborted or keeps the flag of the one before."""
+    looks_aborted = seen.view.status == "aborted" and not seen.activity.has_run and not seen.last_answer.error
+    is_fresh = seen.now - seen.activity.prompt_at < seen.timings.send_grace
     return "running" if is_fresh and (looks_aborted or not seen.answers) else None
 
 
@@ -92,17 +94,17 @@ def _follow_error(seen: Evidence) -> Phase | None:
 
 
 def _allow_for_answer(seen: Evidence) -> Phase | None:
-    """A wait has just been answered, and the run that this resumes sets no flag."""
-    pulse = seen.pulse
-    if pulse.resumed_at <= max(pulse.grew_at, pulse.status_at):
+    """Take a turn as running just after its wait was answered, since the run that this resumes sets no flag."""
+    activity = seen.activity
+    if activity.resumed_at <= max(activity.grew_at, activity.status_at):
         return None
-    return "running" if seen.now - pulse.resumed_at < seen.timings.send_grace else _follow_ended_flag(seen)
+    return "running" if seen.now - activity.resumed_at < seen.timings.send_grace else _follow_ended_flag(seen)
 
 
 def _follow_resumed_run(seen: Evidence) -> Phase | None:
-    """Such a run goes on for as long as it shows life, and its last call was not cancelled."""
-    pulse = seen.pulse
-    if not (pulse.status == "aborted" and pulse.status_at <= pulse.resumed_at < pulse.grew_at):
+    """Take a resumed run as running for as long as it shows life, and its last call was not cancelled."""
+    activity = seen.activity
+    if not (activity.status == "aborted" and activity.status_at <= activity.resumed_at < activity.grew_at):
         return None
     was_cancelled = any(tool.status == "cancelled" for tool in seen.last_answer.tools)
     is_alive = not was_cancelled and seen.now - seen.alive_at < seen.timings.tool_pause
@@ -110,11 +112,11 @@ def _follow_resumed_run(seen: Evidence) -> Phase | None:
 
 
 def _follow_growth(seen: Evidence) -> Phase | None:
-    """Some versions say "completed" in mid-answer."""
-    pulse = seen.pulse
-    is_mid_step = pulse.status == "completed" and bool(seen.answers) and not seen.last_answer.text.strip()
+    """Take a turn that has just grown as running, since some versions say "completed" in mid-answer."""
+    activity = seen.activity
+    is_mid_step = activity.status == "completed" and bool(seen.answers) and not seen.last_answer.text.strip()
     quiet = seen.timings.tool_pause if is_mid_step else seen.timings.debounce
-    return "running" if pulse.grew_at > pulse.status_at and seen.now - pulse.grew_at < quiet else None
+    return "running" if activity.grew_at > activity.status_at and seen.now - activity.grew_at < quiet else None
 
 
 def _follow_ended_flag(seen: Evidence) -> Phase:
@@ -134,39 +136,45 @@ PHASE_RULES: tuple[Callable[[Evidence], Phase | None], ...] = (
 )
 
 
-def turn_of(
-    view: ChatView, pulse: Pulse, hook: HookEvent | None, cursor_started_at: float | None, now: float, timings: Timings
+def infer_turn(
+    view: ChatView,
+    activity: TurnActivity,
+    hook: HookEvent | None,
+    cursor_started_at: float | None,
+    now: float,
+    timings: Timings,
 ) -> Turn:
-    """The chat's last turn at `now`. `hook` is the last event that the chat's hooks have told of."""
-    bubbles = written(last_turn(view))
+    """Infer the state of the chat's last turn at `now`. `hook` is the last event from the chat's hooks."""
+    bubbles = written_bubbles(last_turn(view))
     prompt = bubbles[0] if bubbles and bubbles[0].role == "user" else None
     answers = [bubble for bubble in bubbles if bubble.role == "assistant"]
-    started_at = (prompt.created_at if prompt else None) or pulse.prompt_at
-    if hook and _is_outdated(hook, max(started_at, view.run_started_at or 0), pulse):
+    started_at = (prompt.created_at if prompt else None) or activity.prompt_at
+    if hook and _is_outdated(hook, max(started_at, view.run_started_at or 0), activity):
         hook = None
-    seen = Evidence(view, pulse, prompt, answers, started_at, hook, cursor_started_at, now, timings)
+    seen = Evidence(view, activity, prompt, answers, started_at, hook, cursor_started_at, now, timings)
 
     phase = next(phase for rule in PHASE_RULES if (phase := rule(seen)))
     turn = Turn(
-        pulse.prompt_id, phase, started_at, is_ahead=_is_ahead(seen), earlier_prompts=list_earlier_prompts(view)
+        activity.prompt_id, phase, started_at, is_ahead=_is_ahead(seen), earlier_prompts=list_earlier_prompts(view)
     )
     if not turn.is_ahead and (call := _find_awaited_call(seen, phase)):
-        return replace(turn, phase="waiting", waits_on=call, is_settled=_is_told(seen, call))
+        return replace(turn, phase="waiting", waits_on=call, is_settled=_is_request_saved(seen, call))
     if phase in ENDED:
-        return _end(seen, turn)
+        return _finish_ended_turn(seen, turn)
     return turn if phase == "running" else replace(turn, ended_at=seen.alive_at)
 
 
-def _is_outdated(hook: HookEvent, run_began_at: float, pulse: Pulse) -> bool:
-    """Whether this is the `stop` of an earlier run."""
-    was_resumed = hook.status == "completed" and hook.at < pulse.resumed_at
+def _is_outdated(hook: HookEvent, run_began_at: float, activity: TurnActivity) -> bool:
+    """Return whether this is the `stop` of an earlier run."""
+    was_resumed = hook.status == "completed" and hook.at < activity.resumed_at
     return was_resumed or (hook.kind == "stop" and hook.at < run_began_at)
 
 
 def _is_ahead(seen: Evidence) -> bool:
+    """Return whether a hook has reported a prompt that the disk does not show yet."""
     if not (seen.hook and seen.hook.kind == "prompt" and _follow_recent_hook(seen)):
         return False
-    if seen.prompt and not seen.prompt.text.isascii() and seen.pulse.prompt_at >= seen.hook.at - HOOK_LAG_SECONDS:
+    if seen.prompt and not seen.prompt.text.isascii() and seen.activity.prompt_at >= seen.hook.at - HOOK_LAG_SECONDS:
         return False  # PowerShell can garble such a prompt beyond repair, so its time has to identify it
     return not (seen.prompt and same_words(seen.prompt.text, seen.hook.text))
 
@@ -180,17 +188,17 @@ def _find_awaited_call(seen: Evidence, phase: Phase) -> ToolUse | None:
     return None if call.ask.kind == "plan" and phase != "finished" else call
 
 
-def _is_told(seen: Evidence, call: ToolUse) -> bool:
-    """A call's arguments can be saved well after the call."""
+def _is_request_saved(seen: Evidence, call: ToolUse) -> bool:
+    """Return whether a request's words are saved, or have had the time to be. They can come well after the call."""
     has_words = call.ask is not None and bool(call.ask.text or call.ask.questions)
-    return has_words or seen.now - seen.pulse.grew_at >= seen.timings.gap_wait
+    return has_words or seen.now - seen.activity.grew_at >= seen.timings.gap_wait
 
 
-def _end(seen: Evidence, turn: Turn) -> Turn:
+def _finish_ended_turn(seen: Evidence, turn: Turn) -> Turn:
     view = seen.view
     # Cursor starts a prompt from its own queue a moment after the turn before it.
     quiet = seen.timings.debounce * (2 if view.queued_prompts else 1)
-    changed_at = max(seen.pulse.grew_at, seen.pulse.status_at, seen.hook_at)
+    changed_at = max(seen.activity.grew_at, seen.activity.status_at, seen.hook_at)
     # A new prompt that interrupts a turn also fires `stop`, at times after its own hook, so "stopped" is less sure.
     lacks_reason = turn.phase == "failed" and view.status == "running" and not seen.last_answer.error
     is_certain = seen.has_stop_hook and turn.phase != "stopped" and not (view.queued_prompts or lacks_reason)

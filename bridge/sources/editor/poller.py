@@ -23,14 +23,18 @@ class Poller:
         self.passes = 0
 
     def busy_seconds(self) -> float:
-        """How long the present pass has lasted."""
+        """Return how long the present pass has lasted, or 0 between passes."""
         return time.monotonic() - self._busy_since if self._busy_since else 0
 
     def wake(self) -> None:
+        """Start a pass now, or as soon as the present one ends."""
         self._woken.set()
 
     async def run(self, poll: Callable[[bool], Awaitable[None]]) -> None:
-        """`poll` is told whether its pass is a timed one, rather than one that was woken."""
+        """Call `poll` for each pass until cancelled.
+
+        Its argument is True for a timed pass, and False for a woken one.
+        """
         due = time.monotonic()
         while True:
             self._woken.clear()
@@ -40,14 +44,15 @@ class Poller:
                 due = find_next_tick(self._interval)  # from the end, so that slow passes never pile up
             if failure or is_timed:
                 self.failure = failure
-            await self._rest(max(due - time.monotonic(), 0))
+            await self._sleep(max(due - time.monotonic(), 0))
 
-    async def _rest(self, seconds: float) -> None:
+    async def _sleep(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._woken.wait()
 
     async def _attempt(self, work: Awaitable[None]) -> str | None:
+        """Run one pass, and return its error as text, or None."""
         self._busy_since = time.monotonic()
         try:
             await work

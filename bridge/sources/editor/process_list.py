@@ -13,7 +13,7 @@ PROCESS_WAIT_SECONDS = 0.5
 
 
 class ProcessList:
-    """Only a hint. While the list fails or hangs, its last answer stands."""
+    """Caches Cursor's start time. It is only a hint: while the process list fails or hangs, its last answer stands."""
 
     def __init__(self) -> None:
         self._started_at: float | None = None
@@ -21,6 +21,7 @@ class ProcessList:
         self._asking: asyncio.Task[None] | None = None
 
     async def find_cursor_start(self) -> float | None:
+        """Return when Cursor was started, or None if that is unknown. Wait briefly for a refresh if one is due."""
         is_asking = self._asking is not None and not self._asking.done()
         if not is_asking and time.monotonic() - self._asked_at > PROCESS_CHECK_SECONDS:
             self._asking = asyncio.create_task(asyncio.to_thread(self._read_process_list))

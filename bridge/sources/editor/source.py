@@ -8,14 +8,14 @@ from bridge.live import ChatView, HookEvent, Scan
 from bridge.model import ChatHead, ToolUse
 from bridge.parts import Parts
 from bridge.ports import Condition, Deleted, Event, Listed, Snapshot, Source, Tell, Verdict
-from bridge.sources.editor.hook_news import HookNews
+from bridge.sources.editor.hook_news import HookHistory
 from bridge.sources.editor.late_saves import find_stored_status
 from bridge.sources.editor.poller import Poller
 from bridge.sources.editor.process_list import ProcessList
-from bridge.sources.editor.trouble import Trouble
-from bridge.sources.editor.turns import TurnWatch
+from bridge.sources.editor.trouble import ScanHealth
+from bridge.sources.editor.turns import TurnTracker
 from bridge.sources.editor.watcher import Watcher
-from bridge.sync.turn import last_turn, written
+from bridge.sync.turn import last_turn, written_bubbles
 from bridge.workers import Workers
 from bridge.worktrees import Worktrees
 
@@ -27,33 +27,33 @@ class EditorSource(Source):
 
     def __init__(self, parts: Parts) -> None:
         self._parts, self._disk = parts, parts.disk
-        self._hook_news, self._processes = HookNews(), ProcessList()
-        self._turns = TurnWatch(parts, self._hook_news)
+        self._hook_history, self._processes = HookHistory(), ProcessList()
+        self._turns = TurnTracker(parts, self._hook_history)
         self._poller = Poller(parts.settings.sync.poll_interval)
         self._watcher = Watcher(parts.disk, self._poller.wake, parts.settings.sync.poll_interval)
-        self._trouble = Trouble(parts, self._poller)
+        self._health = ScanHealth(parts, self._poller)
         self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
         self._hints: set[str] = set()
         self._open_tabs: dict[str, str | None] = {}  # with each window's workspace
         self._placed_by_tab: dict[str, str] = {}  # the workspaces of chats that had none on disk
         self._tidied_at = 0.0
         # Apart from the poll, so that a window that hangs holds up no chat.
-        self._asides = Workers("A look", self._look_at_tabs, parts.timings.retry_first, parts.timings.retry_most)
-        parts.hooks.on_event.append(self._hear)
+        self._tab_checks = Workers("A look", self._look_at_tabs, parts.timings.retry_first, parts.timings.retry_max)
+        parts.hooks.on_event.append(self._on_hook_event)
         parts.hooks.status_readers.append(self._read_stored_status)
 
-    async def run(self, tell: Tell) -> None:
+    async def run(self, emit: Tell) -> None:
         async def poll(is_timed: bool) -> None:
-            news = await self._scan(is_timed)
-            self._follow_running()
-            await tell(news)
+            events = await self._scan(is_timed)
+            self._watch_running_turns()
+            await emit(events)
 
         async with asyncio.TaskGroup() as group:
             group.create_task(self._poller.run(poll))
             group.create_task(self._watcher.run())
 
     async def close(self) -> None:
-        await self._asides.close()
+        await self._tab_checks.close()
 
     async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
         self._disk.make_way()  # a pass may hold the lock
@@ -61,62 +61,65 @@ class EditorSource(Source):
             view = await self._disk.view(chat_id, start)
             if view is None:
                 return None
-            snapshot = await self._see(view, await self._find_cursor_start([view]))
-            self._follow_running()
+            snapshot = await self._make_snapshot(view, await self._find_cursor_start([view]))
+            self._watch_running_turns()
             return snapshot
 
     def hint(self, chat_id: str) -> None:
         self._hints.add(chat_id)
 
     def find_condition(self) -> Condition:
-        return replace(self._trouble.find_condition(), path=str(self._disk.user_dir()), unsaved_chats=self._open_tabs)
+        return replace(self._health.find_condition(), path=str(self._disk.user_dir()), unsaved_chats=self._open_tabs)
 
     def find_verdict(self, chat_id: str, prompt: str, since: float) -> Verdict | None:
-        return self._hook_news[chat_id].find_verdict(prompt, since)
+        return self._hook_history[chat_id].find_verdict(prompt, since)
 
     async def has_moved_past(self, view: ChatView, call: ToolUse) -> bool:
-        """A call that was settled at the desk still shows as waiting, but a hook or a later bubble gives it away."""
-        asked_at = next(bubble.created_at for bubble in written(last_turn(view)) if call in bubble.tools)
+        """Return whether a hook or a later bubble shows that a call which seems to wait was settled at the desk."""
+        asked_at = next(bubble.created_at for bubble in written_bubbles(last_turn(view)) if call in bubble.tools)
         since = max(asked_at or 0, self._parts.clock.now() - self._parts.timings.gap_wait)
         if await self._disk.has_bubble_beyond(view, since):
             return True
         return call.ask is not None and self._parts.hooks.has_run(view.head.id, call.ask.text, since)
 
     async def _scan(self, is_timed: bool) -> list[Event]:
-        """One pass. A timed one also looks at the turns that time alone can change."""
+        """Make one pass, and return its events. A timed one also looks at the turns that time alone can change."""
         async with self._reading:
             self._parts.sleep.check()
             hints, self._hints = self._hints, set()
             followed = self._parts.known.list_followed().items()
             follow = {chat_id: self._turns.find_fingerprint(chat_id) or stored for chat_id, stored in followed}
             scan = await self._disk.scan(follow, hints, is_timed)
-            self._trouble.see(scan)
+            self._health.record_scan(scan)
             if is_timed:
                 self._tidy()
-            return await self._list_news(scan, is_timed) if scan.health == "ok" else []
+            return await self._list_events(scan, is_timed) if scan.health == "ok" else []
 
-    async def _list_news(self, scan: Scan, is_timed: bool) -> list[Event]:
-        started_at, is_trusted = await self._find_cursor_start(list(scan.views)), not scan.was_replaced
-        news: list[Event] = []
+    async def _list_events(self, scan: Scan, is_timed: bool) -> list[Event]:
+        started_at = await self._find_cursor_start(list(scan.views))
+        is_trusted = not scan.was_replaced
+        events: list[Event] = []
         for listed in scan.heads:
             head = await self._place_by_tab(listed)
-            self._turns.see_head(head)
-            news.append(Listed(head, is_trusted))
-        news += [replace(await self._see(view, started_at), is_trusted=is_trusted) for view in scan.views]
+            self._turns.record_head(head)
+            events.append(Listed(head, is_trusted))
+        events += [replace(await self._make_snapshot(view, started_at), is_trusted=is_trusted) for view in scan.views]
         for chat_id in scan.deleted:
             self._turns.forget(chat_id)
-            news.append(Deleted(chat_id))
-        return [*news, *self._turns.find_changed_by_time(started_at)] if is_timed else news
+            events.append(Deleted(chat_id))
+        if is_timed:
+            events += self._turns.find_changed_by_time(started_at)
+        return events
 
-    def _follow_running(self) -> None:
-        if self._turns.has_running_turn() and self._trouble.find_condition().is_current:
-            self._watcher.stay_close()
+    def _watch_running_turns(self) -> None:
+        if self._turns.has_running_turn() and self._health.find_condition().is_current:
+            self._watcher.expect_writes()
 
-    async def _see(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
-        return self._turns.see(replace(view, head=await self._place_by_tab(view.head)), cursor_started_at)
+    async def _make_snapshot(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
+        return self._turns.record_view(replace(view, head=await self._place_by_tab(view.head)), cursor_started_at)
 
     async def _place_by_tab(self, head: ChatHead) -> ChatHead:
-        """Cursor can save a new chat's workspace a minute late, but the window that shows it knows."""
+        """Fill in a head's workspace from the window that shows it, since Cursor can save that a minute late."""
         workspace = self._open_tabs.get(head.id) or self._placed_by_tab.pop(head.id, None)
         if head.workspace or not workspace:
             return head
@@ -125,25 +128,25 @@ class EditorSource(Source):
         return await asyncio.to_thread(Worktrees().place, replace(head, workspace=workspace, worktree=worktree))
 
     async def _find_cursor_start(self, views: list[ChatView]) -> float | None:
-        """The process list is read only while a turn is flagged as running."""
+        """Return when Cursor was started. The process list is read only while a turn is flagged as running."""
         is_needed = any(view.status == "running" for view in views) or self._turns.has_run_flag()
         return await self._processes.find_cursor_start() if is_needed else None
 
-    def _hear(self, event: HookEvent) -> None:
-        self._hook_news.hear(event)
+    def _on_hook_event(self, event: HookEvent) -> None:
+        self._hook_history.record(event)
         self.hint(event.chat_id)
-        self._watcher.stay_close()
+        self._watcher.expect_writes()
         self._poller.wake()
 
     async def _read_stored_status(self, stop: HookEvent) -> StoredStatus | None:
         view = await self._disk.view(stop.chat_id)
-        return find_stored_status(view, self._hook_news[stop.chat_id]) if view else None
+        return find_stored_status(view, self._hook_history[stop.chat_id]) if view else None
 
     def _tidy(self) -> None:
-        self._asides.wake("open tabs")
+        self._tab_checks.wake("open tabs")
         if (now := self._parts.clock.now()) - self._tidied_at > TIDY_SECONDS:
             self._tidied_at = now
-            self._hook_news.forget_old(now)
+            self._hook_history.forget_old(now)
 
     async def _look_at_tabs(self, _: str) -> None:
         open_tabs = await self._parts.companion.selected_chats()

@@ -25,7 +25,7 @@ NOT_UNDERSTOOD = (
 )
 
 
-class Trouble:
+class ScanHealth:
     """Keeps how the last scan went, and reports what is wrong with it or with the poller."""
 
     def __init__(self, parts: Parts, poller: Poller) -> None:
@@ -35,7 +35,8 @@ class Trouble:
         self._readable_at = parts.clock.monotonic()
         parts.problems.watch(self._find_problems)
 
-    def see(self, scan: Scan) -> None:
+    def record_scan(self, scan: Scan) -> None:
+        """Record how a scan went, and log a change of health."""
         if scan.health != self._last.health:
             log.warning("%s", scan.detail or "Cursor's chats can be read again.")
         if scan.health == "ok":
@@ -44,12 +45,13 @@ class Trouble:
         self._read_at = self._parts.clock.now()
 
     def find_condition(self) -> Condition:
+        """Return the last scan's health, and whether it is recent enough to rely on."""
         age = self._parts.clock.now() - (self._read_at or 0)
         is_current = self._last.health == "ok" and age < self._parts.settings.sync.poll_interval + JUMP
         return Condition(is_current, self._last.health, self._last.detail, read_at=self._read_at)
 
     def _is_terminal_only(self) -> bool:
-        """Whether this machine has Cursor's CLI, and has never had its editor."""
+        """Return whether this machine has Cursor's CLI, and has never had its editor."""
         profile = locate(self._parts.settings.cursor.data_path)
         return not profile.user_dir.exists() and any((folder / "chats").is_dir() for folder in profile.agent_dirs)
 
