@@ -1,4 +1,4 @@
-"""Whose message or interaction this is. Checked before every command, autocomplete, button and modal.
+"""Decides whose messages and interactions the bridge acts on. Checked before every command, button and form.
 
 A message is judged as of when it was written, so the store keeps, for each allowed user, the Discord id after which
 they have been allowed without a break.
@@ -20,10 +20,10 @@ from bridge.sync.overview import POST_NAMES
 
 NOT_ALLOWED = "Only the people in this bridge's `allowed_user_ids` can use it."
 WRITTEN_TOO_EARLY = "It was written before this bridge allowed its author. Write it again if you still want it."
-_MACHINE = re.compile(r"📁 \*\*.*\*\* on (.+)")  # as `starter.py` writes it
+_MACHINE_IN_STARTER = re.compile(r"📁 \*\*.*\*\* on (.+)")  # as `starter.py` writes it
 
 
-async def is_ours(context: Context, interaction: discord.Interaction) -> bool:
+async def should_answer(context: Context, interaction: discord.Interaction) -> bool:
     """Return whether this bridge should answer. Another machine may share the bot, and only the first answer counts."""
     binding = context.store.bindings.of_thread(interaction.channel_id)
     if binding and _has_seen_chat(binding):
@@ -46,10 +46,11 @@ async def _is_rivals_thread(context: Context, thread: discord.Thread) -> bool:
 
 
 def machine_name() -> str:
+    """Return this machine's host name, without its domain."""
     return socket.gethostname().partition(".")[0]
 
 
-def show_name(name: str) -> str:
+def format_for_starter(name: str) -> str:
     """Return a machine's or a project's name as a thread's starter has it."""
     return escape(clip(redact(name), 80))
 
@@ -61,19 +62,19 @@ async def _names_another_machine(context: Context, thread: discord.Thread) -> bo
         starter = await context.link.place(thread.id if is_forum_post else thread.parent_id).fetch_message(thread.id)
     except (discord.NotFound, discord.Forbidden):
         return False
-    named = _MACHINE.match(starter.content)
-    return named is not None and named[1] != show_name(machine_name())
+    named = _MACHINE_IN_STARTER.match(starter.content)
+    return named is not None and named[1] != format_for_starter(machine_name())
 
 
 def is_our_thread(context: Context, binding: Binding) -> bool:
-    """Return False for a thread that the store has, but that is another machine's to answer in."""
+    """Return whether this bridge, and not another machine, works in a thread that the store has."""
     if binding.channel_id in context.settings.channel_ids:
         return binding.channel_id not in context.link.taken_channels
     return _has_seen_chat(binding)
 
 
 def _has_seen_chat(binding: Binding) -> bool:
-    """Return False for a thread that was picked up in the channel, and whose chat may be on another machine."""
+    """Return whether the chat was seen on this machine. That of an adopted thread may be on another."""
     return binding.mirror.found is None
 
 
@@ -83,7 +84,7 @@ def find_channel_id(message: discord.Message) -> int:
 
 
 def is_from_user(context: Context, message: discord.Message) -> bool:
-    """Return whether someone who is allowed now wrote it. Ask `was_allowed` too before acting on it."""
+    """Return whether a user who is allowed now wrote a message. Ask `was_allowed` too before acting on it."""
     is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)
     is_person = not (message.author.bot or message.webhook_id)
     return is_plain and is_person and context.is_allowed(message.author.id)
@@ -91,7 +92,7 @@ def is_from_user(context: Context, message: discord.Message) -> bool:
 
 def was_allowed(context: Context, user_id: int, discord_id: int) -> bool:
     """Return whether the user has been allowed ever since the time of that id."""
-    after = _decode(context, context.store.facts.get(ALLOWED_AFTER)).get(user_id)
+    after = _decode_allowed_after(context, context.store.facts.get(ALLOWED_AFTER)).get(user_id)
     return context.is_allowed(user_id) and after is not None and discord_id > after
 
 
@@ -99,7 +100,11 @@ async def forget_removed_users(context: Context) -> None:
     """Record who is no longer allowed. This needs no connection, so that a removal during an outage counts."""
 
     def change(stored: str) -> str:
-        kept = {user_id: after for user_id, after in _decode(context, stored).items() if context.is_allowed(user_id)}
+        kept = {
+            user_id: after
+            for user_id, after in _decode_allowed_after(context, stored).items()
+            if context.is_allowed(user_id)
+        }
         return msgspec.json.encode(kept).decode()
 
     await context.store.facts.change(ALLOWED_AFTER, change)
@@ -114,22 +119,23 @@ async def record_added_users(context: Context) -> None:
     newest = max([now, *in_channels, *in_threads])
 
     def change(stored: str) -> str:
-        known = _decode(context, stored)
+        known = _decode_allowed_after(context, stored)
         users = {user_id: known.get(user_id, newest) for user_id in context.settings.discord.allowed_user_ids}
         return msgspec.json.encode(users).decode()
 
     await context.store.facts.change(ALLOWED_AFTER, change)
 
 
-def _decode(context: Context, stored: str) -> dict[int, int]:
-    """A store that has recorded nobody yet takes the config's users as allowed all along."""
+def _decode_allowed_after(context: Context, stored: str) -> dict[int, int]:
+    """Return the id after which each user has been allowed. With nobody stored yet, the config's users always were."""
     if not stored:
         return dict.fromkeys(context.settings.discord.allowed_user_ids, 0)
     return msgspec.json.decode(stored, type=dict[int, int])
 
 
-async def admit(context: Context, interaction: discord.Interaction) -> bool:
-    if not await is_ours(context, interaction):
+async def admit_interaction(context: Context, interaction: discord.Interaction) -> bool:
+    """Return whether to act on an interaction. A user who is not allowed is told so."""
+    if not await should_answer(context, interaction):
         return False
     if context.is_allowed(interaction.user.id):
         return True

@@ -15,7 +15,7 @@ from bridge.discord.permissions import INVITE_PERMISSIONS, missing_permissions, 
 from bridge.errors import BridgeError, SetupError
 
 PORTAL = "https://discord.com/developers/applications"
-PATIENCE_SECONDS = 45
+LOOKUP_TIMEOUT_SECONDS = 45
 
 
 class BadTokenError(SetupError):
@@ -23,7 +23,7 @@ class BadTokenError(SetupError):
 
 
 @dataclass(frozen=True, slots=True)
-class Channel:
+class ChannelInfo:
     """A text or forum channel that the bot can see."""
 
     id: int
@@ -40,11 +40,14 @@ class Channel:
 
     @property
     def label(self) -> str:
+        """The channel and its server, as a user would name them."""
         return f"#{self.name} in {self.server}"
 
 
 @dataclass(frozen=True, slots=True)
 class Account:
+    """The bot behind a token: its application, its owner, and the servers and channels that it can see."""
+
     application_id: int
     bot_name: str
     owner_id: int
@@ -52,32 +55,39 @@ class Account:
     reads_messages: bool  # the message-content intent
     has_interactions_url: bool  # which would divert every command and button
     servers: tuple[str, ...]
-    channels: tuple[Channel, ...]
+    channels: tuple[ChannelInfo, ...]
 
     @property
     def bot_page(self) -> str:
+        """The address of the bot's page in the Developer Portal."""
         return f"{PORTAL}/{self.application_id}/bot"
 
     @property
     def invite_url(self) -> str:
+        """The address that adds the bot to a server, with all the permissions that it uses."""
         return discord.utils.oauth_url(self.application_id, permissions=INVITE_PERMISSIONS)
 
     @property
     def grant_advice(self) -> str:
+        """The end of a sentence that says how to grant a missing permission."""
         return f"allow that under Edit Channel > Permissions, or invite the bot again: {self.invite_url}"
 
 
-def look_up(token: SecretStr, api_url: str = "", user_ids: Sequence[int] = ()) -> Account:
-    """`user_ids` are the people who must be able to see a channel; with none, the application's owner."""
-    return asyncio.run(_look_up(token, api_url, user_ids))
+def look_up_account(token: SecretStr, api_url: str = "", user_ids: Sequence[int] = ()) -> Account:
+    """Ask Discord about a token's bot. Raise BadTokenError if it is refused, or BridgeError if Discord fails.
+
+    `user_ids` are the people who must be able to see a channel; with none, the application's owner.
+    """
+    return asyncio.run(_fetch_account(token, api_url, user_ids))
 
 
 @asynccontextmanager
 async def _logged_in(token: SecretStr, api_url: str) -> AsyncIterator[discord.Client]:
+    """Yield a client that is logged in over REST, and turn its failures into sentences for the user."""
     use_endpoints(api_url, "")
     discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
     try:
-        async with make_client() as client, asyncio.timeout(PATIENCE_SECONDS):
+        async with make_client() as client, asyncio.timeout(LOOKUP_TIMEOUT_SECONDS):
             await client.login(token.get_secret_value())
             yield client
     except discord.LoginFailure:
@@ -92,7 +102,7 @@ async def _logged_in(token: SecretStr, api_url: str) -> AsyncIterator[discord.Cl
         raise BridgeError(f"Discord cannot be reached ({type(error).__name__}); check the network.") from None
 
 
-async def _look_up(token: SecretStr, api_url: str, user_ids: Sequence[int]) -> Account:
+async def _fetch_account(token: SecretStr, api_url: str, user_ids: Sequence[int]) -> Account:
     async with _logged_in(token, api_url) as client:
         application, bot = client.application, client.user
         assert application and bot
@@ -100,10 +110,10 @@ async def _look_up(token: SecretStr, api_url: str, user_ids: Sequence[int]) -> A
         team = application.team
         owner = await client.fetch_user(team.owner_id) if team and team.owner_id else application.owner
         servers = [server async for server in client.fetch_guilds(limit=None)]
-        channels: list[Channel] = []
+        channels: list[ChannelInfo] = []
         for server in servers:
             with suppress(discord.Forbidden, discord.NotFound):  # the bot has just been removed
-                channels += await _channels(await client.fetch_guild(server.id), bot.id, user_ids or [owner.id])
+                channels += await _list_channels(await client.fetch_guild(server.id), bot.id, user_ids or [owner.id])
         return Account(
             application_id=application.id,
             bot_name=bot.name,
@@ -117,14 +127,14 @@ async def _look_up(token: SecretStr, api_url: str, user_ids: Sequence[int]) -> A
         )
 
 
-async def _channels(server: discord.Guild, bot_id: int, user_ids: Sequence[int]) -> list[Channel]:
+async def _list_channels(server: discord.Guild, bot_id: int, user_ids: Sequence[int]) -> list[ChannelInfo]:
     bot = await server.fetch_member(bot_id)
     users: dict[int, discord.Member | None] = dict.fromkeys(user_ids)
     for user_id in users:
         with suppress(discord.NotFound):
             users[user_id] = await server.fetch_member(user_id)
     return [
-        _describe(channel, bot, users)
+        _describe_channel(channel, bot, users)
         for channel in sorted(await server.fetch_channels(), key=lambda channel: channel.position)
         if isinstance(channel, discord.TextChannel | discord.ForumChannel)
         and channel.type in (discord.ChannelType.text, discord.ChannelType.forum)
@@ -132,9 +142,9 @@ async def _channels(server: discord.Guild, bot_id: int, user_ids: Sequence[int])
     ]
 
 
-def _describe(
+def _describe_channel(
     channel: discord.TextChannel | discord.ForumChannel, bot: discord.Member, users: dict[int, discord.Member | None]
-) -> Channel:
+) -> ChannelInfo:
     server = channel.guild
     roles = [role for role in server.roles if not (role.managed and role in bot.roles)]
     guests = [
@@ -142,7 +152,10 @@ def _describe(
         for target, overwrite in channel.overwrites.items()
         if overwrite.view_channel and not isinstance(target, discord.Role) and target.id not in (bot.id, *users)
     ]
-    return Channel(
+    readers = [f"the role {role.name}" for role in roles if channel.permissions_for(role).view_channel]
+    readers += [f"the user {guest}" for guest in guests]
+    shut_out = [user_id for user_id, user in users.items() if not (user and channel.permissions_for(user).view_channel)]
+    return ChannelInfo(
         id=channel.id,
         name=channel.name,
         server=server.name,
@@ -152,11 +165,6 @@ def _describe(
         missing_recommended=tuple(missing_recommended(channel, bot)),
         is_public=is_public(channel),
         has_strangers=counts_strangers(server, sum(user is not None for user in users.values())),
-        readers=(
-            *(f"the role {role.name}" for role in roles if channel.permissions_for(role).view_channel),
-            *(f"the user {guest}" for guest in guests),
-        ),
-        shut_out=tuple(
-            user_id for user_id, user in users.items() if not (user and channel.permissions_for(user).view_channel)
-        ),
+        readers=tuple(readers),
+        shut_out=tuple(shut_out),
     )

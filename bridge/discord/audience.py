@@ -1,6 +1,6 @@
 """Whether strangers can read a channel: it is open to everyone on a server that has members besides ours.
 
-Without the privileged members intent, Discord neither lists a server's members nor tells of one who joins or leaves.
+Without the privileged members intent, Discord neither lists a server's members nor reports one who joins or leaves.
 It does give an approximate count, and says of any one user whether they are a member. So the count is polled.
 """
 
@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 import discord
 
-from bridge.discord.permissions import Channel
+from bridge.discord.permissions import ParentChannel
 
 EXPOSED = (
     "Everyone on the server can read {channel}, and the server has people or bots besides the allowed users, "
@@ -20,7 +20,8 @@ MAKE_PRIVATE = (
 )
 
 
-def is_public(channel: Channel) -> bool:
+def is_public(channel: ParentChannel) -> bool:
+    """Return whether everyone on the server can see a channel."""
     return channel.permissions_for(channel.guild.default_role).view_channel
 
 
@@ -36,9 +37,9 @@ class Audience:
     def __init__(self, allowed_user_ids: Collection[int]) -> None:
         self._allowed = set(allowed_user_ids)
         self.has_strangers: dict[int, bool] = {}  # by server, once it has been counted
-        self._last_stranger: dict[int, int] = {}  # by server: who was last heard there, in case the count lags
+        self._last_stranger: dict[int, int] = {}  # by server: the last stranger who wrote there, in case the count lags
 
-    def hear(self, message: discord.Message) -> bool:
+    def note_author(self, message: discord.Message) -> bool:
         """Note a message's author. Return whether that calls for a new count."""
         server, author = message.guild, message.author
         if server is None or message.webhook_id or author.id in self._allowed or author.id == server.me.id:
@@ -46,8 +47,8 @@ class Audience:
         self._last_stranger[server.id] = author.id
         return self.has_strangers.get(server.id) is False
 
-    async def count(self, client: discord.Client, channels: Iterable[Channel]) -> bool:
-        """Ask Discord again. Return whether the answer has changed."""
+    async def count(self, client: discord.Client, channels: Iterable[ParentChannel]) -> bool:
+        """Count the members of the public channels' servers again. Return whether `has_strangers` has changed."""
         servers = {channel.guild for channel in channels if is_public(channel)}
         counted = {server.id: await self._find_strangers(client, server) for server in servers}
         before, self.has_strangers = self.has_strangers, counted

@@ -2,6 +2,7 @@
 
 discord.py 2.7 holds back the answer to the request that empties a bucket until the bucket's window ends, which for a
 new thread is five minutes. Its own cure, `max_ratelimit_timeout`, refuses requests that a bucket still has room for.
+The patch relies on private code, so pyproject.toml pins the version, and `test_buckets.py` notices a change.
 """
 
 import asyncio
@@ -13,23 +14,25 @@ from typing import Any
 import discord
 import discord.http
 
-LONGEST_WAIT_SECONDS = 30.0  # for a bucket or after a 429; discord.py takes no less. Past it comes `RateLimited`
+MAX_WAIT_SECONDS = 30.0  # for a bucket or after a 429; discord.py takes no less. Past it comes `RateLimited`
 
-_longest_wait = ContextVar("longest_wait", default=LONGEST_WAIT_SECONDS)
+_max_wait = ContextVar("max_wait", default=MAX_WAIT_SECONDS)
 _refills: set[asyncio.Task[None]] = set()
 
 
 class EmptyBucket(discord.RateLimited):
-    """The request was never made."""
+    """A rate limit's bucket is empty for too long to wait, so the request was never made."""
 
 
-class _Bucket(discord.http.Ratelimit):
+class _PatchedRatelimit(discord.http.Ratelimit):
+    """A bucket that refills in the background, and refuses a request only when it is empty."""
+
     def __init__(self, max_ratelimit_timeout: float | None) -> None:
         super().__init__(None)
 
     async def acquire(self) -> None:
         wait = (self.expires or 0) - asyncio.get_running_loop().time()
-        if self.remaining <= 0 and wait > _longest_wait.get():
+        if self.remaining <= 0 and wait > _max_wait.get():
             raise EmptyBucket(wait)
         await super().acquire()
 
@@ -40,9 +43,9 @@ class _Bucket(discord.http.Ratelimit):
 
 
 @contextmanager
-def prompt_buckets() -> Iterator[None]:
-    """Inside, every client answers a request as soon as Discord has, and refuses one only if its bucket is empty."""
-    usual, discord.http.Ratelimit = discord.http.Ratelimit, _Bucket  # type: ignore[misc]
+def patch_rate_limiter() -> Iterator[None]:
+    """Patch discord.py for the block: a request returns once Discord answers, and only an empty bucket refuses one."""
+    usual, discord.http.Ratelimit = discord.http.Ratelimit, _PatchedRatelimit  # type: ignore[misc]
     try:
         yield
     finally:
@@ -53,9 +56,9 @@ def prompt_buckets() -> Iterator[None]:
 
 @contextmanager
 def without_waiting() -> Iterator[None]:
-    """Inside, an empty bucket raises `EmptyBucket` at once. For a request that would be out of date after a wait."""
-    token = _longest_wait.set(0)
+    """Make an empty bucket raise `EmptyBucket` at once in the block. For a request that a wait would make stale."""
+    token = _max_wait.set(0)
     try:
         yield
     finally:
-        _longest_wait.reset(token)
+        _max_wait.reset(token)

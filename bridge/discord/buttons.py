@@ -1,16 +1,30 @@
-"""Buttons, menus and modals. Each one's id says all it needs, so it survives a restart; a stale one does nothing."""
+"""Dispatches buttons, menus and forms. Each one's id says all it needs, so it survives a restart.
+
+A stale one does nothing.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import get_args
+from typing import Any, get_args
 
 import discord
 from discord import ButtonStyle
 
-from bridge.discord import offers, question_forms, voice
-from bridge.discord.access import admit
-from bridge.discord.commands import carry_on, chats, new, open, stop, working_tree
-from bridge.discord.commands.answering import answer, answer_failure, defer, view_with
+from bridge.discord.access import admit_interaction
+from bridge.discord.commands.agents import (
+    answer_continued,
+    on_continue_old_chat,
+    on_prompt_form,
+    on_stop_anyway,
+    stop_turn,
+)
+from bridge.discord.commands.answering import answer, answer_failure, defer, make_view
+from bridge.discord.commands.chats import on_chats_page
+from bridge.discord.commands.files import on_file_menu
+from bridge.discord.commands.history import on_open_chat
 from bridge.discord.context import Context
+from bridge.discord.offers import on_offer_accepted
+from bridge.discord.question_forms import make_question_form, read_responses
+from bridge.discord.voice import on_transcript_button, on_transcript_form
 from bridge.errors import BridgeError
 from bridge.sync import inbox
 from bridge.sync.inbox import Reply
@@ -20,7 +34,7 @@ from bridge.sync.reply_notes import note_for
 TOO_LATE = "That has been settled already, so nothing was done."
 NO_CHAT = "This thread no longer belongs to a chat, so nothing was done."
 
-LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
+BUTTON_LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "stop": ("Stop", ButtonStyle.secondary),
     "approve": ("Approve", ButtonStyle.success),
     "always": ("Always allow", ButtonStyle.secondary),
@@ -44,31 +58,33 @@ LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
 Handler = Callable[[Context, discord.Interaction, str], Awaitable[None]]
 
 
-def view_of(buttons: Iterable[Button]) -> discord.ui.View:
-    return view_with(
-        discord.ui.Button(
-            label=b.label or LOOKS[b.action][0], style=LOOKS[b.action][1], custom_id=f"{b.action}:{b.subject}"
-        )
-        for b in buttons
-    )
+def make_button_view(buttons: Iterable[Button]) -> discord.ui.View:
+    """Build the view that shows a post's buttons."""
+    items: list[discord.ui.Item[Any]] = []
+    for button in buttons:
+        label, style = BUTTON_LOOKS[button.action]
+        custom_id = f"{button.action}:{button.subject}"
+        items.append(discord.ui.Button(label=button.label or label, style=style, custom_id=custom_id))
+    return make_view(items)
 
 
-async def pressed(context: Context, interaction: discord.Interaction) -> None:
+async def dispatch_component(context: Context, interaction: discord.Interaction) -> None:
+    """Run the handler that a button's, menu's or form's id names, if its user is allowed, and report any failure."""
     data: Mapping[str, object] = interaction.data or {}
     name, _, subject = str(data.get("custom_id")).partition(":")
-    action = next((action for action in LOOKS if action == name), None)
-    if (action is None and name not in _OF_COMMANDS) or not await admit(context, interaction):
+    action = next((action for action in BUTTON_LOOKS if action == name), None)
+    if (action is None and name not in _HANDLERS) or not await admit_interaction(context, interaction):
         return
     try:
         if action is None:
-            await _OF_COMMANDS[name](context, interaction, subject)
+            await _HANDLERS[name](context, interaction, subject)
         elif action in get_args(VoiceAction):
-            await voice.pressed(context, interaction, Button(action, subject))
+            await on_transcript_button(context, interaction, Button(action, subject))
         elif action in get_args(TurnAction):
-            await _decide_turn(context, interaction, Button(action, subject))
+            await _on_turn_button(context, interaction, Button(action, subject))
         else:
             await interaction.response.defer()
-            if not await _decide_reply(context, Button(action, subject)):
+            if not await _apply_reply_button(context, Button(action, subject)):
                 await answer(interaction, TOO_LATE)
     except Exception as error:
         await answer_failure(interaction, error)
@@ -80,21 +96,18 @@ def _find_chat_id(context: Context, interaction: discord.Interaction) -> str:
     raise BridgeError(NO_CHAT)
 
 
-async def _decide_turn(context: Context, interaction: discord.Interaction, button: Button) -> None:
-    chat_id, turns, action, subject = (
-        _find_chat_id(context, interaction),
-        context.agents.turns,
-        button.action,
-        button.subject,
-    )
+async def _on_turn_button(context: Context, interaction: discord.Interaction, button: Button) -> None:
+    """Handle a button that acts on the agent's turn, such as Stop, Approve or Continue."""
+    chat_id, turns = _find_chat_id(context, interaction), context.agents.turns
+    action, subject = button.action, button.subject
     if action == "form":
-        await interaction.response.send_modal(question_forms.make_form(turns.find_question(chat_id, subject), subject))
+        await interaction.response.send_modal(make_question_form(turns.find_question(chat_id, subject), subject))
         return
     await defer(interaction)
     if action == "continue":
-        await carry_on.pressed_in_thread(context, interaction, chat_id, subject)
+        await answer_continued(context, interaction, await context.agents.continuations.press(chat_id, subject))
     elif action == "stop":
-        await stop.stop_turn(context, interaction, chat_id, subject)
+        await stop_turn(context, interaction, chat_id, subject)
     elif action == "redirect":
         await answer(interaction, await turns.redirect(chat_id, subject))
     elif action in ("pick", "always", "decline"):
@@ -104,13 +117,15 @@ async def _decide_turn(context: Context, interaction: discord.Interaction, butto
         await answer(interaction, await turns.decide(chat_id, subject, approves=action != "reject"))
 
 
-async def _take_answers(context: Context, interaction: discord.Interaction, subject: str) -> None:
+async def _on_question_form(context: Context, interaction: discord.Interaction, subject: str) -> None:
+    """Give the agent the answers from a submitted question form."""
     await defer(interaction)
-    chat_id, responses = _find_chat_id(context, interaction), question_forms.read_responses(interaction)
+    chat_id, responses = _find_chat_id(context, interaction), read_responses(interaction)
     await answer(interaction, await context.agents.turns.answer(chat_id, subject, responses))
 
 
-async def _decide_reply(context: Context, button: Button) -> bool:
+async def _apply_reply_button(context: Context, button: Button) -> bool:
+    """Apply a button under a waiting or unconfirmed reply. Return False if its note no longer has that button."""
     reply_id, now = button.subject.partition(".")[0], context.clock.now()
 
     def decide(replies: list[Reply]) -> list[Reply]:
@@ -129,14 +144,15 @@ async def _decide_reply(context: Context, button: Button) -> bool:
     return reply is not None and bool(await context.store.inbox.change_several(reply.chat_id, decide))
 
 
-_OF_COMMANDS: dict[str, Handler] = {
-    "chats": chats.turn_page,
-    "diff": working_tree.menu_used,
-    "open": open.chosen,
-    "new": new.submitted,
-    "start": offers.taken,
-    "revive": carry_on.pressed_for_old_chat,
-    "halt": stop.pressed_anyway,
-    "answers": _take_answers,
-    "transcript": voice.submitted,
+# By the first part of an id, for everything but the buttons of posts. The ids are in messages that were sent long ago.
+_HANDLERS: dict[str, Handler] = {
+    "chats": on_chats_page,
+    "diff": on_file_menu,
+    "open": on_open_chat,
+    "new": on_prompt_form,
+    "start": on_offer_accepted,
+    "revive": on_continue_old_chat,
+    "halt": on_stop_anyway,
+    "answers": _on_question_form,
+    "transcript": on_transcript_form,
 }

@@ -19,6 +19,11 @@ ABOUT_THE_THREAD = (UNKNOWN_CHANNEL, THREAD_ARCHIVED, THREAD_LOCKED, TOO_MANY_TH
 BLOCKED_TEXT = (*AUTOMOD, HARMFUL_LINK)
 
 
+def is_transient(error: discord.HTTPException) -> bool:
+    """Return whether a request failed through a server error or a rate limit, and so may work later."""
+    return error.status >= 500 or error.status == 429
+
+
 def is_refusal(error: discord.HTTPException) -> bool:
     """Return whether Discord turned a request down for a cause other than the token, the pace or the thread's state."""
     return 400 <= error.status < 500 and error.status not in (401, 429) and error.code not in ABOUT_THE_THREAD

@@ -9,8 +9,9 @@ from pathlib import Path
 import aiohttp
 import discord
 
-from bridge.discord import codes, mentions
+from bridge.discord import codes
 from bridge.discord.context import Context
+from bridge.discord.mentions import MENTION_IN_THREAD, only_calls_bot, strip_mention
 from bridge.errors import BridgeError
 from bridge.paths import atomic_file, private_dir
 from bridge.remote.connection import HostError
@@ -19,24 +20,24 @@ from bridge.sync.markdown import clip
 from bridge.sync.progress import without_progress
 from bridge.sync.wording import ATTACHED
 
-MOST_FILES = 10
-MOST_FILE_BYTES = 100 * 1024 * 1024
-MOST_TEXT_BYTES = 200_000  # a longer message.txt is passed by path: the Desktop Bridge takes 256 KiB
+MAX_FILES = 10
+MAX_FILE_BYTES = 100 * 1024 * 1024
+MAX_TEXT_BYTES = 200_000  # a longer message.txt is passed by path: the Desktop Bridge takes 256 KiB
 KEEP_FILES_SECONDS = 7 * 24 * 3600
 DOWNLOAD_TRIES = 4
 DOWNLOAD_TIMEOUT_SECONDS = 30  # and a second more for each MIN_BYTES_A_SECOND of the file
 MIN_BYTES_A_SECOND = 50_000
 
-VOICE = "A voice note works only in a chat's thread. Here, type it or use your keyboard's dictation."
-EMPTY = "It has no text or file that an agent could read."
-TOO_MANY = f"It has {{count}} files, and the limit is {MOST_FILES}. Send them in several messages."
-TOO_BIG = f"A file is over the limit of {MOST_FILE_BYTES // 2**20} MiB. Send a smaller one."
+VOICE_NEEDS_THREAD = "A voice note works only in a chat's thread. Here, type it or use your keyboard's dictation."
+NOTHING_TO_READ = "It has no text or file that an agent could read."
+TOO_MANY_FILES = f"It has {{count}} files, and the limit is {MAX_FILES}. Send them in several messages."
+FILE_TOO_BIG = f"A file is over the limit of {MAX_FILE_BYTES // 2**20} MiB. Send a smaller one."
 NOT_COPIED = "Its file could not be copied to where the agent runs. {why} Then send it again."
 NO_DOWNLOAD = "Discord would not hand over its file. Send it again."
 
 
 class Undeliverable(BridgeError):
-    """Its message says why, for the user."""
+    """A message cannot be passed to an agent. The error's text says why, for the user."""
 
 
 async def compose(context: Context, message: discord.Message, courier: Courier | None, earlier: str = "") -> str:
@@ -45,36 +46,53 @@ async def compose(context: Context, message: discord.Message, courier: Courier |
     For an edited message, `earlier` is what this returned before, and the files that it names are not fetched again.
     """
     bot_id = context.link.bot_id
-    if message.flags.voice or any(snapshot.flags.voice for snapshot in message.message_snapshots):
-        raise Undeliverable(VOICE)
-    files = [*message.attachments, *(file for snapshot in message.message_snapshots for file in snapshot.attachments)]
-    if len(files) > MOST_FILES:
-        raise Undeliverable(TOO_MANY.format(count=len(files)))
-    if any(file.size > MOST_FILE_BYTES for file in files):
-        raise Undeliverable(TOO_BIG)
+    if is_voice_note(message):
+        raise Undeliverable(VOICE_NEEDS_THREAD)
+    files = list_attachments(message)
+    if len(files) > MAX_FILES:
+        raise Undeliverable(TOO_MANY_FILES.format(count=len(files)))
+    if any(file.size > MAX_FILE_BYTES for file in files):
+        raise Undeliverable(FILE_TOO_BIG)
 
-    if mentions.only_calls_bot(message, bot_id):
-        raise Undeliverable(mentions.IN_THREAD)
-    words = [mentions.strip_mention(message, bot_id), *map(_forwarded, message.message_snapshots)]
+    if only_calls_bot(message, bot_id):
+        raise Undeliverable(MENTION_IN_THREAD)
+    words = [strip_mention(message, bot_id), *map(_read_forwarded, message.message_snapshots)]
     saved = _find_saved(message, files, earlier)
     paths: list[Path | str] = list(saved)
     for number, file in enumerate(files, 1):
         if _is_long_paste(file):
-            words.append((await download(context, message, file)).decode("utf-8-sig", errors="replace"))
+            words.append((await download_attachment(context, message, file)).decode("utf-8-sig", errors="replace"))
         elif not saved:
-            name, data = f"{message.id}-{number}{_suffix(file.filename)}", await download(context, message, file)
+            name, data = (
+                f"{message.id}-{number}{_safe_suffix(file.filename)}",
+                await download_attachment(context, message, file),
+            )
             if courier:
-                paths.append(await _send(data, name, courier))
+                paths.append(await _copy_to_host(data, name, courier))
             else:
-                paths.append(await _save(data, private_dir(context.attachments) / name))
-    blocks = [*filter(str.strip, words), *filter(None, ["\n".join(f"{ATTACHED}{path}" for path in paths)])]
+                paths.append(await _save_file(data, private_dir(context.attachments) / name))
+    blocks = [text for text in words if text.strip()]
+    if paths:
+        blocks.append("\n".join(f"{ATTACHED}{path}" for path in paths))
     if not blocks:
-        raise Undeliverable(EMPTY)
-    return "\n\n".join([*_quote(message, bot_id), *blocks])
+        raise Undeliverable(NOTHING_TO_READ)
+    return "\n\n".join([*_quote_replied_to(message, bot_id), *blocks])
+
+
+def is_voice_note(message: discord.Message) -> bool:
+    """Return whether a message is a voice note, or forwards one."""
+    return message.flags.voice or any(snapshot.flags.voice for snapshot in message.message_snapshots)
+
+
+def list_attachments(message: discord.Message) -> list[discord.Attachment]:
+    """Return a message's files, followed by those of the messages that it forwards."""
+    forwarded = [file for snapshot in message.message_snapshots for file in snapshot.attachments]
+    return [*message.attachments, *forwarded]
 
 
 def _is_long_paste(file: discord.Attachment) -> bool:
-    return file.filename == "message.txt" and file.size <= MOST_TEXT_BYTES
+    """Return whether a file is the `message.txt` that Discord makes of a long paste, and small enough to inline."""
+    return file.filename == "message.txt" and file.size <= MAX_TEXT_BYTES
 
 
 def _find_saved(message: discord.Message, files: list[discord.Attachment], earlier: str) -> list[str]:
@@ -83,8 +101,8 @@ def _find_saved(message: discord.Message, files: list[discord.Attachment], earli
     return paths if len(paths) == sum(not _is_long_paste(file) for file in files) else []
 
 
-def _forwarded(snapshot: discord.MessageSnapshot) -> str:
-    """A bot's alert is mostly embed. The preview of a link is not what was written."""
+def _read_forwarded(snapshot: discord.MessageSnapshot) -> str:
+    """Return a forwarded message's text, with its embeds (most of a bot's alert) but without previews of links."""
     lines: list[str | None] = [snapshot.content]
     for embed in snapshot.embeds:
         if embed.type == "rich" and not (embed.url and embed.url in snapshot.content):
@@ -93,7 +111,8 @@ def _forwarded(snapshot: discord.MessageSnapshot) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _quote(message: discord.Message, bot_id: int) -> list[str]:
+def _quote_replied_to(message: discord.Message, bot_id: int) -> list[str]:
+    """Return the message that this one replies to as a quoted block, or no block."""
     quoted = message.reference.resolved if message.reference and message.type is discord.MessageType.reply else None
     if not isinstance(quoted, discord.Message) or not quoted.content.strip():
         return []
@@ -103,13 +122,13 @@ def _quote(message: discord.Message, bot_id: int) -> list[str]:
     return ["\n".join(f"> {line}" for line in clip(without_progress(quoted.content), 2000).splitlines())]
 
 
-def _suffix(filename: str) -> str:
-    """The extension alone is kept, for Cursor to know an image by, and only if it is plainly one."""
+def _safe_suffix(filename: str) -> str:
+    """Return a file's extension, for Cursor to know an image by, or ".bin" if it is odd. Its name is not kept."""
     found = re.search(r"\.[A-Za-z0-9]{1,10}\Z", filename)
     return found[0].lower() if found else ".bin"
 
 
-async def download(context: Context, message: discord.Message, file: discord.Attachment) -> bytes:
+async def download_attachment(context: Context, message: discord.Message, file: discord.Attachment) -> bytes:
     """Fetch a message's file, or raise Undeliverable after a few tries, since later replies wait behind it.
 
     If Discord cannot be reached at all, that error comes through instead, and the caller tries again later.
@@ -132,14 +151,15 @@ async def download(context: Context, message: discord.Message, file: discord.Att
     raise Undeliverable(NO_DOWNLOAD)
 
 
-async def _send(data: bytes, name: str, courier: Courier) -> str:
+async def _copy_to_host(data: bytes, name: str, courier: Courier) -> str:
+    """Copy a file to the remote host where the agent runs, and return its path there."""
     try:
         return await courier(name, data)
     except HostError as error:
         raise Undeliverable(NOT_COPIED.format(why=error)) from None
 
 
-async def _save(data: bytes, path: Path) -> Path:
+async def _save_file(data: bytes, path: Path) -> Path:
     def write() -> None:
         with atomic_file(path) as target:
             target.write(data)
@@ -152,6 +172,7 @@ async def _save(data: bytes, path: Path) -> Path:
 
 
 def remove_old_files(folder: Path, still_needed: set[int]) -> None:
+    """Delete the saved files that are over a week old, except those of the messages in `still_needed`."""
     for path in folder.glob("*"):
         with contextlib.suppress(OSError):
             is_needed = path.name.partition("-")[0] in map(str, still_needed)

@@ -1,4 +1,4 @@
-"""What the Discord side works with."""
+"""What the Discord side depends on: the store, the connection, and protocols for what it asks of the agents."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Protocol
 
 from bridge.clock import Clock
-from bridge.discord.findings import Changes, Exchange, Format, Found, Hit, Scope, Stats, Upload
-from bridge.discord.link import Link
+from bridge.discord.findings import Changes, ExactMatch, Exchange, Format, RankedMatch, Scope, Stats, Upload
+from bridge.discord.link import DiscordLink
 from bridge.live import Choice, Order, Setting
 from bridge.model import Ask, ChatHead, Response
 from bridge.problems import Problems
@@ -20,61 +20,82 @@ from bridge.workers import Step, Workers
 
 
 class TurnControls(Protocol):
-    """Each returns what happened, for the user. `subject` is a button's."""
+    """Acts on a chat's turn. Each action returns what happened, for the user. `subject` is from a button's id."""
 
-    async def stop(self, chat_id: str, subject: str | None, is_warned: bool = False) -> str: ...
+    async def stop(self, chat_id: str, subject: str | None, is_warned: bool = False) -> str:
+        """End the turn. Unless `is_warned`, raise StopEndsReachError if that would put the chat out of reach."""
 
-    async def decide(self, chat_id: str, subject: str, approves: bool) -> str: ...
+    async def decide(self, chat_id: str, subject: str, approves: bool) -> str:
+        """Approve or reject the request that the agent waits on."""
 
-    async def pick(self, chat_id: str, subject: str, place: int) -> str: ...
+    async def pick(self, chat_id: str, subject: str, place: int) -> str:
+        """Choose the request's option at index `place`."""
 
-    async def redirect(self, chat_id: str, subject: str) -> str: ...
+    async def redirect(self, chat_id: str, subject: str) -> str:
+        """Reject the request, and send the waiting reply instead."""
 
-    def find_question(self, chat_id: str, subject: str) -> Ask: ...
+    def find_question(self, chat_id: str, subject: str) -> Ask:
+        """Return the open question that a button belongs to, or raise BridgeError."""
 
-    async def answer(self, chat_id: str, subject: str, responses: tuple[Response, ...]) -> str: ...
+    async def answer(self, chat_id: str, subject: str, responses: tuple[Response, ...]) -> str:
+        """Answer the agent's questions."""
 
-    async def configure(self, chat_id: str, setting: Setting, typed: str | None) -> str: ...
-
-
-class NewChats(Protocol):
-    async def open_projects(self) -> list[str]: ...
-
-    async def obstacle(self, order: Order) -> str | None: ...
-
-    def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]: ...
-
-    async def start(self, order: Order, prompt: str, occasion: str) -> str:
-        """The new chat's id, once Cursor has saved it. A BridgeError says why there is none."""
+    async def configure(self, chat_id: str, setting: Setting, typed: str | None) -> str:
+        """Set the chat's model or mode, or with nothing `typed`, describe the present one."""
 
 
-class Continuations(Protocol):
-    """Each returns the new chat's id."""
+class ChatStarter(Protocol):
+    """Starts new chats."""
 
-    async def press(self, chat_id: str, subject: str) -> str: ...
+    async def open_projects(self) -> list[str]:
+        """Return the projects that are open in Cursor."""
 
-    async def carry_on(self, chat: ChatHead, words: str, in_editor: bool | None, occasion: str) -> str: ...
+    async def obstacle(self, order: Order) -> str | None:
+        """Return why the chat could not be started now, or None."""
+
+    def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
+        """Return the models or modes on offer for a chat, or with no id, for a new one."""
+
+    async def start(self, order: Order, prompt: str, idempotency_key: str) -> str:
+        """Start a chat, and return its id once Cursor has saved it. A BridgeError says why there is none."""
+
+
+class ChatContinuer(Protocol):
+    """Continues old chats in new ones."""
+
+    async def press(self, chat_id: str, subject: str) -> str:
+        """Act on a Continue button in a chat's thread, and return the new chat's id."""
+
+    async def carry_on(self, chat: ChatHead, words: str, in_editor: bool | None, idempotency_key: str) -> str:
+        """Start a chat that continues `chat` with these words, and return its id."""
 
 
 class History(Protocol):
-    async def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]: ...
+    """Reads the history of all chats, less what may not leave the machine."""
 
-    async def find(self, query: str, workspace: str | None, most_chats: int) -> list[Found]: ...
+    async def search(self, query: str, workspace: str | None, max_chats: int) -> list[ExactMatch]:
+        """Return the chats that contain exactly this text, the newest first."""
+
+    async def find(self, query: str, workspace: str | None, max_chats: int) -> list[RankedMatch]:
+        """Return the chats that best match the query's words."""
 
     async def chats(self) -> list[ChatHead]:
-        """Of every kind, the most recent first."""
+        """Return the chats of every kind, the most recent first."""
 
-    async def chats_at_hand(self, patience: float) -> list[ChatHead]:
-        """The same within that many seconds, and so perhaps out of date or none."""
+    async def cached_chats(self, timeout: float) -> list[ChatHead]:
+        """Return the cached chats, waiting up to `timeout` for a refresh. They may be out of date, or none."""
 
-    async def ending(self, chat_id: str) -> list[Exchange] | None:
-        """The last turns of a chat that cannot have a thread. None for one of the editor's."""
+    async def last_turns(self, chat_id: str) -> list[Exchange] | None:
+        """Return the last turns of a chat that cannot have a thread, or None for one that can."""
 
-    async def changes(self, chat_id: str, scope: Scope) -> Changes: ...
+    async def changes(self, chat_id: str, scope: Scope) -> Changes:
+        """Return the edits that the agent made in that part of a chat."""
 
-    async def export(self, chat_id: str, format: Format) -> Upload: ...
+    async def export(self, chat_id: str, format: Format) -> Upload:
+        """Return a whole chat as a file."""
 
-    async def stats(self, chat_id: str | None, workspace: str | None) -> Stats: ...
+    async def stats(self, chat_id: str | None, workspace: str | None) -> Stats:
+        """Return the totals of one chat, or else of one workspace, or else of everything."""
 
 
 class Agents(Protocol):
@@ -84,54 +105,63 @@ class Agents(Protocol):
     def turns(self) -> TurnControls: ...
 
     @property
-    def new_chats(self) -> NewChats: ...
+    def new_chats(self) -> ChatStarter: ...
 
     @property
-    def continuations(self) -> Continuations: ...
+    def continuations(self) -> ChatContinuer: ...
 
     @property
     def history(self) -> History: ...
 
     def chats(self) -> list[ChatHead]:
-        """The most recent first."""
+        """Return the live chats, the most recent first."""
 
-    def bindings(self) -> list[Binding]: ...
+    def bindings(self) -> list[Binding]:
+        """Return the bindings of the chats that the config includes."""
 
-    def includes(self, chat_id: str) -> bool: ...
+    def includes(self, chat_id: str) -> bool:
+        """Return whether the config includes a chat's project."""
 
-    def configured_projects(self) -> list[str]: ...
+    def configured_projects(self) -> list[str]:
+        """Return the projects that the config lists."""
 
-    async def open(self, chat_id: str) -> None: ...
+    async def open(self, chat_id: str) -> None:
+        """Have a chat's thread created or reopened. Raise BridgeError if the chat cannot have one."""
 
-    async def out_of_reach(self) -> list[Binding]: ...
+    async def out_of_reach(self) -> list[Binding]:
+        """Return the open threads that are stuck, or will be once the screen locks."""
 
-    async def status_text(self) -> str: ...
+    async def status_text(self) -> str:
+        """Return the answer to `/status`."""
 
     async def resume_paste(self) -> bool:
-        """False if the route was not paused."""
+        """Let the paste route work again. Return False if it was not paused."""
 
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    """The services and shared state that every part of the Discord side is given."""
+
     settings: Settings
     store: Store
-    link: Link
+    link: DiscordLink
     agents: Agents
     timings: Timings
     clock: Clock
     attachments: Path
     problems: Problems
     hosts: Hosts
-    on_deleted: list[Callable[[int], None]] = field(default_factory=list)  # told a message's or a thread's id
+    on_deleted: list[Callable[[int], None]] = field(default_factory=list)  # called with a message's or thread's id
     all_workers: list[Workers] = field(default_factory=list)
     made_elsewhere: dict[int, bool] = field(default_factory=dict)  # by thread: its starter names another machine
 
     def workers(self, name: str, step: Step) -> Workers:
-        """Workers that talk to Discord. A request of a closed client can wait for ever, so they start again."""
+        """Create workers that talk to Discord. They restart when the client closes, as its requests can then hang."""
         workers = Workers(name, step, self.timings.retry_first, self.timings.retry_most)
         self.link.on_client_closed.append(workers.interrupt)
         self.all_workers.append(workers)
         return workers
 
     def is_allowed(self, user_id: int) -> bool:
+        """Return whether the config lets a Discord user drive agents."""
         return user_id in self.settings.discord.allowed_user_ids

@@ -1,4 +1,4 @@
-"""What the Cursor side hands to the commands. The history process imports this too, so it loads no discord.py."""
+"""The results that the history commands show. The history process imports this too, so it loads no discord.py."""
 
 import io
 import zipfile
@@ -13,6 +13,8 @@ Scope = Literal["turn", "edited turn", "chat"]  # of edits: the last turn, the l
 
 @dataclass(frozen=True, slots=True)
 class Upload:
+    """A file to attach to an answer."""
+
     name: str
     data: bytes
 
@@ -25,7 +27,9 @@ class Upload:
 
 
 @dataclass(frozen=True, slots=True)
-class Hit:
+class ExactMatch:
+    """A chat that contains exactly the text searched for."""
+
     chat: ChatHead
     excerpt: tuple[str, str, str]  # before the first match, the match, and after it; redacted
     lines: int
@@ -41,6 +45,8 @@ class Exchange:
 
 @dataclass(frozen=True, slots=True)
 class ChangedFile:
+    """One file's lines added and removed, over all of the edits asked about."""
+
     path: str
     added: int
     removed: int
@@ -49,6 +55,8 @@ class ChangedFile:
 
 @dataclass(frozen=True, slots=True)
 class Changes:
+    """The files that an agent edited in a turn or a chat, and their patch."""
+
     files: tuple[ChangedFile, ...]
     patch: Upload  # redacted
     turns_ago: int = 0
@@ -56,6 +64,8 @@ class Changes:
 
 @dataclass(frozen=True, slots=True)
 class Stats:
+    """The totals that `/stats` shows."""
+
     chats: int
     prompts: int
     calls: int
@@ -69,7 +79,9 @@ class Stats:
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class RankedMatch:
+    """A chat that matches the words of a query."""
+
     chat: ChatHead
     excerpt: str  # redacted, and empty when only the title matches
     highlights: tuple[tuple[int, int], ...]

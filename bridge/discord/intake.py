@@ -9,11 +9,10 @@ import discord
 
 from bridge.discord import codes
 from bridge.discord.access import WRITTEN_TOO_EARLY, is_from_user, is_our_thread, was_allowed
-from bridge.discord.compose import Undeliverable, compose
+from bridge.discord.compose import Undeliverable, compose, is_voice_note
 from bridge.discord.context import Context
-from bridge.discord.origins import find_changed
+from bridge.discord.origins import find_changed, read_edit_time
 from bridge.discord.poster import require_history
-from bridge.discord.voice import is_voice_note
 from bridge.errors import SetupError
 from bridge.problems import Problem
 from bridge.sync import inbox
@@ -24,10 +23,12 @@ log = logging.getLogger(__name__)
 
 QUEUE_FULL = f"This chat already has {MOST_QUEUED} replies waiting. Delete some, or wait for them to go."
 
-Change = discord.Message | int  # a new or edited message, or the id of a deleted one
+MessageChange = discord.Message | int  # a new or edited message, or the id of a deleted one
 
 
 class Intake:
+    """Turns the messages, edits and deletions in each thread into replies in the store."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self.workers = context.workers("Reading the thread", self._step)
@@ -35,10 +36,10 @@ class Intake:
         self._wanted: dict[str, int] = {}
         self._checker = context.workers("Looking for changes to earlier replies", self._check_next)
         self._unchecked: deque[str] = deque()  # chats whose settled replies may have been changed in a gap
-        self._changes: dict[str, deque[Change]] = {}
+        self._changes: dict[str, deque[MessageChange]] = {}
 
-    def hear(self, binding: Binding, change: Change) -> None:
-        """Must be called in the gateway's order, so it does not await."""
+    def queue_change(self, binding: Binding, change: MessageChange) -> None:
+        """Queue a new, edited or deleted message. It does not await, since it must be called in the gateway's order."""
         self._changes.setdefault(binding.chat_id, deque()).append(change)
         if not isinstance(change, int):
             self.read_through(binding, change.id)
@@ -46,17 +47,17 @@ class Intake:
         self.workers.wake(binding.chat_id)
 
     def read_through(self, binding: Binding, message_id: int) -> None:
-        """Read the thread's history if that has not reached this message, since Discord promises no event."""
+        """Have the thread's history read if we have not reached this message, since Discord promises no event."""
         if message_id > max(binding.read_up_to, self._wanted.get(binding.chat_id, 0)):
             self._wanted[binding.chat_id] = message_id  # it may have been deleted, and is then looked for once
             self._caught_up.discard(binding.thread_id or 0)
 
     def pending(self) -> set[str]:
-        """The chats with messages that were heard, and are not taken in yet."""
+        """Return the chats with messages that are queued, and not yet in the store."""
         return set(self._changes)
 
     def expect_gaps(self) -> None:
-        """Discord replays nothing to a new session, or to a bot that has its access back."""
+        """Have every thread's history read again. Discord replays nothing to a new session, or once access is back."""
         self._caught_up.clear()
 
     def check_settled(self) -> None:
@@ -73,11 +74,12 @@ class Intake:
             return None
         unchecked.rotate(-1)  # so that a thread that keeps failing holds up no other
         with contextlib.suppress(discord.Forbidden, discord.NotFound):  # getting access back is a gap too
-            await self._check(self._context.store.bindings[unchecked[-1]])
+            await self._check_thread(self._context.store.bindings[unchecked[-1]])
         unchecked.pop()
         return 0
 
-    async def _check(self, binding: Binding) -> None:
+    async def _check_thread(self, binding: Binding) -> None:
+        """Read again those of a thread's settled replies that have been edited or deleted."""
         if binding.thread_id is None or not is_our_thread(self._context, binding):
             return
         thread = self._context.link.place(binding.thread_id)
@@ -87,6 +89,7 @@ class Intake:
         await self._read_again([reply for reply in replies if reply.id in changed], thread)
 
     def wake(self, chat_id: str) -> None:
+        """Start the chat's worker if its thread has anything to read."""
         thread_id = self._context.store.bindings[chat_id].thread_id
         is_current = thread_id in self._caught_up and self._context.store.inbox.is_current(chat_id)
         if thread_id and (not is_current or chat_id in self._changes):
@@ -109,7 +112,7 @@ class Intake:
             if thread.id not in self._caught_up:
                 await self._catch_up(binding, thread)
         except (SetupError, discord.Forbidden):
-            why = context.link.complaint(binding.channel_id) or f"The bot cannot read <#{thread.id}>."
+            why = context.link.find_access_problem(binding.channel_id) or f"The bot cannot read <#{thread.id}>."
             context.problems.set(f"intake:{chat_id}", Problem(f"Replies are waiting. {why}"))
             return context.timings.parked_retry
         except discord.NotFound:
@@ -128,6 +131,7 @@ class Intake:
         return None
 
     async def _catch_up(self, binding: Binding, thread: discord.PartialMessageable) -> None:
+        """Take in the messages in a thread's history that are newer than the last one read."""
         require_history(self._context, binding.channel_id)
         self._caught_up.add(thread.id)  # first, so that a session that begins meanwhile takes it back
         try:
@@ -142,6 +146,7 @@ class Intake:
             raise
 
     async def _read_again(self, replies: list[Reply], thread: discord.PartialMessageable) -> None:
+        """Fetch the messages of these replies, and apply any edit or deletion."""
         for reply in replies:
             try:
                 await self._apply(reply.chat_id, await thread.fetch_message(reply.id))
@@ -150,27 +155,29 @@ class Intake:
                     raise
                 await self._apply(reply.chat_id, reply.id)
 
-    async def _apply(self, chat_id: str, change: Change) -> None:
+    async def _apply(self, chat_id: str, change: MessageChange) -> None:
+        """Store a new message as a reply, or apply an edit or a deletion to its reply."""
         store = self._context.store
         if isinstance(change, int):
             await store.inbox.delete(change)
         elif (reply := await store.inbox.find(change.id)) is None:
             # An edit of a message from before the thread was adopted is no new reply.
             if not (change.edited_at and change.id <= store.bindings[chat_id].read_up_to):
-                await store.take_in(chat_id, change.id, await self._reply(chat_id, change))
+                await store.take_in(chat_id, change.id, await self._make_reply(chat_id, change))
         elif change.edited_at and (edited_at := change.edited_at.timestamp()) > reply.edited_at:
             if not was_allowed(self._context, change.author.id, discord.utils.time_snowflake(change.edited_at)):
                 return
             try:
-                await store.inbox.edit(reply.id, await self._text(chat_id, change, reply.text), edited_at)
+                await store.inbox.edit(reply.id, await self._compose_text(chat_id, change, reply.text), edited_at)
             except Undeliverable as why:
                 await store.inbox.fail_edit(reply.id, str(why), edited_at)
 
-    async def _text(self, chat_id: str, message: discord.Message, earlier: str = "") -> str:
+    async def _compose_text(self, chat_id: str, message: discord.Message, earlier: str = "") -> str:
         courier = self._context.hosts.find_courier(self._context.store.bindings[chat_id].workspace)
         return await compose(self._context, message, courier, earlier)
 
-    async def _reply(self, chat_id: str, message: discord.Message) -> Reply:
+    async def _make_reply(self, chat_id: str, message: discord.Message) -> Reply:
+        """Make the reply for a new message. If the message cannot be delivered, the reply has failed already."""
         written_at = message.created_at.timestamp()
         if not was_allowed(self._context, message.author.id, message.id):
             reply = Reply(message.id, chat_id, "", written_at)
@@ -183,9 +190,9 @@ class Intake:
             return Reply(
                 message.id,
                 chat_id,
-                await self._text(chat_id, message),
+                await self._compose_text(chat_id, message),
                 written_at,
-                edited_at=message.edited_at.timestamp() if message.edited_at else 0,
+                edited_at=read_edit_time(message),
                 author_id=message.author.id,
             )
         except Undeliverable as why:

@@ -25,22 +25,33 @@ TAG_NAMES: dict[Phase, tuple[str, ...]] = {
     "failed": ("failed", "done"),
 }
 _STATUS_NAMES = {name for names in TAG_NAMES.values() for name in names}
-MOST_TAGS = 5
+MAX_TAGS = 5
 SETTLE_SECONDS = 3
 
 
 def tags_for(
     forum: discord.ForumChannel, phase: Phase | None, applied: list[discord.ForumTag] | None = None
 ) -> list[discord.ForumTag]:
-    """The user's own tags, and the forum's tag for this phase if it has one."""
+    """Return a post's tags: the user's own, and the forum's tag for this phase. Never none if the forum needs one."""
     by_name = {tag.name.strip().casefold(): tag for tag in forum.available_tags}
     status = [by_name[name] for name in TAG_NAMES[phase or "running"] if name in by_name][:1]
     theirs = [tag for tag in applied or [] if tag.name.strip().casefold() not in _STATUS_NAMES]
-    tags = (theirs + status)[:MOST_TAGS]
-    return tags or ((applied or list(forum.available_tags[:1])) if forum.flags.require_tag else [])
+    tags = (theirs + status)[:MAX_TAGS]
+    if tags or not forum.flags.require_tag:
+        return tags
+    return applied or list(forum.available_tags[:1])
+
+
+async def list_forum_posts(forum: discord.ForumChannel, max_archived: int) -> list[discord.Thread]:
+    """Return a forum's active posts and its most recently archived ones, the oldest first."""
+    posts = [post for post in await forum.guild.active_threads() if post.parent_id == forum.id]
+    posts += [post async for post in forum.archived_threads(limit=max_archived)]
+    return sorted(posts, key=lambda post: post.id)
 
 
 class Labels:
+    """Renames threads and tags forum posts, with one worker for each chat."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self.workers = context.workers("Naming the thread", self._step)
@@ -49,17 +60,19 @@ class Labels:
         self._tagged: dict[int | None, Phase | None] = {}
 
     def wake(self, chat_id: str) -> None:
+        """Start the chat's worker if its thread needs a new name or tags."""
         binding = self._context.store.bindings[chat_id]
         if self._new_name(binding) or self._needs_tags(binding):
             self.workers.wake(chat_id)
 
     async def settle(self, chat_id: str) -> None:
-        """Give a last change a moment to land, since an archived thread takes none."""
+        """Wait briefly for a pending name or tag to be applied, since an archived thread takes none."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(SETTLE_SECONDS):
                 await self.workers.until_resting(chat_id)
 
     def _new_name(self, binding: Binding) -> str | None:
+        """Return the name that the thread should be given, unless it has it or Discord has refused it."""
         name = wanted_name(binding)
         return name if name != self._refused.get(binding.chat_id) else None
 
@@ -91,7 +104,7 @@ class Labels:
             self._rename_after[chat_id] = time.monotonic() + limit.retry_after
             return limit.retry_after
         except discord.HTTPException as error:
-            if error.status >= 500 or error.status == 429:
+            if codes.is_transient(error):
                 raise
             if error.code not in codes.ABOUT_THE_THREAD:
                 log.warning("Discord refused a new name or tag for thread %s: %s", binding.thread_id, error)
@@ -99,16 +112,17 @@ class Labels:
         return None
 
     async def _rename(self, chat_id: str, thread_id: int, name: str) -> None:
+        """Rename a thread. The name is stored first, so that it is never taken for one that the user chose."""
         bindings = self._context.store.bindings
 
-        def ours(binding: Binding, name: str) -> Binding:
+        def with_own_name(binding: Binding, name: str) -> Binding:
             return binding if name in binding.names else replace(binding, names=(*binding.names[-7:], name))
 
-        await bindings.change(chat_id, lambda binding: ours(binding, name))
+        await bindings.change(chat_id, lambda binding: with_own_name(binding, name))
         given = (await self._context.link.client.http.edit_channel(thread_id, name=name))["name"] or name
         if given != name:  # Discord tidied it, and would again
             self._refused[chat_id] = name
-        await bindings.change(chat_id, lambda binding: replace(ours(binding, given), name=given))
+        await bindings.change(chat_id, lambda binding: replace(with_own_name(binding, given), name=given))
 
     async def _tag(self, binding: Binding, thread_id: int) -> None:
         client = self._context.link.client

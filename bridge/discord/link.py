@@ -9,9 +9,9 @@ import aiohttp
 import discord
 
 from bridge.discord.audience import EXPOSED, MAKE_PRIVATE, Audience, is_public
-from bridge.discord.buckets import LONGEST_WAIT_SECONDS, prompt_buckets
+from bridge.discord.buckets import MAX_WAIT_SECONDS, patch_rate_limiter
 from bridge.discord.connection import explain_failure, make_client, use_endpoints
-from bridge.discord.permissions import Channel, missing_permissions
+from bridge.discord.permissions import ParentChannel, missing_permissions
 from bridge.errors import SetupError
 from bridge.problems import Problem
 from bridge.settings import Settings
@@ -35,7 +35,9 @@ NOT_COUNTED = "The bridge has yet to learn from Discord who can read #{channel}.
 LEFT_BEHIND = "Or delete its threads: each chat then gets a new one, in the config's channel, at its next prompt."
 
 
-class Link:
+class DiscordLink:
+    """Owns the discord.py client, replaces it when it fails, and knows in which channels the bridge may post."""
+
     client: discord.Client
 
     def __init__(self, settings: Settings, timings: Timings) -> None:
@@ -53,11 +55,11 @@ class Link:
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
     async def run(self, wire: Callable[[discord.Client], None]) -> None:
-        """Until cancelled, or a SetupError. `wire` is given each new client."""
+        """Stay connected until cancelled, or raise a SetupError that only the user can fix. `wire` gets each client."""
         use_endpoints(self._settings.discord.api_url, self._settings.discord.gateway_url)
         connecting = asyncio.create_task(self._keep_connected(wire))
         try:
-            with prompt_buckets():
+            with patch_rate_limiter():
                 await asyncio.wait([connecting, self._fatal], return_when=asyncio.FIRST_COMPLETED)
             raise self._fatal.result() if self._fatal.done() else connecting.result()
         finally:
@@ -66,34 +68,44 @@ class Link:
             await asyncio.gather(connecting, return_exceptions=True)
 
     def find_problems(self) -> list[Problem]:
-        complaints = map(self.complaint, self._settings.channel_ids) if self.is_up else ()
-        return [Problem(text) for text in (self.detail, *complaints) if text]
+        """Return what is wrong with the connection, and with the bot's access to the config's channels."""
+        access_problems = map(self.find_access_problem, self._settings.channel_ids) if self.is_up else ()
+        return [Problem(text) for text in (self.detail, *access_problems) if text]
 
     def give_up(self, error: SetupError) -> None:
+        """Make `run` raise this error."""
         if not self._fatal.done():
             self._fatal.set_result(error)
 
-    def start_afresh(self, after: float = 0) -> None:
-        """Replace the client, unless `keep_connection` comes first. Its own pauses between tries reach 17 minutes."""
+    def reconnect(self, after: float = 0) -> None:
+        """Replace the client in `after` seconds, unless `cancel_reconnect` comes first.
+
+        discord.py's own pauses between tries reach 17 minutes.
+        """
         if self._deadline and not self._deadline.expired() and (self._deadline.when() is None or not after):
             self._deadline.reschedule(asyncio.get_running_loop().time() + after)
 
-    def keep_connection(self) -> None:
+    def cancel_reconnect(self) -> None:
+        """Keep the present client, calling off a `reconnect` that is still pending."""
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(None)
 
     def check_token(self, error: discord.HTTPException) -> None:
+        """Give up if the error means that Discord no longer accepts the token."""
         if error.status == 401:
             self.give_up(SetupError(BAD_TOKEN))
 
     async def _keep_connected(self, wire: Callable[[discord.Client], None]) -> SetupError:
-        """discord.py reconnects by itself, but only once a first connection has succeeded."""
+        """Run one client after another, with backoff, and return the error that makes that pointless.
+
+        discord.py reconnects by itself, but only once a first connection has succeeded.
+        """
         pause = self._timings.retry_first
         while True:
             self.client = make_client(
                 allowed_mentions=discord.AllowedMentions.none(),
                 max_messages=None,
-                max_ratelimit_timeout=LONGEST_WAIT_SECONDS,  # safe only with `prompt_buckets`
+                max_ratelimit_timeout=MAX_WAIT_SECONDS,  # safe only with `patch_rate_limiter`
                 guild_ready_timeout=0.1,
             )
             wire(self.client)
@@ -133,26 +145,31 @@ class Link:
 
     @property
     def bot_id(self) -> int:
+        """The bot's user id, or 0 before it has logged in."""
         return self.client.user.id if self.client.user else 0
 
     def place(self, channel_id: int) -> discord.PartialMessageable:
-        """A channel or thread by id. discord.py's cache drops archived threads, so nothing relies on it."""
+        """Return a handle to a channel or thread. It bypasses discord.py's cache, which drops archived threads."""
         return self.client.get_partial_messageable(channel_id)
 
-    def channel(self, channel_id: int) -> Channel:
+    def channel(self, channel_id: int) -> ParentChannel:
+        """Return a text or forum channel. Raise SetupError if the bot cannot see it, or it is of another kind."""
         channel = self.client.get_channel(channel_id)
         if channel is None:
             raise SetupError(NO_CHANNEL.format(id=channel_id))
-        if not isinstance(channel, Channel):
+        if not isinstance(channel, ParentChannel):
             raise SetupError(WRONG_KIND.format(id=channel_id))
         return channel
 
     def may(self, channel_id: int, permission: str) -> bool:
+        """Return whether the bot has a permission in a channel, by discord.py's name for it."""
         channel = self.client.get_channel(channel_id)
-        return isinstance(channel, Channel) and bool(getattr(channel.permissions_for(channel.guild.me), permission))
+        return isinstance(channel, ParentChannel) and bool(
+            getattr(channel.permissions_for(channel.guild.me), permission)
+        )
 
-    def complaint(self, channel_id: int) -> str | None:
-        """What keeps the bot from working in a channel."""
+    def find_access_problem(self, channel_id: int) -> str | None:
+        """Return what keeps the bot from working in a channel, as a sentence for the user, or None."""
         try:
             channel = self.channel(channel_id)
         except SetupError as error:
@@ -161,11 +178,15 @@ class Link:
         return LACKS.format(names=", ".join(missing), channel=channel.name) if missing else None
 
     def find_hold(self, channel_id: int) -> str | None:
-        """Return why nothing of any chat may be posted in a channel now, if that is so."""
+        """Return why nothing of any chat may be posted in a channel now, or None if posting is allowed."""
         if channel_id in self.taken_channels:
             return self.taken_channels[channel_id]
         channel = self.client.get_channel(channel_id)
-        if self._settings.discord.allow_public_channel or not isinstance(channel, Channel) or not is_public(channel):
+        if (
+            self._settings.discord.allow_public_channel
+            or not isinstance(channel, ParentChannel)
+            or not is_public(channel)
+        ):
             return None
         has_strangers = self.audience.has_strangers.get(channel.guild.id)
         if has_strangers is None:
@@ -178,5 +199,5 @@ class Link:
     def is_counting(self, channel_id: int) -> bool:
         """Return whether a channel is held only until its server's members have been counted."""
         channel = self.client.get_channel(channel_id)
-        is_counted = not isinstance(channel, Channel) or channel.guild.id in self.audience.has_strangers
+        is_counted = not isinstance(channel, ParentChannel) or channel.guild.id in self.audience.has_strangers
         return not is_counted and channel_id not in self.taken_channels and self.find_hold(channel_id) is not None

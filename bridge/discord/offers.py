@@ -1,19 +1,28 @@
-"""A message in the channel itself reaches no agent, so it gets an offer to start one with it."""
+"""Offers to start an agent with a message that was written in the channel itself, where no agent reads it."""
 
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Mapping
 from typing import Any
 
 import discord
 
-from bridge.discord import mentions
+from bridge.discord import codes
 from bridge.discord.access import find_channel_id, is_from_user, was_allowed
-from bridge.discord.commands import naming, new
-from bridge.discord.commands.answering import NOBODY, answer, defer, view_with
+from bridge.discord.commands.agents import (
+    describe_start,
+    filter_by_channel,
+    find_project_by_key,
+    list_projects,
+    make_chat_name,
+    make_order,
+    start_agent,
+)
+from bridge.discord.commands.answering import NO_MENTIONS, answer, defer, make_view, read_menu_choice
+from bridge.discord.commands.naming import opaque_key, project_choices
 from bridge.discord.compose import Undeliverable, compose
 from bridge.discord.context import Context
+from bridge.discord.mentions import MENTION_BESIDE_OFFER, MENTION_ELSEWHERE, is_mentioned, only_calls_bot
 from bridge.discord.origins import check_origin, read_edit_time
 from bridge.errors import BridgeError
 from bridge.live import Order
@@ -25,7 +34,7 @@ from bridge.sync.wording import digest, project_name
 
 log = logging.getLogger(__name__)
 
-MOST_MISSED = 20  # of a channel's last messages, which are looked through after a gap
+MAX_MISSED_MESSAGES = 20  # of a channel's last messages, which are looked through after a gap
 
 OFFER = "No agent reads this channel. Start one with this message{place}?"
 NO_PROJECTS = "No agent reads this channel, and no project is known to start one in. Add one to `[[projects]]`."
@@ -35,15 +44,20 @@ STARTED = "🚀 Started an agent."
 
 
 class Offers:
+    """Answers each message in a channel with one offer, in order."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._waiting: deque[discord.Message] = deque()
         self._workers = context.workers("Offering a new agent", self._step)
 
-    def hear(self, message: discord.Message) -> None:
-        """In a forum, such a message is the first of a post of the user's own. A later one must mention the bot."""
+    def note_message(self, message: discord.Message) -> None:
+        """Queue an offer for a message, if an allowed user wrote it in one of our channels.
+
+        In a forum, it must be the first of a post of the user's own, or else mention the bot.
+        """
         place = message.channel
-        is_for_us = place.id == message.id or mentions.is_mentioned(message, self._context.link.bot_id)
+        is_for_us = place.id == message.id or is_mentioned(message, self._context.link.bot_id)
         channel_id = place.parent_id if isinstance(place, discord.Thread) and is_for_us else place.id
         if channel_id in self._context.settings.channel_ids and is_from_user(self._context, message):
             if message not in self._waiting:
@@ -51,7 +65,7 @@ class Offers:
             self._workers.wake("offers")
 
     async def catch_up(self) -> None:
-        """Hear what was written while the bridge was off."""
+        """Queue offers for what was written while the bridge was off."""
         context = self._context
         self._workers.wake("offers")
         for channel in map(context.link.client.get_channel, context.settings.channel_ids):
@@ -61,9 +75,11 @@ class Offers:
                 seen, newest = context.store.facts.get(f"offered:{channel.id}"), channel.last_message_id or 0
                 if seen and newest > int(seen):
                     with contextlib.suppress(discord.Forbidden):
-                        missed = [each async for each in channel.history(limit=MOST_MISSED) if each.id > int(seen)]
+                        missed = [
+                            each async for each in channel.history(limit=MAX_MISSED_MESSAGES) if each.id > int(seen)
+                        ]
                         for message in reversed(missed):
-                            self.hear(message)
+                            self.note_message(message)
                 elif not seen:
                     await context.store.facts.set(f"offered:{channel.id}", str(newest))
 
@@ -85,7 +101,7 @@ class Offers:
             try:
                 await self._offer(message)
             except discord.HTTPException as error:
-                if error.status >= 500 or error.status == 429:
+                if codes.is_transient(error):
                     raise
                 log.warning("A message in the channel cannot be answered: %s", error)
             if not is_post:
@@ -94,54 +110,55 @@ class Offers:
         return 0
 
     async def _offer(self, message: discord.Message) -> None:
+        """Reply to a message with a button for the channel's only project, or a menu of its projects."""
         context, channel_id = self._context, find_channel_id(message)
-        if mentions.only_calls_bot(message, context.link.bot_id):
-            await self._reply(message, mentions.ELSEWHERE, [])
+        if only_calls_bot(message, context.link.bot_id):
+            await self._reply(message, MENTION_ELSEWHERE, [])
             return
-        known, _ = await new.list_projects(context)
-        projects = await new.list_in_channel(context, known, channel_id)
+        known, _ = await list_projects(context)
+        projects = await filter_by_channel(context, known, channel_id)
         item: discord.ui.Item[Any]
         if len(projects) == 1:
             text = OFFER.format(place=f" in **{escape(shown(project_name(projects[0]), 60))}**")
-            custom_id = f"start:{message.id}:{naming.key(projects[0])}"
+            custom_id = f"start:{message.id}:{opaque_key(projects[0])}"
             item = discord.ui.Button(label="Start an agent", style=discord.ButtonStyle.primary, custom_id=custom_id)
         else:
             text = OFFER.format(place="") if projects else NO_PROJECTS
             options = [
-                discord.SelectOption(label=each.name, value=each.value) for each in naming.project_choices(projects, "")
+                discord.SelectOption(label=each.name, value=each.value) for each in project_choices(projects, "")
             ]
             item = discord.ui.Select(
                 custom_id=f"start:{message.id}:", placeholder="Start an agent in…", options=options
             )
-        if mentions.is_mentioned(message, context.link.bot_id):
-            text += f"\n{mentions.BESIDE_OFFER}"
+        if is_mentioned(message, context.link.bot_id):
+            text += f"\n{MENTION_BESIDE_OFFER}"
         await self._reply(message, text, [item] if projects else [])
 
     async def _reply(self, message: discord.Message, text: str, items: list[discord.ui.Item[Any]]) -> None:
         await self._context.link.place(message.channel.id).send(
             text,
-            view=view_with(items),
+            view=make_view(items),
             reference=message.to_reference(fail_if_not_exists=False),
             nonce=digest("offer", message.id),
-            allowed_mentions=NOBODY,
+            allowed_mentions=NO_MENTIONS,
             silent=True,
         )
 
 
-async def taken(context: Context, interaction: discord.Interaction, subject: str) -> None:
+async def on_offer_accepted(context: Context, interaction: discord.Interaction, subject: str) -> None:
+    """Start an agent with the message that an offer was made for, and replace the offer with the result."""
     await defer(interaction)
-    data: Mapping[str, Any] = interaction.data or {}
     message_id, _, key = subject.partition(":")
-    order = new.make_order(context, await new.find_project(context, key or data["values"][0]))
-    chat_id = await _launch(context, interaction.channel_id or 0, int(message_id), order)
-    started = await new.describe_start(context, order, chat_id)
+    order = make_order(context, await find_project_by_key(context, key or read_menu_choice(interaction)))
+    chat_id = await _start_from_message(context, interaction.channel_id or 0, int(message_id), order)
+    started = await describe_start(context, order, chat_id)
     await answer(interaction, started)
     if offer := interaction.message:
         text = STARTED if context.link.find_hold(find_channel_id(offer)) else started
-        await offer.edit(content=text, view=None, allowed_mentions=NOBODY)
+        await offer.edit(content=text, view=None, allowed_mentions=NO_MENTIONS)
 
 
-async def _launch(context: Context, channel_id: int, message_id: int, order: Order) -> str:
+async def _start_from_message(context: Context, channel_id: int, message_id: int, order: Order) -> str:
     """Start a chat with a message as it is now, and record that, in case its words are taken back."""
     take_backs = context.store.take_backs
     with take_backs.watch_launch(message_id):
@@ -150,8 +167,8 @@ async def _launch(context: Context, channel_id: int, message_id: int, order: Ord
         except discord.NotFound:
             raise BridgeError(DELETED) from None
         prompt = await _read_prompt(context, message, order)
-        chat_id = await new.launch(context, order, prompt, str(message_id))
-        origin = Origin(message_id, channel_id, chat_id, hash_title(new.make_name(prompt)), read_edit_time(message))
+        chat_id = await start_agent(context, order, prompt, str(message_id))
+        origin = Origin(message_id, channel_id, chat_id, hash_title(make_chat_name(prompt)), read_edit_time(message))
         await take_backs.add_origin(origin)
         if take_backs.launching.get(message_id):
             await check_origin(context, origin)

@@ -5,23 +5,25 @@ from collections.abc import Mapping
 
 import discord
 
-from bridge.discord import mentions
+from bridge.discord.connection import MESSAGES_PER_PAGE
 from bridge.discord.context import Context
+from bridge.discord.mentions import strip_mention
 from bridge.model import ChatHead
 from bridge.store.take_backs import Origin
 from bridge.sync.binding import thread_title
 
-PAGE_SIZE = 100  # the most messages that one request gives
-
 
 class Origins:
+    """Watches the messages that chats were started with."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._workers = context.workers("Reading the message that began a chat", self._step)
         self._checkers = context.workers("Looking for changes to messages that began chats", self._check_channel)
-        context.on_deleted.append(self.hear_change)
+        context.on_deleted.append(self.note_change)
 
-    def hear_change(self, message_id: int) -> None:
+    def note_change(self, message_id: int) -> None:
+        """Have an edited or deleted message checked, if it began a chat or is beginning one."""
         take_backs = self._context.store.take_backs
         if message_id in take_backs.launching:
             take_backs.launching[message_id] = True
@@ -63,6 +65,7 @@ class Origins:
 
 
 def read_edit_time(message: discord.Message) -> float:
+    """Return when a message was last edited, or 0 if it never was."""
     return message.edited_at.timestamp() if message.edited_at else 0
 
 
@@ -77,9 +80,12 @@ async def find_changed(place: discord.PartialMessageable, edit_times: Mapping[in
     for message_id in sorted(edit_times):
         if message_id <= read_up_to:
             continue
-        page = [message async for message in place.history(limit=PAGE_SIZE, after=discord.Object(message_id - 1))]
-        changed -= {each.id for each in page if each.id in edit_times and read_edit_time(each) <= edit_times[each.id]}
-        if len(page) < PAGE_SIZE:
+        history = place.history(limit=MESSAGES_PER_PAGE, after=discord.Object(message_id - 1))
+        page = [message async for message in history]
+        for message in page:
+            if message.id in edit_times and read_edit_time(message) <= edit_times[message.id]:
+                changed.discard(message.id)
+        if len(page) < MESSAGES_PER_PAGE:
             break
         read_up_to = page[-1].id
     return changed
@@ -93,5 +99,5 @@ async def check_origin(context: Context, origin: Origin) -> None:
         await context.store.take_backs.take_back_origin(origin, thread_title(ChatHead(origin.chat_id)), None)
         return
     if read_edit_time(message) > origin.edited_at:
-        title = thread_title(ChatHead(origin.chat_id), mentions.strip_mention(message, context.link.bot_id))
+        title = thread_title(ChatHead(origin.chat_id), strip_mention(message, context.link.bot_id))
         await context.store.take_backs.take_back_origin(origin, title, read_edit_time(message))

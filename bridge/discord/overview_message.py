@@ -6,38 +6,41 @@ import logging
 import discord
 
 from bridge.discord import codes
+from bridge.discord.commands.answering import NO_MENTIONS
+from bridge.discord.connection import MESSAGES_PER_PAGE
 from bridge.discord.context import Context
-from bridge.discord.labels import tags_for
-from bridge.discord.poster import is_ours, require_history, send_lasting
+from bridge.discord.labels import list_forum_posts, tags_for
+from bridge.discord.poster import is_from_bot, require_history, send_recreatable
 from bridge.sync.overview import MARK, OVERVIEW_POST
 
 log = logging.getLogger(__name__)
 
-LOOKBACK = 3000
-PAGE = 100
-_NOBODY = discord.AllowedMentions.none()
+OVERVIEW_LOOKBACK = 3000
 
 
 def is_overview(context: Context, message: discord.Message) -> bool:
-    """Return whether it has the form of an overview, and is in no chat's thread, where an agent could imitate one."""
+    """Return whether a message is an overview. None in a chat's thread is, since an agent could imitate one."""
     is_in_a_chat = context.store.bindings.of_thread(message.channel.id) is not None
-    return is_ours(context, message) and message.content.endswith(MARK) and not is_in_a_chat
+    return is_from_bot(context, message) and message.content.endswith(MARK) and not is_in_a_chat
 
 
 class OverviewMessage:
+    """Finds, posts, edits and pins one channel's overview."""
+
     def __init__(self, context: Context, channel_id: int) -> None:
         self._context, self.channel_id = context, channel_id
         self._fact = f"overview:{channel_id}"
         # Of its channel or post, and of the message. Both are 0 before the first.
         self._place_id, self.id = map(int, (context.store.facts.get(self._fact) or "0 0").split())
-        self._lookback = LOOKBACK  # after a search in vain, only a new message can be an overview
+        self._lookback = OVERVIEW_LOOKBACK  # after a search in vain, only a new message can be an overview
 
     @property
     def is_remembered(self) -> bool:
-        """Whether this store has written to it before."""
+        """Whether this store has written to this message before."""
         return self._context.store.facts.get(self._fact) == f"{self._place_id} {self.id}"
 
     def depends_on(self, deleted_id: int) -> bool:
+        """Return whether a deleted id is that of the overview, or of the post that holds it."""
         return deleted_id in (self._place_id, self.id)
 
     async def find(self) -> discord.Message | None:
@@ -48,7 +51,7 @@ class OverviewMessage:
         if found := await self._search(self._lookback):
             self._follow(found)
         else:
-            self._lookback = PAGE
+            self._lookback = MESSAGES_PER_PAGE
         return found
 
     async def make(self, text: str) -> discord.Message | None:
@@ -64,12 +67,13 @@ class OverviewMessage:
                 name=OVERVIEW_POST, content=text, applied_tags=tags, auto_archive_duration=10080, silent=True
             )
         else:
-            message = await send_lasting(context, place, text, self._fact, self._place_id, self.id)
+            message = await send_recreatable(context, place, text, self._fact, self._place_id, self.id)
         self._follow(message)
-        oldest = await self._search(PAGE)
+        oldest = await self._search(MESSAGES_PER_PAGE)
         return oldest if oldest and oldest.id < message.id else None
 
     async def give_way_to(self, older: discord.Message, delete_own: bool) -> None:
+        """Use an older overview from now on, and with `delete_own`, delete the one that we made."""
         link = self._context.link
         if delete_own and self.id > older.id:
             with contextlib.suppress(discord.NotFound, discord.Forbidden):
@@ -79,27 +83,27 @@ class OverviewMessage:
         self._follow(older)
 
     async def edit(self, text: str) -> bool:
-        """False if there is no message to edit."""
+        """Replace the overview's text, reopening its post if need be. Return False if there is no message to edit."""
         if not self.id:
             return False
         link = self._context.link
         message = link.place(self._place_id).get_partial_message(self.id)
         try:
             try:
-                await message.edit(content=text, allowed_mentions=_NOBODY)
+                await message.edit(content=text, allowed_mentions=NO_MENTIONS)
             except discord.HTTPException as error:
                 if error.code != codes.THREAD_ARCHIVED:
                     raise
                 post = await link.client.fetch_channel(self._place_id)
                 if isinstance(post, discord.Thread) and not post.locked:  # a lock is how the user puts it away
                     await post.edit(archived=False)
-                    await message.edit(content=text, allowed_mentions=_NOBODY)
+                    await message.edit(content=text, allowed_mentions=NO_MENTIONS)
         except discord.NotFound:
             return False
         return True
 
     async def remember_and_pin(self) -> None:
-        """Pin it as soon as the bot may, which can be long after it was made. One that the user unpins stays so."""
+        """Store the overview's id, and pin it once. That is as soon as the bot may, and never after a user's unpin."""
         link, facts = self._context.link, self._context.store.facts
         await facts.set(self._fact, f"{self._place_id} {self.id}")
         is_post, pinned = self._place_id != self.channel_id, f"pinned:{self.channel_id}"
@@ -118,20 +122,20 @@ class OverviewMessage:
         await facts.set(pinned, str(self.id))
 
     def _follow(self, message: discord.Message) -> None:
+        """Take this message as the overview."""
         self._place_id, self.id = message.channel.id, message.id
-        self._lookback = LOOKBACK
+        self._lookback = OVERVIEW_LOOKBACK
 
     async def _search(self, lookback: int) -> discord.Message | None:
+        """Look for an overview among the channel's last `lookback` messages or archived posts."""
         context = self._context
         channel = context.link.channel(self.channel_id)
         require_history(context, channel.id)
         if isinstance(channel, discord.TextChannel):
             return await self._search_in(channel, lookback)
-        posts = [post for post in await channel.guild.active_threads() if post.parent_id == channel.id]
-        posts += [post async for post in channel.archived_threads(limit=lookback)]
-        for post in sorted(posts, key=lambda post: post.id):
+        for post in await list_forum_posts(channel, lookback):
             is_named_so = post.owner_id == context.link.bot_id and post.name == OVERVIEW_POST
-            if (is_named_so or post.id == self._place_id) and (found := await self._search_in(post, PAGE)):
+            if (is_named_so or post.id == self._place_id) and (found := await self._search_in(post, MESSAGES_PER_PAGE)):
                 return found
         return None
 
@@ -142,7 +146,7 @@ class OverviewMessage:
             seen += 1
             if is_overview(self._context, message):
                 found = message
-            if found and seen >= PAGE:
+            if found and seen >= MESSAGES_PER_PAGE:
                 break
         return found
 

@@ -12,10 +12,13 @@ from typing import Any
 
 import discord
 
-from bridge.discord import codes, fallbacks, uploads
+from bridge.discord import codes
 from bridge.discord.buckets import EmptyBucket, without_waiting
-from bridge.discord.buttons import view_of
+from bridge.discord.buttons import make_button_view
+from bridge.discord.commands.answering import NO_MENTIONS
 from bridge.discord.context import Context
+from bridge.discord.fallbacks import list_forms, make_stand_in
+from bridge.discord.uploads import attach_upload
 from bridge.errors import SetupError
 from bridge.store.facts import STORE_ID
 from bridge.store.outbox import Row
@@ -33,59 +36,74 @@ class _UnclearRefusal(Exception):
     """Discord refused a post in words that it also uses for a loss of access."""
 
 
-def nonce(context: Context, *parts: object) -> str:
+def make_nonce(context: Context, *parts: object) -> str:
+    """Return the nonce by which Discord knows a repeated send: the same for the same parts and store."""
     return digest(context.store.facts.get(STORE_ID), *parts)
 
 
-async def send_lasting(context: Context, place: discord.abc.Messageable, text: str, *parts: object) -> discord.Message:
-    """For a message that comes back when it is deleted, and that the caller has not found in the history."""
+async def send_recreatable(
+    context: Context, place: discord.abc.Messageable, text: str, *parts: object
+) -> discord.Message:
+    """Send a silent message that is posted anew if it was deleted. The caller has looked for it in the history."""
     try:
-        return await place.send(text, nonce=nonce(context, *parts), silent=True)
+        return await place.send(text, nonce=make_nonce(context, *parts), silent=True)
     except discord.NotFound as error:
         if error.code != codes.UNKNOWN_MESSAGE:
             raise
     return await place.send(text, silent=True)  # Discord refuses the nonce of a deleted message
 
 
-def is_ours(context: Context, message: discord.Message) -> bool:
+def is_from_bot(context: Context, message: discord.Message) -> bool:
+    """Return whether the bot wrote a message, as opposed to a user, a webhook or Discord itself."""
     is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)
     return is_plain and message.author.id == context.link.bot_id and not message.webhook_id
 
 
 def require_history(context: Context, channel_id: int) -> None:
-    """Without the permission Discord lists no messages, which would pass for "it was not sent"."""
+    """Raise SetupError unless the bot may read a channel's history.
+
+    Without the permission Discord lists no messages, which would pass for "it was not sent".
+    """
     if not context.link.may(channel_id, "read_message_history"):
-        raise SetupError(context.link.complaint(channel_id))
+        raise SetupError(context.link.find_access_problem(channel_id))
 
 
-async def resolve_doubt(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
-    """The nonce is forgotten after a few minutes, so only the history can tell whether a send arrived."""
+async def resolve_unconfirmed_send(
+    context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row
+) -> None:
+    """Find out from the thread's history whether an interrupted send arrived, and record the answer.
+
+    The nonce cannot tell, since Discord forgets it after a few minutes.
+    """
     require_history(context, binding.channel_id)
     async for message in thread.history(limit=None, after=discord.Object(max(binding.posted_up_to, thread.id))):
-        if is_ours(context, message) and likeness(message.content) == row.attempt:
+        if is_from_bot(context, message) and likeness(message.content) == row.attempt:
             await context.store.outbox.sent(row, message.id)
             return
     await context.store.outbox.not_sent(row.chat_id)
 
 
-async def send(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
+async def send_row(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
+    """Send a row's post as a new message, or a fallback or a stand-in if Discord refuses it."""
     try:
-        if not await _write_some_form(context, binding, row, lambda form: _send_once(context, thread, [row], form)):
+        if not await _write_with_fallbacks(
+            context, binding, row, lambda form: _send_once(context, thread, [row], form)
+        ):
             await context.store.outbox.done(row)
     except _UnclearRefusal:
         await send_stand_in(context, thread, row)
 
 
 async def send_stand_in(context: Context, thread: discord.PartialMessageable, row: Row) -> None:
-    """Keep a post's place with a plain line. Its row stays due, now as an edit."""
+    """Send a plain line to keep a post's place. Its row stays due, now as an edit."""
     assert row.post
-    await _send_once(context, thread, [row], fallbacks.make_stand_in(row.post), is_stand_in=True)
+    await _send_once(context, thread, [row], make_stand_in(row.post), is_stand_in=True)
 
 
 async def send_packed(
     context: Context, binding: Binding, thread: discord.PartialMessageable, rows: Sequence[Row]
 ) -> bool:
-    """Send the rows as one message. False if Discord refuses something in it."""
+    """Send the rows as one message. Return False if Discord refuses something in it."""
     try:
         await _send_once(context, thread, rows, join_posts([row.post for row in rows if row.post]))
     except discord.HTTPException as error:
@@ -95,31 +113,31 @@ async def send_packed(
     return True
 
 
-async def amend(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
+async def edit_or_delete(context: Context, binding: Binding, thread: discord.PartialMessageable, row: Row) -> None:
     """Edit or delete a row's message. Any other posts that are packed into it stay."""
-    outbox, others = context.store.outbox, await _list_others(context, row)
+    outbox, others = context.store.outbox, await _list_other_rows(context, row)
     if row.post:
         try:
-            await _write_some_form(context, binding, row, lambda form: _show(thread, row, form, others))
+            await _write_with_fallbacks(context, binding, row, lambda form: _rewrite_message(thread, row, form, others))
         except _UnclearRefusal:
-            await _show(thread, row, fallbacks.make_stand_in(row.post), others)
+            await _rewrite_message(thread, row, make_stand_in(row.post), others)
             await outbox.note_stand_in(row)
         else:
             await outbox.done(row, others)
         return
     try:
-        await _show(thread, row, None, others)
+        await _rewrite_message(thread, row, None, others)
     except discord.HTTPException as error:
         if not codes.is_about_the_message(error):
             raise
     await outbox.deleted(row)
 
 
-async def run_on(context: Context, thread: discord.PartialMessageable, row: Row) -> bool:
-    """Edit new posts into their message. False if Discord refuses, and they are to be sent after all."""
-    others = await _list_others(context, row)
+async def append_posts(context: Context, thread: discord.PartialMessageable, row: Row) -> bool:
+    """Append new posts to an existing message. Return False if Discord refuses, and they are to be sent instead."""
+    others = await _list_other_rows(context, row)
     try:
-        await _show(thread, row, row.post, others)
+        await _rewrite_message(thread, row, row.post, others)
     except discord.HTTPException as error:
         if not codes.is_refusal(error):
             raise
@@ -129,9 +147,11 @@ async def run_on(context: Context, thread: discord.PartialMessageable, row: Row)
     return True
 
 
-async def cancel_run_on(context: Context, thread: discord.PartialMessageable, row: Row) -> None:
-    """Have new posts sent after all. Their message is put back first, since an edit that failed may have landed."""
-    await _show(thread, row, None, [other for other in await _list_others(context, row) if not other.is_appending])
+async def cancel_append(context: Context, thread: discord.PartialMessageable, row: Row) -> None:
+    """Have posts sent instead of appended. Their message is restored first, since a failed edit may have landed."""
+    await _rewrite_message(
+        thread, row, None, [other for other in await _list_other_rows(context, row) if not other.is_appending]
+    )
     await context.store.outbox.not_appended(row.chat_id)
 
 
@@ -140,9 +160,9 @@ async def erase_titles(context: Context, binding: Binding, thread: discord.Parti
     require_history(context, binding.channel_id)
     async for message in thread.history(limit=None):
         text = replace_titles(message.content, binding.stale_titles, binding.title)
-        if is_ours(context, message) and text != message.content:
+        if is_from_bot(context, message) and text != message.content:
             try:
-                await message.edit(content=clip(text, MESSAGE_LIMIT), allowed_mentions=discord.AllowedMentions.none())
+                await message.edit(content=clip(text, MESSAGE_LIMIT), allowed_mentions=NO_MENTIONS)
             except discord.NotFound as error:
                 if error.code != codes.UNKNOWN_MESSAGE:
                     raise
@@ -153,17 +173,21 @@ async def erase_titles(context: Context, binding: Binding, thread: discord.Parti
     await context.store.bindings.change(binding.chat_id, erased)
 
 
-async def _list_others(context: Context, row: Row) -> list[Row]:
+async def _list_other_rows(context: Context, row: Row) -> list[Row]:
+    """Return the other rows that have a post in this row's message."""
     rows = await context.store.outbox.in_message(row.message_id, row) if row.message_id else []
     return [other for other in rows if other.post and other.id != row.id]
 
 
-async def _show(thread: discord.PartialMessageable, row: Row, form: Post | None, others: Sequence[Row]) -> None:
+async def _rewrite_message(
+    thread: discord.PartialMessageable, row: Row, form: Post | None, others: Sequence[Row]
+) -> None:
+    """Edit a row's message to show `form` among the other rows' posts, or delete it if no post is left."""
     members = sorted([*others, replace(row, post=form)], key=lambda member: member.id)
     message = thread.get_partial_message(row.message_id or 0)
     with without_waiting():
         if posts := [member.post for member in members if member.post]:
-            await _edit(message, join_posts(posts))
+            await _edit_post(message, join_posts(posts))
         elif row.message_id:
             await message.delete()
 
@@ -171,13 +195,14 @@ async def _show(thread: discord.PartialMessageable, row: Row, form: Post | None,
 async def _send_once(
     context: Context, thread: discord.PartialMessageable, rows: Sequence[Row], post: Post, is_stand_in: bool = False
 ) -> None:
+    """Send one message for these rows, recording the attempt first so that a crash cannot repeat it."""
     outbox, first = context.store.outbox, rows[0]
     await outbox.attempting(rows, post.text, is_stand_in)
     try:
         with without_waiting():  # or the thread could be closed, and the backlog grow, before the post goes
-            message = await _send(context, thread, post, nonce(context, thread.id, first.id))
+            message = await _send_post(context, thread, post, make_nonce(context, thread.id, first.id))
         if likeness(message.content) != likeness(post.text):  # the nonce names an earlier try, which landed late
-            await _edit(thread.get_partial_message(message.id), post)
+            await _edit_post(thread.get_partial_message(message.id), post)
     except (EmptyBucket, discord.HTTPException) as error:
         if isinstance(error, EmptyBucket) or codes.is_refusal(error):
             await outbox.not_sent(first.chat_id)
@@ -188,14 +213,14 @@ async def _send_once(
         await context.store.bindings.change(first.chat_id, lambda latest: replace(latest, has_owner=True))
 
 
-async def _write_some_form(
+async def _write_with_fallbacks(
     context: Context, binding: Binding, row: Row, write: Callable[[Post], Awaitable[None]]
 ) -> bool:
-    """Write the fullest form of a row's post that Discord takes. False if it takes none, or the message is gone."""
+    """Write the fullest form of a row's post that Discord takes. Return False if none, or if the message is gone."""
     assert row.post
     refusals: list[int] = []
     unclear: discord.HTTPException | None = None
-    for form in fallbacks.list_forms(row.post, context.link.may(binding.channel_id, "attach_files"), refusals):
+    for form in list_forms(row.post, context.link.may(binding.channel_id, "attach_files"), refusals):
         try:
             await write(form)
             if form != row.post:
@@ -221,27 +246,28 @@ def _may_be_about_the_post(context: Context, binding: Binding, error: discord.HT
     return codes.is_about_the_message(error) or (codes.is_refusal(error) and has_access)
 
 
-def _files(post: Post) -> list[discord.File]:
-    return uploads.attach(post) if post.file is None else [discord.File(io.BytesIO(post.file.encode()), "message.md")]
+def _make_files(post: Post) -> list[discord.File]:
+    if post.file is None:
+        return attach_upload(post)
+    return [discord.File(io.BytesIO(post.file.encode()), "message.md")]
 
 
-async def _send(context: Context, thread: discord.PartialMessageable, post: Post, once: str) -> discord.Message:
+async def _send_post(context: Context, thread: discord.PartialMessageable, post: Post, nonce: str) -> discord.Message:
     optional: dict[str, Any] = {}
     if post.file is not None or post.upload:
-        optional["files"] = _files(post)
+        optional["files"] = _make_files(post)
     if post.buttons:
-        optional["view"] = view_of(post.buttons)
+        optional["view"] = make_button_view(post.buttons)
     if post.reply_to:
         optional["reference"] = thread.get_partial_message(post.reply_to).to_reference(fail_if_not_exists=False)
     mentions = discord.AllowedMentions.none()
     if post.pings:
         mentions.users, mentions.replied_user = [discord.Object(context.settings.owner_id)], True
     return await thread.send(
-        post.text, nonce=once, silent=not post.pings, suppress_embeds=True, allowed_mentions=mentions, **optional
+        post.text, nonce=nonce, silent=not post.pings, suppress_embeds=True, allowed_mentions=mentions, **optional
     )
 
 
-async def _edit(message: discord.PartialMessage, post: Post) -> None:
-    view = view_of(post.buttons) if post.buttons else None
-    nobody = discord.AllowedMentions.none()
-    await message.edit(content=post.text, attachments=_files(post), view=view, allowed_mentions=nobody)
+async def _edit_post(message: discord.PartialMessage, post: Post) -> None:
+    view = make_button_view(post.buttons) if post.buttons else None
+    await message.edit(content=post.text, attachments=_make_files(post), view=view, allowed_mentions=NO_MENTIONS)

@@ -14,19 +14,19 @@ from bridge.sync.reply_notes import DELIVERED, outdated_reactions, reaction_for
 
 log = logging.getLogger(__name__)
 
-PAUSE_SECONDS = 0.26  # between two requests, whose shared limit discord.py would learn only from a 429
+REACTION_PAUSE_SECONDS = 0.26  # between two requests, whose shared limit discord.py would learn only from a 429
 DELIVERED_UNMARKED = f"{DELIVERED} Delivered.\n-# Discord refuses the bot's reaction here. Have you blocked the bot?"
 
 
 class Reactions:
-    """One request at a time, since Discord takes four a second and posts should go in between."""
+    """Updates reactions one request at a time, since Discord takes four a second and posts should go in between."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._begun: dict[int, tuple[str, list[str]]] = {}  # by reply: what has been added, and what is yet to go
 
     async def step(self, thread: discord.PartialMessageable, reply: Reply) -> bool:
-        """Returns whether the message is now as it should be."""
+        """Add a reply's reaction, or remove one outdated reaction. Return whether the message is now up to date."""
         context, message, reaction = self._context, thread.get_partial_message(reply.id), reaction_for(reply)
         added, outdated = self._begun.get(reply.id, ("", []))
         try:

@@ -10,11 +10,12 @@ from urllib.parse import quote, unquote
 import discord
 
 from bridge.discord import codes
-from bridge.discord.access import machine_name, show_name
+from bridge.discord.access import format_for_starter, machine_name
+from bridge.discord.connection import MESSAGES_PER_PAGE
 from bridge.discord.context import Context
-from bridge.discord.labels import tags_for
-from bridge.discord.permissions import Channel
-from bridge.discord.poster import is_ours, require_history, send_lasting
+from bridge.discord.labels import list_forum_posts, tags_for
+from bridge.discord.permissions import ParentChannel
+from bridge.discord.poster import is_from_bot, require_history, send_recreatable
 from bridge.sync.binding import Binding, Mirror
 from bridge.sync.packs import ending_likenesses
 from bridge.sync.wording import place_name
@@ -25,25 +26,29 @@ HIDE_AFTER_MINUTES: Final = 4320
 NEUTRAL_TITLE = "Cursor chat"
 RETRY_LOOKBACK = 300
 ADOPTION_LOOKBACK = 3000
-_CHAT_ID = re.compile(r"^-# chat `([^`\s]+)`$", re.MULTILINE)
+_CHAT_ID_LINE = re.compile(r"^-# chat `([^`\s]+)`$", re.MULTILINE)
 
 
 def starter_text(binding: Binding, is_neutral: bool = False) -> str:
-    project, machine = show_name(place_name(binding)), show_name(machine_name())
+    """Return a thread's first message: its project and machine, unless `is_neutral`, and its chat's id."""
+    project, machine = format_for_starter(place_name(binding)), format_for_starter(machine_name())
     heading = "" if is_neutral else f"📁 **{project}** on {machine}\n"
     return f"{heading}-# chat `{quote(binding.chat_id, safe='')}`"
 
 
 async def create_thread(context: Context, binding: Binding) -> None:
+    """Create a chat's thread, and store its id. If Discord blocks the title, a neutral one is used."""
     channel = context.link.channel(binding.channel_id)
     try:
-        thread_id, name = await _create(context, channel, binding, binding.title, starter_text(binding))
+        thread_id, name = await _create_or_find_thread(context, channel, binding, binding.title, starter_text(binding))
     except discord.HTTPException as error:
         if error.code not in codes.BLOCKED_TEXT:
             raise
         log.warning("Discord blocked the title of chat %s, so its thread gets a neutral one.", binding.chat_id)
         binding = context.store.bindings[binding.chat_id]
-        thread_id, name = await _create(context, channel, binding, NEUTRAL_TITLE, starter_text(binding, True))
+        thread_id, name = await _create_or_find_thread(
+            context, channel, binding, NEUTRAL_TITLE, starter_text(binding, True)
+        )
 
     def bound(latest: Binding) -> Binding:
         return replace(latest, thread_id=thread_id, name=name, names=(name,), read_up_to=thread_id)
@@ -52,10 +57,13 @@ async def create_thread(context: Context, binding: Binding) -> None:
     log.info("Chat %s has thread %s.", binding.chat_id, thread_id)
 
 
-async def _create(context: Context, channel: Channel, binding: Binding, name: str, text: str) -> tuple[int, str]:
+async def _create_or_find_thread(
+    context: Context, channel: ParentChannel, binding: Binding, name: str, text: str
+) -> tuple[int, str]:
+    """Create a thread, or find the one that an interrupted try made. Return its id and name."""
     starter_id = None
     if binding.was_starter_tried:
-        async for message_id, chat_id in _starters(context, channel, RETRY_LOOKBACK):
+        async for message_id, chat_id in _list_unknown_starters(context, channel, RETRY_LOOKBACK):
             if chat_id == binding.chat_id and message_id > binding.posted_up_to:
                 starter_id = message_id
                 break
@@ -71,7 +79,7 @@ async def _create(context: Context, channel: Channel, binding: Binding, name: st
             return thread.id, thread.name
     else:
         if starter_id is None:
-            sent = await send_lasting(context, channel, text, channel.id, binding.chat_id, binding.generation)
+            sent = await send_recreatable(context, channel, text, channel.id, binding.chat_id, binding.generation)
             starter_id = sent.id
         try:
             starter = channel.get_partial_message(starter_id)
@@ -84,28 +92,32 @@ async def _create(context: Context, channel: Channel, binding: Binding, name: st
 
 
 async def fetch_thread(context: Context, thread_id: int) -> discord.Thread:
+    """Fetch a thread from Discord, archived or not."""
     thread = await context.link.client.fetch_channel(thread_id)
     assert isinstance(thread, discord.Thread)
     return thread
 
 
-async def _starters(context: Context, channel: Channel, limit: int) -> AsyncIterator[tuple[int, str]]:
-    """The id and chat of our starters whose thread we do not know, newest first."""
+async def _list_unknown_starters(
+    context: Context, channel: ParentChannel, limit: int
+) -> AsyncIterator[tuple[int, str]]:
+    """Yield the message id and chat id of each of our starters whose thread the store lacks, newest first."""
     require_history(context, channel.id)
-    async for message in _first_messages(context, channel, limit):
-        found = _CHAT_ID.search(message.content)
-        if found and is_ours(context, message) and not context.store.bindings.of_thread(message.id):
+    async for message in _list_possible_starters(context, channel, limit):
+        found = _CHAT_ID_LINE.search(message.content)
+        if found and is_from_bot(context, message) and not context.store.bindings.of_thread(message.id):
             yield message.id, unquote(found[1])
 
 
-async def _first_messages(context: Context, channel: Channel, limit: int) -> AsyncIterator[discord.Message]:
+async def _list_possible_starters(
+    context: Context, channel: ParentChannel, limit: int
+) -> AsyncIterator[discord.Message]:
+    """Yield the messages that may be starters, newest first: a channel's, or the first of each unknown post of ours."""
     if isinstance(channel, discord.TextChannel):
         async for message in channel.history(limit=limit):
             yield message
         return
-    posts = [post for post in await channel.guild.active_threads() if post.parent_id == channel.id]
-    posts += [post async for post in channel.archived_threads(limit=limit)]
-    for post in sorted(posts, key=lambda post: -post.id):
+    for post in reversed(await list_forum_posts(channel, limit)):
         if post.owner_id == context.link.bot_id and not context.store.bindings.of_thread(post.id):
             try:
                 yield await post.fetch_message(post.id)
@@ -113,18 +125,18 @@ async def _first_messages(context: Context, channel: Channel, limit: int) -> Asy
                 continue
 
 
-async def adopt_threads(context: Context, channel: Channel) -> None:
-    """Take up the threads of a store that was lost. Nothing already written in them is ever delivered."""
-    async for thread_id, chat_id in _starters(context, channel, ADOPTION_LOOKBACK):
+async def adopt_threads(context: Context, channel: ParentChannel) -> None:
+    """Bind the threads of a lost store to their chats again. Nothing already written in them is ever delivered."""
+    async for thread_id, chat_id in _list_unknown_starters(context, channel, ADOPTION_LOOKBACK):
         if context.store.bindings.get(chat_id):
             continue
         try:
             thread = await fetch_thread(context, thread_id)
         except discord.NotFound:
             continue
-        messages = [message async for message in thread.history(limit=100)]
+        messages = [message async for message in thread.history(limit=MESSAGES_PER_PAGE)]
         newest = max([thread_id, *(message.id for message in messages)])
-        ours = (message.content for message in messages if is_ours(context, message))
+        ours = (message.content for message in messages if is_from_bot(context, message))
         found = tuple(ending for text in ours for ending in ending_likenesses(text))
         binding = Binding(chat_id, channel.id, thread.name, thread_id=thread_id, has_owner=True, name=thread.name)
         await context.store.bindings.add(

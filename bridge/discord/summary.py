@@ -15,10 +15,12 @@ from bridge.sync.binding import Binding
 from bridge.sync.overview import SUMMARY_POST, late_endings_text
 from bridge.sync.turn import is_long_ended
 
-LONGEST_GATHERING_SECONDS = 600  # a thread that is held up does not keep the others' news back for longer
+MAX_GATHERING_SECONDS = 600  # a thread that is held up does not keep the others' news back for longer
 
 
-class Summary:
+class LateEndingSummary:
+    """Gathers the turns that ended long ago, and pings once for each channel when no more are coming."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self.workers = context.workers("The summary", self._step)
@@ -27,10 +29,11 @@ class Summary:
         self._first_at = self._last_at = time.monotonic()
 
     def is_late(self, binding: Binding) -> bool:
-        """Whether the chat's standing notice tells of an ending that is long past."""
+        """Return whether the chat's current notice reports an ending that is long past."""
         return is_long_ended(binding.mirror.ended_at, self._context.clock.now(), self._context.timings)
 
     async def add(self, binding: Binding) -> None:
+        """Put a chat's ending into the next summary."""
         self._last_at = time.monotonic()
         if not self._endings:
             self._first_at = self._last_at
@@ -39,6 +42,7 @@ class Summary:
         self.wake()
 
     def wake(self) -> None:
+        """Start the worker if any ending is waiting."""
         if self._endings:
             self.workers.wake("late endings")
 
@@ -68,18 +72,19 @@ class Summary:
         await self._save()
         return 0
 
-    async def _ping(self, channel_id: int, text: str, occasion: object) -> None:
+    async def _ping(self, channel_id: int, text: str, idempotency_key: object) -> None:
         try:
-            await ping_channel(self._context, channel_id, SUMMARY_POST, text, occasion)
+            await ping_channel(self._context, channel_id, SUMMARY_POST, text, idempotency_key)
         except discord.HTTPException as error:
             if not codes.is_about_the_message(error):
                 raise
             heading = text.partition("\n")[0]  # without the projects' names, which a filter may have blocked
-            await ping_channel(self._context, channel_id, SUMMARY_POST, heading, occasion)
+            await ping_channel(self._context, channel_id, SUMMARY_POST, heading, idempotency_key)
 
     async def _are_more_coming(self) -> bool:
+        """Return whether to hold the summary back for late endings that may still be posted."""
         store, now = self._context.store, time.monotonic()
-        if now - self._first_at > LONGEST_GATHERING_SECONDS:
+        if now - self._first_at > MAX_GATHERING_SECONDS:
             return False
         if now - self._last_at < self._context.timings.summary_wait:
             return True

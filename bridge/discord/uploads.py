@@ -11,10 +11,13 @@ from bridge.errors import BridgeError
 from bridge.files import spool
 from bridge.sync.posts import Post
 
-TOO_LARGE = "The file is {size:.1f} MiB even when zipped, and Discord takes {limit:g} here. Fetch it at the desk."
+TOO_LARGE_ZIPPED = (
+    "The file is {size:.1f} MiB even when zipped, and Discord takes {limit:g} here. Fetch it at the desk."
+)
 
 
-def attach(post: Post) -> list[discord.File]:
+def attach_upload(post: Post) -> list[discord.File]:
+    """Return a post's upload as attachments for discord.py: one, or none."""
     if post.upload is None:
         return []
     copy, name = post.upload
@@ -27,10 +30,11 @@ async def fit_to_limit(file: Upload, limit: int) -> Upload:
         return file
     packed = await asyncio.to_thread(file.to_zip)
     if len(packed.data) > limit:
-        raise BridgeError(TOO_LARGE.format(size=len(packed.data) / 2**20, limit=round(limit / 2**20, 1)))
+        raise BridgeError(TOO_LARGE_ZIPPED.format(size=len(packed.data) / 2**20, limit=round(limit / 2**20, 1)))
     return packed
 
 
 async def remove_sent_copies(context: Context) -> None:
+    """Delete the spooled copies of files that no post in the outbox needs any more."""
     if spool.has_copies():
         await asyncio.to_thread(spool.remove_copies, await context.store.outbox.list_uploads())

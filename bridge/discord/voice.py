@@ -1,15 +1,14 @@
 """Transcribes the voice notes in the inbox, and answers the buttons under a transcript."""
 
 import asyncio
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import discord
 
 from bridge.discord import codes
-from bridge.discord.commands.answering import answer, keeping_words
-from bridge.discord.compose import download
+from bridge.discord.commands.answering import answer, echo_prompt_on_error, read_form_text
+from bridge.discord.compose import download_attachment, list_attachments
 from bridge.discord.context import Context
 from bridge.errors import BridgeError
 from bridge.sync import inbox, voice
@@ -26,10 +25,6 @@ KEEP_MARKS = "Leave a [REDACTED] mark whole to keep what it hides. Press Send af
 NO_WORDS = "The form was empty, so the transcript stays as it was. Discard takes it back."
 
 
-def is_voice_note(message: discord.Message) -> bool:
-    return message.flags.voice or any(snapshot.flags.voice for snapshot in message.message_snapshots)
-
-
 @dataclass(frozen=True, slots=True)
 class _Transcription:
     reply_id: int
@@ -37,7 +32,7 @@ class _Transcription:
 
 
 class VoiceNotes:
-    """Works from the store alone and keeps no audio, so after a restart it fetches the recording again.
+    """Transcribes each chat's voice notes in turn. It keeps no audio, so after a restart it fetches a recording again.
 
     A transcription runs beside its chat's worker, where it would look stuck and start over at each reconnection.
     """
@@ -49,21 +44,23 @@ class VoiceNotes:
         self._running: dict[str, _Transcription] = {}
 
     def wake(self, chat_id: str) -> None:
-        if chat_id in self._running or self._find_unheard(chat_id):
+        """Start the chat's worker if it has a voice note to transcribe."""
+        if chat_id in self._running or self._find_untranscribed(chat_id):
             self._workers.wake(chat_id)
 
     async def close(self) -> None:
+        """Cancel the running transcriptions, and end the transcribing process."""
         tasks = [each.task for each in self._running.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._transcriber.close()
 
-    def _find_unheard(self, chat_id: str) -> Reply | None:
+    def _find_untranscribed(self, chat_id: str) -> Reply | None:
         return next(filter(voice.is_unheard, self._context.store.inbox.open(chat_id)), None)
 
     async def _step(self, chat_id: str) -> float | None:
-        reply, running = self._find_unheard(chat_id), self._running.get(chat_id)
+        reply, running = self._find_untranscribed(chat_id), self._running.get(chat_id)
         if running and not (reply and reply.id == running.reply_id):  # it was deleted meanwhile
             running.task.cancel()
             await asyncio.gather(self._running.pop(chat_id).task, return_exceptions=True)
@@ -83,6 +80,7 @@ class VoiceNotes:
         return None
 
     async def _begin(self, reply: Reply) -> None:
+        """Download a voice note, and start its transcription in the background."""
         context = self._context
         if obstacle := find_obstacle(context.settings.voice.model):
             raise BridgeError(obstacle)
@@ -96,15 +94,15 @@ class VoiceNotes:
             self._running[reply.chat_id] = _Transcription(reply.id, task)
 
     async def _download(self, thread: discord.PartialMessageable, reply: Reply) -> bytes | None:
-        """None if its message is gone. The duration that Discord gives is the sender's claim, so it is not read."""
+        """Return a voice note's audio, or None if its message is gone. The duration its sender claims is ignored."""
         try:
             message = await thread.fetch_message(reply.id)
-            files = [*message.attachments, *(file for each in message.message_snapshots for file in each.attachments)]
+            files = list_attachments(message)
             if len(files) != 1:
                 raise BridgeError(DAMAGED)
             if files[0].size > MOST_BYTES:
                 raise BridgeError(TOO_BIG)
-            return await download(self._context, message, files[0])
+            return await download_attachment(self._context, message, files[0])
         except (discord.NotFound, discord.Forbidden) as error:
             if error.code != codes.UNKNOWN_MESSAGE:
                 raise BridgeError(NO_DOWNLOAD) from None
@@ -112,19 +110,20 @@ class VoiceNotes:
         return None
 
 
-async def pressed(context: Context, interaction: discord.Interaction, button: Button) -> None:
+async def on_transcript_button(context: Context, interaction: discord.Interaction, button: Button) -> None:
+    """Handle Send, Edit or Discard under a transcript."""
     replies, reply_id = context.store.inbox, int(button.subject.partition(".")[0])
     if button.action != "edit_words":
         await interaction.response.defer()
         if not await replies.change(reply_id, lambda reply: voice.pressed(reply, button, context.clock.now())):
             await answer(interaction, OUTDATED)
     elif (reply := replies.get(reply_id)) and voice.is_shown(reply):
-        await interaction.response.send_modal(_make_form(reply))
+        await interaction.response.send_modal(_make_transcript_form(reply))
     else:
         await answer(interaction, OUTDATED)
 
 
-def _make_form(reply: Reply) -> discord.ui.Modal:
+def _make_transcript_form(reply: Reply) -> discord.ui.Modal:
     modal = discord.ui.Modal(title="Edit the transcript", custom_id=f"transcript:{voice.name_words(reply)}")
     shown, secrets = voice.hide_secrets(reply.text)
     hint = KEEP_MARKS if secrets else "Press Send afterwards."
@@ -132,16 +131,16 @@ def _make_form(reply: Reply) -> discord.ui.Modal:
         custom_id="words", style=discord.TextStyle.long, default=shown, max_length=voice.LONGEST_TRANSCRIPT
     )
     modal.add_item(discord.ui.Label(text="Your words", description=hint, component=words))
-    modal.stop()  # `buttons.pressed` dispatches it
+    modal.stop()  # `dispatch_component` handles it
     return modal
 
 
-async def submitted(context: Context, interaction: discord.Interaction, subject: str) -> None:
+async def on_transcript_form(context: Context, interaction: discord.Interaction, subject: str) -> None:
+    """Replace a transcript with the words from its Edit form."""
     await interaction.response.defer()
-    data: Mapping[str, Any] = interaction.data or {}
-    words: str = data["components"][0]["component"]["value"].strip()
+    words = read_form_text(interaction).strip()
     replies, reply_id = context.store.inbox, int(subject.partition(".")[0])
-    async with keeping_words(interaction, words):
+    async with echo_prompt_on_error(interaction, words):
         if not words:
             raise BridgeError(NO_WORDS)
         edited = replies.get(reply_id)
@@ -150,5 +149,6 @@ async def submitted(context: Context, interaction: discord.Interaction, subject:
             raise BridgeError(OUTDATED)
         restored = voice.restore_secrets(edited.text, words)
         is_changed = await replies.change(reply_id, lambda reply: voice.corrected(reply, restored))
-        if not (is_changed or ((reply := replies.get(reply_id)) and voice.is_shown(reply))):
+        reply = replies.get(reply_id)
+        if not is_changed and not (reply and voice.is_shown(reply)):
             raise BridgeError(OUTDATED)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import io
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any
 
 import discord
@@ -21,33 +21,64 @@ from bridge.sync.markdown import code_block, split
 
 log = logging.getLogger(__name__)
 
-LONGEST_QUOTED = 1500
+MAX_QUOTED_PROMPT = 1500
 
 FAILED = "That failed because of a fault in the bridge. Its log has the details."
 REFUSED = "Discord refused the answer: {reason}"
-NOT_YET = "Discord has not opened the thread yet. It will appear in <#{channel}>, and `/status` says what holds it up."
-UNANSWERABLE = (10015, 10062, 40060, 50027)  # it expired, or another daemon answered it
+THREAD_NOT_OPEN_YET = (
+    "Discord has not opened the thread yet. It will appear in <#{channel}>, and `/status` says what holds it up."
+)
+UNANSWERABLE_CODES = (10015, 10062, 40060, 50027)  # it expired, or another daemon answered it
 
-NOBODY = discord.AllowedMentions.none()
+NO_MENTIONS = discord.AllowedMentions.none()
 
 
-def view_with(items: Iterable[discord.ui.Item[Any]]) -> discord.ui.View:
+def make_view(items: Iterable[discord.ui.Item[Any]]) -> discord.ui.View:
+    """Build a view that only displays the items. Their ids decide what handles them."""
     view = discord.ui.View(timeout=None)
     for item in items:
         view.add_item(item)
-    view.stop()  # or discord.py would keep every view for ever; `buttons.pressed` does the dispatching
+    view.stop()  # or discord.py would keep every view for ever; `dispatch_component` handles its items
     return view
 
 
+def make_page_buttons(
+    back_label: str, next_label: str, page: int, last_page: int, make_id: Callable[[int], str]
+) -> list[discord.ui.Item[Any]]:
+    """Build the buttons to the previous and the next page, or none if there is only one page."""
+    if not last_page:
+        return []
+    return [
+        discord.ui.Button(label=back_label, custom_id=make_id(page - 1), disabled=page == 0),
+        discord.ui.Button(label=next_label, custom_id=make_id(page + 1), disabled=page == last_page),
+    ]
+
+
+def read_menu_choice(interaction: discord.Interaction) -> str:
+    """Return the value that was chosen in a menu, or "" if the interaction is not a menu's."""
+    data: Mapping[str, Any] = interaction.data or {}
+    values: list[str] = data.get("values") or [""]
+    return values[0]
+
+
+def read_form_text(interaction: discord.Interaction) -> str:
+    """Return what was typed into a submitted form that has one text field."""
+    data: Mapping[str, Any] = interaction.data or {}
+    return str(data["components"][0]["component"]["value"])
+
+
 async def defer(interaction: discord.Interaction) -> None:
-    """Comes before acting: it fails for an interaction that is too old, or that someone else has taken."""
+    """Acknowledge an interaction with a private "thinking" message.
+
+    Call it before acting: it fails for an interaction that is too old, or that someone else has taken.
+    """
     await interaction.response.defer(ephemeral=True, thinking=True)
 
 
 async def answer(
     interaction: discord.Interaction, text: str, view: discord.ui.View | None = None, file: Upload | None = None
 ) -> None:
-    """`file` must be redacted already."""
+    """Answer privately, in as many messages as the text needs. The text is redacted here; `file` must be already."""
     if file:
         file = await fit_to_limit(file, interaction.filesize_limit)
     parts = split(redact(text))
@@ -61,10 +92,11 @@ async def answer(
             await _replace_thinking(interaction, part, extras)
             continue
         send = interaction.followup.send if interaction.response.is_done() else interaction.response.send_message
-        await send(part, ephemeral=True, suppress_embeds=True, allowed_mentions=NOBODY, **extras)
+        await send(part, ephemeral=True, suppress_embeds=True, allowed_mentions=NO_MENTIONS, **extras)
 
 
 def _is_thinking(interaction: discord.Interaction) -> bool:
+    """Return whether the interaction still shows the "thinking" message of `defer`."""
     was_deferred = interaction.response.type is discord.InteractionResponseType.deferred_channel_message
     return was_deferred and not interaction.extras.get("is_answered")
 
@@ -72,7 +104,7 @@ def _is_thinking(interaction: discord.Interaction) -> bool:
 async def _replace_thinking(interaction: discord.Interaction, text: str, extras: dict[str, Any]) -> None:
     """Edit a deferred answer in place. discord.py's `edit_original_response` cannot turn link previews off."""
     http, flags = interaction.client.http, discord.MessageFlags(ephemeral=True, suppress_embeds=True)
-    with handle_message_parameters(text, flags=flags, allowed_mentions=NOBODY, **extras) as body:
+    with handle_message_parameters(text, flags=flags, allowed_mentions=NO_MENTIONS, **extras) as body:
         await async_context.get().edit_original_interaction_response(
             interaction.application_id,
             interaction.token,
@@ -86,7 +118,7 @@ async def _replace_thinking(interaction: discord.Interaction, text: str, extras:
 
 
 @contextlib.asynccontextmanager
-async def keeping_words(interaction: discord.Interaction, prompt: str | None) -> AsyncIterator[None]:
+async def echo_prompt_on_error(interaction: discord.Interaction, prompt: str | None) -> AsyncIterator[None]:
     """Hand a prompt back with any error in the block, since Discord keeps nothing of a form or a command."""
     try:
         yield
@@ -94,14 +126,15 @@ async def keeping_words(interaction: discord.Interaction, prompt: str | None) ->
         if not prompt:
             raise
         prompt = redact(prompt)
-        if len(prompt) > LONGEST_QUOTED:
+        if len(prompt) > MAX_QUOTED_PROMPT:
             await answer(interaction, f"{error}\nYour prompt is attached.", file=Upload("prompt.txt", prompt.encode()))
         else:
             await answer(interaction, f"{error}\nYour prompt:\n{code_block(prompt)}")
 
 
 async def answer_failure(interaction: discord.Interaction, error: BaseException) -> None:
-    if isinstance(error, discord.HTTPException) and error.code in UNANSWERABLE:
+    """Tell the user why a command or a button failed, and log any failure that is not a BridgeError."""
+    if isinstance(error, discord.HTTPException) and error.code in UNANSWERABLE_CODES:
         log.warning("An interaction had expired or was answered already. Does a second daemon use this channel?")
         return
     if isinstance(error, BridgeError):
@@ -112,11 +145,11 @@ async def answer_failure(interaction: discord.Interaction, error: BaseException)
     try:
         await answer(interaction, text)
     except discord.HTTPException as refusal:
-        log.warning("The failure cannot be told in Discord: %s", refusal)
+        log.warning("The failure cannot be reported in Discord: %s", refusal)
 
 
-async def thread_link(context: Context, chat_id: str) -> str:
-    """Waits for the chat's thread to be open."""
+async def wait_for_thread_link(context: Context, chat_id: str) -> str:
+    """Wait for the chat's thread to be open, and return a link to it, or else why there is none yet."""
     bindings, timings = context.store.bindings, context.timings
 
     def is_settled(binding: Binding | None) -> bool:
@@ -129,16 +162,21 @@ async def thread_link(context: Context, chat_id: str) -> str:
     def is_known() -> bool:
         return is_settled(bindings.get(chat_id)) or find_hold() is not None
 
-    await _until(context, is_known, timings.name_wait + timings.gap_wait)
+    await _wait_for_store(context, is_known, timings.name_wait + timings.gap_wait)
     if hold := find_hold():
         return f"⚠️ {hold}"
     binding = bindings.get(chat_id)
     if binding is None or not is_settled(binding):
-        return NOT_YET.format(channel=binding.channel_id if binding else context.settings.discord.channel_id)
-    return f"<#{binding.thread_id}>" + (" is locked. Unlock it to go on there." if binding.state.is_locked else "")
+        return THREAD_NOT_OPEN_YET.format(
+            channel=binding.channel_id if binding else context.settings.discord.channel_id
+        )
+    if binding.state.is_locked:
+        return f"<#{binding.thread_id}> is locked. Unlock it to go on there."
+    return f"<#{binding.thread_id}>"
 
 
-async def _until(context: Context, condition: Callable[[], bool], seconds: float) -> None:
+async def _wait_for_store(context: Context, condition: Callable[[], bool], seconds: float) -> None:
+    """Wait up to `seconds` for a condition, checking it whenever the store changes."""
     changed = asyncio.Event()
 
     def listener(_: str) -> None:

@@ -15,7 +15,17 @@ from bridge.cursor.context.types import CodeChange
 from bridge.cursor.heads import last_active
 from bridge.cursor.locate import locate
 from bridge.cursor.stored import StoredChat
-from bridge.discord.findings import ChangedFile, Changes, Exchange, Format, Found, Hit, Scope, Stats, Upload
+from bridge.discord.findings import (
+    ChangedFile,
+    Changes,
+    ExactMatch,
+    Exchange,
+    Format,
+    RankedMatch,
+    Scope,
+    Stats,
+    Upload,
+)
 from bridge.discord.history.screened import WITHHELD_NOTE, ScreenedChat, SearchScreen, screen_prompt
 from bridge.errors import BridgeError, SessionNotFoundError
 from bridge.export.api import to_file, to_stream
@@ -42,15 +52,16 @@ from bridge.sync.uploads import MOST_FILE_BYTES
 from bridge.sync.wording import digest
 from bridge.workspace import Workspace
 
-BEFORE, AFTER = 40, 70  # characters around a match
+CHARS_BEFORE_MATCH = 40
+CHARS_AFTER_MATCH = 70
 LIVE_SOURCES = ("editor", "headless")  # whose chats can have a thread
 
 NO_CHAT = "That chat is not in Cursor's history any more, or the config leaves its project out."
 TOO_BIG = "That is {size} MiB even when zipped, and the limit is 24. Use `cursor-bridge export {id}` at the desk."
 
 
-class Jobs:
-    """Each method is one job. All that it returns for Discord has passed the rule in `files/privacy.py`."""
+class HistoryJobs:
+    """Implements the `History` protocol, a method for each job. All it returns for Discord has passed `FileRule`."""
 
     def __init__(self, settings: CursorSettings, taken_back: TakenBack | None = None) -> None:
         self._settings, self._taken_back = settings, taken_back or TakenBack()
@@ -58,22 +69,22 @@ class Jobs:
         self._allows_place = cache(partial(allows_chat, settings))
         self._screen = SearchScreen(settings, self._taken_back)
 
-    def search(self, query: str, workspace: str | None, most_chats: int) -> list[Hit]:
+    def search(self, query: str, workspace: str | None, max_chats: int) -> list[ExactMatch]:
         allowed = {chat.head.id: chat for chat in self._list_allowed()}
         results = iter_search(query, replace(self._config, workspace=workspace), redact=True)
-        hits: list[Hit] = []
+        hits: list[ExactMatch] = []
         for chat_id, found in groupby(results, lambda result: result.session.id):
             shown = self._drop_withheld(allowed[chat_id], found) if chat_id in allowed else iter(())
             if first := next(shown, None):
-                hits.append(_hit(self._to_head(first.session), first, 1 + sum(1 for _ in shown), query))
-            if len(hits) == most_chats:
+                hits.append(_make_exact_match(self._to_head(first.session), first, 1 + sum(1 for _ in shown), query))
+            if len(hits) == max_chats:
                 break
         return hits
 
-    def find(self, query: str, workspace: str | None, most_chats: int) -> list[Found]:
-        config = replace(self._config, workspace=workspace, limit=most_chats)
+    def find(self, query: str, workspace: str | None, max_chats: int) -> list[RankedMatch]:
+        config = replace(self._config, workspace=workspace, limit=max_chats)
         results = find_chats(query, config, redact=True, allows=self._allows, screen=self._screen)
-        return [_found(self._to_head(result.session), result) for result in results]
+        return [_make_ranked_match(self._to_head(result.session), result) for result in results]
 
     def chats(self) -> list[ChatHead]:
         profile, found = locate(self._config.data_path), self._list_allowed()
@@ -82,8 +93,8 @@ class Jobs:
         )
         return sorted(heads, key=last_active, reverse=True)
 
-    def ending(self, chat_id: str) -> list[Exchange] | None:
-        chat = self._chat(chat_id).stored
+    def last_turns(self, chat_id: str) -> list[Exchange] | None:
+        chat = self._open_allowed(chat_id).stored
         if chat.source in LIVE_SOURCES:
             return None
         turns: deque[Exchange] = deque(maxlen=BACKFILL_TURNS)
@@ -98,8 +109,8 @@ class Jobs:
         return list(turns)
 
     def recall(self, chat_id: str) -> Recollection:
-        """What a new chat is told of this one. A remote agent could not read an export that is saved here."""
-        chat = self._chat(chat_id)
+        """Return what a new chat is told of this one, with a saved export unless its agent is remote."""
+        chat = self._open_allowed(chat_id)
         with open_reader(self._config) as reader:
             past = recollect(reader.bubbles(chat.stored))
         # The new agent may repeat what the briefing names. The saved export stays here, and is whole.
@@ -111,30 +122,34 @@ class Jobs:
         return replace(past, export_path=str(to_file(chat, path, Options("markdown"), "discord", force=True)))
 
     def changes(self, chat_id: str, scope: Scope) -> Changes:
-        chat = self._chat(chat_id)
+        chat = self._open_allowed(chat_id)
         changes, turns_ago = _choose_changes(self._screened(chat), scope)
         files: dict[str, ChangedFile] = {}
         diffs = []
         for change in Scrubber(Options())(changes):
             path = change.file.removeprefix(f"{chat.head.workspace}/")
             so_far = files.get(path, ChangedFile(path, 0, 0))
-            note = so_far.note if change.diff else "deleted" if change.type == "delete" else "Cursor kept no diff"
             if change.note == WITHHELD_NOTE:
                 note = WITHHELD_NOTE
             elif change.diff:
+                note = so_far.note
                 diffs.append(change.diff.removesuffix("\n") + "\n")
+            elif change.type == "delete":
+                note = "deleted"
+            else:
+                note = "Cursor kept no diff"
             added, removed = so_far.added + (change.lines_added or 0), so_far.removed + (change.lines_removed or 0)
             files[path] = ChangedFile(path, added, removed, note)
-        patch = _upload("changes.diff", "".join(diffs).encode(errors="replace"), chat_id)
+        patch = _make_upload("changes.diff", "".join(diffs).encode(errors="replace"), chat_id)
         return Changes(tuple(files.values()), patch, turns_ago)
 
     def export(self, chat_id: str, format: Format) -> Upload:
-        chat, data = self._screened(self._chat(chat_id)), io.BytesIO()
+        chat, data = self._screened(self._open_allowed(chat_id)), io.BytesIO()
         name = to_stream(chat, data, Options(format), "discord", "download")
-        return _upload(name, data.getvalue(), chat_id)
+        return _make_upload(name, data.getvalue(), chat_id)
 
     def stats(self, chat_id: str | None, workspace: str | None) -> Stats:
-        chats = [self._chat(chat_id)] if chat_id else open_chats(replace(self._config, workspace=workspace))
+        chats = [self._open_allowed(chat_id)] if chat_id else open_chats(replace(self._config, workspace=workspace))
         chats = [chat for chat in chats if self._allows(chat.head)]
         if self._settings.exclude:  # only numbers and tools' names are shown, but a name can hold a path
             chats = [self._screened(chat) for chat in chats]
@@ -200,7 +215,8 @@ class Jobs:
         with open_reader(self._config) as reader:
             return [chat for chat in select(reader, self._config) if self._allows(chat.head)]
 
-    def _chat(self, chat_id: str) -> FullChat:
+    def _open_allowed(self, chat_id: str) -> FullChat:
+        """Open a chat. Raise BridgeError if it is gone, or the config leaves it out."""
         try:
             chat = open_chat(chat_id, self._config)
         except SessionNotFoundError:
@@ -211,7 +227,7 @@ class Jobs:
 
 
 def _choose_changes(chat: FullChat, scope: Scope) -> tuple[list[CodeChange], int]:
-    """The edits in that scope that were not rejected, and how many turns have begun since the last of them."""
+    """Return the edits in that scope that were not rejected, and how many turns have begun since the last of them."""
     changes: list[CodeChange] = []
     turns_ago = 0
     for message in chat.read()[1]:
@@ -221,28 +237,30 @@ def _choose_changes(chat: FullChat, scope: Scope) -> tuple[list[CodeChange], int
                 changes.clear()
             changes += kept
             turns_ago = 0
-    return [] if turns_ago and scope == "turn" else changes, turns_ago
+    if turns_ago and scope == "turn":
+        return [], turns_ago
+    return changes, turns_ago
 
 
-def _hit(head: ChatHead, first: SearchResult, lines: int, query: str) -> Hit:
+def _make_exact_match(head: ChatHead, first: SearchResult, lines: int, query: str) -> ExactMatch:
     text = first.match
     start, end = next(spans(text, fold_case(query)), (0, 0))
     before, after = text[:start], text[end:]
-    excerpt = (
-        "…" * (len(before) > BEFORE) + before[-BEFORE:],
-        text[start:end],
-        after[:AFTER] + "…" * (len(after) > AFTER),
-    )
-    return Hit(head, excerpt, lines)
+    if len(before) > CHARS_BEFORE_MATCH:
+        before = "…" + before[-CHARS_BEFORE_MATCH:]
+    if len(after) > CHARS_AFTER_MATCH:
+        after = after[:CHARS_AFTER_MATCH] + "…"
+    return ExactMatch(head, (before, text[start:end], after), lines)
 
 
-def _found(head: ChatHead, result: FindResult) -> Found:
+def _make_ranked_match(head: ChatHead, result: FindResult) -> RankedMatch:
     match = next((match for match in result.matches if match.kind != "title"), None)
     excerpt = (match.text, tuple(match.highlights)) if match else ("", ())
-    return Found(head, *excerpt, tuple(result.missing), result.is_nearest)
+    return RankedMatch(head, *excerpt, tuple(result.missing), result.is_nearest)
 
 
-def _upload(name: str, data: bytes, chat_id: str) -> Upload:
+def _make_upload(name: str, data: bytes, chat_id: str) -> Upload:
+    """Return a file to attach, zipped if it is too large. Raise BridgeError if it is too large even so."""
     if len(data) <= MOST_FILE_BYTES:
         return Upload(name, data)
     packed = Upload(name, data).to_zip()
@@ -252,11 +270,12 @@ def _upload(name: str, data: bytes, chat_id: str) -> Upload:
 
 
 def main() -> None:
+    """Run the job on stdin, and write its result to stdout."""
     if sys.platform != "win32":
         os.nice(5)  # the agents and the mirror come first
     cursor, taken_back, job, arguments = pickle.load(sys.stdin.buffer)
     try:
-        result = getattr(Jobs(cursor, taken_back), job)(*arguments)
+        result = getattr(HistoryJobs(cursor, taken_back), job)(*arguments)
     except BridgeError as error:
         result = str(error)
     pickle.dump(result, sys.stdout.buffer)

@@ -31,7 +31,7 @@ WITHHELD_NOTE = "withheld"
 
 
 class ScreenedChat(FullChat):
-    """What /export, /diff and /stats read in a chat's place."""
+    """A chat without its private files and taken-back words, which /export, /diff and /stats read in its place."""
 
     def __init__(self, chat: FullChat, settings: CursorSettings, taken_back: TakenBack) -> None:
         super().__init__(chat.profile, chat.stored, chat.config)
@@ -62,7 +62,7 @@ class ScreenedChat(FullChat):
         return rules
 
     def _screen_message(self, message: OrderedMessage) -> OrderedMessage:
-        """Change it in place. Calls and changes keep their places, to which `parts` refers."""
+        """Take what is private out of a message, in place. Calls and changes keep the indexes that `parts` uses."""
         uses = list(map(_to_tool_use, message.tool_calls))
         shown = withhold_calls(self._rule, uses, self._shell_folder)
         self._shell_folder = follow_shell(self._shell_folder, uses)
@@ -103,7 +103,7 @@ class ScreenedChat(FullChat):
         context.terminal_selections = list(map(self._screen_terminal, context.terminal_selections))
 
     def _screen_terminal(self, selection: Excerpt) -> Excerpt:
-        """A terminal shows commands among their output."""
+        """Withhold terminal text if its commands name a private file, or its output shows one."""
         if names_withheld_file(self._rule, selection.text) or is_withheld_output(self._rule, selection.text):
             return Excerpt(WITHHELD)
         return selection
@@ -113,18 +113,21 @@ class ScreenedChat(FullChat):
 
 
 class SearchScreen:
-    """What /search may look in. Of a call, a search reads only the name, the subject and the files."""
+    """Limits what /search may look in. Of a call, a search reads only the name, the subject and the files."""
 
     def __init__(self, settings: CursorSettings, taken_back: TakenBack) -> None:
         self._settings, self._taken_back = settings, taken_back
 
     def describe(self, head: ChatHead) -> str:
+        """Return a text that changes whenever the screen would treat this chat differently."""
         return repr((self._settings.exclude, self._taken_back.describe(head.id), self.screen_head(head).name))
 
     def screen_head(self, head: ChatHead) -> ChatHead:
+        """Return a chat's head without a title that was taken back."""
         return replace(head, name=head.name and self._taken_back.screen_title(head.id, head.name))
 
     def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]:
+        """Yield a chat's messages without taken-back prompts, and without calls' private subjects."""
         rule = FileRule(self._settings, head.workspace, head.worktree)
         shell_folder = ""
 
