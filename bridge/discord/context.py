@@ -102,16 +102,20 @@ class Agents(Protocol):
     """The Cursor side, as commands and buttons see it. It shows nothing that `include` and `exclude` leave out."""
 
     @property
-    def turns(self) -> TurnControls: ...
+    def turns(self) -> TurnControls:
+        """The controls of a running turn."""
 
     @property
-    def new_chats(self) -> ChatStarter: ...
+    def new_chats(self) -> ChatStarter:
+        """What starts new chats."""
 
     @property
-    def continuations(self) -> ChatContinuer: ...
+    def continuations(self) -> ChatContinuer:
+        """What continues old chats."""
 
     @property
-    def history(self) -> History: ...
+    def history(self) -> History:
+        """The history of all chats."""
 
     def chats(self) -> list[ChatHead]:
         """Return the live chats, the most recent first."""

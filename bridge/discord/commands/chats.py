@@ -173,7 +173,7 @@ def _describe_chat(context: Context, chat: ChatHead) -> str:
     """Return a chat's two lines in `/chats`: its heading, then its state, kind, age and thread."""
     binding = context.store.bindings.get(chat.id)
     phase = binding.mirror.phase if binding else None
-    facts = ["archived" if chat.is_archived else phase or "idle"]
+    facts: list[str] = ["archived" if chat.is_archived else phase or "idle"]
     if chat.is_headless:
         facts.append("headless")
     elif chat.is_terminal:

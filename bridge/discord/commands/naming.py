@@ -115,7 +115,7 @@ def resolve_chat(context: Context, interaction: discord.Interaction, given: str 
         raise BridgeError(NOT_IN_A_THREAD)
     if not context.agents.includes(binding.chat_id):
         raise BridgeError(LEFT_OUT)
-    return ChatHead(binding.chat_id, binding.chat_title, binding.workspace, worktree=binding.worktree)
+    return ChatHead(binding.chat_id, binding.title, binding.workspace, worktree=binding.worktree)
 
 
 async def resolve_any_chat(context: Context, interaction: discord.Interaction, given: str | None) -> ChatHead:
