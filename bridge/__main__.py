@@ -1,22 +1,29 @@
-"""The `cursor-bridge` command."""
+"""The `cursor-bridge` command. What other programs start is run from here, without the command line's libraries."""
 
 import sys
 
 
 def main() -> None:
-    arguments = sys.argv[1:]
-    # Cursor waits for its hooks, so they go round the command line's libraries.
-    if arguments[:1] == ["hook"] and "--help" not in arguments and not (sys.stdin and sys.stdin.isatty()):
+    """Run the subcommand that `sys.argv` names."""
+    command, *arguments = sys.argv[1:] or [""]
+    if command in ("log-call", "steer") or (command == "hook" and not _is_run_by_hand(arguments)):
         from bridge.editor import hook
 
-        hook.main(arguments[1:])
-    else:
-        import gc
+        sys.exit(hook.main(command, arguments))
+    if command == "supervise" and len(arguments) == 1:  # Windows' logon task
+        from bridge.admin.services.supervisor import supervise
 
-        gc.disable()  # until the command has loaded, since start-up is most of what `list` and `find` cost
-        from bridge.cli.main import run
+        sys.exit(supervise(arguments[0]))
+    import gc
 
-        run()
+    gc.disable()  # until the command has loaded, since start-up is most of what `list` and `find` cost
+    from bridge.cli.main import run
+
+    run()
+
+
+def _is_run_by_hand(arguments: list[str]) -> bool:
+    return "--help" in arguments or bool(sys.stdin and sys.stdin.isatty())
 
 
 if __name__ == "__main__":

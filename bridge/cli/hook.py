@@ -21,4 +21,4 @@ def hook(
     if sys.stdin.isatty():
         typer.echo("Cursor runs this command, with an event on stdin. To set that up: cursor-bridge install", err=True)
         raise typer.Exit(2)
-    client.main([client.STATE_DIR_OPTION, str(state_dir)] if state_dir else [])
+    client.main(client.REPORT, [client.STATE_DIR_OPTION, str(state_dir)] if state_dir else [])

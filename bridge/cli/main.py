@@ -41,10 +41,12 @@ COMMANDS = {
         "ui": "Browse, replay and export chats in your web browser.",
     },
 }
+# An earlier release's logon task cannot start the daemon, so each of these repairs it, and not only `run`.
+SERVICE_COMMANDS = ("run", "setup", "doctor", "status", "service", "logs", "install")
 
 
 class _Commands(TyperGroup):
-    """Help and completion list stand-ins. A command's module is loaded when it is chosen."""
+    """The command group. Help and completion list placeholders, and a command's module loads when it is chosen."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -53,15 +55,19 @@ class _Commands(TyperGroup):
                 self.add_command(TyperCommand(name, help=summary, rich_help_panel=panel))
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        name, stand_in, rest = super().resolve_command(ctx, args)
-        if stand_in is None:
+        """Load the module of the chosen command, and return the real command in its placeholder's stead."""
+        name, placeholder, rest = super().resolve_command(ctx, args)
+        if placeholder is None:
             return name, None, rest
         command = get_command(importlib.import_module(f"bridge.cli.{name}").app)
         _resume_collecting()
-        command.help = command.help or stand_in.help
+        if sys.platform == "win32" and name in SERVICE_COMMANDS:
+            _upgrade_logon_task()
+        command.help = command.help or placeholder.help
         return name, command, rest
 
     def invoke(self, ctx: Any) -> Any:
+        """Run the command, and turn an expected error into one line and an exit code."""
         try:
             try:
                 return super().invoke(ctx)
@@ -78,8 +84,18 @@ class _Commands(TyperGroup):
             raise typer.Exit(_exit_code(error, ctx.invoked_subcommand)) from None
 
 
+def _upgrade_logon_task() -> None:
+    """Bring Windows' logon task up to date, or warn that it cannot start the bridge."""
+    from bridge.admin.services.logon_task import upgrade_logon_task
+
+    try:
+        upgrade_logon_task()
+    except (BridgeError, OSError) as error:
+        print(f"warning: The logon task is out of date ({error}). Run `{PROGRAM} service install`.", file=sys.stderr)
+
+
 def _resume_collecting() -> None:
-    """The collector is off while modules load. They last, so it is spared walking them, also at exit."""
+    """Turn the garbage collector back on after loading. Modules last, so it is spared walking them, also at exit."""
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
@@ -112,6 +128,7 @@ def _program(
 
 
 def run() -> None:
+    """Set up the output streams, and run the command line."""
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, or under pythonw. With no stderr, `print` would fall back to stdout
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115

@@ -1,4 +1,4 @@
-"""Tells from Cursor's rows whether a chat is asking something. A row can say so long after the question was settled."""
+"""Works out from Cursor's rows whether a chat waits for the user. A row can say so long after it was settled."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,10 @@ from bridge.sync.turn import last_turn, written
 
 
 def find_open_ask(view: ChatView, answers: Sequence[Bubble]) -> ToolUse | None:
-    """The call that waits for the user. An approval that the agent has gone on from is taken to be settled."""
+    """Return the call that waits for the user, if any.
+
+    An approval that the agent has gone on from counts as settled.
+    """
     for age, bubble in enumerate(reversed(answers)):
         for tool in bubble.tools:
             if tool.ask is None:
@@ -22,7 +25,7 @@ def find_open_ask(view: ChatView, answers: Sequence[Bubble]) -> ToolUse | None:
 
 
 def enter_could_approve(view: ChatView) -> bool:
-    """Whether Enter in this chat might answer something instead of sending. Errs toward yes."""
+    """Return whether Enter in this chat might answer a request instead of sending. Errs toward yes."""
     entries = last_turn(view)
     if view.is_partial or any(entry.bubble is None for entry in entries[-2:]):
         return True

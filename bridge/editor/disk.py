@@ -1,4 +1,4 @@
-"""The Cursor reader on a thread of its own, which no search or export ever shares."""
+"""Runs the Cursor reader on a thread of its own, which no search or export ever shares."""
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping
@@ -24,32 +24,42 @@ class EditorDisk:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function)
 
     async def scan(self, follow: Mapping[str, str], hints: Collection[str], is_timed: bool = True) -> Scan:
+        """Poll for changed chats, as `LiveReader.scan` does."""
         return await self._call(lambda: self._reader.scan(follow, hints, is_timed))
 
     def make_way(self) -> None:
+        """Ask a scan that is under way to end early, so that another read gets its turn."""
         self._reader.make_way()
 
     async def view(self, chat_id: str, start: int | None = None) -> ChatView | None:
+        """Read one chat, or return None if it cannot be found or read."""
         return await self._call(lambda: self._reader.view(chat_id, start))
 
     async def has_bubble_beyond(self, view: ChatView, since: float) -> bool:
+        """Return whether Cursor has stored a bubble since `since` that the view does not list yet."""
         return await self._call(lambda: unlisted.has_bubble_beyond(self._reader.global_db(), view, since))
 
     async def find_held(self, chat_ids: Collection[str]) -> set[str]:
+        """Return those of the chats that Cursor's database still holds."""
         return await self._call(lambda: self._reader.find_held(chat_ids))
 
     async def focused_chat(self, workspace: str) -> str | None:
+        """Return the id of the chat that Cursor last saved as focused in a workspace."""
         return await self._call(lambda: self._reader.focused_chat(workspace))
 
     async def watch_dirs(self) -> list[Path]:
+        """Return the folders in which a change means that Cursor has written something."""
         return await self._call(self._reader.watch_dirs)
 
     def global_db(self) -> Path:
+        """Return the path of Cursor's global database."""
         return self._reader.global_db()
 
     def user_dir(self) -> Path:
+        """Return the path of Cursor's User folder."""
         return self._reader.user_dir()
 
     async def close(self) -> None:
+        """Close the databases, and end the thread."""
         await self._call(self._reader.close)
         self._thread.shutdown()

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import zipfile
-from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +10,7 @@ from bridge import paths
 from bridge.editor.installation import COMMAND_VARIABLE, list_commands
 
 EXTENSION_ID = "cursor-bridge.companion"
+SOURCE = Path(__file__).with_name("companion")
 CURSOR_TIMEOUT = 120.0
 
 INSTALLED = "Installed the companion extension. Reload any Cursor window that is already open."
@@ -44,7 +44,7 @@ MANIFEST = """<?xml version="1.0" encoding="utf-8"?>
 
 
 def companion_folder() -> Path:
-    """Where each window leaves a note of its socket."""
+    """Return the folder in which each window's companion leaves its address."""
     return paths.state_dir() / "windows"
 
 
@@ -52,13 +52,12 @@ def build_vsix(destination: Path, folder: Path | None = None) -> Path:
     """Write the extension to `destination`, a file or an existing directory, and return the file."""
     if destination.is_dir():
         destination /= _kept_vsix().name
-    source = files("bridge.editor") / "companion"
-    package = (source / "package.json").read_text("utf-8")
+    package = (SOURCE / "package.json").read_text("utf-8")
     contents = {
         "[Content_Types].xml": CONTENT_TYPES,
         "extension.vsixmanifest": MANIFEST.format_map(json.loads(package)),
         "extension/package.json": package,
-        "extension/extension.js": (source / "extension.js").read_text("utf-8"),
+        "extension/extension.js": (SOURCE / "extension.js").read_text("utf-8"),
         # Written down here, because Cursor's environment need not be the daemon's.
         "extension/settings.json": json.dumps({"folder": str(folder or companion_folder())}),
     }
@@ -70,24 +69,24 @@ def build_vsix(destination: Path, folder: Path | None = None) -> Path:
 
 
 def install_extension() -> str:
-    """A sentence for the user on how it went."""
+    """Install the companion with Cursor's command line, and return a sentence on how that went."""
     paths.private_dir(paths.state_dir())
     vsix = build_vsix(_kept_vsix())
-    failure = _cursor("--install-extension", vsix.name, "--force")
+    failure = _run_cursor("--install-extension", vsix.name, "--force")
     return ADD_BY_HAND.format(cause=failure, vsix=vsix) if failure else INSTALLED
 
 
 def uninstall_extension() -> str:
-    """A sentence for the user on how it went."""
+    """Remove the companion with Cursor's command line, and return a sentence on how that went."""
     _kept_vsix().unlink(missing_ok=True)
-    failure = _cursor("--uninstall-extension", EXTENSION_ID)
+    failure = _run_cursor("--uninstall-extension", EXTENSION_ID)
     if not failure:
         return REMOVED
     return WAS_ABSENT if "is not installed" in failure else REMOVE_BY_HAND.format(cause=failure)
 
 
 def compare_installed() -> Literal["absent", "same", "other"]:
-    """How the companion in Cursor's own list of extensions compares with the one that `install` would add."""
+    """Compare the companion in Cursor's own list of extensions with the one that `install` would add."""
     folder = Path.home() / ".cursor" / "extensions"
     try:
         listed = json.loads((folder / "extensions.json").read_bytes())
@@ -96,7 +95,7 @@ def compare_installed() -> Literal["absent", "same", "other"]:
         notes = json.loads((folder / place / "settings.json").read_bytes())["folder"]
     except (OSError, ValueError, LookupError, TypeError):
         return "absent"
-    ours = (files("bridge.editor") / "companion" / "extension.js").read_text("utf-8")
+    ours = (SOURCE / "extension.js").read_text("utf-8")
     return "same" if (code, notes) == (ours, str(companion_folder())) else "other"
 
 
@@ -104,17 +103,18 @@ def _kept_vsix() -> Path:
     return paths.state_dir() / "cursor-bridge-companion.vsix"
 
 
-def _cursor(*arguments: str) -> str | None:
+def _run_cursor(*arguments: str) -> str | None:
     """Run Cursor's command line. Returns what went wrong, if anything did."""
     failure: str | None = f"There is no `cursor` command on the path, in the usual places or in {COMMAND_VARIABLE}"
     for program in list_commands():
-        failure = _run(program, arguments)
+        failure = _run_program(program, arguments)
         if failure is None or "is not installed" in failure:
             break
     return failure
 
 
-def _run(program: str, arguments: tuple[str, ...]) -> str | None:
+def _run_program(program: str, arguments: tuple[str, ...]) -> str | None:
+    """Run one `cursor` program, and return what went wrong, or None."""
     try:
         done = subprocess.run(
             [program, *arguments],

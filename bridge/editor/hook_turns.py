@@ -20,7 +20,7 @@ MAX_EARLIER_TURNS = 4
 
 @dataclass(slots=True)
 class HookTurn:
-    """What the hooks have said of one turn."""
+    """What the hooks have reported of one turn."""
 
     generation: str = ""  # empty until a hook names it
     prompted_at: float | None = None
@@ -37,6 +37,7 @@ class HookTurns:
 
     @property
     def running_generation(self) -> str:
+        """Cursor's id of the turn that is running, or "" if it has stopped or has no id yet."""
         return "" if self.current.has_stop else self.current.generation
 
     def begin(self, generation: str = "", prompted_at: float | None = None) -> None:
@@ -52,6 +53,7 @@ class HookTurns:
             self.begin()
 
     def find_earlier(self, generation: str) -> HookTurn | None:
+        """Return the earlier turn with this id, if it is remembered."""
         return next((turn for turn in self.earlier if turn.generation == generation), None)
 
     def record(self, event: HookEvent) -> None:
@@ -61,7 +63,7 @@ class HookTurns:
             self.begin(event.generation)
         elif is_new and not self.current.generation:
             self.current.generation = event.generation
-        self.current.has_answer |= bool(event.text)
+        self.current.has_answer |= bool(event.text) or event.is_text_dropped
         self.current.has_stop = event.kind == "stop"
 
     def place_stop(self, stop: HookEvent) -> Literal["current", "earlier", "unsure"]:
@@ -78,6 +80,7 @@ class HookTurns:
         return "unsure" if self.earlier and not self.earlier[-1].has_stop else "current"
 
     def record_late_stop(self, stop: HookEvent) -> None:
+        """Mark as stopped the earlier turn that a `stop` names, or else the one before the current."""
         if turn := self.find_earlier(stop.generation) or next(reversed(self.earlier), None):
             turn.has_stop = True
 

@@ -1,7 +1,8 @@
-"""Our entries in the user's `~/.cursor/hooks.json`. Everything else in that file is theirs, and is kept."""
+"""Manages our entries in the user's `~/.cursor/hooks.json`. Everything else in that file is theirs, and is kept."""
 
 import copy
 import json
+import logging
 import os
 import re
 import shlex
@@ -10,12 +11,15 @@ import sys
 import sysconfig
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from bridge import paths
-from bridge.editor import call_log, hook, installation
+from bridge.editor import hook, installation
 from bridge.errors import BridgeError
+
+log = logging.getLogger(__name__)
 
 # Few, old and only observing: one name that Cursor does not know makes it discard the whole file.
 EVENTS: dict[str, dict[str, Any]] = {
@@ -23,135 +27,196 @@ EVENTS: dict[str, dict[str, Any]] = {
     "afterAgentResponse": {"timeout": 5},
     "afterShellExecution": {"timeout": 5},
     # Above an hour, Cursor logs a warning. By default it stops running the hook after five replies in a row.
-    "stop": {"timeout": hook.LONGEST_WAIT_SECONDS + 60, "loop_limit": None},
+    "stop": {"timeout": hook.MAX_WAIT_SECONDS + 60, "loop_limit": None},
 }
 # These keep the call log. With steering, the first can also deny a call, and the second gives the agent its note if
 # the user leaves in the middle of a turn.
-TOOL_EVENTS: dict[str, dict[str, Any]] = {
-    event: {"timeout": 5} for event in (call_log.START_EVENT, *call_log.END_EVENTS)
-}
+TOOL_EVENTS: dict[str, dict[str, Any]] = {event: {"timeout": 5} for event in (hook.START_EVENT, *hook.END_EVENTS)}
 TOOL_EVENTS_SINCE = (2, 4)  # the Cursor that brought those names
 # These turn every failure into exit code 1, since 2 would deny the call. Cursor appends the event to the command as a
 # here-document, so on Unix it has to stay one simple command.
 GUARD = """/bin/sh -c '"$0" "$@" || exit 1'"""
 WINDOWS_GUARD = "; if ($LASTEXITCODE -ne 0) { exit 1 }"
+OLD_ROLES = {"witness": hook.LOG_CALL}
+OLD_STOP_TIMEOUT = 3600  # which the first release wrote
+# In the state folder, once the entries have been this release's. What they lack from then on, the user has removed.
+UPGRADED_FILE = "hooks.upgraded"
 FIX_IT = " Fix that, then run this again."
 # Exactly a command that this module writes, from any install; a user's pipeline that merely calls us is theirs.
 _WORD = r"""(?:'[^']*'|"[^"]*"|[^\s'";&|<>])+"""
-_COMMAND = re.compile(
+_OUR_COMMAND = re.compile(
     rf"(?:& |{re.escape(GUARD)} )?(?P<program>{_WORD})"
-    r"(?:(?P<module> -P -m bridge(?: hook|\.editor\.(?:steer|witness)))| hook)"
+    r"(?:(?P<module> -P -m bridge)(?: (?P<role>hook|log-call|steer)|[.]editor[.](?P<old_module>steer|witness))| hook)"
     rf"(?: {hook.STATE_DIR_OPTION} (?P<folder>{_WORD}))?(?:{re.escape(WINDOWS_GUARD)})?"
 )
 
 
 def hooks_file() -> Path:
+    """Return the path of the user's hooks.json."""
     return Path.home() / ".cursor" / "hooks.json"
 
 
-def hook_command() -> str:
-    """Absolute throughout, since Cursor has neither the shell's PATH nor its XDG variables."""
-    script = Path(sysconfig.get_path("scripts")) / ("cursor-bridge.exe" if sys.platform == "win32" else "cursor-bridge")
-    program = _quote(str(script)) if script.is_file() else f"{_quote(sys.executable)} -P -m bridge"
-    command = f"{program} hook {hook.STATE_DIR_OPTION} {_quote(str(paths.state_dir()))}"
-    return f"& {command}" if sys.platform == "win32" else command
+def hook_command(role: str = hook.REPORT) -> str:
+    """Return the shell command for one of `hook.ROLES`. That of a tool hook exits with 1 however it fails.
+
+    Its paths are absolute, since Cursor has neither the shell's PATH nor its XDG variables.
+    """
+    is_windows, is_guarded = sys.platform == "win32", role != hook.REPORT
+    script = Path(sysconfig.get_path("scripts")) / ("cursor-bridge.exe" if is_windows else "cursor-bridge")
+    program = _quote(str(script)) if script.is_file() and not is_guarded else f"{_quote(sys.executable)} -P -m bridge"
+    command = f"{program} {role} {hook.STATE_DIR_OPTION} {_quote(str(paths.state_dir()))}"
+    if is_guarded:
+        command = command + WINDOWS_GUARD if is_windows else f"{GUARD} {command}"
+    return f"& {command}" if is_windows else command
 
 
-def steering_command() -> str:
-    return _guard_module("steer")
-
-
-def _guard_module(module: str) -> str:
-    """Return the command for a permission hook, which exits with 1 however it fails."""
-    state_dir = _quote(str(paths.state_dir()))
-    command = f"{_quote(sys.executable)} -P -m bridge.editor.{module} {hook.STATE_DIR_OPTION} {state_dir}"
-    return f"& {command}{WINDOWS_GUARD}" if sys.platform == "win32" else f"{GUARD} {command}"
-
-
-def _spell_command(role: str) -> str:
-    return hook_command() if role == "hook" else _guard_module(role)
-
-
-def list_entries(steering: bool, spell_command: Callable[[str], str] = _spell_command) -> dict[str, dict[str, Any]]:
-    """Return our entry for each event. `spell_command` gives the command for `hook`, `witness` or `steer`."""
-    roles = dict.fromkeys(EVENTS, "hook")
+def list_entries(steering: bool, format_command: Callable[[str], str] = hook_command) -> dict[str, dict[str, Any]]:
+    """Return our entry for each event. `format_command` gives the command for a role."""
+    roles = dict.fromkeys(EVENTS, hook.REPORT)
     if steering or _knows_tool_events():
-        roles |= dict.fromkeys(TOOL_EVENTS, "witness")
+        roles |= dict.fromkeys(TOOL_EVENTS, hook.LOG_CALL)
     if steering:
-        roles |= {"preToolUse": "steer", "postToolUse": "hook"}
+        roles |= {"preToolUse": hook.STEER, "postToolUse": hook.REPORT}
     options = EVENTS | TOOL_EVENTS
-    return {event: {"command": spell_command(role), **options[event]} for event, role in roles.items()}
+    return {event: {"command": format_command(role), **options[event]} for event, role in roles.items()}
 
 
 def install_hooks(steering: bool | None = None) -> str:
     """Add our entries, or bring them up to date, and say what was done. With None, steering stays as it is."""
     path = hooks_file()
-    text, before = _read(path)
+    text, before = _read_hooks_file(path)
     if steering:
         require_steering()
     if steering is None:
         steering = _has_steering(before.get("hooks", {}))
     after = merge_entries(before, list_entries(steering), _is_ours)
     if after == before:
+        _mark_upgraded()
         return f"The hooks are already in {path}."
-    _write(path, after, like=text)
+    _write_hooks_file(path, after, like=text)
+    _mark_upgraded()
     what = "the hooks, with steering," if steering else "the hooks"
     return f"Installed {what} in {path}. Cursor picks them up by itself; if it does not, restart it."
 
 
+def upgrade_hooks() -> None:
+    """Bring the entries that an earlier release of this install wrote up to date. A failure is only logged.
+
+    Entries of another copy of the bridge, or for another state folder, are left to it.
+    """
+    path = hooks_file()
+    try:
+        text, before = _read_hooks_file(path)
+        ours = [entry for entries in before.get("hooks", {}).values() for entry in entries if _is_ours(entry)]
+        if not ours or not all(map(_is_this_installs, ours)):
+            return
+        if (paths.state_dir() / UPGRADED_FILE).exists() and not any(map(_runs_old_module, ours)):
+            return
+        after = upgrade_entries(before, _find_role, hook_command)
+        if after != before:
+            _write_hooks_file(path, after, like=text)
+            # The old entries have logged no call since the upgrade, so an old call could pass for the newest.
+            shutil.rmtree(paths.state_dir() / hook.CALLS_FOLDER, ignore_errors=True)
+            log.info("Brought the hooks in %s up to date.", path)
+        _mark_upgraded()
+    except BridgeError as error:
+        log.warning("The hooks were not brought up to date. %s", str(error).removesuffix(FIX_IT))
+
+
+def upgrade_entries(
+    before: dict[str, Any], find_role: Callable[[object], str | None], format_command: Callable[[str], str]
+) -> dict[str, Any]:
+    """Return a copy of a hooks.json in which our entries have today's commands, and keep their options.
+
+    `find_role` gives None for an entry that is not ours. Missing tool hooks are added, if Cursor surely knows them.
+    """
+    after = copy.deepcopy(before)
+    events, installed = after["hooks"], set()
+    for event, entries in events.items():
+        for entry in entries:
+            if role := find_role(entry):
+                installed.add(event)
+                entry["command"] = format_command(role)
+                if event == "stop" and entry.get("timeout") == OLD_STOP_TIMEOUT:
+                    entry["timeout"] = EVENTS["stop"]["timeout"]
+    if installed & TOOL_EVENTS.keys() or (installation.read_version() and _knows_tool_events()):
+        for event, options in TOOL_EVENTS.items():
+            if event not in installed:
+                events.setdefault(event, []).append({"command": format_command(hook.LOG_CALL), **options})
+    return after
+
+
+def _mark_upgraded() -> None:
+    with suppress(BridgeError, OSError):  # the next start then only looks again
+        (paths.private_dir(paths.state_dir()) / UPGRADED_FILE).touch(0o600)
+
+
 def require_steering() -> None:
+    """Raise BridgeError if the installed Cursor is too old for steering."""
     if not _knows_tool_events():
         version = installation.read_version()
         raise BridgeError(f"Cursor {version} is too old for steering, so nothing was changed. Update Cursor first.")
 
 
 def _knows_tool_events() -> bool:
+    """Return whether Cursor has the tool hooks. One whose version is unknown is taken to."""
     found = re.match(r"(\d+)\.(\d+)", installation.read_version() or "")
     return found is None or (int(found[1]), int(found[2])) >= TOOL_EVENTS_SINCE
 
 
 def _has_steering(events: dict[str, list[Any]]) -> bool:
-    return any(map(_is_steering, events.get("preToolUse", [])))
+    return hook.STEER in map(_find_role, events.get("preToolUse", []))
 
 
-def _is_steering(entry: object) -> bool:
-    found = _parse(entry)
-    return found is not None and (found["module"] or "").endswith(".steer")
+def _find_role(entry: object) -> str | None:
+    """Return which of `hook.ROLES` an entry runs, or None if it is not ours."""
+    found = _parse_entry(entry)
+    if found is None:
+        return None
+    role = found["role"] or found["old_module"] or hook.REPORT
+    return OLD_ROLES.get(role, role)
+
+
+def _runs_old_module(entry: object) -> bool:
+    """Return whether an entry names a module that is gone. It then fails with 1, and Cursor lets the call go ahead."""
+    found = _parse_entry(entry)
+    return bool(found and found["old_module"])
 
 
 def uninstall_hooks() -> str:
+    """Remove our entries and the call log, and say what was done."""
     path = hooks_file()
-    text, config = _read(path)
+    text, config = _read_hooks_file(path)
     if (after := merge_entries(config, {}, _is_ours)) == config:
         return f"There are no hooks of ours in {path}."
-    _write(path, after, like=text)
-    shutil.rmtree(paths.state_dir() / call_log.FOLDER, ignore_errors=True)
+    _write_hooks_file(path, after, like=text)
+    shutil.rmtree(paths.state_dir() / hook.CALLS_FOLDER, ignore_errors=True)
     return f"Removed our hooks from {path}."
 
 
 def hooks_installed(steering: bool = False) -> bool:
-    """Whether every event that replies need has an entry of ours that can run, and that calls this daemon's socket."""
+    """Return whether every event that replies need has an entry of ours that can run, and calls this daemon."""
     events = _read_working_entries()
     return all(events.get(event) for event in EVENTS) and (not steering or _has_steering(events))
 
 
-def has_witness() -> bool:
-    """Whether each tool call is logged before Cursor asks about it. The steering hook does that too."""
-    return bool(_read_working_entries().get(call_log.START_EVENT))
+def has_tool_hooks() -> bool:
+    """Return whether each tool call is logged before Cursor asks about it. The steering hook does that too."""
+    return bool(_read_working_entries().get(hook.START_EVENT))
 
 
 def _read_working_entries() -> dict[str, list[Any]]:
     try:
-        events = _read(hooks_file())[1].get("hooks", {})
+        events = _read_hooks_file(hooks_file())[1].get("hooks", {})
     except BridgeError:
         return {}
     return {event: list(filter(_is_working, entries)) for event, entries in events.items()}
 
 
 def find_hooks_fault() -> str | None:
-    """How the installed hooks fall short of those that `install_hooks` would write."""
+    """Say how the installed hooks fall short of those that `install_hooks` would write, or return None."""
     try:
-        events = _read(hooks_file())[1].get("hooks", {})
+        events = _read_hooks_file(hooks_file())[1].get("hooks", {})
     except BridgeError as error:
         return f"The hooks cannot be checked. {error}"
     wanted = list_entries(_has_steering(events))
@@ -159,6 +224,8 @@ def find_hooks_fault() -> str | None:
     entries = [entry for found in ours.values() for entry in found]
     if not entries:
         return "The hooks are not installed, so a reply cannot use them to get past a locked screen."
+    if any(map(_runs_old_module, entries)):
+        return "The tool hooks are from an earlier version of the bridge and do not run, so Approve needs the desk."
     if not all(map(_is_working, entries)):
         return "The hooks call a program that is gone, or another state folder."
     outdated = {event for event in wanted if not any(has_options(entry, wanted[event]) for entry in ours[event])}
@@ -166,21 +233,25 @@ def find_hooks_fault() -> str | None:
         return "The hooks are older than this version of the bridge, so chats may go out of reach sooner."
     if outdated:
         return "The hooks are older than this version of the bridge, so Approve may need the desk."
-    if any(_find_folder(entry) != _find_folder(wanted[event]) for event, found in ours.items() for entry in found):
+    if any(
+        _find_program_folder(entry) != _find_program_folder(wanted[event])
+        for event, found in ours.items()
+        for entry in found
+    ):
         return "The hooks run another copy of the bridge, which may be older."
     return None
 
 
 def has_options(entry: dict[str, Any], options: dict[str, Any]) -> bool:
-    """A longer timeout is the user's own choice."""
+    """Return whether an entry has the wanted options. A longer timeout is the user's own choice, and passes."""
     timeout = entry.get("timeout")
     is_long_enough = isinstance(timeout, int | float) and timeout >= options["timeout"]
     return is_long_enough and (options | {"timeout": timeout, "command": entry["command"]}).items() <= entry.items()
 
 
-def _find_folder(entry: dict[str, Any]) -> Path:
-    """Of its program. An environment's Python is a link to one that others share."""
-    found = _COMMAND.fullmatch(entry["command"])
+def _find_program_folder(entry: dict[str, Any]) -> Path:
+    """Return the folder of an entry's program. An environment's Python is a shared link, so it is not followed."""
+    found = _OUR_COMMAND.fullmatch(entry["command"])
     program = Path(_unquote(found["program"]) if found else entry["command"])
     return program.parent.resolve() if found and found["module"] else program.resolve().parent
 
@@ -200,30 +271,46 @@ def _unquote(word: str) -> str:
         return word
 
 
-def _parse(entry: object) -> re.Match[str] | None:
+def _parse_entry(entry: object) -> re.Match[str] | None:
+    """Split an entry's command into its parts, or return None if it is not ours."""
     command = entry.get("command") if isinstance(entry, dict) else None
-    found = _COMMAND.fullmatch(command) if isinstance(command, str) else None
+    found = _OUR_COMMAND.fullmatch(command) if isinstance(command, str) else None
     if found and (found["module"] or re.search(r"(^|[/\\])cursor-bridge(\.exe)?$", _unquote(found["program"]))):
         return found
     return None
 
 
 def _is_ours(entry: object) -> bool:
-    return _parse(entry) is not None
+    return _parse_entry(entry) is not None
 
 
 def _is_working(entry: object) -> bool:
-    found = _parse(entry)
-    if not found or not os.path.isfile(_unquote(found["program"])):
+    """Return whether an entry is ours, can run, and calls this daemon."""
+    found = _parse_entry(entry)
+    if not found or found["old_module"] or not os.path.isfile(_unquote(found["program"])):
         return False
-    return not found["folder"] or Path(_unquote(found["folder"])) == paths.state_dir()
+    return _has_our_state_dir(found)
+
+
+def _is_this_installs(entry: dict[str, Any]) -> bool:
+    """Return whether an entry runs this copy of the bridge, for this state folder."""
+    found = _parse_entry(entry)
+    if not found or not _has_our_state_dir(found):
+        return False
+    return _find_program_folder(entry) == _find_program_folder({"command": hook_command()})
+
+
+def _has_our_state_dir(command: re.Match[str]) -> bool:
+    return not command["folder"] or Path(_unquote(command["folder"])) == paths.state_dir()
 
 
 def merge_entries(
     before: dict[str, Any], wanted: dict[str, dict[str, Any]], is_ours: Callable[[object], bool]
 ) -> dict[str, Any]:
-    """A copy in which `wanted` are our only entries, each in the place that ours had."""
-    after = copy.deepcopy(before if "version" in before or not wanted else {"version": 1, **before})
+    """Return a copy of a hooks.json in which `wanted` are our only entries, each in the place that ours had."""
+    after = copy.deepcopy(before)
+    if wanted and "version" not in after:
+        after = {"version": 1, **after}
     events = after.setdefault("hooks", {}) if wanted else after.get("hooks", {})
     for event in dict.fromkeys([*events, *wanted]):
         entries = events.get(event, [])
@@ -237,10 +324,11 @@ def merge_entries(
 
 
 def _leave_untouched(path: Path | str, problem: str) -> BridgeError:
+    """Make the error for a hooks.json that cannot be changed safely."""
     return BridgeError(f"{path} was left as it is: {problem}.{FIX_IT}")
 
 
-def _read(path: Path) -> tuple[str, dict[str, Any]]:
+def _read_hooks_file(path: Path) -> tuple[str, dict[str, Any]]:
     try:
         return parse_hooks(path.read_bytes(), path)
     except FileNotFoundError:
@@ -250,6 +338,8 @@ def _read(path: Path) -> tuple[str, dict[str, Any]]:
 
 
 def parse_hooks(content: bytes, path: Path | str) -> tuple[str, dict[str, Any]]:
+    """Return a hooks.json's text and its content. Raises BridgeError if it could not be written back safely."""
+
     def untouched(problem: str) -> BridgeError:
         return _leave_untouched(path, problem)
 
@@ -276,14 +366,14 @@ def parse_hooks(content: bytes, path: Path | str) -> tuple[str, dict[str, Any]]:
 
 
 def encode_hooks(config: dict[str, Any], like: str) -> bytes:
-    """With the indentation and line ends of `like`."""
+    """Encode a hooks.json with the indentation and line ends of the text `like`."""
     indent = re.search(r"^[ \t]+(?=\S)", like, re.MULTILINE)
     text = json.dumps(config, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
     return text.replace("\n", "\r\n" if "\r\n" in like else "\n").encode(errors="backslashreplace")
 
 
-def _write(path: Path, config: dict[str, Any], like: str) -> None:
-    """Keeps the file's mode, and a symlink to it."""
+def _write_hooks_file(path: Path, config: dict[str, Any], like: str) -> None:
+    """Replace hooks.json, keeping its mode and any symlink to it."""
     target = path.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

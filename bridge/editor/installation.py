@@ -1,4 +1,4 @@
-"""Where Cursor itself is installed. Its `cursor` command is on the path only if the user has put it there."""
+"""Finds where Cursor itself is installed. Its `cursor` command is on the path only if the user has put it there."""
 
 import json
 import os
@@ -22,7 +22,7 @@ USUAL_PLACES = {
 
 
 def list_commands() -> list[str]:
-    """Each `cursor` to try. The one on the path may be the agent CLI's, which knows nothing of extensions."""
+    """Return each `cursor` program to try. The one on the path may be the agent CLI's, which has no extensions."""
     if chosen := os.environ.get(COMMAND_VARIABLE):
         places = [chosen]
     else:
@@ -32,6 +32,7 @@ def list_commands() -> list[str]:
 
 
 def read_version() -> str | None:
+    """Return the installed editor's version, or None if it cannot be found."""
     for command in list_commands():
         above = Path(command).resolve().parent.parent
         for app in (above, above / "resources" / "app"):

@@ -1,4 +1,4 @@
-"""What has been seen of each version of Cursor, where its behaviour is undocumented. It never holds a chat's text."""
+"""Records how each version of Cursor behaves, where that is undocumented. It never holds a chat's text."""
 
 import re
 from itertools import combinations
@@ -8,16 +8,18 @@ import msgspec
 from msgspec.structs import replace
 
 UNKNOWN_VERSION = "unknown"
-MOST_VERSIONS = 10
-MOST_SAMPLES = 8
-SHORTEST_LIMIT_SECONDS = 50  # a hook that goes sooner was let go by something else than a time limit
+MAX_VERSIONS = 10
+MAX_SAMPLES = 8
+MIN_LIMIT_SECONDS = 50  # a hook that goes sooner was let go by something else than a time limit
 SAME_TIME_SECONDS = 10
-PROOF = 2  # follow-ups that came to nothing; one alone may be Cursor's bug of losing a hook's output
+MIN_IGNORED = 2  # follow-ups that came to nothing; one alone may be Cursor's bug of losing a hook's output
 _EDITOR_VERSION = re.compile(r"\d{1,3}\.\d{1,4}\.\d{1,4}")
 _CLI_VERSION = re.compile(r"\d{4}\.\d\d\.\d\d(?:-[0-9a-f-]{1,40})?")
 
 
 class FollowUps(msgspec.Struct, frozen=True):
+    """Counts of what became of the replies that hooks carried."""
+
     handed: int = 0  # to a waiting hook
     honoured: int = 0  # and then seen as the chat's next prompt
     ignored: int = 0  # or not seen in time
@@ -31,7 +33,10 @@ class Cut(msgspec.Struct, frozen=True):
 
 
 class Learnt(msgspec.Struct, frozen=True, rename="camel"):
-    """Every field has a default, so that one can be added without a change to what is stored."""
+    """What has been seen of one version of Cursor.
+
+    Every field has a default, so one can be added without a migration.
+    """
 
     version: str = UNKNOWN_VERSION
     commands: dict[str, bool] = {}  # whether a window has each that the companion uses
@@ -42,86 +47,102 @@ class Learnt(msgspec.Struct, frozen=True, rename="camel"):
     ignored_waits: tuple[float, ...] = ()  # of follow-ups that came to nothing, and are longer than any honoured one
 
     def find_wait_limit(self) -> float | None:
-        """How long a hook is of use, if Cursor has shown a limit. Quitting also cuts hooks, but all at one moment."""
+        """Return the seconds for which a hook is of use, or None if Cursor has shown no limit.
+
+        Quitting also cuts hooks, but all at one moment, so that does not count.
+        """
         limits = [
             min(one.waited, other.waited)
             for one, other in combinations(self.cuts, 2)
             if abs(one.waited - other.waited) <= SAME_TIME_SECONDS < abs(one.at - other.at)
         ]
-        return min([*limits, *(self.ignored_waits if len(self.ignored_waits) >= PROOF else ())], default=None)
+        if len(self.ignored_waits) >= MIN_IGNORED:
+            limits += self.ignored_waits
+        return min(limits, default=None)
 
     def ignores(self, ending: str) -> bool:
+        """Return whether Cursor has proved to ignore a follow-up after a turn that ended so."""
         count = self.follow_ups.get(ending, FollowUps())
-        return count.ignored >= PROOF and not count.honoured
+        return count.ignored >= MIN_IGNORED and not count.honoured
 
     def has_held(self, ending: str, seconds: float) -> bool:
-        """Whether a hook has stayed that long, and a follow-up after such an ending has been honoured."""
+        """Return whether a hook has stayed that long, and a follow-up after such an ending has been honoured."""
         is_honoured = self.follow_ups.get(ending, FollowUps()).honoured > 0
         return is_honoured and self.longest_hook_wait + SAME_TIME_SECONDS >= seconds
 
 
 class Notebook:
-    """A page for each version of the editor and of its CLI. The daemon stores what `dump` gives."""
+    """What has been seen of each version of the editor and of its CLI. The daemon stores what `dump` returns."""
 
     def __init__(self, stored: str = "") -> None:
         try:
-            pages = msgspec.json.decode(stored, type=list[Learnt])
+            records = msgspec.json.decode(stored, type=list[Learnt])
         except msgspec.DecodeError:
-            pages = []  # it can all be learnt again
-        self._pages = {page.version: page for page in pages}  # the last seen last
+            records = []  # it can all be learnt again
+        self._records = {record.version: record for record in records}  # the last seen last
         self.changes = 0
 
     @property
     def current(self) -> Learnt:
-        """The page of the editor in use."""
-        return next((page for page in reversed(self._pages.values()) if not _is_cli(page.version)), Learnt())
+        """The record of the editor in use."""
+        return next((record for record in reversed(self._records.values()) if not _is_cli(record.version)), Learnt())
 
     def __getitem__(self, version: str) -> Learnt:
-        return self._pages.get(version) or Learnt(version)
+        return self._records.get(version) or Learnt(version)
 
     def see_version(self, version: object) -> str:
-        """Returns the name of its page, which for anything but a version is the editor's."""
+        """Note that a version is in use, and return its key.
+
+        Anything that is no version stands for the editor in use.
+        """
         if not isinstance(version, str) or not (_EDITOR_VERSION.fullmatch(version) or _is_cli(version)):
             return self.current.version
-        if version != self.current.version and not (_is_cli(version) and version in self._pages):
-            self._pages[version] = self._pages.pop(version, Learnt(version))
+        if version != self.current.version and not (_is_cli(version) and version in self._records):
+            self._records[version] = self._records.pop(version, Learnt(version))
             self.changes += 1
-            if len(self._pages) > MOST_VERSIONS:
-                del self._pages[next(name for name in self._pages if name != self.current.version)]
+            if len(self._records) > MAX_VERSIONS:
+                del self._records[next(name for name in self._records if name != self.current.version)]
         return version
 
     def note(self, version: str | None = None, **fields: Any) -> None:
+        """Set fields in the record of a version, by default the editor in use."""
         before = self[version] if version else self.current
         if (after := replace(before, **fields)) != before:
-            self._pages[after.version] = after
+            self._records[after.version] = after
             self.changes += 1
 
     def note_hook_wait(self, version: str, seconds: float) -> None:
-        page = self[version]
-        cuts = tuple(cut for cut in page.cuts if cut.waited + SAME_TIME_SECONDS >= seconds)
-        self.note(version, longest_hook_wait=max(page.longest_hook_wait, round(seconds)), cuts=cuts)
+        """Record that a hook stayed this long, which disproves any shorter limit."""
+        record = self[version]
+        cuts = tuple(cut for cut in record.cuts if cut.waited + SAME_TIME_SECONDS >= seconds)
+        self.note(version, longest_hook_wait=max(record.longest_hook_wait, round(seconds)), cuts=cuts)
 
     def note_cut(self, version: str, waited: float, at: float) -> None:
-        if waited >= SHORTEST_LIMIT_SECONDS:
-            self.note(version, cuts=(*self[version].cuts, Cut(round(waited), round(at)))[-MOST_SAMPLES:])
+        """Record that Cursor ended a hook after `waited` seconds."""
+        if waited >= MIN_LIMIT_SECONDS:
+            self.note(version, cuts=(*self[version].cuts, Cut(round(waited), round(at)))[-MAX_SAMPLES:])
 
     def note_handed(self, version: str, ending: str) -> None:
+        """Count a follow-up that a hook was given."""
         self._count(version, ending, "handed")
 
     def note_honoured(self, version: str, ending: str, waited: float) -> None:
+        """Count a follow-up that became a prompt, which disproves any shorter limit."""
         self._count(version, ending, "honoured")
         longest = max(self[version].longest_honoured_wait, round(waited))
         still_longer = tuple(each for each in self[version].ignored_waits if each > longest)
         self.note(version, longest_honoured_wait=longest, ignored_waits=still_longer)
 
     def note_ignored(self, version: str, ending: str, waited: float) -> None:
+        """Count a follow-up that never became a prompt."""
         self._count(version, ending, "ignored")
-        page = self[version]
-        if ending == "completed" and waited > max(page.longest_honoured_wait, SHORTEST_LIMIT_SECONDS):
-            self.note(version, ignored_waits=(*page.ignored_waits, round(waited))[-MOST_SAMPLES:])
+        record = self[version]
+        if ending == "completed" and waited > max(record.longest_honoured_wait, MIN_LIMIT_SECONDS):
+            self.note(version, ignored_waits=(*record.ignored_waits, round(waited))[-MAX_SAMPLES:])
 
     def dump(self) -> str:
-        return msgspec.json.encode(list(self._pages.values())).decode()
+        """Return all records as JSON, for the constructor."""
+        return msgspec.json.encode(list(self._records.values())).decode()
 
     def _count(self, version: str, ending: str, field: str) -> None:
         counts = self[version].follow_ups

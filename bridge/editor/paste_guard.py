@@ -15,6 +15,8 @@ GUARD_SECONDS = 5.0  # from Enter to its hook, for which Windows has to start Po
 
 @dataclass(slots=True)
 class GuardedPaste:
+    """A paste whose Enter is being watched, and what the prompt hooks have shown of it."""
+
     chat_id: str
     text: str
     idle_chats: set[str]  # the only ones in which it may be blocked
@@ -29,6 +31,8 @@ class GuardedPaste:
 
 
 class PasteGuard:
+    """Decides whether to block a prompt, for one paste at a time."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._paste: GuardedPaste | None = None
@@ -54,7 +58,10 @@ class PasteGuard:
         return bool(paste.idle_chats) and 0 <= self._clock() - paste.started_at < GUARD_SECONDS
 
     def should_block(self, chat_id: str, prompt: str, is_quiet: bool) -> bool:
-        """Judge a prompt. `is_quiet` says that the chat's hooks show no turn that it could follow by itself."""
+        """Return whether a prompt is the guarded paste, submitted in the wrong chat.
+
+        `is_quiet` says that the chat's hooks show no turn that the prompt could follow by itself.
+        """
         paste = self._paste
         if paste is None or not same_words(prompt, paste.text):
             return False

@@ -1,4 +1,4 @@
-"""The `stop` hooks that wait for a reply, and what each one's fate teaches of Cursor."""
+"""Holds the `stop` hooks that wait for a reply, and records what becomes of each."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,13 +8,15 @@ from typing import Any
 from bridge.editor.learnt import Notebook
 from bridge.sync.wording import same_words
 
-MOST_WAITING = 32  # each is a process of some 15 MB
+MAX_WAITING = 32  # each is a process of some 15 MB
 CLOCK_SECONDS = 3.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
 HONOUR_SECONDS = 60  # for a follow-up to show as a prompt
 
 
 @dataclass(slots=True)
 class Waiter:
+    """A `stop` hook that waits for a reply."""
+
     since: float
     until: float
     ending: str  # of its turn
@@ -27,7 +29,7 @@ class Waiter:
 
 
 @dataclass(frozen=True, slots=True)
-class _Handed:
+class _PendingFollowUp:
     """A follow-up that is yet to show as a prompt."""
 
     text: str
@@ -36,42 +38,47 @@ class _Handed:
 
 
 class Waits:
-    """At most one hook waits for each chat. It stays past a limit that has been learnt, which may prove wrong."""
+    """The waiting hooks, at most one for each chat. One stays past a limit that was learnt, which may prove wrong."""
 
     def __init__(self, clock: Callable[[], float], notebook: Notebook) -> None:
         self._clock, self._notebook = clock, notebook
         self._waiters: dict[str, Waiter] = {}
-        self._handed: dict[str, _Handed] = {}
+        self._pending: dict[str, _PendingFollowUp] = {}
 
     def find(self, chat_id: str) -> Waiter | None:
+        """Return the chat's waiting hook, unless it has none or its time is up."""
         waiter = self._waiters.get(chat_id)
         return waiter if waiter and waiter.until > self._clock() else None
 
     def list_chats(self) -> set[str]:
+        """Return the ids of the chats that have a waiting hook."""
         return set(filter(self.find, self._waiters))
 
     def find_newest_start(self) -> float:
+        """Return when the newest waiting hook began to wait, or 0 if none does."""
         return max((waiter.since for waiter in self._waiters.values()), default=0)
 
     def foresee_end(self, waiter: Waiter) -> float:
+        """Return when a hook is expected to leave: at its deadline, or at a limit that Cursor has shown."""
         limit = self._notebook[waiter.version].find_wait_limit()
-        return (
-            min(waiter.until, waiter.since + limit) if limit and self._clock() < waiter.since + limit else waiter.until
-        )
+        if limit and self._clock() < waiter.since + limit:
+            return min(waiter.until, waiter.since + limit)
+        return waiter.until
 
     def is_proven(self, waiter: Waiter) -> bool:
+        """Return whether this version of Cursor has been seen to allow such a wait, and to honour its follow-up."""
         return self._notebook[waiter.version].has_held(waiter.ending, self.foresee_end(waiter) - waiter.since)
 
-    async def hold(self, chat_id: str, waiter: Waiter, announce: Callable[[], None]) -> dict[str, Any]:
+    async def hold(self, chat_id: str, waiter: Waiter, on_waiting: Callable[[], None]) -> dict[str, Any]:
         """Keep a hook until it is dismissed or its time is up, and return its answer."""
         self.dismiss(chat_id, {})
         rivals = [each for each, rival in self._waiters.items() if rival.is_relayed == waiter.is_relayed]
-        if len(rivals) >= MOST_WAITING:  # remote hosts count apart, so that they push out no hook of this machine
+        if len(rivals) >= MAX_WAITING:  # remote hosts count apart, so that they push out no hook of this machine
             self.dismiss(min(rivals, key=self._rank), {})
         self._waiters[chat_id] = waiter
         was_answered = False
         try:
-            announce()  # only now, so that whoever it wakes finds the route open
+            on_waiting()  # only now, so that whoever it wakes finds the route open
             while not waiter.answer.done() and (remaining := waiter.until - self._clock()) > 0:
                 await asyncio.wait([waiter.answer], timeout=min(remaining, CLOCK_SECONDS))
                 if self._notebook[waiter.version].find_wait_limit() and self._has_outlived_cut(waiter):
@@ -89,10 +96,12 @@ class Waits:
                     self._notebook.note_cut(waiter.version, now - waiter.since, now)
 
     def dismiss(self, chat_id: str, answer: dict[str, Any]) -> None:
+        """Give the chat's waiting hook its answer, if it has one waiting."""
         if waiter := self._waiters.pop(chat_id, None):
             waiter.answer.set_result(answer)
 
     async def dismiss_all(self, answer: dict[str, Any]) -> None:
+        """Give every waiting hook this answer, and wait until they have taken it."""
         leaving = [waiter.was_answered for waiter in self._waiters.values()]
         for chat_id in list(self._waiters):
             self.dismiss(chat_id, answer)
@@ -106,31 +115,34 @@ class Waits:
         if waiter is None or not await asyncio.shield(waiter.was_answered):
             return False
         if not waiter.is_relayed:
-            self._handed[chat_id] = _Handed(text, self._clock(), waiter)
+            self._pending[chat_id] = _PendingFollowUp(text, self._clock(), waiter)
             self._notebook.note_handed(waiter.version, waiter.ending)
         return True
 
     def see_prompt(self, chat_id: str, text: str | None) -> None:
-        """Note whether Cursor has honoured the last follow-up. The disk tells of a prompt without its `text`."""
+        """Record whether a new prompt is the last follow-up. A prompt whose `text` is unknown is taken to be."""
         self.note_ignored()
-        if (handed := self._handed.pop(chat_id, None)) and (text is None or same_words(handed.text, text)):
-            self._notebook.note_honoured(handed.waiter.version, handed.waiter.ending, handed.at - handed.waiter.since)
+        if (pending := self._pending.pop(chat_id, None)) and (text is None or same_words(pending.text, text)):
+            self._notebook.note_honoured(
+                pending.waiter.version, pending.waiter.ending, pending.at - pending.waiter.since
+            )
 
     def note_ignored(self) -> None:
-        """Give up on the follow-ups that have had their time."""
-        for chat_id, handed in list(self._handed.items()):
-            if self._clock() - handed.at >= HONOUR_SECONDS:
-                del self._handed[chat_id]
-                waiter = handed.waiter
-                self._notebook.note_ignored(waiter.version, waiter.ending, handed.at - waiter.since)
+        """Count as ignored the follow-ups that have not become a prompt in time."""
+        for chat_id, pending in list(self._pending.items()):
+            if self._clock() - pending.at >= HONOUR_SECONDS:
+                del self._pending[chat_id]
+                waiter = pending.waiter
+                self._notebook.note_ignored(waiter.version, waiter.ending, pending.at - waiter.since)
 
     def _rank(self, chat_id: str) -> tuple[bool, float]:
-        """The first to make room is the oldest whose agent waits for no answer."""
+        """Sort key for eviction: the first to go is the oldest hook whose agent asked no question."""
         return self._waiters[chat_id].has_question, self._waiters[chat_id].since
 
     def _has_outlived_cut(self, waiter: Waiter) -> bool:
         return any(cut.waited < self._clock() - waiter.since for cut in self._notebook[waiter.version].cuts)
 
     def _note_stay(self, waiter: Waiter) -> None:
+        """Record how long a hook of this machine has stayed."""
         if not waiter.is_relayed:
             self._notebook.note_hook_wait(waiter.version, min(self._clock(), waiter.until) - waiter.since)

@@ -23,7 +23,7 @@ from bridge.workspace import Workspace
 
 Action = Literal["open", "create", "cancel", "accept", "reject"]
 
-PROTOCOL = 1
+PROTOCOL = 2  # as in extension.js
 COMMANDS: dict[Action, tuple[str, ...]] = {
     "open": ("composer.openComposer", "composer.focusComposer"),
     "create": ("composer.createNew",),
@@ -42,6 +42,10 @@ NO_COMPANION = (
     "No Cursor window has the companion extension running. Run `cursor-bridge install`, then open the project in an "
     "editor window. The Agents window loads no extensions, so a chat there needs the desk."
 )
+OTHER_VERSION = (
+    "Cursor is running the companion extension of another version of the bridge. "
+    "Run `cursor-bridge install`, then reload Cursor's windows."
+)
 NO_WINDOW = "No Cursor editor window has {name} open. Open it at the desk."
 NO_WORKSPACE = "It is not known which Cursor window has this chat, so this needs the desk."
 LACKS = "This version of Cursor lacks the command `{command}`, so this needs the desk."
@@ -49,8 +53,8 @@ GONE = "Cursor's window closed or is reloading. Try again."
 NO_ANSWER = "Cursor did not answer, so it may or may not have acted. Look before trying again."
 
 
-class _Note(msgspec.Struct, frozen=True):
-    """What a window leaves in the folder so as to be found."""
+class _WindowAddress(msgspec.Struct, frozen=True):
+    """The address file that a window's companion leaves, so as to be found."""
 
     protocol: int
     pid: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
@@ -58,7 +62,7 @@ class _Note(msgspec.Struct, frozen=True):
     token: str
 
 
-class _Answer(msgspec.Struct, frozen=True):
+class _CompanionAnswer(msgspec.Struct, frozen=True):
     refused: str | None = None  # nothing was done
     failed: str | None = None  # a command began and threw
     workspace: str | None = None
@@ -72,10 +76,12 @@ class _Answer(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class EditorWindow:
+    """One of Cursor's editor windows, as its companion describes it."""
+
     workspace: str | None  # its one folder, or its .code-workspace file
     folders: tuple[str, ...]
     lacks: tuple[str, ...]  # Cursor commands
-    note: _Note = field(repr=False)
+    address: _WindowAddress = field(repr=False)
 
 
 class Companion:
@@ -84,11 +90,11 @@ class Companion:
     def __init__(self, folder: Path | None = None, notebook: Notebook | None = None) -> None:
         self._notebook = notebook or Notebook()
         self._folder = folder or companion_folder()
-        self._hung_until: dict[_Note, float] = {}
+        self._hung_until: dict[_WindowAddress, float] = {}
 
     async def windows(self, is_wanted: Callable[[EditorWindow], bool] = lambda _: True) -> list[EditorWindow]:
-        """The windows that answer. A hung one is not waited out once one that `is_wanted` has answered."""
-        asking = [asyncio.create_task(self._describe(note)) for note in self._notes()]
+        """Return the windows that answer. A hung one is not waited out once one that `is_wanted` has answered."""
+        asking = [asyncio.create_task(self._describe(address)) for address in self._list_addresses()]
         try:
             for answered in asyncio.as_completed(asking):
                 if (window := await answered) and is_wanted(window):
@@ -99,25 +105,25 @@ class Companion:
             for task in asking:
                 task.cancel()
 
-    async def _describe(self, note: _Note) -> EditorWindow | None:
-        answer = await self._ask(note, "state")
+    async def _describe(self, address: _WindowAddress) -> EditorWindow | None:
+        answer = await self._ask(address, "state")
         if answer is None:
             return None
         used = [*(command for commands in COMMANDS.values() for command in commands), LIST_TABS]
         self._notebook.note(commands={command: command not in answer.lacks for command in used})
-        return EditorWindow(answer.workspace, answer.folders, answer.lacks, note)
+        return EditorWindow(answer.workspace, answer.folders, answer.lacks, address)
 
     async def selected_chats(self) -> dict[str, str | None]:
-        """The chats with an open tab, and their workspaces. A chat that leaves this list is not thereby archived."""
+        """Return the workspace of each chat with an open tab. A chat that leaves this list is not thereby archived."""
         now = time.monotonic()
-        self._hung_until = {note: until for note, until in self._hung_until.items() if until > now}
-        notes = [note for note in self._notes() if note not in self._hung_until]
-        answers = await asyncio.gather(*(self._ask(note, "selected") for note in notes))
+        self._hung_until = {address: until for address, until in self._hung_until.items() if until > now}
+        addresses = [address for address in self._list_addresses() if address not in self._hung_until]
+        answers = await asyncio.gather(*(self._ask(address, "selected") for address in addresses))
         return {chat_id: answer.workspace for answer in answers if answer for chat_id in answer.selected or ()}
 
     async def create(self, window: EditorWindow, prompt: str, **settings: str) -> Outcome:
         """Start an agent, with any `model` and `mode` in Cursor's own words. The outcome may have the chat's id."""
-        return await self._act(window, "createWith" if settings else "create", {"text": prompt, **settings})
+        return await self._act(window, "create", {"text": prompt, **settings})
 
     async def act_on(self, window: EditorWindow, action: Action, chat_id: str, not_after: float = math.inf) -> Outcome:
         """Run a command on a chat, unless the window gets to it only after the time `not_after`.
@@ -127,7 +133,10 @@ class Companion:
         return await self._act(window, action, {"id": chat_id}, not_after)
 
     async def window_for(self, workspace: str | None, action: Action) -> EditorWindow | Outcome:
-        """Cursor's commands succeed even for a chat that their window lacks, so only the workspace can choose."""
+        """Return the window that can do `action` in a workspace, or an Outcome that says why none can.
+
+        Cursor's commands succeed even for a chat that their window lacks, so only the workspace can choose.
+        """
         wanted = Workspace(workspace) if workspace else None
 
         def is_its_own(window: EditorWindow) -> bool:
@@ -135,12 +144,14 @@ class Companion:
 
         windows = await self.windows(lambda window: wanted is None or is_its_own(window))
         if not windows:
-            return Outcome("unsent", NO_COMPANION)
+            return Outcome("unsent", OTHER_VERSION if self._has_other_version() else NO_COMPANION)
         if workspace is None:
             return Outcome("unsent", NO_WORKSPACE)
         matches = list(filter(is_its_own, windows))
         if action == "create":
             matches += [window for window in windows if Workspace(workspace) in map(Workspace, window.folders)]
+        if not matches and self._has_other_version():
+            return Outcome("unsent", OTHER_VERSION)
         if not matches:
             return Outcome("unsent", NO_WINDOW.format(name=folder_name(workspace)))
         for command in COMMANDS[action]:
@@ -149,73 +160,83 @@ class Companion:
         return matches[0]
 
     async def is_focused(self, window: EditorWindow) -> bool:
-        answer = await self._ask(window.note, "state")
+        """Return whether the window has the keyboard's focus."""
+        answer = await self._ask(window.address, "state")
         return bool(answer and answer.focused)
 
     async def selected_in(self, window: EditorWindow) -> tuple[str, ...] | None:
-        answer = await self._ask(window.note, "selected")
+        """Return the ids of the chats with an open tab in the window, or None if it does not say."""
+        answer = await self._ask(window.address, "selected")
         return answer.selected if answer else None
 
     async def is_in_editor(self, window: EditorWindow, text: str) -> bool | None:
-        """Whether a text editor, rather than a chat, holds just this text."""
-        answer = await self._ask(window.note, "inEditor", text=text)
+        """Return whether a text editor, rather than a chat, holds just this text. None if the window does not say."""
+        answer = await self._ask(window.address, "inEditor", text=text)
         return answer.in_editor if answer else None
 
     async def _act(
         self, window: EditorWindow, request: str, fields: dict[str, str], not_after: float = math.inf
     ) -> Outcome:
-        answer = await self._exchange(window.note, request, fields, ACT_TIMEOUT, not_after)
+        """Send a request that changes something, and return what became of it."""
+        answer = await self._exchange(window.address, request, fields, ACT_TIMEOUT, not_after)
         if answer.refused is not None:
             return Outcome("unsent", answer.refused)
         return Outcome("sent" if answer.failed is None else "unknown", answer.failed or "", answer.created)
 
-    async def _ask(self, note: _Note, request: str, **fields: str) -> _Answer | None:
-        answer = await self._exchange(note, request, fields, ASK_TIMEOUT)
+    async def _ask(self, address: _WindowAddress, request: str, **fields: str) -> _CompanionAnswer | None:
+        """Send a request that only reads, and return its answer, or None if it fails."""
+        answer = await self._exchange(address, request, fields, ASK_TIMEOUT)
         return answer if answer.refused is None and answer.failed is None else None
 
     async def _exchange(
-        self, note: _Note, request: str, fields: dict[str, str], timeout: float, not_after: float = math.inf
-    ) -> _Answer:
+        self, address: _WindowAddress, request: str, fields: dict[str, str], timeout: float, not_after: float = math.inf
+    ) -> _CompanionAnswer:
+        """Send one request and read its answer. A failure comes back as an answer too."""
         # A window that thaws must not act on what we have given up on, or on checks that have gone stale.
         not_after = min(not_after, time.time() + min(timeout, SHELF_LIFE))
-        message = {"request": request, "token": note.token, "notAfter": not_after * 1000, **fields}
+        message = {"request": request, "token": address.token, "notAfter": not_after * 1000, **fields}
         writer = None
         try:
             async with asyncio.timeout(timeout):
-                reader, writer = await _connect(note.socket)
+                reader, writer = await _connect(address.socket)
                 writer.write(msgspec.json.encode(message) + b"\n")
-                return msgspec.json.decode(await reader.readline(), type=_Answer)
+                return msgspec.json.decode(await reader.readline(), type=_CompanionAnswer)
         except (OSError, ValueError, msgspec.DecodeError) as error:
             if isinstance(error, TimeoutError):
-                self._hung_until[note] = time.monotonic() + HUNG_PAUSE
+                self._hung_until[address] = time.monotonic() + HUNG_PAUSE
             if writer:
-                return _Answer(failed=NO_ANSWER)
-            self._sweep(note)
-            return _Answer(refused=GONE)
+                return _CompanionAnswer(failed=NO_ANSWER)
+            self._remove_if_crashed(address)
+            return _CompanionAnswer(refused=GONE)
         finally:
             if writer:
                 writer.close()
 
-    def _notes(self) -> list[_Note]:
-        """The newest first, since a reloaded window's old self can linger."""
-        return list(self._note_files())
+    def _list_addresses(self) -> list[_WindowAddress]:
+        """Return the addresses of the companions, newest first, since a reloaded window's old self can linger."""
+        return [address for address in self._read_address_files() if address.protocol == PROTOCOL]
 
-    def _note_files(self) -> dict[_Note, Path]:
+    def _has_other_version(self) -> bool:
+        """Return whether a live window runs a companion with another protocol. It is never sent a request."""
+        return any(
+            address.protocol != PROTOCOL and psutil.pid_exists(address.pid) for address in self._read_address_files()
+        )
+
+    def _read_address_files(self) -> dict[_WindowAddress, Path]:
         try:
             names = sorted((name for name in os.listdir(self._folder) if name.endswith(".json")), reverse=True)
         except OSError:
             return {}
-        notes = {}
+        addresses = {}
         for name in names:
             with suppress(OSError, ValueError, msgspec.DecodeError):
-                note = msgspec.json.decode((self._folder / name).read_bytes(), type=_Note)
-                if note.protocol == PROTOCOL:
-                    notes[note] = self._folder / name
-        return notes
+                address = msgspec.json.decode((self._folder / name).read_bytes(), type=_WindowAddress)
+                addresses[address] = self._folder / name
+        return addresses
 
-    def _sweep(self, note: _Note) -> None:
+    def _remove_if_crashed(self, address: _WindowAddress) -> None:
         """Remove what a crashed window left."""
-        if not psutil.pid_exists(note.pid) and (path := self._note_files().get(note)):
+        if not psutil.pid_exists(address.pid) and (path := self._read_address_files().get(address)):
             with suppress(OSError):
                 path.unlink()
                 path.with_suffix(".sock").unlink()
@@ -233,5 +254,5 @@ async def _connect(address: str) -> tuple[asyncio.StreamReader, asyncio.StreamWr
 
 
 def folder_name(workspace: str) -> str:
-    """As a window's title has it. Reasons are posted in Discord, which is not told whole paths."""
+    """Return a workspace's name as in a window's title. Reasons go to Discord, which is not shown whole paths."""
     return project_name(unquote(workspace) if "://" in workspace else workspace)

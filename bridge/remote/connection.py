@@ -5,6 +5,7 @@ All that comes back is a stranger's input: it is bounded in size and rate, and c
 
 import asyncio
 import contextlib
+import inspect
 import itertools
 import json
 import os
@@ -15,25 +16,25 @@ import signal
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from importlib.resources import files
 from typing import Any, TypeVar
 
 import msgspec
 
+from bridge.editor import hook
 from bridge.errors import BridgeError
 from bridge.remote import relay
 from bridge.remote.names import suggest_command
 from bridge.sync.posts import shown
 
-OLDEST_PYTHON = (3, 8)
+MIN_PYTHON = (3, 8)
 LOGIN_SECONDS = 30.0
 CALL_SECONDS = 15.0
 LEASE_SECONDS = 25.0  # shorter than the wait for a receipt, so a reply cannot arrive once it is in doubt
-LAST_WORDS_SECONDS = 1.0
-MOST_BANNER_LINES = 1000
-MOST_MESSAGES_A_SECOND = 1000
-MOST_BYTES_A_SECOND = 4 * 2**20
-MOST_UNREAD_BYTES = 16 * 2**20
+EXIT_SECONDS = 1.0
+MAX_BANNER_LINES = 1000
+MAX_MESSAGES_A_SECOND = 1000
+MAX_BYTES_A_SECOND = 4 * 2**20
+MAX_UNREAD_BYTES = 16 * 2**20
 KEPT_ERROR_BYTES = 4000
 
 # Python's prompt takes its program from the first line of input. So the arguments need no quoting, and are the same
@@ -54,8 +55,10 @@ import os, sys
 try:
     print("\\n{greeting} %d.%d" % sys.version_info[:2], flush=True)
     if sys.version_info >= {oldest}:
-        relay = {{}}
-        exec({source}, relay)
+        hook = type(sys)("hook")
+        exec({hook_source}, vars(hook))
+        relay = {{"hook": hook}}
+        exec({relay_source}, relay)
         relay["serve"]({lease})
 except BaseException as error:
     print(repr(error), file=sys.stderr, flush=True)
@@ -88,11 +91,11 @@ class HostError(BridgeError):
 
 
 class LoginRefusedError(HostError):
-    """Trying again soon would not help, and servers ban those who do."""
+    """The host refuses our login. Trying again soon would not help, and servers ban those who do."""
 
 
 class GarbageError(HostError):
-    """The next connection may well work, and would hide this."""
+    """The host sent something that is no message. It stays a problem, since the next connection would hide it."""
 
 
 class _Message(msgspec.Struct, tag_field="kind", tag=str.lower):
@@ -100,37 +103,39 @@ class _Message(msgspec.Struct, tag_field="kind", tag=str.lower):
 
 
 class Done(_Message):
+    """The result of a call."""
+
     result: Any
 
 
 class Failed(_Message):
+    """A call that the relay could not carry out."""
+
     why: str
 
 
 class Hook(_Message):
+    """A request from a hook on the host."""
+
     payload: dict[str, Any]
 
 
 class Gone(_Message):
-    pass
+    """The hook with this number has hung up."""
 
 
-def read_source(path: str) -> str:
-    """One of our own modules, by its path from the top of the package."""
-    return files("bridge").joinpath(path).read_text(encoding="utf-8")
-
-
-def spell_install(name: str) -> str:
+def format_install_command(name: str) -> str:
+    """Return the command that installs the hooks on a host."""
     return f"cursor-bridge install --host {shlex.quote(name)}"
 
 
-def quote_words(text: str) -> str:
-    """A host's own words, fit for a terminal and for Discord."""
+def sanitize_host_text(text: str) -> str:
+    """Make text from a host short and safe for a terminal and for Discord."""
     return shown("".join(char if char.isprintable() else " " for char in text[:KEPT_ERROR_BYTES]), 200)
 
 
-class Connection:
-    """Made by `connect`. Once it has a fault it stays broken, and every call raises that."""
+class HostConnection:
+    """A running relay, made by `connect`. Once it has a fault it stays broken, and every call raises that."""
 
     def __init__(self, name: str, command: Sequence[str], process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout and process.stderr
@@ -144,7 +149,7 @@ class Connection:
         self._tasks = [asyncio.create_task(self._drain_errors(process.stderr))]
 
     async def call(self, name: str, result: type[Result], /, **arguments: Any) -> Result:
-        """Have the relay do one of its `Errands`."""
+        """Call a method of the relay's `RelayCalls`, and return its result, checked against a type. Raises HostError."""
         number = next(self._numbers)
         reply = self._calls[number] = asyncio.Future()
         try:
@@ -157,7 +162,7 @@ class Connection:
             raise self.give_up(SILENT)
         match reply.result():
             case Failed(why=why):
-                raise self.describe(REFUSALS.get(why, FAILED), why=quote_words(why))
+                raise self.describe(REFUSALS.get(why, FAILED), why=sanitize_host_text(why))
             case Done(result=value):
                 try:
                     return msgspec.convert(value, result)
@@ -165,12 +170,16 @@ class Connection:
                     raise self.give_up(GARBAGE) from None
 
     def answer(self, number: int, payload: dict[str, Any]) -> None:
+        """Send the answer for the hook with this number."""
         self._send(kind="answer", number=number, payload=payload)
 
     def describe(self, fault: str, **fields: str) -> HostError:
+        """Make the error for a fault's template, with the host's name and its last line of stderr."""
         lines = self._errors.decode(errors="replace").replace(">>> ", "").strip().splitlines()
-        words = f" ({quote_words(lines[-1]).replace('; ', ', ')})" if lines else ""
-        text = fault.format(words=words, command=shlex.join(self._command), install=spell_install(self.name), **fields)
+        words = f" ({sanitize_host_text(lines[-1]).replace('; ', ', ')})" if lines else ""
+        text = fault.format(
+            words=words, command=shlex.join(self._command), install=format_install_command(self.name), **fields
+        )
         kind = {LOGIN_REFUSED: LoginRefusedError, GARBAGE: GarbageError}.get(fault, HostError)
         return kind(f"The host {self.name} {text}")
 
@@ -181,9 +190,15 @@ class Connection:
         return self.fault.result()
 
     async def start(self) -> None:
+        """Send the relay's source to the host's Python, and wait until it runs. Raises HostError."""
         greeting = secrets.token_hex(16)
-        source = ascii(read_source("remote/relay.py"))
-        start = _START.format(greeting=greeting, oldest=OLDEST_PYTHON, source=source, lease=LEASE_SECONDS)
+        start = _START.format(
+            greeting=greeting,
+            oldest=MIN_PYTHON,
+            hook_source=ascii(inspect.getsource(hook)),
+            relay_source=ascii(inspect.getsource(relay)),
+            lease=LEASE_SECONDS,
+        )
         self._input.write(f"exec({start!r})\n".encode())
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
@@ -194,12 +209,12 @@ class Connection:
             raise self.give_up(GARBAGE) from None
         if version is None:
             raise self.give_up(await self._explain_no_start())
-        if version < OLDEST_PYTHON:
+        if version < MIN_PYTHON:
             raise self.describe(OLD_PYTHON, version=".".join(map(str, version)))
         self._tasks.append(asyncio.create_task(self._read_messages()))
 
     async def close(self) -> None:
-        """The relay ends with its input. The command is then ended too, with any proxy that it has started."""
+        """End the relay by closing its input, and then end the command, with any proxy that it has started."""
         self.give_up(LOST)
         for task in self._tasks:
             task.cancel()
@@ -214,14 +229,14 @@ class Connection:
         await self._await_exit()
 
     def _send(self, **message: Any) -> None:
-        if self._input.transport.get_write_buffer_size() > MOST_UNREAD_BYTES:
+        if self._input.transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
             self.give_up(SILENT)
         if not self.fault.done() and not self._input.is_closing():
             self._input.write(json.dumps(message).encode() + b"\n")
 
     async def _skip_banner(self, greeting: str) -> tuple[int, int] | None:
         """Read past what a login prints. Returns Python's version, or None if the command has ended first."""
-        for _ in range(MOST_BANNER_LINES):
+        for _ in range(MAX_BANNER_LINES):
             if not (line := await self._output.readline()):
                 return None
             if found := re.fullmatch(rf"{greeting} (\d{{1,3}})\.(\d{{1,3}})\s*".encode(), line):
@@ -236,25 +251,26 @@ class Connection:
                     self.on_hook(message, len(line))
                 elif (reply := self._calls.get(message.number)) and not reply.done():
                     reply.set_result(message)
-                await asyncio.sleep(1 / MOST_MESSAGES_A_SECOND + len(line) / MOST_BYTES_A_SECOND)
+                await asyncio.sleep(1 / MAX_MESSAGES_A_SECOND + len(line) / MAX_BYTES_A_SECOND)
         except (ValueError, msgspec.DecodeError, RecursionError):
             self.give_up(GARBAGE)
         else:
-            await asyncio.wait(self._tasks[:1], timeout=LAST_WORDS_SECONDS)
+            await asyncio.wait(self._tasks[:1], timeout=EXIT_SECONDS)
         finally:
             self.give_up(LOST)
 
     async def _drain_errors(self, errors: asyncio.StreamReader) -> None:
         while chunk := await errors.read(2**16):
             self._errors = (self._errors + chunk)[-KEPT_ERROR_BYTES:]
-            await asyncio.sleep(len(chunk) / MOST_BYTES_A_SECOND)
+            await asyncio.sleep(len(chunk) / MAX_BYTES_A_SECOND)
 
     async def _await_exit(self) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), LAST_WORDS_SECONDS)
+            await asyncio.wait_for(self._process.wait(), EXIT_SECONDS)
 
     async def _explain_no_start(self) -> str:
-        await asyncio.wait(self._tasks, timeout=LAST_WORDS_SECONDS)
+        """Return the template of the fault that best explains why the command ended at once."""
+        await asyncio.wait(self._tasks, timeout=EXIT_SECONDS)
         await self._await_exit()
         if self._process.returncode == 127 or re.search(rb"python3.{0,40}(not found|No such file)", self._errors):
             return NO_PYTHON
@@ -263,12 +279,12 @@ class Connection:
 
 
 @contextlib.asynccontextmanager
-async def connect(name: str, command: Sequence[str]) -> AsyncIterator[Connection]:
+async def connect(name: str, command: Sequence[str]) -> AsyncIterator[HostConnection]:
     """Start the relay on a host. Nothing can ask for a password: the command has no terminal, and no askpass."""
     command = command or suggest_command(name)
     if not command:
         raise HostError(
-            f"The host {name} has no usual command that reaches it; run `{spell_install(name)} --command '…'`, "
+            f"The host {name} has no usual command that reaches it; run `{format_install_command(name)} --command '…'`, "
             "with the words that go before a program to run it there."
         )
     program, *arguments = command
@@ -288,7 +304,7 @@ async def connect(name: str, command: Sequence[str]) -> AsyncIterator[Connection
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
         raise HostError(f"The host {name} {NO_PROGRAM.format(program=program, why=why)}") from None
-    connection = Connection(name, command, process)
+    connection = HostConnection(name, command, process)
     try:
         await connection.start()
         yield connection

@@ -17,25 +17,25 @@ _AUTHORITY = re.compile(r"vscode-remote://([^/]+)", re.IGNORECASE)
 
 @lru_cache(maxsize=1024)
 def name_host(workspace: str | None) -> str | None:
-    """The full name of a workspace's host. None for one that has none."""
+    """Return the full name of a workspace's host, or None if it has none."""
     found = _AUTHORITY.match(workspace or "")
     return decode_authority(unquote(found[1])) if found else None
 
 
 def tidy_name(typed: str) -> str:
-    """The name to keep for what a user gives, which may be a whole URI or still encoded. SSH needs no kind."""
+    """Return the name to store for what a user typed, which may be a URI or still encoded. SSH needs no kind."""
     name = name_host(typed.strip()) or decode_authority(re.sub("(?i)%2B", "+", typed.strip()))
     return name.removeprefix(f"{SSH}+")
 
 
 def choose_name(full_name: str, names: Iterable[str]) -> str | None:
-    """Which of the configured names stands for that host. One that has the kind goes before one that has not."""
+    """Return the configured name that stands for a host, or None. One with the kind goes before one without."""
     by_key = {name.casefold(): name for name in names}
     return by_key.get(full_name.casefold()) or by_key.get(split_host(full_name)[1].casefold())
 
 
 def suggest_command(name: str) -> tuple[str, ...]:
-    """The usual way to run a program on that host. Empty where there is none."""
+    """Return the usual command prefix that runs a program on a host, or () if there is none."""
     kind, place = split_host(name)
     if re.search(NESTED_HOST, place) or not place or place.startswith("-"):
         return ()
@@ -52,5 +52,5 @@ def suggest_command(name: str) -> tuple[str, ...]:
 
 
 def _locate(program: str) -> str:
-    """A service has a shorter PATH than the terminal in which a host is added."""
+    """Return a program's full path, since a service has a shorter PATH than the terminal that adds a host."""
     return shutil.which(program) or program

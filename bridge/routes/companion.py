@@ -11,13 +11,13 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from bridge import paths
-from bridge.editor import call_log
 from bridge.editor.asks import find_open_ask
-from bridge.editor.call_log import CallLog, LoggedCall
 from bridge.editor.disk import EditorDisk
-from bridge.editor.hooks import has_witness
+from bridge.editor.hook import DISK_LAG_SECONDS, CallLog, make_call_key
+from bridge.editor.hooks import has_tool_hooks
 from bridge.editor.windows import SHELF_LIFE, Action, Companion, EditorWindow
 from bridge.errors import BridgeError
 from bridge.headless.options import match_choice
@@ -29,8 +29,8 @@ from bridge.remote.hosts import Hosts
 from bridge.sync.turn import list_answers
 from bridge.workspace import Workspace
 
-Carried = Stop | Approve | Reject | Start
-_ACTIONS: dict[type[Carried], Action] = {Stop: "cancel", Approve: "accept", Reject: "reject", Start: "create"}
+CompanionCommand = Stop | Approve | Reject | Start
+_ACTIONS: dict[type[CompanionCommand], Action] = {Stop: "cancel", Approve: "accept", Reject: "reject", Start: "create"}
 
 MODES = [Choice("agent", "Agent"), Choice("plan", "Plan"), Choice("ask", "Ask"), Choice("debug", "Debug")]
 NOT_A_MODEL = "For the editor, give the model's id, such as `auto` or `composer-2.5`, or choose one from the list."
@@ -39,7 +39,7 @@ _MODEL = re.compile(r"(?![0-9a-f]{20}$)([\w./:-]{1,80})(?:\[.*\])?")
 
 SIBLING_POLLS, SIBLING_POLL_SECONDS = 10, 0.15  # for a quick call of the same step, such as a read, to end
 
-NO_WITNESS = (
+NO_TOOL_HOOKS = (
     "Approving from here takes the tool hooks, which show what Cursor is really asking. "
     "Run `cursor-bridge install`; it needs Cursor 2.4."
 )
@@ -51,8 +51,11 @@ SEVERAL_OPEN = "The agent has another call under way, and Cursor cannot be told 
 LOG_FAILED = "The hooks' call log cannot be used ({error}). Check the bridge's state folder."
 
 
-class CompanionRoute(Route[Carried]):
-    """A busy window takes seconds to find, in which the chat can move on. So `run` uses the one that `reach` found."""
+class CompanionRoute(Route[CompanionCommand]):
+    """Carries commands to a chat's window.
+
+    A busy window takes seconds to find, in which the chat can move on. So `run` uses the one that `reach` found.
+    """
 
     sources = ("editor",)
     commands = tuple(_ACTIONS)
@@ -61,7 +64,7 @@ class CompanionRoute(Route[Carried]):
         self._companion, self._approvals = companion, approvals
         self._found: dict[tuple[str | None, Action], EditorWindow | Outcome] = {}
 
-    async def reach(self, chat: ChatHead | None, kind: type[Carried]) -> Reach:
+    async def reach(self, chat: ChatHead | None, kind: type[CompanionCommand]) -> Reach:
         wanted = chat.workspace if chat else None, _ACTIONS[kind]
         found = self._found[wanted] = await self._companion.window_for(*wanted)
         if isinstance(found, Outcome):
@@ -70,14 +73,16 @@ class CompanionRoute(Route[Carried]):
             return Reach(await self._approvals.find_obstacle(chat), workspace=found.workspace)
         return Reach(workspace=found.workspace)
 
-    async def run(self, chat: ChatHead, command: Carried) -> Outcome:
+    async def run(self, chat: ChatHead, command: CompanionCommand) -> Outcome:
         action = _ACTIONS[type(command)]
         found = self._found.get((chat.workspace, action)) or await self._companion.window_for(chat.workspace, action)
         if isinstance(found, Outcome):
             return found
         if isinstance(command, Start):
             try:
-                settings: dict[str, str] = {key: _translate(key, typed) for key, typed in command.settings.items()}
+                settings: dict[str, str] = {
+                    key: _translate_setting(key, typed) for key, typed in command.settings.items()
+                }
             except BridgeError as error:
                 return Outcome("refused", str(error))
             return await self._companion.create(found, command.prompt, **settings)
@@ -90,18 +95,26 @@ class CompanionRoute(Route[Carried]):
         return [window.workspace for window in await self._companion.windows() if window.workspace]
 
     def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
-        """Cursor has no command that lists its models, or that changes a chat once it has begun."""
+        """Return the modes for a new chat. Cursor has no command to list models, or to change a chat that has begun."""
         return MODES if chat_id is None and setting == "mode" else []
 
 
-def _translate(setting: Setting, typed: str) -> str:
-    """What the editor calls a model or a mode."""
+def _translate_setting(setting: Setting, typed: str) -> str:
+    """Return the editor's name for a model or a mode that the user typed. Raises BridgeError if it has none."""
     if setting == "mode":
         mode = match_choice(setting, MODES, typed).value
         return "chat" if mode == "ask" else mode
     if model := _MODEL.fullmatch(typed.strip()):
         return "default" if model[1].casefold() == "auto" else model[1]
     raise BridgeError(NOT_A_MODEL)
+
+
+class LoggedCall(NamedTuple):
+    """One row of a call log."""
+
+    key: str
+    is_open: bool
+    age: float  # seconds since the call began
 
 
 def find_doubt(shown: ToolUse, stored: Sequence[ToolUse], logged: Sequence[LoggedCall]) -> str | None:
@@ -127,7 +140,7 @@ def find_doubt(shown: ToolUse, stored: Sequence[ToolUse], logged: Sequence[Logge
         if not other.is_open or other is same_logged[-1]:
             continue
         is_stored_as_ended = other.key not in unfinished and stored_counts[other.key] == logged_counts[other.key]
-        is_left_over = other.age > call_log.DISK_LAG_SECONDS and not unfinished
+        is_left_over = other.age > DISK_LAG_SECONDS and not unfinished
         if not (is_stored_as_ended or is_left_over):
             return SEVERAL_OPEN
     return None
@@ -135,7 +148,7 @@ def find_doubt(shown: ToolUse, stored: Sequence[ToolUse], logged: Sequence[Logge
 
 def _make_key(call: ToolUse) -> str:
     command = call.ask.text if call.ask else call.subject  # a subject may be only the command's ends
-    return call_log.make_key(call.call_id, command if call.kind == "shell" else None)
+    return make_call_key(call.call_id, command if call.kind == "shell" else None)
 
 
 class Approvals:
@@ -168,6 +181,7 @@ class Approvals:
         return outcome
 
     async def _check(self, chat: ChatHead, call_id: str | None = None, hold: bool = False) -> str | None:
+        """Say why a press might not settle the shown call, or return None. With `hold`, delay the chat's next calls."""
         view = await self._disk.view(chat.id)
         answers = list_answers(view) if view else []
         shown = find_open_ask(view, answers) if view else None
@@ -185,8 +199,10 @@ class Approvals:
 
     async def _read_log(self, chat: ChatHead, hold: bool) -> list[LoggedCall]:
         if host := self._find_host(chat):
-            return await host.list_calls(chat.id, hold)
-        return await asyncio.to_thread(_read_local_log, chat.id, hold)
+            rows = await host.list_calls(chat.id, hold)
+        else:
+            rows = await asyncio.to_thread(_read_local_log, chat.id, hold)
+        return [LoggedCall(*row) for row in rows]
 
     async def _release(self, chat: ChatHead) -> None:
         if host := self._find_host(chat):
@@ -200,9 +216,9 @@ class Approvals:
         return None
 
 
-def _read_local_log(chat_id: str, hold: bool) -> list[LoggedCall]:
-    if not has_witness():
-        raise BridgeError(NO_WITNESS)
+def _read_local_log(chat_id: str, hold: bool) -> list[tuple[str, bool, float]]:
+    if not has_tool_hooks():
+        raise BridgeError(NO_TOOL_HOOKS)
     log = CallLog(str(paths.state_dir()), chat_id)
     if hold:
         log.hold()

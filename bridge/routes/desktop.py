@@ -54,6 +54,8 @@ class _NoVerdict(Exception):
 
 
 class DesktopRoute(Route[Send]):
+    """Sends a reply through the socket of a running Cursor's Desktop Bridge."""
+
     sources = ("editor",)
     commands = (Send,)
 
@@ -90,7 +92,7 @@ class DesktopRoute(Route[Send]):
         return outcome
 
     def _instances(self) -> list[_Instance]:
-        """The running Cursors, newest first. Their files outlive a crash."""
+        """Return the running Cursors, newest first. Their files outlive a crash."""
         found = []
         for path in self._discovery_dir.glob("*.json"):
             try:
@@ -110,6 +112,7 @@ def _is_alive(instance: _Instance) -> bool:
 
 
 async def _send(instance: _Instance, body: bytes) -> Outcome:
+    """Send a message to one Cursor, and return what became of it."""
     try:
         answer = await _post(instance, body, SEND_SECONDS)
     except _NotSent as error:
@@ -130,7 +133,10 @@ async def _send(instance: _Instance, body: bytes) -> Outcome:
 
 
 async def _post(instance: _Instance, body: bytes, seconds: float) -> dict[str, Any]:
-    """aiohttp's own errors hold the request's headers, token included, so none of them leaves here."""
+    """Post a request, and return its answer. Raises _NotSent or _NoVerdict.
+
+    aiohttp's own errors hold the request's headers, token included, so none of them leaves here.
+    """
     if instance.protocol_version != PROTOCOL_VERSION or not instance.token.isalnum():
         raise _NotSent(OTHER_PROTOCOL)
     connect = aiohttp.NamedPipeConnector if sys.platform == "win32" else aiohttp.UnixConnector

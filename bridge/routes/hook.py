@@ -12,7 +12,7 @@ from bridge.ports import KnownChats, MakeWay, Route, Send, Stop
 from bridge.remote.hosts import Hosts
 from bridge.workspace import Workspace
 
-Carried = Send | Stop | MakeWay
+HookCommand = Send | Stop | MakeWay
 
 NOT_INSTALLED = "The hooks are not installed. Run `cursor-bridge install`."
 NOT_WAITING = "No hook is waiting on this chat. One will when its next turn ends."
@@ -20,10 +20,12 @@ NEVER_WAITS = "A hook takes a reply only as a turn ends. Raise `hook_wait_minute
 NO_STEERING = "Steering is off. `cursor-bridge install --steering` turns it on."
 NOT_RUNNING = "The turn has just ended."
 GONE = "The hook that was waiting on this chat has just gone."
-CANNOT_TELL = "The steering hook cannot be told ({error}). Check the bridge's state folder."
+CANNOT_NOTIFY = "The steering hook cannot be notified ({error}). Check the bridge's state folder."
 
 
-class HookRoute(Route[Carried]):
+class HookRoute(Route[HookCommand]):
+    """Carries a reply through a waiting `stop` hook, and a request to stop through the steering hook."""
+
     sources = ("editor", "terminal")
     commands = (Send, Stop, MakeWay)
 
@@ -31,7 +33,7 @@ class HookRoute(Route[Carried]):
         self._hooks, self._hosts = hooks, hosts or Hosts(hooks.handle, Clock())
         hooks.keep_waiting(wait_minutes, known)
 
-    async def reach(self, chat: ChatHead | None, kind: type[Carried] = Send) -> Reach:
+    async def reach(self, chat: ChatHead | None, kind: type[HookCommand] = Send) -> Reach:
         hooks = self._hooks
         if chat and (waiter := hooks.waits.find(chat.id)):
             if kind is not Send:
@@ -47,17 +49,16 @@ class HookRoute(Route[Carried]):
         after_stop = hooks.waits_after_stop(chat.id)
         return Reach(NOT_WAITING, opens_at_turn_end=True, opens_after_stop=after_stop, is_only_busy=is_coming)
 
-    async def run(self, chat: ChatHead, command: Carried) -> Outcome:
+    async def run(self, chat: ChatHead, command: HookCommand) -> Outcome:
         if obstacle := await self._hosts.confirm(chat.workspace) or (await self.reach(chat, type(command))).obstacle:
             return Outcome("unsent", obstacle)
         if isinstance(command, Send):
-            return (
-                Outcome("sent") if await self._hooks.waits.hand_over(chat.id, command.text) else Outcome("unsent", GONE)
-            )
+            was_taken = await self._hooks.waits.hand_over(chat.id, command.text)
+            return Outcome("sent") if was_taken else Outcome("unsent", GONE)
         try:
             self._hooks.ask_to_stop(chat.id, is_stop=isinstance(command, Stop))
         except OSError as error:
-            return Outcome("unsent", CANNOT_TELL.format(error=error.strerror))
+            return Outcome("unsent", CANNOT_NOTIFY.format(error=error.strerror))
         await self._hosts.confirm(chat.workspace)  # a host that misses this is told once it is back
         return Outcome("sent")
 
@@ -65,7 +66,7 @@ class HookRoute(Route[Carried]):
         self._hooks.steering.withdraw(chat_id)
 
     def _find_missing(self, chat: ChatHead | None, steering: bool) -> str | None:
-        """What is not installed where the chat's hooks run."""
+        """Say what is not installed where the chat's hooks run, or return None."""
         if chat and chat.workspace and Workspace(chat.workspace).is_remote:
             return self._hosts.find_missing(chat.workspace, steering)
         if steering:

@@ -211,5 +211,5 @@ def test_the_logon_tasks_supervisor_starts_it_again_after_a_crash_but_not_after_
     command = [sys.executable, "-ISc", f"{code}; print('why'); sys.exit(1 if new else 78)"]
     (home / supervisor.PLAN_FILE).write_text(json.dumps({"command": command, "environment": {"KEPT": "yes"}}))
     monkeypatch.setattr(supervisor, "RESTART_SECONDS", 0)
-    assert supervisor.supervise(home) == 78
+    assert supervisor.supervise(str(home)) == 78
     assert ((home / "ran").read_text(), (home / supervisor.OUTPUT_FILE).read_text()) == ("yes\nyes\n", "why\n")

@@ -14,7 +14,7 @@ import pytest
 from bridge import paths
 from bridge.cursor.excerpts import shorten_prompt
 from bridge.daemon.control import ControlServer
-from bridge.editor import hook, hook_socket
+from bridge.editor import hook
 from bridge.editor import hooks as hooks_module
 from bridge.editor.hook_server import NOTE, HookServer
 from bridge.editor.hooks import hook_command, install_hooks
@@ -119,7 +119,7 @@ async def test_with_the_daemon_down_cursor_carries_on(chat, hooks):
 
 async def test_with_the_daemon_hung_cursor_carries_on(chat, hooks):
     with socket.socket(socket.AF_UNIX) as hung:
-        hung.bind(str(paths.private_dir(paths.state_dir()) / hook_socket.SOCKET_FILE))
+        hung.bind(str(paths.private_dir(paths.state_dir()) / hook.SOCKET_FILE))
         hung.listen()
         await hooks.prompt(chat, "more than a socket holds " * 50_000)
         assert (await hooks.finish(chat), len(chat.prompts)) == (None, 1)
@@ -174,15 +174,18 @@ async def test_a_terminated_hook_exits_cleanly_and_is_sent_nothing():
 
 
 AS_ON_MACOS = (
-    "import types; from bridge.editor import hook, orphans; "
-    "orphans.sys = types.SimpleNamespace(platform='darwin'); hook.main([])"
+    f"import sys, types, {hook.__name__} as hook; "
+    "hook.sys = types.SimpleNamespace(platform='darwin', stdin=sys.stdin); "
+    "hook.main('hook', ['--state-dir', sys.argv[1]])"
 )
 
 
 @pytest.mark.parametrize("code", [None, AS_ON_MACOS], ids=["here", "as on macOS"])
 @pytest.mark.parametrize("fate", ["stays", "quits"])
 async def test_a_hook_that_node_started_waits_as_long_as_node_lives_and_no_longer(fate, code):
-    line = f"{shlex.join([sys.executable, '-c', code])}; exit" if code else hook_command()  # that shell stays between
+    line = (
+        f"{shlex.join([sys.executable, '-c', code, str(paths.state_dir())])}; exit" if code else hook_command()
+    )  # that shell stays between
     cursor = (
         "const hook = require('child_process').spawn(process.argv[1], { shell: true });"
         "hook.stdout.pipe(process.stdout); hook.stdin.end(process.argv[2]);"
@@ -208,7 +211,9 @@ def test_garbage_on_stdin_or_the_command_line_still_gets_a_valid_answer(stdin):
 def test_an_observing_hook_loads_next_to_nothing():
     code = (
         "import sys; before = set(sys.modules); sys.argv[1:] = ['hook']\n"
-        "from bridge.__main__ import main; main(); print(*set(sys.modules) - before)"
+        "from bridge.__main__ import main\n"
+        "try: main()\n"
+        "finally: print(*set(sys.modules) - before)"
     )
     event = '{"hook_event_name": "beforeSubmitPrompt"}'
     answer, loaded = subprocess.check_output([sys.executable, "-c", code], input=event, text=True).splitlines()
@@ -219,12 +224,12 @@ def test_an_observing_hook_loads_next_to_nothing():
 @pytest.mark.parametrize("xdg", ["", "/tmp/elsewhere"])
 def test_a_bare_hook_looks_where_the_daemon_listens(monkeypatch, xdg):
     monkeypatch.setenv("XDG_STATE_HOME", xdg)
-    assert hook_socket.usual_state_dir() == str(paths.state_dir())
+    assert hook.default_state_dir() == str(paths.state_dir())
 
 
 @pytest.mark.parametrize("bulk", ["prompt", "attachments"])
 async def test_an_event_that_is_too_big_for_the_socket_is_still_heard(hooks, bulk):
-    lines = ["one line of very many " * 5] * (hook_socket.REQUEST_LIMIT // 100)
+    lines = ["one line of very many " * 5] * (hook.REQUEST_LIMIT // 100)
     fields = {"prompt": "\n".join(lines)} if bulk == "prompt" else {"prompt": "Why?", "attachments": lines}
     events = []
     async with daemon(events):

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from bridge import paths
-from bridge.editor import hook_socket, installation, steering
+from bridge.editor import hook, installation, steering
 from bridge.editor import hooks as hooks_module
 from bridge.editor.hook_server import NOTE
 from bridge.editor.hooks import find_hooks_fault, hooks_file, hooks_installed, install_hooks, uninstall_hooks
@@ -51,7 +51,7 @@ async def test_only_the_calls_of_the_turn_that_was_asked_to_stop_are_denied(chat
         assert (await bridge.route.run(HEAD, Stop())).kind == "unsent"
         await hooks.prompt(chat, "Next")
         assert await hooks.try_call(chat, "ls") is None
-    assert not (paths.state_dir() / hook_socket.STEERING_FILE).exists()
+    assert not (paths.state_dir() / hook.STEERING_FILE).exists()
 
 
 async def test_stop_reaches_the_hook_with_the_disk_full(chat, hooks, monkeypatch):
@@ -112,7 +112,7 @@ async def test_with_the_daemon_hung_a_call_proceeds(chat, hooks):
         await hooks.prompt(chat, "Go")
         await bridge.route.run(HEAD, Stop())
     with socket.socket(socket.AF_UNIX) as hung:
-        hung.bind(str(paths.state_dir() / hook_socket.SOCKET_FILE))
+        hung.bind(str(paths.state_dir() / hook.SOCKET_FILE))
         hung.listen()
         assert await hooks.try_call(chat, "ls") is None
 
@@ -121,11 +121,12 @@ async def test_with_the_daemon_hung_a_call_proceeds(chat, hooks):
     ("old", "new"),
     [
         (shlex.quote(sys.executable), "/gone/python"),
-        ("bridge.editor.steer", "gone.editor.steer"),
+        ("-m bridge steer", "-m gone steer"),
+        ("bridge steer", "bridge unknown-to-an-older-bridge"),
         (" -P ", " --unknown-to-this-python "),  # which makes it exit 2
         ("--state-dir ", "--state-dir /gone"),
     ],
-    ids=["python", "package", "flag", "state"],
+    ids=["python", "package", "command", "flag", "state"],
 )
 async def test_whatever_has_been_uninstalled_a_call_proceeds(chat, hooks, old, new):
     assert old in hooks_file().read_text()
@@ -135,8 +136,8 @@ async def test_whatever_has_been_uninstalled_a_call_proceeds(chat, hooks, old, n
 
 @pytest.mark.parametrize("stdin", [b"", b"\xff", b"[]", b'{"hook_event_name": "preToolUse"}'])
 def test_garbage_gets_no_verdict(stdin):
-    (paths.private_dir(paths.state_dir()) / hook_socket.STEERING_FILE).write_text('{"c1": {}}')
-    done = subprocess.run(hooks_module.steering_command(), shell=True, input=stdin, capture_output=True)
+    (paths.private_dir(paths.state_dir()) / hook.STEERING_FILE).write_text('{"c1": {}}')
+    done = subprocess.run(hooks_module.hook_command(hook.STEER), shell=True, input=stdin, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (1, b"", b"")
 
 
@@ -152,7 +153,7 @@ async def test_a_user_who_leaves_in_mid_turn_gets_the_agent_its_note_once(chat, 
 def test_steering_is_opt_in_and_stays_as_chosen():
     install_hooks()
     plain = hooks_file().read_text()
-    assert "editor.steer" not in plain and not hooks_installed(steering=True)
+    assert " steer " not in plain and not hooks_installed(steering=True)
     install_hooks(steering=True)
     assert "already" in install_hooks()
     assert (hooks_installed(steering=True), find_hooks_fault()) == (True, None)

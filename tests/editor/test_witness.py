@@ -10,9 +10,9 @@ import time
 import pytest
 
 from bridge import paths
-from bridge.editor import call_log
-from bridge.editor.call_log import CallLog, make_key
-from bridge.editor.hooks import has_witness, hooks_file, install_hooks, uninstall_hooks
+from bridge.editor import hook
+from bridge.editor.hook import CallLog, make_call_key
+from bridge.editor.hooks import has_tool_hooks, hooks_file, install_hooks, uninstall_hooks
 
 
 @pytest.fixture(autouse=True)
@@ -34,17 +34,17 @@ def run_hook(stdin, name="preToolUse"):
 
 def record(*events):
     for each in events:
-        call_log.record(str(paths.state_dir()), each)
+        hook.log_call(str(paths.state_dir()), each)
 
 
 def list_open(log):
     return sorted(key for key, is_open, _ in log.list_calls() if is_open)
 
 
-@pytest.mark.parametrize("ending", call_log.END_EVENTS)
+@pytest.mark.parametrize("ending", hook.END_EVENTS)
 def test_a_call_is_logged_with_no_daemon_and_gets_no_verdict(log, ending):
     assert run_hook(json.dumps(event()).encode()) == (1, b"")
-    assert list_open(log) == [make_key("", "make")]
+    assert list_open(log) == [make_call_key("", "make")]
     assert run_hook(json.dumps(event(ending)).encode(), ending) == (0, b"{}")
     assert list_open(log) == []
 
@@ -61,7 +61,7 @@ def test_a_broken_install_gives_no_verdict(old, new):
 
 
 def test_a_hold_that_is_never_released_runs_out(log, monkeypatch):
-    monkeypatch.setattr(call_log, "HOLD_SECONDS", 0.05)
+    monkeypatch.setattr(hook, "HOLD_SECONDS", 0.05)
     log.hold()
     started_at = time.monotonic()
     log.wait_for_press(started_at)
@@ -74,7 +74,7 @@ def test_a_call_that_cannot_be_logged_takes_the_earlier_ones_with_it(log, monkey
         raise OSError(28, "No space left on device")
 
     record(event())
-    monkeypatch.setattr(call_log, "_touch", fail)
+    monkeypatch.setattr(hook, "_touch", fail)
     with pytest.raises(OSError, match="No space"):
         record(event(command="rm", tool_use_id="t2"))
     assert log.list_calls() == []
@@ -84,18 +84,18 @@ def test_a_reused_id_is_a_new_call_and_a_new_turn_starts_afresh(log):
     record(event(), event("postToolUse"), event())
     assert sorted(is_open for _, is_open, _ in log.list_calls()) == [False, True]
     record(event(command="ls", generation_id="g2"), event(command="rm", conversation_id="c2"))
-    assert [key for key, _, _ in log.list_calls()] == [make_key("", "ls")]
+    assert [key for key, _, _ in log.list_calls()] == [make_call_key("", "ls")]
 
 
 def test_a_call_that_names_no_chat_could_be_any_chats(log):
     record(event(conversation_id=""))
-    assert list_open(log) == [make_key("", "make")]
+    assert list_open(log) == [make_call_key("", "make")]
 
 
 def test_the_log_is_private_holds_no_text_and_goes_with_the_hooks():
     record(event(command="deploy hunter2", conversation_id="../../escape"))
-    made = [paths.state_dir() / call_log.FOLDER, *paths.state_dir().glob("calls/**/*")]
+    made = [paths.state_dir() / hook.CALLS_FOLDER, *paths.state_dir().glob("calls/**/*")]
     assert [stat.S_IMODE(path.stat().st_mode) for path in made] == [0o700, 0o700, 0o600]
-    assert ("hunter2" in str(made[-1]), made[-1].read_bytes(), has_witness()) == (False, b"", True)
+    assert ("hunter2" in str(made[-1]), made[-1].read_bytes(), has_tool_hooks()) == (False, b"", True)
     uninstall_hooks()
-    assert (made[0].exists(), has_witness()) == (False, False)
+    assert (made[0].exists(), has_tool_hooks()) == (False, False)

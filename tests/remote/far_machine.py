@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from bridge.remote.launcher import find_state_dir
+from bridge.editor.hook import find_host_state_dir
 from tests.needs import ROOT
 
 OLD_PYTHON = "old-python/bin/python3"  # under .tools
@@ -15,7 +15,7 @@ class FarMachine:
         self.home, self.name = home, name
         self.workspace = f"vscode-remote://ssh-remote%2B{name}/srv/shop"
         self.hooks_file, self.folder = home / ".cursor" / "hooks.json", home / ".cursor-bridge" / "host"
-        self.state_dir = Path(find_state_dir(str(self.folder)))
+        self.state_dir = Path(find_host_state_dir(str(self.folder)))
         self.python = home / "bin" / "python3"
         self.python.parent.mkdir(parents=True)
         old = ROOT / ".tools" / OLD_PYTHON

@@ -15,7 +15,7 @@ slow = pytest.mark.slow
 HASTY = """
 from bridge.remote import connection, host
 connection.CALL_SECONDS, connection.LEASE_SECONDS = 3, 5
-host.PING_SECONDS, host.RETRY_FIRST_SECONDS, host.RETRY_MOST_SECONDS = 1, 0.2, 0.5
+host.PING_SECONDS, host.RETRY_FIRST_SECONDS, host.RETRY_MAX_SECONDS = 1, 0.2, 0.5
 """
 
 

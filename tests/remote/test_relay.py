@@ -11,7 +11,7 @@ import pytest
 
 from bridge.clock import Clock
 from bridge.cursor.live import LiveReader
-from bridge.editor import hook, hook_socket, waits
+from bridge.editor import hook, waits
 from bridge.editor.disk import EditorDisk
 from bridge.editor.hook_server import HookServer
 from bridge.editor.hooks import EVENTS
@@ -22,7 +22,7 @@ from bridge.ports import Send, Stop
 from bridge.remote import connection, gate, host, relay
 from bridge.remote.connection import HostError
 from bridge.remote.hosts import Hosts
-from bridge.remote.installing import install_on
+from bridge.remote.installing import LAUNCHER_FILE, install_on
 from bridge.routes.companion import SETTLED, Approvals
 from bridge.routes.hook import HookRoute
 from bridge.settings.schema import HostSettings
@@ -94,7 +94,7 @@ class Bench:
     @asynccontextmanager
     async def awaiting_knock(self):
         """With no relay there, ends once a hook has tried its socket in vain."""
-        path, knocked = self.far.state_dir / hook_socket.SOCKET_FILE, asyncio.Event()
+        path, knocked = self.far.state_dir / hook.SOCKET_FILE, asyncio.Event()
         async with await asyncio.start_unix_server(lambda _, writer: (knocked.set(), writer.close()), path):
             yield
             await asyncio.wait_for(knocked.wait(), 30)
@@ -111,7 +111,7 @@ class Bench:
 
 @pytest.fixture
 async def bench(home, monkeypatch):
-    for name in ("RETRY_FIRST_SECONDS", "TICK_SECONDS", "PROD_SECONDS"):
+    for name in ("RETRY_FIRST_SECONDS", "TICK_SECONDS", "MIN_RECHECK_SECONDS"):
         monkeypatch.setattr(host, name, 0.05)
     far = FarMachine(home / "far")
     await install_on(far.name, far.command, steering=True)
@@ -130,7 +130,7 @@ def told(number, **payload):
 async def test_a_reply_and_a_note_cross_an_owner_only_socket(bench):
     bench.server.wants_note = lambda chat_id, prompt: True
     await bench.connect()
-    assert (bench.far.state_dir / hook_socket.SOCKET_FILE).stat().st_mode & 0o777 == 0o600
+    assert (bench.far.state_dir / hook.SOCKET_FILE).stat().st_mode & 0o777 == 0o600
     assert "phone" in (await bench.fire("beforeSubmitPrompt", prompt="Go 🧪"))["additional_context"]
     await bench.fire("afterAgentResponse", text="é" * relay.LINE_LIMIT)
     ending = await bench.wait_on()
@@ -188,7 +188,7 @@ async def test_a_chat_that_is_never_listed_is_let_go_and_is_no_problem(bench, mo
 async def test_no_other_request_of_the_control_socket_can_be_made(bench):
     await bench.connect()
     for request in ("stop", "status"):
-        assert await asyncio.to_thread(hook_socket.ask, str(bench.far.state_dir), request, {}, 20) is None
+        assert await asyncio.to_thread(hook.ask_socket, str(bench.far.state_dir), request, {}, 20) is None
     await bench.wait_on()
 
 
@@ -226,7 +226,7 @@ async def test_values_that_no_hook_would_send_break_nothing(bench):
 
 @pytest.mark.slow
 async def test_a_hosts_hooks_push_out_none_that_waits_on_this_machine(bench, monkeypatch):
-    monkeypatch.setattr(waits, "MOST_WAITING", 1)
+    monkeypatch.setattr(waits, "MAX_WAITING", 1)
     await bench.connect()
     stop = {"hook_event_name": "stop", "conversation_id": "local", "status": "completed"}
     bench.tasks.append(asyncio.create_task(bench.server.handle(stop)))
@@ -237,7 +237,7 @@ async def test_a_hosts_hooks_push_out_none_that_waits_on_this_machine(bench, mon
 @pytest.mark.slow
 async def test_a_flood_of_hooks_is_cut_off_and_reported(bench):
     await bench.connect()
-    await bench.print(*(told(-n, hook_event_name="stop", conversation_id=f"c{n}") for n in range(gate.MOST_OPEN + 1)))
+    await bench.print(*(told(-n, hook_event_name="stop", conversation_id=f"c{n}") for n in range(gate.MAX_OPEN + 1)))
     await bench.problem("the rest were ignored")
     assert (bench.host.is_connected, bench.events) == (True, [])
 
@@ -274,7 +274,7 @@ async def test_after_sleep_the_relay_is_replaced_at_once_and_the_hook_comes_back
 async def test_a_hook_still_looks_for_the_relay_after_many_hours(bench):
     await bench.connect()
     launcher, later, seen = (
-        bench.far.folder / "bridge/remote/launcher.py",
+        bench.far.folder / LAUNCHER_FILE,
         bench.far.home / "later",
         bench.far.home / "seen",
     )
@@ -336,7 +336,7 @@ async def test_steering_denies_only_the_turn_that_was_asked_and_the_host_hears_o
     assert await bench.fire("preToolUse") == {}
     bench.server.ask_to_stop("local", is_stop=True)
     assert (await bench.route.run(bench.own, Stop())).kind == "sent"
-    marker = bench.far.state_dir / hook_socket.STEERING_FILE
+    marker = bench.far.state_dir / hook.STEERING_FILE
     assert list(json.loads(marker.read_text())) == ["own"]
     assert (await bench.fire("preToolUse"))["permission"] == "deny"
     assert await bench.fire("preToolUse", generation="g2") == {}

@@ -95,7 +95,6 @@ async def hook_reply(home):
         chat.turn(followup, "Done again.")
         await rig.reaction(reply, "✅")
         status = await rig.status()
-        # It counts as honoured only if the garbled prompt was restored.
         assert status["learnt"]["followUps"] == {"completed": {"handed": 1, "honoured": 1, "ignored": 0}}, status
         assert status["problems"] == [], status
 
@@ -133,11 +132,11 @@ async def service(home):
             assert program.endswith('pythonw.exe"') and task.find(".//{*}LogonTrigger") is not None
             subprocess.Popen(f"{program} {arguments}", env=terminal, creationflags=subprocess.DETACHED_PROCESS)
 
-    logon_task.call = schtasks
+    logon_task.run_manager = schtasks
     async with open_rig(home, rate_limits=False) as rig:
         os.environ["CURSOR_BRIDGE_SYNC__VERBOSITY"] = "full"  # which the task itself does not have
-        told = await asyncio.to_thread(service.install_service, rig.write_config())
-        assert "It is started" in told[-1], told
+        messages = await asyncio.to_thread(service.install_service, rig.write_config())
+        assert "It is started" in messages[-1], messages
         await rig.discord.until(lambda: rig.discord.identifies, 60)
         chat, thread = await rig.idle_chat()
         assert "The service is running" in await asyncio.to_thread(run, "service", "status")

@@ -12,9 +12,9 @@ from bridge.admin.services.starter import (
     RESTART_SECONDS,
     USUAL_UMASK,
     NotStartedError,
-    call,
-    call_for_output,
     read_umask,
+    run_manager,
+    run_manager_for_output,
     write_file,
 )
 from bridge.paths import APP
@@ -23,6 +23,8 @@ LABEL = f"local.{APP}"
 
 
 class Launchd:
+    """Runs the daemon as a LaunchAgent of the user."""
+
     @property
     def file(self) -> Path:
         return Path.home() / "Library" / "LaunchAgents" / f"{LABEL}.plist"
@@ -43,20 +45,22 @@ class Launchd:
             )
 
     def uninstall(self) -> None:
-        call("launchctl", "bootout", f"{_domain()}/{LABEL}")  # fails if it was not loaded, which is as good
+        run_manager("launchctl", "bootout", f"{_domain()}/{LABEL}")  # fails if it was not loaded, which is as good
         self.file.unlink()
 
     def restart(self) -> str | None:
-        """Not `kickstart`, which waits out the pause that follows a crash."""
-        was_loaded = call("launchctl", "bootout", f"{_domain()}/{LABEL}") is None
-        call("launchctl", "enable", f"{_domain()}/{LABEL}")
+        """Unload the agent and load it again. `kickstart` would wait out the pause that follows a crash."""
+        was_loaded = run_manager("launchctl", "bootout", f"{_domain()}/{LABEL}") is None
+        run_manager("launchctl", "enable", f"{_domain()}/{LABEL}")
         deadline = time.monotonic() + (20 if was_loaded else 0)  # bootout returns before the old one has gone
-        while (refusal := call("launchctl", "bootstrap", _domain(), str(self.file))) and time.monotonic() < deadline:
+        while (
+            refusal := run_manager("launchctl", "bootstrap", _domain(), str(self.file))
+        ) and time.monotonic() < deadline:
             time.sleep(0.5)
         return refusal
 
     def is_running(self) -> bool:
-        return '"PID" =' in call_for_output("launchctl", "list", LABEL)[1]
+        return '"PID" =' in run_manager_for_output("launchctl", "list", LABEL)[1]
 
     def repair_old_service(self) -> None:
         is_old = re.search(rb"<key>Umask</key>\s*<integer>%d<" % OLD_UMASK, self.file.read_bytes())
@@ -69,7 +73,7 @@ def _domain() -> str:
 
 
 def agent_plist(command: Sequence[str], environment: Mapping[str, str], log: Path | None) -> bytes:
-    """launchd cannot tell exit 78 from a crash, so it restarts after both."""
+    """Return the LaunchAgent's file. launchd cannot tell exit 78 from a crash, so it restarts after both."""
     return plistlib.dumps(
         {
             "Label": LABEL,

@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import re
 import subprocess
 import time
 from contextlib import suppress
@@ -13,9 +14,10 @@ import psutil
 
 from bridge import paths
 from bridge.admin.services import supervisor
-from bridge.admin.services.starter import NotStartedError, call, write_file
+from bridge.admin.services.starter import NotStartedError, run_manager, write_file
 from bridge.cursor.process import UNREADABLE, read_name
 from bridge.daemon.control import ask_daemon
+from bridge.errors import BridgeError
 
 START_SECONDS = STOP_SECONDS = 15
 # Unless told otherwise, a task does not start on battery, is ended after three days, and runs at a low priority.
@@ -41,7 +43,10 @@ TASK = """<?xml version="1.0" encoding="UTF-16"?>
 
 
 class LogonTask:
-    """A task can neither set variables nor keep output, nor restart what exits with an error. `supervisor` does."""
+    """Runs the daemon from Task Scheduler, through `supervise`.
+
+    A task by itself can neither set variables nor keep output, nor restart what exits with an error.
+    """
 
     @property
     def file(self) -> Path:
@@ -57,7 +62,7 @@ class LogonTask:
         task = TASK.format(
             user=escape("\\".join(filter(None, (os.environ.get("USERDOMAIN"), getpass.getuser())))),
             program=escape(f'"{Path(command[0]).with_name("pythonw.exe")}"'),  # which has no console window
-            arguments=escape(subprocess.list2cmdline(["-P", "-m", supervisor.__name__, str(folder)])),
+            arguments=_format_task_arguments(),
         )
         write_file(self.file, task.encode("utf-16"))
         if refusal := _schtasks("/Create", "/XML", str(self.file), "/F") or self.restart():
@@ -67,18 +72,24 @@ class LogonTask:
             )
 
     def uninstall(self) -> str | None:
-        _stop()
+        _stop_task()
         refusal = _schtasks("/Delete", "/F")
         for name in (self.file.name, supervisor.PLAN_FILE, supervisor.PID_FILE):
             self.file.with_name(name).unlink(missing_ok=True)
-        return refusal and f"Task Scheduler did not remove it ({refusal}). If it lists {_name()}, delete that there."
+        return (
+            refusal and f"Task Scheduler did not remove it ({refusal}). If it lists {_task_name()}, delete that there."
+        )
 
     def restart(self) -> str | None:
-        _stop()
-        refusal, deadline = _schtasks("/Run"), time.monotonic() + START_SECONDS
-        while not (refusal or self.is_running()) and time.monotonic() < deadline:  # it only asks for a start
+        _stop_task()
+        if refusal := _schtasks("/Run"):
+            return refusal
+        deadline = time.monotonic() + START_SECONDS
+        while not self.is_running():  # `/Run` only asks for a start
+            if time.monotonic() >= deadline:
+                return f"it did not start, or ended at once; see {self.own_log}"
             time.sleep(0.2)
-        return refusal or (None if self.is_running() else f"it did not start, or ended at once; see {self.own_log}")
+        return None
 
     def is_running(self) -> bool:
         return bool(_list_processes()[1:])
@@ -87,16 +98,40 @@ class LogonTask:
         """Do nothing, since a task has always had the user's own environment."""
 
 
-def _name() -> str:
+def upgrade_logon_task() -> None:
+    """Point a task from an earlier release at `supervise`, since the module that it runs is gone.
+
+    A task that the user has deleted stays so, and nothing is started or stopped. Raises BridgeError or OSError.
+    """
+    file = LogonTask().file
+    if not file.exists():
+        return
+    before = file.read_bytes()
+    old_task = before.decode("utf-16", "replace")
+    task = re.sub(r"(?<=<Arguments>)-P -m bridge\.[^<]*", lambda _: _format_task_arguments(), old_task)
+    if task == old_task or _schtasks("/Query"):
+        return
+    write_file(file, task.encode("utf-16"))
+    if refusal := _schtasks("/Create", "/XML", str(file), "/F"):
+        write_file(file, before)  # so that the next command tries again
+        raise BridgeError(f"Task Scheduler did not take it: {refusal}")
+
+
+def _format_task_arguments() -> str:
+    """Return the arguments of the task's Python, escaped for XML."""
+    return escape(subprocess.list2cmdline(["-P", "-m", "bridge", "supervise", str(paths.state_dir())]))
+
+
+def _task_name() -> str:
     return f"{paths.APP} ({getpass.getuser()})"  # all the machine's users share one list of tasks
 
 
 def _schtasks(action: str, *options: str) -> str | None:
-    return call("schtasks", action, "/TN", _name(), *options)
+    return run_manager("schtasks", action, "/TN", _task_name(), *options)
 
 
 def _list_processes() -> list[psutil.Process]:
-    """The supervisor, and then what it has started."""
+    """Return the running supervisor, followed by what it has started."""
     with suppress(*UNREADABLE, ValueError):
         pid, started_at = json.loads((paths.state_dir() / supervisor.PID_FILE).read_bytes())
         process = psutil.Process(pid)
@@ -105,8 +140,11 @@ def _list_processes() -> list[psutil.Process]:
     return []
 
 
-def _stop() -> None:
-    """`schtasks /End` would leave the daemon running, or give it no time to sign off."""
+def _stop_task() -> None:
+    """Ask the daemon to stop, and kill what remains.
+
+    `schtasks /End` would leave the daemon running, or give it no time to sign off.
+    """
     processes = _list_processes()
     if processes[1:] and (ask_daemon("stop") or {}).get("stopping"):
         psutil.wait_procs(processes[:1], STOP_SECONDS)

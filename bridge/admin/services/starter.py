@@ -1,4 +1,4 @@
-"""What the commands ask of a system's service manager."""
+"""The interface to a system's service manager, and the helpers that its three implementations share."""
 
 import os
 import subprocess
@@ -18,14 +18,16 @@ class NotStartedError(BridgeError):
     """The service's file is written, but the system did not start it."""
 
 
-class Starter(Protocol):
+class ServiceManager(Protocol):
+    """A system's way of running the daemon from login on."""
+
     @property
     def file(self) -> Path:
-        """It exists while the service is installed."""
+        """The service's file, which exists while the service is installed."""
 
     @property
     def own_log(self) -> str:
-        """Where a fault shows that came before the bridge could log it."""
+        """Where to look for a fault that came before the bridge could log it."""
 
     def install(self, command: list[str], environment: dict[str, str]) -> None:
         """Write the file, and start or restart the service. Raises NotStartedError."""
@@ -34,25 +36,29 @@ class Starter(Protocol):
         """Stop the service and remove it. Returns what is left for the user to do."""
 
     def restart(self) -> str | None:
-        """None if it worked, or else why not."""
+        """Start the service afresh. Return None if that worked, or else why not."""
 
-    def is_running(self) -> bool: ...
+    def is_running(self) -> bool:
+        """Return whether the service is running."""
 
     def repair_old_service(self) -> None:
         """Undo what a service file from an earlier release does to agents. The daemon calls this as it starts."""
 
 
 def read_umask() -> int:
+    """Return this process's umask."""
     umask = os.umask(OLD_UMASK)
     os.umask(umask)
     return umask
 
 
 def read_variables(names: Sequence[str]) -> dict[str, str]:
+    """Return those of the named environment variables that are set and not empty."""
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 
 def write_file(path: Path, content: bytes) -> None:
+    """Write an owner-only file atomically, creating its folder. Raises BridgeError."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(path) as file:
@@ -61,17 +67,19 @@ def write_file(path: Path, content: bytes) -> None:
         raise BridgeError(f"{path} cannot be written ({error.strerror}); check that you own its folder.") from None
 
 
-def call(*command: str) -> str | None:
-    """None if it worked, or else why not."""
-    return call_for_output(*command)[0]
+def run_manager(*command: str) -> str | None:
+    """Run a command of the service manager. Return None if it worked, or else why not."""
+    return run_manager_for_output(*command)[0]
 
 
-def call_for_output(*command: str) -> tuple[str | None, str]:
+def run_manager_for_output(*command: str) -> tuple[str | None, str]:
+    """Run a command of the service manager. Return why it failed, or None, and its output."""
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=120)
     except FileNotFoundError:
         return f"there is no {command[0]}", ""
     except subprocess.TimeoutExpired:
         return f"{command[0]} did not answer", ""
-    refusal = done.stderr.strip().partition("\n")[0] or f"exit {done.returncode}"
-    return refusal if done.returncode else None, done.stdout
+    if done.returncode == 0:
+        return None, done.stdout
+    return done.stderr.strip().partition("\n")[0] or f"exit {done.returncode}", done.stdout

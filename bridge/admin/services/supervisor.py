@@ -1,9 +1,8 @@
-"""What the logon task runs: it starts the daemon with no window, and again after a crash. Its argument is a folder."""
+"""`cursor-bridge supervise FOLDER`, which Windows' logon task runs."""
 
 import json
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -15,7 +14,9 @@ PLAN_FILE, PID_FILE, OUTPUT_FILE = "service.json", "service.pid", "service.log"
 FINAL_STATUSES = (0, 78)  # it was asked to stop, or only the user can fix it
 
 
-def supervise(folder: Path) -> int:
+def supervise(state_dir: str) -> int:
+    """Run the daemon with no window, and again after each crash. Return its last exit code."""
+    folder = Path(state_dir)
     plan = json.loads((folder / PLAN_FILE).read_bytes())
     (folder / PID_FILE).write_text(json.dumps([os.getpid(), psutil.Process().create_time()]))
     while True:
@@ -32,7 +33,3 @@ def supervise(folder: Path) -> int:
         if status in FINAL_STATUSES:
             return status
         time.sleep(RESTART_SECONDS)
-
-
-if __name__ == "__main__":
-    sys.exit(supervise(Path(sys.argv[1])))

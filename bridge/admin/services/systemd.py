@@ -11,9 +11,9 @@ from bridge.admin.services.starter import (
     RESTART_SECONDS,
     USUAL_UMASK,
     NotStartedError,
-    call,
     read_umask,
     read_variables,
+    run_manager,
     write_file,
 )
 from bridge.paths import APP
@@ -25,6 +25,8 @@ OOM_POLICY = "OOMPolicy=continue"
 
 
 class Systemd:
+    """Runs the daemon as a unit of the user's systemd."""
+
     own_log = f"journalctl --user -u {APP}"
 
     @property
@@ -33,14 +35,15 @@ class Systemd:
 
     @property
     def _drop_in(self) -> Path:
-        """What is added to an earlier release's unit, which the user may have edited."""
+        """The file that adds settings to an earlier release's unit, which the user may have edited."""
         return self.file.with_name(f"{UNIT}.d") / f"{APP}-oom.conf"
 
     def install(self, command: list[str], environment: dict[str, str]) -> None:
         # A desktop that announces itself to systemd hands over its display at each login. Elsewhere, keep today's.
-        has_desktop = _systemctl("is-active", DESKTOP_TARGET) is None
-        target, display = (DESKTOP_TARGET, {}) if has_desktop else ("default.target", read_variables(DISPLAY))
-        write_file(self.file, os.fsencode(unit_text(command, environment | display, target)))
+        target = DESKTOP_TARGET
+        if _systemctl("is-active", DESKTOP_TARGET) is not None:
+            target, environment = "default.target", environment | read_variables(DISPLAY)
+        write_file(self.file, os.fsencode(unit_text(command, environment, target)))
         self._remove_drop_in()
         if refusal := _systemctl("daemon-reload") or _systemctl("reenable", UNIT) or self.restart():
             raise NotStartedError(
@@ -55,9 +58,9 @@ class Systemd:
             leftover.unlink()
         self._remove_drop_in()
         _systemctl("daemon-reload")
-        return (
-            refusal and f"systemd did not stop it ({refusal}). If it runs, stop it with: systemctl --user stop {UNIT}"
-        )
+        if refusal:
+            return f"systemd did not stop it ({refusal}). If it runs, stop it with: systemctl --user stop {UNIT}"
+        return None
 
     def restart(self) -> str | None:
         return _systemctl("restart", UNIT)
@@ -88,6 +91,7 @@ def _read_manager_umask() -> int:
 
 
 def unit_text(command: Sequence[str], environment: Mapping[str, str], target: str) -> str:
+    """Return the unit file that runs `command` once systemd reaches `target`."""
     if re.search(r"""["'\\$\x00-\x1f]""", command[0]):  # systemd refuses these in a program's own path
         command = ["/bin/sh", "-c", 'exec "$@"', APP, *command]
     lines = [
@@ -113,6 +117,7 @@ def unit_text(command: Sequence[str], environment: Mapping[str, str], target: st
 
 
 def _quoted(word: str) -> str:
+    """Quote and escape one word for a unit file."""
     word = word.replace("%", "%%")
     if re.fullmatch(r"[\w/.:=-]+", word, re.ASCII):
         return word
@@ -121,4 +126,4 @@ def _quoted(word: str) -> str:
 
 
 def _systemctl(*arguments: str) -> str | None:
-    return call("systemctl", "--user", *arguments)
+    return run_manager("systemctl", "--user", *arguments)

@@ -7,6 +7,7 @@ const os = require("os");
 const path = require("path");
 const vscode = require("vscode");
 
+const PROTOCOL = 2; // raise it, and the daemon's, whenever a request or an answer changes
 const COMMANDS = {
   open: "composer.openComposer",
   focus: "composer.focusComposer",
@@ -16,8 +17,8 @@ const COMMANDS = {
   accept: "composer.acceptPendingFromNotification",
   reject: "composer.rejectPendingFromNotification",
 };
-const LONGEST_REQUEST = 4 << 20;
-const LONGEST_SOCKET_PATH = 100;
+const MAX_REQUEST_LENGTH = 4 << 20;
+const MAX_SOCKET_PATH_BYTES = 100;
 
 const run = (name, ...args) => vscode.commands.executeCommand(COMMANDS[name], ...args);
 const place = (uri) => (uri.scheme === "file" ? uri.fsPath : uri.toString());
@@ -31,7 +32,7 @@ async function selected() {
   return Array.isArray(ids) ? ids.filter((id) => typeof id === "string") : null;
 }
 
-async function create(text, { model, mode } = {}) {
+async function create(text, { model, mode }) {
   const before = await selected();
   const partialState = { text, richText: text, unifiedMode: mode ? String(mode) : "agent" };
   if (model) {
@@ -67,9 +68,7 @@ const REQUESTS = {
     await run("open", id, { focusMainInputBox: true });
     await run("focus", id);
   }],
-  create: ["text", async (text) => ({ created: await create(text) })],
-  // A request of its own, so that an older companion refuses it rather than start an agent in the wrong mode.
-  createWith: ["text", async (text, message) => ({ created: await create(text, message) })],
+  create: ["text", async (text, message) => ({ created: await create(text, message) })],
   cancel: ["id", async (id) => void (await run("cancel", id))],
   accept: ["id", async (id) => void (await run("accept", id))],
   reject: ["id", async (id) => void (await run("reject", id))],
@@ -103,7 +102,7 @@ function serve(connection, token) {
   connection.on("error", () => connection.destroy());
   connection.on("data", async function collect(chunk) {
     received += chunk;
-    if (received.length > LONGEST_REQUEST) return connection.destroy();
+    if (received.length > MAX_REQUEST_LENGTH) return connection.destroy();
     if (!chunk.includes("\n")) return;
     connection.off("data", collect);
     connection.end(JSON.stringify(await answer(received.split("\n", 1)[0], token)) + "\n");
@@ -122,7 +121,7 @@ exports.activate = async (context) => {
   let socket = path.join(folder, `${name}.sock`);
   if (process.platform === "win32") {
     socket = `\\\\.\\pipe\\cursor-bridge-${name}`;
-  } else if (Buffer.byteLength(socket) > LONGEST_SOCKET_PATH) {
+  } else if (Buffer.byteLength(socket) > MAX_SOCKET_PATH_BYTES) {
     const short = fs.mkdtempSync(path.join(os.tmpdir(), "cursor-bridge-"));
     leftovers.push(short);
     socket = path.join(short, "s");
@@ -130,7 +129,7 @@ exports.activate = async (context) => {
   const server = net.createServer((connection) => serve(connection, token));
   await new Promise((resolve, reject) => server.on("error", reject).listen(socket, resolve));
   if (process.platform !== "win32") fs.chmodSync(socket, 0o600);
-  fs.writeFileSync(note, JSON.stringify({ protocol: 1, pid: process.pid, socket, token }), { mode: 0o600 });
+  fs.writeFileSync(note, JSON.stringify({ protocol: PROTOCOL, pid: process.pid, socket, token }), { mode: 0o600 });
 
   context.subscriptions.push({
     dispose() {

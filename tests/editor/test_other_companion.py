@@ -1,0 +1,15 @@
+"""A companion from another version of the bridge."""
+
+import json
+import os
+
+from bridge import paths
+from bridge.editor.extension import companion_folder
+from bridge.editor.windows import OTHER_VERSION, Companion
+from bridge.live import Outcome
+
+
+async def test_an_older_companion_is_refused_with_the_fix(home):
+    address = {"protocol": 1, "pid": os.getpid(), "socket": str(home / "old.sock"), "token": "t"}
+    (paths.private_dir(companion_folder()) / "old.json").write_text(json.dumps(address))
+    assert await Companion().window_for("/srv/shop", "create") == Outcome("unsent", OTHER_VERSION)
