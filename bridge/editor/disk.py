@@ -28,11 +28,11 @@ class EditorDisk:
         return await self._call(lambda: self._reader.scan(follow, hints, is_timed))
 
     def make_way(self) -> None:
-        """Ask a scan that is under way to end early, so that another read gets its turn."""
+        """Have the scan that is under way put off all that can wait, since a `view` is coming."""
         self._reader.make_way()
 
     async def view(self, chat_id: str, start: int | None = None) -> ChatView | None:
-        """Read one chat, or return None if it cannot be found or read."""
+        """Read one chat afresh, as `LiveReader.view` does."""
         return await self._call(lambda: self._reader.view(chat_id, start))
 
     async def has_bubble_beyond(self, view: ChatView, since: float) -> bool:
@@ -40,7 +40,7 @@ class EditorDisk:
         return await self._call(lambda: unlisted.has_bubble_beyond(self._reader.global_db(), view, since))
 
     async def find_held(self, chat_ids: Collection[str]) -> set[str]:
-        """Return those of the chats that Cursor's database still holds."""
+        """Return those of the chats that are the editor's, as far as is known."""
         return await self._call(lambda: self._reader.find_held(chat_ids))
 
     async def focused_chat(self, workspace: str) -> str | None:
