@@ -149,7 +149,7 @@ class HostConnection:
         self._tasks = [asyncio.create_task(self._drain_errors(process.stderr))]
 
     async def call(self, name: str, result: type[Result], /, **arguments: Any) -> Result:
-        """Call a method of the relay's `RelayCalls`, and return its result, checked against a type. Raises HostError."""
+        """Call a method of the relay's `RelayCalls`, and return its result, checked as `result`. Raises HostError."""
         number = next(self._numbers)
         reply = self._calls[number] = asyncio.Future()
         try:
@@ -284,8 +284,8 @@ async def connect(name: str, command: Sequence[str]) -> AsyncIterator[HostConnec
     command = command or suggest_command(name)
     if not command:
         raise HostError(
-            f"The host {name} has no usual command that reaches it; run `{format_install_command(name)} --command '…'`, "
-            "with the words that go before a program to run it there."
+            f"The host {name} has no usual command that reaches it; "
+            f"run `{format_install_command(name)} --command '…'`, with the words that go before a program to run it there."
         )
     program, *arguments = command
     is_ssh = re.search(r"(?i)(?:^|[/\\])ssh(?:\.exe)?$", program)

@@ -114,7 +114,7 @@ class HookGate:
         return payload if workspace else None
 
     def _translate(self, sent: dict[str, Any]) -> dict[str, Any] | None:
-        """Convert a payload's times to our clock, and drop what the daemon would take as a fact about the Cursor here."""
+        """Convert a payload's times to our clock, and drop what would pass for a fact about the Cursor here."""
         payload = {key: value for key, value in sent.items() if key != "cursor_version"}
         for key in payload.keys() & {hook.WAITING_SINCE, hook.WAITING_UNTIL}:
             seconds = payload[key]

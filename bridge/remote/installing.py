@@ -89,7 +89,8 @@ class HostHooks:
         """Say how to get the tool hooks, if they are missing. Only Approve and Reject need them."""
         if self._is_current("preToolUse"):
             return None
-        return f"The host {name} lacks the tool hooks that approving from Discord takes; run `{format_install_command(name)}`."
+        install = format_install_command(name)
+        return f"The host {name} lacks the tool hooks that approving from Discord takes; run `{install}`."
 
     def _is_current(self, event: str) -> bool:
         """Return whether an event has the entry that this release would write."""
