@@ -285,7 +285,8 @@ async def connect(name: str, command: Sequence[str]) -> AsyncIterator[HostConnec
     if not command:
         raise HostError(
             f"The host {name} has no usual command that reaches it; "
-            f"run `{format_install_command(name)} --command '…'`, with the words that go before a program to run it there."
+            f"run `{format_install_command(name)} --command '…'`, "
+            "with the words that go before a program to run it there."
         )
     program, *arguments = command
     is_ssh = re.search(r"(?i)(?:^|[/\\])ssh(?:\.exe)?$", program)
