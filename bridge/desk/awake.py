@@ -1,4 +1,8 @@
-"""Keeps the machine from sleeping when the daemon asks. The screen may still blank and lock."""
+"""Keeps the machine from sleeping when the daemon asks. The screen may still blank and lock.
+
+`wakepy` (1.0) is not used: on Linux it can only ask a desktop's own power manager over the session bus, never logind,
+so a machine with sway, Hyprland or no desktop would sleep.
+"""
 
 import asyncio
 import logging

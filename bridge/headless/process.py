@@ -1,7 +1,4 @@
-"""An agent's process, as the transport of an ACP connection.
-
-The library's own transport has no limit on a line, and answers a banner with an error.
-"""
+"""An agent's process, which sends and receives one JSON-RPC message a line. Any other output is skipped."""
 
 import asyncio
 import contextlib
@@ -90,12 +87,13 @@ class AgentProcess:
         keeper.stdin.write(str(agent.pid).encode())
         return cls(agent, keeper)
 
-    async def send(self, message: dict[str, Any]) -> None:
-        """Does not wait for the agent to read, which a hung one never does."""
+    def send(self, message: dict[str, Any]) -> bool:
+        """Write a message, and return False if the agent has gone. It does not wait, since a hung agent never reads."""
         assert self._agent.stdin
         if self._agent.stdin.is_closing():
-            raise ConnectionError("The agent has gone.")
+            return False
         self._agent.stdin.write(msgspec.json.encode(message) + b"\n")
+        return True
 
     async def receive(self) -> dict[str, Any] | None:
         assert self._agent.stdout

@@ -12,7 +12,7 @@ from bridge.headless import asks
 from bridge.headless.chat import Ending, HeadlessChat
 from bridge.headless.makes import Json, Make, ends_own_turn, is_watch
 from bridge.headless.options import Offer, match_choice, read_offers
-from bridge.headless.peer import AUTH_REQUIRED, AgentError, Peer
+from bridge.headless.peer import AUTH_REQUIRED, AgentConnection, AgentError
 from bridge.headless.process import AgentProcess
 from bridge.headless.prompts import save_image
 from bridge.headless.requests import Requests
@@ -63,14 +63,13 @@ class LiveSession:
         on_unprompted: Callable[[], None],
     ) -> None:
         self._chat, self._clock, self._timings, self._on_unprompted = chat, clock, timings, on_unprompted
-        self._peer = Peer(process, self._handle)
+        self._connection = AgentConnection(process, self._handle)
         self._id = ""  # until it is set, updates are the history of a session that is being loaded
         self._turn: asyncio.Task[None] | None = None
         self._open_prompt: asyncio.Task[Json] | None = None
         self._ended_at = 0.0
         self._is_cancelled = self._is_replaced = False
         self._has_marked_end = False  # the agent has said that it has stopped working, and has done nothing since
-        self._listening = asyncio.create_task(self._peer.until_gone())
         self._closing: asyncio.Task[None] | None = None
         self.requests = Requests(chat)
         self.offers: dict[Setting, Offer] = {}
@@ -99,7 +98,7 @@ class LiveSession:
 
     @property
     def is_gone(self) -> bool:
-        return self._listening.done() or self._closing is not None
+        return self._connection.is_closed or self._closing is not None
 
     # Opening
 
@@ -128,15 +127,15 @@ class LiveSession:
 
     async def _greet(self) -> Json:
         """Agree on the protocol, learn the agent's make, and return its capabilities."""
-        hello = await self._peer.ask("initialize", HELLO)
+        hello = await self._connection.request("initialize", HELLO)
         if (version := hello.get("protocolVersion")) != PROTOCOL_VERSION:
             raise BridgeError(OTHER_VERSION.format(version=str(version)[:20]))
-        self._chat.make = self._peer.make = Make.from_hello(hello)
+        self._chat.make = self._connection.make = Make.from_hello(hello)
         return record(hello.get("agentCapabilities"))
 
     async def _load(self, place: Json, is_last_try: bool) -> Json | None:
         """Return the loaded session, or None if a new one has to take its place."""
-        self._peer.process.is_replaying = True
+        self._connection.process.is_replaying = True
         try:
             return await self._ask_twice("session/load", {"sessionId": self._chat.record.session_ids[-1], **place})
         except AgentError as error:
@@ -147,24 +146,24 @@ class LiveSession:
             return None
         finally:
             await self._until_quiet()
-            self._peer.process.is_replaying = False
+            self._connection.process.is_replaying = False
 
     async def _ask_twice(self, method: str, params: Json) -> Json:
         """Make a request, and again after a pause if the agent refuses it for what may be a passing reason."""
         try:
-            return await self._peer.ask(method, params)
+            return await self._connection.request(method, params)
         except AgentError as error:
             if error.code in (None, AUTH_REQUIRED):
                 raise
         await asyncio.sleep(self._timings.agent_retry)
-        return await self._peer.ask(method, params)
+        return await self._connection.request(method, params)
 
     async def choose(self, setting: Setting, typed: str) -> Choice:
         offer = self.offers.get(setting)
         choice = match_choice(setting, offer.choices if offer else (), typed)
         assert offer
         method, params = offer.write_request(choice.value)
-        await self._peer.ask(method, {"sessionId": self._id, **params})
+        await self._connection.request(method, {"sessionId": self._id, **params})
         self._chat.record.settings[setting] = choice.value
         return choice
 
@@ -184,7 +183,7 @@ class LiveSession:
             return
         self._is_cancelled, self._is_replaced = True, is_replaced
         self.heard_at = self._clock.monotonic()
-        await self._peer.tell("session/cancel", {"sessionId": self._id})
+        self._connection.notify("session/cancel", {"sessionId": self._id})
         self.requests.cancel_all()  # only now, or the agent would ask again
         if not (await asyncio.wait([work], timeout=self._timings.agent_cancel))[0]:
             await self.close()
@@ -201,7 +200,7 @@ class LiveSession:
             await asyncio.wait([self._turn])
             self._end("failed", reason)
         self._chat.background_commands = 0
-        await self._peer.close()
+        await self._connection.close()
 
     def _begin(self, work: Coroutine[None, None, str]) -> None:
         self._is_cancelled = self._is_replaced = self._has_marked_end = False
@@ -265,7 +264,7 @@ class LiveSession:
         if self._is_cancelled:  # before the agent had anything to cancel
             return "cancelled"
         self._open_prompt = asyncio.create_task(
-            self._peer.ask("session/prompt", {"sessionId": self._id, "prompt": blocks})
+            self._connection.request("session/prompt", {"sessionId": self._id, "prompt": blocks})
         )
         # Nothing awaits a prompt that fails while its agent only watches.
         self._open_prompt.add_done_callback(lambda prompt: prompt.cancelled() or prompt.exception())
@@ -288,14 +287,14 @@ class LiveSession:
 
     async def _follow_own_work(self, since: int) -> str:
         """Return a stop reason once work that no prompt began is over. Its calls are those from position `since` on."""
-        while not self._listening.done():
+        while not self._connection.is_closed:
             await asyncio.sleep(self._timings.agent_quiet)
             is_at_rest = all(map(is_watch, self._chat.list_running_calls(since)))
             if self.requests.is_waiting:
                 self.heard_at = self._clock.monotonic()
             elif self._has_marked_end or (is_at_rest and self._has_been_silent(self._find_settle_seconds())):
                 return "cancelled" if self._is_cancelled else "end_turn"
-        raise AgentError(await self._peer.process.explain_end())
+        raise AgentError(await self._connection.process.explain_end())
 
     def _find_settle_seconds(self) -> float:
         if self._is_cancelled:
@@ -378,7 +377,7 @@ class LiveSession:
         try:
             return await self.requests.put(self._read_request(method, params))
         except asyncio.CancelledError:
-            return None  # the library would answer with an error, which Cursor can take for a yes
+            return None  # the agent has withdrawn it, and Cursor can take an error for a yes
         except Exception:
             log.exception("A request of chat %s cannot be read", self._chat.id)
             self._chat.remark(UNREADABLE_REQUEST)
