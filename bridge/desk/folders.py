@@ -1,4 +1,4 @@
-"""The folders that macOS keeps from a program until the user allows it, and a first read that waits for that answer."""
+"""Checks for folders that the bridge may not read, such as those that macOS guards until the user allows access."""
 
 import asyncio
 import os
@@ -14,10 +14,10 @@ LS = "/bin/ls"
 DIALOG_SECONDS = 40.0  # for someone at the desk to answer all three
 READ_SECONDS = 10.0
 
-ALLOW = "In System Settings > Privacy & Security > Files and Folders, allow {program}."
-CLOSED = "macOS keeps the bridge and its agents out of {folders}. {allow}"
-REFUSED = "The bridge may not read this project's folder. {fix}"
-NO_ANSWER = "This project's folder did not answer within {seconds:g} seconds. {fix}"
+HOW_TO_ALLOW = "In System Settings > Privacy & Security > Files and Folders, allow {program}."
+FOLDERS_CLOSED = "macOS keeps the bridge and its agents out of {folders}. {allow}"
+FOLDER_REFUSED = "The bridge may not read this project's folder. {fix}"
+FOLDER_TIMED_OUT = "This project's folder did not answer within {seconds:g} seconds. {fix}"
 
 
 def ask_for_folders() -> str | None:
@@ -41,7 +41,7 @@ def ask_for_folders() -> str | None:
             reader.kill()
         if reader.returncode != 0:
             closed.append(name)
-    return CLOSED.format(folders=", ".join(closed), allow=_say_how_to_allow()) if closed else None
+    return FOLDERS_CLOSED.format(folders=", ".join(closed), allow=_say_how_to_allow()) if closed else None
 
 
 async def require_readable(folder: str) -> None:
@@ -52,10 +52,14 @@ async def require_readable(folder: str) -> None:
             await asyncio.to_thread(lambda: os.scandir(folder).close())
     except TimeoutError:
         fix = "macOS may be asking at the desk whether the bridge may read it." if is_mac else "Check its drive."
-        raise BridgeError(NO_ANSWER.format(seconds=READ_SECONDS, fix=fix)) from None
+        raise BridgeError(FOLDER_TIMED_OUT.format(seconds=READ_SECONDS, fix=fix)) from None
     except PermissionError:
-        raise BridgeError(REFUSED.format(fix=_say_how_to_allow() if is_mac else "Check its permissions.")) from None
+        raise BridgeError(
+            FOLDER_REFUSED.format(fix=_say_how_to_allow() if is_mac else "Check its permissions.")
+        ) from None
 
 
 def _say_how_to_allow() -> str:
-    return ALLOW.format(program=f"{Path(os.path.realpath(sys.executable)).name}, or the terminal that runs the bridge")
+    return HOW_TO_ALLOW.format(
+        program=f"{Path(os.path.realpath(sys.executable)).name}, or the terminal that runs the bridge"
+    )

@@ -4,15 +4,15 @@ import time
 from dataclasses import dataclass, replace
 
 from bridge.desk.platforms.desktop import DesktopError
-from bridge.desk.platforms.hands import Hands, open_hands
+from bridge.desk.platforms.hands import DesktopClient, connect_desktop
 from bridge.live import Presence
 
-SAME_MOMENT = 0.25
+OWN_KEY_TOLERANCE = 0.25
 
 
 @dataclass(slots=True)
 class _OwnKeys:
-    """The desktop counts our keys as input, which would make every paste look like the user's return."""
+    """When we last pressed a key. The desktop counts ours as input, so a paste would look like the user's return."""
 
     last_at: float = 0.0
     user_last_at: float = 0.0
@@ -22,9 +22,10 @@ _own_keys = _OwnKeys()  # one for the process, as there is one keyboard
 
 
 async def read_presence() -> Presence:
+    """Return whether the screen is locked and how long the user has been idle. Either can be unknown."""
     try:
-        async with open_hands() as hands:
-            return await presence_through(hands)
+        async with connect_desktop() as desktop:
+            return await read_presence_from(desktop)
     except DesktopError:
         return Presence()
 
@@ -32,24 +33,25 @@ async def read_presence() -> Presence:
 async def ask_permissions() -> str | None:
     """Have the desktop ask for what pasting needs. Returns what the user has yet to allow."""
     try:
-        async with open_hands() as hands:
-            return await hands.ask_permissions()
+        async with connect_desktop() as desktop:
+            return await desktop.ask_permissions()
     except DesktopError:
         return None  # no permission would help, and the paste route says why
 
 
-async def presence_through(hands: Hands) -> Presence:
-    await hands.presence()  # waits out the worker's start, which would blur the moment of the reading
+async def read_presence_from(desktop: DesktopClient) -> Presence:
+    """Read the user's presence from an open desktop, without counting our own keys as their input."""
+    await desktop.presence()  # waits out the worker's start, which would blur the moment of the reading
     asked_at = time.time()
-    presence = await hands.presence()
+    presence = await desktop.presence()
     if presence.idle_seconds is None:
         return presence
     last_input_at = asked_at - presence.idle_seconds
-    if _own_keys.user_last_at < last_input_at <= _own_keys.last_at + SAME_MOMENT:
+    if _own_keys.user_last_at < last_input_at <= _own_keys.last_at + OWN_KEY_TOLERANCE:
         return replace(presence, idle_seconds=asked_at - _own_keys.user_last_at)
     return presence
 
 
 def discount_own_keys(last_at: float, user_last_at: float) -> None:
-    """Input up to `last_at` was ours, back to the user's own at `user_last_at`."""
+    """Record that the input after the user's own at `user_last_at`, and up to `last_at`, was ours."""
     _own_keys.last_at, _own_keys.user_last_at = last_at, user_last_at

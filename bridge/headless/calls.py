@@ -1,4 +1,4 @@
-"""An agent's tool calls and to-dos, as the values that threads and history are made from."""
+"""Decodes an agent's tool calls and to-dos into `ToolUse` and `Todo` values."""
 
 import shlex
 from dataclasses import replace
@@ -8,21 +8,28 @@ import msgspec
 from bridge.cursor.decoding import first_string, record, records, string
 from bridge.cursor.excerpts import TEXT_LIMIT, shorten
 from bridge.cursor.tools import tool_use
-from bridge.headless.makes import Json, Make, has_failing_exit_code, name_mcp_tool
+from bridge.headless.makes import AgentMake, Json, has_failing_exit_code, name_mcp_tool
 from bridge.model import Todo, ToolStatus, ToolUse
 
 # ACP's kinds, by the names that Cursor's transcripts use.
-_NAMES = {"execute": "Shell", "read": "Read", "edit": "Edit", "delete": "Delete", "search": "Grep", "fetch": "WebFetch"}
+_TOOL_NAMES = {
+    "execute": "Shell",
+    "read": "Read",
+    "edit": "Edit",
+    "delete": "Delete",
+    "search": "Grep",
+    "fetch": "WebFetch",
+}
 _NO_FILE = "-- /dev/null"  # Cursor leaves a patch's two heading lines in a new file's diff
-_REFUSALS = ("error", "rejected", "permissionDenied")  # keys of the output of an edit that was not made
+_FAILED_EDIT_KEYS = ("error", "rejected", "permissionDenied")  # keys of the output of an edit that was not made
 
 
 def merge_update(call: Json, update: Json) -> Json:
-    """Lay an update over a call. An empty field changes nothing."""
+    """Return a call with an update's fields applied. An empty field changes nothing."""
     return call | {key: value for key, value in update.items() if value}
 
 
-def is_over(call: Json) -> bool:
+def has_call_ended(call: Json) -> bool:
     """Whether the agent has said that a call has ended."""
     return call.get("status") in ("completed", "failed")
 
@@ -34,23 +41,31 @@ def is_todo_update(call: Json) -> bool:
     return has_todos or arguments.get("_toolName") == "updateTodos"
 
 
-def decode_call(call_id: str, call: Json, make: Make) -> tuple[ToolUse, ...]:
-    """Turn a `tool_call`, with its updates laid over it, into one use for each file that it changes, or else one."""
-    title, status = string(call.get("title")), _find_status(call, make)
+def decode_call(call_id: str, call: Json, make: AgentMake) -> tuple[ToolUse, ...]:
+    """Decode a `tool_call`, with its updates merged, into a `ToolUse` for each file that it edits, or else one."""
+    title, status = string(call.get("title")), _find_call_status(call, make)
     mcp_tool = name_mcp_tool(call)
-    name = _NAMES.get(string(call.get("kind"))) or title or "Tool"
-    if mcp_tool or is_todo_update(call):
-        name, title = "MCP" if mcp_tool else "TodoWrite", ""
+    name = _TOOL_NAMES.get(string(call.get("kind"))) or title or "Tool"
+    if mcp_tool:
+        name, title = "MCP", ""
+    elif is_todo_update(call):
+        name, title = "TodoWrite", ""
     arguments = read_arguments(call)
     params = {key: shorten(value) if isinstance(value, str) else value for key, value in arguments.items()}
     if name == "Shell":
         params["command"] = shorten(find_command(call))
     elif paths := list_paths(call):
         params.setdefault("path", paths[0])
-    output = shorten(_find_output(call)) or None
-    edits = [_describe_edit(*diff) for diff in list_diffs(call)]
-    uses = [tool_use(call_id, "Edit" if edits else name, each, status, output) for each in edits or [params]]
-    return tuple(replace(use, subject=mcp_tool or use.subject or (title if use.name != title else "")) for use in uses)
+    output = shorten(_find_call_output(call)) or None
+    edits = [_make_edit_params(*diff) for diff in list_diffs(call)]
+    if edits:
+        name = "Edit"
+    uses = []
+    for use_params in edits or [params]:
+        use = tool_use(call_id, name, use_params, status, output)
+        fallback = "" if title == use.name else title
+        uses.append(replace(use, subject=mcp_tool or use.subject or fallback))
+    return tuple(uses)
 
 
 def read_arguments(call: Json) -> Json:
@@ -58,7 +73,8 @@ def read_arguments(call: Json) -> Json:
     given = call.get("rawInput")
     if isinstance(given, dict) or not given:
         return record(given)
-    return record(given) or {"command" if call.get("kind") == "execute" else "input": given}
+    key = "command" if call.get("kind") == "execute" else "input"
+    return record(given) or {key: given}
 
 
 def find_command(call: Json) -> str:
@@ -88,17 +104,21 @@ def list_diffs(call: Json) -> list[tuple[str, str, str]]:
         if part.get("type") == "diff":
             path, old, new = (string(part.get(key)) for key in ("path", "oldText", "newText"))
             if old == _NO_FILE:
-                old, new = "", new.partition("\n")[2] if new.startswith("++ ") else new
+                old = ""
+                if new.startswith("++ "):
+                    new = new.partition("\n")[2]
             diffs.append((path, old, new))
     return diffs
 
 
-def _find_status(call: Json, make: Make) -> ToolStatus:
-    if not is_over(call):
+def _find_call_status(call: Json, make: AgentMake) -> ToolStatus:
+    if not has_call_ended(call):
         return "running"
     if call["status"] == "failed" or has_failing_exit_code(call):
         return "error"
-    if call.get("kind") in ("edit", "delete") and any(record(call.get("rawOutput")).get(key) for key in _REFUSALS):
+    if call.get("kind") in ("edit", "delete") and any(
+        record(call.get("rawOutput")).get(key) for key in _FAILED_EDIT_KEYS
+    ):
         return "error"
     # Cursor's calls never fail. An edit that a hook has blocked ends with nothing to show.
     if call.get("kind") == "edit" and make.may_be_cursor and not (call.get("content") or call.get("rawOutput")):
@@ -106,7 +126,7 @@ def _find_status(call: Json, make: Make) -> ToolStatus:
     return "completed"
 
 
-def _find_output(call: Json) -> str:
+def _find_call_output(call: Json) -> str:
     raw = call.get("rawOutput")
     streams = "".join(string(record(raw).get(stream)) for stream in ("stdout", "stderr"))
     if output := streams or string(raw) or first_string(record(raw), ("content", "error")):
@@ -115,7 +135,7 @@ def _find_output(call: Json) -> str:
     return "\n".join(list_texts(call)) if call.get("status") not in (None, "pending") else ""
 
 
-def _describe_edit(path: str, old: str, new: str) -> Json:
+def _make_edit_params(path: str, old: str, new: str) -> Json:
     if max(len(old), len(new)) > TEXT_LIMIT:
         return {"path": path}
     return {"path": path, "old_string": old, "new_string": new} if old else {"path": path, "contents": new}

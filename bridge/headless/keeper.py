@@ -14,14 +14,15 @@ import psutil
 
 MARK_VARIABLE = "BRIDGE_AGENT_MARK"
 GRACE_SECONDS = 2
-MOST_ROUNDS = 10  # a process can start another while it is being ended
+MAX_KILL_ROUNDS = 10  # a process can start another while it is being ended
 
 
-def list_marked(mark: str, agent: int | None) -> set[psutil.Process]:
+def list_agent_processes(mark: str, agent_pid: int | None) -> set[psutil.Process]:
+    """Return the live processes that carry the mark or are in the agent's session, and their children."""
     found = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            is_in_session = sys.platform != "win32" and os.getsid(process.pid) == agent
+            is_in_session = sys.platform != "win32" and os.getsid(process.pid) == agent_pid
             if process.status() == psutil.STATUS_ZOMBIE:
                 continue
             if is_in_session or process.environ().get(MARK_VARIABLE) == mark:
@@ -29,9 +30,10 @@ def list_marked(mark: str, agent: int | None) -> set[psutil.Process]:
     return found
 
 
-def end_marked(mark: str, agent: int | None) -> None:
-    for _ in range(MOST_ROUNDS):
-        if not (marked := list_marked(mark, agent)):
+def end_agent_processes(mark: str, agent_pid: int | None) -> None:
+    """Terminate the agent's processes, and kill those that outlast the grace period."""
+    for _ in range(MAX_KILL_ROUNDS):
+        if not (marked := list_agent_processes(mark, agent_pid)):
             return
         for end in (psutil.Process.terminate, psutil.Process.kill):
             for process in marked:
@@ -42,5 +44,5 @@ def end_marked(mark: str, agent: int | None) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    told = sys.stdin.read().strip()
-    end_marked(sys.argv[1], int(told) if told else None)
+    agent_pid = sys.stdin.read().strip()
+    end_agent_processes(sys.argv[1], int(agent_pid) if agent_pid else None)

@@ -12,7 +12,7 @@ Json = dict[str, Any]
 CURSOR_SIGN_IN = "Run `agent login` on that machine."
 OTHER_SIGN_IN = "Sign in with its own program on that machine."
 
-# Cursor tells of a failure in a chunk of its own, and then ends the turn as if all were well.
+# Cursor reports a failure in a chunk of its own, and then ends the turn as if all were well.
 _CURSOR_FAILURE = re.compile(
     r"""
       \n\n(?:Error:\ \S|[^\n]*(?<![\w.])(?:(?:Non)?Retriable|ActionRequired|Connect)Error:\ ).*
@@ -36,30 +36,33 @@ _EXIT_CODE_PATHS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Make:
-    """An agent's make, as far as its answer to `initialize` tells."""
+class AgentMake:
+    """Which agent program this is (Cursor's, Claude, qwen or another), as far as its answer to `initialize` shows."""
 
     name: str = ""  # in lower case. Cursor's agent gives none.
     is_cursor: bool = False
     sign_in: str = OTHER_SIGN_IN
 
     @classmethod
-    def from_hello(cls, hello: Json) -> Self:
+    def from_initialize(cls, hello: Json) -> Self:
         """Read the make from the result of `initialize`."""
         name, methods = string(record(hello.get("agentInfo")).get("name")).lower(), records(hello.get("authMethods"))
         if "cursor" in name or any(method.get("id") == "cursor_login" for method in methods):
             return cls(name, is_cursor=True, sign_in=CURSOR_SIGN_IN)
-        ways = [shown(way, 150) for method in methods if (way := first_string(method, ("description", "name")))]
-        return cls(name, sign_in=f"{OTHER_SIGN_IN} It offers: {'; '.join(ways[:3])}." if ways else OTHER_SIGN_IN)
+        descriptions = (first_string(method, ("description", "name")) for method in methods)
+        ways = [shown(description, 150) for description in descriptions if description]
+        if not ways:
+            return cls(name)
+        return cls(name, sign_in=f"{OTHER_SIGN_IN} It offers: {'; '.join(ways[:3])}.")
 
     @property
     def may_be_cursor(self) -> bool:
-        """Whether Cursor's habits apply. They do to any agent that does not say what else it is."""
+        """Whether to allow for Cursor's quirks: true for Cursor, and for any agent that gives no name."""
         return self.is_cursor or not self.name
 
     @property
     def marks_end_of_own_turn(self) -> bool:
-        """Whether it says when work that no prompt began is over. Of other makes, only silence tells."""
+        """Whether it signals the end of work that no prompt began. With other makes, only silence shows that."""
         return "claude-agent-acp" in self.name or self.name == "qwen-code"
 
     def is_failure_text(self, chunk: str) -> bool:
@@ -78,10 +81,10 @@ def has_failing_exit_code(call: Json) -> bool:
     """Whether a call's command has exited with another code than 0."""
     if record(record(call.get("rawOutput")).get("metadata")).get("exit", 0) is None:  # opencode has killed it
         return True
-    for *folders, key in _EXIT_CODE_PATHS:
+    for *parents, key in _EXIT_CODE_PATHS:
         holder = call
-        for folder in folders:
-            holder = record(holder.get(folder))
+        for parent in parents:
+            holder = record(holder.get(parent))
         if holder.get(key) not in (None, 0, "0"):
             return True
     return False

@@ -10,48 +10,66 @@ from bridge.live import Choice, Setting
 from bridge.sync.posts import shown
 from bridge.sync.wording import digest
 
-MOST_NAMED = 12
+MAX_NAMED_CHOICES = 12
 NONE_OFFERED = "This agent offers no {setting} to choose."
 NO_MATCH = "{count} of the agent's {setting}s match “{typed}”. Choose one of these: {names}."
 
-# Where the older form of the protocol lists each setting, and how it sets it.
-_OLDER: dict[Setting, tuple[str, str, str, str, str]] = {
-    "model": ("models", "availableModels", "modelId", "currentModelId", "session/set_model"),
-    "mode": ("modes", "availableModes", "id", "currentModeId", "session/set_mode"),
+
+@dataclass(frozen=True, slots=True)
+class _LegacyKeys:
+    """Where the older form of the protocol lists a setting, and the method that sets it."""
+
+    group: str
+    listing: str
+    id: str
+    current: str
+    method: str
+
+
+_LEGACY_KEYS: dict[Setting, _LegacyKeys] = {
+    "model": _LegacyKeys("models", "availableModels", "modelId", "currentModelId", "session/set_model"),
+    "mode": _LegacyKeys("modes", "availableModes", "id", "currentModeId", "session/set_mode"),
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class SettingOffer:
+    """The choices that an agent offers for one setting, and how to choose one."""
+
     choices: list[Choice]
     current: str
     method: str
     key: str  # of the request's parameter that takes the value
     config_id: str = ""
 
-    def write_request(self, value: str) -> tuple[str, Json]:
-        return self.method, {self.key: value} | ({"configId": self.config_id} if self.config_id else {})
+    def encode_request(self, value: str) -> tuple[str, Json]:
+        """Return the method and the parameters of the request that chooses `value`."""
+        params = {self.key: value}
+        if self.config_id:
+            params["configId"] = self.config_id
+        return self.method, params
 
 
-def read_offers(result: Json) -> dict[Setting, Offer]:
-    """From the answer to `session/new` or `session/load`, or a `config_option_update`."""
-    offers: dict[Setting, Offer] = {}
-    for setting, (group, listing, id_key, current_key, method) in _OLDER.items():
-        if listed := records(record(result.get(group)).get(listing)):
-            current = string(record(result[group]).get(current_key))
-            offers[setting] = Offer(_list_choices(listed, id_key), current, method, f"{setting}Id")
+def read_offers(result: Json) -> dict[Setting, SettingOffer]:
+    """Return the offers in the result of `session/new` or `session/load`, or in a `config_option_update`."""
+    offers: dict[Setting, SettingOffer] = {}
+    for setting, keys in _LEGACY_KEYS.items():
+        group = record(result.get(keys.group))
+        if listed := records(group.get(keys.listing)):
+            current = string(group.get(keys.current))
+            offers[setting] = SettingOffer(_list_choices(listed, keys.id), current, keys.method, f"{setting}Id")
         for option in records(result.get("configOptions")):
             if setting in (option.get("category"), option.get("id")):
-                flat = [
-                    each
-                    for entry in records(option.get("options"))
-                    for each in records(entry.get("options")) or [entry]
-                ]
-                current, config_id = string(option.get("currentValue")), string(option.get("id"))
-                offers[setting] = Offer(
-                    _list_choices(flat, "value"), current, "session/set_config_option", "value", config_id
-                )
+                offers[setting] = _read_config_option(option)
     return offers
+
+
+def _read_config_option(option: Json) -> SettingOffer:
+    listed: list[Json] = []
+    for entry in records(option.get("options")):
+        listed += records(entry.get("options")) or [entry]  # an entry can be a group of choices
+    current, config_id = string(option.get("currentValue")), string(option.get("id"))
+    return SettingOffer(_list_choices(listed, "value"), current, "session/set_config_option", "value", config_id)
 
 
 def _list_choices(listed: list[Json], id_key: str) -> list[Choice]:
@@ -59,7 +77,10 @@ def _list_choices(listed: list[Json], id_key: str) -> list[Choice]:
 
 
 def match_choice(setting: Setting, choices: Sequence[Choice], typed: str) -> Choice:
-    """By its value, the digest that stands for a long one, its name, or a part of that."""
+    """Return the one choice that `typed` names, or raise a BridgeError that lists the candidates.
+
+    It can be a value, the digest that stands for a long value, a name, or a part of either.
+    """
     wanted = typed.strip().casefold()
     found = (
         [choice for choice in choices if typed.strip() in (choice.value, digest(choice.value))]
@@ -71,5 +92,7 @@ def match_choice(setting: Setting, choices: Sequence[Choice], typed: str) -> Cho
     if not choices:
         raise BridgeError(NONE_OFFERED.format(setting=setting))
     near = found or choices
-    names = ", ".join(shown(choice.name, 40) for choice in near[:MOST_NAMED]) + ", …" * (len(near) > MOST_NAMED)
+    names = ", ".join(shown(choice.name, 40) for choice in near[:MAX_NAMED_CHOICES])
+    if len(near) > MAX_NAMED_CHOICES:
+        names += ", …"
     raise BridgeError(NO_MATCH.format(count=len(found) or "None", setting=setting, typed=shown(typed, 40), names=names))

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from bridge.cursor.decoding import first_string, record, string
 from bridge.errors import BridgeError
-from bridge.headless.makes import Json, Make
+from bridge.headless.makes import AgentMake, Json
 from bridge.headless.process import AgentProcess
 from bridge.sync.posts import shown
 
@@ -41,7 +41,7 @@ class AgentConnection:
 
     def __init__(self, process: AgentProcess, handler: MessageHandler) -> None:
         self.process, self._handler = process, handler
-        self.make = Make()  # until the agent has said
+        self.make = AgentMake()  # until the agent has said
         self.is_closed = False  # by either side
         self._ids = itertools.count()
         # Keyed by the `repr` of an id, since an agent can send any JSON as one, and `true` must not pass for 1.

@@ -14,7 +14,7 @@ from bridge.headless.makes import Json, name_mcp_tool
 from bridge.model import Ask, FileEdit, Option
 
 MAX_FILE_BYTES = 2_000_000  # of a file that is compared
-MAX_DETAIL = 200  # characters of a text that reads as a remark, and needs no code block
+MAX_DETAIL_LENGTH = 200  # characters of a text that reads as a remark, and needs no code block
 NO_DIFF = "The agent has not shown every change that it would make."
 NOT_COMPARED = "It replaces all of {path}, which could not be compared."
 
@@ -51,12 +51,12 @@ def _names_file(title: str) -> bool:
 
 
 def is_side_request(request: Json, call: Json) -> bool:
-    """Whether a request is for something that a call needs on its way, as opencode asks to leave the workspace."""
+    """Whether a request is for something that a call needs first, as when opencode asks to leave the workspace."""
     return request.get("kind") == "other" and call.get("kind") in ("edit", "execute")
 
 
 def describe_permission(params: Json, call: Json, workspace: str) -> Ask:
-    """Return all that a request asks for. `call` is the running call that it is about, if any. It may read a file."""
+    """Return an `Ask` that shows all of a request. `call` is the running call that it is about. It may read a file."""
     request = complete_request(record(params.get("toolCall")), call)
     options = tuple(
         Option(first_string(option, ("name", "optionId")), string(option.get("kind")))
@@ -127,7 +127,7 @@ def _describe_other(call: Json, arguments: Json) -> Ask:
             blocks.append(_format_arguments(as_arguments))
         elif text in arguments.values():
             continue
-        elif fenced or "\n" in text or len(text) > MAX_DETAIL:
+        elif fenced or "\n" in text or len(text) > MAX_DETAIL_LENGTH:
             blocks.append(text)
         else:
             details.append(text)
@@ -151,12 +151,12 @@ def _list_details(arguments: Json) -> list[str]:
 
 
 def _list_edits(call: Json, arguments: Json, workspace: str) -> tuple[list[FileEdit], list[str]]:
-    """Return each file's change, from the best source that the call has, and remarks on any that is not exact."""
+    """Return each file's change, from the best source that the call has, and notes on any that is not exact."""
     diffs = list_diffs(call)
     paths = list(dict.fromkeys(filter(None, [first_string(arguments, _PATH_KEYS), *list_paths(call)])))
     if not diffs and paths:
         if patch := first_string(arguments, _PATCH_KEYS):
-            return [_count_lines(paths[0], patch), *map(FileEdit, paths[1:])], []
+            return [_make_file_edit(paths[0], patch), *map(FileEdit, paths[1:])], []
         if not any(isinstance(arguments.get(key), str) for key in _NEW_KEYS):
             return list(map(FileEdit, paths)), []
         diffs = [(paths[0], first_string(arguments, _OLD_KEYS), first_string(arguments, _NEW_KEYS))]
@@ -169,14 +169,14 @@ def _compare_files(diffs: list[tuple[str, str, str]], workspace: str) -> tuple[l
     edits, notes = [], []
     for path, old, new in diffs:
         # Claude gives no old text when it writes over a file, which would then pass for a new one.
-        before = old or _read_file(Path(workspace, path))
+        before = old or _read_comparable_text(Path(workspace, path))
         if before is None:
             notes.append(NOT_COMPARED.format(path=Path(path).name))
-        edits.append(_compare(path, before or "", new))
+        edits.append(_diff_texts(path, before or "", new))
     return edits, notes
 
 
-def _read_file(path: Path) -> str | None:
+def _read_comparable_text(path: Path) -> str | None:
     """Return a file's text, nothing if there is no such file, or None if it cannot be compared."""
     try:
         if not path.exists():
@@ -189,15 +189,15 @@ def _read_file(path: Path) -> str | None:
     return None if b"\0" in data else as_text(data)
 
 
-def _compare(path: str, old: str, new: str) -> FileEdit:
+def _diff_texts(path: str, old: str, new: str) -> FileEdit:
     if not (old.endswith("\n") or new.endswith("\n")):  # pieces of a file, whose last line need not end there
         old, new = old and f"{old}\n", new and f"{new}\n"
     # The numbers in a hunk's heading count from the start of the piece, and would mislead.
     lines = ["@@\n" if line.startswith("@@") else line for line in hunks(old, new)]
-    return _count_lines(path, "".join(lines[1:]), has_headings=False)
+    return _make_file_edit(path, "".join(lines[1:]), has_headings=False)
 
 
-def _count_lines(path: str, diff: str, has_headings: bool = True) -> FileEdit:
+def _make_file_edit(path: str, diff: str, has_headings: bool = True) -> FileEdit:
     signs = [line[:1] for line in diff.split("\n") if not (has_headings and line.startswith(("+++ ", "--- ")))]
     return FileEdit(path, signs.count("+"), signs.count("-"), diff)
 
@@ -210,7 +210,7 @@ def limit_ask(ask: Ask) -> Ask:
         return ask
     return replace(
         ask,
-        title=ask.title if len(ask.title) <= MAX_DETAIL else "",
+        title=ask.title if len(ask.title) <= MAX_DETAIL_LENGTH else "",
         details=(),
         edits=tuple(replace(edit, diff="") for edit in ask.edits),
         questions=tuple(replace(question, descriptions=()) for question in ask.questions),

@@ -17,13 +17,13 @@ from bridge.desk.folders import require_readable
 from bridge.headless.keeper import MARK_VARIABLE
 from bridge.sync.posts import shown
 
-LONGEST_LINE = 16 * 2**20
-KEPT_ERROR_BYTES = 4000
-LAST_WORDS_SECONDS = 0.2  # for the output of an agent that has exited while a child of its holds the pipes open
+MAX_LINE_BYTES = 16 * 2**20
+MAX_STDERR_BYTES = 4000
+FINAL_OUTPUT_SECONDS = 0.2  # for the output of an agent that has exited while a child of its holds the pipes open
 EXIT_CHECK_SECONDS = 0.5
 KILLED_STATUS = -9  # SIGKILL
 
-HUGE_LINE = f"The agent sent a message of over {LONGEST_LINE >> 20} MiB, and was ended. Ask it for less output."
+HUGE_LINE = f"The agent sent a message of over {MAX_LINE_BYTES >> 20} MiB, and was ended. Ask it for less output."
 EXITED = "The agent's program ended{status}.{last_words}"
 KILLED = "The agent's program was killed, perhaps because that machine ran out of memory."
 
@@ -62,24 +62,28 @@ async def _spawn(command: Sequence[str], **options: Any) -> asyncio.subprocess.P
 
 
 class AgentProcess:
+    """A running agent, with the keeper process that ends it and its children even if the daemon is killed."""
+
     def __init__(self, agent: asyncio.subprocess.Process, keeper: asyncio.subprocess.Process) -> None:
         self._agent, self._keeper = agent, keeper
-        self._errors, self._fault = b"", ""
+        self._stderr, self._fault = b"", ""
         self._is_closing = False
-        self._draining, self._watching = asyncio.create_task(self._drain_errors()), asyncio.create_task(self._watch())
+        self._draining = asyncio.create_task(self._drain_stderr())
+        self._watching = asyncio.create_task(self._watch_for_exit())
         self.is_replaying = False  # what it sends now is history, of which a huge line can be skipped
 
     @classmethod
     async def start(cls, command: Sequence[str], folder: str, environment: Mapping[str, str]) -> Self:
+        """Start an agent in `folder`, and its keeper."""
         await require_readable(folder)  # the event loop waits while a new process enters it
         mark, nowhere, pipe = secrets.token_hex(16), subprocess.DEVNULL, subprocess.PIPE
-        keeping = sys.executable, "-P", "-m", "bridge.headless.keeper", mark
-        keeper = await _spawn(keeping, env=_keeper_environment(environment), stdout=nowhere, stderr=nowhere)
+        keeper_command = sys.executable, "-P", "-m", "bridge.headless.keeper", mark
+        keeper = await _spawn(keeper_command, env=_keeper_environment(environment), stdout=nowhere, stderr=nowhere)
         # The program's own folder, where a script's interpreter usually is too.
         path = os.pathsep.join([*os.get_exec_path(environment), os.path.dirname(command[0])])
         marked = {**environment, "PATH": path, MARK_VARIABLE: mark}
         try:
-            agent = await _spawn(command, cwd=folder, env=marked, stdout=pipe, stderr=pipe, limit=LONGEST_LINE)
+            agent = await _spawn(command, cwd=folder, env=marked, stdout=pipe, stderr=pipe, limit=MAX_LINE_BYTES)
         except BaseException:
             await keeper.communicate(b"\n")
             raise
@@ -96,6 +100,7 @@ class AgentProcess:
         return True
 
     async def receive(self) -> dict[str, Any] | None:
+        """Return the agent's next message, or None once its output has ended or it has sent too long a line."""
         assert self._agent.stdout
         while True:
             try:
@@ -113,7 +118,7 @@ class AgentProcess:
                 return message
 
     async def close(self) -> None:
-        """Returns once the agent and all its children are gone."""
+        """End the agent and all its children, and wait until they are gone."""
         self._is_closing = True
         assert self._keeper.stdin
         self._keeper.stdin.close()
@@ -125,22 +130,23 @@ class AgentProcess:
         self._agent._transport.close()  # type: ignore[attr-defined]  # asyncio has no public way to close the pipes
 
     async def explain_end(self) -> str:
-        """Why its output has ended."""
-        await asyncio.wait([self._watching, self._draining], timeout=LAST_WORDS_SECONDS + EXIT_CHECK_SECONDS)
+        """Return a sentence that says why the agent's output has ended."""
+        await asyncio.wait([self._watching, self._draining], timeout=FINAL_OUTPUT_SECONDS + EXIT_CHECK_SECONDS)
         code = self._agent.returncode
         if code == KILLED_STATUS and not (self._fault or self._is_closing):
             return KILLED
-        lines = _strip_escapes(self._errors).decode(errors="replace").strip().splitlines()
+        lines = _strip_escapes(self._stderr).decode(errors="replace").strip().splitlines()
         last_words = f" Its last words: {shown(lines[-1], 200)}" if lines else ""
-        return self._fault or EXITED.format(status=f" with status {code}" if code else "", last_words=last_words)
+        status = f" with status {code}" if code else ""
+        return self._fault or EXITED.format(status=status, last_words=last_words)
 
-    async def _drain_errors(self) -> None:
+    async def _drain_stderr(self) -> None:
         assert self._agent.stderr
         while chunk := await self._agent.stderr.read(2**16):
-            self._errors = (self._errors + chunk)[-KEPT_ERROR_BYTES:]
+            self._stderr = (self._stderr + chunk)[-MAX_STDERR_BYTES:]
             await asyncio.sleep(0)
 
-    async def _watch(self) -> None:
+    async def _watch_for_exit(self) -> None:
         """Once the agent has exited, have its children ended, so that its output ends too."""
         assert self._keeper.stdin
         while self._agent.returncode is None:

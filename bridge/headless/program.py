@@ -1,4 +1,4 @@
-"""Which program is the agent, and the environment that it is given."""
+"""Finds the agent's program, and builds the environment that it is given."""
 
 import os
 import shutil
@@ -20,7 +20,7 @@ _SYSTEM_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin")
 
 
 def find_command(configured: Sequence[str]) -> list[str]:
-    """The command line that starts an agent. A BridgeError says why there is none."""
+    """Return the command line that starts an agent, or raise a BridgeError if its program is not installed."""
     if not configured:
         if cli := find_cursor_cli():
             return [*cli, *ACP_ARGUMENTS]
@@ -37,6 +37,7 @@ def is_headless_only(settings: Settings) -> bool:
 
 
 def find_cursor_cli() -> list[str] | None:
+    """Return the command that starts Cursor's CLI, or None if it is not installed."""
     if sys.platform == "win32":  # its launcher is a script, which cannot be started without a shell
         versions = Path(os.environ.get("LOCALAPPDATA", ""), "cursor-agent", "versions").glob("*/index.js")
         newest = max(versions, key=lambda script: script.stat().st_mtime, default=None)
@@ -47,7 +48,7 @@ def find_cursor_cli() -> list[str] | None:
 
 
 def _which(name: str) -> str | None:
-    """A service has a bare PATH, so the places where such programs are installed are searched too."""
+    """Find a program on the PATH, or where such programs are usually installed, since a service has a bare PATH."""
     folders = [*os.get_exec_path(), str(Path.home() / ".local" / "bin"), *_SYSTEM_FOLDERS]
     return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, folders)))
 
@@ -63,7 +64,7 @@ def make_environment(settings: Settings) -> dict[str, str]:
 
 
 def without_token(environment: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    """Leave out the bridge's own settings, and any other variable that holds the bot's token."""
+    """Return the environment without the bridge's settings, or any other variable that holds the bot's token."""
     token = settings.discord.token.get_secret_value()
     return {
         name: value

@@ -1,4 +1,4 @@
-"""A chat's live agent: its session, its one turn at a time, and its end."""
+"""A chat's ACP session with a running agent: opening it, its turns, and the agent's messages."""
 
 import asyncio
 import contextlib
@@ -10,36 +10,36 @@ from bridge.cursor.decoding import record, records, string
 from bridge.errors import BridgeError
 from bridge.headless import asks
 from bridge.headless.chat import Ending, HeadlessChat
-from bridge.headless.makes import Json, Make, ends_own_turn, is_watch
-from bridge.headless.options import Offer, match_choice, read_offers
+from bridge.headless.makes import AgentMake, Json, ends_own_turn, is_watch
+from bridge.headless.options import SettingOffer, match_choice, read_offers
 from bridge.headless.peer import AUTH_REQUIRED, AgentConnection, AgentError
 from bridge.headless.process import AgentProcess
 from bridge.headless.prompts import save_image
-from bridge.headless.requests import Requests
+from bridge.headless.requests import OpenRequests
 from bridge.live import Choice, Setting
 from bridge.sync.timings import Timings
 
 log = logging.getLogger(__name__)
 
 PROTOCOL_VERSION = 1
-HELLO = {
+INITIALIZE_PARAMS = {
     "protocolVersion": PROTOCOL_VERSION,
     "clientCapabilities": {"elicitation": {"form": {}}},
     "clientInfo": {"name": "cursor-bridge", "version": "1"},
 }
 NO_SUCH_SESSION = (-32002, -32602)  # ACP's code, and Cursor's
-MARKED_END_PATIENCE = 15  # times `agent_settle`, for an agent that usually says when it has stopped working
+MARKED_END_TIMEOUT_FACTOR = 15  # times `agent_settle`, for an agent that usually says when it has stopped working
 
 OTHER_VERSION = (
     "The agent speaks version {version} of the Agent Client Protocol, and the bridge speaks version "
     f"{PROTOCOL_VERSION}. Upgrade cursor-bridge, or use a release of the agent that speaks that."
 )
-BUILD = "The plan is accepted. Carry it out."
+CARRY_OUT_PLAN = "The plan is accepted. Carry it out."
 GO_ON = "Write here to go on."
 NOT_GIVEN = "The agent was not given that message."
 UNREADABLE_REQUEST = "The agent made a request that the bridge cannot read, so it was refused."
 STILL_WATCHING = "It is still watching a background command."
-_CUT_SHORT = {
+_FAILING_STOP_REASONS = {
     "refusal": "The model refused to go on.",
     "max_tokens": f"The answer reached the model's limit. {GO_ON}",
     "max_turn_requests": f"The turn reached the agent's limit on requests. {GO_ON}",
@@ -48,7 +48,9 @@ _WATCHING = "watching"  # as a stop reason of our own
 
 
 class LiveSession:
-    """A process has one session, since Cursor's model belongs to the process and its requests name no session.
+    """One chat's session with a running agent, which takes one turn at a time.
+
+    A process has one session, since Cursor's model belongs to the process and its requests name no session.
 
     A turn usually lasts as long as its prompt. But an agent can also take up work after it has answered the prompt,
     which is then a turn of its own, and Cursor leaves a prompt open while it only watches a background command.
@@ -71,12 +73,12 @@ class LiveSession:
         self._is_cancelled = self._is_replaced = False
         self._has_marked_end = False  # the agent has said that it has stopped working, and has done nothing since
         self._closing: asyncio.Task[None] | None = None
-        self.requests = Requests(chat)
-        self.offers: dict[Setting, Offer] = {}
+        self.requests = OpenRequests(chat)
+        self.offers: dict[Setting, SettingOffer] = {}
         self.takes_images = False
-        self.has_lost_past = False  # the chat has turns that this session knows nothing of
+        self.has_lost_history = False  # the chat has turns that this session knows nothing of
         self.load_error = ""  # why, in the agent's words
-        self.heard_at = clock.monotonic()
+        self.last_activity_at = clock.monotonic()
 
     @property
     def is_busy(self) -> bool:
@@ -94,10 +96,12 @@ class LiveSession:
         return self.is_watching or self._chat.background_commands > 0
 
     def is_silent_since(self, moment: float) -> bool:
-        return self.is_busy and not self.requests.is_waiting and self.heard_at < moment
+        """Whether a turn is under way, waits for no answer, and has shown no activity since that monotonic time."""
+        return self.is_busy and not self.requests.is_waiting and self.last_activity_at < moment
 
     @property
     def is_gone(self) -> bool:
+        """Whether the agent has exited or is being ended."""
         return self._connection.is_closed or self._closing is not None
 
     # Opening
@@ -107,37 +111,41 @@ class LiveSession:
 
         A load that fails for no clear reason raises, so that a fresh process can try, unless this is the last try.
         """
-        kept = self._chat.record
-        abilities = await self._greet()
-        self.takes_images = bool(record(abilities.get("promptCapabilities")).get("image"))
-        place: Json = {"cwd": kept.head.workspace, "mcpServers": []}
-        result = await self._load(place, is_last_try) if kept.session_ids and abilities.get("loadSession") else None
+        chat_record = self._chat.record
+        capabilities = await self._initialize()
+        self.takes_images = bool(record(capabilities.get("promptCapabilities")).get("image"))
+        params: Json = {"cwd": chat_record.head.workspace, "mcpServers": []}
+        result = None
+        if chat_record.session_ids and capabilities.get("loadSession"):
+            result = await self._load(params, is_last_try)
         if result is None:
-            result = await self._ask_twice("session/new", place)
-            kept.session_ids.append(string(result.get("sessionId")))
-            self.has_lost_past = bool(kept.length)
-        self._id, self.offers = kept.session_ids[-1], read_offers(result)
+            result = await self._request_with_retry("session/new", params)
+            chat_record.session_ids.append(string(result.get("sessionId")))
+            self.has_lost_history = bool(chat_record.length)
+        self._id, self.offers = chat_record.session_ids[-1], read_offers(result)
         for setting, offer in self.offers.items():
             # Cursor remembers only the model that was last chosen in any session.
-            own = kept.settings.get(setting)
+            own = chat_record.settings.get(setting)
             if own and own != offer.current and any(choice.value == own for choice in offer.choices):
                 await self.choose(setting, own)
             else:
-                kept.settings[setting] = offer.current
+                chat_record.settings[setting] = offer.current
 
-    async def _greet(self) -> Json:
+    async def _initialize(self) -> Json:
         """Agree on the protocol, learn the agent's make, and return its capabilities."""
-        hello = await self._connection.request("initialize", HELLO)
+        hello = await self._connection.request("initialize", INITIALIZE_PARAMS)
         if (version := hello.get("protocolVersion")) != PROTOCOL_VERSION:
             raise BridgeError(OTHER_VERSION.format(version=str(version)[:20]))
-        self._chat.make = self._connection.make = Make.from_hello(hello)
+        self._chat.make = self._connection.make = AgentMake.from_initialize(hello)
         return record(hello.get("agentCapabilities"))
 
-    async def _load(self, place: Json, is_last_try: bool) -> Json | None:
+    async def _load(self, params: Json, is_last_try: bool) -> Json | None:
         """Return the loaded session, or None if a new one has to take its place."""
         self._connection.process.is_replaying = True
         try:
-            return await self._ask_twice("session/load", {"sessionId": self._chat.record.session_ids[-1], **place})
+            return await self._request_with_retry(
+                "session/load", {"sessionId": self._chat.record.session_ids[-1], **params}
+            )
         except AgentError as error:
             would_new_one_fail = error.code in (None, AUTH_REQUIRED) or error.is_offline
             if would_new_one_fail or not (is_last_try or error.code in NO_SUCH_SESSION):
@@ -145,10 +153,10 @@ class LiveSession:
             self.load_error = str(error)
             return None
         finally:
-            await self._until_quiet()
+            await self._wait_until_quiet()
             self._connection.process.is_replaying = False
 
-    async def _ask_twice(self, method: str, params: Json) -> Json:
+    async def _request_with_retry(self, method: str, params: Json) -> Json:
         """Make a request, and again after a pause if the agent refuses it for what may be a passing reason."""
         try:
             return await self._connection.request(method, params)
@@ -159,22 +167,23 @@ class LiveSession:
         return await self._connection.request(method, params)
 
     async def choose(self, setting: Setting, typed: str) -> Choice:
+        """Switch the agent to the model or mode that `typed` names, and return that choice."""
         offer = self.offers.get(setting)
         choice = match_choice(setting, offer.choices if offer else (), typed)
         assert offer
-        method, params = offer.write_request(choice.value)
+        method, params = offer.encode_request(choice.value)
         await self._connection.request(method, {"sessionId": self._id, **params})
         self._chat.record.settings[setting] = choice.value
         return choice
 
     # Turns
 
-    def prompt(self, blocks: list[Json], saving: Awaitable[object], no_checkpoint: str, tells_past: bool) -> None:
+    def prompt(self, blocks: list[Json], saving: Awaitable[object], no_checkpoint: str, includes_summary: bool) -> None:
         """Begin a turn, while none is under way. The agent gets the prompt once `saving` is done.
 
         If `no_checkpoint` gives a reason why the folder could not be saved, the user is asked first.
         """
-        self._begin(self._prompt_when_ready(blocks, saving, no_checkpoint, tells_past))
+        self._begin_turn(self._prompt_when_ready(blocks, saving, no_checkpoint, includes_summary))
 
     async def cancel(self, is_replaced: bool = False) -> None:
         """End the turn, by force if the agent will not. One that a new prompt replaces is not recorded as stopped."""
@@ -182,10 +191,11 @@ class LiveSession:
         if work is None or work.done():
             return
         self._is_cancelled, self._is_replaced = True, is_replaced
-        self.heard_at = self._clock.monotonic()
+        self.last_activity_at = self._clock.monotonic()
         self._connection.notify("session/cancel", {"sessionId": self._id})
         self.requests.cancel_all()  # only now, or the agent would ask again
-        if not (await asyncio.wait([work], timeout=self._timings.agent_cancel))[0]:
+        await asyncio.wait([work], timeout=self._timings.agent_cancel)
+        if not work.done():
             await self.close()
         self._ended_at = self._clock.monotonic()
 
@@ -198,16 +208,16 @@ class LiveSession:
         if self._turn and not self._turn.done():
             self._turn.cancel()
             await asyncio.wait([self._turn])
-            self._end("failed", reason)
+            self._end_turn("failed", reason)
         self._chat.background_commands = 0
         await self._connection.close()
 
-    def _begin(self, work: Coroutine[None, None, str]) -> None:
+    def _begin_turn(self, work: Coroutine[None, None, str]) -> None:
         self._is_cancelled = self._is_replaced = self._has_marked_end = False
-        self.heard_at = self._clock.monotonic()
-        self._turn = asyncio.create_task(self._take_turn(work))
+        self.last_activity_at = self._clock.monotonic()
+        self._turn = asyncio.create_task(self._run_turn(work))
 
-    async def _take_turn(self, work: Awaitable[str]) -> None:
+    async def _run_turn(self, work: Awaitable[str]) -> None:
         """Wait for `work`, which returns a stop reason, and record how the turn ended."""
         try:
             stop_reason = await work
@@ -217,48 +227,48 @@ class LiveSession:
             self._chat.was_refused = error.code == AUTH_REQUIRED
             if error.code not in (None, AUTH_REQUIRED):  # its model has failed, and the session keeps the prompt
                 self._chat.show_prompt()
-            self._end("failed", f"{error} {GO_ON}")
+            self._end_turn("failed", f"{error} {GO_ON}")
         except BridgeError as error:
-            self._end("failed", str(error))
+            self._end_turn("failed", str(error))
         else:
             if stop_reason == "cancelled":
-                self._end("stopped", "")
-            elif stop_reason in _CUT_SHORT:
+                self._end_turn("stopped", "")
+            elif stop_reason in _FAILING_STOP_REASONS:
                 self._chat.show_prompt()
-                self._end("failed", _CUT_SHORT[stop_reason])
+                self._end_turn("failed", _FAILING_STOP_REASONS[stop_reason])
             else:
-                self._end("finished", STILL_WATCHING if stop_reason == _WATCHING else "")
+                self._end_turn("finished", STILL_WATCHING if stop_reason == _WATCHING else "")
 
     async def _prompt_when_ready(
-        self, blocks: list[Json], saving: Awaitable[object], no_checkpoint: str, tells_past: bool
+        self, blocks: list[Json], saving: Awaitable[object], no_checkpoint: str, includes_summary: bool
     ) -> str:
         await saving
         if no_checkpoint and not self._is_cancelled and not await self._ask_to_start(no_checkpoint):
             self._chat.remark(NOT_GIVEN)
             self._chat.was_refused = True
             return "cancelled"
-        if tells_past and not self._is_cancelled:
-            self.has_lost_past = False
+        if includes_summary and not self._is_cancelled:
+            self.has_lost_history = False
         return await self._run_prompt(blocks)
 
     async def _ask_to_start(self, cause: str) -> bool:
-        async def read() -> asks.Request:
+        async def read() -> asks.AgentRequest:
             return asks.NoCheckpoint(cause)
 
         self._chat.is_asking_to_start = True
         try:
-            place = (await self.requests.put(read()) or {}).get("place")
+            result = await self.requests.put(read()) or {}
         finally:
             self._chat.is_asking_to_start = False
-        self._chat.may_skip_checkpoint = place == asks.NoCheckpoint.ALWAYS_START
-        return place in (asks.NoCheckpoint.START, asks.NoCheckpoint.ALWAYS_START)
+        self._chat.may_skip_checkpoint = result.get("place") == asks.NoCheckpoint.ALWAYS_START
+        return result.get("place") in (asks.NoCheckpoint.START, asks.NoCheckpoint.ALWAYS_START)
 
     async def _build_plan(self) -> str:
         """Have Cursor carry out a plan, since accepting one only ends its turn."""
         self.requests.was_plan_accepted = False
         if "mode" in self.offers and any(choice.value == "agent" for choice in self.offers["mode"].choices):
             await self.choose("mode", "agent")
-        return await self._run_prompt([{"type": "text", "text": BUILD}])
+        return await self._run_prompt([{"type": "text", "text": CARRY_OUT_PLAN}])
 
     async def _run_prompt(self, blocks: list[Json]) -> str:
         if self._is_cancelled:  # before the agent had anything to cancel
@@ -272,14 +282,17 @@ class LiveSession:
 
     async def _follow_prompt(self, prompt: asyncio.Task[Json]) -> str:
         """Return the stop reason, once the agent has answered the prompt or only watches a background command."""
-        while not (await asyncio.wait([prompt], timeout=self._timings.agent_trailing))[0]:
-            is_at_rest = all(map(is_watch, self._chat.list_running_calls()))
-            is_only_watching = self._chat.open_watches and is_at_rest and not self._is_cancelled
+        while True:
+            await asyncio.wait([prompt], timeout=self._timings.agent_trailing)
+            if prompt.done():
+                break
+            has_only_watches = all(map(is_watch, self._chat.list_running_calls()))
+            is_only_watching = self._chat.open_watches and has_only_watches and not self._is_cancelled
             if is_only_watching and not self.requests.is_waiting and self._has_been_silent(self._timings.agent_settle):
                 return _WATCHING
         stop_reason, answered_at = string(prompt.result().get("stopReason")), self._chat.record.length
-        self.heard_at = self._clock.monotonic()
-        await self._until_quiet()
+        self.last_activity_at = self._clock.monotonic()
+        await self._wait_until_quiet()
         has_gone_on = self.requests.is_waiting or self._chat.list_running_calls(since=answered_at)
         if has_gone_on and stop_reason != "cancelled":
             return await self._follow_own_work(answered_at)
@@ -289,33 +302,34 @@ class LiveSession:
         """Return a stop reason once work that no prompt began is over. Its calls are those from position `since` on."""
         while not self._connection.is_closed:
             await asyncio.sleep(self._timings.agent_quiet)
-            is_at_rest = all(map(is_watch, self._chat.list_running_calls(since)))
+            has_only_watches = all(map(is_watch, self._chat.list_running_calls(since)))
             if self.requests.is_waiting:
-                self.heard_at = self._clock.monotonic()
-            elif self._has_marked_end or (is_at_rest and self._has_been_silent(self._find_settle_seconds())):
+                self.last_activity_at = self._clock.monotonic()
+            elif self._has_marked_end or (has_only_watches and self._has_been_silent(self._find_settle_seconds())):
                 return "cancelled" if self._is_cancelled else "end_turn"
         raise AgentError(await self._connection.process.explain_end())
 
     def _find_settle_seconds(self) -> float:
+        """Return how long a silence must last to count as the end of work that no prompt began."""
         if self._is_cancelled:
             return self._timings.agent_trailing
         if self._chat.make.marks_end_of_own_turn and self._chat.has_calls():  # so its silence is a model at work
-            return self._timings.agent_settle * MARKED_END_PATIENCE
+            return self._timings.agent_settle * MARKED_END_TIMEOUT_FACTOR
         return self._timings.agent_settle
 
     def _has_been_silent(self, seconds: float) -> bool:
-        return self._clock.monotonic() - self.heard_at >= seconds
+        return self._clock.monotonic() - self.last_activity_at >= seconds
 
-    async def _until_quiet(self) -> None:
+    async def _wait_until_quiet(self) -> None:
         """Wait for the updates that trail an answer, which must not pass for work on the next prompt."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._timings.agent_cancel / 2):
-                heard_at = None
-                while heard_at != self.heard_at:
-                    heard_at = self.heard_at
+                last_activity_at = None
+                while last_activity_at != self.last_activity_at:
+                    last_activity_at = self.last_activity_at
                     await asyncio.sleep(self._timings.agent_quiet)
 
-    def _end(self, ending: Ending, reason: str) -> None:
+    def _end_turn(self, ending: Ending, reason: str) -> None:
         self._ended_at = self._clock.monotonic()
         self.requests.was_plan_accepted = False
         self.requests.cancel_all()
@@ -340,27 +354,28 @@ class LiveSession:
         if self.is_watching or not (may_trail and is_soon):
             self._chat.begin_unprompted()
             if self._open_prompt and self.is_watching:
-                self._begin(self._follow_prompt(self._open_prompt))
+                self._begin_turn(self._follow_prompt(self._open_prompt))
             else:
-                self._begin(self._follow_own_work(self._chat.record.length))
+                self._begin_turn(self._follow_own_work(self._chat.record.length))
             self._on_unprompted()
         return True
 
     # The agent's messages
 
     async def _handle(self, method: str, params: Json) -> Json | None:
-        self.heard_at = self._clock.monotonic()
-        if method in asks.METHODS:
-            return await self._take_request(method, params) or asks.write_cancelled(method)
+        """Handle a request or notification from the agent. Returns its result, or None for an unknown method."""
+        self.last_activity_at = self._clock.monotonic()
+        if method in asks.REQUEST_METHODS:
+            return await self._handle_request(method, params) or asks.encode_cancellation(method)
         if method == "session/update" and (self._turn is None or params.get("sessionId") != self._id):
             return {}
         self._has_marked_end |= ends_own_turn(method, params)
         if method == "session/update":
-            self._take_update(record(params.get("update")))
+            self._handle_update(record(params.get("update")))
         elif method == "cursor/update_todos":
             if self._note_work(may_trail=True):
                 todos, call_id = records(params.get("todos")), string(params.get("toolCallId"))
-                self._chat.take_todos(todos, bool(params.get("merge")), call_id)
+                self._chat.apply_todos(todos, bool(params.get("merge")), call_id)
         elif method == "cursor/generate_image":
             if (path := string(params.get("filePath"))) and self._note_work(may_trail=True):
                 self._chat.add_link(path)
@@ -368,8 +383,8 @@ class LiveSession:
             return None
         return {}
 
-    async def _take_request(self, method: str, params: Json) -> Json | None:
-        """Return the user's result for a request, or None if it is cancelled."""
+    async def _handle_request(self, method: str, params: Json) -> Json | None:
+        """Show a request to the user, and return their result for it, or None if it is cancelled."""
         if method == asks.ELICITATION and params.get("mode", "form") != "form":  # which we have not offered
             return None
         if not self._note_work(may_trail=False):
@@ -383,19 +398,20 @@ class LiveSession:
             self._chat.remark(UNREADABLE_REQUEST)
             return None
 
-    async def _read_request(self, method: str, params: Json) -> asks.Request:
+    async def _read_request(self, method: str, params: Json) -> asks.AgentRequest:
         request = record(params.get("toolCall"))
         if method == asks.PERMISSION and request.get("kind") in (None, "other"):
             await asyncio.sleep(self._timings.agent_quiet)  # opencode sends such a call's arguments just after it asks
         call, workspace = self._chat.find_call(request), self._chat.record.head.workspace or ""
         return await asyncio.to_thread(asks.decode_request, method, params, call, workspace)
 
-    def _take_update(self, update: Json) -> None:
+    def _handle_update(self, update: Json) -> None:
         kind, content = update.get("sessionUpdate"), record(update.get("content"))
         if kind == "agent_message_chunk" and content.get("type") in ("image", "resource_link"):
-            self._take_file(content)
+            self._handle_file(content)
         text = string(content.get("text"))
-        if kind in ("tool_call", "plan") or (kind in ("agent_message_chunk", "agent_thought_chunk") and text.strip()):
+        has_words = kind in ("agent_message_chunk", "agent_thought_chunk") and text.strip()
+        if has_words or kind in ("tool_call", "plan"):
             self._note_work(may_trail=kind != "tool_call")
         chosen: dict[str, str] = {setting: offer.current for setting, offer in read_offers(update).items()}
         if mode := string(update.get("currentModeId")):
@@ -403,15 +419,16 @@ class LiveSession:
         if chosen:
             self._chat.record.settings.update(chosen)
             self._chat.touch()
-        self._chat.take_update(update)
+        self._chat.apply_update(update)
 
-    def _take_file(self, content: Json) -> None:
+    def _handle_file(self, content: Json) -> None:
         """Link to a file or a picture that is part of the agent's message."""
         if not self._note_work(may_trail=True):
             return
         try:
-            is_inline = content.get("type") == "image"
-            workspace = self._chat.record.head.workspace or ""
-            self._chat.add_link(str(save_image(content, workspace)) if is_inline else string(content.get("uri")))
+            target = string(content.get("uri"))
+            if content.get("type") == "image":
+                target = str(save_image(content, self._chat.record.head.workspace or ""))
+            self._chat.add_link(target)
         except BridgeError as error:
             self._chat.remark(str(error))

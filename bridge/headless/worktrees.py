@@ -18,7 +18,10 @@ NO_WORKTREE = "A worktree needs a git repository with a commit, and git says: {c
 
 @asynccontextmanager
 async def in_new_worktree(head: ChatHead, parent: Path) -> AsyncIterator[ChatHead]:
-    """The chat, moved to a worktree of its project. That is removed only if the block fails and it is untouched."""
+    """Create a worktree of the chat's project under `parent`, and yield the chat's head moved into it.
+
+    The worktree is removed only if the block fails and has left it untouched.
+    """
     project = head.workspace or ""
     words = re.findall(r"[a-z0-9]{1,20}", redact(head.name or "").lower())[:4]
     name = "-".join([*words, head.id[:6]])

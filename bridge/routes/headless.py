@@ -39,31 +39,33 @@ from bridge.sync.wording import ENDED_ANYWAY, digest, is_slash_command
 from bridge.workspace import Workspace
 from bridge.worktrees import Worktrees
 
-NOT_HERE = "A headless agent runs on the bridge's own machine, in a folder, and this project is not one."
+NOT_LOCAL_FOLDER = "A headless agent runs on the bridge's own machine, in a folder, and this project is not one."
 NO_CHAT = "The bridge has no transcript of this chat."
 BUSY = "The agent is still on its last turn."
 NOT_RUNNING = "That turn is not running."
-NOT_SAVED = "The chat's transcript could not be saved, so the agent was not given this. Check the disk."
+TRANSCRIPT_NOT_SAVED = "The chat's transcript could not be saved, so the agent was not given this. Check the disk."
 STOPPED_EARLY = "⏹️ Stopped before the agent had been given your reply."
 STOPPED_BACKGROUND = "⏹️ No turn was running. The commands that the agent had left running have been ended."
 SILENT = "The agent was given it, but has shown no sign of working on it."
-SLOW = "The agent did not answer. Try again, or stop its turn first."
-CALLED_OFF = "You stopped the agent before it was given this."
+CHOICE_TIMED_OUT = "The agent did not answer. Try again, or stop its turn first."
+REPLY_CANCELLED = "You stopped the agent before it was given this."
 LOST_PAST = "The agent could not load this chat's session, so it was given a summary of the chat."
 
 
 @dataclass(frozen=True, slots=True)
-class _Prompt:
+class _PreparedPrompt:
     """A prompt that is ready to go."""
 
     text: str  # as the user wrote it
     blocks: list[Json]  # as the agent gets it
     remarks: list[str]  # for the thread
     no_checkpoint: str  # why the folder could not be saved, if the user is to be asked about that
-    tells_past: bool  # it carries a summary of the chat
+    includes_summary: bool  # it carries a summary of the chat
 
 
 class HeadlessRoute(Route[Command]):
+    """Carries commands to headless agents over ACP, and starts an agent where a command needs one."""
+
     sources = ("headless",)
     commands = (Send, Stop, Approve, Reject, Choose, Answer, Configure, Start)
     needs_editor = False
@@ -71,16 +73,18 @@ class HeadlessRoute(Route[Command]):
     def __init__(self, parts: Parts) -> None:
         self._parts, self._agents, self._library = parts, parts.headless, parts.headless.library
         self._is_wanted: dict[str, bool] = {}  # by chat, of a reply that its agent has yet to be given
-        self._failed: dict[str, tuple[float, str]] = {}  # until when a chat's agent is not started again, and why
+        self._start_backoffs: dict[
+            str, tuple[float, str]
+        ] = {}  # until when a chat's agent is not started again, and why
 
     async def reach(self, chat: ChatHead | None, kind: type[Command]) -> Reach:
         folder = chat.workspace if chat else None
         if kind is Start and not await asyncio.to_thread(_could_be_local_folder, folder):
-            return Reach(NOT_HERE)
+            return Reach(NOT_LOCAL_FOLDER)
         session = self._agents.sessions.get(chat.id) if chat else None
         if kind not in (Send, Start) or (session and session.is_busy):
             return Reach(is_lasting=True)
-        until, failure = self._failed.get(chat.id if chat else "", (0, ""))
+        until, failure = self._start_backoffs.get(chat.id if chat else "", (0, ""))
         if self._parts.clock.monotonic() < until:
             return Reach(failure)
         if obstacle := await self._agents.find_obstacle(folder):
@@ -107,11 +111,13 @@ class HeadlessRoute(Route[Command]):
             return Outcome("unsent", str(error))
 
     def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
+        """Return the models or modes that the agent last offered, with the chat's current one marked."""
         chat = self._library.chats.get(chat_id or "")
         current = chat.record.settings.get(setting) if chat else None
         return [replace(each, is_current=each.value == current) for each in self._library.offers.get(setting, ())]
 
     async def _start(self, draft: ChatHead, command: Start) -> str:
+        """Create a chat, start its agent, send the first prompt, and return the chat's id."""
         head = ChatHead(
             str(uuid.uuid4()),
             draft.name,
@@ -149,12 +155,15 @@ class HeadlessRoute(Route[Command]):
                 session = await self._agents.wake(chat)
                 prompt = await self._prepare(chat, session, command.text)
                 if not self._is_wanted.pop(chat.id):
-                    return Outcome("refused", CALLED_OFF)
+                    return Outcome("refused", REPLY_CANCELLED)
                 if session.is_busy:  # it has taken up work by itself meanwhile
                     return Outcome("unsent", BUSY)
                 await self._prompt(chat, session, prompt)
             except BridgeError as error:
-                self._failed[chat.id] = self._parts.clock.monotonic() + self._parts.timings.parked_retry, str(error)
+                self._start_backoffs[chat.id] = (
+                    self._parts.clock.monotonic() + self._parts.timings.parked_retry,
+                    str(error),
+                )
                 raise
             finally:
                 self._is_wanted.pop(chat.id, None)
@@ -175,19 +184,20 @@ class HeadlessRoute(Route[Command]):
             await session.requests.settle(session.requests.prepare(Reject(decision.call_id)))
             return False
         chat.begin_answer(words)
-        session.heard_at = self._parts.clock.monotonic()
+        session.last_activity_at = self._parts.clock.monotonic()
         # The words are in the thread already, where their writer can take them back.
         is_quoting = isinstance(decision, Answer) and any(response.text for response in decision.responses)
-        await session.requests.settle(
-            replace(settlement, ask=replace(settlement.ask, answer="")) if is_quoting else settlement
-        )
+        if is_quoting:
+            settlement = replace(settlement, ask=replace(settlement.ask, answer=""))
+        await session.requests.settle(settlement)
         return True
 
-    async def _prepare(self, chat: HeadlessChat, session: LiveSession, text: str) -> _Prompt:
+    async def _prepare(self, chat: HeadlessChat, session: LiveSession, text: str) -> _PreparedPrompt:
         """Gather all that a prompt needs, and save the chat's folder."""
         images = await asyncio.to_thread(list_images, text, paths.attachments_dir()) if session.takes_images else []
         words, remarks = text, []
-        if tells_past := session.has_lost_past and not is_slash_command(text):
+        includes_summary = session.has_lost_history and not is_slash_command(text)
+        if includes_summary:
             past = briefing.recollect(await self._library.read_whole(chat))
             words = briefing.write_briefing(chat.record.head.name, past, text)
             remarks.append(f"{LOST_PAST} {escape(session.load_error)}".strip())
@@ -195,26 +205,29 @@ class HeadlessRoute(Route[Command]):
         if left_out:
             remarks.append(left_out)
         blocks = [{"type": "text", "text": words}, *images]
-        return _Prompt(text, blocks, remarks, "" if chat.may_skip_checkpoint else no_checkpoint, tells_past)
+        return _PreparedPrompt(
+            text, blocks, remarks, "" if chat.may_skip_checkpoint else no_checkpoint, includes_summary
+        )
 
-    async def _prompt(self, chat: HeadlessChat, session: LiveSession, prompt: _Prompt) -> None:
+    async def _prompt(self, chat: HeadlessChat, session: LiveSession, prompt: _PreparedPrompt) -> None:
+        """Record a prompt as the start of a turn, save it, and have the session send it."""
         chat.begin(prompt.text)
         for remark in prompt.remarks:
             chat.remark(remark)
         self._library.chats[chat.id] = chat
         chat.touch()
         saving = asyncio.create_task(self._save(chat))  # first, so that no agent works unrecorded
-        session.prompt(prompt.blocks, saving, prompt.no_checkpoint, prompt.tells_past)
+        session.prompt(prompt.blocks, saving, prompt.no_checkpoint, prompt.includes_summary)
         await asyncio.shield(saving)
 
     async def _save(self, chat: HeadlessChat) -> None:
         try:
             await self._library.read(chat)
         except (sqlite3.Error, OSError):
-            raise BridgeError(NOT_SAVED) from None
+            raise BridgeError(TRANSCRIPT_NOT_SAVED) from None
 
     async def _configure(self, chat: HeadlessChat, command: Configure) -> Choice:
-        """A sleeping agent is told when it next wakes."""
+        """Set a chat's model or mode. An agent that is not running gets it when it next starts."""
         async with self._agents.locks[chat.id]:
             session = self._agents.sessions.get(chat.id)
             if session and not session.is_gone:
@@ -230,20 +243,21 @@ class HeadlessRoute(Route[Command]):
             async with self._agents.starting, asyncio.timeout(self._parts.timings.agent_cancel):
                 return await session.choose(setting, typed)
         except TimeoutError:
-            raise BridgeError(SLOW) from None
+            raise BridgeError(CHOICE_TIMED_OUT) from None
 
     async def _stop(self, chat: HeadlessChat, command: Stop) -> Outcome:
-        """Stop the chat's turn, or call off the reply that its agent is being woken for. Nothing is written first."""
+        """Stop the chat's turn, or cancel the reply that its agent is being started for. Nothing is written first."""
         if command.turn and (command.turn != digest(chat.prompt_id) or chat.record.status != "running"):
             return Outcome("refused", NOT_RUNNING)
-        if is_calling_off := chat.id in self._is_wanted:
+        cancels_reply = chat.id in self._is_wanted
+        if cancels_reply:
             self._is_wanted[chat.id] = False
         session = self._agents.sessions.get(chat.id)
         if session and (session.is_busy or session.is_watching):
             was_busy = session.is_busy
             await session.cancel()
             return Outcome("sent", ENDED_ANYWAY if was_busy and chat.record.status == "finished" else "")
-        if is_calling_off:
+        if cancels_reply:
             return Outcome("sent", STOPPED_EARLY)
         if session and session.has_background_work:  # which ACP has no other way to stop
             await self._agents.end(chat.id)
@@ -256,7 +270,7 @@ class HeadlessRoute(Route[Command]):
         if session is None:
             return Outcome("refused", NOT_OPEN)
         settlement = session.requests.prepare(decision)
-        session.heard_at = self._parts.clock.monotonic()  # its silence was only a wait for this
+        session.last_activity_at = self._parts.clock.monotonic()  # its silence was only a wait for this
         await session.requests.settle(settlement)
         return Outcome("sent", settlement.ask.answer)
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+from typing import Literal
 
 from bridge.errors import BridgeError
-from bridge.headless.library import Library, SavedEnd
+from bridge.headless.library import ChatLibrary, SavedChat
 from bridge.live import ChatView, Entry
 from bridge.model import ChatHead
 from bridge.parts import Parts
@@ -13,18 +14,21 @@ from bridge.problems import describe_own_fault
 from bridge.sync.turn import Phase, Turn
 from bridge.ticks import wait_for_tick
 
-WORDS_SECONDS = 1  # between snapshots of a growing answer, each of which is an edit in Discord
+STREAMING_INTERVAL_SECONDS = 1  # between snapshots of a growing answer, each of which is an edit in Discord
+_VIEW_STATUSES: dict[str, Literal["running", "completed", "aborted"]] = {"running": "running", "finished": "completed"}
 
 
 class HeadlessSource(Source):
+    """Emits a snapshot of each headless chat that changes, notices stalled turns, and ends idle agents."""
+
     def __init__(self, parts: Parts) -> None:
         self._parts, self._agents, self._library = parts, parts.headless, parts.headless.library
-        self._due: dict[str, float] = {}  # when each changed chat is to be told of
+        self._due: dict[str, float] = {}  # when each changed chat's snapshot is to be emitted
         self._stalled: set[str] = set()
         self._woken = asyncio.Event()
         self._library.on_change = self._note_change
         parts.known.ask_of_unlisted(self._find_by_session)
-        parts.sleep.on_waking.append(self._excuse_sleep)
+        parts.sleep.on_waking.append(self._reset_stall_timers)
 
     async def run(self, tell: Tell) -> None:
         try:
@@ -36,17 +40,17 @@ class HeadlessSource(Source):
                 self.hint(chat_id)
         await tell([Listed(chat.record.head) for chat in self._library.chats.values()])
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._tell_changes(tell))
+            group.create_task(self._emit_changes(tell))
             group.create_task(self._watch_sessions())
 
     async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
         chat = self._library.chats.get(chat_id)
         if chat is None:
             return None
-        return _take_snapshot(await self._library.read(chat, start), chat_id in self._stalled, self._library)
+        return _build_headless_snapshot(await self._library.read(chat, start), chat_id in self._stalled, self._library)
 
     def hint(self, chat_id: str) -> None:
-        self._note_change(chat_id, is_only_words=False)
+        self._note_change(chat_id, is_text_only=False)
 
     def find_verdict(self, chat_id: str, prompt: str, since: float) -> Verdict | None:
         chat = self._library.chats[chat_id]
@@ -57,16 +61,17 @@ class HeadlessSource(Source):
         return "refused" if chat.was_refused else "lost"
 
     def _find_by_session(self, session_id: str) -> ChatHead | None:
-        """An agent's hooks can name its chat by the session's id, and must not be kept waiting."""
+        """Return the chat that has this ACP session. An agent's hooks can name it so, and must not be kept waiting."""
         records = (chat.record for chat in self._library.chats.values())
         return next((record.head for record in records if session_id in record.session_ids), None)
 
-    def _note_change(self, chat_id: str, is_only_words: bool) -> None:
-        if chat_id in self._library.chats and not (is_only_words and chat_id in self._due):
-            self._due[chat_id] = self._parts.clock.monotonic() + WORDS_SECONDS * is_only_words
+    def _note_change(self, chat_id: str, is_text_only: bool) -> None:
+        if chat_id in self._library.chats and not (is_text_only and chat_id in self._due):
+            delay = STREAMING_INTERVAL_SECONDS if is_text_only else 0
+            self._due[chat_id] = self._parts.clock.monotonic() + delay
             self._woken.set()
 
-    async def _tell_changes(self, tell: Tell) -> None:
+    async def _emit_changes(self, tell: Tell) -> None:
         while True:
             self._woken.clear()
             for chat_id in [each for each, due in self._due.items() if due <= self._parts.clock.monotonic()]:
@@ -94,36 +99,37 @@ class HeadlessSource(Source):
                 self._stalled = stalled
                 await self._agents.end_idle()
 
-    def _excuse_sleep(self) -> None:
+    def _reset_stall_timers(self) -> None:
+        """Restart the stall timers after the machine has slept."""
         for session in self._agents.sessions.values():
             if session.is_busy:
-                session.heard_at = self._parts.clock.monotonic()
+                session.last_activity_at = self._parts.clock.monotonic()
 
 
-def _take_snapshot(saved: SavedEnd, is_stalled: bool, library: Library) -> Snapshot:
-    kept, head = saved.record, saved.record.head
+def _build_headless_snapshot(saved: SavedChat, is_stalled: bool, library: ChatLibrary) -> Snapshot:
+    chat_record, head = saved.record, saved.record.head
     last_turn = saved.bubbles[saved.prompts[-1] - saved.start :]
     waits_on = next((tool for bubble in last_turn for tool in bubble.tools if tool.ask and tool.ask.is_open), None)
-    phase: Phase = kept.status
+    phase: Phase = chat_record.status
     if phase == "running" and (waits_on or is_stalled):
         phase = "waiting" if waits_on else "stalled"
     view = ChatView(
         head,
-        str(kept.revision),
+        str(chat_record.revision),
         tuple(Entry(bubble.id, bubble.role, bubble) for bubble in saved.bubbles),
         saved.start,
         tuple((position, str(position)) for position in saved.prompts),
-        "running" if kept.status == "running" else "completed" if phase == "finished" else "aborted",
-        todos=kept.todos,
-        model=library.name_choice("model", kept.settings.get("model", "")),
-        mode=library.name_choice("mode", kept.settings.get("mode", "")),
+        _VIEW_STATUSES.get(chat_record.status, "aborted"),
+        todos=chat_record.todos,
+        model=library.name_choice("model", chat_record.settings.get("model", "")),
+        mode=library.name_choice("mode", chat_record.settings.get("mode", "")),
     )
     turn = Turn(
         str(saved.prompts[-1]),
         phase,
         head.updated_at or 0,
         waits_on=waits_on,
-        reason=kept.reason,
+        reason=chat_record.reason,
         earlier_prompts=tuple(map(str, saved.prompts[:-1])),
         ended_at=0 if phase in ("running", "waiting") else head.active_at or 0,
         is_witnessed=True,

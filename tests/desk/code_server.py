@@ -13,7 +13,7 @@ from pathlib import Path
 from bridge.editor.extension import build_vsix
 from bridge.editor.windows import Companion, EditorWindow
 from tests.desk.page import served_page
-from tests.desk.processes import PATIENCE, running, until
+from tests.desk.processes import WAIT_TIMEOUT, running, until
 from tests.desk.screens import chromium
 from tests.needs import program
 
@@ -62,7 +62,12 @@ async def editor_window(project, file_text="Nothing may land here.\n"):
         async with served_page() as page:
             install = ["--install-extension", build_vsix(folder), "--install-extension", _stand_in(folder, page)]
             await asyncio.to_thread(
-                subprocess.run, command + install, env=environment, check=True, capture_output=True, timeout=PATIENCE
+                subprocess.run,
+                command + install,
+                env=environment,
+                check=True,
+                capture_output=True,
+                timeout=WAIT_TIMEOUT,
             )
             log = folder / "log"
             with log.open("wb") as sink, running(*command, *SERVE.split(), env=environment, stdout=sink):

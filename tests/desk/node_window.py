@@ -16,7 +16,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from bridge.editor.extension import build_vsix
-from tests.desk.processes import PATIENCE
+from tests.desk.processes import WAIT_TIMEOUT
 from tests.needs import program
 
 SELECTED = "composer.getOrderedSelectedComposerIds"
@@ -90,11 +90,11 @@ async def node_window(*folders, workspace_file=None, notes=None):
         window = NodeWindow(process, workspace_file or next(iter(folders), None))
         answering = None
         try:
-            assert json.loads(await asyncio.wait_for(process.stdout.readline(), PATIENCE)) == "active"
+            assert json.loads(await asyncio.wait_for(process.stdout.readline(), WAIT_TIMEOUT)) == "active"
             answering = asyncio.create_task(window._answer())
             yield window
         finally:
             if answering:
                 answering.cancel()
             process.stdin.close()
-            await asyncio.wait_for(process.wait(), PATIENCE)
+            await asyncio.wait_for(process.wait(), WAIT_TIMEOUT)

@@ -7,7 +7,7 @@ from string import Template
 
 from aiohttp import web
 
-from tests.desk.processes import PATIENCE, until
+from tests.desk.processes import WAIT_TIMEOUT, until
 from tests.desk.screens import chromium
 
 
@@ -30,7 +30,7 @@ class Page:
         """Its value. Whatever the page reported before has arrived by then."""
         await until(lambda: self._socket is not None)
         await self._socket.send_str(script)
-        return await asyncio.wait_for(self._values.get(), PATIENCE)
+        return await asyncio.wait_for(self._values.get(), WAIT_TIMEOUT)
 
     async def input(self):
         return (await self.run("input.innerText")).rstrip("\n")

@@ -8,7 +8,7 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 
-PATIENCE = 90.0
+WAIT_TIMEOUT = 90.0
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def running(*command, **options):
 
 async def until(condition):
     """The first true value of `condition()`, which may be a coroutine."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_TIMEOUT
     while True:
         value = condition()
         if inspect.isawaitable(value):
@@ -40,4 +40,4 @@ async def until(condition):
 
 
 def output(*command):
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stdout
+    return subprocess.run(command, capture_output=True, text=True, timeout=WAIT_TIMEOUT).stdout

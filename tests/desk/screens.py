@@ -7,7 +7,7 @@ import tempfile
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
-from tests.desk.processes import PATIENCE, output, running, until
+from tests.desk.processes import WAIT_TIMEOUT, output, running, until
 from tests.needs import program
 
 CHROMIUM_FLAGS = (
@@ -72,7 +72,7 @@ def clipboard():
 async def copy(text):
     command = ["wl-copy"] if "WAYLAND_DISPLAY" in os.environ else ["xclip", "-selection", "c"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    subprocess.run(command, input=text.encode(), check=True, timeout=PATIENCE, **quiet)
+    subprocess.run(command, input=text.encode(), check=True, timeout=WAIT_TIMEOUT, **quiet)
     await until(lambda: clipboard() == text)
 
 

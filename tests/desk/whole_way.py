@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tests.desk.code_server import editor_window, file_edits
 from tests.desk.fixtures import TEXT
-from tests.desk.processes import PATIENCE
+from tests.desk.processes import WAIT_TIMEOUT
 
 
 async def start_pasting(rig):
@@ -15,12 +15,12 @@ async def start_pasting(rig):
     rig.config["delivery"]["routes"] = ["paste"]
     rig.config["sync"]["poll_interval"] = 0.5
     rig.env |= {name: os.environ[name] for name in ["XDG_RUNTIME_DIR"] if name in os.environ}
-    rig.wait(receipt_wait=PATIENCE)
+    rig.wait(receipt_wait=WAIT_TIMEOUT)
     await rig.start()
 
 
 @dataclass
-class Tally:
+class PasteResults:
     written: dict  # each chat's replies, in order
     submitted: dict  # what the chat pane got under each chat
     file_edits: list
@@ -38,15 +38,15 @@ async def reply_to_three_chats(rig, count):
         started = time.monotonic()
         for number in range(count):
             if number >= 3:  # or it would go in one prompt with its chat's last
-                await rig.reaction(messages[number - 3], "✅", PATIENCE)
+                await rig.reaction(messages[number - 3], "✅", WAIT_TIMEOUT)
             chat, thread = chats[number % 3]
             written[chat.id].append(f"Reply {number}. {TEXT}")
             messages.append(rig.discord.say(thread, written[chat.id][-1]))
         for message in messages:
-            await rig.reaction(message, "✅", PATIENCE)
+            await rig.reaction(message, "✅", WAIT_TIMEOUT)
         seconds = time.monotonic() - started
         await asyncio.gather(rig.polls(), page.pressed())
         submitted = {}
         for chat_id, text in page.submitted:
             submitted.setdefault(chat_id, []).append(text)
-        return Tally(written, submitted, file_edits(project), seconds)
+        return PasteResults(written, submitted, file_edits(project), seconds)

@@ -11,7 +11,7 @@ from bridge.desk.platforms.desktop import (
     ClipboardItems,
     Desktop,
     DesktopError,
-    run_for_bytes,
+    run_tool_for_bytes,
 )
 
 TEXT, PNG = "text/plain", "image/png"
@@ -26,7 +26,7 @@ MORE_THAN_TEXT = (
     "image/", "audio/", "video/", "text/uri-list", "x-special/", "application/vnd.portal.", "x-kde-passwordManagerHint",
 )  # fmt: skip
 OTHER_FORMS_OF_IMAGE = ("image/", "application/x-qt-image", "text/html", "text/ico")
-POLL = 0.03
+RESTORE_POLL_SECONDS = 0.03
 
 
 def choose_format(offered: list[str]) -> str | None:
@@ -50,7 +50,8 @@ class ClipboardTools(Desktop):
     write_command: tuple[str, ...]
 
     @abstractmethod
-    def list_clipboard_formats(self) -> list[str]: ...
+    def list_clipboard_formats(self) -> list[str]:
+        """Return the names of the formats that the clipboard offers."""
 
     def check_clipboard(self) -> None:
         choose_format(self.list_clipboard_formats())
@@ -61,7 +62,7 @@ class ClipboardTools(Desktop):
             return []
         if name == TEXT:
             return [{TEXT: self._read_text()}]
-        return [{name: run_for_bytes(*self.read_command, name)}]
+        return [{name: run_tool_for_bytes(*self.read_command, name)}]
 
     def restore_clipboard(self, items: ClipboardItems) -> None:
         ((name, data),) = items[0].items() if items else [(TEXT, b"")]
@@ -74,7 +75,7 @@ class ClipboardTools(Desktop):
         while not self._holds(name, data):  # the tools fail in silence, and take the clipboard late
             if time.monotonic() > deadline:
                 raise DesktopError(NOT_RESTORED)
-            time.sleep(POLL)
+            time.sleep(RESTORE_POLL_SECONDS)
 
     def _read_text(self) -> bytes:
         text = self.clipboard()

@@ -24,7 +24,7 @@ class DesktopError(BridgeError):
     """The desktop could not do as asked. A key may or may not have been pressed."""
 
 
-class NoAnswer(DesktopError):
+class ToolTimeout(DesktopError):
     """A tool ran out of time."""
 
 
@@ -34,14 +34,18 @@ class Interrupted(DesktopError):
 
 @dataclass(frozen=True, slots=True)
 class DesktopWindow:
+    """A top-level window of any program."""
+
     id: str
     title: str
     is_cursor: bool
 
 
 class Desktop(ABC):
+    """One platform's screen lock, windows, keyboard and clipboard."""
+
     def obstacle(self) -> str | None:
-        """What this desktop lacks for pasting, and the fix."""
+        """Return what this desktop lacks for pasting and how to fix that, or None."""
         return None
 
     def ask_permissions(self) -> str | None:
@@ -49,34 +53,39 @@ class Desktop(ABC):
         return None
 
     @abstractmethod
-    def is_locked(self) -> bool | None: ...
+    def is_locked(self) -> bool | None:
+        """Whether the screen is locked, or None if that is unknown."""
 
     @abstractmethod
-    def idle_seconds(self) -> float | None: ...
+    def idle_seconds(self) -> float | None:
+        """Return the seconds since the last keyboard or mouse input, or None if that is unknown."""
 
     def stays_idle(self, seconds: float) -> bool:
-        """Whether input pauses that long from now on, for a desktop that keeps no idle time."""
+        """Wait, and return whether there was no input for that long. It is for desktops that keep no idle time."""
         return False
 
     @abstractmethod
-    def cursor_windows(self) -> list[DesktopWindow]: ...
+    def cursor_windows(self) -> list[DesktopWindow]:
+        """Return Cursor's windows."""
 
     @abstractmethod
-    def active_window(self) -> DesktopWindow | None: ...
+    def active_window(self) -> DesktopWindow | None:
+        """Return the window that has the focus, if any."""
 
     @abstractmethod
     def activate(self, window: DesktopWindow) -> None:
         """Ask for the window to be raised, which the desktop may refuse."""
 
     def prepare_keys(self) -> None:
-        """Do whatever is slow now, so that nothing is between a guard and its key."""
+        """Do any slow setup for `press` now, so that no delay comes between a guard and its key."""
         return
 
     @abstractmethod
-    def press(self, key: Key) -> None: ...
+    def press(self, key: Key) -> None:
+        """Press a key or shortcut in whichever window has the focus."""
 
     def clipboard(self) -> str:
-        """The clipboard's text; empty when it holds something else."""
+        """Return the clipboard's text, which is empty if it holds something else."""
         import pyperclip
 
         try:
@@ -85,6 +94,7 @@ class Desktop(ABC):
             return ""
 
     def set_clipboard(self, text: str) -> None:
+        """Put text on the clipboard."""
         import pyperclip
 
         pyperclip.copy(text)
@@ -98,27 +108,31 @@ class Desktop(ABC):
         """Return the clipboard's content for `restore_clipboard`, or raise if it could not be put back."""
 
     @abstractmethod
-    def restore_clipboard(self, items: ClipboardItems) -> None: ...
+    def restore_clipboard(self, items: ClipboardItems) -> None:
+        """Put back what `save_clipboard` returned."""
 
 
-def run(*command: str) -> str:
+def run_tool(*command: str) -> str:
     """Run a desktop tool, and return its output as text."""
-    return run_for_bytes(*command).decode(errors="replace")
+    return run_tool_for_bytes(*command).decode(errors="replace")
 
 
-def run_for_bytes(*command: str) -> bytes:
+def run_tool_for_bytes(*command: str) -> bytes:
+    """Run a desktop tool, and return its output. Raises a DesktopError if it fails or times out."""
     try:
         done = subprocess.run(command, capture_output=True, timeout=TOOL_TIMEOUT)
     except subprocess.TimeoutExpired as error:
-        raise NoAnswer(f"`{command[0]}` did not answer.") from error
+        raise ToolTimeout(f"`{command[0]}` did not answer.") from error
     except OSError as error:
         raise DesktopError(f"`{command[0]}` did not run: {error}") from error
     if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip()
-        said = said if len(said) <= 200 else f"{said[:120]}…{said[-80:]}"  # an error's number comes last
-        raise DesktopError(f"`{command[0]}` failed: {said}")
+        message = (done.stderr or done.stdout).decode(errors="replace").strip()
+        if len(message) > 200:
+            message = f"{message[:120]}…{message[-80:]}"  # an error's number comes last
+        raise DesktopError(f"`{command[0]}` failed: {message}")
     return done.stdout
 
 
-def missing(*programs: str) -> list[str]:
+def list_missing_tools(*programs: str) -> list[str]:
+    """Return those of the programs that are not on the PATH."""
     return [program for program in programs if not shutil.which(program)]

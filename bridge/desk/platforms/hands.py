@@ -1,6 +1,6 @@
-"""The daemon's end of the worker process.
+"""The daemon's client for the worker process that touches the desktop.
 
-A fresh process each time, because pyautogui fixes its display and key map at import and a desktop call can hang.
+Each use starts a fresh process, because pyautogui fixes its display and key map at import, and a desktop call can hang.
 """
 
 import asyncio
@@ -21,71 +21,82 @@ NO_DISPLAY = "There is no display to paste into. Log in to the desktop, or start
 NO_ANSWER = "The desktop stopped answering."
 
 ANSWER_TIMEOUT = 15.0
-KEY_SHELF_LIFE = 5.0  # the checks that allowed a key go stale
-LARGEST_CLIPBOARD = 2**28
+KEY_TIMEOUT = 5.0  # the checks that allowed a key go stale
+MAX_ANSWER_BYTES = 2**28
 CREATE_NO_WINDOW = 0x08000000
 
 SavedClipboard = list[dict[str, str]]  # the worker's `ClipboardItems`, in base64
 
 
-class Hands:
+class DesktopClient:
+    """Calls the worker process's `Desktop`. Each method raises a DesktopError if that fails or times out."""
+
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process
-        self._is_in_step = True
+        self._is_in_sync = True
         self.last_key_at: float | None = None  # epoch seconds
 
     async def presence(self) -> Presence:
-        return Presence(**await self._ask("presence"))
+        """Return whether the screen is locked, and the time since the last input, which may be our own."""
+        return Presence(**await self._call("presence"))
 
     async def cursor_windows(self) -> list[DesktopWindow]:
-        """Raises where this desktop cannot be pasted into."""
-        return [DesktopWindow(**window) for window in await self._ask("cursor_windows")]
+        """Return Cursor's windows. Raises if this desktop cannot be pasted into."""
+        return [DesktopWindow(**window) for window in await self._call("cursor_windows")]
 
     async def ask_permissions(self) -> str | None:
-        lacking = await self._ask("ask_permissions")
+        """Have the system ask for what pasting needs, and return what the user has yet to allow."""
+        lacking = await self._call("ask_permissions")
         return str(lacking) if lacking else None
 
     async def stays_idle(self, seconds: float) -> bool:
-        return bool(await self._ask("stays_idle", seconds, timeout=seconds + ANSWER_TIMEOUT))
+        """Wait, and return whether there was no input for that long."""
+        return bool(await self._call("stays_idle", seconds, timeout=seconds + ANSWER_TIMEOUT))
 
     async def active_window(self) -> DesktopWindow | None:
-        window = await self._ask("active_window")
+        """Return the window that has the focus, if any."""
+        window = await self._call("active_window")
         return DesktopWindow(**window) if window else None
 
     async def activate(self, window: DesktopWindow) -> None:
-        await self._ask("activate", asdict(window))
+        """Ask for a window to be raised, which the desktop may refuse."""
+        await self._call("activate", asdict(window))
 
     async def clipboard(self) -> str:
-        return str(await self._ask("clipboard"))
+        """Return the clipboard's text, which is empty if it holds something else."""
+        return str(await self._call("clipboard"))
 
     async def set_clipboard(self, text: str) -> None:
-        await self._ask("set_clipboard", text)
+        """Put text on the clipboard."""
+        await self._call("set_clipboard", text)
 
     async def check_clipboard(self) -> None:
         """Raise if the clipboard's formats show that it could not be put back."""
-        await self._ask("check_clipboard")
+        await self._call("check_clipboard")
 
     async def save_clipboard(self) -> SavedClipboard:
         """Return all that the clipboard holds, or raise if it could not be put back."""
-        return list(await self._ask("save_clipboard"))
+        return list(await self._call("save_clipboard"))
 
     async def restore_clipboard(self, saved: SavedClipboard) -> None:
-        await self._ask("restore_clipboard", saved)
+        """Put back what `save_clipboard` returned."""
+        await self._call("restore_clipboard", saved)
 
     async def prepare_keys(self) -> None:
-        await self._ask("prepare_keys")
+        """Have the worker do its slow setup for `press` now."""
+        await self._call("prepare_keys")
 
     async def press(self, window: DesktopWindow, *keys: Key) -> None:
-        """Each key only while `window` is active, the screen unlocked and the user's hands still."""
+        """Press keys in turn. Raises `Interrupted` if `window` loses focus, the screen locks or the user is back."""
         for key in keys:
-            await self._ask("press", key, window.id, time.time() + KEY_SHELF_LIFE)
+            await self._call("press", key, window.id, time.time() + KEY_TIMEOUT)
             self.last_key_at = time.time()
 
-    async def _ask(self, name: str, *arguments: object, timeout: float = ANSWER_TIMEOUT) -> Any:
+    async def _call(self, name: str, *arguments: object, timeout: float = ANSWER_TIMEOUT) -> Any:
         assert self._process.stdin and self._process.stdout
-        if not self._is_in_step:  # a late answer would be taken for this one
+        if not self._is_in_sync:  # a late answer would be taken for this one
             raise DesktopError(NO_ANSWER)
-        self._is_in_step = False
+        self._is_in_sync = False
         try:
             async with asyncio.timeout(timeout):
                 self._process.stdin.write(json.dumps([name, arguments]).encode() + b"\n")
@@ -93,7 +104,7 @@ class Hands:
                 answer = json.loads(await self._process.stdout.readline())
         except (OSError, ValueError) as error:
             raise DesktopError(NO_ANSWER) from error
-        self._is_in_step = True
+        self._is_in_sync = True
         if "interrupted" in answer:
             raise Interrupted(answer["interrupted"])
         if "error" in answer:
@@ -102,7 +113,8 @@ class Hands:
 
 
 @asynccontextmanager
-async def open_hands() -> AsyncIterator[Hands]:
+async def connect_desktop() -> AsyncIterator[DesktopClient]:
+    """Start a worker process for the length of the block. Raises a DesktopError if there is no display."""
     environment = await asyncio.to_thread(session_environment)
     needs_display = sys.platform not in ("darwin", "win32")
     if needs_display and not (environment.get("DISPLAY") or environment.get("WAYLAND_DISPLAY")):
@@ -114,14 +126,14 @@ async def open_hands() -> AsyncIterator[Hands]:
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.DEVNULL,
             env={name: value for name, value in environment.items() if not name.startswith("CURSOR_BRIDGE_")},
-            limit=LARGEST_CLIPBOARD,
+            limit=MAX_ANSWER_BYTES,
             start_new_session=True,  # Ctrl+C at the daemon's terminal must not leave a key down
             creationflags=CREATE_NO_WINDOW if sys.platform == "win32" else 0,
         )
     except OSError as error:
         raise DesktopError(f"The process that pastes could not be started: {error}") from error
     try:
-        yield Hands(process)
+        yield DesktopClient(process)
     finally:
         assert process.stdin
         process.stdin.close()

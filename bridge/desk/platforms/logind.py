@@ -3,7 +3,7 @@
 import os
 import time
 
-from bridge.desk.platforms.desktop import DesktopError, run
+from bridge.desk.platforms.desktop import DesktopError, run_tool
 
 DISPLAY_VARIABLES = (
     "DISPLAY",
@@ -16,12 +16,12 @@ DISPLAY_VARIABLES = (
 
 
 def session_environment() -> dict[str, str]:
-    """Our environment, with the display's variables as they are now: a unit may be older than the login."""
+    """Return our environment with the display's current variables, since a unit may be older than the login."""
     environment = dict(os.environ)
     pid = str(os.getpid())
     if "INVOCATION_ID" not in environment or environment.get("SYSTEMD_EXEC_PID", pid) != pid:
         return environment
-    current = _properties("systemctl", "--user", "show-environment")
+    current = _read_properties("systemctl", "--user", "show-environment")
     if "DISPLAY" in current or "WAYLAND_DISPLAY" in current:
         environment = {name: value for name, value in environment.items() if name not in DISPLAY_VARIABLES}
         environment |= {name: current[name] for name in DISPLAY_VARIABLES if name in current}
@@ -29,17 +29,21 @@ def session_environment() -> dict[str, str]:
 
 
 class LoginSession:
+    """The user's graphical session, as `loginctl` reports it."""
+
     def __init__(self) -> None:
         # A unit belongs to no session, so ask for the user's graphical one.
-        self._id = _properties("loginctl", "show-user", str(os.getuid()), "-p", "Display").get("Display")
+        self._id = _read_properties("loginctl", "show-user", str(os.getuid()), "-p", "Display").get("Display")
 
     def is_locked(self) -> bool | None:
-        """Some lockers never tell logind, so False is only a hint."""
+        """Whether the session is locked or inactive, or None if unknown. False is a hint: lockers can bypass logind."""
         state = self._show("LockedHint", "Active")
-        return state.get("LockedHint") == "yes" or state.get("Active") == "no" if state else None
+        if not state:
+            return None
+        return state.get("LockedHint") == "yes" or state.get("Active") == "no"
 
     def idle_seconds(self) -> float | None:
-        """Known only once the desktop has declared the session idle."""
+        """Return how long the session has been idle, or None until the desktop has declared it so."""
         state = self._show("IdleHint", "IdleSinceHint")
         since = state.get("IdleSinceHint", "")
         return time.time() - int(since) / 1e6 if state.get("IdleHint") == "yes" and since.isdigit() else None
@@ -47,12 +51,12 @@ class LoginSession:
     def _show(self, *names: str) -> dict[str, str]:
         if not self._id:
             return {}
-        return _properties("loginctl", "show-session", self._id, *(f"--property={name}" for name in names))
+        return _read_properties("loginctl", "show-session", self._id, *(f"--property={name}" for name in names))
 
 
-def _properties(*command: str) -> dict[str, str]:
+def _read_properties(*command: str) -> dict[str, str]:
     try:
-        lines = run(*command).splitlines()
+        lines = run_tool(*command).splitlines()
     except DesktopError:
         return {}
     return {name: value for name, _, value in (line.partition("=") for line in lines)}

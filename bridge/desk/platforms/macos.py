@@ -18,8 +18,8 @@ from bridge.desk.platforms.desktop import (
     DesktopError,
     DesktopWindow,
     Key,
-    NoAnswer,
-    run,
+    ToolTimeout,
+    run_tool,
 )
 
 BUNDLE_ID = "com.todesktop.230313mzl4w4u92"
@@ -33,7 +33,7 @@ NOT_A_WINDOW = ("Bring All to Front", "Arrange in Front")  # these end the Windo
 FILE_PROMISES = ("promised-file", "NSFilePromise")  # files that only the app that copied them can write out
 
 # pyautogui would leave Fn down after an arrow, and press US positions, where Cmd+A is Cmd+Q on a French keyboard.
-KEYS: dict[Key, str] = {
+MACOS_KEYS: dict[Key, str] = {
     "focus_chat": 'keystroke "y" using command down',
     "select_all": 'keystroke "a" using command down',
     "copy": 'keystroke "c" using command down',
@@ -78,7 +78,7 @@ class _NoSuchWindow(DesktopError):
 
 
 class MacOS(Desktop):
-    """A window's id is its process id, and for the active window its number too, since titles change."""
+    """The macOS desktop. A window's id is its process id, plus its number if it is active, since titles change."""
 
     def __init__(self) -> None:
         os.environ["LC_ALL"] = "en_US.UTF-8"  # launchd sets no locale, and pbcopy then garbles all but ASCII
@@ -96,8 +96,10 @@ class MacOS(Desktop):
     def ask_permissions(self) -> str | None:
         Quartz.CGRequestPostEventAccess()  # shows the dialog, and puts the program in the Accessibility list
         try:
-            has_access = _tell(HAS_ACCESS) == "true"  # the first event for System Events shows the other dialog
-        except NoAnswer:  # which is still open
+            has_access = (
+                _run_applescript(HAS_ACCESS) == "true"
+            )  # the first event for System Events shows the other dialog
+        except ToolTimeout:  # which is still open
             return NEEDS_AUTOMATION.format(who=name_grantee())
         except DesktopError as error:
             return str(error)
@@ -106,18 +108,21 @@ class MacOS(Desktop):
     def cursor_windows(self) -> list[DesktopWindow]:
         here: Counter[DesktopWindow] = Counter()
         menus: dict[str, list[DesktopWindow]] = {}
-        for pid, kind, title in re.findall(r"^(\d+)\t(\w+)\t(.*)", _tell(LIST_WINDOWS, BUNDLE_ID), re.MULTILINE):
+        for pid, kind, title in re.findall(
+            r"^(\d+)\t(\w+)\t(.*)", _run_applescript(LIST_WINDOWS, BUNDLE_ID), re.MULTILINE
+        ):
             if kind == "window":
                 here[DesktopWindow(pid, title, True)] += 1
             elif title in ("", "missing value"):
                 menus[pid] = []
             elif pid in menus and title not in NOT_A_WINDOW:
                 menus[pid].append(DesktopWindow(pid, title, True))
-        return list((here | Counter(window for menu in menus.values() for window in menu)).elements())
+        in_menus = Counter(window for menu in menus.values() for window in menu)
+        return list((here | in_menus).elements())
 
     def active_window(self) -> DesktopWindow | None:
         try:
-            front = _tell(FRONT_WINDOW)
+            front = _run_applescript(FRONT_WINDOW)
         except _NoSuchWindow:  # while the Spaces slide
             return None
         if not front:
@@ -132,12 +137,12 @@ class MacOS(Desktop):
     def activate(self, window: DesktopWindow) -> None:
         named = window.id.partition(":")[0], window.title
         try:
-            _tell(RAISE_WINDOW, *named)
+            _run_applescript(RAISE_WINDOW, *named)
         except _NoSuchWindow:
-            _tell(CHOOSE_WINDOW, *named)
+            _run_applescript(CHOOSE_WINDOW, *named)
 
     def press(self, key: Key) -> None:
-        _tell(KEYS[key])
+        _run_applescript(MACOS_KEYS[key])
 
     def check_clipboard(self) -> None:
         formats = AppKit.NSPasteboard.generalPasteboard().types() or ()
@@ -173,7 +178,7 @@ class MacOS(Desktop):
 
 
 def name_grantee() -> str:
-    """Whose permissions count: the app that the bridge was started from, or under launchd the real Python binary."""
+    """Return who needs the permissions: the app that started the bridge, or under launchd the real Python binary."""
     own = psutil.Process()
     python = re.sub(r"(?<=\.app)/.*", "", own.exe())
     for parent in reversed(own.parents()):
@@ -183,11 +188,11 @@ def name_grantee() -> str:
     return os.environ.get("TERM_PROGRAM") or python  # iTerm's shells belong to a server outside its app
 
 
-def _tell(statements: str, *arguments: str) -> str:
-    """Titles travel as arguments, never as part of the script."""
+def _run_applescript(statements: str, *arguments: str) -> str:
+    """Run AppleScript in System Events, and return its output. Titles go as arguments, never into the script."""
     script = f'on run argv\ntell application "System Events"\n{statements}\nend tell\nend run'
     try:
-        return run("osascript", "-e", script, *arguments).removesuffix("\n")
+        return run_tool("osascript", "-e", script, *arguments).removesuffix("\n")
     except DesktopError as error:
         ending = re.search(r"\((-?\d+)\)$", str(error))
         code = int(ending[1]) if ending else 0
@@ -195,7 +200,7 @@ def _tell(statements: str, *arguments: str) -> str:
             raise DesktopError(NEEDS_AUTOMATION.format(who=name_grantee())) from error
         # -1719 is both "Invalid index" and a refusal, and the words are in the user's language.
         is_unclear = code in NO_SUCH_THING and statements != HAS_ACCESS
-        if is_unclear and _tell(HAS_ACCESS) == "true":
+        if is_unclear and _run_applescript(HAS_ACCESS) == "true":
             raise _NoSuchWindow("Cursor's window has closed, or cannot be raised. Click on it at the desk.") from error
         if is_unclear or code in NO_ACCESS:
             raise DesktopError(NEEDS_ACCESSIBILITY.format(who=name_grantee())) from error

@@ -12,13 +12,13 @@ from typing import Any
 import psutil
 
 from bridge.desk.platforms.clipboard_tools import ClipboardTools
-from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Key, missing, run
+from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Key, list_missing_tools, run_tool
 from bridge.desk.platforms.logind import LoginSession
 
 LOCKERS = frozenset({"swaylock", "hyprlock", "gtklock", "waylock"})
 
 # As on X11, no letters where another key will do.
-CHORDS: dict[Key, list[tuple[str, ...]]] = {
+WAYLAND_CHORDS: dict[Key, list[tuple[str, ...]]] = {
     "focus_chat": [("ctrl", "y")],
     "select_all": [("ctrl", "End"), ("ctrl", "shift", "Home")],
     "copy": [("ctrl", "Insert")],
@@ -39,6 +39,8 @@ WTYPE_PAUSE_MS = "100"  # each run is a new keyboard, and keys sent before the w
 
 
 class Wayland(ClipboardTools):
+    """Any Wayland desktop. It reports presence, and refuses to paste since the active window is unknown."""
+
     read_command = ("wl-paste", "--no-newline", "--type")
     write_command = ("wl-copy", "--type")
 
@@ -59,7 +61,7 @@ class Wayland(ClipboardTools):
             return self._session.idle_seconds()
         monitor = "org.gnome.Mutter.IdleMonitor"
         try:
-            answer = run(
+            answer = run_tool(
                 "gdbus", "call", "--session", "--dest", monitor,
                 "--object-path", "/org/gnome/Mutter/IdleMonitor/Core", "--method", f"{monitor}.GetIdletime",
             )  # fmt: skip
@@ -78,12 +80,13 @@ class Wayland(ClipboardTools):
         raise DesktopError(self.obstacle())
 
     def press(self, key: Key) -> None:
-        for *modifiers, name in CHORDS[key]:
-            run(*(_ydotool if missing("wtype") else _wtype)(modifiers, name))
+        for *modifiers, name in WAYLAND_CHORDS[key]:
+            make_command = _ydotool_command if list_missing_tools("wtype") else _wtype_command
+            run_tool(*make_command(modifiers, name))
 
     def list_clipboard_formats(self) -> list[str]:
         try:
-            return run("wl-paste", "--list-types").splitlines()
+            return run_tool("wl-paste", "--list-types").splitlines()
         except DesktopError as error:
             if str(error).endswith(EMPTY_CLIPBOARD):
                 return []
@@ -91,18 +94,21 @@ class Wayland(ClipboardTools):
 
 
 class _Wlroots(Wayland):
+    """What sway and Hyprland share: their tools, and their screen lockers."""
+
     def obstacle(self) -> str | None:
-        absent = missing("wl-copy", "wl-paste", "swayidle")
-        if missing("wtype") and missing("ydotool"):
+        absent = list_missing_tools("wl-copy", "wl-paste", "swayidle")
+        if list_missing_tools("wtype") and list_missing_tools("ydotool"):
             absent.append("wtype")
-        return (
-            f"Pasting needs {', '.join(f'`{name}`' for name in absent)}. Install what is missing." if absent else None
-        )
+        if not absent:
+            return None
+        names = ", ".join(f"`{name}`" for name in absent)
+        return f"Pasting needs {names}. Install what is missing."
 
     def is_locked(self) -> bool:
         # Their lockers do not tell logind, but they run only while the screen is locked.
         running = (each for each in psutil.process_iter(["name"]) if each.info["name"] in LOCKERS)
-        return any(map(_is_ours, running)) or bool(super().is_locked())
+        return any(map(_is_live_and_ours, running)) or bool(super().is_locked())
 
     def stays_idle(self, seconds: float) -> bool:
         wait = math.ceil(seconds)
@@ -117,6 +123,8 @@ class _Wlroots(Wayland):
 
 
 class Sway(_Wlroots):
+    """The sway desktop, through `swaymsg`."""
+
     def cursor_windows(self) -> list[DesktopWindow]:
         return [window for window, _ in self._windows() if window.is_cursor]
 
@@ -124,10 +132,10 @@ class Sway(_Wlroots):
         return next((window for window, is_focused in self._windows() if is_focused), None)
 
     def activate(self, window: DesktopWindow) -> None:
-        run("swaymsg", f"[con_id={int(window.id)}] focus")
+        run_tool("swaymsg", f"[con_id={int(window.id)}] focus")
 
     def _windows(self) -> Iterator[tuple[DesktopWindow, bool]]:
-        nodes = [json.loads(run("swaymsg", "-r", "-t", "get_tree"))]
+        nodes = [json.loads(run_tool("swaymsg", "-r", "-t", "get_tree"))]
         while nodes:
             node = nodes.pop()
             nodes += node.get("nodes", []) + node.get("floating_nodes", [])
@@ -137,30 +145,32 @@ class Sway(_Wlroots):
 
 
 class Hyprland(_Wlroots):
+    """The Hyprland desktop, through `hyprctl`."""
+
     def cursor_windows(self) -> list[DesktopWindow]:
-        windows = map(self._describe, json.loads(run("hyprctl", "-j", "clients")))
+        windows = map(self._describe, json.loads(run_tool("hyprctl", "-j", "clients")))
         return [window for window in windows if window.is_cursor]
 
     def active_window(self) -> DesktopWindow | None:
-        client = json.loads(run("hyprctl", "-j", "activewindow"))
+        client = json.loads(run_tool("hyprctl", "-j", "activewindow"))
         return self._describe(client) if client else None
 
     def activate(self, window: DesktopWindow) -> None:
-        run("hyprctl", "dispatch", "focuswindow", f"address:{window.id}")
+        run_tool("hyprctl", "dispatch", "focuswindow", f"address:{window.id}")
 
     @staticmethod
     def _describe(client: dict[str, Any]) -> DesktopWindow:
         return DesktopWindow(client["address"], client["title"], client["class"].lower() == "cursor")
 
 
-def _is_ours(process: psutil.Process) -> bool:
+def _is_live_and_ours(process: psutil.Process) -> bool:
     try:
         return process.uids().real == os.getuid() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
 
 
-def _wtype(modifiers: list[str], name: str) -> list[str]:
+def _wtype_command(modifiers: list[str], name: str) -> list[str]:
     # wtype numbers keys as it meets them, so its first is Escape to an editor that goes by position.
     # Releasing unused keys first moves ours to its true place.
     padding = [word for index in range(KERNEL_CODES[name] - 1) for word in ("-p", f"U{0xE000 + index:X}")]
@@ -169,6 +179,6 @@ def _wtype(modifiers: list[str], name: str) -> list[str]:
     return ["wtype", "-s", WTYPE_PAUSE_MS, *padding, *hold, "-k", name, *release, "-s", WTYPE_PAUSE_MS]
 
 
-def _ydotool(modifiers: list[str], name: str) -> list[str]:
+def _ydotool_command(modifiers: list[str], name: str) -> list[str]:
     codes = [KERNEL_CODES[key] for key in (*modifiers, name)]
     return ["ydotool", "key", *(f"{code}:1" for code in codes), *(f"{code}:0" for code in reversed(codes))]

@@ -12,7 +12,7 @@ from bridge.desk.platforms.windows_clipboard import WindowsClipboard
 
 CONTROL, SHIFT, ENTER, INSERT, LEFT, RIGHT = 0x11, 0x10, 0x0D, 0x2D, 0x25, 0x27
 # Virtual keys mean the same under every layout. Ctrl+C would interrupt a terminal.
-CHORDS: dict[Key, tuple[int, ...]] = {
+WINDOWS_CHORDS: dict[Key, tuple[int, ...]] = {
     "focus_chat": (CONTROL, SHIFT, ord("Y")),
     "select_all": (CONTROL, ord("A")),
     "copy": (CONTROL, INSERT),
@@ -33,16 +33,17 @@ class _LastInput(ctypes.Structure):
     _fields_ = (("size", ctypes.c_uint32), ("tick", ctypes.c_uint32))
 
 
-def library(name: str) -> Any:
+def load_dll(name: str) -> Any:
+    """Return one of Windows' system DLLs, such as `user32`."""
     return getattr(ctypes.windll, name)  # type: ignore[attr-defined,unused-ignore]
 
 
 class Windows(Desktop):
-    """Handles of windows and desktops have 32 significant bits, so plain ints carry them."""
+    """The Windows desktop. Handles of windows and desktops have 32 significant bits, so plain ints carry them."""
 
     def __init__(self) -> None:
-        self._user = library("user32")
-        self._kernel = library("kernel32")
+        self._user = load_dll("user32")
+        self._kernel = load_dll("kernel32")
         self._clipboard = WindowsClipboard(self._user, self._kernel)
 
     def is_locked(self) -> bool:
@@ -82,7 +83,7 @@ class Windows(Desktop):
         self._user.AttachThreadInput(ours, front, False)
 
     def press(self, key: Key) -> None:
-        for codes, direction in ((CHORDS[key], 0), (CHORDS[key][::-1], KEYEVENTF_KEYUP)):
+        for codes, direction in ((WINDOWS_CHORDS[key], 0), (WINDOWS_CHORDS[key][::-1], KEYEVENTF_KEYUP)):
             for code in codes:
                 extended = KEYEVENTF_EXTENDEDKEY if code in (INSERT, LEFT, RIGHT) else 0
                 self._user.keybd_event(code, self._user.MapVirtualKeyW(code, 0), direction | extended, 0)

@@ -9,7 +9,7 @@ from typing import Any
 
 from bridge.desk.platforms.desktop import CANNOT_RESTORE, NOT_RESTORED, ClipboardItems, DesktopError
 
-BUSY = "Another program is holding the clipboard open."
+CLIPBOARD_BUSY = "Another program is holding the clipboard open."
 
 CF_BITMAP, CF_METAFILEPICT, CF_PALETTE, CF_ENHMETAFILE, CF_HDROP = 2, 3, 9, 14, 15
 MADE_FROM_DIB = (CF_BITMAP, CF_PALETTE)  # Windows offers a CF_DIB beside these, and makes them from it again
@@ -21,7 +21,7 @@ OPEN_TIMEOUT = 2.0
 
 
 class WindowsClipboard:
-    """Formats are named by their numbers, which hold until the user logs out."""
+    """Windows' clipboard. Formats are named by their numbers, which hold until the user logs out."""
 
     def __init__(self, user: Any, kernel: Any) -> None:
         self._user, self._kernel = user, kernel
@@ -33,14 +33,17 @@ class WindowsClipboard:
         user.SetClipboardData.argtypes = [c_uint, c_void_p]
 
     def check(self) -> None:
+        """Raise a DesktopError if the clipboard holds a format that could not be put back."""
         with self._open():
             self._list_formats()
 
     def save(self) -> ClipboardItems:
+        """Return the clipboard's content in each of its formats, or raise if it could not be put back."""
         with self._open():
             return [{str(number): self._read(number) for number in self._list_formats()}]
 
     def restore(self, items: ClipboardItems) -> None:
+        """Put back what `save` returned."""
         with self._open():
             self._user.EmptyClipboard()
             were_taken = [self._write(int(number), data) for number, data in items[0].items()]
@@ -55,7 +58,7 @@ class WindowsClipboard:
             deadline = time.monotonic() + OPEN_TIMEOUT
             while not self._user.OpenClipboard(window):
                 if time.monotonic() > deadline:
-                    raise DesktopError(BUSY)
+                    raise DesktopError(CLIPBOARD_BUSY)
                 time.sleep(0.02)
             try:
                 yield

@@ -27,7 +27,8 @@ MAX_CLIPBOARD_BYTES = 64 * 2**20
 OWN_INPUT_LAG = 0.15  # how long after we press a key the desktop may take to count it
 
 
-def open_desktop() -> Desktop:
+def create_desktop() -> Desktop:
+    """Return the `Desktop` for this platform and session."""
     # Imported late: each needs libraries that only its own platform has.
     platform: str = sys.platform
     if platform == "darwin":
@@ -49,13 +50,18 @@ def open_desktop() -> Desktop:
     return X11()
 
 
-class Requests:
-    """One method for each request."""
+class DesktopServer:
+    """The worker's side of `DesktopClient`. It guards key presses, and converts values to and from JSON."""
 
     def __init__(self, desktop: Desktop, daemon: psutil.Process) -> None:
         self._desktop = desktop
         self._daemon = daemon
         self._quiet_since = time.monotonic()
+
+    def call(self, name: str, arguments: list[Any]) -> Any:
+        """Serve a request with the method of that name: this class's if it has one, or else the desktop's own."""
+        owner = self if hasattr(self, name) else self._desktop
+        return getattr(owner, name)(*arguments)
 
     def presence(self) -> dict[str, Any]:
         return {"is_locked": self._desktop.is_locked(), "idle_seconds": self._desktop.idle_seconds()}
@@ -65,27 +71,12 @@ class Requests:
             raise DesktopError(obstacle)
         return [asdict(window) for window in self._desktop.cursor_windows()]
 
-    def ask_permissions(self) -> str | None:
-        return self._desktop.ask_permissions()
-
-    def stays_idle(self, seconds: float) -> bool:
-        return self._desktop.stays_idle(seconds)
-
     def active_window(self) -> dict[str, Any] | None:
         window = self._desktop.active_window()
         return asdict(window) if window else None
 
     def activate(self, window: dict[str, Any]) -> None:
         self._desktop.activate(DesktopWindow(**window))
-
-    def clipboard(self) -> str:
-        return self._desktop.clipboard()
-
-    def set_clipboard(self, text: str) -> None:
-        self._desktop.set_clipboard(text)
-
-    def check_clipboard(self) -> None:
-        self._desktop.check_clipboard()
 
     def save_clipboard(self) -> list[dict[str, str]]:
         items = self._desktop.save_clipboard()
@@ -96,10 +87,8 @@ class Requests:
     def restore_clipboard(self, saved: list[dict[str, str]]) -> None:
         self._desktop.restore_clipboard([{name: b64decode(data) for name, data in item.items()} for item in saved])
 
-    def prepare_keys(self) -> None:
-        self._desktop.prepare_keys()
-
     def press(self, key: Key, window_id: str, not_after: float) -> None:
+        """Press a key, or raise `Interrupted` if the screen, the user, the focus or the time makes that unsafe."""
         if self._desktop.is_locked() is not False:
             raise Interrupted(LOCKED)
         quiet_for = time.monotonic() - self._quiet_since
@@ -115,8 +104,8 @@ class Requests:
         self._quiet_since = time.monotonic()
 
 
-def _end_with(daemon: psutil.Process) -> None:
-    """The end of input stops a healthy worker. This stops one that hangs in a call to the desktop."""
+def _exit_with_daemon(daemon: psutil.Process) -> None:
+    """Exit once the daemon is gone, even if a call to the desktop hangs. A healthy worker ends with its input."""
     while is_alive(daemon):
         time.sleep(1)
     time.sleep(1)  # lets go of any key that is down
@@ -124,19 +113,20 @@ def _end_with(daemon: psutil.Process) -> None:
 
 
 def main() -> None:
+    """Serve requests until the input closes. The one argument is the daemon's process id."""
     daemon = psutil.Process(int(sys.argv[1]))
-    threading.Thread(target=_end_with, args=(daemon,), daemon=True).start()
+    threading.Thread(target=_exit_with_daemon, args=(daemon,), daemon=True).start()
     # Xlib prints warnings, and xclip lives on with whatever it inherits: neither may have our pipes.
-    questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     nowhere = os.open(os.devnull, os.O_RDWR)
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
-    requests = None
-    for line in questions:
+    server = None
+    for line in requests:
         name, arguments = json.loads(line)
         try:
-            requests = requests or Requests(open_desktop(), daemon)
-            answer = {"result": getattr(requests, name)(*arguments)}
+            server = server or DesktopServer(create_desktop(), daemon)
+            answer = {"result": server.call(name, arguments)}
         except Interrupted as error:
             answer = {"interrupted": str(error)}
         except DesktopError as error:

@@ -9,11 +9,11 @@ from Xlib import X, display, error
 from Xlib.protocol import event, rq
 
 from bridge.desk.platforms.clipboard_tools import ClipboardTools
-from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Key, missing, run
+from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Key, list_missing_tools, run_tool
 from bridge.desk.platforms.logind import LoginSession
 
 # Letters move with the layout (Ctrl+A can become Ctrl+Q), and Ctrl+C would interrupt a terminal.
-CHORDS: dict[Key, list[tuple[str, ...]]] = {
+X11_CHORDS: dict[Key, list[tuple[str, ...]]] = {
     "focus_chat": [("ctrl", "y")],
     "select_all": [("ctrl", "end"), ("ctrl", "shift", "home")],
     "copy": [("ctrl", "insert")],
@@ -39,6 +39,8 @@ class _ScreenSaverInfo(rq.ReplyRequest):  # type: ignore[misc]
 
 
 class X11(ClipboardTools):
+    """An X11 desktop, whose clipboard is reached through `xclip`."""
+
     read_command = ("xclip", "-selection", "clipboard", "-out", "-target")
     write_command = ("xclip", "-selection", "clipboard", "-in", "-target")
 
@@ -58,7 +60,7 @@ class X11(ClipboardTools):
         self._session = LoginSession()
 
     def obstacle(self) -> str | None:
-        return "Pasting needs `xclip`. Install it." if missing("xclip") else None
+        return "Pasting needs `xclip`. Install it." if list_missing_tools("xclip") else None
 
     def is_locked(self) -> bool:
         # Lockers hold the keyboard. An unmapped window can never get the grab, so asking disturbs nobody.
@@ -102,19 +104,19 @@ class X11(ClipboardTools):
     def press(self, key: Key) -> None:
         import pyautogui
 
-        for chord in CHORDS[key]:
+        for chord in X11_CHORDS[key]:
             pyautogui.hotkey(*chord)
 
     def list_clipboard_formats(self) -> list[str]:
         if self._display.get_selection_owner(self._display.intern_atom("CLIPBOARD")) == X.NONE:
             return []
-        return run(*self.read_command, "TARGETS").splitlines()
+        return run_tool(*self.read_command, "TARGETS").splitlines()
 
     def _describe(self, window_id: int) -> DesktopWindow | None:
         window = self._display.create_resource_object("window", window_id)
         try:
-            classes = _text(self._property(window, "WM_CLASS")).lower().split("\0")
-            title = _text(self._property(window, "_NET_WM_NAME") or self._property(window, "WM_NAME"))
+            classes = _property_text(self._property(window, "WM_CLASS")).lower().split("\0")
+            title = _property_text(self._property(window, "_NET_WM_NAME") or self._property(window, "WM_NAME"))
         except error.BadWindow:
             return None
         return DesktopWindow(str(window_id), title, "cursor" in classes)
@@ -125,5 +127,5 @@ class X11(ClipboardTools):
         return found.value if found else None
 
 
-def _text(value: str | bytes | None) -> str:
+def _property_text(value: str | bytes | None) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else value or ""

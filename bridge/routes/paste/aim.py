@@ -9,7 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow
-from bridge.desk.platforms.hands import Hands
+from bridge.desk.platforms.hands import DesktopClient
 from bridge.editor.windows import LIST_TABS, NO_COMPANION, Companion, EditorWindow, folder_name
 from bridge.live import ChatView, Outcome
 from bridge.model import ChatHead
@@ -32,42 +32,47 @@ RAISE_TIMEOUT = 4.0
 FOCUS_PAUSE = 0.2  # Cursor's commands may return before the input has the focus
 
 
-class FreshReads(Protocol):
-    """What is asked of Cursor's disk around a paste. None means that we cannot tell."""
+class FreshChatReader(Protocol):
+    """The uncached reads of Cursor's disk that a paste depends on."""
 
-    async def view(self, chat_id: str) -> ChatView | None: ...
+    async def view(self, chat_id: str) -> ChatView | None:
+        """Return the chat as it is stored now, or None if that cannot be told."""
 
-    async def focused_chat(self, workspace: str) -> str | None: ...
+    async def focused_chat(self, workspace: str) -> str | None:
+        """Return the id of the chat in front in that workspace's window, or None if that cannot be told."""
 
 
 def shows_project(title: str, name: str) -> bool:
-    """Titles run `file - project - Cursor`, where the first and last parts are optional."""
+    """Whether a window's title names the project. Titles run `file - project - Cursor`, with either end optional."""
     pattern = rf"(?:^|\s[-—]\s){re.escape(name)}(?: \(Workspace\))?(?: \[[^\]]*\])*$"
     return bool(re.search(pattern, re.sub(r"\s[-—]\sCursor$", "", title)))
 
 
 @dataclass(frozen=True, slots=True)
-class Aim:
+class PasteTarget:
+    """The chat to paste into, and the means to bring its input to the front."""
+
     chat_id: str
     workspace: str
-    chats: FreshReads
+    chats: FreshChatReader
     companion: Companion
     editor: EditorWindow | None  # None without the companion
 
     @classmethod
-    async def at(cls, chat: ChatHead, chats: FreshReads, companion: Companion) -> "Aim":
+    async def at(cls, chat: ChatHead, chats: FreshChatReader, companion: Companion) -> "PasteTarget":
+        """Return the target for a chat. Raises a DesktopError if it is not in front and no companion can open it."""
         if chat.workspace is None:
             raise DesktopError(NO_WORKSPACE)
         editor = await companion.window_for(chat.workspace, "open")
         if not isinstance(editor, Outcome):
             return cls(chat.id, chat.workspace, chats, companion, editor)
-        aim = cls(chat.id, chat.workspace, chats, companion, None)
-        if not await aim.is_on_chat():
+        target = cls(chat.id, chat.workspace, chats, companion, None)
+        if not await target.is_on_chat():
             raise DesktopError(NOT_IN_FRONT if editor.reason == NO_COMPANION else editor.reason)
-        return aim
+        return target
 
     def candidates(self, windows: list[DesktopWindow]) -> list[DesktopWindow]:
-        """The windows that may be the chat's. The companion can confirm a guess; without it there must be no doubt."""
+        """Return the windows that may be the chat's. Raises if there is none, or several and no companion to choose."""
         name = folder_name(self.workspace)
         editors = [window for window in windows if not window.title.endswith("Cursor Agents")]
         found = [window for window in editors if shows_project(window.title, name)]
@@ -79,28 +84,31 @@ class Aim:
             raise DesktopError(NO_WINDOW.format(name=name))
         return found
 
-    async def raise_window(self, hands: Hands, candidates: list[DesktopWindow]) -> DesktopWindow:
+    async def raise_window(self, desktop: DesktopClient, candidates: list[DesktopWindow]) -> DesktopWindow:
+        """Activate each candidate until the chat's window is in front, and return it. Raises if none comes."""
         for candidate in candidates:
-            await hands.activate(candidate)
-            if await _soon(partial(self._is_active, hands, candidate)):
+            await desktop.activate(candidate)
+            if await _wait_until(partial(self._is_active, desktop, candidate)):
                 # As the desktop names it when active, which on macOS is more exact than in a list.
-                active = await hands.active_window()
-                if active and _is_same(active, candidate):
+                active = await desktop.active_window()
+                if active and _is_same_window(active, candidate):
                     return active
         raise DesktopError(NOT_RAISED)
 
-    async def focus_input(self, hands: Hands, window: DesktopWindow) -> None:
+    async def focus_input(self, desktop: DesktopClient, window: DesktopWindow) -> None:
+        """Put the focus in the chat's input: through the companion, or else with Cursor's shortcut."""
         if self.editor is None:
-            await hands.press(window, "focus_chat")
+            await desktop.press(window, "focus_chat")
         else:
             outcome = await self.companion.act_on(self.editor, "open", self.chat_id)
             if outcome.kind != "sent":
                 raise DesktopError(f"{NOT_OPENED} {outcome.reason}")
-            if not await _soon(self.is_on_chat):
+            if not await _wait_until(self.is_on_chat):
                 raise DesktopError(NOT_OPENED)
         await asyncio.sleep(FOCUS_PAUSE)
 
     async def is_on_chat(self) -> bool:
+        """Whether the chat is selected in its window. A companion that cannot list tabs is taken to have opened it."""
         if self.editor:
             if LIST_TABS in self.editor.lacks:
                 return True
@@ -117,6 +125,7 @@ class Aim:
         return [view for view in views if view]
 
     async def is_in_editor(self, text: str) -> bool:
+        """Whether the companion finds `text` in a file's editor, so that the keys have missed the chat's input."""
         if self.editor is None:
             return False
         answer = await self.companion.is_in_editor(self.editor, text)
@@ -124,18 +133,19 @@ class Aim:
             raise DesktopError(COMPANION_GONE)
         return answer
 
-    async def _is_active(self, hands: Hands, wanted: DesktopWindow) -> bool:
-        active = await hands.active_window()
-        if active is None or not _is_same(active, wanted):
+    async def _is_active(self, desktop: DesktopClient, wanted: DesktopWindow) -> bool:
+        active = await desktop.active_window()
+        if active is None or not _is_same_window(active, wanted):
             return False
         return self.editor is None or await self.companion.is_focused(self.editor)
 
 
-def _is_same(active: DesktopWindow, listed: DesktopWindow) -> bool:
+def _is_same_window(active: DesktopWindow, listed: DesktopWindow) -> bool:
     return active.id == listed.id or (active.id.startswith(f"{listed.id}:") and active.title == listed.title)
 
 
-async def _soon(condition: Callable[[], Awaitable[bool]]) -> bool:
+async def _wait_until(condition: Callable[[], Awaitable[bool]]) -> bool:
+    """Poll a condition, and return whether it came true within `RAISE_TIMEOUT`."""
     deadline = time.monotonic() + RAISE_TIMEOUT
     while not await condition():
         if time.monotonic() > deadline:

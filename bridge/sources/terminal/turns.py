@@ -4,6 +4,7 @@ This file does no I/O and has no clock. The store saves each message whole, so a
 """
 
 from dataclasses import replace
+from typing import Literal
 
 from bridge.cursor.watch.cli_store import StoreEnd
 from bridge.editor.hook_turns import StoredStatus
@@ -20,27 +21,30 @@ _ENDINGS: dict[str | None, Phase] = {"aborted": "stopped", "error": "failed"}
 
 
 class TerminalTurn:
-    """Joins one chat's hooks to its store."""
+    """Works out the state of a terminal chat's last turn from its hook events and its store."""
 
     def __init__(self, timings: Timings) -> None:
         self._timings = timings
-        self._left_at = self._left_phase = ""
+        self._resumed_fingerprint = self._resumed_phase = ""
         self._end: StoreEnd | None = None
         self._started_at = self._changed_at = self._grew_at = 0.0
-        self._was_announced = False  # a hook told of the stored prompt, which a follow-up's may not
+        self._was_announced = False  # a hook announced the stored prompt, which a follow-up's may not
         self._stop: HookEvent | None = None  # of the stored turn
         self._next_prompt: HookEvent | None = None  # that the store does not show yet
         self._next_stop: HookEvent | None = None
-        self.heard_at = self.woke_at = 0.0
+        self.last_hook_at = self.woke_at = 0.0
 
     def resume(self, fingerprint: str) -> str:
-        """Take the fingerprint that the chat's thread has reached. Returns the store's own from that time."""
-        self._left_at, _, self._left_phase = fingerprint.partition(":")
-        return self._left_at
+        """Restore the state in the fingerprint that the chat's thread has reached, and return the store's part."""
+        self._resumed_fingerprint, _, self._resumed_phase = fingerprint.partition(":")
+        return self._resumed_fingerprint
 
-    def hear(self, event: HookEvent) -> None:
-        self.heard_at = self._grew_at = event.at
-        last_stop = self._next_stop or (None if self._next_prompt else self._stop)
+    def apply_hook(self, event: HookEvent) -> None:
+        """Record a hook event. A prompt stays pending, with its `stop`, until the store shows it."""
+        self.last_hook_at = self._grew_at = event.at
+        last_stop = self._next_stop
+        if not (last_stop or self._next_prompt):
+            last_stop = self._stop
         if event.kind == "prompt":
             self._next_prompt, self._next_stop = event, None
             self._claim_stored_prompt()
@@ -51,8 +55,8 @@ class TerminalTurn:
         else:
             self._stop = event
 
-    def see(self, end: StoreEnd, now: float) -> Bubble | None:
-        """Take the store as it is now. Returns its last prompt, if that has come since the last look."""
+    def apply_store(self, end: StoreEnd, now: float) -> Bubble | None:
+        """Record the store as it is now, and return its last prompt if that is new since the last call."""
         before, view = self._end, end.view
         if not view.prompts:
             return None
@@ -60,7 +64,7 @@ class TerminalTurn:
         if before is None:
             self._changed_at = min(end.written_at, now)
             self._started_at = _find_prompt(view).created_at or self._changed_at
-            self._recall_ending(view)
+            self._restore_ending(view)
             self._claim_stored_prompt()
         elif view.fingerprint != before.view.fingerprint:
             self._changed_at = self._grew_at = now
@@ -73,7 +77,7 @@ class TerminalTurn:
         return None
 
     def find_stored_status(self, since: float) -> StoredStatus | None:
-        """Say how the newest turn stands in the store. An interrupted turn looks like one that is only quiet."""
+        """Return the newest turn's status in the store, or None if unclear: an interrupted turn only looks quiet."""
         if self._end is None or self._next_prompt:
             return None
         if _is_answered(self._end):
@@ -87,13 +91,15 @@ class TerminalTurn:
         return is_over and self._end is None
 
     def take_snapshot(self, now: float) -> Snapshot | None:
+        """Return the chat's snapshot at that time, or None if its store has shown no prompt yet."""
         if (end := self._end) is None:
             return None
         view, is_ahead = end.view, self._is_ahead(now)
         calls = _find_last_bubble(view).tools if end.has_pending and not is_ahead else ()
         phase = "running" if is_ahead else self._find_phase(end, now)
         waits_on = None if phase in ENDED else next((call for call in calls if call.ask), None)
-        phase = "waiting" if waits_on else phase
+        if waits_on:
+            phase = "waiting"
         turn = Turn(
             view.prompts[-1][1],
             phase,
@@ -104,12 +110,15 @@ class TerminalTurn:
             earlier_prompts=list_earlier_prompts(view),
             ended_at=0 if phase in ("running", "waiting") else max(self._changed_at, self._stop_at),
         )
+        status: Literal["running", "completed", "aborted"] = "running"
+        if phase in ENDED:
+            status = "completed" if phase == "finished" else "aborted"
         view = replace(
             view,
-            entries=_date_turn(view, turn),
+            entries=_add_turn_times(view, turn),
             head=replace(view.head, updated_at=self._started_at, active_at=self._changed_at),
-            fingerprint=f"{view.fingerprint}:{phase}",  # so that an ending that only a hook told outlasts a restart
-            status="completed" if phase == "finished" else "aborted" if phase in ENDED else "running",
+            fingerprint=f"{view.fingerprint}:{phase}",  # so that an ending that only a hook reported outlasts a restart
+            status=status,
         )
         return Snapshot(view, turn, grew_at=self._grew_at, changed_at=self._grew_at)
 
@@ -125,18 +134,21 @@ class TerminalTurn:
         # Either sign alone could be ahead of the other, so it counts only once the other has had its time.
         if (is_answered and is_over) or ((is_answered or is_over) and is_quiet):
             return "finished"
-        alive_at = max(self._changed_at, self.heard_at, self.woke_at)
+        alive_at = max(self._changed_at, self.last_hook_at, self.woke_at)
         return "stalled" if now - alive_at > self._timings.stall else "running"
 
     def _is_ahead(self, now: float) -> bool:
-        """A prompt can be taken back or blocked, and then is never stored."""
+        """Whether a hook has announced a prompt that the store lacks. That expires, as a blocked one never comes."""
         prompt, stop, timings = self._next_prompt, self._next_stop, self._timings
-        if prompt and now >= (stop.at + timings.blank_wait if stop else prompt.at + timings.hook_trust):
+        if prompt is None:
+            return False
+        expires_at = stop.at + timings.blank_wait if stop else prompt.at + timings.hook_trust
+        if now >= expires_at:
             self._next_prompt = self._next_stop = None
         return self._next_prompt is not None
 
     def _claim_stored_prompt(self) -> None:
-        """The store may have been read before the hook was heard, or for the first time only after it."""
+        """Match the pending prompt hook to a prompt that is stored already, since either can be seen first."""
         prompt, end = self._next_prompt, self._end
         if not (prompt and end) or self._was_announced or self._changed_at < prompt.at - SAME_MOMENT_SECONDS:
             return
@@ -145,31 +157,33 @@ class TerminalTurn:
 
     def _begin_next(self, now: float) -> None:
         prompt, stop = self._next_prompt, self._next_stop
-        self._started_at, self._was_announced = prompt.at if prompt else now, prompt is not None
+        self._started_at = prompt.at if prompt else now
+        self._was_announced = prompt is not None
         self._stop = stop if stop and (prompt or now - stop.at < self._timings.blank_wait) else None
         self._next_prompt = self._next_stop = None
 
-    def _recall_ending(self, view: ChatView) -> None:
-        if view.fingerprint == self._left_at and self._left_phase in ENDED:
+    def _restore_ending(self, view: ChatView) -> None:
+        """Restore how the turn ended before a restart, if the store has not changed since."""
+        if view.fingerprint == self._resumed_fingerprint and self._resumed_phase in ENDED:
             stop = HookEvent(view.head.id, "stop", self._changed_at, status="completed")
-            if self._left_phase != "finished":
-                stop = replace(stop, status="aborted" if self._left_phase == "stopped" else "error")
+            if self._resumed_phase != "finished":
+                stop = replace(stop, status="aborted" if self._resumed_phase == "stopped" else "error")
             self._stop, self._next_stop = stop, self._next_stop or self._stop
 
 
-def _date_turn(view: ChatView, turn: Turn) -> tuple[Entry, ...]:
-    """With the times at which the turn began and ended. The store has only a prompt's, and only to the minute."""
+def _add_turn_times(view: ChatView, turn: Turn) -> tuple[Entry, ...]:
+    """Return the entries with the turn's start and end times. The store has only a prompt's, and only to the minute."""
     times = {view.entries[-1].id: turn.ended_at or None, turn.prompt_id: turn.started_at}
-    return tuple(
-        replace(entry, bubble=replace(entry.bubble, created_at=times.get(entry.id)))
-        if entry.bubble and entry.bubble.created_at != times.get(entry.id)
-        else entry
-        for entry in view.entries
-    )
+    entries = []
+    for entry in view.entries:
+        if entry.bubble and entry.bubble.created_at != times.get(entry.id):
+            entry = replace(entry, bubble=replace(entry.bubble, created_at=times.get(entry.id)))
+        entries.append(entry)
+    return tuple(entries)
 
 
 def _is_echo_of_abort(event: HookEvent, last: HookEvent) -> bool:
-    """Ctrl+C fires `stop` twice: as aborted, and then as an error."""
+    """Whether this is the second `stop` of a Ctrl+C, which fires one as aborted and then one as an error."""
     return (last.status, event.status) == ("aborted", "error") and event.at - last.at < SAME_MOMENT_SECONDS
 
 
