@@ -30,7 +30,7 @@ class HeadlessSource(Source):
         parts.known.ask_of_unlisted(self._find_by_session)
         parts.sleep.on_waking.append(self._reset_stall_timers)
 
-    async def run(self, tell: Tell) -> None:
+    async def run(self, emit: Tell) -> None:
         try:
             await self._library.load()
         except BridgeError as error:
@@ -38,9 +38,9 @@ class HeadlessSource(Source):
         for chat_id, fingerprint in self._parts.known.list_followed().items():
             if (chat := self._library.chats.get(chat_id)) and str(chat.record.revision) != fingerprint:
                 self.hint(chat_id)
-        await tell([Listed(chat.record.head) for chat in self._library.chats.values()])
+        await emit([Listed(chat.record.head) for chat in self._library.chats.values()])
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._emit_changes(tell))
+            group.create_task(self._emit_changes(emit))
             group.create_task(self._watch_sessions())
 
     async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
@@ -71,7 +71,7 @@ class HeadlessSource(Source):
             self._due[chat_id] = self._parts.clock.monotonic() + delay
             self._woken.set()
 
-    async def _emit_changes(self, tell: Tell) -> None:
+    async def _emit_changes(self, emit: Tell) -> None:
         while True:
             self._woken.clear()
             for chat_id in [each for each, due in self._due.items() if due <= self._parts.clock.monotonic()]:
@@ -81,7 +81,7 @@ class HeadlessSource(Source):
                 except Exception:
                     self.hint(chat_id)  # for when this source has been started again
                     raise
-                await tell([snapshot] if snapshot else [])
+                await emit([snapshot] if snapshot else [])
             pause = min(self._due.values()) - self._parts.clock.monotonic() if self._due else None
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause):

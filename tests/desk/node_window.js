@@ -6,10 +6,10 @@ const { extensionPath, folders, workspaceFile } = JSON.parse(process.argv[2]);
 const waiting = new Map();
 let calls = 0;
 
-const tell = (message) => process.stdout.write(JSON.stringify(message) + "\n");
+const report = (message) => process.stdout.write(JSON.stringify(message) + "\n");
 const ask = (command, ...args) => new Promise((resolve, reject) => {
   waiting.set(++calls, { resolve, reject });
-  tell({ call: calls, command, args });
+  report({ call: calls, command, args });
 });
 const uri = (place) => ({ scheme: place.includes("://") ? "vscode-remote" : "file", fsPath: place, toString: () => place });
 
@@ -35,4 +35,4 @@ readline.createInterface({ input: process.stdin })
     for (const subscription of context.subscriptions) subscription.dispose();
     process.exit();
   });
-require(`${extensionPath}/extension.js`).activate(context).then(() => tell("active"));
+require(`${extensionPath}/extension.js`).activate(context).then(() => report("active"));

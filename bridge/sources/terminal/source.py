@@ -72,12 +72,12 @@ class TerminalSource(Source):
         parts.problems.watch(self._find_problems)
         parts.sleep.on_waking.append(self._reset_stall_timers)
 
-    async def run(self, tell: Tell) -> None:
-        await tell(await self._resume_followed())
+    async def run(self, emit: Tell) -> None:
+        await emit(await self._resume_followed())
         while True:
             self._woken.clear()
             if events := await self._poll_chats():
-                await tell(events)
+                await emit(events)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._choose_pause()):
                     await self._woken.wait()

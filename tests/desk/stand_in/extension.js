@@ -7,15 +7,15 @@ exports.activate = (context) => void start(context);
 async function start({ extensionPath }) {
   const run = vscode.commands.executeCommand;
   const tabs = new Set();
-  let webview, heard;
-  const answer = () => new Promise((resolve) => (heard = resolve));
+  let webview, onAnswer;
+  const answer = () => new Promise((resolve) => (onAnswer = resolve));
 
   const ready = answer();
   vscode.window.registerWebviewViewProvider("chatPane", {
     resolveWebviewView(view) {
       webview = view.webview;
       webview.options = { enableScripts: true };
-      webview.onDidReceiveMessage(() => heard());
+      webview.onDidReceiveMessage(() => onAnswer());
       webview.html = fs.readFileSync(`${extensionPath}/chat.html`, "utf8");
     },
   }, { webviewOptions: { retainContextWhenHidden: true } });
