@@ -33,7 +33,7 @@ NOT_A_WINDOW = ("Bring All to Front", "Arrange in Front")  # these end the Windo
 FILE_PROMISES = ("promised-file", "NSFilePromise")  # files that only the app that copied them can write out
 
 # pyautogui would leave Fn down after an arrow, and press US positions, where Cmd+A is Cmd+Q on a French keyboard.
-MACOS_KEYS: dict[Key, str] = {
+KEYS: dict[Key, str] = {
     "focus_chat": 'keystroke "y" using command down',
     "select_all": 'keystroke "a" using command down',
     "copy": 'keystroke "c" using command down',
@@ -142,7 +142,7 @@ class MacOS(Desktop):
             _run_applescript(CHOOSE_WINDOW, *named)
 
     def press(self, key: Key) -> None:
-        _run_applescript(MACOS_KEYS[key])
+        _run_applescript(KEYS[key])
 
     def check_clipboard(self) -> None:
         formats = AppKit.NSPasteboard.generalPasteboard().types() or ()

@@ -18,7 +18,7 @@ from bridge.desk.platforms.logind import LoginSession
 LOCKERS = frozenset({"swaylock", "hyprlock", "gtklock", "waylock"})
 
 # As on X11, no letters where another key will do.
-WAYLAND_CHORDS: dict[Key, list[tuple[str, ...]]] = {
+CHORDS: dict[Key, list[tuple[str, ...]]] = {
     "focus_chat": [("ctrl", "y")],
     "select_all": [("ctrl", "End"), ("ctrl", "shift", "Home")],
     "copy": [("ctrl", "Insert")],
@@ -80,7 +80,7 @@ class Wayland(ClipboardTools):
         raise DesktopError(self.obstacle())
 
     def press(self, key: Key) -> None:
-        for *modifiers, name in WAYLAND_CHORDS[key]:
+        for *modifiers, name in CHORDS[key]:
             make_command = _ydotool_command if list_missing_tools("wtype") else _wtype_command
             run_tool(*make_command(modifiers, name))
 

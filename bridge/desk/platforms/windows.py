@@ -12,7 +12,7 @@ from bridge.desk.platforms.windows_clipboard import WindowsClipboard
 
 CONTROL, SHIFT, ENTER, INSERT, LEFT, RIGHT = 0x11, 0x10, 0x0D, 0x2D, 0x25, 0x27
 # Virtual keys mean the same under every layout. Ctrl+C would interrupt a terminal.
-WINDOWS_CHORDS: dict[Key, tuple[int, ...]] = {
+CHORDS: dict[Key, tuple[int, ...]] = {
     "focus_chat": (CONTROL, SHIFT, ord("Y")),
     "select_all": (CONTROL, ord("A")),
     "copy": (CONTROL, INSERT),
@@ -83,7 +83,7 @@ class Windows(Desktop):
         self._user.AttachThreadInput(ours, front, False)
 
     def press(self, key: Key) -> None:
-        for codes, direction in ((WINDOWS_CHORDS[key], 0), (WINDOWS_CHORDS[key][::-1], KEYEVENTF_KEYUP)):
+        for codes, direction in ((CHORDS[key], 0), (CHORDS[key][::-1], KEYEVENTF_KEYUP)):
             for code in codes:
                 extended = KEYEVENTF_EXTENDEDKEY if code in (INSERT, LEFT, RIGHT) else 0
                 self._user.keybd_event(code, self._user.MapVirtualKeyW(code, 0), direction | extended, 0)

@@ -13,7 +13,7 @@ from bridge.desk.platforms.desktop import DesktopError, DesktopWindow, Key, list
 from bridge.desk.platforms.logind import LoginSession
 
 # Letters move with the layout (Ctrl+A can become Ctrl+Q), and Ctrl+C would interrupt a terminal.
-X11_CHORDS: dict[Key, list[tuple[str, ...]]] = {
+CHORDS: dict[Key, list[tuple[str, ...]]] = {
     "focus_chat": [("ctrl", "y")],
     "select_all": [("ctrl", "end"), ("ctrl", "shift", "home")],
     "copy": [("ctrl", "insert")],
@@ -104,7 +104,7 @@ class X11(ClipboardTools):
     def press(self, key: Key) -> None:
         import pyautogui
 
-        for chord in X11_CHORDS[key]:
+        for chord in CHORDS[key]:
             pyautogui.hotkey(*chord)
 
     def list_clipboard_formats(self) -> list[str]:
