@@ -15,7 +15,15 @@ from bridge.cursor.context.types import Share
 from bridge.export import text
 from bridge.export.names import shorten
 from bridge.history.analysis.api import analyze
-from bridge.history.analysis.types import Analysis, ContextUsage, FileCount, Reading, ToolStats, ToolUsage, grouped
+from bridge.history.analysis.types import (
+    Analysis,
+    ContextUsage,
+    FileCount,
+    ToolStats,
+    ToolUsage,
+    WindowReading,
+    group_readings,
+)
 from bridge.history.full_chat import open_chat, open_chats
 from bridge.history.types import LibraryConfig
 
@@ -64,15 +72,15 @@ def command(
     title = (chats[0].head.name or "Untitled chat") if session_id is not None else config.workspace or "All chats"
     names = {chat.head.id: chat.head.name or f"Untitled chat {chat.head.id[:8]}" for chat in chats}
     parts = [
-        *_overview(str(title), analysis),
-        *(_tools(analysis.tool_usage, root) if shown["toolUsage"] else ()),
-        *(_context(analysis.context_usage, names, root) if shown["contextUsage"] else ()),
+        *_analysis_overview(str(title), analysis),
+        *(_tools_section(analysis.tool_usage, root) if shown["toolUsage"] else ()),
+        *(_context_section(analysis.context_usage, names, root) if shown["contextUsage"] else ()),
     ]
     for part in parts:
         console.print(part)
 
 
-def _overview(title: str, analysis: Analysis) -> Iterator[RenderableType]:
+def _analysis_overview(title: str, analysis: Analysis) -> Iterator[RenderableType]:
     yield Text(text.one_line(title), "bold")
     counts = {"chat": analysis.session_count, "prompt": analysis.prompt_count, "message": analysis.message_count}
     yield Text.assemble(
@@ -85,21 +93,23 @@ def _overview(title: str, analysis: Analysis) -> Iterator[RenderableType]:
         yield Text(text.one_line(", ".join(map(text.model_name, analysis.models))), "dim")
 
 
-def _tools(usage: ToolUsage, root: str | None) -> Iterator[RenderableType]:
-    yield _heading("Tools", f"{text.counted(usage.calls, 'call')}, {usage.failures:,} failed; ~ marks an estimate")
+def _tools_section(usage: ToolUsage, root: str | None) -> Iterator[RenderableType]:
+    yield _section_heading(
+        "Tools", f"{text.counted(usage.calls, 'call')}, {usage.failures:,} failed; ~ marks an estimate"
+    )
     if usage.by_tool:
-        yield _calls(usage.by_tool)
+        yield _calls_table(usage.by_tool)
     if usage.by_server:
-        yield _heading("MCP servers")
-        yield _calls(usage.by_server)
+        yield _section_heading("MCP servers")
+        yield _calls_table(usage.by_server)
     if usage.unused_servers:
-        yield _heading("Configured but never called")
+        yield _section_heading("Configured but never called")
         yield Text("  " + text.one_line(", ".join(usage.unused_servers), 1000))
     repeats = [FileCount(f"{call.tool} {call.subject}", call.count) for call in usage.repeated_calls]
-    yield from _counts("Repeated identical calls", repeats, root)
+    yield from _counts_section("Repeated identical calls", repeats, root)
 
 
-def _calls(rows: Sequence[ToolStats]) -> RenderableType:
+def _calls_table(rows: Sequence[ToolStats]) -> RenderableType:
     table = _table("left", "left", "right", "right", "right")
     for row in rows:
         table.add_row(
@@ -114,37 +124,43 @@ def _calls(rows: Sequence[ToolStats]) -> RenderableType:
     return _indented(table)
 
 
-def _context(usage: ContextUsage, names: dict[str, str], root: str | None) -> Iterator[RenderableType]:
+def _context_section(usage: ContextUsage, names: dict[str, str], root: str | None) -> Iterator[RenderableType]:
     chats = len(names)
     tokens = usage.recorded_tokens
-    yield _heading("Tokens", f"{tokens.input:,} in, {tokens.output:,} out, recorded" if tokens else text.NOT_RECORDED)
+    yield _section_heading(
+        "Tokens", f"{tokens.input:,} in, {tokens.output:,} out, recorded" if tokens else text.NOT_RECORDED
+    )
     if usage.timeline:
-        yield _heading("Context window", "by message" if chats == 1 else "at the end of each chat, the fullest first")
+        yield _section_heading(
+            "Context window", "by message" if chats == 1 else "at the end of each chat, the fullest first"
+        )
         peak = max(usage.timeline, key=lambda reading: reading.tokens)
-        yield _sparks(usage.timeline, peak) if chats == 1 else _fullest(usage.timeline, names)
+        yield _sparkline(usage.timeline, peak) if chats == 1 else _fullest_chats_table(usage.timeline, names)
         recorded = sum(reading.basis == "recorded" for reading in usage.timeline)
         yield Text(f"  peak {peak.tokens:,} tokens ({peak.basis}), limit {text.number(usage.limit)}")
         yield Text(f"  readings: {recorded:,} recorded, {len(usage.timeline) - recorded:,} estimated", "dim")
     if usage.summaries:
         places = (f"{at.session_id[:8]} " * (chats > 1) + f"#{at.message_index}" for at in usage.summaries)
         yield Text("  summarised at " + text.one_line(", ".join(places)), "yellow")
-    yield from _shares("What fills the window", "recorded" + ", average" * (chats > 1), usage.recorded_window, "")
-    yield from _shares("Inside the conversation", "estimated", usage.estimated_conversation, "~")
-    yield from _counts("Attached but never used", usage.unused_attachments, root)
-    yield from _counts("Found by the agent itself", usage.discovered_files, root)
-    yield from _counts("Read again and again", usage.reread_files, root)
+    yield from _shares_section(
+        "What fills the window", "recorded" + ", average" * (chats > 1), usage.recorded_window, ""
+    )
+    yield from _shares_section("Inside the conversation", "estimated", usage.estimated_conversation, "~")
+    yield from _counts_section("Attached but never used", usage.unused_attachments, root)
+    yield from _counts_section("Found by the agent itself", usage.discovered_files, root)
+    yield from _counts_section("Read again and again", usage.reread_files, root)
 
 
-def _sparks(timeline: Sequence[Reading], peak: Reading) -> Text:
+def _sparkline(timeline: Sequence[WindowReading], peak: WindowReading) -> Text:
     line = Text("  ")
-    for group in grouped(timeline, 60):
+    for group in group_readings(timeline, 60):
         highest = max(group, key=lambda reading: reading.tokens)
         spark = SPARKS[round(highest.tokens / (peak.tokens or 1) * (len(SPARKS) - 1))]
         line.append(spark, "cyan" if highest.basis == "recorded" else "dim cyan")
     return line
 
 
-def _fullest(endings: Sequence[Reading], names: dict[str, str]) -> RenderableType:
+def _fullest_chats_table(endings: Sequence[WindowReading], names: dict[str, str]) -> RenderableType:
     rows = sorted(endings, key=lambda reading: -reading.tokens)[:ROWS]
     table = _table("left", "left", "right")
     for row in rows:
@@ -153,8 +169,8 @@ def _fullest(endings: Sequence[Reading], names: dict[str, str]) -> RenderableTyp
     return _indented(table)
 
 
-def _shares(title: str, basis: str, shares: Sequence[Share], mark: str) -> Iterator[RenderableType]:
-    yield _heading(title, basis if shares else text.NOT_RECORDED)
+def _shares_section(title: str, basis: str, shares: Sequence[Share], mark: str) -> Iterator[RenderableType]:
+    yield _section_heading(title, basis if shares else text.NOT_RECORDED)
     table = _table("left", "left", "right")
     for share in shares:
         table.add_row(Text(text.one_line(share.label)), _bar(share.tokens, shares[0].tokens), f"{mark}{share.tokens:,}")
@@ -162,8 +178,8 @@ def _shares(title: str, basis: str, shares: Sequence[Share], mark: str) -> Itera
         yield _indented(table)
 
 
-def _counts(title: str, rows: Sequence[FileCount], root: str | None) -> Iterator[RenderableType]:
-    yield _heading(title, "" if rows else "none")
+def _counts_section(title: str, rows: Sequence[FileCount], root: str | None) -> Iterator[RenderableType]:
+    yield _section_heading(title, "" if rows else "none")
     for row in rows[:ROWS]:
         count = f"  {row.count:,}×" if row.count > 1 else ""
         yield Text.assemble("  ", shorten(text.relative(row.path, root), NAME), (count, "dim"))
@@ -171,12 +187,12 @@ def _counts(title: str, rows: Sequence[FileCount], root: str | None) -> Iterator
         yield Text("  and more; --json lists them", "dim")
 
 
-def _heading(title: str, aside: str = "") -> Text:
+def _section_heading(title: str, aside: str = "") -> Text:
     return Text.assemble("\n", (title, "bold"), (f"  {aside}" if aside else "", "dim"))
 
 
-def _bar(value: int, most: int, failed: int = 0) -> Text:
-    length = max(1, round(BAR * value / (most or 1)))
+def _bar(value: int, largest: int, failed: int = 0) -> Text:
+    length = max(1, round(BAR * value / (largest or 1)))
     red = max(1, round(length * failed / value)) if failed else 0
     return Text.assemble(("━" * (length - red), "cyan"), ("━" * red, "red"))
 

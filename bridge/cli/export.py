@@ -13,7 +13,7 @@ from bridge.cli.output import note, progress_bar, report_warnings, silence_stdou
 from bridge.errors import BridgeError
 from bridge.export import api, destination
 from bridge.export.document import Format, Part
-from bridge.export.options import Options
+from bridge.export.options import ExportOptions
 from bridge.export.text import counted
 from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.types import LibraryConfig
@@ -23,7 +23,7 @@ app = typer.Typer(add_completion=False)
 PASSPHRASE = "CURSOR_BRIDGE_PASSPHRASE"
 
 
-def _part(name: str, what: str) -> typer.models.OptionInfo:
+def _omit_option(name: str, what: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(f"--no-{name}", help=what, rich_help_panel="Leave out")
     return option
 
@@ -43,12 +43,12 @@ def export(
         str | None, typer.Option("--output", "-o", metavar="PATH", help="A file or a folder. By default stdout.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace existing files.")] = False,
-    no_content: Annotated[bool, _part("content", "The text of prompts and replies.")] = False,
-    no_thinking: Annotated[bool, _part("thinking", "The agent's thinking.")] = False,
-    no_tools: Annotated[bool, _part("tools", "Tool calls and their results.")] = False,
-    no_diffs: Annotated[bool, _part("diffs", "Code changes.")] = False,
-    no_context: Annotated[bool, _part("context", "Attachments and MCP servers.")] = False,
-    no_rules: Annotated[bool, _part("rules", "Project and personal rules.")] = False,
+    no_content: Annotated[bool, _omit_option("content", "The text of prompts and replies.")] = False,
+    no_thinking: Annotated[bool, _omit_option("thinking", "The agent's thinking.")] = False,
+    no_tools: Annotated[bool, _omit_option("tools", "Tool calls and their results.")] = False,
+    no_diffs: Annotated[bool, _omit_option("diffs", "Code changes.")] = False,
+    no_context: Annotated[bool, _omit_option("context", "Attachments and MCP servers.")] = False,
+    no_rules: Annotated[bool, _omit_option("rules", "Project and personal rules.")] = False,
     redact: Annotated[bool, typer.Option(help="Take out keys, tokens and passwords.")] = True,
     anonymize_paths: Annotated[
         bool, typer.Option("--anonymize-paths", help="Hide home folders and user names.")
@@ -73,7 +73,7 @@ def export(
     if every and not output and (format == "html" or encrypt or recipient):
         raise typer.BadParameter("this makes one file for each chat, so give a folder with --output.")
     try:
-        options = Options(format, frozenset(), redact, anonymize_paths, recipients=tuple(recipient or ()))
+        options = ExportOptions(format, frozenset(), redact, anonymize_paths, recipients=tuple(recipient or ()))
     except BridgeError as error:
         raise typer.BadParameter(str(error)) from None
 
@@ -83,7 +83,7 @@ def export(
     parts: dict[Part, bool] = {"content": no_content, "thinking": no_thinking, "tools": no_tools}
     parts |= {"diffs": no_diffs, "context": no_context, "rules": no_rules}
     omit = frozenset(part for part, is_out in parts.items() if is_out)
-    options = replace(options, omit=omit, passphrase=_passphrase() if encrypt and not recipient else None)
+    options = replace(options, omit=omit, passphrase=_ask_passphrase() if encrypt and not recipient else None)
     if not output:
         _to_stdout(chats, options, as_list=every and format == "json")
     elif every:
@@ -95,7 +95,7 @@ def export(
             note(f"Exported to {path}")
 
 
-def _passphrase() -> str:
+def _ask_passphrase() -> str:
     if passphrase := os.environ.get(PASSPHRASE):
         return passphrase
     if not sys.stdin.isatty():
@@ -103,12 +103,13 @@ def _passphrase() -> str:
     return str(typer.prompt("Passphrase", hide_input=True, confirmation_prompt=True, err=True))
 
 
-def _to_stdout(chats: list[FullChat], options: Options, *, as_list: bool) -> None:
+def _to_stdout(chats: list[FullChat], options: ExportOptions, *, as_list: bool) -> None:
     try:
         out = sys.stdout.buffer
         out.write(b"[\n" if as_list else b"")
         for number, chat in enumerate(chats):
-            out.write(b"" if number == 0 else b",\n" if as_list else b"\n")
+            if number:
+                out.write(b",\n" if as_list else b"\n")
             api.to_stream(chat, out, options, "cli", "stdout", armored=sys.stdout.isatty())
         out.write(b"]\n" if as_list else b"")
         out.flush()
@@ -119,7 +120,7 @@ def _to_stdout(chats: list[FullChat], options: Options, *, as_list: bool) -> Non
         raise BridgeError(f"The export was cut short: {error.strerror}. Use --output to get all or nothing.") from error
 
 
-def _to_folder(chats: list[FullChat], output: str, options: Options, force: bool) -> None:
+def _to_folder(chats: list[FullChat], output: str, options: ExportOptions, force: bool) -> None:
     folder = Path(os.path.expanduser(output)).absolute()
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise BridgeError(f"{folder} is a file, and --all needs a folder. Choose another --output.")

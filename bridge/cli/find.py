@@ -51,23 +51,25 @@ def find(
         # The shell takes a phrase's quotes away, and a script quotes words that are no phrase.
         plain, quoted = " ".join(words), " ".join(map(_requoted, words))
         results = look(quoted, config)
-        if quoted != plain and not _has_every_word(
-            results or (look(quoted, replace(config, offset=0)) if offset else [])
-        ):
-            results = look(plain, config)
-            if _has_every_word(results):
-                output.note("No chat has that phrase. These have its words.")
+        if quoted != plain:
+            first_page = look(quoted, replace(config, offset=0)) if offset and not results else results
+            if not _has_every_word(first_page):
+                results = look(plain, config)
+                if _has_every_word(results):
+                    output.note("No chat has that phrase. These have its words.")
     if not results:
-        output.note(_why_none(plain, config))
+        output.note(_no_matches_message(plain, config))
     elif results[0].is_nearest:
         output.note("No chat has every word. These are the nearest.")
     if as_json:
-        output.write_json_array(map(_as_json, results))
+        output.write_json_array(map(_find_result_json, results))
     elif results:
-        (_print_highlighted if output.is_terminal() else _print_lines)(results)
+        print_results = _print_found_highlighted if output.is_terminal() else _print_found_lines
+        print_results(results)
 
 
 def _check_words(ctx: typer.Context, words: Sequence[str], file: str | None) -> None:
+    """Print the help for a lone -h. Fail if there is nothing to look for, or a word looks like a misspelt option."""
     if list(words) == ["-h"]:
         print(ctx.get_help())
         raise typer.Exit
@@ -89,12 +91,12 @@ def _has_every_word(results: Sequence[FindResult]) -> bool:
 
 
 def _file_path(given: str | None) -> str | None:
-    """A path that starts with a dot means the one from here."""
+    """Make a path that starts with . or .. absolute, and leave any other as it is."""
     is_from_here = given and given.replace(os.sep, "/").partition("/")[0] in (".", "..")
     return os.path.abspath(given) if given and is_from_here else given
 
 
-def _why_none(query: str, config: LibraryConfig) -> str:
+def _no_matches_message(query: str, config: LibraryConfig) -> str:
     if config.offset:
         return f"No matches past --offset {config.offset}."
     where = f" in {config.workspace}" if config.workspace else ""  # which shows how a misspelt name was taken
@@ -102,7 +104,7 @@ def _why_none(query: str, config: LibraryConfig) -> str:
     return f"No matches{where}." + (" For signs and punctuation, use `cursor-bridge search`." if is_wordless else "")
 
 
-def _as_json(result: FindResult) -> dict[str, Any]:
+def _find_result_json(result: FindResult) -> dict[str, Any]:
     matches = [
         {
             "kind": match.kind,
@@ -123,15 +125,15 @@ def _as_json(result: FindResult) -> dict[str, Any]:
     }
 
 
-def _place(match: FindMatch, result: FindResult) -> str:
-    """Where `show` has it."""
+def _match_label(match: FindMatch, result: FindResult) -> str:
+    """Return where `show` has the match: its message's number and kind, or its subagent."""
     number = "" if match.message_index is None else f"#{match.message_index} "
     is_own = match.session_id == result.session.id
     return f"{number}{_LABELS[match.kind]}" if is_own else f"subagent {one_line(output.short_id(match.session_id))}"
 
 
-def _print_lines(results: Sequence[FindResult]) -> None:
-    """One line a chat: the fields of `list`, then its excerpts."""
+def _print_found_lines(results: Sequence[FindResult]) -> None:
+    """Print one line a chat: the fields of `list`, then its excerpts."""
     for result in results:
         session = result.session
         cells = [session.id, output.local_time(session.metadata.last_modified), session.workspace or "", session.title]
@@ -139,7 +141,7 @@ def _print_lines(results: Sequence[FindResult]) -> None:
         print("\t".join(one_line(cell, 4096) for cell in cells))
 
 
-def _print_highlighted(results: Sequence[FindResult]) -> None:
+def _print_found_highlighted(results: Sequence[FindResult]) -> None:
     from rich.text import Text
 
     def marked(match: FindMatch, style: str = "") -> Text:
@@ -163,7 +165,7 @@ def _print_highlighted(results: Sequence[FindResult]) -> None:
         console.print(Text("\n" * bool(position)) + heading)
         for match in result.matches:
             if match not in titles:
-                label = f"  {_place(match, result):<12}  "
+                label = f"  {_match_label(match, result):<12}  "
                 for number, line in enumerate(marked(match).wrap(console, max(console.width - len(label), 20))):
                     line.rstrip()
                     console.print(Text.assemble((" " * len(label) if number else label, "green"), line))

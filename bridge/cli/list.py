@@ -1,5 +1,7 @@
 """`cursor-bridge list`."""
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
@@ -8,14 +10,16 @@ from bridge.cli import options, output
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.export.text import model_name, one_line, place_name, relative
+from bridge.history.folding import fold
 from bridge.history.period import Period
 from bridge.history.sessions import Sort, open_reader, paginate, select, to_session
 from bridge.history.types import LibraryConfig, Pagination, Session
+from bridge.model import Bubble
 
 app = typer.Typer(add_completion=False)
 
 Overview = dict[str, Any]
-_MOST_NAMED = 8
+_MAX_NAMED = 8
 
 
 @app.command()
@@ -39,32 +43,48 @@ def list_chats(
     period = Period.parse(since, until)
     with open_reader(config) as reader:
         chats, paging = paginate(select(reader, config, period, sort), config)
-        rows = [(to_session(reader.profile, chat), _overview(reader, chat) if show_context else {}) for chat in chats]
+        rows = [
+            (to_session(reader.profile, chat), _read_overview(reader, chat) if show_context else {}) for chat in chats
+        ]
     if as_json:
         data = [output.session_json(session) | overview for session, overview in rows]
         pagination = {"total": paging.total, "limit": paging.limit, "offset": paging.offset, "hasMore": paging.has_more}
         output.write_json({"data": data, "pagination": pagination})
         return
     if rows:
-        (_print_table if output.is_terminal() else _print_lines)(rows, sort)
+        print_rows = _print_table if output.is_terminal() else _print_lines
+        print_rows(rows, sort)
     if footer := _footer(paging, len(rows), config, period):
         output.note(footer)
 
 
-def _overview(reader: Reader, chat: StoredChat) -> Overview:
-    from bridge.history.details import overview
+def _read_overview(reader: Reader, chat: StoredChat) -> Overview:
+    """Return what --show-context adds to a chat's JSON. Names are in order of first use, and tools of most use."""
+    from bridge.cursor.context.chat import ChatContext  # a plain list starts sooner without it
 
-    found = overview(reader, chat)
+    models, files, rules, tools = (Counter[str]() for _ in range(4))
+
+    def count_uses() -> Iterator[Bubble]:
+        for bubble in ChatContext(reader, chat).bubbles(only="attachments"):
+            if context := bubble.detail.context:
+                files.update(file.path for file in context.files)
+                rules.update(context.rules)
+            if bubble.model:
+                models[bubble.model] += 1
+            tools.update(tool.name for tool in bubble.tools)
+            yield bubble
+
+    message_count = sum(1 for _ in fold(count_uses()))
     return {
-        "messageCount": found.message_count,
-        "models": list(found.models),
-        "attachedFiles": list(found.attached_files),
-        "rules": list(found.rules),
-        "tools": dict(found.tools.most_common()),
+        "messageCount": message_count,
+        "models": list(models),
+        "attachedFiles": list(files),
+        "rules": list(rules),
+        "tools": dict(tools.most_common()),
     }
 
 
-def _details(session: Session, overview: Overview) -> list[tuple[str, str]]:
+def _overview_lines(session: Session, overview: Overview) -> list[tuple[str, str]]:
     if not overview:
         return []
     lists = {
@@ -75,17 +95,17 @@ def _details(session: Session, overview: Overview) -> list[tuple[str, str]]:
     }
     details = [("messages", f"{overview['messageCount']:,}")]
     for label, names in lists.items():
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
         if names:
-            details.append((label, ", ".join(map(one_line, names[:_MOST_NAMED])) + more))
+            details.append((label, ", ".join(map(one_line, names[:_MAX_NAMED])) + more))
     return details
 
 
 def _print_lines(rows: list[tuple[Session, Overview]], sort: Sort) -> None:
     for session, overview in rows:
-        cells = [session.id, _time(session, sort), session.workspace or "", session.title]
+        cells = [session.id, _sort_time(session, sort), session.workspace or "", session.title]
         cells += ["archived" if session.is_archived else ""]
-        cells += (f"{label}: {text}" for label, text in _details(session, overview))
+        cells += (f"{label}: {text}" for label, text in _overview_lines(session, overview))
         print("\t".join(one_line(cell, 4096) for cell in cells).rstrip("\t"))
 
 
@@ -102,15 +122,15 @@ def _print_table(rows: list[tuple[Session, Overview]], sort: Sort) -> None:
         title = Text(one_line(session.title), "" if session.name else "italic")
         if session.is_archived:
             title.append(" (archived)", "dim")
-        for label, text in _details(session, overview):
+        for label, text in _overview_lines(session, overview):
             title.append(f"\n{label}: {text}", "dim")
         project = one_line(place_name(session.project, session.branch)) if session.project else ""
-        table.add_row(one_line(output.short_id(session.id)), _time(session, sort), project, title)
+        table.add_row(one_line(output.short_id(session.id)), _sort_time(session, sort), project, title)
     output.console().print(table)
 
 
-def _time(session: Session, sort: Sort) -> str:
-    """The one that the list is in the order of."""
+def _sort_time(session: Session, sort: Sort) -> str:
+    """Format the time by which the list is sorted."""
     return output.local_time(session.metadata.last_modified if sort == "active" else session.timestamp)
 
 
@@ -122,5 +142,6 @@ def _footer(paging: Pagination, shown: int, config: LibraryConfig, period: Perio
     if not shown:
         return f"No chats past --offset {paging.offset}: there are {paging.total}."
     end = paging.offset + shown
-    is_worth_saying = paging.has_more and output.is_terminal()
-    return f"\n{paging.offset + 1}–{end} of {paging.total}. For more, add --offset {end}." if is_worth_saying else None
+    if paging.has_more and output.is_terminal():
+        return f"\n{paging.offset + 1}–{end} of {paging.total}. For more, add --offset {end}."
+    return None

@@ -10,21 +10,22 @@ import typer
 from bridge import workspace
 from bridge.errors import BridgeError
 from bridge.history.projects import resolve_project
-from bridge.history.sessions import list_places, list_sessions, narrow, open_reader
+from bridge.history.sessions import filter_chats, list_project_folders, list_sessions, open_reader
 from bridge.history.types import LibraryConfig
 
 
 def _to_project(ctx: typer.Context, given: str | None) -> str | None:
+    """Turn the value of --workspace into the folder of the project that it means."""
     if given is None or ctx.resilient_parsing:  # the shell is only completing a word
         return None
     logging.disable(logging.WARNING)  # the command lists the chats again, and warns then
     try:
         with open_reader(LibraryConfig(ctx.params.get("data_path"))) as reader:
-            chats = narrow(reader.chats(workspace_path(given)), LibraryConfig())
+            chats = filter_chats(reader.chats(workspace_path(given)), LibraryConfig())
     finally:
         logging.disable(logging.NOTSET)
     heads = [chat.head for chat in chats]
-    return resolve_project(given, list_places(heads), {head.workspace for head in heads if head.worktree})
+    return resolve_project(given, list_project_folders(heads), {head.workspace for head in heads if head.worktree})
 
 
 _WHEN = "an age such as 7d, or a date"
@@ -47,13 +48,14 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def workspace_path(given: str | None) -> str | None:
-    """At a prompt, a relative path means the one from here."""
+    """Make a workspace that was typed at the prompt absolute, from the current folder."""
     if given is None or workspace.Workspace(given).is_absolute:
         return given
     return os.path.abspath(os.path.expanduser(given))
 
 
 def complete_id(ctx: typer.Context, incomplete: str) -> list[tuple[str, str]]:
+    """Return the id and name of each chat whose id starts so, for the shell's completion."""
     try:
         sessions = list_sessions(LibraryConfig(ctx.params.get("data_path"))).data
     except BridgeError:

@@ -20,11 +20,12 @@ HIGHLIGHT = "bold black on yellow"
 
 
 def is_terminal() -> bool:
+    """Return whether stdout is a terminal."""
     return sys.stdout.isatty()
 
 
 def console(file: IO[str] | None = None) -> "Console":
-    """For the terminal, or for a `file` that leads to it. Chat text is never read as markup."""
+    """Return a Rich console for the terminal, or for a `file` that leads to it. It reads no text as markup."""
     from rich.console import Console
 
     class Quitting(Console):
@@ -38,12 +39,12 @@ def console(file: IO[str] | None = None) -> "Console":
 
 
 def note(text: str) -> None:
-    """To stderr. It may quote a chat's id or a file's name."""
+    """Print a line to stderr, made printable since it may quote a chat's id or a file's name."""
     print(printable(text), file=sys.stderr)
 
 
 def silence_stdout() -> None:
-    """After a failed write, or Python would try again to flush it at exit, and say so."""
+    """Point stdout at the null device after a failed write, or Python would flush it again at exit, and say so."""
     if sys.stdout is sys.__stdout__ and sys.stdout:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -62,24 +63,28 @@ def report_warnings() -> None:
 
 
 def local_time(moment: datetime | None) -> str:
+    """Format a time in the local zone, or return "" for None."""
     return moment.astimezone().strftime("%Y-%m-%d %H:%M") if moment else ""
 
 
 def home_relative(path: str) -> str:
+    """Write a path in the home folder with `~`."""
     home = os.path.expanduser("~").rstrip(os.sep)
     return "~" + path.removeprefix(home) if home and (path + os.sep).startswith(home + os.sep) else path
 
 
 def short_id(session_id: str) -> str:
-    """Enough of a UUID to give to `show`. Other ids may differ only at their end."""
+    """Return enough of a UUID to give to `show`. Any other id is kept whole, since it may differ only at its end."""
     return session_id[:8] if len(session_id) == 36 and session_id.count("-") == 4 else session_id
 
 
 def iso(moment: datetime | None) -> str | None:
+    """Format a time as ISO 8601, and pass None through."""
     return moment.isoformat() if moment else None
 
 
 def session_json(session: Session) -> dict[str, Any]:
+    """Return a chat as the commands' JSON has it."""
     metadata = session.metadata
     return {
         "id": session.id,
@@ -95,7 +100,7 @@ def session_json(session: Session) -> dict[str, Any]:
 
 
 def write_json(value: object) -> None:
-    """As UTF-8 whatever the locale."""
+    """Print a value as indented JSON, in UTF-8 whatever the locale."""
     _write(_encoded(value) + b"\n")
 
 
@@ -112,7 +117,7 @@ def write_json_array(items: Iterable[object], before: bytes = b"", depth: int = 
 
 
 def write_json_with_array(fields: dict[str, Any], key: str, items: Iterable[object], count_key: str) -> None:
-    """An object whose last members are a streamed array and its length."""
+    """Print a JSON object whose last members are a streamed array and its length."""
     opening = _encoded(fields).removesuffix(b"\n}")
     count = write_json_array(items, opening + f',\n  "{key}": '.encode(), depth=1)
     _write(f',\n  "{count_key}": {count}\n}}\n'.encode())
@@ -130,7 +135,7 @@ def _write(data: bytes) -> None:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function of work done and total. The bar is on stderr, from its first call until the work is done."""
+    """Yield a function of work done and total, which shows a bar on stderr from its first call until the end."""
     with ExitStack() as stack:
         bars: list[Any] = []
 
@@ -153,7 +158,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
 
 @contextmanager
 def pager() -> Iterator[IO[str]]:
-    """A stream into `$PAGER`, so that a long chat shows at once and is never held whole. With no pager, stdout."""
+    """Yield a stream into `$PAGER`, or else stdout, so that a long chat shows at once and is never held whole."""
     import shlex
     import subprocess
 

@@ -9,7 +9,7 @@ import typer
 
 from bridge.cli import options, output
 from bridge.export.text import counted, one_line, printable
-from bridge.history.matching import fold_case, spans
+from bridge.history.matching import fold_case, match_spans
 from bridge.history.search import iter_search
 from bridge.history.types import LibraryConfig, SearchResult
 
@@ -33,14 +33,16 @@ def search(
     with output.progress_bar("Indexing chats") as progress:
         results = iter_search(query, config, progress)
         if as_json:
-            output.write_json_array(_as_json(results))
+            output.write_json_array(_search_results_json(results))
             return
-        count = _print_highlighted(results, query) if output.is_terminal() else _print_lines(results, context)
+        count = (
+            _print_matches_highlighted(results, query) if output.is_terminal() else _print_like_grep(results, context)
+        )
     if not count:
         output.note("No matches.")
 
 
-def _as_json(results: Iterable[SearchResult]) -> Iterator[dict[str, Any]]:
+def _search_results_json(results: Iterable[SearchResult]) -> Iterator[dict[str, Any]]:
     for session, group in groupby(results, lambda result: result.session):
         described = output.session_json(session)
         for result in group:
@@ -54,8 +56,8 @@ def _as_json(results: Iterable[SearchResult]) -> Iterator[dict[str, Any]]:
             }
 
 
-def _print_lines(results: Iterable[SearchResult], context: int) -> int:
-    """In the manner of grep: `id:message:line`, with hyphens for the lines around."""
+def _print_like_grep(results: Iterable[SearchResult], context: int) -> int:
+    """Print `id:message:line` for each match, with hyphens for the lines around. Return the count."""
     count = 0
     for session_id, group in groupby(results, lambda result: result.session.id):
         chat_id = one_line(session_id)
@@ -63,15 +65,16 @@ def _print_lines(results: Iterable[SearchResult], context: int) -> int:
             index = result.message_index
             text = f"{chat_id}:{index}:{result.match}"
             if context:
+                divider = ["--"] if count else []
                 before = [f"{chat_id}-{index}-{line}" for line in result.context_before]
                 after = [f"{chat_id}-{index}-{line}" for line in result.context_after]
-                text = "\n".join([*["--"] * bool(count), *before, text, *after])
+                text = "\n".join([*divider, *before, text, *after])
             sys.stdout.write(printable(text.replace("\r", " ")) + "\n")
             count += 1
     return count
 
 
-def _print_highlighted(results: Iterable[SearchResult], query: str) -> int:
+def _print_matches_highlighted(results: Iterable[SearchResult], query: str) -> int:
     from rich.text import Text
 
     console, needle = output.console(), fold_case(query.strip("\n").partition("\n")[0] or query)
@@ -81,11 +84,11 @@ def _print_highlighted(results: Iterable[SearchResult], query: str) -> int:
         return printable(line.replace("\r", " ")).expandtabs(4)
 
     def excerpt(line: str) -> Text:
-        """A paragraph is one line, so keep the part around its first match."""
-        first = next(spans(line, needle), (0, 0))[0]
+        """Highlight the part of a line around its first match, since a whole paragraph is one line."""
+        first = next(match_spans(line, needle), (0, 0))[0]
         start = 0 if first + len(needle) < room - 10 else max(first - room // 3, 0)
         text = Text(("…" if start else "") + line[start : start + 2 * room])
-        for begin, end in spans(text.plain, needle):
+        for begin, end in match_spans(text.plain, needle):
             text.stylize(output.HIGHLIGHT, begin, end)
         return text
 

@@ -8,21 +8,21 @@ from typing import IO, Annotated, Any, Literal, NamedTuple
 import typer
 
 from bridge.cli import options, output
+from bridge.cursor.context.chat import ChatContext, detail_of
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.export.text import model_name, one_line, printable, relative, telling_output
+from bridge.export.text import model_name, one_line, printable, relative, useful_output
 from bridge.history.call_text import call_text
-from bridge.history.details import folds_with_diffs
-from bridge.history.folding import Fold
+from bridge.history.folding import Fold, fold
 from bridge.history.sessions import open_reader, to_session, tool_status
 from bridge.history.types import LibraryConfig, Message, Session
-from bridge.model import ToolUse
+from bridge.model import Bubble, ToolUse
 
 app = typer.Typer(add_completion=False)
 
 _MARKS = {"completed": "✓", "error": "✗", "cancelled": "⊘", "running": "…"}
-_LONGEST_FORMATTED = 100_000  # characters; a longer text is a paste or a dump, and is shown as it was typed
-_MARGINS = {"thought": "  ", "call": "  ", "told": "    ", "failure": "    ", "output": "    ", "diff": "    "}
+_MAX_FORMATTED = 100_000  # characters; a longer text is a paste or a dump, and is shown as it was typed
+_MARGINS = {"thought": "  ", "call": "  ", "call_text": "    ", "failure": "    ", "output": "    ", "diff": "    "}
 _STYLES = {
     "title": "bold",
     "detail": "dim",
@@ -35,13 +35,26 @@ _STYLES = {
 }
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "magenta"}
 
-Kind = Literal[
-    "title", "detail", "user", "assistant", "prompt", "prose", "thought", "call", "told", "failure", "output", "diff"
+PieceKind = Literal[
+    "title",
+    "detail",
+    "user",
+    "assistant",
+    "prompt",
+    "prose",
+    "thought",
+    "call",
+    "call_text",
+    "failure",
+    "output",
+    "diff",
 ]
 
 
 class Piece(NamedTuple):
-    kind: Kind
+    """A run of output, whose kind decides its style and margin."""
+
+    kind: PieceKind
     text: str
 
 
@@ -70,9 +83,9 @@ def show(
             output.write_json_with_array(output.session_json(session), "messages", messages, "messageCount")
         elif output.is_terminal():
             with nullcontext(sys.stdout) if no_pager else output.pager() as stream:
-                _print_rich(_pieces(reader, chat, session, full), stream, session.workspace)
+                _print_rich(_chat_pieces(reader, chat, session, full), stream, session.workspace)
         else:
-            _print_plain(_pieces(reader, chat, session, full))
+            _print_plain(_chat_pieces(reader, chat, session, full))
 
 
 def _message_json(message: Message) -> dict[str, Any]:
@@ -88,47 +101,53 @@ def _message_json(message: Message) -> dict[str, Any]:
     }
 
 
-def _pieces(reader: Reader, chat: StoredChat, session: Session, full: bool) -> Iterator[Piece]:
+def _chat_pieces(reader: Reader, chat: StoredChat, session: Session, full: bool) -> Iterator[Piece]:
     yield Piece("title", one_line(session.title))
     place = session.project, session.branch
     details = (session.id, *place, output.local_time(session.timestamp), session.is_archived and "archived")
     yield Piece("detail", " · ".join(one_line(detail, 4096) for detail in details if detail))
     index = -1
-    for index, (folded, diffs) in enumerate(folds_with_diffs(reader, chat)):
+    bubbles = ChatContext(reader, chat).bubbles(only="changes")
+    for index, folded in enumerate(fold(bubbles, chat.head.created_at)):
         if folded.order:  # else it is only thoughts, which were shown before the calls that they led to
-            yield Piece(folded.role, _heading(index, folded, chat))
-        diffs_by_call = iter(diffs)
-        for aspect, bubble in folded.order:
-            if aspect == "thinking":
+            yield Piece(folded.role, _message_heading(index, folded, chat))
+        for kind, bubble in folded.order:
+            if kind == "thinking":
                 yield Piece("thought", bubble.thinking)
-            elif aspect == "text":
+            elif kind == "text":
                 yield Piece("prompt" if folded.role == "user" else "prose", folded.content)
-            for tool in bubble.tools if aspect == "tools" else ():
-                mark = _MARKS[tool_status(tool, chat, bubble.created_at)]
-                yield Piece("call", one_line(f"{mark} {tool.name} {relative(tool.subject, session.workspace)}", 400))
-                yield from _outcome(tool, next(diffs_by_call), full)
+            else:
+                yield from _call_pieces(bubble, chat, full)
     if index < 0:
         yield Piece("detail", "This chat has no messages.")
 
 
-def _outcome(tool: ToolUse, diffs: list[str], full: bool) -> Iterator[Piece]:
+def _call_pieces(bubble: Bubble, chat: StoredChat, full: bool) -> Iterator[Piece]:
+    for tool, changes in zip(bubble.tools, detail_of(bubble).changes, strict=True):
+        mark = _MARKS[tool_status(tool, chat, bubble.created_at)]
+        yield Piece("call", one_line(f"{mark} {tool.name} {relative(tool.subject, chat.head.workspace)}", 400))
+        yield from _outcome_pieces(tool, [change.diff for change in changes if change.diff], full)
+
+
+def _outcome_pieces(tool: ToolUse, diffs: list[str], full: bool) -> Iterator[Piece]:
     if tool.error:
         yield Piece("failure", tool.error if full else one_line(tool.error))
     yield from (Piece("diff", diff) for diff in diffs)
-    if told := call_text(tool):
-        yield Piece("prose" if tool.kind == "plan" else "told", told)
-    if full and (result := telling_output(tool.result, is_told=bool(diffs or told))):
+    if text := call_text(tool):
+        yield Piece("prose" if tool.kind == "plan" else "call_text", text)
+    if full and (result := useful_output(tool.result, is_redundant=bool(diffs or text))):
         yield Piece("output", result)
 
 
-def _heading(index: int, folded: Fold, chat: StoredChat) -> str:
-    is_user = folded.role == "user"
-    parts = (
-        f"#{index} {'Cursor' if is_user and folded.lead.is_injected else 'You' if is_user else 'Agent'}",
-        output.local_time(chat.moment(folded.created_at)) if is_user else None,
-        model_name(folded.model) if is_user and folded.model else None,
-        "damaged" if any(bubble.is_corrupted for bubble in folded.bubbles) else None,
-    )
+def _message_heading(index: int, folded: Fold, chat: StoredChat) -> str:
+    if folded.role == "user":
+        speaker = "Cursor" if folded.lead.is_injected else "You"
+        sent_at = output.local_time(chat.moment(folded.created_at))
+        parts = [f"#{index} {speaker}", sent_at, model_name(folded.model or "")]
+    else:
+        parts = [f"#{index} Agent"]
+    if any(bubble.is_corrupted for bubble in folded.bubbles):
+        parts.append("damaged")
     return one_line(" · ".join(filter(None, parts)))
 
 
@@ -151,13 +170,13 @@ def _print_rich(pieces: Iterable[Piece], stream: IO[str], workspace: str | None)
     width = console.width
     prose = Prose(width, workspace)
 
-    def rows(kind: Kind, text: str) -> Iterator[Row]:
+    def rows(kind: PieceKind, text: str) -> Iterator[Row]:
         style, margin = Style.parse(_STYLES.get(kind, "none")), _MARGINS.get(kind, "")
         if kind in ("user", "assistant"):
             yield []
             text += " " + "─" * (width - cell_len(text) - 1) if kind == "user" else ""
-        is_markdown = kind in ("prose", "thought", "told") or (kind == "prompt" and "```" in text)
-        if is_markdown and len(text) <= _LONGEST_FORMATTED:
+        is_markdown = kind in ("prose", "thought", "call_text") or (kind == "prompt" and "```" in text)
+        if is_markdown and len(text) <= _MAX_FORMATTED:
             yield from prose.rows(text, style, margin, is_literal=kind == "prompt")
             return
         for line in text.expandtabs(4).split("\n"):

@@ -14,14 +14,14 @@ from rich.segment import Segment
 from rich.style import Style
 from rich.syntax import Syntax
 
-from bridge.cli.terminal import DIM, Row, table, wrap
-from bridge.export.code_blocks import TABLE_RULE, CodeBlock, Line, continued, split_code
+from bridge.cli.terminal import DIM, Row, table_rows, wrap
+from bridge.export.code_blocks import TABLE_RULE, CodeBlock, ProseLine, continuation_margin, split_code
 from bridge.export.references import citation, file_link, with_task_box
 from bridge.export.text import printable
 
-MOST_HIGHLIGHTED = 100_000  # characters of code in one chat; colouring takes several times as long as all the rest
-LONGEST_PARSED = 10_000  # characters of a line; a longer one is shown as it was typed
-MOST_COLUMNS = 40  # a wider table is shown as it was typed
+MAX_HIGHLIGHTED = 100_000  # characters of code in one chat; colouring takes several times as long as all the rest
+MAX_PARSED_LENGTH = 10_000  # characters of a line; a longer one is shown as it was typed
+MAX_COLUMNS = 40  # a wider table is shown as it was typed
 
 _BOLD, _CODE, _LINK = Style(bold=True), Style(color="cyan"), Style(color="blue", underline=True)
 _EMPHASES = {"strong": _BOLD, "em": Style(italic=True), "s": Style(strike=True)}
@@ -48,13 +48,15 @@ class Prose:
 
     def __init__(self, width: int, workspace: str | None) -> None:
         self._width, self._workspace = width, workspace
-        self._left_to_highlight = MOST_HIGHLIGHTED
+        self._left_to_highlight = MAX_HIGHLIGHTED
 
     def rows(self, text: str, style: Style, margin: str = "", *, is_literal: bool = False) -> Iterator[Row]:
-        """With `is_literal`, only code blocks are read as Markdown: people seldom mean it in a prompt."""
-        for has_bars, blocks in groupby(split_code(text), lambda block: isinstance(block, Line) and "|" in block.text):
+        """Lay out Markdown as rows. With `is_literal`, only code blocks count: people seldom mean it in a prompt."""
+        for has_bars, blocks in groupby(
+            split_code(text), lambda block: isinstance(block, ProseLine) and "|" in block.text
+        ):
             if has_bars and not is_literal:
-                yield from self._table([block for block in blocks if isinstance(block, Line)], style, margin)
+                yield from self._table([block for block in blocks if isinstance(block, ProseLine)], style, margin)
                 continue
             for block in blocks:
                 if isinstance(block, CodeBlock):
@@ -64,7 +66,7 @@ class Prose:
                 else:
                     yield from self._line(block, style, margin)
 
-    def _line(self, line: Line, style: Style, margin: str) -> Iterator[Row]:
+    def _line(self, line: ProseLine, style: Style, margin: str) -> Iterator[Row]:
         if _RULE.fullmatch(line.margin + line.text):
             return iter([[Segment(margin + "─" * (self._width - len(margin)), DIM)]])
         text = with_task_box(line.text) if line.margin.strip(" >") else line.text
@@ -74,29 +76,32 @@ class Prose:
         return wrap(self._inline(text, style), self._width, first, margin + self._continued(line.margin))
 
     def _continued(self, margin: str) -> str:
-        return continued(margin[: self._width // 2]).replace(">", "▌")
+        return continuation_margin(margin[: self._width // 2]).replace(">", "▌")
 
-    def _table(self, lines: list[Line], style: Style, margin: str) -> Iterator[Row]:
+    def _table(self, lines: list[ProseLine], style: Style, margin: str) -> Iterator[Row]:
         if (
             len(lines) < 2
-            or any(line.text.count("|") > MOST_COLUMNS for line in lines)
+            or any(line.text.count("|") > MAX_COLUMNS for line in lines)
             or not TABLE_RULE.fullmatch(lines[1].text)
         ):
             return (row for line in lines for row in self._line(line, style, margin))
         cells = [self._cells(lines[0], style + _BOLD), *(self._cells(line, style) for line in lines[2:])]
-        return table(cells, self._width, margin + self._continued(lines[0].margin))
+        return table_rows(cells, self._width, margin + self._continued(lines[0].margin))
 
-    def _cells(self, line: Line, style: Style) -> list[Row]:
+    def _cells(self, line: ProseLine, style: Style) -> list[Row]:
         cells = _CELL_EDGE.split(line.text.strip().removeprefix("|").removesuffix("|"))
         return [self._inline(cell.strip().replace("\\|", "|"), style) for cell in cells]
 
     def _code(self, block: CodeBlock, margin: str) -> Iterator[Row]:
-        if continued(block.margin) != block.margin:
-            yield from self._line(Line(block.margin, ""), DIM, margin)
+        if continuation_margin(block.margin) != block.margin:
+            yield from self._line(ProseLine(block.margin, ""), DIM, margin)
         margin += self._continued(block.margin) + "  "
         place = citation(block.info)
         language, _, rest = block.info.partition(" ")
-        if caption := place.label(self._workspace) if place else rest and block.info:
+        caption = block.info if rest else ""
+        if place:
+            caption = place.label(self._workspace)
+        if caption:
             yield from wrap([Segment(caption, _CODE + _BOLD)], self._width, margin)
         fits = len(block.code) <= self._left_to_highlight
         lexer = _lexer((place.language if place else language).lower()[:40]) if fits else None
@@ -106,7 +111,7 @@ class Prose:
 
     def _inline(self, text: str, style: Style) -> Row:
         text = text.expandtabs(4)
-        if len(text) > LONGEST_PARSED or not _MARKUP.search(text):
+        if len(text) > MAX_PARSED_LENGTH or not _MARKUP.search(text):
             return [Segment(text, style)]
         tokens: list[Token] = _INLINE.inline.parse(text, _INLINE, {}, [])
         row: Row = []
@@ -140,7 +145,7 @@ def _highlighted(code: str, lexer: Lexer | None) -> Iterator[Row]:
 
 @lru_cache(maxsize=256)
 def _lexer(language: str) -> Lexer | None:
-    """`language` is a name or a file's extension."""
+    """Return a lexer for a language's name or a file's extension, or None."""
     try:
         kind: type[Lexer] | None = lexers.find_lexer_class_by_name(language)
     except ClassNotFound:

@@ -11,6 +11,7 @@ MISSING = (
 
 
 def load_pyrage() -> Any:
+    """Import pyrage, or raise a `BridgeError` that says what to do without it."""
     try:
         import pyrage
     except ImportError:

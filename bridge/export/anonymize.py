@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
-from bridge.export.user_names import ANYBODY, rules_for
+from bridge.export.user_names import ANY_USER_PATTERNS, patterns_for
 
 _SLASH = r"(?:\\{1,4}|/|%2[Ff]|%5[Cc])"
 _NAME = r"(?:[\w.@+$-]|%20){1,64}"
@@ -21,7 +21,7 @@ OWNER = re.compile(r"[/\\](?:Users|home)[/\\]([^/\\]+)")
 
 
 def anonymizer(workspace: str | None) -> Callable[[str], str]:
-    """Any home folder becomes `~`, and a name becomes `user` where it is one.
+    """Return a function that turns any home folder into `~`, and a user's name into `user`.
 
     The names of this user and of the workspace's owner are known, and so are found in more places than others.
     """
@@ -37,7 +37,7 @@ def anonymizer(workspace: str | None) -> Callable[[str], str]:
         (HOME, "~"),
     ]
     folder_clues = {"users", "home", "root", home.name.lower()}
-    rules = [*ANYBODY, *(rule for name in spellings for rule in rules_for(name))]
+    rules = [*ANY_USER_PATTERNS, *(rule for name in spellings for rule in patterns_for(name))]
     places = [(rule.clue, re.compile(rule.pattern)) for rule in rules]
 
     def anonymize(text: str) -> str:
@@ -54,7 +54,7 @@ def anonymizer(workspace: str | None) -> Callable[[str], str]:
 
 
 def _without_names(found: re.Match[str]) -> str:
-    """The match, with `user` in place of each of its groups."""
+    """Return the match with `user` in place of each of its groups."""
     spans = [found.span(group) for group, name in enumerate(found.groups(), 1) if name]
     edges = [found.start(), *chain.from_iterable(spans), found.end()]
     return "user".join(found.string[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))

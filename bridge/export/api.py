@@ -11,8 +11,8 @@ from bridge.errors import BridgeError
 from bridge.export import audit, destination, encryption, formats
 from bridge.export.audit import Surface
 from bridge.export.document import Format, Part
-from bridge.export.options import Options
-from bridge.export.progress import Progress, WatchedReconstruction
+from bridge.export.options import ExportOptions
+from bridge.export.progress import ExportProgress, WatchedReconstruction
 from bridge.export.reconstruction import Reconstruction
 from bridge.export.scrub import Scrubber
 from bridge.history.full_chat import FullChat, open_chat
@@ -74,7 +74,7 @@ def export_session(
     parts = frozenset([omit] if isinstance(omit, str) else omit)
     keys = (recipients,) if isinstance(recipients, str) else tuple(recipients)
     format = destination.format_for(output) if format is None else format
-    options = Options(format, parts, redact, anonymize_paths, passphrase, keys)  # type: ignore[arg-type]
+    options = ExportOptions(format, parts, redact, anonymize_paths, passphrase, keys)  # type: ignore[arg-type]
     chat = open_chat(session_id, config)
     if output is None:
         buffer = io.BytesIO()
@@ -87,40 +87,43 @@ def export_session(
 
 
 def to_stream(
-    chat: FullChat, file: IO[bytes], options: Options, surface: Surface, where: str, *, armored: bool = False
+    chat: FullChat, file: IO[bytes], options: ExportOptions, surface: Surface, where: str, *, armored: bool = False
 ) -> str:
-    """`where` is the destination, for the audit log. Returns a safe name for the file."""
+    """Export a chat to an open file, and return a safe name for it. `where` is the destination, for the audit log."""
     ready = Reconstruction(chat, options)
-    audit.record(ready.id, options, surface, where)  # first: what has entered a stream cannot be taken back
-    encryption.write(formats.render(ready, options.format), file, options, armored=armored)
+    audit.record_export(ready.id, options, surface, where)  # first: what has entered a stream cannot be taken back
+    encryption.write_export(formats.render_export(ready, options.format), file, options, armored=armored)
     return destination.file_name(ready.id, ready.header.session.name, options)
 
 
-def to_download(chat: FullChat, file: IO[bytes], options: Options, surface: Surface, progress: Progress) -> str:
-    """Fill a private `file` that is handed over only once it is whole. Returns a safe name for it."""
+def to_download(
+    chat: FullChat, file: IO[bytes], options: ExportOptions, surface: Surface, progress: ExportProgress
+) -> str:
+    """Export a chat to a private `file` that is handed over only once it is whole. Return a safe name for it."""
     ready = WatchedReconstruction(chat, options, progress)
-    encryption.write(formats.render(ready, options.format), file, options)
+    encryption.write_export(formats.render_export(ready, options.format), file, options)
     file.flush()
     progress("writing", len(ready), len(ready))  # encrypting takes a while, so this is a last chance to stop
-    audit.record(ready.id, options, surface, "download")
+    audit.record_export(ready.id, options, surface, "download")
     return destination.file_name(ready.id, ready.header.session.name, options)
 
 
 def to_file(
-    chat: FullChat, output: str | os.PathLike[str], options: Options, surface: Surface, *, force: bool = False
+    chat: FullChat, output: str | os.PathLike[str], options: ExportOptions, surface: Surface, *, force: bool = False
 ) -> Path:
+    """Export a chat to a file that appears whole or not at all, and return its path. `output` may be a folder."""
     path = path_for(chat, output, options)
     if path.suffix.lower() == ".age" and not options.is_encrypted:
         raise BridgeError(f"{path} would look encrypted and not be. Add --encrypt or --recipient, or drop the .age.")
     with destination.new_file(path, force=force) as file:
-        encryption.write(formats.render(Reconstruction(chat, options), options.format), file, options)
+        encryption.write_export(formats.render_export(Reconstruction(chat, options), options.format), file, options)
         file.flush()
-        audit.record(chat.head.id, options, surface, str(path))  # before the file takes its name
+        audit.record_export(chat.head.id, options, surface, str(path))  # before the file takes its name
     return path
 
 
-def path_for(chat: FullChat, output: str | os.PathLike[str], options: Options) -> Path:
-    """`output` is a folder if it is one already, or ends with a slash."""
+def path_for(chat: FullChat, output: str | os.PathLike[str], options: ExportOptions) -> Path:
+    """Return the file to export to. `output` is a folder if it is one already, or ends with a slash."""
     path = Path(os.path.expanduser(output)).absolute()
     if os.path.isdir(path) or os.fspath(output).endswith(("/", os.sep)):
         title = Scrubber(options, chat.head.workspace)(chat.head.name)

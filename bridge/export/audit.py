@@ -7,17 +7,19 @@ from pathlib import Path
 from typing import Literal
 
 from bridge.errors import BridgeError
-from bridge.export.options import Options
+from bridge.export.options import ExportOptions
 from bridge.paths import private_dir, state_dir
 
 Surface = Literal["library", "cli", "viewer", "discord"]
 
 
-def log_path() -> Path:
+def audit_log_path() -> Path:
+    """Return the path of the log of exports."""
     return state_dir() / "exports.jsonl"
 
 
-def record(chat_id: str, options: Options, surface: Surface, destination: str) -> None:
+def record_export(chat_id: str, options: ExportOptions, surface: Surface, destination: str) -> None:
+    """Append an export to the audit log, or raise a `BridgeError` so that it does not happen."""
     line = {
         "version": 1,
         "at": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -31,12 +33,12 @@ def record(chat_id: str, options: Options, surface: Surface, destination: str) -
         "encrypted": options.is_encrypted,
     }
     try:
-        private_dir(log_path().parent)
+        private_dir(audit_log_path().parent)
         # One appending write, so lines from several processes do not mix.
-        with open(log_path(), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        with open(audit_log_path(), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(json.dumps(line).encode() + b"\n")
     except OSError as error:
         raise BridgeError(
-            f"Nothing was exported, because the audit log {log_path()} cannot be written: "
+            f"Nothing was exported, because the audit log {audit_log_path()} cannot be written: "
             f"{error.strerror or error}. Make it writable."
         ) from error

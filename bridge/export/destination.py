@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from bridge.errors import BridgeError
 from bridge.export.document import Format
-from bridge.export.options import Options
+from bridge.export.options import ExportOptions
 from bridge.paths import atomic_file
 
 SUFFIXES = {"json": ".json", "markdown": ".md", "html": ".html"}
@@ -27,11 +27,12 @@ SYNC_MARKERS = (".stfolder", ".dropbox.cache")
 
 
 def format_for(output: str | os.PathLike[str] | None) -> Format:
+    """Return the format that a file's name suggests, and by default JSON."""
     return _BY_SUFFIX.get(Path(os.fspath(output or "").lower().removesuffix(".age")).suffix, "json")
 
 
-def file_name(chat_id: str, title: str | None, options: Options) -> str:
-    """Only letters, digits and hyphens come from the chat, so it cannot steer the path."""
+def file_name(chat_id: str, title: str | None, options: ExportOptions) -> str:
+    """Return a name for a chat's export. Only letters, digits and hyphens come from the chat, so it steers no path."""
     # An encrypted file's name would give its subject away.
     words = "" if options.is_encrypted else unicodedata.normalize("NFKC", title or "").lower()
     slug = "-".join(re.findall(r"[^\W_]+", words)).encode()[:60].decode(errors="ignore").strip("-")
@@ -41,7 +42,7 @@ def file_name(chat_id: str, title: str | None, options: Options) -> str:
 
 
 def sharing_warning(folder: Path) -> str | None:
-    """Why others may come to see a file in `folder`."""
+    """Return why others may come to see a file in `folder`, or None."""
     folder = folder.resolve()
     above = (folder, *folder.parents)
     for place in above:
@@ -55,7 +56,8 @@ def sharing_warning(folder: Path) -> str | None:
     return None
 
 
-def check(path: Path, *, force: bool) -> None:
+def check_destination(path: Path, *, force: bool) -> None:
+    """Raise a `BridgeError` if `path` exists, unless it is a regular file and `force` is set."""
     if not os.path.lexists(path):
         return
     if os.path.exists(path) and not path.is_file():
@@ -66,13 +68,13 @@ def check(path: Path, *, force: bool) -> None:
 
 @contextmanager
 def new_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
-    """An owner-only file that appears whole or not at all."""
-    check(path, force=force)
+    """Open an owner-only file that appears whole or not at all."""
+    check_destination(path, force=force)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with atomic_file(path) as file:
             yield file
-            check(path, force=force)  # a long export leaves time for another to take the name
+            check_destination(path, force=force)  # a long export leaves time for another to take the name
     except OSError as error:
         cause = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror or error
         fix = "free some space or " if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""

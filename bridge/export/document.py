@@ -6,19 +6,21 @@ from typing import Any, Literal
 
 import msgspec
 
-from bridge.cursor.context.types import Context, McpServer, Record, Rule, Share
-from bridge.history.full_chat import OrderedMessage
+from bridge.cursor.context.types import AttachedContext, FullMessage, JsonRecord, McpServer, Rule, Share
 
-VERSION = "1.0.0"
-# Older exports lack these, so the schema does not require them.
+VERSION = "1.1.0"  # semver: a new key raises the minor number
+# Exports of version 1.0.0 may lack these, so the schema does not require them.
 _ADDED_KEYS = (("FullMessage", "parts"), ("Environment", "repository"), ("Environment", "branch"))
 
-Format = Literal["json", "markdown", "md", "html"]  # `Options` spells md out
+Format = Literal["json", "markdown", "md", "html"]  # `ExportOptions` spells md out
 Part = Literal["content", "thinking", "tools", "diffs", "context", "rules"]
 
 
-class SessionInfo(Record):
-    """totalTokens adds up the messages' tokenCount. windowBreakdown is Cursor's own, as of the last message."""
+class SessionInfo(JsonRecord):
+    """The chat as a whole.
+
+    totalTokens adds up the messages' tokenCount. windowBreakdown is Cursor's own, as of the last message.
+    """
 
     id: str
     name: str | None
@@ -32,8 +34,8 @@ class SessionInfo(Record):
     window_breakdown: list[Share]
 
 
-class Environment(Record):
-    """No chat records cursorVersion or os: they describe the machine that made the export."""
+class Environment(JsonRecord):
+    """Where the chat ran. No chat records cursorVersion or os: they describe the machine that made the export."""
 
     cursor_version: str | None
     os: str
@@ -42,12 +44,17 @@ class Environment(Record):
     branch: str | None = None
 
 
-class McpConfiguration(Record):
+class McpConfiguration(JsonRecord):
+    """The MCP servers that the chat used, and those that are configured today."""
+
     servers: list[McpServer]
 
 
-class Summary(Record):
-    """Counts the whole chat, parts left out too, but no rejected change. A file counts once, by its net change."""
+class ExportSummary(JsonRecord):
+    """What the chat did, in numbers.
+
+    Counts the whole chat, parts left out too, but no rejected change. A file counts once, by its net change.
+    """
 
     files_modified: int
     files_created: int
@@ -58,7 +65,9 @@ class Summary(Record):
     web_searches_count: int
 
 
-class Header(Record):
+class ExportHeader(JsonRecord):
+    """All of an export but its messages."""
+
     version: str
     exported_at: datetime
     exported_by: str
@@ -69,19 +78,19 @@ class Header(Record):
     environment: Environment
     mcp_configuration: McpConfiguration
     cursor_rules: list[Rule]
-    context: Context
-    summary: Summary
+    context: AttachedContext
+    summary: ExportSummary
 
 
-class Export(Header):
+class Export(ExportHeader):
     """One Cursor chat with its context. null means not recorded, or left out as `omitted` says."""
 
-    messages: list[OrderedMessage]
+    messages: list[FullMessage]
 
 
 def schema() -> dict[str, Any]:
-    published = msgspec.json.encode(msgspec.json.schema(Export)).replace(b"OrderedMessage", b"FullMessage")
-    found = msgspec.json.decode(published)  # under the name that other schemas may already refer to
+    """Return the JSON Schema of the export, which exports of earlier 1.x versions also fit."""
+    found = msgspec.json.schema(Export)
     for shape in found["$defs"].values():
         shape["required"] = list(shape["properties"])  # every key is always written
         for field in shape["properties"].values():

@@ -6,20 +6,20 @@ from typing import IO
 
 from bridge.errors import BridgeError
 from bridge.export.age import load_pyrage
-from bridge.export.options import Options, recipient
+from bridge.export.options import ExportOptions, parse_recipient
 
 
-def write(chunks: Iterable[bytes], file: IO[bytes], options: Options, *, armored: bool = False) -> None:
+def write_export(chunks: Iterable[bytes], file: IO[bytes], options: ExportOptions, *, armored: bool = False) -> None:
     """Write `chunks`, encrypted if `options` ask for it."""
     if options.passphrase:
         # pyrage cannot stream to a passphrase.
         file.write(load_pyrage().passphrase.encrypt(b"".join(chunks), options.passphrase, armored=armored))
     elif options.recipients:
-        pyrage, keys = load_pyrage(), [recipient(key) for key in options.recipients]
+        pyrage, keys = load_pyrage(), [parse_recipient(key) for key in options.recipients]
         with tempfile.TemporaryFile() as plain:
             plain.writelines(chunks)
             plain.seek(0)
-            sink = _Sink(file)
+            sink = _ErrorKeepingWriter(file)
             try:
                 pyrage.encrypt_io(plain, sink, keys, armored=armored)
             except pyrage.EncryptError as error:
@@ -30,7 +30,7 @@ def write(chunks: Iterable[bytes], file: IO[bytes], options: Options, *, armored
         file.writelines(chunks)
 
 
-class _Sink:
+class _ErrorKeepingWriter:
     """Keeps a write's error: pyrage buffers, and loses one that comes as it lets go of its last bytes."""
 
     def __init__(self, file: IO[bytes]) -> None:

@@ -25,7 +25,8 @@ PAGE_SCRIPTS = ("theme.js", "times.js", "address.js")
 CHAT_SCRIPTS = ("messages.js", "reader.js", "replay.js", "context.js", "find.js", "chat.js")
 
 
-def environment(*packages: str) -> jinja2.Environment:
+def template_environment(*packages: str) -> jinja2.Environment:
+    """Return a Jinja environment with those packages' templates, and then the export's."""
     found = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in (*packages, "bridge.export")]),
         autoescape=True,
@@ -35,25 +36,27 @@ def environment(*packages: str) -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    found.globals.update(text=text, markup=markup, steps=steps, ticks=_ticks, files_so_far=_files_so_far)
+    found.globals.update(text=text, markup=markup, steps=steps, ticks=_replay_ticks, files_so_far=_files_so_far)
     found.filters["model_name"] = text.model_name
     return found
 
 
-def asset(name: str, package: str = "bridge.export") -> str:
+def read_asset(name: str, package: str = "bridge.export") -> str:
+    """Return the text of a package's style sheet or script."""
     return (resources.files(package) / "static" / name).read_text(encoding="utf-8")
 
 
-def render(chat: Reconstruction) -> Iterator[str]:
-    style = "".join(map(asset, STYLES))
-    script = "".join(map(asset, (*PAGE_SCRIPTS, *CHAT_SCRIPTS, "embedded.js")))
+def render_html(chat: Reconstruction) -> Iterator[str]:
+    """Render a chat as one self-contained page, in pieces."""
+    style = "".join(map(read_asset, STYLES))
+    script = "".join(map(read_asset, (*PAGE_SCRIPTS, *CHAT_SCRIPTS, "embedded.js")))
     policy = (
         f"default-src 'none'; style-src {policy_hash(style)}; script-src {policy_hash(script)}; "
         "img-src data:; base-uri 'none'; form-action 'none'"
     )
     return _TEMPLATES.get_template("export.html").generate(
         chat=chat,
-        title=_title(chat),
+        title=_page_title(chat),
         view=View(chat.header.environment.workspace, coloured_output=COLOURED_OUTPUT // max(1, len(chat))),
         page_size=WHOLE_CHAT if len(chat) <= WHOLE_CHAT else EXPORT_PAGE,
         style=Markup(style),
@@ -63,24 +66,24 @@ def render(chat: Reconstruction) -> Iterator[str]:
 
 
 def policy_hash(source: str) -> str:
-    """How a content security policy allows exactly this inline style or script."""
+    """Return the source by which a content security policy allows exactly this inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def _title(chat: Reconstruction) -> str:
-    """The chat's name, or else its first words, if the export has those."""
+def _page_title(chat: Reconstruction) -> str:
+    """Return the chat's name, or else its first words, if the export has those."""
     opening = chat.message(0).content.text if len(chat) and not chat.header.session.name else None
     return text.one_line(chat.header.session.name or to_title(opening or "") or "Untitled chat")
 
 
-def _ticks(marks: list[str]) -> list[str]:
-    """The replay bar's ticks. Where one stands for several messages, it shows the middle one."""
+def _replay_ticks(marks: list[str]) -> list[str]:
+    """Return the replay bar's ticks. Where one stands for several messages, it shows the middle one."""
     count = min(TICKS, len(marks))
     return [marks[(2 * tick + 1) * len(marks) // (2 * count)] for tick in range(count)]
 
 
 def _files_so_far(chat: Reconstruction, view: View, show: Callable[[str, str], str]) -> list[dict[str, Any]]:
-    """Each moment at which a file was attached, read or changed, in order. `show` makes HTML of a file's text."""
+    """List each moment at which a file was attached, read or changed. `show` makes HTML of a file's text."""
     moments: list[dict[str, Any]] = []
 
     def add(message: int, step: int, icon: str, name: str, *tags: str | None, body: str | None = None) -> None:
@@ -98,4 +101,4 @@ def _files_so_far(chat: Reconstruction, view: View, show: Callable[[str, str], s
     return sorted(moments, key=lambda moment: (moment["message"], moment["step"]))
 
 
-_TEMPLATES = environment()
+_TEMPLATES = template_environment()

@@ -2,13 +2,13 @@
 
 from bridge.export.text import one_line
 
-LONGEST_NAME = 300  # characters
-_LONGEST_PATH = 4096
+MAX_NAME_LENGTH = 300  # characters
+_MAX_PATH_LENGTH = 4096
 
 
-def shorten(name: str, limit: int = LONGEST_NAME) -> str:
-    """One line, cut in the middle if it must be, since a name ends in what matters most."""
-    if len(name) > 2 * _LONGEST_PATH:
-        name = name[:_LONGEST_PATH] + name[-_LONGEST_PATH:]
-    line = one_line(name, 2 * _LONGEST_PATH)
+def shorten(name: str, limit: int = MAX_NAME_LENGTH) -> str:
+    """Return a name as one line, cut in the middle if it must be, since it ends in what matters most."""
+    if len(name) > 2 * _MAX_PATH_LENGTH:
+        name = name[:_MAX_PATH_LENGTH] + name[-_MAX_PATH_LENGTH:]
+    line = one_line(name, 2 * _MAX_PATH_LENGTH)
     return line if len(line) <= limit else f"{line[: limit // 3]}…{line[limit // 3 + 1 - limit :]}"

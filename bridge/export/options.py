@@ -12,7 +12,9 @@ PARTS: tuple[Part, ...] = get_args(Part)
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class ExportOptions:
+    """An export's format, parts, scrubbing and encryption. A bad choice raises a `BridgeError`."""
+
     format: Format = "json"
     omit: frozenset[Part] = frozenset()
     redact: bool = True
@@ -34,14 +36,16 @@ class Options:
         if self.passphrase:
             load_pyrage()  # before any work is done
         for key in self.recipients:
-            recipient(key)
+            parse_recipient(key)
 
     @property
     def is_encrypted(self) -> bool:
+        """Whether it has a passphrase or a recipient."""
         return bool(self.passphrase or self.recipients)
 
 
-def recipient(key: str) -> Any:
+def parse_recipient(key: str) -> Any:
+    """Return pyrage's recipient for an age or SSH public key, or raise a `BridgeError`."""
     key, pyrage = key.strip(), load_pyrage()
     kind = pyrage.ssh if key.startswith("ssh-") else pyrage.x25519
     try:

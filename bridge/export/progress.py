@@ -4,30 +4,30 @@ from collections.abc import Callable
 from typing import Literal
 
 from bridge.cursor.context.types import FullMessage
-from bridge.export.options import Options
+from bridge.export.options import ExportOptions
 from bridge.export.reconstruction import Reconstruction
-from bridge.history.full_chat import FullChat, OrderedMessage
+from bridge.history.full_chat import FullChat
 
 Stage = Literal["reading", "writing"]
-# Hears how many messages are done, and of how many once that is known. What it raises stops the export.
-Progress = Callable[[Stage, int, int | None], None]
+# Called with how many messages are done, and of how many once that is known. What it raises stops the export.
+ExportProgress = Callable[[Stage, int, int | None], None]
 
 
 class WatchedReconstruction(Reconstruction):
-    """Reports each message as it is read from Cursor, and again as a format takes it."""
+    """A `Reconstruction` that reports each message as it is read from Cursor, and again as a format takes it."""
 
-    def __init__(self, chat: FullChat, options: Options, progress: Progress) -> None:
+    def __init__(self, chat: FullChat, options: ExportOptions, progress: ExportProgress) -> None:
         self._progress = progress
         super().__init__(chat, options)
 
-    def _park(self, index: int, message: FullMessage) -> None:
+    def _spool(self, index: int, message: FullMessage) -> None:
         self._progress("reading", index + 1, None)
-        super()._park(index, message)
+        super()._spool(index, message)
 
     def encoded(self, index: int) -> bytes:
         self._progress("writing", index + 1, len(self))
         return super().encoded(index)
 
-    def message(self, index: int) -> OrderedMessage:
+    def message(self, index: int) -> FullMessage:
         self._progress("writing", index + 1, len(self))
         return super().message(index)

@@ -1,6 +1,6 @@
-"""A chat made ready for any format: read once, cut to the chosen parts, scrubbed, and parked on disk.
+"""A chat made ready for any format: read once, cut to the chosen parts, scrubbed, and spooled to disk.
 
-The header sums up messages that come after it, and a chat can be larger than memory, hence the parking.
+The header sums up messages that come after it, and a chat can be larger than memory, hence the spooling.
 """
 
 import platform
@@ -17,14 +17,14 @@ import msgspec
 
 from bridge.cursor.context.chat import ChatContext
 from bridge.cursor.context.config import cursor_version
-from bridge.cursor.context.types import Context, FullMessage, Thought
+from bridge.cursor.context.types import AttachedContext, FullMessage, Thought
 from bridge.errors import BridgeError
-from bridge.export.document import VERSION, Environment, Header, McpConfiguration, SessionInfo
-from bridge.export.gathering import Attached, Totals
-from bridge.export.options import Options
+from bridge.export.document import VERSION, Environment, ExportHeader, McpConfiguration, SessionInfo
+from bridge.export.gathering import AttachmentCollector, Totals
+from bridge.export.options import ExportOptions
 from bridge.export.scrub import Scrubber
-from bridge.export.steps import Touches
-from bridge.history.full_chat import FullChat, OrderedMessage
+from bridge.export.steps import FileEvents
+from bridge.history.full_chat import FullChat
 from bridge.history.sessions import describe_worktree
 
 _IN_MEMORY = 4_000_000
@@ -35,13 +35,16 @@ class _Thinking(msgspec.Struct):
     thinking: list[Thought]
 
 
-_MESSAGE, _THINKING = msgspec.json.Decoder(OrderedMessage), msgspec.json.Decoder(_Thinking)
+_MESSAGE, _THINKING = msgspec.json.Decoder(FullMessage), msgspec.json.Decoder(_Thinking)
 
 
 class Reconstruction:
-    """Any thread may read it. `is_lazy` scrubs a message only when it is read, for a reader who wants few."""
+    """A chat's header, and its messages by index, ready to be rendered.
 
-    def __init__(self, chat: FullChat, options: Options, *, is_lazy: bool = False) -> None:
+    Any thread may read it. `is_lazy` scrubs a message only when it is read, for a reader who wants few.
+    """
+
+    def __init__(self, chat: FullChat, options: ExportOptions, *, is_lazy: bool = False) -> None:
         self.id = chat.head.id
         self.marks: list[str] = []  # what each message mainly is, for the replay bar
         self.spent: list[tuple[int, ...]] = []  # estimated tokens so far on prompts, replies and tool calls
@@ -54,8 +57,8 @@ class Reconstruction:
 
         self._is_lazy = is_lazy
         self._scrub = scrub = Scrubber(options, chat.head.workspace)
-        totals, attached = Totals(chat.head.workspace), Attached(chat.head.workspace, scrub)
-        touches = Touches(chat.head.workspace, scrub)
+        totals, attached = Totals(chat.head.workspace), AttachmentCollector(chat.head.workspace, scrub)
+        touches = FileEvents(chat.head.workspace, scrub)
         self.touches = touches.found  # in order; a file's last one before some step says how it stands there
         context, messages = chat.read()
         for index, message in enumerate(messages):
@@ -65,10 +68,10 @@ class Reconstruction:
             touches.add(index, message)
             paths = [file.path for file in message.context.files] if message.context else []
             scrub(message.context if is_lazy else message)
-            self._park(index, message)
+            self._spool(index, message)
             if message.context:
                 attached.add(index, message.context, paths)
-        self.header = scrub(_header(chat, context, options, totals, len(self)))
+        self.header = scrub(_make_header(chat, context, options, totals, len(self)))
         self.header.context = attached.context
         self.first_attached = attached.firsts
         self.overhead = scrub(context.overhead)
@@ -77,38 +80,39 @@ class Reconstruction:
         return len(self.marks)
 
     def encoded(self, index: int) -> bytes:
-        """The message as the JSON export has it, with the same thinking as the library's."""
-        parked = self._parked(index)
-        return msgspec.json.encode(self._scrub(_MESSAGE.decode(parked))) if self._is_lazy else parked
+        """Return a message as the JSON export has it, with the same thinking as the library's."""
+        spooled = self._read_spooled(index)
+        return msgspec.json.encode(self._scrub(_MESSAGE.decode(spooled))) if self._is_lazy else spooled
 
-    def _parked(self, index: int) -> bytes:
+    def _read_spooled(self, index: int) -> bytes:
         with self._lock:
             self._file.seek(self._offsets[index])
             return self._file.read(self._offsets[index + 1] - self._offsets[index])
 
-    def message(self, index: int) -> OrderedMessage:
-        """The message as it is shown: its `thinking` is the thoughts recorded among its parts. Give it to `steps`."""
+    def message(self, index: int) -> FullMessage:
+        """Return a message as it is shown, for `steps`: its `thinking` is the thoughts recorded among its parts."""
         message = self._shown(index)
         return self._scrub(message) if self._is_lazy else message
 
-    def _shown(self, index: int) -> OrderedMessage:
-        message = _MESSAGE.decode(self._parked(index))
+    def _shown(self, index: int) -> FullMessage:
+        message = _MESSAGE.decode(self._read_spooled(index))
         held, message.thinking = {index: message.thinking}, []
         for number in (part.index or 0 for part in message.parts if part.type == "thinking"):
             holder = bisect_right(self._thoughts_before, number) - 1
             if holder not in held:
-                held[holder] = _THINKING.decode(self._parked(holder)).thinking
+                held[holder] = _THINKING.decode(self._read_spooled(holder)).thinking
             message.thinking.append(held[holder][number - self._thoughts_before[holder]])
         return message
 
-    def where(self, holds: Callable[[OrderedMessage], bool]) -> list[int]:
-        """The messages of which `holds` is true. When lazy, it is asked of them unscrubbed."""
+    def where(self, holds: Callable[[FullMessage], bool]) -> list[int]:
+        """Return the indexes of the messages of which `holds` is true. When lazy, it is given them unscrubbed."""
         return [index for index in range(len(self)) if holds(self._shown(index))]
 
-    def messages(self) -> Iterator[OrderedMessage]:
+    def messages(self) -> Iterator[FullMessage]:
+        """Yield every message as it is shown."""
         return map(self.message, range(len(self)))
 
-    def _park(self, index: int, message: FullMessage) -> None:
+    def _spool(self, index: int, message: FullMessage) -> None:
         try:
             self._offsets.append(self._offsets[-1] + self._file.write(msgspec.json.encode(message)))
             self._file.flush()
@@ -117,21 +121,24 @@ class Reconstruction:
                 f"There is no room to work in {tempfile.gettempdir()}: {error.strerror}. "
                 "Free some space, or set TMPDIR to another folder."
             ) from error
-        self.marks.append(_mark(message))
+        self.marks.append(_replay_mark(message))
         self._thoughts_before.append(self._thoughts_before[-1] + len(message.thinking))
         for rule in message.context.rules if message.context else ():
             self.first_applied.setdefault(rule, index)
 
 
-def _mark(message: FullMessage) -> str:
+def _replay_mark(message: FullMessage) -> str:
+    """Return what a message mainly is, for the replay bar."""
     if message.type == "user":
         return "user"
     if message.error or (message.tool_calls and message.tool_calls[-1].status == "error"):
         return "error"
-    return "edit" if message.code_changes else message.tool_calls[0].kind if message.tool_calls else "prose"
+    if message.code_changes:
+        return "edit"
+    return message.tool_calls[0].kind if message.tool_calls else "prose"
 
 
-def _leave_out(message: OrderedMessage, options: Options) -> None:
+def _leave_out(message: FullMessage, options: ExportOptions) -> None:
     if left_out := {_PART_TYPES.get(part) for part in options.omit}:
         message.parts = [part for part in message.parts if part.type not in left_out]
     if "content" in options.omit:
@@ -151,7 +158,9 @@ def _leave_out(message: OrderedMessage, options: Options) -> None:
         message.context.rules = []
 
 
-def _header(chat: FullChat, context: ChatContext, options: Options, totals: Totals, message_count: int) -> Header:
+def _make_header(
+    chat: FullChat, context: ChatContext, options: ExportOptions, totals: Totals, message_count: int
+) -> ExportHeader:
     head = chat.head
     session = SessionInfo(
         id=head.id,
@@ -166,10 +175,10 @@ def _header(chat: FullChat, context: ChatContext, options: Options, totals: Tota
         window_breakdown=context.breakdown,
     )
     system = "macOS" if platform.system() == "Darwin" else platform.system()
-    return Header(
+    return ExportHeader(
         version=VERSION,
         exported_at=datetime.now(UTC).replace(microsecond=0),
-        exported_by=_program(),
+        exported_by=_program_version(),
         redacted=options.redact,
         anonymized=options.anonymize_paths,
         omitted=sorted(options.omit),
@@ -177,13 +186,13 @@ def _header(chat: FullChat, context: ChatContext, options: Options, totals: Tota
         environment=Environment(cursor_version(), system, head.workspace, *describe_worktree(head)),
         mcp_configuration=McpConfiguration([] if "context" in options.omit else context.servers()),
         cursor_rules=[] if "rules" in options.omit else chat.list_rules(context),
-        context=Context(),
+        context=AttachedContext(),
         summary=totals.summary(),
     )
 
 
 @cache
-def _program() -> str:
+def _program_version() -> str:
     try:
         return f"cursor-bridge {metadata.version('cursor-discord-bridge')}"
     except metadata.PackageNotFoundError:  # run from a checkout

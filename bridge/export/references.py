@@ -21,7 +21,7 @@ _LINES = re.compile(r"(?:#L(\d{1,9})(?:-L?(\d{1,9}))?|:(\d{1,9})(?::\d{1,9})?(?:
 _BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 
 
-class Place(NamedTuple):
+class FileReference(NamedTuple):
     """A file, and perhaps some of its lines."""
 
     path: str
@@ -29,9 +29,13 @@ class Place(NamedTuple):
     end: int | None = None
 
     def label(self, workspace: str | None = None) -> str:
-        """As `src/app/main.py:12-14`, which editors and terminals can open."""
-        lines = "" if self.start is None else f":{self.start}"
-        return relative(self.path, workspace) + lines + ("" if self.end in (None, self.start) else f"-{self.end}")
+        """Return it as `src/app/main.py:12-14`, which editors and terminals can open."""
+        label = relative(self.path, workspace)
+        if self.start is not None:
+            label += f":{self.start}"
+        if self.end not in (None, self.start):
+            label += f"-{self.end}"
+        return label
 
     @property
     def language(self) -> str:
@@ -40,22 +44,22 @@ class Place(NamedTuple):
         return name if name.isalnum() else ""
 
     def is_named_by(self, words: str) -> bool:
-        """Whether a link's own words say no more than `label` does."""
+        """Return whether a link's own words say no more than `label` does."""
         words = words.strip("` ").removeprefix("./")
         return self.path.endswith(words) or self.label().endswith(words)
 
 
-def citation(info: str) -> Place | None:
-    """What a fence cites, from all that follows its backticks: `12:14:src/main.py`, or the older `python:main.py`."""
+def citation(info: str) -> FileReference | None:
+    """Return the file that a fence's info string cites, if any: `12:14:src/main.py`, or the older `python:main.py`."""
     info = info.strip()
     if cited := _CITATION.fullmatch(info):
-        return Place(cited[4], int(cited[2]), int(cited[3]))
+        return FileReference(cited[4], int(cited[2]), int(cited[3]))
     named = _NAMED_FILE.fullmatch(info)
-    return Place(named[2]) if named else None
+    return FileReference(named[2]) if named else None
 
 
-def file_link(url: str) -> Place | None:
-    """The file that a link's target names, or None where it is a web address, an anchor or a bare word."""
+def file_link(url: str) -> FileReference | None:
+    """Return the file that a link's target names, or None for a web address, an anchor or a bare word."""
     if prefix := _PATH_PREFIX.match(url):
         url = url[prefix.end() :]
     if _NOT_A_FILE.match(url) or not _LIKE_A_FILE.search(url):
@@ -63,9 +67,11 @@ def file_link(url: str) -> Place | None:
     lines = _LINES.search(url)
     numbers = [int(number) for number in lines.groups() if number] if lines else []
     url = url[: lines.start()] if lines else url
-    return Place((from_uri(url) or url) if url.startswith("file://") else unquote(url), *numbers)
+    if url.startswith("file://"):
+        return FileReference(from_uri(url) or url, *numbers)
+    return FileReference(unquote(url), *numbers)
 
 
 def with_task_box(item: str) -> str:
-    """A list item's text, with a leading `[ ]` or `[x]` drawn as a box."""
+    """Return a list item's text with a leading `[ ]` or `[x]` drawn as a box."""
     return _BOXES[item[:4]] + item[4:] if item[:4] in _BOXES else item

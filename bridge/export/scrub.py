@@ -6,12 +6,11 @@ from typing import Any, Literal, TypeVar, get_origin
 
 import msgspec
 
-from bridge.cursor.context.types import Content
+from bridge.cursor.context.types import Content, PartRef
 from bridge.export.anonymize import anonymizer
-from bridge.export.options import Options
+from bridge.export.options import ExportOptions
 from bridge.export.text import without_escapes
 from bridge.export.user_names import PERSON_KEYS
-from bridge.history.full_chat import MessagePart
 from bridge.redact import MARK, redact
 
 T = TypeVar("T")
@@ -22,15 +21,15 @@ _SECRET_HINT = re.compile(r"secret|token|pass|pw|key|credential|auth|salt|cookie
 
 
 class Scrubber:
-    """Walks whatever it is given, so that a new field cannot be forgotten."""
+    """Redacts and anonymises every text in a value. It walks all fields, so that a new one cannot be forgotten."""
 
-    def __init__(self, options: Options, workspace: str | None = None) -> None:
+    def __init__(self, options: ExportOptions, workspace: str | None = None) -> None:
         self._redacts = options.redact
         self._anonymize = anonymizer(workspace) if options.anonymize_paths else None
         self._short_text = lru_cache(maxsize=4096)(self._text)
 
     def __call__(self, value: T) -> T:
-        """Changes records in place."""
+        """Return the value scrubbed. Records are changed in place."""
         return self._walk(value) if self._redacts or self._anonymize else value
 
     def _walk(self, value: Any) -> Any:
@@ -43,19 +42,25 @@ class Scrubber:
         if isinstance(value, Content):
             return self._content(value)
         if isinstance(value, msgspec.Struct):
-            for name in _free_fields(type(value)):
+            for name in _scrubbed_fields(type(value)):
                 if item := getattr(value, name):
                     setattr(value, name, self._walk(item))
         return value
 
     def _content(self, content: Content) -> Content:
-        """Rich text cuts the same words into nodes, where a secret of several lines would go unseen."""
+        """Scrub a message's words, dropping the rich text if they held a secret.
+
+        Rich text cuts the same words into nodes, where a secret of several lines would go unseen.
+        """
         text = self._walk(content.text)
         has_lost_secret = text.count(MARK) > (content.text or "").count(MARK) if text else False
         return Content(text, None if has_lost_secret else self._walk(content.rich_text))
 
     def _named(self, name: str, value: Any) -> Any:
-        """In {"password": "…"}, only the name gives the secret away. So it is with the user in {"owner": "…"}."""
+        """Scrub a value in the light of its key.
+
+        In {"password": "…"}, only the name gives the secret away. So it is with the user in {"owner": "…"}.
+        """
         value = self._walk(value)
         if self._anonymize and isinstance(value, str) and len(value) <= SHORT and _PERSON_HINT.fullmatch(name):
             value = self._anonymize(f"user: {value}").removeprefix("user: ")
@@ -79,9 +84,10 @@ class Scrubber:
 
 
 @cache
-def _free_fields(kind: type[msgspec.Struct]) -> tuple[str, ...]:
-    """Not the fixed words of the format, which a user's name might match, nor the parts, which hold only those."""
+def _scrubbed_fields(kind: type[msgspec.Struct]) -> tuple[str, ...]:
+    """Return the names of a record's fields that can hold free text.
+
+    Not the fixed words of the format, which a user's name might match, nor the parts, which hold only those.
+    """
     fields = msgspec.structs.fields(kind)
-    return tuple(
-        each.name for each in fields if get_origin(each.type) is not Literal and each.type != list[MessagePart]
-    )
+    return tuple(each.name for each in fields if get_origin(each.type) is not Literal and each.type != list[PartRef])

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from bridge.cursor.context.types import Call, CodeChange, Thought
+from bridge.cursor.context.types import CodeChange, FullMessage, FullToolCall, Thought
 from bridge.cursor.uris import in_workspace
-from bridge.history.changed_files import ChangedFiles, Fate
-from bridge.history.full_chat import OrderedMessage
+from bridge.history.changed_files import ChangedFiles, NetChange
 
 
 @dataclass(slots=True)
@@ -19,12 +18,12 @@ class Step:
 
     kind: Literal["thought", "text", "call", "change"]
     thought: Thought | None = None
-    call: Call | None = None
+    call: FullToolCall | None = None
     changes: list[CodeChange] = field(default_factory=list)
 
 
-def steps(message: OrderedMessage) -> list[Step]:
-    """The steps of a message from `Reconstruction.message`. It has none if an earlier one showed all its thoughts."""
+def steps(message: FullMessage) -> list[Step]:
+    """List the steps of a message from `Reconstruction.message`: none, if an earlier one showed all its thoughts."""
     found: list[Step] = []
     thoughts = iter(message.thinking)
     for part in message.parts:
@@ -41,33 +40,33 @@ def steps(message: OrderedMessage) -> list[Step]:
     return found
 
 
-class Touch(NamedTuple):
-    """From this step of this message on, the file counts as `how`. `step` is a place in `steps(message)`."""
+class FileEvent(NamedTuple):
+    """The step from which a file counts as read, created, edited or deleted. `step` is a place in `steps(message)`."""
 
     path: str  # spelled the same way in every touch of the file
-    how: Fate | Literal["read"]
+    how: NetChange | Literal["read"]
     message: int
     step: int
 
 
-class Touches:
-    """Lists each moment at which a file's standing changed. Reading a file that was changed does not change it."""
+class FileEvents:
+    """Collects each step at which a file's status changed. Reading a file that was changed does not change it."""
 
     def __init__(self, workspace: str | None, scrub: Callable[[str], str]) -> None:
-        self.found: list[Touch] = []
+        self.found: list[FileEvent] = []
         self._workspace, self._scrub = workspace, scrub
         self._changed = ChangedFiles(workspace)
-        self._standing: dict[str, str] = {}
+        self._status: dict[str, str] = {}
 
-    def add(self, index: int, message: OrderedMessage) -> None:
-        """`message` is not scrubbed yet, since its paths must match the workspace's."""
-        for path, how, step in self._acts(message):
+    def add(self, index: int, message: FullMessage) -> None:
+        """Add a message's events. It must not be scrubbed yet, since its paths must match the workspace's."""
+        for path, how, step in self._file_actions(message):
             path = in_workspace(path, self._workspace)
-            if path not in self._standing or how not in ("read", self._standing[path]):
-                self._standing[path] = how
-                self.found.append(Touch(self._scrub(path), how, index, step))
+            if path not in self._status or how not in ("read", self._status[path]):
+                self._status[path] = how
+                self.found.append(FileEvent(self._scrub(path), how, index, step))
 
-    def _acts(self, message: OrderedMessage) -> Iterator[tuple[str, Fate | Literal["read"], int]]:
+    def _file_actions(self, message: FullMessage) -> Iterator[tuple[str, NetChange | Literal["read"], int]]:
         for number, step in enumerate(steps(message)):
             if step.call and step.call.kind == "read" and step.call.status == "completed":
                 yield from ((path, "read", number) for path in step.call.files)

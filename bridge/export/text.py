@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 if TYPE_CHECKING:  # `list` needs this module, and start-up is most of its time
-    from bridge.cursor.context.types import Call, File, Model
+    from bridge.cursor.context.types import AttachedFile, FullToolCall, Model
 
 NOT_RECORDED = "not recorded"
 
@@ -32,11 +32,12 @@ _VERBS = {
 
 
 def without_escapes(text: str) -> str:
+    """Remove a terminal's escape sequences, such as colours."""
     return _ESCAPES.sub("", text)
 
 
 def printable(text: str) -> str:
-    """Without anything that would drive a terminal or reorder what is shown."""
+    """Remove or replace anything that would drive a terminal or reorder what is shown."""
     suspects = text.encode(errors="replace").translate(None, _PLAIN_BYTES)  # many times quicker than the pattern
     if not suspects or not _CONTROLS.search(text):
         return text
@@ -44,34 +45,42 @@ def printable(text: str) -> str:
 
 
 def indented_json(encoded: bytes) -> bytes:
-    """Safe to print, and with nothing lost."""
+    """Indent encoded JSON, and escape its control characters so that it is safe to print with nothing lost."""
     if b"\x7f" in encoded or b"\xc2" in encoded:
         encoded = _JSON_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], encoded)
     return msgspec.json.format(encoded, indent=2)
 
 
 def pretty(value: object) -> str:
+    """Return a value as indented JSON."""
     return indented_json(msgspec.json.encode(value)).decode()
 
 
 def one_line(text: str, limit: int = 200) -> str:
+    """Return the text as one printable line of at most `limit` characters."""
     line = " ".join(printable(text[: limit * 4]).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
 def when(time: datetime | None) -> str:
+    """Format a time in UTC, or say that it was not recorded."""
     return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC") if time else NOT_RECORDED
 
 
 def number(value: int | None) -> str:
+    """Format a number with commas, or say that it was not recorded."""
     return NOT_RECORDED if value is None else f"{value:,}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+    """Return a count with its noun, as in "1 chat" or "2 matches"."""
+    if count != 1:
+        noun += "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}"
 
 
 def duration(milliseconds: int) -> str:
+    """Format milliseconds in the units that suit them, as in "1.5 s" or "2 min 5 s"."""
     if milliseconds < 1000:
         return f"{milliseconds} ms"
     if milliseconds < 59_950:
@@ -81,23 +90,25 @@ def duration(milliseconds: int) -> str:
 
 
 def time_taken(recorded: int | None, estimated: int | None) -> str:
-    """An estimate wears a ~, and is never added to a recorded figure."""
+    """Format a recorded and an estimated duration side by side, as in "2.0 s + ~1.5 s". They are never added up."""
     parts = [] if recorded is None else [duration(recorded)]
     return " + ".join(parts if estimated is None else [*parts, f"~{duration(estimated)}"])
 
 
 def model_name(model: "Model | str") -> str:
+    """Return a model's name as Cursor shows it: "default" is Auto."""
     name = model if isinstance(model, str) else model.name
     return "Auto" if name == "default" else name
 
 
-def verb(call: "Call") -> str:
+def verb(call: "FullToolCall") -> str:
+    """Return a short label for what a call does, such as "Run", or else its server's or tool's name."""
     return _VERBS.get(call.kind) or call.server or call.tool
 
 
-def telling_output(output: str | None, *, is_told: bool) -> str:
-    """A call's output, unless it would add nothing. `is_told` where a diff or the call's text has said it already."""
-    if not output or is_told:
+def useful_output(output: str | None, *, is_redundant: bool) -> str:
+    """Return a call's output, or "" if it adds nothing. `is_redundant` where a diff or the call's text says it."""
+    if not output or is_redundant:
         return ""
     if output.startswith('{"') and "ContentId" in output:
         output = _CONTENT_HASH.sub("", output).replace(",}", "}")
@@ -105,21 +116,25 @@ def telling_output(output: str | None, *, is_told: bool) -> str:
 
 
 def relative(text: str, workspace: str | None) -> str:
-    """Paths as the project's own people write them."""
+    """Make the paths in a text relative to the workspace."""
     if not workspace or len(workspace) < 2 or workspace not in text:
         return text
     return re.sub(rf"(?<![\w.~/\\]){re.escape(workspace)}[/\\]", "", text)
 
 
-def file_label(file: "File", workspace: str | None) -> str:
+def file_label(file: "AttachedFile", workspace: str | None) -> str:
+    """Return an attached file's relative path, with its selected lines."""
     lines = f":{file.selection.start}-{file.selection.end}" if file.selection else ""
     return relative(file.path, workspace) + lines
 
 
 def place_name(project: str | None, branch: str | None) -> str:
-    """A project's name, and for a worktree also its branch."""
+    """Return a project's name, and for a worktree also its branch."""
     return f"{project_name(project)} · {branch}" if branch else project_name(project)
 
 
 def project_name(workspace: str | None) -> str:
-    return re.split(r"[/\\]", workspace.rstrip("/\\"))[-1] or workspace if workspace else "No project"
+    """Return the name of a workspace's folder, or "No project"."""
+    if not workspace:
+        return "No project"
+    return re.split(r"[/\\]", workspace.rstrip("/\\"))[-1] or workspace

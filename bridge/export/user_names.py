@@ -31,7 +31,7 @@ _HOST = r"[\w.-]{1,64}+"
 _FILE_MODE = r"[-bcdlps][-r][-w][-xsS][-r][-w][-xsS][-r][-w][-xtT][@+.]?"
 
 
-class Rule(NamedTuple):
+class NamePattern(NamedTuple):
     """Each group of `pattern` holds a name. It is tried only on text that holds `clue`, in lower case."""
 
     clue: str
@@ -39,15 +39,17 @@ class Rule(NamedTuple):
 
 
 # Whoever stands in one of these places is a user.
-ANYBODY = (
-    Rule("@", rf"{_START}({_ACCOUNT})@{_HOST}(?::[~/]|:[\w.-]{{1,64}}[$#] | MINGW| ~|\)-\[)"),
-    Rule("@", rf"\[({_ACCOUNT})@{_HOST}[ :][^\]\n]{{1,200}}\][$#%]"),
-    Rule("@", rf"{_LINE_START}({_ACCOUNT})@{_HOST}(?: \S{{1,200}} ?)?[$%>](?= |$)"),
-    Rule("$", rf"{_LINE_START}{_HOST}:\S{{1,200}}+ ({_ACCOUNT})\$ "),
-    Rule("ssh", rf"\bssh(?: -\w{{1,4}}(?: [^\s@-][^\s@]{{0,200}}+)?){{0,8}} (?!git@)({_ACCOUNT})@"),
-    Rule("r", rf"{_FILE_MODE} {{1,9}}\d{{1,9}} ({_ACCOUNT})(?: {{1,32}}(\1))?(?= )"),
-    Rule("uid=", rf"\buid=\d{{1,10}}\(({_ACCOUNT})\)(?: gid=\d{{1,10}}\((\1)\)(?: groups=\d{{1,10}}\((\1)\))?)?"),
-    Rule("s-", r"\b([A-Za-z]{2,32})s-(?:MacBook|MBP|iMac|Mac-|Air\b)"),
+ANY_USER_PATTERNS = (
+    NamePattern("@", rf"{_START}({_ACCOUNT})@{_HOST}(?::[~/]|:[\w.-]{{1,64}}[$#] | MINGW| ~|\)-\[)"),
+    NamePattern("@", rf"\[({_ACCOUNT})@{_HOST}[ :][^\]\n]{{1,200}}\][$#%]"),
+    NamePattern("@", rf"{_LINE_START}({_ACCOUNT})@{_HOST}(?: \S{{1,200}} ?)?[$%>](?= |$)"),
+    NamePattern("$", rf"{_LINE_START}{_HOST}:\S{{1,200}}+ ({_ACCOUNT})\$ "),
+    NamePattern("ssh", rf"\bssh(?: -\w{{1,4}}(?: [^\s@-][^\s@]{{0,200}}+)?){{0,8}} (?!git@)({_ACCOUNT})@"),
+    NamePattern("r", rf"{_FILE_MODE} {{1,9}}\d{{1,9}} ({_ACCOUNT})(?: {{1,32}}(\1))?(?= )"),
+    NamePattern(
+        "uid=", rf"\buid=\d{{1,10}}\(({_ACCOUNT})\)(?: gid=\d{{1,10}}\((\1)\)(?: groups=\d{{1,10}}\((\1)\))?)?"
+    ),
+    NamePattern("s-", r"\b([A-Za-z]{2,32})s-(?:MacBook|MBP|iMac|Mac-|Air\b)"),
 )
 
 PERSON_KEYS = r"user(?:[ _.]?name)?|login|owner|author|committer|assignee|reviewer|maintainer"
@@ -63,22 +65,24 @@ _BEFORE_PERSON = (
 )
 
 
-def rules_for(name: str) -> Iterator[Rule]:
-    """The places where this name, known to be a user's, is a name."""
+def patterns_for(name: str) -> Iterator[NamePattern]:
+    """Yield patterns for the places where this name, known to be a user's, is a name and not an ordinary word."""
     clue, spelled = name.lower(), re.escape(name)
-    yield Rule(clue, rf"(?:{_BEFORE_ACCOUNT}|(?<![\w/])~(?={spelled}/))({spelled})(?![\w-])")
-    yield Rule(clue, rf"{_FILE_MODE} {{1,9}}\d{{1,9}} \S{{1,32}}+ {{1,32}}({spelled})(?= )")
-    yield Rule(clue, rf"\A({spelled})\r?\n\Z")  # all that `whoami` printed
+    yield NamePattern(clue, rf"(?:{_BEFORE_ACCOUNT}|(?<![\w/])~(?={spelled}/))({spelled})(?![\w-])")
+    yield NamePattern(clue, rf"{_FILE_MODE} {{1,9}}\d{{1,9}} \S{{1,32}}+ {{1,32}}({spelled})(?= )")
+    yield NamePattern(clue, rf"\A({spelled})\r?\n\Z")  # all that `whoami` printed
     if clue in _SHARED_ACCOUNTS.split() or len(name) < 2:
         return
     with_surname = rf"(?i:{spelled})(?: [A-Z][a-z]{{1,30}}(?= <))?"  # as git writes an author
-    yield Rule(clue, rf"(?i:{_BEFORE_PERSON})({with_surname})(?::({spelled}))?(?![\w(-]|\.\w)")
-    yield Rule(clue, rf"(?i){_START}({spelled}(?:[.+][\w.-]{{1,64}}+)?)@(?!\d+\.\d+(?!\.\d+\.)|latest|next)[\w-]")
-    yield Rule(clue, rf"(?i)@({spelled})s?-[\w.-]{{1,64}}+[: ]")  # a machine that is called after its owner
-    yield Rule(clue, rf"(?i:\b(?:hi|hello|thanks|dear|i'm|i am|ask|cc),? )({re.escape(name.title())})\b")
+    yield NamePattern(clue, rf"(?i:{_BEFORE_PERSON})({with_surname})(?::({spelled}))?(?![\w(-]|\.\w)")
+    yield NamePattern(
+        clue, rf"(?i){_START}({spelled}(?:[.+][\w.-]{{1,64}}+)?)@(?!\d+\.\d+(?!\.\d+\.)|latest|next)[\w-]"
+    )
+    yield NamePattern(clue, rf"(?i)@({spelled})s?-[\w.-]{{1,64}}+[: ]")  # a machine that is called after its owner
+    yield NamePattern(clue, rf"(?i:\b(?:hi|hello|thanks|dear|i'm|i am|ask|cc),? )({re.escape(name.title())})\b")
     if clue in _ALSO_WORDS.split() or len(name) < 3:
         return
     if name.isalpha() and len(name) <= _SHORT and _STARTS_LIKE_A_WORD.match(clue):
-        yield Rule(clue, rf"(?i){_START}(?<!\w-)({spelled})(?![\w(\[]|[.-]\w| ?=)")  # a word by itself, not code
+        yield NamePattern(clue, rf"(?i){_START}(?<!\w-)({spelled})(?![\w(\[]|[.-]\w| ?=)")  # a word by itself, not code
     else:
-        yield Rule(clue, rf"(?i)(?:(?<![^\W_])|(?<=\\[nrt]))({spelled})(?![^\W_])")
+        yield NamePattern(clue, rf"(?i)(?:(?<![^\W_])|(?<=\\[nrt]))({spelled})(?![^\W_])")

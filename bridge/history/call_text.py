@@ -10,16 +10,18 @@ _BOXES = {"completed": "☑", "in_progress": "◐", "cancelled": "☒"}
 
 
 def call_text(tool: ToolUse) -> str:
-    """Markdown that says all that the call's input and result do, and reads as plain text too. Else empty."""
+    """Return a plan, to-do list or question with its result as Markdown that reads as plain text too, or else ""."""
     if tool.kind == "plan":
         return first_string(dict(tool.params), ("plan", "overview"))
     if tool.kind == "todo":
         return "  \n".join(_todos(tool))
-    return "\n\n".join(_questions(tool)) if tool.kind == "question" else ""
+    if tool.kind == "question":
+        return "\n\n".join(_questions(tool))
+    return ""
 
 
 def _todos(tool: ToolUse) -> Iterator[str]:
-    """An update may name only the items that changed, and the result then has the whole list."""
+    """Yield a line for each to-do, from the result if it has them, since an update may name only what changed."""
     for todo in records(record(tool.result).get("finalTodos")) or records(tool.params.get("todos")):
         if words := " ".join(first_string(todo, ("content", "id")).split()):
             yield f"{_BOXES.get(string(todo.get('status')), '☐')} {words}"
@@ -40,7 +42,7 @@ def _questions(tool: ToolUse) -> Iterator[str]:
 
 
 def _labels(question: dict[str, Any]) -> dict[str, str]:
-    """Each option's label, by the id that an answer gives for it."""
+    """Return each option's label, by the id that an answer gives for it."""
     options = [record(option) or {"label": option} for option in array(question.get("options"))]
     labels = {first_string(option, ("id", "label")): first_string(option, ("label", "id")) for option in options}
     return {option_id: label for option_id, label in labels.items() if label}

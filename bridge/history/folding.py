@@ -10,12 +10,12 @@ from typing import Literal
 
 from bridge.model import Bubble, Role, ToolUse
 
-MOST_PARTS = 500  # a longer run of calls or thoughts goes on in another message, so that streaming stays small
+MAX_PARTS = 500  # a longer run of calls or thoughts goes on in another message, so that streaming stays small
 UNREADABLE = "[This message could not be read]"
 NO_TEXT = "[A prompt with no text]"
 _SUMMARY_WIDTH = 120
 
-Aspect = Literal["thinking", "text", "tools"]
+PartKind = Literal["thinking", "text", "tools"]
 
 
 @dataclass(slots=True)
@@ -29,46 +29,53 @@ class Fold:
     model: str | None = None  # the turn's
     created_at: float | None = None  # its own, or that of the last bubble before it which has one
     # What was recorded up to this message's last text or call, and is in no earlier message's order.
-    order: list[tuple[Aspect, Bubble]] = field(default_factory=list)
+    order: list[tuple[PartKind, Bubble]] = field(default_factory=list)
 
     @property
     def role(self) -> Role:
+        """Who wrote the message."""
         return self.lead.role
 
     @property
     def bubbles(self) -> list[Bubble]:
+        """Each of its bubbles once: the thoughts, the lead, then the calls."""
         return list({id(bubble): bubble for bubble in (*self.thoughts, self.lead, *self.calls)}.values())
 
     @property
     def tools(self) -> list[ToolUse]:
+        """Its tool calls, in order."""
         return [tool for bubble in self.calls for tool in bubble.tools]
 
     @property
     def thinking(self) -> str:
+        """Its thoughts as one text."""
         return "\n\n".join(bubble.thinking for bubble in self.thoughts)
 
     @property
     def content(self) -> str:
-        """Made from `lead` alone, so that the search index need watch only one row of each message."""
+        """Its text, or a bracketed summary if it has none.
+
+        Made from `lead` alone, so that the search index need watch only one row of each message.
+        """
         lead = self.lead
         if self.has_prose:
             failure = f"[Error: {lead.error}]" if lead.error else ""
             text = "\n\n".join(part for part in (lead.text, failure) if part.strip())
             return text or (UNREADABLE if lead.is_corrupted else NO_TEXT)
         if self.calls:
-            return f"[{_one_line(f'{lead.tools[0].name} {lead.tools[0].subject}')}]"
-        return f"[Thinking: {_one_line(lead.thinking)}]"
+            return f"[{_summarize(f'{lead.tools[0].name} {lead.tools[0].subject}')}]"
+        return f"[Thinking: {_summarize(lead.thinking)}]"
 
 
 def fold(bubbles: Iterable[Bubble], created_at: float | None = None) -> Iterator[Fold]:
-    """Streams. `created_at` is the chat's time, for bubbles from before Cursor recorded any."""
+    """Group bubbles into messages, as a stream. `created_at` is the chat's time, for bubbles that have none."""
     current: Fold | None = None
     thoughts: list[Bubble] = []
-    unplaced: list[tuple[Aspect, Bubble]] = []  # the thoughts since the last text or call
+    unplaced: list[tuple[PartKind, Bubble]] = []  # the thoughts since the last text or call
     model = None
 
     def flush() -> Iterator[Fold]:
-        """No prose will come for the waiting thoughts."""
+        """Yield the open message and the pending thoughts, since no prose will come for them."""
         nonlocal current, thoughts, unplaced
         if current and not current.has_prose:
             current.thoughts, thoughts = thoughts, []
@@ -80,7 +87,7 @@ def fold(bubbles: Iterable[Bubble], created_at: float | None = None) -> Iterator
         current, thoughts, unplaced = None, [], []
 
     for bubble in bubbles:
-        if bubble.role == "user" or len(thoughts) >= MOST_PARTS:
+        if bubble.role == "user" or len(thoughts) >= MAX_PARTS:
             yield from flush()
         created_at = bubble.created_at or created_at
         if bubble.role == "user":
@@ -98,7 +105,7 @@ def fold(bubbles: Iterable[Bubble], created_at: float | None = None) -> Iterator
             current = Fold(bubble, True, thoughts, [], model, created_at, [*unplaced, ("text", bubble)])
             thoughts, unplaced = [], []
         if bubble.tools:
-            if current and len(current.calls) >= MOST_PARTS:
+            if current and len(current.calls) >= MAX_PARTS:
                 yield current
                 current = None
             current = current or Fold(bubble, model=model, created_at=created_at)
@@ -108,6 +115,6 @@ def fold(bubbles: Iterable[Bubble], created_at: float | None = None) -> Iterator
     yield from flush()
 
 
-def _one_line(text: str) -> str:
+def _summarize(text: str) -> str:
     line = " ".join(text.lstrip()[: 4 * _SUMMARY_WIDTH].split())
     return line if len(line) <= _SUMMARY_WIDTH else line[: _SUMMARY_WIDTH - 1] + "…"

@@ -21,11 +21,11 @@ from msgspec.structs import astuple, replace
 from bridge import paths
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.history.cache import discard, discard_other_versions
+from bridge.history.cache import delete_cache, delete_other_versions
 from bridge.history.folding import Fold
-from bridge.history.freshness import Reading, State, triage
+from bridge.history.freshness import IndexedState, IndexingPass, find_changed_chats
 
-FAILURES = (OSError, sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError)  # of an index that cannot be used
+INDEX_ERRORS = (OSError, sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError)  # of an index that cannot be used
 BUSY_SECONDS = 2.0
 BLOCK_BITS = 24  # a block's id is its chat's number, followed by this many bits of its own
 _BATCH_BYTES = 1_000_000
@@ -40,11 +40,11 @@ CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, checksum, content);
 """
 _CREATING = threading.Lock()  # closing the new file would drop another thread's locks on it
 
-Progress = Callable[[int, int], None]  # chats read, and how many there are to read
+IndexProgress = Callable[[int, int], None]  # chats read, and how many there are to read
 Blocks = list[tuple[int, bytes]]  # a chat's copy in pieces, each with its own part of an id
 
 
-class Survey(NamedTuple):
+class RefreshScope(NamedTuple):
     """What an index has to catch up with."""
 
     stamp: str  # the database's, from before the chats were listed
@@ -57,21 +57,26 @@ class DamageError(sqlite3.DatabaseError):
 
 
 def is_busy(error: BaseException) -> bool:
-    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+    """Return whether the error only means that another connection holds a lock."""
+    return _sqlite_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
-def discard_if_damaged(path: Path, error: BaseException) -> None:
-    if not is_busy(error) and _code(error) != sqlite3.SQLITE_FULL:
+def delete_if_damaged(path: Path, error: BaseException) -> None:
+    """Delete the index that raised `error`, unless it was only locked or the disk was full."""
+    if not is_busy(error) and _sqlite_code(error) != sqlite3.SQLITE_FULL:
         with suppress(OSError):
-            discard(path)
+            delete_cache(path)
 
 
-def _code(error: BaseException) -> int:
+def _sqlite_code(error: BaseException) -> int:
     return (getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
 
 
-class Index(ABC):
-    """Raises one of `FAILURES` when it cannot be used. With no path it is private, and gone once closed."""
+class ChatIndex(ABC):
+    """A copy of each chat in checksummed blocks, whose content a subclass decides.
+
+    Raises one of `INDEX_ERRORS` when it cannot be used. With no path it is private, and gone once closed.
+    """
 
     schema: ClassVar[str] = ""
 
@@ -81,9 +86,9 @@ class Index(ABC):
             with _CREATING:
                 if not path.exists():
                     path.touch(0o600)  # SQLite gives its side files the same mode
-                    discard_other_versions(path)
+                    delete_other_versions(path)
         self._db = sqlite3.connect(path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        self.states: dict[str, State] = {}
+        self.states: dict[str, IndexedState] = {}
         try:
             self._prepare()
         except BaseException:
@@ -103,34 +108,35 @@ class Index(ABC):
                 time.sleep(0.01)
 
     def close(self) -> None:
+        """Close the index's database."""
         self._db.close()
 
     @abstractmethod
     def _to_blocks(self, chat: StoredChat, messages: Iterator[Fold]) -> Blocks:
-        """What this index keeps of a chat."""
+        """Return what this index keeps of a chat."""
 
     def _stamp_of(self, chat: StoredChat) -> str:
-        """Changes with whatever, outside its messages, goes into a chat's blocks."""
+        """Return a text that changes with whatever, outside its messages, goes into a chat's blocks."""
         return chat.stamp
 
     def _word_budget(self, stamp: str) -> float:
-        """See `triage`."""
+        """Return in how many rows' worth of chats one refresh compares the prompts and prose."""
         return math.inf
 
-    def refresh(self, reader: Reader, survey: Survey, progress: Progress) -> None:
-        """Catch up, and from then on see nothing that another process does to the index.
+    def refresh(self, reader: Reader, scope: RefreshScope, progress: IndexProgress) -> None:
+        """Bring the index up to date, and from then on see nothing that another process does to it.
 
         While another keeps it locked, this one goes on in a private copy.
         """
         try:
-            self._catch_up(reader, survey, progress)
+            self._catch_up(reader, scope, progress)
         except sqlite3.OperationalError as error:
             if not is_busy(error):
                 raise
-            self._go_private()
-            self._catch_up(reader, survey, progress)
+            self._switch_to_private_copy()
+            self._catch_up(reader, scope, progress)
 
-    def _go_private(self) -> None:
+    def _switch_to_private_copy(self) -> None:
         shared, self._db = self._db, sqlite3.connect("", isolation_level=None, check_same_thread=False)
         try:
             # A backup would wait for ever for the right to read, so that is taken first.
@@ -141,18 +147,18 @@ class Index(ABC):
         finally:
             shared.close()
 
-    def _catch_up(self, reader: Reader, survey: Survey, progress: Progress) -> None:
-        self._freeze()
+    def _catch_up(self, reader: Reader, scope: RefreshScope, progress: IndexProgress) -> None:
+        self._begin_snapshot()
         stale: list[StoredChat] = []
-        doubtful: list[tuple[StoredChat, State]] = []
-        for chat in survey.wanted:
+        unverified: list[tuple[StoredChat, IndexedState]] = []
+        for chat in scope.wanted:
             state = self.states.get(chat.head.id)
             if state is None or state.stamp != self._stamp_of(chat):
                 stale.append(chat)
-            elif chat.source == "editor" and state.checked != survey.stamp:
-                doubtful.append((chat, state))
-        changed, unchanged = triage(reader, survey.stamp, doubtful, self._word_budget(survey.stamp))
-        gone = self.states.keys() - {chat.head.id for chat in survey.every}
+            elif chat.source == "editor" and state.checked != scope.stamp:
+                unverified.append((chat, state))
+        changed, unchanged = find_changed_chats(reader, scope.stamp, unverified, self._word_budget(scope.stamp))
+        gone = self.states.keys() - {chat.head.id for chat in scope.every}
         if not (stale or changed or unchanged or gone):
             return
         with self._writing():
@@ -161,19 +167,19 @@ class Index(ABC):
                 "UPDATE chats SET seen = ?, seen_at = ?, checked = ?, checked_at = ? WHERE id = ? AND digest = ?",
                 [(new.seen, new.seen_at, new.checked, new.checked_at, new.id, new.digest) for new in unchanged],
             )
-        self._read_again(reader, stale + changed, survey.stamp, progress)
-        self._settle()
-        self._freeze()
+        self._reindex(reader, stale + changed, scope.stamp, progress)
+        self._after_writes()
+        self._begin_snapshot()
 
-    def _read_again(self, reader: Reader, chats: Sequence[StoredChat], stamp: str, progress: Progress) -> None:
-        batch: list[tuple[State, Blocks]] = []
+    def _reindex(self, reader: Reader, chats: Sequence[StoredChat], stamp: str, progress: IndexProgress) -> None:
+        batch: list[tuple[IndexedState, Blocks]] = []
         size = 0
         for done, chat in enumerate(chats):
             progress(done, len(chats))
             state = self._state(chat.head.id)
             is_done_by_another = state and (state.stamp, state.checked) == (self._stamp_of(chat), stamp)
             if not is_done_by_another:
-                reading = Reading(reader, chat, stamp)
+                reading = IndexingPass(reader, chat, stamp)
                 blocks = self._to_blocks(chat, reading.messages())
                 batch.append((reading.state(self._stamp_of(chat)), blocks))
                 size += sum(len(content) for _, content in blocks)
@@ -184,11 +190,11 @@ class Index(ABC):
         if chats:
             progress(len(chats), len(chats))
 
-    def _store(self, batch: Sequence[tuple[State, Blocks]]) -> None:
+    def _store(self, batch: Sequence[tuple[IndexedState, Blocks]]) -> None:
         for state, blocks in batch:
             self._replace(state, blocks)
 
-    def _replace(self, state: State, blocks: Blocks) -> None:
+    def _replace(self, state: IndexedState, blocks: Blocks) -> None:
         if old := self._state(state.id):
             if old != self.states.get(old.id) and old.checked_at > state.checked_at:
                 return  # another process has read it since we did
@@ -198,7 +204,7 @@ class Index(ABC):
         self._db.execute(f"REPLACE INTO chats VALUES ({'?, ' * 11}?)", astuple(replace(state, number=number)))
         self._put_blocks(number, blocks)
 
-    def _drop(self, states: Sequence[State]) -> None:
+    def _drop(self, states: Sequence[IndexedState]) -> None:
         for state in states:
             self._put_blocks(state.number, [])
             self._db.execute("DELETE FROM chats WHERE number = ?", (state.number,))
@@ -221,8 +227,8 @@ class Index(ABC):
     def _remove_block(self, block_id: int, content: bytes) -> None:
         self._db.execute("DELETE FROM blocks WHERE id = ?", (block_id,))
 
-    def _settle(self) -> None:  # noqa: B027
-        """Called when a round of writes is over."""
+    def _after_writes(self) -> None:  # noqa: B027
+        """Do whatever must follow a round of writes."""
 
     def _blocks(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
         sql = "SELECT id, checksum, content FROM blocks WHERE id >= ? AND id < ?"
@@ -236,15 +242,16 @@ class Index(ABC):
             return content
         raise DamageError("a block is missing")
 
-    def _state(self, chat_id: str) -> State | None:
+    def _state(self, chat_id: str) -> IndexedState | None:
         row = self._db.execute("SELECT * FROM chats WHERE id = ?", (chat_id,)).fetchone()
-        return msgspec.convert(row, State) if row else None
+        return msgspec.convert(row, IndexedState) if row else None
 
-    def _freeze(self) -> None:
+    def _begin_snapshot(self) -> None:
+        """Start a read transaction, and load the chats' states as it sees them."""
         self._db.rollback()
         self._db.execute("BEGIN")
         rows = self._db.execute("SELECT * FROM chats").fetchall()
-        self.states = {state.id: state for state in msgspec.convert(rows, list[State])}
+        self.states = {state.id: state for state in msgspec.convert(rows, list[IndexedState])}
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 
-class Hit(NamedTuple):
+class LineMatch(NamedTuple):
+    """A line that holds a match, with the lines around it."""
+
     line: str
     offset: int  # in the whole content
     before: list[str]
@@ -12,12 +14,13 @@ class Hit(NamedTuple):
 
 
 def fold_case(text: str) -> str:
+    """Return the text in a form that compares equal whatever its case."""
     # Folding turns "İ" into "i" and a combining dot, which would keep "istanbul" from matching.
     return text.replace("İ", "i").casefold()
 
 
-def spans(text: str, needle: str) -> Iterator[tuple[int, int]]:
-    """Where the folded `needle` occurs in `text`, whose length folding may change ("ß" becomes "ss")."""
+def match_spans(text: str, needle: str) -> Iterator[tuple[int, int]]:
+    """Yield where the case-folded `needle` is in `text`, whose length folding may change ("ß" becomes "ss")."""
     folded = fold_case(text)
     at = folded.find(needle)
     if at < 0:
@@ -29,21 +32,21 @@ def spans(text: str, needle: str) -> Iterator[tuple[int, int]]:
         at = folded.find(needle, at + len(needle))
 
 
-def hits(content: str, needle: str, context: int) -> Iterator[Hit]:
-    """One for each line in which a match starts."""
+def matching_lines(content: str, needle: str, context: int) -> Iterator[LineMatch]:
+    """Yield each line in which a match starts, with `context` lines on each side."""
     lines: list[str] = []
     number, line_end = -1, -1
-    for start, _ in spans(content, needle):
+    for start, _ in match_spans(content, needle):
         if start <= line_end:
             continue
         lines = lines or content.split("\n")
         while start > line_end:
             number += 1
             line_end += len(lines[number]) + 1
-        before = list(map(_bare, lines[max(0, number - context) : number])) if context else []
-        after = list(map(_bare, lines[number + 1 : number + 1 + context])) if context else []
-        yield Hit(_bare(lines[number]), start, before, after)
+        before = list(map(_strip_cr, lines[max(0, number - context) : number])) if context else []
+        after = list(map(_strip_cr, lines[number + 1 : number + 1 + context])) if context else []
+        yield LineMatch(_strip_cr(lines[number]), start, before, after)
 
 
-def _bare(line: str) -> str:
+def _strip_cr(line: str) -> str:
     return line.removesuffix("\r")

@@ -27,12 +27,14 @@ _EXPECTED = "an age such as 12h, 7d, 2w or 3mo, a date such as 2026-06-01, a dat
 
 
 class Period(NamedTuple):
+    """A span of time in epoch seconds, by default open at both ends."""
+
     start: float = -math.inf
     end: float = math.inf
 
     @classmethod
     def parse(cls, since: When | None, until: When | None) -> Self:
-        """A day counts whole at either end. Without a zone, a date or a time is local."""
+        """Parse `since` and `until`. A day counts whole at either end, and a time with no zone is local."""
         start = -math.inf if since is None else _to_seconds("since", since, datetime.min)
         end = math.inf if until is None else _to_seconds("until", until, datetime.max)
         if start > end:
@@ -40,21 +42,23 @@ class Period(NamedTuple):
         return cls(start, end)
 
     def holds(self, head: ChatHead) -> bool:
-        """Whether any of it lies between the chat's start and its last activity."""
+        """Return whether the period overlaps the time from the chat's start to its last activity."""
         return last_active(head) >= self.start and (began(head) or math.inf) <= self.end
 
 
 def _to_seconds(field: str, given: When, edge_of_day: datetime) -> float:
     try:
-        when = _read(given) if isinstance(given, str) else given
+        when = _parse_when(given) if isinstance(given, str) else given
         if isinstance(when, timedelta):
             return time.time() - when.total_seconds()
-        return (when if isinstance(when, datetime) else datetime.combine(when, edge_of_day.time())).timestamp()
+        if not isinstance(when, datetime):
+            when = datetime.combine(when, edge_of_day.time())
+        return when.timestamp()
     except (ValueError, TypeError, OverflowError, OSError):
         raise InvalidConfigError(field, given, _EXPECTED) from None
 
 
-def _read(text: str) -> date | timedelta:
+def _parse_when(text: str) -> date | timedelta:
     text = text.strip()
     if text.lower() in _DAYS_BACK:
         return date.today() - timedelta(_DAYS_BACK[text.lower()])

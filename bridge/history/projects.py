@@ -8,7 +8,7 @@ from bridge.workspace import Workspace
 
 
 def resolve_project(given: str, projects: Collection[str], worktrees: Collection[str | None] = ()) -> str:
-    """The first that fits: a project's folder, a project's name in any case, or any folder inside a project.
+    """Return the project that `given` means: by its folder, else its name in any case, else a folder inside it.
 
     With none, it is the folder itself, in which a list finds no chats. A name that a repository shares with some of
     the `worktrees` among the projects means the repository.

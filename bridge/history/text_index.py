@@ -11,7 +11,7 @@ from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.history.folding import Fold
 from bridge.history.freshness import has_same_rows
-from bridge.history.index import BLOCK_BITS, Blocks, DamageError, Index
+from bridge.history.index import BLOCK_BITS, Blocks, ChatIndex, DamageError
 from bridge.history.matching import fold_case
 
 SHOWN_ROWS = 2000  # compared whole, in the chats whose matches come first
@@ -21,7 +21,9 @@ _END = b"\xff"  # follows a chat's last segment, so that a lost one is missed; n
 _SEGMENT = msgspec.msgpack.Decoder(tuple[int, list[str]])
 
 
-class TextIndex(Index):
+class TextIndex(ChatIndex):
+    """Every message's content, in segments that are scanned for a substring."""
+
     _rows_compared = 0
 
     def _to_blocks(self, chat: StoredChat, messages: Iterator[Fold]) -> Blocks:
@@ -32,7 +34,7 @@ class TextIndex(Index):
         return [*blocks, (len(blocks) // 2, _END)]
 
     def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
-        """The index and content of a chat's messages, among them all that hold `needle`."""
+        """Yield the index and content of some of a chat's messages, among them all that hold `needle`."""
         first, wanted = self.states[chat_id].number << BLOCK_BITS, needle.encode(errors="surrogatepass")
         for expected_id, (block_id, folded) in enumerate(self._blocks(first, first + _CONTENTS), first):
             if block_id != expected_id:
@@ -45,7 +47,7 @@ class TextIndex(Index):
         raise DamageError("a block is missing")
 
     def is_stale(self, reader: Reader, chat: StoredChat, stamp: str) -> bool:
-        """A closer look at a chat that is about to be shown. Only the first few get one."""
+        """Return whether a chat that is about to be shown has changed. Only the first few are compared row by row."""
         state = self.states[chat.head.id]
         if chat.source != "editor":
             return state.stamp != chat.stamp
@@ -56,6 +58,7 @@ class TextIndex(Index):
 
 
 def _segments(messages: Iterator[Fold]) -> Iterator[tuple[int, list[str]]]:
+    """Group messages' contents into segments, each with the index of its first message."""
     first, segment, size = 0, [], 0
     for message in messages:
         segment.append(message.content)

@@ -18,6 +18,8 @@ UNTITLED = "(untitled)"
 
 @dataclass(frozen=True, slots=True)
 class LibraryConfig:
+    """Where to read chats from, and which of them to return."""
+
     data_path: str | os.PathLike[str] | None = None  # Cursor's User folder; by default the platform's
     workspace: str | os.PathLike[str] | None = None  # only this project's chats
     limit: int | None = None
@@ -26,10 +28,10 @@ class LibraryConfig:
     include_hidden: bool = False  # also never-used chats, drafts and subagents
 
     def __post_init__(self) -> None:
-        for name, least in (("limit", 1), ("offset", 0), ("context", 0)):
+        for name, minimum in (("limit", 1), ("offset", 0), ("context", 0)):
             value = getattr(self, name)
-            if (type(value) is not int or value < least) and (name, value) != ("limit", None):
-                raise InvalidConfigError(name, value, f"a whole number, {least} or more")
+            if (type(value) is not int or value < minimum) and (name, value) != ("limit", None):
+                raise InvalidConfigError(name, value, f"a whole number, {minimum} or more")
         for name in ("data_path", "workspace"):
             value = getattr(self, name)
             if value is not None and (not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value)):
@@ -40,6 +42,8 @@ class LibraryConfig:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """One use of a tool by the agent, and how it ended."""
+
     name: str  # Cursor's stored name
     status: ToolStatus
     params: dict[str, Any] = field(default_factory=dict)
@@ -50,6 +54,8 @@ class ToolCall:
 
 @dataclass(frozen=True, slots=True)
 class MessageMetadata:
+    """How a message was stored."""
+
     corrupted: bool = False
     bubble_type: int | None = None  # Cursor's number: 1 for the user, 2 for the assistant
 
@@ -65,7 +71,9 @@ class MessagePart:
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """The `parts` of all messages, one after another, are the chat in its recorded order.
+    """A prompt, or a piece of the agent's prose with the thinking before it and the tool calls after it.
+
+    The `parts` of all messages, one after another, are the chat in its recorded order.
 
     A thought that led to a call is among the parts of that call's message, though it is a later message's `thinking`.
     """
@@ -83,16 +91,23 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class SessionMetadata:
+    """What else is known of a chat."""
+
     cursor_version: str | None = None
     last_modified: datetime | None = None
 
 
 class MessageSource(Protocol):
-    def messages(self) -> Iterator[Message]: ...
+    """Where a `Session` reads its messages from."""
 
-    def count(self) -> int: ...
+    def messages(self) -> Iterator[Message]:
+        """Read the messages from disk, in order."""
 
-    def opening(self) -> str | None: ...
+    def count(self) -> int:
+        """Count the messages, keeping none."""
+
+    def title(self) -> str | None:
+        """Return a title made of the first words, or None if they cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -117,14 +132,16 @@ class Session:
     @cached_property
     def title(self) -> str:
         """What to call it, in one line: its name, or else the start of its first prompt."""
-        return self.name or self._source.opening() or UNTITLED
+        return self.name or self._source.title() or UNTITLED
 
     @cached_property
     def messages(self) -> list[Message]:
+        """All its messages, read once and then kept."""
         return list(self._source.messages())
 
     @property
     def message_count(self) -> int:
+        """How many messages it has. They are counted without being kept."""
         return len(self.messages) if "messages" in vars(self) else self._counted
 
     @cached_property
@@ -138,6 +155,8 @@ class Session:
 
 @dataclass(frozen=True, slots=True)
 class SearchResult:
+    """One line that holds the query."""
+
     session: Session
     match: str  # the matching line
     message_index: int
@@ -148,6 +167,8 @@ class SearchResult:
 
 @dataclass(frozen=True, slots=True)
 class Pagination:
+    """Where a page lies among all the results."""
+
     total: int
     limit: int | None
     offset: int
@@ -156,6 +177,8 @@ class Pagination:
 
 @dataclass(frozen=True)
 class PaginatedResult(Generic[T]):
+    """One page of results. Iterating over it gives its `data`."""
+
     data: list[T]
     pagination: Pagination
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from bridge.errors import BridgeError
 from bridge.export import api, text
 from bridge.export.document import Format
-from bridge.export.options import PARTS, Options
+from bridge.export.options import PARTS, ExportOptions
 from bridge.export.progress import Stage
 from bridge.history.full_chat import open_chat
 from bridge.history.types import LibraryConfig
@@ -20,23 +20,30 @@ _CHUNK = 1 << 18  # bytes
 
 
 class Downloads:
+    """The handlers that make an export and report its progress."""
+
     def __init__(self, config: LibraryConfig) -> None:
         self._config = config
         self._progress: dict[str, tuple[Stage, int, int | None]] = {}  # by the name that the page gave its job
 
     async def export(self, request: web.Request) -> web.StreamResponse:
+        """Make the export that the form asks for, and send it as a download."""
         form = await request.post()
-        with tempfile.TemporaryFile() as file:  # whole before the first byte is sent, so a failure can still be told
+        with (
+            tempfile.TemporaryFile() as file
+        ):  # whole before the first byte is sent, so a failure can still be reported
             try:
-                name = await asyncio.to_thread(self._write, request, str(form.get("id", "")), file, _options(form))
+                name = await asyncio.to_thread(
+                    self._write, request, str(form.get("id", "")), file, _read_export_form(form)
+                )
             except BridgeError as error:
                 return web.Response(text=str(error), status=status_of(error))
             except OSError as error:
                 return web.Response(text=f"Nothing was exported: {error.strerror}. Free some space.", status=507)
-            return await _send(request, file, name)
+            return await _send_file(request, file, name)
 
-    async def tell_progress(self, request: web.Request) -> web.Response:
-        """A sentence, and the share that is done where that is known. Null for a job that is not running."""
+    async def report_progress(self, request: web.Request) -> web.Response:
+        """Send a job's progress as a sentence and, where known, a share. Null for a job that is not running."""
         if not (progress := self._progress.get(request.query.get("job", ""))):
             return web.json_response(None)
         stage, done, total = progress
@@ -44,7 +51,7 @@ class Downloads:
         doing = "Finishing" if done == total else f"{stage.title()} message {count}"
         return web.json_response({"doing": doing, "share": done / total if total else None})
 
-    def _write(self, request: web.Request, chat_id: str, file: IO[bytes], options: Options) -> str:
+    def _write(self, request: web.Request, chat_id: str, file: IO[bytes], options: ExportOptions) -> str:
         job = request.query.get("job", "")
 
         def report(stage: Stage, done: int, total: int | None) -> None:
@@ -58,9 +65,9 @@ class Downloads:
             self._progress.pop(job, None)
 
 
-def _options(form: Any) -> Options:
+def _read_export_form(form: Any) -> ExportOptions:
     method = form.get("encryption")
-    return Options(
+    return ExportOptions(
         cast(Format, form.get("format")),
         frozenset(part for part in PARTS if part not in form.getall("part", ())),
         redact="redact" in form,
@@ -70,7 +77,7 @@ def _options(form: Any) -> Options:
     )
 
 
-async def _send(request: web.Request, file: IO[bytes], name: str) -> web.StreamResponse:
+async def _send_file(request: web.Request, file: IO[bytes], name: str) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"})
     response.content_type, response.content_length = "application/octet-stream", file.tell()
     file.seek(0)

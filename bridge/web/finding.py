@@ -15,12 +15,12 @@ from bridge.export.text import printable
 from bridge.history.matching import fold_case
 from bridge.redact import MARK
 
-LONGEST_QUERY = 200  # characters
+MAX_FIND_LENGTH = 200  # characters
 _INLINE_MARKUP = str.maketrans("", "", "*_~`\\")
 
 
 def count_matches(chat: Reconstruction, query: str, render: Callable[[int], str]) -> list[tuple[int, int]]:
-    """Each message that matches, with how many times. `render` gives a message's HTML."""
+    """Return the index of each message that matches, with how many times. `render` gives a message's HTML."""
     if not query.split():
         return []
     pattern = re.compile(r"\s+".join(map(re.escape, query.split())), re.IGNORECASE)
@@ -33,7 +33,7 @@ def count_matches(chat: Reconstruction, query: str, render: Callable[[int], str]
 
 
 def _may_hold(message: FullMessage, words: list[str]) -> bool:
-    """A quick look that spares most messages from being rendered."""
+    """Return whether a message may have all the words: a quick test that spares most from being rendered."""
     text = fold_case(printable("\n".join(_strings(msgspec.to_builtins(message)))))
     if all(word in text for word in words):
         return True
@@ -51,6 +51,8 @@ def _strings(value: object) -> Iterator[str]:
 
 
 class _FindableTexts(HTMLParser):
+    """Collects the text of each `data-find` element."""
+
     def __init__(self) -> None:
         super().__init__()
         self._regions: list[list[str]] = []

@@ -23,10 +23,13 @@ ASSETS |= dict.fromkeys(("viewer.css", "viewer.js", "served.js", "download.js"),
 
 
 class Pages:
+    """All of the viewer's pages, for one profile."""
+
     def __init__(self, config: LibraryConfig, *, redact: bool) -> None:
         self._site = Site(config, redact=redact)
 
     def routes(self, base: str) -> list[web.RouteDef]:
+        """Return every route, under the path `base`."""
         site = self._site
         chats, downloads = ChatPages(site, PAGE), Downloads(site.config)
         pages: dict[str, Page] = {
@@ -47,11 +50,12 @@ class Pages:
             *(web.get(f"{base}/{name}", partial(site.answer_part, part)) for name, part in parts.items()),
             *(web.get(f"{base}/static/{name}", partial(_send_asset, name)) for name in ASSETS),
             web.post(f"{base}/export", downloads.export),
-            web.get(f"{base}/progress", downloads.tell_progress),
+            web.get(f"{base}/progress", downloads.report_progress),
             web.get(f"{base}/{{unknown:.*}}", partial(site.answer_page, _show_nothing)),
         ]
 
     def projects(self) -> Projects:
+        """List the chats afresh, by project."""
         return self._site.projects()
 
     def _show_home(self, query: Query) -> web.Response:
@@ -84,7 +88,7 @@ class Pages:
             place=place,
             sessions={each.id: each for each in projects.sessions},
             analysis=analysis,
-            plot=charts.plot(analysis.context_usage),
+            plot=charts.plot_window(analysis.context_usage),
         )
 
 
@@ -99,4 +103,4 @@ def _unknown_project(workspace: str | None) -> NotFoundError:
 
 async def _send_asset(name: str, _: web.Request) -> web.Response:
     kind = "text/css" if name.endswith(".css") else "text/javascript"
-    return web.Response(text=html.asset(name, ASSETS[name]), content_type=kind)
+    return web.Response(text=html.read_asset(name, ASSETS[name]), content_type=kind)

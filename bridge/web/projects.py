@@ -8,7 +8,7 @@ from bridge.history.types import Session
 
 
 class Projects:
-    """The projects come in the order of their first chats."""
+    """Sessions by project. The projects come in the order of their first chats."""
 
     def __init__(self, sessions: list[Session]) -> None:
         self.sessions = sessions
@@ -18,13 +18,13 @@ class Projects:
         self._hints = _hints([workspace for workspace in self.chats if workspace])
 
     def name(self, workspace: str | None, branch: str | None = None) -> str:
-        """The folder's name, and where another project has the same one, what sets this one apart."""
+        """Return a project's name, and where another has the same one, what sets this one apart."""
         hint = self._hints.get(workspace or "")
         return f"{place_name(workspace, branch)} ({hint})" if hint else place_name(workspace, branch)
 
 
 def _hints(workspaces: list[str]) -> dict[str, str]:
-    """For each project with a namesake, the nearest folder or host above it that sets it apart, or else its path."""
+    """Map each project that shares its name to the nearest folder or host that sets it apart, or else to its path."""
     names = Counter(map(project_name, workspaces))
     above = {workspace: _levels_above(workspace) for workspace in workspaces if names[project_name(workspace)] > 1}
     uses = Counter(level for levels in above.values() for level in levels)
@@ -35,6 +35,6 @@ def _hints(workspaces: list[str]) -> dict[str, str]:
 
 
 def _levels_above(workspace: str) -> list[tuple[str, int, str]]:
-    """The project's name, with how far up each folder is and what it is called."""
+    """List the folders above a project, nearest first, each as the project's name, its height and its own name."""
     folders = re.findall(r"[^/\\]+", workspace)[-2::-1]
     return [(project_name(workspace), height, folder) for height, folder in enumerate(folders)]

@@ -1,4 +1,4 @@
-"""The viewer's door: loopback only, a secret in every path, and a policy that lets a page fetch nothing else."""
+"""The viewer's server: loopback only, a secret in every path, and a policy that lets a page fetch nothing else."""
 
 import asyncio
 import contextlib
@@ -31,13 +31,16 @@ HEADERS = {
 }
 
 
-class Address(NamedTuple):
+class ViewerAddress(NamedTuple):
+    """Where a running viewer is."""
+
     url: str
     once: str  # leads there one time; for a browser's command line, which other users can read
 
 
 @contextlib.asynccontextmanager
-async def serve(config: LibraryConfig, *, port: int = 0, redact: bool = True) -> AsyncIterator[Address]:
+async def serve(config: LibraryConfig, *, port: int = 0, redact: bool = True) -> AsyncIterator[ViewerAddress]:
+    """Run the viewer for as long as the context lasts, and yield its address. Port 0 takes any free one."""
     pages = Pages(config, redact=redact)
     await asyncio.to_thread(pages.projects)  # fail now if there is no history to show
     token, ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
@@ -49,17 +52,17 @@ async def serve(config: LibraryConfig, *, port: int = 0, redact: bool = True) ->
         except OSError as error:
             raise BridgeError(f"Cannot listen on port {port}: {error.strerror}. Choose another --port.") from error
         origin = f"http://{HOST}:{runner.addresses[0][1]}"
-        yield Address(f"{origin}/{token}/", f"{origin}/{ticket}")
+        yield ViewerAddress(f"{origin}/{token}/", f"{origin}/{ticket}")
     finally:
         await runner.cleanup()
 
 
-class _Refusal:
+class _RefusalPage:
     """The page for a request that is turned away. Its style is inline, since every file is behind the token."""
 
     def __init__(self) -> None:
-        self._template = html.environment("bridge.web").get_template("refusal.html")
-        self._style = html.asset("base.css")
+        self._template = html.template_environment("bridge.web").get_template("refusal.html")
+        self._style = html.read_asset("base.css")
         self._policy = POLICY.replace("style-src 'self'", f"style-src {html.policy_hash(self._style)}")
 
     def __call__(self, reason: str) -> web.Response:
@@ -69,7 +72,7 @@ class _Refusal:
 
 
 def _application(pages: Pages, token: str, tickets: set[str]) -> web.Application:
-    refuse = _Refusal()
+    refuse = _RefusalPage()
 
     # The token is in the path and not in a cookie, because a cookie goes to every other port of this machine too.
     @web.middleware

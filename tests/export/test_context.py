@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge import analyze_session, export_session
-from bridge.cursor.context.files import LARGEST
+from bridge.cursor.context.files import MAX_TEXT_BYTES
 from bridge.cursor.layouts.transcripts import slug
 from bridge.testing import cursor_rows as rows
 from tests.export.chats import each, everywhere, exported, put
@@ -36,7 +36,7 @@ def test_text_from_the_chat_and_from_today_s_disk_are_told_apart(chat, project):
 
 def test_a_file_that_is_gone_binary_huge_or_no_file_is_noted_and_skipped(chat, project):
     put(project / "binary", "a\0b")
-    put(project / "huge", "a" * (LARGEST + 1))
+    put(project / "huge", "a" * (MAX_TEXT_BYTES + 1))
     os.mkfifo(project / "pipe")
     chat.prompt("Go", files=["gone", "binary", "huge", "pipe", "nul\0"])
     files = exported(chat)["context"]["files"]

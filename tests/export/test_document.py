@@ -1,12 +1,13 @@
 import json
 import shutil
+from zlib import crc32
 
 import jsonschema
 import pytest
 
 from bridge import BridgeError, LibraryConfig, export_session, get_session, list_sessions
 from bridge.cursor.locate import default_user_dir
-from bridge.export.document import schema
+from bridge.export.document import VERSION, schema
 from bridge.export.options import FORMATS
 from bridge.testing.cursor import SECRET, ScriptedCursor
 from tests.export.chats import SCHEMA, each, exported, put
@@ -15,6 +16,12 @@ from tests.needs import sample
 
 def test_the_published_schema_is_the_code_s_own():
     assert json.loads(SCHEMA.read_text()) == schema(), "run: python -m bridge.export.document > docs/export.schema.json"
+
+
+def test_the_version_changes_with_the_keys():
+    shapes = [schema(), *schema()["$defs"].values()]
+    keys = sorted(sorted(shape["properties"]) for shape in shapes)
+    assert (VERSION, crc32(json.dumps(keys).encode())) == ("1.1.0", 3921604545), "raise VERSION too"
 
 
 def test_the_schema_refuses_a_message_without_its_keys(chat):
@@ -29,6 +36,7 @@ def test_the_schema_takes_an_export_from_before_keys_were_added(chat):
     chat.turn("Hi", "Hello")
     document = exported(chat)
     del document["environment"]["repository"], document["environment"]["branch"], document["messages"][0]["parts"]
+    document["version"] = "1.0.0"
     assert jsonschema.Draft202012Validator(schema()).is_valid(document)
 
 

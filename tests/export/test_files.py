@@ -12,7 +12,7 @@ from bridge import BridgeError, export_session
 from bridge.export import audit
 from bridge.export.api import to_stream
 from bridge.export.destination import sharing_warning
-from bridge.export.options import Options
+from bridge.export.options import ExportOptions
 from bridge.history.full_chat import open_chat
 from tests.export.chats import put
 from tests.needs import ROOT, program
@@ -32,7 +32,7 @@ def age_key(home):
 
 
 def audited():
-    return [json.loads(line) for line in audit.log_path().read_text().splitlines()]
+    return [json.loads(line) for line in audit.audit_log_path().read_text().splitlines()]
 
 
 def test_a_file_is_owner_only_and_replaced_only_by_force(chat, out):
@@ -99,23 +99,23 @@ def test_age_opens_an_export_to_a_passphrase(chat, out):
         age.sendline("correct horse")
         age.expect(pexpect.EOF)
     assert json.loads((out / "a.json").read_text())["session"]["name"] == "Fix login"
-    assert "horse" not in audit.log_path().read_text()
+    assert "horse" not in audit.audit_log_path().read_text()
 
 
 def test_every_surface_leaves_an_audit_line_without_the_chat_s_words(chat, out):
     export_session(chat.id, redact=False)
     file = io.BytesIO()
-    name = to_stream(open_chat(chat.id[:8]), file, Options("markdown"), "discord", "download")
+    name = to_stream(open_chat(chat.id[:8]), file, ExportOptions("markdown"), "discord", "download")
     assert (name, file.getvalue()[:11]) == (f"fix-login-{chat.id}.md", b"# Fix login")
     assert [(line["surface"], line["sessionId"], line["redacted"]) for line in audited()] == [
         ("library", chat.id, False),
         ("discord", chat.id, True),
     ]
-    assert audit.log_path().stat().st_mode & 0o777 == 0o600
+    assert audit.audit_log_path().stat().st_mode & 0o777 == 0o600
 
 
 def test_without_an_audit_log_nothing_is_exported(chat, out):
-    audit.log_path().mkdir(parents=True)
+    audit.audit_log_path().mkdir(parents=True)
     with pytest.raises(BridgeError, match="audit log"):
         export_session(chat.id, output=out)
     assert list(out.iterdir()) == []

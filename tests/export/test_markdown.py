@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from bridge import export_session
 from bridge.cli import export
-from bridge.export.markdown_text import prose, quoted
+from bridge.export.markdown_text import quoted, safe_markdown
 from tests.export.chats import HOSTILE, everywhere, put
 
 PLAIN, WITH_TABLES = MarkdownIt("commonmark"), MarkdownIt("commonmark").enable("table")
@@ -26,7 +26,7 @@ def written(chat, **options):
 
 
 def shown(text):
-    return WITH_TABLES.render(prose(text, "/shop")).replace("\n", "")
+    return WITH_TABLES.render(safe_markdown(text, "/shop")).replace("\n", "")
 
 
 def raw_or_fetched(markdown):
@@ -43,7 +43,7 @@ def test_html_in_any_field_stays_text(cursor, value):
     assert "<h2>Summary</h2>" in page
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=20).map("".join), st.sampled_from([prose, quoted]))
+@given(st.lists(st.sampled_from(PIECES), max_size=20).map("".join), st.sampled_from([safe_markdown, quoted]))
 def test_no_text_gets_html_through_or_swallows_what_follows(text, write):
     for renderer in (PLAIN, WITH_TABLES):
         page = renderer.render(f"{write(text, None)}\n\n### Next")
@@ -66,7 +66,7 @@ def test_no_text_gets_html_through_or_swallows_what_follows(text, write):
     ],
 )
 def test_ordinary_markdown_shows_as_it_was_written(text):
-    assert WITH_TABLES.render(prose(text, None)) == WITH_TABLES.render(text)
+    assert WITH_TABLES.render(safe_markdown(text, None)) == WITH_TABLES.render(text)
 
 
 @pytest.mark.parametrize(

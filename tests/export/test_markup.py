@@ -2,19 +2,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.export.markup import diff_rows, name, prose
+from bridge.export.markup import diff_rows, markdown_to_html, wrappable_name
 
 
 def test_a_code_block_is_coloured_and_its_markup_stays_text():
-    assert prose("```sql\nSELECT 1\n```").startswith('<pre><code class="language-sql"><span class="k">SELECT</span>')
-    assert '<span class="k">def</span>' in prose("```12:20:src/app.py\ndef f(): ...\n```")
-    assert prose("```\n<pre onclick=x>\n```") == "<pre><code>&lt;pre onclick=x&gt;</code></pre>\n"
+    assert markdown_to_html("```sql\nSELECT 1\n```").startswith(
+        '<pre><code class="language-sql"><span class="k">SELECT</span>'
+    )
+    assert '<span class="k">def</span>' in markdown_to_html("```12:20:src/app.py\ndef f(): ...\n```")
+    assert markdown_to_html("```\n<pre onclick=x>\n```") == "<pre><code>&lt;pre onclick=x&gt;</code></pre>\n"
 
 
 def test_only_web_links_are_links_and_tables_need_no_inline_style():
-    assert 'href="https://a.example" rel="noreferrer noopener"' in prose("[a](https://a.example)")
-    assert "<a" not in prose("[a](file:///etc/passwd) [b](data:text/html,x) [c](../export) [d](JaVaScRiPt:x)")
-    assert '<td class="right">1</td>' in prose("| n |\n|--:|\n| 1 |")
+    assert 'href="https://a.example" rel="noreferrer noopener"' in markdown_to_html("[a](https://a.example)")
+    assert "<a" not in markdown_to_html(
+        "[a](file:///etc/passwd) [b](data:text/html,x) [c](../export) [d](JaVaScRiPt:x)"
+    )
+    assert '<td class="right">1</td>' in markdown_to_html("| n |\n|--:|\n| 1 |")
 
 
 def test_a_diff_s_rows_are_numbered_from_each_hunk():
@@ -47,12 +51,12 @@ def test_colouring_never_loses_a_diff_s_line(lines, path):
     ],
 )
 def test_what_points_at_code_is_shown_as_its_file_and_lines(markdown, shown):
-    html = prose(markdown, "/work")
+    html = markdown_to_html(markdown, "/work")
     assert html.striptags() == shown and "<img" not in html
 
 
 def test_a_name_too_long_to_wrap_loses_its_middle():
     assert (
-        name("start/" + "x/" * 9000 + "<end>.py").striptags()
+        wrappable_name("start/" + "x/" * 9000 + "<end>.py").striptags()
         == "start/" + "x/" * 47 + "…" + ("x/" * 99 + "<end>.py")[-199:]
     )

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from bridge import export_session, get_session
 from bridge.cli import show
 from bridge.export.document import schema
-from bridge.export.options import Options
+from bridge.export.options import ExportOptions
 from bridge.export.reconstruction import Reconstruction
 from bridge.export.steps import steps
 from bridge.history import folding
@@ -29,12 +29,12 @@ def act_out(chat, script):
 
 
 def reconstructed(chat, **options):
-    return Reconstruction(open_chat(chat.id), Options(**options))
+    return Reconstruction(open_chat(chat.id), ExportOptions(**options))
 
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
-    monkeypatch.setattr(folding, "MOST_PARTS", 4)
+    monkeypatch.setattr(folding, "MAX_PARTS", 4)
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
@@ -95,7 +95,7 @@ def test_a_thought_is_found_and_redacted_in_the_message_that_shows_it(chat):
     chat.think("DB_PASSWORD=hunter2hunter2")
     chat.shell("ls")
     chat.say("Done")
-    lazy = Reconstruction(open_chat(chat.id), Options(), is_lazy=True)
+    lazy = Reconstruction(open_chat(chat.id), ExportOptions(), is_lazy=True)
     assert lazy.where(lambda message: bool(message.thinking)) == [1]
     assert lazy.message(1).thinking[0].text == "DB_PASSWORD=[REDACTED]"
 

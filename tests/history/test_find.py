@@ -149,7 +149,7 @@ def test_no_input_is_a_syntax_error(cursor):
 
 
 def test_a_query_past_the_limit_is_cut_with_a_warning(stripe, caplog):
-    (found,) = find_sessions("twice " * query.LONGEST_QUERY + "zebra")
+    (found,) = find_sessions("twice " * query.MAX_QUERY_LENGTH + "zebra")
     assert (found.missing, "Only the first 1000 characters" in caplog.text) == ([], True)
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.history.folding import MOST_PARTS, fold
+from bridge.history.folding import MAX_PARTS, fold
 from bridge.model import Bubble, ToolUse
 
 
@@ -67,8 +67,8 @@ def test_the_orders_of_all_messages_are_the_recorded_order(script):
 
 
 def test_endless_run_of_calls_is_split_so_that_it_can_stream():
-    sizes = [len(each.tools) for each in fold(bubbles("P" + "T" * (2 * MOST_PARTS + 1)))]
-    assert sizes == [MOST_PARTS, MOST_PARTS, 1]
+    sizes = [len(each.tools) for each in fold(bubbles("P" + "T" * (2 * MAX_PARTS + 1)))]
+    assert sizes == [MAX_PARTS, MAX_PARTS, 1]
 
 
 def test_model_lasts_a_turn_and_a_missing_time_is_the_neighbours():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bridge import InvalidConfigError, LibraryConfig, paths, search_sessions
 from bridge.history import freshness, index, text_index
-from bridge.history.matching import fold_case, hits
+from bridge.history.matching import fold_case, matching_lines
 from bridge.history.search import iter_search
 from bridge.testing.cursor import ScriptedCursor
 from tests.history.profiles import line, talk, transcript
@@ -64,7 +64,7 @@ def test_query_is_literal_and_ignores_case_in_any_script(cursor, text, query, of
 @given(st.text("aAßsİi \n", max_size=30), st.text("aAßsİi ", min_size=1, max_size=3))
 def test_hits_are_the_lines_that_hold_the_query(content, query):
     needle = fold_case(query)
-    found = list(hits(content, needle, 0))
+    found = list(matching_lines(content, needle, 0))
     assert [hit.line for hit in found] == [text for text in content.split("\n") if needle in fold_case(text)]
     assert all(fold_case(content[hit.offset :]).find(needle) in (0, 1) for hit in found)  # 1: inside an "ß"
 

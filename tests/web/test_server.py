@@ -33,7 +33,7 @@ async def test_every_route_wants_the_token_and_our_own_host_and_origin(address, 
             status, _, answered = await get(url, headers=headers, **request)
             assert status == expected, (url, headers)
             assert answered["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")
-    assert [json.loads(line)["surface"] for line in audit.log_path().read_text().splitlines()] == ["viewer"]
+    assert [json.loads(line)["surface"] for line in audit.audit_log_path().read_text().splitlines()] == ["viewer"]
 
 
 async def test_the_address_handed_to_the_browser_works_once(address):

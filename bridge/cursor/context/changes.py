@@ -12,26 +12,26 @@ from bridge.cursor.context.types import CodeChange
 from bridge.cursor.decoding import as_text, first_string, record, records, string
 from bridge.model import ToolUse
 
-Lookup = Callable[[str], bytes | None]  # a row of the global database, by key
-Kind = Literal["create", "edit", "delete"]
+RowLookup = Callable[[str], bytes | None]  # a row of the global database, by key
+ChangeKind = Literal["create", "edit", "delete"]
 
 CONTENT_PREFIX = "composer.content."
 LARGEST_FILE = 2_000_000
 _EMPTY_FILE = CONTENT_PREFIX + "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
-_MOST_PAIRS = 9_000_000  # difflib is quadratic; past this, the changed stretch is shown as replaced whole
+_MAX_PAIRS = 9_000_000  # difflib is quadratic; past this, the changed stretch is shown as replaced whole
 _PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.*)\n?", re.MULTILINE)
-_PATCH_KINDS: dict[str, Kind] = {"Add": "create", "Update": "edit", "Delete": "delete"}
+_PATCH_KINDS: dict[str, ChangeKind] = {"Add": "create", "Update": "edit", "Delete": "delete"}
 _NO_POSITION = "line numbers were not recorded"
 
 
-class _Found(NamedTuple):
-    kind: Kind
+class _Diff(NamedTuple):
+    kind: ChangeKind
     hunks: list[str] | None
     note: str | None = None
 
 
-def code_changes(tool: ToolUse, stored: dict[str, Any], lookup: Lookup, workspace: str | None) -> list[CodeChange]:
-    """`stored` is the call's `toolFormerData`, and empty for a source that has none."""
+def code_changes(tool: ToolUse, stored: dict[str, Any], lookup: RowLookup, workspace: str | None) -> list[CodeChange]:
+    """Return what a call did to each file. `stored` is its `toolFormerData`, and empty for a source with none."""
     if tool.kind not in ("edit", "delete"):
         return []
     result, extra = record(stored.get("result")), record(stored.get("additionalData"))
@@ -42,15 +42,19 @@ def code_changes(tool: ToolUse, stored: dict[str, Any], lookup: Lookup, workspac
     files = dict(_from_patch(first_string(params, ("patch", "input"))))
     if len(files) < 2 and tool.files:
         if tool.kind == "delete":
-            found = _deleted(result, lookup)
+            found = _diff_of_deletion(result, lookup)
         else:
-            found = _edited(result, extra, lookup, next(iter(files.values()), None) or _from_params(tool, params))
+            found = _diff_of_edit(result, extra, lookup, next(iter(files.values()), None) or _from_params(tool, params))
         files = {tool.files[0]: found}
-    accepted = False if was_rejected else True if stored.get("userDecision") == "accepted" else None
-    return [_change(path, found, accepted, tool.call_id, workspace) for path, found in files.items()]
+    accepted = None
+    if was_rejected:
+        accepted = False
+    elif stored.get("userDecision") == "accepted":
+        accepted = True
+    return [_to_code_change(path, found, accepted, tool.call_id, workspace) for path, found in files.items()]
 
 
-def _change(path: str, found: _Found, accepted: bool | None, call_id: str, workspace: str | None) -> CodeChange:
+def _to_code_change(path: str, found: _Diff, accepted: bool | None, call_id: str, workspace: str | None) -> CodeChange:
     change = CodeChange(path, found.kind, accepted=accepted, tool_call_id=call_id, note=found.note)
     if found.hunks is not None:
         name = re.sub(r"[\x00-\x1f]", "?", path).replace("\\", "/")
@@ -65,61 +69,65 @@ def _change(path: str, found: _Found, accepted: bool | None, call_id: str, works
     return change
 
 
-def _edited(result: dict[str, Any], extra: dict[str, Any], lookup: Lookup, requested: _Found | None) -> _Found:
-    """The most exact form that survives."""
-    before, after = _content(result.get("beforeContentId"), lookup), _content(result.get("afterContentId"), lookup)
+def _diff_of_edit(result: dict[str, Any], extra: dict[str, Any], lookup: RowLookup, requested: _Diff | None) -> _Diff:
+    """Return an edit's diff, from the most exact form that survives."""
+    before, after = (
+        _stored_content(result.get("beforeContentId"), lookup),
+        _stored_content(result.get("afterContentId"), lookup),
+    )
     if before is not None and after is not None:
-        return _between(before, after)
+        return _diff_between(before, after)
     found = _from_chunks(record(result.get("diff")), result.get("numLinesInFile"))
     found = found or _from_lines(record(extra.get("precomputedDiff")))
     if not found and after is not None and not result.get("beforeContentId"):
-        found = requested if requested and requested.kind == "edit" else _between(b"", after)
-    return found or requested or _Found("edit", None, "the diff was not recorded")
+        found = requested if requested and requested.kind == "edit" else _diff_between(b"", after)
+    return found or requested or _Diff("edit", None, "the diff was not recorded")
 
 
-def _deleted(result: dict[str, Any], lookup: Lookup) -> _Found:
-    before = _content(result.get("beforeContentId"), lookup) or string(result.get("prevContent")).encode()
+def _diff_of_deletion(result: dict[str, Any], lookup: RowLookup) -> _Diff:
+    before = _stored_content(result.get("beforeContentId"), lookup) or string(result.get("prevContent")).encode()
     if not before:
-        return _Found("delete", None, "its text was not recorded")
-    return _between(before, b"")._replace(kind="delete")
+        return _Diff("delete", None, "its text was not recorded")
+    return _diff_between(before, b"")._replace(kind="delete")
 
 
-def _content(key: object, lookup: Lookup) -> bytes | None:
-    """The key comes from the chat, so it may name nothing but a file's text."""
+def _stored_content(key: object, lookup: RowLookup) -> bytes | None:
+    """Return a file's stored text. The key comes from the chat, so it is refused if it names any other row."""
     if not string(key).startswith(CONTENT_PREFIX):
         return None
     return b"" if key == _EMPTY_FILE else lookup(string(key)) or None
 
 
-def _between(before: bytes, after: bytes) -> _Found:
-    kind: Kind = "edit" if before else "create"
+def _diff_between(before: bytes, after: bytes) -> _Diff:
+    kind: ChangeKind = "edit" if before else "create"
     if max(len(before), len(after)) > LARGEST_FILE:
-        return _Found(kind, None, "the file is too large to compare")
+        return _Diff(kind, None, "the file is too large to compare")
     if b"\0" in before or b"\0" in after:
-        return _Found(kind, None, "the file is binary")
-    return _Found(kind, list(hunks(as_text(before), as_text(after))))
+        return _Diff(kind, None, "the file is binary")
+    return _Diff(kind, list(hunks(as_text(before), as_text(after))))
 
 
 class _Matcher(difflib.SequenceMatcher[str]):
     """Compares only what lies between the common start and end, which for most edits is a few lines."""
 
     def __init__(self, old: list[str], new: list[str]) -> None:
-        most = min(len(old), len(new))
-        self._head = next(compress(range(most), map(ne, old, new)), most)
-        self._tail = next(compress(range(most - self._head), map(ne, reversed(old), reversed(new))), most - self._head)
+        shorter = min(len(old), len(new))
+        self._head = next(compress(range(shorter), map(ne, old, new)), shorter)
+        rest = shorter - self._head
+        self._tail = next(compress(range(rest), map(ne, reversed(old), reversed(new))), rest)
         self._ends = len(old) - self._tail, len(new) - self._tail
         super().__init__(None, old[self._head : self._ends[0]], new[self._head : self._ends[1]])
 
     def get_opcodes(self) -> list[Any]:
         head, tail, (old_end, new_end) = self._head, self._tail, self._ends
         middle: list[Any] = [("replace", head, old_end, head, new_end)]
-        if (old_end - head) * (new_end - head) <= _MOST_PAIRS:
+        if (old_end - head) * (new_end - head) <= _MAX_PAIRS:
             middle = [(tag, *(at + head for at in places)) for tag, *places in super().get_opcodes()]
         return [("equal", 0, head, 0, head), *middle, ("equal", old_end, old_end + tail, new_end, new_end + tail)]
 
 
 def hunks(before: str, after: str) -> Iterator[str]:
-    """The lines of a unified diff, after its two file names."""
+    """Yield the lines of a unified diff, after its two file names."""
     if before == after:
         return
     old, new = io.StringIO(before, "\n").readlines(), io.StringIO(after, "\n").readlines()  # only \n ends a line
@@ -128,11 +136,11 @@ def hunks(before: str, after: str) -> Iterator[str]:
         for tag, old_start, old_end, new_start, new_end in group:
             lines += [(" " if tag == "equal" else "-") + line for line in old[old_start:old_end]]
             lines += ["+" + line for line in new[new_start:new_end] if tag != "equal"]
-        yield _heading(group[0][1] + 1, group[0][3] + 1, lines)
+        yield _hunk_header(group[0][1] + 1, group[0][3] + 1, lines)
         yield from (line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
-def _heading(old_start: object, new_start: object, lines: list[str]) -> str:
+def _hunk_header(old_start: object, new_start: object, lines: list[str]) -> str:
     def span(start: object, other_sign: str) -> str:
         count = sum(line[0] != other_sign for line in lines)
         first = max(start, 1) if isinstance(start, int) else 1
@@ -141,23 +149,24 @@ def _heading(old_start: object, new_start: object, lines: list[str]) -> str:
     return f"@@ -{span(old_start, '+')} +{span(new_start, '-')} @@\n"
 
 
-def _assembled(parts: list[tuple[object, object, list[str]]], length: object = None) -> _Found | None:
-    """From hunks, each with its first old and new line numbers. `length` is the file's afterwards, in lines."""
+def _join_hunks(parts: list[tuple[object, object, list[str]]], length: object = None) -> _Diff | None:
+    """Join hunks, each with its first old and new line numbers. `length` is the file's afterwards, in lines."""
     parts = [part for part in parts if part[2]]
     if not parts:
         return None
     old_start, _, lines = parts[0]
     # Cursor counts an empty file as one empty line.
-    is_new = len(parts) == 1 and old_start in (None, 0, 1) and [old for old in lines if old[0] != "+"] in ([], ["-\n"])
+    was_empty = [line for line in lines if line[0] != "+"] in ([], ["-\n"])
+    is_new = len(parts) == 1 and old_start in (None, 0, 1) and was_empty
     is_new &= not isinstance(length, int) or length <= len(lines) + 1  # else lines were put at the top of a file
     if is_new:
         parts = [(1, 1, [line for line in lines if line[0] == "+"])]
-    joined = [line for old, new, lines in parts for line in (_heading(old, new, lines), *lines)]
-    return _Found("create" if is_new else "edit", joined)
+    joined = [line for old, new, lines in parts for line in (_hunk_header(old, new, lines), *lines)]
+    return _Diff("create" if is_new else "edit", joined)
 
 
-def _from_chunks(diff: dict[str, Any], length: object) -> _Found | None:
-    """The form of 2025."""
+def _from_chunks(diff: dict[str, Any], length: object) -> _Diff | None:
+    """Read a diff that is stored as `chunks`, the form of 2025."""
     parts: list[tuple[object, object, list[str]]] = []
     for chunk in records(diff.get("chunks")):
         text = string(chunk.get("diffString")).removesuffix("\n")
@@ -166,54 +175,59 @@ def _from_chunks(diff: dict[str, Any], length: object) -> _Found | None:
         if any(line.startswith("@@ ") for line in lines[:3]):
             for heading, body in re.findall(r"^@@ (.*)\n((?:[ +\\-].*\n|\n)*)", text + "\n", re.MULTILINE):
                 old, new, *_ = [*map(int, re.findall(r"[-+](\d{1,9})", heading)), 1, 1]
-                parts.append((old, new, _signed(body.removesuffix("\n").split("\n"), 1)))
+                parts.append((old, new, _to_diff_lines(body.removesuffix("\n").split("\n"), 1)))
         else:
             is_spaced = all(line[1:2] in ("", " ") for line in lines)  # Cursor puts a space after the sign
-            parts.append((old, new, _signed(lines, 2 if is_spaced else 1)))
-    return _assembled(parts, length)
+            parts.append((old, new, _to_diff_lines(lines, 2 if is_spaced else 1)))
+    return _join_hunks(parts, length)
 
 
-def _signed(lines: list[str], margin: int) -> list[str]:
+def _to_diff_lines(lines: list[str], margin: int) -> list[str]:
+    """Keep the lines that have a diff's sign, with their text from column `margin` on."""
     return [f"{line[:1] or ' '}{line[margin:]}\n" for line in lines if line[:1] in ("", " ", "+", "-")]
 
 
-def _from_lines(diff: dict[str, Any]) -> _Found | None:
-    """`precomputedDiff`. A gap in its line numbers starts a new hunk."""
+def _from_lines(diff: dict[str, Any]) -> _Diff | None:
+    """Read a `precomputedDiff`. A gap in its line numbers starts a new hunk."""
     parts: list[tuple[object, object, list[str]]] = []
     old = new = 1
     for line in records(diff.get("lines")):
         sign = {"added": "+", "removed": "-"}.get(string(line.get("type")), " ")
-        said_old, said_new = line.get("originalLineNumber"), line.get("modifiedLineNumber")
-        gap = said_old - old if isinstance(said_old, int) else said_new - new if isinstance(said_new, int) else 0
+        old_number, new_number = line.get("originalLineNumber"), line.get("modifiedLineNumber")
+        gap = 0
+        if isinstance(old_number, int):
+            gap = old_number - old
+        elif isinstance(new_number, int):
+            gap = new_number - new
         if gap > 0 or not parts:
             old, new = old + max(gap, 0), new + max(gap, 0)
             parts.append((old, new, []))
         parts[-1][2].append(f"{sign}{string(line.get('content'))}\n")
         old += sign != "+"
         new += sign != "-"
-    return _assembled(parts)
+    return _join_hunks(parts)
 
 
-def _from_params(tool: ToolUse, params: dict[str, Any]) -> _Found | None:
-    """What the agent asked for, which is all that a transcript has."""
+def _from_params(tool: ToolUse, params: dict[str, Any]) -> _Diff | None:
+    """Make a diff of what the agent asked for, which is all that a transcript has."""
     lines: list[str] = []
     for edit in records(params.get("edits")) or [params]:
         old, new = first_string(edit, ("old_string", "oldString")), first_string(edit, ("new_string", "newString"))
         lines += hunks(old and old.removesuffix("\n") + "\n", new and new.removesuffix("\n") + "\n")
     if lines:
-        return _Found("edit", lines, _NO_POSITION)
+        return _Diff("edit", lines, _NO_POSITION)
     # These tools take a sketch, with "... existing code ..." for what stays, and another model applies it.
     is_sketch = tool.name in ("edit_file", "reapply") or "code_edit" in params
     if not is_sketch and (contents := first_string(params, ("contents", "content"))):
-        written = _between(b"", contents.encode())
+        written = _diff_between(b"", contents.encode())
         return written._replace(note=written.note or "written whole; any earlier text was not recorded")
     return None
 
 
-def _from_patch(patch: str) -> Iterator[tuple[str, _Found]]:
+def _from_patch(patch: str) -> Iterator[tuple[str, _Diff]]:
     _, *pieces = _PATCHED_FILE.split(patch)
     for action, path, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
-        sections = (_signed(section.split("\n")[:-1], 1) for section in re.split(r"(?m)^@@.*\n", body))
-        lines = [line for section in sections if section for line in (_heading(1, 1, section), *section)]
+        sections = (_to_diff_lines(section.split("\n")[:-1], 1) for section in re.split(r"(?m)^@@.*\n", body))
+        lines = [line for section in sections if section for line in (_hunk_header(1, 1, section), *section)]
         notes = {"Update": _NO_POSITION, "Delete": None if lines else "its text was not recorded"}
-        yield path.strip(), _Found(_PATCH_KINDS[action], lines or None, notes.get(action))
+        yield path.strip(), _Diff(_PATCH_KINDS[action], lines or None, notes.get(action))

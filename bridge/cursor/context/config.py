@@ -19,12 +19,12 @@ from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 log = logging.getLogger(__name__)
 
 PERSONAL_RULES = "User rules"
-_MOST_RULES = 200
+_MAX_RULES = 200
 _RULE_SUFFIXES = (".mdc", ".md")
 _NOT_JSON = re.compile(r'("(?>(?:[^"\\]|\\.)*)")|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[}\]])', re.DOTALL)
 
 
-class Config:
+class WorkspaceConfig:
     """One workspace's settings, each read at its first use."""
 
     def __init__(self, profile: Profile, workspace: str | None, workspace_id: str | None) -> None:
@@ -34,13 +34,14 @@ class Config:
 
     @cached_property
     def rules(self) -> list[Rule]:
+        """The project's rule files, then the user's personal rules."""
         found = []
-        for path in islice(self._rule_files(), _MOST_RULES):
+        for path in islice(self._rule_files(), _MAX_RULES):
             # A cloned project could link a "rule" to a key of the user's.
             is_rule = os.path.realpath(path).endswith((*_RULE_SUFFIXES, ".cursorrules"))
             content, note = read_text(path) if is_rule else (None, "links to something else")
             found.append(Rule(encodable(str(path)), content, source="disk", note=note))
-        stored = _item(self._profile.global_db, "aicontext.personalContext")
+        stored = _read_setting(self._profile.global_db, "aicontext.personalContext")
         quoted = decode(stored, ANYTHING)
         if personal := (quoted if isinstance(quoted, str) else as_text(stored)).strip():
             found.append(Rule(PERSONAL_RULES, personal, scope="user", source="disk"))
@@ -55,7 +56,10 @@ class Config:
 
     @cached_property
     def servers(self) -> list[McpServer]:
-        """Only names are taken: a server's command, address, `env` and `headers` can all hold secrets."""
+        """The configured MCP servers, with their tools.
+
+        Only names are taken: a server's command, address, `env` and `headers` can all hold secrets.
+        """
         own = f"project-0-{self._folder.name}-" if self._folder else "project-0-"
         files = [("user-", folder / "mcp.json") for folder in reversed(self._profile.agent_dirs)]
         files += [(own, self._folder / ".cursor" / "mcp.json")] if self._folder else []
@@ -65,21 +69,21 @@ class Config:
                 found[name] = McpServer(prefix + name, name, not record(settings).get("disabled"), source="disk")
         # This list also has extensions' servers. It keeps removed ones and other projects', so the files overrule it.
         overruled = ("project-", *(prefix for prefix, path in files if os.path.exists(path)))
-        for server_id in _names(self._profile.global_db, "mcpService.knownServerIds"):
+        for server_id in _read_names(self._profile.global_db, "mcpService.knownServerIds"):
             if not server_id.startswith(overruled):
                 name = server_id.removeprefix("user-")
                 found.setdefault(name, McpServer(server_id, name, True, source="disk"))
         disabled: set[str] = set()
         if self._workspace_id in children(self._profile.workspace_storage):
             path = self._profile.workspace_storage / str(self._workspace_id) / DATABASE
-            disabled = {name.partition("::")[0] for name in _names(path, "cursor/disabledMcpServers")}
+            disabled = {name.partition("::")[0] for name in _read_names(path, "cursor/disabledMcpServers")}
         for server in found.values():
             server.enabled = server.enabled and disabled.isdisjoint((server.id, server.name))
             server.tools = self._tools(server.id)
         return list(found.values())
 
     def _tools(self, server_id: str) -> list[str]:
-        """Cursor keeps a file for each tool that a server has offered."""
+        """Return the tools that a server has offered, for each of which Cursor keeps a file."""
         return [
             encodable(name.removesuffix(".json"))
             for folder in self._descriptions
@@ -96,7 +100,7 @@ class Config:
 
 
 def cursor_version() -> str | None:
-    """Of the Cursor that is installed here, if it is in a usual place."""
+    """Return the version of the Cursor that is installed here, if it is in a usual place."""
     places = [f"{root}/Applications/Cursor.app/Contents/Resources" for root in ("", Path.home())]
     places += [f"{root}/resources" for root in ("/usr/share/cursor", "/opt/cursor", "/opt/Cursor")]
     places += [f"{os.environ.get('LOCALAPPDATA')}/Programs/cursor/resources"]
@@ -106,14 +110,14 @@ def cursor_version() -> str | None:
 
 
 def read_lenient_json(path: Path) -> dict[str, object]:
-    """Editors let such files have comments and trailing commas."""
+    """Read a JSON object that may have comments and trailing commas. Return {} if it cannot be read."""
     text = read_text(path)[0] or ""
     for _ in range(2):  # a comment can stand between a comma and its bracket
         text = _NOT_JSON.sub(lambda found: found[1] or "", text)
     return record(text)
 
 
-def _item(path: Path, key: str) -> bytes:
+def _read_setting(path: Path, key: str) -> bytes:
     try:
         return read_once(path, lambda database: database.item(key)) or b""
     except DatabaseNotFoundError:
@@ -123,5 +127,5 @@ def _item(path: Path, key: str) -> bytes:
         return b""
 
 
-def _names(path: Path, key: str) -> list[str]:
-    return list(filter(None, map(string, array(decode(_item(path, key), ANYTHING)))))
+def _read_names(path: Path, key: str) -> list[str]:
+    return list(filter(None, map(string, array(decode(_read_setting(path, key), ANYTHING)))))

@@ -4,11 +4,11 @@ import os
 import stat
 from pathlib import Path
 
-LARGEST = 256_000
+MAX_TEXT_BYTES = 256_000
 
 
-def read_text(path: str | Path, largest: int = LARGEST) -> tuple[str | None, str | None]:
-    """The text, or else why it was skipped."""
+def read_text(path: str | Path, largest: int = MAX_TEXT_BYTES) -> tuple[str | None, str | None]:
+    """Return a UTF-8 file's text and None, or else None and why it was skipped."""
     # A network path would make Windows send the user's credentials to a host of the chat's choosing.
     if not os.path.isabs(path) or str(path).replace("\\", "/").startswith("//"):
         return None, "not on this machine"

@@ -14,19 +14,22 @@ Source = Literal["chat", "disk"]
 Basis = Literal["recorded", "estimated"]
 
 
-class Record(Struct, rename="camel"):
-    pass
+class JsonRecord(Struct, rename="camel"):
+    """A value whose JSON keys are in camelCase."""
 
 
-class Selection(Record):
-    """Line numbers, from 1 and inclusive."""
+class Selection(JsonRecord):
+    """A range of lines, numbered from 1 and inclusive."""
 
     start: int
     end: int
 
 
-class File(Record):
-    """With source "disk", content is the file at the time of the export. note says why content is absent."""
+class AttachedFile(JsonRecord):
+    """An attached file.
+
+    With source "disk", content is the file at the time of the export. note says why content is absent.
+    """
 
     path: str
     content: str | None = None
@@ -35,72 +38,85 @@ class File(Record):
     note: str | None = None
 
 
-class Folder(Record):
+class Folder(JsonRecord):
+    """An attached folder, and the names in it."""
+
     path: str
     entries: list[str] = []
 
 
-class Image(Record):
-    """Cursor keeps no image data in a chat."""
+class Image(JsonRecord):
+    """An attached image. Cursor keeps no image data in a chat."""
 
     path: str | None = None
     width: int | None = None
     height: int | None = None
 
 
-class Link(Record):
+class WebLink(JsonRecord):
+    """A web page or a piece of documentation."""
+
     url: str | None = None
     title: str | None = None
 
 
-class Commit(Record):
+class Commit(JsonRecord):
+    """An attached git commit or diff."""
+
     sha: str | None = None
     message: str | None = None
     diff: str | None = None
 
 
-class PullRequest(Record):
+class PullRequest(JsonRecord):
+    """An attached pull request."""
+
     number: int | None = None
     title: str | None = None
     url: str | None = None
     body: str | None = None
 
 
-class Excerpt(Record):
+class AttachedText(JsonRecord):
+    """A quote, or a selection from a terminal."""
+
     text: str
     title: str | None = None
 
 
-class Context(Record):
+class AttachedContext(JsonRecord):
     """What the user attached."""
 
-    files: list[File] = []
+    files: list[AttachedFile] = []
     folders: list[Folder] = []
     images: list[Image] = []
-    web_links: list[Link] = []
+    web_links: list[WebLink] = []
     git_commits: list[Commit] = []
     pull_requests: list[PullRequest] = []
-    terminal_selections: list[Excerpt] = []
-    quotes: list[Excerpt] = []
-    docs: list[Link] = []
+    terminal_selections: list[AttachedText] = []
+    quotes: list[AttachedText] = []
+    docs: list[WebLink] = []
 
 
-class MessageContext(Context):
+class MessageContext(AttachedContext):
     """What was sent with one message. rules and mcpServers name entries of the export's own lists."""
 
     rules: list[str] = []
     mcp_servers: list[str] = []
 
 
-class Attachment(Record):
-    """One line for each item of a message's context."""
+class AttachmentLabel(JsonRecord):
+    """The type and name of one item of a message's context."""
 
     type: Literal["file", "folder", "image", "link", "commit", "pullRequest", "terminal", "quote", "doc"]
     name: str
 
 
-class Rule(Record):
-    """appliedAt is when the chat first recorded the rule. With source "disk", content is today's text."""
+class Rule(JsonRecord):
+    """A project's or a user's rule for the agent.
+
+    appliedAt is when the chat first recorded the rule. With source "disk", content is today's text.
+    """
 
     path: str
     content: str | None = None
@@ -110,8 +126,11 @@ class Rule(Record):
     note: str | None = None
 
 
-class McpServer(Record):
-    """With source "disk", it is in today's settings. enabled is null for a server known only from the chat."""
+class McpServer(JsonRecord):
+    """An MCP server.
+
+    With source "disk", it is in today's settings. enabled is null for a server known only from the chat.
+    """
 
     id: str
     name: str
@@ -120,22 +139,22 @@ class McpServer(Record):
     source: Source = "chat"
 
 
-class Model(Record):
-    """The name "default" is Cursor's Auto. provider follows from the name, where it can."""
+class Model(JsonRecord):
+    """A language model. The name "default" is Cursor's Auto. provider follows from the name, where it can."""
 
     name: str
     provider: str | None = None
 
 
-class Thought(Record):
-    """duration is in milliseconds."""
+class Thought(JsonRecord):
+    """One piece of the agent's thinking. duration is in milliseconds."""
 
     text: str
     duration: int | None = None
 
 
-class Call(Record):
-    """Durations are in milliseconds; estimatedDuration is the time until the agent's next step.
+class FullToolCall(JsonRecord):
+    """A tool call. Durations are in milliseconds; estimatedDuration is the time until the agent's next step.
 
     text is a plan, question or to-do list as Markdown.
     """
@@ -156,8 +175,8 @@ class Call(Record):
     text: str | None = None
 
 
-class CodeChange(Record):
-    """diff is unified. note says why it is absent or approximate."""
+class CodeChange(JsonRecord):
+    """A change to one file. diff is unified, and note says why it is absent or approximate."""
 
     file: str
     type: Literal["create", "edit", "delete"]
@@ -169,17 +188,21 @@ class CodeChange(Record):
     note: str | None = None
 
 
-class WebSearch(Record):
+class WebSearch(JsonRecord):
+    """A search of the web, and the pages that it found."""
+
     query: str | None = None
-    results: list[Link] = []
+    results: list[WebLink] = []
 
 
-class TokenCount(Record):
+class TokenCount(JsonRecord):
+    """The tokens sent to the model and received from it."""
+
     input: int
     output: int
 
 
-class Window(Record):
+class ContextWindow(JsonRecord):
     """How full the model's context window was, in tokens. A gauge, not a sum."""
 
     used: int
@@ -187,36 +210,56 @@ class Window(Record):
     basis: Basis
 
 
-class Share(Record):
+class Share(JsonRecord):
+    """The tokens that one kind of content takes up."""
+
     label: str
     tokens: int
 
 
-class Content(Record):
-    """text is empty where the agent only thought or used tools. richText is null where text had a secret."""
+class Content(JsonRecord):
+    """A message's words.
+
+    text is empty where the agent only thought or used tools. richText is null where text had a secret.
+    """
 
     text: str | None = None
     rich_text: str | None = None
 
 
-class FullMessage(Record):
-    """summarized marks where Cursor replaced the earlier conversation with a summary."""
+class PartRef(JsonRecord):
+    """A pointer to one part of a message. index is a place in its toolCalls or codeChanges, and null for its text.
+
+    For thinking it is a place among all the chat's thoughts, since a later message's thinking may hold the thought.
+    """
+
+    type: Literal["thinking", "text", "toolCall", "codeChange"]
+    index: int | None = None
+
+
+class FullMessage(JsonRecord):
+    """A message with all that Cursor recorded around it.
+
+    The parts of all messages, one after another, are the chat in its recorded order. Version 1.0.0 may lack them.
+    summarized marks where Cursor replaced the earlier conversation with a summary.
+    """
 
     id: str
     type: Role
     timestamp: datetime | None
     content: Content
-    attachments: list[Attachment] = []
+    attachments: list[AttachmentLabel] = []
     context: MessageContext | None = None
     model: Model | None = None
     thinking: list[Thought] = []
-    tool_calls: list[Call] = []
+    tool_calls: list[FullToolCall] = []
     code_changes: list[CodeChange] = []
     web_searches: list[WebSearch] = []
     token_count: TokenCount | None = None
-    context_window: Window | None = None
+    context_window: ContextWindow | None = None
     checkpoint_id: str | None = None
     checkpoint_files: list[str] = []
     error: str | None = None
     summarized: bool = False
     corrupted: bool = False
+    parts: list[PartRef] = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from bridge.history.analysis.tally import Tally
+from bridge.history.analysis.tally import AnalysisBuilder
 from bridge.history.analysis.types import Analysis
 from bridge.history.full_chat import FullChat, open_chat
 from bridge.history.types import LibraryConfig
@@ -14,10 +14,11 @@ def analyze_session(session_id: str, config: LibraryConfig | None = None) -> Ana
 
 
 def analyze(chats: Sequence[FullChat], progress: Callable[[int, int], None] = lambda done, total: None) -> Analysis:
-    tally = Tally()
+    """Analyse the chats together. `progress` is called with how many are done, and how many there are."""
+    tally = AnalysisBuilder()
     for done, chat in enumerate(chats):
         progress(done, len(chats))
         context, messages = chat.read()
         tally.add_chat(chat.head.id, chat.head.workspace, messages)
-        tally.add_setting(context.servers(), context.breakdown)
+        tally.add_environment(context.servers(), context.breakdown)
     return tally.result()

@@ -7,26 +7,28 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from bridge.cursor.context.chat import add_tokens
-from bridge.cursor.context.types import Call, FullMessage, McpServer, Share, TokenCount
+from bridge.cursor.context.types import FullMessage, FullToolCall, McpServer, Share, TokenCount
 from bridge.cursor.uris import in_workspace
 from bridge.history.analysis.types import (
     Analysis,
     ContextUsage,
     FileCount,
-    Reading,
     RepeatedCall,
     ToolStats,
     ToolUsage,
+    WindowReading,
 )
 from bridge.history.changed_files import ChangedFiles
-from bridge.history.window import estimate
+from bridge.history.window import estimate_tokens
 
-LISTED = 100  # entries in each list of files or repeats
+MAX_LISTED = 100  # entries in each list of files or repeats
 # The model rewords these each time, so they would hide a repeat.
 _COMMENTS = frozenset({"explanation", "description", "commandDescription", "toolCallId"})
 
 
-class Tally:
+class AnalysisBuilder:
+    """The running totals from which an `Analysis` is made."""
+
     def __init__(self) -> None:
         self._chats = self._messages = self._prompts = self._added = self._removed = 0
         self._models: Counter[str] = Counter()
@@ -38,9 +40,9 @@ class Tally:
         self._repeats: list[RepeatedCall] = []
         self._tokens: TokenCount | None = None
         self._limit: int | None = None
-        self._readings: list[Reading] = []
-        self._last_readings: list[Reading] = []
-        self._summaries: list[Reading] = []
+        self._readings: list[WindowReading] = []
+        self._last_readings: list[WindowReading] = []
+        self._summaries: list[WindowReading] = []
         self._breakdowns: list[Sequence[Share]] = []
         self._text: Counter[str] = Counter()
         self._unused: Counter[str] = Counter()
@@ -48,12 +50,13 @@ class Tally:
         self._reread: Counter[str] = Counter()
 
     def add_chat(self, chat_id: str, workspace: str | None, messages: Iterable[FullMessage]) -> None:
-        files, changed = _Files(workspace), ChangedFiles(workspace)
+        """Add one chat's messages to the totals."""
+        files, changed = _FileUsage(workspace), ChangedFiles(workspace)
         repeats: dict[int, RepeatedCall] = {}
         self._readings, self._has_turns_model = [], False
         for index, message in enumerate(messages):
             self._count(message, changed)
-            self._gauge(chat_id, index, message)
+            self._record_window(chat_id, index, message)
             files.add(message)
             for call in message.tool_calls:
                 _add_call(self._tools, call.tool, call)
@@ -62,7 +65,7 @@ class Tally:
                 # Cursor 3 keeps only the path of an edit, so two edits look alike when they are not.
                 if call.kind not in ("edit", "todo") and call.input:
                     repeat = RepeatedCall(chat_id, call.tool, call.subject[:300], 0)
-                    repeats.setdefault(_identity(call), repeat).count += 1
+                    repeats.setdefault(_hash_call(call), repeat).count += 1
         self._chats += 1
         self._changed.update(changed.fates())
         self._last_readings += self._readings[-1:]
@@ -71,14 +74,15 @@ class Tally:
         self._discovered.update(list(files.discovered))
         self._reread.update({path: count for path, count in files.reads.items() if count > 1})
 
-    def add_setting(self, servers: Iterable[McpServer], breakdown: Sequence[Share]) -> None:
+    def add_environment(self, servers: Iterable[McpServer], breakdown: Sequence[Share]) -> None:
+        """Add one chat's MCP servers, and Cursor's breakdown of its context window."""
         self._enabled.update(server.name for server in servers if server.enabled is not False)
         if breakdown:
             self._breakdowns.append(breakdown)
 
     def _count(self, message: FullMessage, changed: ChangedFiles) -> None:
         self._messages += 1
-        self._text.update(estimate(message))
+        self._text.update(estimate_tokens(message))
         if message.type == "user":
             self._prompts += 1
             self._has_turns_model = False
@@ -92,14 +96,15 @@ class Tally:
                 self._removed += change.lines_removed or 0
         self._tokens = add_tokens(self._tokens, message.token_count)
 
-    def _gauge(self, chat_id: str, index: int, message: FullMessage) -> None:
+    def _record_window(self, chat_id: str, index: int, message: FullMessage) -> None:
         if window := message.context_window:
-            self._readings.append(Reading(chat_id, index, message.timestamp, window.used, window.basis))
+            self._readings.append(WindowReading(chat_id, index, message.timestamp, window.used, window.basis))
             self._limit = max(self._limit or 0, window.limit or 0) or None
             if message.summarized:
                 self._summaries.append(self._readings[-1])
 
     def result(self) -> Analysis:
+        """Return the analysis of all that has been added."""
         breakdown: Counter[str] = Counter()
         for shares in self._breakdowns:
             breakdown.update({share.label: share.tokens for share in shares})
@@ -110,7 +115,7 @@ class Tally:
             by_tool=_busiest(self._tools),
             by_server=_busiest(self._servers),
             unused_servers=sorted(self._enabled.difference(self._servers)),
-            repeated_calls=sorted(self._repeats, key=lambda repeat: -repeat.count)[:LISTED],
+            repeated_calls=sorted(self._repeats, key=lambda repeat: -repeat.count)[:MAX_LISTED],
         )
         context = ContextUsage(
             recorded_tokens=self._tokens,
@@ -136,8 +141,8 @@ class Tally:
         )
 
 
-class _Files:
-    """What became of the files in one chat."""
+class _FileUsage:
+    """Which files one chat attached but never used, found by itself, or read again."""
 
     def __init__(self, workspace: str | None) -> None:
         self._workspace = workspace
@@ -165,16 +170,19 @@ class _Files:
             self.unused.pop(in_workspace(change.file, self._workspace), None)
         if self.unused and message.type == "assistant":
             thoughts = [thought.text for thought in message.thinking]
-            said = "\n".join([message.content.text or "", *thoughts, *(call.subject for call in message.tool_calls)])
-            self.unused = {path: name for path, name in self.unused.items() if name not in said}
+            mentioned = "\n".join(
+                [message.content.text or "", *thoughts, *(call.subject for call in message.tool_calls)]
+            )
+            self.unused = {path: name for path, name in self.unused.items() if name not in mentioned}
 
 
-def _identity(call: Call) -> int:
+def _hash_call(call: FullToolCall) -> int:
+    """Return a hash that is the same for calls with the same tool and arguments."""
     arguments = {name: value for name, value in call.input.items() if name not in _COMMENTS}
     return hash((call.tool, msgspec.json.encode(arguments, order="sorted")))
 
 
-def _add_call(table: dict[str, ToolStats], name: str, call: Call) -> None:
+def _add_call(table: dict[str, ToolStats], name: str, call: FullToolCall) -> None:
     stats = table.setdefault(name, ToolStats(name))
     stats.calls += 1
     stats.failures += call.status == "error"
@@ -191,4 +199,4 @@ def _busiest(table: dict[str, ToolStats]) -> list[ToolStats]:
 
 
 def _commonest(counts: Counter[str]) -> list[FileCount]:
-    return [FileCount(path, count) for path, count in counts.most_common(LISTED)]
+    return [FileCount(path, count) for path, count in counts.most_common(MAX_LISTED)]

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from bridge.cursor.context.types import Basis, Record, Share, TokenCount
+from bridge.cursor.context.types import Basis, JsonRecord, Share, TokenCount
 
 
-class ToolStats(Record):
-    """Times are sums, in milliseconds. A call that has no recorded time counts until the agent's next step."""
+class ToolStats(JsonRecord):
+    """The calls of one tool or MCP server.
+
+    Times are sums, in milliseconds. A call that has no recorded time counts until the agent's next step.
+    """
 
     name: str
     calls: int = 0
@@ -18,19 +21,23 @@ class ToolStats(Record):
 
     @property
     def partial_note(self) -> str:
-        """What to say beside the times when they leave some calls out. Else empty."""
+        """A note to show beside the times if they leave some calls out, or else ""."""
         timed = self.calls - self.untimed_calls
         return f"partial: {timed:,} of {self.calls:,} calls" if timed and self.untimed_calls else ""
 
 
-class RepeatedCall(Record):
+class RepeatedCall(JsonRecord):
+    """A call that one chat made more than once with the same arguments."""
+
     session_id: str
     tool: str
     subject: str
     count: int
 
 
-class ToolUsage(Record):
+class ToolUsage(JsonRecord):
+    """How the agent used its tools."""
+
     calls: int
     failures: int
     by_tool: list[ToolStats]
@@ -39,7 +46,9 @@ class ToolUsage(Record):
     repeated_calls: list[RepeatedCall]
 
 
-class Reading(Record):
+class WindowReading(JsonRecord):
+    """How full the context window was after one message."""
+
     session_id: str
     message_index: int
     timestamp: datetime | None
@@ -47,24 +56,30 @@ class Reading(Record):
     basis: Basis
 
 
-class FileCount(Record):
+class FileCount(JsonRecord):
+    """A file, and how often something happened to it."""
+
     path: str
     count: int
 
 
-class ContextUsage(Record):
+class ContextUsage(JsonRecord):
+    """What filled the context window, and which files were worth their place in it."""
+
     recorded_tokens: TokenCount | None
     limit: int | None  # the largest window recorded
-    timeline: list[Reading]  # the window after each message of one chat, or at the end of each of several
+    timeline: list[WindowReading]  # the window after each message of one chat, or at the end of each of several
     recorded_window: list[Share]  # Cursor's own breakdown at the last message, averaged over chats
     estimated_conversation: list[Share]  # all the text, at four characters a token
     unused_attachments: list[FileCount]  # count: chats
     discovered_files: list[FileCount]  # count: chats
     reread_files: list[FileCount]  # count: reads, in the chats that read it more than once
-    summaries: list[Reading]
+    summaries: list[WindowReading]
 
 
-class Analysis(Record):
+class Analysis(JsonRecord):
+    """The totals of one chat or several."""
+
     session_count: int
     message_count: int
     prompt_count: int
@@ -76,7 +91,7 @@ class Analysis(Record):
     context_usage: ContextUsage
 
 
-def grouped(timeline: Sequence[Reading], most: int) -> list[Sequence[Reading]]:
-    """Neighbouring readings together, to fit a chart that has room for `most`."""
-    count = min(most, len(timeline))
+def group_readings(timeline: Sequence[WindowReading], limit: int) -> list[Sequence[WindowReading]]:
+    """Split the readings into at most `limit` runs of neighbours, to fit a chart."""
+    count = min(limit, len(timeline))
     return [timeline[at * len(timeline) // count : (at + 1) * len(timeline) // count] for at in range(count)]

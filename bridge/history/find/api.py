@@ -14,18 +14,18 @@ from bridge.cursor.stored import StoredChat
 from bridge.cursor.uris import from_uri, in_workspace
 from bridge.errors import BridgeError, InvalidConfigError
 from bridge.history.cache import cache_path, settled_stamp
-from bridge.history.find.excerpts import cut
-from bridge.history.find.index import Screen, WordIndex
-from bridge.history.find.lookup import look_up
-from bridge.history.find.passages import Kind, kind_of
-from bridge.history.find.query import Term, loosened, parse
-from bridge.history.find.ranking import MOST_EXCERPTS, Owners, Ranking
+from bridge.history.find.excerpts import cut_excerpt
+from bridge.history.find.index import IndexFilter, WordIndex
+from bridge.history.find.lookup import look_up_terms
+from bridge.history.find.passages import PassageKind, kind_of_block
+from bridge.history.find.query import Term, parse_query, split_unspaced
+from bridge.history.find.ranking import MAX_EXCERPTS, Owners, Ranking
 from bridge.history.find.stretches import Stretch
 from bridge.history.find.types import FindMatch, FindResult, MatchKind
-from bridge.history.find.words import unfold
-from bridge.history.index import BLOCK_BITS, FAILURES, Progress, Survey, discard_if_damaged, is_busy
+from bridge.history.find.words import unfold_spans
+from bridge.history.index import BLOCK_BITS, INDEX_ERRORS, IndexProgress, RefreshScope, delete_if_damaged, is_busy
 from bridge.history.period import Period, When
-from bridge.history.sessions import narrow, open_reader, paginate, to_session, workspace_of
+from bridge.history.sessions import filter_chats, open_reader, paginate, to_session, workspace_of
 from bridge.history.types import LibraryConfig
 from bridge.model import ChatHead
 from bridge.workspace import Workspace
@@ -33,13 +33,13 @@ from bridge.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _KINDS: dict[int, MatchKind] = {
-    Kind.TITLE: "title",
-    Kind.OPENING: "prompt",
-    Kind.PROMPT: "prompt",
-    Kind.PROSE: "prose",
-    Kind.CHANGE: "change",
-    Kind.FILE: "file",
-    Kind.COMMAND: "command",
+    PassageKind.TITLE: "title",
+    PassageKind.OPENING: "prompt",
+    PassageKind.PROMPT: "prompt",
+    PassageKind.PROSE: "prose",
+    PassageKind.CHANGE: "change",
+    PassageKind.FILE: "file",
+    PassageKind.COMMAND: "command",
 }
 
 
@@ -52,7 +52,7 @@ def find_sessions(
     file: str | os.PathLike[str] | None = None,
     redact: bool = False,
 ) -> list[FindResult]:
-    """The chats that have the words of `query`, best first, or if none has them all, the nearest.
+    """Find the chats that have the words of `query`, best first, or if none has them all, the nearest.
 
         for found in find_sessions('stripe "double charge"', LibraryConfig(limit=10), since="30d"):
             for match in found.matches:
@@ -73,22 +73,22 @@ def find_chats(
     file: str | os.PathLike[str] | None = None,
     redact: bool = False,
     allows: Callable[[ChatHead], bool] = lambda head: True,
-    screen: Screen | None = None,
-    progress: Progress = lambda done, total: None,
+    screen: IndexFilter | None = None,
+    progress: IndexProgress = lambda done, total: None,
 ) -> list[FindResult]:
-    """The same for our own surfaces. A chat that `allows` refuses has no bearing on the answer."""
+    """Do `find_sessions` with a filter, a screen and progress. A chat that `allows` refuses has no bearing on it."""
     if not isinstance(query, str):
         raise InvalidConfigError("query", query, "a string")
     if file is not None and not (isinstance(file, str | os.PathLike) and os.fspath(file)):
         raise InvalidConfigError("file", file, "a path, or the end of one")
-    config, terms = config or LibraryConfig(), parse(query)
+    config, terms = config or LibraryConfig(), parse_query(query)
     with open_reader(config) as reader:
         if not terms and file is None:
             return []
         stamp = settled_stamp(reader.profile.global_db)
         every = reader.chats(workspace_of(config))
         members = _members(every, config, period or Period(), allows)
-        survey = Survey(stamp, every, [member for member, _ in members])
+        scope = RefreshScope(stamp, every, [member for member, _ in members])
         kind = "redacted" if redact else "find"
         path = cache_path(f"screened_{kind}" if screen else kind, reader.profile)
         attempts = [path, path, None]  # the second is for a damaged file, which is then built anew
@@ -96,11 +96,11 @@ def find_chats(
             place = attempts.pop(0)
             try:
                 with closing(WordIndex(place, redact, screen)) as index:
-                    return _Search(reader, index, config, terms, file).run(survey, members, progress)
-            except FAILURES as error:
+                    return _WordSearch(reader, index, config, terms, file).run(scope, members, progress)
+            except INDEX_ERRORS as error:
                 if place is None:
                     raise BridgeError(f"Cannot build an index ({error}). `cursor-bridge search` needs none.") from error
-                discard_if_damaged(path, error)
+                delete_if_damaged(path, error)
                 if is_busy(error) or attempts == [None]:
                     log.warning(
                         "Building an index for this search alone, which is slow: cannot use %s (%s).", path, error
@@ -114,23 +114,29 @@ Member = tuple[StoredChat, StoredChat]  # a chat to search, and the chat that a 
 def _members(
     every: list[StoredChat], config: LibraryConfig, period: Period, allows: Callable[[ChatHead], bool]
 ) -> list[Member]:
-    """A subagent leads to its parent, and stands for itself only once that is gone."""
+    """Return each chat to search, with the chat that a hit in it leads to.
+
+    A subagent leads to its parent, and stands for itself only once that is gone.
+    """
     by_id = {chat.head.id: chat for chat in every}
 
     def leader(chat: StoredChat) -> StoredChat:
-        met = {chat.head.id}
-        while (parent := by_id.get(chat.head.parent_id or "")) and parent.head.id not in met:
-            met.add((chat := parent).head.id)
+        seen = {chat.head.id}
+        while (parent := by_id.get(chat.head.parent_id or "")) and parent.head.id not in seen:
+            chat = parent
+            seen.add(chat.head.id)
         return chat
 
     used = [chat for chat in every if config.include_hidden or not (chat.is_empty or chat.head.is_draft)]
     members = [(chat, leader(chat) if chat.head.parent_id else chat) for chat in used]
-    leaders = narrow([lead for _, lead in members], replace(config, include_hidden=True), period)
+    leaders = filter_chats([lead for _, lead in members], replace(config, include_hidden=True), period)
     chosen = {lead.head.id for lead in leaders if allows(lead.head)}
     return [(chat, lead) for chat, lead in members if lead.head.id in chosen and (chat is lead or allows(chat.head))]
 
 
-class _Search:
+class _WordSearch:
+    """One query against an open index."""
+
     def __init__(
         self,
         reader: Reader,
@@ -140,19 +146,20 @@ class _Search:
         file: str | os.PathLike[str] | None,
     ) -> None:
         self._reader, self._index, self._config, self._terms = reader, index, config, terms
-        self._file = None if file is None else _comparable(os.path.expanduser(file))
+        self._file = None if file is None else _comparable_path(os.path.expanduser(file))
         self._ids: dict[int, str] = {}
 
-    def run(self, survey: Survey, members: Sequence[Member], progress: Progress) -> list[FindResult]:
+    def run(self, scope: RefreshScope, members: Sequence[Member], progress: IndexProgress) -> list[FindResult]:
+        """Refresh the index, and return the page of results."""
         index = self._index
-        index.refresh(self._reader, survey, progress)
+        index.refresh(self._reader, scope, progress)
         results = self._results(members)
         # In a profile too big to compare whole, what is about to be shown goes to the front of the queue.
         shown = {match.session_id for result in results for match in result.matches}
         states = index.states
-        unseen = [chat for chat in survey.wanted if chat.head.id in shown and states[chat.head.id].seen != survey.stamp]
+        unseen = [chat for chat in scope.wanted if chat.head.id in shown and states[chat.head.id].seen != scope.stamp]
         if any(chat.source == "editor" for chat in unseen):
-            index.refresh(self._reader, survey._replace(wanted=unseen), progress)
+            index.refresh(self._reader, scope._replace(wanted=unseen), progress)
             if any(index.states.get(chat_id, states[chat_id]).digest != states[chat_id].digest for chat_id in shown):
                 return self._results(members)
         return results
@@ -172,22 +179,27 @@ class _Search:
         leaders = {lead.head.id: lead for _, lead in numbered.values()}.values()
         page, _ = paginate(sorted(leaders, key=lambda chat: (-last_active(chat.head), chat.head.id)), self._config)
         profile = self._reader.profile
-        return [FindResult(to_session(profile, chat), 0.0, changes[chat.head.id][:MOST_EXCERPTS], []) for chat in page]
+        return [FindResult(to_session(profile, chat), 0.0, changes[chat.head.id][:MAX_EXCERPTS], []) for chat in page]
 
     def _changes(self, number: int, chat: StoredChat, wanted: str) -> Iterator[FindMatch]:
-        """An absolute path names one file or folder, and any other is looked for anywhere in a file's path."""
-        is_whole = Workspace(wanted).is_absolute
+        """Yield a match for each file that the chat changed and that `wanted` names.
+
+        An absolute path names one file or folder, and any other is looked for anywhere in a file's path.
+        """
+        is_absolute = Workspace(wanted).is_absolute
         for _, message_index, path in self._index.changed_files(number):
-            whole = _comparable(in_workspace(path, chat.head.workspace)) + "/"
-            if whole.startswith(wanted.rstrip("/") + "/") if is_whole else f"/{wanted}/" in f"/{whole}":
-                text, highlights = cut(path, [(0, len(path))])
+            whole = _comparable_path(in_workspace(path, chat.head.workspace)) + "/"
+            is_match = whole.startswith(wanted.rstrip("/") + "/") if is_absolute else f"/{wanted}/" in f"/{whole}"
+            if is_match:
+                text, highlights = cut_excerpt(path, [(0, len(path))])
                 yield FindMatch("change", text, highlights, message_index, chat.head.id)
 
     def _ranked(self, owners: Owners) -> list[FindResult]:
         index = self._index
-        ranking = Ranking(index, look_up(self._terms, index), owners)
-        if ranking.is_nearest and (looser := [part for term in self._terms for part in loosened(term)]) != self._terms:
-            ranking = Ranking(index, look_up(looser, index), owners)
+        ranking = Ranking(index, look_up_terms(self._terms, index), owners)
+        looser = [part for term in self._terms for part in split_unspaced(term)]
+        if ranking.is_nearest and looser != self._terms:
+            ranking = Ranking(index, look_up_terms(looser, index), owners)
         return [
             FindResult(
                 to_session(self._reader.profile, found.chat),
@@ -200,13 +212,13 @@ class _Search:
         ]
 
     def _to_match(self, stretch: Stretch) -> FindMatch:
-        kind, chat_id = _KINDS[kind_of(stretch.block_id)], self._ids[stretch.block_id >> BLOCK_BITS]
-        text, highlights = cut(stretch.passage, unfold(stretch.passage, stretch.spans))
+        kind, chat_id = _KINDS[kind_of_block(stretch.block_id)], self._ids[stretch.block_id >> BLOCK_BITS]
+        text, highlights = cut_excerpt(stretch.passage, unfold_spans(stretch.passage, stretch.spans))
         return FindMatch(kind, text, highlights, stretch.message_index, chat_id)
 
 
-def _comparable(path: str) -> str:
-    """The same for each way to write a path, on any platform. Of a remote one, the part after the host."""
+def _comparable_path(path: str) -> str:
+    """Return a form that is the same for each spelling of a path, on any platform. A remote one loses its host."""
     spelled = from_uri(path) or path
     if "://" in spelled:
         spelled = "/" + spelled.partition("://")[2].partition("/")[2]

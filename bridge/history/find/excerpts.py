@@ -10,8 +10,8 @@ _LEAD = 30  # characters shown before the first match, at least
 _GAPS = re.compile(r"\s+")
 
 
-def cut(passage: str, spans: Sequence[Span]) -> tuple[str, list[Span]]:
-    """One line around the first of `spans`, and where in it they are."""
+def cut_excerpt(passage: str, spans: Sequence[Span]) -> tuple[str, list[Span]]:
+    """Return one line around the first of `spans`, and where the spans are in it."""
     first = spans[0][0]
     line_start = passage.rfind("\n", 0, first) + 1
     start = max(line_start, min(first - _LEAD, len(passage) - WIDTH))
@@ -25,7 +25,7 @@ def cut(passage: str, spans: Sequence[Span]) -> tuple[str, list[Span]]:
         end = max(passage.rfind(" ", max(last, end - _LEAD), end), 0) or end
 
     text, highlights, done = "…" * (start > line_start), list[Span](), start
-    for begin, stop in _merged(span for span in spans if span[0] < end):
+    for begin, stop in _merge_spans(span for span in spans if span[0] < end):
         gap = _GAPS.sub(" ", passage[done:begin])
         text += gap if highlights else gap.lstrip()
         marked = _GAPS.sub(" ", passage[begin : min(stop, end)])
@@ -35,7 +35,7 @@ def cut(passage: str, spans: Sequence[Span]) -> tuple[str, list[Span]]:
     return text + _GAPS.sub(" ", passage[done:end]).rstrip() + "…" * is_cut, highlights
 
 
-def _merged(spans: Iterable[Span]) -> list[Span]:
+def _merge_spans(spans: Iterable[Span]) -> list[Span]:
     merged: list[Span] = []
     for start, end in spans:
         if merged and start <= merged[-1][1]:

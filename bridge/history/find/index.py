@@ -12,11 +12,11 @@ from zlib import crc32
 from bridge.cursor.database import key_range
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.history.find.passages import KIND_SHIFT, PASSAGES, Kind, Passage, to_blocks
+from bridge.history.find.passages import KIND_SHIFT, PASSAGES, Passage, PassageKind, to_blocks
 from bridge.history.find.words import to_indexed
 from bridge.history.folding import Fold
-from bridge.history.freshness import State
-from bridge.history.index import BLOCK_BITS, Blocks, DamageError, Index, Progress, Survey
+from bridge.history.freshness import IndexedState
+from bridge.history.index import BLOCK_BITS, Blocks, ChatIndex, DamageError, IndexProgress, RefreshScope
 from bridge.model import ChatHead
 
 # Prompts and prose are compared in chats of this many rows after Cursor has written, and on each later search.
@@ -27,6 +27,8 @@ _FEW_BLOCKS = 1000  # so many cost little to weigh
 
 
 class Phrase(NamedTuple):
+    """A run of words, which prints as an FTS5 query."""
+
     words: tuple[str, ...]
     is_prefix: bool = False  # the last word may go on
 
@@ -34,25 +36,29 @@ class Phrase(NamedTuple):
         return f'"{" ".join(self.words)}"{"*" * self.is_prefix}'  # a word never has a quote
 
 
-class Screen(Protocol):
+class IndexFilter(Protocol):
     """Takes out of each chat what a search must not see, before it is indexed."""
 
     def describe(self, head: ChatHead) -> str:
         """Return a text that changes with what is taken out of that chat."""
 
-    def screen_head(self, head: ChatHead) -> ChatHead: ...
+    def screen_head(self, head: ChatHead) -> ChatHead:
+        """Return the chat's head without what must not be seen."""
 
-    def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]: ...
+    def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]:
+        """Return the messages, one for one, without what must not be seen."""
 
 
-class WordIndex(Index):
+class WordIndex(ChatIndex):
+    """A full-text index of each chat's passages, which may be redacted or filtered first."""
+
     schema = """
     CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, content = '', tokenize = ascii);
     CREATE VIRTUAL TABLE IF NOT EXISTS vocabulary USING fts5vocab(words, row);
     CREATE TABLE IF NOT EXISTS seal (checksum);
     """
 
-    def __init__(self, path: Path | None, is_redacted: bool, screen: Screen | None = None) -> None:
+    def __init__(self, path: Path | None, is_redacted: bool, screen: IndexFilter | None = None) -> None:
         super().__init__(path)
         self._is_redacted = is_redacted
         self._screen = screen
@@ -78,17 +84,18 @@ class WordIndex(Index):
     def _word_budget(self, stamp: str) -> float:
         return ROWS_LATER if any(state.seen == stamp for state in self.states.values()) else ROWS_AFTER_A_WRITE
 
-    def refresh(self, reader: Reader, survey: Survey, progress: Progress) -> None:
+    def refresh(self, reader: Reader, scope: RefreshScope, progress: IndexProgress) -> None:
+        """Check the list of words for damage, then bring the index up to date."""
         if not self._is_verified:
             self._db.execute("BEGIN")
             if any(sealed != self._checksum() for (sealed,) in self._db.execute("SELECT * FROM seal").fetchall()):
                 raise DamageError("the list of words does not match its checksum")
             self._is_verified = True
-        super().refresh(reader, survey, progress)
+        super().refresh(reader, scope, progress)
         self._block_count = self._db.execute("SELECT count(*) FROM words_docsize").fetchone()[0]
 
     def _checksum(self) -> int:
-        """FTS5 reads a damaged page as one with no matches."""
+        """Return a checksum of FTS5's own tables, since it reads a damaged page as one with no matches."""
         checksum = 0
         for sql in (
             "SELECT id, CAST(block AS BLOB) FROM words_data",
@@ -98,38 +105,38 @@ class WordIndex(Index):
                 checksum = crc32(content or b"", (checksum + number) & 0xFFFFFFFF)
         return checksum
 
-    def _settle(self) -> None:
+    def _after_writes(self) -> None:
         if not self._db.execute("SELECT * FROM seal").fetchall():
             with self._writing():
                 self._db.execute("REPLACE INTO seal (rowid, checksum) VALUES (1, ?)", (self._checksum(),))
 
     def _add_block(self, block_id: int, content: bytes) -> None:
         super()._add_block(block_id, content)
-        self._db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (block_id, _indexed(content)))
+        self._db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (block_id, _block_words(content)))
 
     def _remove_block(self, block_id: int, content: bytes) -> None:
         super()._remove_block(block_id, content)
         self._db.execute(
-            "INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", (block_id, _indexed(content))
+            "INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", (block_id, _block_words(content))
         )
 
-    def _store(self, batch: Sequence[tuple[State, Blocks]]) -> None:
+    def _store(self, batch: Sequence[tuple[IndexedState, Blocks]]) -> None:
         self._db.execute("DELETE FROM seal")
         super()._store(batch)
 
-    def _drop(self, states: Sequence[State]) -> None:
+    def _drop(self, states: Sequence[IndexedState]) -> None:
         if states:
             self._db.execute("DELETE FROM seal")
             super()._drop(states)
             self._db.execute("INSERT INTO words (words) VALUES ('optimize')")  # or their words would stay on disk
 
     def words_from(self, start: str, limit: int = -1) -> list[str]:
-        """The indexed words that begin so, in order."""
+        """Return the indexed words that begin with `start`, in order."""
         sql = "SELECT term FROM vocabulary WHERE term >= ? AND term < ? LIMIT ?"
         return [word for (word,) in self._db.execute(sql, (*key_range(start), limit))]
 
     def look_up(self, phrase: Phrase) -> list[tuple[int, float]]:
-        """The blocks that have it, each with how densely, between 0 and 1.
+        """Return the blocks that have the phrase, each with how densely, between 0 and 1.
 
         Weighing is most of the cost, and tells little of a word that is in more blocks than there are chats.
         """
@@ -143,20 +150,22 @@ class WordIndex(Index):
         return [(block_id, score * scale) for block_id, score in rows]
 
     def together(self, phrases: Sequence[Phrase]) -> list[int]:
-        """The blocks that have all of them within a sentence or two."""
+        """Return the blocks that have all the phrases within a sentence or two."""
         return self._matching(f"NEAR({' '.join(map(str, phrases))}, {_NEAR_WORDS})")
 
     def _matching(self, query: str) -> list[int]:
         return [block_id for (block_id,) in self._db.execute("SELECT rowid FROM words WHERE words MATCH ?", (query,))]
 
     def passages(self, block_id: int) -> list[Passage]:
+        """Return the passages of one block."""
         return PASSAGES.decode(self._block(block_id))
 
     def changed_files(self, number: int) -> Iterator[Passage]:
-        first = number << BLOCK_BITS | Kind.CHANGE << KIND_SHIFT
+        """Yield a passage for each file that the chat with this number changed."""
+        first = number << BLOCK_BITS | PassageKind.CHANGE << KIND_SHIFT
         for _, content in self._blocks(first, first + (1 << KIND_SHIFT)):
             yield from PASSAGES.decode(content)
 
 
-def _indexed(content: bytes) -> str:
+def _block_words(content: bytes) -> str:
     return to_indexed(text for _, _, text in PASSAGES.decode(content))

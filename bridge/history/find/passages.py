@@ -19,7 +19,9 @@ Passage = tuple[int, int | None, str]  # a turn's number, a message's index, and
 PASSAGES = msgspec.msgpack.Decoder(list[Passage])
 
 
-class Kind(IntEnum):
+class PassageKind(IntEnum):
+    """Where in a chat a passage comes from, which decides its weight."""
+
     TITLE = 0
     OPENING = 1  # the first prompt, which says what the chat is for
     PROMPT = 2
@@ -29,24 +31,25 @@ class Kind(IntEnum):
     COMMAND = 6
 
 
-def kind_of(block_id: int) -> int:
+def kind_of_block(block_id: int) -> int:
+    """Return the `PassageKind` that a block's id holds."""
     return block_id >> KIND_SHIFT & 7
 
 
 def to_blocks(head: ChatHead, messages: Iterable[Fold], scrub: Callable[[str], str]) -> Blocks:
-    """`scrub` is given each text whole, before any is cut."""
+    """Return a chat's passages as blocks for the index. `scrub` is given each text whole, before any is cut."""
     blocks: Blocks = []
-    counts: dict[Kind, int] = defaultdict(int)
-    waiting: dict[Kind, list[Passage]] = defaultdict(list)
-    sizes: dict[Kind, int] = defaultdict(int)
+    counts: dict[PassageKind, int] = defaultdict(int)
+    waiting: dict[PassageKind, list[Passage]] = defaultdict(list)
+    sizes: dict[PassageKind, int] = defaultdict(int)
 
-    def close(kind: Kind) -> None:
+    def close(kind: PassageKind) -> None:
         blocks.append((kind << KIND_SHIFT | counts[kind], msgspec.msgpack.encode(waiting.pop(kind))))
         counts[kind] += 1
         sizes[kind] = 0
 
-    for kind, turn, message_index, text in _texts(head, messages):
-        for piece in _pieces(unicodedata.normalize("NFC", scrub(text))):
+    for kind, turn, message_index, text in _indexed_texts(head, messages):
+        for piece in _split_long_text(unicodedata.normalize("NFC", scrub(text))):
             waiting[kind].append((turn, message_index, piece))
             sizes[kind] += len(piece)
             if sizes[kind] >= _BLOCK_CHARACTERS:
@@ -56,45 +59,49 @@ def to_blocks(head: ChatHead, messages: Iterable[Fold], scrub: Callable[[str], s
     return blocks
 
 
-def _texts(head: ChatHead, messages: Iterable[Fold]) -> Iterator[tuple[Kind, int, int | None, str]]:
+def _indexed_texts(head: ChatHead, messages: Iterable[Fold]) -> Iterator[tuple[PassageKind, int, int | None, str]]:
+    """Yield each text to index, after its kind, its turn and its message's index."""
     if head.name:
-        yield Kind.TITLE, 1, None, head.name  # Cursor names a chat after its first turn
-    turn, seen = 0, set[tuple[Kind, str]]()
+        yield PassageKind.TITLE, 1, None, head.name  # Cursor names a chat after its first turn
+    turn, seen = 0, set[tuple[PassageKind, str]]()
     for index, message in enumerate(messages):
         lead = message.lead
         if message.has_prose and (lead.text or lead.error):
-            is_typed = lead.role == "user" and not lead.is_injected
-            turn += is_typed
-            yield (Kind.PROMPT if turn > 1 else Kind.OPENING) if is_typed else Kind.PROSE, turn, index, message.content
+            kind = PassageKind.PROSE
+            if lead.role == "user" and not lead.is_injected:
+                turn += 1
+                kind = PassageKind.OPENING if turn == 1 else PassageKind.PROMPT
+            yield kind, turn, index, message.content
         for tool in message.tools:
             kind = _kind_of_call(tool)
-            for subject in (tool.subject,) if kind is Kind.COMMAND else tool.files:
+            for subject in (tool.subject,) if kind is PassageKind.COMMAND else tool.files:
                 if (kind, subject) not in seen:
                     seen.add((kind, subject))
-                    text = subject if kind is Kind.COMMAND else in_workspace(subject, head.workspace)
-                    yield kind, turn, index, _from_project(text, head.workspace)
+                    text = subject if kind is PassageKind.COMMAND else in_workspace(subject, head.workspace)
+                    yield kind, turn, index, _strip_workspace(text, head.workspace)
 
 
-def _kind_of_call(tool: ToolUse) -> Kind:
+def _kind_of_call(tool: ToolUse) -> PassageKind:
     if tool.kind == "shell":
-        return Kind.COMMAND
+        return PassageKind.COMMAND
     has_changed = tool.kind in ("edit", "delete") and tool.status not in ("error", "cancelled")
-    return Kind.CHANGE if has_changed else Kind.FILE
+    return PassageKind.CHANGE if has_changed else PassageKind.FILE
 
 
-def _from_project(text: str, workspace: str | None) -> str:
-    """Paths are taken from the project's folder, whose own name would otherwise match in every chat."""
+def _strip_workspace(text: str, workspace: str | None) -> str:
+    """Make paths relative to the project's folder, whose own name would otherwise match in every chat."""
     if not workspace or len(workspace) < 2:
         return text
     return text.replace(workspace + ("\\" if "\\" in workspace else "/"), "")
 
 
-def _pieces(text: str) -> Iterator[str]:
-    """A long text is cut between lines where it can be, and otherwise between words."""
+def _split_long_text(text: str) -> Iterator[str]:
+    """Cut a text into pieces that fit a block: between lines where it can, and otherwise between words."""
     start = 0
     while len(text) - start > _BLOCK_CHARACTERS:
         middle, end = start + _BLOCK_CHARACTERS // 2, start + _BLOCK_CHARACTERS
-        cut = next((at + 1 for gap in "\n 。," if (at := text.rfind(gap, middle, end)) >= 0), end)
+        breaks = (text.rfind(separator, middle, end) for separator in "\n 。,")
+        cut = next((at + 1 for at in breaks if at >= 0), end)
         yield text[start:cut]
         start = cut
     if text:

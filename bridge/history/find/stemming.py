@@ -9,9 +9,9 @@ _ENDING = re.compile(r"(?<=....)(?:ing|ed|es|e|s)$")
 
 
 def find_forms(words: Collection[str], words_from: Callable[[str], list[str]]) -> dict[str, list[str]]:
-    """Each word, followed by its other forms. `words_from` gives the indexed words that begin so."""
+    """Map each word to itself and its other forms. `words_from` gives the indexed words that have a prefix."""
     stem_of = _stems([word for word in words if _is_english(word)])
-    near = {word: list(filter(_is_english, words_from(_root(word, stem)))) for word, stem in stem_of.items()}
+    near = {word: list(filter(_is_english, words_from(_common_prefix(word, stem)))) for word, stem in stem_of.items()}
     stem_of |= _stems({other for others in near.values() for other in others})
 
     def is_form(other: str, word: str) -> bool:
@@ -26,7 +26,7 @@ def _is_english(word: str) -> bool:
 
 
 def _stems(words: Collection[str]) -> dict[str, str]:
-    """By SQLite's own Porter stemmer."""
+    """Map each word to its stem, by SQLite's own Porter stemmer."""
     listed = list(words)
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("CREATE VIRTUAL TABLE words USING fts5(text, tokenize = 'porter ascii')")
@@ -35,6 +35,6 @@ def _stems(words: Collection[str]) -> dict[str, str]:
         return {listed[place]: stem for place, stem in db.execute("SELECT offset, term FROM stems")}
 
 
-def _root(word: str, stem: str) -> str:
-    """What every word with this stem starts with. Stemming can add an "e", "i" or "l" that some of them lack."""
+def _common_prefix(word: str, stem: str) -> str:
+    """Return what every word with this stem starts with. Stemming can add an "e", "i" or "l" that some lack."""
     return stem[:-1] if not word.startswith(stem) or (len(stem) > 3 and stem[-1] in "eil") else stem

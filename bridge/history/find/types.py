@@ -21,6 +21,8 @@ class FindMatch:
 
 @dataclass(frozen=True, slots=True)
 class FindResult:
+    """One chat that was found, and why."""
+
     session: Session
     score: float  # higher is better, among the results of one query
     matches: list[FindMatch]  # best first

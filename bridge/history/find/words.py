@@ -14,7 +14,7 @@ Span = tuple[int, int]
 SEPARATOR = r"[\x00-/:-@\[-`{-\x7f]"
 _SEPARATORS = re.compile(f"{SEPARATOR}+")
 _NOT_ASCII = re.compile(r"([^\x00-\x7f][^\x00-\x7f]*)")  # a pattern that opens with a plain set is found faster
-HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z][a-z])")
+CAMEL_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z][a-z])")
 _FROM_INNER_CAPITAL = re.compile(r"[A-Z](?<=[A-Za-z0-9].)\S*")
 _BREAK = " \x80 "  # a word that no query can have, so that no phrase runs across it
 # Thai and Lao, Tibetan, Myanmar, Khmer, then Chinese, Japanese and Korean, which glues particles to its words.
@@ -28,6 +28,7 @@ def _is_among(char: str, ranges: Iterable[Span]) -> bool:
 
 
 def is_unspaced(word: str) -> bool:
+    """Return whether the word is one character of a script that puts no spaces between words."""
     return len(word) == 1 and _is_among(word, _UNSPACED)
 
 
@@ -51,8 +52,8 @@ def _fold_run(run: str) -> str:
     return "".join(map(_fold_character, run))
 
 
-def fold(text: str) -> str:
-    """Without accents, and with each character of an unspaced script as a word. Only ASCII keeps its case."""
+def fold_text(text: str) -> str:
+    """Strip accents, and make a word of each character of an unspaced script. Only ASCII keeps its case."""
     if text.isascii():
         return text
     runs = _NOT_ASCII.split(text)
@@ -60,29 +61,29 @@ def fold(text: str) -> str:
     return "".join(runs)
 
 
-def unfold(text: str, spans: Iterable[Span]) -> list[Span]:
-    """Where in `text` those spans of its folded form are."""
+def unfold_spans(text: str, spans: Iterable[Span]) -> list[Span]:
+    """Map spans of a text's folded form back to the text."""
     if text.isascii():
         return list(spans)
     ends = list(accumulate(map(len, map(_fold_character, text))))
     return [(bisect_right(ends, start), bisect_right(ends, end - 1) + 1) for start, end in spans]
 
 
-def split(folded: str) -> tuple[str, ...]:
-    """The words, as SQLite sees them."""
+def split_words(folded: str) -> tuple[str, ...]:
+    """Split folded text into words, as SQLite does."""
     return tuple(filter(None, _SEPARATORS.split(folded.lower())))
 
 
 def to_indexed(passages: Iterable[str]) -> str:
-    """What SQLite is given. A name in camelCase is there twice, whole and in parts, so that either finds it."""
-    folded = _BREAK.join(map(fold, passages))
+    """Return the text for SQLite to index. A camelCase name is in it whole and in parts, so that either finds it."""
+    folded = _BREAK.join(map(fold_text, passages))
     names = "\n".join(dict.fromkeys(_mixed_case_names(folded)))
-    pairs = zip(names.split("\n"), HUMP.sub(" ", names).split("\n"), strict=True)
+    pairs = zip(names.split("\n"), CAMEL_BOUNDARY.sub(" ", names).split("\n"), strict=True)
     return _BREAK.join([folded, *(parts for whole, parts in pairs if parts != whole)])
 
 
 def _mixed_case_names(folded: str) -> Iterator[str]:
-    """Each run without spaces that has a capital inside it."""
+    """Yield each run without spaces that has a capital inside it."""
     done = 0
     for rest in _FROM_INNER_CAPITAL.finditer(folded):
         yield folded[done : rest.end()].rsplit(maxsplit=1)[-1]
