@@ -10,11 +10,11 @@ from typing import Self
 
 from bridge.errors import BridgeError
 
-LONGEST_SECONDS = 120
-MOST_OUTPUT_BYTES = 8 * 2**20
+GIT_TIMEOUT_SECONDS = 120
+MAX_GIT_OUTPUT_BYTES = 8 * 2**20
 NO_GIT = "git is not installed on that machine, or the bridge cannot find it."
-TOO_SLOW = f"git did not finish within {LONGEST_SECONDS} seconds."
-TOO_MUCH = f"git's answer is over {MOST_OUTPUT_BYTES // 2**20} MiB, which is too much to show here."
+GIT_TOO_SLOW = f"git did not finish within {GIT_TIMEOUT_SECONDS} seconds."
+GIT_OUTPUT_TOO_LARGE = f"git's answer is over {MAX_GIT_OUTPUT_BYTES // 2**20} MiB, which is too much to show here."
 ODD_FILTER = "The repository has a filter with so odd a name that git cannot be told to leave it out. Rename it."
 LFS_FILTER = "lfs"
 _OPTIONS = ("--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
@@ -22,16 +22,17 @@ _FILTER_OFF = ("clean=", "smudge=", "process=", "required=false")
 
 
 class GitError(BridgeError):
-    """Its message is git's own reason."""
+    """A git command failed. The message is git's own reason."""
 
 
 async def run_git(folder: str, *arguments: str) -> str:
-    return await asyncio.to_thread(_run, folder, arguments, {})
+    """Run a git command in a thread and return its output. Raise a GitError if it fails."""
+    return await asyncio.to_thread(_run_git_blocking, folder, arguments, {})
 
 
 @dataclass(frozen=True, slots=True)
 class GitReader:
-    """For commands that only look. These also run none of the config's filters, and fetch no missing object.
+    """Runs git commands that only look, with none of the config's filters and no fetch of a missing object.
 
     Its methods block.
     """
@@ -41,25 +42,29 @@ class GitReader:
 
     @classmethod
     def open(cls, folder: str) -> Self:
-        keys = _run(folder, ("config", "--list", "--name-only", "-z"), {}).split("\0")
+        """Make a reader for a folder, with options that switch off each filter in its config."""
+        keys = _run_git_blocking(folder, ("config", "--list", "--name-only", "-z"), {}).split("\0")
         filters = sorted({key.rpartition(".")[0] for key in keys if key.startswith("filter.")} - {"filter"})
         if any("=" in name or "\ufffd" in name for name in filters):
             raise BridgeError(ODD_FILTER)
         return cls(folder, tuple(word for name in filters for off in _FILTER_OFF for word in ("-c", f"{name}.{off}")))
 
     def read(self, *arguments: str) -> str:
-        return _run(self.folder, (*self.options, *arguments), {"GIT_ALLOW_PROTOCOL": "none"})
+        """Run a git command and return its output. Raise a GitError if it fails."""
+        return _run_git_blocking(self.folder, (*self.options, *arguments), {"GIT_ALLOW_PROTOCOL": "none"})
 
 
 def find_filters(folder: str, names: Sequence[str]) -> dict[str, str]:
     """Return the filter that git's attributes give each of these files, for those that have one. It runs none."""
     listing = b"".join(os.fsencode(name) + b"\0" for name in names)
-    answer = _run(folder, ("check-attr", "-z", "--stdin", "filter"), {"GIT_ALLOW_PROTOCOL": "none"}, listing)
+    answer = _run_git_blocking(
+        folder, ("check-attr", "-z", "--stdin", "filter"), {"GIT_ALLOW_PROTOCOL": "none"}, listing
+    )
     values = answer.split("\0")[2::3]  # each file has three fields: its name, the attribute and the value
     return {name: value for name, value in zip(names, values, strict=True) if value not in ("unspecified", "unset")}
 
 
-def _run(folder: str, arguments: Sequence[str], variables: Mapping[str, str], stdin: bytes = b"") -> str:
+def _run_git_blocking(folder: str, arguments: Sequence[str], variables: Mapping[str, str], stdin: bytes = b"") -> str:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "CURSOR_BRIDGE_"))}
     with tempfile.TemporaryFile() as output:  # so that its size is known before it is in memory
         try:
@@ -69,19 +74,18 @@ def _run(folder: str, arguments: Sequence[str], variables: Mapping[str, str], st
                 stdout=output,
                 stderr=subprocess.PIPE,
                 env={**environment, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", **variables},
-                timeout=LONGEST_SECONDS,
+                timeout=GIT_TIMEOUT_SECONDS,
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         except FileNotFoundError:
             raise BridgeError(NO_GIT) from None
         except subprocess.TimeoutExpired:
-            raise BridgeError(TOO_SLOW) from None
+            raise BridgeError(GIT_TOO_SLOW) from None
         if done.returncode:
             lines = done.stderr.decode(errors="replace").strip().split("\n")
-            raise GitError(
-                next((line for line in lines if line.startswith("fatal: ")), lines[-1]).removeprefix("fatal: ")
-            )
-        if output.seek(0, os.SEEK_END) > MOST_OUTPUT_BYTES:
-            raise BridgeError(TOO_MUCH)
+            reason = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
+            raise GitError(reason.removeprefix("fatal: "))
+        if output.seek(0, os.SEEK_END) > MAX_GIT_OUTPUT_BYTES:
+            raise BridgeError(GIT_OUTPUT_TOO_LARGE)
         output.seek(0)
         return output.read().decode(errors="replace")

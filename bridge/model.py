@@ -25,7 +25,7 @@ class Excerpt(str):
 
 @dataclass(frozen=True, slots=True)
 class Worktree:
-    """What a workspace that is a git worktree belongs to."""
+    """The repository and branch of a workspace that is a git worktree."""
 
     repository: str
     branch: str = ""
@@ -35,7 +35,7 @@ class Worktree:
 
 
 class Placed(Protocol):
-    """A chat, or what is remembered of one."""
+    """Anything that has a chat's workspace and worktree: a chat, or what is remembered of one."""
 
     @property
     def workspace(self) -> str | None: ...
@@ -45,6 +45,7 @@ class Placed(Protocol):
 
 
 def find_project_of(chat: Placed) -> str | None:
+    """Return a chat's project: its worktree's repository, or else its workspace."""
     return chat.worktree.repository if chat.worktree else chat.workspace
 
 
@@ -70,6 +71,8 @@ class ChatHead:
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """One question that an agent asks the user."""
+
     prompt: str
     options: tuple[str, ...] = ()
     allow_multiple: bool = False
@@ -95,12 +98,13 @@ class Option:
 
     @property
     def rejects(self) -> bool:
+        """Whether choosing this option refuses the request."""
         return self.kind.startswith("reject")
 
 
 @dataclass(frozen=True, slots=True)
 class FileEdit:
-    """A change to one file that an agent asks leave to make."""
+    """A change to one file that an agent asks permission to make."""
 
     path: str
     added: int = 0
@@ -142,6 +146,8 @@ class Ask:
 
 @dataclass(frozen=True, slots=True)
 class ToolUse:
+    """One tool call, with its result and whatever it asks of the user."""
+
     call_id: str
     name: str  # Cursor's stored name
     kind: ToolKind
@@ -175,5 +181,7 @@ class Bubble:
 
 @dataclass(frozen=True, slots=True)
 class Todo:
+    """One item of an agent's to-do list."""
+
     text: str
     status: Literal["pending", "in_progress", "completed", "cancelled"]

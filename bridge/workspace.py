@@ -40,24 +40,25 @@ class Workspace:
 
     @property
     def is_absolute(self) -> bool:
-        """On any platform, since a profile may come from another."""
+        """Whether it is a full path or a URI, on any platform, since a profile may come from another."""
         return self.spelling.startswith("/") or bool(_URI.match(self.spelling) or _WINDOWS.match(self.spelling))
 
     @property
     def is_remote(self) -> bool:
+        """Whether it is a URI of something other than a local file."""
         return bool(_URI.match(self._key))
 
     def has_name(self, name: str) -> bool:
-        """Whether that is its last folder, or more of the end of its path, in any case."""
+        """Return whether its path ends in that folder or folders, ignoring case."""
         end = "/" + _normalise(name.replace("\\", "/")).casefold()
         return self._key.casefold().endswith((end, f"{end}.code-workspace"))
 
     def leads_to(self, other: "Workspace") -> bool:
-        """Whether they are one place, also through a link."""
+        """Return whether the two are the same place, directly or through a link."""
         return not _list_keys(self.spelling).isdisjoint(_list_keys(other.spelling))
 
     def holds(self, inner: "Workspace") -> bool:
-        """Whether `inner` is this folder or lies inside it."""
+        """Return whether `inner` is this folder or lies inside it."""
         folders, paths = _list_keys(self.spelling), _list_keys(inner.spelling)
         return any(f"{path}/".startswith(f"{folder}/") for folder in folders for path in paths)
 
@@ -120,6 +121,7 @@ def _decode_host(uri: str) -> str:
 
 
 def _decode_place(kind: str, place: str) -> str:
+    """Return the host, container or folder that a hex-encoded place names, or else the place as it is."""
     import json  # only now, since start-up is most of what `list` costs
 
     try:
@@ -130,13 +132,18 @@ def _decode_place(kind: str, place: str) -> str:
     if details is None:  # only a container is ever named by plain text in hex
         return text if kind in (ATTACHED_CONTAINER, DEV_CONTAINER) and text.isprintable() else place
     key = next((key for key in _PLACE_KEYS if isinstance(details.get(key), str)), None)
+    if key is None:
+        return place
+    name: str = details[key]
     if key == "hostName":
         user, port = details.get("user"), details.get("port")
-        return f"{user}@" * bool(user) + f"{details[key]}" + f":{port}" * bool(port)
-    return place if key is None else str(details[key]).removeprefix("/" if key == "containerName" else "")
+        login = f"{user}@{name}" if user else name
+        return f"{login}:{port}" if port else login
+    return name.removeprefix("/") if key == "containerName" else name
 
 
 def _normalise(path: str) -> str:
+    """Return the form of a path in which two spellings of one place compare equal."""
     if _URI.match(path):
         path = re.sub(r"^file://(?:localhost)?(?=/)", "", unquote(path))
         path = re.sub(r"^file://", r"\\\\", path)  # a host's name makes it a Windows share
@@ -161,6 +168,6 @@ def _matches(pattern: str, workspace: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _list_keys(path: str) -> frozenset[str]:
-    """A folder opened through a link is still that folder."""
+    """Return a path's normal forms, as given and with its links resolved, since both name the same folder."""
     is_local = os.path.isabs(path) and "\0" not in path
     return frozenset({_normalise(path), _normalise(os.path.realpath(path) if is_local else path)})

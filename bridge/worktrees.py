@@ -18,7 +18,7 @@ from bridge.workspace import Workspace
 log = logging.getLogger(__name__)
 
 OWNERS_FILE = "worktrees.json"  # in the state folder, since nothing could rebuild it
-_LONGEST_POINTER = 8192
+_MAX_POINTER_BYTES = 8192
 _GIT_FOLDER = re.compile(r"(?P<common>.+)[/\\]worktrees[/\\][^/\\]+")
 _CURSORS_OWN = re.compile(r"(?P<parent>.*[/\\]\.cursor[/\\]worktrees[/\\](?P<name>[^/\\]+))[/\\](?P<leaf>[^/\\]+)")
 
@@ -26,7 +26,10 @@ _Root = tuple[str, Worktree]  # a worktree's top folder, and what that belongs t
 
 
 class Worktrees:
-    """One look at the disk, which goes by what it has seen so far. `list_projects` is asked only for a guess."""
+    """Finds the repositories of worktrees, and caches what it sees of the disk.
+
+    `list_projects` is called only for a guess.
+    """
 
     def __init__(self, list_projects: Callable[[], Iterable[str | None]] = tuple) -> None:
         self._list_projects = list_projects
@@ -36,39 +39,51 @@ class Worktrees:
         self._remembered: dict[str, Worktree] | None = None
 
     def place(self, head: ChatHead) -> ChatHead:
-        """The chat with its `worktree` complete, or the very same value if it is in none."""
+        """Return the head with its `worktree` filled in, or the very same object if it is in none."""
         worktree = self._complete(head.worktree, head.workspace) if head.worktree else self.find(head.workspace)
         return replace(head, worktree=worktree) if worktree else head
 
     def find(self, folder: str | None) -> Worktree | None:
-        """For a folder inside a worktree, the repository is the same folder of the main checkout."""
-        if folder and folder not in self._found:
+        """Return the worktree that a folder is in, or None.
+
+        For a folder inside a worktree, the repository is the same folder of the main checkout.
+        """
+        if not folder:
+            return None
+        if folder not in self._found:
             self._found[folder] = self._look_up(folder)
-        return self._found[folder] if folder else None
+        return self._found[folder]
 
     def _look_up(self, folder: str) -> Worktree | None:
         # A Windows share can take many seconds to say that it is not there.
         is_local = os.path.isabs(folder) and not folder.startswith(("\\\\", "//")) and "\0" not in folder
-        if is_local and (found := self._find_root(real := os.path.realpath(folder))):
-            root, worktree = found
-            return replace(worktree, repository=worktree.repository + real[len(root) :])
+        if is_local:
+            real = os.path.realpath(folder)
+            if found := self._find_root(real):
+                root, worktree = found
+                return replace(worktree, repository=worktree.repository + real[len(root) :])
         if own := _CURSORS_OWN.match(folder):
             repository = self._guess_repository(own["parent"], own["name"]) + folder[own.end() :]
             return Worktree(repository, own["leaf"], is_guess=True)
         return None
 
     def _complete(self, recorded: Worktree, workspace: str | None) -> Worktree:
-        """Cursor may record only the worktree's folder. Short of better, a window that is elsewhere is its owner."""
+        """Fill in what Cursor did not record of a worktree.
+
+        Cursor may record only the worktree's folder. Short of better, a window that is elsewhere is its owner.
+        """
         folder = recorded.folder or workspace or ""
         found = self.find(folder) or Worktree(folder, is_guess=True)
         recorded = replace(recorded, branch=recorded.branch or found.branch or re.split(r"[/\\]", folder)[-1])
         is_elsewhere = found.is_guess and workspace and not Workspace(folder).holds(Workspace(workspace))
         if source := recorded.repository or (is_elsewhere and workspace):
             found = self.find(source) or Worktree(source)
-            recorded = replace(recorded, made_from=source) if found.repository != source else recorded
+            if found.repository != source:
+                recorded = replace(recorded, made_from=source)
         return replace(recorded, repository=found.repository, is_guess=found.is_guess)
 
     def _find_root(self, folder: str) -> _Root | None:
+        """Return the top folder of the worktree that a folder is in, with what it belongs to."""
         below = []
         while folder not in self._roots:
             marker, parent = os.path.join(folder, ".git"), os.path.dirname(folder)
@@ -85,7 +100,7 @@ class Worktrees:
         return self._roots[folder]
 
     def _guess_repository(self, parent: str, name: str) -> str:
-        """The one known project of that name on the same host, or else the folder of its worktrees."""
+        """Return the one known project of that name on the same host, or else the folder of its worktrees."""
         if parent not in self._guesses:
             known = {*self._list_projects(), *(worktree.repository for worktree in self._recall().values())}
             named = {each for each in known if each and each.endswith((f"/{name}", f"\\{name}"))}
@@ -99,7 +114,10 @@ class Worktrees:
         return self._remembered
 
     def _remember(self, root: str, worktree: Worktree) -> Worktree:
-        """A worktree that is on no branch, as in a rebase, keeps the name of its last."""
+        """Save a worktree's owner, and return it.
+
+        One that is on no branch, as in a rebase, keeps the name of its last.
+        """
         before = self._recall().get(root)
         if before and before.repository == worktree.repository and not worktree.branch:
             return before
@@ -114,18 +132,18 @@ def _find_host(folder: str) -> list[str]:
 
 
 def _read_line(path: str) -> str:
-    """The first line of a regular file, since opening a pipe would wait for ever."""
+    """Return a file's first line, or "". Only a regular file is read, since opening a pipe would wait for ever."""
     try:
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                return file.readline(_LONGEST_POINTER).decode(errors="replace").strip()
+                return file.readline(_MAX_POINTER_BYTES).decode(errors="replace").strip()
     except OSError as error:
         log.debug("Cannot read %s: %s", path, error)
     return ""
 
 
 def _read_pointer(marker: str) -> Worktree | None:
-    """What a `.git` file says. A submodule has one too, which points into `modules`."""
+    """Return the worktree that a `.git` file describes, or None. A submodule's points into `modules`, and is none."""
     line = _read_line(marker)
     if not line.startswith("gitdir: "):
         return None

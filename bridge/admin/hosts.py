@@ -1,4 +1,4 @@
-"""`install --host` and `uninstall --host`: the hooks over there, and the host's entry in the config."""
+"""`install --host` and `uninstall --host`: manage a remote host's hooks and its entry in the config."""
 
 import asyncio
 import shlex
@@ -14,7 +14,7 @@ from bridge.settings.schema import HostSettings
 
 
 def add_host(config: Path | None, typed: str, command: str | None, steering: bool | None) -> str:
-    """The config gets the entry only once the host has the hooks."""
+    """Install the hooks on a host, and only then add it to the config. Return a message for the user."""
     draft = Draft.read(config)
     host = _find_entry(draft, typed, command)
     done = asyncio.run(install_on(host.name, host.command, steering))
@@ -25,7 +25,10 @@ def add_host(config: Path | None, typed: str, command: str | None, steering: boo
 
 
 def remove_host(config: Path | None, typed: str, command: str | None) -> str:
-    """The entry goes even if the host cannot be reached, since it may be gone for good."""
+    """Remove a host's config entry and its hooks, and return a message for the user.
+
+    The entry goes even if the host cannot be reached, since it may be gone for good.
+    """
     draft = Draft.read(config)
     host = _find_entry(draft, typed, command)
     words, removed = host.command or suggest_command(host.name), ""
@@ -41,7 +44,7 @@ def remove_host(config: Path | None, typed: str, command: str | None) -> str:
 
 
 def _find_entry(draft: Draft, typed: str, command: str | None) -> HostSettings:
-    """The entry that the config has, or else a new one. A `command` that is given goes before either's."""
+    """Return the host's entry in the config, or else a new one. A given `command` overrides either's."""
     known = {host.name: host for host in draft.settings.hosts}
     name = tidy_name(typed)
     name = choose_name(name, known) or name

@@ -17,131 +17,141 @@ import msgspec
 T = TypeVar("T")
 
 ANYTHING: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
-_FAILURES = (msgspec.MsgspecError, ValueError, RecursionError)
+_DECODE_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 # The group is a lone surrogate.
-_ESCAPE = re.compile(rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)")
-_DAMAGE = re.compile(r"at line (\d+) column (\d+)$")  # as jiter reports it
-_LATEST = 32503680000  # the year 3000; later times are damage, and overflow on some platforms
+_JSON_ESCAPE = re.compile(rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)")
+_ERROR_POSITION = re.compile(r"at line (\d+) column (\d+)$")  # as jiter reports it
+_MAX_EPOCH_SECONDS = 32503680000  # the year 3000; later times are damage, and overflow on some platforms
 
 
 def decode(raw: bytes | str | msgspec.Raw, decoder: msgspec.json.Decoder[T]) -> T | None:
-    """None unless `raw` is JSON of that shape. A BOM, bad UTF-8 and lone surrogates are forgiven."""
+    """Decode JSON, or return None if it lacks the decoder's shape.
+
+    A BOM, bad UTF-8 and lone surrogates are forgiven.
+    """
     try:
         return decoder.decode(raw)
-    except _FAILURES:
+    except _DECODE_ERRORS:
         pass
     try:
-        return decoder.decode(_repaired(raw)) if raw else None
-    except _FAILURES:
+        return decoder.decode(_repair_json(raw)) if raw else None
+    except _DECODE_ERRORS:
         return None
 
 
 def decode_in_place(raw: bytearray, decoder: msgspec.json.Decoder[T]) -> T | None:
-    """Like `decode`, for a value too big to copy. A BOM and lone surrogates are overwritten."""
-    with suppress(*_FAILURES):
+    """Decode like `decode`, for a value too big to copy. A BOM and lone surrogates are overwritten in `raw`."""
+    with suppress(*_DECODE_ERRORS):
         return decoder.decode(raw)
     _overwrite_flaws(raw)
-    with suppress(*_FAILURES):
+    with suppress(*_DECODE_ERRORS):
         return decoder.decode(raw)
     return None
 
 
 def salvage(raw: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
-    """As much of a damaged value as comes before the damage."""
+    """Decode as much of damaged JSON as comes before the damage, or return None."""
     import jiter  # only here, because start-up is most of what `list` costs
 
-    sound = bytes(_repaired(raw))
+    sound = bytes(_repair_json(raw))
     for _ in range(2):
         try:
             return decoder.decode(msgspec.json.encode(jiter.from_json(sound, partial_mode="trailing-strings")))
-        except _FAILURES as error:
+        except _DECODE_ERRORS as error:
             # jiter forgives only an early end, so the second try ends where the first one stopped.
-            if not (place := _DAMAGE.search(str(error))):
+            if not (place := _ERROR_POSITION.search(str(error))):
                 break
-            *earlier, last = sound.split(b"\n", int(place[1]))[: int(place[1])]
-            sound = b"\n".join([*earlier, last[: int(place[2]) - 1]]) if int(place[2]) else b"\n".join(earlier)
+            line, column = int(place[1]), int(place[2])
+            *kept, last = sound.split(b"\n", line)[:line]
+            if column:
+                kept.append(last[: column - 1])
+            sound = b"\n".join(kept)
     return None
 
 
 def recover(raw: bytes) -> dict[str, Any]:
-    """A stored object, whole or as far as it can be saved."""
+    """Decode a stored object, whole or as far as it can be salvaged."""
     return record(decode(raw, ANYTHING) or salvage(raw, ANYTHING))
 
 
-def _repaired(raw: bytes | str | msgspec.Raw) -> bytearray:
+def _repair_json(raw: bytes | str | msgspec.Raw) -> bytearray:
     repaired = bytearray(encodable(raw) if isinstance(raw, str) else as_text(bytes(raw)), "utf-8")
     _overwrite_flaws(repaired)
     return repaired
 
 
 def _overwrite_flaws(raw: bytearray) -> None:
-    """JavaScript writes a BOM and lone surrogates, and no strict parser takes either."""
+    """Blank out a BOM and replace lone surrogates, which JavaScript writes and no strict parser takes."""
     if raw.startswith(BOM_UTF8):
         raw[: len(BOM_UTF8)] = b" " * len(BOM_UTF8)
-    for escape in _ESCAPE.finditer(raw):
+    for escape in _JSON_ESCAPE.finditer(raw):
         if escape[1]:
             raw[escape.start(1) : escape.end(1)] = b"ufffd"
 
 
 def as_bytes(value: object) -> bytes:
-    """A column's value, whichever type SQLite gave it."""
+    """Return a column's value as bytes, whichever type SQLite gave it."""
     if isinstance(value, bytes):
         return value
     return b"" if value is None else str(value).encode()
 
 
 def as_text(value: object) -> str:
-    """A key, a column or a file's bytes as text."""
+    """Decode a key, a column or a file's bytes as UTF-8, replacing what is invalid."""
     return as_bytes(value).decode(errors="replace")
 
 
 def encodable(text: str) -> str:
-    """Text that came as a string, such as a file's name, in a form that can be written as UTF-8."""
+    """Replace what cannot be written as UTF-8 in a string, such as a file's name."""
     return text.encode(errors="replace").decode()
 
 
 def string(value: object) -> str:
+    """Return the value if it is a string, and otherwise an empty one."""
     return value if isinstance(value, str) else ""
 
 
 def array(value: object) -> list[Any]:
+    """Return the value if it is a list, and otherwise an empty one."""
     return value if isinstance(value, list) else []
 
 
 def record(value: object) -> dict[str, Any]:
-    """An object, whether stored as one or as a string of JSON."""
+    """Return the value as a dict, whether it is one or a string of JSON, and otherwise an empty dict."""
     if isinstance(value, str) and value:
         value = decode(value, ANYTHING)
     return value if isinstance(value, dict) else {}
 
 
 def records(value: object) -> list[dict[str, Any]]:
+    """Return the dicts in a list, or [] if the value is no list."""
     return [item for item in array(value) if isinstance(item, dict)]
 
 
 def first_string(source: dict[str, Any], keys: tuple[str, ...]) -> str:
+    """Return the first non-empty string under one of the keys, or an empty one."""
     for key in keys:
         if (value := source.get(key)) and isinstance(value, str):
             return value
     return ""
 
 
-def seconds(value: object) -> float | None:
-    """Epoch seconds from epoch milliseconds or an ISO time."""
+def to_epoch_seconds(value: object) -> float | None:
+    """Convert epoch milliseconds or an ISO time to epoch seconds, or return None."""
     if isinstance(value, str):
         try:
             moment = datetime.fromisoformat(value)
             found = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
         except (ValueError, OverflowError):
             return None
-        return found if 0 < found < _LATEST else None
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < _LATEST * 1000:
+        return found if 0 < found < _MAX_EPOCH_SECONDS else None
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < _MAX_EPOCH_SECONDS * 1000:
         return value / 1000
     return None
 
 
 def rich_text(value: object) -> str:
-    """The words of an input's saved state: Lexical, ProseMirror, or just the text."""
+    """Return the plain text of an input box's saved state: Lexical, ProseMirror, or just the text."""
     document = record(value)
     if "root" not in document and document.get("type") != "doc":
         return string(value)

@@ -1,4 +1,4 @@
-"""The size limit on a text that the daemon reads, and the start and end that stand for a longer one.
+"""Shortens texts that exceed the daemon's size limit to their start and end.
 
 A cut can part a secret from what gives it away, such as its name or a key's first line. So each end is redacted
 together with a margin of its neighbouring text, and only then cut.
@@ -9,41 +9,46 @@ import re
 from bridge.model import Excerpt
 
 TEXT_LIMIT = 200_000  # characters
-LONGEST_COMPARED = 3_000_000  # characters of a prompt; a reply from Discord has little over two million at most
-WINDOW = 16_000  # characters at each end that are redacted
+MAX_COMPARED_CHARS = 3_000_000  # characters of a prompt; a reply from Discord has little over two million at most
+REDACTED_WINDOW_CHARS = 16_000  # characters at each end that are redacted
 
 # Start, note and end fit four posts, even quoted line by line and split at their worst.
 _START_UNITS, _END_UNITS = 2000, 1400  # in UTF-16, as Discord counts
-_MOST_LINES = 40  # at each end
+_MAX_END_LINES = 40  # at each end
 
-_NOTE = re.compile(r"\[✂️ About [\d,.]+ (?:characters|MB) are left out here\. The whole text is in Cursor\.\]")
+_OMISSION_NOTE = re.compile(r"\[✂️ About [\d,.]+ (?:characters|MB) are left out here\. The whole text is in Cursor\.\]")
 _BREAKS = [re.compile(pattern, re.ASCII) for pattern in (r"\n", r"\s", r"[^\w.~+/=:@%-]")]  # the best kind first
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40}")
 _FENCE = re.compile(r"([ \t>]*+(?:(?:[-*+]|\d{1,9}[.)]) +)?)(`{3,}+|~{3,}+)([^`]*+)")
 
 
 def shorten(text: str) -> str:
-    """`text`, or past the limit its start and end with a note between them."""
+    """Return the text, or if it is over the limit its start and end with a note between them."""
     if len(text) <= TEXT_LIMIT:
         return text
     start, end = _take_ends(text, text)
-    return f"{start}\n\n{_write_note(f'{len(text) - len(start) - len(end):,} characters')}\n\n{end}"
+    return f"{start}\n\n{_format_note(f'{len(text) - len(start) - len(end):,} characters')}\n\n{end}"
 
 
 def shorten_unread(opening: str, closing: str, stored_bytes: int) -> str:
-    """The same for a text of which only the ends were decoded, each at least a `WINDOW` long."""
+    """Shorten a text of which only the ends were decoded. Each must be at least `REDACTED_WINDOW_CHARS` long."""
     start, end = _take_ends(opening, closing)
-    return f"{start}\n\n{note_bytes(stored_bytes)}\n\n{end}"
+    return f"{start}\n\n{format_omission_note(stored_bytes)}\n\n{end}"
 
 
 def shorten_prompt(text: str) -> str:
-    """Like `shorten`, but a prompt that is cut can still be compared with the reply that it may be."""
+    """Shorten a prompt, keeping its whole text in an `Excerpt` so that it can still be matched with a reply."""
     short = shorten(text)
-    return Excerpt(short, text if len(text) <= LONGEST_COMPARED else short) if is_cut(short) else text
+    if not is_cut(short):
+        return text
+    return Excerpt(short, text if len(text) <= MAX_COMPARED_CHARS else short)
 
 
 def trim(text: str, keep: int) -> str:
-    """About `keep` characters of a text of which a thread shows less than that. A command's verdict comes last."""
+    """Cut a text to about `keep` characters, for a thread that shows less than that.
+
+    Both ends are kept, since a command's verdict comes last.
+    """
     text = shorten(text)
     if len(text) <= keep:
         return text
@@ -57,26 +62,28 @@ def trim(text: str, keep: int) -> str:
     return f"{_cut_start(opening[:half])}\n…\n{_cut_end(closing[-half:])}"
 
 
-def note_bytes(count: int) -> str:
-    return _write_note(f"{count / 1e6:,.1f} MB")
+def format_omission_note(count: int) -> str:
+    """Return the note that stands for that many omitted bytes."""
+    return _format_note(f"{count / 1e6:,.1f} MB")
 
 
 def is_cut(text: str) -> bool:
-    return _NOTE.search(text) is not None
+    """Return whether the text holds the note that marks an omission."""
+    return _OMISSION_NOTE.search(text) is not None
 
 
 def take_start(text: str) -> str:
-    """What a text and its shortened form have in common: all of a short one, and the start of a long one."""
-    return _NOTE.split(shorten(text), maxsplit=1)[0]
+    """Return what a text and its shortened form have in common: all of a short one, and the start of a long one."""
+    return _OMISSION_NOTE.split(shorten(text), maxsplit=1)[0]
 
 
-def _write_note(amount: str) -> str:
+def _format_note(amount: str) -> str:
     return f"[✂️ About {amount} are left out here. The whole text is in Cursor.]"
 
 
 def _take_ends(opening: str, closing: str) -> tuple[str, str]:
-    start = _fit(_redact_opening(opening[:WINDOW]), _START_UNITS)
-    end = _fit(_redact_closing(closing[-WINDOW:])[::-1], _END_UNITS)[::-1]
+    start = _fit_to_units(_redact_opening(opening[:REDACTED_WINDOW_CHARS]), _START_UNITS)
+    end = _fit_to_units(_redact_closing(closing[-REDACTED_WINDOW_CHARS:])[::-1], _END_UNITS)[::-1]
     return _close_fence(_cut_start(start)), _reopen_fence(_cut_end(end))
 
 
@@ -87,7 +94,7 @@ def _redact(window: str) -> str:
 
 
 def _redact_opening(window: str) -> str:
-    """Without the half next to the window's own cut, which is only there as context."""
+    """Redact a text's opening window, and drop the half next to the cut, which is only there as context."""
     clean = _redact(window)
     return clean[: len(clean) // 2]
 
@@ -101,15 +108,16 @@ def _has_plain_lines(text: str) -> bool:
     return "\n" in text and not _KEY_LINE.search(text)
 
 
-def _fit(text: str, units: int) -> str:
-    text = "\n".join(text[:units].split("\n")[: _MOST_LINES + 1])
+def _fit_to_units(text: str, units: int) -> str:
+    """Return as much of the text's start as fits that many UTF-16 units and the limit on lines."""
+    text = "\n".join(text[:units].split("\n")[: _MAX_END_LINES + 1])
     while (excess := len(text.encode("utf-16-le", "surrogatepass")) // 2 - units) > 0:
         text = text[: -((excess + 1) // 2)]
     return text
 
 
 def _cut_start(text: str) -> str:
-    """Up to the last break of the best kind in its second half."""
+    """Return the text up to the last break of the best kind in its second half."""
     for pattern in _BREAKS:
         if breaks := [found.start() for found in pattern.finditer(text, len(text) // 2)]:
             return text[: breaks[-1]]
@@ -117,11 +125,12 @@ def _cut_start(text: str) -> str:
 
 
 def _cut_end(text: str) -> str:
+    """Return the text from the first break of the best kind in its first half."""
     return _cut_start(text[::-1])[::-1]
 
 
 def _find_open_fence(lines: list[str]) -> re.Match[str] | None:
-    """The line that opens the code block in which `lines` end, if they end in one."""
+    """Return the fence that opens the code block in which `lines` end, if they end in one."""
     opening = None
     for fence in filter(None, map(_FENCE.fullmatch, lines)):
         if opening is None:
@@ -132,6 +141,7 @@ def _find_open_fence(lines: list[str]) -> re.Match[str] | None:
 
 
 def _close_fence(start: str) -> str:
+    """Close the code block, if any, that an excerpt's start leaves open."""
     if opening := _find_open_fence(start.split("\n")):
         margin = re.sub(r"[^>\t]", " ", opening[1])
         return f"{start}\n{margin}{opening[2]}"
@@ -142,7 +152,10 @@ def _close_fence(start: str) -> str:
 
 
 def _reopen_fence(end: str) -> str:
-    """The middle is unread, so an end is taken to begin inside a block if its first fence reads best as a closing."""
+    """Add an opening fence to an excerpt's end that begins inside a code block.
+
+    The middle is unread, so an end is taken to begin inside a block if its first fence reads best as a closing.
+    """
     lines = end.split("\n")
     fences = [fence for fence in map(_FENCE.fullmatch, lines) if fence]
     if not fences or fences[0][3].strip():

@@ -1,4 +1,4 @@
-"""What lists and roots say about a chat, and how their versions of it are reconciled."""
+"""Reads a chat's head from list entries and roots, and merges their versions of it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from bridge.cursor.decoding import decode, record, seconds, string
+from bridge.cursor.decoding import decode, record, string, to_epoch_seconds
 from bridge.cursor.uris import from_uri
 from bridge.model import ChatHead, Worktree
 from bridge.workspace import Workspace
 
-LONGEST_NAME = 120
+MAX_TITLE_CHARS = 120
 _PLACEHOLDERS = frozenset({"new agent", "new chat", "new composer", "untitled", "untitled chat"})
 
 
@@ -34,23 +34,24 @@ class HeadFields(msgspec.Struct, rename="camel", gc=False):
     git_worktree: Any = None
 
 
-class _List(msgspec.Struct, rename="camel"):
+class _ChatList(msgspec.Struct, rename="camel"):
     all_composers: list[msgspec.Raw] = []
 
 
-HEAD = msgspec.json.Decoder(HeadFields)
-_LIST = msgspec.json.Decoder(_List)
+HEAD_DECODER = msgspec.json.Decoder(HeadFields)
+_CHAT_LIST_DECODER = msgspec.json.Decoder(_ChatList)
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
-    """One source's version of a chat."""
+class HeadVersion:
+    """A chat's head as one list or root has it."""
 
     head: ChatHead
     workspace_id: str | None = None  # a folder of workspaceStorage
 
 
-def sighting(fields: HeadFields, chat_id: str, workspace_id: str | None = None) -> Sighting:
+def build_head_version(fields: HeadFields, chat_id: str, workspace_id: str | None = None) -> HeadVersion:
+    """Build a chat's head from the fields of a list entry or a root."""
     identifier = record(fields.workspace_identifier)
     location = record(fields.agent_location)
     environment = record(location.get("environment"))
@@ -67,9 +68,9 @@ def sighting(fields: HeadFields, chat_id: str, workspace_id: str | None = None) 
         id=chat_id,
         name=string(fields.name).strip() or None,
         workspace=workspace,
-        created_at=seconds(fields.created_at),
-        updated_at=seconds(fields.last_updated_at),
-        active_at=seconds(fields.conversation_checkpoint_last_updated_at),
+        created_at=to_epoch_seconds(fields.created_at),
+        updated_at=to_epoch_seconds(fields.last_updated_at),
+        active_at=to_epoch_seconds(fields.conversation_checkpoint_last_updated_at),
         is_archived=bool(fields.is_archived),
         is_draft=bool(fields.is_draft) or chat_id == "empty-state-draft",
         is_subagent=bool(
@@ -77,20 +78,21 @@ def sighting(fields: HeadFields, chat_id: str, workspace_id: str | None = None) 
         ),
         parent_id=parent_id,
         has_pending_plan=bool(fields.has_pending_plan),
-        worktree=_recorded_worktree(location, record(fields.git_worktree), workspace),
+        worktree=_read_worktree(location, record(fields.git_worktree), workspace),
     )
-    return Sighting(head, string(identifier.get("id")) or workspace_id)
+    return HeadVersion(head, string(identifier.get("id")) or workspace_id)
 
 
-def _recorded_worktree(location: dict[str, Any], own: dict[str, Any], workspace: str | None) -> Worktree | None:
-    """As far as the chat says, which `Worktrees.place` completes."""
+def _read_worktree(location: dict[str, Any], own: dict[str, Any], workspace: str | None) -> Worktree | None:
+    """Return the worktree as far as the chat records it. `Worktrees.place` completes it."""
     if location.get("type") != "worktree" and not own.get("worktreePath"):
         return None
 
     def on_its_host(path: object) -> str:
         folder = from_uri(path) or ""
-        is_remote = workspace and "://" in workspace and folder.startswith("/")
-        return "/".join((workspace or "").split("/")[:3]) + folder if is_remote else folder
+        if workspace and "://" in workspace and folder.startswith("/"):
+            return "/".join(workspace.split("/")[:3]) + folder
+        return folder
 
     repository = on_its_host(location.get("sourceRepoRootPath"))
     source = on_its_host(record(location.get("sourceEnvironment")).get("uri"))
@@ -100,73 +102,80 @@ def _recorded_worktree(location: dict[str, Any], own: dict[str, Any], workspace:
     return Worktree(repository, to_title(string(own.get("branchName"))), folder)
 
 
-def entries(value: bytes | None) -> list[bytes]:
-    """The undecoded members of an `allComposers` list."""
-    found = decode(value, _LIST) if value else None
+def split_chat_list(value: bytes | None) -> list[bytes]:
+    """Return the undecoded members of an `allComposers` list."""
+    found = decode(value, _CHAT_LIST_DECODER) if value else None
     return [bytes(entry) for entry in found.all_composers] if found else []
 
 
-def listed(entry: bytes, workspace_id: str | None = None) -> Sighting | None:
-    fields = decode(entry, HEAD)
+def decode_list_entry(entry: bytes, workspace_id: str | None = None) -> HeadVersion | None:
+    """Decode one entry of a chat list, or return None if it names no chat."""
+    fields = decode(entry, HEAD_DECODER)
     if fields is None or not string(fields.composer_id):
         return None
-    return sighting(fields, fields.composer_id, workspace_id)
+    return build_head_version(fields, fields.composer_id, workspace_id)
 
 
 def began(head: ChatHead) -> float | None:
+    """Return when the chat was created, or else the next best time that it has."""
     return head.created_at or head.updated_at or head.active_at
 
 
 def last_active(head: ChatHead) -> float:
+    """Return the latest of the chat's times, or 0."""
     return max(head.created_at or 0, head.updated_at or 0, head.active_at or 0)
 
 
-def to_title(text: str, limit: int = LONGEST_NAME) -> str:
-    """One bounded line. It is cut between words, since half a secret is not recognised as one."""
+def to_title(text: str, limit: int = MAX_TITLE_CHARS) -> str:
+    """Make one line of at most `limit` characters. It is cut between words, since half a secret is not recognised."""
     line = " ".join(text.lstrip()[: 20 * limit].split())
     if len(line) <= limit:
         return line
-    return line[: max(line.rfind(" ", limit // 4, limit), 0) or limit - 1] + "…"
+    last_space = line.rfind(" ", limit // 4, limit)
+    return line[: last_space if last_space > 0 else limit - 1] + "…"
 
 
-def titled(head: ChatHead) -> ChatHead:
-    """With a name fit to show, or none. Cursor can save a placeholder there, or a whole answer."""
+def with_clean_title(head: ChatHead) -> ChatHead:
+    """Return the head with a name fit to show, or with none. Cursor can save a placeholder there, or a whole answer."""
     name = to_title(head.name or "")
     name = "" if name.lower() in _PLACEHOLDERS else name
     return head if name == (head.name or "") else replace(head, name=name or None)
 
 
-def merge(lists: Sequence[Sighting], root: Sighting | None) -> Sighting:
-    """The freshest value of each field. `lists` has the newest layout first, which settles ties."""
+def merge_heads(lists: Sequence[HeadVersion], root: HeadVersion | None) -> HeadVersion:
+    """Merge versions of a head, taking each field's freshest value.
+
+    `lists` has the newest layout first, which settles ties.
+    """
     if len(lists) + bool(root) == 1:
         return root or lists[0]
-    sightings = sorted([*lists, *([root] if root else [])], key=lambda seen: -last_active(seen.head))
-    heads = [seen.head for seen in sightings]
-    flags = next(seen.head for seen in sightings if seen is not root)  # only lists are told of archiving
+    versions = sorted(filter(None, [*lists, root]), key=lambda seen: -last_active(seen.head))
+    heads = [seen.head for seen in versions]
+    flags = next(seen.head for seen in versions if seen is not root)  # only lists record archiving
     head = ChatHead(
         id=flags.id,
-        name=_first(head.name for head in heads),
-        workspace=_first(head.workspace for head in heads),
-        created_at=flags.created_at or _first(head.created_at for head in heads),
+        name=_first_set(head.name for head in heads),
+        workspace=_first_set(head.workspace for head in heads),
+        created_at=flags.created_at or _first_set(head.created_at for head in heads),
         updated_at=max(head.updated_at or 0 for head in heads) or None,
         active_at=max(head.active_at or 0 for head in heads) or None,
         is_archived=flags.is_archived,
         is_draft=heads[0].is_draft,
         is_subagent=any(head.is_subagent for head in heads),
-        parent_id=_first(head.parent_id for head in heads),
+        parent_id=_first_set(head.parent_id for head in heads),
         has_pending_plan=flags.has_pending_plan or heads[0].has_pending_plan,
         worktree=_merge_worktrees([head.worktree for head in heads if head.worktree]),
     )
-    return Sighting(head, _first(seen.workspace_id for seen in sightings))
+    return HeadVersion(head, _first_set(seen.workspace_id for seen in versions))
 
 
 def _merge_worktrees(found: Sequence[Worktree]) -> Worktree | None:
-    """A list can name the repository, and the root the branch."""
+    """Merge versions of a worktree: a list can name the repository, and the root the branch."""
     if not found:
         return None
-    repository, branch = _first(each.repository for each in found), _first(each.branch for each in found)
+    repository, branch = _first_set(each.repository for each in found), _first_set(each.branch for each in found)
     return replace(found[0], repository=repository or "", branch=branch or "")
 
 
-def _first(values: Iterable[Any]) -> Any:
+def _first_set(values: Iterable[Any]) -> Any:
     return next(filter(None, values), None)

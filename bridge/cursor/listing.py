@@ -11,13 +11,39 @@ from zlib import crc32
 import msgspec
 
 from bridge import paths
-from bridge.cursor import heads, roots
-from bridge.cursor.database import Database, read_once
+from bridge.cursor.database import CursorDatabase, read_once
 from bridge.cursor.decoding import as_bytes, decode, salvage
-from bridge.cursor.heads import Sighting
-from bridge.cursor.layouts import global_list, header_table, workspace_list
+from bridge.cursor.heads import (
+    HeadFields,
+    HeadVersion,
+    build_head_version,
+    decode_list_entry,
+    merge_heads,
+    split_chat_list,
+    with_clean_title,
+)
+from bridge.cursor.layouts.global_list import read_global_list
+from bridge.cursor.layouts.header_table import HeaderRow, build_header_query, decode_header_row
+from bridge.cursor.layouts.workspace_list import read_shown_chats, read_workspace_folder, read_workspace_list
 from bridge.cursor.locate import DATABASE, Profile, children
-from bridge.cursor.memo import EditorChat, KeptWorkspace, Memo, choose_roots, lasting_stamp, root_places
+from bridge.cursor.memo import (
+    CachedEditorChat,
+    CachedWorkspace,
+    Memo,
+    choose_roots_to_compare,
+    read_root_rowids,
+    stable_stamp,
+)
+from bridge.cursor.roots import (
+    BUBBLE_PREFIX,
+    NEWEST_VERSION,
+    ROOT_DECODER,
+    ROOT_PREFIX,
+    ChatRoot,
+    has_bubbles,
+    read_run_status,
+    warn_of_newer_format,
+)
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 from bridge.worktrees import Worktrees
@@ -25,41 +51,44 @@ from bridge.worktrees import Worktrees
 log = logging.getLogger(__name__)
 
 
-class Listing:
+class ChatListing:
     """One search of the disk, for the chats whose id begins with `prefix`."""
 
-    def __init__(self, profile: Profile, database: Database | None, prefix: str = "") -> None:
+    def __init__(self, profile: Profile, database: CursorDatabase | None, prefix: str = "") -> None:
         self._profile, self._database, self._prefix = profile, database, prefix
-        self._folder_of = cache(partial(workspace_list.folder_of, profile.workspace_storage))
+        self._folder_of = cache(partial(read_workspace_folder, profile.workspace_storage))
         self._shown_in: dict[str, str] = {}
-        self._listed_in_workspaces: dict[str, list[Sighting]] = defaultdict(list)
+        self._listed_in_workspaces: dict[str, list[HeadVersion]] = defaultdict(list)
         self._deleted: set[str] = set()
         self._chats: dict[str, StoredChat] = {}
         self.memo = Memo()  # for the next listing, once `all` has run
 
     def quick(self) -> StoredChat | None:
-        """The chat with exactly that id, if the global database has all there is to know about it."""
+        """Return the chat whose id is exactly the prefix, if the global database has all there is to know about it."""
         if self._prefix not in self._table_rows and self._prefix not in self._global_list:
             return None
-        chat = _reported(self._editor_chat(self._prefix, self._root(self._prefix)))
+        chat = _warn_and_unwrap(self._build_editor_chat(self._prefix, self._read_root(self._prefix)))
         if not chat or not chat.head.workspace or chat.is_empty:
             return None
-        chat = _placed(chat, Worktrees())
+        chat = _with_worktree(chat, Worktrees())
         return None if chat.head.worktree and chat.head.worktree.is_guess else chat
 
     def all(
         self, known_folder: str | None = None, old: Memo | None = None, is_thorough: bool = True
     ) -> list[StoredChat]:
-        """`old` is an earlier listing's memo. With `is_thorough`, nothing is taken from it on trust."""
+        """Return every matching chat.
+
+        `old` is an earlier listing's memo. With `is_thorough`, nothing in it is taken on trust.
+        """
         old = old or Memo()
-        new = Memo(lasting_stamp(self._profile.global_db), is_thorough=is_thorough)
+        new = Memo(stable_stamp(self._profile.global_db), is_thorough=is_thorough)
         for workspace_id in children(self._profile.workspace_storage):
-            new.workspaces[workspace_id] = self._workspace(workspace_id, old.workspaces.get(workspace_id))
+            new.workspaces[workspace_id] = self._read_workspace(workspace_id, old.workspaces.get(workspace_id))
         is_same = new.stamp and new.stamp == old.stamp and new.workspaces == old.workspaces
         self.memo = old if is_same and old.is_thorough >= is_thorough else self._read_editor_chats(old, new)
 
         for chat_id, known in self.memo.chats.items():
-            if chat := _reported(known):
+            if chat := _warn_and_unwrap(known):
                 self._chats[chat_id] = chat
             else:
                 self._deleted.add(chat_id)
@@ -72,117 +101,129 @@ class Listing:
         if any(map(children, self._profile.agent_dirs)):
             self._read_agent_dirs(known_folder)
         worktrees = Worktrees(cache(partial(self._known_folders, None)))
-        return [_placed(chat, worktrees) for chat in self._chats.values()]
+        return [_with_worktree(chat, worktrees) for chat in self._chats.values()]
 
     def _wants(self, chat_id: str) -> bool:
-        """The first source that has a chat's messages wins, and no other revives a deleted one."""
+        """Return whether to add that chat from a further source.
+
+        The first source that has a chat's messages wins, and no other revives a deleted one.
+        """
         known = self._chats.get(chat_id)
         return chat_id.startswith(self._prefix) and chat_id not in self._deleted and (not known or known.is_empty)
 
     def _add(self, chat: StoredChat) -> None:
-        known, chat = self._chats.get(chat.head.id), replace(chat, head=heads.titled(chat.head))
+        """Add a chat, merging its head with that of an empty version found earlier."""
+        known, chat = self._chats.get(chat.head.id), replace(chat, head=with_clean_title(chat.head))
         if known and chat.is_empty:
             return
         if known:
-            merged = heads.merge([Sighting(known.head)], Sighting(chat.head)).head
+            merged = merge_heads([HeadVersion(known.head)], HeadVersion(chat.head)).head
             head = replace(merged, workspace=known.head.workspace or merged.workspace, is_draft=False)
             chat = replace(chat, head=head, workspace_id=known.workspace_id)
         self._chats[chat.head.id] = chat
 
     @cached_property
-    def _table_rows(self) -> dict[str, header_table.Row]:
-        """Left undecoded, since a memo makes that needless for most."""
-        query = header_table.query(self._database) if self._database else None
+    def _table_rows(self) -> dict[str, HeaderRow]:
+        """The header table's rows by chat id.
+
+        They are left undecoded, since a memo makes decoding needless for most.
+        """
+        query = build_header_query(self._database) if self._database else None
         rows = self._database.rows(query, (-1, -1)) if self._database and query else []
         return {as_bytes(row[1]).decode(errors="replace"): row for row in rows if row[1]}
 
     @cached_property
-    def _global_list(self) -> dict[str, list[Sighting]]:
+    def _global_list(self) -> dict[str, list[HeadVersion]]:
         found = defaultdict(list)
-        for entry in heads.entries(global_list.value(self._database) if self._database else None):
-            if seen := heads.listed(entry):
+        for entry in split_chat_list(read_global_list(self._database) if self._database else None):
+            if seen := decode_list_entry(entry):
                 found[seen.head.id].append(seen)
         return found
 
-    def _workspace(self, workspace_id: str, old: KeptWorkspace | None) -> KeptWorkspace:
+    def _read_workspace(self, workspace_id: str, old: CachedWorkspace | None) -> CachedWorkspace:
+        """Read one workspace's database, or return `old` if its files are unchanged."""
         folder = os.path.join(self._profile.workspace_storage, workspace_id)
-        stamp = lasting_stamp(os.path.join(folder, DATABASE), os.path.join(folder, "workspace.json"))
+        stamp = stable_stamp(os.path.join(folder, DATABASE), os.path.join(folder, "workspace.json"))
         if stamp and old and old.stamp == stamp:
             return old
-        from bridge.cursor.layouts import aichat, workspace_inline  # they load the decoders of messages
+        # Imported here because they load the decoders of messages.
+        from bridge.cursor.layouts.aichat import list_aichat_chats, read_aichat_value
+        from bridge.cursor.layouts.workspace_inline import list_inline_chats
 
-        def contents(database: Database) -> tuple[list[bytes], list[str], bytes]:
-            return workspace_list.entries(database), workspace_list.shown_chats(database), aichat.value(database)
+        def contents(database: CursorDatabase) -> tuple[list[bytes], list[str], bytes]:
+            return read_workspace_list(database), read_shown_chats(database), read_aichat_value(database)
 
         path = Path(folder, DATABASE)
         try:
-            entries, shown, oldest = read_once(path, contents)
+            entries, shown, aichat_value = read_once(path, contents)
         except DatabaseNotFoundError:
-            return KeptWorkspace(stamp, folder=self._folder_of(workspace_id))
+            return CachedWorkspace(stamp, folder=self._folder_of(workspace_id))
         except DatabaseUnreadableError as error:
             log.warning("Skipping a workspace. %s", error)
-            return KeptWorkspace(None)
-        chats = list(workspace_inline.chats(entries, path))
-        chats += aichat.chats(oldest, path, self._folder_of(workspace_id)) if oldest else ()
-        listed = [seen for entry in entries if (seen := heads.listed(entry, workspace_id))]
-        return KeptWorkspace(stamp, listed, shown, chats, self._folder_of(workspace_id))
+            return CachedWorkspace(None)
+        chats = list(list_inline_chats(entries, path))
+        if aichat_value:
+            chats += list_aichat_chats(aichat_value, path, self._folder_of(workspace_id))
+        listed = [seen for entry in entries if (seen := decode_list_entry(entry, workspace_id))]
+        return CachedWorkspace(stamp, listed, shown, chats, self._folder_of(workspace_id))
 
     def _read_editor_chats(self, old: Memo, new: Memo) -> Memo:
+        """Fill `new` with the editor's chats, reusing from `old` those that have not changed."""
         for workspace_id, workspace in new.workspaces.items():
             for seen in workspace.listed:
                 self._listed_in_workspaces[seen.head.id].append(seen)
             for chat_id in workspace.shown:
                 self._shown_in.setdefault(chat_id, workspace_id)
-        compared = choose_roots(self._database, old, new) if self._database else set()
-        places = root_places(self._database) if self._database else {}
+        compared = choose_roots_to_compare(self._database, old, new) if self._database else set()
+        places = read_root_rowids(self._database) if self._database else {}
         folders = crc32(msgspec.msgpack.encode([workspace.folder for workspace in new.workspaces.values()]))
         sources = self._table_rows, self._global_list, self._listed_in_workspaces, self._shown_in, places
         for chat_id in dict.fromkeys([*places, *self._table_rows, *self._global_list, *self._listed_in_workspaces]):
             if not chat_id.startswith(self._prefix):
                 continue
-            sign = crc32(msgspec.msgpack.encode([source.get(chat_id) for source in sources]), folders)
+            inputs_hash = crc32(msgspec.msgpack.encode([source.get(chat_id) for source in sources]), folders)
             known = old.chats.get(chat_id)
-            if not known or known.sign != sign or chat_id in compared:
-                raw = self._root(chat_id)
-                if (
-                    not (known and known.sign == sign and known.chat and known.chat.stamp == _stamp(raw))
-                    or known.is_damaged
-                ):
-                    known = self._editor_chat(chat_id, raw)
-                    known.sign = sign
+            if known and known.inputs_hash != inputs_hash:
+                known = None
+            if known is None or chat_id in compared:
+                raw = self._read_root(chat_id)
+                if known is None or known.is_damaged or not known.chat or known.chat.stamp != _hash_root(raw):
+                    known = self._build_editor_chat(chat_id, raw)
+                    known.inputs_hash = inputs_hash
             new.chats[chat_id] = known
         return new
 
-    def _root(self, chat_id: str) -> bytes | None:
-        return self._database.value(roots.PREFIX + chat_id) if self._database else None
+    def _read_root(self, chat_id: str) -> bytes | None:
+        return self._database.value(ROOT_PREFIX + chat_id) if self._database else None
 
-    def _editor_chat(self, chat_id: str, raw: bytes | None) -> EditorChat:
+    def _build_editor_chat(self, chat_id: str, raw: bytes | None) -> CachedEditorChat:
+        """Build a chat from its root's row and its entries in every list."""
         if raw == b"":
-            return EditorChat(None)
-        root = decode(raw, roots.ROOT) if raw else None
+            return CachedEditorChat(None)
+        root = decode(raw, ROOT_DECODER) if raw else None
         is_damaged = bool(raw and not root)
         if root:
-            is_empty = not roots.has_bubbles(root)
+            is_empty = not has_bubbles(root)
         else:
-            root = salvage(raw, roots.ROOT) if raw else None
-            has_rows = self._database and self._database.names(f"{roots.BUBBLE_PREFIX}{chat_id}:", 1)
+            root = salvage(raw, ROOT_DECODER) if raw else None
+            has_rows = self._database and self._database.names(f"{BUBBLE_PREFIX}{chat_id}:", 1)
             is_empty = not (has_rows or (root and _holds_bubbles(root)))
-        in_table = header_table.listed(self._table_rows[chat_id]) if chat_id in self._table_rows else None
+        in_table = decode_header_row(self._table_rows[chat_id]) if chat_id in self._table_rows else None
         lists = [
             *filter(None, [in_table]),
             *self._global_list.get(chat_id, ()),
             *self._listed_in_workspaces.get(chat_id, ()),
         ]
-        own = heads.sighting(root or heads.HeadFields(), chat_id) if root or not lists else None
-        merged = heads.merge(lists, own)
-        head, workspace_id = heads.titled(merged.head), merged.workspace_id or self._shown_in.get(chat_id)
+        own = build_head_version(root or HeadFields(), chat_id) if root or not lists else None
+        merged = merge_heads(lists, own)
+        head, workspace_id = with_clean_title(merged.head), merged.workspace_id or self._shown_in.get(chat_id)
         if head.workspace is None:
             candidates = filter(None, (workspace_id, self._shown_in.get(chat_id)))
             head = replace(head, workspace=next(filter(None, map(self._folder_of, candidates)), None))
-        is_running = root is not None and roots.status(root) == "running"
-        chat = StoredChat(head, "editor", self._profile.global_db, _stamp(raw), is_empty, is_running, workspace_id)
+        is_running = root is not None and read_run_status(root) == "running"
+        chat = StoredChat(head, "editor", self._profile.global_db, _hash_root(raw), is_empty, is_running, workspace_id)
         version = root.version if root and isinstance(root.version, int) and 0 < root.version < 2**63 else 0
-        return EditorChat(chat, is_damaged=is_damaged, version=version)
+        return CachedEditorChat(chat, is_damaged=is_damaged, version=version)
 
     def _known_folders(self, also: str | None) -> set[str]:
         folders = [also, *map(self._folder_of, self.memo.workspaces)]
@@ -201,17 +242,24 @@ class Listing:
             log.warning("Skipping the headless chats. %s", error)
 
     def _read_agent_dirs(self, known_folder: str | None) -> None:
+        """Add the chats in the CLI's stores and in transcripts."""
         # Imported here because start-up is most of what `list` costs.
-        from bridge.cursor.layouts import agent_store, transcripts
+        from bridge.cursor.layouts.agent_store import find_stores, index_by_md5, read_store_chat
+        from bridge.cursor.layouts.transcripts import (
+            find_transcripts,
+            list_transcript_projects,
+            read_transcript_chat,
+            slug,
+        )
 
-        projects = transcripts.projects(self._profile.agent_dirs)
+        projects = list_transcript_projects(self._profile.agent_dirs)
         folders = self._known_folders(known_folder) | {project.workspace for project in projects if project.workspace}
-        by_md5 = agent_store.index_by_md5(folders)
+        by_md5 = index_by_md5(folders)
         for agent_dir in self._profile.agent_dirs:
-            for path in agent_store.find(agent_dir):
+            for path in find_stores(agent_dir):
                 try:
                     # Even a store that is not wanted names a project, which a transcript may need.
-                    chat = agent_store.chat(path, by_md5)
+                    chat = read_store_chat(path, by_md5)
                 except (DatabaseNotFoundError, DatabaseUnreadableError) as error:
                     log.warning("Skipping a chat of Cursor's CLI. %s", error)
                     continue
@@ -221,34 +269,37 @@ class Listing:
 
         by_slug = defaultdict(list)
         for folder in sorted(folders):
-            by_slug[transcripts.slug(folder)].append(folder)
-        for found in transcripts.find(projects):
+            by_slug[slug(folder)].append(folder)
+        for found in find_transcripts(projects):
             if self._wants(found.id):
                 try:
-                    self._add(transcripts.chat(found, by_slug[transcripts.slug(found.project.name)]))
+                    self._add(read_transcript_chat(found, by_slug[slug(found.project.name)]))
                 except DatabaseUnreadableError as error:
                     log.warning("Skipping a transcript. %s", error)
 
 
-def _placed(chat: StoredChat, worktrees: Worktrees) -> StoredChat:
-    """Never in a memo, since a worktree can come and go with no change to its chat."""
+def _with_worktree(chat: StoredChat, worktrees: Worktrees) -> StoredChat:
+    """Return the chat with its worktree.
+
+    That is never in a memo, since a worktree can come and go with no change to its chat.
+    """
     head = worktrees.place(chat.head)
     return chat if head is chat.head else replace(chat, head=head)
 
 
-def _reported(known: EditorChat) -> StoredChat | None:
-    """Its chat, after a warning of whatever is wrong with it."""
+def _warn_and_unwrap(known: CachedEditorChat) -> StoredChat | None:
+    """Return the entry's chat, after logging a warning of whatever is wrong with it."""
     if known.is_damaged and known.chat:
         log.warning("The record of chat %s is damaged.", known.chat.head.id)
-    elif known.version > roots.NEWEST_VERSION:
-        roots.warn_if_newer(roots.Root(version=known.version))
+    elif known.version > NEWEST_VERSION:
+        warn_of_newer_format(known.version)
     return known.chat
 
 
-def _stamp(root: bytes | None) -> str:
+def _hash_root(root: bytes | None) -> str:
     return "" if root is None else f"{crc32(root):x}"
 
 
-def _holds_bubbles(damaged: roots.Root) -> bool:
-    """Only layout B keeps anything worth saving in the root itself."""
+def _holds_bubbles(damaged: ChatRoot) -> bool:
+    """Return whether a damaged root holds bubbles worth salvaging, as only layout B's can."""
     return len(damaged.conversation) > 40

@@ -11,7 +11,7 @@ _UNDER_HOME = (("Library", "Application Support"), ("AppData", "Roaming"), (".co
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """None of these need exist."""
+    """The paths of one Cursor installation's data. None of them need exist."""
 
     user_dir: Path
     global_db: Path
@@ -19,10 +19,12 @@ class Profile:
 
     @property
     def workspace_storage(self) -> Path:
+        """The folder that holds a storage folder for each workspace."""
         return self.user_dir / "workspaceStorage"
 
 
 def default_user_dir(platform: str = sys.platform) -> Path:
+    """Return where Cursor keeps its User folder on that platform."""
     if platform == "darwin":
         base = Path.home() / "Library" / "Application Support"
     elif platform == "win32":
@@ -33,28 +35,32 @@ def default_user_dir(platform: str = sys.platform) -> Path:
 
 
 def locate(data_path: str | os.PathLike[str] | None = None) -> Profile:
-    """`data_path` is the User folder, its parent, a folder or database inside it, or the CLI's folder."""
+    """Return the profile at `data_path`, or the default one.
+
+    The path is the User folder, its parent, a folder or database inside it, or the CLI's folder.
+    """
     path = absolute(data_path) if data_path else default_user_dir()
     if path.name == DATABASE or os.path.isfile(path):
         if path.parent.parent.name == "workspaceStorage":
-            return _profile(path.parents[2])
+            return _build_profile(path.parents[2])
         if path.parent.name == "globalStorage":
-            return _profile(path.parents[1], path)
+            return _build_profile(path.parents[1], path)
         return Profile(path.parent, path)
     if path.name in ("workspaceStorage", "globalStorage"):
-        return _profile(path.parent)
+        return _build_profile(path.parent)
     if path.name == ".cursor" or _is_agent_dir(path):
         return Profile(path, path / "globalStorage" / DATABASE, (path,))
     is_parent = os.path.isdir(path / "User") or (path.name == "Cursor" and not os.path.isdir(path / "globalStorage"))
-    return _profile(path / "User" if is_parent else path)
+    return _build_profile(path / "User" if is_parent else path)
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
+    """Expand `~` and make the path absolute, without following links."""
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def children(folder: Path | str) -> list[str]:
-    """The names in a folder that may be missing or closed to us."""
+    """Return the sorted names in a folder, or [] if it is missing or unreadable."""
     try:
         return sorted(os.listdir(folder))
     except OSError:
@@ -62,7 +68,7 @@ def children(folder: Path | str) -> list[str]:
 
 
 def _is_agent_dir(path: Path) -> bool:
-    """The CLI's folder can be moved, and then has any name."""
+    """Return whether a folder's contents show it to be the CLI's, which can be moved and then has any name."""
     names = set(children(path))
     return bool(names & {"chats", "acp-sessions"}) and not names & {"User", "globalStorage", "workspaceStorage"}
 
@@ -71,12 +77,12 @@ def _config_home() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
-def _profile(user_dir: Path, global_db: Path | None = None) -> Profile:
-    return Profile(user_dir, global_db or user_dir / "globalStorage" / DATABASE, _agent_dirs(user_dir))
+def _build_profile(user_dir: Path, global_db: Path | None = None) -> Profile:
+    return Profile(user_dir, global_db or user_dir / "globalStorage" / DATABASE, _list_agent_dirs(user_dir))
 
 
-def _agent_dirs(user_dir: Path) -> tuple[Path, ...]:
-    """Those of the home that `user_dir` belongs to, so that a backup is never mixed with today's chats."""
+def _list_agent_dirs(user_dir: Path) -> tuple[Path, ...]:
+    """Return the agent folders in `user_dir`'s home, so that a backup is never mixed with today's chats."""
     if os.path.realpath(user_dir) == os.path.realpath(default_user_dir()):
         moved = os.environ.get("CURSOR_CONFIG_DIR")
         # In the order in which the CLI chooses one. The others can still hold older chats, and the editor's.

@@ -15,10 +15,12 @@ from bridge.model import ToolKind, ToolStatus
 _SEARCH_COUNTS = ("totalMatches", "totalFiles", "topFiles")
 _COMMAND_FIELDS = ("exitCode", "exitCodeV2", "notInterrupted")
 _ERROR_TEXTS = ("clientVisibleErrorMessage", "modelVisibleErrorMessage", "message")
-_TOLD_EXIT_CODE = re.compile(r"\s*Exit code: -?0*[1-9]")
+_FAILING_EXIT_LINE = re.compile(r"\s*Exit code: -?0*[1-9]")
 
 
-class Ending(NamedTuple):
+class CallEnding(NamedTuple):
+    """A tool call's status and output."""
+
     status: ToolStatus
     text: str | None  # the error of a call that failed, and otherwise its result
 
@@ -36,22 +38,24 @@ class EditorCall(NamedTuple):
 
     @property
     def was_rejected(self) -> bool:
+        """Whether the user refused the call."""
         return "rejected" in (self.extra.get("status"), self.decision) or bool(self.result.get("rejected"))
 
 
-def in_editor(call: EditorCall) -> Ending:
-    status, output = _status(call), output_text(call.kind, call.stored, call.result)
+def read_editor_ending(call: EditorCall) -> CallEnding:
+    """Work out the status and output of a call in the editor's database."""
+    status, output = _read_call_status(call), read_output_text(call.kind, call.stored, call.result)
     if status == "error":
-        return Ending(status, first_string(record(call.error), _ERROR_TEXTS) or string(call.error) or output)
+        return CallEnding(status, first_string(record(call.error), _ERROR_TEXTS) or string(call.error) or output)
     if status == "cancelled" and not _has_result(call):
-        return Ending(status, None)
+        return CallEnding(status, None)
     if call.kind == "search" and not _has_result(call):  # Cursor 3 keeps only counts
         counts = {name: call.extra[name] for name in _SEARCH_COUNTS if name in call.extra}
         output = msgspec.json.encode(counts).decode() if counts else output
-    return Ending(status, output)
+    return CallEnding(status, output)
 
 
-def _status(call: EditorCall) -> ToolStatus:
+def _read_call_status(call: EditorCall) -> ToolStatus:
     if call.was_rejected or call.status in ("cancelled", "canceled", "aborted"):
         return "cancelled"
     if call.status in ("loading", "running", "pending"):
@@ -60,7 +64,7 @@ def _status(call: EditorCall) -> ToolStatus:
         return "error"
     if _was_cut_short(call):
         return "cancelled"
-    if tells_of_failure(call.kind, call.result):
+    if shows_failure(call.kind, call.result):
         return "error"
     if call.status == "completed" or call.stored:
         return "completed"
@@ -80,8 +84,8 @@ def _was_cut_short(call: EditorCall) -> bool:
     return is_marked and not call.result.get("notInterrupted")
 
 
-def tells_of_failure(kind: ToolKind, result: dict[str, Any]) -> bool:
-    """Whether the result of a call that is stored as a success says otherwise."""
+def shows_failure(kind: ToolKind, result: dict[str, Any]) -> bool:
+    """Return whether a result shows a failure, although its call may be stored as a success."""
     if kind == "shell":
         return bool(_exit_code(result)) or string(result.get("endedReason")).endswith("_FAILED")
     if kind == "mcp":
@@ -95,8 +99,8 @@ def _exit_code(result: dict[str, Any]) -> object:
     return result.get("exitCodeV2") or result.get("exitCode")
 
 
-def output_text(kind: ToolKind, stored: object, result: dict[str, Any]) -> str | None:
-    """What a command printed or a file held, and for any other tool the result as stored."""
+def read_output_text(kind: ToolKind, stored: object, result: dict[str, Any]) -> str | None:
+    """Return what a command printed or a file held, and for any other tool the result as stored."""
     if stored is None or stored == "":
         return None
     text = next((text for key in ("output", "contents") if isinstance(text := result.get(key), str)), None)
@@ -108,22 +112,26 @@ def output_text(kind: ToolKind, stored: object, result: dict[str, Any]) -> str |
     return stored if isinstance(stored, str) else msgspec.json.encode(stored).decode()
 
 
-def in_store(kind: ToolKind, block: dict[str, Any], verdict: dict[str, Any]) -> Ending:
-    """Reads a `tool-result` block of the CLI. `verdict` is the `highLevelToolCallResult` of its message."""
+def read_store_ending(kind: ToolKind, block: dict[str, Any], verdict: dict[str, Any]) -> CallEnding:
+    """Work out the status and output of a `tool-result` block of the CLI.
+
+    `verdict` is the `highLevelToolCallResult` of its message.
+    """
     stored = block.get("result", block.get("output"))
     # Text is what the model was shown, and stays whole even if it is JSON, as a file that was read may be.
     result = record(stored) if kind == "shell" or not isinstance(stored, str) else {}
     shown = (string(part.get("text")) for part in records(block.get("experimental_content")))
-    text = (
-        first_string(result, ("value",)) or output_text(kind, stored, result) or "\n".join(filter(None, shown)) or None
+    output = (
+        first_string(result, ("value",)) or read_output_text(kind, stored, result) or "\n".join(filter(None, shown))
     )
+    text = output or None
     case = record(verdict.get("output"))
     if "rejected" in case:
-        return Ending("cancelled", text)
+        return CallEnding("cancelled", text)
     has_failed = (
         any(part.get("isError") for part in (block, verdict, case))
         or bool(case.keys() & {"error", "failure"})
-        or tells_of_failure(kind, result)
-        or (kind == "shell" and bool(_TOLD_EXIT_CODE.match(text or "")))
+        or shows_failure(kind, result)
+        or (kind == "shell" and bool(_FAILING_EXIT_LINE.match(text or "")))
     )
-    return Ending("error" if has_failed else "completed", text)
+    return CallEnding("error" if has_failed else "completed", text)

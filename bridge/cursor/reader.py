@@ -7,33 +7,35 @@ from dataclasses import replace
 from typing import Any, Self
 from zlib import crc32
 
-from bridge.cursor import roots
-from bridge.cursor.database import Database, key_range
+from bridge.cursor.database import CursorDatabase, key_range
 from bridge.cursor.decoding import decode, recover, salvage
-from bridge.cursor.heads import Sighting, merge, sighting
-from bridge.cursor.listing import Listing
+from bridge.cursor.heads import HeadVersion, build_head_version, merge_heads
+from bridge.cursor.listing import ChatListing
 from bridge.cursor.locate import DATABASE, Profile, children
-from bridge.cursor.order import Order, Slot
+from bridge.cursor.order import BubbleOrder, OrderSlot
+from bridge.cursor.roots import BUBBLE_PREFIX, ROOT_DECODER, ROOT_PREFIX, read_bubble_rows, read_order, read_run_status
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError, SessionNotFoundError
 from bridge.model import Bubble
 
 log = logging.getLogger(__name__)
 
-_BATCH = 64
+_ROWS_PER_BATCH = 64
 
 
 class Reader:
-    """Cheap to open, and for one thread at a time. It holds no transaction between calls or across a yield.
+    """Lists a profile's chats and streams their bubbles.
+
+    Cheap to open, and for one thread at a time. It holds no transaction between calls or across a yield.
 
     `database` and `raw_bubbles` give Cursor's own shapes, and are for this package only.
     """
 
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
-        self.database: Database | None = None
+        self.database: CursorDatabase | None = None
         try:
-            database = Database(profile.global_db)
+            database = CursorDatabase(profile.global_db)
         except DatabaseNotFoundError:
             if not _has_other_sources(profile):
                 raise DatabaseNotFoundError(profile.user_dir) from None
@@ -53,15 +55,20 @@ class Reader:
         self.close()
 
     def close(self) -> None:
+        """Close the global database."""
         if self.database:
             self.database.close()
 
     def chats(self, known_folder: str | None = None) -> list[StoredChat]:
-        """In no order, with empty chats, drafts and subagents. `known_folder` helps to place transcripts."""
-        return Listing(self.profile, self.database).all(known_folder)
+        """Return all chats in no order, with empty ones, drafts and subagents.
+
+        `known_folder` helps to place transcripts.
+        """
+        return ChatListing(self.profile, self.database).all(known_folder)
 
     def find(self, id_or_prefix: str) -> StoredChat:
-        listing = Listing(self.profile, self.database, id_or_prefix)
+        """Return the one chat with that id or id prefix, or raise a SessionNotFoundError."""
+        listing = ChatListing(self.profile, self.database, id_or_prefix)
         if chat := listing.quick():
             return chat
         found = listing.all() if id_or_prefix else []
@@ -71,19 +78,22 @@ class Reader:
         return found[0]
 
     def refreshed(self, chat: StoredChat) -> StoredChat:
-        """With the present state of its run, for a chat that was listed some time ago."""
+        """Return a chat that was listed some time ago with its present head and run state."""
         raw = self._root_row(chat)
-        root = decode(raw, roots.ROOT) if raw else None
+        root = decode(raw, ROOT_DECODER) if raw else None
         if root is None:
             return chat
-        head = merge([Sighting(chat.head)], sighting(root, chat.head.id)).head
+        head = merge_heads([HeadVersion(chat.head)], build_head_version(root, chat.head.id)).head
         head = replace(head, worktree=chat.head.worktree)
-        return replace(chat, head=head, is_running=roots.status(root) == "running")
+        return replace(chat, head=head, is_running=read_run_status(root) == "running")
 
     def bubbles(
         self, chat: StoredChat, keep: int | None = None, on_row: Callable[[bytes], None] | None = None
     ) -> Iterator[Bubble]:
-        """In order. `keep` may cut tools' results (0: only names and subjects). `on_row` is given each of `rows`."""
+        """Yield a chat's bubbles in order.
+
+        `keep` may cut tools' results (0: only names and subjects). `on_row` is called with each undecoded row.
+        """
         if chat.source != "editor":
             yield from (bubble for bubble, _ in self.raw_bubbles(chat))
             return
@@ -93,52 +103,58 @@ class Reader:
             yield bubble
 
     def raw_bubbles(self, chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
-        """Each with what it was decoded from, whose shape depends on `chat.source`."""
+        """Yield each bubble with the object that it was decoded from, whose shape depends on `chat.source`."""
         if chat.source == "editor":
             yield from ((bubble, recover(raw)) for bubble, raw in self._decoded_rows(chat, None))
             return
-        from bridge.cursor.layouts import agent_store, aichat, headless, transcripts, workspace_inline
+        from bridge.cursor.layouts import headless
+        from bridge.cursor.layouts.agent_store import read_store_bubbles
+        from bridge.cursor.layouts.aichat import read_aichat_bubbles
+        from bridge.cursor.layouts.transcripts import read_transcript_bubbles
+        from bridge.cursor.layouts.workspace_inline import read_inline_bubbles
 
         layouts = {
-            "aichat": aichat.bubbles,
-            "workspace": workspace_inline.bubbles,
-            "transcript": transcripts.bubbles,
-            "store": agent_store.bubbles,
+            "aichat": read_aichat_bubbles,
+            "workspace": read_inline_bubbles,
+            "transcript": read_transcript_bubbles,
+            "store": read_store_bubbles,
             "headless": headless.bubbles,
         }
         yield from layouts[chat.source](chat)
 
-    def rows(self, chat: StoredChat) -> Iterator[tuple[Slot, bytes]]:
-        """The undecoded bubbles of one of the editor's chats."""
+    def rows(self, chat: StoredChat) -> Iterator[tuple[OrderSlot, bytes]]:
+        """Yield the undecoded bubbles of one of the editor's chats, in order."""
         if self.database is None:
             return
-        order = self._order(self.database, chat.head.id)
-        for at in range(0, len(order.slots), _BATCH):
-            slots = order.slots[at : at + _BATCH]
-            found = roots.read_bubbles(self.database, chat.head.id, order, [slot.id for slot in slots])
+        order = self._read_order(self.database, chat.head.id)
+        for at in range(0, len(order.slots), _ROWS_PER_BATCH):
+            slots = order.slots[at : at + _ROWS_PER_BATCH]
+            found = read_bubble_rows(self.database, chat.head.id, order, [slot.id for slot in slots])
             yield from ((slot, found[slot.id]) for slot in slots if slot.id in found)
 
     def row_summary(self, chat: StoredChat) -> tuple[int, int]:
-        """How many bubble rows a chat has, and the sum of their `row_ids`, which a new one changes. Reads no row."""
+        """Return a chat's number of bubble rows and the sum of their rowids, which a new one changes. Reads no row."""
         if self.database is None or chat.source != "editor":
             return 0, 0
         sql = "SELECT count(*), total(rowid) FROM cursorDiskKV WHERE key >= ? AND key < ?"
-        count, total = self.database.rows(sql, key_range(f"{roots.BUBBLE_PREFIX}{chat.head.id}:"))[0]
+        count, total = self.database.rows(sql, key_range(f"{BUBBLE_PREFIX}{chat.head.id}:"))[0]
         return count, int(total)
 
     def row_ids(self, chat: StoredChat) -> dict[str, int]:
-        """Where each bubble's row is, for as long as `row_summary` stays the same. Reads no row."""
+        """Return each bubble's rowid, which holds for as long as `row_summary` stays the same. Reads no row."""
         if self.database is None or chat.source != "editor":
             return {}
-        return self.database.row_ids(f"{roots.BUBBLE_PREFIX}{chat.head.id}:")
+        return self.database.row_ids(f"{BUBBLE_PREFIX}{chat.head.id}:")
 
     def checksum(self, row_ids: Sequence[int]) -> int:
-        """The sum of those rows' CRCs."""
+        """Return the sum of those rows' CRCs."""
+        if self.database is None:
+            return 0
         total = 0
-        for at in range(0, len(row_ids), _BATCH):
-            batch = row_ids[at : at + _BATCH]
+        for at in range(0, len(row_ids), _ROWS_PER_BATCH):
+            batch = row_ids[at : at + _ROWS_PER_BATCH]
             sql = f"SELECT CAST(value AS BLOB) FROM cursorDiskKV WHERE rowid IN ({'?,' * (len(batch) - 1)}?)"
-            total += sum(crc32(raw) for (raw,) in (self.database.rows(sql, batch) if self.database else ()) if raw)
+            total += sum(crc32(raw) for (raw,) in self.database.rows(sql, batch) if raw)
         return total
 
     def _decoded_rows(self, chat: StoredChat, keep: int | None) -> Iterator[tuple[Bubble, bytes]]:
@@ -151,36 +167,38 @@ class Reader:
             yield bubble, raw
 
     def _root_row(self, chat: StoredChat) -> bytes | None:
-        return self.database.value(roots.PREFIX + chat.head.id) if self.database and chat.source == "editor" else None
+        return self.database.value(ROOT_PREFIX + chat.head.id) if self.database and chat.source == "editor" else None
 
-    def _order(self, database: Database, chat_id: str) -> Order:
+    def _read_order(self, database: CursorDatabase, chat_id: str) -> BubbleOrder:
+        """Read a chat's order, and fall back on its bubbles' times if the list is lost."""
         with database.snapshot():
-            raw = database.value(roots.PREFIX + chat_id)
-            root = decode(raw, roots.ROOT) if raw else None
-            saved = root or (salvage(raw, roots.ROOT) if raw else None)
-            order = roots.read_order(database, chat_id, saved) if saved else Order()
+            raw = database.value(ROOT_PREFIX + chat_id)
+            root = decode(raw, ROOT_DECODER) if raw else None
+            saved = root or (salvage(raw, ROOT_DECODER) if raw else None)
+            order = read_order(database, chat_id, saved) if saved else BubbleOrder()
         if order.is_partial:
             log.warning("Part of the order of chat %s is missing or unreadable.", chat_id)
         if raw != b"" and (root is None or (order.is_partial and not order.slots)):
-            order.slots += _by_time(database, chat_id, {slot.id for slot in order.slots})
+            order.slots += _order_by_time(database, chat_id, {slot.id for slot in order.slots})
         return order
 
 
-def _by_time(database: Database, chat_id: str, placed: set[str]) -> list[Slot]:
-    """The best guess at an order, for a chat whose list is lost."""
+def _order_by_time(database: CursorDatabase, chat_id: str, placed: set[str]) -> list[OrderSlot]:
+    """Order the bubbles that are not yet `placed` by their times, for a chat whose list is lost."""
     from bridge.cursor.bubbles import decode_bubble
 
-    prefix = f"{roots.BUBBLE_PREFIX}{chat_id}:"
+    prefix = f"{BUBBLE_PREFIX}{chat_id}:"
     row_ids = database.row_ids(prefix)
     times: dict[str, float] = {}
     latest = 0.0
     for bubble_id in sorted(row_ids, key=row_ids.__getitem__):
         if bubble_id not in placed and (raw := database.value(prefix + bubble_id)):
             times[bubble_id] = latest = decode_bubble(raw, bubble_id, "assistant", 0).created_at or latest
-    return [Slot(bubble_id) for bubble_id in sorted(times, key=times.__getitem__)]
+    return [OrderSlot(bubble_id) for bubble_id in sorted(times, key=times.__getitem__)]
 
 
 def _has_other_sources(profile: Profile) -> bool:
+    """Return whether the profile may have chats outside the global database."""
     from bridge.cursor.layouts import headless
 
     storage = profile.workspace_storage

@@ -1,4 +1,4 @@
-"""A chat's own record, `composerData:<id>`."""
+"""Reads a chat's root: its own record, `composerData:<id>`."""
 
 import logging
 from collections.abc import Sequence
@@ -7,17 +7,17 @@ from typing import Any, Literal
 
 import msgspec
 
-from bridge.cursor import order as orders
-from bridge.cursor.database import Database
-from bridge.cursor.decoding import array, record, records, rich_text, seconds, string
+from bridge.cursor.database import CursorDatabase
+from bridge.cursor.decoding import array, record, records, rich_text, string, to_epoch_seconds
 from bridge.cursor.heads import HeadFields
-from bridge.cursor.layouts import chunked_order, inline_conversation
-from bridge.cursor.order import Order
+from bridge.cursor.layouts.chunked_order import read_chunked_order
+from bridge.cursor.layouts.inline_conversation import add_mapped_bubbles, read_inline_order
+from bridge.cursor.order import BubbleOrder, parse_order
 from bridge.model import Todo
 
 log = logging.getLogger(__name__)
 
-PREFIX = "composerData:"
+ROOT_PREFIX = "composerData:"
 BUBBLE_PREFIX = "bubbleId:"
 NEWEST_VERSION = 18
 
@@ -28,8 +28,8 @@ _TODO_STATES: dict[str, Literal["pending", "in_progress", "completed", "cancelle
 }
 
 
-class Root(HeadFields, rename="camel", gc=False):
-    """Its `Raw` fields keep the whole row alive, so a root is not for keeping."""
+class ChatRoot(HeadFields, rename="camel", gc=False):
+    """A chat's decoded root. Its `Raw` fields keep the whole row alive, so do not keep it."""
 
     version: Any = msgspec.field(name="_v", default=None)
     status: Any = None
@@ -48,29 +48,27 @@ class Root(HeadFields, rename="camel", gc=False):
     capabilities: msgspec.Raw = msgspec.Raw()
 
 
-ROOT = msgspec.json.Decoder(Root)
-
-
-def warn_if_newer(root: Root) -> None:
-    if isinstance(root.version, int) and root.version > NEWEST_VERSION:
-        _warn_once(root.version)
+ROOT_DECODER = msgspec.json.Decoder(ChatRoot)
 
 
 @cache
-def _warn_once(version: int) -> None:
+def warn_of_newer_format(version: int) -> None:
+    """Log, once for each version, that chats are in a newer format than we know."""
     log.warning("Cursor has saved chats in a newer format (version %d), so parts of them may be missing.", version)
 
 
-def status(root: Root) -> Literal["none", "running", "completed", "aborted"]:
+def read_run_status(root: ChatRoot) -> Literal["none", "running", "completed", "aborted"]:
+    """Return the state of the chat's latest run."""
     # A running chat is saved as "aborted", which is what it will be if Cursor dies.
-    if root.status == "generating" or (root.status == "aborted" and seconds(root.unfinished_run_at)):
+    if root.status == "generating" or (root.status == "aborted" and to_epoch_seconds(root.unfinished_run_at)):
         return "running"
     if root.status == "aborted":
         return "aborted"
     return "completed" if root.status == "completed" else "none"
 
 
-def todos(root: Root) -> tuple[Todo, ...]:
+def read_todos(root: ChatRoot) -> tuple[Todo, ...]:
+    """Return the chat's to-do list."""
     return tuple(
         Todo(text, _TODO_STATES.get(string(todo.get("status")).lower().removeprefix("todo_status_"), "pending"))
         for todo in records(root.todos)
@@ -78,37 +76,44 @@ def todos(root: Root) -> tuple[Todo, ...]:
     )
 
 
-def draft(root: Root) -> str:
+def read_draft(root: ChatRoot) -> str:
+    """Return the unsent text in the chat's input box."""
     return string(root.text) or rich_text(root.rich_text)
 
 
-def queued_prompts(root: Root) -> int:
+def count_queued_prompts(root: ChatRoot) -> int:
+    """Count the prompts that wait in the chat's queue."""
     return len(array(root.queue_items))
 
 
-def has_bubbles(root: Root) -> bool:
+def has_bubbles(root: ChatRoot) -> bool:
+    """Return whether the root lists any bubble, in any layout."""
     log = record(root.header_log)
     return bool(log.get("count") or log.get("chunkCount")) or any(
         map(_is_filled, (root.full_conversation_headers_only, root.conversation))
     )
 
 
-def read_order(database: Database, chat_id: str, root: Root, previous: Order | None = None) -> Order:
-    """Call it in the snapshot in which `root` was read."""
-    order = Order()
+def read_order(
+    database: CursorDatabase, chat_id: str, root: ChatRoot, previous: BubbleOrder | None = None
+) -> BubbleOrder:
+    """Read the order of a chat's bubbles, in any layout. Call it in the snapshot in which `root` was read."""
+    order = BubbleOrder()
     if root.header_log:
-        order = chunked_order.read(database, chat_id, record(root.header_log), previous)
+        order = read_chunked_order(database, chat_id, record(root.header_log), previous)
     if not order.slots and _is_filled(root.full_conversation_headers_only):
-        order = orders.parse(root.full_conversation_headers_only)
+        order = parse_order(root.full_conversation_headers_only)
         if _is_filled(root.conversation_map):
-            inline_conversation.add_map(order, root.conversation_map)
+            add_mapped_bubbles(order, root.conversation_map)
     elif not order.slots and _is_filled(root.conversation):
-        order = inline_conversation.read(root.conversation, root.capabilities)
+        order = read_inline_order(root.conversation, root.capabilities)
     return order
 
 
-def read_bubbles(database: Database, chat_id: str, order: Order, ids: Sequence[str]) -> dict[str, bytes]:
-    """The undecoded rows of those that are written."""
+def read_bubble_rows(
+    database: CursorDatabase, chat_id: str, order: BubbleOrder, ids: Sequence[str]
+) -> dict[str, bytes]:
+    """Return the undecoded rows of those bubbles that have been written, by id."""
     found = database.values(f"{BUBBLE_PREFIX}{chat_id}:", ids)
     if order.inline:
         return {bubble_id: order.inline[bubble_id] for bubble_id in ids if bubble_id in order.inline} | found
@@ -116,4 +121,5 @@ def read_bubbles(database: Database, chat_id: str, order: Order, ids: Sequence[s
 
 
 def _is_filled(raw: msgspec.Raw) -> bool:
+    """Return whether undecoded JSON is neither missing, null nor empty."""
     return len(raw) > 16 or b"".join(bytes(raw).split()) not in (b"", b"[]", b"{}", b"null")

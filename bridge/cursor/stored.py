@@ -7,13 +7,15 @@ from typing import Literal
 
 from bridge.model import ChatHead
 
-Source = Literal["editor", "aichat", "workspace", "transcript", "store", "headless"]
+StorageKind = Literal["editor", "aichat", "workspace", "transcript", "store", "headless"]
 
 
 @dataclass(frozen=True, slots=True)
 class StoredChat:
+    """A chat's head, and where its bubbles are stored."""
+
     head: ChatHead
-    source: Source
+    source: StorageKind
     path: Path  # the file that holds its bubbles
     stamp: str  # changes with its root or its file
     is_empty: bool = False
@@ -22,5 +24,5 @@ class StoredChat:
     utc_offset: int = 0  # seconds; only transcripts record one
 
     def moment(self, seconds: float | None) -> datetime | None:
-        """One of its times, in the zone that it was recorded in."""
+        """Convert one of the chat's times to a datetime in the zone that it was recorded in."""
         return datetime.fromtimestamp(seconds, timezone(timedelta(seconds=self.utc_offset))) if seconds else None

@@ -8,15 +8,15 @@ from typing import Any
 
 import msgspec
 
-from bridge.cursor import protobuf
 from bridge.cursor.decoding import ANYTHING, array, as_text, decode, first_string, record, records, string
 from bridge.cursor.excerpts import is_cut, trim
-from bridge.cursor.outcomes import EditorCall, in_editor
+from bridge.cursor.outcomes import EditorCall, read_editor_ending
+from bridge.cursor.protobuf import read_proto_field, read_proto_fields, read_proto_flag
 from bridge.cursor.uris import from_uri
 from bridge.model import Ask, Question, ToolKind, ToolStatus, ToolUse
 
 # The database's names, then the transcripts'; compared without case, underscores or a version.
-_NAMES: dict[ToolKind, str] = {
+_TOOL_NAMES: dict[ToolKind, str] = {
     "shell": "run_terminal_cmd run_terminal_command Shell Bash",
     "read": "read_file read_lints Read",
     "edit": "edit_file search_replace write MultiEdit apply_patch edit_notebook reapply StrReplace Edit",
@@ -29,9 +29,9 @@ _NAMES: dict[ToolKind, str] = {
     "task": "task",
     "question": "ask_question",
 }
-_KINDS = {name.replace("_", "").lower(): kind for kind, names in _NAMES.items() for name in names.split()}
+_KIND_BY_NAME = {name.replace("_", "").lower(): kind for kind, names in _TOOL_NAMES.items() for name in names.split()}
 # For a call that was saved without its name.
-_NUMBERS = {
+_NAME_BY_NUMBER = {
     3: "grep_search",
     5: "read_file",
     6: "list_dir",
@@ -65,24 +65,24 @@ FILE_PARAMETERS = (
     "target_notebook",
 )
 CWD_PARAMETERS = ("cwd", "workingDirectory", "working_directory", "workdir")
-_QUERY = ("pattern", "globPattern", "glob_pattern", "query", "searchTerm", "search_term", "url")
-_FOLDER = ("targetDirectory", "target_directory", "directoryPath", "relative_workspace_path")
-_SUBJECTS: dict[ToolKind, tuple[str, ...]] = {
+_QUERY_PARAMETERS = ("pattern", "globPattern", "glob_pattern", "query", "searchTerm", "search_term", "url")
+_FOLDER_PARAMETERS = ("targetDirectory", "target_directory", "directoryPath", "relative_workspace_path")
+_SUBJECT_PARAMETERS: dict[ToolKind, tuple[str, ...]] = {
     "shell": ("command",),
-    "search": _QUERY + _FOLDER + FILE_PARAMETERS,
-    "web": _QUERY,
+    "search": _QUERY_PARAMETERS + _FOLDER_PARAMETERS + FILE_PARAMETERS,
+    "web": _QUERY_PARAMETERS,
     "plan": ("name", "overview"),
     "task": ("description", "prompt"),
     "question": ("title",),
-    "other": ("command", *_QUERY, *FILE_PARAMETERS),
+    "other": ("command", *_QUERY_PARAMETERS, *FILE_PARAMETERS),
 }
-_PATCHED = ("*** Add File: ", "*** Update File: ", "*** Delete File: ")
+_PATCH_HEADINGS = ("*** Add File: ", "*** Update File: ", "*** Delete File: ")
 _QUESTION_FIELD = 23  # of the protobuf in `toolCallBinary`
-_SETTLED = ("rejected", "submitted", "success", "error", "accepted", "approved", "skipped")
+_SETTLED_STATUSES = ("rejected", "submitted", "success", "error", "accepted", "approved", "skipped")
 
 
 class StoredCall(msgspec.Struct, rename="camel", gc=False):
-    """`toolFormerData`."""
+    """A tool call as a bubble's `toolFormerData` stores it."""
 
     tool: Any = None
     tool_call_id: Any = None
@@ -98,50 +98,56 @@ class StoredCall(msgspec.Struct, rename="camel", gc=False):
 
 
 @lru_cache(maxsize=1024)
-def kind_of(name: str) -> ToolKind:
+def classify_tool(name: str) -> ToolKind:
+    """Return the kind of tool that has this name, in any of Cursor's spellings."""
     plain = name.lower().removesuffix("_v2").replace("_", "")
-    return _KINDS.get(plain) or ("mcp" if plain.startswith(("mcp", "callmcp", "calldynamictool")) else "other")
+    return _KIND_BY_NAME.get(plain) or ("mcp" if plain.startswith(("mcp", "callmcp", "calldynamictool")) else "other")
 
 
 def tool_use(call_id: str, name: str, params: dict[str, Any], status: ToolStatus, output: str | None) -> ToolUse:
-    """A call from a source that records no more than this."""
-    name, params = _unwrapped(name, params)
-    kind = kind_of(name)
-    files = _files(kind, params)
+    """Build a tool call from a source that records only its name, parameters, status and output."""
+    name, params = _unwrap_dynamic_call(name, params)
+    kind = classify_tool(name)
+    files = _list_call_files(kind, params)
     result, error = (None, output) if status == "error" else (output, None)
-    return ToolUse(call_id, name, kind, status, _subject(name, kind, params, files), params, result, error, files)
+    return ToolUse(
+        call_id, name, kind, status, _describe_subject(name, kind, params, files), params, result, error, files
+    )
 
 
 def with_open_question(call: ToolUse) -> ToolUse:
-    """Such a call that has not come back, with what it asks if it is a question."""
+    """Return a pending call with an open `Ask` if it is a question, and otherwise unchanged."""
     if call.kind != "question":
         return call
-    questions = tuple(map(_question, records(call.params.get("questions"))))
+    questions = tuple(map(_read_question, records(call.params.get("questions"))))
     return replace(call, ask=Ask("question", string(call.params.get("title")), True, questions))
 
 
 def clip_call(call: ToolUse, keep: int) -> ToolUse:
-    """Such a call with about that many characters of its result, and of its parameters unless it is a question."""
+    """Cut a call's result, and its parameters unless it is a question, to about `keep` characters."""
     params = call.params if call.kind == "question" else _clip_value(call.params, [keep], 0)
     result, error = call.result and trim(call.result, keep), call.error and trim(call.error, keep)
     return replace(call, params=params, result=result, error=error)
 
 
-def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolUse | None:
-    """`keep` cuts the result and the parameters to about that many characters; with 0 they are not even read."""
-    name = string(call.name) or (_NUMBERS.get(call.tool, "") if isinstance(call.tool, int) else "")
+def decode_stored_call(call: StoredCall, bubble_id: str, keep: int | None) -> ToolUse | None:
+    """Decode a bubble's tool call, or return None if it has none.
+
+    `keep` cuts the result and the parameters to about that many characters; with 0 they are not even read.
+    """
+    name = string(call.name) or (_NAME_BY_NUMBER.get(call.tool, "") if isinstance(call.tool, int) else "")
     if not (name or call.tool or call.tool_call_id):
         return None  # prose can carry an empty shell of a call
-    name, params = _unwrapped(name or "unknown", record(call.params) or record(call.raw_args))
-    kind = kind_of(name)
+    name, params = _unwrap_dynamic_call(name or "unknown", record(call.params) or record(call.raw_args))
+    kind = classify_tool(name)
     if kind == "question" and not params.get("questions"):
-        params = params | _early_question(call.tool_call_binary)
-    files = _files(kind, params)
-    subject = _subject(name, kind, params, files)
+        params = params | _read_binary_question(call.tool_call_binary)
+    files = _list_call_files(kind, params)
+    subject = _describe_subject(name, kind, params, files)
     if not subject and call.params and call.raw_args:
         params = record(call.raw_args) | params
-        files = _files(kind, params)
-        subject = _subject(name, kind, params, files)
+        files = _list_call_files(kind, params)
+        subject = _describe_subject(name, kind, params, files)
     call_id = string(call.tool_call_id) or bubble_id
     if keep == 0:
         cwd = {key: params[key] for key in CWD_PARAMETERS if key in params}  # the subject's paths start there
@@ -151,9 +157,9 @@ def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolU
     saved = EditorCall(
         kind, call.status, stored, record(stored), record(call.additional_data), call.error, call.user_decision
     )
-    status, text = in_editor(saved)
+    status, text = read_editor_ending(saved)
     output, error = (None, text) if status == "error" else (text, None)
-    ask = _ask(saved, subject or (name if params or kind == "mcp" else ""), params, status)
+    ask = _read_ask(saved, subject or (name if params or kind == "mcp" else ""), params, status)
     if keep is not None:
         if ask and any(is_cut(given) and not record(given) for given in map(string, (call.params, call.raw_args))):
             # The parameters were too big to stay JSON, and their ends are all that can be shown.
@@ -163,38 +169,41 @@ def stored_tool_use(call: StoredCall, bubble_id: str, keep: int | None) -> ToolU
     return ToolUse(call_id, name, kind, status, subject, params, output, error, files, ask)
 
 
-def _unwrapped(name: str, params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """`CallDynamicTool` carries a call to an MCP server, or in the namespace "cursor" to one of Cursor's own tools."""
+def _unwrap_dynamic_call(name: str, params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return the name and parameters of the tool that was really called.
+
+    `CallDynamicTool` carries a call to an MCP server, or in the namespace "cursor" to one of Cursor's own tools.
+    """
     if name == "CallDynamicTool" and params.get("namespace") == "cursor" and string(params.get("toolName")):
         return params["toolName"], record(params.get("arguments"))
     return name, params
 
 
-def _early_question(stored: msgspec.Raw) -> dict[str, Any]:
-    """A question's parameters from `toolCallBinary`, which has them up to 40 seconds before `params` does."""
+def _read_binary_question(stored: msgspec.Raw) -> dict[str, Any]:
+    """Read a question's parameters from `toolCallBinary`, which has them up to 40 seconds before `params` does."""
     try:
         call = binascii.a2b_base64(string(decode(stored, ANYTHING)))
     except ValueError:
         return {}
 
     def text(message: bytes, number: int) -> str:
-        return as_text(protobuf.part(message, number))
+        return as_text(read_proto_field(message, number))
 
-    arguments = protobuf.part(protobuf.part(call, _QUESTION_FIELD), 1)
+    arguments = read_proto_field(read_proto_field(call, _QUESTION_FIELD), 1)
     questions = [
         {
             "id": text(question, 1),
             "prompt": text(question, 2),
-            "options": [{"id": text(option, 1), "label": text(option, 2)} for option in protobuf.parts(question, 3)],
-            "allowMultiple": protobuf.is_set(question, 4),
+            "options": [{"id": text(option, 1), "label": text(option, 2)} for option in read_proto_fields(question, 3)],
+            "allowMultiple": read_proto_flag(question, 4),
         }
-        for question in protobuf.parts(arguments, 2)
+        for question in read_proto_fields(arguments, 2)
     ]
     return {"title": text(arguments, 1), "questions": questions} if questions else {}
 
 
 def _clip_value(value: Any, budget: list[int], depth: int) -> Any:
-    """Parameters are never posted, so they may be cut anywhere."""
+    """Cut a call's parameters to about `budget[0]` characters. They are never posted, so any cut will do."""
     if isinstance(value, str):
         value = value[: max(budget[0], 200)]
         budget[0] -= len(value)
@@ -208,26 +217,28 @@ def _clip_value(value: Any, budget: list[int], depth: int) -> Any:
     return value
 
 
-def _files(kind: ToolKind, params: dict[str, Any]) -> tuple[str, ...]:
+def _list_call_files(kind: ToolKind, params: dict[str, Any]) -> tuple[str, ...]:
+    """Return the paths that a call reads, edits or deletes."""
     if kind not in ("read", "edit", "delete"):
         return ()
     paths = [first_string(params, FILE_PARAMETERS), *map(string, array(params.get("paths")))]
     if not any(paths):
         lines = first_string(params, ("patch", "input")).splitlines()
-        paths = [line.partition(": ")[2].strip() for line in lines if line.startswith(_PATCHED)]
+        paths = [line.partition(": ")[2].strip() for line in lines if line.startswith(_PATCH_HEADINGS)]
     return tuple((from_uri(path) or path) if path.startswith("file://") else path for path in paths if path)
 
 
-def _subject(name: str, kind: ToolKind, params: dict[str, Any], files: tuple[str, ...]) -> str:
+def _describe_subject(name: str, kind: ToolKind, params: dict[str, Any], files: tuple[str, ...]) -> str:
+    """Return what a call acts on: its command, files, query or MCP tool."""
     if kind == "mcp":
-        call = _mcp_call(params)
+        call = _unwrap_mcp_call(params)
         server = first_string(call, ("serverName", "server", "namespace", "providerIdentifier"))
         tool = first_string(call, ("toolName", "name"))
         return f"{server}: {tool}" if server and tool else tool or name.removeprefix("mcp-").removeprefix("mcp_")
-    return ", ".join(files) or first_string(params, _SUBJECTS.get(kind, ()))
+    return ", ".join(files) or first_string(params, _SUBJECT_PARAMETERS.get(kind, ()))
 
 
-def _mcp_call(params: dict[str, Any]) -> dict[str, Any]:
+def _unwrap_mcp_call(params: dict[str, Any]) -> dict[str, Any]:
     calls = records(params.get("tools"))
     if calls:
         return calls[0]
@@ -235,12 +246,13 @@ def _mcp_call(params: dict[str, Any]) -> dict[str, Any]:
     return params if params.keys() & {"toolName", "serverName", "server", "args", "arguments"} else {"args": params}
 
 
-def _ask(call: EditorCall, subject: str, params: dict[str, Any], status: ToolStatus) -> Ask | None:
+def _read_ask(call: EditorCall, subject: str, params: dict[str, Any], status: ToolStatus) -> Ask | None:
+    """Return the question, plan or approval that a call puts to the user, if any."""
     kind, extra, was_rejected = call.kind, call.extra, call.was_rejected
     review = record(extra.get("reviewData"))
-    is_settled = status in ("cancelled", "error") or extra.get("status") in _SETTLED or bool(call.decision)
+    is_settled = status in ("cancelled", "error") or extra.get("status") in _SETTLED_STATUSES or bool(call.decision)
     if kind == "question":
-        questions = tuple(map(_question, records(params.get("questions"))))
+        questions = tuple(map(_read_question, records(params.get("questions"))))
         is_waiting = extra.get("status") == "pending" or status == "running"
         is_open = is_waiting and not is_settled and not call.result.get("answers")
         return Ask("question", string(params.get("title")), is_open, questions, was_rejected)
@@ -252,7 +264,7 @@ def _ask(call: EditorCall, subject: str, params: dict[str, Any], status: ToolSta
     if review.get("status") not in ("Requested", "Done") or review.get("approvalType") in ("allowlist", "full_auto"):
         return None
     if kind == "mcp":
-        given = _mcp_call(params)
+        given = _unwrap_mcp_call(params)
         arguments = given.get("parameters") or given.get("arguments") or given.get("args")
         if arguments:
             subject += "\n" + json.dumps(record(arguments) or arguments, indent=2, ensure_ascii=False)
@@ -260,7 +272,7 @@ def _ask(call: EditorCall, subject: str, params: dict[str, Any], status: ToolSta
     return Ask("approval", subject, is_open, (), was_rejected)
 
 
-def _question(question: dict[str, Any]) -> Question:
+def _read_question(question: dict[str, Any]) -> Question:
     labels = (
         string(option) or first_string(record(option), ("label", "id")) for option in array(question.get("options"))
     )

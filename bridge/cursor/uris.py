@@ -13,16 +13,17 @@ def from_uri(uri: object) -> str | None:
     """Read a stored URI, which is a percent-encoded string or an object of decoded parts."""
     if isinstance(uri, dict):
         if path := string(uri.get("path")):
-            return _spell(string(uri.get("scheme")) or "file", unquote(string(uri.get("authority"))), path)
+            return _format_location(string(uri.get("scheme")) or "file", unquote(string(uri.get("authority"))), path)
         uri = uri.get("external") or uri.get("fsPath")
     if not uri or not isinstance(uri, str):
         return None
     if parts := _URI.fullmatch(uri):
-        return _spell(parts[1], unquote(parts[2]), unquote(parts[3]))
-    return _spell("file", "", uri)
+        return _format_location(parts[1], unquote(parts[2]), unquote(parts[3]))
+    return _format_location("file", "", uri)
 
 
-def _spell(scheme: str, authority: str, path: str) -> str:
+def _format_location(scheme: str, authority: str, path: str) -> str:
+    """Return a URI's parts as a local path if they are one, and otherwise as a URI."""
     path = path.rstrip("/") or "/"
     if scheme != "file":
         return f"{scheme}://{authority}{path}"
@@ -34,7 +35,7 @@ def _spell(scheme: str, authority: str, path: str) -> str:
 
 
 def in_workspace(path: str, workspace: str | None) -> str:
-    """One spelling for a file, which Cursor names now by its whole path and now from the workspace."""
+    """Return a file's whole path. Cursor names a file sometimes that way and sometimes relative to the workspace."""
     if not workspace or re.match(r"[/\\~]|[A-Za-z]:|[\w+-]+://", path):
         return path
     path = path.removeprefix("./")

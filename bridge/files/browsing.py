@@ -1,6 +1,6 @@
 """Finds a project's files by parts of their paths, in the time that autocomplete allows.
 
-It walks the folders and does not ask git, which ignores the screenshots and reports that are most often wanted.
+It walks the folders and does not ask git, which ignores the screenshots and reports that are limit often wanted.
 """
 
 import heapq
@@ -13,18 +13,23 @@ from itertools import islice
 from pathlib import Path
 
 from bridge.errors import BridgeError
-from bridge.files.places import Places
+from bridge.files.places import ProjectFolders
 
 # Entered only when what is typed begins with their path, as are hidden folders.
-_BULKY = frozenset({"node_modules", "venv", "__pycache__", "site-packages", "Pods", "agent-transcripts", "mcps"})
+_BULKY_FOLDERS = frozenset(
+    {"node_modules", "venv", "__pycache__", "site-packages", "Pods", "agent-transcripts", "mcps"}
+)
 _SPARE_FACTOR = 4  # git is asked once about all the candidates, and may rule some out
 
 
-def find_files(places: Places, typed: str, most: int, seconds: float) -> list[Path]:
-    """Those whose paths have all the typed words: first those whose own names do, and the newest first."""
-    starts, rest = _narrow(places, typed.strip())
+def find_files(places: ProjectFolders, typed: str, limit: int, seconds: float) -> list[Path]:
+    """Return up to `limit` files whose paths have all the typed words.
+
+    Those whose own names have them come first, and among equals the newest. The search stops after `seconds`.
+    """
+    starts, rest = _narrow_search(places, typed.strip())
     words, ranked = rest.casefold().split(), []
-    for entry, path in _walk(places, starts, time.monotonic() + seconds):
+    for entry, path in _walk_files(places, starts, time.monotonic() + seconds):
         if all(word in path.casefold() for word in words):
             with suppress(OSError):
                 is_by_folder = not all(word in entry.name.casefold() for word in words)
@@ -32,13 +37,13 @@ def find_files(places: Places, typed: str, most: int, seconds: float) -> list[Pa
     heapq.heapify(ranked)
     best = (Path(heapq.heappop(ranked)[-1]) for _ in range(len(ranked)))
     allowed = (str(path) for path in best if not places.find_obstacle(path))
-    candidates = list(islice(allowed, most * _SPARE_FACTOR))
+    candidates = list(islice(allowed, limit * _SPARE_FACTOR))
     private = places.rule.find_private(candidates)
-    return [Path(path) for path in candidates if path not in private][:most]
+    return [Path(path) for path in candidates if path not in private][:limit]
 
 
-def _narrow(places: Places, typed: str) -> tuple[tuple[Path, ...], str]:
-    """The folders to look in, and the words to look for. A typed folder spares the rest of a large project."""
+def _narrow_search(places: ProjectFolders, typed: str) -> tuple[tuple[Path, ...], str]:
+    """Return the folders to look in, and the words to look for. A typed folder spares the rest of a large project."""
     folder, _, rest = typed.rpartition("/")
     with suppress(BridgeError):
         if os.path.isdir(start := places.resolve(folder)):
@@ -46,8 +51,10 @@ def _narrow(places: Places, typed: str) -> tuple[tuple[Path, ...], str]:
     return places.roots, typed
 
 
-def _walk(places: Places, starts: tuple[Path, ...], deadline: float) -> Iterator[tuple[os.DirEntry[str], str]]:
-    """Regular files, the shallowest first, each with its path from where the walk began. No link is followed."""
+def _walk_files(
+    places: ProjectFolders, starts: tuple[Path, ...], deadline: float
+) -> Iterator[tuple[os.DirEntry[str], str]]:
+    """Yield regular files, the shallowest first, each with its path from where the walk began. No link is followed."""
     waiting = deque((start, "") for start in starts)
     while waiting and time.monotonic() < deadline:
         folder, prefix = waiting.popleft()
@@ -59,5 +66,5 @@ def _walk(places: Places, starts: tuple[Path, ...], deadline: float) -> Iterator
                     return
                 if entry.is_file(follow_symlinks=False):
                     yield entry, prefix + entry.name
-                elif entry.is_dir(follow_symlinks=False) and not (entry.name in _BULKY or entry.name[0] == "."):
+                elif entry.is_dir(follow_symlinks=False) and not (entry.name in _BULKY_FOLDERS or entry.name[0] == "."):
                     waiting.append((Path(entry.path), f"{prefix}{entry.name}/"))

@@ -20,19 +20,23 @@ NOT_A_PATH = "That is not a file's path."
 
 
 @dataclass(frozen=True, slots=True)
-class Places:
-    """Where a chat's files are. Each folder is a real path, with no link in it."""
+class ProjectFolders:
+    """The folders from which a chat's files may be sent. Each is a real path, with no link in it."""
 
     folders: tuple[Path, ...]  # the workspace's; a `.code-workspace` file can name several
-    cursors: tuple[Path, ...]  # Cursor's and our own for the project, with screenshots and the agents' pictures
+    artifact_folders: tuple[Path, ...]  # Cursor's and ours for the project, with screenshots and agents' pictures
     rule: FileRule
 
     @property
     def roots(self) -> tuple[Path, ...]:
-        return self.folders + self.cursors
+        """All the folders, the workspace's first."""
+        return self.folders + self.artifact_folders
 
     def resolve(self, typed: str) -> Path:
-        """The real path that `typed` stands for, which need not exist. A BridgeError says why it may not leave."""
+        """Return the real path that `typed` stands for, which need not exist.
+
+        Raise a BridgeError if it may not leave.
+        """
         if not typed or "\0" in typed or len(typed) > MAX_PATH_LENGTH:
             raise BridgeError(NOT_A_PATH)
         given = Path(os.path.expanduser(typed))
@@ -40,8 +44,8 @@ class Places:
             raise BridgeError(OUTSIDE)  # Windows would sign in to another host's share just to resolve it
         candidates = [root / given for root in self.roots]
         named = next(filter(os.path.lexists, candidates), candidates[0])
-        real = _find_real(named)
-        if real != _find_real(real):  # at a loop of links, the rest of a path is left unresolved
+        real = _real_path(named)
+        if real != _real_path(real):  # at a loop of links, the rest of a path is left unresolved
             raise BridgeError(OUTSIDE)
         if obstacle := self.find_obstacle(real):
             raise BridgeError(obstacle)
@@ -60,7 +64,7 @@ class Places:
         return EXCLUDED if self.rule.is_excluded(str(path)) else None
 
     def shorten(self, path: Path) -> str:
-        """A path inside, from its folder on."""
+        """Return the path relative to the folder that holds it."""
         return path.relative_to(self._find_root(path) or path.parent).as_posix()
 
     def _find_root(self, path: Path) -> Path | None:
@@ -68,21 +72,21 @@ class Places:
         return max(holding, key=lambda root: len(root.parts), default=None)
 
 
-def find_places(settings: Settings, workspace: str | None) -> Places:
-    """A BridgeError says why a chat in that workspace has no files here."""
+def find_places(settings: Settings, workspace: str | None) -> ProjectFolders:
+    """Return the folders of a chat in that workspace, or raise a BridgeError that says why it has none here."""
     if not workspace:
         raise BridgeError(NO_FOLDER)
     if Workspace(workspace).is_remote:
         raise BridgeError(REMOTE)
     rule = FileRule(settings.cursor, workspace)
     named = map(Path, rule.folders)
-    folders = tuple(_find_real(folder) for folder in named if folder.is_absolute() and os.path.isdir(folder))
+    folders = tuple(_real_path(folder) for folder in named if folder.is_absolute() and os.path.isdir(folder))
     if not folders:
         raise BridgeError(GONE)
-    sent_by_agents = _find_real(paths.pictures_dir(workspace))
-    return Places(folders, (*map(Path, rule.cursor_folders), sent_by_agents), rule)
+    sent_by_agents = _real_path(paths.pictures_dir(workspace))
+    return ProjectFolders(folders, (*map(Path, rule.cursor_folders), sent_by_agents), rule)
 
 
-def _find_real(path: Path) -> Path:
-    """Not `Path.resolve`, which raises for a loop of links."""
+def _real_path(path: Path) -> Path:
+    """Resolve a path's links. Unlike `Path.resolve`, this does not raise for a loop of links."""
     return Path(os.path.realpath(path))

@@ -23,7 +23,7 @@ from bridge import paths
 from bridge.cursor.context.config import read_lenient_json
 from bridge.cursor.context.files import read_text
 from bridge.cursor.decoding import records, string
-from bridge.cursor.layouts.transcripts import projects, slug
+from bridge.cursor.layouts.transcripts import list_transcript_projects, slug
 from bridge.cursor.locate import Profile, locate
 from bridge.cursor.uris import from_uri, in_workspace
 from bridge.errors import BridgeError
@@ -46,17 +46,17 @@ _PRIVATE_FILE = r"""\.(envrc|netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|
     | id_(rsa|dsa|ecdsa|ed25519)[a-z0-9]* | (credentials|mcp-auth)\.json | state\.vscdb
 """
 _EXAMPLE = r"example|sample|template|dist|tmpl|tpl"
-_FLAGS = re.VERBOSE | re.IGNORECASE | re.DOTALL
+_NAME_FLAGS = re.VERBOSE | re.IGNORECASE | re.DOTALL
 # `.env.js` and `.env.py` hold settings like any other `.env`.
 _PRIVATE_NAME = re.compile(
-    rf"{_PRIVATE_FOLDER} | {_PRIVATE_FILE} | (?!.*\.({_EXAMPLE}|md|d\.ts)$)\.env[._ -].*", _FLAGS
+    rf"{_PRIVATE_FOLDER} | {_PRIVATE_FILE} | (?!.*\.({_EXAMPLE}|md|d\.ts)$)\.env[._ -].*", _NAME_FLAGS
 )
 # A private name with any suffix is a copy or a variant, such as `server.key.dev`, unless it has a harmless ending.
-_WITH_SUFFIX = re.compile(rf"{_PRIVATE_FOLDER}[.~ ].* | ({_PRIVATE_FILE})[._~ (-].*", _FLAGS)
+_WITH_SUFFIX = re.compile(rf"{_PRIVATE_FOLDER}[.~ ].* | ({_PRIVATE_FILE})[._~ (-].*", _NAME_FLAGS)
 _HARMLESS_ENDING = re.compile(
     rf""".*([._-]({_EXAMPLE}) | \.(pub|md|mdx|rst|adoc|html?|css|scss|svg|png|jpe?g|gif|webp|map|snap|lock
     | [cm]?[jt]sx?|vue|svelte|py[ci]?|rb|go|rs|java|class|kts?|scala|swift|dart|[ch]|[ch]pp|cc|cs|php|lua|exs?))""",
-    _FLAGS,
+    _NAME_FLAGS,
 )
 # What editors, tools and people add to the name of a copy: at its start, at its end, or before its extension.
 _COPY_WORD = r"bak|bk|bkp|backup|old|orig|original|save|saved|copy|tmp|temp|new|prev|local|prod|production|disabled"
@@ -91,7 +91,7 @@ def allows_chat(settings: CursorSettings, workspace: str | None, worktree: Workt
     if worktree and worktree.is_guess:
         return False
     rule = FileRule(settings, workspace, worktree)
-    if workspace and not _list_folders(workspace):
+    if workspace and not _list_workspace_folders(workspace):
         return False
     return not _is_covered(places, settings.exclude) and not any(map(rule.is_excluded, rule.folders))
 
@@ -120,7 +120,7 @@ class FileRule:
     @cached_property
     def folders(self) -> list[str]:
         """The chat's own folders, of which a multi-root workspace has several."""
-        folders = _list_folders(self._workspace) if self._workspace else []
+        folders = _list_workspace_folders(self._workspace) if self._workspace else []
         if self._worktree and self._worktree.folder:
             folders.append(self._worktree.folder)
         return folders
@@ -131,7 +131,7 @@ class FileRule:
         names = [self._workspace, *self._roots]
         return [
             os.path.realpath(project.folder)
-            for project in projects(self._profile.agent_dirs)
+            for project in list_transcript_projects(self._profile.agent_dirs)
             if project.name and slug(project.name) in map(slug, names)
             if project.workspace is None or Workspace(project.workspace) in map(Workspace, names)  # slugs can collide
         ]
@@ -181,7 +181,7 @@ class FileRule:
 
     @cached_property
     def _roots(self) -> list[str]:
-        return list(dict.fromkeys(spelling for folder in self.folders for spelling in _resolve(folder)))
+        return list(dict.fromkeys(spelling for folder in self.folders for spelling in _list_resolved_paths(folder)))
 
     @cached_property
     def _agent_dirs(self) -> list[str]:
@@ -194,6 +194,7 @@ class FileRule:
         return [*map(os.path.realpath, folders), *self._agent_dirs]
 
     def _make_absolute(self, path: str) -> list[str]:
+        """Return the absolute paths that a path may mean: one for each of the chat's folders, if it is relative."""
         path = path[:MAX_PATH_LENGTH].replace("\0", "").encode(errors="replace").decode()
         if path.startswith("file://"):
             path = from_uri(path) or path
@@ -211,13 +212,16 @@ class FileRule:
         return found or [f"unknown://folder/{path}"]
 
     def _list_spellings(self, path: str) -> list[str]:
+        """Return every absolute path that a path may stand for, with and without its links resolved."""
         if path not in self._spellings:
-            self._spellings[path] = [spelling for whole in self._make_absolute(path) for spelling in _resolve(whole)]
+            self._spellings[path] = [
+                spelling for whole in self._make_absolute(path) for spelling in _list_resolved_paths(whole)
+            ]
         return self._spellings[path]
 
     def _is_excluded(self, path: str) -> bool:
         names = [path]
-        insides = [inside for root in self._roots if (inside := _find_inside(path, root)) is not None]
+        insides = [inside for root in self._roots if (inside := _relative_to(path, root)) is not None]
         twins = Workspace(self._workspace).list_aliases()
         if self._worktree:
             twins += filter(None, (self._worktree.repository, self._worktree.made_from))
@@ -229,19 +233,19 @@ class FileRule:
         return _is_covered(names, self._settings.exclude)
 
     def _is_in_private_place(self, path: str) -> bool:
-        roots = [root for root in self._roots if _find_inside(path, root) is not None]
-        if any(_find_inside(path, folder) is not None for folder in self._agent_dirs):
+        roots = [root for root in self._roots if _relative_to(path, root) is not None]
+        if any(_relative_to(path, folder) is not None for folder in self._agent_dirs):
             for folder in self.cursor_folders:
-                if (inside := _find_inside(path, folder)) is not None:
+                if (inside := _relative_to(path, folder)) is not None:
                     return has_private_name(inside) or inside.partition("/")[0].lower() in _CURSOR_RECORDS
         for folder in self._data_dirs:
-            inside = _find_inside(path, folder)
-            if inside is None or any(_find_inside(root, folder) for root in roots):  # a worktree can be in there
+            inside = _relative_to(path, folder)
+            if inside is None or any(_relative_to(root, folder) for root in roots):  # a worktree can be in there
                 continue
             if not (folder in self._agent_dirs and inside.partition("/")[0] in _CURSOR_DOCUMENTS):
                 return True
         # The names above a project do not count, or all of one in `~/notes.key/` would be private.
-        return has_private_name((_find_inside(path, max(roots, key=len)) or "") if roots else path)
+        return has_private_name((_relative_to(path, max(roots, key=len)) or "") if roots else path)
 
 
 @lru_cache(maxsize=4096)
@@ -266,10 +270,11 @@ def _list_originals(name: str) -> list[str]:
 
 
 def _is_covered(places: Iterable[str], patterns: Iterable[str]) -> bool:
+    """Return whether any of the patterns matches any of the places."""
     return any(Workspace(place).matches(pattern) for place in places for pattern in patterns)
 
 
-def _list_folders(workspace: str) -> list[str]:
+def _list_workspace_folders(workspace: str) -> list[str]:
     """Return the folder itself, or those that a workspace file names: none if that file cannot be read."""
     if not (workspace.lower().endswith(".code-workspace") or _UNTITLED_WORKSPACE.search(workspace)):
         return [workspace]
@@ -283,11 +288,14 @@ def _list_folders(workspace: str) -> list[str]:
 
 
 def _is_local(path: str) -> bool:
-    """Not a share either: Windows would sign in to its host just to look at it."""
+    """Return whether a path is on this machine.
+
+    A share is not: Windows would sign in to its host just to look at it.
+    """
     return os.path.isabs(path) and not path.startswith(("\\\\", "//")) and "\0" not in path
 
 
-def _resolve(path: str) -> list[str]:
+def _list_resolved_paths(path: str) -> list[str]:
     """Return a whole path without `..` and, if that is another, the path that its links lead to."""
     if host := _HOST.match(path):
         return [host[0] + posixpath.normpath(path[host.end() :] or "/")]
@@ -295,7 +303,7 @@ def _resolve(path: str) -> list[str]:
     return list(dict.fromkeys([tidy, os.path.realpath(path)])) if _is_local(path) else [tidy]
 
 
-def _find_inside(path: str, folder: str) -> str | None:
+def _relative_to(path: str, folder: str) -> str | None:
     """Return the path from that folder on, or None if it is not in there. Case is ignored, as on a Mac's disk."""
     path, folder = path.replace("\\", "/"), folder.replace("\\", "/").rstrip("/")
     if f"{path}/"[: len(folder) + 1].lower() != f"{folder}/".lower():

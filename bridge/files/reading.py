@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bridge.errors import BridgeError
 from bridge.files.archives import list_members
-from bridge.files.places import Places
+from bridge.files.places import ProjectFolders
 from bridge.redact import redact
 from bridge.sync.markdown import inline_code
 from bridge.sync.posts import shown
@@ -17,72 +17,76 @@ from bridge.sync.uploads import MOST_FILE_BYTES
 MISSING = "There is no such file in the chat's project."
 FOLDER = "It is a folder. Name a file in it."
 SPECIAL = "It is a device, pipe or socket, and only regular files are sent."
-TOO_LARGE = "It is {size:.1f} MiB, and the limit is 24. Have it compressed or split first."
-UNREADABLE = "It cannot be read: {cause}."
+FILE_TOO_LARGE = "It is {size:.1f} MiB, and the limit is 24. Have it compressed or split first."
+UNREADABLE_FILE = "It cannot be read: {cause}."
 HOLDS_SECRET = "It holds what looks like a secret, which can be taken out of UTF-8 text only."
 HOLDS_PRIVATE = "It is an archive that holds a private file, {name}. Have it packed without that."
 HOLDS_EXCLUDED = "It is an archive that holds a file which the config's `exclude` covers. Have it packed without that."
 MEMBER_HOLDS_SECRET = "It is an archive in which {name} holds what looks like a secret. Have it packed without that."
 
 _PICTURE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
-_CAUTIOUSLY = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+_SAFE_OPEN_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
 class MissingFileError(BridgeError):
-    """An agent may be about to write it."""
+    """The file does not exist, though an agent may be about to write it."""
 
 
 @dataclass(frozen=True, slots=True)
 class ProjectFile:
-    """All of it is redacted, but for what a picture shows."""
+    """A file that is ready to send. All of it is redacted, except what a picture shows."""
 
     path: str  # from its folder on
     name: str
     data: bytes
 
 
-def fetch_file(places: Places, typed: str) -> ProjectFile:
-    """A BridgeError says why it may not or cannot be sent."""
+def fetch_file(places: ProjectFolders, typed: str) -> ProjectFile:
+    """Read and redact one of a project's files, or raise a BridgeError that says why it may not or cannot be sent."""
     real = places.resolve(typed)
     data = read_regular(real)
     _check_archive(places, real, data)
     data = _redact_bytes(data)
     if len(data) > MOST_FILE_BYTES:  # a mark can be longer than its secret
-        raise BridgeError(TOO_LARGE.format(size=len(data) / 2**20))
+        raise BridgeError(FILE_TOO_LARGE.format(size=len(data) / 2**20))
     return ProjectFile(show_path(places.shorten(real), 300), show_path(real.name, 200), data)
 
 
 def show_path(path: str, limit: int) -> str:
-    """Redacted, on one line, and cut at its start, since a path's end says the most."""
+    """Return a path redacted and on one line. A long one is cut at its start, since a path's end says the most."""
     text = shown(path.encode(errors="replace").decode(), len(path) * 10)
     return text if len(text) <= limit else f"…{text[1 - limit :]}"
 
 
 def read_regular(path: Path) -> bytes:
-    """It is looked at before it is opened, since opening a pipe waits and opening a device can act."""
+    """Read a regular file, or raise a BridgeError.
+
+    Its type is checked before it is opened, since opening a pipe waits and opening a device can act.
+    """
     try:
         found = os.lstat(path)
         if stat.S_ISLNK(found.st_mode):
-            raise BridgeError(UNREADABLE.format(cause="its links go round in a circle"))
+            raise BridgeError(UNREADABLE_FILE.format(cause="its links go round in a circle"))
         if not stat.S_ISREG(found.st_mode):
             raise BridgeError(FOLDER if stat.S_ISDIR(found.st_mode) else SPECIAL)
         if found.st_size > MOST_FILE_BYTES:
-            raise BridgeError(TOO_LARGE.format(size=found.st_size / 2**20))
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _CAUTIOUSLY)) as file:
+            raise BridgeError(FILE_TOO_LARGE.format(size=found.st_size / 2**20))
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _SAFE_OPEN_FLAGS)) as file:
             if not os.path.samestat(found, os.fstat(file.fileno())):
-                raise BridgeError(UNREADABLE.format(cause="it was replaced just now, so try again"))
+                raise BridgeError(UNREADABLE_FILE.format(cause="it was replaced just now, so try again"))
             return file.read(found.st_size)
     except (FileNotFoundError, NotADirectoryError):
         raise MissingFileError(MISSING) from None
     except OSError as error:
-        raise BridgeError(UNREADABLE.format(cause=error.strerror)) from None
+        raise BridgeError(UNREADABLE_FILE.format(cause=error.strerror)) from None
 
 
 def is_binary(data: bytes) -> bool:
+    """Return whether the data has a NUL byte."""
     return b"\0" in data
 
 
-def _check_archive(places: Places, path: Path, data: bytes) -> None:
+def _check_archive(places: ProjectFolders, path: Path, data: bytes) -> None:
     """Raise a BridgeError if the file is an archive with anything in it that could not leave by itself."""
     members = list_members(data)
     origins = {member.name: _list_origins(path, member.name) for member in members if member.name}
@@ -107,7 +111,7 @@ def _list_origins(archive: Path, name: str) -> list[str]:
 
 
 def _redact_bytes(data: bytes) -> bytes:
-    """A mark would break a binary file, so one that needs any is refused."""
+    """Redact a text file. Refuse a binary one that holds a secret, since a mark would break it."""
     if not is_binary(data):
         return redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     if _holds_secret(data):
@@ -116,6 +120,7 @@ def _redact_bytes(data: bytes) -> bytes:
 
 
 def _holds_secret(data: bytes) -> bool:
+    """Return whether data other than a picture holds a secret, as it is or with its NUL bytes removed."""
     if is_binary(data) and _PICTURE.match(data):
         return False
     text = data.decode(errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""Reads a shell command line well enough to tell which files it may print, which it fills, and where it ends up.
+"""Reads a shell command line well enough to tell which files it may print, which it writes, and where it ends up.
 
 It runs nothing and reads no file. A backslash escapes only a space, a quote or a line's end, so Windows paths survive.
 """
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-MAX_NESTING = 8  # of `$(…)` and `sh -c`. What is deeper is read as plain words.
+MAX_SHELL_NESTING = 8  # of `$(…)` and `sh -c`. What is deeper is read as plain words.
 
 _BLANK = re.compile(r"(?:[^\S\n]|\\\n)+")
 _COMMENT = re.compile(r"#[^\n]*")
@@ -48,7 +48,7 @@ _STRING = re.compile(r"""["'`]([^"'`\n]{1,1024})["'`]""")
 
 
 @dataclass(slots=True)
-class Command:
+class ShellCommand:
     """One program with its arguments, which have lost their quotes."""
 
     words: list[str] = field(default_factory=list)
@@ -61,30 +61,31 @@ class Command:
 
     @property
     def program(self) -> str:
-        """Its name, past any `sudo` or the like. For git it is the subcommand."""
-        return next((_to_name(word) for word in self.words if not _WRAPPER.fullmatch(word)), "")
+        """The program's name, past any `sudo` or the like. For git it is the subcommand."""
+        return next((_to_program_name(word) for word in self.words if not _WRAPPER.fullmatch(word)), "")
 
     @property
     def arguments(self) -> list[str]:
+        """The words after the program's name."""
         return self.list_words_after(re.compile(re.escape(self.program))) or []
 
     def list_words_after(self, program: re.Pattern[str]) -> list[str] | None:
         """Return what follows a program wherever it stands, as after `docker exec app`, or None if it is not there."""
         for place, word in enumerate(self.words):
-            if program.fullmatch(_to_name(word)):
+            if program.fullmatch(_to_program_name(word)):
                 return self.words[place + 1 :]
         return None
 
 
 @lru_cache(maxsize=256)
-def parse_commands(line: str, depth: int = 0) -> tuple[Command, ...]:
+def parse_commands(line: str, depth: int = 0) -> tuple[ShellCommand, ...]:
     """Return every command in a command line, with those inside `$(…)` and those that it hands to another shell."""
-    parser = _Parser(line)
+    parser = _ShellParser(line)
     parser.read_commands(depth)
     commands = list(parser.commands)
     for command in parser.commands:
         arguments = command.list_words_after(_SHELL)
-        if arguments is not None and depth < MAX_NESTING:
+        if arguments is not None and depth < MAX_SHELL_NESTING:
             scripts = [word for word in arguments if re.search(r"[\s<>]", word)]
             command.words = [word for word in command.words if not re.search(r"[\s<>]", word)]
             commands += [inner for script in scripts + command.texts for inner in parse_commands(script, depth + 1)]
@@ -106,7 +107,7 @@ def list_read_words(line: str) -> Iterator[str]:
             yield from _drop_left_out(command.words)
 
 
-def list_filled_files(line: str) -> list[str]:
+def list_written_files(line: str) -> list[str]:
     """Return the files whose new text the command line spells out, as `echo A=1 >> .env` does."""
     commands = parse_commands(line)
     has_text = any(map(_gives_text, commands))
@@ -137,11 +138,13 @@ def list_folder_changes(line: str, *, only_lasting: bool = False) -> list[str]:
     return folders
 
 
-class _Parser:
+class _ShellParser:
     def __init__(self, line: str) -> None:
-        self.commands: list[Command] = []
+        self.commands: list[ShellCommand] = []
         self._line, self._at = line, 0
-        self._heredocs: list[tuple[Command, str]] = []  # whose text starts on the next line, with their end markers
+        self._heredocs: list[
+            tuple[ShellCommand, str]
+        ] = []  # whose text starts on the next line, with their end markers
 
     def read_commands(self, depth: int, *, is_substitution: bool = False) -> None:
         """Read to the end of the line, or to the `)` that ends a `$(`."""
@@ -168,11 +171,11 @@ class _Parser:
             else:
                 command.words.append(self._read_word(depth))
 
-    def _start_command(self, *, is_nested: bool) -> Command:
-        self.commands.append(Command(is_nested=is_nested))
+    def _start_command(self, *, is_nested: bool) -> ShellCommand:
+        self.commands.append(ShellCommand(is_nested=is_nested))
         return self.commands[-1]
 
-    def _add_redirect(self, command: Command, sign: str, word: str) -> None:
+    def _add_redirect(self, command: ShellCommand, sign: str, word: str) -> None:
         if sign == "<<<":
             command.texts.append(word)
         elif sign.startswith("<<") and not word.isdigit():  # `1<<3` is arithmetic
@@ -193,7 +196,7 @@ class _Parser:
     def _read_word(self, depth: int) -> str:
         parts, is_quoted = [], False
         while True:
-            if self._line.startswith("$(", self._at) and depth < MAX_NESTING:
+            if self._line.startswith("$(", self._at) and depth < MAX_SHELL_NESTING:
                 self._at += 2
                 self.read_commands(depth + 1, is_substitution=True)
                 parts.append("$PWD")  # before a path it is most often `$(pwd)`, or git's top folder
@@ -206,6 +209,7 @@ class _Parser:
                 return expand_folder_variable("".join(parts))
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Match the pattern at the current position, and move past it if it matches."""
         if found := pattern.match(self._line, self._at):
             self._at = found.end()
         return found
@@ -217,15 +221,16 @@ def expand_folder_variable(word: str) -> str:
     return re.sub(r"^(?:\$PWD|\$\{PWD\})/", "", word)
 
 
-def _to_name(word: str) -> str:
+def _to_program_name(word: str) -> str:
     return word.replace("\\", "/").rpartition("/")[2].lower().removesuffix(".exe")
 
 
-def _gives_text(command: Command) -> bool:
+def _gives_text(command: ShellCommand) -> bool:
+    """Return whether a command spells out text of its own, as `echo` or a heredoc does."""
     return bool(command.texts or {"echo", "printf"} & set(command.words)) or command.program in _POWERSHELL_WRITERS
 
 
-def _list_scripts(command: Command) -> list[str]:
+def _list_scripts(command: ShellCommand) -> list[str]:
     """Return the code that a command hands to Python, Node or the like."""
     arguments = command.list_words_after(_INTERPRETER)
     if arguments is None:
@@ -241,7 +246,7 @@ def _list_written_by_script(script: str) -> list[str]:
     return _STRING.findall("\n".join([expressions, *values]))
 
 
-def _list_edited_in_place(command: Command) -> list[str]:
+def _list_edited_in_place(command: ShellCommand) -> list[str]:
     arguments = command.list_words_after(re.compile("g?sed|perl")) or []
     if not any(map(_IN_PLACE.match, arguments)):
         return []

@@ -16,11 +16,11 @@ from bridge.settings import Settings
 from bridge.sync.posts import Item
 from bridge.sync.uploads import upload_item
 
-GRACE_SECONDS = 600  # a copy is made before the post that needs it is stored
+COPY_GRACE_SECONDS = 600  # a copy is made before the post that needs it is stored
 NO_ROOM = "The bridge cannot keep a copy of it ({cause}): check the disk."
 
 
-def _find_folder() -> Path:
+def _spool_dir() -> Path:
     return paths.state_dir() / "uploads"
 
 
@@ -29,7 +29,7 @@ def copy_for_upload(settings: Settings, workspace: str | None, typed: str, prefi
     file = fetch_file(find_places(settings, workspace), typed)
     copy = hashlib.sha256(file.data).hexdigest()
     try:
-        with paths.atomic_file(paths.private_dir(_find_folder()) / copy) as target:
+        with paths.atomic_file(paths.private_dir(_spool_dir()) / copy) as target:
             target.write(file.data)
     except OSError as error:
         raise BridgeError(NO_ROOM.format(cause=error.strerror)) from None
@@ -37,19 +37,23 @@ def copy_for_upload(settings: Settings, workspace: str | None, typed: str, prefi
 
 
 def has_copy(copy: str) -> bool:
-    return os.access(_find_folder() / copy, os.R_OK)
+    """Return whether the copy of that name can be read."""
+    return os.access(_spool_dir() / copy, os.R_OK)
 
 
 def read_copy(copy: str) -> bytes:
-    return (_find_folder() / copy).read_bytes()
+    """Return the bytes of the copy of that name."""
+    return (_spool_dir() / copy).read_bytes()
 
 
 def has_copies() -> bool:
-    return bool(children(_find_folder()))
+    """Return whether any copy is on disk."""
+    return bool(children(_spool_dir()))
 
 
 def remove_copies(still_needed: Collection[str]) -> None:
-    for path in _find_folder().glob("*"):
+    """Delete the copies that are not in `still_needed`, except those made in the last `COPY_GRACE_SECONDS`."""
+    for path in _spool_dir().glob("*"):
         with suppress(OSError):
-            if path.name not in still_needed and time.time() - path.stat().st_mtime > GRACE_SECONDS:
+            if path.name not in still_needed and time.time() - path.stat().st_mtime > COPY_GRACE_SECONDS:
                 path.unlink()

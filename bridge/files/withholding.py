@@ -14,13 +14,19 @@ from functools import cached_property
 
 from bridge.cursor.decoding import first_string, record
 from bridge.cursor.tools import CWD_PARAMETERS
-from bridge.files import shell
 from bridge.files.privacy import MAX_PATH_LENGTH, FileRule, has_private_name
+from bridge.files.shell import (
+    expand_folder_variable,
+    list_folder_changes,
+    list_read_words,
+    list_written_files,
+    parse_commands,
+)
 from bridge.model import Ask, FileEdit, ToolUse
 from bridge.workspace import Workspace
 
 WITHHELD = "(withheld)"
-MAX_DEPTH = 8  # of a call's parameters
+MAX_PARAMETER_DEPTH = 8  # of a call's parameters
 MAX_FOLDER_CHANGES = 8  # that are followed in one command
 
 Calls = tuple[ToolUse, ...]
@@ -110,8 +116,8 @@ def follow_shell(shell_folder: str, calls: Iterable[ToolUse]) -> str:
             continue
         if not _CHANGES_FOLDER.search(call.subject) or _NO_SUCH_FOLDER.search(call.result or call.error or ""):
             continue
-        if changes := shell.list_folder_changes(call.subject, only_lasting=True):
-            shell_folder = _walk(_find_given_folder(call) or shell_folder, changes)[-1]
+        if changes := list_folder_changes(call.subject, only_lasting=True):
+            shell_folder = _follow_folder_changes(_find_given_folder(call) or shell_folder, changes)[-1]
     return shell_folder
 
 
@@ -147,6 +153,7 @@ class _OutputCheck:
         self.files = _list_files(rule, self._sources, likely, folders)
 
     def is_withheld(self) -> bool:
+        """Return whether the output has lines from a private file, or names an excluded one."""
         if self._rule.find_private(self.files):
             return True
         if not self._rule.has_exclusions:
@@ -161,14 +168,14 @@ class _CallCheck:
         self.rule, self.call = rule, call
         self._parameters = list(_list_parameters(call.params))
         self._command = self._find_command()
-        changes = shell.list_folder_changes(self._command)[:MAX_FOLDER_CHANGES]
+        changes = list_folder_changes(self._command)[:MAX_FOLDER_CHANGES]
         given_folder = _find_given_folder(call)
-        self._named_folders = _walk(given_folder, changes)
+        self._named_folders = _follow_folder_changes(given_folder, changes)
         self.folders = list(self._named_folders)  # from which its paths may start
         # Not every agent keeps its shell, so the call may or may not run in this folder.
         self._inherited_folder = ""
         if call.kind == "shell" and shell_folder and not given_folder:
-            inherited = _walk(shell_folder, changes)
+            inherited = _follow_folder_changes(shell_folder, changes)
             self.folders += [folder for folder in inherited if not rule.is_excluded(folder)]
             leaves_first = bool(changes and _CHANGES_FOLDER.match(self._command))
             self._inherited_folder = inherited[1] if leaves_first else shell_folder
@@ -177,9 +184,10 @@ class _CallCheck:
         """Return every path that the other methods may ask `find_private` about."""
         if self.call.kind in _AGENTS_OWN_WORDS:
             return []
-        return [*self._touched_files, *self._filled_files, *(self._output.files if self._output else ())]
+        return [*self._touched_files, *self._written_files, *(self._output.files if self._output else ())]
 
     def touches_withheld_file(self) -> bool:
+        """Return whether the call reads or changes a private file, or names an excluded one."""
         call = self.call
         if call.kind in _AGENTS_OWN_WORDS:
             return False
@@ -189,6 +197,7 @@ class _CallCheck:
         return self._names_excluded_file(f"{self._title}\n{self._command}")
 
     def has_withheld_subject(self) -> bool:
+        """Return whether the call's subject names an excluded file, or spells out a private one's contents."""
         call, rule = self.call, self.rule
         if call.kind in _AGENTS_OWN_WORDS:
             return False
@@ -196,9 +205,10 @@ class _CallCheck:
             return True
         if self._names_excluded_file(f"{call.name}\n{call.subject}\n{self._command}"):
             return True
-        return _has_withheld_file(rule, self._filled_files)
+        return _has_withheld_file(rule, self._written_files)
 
     def has_withheld_output(self) -> bool:
+        """Return whether the call's output may not leave."""
         return bool(self._output and self._output.is_withheld())
 
     def _names_excluded_file(self, text: str) -> bool:
@@ -258,9 +268,9 @@ class _CallCheck:
         return [path for path in (*self._paths, self._inherited_folder, *edited, *read, *titled) if path]
 
     @cached_property
-    def _filled_files(self) -> list[str]:
-        files = _PATCHED_FILE.findall(self._command) + shell.list_filled_files(self._command)
-        return _place(files, self.folders)
+    def _written_files(self) -> list[str]:
+        files = _PATCHED_FILE.findall(self._command) + list_written_files(self._command)
+        return _join_to_folders(files, self.folders)
 
     @cached_property
     def _output(self) -> _OutputCheck | None:
@@ -289,6 +299,7 @@ def _withhold_subject(check: _CallCheck) -> ToolUse:
 
 
 def _withhold_call(check: _CallCheck, touches_file: bool) -> ToolUse:
+    """Return the call without whichever of its subject, parameters, requests and output may not leave."""
     call = check.call
     if call.kind in _AGENTS_OWN_WORDS:
         return call
@@ -337,7 +348,7 @@ def _list_read_files(rule: FileRule, command: str, folders: Sequence[str]) -> li
     """Return the files that a command may print, with those that its wildcards match."""
     words: set[str] = set()
     likely: set[str] = set()
-    for argument in _expand_braces(shell.list_read_words(command)):
+    for argument in _expand_braces(list_read_words(command)):
         parts = _list_words(argument)
         words |= {argument, *parts}
         if re.search(r"[\s({]", argument):  # a script or a sentence, where a file's name is in quotes or unlike code
@@ -347,7 +358,7 @@ def _list_read_files(rule: FileRule, command: str, folders: Sequence[str]) -> li
                 likely.add(argument)
         else:
             likely |= parts
-    matched = [path for word in _place(words, folders) for path in rule.expand_glob(word)]
+    matched = [path for word in _join_to_folders(words, folders) for path in rule.expand_glob(word)]
     return _list_files(rule, words, likely, folders) + matched
 
 
@@ -358,7 +369,9 @@ def _list_files(rule: FileRule, words: Iterable[str], likely: Iterable[str], fol
     """
     names = (word.replace("*", "").replace("?", "") for word in likely)
     private = [name for name in names if has_private_name(name) and not _WELL_KNOWN_ATTRIBUTE.fullmatch(name)]
-    return _place(private, folders) + [path for word in _place(words, folders) for path in rule.list_existing(word)]
+    return _join_to_folders(private, folders) + [
+        path for word in _join_to_folders(words, folders) for path in rule.list_existing(word)
+    ]
 
 
 def _is_code_or_prose(text: str) -> bool:
@@ -368,10 +381,13 @@ def _is_code_or_prose(text: str) -> bool:
 
 
 def _names_excluded_file(rule: FileRule, words: Iterable[str], folders: Sequence[str]) -> bool:
-    """A word that is no file here counts only by its folder, or `client-*` would cover "client-side"."""
+    """Return whether any of the words is the path of an excluded file.
+
+    A word that is no file here counts only by its folder, or `client-*` would cover "client-side".
+    """
     if not rule.has_exclusions:
         return False
-    for word in _place(words, folders):
+    for word in _join_to_folders(words, folders):
         parent = word if Workspace(word).is_absolute else word.replace("\\", "/").rpartition("/")[0]
         if any(map(rule.is_excluded, filter(None, [parent, *rule.list_existing(word)]))):
             return True
@@ -379,10 +395,11 @@ def _names_excluded_file(rule: FileRule, words: Iterable[str], folders: Sequence
 
 
 def _find_given_folder(call: ToolUse) -> str:
+    """Return the working folder that the call's parameters give, if any."""
     return first_string(dict(call.params), (*CWD_PARAMETERS, "directory", "dir_path"))
 
 
-def _walk(start: str, changes: Iterable[str]) -> list[str]:
+def _follow_folder_changes(start: str, changes: Iterable[str]) -> list[str]:
     """Return the folder in which a command starts, where "" is the chat's, and each that it then changes to."""
     folders = [start]
     for change in changes:
@@ -391,14 +408,14 @@ def _walk(start: str, changes: Iterable[str]) -> list[str]:
         elif "$" in change:  # unknown, and most often the project's top
             folders.append("")
         else:
-            folder = posixpath.normpath(_place([change], folders[-1:])[0])[:MAX_PATH_LENGTH]
+            folder = posixpath.normpath(_join_to_folders([change], folders[-1:])[0])[:MAX_PATH_LENGTH]
             folders.append("" if folder == "." else folder)
     return folders
 
 
 def _list_parameters(value: object, key: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
     """Yield each key in the parameters with each text that it holds. An MCP call's can be JSON inside a text."""
-    if depth > MAX_DEPTH:
+    if depth > MAX_PARAMETER_DEPTH:
         return
     if isinstance(value, str) and key in ("parameters", "arguments", "args"):
         value = record(value) or value
@@ -415,7 +432,7 @@ def _list_parameters(value: object, key: str = "", depth: int = 0) -> Iterator[t
 
 def _list_command_words(command: str) -> set[str]:
     """Return all in a command that could be a path, both as it is written and as the shell joins it."""
-    joined = (word for each in shell.parse_commands(command) for word in (*each.words, *each.inputs, *each.outputs))
+    joined = (word for each in parse_commands(command) for word in (*each.words, *each.inputs, *each.outputs))
     return _list_words(command) | {word for word in _expand_braces(joined) if word and not _is_url(word)}
 
 
@@ -439,7 +456,7 @@ def _expand_braces(words: Iterable[str]) -> Iterator[str]:
 
 def _unquote(word: str) -> str:
     word = word.strip("\"'").replace("\\ ", " ")
-    return shell.expand_folder_variable(word) if word.startswith(("$", "%")) else word
+    return expand_folder_variable(word) if word.startswith(("$", "%")) else word
 
 
 def _unescape_json(text: str) -> str:
@@ -454,7 +471,7 @@ def _is_whole_path(word: str) -> bool:
     return word.startswith("~") or Workspace(word).is_absolute
 
 
-def _place(words: Iterable[str], folders: Sequence[str]) -> list[str]:
+def _join_to_folders(words: Iterable[str], folders: Sequence[str]) -> list[str]:
     """Return each word as a path from each of the folders."""
     paths = []
     for word in words:

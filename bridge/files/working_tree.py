@@ -9,23 +9,23 @@ from itertools import groupby
 from pathlib import Path
 
 from bridge.errors import BridgeError
-from bridge.files.places import Places
+from bridge.files.places import ProjectFolders
 from bridge.files.reading import is_binary, read_regular
-from bridge.git import LFS_FILTER, MOST_OUTPUT_BYTES, TOO_MUCH, GitError, GitReader, find_filters
+from bridge.git import GIT_OUTPUT_TOO_LARGE, LFS_FILTER, MAX_GIT_OUTPUT_BYTES, GitError, GitReader, find_filters
 from bridge.redact import redact
 
-MOST_CHANGES = 200  # that are listed; the rest are counted
-MOST_AT_ONCE = 25  # files in one command line, which Windows keeps short
-MOST_DIFFED_BYTES = 2**20  # of one file
+MAX_LISTED_CHANGES = 200  # that are listed; the rest are counted
+MAX_FILES_PER_COMMAND = 25  # files in one command line, which Windows keeps short
+MAX_DIFFED_BYTES = 2**20  # of one file
 NO_REPOSITORY = "This chat's project is not in a git repository. `/diff of:chat` shows what Cursor's tools edited."
-FAILED = "git cannot read this chat's project: {cause}"
-WITHHELD, NOT_TEXT, NOT_A_FILE = "withheld", "binary or over 1 MiB", "not a regular file"
+GIT_FAILED = "git cannot read this chat's project: {cause}"
+DIFF_WITHHELD, NOT_TEXT, NOT_A_FILE = "withheld", "binary or over 1 MiB", "not a regular file"
 FILTERED, IN_LFS = "withheld: under a git filter", "in Git LFS"
 PERHAPS_MODIFIED = "saved again, perhaps unchanged"
 
 # The plumbing, since `git diff` obeys more of the config and rewrites the index. A submodule has a config of its own.
 _DIFF = (
-    *("-c", f"core.bigFileThreshold={MOST_DIFFED_BYTES}", "-c", "core.quotePath=false", "diff-index"),
+    *("-c", f"core.bigFileThreshold={MAX_DIFFED_BYTES}", "-c", "core.quotePath=false", "diff-index"),
     *("--no-ext-diff", "--no-textconv", "--ignore-submodules=dirty", "--submodule=short", "--relative", "-M"),
 )
 _STATUS = ("status", "--porcelain=v1", "-z", "--branch", "--renames", "-uall", "--ignore-submodules=dirty", "--", ".")
@@ -62,6 +62,7 @@ class Uncommitted:
 
     @property
     def path(self) -> Path:
+        """The file's absolute path."""
         return Path(self.repository.git.folder, self.name)
 
     def list_paths(self) -> list[str]:
@@ -71,42 +72,46 @@ class Uncommitted:
 
 @dataclass(frozen=True, slots=True)
 class WorkingTree:
+    """The uncommitted changes in all of a workspace's folders."""
+
     repositories: Sequence[Repository]
     changes: Sequence[Uncommitted]  # those of tracked files first
     unlisted: int
     excluded: int  # changes in folders that `exclude` covers, which are not even named
 
 
-def read_working_tree(places: Places) -> WorkingTree:
-    """A BridgeError says why there is none."""
+def read_working_tree(places: ProjectFolders) -> WorkingTree:
+    """List a project's uncommitted changes, or raise a BridgeError that says why that cannot be done."""
     try:
         found = [each for folder in places.folders if (each := _read_folder(places, folder))]
     except GitError as error:
-        raise BridgeError(FAILED.format(cause=error)) from None
+        raise BridgeError(GIT_FAILED.format(cause=error)) from None
     if not found:
         raise BridgeError(NO_REPOSITORY)
     changes = sorted((change for _, listed in found for change in listed), key=lambda each: each.state == "untracked")
     allowed = [change for change in changes if not places.rule.is_excluded(str(change.path))]
-    listed = allowed[:MOST_CHANGES]
+    listed = allowed[:MAX_LISTED_CHANGES]
     private = places.rule.find_private(path for change in listed for path in change.list_paths())
-    examined = [_examine(places, change, private) for change in listed]
+    examined = [_withhold_or_count(places, change, private) for change in listed]
     repositories = [repository for repository, _ in found]
     return WorkingTree(repositories, examined, len(allowed) - len(listed), len(changes) - len(allowed))
 
 
 def write_patch(changes: Sequence[Uncommitted]) -> str:
-    """The redacted diff of those that have one."""
+    """Return the redacted diff of those changes that have one."""
     shown = [change for change in changes if not change.no_diff]
     pieces: list[str] = []
     size = 0
     for piece in _list_patches(shown):
         pieces.append(piece)
-        if (size := size + len(piece)) > MOST_OUTPUT_BYTES:
-            raise BridgeError(TOO_MUCH)
+        size += len(piece)
+        if size > MAX_GIT_OUTPUT_BYTES:
+            raise BridgeError(GIT_OUTPUT_TOO_LARGE)
     return redact("".join(pieces))
 
 
-def _read_folder(places: Places, folder: Path) -> tuple[Repository, list[Uncommitted]] | None:
+def _read_folder(places: ProjectFolders, folder: Path) -> tuple[Repository, list[Uncommitted]] | None:
+    """Return a folder's repository and its changes, or None if it has none or may not be shown."""
     if places.find_obstacle(folder):
         return None
     git = GitReader.open(str(folder))
@@ -121,10 +126,11 @@ def _read_folder(places: Places, folder: Path) -> tuple[Repository, list[Uncommi
     fields = iter(git.read(*_STATUS).split("\0")[:-1])
     branch = _BRANCH.fullmatch(next(fields))
     assert branch
-    base = git.read("hash-object", "-t", "tree", "--stdin").strip() if branch["unborn"] else "HEAD"
-    repository = Repository(
-        git, base, branch["name"], "no commits yet" if branch["unborn"] else branch["standing"] or ""
-    )
+    if branch["unborn"]:
+        base, standing = git.read("hash-object", "-t", "tree", "--stdin").strip(), "no commits yet"
+    else:
+        base, standing = "HEAD", branch["standing"] or ""
+    repository = Repository(git, base, branch["name"], standing)
     counts = {name: pair for *pair, name in _COUNTS.findall(git.read(*_DIFF, "--numstat", "-z", base, "--", "."))}
     changes, codes = [], {}
     for field in fields:
@@ -133,10 +139,10 @@ def _read_folder(places: Places, folder: Path) -> tuple[Repository, list[Uncommi
         change = Uncommitted(repository, name, _name_state(code), old_name)
         codes[name] = code
         added, removed = counts.get(name, "00")
-        is_text = added != "-"
-        changes.append(
-            replace(change, added=int(added), removed=int(removed)) if is_text else replace(change, no_diff=NOT_TEXT)
-        )
+        if added == "-":
+            changes.append(replace(change, no_diff=NOT_TEXT))
+        else:
+            changes.append(replace(change, added=int(added), removed=int(removed)))
     return repository, _correct_filtered(git, changes, codes)
 
 
@@ -166,8 +172,8 @@ def _correct_filtered(git: GitReader, changes: list[Uncommitted], codes: dict[st
 
 def _read_index(git: GitReader, names: list[str]) -> dict[str, re.Match[str]]:
     entries: dict[str, re.Match[str]] = {}
-    for start in range(0, len(names), MOST_AT_ONCE):
-        only = [f":(literal){name}" for name in names[start : start + MOST_AT_ONCE]]
+    for start in range(0, len(names), MAX_FILES_PER_COMMAND):
+        only = [f":(literal){name}" for name in names[start : start + MAX_FILES_PER_COMMAND]]
         listing = git.read("ls-files", "-z", "--stage", "--debug", "--", *only)
         entries |= {entry["name"]: entry for entry in _INDEX_ENTRY.finditer(listing)}
     return entries
@@ -204,12 +210,12 @@ def _name_state(code: str) -> str:
     return f"{state}, staged" if code[1] == " " else state
 
 
-def _examine(places: Places, change: Uncommitted, private: set[str]) -> Uncommitted:
+def _withhold_or_count(places: ProjectFolders, change: Uncommitted, private: set[str]) -> Uncommitted:
     """Withhold what may not leave, and count the lines of a file that git does not know."""
     if change.no_diff == FILTERED:
         return change
     if any(path in private or places.rule.is_excluded(path) for path in change.list_paths()):
-        return replace(change, added=0, removed=0, no_diff=WITHHELD)
+        return replace(change, added=0, removed=0, no_diff=DIFF_WITHHELD)
     if change.state != "untracked" or change.no_diff:
         return change
     lines = _read_untracked(change)
@@ -217,9 +223,9 @@ def _examine(places: Places, change: Uncommitted, private: set[str]) -> Uncommit
 
 
 def _read_untracked(change: Uncommitted) -> list[str] | str:
-    """Its lines, or why it has none."""
+    """Return an untracked file's lines, or a string that says why it has none."""
     try:
-        data = read_regular(change.path) if os.lstat(change.path).st_size <= MOST_DIFFED_BYTES else None
+        data = read_regular(change.path) if os.lstat(change.path).st_size <= MAX_DIFFED_BYTES else None
     except (BridgeError, OSError):
         return NOT_A_FILE
     if data is None or is_binary(data):
@@ -228,9 +234,12 @@ def _read_untracked(change: Uncommitted) -> list[str] | str:
 
 
 def _list_patches(changes: Sequence[Uncommitted]) -> Iterator[str]:
+    """Yield the unredacted diff in pieces, with untracked files last."""
     tracked = [change for change in changes if change.state != "untracked"]
-    for start in range(0, len(tracked), MOST_AT_ONCE):
-        for repository, some in groupby(tracked[start : start + MOST_AT_ONCE], lambda change: change.repository):
+    for start in range(0, len(tracked), MAX_FILES_PER_COMMAND):
+        for repository, some in groupby(
+            tracked[start : start + MAX_FILES_PER_COMMAND], lambda change: change.repository
+        ):
             names = [name for change in some for name in (change.name, change.old_name) if name]
             # A name also stands for all below it, and a file can have become a folder that holds a withheld one.
             only = [spec for name in names for spec in (f":(literal){name}", f":(literal,exclude){name}/")]

@@ -8,7 +8,7 @@ from bridge.redact.columns import find_in_columns
 from bridge.redact.forms import find_named
 from bridge.redact.places import find_placed
 from bridge.redact.shapes import PREFIXES, find_shaped
-from bridge.redact.syntax import MARK, Span, fold
+from bridge.redact.syntax import MARK, Span, fold_text
 
 MAX_PASSES = 6  # ordinary text is stable after one or two
 
@@ -21,7 +21,7 @@ _JSON_NUMBER = re.compile(r"""(\\{0,7}"): ?-?[\d.eE+-]++\Z""")
 
 
 def redact(text: str) -> str:
-    """`text` with each secret replaced by `[REDACTED]`."""
+    """Return the text with each secret replaced by `[REDACTED]`."""
     # A mark can expose a neighbour that the secret hid, so look again after a change.
     for _ in range(MAX_PASSES):
         if not (spans := find_secrets(text)):
@@ -47,7 +47,7 @@ def split_at_secrets(text: str) -> list[str]:
 
 
 def find_secrets(text: str) -> list[Span]:
-    """Where the secrets are, in no order. Spans may overlap."""
+    """Return the spans of the secrets in a text, in no order. They may overlap."""
     has_escape = "\x1b" in text or "\x9b" in text or ("\\" in text and _SPELLED_ESCAPE.search(text))
     if has_escape and len(pieces := _TERMINAL_CODE.split(text)) > 1:
         return _find_among_codes(pieces[::2], pieces[1::2])
@@ -55,12 +55,15 @@ def find_secrets(text: str) -> list[Span]:
 
 
 def _find_in_plain(plain: str) -> list[Span]:
-    text = fold(plain)
+    text = fold_text(plain)
     return [*find_shaped(plain), *find_placed(text), *find_named(text), *find_in_columns(text)]
 
 
 def _find_among_codes(pieces: list[str], codes: list[str]) -> list[Span]:
-    """Read the text as a terminal shows it. A code inside a secret goes with it, and those around it stay."""
+    """Find secrets in the text as a terminal shows it.
+
+    A code inside a secret goes with it, and those around it stay.
+    """
     code_offsets = list(accumulate(map(len, pieces[:-1])))
     shifts = [0, *accumulate(map(len, codes))]
     spans = [
@@ -75,6 +78,7 @@ def _find_among_codes(pieces: list[str], codes: list[str]) -> list[Span]:
 
 
 def _blank_out(text: str, spans: list[Span]) -> str:
+    """Replace each span with the mark, and spans that touch or overlap with a single one."""
     pieces: list[str] = []
     done = 0
     for start, end in sorted(spans):

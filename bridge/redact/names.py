@@ -1,4 +1,4 @@
-"""Says what a name such as `DB_PASSWORD` or `nextPageToken` promises about its value."""
+"""Classifies a name such as `DB_PASSWORD` or `nextPageToken` by the kind of secret that it suggests."""
 
 import re
 from functools import lru_cache
@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 from bridge.redact.syntax import compile_once
 
 # A password can be any word. A token looks random, unless it is plainly a setting. The rest must look random.
-Kind = Literal["password", "token", "doubtful"]
+SecretKind = Literal["password", "token", "doubtful"]
 
-HINTS = ("secret", "token", "pass", "pw", "key", "credential", "auth", "salt", "psk", "_pat")  # every name has one
+NAME_HINTS = ("secret", "token", "pass", "pw", "key", "credential", "auth", "salt", "psk", "_pat")  # every name has one
 NAME_CHARS = 80
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -22,7 +22,7 @@ _KEY_USES = (
 _ABOUT = r"(?<=_)(?:ids?|ur[il]|endpoint|address|arn|name|file|path|dir|hashers?|algorithm|regex|pattern)$"
 # The first that fits decides. A harmless word counts only where it qualifies the last one: a `CACHE_KEY` is harmless,
 # and a `CACHE_PASSWORD` is not.
-_RULES: list[tuple[Kind | None, str]] = [
+_NAME_RULES: list[tuple[SecretKind | None, str]] = [
     (None, r"(?:^|_)(?:page|next|continuation|max|min|num|eos|bos|pad)_token$"),
     (None, r"(?:^|_)(?:(?:public|publishable)(?:_api)?|cache|page|next|max|min|idempotency|gpg)_keys?$"),
     ("password", rf"(?:password|passwd|passphrase|_pwd?|(?:^|_)psk){_STAGE}"),
@@ -41,26 +41,29 @@ _NAMES_A_MESSAGE = re.compile(
 )
 
 
-class Name(NamedTuple):
+class SecretName(NamedTuple):
+    """A name that suggests a secret value."""
+
     words: str  # in lower case, joined by `_`
-    kind: Kind
+    kind: SecretKind
     is_upper: bool
     is_unsure: bool  # `INVALID_PASSWORD` and `pass` name other things more often than a secret
 
 
 def join_words(name: str) -> str:
+    """Convert a name in any casing to snake case, without its digits."""
     return "_".join(_WORDS.findall(name)).lower()
 
 
 @lru_cache(maxsize=4096)
-def classify_name(name: str) -> Name | None:
-    """None if the name promises no secret."""
+def classify_name(name: str) -> SecretName | None:
+    """Return what kind of secret a name suggests, or None if it suggests none."""
     words, is_upper = join_words(name), name.isupper()
     if words in _SHORT_FOR_PASSWORD:
-        return Name(words, "password", is_upper, is_unsure=True)
-    kind = next((kind for kind, pattern in _RULES if compile_once(pattern).search(words)), None)
+        return SecretName(words, "password", is_upper, is_unsure=True)
+    kind = next((kind for kind, pattern in _NAME_RULES if compile_once(pattern).search(words)), None)
     if kind == "doubtful" and is_upper and _ONES_PASSWORD.search(words):
-        return Name(words, "password", is_upper, is_unsure=True)
+        return SecretName(words, "password", is_upper, is_unsure=True)
     if kind is None or (kind == "doubtful" and not is_upper and words != "auth"):
         return None
-    return Name(words, kind, is_upper, is_unsure=kind != "doubtful" and bool(_NAMES_A_MESSAGE.search(words)))
+    return SecretName(words, kind, is_upper, is_unsure=kind != "doubtful" and bool(_NAMES_A_MESSAGE.search(words)))

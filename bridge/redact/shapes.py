@@ -10,7 +10,7 @@ from bridge.redact.values import is_random
 
 @cache
 def _compile_token(prefix: str, rest: str) -> re.Pattern[str]:
-    """The prefix leads, so that the engine skips ahead to it."""
+    """Compile the pattern for one provider's token. The prefix leads, so that the engine skips ahead to it."""
     literal = re.escape(prefix)
     starts = (
         rf"(?<![\w-]{literal})",  # a word
@@ -74,30 +74,30 @@ _MIDDLES = [
 ]
 
 # What parts a key's lines: line ends, escaped or not, and the margins of diffs, listings and string literals.
-_MARGIN = r"(?>(?:\\++[nr]|[^A-Za-z0-9/]|\d{1,6}+(?=[|:→\t ])){0,60})"
+_KEY_MARGIN = r"(?>(?:\\++[nr]|[^A-Za-z0-9/]|\d{1,6}+(?=[|:→\t ])){0,60})"
 _KEY_NOTE = r"(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]{0,100}+"
 _KEY_LINE = r"[A-Za-z0-9+/=]"
-_LAST_LINES = rf"(?:(?:{_MARGIN}(?!END ){_KEY_LINE}++){{1,2}}?(?={_MARGIN}END ))?"
+_LAST_LINES = rf"(?:(?:{_KEY_MARGIN}(?!END ){_KEY_LINE}++){{1,2}}?(?={_KEY_MARGIN}END ))?"
 _PRIVATE_KEY = (
-    rf"-----BEGIN [A-Z0-9 ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----(?>(?:{_MARGIN}{_KEY_NOTE}){{0,4}}){_MARGIN}"
-    rf"({_KEY_LINE}{{20,}}+(?>(?:{_MARGIN}{_KEY_LINE}{{20,}}+)*){_LAST_LINES})"
+    rf"-----BEGIN [A-Z0-9 ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----(?>(?:{_KEY_MARGIN}{_KEY_NOTE}){{0,4}}){_KEY_MARGIN}"
+    rf"({_KEY_LINE}{{20,}}+(?>(?:{_KEY_MARGIN}{_KEY_LINE}{{20,}}+)*){_LAST_LINES})"
 )
 # A diff or `tail` can show a key without its start, or a new key straight after the old one's short last line.
 _KEY_ENDING = (
     rf"(?:(?<![A-Za-z0-9/\\])|(?<=\\[nr]))([A-Za-z0-9/]{_KEY_LINE}{{39,}}+"
-    rf"(?>(?:(?:{_MARGIN}(?!END ){_KEY_LINE}{{1,19}}+)??{_MARGIN}{_KEY_LINE}{{20,}}+)*){_LAST_LINES})"
-    rf"({_MARGIN}END [A-Z0-9 ]{{0,20}}PRIVATE KEY)?"
+    rf"(?>(?:(?:{_KEY_MARGIN}(?!END ){_KEY_LINE}{{1,19}}+)??{_KEY_MARGIN}{_KEY_LINE}{{20,}}+)*){_LAST_LINES})"
+    rf"({_KEY_MARGIN}END [A-Z0-9 ]{{0,20}}PRIVATE KEY)?"
 )
 # A hunk can show neither end of a key. Its lines have 64 or 70 characters, and a leading + passes for margin.
 _FULL_LINE = rf"[A-Za-z0-9/]{_KEY_LINE}{{60,69}}+(?!{_KEY_LINE})"
-_LINE_BREAK = rf"(?=[^A-Za-z0-9/\n]{{0,8}}?(?:\n|\\[nr])){_MARGIN}"
+_LINE_BREAK = rf"(?=[^A-Za-z0-9/\n]{{0,8}}?(?:\n|\\[nr])){_KEY_MARGIN}"
 _KEY_MIDDLE = (
     rf"(?P<public>BEGIN (?![A-Z0-9 ]{{0,20}}PRIVATE KEY)[A-Z0-9 ]{{1,40}}-----"
-    rf"(?>(?:{_MARGIN}{_KEY_NOTE}){{0,4}}){_MARGIN})?"
+    rf"(?>(?:{_KEY_MARGIN}{_KEY_NOTE}){{0,4}}){_KEY_MARGIN})?"
     rf"(?:(?<![A-Za-z0-9/\\])|(?<=\\[nr]))"
     rf"(?P<lines>{_FULL_LINE}(?>(?:{_LINE_BREAK}{_FULL_LINE})+)(?:{_LINE_BREAK}{_KEY_LINE}{{20,}}+)?)"
 )
-_SHORTEST_KEY_LINE = 61
+_MIN_KEY_LINE_CHARS = 61
 
 # No secret of a known shape is shorter than this run, and looking only in such runs spares most of a text.
 _AS_RUNS = bytes(ord("x" if re.match(rb"[\w.+/=:-]", bytes([byte])) else " ") for byte in range(256))
@@ -105,6 +105,7 @@ _LONG_RUN = re.compile(b"x" * 16 + b"x*")
 
 
 def find_shaped(text: str) -> Iterator[Span]:
+    """Yield the span of each provider's token and private key."""
     runs = _LONG_RUN.finditer(text.encode("ascii", "replace").translate(_AS_RUNS))
     long_words = " ".join([text[run.start() : run.end()] for run in runs])
     for prefix, rest in _PREFIXED.items() if long_words else ():
@@ -118,13 +119,13 @@ def find_shaped(text: str) -> Iterator[Span]:
     if "PRIVATE KEY" in text:
         yield from (found.span(1) for found in compile_once(_PRIVATE_KEY).finditer(text))
         yield from (found.span(1) for found in compile_once(_KEY_ENDING).finditer(text) if found[2])
-    if any(len(word) >= _SHORTEST_KEY_LINE for word in long_words.split()):
+    if any(len(word) >= _MIN_KEY_LINE_CHARS for word in long_words.split()):
         yield from _find_key_middles(text)
 
 
 def _find_key_middles(text: str) -> Iterator[Span]:
     """Find wrapped base64 that nothing shows to be public, as a certificate's heading does. Hashes have one case."""
     for found in compile_once(_KEY_MIDDLE).finditer(text):
-        first_line = found["lines"][:_SHORTEST_KEY_LINE]
+        first_line = found["lines"][:_MIN_KEY_LINE_CHARS]
         if not found["public"] and not first_line.islower() and not first_line.isupper() and is_random(first_line):
             yield found.span("lines")

@@ -58,12 +58,16 @@ _IN_QUOTES = {
 _ALONE = re.compile(rf"""{SPACE}(?:\Z|{LINE_END}|[|<"]|\\++"|(?<= )#)""")
 
 
-class Text(NamedTuple):
+class FoldedText(NamedTuple):
+    """A text, with a lower-case copy for the patterns to search."""
+
     raw: str
     folded: str  # in lower case, with `?` for all that is not ASCII; unlike str.lower, this keeps every offset
 
 
-class Value(NamedTuple):
+class WrittenValue(NamedTuple):
+    """A value found after a name, as it is written."""
+
     start: int
     head: str  # as much as is judged
     quote: str
@@ -71,22 +75,23 @@ class Value(NamedTuple):
     reader: re.Pattern[str]
 
 
-def fold(text: str) -> Text:
-    return Text(text, text.encode("ascii", "replace").lower().decode())
+def fold_text(text: str) -> FoldedText:
+    """Pair a text with its lower-case ASCII copy."""
+    return FoldedText(text, text.encode("ascii", "replace").lower().decode())
 
 
-def read_value(text: Text, at: int, unquoted: re.Pattern[str]) -> Value | None:
-    """The value that is written at `at`, inside its quotes if it has any."""
+def read_value(text: FoldedText, at: int, unquoted: re.Pattern[str]) -> WrittenValue | None:
+    """Read the value at `at`, from inside its quotes if it has any. Return None if there is none."""
     opening = compile_once(_OPENING).match(text.folded, at)
     quote = opening and opening["quote"]
     start = opening.end() if opening and quote else at
     reader = _IN_QUOTES.get(quote, _IN_ESCAPED_QUOTES) if quote else unquoted
     head = reader.match(text.raw, start, start + JUDGED_CHARS)
-    return head and Value(start, head[0], quote or "", bool(_ALONE.match(text.folded, head.end())), reader)
+    return head and WrittenValue(start, head[0], quote or "", bool(_ALONE.match(text.folded, head.end())), reader)
 
 
-def locate_value(text: Text, value: Value) -> Span:
-    """All of a value, less the mark that ends its statement or sentence."""
+def locate_value(text: FoldedText, value: WrittenValue) -> Span:
+    """Return the span of a whole value, less the punctuation that ends its statement or sentence."""
     whole = value.reader.match(text.raw, value.start)
     end = whole.end() if whole else value.start
     return value.start, end - (not value.quote and text.raw[end - 1] in ";.,")

@@ -48,7 +48,7 @@ _HALF_MARKUP = re.compile(r"<\Z|(?:\x1b|\\{1,8}(?:u001b|x1b|033))(?:\[[0-9;]{0,4
 
 
 def without_unfinished_secret(text: str) -> str:
-    """`text`, less an ending that more text could turn into a secret. The result still needs `redact`."""
+    """Return the text less any ending that more text could turn into a secret. It still needs `redact`."""
     tail = _take_tail(text)
     offset = len(text) - len(tail)
     if half := _HALF_MARKUP.search(tail, max(0, len(tail) - 60)):  # it may stand in the middle of a secret
@@ -64,6 +64,7 @@ def _take_tail(text: str) -> str:
 
 
 def _find_unfinished(tail: str) -> list[int]:
+    """Return the offsets at which a secret could start if the text went on."""
     near_end = max(0, len(tail) - TOKEN_START_CHARS)
     endings = [ending for sign, ending in _choose_endings(tail, near_end) if sign in tail]
     spans = {span for ending in endings for span in find_secrets(tail + ending)}
@@ -74,16 +75,13 @@ def _find_unfinished(tail: str) -> list[int]:
 
 
 def _choose_endings(tail: str, near_end: int) -> tuple[tuple[str, str], ...]:
-    """The endings that are worth trying. With all of them, too much ordinary prose would wait."""
+    """Return the made-up endings that are worth trying. With all of them, too much ordinary prose would wait."""
     if _ADDRESS.search(tail, near_end):
         return ()
     words = _LAST_WORDS.search(tail, near_end)
-    if (
-        not words
-        or _NO_VOWEL.search(words[0])
-        or (len(words["first"]) < MIN_WORD_CHARS and words.end("first") == len(tail))
-        or "PRIVATE KEY" in tail
-        or tail.startswith(PREFIXES, words.start("first"))
-    ):
+    if not words or _NO_VOWEL.search(words[0]) or "PRIVATE KEY" in tail:
+        return _WORD_ENDINGS + _OTHER_ENDINGS
+    is_too_short = len(words["first"]) < MIN_WORD_CHARS and words.end("first") == len(tail)
+    if is_too_short or tail.startswith(PREFIXES, words.start("first")):
         return _WORD_ENDINGS + _OTHER_ENDINGS
     return () if words["mark"] or is_common_word(words["first"]) else _WORD_ENDINGS

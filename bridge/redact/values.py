@@ -3,11 +3,11 @@
 import re
 from enum import IntEnum
 
-from bridge.redact.names import NAME_CHARS, Name, join_words
+from bridge.redact.names import NAME_CHARS, SecretName, join_words
 from bridge.redact.syntax import JUDGED_CHARS
 
 
-class Setting(IntEnum):
+class ValueContext(IntEnum):
     """Where a value stands. The higher, the less it needs to look like a secret."""
 
     PROSE = 0  # among words or code, where only digits or symbols give a password away
@@ -17,7 +17,7 @@ class Setting(IntEnum):
     CONFIG = 4  # written as settings are, where even a plain word is the value and not a variable
 
 
-_STAND_IN = re.compile(
+_PLACEHOLDER = re.compile(
     r"\[REDACTED\]|\$[({]|\$(?:[A-Z_][A-Z0-9_]*+|[A-Za-z_:]++|\d\d?)(?![\w!#%*^@$])|[{<]|#\{|%(?:s$|\(|\w++%)|[*.…•]++$"
     r"|(?i:(?:[a-z]{2,4}[-_])?(?:x{3,}+$|\.\.\.|…|your[-_ ]|(?:insert|replace|enter|paste)[-_ ])|[a-z_-]*[-_]here$"
     r"|(?:true|false|yes|no|on|off|[01]|null|none|nil|undefined|pass|password|todo|tbd|change[-_]?me)$)"
@@ -49,7 +49,7 @@ _CODE_WORD = re.compile(
 )
 _PLAIN_PASSWORD = re.compile(r"[^\W\d_]{4,}|\d{4,}|[a-z]{3,}(?:-[a-z]{3,})+")
 _PART_OF_A_REMARK = re.compile(r"non|one|time|min|max|user|per|pre|see|use")  # as in `one-time`
-_LIMIT = re.compile(r"(?:^|_)(?:min|max|num)_")
+_NAMES_A_LIMIT = re.compile(r"(?:^|_)(?:min|max|num)_")
 # Words that are passwords far more often than anything else, even in the middle of a sentence.
 _NOTORIOUS = re.compile(r"(?i:letmein|qwerty(?:uiop)?|iloveyou|opensesame|swordfish|asdfgh(?:jkl)?|topsecret)")
 _IDENTIFIER = re.compile(
@@ -78,35 +78,40 @@ _JSON_LETTER = re.compile(r"\\+u[0-9a-f]{4}")
 _PASSWORD_SYMBOL = re.compile(r"[!@#$%^&*]\w")
 
 
-def is_secret(name: Name, value: str, setting: Setting, *, is_quoted: bool) -> bool:
+def is_secret(name: SecretName, value: str, context: ValueContext, *, is_quoted: bool) -> bool:
+    """Return whether the value that is given to a name is a real secret, and no placeholder, code, type or label."""
     value = _JSON_LETTER.sub("é", value)
-    is_plain_setting = setting is Setting.CONFIG and not is_quoted
-    if is_stand_in(value) or _TYPE_NAME.fullmatch(value) or _repeats_name(name, value):
+    is_plain_setting = context is ValueContext.CONFIG and not is_quoted
+    if is_placeholder(value) or _TYPE_NAME.fullmatch(value) or _repeats_name(name, value):
         return False
     if is_code(value):
         return is_plain_setting and name.kind == "password" and bool(_DOTTED_WORDS.fullmatch(value))
-    if setting < Setting.CONFIG and _TEMPLATE.search(value):
+    if context < ValueContext.CONFIG and _TEMPLATE.search(value):
         return False
-    may_be_code = setting < Setting.STRING or (setting is Setting.STRING and not is_quoted)
+    may_be_code = context < ValueContext.STRING or (context is ValueContext.STRING and not is_quoted)
     if may_be_code and (_EXPRESSION.match(value) or is_common_word(value.rstrip(".,:"))):
         return False
-    is_limit = value.isdigit() and _LIMIT.search(name.words)
-    if setting is Setting.LABELLED and (is_limit or _CODE_WORD.fullmatch(value)):
+    is_limit = value.isdigit() and _NAMES_A_LIMIT.search(name.words)
+    if context is ValueContext.LABELLED and (is_limit or _CODE_WORD.fullmatch(value)):
         return False
     if name.is_unsure:
-        is_word = is_plain_setting or name.kind == "password"
-        return not value.isdigit() and (_is_password(value, min(setting, Setting.ALONE)) if is_word else _is_key(value))
+        if value.isdigit():
+            return False
+        if is_plain_setting or name.kind == "password":
+            return _is_password(value, min(context, ValueContext.ALONE))
+        return _is_key(value)
     if name.kind == "password":
-        return _is_password(value, setting)
-    if name.kind == "token" and setting is Setting.CONFIG:
+        return _is_password(value, context)
+    if name.kind == "token" and context is ValueContext.CONFIG:
         is_constant = is_quoted and _WORDY.fullmatch(value) and not name.words.endswith(("secret", "key"))
         return len(value) >= 4 and not is_constant and not _is_message(value)
-    return len(value) >= (16 if name.kind == "doubtful" or setting is Setting.PROSE else 12) and _is_key(value)
+    min_length = 16 if name.kind == "doubtful" or context is ValueContext.PROSE else 12
+    return len(value) >= min_length and _is_key(value)
 
 
 def is_plain_password(value: str) -> bool:
     """Return whether a word after `Password:` in prose is the password itself, and no remark about it."""
-    if not _PLAIN_PASSWORD.fullmatch(value) or is_stand_in(value) or _TYPE_NAME.fullmatch(value):
+    if not _PLAIN_PASSWORD.fullmatch(value) or is_placeholder(value) or _TYPE_NAME.fullmatch(value):
         return False
     if _SUBJECT.search(value) and value.lower() != "secret":
         return False
@@ -115,27 +120,29 @@ def is_plain_password(value: str) -> bool:
 
 
 def _is_key(value: str) -> bool:
+    """Return whether a value is long and random enough for a key, and is no URL, path or identifier."""
     if len(value) < 12 or " " in value or not is_random(value):
         return False
     return not _URL_VERSION_OR_PATH.match(value) and not (len(value) <= NAME_CHARS and _IDENTIFIER.match(value))
 
 
-def _is_password(value: str, setting: Setting) -> bool:
+def _is_password(value: str, context: ValueContext) -> bool:
+    """Return whether a value looks enough like a password for where it stands."""
     is_label = bool(_LABEL.fullmatch(value))
-    if setting is Setting.CONFIG:
+    if context is ValueContext.CONFIG:
         return value != "\\" and not _is_message(value) and not (is_label and value.endswith(","))
-    if setting is Setting.STRING:
+    if context is ValueContext.STRING:
         is_wording = _is_phrase(value) and (" " in value or not value.isascii()) and not _is_passphrase(value)
         return len(value) >= 4 and not is_wording and not (is_label and not _has_digit(value))
     value = value.rstrip(".,")
-    if _NOTORIOUS.fullmatch(value) or (setting is Setting.LABELLED and not is_label and _is_lone_word(value)):
+    if _NOTORIOUS.fullmatch(value) or (context is ValueContext.LABELLED and not is_label and _is_lone_word(value)):
         return True
     if len(value) < 6 or is_label or " " in value or not value.isascii():
         return False
     is_mixed = _has_digit(value) or bool(_PASSWORD_SYMBOL.search(value))
     is_unusual_word = len(value) >= 8 and value.isalpha() and value.islower() and not is_common_word(value)
-    is_telling = is_mixed or (is_unusual_word and setting >= Setting.ALONE)
-    return is_telling and not _TERM.fullmatch(value) and not _URL_VERSION_OR_PATH.match(value)
+    is_suspicious = is_mixed or (is_unusual_word and context >= ValueContext.ALONE)
+    return is_suspicious and not _TERM.fullmatch(value) and not _URL_VERSION_OR_PATH.match(value)
 
 
 def _is_lone_word(value: str) -> bool:
@@ -143,8 +150,8 @@ def _is_lone_word(value: str) -> bool:
     return bool(_ONE_WORD.fullmatch(value)) and not is_common_word(value) and not _NO_PASSWORD.fullmatch(value)
 
 
-def _repeats_name(name: Name, value: str) -> bool:
-    """As `SET_PASSWORD = "auth/setPassword"` does."""
+def _repeats_name(name: SecretName, value: str) -> bool:
+    """Return whether the value only repeats its name, as in `SET_PASSWORD = "auth/setPassword"`."""
     return len(value) <= NAME_CHARS and not _has_digit(value) and join_words(value.rpartition("/")[2]) == name.words
 
 
@@ -153,7 +160,7 @@ def _is_phrase(value: str) -> bool:
 
 
 def _is_message(value: str) -> bool:
-    """A sentence about a secret, such as "Invalid password"."""
+    """Return whether the value is a sentence about a secret, such as "Invalid password"."""
     if " " not in value or not value[0].isupper() or not _is_phrase(value):
         return False
     return bool(_SUBJECT.search(value)) or any(word.islower() and is_common_word(word) for word in value.split())
@@ -169,21 +176,23 @@ def _has_digit(value: str) -> bool:
     return bool(_DIGIT.search(value))
 
 
-def is_stand_in(value: str) -> bool:
-    return bool(_STAND_IN.match(value))
+def is_placeholder(value: str) -> bool:
+    """Return whether the value is a placeholder, such as `$TOKEN`, `<key>` or `xxx`."""
+    return bool(_PLACEHOLDER.match(value))
 
 
 def is_code(value: str) -> bool:
+    """Return whether the value reads as code or a path, such as `config.token` or `get_key()`."""
     return bool(_CODE.match(value))
 
 
 def is_common_word(word: str) -> bool:
-    """Whether a sentence about a password is likely to have it."""
+    """Return whether the word is likely to occur in a sentence about a password."""
     return bool(_COMMON_WORD.fullmatch(word.lower()))
 
 
 def is_random(value: str) -> bool:
-    """Neither words, as a name is, nor just a number."""
+    """Return whether the value looks random: neither words, as a name is, nor just a number."""
     value = value[:JUDGED_CHARS]
     is_mixed = _has_digit(value) or not (value.islower() or value.isupper())
     return is_mixed and value.isascii() and any(map(str.isalpha, value)) and not _WORDY.fullmatch(value)

@@ -1,12 +1,19 @@
-"""`doctor`: each thing that the bridge depends on, how it stands, and the fix."""
+"""The list of checks that `doctor` runs, and those of the config, Discord and remote hosts."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from bridge.admin.checkup import daemon
 from bridge.admin.checkup.cursor import check_cursor
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.daemon import (
+    check_addons_in_cursor,
+    check_config_in_force,
+    check_problems,
+    check_reach,
+    check_routes,
+    check_running,
+)
+from bridge.admin.checkup.exam import CheckContext
 from bridge.admin.checkup.headless import check_agent
 from bridge.admin.checkup.report import Check
 from bridge.admin.checkup.system import check_system
@@ -18,21 +25,22 @@ from bridge.remote.installing import inspect
 
 
 def check_all(config: Path | None) -> Iterator[Check]:
-    """A failure skips only the checks that depend on it."""
-    exam = Exam(config)
+    """Run every check and yield its results. A failure skips only the checks that depend on it."""
+    context = CheckContext(config)
     for check in CHECKS:
-        yield from check(exam)
+        yield from check(context)
 
 
-def _check_config(exam: Exam) -> Iterator[Check]:
-    if isinstance(exam.loaded, BridgeError):
-        yield Check.failure("config", exam.loaded)
+def _check_config(context: CheckContext) -> Iterator[Check]:
+    if isinstance(context.settings_or_error, BridgeError):
+        yield Check.failure("config", context.settings_or_error)
     else:
-        yield Check("config", "ok", f"Read from {exam.file if exam.file.exists() else 'the environment'}.")
+        yield Check("config", "ok", f"Read from {context.file if context.file.exists() else 'the environment'}.")
 
 
-def _check_discord(exam: Exam) -> Iterator[Check]:
-    if not (settings := exam.settings):
+def _check_discord(context: CheckContext) -> Iterator[Check]:
+    """Check the token, the intent and each configured channel against Discord."""
+    if not (settings := context.settings):
         return
     try:
         account = look_up(settings.discord.token, settings.discord.api_url, settings.discord.allowed_user_ids)
@@ -65,12 +73,13 @@ def _check_discord(exam: Exam) -> Iterator[Check]:
 
 
 def _check_channel(channel: Channel, account: Account, allows_public: bool) -> Iterator[Check]:
+    """Check the bot's permissions in a channel, and who can read it."""
     if channel.missing:
-        lack = f"The bot lacks {', '.join(channel.missing)} in {channel.label}."
-        yield Check("permissions", "fail", lack, f"Either {account.grant_advice}")
+        detail = f"The bot lacks {', '.join(channel.missing)} in {channel.label}."
+        yield Check("permissions", "fail", detail, f"Either {account.grant_advice}")
     elif channel.missing_recommended:
-        lack = f"The bot works in {channel.label}, but lacks {' and '.join(channel.missing_recommended)}."
-        yield Check("permissions", "warn", lack, f"Allow that for its role, or invite it again: {account.invite_url}")
+        detail = f"The bot works in {channel.label}, but lacks {' and '.join(channel.missing_recommended)}."
+        yield Check("permissions", "warn", detail, f"Allow that for its role, or invite it again: {account.invite_url}")
     else:
         yield Check("permissions", "ok", f"The bot has all that it needs in {channel.label}.")
     if channel.is_public and not channel.has_strangers:
@@ -92,30 +101,33 @@ def _check_channel(channel: Channel, account: Account, allows_public: bool) -> I
         )
 
 
-def _check_hosts(exam: Exam) -> Iterator[Check]:
-    """A running bridge reports on its own relays. Without one, each host is tried from here."""
-    hosts = exam.settings.hosts if exam.settings and not exam.report else ()
+def _check_hosts(context: CheckContext) -> Iterator[Check]:
+    """Try each remote host from here, unless a bridge is running, which reports on its own relays."""
+    hosts = context.settings.hosts if context.settings and not context.report else ()
 
     async def inspect_all() -> list[str | None]:
         return await asyncio.gather(*(inspect(host.name, host.command) for host in hosts))
 
     for host, fault in zip(hosts, asyncio.run(inspect_all()), strict=True):
         name = f"host {host.name}"
-        yield Check.failure(name, BridgeError(fault)) if fault else Check(name, "ok", "Reached, and it has the hooks.")
+        if fault:
+            yield Check.failure(name, BridgeError(fault))
+        else:
+            yield Check(name, "ok", "Reached, and it has the hooks.")
 
 
-CHECKS: tuple[Callable[[Exam], Iterable[Check]], ...] = (
+CHECKS: tuple[Callable[[CheckContext], Iterable[Check]], ...] = (
     _check_config,
     check_cursor,
     _check_discord,
-    daemon.check_running,
-    daemon.check_config_in_force,
-    daemon.check_problems,
-    daemon.check_addons_in_cursor,
+    check_running,
+    check_config_in_force,
+    check_problems,
+    check_addons_in_cursor,
     _check_hosts,
     check_agent,
     check_system,
     check_voice,
-    daemon.check_routes,
-    daemon.check_reach,
+    check_routes,
+    check_reach,
 )

@@ -1,10 +1,10 @@
-"""`doctor` on the running daemon. Routes are asked of it, because its environment differs from a terminal's."""
+"""Checks of the running daemon. It reports on its own routes, because its environment differs from a terminal's."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterator
 
-from bridge.admin.checkup.exam import Exam, require_report
+from bridge.admin.checkup.exam import CheckContext, require_report
 from bridge.admin.checkup.report import Check
 from bridge.editor.windows import Companion
 from bridge.errors import BridgeError
@@ -14,8 +14,8 @@ from bridge.status.addons import check_addons
 from bridge.status.report import OUTDATED, ReplyReport, Report
 from bridge.sync.wording import counted, duration
 
-LIVE_SECONDS = 600
-LOOK_EVERY_SECONDS = 0.5
+ROUND_TRIP_TIMEOUT_SECONDS = 600
+REPLY_POLL_SECONDS = 0.5
 STUCK_SECONDS = 60  # beyond its interval, with no poll
 
 NEEDS_A_THREAD = "There is no thread yet. Send a prompt to an agent in Cursor, and wait for its thread."
@@ -23,7 +23,7 @@ PLEASE_REPLY = (
     "\nIn Discord, write a harmless reply in one of the bridge's threads, such as: Say OK and do nothing else.\n"
     "The agent will really get it. Waiting for that (Ctrl+C stops)…"
 )
-HOW_IT_ENDED = {
+FAILED_REPLY_TEXTS = {
     "unconfirmed": "was handed over, but never showed up in its chat",
     "skipped": "was handed over, but never showed up in its chat",
     "continued": "went to a new chat instead",
@@ -32,18 +32,22 @@ HOW_IT_ENDED = {
 }
 
 
-def check_running(exam: Exam) -> Iterator[Check]:
-    answer = exam.answer
-    yield Check.failure("daemon", answer) if isinstance(answer, BridgeError) else _judge(answer, exam.settings)
+def check_running(context: CheckContext) -> Iterator[Check]:
+    """Check that the daemon is running, polling Cursor and connected to Discord."""
+    if isinstance(context.report_or_error, BridgeError):
+        yield Check.failure("daemon", context.report_or_error)
+    else:
+        yield _check_health(context.report_or_error, context.settings)
 
 
-def check_config_in_force(exam: Exam) -> Iterator[Check]:
-    if not (report := exam.report):
+def check_config_in_force(context: CheckContext) -> Iterator[Check]:
+    """Check that the running daemon uses the settings that this terminal sees."""
+    if not (report := context.report):
         return
     if report.config is None:
         yield Check.failure("version", BridgeError(OUTDATED))
-    elif exam.settings and not exam.is_in_force(report):
-        if report.config.path != str(exam.file):
+    elif context.settings and not context.is_in_force(report):
+        if report.config.path != str(context.file):
             fix = f"It reads {report.config.path}. Name that with --config, or start the bridge with this one."
         elif report.problems:
             fix = "See the problems that it reports."
@@ -52,21 +56,23 @@ def check_config_in_force(exam: Exam) -> Iterator[Check]:
         yield Check("settings", "fail", "The running bridge does not go by these settings.", fix)
 
 
-def check_problems(exam: Exam) -> Iterator[Check]:
-    if exam.report and (problems := exam.report.problems):
+def check_problems(context: CheckContext) -> Iterator[Check]:
+    """Report the problems that the daemon knows of."""
+    if context.report and (problems := context.report.problems):
         yield Check(
             "problems", "fail", f"The bridge reports {counted(len(problems), 'problem')}.", items=tuple(problems)
         )
 
 
-def check_addons_in_cursor(exam: Exam) -> Iterator[Check]:
-    """Asked of a running bridge, since it is that one's socket that the hooks must call."""
-    for addon in (exam.report and exam.report.addons) or asyncio.run(check_addons(exam.settings, Companion())):
+def check_addons_in_cursor(context: CheckContext) -> Iterator[Check]:
+    """Check the hooks and the companion. A running bridge is asked, since the hooks must call its socket."""
+    for addon in (context.report and context.report.addons) or asyncio.run(check_addons(context.settings, Companion())):
         yield Check(addon.name, "ok" if addon.ok else "warn", addon.detail, addon.fix)
 
 
-def check_routes(exam: Exam) -> Iterator[Check]:
-    if not (report := exam.report):
+def check_routes(context: CheckContext) -> Iterator[Check]:
+    """Check that a route can deliver replies, and that no unconfirmed reply blocks the queue."""
+    if not (report := context.report):
         return
     for route in report.routes:
         if route.optional:
@@ -82,8 +88,9 @@ def check_routes(exam: Exam) -> Iterator[Check]:
         yield Check("queue", "warn", detail, "Press Retry or Skip under each ❓.")
 
 
-def check_reach(exam: Exam) -> Iterator[Check]:
-    if (report := exam.report) and report.out_of_reach:
+def check_reach(context: CheckContext) -> Iterator[Check]:
+    """Warn of chats that no reply can reach once the screen locks."""
+    if (report := context.report) and report.out_of_reach:
         yield Check(
             "reach",
             "warn",
@@ -93,7 +100,7 @@ def check_reach(exam: Exam) -> Iterator[Check]:
         )
 
 
-def _judge(report: Report, settings: Settings | None) -> Check:
+def _check_health(report: Report, settings: Settings | None) -> Check:
     overdue = STUCK_SECONDS + (settings.sync.poll_interval if settings else 0)
     if report.last_poll_at and (age := time.time() - report.last_poll_at.timestamp()) > overdue:
         return Check("daemon", "fail", f"It last looked at Cursor {duration(age)} ago.", "Restart the bridge.")
@@ -104,16 +111,16 @@ def _judge(report: Report, settings: Settings | None) -> Check:
     return Check("daemon", "ok", f"Running and connected, with {counted(report.threads, 'thread')}.")
 
 
-def round_trip(say: Callable[[str], None]) -> Check:
+def check_round_trip(say: Callable[[str], None]) -> Check:
     """Follow the user's next reply from Discord to its receipt."""
     reply = None
     try:
-        for reply in _follow(say):
+        for reply in _watch_newest_reply(say):
             say(f"Your reply is {reply.state}. {reply.reason}".strip())
             if reply.state == "delivered":
                 seconds = ((reply.settled_at or reply.written_at) - reply.written_at).total_seconds()
                 return Check("round trip", "ok", f"Delivered by the {reply.route} route in {max(seconds, 0):.1f} s.")
-            if reply.state in HOW_IT_ENDED:
+            if reply.state in FAILED_REPLY_TEXTS:
                 break
     except BridgeError as error:
         return Check.failure("round trip", error)
@@ -122,20 +129,21 @@ def round_trip(say: Callable[[str], None]) -> Check:
     if reply is None:
         fix = "Write inside a thread, not in the channel, from an account in allowed_user_ids."
         return Check("round trip", "fail", "No reply reached the bridge.", fix)
-    ending = HOW_IT_ENDED.get(reply.state, f"is still {reply.state}")
+    ending = FAILED_REPLY_TEXTS.get(reply.state, f"is still {reply.state}")
     route = f" (route: {reply.route})" if reply.route else ""
     fix = "" if reply.reason else "See the note under it in the thread."
     return Check("round trip", "fail", f"The reply {ending}{route}. {reply.reason}".strip(), fix)
 
 
-def _follow(say: Callable[[str], None]) -> Iterator[ReplyReport]:
-    """Each change of the newest reply, leaving out the one that was there before."""
+def _watch_newest_reply(say: Callable[[str], None]) -> Iterator[ReplyReport]:
+    """Yield each change of the newest reply, ignoring the reply that was there at the start."""
     report = require_report()
     seen = earlier = report.last_reply
     say(PLEASE_REPLY if report.threads else f"\n{NEEDS_A_THREAD}{PLEASE_REPLY}")
-    deadline = time.monotonic() + LIVE_SECONDS
+    deadline = time.monotonic() + ROUND_TRIP_TIMEOUT_SECONDS
     while time.monotonic() < deadline:
-        time.sleep(LOOK_EVERY_SECONDS)
+        time.sleep(REPLY_POLL_SECONDS)
         reply = require_report().last_reply
         if reply and reply != seen and not (earlier and reply.id == earlier.id):
-            yield (seen := reply)
+            seen = reply
+            yield reply

@@ -1,4 +1,4 @@
-"""What the checks of `doctor` and `setup` go by."""
+"""The settings and the daemon's report, which the checks of `doctor` and `setup` share."""
 
 import time
 from dataclasses import dataclass
@@ -14,22 +14,24 @@ from bridge.settings.loading import config_file, fingerprint
 from bridge.status.report import Report
 
 CATCH_UP_SECONDS = 10  # for a running bridge to take in an edit, and to connect again
-LOOK_SECONDS = 0.2
+STATUS_POLL_SECONDS = 0.2
 
 
 @dataclass
-class Exam:
-    """Each thing is found out once, when a check first asks for it."""
+class CheckContext:
+    """What the checks need to know. Each fact is fetched once, when a check first asks for it."""
 
     config: Path | None
     start_seconds: float = 0  # how long to wait for a bridge that has just been started
 
     @property
     def file(self) -> Path:
+        """The absolute path of the config file."""
         return config_file(self.config).absolute()
 
     @cached_property
-    def loaded(self) -> Settings | BridgeError:
+    def settings_or_error(self) -> Settings | BridgeError:
+        """The settings, or the error that loading them raised."""
         try:
             return load_settings(self.config)
         except BridgeError as error:
@@ -37,46 +39,51 @@ class Exam:
 
     @property
     def settings(self) -> Settings | None:
-        return self.loaded if isinstance(self.loaded, Settings) else None
+        """The settings, or None if they cannot be loaded."""
+        return self.settings_or_error if isinstance(self.settings_or_error, Settings) else None
 
     @property
-    def unfinished_settings(self) -> Settings | None:
-        """A config that lacks its ids may still say where Cursor is."""
+    def partial_settings(self) -> Settings | None:
+        """The settings, even if incomplete: a config that lacks its ids may still say where Cursor is."""
         try:
             return self.settings or Draft.read(self.config).settings
         except BridgeError:
             return None
 
     @cached_property
-    def answer(self) -> Report | BridgeError:
-        """The running bridge's report, once it has had a moment to settle."""
+    def report_or_error(self) -> Report | BridgeError:
+        """The running bridge's report once it has had a moment to settle, or the error from asking for it."""
         began = time.monotonic()
         while True:
             try:
                 answer: Report | BridgeError = require_report()
             except BridgeError as error:
                 answer = error
-            if time.monotonic() - began >= self._find_patience(answer):
+            if time.monotonic() - began >= self._choose_timeout(answer):
                 return answer
-            time.sleep(LOOK_SECONDS)
+            time.sleep(STATUS_POLL_SECONDS)
 
     @property
     def report(self) -> Report | None:
-        return self.answer if isinstance(self.answer, Report) else None
+        """The running bridge's report, or None if there is none."""
+        return self.report_or_error if isinstance(self.report_or_error, Report) else None
 
     def is_in_force(self, report: Report) -> bool:
+        """Return whether the bridge that sent the report uses these settings."""
         return bool(self.settings and report.config and report.config.fingerprint == fingerprint(self.settings))
 
-    def _find_patience(self, answer: Report | BridgeError) -> float:
+    def _choose_timeout(self, answer: Report | BridgeError) -> float:
+        """Return how long to keep asking for a better answer: longer while the bridge starts or reloads."""
         if not isinstance(answer, Report):
             return self.start_seconds
-        is_behind = self.settings and answer.config and answer.config.path == str(self.file)
-        is_behind = is_behind and not self.is_in_force(answer)
+        reads_this_file = self.settings and answer.config and answer.config.path == str(self.file)
+        is_behind = reads_this_file and not self.is_in_force(answer)
         is_starting = not (answer.connected and answer.last_poll_at)
         return max(self.start_seconds, CATCH_UP_SECONDS) if is_behind or is_starting else 0
 
 
 def require_report() -> Report:
+    """Return the running bridge's report, or raise a BridgeError that says how to start the bridge."""
     report = ask_status()
     if report is None and is_service_installed():
         raise BridgeError(

@@ -1,9 +1,9 @@
-"""What `doctor --live` reports of this Cursor, so that one user's report settles what no test here can."""
+"""Reports what the daemon has observed of this Cursor, so that a user's `doctor --live` settles what no test can."""
 
 from collections.abc import Iterator
 
-from bridge.admin.checkup.cursor import name_layouts
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.cursor import describe_layouts
+from bridge.admin.checkup.exam import CheckContext
 from bridge.admin.checkup.report import Check
 from bridge.editor.learnt import Learnt
 from bridge.sync.wording import duration
@@ -11,12 +11,14 @@ from bridge.sync.wording import duration
 UNSEEN = "Not seen yet."
 
 
-def report_learnt(exam: Exam) -> Iterator[Check]:
-    """It takes a running bridge, which has the store."""
-    if exam.report and (learnt := exam.report.learnt):
+def report_learnt(context: CheckContext) -> Iterator[Check]:
+    """Yield a note for each thing observed of Cursor. It needs a running bridge, which has the store."""
+    if context.report and (learnt := context.report.learnt):
         yield Check("seen version", "note", f"Cursor {learnt.version}.")
-        yield Check("seen layouts", "note", f"{name_layouts(exam.unfinished_settings)}.")
-        yield from (Check(f"seen {name}", "note", describe(learnt) or UNSEEN) for name, describe in LESSONS.items())
+        yield Check("seen layouts", "note", f"{describe_layouts(context.partial_settings)}.")
+        yield Check("seen commands", "note", _describe_commands(learnt) or UNSEEN)
+        yield Check("seen waits", "note", _describe_waits(learnt) or UNSEEN)
+        yield Check("seen replies", "note", _describe_follow_ups(learnt) or UNSEEN)
 
 
 def _describe_commands(learnt: Learnt) -> str:
@@ -27,13 +29,11 @@ def _describe_waits(learnt: Learnt) -> str:
     if not (learnt.longest_hook_wait or learnt.follow_ups):
         return ""
     longest, honoured = duration(learnt.longest_hook_wait), duration(learnt.longest_honoured_wait)
-    limit = f" Cursor seems to end hooks after {duration(most)}." if (most := learnt.find_wait_limit()) else ""
+    wait_limit = learnt.find_wait_limit()
+    limit = f" Cursor seems to end hooks after {duration(wait_limit)}." if wait_limit else ""
     return f"A hook has waited {longest}; {honoured} before a follow-up that was honoured.{limit}"
 
 
 def _describe_follow_ups(learnt: Learnt) -> str:
     counts = learnt.follow_ups.items()
     return " ".join(f"After {ending} turns, {each.honoured} of {each.handed} honoured." for ending, each in counts)
-
-
-LESSONS = {"commands": _describe_commands, "waits": _describe_waits, "replies": _describe_follow_ups}

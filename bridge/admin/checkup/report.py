@@ -10,11 +10,13 @@ from typing import Any, Literal, Self
 from bridge.errors import BridgeError
 from bridge.redact import redact
 
-MARKS = {"ok": "✓", "note": "-", "warn": "!", "fail": "✗"}
+STATUS_MARKS = {"ok": "✓", "note": "-", "warn": "!", "fail": "✗"}
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
+    """The result of one check, with the fix if it found a problem."""
+
     name: str
     status: Literal["ok", "note", "warn", "fail"]  # a note is no verdict
     detail: str
@@ -23,20 +25,25 @@ class Check:
 
     @classmethod
     def failure(cls, name: str, error: BridgeError) -> Self:
-        """Our errors read "cause; fix"."""
+        """Make a failed check from an error, whose message reads "cause; fix"."""
         cause, _, fix = str(error).partition("; ")
         return cls(name, "fail", f"{cause.rstrip('.')}.", fix[:1].upper() + fix[1:])
 
     def lines(self, *, with_items: bool = True) -> str:
-        below = [f"- {item}" for item in self.items if with_items] + [f"Fix: {self.fix}"] * bool(self.fix)
-        return redact(f"\n{'':16}".join([f"{MARKS[self.status]} {self.name:13} {self.detail}", *below]))
+        """Format the result for a terminal, redacted."""
+        below = [f"- {item}" for item in self.items if with_items]
+        if self.fix:
+            below.append(f"Fix: {self.fix}")
+        return redact(f"\n{'':16}".join([f"{STATUS_MARKS[self.status]} {self.name:13} {self.detail}", *below]))
 
 
 def has_passed(checks: Sequence[Check]) -> bool:
+    """Return whether no check failed. Warnings pass."""
     return all(check.status != "fail" for check in checks)
 
 
 def as_json(checks: Sequence[Check]) -> dict[str, Any]:
+    """Return the results and versions as the object that `doctor --json` prints, redacted."""
     return {
         "ok": has_passed(checks),
         **_versions(),
@@ -54,10 +61,12 @@ def as_json(checks: Sequence[Check]) -> dict[str, Any]:
 
 
 def bug_report(checks: Sequence[Check]) -> str:
-    """With no secret, chat text, chat name or home folder."""
+    """Format the results for pasting into a bug report, with no secret, chat text, chat name or home folder."""
     heading = "cursor-bridge {version}, Python {python}, {platform}".format_map(_versions())
     text = "\n".join([heading, *(check.lines(with_items=False) for check in checks)])
-    return f"```\n{text.replace(str(Path.home()), '~') if Path.home().name else text}\n```"
+    if Path.home().name:
+        text = text.replace(str(Path.home()), "~")
+    return f"```\n{text}\n```"
 
 
 def _versions() -> dict[str, str]:

@@ -1,10 +1,10 @@
-"""`doctor` and `setup` on what the operating system does to agents."""
+"""Checks for the ways in which the operating system can hinder agents."""
 
 import os
 import sys
 from collections.abc import Iterator
 
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.exam import CheckContext
 from bridge.admin.checkup.report import Check
 from bridge.admin.service import is_service_installed
 from bridge.daemon.control import ask_daemon
@@ -19,22 +19,23 @@ GIT_BASH = "Cursor's CLI, if started from Git Bash, gives its hooks to the wrong
 AVOID_GIT_BASH = "Start `agent` from PowerShell, or with `env -u MSYSTEM agent`. The bridge's own agents are safe."
 
 
-def check_system(exam: Exam) -> Iterator[Check]:
-    yield from check_shell(exam)
-    if exam.report and (closed := find_closed_folders(is_running=True)):
+def check_system(context: CheckContext) -> Iterator[Check]:
+    """Check the shell, and the folders that macOS guards."""
+    yield from check_shell(context)
+    if context.report and (closed := find_closed_folders(is_running=True)):
         yield Check("folders", "warn", SOME_CLOSED, closed)
 
 
-def check_shell(exam: Exam) -> Iterator[Check]:
+def check_shell(context: CheckContext) -> Iterator[Check]:
     """Name the Git Bash trap on Windows, and elsewhere a login shell that the service cannot read."""
     if sys.platform == "win32":
         if "MSYSTEM" in os.environ:
             yield Check("shell", "warn", f"This is Git Bash. {GIT_BASH}", AVOID_GIT_BASH)
         elif hooks_installed():
             yield Check("shell", "note", f"{GIT_BASH} {AVOID_GIT_BASH}")
-    elif exam.settings and is_service_installed():
+    elif context.settings and is_service_installed():
         try:
-            login_shell.read_login_shell(without_token(os.environ, exam.settings), login_shell.TIMEOUT_SECONDS)
+            login_shell.read_login_shell(without_token(os.environ, context.settings), login_shell.TIMEOUT_SECONDS)
         except BridgeError as error:
             yield Check("shell", "warn", str(error), login_shell.FIX)
 

@@ -1,14 +1,15 @@
-"""`doctor` and `setup` on what voice notes need."""
+"""Checks what voice notes need."""
 
 from collections.abc import Iterator
 
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.exam import CheckContext
 from bridge.admin.checkup.report import Check
 from bridge.voice.models import find_obstacle, has_extra
 
 
-def check_voice(exam: Exam) -> Iterator[Check]:
-    if not (settings := exam.settings):
+def check_voice(context: CheckContext) -> Iterator[Check]:
+    """Check that voice notes can be transcribed."""
+    if not (settings := context.settings):
         return
     model = settings.voice.model
     if (obstacle := find_obstacle(model)) is None:

@@ -1,4 +1,4 @@
-"""The end of `setup`: what works, what does not, and what that means away from the desk."""
+"""The end of `setup`: what works, what does not, and what that benefits away from the desk."""
 
 import math
 import shlex
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bridge.admin.checkup.cursor import check_cursor
 from bridge.admin.checkup.daemon import check_addons_in_cursor, check_config_in_force, check_problems, check_running
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.exam import CheckContext
 from bridge.admin.checkup.headless import check_agent
 from bridge.admin.checkup.report import Check
 from bridge.admin.checkup.system import check_shell
@@ -15,29 +15,29 @@ from bridge.admin.checkup.voice import check_voice
 from bridge.admin.service import is_service_installed, is_service_running
 from bridge.sync.wording import counted
 
-ROUTE_MEANS = {
+ROUTE_CONSEQUENCES = {
     "desktop": ("Replies reach any open chat, also past a locked screen.", "The bridge works without it."),
     "paste": ("Replies can be pasted while the screen is unlocked.", "Only a chat's other routes can reach it."),
 }
 
 
-def _check_reading(exam: Exam) -> Iterator[Check]:
-    for check in check_cursor(exam):
+def _check_reading(context: CheckContext) -> Iterator[Check]:
+    for check in check_cursor(context):
         if check.name == "cursor" or check.status != "ok":
-            yield _adding(check, "No chat gets a thread." if check.status == "fail" else "")
+            yield _add_consequence(check, "No chat gets a thread." if check.status == "fail" else "")
 
 
-def _check_bridge(exam: Exam) -> Iterator[Check]:
-    if exam.report is None and not is_service_installed():
-        option = f" --config {shlex.quote(str(exam.config))}" if exam.config else ""
+def _check_bridge(context: CheckContext) -> Iterator[Check]:
+    if context.report is None and not is_service_installed():
+        option = f" --config {shlex.quote(str(context.config))}" if context.config else ""
         detail = "The bridge is not running, so nothing is mirrored or delivered yet."
         yield Check("daemon", "fail", detail, f"Start it with `cursor-bridge run{option}`.")
         return
-    for check in check_running(exam):
-        yield _adding(check, "" if check.status == "ok" else "Nothing is mirrored or delivered.")
+    for check in check_running(context):
+        yield _add_consequence(check, "" if check.status == "ok" else "Nothing is mirrored or delivered.")
 
 
-def _check_service(_: Exam) -> Iterator[Check]:
+def _check_service(_: CheckContext) -> Iterator[Check]:
     stops = "The bridge stops with its terminal, and after a reboot."
     if is_service_running():
         yield Check("service", "ok", "The bridge starts at each login, and again after a crash.")
@@ -48,7 +48,7 @@ def _check_service(_: Exam) -> Iterator[Check]:
 
 
 def describe_wait(minutes: float) -> str:
-    """It says "up to", since Cursor may end a hook sooner."""
+    """Say how long a chat takes replies after a turn. It says "up to", since Cursor may end a hook sooner."""
     if not minutes:
         return "No hook waits for a reply, since `hook_wait_minutes` is 0."
     hours, rest = divmod(math.ceil(minutes), 60)
@@ -56,43 +56,44 @@ def describe_wait(minutes: float) -> str:
     return f"Past a locked screen, a chat takes a reply for up to {wait} after each turn."
 
 
-def _check_addons(exam: Exam) -> Iterator[Check]:
-    means = {
-        "hooks": describe_wait(exam.settings.delivery.hook_wait_minutes if exam.settings else 0),
+def _explain_addons(context: CheckContext) -> Iterator[Check]:
+    benefits = {
+        "hooks": describe_wait(context.settings.delivery.hook_wait_minutes if context.settings else 0),
         "companion": "/new, Stop and Approve work from Discord.",
     }
-    for check in check_addons_in_cursor(exam):
-        yield _adding(check, means.get(check.name, "") if check.status == "ok" else "")
+    for check in check_addons_in_cursor(context):
+        yield _add_consequence(check, benefits.get(check.name, "") if check.status == "ok" else "")
 
 
-def _check_routes(exam: Exam) -> Iterator[Check]:
-    for route in exam.report.routes if exam.report else ():
-        if route.name in ROUTE_MEANS:
-            with_it, without = ROUTE_MEANS[route.name]
+def _explain_routes(context: CheckContext) -> Iterator[Check]:
+    for route in context.report.routes if context.report else ():
+        if route.name in ROUTE_CONSEQUENCES:
+            with_it, without = ROUTE_CONSEQUENCES[route.name]
             if route.usable:
                 yield Check(f"route {route.name}", "ok", with_it)
             else:
                 yield Check(f"route {route.name}", "note" if route.optional else "warn", f"{route.reason} {without}")
 
 
-def _note_lid(_: Exam) -> Iterator[Check]:
+def _note_lid(_: CheckContext) -> Iterator[Check]:
     yield Check("lid", "note", "Closing a laptop's lid stops the agents and the bridge.")
 
 
-def _adding(check: Check, meaning: str) -> Check:
-    return replace(check, detail=f"{check.detail} {meaning}".strip())
+def _add_consequence(check: Check, consequence: str) -> Check:
+    """Return the check with a sentence about its consequence added to its detail."""
+    return replace(check, detail=f"{check.detail} {consequence}".strip())
 
 
-CHECKLIST: tuple[Callable[[Exam], Iterable[Check]], ...] = (
+CHECKLIST: tuple[Callable[[CheckContext], Iterable[Check]], ...] = (
     _check_reading,
     _check_bridge,
     check_config_in_force,
     check_problems,
     _check_service,
-    _check_addons,
+    _explain_addons,
     check_agent,
     check_shell,
     check_voice,
-    _check_routes,
+    _explain_routes,
     _note_lid,
 )

@@ -12,16 +12,17 @@ from bridge.cursor.live import LiveReader
 from bridge.discord.account import Account, Channel
 from bridge.errors import SetupError
 from bridge.settings import CursorSettings
+from bridge.sync.wording import counted
 from bridge.workspace import Workspace
 
-MOST_WORKSPACES = 20
+MAX_LISTED_WORKSPACES = 20
 PATH_START = r"[/~]|[A-Za-z]:[/\\]"
 NOT_LISTED = "A private channel is listed only once you add the bot to it, under Edit Channel > Permissions."
 
 
 @dataclass(frozen=True, slots=True)
 class Choices:
-    """Answers given beforehand. What is None gets asked."""
+    """The answers that `setup` was given as options. What is None gets asked."""
 
     config: Path | None = None
     token: str | None = None
@@ -37,36 +38,45 @@ class Choices:
 
 
 class Dialogue(Protocol):
+    """How `setup` talks to the user."""
+
     @property
-    def is_interactive(self) -> bool: ...
+    def is_interactive(self) -> bool:
+        """Whether there is someone to answer questions."""
 
-    def say(self, text: str) -> None: ...
+    def say(self, text: str) -> None:
+        """Show the text."""
 
-    def ask(self, question: str, default: str | None) -> str: ...
+    def ask(self, question: str, default: str | None) -> str:
+        """Ask for a line of text."""
 
-    def secret(self, question: str) -> str: ...
+    def secret(self, question: str) -> str:
+        """Ask for text without echoing it."""
 
-    def confirm(self, question: str, default: bool) -> bool: ...
+    def confirm(self, question: str, default: bool) -> bool:
+        """Ask a yes-or-no question."""
 
     def require(self, option: str) -> None:
-        """A question is coming. If there is nobody to ask, stop, and name the option that answers it."""
+        """Raise an error that names the option to pass, if there is nobody to answer the coming question."""
 
 
 def pick_channel(dialogue: Dialogue, account: Account, wanted: str | None, current: int | None) -> Channel | None:
-    """None: look again."""
+    """Return the channel that `wanted` names, or ask for one. None means that the user wants the list refreshed."""
     channels = account.channels
     if wanted is not None:
-        return _named(channels, wanted)
+        return _find_channel(channels, wanted)
     default = next((channel for channel in channels if channel.id == current), None)
     if not default and len(channels) == 1 and (dialogue.is_interactive or not current):
         default = channels[0]
     if default and not dialogue.is_interactive:
         return default
-    dialogue.require(f"--channel ({_on_offer(channels)})")
+    dialogue.require(f"--channel ({_describe_visible_channels(channels)})")
     dialogue.say("\nWhich channel gets the threads? Give each machine its own.")
     for number, channel in enumerate(channels, 1):
-        traits = ["forum"] * channel.is_forum + ["everyone can read it" if channel.is_public else "private"]
-        traits += ["the bot lacks permissions"] * bool(channel.missing)
+        traits = ["forum"] if channel.is_forum else []
+        traits.append("everyone can read it" if channel.is_public else "private")
+        if channel.missing:
+            traits.append("the bot lacks permissions")
         dialogue.say(f"  {number}. {channel.label} ({', '.join(traits)})")
     dialogue.say(f"{NOT_LISTED}\nFor another server, add the bot there: {account.invite_url}")
     suggestion = str(channels.index(default) + 1) if default else None
@@ -74,13 +84,14 @@ def pick_channel(dialogue: Dialogue, account: Account, wanted: str | None, curre
         if answer.isdecimal() and 1 <= int(answer) <= len(channels):
             return channels[int(answer) - 1]
         try:
-            return _named(channels, answer)
+            return _find_channel(channels, answer)
         except SetupError as error:
             dialogue.say(f"✗ {error}")
     return None
 
 
-def _named(channels: tuple[Channel, ...], wanted: str) -> Channel:
+def _find_channel(channels: tuple[Channel, ...], wanted: str) -> Channel:
+    """Return the one channel with that id, link or name, or raise a SetupError."""
     key = wanted.strip().replace("/#", "/").removeprefix("#").casefold()
     found = [
         channel
@@ -91,25 +102,27 @@ def _named(channels: tuple[Channel, ...], wanted: str) -> Channel:
         options = ", ".join(f"{channel.server}/{channel.name} ({channel.id})" for channel in found)
         raise SetupError(f"Several channels have that name; give SERVER/NAME or the id: {options}.")
     if not found:
-        raise SetupError(f"There is no such text or forum channel; {_on_offer(channels)}. {NOT_LISTED}")
+        raise SetupError(
+            f"There is no such text or forum channel; {_describe_visible_channels(channels)}. {NOT_LISTED}"
+        )
     return found[0]
 
 
-def _on_offer(channels: tuple[Channel, ...]) -> str:
+def _describe_visible_channels(channels: tuple[Channel, ...]) -> str:
     return f"the bot sees {', '.join(channel.label for channel in channels) or 'none'}"
 
 
 def pick_workspaces(dialogue: Dialogue, cursor: CursorSettings, *, is_first_time: bool) -> dict[str, tuple[str, ...]]:
-    """New values for `include` and `exclude`; none to keep them as they are."""
+    """Ask whose chats may go to Discord. Return new `include` and `exclude` values, or {} to keep the old ones."""
     has_filters = bool(cursor.include or cursor.exclude)
     if not dialogue.is_interactive and (has_filters or not is_first_time):
         return {}
     dialogue.require("--all-workspaces, or --include or --exclude, to say whose chats may go to Discord")
-    chats = _chats_by_workspace(cursor)
-    listed = list(chats)[:MOST_WORKSPACES]
+    chats = _count_chats_by_workspace(cursor)
+    listed = list(chats)[:MAX_LISTED_WORKSPACES]
     dialogue.say("\nWhich workspaces' chats may go to Discord? A folder stands for all that is inside it.")
     for number, workspace in enumerate(listed, 1):
-        dialogue.say(f"  {number}. {workspace} ({chats[workspace]} chat{'s' * (chats[workspace] != 1)})")
+        dialogue.say(f"  {number}. {workspace} ({counted(chats[workspace], 'chat')})")
     if len(chats) > len(listed):
         dialogue.say(f"  and {len(chats) - len(listed)} older ones")
     if has_filters:
@@ -117,22 +130,26 @@ def pick_workspaces(dialogue: Dialogue, cursor: CursorSettings, *, is_first_time
     examples = "numbers like `1 3`, `all but 2`, " if listed else ""
     question = f"`all` (future ones too), {examples}or a path like ~/code"
     while (answer := dialogue.ask(question, "keep" if has_filters else "all").strip()).lower() != "keep":
-        if (filters := _read_workspaces(answer, listed)) is not None:
+        if (filters := _parse_workspace_answer(answer, listed)) is not None:
             return filters
         dialogue.say("✗ Answer `all`, numbers from the list, or a path that starts with / or ~.")
     return {}
 
 
-def warn_of_idle_patterns(dialogue: Dialogue, cursor: CursorSettings) -> None:
-    """A mistyped `exclude` would send the very chats that it was to keep back."""
-    known = _chats_by_workspace(cursor) if cursor.include or cursor.exclude else ()
+def warn_of_unmatched_patterns(dialogue: Dialogue, cursor: CursorSettings) -> None:
+    """Warn of each `include` or `exclude` pattern that matches no workspace.
+
+    A mistyped `exclude` would send the very chats that it was to keep back.
+    """
+    known = _count_chats_by_workspace(cursor) if cursor.include or cursor.exclude else ()
     for verb, patterns in (("includes", cursor.include), ("excludes", cursor.exclude)):
         for pattern in patterns:
             if known and not any(Workspace(workspace).matches(pattern) for workspace in known):
                 dialogue.say(f"Warning: `{pattern}` {verb} none of the workspaces that have chats so far.")
 
 
-def _read_workspaces(answer: str, listed: list[str]) -> dict[str, tuple[str, ...]] | None:
+def _parse_workspace_answer(answer: str, listed: list[str]) -> dict[str, tuple[str, ...]] | None:
+    """Turn an answer into `include` and `exclude` values, or return None if it is not understood."""
     if answer.lower() == "all":
         return {"include": (), "exclude": ()}
     rest, is_inverted = re.subn(r"(?i)^all (?:but|except) +", "", answer)
@@ -146,8 +163,8 @@ def _read_workspaces(answer: str, listed: list[str]) -> dict[str, tuple[str, ...
     return {"include": (), "exclude": chosen} if is_inverted else {"include": chosen}
 
 
-def _chats_by_workspace(cursor: CursorSettings) -> Counter[str]:
-    """The most recently used first."""
+def _count_chats_by_workspace(cursor: CursorSettings) -> Counter[str]:
+    """Count each workspace's chats, with the most recently used workspace first."""
     with closing(LiveReader(cursor.data_path)) as reader:
         heads = sorted(reader.scan({}).heads, key=last_active, reverse=True)
     return Counter(head.workspace for head in heads if head.workspace and not head.is_draft and not head.is_subagent)

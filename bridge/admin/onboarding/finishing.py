@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.exam import CheckContext
 from bridge.admin.checkup.report import Check
 from bridge.admin.checkup.system import SOME_CLOSED, find_closed_folders
 from bridge.admin.onboarding.checklist import CHECKLIST
@@ -24,6 +24,8 @@ PERMISSION_SECONDS = 45
 
 @dataclass(frozen=True, slots=True)
 class SetupStep:
+    """An optional step of `setup`: its question, and what to do on a yes."""
+
     choice: Callable[[Choices], bool | None]  # the answer that an option gave beforehand
     question: str
     actions: tuple[Callable[[Choices], str], ...]  # each returns what to tell the user
@@ -50,7 +52,7 @@ _ADDONS = SetupStep(
     "Add the hooks and the companion extension to Cursor, so that your replies get through?",
     (lambda _: install_hooks(), lambda _: install_extension()),
 )
-STEPS = (
+OPTIONAL_STEPS = (
     _ADDONS,
     SetupStep(
         lambda choices: choices.steering,
@@ -75,10 +77,10 @@ STEPS = (
 )
 
 
-def finish(choices: Choices, dialogue: Dialogue) -> list[Check]:
-    """Take the steps, and show and return the checklist."""
+def finish_setup(choices: Choices, dialogue: Dialogue) -> list[Check]:
+    """Offer and run the optional steps, then show and return the checklist."""
     wanted: list[SetupStep] = []
-    for step in STEPS:
+    for step in OPTIONAL_STEPS:
         if _is_wanted(step, wanted, choices, dialogue):
             wanted.append(step)
     has_failed = False
@@ -88,9 +90,10 @@ def finish(choices: Choices, dialogue: Dialogue) -> list[Check]:
         except BridgeError as error:
             dialogue.say(f"✗ {error}")
             has_failed = True
-    permissions = _obtain_permissions(Exam(choices.config, START_SECONDS if is_service_running() else 0), dialogue)
-    exam = Exam(choices.config)
-    checks = [*(check for row in CHECKLIST for check in row(exam)), *permissions]
+    start_seconds = START_SECONDS if is_service_running() else 0
+    permissions = _obtain_permissions(CheckContext(choices.config, start_seconds), dialogue)
+    context = CheckContext(choices.config)
+    checks = [check for run_check in CHECKLIST for check in run_check(context)] + permissions
     if choices.runs_next:
         checks = [check for check in checks if check.name != "daemon"]
     dialogue.say("\n".join(["\nWhat works, and what that means away from the desk:", *map(Check.lines, checks), ""]))
@@ -100,29 +103,30 @@ def finish(choices: Choices, dialogue: Dialogue) -> list[Check]:
 
 
 def _is_wanted(step: SetupStep, earlier: list[SetupStep], choices: Choices, dialogue: Dialogue) -> bool:
+    """Return whether to run a step, asking the user unless an option has answered."""
     if (given := step.choice(choices)) is not None:
         return given
     is_asked = dialogue.is_interactive and step.builds_on in (None, *earlier) and step.is_worth_asking(choices)
     return is_asked and dialogue.confirm(step.question, step.default)
 
 
-def _obtain_permissions(exam: Exam, dialogue: Dialogue) -> list[Check]:
-    """Ask now, while the user is at the desk to answer the system's dialogs. Return what is still lacking."""
-    is_running = exam.report is not None
+def _obtain_permissions(context: CheckContext, dialogue: Dialogue) -> list[Check]:
+    """Request the system's permissions while the user is at the desk, and return a warning for each one lacking."""
+    is_running = context.report is not None
     checks = []
     if sys.platform == "darwin":
         dialogue.say("If macOS asks for Documents, Desktop and Downloads, allow those that hold your projects.")
     if closed := _ask_until_allowed(lambda: find_closed_folders(is_running), dialogue):
         checks.append(Check("folders", "warn", SOME_CLOSED, closed))
-    if exam.settings and "paste" in exam.settings.delivery.routes:
-        ask = _ask_daemon_to_ask if is_running else lambda: asyncio.run(ask_permissions())
+    if context.settings and "paste" in context.settings.delivery.routes:
+        ask = _request_daemon_permissions if is_running else lambda: asyncio.run(ask_permissions())
         if lacking := _ask_until_allowed(ask, dialogue):
             checks.append(Check("permissions", "warn", "No reply can be pasted.", lacking))
     return checks
 
 
 def _ask_until_allowed(ask: Callable[[], str | None], dialogue: Dialogue) -> str | None:
-    """Return what is still lacking when the user gives up, or None once all is allowed."""
+    """Repeat a permission request. Return what is still lacking when the user gives up, or None if nothing is."""
     while (lacking := ask()) and dialogue.is_interactive:
         dialogue.say(lacking)
         if not dialogue.confirm("Look again, once you have allowed it?", True):
@@ -130,8 +134,11 @@ def _ask_until_allowed(ask: Callable[[], str | None], dialogue: Dialogue) -> str
     return lacking
 
 
-def _ask_daemon_to_ask() -> str | None:
-    """A service has permissions of its own. A bridge that is yet to run in this terminal will have the terminal's."""
+def _request_daemon_permissions() -> str | None:
+    """Have the daemon request permission to paste, and return what is lacking.
+
+    A service has permissions of its own. A bridge that is yet to run in this terminal will have the terminal's.
+    """
     answer = ask_daemon("permissions", timeout=PERMISSION_SECONDS)
     if answer is None:
         return "The bridge did not say whether it may paste. Run `cursor-bridge doctor`."

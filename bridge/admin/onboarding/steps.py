@@ -6,8 +6,14 @@ from dataclasses import dataclass
 
 from pydantic import SecretStr
 
-from bridge.admin.onboarding.dialogue import Choices, Dialogue, pick_channel, pick_workspaces, warn_of_idle_patterns
-from bridge.admin.onboarding.finishing import finish
+from bridge.admin.onboarding.dialogue import (
+    Choices,
+    Dialogue,
+    pick_channel,
+    pick_workspaces,
+    warn_of_unmatched_patterns,
+)
+from bridge.admin.onboarding.finishing import finish_setup
 from bridge.discord.account import PORTAL, Account, BadTokenError, Channel, look_up
 from bridge.discord.audience import EXPOSED, MAKE_PRIVATE
 from bridge.errors import BridgeError, SetupError
@@ -16,8 +22,8 @@ from bridge.settings.faults import variables
 from bridge.settings.loading import TOKEN_VARIABLE
 from bridge.settings.token import clean_token, store_token, stored_token
 
-WAIT_SECONDS = 900
-LOOK_EVERY_SECONDS = 2.0
+ACCOUNT_TIMEOUT_SECONDS = 900
+ACCOUNT_POLL_SECONDS = 2.0
 
 MAKE_A_BOT = f"""You need a Discord bot of your own:
   1. Open {PORTAL} and choose New Application.
@@ -26,12 +32,12 @@ MAKE_A_BOT = f"""You need a Discord bot of your own:
 
 
 def set_up(choices: Choices, dialogue: Dialogue) -> str:
-    """Returns what the user should do next."""
+    """Run `setup` from the token to the final checklist, and return what the user should do next."""
     draft = Draft.read(choices.config)
     user_ids = choices.user_ids or draft.user_ids
-    bot = _Bot(draft.settings.discord.api_url, user_ids, dialogue, draft.settings.discord.allow_public_channel)
+    bot = _BotSetup(draft.settings.discord.api_url, user_ids, dialogue, draft.settings.discord.allow_public_channel)
     token, account = bot.sign_in(draft, choices.token)
-    account = bot.get_ready(token, account)
+    account = bot.wait_until_ready(token, account)
     channel = bot.choose_channel(token, account, choices.channel, draft.channel_id)
     if not user_ids:
         dialogue.say(f"✓ Only {account.owner_name}, who owns the bot, may drive your agents.")
@@ -49,16 +55,16 @@ def set_up(choices: Choices, dialogue: Dialogue) -> str:
         changes["discord", "token"] = ""  # an older one there would win
     saved = draft.save(changes)
     dialogue.say(f"✓ Wrote {draft.file}.")
-    warn_of_idle_patterns(dialogue, saved.cursor)
+    warn_of_unmatched_patterns(dialogue, saved.cursor)
     for name in sorted(variables() & {f"CURSOR_BRIDGE_{section}__{key}".upper() for section, key in changes}):
         dialogue.say(f"Note: wherever {name} is set, it overrides what was just saved.")
-    lacking = [check.name for check in finish(choices, dialogue) if check.status in ("warn", "fail")]
+    lacking = [check.name for check in finish_setup(choices, dialogue) if check.status in ("warn", "fail")]
     verdict = f"The config is saved, but see above for: {', '.join(lacking)}. Then" if lacking else "Set up. Now"
     return f"{verdict} send a prompt in Cursor. Its thread appears in {channel.label}: {channel.url}"
 
 
 @dataclass(frozen=True, slots=True)
-class _Bot:
+class _BotSetup:
     """The steps that involve Discord."""
 
     api_url: str
@@ -66,17 +72,19 @@ class _Bot:
     dialogue: Dialogue
     allows_public: bool
 
-    def look(self, token: SecretStr) -> Account:
+    def fetch_account(self, token: SecretStr) -> Account:
+        """Fetch the bot's account from Discord."""
         return look_up(token, self.api_url, self.user_ids)
 
     def sign_in(self, draft: Draft, given: str | None) -> tuple[SecretStr, Account]:
+        """Return a working token and its account: the given token, a stored one, or one that the user pastes."""
         if given is not None:
-            return self._try(given)
-        known = draft.settings.discord.token or _earlier_token()
+            return self._sign_in_with(given)
+        known = draft.settings.discord.token or _read_stored_token()
         works = False
         if known:
             try:
-                account, works = self.look(known), True
+                account, works = self.fetch_account(known), True
                 if not self.dialogue.is_interactive or self.dialogue.confirm(f"Use the bot {account.bot_name}?", True):
                     return known, account
             except BadTokenError:
@@ -88,7 +96,7 @@ class _Bot:
         while True:
             pasted = self.dialogue.secret("Bot token (hidden as you paste)")
             try:
-                token, account = self._try(pasted)
+                token, account = self._sign_in_with(pasted)
             except SetupError as error:
                 self.dialogue.say(f"✗ {error}")
                 continue
@@ -100,37 +108,40 @@ class _Bot:
                 store_token(token)  # at once, since Discord shows it only once and the user may stop halfway
             return token, account
 
-    def _try(self, pasted: str) -> tuple[SecretStr, Account]:
+    def _sign_in_with(self, pasted: str) -> tuple[SecretStr, Account]:
         try:
             token = clean_token(pasted)
         except ValueError as error:
             raise SetupError(f"The token {error}.") from None
         if not token:
             raise SetupError("The token is empty; copy it from the Bot page of your application.")
-        return token, self.look(token)
+        return token, self.fetch_account(token)
 
-    def get_ready(self, token: SecretStr, account: Account) -> Account:
+    def wait_until_ready(self, token: SecretStr, account: Account) -> Account:
+        """Wait until the bot has the Message Content Intent and is in a server, and return its fresh account."""
         self.dialogue.say(f"✓ The token works: the bot is {account.bot_name}.")
         request = (
             f"The bot cannot read your replies yet. Switch on Message Content Intent, and save: {account.bot_page}"
         )
-        account = self._wait(token, account, lambda now: now.reads_messages, request)
+        account = self._wait_until(token, account, lambda now: now.reads_messages, request)
         self.dialogue.say("✓ Message Content Intent is on.")
         request = f"Add the bot to a server of yours:\n  {account.invite_url}"
-        account = self._wait(token, account, lambda now: bool(now.servers), request)
+        account = self._wait_until(token, account, lambda now: bool(now.servers), request)
         self.dialogue.say(f"✓ The bot is in {', '.join(account.servers)}.")
         return account
 
     def choose_channel(self, token: SecretStr, account: Account, wanted: str | None, current: int | None) -> Channel:
+        """Ask for a channel until the user picks one that the bot can use."""
         while True:
             channel = pick_channel(self.dialogue, account, wanted, current)
-            if channel and self._accepts(channel, account, may_ask=wanted is None):
+            if channel and self._vet_channel(channel, account, may_ask=wanted is None):
                 self.dialogue.say(f"✓ Threads go to {channel.label}.")
                 return channel
             current = channel.id if channel else current
-            account = self.look(token)
+            account = self.fetch_account(token)
 
-    def _accepts(self, channel: Channel, account: Account, *, may_ask: bool) -> bool:
+    def _vet_channel(self, channel: Channel, account: Account, *, may_ask: bool) -> bool:
+        """Return whether the channel will do, and tell the user of anything wrong with it."""
         may_ask = may_ask and self.dialogue.is_interactive
         if channel.missing:
             fault = f"The bot lacks {', '.join(channel.missing)} in {channel.label}; {account.grant_advice}"
@@ -146,19 +157,22 @@ class _Bot:
             return not may_ask or self.dialogue.confirm("Use it as it is?", True)
         return True
 
-    def _wait(self, token: SecretStr, account: Account, is_done: Callable[[Account], bool], request: str) -> Account:
+    def _wait_until(
+        self, token: SecretStr, account: Account, is_done: Callable[[Account], bool], request: str
+    ) -> Account:
+        """Ask the user to do something in Discord, and poll the account until it is done."""
         if is_done(account):
             return account
         if not self.dialogue.is_interactive:
             raise SetupError(f"{request}\nThen run this again.")
         self.dialogue.say(f"{request}\nWaiting for that (Ctrl+C stops; `cursor-bridge setup` resumes)…")
-        deadline = time.monotonic() + WAIT_SECONDS
+        deadline = time.monotonic() + ACCOUNT_TIMEOUT_SECONDS
         while not is_done(account):
             if time.monotonic() > deadline:
                 raise SetupError("Gave up waiting; run `cursor-bridge setup` again once it is done.")
-            time.sleep(LOOK_EVERY_SECONDS)
+            time.sleep(ACCOUNT_POLL_SECONDS)
             try:
-                account = self.look(token)
+                account = self.fetch_account(token)
             except BadTokenError:
                 raise
             except BridgeError as error:
@@ -166,7 +180,7 @@ class _Bot:
         return account
 
 
-def _earlier_token() -> SecretStr | None:
+def _read_stored_token() -> SecretStr | None:
     try:
         return stored_token()
     except BridgeError:

@@ -1,4 +1,4 @@
-"""The older transcripts, `<id>.txt`, read into the shape of the newer ones' lines.
+"""Parses the older transcripts, `<id>.txt`, into the shape of the newer ones' lines.
 
 The format escapes nothing, so a prompt, a thought or a written file can hold a line that looks like a marker. Each
 kind of section therefore has its own rule for where it ends.
@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from bridge.cursor.decoding import ANYTHING, as_text, decode
+from bridge.cursor.decoding import ANYTHING, decode
 from bridge.cursor.model_text import WRAPPERS
-from bridge.cursor.tools import FILE_PARAMETERS, kind_of
+from bridge.cursor.tools import FILE_PARAMETERS, classify_tool
 
 Block = dict[str, Any]
 
@@ -41,14 +41,15 @@ _FOLLOWERS = {
 _FILE_TEXTS = {"contents", "content", "patch", "old_string", "new_string", "code_edit"}
 
 
-class _Lines:
+class _LineReader:
     """A file's lines, with a look at the next ones and a way to put some back."""
 
     def __init__(self, file: Iterable[bytes]) -> None:
-        self._unread = (as_text(raw).removeprefix("\ufeff").rstrip("\r\n") for raw in file)
+        self._unread = (raw.decode("utf-8-sig", "replace").rstrip("\r\n") for raw in file)
         self._ahead: deque[str] = deque()
 
     def peek(self, skipped: int = 0) -> str | None:
+        """Return the next line, or the one `skipped` lines after it, without consuming it. None at the end."""
         while len(self._ahead) <= skipped:
             if (line := next(self._unread, None)) is None:
                 return None
@@ -56,49 +57,56 @@ class _Lines:
         return self._ahead[skipped]
 
     def take(self) -> str:
-        """The line that `peek` has just shown."""
+        """Consume and return the line that `peek` has just shown."""
         return self._ahead.popleft()
 
     def take_until(self, is_end: Callable[[str], bool]) -> list[str]:
+        """Consume and return the lines before the first one for which `is_end` holds."""
         taken = []
         while (line := self.peek()) is not None and not is_end(line):
             taken.append(self.take())
         return taken
 
     def put_back(self, lines: list[str]) -> None:
+        """Return lines to the front, to be read again."""
         self._ahead.extendleft(reversed(lines))
 
 
-def read(file: Iterable[bytes]) -> Iterator[dict[str, Any]]:
-    """One line of the newer form for each prompt, thought, piece of prose and tool call."""
-    return _Parser(_Lines(file)).sections()
+def parse_text_transcript(file: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """Yield one line of the JSONL form for each prompt, thought, piece of prose and tool call."""
+    return _TextTranscriptParser(_LineReader(file)).sections()
 
 
-class _Parser:
-    def __init__(self, lines: _Lines) -> None:
+class _TextTranscriptParser:
+    def __init__(self, lines: _LineReader) -> None:
         self._lines = lines
         self._unclosed: set[str] = set()  # wrappers that are known not to close before the end of the file
 
     def sections(self) -> Iterator[dict[str, Any]]:
+        """Yield each section of the transcript as a line of the JSONL form."""
         self._lines.take_until(_is_speaker)
         while (line := self._lines.peek()) is not None:
             if _is_speaker(line):
                 if self._lines.take().startswith("user"):
-                    yield {"role": "user", "content": self._prompt()}
+                    yield {"role": "user", "content": self._take_prompt()}
             elif line.startswith(_RESULT):
                 self._skip_result()
             else:
-                yield {"role": "assistant", "content": [self._answer(line)]}
+                yield {"role": "assistant", "content": [self._take_answer_block(line)]}
 
-    def _prompt(self) -> str:
+    def _take_prompt(self) -> str:
         taken: list[str] = []
         while (line := self._lines.peek()) is not None and not _is_speaker(line):
             opened = _WRAPPER.match(line)
-            taken += (opened and self._wrapped(opened[1])) or [self._lines.take()]
+            wrapped = self._take_wrapper(opened[1]) if opened else []
+            taken += wrapped or [self._lines.take()]
         return "\n".join(taken)
 
-    def _wrapped(self, tag: str) -> list[str]:
-        """The lines up to the wrapper's own end, even if a transcript was pasted in it. Empty if it never ends."""
+    def _take_wrapper(self, tag: str) -> list[str]:
+        """Take the lines up to the wrapper's own end, even if a transcript was pasted in it.
+
+        Take none if it never ends.
+        """
         taken: list[str] = []
         depth = 0
         while tag not in self._unclosed and self._lines.peek() is not None:
@@ -110,16 +118,16 @@ class _Parser:
         self._lines.put_back(taken)
         return []
 
-    def _answer(self, line: str) -> Block:
+    def _take_answer_block(self, line: str) -> Block:
         if line.startswith(_CALL):
-            return self._call()
+            return self._take_call()
         if line.startswith("<think>"):
-            return self._tagged_thought()
+            return self._take_tagged_thought()
         if line.startswith(_THINKING):  # nothing marks its end, so prose that follows it stays with it
-            return {"type": "thinking", "thinking": self._prose().removeprefix(_THINKING)}
-        return {"type": "text", "text": self._prose()}
+            return {"type": "thinking", "thinking": self._take_prose().removeprefix(_THINKING)}
+        return {"type": "text", "text": self._take_prose()}
 
-    def _tagged_thought(self) -> Block:
+    def _take_tagged_thought(self) -> Block:
         taken = self._lines.take_until(lambda line: "</think>" in line or self._opens_prompt(line))
         if "</think>" in (self._lines.peek() or ""):
             last, _, after = self._lines.take().partition("</think>")
@@ -127,42 +135,46 @@ class _Parser:
             self._lines.put_back([after] if after else [])
         return {"type": "thinking", "thinking": "\n".join(taken).removeprefix("<think>")}
 
-    def _prose(self) -> str:
+    def _take_prose(self) -> str:
         taken = [self._lines.take()]
         is_code = taken[0].lstrip().startswith("```")
-        while (line := self._lines.peek()) is not None and not self._ends_anything(line):
-            starts_turn = _is_speaker(line) and _is_flush(self._lines.peek(1))
+        while (line := self._lines.peek()) is not None and not self._starts_call_or_prompt(line):
+            starts_turn = _is_speaker(line) and _is_unindented(self._lines.peek(1))
             if not is_code and (starts_turn or line.startswith(("<think>", _THINKING))):
                 break
             is_code ^= line.lstrip().startswith("```") and line.count("```") == 1
             taken.append(self._lines.take())
         return "\n".join(taken)
 
-    def _call(self) -> Block:
+    def _take_call(self) -> Block:
         name = self._lines.take().removeprefix(_CALL).strip()
-        body = self._lines.take_until(self._ends_anything)
+        body = self._lines.take_until(self._starts_call_or_prompt)
         if not (self._lines.peek() or "").startswith(_RESULT):
             # With no result to bound it, the call may have been its turn's last.
             turns = (at for at, line in enumerate(body) if _is_speaker(line) and _stands_apart(body, at))
             self._give_back(body, next(turns, len(body)))
         leading = _count_leading_arguments(body)
-        if leading and _name(body[leading - 1]) in FILE_PARAMETERS:  # a path has one line, so the rest is not its
+        # A path has one line, so the lines after it are not part of it.
+        if leading and _read_argument_name(body[leading - 1]) in FILE_PARAMETERS:
             self._give_back(body, leading)
         if body and not body[-1]:
             body.pop()  # it parts the call from the next section
-        return {"type": "tool_use", "name": name, "input": _arguments(name, body)}
+        return {"type": "tool_use", "name": name, "input": _parse_arguments(name, body)}
 
     def _give_back(self, body: list[str], start: int) -> None:
         self._lines.put_back(body[start:])
         del body[start:]
 
     def _skip_result(self) -> None:
-        """Cursor writes only the tool's name. Whatever is attached to it is not the agent's prose."""
+        """Skip a tool's result.
+
+        Cursor writes only the tool's name, and whatever is attached is not the agent's prose.
+        """
         self._lines.take()
         if self._lines.peek():
-            self._lines.take_until(lambda line: _is_speaker(line) or self._ends_anything(line))
+            self._lines.take_until(lambda line: _is_speaker(line) or self._starts_call_or_prompt(line))
 
-    def _ends_anything(self, line: str) -> bool:
+    def _starts_call_or_prompt(self, line: str) -> bool:
         return line.startswith((_CALL, _RESULT)) or self._opens_prompt(line)
 
     def _opens_prompt(self, line: str) -> bool:
@@ -176,37 +188,42 @@ def _is_speaker(line: str) -> bool:
     return line.rstrip() in _SPEAKERS
 
 
-def _is_flush(line: str | None) -> bool:
-    """Whether a line can begin a turn. Under a key of YAML, it would be indented."""
+def _is_unindented(line: str | None) -> bool:
+    """Return whether a line is unindented, and so can begin a turn. Under a key of YAML, it would be indented."""
     return not (line or "").startswith((" ", "\t"))
 
 
 def _stands_apart(lines: list[str], at: int) -> bool:
-    return (at == 0 or not lines[at - 1]) and _is_flush(lines[at + 1] if at + 1 < len(lines) else None)
+    """Return whether the line at `at` has a blank before it and an unindented line after it."""
+    return (at == 0 or not lines[at - 1]) and _is_unindented(lines[at + 1] if at + 1 < len(lines) else None)
 
 
-def _name(line: str) -> str:
+def _read_argument_name(line: str) -> str:
     found = _ARGUMENT.fullmatch(line)
     return found[1] if found else ""
 
 
 def _count_leading_arguments(body: list[str]) -> int:
-    """How many lines at the start of a call each begin an argument for certain."""
+    """Count the lines at the start of a call that each begin an argument for certain."""
     for at, line in enumerate(body):
-        name = _name(line)
+        name = _read_argument_name(line)
         if not name or name in _FILE_TEXTS:
             return at + bool(name)
     return len(body)
 
 
-def _arguments(tool: str, body: list[str]) -> dict[str, Any] | str:
-    """Only an argument's first line is indented. A call with no named argument, such as a patch, gives its text."""
+def _parse_arguments(tool: str, body: list[str]) -> dict[str, Any] | str:
+    """Parse a call's arguments.
+
+    Only an argument's first line is indented. A call with no named argument, such as a patch, gives its text.
+    """
     starts = list(range(_count_leading_arguments(body)))
     if not starts:
         is_indented = all(line.startswith("  ") for line in body if line)
         return "\n".join(line[2:] if is_indented else line for line in body).strip()
-    is_cursors_own = kind_of(tool) not in ("mcp", "other")
-    starts += _later_starts(body, len(starts), _FOLLOWERS.get(_name(body[starts[-1]])) if is_cursors_own else None)
+    is_cursors_own = classify_tool(tool) not in ("mcp", "other")
+    followers = _FOLLOWERS.get(_read_argument_name(body[starts[-1]])) if is_cursors_own else None
+    starts += _find_later_argument_starts(body, len(starts), followers)
     arguments: dict[str, Any] = {}
     for start, end in zip(starts, [*starts[1:], len(body)], strict=True):
         name, _, first = body[start][2:].partition(":")
@@ -217,13 +234,16 @@ def _arguments(tool: str, body: list[str]) -> dict[str, Any] | str:
     return arguments
 
 
-def _later_starts(body: list[str], leading: int, followers: tuple[str, ...] | None) -> list[int]:
-    """Where arguments begin after a long one. It looks from the end, where a short one has to be the last line."""
-    seen = {_name(line) for line in body[:leading]}
+def _find_later_argument_starts(body: list[str], leading: int, followers: tuple[str, ...] | None) -> list[int]:
+    """Return the lines at which arguments begin after a long one.
+
+    It looks from the end, where a short one has to be the last line.
+    """
+    seen = {_read_argument_name(line) for line in body[:leading]}
     starts: list[int] = []
     is_last = True
     for at in reversed(range(leading, len(body))):
-        name = _name(body[at])
+        name = _read_argument_name(body[at])
         is_new = name and name not in seen and not (name in FILE_PARAMETERS and seen.intersection(FILE_PARAMETERS))
         if is_new and (followers is None or (name in followers and (is_last or name in _FOLLOWERS))):
             seen.add(name)

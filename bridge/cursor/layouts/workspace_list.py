@@ -4,18 +4,18 @@ import os
 import re
 from pathlib import Path
 
-from bridge.cursor import heads
-from bridge.cursor.database import Database, key_range
+from bridge.cursor.database import CursorDatabase, key_range
 from bridge.cursor.decoding import ANYTHING, array, as_text, decode, record, string
+from bridge.cursor.heads import split_chat_list
 from bridge.cursor.uris import from_uri
 
-KEY = "composer.composerData"
+_WORKSPACE_LIST_KEY = "composer.composerData"
 _PANES = "workbench.panel.composerChatViewPane."
 _PANE_CHAT = re.compile(r'"workbench\.panel\.aichat\.view\.([^"\\]+)"')
 
 
-def folder_of(storage: Path, workspace_id: str) -> str | None:
-    """The project behind a storage folder: a folder or a `.code-workspace` file, which need not exist."""
+def read_workspace_folder(storage: Path, workspace_id: str) -> str | None:
+    """Return the project behind a storage folder: a folder or a `.code-workspace` file, which need not exist."""
     if os.path.basename(workspace_id) != workspace_id:
         return None
     try:
@@ -26,21 +26,23 @@ def folder_of(storage: Path, workspace_id: str) -> str | None:
     return from_uri(described.get("folder") or described.get("workspace") or described.get("configuration"))
 
 
-def entries(database: Database) -> list[bytes]:
-    return heads.entries(database.item(KEY))
+def read_workspace_list(database: CursorDatabase) -> list[bytes]:
+    """Return the undecoded entries of a workspace's chat list."""
+    return split_chat_list(database.item(_WORKSPACE_LIST_KEY))
 
 
-def shown_chats(database: Database) -> list[str]:
-    """Chats that this workspace has had on screen, which is all that it still says once migrated."""
+def read_shown_chats(database: CursorDatabase) -> list[str]:
+    """Return the ids of the chats that this workspace has had on screen, which is all that it keeps once migrated."""
     if not database.has_table("ItemTable"):
         return []
-    value = record(decode(database.item(KEY) or b"", ANYTHING))
+    value = record(decode(database.item(_WORKSPACE_LIST_KEY) or b"", ANYTHING))
     found = [*array(value.get("selectedComposerIds")), *array(value.get("lastFocusedComposerIds"))]
     for (pane,) in database.rows("SELECT value FROM ItemTable WHERE key >= ? AND key < ?", key_range(_PANES)):
         found += _PANE_CHAT.findall(as_text(pane))
     return [chat_id for chat_id in found if string(chat_id)]
 
 
-def focused_chat(database: Database) -> str | None:
-    focused = array(record(decode(database.item(KEY) or b"", ANYTHING)).get("lastFocusedComposerIds"))
+def read_focused_chat(database: CursorDatabase) -> str | None:
+    """Return the id of the chat that last had the focus in this workspace."""
+    focused = array(record(decode(database.item(_WORKSPACE_LIST_KEY) or b"", ANYTHING)).get("lastFocusedComposerIds"))
     return (string(focused[0]) or None) if focused else None

@@ -1,1 +1,1 @@
-"""The parts of `LiveReader`: each remembers one kind of thing, and tells what has changed in it."""
+"""The parts of `LiveReader`: each remembers one kind of thing, and reports what has changed in it."""

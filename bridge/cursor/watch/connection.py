@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
-from bridge.cursor.database import Database, Stamp, Tally, database_stamp, file_stamp, find_last_write
-from bridge.cursor.watch import new_rows
-from bridge.cursor.watch.rows import HugeRows, LiveDatabase
+from bridge.cursor.database import CursorDatabase, RowCounter, Stamp, database_stamp, file_stamp, find_last_write
+from bridge.cursor.watch.new_rows import RowMark, read_row_mark
+from bridge.cursor.watch.rows import HugeRowCache, LiveDatabase
 from bridge.errors import DatabaseLockedError, DatabaseUnreadableError
 
 BUSY_SECONDS = 0.1
@@ -13,34 +13,38 @@ STAMP_SECONDS = 2  # two writes closer together than this can leave the same mod
 
 
 def _is_settled(stamp: Stamp) -> bool:
-    """A stamp that was taken earlier than this calls for one more read."""
+    """Return whether a stamp is old enough for any later write to change it. A newer one calls for one more read."""
     return time.time() - find_last_write(stamp) / 1e9 > STAMP_SECONDS
 
 
-class Connection:
-    """The flags stay up until `settle`, so a pass that fails loses nothing."""
+class GlobalConnection:
+    """Keeps the global database open, and flags commits and replacements.
 
-    def __init__(self, tally: Tally, huge: HugeRows) -> None:
-        self._tally, self._huge = tally, huge
+    The flags stay up until `clear_flags`, so a pass that fails loses nothing.
+    """
+
+    def __init__(self, row_counter: RowCounter, huge: HugeRowCache) -> None:
+        self._row_counter, self._huge = row_counter, huge
         self._database: LiveDatabase | None = None
         self._stamp: Stamp = ()
         self._frozen_stamp: Stamp = ()
         self._read_stamp: Stamp = ()  # of both files, before the last read
         self._was_settled = False  # that stamp was old enough for any later write to change it
-        self._is_let_go = False
+        self._is_released = False
         self._inode: int | None = None
         self._version: int | None = None
         self._schema: int | None = None
-        self.mark: new_rows.Mark = []
+        self.mark: RowMark = []
         self.has_committed = True
         self.needs_full_read = True
         self.was_rewritten = False  # by a checkpoint, or by a copy over it
         self.was_replaced = False
 
     def refresh(self, path: Path) -> LiveDatabase:
+        """Return the open database, reconnecting if the file has changed, and update the flags."""
         stamp, both = file_stamp(path), database_stamp(path)
         is_settled = _is_settled(both)
-        is_untouched = self._is_let_go and (both, is_settled) == (self._read_stamp, self._was_settled)
+        is_untouched = self._is_released and (both, is_settled) == (self._read_stamp, self._was_settled)
         self._read_stamp, self._was_settled = both, is_settled
         if stamp and self._inode not in (None, stamp[0]):
             self.was_replaced = True
@@ -55,11 +59,11 @@ class Connection:
         if self._database is None:
             self._frozen_stamp = both
             self.has_committed |= not is_untouched
-            self._database = LiveDatabase(path, BUSY_SECONDS, self._huge, self._tally)
-            if self._is_let_go and stamp != self._stamp:
+            self._database = LiveDatabase(path, BUSY_SECONDS, self._huge, self._row_counter)
+            if self._is_released and stamp != self._stamp:
                 self.was_rewritten = True
                 self.was_replaced |= self._has_gone_back(self._database)
-            self._stamp, self._is_let_go = stamp, False
+            self._stamp, self._is_released = stamp, False
             self._version = self._database.data_version() if is_untouched else None
             self._inode = stamp[0] if stamp else self._inode
         version = self._database.data_version()
@@ -71,38 +75,42 @@ class Connection:
             self._schema = schema
         return self._database
 
-    def _was_overwritten(self, old: Database) -> bool:
-        """The rows differ, though SQLite has seen no commit."""
+    def _was_overwritten(self, old: CursorDatabase) -> bool:
+        """Return whether the file was overwritten in place: its rows differ, though SQLite has seen no commit."""
         if old.is_frozen or self.has_committed:
             return False
         try:
-            with Database(old.path, BUSY_SECONDS, self._tally) as fresh:
-                differs = new_rows.mark(fresh) != self.mark
+            with CursorDatabase(old.path, BUSY_SECONDS, self._row_counter) as fresh:
+                differs = read_row_mark(fresh) != self.mark
             return differs and old.data_version() == self._version
         except DatabaseLockedError:
             return False
         except DatabaseUnreadableError:
             return True
 
-    def _has_gone_back(self, database: Database) -> bool:
-        """With no old connection to ask, an older copy is known by its lack of the newest rows. VACUUM renumbers."""
+    def _has_gone_back(self, database: CursorDatabase) -> bool:
+        """Return whether the file is an older copy.
+
+        With no old connection to ask, an older copy is known by its lack of the newest rows. VACUUM renumbers.
+        """
         if not self.mark or database.schema_version() != self._schema:
             return False
-        return new_rows.mark(database)[:1] < self.mark[:1]
+        return read_row_mark(database)[:1] < self.mark[:1]
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         """Disconnect, and go by the files' stamps until the next `refresh`."""
         self._disconnect()
-        self._is_let_go = True
+        self._is_released = True
 
     def is_untouched(self, path: Path) -> bool:
-        """Whether it has been let go, and nothing was written since it was last read."""
-        if not self._is_let_go or self.has_committed:
+        """Return whether the connection is released, and nothing was written since the last read."""
+        if not self._is_released or self.has_committed:
             return False
         both = database_stamp(path)
         return (both, _is_settled(both)) == (self._read_stamp, self._was_settled)
 
-    def settle(self) -> None:
+    def clear_flags(self) -> None:
+        """Clear the flags, after a successful pass."""
         self.has_committed = self.needs_full_read = self.was_rewritten = self.was_replaced = False
 
     def _disconnect(self) -> None:
@@ -111,7 +119,7 @@ class Connection:
         self._database = None
 
     def close(self) -> None:
-        """Whatever happens while we are not looking is found by reading everything again."""
+        """Disconnect, and make the next pass read everything again, to find whatever happens meanwhile."""
         self._disconnect()
-        self._is_let_go = False
+        self._is_released = False
         self.has_committed = self.needs_full_read = self.was_rewritten = True

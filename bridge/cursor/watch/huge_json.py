@@ -12,7 +12,7 @@ from itertools import chain
 import msgspec
 
 from bridge.cursor.decoding import as_text, decode, decode_in_place
-from bridge.cursor.excerpts import LONGEST_COMPARED, TEXT_LIMIT, note_bytes, shorten_unread
+from bridge.cursor.excerpts import MAX_COMPARED_CHARS, TEXT_LIMIT, format_omission_note, shorten_unread
 
 BLOCK_BYTES = 128 * 1024  # at least an excerpt's window, however it is escaped
 FIELD_BYTES = 2_000_000  # of a list or object that is decoded
@@ -25,27 +25,28 @@ _NESTED[b"bubbleDataMap"] = SKELETON_BYTES
 _ORDER_FIELDS = ("fullConversationHeadersOnly", "conversation", "conversationMap", "capabilities")
 _OPENED_FIELDS = ("toolFormerData", "additionalData", "thinking")  # what is read of these may lie beside what is huge
 
-_NAME = re.compile(rb'"(\w+)"\s*:\s*\Z')
+_FIELD_NAME = re.compile(rb'"(\w+)"\s*:\s*\Z')
 _UNFINISHED = re.compile(rb"(?:[\xc0-\xff][\x80-\xbf]{0,3}|(?:\\u[dD][89abAB]\w\w)?(?:\\(?:u\w{0,3})?)?)\Z")
-_STRING = msgspec.json.Decoder(str)
-_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_STRING_DECODER = msgspec.json.Decoder(str)
+_FIELDS_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 _Block = tuple[bytes, bytes]  # as stored, and with its escaped quotes and backslashes masked
 
 
-def shrink(blocks: Iterable[bytes], size: int) -> bytes:
-    skeleton = _cut_strings(blocks, SKELETON_BYTES, LONGEST_COMPARED)
+def shrink_row(blocks: Iterable[bytes], size: int) -> bytes:
+    """Return a huge row, given in blocks, with its long strings cut and its bulky fields replaced by notes."""
+    skeleton = _cut_strings(blocks, SKELETON_BYTES, MAX_COMPARED_CHARS)
     if skeleton is None:
         # Left unclosed, it reads as damaged: a bubble then shows the note, and a root is not taken for an empty chat.
-        return b'{"text":' + msgspec.json.encode(note_bytes(size))
+        return b'{"text":' + msgspec.json.encode(format_omission_note(size))
     return drop_bulk(skeleton)
 
 
 def drop_bulk(row: bytes | bytearray) -> bytes:
-    """`row` with a note in place of each list or object that is too big to decode. An order list stays."""
+    """Return the row with a note in place of each list or object that is too big to decode. An order list stays."""
     if len(row) <= FIELD_BYTES:
         return bytes(row)
-    fields = decode_in_place(row if isinstance(row, bytearray) else bytearray(row), _FIELDS)
+    fields = decode_in_place(row if isinstance(row, bytearray) else bytearray(row), _FIELDS_DECODER)
     return bytes(row[:_SALVAGED_BYTES]) if fields is None else msgspec.json.encode(_drop_bulky_fields(fields))
 
 
@@ -53,13 +54,16 @@ def _drop_bulky_fields(fields: dict[str, msgspec.Raw], depth: int = 0) -> dict[s
     kept: dict[str, object] = dict(fields)
     for name, value in fields.items():
         if len(value) > FIELD_BYTES and name not in _ORDER_FIELDS and memoryview(value)[0] != ord('"'):
-            inner = decode(value, _FIELDS) if name in _OPENED_FIELDS and depth < 2 else None
-            kept[name] = _drop_bulky_fields(inner, depth + 1) if inner else note_bytes(len(value))
+            inner = decode(value, _FIELDS_DECODER) if name in _OPENED_FIELDS and depth < 2 else None
+            kept[name] = _drop_bulky_fields(inner, depth + 1) if inner else format_omission_note(len(value))
     return kept
 
 
-def _mask(blocks: Iterable[bytes]) -> Iterator[_Block]:
-    """Each block ends with a whole character, so any stretch of a string can be decoded by itself."""
+def _mask_escapes(blocks: Iterable[bytes]) -> Iterator[_Block]:
+    """Yield each block with a copy whose escapes are masked.
+
+    Each block ends with a whole character, so any stretch of a string can be decoded by itself.
+    """
     carried = b""
     for block in blocks:
         block = carried + block
@@ -71,16 +75,20 @@ def _mask(blocks: Iterable[bytes]) -> Iterator[_Block]:
     yield carried, carried
 
 
-def _cut_strings(stored: Iterable[bytes], most_bytes: int, longest_text: int) -> bytearray | None:
-    """None if more than `most_bytes` would be left. A string named `text` may be a prompt, and has its own limit."""
+def _cut_strings(stored: Iterable[bytes], max_bytes: int, max_text_chars: int) -> bytearray | None:
+    """Return the JSON with its long strings cut, or None if more than `max_bytes` would be left.
+
+    A string named `text` may be a prompt, and has its own limit.
+    """
     kept = bytearray()
     opened: list[bytes] = []  # the string that is open, if any, from after its quote
-    blocks = _mask(stored)
+    blocks = _mask_escapes(stored)
     for block, masked in blocks:
         if opened and sum(map(len, opened)) > TEXT_LIMIT // 2:
-            name = found[1] if (found := _NAME.search(bytes(kept[-64:]))) else b""
+            found = _FIELD_NAME.search(bytes(kept[-64:]))
+            name = found[1] if found else b""
             string = _LongString(opened, chain([(block, masked)], blocks))
-            kept += msgspec.json.encode(string.read(name, longest_text if name == b"text" else TEXT_LIMIT))
+            kept += msgspec.json.encode(string.read(name, max_text_chars if name == b"text" else TEXT_LIMIT))
             opened, (block, masked) = [], string.rest
         quotes = masked.count(b'"')
         if opened and not quotes:
@@ -90,7 +98,7 @@ def _cut_strings(stored: Iterable[bytes], most_bytes: int, longest_text: int) ->
         end = masked.rfind(b'"') if ends_inside else len(block)
         kept += b'"' * bool(opened) + b"".join(opened) + block[:end]
         opened = [block[end + 1 :]] if ends_inside else []
-        if len(kept) > most_bytes:
+        if len(kept) > max_bytes:
             return None
     kept += b'"' * bool(opened) + b"".join(opened)
     return kept
@@ -120,7 +128,7 @@ class _LongString:
             yield piece
 
     def read(self, name: bytes, limit: int) -> str:
-        """All of it, or past `limit` characters what stands for it."""
+        """Return the whole string, or a shortened one if it has over `limit` characters."""
         texts, length = [], 0
         for piece in self._pieces:
             texts.append(_unescape(piece))
@@ -138,9 +146,9 @@ class _LongString:
                 return as_text(bytes(shrunk))
         deque(self._pieces, maxlen=0)
         if is_json and name == b"richText":
-            return note_bytes(self._size)  # its ends would be markup, and not words
+            return format_omission_note(self._size)  # its ends would be markup, and not words
         return shorten_unread(opening, _unescape(b"".join(self._last)), self._size)
 
 
 def _unescape(piece: bytes) -> str:
-    return decode(b'"%b"' % piece, _STRING) or ""
+    return decode(b'"%b"' % piece, _STRING_DECODER) or ""

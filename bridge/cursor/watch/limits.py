@@ -6,14 +6,16 @@ from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.excerpts import TEXT_LIMIT, is_cut, shorten, shorten_prompt, trim
 from bridge.model import Ask, Bubble, ChatHead, Role, Todo, ToolUse
 
-KEEP = 4096  # characters of what a thread shows only the start of: a tool's result or subject, a to-do, a title
+KEPT_CHARS = 4096  # characters of what a thread shows only the start of: a tool's result or subject, a to-do, a title
 
 
 def read_bubble(raw: bytes, bubble_id: str, listed_role: Role) -> Bubble:
-    return limit_bubble(decode_bubble(raw, bubble_id, listed_role, KEEP))
+    """Decode a bubble's row with every text held to the size limit."""
+    return limit_bubble(decode_bubble(raw, bubble_id, listed_role, KEPT_CHARS))
 
 
 def limit_bubble(bubble: Bubble) -> Bubble:
+    """Return the bubble with every text held to the size limit."""
     return replace(
         bubble,
         text=shorten_prompt(bubble.text) if bubble.role == "user" else shorten(bubble.text),
@@ -24,19 +26,21 @@ def limit_bubble(bubble: Bubble) -> Bubble:
 
 
 def limit_head(head: ChatHead) -> ChatHead:
-    return replace(head, name=trim(head.name, KEEP)) if head.name and len(head.name) > KEEP else head
+    """Return the head with an overlong name trimmed."""
+    return replace(head, name=trim(head.name, KEPT_CHARS)) if head.name and len(head.name) > KEPT_CHARS else head
 
 
 def limit_todos(todos: tuple[Todo, ...]) -> tuple[Todo, ...]:
-    return tuple(Todo(trim(todo.text, KEEP), todo.status) for todo in todos)
+    """Return the to-dos with overlong texts trimmed."""
+    return tuple(Todo(trim(todo.text, KEPT_CHARS), todo.status) for todo in todos)
 
 
 def _limit_tool(tool: ToolUse) -> ToolUse:
     return replace(
         tool,
-        name=trim(tool.name, KEEP),
-        subject=trim(tool.subject, KEEP),
-        files=tuple(trim(file, KEEP) for file in tool.files),
+        name=trim(tool.name, KEPT_CHARS),
+        subject=trim(tool.subject, KEPT_CHARS),
+        files=tuple(trim(file, KEPT_CHARS) for file in tool.files),
         ask=tool.ask and _limit_ask(tool.ask),
     )
 

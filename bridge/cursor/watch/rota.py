@@ -1,26 +1,28 @@
-"""Fair turns for checks that are too many for one pass."""
+"""Spreads checks that are too many for one pass over several."""
 
 from collections.abc import Callable, Iterable
 
 
-class Rota:
+class RoundRobin:
     """Hands out every name once after each `restart`, carrying on from where it was."""
 
     def __init__(self) -> None:
-        self._lap: list[str] = []
-        self._owes_lap = False
+        self._remaining: list[str] = []
+        self._is_round_pending = False
 
     @property
     def is_done(self) -> bool:
-        return not self._lap and not self._owes_lap
+        """Whether every name has been handed out since the last `restart`."""
+        return not self._remaining and not self._is_round_pending
 
     def restart(self) -> None:
-        self._owes_lap = True
+        """Ask for one more full round, to begin when the current one ends."""
+        self._is_round_pending = True
 
     def take(self, count: int, names: Callable[[], Iterable[str]]) -> list[str]:
-        """The next few, last name first. `names` is asked only when a lap begins."""
-        if not self._lap and self._owes_lap:
-            self._lap, self._owes_lap = list(names()), False
-        taken = self._lap[-count:]
-        del self._lap[-count:]
+        """Return the next `count` names, starting from the last. `names` is called only when a round begins."""
+        if not self._remaining and self._is_round_pending:
+            self._remaining, self._is_round_pending = list(names()), False
+        taken = self._remaining[-count:]
+        del self._remaining[-count:]
         return taken
