@@ -9,7 +9,7 @@ from typing import Any
 
 import watchfiles
 
-from bridge.cursor.database import Database
+from bridge.cursor.database import CursorDatabase
 from bridge.sources.editor.poller import Poller
 from bridge.sources.editor.watcher import Watcher
 
@@ -18,7 +18,7 @@ TICK = 0.005
 
 def install(report: str, watching: str) -> None:
     counters = {"rows": 0, "stall": 0.0}
-    read_rows, poll = Database.rows, Poller.run
+    read_rows, poll = CursorDatabase.rows, Poller.run
     ticking: list[asyncio.Task[None]] = []
 
     def counted(*arguments: Any) -> list[Any]:
@@ -48,7 +48,7 @@ def install(report: str, watching: str) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, toggle_ticking)
         await poll(poller, one_pass)
 
-    Database.rows, Poller.run = counted, run
+    CursorDatabase.rows, Poller.run = counted, run
     if watching == "none":
         Watcher.run = lambda _: asyncio.Event().wait()
     elif watching == "no events":  # as on macOS, where the watcher runs and hears nothing of the WAL

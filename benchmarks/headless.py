@@ -86,7 +86,7 @@ async def measure(rig, sheet):
     for number in range(SLEEPING):
         await start_chat(f"Chat {number}")
     after, processes = await weigh()
-    sheet.row("the first chat, with the ACP library: MB", before - without)
+    sheet.row("the first chat: MB", before - without)
     sheet.row(f"{SLEEPING} more sleeping chats: MB", after - before, 10)
     sheet.row(f"{SLEEPING} more sleeping chats: processes", processes, 0)
 

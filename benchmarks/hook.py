@@ -15,7 +15,7 @@ import tempfile
 import time
 
 from bridge.daemon.control import ControlServer
-from bridge.editor.hooks import hook_command, steering_command
+from bridge.editor.hooks import hook_command
 
 LIMIT = 2.0
 ROUNDS = 100
@@ -33,7 +33,7 @@ def cost(command: list[str]) -> tuple[float, float]:
 
 
 def compare(situation: str) -> float:
-    commands = ([sys.executable, "-c", "pass"], shlex.split(hook_command()), shlex.split(steering_command()))
+    commands = ([sys.executable, "-c", "pass"], shlex.split(hook_command()), shlex.split(hook_command("steer")))
     rounds = [[cost(command) for command in commands] for _ in range(ROUNDS)]  # interleaved, so load hits both alike
     ratios = []
     for index, kind in enumerate(("wall", "CPU")):

@@ -88,6 +88,7 @@ class HookEvent:
     text: str = ""  # the prompt, or the answer
     status: Literal["completed", "aborted", "error"] | None = None  # how a turn stopped
     generation: str = field(default="", compare=False)  # Cursor's id of the turn
+    is_text_dropped: bool = field(default=False, compare=False)  # it may be garbled, so wait for Cursor's disk
 
 
 @dataclass(frozen=True, slots=True)

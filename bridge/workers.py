@@ -17,9 +17,9 @@ class Workers:
     A step that fails, or whose request is cancelled under it, is run again.
     """
 
-    def __init__(self, name: str, step: Step, retry_first: float, retry_most: float) -> None:
+    def __init__(self, name: str, step: Step, retry_first: float, retry_max: float) -> None:
         self.name, self._step = name, step
-        self._retry_first, self._retry_most = retry_first, retry_most
+        self._retry_first, self._retry_most = retry_first, retry_max
         self._running: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._stepping_since: dict[str, float] = {}
         self._interrupted: set[str] = set()

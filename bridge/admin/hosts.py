@@ -1,4 +1,4 @@
-"""`install --host` and `uninstall --host`: the hooks over there, and the host's entry in the config."""
+"""`install --host` and `uninstall --host`: manage a remote host's hooks and its entry in the config."""
 
 import asyncio
 import shlex
@@ -8,14 +8,14 @@ from pydantic import ValidationError
 
 from bridge.errors import BridgeError
 from bridge.remote.installing import install_on, uninstall_from
-from bridge.remote.names import choose_name, suggest_command, tidy_name
-from bridge.settings.draft import Draft
+from bridge.remote.names import match_host_name, normalize_host_name, suggest_command
+from bridge.settings.draft import ConfigDraft
 from bridge.settings.schema import HostSettings
 
 
 def add_host(config: Path | None, typed: str, command: str | None, steering: bool | None) -> str:
-    """The config gets the entry only once the host has the hooks."""
-    draft = Draft.read(config)
+    """Install the hooks on a host, and only then add it to the config. Return a message for the user."""
+    draft = ConfigDraft.read(config)
     host = _find_entry(draft, typed, command)
     done = asyncio.run(install_on(host.name, host.command, steering))
     if host in draft.settings.hosts:
@@ -25,8 +25,11 @@ def add_host(config: Path | None, typed: str, command: str | None, steering: boo
 
 
 def remove_host(config: Path | None, typed: str, command: str | None) -> str:
-    """The entry goes even if the host cannot be reached, since it may be gone for good."""
-    draft = Draft.read(config)
+    """Remove a host's config entry and its hooks, and return a message for the user.
+
+    The entry goes even if the host cannot be reached, since it may be gone for good.
+    """
+    draft = ConfigDraft.read(config)
     host = _find_entry(draft, typed, command)
     words, removed = host.command or suggest_command(host.name), ""
     if any(each.name == host.name for each in draft.settings.hosts):
@@ -40,11 +43,11 @@ def remove_host(config: Path | None, typed: str, command: str | None) -> str:
         raise BridgeError(f"{error}\n{removed}".strip() + advice) from None
 
 
-def _find_entry(draft: Draft, typed: str, command: str | None) -> HostSettings:
-    """The entry that the config has, or else a new one. A `command` that is given goes before either's."""
+def _find_entry(draft: ConfigDraft, typed: str, command: str | None) -> HostSettings:
+    """Return the host's entry in the config, or else a new one. A given `command` overrides either's."""
     known = {host.name: host for host in draft.settings.hosts}
-    name = tidy_name(typed)
-    name = choose_name(name, known) or name
+    name = normalize_host_name(typed)
+    name = match_host_name(name, known) or name
     if command is None and name in known:
         return known[name]
     try:

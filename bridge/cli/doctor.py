@@ -8,8 +8,8 @@ from typing import Annotated, TextIO
 import typer
 
 from bridge.admin.checkup.checks import check_all
-from bridge.admin.checkup.daemon import round_trip
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.daemon import check_round_trip
+from bridge.admin.checkup.exam import CheckContext
 from bridge.admin.checkup.learnt import report_learnt
 from bridge.admin.checkup.report import as_json, bug_report, has_passed
 
@@ -33,8 +33,8 @@ def doctor(
         if live or not wants_json:
             typer.secho(_legible(check.lines(), sys.stderr if live else sys.stdout), fg=COLOURS[check.status], err=live)
     if live:
-        checks.append(round_trip(lambda text: typer.echo(text, err=True)))
-        checks += report_learnt(Exam(config))
+        checks.append(check_round_trip(lambda text: typer.echo(text, err=True)))
+        checks += report_learnt(CheckContext(config))
     if wants_json:
         typer.echo(json.dumps(as_json(checks), indent=2))
     elif live:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from bridge import paths
-from bridge.editor import hook_socket
+from bridge.editor import hook
 from bridge.errors import BridgeError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -42,14 +42,14 @@ def send(file: Annotated[Path, typer.Argument(metavar="FILE", help="In the chat'
 
 
 def _ask(request: dict[str, str], name: str) -> Any:
-    """Not `hook_socket.ask`, which cannot tell a request that never arrived from one that got no answer."""
+    """Not `hook.ask_socket`, which cannot tell a request that never arrived from one that got no answer."""
     try:
-        connection = hook_socket.open_request(str(paths.state_dir()), "send", json.dumps(request).encode(), 5)
+        connection = hook.open_request(str(paths.state_dir()), "send", json.dumps(request).encode(), 5)
     except OSError as error:
         reason = UNREACHABLE.format(cause=error.strerror or error)
         raise BridgeError(NOT_SENT.format(name=name, reason=reason)) from None
     with closing(connection):
         try:
-            return json.loads(hook_socket.read_line(connection, time.time() + ANSWER_SECONDS))
+            return json.loads(hook.read_line(connection, time.time() + ANSWER_SECONDS))
         except OSError:
             raise BridgeError(NO_ANSWER.format(name=name)) from None

@@ -9,7 +9,7 @@ import typer
 
 from bridge.daemon.control import ask_status
 from bridge.errors import BridgeError
-from bridge.status.report import describe
+from bridge.status.report import describe_report
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -26,6 +26,6 @@ def status(
     if as_json:
         print(json.dumps(msgspec.to_builtins(report or {"running": False, "connected": False}), indent=2))
     elif report:
-        print("\n".join("".join(filter(str.isprintable, line)) for line in describe(report)))
+        print("\n".join("".join(filter(str.isprintable, line)) for line in describe_report(report)))
     if report is None:
         raise BridgeError(NOT_RUNNING)

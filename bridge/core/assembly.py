@@ -7,10 +7,10 @@ from bridge.clock import SleepWatch
 from bridge.core.absence import Absence
 from bridge.core.chats import Chats
 from bridge.core.context import CoreContext
-from bridge.core.continuations import Continuations, Recall
+from bridge.core.continuations import ChatContinuer, ReadRecap
 from bridge.core.dispatch import Dispatch
 from bridge.core.mirroring import Mirroring
-from bridge.core.new_chats import NewChats
+from bridge.core.new_chats import ChatLauncher
 from bridge.core.presses import Presses
 from bridge.core.replies import Replies
 from bridge.core.situations import ReadPresence, Situations
@@ -28,15 +28,15 @@ class Core:
         routes: Mapping[str, Route[Any]],
         sleep: SleepWatch,
         read_presence: ReadPresence,
-        recall: Recall,
+        recall: ReadRecap,
     ) -> None:
         self.dispatch = Dispatch(context, routes)
         self.situations = Situations(context, self.dispatch, read_presence)
         self.absence = Absence(context, self.dispatch, self.situations)
         mirroring = Mirroring(context, self.situations, Stops(context, self.dispatch))
         self.chats = Chats(context, sources, mirroring, sleep)
-        self.situations.on_learnt = self.chats.revisits.wake
+        self.situations.on_lookup_done = self.chats.revisits.wake
         self.presses = Presses(context, self.chats, self.dispatch)
-        self.new_chats = NewChats(context, self.chats, self.dispatch)
-        self.continuations = Continuations(context, self.chats, self.dispatch, self.new_chats, recall)
+        self.new_chats = ChatLauncher(context, self.chats, self.dispatch)
+        self.continuations = ChatContinuer(context, self.chats, self.dispatch, self.new_chats, recall)
         self.replies = Replies(context, self.chats, self.dispatch, self.continuations)

@@ -50,9 +50,9 @@ class CoreAgents:
             pending_chats=sum([await self._directory.allows(each) for each in self._chats.list_pending().values()]),
         )
         stuck = (
-            each for each in self._store.inbox.open() if each.wait == "unreachable" and self.includes(each.chat_id)
+            each for each in self._store.inbox.open() if each.hold.kind == "unreachable" and self.includes(each.chat_id)
         )
-        obstacles = {self._store.bindings[each.chat_id].thread_id or 0: each.details for each in stuck}
+        obstacles = {self._store.bindings[each.chat_id].thread_id or 0: each.note.details for each in stuck}
         return status_text(report, await self.out_of_reach(), bool(self._store.facts.get(AWAY)), obstacles)
 
     async def resume_paste(self) -> bool:

@@ -1,4 +1,4 @@
-"""The daemon's owner-only control socket. `bridge.editor.hook_socket` is the other end, and describes the protocol."""
+"""The daemon's owner-only control socket. `bridge.editor.hook` is the other end, and describes the protocol."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from typing import Any, Self
 import msgspec
 
 from bridge import paths
-from bridge.editor import hook_socket
+from bridge.editor import hook
 from bridge.errors import BridgeError
 from bridge.status.report import Report
 
@@ -32,7 +32,7 @@ OTHER_VERSION = "The running bridge is another version than this command; run `c
 
 def ask_daemon(request: str, payload: dict[str, Any] | None = None, timeout: float = 5.0) -> dict[str, Any] | None:
     """The running daemon's answer, or None if none answers. One that cannot comply answers `{"error": why}`."""
-    return hook_socket.ask(str(paths.state_dir()), request, payload or {}, timeout)
+    return hook.ask_socket(str(paths.state_dir()), request, payload or {}, timeout)
 
 
 def ask_status() -> Report | None:
@@ -52,7 +52,7 @@ def ask_status() -> Report | None:
 
 def _is_listening() -> bool:
     try:
-        hook_socket.open_request(str(paths.state_dir()), "status", b"{}", 1).close()
+        hook.open_request(str(paths.state_dir()), "status", b"{}", 1).close()
     except OSError:
         return False
     return True
@@ -121,19 +121,19 @@ class ControlServer:
         await asyncio.gather(*self._callers, return_exceptions=True)
 
     async def _listen(self) -> asyncio.Server:
-        path = self._folder / hook_socket.SOCKET_FILE
+        path = self._folder / hook.SOCKET_FILE
         if hasattr(socket, "AF_UNIX") and len(os.fsencode(path)) <= SOCKET_PATH_LIMIT:
             server = await asyncio.start_unix_server(self._accept, path)
             path.chmod(0o600)
             return server
         self._passwords = (secrets.token_hex(32).encode(), secrets.token_hex(32).encode())
         server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
-        with paths.atomic_file(self._folder / hook_socket.PORT_FILE) as file:
+        with paths.atomic_file(self._folder / hook.PORT_FILE) as file:
             file.write(b"%d %b %b\n" % (server.sockets[0].getsockname()[1], *self._passwords))
         return server
 
     def _remove_files(self) -> None:
-        for name in (hook_socket.SOCKET_FILE, hook_socket.PORT_FILE):
+        for name in (hook.SOCKET_FILE, hook.PORT_FILE):
             (self._folder / name).unlink(missing_ok=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -168,7 +168,7 @@ class ControlServer:
                 raise PermissionError
             writer.write(ours + b"\n")
         name, length = (await reader.readline()).decode().split()
-        if int(length) > hook_socket.REQUEST_LIMIT:
+        if int(length) > hook.REQUEST_LIMIT:
             raise ValueError
         payload = json.loads((await reader.readexactly(int(length))).decode(errors="replace"))
         if not isinstance(payload, dict):

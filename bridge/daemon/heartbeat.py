@@ -44,7 +44,7 @@ class Heartbeat:
         # Apart from the beat, so that a program that hangs holds up no notice.
         self._jobs = {"staying awake": vigil.keep, "pruning": chats.prune_store, "noting": self._store_learnt}
         timings = context.timings
-        self._asides = Workers("A chore", lambda name: self._jobs[name](), timings.retry_first, timings.retry_most)
+        self._asides = Workers("A chore", lambda name: self._jobs[name](), timings.retry_first, timings.retry_max)
 
     async def run(self) -> None:
         for count in itertools.count(1):
@@ -72,7 +72,7 @@ class Heartbeat:
             self._asides.wake("staying awake")
         self._overviews.tick(self._has_trouble)
         self._hooks.waits.note_ignored()
-        if self._hooks.notebook.changes != self._stored_changes:
+        if self._hooks.observations.changes != self._stored_changes:
             self._asides.wake("noting")
         if now - self._pruned_at > PRUNE_SECONDS:
             self._pruned_at = now
@@ -92,6 +92,6 @@ class Heartbeat:
             self._discord.announcer.announce(topic, channel_id, problem.notice or problem.text)
 
     async def _store_learnt(self) -> None:
-        changes = self._hooks.notebook.changes
-        await self._context.store.facts.set(LEARNT, self._hooks.notebook.dump())
+        changes = self._hooks.observations.changes
+        await self._context.store.facts.set(LEARNT, self._hooks.observations.dump())
         self._stored_changes = changes

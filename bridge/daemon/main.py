@@ -33,17 +33,18 @@ from bridge.desk.presence import ask_permissions, read_presence
 from bridge.discord.access import machine_name
 from bridge.discord.context import Context
 from bridge.discord.history.runner import HistoryRunner
-from bridge.discord.link import Link
+from bridge.discord.link import DiscordLink
 from bridge.discord.overview import Overviews
 from bridge.discord.session import DiscordSide
 from bridge.editor import hook, installation
 from bridge.editor.disk import EditorDisk
 from bridge.editor.hook_server import HookServer
-from bridge.editor.learnt import Notebook
+from bridge.editor.hooks import upgrade_hooks
+from bridge.editor.learnt import Observations
 from bridge.editor.windows import Companion
 from bridge.errors import BridgeError, SetupError
 from bridge.headless.agents import HeadlessAgents
-from bridge.headless.library import Library
+from bridge.headless.library import ChatLibrary
 from bridge.parts import Parts
 from bridge.problems import Problems
 from bridge.remote.hosts import Hosts
@@ -103,7 +104,7 @@ async def serve(
 ) -> None:
     """Until cancelled. With `config`, the parts are built anew from each valid edit."""
     clock, serving = clock or Clock(), asyncio.current_task()
-    headless = HeadlessAgents(Library(paths.transcripts_file(), clock.now), settings, timings, clock)
+    headless = HeadlessAgents(ChatLibrary(paths.transcripts_file(), clock.now), settings, timings, clock)
     switchboard = Switchboard()
     hosts = Hosts(switchboard.forward(hook.REQUEST), clock)
     signature = make_signature(machine_name(), _read_machine_id(), clock.now())
@@ -122,6 +123,7 @@ async def serve(
     handlers = {name: switchboard.forward(name, can_repeat=True) for name in ("status", "send")}
     handlers[hook.REQUEST] = switchboard.forward(hook.REQUEST)
     with single_instance(paths.state_dir()):
+        upgrade_hooks()
         control = ControlServer({**handlers, "stop": stop, "permissions": permissions, "folders": folders})
         async with control, contextlib.aclosing(headless), contextlib.aclosing(hosts):
             while True:
@@ -159,17 +161,17 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
     if config:
         problems.watch(config.find_problems)
     async with contextlib.AsyncExitStack() as stack:
-        store = await stack.enter_async_context(open_store(state_dir / STORE_FILE, clock.now))
+        store = await stack.enter_async_context(open_store(state_dir / STORE_FILE, clock.now, settings.owner_id))
         disk = EditorDisk(LiveReader(settings.cursor.data_path, clock.now))
         stack.push_async_callback(disk.close)
 
         context = CoreContext(settings, timings, clock, problems, store, Directory(settings, store))
         await context.directory.judge_stored()
-        link = Link(settings, timings)
+        link = DiscordLink(settings, timings)
         problems.watch(link.find_problems)
-        notebook = Notebook(store.facts.get(LEARNT))
-        notebook.see_version(installation.read_version())
-        sleep, hooks = SleepWatch(clock, settings.sync.poll_interval), HookServer(clock.now, notebook)
+        observations = Observations(store.facts.get(LEARNT))
+        observations.see_version(installation.read_cursor_version())
+        sleep, hooks = SleepWatch(clock, settings.sync.poll_interval), HookServer(clock.now, observations)
         parts = Parts(
             settings,
             timings,
@@ -179,7 +181,7 @@ async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
             context.directory,
             disk,
             hooks,
-            Companion(None, notebook),
+            Companion(None, observations),
             daemon.headless,
             daemon.hosts,
         )

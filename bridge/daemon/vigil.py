@@ -44,13 +44,13 @@ class Vigil:
 
     def _expects_reply(self, now: float) -> bool:
         since = now - self._context.settings.delivery.hook_wait_minutes * 60
-        recent = (each for each in self._context.store.bindings.all() if each.mirror.notice_at > since)
+        recent = (each for each in self._context.store.bindings.all() if each.mirror.notice.posted_at > since)
         return bool(self._hooks.waiting_chats()) or any(not each.state.closed_by for each in recent)
 
     async def _give_last_calls(self, now: float) -> None:
         waits = self._hooks.waits
         for chat_id in waits.list_chats():
             if waiter := waits.find(chat_id):
-                until = waits.foresee_end(waiter)
+                until = waits.predict_end(waiter)
                 if until - now <= min(LAST_CALL_SECONDS, (until - waiter.since) / 4):
                     await self._core.absence.give_last_call(chat_id, until)

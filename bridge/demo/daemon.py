@@ -15,9 +15,9 @@ from bridge.daemon.logs import start_logging
 from bridge.settings import Settings, load_settings
 from bridge.store.facts import AWAY, HAS_ADOPTED
 from bridge.store.store import open_store
-from bridge.sync.binding import Binding, Mirror, thread_title
+from bridge.sync.binding import Binding, Mirror, MirrorNotice, MirrorPosition, thread_title
 from bridge.sync.timings import Timings
-from bridge.sync.turn import last_turn, written
+from bridge.sync.turn import last_turn, written_bubbles
 
 SCRIPTED = Timings(debounce=1, progress_every=1, explain_after=1)  # a script's turn never ends falsely
 
@@ -30,8 +30,10 @@ async def _prepare(settings: Settings, chat_ids: Sequence[str]) -> None:
         with closing(LiveReader(settings.cursor.data_path)) as reader:
             for chat_id in chat_ids:
                 if (view := reader.view(chat_id)) and view.prompts:
-                    title = thread_title(view.head, "".join(bubble.text for bubble in written(last_turn(view)[:1])))
-                    mirror = Mirror(floor=view.prompts[-1][0], is_old_news=True)
+                    title = thread_title(
+                        view.head, "".join(bubble.text for bubble in written_bubbles(last_turn(view)[:1]))
+                    )
+                    mirror = Mirror(MirrorPosition(floor=view.prompts[-1][0]), notice=MirrorNotice(skips_ending=True))
                     channel_id = settings.discord.channel_id
                     await store.bindings.add(Binding(chat_id, channel_id, title, view.head.workspace, mirror=mirror))
 

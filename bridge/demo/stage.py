@@ -18,7 +18,7 @@ from rich.console import Console
 
 from bridge.demo.keys import Keys
 from bridge.demo.screen import Screen
-from bridge.editor import hook_socket
+from bridge.editor import hook
 from bridge.errors import BridgeError
 from bridge.testing.discord import LoopbackDiscord, Thread
 
@@ -112,7 +112,7 @@ class Stage:
         deadline = time.monotonic() + STEP_SECONDS
         while True:
             for lock in self.home.glob("**/daemon.lock"):
-                status = await asyncio.to_thread(hook_socket.ask, str(lock.parent), "status", {}, 2)
+                status = await asyncio.to_thread(hook.ask_socket, str(lock.parent), "status", {}, 2)
                 if status and condition(status):
                     return
             self._check(step, deadline)

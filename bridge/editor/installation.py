@@ -1,4 +1,4 @@
-"""Where Cursor itself is installed. Its `cursor` command is on the path only if the user has put it there."""
+"""Finds where Cursor itself is installed. Its `cursor` command is on the path only if the user has put it there."""
 
 import json
 import os
@@ -21,8 +21,8 @@ USUAL_PLACES = {
 }
 
 
-def list_commands() -> list[str]:
-    """Each `cursor` to try. The one on the path may be the agent CLI's, which knows nothing of extensions."""
+def list_cursor_commands() -> list[str]:
+    """Return each `cursor` program to try. The one on the path may be the agent CLI's, which has no extensions."""
     if chosen := os.environ.get(COMMAND_VARIABLE):
         places = [chosen]
     else:
@@ -31,8 +31,9 @@ def list_commands() -> list[str]:
     return list(dict.fromkeys(os.path.abspath(command) for command in found if command))
 
 
-def read_version() -> str | None:
-    for command in list_commands():
+def read_cursor_version() -> str | None:
+    """Return the installed editor's version, or None if it cannot be found."""
+    for command in list_cursor_commands():
         above = Path(command).resolve().parent.parent
         for app in (above, above / "resources" / "app"):
             try:

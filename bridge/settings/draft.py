@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from bridge.errors import SetupError
 from bridge.paths import atomic_file
-from bridge.settings.faults import variables
+from bridge.settings.faults import list_setting_variables
 from bridge.settings.loading import config_file, parse_config, read_config, validate_config
 from bridge.settings.schema import ENV_PREFIX, DiscordSettings, Settings
 
@@ -23,7 +23,7 @@ _UNSET_ID = 1  # no real id is this small
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class ConfigDraft:
     """A config file's text and settings, in which the channel and the users may still be missing."""
 
     file: Path
@@ -68,7 +68,7 @@ class Draft:
 
     def save_host(self, name: str, command: Sequence[str] | None) -> None:
         """Add a host's entry or set its command, or with None remove it. The rest may still be unfinished."""
-        if (variable := f"{ENV_PREFIX}HOSTS") in variables():
+        if (variable := f"{ENV_PREFIX}HOSTS") in list_setting_variables():
             raise SetupError(f"{variable} overrides the hosts in the config; change it there, or unset it.")
         document = tomlkit.parse(self.text)
         entries = document.setdefault("hosts", tomlkit.aot())

@@ -24,7 +24,7 @@ from bridge.settings.schema import (
 
 Location = tuple[str | int, ...]
 
-KEYS = {
+SECTION_KEYS = {
     "discord": tuple(DiscordSettings.model_fields),
     "cursor": tuple(CursorSettings.model_fields),
     "sync": tuple(SyncSettings.model_fields),
@@ -34,9 +34,11 @@ KEYS = {
     "projects": tuple(ProjectSettings.model_fields),
     "hosts": tuple(HostSettings.model_fields),
 }
-REPEATED = ("projects", "hosts")  # the sections that are lists of tables
-_NESTED_NAMES = [f"{section}__{key}" for section, keys in KEYS.items() if section not in REPEATED for key in keys]
-VARIABLES = [f"{ENV_PREFIX}{name}".upper() for name in (*REPEATED, *_NESTED_NAMES)]
+LIST_SECTIONS = ("projects", "hosts")  # the sections that are lists of tables
+_NESTED_NAMES = [
+    f"{section}__{key}" for section, keys in SECTION_KEYS.items() if section not in LIST_SECTIONS for key in keys
+]
+SETTING_VARIABLES = [f"{ENV_PREFIX}{name}".upper() for name in (*LIST_SECTIONS, *_NESTED_NAMES)]
 _REQUIREMENTS = {
     "missing": "is missing; add it",
     "greater_than": "must be more than {gt:g}",
@@ -53,9 +55,9 @@ _REQUIREMENTS = {
 }
 
 
-def variables() -> set[str]:
+def list_setting_variables() -> set[str]:
     """Return the names of the environment variables that are meant as settings, well spelt or not."""
-    sections = tuple(f"{ENV_PREFIX}{section}".upper() for section in KEYS)
+    sections = tuple(f"{ENV_PREFIX}{section}".upper() for section in SECTION_KEYS)
     names = {name.upper() for name, value in os.environ.items() if value}
     return {name for name in names if name.startswith(sections) or (name.startswith(ENV_PREFIX) and "__" in name)}
 
@@ -83,21 +85,21 @@ def describe_bad_syntax(error: tomllib.TOMLDecodeError, text: str, file: Path) -
 
 def find_unknown_name(values: dict[str, Any], text: str, file: Path) -> str | None:
     """Return a message about the first variable, section or key that is unknown or misplaced, or None."""
-    for name in sorted(variables() - set(VARIABLES)):
-        return f"{name} is not a setting; did you mean {difflib.get_close_matches(name, VARIABLES, 1, 0)[0]}?"
+    for name in sorted(list_setting_variables() - set(SETTING_VARIABLES)):
+        return f"{name} is not a setting; did you mean {difflib.get_close_matches(name, SETTING_VARIABLES, 1, 0)[0]}?"
     for section, content in values.items():
-        if section not in KEYS:
-            return _describe_unknown((section,), KEYS, text, file)
+        if section not in SECTION_KEYS:
+            return _describe_unknown((section,), SECTION_KEYS, text, file)
         is_list = isinstance(content, list)
         tables = content if is_list else [content]
-        if is_list != (section in REPEATED) or not all(isinstance(table, dict) for table in tables):
-            heading = f"[[{section}]]" if section in REPEATED else f"[{section}]"
+        if is_list != (section in LIST_SECTIONS) or not all(isinstance(table, dict) for table in tables):
+            heading = f"[[{section}]]" if section in LIST_SECTIONS else f"[{section}]"
             return f"{_locate((section,), text, file)}: write this as the heading {heading}, with its keys below."
         for index, table in enumerate(tables):
             for key in table:
-                if key not in KEYS[section]:
+                if key not in SECTION_KEYS[section]:
                     location = (section, index, key) if is_list else (section, key)
-                    return _describe_unknown(location, KEYS[section], text, file)
+                    return _describe_unknown(location, SECTION_KEYS[section], text, file)
     return None
 
 
@@ -108,15 +110,15 @@ def describe_bad_value(error: ValidationError, text: str, file: Path) -> str:
     wording = _REQUIREMENTS.get(first["type"]) or _REQUIREMENTS.get(first["type"].split("_")[0])
     requirement = wording.format_map(first.get("ctx", {})) if wording else f"is not valid ({first['msg']})"
     names = [part for part in location if isinstance(part, str)]
-    variable = ENV_PREFIX + "__".join(names[:1] if names[0] in REPEATED else names).upper()
-    if variable in variables() or not file.exists():
+    variable = ENV_PREFIX + "__".join(names[:1] if names[0] in LIST_SECTIONS else names).upper()
+    if variable in list_setting_variables() or not file.exists():
         return f"{variable} {requirement}."
     return f"{_locate(location, text, file)}: {'.'.join(names)} {requirement}."
 
 
 def _describe_unknown(location: Location, known: Iterable[str], text: str, file: Path) -> str:
     name = str(location[-1])
-    sections = [section for section, keys in KEYS.items() if name in keys]
+    sections = [section for section, keys in SECTION_KEYS.items() if name in keys]
     if sections:
         fix = f"did you mean to put it under [{sections[0]}]?"
     elif close := difflib.get_close_matches(name.lower(), list(known), 1, 0.55):

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from bridge.errors import SetupError
 from bridge.paths import config_dir
-from bridge.settings.faults import describe_bad_syntax, describe_bad_value, find_unknown_name, variables
+from bridge.settings.faults import describe_bad_syntax, describe_bad_value, find_unknown_name, list_setting_variables
 from bridge.settings.schema import ENV_PREFIX, Settings
 from bridge.settings.token import keep_private, stored_token
 
@@ -32,7 +32,7 @@ def load_settings(path: Path | None = None) -> Settings:
     """Return the settings in force, or raise a SetupError that names the fault, its place and the fix."""
     file = config_file(path)
     text = read_config(file)
-    if text is None and (path or not variables() - {TOKEN_VARIABLE}):
+    if text is None and (path or not list_setting_variables() - {TOKEN_VARIABLE}):
         option = f" --config {shlex.quote(str(file))}" if path else ""
         raise SetupError(f"There is no config at {file}; run `cursor-bridge setup{option}` to make one.")
     values = parse_config(text or "", file)

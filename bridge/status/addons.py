@@ -37,7 +37,7 @@ async def _check_companion(companion: Companion) -> AddonReport:
 
 async def check_hosts(hosts: Hosts) -> list[AddonReport]:
     """Check each remote host afresh, and return a row for it. One with a fault is among the problems instead."""
-    await hosts.look_again()
+    await hosts.recheck()
     return [_describe_host(host) for host in hosts if not any(host.list_faults())]
 
 

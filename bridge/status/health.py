@@ -4,7 +4,7 @@ from collections import Counter
 
 from bridge.core.assembly import Core
 from bridge.core.context import CoreContext
-from bridge.discord.link import Link
+from bridge.discord.link import DiscordLink
 from bridge.parts import Parts
 from bridge.ports import Send, Source
 from bridge.settings.loading import fingerprint
@@ -28,7 +28,7 @@ class Health:
     """Builds the daemon's status report. `source` is the one whose reading the report describes."""
 
     def __init__(
-        self, context: CoreContext, core: Core, source: Source, link: Link, parts: Parts, config_path: str
+        self, context: CoreContext, core: Core, source: Source, link: DiscordLink, parts: Parts, config_path: str
     ) -> None:
         self._context, self._chats, self._dispatch = context, core.chats, core.dispatch
         self._source, self._link, self._parts = source, link, parts
@@ -43,7 +43,7 @@ class Health:
         # Headless agents are an addition, so that having none is no fault of the routes.
         reaches = {route: each for route, each in reaches.items() if dispatch.needs_editor(route) or not each.obstacle}
         out_of_reach = await dispatch.list_out_of_reach()
-        backlog = await store.outbox.backlog()
+        backlog = await store.outbox.count_pending()
         posts = sum(count for chat_id, count in backlog.items() if self._context.directory.includes(chat_id))
         addons = await check_addons(self._context.settings, self._parts.companion)
         addons += await check_hosts(self._parts.hosts)
@@ -65,11 +65,13 @@ class Health:
             problems=list(dict.fromkeys(problem.text for problem in self._context.problems.find_all())),
             addons=addons,
             config=self._config,
-            learnt=self._parts.hooks.notebook.current,
+            learnt=self._parts.hooks.observations.current,
         )
 
 
 def _report_reply(reply: Reply) -> ReplyReport:
     settled_at = to_datetime(reply.settled_at) if reply.settled_at else None
-    reason = " ".join(reply.details) if reply.wait == "unreachable" else reply.reason
-    return ReplyReport(str(reply.id), reply.state, reply.route, reason, to_datetime(reply.written_at), settled_at)
+    reason = " ".join(reply.note.details) if reply.hold.kind == "unreachable" else reply.note.reason
+    return ReplyReport(
+        str(reply.id), reply.state, reply.attempt.route, reason, to_datetime(reply.written_at), settled_at
+    )

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from bridge.editor.learnt import Learnt
+from bridge.editor.learnt import ObservedBehaviour
 from bridge.live import CursorHealth
 from bridge.sync.wording import counted, duration
 
@@ -91,7 +91,7 @@ class Report(_CamelKeys):
     problems: list[str]
     addons: list[AddonReport]
     config: ConfigReport
-    learnt: Learnt | None
+    learnt: ObservedBehaviour | None
 
 
 def to_datetime(seconds: float) -> datetime:
@@ -99,7 +99,7 @@ def to_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def describe(report: Report) -> list[str]:
+def describe_report(report: Report) -> list[str]:
     """Format a report as the lines that `status` prints."""
     queue = report.queue
     polled = "not yet"

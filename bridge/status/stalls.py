@@ -34,7 +34,7 @@ class Stalls:
         self._checked_at = now
         waiting: list[Waiting] = []
         if not context.link.detail:  # trouble with the connection explains every wait
-            waiting += self._find_waiting_threads(await context.store.outbox.backlog())
+            waiting += self._find_waiting_threads(await context.store.outbox.count_pending())
             waiting += self._find_waiting_replies()
         self._since = {each: self._since.get(each, now) for each in waiting}
 
@@ -79,7 +79,7 @@ class Stalls:
         unmarked = [reply for reply in store.inbox.alive() if needs_reaction(reply)]
         for chat_id in {*backlog, *(reply.chat_id for reply in unmarked)}:
             binding = store.bindings[chat_id]
-            is_put_away = binding.is_unbound or next_step(binding.state, has_work=True) == "rest"
+            is_put_away = binding.is_unbound or next_step(binding.state, has_work=True) == "idle"
             if is_put_away or not self._context.agents.includes(chat_id) or self._is_held(chat_id):
                 continue
             if self._is_explained(chat_id, "thread", "send", "edit"):
@@ -100,11 +100,11 @@ class Stalls:
         for chat_id, reply in oldest_by_chat.items():
             if not (self._shows_reason(reply) or self._is_explained(chat_id, "intake") or self._is_held(chat_id)):
                 extra = self._context.timings.receipt_wait if reply.state == "sending" else 0
-                yield "A reply has", chat_id, (reply.id, reply.state, reply.wait), extra
+                yield "A reply has", chat_id, (reply.id, reply.state, reply.hold.kind), extra
 
     def _shows_reason(self, reply: Reply) -> bool:
         """Return whether the thread already shows why the reply waits."""
-        if reply.wait == "turn":  # true only while there is a turn
+        if reply.hold.kind == "turn":  # true only while there is a turn
             return self._context.store.bindings[reply.chat_id].mirror.phase in ("running", "stalled")
-        has_note = reply.wait is not None or reply.awaits_send
+        has_note = reply.hold.kind is not None or reply.awaits_send
         return reply.state in ("unconfirmed", "continuing") or (reply.state == "queued" and has_note)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from bridge.store.database import Database, Transaction
+from bridge.store.database import StoreDatabase, Transaction
 from bridge.store.facts import TITLE_TAKEN_BACK, Facts
 from bridge.sync.binding import Binding
 from bridge.sync.take_backs import find_title_key
@@ -16,7 +16,7 @@ Change = Callable[[Binding], Binding]
 class Bindings:
     """The table of chats' threads, by chat id. Reads come from memory."""
 
-    def __init__(self, database: Database, facts: Facts, changed: Callable[[str], None]) -> None:
+    def __init__(self, database: StoreDatabase, facts: Facts, changed: Callable[[str], None]) -> None:
         self._database, self._facts, self._changed = database, facts, changed
         self._by_chat: dict[str, Binding] = {}
         self._by_thread: dict[int, str] = {}

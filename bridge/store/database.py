@@ -55,7 +55,7 @@ class Transaction:
             action()
 
 
-class Database:
+class StoreDatabase:
     """The connection to `bridge.db`, which one transaction or read uses at a time."""
 
     def __init__(self, connection: aiosqlite.Connection) -> None:

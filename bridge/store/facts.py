@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bridge.store.database import Database, Transaction
+from bridge.store.database import StoreDatabase, Transaction
 
 FIRST_START = "first_start"
 STORE_ID = "store_id"  # keeps a new store's nonces apart from a lost one's
@@ -26,7 +26,7 @@ LEARNT = "learnt"  # of each version of Cursor, as `editor/learnt.py` writes it
 class Facts:
     """The table of named text values. Reads come from memory."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: StoreDatabase) -> None:
         self._database = database
         self._values: dict[str, str] = {}
 

@@ -1,25 +1,24 @@
 """Replies, unique by Discord message id. A change of state and the note that reports it commit together."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 import msgspec
 
 from bridge.store.arrivals import Arrivals
-from bridge.store.database import Database, Transaction
+from bridge.store.database import StoreDatabase, Transaction
 from bridge.store.outbox import Outbox
 from bridge.store.take_backs import TakeBacks
 from bridge.sync import take_backs as rules
-from bridge.sync.inbox import Reply, all_failed, expects_receipt
+from bridge.sync.inbox import Reply, expects_receipt, fail_together
 from bridge.sync.posts import Item
 from bridge.sync.reply_notes import needs_reaction, note_for
 from bridge.sync.voice import transcript_for
 from bridge.sync.wording import same_words
 
-_NOT_EDITED_SINCE = "WHERE id = ? AND coalesce(json_extract(record, '$.edited_at'), 0) < ?"
+_NOT_EDITED_SINCE = "WHERE id = ? AND coalesce(json_extract(record, '$.content.edited_at'), 0) < ?"
 
 
-async def _select(source: Database | Transaction, condition: str, *values: object) -> list[Reply]:
+async def _select(source: StoreDatabase | Transaction, condition: str, *values: object) -> list[Reply]:
     rows = await source.read(f"SELECT record FROM replies {condition}", *values)
     return [msgspec.json.decode(record, type=Reply) for (record,) in rows]
 
@@ -29,7 +28,7 @@ class Inbox:
 
     def __init__(
         self,
-        database: Database,
+        database: StoreDatabase,
         outbox: Outbox,
         take_backs: TakeBacks,
         changed: Callable[[str], None],
@@ -93,8 +92,8 @@ class Inbox:
         return [
             reply
             for reply in await _select(self._database, "WHERE chat_id = ?", chat_id)
-            if (reply.attempted_at or reply.voice or reply.can_continue)
-            and not (reply.is_open or reply.is_withdrawn)
+            if (reply.attempt.at or reply.content.voice or reply.note.can_continue)
+            and not (reply.is_open or reply.content.is_withdrawn)
             and reply.text
         ]
 
@@ -102,22 +101,22 @@ class Inbox:
         """Record that a reply's message was deleted, and take its words back."""
         async with self._database.transaction() as transaction:
             for reply in await _select(transaction, "WHERE id = ?", reply_id):
-                await self._take_back(transaction, reply, rules.deleted(reply, self._now()))
+                await self._take_back(transaction, reply, rules.erase_deleted(reply, self._now()))
 
     async def edit(self, reply_id: int, text: str, at: float) -> None:
         """Record an edit of a reply's message, unless a later one is recorded already."""
         async with self._database.transaction() as transaction:
             for reply in await _select(transaction, _NOT_EDITED_SINCE, reply_id, at):
                 if same_words(text, reply.text):
-                    await self.save(transaction, rules.edited(reply, text, at), reply)
+                    await self.save(transaction, rules.replace_edited(reply, text, at), reply)
                 else:
-                    await self._take_back(transaction, reply, rules.edited(reply, text, at))
+                    await self._take_back(transaction, reply, rules.replace_edited(reply, text, at))
 
     async def fail_edit(self, reply_id: int, reason: str, at: float) -> None:
         """Record an edit that could not be turned into text, and take the earlier words back."""
         async with self._database.transaction() as transaction:
             for reply in await _select(transaction, _NOT_EDITED_SINCE, reply_id, at):
-                after, note = rules.edited_unreadably(reply, reason, at, self._now())
+                after, note = rules.erase_unreadable_edit(reply, reason, at, self._now())
                 await self._take_back(transaction, reply, after)
                 if note:
                     await self._outbox.put(transaction, reply.chat_id, [note])
@@ -125,23 +124,28 @@ class Inbox:
     async def _take_back(self, transaction: Transaction, before: Reply, after: Reply) -> None:
         """Save a reply whose words are taken back, and record each prompt that may hold them."""
         later = await _select(transaction, "WHERE chat_id = ? AND id > ?", before.chat_id, before.id)
-        holders = [before, *(reply for reply in later if rules.quotes(reply, before.text))]
-        first_ids = {reply.sent_with or reply.id for reply in holders if reply.attempted_at}
+        holders = [before, *(reply for reply in later if rules.begins_with_quote(reply, before.text))]
+        first_ids = {reply.attempt.sent_with or reply.id for reply in holders if reply.attempt.at}
         firsts = [first for each in first_ids for first in await _select(transaction, "WHERE id = ?", each)]
         await self._take_backs.take_back_batches(transaction, before.chat_id, firsts)
         await self.save(transaction, after, before)
-        for first in await _select(transaction, "WHERE id = ?", before.sent_with or before.id):
-            if first.joined_text and not (first.is_open or expects_receipt(first, self._now())):
-                await self.save(transaction, replace(first, joined_text=""), first)
+        for first in await _select(transaction, "WHERE id = ?", before.attempt.sent_with or before.id):
+            if first.attempt.joined_text and not (first.is_open or expects_receipt(first, self._now())):
+                await self.save(transaction, first.with_attempt(joined_text=""), first)
 
     async def unquote_notes(self, transaction: Transaction) -> None:
         """Take changed replies' words out of the notes and transcripts in which earlier releases kept them."""
-        changed = "WHERE json_extract(record, '$.is_withdrawn') OR json_extract(record, '$.next_text') NOT NULL"
+        changed = (
+            "WHERE json_extract(record, '$.content.is_withdrawn') "
+            "OR json_extract(record, '$.content.late_edit') NOT NULL"
+        )
         for reply in await _select(transaction, changed):
             note = note_for(reply)
             if note and await self._outbox.has_item(transaction, reply.chat_id, note.key):
                 await self._outbox.put(transaction, reply.chat_id, [note])
-            await self._take_back(transaction, reply, replace(reply, voice=None) if reply.is_withdrawn else reply)
+            await self._take_back(
+                transaction, reply, reply.with_content(voice=None) if reply.content.is_withdrawn else reply
+            )
 
     async def receipts(self, chat_id: str) -> set[str]:
         """Return the ids of the chat's prompts that already prove a reply's delivery."""
@@ -179,7 +183,7 @@ class Inbox:
     async def fail_all(self, chat_id: str, reason: str) -> None:
         """Fail every open reply of a chat, for that reason."""
         async with self._database.transaction() as transaction:
-            for reply in all_failed(self.open(chat_id), reason, self._now()):
+            for reply in fail_together(self.open(chat_id), reason, self._now()):
                 await self.save(transaction, reply)
 
     async def save(self, transaction: Transaction, reply: Reply, before: Reply | None = None) -> None:
@@ -188,7 +192,7 @@ class Inbox:
         await transaction.write(
             "INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
             "SET receipt = excluded.receipt, is_alive = excluded.is_alive, record = excluded.record",
-            reply.id, reply.chat_id, reply.receipt, is_alive, msgspec.json.encode(reply).decode(),
+            reply.id, reply.chat_id, reply.attempt.receipt, is_alive, msgspec.json.encode(reply).decode(),
         )  # fmt: skip
         for describe in (transcript_for, note_for):
             old, new = describe(before) if before else None, describe(reply)

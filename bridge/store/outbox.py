@@ -13,16 +13,16 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from bridge.store.bindings import Bindings
-from bridge.store.database import Database, Transaction
+from bridge.store.database import StoreDatabase, Transaction
 from bridge.store.facts import PROMPT_TAKEN_BACK, REPLIES_TAKEN_BACK, Facts
 from bridge.sync.binding import Binding
 from bridge.sync.markdown import MESSAGE_LIMIT, clip
 from bridge.sync.packs import is_overfull
-from bridge.sync.posts import Item, Known, Post, hash_post, retired
+from bridge.sync.posts import Item, Post, StoredItem, hash_post, retired
 from bridge.sync.take_backs import HIDDEN_PROMPT, HIDDEN_REPLY, replace_titles
-from bridge.sync.wording import likeness
+from bridge.sync.wording import hash_message
 
-MOST_PACKED = 200
+MAX_PACKED_POSTS = 200
 _APPENDING = "+"  # as `shown`: its message may not show it yet
 _STAND_IN = "?"  # as `shown`: its message only keeps its place
 
@@ -31,7 +31,7 @@ _ATTEMPTED = f"chat_id = ? AND {_DUE} AND attempt NOT NULL"
 # Looked for only from a little before a given row, so that a long thread costs no more than a short one.
 _IN_MESSAGE = (
     "message_id = ? AND id >= coalesce("
-    f"(SELECT id FROM posts WHERE chat_id = ? AND id <= ? ORDER BY id DESC LIMIT 1 OFFSET {2 * MOST_PACKED}), 0)"
+    f"(SELECT id FROM posts WHERE chat_id = ? AND id <= ? ORDER BY id DESC LIMIT 1 OFFSET {2 * MAX_PACKED_POSTS}), 0)"
 )
 _SELECT_TO_INSERT = "SELECT chat_id, item, part, record, digest FROM posts"
 _INSERT = "INSERT INTO posts (chat_id, item, part, record, digest) VALUES (?, ?, ?, ?, ?)"
@@ -39,7 +39,7 @@ _REPLACE_POST = "UPDATE posts SET record = ?, digest = ? WHERE id = ?"
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class PostRow:
     """A stored post, and how far its message has got."""
 
     id: int
@@ -68,11 +68,13 @@ def _retitled(post: Post, binding: Binding) -> Post:
 class Outbox:
     """The tables of items and their posts: what each thread should show, and what it does show."""
 
-    def __init__(self, database: Database, facts: Facts, bindings: Bindings, changed: Callable[[str], None]) -> None:
+    def __init__(
+        self, database: StoreDatabase, facts: Facts, bindings: Bindings, changed: Callable[[str], None]
+    ) -> None:
         self._database, self._facts, self._bindings, self._changed = database, facts, bindings, changed
         self.moves: Counter[str] = Counter()  # how often each chat's queue has moved, to tell when one has stalled
 
-    async def known(self, chat_id: str, start: int) -> tuple[dict[str, Known], str | None]:
+    async def read_items(self, chat_id: str, start: int) -> tuple[dict[str, StoredItem], str | None]:
         """Return a chat's stored items from a position on, and the key of the one that can still grow.
 
         That is the newest item but for notes, progress and endings.
@@ -86,7 +88,7 @@ class Outbox:
                 "SELECT item FROM posts WHERE chat_id = ? AND digest != '' AND substr(item, 1, instr(item, ':')) "
                 "NOT IN ('reply:', 'progress:', 'finished:', 'asks:') ORDER BY id DESC LIMIT 1", chat_id,
             )  # fmt: skip
-        return {key: Known(*fields) for key, *fields in rows}, newest[0][0] if newest else None
+        return {key: StoredItem(*fields) for key, *fields in rows}, newest[0][0] if newest else None
 
     async def add(self, chat_id: str, item: Item) -> None:
         """Queue one item, in a transaction of its own."""
@@ -176,7 +178,7 @@ class Outbox:
                 await self._remove_from_messages(transaction, chat_id, key)
                 await transaction.write_many(_INSERT, wanted)
 
-    async def append(self, rows: Sequence[Row], message_id: int) -> None:
+    async def append(self, rows: Sequence[PostRow], message_id: int) -> None:
         """Assign rows to an existing message, before it is edited. Stop at the first that has changed since."""
         async with self._database.transaction() as transaction:
             for row in rows:
@@ -185,7 +187,7 @@ class Outbox:
                 sql = "UPDATE posts SET message_id = ?, shown = ? WHERE id = ?"
                 await transaction.write(sql, message_id, _APPENDING, row.id)
 
-    async def not_appended(self, chat_id: str) -> None:
+    async def undo_append(self, chat_id: str) -> None:
         """Undo `append` for rows whose edit was not made, so that they get a message of their own."""
         async with self._database.transaction() as transaction:
             sql = f"UPDATE posts SET message_id = NULL, shown = '' WHERE chat_id = ? AND {_DUE} AND shown = ?"
@@ -214,39 +216,39 @@ class Outbox:
         await transaction.write("DELETE FROM posts WHERE chat_id = ?", chat_id)
         await transaction.write("DELETE FROM items WHERE chat_id = ?", chat_id)
 
-    async def due(self, chat_id: str, failing: Collection[int] = ()) -> list[Row]:
+    async def list_due(self, chat_id: str, failing: Collection[int] = ()) -> list[PostRow]:
         """Return the next rows to act on: one in doubt, then new posts in order, then edits, `failing` ones last."""
         order = "attempt IS NULL, message_id NOT NULL AND shown != ?, id IN (SELECT value FROM json_each(?)), id"
         last = msgspec.json.encode(list(failing)).decode()
         return await self._select_rows(chat_id, "posts_due", f"{_DUE} ORDER BY {order} LIMIT 4", _APPENDING, last)
 
-    async def list_erasures(self, chat_id: str) -> list[Row]:
+    async def list_erasures(self, chat_id: str) -> list[PostRow]:
         """Return the due rows that only take the user's words out of a message: a transcript, or a hidden prompt."""
         erases = "((digest = '' AND item GLOB 'reply:*:transcript') OR digest = ?)"
         wanted = f"{_DUE} AND message_id NOT NULL AND attempt IS NULL AND {erases} ORDER BY id LIMIT 4"
         return await self._select_rows(chat_id, "posts_due", wanted, hash_post(HIDDEN_PROMPT))
 
-    async def unsent(self, chat_id: str) -> list[Row]:
+    async def list_unsent(self, chat_id: str) -> list[PostRow]:
         """Return the posts that have no message yet, in order: enough of them to fill one."""
-        wanted = f"{_DUE} AND message_id IS NULL AND record NOT NULL ORDER BY id LIMIT {MOST_PACKED}"
+        wanted = f"{_DUE} AND message_id IS NULL AND record NOT NULL ORDER BY id LIMIT {MAX_PACKED_POSTS}"
         return await self._select_rows(chat_id, "posts_due", wanted)
 
-    async def in_message(self, message_id: int, near: Row) -> list[Row]:
+    async def list_in_message(self, message_id: int, near: PostRow) -> list[PostRow]:
         """Return the rows that a message shows. One whose text has been dropped has no post."""
         condition = f"{_IN_MESSAGE} AND digest != '' ORDER BY id"
         return await self._select_rows(near.chat_id, "posts_in_order", condition, message_id, near.chat_id, near.id)
 
-    async def _select_rows(self, chat_id: str, index: str, condition: str, *values: object) -> list[Row]:
+    async def _select_rows(self, chat_id: str, index: str, condition: str, *values: object) -> list[PostRow]:
         rows = await self._database.read(
             f"SELECT id, item, record, digest, attempt, message_id, shown = ?, shown = ? FROM posts INDEXED BY {index} "
             f"WHERE chat_id = ? AND {condition}", _APPENDING, _STAND_IN, chat_id, *values,
         )  # fmt: skip
         return [
-            Row(row_id, chat_id, item, msgspec.json.decode(record, type=Post) if record else None, *rest)
+            PostRow(row_id, chat_id, item, msgspec.json.decode(record, type=Post) if record else None, *rest)
             for row_id, item, record, *rest in rows
         ]
 
-    async def items_shown_before(self, chat_id: str, message_id: int) -> list[str]:
+    async def list_items_shown_before(self, chat_id: str, message_id: int) -> list[str]:
         """Return the keys of the chat's last items that were posted before a message, newest first."""
         rows = await self._database.read(
             "SELECT item FROM posts WHERE chat_id = ? AND message_id < ? AND item NOT GLOB 'reply:*' "
@@ -259,23 +261,23 @@ class Outbox:
         rows = await self._database.read(f"SELECT json_extract(record, '$.upload[0]') FROM posts WHERE {_DUE}")
         return {copy for (copy,) in rows}
 
-    async def backlog(self) -> dict[str, int]:
+    async def count_pending(self) -> dict[str, int]:
         """Return how many posts wait to be sent, edited or deleted, for each chat that has any."""
         return dict(await self._database.read(f"SELECT chat_id, count(*) FROM posts WHERE {_DUE} GROUP BY chat_id"))
 
-    async def attempting(self, rows: Sequence[Row], text: str, is_stand_in: bool = False) -> None:
+    async def mark_sending(self, rows: Sequence[PostRow], text: str, is_stand_in: bool = False) -> None:
         """Record that these rows are about to be sent as one message. A thread has one attempt at a time."""
-        text_hash = likeness(text)
+        text_hash = hash_message(text)
         async with self._database.transaction() as transaction:
             values = [(text_hash, _STAND_IN if is_stand_in else row.digest, row.id) for row in rows]
             await transaction.write_many("UPDATE posts SET attempt = ?, shown = ? WHERE id = ?", values)
 
-    async def not_sent(self, chat_id: str) -> None:
+    async def mark_not_sent(self, chat_id: str) -> None:
         """Record that the chat's attempt made no message, so that its rows are sent again."""
         async with self._database.transaction() as transaction:
             await transaction.write(f"UPDATE posts SET attempt = NULL, shown = '' WHERE {_ATTEMPTED}", chat_id)
 
-    async def sent(self, row: Row, message_id: int) -> None:
+    async def mark_sent(self, row: PostRow, message_id: int) -> None:
         """Record that the attempt that this row is part of has become a message."""
         async with self._database.transaction() as transaction:
             attempted = await transaction.read(f"SELECT id FROM posts WHERE {_ATTEMPTED}", row.chat_id)
@@ -288,7 +290,7 @@ class Outbox:
                 await self._drop_text(transaction, binding.posted_up_to, row, is_newest=False)
         self.moves[row.chat_id] += 1
 
-    async def done(self, row: Row, others: Sequence[Row] = ()) -> None:
+    async def mark_done(self, row: PostRow, others: Sequence[PostRow] = ()) -> None:
         """Record that a message needs no further edit for these rows: it shows them, or never will."""
         async with self._database.transaction() as transaction:
             values = [(each.digest, each.id) for each in (row, *others)]
@@ -297,18 +299,18 @@ class Outbox:
             await self._drop_text(transaction, row.message_id, row, is_newest)
         self.moves[row.chat_id] += 1
 
-    async def note_stand_in(self, row: Row) -> None:
+    async def note_stand_in(self, row: PostRow) -> None:
         """Record that the row's message shows a stand-in, and has yet to be edited into its post."""
         async with self._database.transaction() as transaction:
             await transaction.write("UPDATE posts SET shown = ? WHERE id = ?", _STAND_IN, row.id)
 
-    async def settle_for(self, row: Row, form: Post) -> None:
+    async def store_accepted_form(self, row: PostRow, form: Post) -> None:
         """Store the form of a post that Discord accepted, so that an edit for a neighbour does not try the original."""
         async with self._database.transaction() as transaction:
             sql = "UPDATE posts SET record = ? WHERE id = ? AND digest = ? AND record NOT NULL"
             await transaction.write(sql, _to_columns(form)[0], row.id, row.digest)
 
-    async def deleted(self, row: Row) -> None:
+    async def mark_deleted(self, row: PostRow) -> None:
         """Remove a row whose message was deleted, and queue it afresh if its post is still wanted."""
         async with self._database.transaction() as transaction:
             # If the part is wanted again it needs a new row, or its nonce would name the deleted message.
@@ -318,7 +320,9 @@ class Outbox:
             await transaction.write_many(_INSERT, wanted)
         self.moves[row.chat_id] += 1
 
-    async def _drop_text(self, transaction: Transaction, message_id: int | None, near: Row, is_newest: bool) -> None:
+    async def _drop_text(
+        self, transaction: Transaction, message_id: int | None, near: PostRow, is_newest: bool
+    ) -> None:
         """Forget the text of a post that has its message to itself, unless an edit may yet be made from it."""
         sql = f"SELECT id, record FROM posts WHERE chat_id = ? AND {_IN_MESSAGE}"
         match await transaction.read(sql, near.chat_id, message_id, near.chat_id, near.id):

@@ -18,13 +18,14 @@ def first_id_kept(now: float) -> int:
 async def prune_replies(transaction: Transaction, now: float) -> None:
     """Forget old replies. The receipt of one that was taken back stays, or a new thread would show it as a prompt."""
     old = "id < ? AND json_extract(record, '$.state') NOT IN ('queued', 'sending', 'unconfirmed', 'continuing')"
-    first_of_batch = "coalesce(nullif(json_extract(record, '$.sent_with'), 0), id)"
+    first_of_batch = "coalesce(nullif(json_extract(record, '$.attempt.sent_with'), 0), id)"
     taken_back = (
-        "json_extract(record, '$.is_withdrawn') OR json_extract(record, '$.next_text') NOT NULL "
-        "OR json_extract(record, '$.text') = ''"
+        "json_extract(record, '$.content.is_withdrawn') "
+        "OR json_extract(record, '$.content.late_edit') NOT NULL "
+        "OR json_extract(record, '$.content.text') = ''"
     )
     kept = f"receipt NOT NULL AND id IN (SELECT {first_of_batch} FROM replies WHERE {taken_back})"
-    emptied = "json_set(record, '$.text', '', '$.joined_text', '', '$.next_text', NULL)"
+    emptied = "json_set(record, '$.content.text', '', '$.attempt.joined_text', '', '$.content.late_edit', NULL)"
     await transaction.write(f"UPDATE replies SET record = {emptied} WHERE {old} AND {kept}", first_id_kept(now))
     await transaction.write(f"DELETE FROM replies WHERE {old} AND NOT ({kept})", first_id_kept(now))
 
@@ -62,4 +63,5 @@ async def prune_posts(transaction: Transaction, binding: Binding, now: float) ->
         "DELETE FROM items WHERE chat_id = ? AND (position IS NULL OR position < ? OR is_gone) "
         "AND key NOT IN (SELECT item FROM posts WHERE chat_id = ?)", chat_id, floor, chat_id,
     )  # fmt: skip
-    return replace(binding, mirror=replace(binding.mirror, floor=max(binding.mirror.floor, floor)))
+    position = replace(binding.mirror.position, floor=max(binding.mirror.position.floor, floor))
+    return replace(binding, mirror=replace(binding.mirror, position=position))

@@ -12,13 +12,13 @@ import msgspec
 from bridge.model import ChatHead
 from bridge.store import pruning
 from bridge.store.bindings import Bindings
-from bridge.store.database import Database, damaged_store_error
+from bridge.store.database import StoreDatabase, damaged_store_error
 from bridge.store.facts import FIRST_START, HAS_UNQUOTED_NOTES, STORE_ID, Facts
 from bridge.store.inbox import Inbox
 from bridge.store.outbox import Outbox
 from bridge.store.take_backs import TakeBacks
 from bridge.sync import inbox
-from bridge.sync.binding import Binding, following, told, unbound
+from bridge.sync.binding import Binding, apply_thread_event, follow_chat_head, without_thread
 from bridge.sync.plan import Plan
 from bridge.sync.posts import Item
 from bridge.sync.take_backs import is_taken_back
@@ -29,7 +29,7 @@ ARCHIVED = "This chat was archived in Cursor while this waited. Write it again i
 class Store:
     """All that the daemon keeps across restarts: facts, bindings, posts and replies."""
 
-    def __init__(self, database: Database, now: Callable[[], float]) -> None:
+    def __init__(self, database: StoreDatabase, now: Callable[[], float]) -> None:
         self._database, self._now = database, now
         self.listeners: list[Callable[[str], None]] = []  # called with the id of a chat whose records changed
         self.facts = Facts(database)
@@ -55,7 +55,9 @@ class Store:
             if plan.items:
                 await self.outbox.put(transaction, chat_id, plan.items)
             binding = replace(binding, mirror=plan.mirror)
-            await self.bindings.save(transaction, told(binding, "new_turn") if plan.has_desk_prompt else binding)
+            await self.bindings.save(
+                transaction, apply_thread_event(binding, "new_turn") if plan.has_desk_prompt else binding
+            )
 
     async def follow(self, head: ChatHead, is_trusted: bool) -> None:
         """Copy a chat's name and archive flag to its binding. If it was just archived, fail its queued replies."""
@@ -63,19 +65,19 @@ class Store:
             before = self.bindings[head.id]
             if is_trusted and head.is_archived and not before.is_chat_archived:
                 queued = (reply for reply in self.inbox.open(head.id) if reply.state == "queued")
-                for reply in inbox.all_failed(queued, ARCHIVED, self._now()):
+                for reply in inbox.fail_together(queued, ARCHIVED, self._now()):
                     await self.inbox.save(transaction, reply)
-            await self.bindings.save(transaction, following(before, head, is_trusted))
+            await self.bindings.save(transaction, follow_chat_head(before, head, is_trusted))
 
     async def end(self, chat_id: str, final_note: Item) -> None:
         """Record that a chat was deleted: queue a final note for its thread, which is then archived."""
         async with self._database.transaction() as transaction:
             binding = self.bindings[chat_id]
-            for key in (binding.mirror.progress, binding.mirror.notice):
+            for key in (binding.mirror.progress.key, binding.mirror.notice.key):
                 await self.outbox.retire(transaction, chat_id, key)
             await self.outbox.put(transaction, chat_id, [final_note])
             binding = replace(binding, is_chat_deleted=True, is_chat_archived=True)
-            await self.bindings.save(transaction, told(binding, "chat_archived"))
+            await self.bindings.save(transaction, apply_thread_event(binding, "chat_archived"))
 
     async def take_in(self, chat_id: str, message_id: int, reply: inbox.Reply | None) -> None:
         """Store a reply, if the message was one, and move the thread's reading position past it."""
@@ -105,16 +107,16 @@ class Store:
         """Record that a chat's thread was deleted: fail its open replies, and forget its posts."""
         async with self._database.transaction() as transaction:
             for reply in self.inbox.open(chat_id):
-                await self.inbox.save(transaction, inbox.failed(reply, "Its thread was deleted.", self._now()))
+                await self.inbox.save(transaction, inbox.fail(reply, "Its thread was deleted.", self._now()))
             has_prompted = await self.outbox.has_unsent_prompt(transaction, chat_id)
             await self.outbox.forget(transaction, chat_id)
-            await self.bindings.save(transaction, unbound(self.bindings[chat_id], has_prompted))
+            await self.bindings.save(transaction, without_thread(self.bindings[chat_id], has_prompted))
 
 
 @asynccontextmanager
 async def open_store(path: Path, now: Callable[[], float] = time.time, owner_id: int = 0) -> AsyncIterator[Store]:
     """Open and load the store, migrating it if need be. `owner_id` is the author for old replies that have none."""
-    database = await Database.open(path, owner_id)
+    database = await StoreDatabase.open(path, owner_id)
     try:
         store = Store(database, now)
         try:

@@ -11,7 +11,7 @@ import msgspec
 
 from bridge.model import ChatHead
 from bridge.store.bindings import Bindings
-from bridge.store.database import Database, Transaction
+from bridge.store.database import StoreDatabase, Transaction
 from bridge.store.facts import HANDOVERS, ORIGINS, PROMPT_TAKEN_BACK, REPLIES_TAKEN_BACK, TITLE_TAKEN_BACK, Facts
 from bridge.store.outbox import Outbox
 from bridge.sync.binding import Binding, thread_title
@@ -43,7 +43,7 @@ class _Handover:
 class TakeBacks:
     """The record of prompts and titles whose messages the user has edited or deleted."""
 
-    def __init__(self, database: Database, facts: Facts, bindings: Bindings, outbox: Outbox) -> None:
+    def __init__(self, database: StoreDatabase, facts: Facts, bindings: Bindings, outbox: Outbox) -> None:
         self._database, self._facts, self._bindings, self._outbox = database, facts, bindings, outbox
         self.launching: dict[int, bool] = {}  # by message whose chat is being started: whether it has changed since
 

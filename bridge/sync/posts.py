@@ -8,7 +8,7 @@ from bridge.redact import redact, without_unfinished_secret
 from bridge.sync.markdown import MESSAGE_LIMIT, clip, cut_parts, reflow_start, split, take_ending
 from bridge.sync.wording import digest
 
-MOST_POSTS = 4  # a longer answer reads better as a file
+MAX_POSTS = 4  # a longer answer reads better as a file
 MAX_REDACTED_CHARACTERS = 16_000  # characters of a text of which one line is shown
 MAX_FILE_CHARACTERS = 2_500_000  # under Discord's 10 MiB at four bytes each
 ONLY_IN_FILE = "-# The text is in the file."
@@ -63,7 +63,7 @@ class Item:
 
 
 @dataclass(frozen=True, slots=True)
-class Known:
+class StoredItem:
     """An item that the store already has."""
 
     digest: str
@@ -127,7 +127,7 @@ def posts_for(source: str, had: int = 0, can_grow: bool = True) -> tuple[Post, .
     """
     source = redact(source)
     text, is_whole = reflow_start(source)
-    limit = MOST_POSTS if can_grow or not had else had
+    limit = MAX_POSTS if can_grow or not had else had
     parts = list(islice(cut_parts(text), limit + 1))
     if is_whole and len(parts) <= limit:
         return tuple(map(Post, parts))

@@ -78,8 +78,8 @@ class Agent:
     def __init__(self) -> None:
         self.habits, self.session, self.mode = load(HOME / HABITS), "", "agent"
         self.model = load(HOME / CLI_CONFIG).get("model", "default[]")
-        self.turn: Turn | None = None
-        self.make: type[Turn] = MAKES[self.habits.get("make", "cursor")]
+        self.turn: ScriptedTurn | None = None
+        self.make: type[ScriptedTurn] = MAKES[self.habits.get("make", "cursor")]
         self.client_abilities: Json = {}
         self._writing, self._answers = threading.Lock(), list[queue.Queue[Json]]()
 
@@ -206,7 +206,7 @@ class Agent:
         append(self.transcript, {"role": role, "message": {"content": [{"type": "text", "text": text}]}})
 
 
-class Turn:
+class ScriptedTurn:
     """Each method that begins `do_` is a line of the script: `!say Hello`. A prompt with none is acknowledged."""
 
     hello: ClassVar[Json] = {"authMethods": [{"id": "cursor_login"}]}
@@ -449,7 +449,7 @@ class Turn:
         self.agent.update("subagent_spawned", subagentSessionId="other")
 
 
-class OtherTurn(Turn):
+class OtherTurn(ScriptedTurn):
     """What Claude, opencode and qwen share: a call is announced bare, and its request has the arguments."""
 
     options: ClassVar[list[Json]]
@@ -574,7 +574,12 @@ class QwenTurn(OtherTurn):
         self.finish(call)
 
 
-MAKES: dict[str, type[Turn]] = {"cursor": Turn, "claude": ClaudeTurn, "opencode": OpencodeTurn, "qwen": QwenTurn}
+MAKES: dict[str, type[ScriptedTurn]] = {
+    "cursor": ScriptedTurn,
+    "claude": ClaudeTurn,
+    "opencode": OpencodeTurn,
+    "qwen": QwenTurn,
+}
 
 if __name__ == "__main__":
     if "acp" in sys.argv:

@@ -12,7 +12,7 @@ from typing import Any
 
 import tomlkit
 
-from bridge.editor import hook_socket
+from bridge.editor import hook
 from bridge.sync.timings import Timings
 from bridge.testing.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
 from bridge.testing.cursor_disk import Writes
@@ -33,9 +33,9 @@ QUICK = Timings(
     paste_idle=0,
     audit_grace=0.3,
     retry_first=0.05,
-    retry_most=0.5,
-    parked_retry=1,
-    reconnect_most=0.5,
+    retry_max=0.5,
+    slow_retry=1,
+    reconnect_max=0.5,
 )
 COMMAND = (sys.executable, "-m", "bridge")
 
@@ -125,7 +125,7 @@ class Rig:
     async def status(self) -> Mapping[str, Any]:
         """Empty while no daemon answers."""
         folders = [path.parent for path in self.home.glob("**/cursor-bridge/daemon.lock")]
-        return (await asyncio.to_thread(hook_socket.ask, str(folders[0]), "status", {}, 15) if folders else None) or {}
+        return (await asyncio.to_thread(hook.ask_socket, str(folders[0]), "status", {}, 15) if folders else None) or {}
 
     async def polls(self, count: int = 3) -> None:
         """Wait out some whole polls, and all the posts that they lead to. For showing that nothing happens."""

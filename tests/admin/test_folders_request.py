@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from bridge.admin.checkup.checks import CHECKS
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.exam import CheckContext
 from bridge.admin.checkup.system import check_system
 
 
@@ -13,7 +13,7 @@ async def test_on_a_mac_doctor_has_the_running_bridge_itself_ask_for_the_guarded
     (home / "Documents").mkdir()
     on_a_mac = "folders.sys = type('sys', (), {'platform': 'darwin', 'executable': 'python'}); folders.LS = 'false'"
     await rig.start(prelude=f"from bridge.desk import folders; {on_a_mac}")
-    exam = Exam(rig.config_path)
+    exam = CheckContext(rig.config_path)
     assert await asyncio.to_thread(lambda: exam.report)
     monkeypatch.setattr(sys, "platform", "darwin")
     (check,) = await asyncio.to_thread(lambda: list(check_system(exam)))

@@ -16,7 +16,7 @@ import pytest
 from bridge import paths
 from bridge.admin import service
 from bridge.admin.checkup import system
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.exam import CheckContext
 from bridge.admin.onboarding import finishing
 from bridge.admin.services import systemd
 from bridge.admin.services.starter import read_umask
@@ -139,7 +139,7 @@ def test_if_the_interactive_files_fail_the_profile_counts_and_doctor_says_so(
     assert make_environment(settings)["DOCKER_HOST"] == "mine"
     assert "Your login shell" in caplog.text
     service.install_service(None)
-    (check,) = system.check_shell(Exam(None))
+    (check,) = system.check_shell(CheckContext(None))
     assert (check.status, check.fix) == ("warn", login_shell.FIX)
 
 
@@ -245,10 +245,10 @@ async def test_under_an_old_unit_a_worktree_has_the_users_modes_and_the_state_is
 
 def test_on_windows_agents_do_not_get_msystem_and_doctor_names_git_bash(settings, monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
-    assert list(system.check_shell(Exam(None))) == []
+    assert list(system.check_shell(CheckContext(None))) == []
     monkeypatch.setenv("MSYSTEM", "MINGW64")
     assert "MSYSTEM" not in make_environment(settings)
-    (check,) = system.check_shell(Exam(None))
+    (check,) = system.check_shell(CheckContext(None))
     assert check.status == "warn" and "Git Bash" in check.detail and "env -u MSYSTEM" in check.fix
 
 

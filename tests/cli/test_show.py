@@ -69,7 +69,7 @@ def test_piped_text_keeps_a_citation_as_it_was_written(chat):
 
 
 def test_cited_code_is_coloured_as_its_file_until_the_chat_s_share_is_spent(chat, coloured, monkeypatch):
-    monkeypatch.setattr(terminal_prose, "MOST_HIGHLIGHTED", 12)
+    monkeypatch.setattr(terminal_prose, "MAX_HIGHLIGHTED", 12)
     chat.turn("Go", "```1:1:a.py\nimport os\n```\n```1:1:a.py\nimport re\n```")
     screen = coloured(chat)
     assert re.search(r"\x1b\[\d+mimport\x1b", screen)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.core.replies import LONGEST_GATHER_SECONDS
+from bridge.core.replies import MAX_GATHER_SECONDS
 from bridge.live import Outcome
 from bridge.store.arrivals import Arrivals
 from bridge.sync import inbox
@@ -37,11 +37,11 @@ async def test_an_idle_chat_waits_for_the_rest_and_longer_while_its_user_types_b
         await rig.reaction(messages[-1], "⏳")
         rig.clock.ahead += 3
     while not rig.route.sent:
-        assert rig.clock.now() - began < 2 * LONGEST_GATHER_SECONDS
+        assert rig.clock.now() - began < 2 * MAX_GATHER_SECONDS
         start_typing(rig, thread)
         await rig.polls(1)
         rig.clock.ahead += 3
-    assert rig.clock.now() - began >= LONGEST_GATHER_SECONDS
+    assert rig.clock.now() - began >= MAX_GATHER_SECONDS
     assert texts_sent(rig) == [AS_ONE]
     await all_show(rig, messages, "✅")
     assert not any("commit" in post.text for post in thread.posts)
@@ -114,7 +114,7 @@ async def test_a_batch_with_no_receipt_has_one_note_and_one_fate(rig, choice):
 
 
 async def test_what_does_not_fit_one_prompt_goes_in_the_next(rig, monkeypatch):
-    monkeypatch.setattr(inbox, "LONGEST_BATCH", len(THREE[0] + THREE[1]))
+    monkeypatch.setattr(inbox, "MAX_BATCH_CHARACTERS", len(THREE[0] + THREE[1]))
     answer_at_once(rig)
     chat, _, messages = await queue_three(rig)
     chat.finish()

@@ -49,7 +49,7 @@ async def test_post_that_causes_server_errors_keeps_its_place_until_it_is_taken(
 
 @pytest.mark.parametrize("times", [1, 2, 5])
 async def test_loss_of_access_that_no_event_tells_of_loses_no_post(rig, times):
-    rig.wait(parked_retry=0.05)
+    rig.wait(slow_retry=0.05)
     await rig.start()
     chat, thread = await rig.idle_chat()
     await rig.polls()
@@ -62,7 +62,7 @@ async def test_loss_of_access_that_no_event_tells_of_loses_no_post(rig, times):
 
 
 async def test_message_that_takes_no_edit_holds_up_no_other_edit(rig):
-    rig.wait(parked_retry=600)
+    rig.wait(slow_retry=600)
     await rig.start()
     chat, thread = await rig.idle_chat()
     chat.prompt("First")

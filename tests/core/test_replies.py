@@ -179,8 +179,8 @@ async def test_files_long_pastes_forwards_and_quotes_reach_the_agent(rig):
 
 @pytest.mark.slow
 async def test_past_the_limits_a_reply_is_refused_at_once(rig, monkeypatch):
-    monkeypatch.setattr(compose, "MOST_FILE_BYTES", 10)
-    monkeypatch.setattr(compose, "MOST_FILES", 2)
+    monkeypatch.setattr(compose, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(compose, "MAX_FILES", 2)
     await rig.start()
     chat, thread = await rig.idle_chat()
     chat.prompt("Work")

@@ -3,7 +3,7 @@ import sqlite3
 import pytest
 
 from bridge.cursor import database as module
-from bridge.cursor.database import Database, read_once
+from bridge.cursor.database import CursorDatabase, read_once
 from bridge.errors import DatabaseUnreadableError
 from bridge.testing.cursor import ScriptedCursor
 
@@ -16,14 +16,14 @@ def cursor(tmp_path):
 
 
 def test_reads_uncheckpointed_commits_at_an_awkward_path_and_cannot_write(cursor):
-    with Database(cursor.db.path) as database:
+    with CursorDatabase(cursor.db.path) as database:
         assert database.value("k") == b"v"
         with pytest.raises(DatabaseUnreadableError, match="readonly"):
             database.rows("DELETE FROM cursorDiskKV")
 
 
 def test_login_tokens_cannot_be_asked_for(cursor):
-    with Database(cursor.db.path) as database, pytest.raises(ValueError, match="may be read"):
+    with CursorDatabase(cursor.db.path) as database, pytest.raises(ValueError, match="may be read"):
         database.item("cursorAuth/accessToken")
 
 
@@ -34,7 +34,7 @@ def test_one_read_of_a_closed_file_leaves_nothing_beside_it(cursor):
 
 
 def test_falls_back_to_immutable_only_when_no_wal_would_be_missed(cursor, monkeypatch):
-    real = module._open
+    real = module._connect_read_only
 
     def like_apples_sqlite(path, options, timeout):
         if "immutable" in options:
@@ -43,9 +43,9 @@ def test_falls_back_to_immutable_only_when_no_wal_would_be_missed(cursor, monkey
         error.sqlite_errorcode = sqlite3.SQLITE_CANTOPEN
         raise error
 
-    monkeypatch.setattr(module, "_open", like_apples_sqlite)
+    monkeypatch.setattr(module, "_connect_read_only", like_apples_sqlite)
     with pytest.raises(DatabaseUnreadableError):
-        Database(cursor.db.path)
+        CursorDatabase(cursor.db.path)
     cursor.close()
-    with Database(cursor.db.path) as database:
+    with CursorDatabase(cursor.db.path) as database:
         assert database.value("k") == b"v"

@@ -66,23 +66,34 @@ def test_any_bubble_whole_or_cut_decodes_to_encodable_values(stored, keep, cut):
 @given(st.binary(max_size=60))
 def test_any_bytes_decode(raw):
     assert decode_bubble(raw, "b", "user").id == "b"
-    assert all(value in raw for value in protobuf.parts(raw, 1))
-    assert order.parse(raw).slots == []
+    assert all(value in raw for value in protobuf.read_proto_fields(raw, 1))
+    assert order.parse_order(raw).slots == []
 
 
 @given(ROOTS)
 def test_any_root_or_list_entry_decodes_to_encodable_values(stored):
     raw = json.dumps(stored).encode()
-    values = [heads.listed(raw), header_table.listed((1, b"c", None, b"?", 2.5, None, b"1", None, raw))]
-    if root := decode(raw, roots.ROOT):
-        values += [heads.sighting(root, "c"), roots.todos(root), roots.draft(root), roots.status(root)]
-        values += [roots.has_bubbles(root), inline_conversation.read(root.conversation, root.capabilities)]
+    values = [
+        heads.decode_list_entry(raw),
+        header_table.decode_header_row((1, b"c", None, b"?", 2.5, None, b"1", None, raw)),
+    ]
+    if root := decode(raw, roots.ROOT_DECODER):
+        values += [
+            heads.build_head_version(root, "c"),
+            roots.read_todos(root),
+            roots.read_draft(root),
+            roots.read_run_status(root),
+        ]
+        values += [roots.has_bubbles(root), inline_conversation.read_inline_order(root.conversation, root.capabilities)]
     assert json.loads(msgspec.json.encode(values))[1]["head"]["id"] == "c"
 
 
 @given(shaped("content providerOptions type error", role=WORDS, message=shaped("content")))
 def test_any_transcript_line_or_store_message_decodes(stored):
-    found = [*agent_store._bubbles("1", stored, False), *(transcripts._bubble("1", stored, False) or ())[:1]]
+    found = [
+        *agent_store._message_to_bubbles("1", stored, False),
+        *(transcripts._line_to_bubble("1", stored, False) or ())[:1],
+    ]
     assert all(each.role in ("user", "assistant") for each in found)
 
 

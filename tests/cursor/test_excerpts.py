@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from bridge.cursor.excerpts import LONGEST_COMPARED, TEXT_LIMIT, is_cut, shorten, shorten_prompt, trim
-from bridge.discord.compose import MOST_FILES, MOST_TEXT_BYTES
+from bridge.cursor.excerpts import MAX_COMPARED_CHARS, TEXT_LIMIT, is_cut, shorten, shorten_prompt, trim
+from bridge.discord.compose import MAX_FILES, MAX_TEXT_BYTES
 from bridge.redact import redact
 from bridge.sync.posts import posts_for
 from bridge.sync.wording import same_words
@@ -82,7 +82,7 @@ def test_a_cut_prompt_has_the_words_of_its_own_reply_and_of_no_other():
 
 
 def test_the_longest_reply_is_still_compared():
-    assert MOST_FILES * MOST_TEXT_BYTES * 1.4 < LONGEST_COMPARED
+    assert MAX_FILES * MAX_TEXT_BYTES * 1.4 < MAX_COMPARED_CHARS
 
 
 def test_a_reply_that_quotes_a_note_is_still_recognised():

@@ -213,6 +213,6 @@ def test_a_row_with_no_long_text_means_the_same_wherever_its_blocks_end(scripted
     @given(VALUES, st.booleans(), st.integers(1, 20))
     def check(value, is_ascii, size):
         raw = json.dumps(value, ensure_ascii=is_ascii).encode()
-        assert json.loads(huge_json.shrink((raw[at : at + size] for at in range(0, len(raw), size)), 0)) == value
+        assert json.loads(huge_json.shrink_row((raw[at : at + size] for at in range(0, len(raw), size)), 0)) == value
 
     check()

@@ -39,7 +39,7 @@ def test_nothing_is_opened_while_cursor_writes_nothing(scripted, watcher, chat, 
     scripted.close()
     watcher.settle()
     watcher.settle()
-    monkeypatch.setattr(database, "_open", Mock(side_effect=AssertionError))
+    monkeypatch.setattr(database, "_connect_read_only", Mock(side_effect=AssertionError))
     assert [watcher.scan().health for _ in range(3)] == ["ok"] * 3
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from bridge.cursor.database import Database
+from bridge.cursor.database import CursorDatabase
 from bridge.cursor.watch.doubts import GRACE_SECONDS
 from bridge.errors import DatabaseLockedError
 from bridge.testing.cursor import ScriptedCursor
@@ -45,7 +45,7 @@ def test_news_waits_behind_a_lock(scripted, watcher):
 @pytest.mark.parametrize("is_first", [True, False])
 @only("C-upsert", "F-upsert")
 def test_failure_at_any_query_of_a_scan_loses_no_news(scripted, clock, monkeypatch, is_first):
-    real, countdown = Database.rows, [-1]
+    real, countdown = CursorDatabase.rows, [-1]
 
     def failing(database, *arguments):
         countdown[0] -= database.path == scripted.db.path
@@ -53,7 +53,7 @@ def test_failure_at_any_query_of_a_scan_loses_no_news(scripted, clock, monkeypat
             raise DatabaseLockedError(database.path)
         return real(database, *arguments)
 
-    monkeypatch.setattr(Database, "rows", failing)
+    monkeypatch.setattr(CursorDatabase, "rows", failing)
     for failing_query in range(1, 500):
         watcher = Watcher(scripted.user_dir, clock)
         with closing(watcher.reader):

@@ -105,4 +105,4 @@ async def test_a_request_that_no_hook_reported_offers_continue_instead(day, has_
     chat.ask_approval(SHOWN)
     ask = await rig.post(thread, "needs your approval")
     assert ask.buttons == ["Continue"]
-    assert (companion.NOT_LOGGED if has_tool_hooks else companion.NO_WITNESS) in ask.text
+    assert (companion.NOT_LOGGED if has_tool_hooks else companion.NO_TOOL_HOOKS) in ask.text

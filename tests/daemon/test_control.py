@@ -9,7 +9,7 @@ import pytest
 
 from bridge import paths
 from bridge.daemon.control import ControlServer, Switchboard, ask_daemon
-from bridge.editor import hook_socket
+from bridge.editor import hook
 from bridge.errors import BridgeError
 
 
@@ -30,10 +30,10 @@ async def ask(*arguments, **options):
 
 
 async def connect():
-    port_file = paths.state_dir() / hook_socket.PORT_FILE
+    port_file = paths.state_dir() / hook.PORT_FILE
     if port_file.exists():
         return await asyncio.open_connection("127.0.0.1", int(port_file.read_text().split()[0]))
-    return await asyncio.open_unix_connection(paths.state_dir() / hook_socket.SOCKET_FILE)
+    return await asyncio.open_unix_connection(paths.state_dir() / hook.SOCKET_FILE)
 
 
 async def test_a_request_gets_its_handlers_answer(transport):
@@ -53,8 +53,8 @@ async def test_files_left_by_a_crash_answer_nothing_and_stop_no_start(transport)
     folder = paths.private_dir(paths.state_dir())
     if transport == "unix socket":
         with socket.socket(socket.AF_UNIX) as left:
-            left.bind(str(folder / hook_socket.SOCKET_FILE))
-    (folder / hook_socket.PORT_FILE).write_bytes(b"\xff half")
+            left.bind(str(folder / hook.SOCKET_FILE))
+    (folder / hook.PORT_FILE).write_bytes(b"\xff half")
     assert await ask("echo") is None
     async with ControlServer({"echo": echo}):
         assert await ask("echo") == {"got": {}}
@@ -96,7 +96,7 @@ async def test_another_program_on_a_stale_port_is_neither_told_nor_believed():
 
     async with await asyncio.start_server(other, "127.0.0.1", 0) as server:
         port = server.sockets[0].getsockname()[1]
-        (paths.private_dir(paths.state_dir()) / hook_socket.PORT_FILE).write_text(f"{port} ours theirs")
+        (paths.private_dir(paths.state_dir()) / hook.PORT_FILE).write_text(f"{port} ours theirs")
         assert await ask("hook", {"prompt": "private"}) is None
         assert await heard == b"ours\n"
 
@@ -118,7 +118,7 @@ async def test_a_handler_is_cancelled_when_its_caller_gives_up(transport):
 async def test_a_caller_that_hung_up_at_once_is_still_heard():
     heard = asyncio.Queue()
     async with ControlServer({"tell": heard.put}):
-        hook_socket.open_request(str(paths.state_dir()), "tell", b'{"n": 1}', 5).close()
+        hook.open_request(str(paths.state_dir()), "tell", b'{"n": 1}', 5).close()
         assert await heard.get() == {"n": 1}
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from bridge.editor import hook_socket
+from bridge.editor import hook
 from tests.daemon.asking import DROP, ask, held, working_chat
 from tests.daemon.reading import button, store_path
 
@@ -63,7 +63,7 @@ async def test_hooks_vouch_for_a_reply_only_if_the_agent_answered_it(hooked, eve
     for event in events:
         if event == "thought":  # a hook that only the user would have pointed at us
             request = this | {"hook_event_name": "afterAgentThought"}
-            await asyncio.to_thread(hook_socket.ask, str(store_path(rig).parent), "hook", request, 10)
+            await asyncio.to_thread(hook.ask_socket, str(store_path(rig).parent), "hook", request, 10)
             continue
         name, fields = ("afterAgentResponse", {"text": "On it"}) if event == "answer" else ("stop", {"status": event})
         firing = asyncio.create_task(hooks.fire(name, this | fields))

@@ -7,7 +7,7 @@ import pytest
 
 from bridge import LibraryConfig, export_session
 from bridge.cli import send
-from bridge.discord.history.jobs import Jobs
+from bridge.discord.history.jobs import HistoryJobs
 from bridge.settings import CursorSettings
 from bridge.testing.cursor import ScriptedCursor
 from tests.discord.using import said, start
@@ -66,7 +66,7 @@ def test_a_planted_marker_is_in_nothing_that_a_history_command_returns(home, see
             chat.prompt("More")
         chat.edit_file("a.py", "", CONTROL)
         chat.finish()
-        jobs = Jobs(CursorSettings(data_path=cursor.user_dir, exclude=[shop / "payroll", home / "code/client"]))
+        jobs = HistoryJobs(CursorSettings(data_path=cursor.user_dir, exclude=[shop / "payroll", home / "code/client"]))
         for answer in (jobs.export(chat.id, "json"), jobs.export(chat.id, "markdown"), jobs.changes(chat.id, "chat")):
             assert MARKER not in repr(answer) and CONTROL in repr(answer)
         assert jobs.search(MARKER, None, 5) == jobs.find(MARKER, None, 5) == []
@@ -147,7 +147,7 @@ def test_history_commands_follow_a_shell_into_an_excluded_folder(home):
             chat.prompt("Go on")
             chat.shell(command, output)
             chat.finish()
-        jobs = Jobs(CursorSettings(data_path=cursor.user_dir, exclude=[shop / "payroll"]))
+        jobs = HistoryJobs(CursorSettings(data_path=cursor.user_dir, exclude=[shop / "payroll"]))
         exported = repr(jobs.export(chat.id, "json"))
         assert MARKER not in exported and CONTROL in exported
         assert jobs.search(MARKER, None, 5) == jobs.find(MARKER, None, 5) == []

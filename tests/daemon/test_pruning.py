@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from bridge.live import HookEvent
-from bridge.sources.editor.hook_news import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookNews, News
+from bridge.sources.editor.hook_news import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookHistory, RecentHooks
 from tests.daemon.reading import DAY, button, said, store_path
 
 
@@ -70,12 +70,12 @@ async def test_a_month_later_only_the_last_turns_and_open_replies_are_kept_and_n
 
 
 def test_what_hooks_told_loses_its_words_and_is_then_forgotten():
-    news, now = HookNews(), time.time()
+    news, now = HookHistory(), time.time()
     prompt = HookEvent("chat", "prompt", now, "A long prompt")
-    news.hear(prompt)
+    news.record(prompt)
     news.forget_old(now + 60)
-    assert news["chat"] == News(prompt, prompt)
+    assert news["chat"] == RecentHooks(prompt, prompt)
     news.forget_old(now + WORDS_KEPT_SECONDS + 1)
-    assert news["chat"] == News(HookEvent("chat", "prompt", now))
+    assert news["chat"] == RecentHooks(HookEvent("chat", "prompt", now))
     news.forget_old(now + ENDING_KEPT_SECONDS + 1)
-    assert news["chat"] == News()
+    assert news["chat"] == RecentHooks()

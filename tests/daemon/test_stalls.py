@@ -119,7 +119,7 @@ async def test_wait_that_has_its_reason_is_no_problem(rig):
 
 
 async def test_reply_from_someone_who_blocked_the_bot_is_confirmed_in_words_and_blocks_no_post(rig):
-    rig.wait(parked_retry=600)
+    rig.wait(slow_retry=600)
     await rig.start()
     chat, thread = await rig.idle_chat()
     rig.discord.block_bot()
@@ -132,7 +132,7 @@ async def test_reply_from_someone_who_blocked_the_bot_is_confirmed_in_words_and_
 
 @pytest.mark.parametrize("fault", ["no permission", "403", "503"])
 async def test_refused_reaction_blocks_no_post_and_is_made_once_it_can_be(rig, fault):
-    rig.wait(parked_retry=600)
+    rig.wait(slow_retry=600)
     await rig.start()
     chat, thread = await rig.idle_chat()
     if fault == "no permission":
@@ -151,7 +151,7 @@ async def test_refused_reaction_blocks_no_post_and_is_made_once_it_can_be(rig, f
 
 
 async def test_refused_edit_blocks_no_new_post(rig):
-    rig.wait(parked_retry=600)
+    rig.wait(slow_retry=600)
     await rig.start()
     chat, thread = await rig.idle_chat()
     rig.discord.faults.fail("PATCH", f"/channels/{thread.id}/messages/*", status=403, times=math.inf)

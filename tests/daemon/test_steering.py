@@ -6,7 +6,7 @@ import pytest
 
 from bridge import paths
 from bridge.core import presses
-from bridge.editor import hook_socket, steering
+from bridge.editor import hook, steering
 from tests.daemon.days import begin_chat, open_day
 from tests.desk.node_window import node_window
 from tests.discord.using import CANCEL, SHOP, checked, said, with_button
@@ -28,7 +28,7 @@ async def test_deleting_the_urgent_reply_lets_the_agent_work_on(day):
     await rig.post(thread, "has been asked to stop")
     assert await hooks.try_call(chat, "ls") == steering.MAKE_WAY
     rig.discord.delete(reply)
-    await rig.discord.until(lambda: not (paths.state_dir() / hook_socket.STEERING_FILE).exists())
+    await rig.discord.until(lambda: not (paths.state_dir() / hook.STEERING_FILE).exists())
     assert await hooks.try_call(chat, "ls") is None
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from bridge import paths
-from bridge.editor.learnt import Notebook
+from bridge.editor.learnt import Observations
 from bridge.store.facts import LEARNT
 from bridge.testing.cursor_terminal import VERSION, ScriptedTerminal
 from bridge.testing.cursor_worktrees import add_worktree
@@ -174,7 +174,7 @@ async def test_a_follow_up_that_only_the_store_shows_counts_as_honoured(rig, ter
     await rig.stop()
     with closing(sqlite3.connect(paths.state_dir() / "bridge.db")) as store:
         (learnt,) = store.execute("SELECT value FROM facts WHERE name = ?", (LEARNT,)).fetchone()
-    assert Notebook(learnt)[VERSION].follow_ups["completed"].honoured == 1
+    assert Observations(learnt)[VERSION].follow_ups["completed"].honoured == 1
 
 
 @slow

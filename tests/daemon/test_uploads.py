@@ -12,7 +12,7 @@ from bridge.cli import send
 from bridge.core import sending
 from bridge.discord import fallbacks
 from bridge.files import places, reading
-from bridge.sync.uploads import MOST_IN_A_TURN, TOO_MANY
+from bridge.sync.uploads import MAX_UPLOADS_PER_TURN, TOO_MANY_UPLOADS
 from bridge.testing.discord.model import Permission
 from tests.daemon.reading import MESSAGES, store_path
 from tests.discord.using import PRIVATE, TOKEN
@@ -71,7 +71,7 @@ async def test_a_picture_comes_once_after_the_prose_that_names_it_and_again_only
 
 
 async def test_a_picture_that_may_not_go_gets_a_line_that_says_why(rig):
-    many = {f"{number}.png": PNG for number in range(MOST_IN_A_TURN + 3)}
+    many = {f"{number}.png": PNG for number in range(MAX_UPLOADS_PER_TURN + 3)}
     project, chat, thread = await begin(rig, {"../theirs.png": PNG, **many})
     os.mkfifo(project / "pipe.png")
     chat.turn("Show me", "![](../theirs.png) ![](pipe.png) ![](none.png)")
@@ -79,8 +79,8 @@ async def test_a_picture_that_may_not_go_gets_a_line_that_says_why(rig):
         await rig.post(thread, reason)
     assert uploaded(thread) == []
     chat.turn("All of them", " ".join(f"![]({name})" for name in many))
-    await rig.post(thread, TOO_MANY)
-    assert len(uploaded(thread)) == MOST_IN_A_TURN
+    await rig.post(thread, TOO_MANY_UPLOADS)
+    assert len(uploaded(thread)) == MAX_UPLOADS_PER_TURN
 
 
 async def test_no_picture_goes_while_the_setting_is_off_nor_later_nor_on_an_upgrade(rig):
@@ -91,7 +91,7 @@ async def test_no_picture_goes_while_the_setting_is_off_nor_later_nor_on_an_upgr
     await rig.polls(1)
     await rig.stop()
     with closing(sqlite3.connect(store_path(rig))) as store, store:  # as the last release left it
-        store.execute("UPDATE bindings SET record = json_remove(record, '$.mirror.pictures_from')")
+        store.execute("UPDATE bindings SET record = json_remove(record, '$.mirror.position.pictures_from')")
     chat.turn("While it was off", "![](new.png)")
     rig.config["sync"]["send_images"] = True
     await rig.start()

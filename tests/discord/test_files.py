@@ -3,7 +3,7 @@
 import pytest
 
 from bridge.discord import mentions
-from bridge.discord.commands import working_tree
+from bridge.discord.commands.files import MAX_DIFF_MESSAGES, NO_LONGER_CHANGED, WHY_WITHHELD
 from bridge.files import places
 from bridge.files.working_tree import NO_REPOSITORY
 from bridge.testing.discord.model import walk
@@ -66,9 +66,9 @@ async def test_diff_shows_shell_edits_with_a_menu_whose_files_read_inline_even_a
     await restart(rig)
     one = await rig.discord.select(answer, "a.py")
     assert checked(one) == "`a.py` +2 −1 · modified\n```diff\n@@ -1 +1,2 @@\n-a = 1\n+a = 2\n+b = '[REDACTED]'\n```"
-    assert checked(await rig.discord.select(one.answers[0], ".env")).endswith(working_tree.WHY_WITHHELD)
+    assert checked(await rig.discord.select(one.answers[0], ".env")).endswith(WHY_WITHHELD)
     write(project, {"a.py": "a = 1\n"})
-    assert checked(await rig.discord.select(answer, "a.py")) == working_tree.NO_LONGER
+    assert checked(await rig.discord.select(answer, "a.py")) == NO_LONGER_CHANGED
 
 
 async def test_many_files_are_paged_and_a_long_one_is_read_in_parts_and_attached(rig):
@@ -85,7 +85,7 @@ async def test_many_files_are_paged_and_a_long_one_is_read_in_parts_and_attached
     await rig.discord.until(lambda: len(list_options(answer)) == 5)
     parts = (await rig.discord.select(answer, "src/29.py")).answers
     await rig.discord.until(lambda: parts[-1].attachments)
-    assert len(parts) == working_tree.MOST_MESSAGES + 1 and b"+line 1159\n" in parts[-1].attachments[0].data
+    assert len(parts) == MAX_DIFF_MESSAGES + 1 and b"+line 1159\n" in parts[-1].attachments[0].data
 
 
 async def test_help_names_every_command_and_a_mention_gets_a_hint_that_no_agent_sees(rig):
@@ -99,12 +99,12 @@ async def test_help_names_every_command_and_a_mention_gets_a_hint_that_no_agent_
     own = server.start_thread("Notes")
     for place, text in ((channel, f"{bot} help"), (own, f"<@&{server.bot_role.id}>")):
         call = server.say(place, text)
-        hint = await rig.post(place, mentions.ELSEWHERE)
+        hint = await rig.post(place, mentions.MENTION_ELSEWHERE)
         assert hint.reference is call and not hint.buttons
     server.say(channel, f"{bot} add a basket")
-    await with_button(rig, channel, "Start an agent", mentions.BESIDE_OFFER)
+    await with_button(rig, channel, "Start an agent", mentions.MENTION_BESIDE_OFFER)
 
     server.say(thread, f"<@&{server.bot_role.id}> ?")
-    await rig.post(thread, mentions.IN_THREAD)
+    await rig.post(thread, mentions.MENTION_IN_THREAD)
     await rig.reaction(server.say(thread, f"{bot}, run the tests"), "✅")
     assert len(chat.prompts) == 2 and chat.prompts[1].startswith("run the tests")

@@ -11,10 +11,12 @@ import zipfile
 import psutil
 import pytest
 
-from bridge.discord.commands import answering, diff, naming, open, search
+from bridge.discord.commands import answering, naming
+from bridge.discord.commands.files import NO_EDITS
+from bridge.discord.commands.history import MORE_MATCHES, NEAREST, NO_SUCH_TEXT, NO_SUCH_WORDS, READ_ONLY
 from bridge.discord.history import jobs as jobs
 from bridge.errors import BridgeError
-from bridge.sync.uploads import MOST_FILE_BYTES
+from bridge.sync.uploads import MAX_FILE_BYTES
 from bridge.testing.cursor import SECRET
 from tests.discord.using import BLOG, PRIVATE, SHOP, TOKEN, checked, old_chat, overview_with, restart, said, start
 from tests.history.profiles import bare_chat, line, store, transcript, workspace
@@ -47,20 +49,20 @@ async def test_search_shows_the_newest_chats_that_match_and_its_button_opens_one
     channel = rig.discord.channel
     found = await rig.discord.command(channel, "search", query="strasse", exact=True)
     assert checked(found).startswith("`1` **Chat 1** · shop\n> The **Straße** 1 is \\*closed\\*")
-    assert "2 matching lines" in found.text and found.text.endswith(search.MORE.format(command="search"))
+    assert "2 matching lines" in found.text and found.text.endswith(MORE_MATCHES.format(command="search"))
     assert found.answers[0].buttons == [f"Open {number}" for number in range(1, 6)]
     await restart(rig)
     opened = checked(await rig.discord.press(found.answers[0], "Open 3"))
     assert opened.endswith(f"<#{rig.discord.thread('Chat 3').id}>")
     assert (await said(rig, channel, "search", query="strasse", project="blog")).startswith("`1` **A post**")
-    assert await said(rig, channel, "search", query='" OR *', exact=True) == search.NO_SUCH_TEXT
+    assert await said(rig, channel, "search", query='" OR *', exact=True) == NO_SUCH_TEXT
 
 
 async def test_search_neither_shows_nor_confirms_a_piece_of_a_secret(rig):
     key = f"-----BEGIN PRIVATE KEY-----\n{KEY_LINE}\n-----END PRIVATE KEY-----"
     old_chat(rig, "Keys", answer=f"needle {'x' * 45} {TOKEN}\n{key}")
     await start(rig)
-    for exact, nothing in ((False, search.NOTHING), (True, search.NO_SUCH_TEXT)):
+    for exact, nothing in ((False, NO_SUCH_WORDS), (True, NO_SUCH_TEXT)):
         told = await said(rig, rig.discord.channel, "search", query="needle", exact=exact)
         assert "**needle**" in told and "ghp_" not in told
         assert await said(rig, rig.discord.channel, "search", query=KEY_LINE[:8], exact=exact) == nothing
@@ -74,7 +76,7 @@ async def test_search_finds_a_chat_by_its_words_or_says_which_are_missing(rig):
     assert told.startswith("`1` **Stripe webhook** · shop\n> It \\***charges**\\* **twice** @\u200beveryone\n-# <t:")
     assert "Recent" not in told
     told = await said(rig, rig.discord.channel, "search", query="webhook zebra")
-    assert told.startswith(f"{search.NEAREST}\n`1` **Stripe webhook** · shop\n-# without zebra · <t:")
+    assert told.startswith(f"{NEAREST}\n`1` **Stripe webhook** · shop\n-# without zebra · <t:")
 
 
 async def test_diff_shows_the_turn_or_the_chat_inline_when_short_and_else_as_a_file(rig):
@@ -87,7 +89,7 @@ async def test_diff_shows_the_turn_or_the_chat_inline_when_short_and_else_as_a_f
     assert "2 files changed in this chat, +3 −1" in whole and "-a = 1\n+a = 2" in whole
 
     chat.prompt("Third")
-    assert await said(rig, thread, "diff", of="turn") == diff.NOTHING["turn"]
+    assert await said(rig, thread, "diff", of="turn") == NO_EDITS["turn"]
     earlier = await said(rig, thread, "diff")
     assert "1 file changed 1 turn before the last, +2 −0" in earlier and "old.py" not in earlier
     chat.edit_file(".env", "", "COLOUR=teal\n")
@@ -118,11 +120,11 @@ async def test_export_uploads_each_format_redacted_and_audited(rig):
 
 
 def test_a_file_past_discords_limit_is_zipped_or_refused_with_the_way_out():
-    text = b"compressible " * (MOST_FILE_BYTES // 12)
-    packed = jobs._upload("chat.md", text, "id")
+    text = b"compressible " * (MAX_FILE_BYTES // 12)
+    packed = jobs._make_upload("chat.md", text, "id")
     assert packed.name == "chat.md.zip" and zipfile.ZipFile(io.BytesIO(packed.data)).read("chat.md") == text
     with pytest.raises(BridgeError, match="`cursor-bridge export id`"):
-        jobs._upload("chat.md", random.Random(0).randbytes(MOST_FILE_BYTES + 1), "id")
+        jobs._make_upload("chat.md", random.Random(0).randbytes(MAX_FILE_BYTES + 1), "id")
 
 
 async def test_stats_counts_a_chat_a_project_or_everything(rig):
@@ -165,7 +167,7 @@ async def test_a_chat_outside_the_editor_opens_as_its_last_turns_and_says_why_it
     await restart(rig)
 
     async def whole(interaction):
-        await rig.discord.until(lambda: open.READ_ONLY.format(id=shown) in interaction.text)
+        await rig.discord.until(lambda: READ_ONLY.format(id=shown) in interaction.text)
         return checked(interaction)
 
     opened = await whole(await rig.discord.press(found.answers[0], "Open 1"))
@@ -187,7 +189,7 @@ async def test_a_chat_outside_the_editor_serves_the_commands_that_only_read(rig)
     (file,) = (await rig.discord.command(channel, "export", chat="needle")).answers[0].attachments
     assert b"In the hay" in file.data
     assert "1 prompt in 1 chat" in await said(rig, channel, "stats", chat="needle")
-    assert await said(rig, channel, "diff", of="chat", chat="needle") == diff.NOTHING["chat"]
+    assert await said(rig, channel, "diff", of="chat", chat="needle") == NO_EDITS["chat"]
     assert await said(rig, channel, "stop", chat="needle") == naming.NO_CHAT
     assert (await rig.discord.autocomplete(channel, "stop", "chat", "needle")).choices == []
 
@@ -266,5 +268,5 @@ async def test_missing_cursor_data_is_named(rig):
 def test_the_daemon_does_not_load_the_history_library():
     code = "import sys, bridge.daemon.main; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "bridge.discord.commands.search" in loaded
+    assert "bridge.discord.commands.history" in loaded
     assert [name for name in loaded if name.startswith(("bridge.history", "bridge.export", "jinja2"))] == []

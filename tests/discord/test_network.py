@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from bridge.discord.account import look_up
+from bridge.discord.account import look_up_account
 from bridge.errors import BridgeError
 from bridge.settings import load_settings
 from bridge.testing.discord import File
@@ -60,7 +60,7 @@ async def network(rig, monkeypatch):
 
 async def ask(rig):
     settings = load_settings(rig.write_config()).discord
-    return (await asyncio.to_thread(look_up, settings.token, settings.api_url)).bot_name
+    return (await asyncio.to_thread(look_up_account, settings.token, settings.api_url)).bot_name
 
 
 @pytest.mark.slow

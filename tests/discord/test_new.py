@@ -2,7 +2,8 @@ import asyncio
 import signal
 
 from bridge.core.new_chats import UNSEEN
-from bridge.discord.commands import naming, new
+from bridge.discord.commands import naming
+from bridge.discord.commands.agents import EMPTY_PROMPT, WHICH_PROJECT
 from bridge.editor.windows import NO_WINDOW
 from bridge.headless.program import NO_CLI
 from bridge.routes.companion import NOT_A_MODEL
@@ -105,13 +106,13 @@ async def test_what_cannot_work_is_refused_before_a_prompt_is_typed(rig, window)
     await start(rig)
     channel = rig.discord.channel
     assert await said(rig, channel, "new", project="blog") == f"{NO_WINDOW.format(name='blog')} {NO_CLI}"
-    assert checked(await new_agent(rig, "  \n ")) == new.EMPTY
+    assert checked(await new_agent(rig, "  \n ")) == EMPTY_PROMPT
     async with node_window(PRIVATE) as private, node_window(BLOG):
         offered = (await rig.discord.autocomplete(channel, "new", "project")).choices
         assert {choice["name"] for choice in offered} == {"shop · open", "blog · open"}
-        for project in ("payroll", PRIVATE, naming.key(PRIVATE), "/etc"):
+        for project in ("payroll", PRIVATE, naming.opaque_key(PRIVATE), "/etc"):
             assert await said(rig, channel, "new", project=project) == naming.NO_PROJECT
-        assert await said(rig, channel, "new") == new.WHICH
+        assert await said(rig, channel, "new") == WHICH_PROJECT
         _, thread = await rig.idle_chat(workspace=BLOG)
         assert (await rig.discord.command(thread, "new")).modal["title"] == "New agent in blog"
     assert window.calls == private.calls == []

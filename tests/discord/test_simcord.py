@@ -12,9 +12,9 @@ import simcord
 from bridge.core import presses as actions_turns
 from bridge.daemon.main import serve
 from bridge.discord.access import NOT_ALLOWED
-from bridge.discord.commands import away, resume
+from bridge.discord.commands.chats import AWAY_ON, NOT_PAUSED
 from bridge.discord.connection import INTENTS
-from bridge.discord.link import Link
+from bridge.discord.link import DiscordLink
 from bridge.settings import load_settings
 from bridge.sync.overview import MARK
 from bridge.workers import Workers
@@ -36,7 +36,7 @@ async def simulated(rig, monkeypatch):
         await client.on_ready()
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(Link, "run", attach)
+    monkeypatch.setattr(DiscordLink, "run", attach)
     async with simcord.run(client, settle_timeout=60) as env:
         guild = env.create_guild()
         channel = guild.create_text_channel("agents")
@@ -131,7 +131,7 @@ async def test_history_is_listed_searched_opened_and_exported(rig, monkeypatch):
         assert (await command(sim, thread, "export", format="html")).attachments[0].filename.endswith(".html")
         assert "10 prompts in 9 chats" in (await command(sim, sim.channel, "stats")).content
         assert "**final**" in (await command(sim, thread, "verbosity", level="final")).content
-        assert (await command(sim, thread, "away")).content.startswith(away.AWAY_ON)
+        assert (await command(sim, thread, "away")).content.startswith(AWAY_ON)
         assert "`/away` is on" in (await command(sim, thread, "status")).content
-        assert (await command(sim, thread, "resume")).content == resume.NOT_PAUSED
+        assert (await command(sim, thread, "resume")).content == NOT_PAUSED
         assert (await command(sim, thread, "close")).content.startswith(f"Closing <#{thread.id}>")

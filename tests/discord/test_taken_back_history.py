@@ -1,11 +1,10 @@
 """The history commands in Discord leave out prompts that were taken back. Those at the desk do not."""
 
 import time
-from dataclasses import replace
 
 import pytest
 
-from bridge.discord.history.jobs import Jobs
+from bridge.discord.history.jobs import HistoryJobs
 from bridge.export.api import export_session
 from bridge.history.types import LibraryConfig
 from bridge.settings import CursorSettings
@@ -13,8 +12,8 @@ from bridge.store.store import open_store
 from bridge.store.take_backs import Origin
 from bridge.sync import take_backs
 from bridge.sync.binding import Binding
-from bridge.sync.briefing import Recollection, write_briefing
-from bridge.sync.inbox import Reply
+from bridge.sync.briefing import ChatRecap, write_briefing
+from bridge.sync.inbox import Reply, ReplyContent
 from bridge.sync.posts import Item, Post
 from bridge.sync.wording import digest
 from bridge.testing.cursor import ScriptedCursor
@@ -37,7 +36,7 @@ async def store(home):
 
 
 def make_jobs(cursor, store):
-    return Jobs(CursorSettings(data_path=cursor.user_dir), store.take_backs.collect())
+    return HistoryJobs(CursorSettings(data_path=cursor.user_dir), store.take_backs.collect())
 
 
 def assert_left_out(cursor, store, chat):
@@ -58,14 +57,16 @@ async def deliver(cursor, store, prompt, *replies, has_receipt=True):
     chat.turn(prompt, "Done")
     chat.turn("Carry on then", "Fine")
     await store.bindings.add(Binding(chat.id, 1, "Wallet"))
-    messages = make_jobs(cursor, store)._chat(chat.id).read()[1]
+    messages = make_jobs(cursor, store)._open_allowed(chat.id).read()[1]
     receipt = next(message.id for message in messages if message.content.text == prompt)
     for reply_id, text in enumerate(replies, 7):
-        reply = Reply(reply_id, chat.id, text, 0, "delivered", attempted_at=time.time(), reaction="✅")
+        reply = Reply(reply_id, chat.id, ReplyContent(text), 0, "delivered", reaction="✅").with_attempt(at=time.time())
         if reply_id > 7:
-            reply = replace(reply, sent_with=7)
+            reply = reply.with_attempt(sent_with=7)
         else:
-            reply = replace(reply, receipt=receipt if has_receipt else None, joined_text=prompt * (len(replies) > 1))
+            reply = reply.with_attempt(
+                receipt=receipt if has_receipt else None, joined_text=prompt * (len(replies) > 1)
+            )
         await store.take_in(chat.id, reply_id, reply)
     return chat
 
@@ -94,7 +95,7 @@ async def test_same_words_in_another_prompt_stay(cursor, store):
 async def test_later_reply_that_quotes_the_message_is_left_out_too(cursor, store):
     prompt = f"> {WORDS}\n\nTry that again"
     chat = await deliver(cursor, store, prompt, prompt)
-    await store.take_in(chat.id, 5, Reply(5, chat.id, WORDS, 0, "failed"))
+    await store.take_in(chat.id, 5, Reply(5, chat.id, ReplyContent(WORDS), 0, "failed"))
     await store.inbox.delete(5)
     assert_left_out(cursor, store, chat)
 
@@ -109,7 +110,7 @@ async def test_message_that_began_a_chat_is_left_out_with_its_title(cursor, stor
 
 async def test_briefing_shows_only_the_users_new_words(cursor, store):
     chat = cursor.new_chat(SHOP, "Wallet (continued)")
-    chat.turn(write_briefing(WORDS, Recollection(WORDS, ((WORDS, "Done"),), ()), "Carry on then"), "Fine")
+    chat.turn(write_briefing(WORDS, ChatRecap(WORDS, ((WORDS, "Done"),), ()), "Carry on then"), "Fine")
     assert_left_out(cursor, store, chat)
 
 
@@ -119,5 +120,5 @@ async def test_new_thread_shows_a_mark_for_a_prompt_that_had_no_receipt_and_take
     await store.unbind(chat.id)
     await store.bindings.add(Binding(chat.id, 1, WORDS))
     await store.outbox.add(chat.id, Item(f"prompt:{digest(WORDS)}:late", (Post(f"> {WORDS}"),), "", "late", 2))
-    assert [row.post for row in await store.outbox.unsent(chat.id)] == [take_backs.HIDDEN_REPLY]
+    assert [row.post for row in await store.outbox.list_unsent(chat.id)] == [take_backs.HIDDEN_REPLY]
     assert SECRET not in store.bindings[chat.id].title

@@ -3,7 +3,8 @@
 import sqlite3
 from contextlib import closing
 
-from bridge.discord.commands import away, chats, naming, resume
+from bridge.discord.commands import naming
+from bridge.discord.commands.chats import ALL_IN_REACH, AWAY_OFF, NO_CHATS, NOT_PAUSED, OUT_OF_REACH, RESUMED
 from bridge.editor.hooks import install_hooks, uninstall_hooks
 from bridge.status import phone as actions_status
 from bridge.testing.discord import Permission
@@ -52,7 +53,7 @@ async def test_chats_shows_each_state_and_pages_through_all_even_after_a_restart
 
 async def test_with_no_chats_it_says_so(rig):
     await start(rig)
-    assert await said(rig, rig.discord.channel, "chats") == chats.NONE
+    assert await said(rig, rig.discord.channel, "chats") == NO_CHATS
 
 
 async def test_awkward_names_fit_discords_limits_and_leak_no_secret(rig):
@@ -130,13 +131,13 @@ async def test_open_replaces_a_deleted_thread_and_respects_a_lock(rig):
 async def test_away_makes_desk_turns_ping_until_it_is_off_and_names_what_is_out_of_reach(rig):
     rig.config["delivery"]["routes"] = ["paste"]
     await start(rig, AT_THE_DESK)
-    assert away.ALL_IN_REACH in await said(rig, rig.discord.channel, "away")
+    assert ALL_IN_REACH in await said(rig, rig.discord.channel, "away")
     chat, thread = await rig.idle_chat()
-    assert f"{away.OUT_OF_REACH}\n🏁 <#{thread.id}> · shop" in await said(rig, thread, "away")
+    assert f"{OUT_OF_REACH}\n🏁 <#{thread.id}> · shop" in await said(rig, thread, "away")
     await restart(rig, AT_THE_DESK)
     chat.turn("While away", "Done.")
     assert (await rig.post(thread, "finished: Done.\n")).pinged == (rig.discord.owner_id,)
-    assert await said(rig, thread, "away", state="off") == away.AWAY_OFF
+    assert await said(rig, thread, "away", state="off") == AWAY_OFF
     chat.turn("Once back", "Done.")
     await rig.discord.until(lambda: sum("🏁" in text for text in thread.texts) == 3)
     assert thread.posts[-1].pinged == ()
@@ -167,24 +168,27 @@ async def test_resume_lifts_the_pause_on_pasting(rig):
     await start(rig)
     channel = rig.discord.channel
     assert "It is paused" in await said(rig, channel, "status")
-    assert await said(rig, channel, "resume") == resume.RESUMED
+    assert await said(rig, channel, "resume") == RESUMED
     assert "It is paused" not in await said(rig, channel, "status")
-    assert await said(rig, channel, "resume") == resume.NOT_PAUSED
+    assert await said(rig, channel, "resume") == NOT_PAUSED
 
 
 async def test_status_leads_with_the_verdict(rig):
     await start(rig)
     _, thread = await rig.idle_chat()
     in_part = await said(rig, thread, "status")
-    assert in_part.startswith(actions_status.IN_PART) and "⚠️ companion\n-# The companion is not installed" in in_part
+    assert (
+        in_part.startswith(actions_status.SOMETHING_MISSING)
+        and "⚠️ companion\n-# The companion is not installed" in in_part
+    )
     install_hooks()
     async with node_window("/code/shop"):
         well = await said(rig, thread, "status")
-    assert well.startswith(f"{actions_status.WELL}\n-# 1 chat · 1 thread") and "✅ `desktop`" in well
+    assert well.startswith(f"{actions_status.ALL_WELL}\n-# 1 chat · 1 thread") and "✅ `desktop`" in well
     rig.desktop.discovery_file.unlink()
     uninstall_hooks()
     cut_off = await said(rig, thread, "status")
-    assert cut_off.startswith(actions_status.NO_ROUTE) and f"screen locks**\n🏁 <#{thread.id}>" in cut_off
+    assert cut_off.startswith(actions_status.NO_USABLE_ROUTE) and f"screen locks**\n🏁 <#{thread.id}>" in cut_off
     assert "➖ `desktop` is optional" in cut_off and "lid" in await said(rig, thread, "away")
     rig.discord.remove_permission(Permission.ADD_REACTIONS)
     assert (await said(rig, thread, "status")).startswith("🔴 **1 problem**\n- The bot lacks Add Reactions")

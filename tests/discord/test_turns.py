@@ -188,7 +188,7 @@ async def test_what_happens_while_a_slow_window_is_looked_for_is_seen_before_act
 async def test_a_press_reads_cursor_afresh_and_does_not_rely_on_the_poller(rig, window):
     await start(rig)
     chat, _, ask = await waiting_chat(rig)
-    frozen = "import asyncio, bridge.sources.editor.poller as p\np.Poller._rest = lambda *_: asyncio.Event().wait()"
+    frozen = "import asyncio, bridge.sources.editor.poller as p\np.Poller._sleep = lambda *_: asyncio.Event().wait()"
     await rig.stop(kill=True)
     await rig.start(prelude=frozen)
     rig.discord.faults.fail(*EDITS, times=10_000)

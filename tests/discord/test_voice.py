@@ -10,7 +10,7 @@ import pytest
 from bridge.testing.discord.model import File
 from bridge.testing.rig import open_rig
 from bridge.voice import models, transcriber
-from bridge.voice.protocol import MOST_BYTES
+from bridge.voice.protocol import MAX_RECORDING_BYTES
 from tests.daemon.reading import button, is_well
 from tests.discord.using import start
 from tests.headless.rigging import add_cli
@@ -192,7 +192,12 @@ async def test_a_forwarded_note_is_transcribed(bridge):
 
 async def test_each_refusal_names_its_cause_and_lets_the_next_reply_go(bridge):
     _, thread = await bridge.idle_chat()
-    causes = {b"": "No speech", b"crash": "MemoryError", b"word " * 801: "4,000", bytes(MOST_BYTES + 1): "6 MiB"}
+    causes = {
+        b"": "No speech",
+        b"crash": "MemoryError",
+        b"word " * 801: "4,000",
+        bytes(MAX_RECORDING_BYTES + 1): "6 MiB",
+    }
     notes = {say_aloud(bridge, thread, audio): cause for audio, cause in causes.items()}
     notes[bridge.discord.say(thread, voice=True, files=[File("a.ogg", b"A"), File("b.ogg", b"B")])] = "damaged"
     typed = bridge.discord.say(thread, "Typed")
@@ -207,7 +212,7 @@ async def test_each_refusal_names_its_cause_and_lets_the_next_reply_go(bridge):
 @pytest.mark.parametrize(("has_extra", "fix"), [(False, "install --force '.[voice]'"), (True, "setup --voice")])
 async def test_without_the_extra_or_the_model_the_thread_says_how_to_add_it(bridge, monkeypatch, has_extra, fix):
     monkeypatch.setattr(models, "has_extra", lambda: has_extra)
-    (models.find_folder("small") / "model.bin").unlink()
+    (models.find_model_folder("small") / "model.bin").unlink()
     _, thread = await bridge.idle_chat()
     note = say_aloud(bridge, thread, b"Hello")
     assert (await bridge.post(thread, fix)).reference is note

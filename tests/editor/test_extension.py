@@ -86,4 +86,4 @@ def test_cursor_is_found_where_it_is_installed_when_the_path_has_only_the_agent_
     monkeypatch.setattr(installation, "sys", SimpleNamespace(platform=platform))
     monkeypatch.setenv("LOCALAPPDATA", str(home))
     monkeypatch.delenv(COMMAND_VARIABLE)
-    assert (install_extension(), installation.read_version()) == (extension.INSTALLED, "3.29.1")
+    assert (install_extension(), installation.read_cursor_version()) == (extension.INSTALLED, "3.29.1")

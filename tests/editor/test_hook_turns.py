@@ -92,7 +92,7 @@ async def test_the_current_turns_stop_ends_it_whichever_id_it_has(script, stored
 async def test_a_late_stop_does_not_take_the_place_of_the_hook_that_waits():
     chat = Chat("completed")
     await chat.play("prompt:g1 prompt:g2 answer:g2 completed:g2 aborted:g1")
-    assert await chat.hooks.waits.hand_over("a", "Next")
+    assert await chat.hooks.waits.send_follow_up("a", "Next")
     assert [await task for task in chat.tasks[-2:]] == [{"followup_message": "Next"}, {}]
 
 

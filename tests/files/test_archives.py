@@ -86,7 +86,7 @@ def test_an_archive_that_cannot_be_judged_is_refused(home):
         "a.zst": b"\x28\xb5\x2f\xfd\0",
     }
     project = make_project(home, files)
-    assert {refusal(project, name) for name in files} == {archives.UNREADABLE}
+    assert {refusal(project, name) for name in files} == {archives.UNREADABLE_ARCHIVE}
 
 
 def test_an_archive_past_a_limit_is_refused(home, monkeypatch):
@@ -97,4 +97,4 @@ def test_an_archive_past_a_limit_is_refused(home, monkeypatch):
         deep = gzip.compress(deep)
     files = {"big": zipped({"a": b"a" * 600, "b": b"b" * 600}), "many": zipped(dict.fromkeys("abcdefghijk", b""))}
     project = make_project(home, files | {"deep": deep})
-    assert {refusal(project, name) for name in (*files, "deep")} == {archives.TOO_LARGE}
+    assert {refusal(project, name) for name in (*files, "deep")} == {archives.ARCHIVE_TOO_LARGE}

@@ -314,7 +314,7 @@ def test_a_change_of_folder_lasts_into_later_commands(rule):
 @given(st.lists(st.sampled_from([*"\"'`\\()<>|&;# \n", "$(", "<<E", "\nE\n", "sh -c ", "cd ", "sed -i ", "a"])))
 def test_any_jumble_of_shell_syntax_is_read_and_fills_no_file_that_it_does_not_name(pieces):
     line = "".join(pieces)
-    assert not any(map(has_private_name, [*shell.list_filled_files(line), *shell.list_read_words(line)]))
+    assert not any(map(has_private_name, [*shell.list_written_files(line), *shell.list_read_words(line)]))
     assert len(shell.list_folder_changes(line)) <= line.count("cd")
 
 

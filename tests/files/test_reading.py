@@ -9,7 +9,7 @@ from bridge.errors import BridgeError
 from bridge.files import places, reading, spool
 from bridge.files.browsing import find_files
 from bridge.files.reading import fetch_file
-from bridge.sync.uploads import MOST_FILE_BYTES, list_pictures
+from bridge.sync.uploads import MAX_FILE_BYTES, list_pictures
 from tests.discord.using import TOKEN
 from tests.files.projects import PNG, cursors_folder, make_project, places_of, write
 
@@ -62,9 +62,9 @@ def test_what_is_no_regular_file_is_refused_with_the_cause(home):
 
 def test_a_picture_at_the_limit_goes_and_one_byte_more_does_not(home):
     project = make_project(home, {"a.png": PNG})
-    os.truncate(project / "a.png", MOST_FILE_BYTES)
-    assert len(fetch_file(places_of(project), "a.png").data) == MOST_FILE_BYTES
-    os.truncate(project / "a.png", MOST_FILE_BYTES + 1)
+    os.truncate(project / "a.png", MAX_FILE_BYTES)
+    assert len(fetch_file(places_of(project), "a.png").data) == MAX_FILE_BYTES
+    os.truncate(project / "a.png", MAX_FILE_BYTES + 1)
     assert "the limit is 24" in refusal(project, "a.png")
 
 

@@ -8,12 +8,12 @@ from bridge import git as git_module
 from bridge.errors import BridgeError
 from bridge.files import working_tree
 from bridge.files.working_tree import (
+    DIFF_WITHHELD,
     FILTERED,
     IN_LFS,
     NOT_A_FILE,
     NOT_TEXT,
     PERHAPS_MODIFIED,
-    WITHHELD,
     read_working_tree,
     write_patch,
 )
@@ -108,7 +108,7 @@ def test_keys_secrets_and_what_links_lead_to_stay_out_of_the_patch(home):
     (project / "link").symlink_to("../outside")
     tree, listed, patch = read(project, exclude=["payroll"])
     assert tree.excluded == 1 and "payroll/pay.csv" not in listed
-    withheld = {name for name, (_, diff) in listed.items() if diff == WITHHELD}
+    withheld = {name for name, (_, diff) in listed.items() if diff == DIFF_WITHHELD}
     assert withheld == {"notes.txt", "a.pem", "conf/.env", ".env.local"}
     assert listed["link"] == ("untracked", NOT_A_FILE) and "-one" in patch
     assert patch.count("+[REDACTED]") == 2 and not any(word in patch for word in ("hidden", "COLOUR", "ghp_"))
@@ -138,8 +138,8 @@ def test_past_the_limits_files_are_counted_and_a_patch_is_refused(home, monkeypa
     project = committed(home, {"z.py": ""})
     write(project, {"z.py": "z\n" * 40_000, **{f"{number}.txt": "" for number in range(205)}})
     tree, listed, _ = read(project)
-    assert (len(listed), tree.unlisted, next(iter(listed))) == (working_tree.MOST_CHANGES, 6, "z.py")
-    monkeypatch.setattr(git_module, "MOST_OUTPUT_BYTES", 50_000)
+    assert (len(listed), tree.unlisted, next(iter(listed))) == (working_tree.MAX_LISTED_CHANGES, 6, "z.py")
+    monkeypatch.setattr(git_module, "MAX_GIT_OUTPUT_BYTES", 50_000)
     with pytest.raises(BridgeError, match="too much"):
         read(project)
 

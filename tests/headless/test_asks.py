@@ -5,12 +5,12 @@ import pytest
 from bridge.errors import BridgeError
 from bridge.headless import asks
 from bridge.headless.calls import decode_call
-from bridge.headless.makes import Make
+from bridge.headless.makes import AgentMake
 from bridge.headless.permissions import NO_DIFF, describe_permission, limit_ask
 from bridge.model import Ask, FileEdit, Response
 from bridge.sync.requests import NOTHING_SHOWN, explain_unseen
 
-CURSOR, OTHER = Make(), Make("opencode")
+CURSOR, OTHER = AgentMake(), AgentMake("opencode")
 
 
 def describe(request, call=None, workspace="/shop"):
@@ -162,7 +162,7 @@ FORM = {
 def answer(*responses):
     request = asks.Elicitation(FORM)
     asks.check_responses(request.ask.questions, responses)
-    return request.write_answers(responses)
+    return request.encode_answers(responses)
 
 
 def test_a_form_is_answered_in_the_types_of_its_schema():
@@ -189,5 +189,5 @@ def test_an_answer_that_does_not_fit_is_refused_with_the_cause(workers, zone, se
 def test_a_form_with_no_fields_is_a_yes_or_a_no():
     request = asks.Elicitation({"message": "Overwrite it?", "requestedSchema": {}})
     assert (request.ask.kind, request.ask.title) == ("approval", "Overwrite it?")
-    assert request.write_choice(0) == {"action": "accept", "content": {}}
-    assert request.write_rejection() == {"action": "decline"}
+    assert request.encode_choice(0) == {"action": "accept", "content": {}}
+    assert request.encode_rejection() == {"action": "decline"}

@@ -9,7 +9,7 @@ import pytest
 
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.headless.chat import HeadlessChat
-from bridge.headless.library import CUT_OFF, Library
+from bridge.headless.library import CUT_OFF, ChatLibrary
 from bridge.model import Ask, ChatHead
 
 ASK = Ask("approval", "", True, id="request")
@@ -29,7 +29,7 @@ def list_calls(chat):
 
 
 def complete(chat, **fields):
-    chat.take_update({"sessionUpdate": "tool_call_update", "toolCallId": "e", "status": "completed", **fields})
+    chat.apply_update({"sessionUpdate": "tool_call_update", "toolCallId": "e", "status": "completed", **fields})
 
 
 def test_an_approved_edit_whose_agent_fails_is_not_called_done(chat):
@@ -40,7 +40,7 @@ def test_an_approved_edit_whose_agent_fails_is_not_called_done(chat):
 
 
 def test_an_approved_edit_keeps_the_diff_that_it_was_announced_with(chat):
-    chat.take_update({"sessionUpdate": "tool_call", **EDIT, **DIFF})
+    chat.apply_update({"sessionUpdate": "tool_call", **EDIT, **DIFF})
     chat.open_ask(ASK, EDIT | DIFF)
     chat.close_ask(replace(ASK, is_open=False, was_accepted=True))
     complete(chat)
@@ -56,7 +56,7 @@ def test_an_edit_that_goes_ahead_after_its_request_was_withdrawn_counts(chat, wa
 
 
 def test_a_running_call_goes_on_in_the_turn_that_a_written_answer_begins(chat):
-    chat.take_update({"sessionUpdate": "tool_call", **EDIT, **DIFF})
+    chat.apply_update({"sessionUpdate": "tool_call", **EDIT, **DIFF})
     chat.begin_answer("Blue")
     assert chat.find_call({"toolCallId": "e"})["content"] == DIFF["content"]
     chat.open_ask(ASK, {"toolCallId": "e"})
@@ -66,7 +66,7 @@ def test_a_running_call_goes_on_in_the_turn_that_a_written_answer_begins(chat):
 async def test_the_transcripts_of_release_ca10dad_open_whole(home):
     with closing(sqlite3.connect(home / "headless.db")) as old:
         old.executescript(Path(__file__).with_name("transcripts-ca10dad.sql").read_text(encoding="utf-8"))
-    library = Library(home / "headless.db", lambda: 0)
+    library = ChatLibrary(home / "headless.db", lambda: 0)
     await library.load()
     (chat,) = library.chats.values()
     bubbles = await library.read_whole(chat)

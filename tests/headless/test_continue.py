@@ -98,7 +98,7 @@ async def test_a_chat_that_was_stopped_or_waits_at_the_desk_can_be_continued(rig
     assert wanted[kind] in rig.cli.prompts[0]
     if kind != "stopped":
         await restart(rig)
-        assert checked(await rig.discord.press(post, "Continue")) == continuations.ALREADY
+        assert checked(await rig.discord.press(post, "Continue")) == continuations.ALREADY_PRESSED
 
 
 async def test_a_reply_in_doubt_can_be_continued_and_a_late_receipt_never_ticks_it(rig):

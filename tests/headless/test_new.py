@@ -7,7 +7,7 @@ import pytest
 
 from bridge import paths
 from bridge.core.dispatch import NEEDS_HEADLESS
-from bridge.core.new_chats import ALREADY
+from bridge.core.new_chats import ALREADY_PRESSED
 from bridge.discord import offers
 from bridge.headless.program import NO_CLI
 from bridge.testing.cursor import Hooks
@@ -76,7 +76,7 @@ async def test_a_message_in_the_channel_gets_an_offer_which_starts_one_agent_wit
     answers = await asyncio.gather(*(rig.discord.press(offer, "Start an agent") for _ in range(2)))
     refused, started = sorted(map(checked, answers))
     await ended(rig, linked_thread(rig, started))
-    assert refused == ALREADY and rig.cli.prompts == ["Add a basket"]
+    assert refused == ALREADY_PRESSED and rig.cli.prompts == ["Add a basket"]
     await rig.discord.until(lambda: not offer.buttons)
 
 

@@ -66,7 +66,7 @@ async def test_the_cli_is_found_off_the_path_and_given_no_token(rig, monkeypatch
         ({"is_signed_out": True}, makes.CURSOR_SIGN_IN),
         ({"is_offline": True}, peer.NO_SERVICE.format(message="Failed to initialize session services")),
         ({"exits": "Unknown model"}, "ended with status 1. Its last words: Unknown model"),
-        ({"session_seconds": 300}, agents.NO_ANSWER.format(seconds=4)),
+        ({"session_seconds": 300}, agents.START_TIMED_OUT.format(seconds=4)),
     ],
 )
 async def test_an_agent_that_cannot_start_says_why_and_the_words_are_kept(rig, habit, sentence):

@@ -191,7 +191,7 @@ def test_damaged_bubble_warns_and_the_rest_loads(cursor, caplog):
 
 
 def test_newer_format_warns_once(cursor, caplog):
-    roots._warn_once.cache_clear()
+    roots.warn_of_newer_format.cache_clear()
     for chat in (talk(cursor), talk(cursor)):
         chat.root["_v"] = 99
         chat.save()

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from bridge import InvalidConfigError, LibraryConfig, SessionNotFoundError, get_session, list_sessions
-from bridge.cursor.heads import LONGEST_NAME
+from bridge.cursor.heads import MAX_TITLE_CHARS
 from bridge.history.projects import resolve_project
 from tests.history.profiles import prompt_line, store, talk, transcript
 
@@ -65,7 +65,7 @@ def test_a_title_is_one_bounded_line(cursor, text):
     talk(cursor, name=text)
     talk(cursor, text)
     (title,) = set(titles())
-    assert (LONGEST_NAME - 10 < len(title) <= LONGEST_NAME, "\n" in title, title[-1]) == (True, False, "…")
+    assert (MAX_TITLE_CHARS - 10 < len(title) <= MAX_TITLE_CHARS, "\n" in title, title[-1]) == (True, False, "…")
 
 
 def test_a_chat_opens_by_a_title_that_only_it_has(cursor):

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from bridge.admin.checkup.checks import _check_hosts
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.exam import CheckContext
 from bridge.cli import install, uninstall
 from bridge.editor import hooks
 from bridge.errors import SetupError
@@ -43,7 +43,7 @@ def list_hosts():
 
 
 def examine():
-    (check,) = _check_hosts(Exam(None))
+    (check,) = _check_hosts(CheckContext(None))
     return check
 
 

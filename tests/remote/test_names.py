@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bridge.remote.names import choose_name, name_host, suggest_command, tidy_name
+from bridge.remote.names import find_host_name, match_host_name, normalize_host_name, suggest_command
 
 
 def encoded(**details):
@@ -48,20 +48,20 @@ def encoded(**details):
 def test_each_kind_of_workspace_has_a_name_to_install_by_and_a_usual_command(authority, name, command, monkeypatch):
     monkeypatch.setenv("PATH", "")
     uri = f"vscode-remote://{authority}/srv/app"
-    assert tidy_name(uri) == tidy_name(authority) == tidy_name(name) == name
-    assert choose_name(name_host(uri), ["other", name]) == name
+    assert normalize_host_name(uri) == normalize_host_name(authority) == normalize_host_name(name) == name
+    assert match_host_name(find_host_name(uri), ["other", name]) == name
     assert suggest_command(name) == tuple(command.split())
 
 
 @pytest.mark.parametrize("workspace", [None, "", "/srv/ssh-remote+box", "vscode-vfs://github/a/b", r"\\wsl$\Ubuntu\a"])
 def test_other_workspaces_have_no_host(workspace):
-    assert name_host(workspace) is None
+    assert find_host_name(workspace) is None
 
 
 def test_a_name_with_its_kind_goes_before_one_without_and_no_near_miss_counts():
     names = ["ubuntu", "wsl+Ubuntu", "box"]
-    assert choose_name("wsl+ubuntu", names) == "wsl+Ubuntu"
-    assert choose_name("ssh-remote+Ubuntu", names) == "ubuntu"
-    assert choose_name("wsl+box", names) == "box"
+    assert match_host_name("wsl+ubuntu", names) == "wsl+Ubuntu"
+    assert match_host_name("ssh-remote+Ubuntu", names) == "ubuntu"
+    assert match_host_name("wsl+box", names) == "box"
     for stranger in ("ssh-remote+box2", "ssh-remote+root@box", "dev-container+/a@ssh-remote+box"):
-        assert choose_name(stranger, names) is None
+        assert match_host_name(stranger, names) is None

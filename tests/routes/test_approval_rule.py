@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from bridge.editor.call_log import LoggedCall, make_key
+from bridge.editor.hook import make_call_key
 from bridge.model import ToolUse
-from bridge.routes.companion import NOT_LOGGED, SETTLED, SEVERAL_OPEN, find_doubt
+from bridge.routes.companion import NOT_LOGGED, SETTLED, SEVERAL_OPEN, LoggedCall, find_doubt
 
 
 def stored(command, status="running"):
@@ -14,7 +14,7 @@ def stored(command, status="running"):
 
 
 def logged(command, is_open=True, age=1):
-    return LoggedCall(make_key("another id", command), is_open, age)
+    return LoggedCall(make_call_key("another id", command), is_open, age)
 
 
 @pytest.mark.parametrize(

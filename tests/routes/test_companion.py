@@ -34,7 +34,7 @@ class NoDoubts:
         return None
 
     async def press(self, chat, call_id, act):
-        return await act(time.time() + module.SHELF_LIFE)
+        return await act(time.time() + module.REQUEST_TTL_SECONDS)
 
 
 async def act(companion, action="cancel"):
@@ -157,7 +157,7 @@ async def test_a_request_that_waited_past_its_shelf_life_is_refused_though_we_st
     companion = Companion()
     async with node_window(SHOP) as window:
         (found,) = await companion.windows()
-        monkeypatch.setattr(module, "SHELF_LIFE", -1)
+        monkeypatch.setattr(module, "REQUEST_TTL_SECONDS", -1)
         outcome = await companion.act_on(found, "accept", "chat-1")
         assert outcome == Outcome("unsent", "Cursor was busy for too long. Try again.")
         assert window.calls == []

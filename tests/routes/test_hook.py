@@ -272,7 +272,7 @@ async def test_a_chat_is_not_forgotten_while_its_hook_could_be_waiting(bench):
     await bench.hooks.handle(prompt("b"))
     waiting = await bench.start(stop("b"))
     bench.now += 300
-    for number in range(2 * hook_server.MOST_CHATS):
+    for number in range(2 * hook_server.MAX_CHATS):
         bench.hooks.release(f"chat {number}")
     bench.hooks.release("b")
     assert (await bench.hooks.handle(returning()), bench.hooks.waiting_chats(), waiting.done()) == ({}, {"b"}, False)
@@ -302,11 +302,11 @@ async def test_a_wait_ends_before_the_timeout_that_is_installed(minutes, timeout
 async def test_past_the_bound_the_oldest_hook_without_a_question_makes_room(bench):
     await bench.hooks.handle(payload("afterAgentResponse", "0", text="Shall I push?"))
     hooks = []
-    for number in range(waits.MOST_WAITING + 2):
+    for number in range(waits.MAX_WAITING + 2):
         bench.now += 1
         hooks.append(await bench.start(stop(str(number))))
     assert await asyncio.gather(hooks[1], hooks[2]) == [{}, {}]
-    assert len(bench.hooks.waiting_chats()) == waits.MOST_WAITING and "0" in bench.hooks.waiting_chats()
+    assert len(bench.hooks.waiting_chats()) == waits.MAX_WAITING and "0" in bench.hooks.waiting_chats()
 
 
 def long_stop(chat="a", status="completed", version="3.28.7", **fields):

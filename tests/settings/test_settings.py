@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from bridge.errors import BridgeError, SetupError
 from bridge.files.privacy import allows_chat
 from bridge.settings import Settings, default_config_path, load_settings
-from bridge.settings.faults import KEYS, REPEATED
+from bridge.settings.faults import LIST_SECTIONS, SECTION_KEYS
 from bridge.settings.token import store_token, token_file
 from tests.needs import ROOT
 
@@ -45,7 +45,7 @@ def vault(monkeypatch):
 def test_the_example_lists_every_key_with_its_default():
     text = (ROOT / "config.example.toml").read_text()
     listed = {name: tuple(table) for name, table in tomllib.loads(text).items()}
-    assert listed == {name: keys for name, keys in KEYS.items() if name not in REPEATED}
+    assert listed == {name: keys for name, keys in SECTION_KEYS.items() if name not in LIST_SECTIONS}
     filled = text.replace('token = ""', f'token = "{TOKEN}"').replace("\nchannel_id = 0", "\nchannel_id = 100")
     assert load(filled.replace("allowed_user_ids = []", "allowed_user_ids = [7, 8]")) == load(CLEAN)
 

@@ -5,8 +5,8 @@ import pytest
 from bridge.editor.asks import enter_could_approve
 from bridge.live import ChatView, Entry, HookEvent, Presence
 from bridge.model import Ask, Bubble, ChatHead, ToolUse
-from bridge.sources.editor.inference import turn_of
-from bridge.sources.editor.pulse import observe
+from bridge.sources.editor.inference import infer_turn
+from bridge.sources.editor.pulse import observe_activity
 from bridge.sync.archive import worth_keeping_active
 from bridge.sync.notices import is_away
 from bridge.sync.timings import Timings
@@ -65,17 +65,17 @@ def stop(status, after=2):
     ],
 )
 def test_phase(view, seconds, hook, cursor_started, phase):
-    pulse = observe(None, view, START + 2)
-    assert turn_of(view, pulse, hook, cursor_started, START + seconds, Timings()).phase == phase
+    pulse = observe_activity(None, view, START + 2)
+    assert infer_turn(view, pulse, hook, cursor_started, START + seconds, Timings()).phase == phase
 
 
 def test_bubbles_after_completed_are_activity_and_the_ending_waits_for_quiet():
     first, second = view_of("completed", PROSE), view_of("completed", PROSE, replace(PROSE, id="b"))
-    pulse = observe(None, first, START + 2)
-    assert not turn_of(first, pulse, None, None, START + 6, Timings()).is_settled
-    pulse = observe(pulse, second, START + 6)
-    assert turn_of(second, pulse, None, None, START + 10, Timings()).phase == "running"
-    turn = turn_of(second, pulse, None, None, START + 11, Timings())
+    pulse = observe_activity(None, first, START + 2)
+    assert not infer_turn(first, pulse, None, None, START + 6, Timings()).is_settled
+    pulse = observe_activity(pulse, second, START + 6)
+    assert infer_turn(second, pulse, None, None, START + 10, Timings()).phase == "running"
+    turn = infer_turn(second, pulse, None, None, START + 11, Timings())
     assert (turn.phase, turn.is_settled) == ("finished", True)
 
 
@@ -91,13 +91,16 @@ def test_bubbles_after_completed_are_activity_and_the_ending_waits_for_quiet():
     ],
 )
 def test_a_stop_hook_skips_the_debounce_of_an_ending_that_pings(view, hook, is_settled):
-    assert turn_of(view, observe(None, view, START + 2), hook, None, START + 2, Timings()).is_settled == is_settled
+    assert (
+        infer_turn(view, observe_activity(None, view, START + 2), hook, None, START + 2, Timings()).is_settled
+        == is_settled
+    )
 
 
 def test_stop_is_believed_at_once_if_the_turn_was_seen_to_run():
     stopped = view_of("aborted", PROSE)
-    pulse = observe(observe(None, view_of("running", PROSE), START + 2), stopped, START + 3)
-    assert turn_of(stopped, pulse, None, None, START + 4, Timings()).phase == "stopped"
+    pulse = observe_activity(observe_activity(None, view_of("running", PROSE), START + 2), stopped, START + 3)
+    assert infer_turn(stopped, pulse, None, None, START + 4, Timings()).phase == "stopped"
 
 
 @pytest.mark.parametrize(
@@ -112,17 +115,17 @@ def test_stop_is_believed_at_once_if_the_turn_was_seen_to_run():
 def test_run_that_an_answer_resumed_has_no_flag_and_lasts_while_it_shows_life(status, seconds, beat, phase):
     answered, command = call("question", is_open=False), replace(call(status=status), id="c")
     working = view_of("aborted", answered, command, active_at=START + beat)
-    pulse = observe(None, view_of("running", call("question")), START + 2)
-    pulse = observe(observe(pulse, view_of("aborted", answered), START + 99), working, START + 100)
-    assert turn_of(working, pulse, None, None, START + seconds, Timings()).phase == phase
+    pulse = observe_activity(None, view_of("running", call("question")), START + 2)
+    pulse = observe_activity(observe_activity(pulse, view_of("aborted", answered), START + 99), working, START + 100)
+    assert infer_turn(working, pulse, None, None, START + seconds, Timings()).phase == phase
 
 
 @pytest.mark.parametrize(("status", "kind"), [("running", "approval"), ("completed", "question")])
 def test_end_of_a_long_wait_is_activity(status, kind):
     asking, answered = view_of(status, call(kind)), view_of(status, call(kind, is_open=False))
-    pulse = observe(observe(None, asking, START + 2), answered, START + 3000)
+    pulse = observe_activity(observe_activity(None, asking, START + 2), answered, START + 3000)
     hook = stop("completed") if kind == "question" else None
-    assert turn_of(answered, pulse, hook, None, START + 3001, Timings()).phase == "running"
+    assert infer_turn(answered, pulse, hook, None, START + 3001, Timings()).phase == "running"
 
 
 @pytest.mark.parametrize(
@@ -180,5 +183,5 @@ def test_a_prompt_that_powershell_garbled_is_known_by_its_time_and_hides_no_appr
     view = view_of("running", call("approval"))
     view = replace(view, entries=(Entry("p", "user", replace(PROMPT, text="Don’t ask")), *view.entries[1:]))
     hook = HookEvent("chat", "prompt", START + heard_after, text="Don窶冲 ask")
-    turn = turn_of(view, observe(None, view, START), hook, None, START + 25, Timings())
+    turn = infer_turn(view, observe_activity(None, view, START), hook, None, START + 25, Timings())
     assert (turn.is_ahead, turn.phase) == (is_ahead, "running" if is_ahead else "waiting")

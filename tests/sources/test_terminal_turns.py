@@ -29,10 +29,10 @@ def play(script, turn=None):
         if word.isdigit():
             now += int(word)
         elif word.isupper():
-            turn.see(stored(word, now), now)
+            turn.apply_store(stored(word, now), now)
         else:
             kind, status = ("prompt", None) if word == "prompt" else ("stop", word)
-            turn.hear(HookEvent("a", kind, now, "typed", status))
+            turn.apply_hook(HookEvent("a", kind, now, "typed", status))
         turn.take_snapshot(now)
     return turn.take_snapshot(now)
 
@@ -91,12 +91,12 @@ def test_a_completed_turn_that_never_shows_in_the_store_is_noticed():
 
 def test_the_store_says_whether_the_newest_turn_outlived_a_stop_that_may_be_an_earlier_ones():
     turn = TerminalTurn(Timings())
-    turn.hear(HookEvent("a", "prompt", 1000, "first"))
-    turn.see(stored("PA", 1000), 1000)
-    turn.hear(HookEvent("a", "prompt", 1010, "second"))
+    turn.apply_hook(HookEvent("a", "prompt", 1000, "first"))
+    turn.apply_store(stored("PA", 1000), 1000)
+    turn.apply_hook(HookEvent("a", "prompt", 1010, "second"))
     assert turn.find_stored_status(since=1011) is None
     statuses = []
     for shape, at in (("PAP", 1010), ("PAPC", 1012), ("PAPCA", 1013)):
-        turn.see(stored(shape, at), at)
+        turn.apply_store(stored(shape, at), at)
         statuses.append(turn.find_stored_status(since=1011))
     assert statuses == [None, "running", "completed"]

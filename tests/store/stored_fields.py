@@ -13,7 +13,7 @@ from msgspec import inspect
 from bridge.core.handovers import Handover
 from bridge.core.launches import Launch
 from bridge.cursor.layouts.headless import TRANSCRIPT_MIGRATIONS, HeadlessRecord
-from bridge.editor.learnt import Learnt
+from bridge.editor.learnt import ObservedBehaviour
 from bridge.live import Choice
 from bridge.model import Bubble
 from bridge.store.migrations import STORE_MIGRATIONS
@@ -30,7 +30,7 @@ STORED_TYPES = {
         "replies.record": Reply,
         "facts.handovers": list[Handover],
         "facts.launches": list[Launch],
-        "facts.learnt": list[Learnt],
+        "facts.learnt": list[ObservedBehaviour],
         "facts.origins": list[Origin],
     },
     "headless": {

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from bridge.errors import BridgeError, SetupError
-from bridge.store.database import Database
+from bridge.store.database import StoreDatabase
 from bridge.store.migrations import STORE_MIGRATIONS
 from bridge.store.store import open_store
 from bridge.sync.binding import Binding
@@ -19,7 +19,7 @@ async def test_later_step_runs_once_and_keeps_the_data(home):
     async with open_store(home / "bridge.db") as store:
         await store.facts.set("kept", "yes")
     for _ in range(2):
-        database = await Database.open(home / "bridge.db", steps=add_step("ALTER TABLE facts ADD COLUMN extra"))
+        database = await StoreDatabase.open(home / "bridge.db", steps=add_step("ALTER TABLE facts ADD COLUMN extra"))
         assert await database.read("SELECT value, extra FROM facts WHERE name = 'kept'") == [("yes", None)]
         await database.close()
 
@@ -28,7 +28,7 @@ async def test_step_that_fails_leaves_the_old_version_whole(home):
     async with open_store(home / "bridge.db") as store:
         await store.facts.set("kept", "yes")
     with pytest.raises(BridgeError):
-        await Database.open(home / "bridge.db", steps=add_step("DELETE FROM facts", "SELECT * FROM missing"))
+        await StoreDatabase.open(home / "bridge.db", steps=add_step("DELETE FROM facts", "SELECT * FROM missing"))
     async with open_store(home / "bridge.db") as store:
         assert store.facts.get("kept") == "yes"
 
@@ -37,7 +37,7 @@ async def test_another_programs_database_is_refused(home):
     with closing(sqlite3.connect(home / "bridge.db")) as other:
         other.execute("CREATE TABLE theirs (x)")
     with pytest.raises(SetupError, match="another program"):
-        await Database.open(home / "bridge.db")
+        await StoreDatabase.open(home / "bridge.db")
 
 
 async def test_memory_does_not_run_ahead_of_a_transaction_that_failed(home):

@@ -84,7 +84,7 @@ async def test_the_first_format_keeps_what_was_pending(home):
     async with open_store(home / "bridge.db") as store:
         replies = [(reply.text, reply.state) for reply in store.inbox.open()]
         assert replies == [("Commit it", "unconfirmed"), ("And push", "queued")]
-        assert "Not posted yet." in [row.post.text for row in await store.outbox.due("chat-1")]
+        assert "Not posted yet." in [row.post.text for row in await store.outbox.list_due("chat-1")]
         assert len(await store.inbox.receipts("chat-1")) == 1 and float(store.facts.get(FIRST_START)) > 0
 
 

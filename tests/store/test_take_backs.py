@@ -12,17 +12,17 @@ from bridge.store.store import open_store
 from bridge.store.take_backs import Origin
 from bridge.sync import take_backs
 from bridge.sync.binding import Binding
-from bridge.sync.inbox import Reply
+from bridge.sync.inbox import Reply, ReplyContent
 from bridge.sync.posts import Item, Post
 from bridge.sync.reply_notes import note_for
 
 SECRET = "the code is 4815"
-REPLY = Reply(7, "old", SECRET, 0, attempted_at=time.time())
+REPLY = Reply(7, "old", ReplyContent(SECRET), 0).with_attempt(at=time.time())
 PROMPT = Item("prompt:words:bubble", (Post(f"> {SECRET}"),), position=0)
 CHANGES = {
-    "deleted": lambda reply: take_backs.deleted(reply, time.time()),
-    "deleted days later": lambda reply: take_backs.deleted(reply, time.time() + 1e6),
-    "edited": lambda reply: take_backs.edited(reply, "the code is gone", 1),
+    "deleted": lambda reply: take_backs.erase_deleted(reply, time.time()),
+    "deleted days later": lambda reply: take_backs.erase_deleted(reply, time.time() + 1e6),
+    "edited": lambda reply: take_backs.replace_edited(reply, "the code is gone", 1),
 }
 
 
@@ -35,13 +35,13 @@ async def store(tmp_path):
 
 
 async def waiting_texts(store, chat_id):
-    return [row.post.text for row in await store.outbox.unsent(chat_id)]
+    return [row.post.text for row in await store.outbox.list_unsent(chat_id)]
 
 
 @pytest.mark.parametrize("state", ["queued", "sending", "unconfirmed", "delivered", "failed", "skipped", "continued"])
 @pytest.mark.parametrize("change", ["deleted", "deleted days later"])
 async def test_transcript_goes_with_its_voice_note(store, state, change):
-    await store.take_in("old", 7, replace(REPLY, state=state, voice="approved"))
+    await store.take_in("old", 7, replace(REPLY, state=state).with_content(voice="approved"))
     assert SECRET in str(await waiting_texts(store, "old"))
     await store.inbox.change(7, CHANGES[change])
     assert SECRET not in str(await waiting_texts(store, "old"))
@@ -63,21 +63,25 @@ async def test_prompt_of_a_continued_chat_is_hidden(store, change, is_mirrored_f
 
 
 async def test_every_reply_whose_words_can_still_show_is_checked_after_a_gap_however_old(store):
-    old = replace(REPLY, attempted_at=1)
+    old = REPLY.with_attempt(at=1)
     shown = [
-        *(replace(old, state="delivered", voice="approved") for _ in range(8)),
+        *(replace(old, state="delivered").with_content(voice="approved") for _ in range(8)),
         replace(old, state="continued"),
-        replace(old, state="failed", attempted_at=0, voice="approved"),
-        replace(old, state="failed", attempted_at=0, can_continue=True),
+        replace(old, state="failed").with_attempt(at=0).with_content(voice="approved"),
+        replace(old, state="failed").with_attempt(at=0).with_note(can_continue=True),
     ]
-    others = [replace(old, state="withdrawn", attempted_at=0), replace(old, state="delivered", text=""), old]
+    others = [
+        replace(old, state="withdrawn").with_attempt(at=0),
+        replace(old, state="delivered").with_content(text=""),
+        old,
+    ]
     for reply_id, reply in enumerate([*shown, *others], 1):
         await store.take_in("old", reply_id, replace(reply, id=reply_id))
     assert sorted(reply.id for reply in await store.inbox.list_repeatable("old")) == list(range(1, len(shown) + 1))
 
 
 def test_continue_cannot_send_what_was_taken_out_of_a_failed_reply():
-    failed = replace(REPLY, state="failed", can_continue=True)
+    failed = replace(REPLY, state="failed").with_note(can_continue=True)
     assert note_for(failed).posts[0].buttons
     assert not note_for(CHANGES["deleted"](failed)).posts[0].buttons
     assert CHANGES["edited"](failed).text == "the code is gone"
@@ -93,9 +97,9 @@ async def test_title_is_not_handed_down_by_continue_but_a_chat_of_its_own_may_ha
 
 async def test_pruning_keeps_the_receipt_that_hides_a_prompt_but_not_its_words(store):
     delivered = replace(REPLY, state="delivered", reaction="✅")
-    await store.take_in("old", 7, replace(delivered, receipt="batch", joined_text=SECRET))
-    await store.take_in("old", 8, replace(delivered, id=8, sent_with=7))
-    await store.take_in("old", 9, replace(delivered, id=9, receipt="untouched"))
+    await store.take_in("old", 7, delivered.with_attempt(receipt="batch", joined_text=SECRET))
+    await store.take_in("old", 8, replace(delivered, id=8).with_attempt(sent_with=7))
+    await store.take_in("old", 9, replace(delivered, id=9).with_attempt(receipt="untouched"))
     await store.inbox.change(8, CHANGES["deleted"])
     for _ in range(2):
         await store.prune_replies()
@@ -105,7 +109,7 @@ async def test_pruning_keeps_the_receipt_that_hides_a_prompt_but_not_its_words(s
 async def test_note_in_which_an_earlier_release_quoted_a_deleted_reply_is_rewritten(tmp_path):
     async with open_store(tmp_path / "bridge.db") as store:
         await store.bindings.add(Binding("old", 1, "Title"))
-        await store.take_in("old", 7, replace(REPLY, state="delivered", is_withdrawn=True))
+        await store.take_in("old", 7, replace(REPLY, state="delivered").with_content(is_withdrawn=True))
         await store.outbox.add("old", Item("reply:7:deleted", (Post(f"The agent got these words:\n> {SECRET}"),)))
         await store.facts.set(HAS_UNQUOTED_NOTES, "")
     async with open_store(tmp_path / "bridge.db") as store:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from bridge.live import ChatView, Entry
 from bridge.model import Bubble, ChatHead
-from bridge.sync.binding import Mirror
+from bridge.sync.binding import Mirror, MirrorPosition
 from bridge.sync.mirror import plan_thread
-from bridge.sync.plan import Shown
-from bridge.sync.posts import Known
+from bridge.sync.plan import ShownItems
+from bridge.sync.posts import StoredItem
 from bridge.sync.timings import Timings
 from bridge.sync.turn import Turn
 
@@ -36,13 +36,18 @@ def chat(*entries, phase="finished", **fields):
 
 
 class PlannedThread:
-    def __init__(self, receipts=(), launch=None, **mirror):
-        self.mirror, self._known, self._receipts, self._launch = Mirror(**mirror), {}, receipts, launch
+    def __init__(self, receipts=(), launch=None, **position):
+        self.mirror, self._known, self._receipts, self._launch = (
+            Mirror(MirrorPosition(**position)),
+            {},
+            receipts,
+            launch,
+        )
 
     def show(self, view, turn, verbosity="normal", later=0, is_trusted=True):
-        shown = Shown(dict(self._known), next(reversed(self._known), None), self._receipts, self._launch)
+        shown = ShownItems(dict(self._known), next(reversed(self._known), None), self._receipts, self._launch)
         plan = plan_thread(view, turn, self.mirror, shown, verbosity, NOW + later, TIMINGS, is_trusted)
         self.mirror = plan.mirror
         self._known |= {key: replace(self._known[key], is_gone=True) for key in plan.gone}
-        self._known |= {i.key: Known(i.digest, len(i.posts), i.bubble_id, i.position) for i in plan.items}
+        self._known |= {i.key: StoredItem(i.digest, len(i.posts), i.bubble_id, i.position) for i in plan.items}
         return plan

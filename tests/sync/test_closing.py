@@ -3,7 +3,7 @@
 import pytest
 
 from bridge.model import Bubble, ToolUse
-from bridge.sync.closing import LONGEST_NEWS, find_news, is_put_to_user, list_answer_bubbles
+from bridge.sync.closing import MAX_SUMMARY, is_put_to_user, list_answer_bubbles, summarize_answer
 
 LONG = "The handler now retries the query until the cache has a token, and the tests cover both ways through. " * 4
 SHELL, TODO = ToolUse("1", "shell", "shell", "completed"), ToolUse("2", "todo_write", "todo", "completed")
@@ -41,13 +41,13 @@ def test_the_answer_is_not_just_an_afterword(turn, answer):
         ("Tests pass. Shall I push? It is safe.", "Tests pass. Shall I push? It is safe."),
         (LONG, f"{LONG[:101]} …"),
         (f"{LONG * 99}So it works.", f"… {LONG[-102:]}So it works."),
-        ("字" * 500, "字" * (LONGEST_NEWS - 1) + "…"),
+        ("字" * 500, "字" * (MAX_SUMMARY - 1) + "…"),
         ("", ""),
     ],
     ids=lambda text: text[-12:],
 )
 def test_the_news_is_the_question_or_else_the_last_words(answer, news):
-    assert find_news(answer) == news
+    assert summarize_answer(answer) == news
 
 
 @pytest.mark.parametrize(

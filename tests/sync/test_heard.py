@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.model import ToolUse
+from bridge.sources.editor.late_saves import add_early_answer
 from bridge.sync.mirror import window_start
 from tests.sync.chats import TIMINGS, PlannedThread, agent, chat, missing, user
 
@@ -23,8 +24,9 @@ class Reader(PlannedThread):
         self._verbosity, self._items = verbosity, {}
 
     def read(self, *entries, heard="", is_saved=False, later=0):
-        view, turn = chat(*entries, phase="finished" if heard or is_saved else "running", heard_answer=heard)
+        view, turn = chat(*entries, phase="finished" if heard or is_saved else "running")
         view = replace(view, status="completed" if is_saved else "running")
+        turn = add_early_answer(view, turn, heard) if heard else turn
         self.plan = self.show(view, turn, self._verbosity, later)
         self._items |= {item.key: item.posts for item in self.plan.items}
         posts = (post for posts in self._items.values() for post in posts if post.is_prose)
@@ -45,7 +47,9 @@ def test_the_stored_bubble_takes_the_post_over_and_can_still_be_edited(saved):
     thread.read(GO, ONE, WORK, *saved)
     assert thread.read(GO, ONE, WORK, *saved, heard=WORDS) == ["one", WORDS] and not thread.plan.is_blocked
     assert thread.read(GO, ONE, WORK, *saved, later=1) == ["one", WORDS]  # a restart forgets the hook's word
-    assert thread.read(GO, ONE, WORK, ANSWER, is_saved=True) == ["one", WORDS] and not thread.mirror.heard
+    assert (
+        thread.read(GO, ONE, WORK, ANSWER, is_saved=True) == ["one", WORDS] and not thread.mirror.position.early_answers
+    )
     assert thread.read(GO, ONE, WORK, agent("answer", "Mended."), TWO, is_saved=True) == ["one", "Mended.", "two"]
 
 
@@ -65,10 +69,10 @@ def test_prose_that_was_late_with_the_answer_stays_ahead_of_it(states, keeps_wor
 def test_an_empty_bubble_after_a_stored_answer_holds_up_no_ping():
     thread = Reader()
     assert thread.read(GO, ANSWER, blank("last"), heard=WORDS, is_saved=True) == [WORDS]
-    assert not thread.plan.is_blocked and not thread.mirror.heard
+    assert not thread.plan.is_blocked and not thread.mirror.position.early_answers
 
 
-def test_final_shows_the_heard_answer_and_not_the_last_line_that_was_saved():
+def test_final_shows_the_early_answer_and_not_the_last_line_that_was_saved():
     thread = Reader("final")
     assert thread.read(GO, ONE, WORK, heard=WORDS) == [WORDS]
     assert thread.read(GO, ONE, WORK, heard=WORDS, later=1) == [WORDS]
@@ -81,7 +85,7 @@ def test_later_turns_go_on_while_the_answer_is_unsaved():
     entries = [GO, missing("answer"), MORE, ONE, user("again"), TWO]
     assert thread.read(*entries) == [WORDS, "one", "two"]
     assert window_start(chat(*entries)[0], thread.mirror) == 0
-    assert thread.read(GO, ANSWER, *entries[2:]) == [WORDS, "one", "two"] and not thread.mirror.heard
+    assert thread.read(GO, ANSWER, *entries[2:]) == [WORDS, "one", "two"] and not thread.mirror.position.early_answers
 
 
 def test_an_answer_that_is_never_saved_stays_and_holds_nothing_for_long():

@@ -8,7 +8,7 @@ from bridge.live import ChatView, Entry
 from bridge.model import Bubble, ChatHead
 from bridge.sync import archive, inbox
 from bridge.sync.archive import ThreadState
-from bridge.sync.inbox import Reply
+from bridge.sync.inbox import Reply, ReplyContent
 from bridge.sync.reply_notes import reaction_for
 
 
@@ -22,10 +22,10 @@ class Thread(RuleBasedStateMachine):
         self.flips = 0
 
     def tell(self, event):
-        self.state = archive.after(self.state, event)
+        self.state = archive.state_after(self.state, event)
 
     def look(self):
-        self.state = archive.seen(self.state, self.is_archived, self.is_locked)
+        self.state = archive.state_as_reported(self.state, self.is_archived, self.is_locked)
 
     def flip(self, is_archived):
         assert not self.is_locked
@@ -79,8 +79,8 @@ class Thread(RuleBasedStateMachine):
             assert not (self.is_archived or self.is_locked)
             self.work -= 1
         elif step == "explain":
-            self.state = archive.explained(self.state, "discord" if self.was_automatic else "user")
-        elif step != "rest":
+            self.state = archive.state_with_closer(self.state, "discord" if self.was_automatic else "user")
+        elif step != "idle":
             assert step == "reopen" or self.is_archived or not self.work
             if step == "reopen":
                 self.tell("reopening")
@@ -93,7 +93,7 @@ class Thread(RuleBasedStateMachine):
 
     def settle(self):
         for _ in range(self.work + 6):
-            if self.step() == "rest":
+            if self.step() == "idle":
                 return
         raise AssertionError(f"{self.state} does not settle")
 
@@ -135,7 +135,7 @@ class Inbox(RuleBasedStateMachine):
 
     @rule(text=st.sampled_from(["yes", "no"]))
     def user_writes(self, text):
-        self.replies[len(self.replies)] = Reply(len(self.replies), "chat", text, 0)
+        self.replies[len(self.replies)] = Reply(len(self.replies), "chat", ReplyContent(text), 0)
 
     @rule(text=st.sampled_from(["yes", "no"]))
     def user_types_at_the_desk(self, text):
@@ -145,15 +145,15 @@ class Inbox(RuleBasedStateMachine):
     def worker_sends(self, outcome):
         first = next((reply for reply in self.replies.values() if reply.is_open), None)
         if first and first.state == "queued":
-            assert not first.is_withdrawn
-            self.change(first, inbox.sending, "desktop", self.view(), len(self.sends))
+            assert not first.content.is_withdrawn
+            self.change(first, inbox.mark_sending, "desktop", self.view(), len(self.sends))
             if outcome in ("arrives", "lost"):
                 self.sends[first.id] = self.sends.get(first.id, 0) + 1
                 self.in_transit += [first.text] * (outcome == "arrives")
             else:
-                self.change(first, inbox.unsent)
+                self.change(first, inbox.mark_unsent)
             if outcome == "refused":
-                self.change(first, inbox.failed, "Refused.", 0)
+                self.change(first, inbox.fail, "Refused.", 0)
 
     @precondition(lambda self: self.in_transit)
     @rule()
@@ -162,10 +162,10 @@ class Inbox(RuleBasedStateMachine):
 
     @rule()
     def poller_reads(self):
-        claimed = {reply.receipt for reply in self.replies.values()}
-        for reply, bubble_id in inbox.receipts(list(self.replies.values()), self.view(), claimed, 0):
-            assert bubble_id not in reply.prompts_before
-            self.change(reply, inbox.received, bubble_id, 0)
+        claimed = {reply.attempt.receipt for reply in self.replies.values()}
+        for reply, bubble_id in inbox.match_receipts(list(self.replies.values()), self.view(), claimed, 0):
+            assert bubble_id not in reply.attempt.prompts_before
+            self.change(reply, inbox.mark_delivered, bubble_id, 0)
 
     @precondition(lambda self: self.replies)
     @rule(data=st.data(), event=st.sampled_from(["timeout", "retry", "withdraw", "confirm", "edit", "chat deleted"]))
@@ -174,12 +174,12 @@ class Inbox(RuleBasedStateMachine):
         if event == "retry" and reply.state == "unconfirmed":
             self.retries[reply.id] = self.retries.get(reply.id, 0) + 1
         transition, *arguments = {
-            "timeout": (inbox.unconfirmed, "No receipt."),
-            "retry": (inbox.retried, 0),
-            "withdraw": (inbox.withdrawn, 0),
-            "confirm": (inbox.confirmed, 0),
-            "edit": (inbox.edited, "no"),
-            "chat deleted": (inbox.failed, "Deleted.", 0),
+            "timeout": (inbox.mark_unconfirmed, "No receipt."),
+            "retry": (inbox.retry, 0),
+            "withdraw": (inbox.withdraw, 0),
+            "confirm": (inbox.confirm, 0),
+            "edit": (inbox.apply_edit, "no"),
+            "chat deleted": (inbox.fail, "Deleted.", 0),
         }[event]
         self.change(reply, transition, *arguments)
 
@@ -188,10 +188,10 @@ class Inbox(RuleBasedStateMachine):
         for reply in self.replies.values():
             assert self.sends.get(reply.id, 0) <= 1 + self.retries.get(reply.id, 0)
             if reaction_for(reply) == "✅":
-                assert self.prompts[int(reply.receipt)] == reply.text and reply.id in self.sends
+                assert self.prompts[int(reply.attempt.receipt)] == reply.text and reply.id in self.sends
             if reaction_for(reply) == "❌":
                 assert reply.id not in self.sends
-        receipts = [reply.receipt for reply in self.replies.values() if reply.receipt]
+        receipts = [reply.attempt.receipt for reply in self.replies.values() if reply.attempt.receipt]
         assert len(receipts) == len(set(receipts))
 
 

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from bridge.model import ToolUse
-from bridge.sync.binding import Mirror
+from bridge.sync.binding import Mirror, MirrorPosition
 from bridge.sync.mirror import window_start
-from bridge.sync.rewinds import has_gone_back
-from bridge.sync.wording import likeness
+from bridge.sync.rewinds import is_older_copy
+from bridge.sync.wording import hash_message
 from tests.sync.chats import NOW, TIMINGS, PlannedThread, agent, chat, missing, user
 
 GO, ONE, TWO, MORE = user("go"), agent("one"), agent("two"), user("more")
@@ -99,7 +99,7 @@ def test_a_view_with_part_of_its_order_missing_is_no_rewind():
     [
         (PlannedThread(floor=2), "prompt more, progress, prose two"),
         (PlannedThread(floor=3), "prose two"),
-        (PlannedThread(found=(likeness("one"),)), "adopted, prompt more, progress, prose two"),
+        (PlannedThread(recovered_post_hashes=(hash_message("one"),)), "adopted, prompt more, progress, prose two"),
     ],
 )
 def test_nothing_is_posted_from_before_the_threads_start(thread, expected):
@@ -116,8 +116,8 @@ def test_a_live_progress_message_loses_its_button_when_its_turn_leaves_the_chat(
     thread = PlannedThread()
     thread.show(*chat(GO, ONE))
     thread.show(*chat(GO, ONE, MORE, phase="running"))
-    live = thread.mirror.progress
-    assert (thread.show(*chat(GO, ONE)).retired, thread.mirror.progress) == ([live], "")
+    live = thread.mirror.progress.key
+    assert (thread.show(*chat(GO, ONE)).retired, thread.mirror.progress.key) == ([live], "")
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,12 @@ def test_an_ending_that_could_be_half_a_secret_waits_until_its_bubble_is_whole(r
 
 
 @pytest.mark.parametrize(
-    ("mirror", "start"), [(Mirror(prompt_id="more"), 2), (Mirror(1, "rewound away"), 1), (Mirror(3, found=()), 0)]
+    ("mirror", "start"),
+    [
+        (Mirror(MirrorPosition(prompt_id="more")), 2),
+        (Mirror(MirrorPosition(1, prompt_id="rewound away")), 1),
+        (Mirror(MirrorPosition(3, recovered_post_hashes=())), 0),
+    ],
 )
 def test_a_view_must_reach_back_to_the_last_turn_that_the_thread_reached(mirror, start):
     assert window_start(chat(GO, ONE, MORE, TWO)[0], mirror) == start
@@ -157,4 +162,4 @@ def test_a_view_must_reach_back_to_the_last_turn_that_the_thread_reached(mirror,
     ("prompt_id", "updated_at", "has"), [("lost", NOW + 1, True), ("lost", NOW - 1, False), ("go", NOW + 1, False)]
 )
 def test_an_older_copy_lacks_the_last_turn_and_has_an_earlier_time(prompt_id, updated_at, has):
-    assert has_gone_back(chat(GO, ONE)[0], Mirror(prompt_id=prompt_id, updated_at=updated_at)) == has
+    assert is_older_copy(chat(GO, ONE)[0], Mirror(MirrorPosition(prompt_id=prompt_id, updated_at=updated_at))) == has

@@ -62,7 +62,7 @@ def test_an_ending_pings_only_someone_who_is_away_or_began_it_in_discord(phase, 
     ],
 )
 def test_a_ping_leads_with_the_chats_name_and_its_closing_words(stored, heard, news):
-    view, turn = chat(GO, agent("answer", stored), heard_answer=heard)
+    view, turn = chat(GO, agent("answer", stored), early_answer=heard)
     [post] = posts(announce((view, add_asking(view, turn, heard or None))))
     assert post.text.splitlines()[0] == f"<@7> {news}"
 
@@ -119,9 +119,9 @@ def test_a_wait_offers_only_what_is_safe(shown, reach, buttons, ending):
 )
 def test_a_wait_that_was_posted_quietly_pings_once_it_is_old_or_the_user_has_left(situation, later, pings):
     quiet = announce(waiting("approval"), AT_DESK)
-    assert not posts(quiet)[0].pings and quiet.mirror.owes_ping
+    assert not posts(quiet)[0].pings and quiet.mirror.notice.is_ping_pending
     plan = announce(waiting("approval"), situation, quiet.mirror, later)
-    assert ([post.pings for post in posts(plan)], plan.mirror.owes_ping) == ([True] * pings, not pings)
+    assert ([post.pings for post in posts(plan)], plan.mirror.notice.is_ping_pending) == ([True] * pings, not pings)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_a_wait_that_was_posted_quietly_pings_once_it_is_old_or_the_user_has_lef
     ],
 )
 def test_a_notice_is_due_once_the_turn_has_settled_and_an_ending_only_after_its_prose(shown, is_blocked, is_due):
-    assert notices.is_due(Plan(Mirror(), is_blocked=is_blocked), *shown, NOW) == is_due
+    assert notices.is_notice_due(Plan(Mirror(), is_blocked=is_blocked), *shown, NOW) == is_due
 
 
 @pytest.mark.parametrize(
@@ -153,14 +153,14 @@ def test_a_notice_is_due_once_the_turn_has_settled_and_an_ending_only_after_its_
 def test_an_ending_stands_until_the_chat_moves_on(then, later, is_retired, is_due):
     plan = Plan(announce(chat(GO, DONE)).mirror)
     notices.retire_notice(plan, *then, NOW + later, TIMINGS)
-    assert (bool(plan.retired), notices.is_due(plan, *then, NOW)) == (is_retired, is_due)
+    assert (bool(plan.retired), notices.is_notice_due(plan, *then, NOW)) == (is_retired, is_due)
 
 
 @pytest.mark.parametrize(("shown", "is_due"), [(chat(GO, DONE), False), (waiting("approval"), True)])
 def test_old_news_passes_over_an_ending_but_not_a_wait(shown, is_due):
     plan = Plan(Mirror())
-    notices.pass_over_notice(plan, *shown)
-    assert notices.is_due(plan, *shown, NOW) == is_due
+    notices.skip_notice(plan, *shown)
+    assert notices.is_notice_due(plan, *shown, NOW) == is_due
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.sync.markdown import MESSAGE_LIMIT, length
-from bridge.sync.packs import count_fitting, ending_likenesses, is_plain, join_posts
+from bridge.sync.packs import count_fitting, is_plain, join_posts, list_ending_hashes
 from bridge.sync.posts import Button, Post
-from bridge.sync.wording import likeness
+from bridge.sync.wording import hash_message
 
 texts = st.builds(
     lambda word, times: (word * times).strip(),
@@ -25,8 +25,8 @@ def test_messages_hold_every_post_in_order_and_could_take_no_more(posts):
         count = count_fitting(posts)
         message = join_posts(posts[:count])
         assert length(message.text) <= MESSAGE_LIMIT
-        assert likeness(message.text) == likeness("".join(post.text for post in posts[:count]))
-        assert likeness(posts[count - 1].text) in ending_likenesses(message.text)
+        assert hash_message(message.text) == hash_message("".join(post.text for post in posts[:count]))
+        assert hash_message(posts[count - 1].text) in list_ending_hashes(message.text)
         assert message == posts[0] if count == 1 else all(map(is_plain, [message, *posts[:count]]))
         if count < len(posts) and all(map(is_plain, posts[: count + 1])):
             assert join_posts(posts[: count + 1]).file

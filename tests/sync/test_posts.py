@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.sync.markdown import MESSAGE_LIMIT, code_block, for_discord, guard_underscores, length, split
-from bridge.sync.posts import MOST_POSTS, posts_for
+from bridge.sync.posts import MAX_POSTS, posts_for
 from tests.sync.reader import read, visible
 
 # In a generated document, each § becomes a word of its own, and whatever stands between ‹ and › must be seen as it is.
@@ -111,13 +111,13 @@ def test_every_word_is_seen_after_splitting(document, limit):
 
 
 @settings(max_examples=100)
-@given(padded_documents, st.integers(0, MOST_POSTS), st.booleans())
+@given(padded_documents, st.integers(0, MAX_POSTS), st.booleans())
 @pytest.mark.slow
 def test_every_word_is_in_a_post_or_in_the_file(document, had, can_grow):
     text, owed = document
     posts = posts_for(text, had, can_grow)
     assert missing(owed, [post.text for post in posts], posts[-1].file or "") == []
-    assert len(posts) <= (had if had and not can_grow else MOST_POSTS)
+    assert len(posts) <= (had if had and not can_grow else MAX_POSTS)
     assert all(0 < length(post.text) <= MESSAGE_LIMIT for post in posts)
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from bridge.model import Todo, ToolUse
 from bridge.sync.markdown import MESSAGE_LIMIT
-from bridge.sync.packs import ending_likenesses, join_posts
+from bridge.sync.packs import join_posts, list_ending_hashes
 from bridge.sync.posts import Post
 from bridge.sync.progress import progress_post, without_progress
-from bridge.sync.wording import likeness
+from bridge.sync.wording import hash_message
 from tests.sync.chats import PlannedThread, agent, chat, user
 
 GO, MORE = user("go", model="gpt-5"), user("more", model="default")
@@ -45,4 +45,4 @@ def test_progress_gives_way_to_prose_and_is_never_taken_for_it(phase):
     message = join_posts([foot, prose])
     assert len(message.text) <= MESSAGE_LIMIT and (message.file, message.buttons) == (None, foot.buttons)
     assert message.text != prose.text == without_progress(message.text)
-    assert likeness(prose.text) in ending_likenesses(message.text)
+    assert hash_message(prose.text) in list_ending_hashes(message.text)

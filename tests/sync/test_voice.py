@@ -1,5 +1,4 @@
 import re
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -8,11 +7,11 @@ from hypothesis import strategies as st
 from bridge.errors import BridgeError
 from bridge.redact import redact
 from bridge.sync import inbox, voice
-from bridge.sync.inbox import Reply
+from bridge.sync.inbox import Reply, ReplyContent
 from bridge.sync.markdown import MESSAGE_LIMIT, length
 from bridge.sync.posts import CONSENTS
 
-UNHEARD = Reply(1, "chat", "", 0, voice="unheard")
+UNHEARD = Reply(1, "chat", ReplyContent("", voice="unheard"), 0)
 PIECES = [
     "rm",
     "-rf",
@@ -38,34 +37,34 @@ def send_button(reply):
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=8), st.sampled_from([1, 60, 4000]))
 def test_the_posts_show_every_character_that_send_sends_but_for_secrets(pieces, times):
     words = f"a{(''.join(pieces) * times)[:1990]}z" if "😀" in pieces else f"a{(''.join(pieces) * times)[:3998]}z"
-    reply = voice.heard(UNHEARD, words, 0)
+    reply = voice.add_transcript(UNHEARD, words, 0)
     posts = voice.transcript_for(reply).posts
     shown = "".join(re.fullmatch(r"(?:🎙️.*?\n)?```\n(.*)\n```", post.text, re.DOTALL)[1] for post in posts)
     assert "".join(shown.replace("\u200b", "").split()) == "".join(redact(words).split())
     assert max(length(post.text) for post in posts) <= MESSAGE_LIMIT
     assert posts[-1].file == (redact(words) if len(posts) > 1 else None)
-    assert voice.pressed(reply, send_button(reply), 0).text == words
+    assert voice.apply_transcript_button(reply, send_button(reply), 0).text == words
 
 
 def test_send_under_earlier_words_does_not_send_the_corrected_ones():
-    misheard = voice.heard(UNHEARD, "Do push", 0)
-    corrected = voice.corrected(misheard, "Do not push")
-    assert voice.pressed(corrected, send_button(misheard), 0).is_held
-    assert not voice.pressed(corrected, send_button(corrected), 0).is_held
+    misheard = voice.add_transcript(UNHEARD, "Do push", 0)
+    corrected = voice.correct_transcript(misheard, "Do not push")
+    assert voice.apply_transcript_button(corrected, send_button(misheard), 0).is_held
+    assert not voice.apply_transcript_button(corrected, send_button(corrected), 0).is_held
     assert send_button(corrected).action in CONSENTS
 
 
 def test_nothing_but_send_lets_a_note_go():
-    for reply in (UNHEARD, voice.heard(UNHEARD, "Words", 0)):
-        assert inbox.confirmed(reply, 0, is_urgent=True).is_held
-        assert inbox.sending(reply, "desktop", None, 0) == inbox.continuing(reply) == reply
-        assert inbox.continuing(inbox.failed(reply, "Why", 0)).state == "failed"
+    for reply in (UNHEARD, voice.add_transcript(UNHEARD, "Words", 0)):
+        assert inbox.confirm(reply, 0, is_urgent=True).is_held
+        assert inbox.mark_sending(reply, "desktop", None, 0) == inbox.mark_continuing(reply) == reply
+        assert inbox.mark_continuing(inbox.fail(reply, "Why", 0)).state == "failed"
 
 
 def test_send_counts_as_writing_it_now():
-    reply = replace(voice.heard(UNHEARD, "Words", 0), waited_for="a turn", is_interrupted=True)
-    sent = voice.pressed(reply, send_button(reply), 9000)
-    assert not (inbox.is_too_old(sent, 1, 9001) or sent.is_interrupted)
+    reply = voice.add_transcript(UNHEARD, "Words", 0).with_hold(turn_id="a turn", is_interrupted=True)
+    sent = voice.apply_transcript_button(reply, send_button(reply), 9000)
+    assert not (inbox.is_too_old(sent, 1, 9001) or sent.hold.is_interrupted)
 
 
 def test_marks_that_are_moved_or_deleted_in_an_edit_keep_their_own_secrets():

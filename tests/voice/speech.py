@@ -6,7 +6,7 @@ import sys
 import wave
 
 from bridge.testing.discord.model import File
-from bridge.voice.models import NEEDED_FILES, find_folder
+from bridge.voice.models import NEEDED_FILES, find_model_folder
 from tests.needs import program
 
 # In place of the real process. It takes a recording's bytes for its words, and notes what it was asked.
@@ -29,9 +29,9 @@ STAND_IN_COMMAND = (sys.executable, "-S", "-c", STAND_IN)
 
 def pretend_model_is_fetched():
     """So that `setup` asks, and `doctor` warns, the same with the voice extra as without."""
-    find_folder("small").mkdir(parents=True)
+    find_model_folder("small").mkdir(parents=True)
     for name in NEEDED_FILES:
-        (find_folder("small") / name).touch()
+        (find_model_folder("small") / name).touch()
 
 
 def encode(wav, bitrate=32):

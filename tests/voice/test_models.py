@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from bridge.admin.checkup import voice
-from bridge.admin.checkup.exam import Exam
+from bridge.admin.checkup.exam import CheckContext
 from bridge.testing.discord import LoopbackDiscord
 from bridge.voice import models
 from tests.cli.test_setup import setup, terminal  # noqa: F401
@@ -67,7 +67,7 @@ async def test_setup_asks_downloads_with_progress_and_does_so_once(hub, discord,
     await person.sees("100%")
     await person.sees("Voice notes are transcribed on this machine")
     assert await person.leaves() == 0
-    assert {path.name: path.read_bytes() for path in models.find_folder("small").glob("[!.]*")} == hub.files
+    assert {path.name: path.read_bytes() for path in models.find_model_folder("small").glob("[!.]*")} == hub.files
 
     hub.requests = 0
     assert ((await setup("--voice"))[0], hub.requests) == (0, 0)
@@ -81,7 +81,7 @@ async def test_half_a_download_never_passes_for_a_model_and_can_be_finished(hub,
         assert (status, "could not be downloaded" in output, models.needs_fetching("small")) == (1, True, True)
     hub.withheld, hub.is_down = set(), False
     assert (await setup("--voice"))[0] == 0
-    assert models.find_obstacle("small") is None
+    assert models.find_voice_obstacle("small") is None
 
 
 @pytest.mark.slow
@@ -107,5 +107,5 @@ def test_doctor_says_what_voice_notes_lack(monkeypatch, has_extra, model, status
     for name, value in (settings | {"VOICE__MODEL": model}).items():
         monkeypatch.setenv(f"CURSOR_BRIDGE_{name}", value)
     pretend_model_is_fetched()
-    (check,) = voice.check_voice(Exam(None))
+    (check,) = voice.check_voice(CheckContext(None))
     assert (check.status, words in check.lines()) == (status, True)

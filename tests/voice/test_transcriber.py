@@ -68,7 +68,7 @@ async def test_a_crash_names_its_cause_and_costs_only_that_note(make, asked):
 async def test_a_process_that_hangs_is_ended(make, asked, home):
     (home / "busy").touch()
     with pytest.raises(BridgeError, match="Choose a smaller"):
-        await hear(make("small", longest_seconds=0.3), b"One")
+        await hear(make("small", timeout=0.3), b"One")
     assert not [child for child in psutil.Process().children() if STAND_IN_COMMAND[-1] in child.cmdline()]
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from bridge import paths
-from bridge.cursor.database import Database, read_once
+from bridge.cursor.database import CursorDatabase, read_once
 from bridge.cursor.locate import Profile, default_user_dir
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseUnreadableError
@@ -77,7 +77,7 @@ def read_chats(profile: Profile) -> Iterator[tuple[StoredChat, list[str]]]:
 def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
     """Yield a chat's bubbles in full. `whole` is stored only where `shown`, which a thread is made from, is cut."""
     sql = "SELECT coalesce(whole, shown) FROM bubbles WHERE chat_id = ? AND position >= ? ORDER BY position LIMIT ?"
-    with Database(stored.path) as database:
+    with CursorDatabase(stored.path) as database:
         position = 0
         while True:
             batch = _read_records(
@@ -89,11 +89,13 @@ def bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
             yield from ((bubble, {}) for bubble in batch)
 
 
-def _read_chat_records(database: Database) -> list[HeadlessRecord]:
+def _read_chat_records(database: CursorDatabase) -> list[HeadlessRecord]:
     return _read_records(database, HeadlessRecord, "chats", "record", "SELECT record FROM chats")
 
 
-def _read_records(database: Database, kind: type[T], table: str, column: str, sql: str, *values: object) -> list[T]:
+def _read_records(
+    database: CursorDatabase, kind: type[T], table: str, column: str, sql: str, *values: object
+) -> list[T]:
     """Decode the records that a query selects from a column, upgrading them in memory if the file is older."""
     with database.snapshot():  # a daemon may migrate the file at any moment
         ((version,),) = database.rows("PRAGMA user_version")

@@ -33,16 +33,17 @@ class _LastInput(ctypes.Structure):
     _fields_ = (("size", ctypes.c_uint32), ("tick", ctypes.c_uint32))
 
 
-def library(name: str) -> Any:
+def load_dll(name: str) -> Any:
+    """Return one of Windows' system DLLs, such as `user32`."""
     return getattr(ctypes.windll, name)  # type: ignore[attr-defined,unused-ignore]
 
 
 class Windows(Desktop):
-    """Handles of windows and desktops have 32 significant bits, so plain ints carry them."""
+    """The Windows desktop. Handles of windows and desktops have 32 significant bits, so plain ints carry them."""
 
     def __init__(self) -> None:
-        self._user = library("user32")
-        self._kernel = library("kernel32")
+        self._user = load_dll("user32")
+        self._kernel = load_dll("kernel32")
         self._clipboard = WindowsClipboard(self._user, self._kernel)
 
     def is_locked(self) -> bool:

@@ -10,7 +10,15 @@ import msgspec
 
 from bridge.cursor.context.attached import attachments
 from bridge.cursor.context.chat import ChatContext
-from bridge.cursor.context.types import Call, CodeChange, Content, Excerpt, MessageContext, Rule
+from bridge.cursor.context.types import (
+    AttachedText,
+    CodeChange,
+    Content,
+    FullMessage,
+    FullToolCall,
+    MessageContext,
+    Rule,
+)
 from bridge.files.privacy import FileRule
 from bridge.files.withholding import (
     WITHHELD,
@@ -22,7 +30,7 @@ from bridge.files.withholding import (
     withhold_subject,
 )
 from bridge.history.folding import Fold
-from bridge.history.full_chat import FullChat, OrderedMessage
+from bridge.history.full_chat import FullChat
 from bridge.model import Bubble, ChatHead, ToolUse
 from bridge.settings import CursorSettings
 from bridge.sync.take_backs import TakenBack
@@ -31,7 +39,7 @@ WITHHELD_NOTE = "withheld"
 
 
 class ScreenedChat(FullChat):
-    """What /export, /diff and /stats read in a chat's place."""
+    """A chat without its private files and taken-back words, which /export, /diff and /stats read in its place."""
 
     def __init__(self, chat: FullChat, settings: CursorSettings, taken_back: TakenBack) -> None:
         super().__init__(chat.profile, chat.stored, chat.config)
@@ -41,12 +49,12 @@ class ScreenedChat(FullChat):
             self.head = replace(chat.head, name=taken_back.screen_title(chat.head.id, chat.head.name))
         self._shell_folder = ""  # where the messages so far have left the agent's shell
 
-    def read(self) -> tuple[ChatContext, Iterator[OrderedMessage]]:
+    def read(self) -> tuple[ChatContext, Iterator[FullMessage]]:
         self._shell_folder = ""
         context, messages = super().read()
         return context, map(self._screen_message, self._screen_prompts(messages))
 
-    def _screen_prompts(self, messages: Iterable[OrderedMessage]) -> Iterator[OrderedMessage]:
+    def _screen_prompts(self, messages: Iterable[FullMessage]) -> Iterator[FullMessage]:
         for index, message in enumerate(messages):
             if message.type == "user" and (text := message.content.text):
                 shown = self._taken_back.screen_prompt(self.head.id, message.id, text, is_first=index == 0)
@@ -61,8 +69,8 @@ class ScreenedChat(FullChat):
                 rule.content, rule.note = None, WITHHELD_NOTE
         return rules
 
-    def _screen_message(self, message: OrderedMessage) -> OrderedMessage:
-        """Change it in place. Calls and changes keep their places, to which `parts` refers."""
+    def _screen_message(self, message: FullMessage) -> FullMessage:
+        """Take what is private out of a message, in place. Calls and changes keep the indexes that `parts` uses."""
         uses = list(map(_to_tool_use, message.tool_calls))
         shown = withhold_calls(self._rule, uses, self._shell_folder)
         self._shell_folder = follow_shell(self._shell_folder, uses)
@@ -102,10 +110,10 @@ class ScreenedChat(FullChat):
                 commit.diff = WITHHELD
         context.terminal_selections = list(map(self._screen_terminal, context.terminal_selections))
 
-    def _screen_terminal(self, selection: Excerpt) -> Excerpt:
-        """A terminal shows commands among their output."""
+    def _screen_terminal(self, selection: AttachedText) -> AttachedText:
+        """Withhold terminal text if its commands name a private file, or its output shows one."""
         if names_withheld_file(self._rule, selection.text) or is_withheld_output(self._rule, selection.text):
-            return Excerpt(WITHHELD)
+            return AttachedText(WITHHELD)
         return selection
 
     def _drop_excluded(self, paths: list[str]) -> list[str]:
@@ -113,18 +121,21 @@ class ScreenedChat(FullChat):
 
 
 class SearchScreen:
-    """What /search may look in. Of a call, a search reads only the name, the subject and the files."""
+    """Limits what /search may look in. Of a call, a search reads only the name, the subject and the files."""
 
     def __init__(self, settings: CursorSettings, taken_back: TakenBack) -> None:
         self._settings, self._taken_back = settings, taken_back
 
     def describe(self, head: ChatHead) -> str:
+        """Return a text that changes whenever the screen would treat this chat differently."""
         return repr((self._settings.exclude, self._taken_back.describe(head.id), self.screen_head(head).name))
 
     def screen_head(self, head: ChatHead) -> ChatHead:
+        """Return a chat's head without a title that was taken back."""
         return replace(head, name=head.name and self._taken_back.screen_title(head.id, head.name))
 
     def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]:
+        """Yield a chat's messages without taken-back prompts, and without calls' private subjects."""
         rule = FileRule(self._settings, head.workspace, head.worktree)
         shell_folder = ""
 
@@ -147,6 +158,6 @@ def screen_prompt(taken_back: TakenBack, chat_id: str, prompt: Bubble, index: in
     return replace(prompt, text=taken_back.screen_prompt(chat_id, prompt.id, prompt.text, is_first=index == 0))
 
 
-def _to_tool_use(call: Call) -> ToolUse:
+def _to_tool_use(call: FullToolCall) -> ToolUse:
     files = tuple(call.files)
     return ToolUse(call.id, call.tool, call.kind, call.status, call.subject, call.input, call.output, call.error, files)

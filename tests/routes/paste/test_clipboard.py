@@ -10,14 +10,14 @@ import pytest
 from bridge.desk.platforms import worker
 from bridge.desk.platforms.clipboard_tools import choose_format
 from bridge.desk.platforms.desktop import CANNOT_RESTORE, DesktopError
-from bridge.desk.platforms.hands import open_hands
+from bridge.desk.platforms.hands import connect_desktop
 from bridge.live import Outcome
 from bridge.ports import Send
 from bridge.routes.paste.input import HOLDS_TEXT
 from tests.desk import screens
 from tests.desk.node_window import node_window
 from tests.desk.page import page_in_window
-from tests.desk.processes import PATIENCE, output, running, until
+from tests.desk.processes import WAIT_TIMEOUT, output, running, until
 
 PICTURE = b"\x89PNG\r\n\x1a\n" + random.Random(1).randbytes(3_000_000) + b"\n"  # X11 sends this much in pieces
 X11_EXTRAS = ["TARGETS", "TIMESTAMP", "MULTIPLE", "SAVE_TARGETS"]
@@ -74,7 +74,7 @@ async def desk(screen, chats):
 def read(name):
     is_wayland = "WAYLAND_DISPLAY" in os.environ
     command = ["wl-paste", "-n", "-t"] if is_wayland else ["xclip", "-selection", "c", "-o", "-t"]
-    return subprocess.run([*command, name], capture_output=True, timeout=PATIENCE).stdout
+    return subprocess.run([*command, name], capture_output=True, timeout=WAIT_TIMEOUT).stdout
 
 
 def list_formats():
@@ -84,7 +84,7 @@ def list_formats():
 async def copy(name, data):
     command = ["wl-copy", "-t"] if "WAYLAND_DISPLAY" in os.environ else ["xclip", "-selection", "c", "-t"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    subprocess.run([*command, name], input=data, check=True, timeout=PATIENCE, **quiet)
+    subprocess.run([*command, name], input=data, check=True, timeout=WAIT_TIMEOUT, **quiet)
     await until(lambda: read(name) == data)
 
 
@@ -97,9 +97,9 @@ async def copy_in_browser(page, formats):
             for (const [name, data] of Object.entries({formats})) event.clipboardData.setData(name, data);
         }}, {{once: true}})
     """)
-    async with open_hands() as hands:
-        await hands.prepare_keys()
-        await hands.press(await hands.active_window(), "copy")
+    async with connect_desktop() as client:
+        await client.prepare_keys()
+        await client.press(await client.active_window(), "copy")
     await until(lambda: formats["text/html"].encode() in read("text/html"))
 
 

@@ -186,7 +186,7 @@ def pasteboard(macos):
     ids=["nothing", "a picture", "two files", "a password"],
 )
 def test_macos_puts_back_every_item_in_every_format(macos, pasteboard, copied):
-    requests = worker.Requests(macos.MacOS(), Mock())
+    requests = worker.DesktopServer(macos.MacOS(), Mock())
     pasteboard[:] = map(PasteboardItem, copied)
     saved = json.dumps(requests.save_clipboard())
     pasteboard[:] = [PasteboardItem({"public.utf8-plain-text": b"a reply"})]

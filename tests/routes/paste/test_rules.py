@@ -9,14 +9,14 @@ from bridge import paths
 from bridge.desk.platforms import hands
 from bridge.desk.platforms.desktop import DesktopError, DesktopWindow
 from bridge.desk.presence import read_presence
-from bridge.editor.call_log import CallLog
+from bridge.editor.hook import CallLog
 from bridge.editor.windows import Companion, folder_name
 from bridge.live import ChatView, Outcome, Presence
 from bridge.model import ChatHead
 from bridge.ports import Send
 from bridge.routes.paste import route as paste
-from bridge.routes.paste.aim import Aim, shows_project
-from bridge.routes.paste.input import pasteable
+from bridge.routes.paste.aim import PasteTarget, shows_project
+from bridge.routes.paste.input import make_pasteable
 from bridge.sync.wording import same_words
 from tests.desk import screens
 
@@ -54,7 +54,7 @@ async def test_a_long_wait_looks_at_the_desktop_seldom_and_a_change_or_a_pause_e
     desk = SimpleNamespace(now=0, obstacle="locked")
     looks = []
 
-    def open_hands():
+    def connect_desktop():
         looks.append(desk.now)
         raise DesktopError(desk.obstacle)
 
@@ -65,7 +65,7 @@ async def test_a_long_wait_looks_at_the_desktop_seldom_and_a_change_or_a_pause_e
             obstacle = (await route.reach(None)).obstacle
         return obstacle, [later - earlier for earlier, later in pairwise(looks)]
 
-    monkeypatch.setattr(paste, "open_hands", open_hands)
+    monkeypatch.setattr(paste, "connect_desktop", connect_desktop)
     monkeypatch.setattr(paste, "time", SimpleNamespace(time=lambda: desk.now))
     assert await ask_each_second(9) == ("locked", [3, 3])
     await ask_each_second(300)
@@ -93,7 +93,7 @@ async def test_a_message_of_control_characters_alone_is_refused(route, chats):
     ],
 )
 def test_text_is_made_safe_to_paste_and_still_earns_its_receipt(text, pasted):
-    assert pasteable(text) == pasted
+    assert make_pasteable(text) == pasted
     assert same_words(pasted, text)
 
 
@@ -116,7 +116,7 @@ def test_a_window_is_known_by_the_project_in_its_title(workspace, title, expecte
 
 
 async def test_without_the_companion_two_windows_of_one_name_are_not_guessed_between(chats):
-    aim = await Aim.at(chats.add(), chats, Companion())
+    aim = await PasteTarget.at(chats.add(), chats, Companion())
     one, two = (DesktopWindow(number, "shop - Cursor", True) for number in "12")
     assert aim.candidates([one, DesktopWindow("3", "shop - Cursor Agents", True)]) == [one]
     with pytest.raises(DesktopError, match="Several Cursor windows are called shop"):

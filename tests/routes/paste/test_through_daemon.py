@@ -13,7 +13,7 @@ from tests.desk import screens
 from tests.desk.fixtures import TEXT
 from tests.desk.node_window import node_window
 from tests.desk.page import page_in_window
-from tests.desk.processes import PATIENCE, running, until
+from tests.desk.processes import WAIT_TIMEOUT, running, until
 from tests.desk.whole_way import reply_to_three_chats, start_pasting
 from tests.discord.using import said
 
@@ -41,7 +41,7 @@ async def explained(rig, thread, why):
         return why in await said(rig, thread, "status")
 
     await told(thread, obstacles.OUT_OF_REACH + ",")
-    await rig.discord.until(is_in_status, PATIENCE)
+    await rig.discord.until(is_in_status, WAIT_TIMEOUT)
 
 
 async def test_with_no_display_the_reply_stays_queued_and_the_thread_says_why(rig):
@@ -57,10 +57,10 @@ async def test_with_no_display_the_reply_stays_queued_and_the_thread_says_why(ri
 async def test_emoji_and_cjk_lines_earn_their_receipt_and_the_clipboard_returns(x11, rig):
     async with chat_in_front(rig) as (page, chat, thread):
         await screens.copy("mine")
-        await rig.reaction(rig.discord.say(thread, TEXT), "✅", PATIENCE)
+        await rig.reaction(rig.discord.say(thread, TEXT), "✅", WAIT_TIMEOUT)
         assert chat.prompts[1:] == [TEXT]
         await until(lambda: screens.clipboard() == "mine")
-        await rig.reaction(rig.discord.say(thread, "/review @main.py"), "✅", PATIENCE)
+        await rig.reaction(rig.discord.say(thread, "/review @main.py"), "✅", WAIT_TIMEOUT)
         assert (await page.pressed()).count("Enter") == 2
 
 
@@ -80,14 +80,14 @@ async def test_no_key_while_an_approval_or_a_draft_waits_and_the_reply_goes_afte
         assert await page.pressed() == []
 
         chat.set_draft("")
-        await rig.reaction(reply, "✅", PATIENCE)
+        await rig.reaction(reply, "✅", WAIT_TIMEOUT)
         assert chat.prompts[2:] == ["hello"]
 
 
 async def test_no_enter_on_a_draft_that_only_the_screen_shows(x11, rig):
     async with chat_in_front(rig) as (page, _, thread):
         await page.run("input.textContent = 'half a thought'")
-        await rig.reaction(rig.discord.say(thread, "hello"), "❌", PATIENCE)
+        await rig.reaction(rig.discord.say(thread, "hello"), "❌", WAIT_TIMEOUT)
         await told(thread, paste_input.HOLDS_TEXT)
         assert "Enter" not in await page.pressed()
         assert await page.input() == "half a thought"
@@ -107,7 +107,7 @@ async def test_a_reply_earns_its_receipt_under_sway(sway, rig):
     with running("wtype", "-s", "600000"):  # a keyboard, without which no window has the focus
         async with chat_in_front(rig) as (page, chat, thread), node_window(chat.workspace) as window:
             window.commands["composer.focusComposer"] = lambda chat_id: page.run("input.focus()")
-            await rig.reaction(rig.discord.say(thread, TEXT), "✅", PATIENCE)
+            await rig.reaction(rig.discord.say(thread, TEXT), "✅", WAIT_TIMEOUT)
             assert chat.prompts[1:] == [TEXT]
 
 

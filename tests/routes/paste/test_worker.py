@@ -14,7 +14,7 @@ import pytest
 from bridge.desk.platforms import hands as hands_module
 from bridge.desk.platforms import worker
 from bridge.desk.platforms.desktop import Interrupted
-from bridge.desk.platforms.hands import open_hands
+from bridge.desk.platforms.hands import connect_desktop
 from bridge.live import Outcome
 from bridge.ports import Send
 from bridge.routes.paste import route as paste
@@ -58,11 +58,11 @@ async def test_an_enter_asked_for_by_a_daemon_that_has_since_died_is_not_pressed
 
 
 async def test_a_key_that_was_held_up_is_not_pressed_late(page, monkeypatch):
-    monkeypatch.setattr(hands_module, "KEY_SHELF_LIFE", -1)
-    async with open_hands() as hands:
-        await hands.prepare_keys()
+    monkeypatch.setattr(hands_module, "KEY_TIMEOUT", -1)
+    async with connect_desktop() as client:
+        await client.prepare_keys()
         with pytest.raises(Interrupted, match=worker.TOO_LATE):
-            await hands.press(await hands.active_window(), "enter")
+            await client.press(await client.active_window(), "enter")
     assert await page.pressed() == []
 
 

@@ -14,7 +14,7 @@ from bridge.sync.wording import STOPPED_PASTE
 from bridge.testing.cursor import Hooks
 from tests.desk.node_window import node_window
 from tests.desk.page import page_in_window
-from tests.desk.processes import PATIENCE, until
+from tests.desk.processes import WAIT_TIMEOUT, until
 from tests.desk.whole_way import start_pasting
 
 pytestmark = pytest.mark.slow
@@ -83,7 +83,7 @@ async def test_the_threads_say_what_became_of_a_paste_into_another_chat(x11, rig
     async with Hooks(drop_output=loses_output) as hooks, window_with_tabs(chat, other) as page:
         submissions = []
         page.on_submit = lambda _, text: submissions.append(asyncio.create_task(hooks.prompt(other, text)))
-        await rig.reaction(rig.discord.say(thread, "Yes, push it"), "❌", PATIENCE)
+        await rig.reaction(rig.discord.say(thread, "Yes, push it"), "❌", WAIT_TIMEOUT)
         await asyncio.gather(*submissions)
         await told(thread, f"pasted into another chat by mistake, <#{other_thread.id}>")
         await told(other_thread, f"was meant for <#{thread.id}>")

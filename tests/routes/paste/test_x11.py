@@ -257,7 +257,7 @@ async def test_a_chat_that_will_not_open_is_tried_only_now_and_then_and_at_last_
         assert (await route.run(chat, Send("hello"))).kind == "unsent"
         assert [call[0] for call in window.calls].count("composer.openComposer") == 1
 
-        monkeypatch.setattr(paste, "SETBACK_PAUSE", 0)
+        monkeypatch.setattr(paste, "BACKOFF_SECONDS", 0)
         eager = PasteRoute(chats, Companion(), "enter", idle_seconds=0)
         assert [(await eager.run(chat, Send("hello"))).kind for _ in range(3)] == ["unsent", "unsent", "refused"]
         await eager.close()
