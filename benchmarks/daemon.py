@@ -16,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.daemon_stage import POLL_INTERVAL, Stage, Usage, Watching, open_stage
 from benchmarks.profile import generate
-from bridge.testing.cursor_rows import Layout
+from bridge.demo.cursor.rows import Layout
 
 THREADS = 50
 TERMINAL_THREADS = 5

@@ -10,8 +10,8 @@ from typing import Any
 import watchfiles
 
 from bridge.cursor.database import CursorDatabase
-from bridge.sources.editor.poller import Poller
-from bridge.sources.editor.watcher import Watcher
+from bridge.daemon.agents.editor.poller import Poller
+from bridge.daemon.agents.editor.watcher import Watcher
 
 TICK = 0.005
 

@@ -17,13 +17,13 @@ from typing import Literal
 
 import psutil
 
-from bridge.sync.timings import Timings
-from bridge.testing.cursor import Hooks, ScriptedChat, ScriptedCursor
-from bridge.testing.cursor_rows import Layout
-from bridge.testing.cursor_terminal import ScriptedTerminal
-from bridge.testing.discord import LoopbackDiscord
-from bridge.testing.discord.model import Change
-from bridge.testing.rig import Rig
+from bridge.daemon.timings import Timings
+from bridge.demo.cursor import Hooks, ScriptedChat, ScriptedCursor
+from bridge.demo.cursor.rows import Layout
+from bridge.demo.discord import LoopbackDiscord
+from bridge.demo.discord.model import Change
+from tests.simulators.cursor_terminal import ScriptedTerminal
+from tests.simulators.rig import Rig
 
 POLL_INTERVAL = 1.0
 PROSE = " The handler retries the `query` until the cache has a token for that user." * 8

@@ -21,9 +21,9 @@ import pyrage
 from benchmarks.history import HUGE, LOAD, THOUSAND_MESSAGES, Bench, Cost
 from benchmarks.profile import Profile, generate
 from bridge import LibraryConfig, export_session, get_session
-from bridge.export.options import FORMATS
-from bridge.testing.cursor import ScriptedCursor
-from bridge.web.server import serve
+from bridge.demo.cursor import ScriptedCursor
+from bridge.history.export.options import FORMATS
+from bridge.history.viewer.server import serve
 
 TEN_THOUSAND_MESSAGES = 31_250  # bubbles
 RATIO = 5

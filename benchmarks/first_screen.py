@@ -14,7 +14,7 @@ from playwright.sync_api import Browser
 
 from benchmarks.profile import generate
 from bridge import LibraryConfig, export_session, get_session
-from tests.web.browsing import chromium
+from tests.history.viewer.browsing import chromium
 
 BUBBLES = (309, 23_434)  # which fold into 100 messages and 7,500
 RATIO = 3

@@ -14,14 +14,14 @@ from pathlib import Path
 import psutil
 
 from benchmarks.daemon import Sheet
-from bridge.sync.timings import Timings
-from bridge.testing.cursor_cli import ScriptedCli
-from bridge.testing.rig import open_rig
+from bridge.daemon.timings import Timings
+from bridge.demo.cursor.cli import ScriptedCli
+from tests.simulators.rig import open_rig
 
 TURNS, SLEEPING = 15, 20
 NO_FILE_EVENTS = """
 import asyncio
-from bridge.sources.editor.watcher import Watcher
+from bridge.daemon.agents.editor.watcher import Watcher
 Watcher.run = lambda self: asyncio.Event().wait()
 """
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.profile import COMMON_WORD, RARE_WORD, Profile, generate
-from bridge.testing.cursor import ScriptedCursor
+from bridge.demo.cursor import ScriptedCursor
 
 BASELINE = """
 import json, sqlite3, sys

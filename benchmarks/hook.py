@@ -14,8 +14,8 @@ import sys
 import tempfile
 import time
 
+from bridge.daemon.agents.editor.hooks.config_file import hook_command
 from bridge.daemon.control import ControlServer
-from bridge.editor.hooks import hook_command
 
 LIMIT = 2.0
 ROUNDS = 100

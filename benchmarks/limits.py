@@ -13,8 +13,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from bridge.sync.timings import Timings
-from bridge.testing.rig import Rig, open_rig
+from bridge.daemon.timings import Timings
+from tests.simulators.rig import Rig, open_rig
 
 CHATS = 5
 LINES = 120

@@ -9,10 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bridge.testing.rig import open_rig
 from tests.conftest import OUTSIDE
-from tests.desk import screens
-from tests.desk.whole_way import reply_to_three_chats
+from tests.daemon.agents.paste.desktop import screens
+from tests.daemon.agents.paste.desktop.whole_way import reply_to_three_chats
+from tests.simulators.rig import open_rig
 
 
 async def main(count: int) -> int:

@@ -15,10 +15,10 @@ from pathlib import Path
 
 from benchmarks.daemon import Sheet
 from benchmarks.daemon_stage import POLL_INTERVAL
-from bridge.sync.timings import Timings
-from bridge.testing.cursor import Hooks
-from bridge.testing.discord import Change
-from bridge.testing.rig import Rig, open_rig
+from bridge.daemon.timings import Timings
+from bridge.demo.cursor import Hooks
+from bridge.demo.discord import Change
+from tests.simulators.rig import Rig, open_rig
 
 TURNS, BASELINE_TURNS = 15, 5
 LIMIT = 0.5  # of the poll interval
@@ -26,9 +26,9 @@ ANSWER = "The handler now retries the query. All 48 tests pass."
 # A Mac runs a program to learn whether its user is there. No ping here may use an earlier reading.
 SLOW_PRESENCE = """
 import asyncio
-from bridge.core import situations
-from bridge.daemon import main
-from bridge.live import Presence
+from bridge.daemon import app as main
+from bridge.daemon.mirror import situations
+from bridge.base.live import Presence
 async def ask_the_desktop():
     await asyncio.sleep(0.1)
     return Presence()

@@ -13,10 +13,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bridge.testing import cursor_rows as rows
-from bridge.testing.cursor import GLOBAL_LIST, WORKSPACE_LIST, ScriptedCursor
-from bridge.testing.cursor_disk import stringify
-from bridge.testing.cursor_rows import Layout, Row
+from bridge.demo.cursor import GLOBAL_LIST, WORKSPACE_LIST, ScriptedCursor, rows
+from bridge.demo.cursor.disk import stringify
+from bridge.demo.cursor.rows import Layout, Row
 
 CHATS = 857
 BUBBLES = 90_000

@@ -16,9 +16,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.cpu_time import measure_cpu
-from bridge.redact import MARK, redact, without_unfinished_secret
-from tests.redact.corpus import HARMLESS, SECRETS
-from tests.redact.hostile import NEAR_MISSES
+from bridge.base.redact import MARK, redact, without_unfinished_secret
+from tests.base.redact.corpus import HARMLESS, SECRETS
+from tests.base.redact.hostile import NEAR_MISSES
 
 Redactor = Callable[[str], str]
 

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from unittest import mock
 
 from benchmarks.cpu_time import measure_cpu
-from bridge.sync import posts
-from bridge.sync.markdown import for_discord, split
+from bridge.daemon.mirror import posts
+from bridge.daemon.mirror.markdown import for_discord, split
 
 SMALL, LARGE = 50_000, 500_000  # characters, for `posts_for`
 WHOLE_SMALL, WHOLE_LARGE = 50_000, 200_000  # for reflowing and splitting a whole text

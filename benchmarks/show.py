@@ -15,8 +15,8 @@ from pathlib import Path
 
 import pexpect
 
-from bridge.testing.cursor import ScriptedCursor
-from bridge.testing.cursor_chat import ScriptedChat
+from bridge.demo.cursor import ScriptedCursor
+from bridge.demo.cursor.chat import ScriptedChat
 
 SMALL, LARGE = 200_000, 2_000_000  # characters
 MOST_TIMES_PIPED = 6

@@ -18,9 +18,9 @@ from pathlib import Path
 import psutil
 
 from bridge.cursor.excerpts import TEXT_LIMIT
-from bridge.testing.cursor import Hooks, ScriptedChat
-from bridge.testing.discord.model import Thread
-from bridge.testing.rig import Rig, open_rig
+from bridge.demo.cursor import Hooks, ScriptedChat
+from bridge.demo.discord.model import Thread
+from tests.simulators.rig import Rig, open_rig
 
 MOST_ADDED_SECONDS = 1.0
 GIVE_UP_SECONDS = 30

@@ -13,10 +13,9 @@ if TYPE_CHECKING:
         InvalidConfigError,
         SessionNotFoundError,
     )
-    from bridge.export.api import export_session
-    from bridge.history.analysis.api import analyze_session
+    from bridge.history.analysis import analyze_session
+    from bridge.history.export.api import export_session
     from bridge.history.find.api import find_sessions
-    from bridge.history.find.types import FindMatch, FindResult
     from bridge.history.search import search_sessions
     from bridge.history.sessions import get_session, list_sessions
     from bridge.history.types import (
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
         SessionMetadata,
         ToolCall,
     )
+    from bridge.history.types_types import FindMatch, FindResult
 
 __all__ = [
     "BridgeError",
@@ -58,11 +58,9 @@ __all__ = [
 ]
 
 _MODULES = {
-    "export_session": "export.api",
-    "analyze_session": "history.analysis.api",
+    "export_session": "history.export.api",
+    "analyze_session": "history.analysis",
     "find_sessions": "history.find.api",
-    "FindMatch": "history.find.types",
-    "FindResult": "history.find.types",
     "search_sessions": "history.search",
     "get_session": "history.sessions",
     "list_sessions": "history.sessions",

@@ -7,11 +7,11 @@ def main() -> None:
     """Run the subcommand that `sys.argv` names."""
     command, *arguments = sys.argv[1:] or [""]
     if command in ("log-call", "steer") or (command == "hook" and not _is_run_by_hand(arguments)):
-        from bridge.editor import hook
+        from bridge.daemon.agents.editor.hooks import hook
 
         sys.exit(hook.main(command, arguments))
     if command == "supervise" and len(arguments) == 1:  # Windows' logon task
-        from bridge.admin.services.supervisor import supervise
+        from bridge.cli.service.supervisor import supervise
 
         sys.exit(supervise(arguments[0]))
     import gc

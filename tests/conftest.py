@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from bridge.testing.rig import Rig, open_rig
-from tests.forking import fork_daemon
+from tests.simulators.forking import fork_daemon
+from tests.simulators.rig import Rig, open_rig
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 from pydantic import BaseModel
 
 from bridge.cli.main import COMMANDS
-from bridge.discord.commands.tree import Tree
-from bridge.settings.schema import ProjectSettings, Settings
+from bridge.daemon.discord.commands.tree import Tree
+from bridge.daemon.settings.schema import ProjectSettings, Settings
 from tests.needs import ROOT
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"

@@ -17,11 +17,11 @@ from unittest import mock
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from bridge.testing.cursor import Hooks
-from bridge.testing.rig import open_rig
-from tests.desk.node_window import node_window
+from bridge.demo.cursor import Hooks
+from tests.daemon.agents.paste.desktop.node_window import node_window
+from tests.history.viewer.browsing import chromium
 from tests.needs import ROOT
-from tests.web.browsing import chromium
+from tests.simulators.rig import open_rig
 
 PICTURE = ROOT / "docs" / "images" / "thread.png"
 TITLE = "Fix the flaky checkout test"

@@ -12,10 +12,8 @@ from rich.text import Text
 
 from bridge.cli import options, output
 from bridge.cursor.context.types import Share
-from bridge.export import text
-from bridge.export.names import shorten
-from bridge.history.analysis.api import analyze
-from bridge.history.analysis.types import (
+from bridge.history.analysis import analyze
+from bridge.history.analysis_types import (
     Analysis,
     ContextUsage,
     FileCount,
@@ -24,6 +22,8 @@ from bridge.history.analysis.types import (
     WindowReading,
     group_readings,
 )
+from bridge.history.export import text
+from bridge.history.export.names import shorten
 from bridge.history.full_chat import open_chat, open_chats
 from bridge.history.types import LibraryConfig
 

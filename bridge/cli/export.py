@@ -11,10 +11,10 @@ import typer
 from bridge.cli import options as shared
 from bridge.cli.output import note, progress_bar, report_warnings, silence_stdout
 from bridge.errors import BridgeError
-from bridge.export import api, destination
-from bridge.export.document import Format, Part
-from bridge.export.options import ExportOptions
-from bridge.export.text import counted
+from bridge.history.export import api, destination
+from bridge.history.export.document import Format, Part
+from bridge.history.export.options import ExportOptions
+from bridge.history.export.text import counted
 from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.types import LibraryConfig
 

@@ -10,11 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from bridge.cli import options, output
-from bridge.export.text import one_line, place_name, printable
+from bridge.history.export.text import one_line, place_name, printable
 from bridge.history.find.api import find_chats
-from bridge.history.find.types import FindMatch, FindResult
 from bridge.history.period import Period
 from bridge.history.types import LibraryConfig
+from bridge.history.types_types import FindMatch, FindResult
 
 app = typer.Typer(add_completion=False)
 

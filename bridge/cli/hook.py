@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from bridge.editor import hook as client
+from bridge.daemon.agents.editor.hooks import hook as client
 
 app = typer.Typer(add_completion=False)
 

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from bridge.admin.hosts import add_host
-from bridge.editor.extension import install_extension
-from bridge.editor.hooks import install_hooks
+from bridge.cli.hosts import add_host
+from bridge.daemon.agents.editor.extension import install_extension
+from bridge.daemon.agents.editor.hooks.config_file import install_hooks
 from bridge.errors import BridgeError
 
 app = typer.Typer(add_completion=False)

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from bridge import paths
+from bridge.base import paths
 from bridge.errors import BridgeError
-from bridge.export.text import printable
+from bridge.history.export.text import printable
 
 LOOK_SECONDS = 0.3
 

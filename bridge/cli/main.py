@@ -43,6 +43,7 @@ COMMANDS = {
 }
 # An earlier release's logon task cannot start the daemon, so each of these repairs it, and not only `run`.
 SERVICE_COMMANDS = ("run", "setup", "doctor", "status", "service", "logs", "install")
+_MODULES = {"doctor": "doctor.command", "service": "service.command", "setup": "setup.command"}
 
 
 class _Commands(TyperGroup):
@@ -59,7 +60,7 @@ class _Commands(TyperGroup):
         name, placeholder, rest = super().resolve_command(ctx, args)
         if placeholder is None:
             return name, None, rest
-        command = get_command(importlib.import_module(f"bridge.cli.{name}").app)
+        command = get_command(importlib.import_module(f"bridge.cli.{_MODULES.get(str(name), name)}").app)
         _resume_collecting()
         if sys.platform == "win32" and name in SERVICE_COMMANDS:
             _upgrade_logon_task()
@@ -86,7 +87,7 @@ class _Commands(TyperGroup):
 
 def _upgrade_logon_task() -> None:
     """Bring Windows' logon task up to date, or warn that it cannot start the bridge."""
-    from bridge.admin.services.logon_task import upgrade_logon_task
+    from bridge.cli.service.windows import upgrade_logon_task
 
     try:
         upgrade_logon_task()

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bridge import workspace
+from bridge.base import workspace
 from bridge.errors import BridgeError
 from bridge.history.projects import resolve_project
 from bridge.history.sessions import filter_chats, list_project_folders, list_sessions, open_reader

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 
-from bridge.export.text import indented_json, printable
+from bridge.history.export.text import indented_json, printable
 from bridge.history.types import Session
 
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from bridge.admin.service import enter_service
-from bridge.daemon import main
+from bridge.cli.service.service import enter_service
+from bridge.daemon import app as main
 from bridge.daemon.logs import log_last_words, start_logging
-from bridge.daemon.reloading import ConfigWatch
+from bridge.daemon.settings import Settings, default_config_path, load_settings
+from bridge.daemon.settings.reloading import ConfigWatch
 from bridge.errors import BridgeError, SetupError
-from bridge.settings import Settings, default_config_path, load_settings
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -43,7 +43,7 @@ def _load_or_set_up(config: Path | None) -> Settings:
             raise
         if not typer.confirm("There is no config yet. Set the bridge up now?", default=True, err=True):
             raise
-    from bridge.cli.setup import run_setup
+    from bridge.cli.setup.command import run_setup
 
     run_setup(config)
     return load_settings(config)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from bridge.cli import options, output
-from bridge.export.text import counted, one_line, printable
+from bridge.history.export.text import counted, one_line, printable
 from bridge.history.matching import fold_case, match_spans
 from bridge.history.search import iter_search
 from bridge.history.types import LibraryConfig, SearchResult

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from bridge import paths
-from bridge.editor import hook
+from bridge.base import paths
+from bridge.daemon.agents.editor.hooks import hook
 from bridge.errors import BridgeError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

@@ -7,16 +7,16 @@ from typing import IO, Annotated, Any, Literal, NamedTuple
 
 import typer
 
+from bridge.base.model import Bubble, ToolUse
 from bridge.cli import options, output
 from bridge.cursor.context.chat import ChatContext, detail_of
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.export.text import model_name, one_line, printable, relative, useful_output
 from bridge.history.call_text import call_text
+from bridge.history.export.text import model_name, one_line, printable, relative, useful_output
 from bridge.history.folding import Fold, fold
 from bridge.history.sessions import open_reader, to_session, tool_status
 from bridge.history.types import LibraryConfig, Message, Session
-from bridge.model import Bubble, ToolUse
 
 app = typer.Typer(add_completion=False)
 

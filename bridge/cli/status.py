@@ -8,8 +8,8 @@ import msgspec
 import typer
 
 from bridge.daemon.control import ask_status
+from bridge.daemon.status.report import describe_report
 from bridge.errors import BridgeError
-from bridge.status.report import describe_report
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

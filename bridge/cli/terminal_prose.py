@@ -15,9 +15,9 @@ from rich.style import Style
 from rich.syntax import Syntax
 
 from bridge.cli.terminal import DIM, Row, table_rows, wrap
-from bridge.export.code_blocks import TABLE_RULE, CodeBlock, ProseLine, continuation_margin, split_code
-from bridge.export.references import citation, file_link, with_task_box
-from bridge.export.text import printable
+from bridge.history.export.code_blocks import TABLE_RULE, CodeBlock, ProseLine, continuation_margin, split_code
+from bridge.history.export.references import citation, file_link, with_task_box
+from bridge.history.export.text import printable
 
 MAX_HIGHLIGHTED = 100_000  # characters of code in one chat; colouring takes several times as long as all the rest
 MAX_PARSED_LENGTH = 10_000  # characters of a line; a longer one is shown as it was typed

@@ -22,7 +22,7 @@ def ui(
     data_path: options.DataPath = None,
 ) -> None:
     """Browse, search, replay and export your chats in a local web page."""
-    from bridge.web.server import serve
+    from bridge.history.viewer.server import serve
 
     output.report_warnings()
 

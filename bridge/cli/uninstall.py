@@ -4,10 +4,10 @@ from functools import partial
 
 import typer
 
-from bridge.admin.hosts import remove_host
+from bridge.cli.hosts import remove_host
 from bridge.cli.install import CommandOption, ConfigOption, HostOption, do_each, refuse_command
-from bridge.editor.extension import uninstall_extension
-from bridge.editor.hooks import uninstall_hooks
+from bridge.daemon.agents.editor.extension import uninstall_extension
+from bridge.daemon.agents.editor.hooks.config_file import uninstall_hooks
 
 app = typer.Typer(add_completion=False)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from bridge.base.model import Bubble, Role, ToolStatus, ToolUse
 from bridge.cursor.decoding import (
     ANYTHING,
     decode,
@@ -19,7 +20,6 @@ from bridge.cursor.excerpts import trim
 from bridge.cursor.model_text import is_wake_up
 from bridge.cursor.outcomes import read_output_text, shows_failure
 from bridge.cursor.tools import StoredCall, classify_tool, decode_stored_call, tool_use
-from bridge.model import Bubble, Role, ToolStatus, ToolUse
 
 _YEAR_2001 = 1e9  # `clientStartTime` is sometimes the window's uptime
 

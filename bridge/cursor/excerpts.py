@@ -6,7 +6,7 @@ together with a margin of its neighbouring text, and only then cut.
 
 import re
 
-from bridge.model import Excerpt
+from bridge.base.model import Excerpt
 
 TEXT_LIMIT = 200_000  # characters
 MAX_COMPARED_CHARS = 3_000_000  # characters of a prompt; a reply from Discord has little over two million at most
@@ -88,7 +88,7 @@ def _take_ends(opening: str, closing: str) -> tuple[str, str]:
 
 
 def _redact(window: str) -> str:
-    from bridge.redact import redact  # only here, since `list` imports this file and would wait for its patterns
+    from bridge.base.redact import redact  # only here, since `list` imports this file and would wait for its patterns
 
     return redact(window)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
+from bridge.base.model import ChatHead, Worktree
+from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import decode, record, string, to_epoch_seconds
 from bridge.cursor.uris import from_uri
-from bridge.model import ChatHead, Worktree
-from bridge.workspace import Workspace
 
 MAX_TITLE_CHARS = 120
 _PLACEHOLDERS = frozenset({"new agent", "new chat", "new composer", "untitled", "untitled chat"})

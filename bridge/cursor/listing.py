@@ -10,7 +10,8 @@ from zlib import crc32
 
 import msgspec
 
-from bridge import paths
+from bridge.base import paths
+from bridge.base.worktrees import Worktrees
 from bridge.cursor.database import CursorDatabase, read_once
 from bridge.cursor.decoding import as_bytes, decode, salvage
 from bridge.cursor.heads import (
@@ -24,7 +25,7 @@ from bridge.cursor.heads import (
 )
 from bridge.cursor.layouts.global_list import read_global_list
 from bridge.cursor.layouts.header_table import HeaderRow, build_header_query, decode_header_row
-from bridge.cursor.layouts.workspace_list import read_shown_chats, read_workspace_folder, read_workspace_list
+from bridge.cursor.layouts.lists import read_shown_chats, read_workspace_folder, read_workspace_list
 from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.cursor.memo import (
     CachedEditorChat,
@@ -46,7 +47,6 @@ from bridge.cursor.roots import (
 )
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
-from bridge.worktrees import Worktrees
 
 log = logging.getLogger(__name__)
 

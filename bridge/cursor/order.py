@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from bridge.base.model import Role
 from bridge.cursor.decoding import decode
-from bridge.model import Role
 
 
 class OrderSlot(msgspec.Struct, gc=False):

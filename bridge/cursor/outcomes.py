@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from bridge.base.model import ToolKind, ToolStatus
 from bridge.cursor.decoding import first_string, record, records, string
-from bridge.model import ToolKind, ToolStatus
 
 _SEARCH_COUNTS = ("totalMatches", "totalFiles", "topFiles")
 _COMMAND_FIELDS = ("exitCode", "exitCodeV2", "notInterrupted")

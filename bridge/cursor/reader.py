@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Self
 from zlib import crc32
 
+from bridge.base.model import Bubble
 from bridge.cursor.database import CursorDatabase, key_range
 from bridge.cursor.decoding import decode, recover, salvage
 from bridge.cursor.heads import HeadVersion, build_head_version, merge_heads
@@ -16,7 +17,6 @@ from bridge.cursor.order import BubbleOrder, OrderSlot
 from bridge.cursor.roots import BUBBLE_PREFIX, ROOT_DECODER, ROOT_PREFIX, read_bubble_rows, read_order, read_run_status
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError, SessionNotFoundError
-from bridge.model import Bubble
 
 log = logging.getLogger(__name__)
 

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from bridge.base.model import Todo
+from bridge.cursor.chunked_order import read_chunked_order
 from bridge.cursor.database import CursorDatabase
 from bridge.cursor.decoding import array, record, records, rich_text, string, to_epoch_seconds
 from bridge.cursor.heads import HeadFields
-from bridge.cursor.layouts.chunked_order import read_chunked_order
-from bridge.cursor.layouts.inline_conversation import add_mapped_bubbles, read_inline_order
+from bridge.cursor.inline_conversation import add_mapped_bubbles, read_inline_order
 from bridge.cursor.order import BubbleOrder, parse_order
-from bridge.model import Todo
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Literal
 
-from bridge.model import ChatHead
+from bridge.base.model import ChatHead
 
 StorageKind = Literal["editor", "aichat", "workspace", "transcript", "store", "headless"]
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
+from bridge.base.model import Ask, Question, ToolKind, ToolStatus, ToolUse
 from bridge.cursor.decoding import ANYTHING, array, as_text, decode, first_string, record, records, string
 from bridge.cursor.excerpts import is_cut, trim
 from bridge.cursor.outcomes import EditorCall, read_editor_ending
 from bridge.cursor.protobuf import read_proto_field, read_proto_fields, read_proto_flag
 from bridge.cursor.uris import from_uri
-from bridge.model import Ask, Question, ToolKind, ToolStatus, ToolUse
 
 # The database's names, then the transcripts'; compared without case, underscores or a version.
 _TOOL_NAMES: dict[ToolKind, str] = {

@@ -1,4 +1,4 @@
-"""The daemon's owner-only control socket. `bridge.editor.hook` is the other end, and describes the protocol."""
+"""The daemon's owner-only control socket. The editor's `hook.py` is the other end, and describes the protocol."""
 
 import asyncio
 import json
@@ -13,10 +13,10 @@ from typing import Any, Self
 
 import msgspec
 
-from bridge import paths
-from bridge.editor import hook
+from bridge.base import paths
+from bridge.daemon.agents.editor.hooks import hook
+from bridge.daemon.status.report import Report
 from bridge.errors import BridgeError
-from bridge.status.report import Report
 
 log = logging.getLogger(__name__)
 

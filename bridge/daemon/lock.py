@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from bridge.base.paths import private_dir
 from bridge.errors import BridgeError
-from bridge.paths import private_dir
 
 RUNNING = "The bridge is already running: `cursor-bridge status` shows how it is. Stop it before starting another."
 

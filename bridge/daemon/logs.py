@@ -6,8 +6,8 @@ from contextlib import suppress
 from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 
-from bridge import paths
-from bridge.redact import redact
+from bridge.base import paths
+from bridge.base.redact import redact
 
 FILE_BYTES = 1_000_000  # and as much again in the one older file
 

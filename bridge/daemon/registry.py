@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from bridge.parts import Parts
-from bridge.ports import Route, Source
-from bridge.routes.companion import Approvals, CompanionRoute
-from bridge.routes.desktop import DesktopRoute
-from bridge.routes.headless import HeadlessRoute
-from bridge.routes.hook import HookRoute
-from bridge.routes.paste.route import PasteRoute
-from bridge.sources.editor.source import EditorSource
-from bridge.sources.headless import HeadlessSource
-from bridge.sources.terminal.source import TerminalSource
+from bridge.daemon.agents.acp.route import HeadlessRoute
+from bridge.daemon.agents.acp.source import HeadlessSource
+from bridge.daemon.agents.editor.companion_route import Approvals, CompanionRoute
+from bridge.daemon.agents.editor.desktop_route import DesktopRoute
+from bridge.daemon.agents.editor.hooks.route import HookRoute
+from bridge.daemon.agents.editor.source import EditorSource
+from bridge.daemon.agents.paste.route import PasteRoute
+from bridge.daemon.agents.terminal import TerminalSource
+from bridge.daemon.parts import Parts
+from bridge.daemon.protocols import Route, Source
 
 SourceMakers = Mapping[str, Callable[[Parts], Source]]
 RouteMakers = Mapping[str, Callable[[Parts], Route[Any]]]

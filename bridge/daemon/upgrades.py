@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bridge.problems import Problem
+from bridge.daemon.status.problems import Problem
 
 PACKAGE = Path(__file__).parent.parent
 LOOK_SECONDS = 300

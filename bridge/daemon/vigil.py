@@ -2,11 +2,11 @@
 
 import asyncio
 
-from bridge.core.assembly import Core
-from bridge.core.context import CoreContext
-from bridge.desk.awake import KeepAwake, blocks_chosen_sleep, is_on_battery
-from bridge.editor.hook_server import HookServer
-from bridge.store.facts import AWAY
+from bridge.daemon.agents.editor.hooks.server import HookServer
+from bridge.daemon.assembly import Core
+from bridge.daemon.context import CoreContext
+from bridge.daemon.machine import KeepAwake, blocks_chosen_sleep, is_on_battery
+from bridge.daemon.store.facts import AWAY
 
 BATTERY_SECONDS = 55 * 60  # for which a waiting hook keeps the machine awake, whatever its power
 REVIEW_POLLS = 30  # between looks at the power and the threads

@@ -8,23 +8,23 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from bridge import paths
-from bridge.cursor.live import LiveReader
-from bridge.daemon import main
+from bridge.base import paths
+from bridge.cursor.watch.reader import LiveReader
+from bridge.daemon import app
 from bridge.daemon.logs import start_logging
-from bridge.settings import Settings, load_settings
-from bridge.store.facts import AWAY, HAS_ADOPTED
-from bridge.store.store import open_store
-from bridge.sync.binding import Binding, Mirror, MirrorNotice, MirrorPosition, thread_title
-from bridge.sync.timings import Timings
-from bridge.sync.turn import last_turn, written_bubbles
+from bridge.daemon.mirror.binding import Binding, Mirror, MirrorNotice, MirrorPosition, thread_title
+from bridge.daemon.settings import Settings, load_settings
+from bridge.daemon.store.facts import AWAY, HAS_ADOPTED
+from bridge.daemon.store.store import open_store
+from bridge.daemon.timings import Timings
+from bridge.daemon.turn import last_turn, written_bubbles
 
 SCRIPTED = Timings(debounce=1, progress_every=1, explain_after=1)  # a script's turn never ends falsely
 
 
 async def _prepare(settings: Settings, chat_ids: Sequence[str]) -> None:
     """The daemon leaves old chats alone unless its store already binds them."""
-    async with open_store(paths.private_dir(paths.state_dir()) / main.STORE_FILE) as store:
+    async with open_store(paths.private_dir(paths.state_dir()) / app.STORE_FILE) as store:
         await store.facts.set(AWAY, "1")  # so the real desktop is never asked
         await store.facts.set(HAS_ADOPTED, "1")
         with closing(LiveReader(settings.cursor.data_path)) as reader:
@@ -51,4 +51,4 @@ if __name__ == "__main__":
     settings = load_settings(config)
     start_logging(settings.discord.token.get_secret_value(), is_verbose=False)
     asyncio.run(_prepare(settings, sys.argv[2:]))
-    main.run(settings, SCRIPTED if settings.delivery.routes else Timings())
+    app.run(settings, SCRIPTED if settings.delivery.routes else Timings())

@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 from rich.syntax import Syntax
 from rich.text import Text
 
-from bridge.export.text import printable
-from bridge.sync.wording import counted
+from bridge.daemon.wording import counted
+from bridge.history.export.text import printable
 
 QUOTE = "▎ "
 MENTION = "bold bright_blue"

@@ -11,20 +11,20 @@ from pathlib import Path
 from rich.console import Console
 
 from bridge.cursor.heads import last_active
-from bridge.cursor.live import LiveReader
 from bridge.cursor.locate import absolute, locate
+from bridge.cursor.watch.reader import LiveReader
+from bridge.daemon.agents.acp.requests import START_ANYWAY
+from bridge.daemon.replies import notes
+from bridge.daemon.replies.notes import DELIVERED, QUEUED
+from bridge.daemon.replies.take_backs import CONTINUED
+from bridge.daemon.wording import counted
+from bridge.demo.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
+from bridge.demo.cursor.cli import ScriptedCli
+from bridge.demo.discord import Thread
 from bridge.demo.keys import Keys, open_keys
 from bridge.demo.stage import STEP_SECONDS, Stage, open_stage
 from bridge.errors import BridgeError, DatabaseNotFoundError
-from bridge.export.text import one_line
-from bridge.headless.asks import START_ANYWAY
-from bridge.sync import reply_notes
-from bridge.sync.reply_notes import DELIVERED, QUEUED
-from bridge.sync.take_backs import CONTINUED
-from bridge.sync.wording import counted
-from bridge.testing.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
-from bridge.testing.cursor_cli import ScriptedCli
-from bridge.testing.discord import Thread
+from bridge.history.export.text import one_line
 
 RECENT_CHATS = 3
 PATIENCE = 12  # seconds that a user who types nothing is waited for
@@ -147,7 +147,7 @@ async def _continue(stage: Stage, thread: Thread) -> None:
         stage.screen.tell(f"With no git to take a checkpoint, the bridge asks first. You press {START_ANYWAY}.")
         await stage.discord.press(first_ping, START_ANYWAY, wait=False)
     await stage.post(new, "finished", "say that the new agent has finished")
-    await stage.until(lambda: message.reactions == [reply_notes.CONTINUED], "mark the reply as continued")
+    await stage.until(lambda: message.reactions == [notes.CONTINUED], "mark the reply as continued")
 
 
 async def _converse(stage: Stage, chat: ScriptedChat, thread: Thread, keys: Keys) -> bool:

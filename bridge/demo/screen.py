@@ -15,11 +15,11 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from bridge.daemon.discord.joining import JOINING
+from bridge.demo.discord import Change, Channel, Message, Thread
 from bridge.demo.keys import Keys
 from bridge.demo.markup import QUOTE, render
-from bridge.discord.joining import JOINING
-from bridge.export.text import one_line
-from bridge.testing.discord import Change, Channel, Message, Thread
+from bridge.history.export.text import one_line
 
 WIDEST = 100
 MARGIN = 9

@@ -16,11 +16,11 @@ import psutil
 import tomlkit
 from rich.console import Console
 
+from bridge.daemon.agents.editor.hooks import hook
+from bridge.demo.discord import LoopbackDiscord, Thread
 from bridge.demo.keys import Keys
 from bridge.demo.screen import Screen
-from bridge.editor import hook
 from bridge.errors import BridgeError
-from bridge.testing.discord import LoopbackDiscord, Thread
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from zlib import crc32
 
-from bridge import paths
+from bridge.base import paths
 from bridge.cursor.database import database_stamp, find_last_write
 from bridge.cursor.locate import Profile
 from bridge.cursor.memo import CLOCK_TICK_NS

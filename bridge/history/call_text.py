@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from bridge.base.model import ToolUse
 from bridge.cursor.decoding import array, first_string, record, records, string
-from bridge.model import ToolUse
 
 _BOXES = {"completed": "☑", "in_progress": "◐", "cancelled": "☒"}
 

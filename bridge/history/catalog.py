@@ -9,7 +9,7 @@ from zlib import crc32
 
 import msgspec
 
-from bridge import paths
+from bridge.base import paths
 from bridge.cursor.heads import to_title
 from bridge.cursor.listing import ChatListing
 from bridge.cursor.memo import Memo

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bridge.model import Bubble, Role, ToolUse
+from bridge.base.model import Bubble, Role, ToolUse
 
 MAX_PARTS = 500  # a longer run of calls or thoughts goes on in another message, so that streaming stays small
 UNREADABLE = "[This message could not be read]"

@@ -8,12 +8,12 @@ from zlib import crc32
 import msgspec
 from msgspec.structs import replace
 
+from bridge.base.model import Bubble
 from bridge.cursor.heads import last_active
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 from bridge.history.folding import Fold, fold
-from bridge.model import Bubble
 
 log = logging.getLogger(__name__)
 

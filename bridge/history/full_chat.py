@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import count
 
+from bridge.base.model import Bubble
 from bridge.cursor.context.attached import attachments
 from bridge.cursor.context.chat import ChatContext, add_tokens, detail_of
 from bridge.cursor.context.config import WorkspaceConfig
@@ -20,7 +21,6 @@ from bridge.history.folding import Fold, fold
 from bridge.history.sessions import find_chat, open_reader, select, tool_status
 from bridge.history.types import LibraryConfig
 from bridge.history.window import with_context_windows
-from bridge.model import Bubble
 
 _PROVIDERS = {
     "anthropic": ("claude",),

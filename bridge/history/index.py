@@ -18,7 +18,7 @@ from zlib import crc32
 import msgspec
 from msgspec.structs import astuple, replace
 
-from bridge import paths
+from bridge.base import paths
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
 from bridge.history.cache import delete_cache, delete_other_versions

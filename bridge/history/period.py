@@ -6,9 +6,9 @@ import time
 from datetime import date, datetime, timedelta
 from typing import NamedTuple, Self
 
+from bridge.base.model import ChatHead
 from bridge.cursor.heads import began, last_active
 from bridge.errors import InvalidConfigError
-from bridge.model import ChatHead
 
 When = str | datetime | date | timedelta  # a timedelta means so long ago
 

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Collection
 
+from bridge.base.workspace import Workspace
 from bridge.errors import InvalidConfigError
-from bridge.workspace import Workspace
 
 
 def resolve_project(given: str, projects: Collection[str], worktrees: Collection[str | None] = ()) -> str:

@@ -77,7 +77,7 @@ def _redact_if_matching(content: str, needle: str) -> str:
 
     The whole message is redacted, because one line of a private key does not look like a secret.
     """
-    from bridge.redact import redact
+    from bridge.base.redact import redact
 
     return redact(content) if needle in fold_case(content) else ""
 

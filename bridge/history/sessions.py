@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from bridge.base.model import ChatHead, ToolStatus, ToolUse, find_project_of
+from bridge.base.workspace import Workspace
 from bridge.cursor.heads import began, last_active
 from bridge.cursor.locate import Profile, absolute, locate
 from bridge.cursor.reader import Reader
@@ -27,8 +29,6 @@ from bridge.history.types import (
     SessionMetadata,
     ToolCall,
 )
-from bridge.model import ChatHead, ToolStatus, ToolUse, find_project_of
-from bridge.workspace import Workspace
 
 T = TypeVar("T")
 Sort = Literal["started", "active"]

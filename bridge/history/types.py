@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
+from bridge.base.model import Role, ToolStatus
+from bridge.base.workspace import Workspace
 from bridge.errors import InvalidConfigError
-from bridge.model import Role, ToolStatus
-from bridge.workspace import Workspace
 
 T = TypeVar("T")
 

@@ -4,15 +4,15 @@ import signal
 
 import pytest
 
-from bridge.admin.checkup.checks import check_all
-from bridge.admin.checkup.report import Check, bug_report
-from bridge.editor.hooks import hooks_file, install_hooks
-from bridge.testing.cursor import SECRET, Hooks
-from bridge.testing.cursor_cli import ScriptedCli
-from bridge.testing.discord.model import Permission
-from bridge.testing.rig import COMMAND, open_rig
-from tests.desk.node_window import node_window
-from tests.voice.speech import pretend_model_is_fetched
+from bridge.cli.doctor.checks import check_all
+from bridge.cli.doctor.report import Check, bug_report
+from bridge.daemon.agents.editor.hooks.config_file import hooks_file, install_hooks
+from bridge.demo.cursor import SECRET, Hooks
+from bridge.demo.cursor.cli import ScriptedCli
+from bridge.demo.discord.model import Permission
+from tests.daemon.agents.paste.desktop.node_window import node_window
+from tests.daemon.replies.voice.speech import pretend_model_is_fetched
+from tests.simulators.rig import COMMAND, open_rig
 
 
 @pytest.fixture
@@ -233,7 +233,7 @@ async def test_a_bridge_that_goes_by_other_settings_is_a_failure(rig):
 
 @pytest.mark.slow
 async def test_a_bridge_of_an_earlier_version_is_a_failure(rig):
-    await rig.start(prelude="import bridge.status.health as health; health.ConfigReport = lambda *_: None")
+    await rig.start(prelude="import bridge.daemon.status.health as health; health.ConfigReport = lambda *_: None")
     assert "service restart" in (await examine(rig))["version"].fix
 
 

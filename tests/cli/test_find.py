@@ -8,7 +8,7 @@ import pytest
 
 from bridge.cli import main
 from bridge.cursor.locate import default_user_dir
-from bridge.testing.cursor import ScriptedCursor
+from bridge.demo.cursor import ScriptedCursor
 from tests.cli.test_history_commands import HOSTILE, ID, on_terminal
 from tests.history.profiles import talk
 

@@ -9,7 +9,7 @@ import pexpect
 import pytest
 
 from bridge.cursor.locate import default_user_dir
-from bridge.testing.cursor import SECRET, ScriptedCursor
+from bridge.demo.cursor import SECRET, ScriptedCursor
 from tests.history.profiles import line, transcript
 
 BRIDGE = [sys.executable, "-m", "bridge"]

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from bridge import paths
-from bridge.testing.rig import COMMAND
+from bridge.base import paths
+from tests.simulators.rig import COMMAND
 
 pytestmark = pytest.mark.slow
 

@@ -11,18 +11,18 @@ import tomllib
 import pexpect
 import pytest
 
-from bridge.admin.service import service_file
+from bridge.cli.service.service import service_file
 from bridge.cursor.locate import default_user_dir
-from bridge.editor.hooks import hooks_installed
-from bridge.settings import default_config_path, load_settings
-from bridge.settings.token import token_file
-from bridge.testing.cursor import ScriptedCursor
-from bridge.testing.cursor_cli import ScriptedCli
-from bridge.testing.discord.model import Permission
-from bridge.testing.discord.server import LoopbackDiscord
-from tests.desk.node_window import node_window
-from tests.desk.tools import Tools
-from tests.voice.speech import pretend_model_is_fetched
+from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
+from bridge.daemon.settings import default_config_path, load_settings
+from bridge.daemon.settings.token import token_file
+from bridge.demo.cursor import ScriptedCursor
+from bridge.demo.cursor.cli import ScriptedCli
+from bridge.demo.discord.model import Permission
+from bridge.demo.discord.server import LoopbackDiscord
+from tests.daemon.agents.paste.desktop.node_window import node_window
+from tests.daemon.agents.paste.desktop.tools import Tools
+from tests.daemon.replies.voice.speech import pretend_model_is_fetched
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ COMMAND = [sys.executable, "-m", "bridge"]
 SEARCH_PATH = os.environ["PATH"]
 # For sitecustomize: the process that touches the desktop, and no other, finds itself on a Mac.
 ON_A_MAC = """import sys
-if "bridge.desk.platforms.worker" in sys.orig_argv:
+if "bridge.daemon.agents.paste.desktop.worker" in sys.orig_argv:
     import os, psutil, subprocess, types
     def ask():
         with open(os.path.expanduser("~/asked"), "a") as file:

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from bridge.cli import output, show, terminal_prose
 from bridge.cli.terminal import wrap
-from tests.export.chats import chat, cursor, project
+from tests.history.export.chats import chat, cursor, project
 
 __all__ = ["chat", "cursor", "project"]
 

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from bridge.testing.cursor import ScriptedCursor
+from bridge.demo.cursor import ScriptedCursor
 from tests.cursor.watching import Clock, Watcher
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from bridge.cursor import database as module
 from bridge.cursor.database import CursorDatabase, read_once
+from bridge.demo.cursor import ScriptedCursor
 from bridge.errors import DatabaseUnreadableError
-from bridge.testing.cursor import ScriptedCursor
 
 
 @pytest.fixture

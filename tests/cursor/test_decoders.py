@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.cursor import heads, order, protobuf, roots
+from bridge.cursor import heads, inline_conversation, order, protobuf, roots
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.decoding import decode, rich_text
-from bridge.cursor.layouts import agent_store, header_table, inline_conversation, transcripts
+from bridge.cursor.layouts import agent_store, header_table, transcripts
 
 WORDS = st.sampled_from(
     [
@@ -197,5 +197,5 @@ def test_mcp_approval_shows_the_tool_and_its_arguments_and_an_allowlisted_call_a
 
 
 def test_reader_starts_without_what_only_damaged_or_huge_rows_need():
-    check = "import sys, bridge.cursor.reader; print(*{'jiter', 'bridge.redact'} & sys.modules.keys())"
+    check = "import sys, bridge.cursor.reader; print(*{'jiter', 'bridge.base.redact'} & sys.modules.keys())"
     assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True).stdout == "\n"

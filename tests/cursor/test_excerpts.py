@@ -4,11 +4,11 @@ import re
 
 import pytest
 
+from bridge.base.redact import redact
 from bridge.cursor.excerpts import MAX_COMPARED_CHARS, TEXT_LIMIT, is_cut, shorten, shorten_prompt, trim
-from bridge.discord.compose import MAX_FILES, MAX_TEXT_BYTES
-from bridge.redact import redact
-from bridge.sync.posts import posts_for
-from bridge.sync.wording import same_words
+from bridge.daemon.discord.compose import MAX_FILES, MAX_TEXT_BYTES
+from bridge.daemon.mirror.posts import posts_for
+from bridge.daemon.wording import same_words
 
 NOTE = "The whole text is in Cursor."
 FILLER = "An ordinary line of prose, of which there are many.\n" * 4000

@@ -9,7 +9,7 @@ import bridge
 from bridge.cursor.database import Blob
 from bridge.cursor.excerpts import TEXT_LIMIT, is_cut, shorten_prompt
 from bridge.cursor.watch import huge_json, rows
-from bridge.sync.wording import same_words
+from bridge.daemon.wording import same_words
 from tests.cursor.watching import by_id, texts
 
 pytestmark = pytest.mark.parametrize("scripted", ["F-upsert"], indirect=True)

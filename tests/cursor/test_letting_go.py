@@ -9,8 +9,9 @@ from unittest.mock import Mock
 import psutil
 import pytest
 
-from bridge.cursor import database, live, process
-from bridge.cursor.watch import connection
+from bridge.cursor import database
+from bridge.cursor.watch import connection, reader
+from bridge.daemon.agents.editor import process
 from tests.cursor.watching import by_id, texts
 
 
@@ -20,7 +21,7 @@ def chat(scripted, watcher, clock):
     chat = scripted.new_chat(name="Fix login")
     chat.turn("Why?", "The newest words.")
     watcher.start(chat)
-    clock.now += live.HOLD_SECONDS + 1
+    clock.now += reader.HOLD_SECONDS + 1
     watcher.settle()
     return chat
 
@@ -46,7 +47,7 @@ def test_nothing_is_opened_while_cursor_writes_nothing(scripted, watcher, chat, 
 @pytest.mark.parametrize("has_closed", [False, True])
 def test_each_kind_of_change_is_still_noticed(scripted, watcher, chat, clock, has_closed):
     def rest():
-        clock.now += live.HOLD_SECONDS + 1
+        clock.now += reader.HOLD_SECONDS + 1
         watcher.settle()
         if has_closed:
             scripted.close()

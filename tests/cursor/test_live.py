@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.cursor import live
-from bridge.cursor.live import LiveReader
-from bridge.live import Scan
-from bridge.model import Ask, Question, Todo
-from bridge.testing.cursor import SECRET, ScriptedCursor
+from bridge.base.live import Scan
+from bridge.base.model import Ask, Question, Todo
+from bridge.cursor.watch import reader
+from bridge.cursor.watch.reader import LiveReader
+from bridge.demo.cursor import SECRET, ScriptedCursor
 from tests.cursor.watching import Clock, Watcher, by_id, texts
 from tests.needs import sample
 
@@ -111,7 +111,7 @@ def test_bubble_rewritten_in_place_anywhere_in_the_window_is_noticed(scripted, w
     with scripted.batch():
         ids = [chat.prompt("go"), *(chat.say(str(number)) for number in range(299))]
     watcher.start(chat)
-    clock.now += live.CACHE_SECONDS + 1  # the decoded bubbles are dropped
+    clock.now += reader.CACHE_SECONDS + 1  # the decoded bubbles are dropped
     watcher.scan()
     chat.rewrite(ids[position], "late")
     view = watcher.settle()[chat.id]

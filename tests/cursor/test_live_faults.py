@@ -6,8 +6,8 @@ import pytest
 
 from bridge.cursor.database import CursorDatabase
 from bridge.cursor.watch.doubts import GRACE_SECONDS
+from bridge.demo.cursor import ScriptedCursor
 from bridge.errors import DatabaseLockedError
-from bridge.testing.cursor import ScriptedCursor
 from tests.cursor.test_live import old_chat, only
 from tests.cursor.watching import Watcher, by_id, texts
 

@@ -7,8 +7,8 @@ import pytest
 
 from bridge import LibraryConfig, get_session
 from bridge.cursor.bubbles import decode_bubble
-from bridge.sync.progress import progress_post, tool_line
-from bridge.testing.cursor import ScriptedCursor
+from bridge.daemon.mirror.progress import progress_post, tool_line
+from bridge.demo.cursor import ScriptedCursor
 from tests.cursor.watching import by_id
 
 SHELL, ENDED = "run_terminal_cmd", "RUN_TERMINAL_COMMAND_ENDED_REASON_EXECUTION_"

@@ -1,6 +1,6 @@
 """A `LiveReader` used as the daemon uses it."""
 
-from bridge.cursor.live import LiveReader
+from bridge.cursor.watch.reader import LiveReader
 
 
 class Clock:

@@ -1,7 +1,7 @@
 import pytest
 
-from bridge.testing.cursor import Hooks
-from bridge.testing.rig import open_rig
+from bridge.demo.cursor import Hooks
+from tests.simulators.rig import open_rig
 
 
 @pytest.fixture

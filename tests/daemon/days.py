@@ -2,10 +2,10 @@
 
 from contextlib import asynccontextmanager
 
+from bridge.daemon.agents.editor.hooks.config_file import install_hooks
 from bridge.daemon.registry import ROUTES, SOURCES
-from bridge.editor.hooks import install_hooks
-from bridge.testing.cursor import Hooks, ScriptedCursor
-from tests.memory.rig import open_memory_rig
+from bridge.demo.cursor import Hooks, ScriptedCursor
+from tests.simulators.memory.rig import open_memory_rig
 
 
 @asynccontextmanager

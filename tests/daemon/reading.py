@@ -11,7 +11,7 @@ MESSAGES = "/channels/*/messages"
 DAY = 24 * 3600
 AT_THE_DESK = """
 from bridge.daemon import main
-from bridge.live import Presence
+from bridge.base.live import Presence
 async def at_the_desk():
     return Presence(is_locked=False, idle_seconds=1)
 main.read_presence = at_the_desk

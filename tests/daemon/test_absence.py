@@ -2,12 +2,12 @@
 
 import pytest
 
-from bridge.daemon import main, vigil
-from bridge.desk.awake import KeepAwake
-from bridge.editor.hook_server import NOTE
-from bridge.live import Presence
+from bridge.base.live import Presence
+from bridge.daemon import app, vigil
+from bridge.daemon.agents.editor.hooks.server import NOTE
+from bridge.daemon.machine import KeepAwake
 from tests.daemon.days import begin_chat, end_turn, open_day, pass_time
-from tests.discord.using import said
+from tests.daemon.discord.using import said
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ async def day(home, monkeypatch):
         async def keep_awake(_, wanted):
             rig.is_awake = wanted
 
-        monkeypatch.setattr(main, "read_presence", read_presence)
+        monkeypatch.setattr(app, "read_presence", read_presence)
         monkeypatch.setattr(vigil, "is_on_battery", lambda: rig.is_on_battery)
         monkeypatch.setattr(KeepAwake, "set", keep_awake)
         yield rig, hooks

@@ -5,12 +5,12 @@ import json
 
 import pytest
 
-from bridge import paths
-from bridge.editor.hooks import EVENTS, hooks_file
-from bridge.routes import companion
+from bridge.base import paths
+from bridge.daemon.agents.editor import companion_route
+from bridge.daemon.agents.editor.hooks.config_file import EVENTS, hooks_file
+from tests.daemon.agents.paste.desktop.node_window import node_window
 from tests.daemon.days import begin_chat, open_day
-from tests.desk.node_window import node_window
-from tests.discord.using import ACCEPT, SHOP, checked, with_button
+from tests.daemon.discord.using import ACCEPT, SHOP, checked, with_button
 
 SHOWN, OTHER = "cat README.md", "git push --force"
 
@@ -56,7 +56,7 @@ async def test_a_press_under_the_first_call_of_a_step_does_not_settle_the_second
     with rig.cursor.batch():
         chat.approve(output=None)
         chat.ask_next(second)
-        assert companion.SEVERAL_OPEN in checked(await rig.discord.press(ask, "Reject"))
+        assert companion_route.SEVERAL_OPEN in checked(await rig.discord.press(ask, "Reject"))
     assert window.calls == []
 
 
@@ -105,4 +105,4 @@ async def test_a_request_that_no_hook_reported_offers_continue_instead(day, has_
     chat.ask_approval(SHOWN)
     ask = await rig.post(thread, "needs your approval")
     assert ask.buttons == ["Continue"]
-    assert (companion.NOT_LOGGED if has_tool_hooks else companion.NO_TOOL_HOOKS) in ask.text
+    assert (companion_route.NOT_LOGGED if has_tool_hooks else companion_route.NO_TOOL_HOOKS) in ask.text

@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from bridge.sources.editor.inference import HOOK_LAG_SECONDS
+from bridge.daemon.agents.editor.inference import HOOK_LAG_SECONDS
 from tests.daemon.asking import DROP, held, working_chat
 from tests.daemon.reading import pings, said
 
 SLOW_PRESENCE = """
 import asyncio
 from bridge.daemon import main
-from bridge.live import Presence
+from bridge.base.live import Presence
 async def ask_the_desktop():
     await asyncio.sleep(0.2)
     return Presence()

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import pytest
 
-from bridge import paths
+from bridge.base import paths
+from bridge.daemon.agents.editor.hooks import hook
 from bridge.daemon.control import ControlServer, Switchboard, ask_daemon
-from bridge.editor import hook
 from bridge.errors import BridgeError
 
 

@@ -5,14 +5,14 @@ import os
 
 import pytest
 
-from bridge.editor import steering
-from bridge.testing.cursor_terminal import ScriptedTerminal
-from bridge.testing.cursor_worktrees import add_worktree, new_worktree_chat
+from bridge.daemon.agents.editor.hooks import steering
 from tests import needs
+from tests.daemon.agents.acp.rigging import add_cli, ended, linked_thread, start
+from tests.daemon.agents.remote.ssh_host import open_ssh_host
 from tests.daemon.days import begin_chat, end_turn, open_day, pass_time
-from tests.discord.using import checked, said, with_button
-from tests.headless.rigging import add_cli, ended, linked_thread, start
-from tests.remote.ssh_host import open_ssh_host
+from tests.daemon.discord.using import checked, said, with_button
+from tests.simulators.cursor_terminal import ScriptedTerminal
+from tests.simulators.cursor_worktrees import add_worktree, new_worktree_chat
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from bridge.testing.discord.model import Permission
+from bridge.demo.discord.model import Permission
 from tests.daemon.reading import (
     JUMPING_CLOCK,
     MESSAGES,
@@ -238,7 +238,7 @@ async def test_trouble_with_cursors_database_changes_nothing_in_discord(rig, fau
 
 
 async def test_database_that_stays_unreadable_is_announced(rig):
-    await rig.start(prelude="from bridge.sources.editor import trouble; trouble.UNREAD_NOTICE_SECONDS = 0.3")
+    await rig.start(prelude="import bridge.daemon.agents.editor.trouble as m; m.UNREAD_NOTICE_SECONDS = 0.3")
     await rig.idle_chat()
     rig.cursor.delete_database()
     await rig.discord.until(lambda: any("nothing is being mirrored" in text for text in rig.discord.channel.texts))
@@ -335,7 +335,7 @@ async def test_server_that_arrives_late_in_a_new_session_costs_no_attachment(rig
 
 
 async def test_reader_that_keeps_raising_is_announced(rig):
-    await rig.start(prelude="from bridge.cursor.live import LiveReader; LiveReader.scan = lambda *_: 1 / 0")
+    await rig.start(prelude="from bridge.cursor.watch.reader import LiveReader; LiveReader.scan = lambda *_: 1 / 0")
     await rig.discord.until(lambda: any("not being mirrored" in text for text in rig.discord.channel.texts))
 
 

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from bridge.testing.cursor import Hooks
-from bridge.testing.rig import open_rig
+from bridge.demo.cursor import Hooks
+from tests.simulators.rig import open_rig
 
 REPLY = 'Now add a "test" 🧪\n日本語でも'
 

@@ -1,8 +1,8 @@
 import pytest
 
-from bridge.testing.rig import open_rig
-from bridge.testing.soak import Soak
-from bridge.testing.soak.headless import HeadlessSoak
+from tests.simulators.rig import open_rig
+from tests.simulators.soak import Soak
+from tests.simulators.soak.headless import HeadlessSoak
 
 pytestmark = pytest.mark.slow
 

@@ -1,10 +1,10 @@
-"""What a reply means where only Cursor's disk, hooks or Desktop Bridge can tell. tests/core has the rest."""
+"""What a reply means where only Cursor's disk, hooks or Desktop Bridge can tell. tests/daemon/replies has the rest."""
 
 import asyncio
 
 import pytest
 
-from bridge.editor import hook
+from bridge.daemon.agents.editor.hooks import hook
 from tests.daemon.asking import DROP, ask, held, working_chat
 from tests.daemon.reading import button, store_path
 

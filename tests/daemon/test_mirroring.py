@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import pytest
 
-from bridge.sync.progress import without_progress
+from bridge.daemon.mirror.progress import without_progress
 from tests.daemon.reading import on_both_layouts, pings, said
+from tests.demo.simulators.openapi import assert_conforms
 from tests.needs import sample
-from tests.testing.openapi import assert_conforms
 
 
 @on_both_layouts

@@ -7,12 +7,12 @@ import pytest
 
 from bridge import LibraryConfig, export_session
 from bridge.cli import send
-from bridge.discord.history.jobs import HistoryJobs
-from bridge.settings import CursorSettings
-from bridge.testing.cursor import ScriptedCursor
-from tests.discord.using import said, start
-from tests.files.projects import PNG, cursors_folder, write
-from tests.headless.rigging import git, make_repository
+from bridge.daemon.discord.history.jobs import HistoryJobs
+from bridge.daemon.settings import CursorSettings
+from bridge.demo.cursor import ScriptedCursor
+from tests.daemon.agents.acp.rigging import git, make_repository
+from tests.daemon.discord.using import said, start
+from tests.daemon.project.projects import PNG, cursors_folder, write
 
 MARKER, CONTROL = "planted7x", "ordinary7x"
 TEXT = f"wallet {MARKER} ribbon walnut\n"  # no redaction would know it

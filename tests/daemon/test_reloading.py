@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from bridge.editor.hooks import install_hooks
-from bridge.testing.cursor import Hooks
+from bridge.daemon.agents.editor.hooks.config_file import install_hooks
+from bridge.demo.cursor import Hooks
 from tests.daemon.reading import apply_edit, has_problem, is_well
 
 
@@ -113,9 +113,7 @@ async def test_a_broken_edit_keeps_the_old_config_and_is_reported_until_it_is_me
 @pytest.mark.slow
 async def test_an_upgrade_under_the_daemon_is_reported(rig):
     (rig.home / "package").mkdir()
-    await rig.start(
-        prelude=f"from bridge.daemon import upgrades; upgrades.PACKAGE = {json.dumps(f'{rig.home}/package')}"
-    )
+    await rig.start(prelude=f"import bridge.daemon.upgrades as m; m.PACKAGE = {json.dumps(f'{rig.home}/package')}")
     assert (await rig.status())["problems"] == []
     (rig.home / "package" / "new.py").touch()
     await has_problem(rig, "was updated or removed while it ran")

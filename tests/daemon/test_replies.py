@@ -1,9 +1,9 @@
-"""Replies to the editor's chats, where Cursor's disk, a route of its or a crash matters. tests/core has the rest."""
+"""Replies to the editor's chats, where Cursor's disk, a route of its or a crash matters. replies/ has the rest."""
 
 import pytest
 
-from bridge.testing.rig import open_rig
 from tests.daemon.reading import button, on_both_layouts, pings, said
+from tests.simulators.rig import open_rig
 
 
 def texts_sent(rig):
@@ -147,9 +147,9 @@ async def test_prompt_queued_at_the_desk_goes_before_a_reply(rig):
 
 
 PASTES_ELSEWHERE = """
-from bridge.ports import Send
-from bridge.routes.desktop import DesktopRoute
-from bridge.routes.paste.route import PasteRoute
+from bridge.daemon.protocols import Send
+from bridge.daemon.agents.editor.desktop_route import DesktopRoute
+from bridge.daemon.agents.paste.route import PasteRoute
 async def no_obstacle(self, chat):
     return None
 PasteRoute._find_obstacle = no_obstacle

@@ -9,8 +9,8 @@ from contextlib import closing
 
 import pytest
 
-from bridge.testing.cursor import ScriptedCursor
-from bridge.testing.discord.model import Permission
+from bridge.demo.cursor import ScriptedCursor
+from bridge.demo.discord.model import Permission
 from tests.daemon.reading import store_path
 
 pytestmark = pytest.mark.slow

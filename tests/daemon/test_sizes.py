@@ -7,9 +7,9 @@ import sys
 import psutil
 import pytest
 
-from bridge.testing.cursor import Hooks
-from bridge.testing.discord import File
-from bridge.testing.rig import open_rig
+from bridge.demo.cursor import Hooks
+from bridge.demo.discord import File
+from tests.simulators.rig import open_rig
 
 pytestmark = pytest.mark.slow
 

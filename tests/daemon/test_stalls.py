@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from bridge.testing.discord.model import Permission
+from bridge.demo.discord.model import Permission
+from tests.daemon.agents.paste.desktop.node_window import node_window
+from tests.daemon.discord.using import use_tool_hooks
 from tests.daemon.reading import JUMPING_CLOCK, button, has_problem, is_well, said
-from tests.desk.node_window import node_window
-from tests.discord.using import use_tool_hooks
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +53,7 @@ async def test_requests_under_way_when_the_client_is_replaced_after_sleep_cost_n
 
 DEAD_WORKERS = """
 from pathlib import Path
-from bridge.workers import Workers
+from bridge.daemon.workers import Workers
 wake = Workers.wake
 Workers.wake = lambda self, key: None if self.name == NAME and (Path.home() / "dead").exists() else wake(self, key)
 """
@@ -96,7 +96,9 @@ async def test_request_that_hangs_is_a_problem(rig):
 
 async def test_poll_that_hangs_is_a_problem(rig):
     rig.wait(no_progress=1)
-    hang = "import time; from bridge.cursor.live import LiveReader; LiveReader.scan = lambda *_: time.sleep(600)"
+    hang = (
+        "import time; from bridge.cursor.watch.reader import LiveReader; LiveReader.scan = lambda *_: time.sleep(600)"
+    )
     await rig.start(prelude=hang)
     await has_problem(rig, "has not come back")
 
@@ -176,7 +178,7 @@ async def test_process_list_that_cannot_be_read_costs_no_chat(rig, fault):
 
 async def test_hung_editor_window_holds_up_no_chat_of_another(rig):
     use_tool_hooks(rig)
-    never_gives_up = "from bridge.editor import windows as companion; companion.ASK_TIMEOUT = 600"
+    never_gives_up = "from bridge.daemon.agents.editor import companion; companion.ASK_TIMEOUT = 600"
     async with node_window("/home/dev/shop"), node_window("/home/dev/blog") as hung:
         hung.process.send_signal(signal.SIGSTOP)
         try:

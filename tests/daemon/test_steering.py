@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from bridge import paths
-from bridge.core import presses
-from bridge.editor import hook, steering
+from bridge.base import paths
+from bridge.daemon.agents.editor.hooks import hook, steering
+from bridge.daemon.replies import presses
+from tests.daemon.agents.paste.desktop.node_window import node_window
 from tests.daemon.days import begin_chat, open_day
-from tests.desk.node_window import node_window
-from tests.discord.using import CANCEL, SHOP, checked, said, with_button
+from tests.daemon.discord.using import CANCEL, SHOP, checked, said, with_button
 
 pytestmark = pytest.mark.slow
 

@@ -7,13 +7,13 @@ from contextlib import closing
 
 import pytest
 
-from bridge import paths
-from bridge.editor.learnt import Observations
-from bridge.store.facts import LEARNT
-from bridge.testing.cursor_terminal import VERSION, ScriptedTerminal
-from bridge.testing.cursor_worktrees import add_worktree
+from bridge.base import paths
+from bridge.daemon.agents.editor.learnt import Observations
+from bridge.daemon.store.facts import LEARNT
 from tests import needs
-from tests.discord.using import restart, said, start
+from tests.daemon.discord.using import restart, said, start
+from tests.simulators.cursor_terminal import VERSION, ScriptedTerminal
+from tests.simulators.cursor_worktrees import add_worktree
 
 slow = pytest.mark.slow
 

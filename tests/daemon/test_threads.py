@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from bridge.testing.discord.model import Permission
+from bridge.demo.discord.model import Permission
 from tests.daemon.reading import DAY, binding_of, chat_threads, closed_by, on_both_layouts, pings, said
 
 
@@ -317,7 +317,7 @@ async def test_forum_post_is_made_once_and_its_tag_follows_the_turn(rig):
 SLOW_SCANS = """
 import time
 from pathlib import Path
-from bridge.cursor.live import LiveReader
+from bridge.cursor.watch.reader import LiveReader
 scan = LiveReader.scan
 def slow(self, *arguments):
     with open(Path.home() / "scans", "a") as log:

@@ -7,17 +7,16 @@ from contextlib import closing
 
 import pytest
 
-from bridge import paths
+from bridge.base import paths
 from bridge.cli import send
-from bridge.core import sending
-from bridge.discord import fallbacks
-from bridge.files import places, reading
-from bridge.sync.uploads import MAX_UPLOADS_PER_TURN, TOO_MANY_UPLOADS
-from bridge.testing.discord.model import Permission
+from bridge.daemon.discord import fallbacks
+from bridge.daemon.mirror.uploads import MAX_UPLOADS_PER_TURN, TOO_MANY_UPLOADS
+from bridge.daemon.project import places, reading, sending
+from bridge.demo.discord.model import Permission
+from tests.daemon.agents.acp import rigging
+from tests.daemon.discord.using import PRIVATE, TOKEN
+from tests.daemon.project.projects import PNG, cursors_folder, make_project, uploaded, write
 from tests.daemon.reading import MESSAGES, store_path
-from tests.discord.using import PRIVATE, TOKEN
-from tests.files.projects import PNG, cursors_folder, make_project, uploaded, write
-from tests.headless import rigging
 
 pytestmark = pytest.mark.slow
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from bridge.testing.cursor_worktrees import add_worktree, new_worktree_chat, run_git
 from tests import needs
-from tests.desk.node_window import node_window
-from tests.discord.using import said, start
+from tests.daemon.agents.paste.desktop.node_window import node_window
+from tests.daemon.discord.using import said, start
+from tests.simulators.cursor_worktrees import add_worktree, new_worktree_chat, run_git
 
 SECRET = "The payroll's zebra"
 

@@ -13,14 +13,14 @@ import psutil
 import pytest
 from rich.console import Console
 
-from bridge import paths
+from bridge.base import paths
 from bridge.daemon.lock import single_instance
 from bridge.demo import play as demo
 from bridge.demo import stage as demo_stage
+from bridge.demo.cursor import DesktopBridge, ScriptedCursor
 from bridge.demo.keys import Keys
 from bridge.demo.markup import render
 from bridge.errors import BridgeError
-from bridge.testing.cursor import DesktopBridge, ScriptedCursor
 
 COMMAND = [sys.executable, "-P", "-m", "bridge", "demo"]
 LONG_AGO = 1_700_000_000

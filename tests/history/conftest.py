@@ -1,7 +1,7 @@
 import pytest
 
 from bridge.cursor.locate import default_user_dir
-from bridge.testing.cursor import ScriptedCursor
+from bridge.demo.cursor import ScriptedCursor
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from bridge.base.model import ToolUse
 from bridge.history.call_text import call_text
-from bridge.model import ToolUse
 
 OPTIONS = [{"id": "pg", "label": "Postgres"}, {"id": "my", "label": "MySQL"}]
 QUESTIONS = [{"id": "db", "prompt": "Which?", "options": OPTIONS}, {"id": "why", "prompt": "Why?"}]

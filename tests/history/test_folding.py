@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bridge.base.model import Bubble, ToolUse
 from bridge.history.folding import MAX_PARTS, fold
-from bridge.model import Bubble, ToolUse
 
 
 def bubbles(script):

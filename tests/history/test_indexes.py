@@ -8,7 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from bridge import find_sessions, paths
+from bridge import find_sessions
+from bridge.base import paths
 from bridge.history import cache, freshness, index
 from bridge.history.find import index as word_index
 from bridge.history.find.api import find_chats

@@ -7,7 +7,7 @@ import os
 import pytest
 
 from bridge import LibraryConfig, SessionNotFoundError, get_session, list_sessions, search_sessions
-from bridge.cursor.live import LiveReader
+from bridge.cursor.watch.reader import LiveReader
 from tests.history.profiles import (
     bare_chat,
     contents,

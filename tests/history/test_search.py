@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge import InvalidConfigError, LibraryConfig, paths, search_sessions
+from bridge import InvalidConfigError, LibraryConfig, search_sessions
+from bridge.base import paths
+from bridge.demo.cursor import ScriptedCursor
 from bridge.history import freshness, index, text_index
 from bridge.history.matching import fold_case, matching_lines
 from bridge.history.search import iter_search
-from bridge.testing.cursor import ScriptedCursor
 from tests.history.profiles import line, talk, transcript
 
 

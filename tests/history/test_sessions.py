@@ -19,7 +19,7 @@ from bridge import (
     list_sessions,
 )
 from bridge.cursor import roots
-from bridge.testing.cursor import SECRET, ScriptedCursor
+from bridge.demo.cursor import SECRET, ScriptedCursor
 from tests.history.profiles import talk
 from tests.needs import sample
 

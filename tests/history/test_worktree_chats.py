@@ -7,11 +7,11 @@ from typer.testing import CliRunner
 
 from bridge import LibraryConfig, get_session, list_sessions
 from bridge.cli.main import app
-from bridge.testing.cursor_worktrees import add_worktree, new_worktree_chat, run_git
-from bridge.web.server import serve
+from bridge.history.viewer.server import serve
 from tests import needs
 from tests.history.profiles import store, talk
-from tests.web.serving import get
+from tests.history.viewer.serving import get
+from tests.simulators.cursor_worktrees import add_worktree, new_worktree_chat, run_git
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from unittest.mock import patch
 
 import tomlkit
 
-from bridge.settings import load_settings
-from bridge.testing.cursor import Hooks
-from tests.headless.rigging import add_cli, ended, new_chat
+from bridge.daemon.settings import load_settings
+from bridge.demo.cursor import Hooks
+from tests.daemon.agents.acp.rigging import add_cli, ended, new_chat
 from tests.released import state
 
 WORKING_CHAT, IDLE_CHAT = "Fix login", "Add search"

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import platformdirs
 
-from bridge.testing.discord import Clock, Message, Thread
-from bridge.testing.discord.model import ChannelType, MessageType
-from bridge.testing.rig import open_rig
+from bridge.demo.discord import Clock, Message, Thread
+from bridge.demo.discord.model import ChannelType, MessageType
+from tests.simulators.rig import open_rig
 
 THAT_DAY = 1_780_000_000
 PRELUDE = """

@@ -9,11 +9,11 @@ import tomllib
 
 import pytest
 
-from bridge.settings import load_settings
-from bridge.testing.cursor import Hooks
-from bridge.testing.discord import Message
-from tests.discord.using import start, with_button
-from tests.headless.rigging import add_cli, ended
+from bridge.daemon.settings import load_settings
+from bridge.demo.cursor import Hooks
+from bridge.demo.discord import Message
+from tests.daemon.agents.acp.rigging import add_cli, ended
+from tests.daemon.discord.using import start, with_button
 from tests.released import state
 from tests.released.leave_state import DELIVERED, IDLE_CHAT, OUT_OF_REACH, QUEUED, WORKING_CHAT
 from tests.released.releases import RELEASES

@@ -14,11 +14,11 @@ from xml.etree import ElementTree
 
 import psutil
 
-from bridge import paths
+from bridge.base import paths
 from bridge.cursor.locate import default_user_dir
-from bridge.editor.hooks import hooks_file
-from bridge.testing.cursor import ScriptedCursor
-from bridge.testing.rig import COMMAND, open_rig
+from bridge.daemon.agents.editor.hooks.config_file import hooks_file
+from bridge.demo.cursor import ScriptedCursor
+from tests.simulators.rig import COMMAND, open_rig
 
 WORDS = "Don’t 答え 🎉"
 WORKSPACE = r"C:\code\shop"
@@ -119,8 +119,7 @@ async def hook_reply(home):
 
 async def service(home):
     """Wine's schtasks runs nothing, so a stand-in starts what the task names."""
-    from bridge.admin import service
-    from bridge.admin.services import logon_task
+    from bridge.cli.service import service, windows
 
     calls, terminal = [], dict(os.environ)
 
@@ -132,7 +131,7 @@ async def service(home):
             assert program.endswith('pythonw.exe"') and task.find(".//{*}LogonTrigger") is not None
             subprocess.Popen(f"{program} {arguments}", env=terminal, creationflags=subprocess.DETACHED_PROCESS)
 
-    logon_task.run_manager = schtasks
+    windows.run_manager = schtasks
     async with open_rig(home, rate_limits=False) as rig:
         os.environ["CURSOR_BRIDGE_SYNC__VERBOSITY"] = "full"  # which the task itself does not have
         messages = await asyncio.to_thread(service.install_service, rig.write_config())
@@ -153,8 +152,8 @@ async def service(home):
 
 
 async def clipboard(home):
-    from bridge.desk.platforms.desktop import CANNOT_RESTORE, DesktopError
-    from bridge.desk.platforms.windows import Windows, load_dll
+    from bridge.daemon.agents.paste.desktop.protocol import CANNOT_RESTORE, DesktopError
+    from bridge.daemon.agents.paste.desktop.windows import Windows, load_dll
 
     desktop, user = Windows(), load_dll("user32")
     cf_bitmap, cf_dib, cf_unicodetext, cf_hdrop = 2, "8", "13", "15"

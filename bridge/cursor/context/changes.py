@@ -8,9 +8,9 @@ from itertools import compress
 from operator import ne
 from typing import Any, Literal, NamedTuple
 
+from bridge.base.model import ToolUse
 from bridge.cursor.context.types import CodeChange
 from bridge.cursor.decoding import as_text, first_string, record, records, string
-from bridge.model import ToolUse
 
 RowLookup = Callable[[str], bytes | None]  # a row of the global database, by key
 ChangeKind = Literal["create", "edit", "delete"]

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from bridge.cursor import roots
+from bridge.base.model import Bubble, ToolUse
+from bridge.cursor import chunked_order, roots
 from bridge.cursor.context.attached import as_count, path_of, read_context, read_links
 from bridge.cursor.context.changes import code_changes
 from bridge.cursor.context.config import WorkspaceConfig
@@ -25,10 +26,8 @@ from bridge.cursor.context.types import (
     WebSearch,
 )
 from bridge.cursor.decoding import ANYTHING, array, decode, first_string, record, records, recover, string
-from bridge.cursor.layouts import chunked_order
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
-from bridge.model import Bubble, ToolUse
 
 Row = dict[str, Any]
 Only = Literal["attachments", "changes"]  # the part of each `Detail` that a caller needs

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from bridge.model import Role, ToolKind, ToolStatus
+from bridge.base.model import Role, ToolKind, ToolStatus
 
 Source = Literal["chat", "disk"]
 Basis = Literal["recorded", "estimated"]

@@ -9,6 +9,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bridge.base.model import Bubble, ChatHead, ToolUse
 from bridge.cursor.database import CursorDatabase, database_stamp, find_last_write, read_once
 from bridge.cursor.decoding import (
     ANYTHING,
@@ -33,7 +34,6 @@ from bridge.cursor.protobuf import read_proto_field, read_proto_fields
 from bridge.cursor.stored import StoredChat
 from bridge.cursor.tools import tool_use
 from bridge.cursor.uris import from_uri
-from bridge.model import Bubble, ChatHead, ToolUse
 
 log = logging.getLogger(__name__)
 

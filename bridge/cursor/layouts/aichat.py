@@ -7,11 +7,11 @@ from zlib import crc32
 
 import msgspec
 
+from bridge.base.model import Bubble, ChatHead
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import CursorDatabase, read_once
 from bridge.cursor.decoding import record, records, recover, rich_text, string, to_epoch_seconds
 from bridge.cursor.stored import StoredChat
-from bridge.model import Bubble, ChatHead
 
 
 def read_aichat_value(database: CursorDatabase) -> bytes:

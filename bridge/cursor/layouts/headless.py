@@ -1,4 +1,4 @@
-"""The bridge's own transcripts of headless chats: one SQLite file, which `headless/transcripts.py` writes."""
+"""The bridge's own transcripts of headless chats: one SQLite file, which `daemon/agents/acp/transcripts.py` writes."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -7,13 +7,13 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from bridge import paths
+from bridge.base import paths
+from bridge.base.model import Bubble, ChatHead, Todo
+from bridge.base.versioning import FieldMoves, Migration, upgrade_record
 from bridge.cursor.database import CursorDatabase, read_once
 from bridge.cursor.locate import Profile, default_user_dir
 from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseUnreadableError
-from bridge.model import Bubble, ChatHead, Todo
-from bridge.versioning import FieldMoves, Migration, upgrade_record
 
 _TABLES = (
     "CREATE TABLE chats (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID",

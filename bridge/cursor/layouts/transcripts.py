@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from bridge.base.model import Bubble, ChatHead, Role
+from bridge.base.workspace import Workspace
 from bridge.cursor.database import file_stamp
 from bridge.cursor.decoding import ANYTHING, decode, encodable, first_string, record, salvage, string
 from bridge.cursor.layouts.text_transcript import parse_text_transcript
@@ -26,8 +28,6 @@ from bridge.cursor.stored import StoredChat
 from bridge.cursor.tools import tool_use
 from bridge.cursor.uris import from_uri
 from bridge.errors import DatabaseUnreadableError
-from bridge.model import Bubble, ChatHead, Role
-from bridge.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

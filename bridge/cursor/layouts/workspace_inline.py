@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
+from bridge.base.model import Bubble
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import read_once
 from bridge.cursor.decoding import ANYTHING, decode, record, string
 from bridge.cursor.heads import build_head_version
-from bridge.cursor.layouts.inline_conversation import read_inline_order
-from bridge.cursor.layouts.workspace_list import read_workspace_folder, read_workspace_list
+from bridge.cursor.inline_conversation import read_inline_order
+from bridge.cursor.layouts.lists import read_workspace_folder, read_workspace_list
 from bridge.cursor.roots import ROOT_DECODER, ChatRoot, has_bubbles
 from bridge.cursor.stored import StoredChat
-from bridge.model import Bubble
 
 
 def list_inline_chats(entries: Iterable[bytes], path: Path) -> Iterator[StoredChat]:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from bridge.base.model import ChatHead
 from bridge.cursor.database import CursorDatabase
 from bridge.cursor.heads import HeadVersion, decode_list_entry, merge_heads, split_chat_list
 from bridge.cursor.layouts.global_list import read_global_list
 from bridge.cursor.layouts.header_table import build_header_query, decode_header_row, digest_header_page
 from bridge.cursor.watch.limits import limit_head
-from bridge.model import ChatHead
 
 # A list is named by its rank, newest layout first, and its workspace.
 ListSource = tuple[int, str]

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from hashlib import blake2s
 from pathlib import Path
 
+from bridge.base.live import ChatView, Entry
+from bridge.base.model import Bubble, ChatHead, Role
+from bridge.base.worktrees import Worktrees
 from bridge.cursor.database import CursorDatabase, database_stamp, find_last_write, read_once
 from bridge.cursor.heads import with_clean_title
 from bridge.cursor.layouts.agent_store import (
@@ -20,9 +23,6 @@ from bridge.cursor.layouts.transcripts import list_transcript_projects
 from bridge.cursor.tools import clip_call, with_open_question
 from bridge.cursor.watch.limits import KEPT_CHARS, limit_bubble
 from bridge.errors import DatabaseUnreadableError
-from bridge.live import ChatView, Entry
-from bridge.model import Bubble, ChatHead, Role
-from bridge.worktrees import Worktrees
 
 _STORE_BUSY_SECONDS = 0.25
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from bridge.base.live import ChatView
 from bridge.cursor.watch.window import RootRecord
-from bridge.live import ChatView
 
 GRACE_SECONDS = 45  # a root can follow its bubbles by 30 s
 _LAPSE_SECONDS = 600

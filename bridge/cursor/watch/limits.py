@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from bridge.base.model import Ask, Bubble, ChatHead, Role, Todo, ToolUse
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.excerpts import TEXT_LIMIT, is_cut, shorten, shorten_prompt, trim
-from bridge.model import Ask, Bubble, ChatHead, Role, Todo, ToolUse
 
 KEPT_CHARS = 4096  # characters of what a thread shows only the start of: a tool's result or subject, a to-do, a title
 

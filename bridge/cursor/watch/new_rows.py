@@ -2,9 +2,9 @@
 
 from collections.abc import Container, Iterable
 
+from bridge.cursor.chunked_order import CHUNK_PREFIX
 from bridge.cursor.database import CursorDatabase
 from bridge.cursor.decoding import as_text
-from bridge.cursor.layouts.chunked_order import CHUNK_PREFIX
 from bridge.cursor.roots import BUBBLE_PREFIX, ROOT_PREFIX
 
 RowMark = list[tuple[int, bytes]]  # the last rows, of which there are several since a deleted rowid is used again

@@ -3,11 +3,11 @@
 import time
 from pathlib import Path
 
+from bridge.base.live import ChatView
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.roots import BUBBLE_PREFIX
 from bridge.cursor.watch.rows import HugeRowCache, LiveDatabase, load_row
 from bridge.cursor.watch.window import read_record
-from bridge.live import ChatView
 
 _UNLISTED_BUSY_SECONDS = 2.0
 

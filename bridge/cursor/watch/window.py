@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from zlib import crc32
 
+from bridge.base.live import ChatView, Entry
+from bridge.base.model import ChatHead, Excerpt
 from bridge.cursor.decoding import decode, string, to_epoch_seconds
 from bridge.cursor.excerpts import shorten
 from bridge.cursor.heads import HeadVersion, build_head_version
@@ -12,8 +14,6 @@ from bridge.cursor.roots import ROOT_DECODER, count_queued_prompts, read_draft, 
 from bridge.cursor.watch.limits import limit_todos, read_bubble
 from bridge.cursor.watch.rota import RoundRobin
 from bridge.cursor.watch.rows import Checksum, LiveDatabase, LiveRow, load_row, row_checksum
-from bridge.live import ChatView, Entry
-from bridge.model import ChatHead, Excerpt
 
 TAIL_BUBBLES = 4  # the bubbles that a fingerprint covers
 RECENT_SECONDS = 60  # Cursor saves changed bubbles up to 40 s late

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from bridge.base.workspace import Workspace
 from bridge.cursor.database import (
     CursorDatabase,
     RowCounter,
@@ -14,16 +15,10 @@ from bridge.cursor.database import (
     find_last_write,
     read_once,
 )
-from bridge.cursor.layouts.workspace_list import (
-    read_focused_chat,
-    read_shown_chats,
-    read_workspace_folder,
-    read_workspace_list,
-)
+from bridge.cursor.layouts.lists import read_focused_chat, read_shown_chats, read_workspace_folder, read_workspace_list
 from bridge.cursor.locate import DATABASE, children
 from bridge.cursor.watch.rota import RoundRobin
 from bridge.errors import BridgeError, DatabaseLockedError
-from bridge.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

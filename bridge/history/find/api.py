@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
+from bridge.base.model import ChatHead
+from bridge.base.workspace import Workspace
 from bridge.cursor.heads import last_active
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
@@ -21,14 +23,12 @@ from bridge.history.find.passages import PassageKind, kind_of_block
 from bridge.history.find.query import Term, parse_query, split_unspaced
 from bridge.history.find.ranking import MAX_EXCERPTS, Owners, Ranking
 from bridge.history.find.stretches import Stretch
-from bridge.history.find.types import FindMatch, FindResult, MatchKind
 from bridge.history.find.words import unfold_spans
 from bridge.history.index import BLOCK_BITS, INDEX_ERRORS, IndexProgress, RefreshScope, delete_if_damaged, is_busy
 from bridge.history.period import Period, When
 from bridge.history.sessions import filter_chats, open_reader, paginate, to_session, workspace_of
 from bridge.history.types import LibraryConfig
-from bridge.model import ChatHead
-from bridge.workspace import Workspace
+from bridge.history.types_types import FindMatch, FindResult, MatchKind
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 from zlib import crc32
 
+from bridge.base.model import ChatHead
 from bridge.cursor.database import key_range
 from bridge.cursor.reader import Reader
 from bridge.cursor.stored import StoredChat
@@ -17,7 +18,6 @@ from bridge.history.find.words import to_indexed
 from bridge.history.folding import Fold
 from bridge.history.freshness import IndexedState
 from bridge.history.index import BLOCK_BITS, Blocks, ChatIndex, DamageError, IndexProgress, RefreshScope
-from bridge.model import ChatHead
 
 # Prompts and prose are compared in chats of this many rows after Cursor has written, and on each later search.
 ROWS_AFTER_A_WRITE, ROWS_LATER = 40_000, 2000
@@ -71,7 +71,7 @@ class WordIndex(ChatIndex):
             head, messages = self._screen.screen_head(head), self._screen.apply(head, messages)
         if not self._is_redacted:
             return to_blocks(head, messages, str)
-        from bridge.redact import redact
+        from bridge.base.redact import redact
 
         return to_blocks(head, messages, redact)
 

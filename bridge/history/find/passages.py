@@ -7,10 +7,10 @@ from enum import IntEnum
 
 import msgspec
 
+from bridge.base.model import ChatHead, ToolUse
 from bridge.cursor.uris import in_workspace
 from bridge.history.folding import Fold
 from bridge.history.index import BLOCK_BITS, Blocks
-from bridge.model import ChatHead, ToolUse
 
 KIND_SHIFT = BLOCK_BITS - 3  # a block's id has its kind above this bit
 _BLOCK_CHARACTERS = 8000  # an excerpt costs the scan of a few blocks, however long the chat

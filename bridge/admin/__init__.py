@@ -1,1 +1,0 @@
-"""Setup, doctor and the service: what never runs inside the daemon."""

@@ -1,1 +1,0 @@
-"""Each system's way of running a program from login on."""

@@ -1,0 +1,1 @@
+"""What both products use: values, paths, workspaces, redaction and child processes."""

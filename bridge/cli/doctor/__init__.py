@@ -1,0 +1,1 @@
+"""`cursor-bridge doctor`: checks all that the bridge depends on."""

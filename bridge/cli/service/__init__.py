@@ -1,0 +1,1 @@
+"""`cursor-bridge service`: runs the bridge from login on, on each system."""

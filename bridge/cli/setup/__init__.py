@@ -1,0 +1,1 @@
+"""`cursor-bridge setup`: from a token to a running service."""

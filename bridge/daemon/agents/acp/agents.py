@@ -1,0 +1,193 @@
+"""The agents' processes: one for each chat that needs one, started on demand and ended when idle."""
+
+import asyncio
+import os
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import filterfalse
+
+from bridge.base import paths
+from bridge.daemon.agents.acp.chat import HeadlessChat
+from bridge.daemon.agents.acp.library import CUT_OFF, ChatLibrary
+from bridge.daemon.agents.acp.peer import AUTH_REQUIRED, AgentError
+from bridge.daemon.agents.acp.process import AgentProcess
+from bridge.daemon.agents.acp.program import find_command, make_environment
+from bridge.daemon.agents.acp.session import LiveSession
+from bridge.daemon.clock import Clock
+from bridge.daemon.mirror.markdown import inline_code
+from bridge.daemon.mirror.posts import shown
+from bridge.daemon.project.checkpoints import Checkpoints
+from bridge.daemon.project.privacy import FileRule
+from bridge.daemon.settings import Settings
+from bridge.daemon.timings import Timings
+from bridge.daemon.wording import counted
+from bridge.errors import BridgeError
+
+TOO_MANY_AGENTS = (
+    "`most_running` allows {agents} at once, and none has finished. Wait for one, stop one, or raise that limit."
+)
+NO_FOLDER = "This project's folder no longer exists on that machine. Restore it, or use `/new` in another project."
+START_TIMED_OUT = (
+    "The agent did not answer within {seconds:g} seconds. Check that it starts at the desk, and is signed in."
+)
+FILES_LEFT_OUT = "Checkpoints leave out {names}, so what the agent does there cannot be taken back."
+NOT_STARTED = "The agent's program cannot be started ({cause}). Check `command` under `[headless]`, or reinstall it."
+
+MAX_NAMED_FILES = 5
+BACKGROUND_SECONDS = 24 * 3600  # for which an idle agent is kept for the sake of a command that it has left running
+
+
+class HeadlessAgents:
+    """Starts and ends the agents of headless chats, and keeps their number within `most_running`."""
+
+    def __init__(self, library: ChatLibrary, settings: Settings, timings: Timings, clock: Clock) -> None:
+        self.library, self.settings, self._timings, self._clock = library, settings, timings, clock
+        self.sessions: dict[str, LiveSession] = {}
+        self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.starting = asyncio.Lock()  # Cursor's agent rewrites its config file as it starts, and when given a model
+        self._checkpoints = Checkpoints(paths.checkpoints_dir())
+        self._background: set[asyncio.Task[tuple[str, str]]] = set()
+        self._in_use: Counter[str] = Counter()  # by a command, which may still be starting the agent
+
+    async def find_obstacle(self, folder: str | None) -> str | None:
+        """Return why no agent can start in that folder, or None.
+
+        It runs in a thread, since macOS can block a look at a folder until a dialog is closed.
+        """
+        return await asyncio.to_thread(self._find_obstacle, folder)
+
+    def _find_obstacle(self, folder: str | None) -> str | None:
+        try:
+            find_command(self.settings.headless.command)
+        except BridgeError as error:
+            return str(error)
+        return NO_FOLDER if folder is not None and not os.path.isdir(folder) else None
+
+    def explain_no_room(self, chat_id: str) -> str | None:
+        """Return why this chat's agent must wait for others, or None. Idle agents make way, so they do not count."""
+        busy = {each for each, session in self.sessions.items() if session.is_busy} | self._list_in_use()
+        limit = self.settings.headless.most_running
+        if len(busy - {chat_id}) < limit:
+            return None
+        return TOO_MANY_AGENTS.format(agents=counted(limit, "headless agent"))
+
+    @asynccontextmanager
+    async def use(self, chat: HeadlessChat) -> AsyncIterator[None]:
+        """Count a chat as running and hold its lock, for one command. Raises a BridgeError if there is no room."""
+        if no_room := self.explain_no_room(chat.id):
+            raise BridgeError(no_room)
+        self._in_use[chat.id] += 1
+        try:
+            async with self.locks[chat.id]:
+                yield
+        finally:
+            self._in_use[chat.id] -= 1
+
+    async def wake(self, chat: HeadlessChat) -> LiveSession:
+        """Return the chat's session, and start its agent if it has none. Call it within `use`."""
+        if (session := self.sessions.get(chat.id)) and not session.is_gone:
+            return session
+        await self.end(chat.id)
+        await self._make_room()
+        if obstacle := await self.find_obstacle(chat.record.head.workspace):
+            raise BridgeError(obstacle)
+        async with self.starting:
+            try:
+                return await self._start(chat, is_last_try=False)
+            except AgentError as error:
+                if error.code == AUTH_REQUIRED:
+                    raise
+            await asyncio.sleep(self._timings.agent_retry)
+            return await self._start(chat, is_last_try=True)
+
+    async def _make_room(self) -> None:
+        """End idle agents for as long as there are more than `most_running` allows."""
+        while len({*self.sessions, *self._list_in_use()}) > self.settings.headless.most_running:
+            idle = self._list_idle()
+            if not idle:
+                return
+            await self.end(idle[0])
+
+    async def _start(self, chat: HeadlessChat, is_last_try: bool) -> LiveSession:
+        try:
+            async with asyncio.timeout(self._timings.agent_start):
+                session = self.sessions[chat.id] = await self._launch(chat)
+                await session.open(is_last_try)
+            await self.library.save_offers({setting: offer.choices for setting, offer in session.offers.items()})
+        except BaseException as error:
+            await self.end(chat.id)
+            if isinstance(error, TimeoutError):
+                raise BridgeError(START_TIMED_OUT.format(seconds=self._timings.agent_start)) from None
+            raise
+        return session
+
+    async def take_checkpoint(self, chat: HeadlessChat) -> tuple[str, str]:
+        """Save a chat's folder. Returns why that failed, and a remark on files newly left out. Either may be empty."""
+        try:
+            checkpoint = await self._checkpoints.take(chat.record.head.workspace or "", chat.id)
+        except BridgeError as error:
+            return str(error), ""
+        new = [path for path in checkpoint.left_out if path not in chat.reported_left_out]
+        if not new:
+            return "", ""
+        chat.reported_left_out.update(new)
+        rule = FileRule(self.settings.cursor, chat.record.head.workspace, chat.record.head.worktree)
+        nameable = await asyncio.to_thread(list, filterfalse(rule.is_excluded, new[:MAX_NAMED_FILES]))
+        names = [inline_code(shown(path, 100)) for path in nameable]
+        if len(new) > len(names):
+            names.append(counted(len(new) - len(names), "other file"))
+        return "", FILES_LEFT_OUT.format(names=", ".join(names))
+
+    def _checkpoint_in_background(self, chat: HeadlessChat) -> None:
+        """Save the folder of an agent that has resumed work by itself. It cannot be paused, so this races it."""
+        task = asyncio.create_task(self.take_checkpoint(chat))
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    async def end(self, chat_id: str) -> None:
+        """End a chat's agent, if it has one. A turn that this cuts off is recorded as failed."""
+        if session := self.sessions.get(chat_id):
+            await session.close(CUT_OFF)
+            if self.sessions.get(chat_id) is session:
+                del self.sessions[chat_id]
+                if chat := self.library.chats.get(chat_id):
+                    chat.forget_saved()
+
+    async def end_idle(self) -> None:
+        """End the agents that have exited, or have been idle for longer than `idle_minutes`."""
+        idle_limit = self.settings.headless.idle_minutes * 60
+        for chat_id in self._list_idle():
+            if chat_id not in self._list_idle():  # it has been given work while another was being ended
+                continue
+            session = self.sessions[chat_id]
+            limit = max(idle_limit, BACKGROUND_SECONDS) if session.has_background_work else idle_limit
+            if session.is_gone or self._clock.monotonic() - session.last_activity_at >= limit:
+                await self.end(chat_id)
+
+    async def aclose(self) -> None:
+        """End every agent, and save and close the transcripts."""
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        await asyncio.gather(*map(self.end, list(self.sessions)))
+        await self.library.close()
+
+    def _list_in_use(self) -> set[str]:
+        return {chat_id for chat_id, commands in self._in_use.items() if commands}
+
+    def _list_idle(self) -> list[str]:
+        """Return the chats whose agents could be ended: the longest idle first, and last any with background work."""
+        idle = (each for each, session in self.sessions.items() if not (session.is_busy or self._in_use[each]))
+        return sorted(
+            idle, key=lambda each: (self.sessions[each].has_background_work, self.sessions[each].last_activity_at)
+        )
+
+    async def _launch(self, chat: HeadlessChat) -> LiveSession:
+        command, folder = find_command(self.settings.headless.command), chat.record.head.workspace or ""
+        environment = make_environment(self.settings) | {"CURSOR_CONVERSATION_ID": chat.id}
+        try:
+            process = await AgentProcess.start(command, folder, environment)
+        except OSError as error:
+            raise BridgeError(NOT_STARTED.format(cause=error.strerror)) from None
+        return LiveSession(chat, process, self._clock, self._timings, lambda: self._checkpoint_in_background(chat))

@@ -1,0 +1,312 @@
+"""Each kind of request that an agent makes of the user: how it is shown, and how its answer is encoded."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from bridge.base.model import Ask, Option, Question, Response
+from bridge.cursor.decoding import array, first_string, record, records, string
+from bridge.daemon.agents.acp.makes import Json
+from bridge.daemon.agents.acp.permissions import describe_permission
+from bridge.errors import BridgeError
+
+PERMISSION, ELICITATION = "session/request_permission", "elicitation/create"
+CURSOR_QUESTION, CURSOR_PLAN = "cursor/ask_question", "cursor/create_plan"
+REQUEST_METHODS = (PERMISSION, ELICITATION, CURSOR_QUESTION, CURSOR_PLAN)
+
+PLAN_REJECTED = "The user rejected this plan. Wait for their next message."
+START_ANYWAY = "Start anyway"
+NOT_OFFERED = "The agent does not offer that answer."
+ANSWER_REQUIRED = "“{prompt}” needs an answer."
+BAD_VALUE = "The answer to “{prompt}” must be {rule}."
+
+_YES_AND_NO = Option("Yes", "allow_once"), Option("No", "reject_once")
+
+
+def encode_cancellation(method: str) -> Json:
+    """Return the result for a request that the user never answered."""
+    return {"action": "cancel"} if method == ELICITATION else {"outcome": {"outcome": "cancelled"}}
+
+
+class AgentRequest:
+    """An agent's request to the user. Each `encode_` method returns its JSON-RPC result, or raises a BridgeError."""
+
+    ask: Ask
+    call: Json  # the agent's `toolCallId`, and whatever else the request says of that call
+    is_from_agent = True
+
+    def encode_choice(self, index: int) -> Json:
+        """Return the result that chooses one of `ask.options`."""
+        raise BridgeError(NOT_OFFERED)
+
+    def encode_answers(self, responses: Sequence[Response]) -> Json:
+        """Return the result that answers `ask.questions`."""
+        raise BridgeError(NOT_OFFERED)
+
+    def encode_rejection(self) -> Json:
+        """Return the result that refuses it this once, or that cancels it if no single option does so."""
+        index = self.ask.find_only("reject_once")
+        return encode_cancellation(PERMISSION) if index is None else self.encode_choice(index)
+
+
+def decode_request(method: str, params: Json, call: Json, workspace: str) -> AgentRequest:
+    """Decode an agent's request. `call` is the running call that it is about, if any. It may read a file."""
+    if method == ELICITATION:
+        return Elicitation(params)
+    if method == CURSOR_QUESTION:
+        return CursorQuestions(params)
+    if method == CURSOR_PLAN:
+        return CursorPlan(params)
+    if record(record(params.get("toolCall")).get("_meta")).get("qwenQuestions"):
+        return QwenQuestions(params)
+    return PermissionRequest(params, describe_permission(params, call, workspace))
+
+
+class PermissionRequest(AgentRequest):
+    """A request to run a call or to carry out a plan, with the agent's own options."""
+
+    def __init__(self, params: Json, ask: Ask) -> None:
+        self.ask, self.call, self._options = ask, record(params.get("toolCall")), records(params.get("options"))
+
+    def encode_choice(self, index: int) -> Json:
+        return {"outcome": {"outcome": "selected", "optionId": self._options[index].get("optionId")}}
+
+
+class QwenQuestions(AgentRequest):
+    """qwen asks its questions as a request for permission, and wants the answers beside the outcome."""
+
+    def __init__(self, params: Json) -> None:
+        call = record(params.get("toolCall"))
+        self.call = {"toolCallId": call.get("toolCallId")}
+        self._option_ids = {string(each.get("kind")): each.get("optionId") for each in records(params.get("options"))}
+        questions = tuple(
+            Question(
+                string(each.get("question")),
+                tuple(string(option.get("label")) for option in records(each.get("options"))),
+                allow_multiple=bool(each.get("multiSelect")),
+                descriptions=tuple(string(option.get("description")) for option in records(each.get("options"))),
+                takes_text=True,
+            )
+            for each in records(call["_meta"]["qwenQuestions"])
+        )
+        self.ask = Ask("question", "", is_open=True, questions=questions)
+
+    def encode_answers(self, responses: Sequence[Response]) -> Json:
+        answers = {
+            str(number): format_response(question, response)
+            for number, (question, response) in enumerate(zip(self.ask.questions, responses, strict=True))
+        }
+        return {"outcome": {"outcome": "selected", "optionId": self._option_ids.get("allow_once")}, "answers": answers}
+
+    def encode_rejection(self) -> Json:
+        return {"outcome": {"outcome": "selected", "optionId": self._option_ids.get("reject_once")}}
+
+
+class CursorQuestions(AgentRequest):
+    """Cursor's `cursor/ask_question`, which takes only the options that it offers."""
+
+    def __init__(self, params: Json) -> None:
+        self.call, self._asked = {"toolCallId": params.get("toolCallId")}, records(params.get("questions"))
+        questions = tuple(
+            Question(
+                string(each.get("prompt")),
+                tuple(first_string(option, ("label", "id")) for option in records(each.get("options"))),
+                allow_multiple=bool(each.get("allowMultiple")),
+            )
+            for each in self._asked
+        )
+        self.ask = Ask("question", string(params.get("title")), is_open=True, questions=questions)
+
+    def encode_answers(self, responses: Sequence[Response]) -> Json:
+        answers = []
+        for asked, response in zip(self._asked, responses, strict=True):
+            options = records(asked.get("options"))
+            chosen = [options[index].get("id") for index in response.picks]
+            answers.append({"questionId": asked.get("id"), "selectedOptionIds": chosen})
+        return {"outcome": {"outcome": "answered", "answers": answers}}
+
+    def encode_rejection(self) -> Json:
+        return {"outcome": {"outcome": "skipped", "reason": "The user chose none of the options."}}
+
+
+class CursorPlan(AgentRequest):
+    """Cursor's `cursor/create_plan`. Accepting it only ends the turn."""
+
+    def __init__(self, params: Json) -> None:
+        self.call = {"toolCallId": params.get("toolCallId")}
+        self.ask = Ask("plan", first_string(params, ("plan", "overview", "name")), is_open=True, options=_YES_AND_NO)
+
+    def encode_choice(self, index: int) -> Json:
+        if self.ask.options[index].rejects:
+            return {"outcome": {"outcome": "rejected", "reason": PLAN_REJECTED}}
+        return {"outcome": {"outcome": "accepted"}}
+
+
+@dataclass(frozen=True, slots=True)
+class _FormChoice:
+    value: object
+    label: str
+    description: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class _FormField:
+    """One property of an elicitation's schema."""
+
+    key: str
+    schema: Json
+    choices: list[_FormChoice]
+    text_key: str  # of the property that takes the user's own words, if any
+
+    def to_question(self, is_optional: bool) -> Question:
+        """Return the question that asks for this property."""
+        return Question(
+            _format_field_prompt(self.key, self.schema),
+            tuple(choice.label for choice in self.choices),
+            allow_multiple=self.schema.get("type") == "array",
+            descriptions=tuple(choice.description for choice in self.choices),
+            takes_text=bool(self.text_key),
+            is_optional=is_optional,
+        )
+
+
+def _decode_field(key: str, properties: dict[str, Json]) -> _FormField:
+    schema = properties[key]
+    choices, text_key = _list_form_choices(schema), ""
+    if f"{key}_custom" in properties:
+        text_key = f"{key}_custom"
+    elif not choices and schema.get("type") in ("string", "number", "integer"):
+        text_key = key
+    return _FormField(key, schema, choices, text_key)
+
+
+class Elicitation(AgentRequest):
+    """ACP's `elicitation/create`: a form, given as a flat JSON schema. One with no fields asks for a yes or a no."""
+
+    def __init__(self, params: Json) -> None:
+        self.call = {"toolCallId": params.get("toolCallId")}
+        schema, message = record(params.get("requestedSchema")), string(params.get("message"))
+        properties = {key: record(each) for key, each in record(schema.get("properties")).items()}
+        # Claude follows each menu with a text field, for an answer that the menu lacks.
+        keys = [
+            key for key in properties if not (key.endswith("_custom") and key.removesuffix("_custom") in properties)
+        ]
+        required = array(schema.get("required"))
+        self._fields = [_decode_field(key, properties) for key in keys]
+        questions = [field.to_question(is_optional=field.key not in required) for field in self._fields]
+        if len(keys) == 1 and message:
+            (only,) = self._fields
+            if only.text_key != only.key and not only.schema.get("description"):  # it has only a heading
+                questions = [replace(questions[0], prompt=message)]
+        if questions:
+            heading = "" if questions[0].prompt == message else message
+            self.ask = Ask("question", heading, is_open=True, questions=tuple(questions))
+        else:
+            self.ask = Ask("approval", "", is_open=True, title=message, options=_YES_AND_NO)
+
+    def encode_choice(self, index: int) -> Json:
+        return self.encode_rejection() if self.ask.options[index].rejects else {"action": "accept", "content": {}}
+
+    def encode_answers(self, responses: Sequence[Response]) -> Json:
+        content: Json = {}
+        for field, question, response in zip(self._fields, self.ask.questions, responses, strict=True):
+            if picked := [field.choices[index].value for index in response.picks]:
+                content[field.key] = picked if question.allow_multiple else picked[0]
+            if question.allow_multiple and picked:
+                _check_range(len(picked), field.schema, "minItems", "maxItems", question, " of the options")
+            if response.text and field.text_key == field.key:
+                content[field.key] = _parse_form_value(response.text, field.schema, question)
+            elif response.text:
+                content[field.text_key] = response.text
+        return {"action": "accept", "content": content}
+
+    def encode_rejection(self) -> Json:
+        return {"action": "decline"}
+
+
+def _format_field_prompt(key: str, schema: Json) -> str:
+    title, description = string(schema.get("title")), string(schema.get("description"))
+    if title and description and title.casefold() not in description.casefold():
+        return f"{title}: {description}"
+    return description or title or key
+
+
+def _list_form_choices(schema: Json) -> list[_FormChoice]:
+    if schema.get("type") == "boolean":
+        return [_FormChoice(True, "Yes"), _FormChoice(False, "No")]
+    if schema.get("type") == "array":
+        schema = record(schema.get("items"))
+    choices = []
+    for each in records(schema.get("oneOf")) or records(schema.get("anyOf")):
+        value = each.get("const")
+        choices.append(_FormChoice(value, string(each.get("title")) or str(value), string(each.get("description"))))
+    return choices or [_FormChoice(value, str(value)) for value in array(schema.get("enum"))]
+
+
+def _parse_form_value(text: str, schema: Json, question: Question) -> object:
+    """Turn what the user wrote into a value of the property's type."""
+    if schema["type"] == "string":
+        _check_range(len(text), schema, "minLength", "maxLength", question, " characters long")
+        return text
+    is_whole = schema["type"] == "integer"
+    try:
+        number = int(text) if is_whole else float(text)
+        is_number = math.isfinite(number)
+    except (ValueError, OverflowError):
+        is_number = False
+    if not is_number:
+        raise BridgeError(BAD_VALUE.format(prompt=question.prompt, rule="a whole number" if is_whole else "a number"))
+    _check_range(number, schema, "minimum", "maximum", question, "")
+    return number
+
+
+def _check_range(value: float, schema: Json, min_key: str, max_key: str, question: Question, unit: str) -> None:
+    minimum, maximum = schema.get(min_key), schema.get(max_key)
+    if isinstance(minimum, int | float) and value < minimum:
+        raise BridgeError(BAD_VALUE.format(prompt=question.prompt, rule=f"at least {minimum}{unit}"))
+    if isinstance(maximum, int | float) and value > maximum:
+        raise BridgeError(BAD_VALUE.format(prompt=question.prompt, rule=f"at most {maximum}{unit}"))
+
+
+def check_responses(questions: Sequence[Question], responses: Sequence[Response]) -> None:
+    """Raise a BridgeError unless the responses fit the questions, and answer at least one and all that need it."""
+    if not questions or len(questions) != len(responses):
+        raise BridgeError(NOT_OFFERED)
+    is_all_empty = not any(response.picks or response.text for response in responses)
+    for question, response in zip(questions, responses, strict=True):
+        is_offered = all(0 <= index < len(question.options) for index in response.picks)
+        if not is_offered or (response.text and not question.takes_text):
+            raise BridgeError(NOT_OFFERED)
+        if is_all_empty or not (response.picks or response.text or question.is_optional):
+            raise BridgeError(ANSWER_REQUIRED.format(prompt=question.prompt))
+
+
+def format_response(question: Question, response: Response) -> str:
+    """Return a response as text: the labels of its options, and then the user's own words."""
+    return ", ".join(filter(None, [*(question.options[index] for index in response.picks), response.text]))
+
+
+class NoCheckpoint(AgentRequest):
+    """The bridge's own question, before a turn whose folder it could not save."""
+
+    START, ALWAYS_START = 0, 1  # indexes of options
+    is_from_agent = False
+
+    def __init__(self, cause: str) -> None:
+        self.call = {"title": "Checkpoint"}
+        self.ask = Ask(
+            "approval",
+            "",
+            is_open=True,
+            title="Start with no checkpoint? Uncommitted work that the agent overwrites would be lost.",
+            details=(cause,),
+            takes_writing=False,  # which would drop the prompt that waits
+            options=(
+                Option(START_ANYWAY, "allow"),
+                Option("Start, and do not ask again in this chat until the bridge restarts", "allow_always"),
+                Option("Do not start", "reject"),
+            ),
+        )
+
+    def encode_choice(self, index: int) -> Json:
+        return {"place": index}

@@ -1,0 +1,158 @@
+"""Dispatches buttons, menus and forms. Each one's id says all it needs, so it survives a restart.
+
+A stale one does nothing.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, get_args
+
+import discord
+from discord import ButtonStyle
+
+from bridge.daemon.discord.access import admit_interaction
+from bridge.daemon.discord.commands.agents import (
+    answer_continued,
+    on_continue_old_chat,
+    on_prompt_form,
+    on_stop_anyway,
+    stop_turn,
+)
+from bridge.daemon.discord.commands.answering import answer, answer_failure, defer, make_view
+from bridge.daemon.discord.commands.chats import on_chats_page
+from bridge.daemon.discord.commands.files import on_file_menu
+from bridge.daemon.discord.commands.history import on_open_chat
+from bridge.daemon.discord.context import Context
+from bridge.daemon.discord.offers import on_offer_accepted
+from bridge.daemon.discord.question_forms import make_question_form, read_responses
+from bridge.daemon.discord.voice import on_transcript_button, on_transcript_form
+from bridge.daemon.mirror.posts import Action, Button, TurnAction, VoiceAction
+from bridge.daemon.replies import states
+from bridge.daemon.replies.notes import note_for
+from bridge.daemon.replies.states import Reply
+from bridge.errors import BridgeError
+
+TOO_LATE = "That has been settled already, so nothing was done."
+NO_CHAT = "This thread no longer belongs to a chat, so nothing was done."
+
+BUTTON_LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
+    "stop": ("Stop", ButtonStyle.secondary),
+    "approve": ("Approve", ButtonStyle.success),
+    "always": ("Always allow", ButtonStyle.secondary),
+    "build": ("Build", ButtonStyle.success),
+    "pick": ("Choose", ButtonStyle.primary),
+    "decline": ("Decline", ButtonStyle.danger),
+    "redirect": ("Reject it and send this", ButtonStyle.primary),
+    "form": ("Answer", ButtonStyle.primary),
+    "continue": ("Continue", ButtonStyle.primary),
+    "reject": ("Reject", ButtonStyle.danger),
+    "send_now": ("Send now", ButtonStyle.secondary),
+    "send_anyway": ("Send anyway", ButtonStyle.primary),
+    "discard": ("Discard", ButtonStyle.secondary),
+    "retry": ("Retry", ButtonStyle.primary),
+    "skip": ("Skip", ButtonStyle.secondary),
+    "send_words": ("Send", ButtonStyle.primary),
+    "edit_words": ("Edit", ButtonStyle.secondary),
+    "drop_words": ("Discard", ButtonStyle.secondary),
+}
+
+Handler = Callable[[Context, discord.Interaction, str], Awaitable[None]]
+
+
+def make_button_view(buttons: Iterable[Button]) -> discord.ui.View:
+    """Build the view that shows a post's buttons."""
+    items: list[discord.ui.Item[Any]] = []
+    for button in buttons:
+        label, style = BUTTON_LOOKS[button.action]
+        custom_id = f"{button.action}:{button.subject}"
+        items.append(discord.ui.Button(label=button.label or label, style=style, custom_id=custom_id))
+    return make_view(items)
+
+
+async def dispatch_component(context: Context, interaction: discord.Interaction) -> None:
+    """Run the handler that a button's, menu's or form's id names, if its user is allowed, and report any failure."""
+    data: Mapping[str, object] = interaction.data or {}
+    name, _, subject = str(data.get("custom_id")).partition(":")
+    action = next((action for action in BUTTON_LOOKS if action == name), None)
+    if (action is None and name not in _HANDLERS) or not await admit_interaction(context, interaction):
+        return
+    try:
+        if action is None:
+            await _HANDLERS[name](context, interaction, subject)
+        elif action in get_args(VoiceAction):
+            await on_transcript_button(context, interaction, Button(action, subject))
+        elif action in get_args(TurnAction):
+            await _on_turn_button(context, interaction, Button(action, subject))
+        else:
+            await interaction.response.defer()
+            if not await _apply_reply_button(context, Button(action, subject)):
+                await answer(interaction, TOO_LATE)
+    except Exception as error:
+        await answer_failure(interaction, error)
+
+
+def _find_chat_id(context: Context, interaction: discord.Interaction) -> str:
+    if binding := context.store.bindings.of_thread(interaction.channel_id):
+        return binding.chat_id
+    raise BridgeError(NO_CHAT)
+
+
+async def _on_turn_button(context: Context, interaction: discord.Interaction, button: Button) -> None:
+    """Handle a button that acts on the agent's turn, such as Stop, Approve or Continue."""
+    chat_id, turns = _find_chat_id(context, interaction), context.agents.turns
+    action, subject = button.action, button.subject
+    if action == "form":
+        await interaction.response.send_modal(make_question_form(turns.find_question(chat_id, subject), subject))
+        return
+    await defer(interaction)
+    if action == "continue":
+        await answer_continued(context, interaction, await context.agents.continuations.press(chat_id, subject))
+    elif action == "stop":
+        await stop_turn(context, interaction, chat_id, subject)
+    elif action == "redirect":
+        await answer(interaction, await turns.redirect(chat_id, subject))
+    elif action in ("pick", "always", "decline"):
+        subject, _, place = subject.partition(".")
+        await answer(interaction, await turns.pick(chat_id, subject, int(place)) if place else TOO_LATE)
+    else:
+        await answer(interaction, await turns.decide(chat_id, subject, approves=action != "reject"))
+
+
+async def _on_question_form(context: Context, interaction: discord.Interaction, subject: str) -> None:
+    """Give the agent the answers from a submitted question form."""
+    await defer(interaction)
+    chat_id, responses = _find_chat_id(context, interaction), read_responses(interaction)
+    await answer(interaction, await context.agents.turns.answer(chat_id, subject, responses))
+
+
+async def _apply_reply_button(context: Context, button: Button) -> bool:
+    """Apply a button under a waiting or unconfirmed reply. Return False if its note no longer has that button."""
+    reply_id, now = button.subject.partition(".")[0], context.clock.now()
+
+    def decide(replies: list[Reply]) -> list[Reply]:
+        replies = [each for each in replies if each.id >= int(reply_id) and each.is_open]
+        note = note_for(replies[0]) if replies else None
+        if note is None or button not in note.posts[0].buttons:
+            return []
+        if button.action in ("send_now", "send_anyway"):
+            return states.confirm_together(replies, now, is_urgent=button.action == "send_now")
+        if button.action == "discard":
+            return [states.withdraw(replies[0], now)]
+        change = states.retry if button.action == "retry" else states.withdraw
+        return [change(each, now) for each in replies if each.batch == replies[0].batch and each.state == "unconfirmed"]
+
+    reply = context.store.inbox.get(int(reply_id)) if reply_id.isdecimal() else None
+    return reply is not None and bool(await context.store.inbox.change_several(reply.chat_id, decide))
+
+
+# By the first part of an id, for everything but the buttons of posts. The ids are in messages that were sent long ago.
+_HANDLERS: dict[str, Handler] = {
+    "chats": on_chats_page,
+    "diff": on_file_menu,
+    "open": on_open_chat,
+    "new": on_prompt_form,
+    "start": on_offer_accepted,
+    "revive": on_continue_old_chat,
+    "halt": on_stop_anyway,
+    "answers": _on_question_form,
+    "transcript": on_transcript_form,
+}

@@ -1,0 +1,275 @@
+"""Sends, edits and deletes one message, exactly once.
+
+A failure may be the post's, and must then hold up no other, or the thread's, and must then lose nothing. Where Discord
+does not say which, a stand-in decides: if that plain line is taken, the thread works, and the post is tried as an edit.
+"""
+
+import io
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import discord
+
+from bridge.daemon.discord import codes
+from bridge.daemon.discord.buckets import EmptyBucket, without_waiting
+from bridge.daemon.discord.buttons import make_button_view
+from bridge.daemon.discord.commands.answering import NO_MENTIONS
+from bridge.daemon.discord.context import Context
+from bridge.daemon.discord.fallbacks import list_forms, make_stand_in
+from bridge.daemon.discord.uploads import attach_upload
+from bridge.daemon.mirror.binding import Binding
+from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip
+from bridge.daemon.mirror.packs import join_posts
+from bridge.daemon.mirror.posts import Post
+from bridge.daemon.replies.take_backs import replace_titles
+from bridge.daemon.store.facts import STORE_ID
+from bridge.daemon.store.outbox import PostRow
+from bridge.daemon.wording import digest, hash_message
+from bridge.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+
+class _UnclearRefusal(Exception):
+    """Discord refused a post in words that it also uses for a loss of access."""
+
+
+def make_nonce(context: Context, *parts: object) -> str:
+    """Return the nonce by which Discord knows a repeated send: the same for the same parts and store."""
+    return digest(context.store.facts.get(STORE_ID), *parts)
+
+
+async def send_recreatable(
+    context: Context, place: discord.abc.Messageable, text: str, *parts: object
+) -> discord.Message:
+    """Send a silent message that is posted anew if it was deleted. The caller has looked for it in the history."""
+    try:
+        return await place.send(text, nonce=make_nonce(context, *parts), silent=True)
+    except discord.NotFound as error:
+        if error.code != codes.UNKNOWN_MESSAGE:
+            raise
+    return await place.send(text, silent=True)  # Discord refuses the nonce of a deleted message
+
+
+def is_from_bot(context: Context, message: discord.Message) -> bool:
+    """Return whether the bot wrote a message, as opposed to a user, a webhook or Discord itself."""
+    is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)
+    return is_plain and message.author.id == context.link.bot_id and not message.webhook_id
+
+
+def require_history(context: Context, channel_id: int) -> None:
+    """Raise SetupError unless the bot may read a channel's history.
+
+    Without the permission Discord lists no messages, which would pass for "it was not sent".
+    """
+    if not context.link.may(channel_id, "read_message_history"):
+        raise SetupError(context.link.find_access_problem(channel_id))
+
+
+async def resolve_unconfirmed_send(
+    context: Context, binding: Binding, thread: discord.PartialMessageable, row: PostRow
+) -> None:
+    """Find out from the thread's history whether an interrupted send arrived, and record the answer.
+
+    The nonce cannot tell, since Discord forgets it after a few minutes.
+    """
+    require_history(context, binding.channel_id)
+    async for message in thread.history(limit=None, after=discord.Object(max(binding.posted_up_to, thread.id))):
+        if is_from_bot(context, message) and hash_message(message.content) == row.attempt:
+            await context.store.outbox.mark_sent(row, message.id)
+            return
+    await context.store.outbox.mark_not_sent(row.chat_id)
+
+
+async def send_row(context: Context, binding: Binding, thread: discord.PartialMessageable, row: PostRow) -> None:
+    """Send a row's post as a new message, or a fallback or a stand-in if Discord refuses it."""
+    try:
+        if not await _write_with_fallbacks(
+            context, binding, row, lambda form: _send_once(context, thread, [row], form)
+        ):
+            await context.store.outbox.mark_done(row)
+    except _UnclearRefusal:
+        await send_stand_in(context, thread, row)
+
+
+async def send_stand_in(context: Context, thread: discord.PartialMessageable, row: PostRow) -> None:
+    """Send a plain line to keep a post's place. Its row stays due, now as an edit."""
+    assert row.post
+    await _send_once(context, thread, [row], make_stand_in(row.post), is_stand_in=True)
+
+
+async def send_packed(
+    context: Context, binding: Binding, thread: discord.PartialMessageable, rows: Sequence[PostRow]
+) -> bool:
+    """Send the rows as one message. Return False if Discord refuses something in it."""
+    try:
+        await _send_once(context, thread, rows, join_posts([row.post for row in rows if row.post]))
+    except discord.HTTPException as error:
+        if not _may_be_about_the_post(context, binding, error):
+            raise
+        return False
+    return True
+
+
+async def edit_or_delete(context: Context, binding: Binding, thread: discord.PartialMessageable, row: PostRow) -> None:
+    """Edit or delete a row's message. Any other posts that are packed into it stay."""
+    outbox, others = context.store.outbox, await _list_other_rows(context, row)
+    if row.post:
+        try:
+            await _write_with_fallbacks(context, binding, row, lambda form: _rewrite_message(thread, row, form, others))
+        except _UnclearRefusal:
+            await _rewrite_message(thread, row, make_stand_in(row.post), others)
+            await outbox.note_stand_in(row)
+        else:
+            await outbox.mark_done(row, others)
+        return
+    try:
+        await _rewrite_message(thread, row, None, others)
+    except discord.HTTPException as error:
+        if not codes.is_about_the_message(error):
+            raise
+    await outbox.mark_deleted(row)
+
+
+async def append_posts(context: Context, thread: discord.PartialMessageable, row: PostRow) -> bool:
+    """Append new posts to an existing message. Return False if Discord refuses, and they are to be sent instead."""
+    others = await _list_other_rows(context, row)
+    try:
+        await _rewrite_message(thread, row, row.post, others)
+    except discord.HTTPException as error:
+        if not codes.is_refusal(error):
+            raise
+        await context.store.outbox.undo_append(row.chat_id)
+        return False
+    await context.store.outbox.mark_done(row, others)
+    return True
+
+
+async def cancel_append(context: Context, thread: discord.PartialMessageable, row: PostRow) -> None:
+    """Have posts sent instead of appended. Their message is restored first, since a failed edit may have landed."""
+    await _rewrite_message(
+        thread, row, None, [other for other in await _list_other_rows(context, row) if not other.is_appending]
+    )
+    await context.store.outbox.undo_append(row.chat_id)
+
+
+async def erase_titles(context: Context, binding: Binding, thread: discord.PartialMessageable) -> None:
+    """Edit the chat's stale titles out of our messages. The store has shed their text, so the history is read."""
+    require_history(context, binding.channel_id)
+    async for message in thread.history(limit=None):
+        text = replace_titles(message.content, binding.stale_titles, binding.title)
+        if is_from_bot(context, message) and text != message.content:
+            try:
+                await message.edit(content=clip(text, MESSAGE_LIMIT), allowed_mentions=NO_MENTIONS)
+            except discord.NotFound as error:
+                if error.code != codes.UNKNOWN_MESSAGE:
+                    raise
+
+    def erased(latest: Binding) -> Binding:
+        return replace(latest, shows_stale_titles=latest.stale_titles != binding.stale_titles)
+
+    await context.store.bindings.change(binding.chat_id, erased)
+
+
+async def _list_other_rows(context: Context, row: PostRow) -> list[PostRow]:
+    """Return the other rows that have a post in this row's message."""
+    rows = await context.store.outbox.list_in_message(row.message_id, row) if row.message_id else []
+    return [other for other in rows if other.post and other.id != row.id]
+
+
+async def _rewrite_message(
+    thread: discord.PartialMessageable, row: PostRow, form: Post | None, others: Sequence[PostRow]
+) -> None:
+    """Edit a row's message to show `form` among the other rows' posts, or delete it if no post is left."""
+    members = sorted([*others, replace(row, post=form)], key=lambda member: member.id)
+    message = thread.get_partial_message(row.message_id or 0)
+    with without_waiting():
+        if posts := [member.post for member in members if member.post]:
+            await _edit_post(message, join_posts(posts))
+        elif row.message_id:
+            await message.delete()
+
+
+async def _send_once(
+    context: Context, thread: discord.PartialMessageable, rows: Sequence[PostRow], post: Post, is_stand_in: bool = False
+) -> None:
+    """Send one message for these rows, recording the attempt first so that a crash cannot repeat it."""
+    outbox, first = context.store.outbox, rows[0]
+    await outbox.mark_sending(rows, post.text, is_stand_in)
+    try:
+        with without_waiting():  # or the thread could be closed, and the backlog grow, before the post goes
+            message = await _send_post(context, thread, post, make_nonce(context, thread.id, first.id))
+        if hash_message(message.content) != hash_message(
+            post.text
+        ):  # the nonce names an earlier try, which landed late
+            await _edit_post(thread.get_partial_message(message.id), post)
+    except (EmptyBucket, discord.HTTPException) as error:
+        if isinstance(error, EmptyBucket) or codes.is_refusal(error):
+            await outbox.mark_not_sent(first.chat_id)
+        raise
+    await outbox.mark_sent(first, message.id)
+    binding = context.store.bindings[first.chat_id]
+    if message.mentions and not (binding.has_owner or binding.was_join_tried):  # a ping adds them by itself
+        await context.store.bindings.change(first.chat_id, lambda latest: replace(latest, has_owner=True))
+
+
+async def _write_with_fallbacks(
+    context: Context, binding: Binding, row: PostRow, write: Callable[[Post], Awaitable[None]]
+) -> bool:
+    """Write the fullest form of a row's post that Discord takes. Return False if none, or if the message is gone."""
+    assert row.post
+    refusals: list[int] = []
+    unclear: discord.HTTPException | None = None
+    for form in list_forms(row.post, context.link.may(binding.channel_id, "attach_files"), refusals):
+        try:
+            await write(form)
+            if form != row.post:
+                await context.store.outbox.store_accepted_form(row, form)
+            return True
+        except discord.HTTPException as error:
+            if error.code == codes.UNKNOWN_MESSAGE:  # someone deleted it
+                return False
+            if not _may_be_about_the_post(context, binding, error):
+                raise
+            log.warning("Discord refused a post in thread %s: %s", binding.thread_id, error)
+            unclear = None if codes.is_about_the_message(error) else error
+            if unclear and not row.has_stand_in:
+                raise _UnclearRefusal from error
+            refusals.append(error.code)
+    if unclear:
+        raise unclear
+    return False
+
+
+def _may_be_about_the_post(context: Context, binding: Binding, error: discord.HTTPException) -> bool:
+    has_access = context.link.may(binding.channel_id, "send_messages_in_threads")
+    return codes.is_about_the_message(error) or (codes.is_refusal(error) and has_access)
+
+
+def _make_files(post: Post) -> list[discord.File]:
+    if post.file is None:
+        return attach_upload(post)
+    return [discord.File(io.BytesIO(post.file.encode()), "message.md")]
+
+
+async def _send_post(context: Context, thread: discord.PartialMessageable, post: Post, nonce: str) -> discord.Message:
+    optional: dict[str, Any] = {}
+    if post.file is not None or post.upload:
+        optional["files"] = _make_files(post)
+    if post.buttons:
+        optional["view"] = make_button_view(post.buttons)
+    if post.reply_to:
+        optional["reference"] = thread.get_partial_message(post.reply_to).to_reference(fail_if_not_exists=False)
+    mentions = discord.AllowedMentions.none()
+    if post.pings:
+        mentions.users, mentions.replied_user = [discord.Object(context.settings.owner_id)], True
+    return await thread.send(
+        post.text, nonce=nonce, silent=not post.pings, suppress_embeds=True, allowed_mentions=mentions, **optional
+    )
+
+
+async def _edit_post(message: discord.PartialMessage, post: Post) -> None:
+    view = make_button_view(post.buttons) if post.buttons else None
+    await message.edit(content=post.text, attachments=_make_files(post), view=view, allowed_mentions=NO_MENTIONS)

@@ -1,0 +1,329 @@
+"""Wires Discord's events to the workers, and brings each new gateway session up."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+
+import discord
+
+from bridge.daemon.discord.access import forget_removed_users, is_from_user, record_added_users
+from bridge.daemon.discord.announcer import HOLD_TOPIC, Announcer
+from bridge.daemon.discord.buttons import dispatch_component
+from bridge.daemon.discord.claims import Claims
+from bridge.daemon.discord.commands.tree import Tree
+from bridge.daemon.discord.compose import remove_old_files
+from bridge.daemon.discord.context import Context
+from bridge.daemon.discord.intake import Intake
+from bridge.daemon.discord.labels import Labels
+from bridge.daemon.discord.offers import Offers
+from bridge.daemon.discord.origins import Origins
+from bridge.daemon.discord.starter import adopt_threads
+from bridge.daemon.discord.summary import LateEndingSummary
+from bridge.daemon.discord.survey import channels_in_use, survey_active_threads, survey_after_gap
+from bridge.daemon.discord.threads import Threads
+from bridge.daemon.discord.uploads import remove_sent_copies
+from bridge.daemon.discord.voice import VoiceNotes
+from bridge.daemon.mirror.overview import Signature
+from bridge.daemon.status.problems import Problem
+from bridge.daemon.store.facts import HAS_ADOPTED
+from bridge.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+NO_COMMANDS = "Discord refused the slash commands: invite the bot again with the link from `cursor-bridge setup`."
+
+
+class DiscordSide:
+    """Everything that faces Discord: the threads' workers, the intake of replies, and the commands."""
+
+    def __init__(self, context: Context, signature: Signature) -> None:
+        self._context = context
+        self.claims = Claims(context, signature, self._start_over)
+        self._origins = Origins(context)
+        self.announcer = Announcer(context)
+        self._labels = Labels(context)
+        self._summary = LateEndingSummary(context)
+        self._threads = Threads(context, self._labels, self.announcer, self._summary)
+        self._intake, self._offers = Intake(context), Offers(context)
+        self._voice_notes = VoiceNotes(context)
+        self._chores = context.workers("Talking to Discord", self._do_chore)
+        self._gap_count = 0  # goes up whenever events may have been missed
+        self._surveyed_gap = 0  # the last gap after which the threads were compared with Discord's
+        self._is_connected = False
+        self._keep_active: Collection[str] = ()
+        self._logged_holds: dict[int, str] = {}
+        context.store.listeners.append(self._wake)
+        context.problems.watch(self._find_problems)
+
+    async def run(self) -> None:
+        """Stay connected and serve Discord until cancelled, then stop every worker."""
+        self._chores.wake("users")
+        try:
+            await self._context.link.run(self._wire)
+        finally:
+            await asyncio.gather(*(workers.close() for workers in self._context.all_workers))
+            await self._voice_notes.close()
+
+    def check_threads(self, keep_active: Collection[str]) -> None:
+        """Queue the periodic check of threads and old files. The chats in `keep_active` keep their threads open."""
+        self._keep_active = keep_active
+        self._chores.wake("check")
+
+    def distrust_connection(self) -> None:
+        """Reconnect at once. After sleep discord.py takes a minute to find its gateway dead, and our state is stale."""
+        self._lose_connection()
+        self._context.link.reconnect()
+
+    def _lose_connection(self) -> None:
+        self._is_connected = self._context.link.is_up = False
+        self._context.link.detail = "The connection to Discord was lost. Reconnecting."
+        self._context.store.inbox.mark_all_stale()
+
+    def _find_problems(self) -> list[Problem]:
+        failures = (failure for workers in self._context.all_workers for failure in workers.failures.values())
+        holds = map(Problem, self._find_holds().values() if self._context.link.is_up else ())
+        return [*holds, *(Problem(f"A call to Discord keeps failing: {text}") for text in failures)]
+
+    def _find_holds(self) -> dict[int, str]:
+        """Return why nothing is posted, for each channel of the config or with an open thread where that is so."""
+        link, bindings = self._context.link, self._context.store.bindings.all()
+        with_threads = (binding.channel_id for binding in bindings if binding.thread_id and not binding.state.closed_by)
+        channel_ids = {*self._context.settings.channel_ids, *with_threads}
+        return {each: hold for each in channel_ids if (hold := link.find_hold(each)) and not link.is_counting(each)}
+
+    async def _announce_holds(self) -> None:
+        holds = self._find_holds()
+        for channel_id, hold in holds.items():
+            self.announcer.announce(HOLD_TOPIC, channel_id, hold)
+            if hold != self._logged_holds.get(channel_id):
+                log.warning("%s", hold)
+        self._logged_holds = holds
+        for channel_id in self._context.settings.channel_ids:
+            if not self._context.link.find_hold(channel_id):
+                await self.announcer.forget(HOLD_TOPIC, channel_id)
+
+    def list_unread(self) -> set[str]:
+        """Return the chats with messages that have arrived, and are not yet in the store."""
+        return self._intake.pending()
+
+    def _wake(self, chat_id: str) -> None:
+        self._threads.workers.wake(chat_id)
+        self._intake.wake(chat_id)
+        self._labels.wake(chat_id)
+        self._voice_notes.wake(chat_id)
+
+    def _wire(self, client: discord.Client) -> None:
+        """Give a new client the slash commands, and every `on_` method here as its event handler."""
+        self._tree = Tree(client, self._context)
+        for name in dir(self):
+            if name.startswith("on_"):
+                setattr(client, name, getattr(self, name))
+
+    async def on_connect(self) -> None:
+        """Begin a new gateway session, to which Discord replays nothing."""
+        self._gap_count += 1
+        self._is_connected, self._context.link.is_up = True, False
+        self._context.link.cancel_reconnect()
+        self._intake.expect_gaps()
+
+    async def on_ready(self) -> None:
+        """Bring the new session up."""
+        self._chores.wake("start")
+
+    async def on_resumed(self) -> None:
+        """Go on with the old session, whose missed events Discord has replayed."""
+        self._is_connected = True
+        self._context.link.cancel_reconnect()
+        self._chores.wake("start")
+
+    async def on_disconnect(self) -> None:
+        """Pause all work, and replace the client unless it resumes soon."""
+        self._lose_connection()
+        self._context.link.reconnect(after=self._context.timings.resume_wait)
+
+    async def on_message(self, message: discord.Message) -> None:
+        """Pass a message on: in a chat's thread as a reply, and elsewhere for an offer of a new agent."""
+        self.claims.note_message(message)
+        if self._context.link.audience.note_author(message):
+            self._chores.wake("count")
+        binding = self._context.store.bindings.of_thread(message.channel.id)
+        if binding and is_from_user(self._context, message):
+            self._intake.queue_change(binding, message)
+            if binding.state.closed_by:
+                self._threads.mark_stale(binding.chat_id)
+        elif not (binding or message.edited_at):
+            self._offers.note_message(message)
+
+    async def on_raw_typing(self, event: discord.RawTypingEvent) -> None:
+        """Record that an allowed user is typing in a chat's thread."""
+        binding = self._context.store.bindings.of_thread(event.channel_id)
+        if binding and self._context.is_allowed(event.user_id):
+            self._context.store.inbox.arrivals.note_typing(binding.chat_id)
+
+    async def on_raw_message_edit(self, event: discord.RawMessageUpdateEvent) -> None:
+        """Pass an edited message on, like a new one."""
+        if event.message.edited_at:  # and not just a link preview arriving
+            self._origins.note_change(event.message_id)
+            await self.on_message(event.message)
+
+    async def on_raw_message_delete(self, event: discord.RawMessageDeleteEvent) -> None:
+        """Pass a deletion on."""
+        self._note_deleted(event.channel_id, [event.message_id])
+
+    async def on_raw_bulk_message_delete(self, event: discord.RawBulkMessageDeleteEvent) -> None:
+        """Pass several deletions on."""
+        self._note_deleted(event.channel_id, event.message_ids)
+
+    def _note_deleted(self, thread_id: int, message_ids: Collection[int]) -> None:
+        for listener in self._context.on_deleted:
+            for message_id in message_ids:
+                listener(message_id)
+        if binding := self._context.store.bindings.of_thread(thread_id):
+            for message_id in message_ids:
+                self._intake.queue_change(binding, message_id)
+
+    async def on_raw_thread_update(self, event: discord.RawThreadUpdateEvent) -> None:
+        """Have a thread fetched again if its name or state differs from the store's."""
+        if binding := self._context.store.bindings.of_thread(event.thread_id):
+            flags = event.data["thread_metadata"]
+            self._threads.compare(binding, flags["archived"], flags.get("locked", False), event.data["name"])
+
+    async def on_raw_thread_delete(self, event: discord.RawThreadDeleteEvent) -> None:
+        """Notify the listeners of a deleted thread, and have its worker confirm that it is gone."""
+        for listener in self._context.on_deleted:
+            listener(event.thread_id)
+        if binding := self._context.store.bindings.of_thread(event.thread_id):
+            self._threads.mark_stale(binding.chat_id)
+
+    async def on_guild_channel_update(self, _: object, channel: discord.abc.GuildChannel) -> None:
+        """Review the bot's access when a channel in use changes."""
+        if channel in channels_in_use(self._context):
+            await self._review_access()
+
+    async def _review_access(self, *_: object) -> None:
+        """Retry and reread everything, since a permission may have changed. A bot gets no events while it lacks one."""
+        self._threads.unpark()
+        if self._surveyed_gap:
+            self._start_over()
+
+    def _start_over(self) -> None:
+        """Read everything again, and wake every worker, as after a gap."""
+        self._gap_count += 1
+        self._intake.expect_gaps()
+        self._context.store.inbox.mark_all_stale()
+        self._chores.wake("start")
+
+    on_guild_role_update = on_guild_role_delete = on_member_update = _review_access  # we get no other member's events
+    on_guild_join = on_guild_remove = on_guild_available = _review_access
+
+    async def on_interaction(self, interaction: discord.Interaction) -> None:
+        """Dispatch a button, menu or form. Slash commands go to the command tree instead."""
+        if interaction.type in (discord.InteractionType.component, discord.InteractionType.modal_submit):
+            await dispatch_component(self._context, interaction)
+
+    async def _do_chore(self, name: str) -> float | None:
+        """Run the background task of that name. "check" is the periodic one."""
+        context = self._context
+        try:
+            if name == "start":
+                return await self._start()
+            if name == "commands":
+                return await self._publish_commands()
+            if name == "users":
+                await forget_removed_users(context)
+            elif name == "holds":
+                await self._announce_holds()
+            elif name == "count":
+                await self._count_again()
+            elif context.link.is_up:
+                self._chores.wake("count")
+                await survey_active_threads(context, self._threads, self._intake, self._keep_active)
+                needed = {reply.id for reply in context.store.inbox.open()}
+                await asyncio.to_thread(remove_old_files, context.attachments, needed)
+                await remove_sent_copies(context)
+        except discord.HTTPException as error:
+            context.link.check_token(error)
+            raise
+        return None
+
+    async def _count_again(self) -> None:
+        if self._context.link.is_up:
+            if await self._count_members():
+                self._start_over()
+            self._chores.wake("holds")
+
+    async def _count_members(self) -> bool:
+        """Learn whether strangers can read any channel in use. Return whether the answer has changed."""
+        context = self._context
+        channels = [] if context.settings.discord.allow_public_channel else channels_in_use(context)
+        return await context.link.audience.count(context.link.client, channels)
+
+    async def _start(self) -> float | None:
+        """Bring the session up: catch up on any gap, mark the link as up, and wake the workers."""
+        context, gap_count = self._context, self._gap_count
+        store, link = context.store, context.link
+        if not self._is_connected:
+            return None
+        unread = []
+        if self._surveyed_gap != gap_count:
+            if not await self._have_channels_arrived():
+                return context.timings.retry_first
+            access_problem = next(filter(None, map(link.find_access_problem, context.settings.channel_ids)), None)
+            if access_problem and not self._surveyed_gap:
+                link.give_up(SetupError(access_problem))
+                return None
+            await self.claims.check_holders()
+            await self._count_members()
+            await record_added_users(context)
+            if not store.facts.get(HAS_ADOPTED):
+                for channel_id in context.settings.channel_ids:
+                    if not self.claims.is_inherited(channel_id):
+                        await adopt_threads(context, link.channel(channel_id))
+                await store.facts.set(HAS_ADOPTED, "yes")
+            unread = await survey_after_gap(context, self._threads)
+            await self._offers.catch_up()
+            self._origins.catch_up()
+            self._intake.check_settled()
+            if not self._is_connected or gap_count != self._gap_count:
+                return None
+            self._surveyed_gap = gap_count
+            self._chores.wake("commands")
+        if not link.is_up:
+            log.info("Connected to Discord as %s.", link.client.user)
+        link.is_up, link.has_been_up, link.detail = True, True, ""
+        self._summary.wake()
+        backlog = await store.outbox.count_pending()
+        busy = {*unread, *backlog, *self._intake.pending(), *(reply.chat_id for reply in store.inbox.alive())}
+        for binding in store.bindings.all():
+            if binding.chat_id in busy or binding.state.closed_by is None:
+                self._wake(binding.chat_id)
+            else:
+                self._threads.workers.wake(binding.chat_id)
+        self._chores.wake("holds")
+        return None
+
+    async def _have_channels_arrived(self) -> bool:
+        """Return False while one of the config's channels exists, but the gateway has yet to send its server."""
+        link = self._context.link
+        for channel_id in self._context.settings.channel_ids:
+            if link.client.get_channel(channel_id) is None:
+                try:
+                    if isinstance(await link.client.fetch_channel(channel_id), discord.abc.GuildChannel):
+                        return False
+                except (discord.NotFound, discord.Forbidden):
+                    continue  # it never will, and `find_access_problem` says so
+        return True
+
+    async def _publish_commands(self) -> float | None:
+        context = self._context
+        if not context.link.is_up:
+            return context.timings.retry_first
+        channels = [each for each in channels_in_use(context) if each.id not in context.link.taken_channels]
+        try:
+            for guild in {channel.guild for channel in channels}:
+                await self._tree.publish(guild)
+        except (discord.Forbidden, discord.NotFound):
+            context.problems.set("commands", Problem(NO_COMMANDS))
+            return context.timings.slow_retry  # no event tells a bot that it was invited again
+        context.problems.clear("commands")
+        return None

@@ -1,0 +1,250 @@
+"""One worker per thread makes Discord match the store. Only it changes the thread, so its steps never cross."""
+
+import logging
+import time
+from dataclasses import replace
+
+import discord
+
+from bridge.base.model import find_project_of
+from bridge.daemon.discord import codes
+from bridge.daemon.discord.access import is_our_thread
+from bridge.daemon.discord.announcer import Announcer
+from bridge.daemon.discord.closer import was_closed_by_hand, was_idle_enough
+from bridge.daemon.discord.context import Context
+from bridge.daemon.discord.labels import Labels
+from bridge.daemon.discord.posting import Posting
+from bridge.daemon.discord.rests import describe_rate_limit
+from bridge.daemon.discord.starter import create_thread, fetch_thread
+from bridge.daemon.discord.summary import LateEndingSummary
+from bridge.daemon.mirror import archive
+from bridge.daemon.mirror.archive import ThreadEvent
+from bridge.daemon.mirror.binding import Binding, apply_thread_event, record_thread_closed
+from bridge.daemon.status.problems import Problem
+from bridge.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+AT_THE_CAP = "This server has all the active threads that Discord allows: archive some that you no longer need."
+EVICT_AT_ONCE = 3
+
+
+class Threads:
+    """Creates, reopens and archives each chat's thread, and has its posts made while it is open."""
+
+    def __init__(self, context: Context, labels: Labels, announcer: Announcer, summary: LateEndingSummary) -> None:
+        self._context, self._labels, self._announcer = context, labels, announcer
+        self._bindings = context.store.bindings
+        self.workers = context.workers("Updating the thread", self._step)
+        self._stale: set[str] = set()
+        self._keep_active: set[str] = set()
+        self._parked_until: dict[str, float] = {}
+        self._identify_at: dict[str, float] = {}
+        self._posting = Posting(context, summary)
+
+    def mark_stale(self, chat_id: str) -> None:
+        """Have the thread fetched before it is touched again. Events are only hints, as they can come late."""
+        self._stale.add(chat_id)
+        self.workers.wake(chat_id)
+
+    def compare(self, binding: Binding, is_archived: bool, is_locked: bool, name: str) -> None:
+        """Mark a thread as stale if what Discord reports of it differs from the store."""
+        state = binding.state
+        if (is_archived, is_locked, name) != (state.closed_by is not None, state.is_locked, binding.name):
+            self.mark_stale(binding.chat_id)
+
+    def keep_active(self, chat_id: str) -> None:
+        """Reopen the thread if it turns out that Discord archived it by itself."""
+        self._keep_active.add(chat_id)
+        self.workers.wake(chat_id)
+
+    def unpark(self) -> None:
+        """Retry at once every thread that was waiting after a refusal or a rate limit."""
+        parked, self._parked_until = self._parked_until, {}
+        for chat_id in {*parked, *self._posting.backoffs.end_refusals()}:
+            self.workers.wake(chat_id)
+
+    async def _step(self, chat_id: str) -> float | None:
+        context, binding = self._context, self._bindings[chat_id]
+        if binding.is_unbound:
+            self._posting.forget(chat_id)
+            context.problems.clear(f"thread:{chat_id}")
+        if not context.link.is_up or binding.is_unbound:
+            return None
+        if (parked := self._parked_until.get(chat_id, 0) - time.monotonic()) > 0:
+            return parked
+        try:
+            delay = await self._advance(binding)
+        except discord.RateLimited as limit:
+            return self._wait_out(binding, limit.retry_after)
+        except SetupError as error:
+            return self._park(binding, str(error))
+        except discord.HTTPException as error:
+            context.link.check_token(error)
+            if error.code == codes.TOO_MANY_THREADS:
+                return await self._make_room(binding)
+            if error.code in codes.ABOUT_THE_THREAD and binding.thread_id:
+                self._stale.add(chat_id)
+                return context.timings.retry_first
+            if error.status in (403, 404):
+                refusal = f"Discord refused the bot in <#{binding.channel_id}> ({error.text}): check its permissions."
+                return self._park(binding, context.link.find_access_problem(binding.channel_id) or refusal)
+            raise
+        context.problems.clear(f"thread:{chat_id}")
+        return delay
+
+    async def _advance(self, binding: Binding) -> float | None:
+        """Make the thread's next request. Return the seconds until the one after, or None if there is none."""
+        context, chat_id = self._context, binding.chat_id
+        if binding.thread_id is None:
+            return await self._create(binding)
+        if not is_our_thread(context, binding):
+            return None
+        if chat_id in self._stale:
+            await self._refresh(chat_id, binding.thread_id)
+            return 0
+        jobs = await self._posting.list_jobs(chat_id)
+        binding = self._bindings[chat_id]
+        if chat_id in self._stale or binding.thread_id is None:
+            return 0
+        thread = context.link.place(binding.thread_id)
+        if jobs and await self._reopen_to_erase(binding, thread.id):
+            return 0
+        match archive.next_step(binding.state, bool(jobs)):
+            case "post":
+                return await self._posting.do_next(binding, thread, jobs)
+            case "reopen":
+                await self._apply_event(chat_id, "reopening")
+                await context.link.client.http.edit_channel(thread.id, archived=False)
+                self._stale.add(chat_id)
+            case "archive":
+                if binding.state.closed_by is None:
+                    await self._labels.settle(chat_id)
+                    if await self._posting.list_jobs(chat_id) or self._bindings[chat_id].state != binding.state:
+                        return 0
+                    is_held = binding.state.intent == "cursor" and context.link.find_hold(binding.channel_id)
+                    if is_held and await context.store.outbox.list_due(chat_id):
+                        return None  # nothing would reopen it for its last posts
+                    await context.link.client.http.edit_channel(thread.id, archived=True)
+                await self._apply_event(chat_id, "we_archived")
+            case "explain":
+                return await self._identify_closer(binding, thread.id)
+            case "idle" if chat_id in self._keep_active:
+                self._keep_active.remove(chat_id)
+                await self._apply_event(chat_id, "kept_active")
+            case "idle":
+                self._posting.forget(chat_id)
+                return None
+        return 0
+
+    async def _create(self, binding: Binding) -> float | None:
+        context, chat_id = self._context, binding.chat_id
+        if not context.agents.includes(chat_id):
+            return None
+        if binding.channel_id not in context.settings.channel_ids:  # the config has changed while it waited
+            channel_id = context.settings.channel_for(binding.workspace, find_project_of(binding))
+            await self._bindings.change(chat_id, lambda latest: replace(latest, channel_id=channel_id))
+            return 0
+        if context.link.find_hold(binding.channel_id):
+            return None
+        if context.store.is_launch_taken_back():
+            return context.timings.retry_first
+        await create_thread(context, binding)
+        return 0
+
+    async def _reopen_to_erase(self, binding: Binding, thread_id: int) -> bool:
+        """Open a thread that was put away, just long enough to take words out of it. Return whether that was needed."""
+        state = binding.state
+        if state.closed_by not in ("user", "cursor") or state.intent or state.is_locked:
+            return False
+        if not await self._posting.list_erasures(binding.chat_id):
+            return False
+        reopened = archive.ThreadState(intent="user" if state.closed_by == "user" else "cursor")
+        await self._bindings.change(
+            binding.chat_id, lambda latest: replace(latest, state=reopened) if latest.state == state else latest
+        )
+        self._stale.add(binding.chat_id)
+        await self._context.link.client.http.edit_channel(thread_id, archived=False)
+        return True
+
+    async def _apply_event(self, chat_id: str, event: ThreadEvent) -> None:
+        """Apply an event to the thread's stored state."""
+        await self._bindings.change(chat_id, lambda binding: apply_thread_event(binding, event))
+
+    async def _refresh(self, chat_id: str, thread_id: int) -> discord.Thread | None:
+        """Fetch a thread and store its state. If it was deleted, unbind its chat and return None."""
+        self._stale.discard(chat_id)  # first, so that an event during the request counts
+        try:
+            thread = await fetch_thread(self._context, thread_id)
+
+            def seen(binding: Binding) -> Binding:
+                opened_at = binding.opened_at if thread.archived else thread.archive_timestamp.timestamp()
+                state = archive.state_as_reported(binding.state, thread.archived, thread.locked)
+                return replace(binding, state=state, name=thread.name, opened_at=opened_at)
+
+            await self._bindings.change(chat_id, seen)
+        except BaseException as error:
+            if not (isinstance(error, discord.NotFound) and error.code == codes.UNKNOWN_CHANNEL):
+                self._stale.add(chat_id)
+                raise
+            log.info("Thread %s was deleted. Chat %s gets a new one at its next prompt.", thread_id, chat_id)
+            await self._context.store.unbind(chat_id)
+            return None
+        return thread
+
+    async def _identify_closer(self, binding: Binding, thread_id: int) -> float:
+        """Work out and store whether Discord or a user archived the thread, giving the audit log time to show it."""
+        chat_id = binding.chat_id
+        if (wait := self._identify_at.get(chat_id, 0) - time.monotonic()) > 0:
+            return wait
+        thread = await self._refresh(chat_id, thread_id)
+        if thread and thread.archived:
+            may_be_automatic = was_idle_enough(thread, binding.opened_at)
+            if may_be_automatic and chat_id not in self._identify_at:
+                self._identify_at[chat_id] = time.monotonic() + self._context.timings.audit_grace
+                return 0
+            is_automatic = may_be_automatic and not await was_closed_by_hand(self._context, thread)
+            by: archive.Closer = "discord" if is_automatic else "user"
+            await self._bindings.change(
+                chat_id, lambda now: record_thread_closed(now, by, thread.archive_timestamp.timestamp())
+            )
+        self._identify_at.pop(chat_id, None)
+        return 0
+
+    def _park(self, binding: Binding, why: str) -> float:
+        """Report a problem that only the user can fix, and pause the thread. Return the pause in seconds."""
+        if self._context.problems.set(f"thread:{binding.chat_id}", Problem(why)):
+            log.warning("%s", why)
+        self._announcer.announce("refused", binding.channel_id, f"{why} Nothing is lost: posts wait until then.")
+        self._parked_until[binding.chat_id] = time.monotonic() + self._context.timings.slow_retry
+        return self._context.timings.slow_retry
+
+    def _wait_out(self, binding: Binding, seconds: float) -> float:
+        """Report a rate limit, and pause the thread until it ends."""
+        act = "change a thread" if binding.thread_id else "create threads"
+        self._context.problems.set(f"thread:{binding.chat_id}", Problem(describe_rate_limit(act, seconds)))
+        self._parked_until[binding.chat_id] = time.monotonic() + seconds
+        return seconds
+
+    async def _make_room(self, binding: Binding) -> float:
+        """Archive the longest idle threads, since the server is at its cap. Return the seconds until the next try."""
+        busy = {
+            *await self._context.store.outbox.count_pending(),
+            *(r.chat_id for r in self._context.store.inbox.alive()),
+        }
+        idle = [
+            other
+            for other in self._bindings.all()
+            if other.thread_id
+            and other.state == archive.ThreadState()
+            and other.mirror.phase not in ("running", "waiting")
+            and other.chat_id not in (binding.chat_id, *busy)
+        ]
+        for other in sorted(idle, key=lambda other: other.posted_up_to)[:EVICT_AT_ONCE]:
+            await self._apply_event(other.chat_id, "evicted")
+        if not idle:
+            self._context.problems.set(f"thread:{binding.chat_id}", Problem(AT_THE_CAP))
+            self._announcer.announce("cap", binding.channel_id, AT_THE_CAP)
+        pause = self._context.timings.retry_first if idle else self._context.timings.retry_max
+        self._parked_until[binding.chat_id] = time.monotonic() + pause
+        return pause

@@ -1,0 +1,163 @@
+"""Chooses the route for each command and runs it there. Nothing else calls a route."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from bridge.base.live import Choice, Order, Outcome, Reach, Setting
+from bridge.base.model import ChatHead, find_project_of
+from bridge.daemon.context import CoreContext
+from bridge.daemon.mirror.binding import Binding
+from bridge.daemon.protocols import Approve, Command, MakeWay, Route, Send, Start
+from bridge.daemon.store.facts import PASTE_PAUSED
+
+PAUSED = "It is paused, because a paste landed in the wrong chat. Look at Cursor, then use `/resume`."
+NO_ROUTE = "That cannot be done for this chat from here, so it needs the desk."
+NO_FOLDER = "This chat's project is not known, so there is no folder to carry it on in. Use `/new`."
+LEFT_OUT = "That folder is open as part of a workspace that the config leaves out, so this needs the desk."
+NEEDS_HEADLESS = "Only a headless agent can be given a worktree. Leave that out, or `where`."
+
+
+class Dispatch:
+    """Finds the route for a command, and runs it there. `routes` are by name, in the order in which to try them."""
+
+    def __init__(self, context: CoreContext, routes: Mapping[str, Route[Any]]) -> None:
+        self._store, self._directory, self._routes = context.store, context.directory, routes
+
+    def list_routes(self, chat: ChatHead | None, kind: type[Command]) -> list[str]:
+        """Return the names of the routes that could ever carry such a command to that chat."""
+        source = self._directory.source_names.get(chat.id) if chat else None
+        carriers = ((name, route) for name, route in self._routes.items() if kind in route.commands)
+        return [name for name, route in carriers if source is None or source in route.sources]
+
+    async def reach(self, route: str, chat: ChatHead | None, kind: type[Command]) -> Reach:
+        """Ask a route whether it could carry such a command now. One that may misaim cannot while paste is paused."""
+        reach = await self._routes[route].reach(chat, kind)
+        return replace(reach, obstacle=PAUSED) if reach.may_misaim and self._store.facts.get(PASTE_PAUSED) else reach
+
+    async def choose(self, chat: ChatHead, kind: type[Command]) -> tuple[str | None, Reach]:
+        """Return the first route that reaches the chat now and its reach, or None and the obstacle.
+
+        A route that can only ask the agent comes last.
+        """
+        obstacle, request = None, None
+        for route in self.list_routes(chat, kind):
+            reach = await self.reach(route, chat, kind)
+            if reach.is_request:
+                request = request or (route, reach)
+            elif reach.obstacle is None:
+                return route, reach
+            else:
+                obstacle = obstacle or reach.obstacle
+        if request and request[1].obstacle is None:
+            return request
+        obstacles = [obstacle, request[1].obstacle if request else None]
+        return None, Reach(" ".join(filter(None, obstacles)) or NO_ROUTE)
+
+    async def list_reaches(self, chat: ChatHead, kind: type[Command]) -> dict[str, Reach]:
+        """Return the reach of each route that could carry such a command to the chat, by name."""
+        return {route: await self.reach(route, chat, kind) for route in self.list_routes(chat, kind)}
+
+    async def can_hurry(self, chat: ChatHead) -> bool:
+        """Return whether Send now could get a reply past a running turn."""
+        return bool((await self.choose(chat, MakeWay))[0] or (await self.choose(chat, Send))[0])
+
+    async def would_stop_end_reach(self, chat: ChatHead) -> bool:
+        """Return whether stopping the turn would lose the only lasting way to send the chat a reply."""
+        reaches = (await self.list_reaches(chat, Send)).values()
+        if any(each.opens_after_stop or (each.obstacle is None and each.survives_lock) for each in reaches):
+            return False
+        return any(each.opens_at_turn_end for each in reaches)
+
+    async def choose_start(self, order: Order) -> tuple[str | None, Reach]:
+        """Return the first route that could start this chat now, and its reach.
+
+        With no route, the reach holds every one's obstacle, since mending any would do.
+        """
+        if order.draft.workspace is None:
+            return None, Reach(NO_FOLDER)
+        if order.in_new_worktree and order.in_editor:
+            return None, Reach(NEEDS_HEADLESS)
+        in_editor = False if order.in_new_worktree else order.in_editor
+        obstacles, is_only_busy = [], False
+        routes = [route for route in self.list_routes(None, Start) if in_editor in (None, self.needs_editor(route))]
+        for route in sorted(routes, key=lambda route: self.needs_editor(route) != order.prefers_editor):
+            reach = await self.reach(route, order.draft, Start)
+            project = find_project_of(order.draft) if order.draft.worktree else None
+            is_allowed = await self._directory.allows(reach.workspace or order.draft.workspace, project)
+            if reach.obstacle is None and is_allowed:
+                return route, reach
+            obstacles.append(reach.obstacle or LEFT_OUT)
+            is_only_busy |= reach.is_only_busy
+        return None, Reach(" ".join(obstacles) or NO_ROUTE, is_only_busy=is_only_busy)
+
+    def plan_continuation(self, chat: ChatHead, in_editor: bool | None = None) -> Order:
+        """Describe the chat that Continue would start: headless if it can be, and in the editor for a headless one."""
+        draft = ChatHead("", chat.name, chat.workspace, is_draft=True, worktree=chat.worktree)
+        return Order(draft, True if chat.is_headless and in_editor is None else in_editor)
+
+    async def reach_by_continuing(self, chat: ChatHead) -> Reach:
+        """Return the reach of the route by which Continue would start a new chat for this one."""
+        return (await self.choose_start(self.plan_continuation(chat)))[1]
+
+    def needs_editor(self, route: str) -> bool:
+        """Return whether the route works only through Cursor's editor."""
+        return self._routes[route].needs_editor
+
+    def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
+        """Return the models or modes that the routes offer for a chat, or with None for a new one."""
+        routes = self.list_routes(ChatHead(chat_id) if chat_id else None, Start)
+        return [choice for route in routes for choice in self._routes[route].list_choices(chat_id, setting)]
+
+    async def run(self, route: str, chat: ChatHead, command: Command) -> Outcome:
+        """Carry a command to the chat by that route."""
+        return await self._routes[route].run(chat, command)
+
+    async def settle(self, route: str, chat_id: str) -> None:
+        """Let a route release what it holds for the chat, now that its last command is decided."""
+        await self._routes[route].settle(chat_id)
+
+    async def list_workspaces(self) -> list[str]:
+        """Return the folders in which a chat could be started now, of the projects that the config includes."""
+        found = [workspace for route in self._routes.values() for workspace in await route.list_workspaces()]
+        return [workspace for workspace in dict.fromkeys(found) if await self._directory.allows(workspace)]
+
+    async def list_out_of_reach(self) -> list[Binding]:
+        """Return the open threads, most recent first, whose chat is stuck, or will be once the screen locks."""
+        threads = [each for each in self._directory.list_bindings() if each.thread_id and not each.state.closed_by]
+        lost = threads
+        for route in self.list_routes(None, Send):
+            if not lost:
+                break
+            overall = await self.reach(route, None, Send)
+            if overall.obstacle is None and overall.survives_lock:
+                lost = [binding for binding in lost if not await self._will_reach(route, overall, binding)]
+        lost_ids = {each.chat_id for each in lost}
+        stuck = [each for each in threads if each.chat_id in lost_ids or await self._is_stuck_at_approval(each)]
+        return sorted(stuck, key=lambda binding: -binding.posted_up_to)
+
+    async def _will_reach(self, route: str, overall: Reach, binding: Binding) -> bool:
+        """Return whether the route reaches the chat now, or will when its turn ends."""
+        chat = self._directory.find_head(binding.chat_id)
+        if route not in self.list_routes(chat, Send):
+            return False
+        reach = overall if overall.is_for_every_chat else await self.reach(route, chat, Send)
+        will_end = binding.mirror.phase == "running" or _awaits_approval(binding)
+        return reach.obstacle is None or (reach.opens_at_turn_end and will_end)
+
+    async def _is_stuck_at_approval(self, binding: Binding) -> bool:
+        if not _awaits_approval(binding):
+            return False
+        route, _ = await self.choose(self._directory.find_head(binding.chat_id), Approve)
+        return route is None
+
+    async def close(self) -> None:
+        """Close every route."""
+        for route in self._routes.values():
+            await route.close()
+
+
+def _awaits_approval(binding: Binding) -> bool:
+    return binding.mirror.phase == "waiting" and any(
+        each.is_approval and not each.settled_at for each in binding.mirror.asked
+    )

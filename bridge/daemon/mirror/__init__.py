@@ -1,0 +1,1 @@
+"""From a chat to its thread: the rules for what is posted, and the workers that apply them."""

@@ -1,0 +1,246 @@
+"""Takes the sources' events, and sees that each chat's thread is brought up to date with the newest."""
+
+import asyncio
+import logging
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from bridge.base.live import ChatView
+from bridge.base.model import ChatHead
+from bridge.daemon.clock import SleepWatch
+from bridge.daemon.context import CoreContext
+from bridge.daemon.mirror.admission import Admission
+from bridge.daemon.mirror.binding import apply_thread_event
+from bridge.daemon.mirror.mirroring import Mirroring
+from bridge.daemon.mirror.screening import Screening
+from bridge.daemon.mirror.updates import PendingUpdate, Updates
+from bridge.daemon.protocols import Deleted, Event, Listed, Snapshot, Source
+from bridge.daemon.status.problems import Problem, describe_own_fault
+from bridge.daemon.store.facts import HAS_ADOPTED
+from bridge.daemon.turn import Turn
+from bridge.daemon.workers import Workers
+from bridge.errors import BridgeError
+
+log = logging.getLogger(__name__)
+
+CANNOT_OPEN = "That chat is empty, or is of a kind that cannot have a thread. `/continue` carries it on."
+DISK_FAULT = "The bridge cannot write its own database ({error}): check the disk."
+UPDATE_STUCK = "An update of a chat's thread has not come back. If this stays, restart the bridge."
+WAIT_IS_LIVE_SECONDS = 3600  # so that a forgotten approval does not keep the machine awake for ever
+
+
+class Chats:
+    """The core's only access to the sources. Each chat has a lock, so that one that is slow or fails holds up no other.
+
+    What is private is taken out on the way in. That takes a moment, in which a source's entry lock keeps a newer
+    snapshot from overtaking an older one.
+    """
+
+    def __init__(
+        self, context: CoreContext, sources: Mapping[str, Source], mirroring: Mirroring, sleep: SleepWatch
+    ) -> None:
+        self._context, self._store, self._directory = context, context.store, context.directory
+        self._sources, self._sleep = sources, sleep
+        self._admission = Admission(context, self._read)
+        self._updates = Updates(context, self._admission, mirroring, self._read)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._screening = Screening(context, self._hint)
+        self._entry_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by source
+        self._pending: dict[str, PendingUpdate] = {}
+        self._has_new_pending = asyncio.Event()
+        self._updating_since: dict[str, float] = {}
+        self._has_listed: set[str] = set()  # the sources
+        self.on_turn = self._updates.on_turn  # called with the id of a chat whose turn has changed
+        # For a chat that should not wait for the next poll.
+        self.revisits = Workers("An update", self._revisit_chat, context.timings.retry_first, context.timings.retry_max)
+        context.directory.awaited_sources.update(sources)
+        context.directory.on_folder_answered.append(self._hint_chats_in)
+        context.store.listeners.append(self._hint_if_thread_is_due)
+        context.problems.watch(self._find_problems)
+
+    async def take(self, source_name: str, events: Sequence[Event]) -> None:
+        """Update the threads with a source's events.
+
+        All go into memory first, so that a store that cannot be written loses none.
+        """
+        async with self._entry_locks[source_name]:
+            await self._directory.judge(_list_heads(events))
+            events = [await self._screening.screen(each) if isinstance(each, Snapshot) else each for each in events]
+            self._directory.awaited_sources.discard(source_name)
+            chat_ids = [self._record_event(source_name, event) for event in events]
+        if events and source_name not in self._has_listed:
+            self._has_listed.add(source_name)
+            for event in events:
+                if isinstance(event, Listed) and self._admission.may_have_missed(event.head):
+                    self._sources[source_name].hint(event.head.id)
+        # A subagent's notice depends on what its parent is doing, so parents go first.
+        heads = self._directory.heads
+        subagents = {chat_id for chat_id in chat_ids if (head := heads.get(chat_id)) and head.is_subagent}
+        await self._update_each(sorted(dict.fromkeys(chat_ids), key=subagents.__contains__))
+
+    async def revisit(self, source_name: str) -> None:
+        """Try again each of the source's chats that has a pending update."""
+        await self._update_each(
+            [chat_id for chat_id, pending in self._pending.items() if pending.source_name == source_name]
+        )
+
+    async def wait_for_pending_update(self, source_name: str) -> None:
+        """Wait until one of the source's chats has a pending update, so that an idle daemon revisits nothing."""
+        while not any(pending.source_name == source_name for pending in self._pending.values()):
+            self._has_new_pending.clear()
+            await self._has_new_pending.wait()
+
+    async def refresh(self, chat_id: str, start: int | None = None) -> ChatView | None:
+        """Read a chat now, and take any receipt in it. `find_latest` then has that view's turn."""
+        async with self._locks[chat_id]:
+            self._sleep.check()
+            snapshot = await self._read(chat_id, start)
+            await self._update(chat_id)
+            return snapshot.view if snapshot else None
+
+    async def open(self, chat_id: str) -> None:
+        """Give any chat a thread, or reopen the one that it has."""
+        async with self._locks[chat_id]:
+            if self._store.bindings.get_bound(chat_id):
+                await self._store.bindings.change(chat_id, lambda latest: apply_thread_event(latest, "user_opens"))
+                return
+            snapshot = await self._read(chat_id)
+            if snapshot is None or not snapshot.view.prompts:
+                raise BridgeError(CANNOT_OPEN)
+            await self._admission.open(snapshot.view)
+            await self._update(chat_id)
+
+    def find_latest(self, chat_id: str) -> tuple[ChatHead, Turn] | None:
+        """Return a chat's head and its turn as of its last update, or None if it has had none."""
+        head, turn = self._directory.heads.get(chat_id), self._updates.turns.get(chat_id)
+        return (head, turn) if head and turn else None
+
+    def find_source(self, chat_id: str) -> Source | None:
+        """Return the source that listed a chat, or None."""
+        return self._sources.get(self._directory.source_names.get(chat_id, ""))
+
+    def list_pending(self) -> dict[str, str | None]:
+        """Return the workspace of each new chat that has no thread yet, by chat id."""
+        workspaces = {}
+        for source in self._sources.values():
+            for chat_id, workspace in source.find_condition().unsaved_chats.items():
+                if chat_id not in self._directory.heads:
+                    workspaces[chat_id] = workspace
+        for chat_id in self._admission.pending_since:
+            workspaces[chat_id] = self._directory.find_head(chat_id).workspace
+        return workspaces
+
+    def has_live_turn(self) -> bool:
+        """Return whether some mirrored turn is running, or began to wait for the user within the last hour."""
+        waited_since = self._context.clock.now() - WAIT_IS_LIVE_SECONDS
+        held = [*(chat_id for chat_id, pending in self._pending.items() if pending.snapshot), *self._updating_since]
+        mirrors = [binding.mirror for binding in map(self._store.bindings.get, held) if binding]
+        return any(
+            mirror.phase == "running" or (mirror.phase == "waiting" and mirror.notice.posted_at > waited_since)
+            for mirror in mirrors
+        )
+
+    async def prune_store(self) -> None:
+        """Delete old replies and posts from the store, each chat's posts under its lock."""
+        await self._store.prune_replies()
+        for binding in self._store.bindings.all():
+            async with self._locks[binding.chat_id]:
+                await self._store.prune_posts(binding.chat_id)
+
+    def _record_event(self, source_name: str, event: Event) -> str:
+        """Record an event in the directory and as a pending update, and return its chat's id."""
+        if isinstance(event, Deleted):
+            chat_id, pending = event.chat_id, PendingUpdate(source_name, is_deleted=True)
+            self._directory.remove(chat_id)
+        else:
+            head, snapshot = (event.head, None) if isinstance(event, Listed) else (event.view.head, event)
+            chat_id, pending = head.id, PendingUpdate(source_name, snapshot, event.is_trusted)
+            self._directory.add(source_name, head)
+        self._pending[chat_id] = pending.after(self._pending.get(chat_id))
+        self._has_new_pending.set()
+        return chat_id
+
+    async def _read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
+        """Read a chat from its own source or, before any has listed it, from whichever has it."""
+        owner = self._directory.source_names.get(chat_id)
+        for name in [owner] if owner else self._sources:
+            if snapshot := await self._sources[name].read(chat_id, start):
+                async with self._entry_locks[name]:
+                    await self._directory.judge([snapshot.view.head])
+                    snapshot = await self._screening.screen(snapshot)
+                    self._record_event(name, snapshot)
+                return snapshot
+        return None
+
+    async def _revisit_chat(self, chat_id: str) -> None:
+        async with self._locks[chat_id]:
+            await self._update(chat_id)
+
+    async def _update_each(self, chat_ids: Iterable[str]) -> None:
+        for chat_id in chat_ids:
+            # Most chats are only ever listed, and need no lock of their own.
+            pending = self._pending.get(chat_id)
+            is_only_listed = pending and not (
+                pending.snapshot or pending.is_deleted or self._store.bindings.get(chat_id)
+            )
+            if is_only_listed and self._store.facts.get(HAS_ADOPTED):
+                del self._pending[chat_id]
+            elif pending and not is_only_listed:
+                async with self._locks[chat_id]:
+                    await self._update(chat_id)
+
+    async def _update(self, chat_id: str) -> None:
+        """Apply a chat's pending update. Call it with the chat's lock held.
+
+        A failure is a problem of this chat alone, whose update stays pending.
+        """
+        # Until threads from a lost store have been looked for, a chat could end up with two.
+        if chat_id not in self._pending or not self._store.facts.get(HAS_ADOPTED):
+            return
+        pending, problems = self._pending.pop(chat_id), self._context.problems
+        left: PendingUpdate | None = pending
+        self._updating_since[chat_id] = self._context.clock.monotonic()
+        try:
+            is_done = await self._updates.apply(chat_id, pending)
+            left = None if is_done else replace(pending, is_trusted=True)
+            problems.clear(f"chat:{chat_id}")
+        except Exception as error:
+            is_disk = isinstance(error, sqlite3.OperationalError)
+            text = DISK_FAULT.format(error=error) if is_disk else repr(error)
+            if problems.set(f"chat:{chat_id}", describe_own_fault(text)):
+                log.error("Chat %s cannot be mirrored: %s", chat_id, text, exc_info=not is_disk)
+        finally:
+            del self._updating_since[chat_id]
+            if left:
+                newer = self._pending.get(chat_id)
+                self._pending[chat_id] = newer.after(left) if newer else left
+                self._has_new_pending.set()
+
+    def _hint_if_thread_is_due(self, chat_id: str) -> None:
+        binding = self._store.bindings[chat_id]
+        if binding.is_unbound and not binding.mirror.position.prompt_id:
+            self._hint(chat_id)
+
+    def _hint(self, chat_id: str) -> None:
+        for source in self._sources.values():
+            source.hint(chat_id)
+
+    def _hint_chats_in(self, workspace: str | None) -> None:
+        """Have a folder's chats read again, since what was read while it did not answer was withheld."""
+        for chat_id in self._updates.turns:
+            source = self.find_source(chat_id)
+            if source and self._directory.find_head(chat_id).workspace == workspace:
+                source.hint(chat_id)
+
+    def _find_problems(self) -> Iterator[Problem]:
+        overdue = self._context.clock.monotonic() - self._context.timings.no_progress
+        if any(since < overdue for since in self._updating_since.values()):
+            yield Problem(UPDATE_STUCK)
+
+
+def _list_heads(events: Iterable[Event]) -> Iterator[ChatHead]:
+    for event in events:
+        if not isinstance(event, Deleted):
+            yield event.head if isinstance(event, Listed) else event.view.head

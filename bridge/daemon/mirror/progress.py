@@ -1,0 +1,175 @@
+"""The lines at the foot of a turn: how long, which model and tool, the to-dos and the files changed."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from bridge.base.live import ChatView, Entry
+from bridge.base.model import Todo, ToolKind, ToolUse
+from bridge.daemon.mirror.binding import MirrorProgress
+from bridge.daemon.mirror.markdown import clip, escape, inline_code
+from bridge.daemon.mirror.posts import Button, Post, hold_back_ending, shown
+from bridge.daemon.turn import ENDED, Phase, Turn, last_turn, written_bubbles
+from bridge.daemon.wording import counted, digest, duration, project_name
+
+PROGRESS_ITEM = "progress:"  # how the key of a turn's progress begins
+MAX_TODOS, MAX_CHANGED_FILES = 4, 5
+
+StopOffer = Literal["button", "asked", "none"]
+
+ICONS: dict[Phase, str] = {
+    "running": "⚙️",
+    "waiting": "✋",
+    "stalled": "💤",
+    "finished": "🏁",
+    "stopped": "⏹️",
+    "failed": "⚠️",
+}
+_LIVE_LABELS: dict[Phase, str] = {"running": "Working", "waiting": "Waiting for you", "stalled": "Stalled"}
+_ENDED_LABELS: dict[Phase, str] = {"finished": "Worked for", "stopped": "Stopped after", "failed": "Failed after"}
+_TOOL_VERBS: dict[ToolKind, str] = {
+    "shell": "Run",
+    "read": "Read",
+    "edit": "Edit",
+    "delete": "Delete",
+    "search": "Search",
+    "web": "Look up",
+    "todo": "Update to-dos",
+    "plan": "Plan",
+    "task": "Subagent",
+    "question": "Ask",
+}
+_MODE_NAMES = {"chat": "ask"}  # where Cursor stores another word than it shows
+_OPEN_TODO_STATES = ("pending", "in_progress")
+_PROGRESS_FOOTER = re.compile(
+    rf"\n\n(?:\S+ \*\*(?:{'|'.join(_LIVE_LABELS.values())})\*\* · started |"
+    rf"-# (?:{'|'.join(_ENDED_LABELS.values())}) \d).*(?:\n.+)*\Z"
+)
+_TODO_BOXES = {"pending": "☐", "in_progress": "▶", "completed": "☑", "cancelled": "☒"}
+
+
+def settled_part(tool: ToolUse, text: str) -> str:
+    """Return a call's command or output, less an ending that could be half a secret if the call is unfinished."""
+    return hold_back_ending(text) if tool.status in ("running", "cancelled") else text
+
+
+def tool_line(tool: ToolUse) -> str:
+    """Describe a tool call in one redacted line, such as "Run `make` (failed)"."""
+    is_path = tool.subject and tool.kind in ("read", "edit", "delete")
+    subject = project_name(tool.subject) if is_path else settled_part(tool, tool.subject)
+    words = [_TOOL_VERBS.get(tool.kind) or inline_code(shown(tool.name, 60))]
+    if subject.strip():
+        words.append(inline_code(shown(subject, 120)))
+    if tool.status in ("error", "cancelled"):
+        words.append("(failed)" if tool.status == "error" else "(cancelled)")
+    return " ".join(words)
+
+
+def follow_turn(progress: MirrorProgress, view: ChatView, turn: Turn, is_new: bool) -> MirrorProgress:
+    """Record the model, mode and finished to-dos for this turn, since Cursor keeps them only for the whole chat."""
+    if is_new:
+        progress = replace(progress, earlier_todos=progress.done_todos)
+    if is_new or turn.phase not in ENDED:
+        progress = replace(progress, model_and_mode=_describe_model_and_mode(view))
+    return replace(
+        progress, done_todos=tuple(digest(todo.text) for todo in view.todos if todo.status not in _OPEN_TODO_STATES)
+    )
+
+
+def _describe_model_and_mode(view: ChatView) -> str:
+    model = next((bubble.model for bubble in written_bubbles(last_turn(view)) if bubble.model), view.model)
+    mode = _MODE_NAMES.get(view.mode, view.mode)
+    if mode and not mode.lower().endswith("mode"):
+        mode = f"{mode[0].upper()}{mode[1:]} mode"
+    if model == "default":
+        model = "Auto"
+    return " · ".join(escape(shown(name, 40)) for name in (model, mode) if name)
+
+
+def list_own_todos(todos: Sequence[Todo], progress: MirrorProgress) -> list[Todo]:
+    """Return this turn's to-dos, leaving out those that an earlier turn finished, which Cursor keeps listed."""
+    return [
+        todo for todo in todos if todo.status in _OPEN_TODO_STATES or digest(todo.text) not in progress.earlier_todos
+    ]
+
+
+def progress_post(
+    entries: Sequence[Entry],
+    turn: Turn | None,
+    todos: Sequence[Todo],
+    model_and_mode: str = "",
+    stop: StopOffer = "button",
+) -> Post:
+    """Build a turn's progress post. `turn` is None once a later prompt has ended it.
+
+    The last lines are the first to go in a full message.
+    """
+    bubbles = written_bubbles(entries)
+    tools = [tool for bubble in bubbles for tool in bubble.tools]
+    if not (turn and any(tool.kind == "todo" for tool in tools)):
+        todos = ()
+    calls = _count_calls(tools)
+    lines = []
+    buttons: tuple[Button, ...] = ()
+    if turn and turn.phase not in ENDED:
+        # Discord keeps a relative time current by itself, so the clock needs no edits.
+        lines.append(f"{ICONS[turn.phase]} **{_LIVE_LABELS[turn.phase]}** · started <t:{int(turn.started_at)}:R>")
+        if stop == "asked":
+            lines.append("✋ Asked to stop at its next tool call")
+        elif stop == "button":
+            buttons = (Button("stop", digest(entries[0].id)),)
+        lines += _describe_current_call(tools, turn)
+        lines += _list_todo_lines(todos)
+        small = [_count_todos(todos), " · ".join(filter(None, [calls, model_and_mode])), _name_changes(tools)]
+    else:
+        phase = turn.phase if turn else "finished"
+        times = [bubble.created_at for bubble in bubbles if bubble.created_at]
+        lasted = f"{_ENDED_LABELS[phase]} {duration(max(times) - times[0])}" if times else phase.capitalize()
+        small = [" · ".join(filter(None, [lasted, calls])), model_and_mode, _name_changes(tools), _count_todos(todos)]
+        small += _list_todo_lines([todo for todo in todos if todo.status in _OPEN_TODO_STATES])
+    lines += [f"-# {line}" for line in small if line]
+    return Post(clip("\n".join(lines), 2000), buttons=buttons, is_progress=True)
+
+
+def _count_calls(tools: Sequence[ToolUse]) -> str:
+    if not tools:
+        return ""
+    failed = sum(tool.status == "error" for tool in tools)
+    return counted(len(tools), "tool call") + (f", {failed} failed" if failed else "")
+
+
+def _describe_current_call(tools: Sequence[ToolUse], turn: Turn) -> list[str]:
+    """Return the line for the call that waits for the user, or else for the newest. A turn with no call has none."""
+    if turn.waits_on:
+        return [f"Now: {tool_line(turn.waits_on)}"]
+    if not tools:
+        return []
+    # The editor can leave an earlier call marked as running for good.
+    running = [tool for tool in tools if tool.status == "running"] if turn.is_witnessed else []
+    tool = running[-1] if running else tools[-1]
+    return [f"{'Now' if tool.status == 'running' else 'Last'}: {tool_line(tool)}"]
+
+
+def without_progress(message: str) -> str:
+    """Return a message of ours without the progress lines at its foot."""
+    return _PROGRESS_FOOTER.sub("", message)
+
+
+def _name_changes(tools: Sequence[ToolUse]) -> str:
+    changes = (tool for tool in tools if tool.kind in ("edit", "delete") and tool.status == "completed")
+    files = list(dict.fromkeys(file for tool in changes for file in tool.files))
+    names = ", ".join(inline_code(shown(project_name(file), 40)) for file in files[:MAX_CHANGED_FILES])
+    if len(files) > MAX_CHANGED_FILES:
+        names += f" and {len(files) - MAX_CHANGED_FILES} more"
+    return f"Changed {names}" if names else ""
+
+
+def _list_todo_lines(todos: Sequence[Todo]) -> list[str]:
+    current = next((index for index, todo in enumerate(todos) if todo.status in _OPEN_TODO_STATES), len(todos))
+    first = max(min(current - 1, len(todos) - MAX_TODOS), 0)
+    return [f"{_TODO_BOXES[todo.status]} {escape(shown(todo.text, 80))}" for todo in todos[first : first + MAX_TODOS]]
+
+
+def _count_todos(todos: Sequence[Todo]) -> str:
+    return f"{sum(todo.status == 'completed' for todo in todos)} of {len(todos)} to-dos done" if todos else ""

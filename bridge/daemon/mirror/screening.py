@@ -1,0 +1,178 @@
+"""Takes what is private out of each snapshot as it enters the core, so that posts and presses see the same values."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+from bridge.base.live import ChatView, Entry
+from bridge.base.model import ChatHead
+from bridge.daemon.context import CoreContext
+from bridge.daemon.mirror.subagents import MAX_SUBAGENT_DEPTH
+from bridge.daemon.project.privacy import FileRule
+from bridge.daemon.project.withholding import Calls, follow_shell, withhold_groups, without_output
+from bridge.daemon.protocols import Snapshot
+
+log = logging.getLogger(__name__)
+
+MAX_REMEMBERED_CHATS = 16
+MAX_BATCH = 100  # bubbles that are judged together, with one question to git
+MAX_SCREENING_SECONDS = 1.0  # after which no batch starts, since the source's other chats are waiting
+
+
+class _BubbleCalls(NamedTuple):
+    """One bubble's calls as they were read, and the folder that earlier calls left the shell in."""
+
+    calls: Calls
+    shell_folder: str
+
+
+@dataclass(slots=True)
+class _ChatVerdicts:
+    """What is known of one chat's last snapshot. Each key is a bubble's id."""
+
+    steps: dict[str, _BubbleCalls] = field(default_factory=dict)
+    judged: dict[str, tuple[_BubbleCalls, Calls]] = field(default_factory=dict)  # with the calls as they may be shown
+
+    def update(self, by_bubble: dict[str, Calls]) -> None:
+        """Take a new snapshot's calls, and forget the verdicts that no longer apply."""
+        first = next(iter(by_bubble))
+        shell_folder = ""
+        if first in self.steps:
+            shell_folder = self.steps[first].shell_folder
+        elif self.steps and self.steps.keys().isdisjoint(by_bubble):  # a new turn
+            last = next(reversed(self.steps.values()))
+            shell_folder = follow_shell(last.shell_folder, last.calls)
+        self.steps = {}
+        for key, calls in by_bubble.items():
+            self.steps[key] = _BubbleCalls(calls, shell_folder)
+            shell_folder = follow_shell(shell_folder, calls)
+        for key, (step, _) in list(self.judged.items()):
+            if self.steps.get(key) != step:
+                del self.judged[key]
+
+    def judge(self, rule: FileRule, steps: dict[str, _BubbleCalls]) -> None:
+        """Judge these steps and keep the verdicts, even if nobody waits for them any more. It blocks."""
+        for (key, step), shown in zip(steps.items(), withhold_groups(rule, steps.values()), strict=True):
+            self.judged[key] = step, shown
+
+    def list_shown(self) -> dict[str, Calls]:
+        """Return the judged calls as they may be shown, by bubble id."""
+        return {key: shown for key, (step, shown) in list(self.judged.items()) if self.steps.get(key) == step}
+
+
+class _UnreachableFolder(FileRule):
+    """Stands in for calls that are not judged yet. It reads nothing, and takes every file for withheld."""
+
+    def is_excluded(self, path: str) -> bool:
+        return self.has_exclusions
+
+    def find_private(self, named: Iterable[str]) -> set[str]:
+        return set(named)
+
+    def list_existing(self, word: str) -> list[str]:
+        return [word]
+
+    def expand_glob(self, word: str) -> list[str]:
+        return []
+
+
+class Screening:
+    """Applies `withholding.py` to snapshots. Prompts and prose are untouched, so receipts still match."""
+
+    def __init__(self, context: CoreContext, read_again: Callable[[str], None]) -> None:
+        self._settings, self._directory, self._clock = context.settings.cursor, context.directory, context.clock
+        self._read_again = read_again  # asks for another snapshot of a chat
+        self._verdicts_by_chat: dict[str, _ChatVerdicts] = {}  # by chat, the most recent last
+
+    async def screen(self, snapshot: Snapshot) -> Snapshot:
+        """Return the snapshot as Discord may see it. Only new or changed calls cost a look at the disk.
+
+        A long turn takes several snapshots, and the calls that are still to be judged are withheld meanwhile.
+        """
+        view, turn = snapshot.view, snapshot.turn
+        by_bubble = {entry.id: entry.bubble.tools for entry in view.entries if entry.bubble and entry.bubble.tools}
+        waiting = None
+        if turn.waits_on:
+            waiting = next((key for key, calls in by_bubble.items() if turn.waits_on in calls), "")
+            by_bubble.setdefault(waiting, (turn.waits_on,))
+        if not by_bubble:
+            return snapshot
+        verdicts = self._find_verdicts(view.head.id)
+        verdicts.update(by_bubble)
+        await self._judge_new_steps(view, verdicts, waiting)
+        shown = verdicts.list_shown()
+        if unjudged := {key: step for key, step in verdicts.steps.items() if key not in shown}:
+            rule = _UnreachableFolder(self._settings, None)
+            shown.update(zip(unjudged, await asyncio.to_thread(_withhold_unjudged, rule, unjudged), strict=True))
+        if turn.waits_on and waiting is not None:
+            turn = replace(turn, waits_on=shown[waiting][by_bubble[waiting].index(turn.waits_on)])
+        entries = tuple(_show_entry(entry, shown) for entry in view.entries)
+        return replace(snapshot, view=replace(view, entries=entries), turn=turn)
+
+    def _find_verdicts(self, chat_id: str) -> _ChatVerdicts:
+        verdicts = self._verdicts_by_chat.pop(chat_id, _ChatVerdicts())
+        self._verdicts_by_chat[chat_id] = verdicts
+        if len(self._verdicts_by_chat) > MAX_REMEMBERED_CHATS:
+            del self._verdicts_by_chat[next(iter(self._verdicts_by_chat))]
+        return verdicts
+
+    async def _judge_new_steps(self, view: ChatView, verdicts: _ChatVerdicts, waiting: str | None) -> None:
+        """Judge the step that waits for the user, and then the newest first, for as long as time allows."""
+        new = [key for key in reversed(verdicts.steps) if key not in verdicts.judged and key != waiting]
+        batches = [new[start : start + MAX_BATCH] for start in range(0, len(new), MAX_BATCH)]
+        if waiting is not None and waiting not in verdicts.judged:
+            batches.insert(0, [waiting])
+        if not batches:
+            return
+        head = view.head
+        place = self._find_place(head)
+        rule = FileRule(self._settings, place.workspace, place.worktree)
+        deadline = self._clock.monotonic() + MAX_SCREENING_SECONDS
+        if not _list_earlier_turns(view).isdisjoint(new):
+            deadline = math.inf  # those are posted once, so what was withheld for want of time would stay so
+        for batch in batches:
+            steps = {key: verdicts.steps[key] for key in batch}
+            try:
+                await self._directory.read_folder(place.workspace, partial(verdicts.judge, rule, steps))
+            except TimeoutError:
+                log.info("Chat %s shows no tool output until its folder answers.", head.id)
+                return
+            except Exception:  # one odd call must not stop its source's other chats
+                log.exception("Chat %s has a call that cannot be judged, so its output is withheld.", head.id)
+                continue
+            if batch is not batches[-1] and self._clock.monotonic() >= deadline:
+                self._read_again(head.id)
+                return
+
+    def _find_place(self, head: ChatHead) -> ChatHead:
+        """Return the chat whose folder this one works in: itself, or for a subagent that records none, one above."""
+        head = self._directory.complete(head)
+        for _ in range(MAX_SUBAGENT_DEPTH):
+            if head.workspace or head.parent_id is None:
+                break
+            head = self._directory.find_head(head.parent_id)
+        return head
+
+
+def _list_earlier_turns(view: ChatView) -> set[str]:
+    """Return the ids of the view's bubbles that come before its last prompt."""
+    last_prompt = view.prompts[-1][0] if view.prompts else 0
+    return {entry.id for entry in view.entries[: max(0, last_prompt - view.start)]}
+
+
+def _withhold_unjudged(rule: FileRule, steps: dict[str, _BubbleCalls]) -> list[Calls]:
+    """Take the outputs away first, since looking through them is what takes time."""
+    groups = []
+    for calls, shell_folder in steps.values():
+        groups.append((list(map(without_output, calls)), shell_folder))
+    return withhold_groups(rule, groups)
+
+
+def _show_entry(entry: Entry, shown: dict[str, Calls]) -> Entry:
+    if entry.bubble is None or entry.id not in shown:
+        return entry
+    return replace(entry, bubble=replace(entry.bubble, tools=shown[entry.id]))

@@ -1,0 +1,154 @@
+"""Checkpoints: copies of a chat's folder, from which work that an agent overwrites can be got back.
+
+`checkpoint_store` does the work, in a child process. A read that hangs can then be ended, and closing a file cannot
+drop the daemon's own locks on it, as it would if the folder held a database that the daemon has open.
+"""
+
+import asyncio
+import hashlib
+import json
+import logging
+import os
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from bridge.daemon.clock import Clock
+from bridge.errors import BridgeError
+
+log = logging.getLogger(__name__)
+
+DAY = 24 * 3600
+TOO_SLOW = (
+    "Copying the folder took over {seconds:g} seconds. Name what is large in `.gitignore`, "
+    "or see at the desk whether the system is asking for access to the folder."
+)
+CRASHED = "The program that copies the folder failed ({cause}). Try again."
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    commit: str
+    left_out: tuple[str, ...]  # relative paths of what is too large or cannot be read; a folder's ends in a slash
+    git_dir: Path  # the store that holds the commit
+
+
+@dataclass(frozen=True, slots=True)
+class CheckpointLimits:
+    max_seconds: float = 30
+    max_file_bytes: int = 50 * 2**20  # a larger file is left out
+    max_folder_bytes: int = 2**30  # a larger folder is refused
+    max_age_seconds: float = 30 * DAY
+    max_stored_bytes: int = 5 * 2**30  # of all the stores together
+    max_prune_seconds: float = 15
+
+
+DEFAULT_LIMITS = CheckpointLimits()
+
+
+class Checkpoints:
+    """The checkpoints under `root`, where each folder has a git directory of its own. Make one of these per root."""
+
+    def __init__(self, root: Path, limits: CheckpointLimits = DEFAULT_LIMITS, clock: Clock | None = None) -> None:
+        self._root, self._limits, self._clock = root, limits, clock or Clock()
+        self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._pruning = asyncio.Lock()
+        self._next_prune_at = 0.0
+
+    async def take(self, folder: str | Path, chat_id: str) -> Checkpoint:
+        """Copy the folder's tracked and untracked files, less the ignored. A BridgeError says why it could not."""
+        folder = os.path.abspath(folder)
+        git_dir = self._root / _name_store(folder)
+        try:
+            async with asyncio.timeout(self._limits.max_seconds), self._locks[git_dir]:
+                taken = await _run_job(
+                    "take",
+                    git_dir=str(git_dir),
+                    folder=folder,
+                    chat_id=chat_id,
+                    now=self._clock.now(),
+                    max_file_bytes=self._limits.max_file_bytes,
+                    max_folder_bytes=self._limits.max_folder_bytes,
+                )
+        except TimeoutError:
+            raise BridgeError(TOO_SLOW.format(seconds=self._limits.max_seconds)) from None
+        if self._clock.now() >= self._next_prune_at or taken["stored_bytes"] > self._limits.max_stored_bytes:
+            await self.prune()
+        return Checkpoint(taken["commit"], tuple(taken["left_out"]), git_dir)
+
+    async def prune(self) -> None:
+        """Delete checkpoints that are too old, then the oldest while they take too much room. Failures are logged.
+
+        `take` does this once a day, and whenever there is too much. A chat's latest checkpoint stays at least a day.
+        """
+        if self._pruning.locked():
+            return
+        self._next_prune_at = self._clock.now() + DAY
+        try:
+            async with self._pruning, asyncio.timeout(self._limits.max_prune_seconds), AsyncExitStack() as held:
+                stores = await asyncio.to_thread(lambda: list(self._root.glob("*.git")))
+                idle = [store for store in stores if not self._locks[store].locked()]
+                for store in idle:
+                    await held.enter_async_context(self._locks[store])
+                await _run_job(
+                    "prune",
+                    root=str(self._root),
+                    git_dirs=[str(store) for store in idle],
+                    delete_before=self._clock.now() - self._limits.max_age_seconds,
+                    in_use_since=self._clock.now() - DAY,
+                    max_stored_bytes=self._limits.max_stored_bytes,
+                )
+        except (BridgeError, TimeoutError) as error:
+            log.warning("Old checkpoints were not all deleted: %s", str(error) or "it took too long.")
+
+
+def _name_store(folder: str) -> str:
+    """Return a name that a person can recognise, and that no other folder has."""
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", os.path.basename(folder)).strip("-")[:40] or "folder"
+    return f"{readable}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}.git"
+
+
+async def _run_job(job: str, **arguments: object) -> dict[str, Any]:
+    """Run one of the store's jobs and return its result. If cancelled, end it and the gits that it has started."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "CURSOR_BRIDGE_"))}
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "bridge.daemon.project.checkpoint_store", job),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+    except OSError as error:
+        raise BridgeError(CRASHED.format(cause=error.strerror)) from None
+    try:
+        output, errors = await process.communicate(json.dumps(arguments).encode())
+    except BaseException:
+        _kill_with_children(process.pid)
+        with suppress(TimeoutError):  # a read from a lost network drive can outlast a kill
+            await asyncio.wait_for(process.communicate(), 1)
+        raise
+    if process.returncode:
+        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        raise BridgeError(CRASHED.format(cause=last_line or f"status {process.returncode}"))
+    result: dict[str, Any] = json.loads(output)
+    if "error" in result:
+        raise BridgeError(result["error"])
+    return result
+
+
+def _kill_with_children(pid: int) -> None:
+    with suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        parent.suspend()  # so that it starts no more of them
+        for process in [*parent.children(recursive=True), parent]:
+            with suppress(psutil.Error):
+                process.kill()

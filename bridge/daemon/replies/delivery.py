@@ -1,0 +1,321 @@
+"""Takes each chat's replies in order, and tries the routes. `states.py` holds the rules that it follows."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from bridge.base.live import ChatView, Outcome, Reach
+from bridge.base.model import ChatHead
+from bridge.daemon.context import CoreContext
+from bridge.daemon.dispatch import Dispatch
+from bridge.daemon.mirror.chats import Chats
+from bridge.daemon.protocols import MakeWay, Reject, Send, Verdict
+from bridge.daemon.replies import states
+from bridge.daemon.replies.continuations import ChatContinuer
+from bridge.daemon.replies.meanings import QuestionGuard, find_effect_on_request
+from bridge.daemon.replies.obstacles import AT_A_CARD, AT_AN_APPROVAL, OUT_OF_REACH, Obstacles
+from bridge.daemon.replies.states import Reply
+from bridge.daemon.status.problems import Problem
+from bridge.daemon.turn import Turn
+from bridge.daemon.workers import Workers
+
+log = logging.getLogger(__name__)
+
+MAX_GATHER_SECONDS = 30  # however long the user goes on typing
+CLOSING_SECONDS = 5  # before a route closes, when gathering ends
+
+DELETED = "This chat was deleted in Cursor."
+EXCLUDED = "The config no longer includes this chat's project."
+NOT_ALLOWED = "The config no longer allows its author."
+UNREADABLE = "This chat cannot be read from Cursor's database now, so its arrival could not be confirmed."
+BEHIND = "It waits for your choice about an earlier reply in this thread."
+NO_ROUTES = "No route is switched on. Add one to `routes` in the config."
+BACK_SOON = "The way to this chat should be open again in a moment."
+NO_RECEIPT = "It was handed to Cursor, but has not shown up in the chat."
+RESTARTED = "The bridge was interrupted while sending it."
+CUT_SHORT = "Cursor began a turn with it, but that turn {ending} before Cursor had stored it or the agent had answered."
+LOST = "Its turn ended before the agent had begun on it."
+REFUSED = "The agent did not begin on it. Write it again if you still want it."
+_VERDICT_REASONS = {
+    "aborted": CUT_SHORT.format(ending="was stopped"),
+    "error": CUT_SHORT.format(ending="failed"),
+    "lost": LOST,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _InFlight:
+    """A reply that a route may have sent."""
+
+    reply_id: int
+    route: str
+    deadline: float  # for its receipt
+    timeout_reason: str  # what the thread is told if none comes
+
+
+class Replies:
+    """Carries the replies in the store to their chats, with a worker for each chat that has any."""
+
+    def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch, continuations: ChatContinuer) -> None:
+        self._questions = QuestionGuard(context)
+        self._obstacles = Obstacles(context, chats, dispatch, continuations)
+        self._settings, self._timings, self._clock = context.settings, context.timings, context.clock
+        self._store, self._directory, self._chats, self._dispatch = context.store, context.directory, chats, dispatch
+        self.workers = Workers("Delivery", self._step, self._timings.retry_first, self._timings.retry_max)
+        self._in_flight: dict[str, _InFlight] = {}
+        self._backoffs: dict[str, dict[str, tuple[float, str]]] = {}  # by chat and route: until when, and why
+        self._gathering_since: dict[str, float] = {}
+        self._steered: dict[str, tuple[str, int]] = {}  # the route that has asked a turn to make way, and for what
+        context.store.listeners.append(self.wake)
+        chats.on_turn.append(self.wake)
+        context.problems.watch(self._find_problems)
+
+    def wake(self, chat_id: str) -> None:
+        """Wake the chat's worker, if it has an open reply or a route to settle."""
+        if chat_id in self._in_flight or chat_id in self._steered or self._store.inbox.open(chat_id):
+            self.workers.wake(chat_id)
+
+    def wake_all(self) -> None:
+        """Wake the worker of every chat that has an open reply."""
+        for reply in self._store.inbox.open():
+            self.wake(reply.chat_id)
+
+    def _find_problems(self) -> Iterator[Problem]:
+        return (Problem(f"A delivery keeps failing: {text}") for text in self.workers.failures.values())
+
+    async def _change(self, reply: Reply, change: Callable[[Reply], Reply]) -> Reply | None:
+        return await self._store.inbox.change(reply.id, change)
+
+    async def _step(self, chat_id: str) -> float | None:
+        """Take the chat's replies one step on. Return the seconds until the next step, or None to wait to be woken."""
+        await self._settle_route(chat_id)
+        replies = self._store.inbox.open(chat_id)
+        if not replies:
+            self._obstacles.clear(chat_id)
+            self._backoffs.pop(chat_id, None)
+            self._gathering_since.pop(chat_id, None)
+            return None
+        if any(reply.state == "continuing" for reply in replies):
+            return None
+        binding = self._store.bindings[chat_id]
+        if binding.is_chat_deleted or not self._directory.includes(chat_id):
+            await self._store.inbox.fail_all(chat_id, DELETED if binding.is_chat_deleted else EXCLUDED)
+            return 0
+        allowed = self._settings.discord.allowed_user_ids
+        if barred := next((each for each in replies if each.state == "queued" and each.author_id not in allowed), None):
+            await self._change(barred, lambda latest: states.fail(latest, NOT_ALLOWED, self._clock.now()))
+            return 0
+        if await self._apply_turn(chat_id):
+            return 0
+        if sending := next((reply for reply in replies if reply.state == "sending"), None):
+            return await self._await_receipt(sending)
+        if not self._store.inbox.is_current(chat_id):
+            return None
+        latest = self._chats.find_latest(chat_id)
+        first = states.choose_next(replies, latest[1] if latest else None)
+        if first.state == "unconfirmed" or first.is_held:
+            return await self._await_choice(replies)
+        return await self._advance(first)
+
+    async def _await_choice(self, replies: list[Reply]) -> float | None:
+        """While the first reply waits for the user's choice, say so under the next one that is queued."""
+        if replies[0].state == "unconfirmed" and replies[0].note.is_shared:  # the message that had the note is deleted
+            await self._change(replies[0], lambda latest: latest.with_note(is_shared=False))
+        if behind := next((reply for reply in replies[1:] if reply.state == "queued"), None):
+            await self._obstacles.explain(behind, BEHIND, is_dead_end=False)
+        return self._settings.sync.poll_interval if behind else None
+
+    async def _apply_turn(self, chat_id: str) -> bool:
+        latest = self._chats.find_latest(chat_id)
+        return latest is not None and await self._questions.apply_turn(chat_id, latest[1])
+
+    async def _settle_route(self, chat_id: str) -> None:
+        """Tell a route that the reply which it sent, or steered a turn for, no longer needs it."""
+        if flight := self._in_flight.get(chat_id):
+            reply = self._store.inbox.get(flight.reply_id)
+            if reply is None or reply.state != "sending":
+                del self._in_flight[chat_id]
+                await self._dispatch.settle(flight.route, chat_id)
+        if steered := self._steered.get(chat_id):
+            reply = self._store.inbox.get(steered[1])
+            if reply is None or reply.state != "queued":
+                del self._steered[chat_id]
+                await self._dispatch.settle(steered[0], chat_id)
+
+    async def _await_receipt(self, reply: Reply) -> float:
+        """Wait out a sent reply's deadline, then settle it by the source's verdict, or mark it unconfirmed."""
+        flight = self._in_flight.get(reply.chat_id)
+        verdict = self._find_verdict(reply)
+        if flight and verdict == "pending":
+            deadline = self._clock.monotonic() + self._timings.receipt_wait
+            self._in_flight[reply.chat_id] = replace(flight, deadline=deadline)
+            return self._settings.sync.poll_interval
+        is_decided = verdict in ("lost", "refused")
+        remaining = flight.deadline - self._clock.monotonic() if flight else 0
+        if remaining > 0 and not is_decided:
+            return remaining
+        await self._chats.refresh(reply.chat_id)
+        verdict = self._find_verdict(reply)
+        if verdict == "answered":
+            change = partial(states.mark_delivered, bubble_id=None, now=self._clock.now())
+            await self._store.inbox.change_batch(reply, change)
+        elif verdict == "refused":
+            await self._store.inbox.change_batch(reply, self._fail_refused)
+        else:
+            why = _VERDICT_REASONS.get(verdict or "") or (flight.timeout_reason if flight else RESTARTED)
+            why, can_continue = await self._obstacles.offer_continue(reply.chat_id, why)
+            change = partial(states.mark_unconfirmed, reason=why, can_continue=can_continue)
+            await self._store.inbox.change_batch(reply, change)
+        return 0
+
+    def _fail_refused(self, reply: Reply) -> Reply:
+        """Fail a reply that the agent refused. It does not ping, since the notice of its turn's end gives the cause."""
+        if reply.state != "sending":
+            return reply
+        return states.fail_sent(reply, REFUSED, self._clock.now()).with_note(is_quiet=True)
+
+    def _find_verdict(self, reply: Reply) -> Verdict | None:
+        source = self._chats.find_source(reply.chat_id)
+        return source.find_verdict(reply.chat_id, reply.prompt, reply.attempt.at) if source else None
+
+    async def _advance(self, first: Reply) -> float:
+        """Send the first queued reply, or record what in its chat it waits for."""
+        again = self._settings.sync.poll_interval
+        if self._chats.find_latest(first.chat_id) is None and await self._chats.refresh(first.chat_id):
+            return 0 if self._chats.find_latest(first.chat_id) else again
+        if (latest := self._chats.find_latest(first.chat_id)) is None:
+            await self._obstacles.explain(first, UNREADABLE)
+            return again
+        head, turn = latest
+        match states.find_blocker(first, turn, self._clock.now()):
+            case "turn":
+                self._obstacles.clear(first.chat_id)
+                self._gathering_since.pop(first.chat_id, None)
+                can_hurry = await self._dispatch.can_hurry(head)
+                await self._change(first, partial(states.hold_for_turn, can_hurry=can_hurry))
+            case "approval":
+                route, reach = await self._dispatch.choose(head, Reject)
+                if route and turn.asking:
+                    await self._obstacles.explain_approval(first, turn.asking)
+                else:
+                    await self._obstacles.explain_unreachable(first, AT_AN_APPROVAL, [reach.obstacle or ""])
+            case "interrupted":
+                await self._change(first, lambda reply: states.set_hold(reply, "interrupted"))
+            case None:
+                return await self._try_routes(first, head, turn)
+        return again
+
+    async def _try_routes(self, reply: Reply, head: ChatHead, turn: Turn) -> float:
+        """Try each route in order. If none takes the reply, fail it, steer the turn, or say why it waits."""
+        reasons: dict[str, str] = {}
+        refusal, is_only_busy = None, False
+        backoffs = self._backoffs.setdefault(head.id, {})
+        for route in self._dispatch.list_routes(head, Send):
+            until, reason = backoffs.get(route, (0, ""))
+            reach = Reach(reason) if self._clock.monotonic() < until else await self._dispatch.reach(route, head, Send)
+            if reach.obstacle:
+                reasons[route] = reach.obstacle
+                is_only_busy |= reach.is_only_busy
+                continue
+            outcome = await self._try_route(reply, route, reach)
+            if not isinstance(outcome, Outcome):
+                return outcome
+            reasons[route] = outcome.reason
+            backoffs[route] = self._clock.monotonic() + self._timings.route_retry, outcome.reason
+            if outcome.kind == "refused":
+                refusal = outcome.reason
+        if refusal:
+            backoffs.clear()
+            why, can_continue = await self._obstacles.offer_continue(head.id, refusal)
+            await self._change(reply, lambda latest: states.fail(latest, why, self._clock.now(), can_continue))
+            return 0
+        if not (turn.is_under_way and await self._steer(reply, head, turn)):
+            await self._explain_no_route(reply, head, turn, reasons, is_only_busy)
+        return self._settings.sync.poll_interval
+
+    async def _steer(self, reply: Reply, head: ChatHead, turn: Turn) -> bool:
+        """Ask the running turn, and no later one, to make way for an urgent reply. Return whether a route can."""
+        route, _ = await self._dispatch.choose(head, MakeWay)
+        if route is None:
+            return False
+        if reply.hold.kind != "steering":
+            outcome = await self._dispatch.run(route, head, MakeWay())
+            if outcome.kind != "sent":
+                return False
+        self._steered[head.id] = route, reply.id
+        self._obstacles.clear(head.id)
+        await self._change(reply, partial(states.hold_for_steering, turn=turn))
+        return True
+
+    async def _explain_no_route(
+        self, reply: Reply, head: ChatHead, turn: Turn, reasons: dict[str, str], is_only_busy: bool
+    ) -> None:
+        if head.is_headless or not reasons:  # one short cause, which is no matter of reach
+            await self._obstacles.explain(reply, " ".join(reasons.values()) or NO_ROUTES, not is_only_busy)
+        elif is_only_busy:
+            await self._obstacles.explain(reply, BACK_SOON, is_dead_end=False)
+        else:
+            cause = AT_A_CARD if turn.asking and turn.asking.kind == "question" else OUT_OF_REACH
+            details = [f"`{name}`: {why}" for name, why in reasons.items()]
+            await self._obstacles.explain_unreachable(reply, cause, details)
+        self._obstacles.continue_automatically(reply.id, head)
+
+    def _find_gather_wait(self, reply: Reply, reach: Reach) -> float:
+        """Return how long to wait for the rest of what the user is saying."""
+        quiet, now = self._settings.delivery.gather_seconds, self._clock.now()
+        if not quiet or reply.hold.confirmed_at:
+            return 0
+        latest = self._gathering_since.setdefault(reply.chat_id, now) + MAX_GATHER_SECONDS
+        if reach.until:
+            latest = min(latest, reach.until - CLOSING_SECONDS)
+        return max(min(self._store.inbox.arrivals.find_wait(reply.chat_id, quiet), latest - now), 0)
+
+    async def _try_route(self, reply: Reply, route: str, reach: Reach) -> Outcome | float:
+        """Check a fresh read, and send. Return the outcome if the next route may try, or else when to look again."""
+        chat_id = reply.chat_id
+        if states.is_too_old(reply, self._settings.delivery.max_age_minutes, self._clock.now()):
+            await self._change(reply, lambda latest: states.set_hold(latest, "old"))
+            return 0
+        if wait := self._find_gather_wait(reply, reach):
+            return min(wait, self._settings.sync.poll_interval)
+        view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
+        if view is None or view.is_partial or latest is None:
+            await self._obstacles.explain(reply, UNREADABLE)
+            return self._settings.sync.poll_interval
+        turn = latest[1]
+        if await self._apply_turn(chat_id) or not self._store.inbox.is_current(chat_id):
+            return 0
+        queue = self._store.inbox.open(chat_id)
+        is_next = queue and states.choose_next(queue, turn).id == reply.id
+        if not is_next or states.find_blocker(reply, turn, self._clock.now()):
+            return 0
+        return await self._send(reply, route, reach, view, turn)
+
+    async def _send(self, reply: Reply, route: str, reach: Reach, view: ChatView, turn: Turn) -> Outcome | float:
+        """Record the reply's batch as being sent, and hand it to the route. Return as `_try_route` does."""
+        chat_id = reply.chat_id
+        ids = await self._questions.list_batch(reply, turn)
+
+        def mark(replies: list[Reply]) -> list[Reply]:
+            batch = [each for each in replies if each.id in ids]
+            if not batch or batch[0].id != reply.id:
+                return []
+            return states.mark_batch_sending(batch, route, view, self._clock.now(), reach.may_misaim)
+
+        sending = next(iter(await self._store.inbox.change_several(chat_id, mark)), None)
+        if sending is None:
+            return 0
+        effect = find_effect_on_request(sending, sending.prompt, turn)
+        command = Send(sending.prompt, states.should_interrupt(sending, turn), effect)
+        outcome = await self._dispatch.run(route, view.head, command)
+        log.info("Reply %s, by %s: %s. %s", reply.id, route, outcome.kind, outcome.reason)
+        if outcome.kind in ("sent", "unknown"):
+            deadline = self._clock.monotonic() + self._timings.receipt_wait
+            self._in_flight[chat_id] = _InFlight(reply.id, route, deadline, outcome.reason or NO_RECEIPT)
+            self._obstacles.clear(chat_id)
+            self._gathering_since.pop(chat_id, None)
+            return 0
+        await self._store.inbox.change_batch(sending, states.mark_unsent)
+        await self._dispatch.settle(route, chat_id)
+        return outcome

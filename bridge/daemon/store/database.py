@@ -1,0 +1,139 @@
+"""Opens the store, refusing one that is damaged or newer, and runs transactions on it one at a time."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import Any, Self
+
+import aiosqlite
+import msgspec
+
+from bridge.base.paths import private_dir
+from bridge.base.versioning import Migration, migrate
+from bridge.daemon.store.migrations import APPLICATION_ID, STORE_MIGRATIONS
+from bridge.errors import BridgeError, SetupError
+
+
+def damaged_store_error(path: Path, cause: object) -> SetupError:
+    """Return the error that says that the store is damaged, and how to go on."""
+    return SetupError(
+        f"The bridge's own database {path} is damaged ({cause}) and was left untouched: move it and its -wal file "
+        "aside and start again, and your threads will be picked up with no old reply sent twice."
+    )
+
+
+class Transaction:
+    """Reads and writes that commit together, and the callbacks to run once they have."""
+
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self._connection = connection
+        self._has_written = False
+        self.on_commit: list[Callable[[], None]] = []  # memory follows the disk, and never runs ahead of it
+
+    async def read(self, sql: str, *values: object) -> list[Any]:
+        """Return a query's rows, as this transaction has left them."""
+        return list(await self._connection.execute_fetchall(sql, values))
+
+    async def write(self, sql: str, *values: object) -> None:
+        """Run one statement that changes the store."""
+        self._has_written = True
+        await self._connection.execute_fetchall(sql, values)
+
+    async def write_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        """Run a statement once for each row of values."""
+        if rows:
+            self._has_written = True
+            await self._connection.executemany(sql, rows)
+
+    async def commit(self) -> None:
+        """Commit any writes, and then run the `on_commit` callbacks."""
+        if self._has_written:
+            await self._connection.commit()
+        for action in self.on_commit:
+            action()
+
+
+class StoreDatabase:
+    """The connection to `bridge.db`, which one transaction or read uses at a time."""
+
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self._connection = connection
+        self._lock = asyncio.Lock()
+
+    @classmethod
+    async def open(cls, path: Path, owner_id: int = 0, steps: Sequence[Migration] = STORE_MIGRATIONS) -> Self:
+        """Open, create or migrate the store. `owner_id` becomes the author of old replies that have none."""
+        private_dir(path.parent)
+        if not path.exists():
+            path.touch(mode=0o600)  # SQLite gives the -wal and -shm files the same mode
+        try:
+            await asyncio.to_thread(_check_and_migrate, path, owner_id, steps)
+        except sqlite3.OperationalError as error:
+            raise BridgeError(f"Cannot open {path} ({error}): check that its disk has room.") from None
+        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            raise damaged_store_error(path, error) from None
+        connection = await aiosqlite.connect(path)
+        try:
+            # A "sending" that a power cut forgot would be sent twice.
+            await connection.execute_fetchall("PRAGMA synchronous = FULL")
+        except BaseException:
+            await connection.close()
+            raise
+        return cls(connection)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        """Open a transaction, which commits when the block ends and rolls back if it raises."""
+        async with self._lock:
+            transaction = Transaction(self._connection)
+            try:
+                yield transaction
+            except BaseException:
+                await self._connection.rollback()
+                raise
+            # The commit goes through even if its caller is cancelled, so `on_commit` must run too.
+            commit = asyncio.ensure_future(self._commit(transaction))
+            try:
+                await asyncio.shield(commit)
+            except asyncio.CancelledError:
+                await asyncio.gather(commit, return_exceptions=True)
+                raise
+
+    async def _commit(self, transaction: Transaction) -> None:
+        try:
+            await transaction.commit()
+        except sqlite3.Error:
+            await self._connection.rollback()
+            raise
+
+    async def read(self, sql: str, *values: object) -> list[Any]:
+        """Return a query's rows, once any open transaction has ended."""
+        async with self._lock:
+            return list(await self._connection.execute_fetchall(sql, values))
+
+    async def close(self) -> None:
+        """Close the connection."""
+        await self._connection.close()
+
+
+def _check_and_migrate(path: Path, owner_id: int, steps: Sequence[Migration]) -> None:
+    """Refuse a file that is newer, foreign or damaged, and bring any other to today's format."""
+    with closing(sqlite3.connect(path)) as connection:
+
+        def read_value(sql: str) -> Any:
+            return connection.execute(sql).fetchall()[0][0]
+
+        version = read_value("PRAGMA user_version")
+        if version > len(steps):
+            raise SetupError(
+                f"{path} was written by a newer cursor-bridge (format {version}; this one knows {len(steps)}) "
+                "and was left untouched: upgrade cursor-bridge."
+            )
+        if read_value("SELECT count(*) FROM sqlite_master") and read_value("PRAGMA application_id") != APPLICATION_ID:
+            raise damaged_store_error(path, "it belongs to another program")
+        if (verdict := read_value("PRAGMA quick_check(1)")) != "ok":
+            raise damaged_store_error(path, " ".join(verdict.split()))
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+        migrate(connection, steps, owner_id=owner_id)

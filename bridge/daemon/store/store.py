@@ -1,0 +1,136 @@
+"""The store's tables as one object, and the changes that span several of them."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from bridge.base.model import ChatHead
+from bridge.daemon.mirror.binding import Binding, apply_thread_event, follow_chat_head, without_thread
+from bridge.daemon.mirror.plan import Plan
+from bridge.daemon.mirror.posts import Item
+from bridge.daemon.replies import states
+from bridge.daemon.replies.take_backs import is_taken_back
+from bridge.daemon.store import pruning
+from bridge.daemon.store.bindings import Bindings
+from bridge.daemon.store.database import StoreDatabase, damaged_store_error
+from bridge.daemon.store.facts import FIRST_START, HAS_UNQUOTED_NOTES, STORE_ID, Facts
+from bridge.daemon.store.inbox import Inbox
+from bridge.daemon.store.outbox import Outbox
+from bridge.daemon.store.take_backs import TakeBacks
+
+ARCHIVED = "This chat was archived in Cursor while this waited. Write it again if you still want it."
+
+
+class Store:
+    """All that the daemon keeps across restarts: facts, bindings, posts and replies."""
+
+    def __init__(self, database: StoreDatabase, now: Callable[[], float]) -> None:
+        self._database, self._now = database, now
+        self.listeners: list[Callable[[str], None]] = []  # called with the id of a chat whose records changed
+        self.facts = Facts(database)
+        self.bindings = Bindings(database, self.facts, self._changed)
+        self.outbox = Outbox(database, self.facts, self.bindings, self._changed)
+        self.take_backs = TakeBacks(database, self.facts, self.bindings, self.outbox)
+        self.inbox = Inbox(database, self.outbox, self.take_backs, self._changed, now)
+
+    def _changed(self, chat_id: str) -> None:
+        for listener in self.listeners:
+            listener(chat_id)
+
+    async def apply(self, planned_for: Binding, plan: Plan) -> None:
+        """Queue a plan's posts, together with the record that they were planned."""
+        chat_id = planned_for.chat_id
+        async with self._database.transaction() as transaction:
+            binding = self.bindings[chat_id]
+            if binding.generation != planned_for.generation:
+                return
+            await self.outbox.mark_gone(transaction, chat_id, plan.gone)
+            for key in plan.retired:
+                await self.outbox.retire(transaction, chat_id, key)
+            if plan.items:
+                await self.outbox.put(transaction, chat_id, plan.items)
+            binding = replace(binding, mirror=plan.mirror)
+            await self.bindings.save(
+                transaction, apply_thread_event(binding, "new_turn") if plan.has_desk_prompt else binding
+            )
+
+    async def follow(self, head: ChatHead, is_trusted: bool) -> None:
+        """Copy a chat's name and archive flag to its binding. If it was just archived, fail its queued replies."""
+        async with self._database.transaction() as transaction:
+            before = self.bindings[head.id]
+            if is_trusted and head.is_archived and not before.is_chat_archived:
+                queued = (reply for reply in self.inbox.open(head.id) if reply.state == "queued")
+                for reply in states.fail_together(queued, ARCHIVED, self._now()):
+                    await self.inbox.save(transaction, reply)
+            await self.bindings.save(transaction, follow_chat_head(before, head, is_trusted))
+
+    async def end(self, chat_id: str, final_note: Item) -> None:
+        """Record that a chat was deleted: queue a final note for its thread, which is then archived."""
+        async with self._database.transaction() as transaction:
+            binding = self.bindings[chat_id]
+            for key in (binding.mirror.progress.key, binding.mirror.notice.key):
+                await self.outbox.retire(transaction, chat_id, key)
+            await self.outbox.put(transaction, chat_id, [final_note])
+            binding = replace(binding, is_chat_deleted=True, is_chat_archived=True)
+            await self.bindings.save(transaction, apply_thread_event(binding, "chat_archived"))
+
+    async def take_in(self, chat_id: str, message_id: int, reply: states.Reply | None) -> None:
+        """Store a reply, if the message was one, and move the thread's reading position past it."""
+        async with self._database.transaction() as transaction:
+            if reply:
+                await self.inbox.add(transaction, reply)
+            binding = self.bindings[chat_id]
+            await self.bindings.save(transaction, replace(binding, read_up_to=max(binding.read_up_to, message_id)))
+
+    def is_launch_taken_back(self) -> bool:
+        """Return whether a chat is being started with words that have been taken back. Which chat is not known yet."""
+        continuing = (reply for reply in self.inbox.open() if reply.state == "continuing")
+        return any(self.take_backs.launching.values()) or any(map(is_taken_back, continuing))
+
+    async def prune_replies(self) -> None:
+        """Forget the settled replies that are older than a month."""
+        async with self._database.transaction() as transaction:
+            await pruning.prune_replies(transaction, self._now())
+
+    async def prune_posts(self, chat_id: str) -> None:
+        """Forget a chat's old posts. Never call it while a plan is being made, which would put the floor back."""
+        async with self._database.transaction() as transaction:
+            binding = await pruning.prune_posts(transaction, self.bindings[chat_id], self._now())
+            await self.bindings.save(transaction, binding)
+
+    async def unbind(self, chat_id: str) -> None:
+        """Record that a chat's thread was deleted: fail its open replies, and forget its posts."""
+        async with self._database.transaction() as transaction:
+            for reply in self.inbox.open(chat_id):
+                await self.inbox.save(transaction, states.fail(reply, "Its thread was deleted.", self._now()))
+            has_prompted = await self.outbox.has_unsent_prompt(transaction, chat_id)
+            await self.outbox.forget(transaction, chat_id)
+            await self.bindings.save(transaction, without_thread(self.bindings[chat_id], has_prompted))
+
+
+@asynccontextmanager
+async def open_store(path: Path, now: Callable[[], float] = time.time, owner_id: int = 0) -> AsyncIterator[Store]:
+    """Open and load the store, migrating it if need be. `owner_id` is the author for old replies that have none."""
+    database = await StoreDatabase.open(path, owner_id)
+    try:
+        store = Store(database, now)
+        try:
+            for table in (store.facts, store.bindings, store.inbox):
+                await table.load()
+        except msgspec.DecodeError as error:
+            raise damaged_store_error(path, error) from None
+        if not store.facts.get(FIRST_START):
+            await store.facts.set(STORE_ID, secrets.token_hex(8))
+            await store.facts.set(FIRST_START, repr(now()))
+        if not store.facts.get(HAS_UNQUOTED_NOTES):
+            async with database.transaction() as transaction:
+                await store.inbox.unquote_notes(transaction)
+                await store.facts.save(transaction, HAS_UNQUOTED_NOTES, "yes")
+        yield store
+    finally:
+        await database.close()

@@ -1,0 +1,24 @@
+"""A Discord on loopback, REST and gateway, that an unchanged discord.py connects to. See docs/testing.md."""
+
+from bridge.demo.discord.clock import Clock
+from bridge.demo.discord.faults import Fault, Request
+from bridge.demo.discord.model import Attachment, Change, Channel, File, Interaction, Message, Permission, Thread, User
+from bridge.demo.discord.refusals import Refusal
+from bridge.demo.discord.server import LoopbackDiscord
+
+__all__ = [
+    "Attachment",
+    "Change",
+    "Channel",
+    "Clock",
+    "Fault",
+    "File",
+    "Interaction",
+    "LoopbackDiscord",
+    "Message",
+    "Permission",
+    "Refusal",
+    "Request",
+    "Thread",
+    "User",
+]

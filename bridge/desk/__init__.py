@@ -1,1 +1,0 @@
-"""The machine's own desktop: whether someone is at it, keeping it awake, and its windows and keys."""

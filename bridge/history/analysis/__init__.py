@@ -1,1 +1,0 @@
-"""Tool use and context use, of one chat or many."""

@@ -1,0 +1,203 @@
+"""The Markdown export. Everything that comes from the chat goes through `markdown_text`, so that it stays text."""
+
+from collections.abc import Iterable, Iterator
+
+from bridge.cursor.context.types import AttachedContext, AttachedFile, CodeChange, FullMessage, FullToolCall, McpServer
+from bridge.history.export import text
+from bridge.history.export.document import ExportHeader
+from bridge.history.export.markdown_text import code_span, escaped_line, fenced, quoted, safe_markdown
+from bridge.history.export.reconstruction import Reconstruction
+from bridge.history.export.steps import steps
+
+_TODAY = "from today's disk"
+
+
+def render_markdown(chat: Reconstruction) -> Iterator[str]:
+    """Render a chat as Markdown, in pieces."""
+    header = chat.header
+    yield _join_blocks(_header_blocks(header))
+    section = ["## Conversation"]
+    for message in chat.messages():
+        if blocks := list(_message_blocks(message, header.environment.workspace)):
+            yield _join_blocks([*section, _message_heading(message), *blocks])
+            section = []
+    yield _join_blocks(_summary_blocks(header)).removesuffix("\n")
+
+
+def _join_blocks(blocks: Iterable[str]) -> str:
+    return "\n\n".join([*blocks, ""])
+
+
+def _header_blocks(header: ExportHeader) -> Iterator[str]:
+    session, workspace = header.session, header.environment.workspace
+    yield f"# {escaped_line(session.name or '') or 'Untitled chat'}"
+    yield _fact_list(
+        ("Chat", code_span(session.id)),
+        ("Created", text.when(session.created_at)),
+        ("Last updated", text.when(session.last_updated_at)),
+        ("Model", escaped_line(", ".join(map(text.model_name, session.models))) or text.NOT_RECORDED),
+        ("Messages", text.number(session.message_count)),
+        ("Tokens", text.number(session.total_tokens)),
+        ("Subagent of", code_span(session.parent_id or "")),
+        ("Subagents", ", ".join(map(code_span, session.subagent_ids))),
+        ("Left out", ", ".join(header.omitted)),
+        ("Secrets", "redacted" if header.redacted else "not redacted"),
+        ("Anonymised", "home folders and user names were replaced" if header.anonymized else ""),
+        ("Exported", f"{text.when(header.exported_at)} by {header.exported_by}"),
+    )
+    yield "## Environment"
+    yield _fact_list(
+        ("Workspace", code_span(workspace or "") or text.NOT_RECORDED),
+        ("Worktree of", code_span(header.environment.repository or "")),
+        ("Branch", code_span(header.environment.branch or "")),
+        ("Cursor, at export", escaped_line(header.environment.cursor_version or "unknown")),
+        ("System, at export", escaped_line(header.environment.os)),
+    )
+    if header.mcp_configuration.servers:
+        yield "## MCP servers"
+        yield "\n".join(map(_server_line, header.mcp_configuration.servers))
+    if header.cursor_rules:
+        yield "## Rules"
+    for rule in header.cursor_rules:
+        aside = _in_parentheses(rule.note or (_TODAY if rule.source == "disk" else None))
+        yield f"**Rule** {code_span(text.relative(rule.path, workspace))}{aside}"
+        if rule.content:
+            yield fenced(rule.content, "markdown")
+    if from_disk := [file for file in header.context.files if file.source == "disk"]:
+        yield "## Attached files"
+        for file in from_disk:
+            yield from _file_blocks(file, workspace)
+
+
+def _server_line(server: McpServer) -> str:
+    notes = ["disabled" if server.enabled is False else None, _TODAY if server.source == "disk" else None]
+    line = f"- **{escaped_line(server.name)}**{_in_parentheses(*notes)}"
+    if server.tools:
+        line += f": {', '.join(map(code_span, server.tools))}"
+    return line
+
+
+def _message_heading(message: FullMessage) -> str:
+    about = ["User" if message.type == "user" else "Assistant"]
+    if message.model and message.type == "assistant":
+        about.append(escaped_line(text.model_name(message.model)))
+    if message.timestamp:
+        about.append(text.when(message.timestamp))
+    return f"### {' · '.join(about)}"
+
+
+def _message_blocks(message: FullMessage, workspace: str | None) -> Iterator[str]:
+    if message.corrupted:
+        yield "*This message is damaged in Cursor's database.*"
+    for step in steps(message):
+        if step.thought:
+            took = text.duration(step.thought.duration) if step.thought.duration else None
+            yield f"**Thinking**{_in_parentheses(took)}"
+            yield quoted(step.thought.text, workspace)
+        elif step.kind == "text":
+            yield from _text_blocks(message, workspace)
+        elif step.call:
+            yield from _call_blocks(step.call, any(change.diff for change in step.changes), workspace)
+        for change in step.changes:
+            yield from _change_blocks(change, workspace)
+    if message.context:
+        yield from _context_blocks(message.context, workspace)
+        if message.context.rules:
+            rules = (code_span(text.relative(rule, workspace)) for rule in message.context.rules)
+            yield f"**Rules** {', '.join(rules)}"
+    if message.checkpoint_id:
+        yield f"*Checkpoint* {code_span(message.checkpoint_id)}"
+    if message.token_count:
+        yield f"*Tokens: {message.token_count.input:,} in, {message.token_count.output:,} out*"
+    if message.summarized:
+        yield "*Cursor summarised the chat here.*"
+
+
+def _text_blocks(message: FullMessage, workspace: str | None) -> Iterator[str]:
+    if message.content.text is None:
+        yield "*The text was left out.*"
+    elif written := safe_markdown(message.content.text, workspace):
+        yield written
+    if message.error:
+        yield f"**Request failed:** {escaped_line(message.error)}"
+
+
+def _context_blocks(context: AttachedContext, workspace: str | None) -> Iterator[str]:
+    for file in context.files:
+        yield from _file_blocks(file, workspace)
+    for folder in context.folders:
+        yield f"**Folder** {code_span(text.relative(folder.path, workspace))}"
+    for image in context.images:
+        yield f"**Image** {code_span(image.path or '')}".rstrip()
+    for label, links in (("Link", context.web_links), ("Docs", context.docs)):
+        for link in links:
+            yield f"**{label}** {code_span(link.url or '')} {escaped_line(link.title or '')}".rstrip()
+    for commit in context.git_commits:
+        yield f"**Commit** {code_span(commit.sha or '')} {escaped_line(commit.message or '')}".rstrip()
+        if commit.diff:
+            yield fenced(commit.diff, "diff")
+    for request in context.pull_requests:
+        title, url = escaped_line(request.title or ""), code_span(request.url or "")
+        yield f"**Pull request** {request.number or ''} {title} {url}"
+        if request.body:
+            yield fenced(request.body)
+    for label, excerpts in (("Terminal", context.terminal_selections), ("Quote", context.quotes)):
+        for excerpt in excerpts:
+            yield f"**{label}** {escaped_line(excerpt.title or '')}".rstrip()
+            yield fenced(excerpt.text)
+
+
+def _file_blocks(file: AttachedFile, workspace: str | None) -> Iterator[str]:
+    aside = _in_parentheses(file.note or (_TODAY if file.source == "disk" else None))
+    yield f"**File** {code_span(text.file_label(file, workspace))}{aside}"
+    if file.content:
+        yield fenced(file.content)
+
+
+def _call_blocks(call: FullToolCall, has_diff: bool, workspace: str | None) -> Iterator[str]:
+    aside = _in_parentheses(call.status, text.time_taken(call.duration, call.estimated_duration))
+    yield f"**Tool** {code_span(call.tool)} {code_span(text.relative(call.subject, workspace))}".rstrip() + aside
+    if call.text:
+        yield quoted(call.text, workspace)
+    elif call.input and not has_diff:
+        yield fenced(text.pretty(call.input), "json")
+    if output := text.useful_output(call.output, is_redundant=has_diff or bool(call.text)):
+        yield fenced(output)
+    if call.error:
+        yield fenced(call.error)
+    if call.subagent_id:
+        yield f"Subagent's chat: {code_span(call.subagent_id)}"
+
+
+def _change_blocks(change: CodeChange, workspace: str | None) -> Iterator[str]:
+    lines = None if change.diff is None else f"+{change.lines_added} −{change.lines_removed}"
+    aside = _in_parentheses(lines, "rejected" if change.accepted is False else None, change.note)
+    yield f"**{change.type.title()}** {code_span(text.relative(change.file, workspace))}{aside}"
+    if change.diff:
+        yield fenced(change.diff, "diff")
+
+
+def _summary_blocks(header: ExportHeader) -> Iterator[str]:
+    summary = header.summary
+    rows = {
+        "Files created": summary.files_created,
+        "Files modified": summary.files_modified,
+        "Files deleted": summary.files_deleted,
+        "Lines added": summary.total_lines_added,
+        "Lines removed": summary.total_lines_removed,
+        "Tool calls": summary.tool_calls_count,
+        "Web searches": summary.web_searches_count,
+        "Tokens": header.session.total_tokens,
+    }
+    yield "## Summary"
+    yield "| Total | Count |\n|---|--:|\n" + "\n".join(
+        f"| {name} | {text.number(count)} |" for name, count in rows.items()
+    )
+
+
+def _fact_list(*facts: tuple[str, str]) -> str:
+    return "\n".join(f"- **{name}:** {value}" for name, value in facts if value)
+
+
+def _in_parentheses(*notes: str | None) -> str:
+    return f" ({', '.join(filter(None, notes))})" if any(notes) else ""

@@ -1,0 +1,199 @@
+"""A chat made ready for any format: read once, cut to the chosen parts, scrubbed, and spooled to disk.
+
+The header sums up messages that come after it, and a chat can be larger than memory, hence the spooling.
+"""
+
+import platform
+import tempfile
+import threading
+import weakref
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+
+import msgspec
+
+from bridge.cursor.context.chat import ChatContext
+from bridge.cursor.context.config import cursor_version
+from bridge.cursor.context.types import AttachedContext, FullMessage, Thought
+from bridge.errors import BridgeError
+from bridge.history.export.document import VERSION, Environment, ExportHeader, McpConfiguration, SessionInfo
+from bridge.history.export.gathering import AttachmentCollector, Totals
+from bridge.history.export.options import ExportOptions
+from bridge.history.export.scrub import Scrubber
+from bridge.history.export.steps import FileEvents
+from bridge.history.full_chat import FullChat
+from bridge.history.sessions import describe_worktree
+
+_IN_MEMORY = 4_000_000
+_PART_TYPES = {"thinking": "thinking", "tools": "toolCall", "diffs": "codeChange"}
+
+
+class _Thinking(msgspec.Struct):
+    thinking: list[Thought]
+
+
+_MESSAGE, _THINKING = msgspec.json.Decoder(FullMessage), msgspec.json.Decoder(_Thinking)
+
+
+class Reconstruction:
+    """A chat's header, and its messages by index, ready to be rendered.
+
+    Any thread may read it. `is_lazy` scrubs a message only when it is read, for a reader who wants few.
+    """
+
+    def __init__(self, chat: FullChat, options: ExportOptions, *, is_lazy: bool = False) -> None:
+        self.id = chat.head.id
+        self.marks: list[str] = []  # what each message mainly is, for the replay bar
+        self.spent: list[tuple[int, ...]] = []  # estimated tokens so far on prompts, replies and tool calls
+        self.first_applied: dict[str, int] = {}
+        self._offsets = [0]
+        self._thoughts_before = [0]  # for each message, how many thoughts the earlier ones hold
+        self._lock = threading.Lock()
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115  (nameless, and closed with us)
+        weakref.finalize(self, self._file.close)
+
+        self._is_lazy = is_lazy
+        self._scrub = scrub = Scrubber(options, chat.head.workspace)
+        totals, attached = Totals(chat.head.workspace), AttachmentCollector(chat.head.workspace, scrub)
+        touches = FileEvents(chat.head.workspace, scrub)
+        self.touches = touches.found  # in order; a file's last one before some step says how it stands there
+        context, messages = chat.read()
+        for index, message in enumerate(messages):
+            totals.add(message)
+            self.spent.append(totals.spent)
+            _leave_out(message, options)
+            touches.add(index, message)
+            paths = [file.path for file in message.context.files] if message.context else []
+            scrub(message.context if is_lazy else message)
+            self._spool(index, message)
+            if message.context:
+                attached.add(index, message.context, paths)
+        self.header = scrub(_make_header(chat, context, options, totals, len(self)))
+        self.header.context = attached.context
+        self.first_attached = attached.firsts
+        self.overhead = scrub(context.overhead)
+
+    def __len__(self) -> int:
+        return len(self.marks)
+
+    def encoded(self, index: int) -> bytes:
+        """Return a message as the JSON export has it, with the same thinking as the library's."""
+        spooled = self._read_spooled(index)
+        return msgspec.json.encode(self._scrub(_MESSAGE.decode(spooled))) if self._is_lazy else spooled
+
+    def _read_spooled(self, index: int) -> bytes:
+        with self._lock:
+            self._file.seek(self._offsets[index])
+            return self._file.read(self._offsets[index + 1] - self._offsets[index])
+
+    def message(self, index: int) -> FullMessage:
+        """Return a message as it is shown, for `steps`: its `thinking` is the thoughts recorded among its parts."""
+        message = self._shown(index)
+        return self._scrub(message) if self._is_lazy else message
+
+    def _shown(self, index: int) -> FullMessage:
+        message = _MESSAGE.decode(self._read_spooled(index))
+        held, message.thinking = {index: message.thinking}, []
+        for number in (part.index or 0 for part in message.parts if part.type == "thinking"):
+            holder = bisect_right(self._thoughts_before, number) - 1
+            if holder not in held:
+                held[holder] = _THINKING.decode(self._read_spooled(holder)).thinking
+            message.thinking.append(held[holder][number - self._thoughts_before[holder]])
+        return message
+
+    def where(self, holds: Callable[[FullMessage], bool]) -> list[int]:
+        """Return the indexes of the messages of which `holds` is true. When lazy, it is given them unscrubbed."""
+        return [index for index in range(len(self)) if holds(self._shown(index))]
+
+    def messages(self) -> Iterator[FullMessage]:
+        """Yield every message as it is shown."""
+        return map(self.message, range(len(self)))
+
+    def _spool(self, index: int, message: FullMessage) -> None:
+        try:
+            self._offsets.append(self._offsets[-1] + self._file.write(msgspec.json.encode(message)))
+            self._file.flush()
+        except OSError as error:
+            raise BridgeError(
+                f"There is no room to work in {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space, or set TMPDIR to another folder."
+            ) from error
+        self.marks.append(_replay_mark(message))
+        self._thoughts_before.append(self._thoughts_before[-1] + len(message.thinking))
+        for rule in message.context.rules if message.context else ():
+            self.first_applied.setdefault(rule, index)
+
+
+def _replay_mark(message: FullMessage) -> str:
+    """Return what a message mainly is, for the replay bar."""
+    if message.type == "user":
+        return "user"
+    if message.error or (message.tool_calls and message.tool_calls[-1].status == "error"):
+        return "error"
+    if message.code_changes:
+        return "edit"
+    return message.tool_calls[0].kind if message.tool_calls else "prose"
+
+
+def _leave_out(message: FullMessage, options: ExportOptions) -> None:
+    if left_out := {_PART_TYPES.get(part) for part in options.omit}:
+        message.parts = [part for part in message.parts if part.type not in left_out]
+    if "content" in options.omit:
+        message.content.text = message.content.rich_text = None
+    if "thinking" in options.omit:
+        message.thinking = []
+    if "tools" in options.omit:
+        message.tool_calls, message.web_searches = [], []
+    if "diffs" in options.omit:
+        message.code_changes = []
+        for call in message.tool_calls:
+            if call.kind in ("edit", "delete"):  # these hold the same code in another form
+                call.input, call.output = {}, None
+    if "context" in options.omit:
+        message.context, message.attachments, message.checkpoint_files = None, [], []
+    if "rules" in options.omit and message.context:
+        message.context.rules = []
+
+
+def _make_header(
+    chat: FullChat, context: ChatContext, options: ExportOptions, totals: Totals, message_count: int
+) -> ExportHeader:
+    head = chat.head
+    session = SessionInfo(
+        id=head.id,
+        name=head.name,
+        created_at=chat.moment(head.created_at),
+        last_updated_at=chat.moment(max(head.updated_at or 0, head.active_at or 0)),
+        message_count=message_count,
+        total_tokens=totals.tokens,
+        models=list(totals.models),
+        parent_id=head.parent_id,
+        subagent_ids=list(dict.fromkeys([*context.subagent_ids, *totals.subagent_ids])),
+        window_breakdown=context.breakdown,
+    )
+    system = "macOS" if platform.system() == "Darwin" else platform.system()
+    return ExportHeader(
+        version=VERSION,
+        exported_at=datetime.now(UTC).replace(microsecond=0),
+        exported_by=_program_version(),
+        redacted=options.redact,
+        anonymized=options.anonymize_paths,
+        omitted=sorted(options.omit),
+        session=session,
+        environment=Environment(cursor_version(), system, head.workspace, *describe_worktree(head)),
+        mcp_configuration=McpConfiguration([] if "context" in options.omit else context.servers()),
+        cursor_rules=[] if "rules" in options.omit else chat.list_rules(context),
+        context=AttachedContext(),
+        summary=totals.summary(),
+    )
+
+
+@cache
+def _program_version() -> str:
+    try:
+        return f"cursor-bridge {metadata.version('cursor-discord-bridge')}"
+    except metadata.PackageNotFoundError:  # run from a checkout
+        return "cursor-bridge"

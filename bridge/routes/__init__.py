@@ -1,1 +1,0 @@
-"""The ways that a command can reach a chat. Only `core/dispatch.py` calls them."""

@@ -1,1 +1,0 @@
-"""Where chats are read from. A source reports what is true, and decides nothing about Discord."""

@@ -1,1 +1,0 @@
-"""The chats of Cursor's editor, read from its databases and its hooks."""

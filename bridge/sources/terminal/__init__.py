@@ -1,1 +1,0 @@
-"""The chats of Cursor's interactive CLI."""

@@ -1,1 +1,0 @@
-"""The daemon's rules, as functions from values to values. No I/O, no clock."""

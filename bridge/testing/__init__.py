@@ -1,1 +1,0 @@
-"""A loopback Discord and a scripted Cursor, for tests, benchmarks and the demo. Not a public API."""

@@ -1,0 +1,51 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from bridge.base.versioning import Migration
+from bridge.daemon.mirror.binding import Binding
+from bridge.daemon.store.database import StoreDatabase
+from bridge.daemon.store.migrations import STORE_MIGRATIONS
+from bridge.daemon.store.store import open_store
+from bridge.errors import BridgeError, SetupError
+
+
+def add_step(*statements):
+    return [*STORE_MIGRATIONS, Migration(len(STORE_MIGRATIONS) + 1, "a later step", statements)]
+
+
+async def test_later_step_runs_once_and_keeps_the_data(home):
+    async with open_store(home / "bridge.db") as store:
+        await store.facts.set("kept", "yes")
+    for _ in range(2):
+        database = await StoreDatabase.open(home / "bridge.db", steps=add_step("ALTER TABLE facts ADD COLUMN extra"))
+        assert await database.read("SELECT value, extra FROM facts WHERE name = 'kept'") == [("yes", None)]
+        await database.close()
+
+
+async def test_step_that_fails_leaves_the_old_version_whole(home):
+    async with open_store(home / "bridge.db") as store:
+        await store.facts.set("kept", "yes")
+    with pytest.raises(BridgeError):
+        await StoreDatabase.open(home / "bridge.db", steps=add_step("DELETE FROM facts", "SELECT * FROM missing"))
+    async with open_store(home / "bridge.db") as store:
+        assert store.facts.get("kept") == "yes"
+
+
+async def test_another_programs_database_is_refused(home):
+    with closing(sqlite3.connect(home / "bridge.db")) as other:
+        other.execute("CREATE TABLE theirs (x)")
+    with pytest.raises(SetupError, match="another program"):
+        await StoreDatabase.open(home / "bridge.db")
+
+
+async def test_memory_does_not_run_ahead_of_a_transaction_that_failed(home):
+    async with open_store(home / "bridge.db") as store:
+        with pytest.raises(OSError, match="full"):
+            async with store._database.transaction() as transaction:
+                await store.bindings.save(transaction, Binding("chat", 1, "Title"))
+                raise OSError("full")
+        assert store.bindings.all() == []
+    async with open_store(home / "bridge.db") as store:
+        assert store.bindings.all() == []

@@ -1,3 +1,0 @@
-from tests.export.chats import chat, cursor, project, real_chat
-
-__all__ = ["chat", "cursor", "project", "real_chat"]
