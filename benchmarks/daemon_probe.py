@@ -10,8 +10,7 @@ from typing import Any
 import watchfiles
 
 from bridge.cursor.database import CursorDatabase
-from bridge.daemon.agents.editor.poller import Poller
-from bridge.daemon.agents.editor.watcher import Watcher
+from bridge.daemon.agents.editor.source import Poller, Watcher
 
 TICK = 0.005
 

@@ -21,7 +21,7 @@ from tests.simulators.rig import open_rig
 TURNS, SLEEPING = 15, 20
 NO_FILE_EVENTS = """
 import asyncio
-from bridge.daemon.agents.editor.watcher import Watcher
+from bridge.daemon.agents.editor.source import Watcher
 Watcher.run = lambda self: asyncio.Event().wait()
 """
 

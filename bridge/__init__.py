@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from bridge.history.search import search_sessions
     from bridge.history.sessions import get_session, list_sessions
     from bridge.history.types import (
+        FindMatch,
+        FindResult,
         LibraryConfig,
         Message,
         MessageMetadata,
@@ -29,7 +31,6 @@ if TYPE_CHECKING:
         SessionMetadata,
         ToolCall,
     )
-    from bridge.history.types_types import FindMatch, FindResult
 
 __all__ = [
     "BridgeError",

@@ -54,7 +54,7 @@ def test_the_wheel_carries_every_file_of_the_package_and_nothing_else(source):
     with zipfile.ZipFile(build_wheel(source)) as wheel:
         carried = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert carried == {path.relative_to(source).as_posix() for path in source.glob("bridge/**/*") if path.is_file()}
-    assert {"bridge/py.typed", "bridge/daemon/agents/editor/companion/extension.js"} <= carried
+    assert {"bridge/py.typed", "bridge/daemon/agents/editor/extension/extension.js"} <= carried
     for folder in ("web/templates", "web/static", "export/templates", "export/static"):
         assert any(name.startswith(f"bridge/{folder}/") for name in carried)
 

@@ -12,18 +12,18 @@ from rich.text import Text
 
 from bridge.cli import options, output
 from bridge.cursor.context.types import Share
-from bridge.history.analysis import analyze
-from bridge.history.analysis_types import (
+from bridge.history.analysis import (
     Analysis,
     ContextUsage,
     FileCount,
     ToolStats,
     ToolUsage,
     WindowReading,
+    analyze,
     group_readings,
 )
 from bridge.history.export import text
-from bridge.history.export.names import shorten
+from bridge.history.export.text import shorten
 from bridge.history.full_chat import open_chat, open_chats
 from bridge.history.types import LibraryConfig
 

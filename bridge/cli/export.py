@@ -11,7 +11,7 @@ import typer
 from bridge.cli import options as shared
 from bridge.cli.output import note, progress_bar, report_warnings, silence_stdout
 from bridge.errors import BridgeError
-from bridge.history.export import api, destination
+from bridge.history.export import api
 from bridge.history.export.document import Format, Part
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.text import counted
@@ -69,7 +69,7 @@ def export(
     output = None if output == "-" else output
     if output == "":
         raise typer.BadParameter("--output is empty.")
-    format = format or destination.format_for(output)
+    format = format or api.format_for(output)
     if every and not output and (format == "html" or encrypt or recipient):
         raise typer.BadParameter("this makes one file for each chat, so give a folder with --output.")
     try:
@@ -150,5 +150,5 @@ def _to_folder(chats: list[FullChat], output: str, options: ExportOptions, force
 
 
 def _warn_if_shared(folder: Path) -> None:
-    if warning := destination.sharing_warning(folder):
+    if warning := api.sharing_warning(folder):
         note(f"warning: {warning}")

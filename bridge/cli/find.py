@@ -12,9 +12,8 @@ import typer
 from bridge.cli import options, output
 from bridge.history.export.text import one_line, place_name, printable
 from bridge.history.find.api import find_chats
-from bridge.history.period import Period
-from bridge.history.types import LibraryConfig
-from bridge.history.types_types import FindMatch, FindResult
+from bridge.history.sessions import Period
+from bridge.history.types import FindMatch, FindResult, LibraryConfig
 
 app = typer.Typer(add_completion=False)
 

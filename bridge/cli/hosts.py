@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from bridge.daemon.agents.remote.connection import match_host_name, normalize_host_name, suggest_command
 from bridge.daemon.agents.remote.installing import install_on, uninstall_from
-from bridge.daemon.agents.remote.names import match_host_name, normalize_host_name, suggest_command
 from bridge.daemon.settings.draft import ConfigDraft
 from bridge.daemon.settings.schema import HostSettings
 from bridge.errors import BridgeError

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from bridge.cli.hosts import add_host
-from bridge.daemon.agents.editor.extension import install_extension
+from bridge.daemon.agents.editor.companion import install_extension
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks
 from bridge.errors import BridgeError
 

@@ -8,12 +8,11 @@ import typer
 
 from bridge.base.model import Bubble
 from bridge.cli import options, output
+from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
-from bridge.cursor.stored import StoredChat
 from bridge.history.export.text import model_name, one_line, place_name, relative
 from bridge.history.folding import fold
-from bridge.history.period import Period
-from bridge.history.sessions import Sort, open_reader, paginate, select, to_session
+from bridge.history.sessions import Period, Sort, open_reader, paginate, select, to_session
 from bridge.history.types import LibraryConfig, Pagination, Session
 
 app = typer.Typer(add_completion=False)

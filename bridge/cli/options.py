@@ -9,8 +9,7 @@ import typer
 
 from bridge.base import workspace
 from bridge.errors import BridgeError
-from bridge.history.projects import resolve_project
-from bridge.history.sessions import filter_chats, list_project_folders, list_sessions, open_reader
+from bridge.history.sessions import filter_chats, list_project_folders, list_sessions, open_reader, resolve_project
 from bridge.history.types import LibraryConfig
 
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from bridge.cli.service.service import enter_service
+from bridge.cli.service.command import enter_service
 from bridge.daemon import app as main
 from bridge.daemon.logs import log_last_words, start_logging
 from bridge.daemon.settings import Settings, default_config_path, load_settings
-from bridge.daemon.settings.reloading import ConfigWatch
+from bridge.daemon.settings.loading import ConfigWatch
 from bridge.errors import BridgeError, SetupError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

@@ -9,8 +9,7 @@ import typer
 
 from bridge.cli import options, output
 from bridge.history.export.text import counted, one_line, printable
-from bridge.history.matching import fold_case, match_spans
-from bridge.history.search import iter_search
+from bridge.history.search import fold_case, iter_search, match_spans
 from bridge.history.types import LibraryConfig, SearchResult
 
 app = typer.Typer(add_completion=False)

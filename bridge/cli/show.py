@@ -10,11 +10,10 @@ import typer
 from bridge.base.model import Bubble, ToolUse
 from bridge.cli import options, output
 from bridge.cursor.context.chat import ChatContext, detail_of
+from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
-from bridge.cursor.stored import StoredChat
-from bridge.history.call_text import call_text
 from bridge.history.export.text import model_name, one_line, printable, relative, useful_output
-from bridge.history.folding import Fold, fold
+from bridge.history.folding import Fold, call_text, fold
 from bridge.history.sessions import open_reader, to_session, tool_status
 from bridge.history.types import LibraryConfig, Message, Session
 
@@ -163,8 +162,7 @@ def _print_rich(pieces: Iterable[Piece], stream: IO[str], workspace: str | None)
     from rich.segment import Segment
     from rich.style import Style
 
-    from bridge.cli.terminal import Row, print_rows, wrap
-    from bridge.cli.terminal_prose import Prose
+    from bridge.cli.terminal import Prose, Row, print_rows, wrap
 
     console = output.console(stream)
     width = console.width

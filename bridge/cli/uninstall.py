@@ -6,7 +6,7 @@ import typer
 
 from bridge.cli.hosts import remove_host
 from bridge.cli.install import CommandOption, ConfigOption, HostOption, do_each, refuse_command
-from bridge.daemon.agents.editor.extension import uninstall_extension
+from bridge.daemon.agents.editor.companion import uninstall_extension
 from bridge.daemon.agents.editor.hooks.config_file import uninstall_hooks
 
 app = typer.Typer(add_completion=False)

@@ -1,18 +1,19 @@
-"""Turns stored JSON into values without ever raising.
-
-Cursor changes a field's type without notice, so the schemas declare `Any` and the functions here coerce.
-A field of the wrong type is then one missing value instead of a lost row.
-
-Text is cleaned here, as it enters: whatever `decode`, `as_text` and `encodable` return can be written as UTF-8.
-"""
+"""Turns what Cursor stores (JSON, protobuf, URIs) into values, without ever raising."""
 
 import re
 from codecs import BOM_UTF8
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import msgspec
+
+# --- Turns stored JSON into values without ever raising.
+# Cursor changes a field's type without notice, so the schemas declare `Any` and the functions here coerce.
+# A field of the wrong type is then one missing value instead of a lost row.
+# Text is cleaned here, as it enters: whatever `decode`, `as_text` and `encodable` return can be written as UTF-8.
 
 T = TypeVar("T")
 
@@ -167,3 +168,93 @@ def rich_text(value: object) -> str:
             pending.extend(reversed(records(node.get("children") or node.get("content"))))
             pieces.append(string(node.get("text")) or string(record(node.get("attrs")).get("label")))
     return "".join(pieces).strip()
+
+
+# --- Just enough of protobuf's wire format to pick a few fields by number, since Cursor publishes no schema.
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_WIDTHS = {1: 8, 5: 4}
+
+
+def read_proto_fields(message: bytes, number: int) -> list[bytes]:
+    """Return each value of a field that holds text, bytes or a message."""
+    return [value for found, value in _parse_proto_fields(message) if found == number and isinstance(value, bytes)]
+
+
+def read_proto_field(message: bytes, number: int) -> bytes:
+    """Return the value of a single field that holds text, bytes or a message. It is empty if the field is absent."""
+    return (read_proto_fields(message, number) or [b""])[-1]
+
+
+def read_proto_flag(message: bytes, number: int) -> bool:
+    """Return whether a boolean field is true."""
+    return (number, 1) in _parse_proto_fields(message)
+
+
+def _parse_proto_fields(message: bytes) -> Iterator[tuple[int, bytes | int]]:
+    """Yield each field's number and value, as far as the message is undamaged."""
+    at = 0
+    while at < len(message):
+        tag, at = _read_varint(message, at)
+        wire_type = tag & 7
+        if wire_type == _VARINT:
+            value, at = _read_varint(message, at)
+            yield tag >> 3, value
+        elif wire_type == _DELIMITED:
+            length, at = _read_varint(message, at)
+            if at + length <= len(message):
+                yield tag >> 3, message[at : at + length]
+            at += length
+        else:
+            at += _FIXED_WIDTHS.get(wire_type, len(message))
+
+
+def _read_varint(message: bytes, at: int) -> tuple[int, int]:
+    """Return the varint at `at`, and the offset after it."""
+    value = 0
+    for count, byte in enumerate(message[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, at + count + 1
+    return 0, len(message)
+
+
+# --- One spelling for each folder: an absolute path, or a URI when it is remote.
+
+_URI = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
+_DRIVE = re.compile(r"/?([a-zA-Z]):(?:[/\\](.*))?", re.DOTALL)
+
+
+def from_uri(uri: object) -> str | None:
+    """Read a stored URI, which is a percent-encoded string or an object of decoded parts."""
+    if isinstance(uri, dict):
+        if path := string(uri.get("path")):
+            return _format_location(string(uri.get("scheme")) or "file", unquote(string(uri.get("authority"))), path)
+        uri = uri.get("external") or uri.get("fsPath")
+    if not uri or not isinstance(uri, str):
+        return None
+    if parts := _URI.fullmatch(uri):
+        return _format_location(parts[1], unquote(parts[2]), unquote(parts[3]))
+    return _format_location("file", "", uri)
+
+
+def _format_location(scheme: str, authority: str, path: str) -> str:
+    """Return a URI's parts as a local path if they are one, and otherwise as a URI."""
+    path = path.rstrip("/") or "/"
+    if scheme != "file":
+        return f"{scheme}://{authority}{path}"
+    if authority and authority != "localhost":
+        return f"\\\\{authority}" + path.replace("/", "\\")
+    if drive := _DRIVE.fullmatch(path):
+        return f"{drive[1].upper()}:\\" + (drive[2] or "").replace("/", "\\").rstrip("\\")
+    return path
+
+
+def in_workspace(path: str, workspace: str | None) -> str:
+    """Return a file's whole path. Cursor names a file sometimes that way and sometimes relative to the workspace."""
+    if not workspace or re.match(r"[/\\~]|[A-Za-z]:|[\w+-]+://", path):
+        return path
+    path = path.removeprefix("./")
+    if "\\" in workspace:
+        return workspace.rstrip("\\") + "\\" + path.replace("/", "\\")
+    return f"{workspace.rstrip('/')}/{path}"

@@ -1,15 +1,18 @@
-"""Reads a chat's head from list entries and roots, and merges their versions of it."""
+"""What Cursor's lists and roots say about a chat before any bubble is read, and how their versions are reconciled."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any, Literal
 
 import msgspec
 
 from bridge.base.model import ChatHead, Worktree
 from bridge.base.workspace import Workspace
-from bridge.cursor.decoding import decode, record, string, to_epoch_seconds
-from bridge.cursor.uris import from_uri
+from bridge.cursor.decoding import decode, from_uri, record, string, to_epoch_seconds
+
+# --- Reads a chat's head from list entries and roots, and merges their versions of it.
 
 MAX_TITLE_CHARS = 120
 _PLACEHOLDERS = frozenset({"new agent", "new chat", "new composer", "untitled", "untitled chat"})
@@ -179,3 +182,26 @@ def _merge_worktrees(found: Sequence[Worktree]) -> Worktree | None:
 
 def _first_set(values: Iterable[Any]) -> Any:
     return next(filter(None, values), None)
+
+
+# --- A chat as found on disk, before any of its bubbles is read.
+
+StorageKind = Literal["editor", "aichat", "workspace", "transcript", "store", "headless"]
+
+
+@dataclass(frozen=True, slots=True)
+class StoredChat:
+    """A chat's head, and where its bubbles are stored."""
+
+    head: ChatHead
+    source: StorageKind
+    path: Path  # the file that holds its bubbles
+    stamp: str  # changes with its root or its file
+    is_empty: bool = False
+    is_running: bool = False  # can be left over from a crash
+    workspace_id: str | None = None  # a folder of workspaceStorage
+    utc_offset: int = 0  # seconds; only transcripts record one
+
+    def moment(self, seconds: float | None) -> datetime | None:
+        """Convert one of the chat's times to a datetime in the zone that it was recorded in."""
+        return datetime.fromtimestamp(seconds, timezone(timedelta(seconds=self.utc_offset))) if seconds else None

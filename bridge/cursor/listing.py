@@ -1,8 +1,10 @@
-"""Finds every chat of a profile, once each. No list of Cursor's is complete, so this takes their union."""
+"""Finds every chat of a profile once, as the union of Cursor's lists, and keeps a memo for the next listing."""
 
 import logging
 import os
+import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -11,30 +13,30 @@ from zlib import crc32
 import msgspec
 
 from bridge.base import paths
-from bridge.base.worktrees import Worktrees
-from bridge.cursor.database import CursorDatabase, read_once
+from bridge.base.workspace import Worktrees
+from bridge.cursor.database import CursorDatabase, database_stamp, file_stamp, find_last_write, key_range, read_once
 from bridge.cursor.decoding import as_bytes, decode, salvage
 from bridge.cursor.heads import (
     HeadFields,
     HeadVersion,
+    StoredChat,
     build_head_version,
     decode_list_entry,
+    last_active,
     merge_heads,
     split_chat_list,
     with_clean_title,
 )
-from bridge.cursor.layouts.global_list import read_global_list
-from bridge.cursor.layouts.header_table import HeaderRow, build_header_query, decode_header_row
-from bridge.cursor.layouts.lists import read_shown_chats, read_workspace_folder, read_workspace_list
-from bridge.cursor.locate import DATABASE, Profile, children
-from bridge.cursor.memo import (
-    CachedEditorChat,
-    CachedWorkspace,
-    Memo,
-    choose_roots_to_compare,
-    read_root_rowids,
-    stable_stamp,
+from bridge.cursor.layouts.lists import (
+    HeaderRow,
+    build_header_query,
+    decode_header_row,
+    read_global_list,
+    read_shown_chats,
+    read_workspace_folder,
+    read_workspace_list,
 )
+from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.cursor.roots import (
     BUBBLE_PREFIX,
     NEWEST_VERSION,
@@ -45,10 +47,85 @@ from bridge.cursor.roots import (
     read_run_status,
     warn_of_newer_format,
 )
-from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 
 log = logging.getLogger(__name__)
+
+
+# --- The cache that one listing leaves for the next, which then need not read every root: they average 70 KB.
+# With Cursor's files as they were, all of it holds. After a write, a chat is read again if its list entry or its
+# root's place has changed, if it has new rows, or if its root is compared and differs.
+
+CLOCK_TICK_NS = 20_000_000  # two writes this close together can leave a file with the same stamp
+RECENT_ROOTS, ROUTINE_ROOTS = 20, 80  # compared after each write: the last active, and the others in turn
+_MAX_NEW_ROWS = 20_000  # past this, comparing every root is no dearer than finding whose they are
+
+
+class CachedWorkspace(msgspec.Struct, array_like=True, gc=False):
+    """The cached contents of one workspace's database."""
+
+    stamp: str | None
+    listed: list[HeadVersion] = []
+    shown: list[str] = []
+    chats: list[StoredChat] = []  # those that it holds whole
+    folder: str | None = None
+
+
+class CachedEditorChat(msgspec.Struct, array_like=True, gc=False):
+    """The cached listing of one of the editor's chats."""
+
+    chat: StoredChat | None  # None once deleted
+    inputs_hash: int = 0  # of all that went into it besides its root's content
+    is_damaged: bool = False
+    version: int = 0  # of its format
+
+
+class Memo(msgspec.Struct, gc=False):
+    """All that a listing caches for the next one."""
+
+    stamp: str | None = None  # the global database's
+    inode: int = 0
+    last_row: int = 0
+    next_root: int = 0  # whose turn it is to be compared
+    is_thorough: bool = False  # every root was compared
+    workspaces: dict[str, CachedWorkspace] = {}
+    chats: dict[str, CachedEditorChat] = {}
+
+
+def stable_stamp(database: str | Path, *others: str) -> str | None:
+    """Return a stamp of the files, or None if they have only just changed and so could change again unnoticed."""
+    stamp = database_stamp(database) + tuple(part for other in others for part in file_stamp(other))
+    return None if 0 <= time.time_ns() - find_last_write(stamp) < CLOCK_TICK_NS else str(stamp)
+
+
+def read_root_rowids(database: CursorDatabase) -> dict[str, tuple[int, bytes]]:
+    """Return each root's rowid and its type, which a deletion changes. Reads no value."""
+    sql = "SELECT key, rowid, typeof(value) FROM cursorDiskKV WHERE key >= ? AND key < ?"
+    rows = database.rows(sql, key_range(ROOT_PREFIX))
+    return {key.decode(errors="replace")[len(ROOT_PREFIX) :]: (row_id, kind) for key, row_id, kind in rows}
+
+
+def choose_roots_to_compare(database: CursorDatabase, old: Memo, new: Memo) -> set[str]:
+    """Return the chats whose roots are worth comparing with `old`, and note in `new` where to go on from."""
+    new.inode = sum(file_stamp(database.path)[:1]) & 0xFFFFFFFF
+    new.last_row = database.rows("SELECT coalesce(max(rowid), 0) FROM cursorDiskKV")[0][0]
+    ids = list(old.chats)
+    is_continuation = new.inode == old.inode and 0 <= new.last_row - old.last_row <= _MAX_NEW_ROWS
+    if new.is_thorough or not is_continuation or len(ids) <= RECENT_ROOTS + ROUTINE_ROOTS:
+        new.is_thorough = True
+        return set(ids)
+    keys = database.rows("SELECT key FROM cursorDiskKV WHERE rowid >= ?", (old.last_row,))
+    grown = {key.partition(b":")[2].partition(b":")[0].decode(errors="replace") for (key,) in keys if key}
+    new.next_root = (old.next_root + ROUTINE_ROOTS) % len(ids)
+    routine = (ids + ids)[old.next_root % len(ids) :][:ROUTINE_ROOTS]
+    return {*grown, *routine, *_list_recent_chat_ids([known.chat for known in old.chats.values() if known.chat])}
+
+
+def _list_recent_chat_ids(chats: Sequence[StoredChat]) -> list[str]:
+    return [head.id for head in sorted((chat.head for chat in chats), key=last_active)[-RECENT_ROOTS:]]
+
+
+# --- Finds every chat of a profile, once each. No list of Cursor's is complete, so this takes their union.
 
 
 class ChatListing:
@@ -147,8 +224,7 @@ class ChatListing:
         if stamp and old and old.stamp == stamp:
             return old
         # Imported here because they load the decoders of messages.
-        from bridge.cursor.layouts.aichat import list_aichat_chats, read_aichat_value
-        from bridge.cursor.layouts.workspace_inline import list_inline_chats
+        from bridge.cursor.layouts.lists import list_aichat_chats, list_inline_chats, read_aichat_value
 
         def contents(database: CursorDatabase) -> tuple[list[bytes], list[str], bytes]:
             return read_workspace_list(database), read_shown_chats(database), read_aichat_value(database)

@@ -10,12 +10,19 @@ from zlib import crc32
 from bridge.base.model import Bubble
 from bridge.cursor.database import CursorDatabase, key_range
 from bridge.cursor.decoding import decode, recover, salvage
-from bridge.cursor.heads import HeadVersion, build_head_version, merge_heads
+from bridge.cursor.heads import HeadVersion, StoredChat, build_head_version, merge_heads
 from bridge.cursor.listing import ChatListing
 from bridge.cursor.locate import DATABASE, Profile, children
-from bridge.cursor.order import BubbleOrder, OrderSlot
-from bridge.cursor.roots import BUBBLE_PREFIX, ROOT_DECODER, ROOT_PREFIX, read_bubble_rows, read_order, read_run_status
-from bridge.cursor.stored import StoredChat
+from bridge.cursor.roots import (
+    BUBBLE_PREFIX,
+    ROOT_DECODER,
+    ROOT_PREFIX,
+    BubbleOrder,
+    OrderSlot,
+    read_bubble_rows,
+    read_order,
+    read_run_status,
+)
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError, SessionNotFoundError
 
 log = logging.getLogger(__name__)
@@ -109,9 +116,8 @@ class Reader:
             return
         from bridge.cursor.layouts import headless
         from bridge.cursor.layouts.agent_store import read_store_bubbles
-        from bridge.cursor.layouts.aichat import read_aichat_bubbles
+        from bridge.cursor.layouts.lists import read_aichat_bubbles, read_inline_bubbles
         from bridge.cursor.layouts.transcripts import read_transcript_bubbles
-        from bridge.cursor.layouts.workspace_inline import read_inline_bubbles
 
         layouts = {
             "aichat": read_aichat_bubbles,

@@ -1,21 +1,140 @@
-"""Reads a chat's root: its own record, `composerData:<id>`."""
+"""A chat's own record, `composerData:<id>`, and the list that orders its bubbles, in each layout."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
+from zlib import crc32
 
 import msgspec
 
-from bridge.base.model import Todo
-from bridge.cursor.chunked_order import read_chunked_order
+from bridge.base.model import Role, Todo
 from bridge.cursor.database import CursorDatabase
-from bridge.cursor.decoding import array, record, records, rich_text, string, to_epoch_seconds
+from bridge.cursor.decoding import ANYTHING, array, decode, record, records, rich_text, string, to_epoch_seconds
 from bridge.cursor.heads import HeadFields
-from bridge.cursor.inline_conversation import add_mapped_bubbles, read_inline_order
-from bridge.cursor.order import BubbleOrder, parse_order
 
 log = logging.getLogger(__name__)
+
+
+# --- The list that alone gives a chat's bubbles their order.
+
+
+class OrderSlot(msgspec.Struct, gc=False):
+    """One bubble's entry in the order list."""
+
+    id: str = msgspec.field(name="bubbleId")
+    type: Any = None
+
+    @property
+    def role(self) -> Role:
+        """Who wrote the bubble, according to the list."""
+        return "user" if self.type in (1, "user") else "assistant"
+
+
+@dataclass(slots=True)
+class BubbleOrder:
+    """A chat's order list, and how much of it could be read."""
+
+    slots: list[OrderSlot] = field(default_factory=list)
+    is_partial: bool = False
+    has_unknown_shape: bool = False  # there is a list, in a shape that we do not know
+    chunks: list[tuple[int, list[OrderSlot]]] = field(default_factory=list)  # checksum and content, to reuse
+    inline: dict[str, bytes] = field(default_factory=dict)  # layout B's bubbles
+
+
+_SLOT = msgspec.json.Decoder(OrderSlot)
+_SLOTS = msgspec.json.Decoder(list[OrderSlot])
+RAW_LIST_DECODER = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+def parse_order(raw: bytes | msgspec.Raw) -> BubbleOrder:
+    """Decode an order list. Entries that cannot be read are skipped, and make it partial."""
+    if (slots := decode(raw, _SLOTS)) is not None:
+        return BubbleOrder(slots)
+    slots = [slot for member in decode(raw, RAW_LIST_DECODER) or () if (slot := decode(member, _SLOT))]
+    return BubbleOrder(slots, is_partial=True, has_unknown_shape=not slots)
+
+
+# --- Layout F, from Cursor 3.26: the order list is split over rows of its own.
+
+CHUNK_PREFIX = "composerConvHeaders:"
+_MAX_CHUNKS = 100_000
+
+
+def read_chunked_order(
+    database: CursorDatabase, chat_id: str, log: dict[str, Any], previous: BubbleOrder | None = None
+) -> BubbleOrder:
+    """Read a chat's order from its chunks, last first, stopping at the first that `previous` already has."""
+    chunk_count, count = log.get("chunkCount"), log.get("count")
+    if not isinstance(chunk_count, int) or not 0 <= chunk_count <= _MAX_CHUNKS:
+        return BubbleOrder(is_partial=True, has_unknown_shape=True)
+    known = previous.chunks if previous and not previous.is_partial else []
+    order = BubbleOrder()
+    for index in reversed(range(chunk_count)):
+        raw = database.value(f"{CHUNK_PREFIX}{chat_id}:{index:06}") or b""
+        checksum = crc32(raw)
+        if index < len(known) and known[index][0] == checksum:
+            order.chunks += reversed(known[: index + 1])
+            break
+        chunk = parse_order(raw)
+        order.is_partial |= chunk.is_partial
+        order.has_unknown_shape |= chunk.has_unknown_shape and bool(raw)
+        order.chunks.append((checksum, chunk.slots))
+    order.chunks.reverse()
+    slots: list[OrderSlot] = []
+    for _, part in order.chunks:
+        slots += part
+    order.is_partial |= isinstance(count, int) and count != len(slots)
+    order.has_unknown_shape &= not slots
+    order.slots = slots
+    return order
+
+
+# --- Layout B, Cursor 0.4x: the root holds the bubbles themselves.
+
+_TOOL_CAPABILITY = 15
+
+
+class _InlineBubble(msgspec.Struct, rename="camel", gc=False):
+    """Enough of a bubble to place it. The rest is decoded only if it is shown."""
+
+    bubble_id: Any = None
+    type: Any = None
+
+
+_INLINE_BUBBLE_DECODER = msgspec.json.Decoder(_InlineBubble)
+
+
+def read_inline_order(conversation: msgspec.Raw, capabilities: msgspec.Raw) -> BubbleOrder:
+    """Read the order and the bubbles from a root's `conversation`, with the tool calls kept in `capabilities`."""
+    calls: dict[str, object] = {}
+    for capability in records(decode(capabilities, ANYTHING)):
+        if capability.get("type") == _TOOL_CAPABILITY:
+            calls |= record(record(capability.get("data")).get("bubbleDataMap"))
+    members = decode(conversation, RAW_LIST_DECODER)
+    order = BubbleOrder(has_unknown_shape=members is None)
+    for position, member in enumerate(members or ()):
+        placed = decode(member, _INLINE_BUBBLE_DECODER) or _InlineBubble()
+        bubble_id = string(placed.bubble_id)
+        if not bubble_id or bubble_id in order.inline:
+            bubble_id = str(position)
+        bubble = record(decode(member, ANYTHING)) if bubble_id in calls else {}
+        is_apart = bubble_id in calls and not bubble.get("toolFormerData")
+        order.slots.append(OrderSlot(bubble_id, placed.type))
+        order.inline[bubble_id] = (
+            msgspec.json.encode(bubble | {"toolFormerData": calls[bubble_id]}) if is_apart else bytes(member)
+        )
+    return order
+
+
+def add_mapped_bubbles(order: BubbleOrder, conversation_map: msgspec.Raw) -> None:
+    """Add the bubbles of a root's `conversationMap` to the order. Some versions kept listed bubbles there, by id."""
+    for bubble_id, bubble in record(decode(conversation_map, ANYTHING)).items():
+        order.inline[bubble_id] = msgspec.json.encode(bubble)
+
+
+# --- Reads a chat's root: its own record, `composerData:<id>`.
 
 ROOT_PREFIX = "composerData:"
 BUBBLE_PREFIX = "bubbleId:"

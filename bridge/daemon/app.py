@@ -1,4 +1,4 @@
-"""Starts the daemon's parts, joins the core to the Discord side, and stops them cleanly."""
+"""Builds the daemon's parts, runs them, and stops them cleanly."""
 
 import asyncio
 import contextlib
@@ -6,26 +6,36 @@ import gc
 import logging
 import secrets
 import signal
-from collections.abc import Coroutine, Sequence
+import sqlite3
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from bridge.base import paths
+from bridge.base.paths import private_dir
 from bridge.cursor.watch.reader import LiveReader
-from bridge.daemon.agents.acp.agents import HeadlessAgents
-from bridge.daemon.agents.acp.library import ChatLibrary
+from bridge.daemon.agents.acp.agents import ChatLibrary, HeadlessAgents
+from bridge.daemon.agents.acp.route import HeadlessRoute
+from bridge.daemon.agents.acp.source import HeadlessSource
 from bridge.daemon.agents.editor import installation
 from bridge.daemon.agents.editor.companion import Companion
+from bridge.daemon.agents.editor.companion_route import Approvals, CompanionRoute
+from bridge.daemon.agents.editor.desktop_route import DesktopRoute
 from bridge.daemon.agents.editor.disk import EditorDisk
 from bridge.daemon.agents.editor.hooks import hook
 from bridge.daemon.agents.editor.hooks.config_file import upgrade_hooks
+from bridge.daemon.agents.editor.hooks.route import HookRoute
 from bridge.daemon.agents.editor.hooks.server import HookServer
 from bridge.daemon.agents.editor.learnt import Observations
+from bridge.daemon.agents.editor.source import EditorSource
+from bridge.daemon.agents.paste.route import PasteRoute
 from bridge.daemon.agents.remote.hosts import Hosts
+from bridge.daemon.agents.terminal import TerminalSource
 from bridge.daemon.assembly import Core
-from bridge.daemon.clock import Clock, SleepWatch
 from bridge.daemon.context import CoreContext
 from bridge.daemon.control import ControlServer, Switchboard
 from bridge.daemon.directory import Directory
@@ -36,29 +46,82 @@ from bridge.daemon.discord.link import DiscordLink
 from bridge.daemon.discord.overview import Overviews
 from bridge.daemon.discord.session import DiscordSide
 from bridge.daemon.facade import CoreAgents
-from bridge.daemon.folders import ask_for_folders
-from bridge.daemon.housekeeping import Heartbeat
-from bridge.daemon.lock import single_instance
-from bridge.daemon.mirror.feeds import follow_sources
+from bridge.daemon.housekeeping import Heartbeat, UpgradeWatch, Vigil
+from bridge.daemon.machine import ask_for_folders, ask_permissions, read_presence
+from bridge.daemon.mirror.chats import follow_sources
 from bridge.daemon.mirror.overview import Signature, make_signature
 from bridge.daemon.parts import Parts
-from bridge.daemon.presence import ask_permissions, read_presence
 from bridge.daemon.project.sending import FileSending
-from bridge.daemon.registry import ROUTES, SOURCES, RouteMakers, SourceMakers
+from bridge.daemon.protocols import Route, Source
 from bridge.daemon.settings import Settings
-from bridge.daemon.settings.reloading import ConfigWatch
-from bridge.daemon.status.health import Health
+from bridge.daemon.settings.loading import ConfigWatch
+from bridge.daemon.status.health import Health, Stalls
 from bridge.daemon.status.problems import Problems
-from bridge.daemon.status.stalls import Stalls
-from bridge.daemon.store.facts import LEARNT
+from bridge.daemon.store.database import LEARNT
 from bridge.daemon.store.store import open_store
 from bridge.daemon.timings import Timings
-from bridge.daemon.upgrades import UpgradeWatch
-from bridge.daemon.vigil import Vigil
 from bridge.daemon.wording import digest
+from bridge.daemon.workers import Clock, SleepWatch
 from bridge.errors import BridgeError, SetupError
 
 log = logging.getLogger(__name__)
+
+
+# --- Every source and route, by name. A new one is a module, and a line here.
+
+SourceMakers = Mapping[str, Callable[[Parts], Source]]
+RouteMakers = Mapping[str, Callable[[Parts], Route[Any]]]
+
+# `status` describes the reading of the first.
+SOURCES: SourceMakers = {
+    "editor": EditorSource,
+    "terminal": TerminalSource,
+    "headless": HeadlessSource,
+}
+
+# The config's `routes` switches and orders those that it can name. The others are always on, and are tried after them.
+ROUTES: RouteMakers = {
+    "desktop": lambda parts: DesktopRoute(),
+    "hook": lambda parts: HookRoute(parts.hooks, parts.known, parts.settings.delivery.hook_wait_minutes, parts.hosts),
+    "paste": lambda parts: PasteRoute(
+        parts.disk,
+        parts.companion,
+        parts.settings.delivery.submit_key,
+        parts.timings.paste_idle,
+        parts.hooks.paste_guard,
+        parts.known.has_queued_reply,
+    ),
+    "companion": lambda parts: CompanionRoute(parts.companion, Approvals(parts.disk, parts.hosts)),
+    "headless": HeadlessRoute,
+}
+
+
+# --- One daemon at a time. The system releases the lock however its holder ends.
+
+RUNNING = "The bridge is already running: `cursor-bridge status` shows how it is. Stop it before starting another."
+
+
+@contextmanager
+def single_instance(state_dir: Path) -> Iterator[None]:
+    path = state_dir / "daemon.lock"
+    try:
+        private_dir(state_dir)
+        if not path.exists():
+            path.touch(mode=0o600)
+    except OSError as error:
+        raise BridgeError(f"Cannot write to {state_dir} ({error.strerror}): check its owner and its disk.") from None
+    # SQLite's file lock works on every platform, and is not inherited by a child that outlives us.
+    with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as lock:
+        try:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.DatabaseError as error:
+            is_busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+            raise BridgeError(RUNNING if is_busy else f"Cannot lock {path} ({error}): delete it.") from None
+        yield
+
+
+# --- Starts the daemon's parts, joins the core to the Discord side, and stops them cleanly.
 
 STORE_FILE = "bridge.db"
 

@@ -3,19 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bridge.daemon.clock import SleepWatch
 from bridge.daemon.context import CoreContext
 from bridge.daemon.dispatch import Dispatch
-from bridge.daemon.mirror.absence import Absence
 from bridge.daemon.mirror.chats import Chats
-from bridge.daemon.mirror.mirroring import Mirroring
-from bridge.daemon.mirror.situations import ReadPresence, Situations
-from bridge.daemon.mirror.stops import Stops
+from bridge.daemon.mirror.situations import Absence, ReadPresence, Situations, Stops
+from bridge.daemon.mirror.updates import Mirroring
 from bridge.daemon.protocols import Route, Source
 from bridge.daemon.replies.continuations import ChatContinuer, ReadRecap
 from bridge.daemon.replies.delivery import Replies
 from bridge.daemon.replies.new_chats import ChatLauncher
 from bridge.daemon.replies.presses import Presses
+from bridge.daemon.workers import SleepWatch
 
 
 class Core:

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from bridge.daemon.clock import Clock
 from bridge.daemon.directory import Directory
 from bridge.daemon.settings import Settings
 from bridge.daemon.status.problems import Problems
 from bridge.daemon.store.store import Store
 from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Clock
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from bridge.base.model import ChatHead, find_project_of
 from bridge.daemon.context import CoreContext
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.protocols import Approve, Command, MakeWay, Route, Send, Start
-from bridge.daemon.store.facts import PASTE_PAUSED
+from bridge.daemon.store.database import PASTE_PAUSED
 
 PAUSED = "It is paused, because a paste landed in the wrong chat. Look at Cursor, then use `/resume`."
 NO_ROUTE = "That cannot be done for this chat from here, so it needs the desk."

@@ -9,8 +9,8 @@ from bridge.daemon.context import CoreContext
 from bridge.daemon.discord.history.runner import HistoryRunner
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.status.health import Health
-from bridge.daemon.status.phone import status_text
-from bridge.daemon.store.facts import AWAY, PASTE_PAUSED
+from bridge.daemon.status.report import status_text
+from bridge.daemon.store.database import AWAY, PASTE_PAUSED
 
 
 class CoreAgents:

@@ -1,23 +1,80 @@
-"""What the daemon does by the clock, whatever its sources are doing."""
+"""What the daemon does by the clock: it keeps chats in reach while the user is away, and notices an upgrade."""
 
+import asyncio
 import itertools
 import logging
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
 
 from bridge.daemon.agents.editor.hooks.server import HookServer
-from bridge.daemon.clock import SleepWatch
+from bridge.daemon.assembly import Core
 from bridge.daemon.context import CoreContext
 from bridge.daemon.discord.overview import Overviews
 from bridge.daemon.discord.session import DiscordSide
-from bridge.daemon.mirror.archive import worth_keeping_active
+from bridge.daemon.machine import KeepAwake, blocks_chosen_sleep, is_on_battery
+from bridge.daemon.mirror.binding import worth_keeping_active
 from bridge.daemon.mirror.chats import Chats
-from bridge.daemon.status.problems import describe_own_fault
-from bridge.daemon.status.stalls import Stalls
-from bridge.daemon.store.facts import LEARNT
-from bridge.daemon.ticks import wait_for_tick
-from bridge.daemon.vigil import Vigil
-from bridge.daemon.workers import Workers
+from bridge.daemon.status.health import Stalls
+from bridge.daemon.status.problems import Problem, describe_own_fault
+from bridge.daemon.store.database import AWAY, LEARNT
+from bridge.daemon.workers import SleepWatch, Workers, wait_for_tick
 
 log = logging.getLogger(__name__)
+
+
+# --- Keeps chats in reach while the user is away: the machine stays awake, and a hook does not leave unannounced.
+
+BATTERY_SECONDS = 55 * 60  # for which a waiting hook keeps the machine awake, whatever its power
+REVIEW_POLLS = 30  # between looks at the power and the threads
+PRESENCE_LASTS_SECONDS = 150
+LAST_CALL_SECONDS = 30 * 60  # before a hook leaves, but at most a quarter of its wait
+
+
+class Vigil:
+    def __init__(self, context: CoreContext, core: Core, hooks: HookServer) -> None:
+        self._context, self._core, self._hooks = context, core, hooks
+        self._awake = KeepAwake()
+        self._stays_up, self._reviewed_at = False, float("-inf")
+
+    async def keep(self) -> None:
+        """Called every few heartbeats."""
+        context, now = self._context, self._context.clock.now()
+        is_busy = self._core.chats.has_live_turn() or now - self._hooks.waits.find_newest_start() < BATTERY_SECONDS
+        if now - self._reviewed_at >= REVIEW_POLLS * context.settings.sync.poll_interval:
+            self._reviewed_at = now
+            await self._give_last_calls(now)
+            self._stays_up = await self._should_stay_up(now)
+        await self._awake.set(is_busy or self._stays_up)
+
+    async def close(self) -> None:
+        await self._awake.close()
+
+    async def _should_stay_up(self, now: float) -> bool:
+        """On mains power, while the user is away and a reply is to be expected."""
+        context = self._context
+        says_away = bool(context.store.facts.get(AWAY))
+        if not (says_away or self._expects_reply(now)) or await asyncio.to_thread(is_on_battery):
+            return False
+        # Where only idle sleep is held off, staying awake changes nothing for someone at the desk.
+        return not blocks_chosen_sleep() or await self._core.situations.is_away(PRESENCE_LASTS_SECONDS)
+
+    def _expects_reply(self, now: float) -> bool:
+        since = now - self._context.settings.delivery.hook_wait_minutes * 60
+        recent = (each for each in self._context.store.bindings.all() if each.mirror.notice.posted_at > since)
+        return bool(self._hooks.waiting_chats()) or any(not each.state.closed_by for each in recent)
+
+    async def _give_last_calls(self, now: float) -> None:
+        waits = self._hooks.waits
+        for chat_id in waits.list_chats():
+            if waiter := waits.find(chat_id):
+                until = waits.predict_end(waiter)
+                if until - now <= min(LAST_CALL_SECONDS, (until - waiter.since) / 4):
+                    await self._core.absence.give_last_call(chat_id, until)
+
+
+# --- What the daemon does by the clock, whatever its sources are doing.
 
 PRUNE_SECONDS = 24 * 3600
 BEATS_PER_REVIEW = 3  # of the problems and of staying awake, which are most of what an idle beat costs
@@ -95,3 +152,38 @@ class Heartbeat:
         changes = self._hooks.observations.changes
         await self._context.store.facts.set(LEARNT, self._hooks.observations.dump())
         self._stored_changes = changes
+
+
+# --- Notices that the program was replaced under the running daemon, whose hooks and helpers are then another version.
+
+PACKAGE = Path(__file__).parent.parent
+LOOK_SECONDS = 300
+UPGRADED = (
+    "cursor-bridge was updated or removed while it ran, so this is still the earlier version. "
+    "Run `cursor-bridge service restart`, or stop it and start it again."
+)
+
+
+class UpgradeWatch:
+    """Goes by the files, since an install from a checkout keeps its version number."""
+
+    def __init__(self) -> None:
+        self._started_with, self._looked_at = _stamp_files(), time.monotonic()
+        self._is_upgraded = False
+
+    def look(self, unless_within: float = LOOK_SECONDS) -> None:
+        if time.monotonic() - self._looked_at >= unless_within:
+            self._is_upgraded, self._looked_at = _stamp_files() != self._started_with, time.monotonic()
+
+    def find_problems(self) -> Iterator[Problem]:
+        self.look()
+        if self._is_upgraded:
+            yield Problem(UPGRADED)
+
+
+def _stamp_files() -> int | None:
+    paths = (os.path.join(top, name) for top, _, names in os.walk(PACKAGE) for name in names if name.endswith(".py"))
+    try:
+        return hash(frozenset((path, os.path.getmtime(path)) for path in paths))
+    except OSError:  # an installer is at work
+        return None

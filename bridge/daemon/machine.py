@@ -1,24 +1,32 @@
-"""Keeps the machine from sleeping when the daemon asks. The screen may still blank and lock.
-
-`wakepy` (1.0) is not used: on Linux it can only ask a desktop's own power manager over the session bus, never logind,
-so a machine with sway, Hyprland or no desktop would sleep.
-"""
+"""What the daemon asks of the machine: to stay awake, whether the user is at it, and macOS's folder permissions."""
 
 import asyncio
 import logging
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psutil
 
+from bridge.base.live import Presence
 from bridge.base.paths import APP
+from bridge.daemon.agents.paste.desktop.client import DesktopClient, connect_desktop
+from bridge.daemon.agents.paste.desktop.protocol import DesktopError
 from bridge.daemon.agents.paste.desktop.windows import load_dll
+from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
+
+
+# --- Keeps the machine from sleeping when the daemon asks. The screen may still blank and lock.
+# `wakepy` (1.0) is not used: on Linux it can only ask a desktop's own power manager over the session bus, never logind,
+# so a machine with sway, Hyprland or no desktop would sleep.
 
 INHIBIT_REASON = "A Cursor agent is working or waiting for a reply"
 RETRY_SECONDS = 300.0
@@ -103,3 +111,113 @@ def _inhibitor_command(platform: str) -> list[str]:
         return ["gnome-session-inhibit", "--app-id", APP, "--reason", INHIBIT_REASON, "--inhibit", "suspend"]
     # Not --what=idle, which on some desktops also keeps the screen from locking.
     return ["systemd-inhibit", "--what=sleep", f"--who={APP}", f"--why={INHIBIT_REASON}"]
+
+
+# --- Checks for folders that the bridge may not read, such as those that macOS guards until the user allows access.
+
+GUARDED = ("Documents", "Desktop", "Downloads")
+LS = "/bin/ls"
+DIALOG_SECONDS = 40.0  # for someone at the desk to answer all three
+READ_SECONDS = 10.0
+
+HOW_TO_ALLOW = "In System Settings > Privacy & Security > Files and Folders, allow {program}."
+FOLDERS_CLOSED = "macOS keeps the bridge and its agents out of {folders}. {allow}"
+FOLDER_REFUSED = "The bridge may not read this project's folder. {fix}"
+FOLDER_TIMED_OUT = "This project's folder did not answer within {seconds:g} seconds. {fix}"
+
+
+def ask_for_folders() -> str | None:
+    """Have macOS ask for each guarded folder, and return what the user has yet to allow. This blocks.
+
+    A child does the reading, since a read lasts as long as its dialog, and macOS counts a child's as ours.
+    """
+    if sys.platform != "darwin":
+        return None
+    nowhere = subprocess.DEVNULL
+    readers = {
+        name: subprocess.Popen([LS, f"{Path.home() / name}/"], stdin=nowhere, stdout=nowhere, stderr=nowhere)
+        for name in GUARDED
+        if os.path.lexists(Path.home() / name)
+    }
+    closed, deadline = [], time.monotonic() + DIALOG_SECONDS
+    for name, reader in readers.items():
+        try:
+            reader.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            reader.kill()
+        if reader.returncode != 0:
+            closed.append(name)
+    return FOLDERS_CLOSED.format(folders=", ".join(closed), allow=_say_how_to_allow()) if closed else None
+
+
+async def require_readable(folder: str) -> None:
+    """Raise a BridgeError if the folder is closed to us or hangs, without holding up the event loop."""
+    is_mac = sys.platform == "darwin"
+    try:
+        async with asyncio.timeout(READ_SECONDS):
+            await asyncio.to_thread(lambda: os.scandir(folder).close())
+    except TimeoutError:
+        fix = "macOS may be asking at the desk whether the bridge may read it." if is_mac else "Check its drive."
+        raise BridgeError(FOLDER_TIMED_OUT.format(seconds=READ_SECONDS, fix=fix)) from None
+    except PermissionError:
+        raise BridgeError(
+            FOLDER_REFUSED.format(fix=_say_how_to_allow() if is_mac else "Check its permissions.")
+        ) from None
+
+
+def _say_how_to_allow() -> str:
+    return HOW_TO_ALLOW.format(
+        program=f"{Path(os.path.realpath(sys.executable)).name}, or the terminal that runs the bridge"
+    )
+
+
+# --- Whether the user is at the desk.
+
+OWN_KEY_TOLERANCE = 0.25
+
+
+@dataclass(slots=True)
+class _OwnKeys:
+    """When we last pressed a key. The desktop counts ours as input, so a paste would look like the user's return."""
+
+    last_at: float = 0.0
+    user_last_at: float = 0.0
+
+
+_own_keys = _OwnKeys()  # one for the process, as there is one keyboard
+
+
+async def read_presence() -> Presence:
+    """Return whether the screen is locked and how long the user has been idle. Either can be unknown."""
+    try:
+        async with connect_desktop() as desktop:
+            return await read_presence_from(desktop)
+    except DesktopError:
+        return Presence()
+
+
+async def ask_permissions() -> str | None:
+    """Have the desktop ask for what pasting needs. Returns what the user has yet to allow."""
+    try:
+        async with connect_desktop() as desktop:
+            return await desktop.ask_permissions()
+    except DesktopError:
+        return None  # no permission would help, and the paste route says why
+
+
+async def read_presence_from(desktop: DesktopClient) -> Presence:
+    """Read the user's presence from an open desktop, without counting our own keys as their input."""
+    await desktop.presence()  # waits out the worker's start, which would blur the moment of the reading
+    asked_at = time.time()
+    presence = await desktop.presence()
+    if presence.idle_seconds is None:
+        return presence
+    last_input_at = asked_at - presence.idle_seconds
+    if _own_keys.user_last_at < last_input_at <= _own_keys.last_at + OWN_KEY_TOLERANCE:
+        return replace(presence, idle_seconds=asked_at - _own_keys.user_last_at)
+    return presence
+
+
+def discount_own_keys(last_at: float, user_last_at: float) -> None:
+    """Record that the input after the user's own at `user_last_at`, and up to `last_at`, was ours."""
+    _own_keys.last_at, _own_keys.user_last_at = last_at, user_last_at

@@ -7,11 +7,11 @@ from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.agents.editor.disk import EditorDisk
 from bridge.daemon.agents.editor.hooks.server import HookServer
 from bridge.daemon.agents.remote.hosts import Hosts
-from bridge.daemon.clock import Clock, SleepWatch
 from bridge.daemon.protocols import KnownChats
 from bridge.daemon.settings import Settings
 from bridge.daemon.status.problems import Problems
 from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Clock, SleepWatch
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""One task per key while it has work, so that a slow or failing key delays no other."""
+"""The daemon's clock and its shared one-second tick, and one task per key so that a slow key delays no other."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,9 @@ import time
 from collections.abc import Awaitable, Callable
 
 log = logging.getLogger(__name__)
+
+
+# --- One task per key while it has work, so that a slow or failing key delays no other.
 
 Step = Callable[[str], Awaitable[float | None]]
 
@@ -96,3 +99,46 @@ class Workers:
         finally:
             del self._stepping_since[key]
             self._interrupted.discard(key)
+
+
+# --- The daemon's time, which tests replace, and the machine's sleep, which shows as a jump in it.
+
+JUMP = 30  # seconds that go by unnoticed before the machine is taken to have slept
+
+
+class Clock:
+    def now(self) -> float:
+        """Epoch seconds."""
+        return time.time()
+
+    def monotonic(self) -> float:
+        """For waits, which must not end because the clock was set."""
+        return time.monotonic()
+
+
+class SleepWatch:
+    """Notices that the machine has slept, which no platform tells a daemon in the same way."""
+
+    def __init__(self, clock: Clock, checked_every: float) -> None:
+        self._clock, self._longest_gap = clock, checked_every + JUMP
+        self._checked_at: float | None = None
+        self.on_waking: list[Callable[[], None]] = []
+
+    def check(self) -> None:
+        """Call before acting on what was known a moment ago, since that moment may have been hours."""
+        before, self._checked_at = self._checked_at, self._clock.now()
+        if before is not None and self._checked_at - before > self._longest_gap:
+            for listener in self.on_waking:
+                listener()
+
+
+# --- One beat for all that the daemon does each second. Waking a process costs more than most of that work does.
+
+
+def find_next_tick(interval: float) -> float:
+    """The first multiple of `interval` on the monotonic clock that is at least half of it away."""
+    return (time.monotonic() / interval + 1.5) // 1 * interval
+
+
+async def wait_for_tick(interval: float) -> None:
+    await asyncio.sleep(find_next_tick(interval) - time.monotonic())

@@ -13,11 +13,11 @@ from bridge.cursor.watch.reader import LiveReader
 from bridge.daemon import app
 from bridge.daemon.logs import start_logging
 from bridge.daemon.mirror.binding import Binding, Mirror, MirrorNotice, MirrorPosition, thread_title
+from bridge.daemon.protocols import last_turn, written_bubbles
 from bridge.daemon.settings import Settings, load_settings
-from bridge.daemon.store.facts import AWAY, HAS_ADOPTED
+from bridge.daemon.store.database import AWAY, HAS_ADOPTED
 from bridge.daemon.store.store import open_store
 from bridge.daemon.timings import Timings
-from bridge.daemon.turn import last_turn, written_bubbles
 
 SCRIPTED = Timings(debounce=1, progress_every=1, explain_after=1)  # a script's turn never ends falsely
 

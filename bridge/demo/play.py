@@ -15,8 +15,7 @@ from bridge.cursor.locate import absolute, locate
 from bridge.cursor.watch.reader import LiveReader
 from bridge.daemon.agents.acp.requests import START_ANYWAY
 from bridge.daemon.replies import notes
-from bridge.daemon.replies.notes import DELIVERED, QUEUED
-from bridge.daemon.replies.take_backs import CONTINUED
+from bridge.daemon.replies.notes import CONTINUED_SUFFIX, DELIVERED, QUEUED
 from bridge.daemon.wording import counted
 from bridge.demo.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
 from bridge.demo.cursor.cli import ScriptedCli
@@ -141,7 +140,7 @@ async def _continue(stage: Stage, thread: Thread) -> None:
     stage.screen.tell("You press Continue, and a headless agent is told all about the old chat.")
     stage.discord.rules.interaction_deadline = STEP_SECONDS
     await stage.discord.press(note, "Continue", wait=False)
-    new = await stage.until(lambda: stage.discord.thread(f"{TITLE}{CONTINUED}"), "start a new chat")
+    new = await stage.until(lambda: stage.discord.thread(f"{TITLE}{CONTINUED_SUFFIX}"), "start a new chat")
     first_ping = await stage.until(lambda: next((post for post in new.posts if post.pinged), None), "run the new agent")
     if START_ANYWAY in first_ping.buttons:
         stage.screen.tell(f"With no git to take a checkpoint, the bridge asks first. You press {START_ANYWAY}.")

@@ -15,7 +15,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from bridge.daemon.discord.joining import JOINING
+from bridge.daemon.discord.posting import JOINING
 from bridge.demo.discord import Change, Channel, Message, Thread
 from bridge.demo.keys import Keys
 from bridge.demo.markup import QUOTE, render

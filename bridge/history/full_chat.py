@@ -1,26 +1,88 @@
-"""A chat's messages with their full context: what analyses, exports and the viewer are made from.
+"""A chat's messages with their full context and changed files: what analyses, exports and the viewer are made from."""
 
-They are the library's own messages, one for one, so a search result's `message_index` holds here too.
-"""
-
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import count
+from itertools import chain, count, pairwise
+from typing import Literal
+
+import msgspec
 
 from bridge.base.model import Bubble
 from bridge.cursor.context.attached import attachments
 from bridge.cursor.context.chat import ChatContext, add_tokens, detail_of
 from bridge.cursor.context.config import WorkspaceConfig
-from bridge.cursor.context.types import Content, FullMessage, Model, PartRef, Rule, Thought
+from bridge.cursor.context.types import (
+    CodeChange,
+    Content,
+    ContextWindow,
+    FullMessage,
+    MessageContext,
+    Model,
+    PartRef,
+    Rule,
+    Share,
+    Thought,
+)
+from bridge.cursor.decoding import in_workspace
+from bridge.cursor.heads import StoredChat
 from bridge.cursor.locate import Profile
 from bridge.cursor.reader import Reader
-from bridge.cursor.stored import StoredChat
-from bridge.history.call_text import call_text
-from bridge.history.folding import Fold, fold
+from bridge.history.folding import Fold, call_text, fold
 from bridge.history.sessions import find_chat, open_reader, select, tool_status
 from bridge.history.types import LibraryConfig
-from bridge.history.window import with_context_windows
+
+# --- How full the context window is at each message: Cursor's reading where there is one, and an estimate between.
+
+CHARACTERS_PER_TOKEN = 4
+_EMPTY_CONTEXT = len(msgspec.json.encode(MessageContext()))
+_RESULTS = {"read": "Files read", "shell": "Terminal output", "search": "Search results", "mcp": "MCP results"}
+
+
+def estimate_tokens(message: FullMessage) -> dict[str, int]:
+    """Estimate a message's tokens, by what they are spent on."""
+    sizes = {
+        "Prompts" if message.type == "user" else "Replies": len(message.content.text or ""),
+        "Thinking": sum(len(thought.text) for thought in message.thinking),
+        "Edits": sum(len(change.diff or "") for change in message.code_changes),
+    }
+    if message.attachments:
+        sizes["Attachments"] = len(msgspec.json.encode(message.context)) - _EMPTY_CONTEXT
+    for call in message.tool_calls:
+        if call.kind != "edit":
+            label = _RESULTS.get(call.kind, "Other tools")
+            sizes[label] = sizes.get(label, 0) + len(call.subject) + len(call.output or call.error or "")
+    return {label: math.ceil(size / CHARACTERS_PER_TOKEN) for label, size in sizes.items()}
+
+
+def with_context_windows(
+    messages: Iterable[FullMessage], overhead: Sequence[Share], final: ContextWindow | None
+) -> Iterator[FullMessage]:
+    """Yield the messages, each with its `context_window` filled in.
+
+    `overhead` is in the window before any message. `final` is Cursor's reading after the last one.
+    """
+    base = used = sum(share.tokens for share in overhead)
+    limit = final.limit if final else None
+    for message, following in pairwise(chain(messages, [None])):
+        assert message is not None
+        if following is None and final:
+            message.context_window = final
+        if recorded := message.context_window:
+            used, limit = recorded.used, recorded.limit or limit
+            message.context_window = ContextWindow(used, limit, "recorded")
+        used += sum(estimate_tokens(message).values())
+        used = min(used, limit or used)
+        if not recorded:
+            message.context_window = ContextWindow(used, limit, "estimated")
+        if message.summarized:
+            used = base
+        yield message
+
+
+# --- A chat's messages with their full context: what analyses, exports and the viewer are made from.
+# They are the library's own messages, one for one, so a search result's `message_index` holds here too.
 
 _PROVIDERS = {
     "anthropic": ("claude",),
@@ -123,3 +185,36 @@ def open_chats(config: LibraryConfig | None = None, *, subagents: bool = False) 
 
 def _to_model(name: str) -> Model:
     return Model(name, next((maker for maker, starts in _PROVIDERS.items() if name.lower().startswith(starts)), None))
+
+
+# --- Which files a chat changed. Every page that counts them does it here, so that they agree.
+
+NetChange = Literal["created", "edited", "deleted"]
+
+# By whether the file was there before the chat, and whether it is there now.
+_NET_CHANGES: dict[tuple[bool, bool], NetChange] = {
+    (False, True): "created",
+    (True, True): "edited",
+    (True, False): "deleted",
+}
+
+
+class ChangedFiles:
+    """One chat's files, each by its net change: made and then edited is created, made and then deleted is no change."""
+
+    def __init__(self, workspace: str | None) -> None:
+        self._workspace = workspace
+        self._existence: dict[str, tuple[bool, bool]] = {}
+
+    def add(self, change: CodeChange) -> NetChange | None:
+        """Take in a change that was not rejected, and return the file's net change so far."""
+        path = in_workspace(change.file, self._workspace)
+        was_there = self._existence[path][0] if path in self._existence else change.type != "create"
+        self._existence[path] = (was_there, change.type != "delete")
+        return _NET_CHANGES.get(self._existence[path])
+
+    def fates(self) -> dict[str, NetChange]:
+        """Return each changed file's net change, by its absolute path."""
+        return {
+            path: _NET_CHANGES[existence] for path, existence in self._existence.items() if existence in _NET_CHANGES
+        }

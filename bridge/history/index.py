@@ -19,11 +19,10 @@ import msgspec
 from msgspec.structs import astuple, replace
 
 from bridge.base import paths
+from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
-from bridge.cursor.stored import StoredChat
-from bridge.history.cache import delete_cache, delete_other_versions
+from bridge.history.cache import IndexedState, IndexingPass, delete_cache, delete_other_versions, find_changed_chats
 from bridge.history.folding import Fold
-from bridge.history.freshness import IndexedState, IndexingPass, find_changed_chats
 
 INDEX_ERRORS = (OSError, sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError)  # of an index that cannot be used
 BUSY_SECONDS = 2.0

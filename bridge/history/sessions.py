@@ -1,23 +1,32 @@
-"""Lists chats and opens them."""
+"""Lists chats, narrowed by project and period, and opens them."""
 
+import math
 import os
+import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from datetime import date, datetime, timedelta
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Literal, NamedTuple, Self, TypeVar
+from zlib import crc32
 
+import msgspec
+
+from bridge.base import paths
 from bridge.base.model import ChatHead, ToolStatus, ToolUse, find_project_of
 from bridge.base.workspace import Workspace
-from bridge.cursor.heads import began, last_active
+from bridge.cursor.decoding import from_uri
+from bridge.cursor.heads import StoredChat, began, last_active, to_title
+from bridge.cursor.listing import ChatListing, Memo
 from bridge.cursor.locate import Profile, absolute, locate
 from bridge.cursor.reader import Reader
-from bridge.cursor.stored import StoredChat
-from bridge.cursor.uris import from_uri
-from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError
-from bridge.history.catalog import HistoryReader, is_hidden, title_of
+from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError, SessionNotFoundError
+from bridge.history.cache import cache_path, delete_other_versions
 from bridge.history.folding import Fold, fold
-from bridge.history.period import Period, When
 from bridge.history.types import (
     LibraryConfig,
     Message,
@@ -29,6 +38,144 @@ from bridge.history.types import (
     SessionMetadata,
     ToolCall,
 )
+
+# --- The reader that history uses: it lists chats with the help of the cache, and knows them by their titles too.
+
+_MAX_OPENING_BUBBLES = 50  # looked through for a first prompt
+
+
+class HistoryReader(Reader):
+    """A reader that caches the list of chats, and can find a chat by its title."""
+
+    def chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
+        """List every chat. Without `is_thorough`, a change that shows only in a long-quiet chat's root can be late."""
+        path = cache_path("chats", self.profile, ".memo")
+        old = _load_memo(path, self)
+        listing = ChatListing(self.profile, self.database)
+        chats = listing.all(known_folder, old, is_thorough)
+        if listing.memo is not old:
+            with suppress(OSError):  # the next listing is then slower, and no less right
+                _save_memo(path, listing.memo, self)
+        return chats
+
+    def find(self, id_or_prefix: str) -> StoredChat:
+        """Return the only chat with this id or start of an id, or else with this whole title, in any case."""
+        try:
+            return super().find(id_or_prefix)
+        except SessionNotFoundError:
+            wanted = to_title(id_or_prefix).casefold()
+            titled = [chat for chat in self.chats() if wanted and title_of(self, chat).casefold() == wanted]
+            if not titled:
+                raise
+        titled = [chat for chat in titled if not is_hidden(chat)] or titled
+        if len(titled) > 1:
+            raise SessionNotFoundError(id_or_prefix, tuple(sorted(chat.head.id for chat in titled)), is_title=True)
+        return titled[0]
+
+
+def is_hidden(chat: StoredChat) -> bool:
+    """Return whether lists leave the chat out by default: it is empty, a draft or a subagent."""
+    return chat.is_empty or chat.head.is_draft or chat.head.is_subagent
+
+
+def title_of(reader: Reader, chat: StoredChat) -> str:
+    """Return the chat's name, or else its first prompt, or else whatever is said first."""
+    if chat.head.name or chat.is_empty:
+        return chat.head.name or ""
+    first = ""
+    with suppress(BridgeError):  # one unreadable file must not cost a whole list
+        for bubble in islice(reader.bubbles(chat, keep=0), _MAX_OPENING_BUBBLES):
+            if bubble.role == "user" and not bubble.is_injected and bubble.text.strip():
+                return to_title(bubble.text)
+            first = first or to_title(bubble.text)
+    return first
+
+
+def _load_memo(path: Path, reader: Reader) -> Memo | None:
+    to_path = cache(lambda spelled: Path(os.fsdecode(spelled)))
+    with suppress(OSError, msgspec.DecodeError):
+        saved = path.read_bytes()
+        if saved[:4] == _memo_checksum(saved[4:], reader):
+            return msgspec.msgpack.decode(saved[4:], type=Memo, dec_hook=lambda _, spelled: to_path(spelled))
+    return None
+
+
+def _save_memo(path: Path, memo: Memo, reader: Reader) -> None:
+    content = msgspec.msgpack.encode(memo, enc_hook=os.fsencode)
+    paths.private_dir(path.parent)
+    if not path.exists():
+        delete_other_versions(path)
+    with paths.atomic_file(path) as file:
+        file.write(_memo_checksum(content, reader) + content)
+
+
+def _memo_checksum(content: bytes, reader: Reader) -> bytes:
+    """Checksum a memo with its profile's path: it names files, so it holds only for that spelling of the path."""
+    return crc32(content, crc32(os.fsencode(reader.profile.global_db))).to_bytes(4)
+
+
+# --- `--since` and `--until`: a stretch of time, and whether a chat was going on in it.
+
+When = str | datetime | date | timedelta  # a timedelta means so long ago
+
+_DAY = 86_400
+_UNITS = {
+    60: ("m", "min", "minute"),
+    3600: ("h", "hour"),
+    _DAY: ("d", "day"),
+    7 * _DAY: ("w", "week"),
+    30 * _DAY: ("mo", "month"),
+    365 * _DAY: ("y", "year"),
+}
+_AGO = r"(\d{1,9}) ?([a-z]+?)s?(?: ago)?"
+_DAYS_BACK = {"today": 0, "yesterday": 1}
+_EXPECTED = "an age such as 12h, 7d, 2w or 3mo, a date such as 2026-06-01, a date and time, today or yesterday"
+
+
+class Period(NamedTuple):
+    """A span of time in epoch seconds, by default open at both ends."""
+
+    start: float = -math.inf
+    end: float = math.inf
+
+    @classmethod
+    def parse(cls, since: When | None, until: When | None) -> Self:
+        """Parse `since` and `until`. A day counts whole at either end, and a time with no zone is local."""
+        start = -math.inf if since is None else _to_seconds("since", since, datetime.min)
+        end = math.inf if until is None else _to_seconds("until", until, datetime.max)
+        if start > end:
+            raise InvalidConfigError("until", until, f"later than since ({since})")
+        return cls(start, end)
+
+    def holds(self, head: ChatHead) -> bool:
+        """Return whether the period overlaps the time from the chat's start to its last activity."""
+        return last_active(head) >= self.start and (began(head) or math.inf) <= self.end
+
+
+def _to_seconds(field: str, given: When, edge_of_day: datetime) -> float:
+    try:
+        when = _parse_when(given) if isinstance(given, str) else given
+        if isinstance(when, timedelta):
+            return time.time() - when.total_seconds()
+        if not isinstance(when, datetime):
+            when = datetime.combine(when, edge_of_day.time())
+        return when.timestamp()
+    except (ValueError, TypeError, OverflowError, OSError):
+        raise InvalidConfigError(field, given, _EXPECTED) from None
+
+
+def _parse_when(text: str) -> date | timedelta:
+    text = text.strip()
+    if text.lower() in _DAYS_BACK:
+        return date.today() - timedelta(_DAYS_BACK[text.lower()])
+    if age := re.fullmatch(_AGO, text.lower()):
+        for seconds, names in _UNITS.items():
+            if age[2] in names:
+                return timedelta(seconds=int(age[1]) * seconds)
+    return date.fromisoformat(text) if len(text) <= len("2026-06-01") else datetime.fromisoformat(text)
+
+
+# --- Lists chats and opens them.
 
 T = TypeVar("T")
 Sort = Literal["started", "active"]
@@ -204,3 +351,28 @@ def _to_tool_call(tool: ToolUse, chat: StoredChat, called_at: float | None) -> T
     status = tool_status(tool, chat, called_at)
     result = tool.result if status == "completed" else None
     return ToolCall(tool.name, status, dict(tool.params), result, tool.error, list(tool.files))
+
+
+# --- Which project a user means by a folder or a name.
+
+
+def resolve_project(given: str, projects: Collection[str], worktrees: Collection[str | None] = ()) -> str:
+    """Return the project that `given` means: by its folder, else its name in any case, else a folder inside it.
+
+    With none, it is the folder itself, in which a list finds no chats. A name that a repository shares with some of
+    the `worktrees` among the projects means the repository.
+    """
+    expanded = os.path.expanduser(given)
+    is_absolute = Workspace(expanded).is_absolute
+    folder = Workspace(expanded if is_absolute else os.path.abspath(expanded))
+    if any(folder.leads_to(Workspace(project)) for project in projects):
+        return folder.spelling
+    named = sorted(project for project in projects if not is_absolute and Workspace(project).has_name(given))
+    named = [project for project in named if project not in worktrees] or named
+    if not all(Workspace(project).leads_to(Workspace(named[0])) for project in named):
+        raise InvalidConfigError("workspace", given, f"one project, so give its path ({', '.join(named)})")
+    if named:
+        return named[0]
+    is_folder = is_absolute or os.path.isdir(folder.spelling)  # a misspelt name is not a folder of the project here
+    around = [project for project in projects if is_folder and Workspace(project).holds(folder)]
+    return max(around, key=len, default=folder.spelling)

@@ -1,6 +1,6 @@
 import pytest
 
-from bridge.cli.setup.checklist import describe_wait
+from bridge.cli.setup.finishing import describe_wait
 
 
 @pytest.mark.parametrize(

@@ -3,16 +3,15 @@ import sys
 
 import pytest
 
-from bridge.cli.doctor.checks import CHECKS
-from bridge.cli.doctor.exam import CheckContext
-from bridge.cli.doctor.system import check_system
+from bridge.cli.doctor.checks import CHECKS, check_system
+from bridge.cli.doctor.report import CheckContext
 
 
 @pytest.mark.slow
 async def test_on_a_mac_doctor_has_the_running_bridge_itself_ask_for_the_guarded_folders(rig, home, monkeypatch):
     (home / "Documents").mkdir()
     on_a_mac = "folders.sys = type('sys', (), {'platform': 'darwin', 'executable': 'python'}); folders.LS = 'false'"
-    await rig.start(prelude=f"import bridge.daemon.folders as folders; {on_a_mac}")
+    await rig.start(prelude=f"import bridge.daemon.machine as folders; {on_a_mac}")
     exam = CheckContext(rig.config_path)
     assert await asyncio.to_thread(lambda: exam.report)
     monkeypatch.setattr(sys, "platform", "darwin")

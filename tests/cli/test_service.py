@@ -8,10 +8,10 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from bridge.cli.service import service, supervisor
+from bridge.cli.service import command as service
+from bridge.cli.service import supervisor
 from bridge.cli.service.command import app
-from bridge.cli.service.posix import agent_plist
-from bridge.cli.service.systemd import UNIT, unit_text
+from bridge.cli.service.posix import UNIT, agent_plist, unit_text
 from bridge.daemon.settings import load_settings
 from bridge.errors import BridgeError, SetupError
 from tests.needs import ROOT, program

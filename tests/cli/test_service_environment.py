@@ -14,13 +14,14 @@ import psutil
 import pytest
 
 from bridge.base import paths
-from bridge.cli.doctor import system
-from bridge.cli.doctor.exam import CheckContext
-from bridge.cli.service import service, systemd
+from bridge.cli.doctor import checks
+from bridge.cli.doctor.report import CheckContext
+from bridge.cli.service import command as service
+from bridge.cli.service import posix
 from bridge.cli.service.manager import read_umask
 from bridge.cli.setup import finishing
-from bridge.daemon import folders
-from bridge.daemon.agents.acp import login_shell
+from bridge.daemon import machine as folders
+from bridge.daemon.agents.acp import program as login_shell
 from bridge.daemon.agents.acp.program import find_command, make_environment
 from bridge.daemon.settings import load_settings
 from bridge.demo.discord import File
@@ -49,7 +50,7 @@ def machine(home, monkeypatch):
     monkeypatch.setenv("SHELL", program("bash"))
     monkeypatch.setattr(login_shell, "_adopted", None)
     monkeypatch.setattr(psutil.Process, "terminal", lambda _: None)
-    monkeypatch.setattr(systemd, "_read_manager_umask", lambda: 0o022)
+    monkeypatch.setattr(posix, "_read_manager_umask", lambda: 0o022)
     umask, environment = os.umask(0o022), dict(os.environ)
     yield
     os.umask(umask)
@@ -138,7 +139,7 @@ def test_if_the_interactive_files_fail_the_profile_counts_and_doctor_says_so(
     assert make_environment(settings)["DOCKER_HOST"] == "mine"
     assert "Your login shell" in caplog.text
     service.install_service(None)
-    (check,) = system.check_shell(CheckContext(None))
+    (check,) = checks.check_shell(CheckContext(None))
     assert (check.status, check.fix) == ("warn", login_shell.FIX)
 
 
@@ -185,7 +186,7 @@ def test_an_earlier_releases_unit_no_longer_changes_agents(
     unit, old = service.service_file(), (release / "cursor-bridge.service").read_bytes()
     unit.parent.mkdir(parents=True)
     unit.write_bytes(old)
-    monkeypatch.setattr(systemd, "_read_manager_umask", lambda: manager_umask)
+    monkeypatch.setattr(posix, "_read_manager_umask", lambda: manager_umask)
     for _ in range(2):
         os.umask(0o077)
         service.enter_service(settings)
@@ -244,10 +245,10 @@ async def test_under_an_old_unit_a_worktree_has_the_users_modes_and_the_state_is
 
 def test_on_windows_agents_do_not_get_msystem_and_doctor_names_git_bash(settings, monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
-    assert list(system.check_shell(CheckContext(None))) == []
+    assert list(checks.check_shell(CheckContext(None))) == []
     monkeypatch.setenv("MSYSTEM", "MINGW64")
     assert "MSYSTEM" not in make_environment(settings)
-    (check,) = system.check_shell(CheckContext(None))
+    (check,) = checks.check_shell(CheckContext(None))
     assert check.status == "warn" and "Git Bash" in check.detail and "env -u MSYSTEM" in check.fix
 
 

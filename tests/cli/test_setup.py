@@ -11,7 +11,7 @@ import tomllib
 import pexpect
 import pytest
 
-from bridge.cli.service.service import service_file
+from bridge.cli.service.command import service_file
 from bridge.cursor.locate import default_user_dir
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
 from bridge.daemon.settings import default_config_path, load_settings

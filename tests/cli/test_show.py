@@ -8,7 +8,7 @@ from rich.segment import Segment
 from rich.style import Style
 from typer.testing import CliRunner
 
-from bridge.cli import output, show, terminal_prose
+from bridge.cli import output, show, terminal
 from bridge.cli.terminal import wrap
 from tests.history.export.chats import chat, cursor, project
 
@@ -69,7 +69,7 @@ def test_piped_text_keeps_a_citation_as_it_was_written(chat):
 
 
 def test_cited_code_is_coloured_as_its_file_until_the_chat_s_share_is_spent(chat, coloured, monkeypatch):
-    monkeypatch.setattr(terminal_prose, "MAX_HIGHLIGHTED", 12)
+    monkeypatch.setattr(terminal, "MAX_HIGHLIGHTED", 12)
     chat.turn("Go", "```1:1:a.py\nimport os\n```\n```1:1:a.py\nimport re\n```")
     screen = coloured(chat)
     assert re.search(r"\x1b\[\d+mimport\x1b", screen)

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.cursor import heads, inline_conversation, order, protobuf, roots
+from bridge.cursor import decoding, heads, roots
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.decoding import decode, rich_text
-from bridge.cursor.layouts import agent_store, header_table, transcripts
+from bridge.cursor.layouts import agent_store, lists, transcripts
 
 WORDS = st.sampled_from(
     [
@@ -66,8 +66,8 @@ def test_any_bubble_whole_or_cut_decodes_to_encodable_values(stored, keep, cut):
 @given(st.binary(max_size=60))
 def test_any_bytes_decode(raw):
     assert decode_bubble(raw, "b", "user").id == "b"
-    assert all(value in raw for value in protobuf.read_proto_fields(raw, 1))
-    assert order.parse_order(raw).slots == []
+    assert all(value in raw for value in decoding.read_proto_fields(raw, 1))
+    assert roots.parse_order(raw).slots == []
 
 
 @given(ROOTS)
@@ -75,7 +75,7 @@ def test_any_root_or_list_entry_decodes_to_encodable_values(stored):
     raw = json.dumps(stored).encode()
     values = [
         heads.decode_list_entry(raw),
-        header_table.decode_header_row((1, b"c", None, b"?", 2.5, None, b"1", None, raw)),
+        lists.decode_header_row((1, b"c", None, b"?", 2.5, None, b"1", None, raw)),
     ]
     if root := decode(raw, roots.ROOT_DECODER):
         values += [
@@ -84,7 +84,7 @@ def test_any_root_or_list_entry_decodes_to_encodable_values(stored):
             roots.read_draft(root),
             roots.read_run_status(root),
         ]
-        values += [roots.has_bubbles(root), inline_conversation.read_inline_order(root.conversation, root.capabilities)]
+        values += [roots.has_bubbles(root), roots.read_inline_order(root.conversation, root.capabilities)]
     assert json.loads(msgspec.json.encode(values))[1]["head"]["id"] == "c"
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import bridge
 from bridge.cursor.database import Blob
 from bridge.cursor.excerpts import TEXT_LIMIT, is_cut, shorten_prompt
-from bridge.cursor.watch import huge_json, rows
+from bridge.cursor.watch import rows
 from bridge.daemon.wording import same_words
 from tests.cursor.watching import by_id, texts
 
@@ -142,7 +142,7 @@ def test_a_huge_row_that_is_cut_off_shows_what_was_written(chat, watcher):
 
 
 def test_a_row_that_cannot_be_made_small_is_a_note_and_such_a_root_is_no_rewind(chat, watcher, monkeypatch):
-    monkeypatch.setattr(huge_json, "SKELETON_BYTES", 1_000_000)
+    monkeypatch.setattr(rows, "SKELETON_BYTES", 1_000_000)
     chat.say("Hello", images=[1] * 1_000_000)
     assert is_cut(last(watcher, chat).text)
     chat.root["context"] = [1] * 1_000_000
@@ -207,12 +207,12 @@ VALUES = st.recursive(
 
 
 def test_a_row_with_no_long_text_means_the_same_wherever_its_blocks_end(scripted, monkeypatch):
-    monkeypatch.setattr(huge_json, "TEXT_LIMIT", 30)  # so that strings of over 15 bytes are decoded in pieces
+    monkeypatch.setattr(rows, "TEXT_LIMIT", 30)  # so that strings of over 15 bytes are decoded in pieces
 
     @settings(max_examples=300)
     @given(VALUES, st.booleans(), st.integers(1, 20))
     def check(value, is_ascii, size):
         raw = json.dumps(value, ensure_ascii=is_ascii).encode()
-        assert json.loads(huge_json.shrink_row((raw[at : at + size] for at in range(0, len(raw), size)), 0)) == value
+        assert json.loads(rows.shrink_row((raw[at : at + size] for at in range(0, len(raw), size)), 0)) == value
 
     check()

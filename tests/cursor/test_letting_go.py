@@ -11,7 +11,7 @@ import pytest
 
 from bridge.cursor import database
 from bridge.cursor.watch import connection, reader
-from bridge.daemon.agents.editor import process
+from bridge.daemon.agents.editor import installation
 from tests.cursor.watching import by_id, texts
 
 
@@ -88,4 +88,4 @@ def test_one_process_that_cannot_be_read_does_not_hide_cursor(monkeypatch):
     cursor = Mock(**{"name.return_value": "Cursor.exe", "create_time.return_value": 5})
     cursor.uids().real = os.getuid()
     monkeypatch.setattr(psutil, "process_iter", lambda: [unreadable, cursor])
-    assert process.started_at() == 5
+    assert installation.started_at() == 5

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from bridge.cursor.database import CursorDatabase
-from bridge.cursor.watch.doubts import GRACE_SECONDS
+from bridge.cursor.watch.window import GRACE_SECONDS
 from bridge.demo.cursor import ScriptedCursor
 from bridge.errors import DatabaseLockedError
 from tests.cursor.test_live import old_chat, only

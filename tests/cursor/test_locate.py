@@ -1,7 +1,7 @@
 import pytest
 
+from bridge.cursor.decoding import from_uri
 from bridge.cursor.locate import default_user_dir, locate
-from bridge.cursor.uris import from_uri
 
 
 def test_each_platform_has_its_own_folder(home, monkeypatch):

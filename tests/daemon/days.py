@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks
-from bridge.daemon.registry import ROUTES, SOURCES
+from bridge.daemon.app import ROUTES, SOURCES
 from bridge.demo.cursor import Hooks, ScriptedCursor
 from tests.simulators.memory.rig import open_memory_rig
 

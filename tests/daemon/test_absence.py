@@ -3,7 +3,7 @@
 import pytest
 
 from bridge.base.live import Presence
-from bridge.daemon import app, vigil
+from bridge.daemon import app, housekeeping
 from bridge.daemon.agents.editor.hooks.server import NOTE
 from bridge.daemon.machine import KeepAwake
 from tests.daemon.days import begin_chat, end_turn, open_day, pass_time
@@ -28,7 +28,7 @@ async def day(home, monkeypatch):
             rig.is_awake = wanted
 
         monkeypatch.setattr(app, "read_presence", read_presence)
-        monkeypatch.setattr(vigil, "is_on_battery", lambda: rig.is_on_battery)
+        monkeypatch.setattr(housekeeping, "is_on_battery", lambda: rig.is_on_battery)
         monkeypatch.setattr(KeepAwake, "set", keep_awake)
         yield rig, hooks
 

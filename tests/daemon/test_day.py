@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from bridge.daemon.agents.editor.hooks import steering
+from bridge.daemon.agents.editor.hooks import state
 from tests import needs
 from tests.daemon.agents.acp.rigging import add_cli, ended, linked_thread, start
 from tests.daemon.agents.remote.ssh_host import open_ssh_host
@@ -46,7 +46,7 @@ async def test_every_reply_of_a_day_reaches_an_agent(home, monkeypatch):
         urgent = rig.discord.say(thread, "Leave the settings alone")
         await rig.discord.press(await with_button(rig, thread, "Send now"), "Send now")
         await rig.post(thread, "has been asked to stop")
-        assert await hooks.try_call(chat, "rm settings.py") == steering.MAKE_WAY
+        assert await hooks.try_call(chat, "rm settings.py") == state.MAKE_WAY
         assert await asyncio.wait_for(hooks.finish(chat), 30) == "Leave the settings alone"
         await rig.reaction(urgent, "✅")
         assert await hooks.try_call(chat, "ls") is None

@@ -238,7 +238,7 @@ async def test_trouble_with_cursors_database_changes_nothing_in_discord(rig, fau
 
 
 async def test_database_that_stays_unreadable_is_announced(rig):
-    await rig.start(prelude="import bridge.daemon.agents.editor.trouble as m; m.UNREAD_NOTICE_SECONDS = 0.3")
+    await rig.start(prelude="import bridge.daemon.agents.editor.source as m; m.UNREAD_NOTICE_SECONDS = 0.3")
     await rig.idle_chat()
     rig.cursor.delete_database()
     await rig.discord.until(lambda: any("nothing is being mirrored" in text for text in rig.discord.channel.texts))

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from bridge.base.live import HookEvent
-from bridge.daemon.agents.editor.hook_news import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookHistory, RecentHooks
+from bridge.daemon.agents.editor.turns import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookHistory, RecentHooks
 from tests.daemon.reading import DAY, button, said, store_path
 
 
@@ -43,7 +43,7 @@ async def test_a_month_later_only_the_last_turns_and_open_replies_are_kept_and_n
     assert stored(rig, "SELECT item FROM posts") == before and len(stored(rig, "SELECT id FROM replies")) == 2
     await rig.stop()
 
-    await rig.start(prelude=f"import bridge.daemon.store.pruning as m; m.KEEP_SECONDS = -{DAY}")
+    await rig.start(prelude=f"import bridge.daemon.store.store as m; m.KEEP_SECONDS = -{DAY}")
     await rig.discord.until(lambda: len(stored(rig, "SELECT item FROM posts")) < len(before))
     assert stored(rig, "SELECT id FROM replies") == [waiting.id]
     for table, column in [("posts", "item"), ("items", "key")]:

@@ -113,7 +113,7 @@ async def test_a_broken_edit_keeps_the_old_config_and_is_reported_until_it_is_me
 @pytest.mark.slow
 async def test_an_upgrade_under_the_daemon_is_reported(rig):
     (rig.home / "package").mkdir()
-    await rig.start(prelude=f"import bridge.daemon.upgrades as m; m.PACKAGE = {json.dumps(f'{rig.home}/package')}")
+    await rig.start(prelude=f"import bridge.daemon.housekeeping as m; m.PACKAGE = {json.dumps(f'{rig.home}/package')}")
     assert (await rig.status())["problems"] == []
     (rig.home / "package" / "new.py").touch()
     await has_problem(rig, "was updated or removed while it ran")

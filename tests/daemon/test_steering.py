@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from bridge.base import paths
-from bridge.daemon.agents.editor.hooks import hook, steering
+from bridge.daemon.agents.editor.hooks import hook, state
 from bridge.daemon.replies import presses
 from tests.daemon.agents.paste.desktop.node_window import node_window
 from tests.daemon.days import begin_chat, open_day
@@ -26,7 +26,7 @@ async def test_deleting_the_urgent_reply_lets_the_agent_work_on(day):
     reply = rig.discord.say(thread, "Wait")
     await rig.discord.press(await with_button(rig, thread, "Send now"), "Send now")
     await rig.post(thread, "has been asked to stop")
-    assert await hooks.try_call(chat, "ls") == steering.MAKE_WAY
+    assert await hooks.try_call(chat, "ls") == state.MAKE_WAY
     rig.discord.delete(reply)
     await rig.discord.until(lambda: not (paths.state_dir() / hook.STEERING_FILE).exists())
     assert await hooks.try_call(chat, "ls") is None
@@ -37,7 +37,7 @@ async def test_a_stop_is_a_request_until_the_turn_ends_and_then_holds_what_was_q
     reply = rig.discord.say(thread, "and then deploy")
     await rig.reaction(reply, "⏳")
     assert checked(await rig.discord.press(await with_button(rig, thread, "Stop"), "Stop")) == presses.ASKED_TO_STOP
-    assert await hooks.try_call(chat, "make") == steering.STOP
+    assert await hooks.try_call(chat, "make") == state.STOP
     assert "Stop" not in (await rig.post(thread, "Asked to stop at its next tool call")).buttons
     chat.say("Stopping here.")
     ending = hooks.finish(chat)
@@ -68,7 +68,7 @@ async def test_a_window_that_has_the_project_but_not_the_turn_does_not_keep_it_f
         await rig.start()
         chat, thread = await begin_chat(rig, hooks, "Fix login")
         assert await said(rig, thread, "stop") == presses.ASKED_TO_STOP
-        assert (window.calls, await hooks.try_call(chat, "make")) == ([(CANCEL, chat.id)], steering.STOP)
+        assert (window.calls, await hooks.try_call(chat, "make")) == ([(CANCEL, chat.id)], state.STOP)
 
 
 async def test_an_agent_that_waits_cannot_be_asked(day):

@@ -9,7 +9,7 @@ import pytest
 
 from bridge.base import paths
 from bridge.daemon.agents.editor.learnt import Observations
-from bridge.daemon.store.facts import LEARNT
+from bridge.daemon.store.database import LEARNT
 from tests import needs
 from tests.daemon.discord.using import restart, said, start
 from tests.simulators.cursor_terminal import VERSION, ScriptedTerminal

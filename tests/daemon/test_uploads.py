@@ -9,9 +9,9 @@ import pytest
 
 from bridge.base import paths
 from bridge.cli import send
-from bridge.daemon.discord import fallbacks
-from bridge.daemon.mirror.uploads import MAX_UPLOADS_PER_TURN, TOO_MANY_UPLOADS
-from bridge.daemon.project import places, reading, sending
+from bridge.daemon.discord import poster
+from bridge.daemon.mirror.posts import MAX_UPLOADS_PER_TURN, TOO_MANY_UPLOADS
+from bridge.daemon.project import privacy, reading, sending
 from bridge.demo.discord.model import Permission
 from tests.daemon.agents.acp import rigging
 from tests.daemon.discord.using import PRIVATE, TOKEN
@@ -74,7 +74,7 @@ async def test_a_picture_that_may_not_go_gets_a_line_that_says_why(rig):
     project, chat, thread = await begin(rig, {"../theirs.png": PNG, **many})
     os.mkfifo(project / "pipe.png")
     chat.turn("Show me", "![](../theirs.png) ![](pipe.png) ![](none.png)")
-    for reason in (places.OUTSIDE, reading.SPECIAL, reading.MISSING):
+    for reason in (privacy.OUTSIDE, reading.SPECIAL, reading.MISSING):
         await rig.post(thread, reason)
     assert uploaded(thread) == []
     chat.turn("All of them", " ".join(f"![]({name})" for name in many))
@@ -144,12 +144,12 @@ async def test_an_upload_that_cannot_go_says_so_and_holds_up_nothing(rig):
     chat.turn("Again", "![](a.png)")
     await rig.discord.until(lambda: fault.hits)
     shutil.rmtree(paths.state_dir() / "uploads")
-    await rig.post(thread, fallbacks.LOST)
+    await rig.post(thread, poster.LOST)
 
     rig.discord.remove_permission(Permission.ATTACH_FILES)
     await rig.polls(1)
     chat.turn("Once more", "![](a.png)")
-    await rig.post(thread, fallbacks.NOT_ALLOWED)
+    await rig.post(thread, poster.NOT_ALLOWED)
     await end_turn(rig, chat, thread)
     assert uploaded(thread) == []
 
@@ -180,7 +180,7 @@ async def test_send_says_why_a_file_cannot_go(rig):
     assert send.NO_CHAT in await refusal("", "a.txt")
     assert sending.UNKNOWN in await refusal("no-such-chat", "a.txt")
     assert sending.LEFT_OUT in await refusal(hidden.id, "a.txt")
-    assert places.OUTSIDE in await refusal(chat.id, "../theirs.txt")
+    assert privacy.OUTSIDE in await refusal(chat.id, "../theirs.txt")
     await rig.stop()
     assert "If this shell is sandboxed" in await refusal(chat.id, "a.txt")
     assert uploaded(thread) == []

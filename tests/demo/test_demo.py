@@ -14,7 +14,7 @@ import pytest
 from rich.console import Console
 
 from bridge.base import paths
-from bridge.daemon.lock import single_instance
+from bridge.daemon.app import single_instance
 from bridge.demo import play as demo
 from bridge.demo import stage as demo_stage
 from bridge.demo.cursor import DesktopBridge, ScriptedCursor

@@ -2,8 +2,7 @@ from typer.testing import CliRunner
 
 from bridge import LibraryConfig, analyze_session
 from bridge.cli.analyze import app
-from bridge.history.analysis import analyze
-from bridge.history.analysis_types import FileCount, ToolStats
+from bridge.history.analysis import FileCount, ToolStats, analyze
 from bridge.history.full_chat import open_chats
 from tests.history.export.chats import chat, cursor, project, put, real_chat
 from tests.history.profiles import store

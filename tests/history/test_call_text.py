@@ -3,7 +3,7 @@ import json
 import pytest
 
 from bridge.base.model import ToolUse
-from bridge.history.call_text import call_text
+from bridge.history.folding import call_text
 
 OPTIONS = [{"id": "pg", "label": "Postgres"}, {"id": "my", "label": "MySQL"}]
 QUESTIONS = [{"id": "db", "prompt": "Which?", "options": OPTIONS}, {"id": "why", "prompt": "Why?"}]

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge import InvalidConfigError, LibraryConfig, find_sessions
-from bridge.history.find import excerpts, index, query
+from bridge.history.find import api, index, query
 from tests.history.profiles import line, prompt_line, talk, transcript
 
 DAY = 86_400
@@ -157,7 +157,7 @@ def test_an_excerpt_is_one_short_line_from_anywhere_in_a_long_message(cursor):
     talk(cursor, "go", "padding " * 3100 + "the zebra\tran " + "padding " * 3000)
     ((match,),) = [found.matches for found in find_sessions("zebra")]
     assert (match.text[0], match.text[-1], "the zebra ran" in match.text, marked(match)) == ("…", "…", True, ["zebra"])
-    assert len(match.text) <= excerpts.WIDTH + 2
+    assert len(match.text) <= api.WIDTH + 2
 
 
 @pytest.mark.parametrize("few_blocks", [1000, 0])

@@ -10,7 +10,7 @@ import pytest
 
 from bridge import find_sessions
 from bridge.base import paths
-from bridge.history import cache, freshness, index
+from bridge.history import cache, index
 from bridge.history.find import index as word_index
 from bridge.history.find.api import find_chats
 from bridge.history.search import iter_search
@@ -58,7 +58,7 @@ def test_find_notices_every_kind_of_change_and_keeps_nothing_of_a_deleted_chat(c
 
 
 def test_in_a_big_profile_an_unannounced_rewrite_is_never_shown_stale_and_is_found_in_its_turn(cursor, monkeypatch):
-    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 0)
+    monkeypatch.setattr(cache, "ROUTINE_ROWS", 0)
     for name in ("ROWS_AFTER_A_WRITE", "ROWS_LATER"):
         monkeypatch.setattr(word_index, name, 1)
     with cursor.back_at(1e9):

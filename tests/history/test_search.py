@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from bridge import InvalidConfigError, LibraryConfig, search_sessions
 from bridge.base import paths
 from bridge.demo.cursor import ScriptedCursor
-from bridge.history import freshness, index, text_index
-from bridge.history.matching import fold_case, matching_lines
-from bridge.history.search import iter_search
+from bridge.history import cache, index, search
+from bridge.history.search import fold_case, iter_search, matching_lines
 from tests.history.profiles import line, talk, transcript
 
 
@@ -139,7 +138,7 @@ def thought(text):
     ],
 )
 def test_a_quiet_chats_rewritten_summary_shows_in_the_next_search(cursor, monkeypatch, before, after, expected):
-    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
+    monkeypatch.setattr(cache, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
     with cursor.back_at(1e9):
         chat = cursor.new_chat()
         bubble_ids = [chat.say("soon replaced") for _ in before]
@@ -151,7 +150,7 @@ def test_a_quiet_chats_rewritten_summary_shows_in_the_next_search(cursor, monkey
 
 
 def test_a_call_that_becomes_prose_is_found_at_once_in_a_live_chat_and_in_its_turn_in_a_quiet_one(cursor, monkeypatch):
-    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 1)
+    monkeypatch.setattr(cache, "ROUTINE_ROWS", 1)
 
     def at_work():
         chat = cursor.new_chat()
@@ -169,7 +168,7 @@ def test_a_call_that_becomes_prose_is_found_at_once_in_a_live_chat_and_in_its_tu
 
 
 def test_a_hit_is_never_numbered_from_a_stale_copy(cursor, monkeypatch):
-    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 0)
+    monkeypatch.setattr(cache, "ROUTINE_ROWS", 0)
     with cursor.back_at(1e9):
         chat = cursor.new_chat()
         _, bubble_id, _ = chat.say("first"), chat.shell("ls"), chat.say("last")
@@ -179,16 +178,16 @@ def test_a_hit_is_never_numbered_from_a_stale_copy(cursor, monkeypatch):
 
 
 def test_a_common_word_does_not_have_every_row_compared(cursor, monkeypatch):
-    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 0)
-    monkeypatch.setattr(text_index, "SHOWN_ROWS", 4)
+    monkeypatch.setattr(cache, "ROUTINE_ROWS", 0)
+    monkeypatch.setattr(search, "SHOWN_ROWS", 4)
     with cursor.back_at(1e9):
         chats = [cursor.new_chat() for _ in range(10)]
         for chat in chats:
             chat.turn("common", "words")
     matches("common")
     cursor.new_chat()
-    compared, compare = [], freshness.has_same_rows
-    monkeypatch.setattr(text_index, "has_same_rows", lambda *given: compared.append(given) or compare(*given))
+    compared, compare = [], cache.has_same_rows
+    monkeypatch.setattr(search, "has_same_rows", lambda *given: compared.append(given) or compare(*given))
     assert (len(matches("common")), len(compared)) == (10, 2)
 
 
@@ -246,7 +245,7 @@ def test_search_works_when_the_disk_fills(cursor, caplog, monkeypatch):
     "sql", ["UPDATE cursorDiskKV SET value = ? WHERE key = ?", "INSERT INTO cursorDiskKV (value, key) VALUES (?, ?)"]
 )
 def test_any_change_to_a_quiet_chats_words_shows_in_the_next_search(cursor, monkeypatch, sql, before, after, is_busy):
-    monkeypatch.setattr(freshness, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
+    monkeypatch.setattr(cache, "ROUTINE_ROWS", 0)  # as in a profile too big to compare whole
     with cursor.back_at(1e9):
         chat = cursor.new_chat()
         key = f"bubbleId:{chat.id}:{chat.say('soon replaced')}"

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge import get_session
-from bridge.cursor.layouts import text_transcript
+from bridge.cursor.layouts import transcripts
 from tests.history.profiles import transcript
 
 PROMPT = "user:\n<user_query>\nGo\n</user_query>\n\n"
@@ -95,5 +95,5 @@ LINES = [*YAML.split("\n"), *PROMPT.split("\n"), "[Tool call] Write", "[Tool res
 
 @given(st.lists(st.sampled_from([*LINES, "  contents: a", "  todos: [", "  command:"]), max_size=30))
 def test_any_order_of_lines_is_read_to_the_end(lines):
-    sections = list(text_transcript.parse_text_transcript(line.encode() for line in lines))
+    sections = list(transcripts.parse_text_transcript(line.encode() for line in lines))
     assert len(sections) <= 2 * len(lines)

@@ -6,7 +6,7 @@ import pytest
 
 from bridge import InvalidConfigError, LibraryConfig, SessionNotFoundError, get_session, list_sessions
 from bridge.cursor.heads import MAX_TITLE_CHARS
-from bridge.history.projects import resolve_project
+from bridge.history.sessions import resolve_project
 from tests.history.profiles import prompt_line, store, talk, transcript
 
 PROJECTS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 from bridge.daemon import app
 from bridge.daemon.logs import start_logging
 from bridge.daemon.settings import load_settings
-from bridge.daemon.settings.reloading import ConfigWatch
+from bridge.daemon.settings.loading import ConfigWatch
 from bridge.daemon.timings import Timings
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import signal
 import sys
 
 CONTEXT = multiprocessing.get_context("forkserver")
-LOADED_LATER = ["anyio._backends._asyncio", "bridge.daemon.mirror.markdown.blocks", "bridge.demo.cursor"]
+LOADED_LATER = ["anyio._backends._asyncio", "bridge.daemon.mirror.markdown.reflow", "bridge.demo.cursor"]
 CONTEXT.set_forkserver_preload(["bridge.daemon.app", "bridge.daemon.logs", *LOADED_LATER, "tests.simulators.forking"])
 
 

@@ -119,7 +119,8 @@ async def hook_reply(home):
 
 async def service(home):
     """Wine's schtasks runs nothing, so a stand-in starts what the task names."""
-    from bridge.cli.service import service, windows
+    from bridge.cli.service import command as service
+    from bridge.cli.service import windows
 
     calls, terminal = [], dict(os.environ)
 

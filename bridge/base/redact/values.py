@@ -3,8 +3,7 @@
 import re
 from enum import IntEnum
 
-from bridge.base.redact.names import NAME_CHARS, SecretName, join_words
-from bridge.base.redact.syntax import JUDGED_CHARS
+from bridge.base.redact.syntax import JUDGED_CHARS, NAME_CHARS, SecretName, join_words
 
 
 class ValueContext(IntEnum):

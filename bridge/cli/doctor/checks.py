@@ -1,10 +1,14 @@
-"""The list of checks that `doctor` runs, and those of the config, Discord and remote hosts."""
+"""What `doctor` and `setup` check: each thing that the bridge depends on, how it stands, and the fix."""
 
 import asyncio
+import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 
-from bridge.cli.doctor.cursor import check_cursor
+from bridge.base.live import ChatView
 from bridge.cli.doctor.daemon import (
     check_addons_in_cursor,
     check_config_in_force,
@@ -13,15 +17,203 @@ from bridge.cli.doctor.daemon import (
     check_routes,
     check_running,
 )
-from bridge.cli.doctor.exam import CheckContext
-from bridge.cli.doctor.headless import check_agent
-from bridge.cli.doctor.report import Check
-from bridge.cli.doctor.system import check_system
-from bridge.cli.doctor.voice import check_voice
+from bridge.cli.doctor.report import Check, CheckContext
+from bridge.cli.service.command import is_service_installed
+from bridge.cursor.database import CursorDatabase
+from bridge.cursor.heads import last_active, split_chat_list
+from bridge.cursor.layouts.lists import build_header_query, read_global_list, read_workspace_list
+from bridge.cursor.locate import DATABASE, Profile, locate
+from bridge.cursor.roots import CHUNK_PREFIX
+from bridge.cursor.watch.reader import LiveReader
+from bridge.daemon.agents.acp import program
+from bridge.daemon.agents.acp.program import (
+    ACP_ARGUMENTS,
+    find_command,
+    is_headless_only,
+    make_environment,
+    without_token,
+)
+from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
 from bridge.daemon.agents.remote.installing import find_host_fault
-from bridge.daemon.discord.account import Account, BadTokenError, ChannelInfo, look_up_account
-from bridge.daemon.discord.audience import EXPOSED, MAKE_PRIVATE
+from bridge.daemon.control import ask_daemon
+from bridge.daemon.discord.account import EXPOSED, MAKE_PRIVATE, Account, BadTokenError, ChannelInfo, look_up_account
+from bridge.daemon.machine import DIALOG_SECONDS, ask_for_folders
+from bridge.daemon.project.privacy import allows_chat
+from bridge.daemon.replies.voice.transcriber import find_voice_obstacle, has_extra
+from bridge.daemon.settings import Settings
 from bridge.errors import BridgeError
+
+# --- Checks that Cursor's files exist and that the daemon's own reader can read them.
+
+SAMPLED_CHATS = 20  # of the latest chats, which are the ones that today's Cursor wrote
+UPDATE_ADVICE = (
+    "Update cursor-bridge. If that does not help, report it with the output of `cursor-bridge doctor --live`."
+)
+FIX_BY_HEALTH = {
+    "locked": "Try again in a moment.",
+    "unreadable": "Check that the file is yours, and restart Cursor, which restores a damaged one.",
+}
+
+
+def check_cursor(context: CheckContext) -> Iterator[Check]:
+    """Check that Cursor's data is found, that its latest chats can be read, and that the filters let some through."""
+    settings = context.partial_settings
+    if settings and is_headless_only(settings):
+        yield Check("cursor", "note", "Cursor's editor has no data here, so every chat will be headless.")
+        return
+    data_path = settings.cursor.data_path if settings else None
+    with closing(LiveReader(data_path)) as reader:
+        scan = reader.scan({})
+        if scan.health != "ok":
+            yield Check("cursor", "fail", scan.detail, FIX_BY_HEALTH.get(scan.health, ""))
+            return
+        yield Check("cursor", "ok", f"Found in {reader.user_dir()}. Layouts: {describe_layouts(settings)}.")
+        chats = [head for head in scan.heads if not head.is_draft and not head.is_subagent]
+        views = [reader.view(head.id) for head in sorted(chats, key=last_active, reverse=True)[:SAMPLED_CHATS]]
+    readable = sum(map(_is_readable, views))
+    count = f"{len(chats)} found; {readable} of the latest {len(views)} can be read."
+    if not chats:
+        yield Check("chats", "warn", "Cursor has no chats yet.", "Send a prompt. If it has some, set cursor.data_path.")
+    elif readable < len(views):
+        yield Check("chats", "warn" if readable else "fail", count, UPDATE_ADVICE)
+    else:
+        yield Check("chats", "ok", count)
+    if chats and settings and (settings.cursor.include or settings.cursor.exclude):
+        mirrored = sum(allows_chat(settings.cursor, chat.workspace, chat.worktree) for chat in chats)
+        fix = "" if mirrored else "Check cursor.include and cursor.exclude, or choose again with `cursor-bridge setup`."
+        yield Check(
+            "workspaces", "ok" if mirrored else "warn", f"{mirrored} of {len(chats)} chats may be mirrored.", fix
+        )
+
+
+def describe_layouts(settings: Settings | None) -> str:
+    """Return the storage layouts that the profile uses, as text for the user."""
+    return ", ".join(_detect_layouts(locate(settings.cursor.data_path if settings else None))) or "none yet"
+
+
+def _is_readable(view: ChatView | None) -> bool:
+    if view is None or view.is_partial:
+        return False
+    bubbles = [entry.bubble for entry in view.entries if entry.bubble]
+    return not view.entries or any(bubble.text or bubble.thinking or bubble.tools for bubble in bubbles)
+
+
+def _detect_layouts(profile: Profile) -> Iterator[str]:
+    for path in profile.workspace_storage.glob(f"*/{DATABASE}"):
+        with suppress(BridgeError), CursorDatabase(path, 0.1) as database:
+            if read_workspace_list(database):
+                yield "C (a list per workspace)"
+                break
+    with suppress(BridgeError), CursorDatabase(profile.global_db) as database:
+        if split_chat_list(read_global_list(database)):
+            yield "D (one global list)"
+        if build_header_query(database):
+            yield "E (a table of chats)"
+        if database.names(CHUNK_PREFIX, 1):
+            yield "F (message order in chunks)"
+
+
+# --- Checks the agent that headless chats and Continue need.
+
+SIGN_IN_TIMEOUT_SECONDS = 20
+WITH_AGENT = "/new and Continue can start agents with the editor closed."
+WITHOUT_AGENT = "A chat that is out of reach can go on only in an open editor window."
+
+
+def check_agent(context: CheckContext) -> Iterator[Check]:
+    """Check that the agent's program exists and, if it is Cursor's CLI, that it is signed in."""
+    if not (settings := context.settings):
+        return
+    try:
+        command = find_command(settings.headless.command)
+    except BridgeError as error:
+        yield Check("headless", "fail" if settings.headless.command else "warn", WITHOUT_AGENT, str(error))
+        return
+    if settings.headless.command:  # ACP has no way to ask about a sign-in, short of beginning a session
+        yield Check("headless", "ok", f"{command[0]} was found, and has not been started. {WITH_AGENT}")
+    elif problem := _find_sign_in_problem(command[: -len(ACP_ARGUMENTS)], make_environment(settings)):
+        yield Check("headless", "warn", f"{problem} {WITHOUT_AGENT}", "Run `agent login`.")
+    else:
+        yield Check("headless", "ok", f"Cursor's CLI is signed in. {WITH_AGENT}")
+
+
+def _find_sign_in_problem(cli: list[str], environment: dict[str, str]) -> str | None:
+    """Run the CLI's `status`, and return why it does not seem signed in, or None if it is."""
+    try:
+        done = subprocess.run(
+            [*cli, "status"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=environment,
+            timeout=SIGN_IN_TIMEOUT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"Cursor's CLI did not say whether it is signed in ({error})."
+    output = (done.stdout + done.stderr).lower()
+    is_signed_in = not done.returncode and b"logged in" in output and b"not logged in" not in output
+    return None if is_signed_in else "Cursor's CLI is not signed in."
+
+
+# --- Checks for the ways in which the operating system can hinder agents.
+
+SOME_CLOSED = "Agents cannot work in every folder."
+GIT_BASH = "Cursor's CLI, if started from Git Bash, gives its hooks to the wrong shell, and they block every prompt."
+AVOID_GIT_BASH = "Start `agent` from PowerShell, or with `env -u MSYSTEM agent`. The bridge's own agents are safe."
+
+
+def check_system(context: CheckContext) -> Iterator[Check]:
+    """Check the shell, and the folders that macOS guards."""
+    yield from check_shell(context)
+    if context.report and (closed := find_closed_folders(is_running=True)):
+        yield Check("folders", "warn", SOME_CLOSED, closed)
+
+
+def check_shell(context: CheckContext) -> Iterator[Check]:
+    """Name the Git Bash trap on Windows, and elsewhere a login shell that the service cannot read."""
+    if sys.platform == "win32":
+        if "MSYSTEM" in os.environ:
+            yield Check("shell", "warn", f"This is Git Bash. {GIT_BASH}", AVOID_GIT_BASH)
+        elif hooks_installed():
+            yield Check("shell", "note", f"{GIT_BASH} {AVOID_GIT_BASH}")
+    elif context.settings and is_service_installed():
+        try:
+            program.read_login_shell(without_token(os.environ, context.settings), program.TIMEOUT_SECONDS)
+        except BridgeError as error:
+            yield Check("shell", "warn", str(error), program.FIX)
+
+
+def find_closed_folders(is_running: bool) -> str | None:
+    """Have macOS ask for its guarded folders, and return what is still to be allowed.
+
+    A service has permissions of its own. A bridge that is yet to run in this terminal will have the terminal's.
+    """
+    if sys.platform != "darwin":
+        return None
+    if not is_running:
+        return ask_for_folders()
+    answer = ask_daemon("folders", timeout=DIALOG_SECONDS + 5)
+    if answer is None or "error" in answer:
+        return "The bridge did not say which folders it may read. Run `cursor-bridge service restart`."
+    return answer.get("lacking")
+
+
+# --- Checks what voice notes need.
+
+
+def check_voice(context: CheckContext) -> Iterator[Check]:
+    """Check that voice notes can be transcribed."""
+    if not (settings := context.settings):
+        return
+    model = settings.voice.model
+    if (obstacle := find_voice_obstacle(model)) is None:
+        yield Check("voice", "ok", f"Voice notes are transcribed on this machine, by the model {model}.")
+    elif has_extra():
+        yield Check("voice", "warn", "Voice notes are refused.", obstacle)
+    else:
+        yield Check("voice", "note", obstacle)
+
+
+# --- The list of checks that `doctor` runs, and those of the config, Discord and remote hosts.
 
 
 def check_all(config: Path | None) -> Iterator[Check]:

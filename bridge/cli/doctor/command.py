@@ -1,17 +1,53 @@
-"""`cursor-bridge doctor`."""
+"""`cursor-bridge doctor`, and what `--live` reports of this Cursor."""
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, TextIO
 
 import typer
 
-from bridge.cli.doctor.checks import check_all
+from bridge.cli.doctor.checks import check_all, describe_layouts
 from bridge.cli.doctor.daemon import check_round_trip
-from bridge.cli.doctor.exam import CheckContext
-from bridge.cli.doctor.learnt import report_learnt
-from bridge.cli.doctor.report import as_json, bug_report, has_passed
+from bridge.cli.doctor.report import Check, CheckContext, as_json, bug_report, has_passed
+from bridge.daemon.agents.editor.learnt import ObservedBehaviour
+from bridge.daemon.wording import duration
+
+# --- Reports what the daemon has observed of this Cursor, so that a user's `doctor --live` settles what no test can.
+
+UNSEEN = "Not seen yet."
+
+
+def report_learnt(context: CheckContext) -> Iterator[Check]:
+    """Yield a note for each thing observed of Cursor. It needs a running bridge, which has the store."""
+    if context.report and (learnt := context.report.learnt):
+        yield Check("seen version", "note", f"Cursor {learnt.version}.")
+        yield Check("seen layouts", "note", f"{describe_layouts(context.partial_settings)}.")
+        yield Check("seen commands", "note", _describe_commands(learnt) or UNSEEN)
+        yield Check("seen waits", "note", _describe_waits(learnt) or UNSEEN)
+        yield Check("seen replies", "note", _describe_follow_ups(learnt) or UNSEEN)
+
+
+def _describe_commands(learnt: ObservedBehaviour) -> str:
+    return ", ".join(f"{name} {'present' if is_there else 'MISSING'}" for name, is_there in learnt.commands.items())
+
+
+def _describe_waits(learnt: ObservedBehaviour) -> str:
+    if not (learnt.longest_hook_wait or learnt.follow_ups):
+        return ""
+    longest, honoured = duration(learnt.longest_hook_wait), duration(learnt.longest_honoured_wait)
+    wait_limit = learnt.find_wait_limit()
+    limit = f" Cursor seems to end hooks after {duration(wait_limit)}." if wait_limit else ""
+    return f"A hook has waited {longest}; {honoured} before a follow-up that was honoured.{limit}"
+
+
+def _describe_follow_ups(learnt: ObservedBehaviour) -> str:
+    counts = learnt.follow_ups.items()
+    return " ".join(f"After {ending} turns, {each.honoured} of {each.handed} honoured." for ending, each in counts)
+
+
+# --- `cursor-bridge doctor`.
 
 COLOURS = {"ok": None, "note": None, "warn": "yellow", "fail": "red"}
 

@@ -4,12 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 
-from bridge.cli.doctor.exam import CheckContext, require_report
-from bridge.cli.doctor.report import Check
+from bridge.cli.doctor.report import Check, CheckContext, require_report
 from bridge.daemon.agents.acp.program import is_headless_only
 from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.settings import Settings
-from bridge.daemon.status.addons import check_addons
+from bridge.daemon.status.health import check_addons
 from bridge.daemon.status.report import ReplyReport, Report
 from bridge.daemon.wording import counted, duration
 from bridge.errors import BridgeError

@@ -1,11 +1,186 @@
-"""`cursor-bridge service`."""
+"""`cursor-bridge service`: installs, starts and stops the service that runs the bridge from login on."""
 
+import json
+import logging
+import os
+import sys
+import threading
+import time
 from pathlib import Path
 from typing import Annotated
 
+import psutil
 import typer
 
-from bridge.cli.service.service import describe_service, install_service, restart_service, uninstall_service
+from bridge.base import paths
+from bridge.cli.service.manager import NotStartedError, ServiceManager, read_umask, read_variables, write_file
+from bridge.cli.service.posix import Launchd, Systemd
+from bridge.cli.service.windows import LogonTask
+from bridge.daemon.agents.acp.program import adopt_login_shell, without_token
+from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE
+from bridge.daemon.control import ask_daemon
+from bridge.daemon.machine import ask_for_folders
+from bridge.daemon.settings import Settings, load_settings
+from bridge.daemon.settings.loading import SETTING_VARIABLES, TOKEN_VARIABLE, list_setting_variables
+from bridge.daemon.settings.token import store_token
+from bridge.errors import BridgeError
+
+log = logging.getLogger(__name__)
+
+
+# --- Installs and controls the service that runs the bridge from login on. The commands return what to print.
+
+MANAGERS: dict[str, ServiceManager] = {"linux": Systemd(), "darwin": Launchd(), "win32": LogonTask()}
+START_SECONDS = 30
+NOT_INSTALLED = "The service is not installed; `cursor-bridge service install` adds it."
+ANOTHER_RUNS = "A bridge that was started by hand is running. Stop it, or the service cannot start."
+
+# A service inherits nothing from the terminal, yet must find the same folders, programs, settings and network.
+FOLDERS = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
+CURSOR = ("CURSOR_CONFIG_DIR", "CURSOR_DESKTOP_BRIDGE_DIR", COMMAND_VARIABLE)
+PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
+NETWORK = (*PROXIES, *map(str.lower, PROXIES), "SSL_CERT_FILE", "SSL_CERT_DIR")
+CURSOR_CLI = ("NODE_EXTRA_CA_CERTS", "NODE_USE_ENV_PROXY", "AGENT_CLI_CREDENTIAL_STORE")
+KEPT_VARIABLES = ("PATH", *FOLDERS, *CURSOR, "PYTHON_KEYRING_BACKEND", *NETWORK, *CURSOR_CLI)
+# Names the owner-only file with the rest of what the service keeps from the terminal: its umask, and any password.
+KEPT_FILE_VARIABLE = "BRIDGE_SERVICE_FILE"
+
+
+def service_file() -> Path:
+    """Return the path of this system's service file, whether or not it exists."""
+    return _find_manager().file
+
+
+def is_service_installed() -> bool:
+    """Return whether this system has our service file."""
+    return sys.platform in MANAGERS and service_file().exists()
+
+
+def is_service_running() -> bool:
+    """Return whether the service is installed, and its manager says that it runs."""
+    return is_service_installed() and _find_manager().is_running()
+
+
+def install_service(config: Path | None) -> list[str]:
+    """Write the service file, and start or restart the service."""
+    manager = _find_manager()
+    settings = load_settings(config)  # a service that could only fail is not worth installing
+    messages = []
+    if TOKEN_VARIABLE in list_setting_variables():
+        messages.append(
+            f"A service cannot see {TOKEN_VARIABLE}, so the token is now in {store_token(settings.discord.token)}."
+        )
+    if "archive-v0" in Path(sys.executable).parts:
+        messages.append(
+            "This copy runs from uv's cache, which gets cleared. Use `uv tool install`, and run this again."
+        )
+    if _runs_by_hand():
+        messages.append(ANOTHER_RUNS)
+    command = [sys.executable, "-P", "-m", "bridge", "run"]  # -P: a folder named `bridge` at home is not us
+    if config:
+        command += ["--config", str(config.expanduser().absolute())]
+    overrides = [
+        name for name in os.environ if name.upper() in set(SETTING_VARIABLES) - {TOKEN_VARIABLE}
+    ]  # any case counts
+    messages.append(f"Wrote {manager.file}.")
+    environment = read_variables([*KEPT_VARIABLES, *overrides])
+    secret = {name: environment.pop(name) for name in list(environment) if _has_password(name, environment[name])}
+    paths.private_dir(paths.config_dir())
+    write_file(_kept_file(), json.dumps({"umask": read_umask(), "variables": secret}).encode())
+    try:
+        manager.install(command, environment | {KEPT_FILE_VARIABLE: str(_kept_file())})
+    except NotStartedError as error:
+        return [*messages, str(error)]
+    return [*messages, "It is started, and starts at each login. `cursor-bridge logs` shows its log."]
+
+
+def _has_password(name: str, value: str) -> bool:
+    return name.upper() in PROXIES and "@" in value
+
+
+def _kept_file() -> Path:
+    return paths.config_dir() / "service-environment.json"
+
+
+def enter_service(settings: Settings) -> None:
+    """Give a daemon that has no terminal the environment that its agents would have in one. Call before it starts."""
+    try:
+        if kept_file := os.environ.pop(KEPT_FILE_VARIABLE, None):
+            kept = json.loads(Path(kept_file).read_bytes())
+            os.umask(kept["umask"])
+            os.environ.update(kept["variables"])
+        elif is_service_installed() and not _has_terminal():
+            _find_manager().repair_old_service()
+    except (BridgeError, OSError, ValueError, KeyError) as error:
+        log.warning("The service's files cannot be used (%s). Run `cursor-bridge service install`.", error)
+    if sys.platform != "win32" and not _has_terminal():
+        adopt_login_shell(without_token(os.environ, settings))
+        # A service starts at login or is started by hand, so now is when someone can answer macOS's dialogs.
+        threading.Thread(target=ask_for_folders, daemon=True).start()
+
+
+def _has_terminal() -> bool:
+    return sys.platform != "win32" and psutil.Process().terminal() is not None
+
+
+def uninstall_service() -> list[str]:
+    """Stop the service, and remove its files."""
+    manager = _find_manager()
+    if not manager.file.exists():
+        return ["The service is not installed."]
+    left_to_do = manager.uninstall()
+    _kept_file().unlink(missing_ok=True)
+    return [f"Removed {manager.file}. Your config and threads are kept.", *filter(None, [left_to_do])]
+
+
+def restart_service() -> str:
+    """Restart the service, and wait until the new daemon answers. Raises BridgeError if it does not."""
+    manager = _find_installed_manager()
+    if _runs_by_hand():
+        raise BridgeError(ANOTHER_RUNS)
+    if refusal := manager.restart():
+        raise BridgeError(f"The service was not restarted ({refusal}); run `cursor-bridge service install`.")
+    deadline = time.monotonic() + START_SECONDS
+    while ask_daemon("status") is None:
+        if time.monotonic() > deadline:
+            raise BridgeError(f"The service was restarted, but the bridge does not answer; {_point_to_logs(manager)}")
+        time.sleep(0.2)
+    return "The service is restarted, and the bridge answers."
+
+
+def describe_service() -> str:
+    """Say that the service is running, or raise BridgeError with the fix."""
+    manager = _find_installed_manager()
+    if manager.is_running():
+        return f"The service is running, from {manager.file}. `cursor-bridge status` shows how the bridge is."
+    if _runs_by_hand():
+        raise BridgeError(f"The service is installed, but not running. {ANOTHER_RUNS}")
+    fix = f"{_point_to_logs(manager)} Then run `cursor-bridge service restart`."
+    raise BridgeError(f"The service is installed, but not running; {fix}")
+
+
+def _runs_by_hand() -> bool:
+    """Return whether a daemon is running that the service did not start."""
+    return ask_daemon("status") is not None and not is_service_running()
+
+
+def _point_to_logs(manager: ServiceManager) -> str:
+    return f"`cursor-bridge logs` says why, or else {manager.own_log} does."
+
+
+def _find_manager() -> ServiceManager:
+    if sys.platform not in MANAGERS:
+        raise BridgeError("There is no service for this system; add `cursor-bridge run` to your start-up programs.")
+    return MANAGERS[sys.platform]
+
+
+def _find_installed_manager() -> ServiceManager:
+    if not service_file().exists():
+        raise BridgeError(NOT_INSTALLED)
+    return _find_manager()
+
+
+# --- `cursor-bridge service`.
 
 app = typer.Typer(
     help="Run the bridge in the background, from login on.",

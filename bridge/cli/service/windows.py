@@ -15,7 +15,7 @@ import psutil
 from bridge.base import paths
 from bridge.cli.service import supervisor
 from bridge.cli.service.manager import NotStartedError, run_manager, write_file
-from bridge.daemon.agents.editor.process import UNREADABLE, read_name
+from bridge.daemon.agents.editor.installation import UNREADABLE, read_name
 from bridge.daemon.control import ask_daemon
 from bridge.errors import BridgeError
 

@@ -22,8 +22,7 @@ from bridge.cursor.context.types import (
     Selection,
     WebLink,
 )
-from bridge.cursor.decoding import array, first_string, record, string
-from bridge.cursor.uris import from_uri
+from bridge.cursor.decoding import array, first_string, from_uri, record, string
 
 T = TypeVar("T")
 Row = dict[str, Any]

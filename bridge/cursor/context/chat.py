@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from bridge.base.model import Bubble, ToolUse
-from bridge.cursor import chunked_order, roots
+from bridge.cursor import roots
 from bridge.cursor.context.attached import as_count, path_of, read_context, read_links
 from bridge.cursor.context.changes import code_changes
 from bridge.cursor.context.config import WorkspaceConfig
@@ -26,8 +26,8 @@ from bridge.cursor.context.types import (
     WebSearch,
 )
 from bridge.cursor.decoding import ANYTHING, array, decode, first_string, record, records, recover, string
+from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
-from bridge.cursor.stored import StoredChat
 
 Row = dict[str, Any]
 Only = Literal["attachments", "changes"]  # the part of each `Detail` that a caller needs
@@ -198,7 +198,7 @@ class ChatContext:
         """The milliseconds that Cursor recorded for each bubble, by its id."""
         lists: list[bytes | msgspec.Raw] = [self._root.full_conversation_headers_only]
         if database := self._reader.database:
-            prefix = f"{chunked_order.CHUNK_PREFIX}{self._chat.head.id}:"
+            prefix = f"{roots.CHUNK_PREFIX}{self._chat.head.id}:"
             chunks = (self._row(prefix + name) or b"" for name in database.names(prefix))
             lists += [chunk for chunk in chunks if b"completedAtMs" in chunk]
         durations = {}

@@ -3,12 +3,12 @@
 import logging
 import os
 import re
+import stat
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from bridge.cursor.context.files import read_text
 from bridge.cursor.context.types import McpServer, Rule
 from bridge.cursor.database import read_once
 from bridge.cursor.decoding import ANYTHING, array, as_text, decode, encodable, record, string
@@ -17,6 +17,38 @@ from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 
 log = logging.getLogger(__name__)
+
+
+# --- Reads a file that a chat or a project names, which may be anything or nothing.
+
+MAX_TEXT_BYTES = 256_000
+
+
+def read_text(path: str | Path, largest: int = MAX_TEXT_BYTES) -> tuple[str | None, str | None]:
+    """Return a UTF-8 file's text and None, or else None and why it was skipped."""
+    # A network path would make Windows send the user's credentials to a host of the chat's choosing.
+    if not os.path.isabs(path) or str(path).replace("\\", "/").startswith("//"):
+        return None, "not on this machine"
+    try:
+        found = os.stat(path)
+        if not stat.S_ISREG(found.st_mode):  # opening a pipe would hang
+            return None, "not a regular file"
+        if found.st_size > largest:
+            return None, "too large"
+        if str(path).endswith((".vscdb", ".vscdb-wal", ".vscdb-shm")):  # closing one would drop SQLite's locks
+            return None, "binary"
+        with open(path, "rb") as file:
+            data = file.read(found.st_size)
+        return (None, "binary") if b"\0" in data else (data.decode("utf-8-sig"), None)
+    except UnicodeDecodeError:
+        return None, "binary"
+    except (FileNotFoundError, NotADirectoryError):
+        return None, "gone"
+    except (OSError, ValueError):
+        return None, "unreadable"
+
+
+# --- Rules, MCP servers and Cursor's version as they are on disk today, which is not how they were when a chat ran.
 
 PERSONAL_RULES = "User rules"
 _MAX_RULES = 200

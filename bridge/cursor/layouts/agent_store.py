@@ -10,30 +10,30 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bridge.base.model import Bubble, ChatHead, ToolUse
-from bridge.cursor.database import CursorDatabase, database_stamp, find_last_write, read_once
-from bridge.cursor.decoding import (
-    ANYTHING,
-    as_bytes,
-    decode,
-    encodable,
-    record,
-    salvage,
-    string,
-    to_epoch_seconds,
-)
-from bridge.cursor.locate import children
-from bridge.cursor.model_text import (
+from bridge.cursor.bubbles import (
     extract_typed_prompt,
     join_block_texts,
     list_content_blocks,
     parse_sent_time,
     split_answer,
 )
-from bridge.cursor.outcomes import read_store_ending
-from bridge.cursor.protobuf import read_proto_field, read_proto_fields
-from bridge.cursor.stored import StoredChat
-from bridge.cursor.tools import tool_use
-from bridge.cursor.uris import from_uri
+from bridge.cursor.database import CursorDatabase, database_stamp, find_last_write, read_once
+from bridge.cursor.decoding import (
+    ANYTHING,
+    as_bytes,
+    decode,
+    encodable,
+    from_uri,
+    read_proto_field,
+    read_proto_fields,
+    record,
+    salvage,
+    string,
+    to_epoch_seconds,
+)
+from bridge.cursor.heads import StoredChat
+from bridge.cursor.locate import children
+from bridge.cursor.tools import read_store_ending, tool_use
 
 log = logging.getLogger(__name__)
 

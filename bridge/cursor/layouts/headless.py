@@ -11,8 +11,8 @@ from bridge.base import paths
 from bridge.base.model import Bubble, ChatHead, Todo
 from bridge.base.versioning import FieldMoves, Migration, upgrade_record
 from bridge.cursor.database import CursorDatabase, read_once
+from bridge.cursor.heads import StoredChat
 from bridge.cursor.locate import Profile, default_user_dir
-from bridge.cursor.stored import StoredChat
 from bridge.errors import DatabaseUnreadableError
 
 _TABLES = (

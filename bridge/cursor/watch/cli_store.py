@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bridge.base.live import ChatView, Entry
 from bridge.base.model import Bubble, ChatHead, Role
-from bridge.base.worktrees import Worktrees
+from bridge.base.workspace import Worktrees
 from bridge.cursor.database import CursorDatabase, database_stamp, find_last_write, read_once
 from bridge.cursor.heads import with_clean_title
 from bridge.cursor.layouts.agent_store import (
@@ -21,7 +21,7 @@ from bridge.cursor.layouts.agent_store import (
 )
 from bridge.cursor.layouts.transcripts import list_transcript_projects
 from bridge.cursor.tools import clip_call, with_open_question
-from bridge.cursor.watch.limits import KEPT_CHARS, limit_bubble
+from bridge.cursor.watch.rows import KEPT_CHARS, limit_bubble
 from bridge.errors import DatabaseUnreadableError
 
 _STORE_BUSY_SECONDS = 0.25

@@ -11,19 +11,22 @@ from pathlib import Path
 
 from bridge.base.live import ChatView, CursorHealth, Scan
 from bridge.base.model import ChatHead
-from bridge.base.worktrees import Worktrees
+from bridge.base.workspace import Worktrees
 from bridge.cursor.database import RowCounter, read_once
 from bridge.cursor.heads import HeadVersion, last_active
 from bridge.cursor.locate import locate
 from bridge.cursor.roots import ROOT_PREFIX
-from bridge.cursor.watch.catalog import TABLE_SOURCE, WORKSPACE_RANK, HeadCatalog
-from bridge.cursor.watch.connection import BUSY_SECONDS, GlobalConnection
-from bridge.cursor.watch.doubts import FormatMonitor
-from bridge.cursor.watch.new_rows import find_new_rows, group_by_chat, read_row_mark
-from bridge.cursor.watch.rota import RoundRobin
+from bridge.cursor.watch.catalog import TABLE_SOURCE, WORKSPACE_RANK, HeadCatalog, WorkspaceWatcher
+from bridge.cursor.watch.connection import BUSY_SECONDS, GlobalConnection, find_new_rows, group_by_chat, read_row_mark
 from bridge.cursor.watch.rows import Checksum, HugeRowCache, LiveDatabase, LiveRow, row_checksum
-from bridge.cursor.watch.window import BubbleWindow, RootRecord, make_fingerprint, read_record
-from bridge.cursor.watch.workspaces import WorkspaceWatcher
+from bridge.cursor.watch.window import (
+    BubbleWindow,
+    FormatMonitor,
+    RootRecord,
+    RoundRobin,
+    make_fingerprint,
+    read_record,
+)
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError
 
 log = logging.getLogger(__name__)

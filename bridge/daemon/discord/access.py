@@ -16,7 +16,7 @@ from bridge.daemon.discord.context import Context
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import clip, escape
 from bridge.daemon.mirror.overview import POST_NAMES
-from bridge.daemon.store.facts import ALLOWED_AFTER, HAD_RIVAL
+from bridge.daemon.store.database import ALLOWED_AFTER, HAD_RIVAL
 
 NOT_ALLOWED = "Only the people in this bridge's `allowed_user_ids` can use it."
 WRITTEN_TOO_EARLY = "It was written before this bridge allowed its author. Write it again if you still want it."

@@ -12,13 +12,43 @@ import discord
 from bridge.base.paths import atomic_file, private_dir
 from bridge.daemon.agents.remote.connection import HostError
 from bridge.daemon.agents.remote.hosts import FileUploader
-from bridge.daemon.discord import codes
+from bridge.daemon.discord import api
 from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.mentions import MENTION_IN_THREAD, only_calls_bot, strip_mention
 from bridge.daemon.mirror.markdown import clip
 from bridge.daemon.mirror.progress import without_progress
 from bridge.daemon.wording import ATTACHED
 from bridge.errors import BridgeError
+
+# --- Recognises and strips mentions of the bot, which people use to learn what it does. They mean nothing to agents.
+
+MENTION_IN_THREAD = (
+    "There is no need to mention me: all that you write here goes to this chat's agent. `/help` lists the rest."
+)
+MENTION_ELSEWHERE = "Write in a chat's thread to answer its agent, or use `/new` to start one. `/help` lists the rest."
+MENTION_BESIDE_OFFER = "-# There is no need to mention me. `/help` lists what I can do."
+
+_NO_TASK = re.compile(r"[\s?!.,/]*+(?:help|hi|hello|hey)?[\s?!.]*+", re.IGNORECASE)
+
+
+def strip_mention(message: discord.Message, bot_id: int) -> str:
+    """Return a message's text without mentions of the bot, or of its role, which Discord offers under the same name."""
+    guilds = message._state.guilds  # a message from a thread's history does not know its own
+    names = [f"!?{bot_id}", *(f"&{guild.self_role.id}" for guild in guilds if guild.self_role)]
+    return re.sub(rf"<@(?:{'|'.join(names)})>[,:]? ?", "", message.content)
+
+
+def is_mentioned(message: discord.Message, bot_id: int) -> bool:
+    """Return whether a message mentions the bot or its role."""
+    return strip_mention(message, bot_id) != message.content
+
+
+def only_calls_bot(message: discord.Message, bot_id: int) -> bool:
+    """Return whether a message mentions the bot, and has nothing in it for an agent."""
+    has_no_task = not message.attachments and bool(_NO_TASK.fullmatch(strip_mention(message, bot_id)))
+    return has_no_task and is_mentioned(message, bot_id)
+
+
+# --- Turns what people really send (screenshots, long pastes, forwards, replies) into the text for the agent.
 
 MAX_FILES = 10
 MAX_FILE_BYTES = 100 * 1024 * 1024
@@ -146,7 +176,7 @@ async def download_attachment(context: Context, message: discord.Message, file: 
     try:
         await context.link.place(message.channel.id).fetch_message(message.id)
     except discord.NotFound as error:
-        if error.code != codes.UNKNOWN_MESSAGE:
+        if error.code != api.UNKNOWN_MESSAGE:
             raise
     raise Undeliverable(NO_DOWNLOAD)
 

@@ -8,8 +8,7 @@ from typing import Protocol
 from bridge.base.live import Choice, Order, Setting
 from bridge.base.model import Ask, ChatHead, Response
 from bridge.daemon.agents.remote.hosts import Hosts
-from bridge.daemon.clock import Clock
-from bridge.daemon.discord.history.findings import (
+from bridge.daemon.discord.history.runner import (
     Changes,
     ExactMatch,
     Exchange,
@@ -25,7 +24,7 @@ from bridge.daemon.settings import Settings
 from bridge.daemon.status.problems import Problems
 from bridge.daemon.store.store import Store
 from bridge.daemon.timings import Timings
-from bridge.daemon.workers import Step, Workers
+from bridge.daemon.workers import Clock, Step, Workers
 
 
 class TurnControls(Protocol):

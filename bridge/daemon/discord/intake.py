@@ -6,11 +6,11 @@ from collections import deque
 
 import discord
 
-from bridge.daemon.discord import codes
+from bridge.daemon.discord import api
 from bridge.daemon.discord.access import WRITTEN_TOO_EARLY, is_from_user, is_our_thread, was_allowed
 from bridge.daemon.discord.compose import Undeliverable, compose, is_voice_note
 from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.origins import find_changed, read_edit_time
+from bridge.daemon.discord.offers import find_changed, read_edit_time
 from bridge.daemon.discord.poster import require_history
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.replies import states
@@ -150,7 +150,7 @@ class Intake:
             try:
                 await self._apply(reply.chat_id, await thread.fetch_message(reply.id))
             except discord.NotFound as error:
-                if error.code != codes.UNKNOWN_MESSAGE:
+                if error.code != api.UNKNOWN_MESSAGE:
                     raise
                 await self._apply(reply.chat_id, reply.id)
 

@@ -8,10 +8,16 @@ from collections.abc import Callable
 import aiohttp
 import discord
 
-from bridge.daemon.discord.api import explain_failure, make_client, use_endpoints
-from bridge.daemon.discord.audience import EXPOSED, MAKE_PRIVATE, Audience, is_public
-from bridge.daemon.discord.buckets import MAX_WAIT_SECONDS, patch_rate_limiter
-from bridge.daemon.discord.permissions import ParentChannel, missing_permissions
+from bridge.daemon.discord.account import EXPOSED, MAKE_PRIVATE, Audience, is_public
+from bridge.daemon.discord.api import (
+    MAX_WAIT_SECONDS,
+    ParentChannel,
+    explain_failure,
+    make_client,
+    missing_permissions,
+    patch_rate_limiter,
+    use_endpoints,
+)
 from bridge.daemon.settings import Settings
 from bridge.daemon.status.problems import Problem
 from bridge.daemon.timings import Timings

@@ -1,35 +1,121 @@
-"""Sends, edits and deletes one message, exactly once.
-
-A failure may be the post's, and must then hold up no other, or the thread's, and must then lose nothing. Where Discord
-does not say which, a stand-in decides: if that plain line is taken, the thread works, and the post is tried as an edit.
-"""
+"""Sends, edits and deletes one message exactly once, or posts a fallback if Discord refuses it."""
 
 import io
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import discord
 
-from bridge.daemon.discord import codes
-from bridge.daemon.discord.buckets import EmptyBucket, without_waiting
+from bridge.daemon.discord import api
+from bridge.daemon.discord.api import EmptyBucket, without_waiting
 from bridge.daemon.discord.buttons import make_button_view
 from bridge.daemon.discord.commands.answering import NO_MENTIONS
 from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.fallbacks import list_forms, make_stand_in
 from bridge.daemon.discord.uploads import attach_upload
 from bridge.daemon.mirror.binding import Binding
-from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip
-from bridge.daemon.mirror.packs import join_posts
-from bridge.daemon.mirror.posts import Post
-from bridge.daemon.replies.take_backs import replace_titles
-from bridge.daemon.store.facts import STORE_ID
+from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip, length
+from bridge.daemon.mirror.posts import CONSENTS, Post, join_posts
+from bridge.daemon.project import spool
+from bridge.daemon.replies.notes import replace_titles
+from bridge.daemon.store.database import STORE_ID
 from bridge.daemon.store.outbox import PostRow
 from bridge.daemon.wording import digest, hash_message
 from bridge.errors import SetupError
 
 log = logging.getLogger(__name__)
+
+
+# --- What a thread shows in place of a post that Discord refuses, so that it holds up no later one.
+# Each fallback leaves out something of the post, and so has none of its `CONSENTS`: nobody should approve unread.
+
+STAND_IN = "⚠️ Discord has not taken this message yet. The bridge keeps trying."
+AS_FILE = "📎 Discord would not take this message as text, so here it is as a file."
+REFUSED = "⚠️ Discord refused a message here. You can read it in Cursor."
+BLOCKED = "⚠️ This server's AutoMod blocked a message here. You can read it in Cursor."
+HARMFUL_LINK = "⚠️ Discord's link filter blocked a message here. You can read it in Cursor."
+NO_FILES = "⚠️ A long message is left out here, because {cause}. You can read it in Cursor."
+FILE_LEFT_OUT = "-# ⚠️ This file is not here, because {cause}."
+LINKS_LEFT_OUT = "-# ⚠️ Discord blocked a link in this message, so its links are left out."
+
+NOT_ALLOWED = "the bot lacks Attach Files"
+LOST = "the bridge's copy of it has been deleted"
+_CAUSES_BY_CODE = {
+    api.TOO_LARGE: "it is over this server's size limit",
+    api.UPLOADS_LIMITED: "Discord has limited uploads on this server",
+}
+_URL = re.compile(r"https?://[^\s<>`)]+", re.IGNORECASE)
+
+
+def list_forms(post: Post, may_attach: bool, refusals: Sequence[int]) -> Iterator[Post]:
+    """Yield the post, and then ever plainer forms of it. The caller adds each refusal's code to `refusals`."""
+    if post.upload:
+        return _list_upload_forms(post, post.upload[0], may_attach, refusals)
+    return _list_text_forms(post, may_attach, refusals)
+
+
+def make_stand_in(post: Post) -> Post:
+    """Return a line that keeps the post's place in its thread until the post can be edited in."""
+    return _replace_text(post, STAND_IN)
+
+
+def _list_upload_forms(post: Post, copy: str, may_attach: bool, refusals: Sequence[int]) -> Iterator[Post]:
+    """Yield a post with its uploaded file, and then forms that say why the file is missing."""
+    if not may_attach:
+        cause = NOT_ALLOWED
+    elif not spool.has_copy(copy):
+        cause = LOST
+    else:
+        yield post
+        cause = _explain_refusal(refusals[-1])
+    yield Post(f"{post.text}\n{FILE_LEFT_OUT.format(cause=cause)}")
+    yield Post(f"-# ⚠️ A file is not here, because {cause}.")  # its name may be what AutoMod blocks
+
+
+def _list_text_forms(post: Post, may_attach: bool, refusals: Sequence[int]) -> Iterator[Post]:
+    """Yield a text post, then the post as a file, without its file, without links, and last a bare notice."""
+    if post.file is None or may_attach:
+        yield post
+    if may_attach and not {*api.BLOCKED_TEXT, api.UPLOADS_LIMITED, api.TOO_LARGE} & set(refusals):
+        yield replace(_replace_text(post, AS_FILE), file="\n\n".join(filter(None, [post.text, post.file])))
+    if post.file is not None and not set(api.BLOCKED_TEXT) & set(refusals):
+        cause = _explain_refusal(refusals[-1]) if may_attach else NOT_ALLOWED
+        yield from _add_note(replace(post, file=None), FILE_LEFT_OUT.format(cause=cause))
+        yield _replace_text(post, NO_FILES.format(cause=cause))
+    if api.HARMFUL_LINK in refusals:
+        yield from _add_note(replace(post, text=_URL.sub("(link)", post.text)), LINKS_LEFT_OUT)
+        yield _replace_text(post, HARMFUL_LINK)
+    yield _replace_text(post, BLOCKED if refusals[-1] in api.AUTOMOD else REFUSED)
+
+
+def _explain_refusal(code: int) -> str:
+    return _CAUSES_BY_CODE.get(code, f"Discord refused it (error {code})")
+
+
+def _add_note(post: Post, note: str) -> Iterator[Post]:
+    """Yield the post with a note below it, if that fits a message."""
+    text = f"{post.text}\n{note}"
+    if length(text) <= MESSAGE_LIMIT:
+        yield replace(_without_consents(post), text=text)
+
+
+def _replace_text(post: Post, instead: str) -> Post:
+    """Return the post with other text and no file, keeping the mention that makes it a ping."""
+    mention = re.match(r"<@\d+> ", post.text) if post.pings else None
+    text = f"{mention[0] if mention else ''}{instead}"
+    return replace(_without_consents(post), text=text, file=None, upload=None, reply_to=None)
+
+
+def _without_consents(post: Post) -> Post:
+    return replace(post, buttons=tuple(button for button in post.buttons if button.action not in CONSENTS))
+
+
+# --- Sends, edits and deletes one message, exactly once.
+# A failure may be the post's, and must then hold up no other, or the thread's, and must then lose nothing. Where
+# Discord does not say which, a stand-in decides: if that plain line is taken, the thread works, and the post is tried
+# as an edit.
 
 
 class _UnclearRefusal(Exception):
@@ -48,7 +134,7 @@ async def send_recreatable(
     try:
         return await place.send(text, nonce=make_nonce(context, *parts), silent=True)
     except discord.NotFound as error:
-        if error.code != codes.UNKNOWN_MESSAGE:
+        if error.code != api.UNKNOWN_MESSAGE:
             raise
     return await place.send(text, silent=True)  # Discord refuses the nonce of a deleted message
 
@@ -128,7 +214,7 @@ async def edit_or_delete(context: Context, binding: Binding, thread: discord.Par
     try:
         await _rewrite_message(thread, row, None, others)
     except discord.HTTPException as error:
-        if not codes.is_about_the_message(error):
+        if not api.is_about_the_message(error):
             raise
     await outbox.mark_deleted(row)
 
@@ -139,7 +225,7 @@ async def append_posts(context: Context, thread: discord.PartialMessageable, row
     try:
         await _rewrite_message(thread, row, row.post, others)
     except discord.HTTPException as error:
-        if not codes.is_refusal(error):
+        if not api.is_refusal(error):
             raise
         await context.store.outbox.undo_append(row.chat_id)
         return False
@@ -164,7 +250,7 @@ async def erase_titles(context: Context, binding: Binding, thread: discord.Parti
             try:
                 await message.edit(content=clip(text, MESSAGE_LIMIT), allowed_mentions=NO_MENTIONS)
             except discord.NotFound as error:
-                if error.code != codes.UNKNOWN_MESSAGE:
+                if error.code != api.UNKNOWN_MESSAGE:
                     raise
 
     def erased(latest: Binding) -> Binding:
@@ -206,7 +292,7 @@ async def _send_once(
         ):  # the nonce names an earlier try, which landed late
             await _edit_post(thread.get_partial_message(message.id), post)
     except (EmptyBucket, discord.HTTPException) as error:
-        if isinstance(error, EmptyBucket) or codes.is_refusal(error):
+        if isinstance(error, EmptyBucket) or api.is_refusal(error):
             await outbox.mark_not_sent(first.chat_id)
         raise
     await outbox.mark_sent(first, message.id)
@@ -229,12 +315,12 @@ async def _write_with_fallbacks(
                 await context.store.outbox.store_accepted_form(row, form)
             return True
         except discord.HTTPException as error:
-            if error.code == codes.UNKNOWN_MESSAGE:  # someone deleted it
+            if error.code == api.UNKNOWN_MESSAGE:  # someone deleted it
                 return False
             if not _may_be_about_the_post(context, binding, error):
                 raise
             log.warning("Discord refused a post in thread %s: %s", binding.thread_id, error)
-            unclear = None if codes.is_about_the_message(error) else error
+            unclear = None if api.is_about_the_message(error) else error
             if unclear and not row.has_stand_in:
                 raise _UnclearRefusal from error
             refusals.append(error.code)
@@ -245,7 +331,7 @@ async def _write_with_fallbacks(
 
 def _may_be_about_the_post(context: Context, binding: Binding, error: discord.HTTPException) -> bool:
     has_access = context.link.may(binding.channel_id, "send_messages_in_threads")
-    return codes.is_about_the_message(error) or (codes.is_refusal(error) and has_access)
+    return api.is_about_the_message(error) or (api.is_refusal(error) and has_access)
 
 
 def _make_files(post: Post) -> list[discord.File]:

@@ -1,32 +1,231 @@
-"""Chooses and makes an open thread's next request: adding its owner, a reaction, a new post or an edit."""
+"""Chooses and makes an open thread's next request (add its owner, react, post, edit), backing off by request type."""
 
+import contextlib
+import logging
+import math
 import time
 from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import aiohttp
 import discord
 
+from bridge.daemon.discord import api
+from bridge.daemon.discord.announcer import LateEndingSummary
+from bridge.daemon.discord.api import MAX_WAIT_SECONDS, without_waiting
 from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.joining import add_owner
 from bridge.daemon.discord.poster import (
     append_posts,
     cancel_append,
     edit_or_delete,
     erase_titles,
+    is_from_bot,
     resolve_unconfirmed_send,
     send_packed,
+    send_recreatable,
     send_row,
     send_stand_in,
 )
-from bridge.daemon.discord.reactions import REACTION_PAUSE_SECONDS, Reactions
-from bridge.daemon.discord.rests import Backoffs, RequestKind
-from bridge.daemon.discord.summary import LateEndingSummary
-from bridge.daemon.mirror import packs
+from bridge.daemon.mirror import posts as packs
 from bridge.daemon.mirror.binding import Binding, needs_owner
-from bridge.daemon.replies.notes import needs_reaction
+from bridge.daemon.mirror.posts import Item, Post
+from bridge.daemon.replies.notes import DELIVERED, needs_reaction, outdated_reactions, reaction_for
 from bridge.daemon.replies.states import Reply
+from bridge.daemon.status.problems import Problem
 from bridge.daemon.store.outbox import PostRow
+from bridge.daemon.wording import counted
+
+log = logging.getLogger(__name__)
+
+
+# --- Adds the owner to a thread without a ping.
+# Discord pings whoever is added to a thread, but is reported to add quietly whoever is mentioned in an edit. Should
+# that stop, the mention in the thread's first ping adds them.
+
+JOINING = "-# Adding you to this thread"
+JOIN_LOOKBACK = 20
+
+
+async def add_owner(context: Context, binding: Binding, thread: discord.PartialMessageable) -> None:
+    """Add the owner to a thread by sending a message, editing a mention into it, and deleting it."""
+    bindings, owner = context.store.bindings, discord.Object(context.settings.owner_id)
+    messages: list[discord.Message] = []
+    if binding.was_join_tried:
+        recent = thread.history(limit=JOIN_LOOKBACK)
+        messages = [each async for each in recent if is_from_bot(context, each) and each.content.startswith(JOINING)]
+    else:
+        await bindings.change(binding.chat_id, lambda latest: replace(latest, was_join_tried=True))
+    try:
+        messages = messages or [await send_recreatable(context, thread, JOINING, thread.id, "join")]
+        await messages[0].edit(
+            content=f"{JOINING}, <@{owner.id}>", allowed_mentions=discord.AllowedMentions(users=[owner])
+        )
+    except discord.HTTPException as error:
+        if not api.is_refusal(error) or api.is_about_access(error):
+            raise
+        log.warning("The owner cannot be added to thread %s (%s). Its first ping will do that.", thread.id, error.text)
+    for message in messages:
+        with contextlib.suppress(discord.NotFound):
+            await message.delete()
+    await bindings.change(binding.chat_id, lambda latest: replace(latest, has_owner=True))
+
+
+# --- Shows a reply's state as a reaction on its message.
+
+REACTION_PAUSE_SECONDS = 0.26  # between two requests, whose shared limit discord.py would learn only from a 429
+DELIVERED_UNMARKED = f"{DELIVERED} Delivered.\n-# Discord refuses the bot's reaction here. Have you blocked the bot?"
+
+
+class Reactions:
+    """Updates reactions one request at a time, since Discord takes four a second and posts should go in between."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._begun: dict[int, tuple[str, list[str]]] = {}  # by reply: what has been added, and what is yet to go
+
+    async def step(self, thread: discord.PartialMessageable, reply: Reply) -> bool:
+        """Add a reply's reaction, or remove one outdated reaction. Return whether the message is now up to date."""
+        context, message, reaction = self._context, thread.get_partial_message(reply.id), reaction_for(reply)
+        added, outdated = self._begun.get(reply.id, ("", []))
+        try:
+            with without_waiting():
+                if added == reaction:
+                    await message.remove_reaction(outdated[0], discord.Object(context.link.bot_id))
+                    outdated = outdated[1:]
+                else:
+                    await message.add_reaction(reaction)
+                    outdated = outdated_reactions(reply)
+        except discord.HTTPException as error:
+            if not api.is_refusal(error) or api.is_about_access(error):
+                raise
+            log.debug("Message %s takes no reaction: %s", reply.id, error)
+            if reaction == DELIVERED and error.status != 404:  # every other outcome has a note of its own
+                note = Post(DELIVERED_UNMARKED, reply_to=reply.id)
+                await context.store.outbox.add(reply.chat_id, Item(f"reply:{reply.id}:unmarked", (note,)))
+            outdated = []
+        if outdated:
+            self._begun[reply.id] = reaction, outdated
+            return False
+        self._begun.pop(reply.id, None)
+        await context.store.inbox.change(reply.id, lambda latest: replace(latest, reaction=reaction))
+        return True
+
+
+# --- Backoff for each thread and type of request, so that trouble with one type holds up no other.
+
+RequestKind = Literal["send", "edit", "progress", "react", "join", "erase"]
+
+_REFUSABLE_ACTS: dict[RequestKind, str] = {
+    "edit": "edit its messages",
+    "react": "react to replies",
+    "join": "add you to a thread",
+    "erase": "take out words that you took back",
+}
+
+
+def describe_rate_limit(act: str, seconds: float) -> str:
+    """Return the sentence that tells the user how long a rate limit holds posts up."""
+    wait = counted(math.ceil(seconds / 60), "minute")
+    return f"Discord limits how fast the bot may {act}, so some posts wait for up to {wait}."
+
+
+class Backoffs:
+    """Tracks how long each chat's requests of each type must wait."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._until: dict[tuple[str, RequestKind], float] = {}
+        self._pauses: dict[tuple[str, RequestKind], float] = {}  # the last pause after a failure, until one succeeds
+        # An edit that fails backs off alone, so that it holds up no other. By chat and row: its end and its length.
+        self._edit_backoffs: dict[str, dict[int, tuple[float, float]]] = {}
+
+    def remaining(self, chat_id: str, *kinds: RequestKind) -> float:
+        """Return the seconds until requests of all these types may be made again."""
+        return max(0, *(self._until.get((chat_id, kind), 0) - time.monotonic() for kind in kinds))
+
+    def list_failing_edits(self, chat_id: str) -> dict[int, float]:
+        """Return, by row, the seconds until each of the chat's failed edits may be tried again."""
+        backoffs = self._edit_backoffs.get(chat_id, {})
+        return {row_id: max(until - time.monotonic(), 0) for row_id, (until, _) in backoffs.items()}
+
+    def has_failed_edit(self, chat_id: str) -> bool:
+        """Return whether an edit in the chat's thread has failed and has yet to succeed."""
+        return (chat_id, "edit") in self._pauses or bool(self._edit_backoffs.get(chat_id))
+
+    def start(self, chat_id: str, kind: RequestKind, seconds: float) -> None:
+        """Block a chat's requests of one type for that many seconds."""
+        now = time.monotonic()
+        self._until = {key: until for key, until in self._until.items() if until > now}
+        self._until[chat_id, kind] = now + seconds
+
+    def end_refusals(self) -> set[str]:
+        """Let what Discord refused be tried again at once. Return the chats that this concerns."""
+        for key in self._pauses:
+            self._until.pop(key, None)
+        for backoffs in self._edit_backoffs.values():
+            backoffs.update(dict.fromkeys(backoffs, (0, 0)))
+        return {*(chat_id for chat_id, _ in self._pauses), *self._edit_backoffs}
+
+    def forget(self, chat_id: str, kind: RequestKind) -> None:
+        """Reset the backoff of a request type and clear its problem, once it has worked or is no longer needed."""
+        self._pauses.pop((chat_id, kind), None)
+        if kind == "edit":
+            self._edit_backoffs.pop(chat_id, None)
+        self._context.problems.clear(f"{kind}:{chat_id}")
+
+    @contextmanager
+    def catch_refusal(self, chat_id: str, kind: RequestKind, edited_row: int | None = None) -> Iterator[None]:
+        """Catch a rate limit or refusal in the block, and back off this request type, or only `edited_row`.
+
+        A refused send, or a fault of the thread itself, is the caller's.
+        """
+        context = self._context
+        try:
+            yield
+        except discord.RateLimited as limit:
+            self.start(chat_id, kind, limit.retry_after)
+            if limit.retry_after > MAX_WAIT_SECONDS:
+                context.problems.set(
+                    f"{kind}:{chat_id}", Problem(describe_rate_limit("write in a thread", limit.retry_after))
+                )
+        except discord.HTTPException as error:
+            if kind not in _REFUSABLE_ACTS or error.status == 401 or error.code in api.ABOUT_THE_THREAD:
+                raise
+            why = context.link.find_access_problem(context.store.bindings[chat_id].channel_id) or error.text[:200]
+            context.problems.set(
+                f"{kind}:{chat_id}", Problem(f"Discord does not let the bot {_REFUSABLE_ACTS[kind]}. {why}")
+            )
+            log.debug("A request to %s for chat %s failed: %s", kind, chat_id, error)
+            self._back_off(chat_id, kind, edited_row, is_forbidden=error.status == 403)
+        else:
+            backoffs = self._edit_backoffs.get(chat_id, {})
+            if edited_row:
+                backoffs.pop(edited_row, None)
+            if not (kind == "edit" and backoffs):
+                self.forget(chat_id, kind)
+
+    def _back_off(self, chat_id: str, kind: RequestKind, edited_row: int | None, is_forbidden: bool) -> None:
+        """Start a backoff twice as long as the last, or a long one if a permission is missing."""
+        timings = self._context.timings
+
+        def lengthen(pause: float) -> float:
+            if is_forbidden:
+                return timings.slow_retry
+            return min(2 * pause or timings.retry_first, timings.retry_max)
+
+        if edited_row:
+            backoffs = self._edit_backoffs.setdefault(chat_id, {})
+            pause = lengthen(backoffs.get(edited_row, (0, 0))[1])
+            backoffs[edited_row] = time.monotonic() + pause, pause
+        else:
+            pause = self._pauses[chat_id, kind] = lengthen(self._pauses.get((chat_id, kind), 0))
+            self.start(chat_id, kind, pause)
+
+
+# --- Chooses and makes an open thread's next request: adding its owner, a reaction, a new post or an edit.
 
 # A join is three requests, and in a burst of new threads the posts need the 50 a second that Discord allows a bot.
 MAX_JOINS = 2

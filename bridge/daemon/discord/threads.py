@@ -3,27 +3,58 @@
 import logging
 import time
 from dataclasses import replace
+from datetime import timedelta
 
 import discord
 
 from bridge.base.model import find_project_of
-from bridge.daemon.discord import codes
+from bridge.daemon.discord import api
 from bridge.daemon.discord.access import is_our_thread
-from bridge.daemon.discord.announcer import Announcer
-from bridge.daemon.discord.closer import was_closed_by_hand, was_idle_enough
+from bridge.daemon.discord.announcer import Announcer, LateEndingSummary
 from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.labels import Labels
-from bridge.daemon.discord.posting import Posting
-from bridge.daemon.discord.rests import describe_rate_limit
-from bridge.daemon.discord.starter import create_thread, fetch_thread
-from bridge.daemon.discord.summary import LateEndingSummary
-from bridge.daemon.mirror import archive
-from bridge.daemon.mirror.archive import ThreadEvent
-from bridge.daemon.mirror.binding import Binding, apply_thread_event, record_thread_closed
+from bridge.daemon.discord.posting import Posting, describe_rate_limit
+from bridge.daemon.discord.starter import Labels, create_thread, fetch_thread
+from bridge.daemon.mirror import binding as archive
+from bridge.daemon.mirror.binding import (
+    Binding,
+    ThreadEvent,
+    apply_thread_event,
+    could_be_automatic,
+    record_thread_closed,
+)
 from bridge.daemon.status.problems import Problem
 from bridge.errors import SetupError
 
 log = logging.getLogger(__name__)
+
+
+# --- Works out who archived a thread. Discord does not say, so go by how long it had been idle, then by the audit log.
+
+_SAME_MOMENT = timedelta(seconds=30)
+
+
+def was_idle_enough(thread: discord.Thread, opened_at: float) -> bool:
+    """Return whether a thread had been idle for long enough that Discord may have archived it by itself."""
+    written_at = discord.utils.snowflake_time(thread.last_message_id or thread.id).timestamp()
+    idle = thread.archive_timestamp.timestamp() - max(written_at, opened_at)
+    return could_be_automatic(idle, thread.auto_archive_duration)
+
+
+async def was_closed_by_hand(context: Context, thread: discord.Thread) -> bool:
+    """Return whether the audit log shows that someone besides the bot archived the thread. False without access."""
+    try:
+        async for entry in thread.guild.audit_logs(limit=300, action=discord.AuditLogAction.thread_update):
+            if entry.created_at < thread.archive_timestamp - _SAME_MOMENT:
+                break
+            is_this = entry.target is not None and entry.target.id == thread.id
+            if is_this and getattr(entry.after, "archived", False) and entry.user_id != context.link.bot_id:
+                return True
+    except (discord.Forbidden, discord.NotFound):
+        pass  # the permission is optional
+    return False
+
+
+# --- One worker per thread makes Discord match the store. Only it changes the thread, so its steps never cross.
 
 AT_THE_CAP = "This server has all the active threads that Discord allows: archive some that you no longer need."
 EVICT_AT_ONCE = 3
@@ -81,9 +112,9 @@ class Threads:
             return self._park(binding, str(error))
         except discord.HTTPException as error:
             context.link.check_token(error)
-            if error.code == codes.TOO_MANY_THREADS:
+            if error.code == api.TOO_MANY_THREADS:
                 return await self._make_room(binding)
-            if error.code in codes.ABOUT_THE_THREAD and binding.thread_id:
+            if error.code in api.ABOUT_THE_THREAD and binding.thread_id:
                 self._stale.add(chat_id)
                 return context.timings.retry_first
             if error.status in (403, 404):
@@ -184,7 +215,7 @@ class Threads:
 
             await self._bindings.change(chat_id, seen)
         except BaseException as error:
-            if not (isinstance(error, discord.NotFound) and error.code == codes.UNKNOWN_CHANNEL):
+            if not (isinstance(error, discord.NotFound) and error.code == api.UNKNOWN_CHANNEL):
                 self._stale.add(chat_id)
                 raise
             log.info("Thread %s was deleted. Chat %s gets a new one at its next prompt.", thread_id, chat_id)

@@ -6,7 +6,7 @@ import io
 import discord
 
 from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.history.findings import Upload
+from bridge.daemon.discord.history.runner import Upload
 from bridge.daemon.mirror.posts import Post
 from bridge.daemon.project import spool
 from bridge.errors import BridgeError

@@ -6,7 +6,7 @@ from typing import Any
 
 import discord
 
-from bridge.daemon.discord import codes
+from bridge.daemon.discord import api
 from bridge.daemon.discord.commands.answering import answer, echo_prompt_on_error, read_form_text
 from bridge.daemon.discord.compose import download_attachment, list_attachments
 from bridge.daemon.discord.context import Context
@@ -14,10 +14,8 @@ from bridge.daemon.mirror.posts import Button
 from bridge.daemon.replies import states
 from bridge.daemon.replies.states import Reply
 from bridge.daemon.replies.voice import rules
-from bridge.daemon.replies.voice.hints import list_file_names
-from bridge.daemon.replies.voice.models import find_voice_obstacle
-from bridge.daemon.replies.voice.protocol import DAMAGED, MAX_RECORDING_BYTES, TOO_BIG, Recording
-from bridge.daemon.replies.voice.transcriber import Transcriber
+from bridge.daemon.replies.voice.protocol import DAMAGED, MAX_RECORDING_BYTES, TOO_BIG, Recording, list_file_names
+from bridge.daemon.replies.voice.transcriber import Transcriber, find_voice_obstacle
 from bridge.errors import BridgeError
 
 NO_DOWNLOAD = "Discord would not hand over the recording. Send it again."
@@ -105,7 +103,7 @@ class VoiceNotes:
                 raise BridgeError(TOO_BIG)
             return await download_attachment(self._context, message, files[0])
         except (discord.NotFound, discord.Forbidden) as error:
-            if error.code != codes.UNKNOWN_MESSAGE:
+            if error.code != api.UNKNOWN_MESSAGE:
                 raise BridgeError(NO_DOWNLOAD) from None
         await self._context.store.inbox.change(
             reply.id, lambda gone: states.apply_deletion(gone, self._context.clock.now())

@@ -1,4 +1,4 @@
-"""Takes the sources' events, and sees that each chat's thread is brought up to date with the newest."""
+"""Runs the sources, and brings each chat's thread up to date with their newest snapshot."""
 
 import asyncio
 import logging
@@ -9,21 +9,20 @@ from dataclasses import replace
 
 from bridge.base.live import ChatView
 from bridge.base.model import ChatHead
-from bridge.daemon.clock import SleepWatch
 from bridge.daemon.context import CoreContext
-from bridge.daemon.mirror.admission import Admission
 from bridge.daemon.mirror.binding import apply_thread_event
-from bridge.daemon.mirror.mirroring import Mirroring
 from bridge.daemon.mirror.screening import Screening
-from bridge.daemon.mirror.updates import PendingUpdate, Updates
-from bridge.daemon.protocols import Deleted, Event, Listed, Snapshot, Source
+from bridge.daemon.mirror.updates import Admission, Mirroring, PendingUpdate, Updates
+from bridge.daemon.protocols import Deleted, Event, Listed, Snapshot, Source, Turn
 from bridge.daemon.status.problems import Problem, describe_own_fault
-from bridge.daemon.store.facts import HAS_ADOPTED
-from bridge.daemon.turn import Turn
-from bridge.daemon.workers import Workers
+from bridge.daemon.store.database import HAS_ADOPTED
+from bridge.daemon.workers import SleepWatch, Workers, wait_for_tick
 from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
+
+
+# --- Takes the sources' events, and sees that each chat's thread is brought up to date with the newest.
 
 CANNOT_OPEN = "That chat is empty, or is of a kind that cannot have a thread. `/continue` carries it on."
 DISK_FAULT = "The bridge cannot write its own database ({error}): check the disk."
@@ -244,3 +243,44 @@ def _list_heads(events: Iterable[Event]) -> Iterator[ChatHead]:
     for event in events:
         if not isinstance(event, Deleted):
             yield event.head if isinstance(event, Listed) else event.view.head
+
+
+# --- Runs the sources, each apart from the others, and hands their events to `Chats`.
+
+
+async def follow_sources(context: CoreContext, sources: Mapping[str, Source], chats: Chats) -> None:
+    """Run every source, and revisit its pending updates, until cancelled."""
+    async with asyncio.TaskGroup() as group:
+        for name, source in sources.items():
+            group.create_task(_keep_running(context, name, source, chats))
+            group.create_task(_keep_revisiting(context, name, source, chats))
+
+
+async def _keep_running(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
+    """Run a source, and restart it when it fails. The failure is a problem until it emits events again."""
+    key, backoff = f"source:{name}", context.timings.retry_first
+
+    async def emit(events: Sequence[Event]) -> None:
+        context.problems.clear(key)
+        await chats.take(name, events)
+
+    while True:
+        try:
+            return await source.run(emit)
+        except Exception as error:
+            if context.problems.set(key, describe_own_fault(f"The {name} source failed: {error!r}")):
+                log.exception("The %s source failed, and will be started again", name)
+        await asyncio.sleep(backoff)
+        backoff = min(backoff * 2, context.timings.retry_max)
+
+
+async def _keep_revisiting(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
+    """Retry a source's pending updates once a poll.
+
+    Time alone can change a thread: a wait for a name or a missing bubble ends, or a ping falls due.
+    """
+    while True:
+        await chats.wait_for_pending_update(name)
+        await wait_for_tick(context.settings.sync.poll_interval)
+        if source.find_condition().is_current:
+            await chats.revisit(name)

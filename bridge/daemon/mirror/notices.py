@@ -6,13 +6,11 @@ from itertools import dropwhile
 from bridge.base.live import ChatView, Presence, Reach
 from bridge.base.model import Ask, Bubble, ChatHead, ToolUse
 from bridge.base.redact import redact
-from bridge.daemon.mirror.binding import Binding, MirrorNotice
-from bridge.daemon.mirror.closing import find_closing_question, list_answer_bubbles, summarize_answer
-from bridge.daemon.mirror.heard import with_early_answer
+from bridge.daemon.mirror.binding import Binding, MirrorNotice, Plan
+from bridge.daemon.mirror.bubbles import with_early_answer
 from bridge.daemon.mirror.markdown import clip, escape, for_discord, inline_code
-from bridge.daemon.mirror.plan import Plan
 from bridge.daemon.mirror.posts import Item, Post, hold_back_ending, shown
-from bridge.daemon.mirror.progress import ICONS, tool_line
+from bridge.daemon.mirror.progress import ICONS, find_closing_question, list_answer_bubbles, summarize_answer, tool_line
 from bridge.daemon.mirror.requests import (
     NEEDS_DESK,
     ask_key,
@@ -24,8 +22,8 @@ from bridge.daemon.mirror.requests import (
     settled_request_post,
     summarize_request,
 )
+from bridge.daemon.protocols import ENDED, Turn, last_turn, written_bubbles
 from bridge.daemon.timings import Timings
-from bridge.daemon.turn import ENDED, Turn, last_turn, written_bubbles
 from bridge.daemon.wording import digest, duration, place_name
 
 SUBAGENT_ITEM = "subagent:"  # how the key of a subagent's notice begins

@@ -8,7 +8,7 @@ from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import clip, escape
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.mirror.progress import ICONS
-from bridge.daemon.turn import Phase
+from bridge.daemon.protocols import Phase
 from bridge.daemon.wording import counted, place_name
 
 MARK = "-# cursor-bridge overview"  # its last line, by which it is found again

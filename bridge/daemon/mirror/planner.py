@@ -5,24 +5,33 @@ from dataclasses import dataclass, replace
 
 from bridge.base.live import ChatView, Entry
 from bridge.base.model import Bubble, Verbosity
-from bridge.daemon.mirror.binding import Mirror, MirrorPosition, PostedEarlyAnswer, backfill_start
-from bridge.daemon.mirror.bubbles import Passage, list_passages, prompt_key, prose_key
-from bridge.daemon.mirror.closing import list_answer_bubbles
-from bridge.daemon.mirror.heard import (
+from bridge.daemon.mirror.binding import Mirror, MirrorPosition, Plan, PostedEarlyAnswer, ShownItems, backfill_start
+from bridge.daemon.mirror.bubbles import (
     EARLY_ANSWER_ITEM,
+    Passage,
     StandIn,
     StoredTurn,
+    follow_rewind,
+    list_passages,
     post_early_answer,
+    prompt_key,
+    prose_key,
+    resume_adopted,
     take_over_when_saved,
     update_taken_over,
 )
-from bridge.daemon.mirror.plan import Plan, ShownItems
 from bridge.daemon.mirror.posts import Item, hash_post, hold_back_ending
-from bridge.daemon.mirror.progress import PROGRESS_ITEM, StopOffer, follow_turn, list_own_todos, progress_post
-from bridge.daemon.mirror.rewinds import follow_rewind, resume_adopted
+from bridge.daemon.mirror.progress import (
+    PROGRESS_ITEM,
+    StopOffer,
+    follow_turn,
+    list_answer_bubbles,
+    list_own_todos,
+    progress_post,
+)
+from bridge.daemon.protocols import ENDED, Turn, written_bubbles
 from bridge.daemon.replies.briefing import find_own_words
 from bridge.daemon.timings import Timings
-from bridge.daemon.turn import ENDED, Turn, written_bubbles
 from bridge.daemon.wording import digest
 
 

@@ -1,20 +1,280 @@
-"""One update of one chat: its admission, receipts, posts, name and archive flag, in that order."""
+"""One update of one chat: whether it gets a thread, then its receipts, posts, pictures, name and archive flag."""
 
-from collections.abc import Callable
+import asyncio
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 
+from bridge.base.live import ChatView
+from bridge.base.model import ChatHead, find_project_of
 from bridge.daemon.context import CoreContext
-from bridge.daemon.mirror.admission import Admission, ReadChat
-from bridge.daemon.mirror.binding import Binding
-from bridge.daemon.mirror.mirroring import Mirroring
-from bridge.daemon.mirror.planner import window_start
-from bridge.daemon.mirror.posts import note
-from bridge.daemon.mirror.rewinds import is_older_copy
-from bridge.daemon.mirror.subagents import Subagents
-from bridge.daemon.protocols import Snapshot
-from bridge.daemon.replies.questions import add_asking
+from bridge.daemon.mirror.binding import (
+    Binding,
+    Mirror,
+    MirrorNotice,
+    MirrorPosition,
+    Plan,
+    ShownItems,
+    backfill_start,
+    decide_admission,
+    thread_title,
+)
+from bridge.daemon.mirror.bubbles import is_older_copy, prose_key
+from bridge.daemon.mirror.notices import add_notice, is_notice_due, retire_notice, skip_notice
+from bridge.daemon.mirror.planner import plan_thread, window_start
+from bridge.daemon.mirror.posts import (
+    MAX_UPLOADS_PER_TURN,
+    TOO_MANY_UPLOADS,
+    Item,
+    Post,
+    describe_left_out,
+    list_pictures,
+    note,
+    upload_prefix,
+)
+from bridge.daemon.mirror.screening import Subagents
+from bridge.daemon.mirror.situations import Situations, Stops
+from bridge.daemon.project.reading import MissingFileError, show_path
+from bridge.daemon.project.spool import copy_for_upload
+from bridge.daemon.protocols import ENDED, Snapshot, Turn, is_long_ended, written_bubbles
+from bridge.daemon.replies import briefing
+from bridge.daemon.replies.launches import was_launched
+from bridge.daemon.replies.questions import add_asking, record_questions
 from bridge.daemon.replies.receipts import record_receipts, report_stray_paste
-from bridge.daemon.turn import Turn
+from bridge.daemon.settings import Settings
+from bridge.daemon.store.database import FIRST_START
+from bridge.daemon.wording import digest
+from bridge.errors import BridgeError
+
+# --- Gives chats their threads, by the rule in `decide_admission`.
+
+ReadChat = Callable[[str, int], Awaitable[Snapshot | None]]
+
+
+class Admission:
+    """Decides whether a chat gets a thread, now or once it has a name, and how much of its past the thread shows."""
+
+    def __init__(self, context: CoreContext, read: ReadChat) -> None:
+        self._context, self._read = context, read
+        self._first_start = float(context.store.facts.get(FIRST_START))
+        self.pending_since: dict[str, float] = {}  # new chats that wait for their name or workspace
+
+    def may_have_missed(self, head: ChatHead) -> bool:
+        """Return whether a chat with no thread may have earned one while the bridge was not running."""
+        is_since = max(head.created_at or 0, head.updated_at or 0) >= self._first_start
+        return is_since and not self._context.store.bindings.get(head.id)
+
+    async def consider(self, snapshot: Snapshot) -> Binding | None:
+        """Give the chat a thread if it has earned one, and return its binding or None."""
+        context, view, turn = self._context, snapshot.view, snapshot.turn
+        since = self.pending_since.get(view.head.id, context.clock.monotonic())
+        verdict = decide_admission(
+            view,
+            turn,
+            context.store.bindings.get(view.head.id),
+            was_seen_to_grow=bool(snapshot.grew_at),
+            first_start=self._first_start,
+            waited=context.clock.monotonic() - since,
+            needs_workspace=bool(context.settings.projects),
+            timings=context.timings,
+        )
+        if verdict == "pending":
+            self.pending_since[view.head.id] = since
+            return None
+        binding = None
+        if verdict != "none":
+            floor = 0 if verdict == "whole" else backfill_start(view)
+            is_old = is_long_ended(turn.ended_at, context.clock.now(), context.timings)
+            binding = await self._bind(view, Mirror(MirrorPosition(floor)), defers_owner_join=is_old)
+        self.pending_since.pop(view.head.id, None)
+        return binding
+
+    async def open(self, view: ChatView) -> None:
+        """Give the chat a thread because the user has asked for one."""
+        mirror = Mirror(MirrorPosition(backfill_start(view)), notice=MirrorNotice(skips_ending=True))
+        await self._bind(view, mirror, defers_owner_join=False)
+        self.pending_since.pop(view.head.id, None)
+
+    async def _bind(self, view: ChatView, mirror: Mirror, defers_owner_join: bool) -> Binding:
+        head, bindings = view.head, self._context.store.bindings
+        floor = mirror.position.floor
+        if not head.name and view.start > floor and (wider := await self._read(head.id, floor)):
+            view = wider.view
+        typed = (bubble for bubble in written_bubbles(view.entries) if bubble.role == "user" and not bubble.is_injected)
+        prompt = next((bubble.text for bubble in typed), "")
+        if briefing.find_own_words(prompt):  # the rest of a summary can quote words that have been taken back
+            prompt = briefing.OPENING
+        settings = self._context.settings
+        channel_id = settings.discord.channel_id
+        if settings.projects:  # matching them follows links
+            channel_id = await asyncio.to_thread(settings.channel_for, head.workspace, find_project_of(head))
+        binding = replace(
+            bindings.get(head.id) or Binding(head.id, 0, ""),
+            channel_id=channel_id,
+            title=thread_title(head, prompt),
+            workspace=head.workspace,
+            worktree=head.worktree,
+            is_unbound=False,
+            defers_owner_join=defers_owner_join,
+            is_chat_archived=head.is_archived,
+            mirror=mirror,
+        )
+        return await bindings.add(binding)
+
+
+# --- Adds the pictures that an agent embeds or links to its thread's plan, behind the prose that names them.
+
+PICTURES_TIMEOUT = 5  # seconds for all of one update's pictures, since the chats behind it wait meanwhile
+TOO_MANY_PICTURES = f"-# ⚠️ {TOO_MANY_UPLOADS}"
+FOLDER_TOO_SLOW = "Its folder did not answer. On a Mac, look for a dialog that asks for access to it."
+
+
+@dataclass(frozen=True, slots=True)
+class _NamedPicture:
+    """One picture in one bubble."""
+
+    path: str  # as written
+    bubble_id: str
+    position: int
+    prefix: str  # of its turn's keys
+    turn_start: int
+    is_turn_over: bool
+
+    @property
+    def key(self) -> str:
+        """The key of the item that records it as dealt with."""
+        return f"picture:{digest(self.path)}:{self.bubble_id}"
+
+
+async def add_pictures(context: CoreContext, plan: Plan, view: ChatView, turn: Turn, shown: ShownItems) -> None:
+    """Plan an upload for each newly named picture, or a line that says why not. Call it once the prose is planned."""
+    _move_pictures_start(plan, view, shown, context.settings.sync.send_images)
+    if plan.position.pictures_from is None or plan.is_blocked:
+        return
+    pictures = await asyncio.to_thread(list, _list_new_pictures(plan, view, turn, shown))
+    workspace = view.head.workspace or context.directory.find_head(view.head.id).workspace
+    keys, deadline = set(shown.known), asyncio.get_running_loop().time() + PICTURES_TIMEOUT
+    for picture in pictures:
+        has_room = sum(key.startswith(picture.prefix) for key in keys) < MAX_UPLOADS_PER_TURN
+        if has_room:
+            item = await _upload_or_explain(context.settings, workspace, picture, deadline)
+        else:
+            item = _explanation_item(picture, "full", TOO_MANY_PICTURES)
+        if item is None:
+            continue
+        if item.key not in keys:
+            keys.add(item.key)
+            plan.items.append(item)
+        plan.items.append(Item(picture.key, (), bubble_id=picture.bubble_id, position=picture.position))
+
+
+def _move_pictures_start(plan: Plan, view: ChatView, shown: ShownItems, is_wanted: bool) -> None:
+    """Set the position from which pictures are uploaded.
+
+    What a thread showed before it had pictures gets none, since they would come far below their prose.
+    """
+    start = plan.position.pictures_from
+    if start is None:
+        start = max([view.start, *((known.position or 0) + 1 for known in shown.known.values() if known.bubble_id)])
+    start = min([start, view.end, *(shown.known[key].position or 0 for key in plan.gone)])
+    plan.position = replace(plan.position, pictures_from=start if is_wanted else None)
+
+
+def _list_new_pictures(plan: Plan, view: ChatView, turn: Turn, shown: ShownItems) -> Iterator[_NamedPicture]:
+    """Yield the pictures that are not dealt with yet.
+
+    The newest bubble of a running turn waits, since a post below it would keep it from growing.
+    """
+    planned = {item.key for item in plan.items}
+    first = max(plan.position.floor, plan.position.pictures_from or 0)
+    end = view.end - 1 if turn.phase == "running" else view.end
+    for position, entry in enumerate(view.entries, view.start):
+        bubble, key = entry.bubble, prose_key(entry.id)
+        if not (first <= position < end and bubble and bubble.role == "assistant") or bubble.is_injected:
+            continue
+        if plan.position.verbosity == "final" and key not in shown.known and key not in planned:
+            continue
+        for path in list_pictures(bubble.text)[: MAX_UPLOADS_PER_TURN + 1]:
+            turns = bisect_right(view.prompts, position, key=lambda prompt: prompt[0])
+            start, prompt_id = view.prompts[turns - 1] if turns else (0, "")
+            is_over = turns < len(view.prompts) or turn.phase in ENDED
+            prefix = upload_prefix(prompt_id, plan.position.rewinds)
+            picture = _NamedPicture(path, bubble.id, position, prefix, max(start, view.start), is_over)
+            if picture.key not in shown.known:
+                yield picture
+
+
+async def _upload_or_explain(
+    settings: Settings, workspace: str | None, picture: _NamedPicture, deadline: float
+) -> Item | None:
+    """Return the upload, or the line that says why there is none, or None while the agent may yet write the file."""
+    try:
+        async with asyncio.timeout_at(deadline):
+            await asyncio.sleep(0)  # past the deadline, no further thread is left hanging
+            return await asyncio.to_thread(
+                copy_for_upload, settings, workspace, picture.path, picture.prefix, picture.turn_start
+            )
+    except (BridgeError, TimeoutError) as why:
+        if isinstance(why, MissingFileError) and not picture.is_turn_over:
+            return None
+        reason = FOLDER_TOO_SLOW if isinstance(why, TimeoutError) else str(why)
+        return _explanation_item(picture, digest(picture.path), describe_left_out(show_path(picture.path, 100), reason))
+
+
+def _explanation_item(picture: _NamedPicture, subject: str, text: str) -> Item:
+    return Item(f"{picture.prefix}not:{subject}", (Post(text),), position=picture.turn_start)
+
+
+# --- Turns a snapshot of a chat that has a thread into posts in the store.
+
+
+class Mirroring:
+    """Stores a thread's posts: first what the agent said, then the notice that its turn has ended or waits."""
+
+    def __init__(self, context: CoreContext, situations: Situations, stops: Stops) -> None:
+        self._context, self._situations, self._stops = context, situations, stops
+
+    async def update(self, binding: Binding, view: ChatView, turn: Turn, receipts: set[str], is_trusted: bool) -> bool:
+        """Bring a thread up to date with its chat. Returns whether the view can be dropped."""
+        store, timings, now = self._context.store, self._context.timings, self._context.clock.now()
+        posted = binding.mirror.position.early_answers.get(turn.prompt_id)
+        if posted and not turn.early_answer and now - posted.at < timings.gap_wait:
+            turn = replace(turn, is_ahead=True)  # a restart has lost the early answer, and the disk is still behind it
+        launch = turn.prompt_id if was_launched(store.facts, view) else None
+        shown = ShownItems(*await store.outbox.read_items(binding.chat_id, view.start), receipts, launch)
+        verbosity = binding.verbosity or self._context.settings.sync.verbosity
+        stop = await self._stops.find_offer(view.head, turn)
+        # Off the event loop, since a long catch-up has much to redact and split.
+        plan = await asyncio.to_thread(
+            plan_thread, view, turn, binding.mirror, shown, verbosity, now, timings, is_trusted, stop
+        )
+        await add_pictures(self._context, plan, view, turn, shown)
+        if not turn.is_ahead:
+            retire_notice(plan, view, turn, now, timings)
+            if not is_trusted or binding.mirror.notice.skips_ending:
+                skip_notice(plan, view, turn)
+        plan.notice = replace(plan.notice, skips_ending=False)
+        record_questions(plan, turn, shown.known, now)
+        needs_notice = is_notice_due(plan, view, turn, now)
+        is_holding = plan.is_holding or turn.is_ahead
+        if needs_notice:
+            # Prose goes first: learning the situation can take a while.
+            await store.apply(binding, plan)
+            plan = Plan(plan.mirror)
+            began_in_discord = turn.prompt_id in receipts or launch is not None or turn.is_witnessed
+            if situation := await self._situations.learn(view.head, turn, began_in_discord):
+                add_notice(plan, binding, view, turn, situation, now, timings)
+                record_questions(plan, turn, shown.known, now)
+                needs_notice = False
+        else:
+            self._situations.abandon(binding.chat_id)
+        is_pending = turn.is_open_ended or needs_notice or is_holding or plan.is_blocked or plan.notice.is_ping_pending
+        plan.position = replace(plan.position, fingerprint="" if is_pending else view.fingerprint)
+        await store.apply(binding, plan)
+        return not is_pending
+
+
+# --- One update of one chat: its admission, receipts, posts, name and archive flag, in that order.
 
 DELETED = "🗑️ This chat was deleted in Cursor."
 

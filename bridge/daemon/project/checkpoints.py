@@ -20,7 +20,7 @@ from typing import Any
 
 import psutil
 
-from bridge.daemon.clock import Clock
+from bridge.daemon.workers import Clock
 from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)

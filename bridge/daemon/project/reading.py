@@ -1,18 +1,146 @@
-"""Reads one file of a project, and makes it fit to leave the machine."""
+"""Finds and reads a project's files, and makes each fit to leave the machine. Archives are unpacked to be judged."""
 
+import bz2
+import gzip
+import heapq
+import lzma
 import os
 import re
 import stat
+import tarfile
+import time
+import zipfile
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from io import BufferedIOBase, BytesIO
+from itertools import islice
 from pathlib import Path
+from typing import IO, NamedTuple
 
 from bridge.base.redact import redact
 from bridge.daemon.mirror.markdown import inline_code
-from bridge.daemon.mirror.posts import shown
-from bridge.daemon.mirror.uploads import MAX_FILE_BYTES
-from bridge.daemon.project.archives import list_members
-from bridge.daemon.project.places import ProjectFolders
+from bridge.daemon.mirror.posts import MAX_FILE_BYTES, shown
+from bridge.daemon.project.privacy import ProjectFolders
 from bridge.errors import BridgeError
+
+# --- Unpacks an archive in memory, so that what it holds can be judged like any other file.
+
+MAX_UNPACKED_BYTES = 64 * 2**20
+MAX_MEMBERS = 5000
+MAX_NESTING = 4  # a .tar.gz is two
+
+UNREADABLE_ARCHIVE = (
+    "It is an archive that is encrypted, damaged or of a kind that the bridge cannot look into. "
+    "Have it packed as a plain zip or tar.gz."
+)
+ARCHIVE_TOO_LARGE = (
+    f"It is an archive with too much in it to check: the limits are {MAX_UNPACKED_BYTES // 2**20} MiB unpacked, "
+    f"{MAX_MEMBERS:,} files and {MAX_NESTING} layers of packing. Have it split."
+)
+
+_GZIP, _BZIP2, _XZ = b"\x1f\x8b\x08", re.compile(rb"BZh[1-9]1AY&SY"), b"\xfd7zXZ\0"
+_GZIP_NAME = re.compile(rb"\x1f\x8b\x08\x08.{6}([^\0]*)", re.DOTALL)
+# How the kinds start that are not opened: 7z, rar, zstd, lz4, lzip, lzma, compress, cab, deb, rpm, xar, cpio and git's.
+_OTHER_ARCHIVE = re.compile(
+    rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|LZIP\x01|\x5d\0\0..\xff{8}|\x1f\x9d|MSCF\0|!<arch>\ndebian"
+    rb"|\xed\xab\xee\xdb|xar!\0|07070[127][0-9A-Fa-f]{70}|\xc7\x71|# v\d git bundle\n|PACK\0\0\0",
+    re.DOTALL,
+)
+_UNPACK_ERRORS = (
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    lzma.LZMAError,
+    zlib.error,
+)
+
+
+class ArchiveMember(NamedTuple):
+    """One entry of an archive."""
+
+    name: str  # empty for compressed data that has none
+    data: bytes  # empty for a folder, a link, or an archive whose own members are listed too
+
+
+def list_members(data: bytes) -> list[ArchiveMember]:
+    """Return all that an archive holds at any depth, or nothing for another file. A BridgeError says why it cannot."""
+    unpacker = _Unpacker()
+    try:
+        unpacker.unpack(data, 0)
+    except _UNPACK_ERRORS:
+        raise BridgeError(UNREADABLE_ARCHIVE) from None
+    return unpacker.members
+
+
+class _Unpacker:
+    def __init__(self) -> None:
+        self.members: list[ArchiveMember] = []
+        self._bytes_left = MAX_UNPACKED_BYTES
+
+    def unpack(self, data: bytes, depth: int) -> bool:
+        """Add the members of an archive, and return whether it was one."""
+        members = self._open(data)
+        if members is None:
+            return False
+        for name, content in members:
+            if depth >= MAX_NESTING or len(self.members) >= MAX_MEMBERS:
+                raise BridgeError(ARCHIVE_TOO_LARGE)
+            is_archive = self.unpack(content, depth + 1)
+            self.members.append(ArchiveMember(name, b"" if is_archive else content))
+        return True
+
+    def _open(self, data: bytes) -> Iterator[ArchiveMember] | None:
+        """Return an iterator over an archive's members, or None if the data is no archive."""
+        if data[257:263] in (b"ustar\0", b"ustar "):
+            return self._read_tar(data)
+        if data.startswith(_GZIP):
+            named = _GZIP_NAME.match(data)
+            return self._read_stream(named[1].decode("latin-1") if named else "", gzip.GzipFile(fileobj=BytesIO(data)))
+        if _BZIP2.match(data):
+            return self._read_stream("", bz2.BZ2File(BytesIO(data)))
+        if data.startswith(_XZ):
+            return self._read_stream("", lzma.LZMAFile(BytesIO(data)))
+        if _OTHER_ARCHIVE.match(data):
+            raise BridgeError(UNREADABLE_ARCHIVE)
+        if data.startswith(b"PK\3\4") or (b"PK\3\4" in data and zipfile.is_zipfile(BytesIO(data))):
+            return self._read_zip(data)
+        return None
+
+    def _read_stream(self, name: str, stream: BufferedIOBase) -> Iterator[ArchiveMember]:
+        yield ArchiveMember(name, self._read(stream))
+
+    def _read_tar(self, data: bytes) -> Iterator[ArchiveMember]:
+        self._bytes_left += len(data)  # its members are the same bytes, so they count once
+        with tarfile.open(fileobj=BytesIO(data), mode="r:", ignore_zeros=True) as archive:
+            for entry in archive:
+                file = archive.extractfile(entry) if entry.isfile() else None
+                yield ArchiveMember(entry.name, self._read(file) if file else b"")
+
+    def _read_zip(self, data: bytes) -> Iterator[ArchiveMember]:
+        with zipfile.ZipFile(BytesIO(data)) as archive:
+            for entry in archive.infolist():
+                # zipfile unpacks the other methods with no limit on memory.
+                if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise BridgeError(UNREADABLE_ARCHIVE)
+                yield ArchiveMember(entry.filename, self._read(archive.open(entry)))
+
+    def _read(self, file: IO[bytes] | BufferedIOBase) -> bytes:
+        """Read a member, and raise a BridgeError once too much has been unpacked in all."""
+        with file:
+            data = file.read(self._bytes_left + 1)
+        self._bytes_left -= len(data)
+        if self._bytes_left < 0:
+            raise BridgeError(ARCHIVE_TOO_LARGE)
+        return data
+
+
+# --- Reads one file of a project, and makes it fit to leave the machine.
 
 MISSING = "There is no such file in the chat's project."
 FOLDER = "It is a folder. Name a file in it."
@@ -125,3 +253,61 @@ def _holds_secret(data: bytes) -> bool:
         return False
     text = data.decode(errors="surrogateescape")
     return any(redact(form) != form for form in {text, text.replace("\0", "")})  # the second is how UTF-16 reads
+
+
+# --- Finds a project's files by parts of their paths, in the time that autocomplete allows.
+# It walks the folders and does not ask git, which ignores the screenshots and reports that are limit often wanted.
+
+# Entered only when what is typed begins with their path, as are hidden folders.
+_BULKY_FOLDERS = frozenset(
+    {"node_modules", "venv", "__pycache__", "site-packages", "Pods", "agent-transcripts", "mcps"}
+)
+_SPARE_FACTOR = 4  # git is asked once about all the candidates, and may rule some out
+
+
+def find_files(places: ProjectFolders, typed: str, limit: int, seconds: float) -> list[Path]:
+    """Return up to `limit` files whose paths have all the typed words.
+
+    Those whose own names have them come first, and among equals the newest. The search stops after `seconds`.
+    """
+    starts, rest = _narrow_search(places, typed.strip())
+    words, ranked = rest.casefold().split(), []
+    for entry, path in _walk_files(places, starts, time.monotonic() + seconds):
+        if all(word in path.casefold() for word in words):
+            with suppress(OSError):
+                is_by_folder = not all(word in entry.name.casefold() for word in words)
+                ranked.append((is_by_folder, -entry.stat().st_mtime, entry.path))
+    heapq.heapify(ranked)
+    best = (Path(heapq.heappop(ranked)[-1]) for _ in range(len(ranked)))
+    allowed = (str(path) for path in best if not places.find_obstacle(path))
+    candidates = list(islice(allowed, limit * _SPARE_FACTOR))
+    private = places.rule.find_private(candidates)
+    return [Path(path) for path in candidates if path not in private][:limit]
+
+
+def _narrow_search(places: ProjectFolders, typed: str) -> tuple[tuple[Path, ...], str]:
+    """Return the folders to look in, and the words to look for. A typed folder spares the rest of a large project."""
+    folder, _, rest = typed.rpartition("/")
+    with suppress(BridgeError):
+        if os.path.isdir(start := places.resolve(folder)):
+            return (start,), rest
+    return places.roots, typed
+
+
+def _walk_files(
+    places: ProjectFolders, starts: tuple[Path, ...], deadline: float
+) -> Iterator[tuple[os.DirEntry[str], str]]:
+    """Yield regular files, the shallowest first, each with its path from where the walk began. No link is followed."""
+    waiting = deque((start, "") for start in starts)
+    while waiting and time.monotonic() < deadline:
+        folder, prefix = waiting.popleft()
+        if places.find_obstacle(folder):
+            continue
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if time.monotonic() > deadline:
+                    return
+                if entry.is_file(follow_symlinks=False):
+                    yield entry, prefix + entry.name
+                elif entry.is_dir(follow_symlinks=False) and not (entry.name in _BULKY_FOLDERS or entry.name[0] == "."):
+                    waiting.append((Path(entry.path), f"{prefix}{entry.name}/"))

@@ -4,11 +4,10 @@ import asyncio
 from typing import Any
 
 from bridge.daemon.context import CoreContext
-from bridge.daemon.mirror.archive import next_step
-from bridge.daemon.mirror.binding import Binding
+from bridge.daemon.mirror.binding import Binding, next_step
 from bridge.daemon.mirror.chats import Chats
-from bridge.daemon.mirror.subagents import MAX_SUBAGENT_DEPTH
-from bridge.daemon.mirror.uploads import MAX_UPLOADS_PER_TURN, TOO_MANY_UPLOADS, upload_prefix
+from bridge.daemon.mirror.posts import MAX_UPLOADS_PER_TURN, TOO_MANY_UPLOADS, upload_prefix
+from bridge.daemon.mirror.screening import MAX_SUBAGENT_DEPTH
 from bridge.daemon.project.spool import copy_for_upload
 from bridge.errors import BridgeError
 

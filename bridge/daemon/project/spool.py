@@ -9,9 +9,8 @@ from pathlib import Path
 
 from bridge.base import paths
 from bridge.cursor.locate import children
-from bridge.daemon.mirror.posts import Item
-from bridge.daemon.mirror.uploads import upload_item
-from bridge.daemon.project.places import find_places
+from bridge.daemon.mirror.posts import Item, upload_item
+from bridge.daemon.project.privacy import find_places
 from bridge.daemon.project.reading import fetch_file
 from bridge.daemon.settings import Settings
 from bridge.errors import BridgeError

@@ -17,7 +17,7 @@ from bridge.daemon.project.git import (
     GitReader,
     find_filters,
 )
-from bridge.daemon.project.places import ProjectFolders
+from bridge.daemon.project.privacy import ProjectFolders
 from bridge.daemon.project.reading import is_binary, read_regular
 from bridge.errors import BridgeError
 

@@ -1,25 +1,159 @@
-"""Continue: a new chat, in the same folder, that is told of an old one and then given the user's words."""
+"""Continue: offers and starts a new chat that carries an old one on, with a stored record that survives a crash."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
+
+import msgspec
 
 from bridge.base.model import ChatHead
 from bridge.daemon.context import CoreContext
 from bridge.daemon.dispatch import Dispatch
 from bridge.daemon.mirror.chats import Chats
+from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.posts import Button, Item, Post, shown
 from bridge.daemon.mirror.requests import ask_subject
+from bridge.daemon.protocols import Asking
+from bridge.daemon.replies import states
 from bridge.daemon.replies.briefing import ChatRecap, write_briefing
-from bridge.daemon.replies.handovers import Handover, Handovers
+from bridge.daemon.replies.launches import find_launch
 from bridge.daemon.replies.new_chats import ALREADY_PRESSED, ChatLauncher, UnseenChatError
-from bridge.daemon.replies.notes import button_subject, note_for
-from bridge.daemon.replies.states import Reply
-from bridge.daemon.replies.take_backs import CONTINUED
+from bridge.daemon.replies.notes import CONTINUED_SUFFIX, button_subject, note_for
+from bridge.daemon.replies.states import HoldKind, Reply
+from bridge.daemon.store.database import HANDOVERS
 from bridge.daemon.workers import Workers
 from bridge.errors import BridgeError
+
+# --- The stored record of each Continue, and what remains to do once its new chat has been asked for.
+# A handover is stored before anything acts on it, and finished from that record alone, so a crash loses no link.
+
+MAX_HANDOVERS = 100
+
+LINK_FORWARD = "➡️ Continued in <#{thread}>. Write there from now on."
+LINK_BACK = "-# ↩️ Carries on from {old}"
+WAS_RUNNING_WARNING = "⚠️ The earlier chat was still running, so two agents may now be changing the same files."
+IN_DOUBT = "A new chat was asked for with it, and has not shown up: look at `/chats`."
+
+
+class Handover(msgspec.Struct, frozen=True):
+    """One Continue: the old chat, the replies that it takes along, and the new chat once there is one."""
+
+    idempotency_key: str = msgspec.field(name="occasion")
+    chat_id: str
+    title: str
+    prompt_id: str  # the old chat's last
+    reply_ids: tuple[int, ...]
+    was_running: bool
+    new_id: str = ""
+    is_linked: bool = False  # each thread has a post that points to the other
+
+
+class Handovers:
+    """Stores handovers, and finishes each in the background: it settles its replies and links the two threads."""
+
+    def __init__(self, context: CoreContext, new_chats: ChatLauncher) -> None:
+        self._context, self._store, self._new_chats = context, context.store, new_chats
+        stored = msgspec.json.decode(self._store.facts.get(HANDOVERS) or "[]", type=list[Handover])
+        self._all = {each.idempotency_key: each for each in stored}
+        self.workers = Workers(
+            "Continuing a chat", self._finish, context.timings.retry_first, context.timings.retry_max
+        )
+        self._store.listeners.append(self._wake_for_thread)
+        for handover in self._all.values():
+            if not handover.is_linked:
+                self.workers.wake(handover.idempotency_key)
+
+    def __contains__(self, idempotency_key: str) -> bool:
+        return idempotency_key in self._all
+
+    def find_successor(self, chat_id: str) -> Handover | None:
+        """Return the handover that carried this chat on, unless it has had a turn since or the new thread is gone."""
+        bindings = self._store.bindings
+        for handover in reversed(self._all.values()):
+            is_current = (
+                handover.chat_id == chat_id and handover.prompt_id == bindings[chat_id].mirror.position.prompt_id
+            )
+            if is_current and (not handover.is_linked or bindings.get_bound(handover.new_id)):
+                return handover
+        return None
+
+    async def begin(self, handover: Handover) -> list[Reply]:
+        """Store a handover, and return those of its replies that it could take, which no route will send now."""
+        await self._put(handover)
+        return await self._change_replies(handover, states.mark_continuing)
+
+    async def succeed(self, handover: Handover, new_id: str) -> None:
+        """Record a handover's new chat, and have the rest finished in the background."""
+        await self._put(msgspec.structs.replace(handover, new_id=new_id))
+        self.workers.wake(handover.idempotency_key)
+
+    async def give_up(self, handover: Handover, is_in_doubt: bool) -> None:
+        """Drop a handover and give its replies back: as unconfirmed, if a new chat may have been started."""
+
+        def give_back(reply: Reply) -> Reply:
+            if is_in_doubt and reply.state == "continuing":
+                return states.mark_unconfirmed(reply, IN_DOUBT, can_continue=True)
+            return states.cancel_continue(reply)
+
+        await self._change_replies(handover, give_back)
+        del self._all[handover.idempotency_key]
+        await self._save()
+
+    async def _finish(self, idempotency_key: str) -> float | None:
+        """Take a handover's next step, from its record alone. Return the seconds until another try, if one is due."""
+        handover = self._all[idempotency_key]
+        if not handover.new_id:  # the bridge was interrupted
+            if self._context.directory.awaited_sources:
+                return self._context.settings.sync.poll_interval
+            launch = find_launch(self._store.facts, idempotency_key)
+            if launch and (new_id := await self._new_chats.find_launched(launch)):
+                await self.succeed(handover, new_id)
+            else:
+                await self.give_up(handover, is_in_doubt=launch is not None)
+            return None
+        await self._change_replies(handover, partial(states.mark_continued, now=self._context.clock.now()))
+        new = self._store.bindings.get_bound(handover.new_id)
+        if new and new.thread_id and not handover.is_linked:
+            await self._link(handover, new.thread_id)
+            await self._put(msgspec.structs.replace(handover, is_linked=True))
+        return None
+
+    async def _link(self, handover: Handover, new_thread_id: int) -> None:
+        """Post in each of the two threads where the other is."""
+        old, key = self._store.bindings.get_bound(handover.chat_id), f"continued:{handover.idempotency_key}"
+        title = self._store.bindings.screen_title(handover.chat_id, handover.title)
+        name = f"<#{old.thread_id}>" if old and old.thread_id else f"**{escape(shown(title, 100))}**"
+        warning = f"\n{WAS_RUNNING_WARNING}" if handover.was_running else ""
+        await self._store.outbox.add(handover.new_id, Item(key, (Post(LINK_BACK.format(old=name) + warning),)))
+        if old:
+            post = Post(
+                LINK_FORWARD.format(thread=new_thread_id) + warning, reply_to=next(iter(handover.reply_ids), None)
+            )
+            await self._store.outbox.add(old.chat_id, Item(key, (post,)))
+
+    def _wake_for_thread(self, chat_id: str) -> None:
+        for handover in self._all.values():
+            if handover.new_id == chat_id and not handover.is_linked:
+                self.workers.wake(handover.idempotency_key)
+
+    async def _change_replies(self, handover: Handover, change: Callable[[Reply], Reply]) -> list[Reply]:
+        changed = [await self._store.inbox.change(reply_id, change) for reply_id in handover.reply_ids]
+        return list(filter(None, changed))
+
+    async def _put(self, handover: Handover) -> None:
+        self._all[handover.idempotency_key] = handover
+        for idempotency_key in list(self._all)[:-MAX_HANDOVERS]:
+            del self._all[idempotency_key]
+        await self._save()
+
+    async def _save(self) -> None:
+        await self._store.facts.change(HANDOVERS, lambda _: msgspec.json.encode(list(self._all.values())).decode())
+
+
+# --- Continue: a new chat, in the same folder, that is told of an old one and then given the user's words.
 
 ReadRecap = Callable[[str], Awaitable[ChatRecap]]
 
@@ -108,8 +242,8 @@ class ChatContinuer:
     ) -> str:
         if idempotency_key in self.handovers:
             raise BridgeError(ALREADY_PRESSED)
-        title = (chat.name or "Untitled chat").removesuffix(CONTINUED)
-        order = self._dispatch.plan_continuation(replace(chat, name=shown(title, 80) + CONTINUED), in_editor)
+        title = (chat.name or "Untitled chat").removesuffix(CONTINUED_SUFFIX)
+        order = self._dispatch.plan_continuation(replace(chat, name=shown(title, 80) + CONTINUED_SUFFIX), in_editor)
         if obstacle := await self._new_chats.obstacle(order):
             raise BridgeError(f"No agent was started. {obstacle}")
         past, latest = await self._read_recap(chat.id), self._chats.find_latest(chat.id)
@@ -130,3 +264,105 @@ class ChatContinuer:
             raise
         await self.handovers.succeed(handover, new_id)
         return new_id
+
+
+# --- Tells the thread why a reply has not gone, and offers Continue where that could work.
+
+CONTINUED_IN = "This chat has been continued in <#{thread}>, so write there."
+NO_CONTINUE = "It cannot go on in a new chat either."
+STILL_RUNS = "The agent is still running, so a new chat would work on the same files beside it."
+# One of each of these two groups makes the one sentence under a reply that no route can carry.
+OUT_OF_REACH = "this chat is out of reach"
+AT_A_CARD = "the agent's question can be answered only at the desk"
+AT_AN_APPROVAL = "the agent waits for an approval that needs the desk"
+CAN_CONTINUE = ", but Continue takes this to a new chat."
+CAN_CONTINUE_BESIDE = ", but Continue takes this to a new chat, beside the agent that is still running."
+CANNOT_CONTINUE = ", and `/status` says what to set up."
+
+
+class Obstacles:
+    """Explains why replies are stuck, once an obstacle has lasted a few seconds, since most go by themselves."""
+
+    def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch, continuations: ChatContinuer) -> None:
+        self._context, self._store = context, context.store
+        self._chats, self._dispatch, self._continuations = chats, dispatch, continuations
+        self._blocked_since: dict[str, float] = {}
+
+    def clear(self, chat_id: str) -> None:
+        """Forget that the chat was blocked, so that its next obstacle is timed afresh."""
+        self._blocked_since.pop(chat_id, None)
+
+    async def explain(self, reply: Reply, why: str, is_dead_end: bool = True) -> None:
+        """Say under the reply why it has not gone. At a dead end, also offer Continue if that could work."""
+        if not await self._should_explain(reply.chat_id, is_dead_end):
+            return
+        can_continue = False
+        if is_dead_end:
+            why, can_continue = await self.offer_continue(reply.chat_id, why)
+        await self._set_hold(reply, "obstacle", why, can_continue)
+
+    async def explain_approval(self, reply: Reply, asking: Asking) -> None:
+        """Say that the reply waits behind a request for approval, and offer to reject that."""
+        if await self._should_explain(reply.chat_id, is_dead_end=False):
+            await self._store.inbox.change(reply.id, lambda latest: states.hold_for_approval(latest, asking))
+
+    async def explain_unreachable(self, reply: Reply, cause: str, details: list[str]) -> None:
+        """Say that no route can carry the reply. `details` are the routes' own reasons, which only `/status` shows."""
+        if await self._should_explain(reply.chat_id, is_dead_end=True):
+            if obstacle := await self._find_continue_obstacle(self._context.directory.find_head(reply.chat_id)):
+                ending, details = CANNOT_CONTINUE, [*details, f"A new chat: {obstacle}"]
+            else:
+                ending = CAN_CONTINUE_BESIDE if self._is_running(reply.chat_id) else CAN_CONTINUE
+            await self._set_hold(reply, "unreachable", cause + ending, not obstacle, tuple(details))
+
+    async def offer_continue(self, chat_id: str, why: str) -> tuple[str, bool]:
+        """Return `why` with what to know before a Continue, and whether a Continue could work."""
+        chat = self._context.directory.find_head(chat_id)
+        if obstacle := await self._find_continue_obstacle(chat):
+            if not chat.is_headless:
+                why += f"\n-# {NO_CONTINUE} {obstacle}"
+            return why, False
+        if self._is_running(chat_id):
+            why += f" {STILL_RUNS}"
+        return why, True
+
+    def continue_automatically(self, reply_id: int, chat: ChatHead) -> None:
+        """Move the reply to a new chat, if `when_unreachable` says so.
+
+        Not if the reply is stale, if the old chat is running, or if the new chat would be in the editor.
+        """
+        reply, delivery = self._store.inbox.get(reply_id), self._context.settings.delivery
+        if delivery.when_unreachable == "continue" and reply and reply.note.can_continue:
+            is_stale = states.is_too_old(reply, delivery.max_age_minutes, self._context.clock.now())
+            if not (is_stale or self._is_running(chat.id) or chat.is_headless):
+                self._continuations.press_automatically(reply)
+
+    async def _should_explain(self, chat_id: str, is_dead_end: bool) -> bool:
+        """Return whether the obstacle has lasted long enough to report.
+
+        At a dead end in a chat that has been continued, fail its replies instead, and point to the new thread.
+        """
+        now = self._context.clock.monotonic()
+        if now - self._blocked_since.setdefault(chat_id, now) < self._context.timings.explain_after:
+            return False
+        successor = self._continuations.handovers.find_successor(chat_id) if is_dead_end else None
+        # Left to wait, it would one day reach the old chat, after the user had written it again in the new one.
+        if successor and successor.is_linked:
+            thread_id = self._store.bindings[successor.new_id].thread_id
+            await self._store.inbox.fail_all(chat_id, CONTINUED_IN.format(thread=thread_id))
+        return successor is None
+
+    async def _set_hold(
+        self, reply: Reply, kind: HoldKind, why: str, can_continue: bool, details: tuple[str, ...] = ()
+    ) -> None:
+        await self._store.inbox.change(
+            reply.id, lambda latest: states.set_hold(latest, kind, why, can_continue, details)
+        )
+
+    async def _find_continue_obstacle(self, chat: ChatHead) -> str | None:
+        reach = await self._dispatch.reach_by_continuing(chat)
+        return None if reach.is_only_busy else reach.obstacle
+
+    def _is_running(self, chat_id: str) -> bool:
+        latest = self._chats.find_latest(chat_id)
+        return latest is not None and latest[1].is_under_way

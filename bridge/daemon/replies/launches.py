@@ -5,8 +5,8 @@ from typing import Self
 import msgspec
 
 from bridge.base.live import ChatView
-from bridge.daemon.store.facts import Facts
-from bridge.daemon.turn import written_bubbles
+from bridge.daemon.protocols import written_bubbles
+from bridge.daemon.store.database import Facts
 from bridge.daemon.wording import digest
 
 LAUNCHES = "launches"

@@ -21,12 +21,23 @@ from bridge.daemon.mirror.chats import Chats
 from bridge.daemon.mirror.markdown import escape, inline_code
 from bridge.daemon.mirror.posts import Button, Item, Post, shown
 from bridge.daemon.mirror.requests import NEEDS_DESK, ask_key, ask_subject
-from bridge.daemon.protocols import Answer, Approve, Choose, Command, Configure, Decision, Reject, Stop
+from bridge.daemon.protocols import (
+    Answer,
+    Approve,
+    Choose,
+    Command,
+    Configure,
+    Decision,
+    Reject,
+    Stop,
+    Turn,
+    last_turn,
+    written_bubbles,
+)
 from bridge.daemon.replies import states
 from bridge.daemon.replies.notes import button_subject
 from bridge.daemon.replies.states import Reply
-from bridge.daemon.store import facts
-from bridge.daemon.turn import Turn, last_turn, written_bubbles
+from bridge.daemon.store import database
 from bridge.daemon.wording import ENDED_ANYWAY, digest
 from bridge.errors import BridgeError, StopEndsReachError
 
@@ -115,7 +126,7 @@ class Presses:
             was_asked = choice.is_request or await self._also_ask_to_stop(choice.chat)
             if was_asked:
                 with contextlib.suppress(sqlite3.OperationalError):
-                    await self._store.facts.set(facts.ASKED_TO_STOP + chat_id, turn.prompt_id)
+                    await self._store.facts.set(database.ASKED_TO_STOP + chat_id, turn.prompt_id)
         if choice.is_request:
             return ASKED_TO_STOP
         return await self._await_stop(chat_id, turn) or (ASKED_TO_STOP if was_asked else STILL_RUNNING)
@@ -242,7 +253,7 @@ class Presses:
                 return ambiguity
             command, key = make_command(call), ask_key(turn.prompt_id, call)
             outcome = await self._run_once(choice, command, fact, subject)
-            await self._store.facts.set(facts.LAST_PRESS + chat_id, f"{key} {self._context.clock.now()}")
+            await self._store.facts.set(database.LAST_PRESS + chat_id, f"{key} {self._context.clock.now()}")
             if on_sent:
                 await on_sent()
         if call.ask.is_held:  # the mirror edits its post

@@ -11,17 +11,21 @@ from itertools import takewhile
 from bridge.base.live import ChatView
 from bridge.base.model import Bubble
 from bridge.base.redact import redact
-from bridge.daemon.mirror.binding import Asked
+from bridge.daemon.mirror.binding import Asked, Plan
 from bridge.daemon.mirror.bubbles import prose_key
-from bridge.daemon.mirror.closing import find_closing_question, is_sign_off, list_answer_bubbles, take_closing_prose
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.notices import SUBAGENT_ITEM
-from bridge.daemon.mirror.plan import Plan
 from bridge.daemon.mirror.posts import note, shown
-from bridge.daemon.mirror.progress import PROGRESS_ITEM
+from bridge.daemon.mirror.progress import (
+    PROGRESS_ITEM,
+    find_closing_question,
+    is_sign_off,
+    list_answer_bubbles,
+    take_closing_prose,
+)
 from bridge.daemon.mirror.requests import ask_key, summarize_request
+from bridge.daemon.protocols import ENDED, Asking, Turn, list_answers
 from bridge.daemon.timings import Timings
-from bridge.daemon.turn import ENDED, Asking, Turn, list_answers
 from bridge.daemon.wording import digest
 
 MAX_REMEMBERED_QUESTIONS = 8  # questions of one chat

@@ -6,9 +6,9 @@ from functools import partial
 from bridge.base.live import ChatView
 from bridge.daemon.context import CoreContext
 from bridge.daemon.mirror.posts import Item, Post
+from bridge.daemon.protocols import Turn, last_turn, written_bubbles
 from bridge.daemon.replies import states
-from bridge.daemon.store.facts import PASTE_PAUSED
-from bridge.daemon.turn import Turn, last_turn, written_bubbles
+from bridge.daemon.store.database import PASTE_PAUSED
 from bridge.daemon.wording import STOPPED_PASTE
 
 log = logging.getLogger(__name__)

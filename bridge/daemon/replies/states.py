@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from bridge.base.live import ChatView
 from bridge.daemon.mirror.binding import Asked
 from bridge.daemon.mirror.notices import SUBAGENT_ITEM
-from bridge.daemon.turn import Asking, Turn, last_turn, written_bubbles
+from bridge.daemon.protocols import Asking, Turn, last_turn, written_bubbles
 from bridge.daemon.wording import is_slash_command, same_words
 
 ReplyState = Literal[

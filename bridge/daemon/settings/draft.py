@@ -11,8 +11,13 @@ import tomlkit
 from pydantic import BaseModel, ValidationError
 
 from bridge.base.paths import atomic_file
-from bridge.daemon.settings.faults import list_setting_variables
-from bridge.daemon.settings.loading import config_file, parse_config, read_config, validate_config
+from bridge.daemon.settings.loading import (
+    config_file,
+    list_setting_variables,
+    parse_config,
+    read_config,
+    validate_config,
+)
 from bridge.daemon.settings.schema import ENV_PREFIX, DiscordSettings, Settings
 from bridge.errors import SetupError
 

@@ -1,16 +1,27 @@
-"""Gathers the report that `status` and `doctor` are given."""
+"""Gathers the status report, checks what `install` added to Cursor, and notices posts and replies that have stalled."""
 
+import time
 from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 
+from bridge.daemon.agents.editor.companion import Companion, compare_installed
+from bridge.daemon.agents.editor.hooks.config_file import find_hooks_fault
+from bridge.daemon.agents.remote.host import Host
+from bridge.daemon.agents.remote.hosts import Hosts
 from bridge.daemon.assembly import Core
 from bridge.daemon.context import CoreContext
+from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.link import DiscordLink
+from bridge.daemon.mirror.binding import next_step
 from bridge.daemon.parts import Parts
 from bridge.daemon.protocols import Send, Source
+from bridge.daemon.replies.notes import needs_reaction
 from bridge.daemon.replies.states import Reply
+from bridge.daemon.settings import Settings
 from bridge.daemon.settings.loading import fingerprint
-from bridge.daemon.status.addons import check_addons, check_hosts
+from bridge.daemon.status.problems import Problem
 from bridge.daemon.status.report import (
+    AddonReport,
     ChatReport,
     ConfigReport,
     CursorReport,
@@ -20,6 +31,61 @@ from bridge.daemon.status.report import (
     RouteReport,
     to_datetime,
 )
+from bridge.daemon.wording import counted, duration
+from bridge.daemon.workers import Workers
+
+# --- Checks what `install` adds to Cursor. `status`, `/status`, `doctor` and `setup` all show these rows.
+
+_RUN_INSTALL = "Run `cursor-bridge install`."
+_RELOAD_WINDOW = "Open a project in an editor window, or reload that window. The Agents window loads no extensions."
+NEEDS_DESK = "so /new, Stop and Approve need the desk"
+MAX_CLOCK_LEAD_SECONDS = 120
+
+
+def _check_hooks() -> AddonReport:
+    if fault := find_hooks_fault():
+        return AddonReport("hooks", False, fault, _RUN_INSTALL)
+    return AddonReport("hooks", True, "Installed, and up to date.")
+
+
+async def _check_companion(companion: Companion) -> AddonReport:
+    windows, installed = await companion.windows(), compare_installed()
+    if installed == "other":
+        return AddonReport("companion", False, "The companion is from another version of the bridge.", _RUN_INSTALL)
+    if not windows and installed == "absent":
+        return AddonReport("companion", False, f"The companion is not installed, {NEEDS_DESK}.", _RUN_INSTALL)
+    if not windows:
+        return AddonReport("companion", False, f"The companion runs in no window, {NEEDS_DESK}.", _RELOAD_WINDOW)
+    if lacks := set.intersection(*(set(window.lacks) for window in windows)):
+        detail = f"This Cursor lacks commands that the companion uses: {', '.join(sorted(lacks))}."
+        return AddonReport("companion", False, detail, "Update Cursor and cursor-bridge.")
+    return AddonReport("companion", True, f"Running in {counted(len(windows), 'window')}.")
+
+
+async def check_hosts(hosts: Hosts) -> list[AddonReport]:
+    """Check each remote host afresh, and return a row for it. One with a fault is among the problems instead."""
+    await hosts.recheck()
+    return [_describe_host(host) for host in hosts if not any(host.list_faults())]
+
+
+def _describe_host(host: Host) -> AddonReport:
+    name, lead = f"host {host.name}", host.clock_lead
+    if not host.is_connected:
+        return AddonReport(name, False, "The bridge is still connecting to it.")
+    if abs(lead) > MAX_CLOCK_LEAD_SECONDS:
+        detail = f"Its clock is {duration(abs(lead))} {'ahead of' if lead > 0 else 'behind'} this machine's."
+        return AddonReport(name, False, f"{detail} Replies are not affected.", "Set the clock that is wrong.")
+    return AddonReport(name, True, "Connected, and its hooks are up to date.")
+
+
+async def check_addons(settings: Settings | None, companion: Companion) -> list[AddonReport]:
+    """Return a row for the hooks, unless their route is switched off, and one for the companion."""
+    uses_hooks = settings is None or "hook" in settings.delivery.routes
+    reports = [_check_hooks()] if uses_hooks else []
+    return [*reports, await _check_companion(companion)]
+
+
+# --- Gathers the report that `status` and `doctor` are given.
 
 MAX_CHATS_NAMED = 10
 
@@ -75,3 +141,104 @@ def _report_reply(reply: Reply) -> ReplyReport:
     return ReplyReport(
         str(reply.id), reply.state, reply.attempt.route, reason, to_datetime(reply.written_at), settled_at
     )
+
+
+# --- Notices posts and replies that make no progress while nothing says why, whatever has gone wrong with their worker.
+
+CHECKS_PER_LIMIT = 12
+STALLED = "{what} made no progress for {time}, and the bridge cannot tell why. If this stays, restart it."
+
+Waiting = tuple[str, str, object, float]  # what waits, its chat, a value that changes with progress, and extra time
+
+
+class Stalls:
+    """Reports a problem for each chat whose posts or replies have waited too long with no known cause."""
+
+    def __init__(self, context: Context, delivery: Workers, list_unread: Callable[[], Collection[str]]) -> None:
+        self._context, self._delivery, self._list_unread = context, delivery, list_unread
+        self._since: dict[Waiting, float] = {}
+        self._checked_at = float("-inf")
+        context.problems.watch(self._find_problems)
+
+    async def look(self) -> None:
+        """Note what is waiting, and since when. Call it at each heartbeat: it works only every few seconds."""
+        context, now = self._context, time.monotonic()
+        if now - self._checked_at < context.timings.no_progress / CHECKS_PER_LIMIT:
+            return
+        self._checked_at = now
+        waiting: list[Waiting] = []
+        if not context.link.detail:  # trouble with the connection explains every wait
+            waiting += self._find_waiting_threads(await context.store.outbox.count_pending())
+            waiting += self._find_waiting_replies()
+        self._since = {each: self._since.get(each, now) for each in waiting}
+
+    def _find_problems(self) -> list[Problem]:
+        context, now = self._context, time.monotonic()
+        limit = context.timings.no_progress
+        stalled = [(what, chat) for (what, chat, _, extra), since in self._since.items() if now - since > limit + extra]
+        for workers in context.all_workers:
+            stalled += [(f"{workers.name} has", key) for key in workers.stuck(limit) if not self._awaits_thread(key)]
+        stalled += [("A reply has", key) for key in self._delivery.stuck(limit)]
+        # One line a chat, since a stuck step and the posts behind it are the same fault.
+        by_chat = {chat_id: what for what, chat_id in reversed(stalled)}
+        return [self._describe(what, chat_id) for chat_id, what in by_chat.items()]
+
+    def _awaits_thread(self, chat_id: str) -> bool:
+        binding = self._context.store.bindings.get(chat_id)
+        return binding is not None and binding.thread_id is None
+
+    def _describe(self, what: str, chat_id: str) -> Problem:
+        binding = self._context.store.bindings.get(chat_id)
+        text = STALLED.format(what=what, time=duration(self._context.timings.no_progress).removesuffix(" 0s"))
+        if binding is None:
+            return Problem(text, "stalled", stops_mirroring=True)
+        # The notice gives no title, which could neither be taken back nor be kept to its own channel's readers.
+        notice = f"<#{binding.thread_id}>: {text}" if binding.thread_id else text
+        return Problem(f"“{binding.title}”: {text}", "stalled", notice, stops_mirroring=True)
+
+    def _is_held(self, chat_id: str) -> bool:
+        """Return whether posting to the chat's channel is on hold."""
+        context = self._context
+        return context.link.is_up and bool(context.link.find_hold(context.store.bindings[chat_id].channel_id))
+
+    def _is_explained(self, chat_id: str, *topics: str) -> bool:
+        """Return whether a failing worker, or a problem on one of these topics, accounts for the chat's wait."""
+        context = self._context
+        is_failing = any(chat_id in workers.failures for workers in (*context.all_workers, self._delivery))
+        return is_failing or any(f"{topic}:{chat_id}" in context.problems for topic in topics)
+
+    def _find_waiting_threads(self, backlog: Collection[str]) -> Iterator[Waiting]:
+        store = self._context.store
+        threads = sum(binding.thread_id is not None for binding in store.bindings.all()) if backlog else 0
+        unmarked = [reply for reply in store.inbox.alive() if needs_reaction(reply)]
+        for chat_id in {*backlog, *(reply.chat_id for reply in unmarked)}:
+            binding = store.bindings[chat_id]
+            is_put_away = binding.is_unbound or next_step(binding.state, has_work=True) == "idle"
+            if is_put_away or not self._context.agents.includes(chat_id) or self._is_held(chat_id):
+                continue
+            if self._is_explained(chat_id, "thread", "send", "edit"):
+                continue
+            if binding.thread_id is None:  # new threads queue behind one another
+                yield "Making its thread has", chat_id, threads, 0
+            elif chat_id in backlog:
+                yield "Posts have", chat_id, store.outbox.moves[chat_id], 0
+            elif not self._is_explained(chat_id, "react"):
+                yield "A reaction has", chat_id, tuple(reply.id for reply in unmarked if reply.chat_id == chat_id), 0
+
+    def _find_waiting_replies(self) -> Iterator[Waiting]:
+        store = self._context.store
+        for chat_id in self._list_unread():
+            if not self._is_explained(chat_id, "intake"):
+                yield "Reading a reply has", chat_id, store.bindings[chat_id].read_up_to, 0
+        oldest_by_chat = {reply.chat_id: reply for reply in reversed(store.inbox.open())}
+        for chat_id, reply in oldest_by_chat.items():
+            if not (self._shows_reason(reply) or self._is_explained(chat_id, "intake") or self._is_held(chat_id)):
+                extra = self._context.timings.receipt_wait if reply.state == "sending" else 0
+                yield "A reply has", chat_id, (reply.id, reply.state, reply.hold.kind), extra
+
+    def _shows_reason(self, reply: Reply) -> bool:
+        """Return whether the thread already shows why the reply waits."""
+        if reply.hold.kind == "turn":  # true only while there is a turn
+            return self._context.store.bindings[reply.chat_id].mirror.phase in ("running", "stalled")
+        has_note = reply.hold.kind is not None or reply.awaits_send
+        return reply.state in ("unconfirmed", "continuing") or (reply.state == "queued" and has_note)

@@ -6,9 +6,8 @@ from dataclasses import replace
 import msgspec
 
 from bridge.daemon.mirror.binding import Binding
-from bridge.daemon.replies.take_backs import find_title_key
-from bridge.daemon.store.database import StoreDatabase, Transaction
-from bridge.daemon.store.facts import TITLE_TAKEN_BACK, Facts
+from bridge.daemon.replies.notes import find_title_key
+from bridge.daemon.store.database import TITLE_TAKEN_BACK, Facts, StoreDatabase, Transaction
 
 Change = Callable[[Binding], Binding]
 

@@ -14,12 +14,10 @@ import msgspec
 
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip
-from bridge.daemon.mirror.packs import is_overfull
-from bridge.daemon.mirror.posts import Item, Post, StoredItem, hash_post, retired
-from bridge.daemon.replies.take_backs import HIDDEN_PROMPT, HIDDEN_REPLY, replace_titles
+from bridge.daemon.mirror.posts import Item, Post, StoredItem, hash_post, is_overfull, retired
+from bridge.daemon.replies.notes import HIDDEN_PROMPT, HIDDEN_REPLY, replace_titles
 from bridge.daemon.store.bindings import Bindings
-from bridge.daemon.store.database import StoreDatabase, Transaction
-from bridge.daemon.store.facts import PROMPT_TAKEN_BACK, REPLIES_TAKEN_BACK, Facts
+from bridge.daemon.store.database import PROMPT_TAKEN_BACK, REPLIES_TAKEN_BACK, Facts, StoreDatabase, Transaction
 from bridge.daemon.wording import hash_message
 
 MAX_PACKED_POSTS = 200

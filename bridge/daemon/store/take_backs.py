@@ -11,11 +11,19 @@ import msgspec
 
 from bridge.base.model import ChatHead
 from bridge.daemon.mirror.binding import Binding, thread_title
+from bridge.daemon.replies.notes import CONTINUED_SUFFIX, TakenBack, hash_title, identify_prompt, make_title_key
 from bridge.daemon.replies.states import Reply
-from bridge.daemon.replies.take_backs import CONTINUED, TakenBack, hash_title, identify_prompt, make_title_key
 from bridge.daemon.store.bindings import Bindings
-from bridge.daemon.store.database import StoreDatabase, Transaction
-from bridge.daemon.store.facts import HANDOVERS, ORIGINS, PROMPT_TAKEN_BACK, REPLIES_TAKEN_BACK, TITLE_TAKEN_BACK, Facts
+from bridge.daemon.store.database import (
+    HANDOVERS,
+    ORIGINS,
+    PROMPT_TAKEN_BACK,
+    REPLIES_TAKEN_BACK,
+    TITLE_TAKEN_BACK,
+    Facts,
+    StoreDatabase,
+    Transaction,
+)
 from bridge.daemon.store.outbox import Outbox
 
 MAX_ORIGINS = 200
@@ -34,7 +42,7 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class _Handover:
-    """The fields that matter here of what `daemon/replies/handovers.py` stores."""
+    """The fields that matter here of what `daemon/replies/continuations.py` stores."""
 
     reply_ids: tuple[int, ...]
     new_id: str = ""
@@ -116,9 +124,9 @@ class TakeBacks:
         if after_last_edit := self._facts.get(TITLE_TAKEN_BACK + make_title_key(origin.chat_id, origin.title_hash)):
             hashes.add(hash_title(after_last_edit))
         await self._save_title(transaction, origin.chat_id, origin.title_hash, title)
-        await self._save_title(transaction, CONTINUED, origin.title_hash, title)
+        await self._save_title(transaction, CONTINUED_SUFFIX, origin.title_hash, title)
         for binding in self._bindings.all():
-            if binding.chat_id == origin.chat_id or binding.title.endswith(CONTINUED):
+            if binding.chat_id == origin.chat_id or binding.title.endswith(CONTINUED_SUFFIX):
                 await self._retitle(transaction, binding, hashes, title)
 
     async def _retitle(self, transaction: Transaction, binding: Binding, hashes: set[str], title: str) -> None:

@@ -1,24 +1,192 @@
-"""`export_session` for the library, and the plain functions behind every other surface. All block, in any thread."""
+"""Exports a chat: chooses the format and the destination, reports progress, and writes the audit log. It blocks."""
 
+import errno
+import hashlib
 import io
+import json
 import logging
 import os
-from collections.abc import Iterable
+import re
+import stat
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, overload
+from typing import IO, BinaryIO, Literal, overload
 
+import msgspec
+
+from bridge.base.paths import atomic_file, private_dir, state_dir
+from bridge.cursor.context.types import FullMessage
 from bridge.errors import BridgeError
-from bridge.history.export import audit, destination, encryption, formats
-from bridge.history.export.audit import Surface
+from bridge.history.export import markdown
+from bridge.history.export import options as encryption
 from bridge.history.export.document import Format, Part
 from bridge.history.export.options import ExportOptions
-from bridge.history.export.progress import ExportProgress, WatchedReconstruction
 from bridge.history.export.reconstruction import Reconstruction
 from bridge.history.export.scrub import Scrubber
+from bridge.history.export.text import indented_json
 from bridge.history.full_chat import FullChat, open_chat
 from bridge.history.types import LibraryConfig
 
 log = logging.getLogger(__name__)
+
+
+# --- Each format as a stream of bytes.
+
+
+def render_export(chat: Reconstruction, format: Format) -> Iterator[bytes]:
+    """Render a chat in that format, as a stream of bytes."""
+    if format == "json":
+        return _render_json(chat)
+    if format == "markdown":
+        return map(str.encode, markdown.render_markdown(chat))
+    from bridge.history.export import html  # Jinja, markdown-it and Pygments are slow to load
+
+    return map(str.encode, html.render_html(chat))
+
+
+def _render_json(chat: Reconstruction) -> Iterator[bytes]:
+    yield indented_json(msgspec.json.encode(chat.header)).removesuffix(b"\n}") + b',\n  "messages": ['
+    for index in range(len(chat)):
+        yield (b",\n    " if index else b"\n    ") + indented_json(chat.encoded(index)).replace(b"\n", b"\n    ")
+    yield b"\n  ]\n}\n"
+
+
+# --- Where an export may go, and what it is called there.
+
+SUFFIXES = {"json": ".json", "markdown": ".md", "html": ".html"}
+_BY_SUFFIX: dict[str, Format] = {".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"}
+SYNCED = re.compile(
+    r"(dropbox|onedrive|google ?drive|my drive|icloud ?drive|mobile documents|cloudstorage|nextcloud|owncloud"
+    r"|box sync|pcloud ?drive|proton ?drive|megasync)( ?[-(].*)?",
+    re.IGNORECASE,
+)
+SYNC_MARKERS = (".stfolder", ".dropbox.cache")
+
+
+def format_for(output: str | os.PathLike[str] | None) -> Format:
+    """Return the format that a file's name suggests, and by default JSON."""
+    return _BY_SUFFIX.get(Path(os.fspath(output or "").lower().removesuffix(".age")).suffix, "json")
+
+
+def file_name(chat_id: str, title: str | None, options: ExportOptions) -> str:
+    """Return a name for a chat's export. Only letters, digits and hyphens come from the chat, so it steers no path."""
+    # An encrypted file's name would give its subject away.
+    words = "" if options.is_encrypted else unicodedata.normalize("NFKC", title or "").lower()
+    slug = "-".join(re.findall(r"[^\W_]+", words)).encode()[:60].decode(errors="ignore").strip("-")
+    is_uuid = re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", chat_id)
+    unique = chat_id if is_uuid else hashlib.sha256(chat_id.encode(errors="replace")).hexdigest()[:16]
+    return f"{slug or 'chat'}-{unique}{SUFFIXES[options.format]}{'.age' if options.is_encrypted else ''}"
+
+
+def sharing_warning(folder: Path) -> str | None:
+    """Return why others may come to see a file in `folder`, or None."""
+    folder = folder.resolve()
+    above = (folder, *folder.parents)
+    for place in above:
+        if SYNCED.fullmatch(place.name) or any(os.path.exists(place / marker) for marker in SYNC_MARKERS):
+            return f"{place} looks cloud-synced, so the export may be uploaded."
+    for place in above:
+        if os.path.exists(place / ".git"):
+            return f"{place} is a git work tree, so the export may be committed."
+    if os.name == "posix" and os.path.isdir(folder) and folder.stat().st_mode & stat.S_IWOTH:
+        return f"{folder} is world-writable, so other users can see that the export is there."
+    return None
+
+
+def check_destination(path: Path, *, force: bool) -> None:
+    """Raise a `BridgeError` if `path` exists, unless it is a regular file and `force` is set."""
+    if not os.path.lexists(path):
+        return
+    if os.path.exists(path) and not path.is_file():
+        raise BridgeError(f"{path} is not a regular file. Choose another name, or leave out --output for stdout.")
+    if not force:
+        raise BridgeError(f"{path} exists. Choose another name, or replace it with --force.")
+
+
+@contextmanager
+def new_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
+    """Open an owner-only file that appears whole or not at all."""
+    check_destination(path, force=force)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with atomic_file(path) as file:
+            yield file
+            check_destination(path, force=force)  # a long export leaves time for another to take the name
+    except OSError as error:
+        cause = "part of its path is a file" if isinstance(error, FileExistsError) else error.strerror or error
+        fix = "free some space or " if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        raise BridgeError(
+            f"Could not write {path}: {cause}. Nothing was left there; {fix}choose another folder."
+        ) from error
+
+
+# --- One JSON line for every export, whichever surface made it.
+
+Surface = Literal["library", "cli", "viewer", "discord"]
+
+
+def audit_log_path() -> Path:
+    """Return the path of the log of exports."""
+    return state_dir() / "exports.jsonl"
+
+
+def record_export(chat_id: str, options: ExportOptions, surface: Surface, destination: str) -> None:
+    """Append an export to the audit log, or raise a `BridgeError` so that it does not happen."""
+    line = {
+        "version": 1,
+        "at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "surface": surface,
+        "sessionId": chat_id,
+        "format": options.format,
+        "destination": destination,
+        "omitted": sorted(options.omit),
+        "redacted": options.redact,
+        "anonymized": options.anonymize_paths,
+        "encrypted": options.is_encrypted,
+    }
+    try:
+        private_dir(audit_log_path().parent)
+        # One appending write, so lines from several processes do not mix.
+        with open(audit_log_path(), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(json.dumps(line).encode() + b"\n")
+    except OSError as error:
+        raise BridgeError(
+            f"Nothing was exported, because the audit log {audit_log_path()} cannot be written: "
+            f"{error.strerror or error}. Make it writable."
+        ) from error
+
+
+# --- Lets a caller watch a long export, and stop it.
+
+Stage = Literal["reading", "writing"]
+# Called with how many messages are done, and of how many once that is known. What it raises stops the export.
+ExportProgress = Callable[[Stage, int, int | None], None]
+
+
+class WatchedReconstruction(Reconstruction):
+    """A `Reconstruction` that reports each message as it is read from Cursor, and again as a format takes it."""
+
+    def __init__(self, chat: FullChat, options: ExportOptions, progress: ExportProgress) -> None:
+        self._progress = progress
+        super().__init__(chat, options)
+
+    def _spool(self, index: int, message: FullMessage) -> None:
+        self._progress("reading", index + 1, None)
+        super()._spool(index, message)
+
+    def encoded(self, index: int) -> bytes:
+        self._progress("writing", index + 1, len(self))
+        return super().encoded(index)
+
+    def message(self, index: int) -> FullMessage:
+        self._progress("writing", index + 1, len(self))
+        return super().message(index)
+
+
+# --- `export_session` for the library, and the plain functions behind every other surface. All block, in any thread.
 
 
 @overload
@@ -73,7 +241,7 @@ def export_session(
     """
     parts = frozenset([omit] if isinstance(omit, str) else omit)
     keys = (recipients,) if isinstance(recipients, str) else tuple(recipients)
-    format = destination.format_for(output) if format is None else format
+    format = format_for(output) if format is None else format
     options = ExportOptions(format, parts, redact, anonymize_paths, passphrase, keys)  # type: ignore[arg-type]
     chat = open_chat(session_id, config)
     if output is None:
@@ -81,7 +249,7 @@ def export_session(
         to_stream(chat, buffer, options, "library", "memory", armored=True)
         return buffer.getvalue().decode()
     path = to_file(chat, output, options, "library", force=force)
-    if warning := destination.sharing_warning(path.parent):
+    if warning := sharing_warning(path.parent):
         log.warning("%s", warning)
     return path
 
@@ -91,9 +259,9 @@ def to_stream(
 ) -> str:
     """Export a chat to an open file, and return a safe name for it. `where` is the destination, for the audit log."""
     ready = Reconstruction(chat, options)
-    audit.record_export(ready.id, options, surface, where)  # first: what has entered a stream cannot be taken back
-    encryption.write_export(formats.render_export(ready, options.format), file, options, armored=armored)
-    return destination.file_name(ready.id, ready.header.session.name, options)
+    record_export(ready.id, options, surface, where)  # first: what has entered a stream cannot be taken back
+    encryption.write_export(render_export(ready, options.format), file, options, armored=armored)
+    return file_name(ready.id, ready.header.session.name, options)
 
 
 def to_download(
@@ -101,11 +269,11 @@ def to_download(
 ) -> str:
     """Export a chat to a private `file` that is handed over only once it is whole. Return a safe name for it."""
     ready = WatchedReconstruction(chat, options, progress)
-    encryption.write_export(formats.render_export(ready, options.format), file, options)
+    encryption.write_export(render_export(ready, options.format), file, options)
     file.flush()
     progress("writing", len(ready), len(ready))  # encrypting takes a while, so this is a last chance to stop
-    audit.record_export(ready.id, options, surface, "download")
-    return destination.file_name(ready.id, ready.header.session.name, options)
+    record_export(ready.id, options, surface, "download")
+    return file_name(ready.id, ready.header.session.name, options)
 
 
 def to_file(
@@ -115,10 +283,10 @@ def to_file(
     path = path_for(chat, output, options)
     if path.suffix.lower() == ".age" and not options.is_encrypted:
         raise BridgeError(f"{path} would look encrypted and not be. Add --encrypt or --recipient, or drop the .age.")
-    with destination.new_file(path, force=force) as file:
-        encryption.write_export(formats.render_export(Reconstruction(chat, options), options.format), file, options)
+    with new_file(path, force=force) as file:
+        encryption.write_export(render_export(Reconstruction(chat, options), options.format), file, options)
         file.flush()
-        audit.record_export(chat.head.id, options, surface, str(path))  # before the file takes its name
+        record_export(chat.head.id, options, surface, str(path))  # before the file takes its name
     return path
 
 
@@ -127,5 +295,5 @@ def path_for(chat: FullChat, output: str | os.PathLike[str], options: ExportOpti
     path = Path(os.path.expanduser(output)).absolute()
     if os.path.isdir(path) or os.fspath(output).endswith(("/", os.sep)):
         title = Scrubber(options, chat.head.workspace)(chat.head.name)
-        return path / destination.file_name(chat.head.id, title, options)
+        return path / file_name(chat.head.id, title, options)
     return path

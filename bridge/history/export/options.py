@@ -1,11 +1,31 @@
-"""What an export holds and who may open it."""
+"""What an export holds, who may open it, and its encryption in the format of the `age` program."""
 
+import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import IO, Any, get_args
 
 from bridge.errors import BridgeError
-from bridge.history.export.age import load_pyrage
 from bridge.history.export.document import Format, Part
+
+# --- The library that encrypts, which is not to be had for every platform.
+
+MISSING = (
+    "Encryption needs the package pyrage, which is not installed; it has no build for Windows on ARM. "
+    "Export without encryption and use the `age` program, or install cursor-bridge with an x64 Python."
+)
+
+
+def load_pyrage() -> Any:
+    """Import pyrage, or raise a `BridgeError` that says what to do without it."""
+    try:
+        import pyrage
+    except ImportError:
+        raise BridgeError(MISSING) from None
+    return pyrage
+
+
+# --- What an export holds and who may open it.
 
 FORMATS: tuple[Format, ...] = ("json", "markdown", "html")
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -56,3 +76,46 @@ def parse_recipient(key: str) -> Any:
             "A recipient is not a public key. Give one that starts with age1, ssh-ed25519 or ssh-rsa; "
             "`age-keygen -y KEY_FILE` prints yours."
         ) from None
+
+
+# --- The age format, which the stock `age` program opens.
+
+
+def write_export(chunks: Iterable[bytes], file: IO[bytes], options: ExportOptions, *, armored: bool = False) -> None:
+    """Write `chunks`, encrypted if `options` ask for it."""
+    if options.passphrase:
+        # pyrage cannot stream to a passphrase.
+        file.write(load_pyrage().passphrase.encrypt(b"".join(chunks), options.passphrase, armored=armored))
+    elif options.recipients:
+        pyrage, keys = load_pyrage(), [parse_recipient(key) for key in options.recipients]
+        with tempfile.TemporaryFile() as plain:
+            plain.writelines(chunks)
+            plain.seek(0)
+            sink = _ErrorKeepingWriter(file)
+            try:
+                pyrage.encrypt_io(plain, sink, keys, armored=armored)
+            except pyrage.EncryptError as error:
+                raise BridgeError(f"The export could not be encrypted: {error}. Check the recipients.") from error
+            if sink.error:
+                raise sink.error
+    else:
+        file.writelines(chunks)
+
+
+class _ErrorKeepingWriter:
+    """Keeps a write's error: pyrage buffers, and loses one that comes as it lets go of its last bytes."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def write(self, data: bytes) -> int:
+        if not self.error:
+            try:
+                self._file.write(data)
+            except OSError as error:
+                self.error = error
+        return len(data)
+
+    def flush(self) -> None:
+        pass

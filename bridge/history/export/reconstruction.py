@@ -1,7 +1,4 @@
-"""A chat made ready for any format: read once, cut to the chosen parts, scrubbed, and spooled to disk.
-
-The header sums up messages that come after it, and a chat can be larger than memory, hence the spooling.
-"""
+"""Makes a chat ready for any format: read once, cut to the chosen parts, scrubbed, and kept in a temporary file."""
 
 import platform
 import tempfile
@@ -9,23 +6,188 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from bridge.cursor.context.chat import ChatContext
-from bridge.cursor.context.config import cursor_version
-from bridge.cursor.context.types import AttachedContext, FullMessage, Thought
+from bridge.cursor.context.config import cursor_version, read_text
+from bridge.cursor.context.types import AttachedContext, AttachedFile, CodeChange, FullMessage, FullToolCall, Thought
+from bridge.cursor.decoding import in_workspace
 from bridge.errors import BridgeError
-from bridge.history.export.document import VERSION, Environment, ExportHeader, McpConfiguration, SessionInfo
-from bridge.history.export.gathering import AttachmentCollector, Totals
+from bridge.history.export.document import (
+    VERSION,
+    Environment,
+    ExportHeader,
+    ExportSummary,
+    McpConfiguration,
+    SessionInfo,
+)
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.scrub import Scrubber
-from bridge.history.export.steps import FileEvents
-from bridge.history.full_chat import FullChat
+from bridge.history.full_chat import ChangedFiles, FullChat, NetChange, estimate_tokens
 from bridge.history.sessions import describe_worktree
+
+# --- What the export's header gathers from the messages as they pass.
+
+MAX_ATTACHED_TEXT = 8_000_000  # characters of attached files in the header
+
+
+class Totals:
+    """A chat's running totals: tokens, models, subagents, calls and changes."""
+
+    def __init__(self, workspace: str | None) -> None:
+        self.tokens: int | None = None
+        self.models: dict[str, None] = {}
+        self.subagent_ids: list[str] = []
+        self.spent = (0, 0, 0)
+        self._files = ChangedFiles(workspace)
+        self._added = self._removed = self._calls = self._searches = 0
+
+    def add(self, message: FullMessage) -> None:
+        """Add a message to the totals."""
+        if message.token_count:
+            self.tokens = (self.tokens or 0) + message.token_count.input + message.token_count.output
+        tokens = estimate_tokens(message)
+        asked = tokens.pop("Prompts", 0) + tokens.pop("Attachments", 0)
+        said = tokens.pop("Replies", 0) + tokens.pop("Thinking")
+        self.spent = (self.spent[0] + asked, self.spent[1] + said, self.spent[2] + sum(tokens.values()))
+        if message.model:
+            self.models[message.model.name] = None
+        self._calls += len(message.tool_calls)
+        self._searches += len(message.web_searches)
+        self.subagent_ids += [call.subagent_id for call in message.tool_calls if call.subagent_id]
+        for change in message.code_changes:
+            if change.accepted is not False:
+                self._files.add(change)
+                self._added += change.lines_added or 0
+                self._removed += change.lines_removed or 0
+
+    def summary(self) -> ExportSummary:
+        """Return the totals as the export's summary."""
+        fates = list(self._files.fates().values())
+        modified, created, deleted = fates.count("edited"), fates.count("created"), fates.count("deleted")
+        return ExportSummary(modified, created, deleted, self._added, self._removed, self._calls, self._searches)
+
+
+class AttachmentCollector:
+    """Collects each of a chat's attachments once. A file whose text the chat did not keep is read from today's disk."""
+
+    def __init__(self, workspace: str | None, scrub: Scrubber) -> None:
+        self.context = AttachedContext()
+        self.firsts: list[int] = []  # for each file, the message that first attached it
+        self._workspace = workspace
+        self._scrub = scrub
+        self._seen: set[object] = set()
+        self._budget_left = MAX_ATTACHED_TEXT
+
+    def add(self, index: int, context: AttachedContext, paths: list[str]) -> None:
+        """Add a message's attachments. `context` is scrubbed already, and `paths` are its files' real ones."""
+        for file, path in zip(context.files, paths, strict=True):
+            if self._is_new((path, repr(file.selection))):
+                self.firsts.append(index)
+                self.context.files.append(self._with_content(file, path))
+        for kind in AttachedContext.__struct_fields__:
+            if kind == "files":
+                continue
+            for item in getattr(context, kind):
+                if self._is_new((kind, hash(msgspec.json.encode(item)))):
+                    getattr(self.context, kind).append(item)
+
+    def _is_new(self, key: object) -> bool:
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
+
+    def _with_content(self, file: AttachedFile, path: str) -> AttachedFile:
+        if self._budget_left <= 0:
+            return AttachedFile(file.path, None, file.selection, note="too many files to list their text here")
+        if file.content is None:
+            is_remote = "://" in (self._workspace or "")
+            text, note = (None, "on another machine") if is_remote else read_text(in_workspace(path, self._workspace))
+            text = text and self._scrub(text)  # before it is cut, which could part a secret from its name
+            if text and file.selection:
+                text = "\n".join(text.split("\n")[file.selection.start - 1 : file.selection.end])
+            file = AttachedFile(file.path, text, file.selection, "disk", note)
+        self._budget_left -= len(file.content or "")
+        return file
+
+
+# --- A message as the steps that a reader is shown, in recorded order, and what those steps did to files.
+
+
+@dataclass(slots=True)
+class Step:
+    """One of four things: a `thought`, the message's own text, a `call` with its `changes`, or `changes` alone.
+
+    The text step stands for `content.text` and `error`. Changes are alone where tool calls were left out.
+    """
+
+    kind: Literal["thought", "text", "call", "change"]
+    thought: Thought | None = None
+    call: FullToolCall | None = None
+    changes: list[CodeChange] = field(default_factory=list)
+
+
+def steps(message: FullMessage) -> list[Step]:
+    """List the steps of a message from `Reconstruction.message`: none, if an earlier one showed all its thoughts."""
+    found: list[Step] = []
+    thoughts = iter(message.thinking)
+    for part in message.parts:
+        if part.type == "thinking":
+            found.append(Step("thought", thought=next(thoughts, None)))
+        elif part.type == "text":
+            found.append(Step("text"))
+        elif part.type == "toolCall":
+            found.append(Step("call", call=message.tool_calls[part.index or 0]))
+        elif found and found[-1].call:
+            found[-1].changes.append(message.code_changes[part.index or 0])
+        else:
+            found.append(Step("change", changes=[message.code_changes[part.index or 0]]))
+    return found
+
+
+class FileEvent(NamedTuple):
+    """The step from which a file counts as read, created, edited or deleted. `step` is a place in `steps(message)`."""
+
+    path: str  # spelled the same way in every touch of the file
+    how: NetChange | Literal["read"]
+    message: int
+    step: int
+
+
+class FileEvents:
+    """Collects each step at which a file's status changed. Reading a file that was changed does not change it."""
+
+    def __init__(self, workspace: str | None, scrub: Callable[[str], str]) -> None:
+        self.found: list[FileEvent] = []
+        self._workspace, self._scrub = workspace, scrub
+        self._changed = ChangedFiles(workspace)
+        self._status: dict[str, str] = {}
+
+    def add(self, index: int, message: FullMessage) -> None:
+        """Add a message's events. It must not be scrubbed yet, since its paths must match the workspace's."""
+        for path, how, step in self._file_actions(message):
+            path = in_workspace(path, self._workspace)
+            if path not in self._status or how not in ("read", self._status[path]):
+                self._status[path] = how
+                self.found.append(FileEvent(self._scrub(path), how, index, step))
+
+    def _file_actions(self, message: FullMessage) -> Iterator[tuple[str, NetChange | Literal["read"], int]]:
+        for number, step in enumerate(steps(message)):
+            if step.call and step.call.kind == "read" and step.call.status == "completed":
+                yield from ((path, "read", number) for path in step.call.files)
+            for change in step.changes:
+                if change.accepted is not False:
+                    yield change.file, self._changed.add(change) or "deleted", number
+
+
+# --- A chat made ready for any format: read once, cut to the chosen parts, scrubbed, and spooled to disk.
+# The header sums up messages that come after it, and a chat can be larger than memory, hence the spooling.
 
 _IN_MEMORY = 4_000_000
 _PART_TYPES = {"thinking": "thinking", "tools": "toolCall", "diffs": "codeChange"}

@@ -1,17 +1,161 @@
-"""Runs every piece of text in a record through redaction and anonymising."""
+"""Redacts every text in a record, and hides home folders and user names."""
 
 import re
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
-from typing import Any, Literal, TypeVar, get_origin
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar, get_origin
+from urllib.parse import unquote
 
 import msgspec
 
 from bridge.base.redact import MARK, redact
 from bridge.cursor.context.types import Content, PartRef
-from bridge.history.export.anonymize import anonymizer
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.text import without_escapes
-from bridge.history.export.user_names import PERSON_KEYS
+
+# --- Where a user's name stands in text, and how far a given name can be told from an ordinary word.
+
+# These name nobody, so they are hidden only where any name would be.
+_SHARED_ACCOUNTS = (
+    "admin administrator agent app build builder codespace coder debian default demo deploy dev developer docker git "
+    "guest home jenkins local node postgres root runner server service student test ubuntu user vagrant vscode work"
+)
+# People are called these, and so are things in code and prose.
+_ALSO_WORDS = (
+    "ace amber angel april art ash august bill brand buck bud cam case chase chip clay cliff code core "
+    "crystal dale dash data dawn dean del dom don dot drew duke earl faith field ford fox frank gene grace "
+    "grant gray green guy hall hash hope hunter iris ivy jack jade jan job joy june king lane len lily "
+    "link lin long love main major mar mark mat max may miles min nick norm page pat penny phoenix pip "
+    "price rand ray red reed rich river rob robin rod rose ruby rust sage scout shell sky stone sum summer sun "
+    "swift tab tag val van wade ward web west white will win wolf wood young"
+)
+
+_SHORT = 6  # letters; a name up to this long may well be some identifier too
+# No word begins as jdoe or mkowalski do.
+_STARTS_LIKE_A_WORD = re.compile(r"[aeiouy]|.[aeiouy]|[bcfgp][lr]|[dtw]r|[cgptw]h|kn|s[chklmnpqtw]")
+
+# Not within a word, unless that word is an escaped line break.
+_START = r"(?:(?<![\w.\\])|(?<=\\[nrt]))"
+_LINE_START = r"(?:(?<![^\n])|(?<=\\n)|(?<=\) ))"  # also after the (venv) of a prompt
+_ACCOUNT = r"(?!root\b)[A-Za-z_][\w.-]{0,31}+"
+_HOST = r"[\w.-]{1,64}+"
+_FILE_MODE = r"[-bcdlps][-r][-w][-xsS][-r][-w][-xsS][-r][-w][-xtT][@+.]?"
+
+
+class NamePattern(NamedTuple):
+    """Each group of `pattern` holds a name. It is tried only on text that holds `clue`, in lower case."""
+
+    clue: str
+    pattern: str
+
+
+# Whoever stands in one of these places is a user.
+ANY_USER_PATTERNS = (
+    NamePattern("@", rf"{_START}({_ACCOUNT})@{_HOST}(?::[~/]|:[\w.-]{{1,64}}[$#] | MINGW| ~|\)-\[)"),
+    NamePattern("@", rf"\[({_ACCOUNT})@{_HOST}[ :][^\]\n]{{1,200}}\][$#%]"),
+    NamePattern("@", rf"{_LINE_START}({_ACCOUNT})@{_HOST}(?: \S{{1,200}} ?)?[$%>](?= |$)"),
+    NamePattern("$", rf"{_LINE_START}{_HOST}:\S{{1,200}}+ ({_ACCOUNT})\$ "),
+    NamePattern("ssh", rf"\bssh(?: -\w{{1,4}}(?: [^\s@-][^\s@]{{0,200}}+)?){{0,8}} (?!git@)({_ACCOUNT})@"),
+    NamePattern("r", rf"{_FILE_MODE} {{1,9}}\d{{1,9}} ({_ACCOUNT})(?: {{1,32}}(\1))?(?= )"),
+    NamePattern(
+        "uid=", rf"\buid=\d{{1,10}}\(({_ACCOUNT})\)(?: gid=\d{{1,10}}\((\1)\)(?: groups=\d{{1,10}}\((\1)\))?)?"
+    ),
+    NamePattern("s-", r"\b([A-Za-z]{2,32})s-(?:MacBook|MBP|iMac|Mac-|Air\b)"),
+)
+
+PERSON_KEYS = r"user(?:[ _.]?name)?|login|owner|author|committer|assignee|reviewer|maintainer"
+_BEFORE_ACCOUNT = (
+    rf"{_START}(?:USER|LOGNAME|USERNAME|SUDO_USER)=[\"']?|\bwhoami(?:\r?\n|\\n)|\bpytest-of-"
+    r"|(?<!\w)/(?:run/media|media|var/mail)/"
+)
+_BEFORE_PERSON = (
+    rf"{_START}(?:{PERSON_KEYS})[\\\"']{{0,2}} ?[:=] {{0,9}}[\\\"']{{0,2}}"
+    r"|\b(?:written|created|authored|owned|made|reported|reviewed|committed|signed-off)[ -]by:? "
+    r"|(?<!\w)(?:logged in as|my (?:user ?)?name is|for user|sudo -u|su -|chown(?: -R)?|--user(?:name)?)[ =]['\"]?"
+    r"|\b(?:github\.com|gitlab\.com|bitbucket\.org)[/:]|\b(?:TODO|FIXME)\("
+)
+
+
+def patterns_for(name: str) -> Iterator[NamePattern]:
+    """Yield patterns for the places where this name, known to be a user's, is a name and not an ordinary word."""
+    clue, spelled = name.lower(), re.escape(name)
+    yield NamePattern(clue, rf"(?:{_BEFORE_ACCOUNT}|(?<![\w/])~(?={spelled}/))({spelled})(?![\w-])")
+    yield NamePattern(clue, rf"{_FILE_MODE} {{1,9}}\d{{1,9}} \S{{1,32}}+ {{1,32}}({spelled})(?= )")
+    yield NamePattern(clue, rf"\A({spelled})\r?\n\Z")  # all that `whoami` printed
+    if clue in _SHARED_ACCOUNTS.split() or len(name) < 2:
+        return
+    with_surname = rf"(?i:{spelled})(?: [A-Z][a-z]{{1,30}}(?= <))?"  # as git writes an author
+    yield NamePattern(clue, rf"(?i:{_BEFORE_PERSON})({with_surname})(?::({spelled}))?(?![\w(-]|\.\w)")
+    yield NamePattern(
+        clue, rf"(?i){_START}({spelled}(?:[.+][\w.-]{{1,64}}+)?)@(?!\d+\.\d+(?!\.\d+\.)|latest|next)[\w-]"
+    )
+    yield NamePattern(clue, rf"(?i)@({spelled})s?-[\w.-]{{1,64}}+[: ]")  # a machine that is called after its owner
+    yield NamePattern(clue, rf"(?i:\b(?:hi|hello|thanks|dear|i'm|i am|ask|cc),? )({re.escape(name.title())})\b")
+    if clue in _ALSO_WORDS.split() or len(name) < 3:
+        return
+    if name.isalpha() and len(name) <= _SHORT and _STARTS_LIKE_A_WORD.match(clue):
+        yield NamePattern(clue, rf"(?i){_START}(?<!\w-)({spelled})(?![\w(\[]|[.-]\w| ?=)")  # a word by itself, not code
+    else:
+        yield NamePattern(clue, rf"(?i)(?:(?<![^\W_])|(?<=\\[nrt]))({spelled})(?![^\W_])")
+
+
+# --- Hides home folders and user names.
+
+_SLASH = r"(?:\\{1,4}|/|%2[Ff]|%5[Cc])"
+_NAME = r"(?:[\w.@+$-]|%20){1,64}"
+_DRIVE = r"(?:/?[A-Za-z](?::|%3[Aa])|/mnt/[a-z]|/[a-z](?=/))"
+# Not after a word, where it is some project's src/home/index.ts, unless that word is an escaped line break or a flag.
+_PATH_START = r"(?:(?<![\w.~-])|(?<=\\[nrt])|(?<= -[A-Za-z]))"
+HOME = re.compile(
+    rf"{_PATH_START}(?:{_DRIVE}{_SLASH}[Uu]sers{_SLASH}(?:{_NAME}(?: {_NAME}){{1,2}}(?=\\)|{_NAME})"
+    rf"|(?:/var)?{_SLASH}(?:Users|home){_SLASH}{_NAME}|/root(?=/))"
+)
+OWNER = re.compile(r"[/\\](?:Users|home)[/\\]([^/\\]+)")
+
+
+def anonymizer(workspace: str | None) -> Callable[[str], str]:
+    """Return a function that turns any home folder into `~`, and a user's name into `user`.
+
+    The names of this user and of the workspace's owner are known, and so are found in more places than others.
+    """
+    home = Path.home()
+    names = {home.name, *OWNER.findall(unquote(workspace or ""))} - {""}
+    forms = {form for name in names for form in (name, name.replace(" ", "%20"), re.sub(r"[\W_]", "-", name))}
+    spellings = sorted(forms, key=lambda form: (-len(form), form))
+    any_spelling = "|".join(map(re.escape, spellings)) or "(?!)"
+    folders = [
+        (re.compile(rf"{_PATH_START}{re.escape(str(home))}(?![\w-])" if home.name else "(?!)"), "~"),
+        # Before HOME, which would stop at a space in the name. Also catches remote URIs and Cursor's project slugs.
+        (re.compile(rf"((?:Users|home)(?:{_SLASH}|-))(?:{any_spelling})(?![^\W_])"), r"\1user"),
+        (HOME, "~"),
+    ]
+    folder_clues = {"users", "home", "root", home.name.lower()}
+    rules = [*ANY_USER_PATTERNS, *(rule for name in spellings for rule in patterns_for(name))]
+    places = [(rule.clue, re.compile(rule.pattern)) for rule in rules]
+
+    def anonymize(text: str) -> str:
+        lowered = text.lower()
+        if any(clue in lowered for clue in folder_clues):
+            for pattern, replacement in folders:
+                text = pattern.sub(replacement, text)
+        for clue, pattern in places:
+            if clue in lowered:
+                text = pattern.sub(_without_names, text)
+        return text
+
+    return anonymize
+
+
+def _without_names(found: re.Match[str]) -> str:
+    """Return the match with `user` in place of each of its groups."""
+    spans = [found.span(group) for group, name in enumerate(found.groups(), 1) if name]
+    edges = [found.start(), *chain.from_iterable(spans), found.end()]
+    return "user".join(found.string[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+
+
+# --- Runs every piece of text in a record through redaction and anonymising.
 
 T = TypeVar("T")
 

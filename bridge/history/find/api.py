@@ -3,34 +3,72 @@
 import logging
 import os
 import posixpath
+import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
 from bridge.base.model import ChatHead
 from bridge.base.workspace import Workspace
-from bridge.cursor.heads import last_active
+from bridge.cursor.decoding import from_uri, in_workspace
+from bridge.cursor.heads import StoredChat, last_active
 from bridge.cursor.reader import Reader
-from bridge.cursor.stored import StoredChat
-from bridge.cursor.uris import from_uri, in_workspace
 from bridge.errors import BridgeError, InvalidConfigError
 from bridge.history.cache import cache_path, settled_stamp
-from bridge.history.find.excerpts import cut_excerpt
-from bridge.history.find.index import IndexFilter, WordIndex
-from bridge.history.find.lookup import look_up_terms
-from bridge.history.find.passages import PassageKind, kind_of_block
-from bridge.history.find.query import Term, parse_query, split_unspaced
-from bridge.history.find.ranking import MAX_EXCERPTS, Owners, Ranking
-from bridge.history.find.stretches import Stretch
-from bridge.history.find.words import unfold_spans
+from bridge.history.find.index import IndexFilter, PassageKind, WordIndex, kind_of_block
+from bridge.history.find.query import Span, Term, parse_query, split_unspaced, unfold_spans
+from bridge.history.find.ranking import MAX_EXCERPTS, Owners, Ranking, Stretch, look_up_terms
 from bridge.history.index import BLOCK_BITS, INDEX_ERRORS, IndexProgress, RefreshScope, delete_if_damaged, is_busy
-from bridge.history.period import Period, When
-from bridge.history.sessions import filter_chats, open_reader, paginate, to_session, workspace_of
-from bridge.history.types import LibraryConfig
-from bridge.history.types_types import FindMatch, FindResult, MatchKind
+from bridge.history.sessions import Period, When, filter_chats, open_reader, paginate, to_session, workspace_of
+from bridge.history.types import FindMatch, FindResult, LibraryConfig, MatchKind
 
 log = logging.getLogger(__name__)
+
+
+# --- Cuts a passage down to one highlighted line.
+
+WIDTH = 160  # characters of an excerpt, about
+_LEAD = 30  # characters shown before the first match, at least
+_GAPS = re.compile(r"\s+")
+
+
+def cut_excerpt(passage: str, spans: Sequence[Span]) -> tuple[str, list[Span]]:
+    """Return one line around the first of `spans`, and where the spans are in it."""
+    first = spans[0][0]
+    line_start = passage.rfind("\n", 0, first) + 1
+    start = max(line_start, min(first - _LEAD, len(passage) - WIDTH))
+    if start > line_start:
+        start = passage.find(" ", start, first) + 1 or start
+    end = start + WIDTH
+    last = max(min(stop, end) for begin, stop in spans if begin < end)
+    if (line_end := passage.find("\n", last, end + 1)) >= 0:
+        end = line_end
+    elif end < len(passage):
+        end = max(passage.rfind(" ", max(last, end - _LEAD), end), 0) or end
+
+    text, highlights, done = "…" * (start > line_start), list[Span](), start
+    for begin, stop in _merge_spans(span for span in spans if span[0] < end):
+        gap = _GAPS.sub(" ", passage[done:begin])
+        text += gap if highlights else gap.lstrip()
+        marked = _GAPS.sub(" ", passage[begin : min(stop, end)])
+        highlights.append((len(text), len(text) + len(marked)))
+        text, done = text + marked, stop
+    is_cut = end < len(passage) and passage[end] != "\n"
+    return text + _GAPS.sub(" ", passage[done:end]).rstrip() + "…" * is_cut, highlights
+
+
+def _merge_spans(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in spans:
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
+
+
+# --- `find_sessions`: chooses the chats, has the index catch up with them, and ranks them.
 
 _KINDS: dict[int, MatchKind] = {
     PassageKind.TITLE: "title",

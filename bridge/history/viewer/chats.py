@@ -1,17 +1,158 @@
-"""A chat's page, and the parts that its scripts ask for: more messages, matches and news."""
+"""A chat's page, and what its scripts ask for: more messages, matches and updates."""
 
-from collections.abc import Sequence
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from html.parser import HTMLParser
+from typing import NamedTuple
+from zlib import crc32
 
+import msgspec
 from aiohttp import web
 
+from bridge.base.redact import MARK
+from bridge.cursor.context.types import FullMessage
+from bridge.cursor.heads import StoredChat, last_active
 from bridge.errors import BridgeError
 from bridge.history.export import html
-from bridge.history.export.view import View
-from bridge.history.sessions import get_session
-from bridge.history.viewer.finding import MAX_FIND_LENGTH, count_matches
+from bridge.history.export.html import View
+from bridge.history.export.options import ExportOptions
+from bridge.history.export.reconstruction import Reconstruction
+from bridge.history.export.text import printable
+from bridge.history.full_chat import FullChat, open_chat
+from bridge.history.search import fold_case
+from bridge.history.sessions import LIVE_SECONDS, get_session, open_reader
+from bridge.history.types import LibraryConfig
 from bridge.history.viewer.site import NotFoundError, Query, Site, read_number
-from bridge.history.viewer.snapshots import KeptChat, Snapshots
+
+# --- The chats that are open in the viewer, each kept ready to be paged through until Cursor changes it.
+
+KEPT_CHATS = 4
+QUICK_CHAT = 300  # messages; a reload reads such a chat afresh in any case, for the sake of today's files and rules
+
+
+class ChatVersion(NamedTuple):
+    """What identifies the content of a chat at one moment."""
+
+    head: str
+    rows: int  # a checksum, since Cursor rewrites a streaming reply or a tool's result without touching the head
+
+
+class KeptChat(Reconstruction):
+    """A chat at one version. Its hashes are keyed anew in each process, so that they say nothing of a secret."""
+
+    def __init__(self, chat: FullChat, options: ExportOptions, version: ChatVersion) -> None:
+        super().__init__(chat, options, is_lazy=True)
+        self.version, self.tag = version, f"{hash(version):x}"
+        self.is_running = chat.stored.is_running and time.time() - last_active(chat.head) < LIVE_SECONDS
+        self.digests = [hash((self._read_spooled(index), self.spent[index])) for index in range(len(self))]
+
+
+class Snapshots:
+    """A cache of the chats that were last opened."""
+
+    def __init__(self, config: LibraryConfig, options: ExportOptions) -> None:
+        self._config, self._options = config, options
+        self._kept: dict[str, KeptChat] = {}  # the latest used comes last
+        self._lock = threading.Lock()
+
+    def get(self, chat_id: str) -> KeptChat:
+        """Return a chat as it was last seen, reading Cursor's files only if it is not cached."""
+        return self._kept.get(chat_id) or self.renew(chat_id)
+
+    def renew(self, chat_id: str, *, is_thorough: bool = False) -> KeptChat:
+        """Return a chat as it is now. Unless `is_thorough`, an idle chat is judged by its head alone."""
+        with self._lock:
+            chat = open_chat(chat_id, self._config)
+            kept, head = self._kept.get(chat.head.id), f"{chat.stamp} {chat.head}"
+            if kept is None or is_thorough or chat.stored.is_running or kept.version.head != head:
+                version = ChatVersion(head, self._checksum(chat.stored))
+                if kept is None or kept.version != version or (is_thorough and len(kept) <= QUICK_CHAT):
+                    kept = KeptChat(chat, self._options, version)
+            others = [(each.id, each) for each in self._kept.values() if each.id != kept.id]
+            self._kept = dict([*others, (kept.id, kept)][-KEPT_CHATS:])
+            return kept
+
+    def _checksum(self, chat: StoredChat) -> int:
+        checksum = 0
+        if chat.source == "editor":  # any other is a file of its own, whose stamp is in the head
+            with open_reader(self._config) as reader:
+                for _, row in reader.rows(chat):
+                    checksum = crc32(row, checksum)
+        return checksum
+
+
+# --- Counts the matches in a chat by the rule of export/static/find.js: in the displayed text of `data-find` elements.
+# It reads the very HTML that the page would get, so it counts nothing hidden, and no secret that the page redacts.
+
+MAX_FIND_LENGTH = 200  # characters
+_INLINE_MARKUP = str.maketrans("", "", "*_~`\\")
+
+
+def count_matches(chat: Reconstruction, query: str, render: Callable[[int], str]) -> list[tuple[int, int]]:
+    """Return the index of each message that matches, with how many times. `render` gives a message's HTML."""
+    if not query.split():
+        return []
+    pattern = re.compile(r"\s+".join(map(re.escape, query.split())), re.IGNORECASE)
+    words = [word for word in re.findall(r"[^\W\d_]+", fold_case(query)) if word not in fold_case(MARK)]
+    counts = (
+        (index, sum(len(pattern.findall(text)) for text in _FindableTexts.read(render(index))))
+        for index in chat.where(lambda message: _may_hold(message, words))
+    )
+    return [(index, count) for index, count in counts if count]
+
+
+def _may_hold(message: FullMessage, words: list[str]) -> bool:
+    """Return whether a message may have all the words: a quick test that spares most from being rendered."""
+    text = fold_case(printable("\n".join(_strings(msgspec.to_builtins(message)))))
+    if all(word in text for word in words):
+        return True
+    return all(word in text.translate(_INLINE_MARKUP) for word in words if word not in text)
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for item in value:
+            yield from _strings(item)
+    else:
+        yield "null" if value is None else str(value)
+
+
+class _FindableTexts(HTMLParser):
+    """Collects the text of each `data-find` element."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._regions: list[list[str]] = []
+        self._tag, self._depth = "", 0  # of the region that is being read
+
+    @classmethod
+    def read(cls, html: str) -> list[str]:
+        parser = cls()
+        parser.feed(html)
+        return ["".join(region) for region in parser._regions]
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if self._depth:
+            self._depth += tag == self._tag
+        elif ("data-find", None) in attrs:
+            self._tag, self._depth = tag, 1
+            self._regions.append([])
+
+    def handle_endtag(self, tag: str) -> None:
+        if self._depth:
+            self._depth -= tag == self._tag
+
+    def handle_data(self, data: str) -> None:
+        if self._depth:
+            self._regions[-1].append(data)
+
+
+# --- A chat's page, and the parts that its scripts ask for: more messages, matches and news.
 
 CUT_AT = 20_000  # characters of an output or a diff, until the reader asks for the rest
 

@@ -9,9 +9,9 @@ from aiohttp import web
 
 from bridge.errors import BridgeError
 from bridge.history.export import api, text
+from bridge.history.export.api import Stage
 from bridge.history.export.document import Format
 from bridge.history.export.options import PARTS, ExportOptions
-from bridge.history.export.progress import Stage
 from bridge.history.full_chat import open_chat
 from bridge.history.types import LibraryConfig
 from bridge.history.viewer.site import status_of

@@ -5,13 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from bridge.history.find.api import find_sessions
-from bridge.history.find.excerpts import cut_excerpt
-from bridge.history.matching import fold_case, match_spans
-from bridge.history.search import iter_search
-from bridge.history.types import Session
-from bridge.history.types_types import FindMatch
-from bridge.history.viewer.finding import MAX_FIND_LENGTH
+from bridge.history.find.api import cut_excerpt, find_sessions
+from bridge.history.search import fold_case, iter_search, match_spans
+from bridge.history.types import FindMatch, Session
+from bridge.history.viewer.chats import MAX_FIND_LENGTH
 from bridge.history.viewer.site import Query, Site, read_number
 
 CHATS_PER_PAGE, LINES_PER_CHAT = 50, 4

@@ -5,7 +5,7 @@ import pytest
 from bridge.base.live import ChatView, Entry, HookEvent
 from bridge.base.model import Bubble, ChatHead, ToolUse
 from bridge.cursor.watch.cli_store import StoreEnd
-from bridge.daemon.agents.terminal_turns import TerminalTurn
+from bridge.daemon.agents.terminal import TerminalTurn
 from bridge.daemon.timings import Timings
 
 CALL = ToolUse("c", "Shell", "shell", "running")

@@ -2,7 +2,7 @@
 
 from contextlib import AsyncExitStack
 
-from bridge.daemon.agents.editor.extension import companion_folder
+from bridge.daemon.agents.editor.companion import companion_folder
 from bridge.daemon.discord.access import NOT_ALLOWED
 from bridge.demo.cursor import ScriptedCursor
 from tests.daemon.agents.paste.desktop.node_window import node_window

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import discord.http
 import pytest
 
-from bridge.daemon.discord.buckets import MAX_WAIT_SECONDS, EmptyBucket, patch_rate_limiter, without_waiting
+from bridge.daemon.discord.api import MAX_WAIT_SECONDS, EmptyBucket, patch_rate_limiter, without_waiting
 
 # The limiter, and the two methods that make one and use it.
 REVIEWED_SOURCES = {

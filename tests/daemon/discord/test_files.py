@@ -2,9 +2,9 @@
 
 import pytest
 
-from bridge.daemon.discord import mentions
+from bridge.daemon.discord import compose
 from bridge.daemon.discord.commands.files import MAX_DIFF_MESSAGES, NO_LONGER_CHANGED, WHY_WITHHELD
-from bridge.daemon.project import places
+from bridge.daemon.project import privacy
 from bridge.daemon.project.working_tree import NO_REPOSITORY
 from bridge.demo.discord.model import walk
 from tests.daemon.agents.acp.rigging import make_repository
@@ -38,13 +38,13 @@ async def test_file_fetches_what_autocomplete_offers_redacted_and_in_private(rig
     assert (await rig.discord.autocomplete(thread, "file", "path", by=rig.discord.stranger_id)).choices == []
     (choice,) = (await rig.discord.autocomplete(channel, "file", "path", "a.py", chat="login")).choices
     assert "src/a.py" in await said(rig, channel, "file", path=choice["value"], chat="login")
-    assert await said(rig, thread, "file", path="../x") == f"`../x` was not sent. {places.OUTSIDE}"
-    assert await said(rig, thread, "file", path=".env") == f"`.env` was not sent. {places.PRIVATE}"
+    assert await said(rig, thread, "file", path="../x") == f"`../x` was not sent. {privacy.OUTSIDE}"
+    assert await said(rig, thread, "file", path=".env") == f"`.env` was not sent. {privacy.PRIVATE}"
     assert await said(rig, thread, "diff", of="git") == NO_REPOSITORY
 
     _, remote = await rig.idle_chat("Far away", workspace=f"vscode-remote://ssh-remote+box{project}")
     assert (
-        await said(rig, remote, "file", path="src/a.py") == await said(rig, remote, "diff", of="git") == places.REMOTE
+        await said(rig, remote, "file", path="src/a.py") == await said(rig, remote, "diff", of="git") == privacy.REMOTE
     )
 
 
@@ -99,12 +99,12 @@ async def test_help_names_every_command_and_a_mention_gets_a_hint_that_no_agent_
     own = server.start_thread("Notes")
     for place, text in ((channel, f"{bot} help"), (own, f"<@&{server.bot_role.id}>")):
         call = server.say(place, text)
-        hint = await rig.post(place, mentions.MENTION_ELSEWHERE)
+        hint = await rig.post(place, compose.MENTION_ELSEWHERE)
         assert hint.reference is call and not hint.buttons
     server.say(channel, f"{bot} add a basket")
-    await with_button(rig, channel, "Start an agent", mentions.MENTION_BESIDE_OFFER)
+    await with_button(rig, channel, "Start an agent", compose.MENTION_BESIDE_OFFER)
 
     server.say(thread, f"<@&{server.bot_role.id}> ?")
-    await rig.post(thread, mentions.MENTION_IN_THREAD)
+    await rig.post(thread, compose.MENTION_IN_THREAD)
     await rig.reaction(server.say(thread, f"{bot}, run the tests"), "✅")
     assert len(chat.prompts) == 2 and chat.prompts[1].startswith("run the tests")

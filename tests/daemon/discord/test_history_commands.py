@@ -15,7 +15,7 @@ from bridge.daemon.discord.commands import answering, naming
 from bridge.daemon.discord.commands.files import NO_EDITS
 from bridge.daemon.discord.commands.history import MORE_MATCHES, NEAREST, NO_SUCH_TEXT, NO_SUCH_WORDS, READ_ONLY
 from bridge.daemon.discord.history import jobs
-from bridge.daemon.mirror.uploads import MAX_FILE_BYTES
+from bridge.daemon.mirror.posts import MAX_FILE_BYTES
 from bridge.demo.cursor import SECRET
 from bridge.errors import BridgeError
 from tests.daemon.discord.using import (

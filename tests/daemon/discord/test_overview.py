@@ -9,7 +9,7 @@ import pytest
 from bridge.daemon.mirror import overview
 from bridge.daemon.mirror.binding import Binding, Mirror
 from bridge.daemon.mirror.markdown import length
-from bridge.daemon.turn import Phase
+from bridge.daemon.protocols import Phase
 from bridge.demo.discord import Permission
 from tests.daemon.discord.using import BLOG, overview_with, overviews, restart, running_chat, said, start
 

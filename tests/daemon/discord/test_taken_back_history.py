@@ -7,7 +7,7 @@ import pytest
 from bridge.daemon.discord.history.jobs import HistoryJobs
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.posts import Item, Post
-from bridge.daemon.replies import take_backs
+from bridge.daemon.replies import notes
 from bridge.daemon.replies.briefing import ChatRecap, write_briefing
 from bridge.daemon.replies.states import Reply, ReplyContent
 from bridge.daemon.settings import CursorSettings
@@ -81,7 +81,7 @@ async def test_delivered_reply_is_left_out_for_good(cursor, store, has_receipt, 
     await (store.inbox.delete(reply_id) if change == "deleted" else store.inbox.edit(reply_id, "Log in", 1))
     await store.prune_replies()
     assert_left_out(cursor, store, chat)
-    assert take_backs.LEFT_OUT.strip("[]") in make_jobs(cursor, store).export(chat.id, "markdown").data.decode()
+    assert notes.LEFT_OUT.strip("[]") in make_jobs(cursor, store).export(chat.id, "markdown").data.decode()
     assert SECRET not in repr((store.take_backs.collect(), await store.inbox.find(7)))
 
 
@@ -104,7 +104,7 @@ async def test_message_that_began_a_chat_is_left_out_with_its_title(cursor, stor
     chat = cursor.new_chat(SHOP, WORDS)
     chat.turn(WORDS, "Done")
     chat.turn("Carry on then", "Fine")
-    await store.take_backs.take_back_origin(Origin(1, 1, chat.id, take_backs.hash_title(WORDS), 0), "Untitled", None)
+    await store.take_backs.take_back_origin(Origin(1, 1, chat.id, notes.hash_title(WORDS), 0), "Untitled", None)
     assert_left_out(cursor, store, chat)
 
 
@@ -120,5 +120,5 @@ async def test_new_thread_shows_a_mark_for_a_prompt_that_had_no_receipt_and_take
     await store.unbind(chat.id)
     await store.bindings.add(Binding(chat.id, 1, WORDS))
     await store.outbox.add(chat.id, Item(f"prompt:{digest(WORDS)}:late", (Post(f"> {WORDS}"),), "", "late", 2))
-    assert [row.post for row in await store.outbox.list_unsent(chat.id)] == [take_backs.HIDDEN_REPLY]
+    assert [row.post for row in await store.outbox.list_unsent(chat.id)] == [notes.HIDDEN_REPLY]
     assert SECRET not in store.bindings[chat.id].title

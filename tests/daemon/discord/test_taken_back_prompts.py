@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.daemon.replies.take_backs import HIDDEN_PROMPT
+from bridge.daemon.replies.notes import HIDDEN_PROMPT
 from tests.daemon.agents.acp.rigging import add_cli, deliver, ended, linked_thread
 from tests.daemon.discord.using import checked, start, with_button
 from tests.simulators.rig import open_rig

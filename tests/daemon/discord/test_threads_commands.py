@@ -6,7 +6,7 @@ from contextlib import closing
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks, uninstall_hooks
 from bridge.daemon.discord.commands import naming
 from bridge.daemon.discord.commands.chats import ALL_IN_REACH, AWAY_OFF, NO_CHATS, NOT_PAUSED, OUT_OF_REACH, RESUMED
-from bridge.daemon.status import phone as actions_status
+from bridge.daemon.status import report as actions_status
 from bridge.demo.discord import Permission
 from tests.daemon.agents.paste.desktop.node_window import node_window
 from tests.daemon.discord.using import BLOG, TOKEN, checked, old_chat, restart, running_chat, said, start, waiting_chat

@@ -188,7 +188,7 @@ async def test_a_press_reads_cursor_afresh_and_does_not_rely_on_the_poller(rig, 
     await start(rig)
     chat, _, ask = await waiting_chat(rig)
     frozen = (
-        "import asyncio, bridge.daemon.agents.editor.poller as p\np.Poller._sleep = lambda *_: asyncio.Event().wait()"
+        "import asyncio, bridge.daemon.agents.editor.source as p\np.Poller._sleep = lambda *_: asyncio.Event().wait()"
     )
     await rig.stop(kill=True)
     await rig.start(prelude=frozen)

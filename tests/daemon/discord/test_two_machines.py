@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from bridge.daemon.discord import claims
+from bridge.daemon.discord import overview as claims
 from bridge.daemon.discord.access import machine_name
 from bridge.daemon.mirror import overview
 from bridge.daemon.mirror.overview import Signature

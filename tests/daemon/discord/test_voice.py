@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from bridge.daemon.replies.voice import models, transcriber
+from bridge.daemon.replies.voice import transcriber
 from bridge.daemon.replies.voice.protocol import MAX_RECORDING_BYTES
 from bridge.demo.discord.model import File
 from tests.daemon.agents.acp.rigging import add_cli
@@ -23,7 +23,7 @@ from tests.simulators.rig import open_rig
 async def bridge(home, monkeypatch):
     """The daemon with chats in memory, and a stand-in for the speech model."""
     monkeypatch.setattr(transcriber, "COMMAND", STAND_IN_COMMAND)
-    monkeypatch.setattr(models, "has_extra", lambda: True)
+    monkeypatch.setattr(transcriber, "has_extra", lambda: True)
     pretend_model_is_fetched()
     async with open_memory_rig(home) as rig:
         rig.route.on_prompt = lambda chat, text: (chat.say("Noted"), chat.finish())
@@ -218,8 +218,8 @@ async def test_each_refusal_names_its_cause_and_lets_the_next_reply_go(bridge):
 
 @pytest.mark.parametrize(("has_extra", "fix"), [(False, "install --force '.[voice]'"), (True, "setup --voice")])
 async def test_without_the_extra_or_the_model_the_thread_says_how_to_add_it(bridge, monkeypatch, has_extra, fix):
-    monkeypatch.setattr(models, "has_extra", lambda: has_extra)
-    (models.find_model_folder("small") / "model.bin").unlink()
+    monkeypatch.setattr(transcriber, "has_extra", lambda: has_extra)
+    (transcriber.find_model_folder("small") / "model.bin").unlink()
     _, thread = await bridge.idle_chat()
     note = say_aloud(bridge, thread, b"Hello")
     assert (await bridge.post(thread, fix)).reference is note

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 from bridge.base.live import ChatView, Entry
 from bridge.base.model import Bubble, ChatHead
-from bridge.daemon.mirror.binding import Mirror, MirrorPosition
-from bridge.daemon.mirror.plan import ShownItems
+from bridge.daemon.mirror.binding import Mirror, MirrorPosition, ShownItems
 from bridge.daemon.mirror.planner import plan_thread
 from bridge.daemon.mirror.posts import StoredItem
+from bridge.daemon.protocols import Turn
 from bridge.daemon.timings import Timings
-from bridge.daemon.turn import Turn
 
 NOW, TIMINGS = 1_000_000, Timings()
 

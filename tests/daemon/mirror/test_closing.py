@@ -3,7 +3,7 @@
 import pytest
 
 from bridge.base.model import Bubble, ToolUse
-from bridge.daemon.mirror.closing import MAX_SUMMARY, is_put_to_user, list_answer_bubbles, summarize_answer
+from bridge.daemon.mirror.progress import MAX_SUMMARY, is_put_to_user, list_answer_bubbles, summarize_answer
 
 LONG = "The handler now retries the query until the cache has a token, and the tests cover both ways through. " * 4
 SHELL, TODO = ToolUse("1", "shell", "shell", "completed"), ToolUse("2", "todo_write", "todo", "completed")

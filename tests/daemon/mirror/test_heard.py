@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.base.model import ToolUse
-from bridge.daemon.agents.editor.late_saves import add_early_answer
+from bridge.daemon.agents.editor.turns import add_early_answer
 from bridge.daemon.mirror.planner import window_start
 from tests.daemon.mirror.chats import TIMINGS, PlannedThread, agent, chat, missing, user
 

@@ -6,8 +6,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from bridge.base.live import ChatView, Entry
 from bridge.base.model import Bubble, ChatHead
-from bridge.daemon.mirror import archive
-from bridge.daemon.mirror.archive import ThreadState
+from bridge.daemon.mirror import binding
+from bridge.daemon.mirror.binding import ThreadState
 from bridge.daemon.replies import states
 from bridge.daemon.replies.notes import reaction_for
 from bridge.daemon.replies.states import Reply, ReplyContent
@@ -23,10 +23,10 @@ class Thread(RuleBasedStateMachine):
         self.flips = 0
 
     def tell(self, event):
-        self.state = archive.state_after(self.state, event)
+        self.state = binding.state_after(self.state, event)
 
     def look(self):
-        self.state = archive.state_as_reported(self.state, self.is_archived, self.is_locked)
+        self.state = binding.state_as_reported(self.state, self.is_archived, self.is_locked)
 
     def flip(self, is_archived):
         assert not self.is_locked
@@ -75,12 +75,12 @@ class Thread(RuleBasedStateMachine):
         self.step(crash)
 
     def step(self, crash=None):
-        step = archive.next_step(self.state, self.work > 0)
+        step = binding.next_step(self.state, self.work > 0)
         if step == "post":
             assert not (self.is_archived or self.is_locked)
             self.work -= 1
         elif step == "explain":
-            self.state = archive.state_with_closer(self.state, "discord" if self.was_automatic else "user")
+            self.state = binding.state_with_closer(self.state, "discord" if self.was_automatic else "user")
         elif step != "idle":
             assert step == "reopen" or self.is_archived or not self.work
             if step == "reopen":

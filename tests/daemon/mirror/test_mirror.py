@@ -4,8 +4,8 @@ import pytest
 
 from bridge.base.model import ToolUse
 from bridge.daemon.mirror.binding import Mirror, MirrorPosition
+from bridge.daemon.mirror.bubbles import is_older_copy
 from bridge.daemon.mirror.planner import window_start
-from bridge.daemon.mirror.rewinds import is_older_copy
 from bridge.daemon.wording import hash_message
 from tests.daemon.mirror.chats import NOW, TIMINGS, PlannedThread, agent, chat, missing, user
 

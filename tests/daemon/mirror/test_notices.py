@@ -5,9 +5,8 @@ import pytest
 from bridge.base.live import Reach
 from bridge.base.model import Ask, ChatHead, Question, ToolUse
 from bridge.daemon.mirror import notices
-from bridge.daemon.mirror.binding import Binding, Mirror
+from bridge.daemon.mirror.binding import Binding, Mirror, Plan
 from bridge.daemon.mirror.notices import Situation
-from bridge.daemon.mirror.plan import Plan
 from bridge.daemon.replies.questions import add_asking
 from tests.daemon.mirror.chats import NOW, TIMINGS, agent, chat, user
 

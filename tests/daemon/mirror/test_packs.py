@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, length
-from bridge.daemon.mirror.packs import count_fitting, is_plain, join_posts, list_ending_hashes
-from bridge.daemon.mirror.posts import Button, Post
+from bridge.daemon.mirror.posts import Button, Post, count_fitting, is_plain, join_posts, list_ending_hashes
 from bridge.daemon.wording import hash_message
 
 texts = st.builds(

@@ -6,8 +6,7 @@ import pytest
 
 from bridge.base.model import Todo, ToolUse
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT
-from bridge.daemon.mirror.packs import join_posts, list_ending_hashes
-from bridge.daemon.mirror.posts import Post
+from bridge.daemon.mirror.posts import Post, join_posts, list_ending_hashes
 from bridge.daemon.mirror.progress import progress_post, without_progress
 from bridge.daemon.wording import hash_message
 from tests.daemon.mirror.chats import PlannedThread, agent, chat, user

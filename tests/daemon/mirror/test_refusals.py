@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.daemon.discord import compose, fallbacks
+from bridge.daemon.discord import compose, poster
 from bridge.daemon.mirror.posts import CONSENTS, Button, Post
 from bridge.demo.discord import File
 from tests.daemon.reading import MESSAGES, button, is_well
@@ -39,7 +39,7 @@ async def test_post_that_causes_server_errors_keeps_its_place_until_it_is_taken(
         chat.say("Before")
         await rig.post(thread, "Before")
     chat.say("Poison")
-    stand_in = await rig.post(thread, fallbacks.STAND_IN)
+    stand_in = await rig.post(thread, poster.STAND_IN)
     chat.say("Afterwards")
     later = await rig.post(thread, "Afterwards")
     fault.end()
@@ -90,7 +90,7 @@ async def test_blocked_link_costs_only_the_links_and_a_blocked_title_only_the_ti
     await rig.start()
     rig.cursor.new_chat(name="Look at bad.example").turn("Go", "The fix is at https://bad.example/fix, I think.")
     post = await rig.post(await rig.thread("Cursor chat"), "The fix is at (link)")
-    assert fallbacks.LINKS_LEFT_OUT in post.text
+    assert poster.LINKS_LEFT_OUT in post.text
 
 
 async def test_limited_uploads_cost_a_request_its_file_and_its_approve_button(rig):
@@ -112,10 +112,10 @@ async def test_limited_uploads_cost_a_request_its_file_and_its_approve_button(ri
 def test_no_fallback_has_a_button_that_consents(code, may_attach, file):
     buttons = tuple(Button(action, "subject") for action in (*CONSENTS, "reject"))
     post, refusals, forms = Post("Run https://a.example?", file, buttons), [], []
-    for form in fallbacks.list_forms(post, may_attach, refusals):
+    for form in poster.list_forms(post, may_attach, refusals):
         forms.append(form)
         refusals.append(code)
-    plainer = [fallbacks.make_stand_in(post), *(form for form in forms if form != post)]
+    plainer = [poster.make_stand_in(post), *(form for form in forms if form != post)]
     assert len(plainer) > 1 and {form.buttons for form in plainer} == {buttons[-1:]}
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from bridge.base.live import Reach
-from bridge.daemon.registry import ROUTES, SOURCES
+from bridge.daemon.app import ROUTES, SOURCES
 from bridge.daemon.replies import presses
 from bridge.demo.cursor import DesktopBridge, ScriptedCursor
 from tests.daemon.asking import working_chat

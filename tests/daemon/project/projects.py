@@ -1,7 +1,7 @@
 """A project on disk, which the tests of pictures, files and diffs share."""
 
 from bridge.cursor.layouts.transcripts import slug
-from bridge.daemon.project.places import find_places
+from bridge.daemon.project.privacy import find_places
 from bridge.daemon.settings import Settings
 from bridge.daemon.settings.schema import CursorSettings
 

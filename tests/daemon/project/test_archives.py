@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from bridge.daemon.project import archives, reading
+from bridge.daemon.project import reading
 from bridge.daemon.project.reading import fetch_file
 from tests.daemon.agents.acp.rigging import make_repository
 from tests.daemon.discord.using import TOKEN
@@ -86,15 +86,15 @@ def test_an_archive_that_cannot_be_judged_is_refused(home):
         "a.zst": b"\x28\xb5\x2f\xfd\0",
     }
     project = make_project(home, files)
-    assert {refusal(project, name) for name in files} == {archives.UNREADABLE_ARCHIVE}
+    assert {refusal(project, name) for name in files} == {reading.UNREADABLE_ARCHIVE}
 
 
 def test_an_archive_past_a_limit_is_refused(home, monkeypatch):
-    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 1000)
-    monkeypatch.setattr(archives, "MAX_MEMBERS", 10)
+    monkeypatch.setattr(reading, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(reading, "MAX_MEMBERS", 10)
     deep = b"a"
-    for _ in range(archives.MAX_NESTING + 1):
+    for _ in range(reading.MAX_NESTING + 1):
         deep = gzip.compress(deep)
     files = {"big": zipped({"a": b"a" * 600, "b": b"b" * 600}), "many": zipped(dict.fromkeys("abcdefghijk", b""))}
     project = make_project(home, files | {"deep": deep})
-    assert {refusal(project, name) for name in (*files, "deep")} == {archives.ARCHIVE_TOO_LARGE}
+    assert {refusal(project, name) for name in (*files, "deep")} == {reading.ARCHIVE_TOO_LARGE}

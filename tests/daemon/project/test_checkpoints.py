@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from bridge.base import paths
-from bridge.daemon.clock import Clock
 from bridge.daemon.project import checkpoint_store
 from bridge.daemon.project.checkpoints import DAY, Checkpoint, CheckpointLimits, Checkpoints
+from bridge.daemon.workers import Clock
 from bridge.errors import BridgeError
 from tests import needs
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bridge.base import paths
 from bridge.base.model import Ask, FileEdit, ToolUse, Worktree
-from bridge.daemon.project import places, shell
+from bridge.daemon.project import privacy, shell
 from bridge.daemon.project.privacy import FileRule, allows_chat, has_private_name
 from bridge.daemon.project.withholding import WITHHELD, withhold_calls
 from bridge.daemon.settings import CursorSettings
@@ -93,7 +93,7 @@ def test_an_excluded_subfolder_is_excluded_in_a_worktree_and_in_a_container(home
     ]
     for rule, folder in ways:
         assert rule.is_excluded(f"{folder}payroll/pay.csv") and not rule.is_excluded(f"{folder}a.py")
-    assert refusal(home / "branch", "payroll/pay.csv", exclude=settings.exclude) == places.EXCLUDED
+    assert refusal(home / "branch", "payroll/pay.csv", exclude=settings.exclude) == privacy.EXCLUDED
     assert not allows(home / "branch/payroll", *settings.exclude)
 
 
@@ -116,14 +116,14 @@ def test_copies_of_private_files_are_private():
 def test_a_filtered_file_and_a_key_of_any_name_are_neither_sent_nor_offered_but_one_in_lfs_is(shop):
     write(shop, {"deploy": "\n".join(private_key()[0])})
     (shop / "alias.yml").symlink_to("vault/prod.yml")
-    assert {refusal(shop, name) for name in ("vault/prod.yml", "alias.yml", "deploy")} == {places.PRIVATE}
+    assert {refusal(shop, name) for name in ("vault/prod.yml", "alias.yml", "deploy")} == {privacy.PRIVATE}
     assert not {"vault/prod.yml", "deploy"} & set(offered(shop))
     assert places_of(shop).resolve("logo.png") == shop / "logo.png"
 
 
 def test_where_git_cannot_tell_which_files_are_filtered_all_may_be(shop, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    assert refusal(shop, "a.py") == places.PRIVATE
+    assert refusal(shop, "a.py") == privacy.PRIVATE
     (shop / ".gitattributes").unlink()
     assert places_of(shop).resolve("a.py") == shop / "a.py"
 
@@ -132,7 +132,7 @@ def test_the_records_of_cursor_and_the_bridge_are_private_and_a_plan_is_not(home
     own = write(cursors_folder(home / ".cursor", shop), {"agent-transcripts/a.jsonl": "", "terminals/1.txt": ""})
     private = {str(own / "terminals/1.txt"), "~/.cursor/mcp.json", str(paths.attachments_dir() / "chat.md")}
     assert rule.find_private([*private, "~/.cursor/plans/a.plan.md", "~/.bashrc"]) == private
-    assert refusal(shop, "agent-transcripts/a.jsonl") == places.PRIVATE
+    assert refusal(shop, "agent-transcripts/a.jsonl") == privacy.PRIVATE
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@ import socket
 import pytest
 
 from bridge.base import paths
-from bridge.daemon.mirror.uploads import MAX_FILE_BYTES, list_pictures
-from bridge.daemon.project import places, reading, spool
-from bridge.daemon.project.browsing import find_files
-from bridge.daemon.project.reading import fetch_file
+from bridge.daemon.mirror.posts import MAX_FILE_BYTES, list_pictures
+from bridge.daemon.project import privacy, reading, spool
+from bridge.daemon.project.reading import fetch_file, find_files
 from bridge.errors import BridgeError
 from tests.daemon.discord.using import TOKEN
 from tests.daemon.project.projects import PNG, cursors_folder, make_project, places_of, write
@@ -40,7 +39,7 @@ def test_what_lies_outside_is_refused_alike_whether_or_not_it_exists(home):
     (project / "door").symlink_to("../shop-2")
     (project / "loop").symlink_to("loop")
     ways = ["../shop-2/plan.txt", "../shop-2/none", home / "code/shop-2/plan.txt", "link.txt", "door/plan.txt"]
-    assert {refusal(project, typed) for typed in [*ways, "loop/../door/plan.txt"]} == {places.OUTSIDE}
+    assert {refusal(project, typed) for typed in [*ways, "loop/../door/plan.txt"]} == {privacy.OUTSIDE}
     assert offered(project) == offered(project, "../shop-2/") == offered(project, "door/") == []
 
 
@@ -56,7 +55,7 @@ def test_what_is_no_regular_file_is_refused_with_the_cause(home):
     assert refusal(project, "none") == refusal(project, "src/a.py/x") == reading.MISSING
     assert "circle" in refusal(project, "loop")
     assert "51200.0 MiB" in refusal(project, "big.log")
-    assert refusal(project, "a\0b") == refusal(project, "a" * 5000) == refusal(project, "") == places.NOT_A_PATH
+    assert refusal(project, "a\0b") == refusal(project, "a" * 5000) == refusal(project, "") == privacy.NOT_A_PATH
     assert "too long" in refusal(project, "a" * 300)
 
 
@@ -74,7 +73,7 @@ def test_files_that_hold_keys_are_neither_sent_nor_offered(home):
     project = make_project(home, dict.fromkeys([*private, *harmless], "x"))
     (project / "notes.txt").symlink_to(".env")
     (project / ".env.test").symlink_to("keys.py")
-    assert {refusal(project, name) for name in [*private, "notes.txt", ".env.test"]} == {places.PRIVATE}
+    assert {refusal(project, name) for name in [*private, "notes.txt", ".env.test"]} == {privacy.PRIVATE}
     assert sorted(offered(project)) == sorted(harmless)
     assert offered(project, ".git/") == []
 
@@ -82,8 +81,8 @@ def test_files_that_hold_keys_are_neither_sent_nor_offered(home):
 def test_a_workspace_that_is_the_home_folder_gives_up_nothing_of_the_bridge_of_cursor_or_of_an_excluded_project(home):
     own = [paths.config_dir() / "token", paths.state_dir() / "bridge.db", home / ".config/cursor/auth.json"]
     write(home, {**dict.fromkeys(own, "x"), "payroll/pay.csv": "x", "todo.txt": "x", ".cursor/worktrees/w/a.py": "a"})
-    assert {refusal(home, path) for path in own} == {places.PRIVATE}
-    assert refusal(home, "payroll/pay.csv", exclude=["payroll"]) == places.EXCLUDED
+    assert {refusal(home, path) for path in own} == {privacy.PRIVATE}
+    assert refusal(home, "payroll/pay.csv", exclude=["payroll"]) == privacy.EXCLUDED
     assert offered(home, exclude=["payroll"]) == ["todo.txt"]
     assert fetch_file(places_of(home / ".cursor/worktrees/w"), "a.py").data == b"a"
 
@@ -94,10 +93,10 @@ def test_cursors_folder_for_the_project_counts_and_another_projects_does_not(hom
     other = write(cursors_folder(home / ".cursor", home / "blog"), {"assets/b.png": PNG})
     for typed in (str(own / "assets/a.png"), "assets/a.png"):
         assert fetch_file(places_of(project), typed).data == PNG
-    assert refusal(project, own / "mcp-auth.json") == places.PRIVATE
+    assert refusal(project, own / "mcp-auth.json") == privacy.PRIVATE
     assert refusal(project, other / "assets/b.png") != reading.MISSING and offered(project) == ["assets/a.png"]
     write(own, {".workspace-trusted": json.dumps({"workspacePath": str(home / "code-shop")})})
-    assert refusal(project, own / "assets/a.png") == places.OUTSIDE
+    assert refusal(project, own / "assets/a.png") == privacy.OUTSIDE
 
 
 def test_a_workspace_file_stands_for_its_folders_and_not_for_the_one_that_it_is_in(home):
@@ -105,13 +104,13 @@ def test_a_workspace_file_stands_for_its_folders_and_not_for_the_one_that_it_is_
     write(home / "code", {"all.code-workspace": listing, "shop/a": "1", "api/b": "2", "other/c": "3"})
     workspace = home / "code/all.code-workspace"
     assert [fetch_file(places_of(workspace), name).data for name in "ab"] == [b"1", b"2"]
-    assert refusal(workspace, "../other/c") == places.OUTSIDE
+    assert refusal(workspace, "../other/c") == privacy.OUTSIDE
 
 
 def test_a_chat_whose_folder_is_not_here_is_told_so(home):
-    assert refusal("vscode-remote://ssh-remote+box/srv/shop", "a") == places.REMOTE
-    assert refusal(None, "a") == places.NO_FOLDER
-    assert refusal(home / "gone", "a") == places.GONE
+    assert refusal("vscode-remote://ssh-remote+box/srv/shop", "a") == privacy.REMOTE
+    assert refusal(None, "a") == privacy.NO_FOLDER
+    assert refusal(home / "gone", "a") == privacy.GONE
 
 
 def test_text_and_names_are_redacted_and_every_other_byte_stays(home):

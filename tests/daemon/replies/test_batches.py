@@ -5,7 +5,7 @@ import pytest
 from bridge.base.live import Outcome
 from bridge.daemon.replies import states
 from bridge.daemon.replies.delivery import MAX_GATHER_SECONDS
-from bridge.daemon.store.arrivals import Arrivals
+from bridge.daemon.store.inbox import Arrivals
 from bridge.demo.discord.model import Intent
 from tests.daemon.asking import ask, working_chat
 from tests.daemon.reading import button

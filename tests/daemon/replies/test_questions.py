@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from bridge.daemon.mirror.binding import Asked
-from bridge.daemon.mirror.closing import find_closing_question
+from bridge.daemon.mirror.progress import find_closing_question
 from bridge.daemon.replies.questions import find_question_seen
 from bridge.daemon.timings import Timings
 

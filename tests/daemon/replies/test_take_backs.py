@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.daemon.replies.take_backs import HIDDEN_PROMPT
+from bridge.daemon.replies.notes import HIDDEN_PROMPT
 from bridge.demo.discord import Permission
 from tests.daemon.discord.using import said, start
 from tests.daemon.reading import button, has_problem

@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from bridge.daemon.project.privacy import allows_chat
 from bridge.daemon.settings import Settings, default_config_path, load_settings
-from bridge.daemon.settings.faults import LIST_SECTIONS, SECTION_KEYS
+from bridge.daemon.settings.loading import LIST_SECTIONS, SECTION_KEYS
 from bridge.daemon.settings.token import store_token, token_file
 from bridge.errors import BridgeError, SetupError
 from tests.needs import ROOT

@@ -16,7 +16,7 @@ from bridge.cursor.layouts.headless import TRANSCRIPT_MIGRATIONS, HeadlessRecord
 from bridge.daemon.agents.editor.learnt import ObservedBehaviour
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.posts import Post
-from bridge.daemon.replies.handovers import Handover
+from bridge.daemon.replies.continuations import Handover
 from bridge.daemon.replies.launches import Launch
 from bridge.daemon.replies.states import Reply
 from bridge.daemon.store.migrations import STORE_MIGRATIONS

@@ -15,7 +15,7 @@ from bridge.cursor.layouts import headless
 from bridge.cursor.locate import Profile, default_user_dir
 from bridge.daemon.agents.acp.transcripts import Transcripts
 from bridge.daemon.mirror.posts import Button, Post, hash_post
-from bridge.daemon.store.facts import FIRST_START
+from bridge.daemon.store.database import FIRST_START
 from bridge.daemon.store.store import open_store
 from bridge.daemon.wording import digest
 from bridge.errors import BridgeError, DatabaseUnreadableError, SetupError

@@ -8,11 +8,11 @@ import pytest
 
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.posts import Item, Post
-from bridge.daemon.replies import take_backs
-from bridge.daemon.replies.handovers import Handover
+from bridge.daemon.replies import notes
+from bridge.daemon.replies.continuations import Handover
 from bridge.daemon.replies.notes import note_for
 from bridge.daemon.replies.states import Reply, ReplyContent
-from bridge.daemon.store.facts import HANDOVERS, HAS_UNQUOTED_NOTES
+from bridge.daemon.store.database import HANDOVERS, HAS_UNQUOTED_NOTES
 from bridge.daemon.store.store import open_store
 from bridge.daemon.store.take_backs import Origin
 
@@ -20,9 +20,9 @@ SECRET = "the code is 4815"
 REPLY = Reply(7, "old", ReplyContent(SECRET), 0).with_attempt(at=time.time())
 PROMPT = Item("prompt:words:bubble", (Post(f"> {SECRET}"),), position=0)
 CHANGES = {
-    "deleted": lambda reply: take_backs.erase_deleted(reply, time.time()),
-    "deleted days later": lambda reply: take_backs.erase_deleted(reply, time.time() + 1e6),
-    "edited": lambda reply: take_backs.replace_edited(reply, "the code is gone", 1),
+    "deleted": lambda reply: notes.erase_deleted(reply, time.time()),
+    "deleted days later": lambda reply: notes.erase_deleted(reply, time.time() + 1e6),
+    "edited": lambda reply: notes.replace_edited(reply, "the code is gone", 1),
 }
 
 
@@ -59,7 +59,7 @@ async def test_prompt_of_a_continued_chat_is_hidden(store, change, is_mirrored_f
     await store.inbox.change(7, CHANGES[change])
     if not is_mirrored_first:
         await store.outbox.add("new", PROMPT)
-    assert await waiting_texts(store, "new") == [take_backs.HIDDEN_PROMPT.text]
+    assert await waiting_texts(store, "new") == [notes.HIDDEN_PROMPT.text]
 
 
 async def test_every_reply_whose_words_can_still_show_is_checked_after_a_gap_however_old(store):
@@ -89,7 +89,7 @@ def test_continue_cannot_send_what_was_taken_out_of_a_failed_reply():
 
 async def test_title_is_not_handed_down_by_continue_but_a_chat_of_its_own_may_have_it(store):
     await store.bindings.change("new", lambda binding: replace(binding, title=f"{SECRET} (continued)"))
-    await store.take_backs.take_back_origin(Origin(1, 1, "old", take_backs.hash_title(SECRET), 0), "Untitled", None)
+    await store.take_backs.take_back_origin(Origin(1, 1, "old", notes.hash_title(SECRET), 0), "Untitled", None)
     await store.bindings.add(Binding("later", 1, f"{SECRET} (continued)"))
     await store.bindings.add(Binding("unrelated", 1, SECRET))
     assert [binding.title for binding in store.bindings.all()] == ["Title", "Untitled", "Untitled", SECRET]

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge import analyze_session, export_session
-from bridge.cursor.context.files import MAX_TEXT_BYTES
+from bridge.cursor.context.config import MAX_TEXT_BYTES
 from bridge.cursor.layouts.transcripts import slug
 from bridge.demo.cursor import rows
 from tests.history.export.chats import each, everywhere, exported, put

@@ -9,9 +9,8 @@ import pexpect
 import pytest
 
 from bridge import BridgeError, export_session
-from bridge.history.export import audit
-from bridge.history.export.api import to_stream
-from bridge.history.export.destination import sharing_warning
+from bridge.history.export import api
+from bridge.history.export.api import sharing_warning, to_stream
 from bridge.history.export.options import ExportOptions
 from bridge.history.full_chat import open_chat
 from tests.history.export.chats import put
@@ -32,7 +31,7 @@ def age_key(home):
 
 
 def audited():
-    return [json.loads(line) for line in audit.audit_log_path().read_text().splitlines()]
+    return [json.loads(line) for line in api.audit_log_path().read_text().splitlines()]
 
 
 def test_a_file_is_owner_only_and_replaced_only_by_force(chat, out):
@@ -99,7 +98,7 @@ def test_age_opens_an_export_to_a_passphrase(chat, out):
         age.sendline("correct horse")
         age.expect(pexpect.EOF)
     assert json.loads((out / "a.json").read_text())["session"]["name"] == "Fix login"
-    assert "horse" not in audit.audit_log_path().read_text()
+    assert "horse" not in api.audit_log_path().read_text()
 
 
 def test_every_surface_leaves_an_audit_line_without_the_chat_s_words(chat, out):
@@ -111,11 +110,11 @@ def test_every_surface_leaves_an_audit_line_without_the_chat_s_words(chat, out):
         ("library", chat.id, False),
         ("discord", chat.id, True),
     ]
-    assert audit.audit_log_path().stat().st_mode & 0o777 == 0o600
+    assert api.audit_log_path().stat().st_mode & 0o777 == 0o600
 
 
 def test_without_an_audit_log_nothing_is_exported(chat, out):
-    audit.audit_log_path().mkdir(parents=True)
+    api.audit_log_path().mkdir(parents=True)
     with pytest.raises(BridgeError, match="audit log"):
         export_session(chat.id, output=out)
     assert list(out.iterdir()) == []

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from bridge import export_session
 from bridge.cli import export
-from bridge.history.export.markdown_text import quoted, safe_markdown
+from bridge.history.export.markdown import quoted, safe_markdown
 from tests.history.export.chats import HOSTILE, everywhere, put
 
 PLAIN, WITH_TABLES = MarkdownIt("commonmark"), MarkdownIt("commonmark").enable("table")

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.history.export.markup import diff_rows, markdown_to_html, wrappable_name
+from bridge.history.export.html import diff_rows, markdown_to_html, wrappable_name
 
 
 def test_a_code_block_is_coloured_and_its_markup_stays_text():

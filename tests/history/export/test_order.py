@@ -7,12 +7,10 @@ from typer.testing import CliRunner
 from bridge import export_session, get_session
 from bridge.cli import show
 from bridge.history import folding
-from bridge.history.changed_files import ChangedFiles
 from bridge.history.export.document import schema
 from bridge.history.export.options import ExportOptions
-from bridge.history.export.reconstruction import Reconstruction
-from bridge.history.export.steps import steps
-from bridge.history.full_chat import open_chat
+from bridge.history.export.reconstruction import Reconstruction, steps
+from bridge.history.full_chat import ChangedFiles, open_chat
 from tests.history.export.chats import each, exported
 
 SCRIPTS = ["HTP", "HTHTHTHTP", "PHTHP", "PHT", "HTH", "PHTH", "HETHE", "HTTTHTTTTHHHP"]

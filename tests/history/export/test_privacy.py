@@ -3,8 +3,8 @@ import re
 import pytest
 
 from bridge import export_session
-from bridge.history.export.anonymize import anonymizer
 from bridge.history.export.options import FORMATS
+from bridge.history.export.scrub import anonymizer
 from tests.history.export.chats import each, everywhere, exported, put
 
 TOKEN = "ghp_" + "a1B2c3D4e5" * 4

@@ -6,9 +6,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from bridge import BridgeError, LibraryConfig
-from bridge.history.export import audit
-from bridge.history.viewer.pages import PAGE
-from bridge.history.viewer.server import serve
+from bridge.history.export import api
+from bridge.history.viewer.server import PAGE, serve
 from tests.history.export.chats import everywhere
 from tests.history.viewer.serving import get
 
@@ -33,7 +32,7 @@ async def test_every_route_wants_the_token_and_our_own_host_and_origin(address, 
             status, _, answered = await get(url, headers=headers, **request)
             assert status == expected, (url, headers)
             assert answered["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")
-    assert [json.loads(line)["surface"] for line in audit.audit_log_path().read_text().splitlines()] == ["viewer"]
+    assert [json.loads(line)["surface"] for line in api.audit_log_path().read_text().splitlines()] == ["viewer"]
 
 
 async def test_the_address_handed_to_the_browser_works_once(address):

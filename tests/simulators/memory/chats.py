@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from bridge.base.live import ChatView, Entry
 from bridge.base.model import Ask, Bubble, ChatHead, Question, ToolUse
-from bridge.daemon.protocols import Snapshot
-from bridge.daemon.turn import ENDED, Turn
+from bridge.daemon.protocols import ENDED, Snapshot, Turn
 from bridge.daemon.wording import digest
 
 STATUS = {"running": "running", "waiting": "running", "finished": "completed"}

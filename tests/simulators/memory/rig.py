@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 from bridge.daemon.app import serve
-from bridge.daemon.clock import Clock
 from bridge.daemon.settings import load_settings
+from bridge.daemon.workers import Clock
 from bridge.demo.discord import LoopbackDiscord
 from tests.simulators.memory.chats import MemoryChats
 from tests.simulators.memory.ports import MemoryRoute, MemorySource

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
-from bridge.daemon.clock import JUMP
+from bridge.daemon.workers import JUMP
 from tests.simulators.rig import Rig
 from tests.simulators.soak import laptop
 

@@ -11,7 +11,7 @@ from bridge.cursor.decoding import record, records, string
 from bridge.cursor.excerpts import TEXT_LIMIT
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.cursor.tools import clip_call
-from bridge.cursor.watch.limits import KEPT_CHARS, limit_bubble, limit_head, limit_todos
+from bridge.cursor.watch.rows import KEPT_CHARS, limit_bubble, limit_head, limit_todos
 from bridge.daemon.agents.acp.content import decode_call, decode_todos, has_call_ended, is_todo_update, merge_update
 from bridge.daemon.agents.acp.makes import AgentMake, Json, is_watch, starts_background_command
 from bridge.daemon.agents.acp.permissions import complete_request, is_side_request

@@ -1,15 +1,30 @@
-"""Decodes an agent's tool calls and to-dos into `ToolUse` and `Todo` values."""
+"""Converts between ACP's values and ours: tool calls, to-dos, pictures, models and modes."""
 
+import base64
+import contextlib
+import hashlib
+import mimetypes
+import re
 import shlex
-from dataclasses import replace
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 
+from bridge.base import paths
+from bridge.base.live import Choice, Setting
 from bridge.base.model import Todo, ToolStatus, ToolUse
 from bridge.cursor.decoding import first_string, record, records, string
 from bridge.cursor.excerpts import TEXT_LIMIT, shorten
 from bridge.cursor.tools import tool_use
 from bridge.daemon.agents.acp.makes import AgentMake, Json, has_failing_exit_code, name_mcp_tool
+from bridge.daemon.mirror.posts import shown
+from bridge.daemon.wording import ATTACHED, digest
+from bridge.errors import BridgeError
+
+# --- Decodes an agent's tool calls and to-dos into `ToolUse` and `Todo` values.
 
 # ACP's kinds, by the names that Cursor's transcripts use.
 _TOOL_NAMES = {
@@ -149,3 +164,133 @@ def decode_todos(entries: list[Json]) -> tuple[Todo, ...]:
         known = status if status in ("in_progress", "completed", "cancelled") else "pending"
         todos.append(msgspec.convert({"text": string(entry.get("content")), "status": known}, Todo))
     return tuple(todo for todo in todos if todo.text)
+
+
+# --- Pictures as ACP's content blocks: those that come with a prompt, and those that an agent sends.
+
+MAX_IMAGE_BYTES = 10 * 2**20  # a larger one is passed by its path alone
+IMAGE_RETENTION_SECONDS = 7 * 24 * 3600  # a picture that an agent has sent
+IMAGE_NOT_SAVED = "The agent sent a picture that cannot be shown ({cause})."
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_ATTACHED = re.compile(rf"^{re.escape(ATTACHED)}(.+)$", re.MULTILINE)
+
+
+def list_images(text: str, attachments: Path) -> list[Json]:
+    """Return an image block for each picture attached to a reply. A path that the text merely names is never read."""
+    blocks = []
+    for path in map(Path, dict.fromkeys(_ATTACHED.findall(text))):
+        kind = mimetypes.guess_type(path.name)[0]
+        is_attached_image = path.parent == attachments and kind in _IMAGE_TYPES and path.is_file()
+        if is_attached_image and path.stat().st_size <= MAX_IMAGE_BYTES:
+            blocks.append({"type": "image", "data": base64.b64encode(path.read_bytes()).decode(), "mimeType": kind})
+    return blocks
+
+
+def save_image(block: Json, workspace: str) -> Path:
+    """Save an image block where the chat's thread may upload it from, and delete that project's old ones."""
+    kind = string(block.get("mimeType"))
+    if kind not in _IMAGE_TYPES:
+        raise BridgeError(IMAGE_NOT_SAVED.format(cause="it is not PNG, JPEG, GIF or WebP"))
+    try:
+        data = base64.b64decode(string(block.get("data")))
+        folder = paths.private_dir(paths.pictures_dir(workspace))
+        for old in folder.iterdir():
+            with contextlib.suppress(OSError):
+                if time.time() - old.stat().st_mtime > IMAGE_RETENTION_SECONDS:
+                    old.unlink()
+        path = folder / f"picture-{hashlib.sha256(data).hexdigest()[:12]}.{kind.removeprefix('image/')}"
+        with paths.atomic_file(path) as file:
+            file.write(data)
+    except (ValueError, OSError) as error:
+        raise BridgeError(IMAGE_NOT_SAVED.format(cause=getattr(error, "strerror", None) or "it is damaged")) from None
+    return path
+
+
+# --- The models and modes that an agent offers, and the request that chooses one.
+
+MAX_NAMED_CHOICES = 12
+NONE_OFFERED = "This agent offers no {setting} to choose."
+NO_MATCH = "{count} of the agent's {setting}s match “{typed}”. Choose one of these: {names}."
+
+
+@dataclass(frozen=True, slots=True)
+class _LegacyKeys:
+    """Where the older form of the protocol lists a setting, and the method that sets it."""
+
+    group: str
+    listing: str
+    id: str
+    current: str
+    method: str
+
+
+_LEGACY_KEYS: dict[Setting, _LegacyKeys] = {
+    "model": _LegacyKeys("models", "availableModels", "modelId", "currentModelId", "session/set_model"),
+    "mode": _LegacyKeys("modes", "availableModes", "id", "currentModeId", "session/set_mode"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class SettingOffer:
+    """The choices that an agent offers for one setting, and how to choose one."""
+
+    choices: list[Choice]
+    current: str
+    method: str
+    key: str  # of the request's parameter that takes the value
+    config_id: str = ""
+
+    def encode_request(self, value: str) -> tuple[str, Json]:
+        """Return the method and the parameters of the request that chooses `value`."""
+        params = {self.key: value}
+        if self.config_id:
+            params["configId"] = self.config_id
+        return self.method, params
+
+
+def read_offers(result: Json) -> dict[Setting, SettingOffer]:
+    """Return the offers in the result of `session/new` or `session/load`, or in a `config_option_update`."""
+    offers: dict[Setting, SettingOffer] = {}
+    for setting, keys in _LEGACY_KEYS.items():
+        group = record(result.get(keys.group))
+        if listed := records(group.get(keys.listing)):
+            current = string(group.get(keys.current))
+            offers[setting] = SettingOffer(_list_choices(listed, keys.id), current, keys.method, f"{setting}Id")
+        for option in records(result.get("configOptions")):
+            if setting in (option.get("category"), option.get("id")):
+                offers[setting] = _read_config_option(option)
+    return offers
+
+
+def _read_config_option(option: Json) -> SettingOffer:
+    listed: list[Json] = []
+    for entry in records(option.get("options")):
+        listed += records(entry.get("options")) or [entry]  # an entry can be a group of choices
+    current, config_id = string(option.get("currentValue")), string(option.get("id"))
+    return SettingOffer(_list_choices(listed, "value"), current, "session/set_config_option", "value", config_id)
+
+
+def _list_choices(listed: list[Json], id_key: str) -> list[Choice]:
+    return [Choice(value, string(each.get("name")) or value) for each in listed if (value := string(each.get(id_key)))]
+
+
+def match_choice(setting: Setting, choices: Sequence[Choice], typed: str) -> Choice:
+    """Return the one choice that `typed` names, or raise a BridgeError that lists the candidates.
+
+    It can be a value, the digest that stands for a long value, a name, or a part of either.
+    """
+    wanted = typed.strip().casefold()
+    found = (
+        [choice for choice in choices if typed.strip() in (choice.value, digest(choice.value))]
+        or [choice for choice in choices if wanted == choice.name.casefold()]
+        or [choice for choice in choices if wanted in f"{choice.name}\n{choice.value}".casefold()]
+    )
+    if len(found) == 1:
+        return found[0]
+    if not choices:
+        raise BridgeError(NONE_OFFERED.format(setting=setting))
+    near = found or choices
+    names = ", ".join(shown(choice.name, 40) for choice in near[:MAX_NAMED_CHOICES])
+    if len(near) > MAX_NAMED_CHOICES:
+        names += ", …"
+    raise BridgeError(NO_MATCH.format(count=len(found) or "None", setting=setting, typed=shown(typed, 40), names=names))

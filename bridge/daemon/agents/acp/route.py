@@ -10,17 +10,15 @@ from dataclasses import dataclass, replace
 from bridge.base import paths
 from bridge.base.live import Choice, Outcome, Reach, Setting
 from bridge.base.model import ChatHead
-from bridge.base.workspace import Workspace
-from bridge.base.worktrees import Worktrees
+from bridge.base.workspace import Workspace, Worktrees
 from bridge.daemon.agents.acp.chat import HeadlessChat
+from bridge.daemon.agents.acp.content import list_images, match_choice
 from bridge.daemon.agents.acp.makes import Json
-from bridge.daemon.agents.acp.options import match_choice
-from bridge.daemon.agents.acp.prompts import list_images
-from bridge.daemon.agents.acp.requests_requests import NOT_OPEN
+from bridge.daemon.agents.acp.requests import NOT_OPEN
 from bridge.daemon.agents.acp.session import LiveSession
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.parts import Parts
-from bridge.daemon.project.worktrees import in_new_worktree
+from bridge.daemon.project.git import in_new_worktree
 from bridge.daemon.protocols import (
     Answer,
     Approve,

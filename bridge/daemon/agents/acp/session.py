@@ -9,14 +9,12 @@ from bridge.base.live import Choice, Setting
 from bridge.cursor.decoding import record, records, string
 from bridge.daemon.agents.acp import requests
 from bridge.daemon.agents.acp.chat import Ending, HeadlessChat
+from bridge.daemon.agents.acp.content import SettingOffer, match_choice, read_offers, save_image
 from bridge.daemon.agents.acp.makes import AgentMake, Json, ends_own_turn, is_watch
-from bridge.daemon.agents.acp.options import SettingOffer, match_choice, read_offers
-from bridge.daemon.agents.acp.peer import AUTH_REQUIRED, AgentConnection, AgentError
-from bridge.daemon.agents.acp.process import AgentProcess
-from bridge.daemon.agents.acp.prompts import save_image
-from bridge.daemon.agents.acp.requests_requests import OpenRequests
-from bridge.daemon.clock import Clock
+from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentConnection, AgentError, AgentProcess
+from bridge.daemon.agents.acp.requests import OpenRequests
 from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Clock
 from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)

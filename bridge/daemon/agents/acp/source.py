@@ -6,12 +6,11 @@ from typing import Literal
 
 from bridge.base.live import ChatView, Entry
 from bridge.base.model import ChatHead
-from bridge.daemon.agents.acp.library import ChatLibrary, SavedChat
+from bridge.daemon.agents.acp.agents import ChatLibrary, SavedChat
 from bridge.daemon.parts import Parts
-from bridge.daemon.protocols import Listed, Snapshot, Source, Tell, Verdict
+from bridge.daemon.protocols import Listed, Phase, Snapshot, Source, Tell, Turn, Verdict
 from bridge.daemon.status.problems import describe_own_fault
-from bridge.daemon.ticks import wait_for_tick
-from bridge.daemon.turn import Phase, Turn
+from bridge.daemon.workers import wait_for_tick
 from bridge.errors import BridgeError
 
 STREAMING_INTERVAL_SECONDS = 1  # between snapshots of a growing answer, each of which is an edit in Discord

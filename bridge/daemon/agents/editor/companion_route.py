@@ -17,16 +17,15 @@ from bridge.base import paths
 from bridge.base.live import Choice, Outcome, Reach, Setting
 from bridge.base.model import ChatHead, ToolUse
 from bridge.base.workspace import Workspace
-from bridge.daemon.agents.acp.options import match_choice
-from bridge.daemon.agents.editor.asks import find_open_ask
+from bridge.daemon.agents.acp.content import match_choice
 from bridge.daemon.agents.editor.companion import REQUEST_TTL_SECONDS, Action, Companion, EditorWindow
 from bridge.daemon.agents.editor.disk import EditorDisk
 from bridge.daemon.agents.editor.hooks.config_file import has_tool_hooks
 from bridge.daemon.agents.editor.hooks.hook import DISK_LAG_SECONDS, CallLog, make_call_key
+from bridge.daemon.agents.editor.inference import find_open_ask
 from bridge.daemon.agents.remote.host import Host
 from bridge.daemon.agents.remote.hosts import Hosts
-from bridge.daemon.protocols import Approve, Reject, Route, Start, Stop
-from bridge.daemon.turn import list_answers
+from bridge.daemon.protocols import Approve, Reject, Route, Start, Stop, list_answers
 from bridge.errors import BridgeError
 
 CompanionCommand = Stop | Approve | Reject | Start

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from bridge.base.live import ChatView, Scan
-from bridge.cursor.watch import unlisted
+from bridge.cursor.watch import window
 from bridge.cursor.watch.reader import LiveReader
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class EditorDisk:
 
     async def has_bubble_beyond(self, view: ChatView, since: float) -> bool:
         """Return whether Cursor has stored a bubble since `since` that the view does not list yet."""
-        return await self._call(lambda: unlisted.has_bubble_beyond(self._reader.global_db(), view, since))
+        return await self._call(lambda: window.has_bubble_beyond(self._reader.global_db(), view, since))
 
     async def find_held(self, chat_ids: Collection[str]) -> set[str]:
         """Return those of the chats that are the editor's, as far as is known."""

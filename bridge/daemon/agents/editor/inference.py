@@ -3,16 +3,92 @@
 This file does no I/O and has no clock. `PHASE_RULES` is in order of trust, and the first rule that answers decides.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.base.live import ChatView, HookEvent
 from bridge.base.model import Bubble, ToolUse
-from bridge.daemon.agents.editor.asks import find_open_ask
-from bridge.daemon.agents.editor.pulse import TurnActivity
+from bridge.daemon.protocols import ENDED, Phase, Turn, last_turn, list_earlier_prompts, written_bubbles
 from bridge.daemon.timings import Timings
-from bridge.daemon.turn import ENDED, Phase, Turn, last_turn, list_earlier_prompts, written_bubbles
 from bridge.daemon.wording import same_words
+
+# --- Works out from Cursor's rows whether a chat waits for the user. A row can say so long after it was settled.
+
+
+def find_open_ask(view: ChatView, answers: Sequence[Bubble]) -> ToolUse | None:
+    """Return the call that waits for the user, if any.
+
+    An approval that the agent has gone on from counts as settled.
+    """
+    for age, bubble in enumerate(reversed(answers)):
+        for tool in bubble.tools:
+            if tool.ask is None:
+                continue
+            if tool.ask.kind == "plan":
+                if view.head.has_pending_plan:
+                    return tool
+            elif tool.ask.is_open and (age < 2 or tool.ask.kind == "question"):
+                return tool
+    return None
+
+
+def enter_could_approve(view: ChatView) -> bool:
+    """Return whether Enter in this chat might answer a request instead of sending. Errs toward yes."""
+    entries = last_turn(view)
+    if view.is_partial or any(entry.bubble is None for entry in entries[-2:]):
+        return True
+    answers = [bubble for bubble in written_bubbles(entries) if bubble.role == "assistant"]
+    tool = find_open_ask(view, answers)
+    if tool and tool.ask and tool.ask.kind != "plan":
+        return True
+    asks = (tool.ask for bubble in answers for tool in bubble.tools if tool.ask)
+    if view.status == "running" and any(ask.is_open and ask.kind != "plan" for ask in asks):
+        return True  # calls made alongside it can finish first, and leave it far from the end
+    is_unfinished = any(tool.status == "running" for bubble in answers[-1:] for tool in bubble.tools)
+    return is_unfinished and (not view.records_approvals or view.status == "running")
+
+
+# --- When a chat was seen to change, which Cursor's rows do not record.
+
+
+@dataclass(frozen=True, slots=True)
+class TurnActivity:
+    """What has been seen of a chat's last turn, and when."""
+
+    prompt_id: str
+    prompt_at: float
+    shape: tuple[int, int]  # how many bubbles the chat lists, and how many of this turn are written
+    status: str
+    status_at: float
+    grew_at: float = 0  # 0 until we have seen it grow
+    woke_at: float = 0  # from the machine's sleep
+    asks: str | None = None  # the call that waits for the user
+    resumed_at: float = 0  # when the last such wait ended, which adds no bubble
+    has_run: bool = False  # Cursor has flagged this turn as running
+
+
+def observe_activity(before: TurnActivity | None, view: ChatView, now: float) -> TurnActivity:
+    """Return the record of a chat's activity, updated with a view that was read at `now`."""
+    prompt_id = view.prompts[-1][1] if view.prompts else ""
+    bubbles = written_bubbles(last_turn(view))
+    shape = (view.end, len(bubbles))
+    tool = find_open_ask(view, bubbles)
+    asks = tool.call_id if tool else None
+    is_running = view.status == "running"
+    if before is None:
+        created_at = bubbles[0].created_at if bubbles else None
+        sent_at = created_at or view.head.updated_at or now
+        return TurnActivity(prompt_id, min(sent_at, now), shape, view.status, now, asks=asks, has_run=is_running)
+    if prompt_id != before.prompt_id or shape[0] < before.shape[0]:
+        return TurnActivity(prompt_id, now, shape, view.status, now, now, asks=asks, has_run=is_running)
+    activity = before if shape == before.shape else replace(before, shape=shape, grew_at=now)
+    resumed_at = now if before.asks and not asks else activity.resumed_at
+    activity = replace(activity, asks=asks, resumed_at=resumed_at, has_run=activity.has_run or is_running)
+    return activity if view.status == before.status else replace(activity, status=view.status, status_at=now)
+
+
+# --- Infers what a chat's last turn is doing. Cursor's stored flags go stale, so each is checked against other
+# evidence.
 
 CUT_OFF = "Cursor was closed or restarted."
 HOOK_LAG_SECONDS = 2  # by which a prompt's hook can trail its row, while PowerShell starts

@@ -1,23 +1,246 @@
-"""The `editor` source: polls Cursor's databases, and listens to its hooks and windows for hints."""
+"""The `editor` source: polls Cursor's databases once a second, and sooner after a hook or a file event."""
 
 import asyncio
+import contextlib
+import gc
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
+
+import watchfiles
 
 from bridge.base.live import ChatView, HookEvent, Scan
 from bridge.base.model import ChatHead, ToolUse
-from bridge.base.worktrees import Worktrees
-from bridge.daemon.agents.editor.hook_news import HookHistory
-from bridge.daemon.agents.editor.hooks.hook_turns import StoredStatus
-from bridge.daemon.agents.editor.late_saves import find_stored_status
-from bridge.daemon.agents.editor.poller import Poller
-from bridge.daemon.agents.editor.process_list import ProcessList
-from bridge.daemon.agents.editor.trouble import ScanHealth
-from bridge.daemon.agents.editor.turns import TurnTracker
-from bridge.daemon.agents.editor.watcher import Watcher
+from bridge.base.workspace import Worktrees
+from bridge.cursor.database import database_stamp
+from bridge.cursor.locate import locate
+from bridge.daemon.agents.acp.program import is_headless_only
+from bridge.daemon.agents.editor.disk import EditorDisk
+from bridge.daemon.agents.editor.hooks.state import StoredStatus
+from bridge.daemon.agents.editor.installation import ProcessList
+from bridge.daemon.agents.editor.turns import HookHistory, TurnTracker, find_stored_status
 from bridge.daemon.parts import Parts
-from bridge.daemon.protocols import Condition, Deleted, Event, Listed, Snapshot, Source, Tell, Verdict
-from bridge.daemon.turn import last_turn, written_bubbles
-from bridge.daemon.workers import Workers
+from bridge.daemon.protocols import (
+    Condition,
+    Deleted,
+    Event,
+    Listed,
+    Snapshot,
+    Source,
+    Tell,
+    Verdict,
+    last_turn,
+    written_bubbles,
+)
+from bridge.daemon.status.problems import Problem, describe_own_fault
+from bridge.daemon.workers import JUMP, Workers, find_next_tick
+
+log = logging.getLogger(__name__)
+
+
+# --- One pass a second, never two at once, and sooner when woken. With no wake-up the result is the same, only later.
+
+
+class Poller:
+    """Paces the passes over Cursor's databases, and outlives one that fails."""
+
+    def __init__(self, interval: float) -> None:
+        self._interval = interval
+        self._woken = asyncio.Event()
+        self._busy_since: float | None = None
+        self.failure: str | None = None
+        self.passes = 0
+
+    def busy_seconds(self) -> float:
+        """Return how long the present pass has lasted, or 0 between passes."""
+        return time.monotonic() - self._busy_since if self._busy_since else 0
+
+    def wake(self) -> None:
+        """Start a pass now, or as soon as the present one ends."""
+        self._woken.set()
+
+    async def run(self, poll: Callable[[bool], Awaitable[None]]) -> None:
+        """Call `poll` for each pass until cancelled.
+
+        Its argument is True for a timed pass, and False for a woken one.
+        """
+        due = time.monotonic()
+        while True:
+            self._woken.clear()
+            is_timed = time.monotonic() >= due
+            failure = await self._attempt(poll(is_timed))
+            if is_timed:
+                due = find_next_tick(self._interval)  # from the end, so that slow passes never pile up
+            if failure or is_timed:
+                self.failure = failure
+            await self._sleep(max(due - time.monotonic(), 0))
+
+    async def _sleep(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._woken.wait()
+
+    async def _attempt(self, work: Awaitable[None]) -> str | None:
+        """Run one pass, and return its error as text, or None."""
+        self._busy_since = time.monotonic()
+        try:
+            await work
+        except Exception as error:
+            if self.failure != repr(error):
+                log.exception("A poll failed")
+            return repr(error)
+        finally:
+            self._busy_since = None
+        if not self.passes:
+            # The modules and every chat's head are here to stay. Walking them would block the loop for 0.1 s or more.
+            gc.freeze()
+        self.passes += 1
+        return None
+
+
+# --- Says when Cursor's chats are not being read, so that the bridge never looks healthy while showing nothing.
+
+UNREAD_NOTICE_SECONDS = 300
+UNREAD = "Cursor's chats cannot be read, so nothing is being mirrored. {detail}"
+POLL_STUCK = (
+    "A look at Cursor's chats has not come back, so nothing is being mirrored. If this stays, restart the bridge."
+)
+NOT_UNDERSTOOD = (
+    "Cursor is writing chats in a way that this bridge does not understand, so threads may be missing messages. "
+    "{detail} Update cursor-bridge, and if that does not help, report the output of `cursor-bridge doctor`."
+)
+
+
+class ScanHealth:
+    """Keeps how the last scan went, and reports what is wrong with it or with the poller."""
+
+    def __init__(self, parts: Parts, poller: Poller) -> None:
+        self._parts, self._poller = parts, poller
+        self._last = Scan()
+        self._read_at: float | None = None
+        self._readable_at = parts.clock.monotonic()
+        parts.problems.watch(self._find_problems)
+
+    def record_scan(self, scan: Scan) -> None:
+        """Record how a scan went, and log a change of health."""
+        if scan.health != self._last.health:
+            log.warning("%s", scan.detail or "Cursor's chats can be read again.")
+        if scan.health == "ok":
+            self._readable_at = self._parts.clock.monotonic()
+        self._last = Scan(scan.health, scan.detail, not_understood=scan.not_understood)  # without its views
+        self._read_at = self._parts.clock.now()
+
+    def find_condition(self) -> Condition:
+        """Return the last scan's health, and whether it is recent enough to rely on."""
+        age = self._parts.clock.now() - (self._read_at or 0)
+        is_current = self._last.health == "ok" and age < self._parts.settings.sync.poll_interval + JUMP
+        return Condition(is_current, self._last.health, self._last.detail, read_at=self._read_at)
+
+    def _is_terminal_only(self) -> bool:
+        """Return whether this machine has Cursor's CLI, and has never had its editor."""
+        profile = locate(self._parts.settings.cursor.data_path)
+        return not profile.user_dir.exists() and any((folder / "chats").is_dir() for folder in profile.agent_dirs)
+
+    def _find_problems(self) -> Iterator[Problem]:
+        scan = self._last
+        if scan.health != "ok" and not (is_headless_only(self._parts.settings) or self._is_terminal_only()):
+            is_lasting = self._parts.clock.monotonic() - self._readable_at > UNREAD_NOTICE_SECONDS
+            topic = "unreadable" if is_lasting and self._parts.known.list_followed() else ""
+            notice = UNREAD.format(detail=scan.detail)
+            yield Problem(scan.detail, topic, notice, stops_mirroring=bool(topic) or scan.health != "locked")
+        if scan.not_understood:
+            yield Problem(NOT_UNDERSTOOD.format(detail=scan.not_understood), "not_understood", stops_mirroring=True)
+        if self._poller.failure:
+            yield describe_own_fault(self._poller.failure)
+        if self._poller.busy_seconds() > self._parts.timings.no_progress:
+            yield Problem(POLL_STUCK)
+
+
+# --- Wakes the poller when Cursor's files change. It is only a hint, so the daemon carries on without it.
+# While a turn runs it goes by the files' sizes and times, since macOS sends no event for a write to an open file. It
+# never opens them, because closing one would drop SQLite's locks. File events report the first write after a pause.
+
+STAMP_CHECK_SECONDS = 0.02  # between looks at the stamp; a line waits for half of this on average
+EXPECT_WRITES_SECONDS = 3  # for which those go on after `expect_writes`
+STEP_MS = 500  # watchfiles wakes this often even with no event, so a shorter step costs idle CPU
+REVIEW_SECONDS = 3  # between looks at which folders are worth watching
+QUIET_REVIEW_SECONDS = 15
+WATCH_RETRY_SECONDS = 300
+
+
+def _is_database(_: watchfiles.Change, path: str) -> bool:
+    return path.endswith((".vscdb", ".vscdb-wal"))  # our own reads touch the -shm file
+
+
+class Watcher:
+    """Calls `wake` for each change to Cursor's databases that it notices. `interval` is the poll's."""
+
+    def __init__(self, disk: EditorDisk, wake: Callable[[], None], interval: float) -> None:
+        self._disk, self._wake, self._interval = disk, wake, interval
+        self._expects_writes = asyncio.Event()
+        self._expects_until = 0.0
+
+    def expect_writes(self) -> None:
+        """Check the database's size and time often for a few seconds.
+
+        Call it again at each poll while writes are due.
+        """
+        self._expects_until = time.monotonic() + self._interval + EXPECT_WRITES_SECONDS
+        self._expects_writes.set()
+
+    async def run(self) -> None:
+        """Watch until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow_stamps())
+            group.create_task(self._follow_events())
+
+    async def _follow_stamps(self) -> None:
+        while await self._expects_writes.wait():
+            path, seen, had_changed = str(self._disk.global_db()), None, False
+            while time.monotonic() < self._expects_until:
+                stamp = database_stamp(path)
+                if stamp != seen or had_changed:  # twice, since a commit is visible only after its write
+                    self._wake()
+                seen, had_changed = stamp, stamp != seen
+                await asyncio.sleep(STAMP_CHECK_SECONDS)
+            self._expects_writes.clear()
+
+    async def _follow_events(self) -> None:
+        while True:
+            try:
+                await self._watch(await self._disk.watch_dirs())
+            except FileNotFoundError:
+                await asyncio.sleep(REVIEW_SECONDS)
+            except (OSError, RuntimeError) as error:
+                log.warning("File watching is unavailable (%s), so a new turn shows up to a poll later.", error)
+                await asyncio.sleep(WATCH_RETRY_SECONDS)
+
+    async def _watch(self, folders: list[Path]) -> None:
+        """Follow file events in these folders, until the folders worth watching are others."""
+        if not folders:
+            await asyncio.sleep(REVIEW_SECONDS)
+            return
+        reviewed_at = time.monotonic()
+        async for changes in watchfiles.awatch(
+            *folders,
+            watch_filter=_is_database,
+            recursive=False,
+            debounce=STEP_MS,
+            step=STEP_MS,
+            rust_timeout=QUIET_REVIEW_SECONDS * 1000,
+            yield_on_timeout=True,
+        ):
+            if changes and not self._expects_writes.is_set():
+                self._wake()
+            if time.monotonic() - reviewed_at >= REVIEW_SECONDS:
+                reviewed_at = time.monotonic()
+                if set(await self._disk.watch_dirs()) != set(folders):
+                    return
+
+
+# --- The `editor` source: polls Cursor's databases, and listens to its hooks and windows for hints.
 
 TIDY_SECONDS = 60
 

@@ -11,19 +11,25 @@ from typing import Literal
 from bridge.base import paths
 from bridge.base.live import ChatView, Outcome, Presence, Reach
 from bridge.base.model import ChatHead
-from bridge.daemon.agents.editor.asks import enter_could_approve, find_open_ask
 from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.agents.editor.hooks.hook import CallLog
-from bridge.daemon.agents.editor.hooks.paste_guard import PasteGuard
-from bridge.daemon.agents.paste.aim import NOT_OPENED, FreshChatReader, PasteTarget
-from bridge.daemon.agents.paste.clipboard import BorrowedClipboard
+from bridge.daemon.agents.editor.hooks.state import PasteGuard
+from bridge.daemon.agents.editor.inference import enter_could_approve, find_open_ask
 from bridge.daemon.agents.paste.desktop.client import DesktopClient, connect_desktop
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow, Interrupted
 from bridge.daemon.agents.paste.desktop.worker import LOCKED, USER_IS_BACK
-from bridge.daemon.agents.paste.input import MARK, ChatInput, WrongInput, make_pasteable
-from bridge.daemon.presence import discount_own_keys, read_presence_from
-from bridge.daemon.protocols import Route, Send
-from bridge.daemon.turn import last_turn, written_bubbles
+from bridge.daemon.agents.paste.input import (
+    MARK,
+    NOT_OPENED,
+    BorrowedClipboard,
+    ChatInput,
+    FreshChatReader,
+    PasteTarget,
+    WrongInput,
+    make_pasteable,
+)
+from bridge.daemon.machine import discount_own_keys, read_presence_from
+from bridge.daemon.protocols import Route, Send, last_turn, written_bubbles
 from bridge.daemon.wording import MENU_GUARD
 
 log = logging.getLogger(__name__)

@@ -7,13 +7,17 @@ from functools import partial
 
 from bridge.base.model import ChatHead
 from bridge.base.workspace import Workspace
-from bridge.daemon.agents.remote.connection import HostError, format_install_command
-from bridge.daemon.agents.remote.gate import DaemonAccess, HookHandler
-from bridge.daemon.agents.remote.host import Host
-from bridge.daemon.agents.remote.names import find_host_name, match_host_name, normalize_host_name
-from bridge.daemon.clock import Clock
+from bridge.daemon.agents.remote.connection import (
+    HostError,
+    find_host_name,
+    format_install_command,
+    match_host_name,
+    normalize_host_name,
+)
+from bridge.daemon.agents.remote.host import DaemonAccess, HookHandler, Host
 from bridge.daemon.settings.schema import HostSettings
 from bridge.daemon.status.problems import Problem
+from bridge.daemon.workers import Clock
 
 RECHECK_TIMEOUT = 2.0  # for which a report waits to be up to date
 

@@ -13,7 +13,7 @@ from discord.webhook.async_ import async_context
 
 from bridge.base.redact import redact
 from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.history.findings import Upload
+from bridge.daemon.discord.history.runner import Upload
 from bridge.daemon.discord.uploads import fit_to_limit
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import code_block, split

@@ -25,7 +25,7 @@ from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip
 from bridge.daemon.mirror.overview import thread_lines
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.mirror.progress import ICONS
-from bridge.daemon.store.facts import AWAY
+from bridge.daemon.store.database import AWAY
 from bridge.daemon.wording import counted, place_name
 
 CHATS_PER_PAGE = 8

@@ -28,12 +28,11 @@ from bridge.daemon.discord.commands.naming import (
     resolve_chat,
 )
 from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.history.findings import Changes, Upload
+from bridge.daemon.discord.history.runner import Changes, Upload
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, code_block, cut_parts, escape, inline_code, length
 from bridge.daemon.mirror.posts import shown
-from bridge.daemon.project.browsing import find_files
-from bridge.daemon.project.places import ProjectFolders, find_places
-from bridge.daemon.project.reading import ProjectFile, fetch_file, is_binary, show_path
+from bridge.daemon.project.privacy import ProjectFolders, find_places
+from bridge.daemon.project.reading import ProjectFile, fetch_file, find_files, is_binary, show_path
 from bridge.daemon.project.working_tree import (
     DIFF_WITHHELD,
     FILTERED,

@@ -20,7 +20,7 @@ from bridge.daemon.discord.commands.naming import (
     resolve_project,
 )
 from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.history.findings import ExactMatch, Exchange, Format, RankedMatch, Stats
+from bridge.daemon.discord.history.runner import ExactMatch, Exchange, Format, RankedMatch, Stats
 from bridge.daemon.mirror.markdown import escape, inline_code, reflow_start, split
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.wording import counted, project_name

@@ -16,10 +16,9 @@ from bridge.base.paths import attachments_dir, private_dir
 from bridge.base.redact import redact
 from bridge.base.workspace import Workspace
 from bridge.cursor.context.types import CodeChange
-from bridge.cursor.heads import last_active
+from bridge.cursor.heads import StoredChat, last_active
 from bridge.cursor.locate import locate
-from bridge.cursor.stored import StoredChat
-from bridge.daemon.discord.history.findings import (
+from bridge.daemon.discord.history.runner import (
     ChangedFile,
     Changes,
     ExactMatch,
@@ -32,25 +31,23 @@ from bridge.daemon.discord.history.findings import (
 )
 from bridge.daemon.discord.history.screened import WITHHELD_NOTE, ScreenedChat, SearchScreen, screen_prompt
 from bridge.daemon.mirror.binding import BACKFILL_TURNS, thread_title
-from bridge.daemon.mirror.uploads import MAX_FILE_BYTES
+from bridge.daemon.mirror.posts import MAX_FILE_BYTES
 from bridge.daemon.project.privacy import FileRule, allows_chat
 from bridge.daemon.replies.briefing import OPENING, ChatRecap, make_recap
-from bridge.daemon.replies.take_backs import TakenBack
+from bridge.daemon.replies.notes import TakenBack
 from bridge.daemon.settings import CursorSettings
 from bridge.daemon.wording import digest
 from bridge.errors import BridgeError, SessionNotFoundError
 from bridge.history.analysis import analyze
+from bridge.history.cache import fold_readable
 from bridge.history.export.api import to_file, to_stream
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.scrub import Scrubber
 from bridge.history.find.api import find_chats
-from bridge.history.freshness import fold_readable
 from bridge.history.full_chat import FullChat, open_chat, open_chats
-from bridge.history.matching import fold_case, match_spans
-from bridge.history.search import iter_search
+from bridge.history.search import fold_case, iter_search, match_spans
 from bridge.history.sessions import open_reader, select, to_session
-from bridge.history.types import LibraryConfig, SearchResult, Session
-from bridge.history.types_types import FindResult
+from bridge.history.types import FindResult, LibraryConfig, SearchResult, Session
 
 CHARS_BEFORE_MATCH = 40
 CHARS_AFTER_MATCH = 70

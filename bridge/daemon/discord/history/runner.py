@@ -1,33 +1,110 @@
-"""Runs each history job in a process of its own.
-
-A thread would hold the GIL through a first search, and the daemon would keep the library's memory for good.
-"""
+"""Runs each history job in a process of its own, and defines its results. It loads no discord.py."""
 
 import asyncio
 import contextlib
+import io
 import os
 import pickle
 import subprocess
 import sys
 import time
+import zipfile
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 from bridge.base.model import ChatHead
-from bridge.daemon.discord.history.findings import (
-    Changes,
-    ExactMatch,
-    Exchange,
-    Format,
-    RankedMatch,
-    Scope,
-    Stats,
-    Upload,
-)
 from bridge.daemon.replies.briefing import ChatRecap
-from bridge.daemon.replies.take_backs import TakenBack
+from bridge.daemon.replies.notes import TakenBack
 from bridge.daemon.settings import Settings
 from bridge.errors import BridgeError
+
+# --- The results that the history commands show. The history process imports this too, so it loads no discord.py.
+
+Format = Literal["markdown", "html", "json"]
+Scope = Literal["turn", "edited turn", "chat"]  # of edits: the last turn, the last that has any, or all
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """A file to attach to an answer."""
+
+    name: str
+    data: bytes
+
+    def to_zip(self) -> "Upload":
+        """Return a zip archive that holds this one file."""
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(self.name, self.data)
+        return Upload(f"{self.name}.zip", packed.getvalue())
+
+
+@dataclass(frozen=True, slots=True)
+class ExactMatch:
+    """A chat that contains exactly the text searched for."""
+
+    chat: ChatHead
+    excerpt: tuple[str, str, str]  # before the first match, the match, and after it; redacted
+    lines: int
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """A turn's prompt and its last prose. Either may be empty."""
+
+    prompt: str
+    answer: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ChangedFile:
+    """One file's lines added and removed, over all of the edits asked about."""
+
+    path: str
+    added: int
+    removed: int
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """The files that an agent edited in a turn or a chat, and their patch."""
+
+    files: tuple[ChangedFile, ...]
+    patch: Upload  # redacted
+    turns_ago: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """The totals that `/stats` shows."""
+
+    chats: int
+    prompts: int
+    calls: int
+    failures: int
+    files: int
+    added: int
+    removed: int
+    tools: dict[str, int]  # most used first
+    models: dict[str, int]
+    tokens: tuple[int, int] | None  # in and out, as far as Cursor recorded them
+
+
+@dataclass(frozen=True, slots=True)
+class RankedMatch:
+    """A chat that matches the words of a query."""
+
+    chat: ChatHead
+    excerpt: str  # redacted, and empty when only the title matches
+    highlights: tuple[tuple[int, int], ...]
+    missing: tuple[str, ...]  # of the query's words
+    is_nearest: bool  # no chat has them all
+
+
+# --- Runs each history job in a process of its own.
+# A thread would hold the GIL through a first search, and the daemon would keep the library's memory for good.
 
 T = TypeVar("T")
 

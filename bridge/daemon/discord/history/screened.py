@@ -30,7 +30,7 @@ from bridge.daemon.project.withholding import (
     withhold_calls,
     withhold_subject,
 )
-from bridge.daemon.replies.take_backs import TakenBack
+from bridge.daemon.replies.notes import TakenBack
 from bridge.daemon.settings import CursorSettings
 from bridge.history.folding import Fold
 from bridge.history.full_chat import FullChat

@@ -1,18 +1,101 @@
-"""Rewrites an agent's Markdown, block by block, in the dialect that Discord renders.
-
-The bridge's own framing passes through: a mention that opens the text, and small text at its top or bottom.
-"""
+"""Rewrites an agent's Markdown, block by block and in linear time, in the dialect that Discord renders."""
 
 import math
 import re
+from bisect import bisect_right
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from bridge.daemon.mirror.markdown.inline import escape_line, render_inline
-from bridge.daemon.mirror.markdown.tables import render_table
-from bridge.daemon.mirror.markdown.text import LANGUAGE, ZERO_WIDTH, code_block, inline_code, match_text
+from markdown_it import MarkdownIt, rules_block
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.table import getLine
+from markdown_it.token import Token
+
+from bridge.daemon.mirror.markdown.inline import escape_line, render_inline, strip_markup
+from bridge.daemon.mirror.markdown.text import LANGUAGE, ZERO_WIDTH, clip, code_block, inline_code, match_text
+
+# --- Discord renders no table, so a narrow one becomes a grid in a code block, and a wide one a list.
+
+GRID_WIDTH = 38  # columns of code that a phone shows without wrapping
+MAX_LABEL_LENGTH = 60  # a longer heading is given once, and not on every row
+SHORT_LABEL_LENGTH = 20
+
+_PIPE = re.compile(r"(?<!\\)\|")
+_CODE = re.compile(r"`[^`]*+`")
+_CODE_OR_BREAK = re.compile(r"(`[^`]*+`)|<br ?/?>")
+
+
+def render_table(lines: list[str], is_quoted: bool) -> str:
+    """Render a table as a grid if it is narrow, else as a list. A grid would leave a quote, so none goes in one."""
+    rule = _read_cells(lines[1], len(lines[1]))
+    header, *rows = (_read_cells(line, len(rule)) for line in [lines[0], *lines[2:]])
+    grid = None if is_quoted else _draw_grid(header, rule, rows)
+    return grid or _list_rows(header, rows)
+
+
+def _read_cells(line: str, max_cells: int) -> list[str]:
+    """Split a row into cells. If it has too many, a pipe was left unescaped: in code, or else in the last cell."""
+    line = line.strip().removeprefix("|")
+    if line.endswith("|") and not line.endswith("\\|"):
+        line = line[:-1]
+    if len(_PIPE.findall(line)) >= max_cells:
+        line = _CODE.sub(lambda code: _PIPE.sub(r"\\|", code[0]), line)
+    cells = _PIPE.split(line, max_cells - 1) if max_cells > 1 else [line]
+    return [_CODE_OR_BREAK.sub(lambda found: found[1] or "; ", cell).replace("\\|", "|").strip() for cell in cells]
+
+
+def _draw_grid(header: list[str], rule: list[str], rows: list[list[str]]) -> str | None:
+    """Draw a table in a code block, or return None if that would wrap, or hide a link."""
+    from rich.cells import cell_len  # loaded by the first table, which spares every command's start
+
+    table: list[list[str]] = []
+    widths = [0] * len(rule)
+    for row in [header, *rows]:
+        table.append([strip_markup(cell) for cell in row])
+        for column, cell in enumerate(table[-1]):
+            widths[column] = max(widths[column], cell_len(cell))
+        if sum(widths) + 2 * (len(widths) - 1) > GRID_WIDTH or any("](" in cell for cell in row):
+            return None
+    table.insert(1, ["-" * width for width in widths])
+
+    def pad(cell: str, width: int, dashes: str) -> str:
+        padding = " " * (width - cell_len(cell))
+        return padding + cell if dashes.endswith(":") and not dashes.startswith(":") else cell + padding
+
+    return code_block("\n".join("  ".join(map(pad, row, widths, rule)).rstrip() for row in table))
+
+
+def _list_rows(header: list[str], rows: list[list[str]]) -> str:
+    rows = [row for row in rows if any(row)]
+    headings = " · ".join(filter(None, map(render_inline, header)))
+    if not rows:
+        return headings
+    is_pairs = len(header) <= 2
+    used = {0} | {column for row in rows for column, cell in enumerate(row) if cell}
+    is_unsaid = any(len(name) > MAX_LABEL_LENGTH or (name and column not in used) for column, name in enumerate(header))
+    lines = [f"-# {headings}"] if headings and (is_pairs or is_unsaid) else []
+    labels = [_make_label(name) for name in header]
+    for first, *rest in rows:
+        title = render_inline(first, is_bold=True) or "—"
+        if is_pairs:
+            lines.append(f"- {title}" + "".join(f": {render_inline(cell)}" for cell in rest if cell))
+        else:
+            lines.append(f"- {labels[0]}{title}")
+            lines += (f"  - {labels[column]}{render_inline(cell)}" for column, cell in enumerate(rest, 1) if cell)
+    return "\n".join(lines)
+
+
+def _make_label(heading: str) -> str:
+    if len(heading) > MAX_LABEL_LENGTH:
+        return escape_line(clip(strip_markup(heading), SHORT_LABEL_LENGTH)) + ": "
+    return f"{render_inline(heading)}: " if heading else ""
+
+
+# --- Rewrites an agent's Markdown, block by block, in the dialect that Discord renders.
+# The bridge's own framing passes through: a mention that opens the text, and small text at its top or bottom.
 
 if TYPE_CHECKING:
-    from bridge.daemon.mirror.markdown.blocks import Block
+    pass  # MERGED
 
 RULE = "─" * 12
 
@@ -42,7 +125,7 @@ def reflow_start(text: str) -> tuple[str, bool]:
 
 
 def _reflow(text: str, max_tokens: float) -> tuple[str, bool]:
-    from bridge.daemon.mirror.markdown.blocks import find_blocks  # loads markdown-it, which most commands never need
+    # MERGED
 
     lines = text.replace("\r\n", "\n").split("\n")
     blocks, end = find_blocks(lines, max_tokens)
@@ -141,3 +224,140 @@ def _read_fence_info(info: str, has_code: bool) -> tuple[str, str]:
     if has_code and LANGUAGE.fullmatch(language) and (path or not rest):
         return inline_code(f"{path} {rest}"), language
     return inline_code(info), language if rest else ""
+
+
+# --- Finds a text's blocks with markdown-it, adjusted so that it drops no word and takes linear time.
+# Its rules for HTML and link definitions are off, so those stay text. So is the one for underlined headings.
+
+MAX_NESTING = 20  # a quote takes one level and a list two; marks nested deeper are text
+
+_LEAVES = ("paragraph_open", "heading_open", "hr", "fence", "code_block", "table")
+_PARAGRAPH_STOP = re.compile(r"[ \t>]*+```++[^`]*+$|-# ")
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A block that holds no other. The marks of the lists and quotes around it are its margin."""
+
+    kind: str  # one of markdown-it's token types
+    start: int  # its first line
+    end: int  # the line after its last
+    margin: str  # of its first line
+    content: str
+    markup: str
+    info: str
+
+
+@dataclass(slots=True)
+class _ParseState:
+    """What the rules below share during one parse."""
+
+    max_tokens: float
+    end: int  # the first line that was not read
+    stops: list[int]  # the lines at which a paragraph must end
+    offsets: dict[int, int] = field(default_factory=dict)  # where in the text a line's innermost block begins
+
+
+def find_blocks(lines: list[str], max_tokens: float) -> tuple[list[Block], int]:
+    """Return the blocks in order, and the number of lines read, which is all of them unless `max_tokens` ran out."""
+    text = "\n".join(lines) + "\n"
+    stops = [
+        number for number, line in enumerate(lines) if _PARAGRAPH_STOP.match(line) or lines[number - 1][:3] == "-# "
+    ]
+    shared = _ParseState(max_tokens, len(lines), [*stops, len(lines)])
+    tokens: list[Token] = []
+    _PARSER.block.parse(text, _PARSER, {"shared": shared}, tokens)
+    blocks = []
+    for index, token in enumerate(tokens):
+        if token.type in _LEAVES and token.map:
+            start, end = token.map
+            offset = shared.offsets[start]
+            margin = text[text.rfind("\n", 0, offset) + 1 : offset]
+            content = tokens[index + 1].content if token.type == "heading_open" else token.content
+            blocks.append(Block(token.type, start, end, margin, content, token.markup, token.info))
+    return blocks, shared.end
+
+
+def _begin_block(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Record where each block begins, and enforce the limits on tokens and nesting. It runs before every block."""
+    shared: _ParseState = state.env["shared"]
+    if len(state.tokens) > shared.max_tokens:
+        shared.end = min(shared.end, start)
+        state.line = end
+        return True
+    shared.offsets[start] = state.bMarks[start] + state.tShift[start]
+    if state.level < MAX_NESTING:
+        return False
+    # At its own limit, markdown-it would skip all that follows.
+    state.line = start + 1
+    state.push("paragraph_open", "p", 0).map = [start, state.line]
+    return True
+
+
+def _end_quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """End a quote at a line without `>`, as Discord does. Looking past such lines can take quadratic time."""
+    return silent and state.parentType == "blockquote"
+
+
+def _end_list(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """End a list once the tokens run out. An empty item begins no block, so `_begin_block` would never see that."""
+    return silent and len(state.tokens) > state.env["shared"].max_tokens
+
+
+def _read_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Read a table as whole lines. markdown-it would drop a long row's last cells, and pad out every short row."""
+    is_table = rules_block.table(state, start, end, True)
+    if silent or not is_table:
+        return is_table
+    parent, state.parentType = state.parentType, "table"
+    state.line = start + 2
+    while state.line < end and _is_row(state, state.line, end):
+        state.line += 1
+    state.parentType = parent
+    token = state.push("table", "table", 0)
+    token.map = [start, state.line]
+    token.content = "\n".join(getLine(state, line) for line in range(start, state.line))
+    return True
+
+
+def _is_row(state: StateBlock, line: int, end: int) -> bool:
+    if state.sCount[line] < state.blkIndent or "|" not in getLine(state, line):
+        return False
+    return not any(rule(state, line, end, True) for rule in state.md.block.ruler.getRules("blockquote"))
+
+
+def _read_indented_fence(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Read a fence that is indented further than CommonMark allows, as agents often write one."""
+    if state.sCount[start] - state.blkIndent < 4 or not getLine(state, start).startswith("```"):
+        return False
+    indent, state.blkIndent = state.blkIndent, state.sCount[start] - 3
+    is_fence = rules_block.fence(state, start, end, silent)
+    state.blkIndent = indent
+    return is_fence
+
+
+def _read_paragraph(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Read a paragraph, ending it also at an indented fence, and on both sides of a line of small text."""
+    stops = state.env["shared"].stops
+    last, state.lineMax = state.lineMax, min(state.lineMax, stops[bisect_right(stops, start)])
+    rules_block.paragraph(state, start, end, silent)
+    state.lineMax = last
+    return True
+
+
+def _build_parser() -> MarkdownIt:
+    parser = MarkdownIt("zero", {"maxNesting": MAX_NESTING + 3})
+    parser.enable(["table", "code", "fence", "blockquote", "hr", "list", "heading"])
+    rules = parser.block.ruler
+    rules.at("table", _read_table, {"alt": ["paragraph"]})
+    rules.at("paragraph", _read_paragraph)
+    rules.before("table", "begin_block", _begin_block)
+    rules.before("code", "indented_fence", _read_indented_fence)
+    rules.push("end_quote", _end_quote, {"alt": ["blockquote"]})
+    rules.push("end_list", _end_list, {"alt": ["list"]})
+    for chain in ("", "paragraph", "blockquote", "list"):
+        rules.getRules(chain)  # compiled now, so that two threads cannot meet a half-built cache
+    return parser
+
+
+_PARSER = _build_parser()

@@ -13,7 +13,6 @@ import msgspec
 import numpy
 import onnxruntime
 
-from bridge.daemon.replies.voice.hints import pick_hints
 from bridge.daemon.replies.voice.protocol import (
     DAMAGED,
     MAX_RECORDING_MINUTES,
@@ -21,6 +20,7 @@ from bridge.daemon.replies.voice.protocol import (
     TOO_LONG,
     Recording,
     Transcription,
+    pick_hints,
 )
 from bridge.errors import BridgeError
 

@@ -1,5 +1,5 @@
 // Find in a chat, one match at a time. It looks in the text of every `data-find` element, as that is displayed.
-// The viewer counts on the server, so bridge/history/viewer/finding.py must keep to the same rule.
+// The viewer counts on the server, so bridge/history/viewer/chats.py must keep to the same rule.
 "use strict";
 
 const MARKED_MATCHES = 200; // on each side of the current one, within a message

@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import asynccontextmanager
 
-from bridge.daemon.registry import ROUTES, SOURCES
+from bridge.daemon.app import ROUTES, SOURCES
 from bridge.demo.cursor.cli import ScriptedCli
 from tests.daemon.discord.using import checked
 from tests.needs import program

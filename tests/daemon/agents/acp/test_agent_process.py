@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from bridge.daemon import folders
+from bridge.daemon import machine
 from bridge.daemon.agents.acp import process
 from bridge.daemon.agents.acp.process import AgentProcess
 from bridge.errors import BridgeError
@@ -64,7 +64,7 @@ async def test_a_folder_that_waits_on_a_dialog_holds_up_nothing_else_and_is_name
     answered, scandir = threading.Event(), os.scandir
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", lambda folder: answered.wait() and scandir(folder))
-        patch.setattr(folders, "READ_SECONDS", 0.05)
+        patch.setattr(machine, "READ_SECONDS", 0.05)
         patch.setattr(sys, "platform", "darwin")
         with pytest.raises(BridgeError, match="macOS may be asking at the desk"):
             await AgentProcess.start(["/bin/cat"], str(home), os.environ)

@@ -9,8 +9,8 @@ import pytest
 
 from bridge.base.model import Ask, ChatHead
 from bridge.cursor.layouts.headless import HeadlessRecord
+from bridge.daemon.agents.acp.agents import CUT_OFF, ChatLibrary
 from bridge.daemon.agents.acp.chat import HeadlessChat
-from bridge.daemon.agents.acp.library import CUT_OFF, ChatLibrary
 
 ASK = Ask("approval", "", True, id="request")
 EDIT = {"toolCallId": "e", "kind": "edit", "title": "Edit", "locations": [{"path": "a.py"}]}

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from bridge.daemon.agents.acp.peer import AgentConnection, AgentError
+from bridge.daemon.agents.acp.process import AgentConnection, AgentError
 
 
 class ProcessInMemory:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks, uninstall_hooks
-from bridge.daemon.replies import briefing, continuations, handovers, obstacles, presses
+from bridge.daemon.replies import briefing, continuations, presses
 from bridge.daemon.timings import Timings
 from tests.daemon.agents.acp.rigging import add_cli, deliver, ended, idle_chat, linked_thread, new_chat
 from tests.daemon.agents.paste.desktop.node_window import node_window
@@ -69,7 +69,7 @@ async def test_an_expired_chat_goes_on_in_a_new_one_that_knows_all_about_it(rig)
     assert "> But do not push" in new.texts[0] and "Prompt 0" not in "".join(new.texts)
 
     await rig.reaction(rig.discord.say(thread, "Too late"), "❌")
-    await rig.post(thread, obstacles.CONTINUED_IN.format(thread=new.id))
+    await rig.post(thread, continuations.CONTINUED_IN.format(thread=new.id))
     async with rig.desktop:
         await rig.reaction(rig.discord.say(thread, "One more thing"), "✅")
     assert chat.prompts[-2:] == ["Last prompt", "One more thing"]
@@ -125,8 +125,8 @@ async def test_a_running_chat_is_continued_with_a_warning_to_the_user_and_to_the
     note = await with_button(rig, thread, "Send now")
     uninstall_hooks()
     await rig.discord.press(note, "Send now")
-    new = await press_continue(rig, await with_button(rig, thread, "Continue", obstacles.CAN_CONTINUE_BESIDE))
-    await rig.post(new, handovers.STILL_RUNS)
+    new = await press_continue(rig, await with_button(rig, thread, "Continue", continuations.CAN_CONTINUE_BESIDE))
+    await rig.post(new, continuations.WAS_RUNNING_WARNING)
     assert briefing.STILL_RUNS in rig.cli.prompts[0]
 
 
@@ -213,14 +213,13 @@ async def test_a_crash_while_the_agent_starts_leaves_a_doubt_and_starts_none_by_
     await rig.reaction(message, "❓")
     await rig.discord.until(lambda: not rig.cli.list_alive())
     rig.cli.behave(session_seconds=0)
-    await ended(rig, await press_continue(rig, await with_button(rig, thread, "Continue", handovers.IN_DOUBT)))
+    await ended(rig, await press_continue(rig, await with_button(rig, thread, "Continue", continuations.IN_DOUBT)))
     assert len(rig.cli.prompts) == 1
 
 
 async def test_a_crash_just_after_the_agent_has_started_still_links_the_threads(rig):
-    dies = (
-        "import os\nfrom bridge.daemon.replies.handovers import Handovers\nHandovers.succeed = lambda *_: os._exit(9)"
-    )
+    dies = "import os\nfrom bridge.daemon.replies.continuations import Handovers\n"
+    dies += "Handovers.succeed = lambda *_: os._exit(9)"
     await start(rig, dies)
     _, thread, message, note = await stranded(rig)
     await rig.discord.press(note, "Continue", wait=False)

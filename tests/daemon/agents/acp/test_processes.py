@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from bridge.base import paths
-from bridge.daemon.agents.acp import agents, library, makes, peer, process, program
+from bridge.daemon.agents.acp import agents, makes, process, program
 from bridge.daemon.agents.acp.route import LOST_PAST, STOPPED_EARLY
 from bridge.daemon.replies import presses
 from tests.daemon.agents.acp.rigging import answer, ask_new, deliver, ended, idle_chat, new_chat, start
@@ -64,7 +64,7 @@ async def test_the_cli_is_found_off_the_path_and_given_no_token(rig, monkeypatch
     ("habit", "sentence"),
     [
         ({"is_signed_out": True}, makes.CURSOR_SIGN_IN),
-        ({"is_offline": True}, peer.NO_SERVICE.format(message="Failed to initialize session services")),
+        ({"is_offline": True}, process.NO_SERVICE.format(message="Failed to initialize session services")),
         ({"exits": "Unknown model"}, "ended with status 1. Its last words: Unknown model"),
         ({"session_seconds": 300}, agents.START_TIMED_OUT.format(seconds=4)),
     ],
@@ -155,7 +155,7 @@ async def test_a_turn_that_a_stop_of_the_bridge_cuts_off_has_failed_and_approved
     await rig.stop()
     assert not rig.cli.list_alive()
     await start(rig)
-    assert library.CUT_OFF in (await ended(rig, thread, ending="failed")).text
+    assert agents.CUT_OFF in (await ended(rig, thread, ending="failed")).text
     await rig.discord.until(lambda: not any(post.buttons for post in thread.posts))
     assert "accepted" not in [event["outcome"] for event in rig.cli.list_events("plan")]
 

@@ -12,9 +12,8 @@ import pytest
 from bridge.base.live import Outcome
 from bridge.base.model import ChatHead
 from bridge.daemon.agents.editor import companion as module
-from bridge.daemon.agents.editor.companion import Companion
+from bridge.daemon.agents.editor.companion import Companion, companion_folder
 from bridge.daemon.agents.editor.companion_route import CompanionRoute
-from bridge.daemon.agents.editor.extension import companion_folder
 from bridge.daemon.protocols import Approve, Reject, Start, Stop
 from bridge.demo.cursor import ScriptedCursor
 from tests.daemon.agents.paste.desktop.node_window import SELECTED, node_window

@@ -32,8 +32,8 @@ from bridge.daemon.agents.editor.hooks.config_file import (
 )
 from bridge.daemon.agents.editor.hooks.server import HookServer
 from bridge.daemon.agents.remote.hosts import Hosts
-from bridge.daemon.clock import Clock
 from bridge.daemon.settings.schema import HostSettings
+from bridge.daemon.workers import Clock
 from tests.daemon.agents.editor.waiting import until
 from tests.daemon.agents.remote.far_machine import FarMachine
 

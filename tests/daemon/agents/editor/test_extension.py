@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import pytest
 
 from bridge.base import paths
-from bridge.daemon.agents.editor import extension, installation
-from bridge.daemon.agents.editor.extension import build_vsix, compare_installed, install_extension, uninstall_extension
+from bridge.daemon.agents.editor import companion, installation
+from bridge.daemon.agents.editor.companion import build_vsix, compare_installed, install_extension, uninstall_extension
 from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE
 from tests.daemon.agents.paste.desktop.code_server import command_line
 from tests.daemon.agents.paste.desktop.tools import Tools
@@ -20,7 +20,7 @@ def test_the_vsix_is_well_formed_and_names_the_daemons_folder(home):
         package = json.loads(vsix.read("extension/package.json"))
         identity = ElementTree.fromstring(vsix.read("extension.vsixmanifest")).find(".//{*}Identity").attrib
         assert json.loads(vsix.read("extension/settings.json")) == {"folder": str(paths.state_dir() / "windows")}
-    assert f"{identity['Publisher']}.{identity['Id']}" == extension.EXTENSION_ID
+    assert f"{identity['Publisher']}.{identity['Id']}" == companion.EXTENSION_ID
     assert identity["Version"] == package["version"]
 
 
@@ -54,13 +54,13 @@ def test_a_real_vs_code_command_line_installs_it_twice_and_removes_it(home, monk
     (home / ".cursor" / "extensions").symlink_to(home / "ext")
 
     assert compare_installed() == "absent"
-    assert install_extension() == install_extension() == extension.INSTALLED
+    assert install_extension() == install_extension() == companion.INSTALLED
     assert compare_installed() == "same"
     next(home.glob("ext/*/extension.js")).write_text("// an earlier version")
     assert compare_installed() == "other"
-    assert extension.EXTENSION_ID in subprocess.check_output([cursor, "--list-extensions"], text=True)
-    assert uninstall_extension() == extension.REMOVED
-    assert (uninstall_extension(), compare_installed()) == (extension.WAS_ABSENT, "absent")
+    assert companion.EXTENSION_ID in subprocess.check_output([cursor, "--list-extensions"], text=True)
+    assert uninstall_extension() == companion.REMOVED
+    assert (uninstall_extension(), compare_installed()) == (companion.WAS_ABSENT, "absent")
 
 
 @pytest.mark.parametrize(
@@ -86,4 +86,4 @@ def test_cursor_is_found_where_it_is_installed_when_the_path_has_only_the_agent_
     monkeypatch.setattr(installation, "sys", SimpleNamespace(platform=platform))
     monkeypatch.setenv("LOCALAPPDATA", str(home))
     monkeypatch.delenv(COMMAND_VARIABLE)
-    assert (install_extension(), installation.read_cursor_version()) == (extension.INSTALLED, "3.29.1")
+    assert (install_extension(), installation.read_cursor_version()) == (companion.INSTALLED, "3.29.1")

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.base.live import HookEvent
-from bridge.daemon.agents.editor.hook_news import HookHistory
 from bridge.daemon.agents.editor.hooks import hook, server
 from bridge.daemon.agents.editor.hooks.server import HookServer
 from bridge.daemon.agents.editor.hooks.state import HONOUR_SECONDS
+from bridge.daemon.agents.editor.turns import HookHistory
 from tests.daemon.agents.editor.waiting import until
 
 FIELDS = {"conversation_id": "c1", "generation_id": "g1"}

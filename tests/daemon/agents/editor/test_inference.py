@@ -4,10 +4,8 @@ import pytest
 
 from bridge.base.live import ChatView, Entry, HookEvent, Presence
 from bridge.base.model import Ask, Bubble, ChatHead, ToolUse
-from bridge.daemon.agents.editor.asks import enter_could_approve
-from bridge.daemon.agents.editor.inference import infer_turn
-from bridge.daemon.agents.editor.pulse import observe_activity
-from bridge.daemon.mirror.archive import worth_keeping_active
+from bridge.daemon.agents.editor.inference import enter_could_approve, infer_turn, observe_activity
+from bridge.daemon.mirror.binding import worth_keeping_active
 from bridge.daemon.mirror.notices import is_away
 from bridge.daemon.timings import Timings
 from bridge.daemon.wording import same_words

@@ -5,8 +5,7 @@ import os
 
 from bridge.base import paths
 from bridge.base.live import Outcome
-from bridge.daemon.agents.editor.companion import OTHER_VERSION, Companion
-from bridge.daemon.agents.editor.extension import companion_folder
+from bridge.daemon.agents.editor.companion import OTHER_VERSION, Companion, companion_folder
 
 
 async def test_an_older_companion_is_refused_with_the_fix(home):

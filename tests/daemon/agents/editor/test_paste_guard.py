@@ -8,8 +8,8 @@ import pytest
 
 from bridge.daemon.agents.editor.hooks import hook
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks
-from bridge.daemon.agents.editor.hooks.paste_guard import GUARD_SECONDS
 from bridge.daemon.agents.editor.hooks.server import FOLLOW_UP_SECONDS, HookServer
+from bridge.daemon.agents.editor.hooks.state import GUARD_SECONDS
 from bridge.daemon.control import ControlServer
 from bridge.daemon.wording import STOPPED_PASTE
 from bridge.demo.cursor import Hooks, ScriptedCursor

@@ -13,7 +13,7 @@ import pytest
 from bridge.base import paths
 from bridge.daemon.agents.editor import installation
 from bridge.daemon.agents.editor.hooks import config_file as hooks_module
-from bridge.daemon.agents.editor.hooks import hook, steering
+from bridge.daemon.agents.editor.hooks import hook, state
 from bridge.daemon.agents.editor.hooks.config_file import (
     find_hooks_fault,
     hooks_file,
@@ -50,7 +50,7 @@ async def test_only_the_calls_of_the_turn_that_was_asked_to_stop_are_denied(chat
         await hooks.prompt(chat, "Go")
         assert await hooks.try_call(chat, "ls") is None
         assert (await bridge.route.run(HEAD, Stop())).kind == "sent"
-        assert await hooks.try_call(chat, "ls") == steering.STOP
+        assert await hooks.try_call(chat, "ls") == state.STOP
         assert await hooks.try_call(other, "ls") is None
         hooks.finish(chat)
         await until(bridge.hooks.waiting_chats)
@@ -69,7 +69,7 @@ async def test_stop_reaches_the_hook_with_the_disk_full(chat, hooks, monkeypatch
         await hooks.prompt(chat, "Go")
         monkeypatch.setattr(paths, "atomic_file", full)
         assert (await bridge.route.run(HEAD, Stop())).kind == "sent"
-        assert await hooks.try_call(chat, "ls") == steering.STOP
+        assert await hooks.try_call(chat, "ls") == state.STOP
         assert await hooks.try_call(chat.cursor.new_chat(), "ls") is None
 
 
@@ -89,7 +89,7 @@ async def test_a_request_outlives_a_restart_but_never_reaches_a_turn_that_began_
         await bridge.route.run(HEAD, Stop())
     assert await hooks.try_call(chat, "with the daemon down") is None
     async with daemon():
-        assert await hooks.try_call(chat, "ls") == steering.STOP
+        assert await hooks.try_call(chat, "ls") == state.STOP
     await hooks.prompt(chat, "Unheard")
     async with daemon():
         assert await hooks.try_call(chat, "ls") is None
@@ -99,12 +99,12 @@ async def test_a_turn_whose_prompt_was_not_heard_is_known_by_its_next_call(chat,
     await hooks.prompt(chat, "Unheard")
     async with daemon() as bridge:
         await bridge.route.run(HEAD, MakeWay())
-        assert await hooks.try_call(chat, "ls") == steering.MAKE_WAY
+        assert await hooks.try_call(chat, "ls") == state.MAKE_WAY
         chat.root["latestChatGenerationUUID"] = "a later turn"
         assert await hooks.try_call(chat, "ls") is None
 
 
-@pytest.mark.parametrize(("command", "verdict"), [(MakeWay(), None), (Stop(), steering.STOP)], ids=["way", "stop"])
+@pytest.mark.parametrize(("command", "verdict"), [(MakeWay(), None), (Stop(), state.STOP)], ids=["way", "stop"])
 async def test_making_way_can_be_taken_back_and_a_stop_cannot(chat, hooks, command, verdict):
     async with daemon() as bridge:
         await hooks.prompt(chat, "Go")

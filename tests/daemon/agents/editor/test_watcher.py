@@ -1,10 +1,10 @@
 """How the poller is woken where no file event comes, as for the WAL on macOS."""
 
-from bridge.daemon.ticks import find_next_tick
+from bridge.daemon.workers import find_next_tick
 
 NO_EVENTS = """
 import asyncio
-from bridge.daemon.agents.editor.watcher import Watcher
+from bridge.daemon.agents.editor.source import Watcher
 Watcher._follow_events = lambda self: asyncio.Event().wait()
 """
 

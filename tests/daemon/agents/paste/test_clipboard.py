@@ -10,7 +10,7 @@ import pytest
 from bridge.base.live import Outcome
 from bridge.daemon.agents.paste.desktop import worker
 from bridge.daemon.agents.paste.desktop.client import connect_desktop
-from bridge.daemon.agents.paste.desktop.clipboard_tools import choose_format
+from bridge.daemon.agents.paste.desktop.linux import choose_format
 from bridge.daemon.agents.paste.desktop.protocol import CANNOT_RESTORE, DesktopError
 from bridge.daemon.agents.paste.input import HOLDS_TEXT
 from bridge.daemon.protocols import Send

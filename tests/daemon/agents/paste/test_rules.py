@@ -11,11 +11,10 @@ from bridge.base.model import ChatHead
 from bridge.daemon.agents.editor.companion import Companion, folder_name
 from bridge.daemon.agents.editor.hooks.hook import CallLog
 from bridge.daemon.agents.paste import route as paste
-from bridge.daemon.agents.paste.aim import PasteTarget, shows_project
 from bridge.daemon.agents.paste.desktop import client
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow
-from bridge.daemon.agents.paste.input import make_pasteable
-from bridge.daemon.presence import read_presence
+from bridge.daemon.agents.paste.input import PasteTarget, make_pasteable, shows_project
+from bridge.daemon.machine import read_presence
 from bridge.daemon.protocols import Send
 from bridge.daemon.wording import same_words
 from tests.daemon.agents.paste.desktop import screens

@@ -7,7 +7,7 @@ from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.agents.paste import route as paste
 from bridge.daemon.agents.paste.desktop import worker
 from bridge.daemon.agents.paste.route import PasteRoute
-from bridge.daemon.presence import read_presence
+from bridge.daemon.machine import read_presence
 from bridge.daemon.protocols import Send
 from tests.daemon.agents.paste.desktop import screens
 from tests.daemon.agents.paste.desktop.fixtures import TEXT

@@ -7,14 +7,14 @@ import sys
 import pytest
 
 from bridge.base.live import Outcome
-from bridge.daemon import presence
+from bridge.daemon import machine
 from bridge.daemon.agents.editor.companion import Companion
-from bridge.daemon.agents.paste import aim as paste_aim
+from bridge.daemon.agents.paste import input as paste_aim
 from bridge.daemon.agents.paste import input as paste_input
 from bridge.daemon.agents.paste import route as paste
 from bridge.daemon.agents.paste.desktop import worker
 from bridge.daemon.agents.paste.route import PasteRoute
-from bridge.daemon.presence import read_presence
+from bridge.daemon.machine import read_presence
 from bridge.daemon.protocols import Send
 from tests.daemon.agents.paste.desktop import screens
 from tests.daemon.agents.paste.desktop.fixtures import TEXT
@@ -230,7 +230,7 @@ async def test_a_keyboard_grab_counts_as_a_locked_screen(page, route, chat):
 
 
 async def test_the_users_keys_hold_a_paste_back_and_our_own_do_not(page, route, chats, chat, monkeypatch):
-    monkeypatch.setattr(presence, "_own_keys", presence._OwnKeys())
+    monkeypatch.setattr(machine, "_own_keys", machine._OwnKeys())
     output(program("xdotool"), "key", "shift")
     patient = PasteRoute(chats, Companion(), "enter", idle_seconds=3600)
     assert (await patient.reach(chat)).obstacle == worker.USER_IS_BACK

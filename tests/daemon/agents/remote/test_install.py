@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from bridge.cli import install, uninstall
 from bridge.cli.doctor.checks import _check_hosts
-from bridge.cli.doctor.exam import CheckContext
+from bridge.cli.doctor.report import CheckContext
 from bridge.daemon.agents.editor.hooks import config_file
 from bridge.daemon.settings import default_config_path, load_settings
 from bridge.errors import SetupError

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bridge.daemon.agents.remote.names import find_host_name, match_host_name, normalize_host_name, suggest_command
+from bridge.daemon.agents.remote.connection import find_host_name, match_host_name, normalize_host_name, suggest_command
 
 
 def encoded(**details):

@@ -19,14 +19,14 @@ from bridge.daemon.agents.editor.hooks.config_file import EVENTS
 from bridge.daemon.agents.editor.hooks.route import HookRoute
 from bridge.daemon.agents.editor.hooks.server import HookServer
 from bridge.daemon.agents.editor.learnt import ObservedBehaviour
-from bridge.daemon.agents.remote import connection, gate, host, relay
+from bridge.daemon.agents.remote import connection, host, relay
 from bridge.daemon.agents.remote.connection import HostError
 from bridge.daemon.agents.remote.hosts import Hosts
 from bridge.daemon.agents.remote.installing import LAUNCHER_FILE, install_on
-from bridge.daemon.clock import Clock
 from bridge.daemon.protocols import Send, Stop
 from bridge.daemon.settings.schema import HostSettings
-from bridge.daemon.status.addons import check_hosts
+from bridge.daemon.status.health import check_hosts
+from bridge.daemon.workers import Clock
 from bridge.demo.cursor import Hooks, ScriptedCursor
 from tests.daemon.agents.editor.waiting import until
 from tests.daemon.agents.remote.far_machine import FarMachine
@@ -180,7 +180,7 @@ async def test_a_new_chat_is_heard_in_order_once_it_is_listed_and_only_if_it_is_
 
 
 async def test_a_chat_that_is_never_listed_is_let_go_and_is_no_problem(bench, monkeypatch):
-    monkeypatch.setattr(gate, "LISTING_SECONDS", 0.1)
+    monkeypatch.setattr(host, "LISTING_SECONDS", 0.1)
     await bench.connect()
     assert (await bench.fire("stop", "of-its-terminal"), bench.events, bench.list_problems()) == ({}, [], [])
 
@@ -237,7 +237,7 @@ async def test_a_hosts_hooks_push_out_none_that_waits_on_this_machine(bench, mon
 @pytest.mark.slow
 async def test_a_flood_of_hooks_is_cut_off_and_reported(bench):
     await bench.connect()
-    await bench.print(*(told(-n, hook_event_name="stop", conversation_id=f"c{n}") for n in range(gate.MAX_OPEN + 1)))
+    await bench.print(*(told(-n, hook_event_name="stop", conversation_id=f"c{n}") for n in range(host.MAX_OPEN + 1)))
     await bench.problem("the rest were ignored")
     assert (bench.host.is_connected, bench.events) == (True, [])
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import wave
 
-from bridge.daemon.replies.voice.models import NEEDED_FILES, find_model_folder
+from bridge.daemon.replies.voice.transcriber import NEEDED_FILES, find_model_folder
 from bridge.demo.discord.model import File
 from tests.needs import program
 

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from bridge.daemon.replies.voice.hints import list_file_names, pick_hints
+from bridge.daemon.replies.voice.protocol import list_file_names, pick_hints
 from tests.needs import program
 
 NAMES = ["checkout_flow.py", "flow.py", "settings.py", "kubeconfig.yaml", "README.md", "test_cart.py"]

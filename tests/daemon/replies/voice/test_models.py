@@ -8,9 +8,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
-from bridge.cli.doctor import voice
-from bridge.cli.doctor.exam import CheckContext
-from bridge.daemon.replies.voice import models
+from bridge.cli.doctor import checks
+from bridge.cli.doctor.report import CheckContext
+from bridge.daemon.replies.voice import transcriber
 from bridge.demo.discord import LoopbackDiscord
 from tests.cli.test_setup import setup, terminal  # noqa: F401
 from tests.daemon.replies.voice.speech import pretend_model_is_fetched
@@ -67,7 +67,7 @@ async def test_setup_asks_downloads_with_progress_and_does_so_once(hub, discord,
     await person.sees("100%")
     await person.sees("Voice notes are transcribed on this machine")
     assert await person.leaves() == 0
-    assert {path.name: path.read_bytes() for path in models.find_model_folder("small").glob("[!.]*")} == hub.files
+    assert {path.name: path.read_bytes() for path in transcriber.find_model_folder("small").glob("[!.]*")} == hub.files
 
     hub.requests = 0
     assert ((await setup("--voice"))[0], hub.requests) == (0, 0)
@@ -78,10 +78,10 @@ async def test_half_a_download_never_passes_for_a_model_and_can_be_finished(hub,
     hub.withheld = {"vocabulary.json"}
     for hub.is_down in (False, True):
         status, output = await setup("--all-workspaces", "--voice", token=discord.token)
-        assert (status, "could not be downloaded" in output, models.needs_fetching("small")) == (1, True, True)
+        assert (status, "could not be downloaded" in output, transcriber.needs_fetching("small")) == (1, True, True)
     hub.withheld, hub.is_down = set(), False
     assert (await setup("--voice"))[0] == 0
-    assert models.find_voice_obstacle("small") is None
+    assert transcriber.find_voice_obstacle("small") is None
 
 
 @pytest.mark.slow
@@ -101,11 +101,11 @@ async def test_an_unknown_name_is_answered_with_the_known_ones(hub, discord, mon
     ],
 )
 def test_doctor_says_what_voice_notes_lack(monkeypatch, has_extra, model, status, words):
-    for module in (models, voice):
+    for module in (transcriber, checks):
         monkeypatch.setattr(module, "has_extra", lambda: has_extra)
     settings = {"DISCORD__TOKEN": "a.b.c", "DISCORD__CHANNEL_ID": "5", "DISCORD__ALLOWED_USER_IDS": "6"}
     for name, value in (settings | {"VOICE__MODEL": model}).items():
         monkeypatch.setenv(f"CURSOR_BRIDGE_{name}", value)
     pretend_model_is_fetched()
-    (check,) = voice.check_voice(CheckContext(None))
+    (check,) = checks.check_voice(CheckContext(None))
     assert (check.status, words in check.lines()) == (status, True)

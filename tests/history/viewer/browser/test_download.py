@@ -7,7 +7,7 @@ import pyrage
 import pytest
 from playwright.sync_api import expect
 
-from bridge.history.export import api, audit
+from bridge.history.export import api
 from tests.history.viewer.browsing import press, write_turns
 
 pytestmark = pytest.mark.slow
@@ -65,7 +65,7 @@ def test_a_long_export_shows_progress_and_cancel_cancels(page, url, chat, held, 
     with page.expect_download():
         page.get_by_role("button", name="Download").click()
     assert [name.rpartition(".")[2] for name in downloads] == ["json"]
-    assert [json.loads(line)["redacted"] for line in audit.audit_log_path().read_text().splitlines()] == [True]
+    assert [json.loads(line)["redacted"] for line in api.audit_log_path().read_text().splitlines()] == [True]
 
 
 @pytest.mark.parametrize("way", ["cancel", "tap outside", "download", "back", "reload"])

@@ -361,7 +361,7 @@ def _watch_parents() -> Callable[[], object]:
     """
     import psutil
 
-    from bridge.daemon.agents.editor.process import is_alive, read_name
+    from bridge.daemon.agents.editor.installation import is_alive, read_name
 
     parents, name = [], SHELLS[0]
     for parent in psutil.Process().parents():

@@ -9,8 +9,8 @@ from bridge.base.workspace import Workspace
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
 from bridge.daemon.agents.editor.hooks.server import HookServer
 from bridge.daemon.agents.remote.hosts import Hosts
-from bridge.daemon.clock import Clock
 from bridge.daemon.protocols import KnownChats, MakeWay, Route, Send, Stop
+from bridge.daemon.workers import Clock
 
 HookCommand = Send | Stop | MakeWay
 

@@ -13,12 +13,17 @@ from bridge.base.live import HookEvent
 from bridge.cursor.decoding import encodable
 from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.daemon.agents.editor.hooks import hook
-from bridge.daemon.agents.editor.hooks.hook_turns import HookTurns, StoredStatus, is_stored_ending
-from bridge.daemon.agents.editor.hooks.paste_guard import PasteGuard
-from bridge.daemon.agents.editor.hooks.state import Waiter, Waits
-from bridge.daemon.agents.editor.hooks.steering import Steering
+from bridge.daemon.agents.editor.hooks.state import (
+    HookTurns,
+    PasteGuard,
+    Steering,
+    StoredStatus,
+    Waiter,
+    Waits,
+    is_stored_ending,
+)
 from bridge.daemon.agents.editor.learnt import Observations
-from bridge.daemon.mirror.closing import find_closing_question
+from bridge.daemon.mirror.progress import find_closing_question
 from bridge.daemon.wording import STOPPED_PASTE, digest
 
 LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait

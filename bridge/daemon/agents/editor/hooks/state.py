@@ -1,12 +1,24 @@
-"""Holds the `stop` hooks that wait for a reply, and records what becomes of each."""
+"""What the hook server tracks: waiting `stop` hooks, turns asked to stop, pastes under way, and each hook's turn."""
 
 import asyncio
-from collections.abc import Callable
+import errno
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
+import msgspec
+from msgspec.structs import replace
+
+from bridge.base import paths
+from bridge.base.live import HookEvent
+from bridge.daemon.agents.editor.hooks import hook
 from bridge.daemon.agents.editor.learnt import Observations
 from bridge.daemon.wording import same_words
+
+# --- Holds the `stop` hooks that wait for a reply, and records what becomes of each.
 
 MAX_WAITING = 32  # each is a process of some 15 MB
 CLOCK_SECONDS = 3.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
@@ -146,3 +158,259 @@ class Waits:
         """Record how long a hook of this machine has stayed."""
         if not waiter.is_relayed:
             self._observations.note_hook_wait(waiter.version, min(self._clock(), waiter.until) - waiter.since)
+
+
+# --- Tracks the turns that were asked to stop, in a file that the `steer` hook reads and that outlasts a restart.
+
+REQUEST_KEPT_SECONDS = 24 * 3600  # for a turn whose end is never heard of
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+STOP = "The user has pressed Stop. Make no more tool calls, and end your turn now with one short line and no question."
+MAKE_WAY = (
+    "The user has a new message for you, which arrives when your turn ends. "
+    "Make no more tool calls, and end your turn now with one short line and no question."
+)
+
+
+class _StopRequest(msgspec.Struct, frozen=True):
+    generation: str  # Cursor's id of the turn; empty until its next call gives that away
+    is_stop: bool  # and not just to make way for a reply
+    at: float
+    has_denied: bool = False
+
+
+class Steering:
+    """The open requests for a turn to stop, at most one for each chat."""
+
+    def __init__(self, state_dir: Path, clock: Callable[[], float]) -> None:
+        self._file, self._clock = state_dir / hook.STEERING_FILE, clock
+        self.on_change: list[Callable[[], None]] = []
+        try:
+            stored = msgspec.json.decode(self._file.read_bytes(), type=dict[str, _StopRequest])
+        except (OSError, msgspec.DecodeError):
+            stored = {}
+        # With no id, a request could be taken for a turn that began while the bridge was off.
+        self._requests = {chat_id: request for chat_id, request in stored.items() if request.generation}
+
+    def list_chats(self) -> list[str]:
+        """Return the ids of the chats whose turn is asked to stop."""
+        return list(self._requests)
+
+    def ask(self, chat_id: str, generation: str, is_stop: bool) -> None:
+        """Ask a turn to end. Raises OSError if the hook's file cannot be written, though not for a full disk."""
+        before = self._requests.get(chat_id)
+        if before is None or (is_stop and not before.is_stop):
+            request = replace(before, is_stop=True) if before else _StopRequest(generation, is_stop, self._clock())
+            self._save(self._requests | {chat_id: request})
+
+    def withdraw(self, chat_id: str) -> None:
+        """Take back a request to make way for a reply, which has gone. A Stop stands."""
+        if (request := self._requests.get(chat_id)) and not request.is_stop:
+            self.end_turn(chat_id)
+
+    def end_turn(self, chat_id: str) -> bool:
+        """Forget the chat's request. Return whether a Stop cut the turn short, by denying one of its calls."""
+        request = self._requests.pop(chat_id, None)
+        if request:
+            with suppress(OSError):  # a stale list only makes the hook ask
+                self._save(self._requests)
+        return request is not None and request.is_stop and request.has_denied
+
+    def judge(self, chat_id: str, generation: str) -> dict[str, str]:
+        """Return the answer to a `preToolUse` hook: a denial if its turn is asked to stop, and otherwise nothing."""
+        request = self._requests.get(chat_id)
+        if request is None or not generation or request.generation not in ("", generation):
+            return {}
+        if not request.has_denied:
+            self._requests[chat_id] = replace(request, generation=generation, has_denied=True)
+            with suppress(OSError):
+                self._save(self._requests)
+        return {"permission": "deny", "user_message": STOP if request.is_stop else MAKE_WAY}
+
+    def _save(self, requests: dict[str, _StopRequest]) -> None:
+        requests = {
+            chat_id: request
+            for chat_id, request in requests.items()
+            if self._clock() - request.at < REQUEST_KEPT_SECONDS
+        }
+        if requests:
+            paths.private_dir(self._file.parent)
+            self._write(msgspec.json.encode(requests))
+        else:
+            self._file.unlink(missing_ok=True)
+        self._requests = requests
+        for listener in self.on_change:
+            listener()
+
+    def _write(self, data: bytes) -> None:
+        """Write the list. On a full disk it is left empty, which makes the hook ask about every chat."""
+        try:
+            with paths.atomic_file(self._file) as file:
+                file.write(data)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            with suppress(OSError):  # the hook then cannot write its own log either, and asks for that reason
+                os.close(os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+
+
+# --- Stops a pasted reply at its prompt hook, if Enter has submitted it in another chat than its own.
+# This is the only way in which the bridge blocks a prompt, so every doubt lets the prompt through. The guard lives in
+# memory for a few seconds around one Enter, and blocks only in chats where nothing else could be submitting those
+# words.
+
+GUARD_SECONDS = 5.0  # from Enter to its hook, for which Windows has to start PowerShell
+
+
+@dataclass(slots=True)
+class GuardedPaste:
+    """A paste whose Enter is being watched, and what the prompt hooks have shown of it."""
+
+    chat_id: str
+    text: str
+    idle_chats: set[str]  # the only ones in which it may be blocked
+    has_reply: Callable[[str], bool]  # whether the bridge has a reply of that chat's own to send
+    started_at: float
+    has_arrived: bool = False  # in its own chat
+    was_blocked: bool = False
+
+    def exempt_chats_with_replies(self) -> None:
+        """Leave alone each chat that has a reply, since the user may have written the same words to both."""
+        self.idle_chats = {chat_id for chat_id in self.idle_chats if not self.has_reply(chat_id)}
+
+
+class PasteGuard:
+    """Decides whether to block a prompt, for one paste at a time."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._paste: GuardedPaste | None = None
+
+    @contextmanager
+    def watch(
+        self, chat_id: str, text: str, idle_chats: set[str], has_reply: Callable[[str], bool]
+    ) -> Iterator[GuardedPaste]:
+        """Guard a paste whose Enter is about to be pressed."""
+        self._paste = paste = GuardedPaste(chat_id, text, idle_chats, has_reply, self._clock())
+        paste.exempt_chats_with_replies()
+        try:
+            yield paste
+        finally:
+            self._paste = None
+
+    def is_waiting(self) -> bool:
+        """Return whether a prompt could still be blocked."""
+        paste = self._paste
+        if paste is None or paste.has_arrived or paste.was_blocked:
+            return False
+        paste.exempt_chats_with_replies()
+        return bool(paste.idle_chats) and 0 <= self._clock() - paste.started_at < GUARD_SECONDS
+
+    def should_block(self, chat_id: str, prompt: str, is_quiet: bool) -> bool:
+        """Return whether a prompt is the guarded paste, submitted in the wrong chat.
+
+        `is_quiet` says that the chat's hooks show no turn that the prompt could follow by itself.
+        """
+        paste = self._paste
+        if paste is None or not same_words(prompt, paste.text):
+            return False
+        if chat_id == paste.chat_id:
+            paste.has_arrived = True
+            return False
+        if self.is_waiting() and is_quiet and chat_id in paste.idle_chats:
+            paste.was_blocked = True
+            return True
+        return False
+
+
+# --- Ties each hook to its own turn. This file does no I/O and has no clock.
+# Each hook is a process of its own, so a turn's last hooks can arrive after the next prompt's. Their `generation_id`
+# usually tells them apart, but when a prompt interrupts a turn, Cursor can give a `stop` the wrong one or send none. So
+# the id decides only where the order of events agrees with it, and otherwise the stored chat does.
+
+StoredStatus = Literal["running", "completed", "aborted"]
+
+OVERLAP_SECONDS = 10  # after a prompt, in which a `stop` with its id may still be the interrupted turn's
+SAVE_SECONDS = 2  # for a turn's end to be stored
+START_SECONDS = 10  # a turn that has just begun is stored as aborted for up to 8 s
+MAX_EARLIER_TURNS = 4
+
+
+@dataclass(slots=True)
+class HookTurn:
+    """What the hooks have reported of one turn."""
+
+    generation: str = ""  # empty until a hook names it
+    prompted_at: float | None = None
+    has_answer: bool = False
+    has_stop: bool = False
+
+
+@dataclass(slots=True)
+class HookTurns:
+    """One chat's current turn, and the few before it."""
+
+    current: HookTurn = field(default_factory=HookTurn)
+    earlier: tuple[HookTurn, ...] = ()
+
+    @property
+    def running_generation(self) -> str:
+        """Cursor's id of the turn that is running, or "" if it has stopped or has no id yet."""
+        return "" if self.current.has_stop else self.current.generation
+
+    def begin(self, generation: str = "", prompted_at: float | None = None) -> None:
+        """Start the next turn."""
+        if self.current.generation not in ("", generation):
+            self.earlier = (*self.earlier, self.current)[-MAX_EARLIER_TURNS:]
+        self.earlier = tuple(turn for turn in self.earlier if turn.generation != generation)
+        self.current = HookTurn(generation, prompted_at)
+
+    def see_stored_prompt(self) -> None:
+        """Start a turn whose prompt no hook has reported, unless its other hooks have done so already."""
+        if self.current.prompted_at is not None or self.current.has_stop:
+            self.begin()
+
+    def find_earlier(self, generation: str) -> HookTurn | None:
+        """Return the earlier turn with this id, if it is remembered."""
+        return next((turn for turn in self.earlier if turn.generation == generation), None)
+
+    def record(self, event: HookEvent) -> None:
+        """Note an answer or a `stop` of the current turn. A follow-up can begin a turn with no prompt hook."""
+        is_new = event.generation not in ("", self.current.generation) and not self.find_earlier(event.generation)
+        if is_new and self.current.has_stop:
+            self.begin(event.generation)
+        elif is_new and not self.current.generation:
+            self.current.generation = event.generation
+        self.current.has_answer |= bool(event.text) or event.is_text_dropped
+        self.current.has_stop = event.kind == "stop"
+
+    def place_stop(self, stop: HookEvent) -> Literal["current", "earlier", "unsure"]:
+        """Say whose `stop` this is, as far as the hooks alone can tell."""
+        current, named = self.current, self.find_earlier(stop.generation)
+        if named:
+            is_expected = named.has_answer and not named.has_stop
+            return "earlier" if is_expected or current.has_stop else "unsure"
+        is_soon = current.prompted_at is not None and stop.at - current.prompted_at < OVERLAP_SECONDS
+        if not is_soon or current.has_stop or (current.has_answer and stop.status == "completed"):
+            return "current"
+        if stop.generation and stop.generation != current.generation:
+            return "unsure"  # perhaps of a turn that began before the daemon did
+        return "unsure" if self.earlier and not self.earlier[-1].has_stop else "current"
+
+    def record_late_stop(self, stop: HookEvent) -> None:
+        """Mark as stopped the earlier turn that a `stop` names, or else the one before the current."""
+        if turn := self.find_earlier(stop.generation) or next(reversed(self.earlier), None):
+            turn.has_stop = True
+
+
+def is_stored_ending(stop: HookEvent, names_earlier: bool, stored: StoredStatus | None, waited: float) -> bool | None:
+    """Decide by the stored chat whether an unsure `stop` ends the current turn. Return None to look again later."""
+    if stored == "completed":
+        return stop.status == "completed"
+    if stored == "running" and names_earlier and waited >= SAVE_SECONDS:
+        return False
+    if waited < START_SECONDS:
+        return None
+    if stored is None:
+        return not names_earlier
+    return stored == "aborted" and stop.status != "completed"

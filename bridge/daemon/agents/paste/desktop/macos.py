@@ -9,7 +9,7 @@ import AppKit
 import psutil
 import Quartz
 
-from bridge.daemon.agents.editor.process import UNREADABLE
+from bridge.daemon.agents.editor.installation import UNREADABLE
 from bridge.daemon.agents.paste.desktop.protocol import (
     CANNOT_RESTORE,
     NOT_RESTORED,

@@ -11,8 +11,7 @@ from typing import Any
 
 import psutil
 
-from bridge.daemon.agents.paste.desktop.clipboard_tools import ClipboardTools
-from bridge.daemon.agents.paste.desktop.linux import LoginSession
+from bridge.daemon.agents.paste.desktop.linux import ClipboardTools, LoginSession
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow, Key, list_missing_tools, run_tool
 
 LOCKERS = frozenset({"swaylock", "hyprlock", "gtklock", "waylock"})

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from bridge.daemon.agents.editor.process import is_alive
+from bridge.daemon.agents.editor.installation import is_alive
 from bridge.daemon.agents.paste.desktop.protocol import Desktop, DesktopError, DesktopWindow, Interrupted, Key
 
 LOCKED = "The screen is locked, so nothing can be pasted. Unlock it."

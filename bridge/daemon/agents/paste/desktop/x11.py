@@ -8,8 +8,7 @@ from typing import Any
 from Xlib import X, display, error
 from Xlib.protocol import event, rq
 
-from bridge.daemon.agents.paste.desktop.clipboard_tools import ClipboardTools
-from bridge.daemon.agents.paste.desktop.linux import LoginSession
+from bridge.daemon.agents.paste.desktop.linux import ClipboardTools, LoginSession
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow, Key, list_missing_tools, run_tool
 
 # Letters move with the layout (Ctrl+A can become Ctrl+Q), and Ctrl+C would interrupt a terminal.

@@ -10,8 +10,7 @@ import zipfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from bridge.daemon.agents.editor.companion import Companion, EditorWindow
-from bridge.daemon.agents.editor.extension import build_vsix
+from bridge.daemon.agents.editor.companion import Companion, EditorWindow, build_vsix
 from tests.daemon.agents.paste.desktop.page import served_page
 from tests.daemon.agents.paste.desktop.processes import WAIT_TIMEOUT, running, until
 from tests.daemon.agents.paste.desktop.screens import chromium

@@ -15,7 +15,7 @@ import zipfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from bridge.daemon.agents.editor.extension import build_vsix
+from bridge.daemon.agents.editor.companion import build_vsix
 from tests.daemon.agents.paste.desktop.processes import WAIT_TIMEOUT
 from tests.needs import program
 

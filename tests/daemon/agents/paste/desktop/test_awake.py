@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from bridge.daemon import machine
-from bridge.daemon.agents.editor.process import is_alive
+from bridge.daemon.agents.editor.installation import is_alive
 from bridge.daemon.machine import KeepAwake
 from tests.daemon.agents.paste.desktop.processes import running, until
 from tests.daemon.agents.paste.desktop.tools import Tools
