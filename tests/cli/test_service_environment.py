@@ -31,7 +31,7 @@ from tests.needs import ROOT, program
 from tests.simulators.rig import Rig
 
 TOKEN = "the-bots-own-token"
-RELEASES = sorted(path.parent for path in (ROOT / "tests" / "released").glob("**/cursor-bridge.service"))
+RELEASES = [ROOT / "tests" / "released" / name for name in ("bec5008", "ca10dad")]  # those that set a umask
 
 
 def write_script(path, text):

@@ -10,7 +10,7 @@ on_both_layouts = pytest.mark.parametrize("layout", [pytest.param("C", marks=pyt
 MESSAGES = "/channels/*/messages"
 DAY = 24 * 3600
 AT_THE_DESK = """
-from bridge.daemon import main
+from bridge.daemon import app as main
 from bridge.base.live import Presence
 async def at_the_desk():
     return Presence(is_locked=False, idle_seconds=1)

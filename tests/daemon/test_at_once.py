@@ -10,7 +10,7 @@ from tests.daemon.reading import pings, said
 
 SLOW_PRESENCE = """
 import asyncio
-from bridge.daemon import main
+from bridge.daemon import app as main
 from bridge.base.live import Presence
 async def ask_the_desktop():
     await asyncio.sleep(0.2)

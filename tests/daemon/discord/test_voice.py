@@ -49,7 +49,7 @@ async def test_a_note_waits_for_send_keeps_its_place_and_leaves_its_words_in_the
     (home / "shop" / "cart.py").touch()
     _, thread = await bridge.idle_chat(workspace=str(home / "shop"))
     (home / "busy").touch()
-    note, typed = say_aloud(bridge, thread, b"Remove *.tmp"), bridge.daemon.discord.say(thread, "Then commit")
+    note, typed = say_aloud(bridge, thread, b"Remove *.tmp"), bridge.discord.say(thread, "Then commit")
     await bridge.reaction(note, "⏳")
     assert (await bridge.post(thread, "earlier")).reference is typed
     assert (await is_being_heard(bridge))[1] == ["cart.py"]
@@ -57,18 +57,15 @@ async def test_a_note_waits_for_send_keeps_its_place_and_leaves_its_words_in_the
     transcript = await button(bridge, thread, "Send")
     assert (words_in(transcript), transcript.buttons) == ("Remove *.tmp", ["Send", "Edit", "Discard"])
     assert transcript.reference is note and transcript.pinged
-    assert (
-        "allowed_user_ids"
-        in (await bridge.daemon.discord.press(transcript, "Send", by=bridge.daemon.discord.stranger_id)).text
-    )
+    assert "allowed_user_ids" in (await bridge.discord.press(transcript, "Send", by=bridge.discord.stranger_id)).text
     await bridge.polls()
     assert not sent(bridge)
 
-    await bridge.daemon.discord.press(transcript, "Send")
+    await bridge.discord.press(transcript, "Send")
     for message in (note, typed):
         await bridge.reaction(message, "✅")
     assert "\n\n".join(sent(bridge)) == "Remove *.tmp\n\nThen commit"
-    await bridge.daemon.discord.until(lambda: not transcript.buttons)
+    await bridge.discord.until(lambda: not transcript.buttons)
     assert words_in(transcript) == "Remove *.tmp" and not transcript.deleted
 
 
@@ -76,9 +73,9 @@ async def test_an_earlier_typed_reply_takes_neither_the_note_nor_what_follows_it
     chat, thread = await bridge.idle_chat()
     chat.prompt("Work")
     await bridge.post(thread, "Working")
-    first = bridge.daemon.discord.say(thread, "First")
+    first = bridge.discord.say(thread, "First")
     say_aloud(bridge, thread, b"Second")
-    third = bridge.daemon.discord.say(thread, "Third")
+    third = bridge.discord.say(thread, "Third")
     await button(bridge, thread, "Edit")
     await bridge.reaction(third, "⏳")
     chat.say("Done")
@@ -92,21 +89,21 @@ async def test_edit_opens_the_transcript_and_send_sends_the_corrected_words(brid
     _, thread = await bridge.idle_chat()
     note = say_aloud(bridge, thread, b"Do push")
     misheard = await button(bridge, thread, "Edit")
-    form = await bridge.daemon.discord.press(misheard, "Edit")
+    form = await bridge.discord.press(misheard, "Edit")
     assert form.modal["components"][0]["component"]["value"] == "Do push"
-    empty = await bridge.daemon.discord.submit(form, {"words": " "})
-    await bridge.daemon.discord.until(lambda: "form was empty" in empty.text)
-    second_form = await bridge.daemon.discord.press(misheard, "Edit")
-    await bridge.daemon.discord.submit(form, {"words": "Do not push.\n  Wait."})
+    empty = await bridge.discord.submit(form, {"words": " "})
+    await bridge.discord.until(lambda: "form was empty" in empty.text)
+    second_form = await bridge.discord.press(misheard, "Edit")
+    await bridge.discord.submit(form, {"words": "Do not push.\n  Wait."})
     corrected = await bridge.post(thread, "Do not push")
-    await bridge.daemon.discord.until(lambda: misheard.deleted)
+    await bridge.discord.until(lambda: misheard.deleted)
     assert not corrected.pinged and not sent(bridge)
 
-    await bridge.daemon.discord.press(corrected, "Send")
+    await bridge.discord.press(corrected, "Send")
     await bridge.reaction(note, "✅")
     assert sent(bridge) == [words_in(corrected)] == ["Do not push.\n  Wait."]
-    late = await bridge.daemon.discord.submit(second_form, {"words": "Typed too late"})
-    await bridge.daemon.discord.until(lambda: "nothing was done" in late.text and "Typed too late" in late.text)
+    late = await bridge.discord.submit(second_form, {"words": "Typed too late"})
+    await bridge.discord.until(lambda: "nothing was done" in late.text and "Typed too late" in late.text)
 
 
 async def test_a_spoken_secret_reaches_the_agent_through_an_edit_and_never_goes_back_to_discord(bridge):
@@ -114,15 +111,11 @@ async def test_a_spoken_secret_reaches_the_agent_through_an_edit_and_never_goes_
     note = say_aloud(bridge, thread, b"Lock in. The password is letmein")
     misheard = await button(bridge, thread, "Edit")
     assert words_in(misheard) == "Lock in. The password is [REDACTED]"
-    refused = await bridge.daemon.discord.submit(
-        await bridge.daemon.discord.press(misheard, "Edit"), {"words": "Use [REDACTED]"}
-    )
-    await bridge.daemon.discord.until(lambda: "stays as it was" in refused.text)
-    form = await bridge.daemon.discord.press(misheard, "Edit")
-    await bridge.daemon.discord.submit(
-        form, {"words": form.modal["components"][0]["component"]["value"].replace("ck", "g")}
-    )
-    await bridge.daemon.discord.press(await bridge.post(thread, "Log in"), "Send")
+    refused = await bridge.discord.submit(await bridge.discord.press(misheard, "Edit"), {"words": "Use [REDACTED]"})
+    await bridge.discord.until(lambda: "stays as it was" in refused.text)
+    form = await bridge.discord.press(misheard, "Edit")
+    await bridge.discord.submit(form, {"words": form.modal["components"][0]["component"]["value"].replace("ck", "g")})
+    await bridge.discord.press(await bridge.post(thread, "Log in"), "Send")
     await bridge.reaction(note, "✅")
     await bridge.post(thread, "Noted")
     assert sent(bridge) == ["Log in. The password is letmein"]
@@ -142,7 +135,7 @@ async def test_a_note_outlives_a_restart(bridge, home, while_heard):
     assert not psutil.pid_exists(pid)
     (home / "busy").unlink(missing_ok=True)
     await bridge.start()
-    await bridge.daemon.discord.press(await button(bridge, thread, "Send"), "Send")
+    await bridge.discord.press(await button(bridge, thread, "Send"), "Send")
     await bridge.reaction(note, "✅")
     assert sent(bridge) == ["Carry on"] and sum("🎙️" in text for text in thread.texts) == 1
 
@@ -152,16 +145,16 @@ async def test_a_note_that_is_taken_back_goes_nowhere_and_frees_the_next(bridge,
     _, thread = await bridge.idle_chat()
     if how == "deleted while heard":
         (home / "busy").touch()
-    note, typed = say_aloud(bridge, thread, b"Never mind"), bridge.daemon.discord.say(thread, "Typed")
+    note, typed = say_aloud(bridge, thread, b"Never mind"), bridge.discord.say(thread, "Typed")
     pid, *_ = await is_being_heard(bridge)
     transcript = None if how == "deleted while heard" else await button(bridge, thread, "Send")
     if how == "discarded":
-        await bridge.daemon.discord.press(transcript, "Discard")
+        await bridge.discord.press(transcript, "Discard")
         await bridge.reaction(note, "❌")
     else:
-        bridge.daemon.discord.delete(note)
+        bridge.discord.delete(note)
     await bridge.reaction(typed, "✅")
-    await bridge.daemon.discord.until(lambda: transcript.deleted if transcript else not psutil.pid_exists(pid))
+    await bridge.discord.until(lambda: transcript.deleted if transcript else not psutil.pid_exists(pid))
     assert sent(bridge) == ["Typed"]
 
 
@@ -186,14 +179,14 @@ async def test_a_note_is_not_taken_for_the_answer_to_a_later_question(bridge):
     await bridge.post(thread, "Drop the table?")
     await bridge.polls()
     assert not any("Send anyway" in post.buttons for post in thread.posts)
-    await bridge.daemon.discord.press(transcript, "Send")
+    await bridge.discord.press(transcript, "Send")
     assert (await button(bridge, thread, "Send anyway")).reference is note and not sent(bridge)
 
 
 async def test_a_forwarded_note_is_transcribed(bridge):
     _, thread = await bridge.idle_chat()
-    original = say_aloud(bridge, bridge.daemon.discord.add_channel("elsewhere"), b"Forwarded words")
-    bridge.daemon.discord.say(thread, forward=original)
+    original = say_aloud(bridge, bridge.discord.add_channel("elsewhere"), b"Forwarded words")
+    bridge.discord.say(thread, forward=original)
     assert words_in(await button(bridge, thread, "Send")) == "Forwarded words"
 
 
@@ -206,8 +199,8 @@ async def test_each_refusal_names_its_cause_and_lets_the_next_reply_go(bridge):
         bytes(MAX_RECORDING_BYTES + 1): "6 MiB",
     }
     notes = {say_aloud(bridge, thread, audio): cause for audio, cause in causes.items()}
-    notes[bridge.daemon.discord.say(thread, voice=True, files=[File("a.ogg", b"A"), File("b.ogg", b"B")])] = "damaged"
-    typed = bridge.daemon.discord.say(thread, "Typed")
+    notes[bridge.discord.say(thread, voice=True, files=[File("a.ogg", b"A"), File("b.ogg", b"B")])] = "damaged"
+    typed = bridge.discord.say(thread, "Typed")
     for note, cause in notes.items():
         assert (await bridge.post(thread, cause)).reference is note
         await bridge.reaction(note, "❌")

@@ -49,8 +49,8 @@ async def test_an_answer_that_may_be_garbled_waits_for_the_disk(bench, text, is_
 
 def test_an_earlier_answer_does_not_pass_for_one_that_was_dropped():
     news = HookHistory()
-    news.hear(HookEvent("c1", "activity", 1, "First"))
-    news.hear(HookEvent("c1", "activity", 2, is_text_dropped=True))
+    news.record(HookEvent("c1", "activity", 1, "First"))
+    news.record(HookEvent("c1", "activity", 2, is_text_dropped=True))
     assert news["c1"].answer is None
 
 
