@@ -9,6 +9,7 @@ ToolStatus = Literal["running", "completed", "cancelled", "error"]
 ToolKind = Literal[
     "shell", "read", "edit", "delete", "search", "web", "mcp", "todo", "plan", "task", "question", "other"
 ]
+CursorHealth = Literal["ok", "missing", "locked", "unreadable", "emptied"]
 Verbosity = Literal["final", "normal", "full"]
 
 
@@ -65,8 +66,7 @@ class ChatHead:
     parent_id: str | None = None
     has_pending_plan: bool = False  # can be months out of date
     worktree: Worktree | None = None
-    is_headless: bool = False  # the bridge runs its agent
-    is_terminal: bool = False  # Cursor's CLI runs it in a terminal
+    kind: str = "editor"  # the name of its `AgentKind`
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,8 +123,8 @@ class Ask:
     was_rejected: bool = False
     is_cut: bool = False  # it is past the size limit, so some of it is left out and it cannot be approved unseen
     is_withheld: bool = False  # some of it is private and has been taken out, so it cannot be approved unseen
-    # The rest is known only of a request that the bridge itself holds open.
-    id: str = ""
+    # The rest is known only where the bridge runs the agent, and so holds the request open itself.
+    id: str = ""  # with one, a press answers this very request and no other
     title: str = ""  # the agent's name for what it wants to do, unless that is only the command
     edits: tuple[FileEdit, ...] = ()
     details: tuple[str, ...] = ()  # all else that the request says, such as why it asks
@@ -132,11 +132,6 @@ class Ask:
     takes_writing: bool = True  # a message that is written at it answers or rejects it
     was_accepted: bool = False
     answer: str = ""  # what was chosen or written, unless that was a plain Approve or Reject
-
-    @property
-    def is_held(self) -> bool:
-        """Whether the bridge holds this very request open, so that a press can answer it and no other."""
-        return bool(self.id)
 
     def find_only(self, kind: str) -> int | None:
         """Return the place of the only option of that kind, or None if there are several or none."""
@@ -185,3 +180,37 @@ class Todo:
 
     text: str
     status: Literal["pending", "in_progress", "completed", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A place in a chat's order. `bubble` is None while its row is listed but not written."""
+
+    id: str
+    role: Role
+    bubble: Bubble | None
+
+
+@dataclass(frozen=True, slots=True)
+class ChatView:
+    """The end of a chat, read in one transaction."""
+
+    head: ChatHead  # the list entry, overlaid with whatever is newer in the chat's own record
+    fingerprint: str  # changes with the record or its last bubbles; the same across restarts
+    entries: tuple[Entry, ...] = ()  # from position `start` to the end
+    start: int = 0
+    prompts: tuple[tuple[int, str], ...] = ()  # position and id of every user bubble in the whole chat
+    status: Literal["none", "running", "completed", "aborted"] = "none"  # "running" can be left over from a crash
+    run_started_at: float | None = None
+    queued_prompts: int = 0
+    todos: tuple[Todo, ...] = ()
+    draft: str = ""  # unsent text in the input, as last saved
+    records_approvals: bool = True  # False where a call that awaits approval looks like one that runs
+    is_partial: bool = False  # some of the order list is missing, so the end may not be the end
+    model: str = ""  # as chosen now, which need not be what the last turn ran on
+    mode: str = ""
+
+    @property
+    def end(self) -> int:
+        """The position after the last entry."""
+        return self.start + len(self.entries)

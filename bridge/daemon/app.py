@@ -1,4 +1,4 @@
-"""Builds the daemon's parts, runs them, and stops them cleanly."""
+"""`App`: builds the daemon's parts, runs them, and stops them cleanly. `KINDS` lists the kinds of agent."""
 
 import asyncio
 import contextlib
@@ -7,9 +7,8 @@ import logging
 import secrets
 import signal
 import sqlite3
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,74 +34,264 @@ from bridge.daemon.agents.editor.source import EditorSource
 from bridge.daemon.agents.paste.route import PasteRoute
 from bridge.daemon.agents.remote.hosts import Hosts
 from bridge.daemon.agents.terminal import TerminalSource
-from bridge.daemon.assembly import Core
-from bridge.daemon.context import CoreContext
 from bridge.daemon.control import ControlServer, Switchboard
 from bridge.daemon.directory import Directory
 from bridge.daemon.discord.access import machine_name
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.history.runner import HistoryRunner
 from bridge.daemon.discord.link import DiscordLink
 from bridge.daemon.discord.overview import Overviews
 from bridge.daemon.discord.session import DiscordSide
-from bridge.daemon.facade import CoreAgents
-from bridge.daemon.housekeeping import Heartbeat, UpgradeWatch, Vigil
+from bridge.daemon.dispatch import Dispatch
+from bridge.daemon.housekeeping import Heartbeat, UpgradeWatch
 from bridge.daemon.machine import ask_for_folders, ask_permissions, read_presence
-from bridge.daemon.mirror.chats import follow_sources
-from bridge.daemon.mirror.overview import Signature, make_signature
-from bridge.daemon.parts import Parts
+from bridge.daemon.mirror.chats import Chats
+from bridge.daemon.mirror.overview import make_signature
+from bridge.daemon.mirror.situations import Situations
 from bridge.daemon.project.sending import FileSending
-from bridge.daemon.protocols import Route, Source
+from bridge.daemon.protocols import AgentKind, Source
+from bridge.daemon.replies.continuations import ChatContinuer
+from bridge.daemon.replies.delivery import Replies
+from bridge.daemon.replies.new_chats import ChatLauncher
+from bridge.daemon.replies.presses import Presses
 from bridge.daemon.settings import Settings
 from bridge.daemon.settings.loading import ConfigWatch
-from bridge.daemon.status.health import Health, Stalls
-from bridge.daemon.status.problems import Problems
+from bridge.daemon.status.health import Health
+from bridge.daemon.status.report import Problems
 from bridge.daemon.store.database import LEARNT
-from bridge.daemon.store.store import open_store
-from bridge.daemon.timings import Timings
+from bridge.daemon.store.store import Store, open_store
 from bridge.daemon.wording import digest
-from bridge.daemon.workers import Clock, SleepWatch
+from bridge.daemon.workers import Clock, SleepWatch, Step, Timings, Workers
 from bridge.errors import BridgeError, SetupError
 
 log = logging.getLogger(__name__)
 
 
-# --- Every source and route, by name. A new one is a module, and a line here.
-
-SourceMakers = Mapping[str, Callable[[Parts], Source]]
-RouteMakers = Mapping[str, Callable[[Parts], Route[Any]]]
-
-# `status` describes the reading of the first.
-SOURCES: SourceMakers = {
-    "editor": EditorSource,
-    "terminal": TerminalSource,
-    "headless": HeadlessSource,
-}
-
-# The config's `routes` switches and orders those that it can name. The others are always on, and are tried after them.
-ROUTES: RouteMakers = {
-    "desktop": lambda parts: DesktopRoute(),
-    "hook": lambda parts: HookRoute(parts.hooks, parts.known, parts.settings.delivery.hook_wait_minutes, parts.hosts),
-    "paste": lambda parts: PasteRoute(
-        parts.disk,
-        parts.companion,
-        parts.settings.delivery.submit_key,
-        parts.timings.paste_idle,
-        parts.hooks.paste_guard,
-        parts.known.has_queued_reply,
-    ),
-    "companion": lambda parts: CompanionRoute(parts.companion, Approvals(parts.disk, parts.hosts)),
-    "headless": HeadlessRoute,
-}
-
-
-# --- One daemon at a time. The system releases the lock however its holder ends.
-
+STORE_FILE = "bridge.db"
 RUNNING = "The bridge is already running: `cursor-bridge status` shows how it is. Stop it before starting another."
+
+
+def _make_hook_route(app: "App") -> HookRoute:
+    return HookRoute(app.hooks, app.directory, app.settings.delivery.hook_wait_minutes, app.hosts)
+
+
+def _make_paste_route(app: "App") -> PasteRoute:
+    key, idle = app.settings.delivery.submit_key, app.timings.paste_idle
+    return PasteRoute(app.disk, app.companion, key, idle, app.hooks.paste_guard, app.directory.has_queued_reply)
+
+
+# The config's `routes` switches and orders the routes that it can name. The others are always on, and are tried last.
+KINDS = (
+    AgentKind(
+        "editor",
+        "",
+        EditorSource,
+        {
+            "desktop": lambda app: DesktopRoute(),
+            "hook": _make_hook_route,
+            "paste": _make_paste_route,
+            "companion": lambda app: CompanionRoute(app.companion, Approvals(app.disk, app.hosts)),
+        },
+    ),
+    AgentKind("terminal", "terminal", TerminalSource, {"hook": _make_hook_route}),
+    AgentKind("headless", "headless", HeadlessSource, {"headless": HeadlessRoute}, runs_process=True),
+)
+
+
+class App:
+    """What the daemon is made of. Each part holds the app, and calls the others through it.
+
+    What `__init__` makes lasts as long as the process. What `_build` makes is made anew at each edit of the config.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        timings: Timings,
+        clock: Clock | None = None,
+        kinds: Sequence[AgentKind] = KINDS,
+        config: ConfigWatch | None = None,
+    ) -> None:
+        self.settings, self.timings, self.config = settings, timings, config
+        self.clock = clock or Clock()
+        self.kinds = {kind.name: kind for kind in kinds}
+        self.read_presence = read_presence
+        self.attachments = paths.attachments_dir()
+        self.signature = make_signature(machine_name(), _read_machine_id(), self.clock.now())
+        library = ChatLibrary(paths.transcripts_file(), self.clock.now)
+        self.headless = HeadlessAgents(library, settings, timings, self.clock)  # so that an edit cuts no turn off
+        self._switchboard = Switchboard()
+        self.hosts: Hosts = Hosts(self._switchboard.forward(hook.REQUEST), self.clock)
+        self._upgrades = UpgradeWatch()
+        self._accepted: Settings | None = None  # the last settings with which Discord let us work
+
+    async def _build(self, stack: contextlib.AsyncExitStack) -> None:
+        """Make the parts for the present settings, each after those that it needs. `stack` will close them."""
+        settings, now = self.settings, self.clock.now
+        self.headless.settings = settings
+        self.problems: Problems = Problems()
+        self.problems.watch(self._upgrades.find_problems)
+        if self.config:
+            self.problems.watch(self.config.find_problems)
+        opening = open_store(paths.state_dir() / STORE_FILE, now, settings.owner_id)
+        self.store: Store = await stack.enter_async_context(opening)
+        self.directory: Directory = Directory(self)
+        await self.directory.judge_stored()
+        self.sleep: SleepWatch = SleepWatch(self.clock, settings.sync.poll_interval)
+        self.link: DiscordLink = DiscordLink(settings, self.timings)
+        self.problems.watch(self.link.find_problems)
+
+        # The agents.
+        self.disk: EditorDisk = EditorDisk(LiveReader(settings.cursor.data_path, now))
+        stack.push_async_callback(self.disk.close)
+        observations = Observations(self.store.facts.get(LEARNT))
+        observations.see_version(installation.read_cursor_version())
+        self.hooks: HookServer = HookServer(now, observations)
+        self.companion: Companion = Companion(None, observations)
+        await self.hosts.follow(settings.hosts, self.directory.find_head, self.hooks.steering.list_chats)
+        self.problems.watch(self.hosts.find_problems)
+        self.sources: dict[str, Source] = {name: kind.make_source(self) for name, kind in self.kinds.items()}
+        self.dispatch: Dispatch = Dispatch(self)
+        self.history: HistoryRunner = HistoryRunner(settings, self.store.take_backs.collect)
+
+        # The mirror and the replies.
+        self.situations: Situations = Situations(self)
+        self.chats: Chats = Chats(self)
+        self.presses: Presses = Presses(self)
+        self.new_chats: ChatLauncher = ChatLauncher(self)
+        self.continuations: ChatContinuer = ChatContinuer(self)
+        self.replies: Replies = Replies(self)
+        self.hooks.on_reattach.append(self.replies.wake_all)
+        self.hooks.wants_note = self.situations.wants_note
+
+        # Discord.
+        self.discord_workers: list[Workers] = []
+        self.made_elsewhere: dict[int, bool] = {}  # by thread: its starter names another machine
+        self.discord: DiscordSide = DiscordSide(self)
+        self.overviews: Overviews = Overviews(self)
+        self.sleep.on_waking.append(self.discord.distrust_connection)
+        self.health: Health = Health(self)
+        self._heartbeat: Heartbeat = Heartbeat(self)
+
+        # Closed in reverse, and before the socket goes, so that waiting hooks are told to come back.
+        closers = [self._heartbeat.close, self.dispatch.close, self.hooks.close, self.continuations.close]
+        closers += [self.replies.workers.close, self.chats.revisits.close]
+        for close in (*closers, *(source.close for source in self.sources.values())):
+            stack.push_async_callback(close)
+        send = FileSending(self).handle
+        self._switchboard.connect({"status": self._answer_status, "send": send, hook.REQUEST: self.hooks.handle})
+        stack.callback(self._switchboard.disconnect)
+
+    def make_discord_workers(self, name: str, step: Step) -> Workers:
+        """Create workers that talk to Discord. They restart when the client closes, as its requests can then hang."""
+        workers = Workers(name, step, self.timings.retry_first, self.timings.retry_max)
+        self.link.on_client_closed.append(workers.interrupt)
+        self.discord_workers.append(workers)
+        return workers
+
+    def is_allowed(self, user_id: int) -> bool:
+        """Return whether the config lets a Discord user drive agents."""
+        return user_id in self.settings.discord.allowed_user_ids
+
+    async def while_saves_lag(self) -> AsyncIterator[None]:
+        """Yield now, and then about once a poll, for as long as what a route has done may take to show."""
+        deadline = self.clock.monotonic() + self.timings.gap_wait
+        yield
+        while self.clock.monotonic() < deadline:
+            await asyncio.sleep(min(self.settings.sync.poll_interval, 1))
+            yield
+
+    async def serve(self) -> None:
+        """Run until cancelled, building the parts anew from each valid edit of the config."""
+        serving = asyncio.current_task()
+
+        async def stop(_: dict[str, Any]) -> dict[str, Any]:
+            """Stop on request, since Windows has no signal that asks a process to end."""
+            return {"stopping": serving is not None and serving.cancel()}
+
+        async def permissions(_: dict[str, Any]) -> dict[str, Any]:
+            return {"lacking": await ask_permissions()}
+
+        async def folders(_: dict[str, Any]) -> dict[str, Any]:
+            return {"lacking": await asyncio.to_thread(ask_for_folders)}
+
+        handlers = {name: self._switchboard.forward(name, can_repeat=True) for name in ("status", "send")}
+        handlers[hook.REQUEST] = self._switchboard.forward(hook.REQUEST)
+        with single_instance(paths.state_dir()):
+            upgrade_hooks()
+            control = ControlServer({**handlers, "stop": stop, "permissions": permissions, "folders": folders})
+            async with control, contextlib.aclosing(self.headless), contextlib.aclosing(self.hosts):
+                while True:
+                    self.settings = await self._serve_until_edit()
+                    gc.unfreeze()  # or each earlier set of parts, which the poller froze, would be kept for good
+
+    async def _serve_until_edit(self) -> Settings:
+        """Build the parts and run them. Return the next settings: an edit, or the last good ones if these fail."""
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                await self._build(stack)
+                if self._accepted:
+                    gc.collect()  # the parts that these replace
+                log.info("Watching %s.", self.disk.user_dir())
+                edited = await self._run_parts()
+        except SetupError as error:  # such as a channel that Discord does not know
+            if self.config is None or self._accepted is None or self._accepted == self.settings:
+                raise
+            self.config.refuse(error)
+            return self._accepted
+        log.info("The config has changed, and is now in use.")
+        return edited
+
+    async def _run_parts(self) -> Settings:
+        """Run the sources, the heartbeat and Discord until the config is edited, and return its settings."""
+        change = self.config.await_change(self.settings) if self.config else asyncio.Future[Settings]()
+        edited = asyncio.ensure_future(change)
+        jobs = self.chats.run(), self._heartbeat.run(), self.discord.run()
+        tasks: list[asyncio.Future[Any]] = [*map(asyncio.create_task, jobs), edited]
+        is_staying = False
+        try:
+            # Not `gather`, whose cancellation would close the connection before the overview has signed off.
+            pending = set(tasks)
+            while not edited.done():
+                ended, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                for task in ended:
+                    task.result()
+            is_staying = set(self.settings.channel_ids) <= set(edited.result().channel_ids)
+            return edited.result()
+        finally:
+            edited.cancel()
+            if self.link.has_been_up:
+                self._accepted = self.settings
+            try:
+                if not is_staying:
+                    await self.overviews.sign_off()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+
+    async def _answer_status(self, _: dict[str, Any]) -> dict[str, Any]:
+        self._upgrades.look(unless_within=2)
+        return dict(msgspec.to_builtins(await self.health.report()))
+
+
+def run(settings: Settings, timings: Timings | None = None, config: ConfigWatch | None = None) -> None:
+    """Run the daemon until SIGTERM, Ctrl+C or a `stop` request."""
+
+    async def until_signalled() -> None:
+        serving = asyncio.create_task(App(settings, timings or Timings(), config=config).serve())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            with contextlib.suppress(RuntimeError):  # Windows has only Ctrl+C, which asyncio handles itself
+                asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        with contextlib.suppress(asyncio.CancelledError):
+            await serving
+        log.info("Stopped.")
+
+    asyncio.run(until_signalled())
 
 
 @contextmanager
 def single_instance(state_dir: Path) -> Iterator[None]:
+    """Hold the lock that allows one daemon at a time. The system releases it however its holder ends."""
     path = state_dir / "daemon.lock"
     try:
         private_dir(state_dir)
@@ -121,88 +310,6 @@ def single_instance(state_dir: Path) -> Iterator[None]:
         yield
 
 
-# --- Starts the daemon's parts, joins the core to the Discord side, and stops them cleanly.
-
-STORE_FILE = "bridge.db"
-
-
-def run(settings: Settings, timings: Timings | None = None, config: ConfigWatch | None = None) -> None:
-    """Until SIGTERM, Ctrl+C or a `stop` request."""
-
-    async def until_signalled() -> None:
-        serving = asyncio.create_task(serve(settings, timings or Timings(), config=config))
-        for number in (signal.SIGTERM, signal.SIGINT):
-            with contextlib.suppress(RuntimeError):  # Windows has only Ctrl+C, which asyncio handles itself
-                asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-        with contextlib.suppress(asyncio.CancelledError):
-            await serving
-        log.info("Stopped.")
-
-    asyncio.run(until_signalled())
-
-
-@dataclass(slots=True)
-class _Daemon:
-    """What lasts through a change of the config."""
-
-    timings: Timings
-    clock: Clock
-    source_makers: SourceMakers
-    route_makers: RouteMakers
-    config: ConfigWatch | None
-    headless: HeadlessAgents  # so that an edit cuts no turn off
-    switchboard: Switchboard
-    hosts: Hosts
-    signature: Signature
-    upgrades: UpgradeWatch = field(default_factory=UpgradeWatch)
-    accepted: Settings | None = None  # the last settings with which Discord let us work
-
-
-async def serve(
-    settings: Settings,
-    timings: Timings,
-    clock: Clock | None = None,
-    source_makers: SourceMakers = SOURCES,
-    route_makers: RouteMakers = ROUTES,
-    config: ConfigWatch | None = None,
-) -> None:
-    """Until cancelled. With `config`, the parts are built anew from each valid edit."""
-    clock, serving = clock or Clock(), asyncio.current_task()
-    headless = HeadlessAgents(ChatLibrary(paths.transcripts_file(), clock.now), settings, timings, clock)
-    switchboard = Switchboard()
-    hosts = Hosts(switchboard.forward(hook.REQUEST), clock)
-    signature = make_signature(machine_name(), _read_machine_id(), clock.now())
-    daemon = _Daemon(timings, clock, source_makers, route_makers, config, headless, switchboard, hosts, signature)
-
-    async def stop(_: dict[str, Any]) -> dict[str, Any]:
-        """For Windows, which has no signal that asks a process to end."""
-        return {"stopping": serving is not None and serving.cancel()}
-
-    async def permissions(_: dict[str, Any]) -> dict[str, Any]:
-        return {"lacking": await ask_permissions()}
-
-    async def folders(_: dict[str, Any]) -> dict[str, Any]:
-        return {"lacking": await asyncio.to_thread(ask_for_folders)}
-
-    handlers = {name: switchboard.forward(name, can_repeat=True) for name in ("status", "send")}
-    handlers[hook.REQUEST] = switchboard.forward(hook.REQUEST)
-    with single_instance(paths.state_dir()):
-        upgrade_hooks()
-        control = ControlServer({**handlers, "stop": stop, "permissions": permissions, "folders": folders})
-        async with control, contextlib.aclosing(headless), contextlib.aclosing(hosts):
-            while True:
-                try:
-                    settings = await _serve_with(settings, daemon)
-                    log.info("The config has changed, and is now in use.")
-                except SetupError as error:  # such as a channel that Discord does not know
-                    if config is None or daemon.accepted in (None, settings):
-                        raise
-                    config.refuse(error)
-                    settings = daemon.accepted or settings
-                gc.unfreeze()  # or each earlier set of parts, which the poller froze, would be kept for good
-                gc.collect()
-
-
 def _read_machine_id() -> str:
     """Return an id for this user's bridge on this machine, which outlasts a lost state folder and a new host name."""
     file = paths.worktrees_dir().with_name("machine-id")
@@ -213,111 +320,3 @@ def _read_machine_id() -> str:
         return digest(file.read_bytes(), paths.state_dir())[:8]
     except OSError as error:
         raise BridgeError(f"Cannot keep {file} ({error.strerror}): check its folder and its disk.") from None
-
-
-async def _serve_with(settings: Settings, daemon: _Daemon) -> Settings:
-    """Build the parts, and run them until there are other settings, which are returned."""
-    timings, clock, config = daemon.timings, daemon.clock, daemon.config
-    source_makers, route_makers = daemon.source_makers, daemon.route_makers
-    state_dir, problems = paths.state_dir(), Problems()
-    daemon.headless.settings = settings
-    problems.watch(daemon.upgrades.find_problems)
-    if config:
-        problems.watch(config.find_problems)
-    async with contextlib.AsyncExitStack() as stack:
-        store = await stack.enter_async_context(open_store(state_dir / STORE_FILE, clock.now, settings.owner_id))
-        disk = EditorDisk(LiveReader(settings.cursor.data_path, clock.now))
-        stack.push_async_callback(disk.close)
-
-        context = CoreContext(settings, timings, clock, problems, store, Directory(settings, store))
-        await context.directory.judge_stored()
-        link = DiscordLink(settings, timings)
-        problems.watch(link.find_problems)
-        observations = Observations(store.facts.get(LEARNT))
-        observations.see_version(installation.read_cursor_version())
-        sleep, hooks = SleepWatch(clock, settings.sync.poll_interval), HookServer(clock.now, observations)
-        parts = Parts(
-            settings,
-            timings,
-            clock,
-            sleep,
-            problems,
-            context.directory,
-            disk,
-            hooks,
-            Companion(None, observations),
-            daemon.headless,
-            daemon.hosts,
-        )
-        await daemon.hosts.follow(settings.hosts, context.directory.find_head, hooks.steering.list_chats)
-        problems.watch(daemon.hosts.find_problems)
-        sources = {name: make(parts) for name, make in source_makers.items()}
-        routes = {name: route_makers[name](parts) for name in settings.delivery.order_routes(route_makers)}
-        history = HistoryRunner(settings, store.take_backs.collect)
-        core = Core(context, sources, routes, sleep, read_presence, history.recall)
-        hooks.on_reattach.append(core.replies.wake_all)
-        hooks.wants_note = core.absence.wants_note
-
-        health = Health(context, core, next(iter(sources.values())), link, parts, str(config.file) if config else "")
-        agents = CoreAgents(context, core, health, history)
-        discord_context = Context(
-            settings, store, link, agents, timings, clock, paths.attachments_dir(), problems, daemon.hosts
-        )
-        discord = DiscordSide(discord_context, daemon.signature)
-        overviews = Overviews(discord_context, discord.claims)
-        sleep.on_waking.append(discord.distrust_connection)
-        stalls = Stalls(discord_context, core.replies.workers, discord.list_unread)
-        heartbeat = Heartbeat(
-            context, sleep, core.chats, hooks, discord, overviews, stalls, Vigil(context, core, hooks)
-        )
-
-        async def status(_: dict[str, Any]) -> dict[str, Any]:
-            daemon.upgrades.look(unless_within=2)
-            return dict(msgspec.to_builtins(await health.report()))
-
-        # Closed in reverse, and before the socket goes, so that waiting hooks are told to come back.
-        closers = (
-            heartbeat.close,
-            core.dispatch.close,
-            hooks.close,
-            core.continuations.close,
-            core.replies.workers.close,
-            core.chats.revisits.close,
-        )
-        for close in (*closers, *(source.close for source in sources.values())):
-            stack.push_async_callback(close)
-        send = FileSending(context, core.chats).handle
-        daemon.switchboard.connect({"status": status, "send": send, hook.REQUEST: hooks.handle})
-        stack.callback(daemon.switchboard.disconnect)
-        log.info("Watching %s.", disk.user_dir())
-        jobs = [follow_sources(context, sources, core.chats), heartbeat.run(), discord.run()]
-        try:
-            return await _run_jobs(jobs, overviews, settings, config)
-        finally:
-            daemon.accepted = settings if link.has_been_up else daemon.accepted
-
-
-async def _run_jobs(
-    jobs: Sequence[Coroutine[None, None, None]], overviews: Overviews, settings: Settings, config: ConfigWatch | None
-) -> Settings:
-    edited = asyncio.ensure_future(config.await_change(settings) if config else asyncio.Future[Settings]())
-    tasks: list[asyncio.Future[Any]] = [*map(asyncio.create_task, jobs), edited]
-    is_staying = False
-    try:
-        # Not `gather`, whose cancellation would close the connection before the overview has signed off.
-        pending = set(tasks)
-        while not edited.done():
-            ended, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
-            for task in ended:
-                task.result()
-        is_staying = set(settings.channel_ids) <= set(edited.result().channel_ids)
-        return edited.result()
-    finally:
-        edited.cancel()
-        try:
-            if not is_staying:
-                await overviews.sign_off()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)

@@ -31,12 +31,12 @@ OTHER_VERSION = "The running bridge is another version than this command; run `c
 
 
 def ask_daemon(request: str, payload: dict[str, Any] | None = None, timeout: float = 5.0) -> dict[str, Any] | None:
-    """The running daemon's answer, or None if none answers. One that cannot comply answers `{"error": why}`."""
+    """Return the daemon's answer, or None if none is running. One that cannot comply answers `{"error": why}`."""
     return hook.ask_socket(str(paths.state_dir()), request, payload or {}, timeout)
 
 
 def ask_status() -> Report | None:
-    """None if no daemon is running."""
+    """Return the daemon's status report, or None if none is running."""
     answer = ask_daemon("status", timeout=STATUS_SECONDS)
     if answer is None:
         if _is_listening():
@@ -66,10 +66,12 @@ class Switchboard:
         self._is_connected = asyncio.Event()
 
     def connect(self, handlers: Mapping[str, Handler]) -> None:
+        """Pass requests to these handlers from now on."""
         self._handlers = handlers
         self._is_connected.set()
 
     def disconnect(self) -> None:
+        """Hold requests until the next `connect`."""
         self._handlers = {}
         self._is_connected.clear()
 

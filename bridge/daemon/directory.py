@@ -6,14 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from bridge.base.model import ChatHead, Worktree
+from bridge.cursor.heads import last_active
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.project.privacy import allows_chat
-from bridge.daemon.protocols import KnownChats
-from bridge.daemon.settings import Settings
-from bridge.daemon.store.store import Store
+from bridge.daemon.protocols import AgentKind
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 T = TypeVar("T")
 _ChatFolder = tuple[str | None, Worktree | None]  # a chat's workspace, and what that is a worktree of
@@ -22,21 +25,19 @@ FOLDER_TIMEOUT = 10  # seconds
 MAX_FOLDER_THREADS = 64  # apart from the loop's own, which folders that hang would use up
 
 
-class Directory(KnownChats):
+class Directory:
     """Every chat that a source has listed, and what `daemon/project/privacy.py` says of its folder.
 
     That rule reads the project, which on a Mac can wait for a dialog. So it runs in a thread, before a chat is added,
     and the methods here answer from its last verdict.
     """
 
-    def __init__(self, settings: Settings, store: Store) -> None:
-        self._settings, self._store = settings, store
+    def __init__(self, app: "App") -> None:
+        self._app, self._settings, self._store = app, app.settings, app.store
         self.heads: dict[str, ChatHead] = {}  # those that are left out too
-        self.source_names: dict[str, str] = {}  # by chat
         self.awaited_sources: set[str] = set()  # that have not had their first look yet
-        self.on_folder_answered: list[Callable[[str | None], None]] = []  # called with a workspace that had timed out
         self._finders: list[Callable[[str], ChatHead | None]] = []
-        self._has_filters = bool(settings.cursor.include or settings.cursor.exclude)
+        self._has_filters = bool(self._settings.cursor.include or self._settings.cursor.exclude)
         self._verdicts: dict[_ChatFolder, bool] = {}
         self._judging: dict[_ChatFolder, asyncio.Task[None]] = {}
         self._unanswered: set[str | None] = set()  # workspaces
@@ -68,14 +69,23 @@ class Directory(KnownChats):
             raise TimeoutError
         return reading.result()
 
-    def add(self, source_name: str, head: ChatHead) -> None:
-        """Record a chat's newest head, and the source that listed it."""
-        self.heads[head.id], self.source_names[head.id] = head, source_name
+    def add(self, kind_name: str, head: ChatHead) -> None:
+        """Record a chat's newest head, as a chat of the kind whose source listed it."""
+        self.heads[head.id] = head if head.kind == kind_name else replace(head, kind=kind_name)
+
+    def find_kind(self, chat_id: str) -> AgentKind | None:
+        """Return a chat's kind, or None if no source has listed it."""
+        head = self.heads.get(chat_id)
+        return self._app.kinds[head.kind] if head else None
+
+    def runs_process(self, head: ChatHead) -> bool:
+        """Return whether the chat is of a kind whose agent the bridge runs."""
+        kind = self._app.kinds.get(head.kind)
+        return kind is not None and kind.runs_process
 
     def remove(self, chat_id: str) -> None:
         """Forget a chat that was deleted."""
         self.heads.pop(chat_id, None)
-        self.source_names.pop(chat_id, None)
 
     def find_head(self, chat_id: str) -> ChatHead:
         """Return the chat as listed, with whatever only its thread remembers."""
@@ -105,6 +115,12 @@ class Directory(KnownChats):
             return list(self.heads.values())
         return [head for head in self.heads.values() if self.includes(head.id)]
 
+    def list_chats(self) -> list[ChatHead]:
+        """Return the chats that Discord may list, the most recent first: no draft, subagent or unused one."""
+        heads = [head for head in self.list_heads() if not (head.is_draft or head.is_subagent)]
+        used = [head for head in heads if head.name or head.updated_at or self._store.bindings.get(head.id)]
+        return sorted(used, key=last_active, reverse=True)
+
     def list_bindings(self) -> list[Binding]:
         """Return the bindings of the chats that may be mirrored."""
         return [binding for binding in self._store.bindings.all() if self.includes(binding.chat_id)]
@@ -115,28 +131,33 @@ class Directory(KnownChats):
         return [path for path in paths if self._is_allowed(ChatHead("", workspace=path))]
 
     def list_followed(self) -> dict[str, str]:
+        """Return the chats that have or await a thread, each with the fingerprint of the last view shown in full."""
         bindings = self._store.bindings.all()
         return {
             binding.chat_id: binding.mirror.position.fingerprint for binding in bindings if not binding.is_chat_deleted
         }
 
     def find_last_prompt(self, chat_id: str) -> str | None:
+        """Return the id of the last prompt that the chat's thread has reached."""
         binding = self._store.bindings.get(chat_id)
         return binding.mirror.position.prompt_id if binding else None
 
     def has_queued_reply(self, chat_id: str) -> bool:
+        """Return whether a reply to the chat is still open."""
         return bool(self._store.inbox.open(chat_id))
 
     def could_get_reply(self, chat_id: str) -> bool:
+        """Return whether a hook should wait for a reply: the chat has a thread, or may yet get one."""
         if (head := self._find_any_head(chat_id)) is None:
             return self._store.bindings.get(chat_id) is not None or bool(self.awaited_sources)
-        return not (head.is_subagent or head.is_headless) and self._is_allowed(head)
+        return not (head.is_subagent or self.runs_process(head)) and self._is_allowed(head)
 
     def is_unknown(self, chat_id: str) -> bool:
+        """Return whether no source can yet say what or where the chat is, as before Cursor has saved a new one."""
         head = self._find_any_head(chat_id)
         if head is None:
             return True
-        if head.is_subagent or head.is_headless:
+        if head.is_subagent or self.runs_process(head):
             return False
         return not head.workspace or self._find_verdict(head) is None
 
@@ -146,6 +167,7 @@ class Directory(KnownChats):
         return next(filter(None, (find(chat_id) for find in self._finders)), None)
 
     def ask_of_unlisted(self, find_head: Callable[[str], ChatHead | None]) -> None:
+        """Have `could_get_reply` ask this about any id that no source has listed yet. It must be quick."""
         self._finders.append(find_head)
 
     def _is_allowed(self, head: ChatHead) -> bool:
@@ -172,8 +194,7 @@ class Directory(KnownChats):
 
     def _note_answer(self, workspace: str | None) -> None:
         self._unanswered.discard(workspace)
-        for listener in self.on_folder_answered:
-            listener(workspace)
+        self._app.chats.hint_chats_in(workspace)
 
 
 def _find_folder(head: ChatHead) -> _ChatFolder:

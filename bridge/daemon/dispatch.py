@@ -1,15 +1,16 @@
-"""Chooses the route for each command and runs it there. Nothing else calls a route."""
+"""Chooses the route for each command and runs it there."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
-from bridge.base.live import Choice, Order, Outcome, Reach, Setting
 from bridge.base.model import ChatHead, find_project_of
-from bridge.daemon.context import CoreContext
 from bridge.daemon.mirror.binding import Binding
-from bridge.daemon.protocols import Approve, Command, MakeWay, Route, Send, Start
+from bridge.daemon.protocols import Approve, Choice, Command, MakeWay, Order, Outcome, Reach, Send, Setting, Start
 from bridge.daemon.store.database import PASTE_PAUSED
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 PAUSED = "It is paused, because a paste landed in the wrong chat. Look at Cursor, then use `/resume`."
 NO_ROUTE = "That cannot be done for this chat from here, so it needs the desk."
@@ -19,21 +20,26 @@ NEEDS_HEADLESS = "Only a headless agent can be given a worktree. Leave that out,
 
 
 class Dispatch:
-    """Finds the route for a command, and runs it there. `routes` are by name, in the order in which to try them."""
+    """Finds the route for a command, and runs it there."""
 
-    def __init__(self, context: CoreContext, routes: Mapping[str, Route[Any]]) -> None:
-        self._store, self._directory, self._routes = context.store, context.directory, routes
+    def __init__(self, app: "App") -> None:
+        self._store, self._directory, self._kinds = app.store, app.directory, app.kinds
+        makers = {name: make for kind in app.kinds.values() for name, make in kind.routes.items()}
+        # In the order in which to try them.
+        self.routes = {name: makers[name](app) for name in app.settings.delivery.order_routes(makers)}
 
     def list_routes(self, chat: ChatHead | None, kind: type[Command]) -> list[str]:
         """Return the names of the routes that could ever carry such a command to that chat."""
-        source = self._directory.source_names.get(chat.id) if chat else None
-        carriers = ((name, route) for name, route in self._routes.items() if kind in route.commands)
-        return [name for name, route in carriers if source is None or source in route.sources]
+        agent = self._directory.find_kind(chat.id) if chat else None
+        carriers = ((name, route) for name, route in self.routes.items() if kind in route.commands)
+        return [name for name, route in carriers if agent is None or name in agent.routes]
 
     async def reach(self, route: str, chat: ChatHead | None, kind: type[Command]) -> Reach:
         """Ask a route whether it could carry such a command now. One that may misaim cannot while paste is paused."""
-        reach = await self._routes[route].reach(chat, kind)
-        return replace(reach, obstacle=PAUSED) if reach.may_misaim and self._store.facts.get(PASTE_PAUSED) else reach
+        reach = await self.routes[route].reach(chat, kind)
+        if self.routes[route].may_misaim and self._store.facts.get(PASTE_PAUSED):
+            return replace(reach, obstacle=PAUSED)
+        return reach
 
     async def choose(self, chat: ChatHead, kind: type[Command]) -> tuple[str | None, Reach]:
         """Return the first route that reaches the chat now and its reach, or None and the obstacle.
@@ -43,7 +49,7 @@ class Dispatch:
         obstacle, request = None, None
         for route in self.list_routes(chat, kind):
             reach = await self.reach(route, chat, kind)
-            if reach.is_request:
+            if self.is_request(route, kind):
                 request = request or (route, reach)
             elif reach.obstacle is None:
                 return route, reach
@@ -62,12 +68,17 @@ class Dispatch:
         """Return whether Send now could get a reply past a running turn."""
         return bool((await self.choose(chat, MakeWay))[0] or (await self.choose(chat, Send))[0])
 
+    async def list_lockproof_reaches(self, chat: ChatHead) -> list[Reach]:
+        """Return the reach of each route that could carry a reply to the chat now, even with the screen locked."""
+        reaches = await self.list_reaches(chat, Send)
+        return [each for route, each in reaches.items() if each.obstacle is None and self.routes[route].survives_lock]
+
     async def would_stop_end_reach(self, chat: ChatHead) -> bool:
         """Return whether stopping the turn would lose the only lasting way to send the chat a reply."""
-        reaches = (await self.list_reaches(chat, Send)).values()
-        if any(each.opens_after_stop or (each.obstacle is None and each.survives_lock) for each in reaches):
+        routes = [self.routes[name] for name in self.list_routes(chat, Send)]
+        if await self.list_lockproof_reaches(chat) or any(route.opens_after_stop(chat) for route in routes):
             return False
-        return any(each.opens_at_turn_end for each in reaches)
+        return any(route.opens_at_turn_end(chat) for route in routes)
 
     async def choose_start(self, order: Order) -> tuple[str | None, Reach]:
         """Return the first route that could start this chat now, and its reach.
@@ -76,50 +87,58 @@ class Dispatch:
         """
         if order.draft.workspace is None:
             return None, Reach(NO_FOLDER)
-        if order.in_new_worktree and order.in_editor:
-            return None, Reach(NEEDS_HEADLESS)
-        in_editor = False if order.in_new_worktree else order.in_editor
-        obstacles, is_only_busy = [], False
-        routes = [route for route in self.list_routes(None, Start) if in_editor in (None, self.needs_editor(route))]
-        for route in sorted(routes, key=lambda route: self.needs_editor(route) != order.prefers_editor):
+        kinds = [kind for kind in self._kinds.values() if order.kind in (None, kind.name)]
+        if order.in_new_worktree:
+            kinds = [kind for kind in kinds if kind.runs_process]
+            if order.kind and not kinds:
+                return None, Reach(NEEDS_HEADLESS)
+        obstacles, should_retry = [], False
+        routes = [route for route in self.list_routes(None, Start) if any(route in kind.routes for kind in kinds)]
+        for route in sorted(routes, key=lambda route: self.runs_process(route) == order.prefers_editor):
             reach = await self.reach(route, order.draft, Start)
             project = find_project_of(order.draft) if order.draft.worktree else None
             is_allowed = await self._directory.allows(reach.workspace or order.draft.workspace, project)
             if reach.obstacle is None and is_allowed:
                 return route, reach
             obstacles.append(reach.obstacle or LEFT_OUT)
-            is_only_busy |= reach.is_only_busy
-        return None, Reach(" ".join(obstacles) or NO_ROUTE, is_only_busy=is_only_busy)
+            should_retry |= reach.should_retry
+        return None, Reach(" ".join(obstacles) or NO_ROUTE, should_retry=should_retry)
 
-    def plan_continuation(self, chat: ChatHead, in_editor: bool | None = None) -> Order:
+    def plan_continuation(self, chat: ChatHead, kind_name: str | None = None) -> Order:
         """Describe the chat that Continue would start: headless if it can be, and in the editor for a headless one."""
         draft = ChatHead("", chat.name, chat.workspace, is_draft=True, worktree=chat.worktree)
-        return Order(draft, True if chat.is_headless and in_editor is None else in_editor)
+        if kind_name is None and self._directory.runs_process(chat):
+            kind_name = "editor"
+        return Order(draft, kind_name)
 
     async def reach_by_continuing(self, chat: ChatHead) -> Reach:
         """Return the reach of the route by which Continue would start a new chat for this one."""
         return (await self.choose_start(self.plan_continuation(chat)))[1]
 
-    def needs_editor(self, route: str) -> bool:
-        """Return whether the route works only through Cursor's editor."""
-        return self._routes[route].needs_editor
+    def runs_process(self, route: str) -> bool:
+        """Return whether the route serves agents that the bridge runs, and so needs no Cursor."""
+        return any(kind.runs_process for kind in self._kinds.values() if route in kind.routes)
+
+    def is_request(self, route: str | None, kind: type[Command]) -> bool:
+        """Return whether the route can only ask the agent to carry out such a command."""
+        return route is not None and kind in self.routes[route].requests
 
     def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
         """Return the models or modes that the routes offer for a chat, or with None for a new one."""
         routes = self.list_routes(ChatHead(chat_id) if chat_id else None, Start)
-        return [choice for route in routes for choice in self._routes[route].list_choices(chat_id, setting)]
+        return [choice for route in routes for choice in self.routes[route].list_choices(chat_id, setting)]
 
     async def run(self, route: str, chat: ChatHead, command: Command) -> Outcome:
         """Carry a command to the chat by that route."""
-        return await self._routes[route].run(chat, command)
+        return await self.routes[route].run(chat, command)
 
     async def settle(self, route: str, chat_id: str) -> None:
         """Let a route release what it holds for the chat, now that its last command is decided."""
-        await self._routes[route].settle(chat_id)
+        await self.routes[route].settle(chat_id)
 
     async def list_workspaces(self) -> list[str]:
         """Return the folders in which a chat could be started now, of the projects that the config includes."""
-        found = [workspace for route in self._routes.values() for workspace in await route.list_workspaces()]
+        found = [workspace for route in self.routes.values() for workspace in await route.list_workspaces()]
         return [workspace for workspace in dict.fromkeys(found) if await self._directory.allows(workspace)]
 
     async def list_out_of_reach(self) -> list[Binding]:
@@ -129,21 +148,21 @@ class Dispatch:
         for route in self.list_routes(None, Send):
             if not lost:
                 break
-            overall = await self.reach(route, None, Send)
-            if overall.obstacle is None and overall.survives_lock:
-                lost = [binding for binding in lost if not await self._will_reach(route, overall, binding)]
+            if self.routes[route].survives_lock and (await self.reach(route, None, Send)).obstacle is None:
+                lost = [binding for binding in lost if not await self._will_reach(route, binding)]
         lost_ids = {each.chat_id for each in lost}
         stuck = [each for each in threads if each.chat_id in lost_ids or await self._is_stuck_at_approval(each)]
         return sorted(stuck, key=lambda binding: -binding.posted_up_to)
 
-    async def _will_reach(self, route: str, overall: Reach, binding: Binding) -> bool:
+    async def _will_reach(self, route: str, binding: Binding) -> bool:
         """Return whether the route reaches the chat now, or will when its turn ends."""
         chat = self._directory.find_head(binding.chat_id)
         if route not in self.list_routes(chat, Send):
             return False
-        reach = overall if overall.is_for_every_chat else await self.reach(route, chat, Send)
+        if self.routes[route].reaches_all_alike or (await self.reach(route, chat, Send)).obstacle is None:
+            return True
         will_end = binding.mirror.phase == "running" or _awaits_approval(binding)
-        return reach.obstacle is None or (reach.opens_at_turn_end and will_end)
+        return will_end and self.routes[route].opens_at_turn_end(chat)
 
     async def _is_stuck_at_approval(self, binding: Binding) -> bool:
         if not _awaits_approval(binding):
@@ -153,7 +172,7 @@ class Dispatch:
 
     async def close(self) -> None:
         """Close every route."""
-        for route in self._routes.values():
+        for route in self.routes.values():
             await route.close()
 
 

@@ -7,24 +7,21 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from bridge.daemon.agents.editor.hooks.server import HookServer
-from bridge.daemon.assembly import Core
-from bridge.daemon.context import CoreContext
-from bridge.daemon.discord.overview import Overviews
-from bridge.daemon.discord.session import DiscordSide
 from bridge.daemon.machine import KeepAwake, blocks_chosen_sleep, is_on_battery
 from bridge.daemon.mirror.binding import worth_keeping_active
-from bridge.daemon.mirror.chats import Chats
 from bridge.daemon.status.health import Stalls
-from bridge.daemon.status.problems import Problem, describe_own_fault
+from bridge.daemon.status.report import Problem, describe_own_fault
 from bridge.daemon.store.database import AWAY, LEARNT
-from bridge.daemon.workers import SleepWatch, Workers, wait_for_tick
+from bridge.daemon.workers import Workers, wait_for_tick
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 log = logging.getLogger(__name__)
 
-
-# --- Keeps chats in reach while the user is away: the machine stays awake, and a hook does not leave unannounced.
 
 BATTERY_SECONDS = 55 * 60  # for which a waiting hook keeps the machine awake, whatever its power
 REVIEW_POLLS = 30  # between looks at the power and the threads
@@ -32,37 +29,97 @@ PRESENCE_LASTS_SECONDS = 150
 LAST_CALL_SECONDS = 30 * 60  # before a hook leaves, but at most a quarter of its wait
 
 
-class Vigil:
-    def __init__(self, context: CoreContext, core: Core, hooks: HookServer) -> None:
-        self._context, self._core, self._hooks = context, core, hooks
-        self._awake = KeepAwake()
-        self._stays_up, self._reviewed_at = False, float("-inf")
+PRUNE_SECONDS = 24 * 3600
+BEATS_PER_REVIEW = 3  # of the problems and of staying awake, which are most of what an idle beat costs
 
-    async def keep(self) -> None:
-        """Called every few heartbeats."""
-        context, now = self._context, self._context.clock.now()
-        is_busy = self._core.chats.has_live_turn() or now - self._hooks.waits.find_newest_start() < BATTERY_SECONDS
-        if now - self._reviewed_at >= REVIEW_POLLS * context.settings.sync.poll_interval:
+
+class Heartbeat:
+    """Beats once a poll interval: announces problems, checks the threads, and keeps the machine awake."""
+
+    def __init__(self, app: "App") -> None:
+        self._app, self._hooks = app, app.hooks
+        self._stalls, self._awake = Stalls(app), KeepAwake()
+        self._stays_up, self._reviewed_at, self._pruned_at = False, float("-inf"), 0.0
+        self._stored_changes, self._has_trouble = 0, False
+        # Apart from the beat, so that a program that hangs holds up no notice.
+        jobs = {"staying awake": self._keep_awake, "pruning": app.chats.prune_store, "noting": self._store_learnt}
+        timings = app.timings
+        self._chores = Workers("A chore", lambda name: jobs[name](), timings.retry_first, timings.retry_max)
+
+    async def run(self) -> None:
+        """Beat until cancelled. A beat that fails is a problem until one succeeds."""
+        for count in itertools.count(1):
+            try:
+                await self._beat(count)
+                self._app.problems.clear("heartbeat")
+            except Exception as error:
+                if self._app.problems.set("heartbeat", describe_own_fault(repr(error))):
+                    log.exception("A check of the bridge failed")
+            await wait_for_tick(self._app.settings.sync.poll_interval)
+
+    async def close(self) -> None:
+        """Stop the chores, let the machine sleep, and store what was learnt of Cursor."""
+        await self._chores.close()
+        await self._awake.close()
+        try:
+            await self._store_learnt()
+        except Exception as error:  # a store that cannot be written must not hold up a stop
+            log.debug("What was last learnt of Cursor is not stored: %r", error)
+
+    async def _beat(self, count: int) -> None:
+        sync, now = self._app.settings.sync, self._app.clock.now()
+        self._app.sleep.check()
+        if count % BEATS_PER_REVIEW == 1:
+            self._announce_problems()
+            self._chores.wake("staying awake")
+        self._app.overviews.tick(self._has_trouble)
+        self._hooks.waits.note_ignored()
+        if self._hooks.observations.changes != self._stored_changes:
+            self._chores.wake("noting")
+        if now - self._pruned_at > PRUNE_SECONDS:
+            self._pruned_at = now
+            self._chores.wake("pruning")
+        if count % sync.archive_check_every == 0:
+            heads = self._app.directory.list_heads()
+            self._app.discord.check_threads(
+                worth_keeping_active(heads, sync.keep_active_count, sync.keep_active_hours, now)
+            )
+        await self._stalls.look()
+
+    def _announce_problems(self) -> None:
+        problems, channel_id = self._app.problems.find_all(), self._app.settings.discord.channel_id
+        self._has_trouble = any(problem.stops_mirroring for problem in problems)
+        first_by_topic = {problem.topic: problem for problem in reversed(problems) if problem.topic}
+        for topic, problem in first_by_topic.items():
+            self._app.discord.announcer.announce(topic, channel_id, problem.notice or problem.text)
+
+    async def _store_learnt(self) -> None:
+        changes = self._hooks.observations.changes
+        await self._app.store.facts.set(LEARNT, self._hooks.observations.dump())
+        self._stored_changes = changes
+
+    async def _keep_awake(self) -> None:
+        """Keep the machine awake while a turn or a reply needs it, and warn of chats that go out of reach."""
+        app, now = self._app, self._app.clock.now()
+        is_busy = self._app.chats.has_live_turn() or now - self._hooks.waits.find_newest_start() < BATTERY_SECONDS
+        if now - self._reviewed_at >= REVIEW_POLLS * app.settings.sync.poll_interval:
             self._reviewed_at = now
             await self._give_last_calls(now)
             self._stays_up = await self._should_stay_up(now)
         await self._awake.set(is_busy or self._stays_up)
 
-    async def close(self) -> None:
-        await self._awake.close()
-
     async def _should_stay_up(self, now: float) -> bool:
-        """On mains power, while the user is away and a reply is to be expected."""
-        context = self._context
-        says_away = bool(context.store.facts.get(AWAY))
+        """Return whether to stay awake with no turn running: on mains power, while a reply is to be expected."""
+        app = self._app
+        says_away = bool(app.store.facts.get(AWAY))
         if not (says_away or self._expects_reply(now)) or await asyncio.to_thread(is_on_battery):
             return False
         # Where only idle sleep is held off, staying awake changes nothing for someone at the desk.
-        return not blocks_chosen_sleep() or await self._core.situations.is_away(PRESENCE_LASTS_SECONDS)
+        return not blocks_chosen_sleep() or await self._app.situations.is_away(PRESENCE_LASTS_SECONDS)
 
     def _expects_reply(self, now: float) -> bool:
-        since = now - self._context.settings.delivery.hook_wait_minutes * 60
-        recent = (each for each in self._context.store.bindings.all() if each.mirror.notice.posted_at > since)
+        since = now - self._app.settings.delivery.hook_wait_minutes * 60
+        recent = (each for each in self._app.store.bindings.all() if each.mirror.notice.posted_at > since)
         return bool(self._hooks.waiting_chats()) or any(not each.state.closed_by for each in recent)
 
     async def _give_last_calls(self, now: float) -> None:
@@ -71,90 +128,8 @@ class Vigil:
             if waiter := waits.find(chat_id):
                 until = waits.predict_end(waiter)
                 if until - now <= min(LAST_CALL_SECONDS, (until - waiter.since) / 4):
-                    await self._core.absence.give_last_call(chat_id, until)
+                    await self._app.situations.give_last_call(chat_id, until)
 
-
-# --- What the daemon does by the clock, whatever its sources are doing.
-
-PRUNE_SECONDS = 24 * 3600
-BEATS_PER_REVIEW = 3  # of the problems and of staying awake, which are most of what an idle beat costs
-
-
-class Heartbeat:
-    """Beats once a poll interval: tells Discord of problems, checks the threads, and keeps the machine awake."""
-
-    def __init__(
-        self,
-        context: CoreContext,
-        sleep: SleepWatch,
-        chats: Chats,
-        hooks: HookServer,
-        discord: DiscordSide,
-        overviews: Overviews,
-        stalls: Stalls,
-        vigil: Vigil,
-    ) -> None:
-        self._context, self._sleep, self._hooks = context, sleep, hooks
-        self._discord, self._overviews, self._stalls = discord, overviews, stalls
-        self._vigil, self._pruned_at = vigil, 0.0
-        self._stored_changes, self._has_trouble = 0, False
-        # Apart from the beat, so that a program that hangs holds up no notice.
-        self._jobs = {"staying awake": vigil.keep, "pruning": chats.prune_store, "noting": self._store_learnt}
-        timings = context.timings
-        self._asides = Workers("A chore", lambda name: self._jobs[name](), timings.retry_first, timings.retry_max)
-
-    async def run(self) -> None:
-        for count in itertools.count(1):
-            try:
-                await self._beat(count)
-                self._context.problems.clear("heartbeat")
-            except Exception as error:
-                if self._context.problems.set("heartbeat", describe_own_fault(repr(error))):
-                    log.exception("A check of the bridge failed")
-            await wait_for_tick(self._context.settings.sync.poll_interval)
-
-    async def close(self) -> None:
-        await self._asides.close()
-        await self._vigil.close()
-        try:
-            await self._store_learnt()
-        except Exception as error:  # a store that cannot be written must not hold up a stop
-            log.debug("What was last learnt of Cursor is not stored: %r", error)
-
-    async def _beat(self, count: int) -> None:
-        sync, now = self._context.settings.sync, self._context.clock.now()
-        self._sleep.check()
-        if count % BEATS_PER_REVIEW == 1:
-            self._tell_of_problems()
-            self._asides.wake("staying awake")
-        self._overviews.tick(self._has_trouble)
-        self._hooks.waits.note_ignored()
-        if self._hooks.observations.changes != self._stored_changes:
-            self._asides.wake("noting")
-        if now - self._pruned_at > PRUNE_SECONDS:
-            self._pruned_at = now
-            self._asides.wake("pruning")
-        if count % sync.archive_check_every == 0:
-            heads = self._context.directory.list_heads()
-            self._discord.check_threads(
-                worth_keeping_active(heads, sync.keep_active_count, sync.keep_active_hours, now)
-            )
-        await self._stalls.look()
-
-    def _tell_of_problems(self) -> None:
-        problems, channel_id = self._context.problems.find_all(), self._context.settings.discord.channel_id
-        self._has_trouble = any(problem.stops_mirroring for problem in problems)
-        first_by_topic = {problem.topic: problem for problem in reversed(problems) if problem.topic}
-        for topic, problem in first_by_topic.items():
-            self._discord.announcer.announce(topic, channel_id, problem.notice or problem.text)
-
-    async def _store_learnt(self) -> None:
-        changes = self._hooks.observations.changes
-        await self._context.store.facts.set(LEARNT, self._hooks.observations.dump())
-        self._stored_changes = changes
-
-
-# --- Notices that the program was replaced under the running daemon, whose hooks and helpers are then another version.
 
 PACKAGE = Path(__file__).parent.parent
 LOOK_SECONDS = 300
@@ -165,17 +140,19 @@ UPGRADED = (
 
 
 class UpgradeWatch:
-    """Goes by the files, since an install from a checkout keeps its version number."""
+    """Notices that the program's files have changed under the daemon. The version number may not have."""
 
     def __init__(self) -> None:
         self._started_with, self._looked_at = _stamp_files(), time.monotonic()
         self._is_upgraded = False
 
     def look(self, unless_within: float = LOOK_SECONDS) -> None:
+        """Compare the files again, unless that was done within so many seconds."""
         if time.monotonic() - self._looked_at >= unless_within:
             self._is_upgraded, self._looked_at = _stamp_files() != self._started_with, time.monotonic()
 
     def find_problems(self) -> Iterator[Problem]:
+        """Yield a problem if the program was updated or removed."""
         self.look()
         if self._is_upgraded:
             yield Problem(UPGRADED)

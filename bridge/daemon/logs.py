@@ -35,10 +35,12 @@ class _PrivateFile(RotatingFileHandler):
 
 
 def hide_in_log(token: str) -> None:
+    """Have the token redacted wherever it would be logged."""
     _tokens.add(token)
 
 
 def start_logging(token: str, is_verbose: bool) -> None:
+    """Start the daemon's log, with secrets redacted."""
     hide_in_log(token)
     on_screen = logging.StreamHandler()
     on_screen.setFormatter(_Redacting())
@@ -49,7 +51,7 @@ def start_logging(token: str, is_verbose: bool) -> None:
 
 
 def log_last_words(text: str) -> None:
-    """Why the daemon ends. It goes to the file alone, since the command prints it."""
+    """Log why the daemon ends, to the file alone, since the command prints it."""
     with suppress(OSError):
         file = _open_file()
         file.handle(logging.makeLogRecord({"name": __name__, "levelname": "ERROR", "msg": text}))

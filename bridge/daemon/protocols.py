@@ -1,18 +1,19 @@
-"""The seam. Sources report what is true, routes carry commands, and the core knows neither by name.
+"""What agents and the rest of the daemon exchange: turns and events from a `Source`, and commands to a `Route`.
 
-A source or route subclasses its protocol, to get the methods that have a default. docs/extending.md shows one of each.
+An `AgentKind` joins the two. A source or route subclasses its protocol, to get the methods that have a default.
 """
 
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
-from bridge.base.live import ChatView, Choice, CursorHealth, Entry, Outcome, Reach, Setting
-from bridge.base.model import Bubble, ChatHead, Response, ToolUse
-from bridge.daemon.timings import Timings
+from bridge.base.model import Bubble, ChatHead, ChatView, CursorHealth, Entry, Response, ToolUse
+from bridge.daemon.workers import Timings
 
-# --- What a chat's last turn is doing. Its source says so, and the rules go by that.
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 Phase = Literal["running", "waiting", "finished", "stopped", "failed", "stalled"]
 ENDED: tuple[Phase, ...] = ("finished", "stopped", "failed")
@@ -43,16 +44,16 @@ class Turn:
     has_queue: bool = False  # of prompts typed in Cursor
     earlier_prompts: tuple[str, ...] = ()
     ended_at: float = 0  # its last sign of life, once it has ended or stalled
-    asking: Asking | None = None  # filled in by the core
+    asking: Asking | None = None  # filled in by the mirror
     unsure_until: float = 0  # Cursor may yet save something that changes what it asks
-    is_witnessed: bool = False  # the bridge runs its agent, so it began in Discord and nothing of it is saved late
+    runs_process: bool = False  # copied from the chat's `AgentKind` by the mirror, for the rules
     early_answer: str = field(default="", repr=False)  # its last prose as a hook reported it, once it has finished
     is_answer_saved_differently: bool = False  # the view seems to have the early answer already, in other words
 
     @property
     def is_under_way(self) -> bool:
         """Whether the agent is working. A stalled turn counts if the bridge runs its agent, and so knows."""
-        return self.phase == "running" or (self.phase == "stalled" and self.is_witnessed)
+        return self.phase == "running" or (self.phase == "stalled" and self.runs_process)
 
     @property
     def needs_approval(self) -> bool:
@@ -99,7 +100,25 @@ def list_answers(view: ChatView) -> list[Bubble]:
     ]
 
 
-# --- The seam. Sources report what is true, routes carry commands, and the core knows neither by name.
+@dataclass(frozen=True, slots=True)
+class HookEvent:
+    """What one of Cursor's hooks reported of a chat."""
+
+    chat_id: str
+    kind: Literal["prompt", "activity", "stop"]
+    at: float
+    text: str = ""  # the prompt, or the answer
+    status: Literal["completed", "aborted", "error"] | None = None  # how a turn stopped
+    generation: str = field(default="", compare=False)  # Cursor's id of the turn
+    is_text_dropped: bool = field(default=False, compare=False)  # it may be garbled, so wait for Cursor's disk
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    """Whether the user is at the desk. A field is None where we cannot tell."""
+
+    is_locked: bool | None = None
+    idle_seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +149,7 @@ class Deleted:
 
 
 Event = Listed | Snapshot | Deleted
-Tell = Callable[[Sequence[Event]], Awaitable[None]]
+Emit = Callable[[Sequence[Event]], Awaitable[None]]
 # "lost" and "refused" are final: no receipt can still be on its way. After "refused" the agent has certainly not acted.
 # "pending": the user is being asked whether the agent may have it.
 Verdict = Literal["pending", "answered", "aborted", "error", "lost", "refused"]
@@ -149,33 +168,62 @@ class Condition:
 
 
 class Source(Protocol):
-    """One kind of chat. The snapshots of a chat must be told or returned in the order in which they were read."""
+    """Reports the chats of one kind. It must emit or return a chat's snapshots in the order in which it read them."""
 
     @abstractmethod
-    async def run(self, tell: Tell) -> None:
-        """List every chat, and then tell of each change, until cancelled."""
+    async def run(self, emit: Emit) -> None:
+        """List every chat, and then emit each change, until cancelled."""
 
     @abstractmethod
     async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
-        """The chat as it is now, from position `start` or its last prompt. None if it is not here, or unreadable."""
+        """Return the chat from position `start` or its last prompt, or None if it is not here or is unreadable."""
 
     @abstractmethod
     def hint(self, chat_id: str) -> None:
-        """Tell a snapshot of this chat soon, changed or not."""
+        """Emit a snapshot of this chat soon, changed or not."""
 
     def find_condition(self) -> Condition:
+        """Return how the reading of this source's chats is going."""
         return Condition()
 
     def find_verdict(self, chat_id: str, prompt: str, since: float) -> Verdict | None:
-        """What became of a prompt that no snapshot shows, if the source has heard of it some other way."""
+        """Return what became of a prompt that no snapshot shows, or None if the source does not know."""
         return None
 
     async def has_moved_past(self, view: ChatView, call: ToolUse) -> bool:
-        """Whether a call that `view` shows as waiting may have been settled already."""
+        """Return whether a call that `view` shows as waiting may have been settled already."""
         return False
 
     async def close(self) -> None:
+        """Release what the source holds."""
         return
+
+
+Setting = Literal["model", "mode"]
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """A model or mode that an agent offers."""
+
+    value: str
+    name: str
+    is_current: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """Where and how a new chat is wanted."""
+
+    draft: ChatHead  # its workspace, and a name until it has its own
+    kind: str | None = None  # the name of an `AgentKind`, or None for any that can start it
+    prefers_editor: bool = False
+    settings: Mapping[Setting, str] = field(default_factory=dict)  # as typed
+    in_new_worktree: bool = False
+
+    def named(self, name: str) -> "Order":
+        """Return the same order with another name for its chat."""
+        return replace(self, draft=replace(self.draft, name=name))
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,27 +299,66 @@ Command = Send | Stop | MakeWay | Approve | Reject | Choose | Answer | Configure
 Carried = TypeVar("Carried", bound=Command)
 
 
-class Route(Protocol[Carried]):
-    """One way of acting on chats. Order, receipts and retries are the core's concern."""
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """Whether a route would get a command to a chat now."""
 
-    sources: tuple[str, ...]  # the registered names of those whose chats it can reach
+    obstacle: str | None = None  # the cause and the fix; None when it would get through
+    until: float | None = None  # when the way closes by itself
+    should_retry: bool = False  # the obstacle goes by itself soon, so a new chat would be no help
+    workspace: str | None = None  # for `Start`: where the chat would be, which can be wider than the folder asked for
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How an attempt to act on a chat ended.
+
+    sent: handed over, though only a receipt proves it. unknown: may have been handed over.
+    unsent: certainly not; another route or a later try may work. refused: certainly not, and trying again won't help.
+    """
+
+    kind: Literal["sent", "unknown", "unsent", "refused"]
+    reason: str = ""  # a sentence for the user: the cause and the fix
+    chat_id: str | None = None  # of the chat that it started, where the route can tell
+
+
+class Route(Protocol[Carried]):
+    """One way of acting on chats. Order, receipts and retries are left to `replies/`."""
+
     commands: tuple[type[Carried], ...]
-    needs_editor: bool = True  # False for one that runs agents by itself
+    requests: tuple[type[Carried], ...] = ()  # the commands that it can only ask of the agent, at its next tool call
+    survives_lock: bool = True  # of the screen
+    can_answer_question: bool = True  # False if a reply would answer an open question's card blindly
+    may_misaim: bool = False  # the words could land in another chat
+    reaches_all_alike: bool = False  # its reach is the same for every chat, so it need not be asked of each
+    optional_obstacle: str | None = None  # one that is no fault, since not every account is offered this route
 
     @abstractmethod
     async def reach(self, chat: ChatHead | None, kind: type[Carried]) -> Reach:
-        """How such a command would get to `chat` now (with None: to any chat). Quick, and changes nothing."""
+        """Return whether such a command would get to `chat` now, or with None to any. It must change nothing."""
 
     @abstractmethod
     async def run(self, chat: ChatHead, command: Carried) -> Outcome:
         """Hand the command over, at most once. Exceptions are for bugs."""
 
+    def opens_at_turn_end(self, chat: ChatHead) -> bool:
+        """Return whether the obstacle to a reply will go when the chat's running turn completes."""
+        return False
+
+    def opens_after_stop(self, chat: ChatHead) -> bool:
+        """Return whether the obstacle to a reply will also go if that turn is stopped."""
+        return False
+
+    def is_deadline_proven(self, chat: ChatHead) -> bool:
+        """Return whether such a way has been seen to stay open for as long as `Reach.until` says."""
+        return True
+
     async def list_workspaces(self) -> list[str]:
-        """Where it could start a chat now."""
+        """Return the folders in which it could start a chat now."""
         return []
 
     def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
-        """What that chat (with None: a new one) could be set to."""
+        """Return the models or modes on offer for a chat, or with None for a new one."""
         return []
 
     async def settle(self, chat_id: str) -> None:
@@ -279,28 +366,16 @@ class Route(Protocol[Carried]):
         return
 
     async def close(self) -> None:
+        """Release what the route holds."""
         return
 
 
-class KnownChats(Protocol):
-    """What the bridge remembers, as far as a source or route may ask."""
+@dataclass(frozen=True, slots=True)
+class AgentKind:
+    """One kind of agent: where its chats come from, and how commands get to them. `ChatHead.kind` names one."""
 
-    def list_followed(self) -> dict[str, str]:
-        """The chats that have or await a thread, each with the fingerprint of the last view that it shows in full."""
-
-    def find_last_prompt(self, chat_id: str) -> str | None:
-        """The id of the last prompt that the chat's thread has reached."""
-
-    def has_queued_reply(self, chat_id: str) -> bool: ...
-
-    def could_get_reply(self, chat_id: str) -> bool:
-        """Whether the chat has a thread, or may yet get one."""
-
-    def is_unknown(self, chat_id: str) -> bool:
-        """Whether no source can yet say what or where the chat is, as before Cursor has saved all of a new one."""
-
-    async def allows(self, workspace: str | None) -> bool:
-        """Whether a chat in that folder would be mirrored."""
-
-    def ask_of_unlisted(self, find_head: Callable[[str], ChatHead | None]) -> None:
-        """Have `could_get_reply` ask this about any id that no source has listed yet. It must be quick."""
+    name: str
+    label: str  # marks its chats in Discord; empty for no mark
+    make_source: Callable[["App"], Source]
+    routes: Mapping[str, Callable[["App"], Route[Any]]]  # by name. Kinds that give the same name share one route.
+    runs_process: bool = False  # the bridge runs the agent, so it needs no Cursor and sees each turn as it happens

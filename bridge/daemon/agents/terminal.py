@@ -4,36 +4,36 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from bridge.base.live import ChatView, Entry, HookEvent
-from bridge.base.model import Bubble, ChatHead
+from bridge.base.model import Bubble, ChatHead, ChatView, Entry
 from bridge.cursor.database import Stamp, database_stamp
 from bridge.cursor.layouts import agent_store
 from bridge.cursor.locate import locate
 from bridge.cursor.watch.cli_store import CliStore, StoreEnd, read_head, read_unplaced_head
 from bridge.daemon.agents.editor.hooks.state import StoredStatus
-from bridge.daemon.parts import Parts
 from bridge.daemon.protocols import (
     ENDED,
+    Emit,
     Event,
+    HookEvent,
     Listed,
     Phase,
     Snapshot,
     Source,
-    Tell,
     Turn,
     last_turn,
     list_earlier_prompts,
     written_bubbles,
 )
-from bridge.daemon.status.problems import Problem
-from bridge.daemon.timings import Timings
+from bridge.daemon.status.report import Problem
 from bridge.daemon.wording import same_words
+from bridge.daemon.workers import Timings
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError
 
-# --- What a terminal chat's last turn is doing. Its hooks say when turns begin and end, and its store trails them.
-# This file does no I/O and has no clock. The store saves each message whole, so an answer with no call ends a turn.
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 MAY_BE_ASKING = "It may be asking for an approval in its terminal, or that may have been closed."
 SAME_MOMENT_SECONDS = 2
@@ -222,10 +222,6 @@ def _is_answered(end: StoreEnd) -> bool:
     return last.role == "assistant" and not last.tools
 
 
-# --- The `terminal` source: the chats of `agent` in a terminal, from their stores and hooks.
-# `agent -p` leaves the same store, and fires no prompt or `stop` hook. So only those hooks make a chat one of ours, and
-# only its thread keeps it so through a restart.
-
 FAST_POLL_SECONDS = 0.02  # between checks of the files of a chat whose turn runs
 SEARCHES_PER_POLL = 4  # for the store of a chat that a hook has named
 POLLS_PER_SWEEP = 10  # of the idle chats, which only a run without hooks can change unannounced
@@ -261,22 +257,22 @@ class _TerminalChat:
 class TerminalSource(Source):
     """Follows the chats of Cursor's interactive CLI. It does nothing until a hook or a thread names one."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._now = parts, parts.clock.now
-        self._agent_dirs = locate(parts.settings.cursor.data_path).agent_dirs
+    def __init__(self, app: "App") -> None:
+        self._app, self._now = app, app.clock.now
+        self._agent_dirs = locate(app.settings.cursor.data_path).agent_dirs
         self._chats: dict[str, _TerminalChat] = {}
         self._unlocated: dict[str, TerminalTurn] = {}  # named by a hook, and most often the editor's
         self._hints: set[str] = set()
         self._woken = asyncio.Event()
         self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
         self._search_at = self._sweep_at = 0.0
-        parts.hooks.on_event.append(self._apply_hook)
-        parts.hooks.status_readers.append(self._find_stored_status)
-        parts.known.ask_of_unlisted(self._find_unlisted)
-        parts.problems.watch(self._find_problems)
-        parts.sleep.on_waking.append(self._reset_stall_timers)
+        app.hooks.on_event.append(self._apply_hook)
+        app.hooks.status_readers.append(self._find_stored_status)
+        app.directory.ask_of_unlisted(self._find_unlisted)
+        app.problems.watch(self._find_problems)
+        app.sleep.on_waking.append(self._reset_stall_timers)
 
-    async def run(self, emit: Tell) -> None:
+    async def run(self, emit: Emit) -> None:
         await emit(await self._resume_followed())
         while True:
             self._woken.clear()
@@ -305,7 +301,7 @@ class TerminalSource(Source):
     def _find_unlisted(self, chat_id: str) -> ChatHead | None:
         """Find a chat whose `stop` hook comes before it is listed. The chat's folder is made with its first prompt."""
         if agent_store.is_acp_session(self._agent_dirs, chat_id):
-            return ChatHead(chat_id, is_headless=True)
+            return ChatHead(chat_id, kind="headless")
         store = agent_store.locate_stores(self._agent_dirs, [chat_id]).get(chat_id)
         return read_unplaced_head(store, self._agent_dirs) if store else None
 
@@ -315,7 +311,7 @@ class TerminalSource(Source):
             chat.needs_reread, chat.warm_until = True, self._now() + WARM_SECONDS
             self._woken.set()
         elif event.kind != "activity":
-            self._unlocated.setdefault(event.chat_id, TerminalTurn(self._parts.timings)).apply_hook(event)
+            self._unlocated.setdefault(event.chat_id, TerminalTurn(self._app.timings)).apply_hook(event)
             self._search_at = 0
             self._woken.set()
 
@@ -331,16 +327,16 @@ class TerminalSource(Source):
         found = await asyncio.to_thread(agent_store.locate_stores, self._agent_dirs, chat_ids)
         if not (found or self._unlocated):
             return {}
-        editors = await self._parts.disk.find_held(chat_ids)
+        editors = await self._app.disk.find_held(chat_ids)
         for chat_id in editors:
             self._unlocated.pop(chat_id, None)
         return {chat_id: CliStore(path, self._agent_dirs) for chat_id, path in found.items() if chat_id not in editors}
 
     async def _resume_followed(self) -> list[Event]:
         """List the chats that have threads. Those that have changed since are read by the first poll."""
-        followed, events = self._parts.known.list_followed(), list[Event]()
+        followed, events = self._app.directory.list_followed(), list[Event]()
         for chat_id, store in (await self._find_stores(list(followed))).items():
-            turn = self._unlocated.pop(chat_id, None) or TerminalTurn(self._parts.timings)
+            turn = self._unlocated.pop(chat_id, None) or TerminalTurn(self._app.timings)
             chat = self._chats.setdefault(chat_id, _TerminalChat(store, turn))
             chat.warm_until, stamp = self._now() + WARM_SECONDS, database_stamp(store.path)
             left_at = chat.turn.resume(followed[chat_id])
@@ -354,13 +350,13 @@ class TerminalSource(Source):
                 continue
             if view.fingerprint == left_at:
                 chat.stamp, chat.warm_until = stamp, 0
-            elif view.prompts and view.prompts[-1][1] != self._parts.known.find_last_prompt(chat_id):
-                self._parts.hooks.release(chat_id)  # a hook that has waited since before that prompt is out of date
+            elif view.prompts and view.prompts[-1][1] != self._app.directory.find_last_prompt(chat_id):
+                self._app.hooks.release(chat_id)  # a hook that has waited since before that prompt is out of date
         return events
 
     async def _search(self, now: float) -> None:
         """Start to follow each chat that a hook has named, if its store exists by now."""
-        self._search_at = now + self._parts.settings.sync.poll_interval / SEARCHES_PER_POLL
+        self._search_at = now + self._app.settings.sync.poll_interval / SEARCHES_PER_POLL
         for chat_id, store in (await self._find_stores(list(self._unlocated))).items():
             self._chats[chat_id] = _TerminalChat(store, self._unlocated.pop(chat_id), warm_until=now + WARM_SECONDS)
         # One whose store is later still is searched for again at its `stop`.
@@ -370,13 +366,13 @@ class TerminalSource(Source):
 
     async def _poll_chats(self) -> list[Snapshot]:
         """Check the chats that are due, and return the snapshots to emit."""
-        self._parts.sleep.check()
+        self._app.sleep.check()
         if self._unlocated and self._now() >= self._search_at:
             await self._search(self._now())
         now, events = self._now(), []
         is_sweep = now >= self._sweep_at
         if is_sweep:
-            self._sweep_at = now + self._parts.settings.sync.poll_interval * POLLS_PER_SWEEP
+            self._sweep_at = now + self._app.settings.sync.poll_interval * POLLS_PER_SWEEP
         async with self._reading:
             hints, self._hints = self._hints, set()
             for chat_id, chat in list(self._chats.items()):
@@ -417,12 +413,12 @@ class TerminalSource(Source):
         chat.fault = ""
         if prompt := chat.turn.apply_store(end, self._now()):
             # Not `release`: by now, the hook that waits can be this very turn's.
-            self._parts.hooks.waits.see_prompt(end.view.head.id, prompt.text)
+            self._app.hooks.waits.see_prompt(end.view.head.id, prompt.text)
         return chat.turn.take_snapshot(self._now())
 
     def _choose_pause(self) -> float | None:
         """Return the seconds until the next poll, or None if there is no chat to poll."""
-        now, interval = self._now(), self._parts.settings.sync.poll_interval
+        now, interval = self._now(), self._app.settings.sync.poll_interval
         if any(chat.is_running or now < chat.warm_until for chat in self._chats.values()):
             return FAST_POLL_SECONDS
         if self._unlocated:
@@ -441,5 +437,5 @@ class TerminalSource(Source):
         for chat_id, chat in self._chats.items():
             is_lost = not chat.fault and chat.turn.has_lost_turn(self._now())
             detail = NOT_UNDERSTOOD.format(path=chat.store.path) if is_lost else chat.fault
-            if detail and self._parts.known.could_get_reply(chat_id):
+            if detail and self._app.directory.could_get_reply(chat_id):
                 yield Problem(TERMINAL_UNREADABLE.format(detail=detail), "terminal", stops_mirroring=True)

@@ -2,13 +2,13 @@
 
 import logging
 import time
+from typing import TYPE_CHECKING
 
 import discord
 import msgspec
 
 from bridge.base.redact import redact
 from bridge.daemon.discord import api
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.poster import make_nonce
 from bridge.daemon.discord.starter import tags_for
 from bridge.daemon.mirror.binding import Binding, next_step
@@ -18,25 +18,27 @@ from bridge.daemon.protocols import is_long_ended
 from bridge.daemon.store.database import LATE_ENDINGS
 from bridge.errors import SetupError
 
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
+
 log = logging.getLogger(__name__)
 
-
-# --- Notifies the owner, in the channel itself, of a fault that no thread would show.
 
 REPEAT_AFTER_SECONDS = 24 * 3600
 HOLD_TOPIC = "hold"  # the topic of why a channel gets no posts, which is the only notice that such a channel gets
 
 
-async def ping_channel(context: Context, channel_id: int, title: str, text: str, idempotency_key: object) -> None:
+async def ping_channel(app: "App", channel_id: int, title: str, text: str, idempotency_key: object) -> None:
     """Mention the owner in a channel, or in a forum in a post with this title. The key makes the nonce."""
-    channel, owner_id = context.link.channel(channel_id), context.settings.owner_id
+    channel, owner_id = app.link.channel(channel_id), app.settings.owner_id
     text = clip(f"<@{owner_id}> {text}", 2000)
     owner = discord.AllowedMentions(everyone=False, roles=False, users=[discord.Object(owner_id)])
     if isinstance(channel, discord.ForumChannel):
         tags = tags_for(channel, "waiting")
         await channel.create_thread(name=title, content=text, applied_tags=tags, allowed_mentions=owner)
     else:
-        await channel.send(text, allowed_mentions=owner, nonce=make_nonce(context, idempotency_key))
+        await channel.send(text, allowed_mentions=owner, nonce=make_nonce(app, idempotency_key))
 
 
 def _make_notice_key(topic: str, channel_id: int) -> str:
@@ -46,9 +48,9 @@ def _make_notice_key(topic: str, channel_id: int) -> str:
 class Announcer:
     """Posts notices of faults, and keeps each from being repeated."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self.workers = context.workers("A notice", self._step)
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self.workers = app.make_discord_workers("A notice", self._step)
         self._waiting: dict[str, tuple[int, str]] = {}
         self._announced_at: dict[str, float] = {}  # the notice may be that the store cannot be written
         self._backoff_until: dict[str, float] = {}
@@ -66,37 +68,35 @@ class Announcer:
         self._waiting.pop(key, None)
         if self._was_announced_lately(key):
             self._announced_at[key] = time.time() - REPEAT_AFTER_SECONDS
-            await self._context.store.facts.set(key, repr(self._announced_at[key]))
+            await self._app.store.facts.set(key, repr(self._announced_at[key]))
 
     def _was_announced_lately(self, key: str) -> bool:
-        announced_at = self._announced_at.get(key) or float(self._context.store.facts.get(key) or 0)
+        announced_at = self._announced_at.get(key) or float(self._app.store.facts.get(key) or 0)
         return time.time() - announced_at < REPEAT_AFTER_SECONDS
 
     async def _step(self, key: str) -> float | None:
-        context = self._context
+        app = self._app
         if key not in self._waiting:
             return None
-        if not context.link.is_up:
-            return context.timings.retry_first
+        if not app.link.is_up:
+            return app.timings.retry_first
         channel_id, text = self._waiting[key]
-        if context.link.find_hold(channel_id) and key != _make_notice_key(HOLD_TOPIC, channel_id):
+        if app.link.find_hold(channel_id) and key != _make_notice_key(HOLD_TOPIC, channel_id):
             del self._waiting[key]  # it is announced again for as long as it stands
             return None
-        idempotency_key = key, context.store.facts.get(key)
+        idempotency_key = key, app.store.facts.get(key)
         try:
-            await ping_channel(context, channel_id, NOTICE_POST, f"⚠️ {redact(text)}", idempotency_key)
+            await ping_channel(app, channel_id, NOTICE_POST, f"⚠️ {redact(text)}", idempotency_key)
         except (SetupError, discord.Forbidden, discord.NotFound) as error:
             log.debug("A notice cannot be posted: %s", error)  # `status` still shows it
-            self._backoff_until[key] = time.monotonic() + context.timings.slow_retry
+            self._backoff_until[key] = time.monotonic() + app.timings.slow_retry
             self._waiting.pop(key, None)
             return None
         self._waiting.pop(key, None)
         self._announced_at[key] = time.time()
-        await context.store.facts.set(key, repr(time.time()))
+        await app.store.facts.set(key, repr(time.time()))
         return None
 
-
-# --- One ping, in the channel, for all the turns whose endings reach Discord long after they happened.
 
 MAX_GATHERING_SECONDS = 600  # a thread that is held up does not keep the others' news back for longer
 
@@ -104,16 +104,16 @@ MAX_GATHERING_SECONDS = 600  # a thread that is held up does not keep the others
 class LateEndingSummary:
     """Gathers the turns that ended long ago, and pings once for each channel when no more are coming."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self.workers = context.workers("The summary", self._step)
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self.workers = app.make_discord_workers("The summary", self._step)
         # The time of each chat's ending. Stored before its notice is sent, so that a crash loses no ping.
-        self._endings = msgspec.json.decode(context.store.facts.get(LATE_ENDINGS) or "{}", type=dict[str, float])
+        self._endings = msgspec.json.decode(app.store.facts.get(LATE_ENDINGS) or "{}", type=dict[str, float])
         self._first_at = self._last_at = time.monotonic()
 
     def is_late(self, binding: Binding) -> bool:
         """Return whether the chat's current notice reports an ending that is long past."""
-        return is_long_ended(binding.mirror.notice.ended_at, self._context.clock.now(), self._context.timings)
+        return is_long_ended(binding.mirror.notice.ended_at, self._app.clock.now(), self._app.timings)
 
     async def add(self, binding: Binding) -> None:
         """Put a chat's ending into the next summary."""
@@ -130,16 +130,16 @@ class LateEndingSummary:
             self.workers.wake("late endings")
 
     async def _save(self) -> None:
-        await self._context.store.facts.set(LATE_ENDINGS, msgspec.json.encode(self._endings).decode())
+        await self._app.store.facts.set(LATE_ENDINGS, msgspec.json.encode(self._endings).decode())
 
     async def _step(self, _: str) -> float | None:
-        context = self._context
-        if not (self._endings and context.link.is_up):
+        app = self._app
+        if not (self._endings and app.link.is_up):
             return None
         if await self._are_more_coming():
-            return context.timings.retry_first
-        bindings = [context.store.bindings[chat_id] for chat_id in self._endings]
-        bindings = [binding for binding in bindings if not context.link.find_hold(binding.channel_id)]
+            return app.timings.retry_first
+        bindings = [app.store.bindings[chat_id] for chat_id in self._endings]
+        bindings = [binding for binding in bindings if not app.link.find_hold(binding.channel_id)]
         if not bindings:
             return None
         channel_id = bindings[0].channel_id
@@ -150,26 +150,26 @@ class LateEndingSummary:
             if listed:
                 await self._ping(channel_id, late_endings_text(listed), endings)
         except (SetupError, discord.Forbidden, discord.NotFound):
-            return context.timings.slow_retry  # `status` names the permission
+            return app.timings.slow_retry  # `status` names the permission
         self._endings = {chat_id: at for chat_id, at in self._endings.items() if endings.get(chat_id) != at}
         await self._save()
         return 0
 
     async def _ping(self, channel_id: int, text: str, idempotency_key: object) -> None:
         try:
-            await ping_channel(self._context, channel_id, SUMMARY_POST, text, idempotency_key)
+            await ping_channel(self._app, channel_id, SUMMARY_POST, text, idempotency_key)
         except discord.HTTPException as error:
             if not api.is_about_the_message(error):
                 raise
             heading = text.partition("\n")[0]  # without the projects' names, which a filter may have blocked
-            await ping_channel(self._context, channel_id, SUMMARY_POST, heading, idempotency_key)
+            await ping_channel(self._app, channel_id, SUMMARY_POST, heading, idempotency_key)
 
     async def _are_more_coming(self) -> bool:
         """Return whether to hold the summary back for late endings that may still be posted."""
-        store, now = self._context.store, time.monotonic()
+        store, now = self._app.store, time.monotonic()
         if now - self._first_at > MAX_GATHERING_SECONDS:
             return False
-        if now - self._last_at < self._context.timings.summary_wait:
+        if now - self._last_at < self._app.timings.summary_wait:
             return True
         behind = (store.bindings[chat_id] for chat_id in await store.outbox.count_pending())
         return any(self.is_late(binding) and next_step(binding.state, True) != "idle" for binding in behind)

@@ -21,8 +21,6 @@ from discord.http import Route
 log = logging.getLogger(__name__)
 
 
-# --- Where discord.py connects, and what it asks for.
-
 MAX_CONNECTIONS = 32  # without a limit each thread's catch-up opens its own, and macOS allows 256 open files
 MESSAGES_PER_PAGE = 100  # the most that one request for a channel's history gives
 
@@ -83,8 +81,6 @@ def _find_proxy() -> str | None:
     return None
 
 
-# --- Discord's error codes, by meaning.
-
 UNKNOWN_CHANNEL = 10003
 UNKNOWN_MESSAGE = 10008
 TOO_LARGE = 40005
@@ -123,8 +119,6 @@ def is_about_the_message(error: discord.HTTPException) -> bool:
     return names_the_cause and is_refusal(error)
 
 
-# --- What the bot must be allowed in a channel.
-
 ParentChannel = discord.TextChannel | discord.ForumChannel  # one that can hold threads
 
 _REQUIRED_PERMISSIONS = {
@@ -161,11 +155,6 @@ def missing_recommended(channel: ParentChannel, member: discord.Member) -> list[
     needless = "pin_messages" if isinstance(channel, discord.ForumChannel) else None
     return [name for flag, name in _RECOMMENDED_PERMISSIONS.items() if flag != needless and not getattr(granted, flag)]
 
-
-# --- Keeps discord.py from sleeping through a rate limit while other work waits behind the call.
-# discord.py 2.7 holds back the answer to the request that empties a bucket until the bucket's window ends, which for a
-# new thread is five minutes. Its own cure, `max_ratelimit_timeout`, refuses requests that a bucket still has room for.
-# The patch relies on private code, so pyproject.toml pins the version, and `test_buckets.py` notices a change.
 
 MAX_WAIT_SECONDS = 30.0  # for a bucket or after a 429; discord.py takes no less. Past it comes `RateLimited`
 

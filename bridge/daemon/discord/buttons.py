@@ -5,7 +5,7 @@ A stale one does nothing.
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import discord
 from discord import ButtonStyle
@@ -23,7 +23,6 @@ from bridge.daemon.discord.commands.answering import answer, answer_failure, def
 from bridge.daemon.discord.commands.chats import on_chats_page
 from bridge.daemon.discord.commands.files import on_file_menu
 from bridge.daemon.discord.commands.history import on_open_chat
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.offers import on_offer_accepted
 from bridge.daemon.discord.voice import on_transcript_button, on_transcript_form
 from bridge.daemon.mirror.posts import Action, Button, TurnAction, VoiceAction, shown
@@ -33,7 +32,9 @@ from bridge.daemon.replies.notes import note_for
 from bridge.daemon.replies.states import Reply
 from bridge.errors import BridgeError
 
-# --- The form that answers an agent's questions, where they need more than one row of buttons.
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 MAX_LABEL_LENGTH = 45
 MAX_OPTION_LENGTH = 100
@@ -97,8 +98,6 @@ def read_responses(interaction: discord.Interaction) -> tuple[Response, ...]:
     return tuple(responses.values())
 
 
-# --- Dispatches buttons, menus and forms. Each one's id says all it needs, so it survives a restart.
-
 TOO_LATE = "That has been settled already, so nothing was done."
 NO_CHAT = "This thread no longer belongs to a chat, so nothing was done."
 
@@ -123,7 +122,7 @@ BUTTON_LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "drop_words": ("Discard", ButtonStyle.secondary),
 }
 
-Handler = Callable[[Context, discord.Interaction, str], Awaitable[None]]
+Handler = Callable[["App", discord.Interaction, str], Awaitable[None]]
 
 
 def make_button_view(buttons: Iterable[Button]) -> discord.ui.View:
@@ -136,46 +135,46 @@ def make_button_view(buttons: Iterable[Button]) -> discord.ui.View:
     return make_view(items)
 
 
-async def dispatch_component(context: Context, interaction: discord.Interaction) -> None:
+async def dispatch_component(app: "App", interaction: discord.Interaction) -> None:
     """Run the handler that a button's, menu's or form's id names, if its user is allowed, and report any failure."""
     data: Mapping[str, object] = interaction.data or {}
     name, _, subject = str(data.get("custom_id")).partition(":")
     action = next((action for action in BUTTON_LOOKS if action == name), None)
-    if (action is None and name not in _HANDLERS) or not await admit_interaction(context, interaction):
+    if (action is None and name not in _HANDLERS) or not await admit_interaction(app, interaction):
         return
     try:
         if action is None:
-            await _HANDLERS[name](context, interaction, subject)
+            await _HANDLERS[name](app, interaction, subject)
         elif action in get_args(VoiceAction):
-            await on_transcript_button(context, interaction, Button(action, subject))
+            await on_transcript_button(app, interaction, Button(action, subject))
         elif action in get_args(TurnAction):
-            await _on_turn_button(context, interaction, Button(action, subject))
+            await _on_turn_button(app, interaction, Button(action, subject))
         else:
             await interaction.response.defer()
-            if not await _apply_reply_button(context, Button(action, subject)):
+            if not await _apply_reply_button(app, Button(action, subject)):
                 await answer(interaction, TOO_LATE)
     except Exception as error:
         await answer_failure(interaction, error)
 
 
-def _find_chat_id(context: Context, interaction: discord.Interaction) -> str:
-    if binding := context.store.bindings.of_thread(interaction.channel_id):
+def _find_chat_id(app: "App", interaction: discord.Interaction) -> str:
+    if binding := app.store.bindings.of_thread(interaction.channel_id):
         return binding.chat_id
     raise BridgeError(NO_CHAT)
 
 
-async def _on_turn_button(context: Context, interaction: discord.Interaction, button: Button) -> None:
+async def _on_turn_button(app: "App", interaction: discord.Interaction, button: Button) -> None:
     """Handle a button that acts on the agent's turn, such as Stop, Approve or Continue."""
-    chat_id, turns = _find_chat_id(context, interaction), context.agents.turns
+    chat_id, turns = _find_chat_id(app, interaction), app.presses
     action, subject = button.action, button.subject
     if action == "form":
         await interaction.response.send_modal(make_question_form(turns.find_question(chat_id, subject), subject))
         return
     await defer(interaction)
     if action == "continue":
-        await answer_continued(context, interaction, await context.agents.continuations.press(chat_id, subject))
+        await answer_continued(app, interaction, await app.continuations.press(chat_id, subject))
     elif action == "stop":
-        await stop_turn(context, interaction, chat_id, subject)
+        await stop_turn(app, interaction, chat_id, subject)
     elif action == "redirect":
         await answer(interaction, await turns.redirect(chat_id, subject))
     elif action in ("pick", "always", "decline"):
@@ -185,16 +184,16 @@ async def _on_turn_button(context: Context, interaction: discord.Interaction, bu
         await answer(interaction, await turns.decide(chat_id, subject, approves=action != "reject"))
 
 
-async def _on_question_form(context: Context, interaction: discord.Interaction, subject: str) -> None:
+async def _on_question_form(app: "App", interaction: discord.Interaction, subject: str) -> None:
     """Give the agent the answers from a submitted question form."""
     await defer(interaction)
-    chat_id, responses = _find_chat_id(context, interaction), read_responses(interaction)
-    await answer(interaction, await context.agents.turns.answer(chat_id, subject, responses))
+    chat_id, responses = _find_chat_id(app, interaction), read_responses(interaction)
+    await answer(interaction, await app.presses.answer(chat_id, subject, responses))
 
 
-async def _apply_reply_button(context: Context, button: Button) -> bool:
+async def _apply_reply_button(app: "App", button: Button) -> bool:
     """Apply a button under a waiting or unconfirmed reply. Return False if its note no longer has that button."""
-    reply_id, now = button.subject.partition(".")[0], context.clock.now()
+    reply_id, now = button.subject.partition(".")[0], app.clock.now()
 
     def decide(replies: list[Reply]) -> list[Reply]:
         replies = [each for each in replies if each.id >= int(reply_id) and each.is_open]
@@ -208,8 +207,8 @@ async def _apply_reply_button(context: Context, button: Button) -> bool:
         change = states.retry if button.action == "retry" else states.withdraw
         return [change(each, now) for each in replies if each.batch == replies[0].batch and each.state == "unconfirmed"]
 
-    reply = context.store.inbox.get(int(reply_id)) if reply_id.isdecimal() else None
-    return reply is not None and bool(await context.store.inbox.change_several(reply.chat_id, decide))
+    reply = app.store.inbox.get(int(reply_id)) if reply_id.isdecimal() else None
+    return reply is not None and bool(await app.store.inbox.change_several(reply.chat_id, decide))
 
 
 # By the first part of an id, for everything but the buttons of posts. The ids are in messages that were sent long ago.

@@ -5,6 +5,7 @@ import contextlib
 import re
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import aiohttp
 import discord
@@ -13,13 +14,14 @@ from bridge.base.paths import atomic_file, private_dir
 from bridge.daemon.agents.remote.connection import HostError
 from bridge.daemon.agents.remote.hosts import FileUploader
 from bridge.daemon.discord import api
-from bridge.daemon.discord.context import Context
 from bridge.daemon.mirror.markdown import clip
 from bridge.daemon.mirror.progress import without_progress
 from bridge.daemon.wording import ATTACHED
 from bridge.errors import BridgeError
 
-# --- Recognises and strips mentions of the bot, which people use to learn what it does. They mean nothing to agents.
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 MENTION_IN_THREAD = (
     "There is no need to mention me: all that you write here goes to this chat's agent. `/help` lists the rest."
@@ -48,8 +50,6 @@ def only_calls_bot(message: discord.Message, bot_id: int) -> bool:
     return has_no_task and is_mentioned(message, bot_id)
 
 
-# --- Turns what people really send (screenshots, long pastes, forwards, replies) into the text for the agent.
-
 MAX_FILES = 10
 MAX_FILE_BYTES = 100 * 1024 * 1024
 MAX_TEXT_BYTES = 200_000  # a longer message.txt is passed by path: the Desktop Bridge takes 256 KiB
@@ -70,12 +70,12 @@ class Undeliverable(BridgeError):
     """A message cannot be passed to an agent. The error's text says why, for the user."""
 
 
-async def compose(context: Context, message: discord.Message, courier: FileUploader | None, earlier: str = "") -> str:
+async def compose(app: "App", message: discord.Message, courier: FileUploader | None, earlier: str = "") -> str:
     """Return a message's text for the agent, once its files are saved here or have gone by `courier`.
 
     For an edited message, `earlier` is what this returned before, and the files that it names are not fetched again.
     """
-    bot_id = context.link.bot_id
+    bot_id = app.link.bot_id
     if is_voice_note(message):
         raise Undeliverable(VOICE_NEEDS_THREAD)
     files = list_attachments(message)
@@ -91,16 +91,16 @@ async def compose(context: Context, message: discord.Message, courier: FileUploa
     paths: list[Path | str] = list(saved)
     for number, file in enumerate(files, 1):
         if _is_long_paste(file):
-            words.append((await download_attachment(context, message, file)).decode("utf-8-sig", errors="replace"))
+            words.append((await download_attachment(app, message, file)).decode("utf-8-sig", errors="replace"))
         elif not saved:
             name, data = (
                 f"{message.id}-{number}{_safe_suffix(file.filename)}",
-                await download_attachment(context, message, file),
+                await download_attachment(app, message, file),
             )
             if courier:
                 paths.append(await _copy_to_host(data, name, courier))
             else:
-                paths.append(await _save_file(data, private_dir(context.attachments) / name))
+                paths.append(await _save_file(data, private_dir(app.attachments) / name))
     blocks = [text for text in words if text.strip()]
     if paths:
         blocks.append("\n".join(f"{ATTACHED}{path}" for path in paths))
@@ -158,14 +158,14 @@ def _safe_suffix(filename: str) -> str:
     return found[0].lower() if found else ".bin"
 
 
-async def download_attachment(context: Context, message: discord.Message, file: discord.Attachment) -> bytes:
+async def download_attachment(app: "App", message: discord.Message, file: discord.Attachment) -> bytes:
     """Fetch a message's file, or raise Undeliverable after a few tries, since later replies wait behind it.
 
     If Discord cannot be reached at all, that error comes through instead, and the caller tries again later.
     """
     for attempt in range(DOWNLOAD_TRIES):
         if attempt:
-            await asyncio.sleep(context.timings.retry_first * 2**attempt)
+            await asyncio.sleep(app.timings.retry_first * 2**attempt)
         try:
             async with asyncio.timeout(DOWNLOAD_TIMEOUT_SECONDS + file.size / MIN_BYTES_A_SECOND):
                 return await file.read()
@@ -174,7 +174,7 @@ async def download_attachment(context: Context, message: discord.Message, file: 
         except (discord.HTTPException, aiohttp.ClientError, OSError):
             continue
     try:
-        await context.link.place(message.channel.id).fetch_message(message.id)
+        await app.link.place(message.channel.id).fetch_message(message.id)
     except discord.NotFound as error:
         if error.code != api.UNKNOWN_MESSAGE:
             raise

@@ -19,8 +19,8 @@ from bridge.daemon.discord.api import (
     use_endpoints,
 )
 from bridge.daemon.settings import Settings
-from bridge.daemon.status.problems import Problem
-from bridge.daemon.timings import Timings
+from bridge.daemon.status.report import Problem
+from bridge.daemon.workers import Timings
 from bridge.errors import SetupError
 
 log = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import aiohttp
 import discord
@@ -14,43 +14,44 @@ from bridge.daemon.discord import api
 from bridge.daemon.discord.access import find_channel_id
 from bridge.daemon.discord.api import MESSAGES_PER_PAGE
 from bridge.daemon.discord.commands.answering import NO_MENTIONS
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.poster import is_from_bot, require_history, send_recreatable
 from bridge.daemon.discord.starter import list_forum_posts, tags_for
 from bridge.daemon.mirror import overview
 from bridge.daemon.mirror.overview import MARK, OVERVIEW_POST, Signature
-from bridge.daemon.status.problems import Problem
+from bridge.daemon.status.report import Problem
 from bridge.daemon.store.database import HAD_RIVAL
 from bridge.errors import SetupError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 log = logging.getLogger(__name__)
 
 
-# --- Where a channel's overview is: one message, or in a forum one post. If there are ever two, the older one counts.
-
 OVERVIEW_LOOKBACK = 3000
 
 
-def is_overview(context: Context, message: discord.Message) -> bool:
+def is_overview(app: "App", message: discord.Message) -> bool:
     """Return whether a message is an overview. None in a chat's thread is, since an agent could imitate one."""
-    is_in_a_chat = context.store.bindings.of_thread(message.channel.id) is not None
-    return is_from_bot(context, message) and message.content.endswith(MARK) and not is_in_a_chat
+    is_in_a_chat = app.store.bindings.of_thread(message.channel.id) is not None
+    return is_from_bot(app, message) and message.content.endswith(MARK) and not is_in_a_chat
 
 
 class OverviewMessage:
     """Finds, posts, edits and pins one channel's overview."""
 
-    def __init__(self, context: Context, channel_id: int) -> None:
-        self._context, self.channel_id = context, channel_id
+    def __init__(self, app: "App", channel_id: int) -> None:
+        self._app, self.channel_id = app, channel_id
         self._fact = f"overview:{channel_id}"
         # Of its channel or post, and of the message. Both are 0 before the first.
-        self._place_id, self.id = map(int, (context.store.facts.get(self._fact) or "0 0").split())
+        self._place_id, self.id = map(int, (app.store.facts.get(self._fact) or "0 0").split())
         self._lookback = OVERVIEW_LOOKBACK  # after a search in vain, only a new message can be an overview
 
     @property
     def is_remembered(self) -> bool:
         """Whether this store has written to this message before."""
-        return self._context.store.facts.get(self._fact) == f"{self._place_id} {self.id}"
+        return self._app.store.facts.get(self._fact) == f"{self._place_id} {self.id}"
 
     def depends_on(self, deleted_id: int) -> bool:
         """Return whether a deleted id is that of the overview, or of the post that holds it."""
@@ -60,7 +61,7 @@ class OverviewMessage:
         """Return the overview as it is now, whichever machine wrote it."""
         if self.id:
             with contextlib.suppress(discord.NotFound):
-                return await self._context.link.place(self._place_id).fetch_message(self.id)
+                return await self._app.link.place(self._place_id).fetch_message(self.id)
         if found := await self._search(self._lookback):
             self._follow(found)
         else:
@@ -69,9 +70,9 @@ class OverviewMessage:
 
     async def make(self, text: str) -> discord.Message | None:
         """Post a new overview. Return an older one if another machine has just done the same."""
-        context = self._context
-        channel = context.link.channel(self.channel_id)
-        require_history(context, channel.id)
+        app = self._app
+        channel = app.link.channel(self.channel_id)
+        require_history(app, channel.id)
         place = channel if isinstance(channel, discord.TextChannel) else await self._find_own_post()
         if place is None:
             assert isinstance(channel, discord.ForumChannel)
@@ -80,14 +81,14 @@ class OverviewMessage:
                 name=OVERVIEW_POST, content=text, applied_tags=tags, auto_archive_duration=10080, silent=True
             )
         else:
-            message = await send_recreatable(context, place, text, self._fact, self._place_id, self.id)
+            message = await send_recreatable(app, place, text, self._fact, self._place_id, self.id)
         self._follow(message)
         oldest = await self._search(MESSAGES_PER_PAGE)
         return oldest if oldest and oldest.id < message.id else None
 
     async def give_way_to(self, older: discord.Message, delete_own: bool) -> None:
         """Use an older overview from now on, and with `delete_own`, delete the one that we made."""
-        link = self._context.link
+        link = self._app.link
         if delete_own and self.id > older.id:
             with contextlib.suppress(discord.NotFound, discord.Forbidden):
                 await link.place(self._place_id).get_partial_message(self.id).delete()
@@ -99,7 +100,7 @@ class OverviewMessage:
         """Replace the overview's text, reopening its post if need be. Return False if there is no message to edit."""
         if not self.id:
             return False
-        link = self._context.link
+        link = self._app.link
         message = link.place(self._place_id).get_partial_message(self.id)
         try:
             try:
@@ -117,7 +118,7 @@ class OverviewMessage:
 
     async def remember_and_pin(self) -> None:
         """Store the overview's id, and pin it once. That is as soon as the bot may, and never after a user's unpin."""
-        link, facts = self._context.link, self._context.store.facts
+        link, facts = self._app.link, self._app.store.facts
         await facts.set(self._fact, f"{self._place_id} {self.id}")
         is_post, pinned = self._place_id != self.channel_id, f"pinned:{self.channel_id}"
         may_pin = link.may(self.channel_id, "manage_threads" if is_post else "pin_messages")
@@ -141,13 +142,13 @@ class OverviewMessage:
 
     async def _search(self, lookback: int) -> discord.Message | None:
         """Look for an overview among the channel's last `lookback` messages or archived posts."""
-        context = self._context
-        channel = context.link.channel(self.channel_id)
-        require_history(context, channel.id)
+        app = self._app
+        channel = app.link.channel(self.channel_id)
+        require_history(app, channel.id)
         if isinstance(channel, discord.TextChannel):
             return await self._search_in(channel, lookback)
         for post in await list_forum_posts(channel, lookback):
-            is_named_so = post.owner_id == context.link.bot_id and post.name == OVERVIEW_POST
+            is_named_so = post.owner_id == app.link.bot_id and post.name == OVERVIEW_POST
             if (is_named_so or post.id == self._place_id) and (found := await self._search_in(post, MESSAGES_PER_PAGE)):
                 return found
         return None
@@ -157,7 +158,7 @@ class OverviewMessage:
         found, seen = None, 0
         async for message in place.history(limit=lookback):
             seen += 1
-            if is_overview(self._context, message):
+            if is_overview(self._app, message):
                 found = message
             if found and seen >= MESSAGES_PER_PAGE:
                 break
@@ -168,15 +169,11 @@ class OverviewMessage:
         if not self._place_id:
             return None
         try:
-            post = await self._context.link.client.fetch_channel(self._place_id)
+            post = await self._app.link.client.fetch_channel(self._place_id)
         except discord.NotFound:
             return None
         return post if isinstance(post, discord.Thread) else None
 
-
-# --- Keeps two machines that share a bot out of one channel. The one whose signature is on the overview has it.
-# `daemon/mirror/overview.py` has the rules. A bridge that finds a channel taken does nothing there, and goes on
-# looking.
 
 DELETION_GRACE_SECONDS = 5.0  # for a holder that is running to put its deleted overview back
 
@@ -203,12 +200,11 @@ class _Claim:
 class Claims:
     """Finds out which machine holds each channel, and writes the overview in those that this one holds."""
 
-    def __init__(self, context: Context, signature: Signature, on_change: Callable[[], None]) -> None:
-        self._context, self.signature, self._on_change = context, signature, on_change
-        self._claims = {each: _Claim(OverviewMessage(context, each)) for each in context.settings.channel_ids}
-        self._workers = context.workers("Looking for another machine", self._step)
+    def __init__(self, app: "App") -> None:
+        self._app, self.signature = app, app.signature
+        self._claims = {each: _Claim(OverviewMessage(app, each)) for each in app.settings.channel_ids}
+        self._workers = app.make_discord_workers("Looking for another machine", self._step)
         self.unsigned: set[int] = set()  # channels whose overview must be written again
-        context.on_deleted.append(self._note_deleted)
 
     def is_inherited(self, channel_id: int) -> bool:
         """Return whether the channel's overview, and so its threads, have been another machine's."""
@@ -218,7 +214,7 @@ class Claims:
         """Take note of a new or edited message, which may be an overview that another machine has written."""
         channel_id = find_channel_id(message)
         claim = self._claims.get(channel_id)
-        if claim is None or not is_overview(self._context, message) or self.signature.text in message.content:
+        if claim is None or not is_overview(self._app, message) or self.signature.text in message.content:
             return
         if claim.message.id and message.id > claim.message.id:
             self.unsigned.add(channel_id)  # its writer has missed the older one, and will see our edit
@@ -227,12 +223,13 @@ class Claims:
             claim.older_overview = message
         self._workers.wake(str(channel_id))
 
-    def _note_deleted(self, deleted_id: int) -> None:
+    def note_deleted(self, deleted_id: int) -> None:
+        """Look again at a channel whose overview, or the post that holds it, has been deleted."""
         for channel_id, claim in self._claims.items():
             if not claim.message.depends_on(deleted_id) and claim.message.id:  # else its id may be on its way to us
                 continue
             self.unsigned.add(channel_id)
-            if channel_id in self._context.link.taken_channels:
+            if channel_id in self._app.link.taken_channels:
                 claim.check_after = time.monotonic() + DELETION_GRACE_SECONDS
                 self._workers.wake(str(channel_id))
 
@@ -244,7 +241,7 @@ class Claims:
 
     async def write(self, channel_id: int, text: str, is_check_in: bool) -> None:
         """Write a channel's overview, unless the channel turns out to be another machine's."""
-        claim, link = self._claims[channel_id], self._context.link
+        claim, link = self._claims[channel_id], self._app.link
         async with claim.lock:
             if is_check_in and claim.has_signed:  # Discord promises no event
                 await self._check_and_notify(channel_id)
@@ -265,31 +262,31 @@ class Claims:
 
     async def sign_off(self, channel_id: int, text: str) -> None:
         """Write the overview a last time before stopping, if this machine holds the channel."""
-        if channel_id in self._context.link.own_channels:
+        if channel_id in self._app.link.own_channels:
             await self._claims[channel_id].message.edit(text)
 
     async def _step(self, key: str) -> float | None:
-        context, channel_id = self._context, int(key)
+        app, channel_id = self._app, int(key)
         claim = self._claims[channel_id]
-        if not context.link.is_up:
-            return context.timings.retry_first
+        if not app.link.is_up:
+            return app.timings.retry_first
         if (wait := claim.check_after - time.monotonic()) > 0:
             return wait
         async with claim.lock:
             await self._check_and_notify(channel_id)
-        return context.timings.slow_retry if channel_id in context.link.taken_channels else None
+        return app.timings.slow_retry if channel_id in app.link.taken_channels else None
 
     async def _check_and_notify(self, channel_id: int) -> None:
         """Find out who holds a channel, and call `on_change` if it has been taken or freed."""
-        taken = self._context.link.taken_channels
+        taken = self._app.link.taken_channels
         was_taken = channel_id in taken
         await self._check_holder(channel_id)
         if was_taken != (channel_id in taken):
-            self._on_change()
+            self._app.discord.start_over()
 
     async def _check_holder(self, channel_id: int) -> None:
         """Read a channel's overview, and record who holds the channel. Call with the claim's lock held."""
-        claim, link = self._claims[channel_id], self._context.link
+        claim, link = self._claims[channel_id], self._app.link
         if older := claim.older_overview:
             await claim.message.give_way_to(older, delete_own=channel_id not in link.taken_channels)
             claim.older_overview = None
@@ -300,16 +297,16 @@ class Claims:
         else:
             link.own_channels.add(channel_id)
         if claim.is_inherited:
-            await self._context.store.facts.set(f"{HAD_RIVAL}{channel_id}", "yes")
+            await self._app.store.facts.set(f"{HAD_RIVAL}{channel_id}", "yes")
 
     def _decide_holder(self, channel_id: int, message: discord.Message | None) -> None:
         """Decide from the overview's signature and age whether another machine holds the channel."""
-        claim, link, own = self._claims[channel_id], self._context.link, self.signature
+        claim, link, own = self._claims[channel_id], self._app.link, self.signature
         is_first_check, claim.has_checked = not claim.has_checked, True
         holder = overview.read_signature(message.content) if message else None
         if message and holder and overview.is_rival(holder, own, claim.has_signed, claim.message.is_remembered):
             claim.is_inherited = True
-            silence = self._context.clock.now() - (message.edited_at or message.created_at).timestamp()
+            silence = self._app.clock.now() - (message.edited_at or message.created_at).timestamp()
             if not overview.has_lapsed(message.content, silence, is_first_check):
                 self._stand_down(channel_id, holder)
                 return
@@ -320,14 +317,12 @@ class Claims:
 
     def _stand_down(self, channel_id: int, holder: Signature) -> None:
         """Mark a channel as another machine's, and keep checking whether it comes free."""
-        link = self._context.link
+        link = self._app.link
         why = CHANNEL_TAKEN.format(holder=holder.name, own=self.signature.name, channel=link.channel(channel_id).name)
         if channel_id not in link.taken_channels:
             self._workers.wake(str(channel_id))
         link.taken_channels[channel_id] = why
 
-
-# --- Keeps each channel's overview current: when an agent's state changes, and now and then to show that we are here.
 
 CHECK_IN_SECONDS = 600.0
 SIGN_OFF_SECONDS = 3
@@ -347,22 +342,22 @@ class _OverviewState:
 class Overviews:
     """Decides when each channel's overview is written, and what it says."""
 
-    def __init__(self, context: Context, claims: Claims) -> None:
-        self._context, self._claims = context, claims
-        self._states = {str(channel_id): _OverviewState(channel_id) for channel_id in context.settings.channel_ids}
-        self._workers = context.workers("The overview", self._step)
+    def __init__(self, app: "App") -> None:
+        self._app, self._claims = app, app.discord.claims
+        self._states = {str(channel_id): _OverviewState(channel_id) for channel_id in app.settings.channel_ids}
+        self._workers = app.make_discord_workers("The overview", self._step)
         self._is_stale = True
         self._has_trouble = False
-        context.store.listeners.append(self._mark_stale)
+        app.store.listeners.append(self._mark_stale)
 
     def tick(self, has_trouble: bool) -> None:
         """Wake the overviews that are out of date. Called at each poll, which gathers many changes into one edit."""
-        if not self._context.link.is_up:
+        if not self._app.link.is_up:
             return
         is_stale, self._is_stale = self._is_stale or has_trouble != self._has_trouble, False
         self._has_trouble = has_trouble
         for key, state in self._states.items():
-            hold = self._context.link.find_hold(state.channel_id)
+            hold = self._app.link.find_hold(state.channel_id)
             if is_stale or hold != state.hold or _is_check_in_due(state) or state.channel_id in self._claims.unsigned:
                 self._workers.wake(key)
             state.hold = hold
@@ -370,7 +365,7 @@ class Overviews:
     async def sign_off(self) -> None:
         """Mark every overview as stopped. If this fails, the missed check-in says as much."""
         await self._workers.close()
-        if self._context.link.is_up:
+        if self._app.link.is_up:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(SIGN_OFF_SECONDS):
                     await asyncio.gather(*map(self._sign_off, self._states.values()))
@@ -386,19 +381,19 @@ class Overviews:
         self._is_stale = True
 
     def _describe_agents(self, state: _OverviewState) -> str:
-        if self._context.link.find_hold(state.channel_id):
+        if self._app.link.find_hold(state.channel_id):
             return overview.HIDDEN_AGENTS
-        here = (each for each in self._context.agents.bindings() if each.channel_id == state.channel_id)
+        here = (each for each in self._app.directory.list_bindings() if each.channel_id == state.channel_id)
         return overview.agents_text(here, self._has_trouble)
 
     async def _step(self, key: str) -> float | None:
-        context, state = self._context, self._states[key]
+        app, state = self._app, self._states[key]
         if (wait := state.backoff_until - time.monotonic()) > 0:
             return wait
-        if state.channel_id in context.link.taken_channels:
-            context.problems.clear(f"overview:{key}")
+        if state.channel_id in app.link.taken_channels:
+            app.problems.clear(f"overview:{key}")
             return None
-        if not context.link.is_up or context.link.is_counting(state.channel_id):
+        if not app.link.is_up or app.link.is_counting(state.channel_id):
             self._is_stale = True
             return None
         agents, now = self._describe_agents(state), time.time()
@@ -414,15 +409,15 @@ class Overviews:
             pause = limit.retry_after
         except (SetupError, discord.HTTPException) as error:
             if isinstance(error, discord.HTTPException):
-                context.link.check_token(error)
+                app.link.check_token(error)
                 if error.status >= 500:
                     raise
             problem = f"The overview in <#{key}> cannot be kept current. {getattr(error, 'text', error)}"
-            context.problems.set(f"overview:{key}", Problem(problem))
-            pause = context.timings.slow_retry
+            app.problems.set(f"overview:{key}", Problem(problem))
+            pause = app.timings.slow_retry
         else:
-            context.problems.clear(f"overview:{key}")
-            state.agents, pause = agents, context.timings.progress_every
+            app.problems.clear(f"overview:{key}")
+            state.agents, pause = agents, app.timings.progress_every
         state.backoff_until = time.monotonic() + pause
         return pause
 

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import discord
 
@@ -13,8 +13,6 @@ from bridge.daemon.discord import api
 from bridge.daemon.discord.api import EmptyBucket, without_waiting
 from bridge.daemon.discord.buttons import make_button_view
 from bridge.daemon.discord.commands.answering import NO_MENTIONS
-from bridge.daemon.discord.context import Context
-from bridge.daemon.discord.uploads import attach_upload
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip, length
 from bridge.daemon.mirror.posts import CONSENTS, Post, join_posts
@@ -25,11 +23,12 @@ from bridge.daemon.store.outbox import PostRow
 from bridge.daemon.wording import digest, hash_message
 from bridge.errors import SetupError
 
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
+
 log = logging.getLogger(__name__)
 
-
-# --- What a thread shows in place of a post that Discord refuses, so that it holds up no later one.
-# Each fallback leaves out something of the post, and so has none of its `CONSENTS`: nobody should approve unread.
 
 STAND_IN = "⚠️ Discord has not taken this message yet. The bridge keeps trying."
 AS_FILE = "📎 Discord would not take this message as text, so here it is as a file."
@@ -112,99 +111,89 @@ def _without_consents(post: Post) -> Post:
     return replace(post, buttons=tuple(button for button in post.buttons if button.action not in CONSENTS))
 
 
-# --- Sends, edits and deletes one message, exactly once.
-# A failure may be the post's, and must then hold up no other, or the thread's, and must then lose nothing. Where
-# Discord does not say which, a stand-in decides: if that plain line is taken, the thread works, and the post is tried
-# as an edit.
-
-
 class _UnclearRefusal(Exception):
     """Discord refused a post in words that it also uses for a loss of access."""
 
 
-def make_nonce(context: Context, *parts: object) -> str:
+def make_nonce(app: "App", *parts: object) -> str:
     """Return the nonce by which Discord knows a repeated send: the same for the same parts and store."""
-    return digest(context.store.facts.get(STORE_ID), *parts)
+    return digest(app.store.facts.get(STORE_ID), *parts)
 
 
-async def send_recreatable(
-    context: Context, place: discord.abc.Messageable, text: str, *parts: object
-) -> discord.Message:
+async def send_recreatable(app: "App", place: discord.abc.Messageable, text: str, *parts: object) -> discord.Message:
     """Send a silent message that is posted anew if it was deleted. The caller has looked for it in the history."""
     try:
-        return await place.send(text, nonce=make_nonce(context, *parts), silent=True)
+        return await place.send(text, nonce=make_nonce(app, *parts), silent=True)
     except discord.NotFound as error:
         if error.code != api.UNKNOWN_MESSAGE:
             raise
     return await place.send(text, silent=True)  # Discord refuses the nonce of a deleted message
 
 
-def is_from_bot(context: Context, message: discord.Message) -> bool:
+def is_from_bot(app: "App", message: discord.Message) -> bool:
     """Return whether the bot wrote a message, as opposed to a user, a webhook or Discord itself."""
     is_plain = message.type in (discord.MessageType.default, discord.MessageType.reply)
-    return is_plain and message.author.id == context.link.bot_id and not message.webhook_id
+    return is_plain and message.author.id == app.link.bot_id and not message.webhook_id
 
 
-def require_history(context: Context, channel_id: int) -> None:
+def require_history(app: "App", channel_id: int) -> None:
     """Raise SetupError unless the bot may read a channel's history.
 
     Without the permission Discord lists no messages, which would pass for "it was not sent".
     """
-    if not context.link.may(channel_id, "read_message_history"):
-        raise SetupError(context.link.find_access_problem(channel_id))
+    if not app.link.may(channel_id, "read_message_history"):
+        raise SetupError(app.link.find_access_problem(channel_id))
 
 
 async def resolve_unconfirmed_send(
-    context: Context, binding: Binding, thread: discord.PartialMessageable, row: PostRow
+    app: "App", binding: Binding, thread: discord.PartialMessageable, row: PostRow
 ) -> None:
     """Find out from the thread's history whether an interrupted send arrived, and record the answer.
 
     The nonce cannot tell, since Discord forgets it after a few minutes.
     """
-    require_history(context, binding.channel_id)
+    require_history(app, binding.channel_id)
     async for message in thread.history(limit=None, after=discord.Object(max(binding.posted_up_to, thread.id))):
-        if is_from_bot(context, message) and hash_message(message.content) == row.attempt:
-            await context.store.outbox.mark_sent(row, message.id)
+        if is_from_bot(app, message) and hash_message(message.content) == row.attempt:
+            await app.store.outbox.mark_sent(row, message.id)
             return
-    await context.store.outbox.mark_not_sent(row.chat_id)
+    await app.store.outbox.mark_not_sent(row.chat_id)
 
 
-async def send_row(context: Context, binding: Binding, thread: discord.PartialMessageable, row: PostRow) -> None:
+async def send_row(app: "App", binding: Binding, thread: discord.PartialMessageable, row: PostRow) -> None:
     """Send a row's post as a new message, or a fallback or a stand-in if Discord refuses it."""
     try:
-        if not await _write_with_fallbacks(
-            context, binding, row, lambda form: _send_once(context, thread, [row], form)
-        ):
-            await context.store.outbox.mark_done(row)
+        if not await _write_with_fallbacks(app, binding, row, lambda form: _send_once(app, thread, [row], form)):
+            await app.store.outbox.mark_done(row)
     except _UnclearRefusal:
-        await send_stand_in(context, thread, row)
+        await send_stand_in(app, thread, row)
 
 
-async def send_stand_in(context: Context, thread: discord.PartialMessageable, row: PostRow) -> None:
+async def send_stand_in(app: "App", thread: discord.PartialMessageable, row: PostRow) -> None:
     """Send a plain line to keep a post's place. Its row stays due, now as an edit."""
     assert row.post
-    await _send_once(context, thread, [row], make_stand_in(row.post), is_stand_in=True)
+    await _send_once(app, thread, [row], make_stand_in(row.post), is_stand_in=True)
 
 
 async def send_packed(
-    context: Context, binding: Binding, thread: discord.PartialMessageable, rows: Sequence[PostRow]
+    app: "App", binding: Binding, thread: discord.PartialMessageable, rows: Sequence[PostRow]
 ) -> bool:
     """Send the rows as one message. Return False if Discord refuses something in it."""
     try:
-        await _send_once(context, thread, rows, join_posts([row.post for row in rows if row.post]))
+        await _send_once(app, thread, rows, join_posts([row.post for row in rows if row.post]))
     except discord.HTTPException as error:
-        if not _may_be_about_the_post(context, binding, error):
+        if not _may_be_about_the_post(app, binding, error):
             raise
         return False
     return True
 
 
-async def edit_or_delete(context: Context, binding: Binding, thread: discord.PartialMessageable, row: PostRow) -> None:
+async def edit_or_delete(app: "App", binding: Binding, thread: discord.PartialMessageable, row: PostRow) -> None:
     """Edit or delete a row's message. Any other posts that are packed into it stay."""
-    outbox, others = context.store.outbox, await _list_other_rows(context, row)
+    outbox, others = app.store.outbox, await _list_other_rows(app, row)
     if row.post:
         try:
-            await _write_with_fallbacks(context, binding, row, lambda form: _rewrite_message(thread, row, form, others))
+            await _write_with_fallbacks(app, binding, row, lambda form: _rewrite_message(thread, row, form, others))
         except _UnclearRefusal:
             await _rewrite_message(thread, row, make_stand_in(row.post), others)
             await outbox.note_stand_in(row)
@@ -219,34 +208,34 @@ async def edit_or_delete(context: Context, binding: Binding, thread: discord.Par
     await outbox.mark_deleted(row)
 
 
-async def append_posts(context: Context, thread: discord.PartialMessageable, row: PostRow) -> bool:
+async def append_posts(app: "App", thread: discord.PartialMessageable, row: PostRow) -> bool:
     """Append new posts to an existing message. Return False if Discord refuses, and they are to be sent instead."""
-    others = await _list_other_rows(context, row)
+    others = await _list_other_rows(app, row)
     try:
         await _rewrite_message(thread, row, row.post, others)
     except discord.HTTPException as error:
         if not api.is_refusal(error):
             raise
-        await context.store.outbox.undo_append(row.chat_id)
+        await app.store.outbox.undo_append(row.chat_id)
         return False
-    await context.store.outbox.mark_done(row, others)
+    await app.store.outbox.mark_done(row, others)
     return True
 
 
-async def cancel_append(context: Context, thread: discord.PartialMessageable, row: PostRow) -> None:
+async def cancel_append(app: "App", thread: discord.PartialMessageable, row: PostRow) -> None:
     """Have posts sent instead of appended. Their message is restored first, since a failed edit may have landed."""
     await _rewrite_message(
-        thread, row, None, [other for other in await _list_other_rows(context, row) if not other.is_appending]
+        thread, row, None, [other for other in await _list_other_rows(app, row) if not other.is_appending]
     )
-    await context.store.outbox.undo_append(row.chat_id)
+    await app.store.outbox.undo_append(row.chat_id)
 
 
-async def erase_titles(context: Context, binding: Binding, thread: discord.PartialMessageable) -> None:
+async def erase_titles(app: "App", binding: Binding, thread: discord.PartialMessageable) -> None:
     """Edit the chat's stale titles out of our messages. The store has shed their text, so the history is read."""
-    require_history(context, binding.channel_id)
+    require_history(app, binding.channel_id)
     async for message in thread.history(limit=None):
         text = replace_titles(message.content, binding.stale_titles, binding.title)
-        if is_from_bot(context, message) and text != message.content:
+        if is_from_bot(app, message) and text != message.content:
             try:
                 await message.edit(content=clip(text, MESSAGE_LIMIT), allowed_mentions=NO_MENTIONS)
             except discord.NotFound as error:
@@ -256,12 +245,12 @@ async def erase_titles(context: Context, binding: Binding, thread: discord.Parti
     def erased(latest: Binding) -> Binding:
         return replace(latest, shows_stale_titles=latest.stale_titles != binding.stale_titles)
 
-    await context.store.bindings.change(binding.chat_id, erased)
+    await app.store.bindings.change(binding.chat_id, erased)
 
 
-async def _list_other_rows(context: Context, row: PostRow) -> list[PostRow]:
+async def _list_other_rows(app: "App", row: PostRow) -> list[PostRow]:
     """Return the other rows that have a post in this row's message."""
-    rows = await context.store.outbox.list_in_message(row.message_id, row) if row.message_id else []
+    rows = await app.store.outbox.list_in_message(row.message_id, row) if row.message_id else []
     return [other for other in rows if other.post and other.id != row.id]
 
 
@@ -279,14 +268,14 @@ async def _rewrite_message(
 
 
 async def _send_once(
-    context: Context, thread: discord.PartialMessageable, rows: Sequence[PostRow], post: Post, is_stand_in: bool = False
+    app: "App", thread: discord.PartialMessageable, rows: Sequence[PostRow], post: Post, is_stand_in: bool = False
 ) -> None:
     """Send one message for these rows, recording the attempt first so that a crash cannot repeat it."""
-    outbox, first = context.store.outbox, rows[0]
+    outbox, first = app.store.outbox, rows[0]
     await outbox.mark_sending(rows, post.text, is_stand_in)
     try:
         with without_waiting():  # or the thread could be closed, and the backlog grow, before the post goes
-            message = await _send_post(context, thread, post, make_nonce(context, thread.id, first.id))
+            message = await _send_post(app, thread, post, make_nonce(app, thread.id, first.id))
         if hash_message(message.content) != hash_message(
             post.text
         ):  # the nonce names an earlier try, which landed late
@@ -296,28 +285,28 @@ async def _send_once(
             await outbox.mark_not_sent(first.chat_id)
         raise
     await outbox.mark_sent(first, message.id)
-    binding = context.store.bindings[first.chat_id]
+    binding = app.store.bindings[first.chat_id]
     if message.mentions and not (binding.has_owner or binding.was_join_tried):  # a ping adds them by itself
-        await context.store.bindings.change(first.chat_id, lambda latest: replace(latest, has_owner=True))
+        await app.store.bindings.change(first.chat_id, lambda latest: replace(latest, has_owner=True))
 
 
 async def _write_with_fallbacks(
-    context: Context, binding: Binding, row: PostRow, write: Callable[[Post], Awaitable[None]]
+    app: "App", binding: Binding, row: PostRow, write: Callable[[Post], Awaitable[None]]
 ) -> bool:
     """Write the fullest form of a row's post that Discord takes. Return False if none, or if the message is gone."""
     assert row.post
     refusals: list[int] = []
     unclear: discord.HTTPException | None = None
-    for form in list_forms(row.post, context.link.may(binding.channel_id, "attach_files"), refusals):
+    for form in list_forms(row.post, app.link.may(binding.channel_id, "attach_files"), refusals):
         try:
             await write(form)
             if form != row.post:
-                await context.store.outbox.store_accepted_form(row, form)
+                await app.store.outbox.store_accepted_form(row, form)
             return True
         except discord.HTTPException as error:
             if error.code == api.UNKNOWN_MESSAGE:  # someone deleted it
                 return False
-            if not _may_be_about_the_post(context, binding, error):
+            if not _may_be_about_the_post(app, binding, error):
                 raise
             log.warning("Discord refused a post in thread %s: %s", binding.thread_id, error)
             unclear = None if api.is_about_the_message(error) else error
@@ -329,8 +318,8 @@ async def _write_with_fallbacks(
     return False
 
 
-def _may_be_about_the_post(context: Context, binding: Binding, error: discord.HTTPException) -> bool:
-    has_access = context.link.may(binding.channel_id, "send_messages_in_threads")
+def _may_be_about_the_post(app: "App", binding: Binding, error: discord.HTTPException) -> bool:
+    has_access = app.link.may(binding.channel_id, "send_messages_in_threads")
     return api.is_about_the_message(error) or (api.is_refusal(error) and has_access)
 
 
@@ -340,7 +329,7 @@ def _make_files(post: Post) -> list[discord.File]:
     return [discord.File(io.BytesIO(post.file.encode()), "message.md")]
 
 
-async def _send_post(context: Context, thread: discord.PartialMessageable, post: Post, nonce: str) -> discord.Message:
+async def _send_post(app: "App", thread: discord.PartialMessageable, post: Post, nonce: str) -> discord.Message:
     optional: dict[str, Any] = {}
     if post.file is not None or post.upload:
         optional["files"] = _make_files(post)
@@ -350,7 +339,7 @@ async def _send_post(context: Context, thread: discord.PartialMessageable, post:
         optional["reference"] = thread.get_partial_message(post.reply_to).to_reference(fail_if_not_exists=False)
     mentions = discord.AllowedMentions.none()
     if post.pings:
-        mentions.users, mentions.replied_user = [discord.Object(context.settings.owner_id)], True
+        mentions.users, mentions.replied_user = [discord.Object(app.settings.owner_id)], True
     return await thread.send(
         post.text, nonce=nonce, silent=not post.pings, suppress_embeds=True, allowed_mentions=mentions, **optional
     )
@@ -359,3 +348,11 @@ async def _send_post(context: Context, thread: discord.PartialMessageable, post:
 async def _edit_post(message: discord.PartialMessage, post: Post) -> None:
     view = make_button_view(post.buttons) if post.buttons else None
     await message.edit(content=post.text, attachments=_make_files(post), view=view, allowed_mentions=NO_MENTIONS)
+
+
+def attach_upload(post: Post) -> list[discord.File]:
+    """Return a post's upload as attachments for discord.py: one, or none."""
+    if post.upload is None:
+        return []
+    copy, name = post.upload
+    return [discord.File(io.BytesIO(spool.read_copy(copy)), name)]

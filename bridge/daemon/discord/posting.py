@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import aiohttp
 import discord
@@ -16,7 +16,6 @@ import discord
 from bridge.daemon.discord import api
 from bridge.daemon.discord.announcer import LateEndingSummary
 from bridge.daemon.discord.api import MAX_WAIT_SECONDS, without_waiting
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.poster import (
     append_posts,
     cancel_append,
@@ -34,32 +33,32 @@ from bridge.daemon.mirror.binding import Binding, needs_owner
 from bridge.daemon.mirror.posts import Item, Post
 from bridge.daemon.replies.notes import DELIVERED, needs_reaction, outdated_reactions, reaction_for
 from bridge.daemon.replies.states import Reply
-from bridge.daemon.status.problems import Problem
+from bridge.daemon.status.report import Problem
 from bridge.daemon.store.outbox import PostRow
 from bridge.daemon.wording import counted
 
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
+
 log = logging.getLogger(__name__)
 
-
-# --- Adds the owner to a thread without a ping.
-# Discord pings whoever is added to a thread, but is reported to add quietly whoever is mentioned in an edit. Should
-# that stop, the mention in the thread's first ping adds them.
 
 JOINING = "-# Adding you to this thread"
 JOIN_LOOKBACK = 20
 
 
-async def add_owner(context: Context, binding: Binding, thread: discord.PartialMessageable) -> None:
+async def add_owner(app: "App", binding: Binding, thread: discord.PartialMessageable) -> None:
     """Add the owner to a thread by sending a message, editing a mention into it, and deleting it."""
-    bindings, owner = context.store.bindings, discord.Object(context.settings.owner_id)
+    bindings, owner = app.store.bindings, discord.Object(app.settings.owner_id)
     messages: list[discord.Message] = []
     if binding.was_join_tried:
         recent = thread.history(limit=JOIN_LOOKBACK)
-        messages = [each async for each in recent if is_from_bot(context, each) and each.content.startswith(JOINING)]
+        messages = [each async for each in recent if is_from_bot(app, each) and each.content.startswith(JOINING)]
     else:
         await bindings.change(binding.chat_id, lambda latest: replace(latest, was_join_tried=True))
     try:
-        messages = messages or [await send_recreatable(context, thread, JOINING, thread.id, "join")]
+        messages = messages or [await send_recreatable(app, thread, JOINING, thread.id, "join")]
         await messages[0].edit(
             content=f"{JOINING}, <@{owner.id}>", allowed_mentions=discord.AllowedMentions(users=[owner])
         )
@@ -73,8 +72,6 @@ async def add_owner(context: Context, binding: Binding, thread: discord.PartialM
     await bindings.change(binding.chat_id, lambda latest: replace(latest, has_owner=True))
 
 
-# --- Shows a reply's state as a reaction on its message.
-
 REACTION_PAUSE_SECONDS = 0.26  # between two requests, whose shared limit discord.py would learn only from a 429
 DELIVERED_UNMARKED = f"{DELIVERED} Delivered.\n-# Discord refuses the bot's reaction here. Have you blocked the bot?"
 
@@ -82,18 +79,18 @@ DELIVERED_UNMARKED = f"{DELIVERED} Delivered.\n-# Discord refuses the bot's reac
 class Reactions:
     """Updates reactions one request at a time, since Discord takes four a second and posts should go in between."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, app: "App") -> None:
+        self._app = app
         self._begun: dict[int, tuple[str, list[str]]] = {}  # by reply: what has been added, and what is yet to go
 
     async def step(self, thread: discord.PartialMessageable, reply: Reply) -> bool:
         """Add a reply's reaction, or remove one outdated reaction. Return whether the message is now up to date."""
-        context, message, reaction = self._context, thread.get_partial_message(reply.id), reaction_for(reply)
+        app, message, reaction = self._app, thread.get_partial_message(reply.id), reaction_for(reply)
         added, outdated = self._begun.get(reply.id, ("", []))
         try:
             with without_waiting():
                 if added == reaction:
-                    await message.remove_reaction(outdated[0], discord.Object(context.link.bot_id))
+                    await message.remove_reaction(outdated[0], discord.Object(app.link.bot_id))
                     outdated = outdated[1:]
                 else:
                     await message.add_reaction(reaction)
@@ -104,17 +101,15 @@ class Reactions:
             log.debug("Message %s takes no reaction: %s", reply.id, error)
             if reaction == DELIVERED and error.status != 404:  # every other outcome has a note of its own
                 note = Post(DELIVERED_UNMARKED, reply_to=reply.id)
-                await context.store.outbox.add(reply.chat_id, Item(f"reply:{reply.id}:unmarked", (note,)))
+                await app.store.outbox.add(reply.chat_id, Item(f"reply:{reply.id}:unmarked", (note,)))
             outdated = []
         if outdated:
             self._begun[reply.id] = reaction, outdated
             return False
         self._begun.pop(reply.id, None)
-        await context.store.inbox.change(reply.id, lambda latest: replace(latest, reaction=reaction))
+        await app.store.inbox.change(reply.id, lambda latest: replace(latest, reaction=reaction))
         return True
 
-
-# --- Backoff for each thread and type of request, so that trouble with one type holds up no other.
 
 RequestKind = Literal["send", "edit", "progress", "react", "join", "erase"]
 
@@ -135,8 +130,8 @@ def describe_rate_limit(act: str, seconds: float) -> str:
 class Backoffs:
     """Tracks how long each chat's requests of each type must wait."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, app: "App") -> None:
+        self._app = app
         self._until: dict[tuple[str, RequestKind], float] = {}
         self._pauses: dict[tuple[str, RequestKind], float] = {}  # the last pause after a failure, until one succeeds
         # An edit that fails backs off alone, so that it holds up no other. By chat and row: its end and its length.
@@ -174,7 +169,7 @@ class Backoffs:
         self._pauses.pop((chat_id, kind), None)
         if kind == "edit":
             self._edit_backoffs.pop(chat_id, None)
-        self._context.problems.clear(f"{kind}:{chat_id}")
+        self._app.problems.clear(f"{kind}:{chat_id}")
 
     @contextmanager
     def catch_refusal(self, chat_id: str, kind: RequestKind, edited_row: int | None = None) -> Iterator[None]:
@@ -182,20 +177,20 @@ class Backoffs:
 
         A refused send, or a fault of the thread itself, is the caller's.
         """
-        context = self._context
+        app = self._app
         try:
             yield
         except discord.RateLimited as limit:
             self.start(chat_id, kind, limit.retry_after)
             if limit.retry_after > MAX_WAIT_SECONDS:
-                context.problems.set(
+                app.problems.set(
                     f"{kind}:{chat_id}", Problem(describe_rate_limit("write in a thread", limit.retry_after))
                 )
         except discord.HTTPException as error:
             if kind not in _REFUSABLE_ACTS or error.status == 401 or error.code in api.ABOUT_THE_THREAD:
                 raise
-            why = context.link.find_access_problem(context.store.bindings[chat_id].channel_id) or error.text[:200]
-            context.problems.set(
+            why = app.link.find_access_problem(app.store.bindings[chat_id].channel_id) or error.text[:200]
+            app.problems.set(
                 f"{kind}:{chat_id}", Problem(f"Discord does not let the bot {_REFUSABLE_ACTS[kind]}. {why}")
             )
             log.debug("A request to %s for chat %s failed: %s", kind, chat_id, error)
@@ -209,7 +204,7 @@ class Backoffs:
 
     def _back_off(self, chat_id: str, kind: RequestKind, edited_row: int | None, is_forbidden: bool) -> None:
         """Start a backoff twice as long as the last, or a long one if a permission is missing."""
-        timings = self._context.timings
+        timings = self._app.timings
 
         def lengthen(pause: float) -> float:
             if is_forbidden:
@@ -224,8 +219,6 @@ class Backoffs:
             pause = self._pauses[chat_id, kind] = lengthen(self._pauses.get((chat_id, kind), 0))
             self.start(chat_id, kind, pause)
 
-
-# --- Chooses and makes an open thread's next request: adding its owner, a reaction, a new post or an edit.
 
 # A join is three requests, and in a burst of new threads the posts need the 50 a second that Discord allows a bot.
 MAX_JOINS = 2
@@ -258,9 +251,9 @@ class ThreadJob:
 class Posting:
     """Orders each open thread's pending requests, and makes them one at a time."""
 
-    def __init__(self, context: Context, summary: LateEndingSummary) -> None:
-        self._context, self._summary = context, summary
-        self.backoffs, self._reactions = Backoffs(context), Reactions(context)
+    def __init__(self, app: "App", summary: LateEndingSummary) -> None:
+        self._app, self._summary = app, summary
+        self.backoffs, self._reactions = Backoffs(app), Reactions(app)
         self._behind: set[str] = set()  # chats whose backlog is being packed, until it is gone
         self._joined_at: deque[float] = deque(maxlen=MAX_JOINS)
         self._append_refused: dict[str, int | None] = {}  # the message in which Discord would not let prose be appended
@@ -275,13 +268,13 @@ class Posting:
 
     async def list_jobs(self, chat_id: str) -> list[ThreadJob]:
         """Return the requests that a chat's thread needs next, the most pressing first."""
-        store = self._context.store
+        store = self._app.store
         binding = store.bindings[chat_id]
         reactions = [ThreadJob("react", reply) for reply in store.inbox.alive(chat_id) if needs_reaction(reply)]
         rows = await store.outbox.list_due(chat_id, self.backoffs.list_failing_edits(chat_id))
         # Posts that were queued before the config excluded their project wait until it no longer does.
-        is_excluded = not (self._context.agents.includes(chat_id) or all(row.item.startswith("reply:") for row in rows))
-        if is_excluded or self._context.link.find_hold(binding.channel_id):
+        is_excluded = not (self._app.directory.includes(chat_id) or all(row.item.startswith("reply:") for row in rows))
+        if is_excluded or self._app.link.find_hold(binding.channel_id):
             jobs = [*reactions[:1], *await self.list_erasures(chat_id)]
         else:
             if rows and rows[0].is_appending:
@@ -297,7 +290,7 @@ class Posting:
 
     async def list_erasures(self, chat_id: str) -> list[ThreadJob]:
         """Return the jobs that take the user's words out of the thread. They go ahead even where nothing else may."""
-        store = self._context.store
+        store = self._app.store
         jobs = [ThreadJob("edit", row) for row in await store.outbox.list_erasures(chat_id)]
         if store.bindings[chat_id].shows_stale_titles:
             jobs.append(ThreadJob("erase"))
@@ -313,10 +306,10 @@ class Posting:
         with self.backoffs.catch_refusal(chat_id, job.kind, job.edited_row):
             match job.subject:
                 case None if job.kind == "erase":
-                    await erase_titles(self._context, binding, thread)
+                    await erase_titles(self._app, binding, thread)
                 case None:
                     self._joined_at.append(time.monotonic())
-                    await add_owner(self._context, binding, thread)
+                    await add_owner(self._app, binding, thread)
                 case Reply() as reply:
                     if not await self._reactions.step(thread, reply):
                         self.backoffs.start(chat_id, "react", REACTION_PAUSE_SECONDS)
@@ -355,37 +348,37 @@ class Posting:
     async def _make_way(self, binding: Binding, thread: discord.PartialMessageable, row: PostRow) -> None:
         """Unblock the posts behind a failing one: send it instead of appending it, or send a stand-in for it."""
         if row.is_appending:
-            await cancel_append(self._context, thread, row)
+            await cancel_append(self._app, thread, row)
             self._append_refused[row.chat_id] = row.message_id
         else:
-            await send_stand_in(self._context, thread, row)
+            await send_stand_in(self._app, thread, row)
 
     async def _write(self, binding: Binding, thread: discord.PartialMessageable, row: PostRow) -> None:
         """Take a row's next step: confirm its send, append it, move it to the end, edit or delete it, or send it."""
-        context = self._context
+        app = self._app
         if row.attempt is not None:
-            await resolve_unconfirmed_send(context, binding, thread, row)
+            await resolve_unconfirmed_send(app, binding, thread, row)
         elif row.post and row.is_appending:
-            if not await append_posts(context, thread, row):
+            if not await append_posts(app, thread, row):
                 self._append_refused[row.chat_id] = row.message_id
         elif row.post and row.message_id and self._is_buried(binding, row):
-            await context.store.outbox.requeue(row.chat_id, row.item)
+            await app.store.outbox.requeue(row.chat_id, row.item)
         elif row.post is None or row.message_id:
-            await edit_or_delete(context, binding, thread, row)
+            await edit_or_delete(app, binding, thread, row)
         elif row.post.pings and row.item == binding.mirror.notice.key and self._summary.is_late(binding):
             await self._summary.add(binding)
-            await send_row(context, binding, thread, replace(row, post=replace(row.post, pings=False)))
+            await send_row(app, binding, thread, replace(row, post=replace(row.post, pings=False)))
         else:
             await self._post_unsent(binding, thread, row)
         if row.post and row.post.is_progress:
-            self.backoffs.start(binding.chat_id, "progress", context.timings.progress_every)
+            self.backoffs.start(binding.chat_id, "progress", app.timings.progress_every)
 
     def _find_trailing_progress(self, binding: Binding) -> str:
         """Return the key of the progress post that belongs at the thread's end, or "".
 
         While a turn waits, its request belongs there instead.
         """
-        is_followed = self._context.agents.includes(binding.chat_id) and not binding.is_chat_deleted
+        is_followed = self._app.directory.includes(binding.chat_id) and not binding.is_chat_deleted
         return binding.mirror.progress.key if binding.mirror.phase == "running" and is_followed else ""
 
     def _is_buried(self, binding: Binding, row: PostRow) -> bool:
@@ -395,7 +388,7 @@ class Posting:
 
     async def _post_unsent(self, binding: Binding, thread: discord.PartialMessageable, first: PostRow) -> None:
         """Append the next posts to the last message, or else send a new one, which takes the progress with it."""
-        context, chat_id, outbox = self._context, binding.chat_id, self._context.store.outbox
+        app, chat_id, outbox = self._app, binding.chat_id, self._app.store.outbox
         rows = await outbox.list_unsent(chat_id)
         if not rows or rows[0].id != first.id:
             return
@@ -407,8 +400,8 @@ class Posting:
             rows = await outbox.list_unsent(chat_id)
         rows = rows[: self._count_packed(chat_id, rows)]
         if len(rows) == 1:
-            await send_row(context, binding, thread, rows[0])
-        elif rows and not await send_packed(context, binding, thread, rows):
+            await send_row(app, binding, thread, rows[0])
+        elif rows and not await send_packed(app, binding, thread, rows):
             self._refused_up_to[chat_id] = rows[-1].id
 
     async def _count_appendable(self, binding: Binding, rows: list[PostRow]) -> int:
@@ -422,7 +415,7 @@ class Posting:
             return 0
         if not (posts[0].is_prose or posts[0].is_progress):
             return 0
-        in_last = await self._context.store.outbox.list_in_message(last, rows[0])
+        in_last = await self._app.store.outbox.list_in_message(last, rows[0])
         above = [row.post for row in in_last if row.post and not row.has_stand_in]
         return packs.count_running_on(above, posts) if above and len(above) == len(in_last) else 0
 

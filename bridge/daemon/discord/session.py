@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import discord
 
@@ -12,29 +13,28 @@ from bridge.daemon.discord.api import ParentChannel
 from bridge.daemon.discord.buttons import dispatch_component
 from bridge.daemon.discord.commands.tree import Tree
 from bridge.daemon.discord.compose import remove_old_files
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.intake import Intake
 from bridge.daemon.discord.offers import Offers, Origins
 from bridge.daemon.discord.overview import Claims
 from bridge.daemon.discord.starter import Labels, adopt_threads
 from bridge.daemon.discord.threads import Threads
-from bridge.daemon.discord.uploads import remove_sent_copies
 from bridge.daemon.discord.voice import VoiceNotes
-from bridge.daemon.mirror.overview import Signature
-from bridge.daemon.status.problems import Problem
+from bridge.daemon.project import spool
+from bridge.daemon.status.report import Problem
 from bridge.daemon.store.database import HAS_ADOPTED
 from bridge.errors import SetupError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 log = logging.getLogger(__name__)
 
 
-# --- Compares all our threads with Discord's lists, since it promises no event for a thread that it archives.
-
-
-def channels_in_use(context: Context) -> list[ParentChannel]:
+def channels_in_use(app: "App") -> list[ParentChannel]:
     """Return the channels that the config names or that hold a thread of ours, if the bot can see them."""
-    ids = {*context.settings.channel_ids, *(binding.channel_id for binding in context.store.bindings.all())}
-    return [channel for channel in map(context.link.client.get_channel, ids) if isinstance(channel, ParentChannel)]
+    ids = {*app.settings.channel_ids, *(binding.channel_id for binding in app.store.bindings.all())}
+    return [channel for channel in map(app.link.client.get_channel, ids) if isinstance(channel, ParentChannel)]
 
 
 async def _fetch_active_threads(channels: list[ParentChannel]) -> dict[int, discord.Thread]:
@@ -42,11 +42,11 @@ async def _fetch_active_threads(channels: list[ParentChannel]) -> dict[int, disc
     return {thread.id: thread for guild in guilds for thread in await guild.active_threads()}
 
 
-async def survey_after_gap(context: Context, threads: Threads) -> list[str]:
+async def survey_after_gap(app: "App", threads: Threads) -> list[str]:
     """Compare every thread, archived or not, with the store. Return the chats that may have unread messages."""
-    channels = channels_in_use(context)
+    channels = channels_in_use(app)
     listed = await _fetch_active_threads(channels)
-    bindings = [binding for binding in context.store.bindings.all() if binding.thread_id]
+    bindings = [binding for binding in app.store.bindings.all() if binding.thread_id]
     for channel in channels:
         if any(binding.channel_id == channel.id and binding.thread_id not in listed for binding in bindings):
             try:
@@ -65,14 +65,12 @@ async def survey_after_gap(context: Context, threads: Threads) -> list[str]:
     return unread
 
 
-async def survey_active_threads(
-    context: Context, threads: Threads, intake: Intake, keep_active: Collection[str]
-) -> None:
+async def survey_active_threads(app: "App", threads: Threads, intake: Intake, keep_active: Collection[str]) -> None:
     """Compare the active threads with the store, and have those of `keep_active` reopened if Discord closed them."""
-    bindings = [binding for binding in context.store.bindings.all() if binding.thread_id]
-    guilds = {channel.guild for channel in channels_in_use(context)} if bindings else ()
+    bindings = [binding for binding in app.store.bindings.all() if binding.thread_id]
+    guilds = {channel.guild for channel in channels_in_use(app)} if bindings else ()
     # The raw JSON: making objects of them would be most of what an idle daemon with many threads does.
-    answers = [await context.link.client.http.get_active_threads(guild.id) for guild in guilds]
+    answers = [await app.link.client.http.get_active_threads(guild.id) for guild in guilds]
     active = {int(thread["id"]): thread for answer in answers for thread in answer["threads"]}
     for binding in bindings:
         if thread := active.get(binding.thread_id or 0):
@@ -86,40 +84,38 @@ async def survey_active_threads(
             threads.keep_active(binding.chat_id)
 
 
-# --- Wires Discord's events to the workers, and brings each new gateway session up.
-
 NO_COMMANDS = "Discord refused the slash commands: invite the bot again with the link from `cursor-bridge setup`."
 
 
 class DiscordSide:
     """Everything that faces Discord: the threads' workers, the intake of replies, and the commands."""
 
-    def __init__(self, context: Context, signature: Signature) -> None:
-        self._context = context
-        self.claims = Claims(context, signature, self._start_over)
-        self._origins = Origins(context)
-        self.announcer = Announcer(context)
-        self._labels = Labels(context)
-        self._summary = LateEndingSummary(context)
-        self._threads = Threads(context, self._labels, self.announcer, self._summary)
-        self._intake, self._offers = Intake(context), Offers(context)
-        self._voice_notes = VoiceNotes(context)
-        self._chores = context.workers("Talking to Discord", self._do_chore)
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self.claims = Claims(app)
+        self._origins = Origins(app)
+        self.announcer = Announcer(app)
+        self._labels = Labels(app)
+        self._summary = LateEndingSummary(app)
+        self._threads = Threads(app, self._labels, self.announcer, self._summary)
+        self._intake, self._offers = Intake(app), Offers(app)
+        self._voice_notes = VoiceNotes(app)
+        self._chores = app.make_discord_workers("Talking to Discord", self._do_chore)
         self._gap_count = 0  # goes up whenever events may have been missed
         self._surveyed_gap = 0  # the last gap after which the threads were compared with Discord's
         self._is_connected = False
         self._keep_active: Collection[str] = ()
         self._logged_holds: dict[int, str] = {}
-        context.store.listeners.append(self._wake)
-        context.problems.watch(self._find_problems)
+        app.store.listeners.append(self._wake)
+        app.problems.watch(self._find_problems)
 
     async def run(self) -> None:
         """Stay connected and serve Discord until cancelled, then stop every worker."""
         self._chores.wake("users")
         try:
-            await self._context.link.run(self._wire)
+            await self._app.link.run(self._wire)
         finally:
-            await asyncio.gather(*(workers.close() for workers in self._context.all_workers))
+            await asyncio.gather(*(workers.close() for workers in self._app.discord_workers))
             await self._voice_notes.close()
 
     def check_threads(self, keep_active: Collection[str]) -> None:
@@ -130,23 +126,23 @@ class DiscordSide:
     def distrust_connection(self) -> None:
         """Reconnect at once. After sleep discord.py takes a minute to find its gateway dead, and our state is stale."""
         self._lose_connection()
-        self._context.link.reconnect()
+        self._app.link.reconnect()
 
     def _lose_connection(self) -> None:
-        self._is_connected = self._context.link.is_up = False
-        self._context.link.detail = "The connection to Discord was lost. Reconnecting."
-        self._context.store.inbox.mark_all_stale()
+        self._is_connected = self._app.link.is_up = False
+        self._app.link.detail = "The connection to Discord was lost. Reconnecting."
+        self._app.store.inbox.mark_all_stale()
 
     def _find_problems(self) -> list[Problem]:
-        failures = (failure for workers in self._context.all_workers for failure in workers.failures.values())
-        holds = map(Problem, self._find_holds().values() if self._context.link.is_up else ())
+        failures = (failure for workers in self._app.discord_workers for failure in workers.failures.values())
+        holds = map(Problem, self._find_holds().values() if self._app.link.is_up else ())
         return [*holds, *(Problem(f"A call to Discord keeps failing: {text}") for text in failures)]
 
     def _find_holds(self) -> dict[int, str]:
         """Return why nothing is posted, for each channel of the config or with an open thread where that is so."""
-        link, bindings = self._context.link, self._context.store.bindings.all()
+        link, bindings = self._app.link, self._app.store.bindings.all()
         with_threads = (binding.channel_id for binding in bindings if binding.thread_id and not binding.state.closed_by)
-        channel_ids = {*self._context.settings.channel_ids, *with_threads}
+        channel_ids = {*self._app.settings.channel_ids, *with_threads}
         return {each: hold for each in channel_ids if (hold := link.find_hold(each)) and not link.is_counting(each)}
 
     async def _announce_holds(self) -> None:
@@ -156,8 +152,8 @@ class DiscordSide:
             if hold != self._logged_holds.get(channel_id):
                 log.warning("%s", hold)
         self._logged_holds = holds
-        for channel_id in self._context.settings.channel_ids:
-            if not self._context.link.find_hold(channel_id):
+        for channel_id in self._app.settings.channel_ids:
+            if not self._app.link.find_hold(channel_id):
                 await self.announcer.forget(HOLD_TOPIC, channel_id)
 
     def list_unread(self) -> set[str]:
@@ -172,7 +168,7 @@ class DiscordSide:
 
     def _wire(self, client: discord.Client) -> None:
         """Give a new client the slash commands, and every `on_` method here as its event handler."""
-        self._tree = Tree(client, self._context)
+        self._tree = Tree(client, self._app)
         for name in dir(self):
             if name.startswith("on_"):
                 setattr(client, name, getattr(self, name))
@@ -180,8 +176,8 @@ class DiscordSide:
     async def on_connect(self) -> None:
         """Begin a new gateway session, to which Discord replays nothing."""
         self._gap_count += 1
-        self._is_connected, self._context.link.is_up = True, False
-        self._context.link.cancel_reconnect()
+        self._is_connected, self._app.link.is_up = True, False
+        self._app.link.cancel_reconnect()
         self._intake.expect_gaps()
 
     async def on_ready(self) -> None:
@@ -191,21 +187,21 @@ class DiscordSide:
     async def on_resumed(self) -> None:
         """Go on with the old session, whose missed events Discord has replayed."""
         self._is_connected = True
-        self._context.link.cancel_reconnect()
+        self._app.link.cancel_reconnect()
         self._chores.wake("start")
 
     async def on_disconnect(self) -> None:
         """Pause all work, and replace the client unless it resumes soon."""
         self._lose_connection()
-        self._context.link.reconnect(after=self._context.timings.resume_wait)
+        self._app.link.reconnect(after=self._app.timings.resume_wait)
 
     async def on_message(self, message: discord.Message) -> None:
         """Pass a message on: in a chat's thread as a reply, and elsewhere for an offer of a new agent."""
         self.claims.note_message(message)
-        if self._context.link.audience.note_author(message):
+        if self._app.link.audience.note_author(message):
             self._chores.wake("count")
-        binding = self._context.store.bindings.of_thread(message.channel.id)
-        if binding and is_from_user(self._context, message):
+        binding = self._app.store.bindings.of_thread(message.channel.id)
+        if binding and is_from_user(self._app, message):
             self._intake.queue_change(binding, message)
             if binding.state.closed_by:
                 self._threads.mark_stale(binding.chat_id)
@@ -214,9 +210,9 @@ class DiscordSide:
 
     async def on_raw_typing(self, event: discord.RawTypingEvent) -> None:
         """Record that an allowed user is typing in a chat's thread."""
-        binding = self._context.store.bindings.of_thread(event.channel_id)
-        if binding and self._context.is_allowed(event.user_id):
-            self._context.store.inbox.arrivals.note_typing(binding.chat_id)
+        binding = self._app.store.bindings.of_thread(event.channel_id)
+        if binding and self._app.is_allowed(event.user_id):
+            self._app.store.inbox.arrivals.note_typing(binding.chat_id)
 
     async def on_raw_message_edit(self, event: discord.RawMessageUpdateEvent) -> None:
         """Pass an edited message on, like a new one."""
@@ -233,42 +229,42 @@ class DiscordSide:
         self._note_deleted(event.channel_id, event.message_ids)
 
     def _note_deleted(self, thread_id: int, message_ids: Collection[int]) -> None:
-        for listener in self._context.on_deleted:
-            for message_id in message_ids:
-                listener(message_id)
-        if binding := self._context.store.bindings.of_thread(thread_id):
+        for message_id in message_ids:
+            self.claims.note_deleted(message_id)
+            self._origins.note_change(message_id)
+        if binding := self._app.store.bindings.of_thread(thread_id):
             for message_id in message_ids:
                 self._intake.queue_change(binding, message_id)
 
     async def on_raw_thread_update(self, event: discord.RawThreadUpdateEvent) -> None:
         """Have a thread fetched again if its name or state differs from the store's."""
-        if binding := self._context.store.bindings.of_thread(event.thread_id):
+        if binding := self._app.store.bindings.of_thread(event.thread_id):
             flags = event.data["thread_metadata"]
             self._threads.compare(binding, flags["archived"], flags.get("locked", False), event.data["name"])
 
     async def on_raw_thread_delete(self, event: discord.RawThreadDeleteEvent) -> None:
-        """Notify the listeners of a deleted thread, and have its worker confirm that it is gone."""
-        for listener in self._context.on_deleted:
-            listener(event.thread_id)
-        if binding := self._context.store.bindings.of_thread(event.thread_id):
+        """Note a deleted thread, and have its worker confirm that it is gone."""
+        self.claims.note_deleted(event.thread_id)
+        self._origins.note_change(event.thread_id)
+        if binding := self._app.store.bindings.of_thread(event.thread_id):
             self._threads.mark_stale(binding.chat_id)
 
     async def on_guild_channel_update(self, _: object, channel: discord.abc.GuildChannel) -> None:
         """Review the bot's access when a channel in use changes."""
-        if channel in channels_in_use(self._context):
+        if channel in channels_in_use(self._app):
             await self._review_access()
 
     async def _review_access(self, *_: object) -> None:
         """Retry and reread everything, since a permission may have changed. A bot gets no events while it lacks one."""
         self._threads.unpark()
         if self._surveyed_gap:
-            self._start_over()
+            self.start_over()
 
-    def _start_over(self) -> None:
+    def start_over(self) -> None:
         """Read everything again, and wake every worker, as after a gap."""
         self._gap_count += 1
         self._intake.expect_gaps()
-        self._context.store.inbox.mark_all_stale()
+        self._app.store.inbox.mark_all_stale()
         self._chores.wake("start")
 
     on_guild_role_update = on_guild_role_delete = on_member_update = _review_access  # we get no other member's events
@@ -277,68 +273,68 @@ class DiscordSide:
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         """Dispatch a button, menu or form. Slash commands go to the command tree instead."""
         if interaction.type in (discord.InteractionType.component, discord.InteractionType.modal_submit):
-            await dispatch_component(self._context, interaction)
+            await dispatch_component(self._app, interaction)
 
     async def _do_chore(self, name: str) -> float | None:
         """Run the background task of that name. "check" is the periodic one."""
-        context = self._context
+        app = self._app
         try:
             if name == "start":
                 return await self._start()
             if name == "commands":
                 return await self._publish_commands()
             if name == "users":
-                await forget_removed_users(context)
+                await forget_removed_users(app)
             elif name == "holds":
                 await self._announce_holds()
             elif name == "count":
                 await self._count_again()
-            elif context.link.is_up:
+            elif app.link.is_up:
                 self._chores.wake("count")
-                await survey_active_threads(context, self._threads, self._intake, self._keep_active)
-                needed = {reply.id for reply in context.store.inbox.open()}
-                await asyncio.to_thread(remove_old_files, context.attachments, needed)
-                await remove_sent_copies(context)
+                await survey_active_threads(app, self._threads, self._intake, self._keep_active)
+                needed = {reply.id for reply in app.store.inbox.open()}
+                await asyncio.to_thread(remove_old_files, app.attachments, needed)
+                await remove_sent_copies(app)
         except discord.HTTPException as error:
-            context.link.check_token(error)
+            app.link.check_token(error)
             raise
         return None
 
     async def _count_again(self) -> None:
-        if self._context.link.is_up:
+        if self._app.link.is_up:
             if await self._count_members():
-                self._start_over()
+                self.start_over()
             self._chores.wake("holds")
 
     async def _count_members(self) -> bool:
         """Learn whether strangers can read any channel in use. Return whether the answer has changed."""
-        context = self._context
-        channels = [] if context.settings.discord.allow_public_channel else channels_in_use(context)
-        return await context.link.audience.count(context.link.client, channels)
+        app = self._app
+        channels = [] if app.settings.discord.allow_public_channel else channels_in_use(app)
+        return await app.link.audience.count(app.link.client, channels)
 
     async def _start(self) -> float | None:
         """Bring the session up: catch up on any gap, mark the link as up, and wake the workers."""
-        context, gap_count = self._context, self._gap_count
-        store, link = context.store, context.link
+        app, gap_count = self._app, self._gap_count
+        store, link = app.store, app.link
         if not self._is_connected:
             return None
         unread = []
         if self._surveyed_gap != gap_count:
             if not await self._have_channels_arrived():
-                return context.timings.retry_first
-            access_problem = next(filter(None, map(link.find_access_problem, context.settings.channel_ids)), None)
+                return app.timings.retry_first
+            access_problem = next(filter(None, map(link.find_access_problem, app.settings.channel_ids)), None)
             if access_problem and not self._surveyed_gap:
                 link.give_up(SetupError(access_problem))
                 return None
             await self.claims.check_holders()
             await self._count_members()
-            await record_added_users(context)
+            await record_added_users(app)
             if not store.facts.get(HAS_ADOPTED):
-                for channel_id in context.settings.channel_ids:
+                for channel_id in app.settings.channel_ids:
                     if not self.claims.is_inherited(channel_id):
-                        await adopt_threads(context, link.channel(channel_id))
+                        await adopt_threads(app, link.channel(channel_id))
                 await store.facts.set(HAS_ADOPTED, "yes")
-            unread = await survey_after_gap(context, self._threads)
+            unread = await survey_after_gap(app, self._threads)
             await self._offers.catch_up()
             self._origins.catch_up()
             self._intake.check_settled()
@@ -362,8 +358,8 @@ class DiscordSide:
 
     async def _have_channels_arrived(self) -> bool:
         """Return False while one of the config's channels exists, but the gateway has yet to send its server."""
-        link = self._context.link
-        for channel_id in self._context.settings.channel_ids:
+        link = self._app.link
+        for channel_id in self._app.settings.channel_ids:
             if link.client.get_channel(channel_id) is None:
                 try:
                     if isinstance(await link.client.fetch_channel(channel_id), discord.abc.GuildChannel):
@@ -373,15 +369,21 @@ class DiscordSide:
         return True
 
     async def _publish_commands(self) -> float | None:
-        context = self._context
-        if not context.link.is_up:
-            return context.timings.retry_first
-        channels = [each for each in channels_in_use(context) if each.id not in context.link.taken_channels]
+        app = self._app
+        if not app.link.is_up:
+            return app.timings.retry_first
+        channels = [each for each in channels_in_use(app) if each.id not in app.link.taken_channels]
         try:
             for guild in {channel.guild for channel in channels}:
                 await self._tree.publish(guild)
         except (discord.Forbidden, discord.NotFound):
-            context.problems.set("commands", Problem(NO_COMMANDS))
-            return context.timings.slow_retry  # no event tells a bot that it was invited again
-        context.problems.clear("commands")
+            app.problems.set("commands", Problem(NO_COMMANDS))
+            return app.timings.slow_retry  # no event tells a bot that it was invited again
+        app.problems.clear("commands")
         return None
+
+
+async def remove_sent_copies(app: "App") -> None:
+    """Delete the spooled copies of files that no post in the outbox needs any more."""
+    if spool.has_copies():
+        await asyncio.to_thread(spool.remove_copies, await app.store.outbox.list_uploads())

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from typing import Final
+from typing import TYPE_CHECKING, Final
 from urllib.parse import quote, unquote
 
 import discord
@@ -16,17 +16,18 @@ from bridge.base.model import ChatHead
 from bridge.daemon.discord import api
 from bridge.daemon.discord.access import format_for_starter, machine_name
 from bridge.daemon.discord.api import MESSAGES_PER_PAGE, ParentChannel
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.poster import is_from_bot, require_history, send_recreatable
 from bridge.daemon.mirror.binding import Binding, Mirror, MirrorNotice, MirrorPosition, thread_title, wanted_name
 from bridge.daemon.mirror.posts import list_ending_hashes
 from bridge.daemon.protocols import Phase
 from bridge.daemon.wording import place_name
 
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
+
 log = logging.getLogger(__name__)
 
-
-# --- Keeps a thread's name and forum tags current, apart from its posts: Discord allows two renames in ten minutes.
 
 TAG_NAMES: dict[Phase, tuple[str, ...]] = {
     "running": ("running", "working"),
@@ -64,16 +65,16 @@ async def list_forum_posts(forum: discord.ForumChannel, max_archived: int) -> li
 class Labels:
     """Renames threads and tags forum posts, with one worker for each chat."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self.workers = context.workers("Naming the thread", self._step)
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self.workers = app.make_discord_workers("Naming the thread", self._step)
         self._refused: dict[str, str] = {}
         self._rename_after: dict[str, float] = {}
         self._tagged: dict[int | None, Phase | None] = {}
 
     def wake(self, chat_id: str) -> None:
         """Start the chat's worker if its thread needs a new name or tags."""
-        binding = self._context.store.bindings[chat_id]
+        binding = self._app.store.bindings[chat_id]
         if self._new_name(binding) or self._needs_tags(binding):
             self.workers.wake(chat_id)
 
@@ -89,17 +90,17 @@ class Labels:
         return name if name != self._refused.get(binding.chat_id) else None
 
     def _needs_tags(self, binding: Binding) -> bool:
-        if not self._context.link.is_up or self._tagged.get(binding.thread_id) == binding.mirror.phase:
+        if not self._app.link.is_up or self._tagged.get(binding.thread_id) == binding.mirror.phase:
             return False
-        forum = self._context.link.client.get_channel(binding.channel_id)
+        forum = self._app.link.client.get_channel(binding.channel_id)
         return isinstance(forum, discord.ForumChannel) and bool(forum.available_tags)
 
     async def _step(self, chat_id: str) -> float | None:
-        context = self._context
-        binding = context.store.bindings[chat_id]
-        if not (context.link.is_up and binding.thread_id) or binding.state.closed_by or binding.state.is_locked:
+        app = self._app
+        binding = app.store.bindings[chat_id]
+        if not (app.link.is_up and binding.thread_id) or binding.state.closed_by or binding.state.is_locked:
             return None
-        hold = context.link.find_hold(binding.channel_id)
+        hold = app.link.find_hold(binding.channel_id)
         if hold and binding.name not in binding.stale_titles:
             return None
         name = self._new_name(binding)
@@ -125,19 +126,19 @@ class Labels:
 
     async def _rename(self, chat_id: str, thread_id: int, name: str) -> None:
         """Rename a thread. The name is stored first, so that it is never taken for one that the user chose."""
-        bindings = self._context.store.bindings
+        bindings = self._app.store.bindings
 
         def with_own_name(binding: Binding, name: str) -> Binding:
             return binding if name in binding.names else replace(binding, names=(*binding.names[-7:], name))
 
         await bindings.change(chat_id, lambda binding: with_own_name(binding, name))
-        given = (await self._context.link.client.http.edit_channel(thread_id, name=name))["name"] or name
+        given = (await self._app.link.client.http.edit_channel(thread_id, name=name))["name"] or name
         if given != name:  # Discord tidied it, and would again
             self._refused[chat_id] = name
         await bindings.change(chat_id, lambda binding: replace(with_own_name(binding, given), name=given))
 
     async def _tag(self, binding: Binding, thread_id: int) -> None:
-        client = self._context.link.client
+        client = self._app.link.client
         forum, thread = client.get_channel(binding.channel_id), await client.fetch_channel(thread_id)
         if isinstance(forum, discord.ForumChannel) and isinstance(thread, discord.Thread):
             tags = tags_for(forum, binding.mirror.phase, thread.applied_tags)
@@ -145,8 +146,6 @@ class Labels:
                 await thread.edit(applied_tags=tags)
         self._tagged[thread_id] = binding.mirror.phase
 
-
-# --- A thread starts from a message that names its chat, so a thread can always be found again from Discord alone.
 
 HIDE_AFTER_MINUTES: Final = 4320
 NEUTRAL_TITLE = "Cursor chat"
@@ -162,39 +161,39 @@ def starter_text(binding: Binding, is_neutral: bool = False) -> str:
     return f"{heading}-# chat `{quote(binding.chat_id, safe='')}`"
 
 
-async def create_thread(context: Context, binding: Binding) -> None:
+async def create_thread(app: "App", binding: Binding) -> None:
     """Create a chat's thread, and store its id. If Discord blocks the title, a neutral one is used."""
-    channel = context.link.channel(binding.channel_id)
+    channel = app.link.channel(binding.channel_id)
     try:
-        thread_id, name = await _create_or_find_thread(context, channel, binding, binding.title, starter_text(binding))
+        thread_id, name = await _create_or_find_thread(app, channel, binding, binding.title, starter_text(binding))
     except discord.HTTPException as error:
         if error.code not in api.BLOCKED_TEXT:
             raise
         log.warning("Discord blocked the title of chat %s, so its thread gets a neutral one.", binding.chat_id)
-        binding = context.store.bindings[binding.chat_id]
+        binding = app.store.bindings[binding.chat_id]
         thread_id, name = await _create_or_find_thread(
-            context, channel, binding, NEUTRAL_TITLE, starter_text(binding, True)
+            app, channel, binding, NEUTRAL_TITLE, starter_text(binding, True)
         )
 
     def bound(latest: Binding) -> Binding:
         return replace(latest, thread_id=thread_id, name=name, names=(name,), read_up_to=thread_id)
 
-    await context.store.bindings.change(binding.chat_id, bound)
+    await app.store.bindings.change(binding.chat_id, bound)
     log.info("Chat %s has thread %s.", binding.chat_id, thread_id)
 
 
 async def _create_or_find_thread(
-    context: Context, channel: ParentChannel, binding: Binding, name: str, text: str
+    app: "App", channel: ParentChannel, binding: Binding, name: str, text: str
 ) -> tuple[int, str]:
     """Create a thread, or find the one that an interrupted try made. Return its id and name."""
     starter_id = None
     if binding.was_starter_tried:
-        async for message_id, chat_id in _list_unknown_starters(context, channel, RETRY_LOOKBACK):
+        async for message_id, chat_id in _list_unknown_starters(app, channel, RETRY_LOOKBACK):
             if chat_id == binding.chat_id and message_id > binding.posted_up_to:
                 starter_id = message_id
                 break
     else:
-        await context.store.bindings.change(binding.chat_id, lambda latest: replace(latest, was_starter_tried=True))
+        await app.store.bindings.change(binding.chat_id, lambda latest: replace(latest, was_starter_tried=True))
 
     if isinstance(channel, discord.ForumChannel):
         if starter_id is None:
@@ -205,7 +204,7 @@ async def _create_or_find_thread(
             return thread.id, thread.name
     else:
         if starter_id is None:
-            sent = await send_recreatable(context, channel, text, channel.id, binding.chat_id, binding.generation)
+            sent = await send_recreatable(app, channel, text, channel.id, binding.chat_id, binding.generation)
             starter_id = sent.id
         try:
             starter = channel.get_partial_message(starter_id)
@@ -214,57 +213,53 @@ async def _create_or_find_thread(
         except discord.HTTPException as error:
             if error.code != api.ALREADY_HAS_THREAD:
                 raise
-    return starter_id, (await fetch_thread(context, starter_id)).name
+    return starter_id, (await fetch_thread(app, starter_id)).name
 
 
-async def fetch_thread(context: Context, thread_id: int) -> discord.Thread:
+async def fetch_thread(app: "App", thread_id: int) -> discord.Thread:
     """Fetch a thread from Discord, archived or not."""
-    thread = await context.link.client.fetch_channel(thread_id)
+    thread = await app.link.client.fetch_channel(thread_id)
     assert isinstance(thread, discord.Thread)
     return thread
 
 
-async def _list_unknown_starters(
-    context: Context, channel: ParentChannel, limit: int
-) -> AsyncIterator[tuple[int, str]]:
+async def _list_unknown_starters(app: "App", channel: ParentChannel, limit: int) -> AsyncIterator[tuple[int, str]]:
     """Yield the message id and chat id of each of our starters whose thread the store lacks, newest first."""
-    require_history(context, channel.id)
-    async for message in _list_possible_starters(context, channel, limit):
+    require_history(app, channel.id)
+    async for message in _list_possible_starters(app, channel, limit):
         found = _CHAT_ID_LINE.search(message.content)
-        if found and is_from_bot(context, message) and not context.store.bindings.of_thread(message.id):
+        if found and is_from_bot(app, message) and not app.store.bindings.of_thread(message.id):
             yield message.id, unquote(found[1])
 
 
-async def _list_possible_starters(
-    context: Context, channel: ParentChannel, limit: int
-) -> AsyncIterator[discord.Message]:
+async def _list_possible_starters(app: "App", channel: ParentChannel, limit: int) -> AsyncIterator[discord.Message]:
     """Yield the messages that may be starters, newest first: a channel's, or the first of each unknown post of ours."""
     if isinstance(channel, discord.TextChannel):
         async for message in channel.history(limit=limit):
             yield message
         return
     for post in reversed(await list_forum_posts(channel, limit)):
-        if post.owner_id == context.link.bot_id and not context.store.bindings.of_thread(post.id):
+        if post.owner_id == app.link.bot_id and not app.store.bindings.of_thread(post.id):
             try:
                 yield await post.fetch_message(post.id)
             except discord.NotFound:
                 continue
 
 
-async def adopt_threads(context: Context, channel: ParentChannel) -> None:
+async def adopt_threads(app: "App", channel: ParentChannel) -> None:
     """Bind the threads of a lost store to their chats again. Nothing already written in them is ever delivered."""
-    async for thread_id, chat_id in _list_unknown_starters(context, channel, ADOPTION_LOOKBACK):
-        if context.store.bindings.get(chat_id):
+    async for thread_id, chat_id in _list_unknown_starters(app, channel, ADOPTION_LOOKBACK):
+        if app.store.bindings.get(chat_id):
             continue
         try:
-            thread = await fetch_thread(context, thread_id)
+            thread = await fetch_thread(app, thread_id)
         except discord.NotFound:
             continue
         messages = [message async for message in thread.history(limit=MESSAGES_PER_PAGE)]
         newest = max([thread_id, *(message.id for message in messages)])
-        ours = (message.content for message in messages if is_from_bot(context, message))
+        ours = (message.content for message in messages if is_from_bot(app, message))
         found = tuple(ending for text in ours for ending in list_ending_hashes(text))
         binding = Binding(chat_id, channel.id, thread.name, thread_id=thread_id, has_owner=True, name=thread.name)
         mirror = Mirror(MirrorPosition(recovered_post_hashes=found), notice=MirrorNotice(skips_ending=True))
-        await context.store.bindings.add(replace(binding, read_up_to=newest, posted_up_to=newest, mirror=mirror))
+        await app.store.bindings.add(replace(binding, read_up_to=newest, posted_up_to=newest, mirror=mirror))
         log.info("Picked up thread %s for chat %s.", thread_id, chat_id)

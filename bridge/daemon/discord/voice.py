@@ -2,14 +2,13 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import discord
 
 from bridge.daemon.discord import api
 from bridge.daemon.discord.commands.answering import answer, echo_prompt_on_error, read_form_text
 from bridge.daemon.discord.compose import download_attachment, list_attachments
-from bridge.daemon.discord.context import Context
 from bridge.daemon.mirror.posts import Button
 from bridge.daemon.replies import states
 from bridge.daemon.replies.states import Reply
@@ -17,6 +16,10 @@ from bridge.daemon.replies.voice import rules
 from bridge.daemon.replies.voice.protocol import DAMAGED, MAX_RECORDING_BYTES, TOO_BIG, Recording, list_file_names
 from bridge.daemon.replies.voice.transcriber import Transcriber, find_voice_obstacle
 from bridge.errors import BridgeError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 NO_DOWNLOAD = "Discord would not hand over the recording. Send it again."
 OUTDATED = "That transcript has been sent, changed or discarded already, so nothing was done."
@@ -36,10 +39,10 @@ class VoiceNotes:
     A transcription runs beside its chat's worker, where it would look stuck and start over at each reconnection.
     """
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._transcriber = Transcriber(context.settings.voice.model)
-        self._workers = context.workers("Fetching a voice note", self._step)
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self._transcriber = Transcriber(app.settings.voice.model)
+        self._workers = app.make_discord_workers("Fetching a voice note", self._step)
         self._running: dict[str, _Transcription] = {}
 
     def wake(self, chat_id: str) -> None:
@@ -56,7 +59,7 @@ class VoiceNotes:
         await self._transcriber.close()
 
     def _find_untranscribed(self, chat_id: str) -> Reply | None:
-        return next(filter(rules.needs_transcript, self._context.store.inbox.open(chat_id)), None)
+        return next(filter(rules.needs_transcript, self._app.store.inbox.open(chat_id)), None)
 
     async def _step(self, chat_id: str) -> float | None:
         reply, running = self._find_untranscribed(chat_id), self._running.get(chat_id)
@@ -66,7 +69,7 @@ class VoiceNotes:
             return 0
         if reply is None:
             return None
-        replies, now = self._context.store.inbox, self._context.clock.now
+        replies, now = self._app.store.inbox, self._app.clock.now
         try:
             if running is None:
                 await self._begin(reply)
@@ -80,13 +83,13 @@ class VoiceNotes:
 
     async def _begin(self, reply: Reply) -> None:
         """Download a voice note, and start its transcription in the background."""
-        context = self._context
-        if obstacle := find_voice_obstacle(context.settings.voice.model):
+        app = self._app
+        if obstacle := find_voice_obstacle(app.settings.voice.model):
             raise BridgeError(obstacle)
-        binding = context.store.bindings[reply.chat_id]
-        if not (context.link.is_up and binding.thread_id):
+        binding = app.store.bindings[reply.chat_id]
+        if not (app.link.is_up and binding.thread_id):
             return
-        if (audio := await self._download(context.link.place(binding.thread_id), reply)) is not None:
+        if (audio := await self._download(app.link.place(binding.thread_id), reply)) is not None:
             recording = Recording(audio, await list_file_names(binding.workspace))
             task = asyncio.create_task(self._transcriber.transcribe(recording))
             task.add_done_callback(lambda _: self._workers.wake(reply.chat_id))
@@ -101,23 +104,21 @@ class VoiceNotes:
                 raise BridgeError(DAMAGED)
             if files[0].size > MAX_RECORDING_BYTES:
                 raise BridgeError(TOO_BIG)
-            return await download_attachment(self._context, message, files[0])
+            return await download_attachment(self._app, message, files[0])
         except (discord.NotFound, discord.Forbidden) as error:
             if error.code != api.UNKNOWN_MESSAGE:
                 raise BridgeError(NO_DOWNLOAD) from None
-        await self._context.store.inbox.change(
-            reply.id, lambda gone: states.apply_deletion(gone, self._context.clock.now())
-        )
+        await self._app.store.inbox.change(reply.id, lambda gone: states.apply_deletion(gone, self._app.clock.now()))
         return None
 
 
-async def on_transcript_button(context: Context, interaction: discord.Interaction, button: Button) -> None:
+async def on_transcript_button(app: "App", interaction: discord.Interaction, button: Button) -> None:
     """Handle Send, Edit or Discard under a transcript."""
-    replies, reply_id = context.store.inbox, int(button.subject.partition(".")[0])
+    replies, reply_id = app.store.inbox, int(button.subject.partition(".")[0])
     if button.action != "edit_words":
         await interaction.response.defer()
         if not await replies.change(
-            reply_id, lambda reply: rules.apply_transcript_button(reply, button, context.clock.now())
+            reply_id, lambda reply: rules.apply_transcript_button(reply, button, app.clock.now())
         ):
             await answer(interaction, OUTDATED)
     elif (reply := replies.get(reply_id)) and rules.is_transcript_shown(reply):
@@ -138,11 +139,11 @@ def _make_transcript_form(reply: Reply) -> discord.ui.Modal:
     return modal
 
 
-async def on_transcript_form(context: Context, interaction: discord.Interaction, subject: str) -> None:
+async def on_transcript_form(app: "App", interaction: discord.Interaction, subject: str) -> None:
     """Replace a transcript with the words from its Edit form."""
     await interaction.response.defer()
     words = read_form_text(interaction).strip()
-    replies, reply_id = context.store.inbox, int(subject.partition(".")[0])
+    replies, reply_id = app.store.inbox, int(subject.partition(".")[0])
     async with echo_prompt_on_error(interaction, words):
         if not words:
             raise BridgeError(NO_WORDS)

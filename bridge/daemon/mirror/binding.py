@@ -4,13 +4,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from bridge.base.live import ChatView
-from bridge.base.model import ChatHead, Verbosity, Worktree
+from bridge.base.model import ChatHead, ChatView, Verbosity, Worktree
 from bridge.daemon.mirror.posts import Item, StoredItem, shown
 from bridge.daemon.protocols import Phase, Turn, last_turn, written_bubbles
-from bridge.daemon.timings import Timings
-
-# --- Whether a thread should be open. Knows what has happened to it, and nothing of how Discord is asked.
+from bridge.daemon.workers import Timings
 
 Closer = Literal["cursor", "user", "discord", "cap", "unknown"]
 ThreadStep = Literal["idle", "post", "reopen", "archive", "explain"]
@@ -110,8 +107,6 @@ def worth_keeping_active(heads: Iterable[ChatHead], count: int, hours: float, no
     chats.sort(key=recency, reverse=True)
     return {head.id for rank, head in enumerate(chats) if rank < count or now - recency(head) <= hours * 3600}
 
-
-# --- What the daemon remembers of a chat that has, or is about to get, a thread. Stored by field name.
 
 BACKFILL_TURNS = 3
 
@@ -327,9 +322,6 @@ def decide_admission(
     if lacks_workspace or (not head.name and waited < timings.name_wait):
         return "pending"
     return "whole" if is_new else "recent"
-
-
-# --- What the rules for a thread are given, and what they hand back for the store to apply.
 
 
 @dataclass(frozen=True, slots=True)

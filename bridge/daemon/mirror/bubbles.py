@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bridge.base.live import ChatView, Entry
-from bridge.base.model import Bubble, Verbosity
+from bridge.base.model import Bubble, ChatView, Entry, Verbosity
 from bridge.base.redact import redact
 from bridge.daemon.mirror import progress
 from bridge.daemon.mirror.binding import Mirror, Plan, PostedEarlyAnswer, ShownItems, backfill_start
@@ -13,8 +12,6 @@ from bridge.daemon.mirror.posts import Item, Post, hold_back_ending, note, posts
 from bridge.daemon.mirror.progress import is_put_to_user, list_answer_bubbles
 from bridge.daemon.protocols import last_turn, written_bubbles
 from bridge.daemon.wording import digest, hash_message
-
-# --- What a bubble says at each verbosity, and the key under which each thing is posted.
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +81,6 @@ def _quoted(heading: str, text: str) -> str:
     body = text.strip() if "```" in text else "\n".join(f"> {line}" for line in text.strip().splitlines())
     return f"-# {heading}\n{body}"
 
-
-# --- Where posting goes on when a chat and its thread no longer agree: after a rewind, an older copy or a lost store.
 
 REWOUND = "⏪ This chat was rewound in Cursor. Some of the messages above are no longer part of it."
 ADOPTED = (
@@ -161,11 +156,6 @@ def _announce_rewind(plan: Plan, view: ChatView, cut: int) -> None:
 def _last_prompt_position(view: ChatView) -> int:
     return view.prompts[-1][0] if view.prompts else 0
 
-
-# --- Early answers: those that a hook reports before Cursor has saved them, which can take half a minute.
-# One is posted at once, as an item that stands in for all of its turn that the thread lacks. When the answer's bubble
-# is stored, that and the prose that was late with it take the item over, so they keep their order and show once. Each
-# is then recorded with no post of its own, and with the item's key as its digest.
 
 EARLY_ANSWER_ITEM = "heard:"  # how the key of such an item begins; it is stored, so it keeps its old word
 

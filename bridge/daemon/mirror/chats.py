@@ -4,25 +4,26 @@ import asyncio
 import logging
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from bridge.base.live import ChatView
-from bridge.base.model import ChatHead
-from bridge.daemon.context import CoreContext
+from bridge.base.model import ChatHead, ChatView
 from bridge.daemon.mirror.binding import apply_thread_event
 from bridge.daemon.mirror.screening import Screening
-from bridge.daemon.mirror.updates import Admission, Mirroring, PendingUpdate, Updates
+from bridge.daemon.mirror.updates import Admission, PendingUpdate, Updates
 from bridge.daemon.protocols import Deleted, Event, Listed, Snapshot, Source, Turn
-from bridge.daemon.status.problems import Problem, describe_own_fault
+from bridge.daemon.status.report import Problem, describe_own_fault
 from bridge.daemon.store.database import HAS_ADOPTED
-from bridge.daemon.workers import SleepWatch, Workers, wait_for_tick
+from bridge.daemon.workers import Workers, wait_for_tick
 from bridge.errors import BridgeError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 log = logging.getLogger(__name__)
 
-
-# --- Takes the sources' events, and sees that each chat's thread is brought up to date with the newest.
 
 CANNOT_OPEN = "That chat is empty, or is of a kind that cannot have a thread. `/continue` carries it on."
 DISK_FAULT = "The bridge cannot write its own database ({error}): check the disk."
@@ -31,42 +32,75 @@ WAIT_IS_LIVE_SECONDS = 3600  # so that a forgotten approval does not keep the ma
 
 
 class Chats:
-    """The core's only access to the sources. Each chat has a lock, so that one that is slow or fails holds up no other.
+    """The daemon's way to the sources. Each chat has a lock, so that one that is slow or fails holds up no other.
 
     What is private is taken out on the way in. That takes a moment, in which a source's entry lock keeps a newer
     snapshot from overtaking an older one.
     """
 
-    def __init__(
-        self, context: CoreContext, sources: Mapping[str, Source], mirroring: Mirroring, sleep: SleepWatch
-    ) -> None:
-        self._context, self._store, self._directory = context, context.store, context.directory
-        self._sources, self._sleep = sources, sleep
-        self._admission = Admission(context, self._read)
-        self._updates = Updates(context, self._admission, mirroring, self._read)
+    def __init__(self, app: "App") -> None:
+        self._app, self._store, self._directory = app, app.store, app.directory
+        self._sources, self._sleep = app.sources, app.sleep
+        self._admission = Admission(app)
+        self._updates = Updates(app, self._admission)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._screening = Screening(context, self._hint)
+        self._screening = Screening(app)
         self._entry_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by source
         self._pending: dict[str, PendingUpdate] = {}
         self._has_new_pending = asyncio.Event()
         self._updating_since: dict[str, float] = {}
         self._has_listed: set[str] = set()  # the sources
-        self.on_turn = self._updates.on_turn  # called with the id of a chat whose turn has changed
         # For a chat that should not wait for the next poll.
-        self.revisits = Workers("An update", self._revisit_chat, context.timings.retry_first, context.timings.retry_max)
-        context.directory.awaited_sources.update(sources)
-        context.directory.on_folder_answered.append(self._hint_chats_in)
-        context.store.listeners.append(self._hint_if_thread_is_due)
-        context.problems.watch(self._find_problems)
+        self.revisits = Workers("An update", self._revisit_chat, app.timings.retry_first, app.timings.retry_max)
+        app.directory.awaited_sources.update(app.sources)
+        app.store.listeners.append(self._hint_if_thread_is_due)
+        app.problems.watch(self._find_problems)
 
-    async def take(self, source_name: str, events: Sequence[Event]) -> None:
+    async def run(self) -> None:
+        """Run every source, and revisit its pending updates, until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            for name, source in self._sources.items():
+                group.create_task(self._keep_running(name, source))
+                group.create_task(self._keep_revisiting(name, source))
+
+    async def _keep_running(self, name: str, source: Source) -> None:
+        """Run a source, and restart it when it fails. The failure is a problem until it emits events again."""
+        key, backoff = f"source:{name}", self._app.timings.retry_first
+
+        async def emit(events: Sequence[Event]) -> None:
+            self._app.problems.clear(key)
+            await self._take(name, events)
+
+        while True:
+            try:
+                return await source.run(emit)
+            except Exception as error:
+                if self._app.problems.set(key, describe_own_fault(f"The {name} source failed: {error!r}")):
+                    log.exception("The %s source failed, and will be started again", name)
+            await asyncio.sleep(backoff)
+            backoff = min(backoff * 2, self._app.timings.retry_max)
+
+    async def _keep_revisiting(self, name: str, source: Source) -> None:
+        """Retry a source's pending updates once a poll.
+
+        Time alone can change a thread: a wait for a name or a missing bubble ends, or a ping falls due.
+        """
+        while True:
+            while not self._list_pending_updates(name):  # so that an idle daemon revisits nothing
+                self._has_new_pending.clear()
+                await self._has_new_pending.wait()
+            await wait_for_tick(self._app.settings.sync.poll_interval)
+            if source.find_condition().is_current:
+                await self._update_each(self._list_pending_updates(name))
+
+    async def _take(self, source_name: str, events: Sequence[Event]) -> None:
         """Update the threads with a source's events.
 
         All go into memory first, so that a store that cannot be written loses none.
         """
         async with self._entry_locks[source_name]:
             await self._directory.judge(_list_heads(events))
-            events = [await self._screening.screen(each) if isinstance(each, Snapshot) else each for each in events]
+            events = [await self._screen(source_name, each) if isinstance(each, Snapshot) else each for each in events]
             self._directory.awaited_sources.discard(source_name)
             chat_ids = [self._record_event(source_name, event) for event in events]
         if events and source_name not in self._has_listed:
@@ -79,23 +113,20 @@ class Chats:
         subagents = {chat_id for chat_id in chat_ids if (head := heads.get(chat_id)) and head.is_subagent}
         await self._update_each(sorted(dict.fromkeys(chat_ids), key=subagents.__contains__))
 
-    async def revisit(self, source_name: str) -> None:
-        """Try again each of the source's chats that has a pending update."""
-        await self._update_each(
-            [chat_id for chat_id, pending in self._pending.items() if pending.source_name == source_name]
-        )
+    def _list_pending_updates(self, kind_name: str) -> list[str]:
+        return [chat_id for chat_id, pending in self._pending.items() if pending.source_name == kind_name]
 
-    async def wait_for_pending_update(self, source_name: str) -> None:
-        """Wait until one of the source's chats has a pending update, so that an idle daemon revisits nothing."""
-        while not any(pending.source_name == source_name for pending in self._pending.values()):
-            self._has_new_pending.clear()
-            await self._has_new_pending.wait()
+    async def _screen(self, kind_name: str, snapshot: Snapshot) -> Snapshot:
+        """Return the snapshot less what is private, and with what the rules must know of its kind."""
+        if self._app.kinds[kind_name].runs_process:
+            snapshot = replace(snapshot, turn=replace(snapshot.turn, runs_process=True))
+        return await self._screening.screen(snapshot)
 
     async def refresh(self, chat_id: str, start: int | None = None) -> ChatView | None:
         """Read a chat now, and take any receipt in it. `find_latest` then has that view's turn."""
         async with self._locks[chat_id]:
             self._sleep.check()
-            snapshot = await self._read(chat_id, start)
+            snapshot = await self.read(chat_id, start)
             await self._update(chat_id)
             return snapshot.view if snapshot else None
 
@@ -105,7 +136,7 @@ class Chats:
             if self._store.bindings.get_bound(chat_id):
                 await self._store.bindings.change(chat_id, lambda latest: apply_thread_event(latest, "user_opens"))
                 return
-            snapshot = await self._read(chat_id)
+            snapshot = await self.read(chat_id)
             if snapshot is None or not snapshot.view.prompts:
                 raise BridgeError(CANNOT_OPEN)
             await self._admission.open(snapshot.view)
@@ -118,7 +149,8 @@ class Chats:
 
     def find_source(self, chat_id: str) -> Source | None:
         """Return the source that listed a chat, or None."""
-        return self._sources.get(self._directory.source_names.get(chat_id, ""))
+        kind = self._directory.find_kind(chat_id)
+        return self._sources[kind.name] if kind else None
 
     def list_pending(self) -> dict[str, str | None]:
         """Return the workspace of each new chat that has no thread yet, by chat id."""
@@ -133,7 +165,7 @@ class Chats:
 
     def has_live_turn(self) -> bool:
         """Return whether some mirrored turn is running, or began to wait for the user within the last hour."""
-        waited_since = self._context.clock.now() - WAIT_IS_LIVE_SECONDS
+        waited_since = self._app.clock.now() - WAIT_IS_LIVE_SECONDS
         held = [*(chat_id for chat_id, pending in self._pending.items() if pending.snapshot), *self._updating_since]
         mirrors = [binding.mirror for binding in map(self._store.bindings.get, held) if binding]
         return any(
@@ -161,14 +193,14 @@ class Chats:
         self._has_new_pending.set()
         return chat_id
 
-    async def _read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
+    async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
         """Read a chat from its own source or, before any has listed it, from whichever has it."""
-        owner = self._directory.source_names.get(chat_id)
-        for name in [owner] if owner else self._sources:
+        owner = self._directory.find_kind(chat_id)
+        for name in [owner.name] if owner else self._sources:
             if snapshot := await self._sources[name].read(chat_id, start):
                 async with self._entry_locks[name]:
                     await self._directory.judge([snapshot.view.head])
-                    snapshot = await self._screening.screen(snapshot)
+                    snapshot = await self._screen(name, snapshot)
                     self._record_event(name, snapshot)
                 return snapshot
         return None
@@ -198,9 +230,9 @@ class Chats:
         # Until threads from a lost store have been looked for, a chat could end up with two.
         if chat_id not in self._pending or not self._store.facts.get(HAS_ADOPTED):
             return
-        pending, problems = self._pending.pop(chat_id), self._context.problems
+        pending, problems = self._pending.pop(chat_id), self._app.problems
         left: PendingUpdate | None = pending
-        self._updating_since[chat_id] = self._context.clock.monotonic()
+        self._updating_since[chat_id] = self._app.clock.monotonic()
         try:
             is_done = await self._updates.apply(chat_id, pending)
             left = None if is_done else replace(pending, is_trusted=True)
@@ -220,13 +252,14 @@ class Chats:
     def _hint_if_thread_is_due(self, chat_id: str) -> None:
         binding = self._store.bindings[chat_id]
         if binding.is_unbound and not binding.mirror.position.prompt_id:
-            self._hint(chat_id)
+            self.hint(chat_id)
 
-    def _hint(self, chat_id: str) -> None:
+    def hint(self, chat_id: str) -> None:
+        """Have a snapshot of the chat emitted soon, by whichever source has it."""
         for source in self._sources.values():
             source.hint(chat_id)
 
-    def _hint_chats_in(self, workspace: str | None) -> None:
+    def hint_chats_in(self, workspace: str | None) -> None:
         """Have a folder's chats read again, since what was read while it did not answer was withheld."""
         for chat_id in self._updates.turns:
             source = self.find_source(chat_id)
@@ -234,7 +267,7 @@ class Chats:
                 source.hint(chat_id)
 
     def _find_problems(self) -> Iterator[Problem]:
-        overdue = self._context.clock.monotonic() - self._context.timings.no_progress
+        overdue = self._app.clock.monotonic() - self._app.timings.no_progress
         if any(since < overdue for since in self._updating_since.values()):
             yield Problem(UPDATE_STUCK)
 
@@ -243,44 +276,3 @@ def _list_heads(events: Iterable[Event]) -> Iterator[ChatHead]:
     for event in events:
         if not isinstance(event, Deleted):
             yield event.head if isinstance(event, Listed) else event.view.head
-
-
-# --- Runs the sources, each apart from the others, and hands their events to `Chats`.
-
-
-async def follow_sources(context: CoreContext, sources: Mapping[str, Source], chats: Chats) -> None:
-    """Run every source, and revisit its pending updates, until cancelled."""
-    async with asyncio.TaskGroup() as group:
-        for name, source in sources.items():
-            group.create_task(_keep_running(context, name, source, chats))
-            group.create_task(_keep_revisiting(context, name, source, chats))
-
-
-async def _keep_running(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
-    """Run a source, and restart it when it fails. The failure is a problem until it emits events again."""
-    key, backoff = f"source:{name}", context.timings.retry_first
-
-    async def emit(events: Sequence[Event]) -> None:
-        context.problems.clear(key)
-        await chats.take(name, events)
-
-    while True:
-        try:
-            return await source.run(emit)
-        except Exception as error:
-            if context.problems.set(key, describe_own_fault(f"The {name} source failed: {error!r}")):
-                log.exception("The %s source failed, and will be started again", name)
-        await asyncio.sleep(backoff)
-        backoff = min(backoff * 2, context.timings.retry_max)
-
-
-async def _keep_revisiting(context: CoreContext, name: str, source: Source, chats: Chats) -> None:
-    """Retry a source's pending updates once a poll.
-
-    Time alone can change a thread: a wait for a name or a missing bubble ends, or a ping falls due.
-    """
-    while True:
-        await chats.wait_for_pending_update(name)
-        await wait_for_tick(context.settings.sync.poll_interval)
-        if source.find_condition().is_current:
-            await chats.revisit(name)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 
-from bridge.base.live import ChatView, Presence, Reach
-from bridge.base.model import Ask, Bubble, ChatHead, ToolUse
+from bridge.base.model import Ask, Bubble, ChatHead, ChatView, ToolUse
 from bridge.base.redact import redact
 from bridge.daemon.mirror.binding import Binding, MirrorNotice, Plan
 from bridge.daemon.mirror.bubbles import with_early_answer
@@ -22,9 +21,9 @@ from bridge.daemon.mirror.requests import (
     settled_request_post,
     summarize_request,
 )
-from bridge.daemon.protocols import ENDED, Turn, last_turn, written_bubbles
-from bridge.daemon.timings import Timings
+from bridge.daemon.protocols import ENDED, Presence, Reach, Turn, last_turn, written_bubbles
 from bridge.daemon.wording import digest, duration, place_name
+from bridge.daemon.workers import Timings
 
 SUBAGENT_ITEM = "subagent:"  # how the key of a subagent's notice begins
 ENDED_ON_REJECTION = "went no further than the request that was rejected. Write what it should do instead."
@@ -40,6 +39,10 @@ class Situation:
     began_in_discord: bool
     reach: Reach
     can_continue: bool = False
+    # As the route that has that reach says of itself.
+    survives_lock: bool = True
+    can_answer_question: bool = True
+    is_deadline_proven: bool = True
 
 
 def is_away(presence: Presence, says_away: bool, timings: Timings) -> bool:
@@ -123,7 +126,7 @@ def add_notice(
         # A phone's notification shows only the start, so the outcome comes before the project.
         icon = ICONS["waiting" if turn.asking else turn.phase]
         ending = clip(_describe_ending(view, turn, pings, now, timings), 1200)
-        footer = f"-# {_name_place(binding)} · {_describe_reach(situation)}"
+        footer = f"-# {_name_place(binding)} · {_describe_reach(situation, turn)}"
         post = Post(f"{mention * pings}{icon} **{escape(binding.title)}** {ending}\n{footer}", pings=pings)
         plan.items.append(Item(key, (post,)))
         plan.notice = replace(plan.notice, key=key, posted_at=now, ended_at=turn.ended_at, is_ping_pending=False)
@@ -137,7 +140,9 @@ def add_notice(
     if is_new or (plan.notice.recheck_at and not lacks_approve):
         does_ping = not plan.notice.is_ping_pending
         heading = f"{mention * does_ping}{ICONS[turn.phase]} {_name_chat(binding)} {_describe_want(call, ask)}"
-        post = open_request_post(heading, call, view.head.workspace, situation.reach, situation.can_continue)
+        post = open_request_post(
+            heading, call, view.head.workspace, situation.reach, situation.can_continue, situation.can_answer_question
+        )
         plan.items.append(Item(key, (replace(post, pings=does_ping),)))
     if not lacks_approve:
         plan.notice = replace(plan.notice, recheck_at=0)
@@ -182,7 +187,7 @@ def _describe_want(call: ToolUse, ask: Ask) -> str:
     if is_choice(ask):
         return "needs you to choose"
     # Of the editor's calls, all but the shell's show only a path or a name, which does not say what will be done to it.
-    if ask.kind == "approval" and call.kind != "shell" and not ask.is_held:
+    if ask.kind == "approval" and call.kind != "shell" and not ask.id:
         return f"{_WANTS[ask.kind]} for {inline_code(call.name)}"
     return _WANTS[ask.kind]
 
@@ -225,18 +230,18 @@ def _describe_ending(view: ChatView, turn: Turn, pings: bool, now: float, timing
     return f"{finished} {reason}" if reason else finished
 
 
-def _describe_reach(situation: Situation) -> str:
+def _describe_reach(situation: Situation, turn: Turn) -> str:
     """Say whether, and until when, a reply in the thread would get through."""
     reach = situation.reach
-    if reach.is_lasting:
+    if turn.runs_process and (reach.obstacle is None or reach.should_retry):
         return "A reply here will get through at any time."
     if reach.obstacle and situation.can_continue:
         return "This chat is out of reach now, but a reply here can go on in a new one."
     if reach.obstacle:
         return "This chat is out of reach now, so a reply here will wait. `/status` says why."
     if reach.until:
-        verb = "should" if reach.is_unproven else "will"
+        verb = "will" if situation.is_deadline_proven else "should"
         return f"A reply here {verb} get through until <t:{int(reach.until)}:t> (<t:{int(reach.until)}:R>)."
-    if not reach.survives_lock:
+    if not situation.survives_lock:
         return "A reply here will get through while the screen stays unlocked."
     return "A reply here will get through while Cursor is running."

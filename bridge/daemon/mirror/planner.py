@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bridge.base.live import ChatView, Entry
-from bridge.base.model import Bubble, Verbosity
+from bridge.base.model import Bubble, ChatView, Entry, Verbosity
 from bridge.daemon.mirror.binding import Mirror, MirrorPosition, Plan, PostedEarlyAnswer, ShownItems, backfill_start
 from bridge.daemon.mirror.bubbles import (
     EARLY_ANSWER_ITEM,
@@ -31,8 +30,8 @@ from bridge.daemon.mirror.progress import (
 )
 from bridge.daemon.protocols import ENDED, Turn, written_bubbles
 from bridge.daemon.replies.briefing import find_own_words
-from bridge.daemon.timings import Timings
 from bridge.daemon.wording import digest
+from bridge.daemon.workers import Timings
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,7 +143,7 @@ def _plan_bubble(
     followed_at = _find_follower_time(follower)
     is_whole = bubble.role == "user" or _is_saved_whole(inputs, turn, followed_at)
     for passage in list_passages(bubble, inputs.verbosity, is_answer):
-        if bubble.role == "user" and inputs.view.head.is_terminal:
+        if bubble.role == "user" and inputs.view.head.kind == "terminal":
             passage = replace(passage, heading="🧑 You, in the terminal")
         shorter = None if is_whole else _without_unsafe_ending(passage, inputs.shown)
         plan.is_holding |= shorter is not None and (followed_at is not None or inputs.now < inputs.turn.unsure_until)
@@ -212,7 +211,7 @@ def _is_saved_whole(inputs: _PlanInputs, turn: Turn | None, followed_at: float |
         return followed_at is not None
     is_sure = turn.is_settled and inputs.now >= turn.unsure_until
     is_finished = turn.phase == "finished" and is_sure and inputs.view.status != "running"
-    timeout = 0 if turn.is_witnessed else inputs.timings.gap_wait
+    timeout = 0 if turn.runs_process else inputs.timings.gap_wait
     return is_finished or (followed_at is not None and inputs.now - followed_at >= timeout)
 
 

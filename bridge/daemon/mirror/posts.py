@@ -21,8 +21,6 @@ from bridge.daemon.mirror.markdown import (
 )
 from bridge.daemon.wording import digest, hash_message
 
-# --- What goes into a thread. An item is one thing said; it takes one post, or several when long.
-
 MAX_POSTS = 4  # a longer answer reads better as a file
 MAX_REDACTED_CHARACTERS = 16_000  # characters of a text of which one line is shown
 MAX_FILE_CHARACTERS = 2_500_000  # under Discord's 10 MiB at four bytes each
@@ -166,10 +164,6 @@ def _format_ending(text: str) -> str:
     return f"{LEFT_OUT}\n{parts[-1]}" if parts else ONLY_IN_FILE
 
 
-# --- Which posts share a message.
-# A turn's prose runs on in one message, with its progress at the foot. And a backlog of any short posts is packed into
-# full messages, since Discord takes only five messages in five seconds.
-
 BURST = 5  # so many posts go out at once, and need no packing
 SEPARATOR = "\n\n"
 RUNNING_ROOM = 1400  # characters of prose that run on; the rest is for progress, and for text that is saved late
@@ -267,8 +261,6 @@ def list_ending_hashes(text: str) -> list[str]:
         hashes += [hash_message(body[start:]) for start in starts]
     return hashes
 
-
-# --- Which pictures a text names, and the posts that carry a file.
 
 MAX_FILE_BYTES = 24 * 1024 * 1024  # a request holds 25 MiB. Discord says when a server's own limit is lower
 MAX_UPLOADS_PER_TURN = 20

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from bridge.base.live import ChatView, Entry
-from bridge.base.model import Bubble, Todo, ToolKind, ToolUse
+from bridge.base.model import Bubble, ChatView, Entry, Todo, ToolKind, ToolUse
 from bridge.base.redact import redact
 from bridge.daemon.mirror.binding import MirrorProgress
 from bridge.daemon.mirror.markdown import clip, escape, inline_code, take_ending
 from bridge.daemon.mirror.posts import Button, Post, hold_back_ending, shown
 from bridge.daemon.protocols import ENDED, Phase, Turn, last_turn, written_bubbles
 from bridge.daemon.wording import counted, digest, duration, project_name
-
-# --- The lines at the foot of a turn: how long, which model and tool, the to-dos and the files changed.
 
 PROGRESS_ITEM = "progress:"  # how the key of a turn's progress begins
 MAX_TODOS, MAX_CHANGED_FILES = 4, 5
@@ -149,7 +146,7 @@ def _describe_current_call(tools: Sequence[ToolUse], turn: Turn) -> list[str]:
     if not tools:
         return []
     # The editor can leave an earlier call marked as running for good.
-    running = [tool for tool in tools if tool.status == "running"] if turn.is_witnessed else []
+    running = [tool for tool in tools if tool.status == "running"] if turn.runs_process else []
     tool = running[-1] if running else tools[-1]
     return [f"{'Now' if tool.status == 'running' else 'Last'}: {tool_line(tool)}"]
 
@@ -177,8 +174,6 @@ def _list_todo_lines(todos: Sequence[Todo]) -> list[str]:
 def _count_todos(todos: Sequence[Todo]) -> str:
     return f"{sum(todo.status == 'completed' for todo in todos)} of {len(todos)} to-dos done" if todos else ""
 
-
-# --- How a turn closes: which of its prose is the answer, whether that ends by asking, and the words for its ping.
 
 ENDING_CHARACTERS = 3000  # how much of an answer is looked at
 MAX_AFTERWORD = 160  # characters of prose after a question that still leave it the last word; options are free

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bridge.base.live import Reach
 from bridge.base.model import Ask, FileEdit, Question, Response, ToolUse
 from bridge.base.redact import redact
 from bridge.daemon.mirror.markdown import (
@@ -17,6 +16,7 @@ from bridge.daemon.mirror.markdown import (
     reflow_start,
 )
 from bridge.daemon.mirror.posts import Action, Button, Post, shown
+from bridge.daemon.protocols import Reach
 from bridge.daemon.wording import digest, is_slash_command, project_name
 
 MAX_BUTTONS = 25  # of a message
@@ -41,7 +41,7 @@ _SHELL_SYNTAX = re.compile(r"[;&|`(<>\n]")
 
 def ask_subject(call: ToolUse) -> str:
     """Name a call's request for its buttons, so that a press cannot answer one that was not shown."""
-    if call.ask and call.ask.is_held:
+    if call.ask and call.ask.id:
         return digest(call.ask.id)
     return digest(call.call_id, call.ask.text if call.ask and call.ask.kind == "approval" else "")
 
@@ -86,14 +86,21 @@ def explain_unseen(ask: Ask) -> str | None:
 # Posts
 
 
-def open_request_post(heading: str, call: ToolUse, workspace: str | None, reach: Reach, can_continue: bool) -> Post:
+def open_request_post(
+    heading: str,
+    call: ToolUse,
+    workspace: str | None,
+    reach: Reach,
+    can_continue: bool,
+    can_answer_question: bool = True,
+) -> Post:
     """Return the post for a request that waits, with the buttons that can answer it."""
     assert call.ask
     subject = ask_subject(call)
-    if call.ask.is_held and not reach.obstacle:
+    if call.ask.id and not reach.obstacle:
         buttons, footer = _offer_held(call.ask, subject)
     else:
-        buttons, footer = _offer_in_editor(call.ask, subject, reach)
+        buttons, footer = _offer_in_editor(call.ask, subject, reach, can_answer_question)
     if can_continue and "the desk" in footer:
         buttons, footer = [*buttons, Button("continue", subject)], f"{footer} {CAN_CONTINUE}"
     return replace(request_post(heading, call.ask, workspace, footer), buttons=tuple(buttons))
@@ -131,7 +138,7 @@ def describe_outcome(call: ToolUse) -> str:
     answer = f": {escape(shown(ask.answer, 300))}" if ask.answer else ""
     if ask.was_rejected:
         return "🚫 **Not answered**" if ask.kind == "question" else f"🚫 **Rejected**{answer}"
-    went_ahead = ask.was_accepted if ask.is_held else not ask.is_open and call.status != "cancelled"
+    went_ahead = ask.was_accepted if ask.id else not ask.is_open and call.status != "cancelled"
     if not went_ahead:
         return "⏹️ **No longer waiting**"
     if ask.kind == "question":
@@ -139,7 +146,7 @@ def describe_outcome(call: ToolUse) -> str:
     if answer:
         return f"✅ **Chosen**{answer}"
     if ask.kind == "plan":
-        return "✅ **Plan accepted**" if ask.is_held else "☑️ **Settled in Cursor**"
+        return "✅ **Plan accepted**" if ask.id else "☑️ **Settled in Cursor**"
     return "✅ **Approved**"
 
 
@@ -157,7 +164,7 @@ def _describe_request(ask: Ask, workspace: str | None) -> str:
     if ask.kind != "approval":
         blocks = [redact(ask.text), *map(_describe_question, ask.questions)]
         return _join_lines("\n\n".join(block for block in blocks if block), *details)
-    if not (ask.text or ask.title or ask.edits or ask.is_held or ask.is_withheld):
+    if not (ask.text or ask.title or ask.edits or ask.id or ask.is_withheld):
         return code_block("(Cursor has not saved what it wants to run.)")
     return _join_lines(
         ask.title and f"**{escape(_spell_out(ask.title))}**",
@@ -199,10 +206,10 @@ def _spell_out(text: str) -> str:
 # Buttons
 
 
-def _offer_in_editor(ask: Ask, subject: str, reach: Reach) -> tuple[list[Button], str]:
+def _offer_in_editor(ask: Ask, subject: str, reach: Reach, can_answer_question: bool) -> tuple[list[Button], str]:
     """Return the buttons and the footer for a request that Cursor holds."""
     if ask.kind != "approval":
-        if reach.obstacle or not (ask.kind == "plan" or reach.can_answer_question):
+        if reach.obstacle or not (ask.kind == "plan" or can_answer_question):
             return [], f"{NEEDS_DESK} It cannot be answered safely from here."
         return [], "Answer by writing here."
     if reach.obstacle:

@@ -2,12 +2,11 @@
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from bridge.base.live import ChatView
-from bridge.base.model import ChatHead, find_project_of
-from bridge.daemon.context import CoreContext
+from bridge.base.model import ChatHead, ChatView, find_project_of
 from bridge.daemon.mirror.binding import (
     Binding,
     Mirror,
@@ -33,50 +32,47 @@ from bridge.daemon.mirror.posts import (
     upload_prefix,
 )
 from bridge.daemon.mirror.screening import Subagents
-from bridge.daemon.mirror.situations import Situations, Stops
 from bridge.daemon.project.reading import MissingFileError, show_path
 from bridge.daemon.project.spool import copy_for_upload
 from bridge.daemon.protocols import ENDED, Snapshot, Turn, is_long_ended, written_bubbles
 from bridge.daemon.replies import briefing
-from bridge.daemon.replies.launches import was_launched
+from bridge.daemon.replies.new_chats import was_launched
 from bridge.daemon.replies.questions import add_asking, record_questions
-from bridge.daemon.replies.receipts import record_receipts, report_stray_paste
 from bridge.daemon.settings import Settings
 from bridge.daemon.store.database import FIRST_START
 from bridge.daemon.wording import digest
 from bridge.errors import BridgeError
 
-# --- Gives chats their threads, by the rule in `decide_admission`.
-
-ReadChat = Callable[[str, int], Awaitable[Snapshot | None]]
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
 
 
 class Admission:
     """Decides whether a chat gets a thread, now or once it has a name, and how much of its past the thread shows."""
 
-    def __init__(self, context: CoreContext, read: ReadChat) -> None:
-        self._context, self._read = context, read
-        self._first_start = float(context.store.facts.get(FIRST_START))
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self._first_start = float(app.store.facts.get(FIRST_START))
         self.pending_since: dict[str, float] = {}  # new chats that wait for their name or workspace
 
     def may_have_missed(self, head: ChatHead) -> bool:
         """Return whether a chat with no thread may have earned one while the bridge was not running."""
         is_since = max(head.created_at or 0, head.updated_at or 0) >= self._first_start
-        return is_since and not self._context.store.bindings.get(head.id)
+        return is_since and not self._app.store.bindings.get(head.id)
 
     async def consider(self, snapshot: Snapshot) -> Binding | None:
         """Give the chat a thread if it has earned one, and return its binding or None."""
-        context, view, turn = self._context, snapshot.view, snapshot.turn
-        since = self.pending_since.get(view.head.id, context.clock.monotonic())
+        app, view, turn = self._app, snapshot.view, snapshot.turn
+        since = self.pending_since.get(view.head.id, app.clock.monotonic())
         verdict = decide_admission(
             view,
             turn,
-            context.store.bindings.get(view.head.id),
+            app.store.bindings.get(view.head.id),
             was_seen_to_grow=bool(snapshot.grew_at),
             first_start=self._first_start,
-            waited=context.clock.monotonic() - since,
-            needs_workspace=bool(context.settings.projects),
-            timings=context.timings,
+            waited=app.clock.monotonic() - since,
+            needs_workspace=bool(app.settings.projects),
+            timings=app.timings,
         )
         if verdict == "pending":
             self.pending_since[view.head.id] = since
@@ -84,7 +80,7 @@ class Admission:
         binding = None
         if verdict != "none":
             floor = 0 if verdict == "whole" else backfill_start(view)
-            is_old = is_long_ended(turn.ended_at, context.clock.now(), context.timings)
+            is_old = is_long_ended(turn.ended_at, app.clock.now(), app.timings)
             binding = await self._bind(view, Mirror(MirrorPosition(floor)), defers_owner_join=is_old)
         self.pending_since.pop(view.head.id, None)
         return binding
@@ -96,15 +92,15 @@ class Admission:
         self.pending_since.pop(view.head.id, None)
 
     async def _bind(self, view: ChatView, mirror: Mirror, defers_owner_join: bool) -> Binding:
-        head, bindings = view.head, self._context.store.bindings
+        head, bindings = view.head, self._app.store.bindings
         floor = mirror.position.floor
-        if not head.name and view.start > floor and (wider := await self._read(head.id, floor)):
+        if not head.name and view.start > floor and (wider := await self._app.chats.read(head.id, floor)):
             view = wider.view
         typed = (bubble for bubble in written_bubbles(view.entries) if bubble.role == "user" and not bubble.is_injected)
         prompt = next((bubble.text for bubble in typed), "")
         if briefing.find_own_words(prompt):  # the rest of a summary can quote words that have been taken back
             prompt = briefing.OPENING
-        settings = self._context.settings
+        settings = self._app.settings
         channel_id = settings.discord.channel_id
         if settings.projects:  # matching them follows links
             channel_id = await asyncio.to_thread(settings.channel_for, head.workspace, find_project_of(head))
@@ -121,8 +117,6 @@ class Admission:
         )
         return await bindings.add(binding)
 
-
-# --- Adds the pictures that an agent embeds or links to its thread's plan, behind the prose that names them.
 
 PICTURES_TIMEOUT = 5  # seconds for all of one update's pictures, since the chats behind it wait meanwhile
 TOO_MANY_PICTURES = f"-# ⚠️ {TOO_MANY_UPLOADS}"
@@ -146,18 +140,18 @@ class _NamedPicture:
         return f"picture:{digest(self.path)}:{self.bubble_id}"
 
 
-async def add_pictures(context: CoreContext, plan: Plan, view: ChatView, turn: Turn, shown: ShownItems) -> None:
+async def add_pictures(app: "App", plan: Plan, view: ChatView, turn: Turn, shown: ShownItems) -> None:
     """Plan an upload for each newly named picture, or a line that says why not. Call it once the prose is planned."""
-    _move_pictures_start(plan, view, shown, context.settings.sync.send_images)
+    _move_pictures_start(plan, view, shown, app.settings.sync.send_images)
     if plan.position.pictures_from is None or plan.is_blocked:
         return
     pictures = await asyncio.to_thread(list, _list_new_pictures(plan, view, turn, shown))
-    workspace = view.head.workspace or context.directory.find_head(view.head.id).workspace
+    workspace = view.head.workspace or app.directory.find_head(view.head.id).workspace
     keys, deadline = set(shown.known), asyncio.get_running_loop().time() + PICTURES_TIMEOUT
     for picture in pictures:
         has_room = sum(key.startswith(picture.prefix) for key in keys) < MAX_UPLOADS_PER_TURN
         if has_room:
-            item = await _upload_or_explain(context.settings, workspace, picture, deadline)
+            item = await _upload_or_explain(app.settings, workspace, picture, deadline)
         else:
             item = _explanation_item(picture, "full", TOO_MANY_PICTURES)
         if item is None:
@@ -225,57 +219,6 @@ def _explanation_item(picture: _NamedPicture, subject: str, text: str) -> Item:
     return Item(f"{picture.prefix}not:{subject}", (Post(text),), position=picture.turn_start)
 
 
-# --- Turns a snapshot of a chat that has a thread into posts in the store.
-
-
-class Mirroring:
-    """Stores a thread's posts: first what the agent said, then the notice that its turn has ended or waits."""
-
-    def __init__(self, context: CoreContext, situations: Situations, stops: Stops) -> None:
-        self._context, self._situations, self._stops = context, situations, stops
-
-    async def update(self, binding: Binding, view: ChatView, turn: Turn, receipts: set[str], is_trusted: bool) -> bool:
-        """Bring a thread up to date with its chat. Returns whether the view can be dropped."""
-        store, timings, now = self._context.store, self._context.timings, self._context.clock.now()
-        posted = binding.mirror.position.early_answers.get(turn.prompt_id)
-        if posted and not turn.early_answer and now - posted.at < timings.gap_wait:
-            turn = replace(turn, is_ahead=True)  # a restart has lost the early answer, and the disk is still behind it
-        launch = turn.prompt_id if was_launched(store.facts, view) else None
-        shown = ShownItems(*await store.outbox.read_items(binding.chat_id, view.start), receipts, launch)
-        verbosity = binding.verbosity or self._context.settings.sync.verbosity
-        stop = await self._stops.find_offer(view.head, turn)
-        # Off the event loop, since a long catch-up has much to redact and split.
-        plan = await asyncio.to_thread(
-            plan_thread, view, turn, binding.mirror, shown, verbosity, now, timings, is_trusted, stop
-        )
-        await add_pictures(self._context, plan, view, turn, shown)
-        if not turn.is_ahead:
-            retire_notice(plan, view, turn, now, timings)
-            if not is_trusted or binding.mirror.notice.skips_ending:
-                skip_notice(plan, view, turn)
-        plan.notice = replace(plan.notice, skips_ending=False)
-        record_questions(plan, turn, shown.known, now)
-        needs_notice = is_notice_due(plan, view, turn, now)
-        is_holding = plan.is_holding or turn.is_ahead
-        if needs_notice:
-            # Prose goes first: learning the situation can take a while.
-            await store.apply(binding, plan)
-            plan = Plan(plan.mirror)
-            began_in_discord = turn.prompt_id in receipts or launch is not None or turn.is_witnessed
-            if situation := await self._situations.learn(view.head, turn, began_in_discord):
-                add_notice(plan, binding, view, turn, situation, now, timings)
-                record_questions(plan, turn, shown.known, now)
-                needs_notice = False
-        else:
-            self._situations.abandon(binding.chat_id)
-        is_pending = turn.is_open_ended or needs_notice or is_holding or plan.is_blocked or plan.notice.is_ping_pending
-        plan.position = replace(plan.position, fingerprint="" if is_pending else view.fingerprint)
-        await store.apply(binding, plan)
-        return not is_pending
-
-
-# --- One update of one chat: its admission, receipts, posts, name and archive flag, in that order.
-
 DELETED = "🗑️ This chat was deleted in Cursor."
 
 
@@ -299,12 +242,11 @@ class PendingUpdate:
 class Updates:
     """Writes a chat's changes to the store, and remembers each chat's turn as of its last update."""
 
-    def __init__(self, context: CoreContext, admission: Admission, mirroring: Mirroring, read: ReadChat) -> None:
-        self._context, self._store = context, context.store
-        self._admission, self._mirroring, self._read = admission, mirroring, read
-        self._subagents = Subagents(context)
+    def __init__(self, app: "App", admission: Admission) -> None:
+        self._app, self._store = app, app.store
+        self._admission, self._situations = admission, app.situations
+        self._subagents = Subagents(app)
         self.turns: dict[str, Turn] = {}
-        self.on_turn: list[Callable[[str], None]] = []
 
     async def apply(self, chat_id: str, pending: PendingUpdate) -> bool:
         """Apply a pending update.
@@ -321,7 +263,7 @@ class Updates:
                 is_trusted = False
             turn = add_asking(snapshot.view, snapshot.turn, snapshot.closing_words)
             is_done = await self._apply_snapshot(replace(snapshot, turn=turn, is_trusted=is_trusted))
-        directory = self._context.directory
+        directory = self._app.directory
         binding, head = self._store.bindings.get_bound(chat_id), directory.heads.get(chat_id)
         if binding and head and directory.includes(chat_id) and (is_done or not self._awaits_gap(binding)):
             await self._store.follow(head, is_trusted)
@@ -336,28 +278,68 @@ class Updates:
     async def _apply_snapshot(self, snapshot: Snapshot) -> bool:
         view, turn, chat_id = snapshot.view, snapshot.turn, snapshot.view.head.id
         binding, receipts = None, set[str]()
-        if self._context.directory.includes(chat_id):
+        if self._app.directory.includes(chat_id):
             binding = self._store.bindings.get_bound(chat_id) or await self._admission.consider(snapshot)
         if binding:
             if (start := window_start(view, binding.mirror)) < view.start:
-                wider = await self._read(chat_id, start)
+                wider = await self._app.chats.read(chat_id, start)
                 if wider is None or wider.view.fingerprint != view.fingerprint:
                     return False  # if it has changed again, the next update has it
                 view = wider.view
-            receipts = await record_receipts(self._context, view)
-            is_done = await self._mirroring.update(binding, view, turn, receipts, snapshot.is_trusted)
+            receipts = await self._app.replies.record_receipts(view)
+            is_done = await self._store_posts(binding, view, turn, receipts, snapshot.is_trusted)
         elif view.head.is_subagent:
             is_done = await self._subagents.update(snapshot)
         else:
             is_done = chat_id not in self._admission.pending_since
-        await report_stray_paste(self._context, view, turn, receipts)
+        await self._app.replies.report_stray_paste(view, turn, receipts)
         if turn != self.turns.get(chat_id):
             self.turns[chat_id] = turn
-            for listener in self.on_turn:
-                listener(chat_id)
+            self._app.replies.wake(chat_id)
         return is_done
+
+    async def _store_posts(
+        self, binding: Binding, view: ChatView, turn: Turn, receipts: set[str], is_trusted: bool
+    ) -> bool:
+        """Store what the agent said, then the notice of its turn. Return whether the view can be dropped."""
+        store, timings, now = self._app.store, self._app.timings, self._app.clock.now()
+        posted = binding.mirror.position.early_answers.get(turn.prompt_id)
+        if posted and not turn.early_answer and now - posted.at < timings.gap_wait:
+            turn = replace(turn, is_ahead=True)  # a restart has lost the early answer, and the disk is still behind it
+        launch = turn.prompt_id if was_launched(store.facts, view) else None
+        shown = ShownItems(*await store.outbox.read_items(binding.chat_id, view.start), receipts, launch)
+        verbosity = binding.verbosity or self._app.settings.sync.verbosity
+        stop = await self._situations.find_stop_offer(view.head, turn)
+        # Off the event loop, since a long catch-up has much to redact and split.
+        plan = await asyncio.to_thread(
+            plan_thread, view, turn, binding.mirror, shown, verbosity, now, timings, is_trusted, stop
+        )
+        await add_pictures(self._app, plan, view, turn, shown)
+        if not turn.is_ahead:
+            retire_notice(plan, view, turn, now, timings)
+            if not is_trusted or binding.mirror.notice.skips_ending:
+                skip_notice(plan, view, turn)
+        plan.notice = replace(plan.notice, skips_ending=False)
+        record_questions(plan, turn, shown.known, now)
+        needs_notice = is_notice_due(plan, view, turn, now)
+        is_holding = plan.is_holding or turn.is_ahead
+        if needs_notice:
+            # Prose goes first: learning the situation can take a while.
+            await store.apply(binding, plan)
+            plan = Plan(plan.mirror)
+            began_in_discord = turn.prompt_id in receipts or launch is not None or turn.runs_process
+            if situation := await self._situations.learn(view.head, turn, began_in_discord):
+                add_notice(plan, binding, view, turn, situation, now, timings)
+                record_questions(plan, turn, shown.known, now)
+                needs_notice = False
+        else:
+            self._situations.abandon(binding.chat_id)
+        is_pending = turn.is_open_ended or needs_notice or is_holding or plan.is_blocked or plan.notice.is_ping_pending
+        plan.position = replace(plan.position, fingerprint="" if is_pending else view.fingerprint)
+        await store.apply(binding, plan)
+        return not is_pending
 
     def _awaits_gap(self, binding: Binding) -> bool:
         """Return whether prose may be waiting behind a missing bubble. It must go out before an archive."""
-        now, timeout = self._context.clock.now(), self._context.timings.gap_wait
+        now, timeout = self._app.clock.now(), self._app.timings.gap_wait
         return any(now - since < timeout for since in binding.mirror.position.gaps.values())

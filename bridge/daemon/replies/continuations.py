@@ -2,33 +2,31 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from bridge.base.model import ChatHead
-from bridge.daemon.context import CoreContext
-from bridge.daemon.dispatch import Dispatch
-from bridge.daemon.mirror.chats import Chats
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.posts import Button, Item, Post, shown
 from bridge.daemon.mirror.requests import ask_subject
 from bridge.daemon.protocols import Asking
 from bridge.daemon.replies import states
-from bridge.daemon.replies.briefing import ChatRecap, write_briefing
-from bridge.daemon.replies.launches import find_launch
-from bridge.daemon.replies.new_chats import ALREADY_PRESSED, ChatLauncher, UnseenChatError
+from bridge.daemon.replies.briefing import write_briefing
+from bridge.daemon.replies.new_chats import ALREADY_PRESSED, UnseenChatError, find_launch
 from bridge.daemon.replies.notes import CONTINUED_SUFFIX, button_subject, note_for
 from bridge.daemon.replies.states import HoldKind, Reply
 from bridge.daemon.store.database import HANDOVERS
 from bridge.daemon.workers import Workers
 from bridge.errors import BridgeError
 
-# --- The stored record of each Continue, and what remains to do once its new chat has been asked for.
-# A handover is stored before anything acts on it, and finished from that record alone, so a crash loses no link.
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 MAX_HANDOVERS = 100
 
@@ -52,15 +50,16 @@ class Handover(msgspec.Struct, frozen=True):
 
 
 class Handovers:
-    """Stores handovers, and finishes each in the background: it settles its replies and links the two threads."""
+    """Stores handovers, and finishes each in the background: it settles its replies and links the two threads.
 
-    def __init__(self, context: CoreContext, new_chats: ChatLauncher) -> None:
-        self._context, self._store, self._new_chats = context, context.store, new_chats
+    One is stored before anything acts on it, and finished from that record alone, so a crash loses no link.
+    """
+
+    def __init__(self, app: "App") -> None:
+        self._app, self._store, self._new_chats = app, app.store, app.new_chats
         stored = msgspec.json.decode(self._store.facts.get(HANDOVERS) or "[]", type=list[Handover])
         self._all = {each.idempotency_key: each for each in stored}
-        self.workers = Workers(
-            "Continuing a chat", self._finish, context.timings.retry_first, context.timings.retry_max
-        )
+        self.workers = Workers("Continuing a chat", self._finish, app.timings.retry_first, app.timings.retry_max)
         self._store.listeners.append(self._wake_for_thread)
         for handover in self._all.values():
             if not handover.is_linked:
@@ -106,15 +105,15 @@ class Handovers:
         """Take a handover's next step, from its record alone. Return the seconds until another try, if one is due."""
         handover = self._all[idempotency_key]
         if not handover.new_id:  # the bridge was interrupted
-            if self._context.directory.awaited_sources:
-                return self._context.settings.sync.poll_interval
+            if self._app.directory.awaited_sources:
+                return self._app.settings.sync.poll_interval
             launch = find_launch(self._store.facts, idempotency_key)
             if launch and (new_id := await self._new_chats.find_launched(launch)):
                 await self.succeed(handover, new_id)
             else:
                 await self.give_up(handover, is_in_doubt=launch is not None)
             return None
-        await self._change_replies(handover, partial(states.mark_continued, now=self._context.clock.now()))
+        await self._change_replies(handover, partial(states.mark_continued, now=self._app.clock.now()))
         new = self._store.bindings.get_bound(handover.new_id)
         if new and new.thread_id and not handover.is_linked:
             await self._link(handover, new.thread_id)
@@ -153,10 +152,6 @@ class Handovers:
         await self._store.facts.change(HANDOVERS, lambda _: msgspec.json.encode(list(self._all.values())).decode())
 
 
-# --- Continue: a new chat, in the same folder, that is told of an old one and then given the user's words.
-
-ReadRecap = Callable[[str], Awaitable[ChatRecap]]
-
 SETTLED = "That has been settled already, so nothing was done."
 LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
 AUTO_CONTINUE_FAILED = "⚠️ This could not be continued in a new chat. {why}"
@@ -165,15 +160,13 @@ AUTO_CONTINUE_FAILED = "⚠️ This could not be continued in a new chat. {why}"
 class ChatContinuer:
     """Carries a chat on in a new one. Where none is started, a BridgeError says why."""
 
-    def __init__(
-        self, context: CoreContext, chats: Chats, dispatch: Dispatch, new_chats: ChatLauncher, read_recap: ReadRecap
-    ) -> None:
-        self._context, self._store, self._directory = context, context.store, context.directory
-        self._chats, self._dispatch, self._new_chats, self._read_recap = chats, dispatch, new_chats, read_recap
-        self.handovers = Handovers(context, new_chats)
+    def __init__(self, app: "App") -> None:
+        self._app, self._store, self._directory = app, app.store, app.directory
+        self._chats, self._dispatch, self._new_chats = app.chats, app.dispatch, app.new_chats
+        self.handovers = Handovers(app)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._automatic_presses = Workers(
-            "Continuing a chat", self._press_in_background, context.timings.retry_first, context.timings.retry_max
+            "Continuing a chat", self._press_in_background, app.timings.retry_first, app.timings.retry_max
         )
         self._tried_reply_ids: set[int] = set()
 
@@ -192,12 +185,12 @@ class ChatContinuer:
                 raise BridgeError(SETTLED)
             return await self._carry_on(chat, idempotency_key, self._list_waiting(chat_id))
 
-    async def carry_on(self, chat: ChatHead, words: str, in_editor: bool | None, idempotency_key: str) -> str:
+    async def carry_on(self, chat: ChatHead, words: str, kind_name: str | None, idempotency_key: str) -> str:
         """Handle `/continue` for a chat of any kind, taking its waiting replies along. Return the new chat's id."""
         async with self._locks[chat.id]:
             if await self._chats.refresh(chat.id):
                 chat = self._directory.find_head(chat.id)
-            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat.id), words, in_editor)
+            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat.id), words, kind_name)
 
     def press_automatically(self, reply: Reply) -> None:
         """Press a reply's Continue in the background, at most once, for `when_unreachable = "continue"`."""
@@ -238,15 +231,15 @@ class ChatContinuer:
         return [first, *(each for each in later if each.batch == first.batch and each.state == "unconfirmed")]
 
     async def _carry_on(
-        self, chat: ChatHead, idempotency_key: str, replies: list[Reply], words: str = "", in_editor: bool | None = None
+        self, chat: ChatHead, idempotency_key: str, replies: list[Reply], words: str = "", kind_name: str | None = None
     ) -> str:
         if idempotency_key in self.handovers:
             raise BridgeError(ALREADY_PRESSED)
         title = (chat.name or "Untitled chat").removesuffix(CONTINUED_SUFFIX)
-        order = self._dispatch.plan_continuation(replace(chat, name=shown(title, 80) + CONTINUED_SUFFIX), in_editor)
-        if obstacle := await self._new_chats.obstacle(order):
+        order = self._dispatch.plan_continuation(replace(chat, name=shown(title, 80) + CONTINUED_SUFFIX), kind_name)
+        if obstacle := (await self._dispatch.choose_start(order))[1].obstacle:
             raise BridgeError(f"No agent was started. {obstacle}")
-        past, latest = await self._read_recap(chat.id), self._chats.find_latest(chat.id)
+        past, latest = await self._app.history.recall(chat.id), self._chats.find_latest(chat.id)
         turn = latest[1] if latest else None
         is_running, reply_ids = turn is not None and turn.is_under_way, tuple(reply.id for reply in replies)
         handover = Handover(idempotency_key, chat.id, title, turn.prompt_id if turn else "", reply_ids, is_running)
@@ -266,8 +259,6 @@ class ChatContinuer:
         return new_id
 
 
-# --- Tells the thread why a reply has not gone, and offers Continue where that could work.
-
 CONTINUED_IN = "This chat has been continued in <#{thread}>, so write there."
 NO_CONTINUE = "It cannot go on in a new chat either."
 STILL_RUNS = "The agent is still running, so a new chat would work on the same files beside it."
@@ -283,9 +274,9 @@ CANNOT_CONTINUE = ", and `/status` says what to set up."
 class Obstacles:
     """Explains why replies are stuck, once an obstacle has lasted a few seconds, since most go by themselves."""
 
-    def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch, continuations: ChatContinuer) -> None:
-        self._context, self._store = context, context.store
-        self._chats, self._dispatch, self._continuations = chats, dispatch, continuations
+    def __init__(self, app: "App") -> None:
+        self._app, self._store = app, app.store
+        self._chats, self._dispatch, self._continuations = app.chats, app.dispatch, app.continuations
         self._blocked_since: dict[str, float] = {}
 
     def clear(self, chat_id: str) -> None:
@@ -309,7 +300,7 @@ class Obstacles:
     async def explain_unreachable(self, reply: Reply, cause: str, details: list[str]) -> None:
         """Say that no route can carry the reply. `details` are the routes' own reasons, which only `/status` shows."""
         if await self._should_explain(reply.chat_id, is_dead_end=True):
-            if obstacle := await self._find_continue_obstacle(self._context.directory.find_head(reply.chat_id)):
+            if obstacle := await self._find_continue_obstacle(self._app.directory.find_head(reply.chat_id)):
                 ending, details = CANNOT_CONTINUE, [*details, f"A new chat: {obstacle}"]
             else:
                 ending = CAN_CONTINUE_BESIDE if self._is_running(reply.chat_id) else CAN_CONTINUE
@@ -317,9 +308,9 @@ class Obstacles:
 
     async def offer_continue(self, chat_id: str, why: str) -> tuple[str, bool]:
         """Return `why` with what to know before a Continue, and whether a Continue could work."""
-        chat = self._context.directory.find_head(chat_id)
+        chat = self._app.directory.find_head(chat_id)
         if obstacle := await self._find_continue_obstacle(chat):
-            if not chat.is_headless:
+            if not self._app.directory.runs_process(chat):
                 why += f"\n-# {NO_CONTINUE} {obstacle}"
             return why, False
         if self._is_running(chat_id):
@@ -331,10 +322,10 @@ class Obstacles:
 
         Not if the reply is stale, if the old chat is running, or if the new chat would be in the editor.
         """
-        reply, delivery = self._store.inbox.get(reply_id), self._context.settings.delivery
+        reply, delivery = self._store.inbox.get(reply_id), self._app.settings.delivery
         if delivery.when_unreachable == "continue" and reply and reply.note.can_continue:
-            is_stale = states.is_too_old(reply, delivery.max_age_minutes, self._context.clock.now())
-            if not (is_stale or self._is_running(chat.id) or chat.is_headless):
+            is_stale = states.is_too_old(reply, delivery.max_age_minutes, self._app.clock.now())
+            if not (is_stale or self._is_running(chat.id) or self._app.directory.runs_process(chat)):
                 self._continuations.press_automatically(reply)
 
     async def _should_explain(self, chat_id: str, is_dead_end: bool) -> bool:
@@ -342,8 +333,8 @@ class Obstacles:
 
         At a dead end in a chat that has been continued, fail its replies instead, and point to the new thread.
         """
-        now = self._context.clock.monotonic()
-        if now - self._blocked_since.setdefault(chat_id, now) < self._context.timings.explain_after:
+        now = self._app.clock.monotonic()
+        if now - self._blocked_since.setdefault(chat_id, now) < self._app.timings.explain_after:
             return False
         successor = self._continuations.handovers.find_successor(chat_id) if is_dead_end else None
         # Left to wait, it would one day reach the old chat, after the user had written it again in the new one.
@@ -361,7 +352,7 @@ class Obstacles:
 
     async def _find_continue_obstacle(self, chat: ChatHead) -> str | None:
         reach = await self._dispatch.reach_by_continuing(chat)
-        return None if reach.is_only_busy else reach.obstacle
+        return None if reach.should_retry else reach.obstacle
 
     def _is_running(self, chat_id: str) -> bool:
         latest = self._chats.find_latest(chat_id)

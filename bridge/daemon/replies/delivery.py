@@ -1,35 +1,50 @@
-"""Takes each chat's replies in order, checks that each still answers what its writer saw, and tries the routes."""
+"""A reply's way to ✅: takes each chat's replies in order, tries the routes, and records the receipt.
+
+`states.py` holds the rules that it follows.
+"""
 
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from bridge.base.live import ChatView, Outcome, Reach
-from bridge.base.model import ChatHead
-from bridge.daemon.context import CoreContext
-from bridge.daemon.dispatch import Dispatch
+from bridge.base.model import ChatHead, ChatView
 from bridge.daemon.mirror import requests
-from bridge.daemon.mirror.chats import Chats
-from bridge.daemon.protocols import Answer, Choose, MakeWay, Reject, Send, Turn, Verdict
+from bridge.daemon.mirror.posts import Item, Post
+from bridge.daemon.protocols import (
+    Answer,
+    Choose,
+    MakeWay,
+    Outcome,
+    Reach,
+    Reject,
+    Send,
+    Turn,
+    Verdict,
+    last_turn,
+    written_bubbles,
+)
 from bridge.daemon.replies import questions, states
-from bridge.daemon.replies.continuations import AT_A_CARD, AT_AN_APPROVAL, OUT_OF_REACH, ChatContinuer, Obstacles
+from bridge.daemon.replies.continuations import AT_A_CARD, AT_AN_APPROVAL, OUT_OF_REACH, Obstacles
 from bridge.daemon.replies.states import MAX_QUEUED_REPLIES, Reply
-from bridge.daemon.status.problems import Problem
-from bridge.daemon.store.database import LAST_PRESS
+from bridge.daemon.status.report import Problem
+from bridge.daemon.store.database import LAST_PRESS, PASTE_PAUSED
+from bridge.daemon.wording import STOPPED_PASTE
 from bridge.daemon.workers import Workers
 
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
+
 log = logging.getLogger(__name__)
-
-
-# --- Keeps each reply an answer to what its writer had seen, and finds those that belong in one prompt.
 
 
 class QuestionGuard:
     """Checks queued replies against the chat's turn and its questions, so that none answers the wrong one."""
 
-    def __init__(self, context: CoreContext) -> None:
-        self._context, self._store, self._clock = context, context.store, context.clock
+    def __init__(self, app: "App") -> None:
+        self._app, self._store, self._clock = app, app.store, app.clock
 
     async def apply_turn(self, chat_id: str, turn: Turn) -> bool:
         """Update the chat's open replies with what its turn is doing and asking. Return whether that changed any."""
@@ -52,7 +67,7 @@ class QuestionGuard:
         effect = find_effect_on_request(first, first.text, turn)
         if isinstance(effect, Choose) or (isinstance(effect, Answer) and effect.responses[0].picks):
             return {first.id}  # with more words, it would no longer name an option
-        batch, max_age = [first], self._context.settings.delivery.max_age_minutes
+        batch, max_age = [first], self._app.settings.delivery.max_age_minutes
         for reply in (each for each in self._store.inbox.open(first.chat_id) if each.id > first.id):
             check = await self._prepare_question_check(reply, turn)
             if not states.can_join_batch(reply, batch, max_age, self._clock.now()) or check(reply) != reply:
@@ -64,7 +79,7 @@ class QuestionGuard:
         """Return the key of the question that the reply's writer saw open, unless a button had answered it."""
         shown = await self._store.outbox.list_items_shown_before(reply.chat_id, reply.id)
         asked = self._store.bindings[reply.chat_id].mirror.asked
-        key = questions.find_question_seen(asked, shown, reply.written_at, self._clock.now(), self._context.timings)
+        key = questions.find_question_seen(asked, shown, reply.written_at, self._clock.now(), self._app.timings)
         pressed_key, _, pressed_at = self._store.facts.get(LAST_PRESS + reply.chat_id).partition(" ")
         was_answered_by_button = key and key == pressed_key and float(pressed_at) <= reply.written_at
         return "" if was_answered_by_button else key
@@ -94,8 +109,6 @@ def find_effect_on_request(reply: Reply, words: str, turn: Turn) -> Reject | Cho
     return Reject(ask.id)
 
 
-# --- Takes each chat's replies in order, and tries the routes. `states.py` holds the rules that it follows.
-
 MAX_GATHER_SECONDS = 30  # however long the user goes on typing
 CLOSING_SECONDS = 5  # before a route closes, when gathering ends
 
@@ -111,6 +124,12 @@ RESTARTED = "The bridge was interrupted while sending it."
 CUT_SHORT = "Cursor began a turn with it, but that turn {ending} before Cursor had stored it or the agent had answered."
 LOST = "Its turn ended before the agent had begun on it."
 REFUSED = "The agent did not begin on it. Write it again if you still want it."
+_PASTE_IS_PAUSED = "Pasting is paused until you use `/resume`."
+WENT_ASTRAY = f"It was pasted into another chat by mistake{{where}}{{ending}}. {_PASTE_IS_PAUSED}"
+WAS_STOPPED = ", and stopped before that agent saw it"
+CAME_ASTRAY = (
+    "<@{owner}> ⚠️ The last prompt here was meant for <#{thread}>, and was pasted here by mistake. " + _PASTE_IS_PAUSED
+)
 _VERDICT_REASONS = {
     "aborted": CUT_SHORT.format(ending="was stopped"),
     "error": CUT_SHORT.format(ending="failed"),
@@ -131,19 +150,18 @@ class _InFlight:
 class Replies:
     """Carries the replies in the store to their chats, with a worker for each chat that has any."""
 
-    def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch, continuations: ChatContinuer) -> None:
-        self._questions = QuestionGuard(context)
-        self._obstacles = Obstacles(context, chats, dispatch, continuations)
-        self._settings, self._timings, self._clock = context.settings, context.timings, context.clock
-        self._store, self._directory, self._chats, self._dispatch = context.store, context.directory, chats, dispatch
+    def __init__(self, app: "App") -> None:
+        self._questions = QuestionGuard(app)
+        self._obstacles = Obstacles(app)
+        self._settings, self._timings, self._clock = app.settings, app.timings, app.clock
+        self._store, self._directory, self._chats, self._dispatch = app.store, app.directory, app.chats, app.dispatch
         self.workers = Workers("Delivery", self._step, self._timings.retry_first, self._timings.retry_max)
         self._in_flight: dict[str, _InFlight] = {}
         self._backoffs: dict[str, dict[str, tuple[float, str]]] = {}  # by chat and route: until when, and why
         self._gathering_since: dict[str, float] = {}
         self._steered: dict[str, tuple[str, int]] = {}  # the route that has asked a turn to make way, and for what
-        context.store.listeners.append(self.wake)
-        chats.on_turn.append(self.wake)
-        context.problems.watch(self._find_problems)
+        app.store.listeners.append(self.wake)
+        app.problems.watch(self._find_problems)
 
     def wake(self, chat_id: str) -> None:
         """Wake the chat's worker, if it has an open reply or a route to settle."""
@@ -154,6 +172,32 @@ class Replies:
         """Wake the worker of every chat that has an open reply."""
         for reply in self._store.inbox.open():
             self.wake(reply.chat_id)
+
+    async def record_receipts(self, view: ChatView) -> set[str]:
+        """Mark as delivered the replies that this view proves. Return the ids of the chat's prompts from Discord."""
+        store, now = self._store, self._clock.now()
+        claimed = await store.inbox.receipts(view.head.id)
+        for reply, bubble_id in states.match_receipts(store.inbox.alive(view.head.id), view, claimed, now):
+            if await store.inbox.change_batch(reply, partial(states.mark_delivered, bubble_id=bubble_id, now=now)):
+                claimed = claimed | {bubble_id}
+        return claimed
+
+    async def report_stray_paste(self, view: ChatView, turn: Turn, claimed: set[str]) -> None:
+        """If a paste has landed in this chat instead of its own, say so in both threads and stop pasting."""
+        store = self._store
+        reply = states.find_stray_paste(store.inbox.open(), view, turn, claimed)
+        if reply is None:
+            return
+        log.error("Reply %s was meant for chat %s, and turned up in %s.", reply.id, reply.chat_id, view.head.id)
+        await store.facts.set(PASTE_PAUSED, "yes")
+        here = store.bindings.get_bound(view.head.id)
+        if here:
+            text = CAME_ASTRAY.format(owner=self._settings.owner_id, thread=store.bindings[reply.chat_id].thread_id)
+            await store.outbox.add(view.head.id, Item(f"stray:{reply.id}", (Post(text, pings=True),)))
+        where = f", <#{here.thread_id}>" if here and here.thread_id else ""
+        was_stopped = any(STOPPED_PASTE in (bubble.error or "") for bubble in written_bubbles(last_turn(view)))
+        why = WENT_ASTRAY.format(where=where, ending=WAS_STOPPED if was_stopped else "")
+        await store.inbox.change_batch(reply, lambda latest: states.fail_sent(latest, why, self._clock.now()))
 
     def _find_problems(self) -> Iterator[Problem]:
         return (Problem(f"A delivery keeps failing: {text}") for text in self.workers.failures.values())
@@ -205,7 +249,7 @@ class Replies:
         return latest is not None and await self._questions.apply_turn(chat_id, latest[1])
 
     async def _settle_route(self, chat_id: str) -> None:
-        """Tell a route that the reply which it sent, or steered a turn for, no longer needs it."""
+        """Emit a route that the reply which it sent, or steered a turn for, no longer needs it."""
         if flight := self._in_flight.get(chat_id):
             reply = self._store.inbox.get(flight.reply_id)
             if reply is None or reply.state != "sending":
@@ -283,14 +327,14 @@ class Replies:
     async def _try_routes(self, reply: Reply, head: ChatHead, turn: Turn) -> float:
         """Try each route in order. If none takes the reply, fail it, steer the turn, or say why it waits."""
         reasons: dict[str, str] = {}
-        refusal, is_only_busy = None, False
+        refusal, should_retry = None, False
         backoffs = self._backoffs.setdefault(head.id, {})
         for route in self._dispatch.list_routes(head, Send):
             until, reason = backoffs.get(route, (0, ""))
             reach = Reach(reason) if self._clock.monotonic() < until else await self._dispatch.reach(route, head, Send)
             if reach.obstacle:
                 reasons[route] = reach.obstacle
-                is_only_busy |= reach.is_only_busy
+                should_retry |= reach.should_retry
                 continue
             outcome = await self._try_route(reply, route, reach)
             if not isinstance(outcome, Outcome):
@@ -305,7 +349,7 @@ class Replies:
             await self._change(reply, lambda latest: states.fail(latest, why, self._clock.now(), can_continue))
             return 0
         if not (turn.is_under_way and await self._steer(reply, head, turn)):
-            await self._explain_no_route(reply, head, turn, reasons, is_only_busy)
+            await self._explain_no_route(reply, head, turn, reasons, should_retry)
         return self._settings.sync.poll_interval
 
     async def _steer(self, reply: Reply, head: ChatHead, turn: Turn) -> bool:
@@ -323,11 +367,11 @@ class Replies:
         return True
 
     async def _explain_no_route(
-        self, reply: Reply, head: ChatHead, turn: Turn, reasons: dict[str, str], is_only_busy: bool
+        self, reply: Reply, head: ChatHead, turn: Turn, reasons: dict[str, str], should_retry: bool
     ) -> None:
-        if head.is_headless or not reasons:  # one short cause, which is no matter of reach
-            await self._obstacles.explain(reply, " ".join(reasons.values()) or NO_ROUTES, not is_only_busy)
-        elif is_only_busy:
+        if self._directory.runs_process(head) or not reasons:  # one short cause, which is no matter of reach
+            await self._obstacles.explain(reply, " ".join(reasons.values()) or NO_ROUTES, not should_retry)
+        elif should_retry:
             await self._obstacles.explain(reply, BACK_SOON, is_dead_end=False)
         else:
             cause = AT_A_CARD if turn.asking and turn.asking.kind == "question" else OUT_OF_REACH
@@ -364,18 +408,19 @@ class Replies:
         is_next = queue and states.choose_next(queue, turn).id == reply.id
         if not is_next or states.find_blocker(reply, turn, self._clock.now()):
             return 0
-        return await self._send(reply, route, reach, view, turn)
+        return await self._send(reply, route, view, turn)
 
-    async def _send(self, reply: Reply, route: str, reach: Reach, view: ChatView, turn: Turn) -> Outcome | float:
+    async def _send(self, reply: Reply, route: str, view: ChatView, turn: Turn) -> Outcome | float:
         """Record the reply's batch as being sent, and hand it to the route. Return as `_try_route` does."""
         chat_id = reply.chat_id
         ids = await self._questions.list_batch(reply, turn)
+        may_misaim = self._dispatch.routes[route].may_misaim
 
         def mark(replies: list[Reply]) -> list[Reply]:
             batch = [each for each in replies if each.id in ids]
             if not batch or batch[0].id != reply.id:
                 return []
-            return states.mark_batch_sending(batch, route, view, self._clock.now(), reach.may_misaim)
+            return states.mark_batch_sending(batch, route, view, self._clock.now(), may_misaim)
 
         sending = next(iter(await self._store.inbox.change_several(chat_id, mark)), None)
         if sending is None:

@@ -12,8 +12,6 @@ from bridge.daemon.replies.briefing import find_own_words
 from bridge.daemon.replies.states import Reply, ReplyState
 from bridge.daemon.wording import MENU_GUARD, digest, hash_message
 
-# --- How a reply's state shows in its thread: a reaction, and a note where the user should know or choose.
-
 QUEUED, DELIVERED, UNCONFIRMED, FAILED, CONTINUED = "⏳", "✅", "❓", "❌", "➡️"
 _REACTIONS: dict[ReplyState, str] = {
     "queued": QUEUED,
@@ -129,11 +127,6 @@ def _note_of_late_change(reply: Reply) -> Item | None:
         text = f"<@{reply.author_id}> {text}"
     return Item(f"reply:{reply.id}:{change}", (Post(text, pings=True, reply_to=reply.id),))
 
-
-# --- What becomes of words that their writer deletes or edits out: no post of ours repeats them, or goes on showing
-# them.
-# The bridge shows a user's words in a voice note's transcript, as the first prompt and the title of a chat that was
-# begun with them, and in the history commands. The store and the screening of history apply these rules.
 
 LEFT_OUT = "[A message that was edited or deleted in Discord]"
 SUMMARY_LEFT_OUT = "[A summary of the earlier chat]"

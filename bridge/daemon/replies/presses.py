@@ -11,13 +11,10 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from bridge.base.live import ChatView, Setting
-from bridge.base.model import Ask, ChatHead, Response, ToolUse
-from bridge.daemon.context import CoreContext
-from bridge.daemon.dispatch import Dispatch
+from bridge.base.model import Ask, ChatHead, ChatView, Response, ToolUse
 from bridge.daemon.mirror import requests
-from bridge.daemon.mirror.chats import Chats
 from bridge.daemon.mirror.markdown import escape, inline_code
 from bridge.daemon.mirror.posts import Button, Item, Post, shown
 from bridge.daemon.mirror.requests import NEEDS_DESK, ask_key, ask_subject
@@ -29,6 +26,7 @@ from bridge.daemon.protocols import (
     Configure,
     Decision,
     Reject,
+    Setting,
     Stop,
     Turn,
     last_turn,
@@ -40,6 +38,10 @@ from bridge.daemon.replies.states import Reply
 from bridge.daemon.store import database
 from bridge.daemon.wording import ENDED_ANYWAY, digest
 from bridge.errors import BridgeError, StopEndsReachError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 UNREADABLE = "This chat cannot be read from Cursor's database now, so nothing was done. Try again in a moment."
 LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
@@ -89,8 +91,8 @@ class _RouteChoice:
 class Presses:
     """Acts on a chat's running turn, at most once a press. Each method returns what happened, for the user."""
 
-    def __init__(self, context: CoreContext, chats: Chats, dispatch: Dispatch) -> None:
-        self._context, self._store, self._chats, self._dispatch = context, context.store, chats, dispatch
+    def __init__(self, app: "App") -> None:
+        self._app, self._store, self._chats, self._dispatch = app, app.store, app.chats, app.dispatch
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._stops: dict[str, str] = {}  # by chat, as in the store, which may have no room for them
 
@@ -100,7 +102,9 @@ class Presses:
         Unless `is_warned`, raise StopEndsReachError if no reply could reach the chat after that.
         """
         choice = await self._choose_route(chat_id, Stop)
-        if choice.route and choice.chat.is_headless:  # its route knows what runs, with no read and no record
+        if choice.route and self._app.directory.runs_process(
+            choice.chat
+        ):  # its route knows what runs, with no read and no record
             outcome = await self._dispatch.run(choice.route, choice.chat, Stop(subject or ""))
             if outcome.kind == "sent":
                 return outcome.reason or STOPPED
@@ -132,7 +136,7 @@ class Presses:
         return await self._await_stop(chat_id, turn) or (ASKED_TO_STOP if was_asked else STILL_RUNNING)
 
     async def _send_stop(self, route: str, chat: ChatHead, turn: Turn) -> None:
-        await self._record_stop(chat.id, f"{digest(turn.prompt_id, turn.is_ahead)} {self._context.clock.now()}")
+        await self._record_stop(chat.id, f"{digest(turn.prompt_id, turn.is_ahead)} {self._app.clock.now()}")
         outcome = await self._dispatch.run(route, chat, Stop())
         if outcome.kind in ("unsent", "refused"):
             await self._record_stop(chat.id, "")
@@ -145,7 +149,7 @@ class Presses:
 
     async def _await_stop(self, chat_id: str, turn: Turn) -> str | None:
         """Say how the turn ended, or return None if it still runs when Cursor has had its time to save."""
-        async for _ in self._context.while_saves_lag():
+        async for _ in self._app.while_saves_lag():
             if latest := await self._peek(chat_id):
                 view, later = latest
                 if later.prompt_id != turn.prompt_id and not turn.is_ahead:
@@ -169,7 +173,7 @@ class Presses:
         A window that has the chat's project cannot stop a turn that another window runs, and does not say so.
         """
         for route, reach in (await self._dispatch.list_reaches(chat, Stop)).items():
-            if reach.is_request and reach.obstacle is None:
+            if self._dispatch.is_request(route, Stop) and reach.obstacle is None:
                 return (await self._dispatch.run(route, chat, Stop())).kind == "sent"
         return False
 
@@ -208,11 +212,11 @@ class Presses:
         async def release(question: str, is_urgent: bool) -> None:
             def change(alive: list[Reply]) -> list[Reply]:
                 waiting = [reply for reply in alive if reply.is_open]
-                return states.release_after_rejection(waiting, question, self._context.clock.now(), is_urgent)
+                return states.release_after_rejection(waiting, question, self._app.clock.now(), is_urgent)
 
             await self._store.inbox.change_several(chat_id, change)
 
-        if turn.waits_on.ask.is_held:  # sending the reply rejects it, so that the agent does nothing in between
+        if turn.waits_on.ask.id:  # sending the reply rejects it, so that the agent does nothing in between
             await release(key, is_urgent=False)
             return REDIRECTING
         can_hurry = await self._dispatch.can_hurry(head)
@@ -227,7 +231,7 @@ class Presses:
     def find_question(self, chat_id: str, subject: str) -> Ask:
         """Return the request that `subject` names, as last seen, since a form must open at once."""
         latest = self._chats.find_latest(chat_id)
-        call = latest[1].waits_on if latest and self._context.directory.includes(chat_id) else None
+        call = latest[1].waits_on if latest and self._app.directory.includes(chat_id) else None
         if call is None or call.ask is None or ask_subject(call) != subject:
             raise BridgeError(NOT_ASKING)
         return call.ask
@@ -249,14 +253,14 @@ class Presses:
             call = turn.waits_on
             if call is None or call.ask is None or ask_subject(call) != subject or self._is_stopping(chat_id, turn):
                 return NOT_WAITING
-            if not call.ask.is_held and (ambiguity := await self._find_ambiguity(view, call)):
+            if not call.ask.id and (ambiguity := await self._find_ambiguity(view, call)):
                 return ambiguity
             command, key = make_command(call), ask_key(turn.prompt_id, call)
             outcome = await self._run_once(choice, command, fact, subject)
-            await self._store.facts.set(database.LAST_PRESS + chat_id, f"{key} {self._context.clock.now()}")
+            await self._store.facts.set(database.LAST_PRESS + chat_id, f"{key} {self._app.clock.now()}")
             if on_sent:
                 await on_sent()
-        if call.ask.is_held:  # the mirror edits its post
+        if call.ask.id:  # the mirror edits its post
             return _describe_decision(command, call.ask, outcome)
         return await self._await_confirmation(view, call, key, command)
 
@@ -289,7 +293,7 @@ class Presses:
     async def _report_failure(self, chat: ChatHead, subject: str, pressed: str, result: str) -> None:
         """Post that a press did not take effect, with a ping, since whoever pressed has long put the phone away."""
         can_continue = result == STILL_WAITING and not (await self._dispatch.reach_by_continuing(chat)).obstacle
-        text = f"<@{self._context.settings.owner_id}> {result}\n-# {pressed}"
+        text = f"<@{self._app.settings.owner_id}> {result}\n-# {pressed}"
         post = Post(text, buttons=(Button("continue", subject),) if can_continue else (), pings=True)
         await self._store.outbox.add(chat.id, Item(f"unheeded:{subject}", (post,)))
 
@@ -318,7 +322,7 @@ class Presses:
 
     async def _await_decision(self, before: ChatView, call: ToolUse) -> ToolUse | None:
         """Return the call once Cursor has saved it as settled, or None if it has had its time and has not."""
-        async for _ in self._context.while_saves_lag():
+        async for _ in self._app.while_saves_lag():
             view = await self._chats.refresh(before.head.id, before.start)
             calls = (tool for bubble in written_bubbles(view.entries if view else ()) for tool in bubble.tools)
             later = next((tool for tool in calls if tool.call_id == call.call_id), None)
@@ -328,12 +332,12 @@ class Presses:
         return None
 
     async def _choose_route(self, chat_id: str, kind: type[Command]) -> _RouteChoice:
-        directory = self._context.directory
+        directory = self._app.directory
         if not directory.includes(chat_id):
             raise BridgeError(LEFT_OUT)
         chat = directory.find_head(chat_id)
         route, reach = await self._dispatch.choose(chat, kind)
-        return _RouteChoice(chat, route, reach.obstacle, reach.is_request)
+        return _RouteChoice(chat, route, reach.obstacle, self._dispatch.is_request(route, kind))
 
     async def _read_fresh(self, chat_id: str, kind: type[Command]) -> tuple[_RouteChoice, ChatView, Turn]:
         """Choose a route for the command, and then read the chat as it is now."""
@@ -351,7 +355,7 @@ class Presses:
         """
         stopped, _, at = self._stops.get(chat_id, self._store.facts.get(f"stopped:{chat_id}")).partition(" ")
         is_this_turn = stopped == digest(turn.prompt_id, turn.is_ahead)
-        return is_this_turn and self._context.clock.now() - float(at) < self._context.timings.gap_wait
+        return is_this_turn and self._app.clock.now() - float(at) < self._app.timings.gap_wait
 
     async def _run_once(self, choice: _RouteChoice, command: Command, fact: str, record: str) -> str:
         """Record a press and then carry it out. Return the route's words for what it did."""
@@ -367,7 +371,7 @@ class Presses:
 
 
 def _request_id(call: ToolUse) -> str:
-    return call.ask.id if call.ask and call.ask.is_held else call.call_id
+    return call.ask.id if call.ask and call.ask.id else call.call_id
 
 
 def _name_request(ask: Ask) -> str:

@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from bridge.base.live import ChatView
-from bridge.base.model import Bubble
+from bridge.base.model import Bubble, ChatView
 from bridge.base.redact import redact
 from bridge.daemon.mirror.binding import Asked, Plan
 from bridge.daemon.mirror.bubbles import prose_key
@@ -25,8 +24,8 @@ from bridge.daemon.mirror.progress import (
 )
 from bridge.daemon.mirror.requests import ask_key, summarize_request
 from bridge.daemon.protocols import ENDED, Asking, Turn, list_answers
-from bridge.daemon.timings import Timings
 from bridge.daemon.wording import digest
+from bridge.daemon.workers import Timings
 
 MAX_REMEMBERED_QUESTIONS = 8  # questions of one chat
 MAX_GIST_LENGTH = 240

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, Literal, Self
 
-from bridge.base.live import ChatView
+from bridge.base.model import ChatView
 from bridge.daemon.mirror.binding import Asked
 from bridge.daemon.mirror.notices import SUBAGENT_ITEM
 from bridge.daemon.protocols import Asking, Turn, last_turn, written_bubbles
@@ -354,7 +354,7 @@ def find_blocker(reply: Reply, turn: Turn, now: float) -> Literal["turn", "appro
 def is_at_held_request(reply: Reply, turn: Turn) -> bool:
     """Return whether the reply was written at the request that the bridge holds open, which its words then settle."""
     ask = turn.waits_on.ask if turn.waits_on else None
-    if not (ask and ask.is_held and turn.asking and reply.hold.question_seen == turn.asking.key):
+    if not (ask and ask.id and turn.asking and reply.hold.question_seen == turn.asking.key):
         return False
     return ask.takes_writing or reply.hold.rejects_request
 

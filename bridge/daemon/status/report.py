@@ -1,19 +1,18 @@
-"""The daemon's state: as `status --json` prints it, for a terminal, and for a phone."""
+"""The daemon's state and its problems, as `status --json` prints them and as people read them."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
 
-from bridge.base.live import CursorHealth
+from bridge.base.model import CursorHealth
 from bridge.daemon.agents.editor.learnt import ObservedBehaviour
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import clip
 from bridge.daemon.mirror.overview import thread_lines
 from bridge.daemon.wording import counted, duration
-
-# --- The daemon's state, as `status --json` prints it and as people read it.
 
 
 class _CamelKeys(msgspec.Struct, rename="camel"):
@@ -131,8 +130,6 @@ def _describe_route(route: RouteReport) -> str:
     return f"Route {route.name}: {'optional' if route.optional else 'unavailable'}. {route.reason}"
 
 
-# --- The daemon's state for a phone: the verdict first, then short lines, and nothing that is merely zero.
-
 MAX_LISTED = 5
 
 ALL_WELL = "🟢 **The bridge is well**"
@@ -183,3 +180,47 @@ def status_text(
     if out_of_reach:
         lines += ["**Stuck, or will be once the screen locks**", *thread_lines(out_of_reach, MAX_LISTED)]
     return "\n".join(lines)
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something that is wrong, as `status`, `doctor`, the overview and the channel's notices show it."""
+
+    text: str  # the cause and the fix
+    topic: str = ""  # with one, it is also announced in the channel, since the threads would otherwise just be silent
+    notice: str = ""  # the announcement, where `text` alone would not say what it means for the user
+    stops_mirroring: bool = False  # the overview warns of it, announced or not
+
+
+class Problems:
+    """The registry of what is wrong. A part sets and clears a key, or is watched if its problems depend on time."""
+
+    def __init__(self) -> None:
+        self._standing: dict[str, Problem] = {}
+        self._watched: list[Callable[[], Iterable[Problem]]] = []
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._standing
+
+    def set(self, key: str, problem: Problem) -> bool:
+        """Record a problem. Returns whether it is news: no standing one says the same."""
+        is_news = problem not in self._standing.values()
+        self._standing[key] = problem
+        return is_news
+
+    def clear(self, key: str) -> None:
+        """Forget the problem under a key, if there is one."""
+        self._standing.pop(key, None)
+
+    def watch(self, find: Callable[[], Iterable[Problem]]) -> None:
+        """Have `find_all` also ask this function."""
+        self._watched.append(find)
+
+    def find_all(self) -> list[Problem]:
+        """Return every present problem."""
+        return [*(problem for find in self._watched for problem in find()), *self._standing.values()]
+
+
+def describe_own_fault(text: str) -> Problem:
+    """Return the problem for a fault of the bridge itself that keeps chats from their threads."""
+    return Problem(text, "fault", f"Some chats are not being mirrored. {text}", stops_mirroring=True)

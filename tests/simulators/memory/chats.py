@@ -3,8 +3,7 @@
 import uuid
 from dataclasses import replace
 
-from bridge.base.live import ChatView, Entry
-from bridge.base.model import Ask, Bubble, ChatHead, Question, ToolUse
+from bridge.base.model import Ask, Bubble, ChatHead, ChatView, Entry, Question, ToolUse
 from bridge.daemon.protocols import ENDED, Snapshot, Turn
 from bridge.daemon.wording import digest
 

@@ -3,24 +3,23 @@
 import asyncio
 import contextlib
 
-from bridge.base.live import Outcome, Reach
-from bridge.daemon.protocols import Approve, Condition, Reject, Route, Send, Source, Start, Stop
+from bridge.daemon.protocols import Approve, Condition, Outcome, Reach, Reject, Route, Send, Source, Start, Stop
 
 
 class MemorySource(Source):
-    def __init__(self, parts, memory):
-        self._parts, self._memory = parts, memory
+    def __init__(self, app, memory):
+        self._app, self._memory = app, memory
         self._changed, self._woken, self._read_at = set(memory.chats), asyncio.Event(), None
         memory.changed = self.hint
 
-    async def run(self, tell):
+    async def run(self, emit):
         while True:
             self._woken.clear()
             changed, self._changed = self._changed & self._memory.chats.keys(), set()
-            await tell([self._memory.chats[chat_id].take_snapshot() for chat_id in changed])
-            self._read_at = self._parts.clock.now()  # by which the rig counts polls
+            await emit([self._memory.chats[chat_id].take_snapshot() for chat_id in changed])
+            self._read_at = self._app.clock.now()  # by which the rig counts polls
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._parts.settings.sync.poll_interval):
+                async with asyncio.timeout(self._app.settings.sync.poll_interval):
                     await self._woken.wait()
 
     async def read(self, chat_id, start=None):
@@ -37,7 +36,6 @@ class MemorySource(Source):
 class MemoryRoute(Route):
     """Set `offer` for how it reaches, and `outcome` to have a send end so and do nothing. `gate` holds one up."""
 
-    sources = ("memory",)
     commands = (Send, Stop, Approve, Reject, Start)
 
     def __init__(self, memory):

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
-from bridge.daemon.app import serve
+from bridge.daemon.app import App
+from bridge.daemon.protocols import AgentKind
 from bridge.daemon.settings import load_settings
 from bridge.daemon.workers import Clock
 from bridge.demo.discord import LoopbackDiscord
@@ -24,21 +25,21 @@ class MovableClock(Clock):
 
 
 class MemoryRig(Rig):
-    """`cursor` holds the chats, and `route` is the only way to them. `sources` and `routes` are the registry."""
+    """`cursor` holds the chats, and `route` is the only way to them. `kinds` are the daemon's."""
 
     def __init__(self, home, discord):
         super().__init__(home, discord, SimpleNamespace(user_dir=home / "No Cursor"))
         self.clock = MovableClock()
         self.cursor = MemoryChats(self.clock)
         self.route = MemoryRoute(self.cursor)
-        self.sources = {"memory": lambda parts: MemorySource(parts, self.cursor)}
-        self.routes = {"memory": lambda parts: self.route}
+        routes = {"memory": lambda app: self.route}
+        self.kinds = [AgentKind("memory", "", lambda app: MemorySource(app, self.cursor), routes)]
         self._serving = None
 
     async def start(self):
         self.discord.rate_limits.refill("identifies")
         settings = load_settings(self.write_config())
-        self._serving = asyncio.create_task(serve(settings, self.timings, self.clock, self.sources, self.routes))
+        self._serving = asyncio.create_task(App(settings, self.timings, self.clock, self.kinds).serve())
 
         async def is_connected():
             return self._serving.result() if self._serving.done() else (await self.status()).get("connected")

@@ -6,9 +6,9 @@ import os
 import sqlite3
 import uuid
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from bridge.base import paths
-from bridge.base.live import Choice, Outcome, Reach, Setting
 from bridge.base.model import ChatHead
 from bridge.base.workspace import Workspace, Worktrees
 from bridge.daemon.agents.acp.chat import HeadlessChat
@@ -17,25 +17,32 @@ from bridge.daemon.agents.acp.makes import Json
 from bridge.daemon.agents.acp.requests import NOT_OPEN
 from bridge.daemon.agents.acp.session import LiveSession
 from bridge.daemon.mirror.markdown import escape
-from bridge.daemon.parts import Parts
 from bridge.daemon.project.git import in_new_worktree
 from bridge.daemon.protocols import (
     Answer,
     Approve,
+    Choice,
     Choose,
     Command,
     Configure,
     Decision,
     MakeWay,
+    Outcome,
+    Reach,
     Reject,
     Route,
     Send,
+    Setting,
     Start,
     Stop,
 )
 from bridge.daemon.replies import briefing
 from bridge.daemon.wording import ENDED_ANYWAY, digest, is_slash_command
 from bridge.errors import BridgeError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 NOT_LOCAL_FOLDER = "A headless agent runs on the bridge's own machine, in a folder, and this project is not one."
 NO_CHAT = "The bridge has no transcript of this chat."
@@ -64,16 +71,13 @@ class _PreparedPrompt:
 class HeadlessRoute(Route[Command]):
     """Carries commands to headless agents over ACP, and starts an agent where a command needs one."""
 
-    sources = ("headless",)
     commands = (Send, Stop, Approve, Reject, Choose, Answer, Configure, Start)
-    needs_editor = False
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._agents, self._library = parts, parts.headless, parts.headless.library
+    def __init__(self, app: "App") -> None:
+        self._app, self._agents, self._library = app, app.headless, app.headless.library
         self._is_wanted: dict[str, bool] = {}  # by chat, of a reply that its agent has yet to be given
-        self._start_backoffs: dict[
-            str, tuple[float, str]
-        ] = {}  # until when a chat's agent is not started again, and why
+        # Until when a chat's agent is not started again, and why.
+        self._start_backoffs: dict[str, tuple[float, str]] = {}
 
     async def reach(self, chat: ChatHead | None, kind: type[Command]) -> Reach:
         folder = chat.workspace if chat else None
@@ -81,14 +85,14 @@ class HeadlessRoute(Route[Command]):
             return Reach(NOT_LOCAL_FOLDER)
         session = self._agents.sessions.get(chat.id) if chat else None
         if kind not in (Send, Start) or (session and session.is_busy):
-            return Reach(is_lasting=True)
+            return Reach()
         until, failure = self._start_backoffs.get(chat.id if chat else "", (0, ""))
-        if self._parts.clock.monotonic() < until:
+        if self._app.clock.monotonic() < until:
             return Reach(failure)
         if obstacle := await self._agents.find_obstacle(folder):
             return Reach(obstacle)
         no_room = self._agents.explain_no_room(chat.id) if chat else None
-        return Reach(no_room, is_lasting=True, is_only_busy=bool(no_room))
+        return Reach(no_room, should_retry=bool(no_room))
 
     async def run(self, head: ChatHead, command: Command) -> Outcome:
         try:
@@ -120,11 +124,11 @@ class HeadlessRoute(Route[Command]):
             str(uuid.uuid4()),
             draft.name,
             draft.workspace,
-            self._parts.clock.now(),
+            self._app.clock.now(),
             worktree=draft.worktree or await asyncio.to_thread(Worktrees().find, draft.workspace),
-            is_headless=True,
+            kind="headless",
         )
-        chat = self._library.draft(head, os.path.realpath(self._parts.disk.user_dir()))
+        chat = self._library.draft(head, os.path.realpath(self._app.disk.user_dir()))
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self._agents.use(chat))
             if command.in_worktree:
@@ -159,7 +163,7 @@ class HeadlessRoute(Route[Command]):
                 await self._prompt(chat, session, prompt)
             except BridgeError as error:
                 self._start_backoffs[chat.id] = (
-                    self._parts.clock.monotonic() + self._parts.timings.slow_retry,
+                    self._app.clock.monotonic() + self._app.timings.slow_retry,
                     str(error),
                 )
                 raise
@@ -182,7 +186,7 @@ class HeadlessRoute(Route[Command]):
             await session.requests.settle(session.requests.prepare(Reject(decision.call_id)))
             return False
         chat.begin_answer(words)
-        session.last_activity_at = self._parts.clock.monotonic()
+        session.last_activity_at = self._app.clock.monotonic()
         # The words are in the thread already, where their writer can take them back.
         is_quoting = isinstance(decision, Answer) and any(response.text for response in decision.responses)
         if is_quoting:
@@ -238,7 +242,7 @@ class HeadlessRoute(Route[Command]):
 
     async def _choose(self, session: LiveSession, setting: Setting, typed: str) -> Choice:
         try:
-            async with self._agents.starting, asyncio.timeout(self._parts.timings.agent_cancel):
+            async with self._agents.starting, asyncio.timeout(self._app.timings.agent_cancel):
                 return await session.choose(setting, typed)
         except TimeoutError:
             raise BridgeError(CHOICE_TIMED_OUT) from None
@@ -268,7 +272,7 @@ class HeadlessRoute(Route[Command]):
         if session is None:
             return Outcome("refused", NOT_OPEN)
         settlement = session.requests.prepare(decision)
-        session.last_activity_at = self._parts.clock.monotonic()  # its silence was only a wait for this
+        session.last_activity_at = self._app.clock.monotonic()  # its silence was only a wait for this
         await session.requests.settle(settlement)
         return Outcome("sent", settlement.ask.answer)
 

@@ -2,16 +2,18 @@
 
 import asyncio
 import contextlib
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from bridge.base.live import ChatView, Entry
-from bridge.base.model import ChatHead
+from bridge.base.model import ChatHead, ChatView, Entry
 from bridge.daemon.agents.acp.agents import ChatLibrary, SavedChat
-from bridge.daemon.parts import Parts
-from bridge.daemon.protocols import Listed, Phase, Snapshot, Source, Tell, Turn, Verdict
-from bridge.daemon.status.problems import describe_own_fault
+from bridge.daemon.protocols import Emit, Listed, Phase, Snapshot, Source, Turn, Verdict
+from bridge.daemon.status.report import describe_own_fault
 from bridge.daemon.workers import wait_for_tick
 from bridge.errors import BridgeError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 STREAMING_INTERVAL_SECONDS = 1  # between snapshots of a growing answer, each of which is an edit in Discord
 _VIEW_STATUSES: dict[str, Literal["running", "completed", "aborted"]] = {"running": "running", "finished": "completed"}
@@ -20,21 +22,21 @@ _VIEW_STATUSES: dict[str, Literal["running", "completed", "aborted"]] = {"runnin
 class HeadlessSource(Source):
     """Emits a snapshot of each headless chat that changes, notices stalled turns, and ends idle agents."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._agents, self._library = parts, parts.headless, parts.headless.library
+    def __init__(self, app: "App") -> None:
+        self._app, self._agents, self._library = app, app.headless, app.headless.library
         self._due: dict[str, float] = {}  # when each changed chat's snapshot is to be emitted
         self._stalled: set[str] = set()
         self._woken = asyncio.Event()
         self._library.on_change = self._note_change
-        parts.known.ask_of_unlisted(self._find_by_session)
-        parts.sleep.on_waking.append(self._reset_stall_timers)
+        app.directory.ask_of_unlisted(self._find_by_session)
+        app.sleep.on_waking.append(self._reset_stall_timers)
 
-    async def run(self, emit: Tell) -> None:
+    async def run(self, emit: Emit) -> None:
         try:
             await self._library.load()
         except BridgeError as error:
-            self._parts.problems.set("transcripts", describe_own_fault(str(error)))
-        for chat_id, fingerprint in self._parts.known.list_followed().items():
+            self._app.problems.set("transcripts", describe_own_fault(str(error)))
+        for chat_id, fingerprint in self._app.directory.list_followed().items():
             if (chat := self._library.chats.get(chat_id)) and str(chat.record.revision) != fingerprint:
                 self.hint(chat_id)
         await emit([Listed(chat.record.head) for chat in self._library.chats.values()])
@@ -67,13 +69,13 @@ class HeadlessSource(Source):
     def _note_change(self, chat_id: str, is_text_only: bool) -> None:
         if chat_id in self._library.chats and not (is_text_only and chat_id in self._due):
             delay = STREAMING_INTERVAL_SECONDS if is_text_only else 0
-            self._due[chat_id] = self._parts.clock.monotonic() + delay
+            self._due[chat_id] = self._app.clock.monotonic() + delay
             self._woken.set()
 
-    async def _emit_changes(self, emit: Tell) -> None:
+    async def _emit_changes(self, emit: Emit) -> None:
         while True:
             self._woken.clear()
-            for chat_id in [each for each, due in self._due.items() if due <= self._parts.clock.monotonic()]:
+            for chat_id in [each for each, due in self._due.items() if due <= self._app.clock.monotonic()]:
                 del self._due[chat_id]
                 try:
                     snapshot = await self.read(chat_id)
@@ -81,17 +83,17 @@ class HeadlessSource(Source):
                     self.hint(chat_id)  # for when this source has been started again
                     raise
                 await emit([snapshot] if snapshot else [])
-            pause = min(self._due.values()) - self._parts.clock.monotonic() if self._due else None
+            pause = min(self._due.values()) - self._app.clock.monotonic() if self._due else None
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._woken.wait()
 
     async def _watch_sessions(self) -> None:
         while True:
-            await wait_for_tick(self._parts.settings.sync.poll_interval)
+            await wait_for_tick(self._app.settings.sync.poll_interval)
             if self._agents.sessions or self._stalled:
-                self._parts.sleep.check()
-                since = self._parts.clock.monotonic() - self._parts.timings.stall
+                self._app.sleep.check()
+                since = self._app.clock.monotonic() - self._app.timings.stall
                 stalled = {each for each, live in self._agents.sessions.items() if live.is_silent_since(since)}
                 for chat_id in stalled ^ self._stalled:
                     self.hint(chat_id)
@@ -102,7 +104,7 @@ class HeadlessSource(Source):
         """Restart the stall timers after the machine has slept."""
         for session in self._agents.sessions.values():
             if session.is_busy:
-                session.last_activity_at = self._parts.clock.monotonic()
+                session.last_activity_at = self._app.clock.monotonic()
 
 
 def _build_headless_snapshot(saved: SavedChat, is_stalled: bool, library: ChatLibrary) -> Snapshot:
@@ -131,6 +133,5 @@ def _build_headless_snapshot(saved: SavedChat, is_stalled: bool, library: ChatLi
         reason=chat_record.reason,
         earlier_prompts=tuple(map(str, saved.prompts[:-1])),
         ended_at=0 if phase in ("running", "waiting") else head.active_at or 0,
-        is_witnessed=True,
     )
     return Snapshot(view, turn, grew_at=head.active_at or 0, changed_at=head.active_at or 0)

@@ -19,13 +19,11 @@ import msgspec
 import psutil
 
 from bridge.base import paths
-from bridge.base.live import Outcome
 from bridge.base.workspace import Workspace
 from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE, list_cursor_commands
 from bridge.daemon.agents.editor.learnt import Observations
+from bridge.daemon.protocols import Outcome
 from bridge.daemon.wording import project_name
-
-# --- Packs the companion extension, and adds it to Cursor or takes it out.
 
 EXTENSION_ID = "cursor-bridge.companion"
 SOURCE = Path(__file__).with_name("extension")
@@ -153,8 +151,6 @@ def _run_program(program: str, arguments: tuple[str, ...]) -> str | None:
     said = " ".join(f"{done.stdout} {done.stderr}".split())[-300:] or f"exit status {done.returncode}, no output"
     return f"`cursor {arguments[0]}` did not report success ({said})"
 
-
-# --- Talks to the companion extension, which listens in each of Cursor's editor windows.
 
 Action = Literal["open", "create", "cancel", "accept", "reject"]
 

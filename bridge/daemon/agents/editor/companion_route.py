@@ -14,7 +14,6 @@ from functools import partial
 from typing import NamedTuple
 
 from bridge.base import paths
-from bridge.base.live import Choice, Outcome, Reach, Setting
 from bridge.base.model import ChatHead, ToolUse
 from bridge.base.workspace import Workspace
 from bridge.daemon.agents.acp.content import match_choice
@@ -25,7 +24,7 @@ from bridge.daemon.agents.editor.hooks.hook import DISK_LAG_SECONDS, CallLog, ma
 from bridge.daemon.agents.editor.inference import find_open_ask
 from bridge.daemon.agents.remote.host import Host
 from bridge.daemon.agents.remote.hosts import Hosts
-from bridge.daemon.protocols import Approve, Reject, Route, Start, Stop, list_answers
+from bridge.daemon.protocols import Approve, Choice, Outcome, Reach, Reject, Route, Setting, Start, Stop, list_answers
 from bridge.errors import BridgeError
 
 CompanionCommand = Stop | Approve | Reject | Start
@@ -56,7 +55,6 @@ class CompanionRoute(Route[CompanionCommand]):
     A busy window takes seconds to find, in which the chat can move on. So `run` uses the one that `reach` found.
     """
 
-    sources = ("editor",)
     commands = tuple(_ACTIONS)
 
     def __init__(self, companion: Companion, approvals: "Approvals") -> None:

@@ -9,9 +9,8 @@ import aiohttp
 import msgspec
 import psutil
 
-from bridge.base.live import Outcome, Reach
 from bridge.base.model import ChatHead
-from bridge.daemon.protocols import Route, Send
+from bridge.daemon.protocols import Outcome, Reach, Route, Send
 
 PROTOCOL_VERSION = 1
 BODY_LIMIT = 256 * 1024
@@ -56,8 +55,9 @@ class _NoVerdict(Exception):
 class DesktopRoute(Route[Send]):
     """Sends a reply through the socket of a running Cursor's Desktop Bridge."""
 
-    sources = ("editor",)
     commands = (Send,)
+    reaches_all_alike = True
+    optional_obstacle = SWITCHED_OFF
 
     def __init__(self, discovery_dir: Path | None = None) -> None:
         usual = os.environ.get("CURSOR_DESKTOP_BRIDGE_DIR") or Path.home() / ".cursor" / "desktop-bridge"
@@ -74,8 +74,8 @@ class DesktopRoute(Route[Send]):
             except _NoVerdict:
                 reason = NOT_ANSWERING
             else:
-                return Reach(is_for_every_chat=True)
-        return Reach(reason, is_optional=reason == SWITCHED_OFF)
+                return Reach()
+        return Reach(reason)
 
     async def run(self, chat: ChatHead, command: Send) -> Outcome:
         text, force = command.text, command.interrupts

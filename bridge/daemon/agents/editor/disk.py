@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from bridge.base.live import ChatView, Scan
+from bridge.base.model import ChatView
 from bridge.cursor.watch import window
-from bridge.cursor.watch.reader import LiveReader
+from bridge.cursor.watch.reader import LiveReader, Scan
 
 T = TypeVar("T")
 

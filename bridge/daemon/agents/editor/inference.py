@@ -6,13 +6,10 @@ This file does no I/O and has no clock. `PHASE_RULES` is in order of trust, and 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from bridge.base.live import ChatView, HookEvent
-from bridge.base.model import Bubble, ToolUse
-from bridge.daemon.protocols import ENDED, Phase, Turn, last_turn, list_earlier_prompts, written_bubbles
-from bridge.daemon.timings import Timings
+from bridge.base.model import Bubble, ChatView, ToolUse
+from bridge.daemon.protocols import ENDED, HookEvent, Phase, Turn, last_turn, list_earlier_prompts, written_bubbles
 from bridge.daemon.wording import same_words
-
-# --- Works out from Cursor's rows whether a chat waits for the user. A row can say so long after it was settled.
+from bridge.daemon.workers import Timings
 
 
 def find_open_ask(view: ChatView, answers: Sequence[Bubble]) -> ToolUse | None:
@@ -46,9 +43,6 @@ def enter_could_approve(view: ChatView) -> bool:
         return True  # calls made alongside it can finish first, and leave it far from the end
     is_unfinished = any(tool.status == "running" for bubble in answers[-1:] for tool in bubble.tools)
     return is_unfinished and (not view.records_approvals or view.status == "running")
-
-
-# --- When a chat was seen to change, which Cursor's rows do not record.
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +80,6 @@ def observe_activity(before: TurnActivity | None, view: ChatView, now: float) ->
     activity = replace(activity, asks=asks, resumed_at=resumed_at, has_run=activity.has_run or is_running)
     return activity if view.status == before.status else replace(activity, status=view.status, status_at=now)
 
-
-# --- Infers what a chat's last turn is doing. Cursor's stored flags go stale, so each is checked against other
-# evidence.
 
 CUT_OFF = "Cursor was closed or restarted."
 HOOK_LAG_SECONDS = 2  # by which a prompt's hook can trail its row, while PowerShell starts

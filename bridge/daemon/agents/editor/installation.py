@@ -15,8 +15,6 @@ import psutil
 log = logging.getLogger(__name__)
 
 
-# --- Finds where Cursor itself is installed. Its `cursor` command is on the path only if the user has put it there.
-
 COMMAND_VARIABLE = "CURSOR_BRIDGE_EDITOR"
 IN_BUNDLE = "Cursor.app/Contents/Resources/app/bin/cursor"
 IN_PROGRAMS = "cursor/resources/app/bin/cursor.cmd"
@@ -54,8 +52,6 @@ def read_cursor_version() -> str | None:
     return None
 
 
-# --- Finds when Cursor started. A run that began before then is over, whatever its record says.
-
 PROCESS_NAMES = ("cursor", "cursor.exe")
 UNREADABLE = (psutil.Error, OSError)  # psutil passes on the system errors that it does not know
 
@@ -89,8 +85,6 @@ def is_alive(process: psutil.Process) -> bool:
     except UNREADABLE:
         return False
 
-
-# --- When Cursor was started, which shows a "running" flag to be left over from before.
 
 PROCESS_CHECK_SECONDS = 30
 PROCESS_WAIT_SECONDS = 0.5

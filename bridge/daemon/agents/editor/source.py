@@ -8,39 +8,41 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import watchfiles
 
-from bridge.base.live import ChatView, HookEvent, Scan
-from bridge.base.model import ChatHead, ToolUse
+from bridge.base.model import ChatHead, ChatView, ToolUse
 from bridge.base.workspace import Worktrees
 from bridge.cursor.database import database_stamp
 from bridge.cursor.locate import locate
+from bridge.cursor.watch.reader import Scan
 from bridge.daemon.agents.acp.program import is_headless_only
 from bridge.daemon.agents.editor.disk import EditorDisk
 from bridge.daemon.agents.editor.hooks.state import StoredStatus
 from bridge.daemon.agents.editor.installation import ProcessList
 from bridge.daemon.agents.editor.turns import HookHistory, TurnTracker, find_stored_status
-from bridge.daemon.parts import Parts
 from bridge.daemon.protocols import (
     Condition,
     Deleted,
+    Emit,
     Event,
+    HookEvent,
     Listed,
     Snapshot,
     Source,
-    Tell,
     Verdict,
     last_turn,
     written_bubbles,
 )
-from bridge.daemon.status.problems import Problem, describe_own_fault
-from bridge.daemon.workers import JUMP, Workers, find_next_tick
+from bridge.daemon.status.report import Problem, describe_own_fault
+from bridge.daemon.workers import SLEEP_GAP_SECONDS, Workers, find_next_tick
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 log = logging.getLogger(__name__)
-
-
-# --- One pass a second, never two at once, and sooner when woken. With no wake-up the result is the same, only later.
 
 
 class Poller:
@@ -100,8 +102,6 @@ class Poller:
         return None
 
 
-# --- Says when Cursor's chats are not being read, so that the bridge never looks healthy while showing nothing.
-
 UNREAD_NOTICE_SECONDS = 300
 UNREAD = "Cursor's chats cannot be read, so nothing is being mirrored. {detail}"
 POLL_STUCK = (
@@ -116,51 +116,47 @@ NOT_UNDERSTOOD = (
 class ScanHealth:
     """Keeps how the last scan went, and reports what is wrong with it or with the poller."""
 
-    def __init__(self, parts: Parts, poller: Poller) -> None:
-        self._parts, self._poller = parts, poller
+    def __init__(self, app: "App", poller: Poller) -> None:
+        self._app, self._poller = app, poller
         self._last = Scan()
         self._read_at: float | None = None
-        self._readable_at = parts.clock.monotonic()
-        parts.problems.watch(self._find_problems)
+        self._readable_at = app.clock.monotonic()
+        app.problems.watch(self._find_problems)
 
     def record_scan(self, scan: Scan) -> None:
         """Record how a scan went, and log a change of health."""
         if scan.health != self._last.health:
             log.warning("%s", scan.detail or "Cursor's chats can be read again.")
         if scan.health == "ok":
-            self._readable_at = self._parts.clock.monotonic()
+            self._readable_at = self._app.clock.monotonic()
         self._last = Scan(scan.health, scan.detail, not_understood=scan.not_understood)  # without its views
-        self._read_at = self._parts.clock.now()
+        self._read_at = self._app.clock.now()
 
     def find_condition(self) -> Condition:
         """Return the last scan's health, and whether it is recent enough to rely on."""
-        age = self._parts.clock.now() - (self._read_at or 0)
-        is_current = self._last.health == "ok" and age < self._parts.settings.sync.poll_interval + JUMP
+        age = self._app.clock.now() - (self._read_at or 0)
+        is_current = self._last.health == "ok" and age < self._app.settings.sync.poll_interval + SLEEP_GAP_SECONDS
         return Condition(is_current, self._last.health, self._last.detail, read_at=self._read_at)
 
     def _is_terminal_only(self) -> bool:
         """Return whether this machine has Cursor's CLI, and has never had its editor."""
-        profile = locate(self._parts.settings.cursor.data_path)
+        profile = locate(self._app.settings.cursor.data_path)
         return not profile.user_dir.exists() and any((folder / "chats").is_dir() for folder in profile.agent_dirs)
 
     def _find_problems(self) -> Iterator[Problem]:
         scan = self._last
-        if scan.health != "ok" and not (is_headless_only(self._parts.settings) or self._is_terminal_only()):
-            is_lasting = self._parts.clock.monotonic() - self._readable_at > UNREAD_NOTICE_SECONDS
-            topic = "unreadable" if is_lasting and self._parts.known.list_followed() else ""
+        if scan.health != "ok" and not (is_headless_only(self._app.settings) or self._is_terminal_only()):
+            is_lasting = self._app.clock.monotonic() - self._readable_at > UNREAD_NOTICE_SECONDS
+            topic = "unreadable" if is_lasting and self._app.directory.list_followed() else ""
             notice = UNREAD.format(detail=scan.detail)
             yield Problem(scan.detail, topic, notice, stops_mirroring=bool(topic) or scan.health != "locked")
         if scan.not_understood:
             yield Problem(NOT_UNDERSTOOD.format(detail=scan.not_understood), "not_understood", stops_mirroring=True)
         if self._poller.failure:
             yield describe_own_fault(self._poller.failure)
-        if self._poller.busy_seconds() > self._parts.timings.no_progress:
+        if self._poller.busy_seconds() > self._app.timings.no_progress:
             yield Problem(POLL_STUCK)
 
-
-# --- Wakes the poller when Cursor's files change. It is only a hint, so the daemon carries on without it.
-# While a turn runs it goes by the files' sizes and times, since macOS sends no event for a write to an open file. It
-# never opens them, because closing one would drop SQLite's locks. File events report the first write after a pause.
 
 STAMP_CHECK_SECONDS = 0.02  # between looks at the stamp; a line waits for half of this on average
 EXPECT_WRITES_SECONDS = 3  # for which those go on after `expect_writes`
@@ -240,32 +236,30 @@ class Watcher:
                     return
 
 
-# --- The `editor` source: polls Cursor's databases, and listens to its hooks and windows for hints.
-
 TIDY_SECONDS = 60
 
 
 class EditorSource(Source):
     """The chats that run in Cursor's own windows."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._disk = parts, parts.disk
+    def __init__(self, app: "App") -> None:
+        self._app, self._disk = app, app.disk
         self._hook_history, self._processes = HookHistory(), ProcessList()
-        self._turns = TurnTracker(parts, self._hook_history)
-        self._poller = Poller(parts.settings.sync.poll_interval)
-        self._watcher = Watcher(parts.disk, self._poller.wake, parts.settings.sync.poll_interval)
-        self._health = ScanHealth(parts, self._poller)
+        self._turns = TurnTracker(app, self._hook_history)
+        self._poller = Poller(app.settings.sync.poll_interval)
+        self._watcher = Watcher(app.disk, self._poller.wake, app.settings.sync.poll_interval)
+        self._health = ScanHealth(app, self._poller)
         self._reading = asyncio.Lock()  # so that snapshots leave in the order in which they were read
         self._hints: set[str] = set()
         self._open_tabs: dict[str, str | None] = {}  # with each window's workspace
         self._placed_by_tab: dict[str, str] = {}  # the workspaces of chats that had none on disk
         self._tidied_at = 0.0
         # Apart from the poll, so that a window that hangs holds up no chat.
-        self._tab_checks = Workers("A look", self._look_at_tabs, parts.timings.retry_first, parts.timings.retry_max)
-        parts.hooks.on_event.append(self._on_hook_event)
-        parts.hooks.status_readers.append(self._read_stored_status)
+        self._tab_checks = Workers("A look", self._look_at_tabs, app.timings.retry_first, app.timings.retry_max)
+        app.hooks.on_event.append(self._on_hook_event)
+        app.hooks.status_readers.append(self._read_stored_status)
 
-    async def run(self, emit: Tell) -> None:
+    async def run(self, emit: Emit) -> None:
         async def poll(is_timed: bool) -> None:
             events = await self._scan(is_timed)
             self._watch_running_turns()
@@ -300,17 +294,17 @@ class EditorSource(Source):
     async def has_moved_past(self, view: ChatView, call: ToolUse) -> bool:
         """Return whether a hook or a later bubble shows that a call which seems to wait was settled at the desk."""
         asked_at = next(bubble.created_at for bubble in written_bubbles(last_turn(view)) if call in bubble.tools)
-        since = max(asked_at or 0, self._parts.clock.now() - self._parts.timings.gap_wait)
+        since = max(asked_at or 0, self._app.clock.now() - self._app.timings.gap_wait)
         if await self._disk.has_bubble_beyond(view, since):
             return True
-        return call.ask is not None and self._parts.hooks.has_run(view.head.id, call.ask.text, since)
+        return call.ask is not None and self._app.hooks.has_run(view.head.id, call.ask.text, since)
 
     async def _scan(self, is_timed: bool) -> list[Event]:
         """Make one pass, and return its events. A timed one also looks at the turns that time alone can change."""
         async with self._reading:
-            self._parts.sleep.check()
+            self._app.sleep.check()
             hints, self._hints = self._hints, set()
-            followed = self._parts.known.list_followed().items()
+            followed = self._app.directory.list_followed().items()
             follow = {chat_id: self._turns.find_fingerprint(chat_id) or stored for chat_id, stored in followed}
             scan = await self._disk.scan(follow, hints, is_timed)
             self._health.record_scan(scan)
@@ -367,12 +361,12 @@ class EditorSource(Source):
 
     def _tidy(self) -> None:
         self._tab_checks.wake("open tabs")
-        if (now := self._parts.clock.now()) - self._tidied_at > TIDY_SECONDS:
+        if (now := self._app.clock.now()) - self._tidied_at > TIDY_SECONDS:
             self._tidied_at = now
             self._hook_history.forget_old(now)
 
     async def _look_at_tabs(self, _: str) -> None:
-        open_tabs = await self._parts.companion.selected_chats()
+        open_tabs = await self._app.companion.selected_chats()
         # A chat that leaves this list has only lost its tab.
         self._hints |= open_tabs.keys() - self._open_tabs.keys()
         self._open_tabs = open_tabs

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from bridge.base.live import ChatView, HookEvent
-from bridge.base.model import Bubble, ChatHead, ToolUse
+from bridge.base.model import Bubble, ChatHead, ChatView, ToolUse
 from bridge.daemon.agents.editor.hooks.state import StoredStatus
 from bridge.daemon.agents.editor.inference import HOOK_LAG_SECONDS, TurnActivity, infer_turn, observe_activity
-from bridge.daemon.parts import Parts
-from bridge.daemon.protocols import Snapshot, Turn, Verdict, last_turn, list_answers, written_bubbles
-from bridge.daemon.timings import Timings
+from bridge.daemon.protocols import HookEvent, Snapshot, Turn, Verdict, last_turn, list_answers, written_bubbles
 from bridge.daemon.wording import same_words
+from bridge.daemon.workers import Timings
 
-# --- What Cursor's hooks have lately reported of each chat, which is often ahead of its disk.
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 WORDS_KEPT_SECONDS = 600  # long after the disk has them, and after any reply has had its receipt
 ENDING_KEPT_SECONDS = 24 * 3600  # the disk cannot tell a turn that failed from one that was stopped
@@ -66,9 +67,6 @@ class HookHistory:
                 del self._events_by_chat[chat_id]
             elif age > WORDS_KEPT_SECONDS and recent.last:
                 self._events_by_chat[chat_id] = RecentHooks(replace(recent.last, text=""))
-
-
-# --- Cursor saves a bubble's text up to half a minute late, so what a turn asks may not be on its disk yet.
 
 
 def allow_for_late_saves(
@@ -147,9 +145,6 @@ def _find_talk_after(call: ToolUse, answers: Sequence[Bubble], hook_answer: Hook
     return max(times, default=0)
 
 
-# --- Turns the views that are read from Cursor's disk into snapshots, with all that hooks and time add to them.
-
-
 @dataclass(slots=True)
 class _TrackedChat:
     activity: TurnActivity
@@ -160,10 +155,10 @@ class _TrackedChat:
 class TurnTracker:
     """Remembers when each chat was seen to change, and infers its turn. Give it views in the order of reading."""
 
-    def __init__(self, parts: Parts, hook_history: HookHistory) -> None:
-        self._parts, self._hook_history = parts, hook_history
+    def __init__(self, app: "App", hook_history: HookHistory) -> None:
+        self._app, self._hook_history = app, hook_history
         self._seen: dict[str, _TrackedChat] = {}
-        parts.sleep.on_waking.append(self._allow_for_sleep)
+        app.sleep.on_waking.append(self._allow_for_sleep)
 
     def find_fingerprint(self, chat_id: str) -> str | None:
         """Return the fingerprint of a chat's last view, or None if it has not been read."""
@@ -180,10 +175,10 @@ class TurnTracker:
     def record_view(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
         """Record a view and return its snapshot. A new prompt releases the chat's waiting hook."""
         chat_id, before = view.head.id, self._seen.get(view.head.id)
-        activity = observe_activity(before.activity if before else None, view, self._parts.clock.now())
-        known_prompt = before.activity.prompt_id if before else self._parts.known.find_last_prompt(chat_id)
+        activity = observe_activity(before.activity if before else None, view, self._app.clock.now())
+        known_prompt = before.activity.prompt_id if before else self._app.directory.find_last_prompt(chat_id)
         if view.prompts and activity.prompt_id != known_prompt:
-            self._parts.hooks.release(chat_id)
+            self._app.hooks.release(chat_id)
         self._seen[chat_id] = _TrackedChat(activity, view.fingerprint)
         return self._infer(view, cursor_started_at)
 
@@ -208,7 +203,7 @@ class TurnTracker:
 
     def _infer(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
         seen, hooks = self._seen[view.head.id], self._hook_history[view.head.id]
-        activity, now, timings = seen.activity, self._parts.clock.now(), self._parts.timings
+        activity, now, timings = seen.activity, self._app.clock.now(), self._app.timings
         turn = infer_turn(
             view, activity, hooks.last, cursor_started_at if view.status == "running" else None, now, timings
         )
@@ -221,4 +216,4 @@ class TurnTracker:
         """Count the machine's waking as a sign of life, since the agents slept too and have not stalled."""
         for seen in self._seen.values():
             if seen.open_ended and seen.open_ended.turn.phase == "running":
-                seen.activity = replace(seen.activity, woke_at=self._parts.clock.now())
+                seen.activity = replace(seen.activity, woke_at=self._app.clock.now())

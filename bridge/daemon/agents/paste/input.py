@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from bridge.base.live import ChatView, Outcome
-from bridge.base.model import ChatHead
+from bridge.base.model import ChatHead, ChatView
 from bridge.daemon.agents.editor.companion import LIST_TABS, NO_COMPANION, Companion, EditorWindow, folder_name
 from bridge.daemon.agents.paste.desktop.client import DesktopClient, SavedClipboard
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow, Key
-
-# --- Borrows the user's clipboard, and restores it only if they have copied nothing since.
+from bridge.daemon.protocols import Outcome
 
 CANNOT_COPY = "The clipboard did not take the text. Check that copying works on this desktop."
 SET_TIMEOUT = 5.0
@@ -70,11 +68,6 @@ class BorrowedClipboard:
     async def _holds_ours(self, desktop: DesktopClient) -> bool:
         return self._ours is not None and await desktop.clipboard() == self._ours
 
-
-# --- Puts text into the input that has the focus, proving each step by selecting all and copying it back.
-# A copy shows only as a change of the clipboard, and the clipboard cannot be changed while a slow paste may still read
-# it. So a typed "+" stands in the input: it makes every read-back differ from the last. It also finds out, at the cost
-# of one harmless character, when the keys are going to a terminal or a file.
 
 MARK = "+"
 PLACEHOLDER = "(cursor-bridge is using the clipboard)"
@@ -201,8 +194,6 @@ class ChatInput:
     async def _press(self, *keys: Key) -> None:
         await self._desktop.press(self._window, *keys)
 
-
-# --- Finds a chat's window and puts the focus in its input: through the companion, or else by what is already in front.
 
 NO_WORKSPACE = "It is not known which project this chat belongs to, so there is no window to paste into."
 NOT_IN_FRONT = (

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bridge.base import paths
-from bridge.base.live import ChatView, Outcome, Presence, Reach
-from bridge.base.model import ChatHead
+from bridge.base.model import ChatHead, ChatView
 from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.agents.editor.hooks.hook import CallLog
 from bridge.daemon.agents.editor.hooks.state import PasteGuard
@@ -29,7 +28,7 @@ from bridge.daemon.agents.paste.input import (
     make_pasteable,
 )
 from bridge.daemon.machine import discount_own_keys, read_presence_from
-from bridge.daemon.protocols import Route, Send, last_turn, written_bubbles
+from bridge.daemon.protocols import Outcome, Presence, Reach, Route, Send, last_turn, written_bubbles
 from bridge.daemon.wording import MENU_GUARD
 
 log = logging.getLogger(__name__)
@@ -85,8 +84,10 @@ class _PasteBackoff:
 class PasteRoute(Route[Send]):
     """Sends a reply by pasting it into the chat's input and pressing Enter, one reply at a time."""
 
-    sources = ("editor",)
     commands = (Send,)
+    survives_lock = False
+    can_answer_question = False
+    may_misaim = True
 
     def __init__(
         self,
@@ -113,7 +114,7 @@ class PasteRoute(Route[Send]):
 
     async def reach(self, chat: ChatHead | None, kind: type[Send] = Send) -> Reach:
         # Enter in a chat that shows a question would answer it blindly.
-        return Reach(await self._find_obstacle(chat), survives_lock=False, can_answer_question=False, may_misaim=True)
+        return Reach(await self._find_obstacle(chat))
 
     async def run(self, chat: ChatHead, command: Send) -> Outcome:
         """Paste and submit a reply, which Cursor queues or steers as it is set to.

@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 from itertools import islice
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote, unquote
 
 import discord
 from discord import app_commands
 
-from bridge.base.live import Order, Setting
 from bridge.base.model import ChatHead, find_project_of
 from bridge.daemon.discord.commands.answering import (
     answer,
@@ -32,11 +31,15 @@ from bridge.daemon.discord.commands.naming import (
     resolve_chat,
     resolve_project,
 )
-from bridge.daemon.discord.context import Context
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.posts import shown
+from bridge.daemon.protocols import Order, Setting
 from bridge.daemon.wording import project_name
 from bridge.errors import BridgeError, StopEndsReachError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 MAX_SETTING_IN_FORM_ID = 30  # characters of a model or mode in a form's id, which has room for 100 in all
 
@@ -48,11 +51,11 @@ STARTED_IN = "🚀 Started an agent in **{project}**.\n{link}"
 Where = Literal["editor", "headless"]
 
 
-def register(tree: app_commands.CommandTree, context: Context) -> None:
+def register(tree: app_commands.CommandTree, app: "App") -> None:
     """Add this file's commands to the tree."""
 
     async def complete_project(interaction: discord.Interaction, typed: str) -> list[app_commands.Choice[str]]:
-        offered, opened = await list_projects(context)
+        offered, opened = await list_projects(app)
         return project_choices(offered, typed, opened)
 
     @tree.command(description="Start an agent")
@@ -65,7 +68,7 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         worktree="Work on a new branch in a git worktree, apart from your own files",
     )
     @app_commands.autocomplete(
-        project=complete_project, model=_setting_completer(context, "model"), mode=_setting_completer(context, "mode")
+        project=complete_project, model=_setting_completer(app, "model"), mode=_setting_completer(app, "mode")
     )
     async def new(
         interaction: discord.Interaction,
@@ -79,14 +82,14 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         if prompt:
             await defer(interaction)
         async with echo_prompt_on_error(interaction, prompt):
-            workspace = await _choose_project(context, interaction, project)
-            order = make_order(context, workspace, where, model, mode, worktree)
+            workspace = await _choose_project(app, interaction, project)
+            order = make_order(app, workspace, where, model, mode, worktree)
             if prompt:
-                await _start_and_answer(context, interaction, order, prompt)
+                await _start_and_answer(app, interaction, order, prompt)
                 return
-            with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError):  # check before a prompt is typed in vain
                 async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS / 2):
-                    if obstacle := await context.agents.new_chats.obstacle(order):  # before a prompt is typed in vain
+                    if obstacle := (await app.dispatch.choose_start(order))[1].obstacle:
                         raise BridgeError(obstacle)
             await interaction.response.send_modal(_make_prompt_form(workspace, where, model, mode, worktree))
 
@@ -96,84 +99,83 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         where="By default headless, and for a headless chat the editor",
         chat="By default, this thread's",
     )
-    @app_commands.autocomplete(chat=chat_completer(context, of_any_kind=True))
+    @app_commands.autocomplete(chat=chat_completer(app, of_any_kind=True))
     async def continue_(
         interaction: discord.Interaction, prompt: str = "", where: Where | None = None, chat: str | None = None
     ) -> None:
         await defer(interaction)
         async with echo_prompt_on_error(interaction, prompt):
-            old = await resolve_any_chat(context, interaction, chat)
-            in_editor = where == "editor" if where else None
-            new_id = await context.agents.continuations.carry_on(old, prompt, in_editor, str(interaction.id))
-            await answer_continued(context, interaction, new_id)
+            old = await resolve_any_chat(app, interaction, chat)
+            new_id = await app.continuations.carry_on(old, prompt, where, str(interaction.id))
+            await answer_continued(app, interaction, new_id)
 
     def add_setting_command(setting: Setting) -> None:
         @tree.command(name=setting, description=f"Choose this headless agent's {setting}")
         @app_commands.describe(name="Leave it out to see the present one")
-        @app_commands.autocomplete(name=_setting_completer(context, setting, is_for_thread=True))
+        @app_commands.autocomplete(name=_setting_completer(app, setting, is_for_thread=True))
         async def configure(interaction: discord.Interaction, name: str | None = None) -> None:
             await defer(interaction)
-            chat = resolve_chat(context, interaction, None)
-            await answer(interaction, await context.agents.turns.configure(chat.id, setting, name))
+            chat = resolve_chat(app, interaction, None)
+            await answer(interaction, await app.presses.configure(chat.id, setting, name))
 
     add_setting_command("model")
     add_setting_command("mode")
 
     @tree.command(description="End the agent's turn")
     @app_commands.describe(chat="By default, this thread's")
-    @app_commands.autocomplete(chat=chat_completer(context))
+    @app_commands.autocomplete(chat=chat_completer(app))
     async def stop(interaction: discord.Interaction, chat: str | None = None) -> None:
         await defer(interaction)
-        await stop_turn(context, interaction, resolve_chat(context, interaction, chat).id, None)
+        await stop_turn(app, interaction, resolve_chat(app, interaction, chat).id, None)
 
 
-async def list_projects(context: Context) -> tuple[list[str], list[str]]:
+async def list_projects(app: "App") -> tuple[list[str], list[str]]:
     """Return the projects in which an agent can be started, and those of them that are open in Cursor."""
     opened: list[str] = []
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS):
-            opened = await context.agents.new_chats.open_projects()
-    return add_known_projects(context, opened), opened
+            opened = await app.dispatch.list_workspaces()
+    return add_known_projects(app, opened), opened
 
 
-async def find_project_by_key(context: Context, key: str) -> str:
+async def find_project_by_key(app: "App", key: str) -> str:
     """Return the project that a form or menu named, perhaps before a restart. Raise BridgeError if it is gone."""
-    for project in add_known_projects(context, await context.agents.new_chats.open_projects()):
+    for project in add_known_projects(app, await app.dispatch.list_workspaces()):
         if opaque_key(project) == key:
             return project
     raise BridgeError(PROJECT_GONE)
 
 
-async def filter_by_channel(context: Context, projects: list[str], channel_id: int | None) -> list[str]:
+async def filter_by_channel(app: "App", projects: list[str], channel_id: int | None) -> list[str]:
     """Return the projects whose threads go to that channel. It resolves their links, which reads the disk."""
-    channel_ids = await asyncio.to_thread(list, map(context.settings.channel_for, projects))
+    channel_ids = await asyncio.to_thread(list, map(app.settings.channel_for, projects))
     return [project for project, each in zip(projects, channel_ids, strict=True) if each == channel_id]
 
 
-async def _choose_project(context: Context, interaction: discord.Interaction, given: str | None) -> str:
+async def _choose_project(app: "App", interaction: discord.Interaction, given: str | None) -> str:
     """Return the project for `/new`: the one given, or else this thread's, or else this channel's only one."""
-    offered, opened = await list_projects(context)
+    offered, opened = await list_projects(app)
     if given:
         return resolve_project(offered, given)
-    if here := context.store.bindings.of_thread(interaction.channel_id):
+    if here := app.store.bindings.of_thread(interaction.channel_id):
         project = find_project_of(here)
         if project and project in offered:
             return project
         channel_id: int | None = here.channel_id
     else:
         channel_id = getattr(interaction.channel, "parent_id", None) or interaction.channel_id
-    candidates = await filter_by_channel(context, opened or offered, channel_id)
+    candidates = await filter_by_channel(app, opened or offered, channel_id)
     if len(candidates) != 1:
         raise BridgeError(WHICH_PROJECT)
     return candidates[0]
 
 
-def _setting_completer(context: Context, setting: Setting, is_for_thread: bool = False) -> Completer:
+def _setting_completer(app: "App", setting: Setting, is_for_thread: bool = False) -> Completer:
     """Return an autocomplete callback that offers models or modes: those of new chats, or of this thread's."""
 
     async def complete(interaction: discord.Interaction, typed: str) -> list[app_commands.Choice[str]]:
-        here = context.store.bindings.of_thread(interaction.channel_id) if is_for_thread else None
-        offered = context.agents.new_chats.list_choices(here.chat_id if here else None, setting)
+        here = app.store.bindings.of_thread(interaction.channel_id) if is_for_thread else None
+        offered = app.dispatch.list_choices(here.chat_id if here else None, setting)
         unique = {each.value: each for each in offered}.values()  # two routes can offer the same
         matching = (each for each in unique if has_words(f"{each.name} {each.value}", typed))
         choices = []
@@ -186,27 +188,27 @@ def _setting_completer(context: Context, setting: Setting, is_for_thread: bool =
 
 
 def make_order(
-    context: Context, workspace: str, where: str | None = None, model: str = "", mode: str = "", worktree: bool = False
+    app: "App", workspace: str, where: str | None = None, model: str = "", mode: str = "", worktree: bool = False
 ) -> Order:
     """Turn the options of `/new` into an order for a new chat."""
     given: dict[Setting, str] = {"model": model, "mode": mode}
-    settings = {setting: _resolve_setting(context, setting, typed) for setting, typed in given.items() if typed.strip()}
-    prefers_editor = not (context.settings.headless.by_default or settings)  # only a headless agent checks a name
+    settings = {setting: _resolve_setting(app, setting, typed) for setting, typed in given.items() if typed.strip()}
+    prefers_editor = not (app.settings.headless.by_default or settings)  # only a headless agent checks a name
     draft = ChatHead("", workspace=workspace, is_draft=True)
-    return Order(draft, where == "editor" if where else None, prefers_editor, settings, worktree)
+    return Order(draft, where or None, prefers_editor, settings, worktree)
 
 
-def _resolve_setting(context: Context, setting: Setting, typed: str) -> str:
+def _resolve_setting(app: "App", setting: Setting, typed: str) -> str:
     """Return the model or mode that a key from autocomplete or a form stands for. Other text is returned as it is."""
-    values = (choice.value for choice in context.agents.new_chats.list_choices(None, setting))
+    values = (choice.value for choice in app.dispatch.list_choices(None, setting))
     return next((value for value in values if opaque_key(value) == typed), typed)
 
 
-async def start_agent(context: Context, order: Order, prompt: str, idempotency_key: str) -> str:
+async def start_agent(app: "App", order: Order, prompt: str, idempotency_key: str) -> str:
     """Start an agent, and return its chat's id."""
     if not prompt.strip():
         raise BridgeError(EMPTY_PROMPT)
-    return await context.agents.new_chats.start(order.named(make_chat_name(prompt)), prompt, idempotency_key)
+    return await app.new_chats.start(order.named(make_chat_name(prompt)), prompt, idempotency_key)
 
 
 def make_chat_name(prompt: str) -> str:
@@ -214,15 +216,15 @@ def make_chat_name(prompt: str) -> str:
     return shown(prompt, 80)
 
 
-async def describe_start(context: Context, order: Order, chat_id: str) -> str:
+async def describe_start(app: "App", order: Order, chat_id: str) -> str:
     """Wait for a new chat's thread, and return the message that links to it."""
     project = escape(shown(project_name(order.draft.workspace), 60))
-    return STARTED_IN.format(project=project, link=await wait_for_thread_link(context, chat_id))
+    return STARTED_IN.format(project=project, link=await wait_for_thread_link(app, chat_id))
 
 
-async def _start_and_answer(context: Context, interaction: discord.Interaction, order: Order, prompt: str) -> None:
-    chat_id = await start_agent(context, order, prompt, str(interaction.id))
-    await answer(interaction, await describe_start(context, order, chat_id))
+async def _start_and_answer(app: "App", interaction: discord.Interaction, order: Order, prompt: str) -> None:
+    chat_id = await start_agent(app, order, prompt, str(interaction.id))
+    await answer(interaction, await describe_start(app, order, chat_id))
 
 
 def _make_prompt_form(workspace: str, where: Where | None, model: str, mode: str, worktree: bool) -> discord.ui.Modal:
@@ -242,34 +244,34 @@ def _fit_form_id(typed: str) -> str:
     return quoted if len(quoted) <= MAX_SETTING_IN_FORM_ID else opaque_key(typed.strip())
 
 
-async def on_prompt_form(context: Context, interaction: discord.Interaction, subject: str) -> None:
+async def on_prompt_form(app: "App", interaction: discord.Interaction, subject: str) -> None:
     """Start an agent with the prompt that was submitted in the form of `/new`."""
     await defer(interaction)
     prompt = read_form_text(interaction)
     key, where, model, mode, worktree, *_ = map(unquote, [*subject.split(":"), "", "", "", ""])
     async with echo_prompt_on_error(interaction, prompt if prompt.strip() else None):
-        order = make_order(context, await find_project_by_key(context, key), where, model, mode, bool(worktree))
-        await _start_and_answer(context, interaction, order, prompt)
+        order = make_order(app, await find_project_by_key(app, key), where, model, mode, bool(worktree))
+        await _start_and_answer(app, interaction, order, prompt)
 
 
-async def on_continue_old_chat(context: Context, interaction: discord.Interaction, key: str) -> None:
+async def on_continue_old_chat(app: "App", interaction: discord.Interaction, key: str) -> None:
     """Handle the Continue button that `/open` shows for a chat that cannot have a thread."""
     await defer(interaction)
-    old = await resolve_any_chat(context, interaction, key)
+    old = await resolve_any_chat(app, interaction, key)
     idempotency_key = str(interaction.message and interaction.message.id)
-    new_id = await context.agents.continuations.carry_on(old, "", None, idempotency_key)
-    await answer_continued(context, interaction, new_id)
+    new_id = await app.continuations.carry_on(old, "", None, idempotency_key)
+    await answer_continued(app, interaction, new_id)
 
 
-async def answer_continued(context: Context, interaction: discord.Interaction, new_id: str) -> None:
+async def answer_continued(app: "App", interaction: discord.Interaction, new_id: str) -> None:
     """Answer with a link to the thread of the chat that continues an old one."""
-    await answer(interaction, f"➡️ Continued in a new chat.\n{await wait_for_thread_link(context, new_id)}")
+    await answer(interaction, f"➡️ Continued in a new chat.\n{await wait_for_thread_link(app, new_id)}")
 
 
-async def stop_turn(context: Context, interaction: discord.Interaction, chat_id: str, subject: str | None) -> None:
+async def stop_turn(app: "App", interaction: discord.Interaction, chat_id: str, subject: str | None) -> None:
     """Stop a chat's turn, or ask first if that would put the chat out of reach. `subject` is the Stop button's."""
     try:
-        await answer(interaction, await context.agents.turns.stop(chat_id, subject))
+        await answer(interaction, await app.presses.stop(chat_id, subject))
     except StopEndsReachError as warning:
         button = discord.ui.Button[discord.ui.View](
             label="Stop anyway", style=discord.ButtonStyle.danger, custom_id=f"halt:{warning.subject}:{chat_id}"
@@ -277,8 +279,8 @@ async def stop_turn(context: Context, interaction: discord.Interaction, chat_id:
         await answer(interaction, str(warning), make_view([button]))
 
 
-async def on_stop_anyway(context: Context, interaction: discord.Interaction, subject: str) -> None:
+async def on_stop_anyway(app: "App", interaction: discord.Interaction, subject: str) -> None:
     """Stop the turn that the Stop anyway button names, with no further warning."""
     await defer(interaction)
     turn, _, chat_id = subject.partition(":")
-    await answer(interaction, await context.agents.turns.stop(chat_id, turn, is_warned=True))
+    await answer(interaction, await app.presses.stop(chat_id, turn, is_warned=True))

@@ -5,22 +5,27 @@ import contextlib
 import io
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import discord
 from discord.http import handle_message_parameters
 from discord.webhook.async_ import async_context
 
 from bridge.base.redact import redact
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.history.runner import Upload
-from bridge.daemon.discord.uploads import fit_to_limit
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import code_block, split
 from bridge.errors import BridgeError
 
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
+
 log = logging.getLogger(__name__)
 
+TOO_LARGE_ZIPPED = (
+    "The file is {size:.1f} MiB even when zipped, and Discord takes {limit:g} here. Fetch it at the desk."
+)
 MAX_QUOTED_PROMPT = 1500
 
 FAILED = "That failed because of a fault in the bridge. Its log has the details."
@@ -133,7 +138,7 @@ async def echo_prompt_on_error(interaction: discord.Interaction, prompt: str | N
 
 
 async def answer_failure(interaction: discord.Interaction, error: BaseException) -> None:
-    """Tell the user why a command or a button failed, and log any failure that is not a BridgeError."""
+    """Emit the user why a command or a button failed, and log any failure that is not a BridgeError."""
     if isinstance(error, discord.HTTPException) and error.code in UNANSWERABLE_CODES:
         log.warning("An interaction had expired or was answered already. Does a second daemon use this channel?")
         return
@@ -148,41 +153,39 @@ async def answer_failure(interaction: discord.Interaction, error: BaseException)
         log.warning("The failure cannot be reported in Discord: %s", refusal)
 
 
-async def wait_for_thread_link(context: Context, chat_id: str) -> str:
+async def wait_for_thread_link(app: "App", chat_id: str) -> str:
     """Wait for the chat's thread to be open, and return a link to it, or else why there is none yet."""
-    bindings, timings = context.store.bindings, context.timings
+    bindings, timings = app.store.bindings, app.timings
 
     def is_settled(binding: Binding | None) -> bool:
         return bool(binding and binding.thread_id and (binding.state.is_locked or not binding.state.intent))
 
     def find_hold() -> str | None:
         binding = bindings.get(chat_id)
-        return context.link.find_hold(binding.channel_id) if binding else None
+        return app.link.find_hold(binding.channel_id) if binding else None
 
     def is_known() -> bool:
         return is_settled(bindings.get(chat_id)) or find_hold() is not None
 
-    await _wait_for_store(context, is_known, timings.name_wait + timings.gap_wait)
+    await _wait_for_store(app, is_known, timings.name_wait + timings.gap_wait)
     if hold := find_hold():
         return f"⚠️ {hold}"
     binding = bindings.get(chat_id)
     if binding is None or not is_settled(binding):
-        return THREAD_NOT_OPEN_YET.format(
-            channel=binding.channel_id if binding else context.settings.discord.channel_id
-        )
+        return THREAD_NOT_OPEN_YET.format(channel=binding.channel_id if binding else app.settings.discord.channel_id)
     if binding.state.is_locked:
         return f"<#{binding.thread_id}> is locked. Unlock it to go on there."
     return f"<#{binding.thread_id}>"
 
 
-async def _wait_for_store(context: Context, condition: Callable[[], bool], seconds: float) -> None:
+async def _wait_for_store(app: "App", condition: Callable[[], bool], seconds: float) -> None:
     """Wait up to `seconds` for a condition, checking it whenever the store changes."""
     changed = asyncio.Event()
 
     def listener(_: str) -> None:
         changed.set()
 
-    context.store.listeners.append(listener)
+    app.store.listeners.append(listener)
     try:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -190,4 +193,14 @@ async def _wait_for_store(context: Context, condition: Callable[[], bool], secon
                     await changed.wait()
                     changed.clear()
     finally:
-        context.store.listeners.remove(listener)
+        app.store.listeners.remove(listener)
+
+
+async def fit_to_limit(file: Upload, limit: int) -> Upload:
+    """Return the file, zipped if it has more than `limit` bytes. A BridgeError says that it is too large even so."""
+    if len(file.data) <= limit:
+        return file
+    packed = await asyncio.to_thread(file.to_zip)
+    if len(packed.data) > limit:
+        raise BridgeError(TOO_LARGE_ZIPPED.format(size=len(packed.data) / 2**20, limit=round(limit / 2**20, 1)))
+    return packed

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import discord
 from discord import app_commands
@@ -27,7 +27,6 @@ from bridge.daemon.discord.commands.naming import (
     resolve_any_chat,
     resolve_chat,
 )
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.history.runner import Changes, Upload
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, code_block, cut_parts, escape, inline_code, length
 from bridge.daemon.mirror.posts import shown
@@ -43,6 +42,10 @@ from bridge.daemon.project.working_tree import (
 )
 from bridge.daemon.wording import counted
 from bridge.errors import BridgeError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 MAX_LISTED_FILES = 12
 MAX_DIFF_MESSAGES = 4  # of one file's diff, beyond which it is also attached
@@ -60,7 +63,7 @@ REST_ATTACHED = "-# The whole diff is in the file."
 FILE_NOT_SENT = "{path} was not sent. {reason}"
 
 
-def register(tree: app_commands.CommandTree, context: Context) -> None:
+def register(tree: app_commands.CommandTree, app: "App") -> None:
     """Add this file's commands to the tree."""
     paths_by_key: dict[str, str] = {}  # the paths that autocomplete could not spell out
 
@@ -69,22 +72,22 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         of="The last turn, the whole chat, or all that is uncommitted. By default, the last turn with an edit",
         chat="By default, this thread's",
     )
-    @app_commands.autocomplete(chat=chat_completer(context, of_any_kind=True))
+    @app_commands.autocomplete(chat=chat_completer(app, of_any_kind=True))
     async def diff(
         interaction: discord.Interaction, of: Literal["turn", "chat", "git"] | None = None, chat: str | None = None
     ) -> None:
         await defer(interaction)
-        head = await resolve_any_chat(context, interaction, chat)
+        head = await resolve_any_chat(app, interaction, chat)
         if of == "git":
-            await _show_tree(context, interaction, head, await _read_tree(context, head))
+            await _show_tree(app, interaction, head, await _read_tree(app, head))
         else:
-            await _show_edits(context, interaction, head, of)
+            await _show_edits(app, interaction, head, of)
 
     async def complete_path(interaction: discord.Interaction, typed: str) -> list[app_commands.Choice[str]]:
         try:
-            workspace = resolve_chat(context, interaction, interaction.namespace.chat).workspace
+            workspace = resolve_chat(app, interaction, interaction.namespace.chat).workspace
             async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS * 2):  # a folder can be on a disk that hangs
-                places = await asyncio.to_thread(find_places, context.settings, workspace)
+                places = await asyncio.to_thread(find_places, app.settings, workspace)
                 found = await asyncio.to_thread(find_files, places, typed, MAX_CHOICES, LOOKUP_TIMEOUT_SECONDS)
         except (BridgeError, TimeoutError):
             return []
@@ -92,11 +95,11 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
 
     @tree.command(description="Fetch a picture or a file from a chat's project")
     @app_commands.describe(path="From the project's folder; the newest come first", chat="By default, this thread's")
-    @app_commands.autocomplete(path=complete_path, chat=chat_completer(context))
+    @app_commands.autocomplete(path=complete_path, chat=chat_completer(app))
     async def file(interaction: discord.Interaction, path: str, chat: str | None = None) -> None:
         await defer(interaction)
-        workspace = resolve_chat(context, interaction, chat).workspace
-        places = await asyncio.to_thread(find_places, context.settings, workspace)
+        workspace = resolve_chat(app, interaction, chat).workspace
+        places = await asyncio.to_thread(find_places, app.settings, workspace)
         typed = path.strip().strip("`")
         try:
             found = await asyncio.to_thread(fetch_file, places, paths_by_key.get(typed, typed))
@@ -129,18 +132,18 @@ def _describe_file(found: ProjectFile) -> str:
 
 
 async def _show_edits(
-    context: Context, interaction: discord.Interaction, chat: ChatHead, scope: Literal["turn", "chat"] | None
+    app: "App", interaction: discord.Interaction, chat: ChatHead, scope: Literal["turn", "chat"] | None
 ) -> None:
     """Answer with the agent's edits. With no `scope` and no edits, show what is uncommitted instead."""
-    reading = context.agents.history.changes(chat.id, scope or "edited turn")
-    changes, tree = await asyncio.gather(reading, _try_read_tree(context, chat))
+    reading = app.history.changes(chat.id, scope or "edited turn")
+    changes, tree = await asyncio.gather(reading, _try_read_tree(app, chat))
     footer = _describe_branches(tree) if tree else ""
     menu = _make_file_menu(chat, tree) if tree else None
     if changes.files:
-        summary = f"{chat_heading(context, chat)}\n{_summarise_edits(changes, is_of_chat=scope == 'chat')}"
+        summary = f"{chat_heading(app, chat)}\n{_summarise_edits(changes, is_of_chat=scope == 'chat')}"
         await _answer_with_patch(interaction, summary, changes.patch, menu, footer)
     elif scope is None and tree and tree.changes:
-        await _show_tree(context, interaction, chat, tree)
+        await _show_tree(app, interaction, chat, tree)
     else:
         await answer(interaction, f"{NO_EDITS[scope or 'chat']}\n{footer}", menu)
 
@@ -164,14 +167,14 @@ def _summarise_edits(changes: Changes, is_of_chat: bool) -> str:
     return "\n".join(lines)
 
 
-async def _read_tree(context: Context, chat: ChatHead) -> WorkingTree:
-    return await asyncio.to_thread(lambda: read_working_tree(find_places(context.settings, chat.workspace)))
+async def _read_tree(app: "App", chat: ChatHead) -> WorkingTree:
+    return await asyncio.to_thread(lambda: read_working_tree(find_places(app.settings, chat.workspace)))
 
 
-async def _try_read_tree(context: Context, chat: ChatHead) -> WorkingTree | None:
+async def _try_read_tree(app: "App", chat: ChatHead) -> WorkingTree | None:
     """Return the chat's git working tree, or None if git fails or is slow. `/diff of:git` would say why."""
     with suppress(BridgeError, TimeoutError):
-        return await asyncio.wait_for(_read_tree(context, chat), GIT_TIMEOUT_SECONDS)
+        return await asyncio.wait_for(_read_tree(app, chat), GIT_TIMEOUT_SECONDS)
     return None
 
 
@@ -192,9 +195,9 @@ def _describe_branches(tree: WorkingTree) -> str:
     return f"🌿 {', '.join(branches)} · {' · '.join(parts) or 'nothing uncommitted'}"
 
 
-async def _show_tree(context: Context, interaction: discord.Interaction, chat: ChatHead, tree: WorkingTree) -> None:
+async def _show_tree(app: "App", interaction: discord.Interaction, chat: ChatHead, tree: WorkingTree) -> None:
     """Answer with the uncommitted files, their patch, and the menu that shows each."""
-    lines = [chat_heading(context, chat), _describe_branches(tree)]
+    lines = [chat_heading(app, chat), _describe_branches(tree)]
     lines += [f"- {_describe_change(tree, each)}" for each in tree.changes[:MAX_LISTED_FILES]]
     if len(tree.changes) > MAX_LISTED_FILES:
         lines.append(f"-# and {len(tree.changes) + tree.unlisted - MAX_LISTED_FILES} more")
@@ -246,7 +249,7 @@ def _make_file_menu(chat: ChatHead, tree: WorkingTree, page: int = 0) -> discord
     return make_view([menu, *buttons])
 
 
-async def on_file_menu(context: Context, interaction: discord.Interaction, subject: str) -> None:
+async def on_file_menu(app: "App", interaction: discord.Interaction, subject: str) -> None:
     """Handle the menu under `/diff`: show the chosen file's changes, or turn to another page."""
     chat_key, _, page = subject.partition(":")
     file_key = read_menu_choice(interaction)
@@ -254,8 +257,8 @@ async def on_file_menu(context: Context, interaction: discord.Interaction, subje
         await defer(interaction)
     else:
         await interaction.response.defer()
-    chat = await resolve_any_chat(context, interaction, chat_key)
-    tree = await _read_tree(context, chat)
+    chat = await resolve_any_chat(app, interaction, chat_key)
+    tree = await _read_tree(app, chat)
     menu = _make_file_menu(chat, tree, int(page))
     if not file_key:
         await interaction.edit_original_response(view=menu, allowed_mentions=NO_MENTIONS)

@@ -1,7 +1,7 @@
 """Commands that read the history of all chats: /open /search /export /stats."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import discord
 from discord import app_commands
@@ -19,12 +19,15 @@ from bridge.daemon.discord.commands.naming import (
     resolve_any_chat,
     resolve_project,
 )
-from bridge.daemon.discord.context import Context
 from bridge.daemon.discord.history.runner import ExactMatch, Exchange, Format, RankedMatch, Stats
 from bridge.daemon.mirror.markdown import escape, inline_code, reflow_start, split
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.wording import counted, project_name
 from bridge.errors import BridgeError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 MAX_PROMPT_LENGTH = 300
 MAX_ANSWER_LENGTH = 1800
@@ -46,14 +49,14 @@ EXPORT_NOTE = (
 CHAT_OR_PROJECT = "Name a chat or a project, not both."
 
 
-def register(tree: app_commands.CommandTree, context: Context) -> None:
+def register(tree: app_commands.CommandTree, app: "App") -> None:
     """Add this file's commands to the tree."""
 
     @tree.command(description="Open any chat in your history: its thread, or else its last turns")
     @app_commands.describe(chat="Type part of its name or its project's")
-    @app_commands.autocomplete(chat=chat_completer(context, of_any_kind=True))
+    @app_commands.autocomplete(chat=chat_completer(app, of_any_kind=True))
     async def open(interaction: discord.Interaction, chat: str) -> None:
-        await on_open_chat(context, interaction, chat)
+        await on_open_chat(app, interaction, chat)
 
     @tree.command(description="Find a chat by words that you remember")
     @app_commands.describe(
@@ -61,7 +64,7 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         project="Only this project's chats",
         exact="Look for exactly this text, newest chat first",
     )
-    @app_commands.autocomplete(project=project_completer(context))
+    @app_commands.autocomplete(project=project_completer(app))
     async def search(
         interaction: discord.Interaction,
         query: app_commands.Range[str, 1, 200],
@@ -69,56 +72,56 @@ def register(tree: app_commands.CommandTree, context: Context) -> None:
         exact: bool = False,
     ) -> None:
         await defer(interaction)
-        workspace = resolve_project(list_chat_projects(context), project) if project else None
-        await answer(interaction, *await _search_chats(context, query, workspace, exact))
+        workspace = resolve_project(list_chat_projects(app), project) if project else None
+        await answer(interaction, *await _search_chats(app, query, workspace, exact))
 
     @tree.command(description="A whole chat as a file")
     @app_commands.describe(format="By default, markdown", chat="By default, this thread's")
-    @app_commands.autocomplete(chat=chat_completer(context, of_any_kind=True))
+    @app_commands.autocomplete(chat=chat_completer(app, of_any_kind=True))
     async def export(interaction: discord.Interaction, format: Format = "markdown", chat: str | None = None) -> None:
         await defer(interaction)
-        head = await resolve_any_chat(context, interaction, chat)
-        file = await context.agents.history.export(head.id, format)
-        await answer(interaction, f"{chat_heading(context, head)}\n{EXPORT_NOTE}", file=file)
+        head = await resolve_any_chat(app, interaction, chat)
+        file = await app.history.export(head.id, format)
+        await answer(interaction, f"{chat_heading(app, head)}\n{EXPORT_NOTE}", file=file)
 
     @tree.command(description="Prompts, tools, models and changes: of a chat, a project, or everything")
     @app_commands.describe(chat="By default, this thread's; outside a thread, all chats", project="All of its chats")
-    @app_commands.autocomplete(chat=chat_completer(context, of_any_kind=True), project=project_completer(context))
+    @app_commands.autocomplete(chat=chat_completer(app, of_any_kind=True), project=project_completer(app))
     async def stats(interaction: discord.Interaction, chat: str | None = None, project: str | None = None) -> None:
         await defer(interaction)
         heading, chat_id, workspace = "**All chats**", None, None
         if chat and project:
             raise BridgeError(CHAT_OR_PROJECT)
         if project:
-            workspace = resolve_project(list_chat_projects(context), project)
+            workspace = resolve_project(list_chat_projects(app), project)
             heading = f"**{escape(shown(project_name(workspace), 60))}**"
-        elif chat or context.store.bindings.of_thread(interaction.channel_id):
-            head = await resolve_any_chat(context, interaction, chat)
-            heading, chat_id = chat_heading(context, head), head.id
-        totals = await context.agents.history.stats(chat_id, workspace)
+        elif chat or app.store.bindings.of_thread(interaction.channel_id):
+            head = await resolve_any_chat(app, interaction, chat)
+            heading, chat_id = chat_heading(app, head), head.id
+        totals = await app.history.stats(chat_id, workspace)
         await answer(interaction, f"📊 {heading}\n{_describe_stats(totals)}")
 
 
-async def on_open_chat(context: Context, interaction: discord.Interaction, given: str) -> None:
+async def on_open_chat(app: "App", interaction: discord.Interaction, given: str) -> None:
     """Open a chat's thread, or show its last turns if it cannot have one.
 
     `/open` and the buttons of `/search` give the chat. With the menu of `/chats`, it is the menu's choice.
     """
     await defer(interaction)
-    chat = await resolve_any_chat(context, interaction, given or read_menu_choice(interaction))
+    chat = await resolve_any_chat(app, interaction, given or read_menu_choice(interaction))
     view = None
     try:
-        await context.agents.open(chat.id)
+        await app.chats.open(chat.id)
     except BridgeError:
-        turns = await context.agents.history.last_turns(chat.id)
+        turns = await app.history.last_turns(chat.id)
         if turns is None:
             raise
         body = "\n\n".join([*map(_describe_turn, turns), READ_ONLY.format(id=chat.id)])
         if chat.workspace:
             view = make_view([discord.ui.Button(label="Continue", custom_id=f"revive:{opaque_key(chat.id)}")])
     else:
-        body = await wait_for_thread_link(context, chat.id)
-    await answer(interaction, f"{chat_heading(context, chat)}\n{body}", view)
+        body = await wait_for_thread_link(app, chat.id)
+    await answer(interaction, f"{chat_heading(app, chat)}\n{body}", view)
 
 
 def _describe_turn(turn: Exchange) -> str:
@@ -132,11 +135,9 @@ def _describe_turn(turn: Exchange) -> str:
     return "\n".join(lines)
 
 
-async def _search_chats(
-    context: Context, query: str, workspace: str | None, exact: bool
-) -> tuple[str, discord.ui.View]:
+async def _search_chats(app: "App", query: str, workspace: str | None, exact: bool) -> tuple[str, discord.ui.View]:
     """Run `/search`, and return its results with a button to open each."""
-    history = context.agents.history
+    history = app.history
     lines = []
     if exact:
         entries = list(map(_describe_exact_match, await history.search(query, workspace, MAX_SEARCH_RESULTS + 1)))
@@ -147,7 +148,7 @@ async def _search_chats(
             lines.append(NEAREST)
     buttons: list[discord.ui.Item[Any]] = []
     for number, (chat, details) in enumerate(entries[:MAX_SEARCH_RESULTS], 1):
-        lines += [f"`{number}` {chat_heading(context, chat)}", *details]
+        lines += [f"`{number}` {chat_heading(app, chat)}", *details]
         buttons.append(discord.ui.Button(label=f"Open {number}", custom_id=f"open:{opaque_key(chat.id)}"))
     if len(entries) > MAX_SEARCH_RESULTS:
         lines.append(MORE_MATCHES.format(command="search" if exact else "find"))

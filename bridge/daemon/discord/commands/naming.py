@@ -5,19 +5,22 @@ A person can submit text that was never offered, so it is looked up among what t
 
 from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import discord
 from discord.app_commands import Choice
 
 from bridge.base.model import ChatHead, find_project_of
 from bridge.base.workspace import Workspace
-from bridge.daemon.discord.context import Context
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import clip, escape
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.wording import digest, place_name, project_name
 from bridge.errors import BridgeError
+
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 
 MAX_CHOICES = 25
 MIN_ID_LENGTH = 8  # "db" and "add" are far more likely part of a name
@@ -38,17 +41,17 @@ def opaque_key(name: str) -> str:
     return digest(name)
 
 
-def chat_title(context: Context, chat: ChatHead) -> str:
+def chat_title(app: "App", chat: ChatHead) -> str:
     """Return the title under which Discord may see a chat."""
     if chat.name:
-        return context.store.bindings.screen_title(chat.id, chat.name)
-    binding = context.store.bindings.get(chat.id)
+        return app.store.bindings.screen_title(chat.id, chat.name)
+    binding = app.store.bindings.get(chat.id)
     return binding.title if binding else "Untitled chat"
 
 
-def chat_heading(context: Context, chat: ChatHead) -> str:
+def chat_heading(app: "App", chat: ChatHead) -> str:
     """Return a chat's title in bold and its project, escaped for a message."""
-    return f"**{escape(shown(chat_title(context, chat), 60))}** · {escape(shown(place_name(chat), 24))}"
+    return f"**{escape(shown(chat_title(app, chat), 60))}** · {escape(shown(place_name(chat), 24))}"
 
 
 def has_words(text: str, typed: str) -> bool:
@@ -56,30 +59,30 @@ def has_words(text: str, typed: str) -> bool:
     return all(word in text.casefold() for word in typed.casefold().split())
 
 
-def _matching_chats(context: Context, chats: Iterable[ChatHead], typed: str) -> Iterable[ChatHead]:
+def _matching_chats(app: "App", chats: Iterable[ChatHead], typed: str) -> Iterable[ChatHead]:
     """Yield the chats whose id starts with the typed text, or whose title and project have its words."""
     for chat in chats:
         is_id = len(typed) >= MIN_ID_LENGTH and chat.id.startswith(typed)
-        if is_id or has_words(f"{chat_title(context, chat)} {place_name(chat)}", typed):
+        if is_id or has_words(f"{chat_title(app, chat)} {place_name(chat)}", typed):
             yield chat
 
 
-def _with_history(context: Context, in_history: Iterable[ChatHead]) -> list[ChatHead]:
+def _with_history(app: "App", in_history: Iterable[ChatHead]) -> list[ChatHead]:
     """Return the live chats, followed by those that only the history library reads."""
-    chats = context.agents.chats()
+    chats = app.directory.list_chats()
     known = {chat.id for chat in chats}
     return [*chats, *(chat for chat in in_history if chat.id not in known)]
 
 
-def chat_completer(context: Context, *, of_any_kind: bool = False) -> Completer:
+def chat_completer(app: "App", *, of_any_kind: bool = False) -> Completer:
     """Return an autocomplete callback that offers the live chats, and with `of_any_kind` all of the history."""
 
     async def complete(interaction: discord.Interaction, typed: str) -> list[Choice[str]]:
-        in_history = await context.agents.history.cached_chats(LOOKUP_TIMEOUT_SECONDS) if of_any_kind else []
-        matching = _matching_chats(context, _with_history(context, in_history), typed)
+        in_history = await app.history.cached_chats(LOOKUP_TIMEOUT_SECONDS) if of_any_kind else []
+        matching = _matching_chats(app, _with_history(app, in_history), typed)
         return [
             Choice(
-                name=f"{shown(chat_title(context, chat), 70)} · {shown(place_name(chat), 24)}",
+                name=f"{shown(chat_title(app, chat), 70)} · {shown(place_name(chat), 24)}",
                 value=opaque_key(chat.id),
             )
             for chat in islice(matching, MAX_CHOICES)
@@ -93,55 +96,55 @@ def _filter_by_id(chats: Iterable[ChatHead], given: str) -> list[ChatHead]:
     return [chat for chat in chats if given.strip() in (chat.id, opaque_key(chat.id))]
 
 
-def _pick_chat(context: Context, chats: Sequence[ChatHead], given: str) -> ChatHead:
+def _pick_chat(app: "App", chats: Sequence[ChatHead], given: str) -> ChatHead:
     """Return the one chat that the text means: by id or key, else by its whole title, else by words."""
     given = given.strip()
     found = (
         _filter_by_id(chats, given)
-        or [chat for chat in chats if chat_title(context, chat).casefold() == given.casefold()]
-        or list(_matching_chats(context, chats, given))
+        or [chat for chat in chats if chat_title(app, chat).casefold() == given.casefold()]
+        or list(_matching_chats(app, chats, given))
     )
     if len(found) != 1:
         raise BridgeError(SEVERAL.format(kind="chats") if found else NO_CHAT)
     return found[0]
 
 
-def resolve_chat(context: Context, interaction: discord.Interaction, given: str | None) -> ChatHead:
+def resolve_chat(app: "App", interaction: discord.Interaction, given: str | None) -> ChatHead:
     """Return the live chat that `given` names, or else the one whose thread this is. Raise BridgeError if none."""
     if given:
-        return _pick_chat(context, context.agents.chats(), given)
-    binding = context.store.bindings.of_thread(interaction.channel_id)
+        return _pick_chat(app, app.directory.list_chats(), given)
+    binding = app.store.bindings.of_thread(interaction.channel_id)
     if binding is None:
         raise BridgeError(NOT_IN_A_THREAD)
-    if not context.agents.includes(binding.chat_id):
+    if not app.directory.includes(binding.chat_id):
         raise BridgeError(LEFT_OUT)
     return ChatHead(binding.chat_id, binding.title, binding.workspace, worktree=binding.worktree)
 
 
-async def resolve_any_chat(context: Context, interaction: discord.Interaction, given: str | None) -> ChatHead:
+async def resolve_any_chat(app: "App", interaction: discord.Interaction, given: str | None) -> ChatHead:
     """Return the chat that `given` names anywhere in the history, or else this thread's. It is slow, so defer first."""
-    if not given or _filter_by_id(context.agents.chats(), given):
-        return resolve_chat(context, interaction, given)
-    return _pick_chat(context, _with_history(context, await context.agents.history.chats()), given)
+    if not given or _filter_by_id(app.directory.list_chats(), given):
+        return resolve_chat(app, interaction, given)
+    return _pick_chat(app, _with_history(app, await app.history.chats()), given)
 
 
-def resolve_thread(context: Context, interaction: discord.Interaction, given: str | None) -> Binding:
+def resolve_thread(app: "App", interaction: discord.Interaction, given: str | None) -> Binding:
     """Return the binding of the chat that `given` names, or else this thread's. Raise BridgeError if it has none."""
-    here = None if given else context.store.bindings.of_thread(interaction.channel_id)
-    binding = here or context.store.bindings.get(resolve_chat(context, interaction, given).id)
+    here = None if given else app.store.bindings.of_thread(interaction.channel_id)
+    binding = here or app.store.bindings.get(resolve_chat(app, interaction, given).id)
     if binding is None or binding.thread_id is None:
         raise BridgeError(NO_THREAD)
     return binding
 
 
-def list_chat_projects(context: Context) -> list[str]:
+def list_chat_projects(app: "App") -> list[str]:
     """Return the projects of the live chats, the most recently used first."""
-    return _unique_workspaces(map(find_project_of, context.agents.chats()))
+    return _unique_workspaces(map(find_project_of, app.directory.list_chats()))
 
 
-def add_known_projects(context: Context, opened: Sequence[str]) -> list[str]:
+def add_known_projects(app: "App", opened: Sequence[str]) -> list[str]:
     """Return the open projects, followed by those of the live chats and of the config."""
-    return _unique_workspaces([*opened, *list_chat_projects(context), *context.agents.configured_projects()])
+    return _unique_workspaces([*opened, *list_chat_projects(app), *app.directory.list_configured_projects()])
 
 
 def _unique_workspaces(places: Iterable[str | None]) -> list[str]:
@@ -164,11 +167,11 @@ def project_choices(offered: Sequence[str], typed: str, opened: Collection[str] 
     return [Choice(name=label(workspace), value=opaque_key(workspace)) for workspace in islice(matching, MAX_CHOICES)]
 
 
-def project_completer(context: Context) -> Completer:
+def project_completer(app: "App") -> Completer:
     """Return an autocomplete callback that offers the projects of the live chats."""
 
     async def complete(interaction: discord.Interaction, typed: str) -> list[Choice[str]]:
-        return project_choices(list_chat_projects(context), typed)
+        return project_choices(list_chat_projects(app), typed)
 
     return complete
 

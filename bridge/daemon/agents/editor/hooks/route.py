@@ -3,13 +3,13 @@
 With steering installed, it can also ask a running turn to end.
 """
 
-from bridge.base.live import Outcome, Reach
 from bridge.base.model import ChatHead
 from bridge.base.workspace import Workspace
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
 from bridge.daemon.agents.editor.hooks.server import HookServer
 from bridge.daemon.agents.remote.hosts import Hosts
-from bridge.daemon.protocols import KnownChats, MakeWay, Route, Send, Stop
+from bridge.daemon.directory import Directory
+from bridge.daemon.protocols import MakeWay, Outcome, Reach, Route, Send, Stop
 from bridge.daemon.workers import Clock
 
 HookCommand = Send | Stop | MakeWay
@@ -26,28 +26,35 @@ CANNOT_NOTIFY = "The steering hook cannot be notified ({error}). Check the bridg
 class HookRoute(Route[HookCommand]):
     """Carries a reply through a waiting `stop` hook, and a request to stop through the steering hook."""
 
-    sources = ("editor", "terminal")
     commands = (Send, Stop, MakeWay)
+    requests = (Stop, MakeWay)
 
-    def __init__(self, hooks: HookServer, known: KnownChats, wait_minutes: float, hosts: Hosts | None = None) -> None:
+    def __init__(self, hooks: HookServer, known: Directory, wait_minutes: float, hosts: Hosts | None = None) -> None:
         self._hooks, self._hosts = hooks, hosts or Hosts(hooks.handle, Clock())
         hooks.keep_waiting(wait_minutes, known)
 
     async def reach(self, chat: ChatHead | None, kind: type[HookCommand] = Send) -> Reach:
         hooks = self._hooks
         if chat and (waiter := hooks.waits.find(chat.id)):
-            if kind is not Send:
-                return Reach(NOT_RUNNING, is_request=True)
-            return Reach(until=hooks.waits.predict_end(waiter), is_unproven=not hooks.waits.is_proven(waiter))
+            return Reach(until=hooks.waits.predict_end(waiter)) if kind is Send else Reach(NOT_RUNNING)
         is_coming = chat is not None and self._hosts.is_expected(chat.workspace)
         if obstacle := self._find_missing(chat, steering=kind is not Send):
-            return Reach(obstacle, is_request=kind is not Send, is_only_busy=is_coming)
+            return Reach(obstacle, should_retry=is_coming)
         if chat is None or kind is not Send:
-            return Reach(is_request=kind is not Send)
+            return Reach()
         if not hooks.wait_seconds:
             return Reach(NEVER_WAITS)
-        after_stop = hooks.waits_after_stop(chat.id)
-        return Reach(NOT_WAITING, opens_at_turn_end=True, opens_after_stop=after_stop, is_only_busy=is_coming)
+        return Reach(NOT_WAITING, should_retry=is_coming)
+
+    def opens_at_turn_end(self, chat: ChatHead) -> bool:
+        return bool(self._hooks.wait_seconds) and self._find_missing(chat, steering=False) is None
+
+    def opens_after_stop(self, chat: ChatHead) -> bool:
+        return self.opens_at_turn_end(chat) and self._hooks.waits_after_stop(chat.id)
+
+    def is_deadline_proven(self, chat: ChatHead) -> bool:
+        waiter = self._hooks.waits.find(chat.id)
+        return waiter is None or self._hooks.waits.is_proven(waiter)
 
     async def run(self, chat: ChatHead, command: HookCommand) -> Outcome:
         if obstacle := await self._hosts.confirm(chat.workspace) or (await self.reach(chat, type(command))).obstacle:
