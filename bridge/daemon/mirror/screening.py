@@ -3,14 +3,12 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from bridge.base.live import ChatView, Entry
-from bridge.base.model import ChatHead
-from bridge.daemon.context import CoreContext
+from bridge.base.model import ChatHead, ChatView, Entry
 from bridge.daemon.mirror import notices
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.posts import Item
@@ -18,10 +16,11 @@ from bridge.daemon.project.privacy import FileRule
 from bridge.daemon.project.withholding import Calls, follow_shell, withhold_groups, without_output
 from bridge.daemon.protocols import Snapshot
 
+if TYPE_CHECKING:
+    from bridge.daemon.app import App
+
 log = logging.getLogger(__name__)
 
-
-# --- A subagent has no thread, so its wait for approval is announced in the thread of the chat that began it.
 
 MAX_SUBAGENT_DEPTH = 5
 
@@ -29,28 +28,27 @@ MAX_SUBAGENT_DEPTH = 5
 class Subagents:
     """Keeps the notice of each subagent that waits for approval in its parent's thread."""
 
-    def __init__(self, context: CoreContext) -> None:
-        self._context, self._store = context, context.store
+    def __init__(self, app: "App") -> None:
+        self._app, self._store = app, app.store
         self._notice_keys: dict[str, str] = {}  # the key of each subagent's standing notice
 
     async def update(self, snapshot: Snapshot) -> bool:
         """Post or take back a subagent's notice. Returns whether the snapshot can be dropped."""
-        context, head, turn = self._context, snapshot.view.head, snapshot.turn
+        app, head, turn = self._app, snapshot.view.head, snapshot.turn
         binding = self._binding_above(head)
-        if binding is None or binding.is_chat_deleted or not context.directory.includes(binding.chat_id):
+        if binding is None or binding.is_chat_deleted or not app.directory.includes(binding.chat_id):
             return True
-        if head.workspace and not context.directory.includes(head.id):
+        if head.workspace and not app.directory.includes(head.id):
             return True
-        notice = notices.subagent_notice(binding, head, turn, bool(snapshot.grew_at), context.settings.owner_id)
+        notice = notices.subagent_notice(binding, head, turn, bool(snapshot.grew_at), app.settings.owner_id)
         if (posted_key := self._notice_keys.get(head.id)) and (notice is None or notice.key != posted_key):
             await self._store.outbox.add(binding.chat_id, Item(posted_key, ()))
             del self._notice_keys[head.id]
         if notice is None or head.id in self._notice_keys:
-            return (
-                turn.is_settled and head.id not in self._notice_keys
-            )  # a restart of Cursor ends a wait, and writes no row
+            # A restart of Cursor ends a wait, and writes no row.
+            return turn.is_settled and head.id not in self._notice_keys
         # Someone at the desk answers sooner, and Cursor takes about this long to save that they have.
-        if context.clock.now() - snapshot.changed_at >= context.timings.desk_wait:
+        if app.clock.now() - snapshot.changed_at >= app.timings.desk_wait:
             await self._store.outbox.add(binding.chat_id, notice)
             self._notice_keys[head.id] = notice.key
         return False
@@ -61,11 +59,9 @@ class Subagents:
                 break
             if binding := self._store.bindings.get_bound(head.parent_id):
                 return binding
-            head = self._context.directory.heads.get(head.parent_id)
+            head = self._app.directory.heads.get(head.parent_id)
         return None
 
-
-# --- Takes what is private out of each snapshot as it enters the core, so that posts and presses see the same values.
 
 MAX_REMEMBERED_CHATS = 16
 MAX_BATCH = 100  # bubbles that are judged together, with one question to git
@@ -132,9 +128,9 @@ class _UnreachableFolder(FileRule):
 class Screening:
     """Applies `withholding.py` to snapshots. Prompts and prose are untouched, so receipts still match."""
 
-    def __init__(self, context: CoreContext, read_again: Callable[[str], None]) -> None:
-        self._settings, self._directory, self._clock = context.settings.cursor, context.directory, context.clock
-        self._read_again = read_again  # asks for another snapshot of a chat
+    def __init__(self, app: "App") -> None:
+        self._settings, self._directory, self._clock = app.settings.cursor, app.directory, app.clock
+        self._app = app
         self._verdicts_by_chat: dict[str, _ChatVerdicts] = {}  # by chat, the most recent last
 
     async def screen(self, snapshot: Snapshot) -> Snapshot:
@@ -194,7 +190,7 @@ class Screening:
                 log.exception("Chat %s has a call that cannot be judged, so its output is withheld.", head.id)
                 continue
             if batch is not batches[-1] and self._clock.monotonic() >= deadline:
-                self._read_again(head.id)
+                self._app.chats.hint(head.id)
                 return
 
     def _find_place(self, head: ChatHead) -> ChatHead:
