@@ -135,7 +135,6 @@ class App:
         opening = open_store(paths.state_dir() / STORE_FILE, now, settings.owner_id)
         self.store: Store = await stack.enter_async_context(opening)
         self.directory: Directory = Directory(self)
-        await self.directory.judge_stored()
         self.sleep: SleepWatch = SleepWatch(self.clock, settings.sync.poll_interval)
         self.link: DiscordLink = DiscordLink(settings, self.timings)
         self.problems.watch(self.link.find_problems)
@@ -147,7 +146,6 @@ class App:
         observations.see_version(installation.read_cursor_version())
         self.hooks: HookServer = HookServer(now, observations)
         self.companion: Companion = Companion(None, observations)
-        await self.hosts.follow(settings.hosts, self.directory.find_head, self.hooks.steering.list_chats)
         self.problems.watch(self.hosts.find_problems)
         self.sources: dict[str, Source] = {name: kind.make_source(self) for name, kind in self.kinds.items()}
         self.dispatch: Dispatch = Dispatch(self)
@@ -156,6 +154,8 @@ class App:
         # The mirror and the replies.
         self.situations: Situations = Situations(self)
         self.chats: Chats = Chats(self)
+        await self.directory.judge_stored()  # after `chats`, which it calls when a slow folder answers
+        await self.hosts.follow(settings.hosts, self.directory.find_head, self.hooks.steering.list_chats)
         self.presses: Presses = Presses(self)
         self.new_chats: ChatLauncher = ChatLauncher(self)
         self.continuations: ChatContinuer = ChatContinuer(self)

@@ -93,28 +93,28 @@ class Chats:
             if source.find_condition().is_current:
                 await self._update_each(self._list_pending_updates(name))
 
-    async def _take(self, source_name: str, events: Sequence[Event]) -> None:
+    async def _take(self, kind_name: str, events: Sequence[Event]) -> None:
         """Update the threads with a source's events.
 
         All go into memory first, so that a store that cannot be written loses none.
         """
-        async with self._entry_locks[source_name]:
+        async with self._entry_locks[kind_name]:
             await self._directory.judge(_list_heads(events))
-            events = [await self._screen(source_name, each) if isinstance(each, Snapshot) else each for each in events]
-            self._directory.awaited_sources.discard(source_name)
-            chat_ids = [self._record_event(source_name, event) for event in events]
-        if events and source_name not in self._has_listed:
-            self._has_listed.add(source_name)
+            events = [await self._screen(kind_name, each) if isinstance(each, Snapshot) else each for each in events]
+            self._directory.awaited_sources.discard(kind_name)
+            chat_ids = [self._record_event(kind_name, event) for event in events]
+        if events and kind_name not in self._has_listed:
+            self._has_listed.add(kind_name)
             for event in events:
                 if isinstance(event, Listed) and self._admission.may_have_missed(event.head):
-                    self._sources[source_name].hint(event.head.id)
+                    self._sources[kind_name].hint(event.head.id)
         # A subagent's notice depends on what its parent is doing, so parents go first.
         heads = self._directory.heads
         subagents = {chat_id for chat_id in chat_ids if (head := heads.get(chat_id)) and head.is_subagent}
         await self._update_each(sorted(dict.fromkeys(chat_ids), key=subagents.__contains__))
 
     def _list_pending_updates(self, kind_name: str) -> list[str]:
-        return [chat_id for chat_id, pending in self._pending.items() if pending.source_name == kind_name]
+        return [chat_id for chat_id, pending in self._pending.items() if pending.kind_name == kind_name]
 
     async def _screen(self, kind_name: str, snapshot: Snapshot) -> Snapshot:
         """Return the snapshot less what is private, and with what the rules must know of its kind."""
@@ -180,15 +180,15 @@ class Chats:
             async with self._locks[binding.chat_id]:
                 await self._store.prune_posts(binding.chat_id)
 
-    def _record_event(self, source_name: str, event: Event) -> str:
+    def _record_event(self, kind_name: str, event: Event) -> str:
         """Record an event in the directory and as a pending update, and return its chat's id."""
         if isinstance(event, Deleted):
-            chat_id, pending = event.chat_id, PendingUpdate(source_name, is_deleted=True)
+            chat_id, pending = event.chat_id, PendingUpdate(kind_name, is_deleted=True)
             self._directory.remove(chat_id)
         else:
             head, snapshot = (event.head, None) if isinstance(event, Listed) else (event.view.head, event)
-            chat_id, pending = head.id, PendingUpdate(source_name, snapshot, event.is_trusted)
-            self._directory.add(source_name, head)
+            chat_id, pending = head.id, PendingUpdate(kind_name, snapshot, event.is_trusted)
+            self._directory.add(kind_name, head)
         self._pending[chat_id] = pending.after(self._pending.get(chat_id))
         self._has_new_pending.set()
         return chat_id

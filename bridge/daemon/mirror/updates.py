@@ -226,7 +226,7 @@ DELETED = "🗑️ This chat was deleted in Cursor."
 class PendingUpdate:
     """A change to a chat that its thread does not yet show in full. With no snapshot, only its head has changed."""
 
-    source_name: str
+    kind_name: str
     snapshot: Snapshot | None = None
     is_trusted: bool = True
     is_deleted: bool = False

@@ -24,9 +24,11 @@ class Tree(app_commands.CommandTree):
             subject.register(self, app)
 
     async def interaction_check(self, interaction: discord.Interaction, /) -> bool:
+        """Return whether this user may use a command here."""
         return await admit_interaction(self._app, interaction)
 
     async def on_error(self, interaction: discord.Interaction, error: app_commands.AppCommandError, /) -> None:
+        """Answer a command that has failed with the cause."""
         await answer_failure(interaction, error.__cause__ or error)
 
     async def publish(self, guild: discord.Guild) -> None:
