@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     from bridge.daemon.app import App
 
 
+# What a terminal chat's last turn is doing. Its hooks say when turns begin and end, and its store trails them.
+# This part does no I/O and has no clock. The store saves each message whole, so an answer with no call ends a turn.
+
 MAY_BE_ASKING = "It may be asking for an approval in its terminal, or that may have been closed."
 SAME_MOMENT_SECONDS = 2
 _ENDINGS: dict[str | None, Phase] = {"aborted": "stopped", "error": "failed"}
@@ -221,6 +224,10 @@ def _is_answered(end: StoreEnd) -> bool:
     last = _find_last_bubble(end.view)
     return last.role == "assistant" and not last.tools
 
+
+# The `terminal` source: the chats of `agent` in a terminal, from their stores and hooks.
+# `agent -p` leaves the same store, and fires no prompt or `stop` hook. So only those hooks make a chat one of ours, and
+# only its thread keeps it so through a restart.
 
 FAST_POLL_SECONDS = 0.02  # between checks of the files of a chat whose turn runs
 SEARCHES_PER_POLL = 4  # for the store of a chat that a hook has named

@@ -20,6 +20,10 @@ from bridge.daemon.discord.api import (
 )
 from bridge.errors import BridgeError, SetupError
 
+# Whether strangers can read a channel: it is open to everyone on a server that has members besides ours.
+# Without the privileged members intent, Discord neither lists a server's members nor reports one who joins or leaves.
+# It does give an approximate count, and says of any one user whether they are a member. So the count is polled.
+
 EXPOSED = (
     "Everyone on the server can read {channel}, and the server has people or bots besides the allowed users, "
     "so no chat is posted there."

@@ -156,6 +156,11 @@ def missing_recommended(channel: ParentChannel, member: discord.Member) -> list[
     return [name for flag, name in _RECOMMENDED_PERMISSIONS.items() if flag != needless and not getattr(granted, flag)]
 
 
+# Keeps discord.py from sleeping through a rate limit while other work waits behind the call.
+# discord.py 2.7 holds back the answer to the request that empties a bucket until the bucket's window ends, which for a
+# new thread is five minutes. Its own cure, `max_ratelimit_timeout`, refuses requests that a bucket still has room for.
+# The patch relies on private code, so pyproject.toml pins the version, and `test_buckets.py` notices a change.
+
 MAX_WAIT_SECONDS = 30.0  # for a bucket or after a 429; discord.py takes no less. Past it comes `RateLimited`
 
 _max_wait = ContextVar("max_wait", default=MAX_WAIT_SECONDS)

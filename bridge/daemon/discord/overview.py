@@ -175,6 +175,10 @@ class OverviewMessage:
         return post if isinstance(post, discord.Thread) else None
 
 
+# Keeps two machines that share a bot out of one channel. The one whose signature is on the overview has it.
+# `daemon/mirror/overview.py` has the rules. A bridge that finds a channel taken does nothing there, and goes on
+# looking.
+
 DELETION_GRACE_SECONDS = 5.0  # for a holder that is running to put its deleted overview back
 
 CHANNEL_TAKEN = (

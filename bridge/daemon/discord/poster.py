@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+# What a thread shows in place of a post that Discord refuses, so that it holds up no later one.
+# Each fallback leaves out something of the post, and so has none of its `CONSENTS`: nobody should approve unread.
+
 STAND_IN = "⚠️ Discord has not taken this message yet. The bridge keeps trying."
 AS_FILE = "📎 Discord would not take this message as text, so here it is as a file."
 REFUSED = "⚠️ Discord refused a message here. You can read it in Cursor."
@@ -109,6 +112,12 @@ def _replace_text(post: Post, instead: str) -> Post:
 
 def _without_consents(post: Post) -> Post:
     return replace(post, buttons=tuple(button for button in post.buttons if button.action not in CONSENTS))
+
+
+# Sends, edits and deletes one message, exactly once.
+# A failure may be the post's, and must then hold up no other, or the thread's, and must then lose nothing. Where
+# Discord does not say which, a stand-in decides: if that plain line is taken, the thread works, and the post is tried
+# as an edit.
 
 
 class _UnclearRefusal(Exception):

@@ -44,6 +44,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+# Adds the owner to a thread without a ping.
+# Discord pings whoever is added to a thread, but is reported to add quietly whoever is mentioned in an edit. Should
+# that stop, the mention in the thread's first ping adds them.
+
 JOINING = "-# Adding you to this thread"
 JOIN_LOOKBACK = 20
 

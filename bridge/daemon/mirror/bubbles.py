@@ -157,6 +157,11 @@ def _last_prompt_position(view: ChatView) -> int:
     return view.prompts[-1][0] if view.prompts else 0
 
 
+# Early answers: those that a hook reports before Cursor has saved them, which can take half a minute.
+# One is posted at once, as an item that stands in for all of its turn that the thread lacks. When the answer's bubble
+# is stored, that and the prose that was late with it take the item over, so they keep their order and show once. Each
+# is then recorded with no post of its own, and with the item's key as its digest.
+
 EARLY_ANSWER_ITEM = "heard:"  # how the key of such an item begins; it is stored, so it keeps its old word
 
 

@@ -164,6 +164,10 @@ def _format_ending(text: str) -> str:
     return f"{LEFT_OUT}\n{parts[-1]}" if parts else ONLY_IN_FILE
 
 
+# Which posts share a message.
+# A turn's prose runs on in one message, with its progress at the foot. And a backlog of any short posts is packed into
+# full messages, since Discord takes only five messages in five seconds.
+
 BURST = 5  # so many posts go out at once, and need no packing
 SEPARATOR = "\n\n"
 RUNNING_ROOM = 1400  # characters of prose that run on; the rest is for progress, and for text that is saved late

@@ -249,7 +249,7 @@ class Replies:
         return latest is not None and await self._questions.apply_turn(chat_id, latest[1])
 
     async def _settle_route(self, chat_id: str) -> None:
-        """Emit a route that the reply which it sent, or steered a turn for, no longer needs it."""
+        """Tell a route that the reply which it sent, or steered a turn for, no longer needs it."""
         if flight := self._in_flight.get(chat_id):
             reply = self._store.inbox.get(flight.reply_id)
             if reply is None or reply.state != "sending":

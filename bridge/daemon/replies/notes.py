@@ -128,6 +128,11 @@ def _note_of_late_change(reply: Reply) -> Item | None:
     return Item(f"reply:{reply.id}:{change}", (Post(text, pings=True, reply_to=reply.id),))
 
 
+# What becomes of words that their writer deletes or edits out: no post of ours repeats them, or goes on showing
+# them.
+# The bridge shows a user's words in a voice note's transcript, as the first prompt and the title of a chat that was
+# begun with them, and in the history commands. The store and the screening of history apply these rules.
+
 LEFT_OUT = "[A message that was edited or deleted in Discord]"
 SUMMARY_LEFT_OUT = "[A summary of the earlier chat]"
 EDIT_NOT_READ = "⚠️ Your edit could not be read, so this message will not be sent again. {reason}"

@@ -158,6 +158,10 @@ class ScanHealth:
             yield Problem(POLL_STUCK)
 
 
+# Wakes the poller when Cursor's files change. It is only a hint, so the daemon carries on without it.
+# While a turn runs it goes by the files' sizes and times, since macOS sends no event for a write to an open file. It
+# never opens them, because closing one would drop SQLite's locks. File events report the first write after a pause.
+
 STAMP_CHECK_SECONDS = 0.02  # between looks at the stamp; a line waits for half of this on average
 EXPECT_WRITES_SECONDS = 3  # for which those go on after `expect_writes`
 STEP_MS = 500  # watchfiles wakes this often even with no event, so a shorter step costs idle CPU

@@ -69,6 +69,11 @@ class BorrowedClipboard:
         return self._ours is not None and await desktop.clipboard() == self._ours
 
 
+# Puts text into the input that has the focus, proving each step by selecting all and copying it back.
+# A copy shows only as a change of the clipboard, and the clipboard cannot be changed while a slow paste may still read
+# it. So a typed "+" stands in the input: it makes every read-back differ from the last. It also finds out, at the cost
+# of one harmless character, when the keys are going to a terminal or a file.
+
 MARK = "+"
 PLACEHOLDER = "(cursor-bridge is using the clipboard)"
 EMPTY_COPY_TIMEOUT = 0.3  # an empty input copies nothing, so this wait always runs out

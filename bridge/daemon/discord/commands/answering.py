@@ -138,7 +138,7 @@ async def echo_prompt_on_error(interaction: discord.Interaction, prompt: str | N
 
 
 async def answer_failure(interaction: discord.Interaction, error: BaseException) -> None:
-    """Emit the user why a command or a button failed, and log any failure that is not a BridgeError."""
+    """Tell the user why a command or a button failed, and log any failure that is not a BridgeError."""
     if isinstance(error, discord.HTTPException) and error.code in UNANSWERABLE_CODES:
         log.warning("An interaction had expired or was answered already. Does a second daemon use this channel?")
         return
