@@ -18,8 +18,6 @@ from bridge.base.model import ChatHead, Worktree
 log = logging.getLogger(__name__)
 
 
-# --- A project's folder as a value. Cursor, its extension host and the user each spell one folder in their own way.
-
 _WINDOWS = re.compile(r"/?[A-Za-z]:(?:[/\\]|$)|\\\\")
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
@@ -185,7 +183,7 @@ def _list_keys(path: str) -> frozenset[str]:
     return frozenset({_normalise(path), _normalise(os.path.realpath(path) if is_local else path)})
 
 
-# --- Which repository a git worktree belongs to, so that its chats are filtered and named as that repository's.
+# Which repository a git worktree belongs to, so that its chats are filtered and named as that repository's.
 # The answer is what the chat records, else the folder's `.git` file, else what that file said when it was last seen.
 # With none of those, the name of a folder in `.cursor/worktrees` gives a guess.
 

@@ -16,7 +16,7 @@ from bridge.errors import BridgeError, InvalidConfigError, SetupError
 PROGRAM = "cursor-bridge"
 EXIT_FAILED, EXIT_USAGE, EXIT_SETUP = 1, 2, 78
 
-# Each is the module bridge.cli.<name>, whose `app` is a Typer.
+# Each is in the Typer `app` of the module bridge.cli.<name>, unless `_MODULES` names another.
 COMMANDS = {
     "Bridge": {
         "run": "Mirror Cursor's chats to Discord, and deliver your replies.",
@@ -43,7 +43,17 @@ COMMANDS = {
 }
 # An earlier release's logon task cannot start the daemon, so each of these repairs it, and not only `run`.
 SERVICE_COMMANDS = ("run", "setup", "doctor", "status", "service", "logs", "install")
-_MODULES = {"doctor": "doctor.command", "service": "service.command", "setup": "setup.command"}
+_MODULES = {
+    "doctor": "doctor.command",
+    "service": "service.command",
+    "setup": "setup.command",
+    "demo": "run",
+    "uninstall": "install",
+    "status": "client",
+    "logs": "client",
+    "send": "client",
+    "hook": "client",
+}
 
 
 class _Commands(TyperGroup):
@@ -61,6 +71,8 @@ class _Commands(TyperGroup):
         if placeholder is None:
             return name, None, rest
         command = get_command(importlib.import_module(f"bridge.cli.{_MODULES.get(str(name), name)}").app)
+        if isinstance(command, TyperGroup):  # a module of several commands, or one command with subcommands
+            command = command.commands.get(str(name), command)
         _resume_collecting()
         if sys.platform == "win32" and name in SERVICE_COMMANDS:
             _upgrade_logon_task()

@@ -14,8 +14,10 @@ from pathlib import Path
 
 import psutil
 
+from bridge.base.async_processes import spawn
 from bridge.base.live import Presence
 from bridge.base.paths import APP
+from bridge.base.processes import start_process
 from bridge.daemon.agents.paste.desktop.client import DesktopClient, connect_desktop
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError
 from bridge.daemon.agents.paste.desktop.windows import load_dll
@@ -24,17 +26,17 @@ from bridge.errors import BridgeError
 log = logging.getLogger(__name__)
 
 
-# --- Keeps the machine from sleeping when the daemon asks. The screen may still blank and lock.
-# `wakepy` (1.0) is not used: on Linux it can only ask a desktop's own power manager over the session bus, never logind,
-# so a machine with sway, Hyprland or no desktop would sleep.
-
 INHIBIT_REASON = "A Cursor agent is working or waiting for a reply"
 RETRY_SECONDS = 300.0
 ES_CONTINUOUS, ES_SYSTEM_REQUIRED = 0x80000000, 0x1
 
 
 class KeepAwake:
-    """Holds the system's lock against sleep, which ends with this process however it dies."""
+    """Holds the system's lock against sleep, which ends with this process however it dies.
+
+    The screen may still blank and lock. `wakepy` (1.0) is not used: on Linux it asks only a desktop's own power
+    manager, never logind, so a machine with sway, Hyprland or no desktop would sleep.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -64,13 +66,8 @@ class KeepAwake:
     async def _inhibit(self, platform: str) -> None:
         try:
             # The inhibitor lasts as long as `cat`, which ends with our pipe however we die.
-            self._inhibitor = await asyncio.create_subprocess_exec(
-                *_inhibitor_command(platform),
-                "cat",
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.DEVNULL,
-                stderr=asyncio.subprocess.DEVNULL,
-            )
+            command = [*_inhibitor_command(platform), "cat"]
+            self._inhibitor = await spawn(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         except OSError as error:
             self._back_off(str(error))
 
@@ -113,8 +110,6 @@ def _inhibitor_command(platform: str) -> list[str]:
     return ["systemd-inhibit", "--what=sleep", f"--who={APP}", f"--why={INHIBIT_REASON}"]
 
 
-# --- Checks for folders that the bridge may not read, such as those that macOS guards until the user allows access.
-
 GUARDED = ("Documents", "Desktop", "Downloads")
 LS = "/bin/ls"
 DIALOG_SECONDS = 40.0  # for someone at the desk to answer all three
@@ -135,7 +130,7 @@ def ask_for_folders() -> str | None:
         return None
     nowhere = subprocess.DEVNULL
     readers = {
-        name: subprocess.Popen([LS, f"{Path.home() / name}/"], stdin=nowhere, stdout=nowhere, stderr=nowhere)
+        name: start_process([LS, f"{Path.home() / name}/"], stdin=nowhere, stdout=nowhere, stderr=nowhere)
         for name in GUARDED
         if os.path.lexists(Path.home() / name)
     }
@@ -170,8 +165,6 @@ def _say_how_to_allow() -> str:
         program=f"{Path(os.path.realpath(sys.executable)).name}, or the terminal that runs the bridge"
     )
 
-
-# --- Whether the user is at the desk.
 
 OWN_KEY_TOLERANCE = 0.25
 

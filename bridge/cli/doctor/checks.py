@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from bridge.base.live import ChatView
+from bridge.base.processes import run_process
 from bridge.cli.doctor.daemon import (
     check_addons_in_cursor,
     check_config_in_force,
@@ -31,7 +32,6 @@ from bridge.daemon.agents.acp.program import (
     find_command,
     is_headless_only,
     make_environment,
-    without_token,
 )
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
 from bridge.daemon.agents.remote.installing import find_host_fault
@@ -42,8 +42,6 @@ from bridge.daemon.project.privacy import allows_chat
 from bridge.daemon.replies.voice.transcriber import find_voice_obstacle, has_extra
 from bridge.daemon.settings import Settings
 from bridge.errors import BridgeError
-
-# --- Checks that Cursor's files exist and that the daemon's own reader can read them.
 
 SAMPLED_CHATS = 20  # of the latest chats, which are the ones that today's Cursor wrote
 UPDATE_ADVICE = (
@@ -113,8 +111,6 @@ def _detect_layouts(profile: Profile) -> Iterator[str]:
             yield "F (message order in chunks)"
 
 
-# --- Checks the agent that headless chats and Continue need.
-
 SIGN_IN_TIMEOUT_SECONDS = 20
 WITH_AGENT = "/new and Continue can start agents with the editor closed."
 WITHOUT_AGENT = "A chat that is out of reach can go on only in an open editor window."
@@ -131,30 +127,22 @@ def check_agent(context: CheckContext) -> Iterator[Check]:
         return
     if settings.headless.command:  # ACP has no way to ask about a sign-in, short of beginning a session
         yield Check("headless", "ok", f"{command[0]} was found, and has not been started. {WITH_AGENT}")
-    elif problem := _find_sign_in_problem(command[: -len(ACP_ARGUMENTS)], make_environment(settings)):
+    elif problem := _find_sign_in_problem(command[: -len(ACP_ARGUMENTS)]):
         yield Check("headless", "warn", f"{problem} {WITHOUT_AGENT}", "Run `agent login`.")
     else:
         yield Check("headless", "ok", f"Cursor's CLI is signed in. {WITH_AGENT}")
 
 
-def _find_sign_in_problem(cli: list[str], environment: dict[str, str]) -> str | None:
+def _find_sign_in_problem(cli: list[str]) -> str | None:
     """Run the CLI's `status`, and return why it does not seem signed in, or None if it is."""
     try:
-        done = subprocess.run(
-            [*cli, "status"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=environment,
-            timeout=SIGN_IN_TIMEOUT_SECONDS,
-        )
+        done = run_process([*cli, "status"], env=make_environment(), timeout=SIGN_IN_TIMEOUT_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"Cursor's CLI did not say whether it is signed in ({error})."
     output = (done.stdout + done.stderr).lower()
     is_signed_in = not done.returncode and b"logged in" in output and b"not logged in" not in output
     return None if is_signed_in else "Cursor's CLI is not signed in."
 
-
-# --- Checks for the ways in which the operating system can hinder agents.
 
 SOME_CLOSED = "Agents cannot work in every folder."
 GIT_BASH = "Cursor's CLI, if started from Git Bash, gives its hooks to the wrong shell, and they block every prompt."
@@ -177,7 +165,7 @@ def check_shell(context: CheckContext) -> Iterator[Check]:
             yield Check("shell", "note", f"{GIT_BASH} {AVOID_GIT_BASH}")
     elif context.settings and is_service_installed():
         try:
-            program.read_login_shell(without_token(os.environ, context.settings), program.TIMEOUT_SECONDS)
+            program.read_login_shell(os.environ, program.TIMEOUT_SECONDS)
         except BridgeError as error:
             yield Check("shell", "warn", str(error), program.FIX)
 
@@ -197,9 +185,6 @@ def find_closed_folders(is_running: bool) -> str | None:
     return answer.get("lacking")
 
 
-# --- Checks what voice notes need.
-
-
 def check_voice(context: CheckContext) -> Iterator[Check]:
     """Check that voice notes can be transcribed."""
     if not (settings := context.settings):
@@ -211,9 +196,6 @@ def check_voice(context: CheckContext) -> Iterator[Check]:
         yield Check("voice", "warn", "Voice notes are refused.", obstacle)
     else:
         yield Check("voice", "note", obstacle)
-
-
-# --- The list of checks that `doctor` runs, and those of the config, Discord and remote hosts.
 
 
 def check_all(config: Path | None) -> Iterator[Check]:

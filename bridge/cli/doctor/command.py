@@ -14,8 +14,6 @@ from bridge.cli.doctor.report import Check, CheckContext, as_json, bug_report, h
 from bridge.daemon.agents.editor.learnt import ObservedBehaviour
 from bridge.daemon.wording import duration
 
-# --- Reports what the daemon has observed of this Cursor, so that a user's `doctor --live` settles what no test can.
-
 UNSEEN = "Not seen yet."
 
 
@@ -46,8 +44,6 @@ def _describe_follow_ups(learnt: ObservedBehaviour) -> str:
     counts = learnt.follow_ups.items()
     return " ".join(f"After {ending} turns, {each.honoured} of {each.handed} honoured." for ending, each in counts)
 
-
-# --- `cursor-bridge doctor`.
 
 COLOURS = {"ok": None, "note": None, "warn": "yellow", "fail": "red"}
 

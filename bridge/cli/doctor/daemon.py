@@ -63,7 +63,9 @@ def check_problems(context: CheckContext) -> Iterator[Check]:
 
 def check_addons_in_cursor(context: CheckContext) -> Iterator[Check]:
     """Check the hooks and the companion. A running bridge is asked, since the hooks must call its socket."""
-    for addon in (context.report and context.report.addons) or asyncio.run(check_addons(context.settings, Companion())):
+    report = context.report
+    addons = report.addons if report else asyncio.run(check_addons(context.settings, Companion()))
+    for addon in addons:
         yield Check(addon.name, "ok" if addon.ok else "warn", addon.detail, addon.fix)
 
 

@@ -18,8 +18,6 @@ from bridge.daemon.settings.loading import config_file, fingerprint
 from bridge.daemon.status.report import Report
 from bridge.errors import BridgeError
 
-# --- What `doctor` found, for the terminal, for scripts and for a bug report.
-
 STATUS_MARKS = {"ok": "✓", "note": "-", "warn": "!", "fail": "✗"}
 
 
@@ -86,8 +84,6 @@ def _versions() -> dict[str, str]:
         "platform": platform.platform(terse=True),
     }
 
-
-# --- The settings and the daemon's report, which the checks of `doctor` and `setup` share.
 
 CATCH_UP_SECONDS = 10  # for a running bridge to take in an edit, and to connect again
 STATUS_POLL_SECONDS = 0.2

@@ -13,22 +13,21 @@ import psutil
 import typer
 
 from bridge.base import paths
+from bridge.base.processes import module_command
 from bridge.cli.service.manager import NotStartedError, ServiceManager, read_umask, read_variables, write_file
 from bridge.cli.service.posix import Launchd, Systemd
 from bridge.cli.service.windows import LogonTask
-from bridge.daemon.agents.acp.program import adopt_login_shell, without_token
+from bridge.daemon.agents.acp.program import adopt_login_shell
 from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE
 from bridge.daemon.control import ask_daemon
 from bridge.daemon.machine import ask_for_folders
-from bridge.daemon.settings import Settings, load_settings
+from bridge.daemon.settings import load_settings
 from bridge.daemon.settings.loading import SETTING_VARIABLES, TOKEN_VARIABLE, list_setting_variables
 from bridge.daemon.settings.token import store_token
 from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
 
-
-# --- Installs and controls the service that runs the bridge from login on. The commands return what to print.
 
 MANAGERS: dict[str, ServiceManager] = {"linux": Systemd(), "darwin": Launchd(), "win32": LogonTask()}
 START_SECONDS = 30
@@ -76,12 +75,11 @@ def install_service(config: Path | None) -> list[str]:
         )
     if _runs_by_hand():
         messages.append(ANOTHER_RUNS)
-    command = [sys.executable, "-P", "-m", "bridge", "run"]  # -P: a folder named `bridge` at home is not us
+    command = list(module_command("bridge", "run"))
     if config:
         command += ["--config", str(config.expanduser().absolute())]
-    overrides = [
-        name for name in os.environ if name.upper() in set(SETTING_VARIABLES) - {TOKEN_VARIABLE}
-    ]  # any case counts
+    setting_names = set(SETTING_VARIABLES) - {TOKEN_VARIABLE}
+    overrides = [name for name in os.environ if name.upper() in setting_names]
     messages.append(f"Wrote {manager.file}.")
     environment = read_variables([*KEPT_VARIABLES, *overrides])
     secret = {name: environment.pop(name) for name in list(environment) if _has_password(name, environment[name])}
@@ -102,7 +100,7 @@ def _kept_file() -> Path:
     return paths.config_dir() / "service-environment.json"
 
 
-def enter_service(settings: Settings) -> None:
+def enter_service() -> None:
     """Give a daemon that has no terminal the environment that its agents would have in one. Call before it starts."""
     try:
         if kept_file := os.environ.pop(KEPT_FILE_VARIABLE, None):
@@ -114,7 +112,7 @@ def enter_service(settings: Settings) -> None:
     except (BridgeError, OSError, ValueError, KeyError) as error:
         log.warning("The service's files cannot be used (%s). Run `cursor-bridge service install`.", error)
     if sys.platform != "win32" and not _has_terminal():
-        adopt_login_shell(without_token(os.environ, settings))
+        adopt_login_shell(os.environ)
         # A service starts at login or is started by hand, so now is when someone can answer macOS's dialogs.
         threading.Thread(target=ask_for_folders, daemon=True).start()
 
@@ -179,8 +177,6 @@ def _find_installed_manager() -> ServiceManager:
         raise BridgeError(NOT_INSTALLED)
     return _find_manager()
 
-
-# --- `cursor-bridge service`.
 
 app = typer.Typer(
     help="Run the bridge in the background, from login on.",

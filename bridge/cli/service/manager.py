@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bridge.base.paths import atomic_file
+from bridge.base.processes import run_process
 from bridge.errors import BridgeError
 
 RESTART_SECONDS = 90  # Discord resets the token of a bot that logs in 1,000 times in a day
@@ -75,7 +76,7 @@ def run_manager(*command: str) -> str | None:
 def run_manager_for_output(*command: str) -> tuple[str | None, str]:
     """Run a command of the service manager. Return why it failed, or None, and its output."""
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=120)
+        done = run_process(command, errors="replace", timeout=120)
     except FileNotFoundError:
         return f"there is no {command[0]}", ""
     except subprocess.TimeoutExpired:

@@ -21,8 +21,6 @@ from bridge.cli.service.manager import (
     write_file,
 )
 
-# --- macOS: a LaunchAgent.
-
 LABEL = f"local.{APP}"
 
 
@@ -91,8 +89,6 @@ def agent_plist(command: Sequence[str], environment: Mapping[str, str], log: Pat
         }
     )
 
-
-# --- Linux: a systemd user unit.
 
 UNIT = f"{APP}.service"
 DESKTOP_TARGET = "graphical-session.target"

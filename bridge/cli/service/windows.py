@@ -13,12 +13,13 @@ from xml.sax.saxutils import escape
 import psutil
 
 from bridge.base import paths
-from bridge.cli.service import supervisor
-from bridge.cli.service.manager import NotStartedError, run_manager, write_file
+from bridge.base.processes import NO_WINDOW
+from bridge.cli.service.manager import RESTART_SECONDS, NotStartedError, run_manager, write_file
 from bridge.daemon.agents.editor.installation import UNREADABLE, read_name
-from bridge.daemon.control import ask_daemon
 from bridge.errors import BridgeError
 
+PLAN_FILE, PID_FILE, OUTPUT_FILE = "service.json", "service.pid", "service.log"
+FINAL_STATUSES = (0, 78)  # it was asked to stop, or only the user can fix it
 START_SECONDS = STOP_SECONDS = 15
 # Unless told otherwise, a task does not start on battery, is ended after three days, and runs at a low priority.
 TASK = """<?xml version="1.0" encoding="UTF-16"?>
@@ -54,11 +55,11 @@ class LogonTask:
 
     @property
     def own_log(self) -> str:
-        return str(paths.state_dir() / supervisor.OUTPUT_FILE)
+        return str(paths.state_dir() / OUTPUT_FILE)
 
     def install(self, command: list[str], environment: dict[str, str]) -> None:
         folder = paths.private_dir(paths.state_dir())
-        write_file(folder / supervisor.PLAN_FILE, json.dumps({"command": command, "environment": environment}).encode())
+        write_file(folder / PLAN_FILE, json.dumps({"command": command, "environment": environment}).encode())
         task = TASK.format(
             user=escape("\\".join(filter(None, (os.environ.get("USERDOMAIN"), getpass.getuser())))),
             program=escape(f'"{Path(command[0]).with_name("pythonw.exe")}"'),  # which has no console window
@@ -74,7 +75,7 @@ class LogonTask:
     def uninstall(self) -> str | None:
         _stop_task()
         refusal = _schtasks("/Delete", "/F")
-        for name in (self.file.name, supervisor.PLAN_FILE, supervisor.PID_FILE):
+        for name in (self.file.name, PLAN_FILE, PID_FILE):
             self.file.with_name(name).unlink(missing_ok=True)
         return (
             refusal and f"Task Scheduler did not remove it ({refusal}). If it lists {_task_name()}, delete that there."
@@ -96,6 +97,27 @@ class LogonTask:
 
     def repair_old_service(self) -> None:
         """Do nothing, since a task has always had the user's own environment."""
+
+
+def supervise(state_dir: str) -> int:
+    """Run the daemon with no window, and again after each crash. Return its last exit code."""
+    folder = Path(state_dir)
+    plan = json.loads((folder / PLAN_FILE).read_bytes())
+    (folder / PID_FILE).write_text(json.dumps([os.getpid(), psutil.Process().create_time()]))
+    while True:
+        with (folder / OUTPUT_FILE).open("wb") as output:
+            status = subprocess.call(  # not `start_process`, since the daemon needs its settings
+                plan["command"],
+                env=os.environ | plan["environment"],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                creationflags=NO_WINDOW,  # which the daemon's own children inherit
+            )
+        if status in FINAL_STATUSES:
+            return status
+        time.sleep(RESTART_SECONDS)
 
 
 def upgrade_logon_task() -> None:
@@ -133,7 +155,7 @@ def _schtasks(action: str, *options: str) -> str | None:
 def _list_processes() -> list[psutil.Process]:
     """Return the running supervisor, followed by what it has started."""
     with suppress(*UNREADABLE, ValueError):
-        pid, started_at = json.loads((paths.state_dir() / supervisor.PID_FILE).read_bytes())
+        pid, started_at = json.loads((paths.state_dir() / PID_FILE).read_bytes())
         process = psutil.Process(pid)
         if abs(process.create_time() - started_at) < 2:  # or another program has been given its number
             return [process, *(each for each in process.children(recursive=True) if read_name(each) != "conhost.exe")]
@@ -145,6 +167,8 @@ def _stop_task() -> None:
 
     `schtasks /End` would leave the daemon running, or give it no time to sign off.
     """
+    from bridge.daemon.control import ask_daemon  # which the supervisor would hold in memory all day
+
     processes = _list_processes()
     if processes[1:] and (ask_daemon("stop") or {}).get("stopping"):
         psutil.wait_procs(processes[:1], STOP_SECONDS)

@@ -26,8 +26,6 @@ from bridge.daemon.settings.loading import TOKEN_VARIABLE, list_setting_variable
 from bridge.daemon.settings.token import clean_token, store_token, stored_token
 from bridge.errors import BridgeError, SetupError
 
-# --- `setup`: from a token to a working config. Nobody copies an id, and nothing else in the config is touched.
-
 ACCOUNT_TIMEOUT_SECONDS = 900
 ACCOUNT_POLL_SECONDS = 2.0
 
@@ -196,8 +194,6 @@ def _read_stored_token() -> SecretStr | None:
     except BridgeError:
         return None  # setup is the cure for a damaged or unreachable one
 
-
-# --- `cursor-bridge setup`.
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

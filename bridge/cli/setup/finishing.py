@@ -28,8 +28,6 @@ from bridge.daemon.settings.draft import ConfigDraft
 from bridge.daemon.wording import counted
 from bridge.errors import BridgeError
 
-# --- The end of `setup`: what works, what does not, and what that benefits away from the desk.
-
 ROUTE_CONSEQUENCES = {
     "desktop": ("Replies reach any open chat, also past a locked screen.", "The bridge works without it."),
     "paste": ("Replies can be pasted while the screen is unlocked.", "Only a chat's other routes can reach it."),
@@ -113,8 +111,6 @@ CHECKLIST: tuple[Callable[[CheckContext], Iterable[Check]], ...] = (
     _note_lid,
 )
 
-
-# --- What `setup` does once the config is saved. A step that fails is reported, and the rest go on.
 
 PERMISSION_SECONDS = 45
 

@@ -1,4 +1,4 @@
-"""Writes and prunes checkpoints. It runs as a program, with a job named, JSON arguments in and a JSON result out.
+"""The store of checkpoints on disk, which `Checkpoints` writes and prunes through this worker process.
 
 A store is a bare git directory. A checkpoint is a commit with no parent, under `refs/checkpoints/TIME-CHAT-RANDOM`. Its
 tree is the folder. The body of its message is JSON, with what a tree cannot hold: `left_out`, and the files' permission
@@ -16,7 +16,6 @@ import re
 import shutil
 import stat
 import subprocess
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -24,6 +23,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bridge.base.processes import serve_calls, start_process
 from bridge.errors import BridgeError
 
 NO_GIT = "git is not installed on that machine, or the bridge cannot find it. Install it."
@@ -61,6 +61,8 @@ class FileState(NamedTuple):
 
 
 class Ref(NamedTuple):
+    """The git ref that keeps one checkpoint."""
+
     taken_at: float
     chat: str
     git_dir: str
@@ -398,7 +400,7 @@ def _start_git(*arguments: str, **variables: str) -> subprocess.Popen[bytes]:
     pipe = subprocess.PIPE
     try:
         # Python ignores SIGXFSZ and SIGPIPE. So does git then, and it reports a failed write in words.
-        return subprocess.Popen(
+        return start_process(
             ["git", *arguments], stdin=pipe, stdout=pipe, stderr=pipe, env=environment, restore_signals=False
         )
     except FileNotFoundError:
@@ -422,18 +424,16 @@ def _check(done: subprocess.CompletedProcess[bytes]) -> None:
     raise BridgeError(GIT_FAILED.format(cause=cause or f"status {done.returncode}"))
 
 
-def run_job(job: str, arguments: dict[str, Any]) -> dict[str, object]:
+def _run_job(job: str, arguments: dict[str, Any]) -> dict[str, object]:
     jobs: dict[str, Callable[..., dict[str, object]]] = {"take": take, "prune": prune}
     try:
         return jobs[job](**arguments)
-    except BridgeError as error:
-        return {"error": str(error)}
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return {"error": DISK_FULL}
-        return {"error": UNWRITABLE.format(cause=error.strerror)}
+            raise BridgeError(DISK_FULL) from None
+        raise BridgeError(UNWRITABLE.format(cause=error.strerror)) from None
 
 
 if __name__ == "__main__":
     os.umask(0o077)
-    print(json.dumps(run_job(sys.argv[1], json.load(sys.stdin))))
+    serve_calls(_run_job)

@@ -6,25 +6,23 @@ drop the daemon's own locks on it, as it would if the folder held a database tha
 
 import asyncio
 import hashlib
-import json
 import logging
 import os
 import re
-import subprocess
-import sys
 from collections import defaultdict
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from bridge.base.async_processes import WorkerCrash, call_once
+from bridge.base.processes import child_environment, module_command
 from bridge.daemon.workers import Clock
 from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
 
+COMMAND = module_command("bridge.daemon.project.checkpoint_store")
 DAY = 24 * 3600
 TOO_SLOW = (
     "Copying the folder took over {seconds:g} seconds. Name what is large in `.gitignore`, "
@@ -35,6 +33,8 @@ CRASHED = "The program that copies the folder failed ({cause}). Try again."
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
+    """One copy of a folder."""
+
     commit: str
     left_out: tuple[str, ...]  # relative paths of what is too large or cannot be read; a folder's ends in a slash
     git_dir: Path  # the store that holds the commit
@@ -42,6 +42,8 @@ class Checkpoint:
 
 @dataclass(frozen=True, slots=True)
 class CheckpointLimits:
+    """How much time and disk space checkpoints may take."""
+
     max_seconds: float = 30
     max_file_bytes: int = 50 * 2**20  # a larger file is left out
     max_folder_bytes: int = 2**30  # a larger folder is refused
@@ -117,38 +119,8 @@ def _name_store(folder: str) -> str:
 
 async def _run_job(job: str, **arguments: object) -> dict[str, Any]:
     """Run one of the store's jobs and return its result. If cancelled, end it and the gits that it has started."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "CURSOR_BRIDGE_"))}
     try:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "bridge.daemon.project.checkpoint_store", job),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environment,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-    except OSError as error:
-        raise BridgeError(CRASHED.format(cause=error.strerror)) from None
-    try:
-        output, errors = await process.communicate(json.dumps(arguments).encode())
-    except BaseException:
-        _kill_with_children(process.pid)
-        with suppress(TimeoutError):  # a read from a lost network drive can outlast a kill
-            await asyncio.wait_for(process.communicate(), 1)
-        raise
-    if process.returncode:
-        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        raise BridgeError(CRASHED.format(cause=last_line or f"status {process.returncode}"))
-    result: dict[str, Any] = json.loads(output)
-    if "error" in result:
-        raise BridgeError(result["error"])
+        result: dict[str, Any] = await call_once(COMMAND, job, arguments, env=child_environment(without=("GIT_",)))
+    except WorkerCrash as crash:
+        raise BridgeError(CRASHED.format(cause=crash.cause)) from None
     return result
-
-
-def _kill_with_children(pid: int) -> None:
-    with suppress(psutil.Error):
-        parent = psutil.Process(pid)
-        parent.suspend()  # so that it starts no more of them
-        for process in [*parent.children(recursive=True), parent]:
-            with suppress(psutil.Error):
-                process.kill()

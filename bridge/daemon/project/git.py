@@ -13,10 +13,9 @@ from typing import Self
 
 from bridge.base.model import ChatHead, Worktree
 from bridge.base.paths import private_dir
+from bridge.base.processes import child_environment, run_process
 from bridge.base.redact import redact
 from bridge.errors import BridgeError
-
-# --- Runs git in a user's project, with nothing that the project's own config could make it start besides.
 
 GIT_TIMEOUT_SECONDS = 120
 MAX_GIT_OUTPUT_BYTES = 8 * 2**20
@@ -73,17 +72,15 @@ def find_filters(folder: str, names: Sequence[str]) -> dict[str, str]:
 
 
 def _run_git_blocking(folder: str, arguments: Sequence[str], variables: Mapping[str, str], stdin: bytes = b"") -> str:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "CURSOR_BRIDGE_"))}
+    environment = child_environment(without=("GIT_",))
     with tempfile.TemporaryFile() as output:  # so that its size is known before it is in memory
         try:
-            done = subprocess.run(
+            done = run_process(
                 ["git", *_OPTIONS, "-C", folder, *arguments],
                 input=stdin,
                 stdout=output,
-                stderr=subprocess.PIPE,
                 env={**environment, "LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", **variables},
                 timeout=GIT_TIMEOUT_SECONDS,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         except FileNotFoundError:
             raise BridgeError(NO_GIT) from None
@@ -98,8 +95,6 @@ def _run_git_blocking(folder: str, arguments: Sequence[str], variables: Mapping[
         output.seek(0)
         return output.read().decode(errors="replace")
 
-
-# --- A git worktree on a new branch, so that an agent's edits stay apart from the user's.
 
 NO_WORKTREE = "A worktree needs a git repository with a commit, and git says: {cause}. Leave `worktree` out."
 

@@ -23,7 +23,7 @@ from bridge.daemon.project.git import LFS_FILTER, find_filters
 from bridge.daemon.settings import CursorSettings, Settings
 from bridge.errors import BridgeError
 
-# --- The one rule for what stays on this machine. Every way out to Discord asks here.
+# The one rule for what stays on this machine. Every way out to Discord asks here.
 # - A chat is left out unless `include` covers its project, and whenever `exclude` covers any of its folders.
 # - An *excluded* file is one that `exclude` covers. Neither its contents nor its name leave.
 # - A *private* file holds keys or passwords, or may be encrypted in git. Its name may leave, and its contents may not.
@@ -331,8 +331,6 @@ def _find_filtered(real_paths: set[str]) -> set[str]:
                 filtered.update(by_name.values())
     return filtered
 
-
-# --- Where a chat's files are, and which path a user or an agent means. `privacy.py` says which of them may leave.
 
 NO_FOLDER = "This chat has no project folder, so it has no files to show."
 REMOTE = "This chat's project is on a remote host, and the bridge reads files only on its own machine."

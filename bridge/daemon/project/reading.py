@@ -26,8 +26,6 @@ from bridge.daemon.mirror.posts import MAX_FILE_BYTES, shown
 from bridge.daemon.project.privacy import ProjectFolders
 from bridge.errors import BridgeError
 
-# --- Unpacks an archive in memory, so that what it holds can be judged like any other file.
-
 MAX_UNPACKED_BYTES = 64 * 2**20
 MAX_MEMBERS = 5000
 MAX_NESTING = 4  # a .tar.gz is two
@@ -139,8 +137,6 @@ class _Unpacker:
             raise BridgeError(ARCHIVE_TOO_LARGE)
         return data
 
-
-# --- Reads one file of a project, and makes it fit to leave the machine.
 
 MISSING = "There is no such file in the chat's project."
 FOLDER = "It is a folder. Name a file in it."
@@ -255,8 +251,8 @@ def _holds_secret(data: bytes) -> bool:
     return any(redact(form) != form for form in {text, text.replace("\0", "")})  # the second is how UTF-16 reads
 
 
-# --- Finds a project's files by parts of their paths, in the time that autocomplete allows.
-# It walks the folders and does not ask git, which ignores the screenshots and reports that are limit often wanted.
+# Finds a project's files by parts of their paths, in the time that autocomplete allows.
+# It walks the folders and does not ask git, which ignores the screenshots and reports that are most often wanted.
 
 # Entered only when what is typed begins with their path, as are hidden folders.
 _BULKY_FOLDERS = frozenset(

@@ -4,9 +4,11 @@ It runs nothing and reads no file. A backslash escapes only a space, a quote or 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+
+from bridge.daemon.project.privacy import MAX_PATH_LENGTH
 
 MAX_SHELL_NESTING = 8  # of `$(…)` and `sh -c`. What is deeper is read as plain words.
 
@@ -16,6 +18,10 @@ _REDIRECT = re.compile(r"(<<<|<<-?|<|&?>[>|&]?)[ \t]*")
 _SEPARATOR = re.compile(r"\|\||&&|\|&?|[;&\n()`]")
 _WORD_PART = re.compile(r"""'(?P<quoted>[^']*)'|\\(?P<escaped>[ "'();])|(?P<bare>[=-]>|[^\s"`;|&<>()])""")
 _PART_IN_QUOTES = re.compile(r"""\\(?P<escaped>["$`])|(?P<bare>[^"\\$]+|\\\\|[\\$])""")
+
+QUOTED = r""""[^"\n]{1,1024}"|'[^'\n]{1,1024}'"""
+_BARE = r"""(?:\\ |\$\{(?:HOME|PWD)\}|[^\s"'`;|&<>(){}\[\],=]){1,1024}"""
+_BRACES = re.compile(r"([^{}]*)\{([^{}]*,[^{}]*)\}([^{}]*)")
 
 _SHELL = re.compile(r"(?:ba|da|z|k|fi)?sh|ssh|su|eval|pwsh|powershell|cmd|wsl")
 _INTERPRETER = re.compile(r"python[\d.]*|py|node|deno|bun|tsx|ruby|perl|php")
@@ -272,3 +278,38 @@ def _drop_left_out(words: list[str]) -> Iterator[str]:
         is_skipped_by_find = before in _FIND_TESTS and (earlier in ("-not", "!", "\\!") or after == "-prune")
         if not (is_skipped_by_find or _LEAVES_OUT.fullmatch(before) or _LEFT_OUT.match(word)):
             yield word
+
+
+def list_command_words(command: str) -> set[str]:
+    """Return all in a command that could be a path, both as it is written and as the shell joins it."""
+    joined = (word for each in parse_commands(command) for word in (*each.words, *each.inputs, *each.outputs))
+    return list_words(command) | {word for word in expand_braces(joined) if word and not is_url(word)}
+
+
+def list_words(text: str) -> set[str]:
+    """Return all in a text that could be a path, also where it is quoted or joined to more, as in `HEAD:.env`."""
+    words = {_unquote(word) for pattern in (QUOTED, _BARE) for word in set(re.findall(pattern, text))}
+    words = {word for word in words if not is_url(word)}
+    words |= {part for word in words if ":" in word for part in re.split(r"(?<!\b[A-Za-z]):", word)}
+    words |= {word[2:] for word in words if word.startswith(("a/", "b/"))}  # as a diff names a file
+    words |= {word[1:] for word in words if word.startswith("@")}  # as curl does
+    return words - {""}
+
+
+def expand_braces(words: Iterable[str]) -> Iterator[str]:
+    """Yield each word, or its choices if it has one pair of braces, as in `a.{js,ts}`."""
+    for word in words:
+        if len(word) <= MAX_PATH_LENGTH and " " not in word and (found := _BRACES.fullmatch(word)):
+            yield from (found[1] + choice + found[3] for choice in found[2].split(","))
+        else:
+            yield word
+
+
+def _unquote(word: str) -> str:
+    word = word.strip("\"'").replace("\\ ", " ")
+    return expand_folder_variable(word) if word.startswith(("$", "%")) else word
+
+
+def is_url(word: str) -> bool:
+    """Return whether the word is a web address."""
+    return word.startswith(("http://", "https://"))

@@ -18,11 +18,14 @@ from bridge.cursor.decoding import first_string, record
 from bridge.cursor.tools import CWD_PARAMETERS
 from bridge.daemon.project.privacy import MAX_PATH_LENGTH, FileRule, has_private_name
 from bridge.daemon.project.shell import (
-    expand_folder_variable,
+    QUOTED,
+    expand_braces,
+    is_url,
+    list_command_words,
     list_folder_changes,
     list_read_words,
+    list_words,
     list_written_files,
-    parse_commands,
 )
 
 WITHHELD = "(withheld)"
@@ -43,10 +46,7 @@ _PATCHED_FILE = re.compile(
 _CHANGES_FOLDER = re.compile(r"\b(?:cd|pushd|popd|Set-Location)\b")
 _NO_SUCH_FOLDER = re.compile(r"\bcd:.{0,300}no such file", re.IGNORECASE)
 
-_QUOTED = r""""[^"\n]{1,1024}"|'[^'\n]{1,1024}'"""
-_BARE = r"""(?:\\ |\$\{(?:HOME|PWD)\}|[^\s"'`;|&<>(){}\[\],=]){1,1024}"""
 _FILE_EXTENSION = re.compile(r"\w\.[A-Za-z]\w{0,4}$")
-_BRACES = re.compile(r"([^{}]*)\{([^{}]*,[^{}]*)\}([^{}]*)")
 
 # Code is full of what reads as a private file's name, such as `item.key`.
 _ATTRIBUTE = re.compile(r"(?:[\w$]+\??|\.\w+(?<!\.env))(?:\.\w+)*\.(?:key|env)(?:\.\w+)*:?")
@@ -135,7 +135,7 @@ def names_withheld_file(rule: FileRule, command: str) -> bool:
     """Return whether a shell command names an excluded file, or may print a private one."""
     if _has_withheld_file(rule, _list_read_files(rule, command, [""])):
         return True
-    return _names_excluded_file(rule, _list_command_words(command), [""])
+    return _names_excluded_file(rule, list_command_words(command), [""])
 
 
 class _OutputCheck:
@@ -158,7 +158,7 @@ class _OutputCheck:
             return True
         if not self._rule.has_exclusions:
             return False
-        return _names_excluded_file(self._rule, self._sources | _list_words(self._text), self._folders)
+        return _names_excluded_file(self._rule, self._sources | list_words(self._text), self._folders)
 
 
 class _CallCheck:
@@ -214,13 +214,13 @@ class _CallCheck:
     def _names_excluded_file(self, text: str) -> bool:
         if not self.rule.has_exclusions:
             return False
-        return _names_excluded_file(self.rule, _list_words(text) | _list_command_words(self._command), self.folders)
+        return _names_excluded_file(self.rule, list_words(text) | list_command_words(self._command), self.folders)
 
     def _names_file_in_inherited_folder(self) -> bool:
         """Return whether the shell was left in an excluded folder, and the command names what may be a file there."""
         if not (self._inherited_folder and self.rule.is_excluded(self._inherited_folder)):
             return False
-        for word in _list_command_words(self._command):
+        for word in list_command_words(self._command):
             if _is_whole_path(word) or self.rule.list_existing(word):
                 continue
             if _FILE_EXTENSION.search(word) or self.rule.list_existing(f"{self._inherited_folder}/{word}"):
@@ -257,7 +257,7 @@ class _CallCheck:
         given += [key for key in keys if re.search(r"[./\\]", key)]  # as in `changes: {".env": …}`
         if call.kind != "shell":
             given += _PATCHED_FILE.findall("\n".join(texts))
-        paths = [*call.files, *self._named_folders, *(value.replace("*", "") for value in given if not _is_url(value))]
+        paths = [*call.files, *self._named_folders, *(value.replace("*", "") for value in given if not is_url(value))]
         return [path for path in paths if path]
 
     @cached_property
@@ -322,7 +322,7 @@ def _withhold_request(check: _CallCheck, ask: Ask, shown: ToolUse, touches_file:
     may_hold_contents = touches_file and call.kind not in ("shell", "read", "delete", "search")
     has_withheld_edit = any(is_withheld_file(rule, edit.path) for edit in ask.edits)
     said = [ask.title, *ask.details, "" if ask.edits or call.files else ask.text]  # a file's text may name any other
-    names_excluded = _names_excluded_file(rule, _list_words("\n".join(said)), check.folders)
+    names_excluded = _names_excluded_file(rule, list_words("\n".join(said)), check.folders)
     if not (may_hold_contents or has_withheld_edit or names_excluded or shown.subject != call.subject):
         return ask
     text = "" if edits else ", ".join(name for name in shown.files if name != WITHHELD)
@@ -348,12 +348,12 @@ def _list_read_files(rule: FileRule, command: str, folders: Sequence[str]) -> li
     """Return the files that a command may print, with those that its wildcards match."""
     words: set[str] = set()
     likely: set[str] = set()
-    for argument in _expand_braces(list_read_words(command)):
-        parts = _list_words(argument)
+    for argument in expand_braces(list_read_words(command)):
+        parts = list_words(argument)
         words |= {argument, *parts}
         if re.search(r"[\s({]", argument):  # a script or a sentence, where a file's name is in quotes or unlike code
             likely |= {part for part in parts if not _ATTRIBUTE.fullmatch(part) and " " not in part}
-            likely |= {quoted[1:-1] for quoted in re.findall(_QUOTED, argument)}
+            likely |= {quoted[1:-1] for quoted in re.findall(QUOTED, argument)}
             if re.fullmatch(r"[\w ./~-]+\.\w+", argument):
                 likely.add(argument)
         else:
@@ -430,41 +430,8 @@ def _list_parameters(value: object, key: str = "", depth: int = 0) -> Iterator[t
             yield from _list_parameters(item, key, depth + 1)
 
 
-def _list_command_words(command: str) -> set[str]:
-    """Return all in a command that could be a path, both as it is written and as the shell joins it."""
-    joined = (word for each in parse_commands(command) for word in (*each.words, *each.inputs, *each.outputs))
-    return _list_words(command) | {word for word in _expand_braces(joined) if word and not _is_url(word)}
-
-
-def _list_words(text: str) -> set[str]:
-    """Return all in a text that could be a path, also where it is quoted or joined to more, as in `HEAD:.env`."""
-    words = {_unquote(word) for pattern in (_QUOTED, _BARE) for word in set(re.findall(pattern, text))}
-    words = {word for word in words if not _is_url(word)}
-    words |= {part for word in words if ":" in word for part in re.split(r"(?<!\b[A-Za-z]):", word)}
-    words |= {word[2:] for word in words if word.startswith(("a/", "b/"))}  # as a diff names a file
-    words |= {word[1:] for word in words if word.startswith("@")}  # as curl does
-    return words - {""}
-
-
-def _expand_braces(words: Iterable[str]) -> Iterator[str]:
-    for word in words:
-        if len(word) <= MAX_PATH_LENGTH and " " not in word and (found := _BRACES.fullmatch(word)):
-            yield from (found[1] + choice + found[3] for choice in found[2].split(","))
-        else:
-            yield word
-
-
-def _unquote(word: str) -> str:
-    word = word.strip("\"'").replace("\\ ", " ")
-    return expand_folder_variable(word) if word.startswith(("$", "%")) else word
-
-
 def _unescape_json(text: str) -> str:
     return re.sub(r'\\(["\\/nt])', lambda escape: "\n" if escape[1] in "nt" else escape[1], text)
-
-
-def _is_url(word: str) -> bool:
-    return word.startswith(("http://", "https://"))
 
 
 def _is_whole_path(word: str) -> bool:

@@ -1,20 +1,20 @@
 """An agent's process, and the ACP connection to it, with its failures as sentences."""
 
 import asyncio
-import contextlib
 import itertools
 import logging
 import os
 import re
 import secrets
 import subprocess
-import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
 import msgspec
 
+from bridge.base.async_processes import spawn
+from bridge.base.processes import module_command
 from bridge.cursor.decoding import ANYTHING, decode, first_string, record, string
 from bridge.daemon.agents.acp.keeper import MARK_VARIABLE
 from bridge.daemon.agents.acp.makes import AgentMake, Json
@@ -24,8 +24,6 @@ from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
 
-
-# --- An agent's process, which sends and receives one JSON-RPC message a line. Any other output is skipped.
 
 MAX_LINE_BYTES = 16 * 2**20
 MAX_STDERR_BYTES = 4000
@@ -63,14 +61,6 @@ def _keeper_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return others | {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
 
 
-async def _spawn(command: Sequence[str], **options: Any) -> asyncio.subprocess.Process:
-    # A session of its own, so that Ctrl+C is for the daemon, which then ends it.
-    flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
-    return await asyncio.create_subprocess_exec(
-        *command, stdin=subprocess.PIPE, start_new_session=True, creationflags=flags, **options
-    )
-
-
 class AgentProcess:
     """A running agent, with the keeper process that ends it and its children even if the daemon is killed."""
 
@@ -86,14 +76,14 @@ class AgentProcess:
     async def start(cls, command: Sequence[str], folder: str, environment: Mapping[str, str]) -> Self:
         """Start an agent in `folder`, and its keeper."""
         await require_readable(folder)  # the event loop waits while a new process enters it
-        mark, nowhere, pipe = secrets.token_hex(16), subprocess.DEVNULL, subprocess.PIPE
-        keeper_command = sys.executable, "-P", "-m", "bridge.daemon.agents.acp.keeper", mark
-        keeper = await _spawn(keeper_command, env=_keeper_environment(environment), stdout=nowhere, stderr=nowhere)
+        mark, nowhere = secrets.token_hex(16), subprocess.DEVNULL
+        keeper_command = module_command("bridge.daemon.agents.acp.keeper", mark)
+        keeper = await spawn(keeper_command, env=_keeper_environment(environment), stdout=nowhere, stderr=nowhere)
         # The program's own folder, where a script's interpreter usually is too.
         path = os.pathsep.join([*os.get_exec_path(environment), os.path.dirname(command[0])])
         marked = {**environment, "PATH": path, MARK_VARIABLE: mark}
         try:
-            agent = await _spawn(command, cwd=folder, env=marked, stdout=pipe, stderr=pipe, limit=MAX_LINE_BYTES)
+            agent = await spawn(command, cwd=folder, env=marked, limit=MAX_LINE_BYTES)
         except BaseException:
             await keeper.communicate(b"\n")
             raise
@@ -133,7 +123,7 @@ class AgentProcess:
         assert self._keeper.stdin
         self._keeper.stdin.close()
         await self._keeper.wait()
-        with contextlib.suppress(ProcessLookupError):
+        with suppress(ProcessLookupError):
             self._agent.kill()  # in case someone had ended the keeper
         self._watching.cancel()
         self._draining.cancel()
@@ -160,12 +150,12 @@ class AgentProcess:
         """Once the agent has exited, have its children ended, so that its output ends too."""
         assert self._keeper.stdin
         while self._agent.returncode is None:
-            with contextlib.suppress(TimeoutError):  # `wait` also waits for the pipes
+            with suppress(TimeoutError):  # `wait` also waits for the pipes
                 await asyncio.wait_for(self._agent.wait(), EXIT_CHECK_SECONDS)
         self._keeper.stdin.close()
 
 
-# --- The JSON-RPC connection to one agent's process, with its errors worded for the user.
+# The JSON-RPC connection to one agent's process, with its errors worded for the user.
 # The `acp` package is not used. Importing it costs the daemon 0.8 seconds and 30 MB for good, and its typed client
 # refuses Cursor's plans, which Cursor takes for a yes.
 

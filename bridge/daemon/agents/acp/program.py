@@ -16,15 +16,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from bridge.base.processes import child_environment, start_process
 from bridge.cursor.locate import default_user_dir
 from bridge.daemon.settings import Settings
-from bridge.daemon.settings.schema import ENV_PREFIX
 from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
 
-
-# --- The variables and umask of the user's login shell, which a service lacks and an agent needs.
 
 TIMEOUT_SECONDS = 5.0  # for each of two tries, which hold up the bridge's start
 RETRY_SECONDS = 30.0  # the pause before a last try, and its timeout: just after login, a machine can be slow
@@ -126,7 +124,7 @@ def _run_shell(shell: str, environment: Mapping[str, str], timeout: float, is_in
         pipe = os.path.join(folder, "report")
         os.mkfifo(pipe, 0o600)
         with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
-            process = subprocess.Popen(
+            process = start_process(
                 [f"-{name}", *flags, "-c", "exec " + shlex.join([sys.executable, "-ISc", _REPORT_SCRIPT, pipe])],
                 executable=shell,
                 env=environment,
@@ -146,8 +144,6 @@ def _run_shell(shell: str, environment: Mapping[str, str], timeout: float, is_in
                 time.sleep(POLL_SECONDS)
             return report + (reader.read() or b"")
 
-
-# --- Finds the agent's program, and builds the environment that it is given.
 
 NO_CLI = "Cursor's CLI is not installed: get it from cursor.com/cli, and run `agent login`."
 NO_PROGRAM = "The agent `{name}` was not found: correct `command` under `[headless]` in the config."
@@ -190,21 +186,11 @@ def _which(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, folders)))
 
 
-def make_environment(settings: Settings) -> dict[str, str]:
+def make_environment() -> dict[str, str]:
     """Return an agent's environment: the user's own, without the bot's token."""
-    environment = without_token(user_environment(), settings)
+    environment = child_environment(user_environment())
     if "CURSOR_API_KEY" in environment:  # or the CLI would write the key to a file
         environment.setdefault("AGENT_CLI_CREDENTIAL_STORE", "memory")
     if sys.platform == "win32":  # Git Bash sets it, and Cursor's CLI then gives its PowerShell hooks to bash
         environment.pop("MSYSTEM", None)
     return environment | {"DIRENV_DISABLE": "1"}
-
-
-def without_token(environment: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    """Return the environment without the bridge's settings, or any other variable that holds the bot's token."""
-    token = settings.discord.token.get_secret_value()
-    return {
-        name: value
-        for name, value in environment.items()
-        if not name.upper().startswith(ENV_PREFIX) and not (token and token in value)
-    }

@@ -14,7 +14,6 @@ import secrets
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import lru_cache
@@ -23,13 +22,14 @@ from urllib.parse import unquote
 
 import msgspec
 
+from bridge.base.async_processes import spawn
 from bridge.base.workspace import ATTACHED_CONTAINER, DEV_CONTAINER, NESTED_HOST, SSH, WSL, decode_authority, split_host
 from bridge.daemon.agents.editor.hooks import hook
 from bridge.daemon.agents.remote import relay
 from bridge.daemon.mirror.posts import shown
 from bridge.errors import BridgeError
 
-# --- Which host a workspace is on, and how such a host is usually reached.
+# Which host a workspace is on, and how such a host is usually reached.
 # A remote workspace is `vscode-remote://KIND+PLACE/path`, and each kind spells its place in its own way. A host's full
 # name is `KIND+PLACE` with the place decoded. The kind may be left out, and then the name stands for any kind.
 
@@ -76,8 +76,6 @@ def _locate(program: str) -> str:
     """Return a program's full path, since a service has a shorter PATH than the terminal that adds a host."""
     return shutil.which(program) or program
 
-
-# --- One run of the relay, over the standard input and output of a host's command. `relay.py` describes the messages.
 
 MIN_PYTHON = (3, 8)
 LOGIN_SECONDS = 30.0
@@ -345,15 +343,10 @@ async def connect(name: str, command: Sequence[str]) -> AsyncIterator[HostConnec
     is_ssh = re.search(r"(?i)(?:^|[/\\])ssh(?:\.exe)?$", program)
     options = [word for option in SSH_OPTIONS for word in ("-o", option)] if is_ssh else []
     try:
-        process = await asyncio.create_subprocess_exec(
-            *(os.path.expanduser(program), *options, *arguments, *PYTHON),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+        process = await spawn(
+            [os.path.expanduser(program), *options, *arguments, *PYTHON],
             env={**os.environ, "SSH_ASKPASS_REQUIRE": "never", "WSL_UTF8": "1"},
             limit=relay.LINE_LIMIT,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error

@@ -1,8 +1,7 @@
-"""The process behind `runner.py`: one pickled job on stdin; its result, or an error's sentence, on stdout."""
+"""The jobs of the history commands, which `HistoryRunner` runs in a worker process."""
 
 import io
 import os
-import pickle
 import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from itertools import groupby
 
 from bridge.base.model import ChatHead, Worktree
 from bridge.base.paths import attachments_dir, private_dir
+from bridge.base.processes import serve_calls
 from bridge.base.redact import redact
 from bridge.base.workspace import Workspace
 from bridge.cursor.context.types import CodeChange
@@ -266,17 +266,11 @@ def _make_upload(name: str, data: bytes, chat_id: str) -> Upload:
     return packed
 
 
-def main() -> None:
-    """Run the job on stdin, and write its result to stdout."""
-    if sys.platform != "win32":
-        os.nice(5)  # the agents and the mirror come first
-    cursor, taken_back, job, arguments = pickle.load(sys.stdin.buffer)
-    try:
-        result = getattr(HistoryJobs(cursor, taken_back), job)(*arguments)
-    except BridgeError as error:
-        result = str(error)
-    pickle.dump(result, sys.stdout.buffer)
+def _run_job(cursor: CursorSettings, taken_back: TakenBack, job: str, arguments: tuple[object, ...]) -> object:
+    return getattr(HistoryJobs(cursor, taken_back), job)(*arguments)
 
 
 if __name__ == "__main__":
-    main()
+    if sys.platform != "win32":
+        os.nice(5)  # the agents and the mirror come first
+    serve_calls(_run_job)

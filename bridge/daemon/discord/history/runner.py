@@ -1,25 +1,24 @@
-"""Runs each history job in a process of its own, and defines its results. It loads no discord.py."""
+"""Runs each history job in a process of its own, and defines its results. It loads no discord.py.
+
+A thread would hold the GIL through a first search, and the daemon would keep the library's memory for good.
+"""
 
 import asyncio
 import contextlib
 import io
-import os
-import pickle
-import subprocess
-import sys
 import time
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from bridge.base.async_processes import call_once
 from bridge.base.model import ChatHead
+from bridge.base.processes import module_command
 from bridge.daemon.replies.briefing import ChatRecap
 from bridge.daemon.replies.notes import TakenBack
 from bridge.daemon.settings import Settings
 from bridge.errors import BridgeError
-
-# --- The results that the history commands show. The history process imports this too, so it loads no discord.py.
 
 Format = Literal["markdown", "html", "json"]
 Scope = Literal["turn", "edited turn", "chat"]  # of edits: the last turn, the last that has any, or all
@@ -103,11 +102,9 @@ class RankedMatch:
     is_nearest: bool  # no chat has them all
 
 
-# --- Runs each history job in a process of its own.
-# A thread would hold the GIL through a first search, and the daemon would keep the library's memory for good.
-
 T = TypeVar("T")
 
+COMMAND = module_command("bridge.daemon.discord.history.jobs")
 MAX_JOBS_AT_ONCE = 2
 JOB_TIMEOUT_SECONDS = 780  # an interaction can be answered for 15 minutes
 CHAT_CACHE_SECONDS = 60
@@ -165,34 +162,7 @@ class HistoryRunner:
         """Run the job of that name, and return its result or raise its BridgeError. The first argument is its type."""
         try:
             async with asyncio.timeout(JOB_TIMEOUT_SECONDS), self._slots:
-                output = await _run_job_process(
-                    pickle.dumps((self._cursor, self._collect_taken_back(), job, arguments))
-                )
+                result: T = await call_once(COMMAND, self._cursor, self._collect_taken_back(), job, arguments)
         except TimeoutError:
             raise BridgeError(TOO_SLOW) from None
-        result: T | str = pickle.loads(output)
-        if isinstance(result, str):
-            raise BridgeError(result)
         return result
-
-
-async def _run_job_process(request: bytes) -> bytes:
-    """Start a job's process, give it the request, and return its output."""
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "bridge.daemon.discord.history.jobs"),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env={name: value for name, value in os.environ.items() if not name.startswith("CURSOR_BRIDGE_DISCORD")},
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-    )
-    try:
-        output, errors = await process.communicate(request)
-    finally:
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
-    if process.returncode:
-        raise RuntimeError(f"A history job ended with {process.returncode}:\n{errors.decode(errors='replace')[-4000:]}")
-    return output

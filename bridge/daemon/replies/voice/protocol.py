@@ -10,8 +10,6 @@ from itertools import islice
 from bridge.daemon.project.git import run_git
 from bridge.errors import BridgeError
 
-# --- What the daemon and the transcribing process say to each other, a line of JSON each, and the limits of both.
-
 MAX_RECORDING_MINUTES = 3
 MAX_RECORDING_BYTES = 6 * 2**20  # that many minutes at 256 kbit/s, far above what speech is recorded at
 
@@ -31,16 +29,6 @@ class Recording:
     audio: bytes
     file_names: list[str]  # of the project, which may be spoken
 
-
-@dataclass(frozen=True, slots=True)
-class Transcription:
-    """The process's answer: the words of a recording, or why there are none."""
-
-    words: str = ""
-    refusal: str = ""  # why there are none, for the user
-
-
-# --- The names of a project's files, as hints for the speech model, which would spell them as they sound.
 
 MAX_FILE_NAMES = 10_000
 MAX_MENTIONS = 10  # in one note

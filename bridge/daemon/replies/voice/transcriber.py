@@ -1,22 +1,17 @@
 """Finds the speech model, and turns a recording into words in a process that ends when idle to free its memory."""
 
 import asyncio
-import contextlib
 import importlib.util
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from urllib.parse import quote
 
-import msgspec
-
+from bridge.base.async_processes import WorkerCrash, WorkerProcess
 from bridge.base.paths import cache_dir, private_dir
-from bridge.daemon.replies.voice.protocol import Recording, Transcription
+from bridge.base.processes import child_environment, module_command
+from bridge.daemon.replies.voice.protocol import Recording
 from bridge.errors import BridgeError
-
-# --- Where the speech model is, what is lacking for it to run, and how `setup` fetches it.
 
 NEEDED_FILES = ("config.json", "model.bin", "tokenizer.json")  # faster-whisper would download a missing tokenizer
 FETCHED_FILES = [*NEEDED_FILES, "preprocessor_config.json", "vocabulary.*"]
@@ -87,13 +82,10 @@ def _name_missing_files(folder: Path) -> str:
     return " or ".join(name for name in NEEDED_FILES if not os.path.isfile(folder / name))
 
 
-# --- Turns a recording into words, in a process that ends when idle and so gives the model's memory back.
-
-COMMAND = (sys.executable, "-P", "-m", "bridge.daemon.replies.voice.worker")
+COMMAND = module_command("bridge.daemon.replies.voice.worker")
 OFFLINE = {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1"}  # ONNX Runtime reports to its maker by default
 IDLE_SECONDS = 120
 TRANSCRIBE_TIMEOUT = 600
-MAX_ANSWER_BYTES = 2**20
 
 TOO_SLOW = "Transcribing it took more than {minutes:g} minutes. Choose a smaller `voice.model`, or type it."
 CRASHED = "The transcriber ended unexpectedly ({why}). Send it again, or type it."
@@ -105,70 +97,42 @@ class Transcriber:
     def __init__(self, model: str, idle_seconds: float = IDLE_SECONDS, timeout: float = TRANSCRIBE_TIMEOUT) -> None:
         self._model, self._idle_seconds, self._timeout = model, idle_seconds, timeout
         self._lock = asyncio.Lock()
-        self._process: asyncio.subprocess.Process | None = None
+        self._worker: WorkerProcess | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
 
     async def transcribe(self, recording: Recording) -> str:
         """Return a recording's words, or raise a BridgeError that says why not. Cancelling ends the work too."""
         async with self._lock:
-            transcription = await self._ask_with_timeout(recording)
-        if transcription.refusal:
-            raise BridgeError(transcription.refusal)
-        return transcription.words
-
-    async def _ask_with_timeout(self, recording: Recording) -> Transcription:
-        if self._idle_timer:
-            self._idle_timer.cancel()
-        try:
-            async with asyncio.timeout(self._timeout):
-                transcription = await self._ask(recording)
-        except BaseException as error:
-            await self.close()
-            if isinstance(error, TimeoutError):
+            if self._idle_timer:
+                self._idle_timer.cancel()
+            try:
+                async with asyncio.timeout(self._timeout):
+                    return await self._ask(recording)
+            except TimeoutError:
                 raise BridgeError(TOO_SLOW.format(minutes=self._timeout / 60)) from None
-            raise
-        self._idle_timer = asyncio.get_running_loop().call_later(self._idle_seconds, self._end_process)
-        return transcription
+            except WorkerCrash as crash:
+                raise BridgeError(CRASHED.format(why=crash.cause)) from None
 
     async def close(self) -> None:
         """End the child process, if there is one, and wait for it."""
-        process = self._process
-        self._end_process()
-        if process:
-            await process.wait()
+        worker, self._worker = self._worker, None
+        if worker:
+            await worker.close()
 
-    def _end_process(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-
-    async def _ask(self, recording: Recording) -> Transcription:
-        if self._process is None or self._process.returncode is not None:
-            self._process = await self._start_process()
-        process = self._process
-        assert process.stdin and process.stdout
-        process.stdin.write(msgspec.json.encode(recording) + b"\n")
-        last_words = b""
-        while line := await process.stdout.readline():
-            try:
-                return msgspec.json.decode(line, type=Transcription)
-            except msgspec.DecodeError:  # a library's warning, or a traceback
-                last_words = line.strip() or last_words
-        why = last_words.decode(errors="replace")[:300] or f"exit code {await process.wait()}"
-        raise BridgeError(CRASHED.format(why=why))
-
-    async def _start_process(self) -> asyncio.subprocess.Process:
+    async def _ask(self, recording: Recording) -> str:
+        if self._worker is None or not self._worker.is_running:
+            command = [*COMMAND, str(find_model_folder(self._model))]
+            self._worker = await WorkerProcess.start(command, env=child_environment(without=("CURSOR_",)) | OFFLINE)
         try:
-            return await asyncio.create_subprocess_exec(
-                *COMMAND,
-                find_model_folder(self._model),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                limit=MAX_ANSWER_BYTES,
-                env={name: value for name, value in os.environ.items() if not name.startswith("CURSOR_")} | OFFLINE,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
-        except OSError as error:
-            raise BridgeError(CRASHED.format(why=error.strerror)) from None
+            return str(await self._worker.call(recording))
+        except (asyncio.CancelledError, WorkerCrash):
+            await self.close()
+            raise
+        finally:
+            if self._worker:
+                self._idle_timer = asyncio.get_running_loop().call_later(self._idle_seconds, self._kill_idle_worker)
+
+    def _kill_idle_worker(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.kill()

@@ -3,23 +3,22 @@
 import io
 import os
 import sys
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import av
 import faster_whisper
 import faster_whisper.vad
-import msgspec
 import numpy
 import onnxruntime
 
+from bridge.base.processes import serve_calls
 from bridge.daemon.replies.voice.protocol import (
     DAMAGED,
     MAX_RECORDING_MINUTES,
     SILENT,
     TOO_LONG,
     Recording,
-    Transcription,
     pick_hints,
 )
 from bridge.errors import BridgeError
@@ -108,17 +107,6 @@ def transcribe(folder: str, recording: Recording) -> str:
     return (hints and _run_model(model, samples, hints)) or words
 
 
-def serve(folder: str) -> None:
-    """Answer each recording on standard input with a transcription on standard output."""
-    onnxruntime.disable_telemetry_events()  # Windows has a second kind, which ignores the variable that we are given
-    for line in sys.stdin.buffer:
-        try:
-            transcription = Transcription(transcribe(folder, msgspec.json.decode(line, type=Recording)))
-        except BridgeError as error:
-            transcription = Transcription(refusal=str(error))
-        sys.stdout.buffer.write(b"\n%b\n" % msgspec.json.encode(transcription))  # standard error may have begun a line
-        sys.stdout.buffer.flush()
-
-
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    onnxruntime.disable_telemetry_events()  # Windows has a second kind, which ignores the variable that we are given
+    serve_calls(partial(transcribe, sys.argv[1]))

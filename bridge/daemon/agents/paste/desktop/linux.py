@@ -5,6 +5,7 @@ import subprocess
 import time
 from abc import abstractmethod
 
+from bridge.base.processes import run_process
 from bridge.daemon.agents.paste.desktop.protocol import (
     CANNOT_RESTORE,
     NOT_RESTORED,
@@ -15,8 +16,6 @@ from bridge.daemon.agents.paste.desktop.protocol import (
     run_tool,
     run_tool_for_bytes,
 )
-
-# --- What systemd knows of the user's graphical session.
 
 DISPLAY_VARIABLES = (
     "DISPLAY",
@@ -75,8 +74,6 @@ def _read_properties(*command: str) -> dict[str, str]:
     return {name: value for name, _, value in (line.partition("=") for line in lines)}
 
 
-# --- Saves and restores the clipboard on X11 and Wayland, whose tools can offer only one format at a time.
-
 TEXT, PNG = "text/plain", "image/png"
 X11_TEXT = frozenset({"UTF8_STRING", "STRING", "TEXT", "COMPOUND_TEXT"})
 # These say how to fetch a copy or where it came from, and hold none of it.
@@ -133,7 +130,7 @@ class ClipboardTools(Desktop):
             self.set_clipboard(data.decode())
         else:  # the tool stays behind to serve the copy, and would hold a pipe open
             quiet = subprocess.DEVNULL
-            subprocess.run([*self.write_command, name], input=data, stdout=quiet, stderr=quiet, timeout=TOOL_TIMEOUT)
+            run_process([*self.write_command, name], input=data, stdout=quiet, stderr=quiet, timeout=TOOL_TIMEOUT)
         deadline = time.monotonic() + TOOL_TIMEOUT
         while not self._holds(name, data):  # the tools fail in silence, and take the clipboard late
             if time.monotonic() > deadline:

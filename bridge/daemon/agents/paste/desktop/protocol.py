@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
+from bridge.base.processes import run_process
 from bridge.errors import BridgeError
 
 Key = Literal["focus_chat", "select_all", "copy", "paste", "left", "right", "plus", "backspace", "enter", "mod+enter"]
@@ -120,7 +121,7 @@ def run_tool(*command: str) -> str:
 def run_tool_for_bytes(*command: str) -> bytes:
     """Run a desktop tool, and return its output. Raises a DesktopError if it fails or times out."""
     try:
-        done = subprocess.run(command, capture_output=True, timeout=TOOL_TIMEOUT)
+        done = run_process(command, timeout=TOOL_TIMEOUT)
     except subprocess.TimeoutExpired as error:
         raise ToolTimeout(f"`{command[0]}` did not answer.") from error
     except OSError as error:
@@ -130,7 +131,7 @@ def run_tool_for_bytes(*command: str) -> bytes:
         if len(message) > 200:
             message = f"{message[:120]}…{message[-80:]}"  # an error's number comes last
         raise DesktopError(f"`{command[0]}` failed: {message}")
-    return done.stdout
+    return bytes(done.stdout)
 
 
 def list_missing_tools(*programs: str) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import psutil
 
+from bridge.base.processes import start_process
 from bridge.daemon.agents.paste.desktop.linux import ClipboardTools, LoginSession
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow, Key, list_missing_tools, run_tool
 
@@ -113,7 +114,7 @@ class _Wlroots(Wayland):
         wait = math.ceil(seconds)
         # With no config of the user's, which would lock the screen. It ends itself, should we be killed.
         command = ["swayidle", "-w", "-C", os.devnull, "timeout", str(wait), "echo idle; kill $PPID"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as watcher:
+        with start_process(command, stdout=subprocess.PIPE) as watcher:
             assert watcher.stdout
             try:
                 return bool(select.select([watcher.stdout], [], [], wait + 2)[0] and watcher.stdout.readline())

@@ -20,8 +20,6 @@ from bridge.daemon.agents.paste.desktop.protocol import (
     Key,
 )
 
-# --- Saves and restores Windows' clipboard, in all of its formats.
-
 CLIPBOARD_BUSY = "Another program is holding the clipboard open."
 
 CF_BITMAP, CF_METAFILEPICT, CF_PALETTE, CF_ENHMETAFILE, CF_HDROP = 2, 3, 9, 14, 15
@@ -115,8 +113,6 @@ class WindowsClipboard:
         self._kernel.GlobalUnlock(handle)
         return bool(self._user.SetClipboardData(number, handle))
 
-
-# --- Windows, through user32.
 
 CONTROL, SHIFT, ENTER, INSERT, LEFT, RIGHT = 0x11, 0x10, 0x0D, 0x2D, 0x25, 0x27
 # Virtual keys mean the same under every layout. Ctrl+C would interrupt a terminal.

@@ -1,21 +1,28 @@
-"""The short-lived process that touches the desktop: a JSON request a line in, a JSON answer a line out.
+"""The short-lived process that touches the desktop, for `DesktopClient`.
 
 It decides nothing, except that a key is not pressed unless that is safe at that very moment.
 """
 
-import json
 import os
 import sys
 import threading
 import time
-from base64 import b64decode, b64encode
-from dataclasses import asdict
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import psutil
 
+from bridge.base.processes import serve_calls
 from bridge.daemon.agents.editor.installation import is_alive
-from bridge.daemon.agents.paste.desktop.protocol import Desktop, DesktopError, DesktopWindow, Interrupted, Key
+from bridge.daemon.agents.paste.desktop.protocol import (
+    ClipboardItems,
+    Desktop,
+    DesktopError,
+    DesktopWindow,
+    Interrupted,
+    Key,
+)
 
 LOCKED = "The screen is locked, so nothing can be pasted. Unlock it."
 USER_IS_BACK = "Someone is using the keyboard or mouse, so pasting waits for a pause."
@@ -51,41 +58,34 @@ def create_desktop() -> Desktop:
 
 
 class DesktopServer:
-    """The worker's side of `DesktopClient`. It guards key presses, and converts values to and from JSON."""
+    """The worker's side of `DesktopClient`. It guards key presses, and limits what is saved of the clipboard."""
 
     def __init__(self, desktop: Desktop, daemon: psutil.Process) -> None:
         self._desktop = desktop
         self._daemon = daemon
         self._quiet_since = time.monotonic()
 
-    def call(self, name: str, arguments: list[Any]) -> Any:
+    def call(self, name: str, arguments: Sequence[Any]) -> Any:
         """Serve a request with the method of that name: this class's if it has one, or else the desktop's own."""
         owner = self if hasattr(self, name) else self._desktop
         return getattr(owner, name)(*arguments)
 
-    def presence(self) -> dict[str, Any]:
-        return {"is_locked": self._desktop.is_locked(), "idle_seconds": self._desktop.idle_seconds()}
+    def presence(self) -> tuple[bool | None, float | None]:
+        """Return whether the screen is locked, and the seconds since the last input."""
+        return self._desktop.is_locked(), self._desktop.idle_seconds()
 
-    def cursor_windows(self) -> list[dict[str, Any]]:
+    def cursor_windows(self) -> list[DesktopWindow]:
+        """Return Cursor's windows, or raise a DesktopError if this desktop cannot be pasted into."""
         if obstacle := self._desktop.obstacle():
             raise DesktopError(obstacle)
-        return [asdict(window) for window in self._desktop.cursor_windows()]
+        return self._desktop.cursor_windows()
 
-    def active_window(self) -> dict[str, Any] | None:
-        window = self._desktop.active_window()
-        return asdict(window) if window else None
-
-    def activate(self, window: dict[str, Any]) -> None:
-        self._desktop.activate(DesktopWindow(**window))
-
-    def save_clipboard(self) -> list[dict[str, str]]:
+    def save_clipboard(self) -> ClipboardItems:
+        """Return all that the clipboard holds, or raise a DesktopError if that is too much."""
         items = self._desktop.save_clipboard()
         if sum(len(data) for item in items for data in item.values()) > MAX_CLIPBOARD_BYTES:
             raise DesktopError(CLIPBOARD_TOO_BIG)
-        return [{name: b64encode(data).decode() for name, data in item.items()} for item in items]
-
-    def restore_clipboard(self, saved: list[dict[str, str]]) -> None:
-        self._desktop.restore_clipboard([{name: b64decode(data) for name, data in item.items()} for item in saved])
+        return items
 
     def press(self, key: Key, window_id: str, not_after: float) -> None:
         """Press a key, or raise `Interrupted` if the screen, the user, the focus or the time makes that unsafe."""
@@ -116,25 +116,17 @@ def main() -> None:
     """Serve requests until the input closes. The one argument is the daemon's process id."""
     daemon = psutil.Process(int(sys.argv[1]))
     threading.Thread(target=_exit_with_daemon, args=(daemon,), daemon=True).start()
-    # Xlib prints warnings, and xclip lives on with whatever it inherits: neither may have our pipes.
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nowhere, 0)
-    os.dup2(nowhere, 1)
-    server = None
-    for line in requests:
-        name, arguments = json.loads(line)
+    get_server = cache(lambda: DesktopServer(create_desktop(), daemon))  # late, so that a failure is some call's answer
+
+    def handle(name: str, arguments: Sequence[Any]) -> Any:
         try:
-            server = server or DesktopServer(create_desktop(), daemon)
-            answer = {"result": server.call(name, arguments)}
-        except Interrupted as error:
-            answer = {"interrupted": str(error)}
-        except DesktopError as error:
-            answer = {"error": str(error)}
+            return get_server().call(name, arguments)
+        except DesktopError:
+            raise
         except Exception as error:  # the desktop's libraries raise all sorts, and the user should hear which
-            answer = {"error": f"The desktop could not be used ({type(error).__name__}: {str(error)[:200]})."}
-        answers.write(json.dumps(answer).encode() + b"\n")
-        answers.flush()
+            raise DesktopError(f"The desktop could not be used ({type(error).__name__}: {str(error)[:200]}).") from None
+
+    serve_calls(handle)
 
 
 if __name__ == "__main__":
