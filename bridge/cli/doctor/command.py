@@ -15,6 +15,9 @@ from bridge.daemon.agents.editor.learnt import ObservedBehaviour
 from bridge.daemon.wording import duration
 
 UNSEEN = "Not seen yet."
+COLOURS = {"ok": None, "note": None, "warn": "yellow", "fail": "red"}
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 def report_learnt(context: CheckContext) -> Iterator[Check]:
@@ -45,11 +48,6 @@ def _describe_follow_ups(learnt: ObservedBehaviour) -> str:
     return " ".join(f"After {ending} turns, {each.honoured} of {each.handed} honoured." for ending, each in counts)
 
 
-COLOURS = {"ok": None, "note": None, "warn": "yellow", "fail": "red"}
-
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-
-
 @app.command()
 def doctor(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this config file.")] = None,
@@ -76,5 +74,5 @@ def doctor(
 
 
 def _legible(text: str, stream: TextIO) -> str:
-    """A legacy encoding would show a pass and a failure as the same "?"."""
+    """Replace ✓ and ✗ for a legacy encoding, which would show both as "?"."""
     return text if "utf" in stream.encoding.lower() else text.replace("✓", "+").replace("✗", "x")

@@ -22,7 +22,6 @@ from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
 
-COMMAND = module_command("bridge.daemon.project.checkpoint_store")
 DAY = 24 * 3600
 TOO_SLOW = (
     "Copying the folder took over {seconds:g} seconds. Name what is large in `.gitignore`, "
@@ -119,8 +118,9 @@ def _name_store(folder: str) -> str:
 
 async def _run_job(job: str, **arguments: object) -> dict[str, Any]:
     """Run one of the store's jobs and return its result. If cancelled, end it and the gits that it has started."""
+    command = module_command("bridge.daemon.project.checkpoint_store")
     try:
-        result: dict[str, Any] = await call_once(COMMAND, job, arguments, env=child_environment(without=("GIT_",)))
+        result: dict[str, Any] = await call_once(command, job, arguments, env=child_environment(without=("GIT_",)))
     except WorkerCrash as crash:
         raise BridgeError(CRASHED.format(cause=crash.cause)) from None
     return result

@@ -1,4 +1,12 @@
-"""The one rule for what stays on this machine, and which path a user or an agent means. Every way out asks here."""
+"""The one rule for what stays on this machine, and which path a user or an agent means. Every way out asks here.
+
+- A chat is left out unless `include` covers its project, and whenever `exclude` covers any of its folders.
+- An *excluded* file is one that `exclude` covers. Neither its contents nor its name leave.
+- A *private* file holds keys or passwords, or may be encrypted in git. Its name may leave, and its contents may not.
+
+A folder or file is judged under every name that it has: through links, in a worktree's repository, and on the host of
+its container. `withholding.py` applies the rule to tool calls. All of this reads the disk, so it blocks.
+"""
 
 import glob
 import ntpath
@@ -22,13 +30,6 @@ from bridge.cursor.locate import Profile, locate
 from bridge.daemon.project.git import LFS_FILTER, find_filters
 from bridge.daemon.settings import CursorSettings, Settings
 from bridge.errors import BridgeError
-
-# The one rule for what stays on this machine. Every way out to Discord asks here.
-# - A chat is left out unless `include` covers its project, and whenever `exclude` covers any of its folders.
-# - An *excluded* file is one that `exclude` covers. Neither its contents nor its name leave.
-# - A *private* file holds keys or passwords, or may be encrypted in git. Its name may leave, and its contents may not.
-# A folder or file is judged under every name that it has: through links, in a worktree's repository, and on the host of
-# its container. `withholding.py` applies the rule to tool calls. All of this reads the disk, so it blocks.
 
 MAX_PATH_LENGTH = 4096
 MAX_NAME_LENGTH = 255

@@ -29,7 +29,6 @@ from bridge.daemon.agents.remote import relay
 from bridge.daemon.mirror.posts import shown
 from bridge.errors import BridgeError
 
-# Which host a workspace is on, and how such a host is usually reached.
 # A remote workspace is `vscode-remote://KIND+PLACE/path`, and each kind spells its place in its own way. A host's full
 # name is `KIND+PLACE` with the place decoded. The kind may be left out, and then the name stands for any kind.
 
