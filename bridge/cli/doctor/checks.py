@@ -27,12 +27,7 @@ from bridge.cursor.locate import DATABASE, Profile, locate
 from bridge.cursor.roots import CHUNK_PREFIX
 from bridge.cursor.watch.reader import LiveReader
 from bridge.daemon.agents.acp import program
-from bridge.daemon.agents.acp.program import (
-    ACP_ARGUMENTS,
-    find_command,
-    is_headless_only,
-    make_environment,
-)
+from bridge.daemon.agents.acp.program import ACP_ARGUMENTS, find_command, is_headless_only, make_environment
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
 from bridge.daemon.agents.remote.installing import find_host_fault
 from bridge.daemon.control import ask_daemon

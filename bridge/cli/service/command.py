@@ -121,42 +121,6 @@ def _has_terminal() -> bool:
     return sys.platform != "win32" and psutil.Process().terminal() is not None
 
 
-def uninstall_service() -> list[str]:
-    """Stop the service, and remove its files."""
-    manager = _find_manager()
-    if not manager.file.exists():
-        return ["The service is not installed."]
-    left_to_do = manager.uninstall()
-    _kept_file().unlink(missing_ok=True)
-    return [f"Removed {manager.file}. Your config and threads are kept.", *filter(None, [left_to_do])]
-
-
-def restart_service() -> str:
-    """Restart the service, and wait until the new daemon answers. Raises BridgeError if it does not."""
-    manager = _find_installed_manager()
-    if _runs_by_hand():
-        raise BridgeError(ANOTHER_RUNS)
-    if refusal := manager.restart():
-        raise BridgeError(f"The service was not restarted ({refusal}); run `cursor-bridge service install`.")
-    deadline = time.monotonic() + START_SECONDS
-    while ask_daemon("status") is None:
-        if time.monotonic() > deadline:
-            raise BridgeError(f"The service was restarted, but the bridge does not answer; {_point_to_logs(manager)}")
-        time.sleep(0.2)
-    return "The service is restarted, and the bridge answers."
-
-
-def describe_service() -> str:
-    """Say that the service is running, or raise BridgeError with the fix."""
-    manager = _find_installed_manager()
-    if manager.is_running():
-        return f"The service is running, from {manager.file}. `cursor-bridge status` shows how the bridge is."
-    if _runs_by_hand():
-        raise BridgeError(f"The service is installed, but not running. {ANOTHER_RUNS}")
-    fix = f"{_point_to_logs(manager)} Then run `cursor-bridge service restart`."
-    raise BridgeError(f"The service is installed, but not running; {fix}")
-
-
 def _runs_by_hand() -> bool:
     """Return whether a daemon is running that the service did not start."""
     return ask_daemon("status") is not None and not is_service_running()
@@ -197,16 +161,41 @@ def install(
 @app.command()
 def uninstall() -> None:
     """Stop the bridge and remove its service. The config and the threads stay."""
-    typer.echo("\n".join(uninstall_service()))
+    manager = _find_manager()
+    if not manager.file.exists():
+        typer.echo("The service is not installed.")
+        return
+    left_to_do = manager.uninstall()
+    _kept_file().unlink(missing_ok=True)
+    typer.echo(f"Removed {manager.file}. Your config and threads are kept.")
+    if left_to_do:
+        typer.echo(left_to_do)
 
 
 @app.command()
 def status() -> None:
     """Say whether the service is installed and running. Exits 1 if it is not."""
-    typer.echo(describe_service())
+    manager = _find_installed_manager()
+    if manager.is_running():
+        typer.echo(f"The service is running, from {manager.file}. `cursor-bridge status` shows how the bridge is.")
+        return
+    if _runs_by_hand():
+        raise BridgeError(f"The service is installed, but not running. {ANOTHER_RUNS}")
+    fix = f"{_point_to_logs(manager)} Then run `cursor-bridge service restart`."
+    raise BridgeError(f"The service is installed, but not running; {fix}")
 
 
 @app.command()
 def restart() -> None:
     """Stop the bridge and start it again, as after an update."""
-    typer.echo(restart_service())
+    manager = _find_installed_manager()
+    if _runs_by_hand():
+        raise BridgeError(ANOTHER_RUNS)
+    if refusal := manager.restart():
+        raise BridgeError(f"The service was not restarted ({refusal}); run `cursor-bridge service install`.")
+    deadline = time.monotonic() + START_SECONDS
+    while ask_daemon("status") is None:
+        if time.monotonic() > deadline:
+            raise BridgeError(f"The service was restarted, but the bridge does not answer; {_point_to_logs(manager)}")
+        time.sleep(0.2)
+    typer.echo("The service is restarted, and the bridge answers.")

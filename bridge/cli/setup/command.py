@@ -200,6 +200,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 @dataclass(frozen=True, slots=True)
 class Terminal:
+    """Asks the questions of `setup` at the terminal, on standard error."""
+
     is_interactive: bool
 
     def say(self, text: str) -> None:
@@ -221,7 +223,7 @@ class Terminal:
 
 
 def run_setup(config: Path | None) -> None:
-    """For a first `run`, which goes on to be the bridge, so no service is offered."""
+    """Set up for a first `run`, which goes on to be the bridge, so no service is offered."""
     set_up(Choices(config, service=False, runs_next=True), Terminal(is_interactive=True))
 
 
