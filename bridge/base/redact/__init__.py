@@ -1,4 +1,10 @@
-"""Takes secrets out of text before it leaves the machine, and holds back a growing text's end that may become one."""
+"""Takes secrets out of text before it leaves the machine, and holds back a growing text's end that may become one.
+
+A secret is known by its shape (a provider's prefix), its place (in a URL) or its name (after `PASSWORD=`), never by
+looking random alone: hashes and ids look random too. Every pattern either consumes what it scans or scans a bounded
+stretch, which keeps the time linear. Groups are atomic, `(?>(?:…)+)`, and never possessive, `(?:…)++`, which Python
+gets wrong before 3.11.5.
+"""
 
 import re
 from bisect import bisect_right
@@ -6,10 +12,8 @@ from itertools import accumulate
 
 from bridge.base.redact.forms import find_in_columns, find_named
 from bridge.base.redact.shapes import PREFIXES, find_placed, find_shaped
-from bridge.base.redact.syntax import MARK, Span, compile_once, fold_text
-from bridge.base.redact.values import is_common_word
-
-# --- Runs every finder over a text, and puts a mark in the place of what they find.
+from bridge.base.redact.values import MARK as MARK
+from bridge.base.redact.values import Span, compile_once, fold_text, is_common_word
 
 MAX_PASSES = 6  # ordinary text is stable after one or two
 
@@ -20,12 +24,47 @@ _TERMINAL_CODE = re.compile(
 )
 _JSON_NUMBER = re.compile(r"""(\\{0,7}"): ?-?[\d.eE+-]++\Z""")
 
+LOOKBACK_CHARS = 4_000
+LOOKBACK_PARAGRAPHS = 2  # a label and its value
+KEY_LOOKBACK_CHARS = 16_000  # an 8,192-bit RSA key has 6,400
+TOKEN_START_CHARS = 200
+MIN_WORD_CHARS = 4  # fewer letters read as a word whatever they are the start of
+
+_NOISE = "Q7xK2mZ9" * 12
+# Each ending is tried only if its sign is in the text. These make a password of a word.
+_WORD_ENDINGS = (("", "qzxv24</"), ("echo ", "qzxv24 | sudo -S"))
+_OTHER_ENDINGS = (
+    ("", f"{_NOISE}</"),
+    ("://", "2@host"),
+    ("://", f"{_NOISE}@host"),
+    (":", "2@tcp("),
+    ("eyJ", f"{_NOISE}.{_NOISE}.{_NOISE}"),
+    # The value is whole, but not yet known to be a secret.
+    ("<", "</"),
+    ("echo ", "| sudo -S"),
+)
+
+# Words could start a token too, but hardly any token starts with more than a few letters that read as one.
+_LAST_WORDS = re.compile(
+    r"(?:(?<=\s)|^)[(`*]*+(?P<first>[A-Z]?[a-z]++)(?:[_/.'’-][a-z]++|[A-Z][a-z]{3,}+)*(?P<mark>[.,:;!?)]*)\Z"
+)
+_NO_VOWEL = re.compile(r"(?:(?<![A-Za-z'’])[b-df-hj-np-tv-xz]|[B-DF-HJ-NP-TV-XZ])[b-df-hj-np-tv-xz]++(?![a-z])")
+_ADDRESS = re.compile(r"://(?:[a-z-]*|[\w.-]+(?::\d{0,5})?[.,)]|[\w.-]+:\d{0,5})\Z")
+# The start of a token whose shape is too strict for a made-up ending to fit.
+_TOKEN_START = (
+    rf"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[0-9\[][mKG]))"
+    rf"(?:{'|'.join(map(re.escape, PREFIXES))})(?=[\w.-]*[A-Z0-9])[\w.+/=-]++\Z"
+    r"|(?<![\w-])[MNO][DTjz](?=[\w-]*[A-Z0-9])[\w-]{3,26}+(?:\.[\w-]{0,6}+(?:\.[\w-]*+)?)?\Z"  # Discord
+    r"|(?<!\d)\d{8,10}:(?:A[\w-]*+)?\Z|(?<=/bot)\d++\Z"  # Telegram
+)
+_HALF_MARKUP = re.compile(r"<\Z|(?:\x1b|\\{1,8}(?:u001b|x1b|033))(?:\[[0-9;]{0,40})?\Z|\\{1,8}(?:[ux0][01]{0,3})?\Z")
+
 
 def redact(text: str) -> str:
     """Return the text with each secret replaced by `[REDACTED]`."""
     # A mark can expose a neighbour that the secret hid, so look again after a change.
     for _ in range(MAX_PASSES):
-        if not (spans := find_secrets(text)):
+        if not (spans := _find_secrets(text)):
             return text
         text = _blank_out(text, spans)
     return MARK  # Only a text made for it gets here, and it would cost a pass for each of its secrets.
@@ -35,19 +74,19 @@ def split_at_secrets(text: str) -> list[str]:
     """Return the text in pieces, of which the second, the fourth and so on are secrets."""
     pieces: list[str] = []
     done = 0
-    for start, end in sorted(find_secrets(text)):
+    for start, end in sorted(_find_secrets(text)):
         if start > done or not pieces:
             pieces += text[done:start], ""
             done = start
         pieces[-1] += text[done:end]
         done = max(done, end)
     pieces.append(text[done:])
-    if find_secrets(MARK.join(pieces[::2])):  # a mark has exposed a neighbour
+    if _find_secrets(MARK.join(pieces[::2])):  # a mark has exposed a neighbour
         return ["", text, ""]
     return pieces
 
 
-def find_secrets(text: str) -> list[Span]:
+def _find_secrets(text: str) -> list[Span]:
     """Return the spans of the secrets in a text, in no order. They may overlap."""
     has_escape = "\x1b" in text or "\x9b" in text or ("\\" in text and _SPELLED_ESCAPE.search(text))
     if has_escape and len(pieces := _TERMINAL_CODE.split(text)) > 1:
@@ -91,48 +130,11 @@ def _blank_out(text: str, spans: list[Span]) -> str:
     return "".join([*pieces, text[done:]])
 
 
-# --- Holds back the end of a text that is still being written, while more text could make a secret of it.
-# It finishes the text in each way that a secret can go on, and asks the finders, so that a form that they learn is held
-# back too.
-
-LOOKBACK_CHARS = 4_000
-LOOKBACK_PARAGRAPHS = 2  # a label and its value
-KEY_LOOKBACK_CHARS = 16_000  # an 8,192-bit RSA key has 6,400
-TOKEN_START_CHARS = 200
-MIN_WORD_CHARS = 4  # fewer letters read as a word whatever they are the start of
-
-_NOISE = "Q7xK2mZ9" * 12
-# Each ending is tried only if its sign is in the text. These make a password of a word.
-_WORD_ENDINGS = (("", "qzxv24</"), ("echo ", "qzxv24 | sudo -S"))
-_OTHER_ENDINGS = (
-    ("", f"{_NOISE}</"),
-    ("://", "2@host"),
-    ("://", f"{_NOISE}@host"),
-    (":", "2@tcp("),
-    ("eyJ", f"{_NOISE}.{_NOISE}.{_NOISE}"),
-    # The value is whole, but not yet known to be a secret.
-    ("<", "</"),
-    ("echo ", "| sudo -S"),
-)
-
-# Words could start a token too, but hardly any token starts with more than a few letters that read as one.
-_LAST_WORDS = re.compile(
-    r"(?:(?<=\s)|^)[(`*]*+(?P<first>[A-Z]?[a-z]++)(?:[_/.'’-][a-z]++|[A-Z][a-z]{3,}+)*(?P<mark>[.,:;!?)]*)\Z"
-)
-_NO_VOWEL = re.compile(r"(?:(?<![A-Za-z'’])[b-df-hj-np-tv-xz]|[B-DF-HJ-NP-TV-XZ])[b-df-hj-np-tv-xz]++(?![a-z])")
-_ADDRESS = re.compile(r"://(?:[a-z-]*|[\w.-]+(?::\d{0,5})?[.,)]|[\w.-]+:\d{0,5})\Z")
-# The start of a token whose shape is too strict for a made-up ending to fit.
-_TOKEN_START = (
-    rf"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[0-9\[][mKG]))"
-    rf"(?:{'|'.join(map(re.escape, PREFIXES))})(?=[\w.-]*[A-Z0-9])[\w.+/=-]++\Z"
-    r"|(?<![\w-])[MNO][DTjz](?=[\w-]*[A-Z0-9])[\w-]{3,26}+(?:\.[\w-]{0,6}+(?:\.[\w-]*+)?)?\Z"  # Discord
-    r"|(?<!\d)\d{8,10}:(?:A[\w-]*+)?\Z|(?<=/bot)\d++\Z"  # Telegram
-)
-_HALF_MARKUP = re.compile(r"<\Z|(?:\x1b|\\{1,8}(?:u001b|x1b|033))(?:\[[0-9;]{0,40})?\Z|\\{1,8}(?:[ux0][01]{0,3})?\Z")
-
-
 def without_unfinished_secret(text: str) -> str:
-    """Return the text less any ending that more text could turn into a secret. It still needs `redact`."""
+    """Return the text less any ending that more text could turn into a secret. It still needs `redact`.
+
+    It finishes the text in each way that a secret can go on, and asks the finders, so any new form is held back too.
+    """
     tail = _take_tail(text)
     offset = len(text) - len(tail)
     if half := _HALF_MARKUP.search(tail, max(0, len(tail) - 60)):  # it may stand in the middle of a secret
@@ -151,8 +153,8 @@ def _find_unfinished(tail: str) -> list[int]:
     """Return the offsets at which a secret could start if the text went on."""
     near_end = max(0, len(tail) - TOKEN_START_CHARS)
     endings = [ending for sign, ending in _choose_endings(tail, near_end) if sign in tail]
-    spans = {span for ending in endings for span in find_secrets(tail + ending)}
-    settled = set(find_secrets(tail)) if spans else set()
+    spans = {span for ending in endings for span in _find_secrets(tail + ending)}
+    settled = set(_find_secrets(tail)) if spans else set()
     starts = [start for start, _ in spans - settled if start < len(tail)]
     token = compile_once(_TOKEN_START).search(tail, near_end)
     return [*starts, token.start()] if token else starts
@@ -169,12 +171,3 @@ def _choose_endings(tail: str, near_end: int) -> tuple[tuple[str, str], ...]:
     if is_too_short or tail.startswith(PREFIXES, words.start("first")):
         return _WORD_ENDINGS + _OTHER_ENDINGS
     return () if words["mark"] or is_common_word(words["first"]) else _WORD_ENDINGS
-
-
-# --- Takes secrets out of text before it leaves the machine.
-# A secret is known by its shape (a provider's prefix), its place (in a URL) or its name (after `PASSWORD=`), never by
-# looking random alone: hashes and ids look random too. Every pattern either consumes what it scans or scans a bounded
-# stretch, which keeps the time linear.
-# Groups are atomic, `(?>(?:…)+)`, and never possessive, `(?:…)++`, which Python gets wrong before 3.11.5.
-
-__all__ = ["MARK", "redact", "split_at_secrets", "without_unfinished_secret"]

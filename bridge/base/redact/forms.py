@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from bridge.base.redact.syntax import (
+from bridge.base.redact.values import (
     GAP,
     IN_CELL,
     IN_CODE,
@@ -22,31 +22,18 @@ from bridge.base.redact.syntax import (
     FoldedText,
     SecretName,
     Span,
+    ValueContext,
     WrittenValue,
     classify_name,
     compile_once,
+    is_plain_password,
+    is_secret,
     locate_value,
     read_value,
 )
-from bridge.base.redact.values import ValueContext, is_plain_password, is_secret
-
-# --- Finds the secrets that follow a name such as `password`, by a table of the ways to give a value to a name.
-# The patterns read the text in lower case.
 
 PROSE, ALONE, LABELLED, STRING, CONFIG = ValueContext
 LEAD_CHARS = 60  # how far before a name its form may start
-
-
-class AssignmentForm(NamedTuple):
-    """One way of writing a value after its name, such as `name=value`."""
-
-    link: str  # from the name to the value
-    lead: str = ""  # what must come before the name
-    bare: ValueContext | None = None  # the context of a value without quotes, or None if it needs them
-    quoted: ValueContext = STRING
-    reader: re.Pattern[str] = IN_CODE  # of a value without quotes
-    upper: bool = False  # the name must be in capitals
-
 
 _CLOSE = rf"{QUOTE}?\]?"  # of a quoted name or a subscript
 _EMPHASIS = r"[*_`]{0,4}+"
@@ -60,98 +47,6 @@ _LOOKUP = r"(?:env|environ|getenv|fetch|config|var|variable|property|setting)(?:
 _SETTER = r"(?:define|put|set|add|fill|type|header|setitem|setdefault|property|env|variable|flag\.string)"
 _DIRECTIVE = r"(?:env|setenv|setx|set(?: -\w+)*|export|fastcgi_param|define|def)"
 _NOT_A_KEY = r"(?![\w.-]{1,80}+(?::(?:\s|\\|$)| ?=(?![=\s\\\"]|$)| = |\())"  # the next line may be the next setting
-
-# Each form is named by an example. Every form that fits is tried, until one finds a secret.
-_FORMS = {
-    "PASSWORD=x": AssignmentForm(r"=(?!=(?!\w*\d))", upper=True, bare=CONFIG, quoted=CONFIG, reader=IN_SHELL),
-    'PASSWORD = "x"': AssignmentForm(rf"{_CLOSE}{_TYPE}?{_SIGN}{GAP}", upper=True, quoted=CONFIG),
-    "PASSWORD: x": AssignmentForm(r": (?=[^\s,;]{1,300}+(?:$|[\r\n]| #))", upper=True, bare=CONFIG),
-    "db.password=x": AssignmentForm(
-        r"=(?!=)", lead=rf"{_LINE_START}(?:- |export )?{_PARENTS}", bare=CONFIG, reader=IN_SHELL
-    ),
-    "run with password=x": AssignmentForm(r"=(?!=)", lead=r"(?:--|-d|[;`]|[\w:.*-] |\w=)[\w.]*", bare=STRING),
-    "?password=x&": AssignmentForm(r"=", lead=r"(?:--|[?&]|=[\w.]+[; ])[\w.]*", bare=CONFIG),
-    "password = x": AssignmentForm(r" = ", lead=rf"{_LINE_START}{_PARENTS}", bare=ALONE),
-    "password: x": AssignmentForm(rf"{_COLON}{SPACE}(?:&\w++ )?", bare=LABELLED),
-    "f(password = x)": AssignmentForm(rf"{_CLOSE}{_SIGN}{SPACE}", bare=PROSE),
-    'password: str = "x"': AssignmentForm(rf"{_TYPE}{SPACE}={GAP}"),
-    'password == "x"': AssignmentForm(rf"{_CLOSE} ?[=!]==? ?", quoted=PROSE),
-    'password =⏎"x"': AssignmentForm(rf"{_CLOSE}{_SIGN}(?: \\{{1,4}}(?={LINE_END}))?{NEXT_LINE}", quoted=PROSE),
-    "password: |⏎x": AssignmentForm(rf": [|>][+-]?{NEXT_LINE}", bare=ALONE, reader=IN_SHELL),
-    "Password:⏎x": AssignmentForm(
-        rf"{_EMPHASIS}:{_EMPHASIS}(?:{NEXT_LINE}(?:```\w{{0,12}})?){{1,3}}{_NOT_A_KEY}", bare=PROSE, quoted=PROSE
-    ),
-    "# Password⏎x": AssignmentForm(
-        rf"(?:{NEXT_LINE}(?:```\w{{0,12}})?){{1,3}}{_NOT_A_KEY}",
-        lead=r"(?:# |echo \$|printenv )(?:\w+ )?",
-        bare=PROSE,
-        quoted=PROSE,
-    ),
-    "**Password:** x": AssignmentForm(
-        rf"{_EMPHASIS}(?: \([\w ]{{1,20}}\)|(?: is \w+)? for [\w@.-]{{1,40}})?{_EMPHASIS}"
-        rf"(?::|(?<=[*`]) (?:[=?-]|\\+u201[34])){_EMPHASIS} ",
-        bare=LABELLED,
-        quoted=LABELLED,
-        reader=IN_CELL,
-    ),
-    "| Password | x |": AssignmentForm(
-        rf"{_EMPHASIS}{SPACE}\|{SPACE}", lead=r"\|[\w *`.-]*", bare=ALONE, quoted=ALONE, reader=IN_CELL
-    ),
-    "the password is x": AssignmentForm(rf"{_EMPHASIS} (?:is now|is set to|is|was):? ", bare=PROSE, quoted=ALONE),
-    "set the password to x": AssignmentForm(rf"{_EMPHASIS} to ", bare=PROSE, quoted=PROSE),
-    "with the token x": AssignmentForm(r"(?<!pass) (?=[\w+/-]{16}|\\{0,7}+[\"'`])", bare=PROSE, quoted=PROSE),
-    "name: PASSWORD⏎value: x": AssignmentForm(
-        rf"{QUOTE}?,?{GAP}{QUOTE}?(?:\w{{1,10}}:|parameter)?value{QUOTE}?{SPACE}[:=] ?", lead=_FIELD, bare=CONFIG
-    ),
-    'variable "password" { default = "x"': AssignmentForm(
-        rf"{QUOTE} \{{(?:{NEXT_LINE}(?:type|description|sensitive)[^\n{{}}]{{1,120}}?){{0,3}}{GAP}default{SPACE}= "
-    ),
-    "<password>x": AssignmentForm(
-        rf"(?: [\w:]{{1,20}}={QUOTE}[^<>\"']{{0,120}}?{QUOTE}){{0,3}}>{NEXT_LINE}?(?! )(?=[^<\n]{{1,300}}+{GAP}</|<!)",
-        lead=r"<[\w.:]*",
-        bare=STRING,
-        reader=IN_ELEMENT,
-    ),
-    '<string name="password">x': AssignmentForm(rf"{QUOTE}>", lead=_FIELD, bare=ALONE, reader=IN_ELEMENT),
-    "<key>password</key><string>x": AssignmentForm(
-        rf"</(?:key|name)>{GAP}<(?:string|value)>", bare=STRING, reader=IN_ELEMENT
-    ),
-    "ENV PASSWORD x": AssignmentForm(
-        rf"{SPACE}(?<=[ \t])(?!=)", lead=rf"{WORD_START}{_DIRECTIVE}[ \t]+", upper=True, bare=ALONE, quoted=CONFIG
-    ),
-    "ENV PASSWORD word": AssignmentForm(
-        rf" (?=\w++(?:\Z|{LINE_END}))", lead=rf"{WORD_START}env ", upper=True, bare=CONFIG
-    ),
-    "config set password x": AssignmentForm(
-        rf"{QUOTE}? (?:(?:--body|--value|-b) )?",
-        lead=rf"(?:(?:config|configure|secrets?) set {QUOTE}?{_PARENTS}|\(def |set\(|login \S+ )",
-        bare=ALONE,
-    ),
-    'storePassword "x"': AssignmentForm(r"(?<!pass) (?!=)", lead=rf"{_LINE_START}{SPACE}"),
-    "requirepass x": AssignmentForm(r"(?<=requirepass) ", bare=ALONE),
-    "--password x": AssignmentForm(
-        rf" (?:\\{{1,4}}{NEXT_LINE})?(?!-)|{QUOTE}, ?(?={QUOTE}(?!-))", lead=r"(?<!\w)--| -", bare=STRING
-    ),
-    "WITH PASSWORD 'x'": AssignmentForm(
-        r" (?=[ne]?')", lead=r"(?:with|login|encrypted|(?:user|role) \S+|',) ", quoted=CONFIG
-    ),
-    "SET PASSWORD FOR a = 'x'": AssignmentForm(r" for \S{1,80} = ", lead=r"set "),
-    'define("PASSWORD", "x")': AssignmentForm(
-        rf"{QUOTE},{GAP}", lead=rf"(?:{_SETTER}|{_LOOKUP})\({GAP}{QUOTE}#?{_PARENTS}"
-    ),
-    'f("password", "x")': AssignmentForm(
-        rf"{QUOTE},{GAP}(?:{QUOTE}(?=\\))?", lead=rf"(?:\(|string{QUOTE},){GAP}{QUOTE}{_PARENTS}", quoted=PROSE
-    ),
-    'option("--password", default="x")': AssignmentForm(rf"{QUOTE},{GAP}default(?:_?value)?(?: ?= ?|: )"),
-    'setPassword("x")': AssignmentForm(
-        r"(?<!get_password)(?<!getpassword)\((?![^,)\n]{1,100}+, )", lead=r"\.", quoted=ALONE
-    ),
-    'env.PASSWORD || "x"': AssignmentForm(
-        rf"{_CLOSE}\)?(?:{GAP}(?:\|\||\?\?|\?:|or){GAP}|\.(?:unwrap_or|orelse)\(| ?\| ?default\()"
-    ),
-    "${PASSWORD:-x}": AssignmentForm(r":[-=]?(?![?+])|-", lead=rf"\$\{{{_PARENTS}", bare=CONFIG),
-}
-_ANY_LINK = "|".join(form.link for form in _FORMS.values())  # rules most names out in one step
 _HINTED = [(hint, re.compile(rf"{hint}[a-z0-9_-]*+")) for hint in NAME_HINTS]
 _QUALIFIER = re.compile(r"[ .]([a-z]{2,12})")  # the word before a name, read backwards
 # What may follow a password in prose: the line's end, a remark, the next label or the next sentence.
@@ -160,6 +55,101 @@ _AFTER_PASSWORD = re.compile(
 )
 # Go and C# write a field's name with a capital too, in brackets or indented. A listing has a tab after its numbers.
 _CODE_BEFORE = re.compile(r"(?:[{(][^\n\"})]*|(?<![\d\\])(?:\t|\\+t| {4}))\Z")
+
+HEADING_CHARS = 1_000  # how long a row of headings may be
+
+
+class _Form(NamedTuple):
+    """One way of writing a value after its name, such as `name=value`."""
+
+    link: str  # from the name to the value
+    lead: str = ""  # what must come before the name
+    bare: ValueContext | None = None  # the context of a value without quotes, or None if it needs them
+    quoted: ValueContext = STRING
+    reader: re.Pattern[str] = IN_CODE  # of a value without quotes
+    upper: bool = False  # the name must be in capitals
+
+
+# Each form is named by an example. Every form that fits is tried, until one finds a secret.
+# The patterns read the text in lower case.
+_FORMS = {
+    "PASSWORD=x": _Form(r"=(?!=(?!\w*\d))", upper=True, bare=CONFIG, quoted=CONFIG, reader=IN_SHELL),
+    'PASSWORD = "x"': _Form(rf"{_CLOSE}{_TYPE}?{_SIGN}{GAP}", upper=True, quoted=CONFIG),
+    "PASSWORD: x": _Form(r": (?=[^\s,;]{1,300}+(?:$|[\r\n]| #))", upper=True, bare=CONFIG),
+    "db.password=x": _Form(r"=(?!=)", lead=rf"{_LINE_START}(?:- |export )?{_PARENTS}", bare=CONFIG, reader=IN_SHELL),
+    "run with password=x": _Form(r"=(?!=)", lead=r"(?:--|-d|[;`]|[\w:.*-] |\w=)[\w.]*", bare=STRING),
+    "?password=x&": _Form(r"=", lead=r"(?:--|[?&]|=[\w.]+[; ])[\w.]*", bare=CONFIG),
+    "password = x": _Form(r" = ", lead=rf"{_LINE_START}{_PARENTS}", bare=ALONE),
+    "password: x": _Form(rf"{_COLON}{SPACE}(?:&\w++ )?", bare=LABELLED),
+    "f(password = x)": _Form(rf"{_CLOSE}{_SIGN}{SPACE}", bare=PROSE),
+    'password: str = "x"': _Form(rf"{_TYPE}{SPACE}={GAP}"),
+    'password == "x"': _Form(rf"{_CLOSE} ?[=!]==? ?", quoted=PROSE),
+    'password =⏎"x"': _Form(rf"{_CLOSE}{_SIGN}(?: \\{{1,4}}(?={LINE_END}))?{NEXT_LINE}", quoted=PROSE),
+    "password: |⏎x": _Form(rf": [|>][+-]?{NEXT_LINE}", bare=ALONE, reader=IN_SHELL),
+    "Password:⏎x": _Form(
+        rf"{_EMPHASIS}:{_EMPHASIS}(?:{NEXT_LINE}(?:```\w{{0,12}})?){{1,3}}{_NOT_A_KEY}", bare=PROSE, quoted=PROSE
+    ),
+    "# Password⏎x": _Form(
+        rf"(?:{NEXT_LINE}(?:```\w{{0,12}})?){{1,3}}{_NOT_A_KEY}",
+        lead=r"(?:# |echo \$|printenv )(?:\w+ )?",
+        bare=PROSE,
+        quoted=PROSE,
+    ),
+    "**Password:** x": _Form(
+        rf"{_EMPHASIS}(?: \([\w ]{{1,20}}\)|(?: is \w+)? for [\w@.-]{{1,40}})?{_EMPHASIS}"
+        rf"(?::|(?<=[*`]) (?:[=?-]|\\+u201[34])){_EMPHASIS} ",
+        bare=LABELLED,
+        quoted=LABELLED,
+        reader=IN_CELL,
+    ),
+    "| Password | x |": _Form(
+        rf"{_EMPHASIS}{SPACE}\|{SPACE}", lead=r"\|[\w *`.-]*", bare=ALONE, quoted=ALONE, reader=IN_CELL
+    ),
+    "the password is x": _Form(rf"{_EMPHASIS} (?:is now|is set to|is|was):? ", bare=PROSE, quoted=ALONE),
+    "set the password to x": _Form(rf"{_EMPHASIS} to ", bare=PROSE, quoted=PROSE),
+    "with the token x": _Form(r"(?<!pass) (?=[\w+/-]{16}|\\{0,7}+[\"'`])", bare=PROSE, quoted=PROSE),
+    "name: PASSWORD⏎value: x": _Form(
+        rf"{QUOTE}?,?{GAP}{QUOTE}?(?:\w{{1,10}}:|parameter)?value{QUOTE}?{SPACE}[:=] ?", lead=_FIELD, bare=CONFIG
+    ),
+    'variable "password" { default = "x"': _Form(
+        rf"{QUOTE} \{{(?:{NEXT_LINE}(?:type|description|sensitive)[^\n{{}}]{{1,120}}?){{0,3}}{GAP}default{SPACE}= "
+    ),
+    "<password>x": _Form(
+        rf"(?: [\w:]{{1,20}}={QUOTE}[^<>\"']{{0,120}}?{QUOTE}){{0,3}}>{NEXT_LINE}?(?! )(?=[^<\n]{{1,300}}+{GAP}</|<!)",
+        lead=r"<[\w.:]*",
+        bare=STRING,
+        reader=IN_ELEMENT,
+    ),
+    '<string name="password">x': _Form(rf"{QUOTE}>", lead=_FIELD, bare=ALONE, reader=IN_ELEMENT),
+    "<key>password</key><string>x": _Form(rf"</(?:key|name)>{GAP}<(?:string|value)>", bare=STRING, reader=IN_ELEMENT),
+    "ENV PASSWORD x": _Form(
+        rf"{SPACE}(?<=[ \t])(?!=)", lead=rf"{WORD_START}{_DIRECTIVE}[ \t]+", upper=True, bare=ALONE, quoted=CONFIG
+    ),
+    "ENV PASSWORD word": _Form(rf" (?=\w++(?:\Z|{LINE_END}))", lead=rf"{WORD_START}env ", upper=True, bare=CONFIG),
+    "config set password x": _Form(
+        rf"{QUOTE}? (?:(?:--body|--value|-b) )?",
+        lead=rf"(?:(?:config|configure|secrets?) set {QUOTE}?{_PARENTS}|\(def |set\(|login \S+ )",
+        bare=ALONE,
+    ),
+    'storePassword "x"': _Form(r"(?<!pass) (?!=)", lead=rf"{_LINE_START}{SPACE}"),
+    "requirepass x": _Form(r"(?<=requirepass) ", bare=ALONE),
+    "--password x": _Form(
+        rf" (?:\\{{1,4}}{NEXT_LINE})?(?!-)|{QUOTE}, ?(?={QUOTE}(?!-))", lead=r"(?<!\w)--| -", bare=STRING
+    ),
+    "WITH PASSWORD 'x'": _Form(r" (?=[ne]?')", lead=r"(?:with|login|encrypted|(?:user|role) \S+|',) ", quoted=CONFIG),
+    "SET PASSWORD FOR a = 'x'": _Form(r" for \S{1,80} = ", lead=r"set "),
+    'define("PASSWORD", "x")': _Form(rf"{QUOTE},{GAP}", lead=rf"(?:{_SETTER}|{_LOOKUP})\({GAP}{QUOTE}#?{_PARENTS}"),
+    'f("password", "x")': _Form(
+        rf"{QUOTE},{GAP}(?:{QUOTE}(?=\\))?", lead=rf"(?:\(|string{QUOTE},){GAP}{QUOTE}{_PARENTS}", quoted=PROSE
+    ),
+    'option("--password", default="x")': _Form(rf"{QUOTE},{GAP}default(?:_?value)?(?: ?= ?|: )"),
+    'setPassword("x")': _Form(r"(?<!get_password)(?<!getpassword)\((?![^,)\n]{1,100}+, )", lead=r"\.", quoted=ALONE),
+    'env.PASSWORD || "x"': _Form(
+        rf"{_CLOSE}\)?(?:{GAP}(?:\|\||\?\?|\?:|or){GAP}|\.(?:unwrap_or|orelse)\(| ?\| ?default\()"
+    ),
+    "${PASSWORD:-x}": _Form(r":[-=]?(?![?+])|-", lead=rf"\$\{{{_PARENTS}", bare=CONFIG),
+}
+_ANY_LINK = "|".join(form.link for form in _FORMS.values())  # rules most names out in one step
 
 
 def find_named(text: FoldedText) -> Iterator[Span]:
@@ -206,7 +196,7 @@ def _find_after_caption(text: FoldedText, start: int, name: SecretName, value: W
 
 
 @cache
-def _compile_links(is_upper: bool) -> list[tuple[AssignmentForm, re.Pattern[str]]]:
+def _compile_links(is_upper: bool) -> list[tuple[_Form, re.Pattern[str]]]:
     return [(form, compile_once(form.link)) for form in _FORMS.values() if is_upper or not form.upper]
 
 
@@ -225,7 +215,7 @@ def _read_name(text: FoldedText, end: int) -> tuple[int, SecretName | None]:
     return start, classify_name(word)
 
 
-def _choose_context(form: AssignmentForm, value: WrittenValue) -> ValueContext | None:
+def _choose_context(form: _Form, value: WrittenValue) -> ValueContext | None:
     """Return the context that a form gives to a value, by how that is quoted. None if the form does not take it."""
     if value.quote in ("`", "**"):  # Markdown, where names and types are as common as values
         return LABELLED if form.quoted is LABELLED else min(form.quoted, ALONE)
@@ -234,12 +224,10 @@ def _choose_context(form: AssignmentForm, value: WrittenValue) -> ValueContext |
     return PROSE if form.bare in (ALONE, LABELLED) and not value.is_alone else form.bare
 
 
-# --- Finds the secrets in a column of a Markdown table or an SQL `INSERT`, where only the heading says what they are.
-
-HEADING_CHARS = 1_000  # how long a row of headings may be
+# Columns of a Markdown table or an SQL `INSERT`, where only the heading says what the values are
 
 
-class TableSyntax(NamedTuple):
+class _TableSyntax(NamedTuple):
     """The patterns that read one kind of table."""
 
     head: str  # ends where the first row is about to start
@@ -254,13 +242,13 @@ def _read_table_headings(text: FoldedText, rule: re.Match[str]) -> list[str]:
     return before[:line_end].split("|")[-rule[0].count("|") : -1]
 
 
-_TABLE = TableSyntax(
+_TABLE = _TableSyntax(
     head=rf"\|(?>(?: ?:?-++:? ?\|){{1,40}})(?={SPACE}{LINE_END})",
     read_headings=_read_table_headings,
     row=rf"{SPACE}{LINE_END}{MARGIN}(?=\|)",
     cell=r"\|( *+)(?>(?:[^|\r\n\\]|\\++(?![nr]))*)",
 )
-_INSERT = TableSyntax(
+_INSERT = _TableSyntax(
     head=rf"insert into [^\s(]{{1,100}}+{GAP}\(([^()]{{1,{HEADING_CHARS}}}+)\){GAP}values",
     read_headings=lambda _, insert: insert[1].split(","),
     row=rf"(?:\),)?{GAP}(?=\()",
@@ -275,7 +263,7 @@ def find_in_columns(text: FoldedText) -> Iterator[Span]:
             yield from _find_in_tables(text, syntax)
 
 
-def _find_in_tables(text: FoldedText, syntax: TableSyntax) -> Iterator[Span]:
+def _find_in_tables(text: FoldedText, syntax: _TableSyntax) -> Iterator[Span]:
     done = 0
     while head := compile_once(syntax.head).search(text.folded, done):
         headings = syntax.read_headings(text, head)
@@ -297,5 +285,5 @@ def _find_in_cell(text: FoldedText, at: int, name: SecretName) -> Span | None:
     value = read_value(text, at, IN_CELL)
     if value is None:
         return None
-    context = ValueContext.ALONE if value.is_alone or value.quote else ValueContext.PROSE
+    context = ALONE if value.is_alone or value.quote else PROSE
     return locate_value(text, value) if is_secret(name, value.head, context, is_quoted=bool(value.quote)) else None

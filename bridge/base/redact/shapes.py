@@ -4,20 +4,22 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from bridge.base.redact.syntax import (
+from bridge.base.redact.values import (
     GAP,
     IN_SHELL,
     QUOTE,
     FoldedText,
     SecretName,
     Span,
+    ValueContext,
     compile_once,
+    is_code,
+    is_placeholder,
+    is_random,
+    is_secret,
     locate_value,
     read_value,
 )
-from bridge.base.redact.values import ValueContext, is_code, is_placeholder, is_random, is_secret
-
-# --- Finds the secrets that are known by their shape: providers' tokens and private keys.
 
 
 @cache
@@ -143,8 +145,7 @@ def _find_key_middles(text: str) -> Iterator[Span]:
             yield found.span("lines")
 
 
-# --- Finds the secrets that are known by their place in a URL, a header or a command.
-# The patterns read the text in lower case. Each starts with a fixed word, so that a text without it is passed over.
+# Places. Their patterns read the text in lower case. Each starts with a fixed word, so a text without it is skipped.
 
 _CREDENTIAL = r"[\w.~+/=:-]"
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z_-]+\.?|[A-Z_]+")

@@ -36,15 +36,20 @@ from bridge.errors import BridgeError, DatabaseLockedError
 
 log = logging.getLogger(__name__)
 
-
-# --- Every chat's head, kept up to date from the global lists, the workspaces' lists and the roots.
-
 # A list is named by its rank, newest layout first, and its workspace.
 ListSource = tuple[int, str]
 TABLE_SOURCE: ListSource = (0, "")
 GLOBAL_SOURCE: ListSource = (1, "")
-WORKSPACE_RANK = 2
+_WORKSPACE_RANK = 2
 _TABLE_PAGE = 1000
+
+MAX_ACTIVE_WORKSPACES = 8  # these keep a connection and are checked on every pass
+_SWEPT_PER_PASS = 16
+_SWEPT_WHEN_IDLE = 6  # while the global database, which every turn writes to, is untouched
+_WORKSPACE_BUSY_SECONDS = 0.01  # a locked one is tried again on the next pass
+
+# Takes a workspace, its list's entries, and the chats that it has shown.
+WorkspaceListener = Callable[[str, list[bytes], list[str]], None]
 
 
 @dataclass(slots=True)
@@ -53,14 +58,6 @@ class _CatalogEntry:
     root: HeadVersion | None = None
     # Renaming and archiving move no timestamp, so the source that we last saw change is the freshest.
     edits: dict[str, Any] = field(default_factory=dict)
-
-
-def _changed_fields(before: HeadVersion | None, after: HeadVersion, *names: str) -> dict[str, Any]:
-    """Return those of the named fields that differ in `after`, with their new values."""
-    if before is None:
-        return {}
-    now = {name: getattr(after.head, name) for name in names}
-    return {name: value for name, value in now.items() if value is not None and value != getattr(before.head, name)}
 
 
 class HeadCatalog:
@@ -112,7 +109,7 @@ class HeadCatalog:
             chat.root = seen
             self.touched.add(seen.head.id)
 
-    def see_list(self, source: ListSource, entries: list[bytes]) -> None:
+    def _see_list(self, source: ListSource, entries: list[bytes]) -> None:
         """Record a list's entries, decoding only those that have changed."""
         before = self._seen.get(source, set())
         self._record_versions(
@@ -120,9 +117,10 @@ class HeadCatalog:
         )
         self._seen[source] = set(map(hash, entries))
 
-    def see_shown(self, workspace_id: str, chat_ids: Iterable[str]) -> None:
-        """Record that a workspace has had these chats on screen."""
-        for chat_id in chat_ids:
+    def see_workspace(self, workspace_id: str, entries: list[bytes], shown: list[str]) -> None:
+        """Record the entries of a workspace's own list, and the chats that it has had on screen."""
+        self._see_list((_WORKSPACE_RANK, workspace_id), entries)
+        for chat_id in shown:
             if chat_id not in self._shown_in:
                 self._shown_in[chat_id] = workspace_id
                 if chat_id in self._chats:
@@ -152,7 +150,7 @@ class HeadCatalog:
             self._is_table_sweep_pending = True
             value = read_global_list(database)
             if (checksum := hash(value)) != self._global_value:
-                self.see_list(GLOBAL_SOURCE, split_chat_list(value))
+                self._see_list(GLOBAL_SOURCE, split_chat_list(value))
                 self._global_value = checksum
         while self._table_query and (self._table_at or self._is_table_sweep_pending):
             self._read_table_page(database, self._table_query)
@@ -178,24 +176,16 @@ class HeadCatalog:
         self._table_at = last if count == _TABLE_PAGE else 0
 
 
-# --- Watches hundreds of workspace databases at the cost of a few.
-
-MAX_ACTIVE_WORKSPACES = 8  # these keep a connection and are checked on every pass
-_SWEPT_PER_PASS = 16
-_SWEPT_WHEN_IDLE = 6  # while the global database, which every turn writes to, is untouched
-_WORKSPACE_BUSY_SECONDS = 0.01  # a locked one is tried again on the next pass
-
-WorkspaceListener = Callable[
-    [str, list[bytes], list[str]], None
-]  # a workspace, its list's entries, the chats it has shown
-
-
-def _read_workspace_chats(database: CursorDatabase) -> tuple[list[bytes], list[str]]:
-    return read_workspace_list(database), read_shown_chats(database)
+def _changed_fields(before: HeadVersion | None, after: HeadVersion, *names: str) -> dict[str, Any]:
+    """Return those of the named fields that differ in `after`, with their new values."""
+    if before is None:
+        return {}
+    now = {name: getattr(after.head, name) for name in names}
+    return {name: value for name, value in now.items() if value is not None and value != getattr(before.head, name)}
 
 
 class WorkspaceWatcher:
-    """Polls the workspaces' databases, and passes each changed chat list to the listener."""
+    """Polls hundreds of workspace databases at the cost of a few, and passes each changed list to the listener."""
 
     def __init__(self, storage: Path, row_counter: RowCounter, listener: WorkspaceListener) -> None:
         self._storage, self._row_counter, self._listener = storage, row_counter, listener
@@ -323,9 +313,8 @@ class WorkspaceWatcher:
                 self._listener(workspace_id, *_read_workspace_chats(database))
                 self._active[workspace_id], database = (database, main_stamp, version), None
             else:
-                self._listener(
-                    workspace_id, *read_once(path, _read_workspace_chats, _WORKSPACE_BUSY_SECONDS, self._row_counter)
-                )
+                chats = read_once(path, _read_workspace_chats, _WORKSPACE_BUSY_SECONDS, self._row_counter)
+                self._listener(workspace_id, *chats)
         except DatabaseLockedError:
             self._locked.add(workspace_id)
             if self._stamps.get(workspace_id):
@@ -343,3 +332,7 @@ class WorkspaceWatcher:
         if held := self._active.get(workspace_id):
             held[0].close()
             self._active[workspace_id] = None
+
+
+def _read_workspace_chats(database: CursorDatabase) -> tuple[list[bytes], list[str]]:
+    return read_workspace_list(database), read_shown_chats(database)

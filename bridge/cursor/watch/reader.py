@@ -16,7 +16,7 @@ from bridge.cursor.database import RowCounter, read_once
 from bridge.cursor.heads import HeadVersion, last_active
 from bridge.cursor.locate import locate
 from bridge.cursor.roots import ROOT_PREFIX
-from bridge.cursor.watch.catalog import TABLE_SOURCE, WORKSPACE_RANK, HeadCatalog, WorkspaceWatcher
+from bridge.cursor.watch.catalog import TABLE_SOURCE, HeadCatalog, WorkspaceWatcher
 from bridge.cursor.watch.connection import BUSY_SECONDS, GlobalConnection, find_new_rows, group_by_chat, read_row_mark
 from bridge.cursor.watch.rows import Checksum, HugeRowCache, LiveDatabase, LiveRow, row_checksum
 from bridge.cursor.watch.window import (
@@ -65,8 +65,8 @@ class LiveReader:
         self._huge = HugeRowCache(clock)
         self._connection = GlobalConnection(self._row_counter, self._huge)
         self._profile = locate(data_path)
-        self._workspaces = WorkspaceWatcher(self._profile.workspace_storage, self._row_counter, self._see_workspace)
         self._catalog = HeadCatalog(lambda workspace_id: self._workspaces.folder_of(workspace_id))
+        self._workspaces: WorkspaceWatcher = self._watch_workspaces()
         self._worktrees = Worktrees()
         self._format_monitor = FormatMonitor()
         self._known: dict[str, _KnownRoot] = {}
@@ -118,9 +118,8 @@ class LiveReader:
             self._known.clear()  # the next scan is still the first, and must see every root as new
         if health != "locked":
             self._connection.close()
-        return Scan(
-            health, detail, not_understood=self._format_monitor.describe_problem(now), rows_read=self._row_counter.rows
-        )
+        problem = self._format_monitor.describe_problem(now)
+        return Scan(health, detail, not_understood=problem, rows_read=self._row_counter.rows)
 
     def make_way(self) -> None:
         """Make the scan in progress put off all that can wait, because a `view` is coming. Safe from any thread."""
@@ -138,11 +137,9 @@ class LiveReader:
                     self._catalog.read_global(database, has_committed=True, is_full=True)
                 with database.snapshot():
                     record = read_record(database, chat_id, database.root(chat_id) or b"")
-                    return (
-                        self._view(database, chat_id, BubbleWindow(chat_id, record, now, start), now)
-                        if record
-                        else None
-                    )
+                    if record is None:
+                        return None
+                    return self._view(database, chat_id, BubbleWindow(chat_id, record, now, start), now)
         except BridgeError as error:
             log.debug("Cannot read chat %s: %s", chat_id, error)
             return None
@@ -204,8 +201,11 @@ class LiveReader:
         if self._is_first and (profile := locate(self._data_path)) != self._profile:  # Cursor has been installed
             self._workspaces.close()
             self._profile = profile
-            self._workspaces = WorkspaceWatcher(profile.workspace_storage, self._row_counter, self._see_workspace)
+            self._workspaces = self._watch_workspaces()
         return self._connection.refresh(self._profile.global_db)
+
+    def _watch_workspaces(self) -> WorkspaceWatcher:
+        return WorkspaceWatcher(self._profile.workspace_storage, self._row_counter, self._catalog.see_workspace)
 
     def _has_chats(self, database: LiveDatabase) -> bool:
         """Return False if the database has no table of chats, or has lost them all.
@@ -215,10 +215,6 @@ class LiveReader:
         if not database.has_table("cursorDiskKV"):
             return False
         return not any(known.tail for known in self._known.values()) or bool(database.names(ROOT_PREFIX, 1))
-
-    def _see_workspace(self, workspace_id: str, entries: list[bytes], shown: list[str]) -> None:
-        self._catalog.see_list((WORKSPACE_RANK, workspace_id), entries)
-        self._catalog.see_shown(workspace_id, shown)
 
     def _run_pass(self, database: LiveDatabase, follow: Mapping[str, str], now: float, is_timed: bool) -> Scan:
         """Check the chats that may have changed, and return all the pending changes."""
@@ -472,9 +468,8 @@ class LiveReader:
         if len(found) < len(tail) and (record := read_record(database, chat_id, raw)):
             tail = record.tail
             found = database.bubbles(chat_id, tail, record.order)  # they may be inside the root
-        return make_fingerprint(
-            self._known[chat_id].checksum, (row_checksum(found.get(bubble_id)) for bubble_id in tail)
-        )
+        checksums = (row_checksum(found.get(bubble_id)) for bubble_id in tail)
+        return make_fingerprint(self._known[chat_id].checksum, checksums)
 
     def _view(self, database: LiveDatabase, chat_id: str, window: BubbleWindow, now: float) -> ChatView:
         view = window.view(database, self._head(chat_id, window.record.head_version), now)

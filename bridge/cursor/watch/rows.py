@@ -28,10 +28,6 @@ from bridge.cursor.excerpts import (
 )
 from bridge.cursor.roots import BUBBLE_PREFIX, ROOT_PREFIX, BubbleOrder
 
-# --- Makes a huge row into a small one of the same shape, in one pass and with bounded memory.
-# No parser runs over the whole. With its escapes masked, a block's quotes tell whether it ends inside a string, and
-# that is all it takes to find a long string and to pass over its middle. The usual decoders read what is left.
-
 BLOCK_BYTES = 128 * 1024  # at least an excerpt's window, however it is escaped
 FIELD_BYTES = 2_000_000  # of a list or object that is decoded
 SKELETON_BYTES = 64_000_000  # of a row, once its long strings are cut
@@ -50,130 +46,6 @@ _FIELDS_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 _Block = tuple[bytes, bytes]  # as stored, and with its escaped quotes and backslashes masked
 
-
-def shrink_row(blocks: Iterable[bytes], size: int) -> bytes:
-    """Return a huge row, given in blocks, with its long strings cut and its bulky fields replaced by notes."""
-    skeleton = _cut_strings(blocks, SKELETON_BYTES, MAX_COMPARED_CHARS)
-    if skeleton is None:
-        # Left unclosed, it reads as damaged: a bubble then shows the note, and a root is not taken for an empty chat.
-        return b'{"text":' + msgspec.json.encode(format_omission_note(size))
-    return drop_bulk(skeleton)
-
-
-def drop_bulk(row: bytes | bytearray) -> bytes:
-    """Return the row with a note in place of each list or object that is too big to decode. An order list stays."""
-    if len(row) <= FIELD_BYTES:
-        return bytes(row)
-    fields = decode_in_place(row if isinstance(row, bytearray) else bytearray(row), _FIELDS_DECODER)
-    return bytes(row[:_SALVAGED_BYTES]) if fields is None else msgspec.json.encode(_drop_bulky_fields(fields))
-
-
-def _drop_bulky_fields(fields: dict[str, msgspec.Raw], depth: int = 0) -> dict[str, object]:
-    kept: dict[str, object] = dict(fields)
-    for name, value in fields.items():
-        if len(value) > FIELD_BYTES and name not in _ORDER_FIELDS and memoryview(value)[0] != ord('"'):
-            inner = decode(value, _FIELDS_DECODER) if name in _OPENED_FIELDS and depth < 2 else None
-            kept[name] = _drop_bulky_fields(inner, depth + 1) if inner else format_omission_note(len(value))
-    return kept
-
-
-def _mask_escapes(blocks: Iterable[bytes]) -> Iterator[_Block]:
-    """Yield each block with a copy whose escapes are masked.
-
-    Each block ends with a whole character, so any stretch of a string can be decoded by itself.
-    """
-    carried = b""
-    for block in blocks:
-        block = carried + block
-        masked = block.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in block else block
-        unfinished = _UNFINISHED.search(masked, max(len(masked) - 12, 0))
-        end = unfinished.start() if unfinished else len(block)
-        carried = block[end:]
-        yield block[:end], masked[:end]
-    yield carried, carried
-
-
-def _cut_strings(stored: Iterable[bytes], max_bytes: int, max_text_chars: int) -> bytearray | None:
-    """Return the JSON with its long strings cut, or None if more than `max_bytes` would be left.
-
-    A string named `text` may be a prompt, and has its own limit.
-    """
-    kept = bytearray()
-    opened: list[bytes] = []  # the string that is open, if any, from after its quote
-    blocks = _mask_escapes(stored)
-    for block, masked in blocks:
-        if opened and sum(map(len, opened)) > TEXT_LIMIT // 2:
-            found = _FIELD_NAME.search(bytes(kept[-64:]))
-            name = found[1] if found else b""
-            string = _LongString(opened, chain([(block, masked)], blocks))
-            kept += msgspec.json.encode(string.read(name, max_text_chars if name == b"text" else TEXT_LIMIT))
-            opened, (block, masked) = [], string.rest
-        quotes = masked.count(b'"')
-        if opened and not quotes:
-            opened.append(block)
-            continue
-        ends_inside = bool(opened) != bool(quotes % 2)
-        end = masked.rfind(b'"') if ends_inside else len(block)
-        kept += b'"' * bool(opened) + b"".join(opened) + block[:end]
-        opened = [block[end + 1 :]] if ends_inside else []
-        if len(kept) > max_bytes:
-            return None
-    kept += b'"' * bool(opened) + b"".join(opened)
-    return kept
-
-
-class _LongString:
-    """One string, read from the blocks up to its closing quote. `rest` is what follows that in its block."""
-
-    def __init__(self, begun: list[bytes], blocks: Iterator[_Block]) -> None:
-        self.rest: _Block = b"", b""
-        self._size = 0
-        self._last: deque[bytes] = deque(maxlen=3)
-        self._pieces = self._count(chain(begun, self._read_to_quote(blocks)))
-
-    def _read_to_quote(self, blocks: Iterator[_Block]) -> Iterator[bytes]:
-        for block, masked in blocks:
-            if (end := masked.find(b'"')) >= 0:
-                self.rest = block[end + 1 :], masked[end + 1 :]
-                yield block[:end]
-                return
-            yield block
-
-    def _count(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        for piece in filter(None, pieces):
-            self._size += len(piece)
-            self._last.append(piece)
-            yield piece
-
-    def read(self, name: bytes, limit: int) -> str:
-        """Return the whole string, or a shortened one if it has over `limit` characters."""
-        texts, length = [], 0
-        for piece in self._pieces:
-            texts.append(_unescape(piece))
-            length += len(texts[-1])
-            if length > limit:
-                return self._shorten(name, texts)
-        return "".join(texts)
-
-    def _shorten(self, name: bytes, texts: list[str]) -> str:
-        opening = "".join(texts[:3])
-        is_json = name in _NESTED and opening.startswith(("{", "["))
-        if is_json:
-            inside = (text.encode() for text in chain(texts, map(_unescape, self._pieces)))
-            if (shrunk := _cut_strings(inside, _NESTED[name], TEXT_LIMIT)) is not None:
-                return as_text(bytes(shrunk))
-        deque(self._pieces, maxlen=0)
-        if is_json and name == b"richText":
-            return format_omission_note(self._size)  # its ends would be markup, and not words
-        return shorten_unread(opening, _unescape(b"".join(self._last)), self._size)
-
-
-def _unescape(piece: bytes) -> str:
-    return decode(b'"%b"' % piece, _STRING_DECODER) or ""
-
-
-# --- Rows as the live reader takes them: a huge one is never loaded whole, nor hashed at every look.
-
 HUGE_BYTES = 1_000_000
 ALWAYS_HASHED_BYTES = 4_000_000  # above the biggest root that has been reported
 REHASHED_BYTES_PER_SECOND = 5_000_000  # of a bigger row, while its size and its first block stay the same
@@ -183,28 +55,30 @@ _MAX_SHRUNK_BYTES = 250_000  # of each
 
 Checksum = tuple[int, int]
 
+KEPT_CHARS = 4096  # characters of what a thread shows only the start of: a tool's result or subject, a to-do, a title
+
 
 @dataclass(frozen=True, slots=True)
-class HugeRow:
+class _HugeRow:
     """A row that is too big to load whole."""
 
     checksum: Checksum
     read: Callable[[], bytes]  # shrunk; only inside the snapshot in which the row was found
 
 
-LiveRow = bytes | HugeRow
+LiveRow = bytes | _HugeRow
 
 
 def row_checksum(row: LiveRow | None) -> Checksum:
     """Return a row's size and CRC, or (0, 0) if it is missing or empty."""
-    if isinstance(row, HugeRow):
+    if isinstance(row, _HugeRow):
         return row.checksum
     return (len(row), crc32(row)) if row else (0, 0)
 
 
 def load_row(row: LiveRow) -> bytes:
     """Return a row as JSON that is small enough to decode."""
-    return row.read() if isinstance(row, HugeRow) else drop_bulk(row)
+    return row.read() if isinstance(row, _HugeRow) else _drop_bulk(row)
 
 
 @dataclass(slots=True)
@@ -316,14 +190,137 @@ class LiveDatabase(CursorDatabase):
         found = self.values_or_blobs(prefix, names, HUGE_BYTES).items()
         return {name: self._wrap(prefix + name, row) if isinstance(row, Blob) else row for name, row in found}
 
-    def _wrap(self, key: str, blob: Blob) -> HugeRow:
+    def _wrap(self, key: str, blob: Blob) -> _HugeRow:
         current = _hash_blob(blob) if self._is_exact else self._huge.recall_checksum(key, blob)
-        return HugeRow(current, lambda: self._huge.read(key, blob, current))
+        return _HugeRow(current, lambda: self._huge.read(key, blob, current))
 
 
-# --- Holds every text of a decoded bubble or root to the size limit. History uses the same decoders without this.
+# Shrinking a huge row. No parser runs over the whole. With its escapes masked, a block's quotes tell whether it ends
+# inside a string, which is all it takes to find a long string and skip its middle. The usual decoders read the rest.
 
-KEPT_CHARS = 4096  # characters of what a thread shows only the start of: a tool's result or subject, a to-do, a title
+
+def shrink_row(blocks: Iterable[bytes], size: int) -> bytes:
+    """Return a huge row, given in blocks, with its long strings cut and its bulky fields replaced by notes."""
+    skeleton = _cut_strings(blocks, SKELETON_BYTES, MAX_COMPARED_CHARS)
+    if skeleton is None:
+        # Left unclosed, it reads as damaged: a bubble then shows the note, and a root is not taken for an empty chat.
+        return b'{"text":' + msgspec.json.encode(format_omission_note(size))
+    return _drop_bulk(skeleton)
+
+
+def _drop_bulk(row: bytes | bytearray) -> bytes:
+    """Return the row with a note in place of each list or object that is too big to decode. An order list stays."""
+    if len(row) <= FIELD_BYTES:
+        return bytes(row)
+    fields = decode_in_place(row if isinstance(row, bytearray) else bytearray(row), _FIELDS_DECODER)
+    return bytes(row[:_SALVAGED_BYTES]) if fields is None else msgspec.json.encode(_drop_bulky_fields(fields))
+
+
+def _drop_bulky_fields(fields: dict[str, msgspec.Raw], depth: int = 0) -> dict[str, object]:
+    kept: dict[str, object] = dict(fields)
+    for name, value in fields.items():
+        if len(value) > FIELD_BYTES and name not in _ORDER_FIELDS and memoryview(value)[0] != ord('"'):
+            inner = decode(value, _FIELDS_DECODER) if name in _OPENED_FIELDS and depth < 2 else None
+            kept[name] = _drop_bulky_fields(inner, depth + 1) if inner else format_omission_note(len(value))
+    return kept
+
+
+def _mask_escapes(blocks: Iterable[bytes]) -> Iterator[_Block]:
+    """Yield each block with a copy whose escapes are masked.
+
+    Each block ends with a whole character, so any stretch of a string can be decoded by itself.
+    """
+    carried = b""
+    for block in blocks:
+        block = carried + block
+        masked = block.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in block else block
+        unfinished = _UNFINISHED.search(masked, max(len(masked) - 12, 0))
+        end = unfinished.start() if unfinished else len(block)
+        carried = block[end:]
+        yield block[:end], masked[:end]
+    yield carried, carried
+
+
+def _cut_strings(stored: Iterable[bytes], max_bytes: int, max_text_chars: int) -> bytearray | None:
+    """Return the JSON with its long strings cut, or None if more than `max_bytes` would be left.
+
+    A string named `text` may be a prompt, and has its own limit.
+    """
+    kept = bytearray()
+    opened: list[bytes] = []  # the string that is open, if any, from after its quote
+    blocks = _mask_escapes(stored)
+    for block, masked in blocks:
+        if opened and sum(map(len, opened)) > TEXT_LIMIT // 2:
+            found = _FIELD_NAME.search(bytes(kept[-64:]))
+            name = found[1] if found else b""
+            string = _LongString(opened, chain([(block, masked)], blocks))
+            kept += msgspec.json.encode(string.read(name, max_text_chars if name == b"text" else TEXT_LIMIT))
+            opened, (block, masked) = [], string.rest
+        quotes = masked.count(b'"')
+        if opened and not quotes:
+            opened.append(block)
+            continue
+        ends_inside = bool(opened) != bool(quotes % 2)
+        end = masked.rfind(b'"') if ends_inside else len(block)
+        kept += b'"' * bool(opened) + b"".join(opened) + block[:end]
+        opened = [block[end + 1 :]] if ends_inside else []
+        if len(kept) > max_bytes:
+            return None
+    kept += b'"' * bool(opened) + b"".join(opened)
+    return kept
+
+
+class _LongString:
+    """One string, read from the blocks up to its closing quote. `rest` is what follows that in its block."""
+
+    def __init__(self, begun: list[bytes], blocks: Iterator[_Block]) -> None:
+        self.rest: _Block = b"", b""
+        self._size = 0
+        self._last: deque[bytes] = deque(maxlen=3)
+        self._pieces = self._count(chain(begun, self._read_to_quote(blocks)))
+
+    def _read_to_quote(self, blocks: Iterator[_Block]) -> Iterator[bytes]:
+        for block, masked in blocks:
+            if (end := masked.find(b'"')) >= 0:
+                self.rest = block[end + 1 :], masked[end + 1 :]
+                yield block[:end]
+                return
+            yield block
+
+    def _count(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        for piece in filter(None, pieces):
+            self._size += len(piece)
+            self._last.append(piece)
+            yield piece
+
+    def read(self, name: bytes, limit: int) -> str:
+        """Return the whole string, or a shortened one if it has over `limit` characters."""
+        texts, length = [], 0
+        for piece in self._pieces:
+            texts.append(_unescape(piece))
+            length += len(texts[-1])
+            if length > limit:
+                return self._shorten(name, texts)
+        return "".join(texts)
+
+    def _shorten(self, name: bytes, texts: list[str]) -> str:
+        opening = "".join(texts[:3])
+        is_json = name in _NESTED and opening.startswith(("{", "["))
+        if is_json:
+            inside = (text.encode() for text in chain(texts, map(_unescape, self._pieces)))
+            if (shrunk := _cut_strings(inside, _NESTED[name], TEXT_LIMIT)) is not None:
+                return as_text(bytes(shrunk))
+        deque(self._pieces, maxlen=0)
+        if is_json and name == b"richText":
+            return format_omission_note(self._size)  # its ends would be markup, and not words
+        return shorten_unread(opening, _unescape(b"".join(self._last)), self._size)
+
+
+def _unescape(piece: bytes) -> str:
+    return decode(b'"%b"' % piece, _STRING_DECODER) or ""
+
+
+# Limiting what has been decoded. History uses the same decoders without this.
 
 
 def read_bubble(raw: bytes, bubble_id: str, listed_role: Role) -> Bubble:

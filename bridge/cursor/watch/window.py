@@ -34,11 +34,23 @@ from bridge.cursor.watch.rows import (
     row_checksum,
 )
 
-# --- Spreads checks that are too many for one pass over several.
+TAIL_BUBBLES = 4  # the bubbles that a fingerprint covers
+RECENT_SECONDS = 60  # Cursor saves changed bubbles up to 40 s late
+_IDLE_AFTER_SECONDS = 3
+_FIRST_VERSION_WITH_APPROVALS = 17
+_BUBBLES_PER_QUERY = 64
+
+_UNLISTED_BUSY_SECONDS = 2.0
+
+GRACE_SECONDS = 45  # a root can follow its bubbles by 30 s
+_LAPSE_SECONDS = 600
+_MIN_SIGNS = 3
+_ANY_CHAT = ""
+_FORMAT_ADVICE = "Cursor may have changed how it stores chats, so some are not being mirrored. Update cursor-bridge."
 
 
 class RoundRobin:
-    """Hands out every name once after each `restart`, carrying on from where it was."""
+    """Spreads checks over several passes: hands out every name once after each `restart`, a few at a time."""
 
     def __init__(self) -> None:
         self._remaining: list[str] = []
@@ -60,15 +72,6 @@ class RoundRobin:
         taken = self._remaining[-count:]
         del self._remaining[-count:]
         return taken
-
-
-# --- The end of one chat, remembered so that a pass re-reads little and decodes only what changed.
-
-TAIL_BUBBLES = 4  # the bubbles that a fingerprint covers
-RECENT_SECONDS = 60  # Cursor saves changed bubbles up to 40 s late
-_IDLE_AFTER_SECONDS = 3
-_FIRST_VERSION_WITH_APPROVALS = 17
-_BUBBLES_PER_QUERY = 64
 
 
 def make_fingerprint(root: Checksum, tail: Iterable[Checksum]) -> str:
@@ -171,9 +174,8 @@ class BubbleWindow:
     @property
     def fingerprint(self) -> str:
         """The fingerprint of the chat as last read."""
-        return make_fingerprint(
-            self.record.checksum, (self._rows[bubble_id].checksum for bubble_id in self.record.tail)
-        )
+        tail = (self._rows[bubble_id].checksum for bubble_id in self.record.tail)
+        return make_fingerprint(self.record.checksum, tail)
 
     def lists(self, bubble_id: str) -> bool:
         """Return whether the chat's order list has the bubble."""
@@ -273,13 +275,11 @@ class BubbleWindow:
         return replace(self.record.outline, head=head, fingerprint=self.fingerprint, entries=entries, start=self.start)
 
 
-# --- Cursor writes a new bubble within a second, but may take half a minute to list it and to save the ones before it.
-
-_UNLISTED_BUSY_SECONDS = 2.0
-
-
 def has_bubble_beyond(global_db: Path, view: ChatView, since: float) -> bool:
-    """Return whether the chat has a bubble that `view` lacks. One from before `since` is the orphan of a rewind."""
+    """Return whether the chat has a bubble that `view` lacks. One from before `since` is the orphan of a rewind.
+
+    Cursor writes a new bubble within a second, but may take half a minute to list it and to save the ones before it.
+    """
     chat_id = view.head.id
     prefix = f"{BUBBLE_PREFIX}{chat_id}:"
     with LiveDatabase(global_db, _UNLISTED_BUSY_SECONDS, HugeRowCache(time.time)) as database, database.snapshot():
@@ -292,13 +292,7 @@ def has_bubble_beyond(global_db: Path, view: ChatView, since: float) -> bool:
         return any((created_at or 0) >= since for created_at in times)
 
 
-# --- Notices a storage format that we do not know, as opposed to one broken row or a late write.
-
-GRACE_SECONDS = 45  # a root can follow its bubbles by 30 s
-_LAPSE_SECONDS = 600
-_MIN_SIGNS = 3
-_ANY_CHAT = ""
-_FORMAT_ADVICE = "Cursor may have changed how it stores chats, so some are not being mirrored. Update cursor-bridge."
+# Noticing a storage format that we do not know, as opposed to one broken row or a late write
 
 
 @dataclass(slots=True)
@@ -356,7 +350,7 @@ class FormatMonitor:
         """Record that a changed root could not be decoded."""
         self._bad_roots = [*self._bad_roots[1 - _MIN_SIGNS :], chat_id]
         if len(self._bad_roots) == _MIN_SIGNS:
-            self._suspect(chat_id, "Chat records keep changing but cannot be decoded", now, now)
+            self._suspect(chat_id, "Chat records keep changing but cannot be decoded", now, due=now)
 
     def see_changed_root(self) -> None:
         """Record that a root has changed, which shows that turns still reach the roots."""
@@ -367,9 +361,7 @@ class FormatMonitor:
         """Record a turn that a chat list shows and the chat's root does not."""
         self._list_only_turns += 1
         if self._list_only_turns >= _MIN_SIGNS:
-            self._suspect(
-                _ANY_CHAT, "The chat list shows new turns, but no chat's record does", now + GRACE_SECONDS, now
-            )
+            self._suspect(_ANY_CHAT, "The chat list shows new turns, but no chat's record does", now)
 
     def see_strays(self, chat_id: str, record: RootRecord | None, bubble_ids: Collection[str], now: float) -> None:
         """Record new bubbles that their chat's order list does not name."""
@@ -383,9 +375,8 @@ class FormatMonitor:
             strays.ids.update(bubble_ids)
         # A prompt that is stopped at once leaves one stray, and a rewind can leave a few.
         if len(strays.ids) >= (2 * _MIN_SIGNS if tail else 2):
-            self._suspect(
-                chat_id, "New messages are missing from their chat's order list", strays.since + GRACE_SECONDS, now
-            )
+            due = strays.since + GRACE_SECONDS
+            self._suspect(chat_id, "New messages are missing from their chat's order list", now, due)
 
     def see_view(self, record: RootRecord, view: ChatView, now: float) -> None:
         """Raise or clear the suspicion about a chat that has changed, by how much of it could be read."""
@@ -396,21 +387,19 @@ class FormatMonitor:
         is_blank = [b is None or (is_over and not (b.text or b.thinking or b.tools or b.error)) for b in last]
         strays = self._strays.get(chat_id)
         if record.order.has_unknown_shape:
-            self._suspect(chat_id, "A chat's order list has an unknown shape", now, now)
+            self._suspect(chat_id, "A chat's order list has an unknown shape", now, due=now)
         elif sum(bool(bubble and bubble.is_corrupted) for bubble in last) >= _MIN_SIGNS:
-            self._suspect(chat_id, "New messages cannot be decoded", now, now)
+            self._suspect(chat_id, "New messages cannot be decoded", now, due=now)
         elif record.is_cloud:
             self.forget(chat_id)
         elif len(last) >= _MIN_SIGNS and all(is_blank):
-            self._suspect(chat_id, "New messages stay missing or blank", now + GRACE_SECONDS, now)
+            self._suspect(chat_id, "New messages stay missing or blank", now)
         elif is_over and _has_lost_its_prose(view):
-            self._suspect(chat_id, "Turns end with no words from the agent", now + GRACE_SECONDS, now)
+            self._suspect(chat_id, "Turns end with no words from the agent", now)
         elif _has_unmarked_prompts(view):
-            self._suspect(
-                chat_id, "A chat's order list does not say which messages are prompts", now + GRACE_SECONDS, now
-            )
+            self._suspect(chat_id, "A chat's order list does not say which messages are prompts", now)
         elif not record.tail and (view.status == "running" or record.order.is_partial):
-            self._suspect(chat_id, "A chat is active but its order list stays empty", now + GRACE_SECONDS, now)
+            self._suspect(chat_id, "A chat is active but its order list stays empty", now)
         elif strays is None or strays.tail != record.tail:
             self.forget(chat_id)
             if view.entries:  # reading works, so trouble that ended long ago was that chat's own
@@ -418,7 +407,9 @@ class FormatMonitor:
         elif len(strays.ids) < 2:
             self._suspicions.pop(chat_id, None)
 
-    def _suspect(self, chat_id: str, reason: str, due: float, now: float) -> None:
-        """Record a suspicion that is to be reported from `due` on. An earlier due time for that chat stays."""
+    def _suspect(self, chat_id: str, reason: str, now: float, due: float | None = None) -> None:
+        """Record a suspicion, to report from `due` on or after the grace period. A chat's earlier due time stays."""
+        if due is None:
+            due = now + GRACE_SECONDS
         before = self._suspicions.get(chat_id)
         self._suspicions[chat_id] = _Suspicion(reason, min(due, before.due) if before else due, now)

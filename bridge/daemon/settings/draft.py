@@ -11,6 +11,7 @@ import tomlkit
 from pydantic import BaseModel, ValidationError
 
 from bridge.base.paths import atomic_file
+from bridge.daemon.settings import ENV_PREFIX, DiscordSettings, Settings
 from bridge.daemon.settings.loading import (
     config_file,
     list_setting_variables,
@@ -18,7 +19,6 @@ from bridge.daemon.settings.loading import (
     read_config,
     validate_config,
 )
-from bridge.daemon.settings.schema import ENV_PREFIX, DiscordSettings, Settings
 from bridge.errors import SetupError
 
 _CONFIG_HEADER = """# Written by `cursor-bridge setup`, which keeps your edits. A running bridge follows them at once.

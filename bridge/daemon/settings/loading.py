@@ -18,18 +18,7 @@ from pydantic import ValidationError
 from bridge.base.paths import config_dir
 from bridge.cursor.database import Stamp, file_stamp
 from bridge.daemon.logs import hide_in_log
-from bridge.daemon.settings.schema import (
-    ENV_PREFIX,
-    CursorSettings,
-    DeliverySettings,
-    DiscordSettings,
-    HeadlessSettings,
-    HostSettings,
-    ProjectSettings,
-    Settings,
-    SyncSettings,
-    VoiceSettings,
-)
+from bridge.daemon.settings import ENV_PREFIX, HostSettings, ProjectSettings, Settings
 from bridge.daemon.settings.token import keep_private, stored_token
 from bridge.daemon.status.problems import Problem
 from bridge.daemon.workers import wait_for_tick
@@ -37,26 +26,18 @@ from bridge.errors import BridgeError, SetupError
 
 log = logging.getLogger(__name__)
 
-
-# --- Describes what is wrong with a config: where, what, and the fix. No value is quoted, since any may be the token.
-
 Location = tuple[str | int, ...]
 
-SECTION_KEYS = {
-    "discord": tuple(DiscordSettings.model_fields),
-    "cursor": tuple(CursorSettings.model_fields),
-    "sync": tuple(SyncSettings.model_fields),
-    "delivery": tuple(DeliverySettings.model_fields),
-    "headless": tuple(HeadlessSettings.model_fields),
-    "voice": tuple(VoiceSettings.model_fields),
-    "projects": tuple(ProjectSettings.model_fields),
-    "hosts": tuple(HostSettings.model_fields),
-}
-LIST_SECTIONS = ("projects", "hosts")  # the sections that are lists of tables
+LIST_SECTIONS = {"projects": ProjectSettings, "hosts": HostSettings}  # the sections that are lists of tables
+_TABLES: dict[str, Any] = {name: field.annotation for name, field in Settings.model_fields.items()}
+_TABLES.update(LIST_SECTIONS)
+SECTION_KEYS = {section: tuple(table.model_fields) for section, table in _TABLES.items()}
 _NESTED_NAMES = [
     f"{section}__{key}" for section, keys in SECTION_KEYS.items() if section not in LIST_SECTIONS for key in keys
 ]
 SETTING_VARIABLES = [f"{ENV_PREFIX}{name}".upper() for name in (*LIST_SECTIONS, *_NESTED_NAMES)]
+TOKEN_VARIABLE = f"{ENV_PREFIX}DISCORD__TOKEN"
+
 _REQUIREMENTS = {
     "missing": "is missing; add it",
     "greater_than": "must be more than {gt:g}",
@@ -72,6 +53,80 @@ _REQUIREMENTS = {
     "value_error": "{error}",
 }
 
+LOOK_SECONDS = 1.0
+SETTLE_SECONDS = 0.3  # half of a file can be a valid config, and lack the `exclude`
+RETRY_SECONDS = 60  # for what is no fault of the file, such as a locked keyring
+REFUSED = "The edited config is not in use, so the earlier settings still apply. {fault}"
+
+
+def default_config_path() -> Path:
+    """Return where the config is when `--config` is not given."""
+    return config_dir() / "config.toml"
+
+
+def config_file(path: Path | None) -> Path:
+    """Return `path` with `~` expanded, or the default config's path if it is None."""
+    return Path(os.path.expanduser(path)) if path else default_config_path()
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """Return the settings in force, or raise a SetupError that names the fault, its place and the fix."""
+    file = config_file(path)
+    text = read_config(file)
+    if text is None and (path or not list_setting_variables() - {TOKEN_VARIABLE}):
+        option = f" --config {shlex.quote(str(file))}" if path else ""
+        raise SetupError(f"There is no config at {file}; run `cursor-bridge setup{option}` to make one.")
+    values = parse_config(text or "", file)
+    if isinstance(values.get("discord"), dict) and values["discord"].get("token"):
+        keep_private(file)
+    settings = validate_config(values, text or "", file)
+    token = settings.discord.token or stored_token()
+    if not token:
+        raise SetupError(f"There is no bot token; run `cursor-bridge setup`, or set {TOKEN_VARIABLE}.")
+    return settings.model_copy(update={"discord": settings.discord.model_copy(update={"token": token})})
+
+
+def fingerprint(settings: Settings) -> str:
+    """Return a hash of the settings, less the token, by which two processes can compare theirs."""
+    return hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:16]
+
+
+def read_config(file: Path) -> str | None:
+    """Return the text of a UTF-8 file, with or without a BOM, or None if there is no such file."""
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise SetupError(f"{file} cannot be read ({error.strerror}); name a config file that you own.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+    # Outside the handler, since the first error carries the file's bytes, and so the token.
+    raise SetupError(
+        f"{file}, line {line}: this is in another encoding than UTF-8, such as the UTF-16 that Windows PowerShell "
+        "writes; open the file in an editor and save it as UTF-8."
+    )
+
+
+def parse_config(text: str, file: Path) -> dict[str, Any]:
+    """Parse a config's TOML, or raise a SetupError that names the faulty line."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        fault = _describe_bad_syntax(error, text, file)
+    raise SetupError(fault)  # outside the handler, since the first error carries the text, and so the token
+
+
+def validate_config(values: dict[str, Any], text: str, file: Path) -> Settings:
+    """Make settings of `values`, as parsed from `text`, and the environment's overrides, or raise a SetupError."""
+    if fault := _find_unknown_name(values, text, file):
+        raise SetupError(fault)
+    try:
+        return Settings(**{"discord": {}, **values})
+    except ValidationError as error:
+        fault = _describe_bad_value(error, text, file)
+    raise SetupError(fault)
+
 
 def list_setting_variables() -> set[str]:
     """Return the names of the environment variables that are meant as settings, well spelt or not."""
@@ -80,7 +135,55 @@ def list_setting_variables() -> set[str]:
     return {name for name in names if name.startswith(sections) or (name.startswith(ENV_PREFIX) and "__" in name)}
 
 
-def describe_bad_syntax(error: tomllib.TOMLDecodeError, text: str, file: Path) -> str:
+class ConfigWatch:
+    """Follows the config at `path`, or the default one, so that an edit takes effect with no restart."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path, self.file = path, config_file(path).absolute()
+        self._stamp: Stamp | None = None  # so the first look reads the file, which may have changed since the start
+        self._retry_at = float("inf")
+        self._fault: str | None = None
+
+    async def await_change(self, current: Settings) -> Settings:
+        """Wait until the file has valid settings that differ from `current`, and return them."""
+        while True:
+            await wait_for_tick(min(current.sync.poll_interval, LOOK_SECONDS))
+            stamp = file_stamp(self.file)
+            if stamp == self._stamp and time.monotonic() < self._retry_at:
+                continue
+            await asyncio.sleep(SETTLE_SECONDS)
+            if file_stamp(self.file) == stamp and (edited := await self._load(stamp)) and edited != current:
+                hide_in_log(edited.discord.token.get_secret_value())
+                return edited
+
+    async def _load(self, stamp: Stamp) -> Settings | None:
+        self._stamp, self._retry_at = stamp, float("inf")
+        try:
+            settings = await asyncio.to_thread(load_settings, self._path)
+        except (BridgeError, OSError) as error:
+            if not isinstance(error, SetupError):
+                self._retry_at = time.monotonic() + RETRY_SECONDS
+            self.refuse(error)
+            return None
+        self._fault = None
+        return settings if file_stamp(self.file) == stamp else None
+
+    def refuse(self, error: Exception) -> None:
+        """Report that the file is not in use, until it is edited again."""
+        if (fault := REFUSED.format(fault=error)) != self._fault:
+            log.warning("%s", fault)
+        self._fault = fault
+
+    def find_problems(self) -> Iterator[Problem]:
+        """Yield a problem while the edited file is not in use."""
+        if self._fault:
+            yield Problem(self._fault, "config")
+
+
+# Saying what is wrong with a config: where, what, and the fix. No value is quoted, since any may be the token.
+
+
+def _describe_bad_syntax(error: tomllib.TOMLDecodeError, text: str, file: Path) -> str:
     """Return a message that names the line of a TOML error, its likely cause and the fix."""
     lines = text.rstrip("\n").split("\n")
     at = re.search(r"at line (\d+)", str(error))
@@ -101,7 +204,7 @@ def describe_bad_syntax(error: tomllib.TOMLDecodeError, text: str, file: Path) -
     return f"{file}, line {number}: {fault}."
 
 
-def find_unknown_name(values: dict[str, Any], text: str, file: Path) -> str | None:
+def _find_unknown_name(values: dict[str, Any], text: str, file: Path) -> str | None:
     """Return a message about the first variable, section or key that is unknown or misplaced, or None."""
     for name in sorted(list_setting_variables() - set(SETTING_VARIABLES)):
         return f"{name} is not a setting; did you mean {difflib.get_close_matches(name, SETTING_VARIABLES, 1, 0)[0]}?"
@@ -121,7 +224,7 @@ def find_unknown_name(values: dict[str, Any], text: str, file: Path) -> str | No
     return None
 
 
-def describe_bad_value(error: ValidationError, text: str, file: Path) -> str:
+def _describe_bad_value(error: ValidationError, text: str, file: Path) -> str:
     """Return a message that names the first invalid value's line or variable, and what it must be."""
     first = error.errors(include_input=False)[0]
     location = first["loc"]
@@ -181,129 +284,3 @@ def _match_depth(values: Any, location: Location) -> int:
         except (LookupError, TypeError):
             return depth
     return len(location)
-
-
-# --- Reads the config file, the environment and the stored token into `Settings`.
-
-TOKEN_VARIABLE = f"{ENV_PREFIX}DISCORD__TOKEN"
-
-
-def default_config_path() -> Path:
-    """Return where the config is when `--config` is not given."""
-    return config_dir() / "config.toml"
-
-
-def config_file(path: Path | None) -> Path:
-    """Return `path` with `~` expanded, or the default config's path if it is None."""
-    return Path(os.path.expanduser(path)) if path else default_config_path()
-
-
-def load_settings(path: Path | None = None) -> Settings:
-    """Return the settings in force, or raise a SetupError that names the fault, its place and the fix."""
-    file = config_file(path)
-    text = read_config(file)
-    if text is None and (path or not list_setting_variables() - {TOKEN_VARIABLE}):
-        option = f" --config {shlex.quote(str(file))}" if path else ""
-        raise SetupError(f"There is no config at {file}; run `cursor-bridge setup{option}` to make one.")
-    values = parse_config(text or "", file)
-    if isinstance(values.get("discord"), dict) and values["discord"].get("token"):
-        keep_private(file)
-    settings = validate_config(values, text or "", file)
-    token = settings.discord.token or stored_token()
-    if not token:
-        raise SetupError(f"There is no bot token; run `cursor-bridge setup`, or set {TOKEN_VARIABLE}.")
-    return settings.model_copy(update={"discord": settings.discord.model_copy(update={"token": token})})
-
-
-def fingerprint(settings: Settings) -> str:
-    """Return a hash of the settings, less the token, by which two processes can compare theirs."""
-    return hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:16]
-
-
-def read_config(file: Path) -> str | None:
-    """Return the text of a UTF-8 file, with or without a BOM, or None if there is no such file."""
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise SetupError(f"{file} cannot be read ({error.strerror}); name a config file that you own.") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-    # Outside the handler, since the first error carries the file's bytes, and so the token.
-    raise SetupError(
-        f"{file}, line {line}: this is in another encoding than UTF-8, such as the UTF-16 that Windows PowerShell "
-        "writes; open the file in an editor and save it as UTF-8."
-    )
-
-
-def parse_config(text: str, file: Path) -> dict[str, Any]:
-    """Parse a config's TOML, or raise a SetupError that names the faulty line."""
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        fault = describe_bad_syntax(error, text, file)
-    raise SetupError(fault)  # outside the handler, since the first error carries the text, and so the token
-
-
-def validate_config(values: dict[str, Any], text: str, file: Path) -> Settings:
-    """Make settings of `values`, as parsed from `text`, and the environment's overrides, or raise a SetupError."""
-    if fault := find_unknown_name(values, text, file):
-        raise SetupError(fault)
-    try:
-        return Settings(**{"discord": {}, **values})
-    except ValidationError as error:
-        fault = describe_bad_value(error, text, file)
-    raise SetupError(fault)
-
-
-# --- Follows the config file, so that an edit takes effect with no restart.
-
-LOOK_SECONDS = 1.0
-SETTLE_SECONDS = 0.3  # half of a file can be a valid config, and lack the `exclude`
-RETRY_SECONDS = 60  # for what is no fault of the file, such as a locked keyring
-REFUSED = "The edited config is not in use, so the earlier settings still apply. {fault}"
-
-
-class ConfigWatch:
-    """`path` is as `load_settings` takes it."""
-
-    def __init__(self, path: Path | None) -> None:
-        self._path, self.file = path, config_file(path).absolute()
-        self._stamp: Stamp | None = None  # so the first look reads the file, which may have changed since the start
-        self._retry_at = float("inf")
-        self._fault: str | None = None
-
-    async def await_change(self, current: Settings) -> Settings:
-        """The next valid settings that differ from these."""
-        while True:
-            await wait_for_tick(min(current.sync.poll_interval, LOOK_SECONDS))
-            stamp = file_stamp(self.file)
-            if stamp == self._stamp and time.monotonic() < self._retry_at:
-                continue
-            await asyncio.sleep(SETTLE_SECONDS)
-            if file_stamp(self.file) == stamp and (edited := await self._load(stamp)) and edited != current:
-                hide_in_log(edited.discord.token.get_secret_value())
-                return edited
-
-    async def _load(self, stamp: Stamp) -> Settings | None:
-        self._stamp, self._retry_at = stamp, float("inf")
-        try:
-            settings = await asyncio.to_thread(load_settings, self._path)
-        except (BridgeError, OSError) as error:
-            if not isinstance(error, SetupError):
-                self._retry_at = time.monotonic() + RETRY_SECONDS
-            self.refuse(error)
-            return None
-        self._fault = None
-        return settings if file_stamp(self.file) == stamp else None
-
-    def refuse(self, error: Exception) -> None:
-        """Report that the file is not in use, until it is edited again."""
-        if (fault := REFUSED.format(fault=error)) != self._fault:
-            log.warning("%s", fault)
-        self._fault = fault
-
-    def find_problems(self) -> Iterator[Problem]:
-        if self._fault:
-            yield Problem(self._fault, "config")

@@ -1,9 +1,10 @@
-"""Opens the store, refusing one that is damaged or newer, runs its transactions, and keeps single named values."""
+"""Opens `bridge.db` and runs its transactions, and writes through the two tables held in memory: facts and bindings."""
 
 import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,18 +13,29 @@ import msgspec
 
 from bridge.base.paths import private_dir
 from bridge.base.versioning import Migration, migrate
+from bridge.daemon.mirror.binding import Binding
+from bridge.daemon.replies.notes import find_title_key
 from bridge.daemon.store.migrations import APPLICATION_ID, STORE_MIGRATIONS
 from bridge.errors import BridgeError, SetupError
 
-# --- Opens the store, refusing one that is damaged or newer, and runs transactions on it one at a time.
-
-
-def damaged_store_error(path: Path, cause: object) -> SetupError:
-    """Return the error that says that the store is damaged, and how to go on."""
-    return SetupError(
-        f"The bridge's own database {path} is damaged ({cause}) and was left untouched: move it and its -wal file "
-        "aside and start again, and your threads will be picked up with no old reply sent twice."
-    )
+# The names of facts.
+FIRST_START = "first_start"
+STORE_ID = "store_id"  # keeps a new store's nonces apart from a lost one's
+AWAY = "away"
+PASTE_PAUSED = "paste_paused"
+HAS_ADOPTED = "has_adopted"
+LATE_ENDINGS = "late_endings"
+ASKED_TO_STOP = "asked_to_stop:"  # before a chat's id; its value is the prompt of that turn
+LAST_PRESS = "last_press:"  # before a chat's id: the key of the request that a button last settled, and when
+HANDOVERS = "handovers"
+ALLOWED_AFTER = "allowed_after"
+ORIGINS = "origins"
+PROMPT_TAKEN_BACK = "prompt_taken_back:"  # before a chat's id
+REPLIES_TAKEN_BACK = "replies_taken_back:"  # before a chat's id; its value lists prompts' ids and hashes
+TITLE_TAKEN_BACK = "title_taken_back:"  # before a title's key; its value is the title to show instead
+HAD_RIVAL = "had_rival:"  # before the id of a channel in which another machine's overview was seen
+HAS_UNQUOTED_NOTES = "has_unquoted_notes"
+LEARNT = "learnt"  # of each version of Cursor, as `daemon/agents/editor/learnt.py` writes it
 
 
 class Transaction:
@@ -31,7 +43,7 @@ class Transaction:
 
     def __init__(self, connection: aiosqlite.Connection) -> None:
         self._connection = connection
-        self._has_written = False
+        self.has_written = False
         self.on_commit: list[Callable[[], None]] = []  # memory follows the disk, and never runs ahead of it
 
     async def read(self, sql: str, *values: object) -> list[Any]:
@@ -40,21 +52,14 @@ class Transaction:
 
     async def write(self, sql: str, *values: object) -> None:
         """Run one statement that changes the store."""
-        self._has_written = True
+        self.has_written = True
         await self._connection.execute_fetchall(sql, values)
 
     async def write_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
         """Run a statement once for each row of values."""
         if rows:
-            self._has_written = True
+            self.has_written = True
             await self._connection.executemany(sql, rows)
-
-    async def commit(self) -> None:
-        """Commit any writes, and then run the `on_commit` callbacks."""
-        if self._has_written:
-            await self._connection.commit()
-        for action in self.on_commit:
-            action()
 
 
 class StoreDatabase:
@@ -104,11 +109,14 @@ class StoreDatabase:
                 raise
 
     async def _commit(self, transaction: Transaction) -> None:
-        try:
-            await transaction.commit()
-        except sqlite3.Error:
-            await self._connection.rollback()
-            raise
+        if transaction.has_written:
+            try:
+                await self._connection.commit()
+            except sqlite3.Error:
+                await self._connection.rollback()
+                raise
+        for action in transaction.on_commit:
+            action()
 
     async def read(self, sql: str, *values: object) -> list[Any]:
         """Return a query's rows, once any open transaction has ended."""
@@ -141,25 +149,12 @@ def _check_and_migrate(path: Path, owner_id: int, steps: Sequence[Migration]) ->
         migrate(connection, steps, owner_id=owner_id)
 
 
-# --- Single values that outlive a restart.
-
-FIRST_START = "first_start"
-STORE_ID = "store_id"  # keeps a new store's nonces apart from a lost one's
-AWAY = "away"
-PASTE_PAUSED = "paste_paused"
-HAS_ADOPTED = "has_adopted"
-LATE_ENDINGS = "late_endings"
-ASKED_TO_STOP = "asked_to_stop:"  # before a chat's id; its value is the prompt of that turn
-LAST_PRESS = "last_press:"  # before a chat's id: the key of the request that a button last settled, and when
-HANDOVERS = "handovers"
-ALLOWED_AFTER = "allowed_after"
-ORIGINS = "origins"
-PROMPT_TAKEN_BACK = "prompt_taken_back:"  # before a chat's id
-REPLIES_TAKEN_BACK = "replies_taken_back:"  # before a chat's id; its value lists prompts' ids and hashes
-TITLE_TAKEN_BACK = "title_taken_back:"  # before a title's key; its value is the title to show instead
-HAD_RIVAL = "had_rival:"  # before the id of a channel in which another machine's overview was seen
-HAS_UNQUOTED_NOTES = "has_unquoted_notes"
-LEARNT = "learnt"  # of each version of Cursor, as `daemon/agents/editor/learnt.py` writes it
+def damaged_store_error(path: Path, cause: object) -> SetupError:
+    """Return the error that says that the store is damaged, and how to go on."""
+    return SetupError(
+        f"The bridge's own database {path} is damaged ({cause}) and was left untouched: move it and its -wal file "
+        "aside and start again, and your threads will be picked up with no old reply sent twice."
+    )
 
 
 class Facts:
@@ -200,3 +195,73 @@ class Facts:
         if value != self.get(name):
             await transaction.write("REPLACE INTO facts VALUES (?, ?)", name, value)
             transaction.on_commit.append(lambda: self._values.update({name: value}))
+
+
+class Bindings:
+    """The table of chats' threads, by chat id. Reads come from memory."""
+
+    def __init__(self, database: StoreDatabase, facts: Facts, changed: Callable[[str], None]) -> None:
+        self._database, self._facts, self._changed = database, facts, changed
+        self._by_chat: dict[str, Binding] = {}
+        self._by_thread: dict[int, str] = {}
+
+    async def load(self) -> None:
+        """Read every stored binding into memory."""
+        for (record,) in await self._database.read("SELECT record FROM bindings"):
+            self._remember(msgspec.json.decode(record, type=Binding))
+
+    def __getitem__(self, chat_id: str) -> Binding:
+        return self._by_chat[chat_id]
+
+    def get(self, chat_id: str) -> Binding | None:
+        """Return the chat's binding, even if its thread was deleted, or None if it has none."""
+        return self._by_chat.get(chat_id)
+
+    def get_bound(self, chat_id: str) -> Binding | None:
+        """Return the chat's binding, or None if it has none or its thread was deleted."""
+        binding = self.get(chat_id)
+        return binding if binding and not binding.is_unbound else None
+
+    def of_thread(self, thread_id: int | None) -> Binding | None:
+        """Return the binding of a thread, or None if the thread is no chat's."""
+        return self._by_chat[self._by_thread[thread_id]] if thread_id in self._by_thread else None
+
+    def all(self) -> list[Binding]:
+        """Return every binding, including those whose threads were deleted."""
+        return list(self._by_chat.values())
+
+    async def add(self, binding: Binding) -> Binding:
+        """Store a binding unless its chat already has a live one, and return the one that it then has."""
+        async with self._database.transaction() as transaction:
+            if self.get_bound(binding.chat_id) is None:
+                await self.save(transaction, binding)
+        return self[binding.chat_id]
+
+    async def change(self, chat_id: str, change: Callable[[Binding], Binding]) -> Binding:
+        """Apply `change` to the latest binding and return the result, so that no task undoes another's change."""
+        async with self._database.transaction() as transaction:
+            await self.save(transaction, change(self[chat_id]))
+        return self[chat_id]
+
+    async def save(self, transaction: Transaction, binding: Binding) -> None:
+        """Write a binding, but not a title that was taken back, which its chat still has as its name."""
+        await self.write(transaction, replace(binding, title=self.screen_title(binding.chat_id, binding.title)))
+
+    def screen_title(self, chat_id: str, title: str) -> str:
+        """Return a chat's title, or its replacement if it was made from words that were taken back."""
+        return self._facts.get(TITLE_TAKEN_BACK + find_title_key(chat_id, title)) or title
+
+    async def write(self, transaction: Transaction, binding: Binding) -> None:
+        """Write a binding as it is, if it has changed. Memory and listeners follow at the commit."""
+        if binding != self.get(binding.chat_id):
+            record = msgspec.json.encode(binding).decode()
+            await transaction.write("REPLACE INTO bindings VALUES (?, ?)", binding.chat_id, record)
+            transaction.on_commit += [lambda: self._remember(binding), lambda: self._changed(binding.chat_id)]
+
+    def _remember(self, binding: Binding) -> None:
+        before = self.get(binding.chat_id)
+        if before and before.thread_id:
+            self._by_thread.pop(before.thread_id, None)
+        if binding.thread_id:
+            self._by_thread[binding.thread_id] = binding.chat_id
+        self._by_chat[binding.chat_id] = binding

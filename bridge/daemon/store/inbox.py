@@ -14,13 +14,13 @@ from bridge.daemon.store.outbox import Outbox
 from bridge.daemon.store.take_backs import TakeBacks
 from bridge.daemon.wording import same_words
 
-# --- Tracks typing and unread messages, so that replies written together can go together. It is only in memory.
-
 TYPING_SECONDS = 10  # for which Discord's sign that someone is typing stands
+
+_NOT_EDITED_SINCE = "WHERE id = ? AND coalesce(json_extract(record, '$.content.edited_at'), 0) < ?"
 
 
 class Arrivals:
-    """The signs, for each chat, that another reply is about to come."""
+    """The signs, held only in memory, that a chat is about to get another reply, which could go with the last."""
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
@@ -48,16 +48,6 @@ class Arrivals:
             return quiet_seconds
         until = max(self._message_at.get(chat_id, 0) + quiet_seconds, self._typed_at.get(chat_id, 0) + TYPING_SECONDS)
         return max(until - self._now(), 0)
-
-
-# --- Replies, unique by Discord message id. A change of state and the note that reports it commit together.
-
-_NOT_EDITED_SINCE = "WHERE id = ? AND coalesce(json_extract(record, '$.content.edited_at'), 0) < ?"
-
-
-async def _select(source: StoreDatabase | Transaction, condition: str, *values: object) -> list[Reply]:
-    rows = await source.read(f"SELECT record FROM replies {condition}", *values)
-    return [msgspec.json.decode(record, type=Reply) for (record,) in rows]
 
 
 class Inbox:
@@ -113,7 +103,7 @@ class Inbox:
 
     async def find(self, reply_id: int) -> Reply | None:
         """Read a reply from disk, even a settled one. Return None if there is none."""
-        return next(iter(await _select(self._database, "WHERE id = ?", reply_id)), None)
+        return await _find(self._database, reply_id)
 
     async def latest(self) -> Reply | None:
         """Return the newest reply of any chat, or None if there is none."""
@@ -137,7 +127,7 @@ class Inbox:
     async def delete(self, reply_id: int) -> None:
         """Record that a reply's message was deleted, and take its words back."""
         async with self._database.transaction() as transaction:
-            for reply in await _select(transaction, "WHERE id = ?", reply_id):
+            if reply := await _find(transaction, reply_id):
                 await self._take_back(transaction, reply, rules.erase_deleted(reply, self._now()))
 
     async def edit(self, reply_id: int, text: str, at: float) -> None:
@@ -163,12 +153,12 @@ class Inbox:
         later = await _select(transaction, "WHERE chat_id = ? AND id > ?", before.chat_id, before.id)
         holders = [before, *(reply for reply in later if rules.begins_with_quote(reply, before.text))]
         first_ids = {reply.attempt.sent_with or reply.id for reply in holders if reply.attempt.at}
-        firsts = [first for each in first_ids for first in await _select(transaction, "WHERE id = ?", each)]
+        firsts = [first for each in first_ids if (first := await _find(transaction, each))]
         await self._take_backs.take_back_batches(transaction, before.chat_id, firsts)
         await self.save(transaction, after, before)
-        for first in await _select(transaction, "WHERE id = ?", before.attempt.sent_with or before.id):
-            if first.attempt.joined_text and not (first.is_open or expects_receipt(first, self._now())):
-                await self.save(transaction, first.with_attempt(joined_text=""), first)
+        first = await _find(transaction, before.attempt.sent_with or before.id)
+        if first and first.attempt.joined_text and not (first.is_open or expects_receipt(first, self._now())):
+            await self.save(transaction, first.with_attempt(joined_text=""), first)
 
     async def unquote_notes(self, transaction: Transaction) -> None:
         """Take changed replies' words out of the notes and transcripts in which earlier releases kept them."""
@@ -180,9 +170,8 @@ class Inbox:
             note = note_for(reply)
             if note and await self._outbox.has_item(transaction, reply.chat_id, note.key):
                 await self._outbox.put(transaction, reply.chat_id, [note])
-            await self._take_back(
-                transaction, reply, reply.with_content(voice=None) if reply.content.is_withdrawn else reply
-            )
+            after = reply.with_content(voice=None) if reply.content.is_withdrawn else reply
+            await self._take_back(transaction, reply, after)
 
     async def receipts(self, chat_id: str) -> set[str]:
         """Return the ids of the chat's prompts that already prove a reply's delivery."""
@@ -197,7 +186,7 @@ class Inbox:
     async def change(self, reply_id: int, change: Callable[[Reply], Reply]) -> Reply | None:
         """Apply a transition to a reply's latest state. Return the result, or None if nothing changed."""
         async with self._database.transaction() as transaction:
-            before = self.get(reply_id) or next(iter(await _select(transaction, "WHERE id = ?", reply_id)), None)
+            before = self.get(reply_id) or await _find(transaction, reply_id)
             if before is None or (after := change(before)) == before:
                 return None
             await self.save(transaction, after, before)
@@ -248,3 +237,12 @@ class Inbox:
             self._changed(reply.chat_id)
 
         transaction.on_commit.append(remember)
+
+
+async def _select(source: StoreDatabase | Transaction, condition: str, *values: object) -> list[Reply]:
+    rows = await source.read(f"SELECT record FROM replies {condition}", *values)
+    return [msgspec.json.decode(record, type=Reply) for (record,) in rows]
+
+
+async def _find(source: StoreDatabase | Transaction, reply_id: int) -> Reply | None:
+    return next(iter(await _select(source, "WHERE id = ?", reply_id)), None)

@@ -16,8 +16,14 @@ from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip
 from bridge.daemon.mirror.posts import Item, Post, StoredItem, hash_post, is_overfull, retired
 from bridge.daemon.replies.notes import HIDDEN_PROMPT, HIDDEN_REPLY, replace_titles
-from bridge.daemon.store.bindings import Bindings
-from bridge.daemon.store.database import PROMPT_TAKEN_BACK, REPLIES_TAKEN_BACK, Facts, StoreDatabase, Transaction
+from bridge.daemon.store.database import (
+    PROMPT_TAKEN_BACK,
+    REPLIES_TAKEN_BACK,
+    Bindings,
+    Facts,
+    StoreDatabase,
+    Transaction,
+)
 from bridge.daemon.wording import hash_message
 
 MAX_PACKED_POSTS = 200

@@ -14,11 +14,11 @@ from bridge.daemon.mirror.binding import Binding, Plan, apply_thread_event, foll
 from bridge.daemon.mirror.posts import Item
 from bridge.daemon.replies import states
 from bridge.daemon.replies.notes import is_taken_back
-from bridge.daemon.store.bindings import Bindings
 from bridge.daemon.store.database import (
     FIRST_START,
     HAS_UNQUOTED_NOTES,
     STORE_ID,
+    Bindings,
     Facts,
     StoreDatabase,
     Transaction,
@@ -28,71 +28,10 @@ from bridge.daemon.store.inbox import Inbox
 from bridge.daemon.store.outbox import Outbox
 from bridge.daemon.store.take_backs import TakeBacks
 
-# --- Forgets old replies and posts, so that the store grows with the number of chats and not with all that they say.
-
+# Pruning makes the store grow with the number of chats, and not with all that they say.
 KEEP_SECONDS = 30 * 24 * 3600
 KEPT_TURNS = 2  # as far back as a chat's bubbles are watched for changes
 _DISCORD_EPOCH = 1_420_070_400
-
-
-def first_id_kept(now: float) -> int:
-    """Return the lowest message id that is too recent to prune. Discord's ids begin with the time."""
-    return int((now - KEEP_SECONDS - _DISCORD_EPOCH) * 1000) << 22
-
-
-async def prune_replies(transaction: Transaction, now: float) -> None:
-    """Forget old replies. The receipt of one that was taken back stays, or a new thread would show it as a prompt."""
-    old = "id < ? AND json_extract(record, '$.state') NOT IN ('queued', 'sending', 'unconfirmed', 'continuing')"
-    first_of_batch = "coalesce(nullif(json_extract(record, '$.attempt.sent_with'), 0), id)"
-    taken_back = (
-        "json_extract(record, '$.content.is_withdrawn') "
-        "OR json_extract(record, '$.content.late_edit') NOT NULL "
-        "OR json_extract(record, '$.content.text') = ''"
-    )
-    kept = f"receipt NOT NULL AND id IN (SELECT {first_of_batch} FROM replies WHERE {taken_back})"
-    emptied = "json_set(record, '$.content.text', '', '$.attempt.joined_text', '', '$.content.late_edit', NULL)"
-    await transaction.write(f"UPDATE replies SET record = {emptied} WHERE {old} AND {kept}", first_id_kept(now))
-    await transaction.write(f"DELETE FROM replies WHERE {old} AND NOT ({kept})", first_id_kept(now))
-
-
-async def prune_posts(transaction: Transaction, binding: Binding, now: float) -> Binding:
-    """Forget a chat's old posts. Return its binding with the floor raised, so that none is ever posted again."""
-    chat_id = binding.chat_id
-    prompts = await transaction.read(
-        "SELECT position FROM items WHERE chat_id = ? AND key GLOB 'prompt:*' AND NOT is_gone "
-        "ORDER BY position DESC LIMIT ?", chat_id, KEPT_TURNS + 1,
-    )  # fmt: skip
-    if len(prompts) <= KEPT_TURNS:
-        return binding
-    floor = prompts[KEPT_TURNS - 1][0]
-    # Everything from the first post that is still needed, and from the start of any message that it shares.
-    ((first, message_id),) = await transaction.read(
-        "SELECT min(id), message_id FROM posts LEFT JOIN items ON items.chat_id = posts.chat_id AND key = item "
-        "WHERE posts.chat_id = ? AND (message_id >= ? OR posts.digest != shown OR attempt NOT NULL "
-        "OR (position >= ? AND NOT is_gone))", chat_id, first_id_kept(now), floor,
-    )  # fmt: skip
-    if first is None:
-        return binding
-    sql = "SELECT min(id) FROM posts WHERE chat_id = ? AND (id = ? OR message_id = ?)"
-    ((first,),) = await transaction.read(sql, chat_id, first, message_id)
-    ((floor,),) = await transaction.read(
-        "SELECT min(?, coalesce(min(position), ?)) FROM items WHERE chat_id = ? AND NOT is_gone "
-        "AND key IN (SELECT item FROM posts WHERE chat_id = ? AND id >= ?)", floor, floor, chat_id, chat_id, first,
-    )  # fmt: skip
-    # A post with buttons stays, since they must be taken away one day.
-    await transaction.write(
-        "DELETE FROM posts WHERE chat_id = ? AND id < ? AND NOT coalesce(json_array_length(record, '$.buttons'), 0)",
-        chat_id, first,
-    )  # fmt: skip
-    await transaction.write(
-        "DELETE FROM items WHERE chat_id = ? AND (position IS NULL OR position < ? OR is_gone) "
-        "AND key NOT IN (SELECT item FROM posts WHERE chat_id = ?)", chat_id, floor, chat_id,
-    )  # fmt: skip
-    position = replace(binding.mirror.position, floor=max(binding.mirror.position.floor, floor))
-    return replace(binding, mirror=replace(binding.mirror, position=position))
-
-
-# --- The store's tables as one object, and the changes that span several of them.
 
 ARCHIVED = "This chat was archived in Cursor while this waited. Write it again if you still want it."
 
@@ -163,17 +102,6 @@ class Store:
         continuing = (reply for reply in self.inbox.open() if reply.state == "continuing")
         return any(self.take_backs.launching.values()) or any(map(is_taken_back, continuing))
 
-    async def prune_replies(self) -> None:
-        """Forget the settled replies that are older than a month."""
-        async with self._database.transaction() as transaction:
-            await prune_replies(transaction, self._now())
-
-    async def prune_posts(self, chat_id: str) -> None:
-        """Forget a chat's old posts. Never call it while a plan is being made, which would put the floor back."""
-        async with self._database.transaction() as transaction:
-            binding = await prune_posts(transaction, self.bindings[chat_id], self._now())
-            await self.bindings.save(transaction, binding)
-
     async def unbind(self, chat_id: str) -> None:
         """Record that a chat's thread was deleted: fail its open replies, and forget its posts."""
         async with self._database.transaction() as transaction:
@@ -182,6 +110,31 @@ class Store:
             has_prompted = await self.outbox.has_unsent_prompt(transaction, chat_id)
             await self.outbox.forget(transaction, chat_id)
             await self.bindings.save(transaction, without_thread(self.bindings[chat_id], has_prompted))
+
+    async def prune_replies(self) -> None:
+        """Forget the settled replies that are older than a month.
+
+        The receipt of one that was taken back stays, or a new thread would show it as a prompt.
+        """
+        old = "id < ? AND json_extract(record, '$.state') NOT IN ('queued', 'sending', 'unconfirmed', 'continuing')"
+        first_of_batch = "coalesce(nullif(json_extract(record, '$.attempt.sent_with'), 0), id)"
+        taken_back = (
+            "json_extract(record, '$.content.is_withdrawn') "
+            "OR json_extract(record, '$.content.late_edit') NOT NULL "
+            "OR json_extract(record, '$.content.text') = ''"
+        )
+        kept = f"receipt NOT NULL AND id IN (SELECT {first_of_batch} FROM replies WHERE {taken_back})"
+        emptied = "json_set(record, '$.content.text', '', '$.attempt.joined_text', '', '$.content.late_edit', NULL)"
+        first_id = _find_first_id_kept(self._now())
+        async with self._database.transaction() as transaction:
+            await transaction.write(f"UPDATE replies SET record = {emptied} WHERE {old} AND {kept}", first_id)
+            await transaction.write(f"DELETE FROM replies WHERE {old} AND NOT ({kept})", first_id)
+
+    async def prune_posts(self, chat_id: str) -> None:
+        """Forget a chat's old posts. Never call it while a plan is being made, which would put the floor back."""
+        async with self._database.transaction() as transaction:
+            binding = await _prune_posts(transaction, self.bindings[chat_id], self._now())
+            await self.bindings.save(transaction, binding)
 
 
 @asynccontextmanager
@@ -205,3 +158,45 @@ async def open_store(path: Path, now: Callable[[], float] = time.time, owner_id:
         yield store
     finally:
         await database.close()
+
+
+def _find_first_id_kept(now: float) -> int:
+    """Return the lowest message id that is too recent to prune. Discord's ids begin with the time."""
+    return int((now - KEEP_SECONDS - _DISCORD_EPOCH) * 1000) << 22
+
+
+async def _prune_posts(transaction: Transaction, binding: Binding, now: float) -> Binding:
+    """Forget a chat's old posts. Return its binding with the floor raised, so that none is ever posted again."""
+    chat_id = binding.chat_id
+    prompts = await transaction.read(
+        "SELECT position FROM items WHERE chat_id = ? AND key GLOB 'prompt:*' AND NOT is_gone "
+        "ORDER BY position DESC LIMIT ?", chat_id, KEPT_TURNS + 1,
+    )  # fmt: skip
+    if len(prompts) <= KEPT_TURNS:
+        return binding
+    floor = prompts[KEPT_TURNS - 1][0]
+    # Everything from the first post that is still needed, and from the start of any message that it shares.
+    ((first, message_id),) = await transaction.read(
+        "SELECT min(id), message_id FROM posts LEFT JOIN items ON items.chat_id = posts.chat_id AND key = item "
+        "WHERE posts.chat_id = ? AND (message_id >= ? OR posts.digest != shown OR attempt NOT NULL "
+        "OR (position >= ? AND NOT is_gone))", chat_id, _find_first_id_kept(now), floor,
+    )  # fmt: skip
+    if first is None:
+        return binding
+    sql = "SELECT min(id) FROM posts WHERE chat_id = ? AND (id = ? OR message_id = ?)"
+    ((first,),) = await transaction.read(sql, chat_id, first, message_id)
+    ((floor,),) = await transaction.read(
+        "SELECT min(?, coalesce(min(position), ?)) FROM items WHERE chat_id = ? AND NOT is_gone "
+        "AND key IN (SELECT item FROM posts WHERE chat_id = ? AND id >= ?)", floor, floor, chat_id, chat_id, first,
+    )  # fmt: skip
+    # A post with buttons stays, since they must be taken away one day.
+    await transaction.write(
+        "DELETE FROM posts WHERE chat_id = ? AND id < ? AND NOT coalesce(json_array_length(record, '$.buttons'), 0)",
+        chat_id, first,
+    )  # fmt: skip
+    await transaction.write(
+        "DELETE FROM items WHERE chat_id = ? AND (position IS NULL OR position < ? OR is_gone) "
+        "AND key NOT IN (SELECT item FROM posts WHERE chat_id = ?)", chat_id, floor, chat_id,
+    )  # fmt: skip
+    position = replace(binding.mirror.position, floor=max(binding.mirror.position.floor, floor))
+    return replace(binding, mirror=replace(binding.mirror, position=position))

@@ -13,13 +13,13 @@ from bridge.base.model import ChatHead
 from bridge.daemon.mirror.binding import Binding, thread_title
 from bridge.daemon.replies.notes import CONTINUED_SUFFIX, TakenBack, hash_title, identify_prompt, make_title_key
 from bridge.daemon.replies.states import Reply
-from bridge.daemon.store.bindings import Bindings
 from bridge.daemon.store.database import (
     HANDOVERS,
     ORIGINS,
     PROMPT_TAKEN_BACK,
     REPLIES_TAKEN_BACK,
     TITLE_TAKEN_BACK,
+    Bindings,
     Facts,
     StoreDatabase,
     Transaction,

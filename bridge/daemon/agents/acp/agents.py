@@ -1,26 +1,18 @@
-"""Every headless chat, and its agent's process, which is started on demand and ended when idle."""
+"""Runs the agents of headless chats: a process for each chat that needs one, started on demand and ended when idle."""
 
 import asyncio
 import os
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from functools import partial
 from itertools import filterfalse
-from pathlib import Path
-from typing import TypeVar
 
 from bridge.base import paths
-from bridge.base.live import Choice
-from bridge.base.model import Bubble, ChatHead
-from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentError, AgentProcess
 from bridge.daemon.agents.acp.program import find_command, make_environment
 from bridge.daemon.agents.acp.session import LiveSession
-from bridge.daemon.agents.acp.transcripts import BubbleRow, Transcripts
+from bridge.daemon.agents.acp.transcripts import CUT_OFF, ChatLibrary
 from bridge.daemon.mirror.markdown import inline_code
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.project.checkpoints import Checkpoints
@@ -30,107 +22,6 @@ from bridge.daemon.timings import Timings
 from bridge.daemon.wording import counted
 from bridge.daemon.workers import Clock
 from bridge.errors import BridgeError
-
-# --- Loads and saves the headless chats. A thread is shown only what has been saved.
-
-T = TypeVar("T")
-
-CUT_OFF = "The bridge was stopped during this turn, and the agent with it. Write here to go on."
-
-
-@dataclass(frozen=True, slots=True)
-class SavedChat:
-    """A chat as it is on disk: its record, and its bubbles from position `start` on."""
-
-    record: HeadlessRecord
-    prompts: list[int]  # their positions
-    start: int
-    bubbles: list[Bubble]
-
-
-class ChatLibrary:
-    """Holds every headless chat in memory, and reads and writes their transcripts off the event loop."""
-
-    def __init__(self, path: Path, now: Callable[[], float]) -> None:
-        self._transcripts, self._now = Transcripts(path), now
-        self._thread = ThreadPoolExecutor(1, "transcripts")  # one, so that writes and reads keep their order
-        self._loading, self._is_loaded = asyncio.Lock(), False
-        self.chats: dict[str, HeadlessChat] = {}
-        self.offers: dict[str, list[Choice]] = {}
-        self.on_change: Callable[[str, bool], None] = lambda chat_id, is_text_only: None
-
-    async def load(self) -> None:
-        """Load the chats from disk, unless that is done. A turn that a crash has left running is ended as failed."""
-        async with self._loading:
-            if self._is_loaded:
-                return
-            records, self.offers = await self._run_in_thread(self._transcripts.load)
-            for chat_record in records:
-                chat = self.chats[chat_record.head.id] = self._make_chat(chat_record)
-                if chat_record.status == "running":
-                    start = (await self._run_in_thread(self._transcripts.list_prompts, chat.id))[-1] + 1
-                    chat.restore_turn(start, await self._run_in_thread(self._transcripts.read, chat.id, start, True))
-                    chat.end("failed", CUT_OFF)
-            self._is_loaded = True
-
-    def draft(self, head: ChatHead, profile: str) -> HeadlessChat:
-        """Return a new chat, which is neither listed nor saved until it is added to `chats`."""
-        return self._make_chat(HeadlessRecord(head, profile))
-
-    async def read(self, chat: HeadlessChat, start: int | None = None) -> SavedChat:
-        """Save a chat, and read it back from position `start` or its last prompt."""
-        is_unsaved = chat.is_unsaved
-        chat_record, rows = chat.take_unsaved()
-        try:
-            return await asyncio.shield(
-                self._run_in_thread(self._save_and_read, chat_record, rows if is_unsaved else None, start)
-            )
-        except Exception:
-            chat.restore_unsaved(rows)
-            raise
-
-    async def read_whole(self, chat: HeadlessChat) -> list[Bubble]:
-        """Save a chat, and return all its bubbles as a thread shows them."""
-        await self.read(chat)
-        return await self._run_in_thread(self._transcripts.read, chat.id, 0)
-
-    async def save_offers(self, offers: dict[str, list[Choice]]) -> None:
-        """Store the models and modes that an agent offers, if they have changed."""
-        if self.offers | offers != self.offers:
-            await self._run_in_thread(self._transcripts.save_offers, offers)
-            self.offers |= offers
-
-    def name_choice(self, setting: str, value: str) -> str:
-        """Return the name under which the agent offers a model or a mode."""
-        return next((choice.name for choice in self.offers.get(setting, ()) if choice.value == value), value)
-
-    async def close(self) -> None:
-        """Save the unsaved chats, and close the database."""
-        try:
-            for chat in [chat for chat in self.chats.values() if chat.is_unsaved]:
-                await self.read(chat)
-        finally:
-            await self._run_in_thread(self._transcripts.close)
-            self._thread.shutdown()
-
-    def _make_chat(self, chat_record: HeadlessRecord) -> HeadlessChat:
-        def changed(chat_id: str, is_text_only: bool) -> None:
-            self.on_change(chat_id, is_text_only)
-
-        return HeadlessChat(chat_record, self._now, changed, partial(self.name_choice, "model"))
-
-    def _run_in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
-
-    def _save_and_read(self, chat_record: HeadlessRecord, rows: list[BubbleRow] | None, start: int | None) -> SavedChat:
-        if rows is not None:
-            self._transcripts.save(chat_record, rows)
-        prompts = self._transcripts.list_prompts(chat_record.head.id)
-        start = min(prompts[-1], chat_record.length if start is None else start)
-        return SavedChat(chat_record, prompts, start, self._transcripts.read(chat_record.head.id, start))
-
-
-# --- The agents' processes: one for each chat that needs one, started on demand and ended when idle.
 
 TOO_MANY_AGENTS = (
     "`most_running` allows {agents} at once, and none has finished. Wait for one, stop one, or raise that limit."
@@ -230,6 +121,15 @@ class HeadlessAgents:
             raise
         return session
 
+    async def _launch(self, chat: HeadlessChat) -> LiveSession:
+        command, folder = find_command(self.settings.headless.command), chat.record.head.workspace or ""
+        environment = make_environment(self.settings) | {"CURSOR_CONVERSATION_ID": chat.id}
+        try:
+            process = await AgentProcess.start(command, folder, environment)
+        except OSError as error:
+            raise BridgeError(NOT_STARTED.format(cause=error.strerror)) from None
+        return LiveSession(chat, process, self._clock, self._timings, lambda: self._checkpoint_in_background(chat))
+
     async def take_checkpoint(self, chat: HeadlessChat) -> tuple[str, str]:
         """Save a chat's folder. Returns why that failed, and a remark on files newly left out. Either may be empty."""
         try:
@@ -290,12 +190,3 @@ class HeadlessAgents:
         return sorted(
             idle, key=lambda each: (self.sessions[each].has_background_work, self.sessions[each].last_activity_at)
         )
-
-    async def _launch(self, chat: HeadlessChat) -> LiveSession:
-        command, folder = find_command(self.settings.headless.command), chat.record.head.workspace or ""
-        environment = make_environment(self.settings) | {"CURSOR_CONVERSATION_ID": chat.id}
-        try:
-            process = await AgentProcess.start(command, folder, environment)
-        except OSError as error:
-            raise BridgeError(NOT_STARTED.format(cause=error.strerror)) from None
-        return LiveSession(chat, process, self._clock, self._timings, lambda: self._checkpoint_in_background(chat))

@@ -12,12 +12,22 @@ from bridge.cursor.excerpts import TEXT_LIMIT
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.cursor.tools import clip_call
 from bridge.cursor.watch.rows import KEPT_CHARS, limit_bubble, limit_head, limit_todos
-from bridge.daemon.agents.acp.content import decode_call, decode_todos, has_call_ended, is_todo_update, merge_update
-from bridge.daemon.agents.acp.makes import AgentMake, Json, is_watch, starts_background_command
+from bridge.daemon.agents.acp.content import (
+    AgentMake,
+    Json,
+    decode_call,
+    decode_todos,
+    has_call_ended,
+    is_todo_update,
+    is_watch,
+    merge_update,
+    starts_background_command,
+)
 from bridge.daemon.agents.acp.permissions import complete_request, is_side_request
-from bridge.daemon.agents.acp.transcripts import BubbleRow
 
 Ending = Literal["finished", "stopped", "failed"]
+BubbleRow = tuple[int, Bubble, Bubble]  # its position, as a thread shows it, and whole
+
 MAX_PROSE_LENGTH = 10 * TEXT_LIMIT  # characters of one bubble; what follows begins the next
 MIN_REPEAT_LENGTH = 40  # characters of a whole message that, sent twice running, is shown once
 _OWN_MESSAGE_ID = "\0"  # as the id of a message, which no chunk of the agent's then adds to
@@ -98,10 +108,8 @@ class HeadlessChat:
             for_thread = replace(bubble, text="") if position in self._hidden else _clip_for_thread(bubble)
             rows.append((position, for_thread, bubble))
         self._unsaved, self.is_unsaved = set(), False
-        chat_record = self.record
-        return replace(
-            chat_record, session_ids=list(chat_record.session_ids), settings=dict(chat_record.settings)
-        ), rows
+        copy = replace(self.record, session_ids=list(self.record.session_ids), settings=dict(self.record.settings))
+        return copy, rows
 
     def restore_unsaved(self, rows: list[BubbleRow]) -> None:
         """Mark rows from `take_unsaved` as unsaved again, after their write has failed."""

@@ -1,4 +1,4 @@
-"""Converts between ACP's values and ours: tool calls, to-dos, pictures, models and modes."""
+"""Reads what an agent sends, in the dialect of each make of agent: tool calls, to-dos, pictures, models and modes."""
 
 import base64
 import contextlib
@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import msgspec
 
@@ -19,12 +20,36 @@ from bridge.base.model import Todo, ToolStatus, ToolUse
 from bridge.cursor.decoding import first_string, record, records, string
 from bridge.cursor.excerpts import TEXT_LIMIT, shorten
 from bridge.cursor.tools import tool_use
-from bridge.daemon.agents.acp.makes import AgentMake, Json, has_failing_exit_code, name_mcp_tool
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.wording import ATTACHED, digest
 from bridge.errors import BridgeError
 
-# --- Decodes an agent's tool calls and to-dos into `ToolUse` and `Todo` values.
+Json = dict[str, Any]
+
+CURSOR_SIGN_IN = "Run `agent login` on that machine."
+OTHER_SIGN_IN = "Sign in with its own program on that machine."
+
+# Cursor reports a failure in a chunk of its own, and then ends the turn as if all were well.
+_CURSOR_FAILURE = re.compile(
+    r"""
+      \n\n(?:Error:\ \S|[^\n]*(?<![\w.])(?:(?:Non)?Retriable|ActionRequired|Connect)Error:\ ).*
+    | \s*(?:
+        Error:\ \[\w+\].*
+      | (?:Error:\ )?(?:(?:Non)?Retriable|ActionRequired|Connect)Error:\ .*
+      | (?:Upgrade\ your\ plan|Add\ a\ payment\ method|Please\ sign\ in|Check\ your\ settings)\ to\ continue\b.*
+      | Request\ blocked\b.*
+      | Something\ went\ wrong\ communicating\ with\ the\ server\b.*
+    )
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+# Where a call carries its command's exit code: Cursor and qwen, opencode, Codex, and the terminal extension.
+_EXIT_CODE_PATHS = (
+    ("rawOutput", "exitCode"),
+    ("rawOutput", "metadata", "exit"),
+    ("rawOutput", "exit_code"),
+    ("_meta", "terminal_exit", "exit_code"),
+)
 
 # ACP's kinds, by the names that Cursor's transcripts use.
 _TOOL_NAMES = {
@@ -37,6 +62,61 @@ _TOOL_NAMES = {
 }
 _NO_FILE = "-- /dev/null"  # Cursor leaves a patch's two heading lines in a new file's diff
 _FAILED_EDIT_KEYS = ("error", "rejected", "permissionDenied")  # keys of the output of an edit that was not made
+
+MAX_IMAGE_BYTES = 10 * 2**20  # a larger one is passed by its path alone
+IMAGE_RETENTION_SECONDS = 7 * 24 * 3600  # a picture that an agent has sent
+IMAGE_NOT_SAVED = "The agent sent a picture that cannot be shown ({cause})."
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_ATTACHED = re.compile(rf"^{re.escape(ATTACHED)}(.+)$", re.MULTILINE)
+
+MAX_NAMED_CHOICES = 12
+NONE_OFFERED = "This agent offers no {setting} to choose."
+NO_MATCH = "{count} of the agent's {setting}s match “{typed}”. Choose one of these: {names}."
+
+
+@dataclass(frozen=True, slots=True)
+class AgentMake:
+    """Which agent program this is (Cursor's, Claude, qwen or another), as far as its answer to `initialize` shows."""
+
+    name: str = ""  # in lower case. Cursor's agent gives none.
+    is_cursor: bool = False
+    sign_in: str = OTHER_SIGN_IN
+
+    @classmethod
+    def from_initialize(cls, hello: Json) -> Self:
+        """Read the make from the result of `initialize`."""
+        name, methods = string(record(hello.get("agentInfo")).get("name")).lower(), records(hello.get("authMethods"))
+        if "cursor" in name or any(method.get("id") == "cursor_login" for method in methods):
+            return cls(name, is_cursor=True, sign_in=CURSOR_SIGN_IN)
+        descriptions = (first_string(method, ("description", "name")) for method in methods)
+        ways = [shown(description, 150) for description in descriptions if description]
+        if not ways:
+            return cls(name)
+        return cls(name, sign_in=f"{OTHER_SIGN_IN} It offers: {'; '.join(ways[:3])}.")
+
+    @property
+    def may_be_cursor(self) -> bool:
+        """Whether to allow for Cursor's quirks: true for Cursor, and for any agent that gives no name."""
+        return self.is_cursor or not self.name
+
+    @property
+    def marks_end_of_own_turn(self) -> bool:
+        """Whether it signals the end of work that no prompt began. With other makes, only silence shows that."""
+        return "claude-agent-acp" in self.name or self.name == "qwen-code"
+
+    def is_failure_text(self, chunk: str) -> bool:
+        """Whether a turn has failed if this chunk of prose is its last."""
+        return self.may_be_cursor and bool(_CURSOR_FAILURE.fullmatch(chunk))
+
+
+def ends_own_turn(method: str, params: Json) -> bool:
+    """Whether a message is Claude's or qwen's sign that it has stopped working."""
+    update = record(params.get("update"))
+    is_claudes = update.get("sessionUpdate") == "usage_update" and "_claude/origin" in record(update.get("_meta"))
+    return is_claudes or method == "_qwencode/end_turn"
+
+
+# Tool calls and to-dos
 
 
 def merge_update(call: Json, update: Json) -> Json:
@@ -54,6 +134,26 @@ def is_todo_update(call: Json) -> bool:
     arguments = read_arguments(call)
     has_todos = isinstance(arguments.get("todos"), list) and not name_mcp_tool(call)
     return has_todos or arguments.get("_toolName") == "updateTodos"
+
+
+def is_watch(call: Json) -> bool:
+    """Whether this is the call with which Cursor keeps a prompt open while a background shell runs."""
+    return string(call.get("title")).startswith("Watching: ")
+
+
+def starts_background_command(call: Json) -> bool:
+    """Whether a call of Claude's or qwen's leaves a command running, whose end will wake the agent."""
+    arguments = record(call.get("rawInput"))
+    return bool(arguments.get("run_in_background") or arguments.get("is_background"))
+
+
+def name_mcp_tool(call: Json) -> str:
+    """Return `server: tool` for a call that Claude or qwen marks as one to an MCP server, or else nothing."""
+    meta = record(call.get("_meta"))
+    for name in (meta.get("toolName"), record(meta.get("claudeCode")).get("toolName"), call.get("name")):
+        if string(name).startswith("mcp__"):
+            return string(name).removeprefix("mcp__").replace("__", ": ", 1)
+    return ""
 
 
 def decode_call(call_id: str, call: Json, make: AgentMake) -> tuple[ToolUse, ...]:
@@ -129,16 +229,28 @@ def list_diffs(call: Json) -> list[tuple[str, str, str]]:
 def _find_call_status(call: Json, make: AgentMake) -> ToolStatus:
     if not has_call_ended(call):
         return "running"
-    if call["status"] == "failed" or has_failing_exit_code(call):
+    if call["status"] == "failed" or _has_failing_exit_code(call):
         return "error"
-    if call.get("kind") in ("edit", "delete") and any(
-        record(call.get("rawOutput")).get(key) for key in _FAILED_EDIT_KEYS
-    ):
+    output = record(call.get("rawOutput"))
+    if call.get("kind") in ("edit", "delete") and any(map(output.get, _FAILED_EDIT_KEYS)):
         return "error"
     # Cursor's calls never fail. An edit that a hook has blocked ends with nothing to show.
     if call.get("kind") == "edit" and make.may_be_cursor and not (call.get("content") or call.get("rawOutput")):
         return "cancelled"
     return "completed"
+
+
+def _has_failing_exit_code(call: Json) -> bool:
+    """Whether a call's command has exited with another code than 0."""
+    if record(record(call.get("rawOutput")).get("metadata")).get("exit", 0) is None:  # opencode has killed it
+        return True
+    for *parents, key in _EXIT_CODE_PATHS:
+        holder = call
+        for parent in parents:
+            holder = record(holder.get(parent))
+        if holder.get(key) not in (None, 0, "0"):
+            return True
+    return False
 
 
 def _find_call_output(call: Json) -> str:
@@ -166,13 +278,7 @@ def decode_todos(entries: list[Json]) -> tuple[Todo, ...]:
     return tuple(todo for todo in todos if todo.text)
 
 
-# --- Pictures as ACP's content blocks: those that come with a prompt, and those that an agent sends.
-
-MAX_IMAGE_BYTES = 10 * 2**20  # a larger one is passed by its path alone
-IMAGE_RETENTION_SECONDS = 7 * 24 * 3600  # a picture that an agent has sent
-IMAGE_NOT_SAVED = "The agent sent a picture that cannot be shown ({cause})."
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_ATTACHED = re.compile(rf"^{re.escape(ATTACHED)}(.+)$", re.MULTILINE)
+# Pictures
 
 
 def list_images(text: str, attachments: Path) -> list[Json]:
@@ -206,11 +312,7 @@ def save_image(block: Json, workspace: str) -> Path:
     return path
 
 
-# --- The models and modes that an agent offers, and the request that chooses one.
-
-MAX_NAMED_CHOICES = 12
-NONE_OFFERED = "This agent offers no {setting} to choose."
-NO_MATCH = "{count} of the agent's {setting}s match “{typed}”. Choose one of these: {names}."
+# Models and modes
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,14 +11,15 @@ from bridge.cursor.context.changes import hunks
 from bridge.cursor.decoding import ANYTHING, as_text, decode, first_string, record, records, string
 from bridge.cursor.excerpts import TEXT_LIMIT
 from bridge.daemon.agents.acp.content import (
+    Json,
     find_command,
     list_diffs,
     list_paths,
     list_texts,
     merge_update,
+    name_mcp_tool,
     read_arguments,
 )
-from bridge.daemon.agents.acp.makes import Json, name_mcp_tool
 
 MAX_FILE_BYTES = 2_000_000  # of a file that is compared
 MAX_DETAIL_LENGTH = 200  # characters of a text that reads as a remark, and needs no code block

@@ -9,12 +9,10 @@ from dataclasses import dataclass, field, replace
 from bridge.base.model import Ask, Option, Question, Response
 from bridge.cursor.decoding import array, first_string, record, records, string
 from bridge.daemon.agents.acp.chat import HeadlessChat
-from bridge.daemon.agents.acp.makes import Json
+from bridge.daemon.agents.acp.content import Json
 from bridge.daemon.agents.acp.permissions import describe_permission, limit_ask
 from bridge.daemon.protocols import Answer, Choose, Decision, Reject
 from bridge.errors import BridgeError
-
-# --- Each kind of request that an agent makes of the user: how it is shown, and how its answer is encoded.
 
 PERMISSION, ELICITATION = "session/request_permission", "elicitation/create"
 CURSOR_QUESTION, CURSOR_PLAN = "cursor/ask_question", "cursor/create_plan"
@@ -27,6 +25,8 @@ ANSWER_REQUIRED = "“{prompt}” needs an answer."
 BAD_VALUE = "The answer to “{prompt}” must be {rule}."
 
 _YES_AND_NO = Option("Yes", "allow_once"), Option("No", "reject_once")
+
+NOT_OPEN = "The agent is no longer waiting for that."
 
 
 def encode_cancellation(method: str) -> Json:
@@ -60,15 +60,15 @@ def decode_request(method: str, params: Json, call: Json, workspace: str) -> Age
     if method == ELICITATION:
         return Elicitation(params)
     if method == CURSOR_QUESTION:
-        return CursorQuestions(params)
+        return _CursorQuestions(params)
     if method == CURSOR_PLAN:
-        return CursorPlan(params)
+        return _CursorPlan(params)
     if record(record(params.get("toolCall")).get("_meta")).get("qwenQuestions"):
-        return QwenQuestions(params)
-    return PermissionRequest(params, describe_permission(params, call, workspace))
+        return _QwenQuestions(params)
+    return _PermissionRequest(params, describe_permission(params, call, workspace))
 
 
-class PermissionRequest(AgentRequest):
+class _PermissionRequest(AgentRequest):
     """A request to run a call or to carry out a plan, with the agent's own options."""
 
     def __init__(self, params: Json, ask: Ask) -> None:
@@ -78,7 +78,7 @@ class PermissionRequest(AgentRequest):
         return {"outcome": {"outcome": "selected", "optionId": self._options[index].get("optionId")}}
 
 
-class QwenQuestions(AgentRequest):
+class _QwenQuestions(AgentRequest):
     """qwen asks its questions as a request for permission, and wants the answers beside the outcome."""
 
     def __init__(self, params: Json) -> None:
@@ -99,7 +99,7 @@ class QwenQuestions(AgentRequest):
 
     def encode_answers(self, responses: Sequence[Response]) -> Json:
         answers = {
-            str(number): format_response(question, response)
+            str(number): _format_response(question, response)
             for number, (question, response) in enumerate(zip(self.ask.questions, responses, strict=True))
         }
         return {"outcome": {"outcome": "selected", "optionId": self._option_ids.get("allow_once")}, "answers": answers}
@@ -108,7 +108,7 @@ class QwenQuestions(AgentRequest):
         return {"outcome": {"outcome": "selected", "optionId": self._option_ids.get("reject_once")}}
 
 
-class CursorQuestions(AgentRequest):
+class _CursorQuestions(AgentRequest):
     """Cursor's `cursor/ask_question`, which takes only the options that it offers."""
 
     def __init__(self, params: Json) -> None:
@@ -135,7 +135,7 @@ class CursorQuestions(AgentRequest):
         return {"outcome": {"outcome": "skipped", "reason": "The user chose none of the options."}}
 
 
-class CursorPlan(AgentRequest):
+class _CursorPlan(AgentRequest):
     """Cursor's `cursor/create_plan`. Accepting it only ends the turn."""
 
     def __init__(self, params: Json) -> None:
@@ -146,6 +146,9 @@ class CursorPlan(AgentRequest):
         if self.ask.options[index].rejects:
             return {"outcome": {"outcome": "rejected", "reason": PLAN_REJECTED}}
         return {"outcome": {"outcome": "accepted"}}
+
+
+# Forms
 
 
 @dataclass(frozen=True, slots=True)
@@ -274,24 +277,6 @@ def _check_range(value: float, schema: Json, min_key: str, max_key: str, questio
         raise BridgeError(BAD_VALUE.format(prompt=question.prompt, rule=f"at most {maximum}{unit}"))
 
 
-def check_responses(questions: Sequence[Question], responses: Sequence[Response]) -> None:
-    """Raise a BridgeError unless the responses fit the questions, and answer at least one and all that need it."""
-    if not questions or len(questions) != len(responses):
-        raise BridgeError(NOT_OFFERED)
-    is_all_empty = not any(response.picks or response.text for response in responses)
-    for question, response in zip(questions, responses, strict=True):
-        is_offered = all(0 <= index < len(question.options) for index in response.picks)
-        if not is_offered or (response.text and not question.takes_text):
-            raise BridgeError(NOT_OFFERED)
-        if is_all_empty or not (response.picks or response.text or question.is_optional):
-            raise BridgeError(ANSWER_REQUIRED.format(prompt=question.prompt))
-
-
-def format_response(question: Question, response: Response) -> str:
-    """Return a response as text: the labels of its options, and then the user's own words."""
-    return ", ".join(filter(None, [*(question.options[index] for index in response.picks), response.text]))
-
-
 class NoCheckpoint(AgentRequest):
     """The bridge's own question, before a turn whose folder it could not save."""
 
@@ -318,9 +303,7 @@ class NoCheckpoint(AgentRequest):
         return {"place": index}
 
 
-# --- The requests that an agent has open. Each stays open until it is answered or cancelled: there is no default.
-
-NOT_OPEN = "The agent is no longer waiting for that."
+# The open requests
 
 
 @dataclass(slots=True, eq=False)
@@ -375,10 +358,9 @@ class OpenRequests:
             return Settlement(request.encode_rejection(), replace(ask, was_rejected=True))
         if isinstance(decision, Answer):
             check_responses(ask.questions, decision.responses)
-            answer = "; ".join(filter(None, map(format_response, ask.questions, decision.responses)))
-            return Settlement(
-                request.encode_answers(decision.responses), replace(ask, was_accepted=True, answer=answer)
-            )
+            answer = "; ".join(filter(None, map(_format_response, ask.questions, decision.responses)))
+            settled = replace(ask, was_accepted=True, answer=answer)
+            return Settlement(request.encode_answers(decision.responses), settled)
         index = decision.place if isinstance(decision, Choose) else ask.find_only("allow_once")
         if index is None or not 0 <= index < len(ask.options):
             raise BridgeError(NOT_OFFERED)
@@ -390,7 +372,7 @@ class OpenRequests:
     async def settle(self, settlement: Settlement) -> None:
         """Close the shown request with a settlement fresh from `prepare`, and wait until its result has been sent."""
         first = self._queue[0]
-        if isinstance(first.request, CursorPlan):
+        if isinstance(first.request, _CursorPlan):
             self.was_plan_accepted = settlement.ask.was_accepted
         self._close(first, settlement)
         self._show_next()
@@ -414,3 +396,21 @@ class OpenRequests:
             self._chat.close_ask(settlement.ask if settlement else replace(pending.ask, is_open=False))
         if not pending.result.done():
             pending.result.set_result(settlement.result if settlement else None)
+
+
+def check_responses(questions: Sequence[Question], responses: Sequence[Response]) -> None:
+    """Raise a BridgeError unless the responses fit the questions, and answer at least one and all that need it."""
+    if not questions or len(questions) != len(responses):
+        raise BridgeError(NOT_OFFERED)
+    is_all_empty = not any(response.picks or response.text for response in responses)
+    for question, response in zip(questions, responses, strict=True):
+        is_offered = all(0 <= index < len(question.options) for index in response.picks)
+        if not is_offered or (response.text and not question.takes_text):
+            raise BridgeError(NOT_OFFERED)
+        if is_all_empty or not (response.picks or response.text or question.is_optional):
+            raise BridgeError(ANSWER_REQUIRED.format(prompt=question.prompt))
+
+
+def _format_response(question: Question, response: Response) -> str:
+    """Return a response as text: the labels of its options, and then the user's own words."""
+    return ", ".join(filter(None, [*(question.options[index] for index in response.picks), response.text]))

@@ -9,8 +9,16 @@ from bridge.base.live import Choice, Setting
 from bridge.cursor.decoding import record, records, string
 from bridge.daemon.agents.acp import requests
 from bridge.daemon.agents.acp.chat import Ending, HeadlessChat
-from bridge.daemon.agents.acp.content import SettingOffer, match_choice, read_offers, save_image
-from bridge.daemon.agents.acp.makes import AgentMake, Json, ends_own_turn, is_watch
+from bridge.daemon.agents.acp.content import (
+    AgentMake,
+    Json,
+    SettingOffer,
+    ends_own_turn,
+    is_watch,
+    match_choice,
+    read_offers,
+    save_image,
+)
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentConnection, AgentError, AgentProcess
 from bridge.daemon.agents.acp.requests import OpenRequests
 from bridge.daemon.timings import Timings
@@ -141,9 +149,8 @@ class LiveSession:
         """Return the loaded session, or None if a new one has to take its place."""
         self._connection.process.is_replaying = True
         try:
-            return await self._request_with_retry(
-                "session/load", {"sessionId": self._chat.record.session_ids[-1], **params}
-            )
+            session_id = self._chat.record.session_ids[-1]
+            return await self._request_with_retry("session/load", {"sessionId": session_id, **params})
         except AgentError as error:
             would_new_one_fail = error.code in (None, AUTH_REQUIRED) or error.is_offline
             if would_new_one_fail or not (is_last_try or error.code in NO_SUCH_SESSION):

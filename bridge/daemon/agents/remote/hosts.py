@@ -15,7 +15,7 @@ from bridge.daemon.agents.remote.connection import (
     normalize_host_name,
 )
 from bridge.daemon.agents.remote.host import DaemonAccess, HookHandler, Host
-from bridge.daemon.settings.schema import HostSettings
+from bridge.daemon.settings import HostSettings
 from bridge.daemon.status.problems import Problem
 from bridge.daemon.workers import Clock
 
@@ -24,9 +24,8 @@ RECHECK_TIMEOUT = 2.0  # for which a report waits to be up to date
 NOT_ADDED = "This chat's project is on a remote host that the bridge has not been given; run `{install}`."
 NO_HOST = "This chat's project is in a kind of remote place that the bridge cannot reach."
 
-FileUploader = Callable[
-    [str, bytes], Awaitable[str]
-]  # takes a file's name and content to a host, and gives its path there
+# Takes a file's name and content to a host, and returns its path there.
+FileUploader = Callable[[str, bytes], Awaitable[str]]
 
 
 class Hosts:

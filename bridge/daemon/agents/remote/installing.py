@@ -53,8 +53,9 @@ class HostHooks:
     config: dict[str, Any]
 
     @classmethod
-    async def fetch(cls, connection: HostConnection, paths: HostPaths) -> Self:
-        """Read and parse the host's hooks.json. Raises HostError if it cannot be used."""
+    async def fetch(cls, connection: HostConnection, paths: HostPaths | None = None) -> Self:
+        """Read the host's hooks.json, asking for `paths` if none are given. Raises HostError if it is unusable."""
+        paths = paths or await connection.call("describe", HostPaths)
         encoded = await connection.call("read_hooks", str)
         if len(encoded) > 2 * HOOKS_FILE_LIMIT:
             raise connection.give_up(GARBAGE)
@@ -71,10 +72,6 @@ class HostHooks:
     def has_steering(self) -> bool:
         """Whether the steering hook is installed."""
         return hook.STEER in map(_find_host_role, self._list_ours("preToolUse"))
-
-    def list_wanted(self, steering: bool) -> dict[str, dict[str, Any]]:
-        """Return the entry that the host should have for each event."""
-        return config_file.list_entries(steering, self._format_command)
 
     def find_fault(self, name: str) -> str | None:
         """Say what keeps the hooks from carrying replies, or from steering if that is installed."""
@@ -97,21 +94,20 @@ class HostHooks:
         role = hook.REPORT
         if event == "preToolUse":
             role = hook.STEER if self.has_steering else hook.LOG_CALL
-        wanted = {"command": self._format_command(role), **(config_file.EVENTS | config_file.TOOL_EVENTS)[event]}
+        wanted = {"command": self.format_command(role), **(config_file.EVENTS | config_file.TOOL_EVENTS)[event]}
         same = [entry for entry in self._list_ours(event) if entry["command"] == wanted["command"]]
         return any(config_file.has_options(entry, wanted) for entry in same)
 
     async def update(self, connection: HostConnection, wanted: dict[str, dict[str, Any]]) -> bool:
         """Make these our only entries. Returns whether that changed anything."""
-        return await self._save(connection, config_file.merge_entries(self.config, wanted, _is_relayed_entry))
+        return await self._save(connection, config_file.merge_entries(self.config, wanted, _find_host_role))
 
     async def upgrade(self, connection: HostConnection) -> None:
         """Bring the entries of an earlier release up to date, if there are any."""
         ours = [entry for event in self.config.get("hooks", {}) for entry in self._list_ours(event)]
         if any(OLD_LAUNCHER_FILE in entry["command"] for entry in ours):
-            await self._save(
-                connection, config_file.upgrade_entries(self.config, _find_host_role, self._format_command)
-            )
+            upgraded = config_file.upgrade_entries(self.config, _find_host_role, self.format_command)
+            await self._save(connection, upgraded)
 
     async def _save(self, connection: HostConnection, config: dict[str, Any]) -> bool:
         """Write `config` to the host if it differs from what was fetched, and return whether it did."""
@@ -122,9 +118,9 @@ class HostHooks:
         return True
 
     def _list_ours(self, event: str) -> list[dict[str, Any]]:
-        return list(filter(_is_relayed_entry, self.config.get("hooks", {}).get(event, [])))
+        return list(filter(_find_host_role, self.config.get("hooks", {}).get(event, [])))
 
-    def _format_command(self, role: str) -> str:
+    def format_command(self, role: str) -> str:
         """Return the command for a role.
 
         It is guarded: Python exits with 2 if its script is gone, which blocks prompts.
@@ -151,10 +147,6 @@ def _find_host_role(entry: object) -> str | None:
     return config_file.OLD_ROLES.get(role, role)
 
 
-def _is_relayed_entry(entry: object) -> bool:
-    return _find_host_role(entry) is not None
-
-
 async def put_hook_files(connection: HostConnection, is_update: bool) -> None:
     """Copy the hook's program to the host. An update raises HostError if it has been uninstalled there."""
     sources = {HOOK_FILE: getsource(hook), LAUNCHER_FILE: LAUNCHER}
@@ -166,10 +158,10 @@ async def install_on(name: str, command: Sequence[str], steering: bool | None) -
     if steering:
         config_file.require_steering()
     async with connect(name, command) as connection:
-        fetched = await HostHooks.fetch(connection, await connection.call("describe", HostPaths))
+        fetched = await HostHooks.fetch(connection)
         steering = fetched.has_steering if steering is None else steering
         await put_hook_files(connection, is_update=False)
-        if not await fetched.update(connection, fetched.list_wanted(steering)):
+        if not await fetched.update(connection, config_file.list_entries(steering, fetched.format_command)):
             return f"The hooks are already in {fetched.paths.hooks_file} on {name}."
     what = "the hooks, with steering," if steering else "the hooks"
     return f"Installed {what} in {fetched.paths.hooks_file} on {name}."
@@ -178,7 +170,7 @@ async def install_on(name: str, command: Sequence[str], steering: bool | None) -
 async def uninstall_from(name: str, command: Sequence[str]) -> str:
     """Remove our hooks and our folder from a host, and say what was done."""
     async with connect(name, command) as connection:
-        fetched = await HostHooks.fetch(connection, await connection.call("describe", HostPaths))
+        fetched = await HostHooks.fetch(connection)
         had_hooks = await fetched.update(connection, {})
         await connection.call("remove_hook_files", type(None))
     place = f"{fetched.paths.hooks_file} on {name}"
@@ -189,7 +181,7 @@ async def find_host_fault(name: str, command: Sequence[str]) -> str | None:
     """Say what is wrong with a host, or return None. Nothing is changed there."""
     try:
         async with connect(name, command) as connection:
-            fetched = await HostHooks.fetch(connection, await connection.call("describe", HostPaths))
+            fetched = await HostHooks.fetch(connection)
             return fetched.find_fault(name) or fetched.find_missing_tool_hooks(name)
     except HostError as error:
         return str(error)

@@ -33,14 +33,14 @@ KEEP_FILES_SECONDS = 30 * 24 * 3600  # longer than at home, since nothing here k
 BUSY, NOT_INSTALLED, WINDOWS = "busy", "not installed", "windows"
 
 
-class RelayRefusal(Exception):
+class _RelayRefusal(Exception):
     """A call cannot be carried out. The message is a fixed reason, which the daemon puts into words for the user."""
 
 
 class RelayCalls:
     """What the daemon may ask for. Each public method is a call, and takes and gives only what JSON can hold."""
 
-    def __init__(self, hook_socket: HookSocket) -> None:
+    def __init__(self, hook_socket: _HookSocket) -> None:
         self._socket = hook_socket
         self._hooks_file = Path.home() / ".cursor" / "hooks.json"
         self._folder = Path.home() / ".cursor-bridge" / "host"
@@ -48,7 +48,7 @@ class RelayCalls:
     def describe(self) -> dict[str, Any]:
         """Return the paths of this Python, our folder and hooks.json."""
         if os.name != "posix":
-            raise RelayRefusal(WINDOWS)
+            raise _RelayRefusal(WINDOWS)
         return {"python": sys.executable, "folder": str(self._folder), "hooks_file": str(self._hooks_file)}
 
     def ping(self, steered: list[str]) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class RelayCalls:
     def put_hook_files(self, sources: dict[str, str], is_update: bool) -> None:
         """Write the hook's program. An update does not bring back one that has been uninstalled."""
         if is_update and not self._folder.is_dir():
-            raise RelayRefusal(NOT_INSTALLED)
+            raise _RelayRefusal(NOT_INSTALLED)
         self._folder.mkdir(parents=True, exist_ok=True)
         self._folder.chmod(0o700)
         for name, source in sources.items():
@@ -143,7 +143,7 @@ class RelayCalls:
                     path.unlink()
 
 
-class HookSocket:
+class _HookSocket:
     """The socket that the hooks here call, as they would call the daemon's own."""
 
     def __init__(self) -> None:
@@ -152,14 +152,14 @@ class HookSocket:
         self._steered: list[str] | None = None
 
     def open(self, folder: Path) -> None:
-        """Listen on this machine's socket in `folder`. Raises RelayRefusal if another relay does."""
+        """Listen on this machine's socket in `folder`. Raises _RelayRefusal if another relay does."""
         path = Path(hook.find_host_state_dir(str(folder)), hook.SOCKET_FILE)
         path.parent.mkdir(exist_ok=True)
         with socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(REQUEST_SECONDS)
             # Never two at once, so a reply that is stuck on its way to an old relay cannot follow its own retry.
             if probe.connect_ex(str(path)) == 0:
-                raise RelayRefusal(BUSY)
+                raise _RelayRefusal(BUSY)
         path.unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(str(path))
@@ -268,7 +268,7 @@ def _exit_with(why: str) -> None:
         os._exit(1)
 
 
-class Lease:
+class _Lease:
     """Ends the relay once the daemon has been silent for too long. A laptop that sleeps closes no connection."""
 
     def __init__(self, seconds: float) -> None:
@@ -293,7 +293,7 @@ class Lease:
 def serve(lease_seconds: float) -> None:
     """Serve the daemon's messages until it hangs up or falls silent."""
     os.umask(0o077)
-    hook_socket, lease = HookSocket(), Lease(lease_seconds)
+    hook_socket, lease = _HookSocket(), _Lease(lease_seconds)
     calls = RelayCalls(hook_socket)
     for line in sys.stdin.buffer:
         lease.renew()
@@ -305,6 +305,6 @@ def serve(lease_seconds: float) -> None:
         try:
             result = getattr(calls, message["name"])(**message["arguments"])
             _send_line(_encode_message(kind="done", number=number, result=result))
-        except (OSError, RelayRefusal) as error:
+        except (OSError, _RelayRefusal) as error:
             place, why = getattr(error, "filename", None), getattr(error, "strerror", None) or str(error)
             _send_line(_encode_message(kind="failed", number=number, why=f"{place}: {why}" if place else why))

@@ -3,11 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from bridge.daemon.mirror.markdown.text import URL, ZERO_WIDTH, inline_code, match_text
-
-# --- Tells the `*`, `_` and `~` that mark emphasis from those that are text.
-# Discord pairs any two, across a whole message. CommonMark is stricter, but still reads emphasis into two globs or
-# `2*3*4`. Where there is doubt a mark is text here, since a mark too many costs less than a character lost.
+from bridge.daemon.mirror.markdown import URL, ZERO_WIDTH, inline_code, match_text
 
 MAX_LINE_BREAKS = 3  # inside one emphasis or code span, so that new text cannot change what is far above it
 MAX_OPEN_MARKS = 8  # opening marks that wait for their partner
@@ -34,52 +30,6 @@ _NEVER_CLOSES = re.compile(
     """,
     re.VERBOSE,
 )
-
-
-@dataclass(slots=True)
-class MarkRun:
-    """One or more of the same mark, and the emphasis that it turns out to open or close."""
-
-    marks: str  # those that are still text
-    start: int
-    end: int
-    line: int
-    index: int  # among the pieces of its text
-    opens: str = ""
-    closes: str = ""
-
-
-def pair_runs(text: str, runs: list[MarkRun]) -> list[tuple[MarkRun, MarkRun, str]]:
-    """Return each opening run with its closing run and their mark in Discord, inner pairs first.
-
-    The marks that a pair uses are taken out of its runs.
-    """
-    pairs = []
-    waiting: list[MarkRun] = []
-    for run in runs:
-        if len(run.marks) not in {"*": (1, 2, 3), "_": (1,), "~": (2,)}[run.marks[0]]:
-            continue
-        can_close = bool(waiting) and not _NEVER_CLOSES.match(text, run.start)
-        while can_close and (opener := next((each for each in waiting[::-1] if _is_pair(each, run)), None)):
-            if text[opener.end] == text[run.start - 1] == "/":  # **/node_modules/**
-                waiting.remove(opener)
-                break
-            size = min(len(opener.marks), len(run.marks))
-            pairs.append((opener, run, run.marks[:size].replace("_", "*")))
-            opener.marks, run.marks = opener.marks[size:], run.marks[size:]
-            waiting = [each for each in waiting if each.marks and each.start <= opener.start]
-        if len(run.marks) == run.end - run.start and not _NEVER_OPENS.match(text, run.start):
-            waiting = [*waiting[1 - MAX_OPEN_MARKS :], run]
-    return pairs
-
-
-def _is_pair(opener: MarkRun, closer: MarkRun) -> bool:
-    if opener.marks[0] != closer.marks[:1] or closer.line - opener.line > MAX_LINE_BREAKS:
-        return False
-    return {len(opener.marks), len(closer.marks)} != {1, 2}
-
-
-# --- Rewrites the inside of a block, so that Discord renders its markup and shows every other character as written.
 
 MAX_TICKS = 4  # a longer run of backticks opens no code span
 
@@ -116,6 +66,19 @@ _CODE_SPANS = {
     size: re.compile(rf"(?:[^\n]*+\n){{0,{MAX_LINE_BREAKS}}}?[^\n]*?(?<!`)`{{{size}}}(?!`)")
     for size in range(1, MAX_TICKS + 1)
 }
+
+
+@dataclass(slots=True)
+class _MarkRun:
+    """One or more of the same mark, and the emphasis that it turns out to open or close."""
+
+    marks: str  # those that are still text
+    start: int
+    end: int
+    line: int
+    index: int  # among the pieces of its text
+    opens: str = ""
+    closes: str = ""
 
 
 @dataclass(slots=True)
@@ -157,7 +120,7 @@ def _read_pieces(text: str, is_bold: bool) -> list[_Piece]:
         return [_Piece(text, text)]
     scan = _InlineScanner(text, is_bold)
     pieces = scan.read()
-    pairs = pair_runs(text, scan.runs)
+    pairs = _pair_runs(text, scan.runs)
     for opener, closer, mark in pairs:
         mark = mark[2:] if is_bold and mark.startswith("**") else mark
         if not _would_end_emphasis(pieces[opener.index + 1 : closer.index], mark):
@@ -171,6 +134,38 @@ def _read_pieces(text: str, is_bold: bool) -> list[_Piece]:
     return pieces
 
 
+def _pair_runs(text: str, runs: list[_MarkRun]) -> list[tuple[_MarkRun, _MarkRun, str]]:
+    """Return each opening run with its closing run and their mark in Discord, inner pairs first.
+
+    The marks that a pair uses are taken out of its runs. Discord pairs any two marks, across a whole message.
+    CommonMark is stricter, but still reads emphasis into two globs or `2*3*4`. Where there is doubt a mark is text
+    here, since a mark too many costs less than a character lost.
+    """
+    pairs = []
+    waiting: list[_MarkRun] = []
+    for run in runs:
+        if len(run.marks) not in {"*": (1, 2, 3), "_": (1,), "~": (2,)}[run.marks[0]]:
+            continue
+        can_close = bool(waiting) and not _NEVER_CLOSES.match(text, run.start)
+        while can_close and (opener := next((each for each in waiting[::-1] if _is_pair(each, run)), None)):
+            if text[opener.end] == text[run.start - 1] == "/":  # **/node_modules/**
+                waiting.remove(opener)
+                break
+            size = min(len(opener.marks), len(run.marks))
+            pairs.append((opener, run, run.marks[:size].replace("_", "*")))
+            opener.marks, run.marks = opener.marks[size:], run.marks[size:]
+            waiting = [each for each in waiting if each.marks and each.start <= opener.start]
+        if len(run.marks) == run.end - run.start and not _NEVER_OPENS.match(text, run.start):
+            waiting = [*waiting[1 - MAX_OPEN_MARKS :], run]
+    return pairs
+
+
+def _is_pair(opener: _MarkRun, closer: _MarkRun) -> bool:
+    if opener.marks[0] != closer.marks[:1] or closer.line - opener.line > MAX_LINE_BREAKS:
+        return False
+    return {len(opener.marks), len(closer.marks)} != {1, 2}
+
+
 def _would_end_emphasis(pieces: list[_Piece], mark: str) -> bool:
     """Return whether code or a link among the pieces holds `mark`, which would end an emphasis around them.
 
@@ -180,7 +175,7 @@ def _would_end_emphasis(pieces: list[_Piece], mark: str) -> bool:
     return any(piece.is_verbatim and needle in piece.shown for piece in pieces)
 
 
-def _is_harmless(text: str, run: MarkRun, has_emphasis: bool) -> bool:
+def _is_harmless(text: str, run: _MarkRun, has_emphasis: bool) -> bool:
     """Return whether a mark that is text can go without a backslash, as in `snake_case` and `2 * 3`."""
     before, after = text[run.start - 1 : run.start], text[run.end : run.end + 1]
     if run.marks == "_":
@@ -193,7 +188,7 @@ class _InlineScanner:
     """One pass over a text, which settles everything but its emphasis."""
 
     def __init__(self, text: str, is_bold: bool) -> None:
-        self.runs: list[MarkRun] = []
+        self.runs: list[_MarkRun] = []
         self._text = text
         self._is_bold = is_bold
         self._pieces: list[_Piece] = []
@@ -218,7 +213,7 @@ class _InlineScanner:
         written, (start, end) = found[0], found.span()
         match found.lastgroup:
             case "run":
-                self.runs.append(MarkRun(written, start, end, line, len(self._pieces)))
+                self.runs.append(_MarkRun(written, start, end, line, len(self._pieces)))
                 return _Piece("", written), end
             case "ticks":
                 return self._read_code(start, end, line)

@@ -10,8 +10,9 @@ import shutil
 import sys
 import sysconfig
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,27 @@ _OUR_COMMAND = re.compile(
 )
 
 
+@dataclass(frozen=True, slots=True)
+class _Command:
+    """The parts of the command in one of our entries."""
+
+    role: str  # one of `hook.ROLES`
+    program: Path
+    is_python: bool  # and not the `cursor-bridge` script
+    names_old_module: bool  # which is gone, so it fails with 1, and Cursor lets the call go ahead
+    calls_this_daemon: bool
+
+    @property
+    def is_working(self) -> bool:
+        """Whether it can run, and calls this daemon."""
+        return self.calls_this_daemon and not self.names_old_module and os.path.isfile(self.program)
+
+    @property
+    def program_folder(self) -> Path:
+        """The folder of its program. An environment's Python is a shared link, so that is not followed."""
+        return self.program.parent.resolve() if self.is_python else self.program.resolve().parent
+
+
 def hooks_file() -> Path:
     """Return the path of the user's hooks.json."""
     return Path.home() / ".cursor" / "hooks.json"
@@ -90,7 +112,7 @@ def install_hooks(steering: bool | None = None) -> str:
         require_steering()
     if steering is None:
         steering = _has_steering(before.get("hooks", {}))
-    after = merge_entries(before, list_entries(steering), _is_ours)
+    after = merge_entries(before, list_entries(steering), _find_role)
     if after == before:
         _mark_upgraded()
         return f"The hooks are already in {path}."
@@ -98,6 +120,17 @@ def install_hooks(steering: bool | None = None) -> str:
     _mark_upgraded()
     what = "the hooks, with steering," if steering else "the hooks"
     return f"Installed {what} in {path}. Cursor picks them up by itself; if it does not, restart it."
+
+
+def uninstall_hooks() -> str:
+    """Remove our entries and the call log, and say what was done."""
+    path = hooks_file()
+    text, config = _read_hooks_file(path)
+    if (after := merge_entries(config, {}, _find_role)) == config:
+        return f"There are no hooks of ours in {path}."
+    _write_hooks_file(path, after, like=text)
+    shutil.rmtree(paths.state_dir() / hook.CALLS_FOLDER, ignore_errors=True)
+    return f"Removed our hooks from {path}."
 
 
 def upgrade_hooks() -> None:
@@ -108,10 +141,10 @@ def upgrade_hooks() -> None:
     path = hooks_file()
     try:
         text, before = _read_hooks_file(path)
-        ours = [entry for entries in before.get("hooks", {}).values() for entry in entries if _is_ours(entry)]
-        if not ours or not all(map(_is_this_installs, ours)):
+        ours = _list_commands(*before.get("hooks", {}).values())
+        if not (ours and all(command.calls_this_daemon for command in ours) and _is_this_copy(ours)):
             return
-        if (paths.state_dir() / UPGRADED_FILE).exists() and not any(map(_runs_old_module, ours)):
+        if (paths.state_dir() / UPGRADED_FILE).exists() and not any(command.names_old_module for command in ours):
             return
         after = upgrade_entries(before, _find_role, hook_command)
         if after != before:
@@ -122,6 +155,98 @@ def upgrade_hooks() -> None:
         _mark_upgraded()
     except BridgeError as error:
         log.warning("The hooks were not brought up to date. %s", str(error).removesuffix(FIX_IT))
+
+
+def _mark_upgraded() -> None:
+    with suppress(BridgeError, OSError):  # the next start then only looks again
+        (paths.private_dir(paths.state_dir()) / UPGRADED_FILE).touch(0o600)
+
+
+def require_steering() -> None:
+    """Raise BridgeError if the installed Cursor is too old for steering."""
+    if not _knows_tool_events():
+        version = installation.read_cursor_version()
+        raise BridgeError(f"Cursor {version} is too old for steering, so nothing was changed. Update Cursor first.")
+
+
+def _knows_tool_events() -> bool:
+    """Return whether Cursor has the tool hooks. One whose version is unknown is taken to."""
+    found = re.match(r"(\d+)\.(\d+)", installation.read_cursor_version() or "")
+    return found is None or (int(found[1]), int(found[2])) >= TOOL_EVENTS_SINCE
+
+
+def hooks_installed(steering: bool = False) -> bool:
+    """Return whether every event that replies need has an entry of ours that can run, and calls this daemon."""
+    roles = _read_working_roles()
+    return all(map(roles.get, EVENTS)) and (not steering or hook.STEER in roles.get(hook.START_EVENT, ()))
+
+
+def has_tool_hooks() -> bool:
+    """Return whether each tool call is logged before Cursor asks about it. The steering hook does that too."""
+    return bool(_read_working_roles().get(hook.START_EVENT))
+
+
+def _read_working_roles() -> dict[str, list[str]]:
+    """Return, for each event, the roles of our entries that work."""
+    try:
+        events = _read_hooks_file(hooks_file())[1].get("hooks", {})
+    except BridgeError:
+        return {}
+    return {event: [each.role for each in _list_commands(events[event]) if each.is_working] for event in events}
+
+
+def find_hooks_fault() -> str | None:
+    """Say how the installed hooks fall short of those that `install_hooks` would write, or return None."""
+    try:
+        events = _read_hooks_file(hooks_file())[1].get("hooks", {})
+    except BridgeError as error:
+        return f"The hooks cannot be checked. {error}"
+    wanted = list_entries(_has_steering(events))
+    ours = {event: list(filter(_find_role, events.get(event, []))) for event in wanted}
+    commands = _list_commands(*ours.values())
+    if not commands:
+        return "The hooks are not installed, so a reply cannot use them to get past a locked screen."
+    if any(command.names_old_module for command in commands):
+        return "The tool hooks are from an earlier version of the bridge and do not run, so Approve needs the desk."
+    if not all(command.is_working for command in commands):
+        return "The hooks call a program that is gone, or another state folder."
+    outdated = {event for event in wanted if not any(has_options(entry, wanted[event]) for entry in ours[event])}
+    if outdated & EVENTS.keys():
+        return "The hooks are older than this version of the bridge, so chats may go out of reach sooner."
+    if outdated:
+        return "The hooks are older than this version of the bridge, so Approve may need the desk."
+    if not _is_this_copy(commands):
+        return "The hooks run another copy of the bridge, which may be older."
+    return None
+
+
+def has_options(entry: dict[str, Any], options: dict[str, Any]) -> bool:
+    """Return whether an entry has the wanted options. A longer timeout is the user's own choice, and passes."""
+    timeout = entry.get("timeout")
+    is_long_enough = isinstance(timeout, int | float) and timeout >= options["timeout"]
+    return is_long_enough and (options | {"timeout": timeout, "command": entry["command"]}).items() <= entry.items()
+
+
+def merge_entries(
+    before: dict[str, Any], wanted: dict[str, dict[str, Any]], find_role: Callable[[object], str | None]
+) -> dict[str, Any]:
+    """Return a copy of a hooks.json in which `wanted` are our only entries, each in the place that ours had.
+
+    `find_role` gives None for an entry that is not ours.
+    """
+    after = copy.deepcopy(before)
+    if wanted and "version" not in after:
+        after = {"version": 1, **after}
+    events = after.setdefault("hooks", {}) if wanted else after.get("hooks", {})
+    for event in dict.fromkeys([*events, *wanted]):
+        entries = events.get(event, [])
+        place = next((n for n, entry in enumerate(entries) if find_role(entry)), len(entries))
+        events[event] = [entry for entry in entries if not find_role(entry)]
+        if event in wanted:
+            events[event].insert(place, wanted[event])
+        elif entries and not events[event]:
+            del events[event]
+    return after
 
 
 def upgrade_entries(
@@ -147,114 +272,44 @@ def upgrade_entries(
     return after
 
 
-def _mark_upgraded() -> None:
-    with suppress(BridgeError, OSError):  # the next start then only looks again
-        (paths.private_dir(paths.state_dir()) / UPGRADED_FILE).touch(0o600)
-
-
-def require_steering() -> None:
-    """Raise BridgeError if the installed Cursor is too old for steering."""
-    if not _knows_tool_events():
-        version = installation.read_cursor_version()
-        raise BridgeError(f"Cursor {version} is too old for steering, so nothing was changed. Update Cursor first.")
-
-
-def _knows_tool_events() -> bool:
-    """Return whether Cursor has the tool hooks. One whose version is unknown is taken to."""
-    found = re.match(r"(\d+)\.(\d+)", installation.read_cursor_version() or "")
-    return found is None or (int(found[1]), int(found[2])) >= TOOL_EVENTS_SINCE
-
-
 def _has_steering(events: dict[str, list[Any]]) -> bool:
     return hook.STEER in map(_find_role, events.get("preToolUse", []))
 
 
 def _find_role(entry: object) -> str | None:
     """Return which of `hook.ROLES` an entry runs, or None if it is not ours."""
-    found = _parse_entry(entry)
+    command = _parse_entry(entry)
+    return command.role if command else None
+
+
+def _parse_entry(entry: object) -> _Command | None:
+    """Return the parts of an entry's command, or None if it is not ours."""
+    command = entry.get("command") if isinstance(entry, dict) else None
+    found = _OUR_COMMAND.fullmatch(command) if isinstance(command, str) else None
     if found is None:
         return None
+    program = _unquote(found["program"])
+    if not (found["module"] or re.search(r"(^|[/\\])cursor-bridge(\.exe)?$", program)):
+        return None
     role = found["role"] or found["old_module"] or hook.REPORT
-    return OLD_ROLES.get(role, role)
+    return _Command(
+        role=OLD_ROLES.get(role, role),
+        program=Path(program),
+        is_python=bool(found["module"]),
+        names_old_module=bool(found["old_module"]),
+        calls_this_daemon=not found["folder"] or Path(_unquote(found["folder"])) == paths.state_dir(),
+    )
 
 
-def _runs_old_module(entry: object) -> bool:
-    """Return whether an entry names a module that is gone. It then fails with 1, and Cursor lets the call go ahead."""
-    found = _parse_entry(entry)
-    return bool(found and found["old_module"])
+def _list_commands(*entry_lists: Iterable[object]) -> list[_Command]:
+    """Return the commands of those entries that are ours."""
+    return [command for entries in entry_lists for command in map(_parse_entry, entries) if command]
 
 
-def uninstall_hooks() -> str:
-    """Remove our entries and the call log, and say what was done."""
-    path = hooks_file()
-    text, config = _read_hooks_file(path)
-    if (after := merge_entries(config, {}, _is_ours)) == config:
-        return f"There are no hooks of ours in {path}."
-    _write_hooks_file(path, after, like=text)
-    shutil.rmtree(paths.state_dir() / hook.CALLS_FOLDER, ignore_errors=True)
-    return f"Removed our hooks from {path}."
-
-
-def hooks_installed(steering: bool = False) -> bool:
-    """Return whether every event that replies need has an entry of ours that can run, and calls this daemon."""
-    events = _read_working_entries()
-    return all(events.get(event) for event in EVENTS) and (not steering or _has_steering(events))
-
-
-def has_tool_hooks() -> bool:
-    """Return whether each tool call is logged before Cursor asks about it. The steering hook does that too."""
-    return bool(_read_working_entries().get(hook.START_EVENT))
-
-
-def _read_working_entries() -> dict[str, list[Any]]:
-    try:
-        events = _read_hooks_file(hooks_file())[1].get("hooks", {})
-    except BridgeError:
-        return {}
-    return {event: list(filter(_is_working, entries)) for event, entries in events.items()}
-
-
-def find_hooks_fault() -> str | None:
-    """Say how the installed hooks fall short of those that `install_hooks` would write, or return None."""
-    try:
-        events = _read_hooks_file(hooks_file())[1].get("hooks", {})
-    except BridgeError as error:
-        return f"The hooks cannot be checked. {error}"
-    wanted = list_entries(_has_steering(events))
-    ours = {event: list(filter(_is_ours, events.get(event, []))) for event in wanted}
-    entries = [entry for found in ours.values() for entry in found]
-    if not entries:
-        return "The hooks are not installed, so a reply cannot use them to get past a locked screen."
-    if any(map(_runs_old_module, entries)):
-        return "The tool hooks are from an earlier version of the bridge and do not run, so Approve needs the desk."
-    if not all(map(_is_working, entries)):
-        return "The hooks call a program that is gone, or another state folder."
-    outdated = {event for event in wanted if not any(has_options(entry, wanted[event]) for entry in ours[event])}
-    if outdated & EVENTS.keys():
-        return "The hooks are older than this version of the bridge, so chats may go out of reach sooner."
-    if outdated:
-        return "The hooks are older than this version of the bridge, so Approve may need the desk."
-    if any(
-        _find_program_folder(entry) != _find_program_folder(wanted[event])
-        for event, found in ours.items()
-        for entry in found
-    ):
-        return "The hooks run another copy of the bridge, which may be older."
-    return None
-
-
-def has_options(entry: dict[str, Any], options: dict[str, Any]) -> bool:
-    """Return whether an entry has the wanted options. A longer timeout is the user's own choice, and passes."""
-    timeout = entry.get("timeout")
-    is_long_enough = isinstance(timeout, int | float) and timeout >= options["timeout"]
-    return is_long_enough and (options | {"timeout": timeout, "command": entry["command"]}).items() <= entry.items()
-
-
-def _find_program_folder(entry: dict[str, Any]) -> Path:
-    """Return the folder of an entry's program. An environment's Python is a shared link, so it is not followed."""
-    found = _OUR_COMMAND.fullmatch(entry["command"])
-    program = Path(_unquote(found["program"]) if found else entry["command"])
-    return program.parent.resolve() if found and found["module"] else program.resolve().parent
+def _is_this_copy(commands: list[_Command]) -> bool:
+    """Return whether the commands all run this copy of the bridge."""
+    own_folders = {command.program_folder for command in _list_commands([{"command": hook_command()}])}
+    return all(command.program_folder in own_folders for command in commands)
 
 
 def _quote(word: str) -> str:
@@ -272,56 +327,7 @@ def _unquote(word: str) -> str:
         return word
 
 
-def _parse_entry(entry: object) -> re.Match[str] | None:
-    """Split an entry's command into its parts, or return None if it is not ours."""
-    command = entry.get("command") if isinstance(entry, dict) else None
-    found = _OUR_COMMAND.fullmatch(command) if isinstance(command, str) else None
-    if found and (found["module"] or re.search(r"(^|[/\\])cursor-bridge(\.exe)?$", _unquote(found["program"]))):
-        return found
-    return None
-
-
-def _is_ours(entry: object) -> bool:
-    return _parse_entry(entry) is not None
-
-
-def _is_working(entry: object) -> bool:
-    """Return whether an entry is ours, can run, and calls this daemon."""
-    found = _parse_entry(entry)
-    if not found or found["old_module"] or not os.path.isfile(_unquote(found["program"])):
-        return False
-    return _has_our_state_dir(found)
-
-
-def _is_this_installs(entry: dict[str, Any]) -> bool:
-    """Return whether an entry runs this copy of the bridge, for this state folder."""
-    found = _parse_entry(entry)
-    if not found or not _has_our_state_dir(found):
-        return False
-    return _find_program_folder(entry) == _find_program_folder({"command": hook_command()})
-
-
-def _has_our_state_dir(command: re.Match[str]) -> bool:
-    return not command["folder"] or Path(_unquote(command["folder"])) == paths.state_dir()
-
-
-def merge_entries(
-    before: dict[str, Any], wanted: dict[str, dict[str, Any]], is_ours: Callable[[object], bool]
-) -> dict[str, Any]:
-    """Return a copy of a hooks.json in which `wanted` are our only entries, each in the place that ours had."""
-    after = copy.deepcopy(before)
-    if wanted and "version" not in after:
-        after = {"version": 1, **after}
-    events = after.setdefault("hooks", {}) if wanted else after.get("hooks", {})
-    for event in dict.fromkeys([*events, *wanted]):
-        entries = events.get(event, [])
-        place = next((n for n, entry in enumerate(entries) if is_ours(entry)), len(entries))
-        events[event] = [entry for entry in entries if not is_ours(entry)]
-        if event in wanted:
-            events[event].insert(place, wanted[event])
-        elif entries and not events[event]:
-            del events[event]
-    return after
+# Reading and writing the file
 
 
 def _leave_untouched(path: Path | str, problem: str) -> BridgeError:
@@ -341,13 +347,10 @@ def _read_hooks_file(path: Path) -> tuple[str, dict[str, Any]]:
 def parse_hooks(content: bytes, path: Path | str) -> tuple[str, dict[str, Any]]:
     """Return a hooks.json's text and its content. Raises BridgeError if it could not be written back safely."""
 
-    def untouched(problem: str) -> BridgeError:
-        return _leave_untouched(path, problem)
-
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         counts = Counter(key for key, _ in pairs)
         if repeated := [key for key in counts if counts[key] > 1]:  # writing it back would lose one of them
-            raise untouched(f"the key “{repeated[0]}” appears twice in one object")
+            raise _leave_untouched(path, f"the key “{repeated[0]}” appears twice in one object")
         return dict(pairs)
 
     try:
@@ -355,14 +358,15 @@ def parse_hooks(content: bytes, path: Path | str) -> tuple[str, dict[str, Any]]:
         config = json.loads(text, object_pairs_hook=without_repeats) if text.strip() else {}
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise untouched(f"line {line} is not UTF-8") from error
+        raise _leave_untouched(path, f"line {line} is not UTF-8") from error
     except json.JSONDecodeError as error:
-        raise untouched(f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg})") from error
+        problem = f"line {error.lineno}, column {error.colno} is not valid JSON ({error.msg})"
+        raise _leave_untouched(path, problem) from error
     if not isinstance(config, dict) or not isinstance(config.get("hooks", {}), dict):
-        raise untouched('it should have the shape {"version": 1, "hooks": {...}}')
+        raise _leave_untouched(path, 'it should have the shape {"version": 1, "hooks": {...}}')
     for event, entries in config.get("hooks", {}).items():
         if not isinstance(entries, list):
-            raise untouched(f"“{event}” should be a list of entries")
+            raise _leave_untouched(path, f"“{event}” should be a list of entries")
     return text, config
 
 

@@ -345,15 +345,6 @@ class HookServer:
         """From now on, hold the hook of each turn that ends for that long, if a reply could come."""
         self.wait_seconds, self._known = min(minutes * 60, hook.MAX_WAIT_SECONDS), known
 
-    def reachable_until(self, chat_id: str) -> float | None:
-        """Return when the chat's waiting hook is expected to leave, or None if none waits."""
-        waiter = self.waits.find(chat_id)
-        return self.waits.predict_end(waiter) if waiter else None
-
-    def waiting_chats(self) -> set[str]:
-        """Return the ids of the chats that have a waiting hook."""
-        return self.waits.list_chats()
-
     def waits_after_stop(self, chat_id: str) -> bool:
         """Return whether a hook waits after a stopped turn. It does until Cursor is seen to ignore its follow-up."""
         self.waits.note_ignored()

@@ -18,11 +18,27 @@ from bridge.daemon.agents.editor.hooks import hook
 from bridge.daemon.agents.editor.learnt import Observations
 from bridge.daemon.wording import same_words
 
-# --- Holds the `stop` hooks that wait for a reply, and records what becomes of each.
-
 MAX_WAITING = 32  # each is a process of some 15 MB
 CLOCK_SECONDS = 3.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
 HONOUR_SECONDS = 60  # for a follow-up to show as a prompt
+
+REQUEST_KEPT_SECONDS = 24 * 3600  # for a turn whose end is never heard of
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+STOP = "The user has pressed Stop. Make no more tool calls, and end your turn now with one short line and no question."
+MAKE_WAY = (
+    "The user has a new message for you, which arrives when your turn ends. "
+    "Make no more tool calls, and end your turn now with one short line and no question."
+)
+
+GUARD_SECONDS = 5.0  # from Enter to its hook, for which Windows has to start PowerShell
+
+StoredStatus = Literal["running", "completed", "aborted"]
+
+OVERLAP_SECONDS = 10  # after a prompt, in which a `stop` with its id may still be the interrupted turn's
+SAVE_SECONDS = 2  # for a turn's end to be stored
+START_SECONDS = 10  # a turn that has just begun is stored as aborted for up to 8 s
+MAX_EARLIER_TURNS = 4
 
 
 @dataclass(slots=True)
@@ -135,9 +151,8 @@ class Waits:
         """Record whether a new prompt is the last follow-up. A prompt whose `text` is unknown is taken to be."""
         self.note_ignored()
         if (pending := self._pending.pop(chat_id, None)) and (text is None or same_words(pending.text, text)):
-            self._observations.note_honoured(
-                pending.waiter.version, pending.waiter.ending, pending.at - pending.waiter.since
-            )
+            waiter = pending.waiter
+            self._observations.note_honoured(waiter.version, waiter.ending, pending.at - waiter.since)
 
     def note_ignored(self) -> None:
         """Count as ignored the follow-ups that have not become a prompt in time."""
@@ -160,18 +175,6 @@ class Waits:
             self._observations.note_hook_wait(waiter.version, min(self._clock(), waiter.until) - waiter.since)
 
 
-# --- Tracks the turns that were asked to stop, in a file that the `steer` hook reads and that outlasts a restart.
-
-REQUEST_KEPT_SECONDS = 24 * 3600  # for a turn whose end is never heard of
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-STOP = "The user has pressed Stop. Make no more tool calls, and end your turn now with one short line and no question."
-MAKE_WAY = (
-    "The user has a new message for you, which arrives when your turn ends. "
-    "Make no more tool calls, and end your turn now with one short line and no question."
-)
-
-
 class _StopRequest(msgspec.Struct, frozen=True):
     generation: str  # Cursor's id of the turn; empty until its next call gives that away
     is_stop: bool  # and not just to make way for a reply
@@ -180,7 +183,7 @@ class _StopRequest(msgspec.Struct, frozen=True):
 
 
 class Steering:
-    """The open requests for a turn to stop, at most one for each chat."""
+    """The requests for a turn to stop, one a chat. The `steer` hook reads their file, which outlasts a restart."""
 
     def __init__(self, state_dir: Path, clock: Callable[[], float]) -> None:
         self._file, self._clock = state_dir / hook.STEERING_FILE, clock
@@ -228,11 +231,8 @@ class Steering:
         return {"permission": "deny", "user_message": STOP if request.is_stop else MAKE_WAY}
 
     def _save(self, requests: dict[str, _StopRequest]) -> None:
-        requests = {
-            chat_id: request
-            for chat_id, request in requests.items()
-            if self._clock() - request.at < REQUEST_KEPT_SECONDS
-        }
+        oldest = self._clock() - REQUEST_KEPT_SECONDS
+        requests = {chat_id: request for chat_id, request in requests.items() if request.at > oldest}
         if requests:
             paths.private_dir(self._file.parent)
             self._write(msgspec.json.encode(requests))
@@ -254,14 +254,6 @@ class Steering:
                 os.close(os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
 
 
-# --- Stops a pasted reply at its prompt hook, if Enter has submitted it in another chat than its own.
-# This is the only way in which the bridge blocks a prompt, so every doubt lets the prompt through. The guard lives in
-# memory for a few seconds around one Enter, and blocks only in chats where nothing else could be submitting those
-# words.
-
-GUARD_SECONDS = 5.0  # from Enter to its hook, for which Windows has to start PowerShell
-
-
 @dataclass(slots=True)
 class GuardedPaste:
     """A paste whose Enter is being watched, and what the prompt hooks have shown of it."""
@@ -280,7 +272,11 @@ class GuardedPaste:
 
 
 class PasteGuard:
-    """Decides whether to block a prompt, for one paste at a time."""
+    """Blocks a pasted reply at its prompt hook, if Enter has submitted it in another chat than its own.
+
+    This is the only way in which the bridge blocks a prompt, so every doubt lets the prompt through. It watches one
+    Enter for a few seconds, and blocks only in chats where nothing else could be submitting those words.
+    """
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
@@ -323,21 +319,8 @@ class PasteGuard:
         return False
 
 
-# --- Ties each hook to its own turn. This file does no I/O and has no clock.
-# Each hook is a process of its own, so a turn's last hooks can arrive after the next prompt's. Their `generation_id`
-# usually tells them apart, but when a prompt interrupts a turn, Cursor can give a `stop` the wrong one or send none. So
-# the id decides only where the order of events agrees with it, and otherwise the stored chat does.
-
-StoredStatus = Literal["running", "completed", "aborted"]
-
-OVERLAP_SECONDS = 10  # after a prompt, in which a `stop` with its id may still be the interrupted turn's
-SAVE_SECONDS = 2  # for a turn's end to be stored
-START_SECONDS = 10  # a turn that has just begun is stored as aborted for up to 8 s
-MAX_EARLIER_TURNS = 4
-
-
 @dataclass(slots=True)
-class HookTurn:
+class _HookTurn:
     """What the hooks have reported of one turn."""
 
     generation: str = ""  # empty until a hook names it
@@ -348,10 +331,15 @@ class HookTurn:
 
 @dataclass(slots=True)
 class HookTurns:
-    """One chat's current turn, and the few before it."""
+    """Ties each hook of a chat to its current turn, or to one of the few before it.
 
-    current: HookTurn = field(default_factory=HookTurn)
-    earlier: tuple[HookTurn, ...] = ()
+    Each hook is a process of its own, so a turn's last hooks can arrive after the next prompt's. Their `generation_id`
+    usually tells them apart, but when a prompt interrupts a turn, Cursor can give a `stop` the wrong one or send none.
+    So the id decides only where the order of events agrees with it, and otherwise the stored chat does.
+    """
+
+    current: _HookTurn = field(default_factory=_HookTurn)
+    earlier: tuple[_HookTurn, ...] = ()
 
     @property
     def running_generation(self) -> str:
@@ -363,14 +351,14 @@ class HookTurns:
         if self.current.generation not in ("", generation):
             self.earlier = (*self.earlier, self.current)[-MAX_EARLIER_TURNS:]
         self.earlier = tuple(turn for turn in self.earlier if turn.generation != generation)
-        self.current = HookTurn(generation, prompted_at)
+        self.current = _HookTurn(generation, prompted_at)
 
     def see_stored_prompt(self) -> None:
         """Start a turn whose prompt no hook has reported, unless its other hooks have done so already."""
         if self.current.prompted_at is not None or self.current.has_stop:
             self.begin()
 
-    def find_earlier(self, generation: str) -> HookTurn | None:
+    def find_earlier(self, generation: str) -> _HookTurn | None:
         """Return the earlier turn with this id, if it is remembered."""
         return next((turn for turn in self.earlier if turn.generation == generation), None)
 
