@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.daemon import Sheet
 from benchmarks.daemon_stage import POLL_INTERVAL
-from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Timings
 from bridge.demo.cursor import Hooks
 from bridge.demo.discord import Change
 from tests.simulators.rig import Rig, open_rig
@@ -28,7 +28,7 @@ SLOW_PRESENCE = """
 import asyncio
 from bridge.daemon import app as main
 from bridge.daemon.mirror import situations
-from bridge.base.live import Presence
+from bridge.daemon.protocols import Presence
 async def ask_the_desktop():
     await asyncio.sleep(0.1)
     return Presence()

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from bridge.cli.main import COMMANDS
 from bridge.daemon.discord.commands.tree import Tree
-from bridge.daemon.settings.schema import ProjectSettings, Settings
+from bridge.daemon.settings import ProjectSettings, Settings
 from tests.needs import ROOT
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"

@@ -162,12 +162,17 @@ def pager() -> Iterator[IO[str]]:
     import shlex
     import subprocess
 
+    from bridge.base.processes import start_process
+
     try:
         command = shlex.split(os.environ.get("PAGER", "less"), posix=os.name != "nt")
         environment = {"LESS": "FRX", "LESSCHARSET": "utf-8", **os.environ}
         if command and os.path.basename(command[0]) == "less":
             command.append("-R")  # colours, whatever the user's own LESS says
-        process = subprocess.Popen(command or [""], stdin=subprocess.PIPE, env=environment, encoding="utf-8")
+        # No flag, since on Windows it needs our console.
+        process = start_process(
+            command or [""], stdin=subprocess.PIPE, env=environment, encoding="utf-8", creationflags=0
+        )
     except (OSError, ValueError):
         process = None
     if process is None or process.stdin is None:

@@ -17,9 +17,10 @@ import msgspec
 from bridge.base import paths
 from bridge.base.paths import private_dir
 from bridge.cursor.watch.reader import LiveReader
-from bridge.daemon.agents.acp.agents import ChatLibrary, HeadlessAgents
+from bridge.daemon.agents.acp.agents import HeadlessAgents
 from bridge.daemon.agents.acp.route import HeadlessRoute
 from bridge.daemon.agents.acp.source import HeadlessSource
+from bridge.daemon.agents.acp.transcripts import ChatLibrary
 from bridge.daemon.agents.editor import installation
 from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.agents.editor.companion_route import Approvals, CompanionRoute

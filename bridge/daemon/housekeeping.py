@@ -120,7 +120,7 @@ class Heartbeat:
     def _expects_reply(self, now: float) -> bool:
         since = now - self._app.settings.delivery.hook_wait_minutes * 60
         recent = (each for each in self._app.store.bindings.all() if each.mirror.notice.posted_at > since)
-        return bool(self._hooks.waiting_chats()) or any(not each.state.closed_by for each in recent)
+        return bool(self._hooks.waits.list_chats()) or any(not each.state.closed_by for each in recent)
 
     async def _give_last_calls(self, now: float) -> None:
         waits = self._hooks.waits

@@ -55,7 +55,7 @@ def install(monkeypatch, name, error):
     ("name", "error", "code"),
     [
         ("run", SetupError("Set a token."), 78),
-        ("status", SetupError("Set a token."), 1),
+        ("show", SetupError("Set a token."), 1),
         ("run", BridgeError("It broke."), 1),
         ("list", InvalidConfigError("limit", 0, "positive"), 2),
         ("list", OSError(28, "No space left on device"), 1),

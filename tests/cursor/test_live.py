@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.base.live import Scan
 from bridge.base.model import Ask, Question, Todo
 from bridge.cursor.watch import reader
-from bridge.cursor.watch.reader import LiveReader
+from bridge.cursor.watch.reader import LiveReader, Scan
 from bridge.demo.cursor import SECRET, ScriptedCursor
 from tests.cursor.watching import Clock, Watcher, by_id, texts
 from tests.needs import sample

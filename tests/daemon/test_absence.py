@@ -2,10 +2,10 @@
 
 import pytest
 
-from bridge.base.live import Presence
 from bridge.daemon import app, housekeeping
 from bridge.daemon.agents.editor.hooks.server import NOTE
 from bridge.daemon.machine import KeepAwake
+from bridge.daemon.protocols import Presence
 from tests.daemon.days import begin_chat, end_turn, open_day, pass_time
 from tests.daemon.discord.using import said
 

@@ -11,7 +11,7 @@ from tests.daemon.reading import pings, said
 SLOW_PRESENCE = """
 import asyncio
 from bridge.daemon import app as main
-from bridge.base.live import Presence
+from bridge.daemon.protocols import Presence
 async def ask_the_desktop():
     await asyncio.sleep(0.2)
     return Presence()

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from bridge import LibraryConfig, export_session
-from bridge.cli import send
+from bridge.cli import client as cli_client
 from bridge.daemon.discord.history.jobs import HistoryJobs
 from bridge.daemon.settings import CursorSettings
 from bridge.demo.cursor import ScriptedCursor
@@ -129,7 +129,7 @@ async def test_a_planted_marker_is_in_no_request_to_discord(rig, home, seed, ver
         assert "was not sent" in await said(rig, thread, "file", path=path)
     for command, option, typed in (("file", "path", ""), ("file", "path", "payroll/"), ("stop", "chat", "")):
         await rig.discord.autocomplete(thread, command, option, typed)
-    rig.env[send.CHAT_VARIABLE] = chat.id
+    rig.env[cli_client.CHAT_VARIABLE] = chat.id
     assert (await rig.run("send", str(home / folder / rng.choice(PRIVATE))))[0] == 1
 
     sent = [

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from bridge.base.live import HookEvent
 from bridge.daemon.agents.editor.turns import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookHistory, RecentHooks
+from bridge.daemon.protocols import HookEvent
 from tests.daemon.reading import DAY, button, said, store_path
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from bridge.base import paths
-from bridge.cli import send
+from bridge.cli import client as cli_client
 from bridge.daemon.discord import poster
 from bridge.daemon.mirror.posts import MAX_UPLOADS_PER_TURN, TOO_MANY_UPLOADS
 from bridge.daemon.project import privacy, reading, sending
@@ -40,7 +40,7 @@ async def end_turn(rig, chat, thread, words="That is all."):
 
 
 async def run_send(rig, chat_id, path):
-    rig.env[send.CHAT_VARIABLE] = chat_id
+    rig.env[cli_client.CHAT_VARIABLE] = chat_id
     code, out, err = await rig.run("send", str(path))
     return code, " ".join((out + err).split())
 
@@ -157,7 +157,10 @@ async def test_an_upload_that_cannot_go_says_so_and_holds_up_nothing(rig):
 async def test_send_posts_a_redacted_file_once_in_the_thread_of_the_agent_or_of_its_parent(rig):
     project, chat, thread = await begin(rig, {"report.txt": f"key {TOKEN}", "a.png": PNG})
     chat.prompt("Report")
-    assert await run_send(rig, chat.id, project / "report.txt") == (0, send.QUEUED.format(name=project / "report.txt"))
+    assert await run_send(rig, chat.id, project / "report.txt") == (
+        0,
+        cli_client.QUEUED.format(name=project / "report.txt"),
+    )
     assert "already" in (await run_send(rig, chat.id, project / "report.txt"))[1]
     subagent = rig.cursor.new_chat(str(project), parent=chat)
     subagent.prompt("Take a picture")
@@ -177,9 +180,9 @@ async def test_send_says_why_a_file_cannot_go(rig):
     rig.config["cursor"]["exclude"] = [PRIVATE]
     project, chat, thread = await begin(rig, {"a.txt": "a", "../theirs.txt": "b"})
     (hidden := rig.cursor.new_chat(PRIVATE, "Salaries")).prompt("Go")
-    assert send.NO_CHAT in await refusal("", "a.txt")
-    assert sending.UNKNOWN in await refusal("no-such-chat", "a.txt")
-    assert sending.LEFT_OUT in await refusal(hidden.id, "a.txt")
+    assert cli_client.NO_CHAT in await refusal("", "a.txt")
+    assert sending.UNKNOWN_CHAT in await refusal("no-such-chat", "a.txt")
+    assert sending.PROJECT_LEFT_OUT in await refusal(hidden.id, "a.txt")
     assert privacy.OUTSIDE in await refusal(chat.id, "../theirs.txt")
     await rig.stop()
     assert "If this shell is sandboxed" in await refusal(chat.id, "a.txt")
@@ -193,5 +196,5 @@ async def test_a_headless_agent_sends_with_the_id_that_it_was_given(rig):
     thread = await rigging.new_chat(rig, "Go\n!say ![](a.png)")
     await rig.discord.until(lambda: uploaded(thread))
     (started,) = rig.cli.list_events("started")
-    assert (await run_send(rig, started["env"][send.CHAT_VARIABLE], rig.project / "b.png"))[0] == 0
+    assert (await run_send(rig, started["env"][cli_client.CHAT_VARIABLE], rig.project / "b.png"))[0] == 0
     await rig.discord.until(lambda: uploaded(thread) == [("a.png", PNG), ("b.png", PNG)])

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import tomlkit
 
-from bridge.daemon.settings import load_settings
+from bridge.daemon.settings.loading import load_settings
 from bridge.demo.cursor import Hooks
 from tests.daemon.agents.acp.rigging import add_cli, ended, new_chat
 from tests.released import state

@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from bridge.daemon.settings import load_settings
+from bridge.daemon.settings.loading import load_settings
 from bridge.demo.cursor import Hooks
 from bridge.demo.discord import Message
 from tests.daemon.agents.acp.rigging import add_cli, ended

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from bridge.daemon import app
 from bridge.daemon.logs import start_logging
-from bridge.daemon.settings import load_settings
-from bridge.daemon.settings.loading import ConfigWatch
-from bridge.daemon.timings import Timings
+from bridge.daemon.settings.loading import ConfigWatch, load_settings
+from bridge.daemon.workers import Timings
 
 if __name__ == "__main__":
     settings = load_settings(Path(sys.argv[1]))

@@ -13,7 +13,7 @@ from typing import Any
 import tomlkit
 
 from bridge.daemon.agents.editor.hooks import hook
-from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Timings
 from bridge.demo.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
 from bridge.demo.cursor.disk import Writes
 from bridge.demo.cursor.rows import Layout

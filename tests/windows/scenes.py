@@ -142,10 +142,10 @@ async def service(home):
         assert "The service is running" in await asyncio.to_thread(run, "service", "status")
         checks = json.loads(await asyncio.to_thread(run, "doctor", "--json", "--config", rig.config_path))
         assert checks["ok"], checks  # so the daemon has this terminal's settings
-        await asyncio.to_thread(service.restart_service)
+        await asyncio.to_thread(service.restart)
         await rig.reaction(rig.discord.say(thread, WORDS), "✅")
         assert (chat.prompts[-1], rig.discord.identifies) == (WORDS, 2)
-        await asyncio.to_thread(service.uninstall_service)
+        await asyncio.to_thread(service.uninstall)
         assert (await rig.status(), calls) == ({}, ["/Create", "/Run", "/Run", "/Delete"])
         log = run("logs")
         assert (log.count("Connected to Discord"), log.count("Stopped."), "Traceback" in log) == (2, 2, False), log

@@ -12,13 +12,11 @@ from typing import Any, Literal, Self
 from bridge.base.redact import redact
 from bridge.cli.service.command import is_service_installed
 from bridge.daemon.control import ask_status
-from bridge.daemon.settings import Settings, load_settings
+from bridge.daemon.settings import Settings
 from bridge.daemon.settings.draft import ConfigDraft
-from bridge.daemon.settings.loading import config_file, fingerprint
+from bridge.daemon.settings.loading import config_file, fingerprint, load_settings
 from bridge.daemon.status.report import Report
 from bridge.errors import BridgeError
-
-# --- What `doctor` found, for the terminal, for scripts and for a bug report.
 
 STATUS_MARKS = {"ok": "✓", "note": "-", "warn": "!", "fail": "✗"}
 
@@ -86,8 +84,6 @@ def _versions() -> dict[str, str]:
         "platform": platform.platform(terse=True),
     }
 
-
-# --- The settings and the daemon's report, which the checks of `doctor` and `setup` share.
 
 CATCH_UP_SECONDS = 10  # for a running bridge to take in an edit, and to connect again
 STATUS_POLL_SECONDS = 0.2

@@ -13,22 +13,20 @@ import psutil
 import typer
 
 from bridge.base import paths
+from bridge.base.processes import module_command
 from bridge.cli.service.manager import NotStartedError, ServiceManager, read_umask, read_variables, write_file
 from bridge.cli.service.posix import Launchd, Systemd
 from bridge.cli.service.windows import LogonTask
-from bridge.daemon.agents.acp.program import adopt_login_shell, without_token
+from bridge.daemon.agents.acp.program import adopt_login_shell
 from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE
 from bridge.daemon.control import ask_daemon
 from bridge.daemon.machine import ask_for_folders
-from bridge.daemon.settings import Settings, load_settings
-from bridge.daemon.settings.loading import SETTING_VARIABLES, TOKEN_VARIABLE, list_setting_variables
+from bridge.daemon.settings.loading import SETTING_VARIABLES, TOKEN_VARIABLE, list_setting_variables, load_settings
 from bridge.daemon.settings.token import store_token
 from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
 
-
-# --- Installs and controls the service that runs the bridge from login on. The commands return what to print.
 
 MANAGERS: dict[str, ServiceManager] = {"linux": Systemd(), "darwin": Launchd(), "win32": LogonTask()}
 START_SECONDS = 30
@@ -76,12 +74,11 @@ def install_service(config: Path | None) -> list[str]:
         )
     if _runs_by_hand():
         messages.append(ANOTHER_RUNS)
-    command = [sys.executable, "-P", "-m", "bridge", "run"]  # -P: a folder named `bridge` at home is not us
+    command = list(module_command("bridge", "run"))
     if config:
         command += ["--config", str(config.expanduser().absolute())]
-    overrides = [
-        name for name in os.environ if name.upper() in set(SETTING_VARIABLES) - {TOKEN_VARIABLE}
-    ]  # any case counts
+    setting_names = set(SETTING_VARIABLES) - {TOKEN_VARIABLE}
+    overrides = [name for name in os.environ if name.upper() in setting_names]
     messages.append(f"Wrote {manager.file}.")
     environment = read_variables([*KEPT_VARIABLES, *overrides])
     secret = {name: environment.pop(name) for name in list(environment) if _has_password(name, environment[name])}
@@ -102,7 +99,7 @@ def _kept_file() -> Path:
     return paths.config_dir() / "service-environment.json"
 
 
-def enter_service(settings: Settings) -> None:
+def enter_service() -> None:
     """Give a daemon that has no terminal the environment that its agents would have in one. Call before it starts."""
     try:
         if kept_file := os.environ.pop(KEPT_FILE_VARIABLE, None):
@@ -114,49 +111,13 @@ def enter_service(settings: Settings) -> None:
     except (BridgeError, OSError, ValueError, KeyError) as error:
         log.warning("The service's files cannot be used (%s). Run `cursor-bridge service install`.", error)
     if sys.platform != "win32" and not _has_terminal():
-        adopt_login_shell(without_token(os.environ, settings))
+        adopt_login_shell(os.environ)
         # A service starts at login or is started by hand, so now is when someone can answer macOS's dialogs.
         threading.Thread(target=ask_for_folders, daemon=True).start()
 
 
 def _has_terminal() -> bool:
     return sys.platform != "win32" and psutil.Process().terminal() is not None
-
-
-def uninstall_service() -> list[str]:
-    """Stop the service, and remove its files."""
-    manager = _find_manager()
-    if not manager.file.exists():
-        return ["The service is not installed."]
-    left_to_do = manager.uninstall()
-    _kept_file().unlink(missing_ok=True)
-    return [f"Removed {manager.file}. Your config and threads are kept.", *filter(None, [left_to_do])]
-
-
-def restart_service() -> str:
-    """Restart the service, and wait until the new daemon answers. Raises BridgeError if it does not."""
-    manager = _find_installed_manager()
-    if _runs_by_hand():
-        raise BridgeError(ANOTHER_RUNS)
-    if refusal := manager.restart():
-        raise BridgeError(f"The service was not restarted ({refusal}); run `cursor-bridge service install`.")
-    deadline = time.monotonic() + START_SECONDS
-    while ask_daemon("status") is None:
-        if time.monotonic() > deadline:
-            raise BridgeError(f"The service was restarted, but the bridge does not answer; {_point_to_logs(manager)}")
-        time.sleep(0.2)
-    return "The service is restarted, and the bridge answers."
-
-
-def describe_service() -> str:
-    """Say that the service is running, or raise BridgeError with the fix."""
-    manager = _find_installed_manager()
-    if manager.is_running():
-        return f"The service is running, from {manager.file}. `cursor-bridge status` shows how the bridge is."
-    if _runs_by_hand():
-        raise BridgeError(f"The service is installed, but not running. {ANOTHER_RUNS}")
-    fix = f"{_point_to_logs(manager)} Then run `cursor-bridge service restart`."
-    raise BridgeError(f"The service is installed, but not running; {fix}")
 
 
 def _runs_by_hand() -> bool:
@@ -180,8 +141,6 @@ def _find_installed_manager() -> ServiceManager:
     return _find_manager()
 
 
-# --- `cursor-bridge service`.
-
 app = typer.Typer(
     help="Run the bridge in the background, from login on.",
     no_args_is_help=True,
@@ -201,16 +160,41 @@ def install(
 @app.command()
 def uninstall() -> None:
     """Stop the bridge and remove its service. The config and the threads stay."""
-    typer.echo("\n".join(uninstall_service()))
+    manager = _find_manager()
+    if not manager.file.exists():
+        typer.echo("The service is not installed.")
+        return
+    left_to_do = manager.uninstall()
+    _kept_file().unlink(missing_ok=True)
+    typer.echo(f"Removed {manager.file}. Your config and threads are kept.")
+    if left_to_do:
+        typer.echo(left_to_do)
 
 
 @app.command()
 def status() -> None:
     """Say whether the service is installed and running. Exits 1 if it is not."""
-    typer.echo(describe_service())
+    manager = _find_installed_manager()
+    if manager.is_running():
+        typer.echo(f"The service is running, from {manager.file}. `cursor-bridge status` shows how the bridge is.")
+        return
+    if _runs_by_hand():
+        raise BridgeError(f"The service is installed, but not running. {ANOTHER_RUNS}")
+    fix = f"{_point_to_logs(manager)} Then run `cursor-bridge service restart`."
+    raise BridgeError(f"The service is installed, but not running; {fix}")
 
 
 @app.command()
 def restart() -> None:
     """Stop the bridge and start it again, as after an update."""
-    typer.echo(restart_service())
+    manager = _find_installed_manager()
+    if _runs_by_hand():
+        raise BridgeError(ANOTHER_RUNS)
+    if refusal := manager.restart():
+        raise BridgeError(f"The service was not restarted ({refusal}); run `cursor-bridge service install`.")
+    deadline = time.monotonic() + START_SECONDS
+    while ask_daemon("status") is None:
+        if time.monotonic() > deadline:
+            raise BridgeError(f"The service was restarted, but the bridge does not answer; {_point_to_logs(manager)}")
+        time.sleep(0.2)
+    typer.echo("The service is restarted, and the bridge answers.")

@@ -26,8 +26,6 @@ from bridge.daemon.settings.loading import TOKEN_VARIABLE, list_setting_variable
 from bridge.daemon.settings.token import clean_token, store_token, stored_token
 from bridge.errors import BridgeError, SetupError
 
-# --- `setup`: from a token to a working config. Nobody copies an id, and nothing else in the config is touched.
-
 ACCOUNT_TIMEOUT_SECONDS = 900
 ACCOUNT_POLL_SECONDS = 2.0
 
@@ -197,13 +195,13 @@ def _read_stored_token() -> SecretStr | None:
         return None  # setup is the cure for a damaged or unreachable one
 
 
-# --- `cursor-bridge setup`.
-
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Terminal:
+    """Asks the questions of `setup` at the terminal, on standard error."""
+
     is_interactive: bool
 
     def say(self, text: str) -> None:
@@ -225,7 +223,7 @@ class Terminal:
 
 
 def run_setup(config: Path | None) -> None:
-    """For a first `run`, which goes on to be the bridge, so no service is offered."""
+    """Set up for a first `run`, which goes on to be the bridge, so no service is offered."""
     set_up(Choices(config, service=False, runs_next=True), Terminal(is_interactive=True))
 
 

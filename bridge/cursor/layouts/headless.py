@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -40,8 +40,11 @@ TRANSCRIPT_MIGRATIONS = (
     Migration(1, "create the tables", _TABLES),
     Migration(
         2,
-        "drop the flags that a request's id and options replaced",
-        moves=_move_bubble_fields({"is_held": None, "can_always": None}, within="tools.*.ask"),
+        "drop the flags that a request's id and options, and a chat's kind, replaced",
+        moves=[
+            *_move_bubble_fields({"is_held": None, "can_always": None}, within="tools.*.ask"),
+            FieldMoves("chats", "id", "record", {"is_headless": None, "is_terminal": None}, "head"),
+        ],
     ),
 )
 
@@ -59,6 +62,10 @@ class HeadlessRecord:
     status: Literal["running", "finished", "stopped", "failed"] = "finished"  # of the last turn
     reason: str = ""
     todos: tuple[Todo, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.head.kind == "editor":  # the default, for a record that was stored with no kind
+            self.head = replace(self.head, kind="headless")
 
 
 def read_chats(profile: Profile) -> Iterator[tuple[StoredChat, list[str]]]:

@@ -7,7 +7,8 @@ from bridge.base.model import Ask, Bubble, ChatHead, ChatView, ToolUse
 from bridge.base.redact import redact
 from bridge.daemon.mirror.binding import Binding, MirrorNotice, Plan
 from bridge.daemon.mirror.bubbles import with_early_answer
-from bridge.daemon.mirror.markdown import clip, escape, for_discord, inline_code
+from bridge.daemon.mirror.markdown import clip, escape, inline_code
+from bridge.daemon.mirror.markdown.reflow import for_discord
 from bridge.daemon.mirror.posts import Item, Post, hold_back_ending, shown
 from bridge.daemon.mirror.progress import ICONS, find_closing_question, list_answer_bubbles, summarize_answer, tool_line
 from bridge.daemon.mirror.requests import (

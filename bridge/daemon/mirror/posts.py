@@ -15,10 +15,10 @@ from bridge.daemon.mirror.markdown import (
     guard_underscores,
     inline_code,
     length,
-    reflow_start,
     split,
     take_ending,
 )
+from bridge.daemon.mirror.markdown.reflow import reflow_start
 from bridge.daemon.wording import digest, hash_message
 
 MAX_POSTS = 4  # a longer answer reads better as a file

@@ -6,15 +6,8 @@ from dataclasses import replace
 
 from bridge.base.model import Ask, FileEdit, Question, Response, ToolUse
 from bridge.base.redact import redact
-from bridge.daemon.mirror.markdown import (
-    MESSAGE_LIMIT,
-    code_block,
-    cut_parts,
-    escape,
-    inline_code,
-    length,
-    reflow_start,
-)
+from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, code_block, cut_parts, escape, inline_code, length
+from bridge.daemon.mirror.markdown.reflow import reflow_start
 from bridge.daemon.mirror.posts import Action, Button, Post, shown
 from bridge.daemon.protocols import Reach
 from bridge.daemon.wording import digest, is_slash_command, project_name

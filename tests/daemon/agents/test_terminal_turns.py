@@ -2,11 +2,11 @@
 
 import pytest
 
-from bridge.base.live import ChatView, Entry, HookEvent
-from bridge.base.model import Bubble, ChatHead, ToolUse
+from bridge.base.model import Bubble, ChatHead, ChatView, Entry, ToolUse
 from bridge.cursor.watch.cli_store import StoreEnd
 from bridge.daemon.agents.terminal import TerminalTurn
-from bridge.daemon.timings import Timings
+from bridge.daemon.protocols import HookEvent
+from bridge.daemon.workers import Timings
 
 CALL = ToolUse("c", "Shell", "shell", "running")
 

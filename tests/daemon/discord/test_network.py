@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from bridge.daemon.discord.account import look_up_account
-from bridge.daemon.settings import load_settings
+from bridge.daemon.settings.loading import load_settings
 from bridge.demo.discord import File
 from bridge.errors import BridgeError
 

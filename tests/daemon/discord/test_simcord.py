@@ -9,14 +9,14 @@ import discord
 import pytest
 import simcord
 
-from bridge.daemon.app import serve
+from bridge.daemon.app import App
 from bridge.daemon.discord.access import NOT_ALLOWED
 from bridge.daemon.discord.api import INTENTS
 from bridge.daemon.discord.commands.chats import AWAY_ON, NOT_PAUSED
 from bridge.daemon.discord.link import DiscordLink
 from bridge.daemon.mirror.overview import MARK
 from bridge.daemon.replies import presses as actions_turns
-from bridge.daemon.settings import load_settings
+from bridge.daemon.settings.loading import load_settings
 from bridge.daemon.workers import Workers
 from tests.daemon.agents.paste.desktop.processes import until
 from tests.daemon.discord.using import ACCEPT, CANCEL, CREATE, REJECT, old_chat, use_tool_hooks
@@ -50,7 +50,7 @@ async def simulated(rig, monkeypatch):
         # simcord waits out all that a command starts, on a clock of its own. The workers outlive any command.
         wake, outside = Workers.wake, contextvars.copy_context()
         monkeypatch.setattr(Workers, "wake", lambda workers, key: outside.copy().run(wake, workers, key))
-        daemon = asyncio.create_task(serve(load_settings(rig.write_config()), rig.timings))
+        daemon = asyncio.create_task(App(load_settings(rig.write_config()), rig.timings).serve())
         try:
             await until(lambda: daemon.result() if daemon.done() else owner.available_commands(channel))
             await until(lambda: any(message.content.endswith(MARK) for message in channel.history()))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.daemon.discord import compose
+from bridge.daemon.protocols import Outcome
 from bridge.demo.discord import File
 from tests.daemon.discord.using import running_chat
 from tests.daemon.reading import button

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.daemon.mirror.markdown import RULE, clip, code_block, escape, for_discord, inline_code, length, split
+from bridge.daemon.mirror.markdown import clip, code_block, escape, inline_code, length, split
+from bridge.daemon.mirror.markdown.reflow import RULE, for_discord
 
 FAMILY = "👨‍👩‍👧"
 

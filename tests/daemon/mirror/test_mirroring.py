@@ -2,8 +2,8 @@
 
 import pytest
 
-from bridge.base.live import Presence
 from bridge.daemon import app
+from bridge.daemon.protocols import Presence
 from tests.daemon.reading import pings, said
 
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, code_block, for_discord, guard_underscores, length, split
+from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, code_block, guard_underscores, length, split
+from bridge.daemon.mirror.markdown.reflow import for_discord
 from bridge.daemon.mirror.posts import MAX_POSTS, posts_for
 from tests.daemon.mirror.reader import read, visible
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.base.live import Reach
 from bridge.base.model import Ask, FileEdit, Option, Question, Response, ToolUse
 from bridge.daemon.mirror import requests
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, length
 from bridge.daemon.mirror.posts import CONSENTS
+from bridge.daemon.protocols import Reach
 
 YES, NO, ALWAYS = Option("Yes", "allow_once"), Option("No", "reject_once"), Option("Yes, always", "allow_always")
 MAKE = Ask("approval", "make", True, id="1", options=(YES, ALWAYS, NO))

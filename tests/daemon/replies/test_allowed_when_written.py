@@ -2,9 +2,9 @@
 
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.daemon.discord.access import WRITTEN_TOO_EARLY
 from bridge.daemon.discord.offers import NOT_ALLOWED
+from bridge.daemon.protocols import Outcome
 from tests.daemon.discord.using import start
 from tests.daemon.reading import button
 

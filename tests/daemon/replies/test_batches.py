@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.base.live import Outcome
+from bridge.daemon.protocols import Outcome
 from bridge.daemon.replies import states
 from bridge.daemon.replies.delivery import MAX_GATHER_SECONDS
 from bridge.daemon.store.inbox import Arrivals

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from bridge.base.live import Outcome
+from bridge.daemon.protocols import Outcome
 from tests.daemon.asking import DROP, REDIS, answer_at_the_desk, ask, held, working_chat
 from tests.daemon.reading import button, pings, store_path
 

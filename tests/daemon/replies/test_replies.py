@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.daemon.discord import compose
+from bridge.daemon.protocols import Outcome
 from bridge.demo.discord.model import File
 from tests.daemon.reading import button
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from bridge.daemon.app import App
 from bridge.daemon.protocols import AgentKind
-from bridge.daemon.settings import load_settings
+from bridge.daemon.settings.loading import load_settings
 from bridge.daemon.workers import Clock
 from bridge.demo.discord import LoopbackDiscord
 from tests.simulators.memory.chats import MemoryChats

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
-from bridge.daemon.workers import JUMP
+from bridge.daemon.workers import SLEEP_GAP_SECONDS
 from tests.simulators.rig import Rig
 from tests.simulators.soak import laptop
 
@@ -18,7 +18,7 @@ from tests.simulators.soak import laptop
 Snag = Literal["DNS", "a connection", "an answer"]
 SNAGS: tuple[Snag, ...] = ("DNS", "a connection", "an answer")
 
-SLEEP_SECONDS = JUMP + 2
+SLEEP_SECONDS = SLEEP_GAP_SECONDS + 2
 RECONNECT_SECONDS = 60
 # By its path, so that the daemon does not import the simulators at every start.
 PRELUDE = f"import runpy; runpy.run_path({laptop.__file__!r})['install']()"

@@ -12,8 +12,7 @@ from bridge.base import paths
 from bridge.base.model import ChatHead
 from bridge.base.workspace import Workspace, Worktrees
 from bridge.daemon.agents.acp.chat import HeadlessChat
-from bridge.daemon.agents.acp.content import list_images, match_choice
-from bridge.daemon.agents.acp.makes import Json
+from bridge.daemon.agents.acp.content import Json, list_images, match_choice
 from bridge.daemon.agents.acp.requests import NOT_OPEN
 from bridge.daemon.agents.acp.session import LiveSession
 from bridge.daemon.mirror.markdown import escape

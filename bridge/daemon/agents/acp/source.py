@@ -5,7 +5,7 @@ import contextlib
 from typing import TYPE_CHECKING, Literal
 
 from bridge.base.model import ChatHead, ChatView, Entry
-from bridge.daemon.agents.acp.agents import ChatLibrary, SavedChat
+from bridge.daemon.agents.acp.transcripts import ChatLibrary, SavedChat
 from bridge.daemon.protocols import Emit, Listed, Phase, Snapshot, Source, Turn, Verdict
 from bridge.daemon.status.report import describe_own_fault
 from bridge.daemon.workers import wait_for_tick

@@ -19,6 +19,7 @@ import msgspec
 import psutil
 
 from bridge.base import paths
+from bridge.base.processes import run_process
 from bridge.base.workspace import Workspace
 from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE, list_cursor_commands
 from bridge.daemon.agents.editor.learnt import Observations
@@ -132,11 +133,9 @@ def _run_cursor(*arguments: str) -> str | None:
 def _run_program(program: str, arguments: tuple[str, ...]) -> str | None:
     """Run one `cursor` program, and return what went wrong, or None."""
     try:
-        done = subprocess.run(
+        done = run_process(
             [program, *arguments],
             cwd=paths.private_dir(paths.state_dir()),  # on Windows, cmd would act on a path's `&` or `%`
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
             encoding="utf-8",
             errors="replace",
             timeout=CURSOR_TIMEOUT,

@@ -11,8 +11,8 @@ from typing import Protocol
 
 from bridge.base.model import ChatHead, ChatView
 from bridge.daemon.agents.editor.companion import LIST_TABS, NO_COMPANION, Companion, EditorWindow, folder_name
-from bridge.daemon.agents.paste.desktop.client import DesktopClient, SavedClipboard
-from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow, Key
+from bridge.daemon.agents.paste.desktop.client import DesktopClient
+from bridge.daemon.agents.paste.desktop.protocol import ClipboardItems, DesktopError, DesktopWindow, Key
 from bridge.daemon.protocols import Outcome
 
 CANNOT_COPY = "The clipboard did not take the text. Check that copying works on this desktop."
@@ -24,7 +24,7 @@ class BorrowedClipboard:
     """The user's clipboard while pastes use it: what they had copied, and what we last put there."""
 
     def __init__(self) -> None:
-        self._saved: SavedClipboard | None = None  # None unless borrowed
+        self._saved: ClipboardItems | None = None  # None unless borrowed
         self._ours: str | None = None  # what we last put there, or made Cursor put there
 
     @property

@@ -20,7 +20,8 @@ from bridge.daemon.discord.commands.naming import (
     resolve_project,
 )
 from bridge.daemon.discord.history.runner import ExactMatch, Exchange, Format, RankedMatch, Stats
-from bridge.daemon.mirror.markdown import escape, inline_code, reflow_start, split
+from bridge.daemon.mirror.markdown import escape, inline_code, split
+from bridge.daemon.mirror.markdown.reflow import reflow_start
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.wording import counted, project_name
 from bridge.errors import BridgeError

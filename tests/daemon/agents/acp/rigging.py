@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import asynccontextmanager
 
-from bridge.daemon.app import ROUTES, SOURCES
+from bridge.daemon.app import KINDS
 from bridge.demo.cursor.cli import ScriptedCli
 from tests.daemon.discord.using import checked
 from tests.needs import program
@@ -23,7 +23,7 @@ def add_cli(rig, **habits):
 async def open_headless_rig(home):
     async with open_memory_rig(home) as rig:
         add_cli(rig)
-        rig.sources, rig.routes, rig.config["cursor"] = SOURCES, ROUTES, {}
+        rig.kinds, rig.config["cursor"] = KINDS, {}
         yield rig
 
 

@@ -4,8 +4,7 @@ import pytest
 
 from bridge.base.model import Ask, FileEdit, Response
 from bridge.daemon.agents.acp import requests
-from bridge.daemon.agents.acp.content import decode_call
-from bridge.daemon.agents.acp.makes import AgentMake
+from bridge.daemon.agents.acp.content import AgentMake, decode_call
 from bridge.daemon.agents.acp.permissions import NO_DIFF, describe_permission, limit_ask
 from bridge.daemon.mirror.requests import NOTHING_SHOWN, explain_unseen
 from bridge.errors import BridgeError

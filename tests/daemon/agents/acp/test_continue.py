@@ -8,7 +8,7 @@ import pytest
 
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks, uninstall_hooks
 from bridge.daemon.replies import briefing, continuations, presses
-from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Timings
 from tests.daemon.agents.acp.rigging import add_cli, deliver, ended, idle_chat, linked_thread, new_chat
 from tests.daemon.agents.paste.desktop.node_window import node_window
 from tests.daemon.discord.using import checked, old_chat, restart, said, start, with_button

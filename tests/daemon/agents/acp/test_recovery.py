@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from bridge.base import paths
-from bridge.daemon.agents.acp import makes, session
+from bridge.daemon.agents.acp import content, session
 from bridge.daemon.agents.acp.route import LOST_PAST
 from bridge.daemon.agents.acp.transcripts import Transcripts
 from bridge.daemon.project.checkpoints import Checkpoints
@@ -51,7 +51,7 @@ async def test_a_failed_load_is_tried_again_before_a_new_session_begins(rig, fai
         ({"failures": {"session/new": 99}}, "the kiln is cold"),
         ({"version": 2}, session.OTHER_VERSION.format(version=2)),
         ({"is_signed_out": True, "make": "opencode"}, "opencode auth login"),
-        ({"is_signed_out": True, "make": "claude"}, makes.OTHER_SIGN_IN),
+        ({"is_signed_out": True, "make": "claude"}, content.OTHER_SIGN_IN),
     ],
 )
 async def test_a_start_that_keeps_failing_gives_the_agents_own_cause_and_advice_that_fits_it(rig, habits, sentence):

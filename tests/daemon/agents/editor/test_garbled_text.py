@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from bridge.base.live import HookEvent
 from bridge.daemon.agents.editor.hooks import hook, server
 from bridge.daemon.agents.editor.hooks.server import HookServer
 from bridge.daemon.agents.editor.hooks.state import HONOUR_SECONDS
 from bridge.daemon.agents.editor.turns import HookHistory
+from bridge.daemon.protocols import HookEvent
 from tests.daemon.agents.editor.waiting import until
 
 FIELDS = {"conversation_id": "c1", "generation_id": "g1"}
@@ -64,7 +64,7 @@ async def test_a_quick_turn_in_garbled_words_still_takes_its_reply(bench):
     await bench.fire("beforeSubmitPrompt", prompt=GARBLED)
     await bench.fire("afterAgentResponse", text=GARBLED)
     ending = asyncio.create_task(bench.fire("stop", status="completed", workspace_roots=[f"/c:/{GARBLED}"]))
-    await until(bench.server.waiting_chats)
+    await until(bench.server.waits.list_chats)
     assert await bench.server.waits.send_follow_up("c1", "don’t")
     assert await ending == {"followup_message": "don’t"}
 

@@ -23,7 +23,7 @@ from bridge.daemon.control import ControlServer
 from bridge.daemon.protocols import Send
 from bridge.daemon.wording import same_words
 from bridge.demo.cursor import Hooks, ScriptedCursor
-from tests.daemon.agents.editor.waiting import until
+from tests.daemon.agents.editor.waiting import reachable_until, until
 from tests.needs import program
 
 HEAD = ChatHead("c1")
@@ -63,7 +63,7 @@ async def test_a_reply_becomes_the_next_prompt(chat, hooks, bom):
         await hooks.prompt(chat, "stop")
         chat.say("Done")
         ending = hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         await bridge.route.run(HEAD, Send(reply))
         assert await ending == reply
         await until(lambda: len(events) == 4)
@@ -98,7 +98,7 @@ async def test_replies_keep_coming_past_cursors_usual_loop_limit(chat, hooks):
     async with daemon() as bridge:
         for number in range(6):
             ending = hooks.finish(chat)
-            await until(bridge.hooks.waiting_chats)
+            await until(bridge.hooks.waits.list_chats)
             await bridge.route.run(HEAD, Send(str(number)))
             await ending
     assert chat.prompts == list("012345")
@@ -107,7 +107,7 @@ async def test_replies_keep_coming_past_cursors_usual_loop_limit(chat, hooks):
 async def test_typing_in_cursor_lets_the_waiting_hook_go(chat, hooks):
     async with daemon() as bridge:
         ending = hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         await hooks.prompt(chat, "never mind")
         assert await ending is None
 
@@ -129,14 +129,14 @@ async def test_with_the_daemon_hung_cursor_carries_on(chat, hooks):
 async def test_a_wait_carries_on_with_the_next_daemon(chat, hooks, is_clean):
     async with daemon() as bridge:
         ending = hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
-        deadline = bridge.hooks.reachable_until(HEAD.id)
+        await until(bridge.hooks.waits.list_chats)
+        deadline = reachable_until(bridge.hooks, HEAD.id)
         if is_clean:
             await bridge.hooks.close()
     events = []
     async with daemon(events) as bridge:
-        await until(bridge.hooks.waiting_chats)
-        assert (bridge.hooks.reachable_until(HEAD.id) <= deadline, events) == (True, [])
+        await until(bridge.hooks.waits.list_chats)
+        assert (reachable_until(bridge.hooks, HEAD.id) <= deadline, events) == (True, [])
         await bridge.route.run(HEAD, Send("hi"))
         assert await ending == "hi"
 
@@ -166,10 +166,10 @@ async def test_a_terminated_hook_exits_cleanly_and_is_sent_nothing():
         pipe = subprocess.PIPE
         process = await asyncio.create_subprocess_exec(*shlex.split(hook_command()), stdin=pipe, stdout=pipe)
         output = asyncio.create_task(process.communicate(STOP))
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         process.terminate()
         assert ((await output)[0], process.returncode) == (b"{}\n", 0)
-        await until(lambda: not bridge.hooks.waiting_chats())
+        await until(lambda: not bridge.hooks.waits.list_chats())
         assert (await bridge.route.run(HEAD, Send("hi"))).kind == "unsent"
 
 
@@ -193,10 +193,10 @@ async def test_a_hook_that_node_started_waits_as_long_as_node_lives_and_no_longe
     async with daemon() as bridge:
         command = program("node"), "-e", cursor, line, STOP
         node = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         if fate == "quits":
             node.kill()
-            await until(lambda: not bridge.hooks.waiting_chats())
+            await until(lambda: not bridge.hooks.waits.list_chats())
         outcome = await bridge.route.run(HEAD, Send("hi"))
         read = (await node.communicate())[0]
     assert (outcome.kind, read) == (("unsent", b"") if fate == "quits" else ("sent", b'{"followup_message": "hi"}\n'))
@@ -246,7 +246,7 @@ async def test_a_hook_tells_the_daemon_the_timeout_of_its_own_entry(chat, hooks,
     hooks.hooks_file.write_text(json.dumps(config))
     async with daemon() as bridge:
         ending = hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         waiter = bridge.hooks.waits.find(HEAD.id)
         assert round(waiter.until - waiter.since) == wait
         bridge.hooks.release(HEAD.id)

@@ -65,9 +65,9 @@ def no_pauses(monkeypatch):
 async def test_an_earlier_turns_stop_ends_nothing_and_the_real_one_still_does(script, stored):
     chat = Chat(stored)
     await chat.play(script)
-    assert (chat.stops, chat.hooks.waiting_chats()) == ([], set())
+    assert (chat.stops, chat.hooks.waits.list_chats()) == ([], set())
     await chat.play(f"later completed:{'g3' if 'g3' in script else 'g2'}")
-    assert (chat.stops, chat.hooks.waiting_chats()) == (["completed"], {"a"})
+    assert (chat.stops, chat.hooks.waits.list_chats()) == (["completed"], {"a"})
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ async def test_an_earlier_turns_stop_ends_nothing_and_the_real_one_still_does(sc
 async def test_the_current_turns_stop_ends_it_whichever_id_it_has(script, stored):
     chat = Chat(stored)
     await chat.play(script)
-    assert (chat.stops, chat.hooks.waiting_chats()) == ([script.split()[-1][:-3]], {"a"})
+    assert (chat.stops, chat.hooks.waits.list_chats()) == ([script.split()[-1][:-3]], {"a"})
 
 
 async def test_a_late_stop_does_not_take_the_place_of_the_hook_that_waits():

@@ -53,7 +53,7 @@ async def test_only_the_calls_of_the_turn_that_was_asked_to_stop_are_denied(chat
         assert await hooks.try_call(chat, "ls") == state.STOP
         assert await hooks.try_call(other, "ls") is None
         hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         assert events[-1].status == "aborted"
         assert (await bridge.route.run(HEAD, Stop())).kind == "unsent"
         await hooks.prompt(chat, "Next")
@@ -79,7 +79,7 @@ async def test_a_turn_that_completes_with_no_call_denied_is_not_called_stopped(c
         await hooks.prompt(chat, "Go")
         await bridge.route.run(HEAD, Stop())
         hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
     assert events[-1].status == "completed"
 
 

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import pickle
 import sys
 import time
 from typing import get_args
@@ -188,9 +189,9 @@ def pasteboard(macos):
 def test_macos_puts_back_every_item_in_every_format(macos, pasteboard, copied):
     requests = worker.DesktopServer(macos.MacOS(), Mock())
     pasteboard[:] = map(PasteboardItem, copied)
-    saved = json.dumps(requests.save_clipboard())
+    saved = pickle.dumps(requests.save_clipboard())
     pasteboard[:] = [PasteboardItem({"public.utf8-plain-text": b"a reply"})]
-    requests.restore_clipboard(json.loads(saved))
+    requests.call("restore_clipboard", [pickle.loads(saved)])
     assert pasteboard == copied
 
 

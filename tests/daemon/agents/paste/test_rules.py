@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.base import paths
-from bridge.base.live import ChatView, Outcome, Presence
-from bridge.base.model import ChatHead
+from bridge.base.model import ChatHead, ChatView
 from bridge.daemon.agents.editor.companion import Companion, folder_name
 from bridge.daemon.agents.editor.hooks.hook import CallLog
 from bridge.daemon.agents.paste import route as paste
@@ -15,7 +14,7 @@ from bridge.daemon.agents.paste.desktop import client
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow
 from bridge.daemon.agents.paste.input import PasteTarget, make_pasteable, shows_project
 from bridge.daemon.machine import read_presence
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import Outcome, Presence, Send
 from bridge.daemon.wording import same_words
 from tests.daemon.agents.paste.desktop import screens
 

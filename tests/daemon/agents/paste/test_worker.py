@@ -1,8 +1,8 @@
 """The process that presses the keys."""
 
 import asyncio
-import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -11,13 +11,13 @@ import time
 import psutil
 import pytest
 
-from bridge.base.live import Outcome
+from bridge.base.processes import LENGTH_BYTES, encode_message
 from bridge.daemon.agents.paste import route as paste
 from bridge.daemon.agents.paste.desktop import client as hands_module
 from bridge.daemon.agents.paste.desktop import worker
 from bridge.daemon.agents.paste.desktop.client import connect_desktop
 from bridge.daemon.agents.paste.desktop.protocol import Interrupted
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import Outcome, Send
 from tests.daemon.agents.paste.desktop.page import page_in_window
 from tests.daemon.agents.paste.desktop.processes import running, until
 
@@ -35,17 +35,17 @@ async def test_an_enter_asked_for_by_a_daemon_that_has_since_died_is_not_pressed
     with running("sleep", "600") as daemon, running(sys.executable, "-m", WORKER, str(daemon.pid), **pipes) as process:
 
         def ask(*request):
-            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.write(encode_message(request))
 
         def answer():
-            return json.loads(process.stdout.readline())
+            return pickle.loads(process.stdout.read(int.from_bytes(process.stdout.read(LENGTH_BYTES))))
 
         ask("prepare_keys", [])
         answer()
         ask("active_window", [])
-        window = answer()["result"]["id"]
+        window = answer().id
         ask("press", ["left", window, time.time() + 600])
-        assert answer() == {"result": None}
+        assert answer() is None
 
         process.send_signal(signal.SIGSTOP)
         ask("press", ["enter", window, time.time() + 600])

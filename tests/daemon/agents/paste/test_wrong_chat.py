@@ -5,11 +5,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks
 from bridge.daemon.agents.paste import route as paste
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import Outcome, Send
 from bridge.daemon.wording import STOPPED_PASTE
 from bridge.demo.cursor import Hooks
 from tests.daemon.agents.paste.desktop.node_window import node_window

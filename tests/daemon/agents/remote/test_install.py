@@ -8,11 +8,11 @@ import tomllib
 import pytest
 from typer.testing import CliRunner
 
-from bridge.cli import install, uninstall
+from bridge.cli import install
 from bridge.cli.doctor.checks import _check_hosts
 from bridge.cli.doctor.report import CheckContext
 from bridge.daemon.agents.editor.hooks import config_file
-from bridge.daemon.settings import default_config_path, load_settings
+from bridge.daemon.settings.loading import default_config_path, load_settings
 from bridge.errors import SetupError
 from tests.daemon.agents.remote.far_machine import OLD_PYTHON, FarMachine
 from tests.needs import tool_file
@@ -30,12 +30,12 @@ def far(home):
     return FarMachine(home / "it's far")
 
 
-def run(module, *arguments):
-    return CliRunner().invoke(module.app, arguments)
+def run(*arguments):
+    return CliRunner().invoke(install.app, arguments)
 
 
 def add(far, *options):
-    return run(install, "--host", far.name, "--command", shlex.join(far.command), *options)
+    return run("install", "--host", far.name, "--command", shlex.join(far.command), *options)
 
 
 def list_hosts():
@@ -60,10 +60,10 @@ def test_a_hosts_own_hooks_and_the_configs_comments_are_kept_and_all_is_as_befor
     assert default_config_path().read_text().startswith(CONFIG)
     assert far.folder.stat().st_mode & 0o777 == 0o700
     assert examine().status == "ok"
-    assert "already" in run(install, "--host", "ssh-remote%2BGPU-box").output
+    assert "already" in run("install", "--host", "ssh-remote%2BGPU-box").output
     assert len(list_hosts()) == 1
 
-    assert run(uninstall, "--host", far.name).exit_code == 0
+    assert run("uninstall", "--host", far.name).exit_code == 0
     assert (real.read_text(), real.stat().st_mode & 0o777, far.hooks_file.is_symlink()) == (THEIRS, 0o640, True)
     assert not far.folder.parent.exists()
     assert default_config_path().read_text().strip() == CONFIG.strip()
@@ -89,7 +89,7 @@ def test_steering_stays_as_it_is_unless_a_flag_says_otherwise(far):
 def test_the_same_holds_on_this_machine(monkeypatch):
     monkeypatch.setattr(install, "install_extension", lambda: "")
     for options, has_steering in ((["--steering"], True), ([], True), (["--no-steering"], False), ([], False)):
-        assert run(install, *options).exit_code == 0
+        assert run("install", *options).exit_code == 0
         assert config_file.hooks_installed(steering=True) == has_steering
 
 
@@ -135,7 +135,7 @@ def test_a_hooks_file_that_cannot_be_merged_is_left_as_it_is(far, text, cause):
 )
 @pytest.mark.slow
 def test_a_host_that_cannot_run_the_relay_is_not_added_and_doctor_says_the_same(far, command, cause):
-    result = run(install, "--host", "box", "--command", command)
+    result = run("install", "--host", "box", "--command", command)
     assert (result.exit_code, list_hosts()) == (1, [])
     assert cause in result.stderr
     default_config_path().write_text(f'{CONFIG}[[hosts]]\nname = "box"\ncommand = {json.dumps(shlex.split(command))}\n')
@@ -159,14 +159,14 @@ def test_a_host_that_cannot_run_the_relay_is_not_added_and_doctor_says_the_same(
     ],
 )
 def test_bad_arguments_change_nothing(far, arguments, code, cause):
-    result = run(install, *arguments)
+    result = run("install", *arguments)
     assert (result.exit_code, cause in result.stderr, default_config_path().read_text()) == (code, True, CONFIG)
 
 
 def test_a_host_that_is_gone_for_good_can_still_be_removed(far):
     add(far)
     far.python.unlink()
-    result = run(uninstall, "--host", far.name)
+    result = run("uninstall", "--host", far.name)
     assert (result.exit_code, list_hosts()) == (1, [])
     assert "Its hooks are still there" in result.stderr
 
@@ -179,7 +179,7 @@ def test_a_host_can_be_added_before_setup_and_beside_others(far, before):
     others = list_hosts() if before else []
     assert add(far).exit_code == 0
     assert list_hosts() == [*others, {"name": "gpu-box", "command": far.command}]
-    assert run(uninstall, "--host", far.name).exit_code == 0
+    assert run("uninstall", "--host", far.name).exit_code == 0
     assert list_hosts() == others
 
 

@@ -78,4 +78,4 @@ class HookRoute(Route[HookCommand]):
             return self._hosts.find_missing(chat.workspace, steering)
         if steering:
             return None if hooks_installed(steering=True) else NO_STEERING
-        return None if self._hooks.waiting_chats() or hooks_installed() else NOT_INSTALLED
+        return None if self._hooks.waits.list_chats() or hooks_installed() else NOT_INSTALLED
