@@ -13,7 +13,7 @@ INSTALL := $(UV) pip install --python "$(VENV)" --constraint requirements.txt
 help:
 	@echo "make demo       watch the bridge work, with no token, Cursor or display"
 	@echo "make test       run the tests"
-	@echo "make test-slow  run those with desktops, browsers, real agents, packaging, outages and soak runs"
+	@echo "make test-slow  run those with desktops, browsers, real agents, packaging, rare paths and soak runs"
 	@echo "make lint       check style, types and import layers"
 	@echo "make setup      only install, to get $(BIN)/cursor-bridge"
 	@echo "make pins       move requirements.txt to the newest versions that pyproject.toml allows"
@@ -21,17 +21,19 @@ help:
 demo: setup
 	@"$(BIN)/cursor-bridge" demo $(ARGS)
 
-# Most tests wait out Discord's limits, so many more workers than cores pay off.
+# Many tests wait for a daemon, so more workers than cores pay off, though each takes seconds to collect the tests.
+# Property tests run in both tiers: here with a tenth of their examples.
 test: compiled
-	"$(BIN)/python" -m pytest -n 12 --dist worksteal -m "not slow" $(ARGS)
+	"$(BIN)/python" -m pytest -n 6 --dist worksteal -m "not slow" --hypothesis-profile quick $(ARGS)
 
 test-slow: compiled
-	"$(BIN)/python" -m pytest -n 4 --dist worksteal -m slow $(ARGS)
+	"$(BIN)/python" -m pytest -n 6 --dist worksteal -m "slow or hypothesis" $(ARGS)
 
-# One process caches the bytecode, or every worker would compile it all at once. The real run reports any error.
+# In a new checkout, one process caches the bytecode, or every worker would compile it all at once.
+# The real run reports any error.
 unexport PYTHONDONTWRITEBYTECODE
 compiled: setup-dev
-	@"$(BIN)/python" -m pytest --collect-only >/dev/null 2>&1 || true
+	@test -d tests/__pycache__ || "$(BIN)/python" -m pytest --collect-only >/dev/null 2>&1 || true
 
 lint: setup-dev
 	"$(BIN)/ruff" check .

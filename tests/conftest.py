@@ -7,15 +7,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from tests.simulators.forking import fork_daemon
+from tests.simulators.memory.rig import open_memory_rig
 from tests.simulators.rig import Rig, open_rig
+from tests.tiers import load_profiles, mark_later_cases_slow
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+load_profiles()
 
 # A script's background job ignores Ctrl+C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -23,14 +21,25 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 OUTSIDE = ("XDG_", "CURSOR_", "DISPLAY", "WAYLAND_DISPLAY", "SWAYSOCK", "XAUTHORITY", "DBUS_")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector away from what is imported, which it would walk again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_collection_modifyitems(items):
     """Async tests mostly wait and the others compute, so they take turns in batches, which keeps every core busy."""
+    mark_later_cases_slow(items)
     batch = {}
     for waits in (True, False):
         kind = [item for item in items if inspect.iscoroutinefunction(item.obj) == waits]
         batch |= {item: index * 48 // len(kind) for index, item in enumerate(kind)}
     items.sort(key=batch.__getitem__)
-    gc.freeze()  # or each collection walks every imported module again
 
 
 @pytest.fixture(autouse=True)
@@ -49,8 +58,12 @@ def home(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def forked_daemons(monkeypatch):
+def quick_rigs(request, monkeypatch):
+    """Fork each rig's daemon, and shorten its Discord's rate limits unless the test is marked `real_limits`."""
     monkeypatch.setattr(Rig, "_spawn", fork_daemon)
+    monkeypatch.setattr(Rig, "has_real_limits", bool(request.node.get_closest_marker("real_limits")))
+    if "rig" in request.fixturenames:
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)  # each start would parse it, and the rig has no TLS
 
 
 @pytest.fixture
@@ -65,3 +78,10 @@ async def rig(home, layout):
     async with open_rig(home, layout, writes="replace" if layout == "C" else "upsert") as rig:
         yield rig
         print(rig.log)
+
+
+@pytest.fixture
+async def memory_rig(home):
+    """A daemon yet to be started in this process, whose source and route are in memory. It is the cheapest rig."""
+    async with open_memory_rig(home) as rig:
+        yield rig

@@ -67,6 +67,7 @@ async def test_thread_whose_creation_was_not_confirmed_is_adopted(rig):
     assert fault.hits and chat_threads(rig) == [thread]
 
 
+@pytest.mark.real_limits
 async def test_discords_own_rate_limits_lose_nothing(rig):
     assert rig.discord.rate_limits.enabled
     await rig.start()

@@ -4,7 +4,7 @@ from tests.simulators.rig import open_rig
 from tests.simulators.soak import Soak
 from tests.simulators.soak.headless import HeadlessSoak
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.real_limits]
 
 
 @pytest.mark.timeout(480)

@@ -9,7 +9,7 @@ import pytest
 from tests.daemon.reading import DAY, MESSAGES, closed_by, has_problem, is_well, pings, said, store_path
 from tests.needs import sample
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.real_limits]
 
 LINES = [f"Line {number}" for number in range(30)]
 

@@ -37,11 +37,19 @@ QUICK = Timings(
     slow_retry=1,
     reconnect_max=0.5,
 )
+SPEED_UP = 20  # of Discord's short windows, unless a rig has the real limits
+# The limits that ordinary use runs into. The others are reached only by tests of those very limits.
+SHORTENED = (
+    *("overall", "per_channel", "old_edits", "reactions", "deletes", "history", "channel_edits", "pins", "typing"),
+    *("follow_ups", "thread_members", "member_lists", "guild_lists", "gateway_lookups", "others"),
+)
 COMMAND = (sys.executable, "-m", "bridge")
 
 
 class Rig:
     """Change `config`, `timings` and `env` before `start`. Everything lives under `home`."""
+
+    has_real_limits = True  # as the benchmarks need; tests/conftest.py changes it
 
     def __init__(self, home: Path, discord: LoopbackDiscord, cursor: ScriptedCursor) -> None:
         self.home, self.discord, self.cursor = home, discord, cursor
@@ -56,6 +64,17 @@ class Rig:
         self.env: dict[str, str] = {}
         self.config_path, self.log_path = home / "config.toml", home / "daemon.log"
         self.process: asyncio.subprocess.Process | None = None
+        self._state_folder: Path | None = None
+        if not self.has_real_limits:
+            self._shorten_limits()
+
+    def _shorten_limits(self) -> None:
+        """Shorten Discord's windows, and the daemon's pauses that match them. Each allows as many requests as ever."""
+        limits = self.discord.rate_limits
+        for name in SHORTENED:
+            count, seconds = getattr(limits, name)
+            setattr(limits, name, (count, seconds / SPEED_UP))
+        self.wait(reaction_pause=QUICK.reaction_pause / SPEED_UP, join_window=QUICK.join_window / SPEED_UP)
 
     def wait(self, **seconds: float) -> None:
         self.timings = replace(self.timings, **seconds)
@@ -124,8 +143,12 @@ class Rig:
 
     async def status(self) -> Mapping[str, Any]:
         """Empty while no daemon answers."""
-        folders = [path.parent for path in self.home.glob("**/cursor-bridge/daemon.lock")]
-        return (await asyncio.to_thread(hook.ask_socket, str(folders[0]), "status", {}, 15) if folders else None) or {}
+        if self._state_folder is None:
+            lock = next(self.home.glob("**/cursor-bridge/daemon.lock"), None)
+            if lock is None:
+                return {}
+            self._state_folder = lock.parent
+        return await asyncio.to_thread(hook.ask_socket, str(self._state_folder), "status", {}, 15) or {}
 
     async def polls(self, count: int = 3) -> None:
         """Wait out some whole polls, and all the posts that they lead to. For showing that nothing happens."""

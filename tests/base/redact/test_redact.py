@@ -13,6 +13,7 @@ from bridge.base.redact import MARK, redact
 from tests.base.redact.corpus import HARMLESS, SECRETS
 from tests.base.redact.hostile import NEAR_MISSES
 from tests.needs import ROOT, sample
+from tests.tiers import scale_examples
 
 ALNUM = string.ascii_letters + string.digits
 HEX = "0123456789abcdef"
@@ -290,14 +291,14 @@ jumbles = st.lists(
 ).map("".join)
 
 
-@settings(max_examples=400, derandomize=True)
+@settings(max_examples=scale_examples(400), derandomize=True)
 @given(jumbles)
 @pytest.mark.slow
 def test_redacting_twice_changes_nothing(text):
     assert redact(redact(text)) == redact(text)
 
 
-@settings(max_examples=400, derandomize=True)
+@settings(max_examples=scale_examples(400), derandomize=True)
 @given(jumbles, jumbles)
 def test_json_stays_json(first, second):
     assert list(json.loads(redact(json.dumps({"a": first, "b": second})))) == ["a", "b"]

@@ -8,6 +8,7 @@ from bridge.base.redact import MARK, redact, without_unfinished_secret
 from bridge.base.redact.shapes import PREFIXES
 from tests.base.redact.corpus import SECRETS
 from tests.base.redact.test_redact import jumbles, noise, private_key, tokens
+from tests.tiers import scale_examples
 
 PUBLIC = [*PREFIXES, "sk_live_", "sk-proj-", "sk-ant-", "xoxb-", "xoxp-", "dp.st.", "tskey-auth-"]
 PUBLIC_PREFIX = re.compile(
@@ -90,7 +91,7 @@ def test_ordinary_prose_does_not_wait(text):
     assert without_unfinished_secret(text) == text
 
 
-@settings(max_examples=200, derandomize=True)
+@settings(max_examples=scale_examples(200), derandomize=True)
 @given(jumbles, st.integers(0, 400))
 def test_what_is_posted_is_a_start_of_the_text(text, cut):
     assert text[:cut].startswith(without_unfinished_secret(text[:cut]))

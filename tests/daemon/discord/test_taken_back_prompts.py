@@ -3,9 +3,8 @@
 import pytest
 
 from bridge.daemon.replies.notes import HIDDEN_PROMPT
-from tests.daemon.agents.acp.rigging import add_cli, deliver, ended, linked_thread
+from tests.daemon.agents.acp.rigging import deliver, ended, linked_thread, open_rig_with_cli
 from tests.daemon.discord.using import checked, start, with_button
-from tests.simulators.rig import open_rig
 
 pytestmark = pytest.mark.slow
 
@@ -14,10 +13,7 @@ SECRET = "horse9"
 
 @pytest.fixture
 async def rig(home):
-    async with open_rig(home, desktop=False) as rig:
-        add_cli(rig)
-        rig.config["delivery"]["routes"] = ["desktop", "hook"]
-        rig.wait(name_wait=0.2)
+    async with open_rig_with_cli(home) as rig:
         await start(rig)
         yield rig
 

@@ -10,6 +10,7 @@ from bridge.base.model import ToolUse
 from bridge.daemon.agents.editor.turns import add_early_answer
 from bridge.daemon.mirror.planner import window_start
 from tests.daemon.mirror.chats import TIMINGS, PlannedThread, agent, chat, missing, user
+from tests.tiers import scale_examples
 
 WORDS = "All is well."
 GO, ONE, TWO, ANSWER, MORE = user("go"), agent("one"), agent("two"), agent("answer", WORDS), user("more")
@@ -53,7 +54,7 @@ def test_the_stored_bubble_takes_the_post_over_and_can_still_be_edited(saved):
     assert thread.read(GO, ONE, WORK, agent("answer", "Mended."), TWO, is_saved=True) == ["one", "Mended.", "two"]
 
 
-@settings(max_examples=150)
+@settings(max_examples=scale_examples(150))
 @given(st.lists(st.sampled_from(["saved", "row", "empty"]), max_size=6), st.booleans(), st.sampled_from([0, 1, 99]))
 def test_prose_that_was_late_with_the_answer_stays_ahead_of_it(states, keeps_word, later):
     whole, thread = [ONE, WORK, TWO, replace(WORK, id="more work"), agent("three"), ANSWER], Reader()

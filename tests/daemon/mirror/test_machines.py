@@ -11,6 +11,7 @@ from bridge.daemon.mirror.binding import ThreadState
 from bridge.daemon.replies import states
 from bridge.daemon.replies.notes import reaction_for
 from bridge.daemon.replies.states import Reply, ReplyContent
+from tests.tiers import scale_examples
 
 
 class Thread(RuleBasedStateMachine):
@@ -197,4 +198,4 @@ class Inbox(RuleBasedStateMachine):
 
 
 TestThread, TestInbox = Thread.TestCase, Inbox.TestCase
-TestThread.settings = TestInbox.settings = settings(max_examples=150, stateful_step_count=40)
+TestThread.settings = TestInbox.settings = settings(max_examples=scale_examples(150), stateful_step_count=40)

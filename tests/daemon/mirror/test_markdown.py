@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.daemon.mirror.markdown import RULE, clip, code_block, escape, for_discord, inline_code, length, split
+from tests.tiers import scale_examples
 
 FAMILY = "👨‍👩‍👧"
 
@@ -150,7 +151,7 @@ def substance(text):
     return re.sub(r"```(py)?|\s", "", text)
 
 
-@settings(max_examples=300)
+@settings(max_examples=scale_examples(300))
 @given(documents, limits)
 def test_parts_lose_nothing_and_each_closes_its_code(text, limit):
     parts = split(text, limit)
@@ -158,7 +159,7 @@ def test_parts_lose_nothing_and_each_closes_its_code(text, limit):
     assert all(part.count("```") % 2 == 0 for part in parts)
 
 
-@settings(max_examples=300)
+@settings(max_examples=scale_examples(300))
 @given(documents | st.text("`\n a😀\r") | st.text(), limits | st.integers(2, 24))
 @pytest.mark.slow
 def test_every_part_is_one_that_discord_keeps_as_it_is(text, limit):
@@ -167,7 +168,7 @@ def test_every_part_is_one_that_discord_keeps_as_it_is(text, limit):
         assert part == part.strip()
 
 
-@settings(max_examples=200)
+@settings(max_examples=scale_examples(200))
 @given(documents, limits)
 @pytest.mark.slow
 def test_added_lines_change_only_the_last_part(text, limit):

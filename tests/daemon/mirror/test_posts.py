@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, code_block, for_discord, guard_underscores, length, split
 from bridge.daemon.mirror.posts import MAX_POSTS, posts_for
 from tests.daemon.mirror.reader import read, visible
+from tests.tiers import scale_examples
 
 # In a generated document, each § becomes a word of its own, and whatever stands between ‹ and › must be seen as it is.
 TEXT = ["§", "§ § § §.", "§_§", "build/**/*§.js", "*§, **§", "§ || §", "~~§", "§*2", r"C:\§\_§\.§", "§_*", "<b>§</b>"]
@@ -95,14 +96,14 @@ def missing(owed, messages, file=""):
     return [words for words in owed if words not in seen]
 
 
-@settings(max_examples=200)
+@settings(max_examples=scale_examples(200))
 @given(documents)
 def test_every_word_is_seen_after_reflowing(document):
     text, owed = document
     assert missing(owed, [guard_underscores(for_discord(text))]) == []
 
 
-@settings(max_examples=200)
+@settings(max_examples=scale_examples(200))
 @given(documents, st.integers(120, 600))
 @pytest.mark.slow
 def test_every_word_is_seen_after_splitting(document, limit):
@@ -110,7 +111,7 @@ def test_every_word_is_seen_after_splitting(document, limit):
     assert missing(owed, split(for_discord(text), limit)) == []
 
 
-@settings(max_examples=100)
+@settings(max_examples=scale_examples(100))
 @given(padded_documents, st.integers(0, MAX_POSTS), st.booleans())
 @pytest.mark.slow
 def test_every_word_is_in_a_post_or_in_the_file(document, had, can_grow):
@@ -125,7 +126,7 @@ def styled(message):
     return [(character, styles) for words, styles in read(message) for character in words if not character.isspace()]
 
 
-@settings(max_examples=100)
+@settings(max_examples=scale_examples(100))
 @given(documents, documents, st.integers(120, 600))
 @pytest.mark.slow
 def test_a_part_is_rendered_the_same_when_another_follows_it(first, second, limit):
@@ -134,7 +135,7 @@ def test_a_part_is_rendered_the_same_when_another_follows_it(first, second, limi
         assert styled(guard_underscores(f"{part}\n\n{following}")) == styled(part) + styled(following)
 
 
-@settings(max_examples=50)
+@settings(max_examples=scale_examples(50))
 @given(st.lists(blocks, min_size=2, max_size=6), st.integers(120, 300))
 def test_added_blocks_change_only_the_last_part(pieces, limit):
     def parts(count):

@@ -15,6 +15,15 @@ def shown(thread):
     return "\n".join(thread.texts)
 
 
+async def begin_unseen_turn(rig, **options):
+    """A mirrored chat whose next turn begins while the daemon is off, so that one snapshot will hold all of it."""
+    await rig.start()
+    chat, thread = await rig.idle_chat(**options)
+    await rig.stop()
+    chat.prompt("Look")
+    return chat, thread
+
+
 async def test_a_project_is_never_looked_at_on_the_event_loop(rig, tmp_path, monkeypatch):
     home = tmp_path  # the rig itself looks through the real one
     project, looks = make_project(home, {"a.py": ""}), []
@@ -88,10 +97,7 @@ async def test_a_long_turn_is_judged_in_batches_from_its_request_backwards_and_n
     monkeypatch.setattr(screening, "MAX_BATCH", 2)
     monkeypatch.setattr(screening, "MAX_SCREENING_SECONDS", 0)
     rig.config["sync"]["verbosity"] = "full"
-    await rig.start()
-    chat, thread = await rig.idle_chat()
-    await rig.stop()
-    chat.prompt("Look")
+    chat, thread = await begin_unseen_turn(rig)
     for number in range(5):
         chat.shell(f"cat {number}.py", f"Text {number}")
     chat.ask_approval("make test")
@@ -105,10 +111,7 @@ async def test_a_long_turn_that_has_been_followed_by_another_loses_no_output(rig
     monkeypatch.setattr(screening, "MAX_BATCH", 1)
     monkeypatch.setattr(screening, "MAX_SCREENING_SECONDS", 0)
     rig.config["sync"]["verbosity"] = "full"
-    await rig.start()
-    chat, thread = await rig.idle_chat()
-    await rig.stop()
-    chat.prompt("Look")
+    chat, thread = await begin_unseen_turn(rig)
     for number in range(3):
         chat.shell(f"cat {number}.py", f"Text {number}")
     chat.finish()
@@ -122,10 +125,7 @@ async def test_git_is_asked_once_about_a_snapshots_files(rig, home, monkeypatch)
     questions = []
     monkeypatch.setattr(privacy, "find_filters", lambda folder, names: questions.append(names) or {})
     project = make_project(home, {".git/HEAD": "", **{f"{number}.py": "" for number in range(20)}})
-    await rig.start()
-    chat, thread = await rig.idle_chat(workspace=str(project))
-    await rig.stop()
-    chat.prompt("Look")
+    chat, thread = await begin_unseen_turn(rig, workspace=str(project))
     for number in range(20):
         chat.shell(f"cat {number}.py", "Text")
     chat.say("Seen.")

@@ -17,6 +17,7 @@ from tests.base.redact.test_redact import private_key
 from tests.daemon.agents.acp.rigging import git, make_repository
 from tests.daemon.project.projects import PNG, cursors_folder, make_project, places_of, write
 from tests.daemon.project.test_reading import offered, refusal
+from tests.tiers import scale_examples
 
 
 def remote(kind, details, path, outer=""):
@@ -310,7 +311,7 @@ def test_a_change_of_folder_lasts_into_later_commands(rule):
     assert run_in_turn(rule, "(cd payroll && ls)", "make test")[1] == ("make test", "out")
 
 
-@settings(max_examples=300, derandomize=True)
+@settings(max_examples=scale_examples(300), derandomize=True)
 @given(st.lists(st.sampled_from([*"\"'`\\()<>|&;# \n", "$(", "<<E", "\nE\n", "sh -c ", "cd ", "sed -i ", "a"])))
 def test_any_jumble_of_shell_syntax_is_read_and_fills_no_file_that_it_does_not_name(pieces):
     line = "".join(pieces)

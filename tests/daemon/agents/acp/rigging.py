@@ -8,6 +8,7 @@ from bridge.demo.cursor.cli import ScriptedCli
 from tests.daemon.discord.using import checked
 from tests.needs import program
 from tests.simulators.memory.rig import open_memory_rig
+from tests.simulators.rig import open_rig
 
 
 def add_cli(rig, **habits):
@@ -25,6 +26,17 @@ async def open_headless_rig(home):
         add_cli(rig)
         rig.sources, rig.routes, rig.config["cursor"] = SOURCES, ROUTES, {}
         yield rig
+
+
+@asynccontextmanager
+async def open_rig_with_cli(home):
+    """A daemon that can be killed, with the scripted CLI and a scripted Cursor whose chats nothing reaches."""
+    async with open_rig(home, desktop=False) as rig:
+        add_cli(rig)
+        rig.config["delivery"]["routes"] = ["desktop", "hook"]
+        rig.wait(name_wait=0.2)
+        yield rig
+        print(rig.log)
 
 
 async def start(rig):

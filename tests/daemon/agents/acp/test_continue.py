@@ -9,23 +9,25 @@ import pytest
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks, uninstall_hooks
 from bridge.daemon.replies import briefing, continuations, presses
 from bridge.daemon.timings import Timings
-from tests.daemon.agents.acp.rigging import add_cli, deliver, ended, idle_chat, linked_thread, new_chat
+from tests.daemon.agents.acp.rigging import (
+    deliver,
+    ended,
+    idle_chat,
+    linked_thread,
+    new_chat,
+    open_rig_with_cli,
+)
 from tests.daemon.agents.paste.desktop.node_window import node_window
 from tests.daemon.discord.using import checked, old_chat, restart, said, start, with_button
 from tests.daemon.reading import apply_edit
-from tests.simulators.rig import open_rig
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 async def rig(home):
-    async with open_rig(home, desktop=False) as rig:
-        add_cli(rig)
-        rig.config["delivery"]["routes"] = ["desktop", "hook"]
-        rig.wait(name_wait=0.2)
+    async with open_rig_with_cli(home) as rig:
         yield rig
-        print(rig.log)
 
 
 async def stranded(rig, words="Yes, go on"):

@@ -11,6 +11,7 @@ from bridge.daemon.replies import states
 from bridge.daemon.replies.states import Reply, ReplyContent
 from bridge.daemon.replies.voice import rules
 from bridge.errors import BridgeError
+from tests.tiers import scale_examples
 
 UNHEARD = Reply(1, "chat", ReplyContent("", voice="unheard"), 0)
 PIECES = [
@@ -34,7 +35,7 @@ def send_button(reply):
     return rules.transcript_for(reply).posts[-1].buttons[0]
 
 
-@settings(max_examples=40)
+@settings(max_examples=scale_examples(40))
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=8), st.sampled_from([1, 60, 4000]))
 def test_the_posts_show_every_character_that_send_sends_but_for_secrets(pieces, times):
     words = f"a{(''.join(pieces) * times)[:1990]}z" if "😀" in pieces else f"a{(''.join(pieces) * times)[:3998]}z"
