@@ -58,6 +58,7 @@ async def test_with_nothing_set_up_each_failure_has_its_fix(rig):
         assert fix in out
 
 
+@pytest.mark.slow
 async def test_a_suspended_bridge_is_told_from_one_that_has_crashed(rig, monkeypatch):
     await rig.start()
     monkeypatch.setattr("bridge.daemon.control.STATUS_SECONDS", 0.2)
@@ -67,6 +68,7 @@ async def test_a_suspended_bridge_is_told_from_one_that_has_crashed(rig, monkeyp
     assert (await examine(rig))["daemon"].detail == "The bridge is not running."
 
 
+@pytest.mark.slow
 async def test_a_pass_and_a_failure_differ_in_a_legacy_encoding(rig):
     rig.env["PYTHONIOENCODING"] = "cp1252"
     _, out, _ = await rig.run("doctor", "--config", str(rig.write_config()))
@@ -104,6 +106,7 @@ async def test_layouts_and_readable_chats_are_counted_even_with_an_unfinished_co
     ],
     ids=["token", "intent", "server", "channel", "permission"],
 )
+@pytest.mark.first_case_quick
 async def test_a_fault_in_discord_fails_with_its_fix(rig, change, name, cause, fix):
     change(rig.discord)
     check = (await examine(rig))[name]
@@ -113,6 +116,7 @@ async def test_a_fault_in_discord_fails_with_its_fix(rig, change, name, cause, f
 
 
 @pytest.mark.parametrize("name", ["Manage Threads", "View Audit Log"])
+@pytest.mark.slow
 async def test_a_permission_that_the_bridge_can_do_without_is_a_warning(rig, name):
     rig.discord.remove_permission(Permission[name.upper().replace(" ", "_")])
     check = (await examine(rig))["permissions"]
@@ -127,6 +131,7 @@ async def test_an_outage_is_not_blamed_on_the_token(rig):
     assert checks["discord"].fix == "Check the network."
 
 
+@pytest.mark.slow
 async def test_a_channel_that_strangers_can_read_fails_unless_the_config_allows_it_or_they_leave(rig):
     rig.discord.show_to_everyone()
     check = (await examine(rig))["readers"]
@@ -138,6 +143,7 @@ async def test_a_channel_that_strangers_can_read_fails_unless_the_config_allows_
     assert (await examine(rig))["readers"].status == "ok"
 
 
+@pytest.mark.slow
 async def test_a_private_channels_readers_are_named_and_so_is_an_allowed_user_who_is_shut_out(rig):
     discord, guest = rig.discord, rig.discord.add_user("guest")
     discord.overwrite(discord.channel, discord.guild_id, deny=Permission.VIEW_CHANNEL)
@@ -154,6 +160,7 @@ async def test_a_private_channels_readers_are_named_and_so_is_an_allowed_user_wh
     assert "users" not in checks
 
 
+@pytest.mark.slow
 async def test_routes_are_judged_in_the_daemons_environment_and_chats_out_of_reach_are_named(rig, monkeypatch):
     rig.config["delivery"]["routes"] = ["paste"]
     await rig.start()
@@ -164,6 +171,7 @@ async def test_routes_are_judged_in_the_daemons_environment_and_chats_out_of_rea
     assert (checks["replies"].status, checks["reach"].items) == ("fail", ("Fix login",))
 
 
+@pytest.mark.slow
 async def test_live_follows_the_next_reply_to_its_receipt_and_reports_nothing_private(rig):
     await rig.start()
     chat, thread = await rig.idle_chat("Merger plans")
@@ -179,6 +187,7 @@ async def test_live_follows_the_next_reply_to_its_receipt_and_reports_nothing_pr
     assert [word for word in (rig.discord.token, SECRET, "Merger", "Say OK", str(rig.home)) if word in report] == []
 
 
+@pytest.mark.slow
 async def test_giving_up_on_a_stuck_reply_still_prints_the_report(rig):
     rig.config["delivery"]["routes"] = ["hook"]
     await rig.start()

@@ -130,6 +130,7 @@ def test_a_shell_that_hangs_is_ended_with_what_it_waits_for(home):
 
 
 @pytest.mark.parametrize("interactive_part", ["sleep 600", "exec true"])
+@pytest.mark.first_case_quick
 def test_if_the_interactive_files_fail_the_profile_counts_and_doctor_says_so(
     home, settings, monkeypatch, caplog, interactive_part
 ):

@@ -1,5 +1,6 @@
 import pytest
 
+from bridge.daemon.agents.editor.hooks.config_file import install_hooks
 from bridge.demo.cursor import Hooks
 from tests.simulators.rig import open_rig
 
@@ -8,7 +9,7 @@ from tests.simulators.rig import open_rig
 async def hooked(home):
     """A daemon's rig with the hooks installed, and no other route."""
     async with open_rig(home, desktop=False) as rig, Hooks() as hooks:
-        rig.env["PATH"] = ""  # so that no real `cursor` gets the extension
-        assert (await rig.run("install"))[0] == 0
+        rig.env["PATH"] = ""  # so that the daemon finds no real `cursor`
+        install_hooks()
         yield rig, hooks
         print(rig.log)

@@ -34,6 +34,7 @@ async def day(home, request):
     ],
     ids=["another command", "the same again", "no command"],
 )
+@pytest.mark.first_case_quick
 async def test_a_press_does_nothing_once_the_agent_asks_again_though_the_disk_shows_none_of_it(
     day, at_the_desk, next_call
 ):
@@ -47,6 +48,7 @@ async def test_a_press_does_nothing_once_the_agent_asks_again_though_the_disk_sh
     assert window.calls == []
 
 
+@pytest.mark.slow
 async def test_a_press_under_the_first_call_of_a_step_does_not_settle_the_second(day):
     rig, window, chat, thread = day
     with rig.cursor.batch():
@@ -60,6 +62,7 @@ async def test_a_press_under_the_first_call_of_a_step_does_not_settle_the_second
     assert window.calls == []
 
 
+@pytest.mark.slow
 async def test_a_call_made_while_a_press_is_on_its_way_is_asked_only_after_it(day):
     rig, window, chat, thread = day
     chat.ask_approval(SHOWN)
@@ -78,6 +81,7 @@ async def test_a_call_made_while_a_press_is_on_its_way_is_asked_only_after_it(da
     assert not list(paths.state_dir().glob("calls/*.hold"))
 
 
+@pytest.mark.slow
 async def test_one_request_after_another_can_be_answered_though_no_hook_reports_a_rejection(day):
     rig, _, chat, thread = day
     for number, label in enumerate(("Reject", "Approve", "Approve")):
@@ -88,6 +92,7 @@ async def test_one_request_after_another_can_be_answered_though_no_hook_reports_
     assert chat.approved == ["make", "make"]
 
 
+@pytest.mark.slow
 async def test_an_mcp_call_can_be_approved(day):
     rig, _, chat, thread = day
     chat.ask_about("mcp-postgres-query", {"sql": "VACUUM"})
@@ -96,6 +101,7 @@ async def test_an_mcp_call_can_be_approved(day):
 
 
 @pytest.mark.parametrize("has_tool_hooks", [False, True], ids=["old hooks", "hooks that did not run"])
+@pytest.mark.slow
 async def test_a_request_that_no_hook_reported_offers_continue_instead(day, has_tool_hooks):
     rig, _, chat, thread = day
     rig.cursor.on_call = lambda *_: None

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from bridge.daemon.agents.editor.hooks.config_file import install_hooks
 from bridge.demo.cursor import Hooks
 from tests.simulators.rig import open_rig
 
@@ -16,8 +17,8 @@ REPLY = 'Now add a "test" 🧪\n日本語でも'
 @pytest.fixture
 async def rig(home, request):
     async with open_rig(home, getattr(request, "param", "F"), desktop=False) as rig:
-        rig.env["PATH"] = ""  # so that no real `cursor` gets the extension
-        assert (await rig.run("install"))[0] == 0
+        rig.env["PATH"] = ""  # so that the daemon finds no real `cursor`
+        install_hooks()
         yield rig
 
 
@@ -46,6 +47,7 @@ async def waiting_chat(rig, hooks, name="Fix login"):
 
 
 @pytest.mark.parametrize(("rig", "bom"), [("C", True), ("F", False)], indirect=["rig"])
+@pytest.mark.first_case_quick
 async def test_a_reply_written_a_while_after_the_turn_is_delivered_and_not_echoed(rig, hooks, bom):
     hooks.bom = bom
     await rig.start()
@@ -58,6 +60,7 @@ async def test_a_reply_written_a_while_after_the_turn_is_delivered_and_not_echoe
     assert not any("日本語" in text for text in thread.texts)
 
 
+@pytest.mark.slow
 async def test_the_finished_notice_gives_the_true_deadline(rig, hooks):
     await rig.start()
     start = time.time()
@@ -66,6 +69,7 @@ async def test_the_finished_notice_gives_the_true_deadline(rig, hooks):
     assert int(start) <= deadline - 12 * 3600 <= time.time()
 
 
+@pytest.mark.slow
 async def test_three_waiting_agents_each_get_their_own_reply(rig, hooks):
     await rig.start()
     chats = [await waiting_chat(rig, hooks, name) for name in ("One", "Two", "Three")]
@@ -75,6 +79,7 @@ async def test_three_waiting_agents_each_get_their_own_reply(rig, hooks):
 
 
 @pytest.mark.parametrize("minutes", [0, 55])
+@pytest.mark.first_case_quick
 async def test_replies_written_during_a_turn_go_as_one_prompt_when_it_ends(rig, hooks, minutes):
     rig.config["delivery"]["hook_wait_minutes"] = minutes
     await rig.start()
@@ -87,6 +92,7 @@ async def test_replies_written_during_a_turn_go_as_one_prompt_when_it_ends(rig, 
     assert chat.prompts[1:] == ["first\n\nsecond"]
 
 
+@pytest.mark.slow
 async def test_with_the_hooks_output_lost_a_reply_is_unconfirmed_and_goes_again_only_on_retry(rig, hooks):
     rig.wait(receipt_wait=1)
     await rig.start()
@@ -111,6 +117,7 @@ async def test_with_the_hooks_output_lost_a_reply_is_unconfirmed_and_goes_again_
 
 
 @pytest.mark.parametrize("ending", ["aborted", "error"])
+@pytest.mark.slow
 async def test_after_a_stop_or_failure_only_a_reply_written_since_goes(rig, hooks, ending):
     await rig.start()
     chat, thread = await running_chat(rig, hooks)
@@ -122,6 +129,7 @@ async def test_after_a_stop_or_failure_only_a_reply_written_since_goes(rig, hook
     assert (await waiting, chat.prompts[1:]) == ("try again", ["try again"])
 
 
+@pytest.mark.slow
 async def test_after_the_wait_a_reply_stays_queued_and_says_why(rig, hooks):
     rig.config["delivery"]["hook_wait_minutes"] = 0.01
     await rig.start()
@@ -132,6 +140,7 @@ async def test_after_the_wait_a_reply_stays_queued_and_says_why(rig, hooks):
     await rig.reaction(reply, "⏳")
 
 
+@pytest.mark.slow
 async def test_a_prompt_that_only_the_disk_shows_lets_the_hook_go(rig, hooks):
     await rig.start()
     chat, _, ending = await waiting_chat(rig, hooks)
@@ -139,6 +148,7 @@ async def test_a_prompt_that_only_the_disk_shows_lets_the_hook_go(rig, hooks):
     assert await asyncio.wait_for(ending, 30) is None
 
 
+@pytest.mark.slow
 async def test_a_project_that_is_not_mirrored_is_not_kept_waiting(rig, hooks):
     rig.config["cursor"]["exclude"] = ["/home/dev/private"]
     await rig.start()
@@ -180,6 +190,7 @@ async def test_so_does_one_that_ends_before_its_workspace_is_known(rig, hooks):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["down", "hung"])
+@pytest.mark.first_case_quick
 async def test_cursor_carries_on_without_the_daemon(rig, hooks, fate):
     await rig.start()
     rig.process.send_signal(fate)
@@ -189,6 +200,7 @@ async def test_cursor_carries_on_without_the_daemon(rig, hooks, fate):
 
 
 @pytest.mark.parametrize("kill", [False, True], ids=["stopped", "killed"])
+@pytest.mark.slow
 async def test_a_reply_written_during_a_restart_reaches_the_hook_that_was_waiting(rig, hooks, kill):
     await rig.start()
     chat, thread, _ = await waiting_chat(rig, hooks)
@@ -200,6 +212,7 @@ async def test_a_reply_written_during_a_restart_reaches_the_hook_that_was_waitin
     assert sum("should get through" in text for text in thread.texts) == 1
 
 
+@pytest.mark.slow
 async def test_a_hook_whose_chat_moved_on_during_a_restart_is_let_go(rig, hooks):
     await rig.start()
     chat, _, ending = await waiting_chat(rig, hooks)

@@ -8,6 +8,7 @@ from tests.daemon.days import begin_chat, end_turn, open_day, pass_time
 
 
 @pytest.mark.parametrize(("status", "names_new_turn"), [("completed", False), ("aborted", True)])
+@pytest.mark.slow
 async def test_the_next_turn_is_announced_only_when_it_ends(home, status, names_new_turn):
     async with open_day(home) as (rig, hooks):
         await rig.start()

@@ -12,6 +12,7 @@ from tests.needs import sample
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_real_chat_replayed_reads_once_and_in_order(rig):
     real = json.loads(sample("cursor-3.6-chat.json").read_text(encoding="utf-8"))
     prose = [bubble["text"].strip() for bubble in real["bubbles"] if bubble["type"] == 2 and bubble.get("text")]
@@ -32,6 +33,7 @@ async def test_real_chat_replayed_reads_once_and_in_order(rig):
 
 
 @pytest.mark.parametrize("unwritten", [lambda chat: chat.reserve(), lambda chat: chat.say("")], ids=["no row", "empty"])
+@pytest.mark.slow
 async def test_prose_waits_behind_an_unwritten_bubble_but_not_for_ever(rig, unwritten):
     rig.wait(gap_wait=4, blank_wait=4)
     await rig.start()
@@ -64,6 +66,7 @@ async def test_rewound_chat_gets_one_note_and_then_its_new_turn(rig):
     assert "rewound" in rewound and "Use spaces" in asked and answer.startswith("Spaces it is\n")
 
 
+@pytest.mark.slow
 async def test_one_progress_message_follows_the_turn_and_is_throttled(rig):
     rig.wait(progress_every=1)
     await rig.start()
@@ -109,6 +112,7 @@ async def test_away_each_ending_and_wait_pings_once(rig):
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_catching_up_posts_every_turn_and_pings_for_the_last_alone(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -145,6 +149,7 @@ async def test_a_subagents_waiting_call_pings_in_its_parents_thread_once_and_goe
     assert len(rig.discord.threads) == 1
 
 
+@pytest.mark.slow
 async def test_a_subagents_wait_that_was_left_over_from_an_ended_turn_is_not_posted(rig):
     rig.wait(desk_wait=0)
     await rig.start()
@@ -158,6 +163,7 @@ async def test_a_subagents_wait_that_was_left_over_from_an_ended_turn_is_not_pos
     assert not any("rm -r build" in text for text in thread.texts)
 
 
+@pytest.mark.slow
 async def test_prose_stays_behind_an_empty_bubble_that_the_save_timer_fills(rig):
     rig.wait(blank_wait=0)
     await rig.start()
@@ -171,6 +177,7 @@ async def test_prose_stays_behind_an_empty_bubble_that_the_save_timer_fills(rig)
     assert said(thread, "Line") == ["Line 1", "Line 2"]
 
 
+@pytest.mark.slow
 async def test_approval_is_posted_once_its_command_has_been_saved(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()

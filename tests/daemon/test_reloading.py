@@ -32,6 +32,7 @@ async def test_a_newly_excluded_project_is_no_longer_posted_and_a_removed_user_n
     assert "Traceback" not in rig.log
 
 
+@pytest.mark.slow
 async def test_what_a_user_wrote_just_before_the_edit_that_allows_them_does_not_run(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()

@@ -51,6 +51,7 @@ async def test_reply_with_no_route_stays_queued_and_says_why(home, layout):
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_only_a_new_prompt_in_that_very_chat_is_a_receipt_however_late(rig):
     rig.wait(receipt_wait=1)
     await rig.start()
@@ -85,6 +86,7 @@ async def test_restart_while_sending_leaves_it_unconfirmed(rig):
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_replies_written_while_the_daemon_was_down_arrive_as_last_edited(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -109,6 +111,7 @@ async def test_replies_written_while_the_daemon_was_down_arrive_as_last_edited(r
 
 @on_both_layouts
 @pytest.mark.parametrize("act", ["archive", "delete"])
+@pytest.mark.slow
 async def test_replies_to_a_chat_that_is_put_away_fail_with_one_ping(rig, act):
     await rig.start()
     chat = rig.cursor.new_chat(name="Deploy")
@@ -157,6 +160,7 @@ PasteRoute._try_to_send = lambda self, chat, text: DesktopRoute().run(chat, Send
 """
 
 
+@pytest.mark.slow
 async def test_paste_that_lands_in_another_chat_is_told_in_both_threads_and_pauses_the_route(rig):
     rig.config["delivery"]["routes"] = ["paste"]
     await rig.start(prelude=PASTES_ELSEWHERE)
@@ -173,6 +177,7 @@ async def test_paste_that_lands_in_another_chat_is_told_in_both_threads_and_paus
 
 
 @pytest.mark.parametrize("then", ["a correction at once", "the prompt is taken back"])
+@pytest.mark.slow
 async def test_stop_holds_a_waiting_reply_whatever_follows_it(rig, then):
     await rig.start()
     chat, thread = await rig.idle_chat()

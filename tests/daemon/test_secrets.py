@@ -24,6 +24,7 @@ async def test_secret_known_by_its_place_in_a_line_is_redacted_before_the_line_i
 
 
 @pytest.mark.parametrize("form", ["prose", "thought", "command"])
+@pytest.mark.first_case_quick
 async def test_unfinished_secret_of_a_streaming_bubble_is_held_back(rig, form):
     rig.config["sync"]["verbosity"] = "full"
     await rig.start()
@@ -44,6 +45,7 @@ async def test_unfinished_secret_of_a_streaming_bubble_is_held_back(rig, form):
 
 
 @pytest.mark.parametrize("then", ["the turn finishes", "the next bubble is saved"])
+@pytest.mark.slow
 async def test_ending_that_was_held_back_and_is_no_secret_is_shown_in_the_end(rig, then):
     rig.wait(gap_wait=2)
     await rig.start()
@@ -57,6 +59,7 @@ async def test_ending_that_was_held_back_and_is_no_secret_is_shown_in_the_end(ri
 
 
 @pytest.mark.parametrize("ending", ["fails", "is stopped, and the next is begun"])
+@pytest.mark.slow
 async def test_half_secret_of_a_turn_that_was_cut_off_is_never_posted(rig, ending):
     rig.wait(gap_wait=0)
     await rig.start()
@@ -71,6 +74,7 @@ async def test_half_secret_of_a_turn_that_was_cut_off_is_never_posted(rig, endin
     assert said(thread, "Connecting to") and "s3cret" not in traffic(rig)
 
 
+@pytest.mark.slow
 async def test_question_quoted_to_hold_a_reply_is_redacted_as_its_card_is(rig):
     await rig.start()
     chat = rig.cursor.new_chat(name="Config")

@@ -1,15 +1,15 @@
 """Texts past the size limit, through the real daemon."""
 
+import asyncio
 import re
 import resource
+import signal
 import sys
 
 import psutil
 import pytest
 
-from bridge.demo.cursor import Hooks
 from bridge.demo.discord import File
-from tests.simulators.rig import open_rig
 
 pytestmark = pytest.mark.slow
 
@@ -31,13 +31,11 @@ def shows_start_note_and_end(thread):
 
 
 @pytest.fixture
-async def hooked(home):
-    """A rig whose only route is the hook."""
-    async with open_rig(home, desktop=False) as rig, Hooks() as hooks:
-        rig.env["PATH"] = ""  # so that no real `cursor` gets the extension
-        await rig.run("install")
-        await rig.start()
-        yield rig, hooks
+async def hooked(hooked):
+    """A rig whose only route is the hook, with its daemon started."""
+    rig, hooks = hooked
+    await rig.start()
+    return rig, hooks
 
 
 @pytest.mark.parametrize("size", [10 * MB, 20 * MB], ids=["10 MB", "more than the control socket takes"])
@@ -52,6 +50,15 @@ async def test_a_huge_prompt_shows_its_start_and_end_and_its_turn_is_followed(ho
     assert re.search(r"The start\..*The end\.", thread.texts[0], re.S) and "correcthorse" not in thread.texts[0] + whole
     assert "left out here" in whole
     assert [run.stderr for run in hooks.runs] == [b""]
+
+
+async def test_a_huge_prompts_hook_waits_for_a_daemon_that_is_busy(hooked):
+    rig, hooks = hooked
+    chat, text = rig.cursor.new_chat(name="Logs"), long_text(12 * MB)
+    rig.process.send_signal(signal.SIGSTOP)
+    asyncio.get_running_loop().call_later(1, rig.process.send_signal, signal.SIGCONT)
+    await hooks.fire("beforeSubmitPrompt", {"conversation_id": chat.id, "prompt": text})
+    assert [(run.exit_code, run.stderr) for run in hooks.runs] == [(0, b"")]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can cap another process's address space")

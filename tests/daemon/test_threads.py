@@ -9,6 +9,7 @@ from tests.daemon.reading import DAY, binding_of, chat_threads, closed_by, on_bo
 
 
 @pytest.mark.parametrize("layout", ["C", "D", "E", "F"])
+@pytest.mark.first_case_quick
 async def test_unnamed_chats_are_pending_until_the_name_arrives(rig):
     rig.wait(name_wait=100)
     await rig.start()
@@ -33,6 +34,7 @@ async def test_unnamed_chats_are_pending_until_the_name_arrives(rig):
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_nameless_chat_is_titled_from_its_prompt_and_follows_renames_until_the_user_renames(rig):
     rig.wait(name_wait=0.3)
     await rig.start()
@@ -50,6 +52,7 @@ async def test_nameless_chat_is_titled_from_its_prompt_and_follows_renames_until
     assert thread.name == "Mine"
 
 
+@pytest.mark.slow
 async def test_rename_limit_does_not_hold_up_posts(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -79,6 +82,7 @@ async def test_drafts_empty_chats_subagents_and_excluded_projects_get_no_thread(
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_old_chats_get_a_thread_only_when_running_or_prompted_and_then_three_silent_turns(rig):
     with rig.cursor.back_at(time.time() - DAY):
         old, untouched, crashed = (rig.cursor.new_chat(name=name) for name in ("Old", "Untouched", "Crashed"))
@@ -119,6 +123,7 @@ async def test_archiving_in_cursor_finishes_posting_then_archives_and_clearing_i
 
 @on_both_layouts
 @pytest.mark.parametrize("how", ["reopens", "posts", "new turn"])
+@pytest.mark.first_case_quick
 async def test_closed_thread_stays_closed_while_agent_keeps_talking_then_catches_up(rig, how):
     rig.config["sync"]["archive_check_every"] = 1
     await rig.start()
@@ -146,6 +151,7 @@ async def test_closed_thread_stays_closed_while_agent_keeps_talking_then_catches
 
 @on_both_layouts
 @pytest.mark.parametrize("event", [True, False])
+@pytest.mark.slow
 async def test_check_reopens_what_discord_archived_for_recent_chats_only(rig, event):
     rig.config["sync"] |= {"archive_check_every": 3, "keep_active_count": 1, "keep_active_hours": 0}
     rig.discord.rules.idle_archive = 1000 * DAY
@@ -164,6 +170,7 @@ async def test_check_reopens_what_discord_archived_for_recent_chats_only(rig, ev
     await rig.post(older_thread, "A late word")
 
 
+@pytest.mark.slow
 async def test_check_reopens_any_chat_updated_lately(rig):
     rig.config["sync"] |= {"archive_check_every": 3, "keep_active_count": 0}
     await rig.start()
@@ -174,6 +181,7 @@ async def test_check_reopens_any_chat_updated_lately(rig):
 
 
 @pytest.mark.parametrize(("has_audit_log", "closer"), [(True, "user"), (False, "discord")])
+@pytest.mark.slow
 async def test_audit_log_tells_who_closed_a_long_idle_thread(rig, has_audit_log, closer):
     rig.config["sync"]["archive_check_every"] = 1000
     rig.discord.rules.idle_archive = 1000 * DAY
@@ -187,6 +195,7 @@ async def test_audit_log_tells_who_closed_a_long_idle_thread(rig, has_audit_log,
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_thread_closed_while_the_daemon_was_down_is_not_posted_to(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -201,6 +210,7 @@ async def test_thread_closed_while_the_daemon_was_down_is_not_posted_to(rig):
     assert thread.archived and "Unseen" not in thread.texts
 
 
+@pytest.mark.slow
 async def test_new_turn_reopens_a_thread_closed_before_it_though_the_daemon_saw_neither(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -213,6 +223,7 @@ async def test_new_turn_reopens_a_thread_closed_before_it_though_the_daemon_saw_
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_chat_missing_from_the_list_is_left_alone_and_a_deleted_one_gets_a_note(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -246,6 +257,7 @@ async def test_deleted_thread_comes_back_only_at_the_next_prompt(rig):
     assert new.id != thread.id and len(rig.discord.threads) == 1
 
 
+@pytest.mark.slow
 async def test_prompt_after_a_deletion_that_went_unseen_gets_a_new_thread(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -270,6 +282,7 @@ async def test_chat_waits_for_its_workspace_when_that_picks_the_channel(rig):
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_lock_outranks_a_new_turn_and_the_archive_flag(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()

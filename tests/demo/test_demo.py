@@ -142,6 +142,7 @@ def test_however_it_ends_early_nothing_is_left(how, status):
     assert f"ended early, with status {-signal.SIGKILL}" in complaint if how == "daemon dies" else not complaint
 
 
+@pytest.mark.slow
 def test_a_step_that_does_not_happen_fails_the_demo(monkeypatch):
     real_reply = demo._reply
 
@@ -158,6 +159,7 @@ def test_a_step_that_does_not_happen_fails_the_demo(monkeypatch):
 
 
 @pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.first_case_quick
 def test_mine_shows_the_latest_chats_one_by_one_and_changes_nothing(home, layout):
     with ScriptedCursor(home / "Cursor" / "User", layout) as cursor:
         with cursor.back_at(LONG_AGO):
@@ -176,6 +178,7 @@ def test_mine_shows_the_latest_chats_one_by_one_and_changes_nothing(home, layout
     assert not re.search(r"Chat 0|Never used|long gone|[\x1b\x07]", done.stdout)
 
 
+@pytest.mark.slow
 def test_mine_follows_a_live_chat_in_the_usual_place_with_no_route_to_it(home, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "moved"))
     usual = home / ("Library/Application Support" if sys.platform == "darwin" else "moved") / "Cursor" / "User"
@@ -199,6 +202,7 @@ def test_mine_follows_a_live_chat_in_the_usual_place_with_no_route_to_it(home, m
         (["--data-path", "."], 2, "add --mine"),
     ],
 )
+@pytest.mark.first_case_quick
 def test_what_cannot_be_shown_is_explained(home, arguments, status, words):
     (home / "notes.txt").write_text("no database " * 100)
     done = run(*arguments, cwd=home, env=os.environ | {"COLUMNS": "200"})

@@ -65,7 +65,6 @@ WRAPPINGS = {
     "ending a JSON string": lambda text: json.dumps({"output": text, "code": "0"}),
     "in JSON in JSON": lambda text: json.dumps({"result": json.dumps({"output": f"İ\n{text}\nafter"})}),
 }
-wrapped = pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=WRAPPINGS)
 
 WORD, RANDOM = "hunter" + "two", noise(32)
 PLACES = [
@@ -200,19 +199,18 @@ ORDINARY = [
 ]
 
 
-@wrapped
 @pytest.mark.parametrize("name", tokens())
-def test_a_token_goes_and_all_around_it_stays(name, wrap):
-    assert redact(wrap(tokens()[name])) == wrap(MARK)
+def test_a_token_goes_and_all_around_it_stays(name):
+    for wrap in WRAPPINGS.values():
+        assert redact(wrap(tokens()[name])) == wrap(MARK)
 
 
-@wrapped
 @pytest.mark.parametrize(("place", "secret"), PLACES, ids=[place for place, _ in PLACES])
-def test_a_value_in_a_secret_place_goes_and_all_around_it_stays(place, secret, wrap):
-    assert redact(wrap(place.replace("@", secret, 1))) == wrap(place.replace("@", MARK, 1))
+def test_a_value_in_a_secret_place_goes_and_all_around_it_stays(place, secret):
+    for wrap in WRAPPINGS.values():
+        assert redact(wrap(place.replace("@", secret, 1))) == wrap(place.replace("@", MARK, 1))
 
 
-@wrapped
 @pytest.mark.parametrize(
     ("url", "secret"),
     [
@@ -221,21 +219,21 @@ def test_a_value_in_a_secret_place_goes_and_all_around_it_stays(place, secret, w
         ("https://{}@git.example.com/shop", noise(40, HEX)),
     ],
 )
-def test_a_secret_in_an_unusual_url_goes(url, secret, wrap):
-    assert redact(wrap(url.format(secret))) == wrap(url.format(MARK))
+def test_a_secret_in_an_unusual_url_goes(url, secret):
+    for wrap in WRAPPINGS.values():
+        assert redact(wrap(url.format(secret))) == wrap(url.format(MARK))
 
 
 def test_a_number_that_goes_from_json_becomes_a_string():
     assert json.loads(redact('{"password": 48151623, "port": 5432}')) == {"password": MARK, "port": 5432}
 
 
-@wrapped
 @pytest.mark.parametrize("text", ORDINARY)
-def test_ordinary_code_and_prose_are_spared(text, wrap):
-    assert redact(wrap(text)) == wrap(text)
+def test_ordinary_code_and_prose_are_spared(text):
+    for wrap in WRAPPINGS.values():
+        assert redact(wrap(text)) == wrap(text)
 
 
-@wrapped
 @pytest.mark.parametrize(
     ("kind", "notes"),
     [
@@ -245,12 +243,13 @@ def test_ordinary_code_and_prose_are_spared(text, wrap):
         ("PGP PRIVATE KEY BLOCK", ("",)),
     ],
 )
-def test_every_line_of_a_private_key_goes(kind, notes, wrap):
-    lines, body = private_key(kind, notes)
-    cleaned = redact(wrap("\n".join(lines)))
-    assert [line for line in body if line[:10] in cleaned] == []
-    assert lines[0] in cleaned
-    assert lines[-1] in cleaned
+def test_every_line_of_a_private_key_goes(kind, notes):
+    for wrap in WRAPPINGS.values():
+        lines, body = private_key(kind, notes)
+        cleaned = redact(wrap("\n".join(lines)))
+        assert [line for line in body if line[:10] in cleaned] == []
+        assert lines[0] in cleaned
+        assert lines[-1] in cleaned
 
 
 def test_a_key_that_is_cut_short_goes_but_not_the_prose_after_it():
@@ -258,11 +257,11 @@ def test_a_key_that_is_cut_short_goes_but_not_the_prose_after_it():
     assert redact("\n".join([*lines[:3], "That is the start."])) == f"{lines[0]}\n{MARK}\nThat is the start."
 
 
-@wrapped
-def test_a_key_whose_start_is_cut_off_goes(wrap):
-    lines, body = private_key()
-    text = wrap("\n".join(["It ends:", *lines[3:]]))
-    assert redact(text) == text[: text.index(body[2])] + MARK + text.partition(body[-1])[2]
+def test_a_key_whose_start_is_cut_off_goes():
+    for wrap in WRAPPINGS.values():
+        lines, body = private_key()
+        text = wrap("\n".join(["It ends:", *lines[3:]]))
+        assert redact(text) == text[: text.index(body[2])] + MARK + text.partition(body[-1])[2]
 
 
 def test_both_keys_go_from_a_diff_that_replaces_one():
@@ -332,13 +331,13 @@ def test_no_pattern_has_a_possessive_group():
     assert re.findall(r"(?m)^.*(?<![\\…])\)(?:[+*?]|\{+[\d,]+\}+)\+.*", source) == []
 
 
-@wrapped
 @pytest.mark.parametrize(
     "form", ["Password: @", "password: @", "**Password:** `@`", "- Admin password: @.", "User: a\nPassword: @\nRole: b"]
 )
-def test_an_ordinary_word_by_itself_after_a_password_label_is_hidden(wrap, form):
-    for word in ("letmein", "dragon", "Welcome", "4711"):
-        assert word not in redact(wrap(form.replace("@", word)))
+def test_an_ordinary_word_by_itself_after_a_password_label_is_hidden(form):
+    for wrap in WRAPPINGS.values():
+        for word in ("letmein", "dragon", "Welcome", "4711"):
+            assert word not in redact(wrap(form.replace("@", word)))
 
 
 @pytest.mark.parametrize(
@@ -360,24 +359,24 @@ def test_a_type_or_a_remark_after_a_password_label_stays(text):
     assert redact(text) == text
 
 
-@wrapped
 @pytest.mark.parametrize("label", ["Password: ", "- **Password:** ", "User: a, Password: "])
 @pytest.mark.parametrize("rest", ["", " (staging)", ", user: bob", ". Then log in."])
-def test_a_password_in_prose_is_hidden_in_any_case_and_before_a_remark(wrap, label, rest):
-    for word in ("dragon", "DRAGON", "blue-whale", "Secret"):
-        assert redact(wrap(label + word + rest)) == wrap(label + MARK + rest)
+def test_a_password_in_prose_is_hidden_in_any_case_and_before_a_remark(label, rest):
+    for wrap in WRAPPINGS.values():
+        for word in ("dragon", "DRAGON", "blue-whale", "Secret"):
+            assert redact(wrap(label + word + rest)) == wrap(label + MARK + rest)
 
 
-@wrapped
 @pytest.mark.parametrize("width", [64, 70])
-def test_lines_from_the_middle_of_a_key_are_hidden(wrap, width):
-    lines = [noise(width, ALNUM + "+/", line) for line in range(5)]
-    hunk = f"@@ -9,3 +9,3 @@ {lines[0]}\n {lines[1]}\n-{lines[2]}\n+{lines[3]}\n {lines[4]}"
-    for text in (hunk, "\n".join(lines[:2])):
-        assert not any(line[8:16] in redact(wrap(text)) for line in lines)
+def test_lines_from_the_middle_of_a_key_are_hidden(width):
+    for wrap in WRAPPINGS.values():
+        lines = [noise(width, ALNUM + "+/", line) for line in range(5)]
+        hunk = f"@@ -9,3 +9,3 @@ {lines[0]}\n {lines[1]}\n-{lines[2]}\n+{lines[3]}\n {lines[4]}"
+        for text in (hunk, "\n".join(lines[:2])):
+            assert not any(line[8:16] in redact(wrap(text)) for line in lines)
 
 
-@wrapped
-def test_a_certificate_and_a_list_of_hashes_stay(wrap):
-    for lines in (private_key("CERTIFICATE")[0], [noise(64, HEX, line) for line in range(3)]):
-        assert redact(wrap("\n".join(lines))) == wrap("\n".join(lines))
+def test_a_certificate_and_a_list_of_hashes_stay():
+    for wrap in WRAPPINGS.values():
+        for lines in (private_key("CERTIFICATE")[0], [noise(64, HEX, line) for line in range(3)]):
+            assert redact(wrap("\n".join(lines))) == wrap("\n".join(lines))

@@ -21,6 +21,7 @@ def post(text):
 
 
 @pytest.mark.parametrize("kind", dict.fromkeys(case.kind for case in SECRETS))
+@pytest.mark.first_case_quick
 def test_no_cut_shows_a_secret_that_the_whole_text_would_hide(kind):
     cases = [case for case in SECRETS if case.kind == kind and case.is_handled_by(redact)]
     shown = [(case, post(case.text[:cut])) for case in cases for cut in range(case.secrets[0][0], len(case.text) + 1)]

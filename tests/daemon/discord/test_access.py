@@ -2,6 +2,8 @@
 
 from contextlib import AsyncExitStack
 
+import pytest
+
 from bridge.daemon.agents.editor.companion import companion_folder
 from bridge.daemon.discord.access import NOT_ALLOWED
 from bridge.demo.cursor import ScriptedCursor
@@ -79,6 +81,7 @@ async def test_a_second_allowed_user_is_no_stranger(rig):
     assert "Routes for replies" in await said(rig, rig.discord.channel, "status", by=rig.discord.stranger_id)
 
 
+@pytest.mark.slow
 async def test_two_machines_with_one_bot_each_answer_only_in_their_own_channel(rig, window):
     server, home = rig.discord, rig.home / "b"
     with ScriptedCursor(home / "Cursor" / "User") as cursor:

@@ -1,11 +1,14 @@
 import os
 import time
 
+import pytest
+
 from bridge.daemon.discord.compose import KEEP_FILES_SECONDS
 from bridge.demo.discord import File
 from tests.daemon.discord.using import running_chat, start
 
 
+@pytest.mark.slow
 async def test_old_files_are_removed_unless_their_reply_is_still_to_be_sent(rig):
     rig.config["sync"]["archive_check_every"] = 2
     await start(rig)

@@ -79,6 +79,7 @@ async def test_rest_the_gateway_and_attachments_use_the_proxy_and_the_systems_ce
 @pytest.mark.parametrize(
     ("name", "scheme"), [("HTTPS_PROXY", "http://"), ("https_proxy", ""), ("ALL_PROXY", "http://")]
 )
+@pytest.mark.first_case_quick
 async def test_setup_and_doctor_obey_each_usual_variable(rig, network, monkeypatch, name, scheme):
     monkeypatch.delenv("HTTPS_PROXY")
     monkeypatch.setenv(name, f"{scheme}me:p%40ss@{network.proxy}")
@@ -86,6 +87,7 @@ async def test_setup_and_doctor_obey_each_usual_variable(rig, network, monkeypat
 
 
 @pytest.mark.parametrize("name", ["NO_PROXY", "HTTPS_PROXY"])
+@pytest.mark.first_case_quick
 async def test_an_exempt_host_is_reached_directly_as_it_is_with_a_socks_proxy(rig, network, monkeypatch, name):
     monkeypatch.setenv("HTTPS_PROXY", network.proxy)  # which would refuse, with no password
     monkeypatch.setenv(name, "127.0.0.1" if name == "NO_PROXY" else f"socks5://{network.proxy}")

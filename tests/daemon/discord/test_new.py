@@ -1,6 +1,8 @@
 import asyncio
 import signal
 
+import pytest
+
 from bridge.daemon.agents.acp.program import NO_CLI
 from bridge.daemon.agents.editor.companion import NO_WINDOW
 from bridge.daemon.agents.editor.companion_route import NOT_A_MODEL
@@ -45,6 +47,7 @@ async def test_its_first_turn_pings_at_the_desk_even_after_a_restart_and_the_nex
     assert (await rig.post(thread, "finished.\n")).pinged == ()
 
 
+@pytest.mark.slow
 async def test_a_prompt_typed_across_a_restart_still_starts_its_agent(rig, window):
     rig.wait(name_wait=0.2)
     await start(rig)
@@ -53,6 +56,7 @@ async def test_a_prompt_typed_across_a_restart_still_starts_its_agent(rig, windo
     assert "Started an agent" in checked(await rig.discord.submit(opener, {"Prompt": "Go"}))
 
 
+@pytest.mark.slow
 async def test_two_at_once_each_get_their_own_thread(rig, window):
     rig.wait(name_wait=0.2)
     await start(rig)
@@ -61,6 +65,7 @@ async def test_two_at_once_each_get_their_own_thread(rig, window):
         assert checked(answer).endswith(f"<#{rig.discord.thread(name).id}>")
 
 
+@pytest.mark.slow
 async def test_the_chat_is_found_by_its_prompt_when_cursor_gives_no_id(rig, window):
     def create(options):
         for prompt in ("Someone else's", options["partialState"]["text"]):
@@ -71,6 +76,7 @@ async def test_the_chat_is_found_by_its_prompt_when_cursor_gives_no_id(rig, wind
     assert checked(await new_agent(rig, "Mine")).endswith(f"<#{rig.discord.thread('Mine').id}>")
 
 
+@pytest.mark.slow
 async def test_an_old_chat_whose_tab_opens_at_that_moment_is_not_taken_for_the_new_one(rig, window):
     def create(options):
         window.selected.append(other.id)
@@ -82,6 +88,7 @@ async def test_an_old_chat_whose_tab_opens_at_that_moment_is_not_taken_for_the_n
     assert checked(await new_agent(rig, "Go")).endswith(f"<#{(await rig.thread('Mine')).id}>")
 
 
+@pytest.mark.slow
 async def test_an_agent_that_never_shows_is_not_called_started_and_the_prompt_comes_back(rig, window):
     rig.wait(gap_wait=0.3)
     window.commands[CREATE] = lambda options: {"composerId": "never-saved"}
@@ -118,6 +125,7 @@ async def test_what_cannot_work_is_refused_before_a_prompt_is_typed(rig, window)
     assert window.calls == private.calls == []
 
 
+@pytest.mark.slow
 async def test_a_window_that_hangs_does_not_make_the_command_miss_its_deadline(rig, window):
     old_chat(rig, "Old")
     await start(rig)
@@ -129,6 +137,7 @@ async def test_a_window_that_hangs_does_not_make_the_command_miss_its_deadline(r
         window.process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.slow
 async def test_a_model_and_a_mode_reach_the_editor_in_its_own_words(rig, window):
     rig.wait(name_wait=0.2)
     await start(rig)

@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks, uninstall_hooks
 from bridge.daemon.discord.commands import naming
 from bridge.daemon.discord.commands.chats import ALL_IN_REACH, AWAY_OFF, NO_CHATS, NOT_PAUSED, OUT_OF_REACH, RESUMED
@@ -41,11 +43,13 @@ async def test_chats_shows_each_state_and_pages_through_all_even_after_a_restart
     assert (await said(rig, thread, "chats", project="shop")).endswith("Page 1 of 1 · 1 chat")
 
 
+@pytest.mark.slow
 async def test_with_no_chats_it_says_so(rig):
     await start(rig)
     assert await said(rig, rig.discord.channel, "chats") == NO_CHATS
 
 
+@pytest.mark.slow
 async def test_awkward_names_fit_discords_limits_and_leak_no_secret(rig):
     for number in range(30):
         name = f"{number} <@{rig.discord.owner_id}> {'_' * 25} {TOKEN} @everyone {'🚀*' * 200}"
@@ -81,6 +85,7 @@ async def test_open_gives_an_old_chat_one_silent_thread_that_takes_replies(rig):
     await rig.reaction(rig.discord.say(thread, "Again"), "✅")
 
 
+@pytest.mark.slow
 async def test_a_closed_thread_stays_closed_while_the_agent_talks_and_open_catches_it_up(rig):
     await start(rig)
     chat, thread, _ = await running_chat(rig)
@@ -95,6 +100,7 @@ async def test_a_closed_thread_stays_closed_while_the_agent_talks_and_open_catch
     await rig.post(thread, "Still here.")
 
 
+@pytest.mark.slow
 async def test_open_replaces_a_deleted_thread_and_respects_a_lock(rig):
     await start(rig)
     _, deleted = await rig.idle_chat()
@@ -150,6 +156,7 @@ async def test_verbosity_changes_one_thread_and_outlasts_a_restart(rig):
     assert "**normal**, as in the config" in await said(rig, loud_thread, "verbosity", level="default")
 
 
+@pytest.mark.slow
 async def test_resume_lifts_the_pause_on_pasting(rig):
     await start(rig)
     await rig.stop()

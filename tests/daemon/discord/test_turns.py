@@ -57,6 +57,7 @@ async def test_stop_works_in_the_thread_or_by_name_and_leaves_an_idle_chat_alone
     assert window.calls == [(CANCEL, chat.id), (CANCEL, other.id)]
 
 
+@pytest.mark.slow
 async def test_a_late_stop_does_not_end_the_next_turn(rig, window):
     await start(rig)
     chat, _, progress = await running_chat(rig)
@@ -67,6 +68,7 @@ async def test_a_late_stop_does_not_end_the_next_turn(rig, window):
     assert window.calls == []
 
 
+@pytest.mark.slow
 async def test_a_second_stop_does_nothing_while_the_disk_lags_even_after_a_restart(rig, window):
     window.commands[CANCEL] = lambda chat_id: None
     await start(rig)
@@ -79,6 +81,7 @@ async def test_a_second_stop_does_nothing_while_the_disk_lags_even_after_a_resta
     assert window.calls == [(CANCEL, chat.id)]
 
 
+@pytest.mark.slow
 async def test_a_stop_that_cursor_ignores_is_not_called_done_and_can_be_tried_again(rig, window):
     rig.wait(gap_wait=0.5)
     window.commands[CANCEL] = lambda chat_id: None
@@ -118,6 +121,7 @@ async def has_run(rig, chat_id, command):
     await rig.polls(0)
 
 
+@pytest.mark.slow
 async def test_a_press_does_nothing_once_a_hook_says_that_the_command_ran_though_the_disk_lags(rig, window):
     install_hooks()
     await start(rig)
@@ -128,6 +132,7 @@ async def test_a_press_does_nothing_once_a_hook_says_that_the_command_ran_though
     assert window.calls == []
 
 
+@pytest.mark.slow
 async def test_an_earlier_run_another_command_or_another_chats_does_not_hold_up_a_press(rig, window):
     use_tool_hooks(rig)
     await start(rig)
@@ -146,6 +151,7 @@ def write_unlisted(rig, chat, seconds_ago=0):
 
 
 @pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.slow
 async def test_a_press_does_nothing_once_the_agent_has_written_more_than_cursor_has_listed(rig, window):
     await start(rig)
     chat, _, ask = await waiting_chat(rig)
@@ -155,6 +161,7 @@ async def test_a_press_does_nothing_once_the_agent_has_written_more_than_cursor_
     assert window.calls == []
 
 
+@pytest.mark.slow
 async def test_an_orphan_from_before_the_call_or_another_chats_bubble_does_not_hold_up_a_press(rig, window):
     await start(rig)
     other, _, _ = await running_chat(rig, "Add search")
@@ -165,6 +172,7 @@ async def test_an_orphan_from_before_the_call_or_another_chats_bubble_does_not_h
 
 
 @pytest.mark.parametrize(("label", "answer"), [("Approve", turns.NOT_WAITING), ("Stop", turns.TURN_OVER)])
+@pytest.mark.slow
 async def test_what_happens_while_a_slow_window_is_looked_for_is_seen_before_acting(rig, window, label, answer):
     del window.commands[CREATE]  # a window that lacks a command lists them again each time that it is looked for
     await start(rig)
@@ -184,6 +192,7 @@ async def test_what_happens_while_a_slow_window_is_looked_for_is_seen_before_act
     assert window.calls == []
 
 
+@pytest.mark.slow
 async def test_a_press_reads_cursor_afresh_and_does_not_rely_on_the_poller(rig, window):
     await start(rig)
     chat, _, ask = await waiting_chat(rig)
@@ -212,6 +221,7 @@ async def test_a_command_that_changes_under_the_same_call_cannot_be_approved(rig
     assert (await rig.post(thread, "```\nrm -r src")).buttons == ["Continue"]
 
 
+@pytest.mark.slow
 async def test_of_simultaneous_presses_one_acts(rig, window):
     await start(rig)
     _, _, ask = await waiting_chat(rig)
@@ -220,6 +230,7 @@ async def test_of_simultaneous_presses_one_acts(rig, window):
     assert len(window.calls) == 1
 
 
+@pytest.mark.slow
 async def test_a_second_press_does_nothing_after_a_crash_while_the_disk_lags(rig, window):
     window.commands[ACCEPT] = lambda chat_id: rig.process.kill()
     await start(rig)
@@ -232,6 +243,7 @@ async def test_a_second_press_does_nothing_after_a_crash_while_the_disk_lags(rig
     assert window.calls == [(ACCEPT, chat.id)]
 
 
+@pytest.mark.slow
 async def test_buttons_survive_a_restart(rig, window):
     await start(rig)
     _, thread, ask = await waiting_chat(rig)
@@ -240,6 +252,7 @@ async def test_buttons_survive_a_restart(rig, window):
     assert checked(await rig.discord.press(await with_button(rig, thread, "Stop"), "Stop")) == turns.STOPPED
 
 
+@pytest.mark.slow
 async def test_approve_does_nothing_once_stop_was_pressed_though_the_disk_lags(rig, window):
     window.commands[CANCEL] = lambda chat_id: None
     await start(rig)
@@ -250,6 +263,7 @@ async def test_approve_does_nothing_once_stop_was_pressed_though_the_disk_lags(r
     assert window.calls == [(CANCEL, chat.id)]
 
 
+@pytest.mark.slow
 async def test_an_approval_that_does_not_show_on_disk_is_not_called_done(rig, window):
     rig.wait(gap_wait=0.5)
     window.commands[ACCEPT] = lambda chat_id: None
@@ -261,6 +275,7 @@ async def test_an_approval_that_does_not_show_on_disk_is_not_called_done(rig, wi
     assert not any("✅" in text for text in ask.channel.texts)
 
 
+@pytest.mark.slow
 async def test_it_says_so_when_the_desk_decided_otherwise_first(rig, window):
     window.commands[ACCEPT] = lambda chat_id: rig.cursor.chats[chat_id].reject()
     await start(rig)
@@ -269,6 +284,7 @@ async def test_it_says_so_when_the_desk_decided_otherwise_first(rig, window):
     assert told == turns.OVERTAKEN.format(command="`rm -r build`", state="rejected")
 
 
+@pytest.mark.slow
 async def test_two_waiting_commands_need_the_desk(rig, window):
     await start(rig)
     chat, thread, _ = await waiting_chat(rig)
@@ -286,6 +302,7 @@ async def test_once_the_window_has_closed_a_press_does_nothing_and_is_not_used_u
     assert await said(rig, thread, "stop") == f"Nothing was done. {NO_COMPANION} {NO_STEERING}"
 
 
+@pytest.mark.slow
 async def test_a_command_that_this_cursor_lacks_is_named(rig, window):
     del window.commands[REJECT]
     await start(rig)
@@ -294,6 +311,7 @@ async def test_a_command_that_this_cursor_lacks_is_named(rig, window):
     assert checked(await rig.discord.press(ask, "Approve")).startswith("✅")
 
 
+@pytest.mark.slow
 async def test_a_press_that_discord_says_has_expired_does_not_act(rig, window):
     await start(rig)
     _, _, ask = await waiting_chat(rig)
@@ -333,6 +351,7 @@ async def test_a_question_is_shown_in_full_and_answered_by_a_typed_reply(rig):
 
 
 @pytest.mark.parametrize("count", [120, 2000])
+@pytest.mark.first_case_quick
 async def test_a_plan_is_shown_in_full_and_answered_by_a_typed_reply(rig, window, count):
     await start(rig)
     chat, thread, _ = await running_chat(rig)
@@ -354,12 +373,14 @@ async def test_a_question_that_no_route_can_answer_needs_the_desk(rig):
     assert "needs the desk" in (await rig.post(thread, "has a question")).text
 
 
+@pytest.mark.slow
 async def test_characters_that_would_disguise_a_command_are_spelled_out(rig, window):
     await start(rig)
     _, _, ask = await waiting_chat(rig, "echo \u202eok\u200b\rrm 日本語\n\tls")
     assert "echo <U+202E>ok<U+200B><U+000D>rm 日本語\n\tls" in ask.text
 
 
+@pytest.mark.slow
 async def test_a_command_of_which_redaction_hides_more_than_a_secret_can_only_be_rejected(rig, window):
     use_tool_hooks(rig)
     await start(rig)
@@ -370,6 +391,7 @@ async def test_a_command_of_which_redaction_hides_more_than_a_secret_can_only_be
     assert checked(await rig.discord.press(ask, "Reject")).startswith("🚫 Rejected")
 
 
+@pytest.mark.slow
 async def test_an_approval_that_is_not_the_shells_names_its_tool(rig, window):
     use_tool_hooks(rig)
     await start(rig)

@@ -15,7 +15,6 @@ from bridge.daemon.mirror.overview import Signature
 from bridge.demo.cursor import ScriptedCursor
 from tests.daemon.discord.using import BLOG, overview_with, overviews, running_chat, said, start
 from tests.daemon.reading import has_problem, is_well
-from tests.simulators.memory.rig import open_memory_rig
 from tests.simulators.rig import Rig
 
 TAKEN = "Another machine"
@@ -48,9 +47,8 @@ def test_a_channel_is_kept_through_a_weekends_sleep_and_a_restart_but_not_for_ev
 
 
 @pytest.fixture
-async def laptop(home):
-    async with open_memory_rig(home) as rig:
-        yield rig
+def laptop(memory_rig):
+    return memory_rig
 
 
 def write_as_bot(rig, text, channel=None):
@@ -62,6 +60,7 @@ def towers_overview():
 
 
 @pytest.mark.parametrize("mend", ["its overview is deleted", "days pass"])
+@pytest.mark.first_case_quick
 async def test_replacement_says_how_to_take_over_and_leaves_the_old_threads_alone(laptop, monkeypatch, mend):
     monkeypatch.setattr(claims, "DELETION_GRACE_SECONDS", 0)
     discord, theirs = laptop.discord, write_as_bot(laptop, towers_overview())
@@ -85,6 +84,7 @@ async def test_replacement_says_how_to_take_over_and_leaves_the_old_threads_alon
     assert (press.attempts, (await laptop.status())["threads"], len(overviews(laptop))) == (0, 1, 1)
 
 
+@pytest.mark.slow
 async def test_only_the_shared_one_of_several_channels_is_left(laptop):
     blog = laptop.discord.add_channel("blog")
     laptop.config["projects"] = [{"path": BLOG, "channel_id": blog.id}]
@@ -125,6 +125,7 @@ async def test_overview_of_an_earlier_release_is_taken_up_here_and_respected_els
     await has_problem(laptop, f"{TAKEN}, tower")
 
 
+@pytest.mark.slow
 async def test_thread_that_was_picked_up_but_whose_chat_is_elsewhere_gets_no_answer(laptop):
     theirs = laptop.discord.start_thread("Theirs", "📁 **shop** on tower\n-# chat `theirs`", by=laptop.discord.bot)
     await start(laptop)
@@ -135,6 +136,7 @@ async def test_thread_that_was_picked_up_but_whose_chat_is_elsewhere_gets_no_ans
 
 @pytest.mark.parametrize("starter", [f"📁 **shop** on {machine_name()}\n-# chat `lost`", "-# chat `lost`"])
 @pytest.mark.parametrize("is_picked_up", [True, False])
+@pytest.mark.slow
 async def test_own_thread_whose_chat_was_lost_with_the_store_gets_an_answer(laptop, starter, is_picked_up):
     if not is_picked_up:
         await start(laptop)
@@ -144,6 +146,7 @@ async def test_own_thread_whose_chat_was_lost_with_the_store_gets_an_answer(lapt
     assert "no chats" in await said(laptop, thread, "chats")
 
 
+@pytest.mark.slow
 async def test_namesakes_threads_are_left_alone_after_a_takeover_and_a_restart(laptop):
     write_as_bot(laptop, overview.stopped_text(TOWER, "", time.time()))
     starter = f"📁 **shop** on {machine_name()}\n-# chat `theirs`"

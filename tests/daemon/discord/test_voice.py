@@ -69,6 +69,7 @@ async def test_a_note_waits_for_send_keeps_its_place_and_leaves_its_words_in_the
     assert words_in(transcript) == "Remove *.tmp" and not transcript.deleted
 
 
+@pytest.mark.slow
 async def test_an_earlier_typed_reply_takes_neither_the_note_nor_what_follows_it_along(bridge):
     chat, thread = await bridge.idle_chat()
     chat.prompt("Work")
@@ -123,6 +124,7 @@ async def test_a_spoken_secret_reaches_the_agent_through_an_edit_and_never_goes_
 
 
 @pytest.mark.parametrize("while_heard", [True, False])
+@pytest.mark.slow
 async def test_a_note_outlives_a_restart(bridge, home, while_heard):
     _, thread = await bridge.idle_chat()
     if while_heard:
@@ -141,6 +143,7 @@ async def test_a_note_outlives_a_restart(bridge, home, while_heard):
 
 
 @pytest.mark.parametrize("how", ["deleted while heard", "deleted", "discarded"])
+@pytest.mark.first_case_quick
 async def test_a_note_that_is_taken_back_goes_nowhere_and_frees_the_next(bridge, home, how):
     _, thread = await bridge.idle_chat()
     if how == "deleted while heard":
@@ -158,6 +161,7 @@ async def test_a_note_that_is_taken_back_goes_nowhere_and_frees_the_next(bridge,
     assert sent(bridge) == ["Typed"]
 
 
+@pytest.mark.slow
 async def test_a_slow_transcription_and_an_unanswered_transcript_are_no_fault(bridge, home):
     await bridge.stop()
     bridge.wait(no_progress=1)
@@ -169,6 +173,7 @@ async def test_a_slow_transcription_and_an_unanswered_transcript_are_no_fault(br
     await is_well(bridge)
 
 
+@pytest.mark.slow
 async def test_a_note_is_not_taken_for_the_answer_to_a_later_question(bridge):
     chat, thread = await bridge.idle_chat()
     chat.prompt("Work")
@@ -210,6 +215,7 @@ async def test_each_refusal_names_its_cause_and_lets_the_next_reply_go(bridge):
 
 
 @pytest.mark.parametrize(("has_extra", "fix"), [(False, "install --force '.[voice]'"), (True, "setup --voice")])
+@pytest.mark.first_case_quick
 async def test_without_the_extra_or_the_model_the_thread_says_how_to_add_it(bridge, monkeypatch, has_extra, fix):
     monkeypatch.setattr(transcriber, "has_extra", lambda: has_extra)
     (transcriber.find_model_folder("small") / "model.bin").unlink()

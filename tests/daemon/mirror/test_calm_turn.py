@@ -65,6 +65,7 @@ async def test_stop_moves_below_a_reply_and_a_settled_request_and_still_works(ri
     assert chat.phase == "stopped" and said(thread, ("Above", "Below")) == ["Above", "Below"]
 
 
+@pytest.mark.slow
 async def test_a_musing_that_was_edited_in_above_a_reply_was_not_seen_by_its_writer(rig):
     await rig.start()
     chat, thread = await working_chat(rig)
@@ -105,6 +106,7 @@ async def test_an_answer_that_outgrows_the_narrations_message_moves_to_its_own(r
 
 
 @pytest.mark.parametrize("trouble", ["deleted", "blocked", "edits are refused"])
+@pytest.mark.first_case_quick
 async def test_prose_that_cannot_run_on_gets_a_message_of_its_own(rig, trouble):
     rig.discord.rules.automod_words = ["forbidden"]
     await rig.start()
@@ -147,6 +149,7 @@ async def test_the_overview_tells_a_question_from_an_ending(rig):
     await rig.discord.until(lambda: f"🏁 <#{asks.id}>" in overview.content)
 
 
+@pytest.mark.slow
 async def test_an_older_overview_is_pinned_once_the_bot_may_and_stays_unpinned_by_hand(rig):
     rig.discord.remove_permission(Permission.PIN_MESSAGES)
     await rig.start()

@@ -28,6 +28,7 @@ async def test_queued_reply_goes_as_edited_with_the_file_that_was_saved(rig):
 
 
 @pytest.mark.parametrize("files", [["message.txt"], ["removed.png", "kept.png"]])
+@pytest.mark.first_case_quick
 async def test_queued_reply_fails_with_a_ping_if_no_saved_file_will_do(rig, files):
     await rig.start()
     chat, thread, _ = await running_chat(rig)
@@ -43,6 +44,7 @@ async def test_queued_reply_fails_with_a_ping_if_no_saved_file_will_do(rig, file
     assert note.pinged and note.reference is reply and chat.prompts[1:] == ["Later"]
 
 
+@pytest.mark.slow
 async def test_reply_in_doubt_loses_its_retry_and_says_why(rig):
     rig.wait(receipt_wait=0.1)
     await rig.start()
@@ -56,6 +58,7 @@ async def test_reply_in_doubt_loses_its_retry_and_says_why(rig):
     await rig.discord.until(lambda: not any("Retry" in post.buttons for post in thread.posts))
 
 
+@pytest.mark.slow
 async def test_edit_of_a_delivered_reply_is_not_called_a_deletion(rig):
     await rig.start()
     _, thread = await rig.idle_chat()

@@ -25,6 +25,7 @@ async def test_rewritten_bubble_is_edited_and_what_outgrows_it_is_attached(rig):
     assert post.content.startswith(lines[0]) and f"{lines[-1]}\n\nLater" in post.content
 
 
+@pytest.mark.slow
 async def test_last_bubble_grows_into_more_posts_and_shrinks_again(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()

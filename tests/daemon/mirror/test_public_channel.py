@@ -27,6 +27,7 @@ def notices(rig):
     return [message for message in rig.discord.messages.values() if WHY in message.text and message.pinged]
 
 
+@pytest.mark.first_case_quick
 async def test_nothing_is_posted_the_owner_is_told_why_and_all_follows_once_it_is_private(rig, channel):
     rig.discord.show_to_everyone()
     rig.wait(no_progress=0.2)
@@ -70,6 +71,7 @@ async def test_channel_that_turns_public_stops_at_once_and_still_carries_replies
 
 
 @pytest.mark.parametrize("sign", ["the count", "their message"])
+@pytest.mark.first_case_quick
 async def test_personal_server_works_until_a_stranger_joins_and_again_once_they_leave(rig, sign):
     discord = rig.discord
     discord.show_to_everyone()
@@ -100,6 +102,7 @@ async def test_a_team_may_allow_it(rig):
     assert (await rig.status())["problems"] == []
 
 
+@pytest.mark.slow
 async def test_only_the_public_one_of_several_channels_is_held_and_a_waiting_chat_follows_the_config(rig):
     discord, public = rig.discord, rig.discord.add_channel("blog")
     discord.overwrite(public, discord.guild_id, allow=Permission.VIEW_CHANNEL)
@@ -116,6 +119,7 @@ async def test_only_the_public_one_of_several_channels_is_held_and_a_waiting_cha
     assert (await rig.thread("MARKER")).parent is discord.channel
 
 
+@pytest.mark.slow
 async def test_late_endings_are_summed_up_only_once_it_is_private(rig):
     rig.wait(summary_wait=0.1)
     rig.discord.show_to_everyone()

@@ -18,6 +18,7 @@ def says(text):
 @pytest.mark.parametrize(
     ("status", "code"), [(403, 50013), (403, 50001), (403, 0), (404, 0), (403, 987654), (409, 0), (400, 50035)]
 )
+@pytest.mark.first_case_quick
 async def test_post_that_is_always_refused_comes_as_a_file_and_the_next_follows(rig, status, code):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -30,6 +31,7 @@ async def test_post_that_is_always_refused_comes_as_a_file_and_the_next_follows(
 
 
 @pytest.mark.parametrize("runs_on", [False, True])
+@pytest.mark.first_case_quick
 async def test_post_that_causes_server_errors_keeps_its_place_until_it_is_taken(rig, runs_on):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -48,6 +50,7 @@ async def test_post_that_causes_server_errors_keeps_its_place_until_it_is_taken(
 
 
 @pytest.mark.parametrize("times", [1, 2, 5])
+@pytest.mark.first_case_quick
 async def test_loss_of_access_that_no_event_tells_of_loses_no_post(rig, times):
     rig.wait(slow_retry=0.05)
     await rig.start()
@@ -61,6 +64,7 @@ async def test_loss_of_access_that_no_event_tells_of_loses_no_post(rig, times):
     assert "⚠️" not in str(thread.texts) and not any(post.attachments for post in thread.posts)
 
 
+@pytest.mark.slow
 async def test_message_that_takes_no_edit_holds_up_no_other_edit(rig):
     rig.wait(slow_retry=600)
     await rig.start()
@@ -93,6 +97,7 @@ async def test_blocked_link_costs_only_the_links_and_a_blocked_title_only_the_ti
     assert poster.LINKS_LEFT_OUT in post.text
 
 
+@pytest.mark.slow
 async def test_limited_uploads_cost_a_request_its_file_and_its_approve_button(rig):
     rig.discord.rules.are_uploads_limited = True
     await rig.start()
@@ -120,6 +125,7 @@ def test_no_fallback_has_a_button_that_consents(code, may_attach, file):
 
 
 @pytest.mark.parametrize("fault", ["503", "cut", "hang"])
+@pytest.mark.first_case_quick
 async def test_file_that_cannot_be_fetched_fails_its_reply_aloud_and_the_next_one_goes(rig, monkeypatch, fault):
     monkeypatch.setattr(compose, "DOWNLOAD_TIMEOUT_SECONDS", 0.3)
     await rig.start()
@@ -134,6 +140,7 @@ async def test_file_that_cannot_be_fetched_fails_its_reply_aloud_and_the_next_on
 
 
 @pytest.mark.parametrize("is_outage", [False, True])
+@pytest.mark.first_case_quick
 async def test_file_arrives_after_a_hiccup_or_an_outage(rig, is_outage):
     await rig.start()
     _, thread = await rig.idle_chat()

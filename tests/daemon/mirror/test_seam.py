@@ -107,6 +107,7 @@ async def test_a_chat_whose_read_hangs_holds_up_no_other(rig):
         (Reach("It is off."), True),
     ],
 )
+@pytest.mark.first_case_quick
 async def test_what_is_out_of_reach_goes_by_what_the_route_says(rig, offer, is_lost):
     rig.route.offer = offer
     await rig.start()

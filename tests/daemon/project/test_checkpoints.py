@@ -146,12 +146,14 @@ async def test_a_subfolder_has_the_rules_of_the_repository_around_it(checkpoints
 
 
 @pytest.mark.parametrize("rule", [b"*\n", b"/code/\n", b"shop/\n"])
+@pytest.mark.slow
 async def test_a_folder_that_the_repository_around_it_ignores_is_still_kept(checkpoints, home, rule):
     dotfiles = repository(home / "dotfiles", {".gitignore": rule, "code/shop/tracked.log": b"1"})
     shop = write(dotfiles / "code/shop", {".gitignore": b"*.log\n", "app.py": b"2", "run.log": b""})
     assert set(kept(await checkpoints.take(shop, "chat"))) == {".gitignore", "app.py", "tracked.log"}
 
 
+@pytest.mark.slow
 async def test_a_worktree_is_kept_even_once_its_repository_has_gone(checkpoints, shop, home):
     git(shop, "worktree", "add", home / "tree")
     write(home / "tree", {"app.py": b"two\n"})
@@ -161,6 +163,7 @@ async def test_a_worktree_is_kept_even_once_its_repository_has_gone(checkpoints,
     assert kept(await checkpoints.take(home / "tree", "chat")) == expected
 
 
+@pytest.mark.slow
 async def test_uncommitted_work_in_submodules_and_nested_repositories_is_kept(checkpoints, shop, home):
     library = repository(home / "library", {"lib.py": b"old"})
     for name in ("used", "unused"):
@@ -181,6 +184,7 @@ async def test_a_link_in_a_tracked_folders_place_is_not_followed(checkpoints, sh
     assert kept(await checkpoints.take(shop, "chat")) == {"app.py": b"one\n", "src": b"../outside"}
 
 
+@pytest.mark.slow
 async def test_a_folder_that_holds_the_stores_does_not_copy_them(checkpoints, home):
     await checkpoints.take(write(home, {"notes": b"mine"}), "chat")
     assert kept(await checkpoints.take(home, "chat")) == {"notes": b"mine"}
@@ -234,6 +238,7 @@ async def test_each_refusal_names_its_cause(checkpoints, shop, home, monkeypatch
         await checkpoints.take(shop, "chat")
 
 
+@pytest.mark.slow
 async def test_a_full_disk_is_named_and_is_left_no_fuller(checkpoints, shop, home, monkeypatch):
     first = await checkpoints.take(shop, "chat")
     files = set(first.git_dir.rglob("*"))
@@ -253,6 +258,7 @@ async def test_one_that_hangs_is_given_up(shop, home, monkeypatch):
 
 
 @pytest.mark.parametrize("step", ["init", "ls-files", "fast-import"])
+@pytest.mark.slow
 async def test_a_cancelled_one_leaves_nothing_running_and_the_next_works(checkpoints, shop, home, monkeypatch, step):
     with monkeypatch.context() as patch:
         wrap_git(home, patch, f'case "$*" in *{step}*) echo $$ >~/new; mv ~/new ~/pid; exec sleep 600;; esac')
@@ -278,6 +284,7 @@ async def test_what_a_kill_leaves_blocks_nothing(checkpoints, shop):
     assert "app.py" in kept(await checkpoints.take(shop, "chat"))
 
 
+@pytest.mark.slow
 async def test_several_chats_take_theirs_in_one_folder_at_once(checkpoints, shop):
     taken = await asyncio.gather(*(checkpoints.take(shop, f"chat-{number}") for number in range(4)))
     assert commits(taken[0].git_dir) == {checkpoint.commit for checkpoint in taken}
@@ -346,6 +353,7 @@ async def test_old_checkpoints_go_with_what_only_they_held(shop, home):
     assert not abandoned.git_dir.exists() and list(paths.checkpoints_dir().iterdir()) == [new.git_dir]
 
 
+@pytest.mark.slow
 async def test_the_oldest_go_when_there_is_too_much_but_never_a_chats_latest(shop):
     checkpoints = Checkpoints(paths.checkpoints_dir(), CheckpointLimits(max_stored_bytes=350_000), SetClock())
     chance, taken = random.Random(2), []

@@ -16,6 +16,7 @@ async def restart_allowing(rig, *users):
 
 
 @pytest.mark.parametrize("when", ["running", "off", "running, by a clock that is behind"])
+@pytest.mark.first_case_quick
 async def test_message_from_before_its_author_was_allowed_never_runs_even_if_edited(rig, when):
     discord, guest = rig.discord, rig.discord.stranger_id
     rig.clock.ahead = -20 if when.endswith("behind") else 0
@@ -45,6 +46,7 @@ async def test_message_written_while_allowed_and_the_bridge_was_off_arrives(rig)
     await rig.reaction(reply, "✅")
 
 
+@pytest.mark.slow
 async def test_what_was_edited_while_its_author_was_removed_does_not_run_once_they_are_back(rig):
     discord, guest = rig.discord, rig.discord.stranger_id
     rig.wait(receipt_wait=0.1)

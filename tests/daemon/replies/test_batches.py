@@ -80,6 +80,7 @@ async def queue_three(rig):
 
 
 @pytest.mark.parametrize("hold", ["none", "stopped", "question"])
+@pytest.mark.first_case_quick
 async def test_one_tap_sends_them_all(rig, hold):
     chat, thread, messages = await queue_three(rig)
     if hold != "none":
@@ -91,6 +92,7 @@ async def test_one_tap_sends_them_all(rig, hold):
 
 
 @pytest.mark.parametrize("choice", ["Retry", "Skip", "late receipt", "first deleted"])
+@pytest.mark.first_case_quick
 async def test_a_batch_with_no_receipt_has_one_note_and_one_fate(rig, choice):
     rig.wait(receipt_wait=0.5)
     rig.route.outcome = Outcome("sent")

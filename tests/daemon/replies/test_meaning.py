@@ -11,6 +11,7 @@ from tests.daemon.reading import button, pings, store_path
 
 
 @pytest.mark.parametrize("form", ["card", "plan", "prose"])
+@pytest.mark.first_case_quick
 async def test_answers_to_the_question_that_is_shown_go_with_no_further_tap(rig, form):
     await rig.start()
     chat, thread = await working_chat(rig)
@@ -23,6 +24,7 @@ async def test_answers_to_the_question_that_is_shown_go_with_no_further_tap(rig,
 
 
 @pytest.mark.parametrize("form", ["card", "plan", "prose"])
+@pytest.mark.first_case_quick
 async def test_reply_queued_during_a_turn_does_not_answer_a_question_asked_afterwards(rig, form):
     await rig.start()
     chat, thread = await working_chat(rig)
@@ -38,6 +40,7 @@ async def test_reply_queued_during_a_turn_does_not_answer_a_question_asked_after
 
 @pytest.mark.parametrize("then", ["asks again", "finishes"])
 @pytest.mark.parametrize("form", ["card", "prose"])
+@pytest.mark.first_case_quick
 async def test_answer_written_while_the_daemon_was_off_is_held_once_the_desk_has_answered(rig, form, then):
     await rig.start()
     chat, thread = await working_chat(rig)
@@ -54,6 +57,7 @@ async def test_answer_written_while_the_daemon_was_off_is_held_once_the_desk_has
     await rig.reaction(reply, "❌")
 
 
+@pytest.mark.slow
 async def test_send_anyway_for_one_question_is_no_consent_to_answer_the_next(rig):
     await rig.start()
     chat, thread = await working_chat(rig)
@@ -71,6 +75,7 @@ async def test_send_anyway_for_one_question_is_no_consent_to_answer_the_next(rig
     assert chat.prompts[1:] == []
 
 
+@pytest.mark.slow
 async def test_reply_written_at_an_approval_is_held_once_that_is_settled_and_an_earlier_one_is_not(rig):
     await rig.start()
     chat, thread = await working_chat(rig)
@@ -88,6 +93,7 @@ async def test_reply_written_at_an_approval_is_held_once_that_is_settled_and_an_
     assert chat.prompts[1:] == ["Then write the docs"]
 
 
+@pytest.mark.slow
 async def test_question_that_the_agent_only_put_to_itself_holds_nothing(rig):
     await rig.start()
     chat, thread = await working_chat(rig)
@@ -117,6 +123,7 @@ async def test_question_that_streams_into_a_post_above_the_reply_was_not_seen(ri
 
 @pytest.mark.parametrize("when", ["delivered", "sending", "delivered, with the daemon off"])
 @pytest.mark.parametrize("change", ["edit", "deletion"])
+@pytest.mark.first_case_quick
 async def test_change_after_a_route_took_the_reply_is_answered_without_its_words(rig, change, when):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -141,6 +148,7 @@ async def test_change_after_a_route_took_the_reply_is_answered_without_its_words
 
 
 @pytest.mark.parametrize("filler", ["\n" * 90_000, "echo step\n" * 300], ids=["blank", "long"])
+@pytest.mark.first_case_quick
 async def test_approve_stands_with_the_whole_command(rig, filler):
     await rig.start()
     chat, thread = await working_chat(rig)
@@ -159,6 +167,7 @@ async def test_a_command_that_discord_will_not_show_can_only_be_rejected(rig):
 
 
 @pytest.mark.parametrize("form", ["card", "prose"])
+@pytest.mark.slow
 async def test_question_in_a_store_that_recorded_none_can_be_answered(rig, form):
     await rig.start()
     chat, thread = await working_chat(rig)

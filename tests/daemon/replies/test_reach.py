@@ -80,6 +80,7 @@ async def test_away_and_status_list_the_chats_that_are_stuck_at_a_question_or_an
 
 
 @pytest.mark.parametrize("opens_after_stop", [False, True])
+@pytest.mark.first_case_quick
 async def test_a_stop_that_would_end_the_reach_says_so_first(rig, opens_after_stop):
     offer(rig, Reach(), Send=Reach("Not now.", opens_at_turn_end=True, opens_after_stop=opens_after_stop))
     await start(rig)

@@ -58,6 +58,7 @@ async def test_send_now_goes_ahead_of_the_turn_for_the_owner_alone(rig):
 
 
 @pytest.mark.parametrize(("choice", "sent", "reaction"), [("Retry", "Lost\n\nLater", "✅"), ("Skip", "Later", "❓")])
+@pytest.mark.first_case_quick
 async def test_no_receipt_is_never_resent_and_later_replies_wait_for_a_choice(rig, choice, sent, reaction):
     rig.wait(receipt_wait=1)
     await rig.start()
@@ -92,6 +93,7 @@ async def test_certain_failure_says_why_and_lets_the_next_reply_go(rig):
 
 
 @pytest.mark.parametrize(("choice", "reaction"), [("Send anyway", "✅"), ("Discard", "❌")])
+@pytest.mark.first_case_quick
 async def test_reply_behind_a_stopped_turn_needs_a_choice(rig, choice, reaction):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -110,6 +112,7 @@ async def test_reply_behind_a_stopped_turn_needs_a_choice(rig, choice, reaction)
     assert len(rig.route.sent) == (reaction == "✅")
 
 
+@pytest.mark.slow
 async def test_retry_sends_a_reply_as_it_was_edited_while_the_daemon_was_down(rig):
     rig.wait(receipt_wait=0.5)
     await rig.start()
@@ -195,6 +198,7 @@ async def test_past_the_limits_a_reply_is_refused_at_once(rig, monkeypatch):
 
 
 @pytest.mark.parametrize("change", ["edited", "deleted"])
+@pytest.mark.first_case_quick
 async def test_change_made_while_a_route_has_the_reply_counts_if_it_sent_nothing(rig, change):
     rig.route.gate = asyncio.Future()
     await rig.start()

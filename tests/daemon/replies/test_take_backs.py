@@ -40,6 +40,7 @@ async def begin_from_the_channel(rig):
 
 
 @pytest.mark.parametrize("when", ["running", "off", "closed", "public"])
+@pytest.mark.first_case_quick
 async def test_deleted_channel_message_leaves_its_chats_prompt_title_and_notices(rig, when):
     task, _, thread = await begin_from_the_channel(rig)
     if when == "off":
@@ -104,6 +105,7 @@ async def test_posts_that_still_wait_in_the_store_lose_the_words_too(rig):
 
 
 @pytest.mark.parametrize("change", ["deleted", "edited"])
+@pytest.mark.first_case_quick
 async def test_lists_of_chats_lose_the_title(rig, change):
     task, _, thread = await begin_from_the_channel(rig)
     rig.discord.delete(task) if change == "deleted" else rig.discord.edit(task, "Look around")
@@ -114,6 +116,7 @@ async def test_lists_of_chats_lose_the_title(rig, change):
     assert SECRET not in str([request.body for request in rig.discord.requests])
 
 
+@pytest.mark.slow
 async def test_every_change_made_while_the_bridge_was_off_is_found_with_few_requests(rig):
     await start(rig)
     chat, thread = await rig.idle_chat()
@@ -137,6 +140,7 @@ async def test_every_change_made_while_the_bridge_was_off_is_found_with_few_requ
     assert (len(pages), len(fetched)) == (2, 2)
 
 
+@pytest.mark.slow
 async def test_slow_look_at_old_replies_holds_up_no_new_one(rig):
     await start(rig)
     chat, thread = await rig.idle_chat()

@@ -28,6 +28,7 @@ async def wake_after_turn(rig, make):
 @pytest.mark.parametrize(
     "make", ["claude", *(pytest.param(each, marks=pytest.mark.slow) for each in ("qwen", "cursor"))]
 )
+@pytest.mark.slow
 async def test_work_after_a_turns_end_is_a_turn_with_its_request_and_its_ping(rig, make):
     if make != "cursor":
         rig.wait(agent_settle=600)  # these say when they are done

@@ -69,6 +69,7 @@ async def test_agents_start_one_at_a_time(rig):
     assert [event["config"] for event in rig.cli.list_events("config")] == ["opened", "closed"] * 3
 
 
+@pytest.mark.slow
 async def test_after_a_models_error_the_next_reply_simply_goes(rig):
     rig.cli.behave(make="opencode")
     await start(rig)
@@ -131,6 +132,7 @@ async def test_with_no_checkpoint_the_agent_starts_only_once_the_user_says_so(ri
 
 
 @pytest.mark.parametrize("by", ["command", pytest.param("button", marks=slow)])
+@pytest.mark.slow
 async def test_stop_needs_no_write(rig, monkeypatch, by):
     def full(*_):
         raise sqlite3.OperationalError("database or disk is full")

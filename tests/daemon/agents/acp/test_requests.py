@@ -55,6 +55,7 @@ async def test_a_turn_with_two_approvals_is_at_most_six_posts_and_each_request_s
         ("qwen", ["Always Allow in project", "Always Allow for user"]),
     ],
 )
+@pytest.mark.slow
 async def test_every_other_option_is_a_button_in_the_agents_own_words(rig, make, labels):
     thread = await start_as(rig, make, ["run make"])
     request = await with_button(rig, thread, "Approve")
@@ -153,6 +154,7 @@ async def test_questions_are_answered_by_button_form_or_writing_within_the_turn(
     assert "Call it z" not in "".join(thread.texts)
 
 
+@pytest.mark.slow
 async def test_writing_at_a_request_rejects_it_and_the_words_go_next(rig):
     await start(rig)
     thread = await new_chat(rig, "!run rm -r build\n!wait never")

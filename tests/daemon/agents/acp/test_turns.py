@@ -122,6 +122,7 @@ async def test_a_question_is_answered_with_a_button_a_form_or_words(rig):
     assert rig.cli.prompts[1:] == ["Call it z"]
 
 
+@pytest.mark.slow
 async def test_a_plan_is_built_only_by_a_press_and_then_in_agent_mode(rig):
     await start(rig)
     rig.cli.behave(script=["settings"])
@@ -169,6 +170,7 @@ async def test_a_screenshot_goes_as_an_image_and_a_path_in_the_text_does_not(rig
     assert image == {"type": "image", "mimeType": "image/png", "data": base64.b64encode(b"\x89PNG!").decode()}
 
 
+@pytest.mark.slow
 async def test_an_error_in_ordinary_text_fails_the_turn_and_ticks_no_reply(rig):
     await start(rig)
     thread = await new_chat(rig, "!say Starting\n!fail Upgrade your plan to continue")

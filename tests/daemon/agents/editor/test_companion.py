@@ -137,6 +137,7 @@ async def test_a_command_that_throws_or_dies_may_have_acted():
         assert await act(Companion()) == Outcome("unknown", module.NO_ANSWER)
 
 
+@pytest.mark.slow
 async def test_a_frozen_window_does_not_act_when_it_thaws_nor_slow_every_poll(monkeypatch):
     companion = Companion()
     async with node_window(SHOP) as window:

@@ -140,6 +140,7 @@ def test_someone_who_never_installed_gets_nothing():
 
 
 @pytest.mark.parametrize("release", ["ca10dad", "33f39e0"])
+@pytest.mark.first_case_quick
 async def test_a_hosts_old_hooks_are_brought_up_to_date_as_the_daemon_connects(home, release):
     far = FarMachine(home / "far")
     far.folder.mkdir(parents=True)

@@ -94,6 +94,7 @@ async def test_any_state_folder_is_found_without_the_shells_variables(chat, hook
     assert events[0].text == "hi"
 
 
+@pytest.mark.slow
 async def test_replies_keep_coming_past_cursors_usual_loop_limit(chat, hooks):
     async with daemon() as bridge:
         for number in range(6):
@@ -117,6 +118,7 @@ async def test_with_the_daemon_down_cursor_carries_on(chat, hooks):
     assert (await hooks.finish(chat), chat.prompts) == (None, ["hi"])
 
 
+@pytest.mark.slow
 async def test_with_the_daemon_hung_cursor_carries_on(chat, hooks):
     with socket.socket(socket.AF_UNIX) as hung:
         hung.bind(str(paths.private_dir(paths.state_dir()) / hook.SOCKET_FILE))
@@ -126,6 +128,7 @@ async def test_with_the_daemon_hung_cursor_carries_on(chat, hooks):
 
 
 @pytest.mark.parametrize("is_clean", [True, False], ids=["stopped", "crashed"])
+@pytest.mark.first_case_quick
 async def test_a_wait_carries_on_with_the_next_daemon(chat, hooks, is_clean):
     async with daemon() as bridge:
         ending = hooks.finish(chat)
@@ -182,6 +185,7 @@ AS_ON_MACOS = (
 
 @pytest.mark.parametrize("code", [None, AS_ON_MACOS], ids=["here", "as on macOS"])
 @pytest.mark.parametrize("fate", ["stays", "quits"])
+@pytest.mark.slow
 async def test_a_hook_that_node_started_waits_as_long_as_node_lives_and_no_longer(fate, code):
     line = (
         f"{shlex.join([sys.executable, '-c', code, str(paths.state_dir())])}; exit" if code else hook_command()
@@ -228,6 +232,7 @@ def test_a_bare_hook_looks_where_the_daemon_listens(monkeypatch, xdg):
 
 
 @pytest.mark.parametrize("bulk", ["prompt", "attachments"])
+@pytest.mark.first_case_quick
 async def test_an_event_that_is_too_big_for_the_socket_is_still_heard(hooks, bulk):
     lines = ["one line of very many " * 5] * (hook.REQUEST_LIMIT // 100)
     fields = {"prompt": "\n".join(lines)} if bulk == "prompt" else {"prompt": "Why?", "attachments": lines}

@@ -246,6 +246,7 @@ async def test_a_command_that_was_cut_is_known_to_have_run(bench):
     assert not bench.hooks.has_run("a", shorten("sh" + command[3:]), 999)
 
 
+@pytest.mark.slow
 async def test_memory_does_not_grow_with_the_chats_that_have_been_or_with_their_prompts():
     now = 0
     hooks = HookServer(lambda: now)

@@ -162,6 +162,7 @@ def test_the_commands_need_neither_a_terminal_nor_cursor():
     assert (command("uninstall").returncode, hooks_installed()) == (0, False)
 
 
+@pytest.mark.slow
 def test_a_broken_file_fails_the_command_but_not_the_extensions_step(file):
     file.write_text("{\n,")
     done = command("install")

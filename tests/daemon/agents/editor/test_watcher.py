@@ -1,5 +1,7 @@
 """How the poller is woken where no file event comes, as for the WAL on macOS."""
 
+import pytest
+
 from bridge.daemon.workers import find_next_tick
 
 NO_EVENTS = """
@@ -9,6 +11,7 @@ Watcher._follow_events = lambda self: asyncio.Event().wait()
 """
 
 
+@pytest.mark.slow
 async def test_a_running_turns_lines_wait_for_no_poll_and_no_file_event(rig):
     rig.config["sync"]["poll_interval"] = 60
     chat = rig.cursor.new_chat(name="Fix login")

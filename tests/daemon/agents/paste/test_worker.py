@@ -30,6 +30,7 @@ async def page(x11):
         yield page
 
 
+@pytest.mark.slow
 async def test_an_enter_asked_for_by_a_daemon_that_has_since_died_is_not_pressed(page):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with running("sleep", "600") as daemon, running(sys.executable, "-m", WORKER, str(daemon.pid), **pipes) as process:
@@ -71,6 +72,7 @@ def workers():
     return [child for child in children if worker.is_alive(child) and WORKER in child.cmdline()]
 
 
+@pytest.mark.slow
 async def test_a_worker_lost_at_the_last_moment_leaves_the_outcome_unknown(page, route, chats):
     async def kill_once_pasted():
         if await page.input():
@@ -81,6 +83,7 @@ async def test_a_worker_lost_at_the_last_moment_leaves_the_outcome_unknown(page,
     assert await route.run(chats.add(), Send("hello")) == Outcome("unknown", expected)
 
 
+@pytest.mark.slow
 async def test_a_cancelled_paste_leaves_no_worker_and_presses_no_enter(page, route, chats):
     async def cancel_once_pasted():
         if await page.input():

@@ -346,6 +346,7 @@ async def test_steering_denies_only_the_turn_that_was_asked_and_the_host_hears_o
 
 
 @pytest.mark.parametrize("steering", [False, True])
+@pytest.mark.first_case_quick
 async def test_an_approval_is_checked_against_the_hosts_own_call_log_even_if_the_line_was_down(bench, home, steering):
     await install_on(bench.far.name, bench.far.command, steering)
     await bench.connect()
