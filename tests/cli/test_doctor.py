@@ -51,6 +51,7 @@ async def test_a_working_bridge_passes_and_costs_no_login(rig):
     }
 
 
+@pytest.mark.slow
 async def test_with_nothing_set_up_each_failure_has_its_fix(rig):
     status, out, err = await rig.run("doctor")
     assert (status, err) == (1, "")

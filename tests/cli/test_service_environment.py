@@ -112,6 +112,7 @@ def test_a_bridge_at_a_terminal_keeps_that_terminals_environment(home, settings,
         "export PYTHONHOME=/nowhere BIG=$(printf %0100000d 1)",
     ],
 )
+@pytest.mark.first_case_quick
 def test_a_noisy_or_odd_profile_does_no_harm(home, profile):
     (home / ".bash_profile").write_text(f"{profile}\nexport DOCKER_HOST=mine")
     assert login_shell.read_login_shell(os.environ, 60).variables["DOCKER_HOST"] == "mine"
@@ -181,6 +182,7 @@ def test_the_service_keeps_the_terminals_umask_and_proxy_with_no_secret_in_its_u
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 @pytest.mark.parametrize(("manager_umask", "expected"), [(0o022, 0o022), (0, 0o022), (0o077, 0o077)])
+@pytest.mark.first_case_quick
 def test_an_earlier_releases_unit_no_longer_changes_agents(
     home, settings, monkeypatch, release, manager_umask, expected
 ):

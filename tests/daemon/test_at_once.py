@@ -38,6 +38,7 @@ async def end_by_hooks(hooked):
 
 
 @pytest.mark.parametrize("is_killed", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 async def test_the_answer_and_its_ping_go_ahead_of_the_disk_which_then_adds_only_what_was_missing(
     hooked, end_by_hooks, is_killed
 ):

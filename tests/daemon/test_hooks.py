@@ -79,7 +79,7 @@ async def test_three_waiting_agents_each_get_their_own_reply(rig, hooks):
 
 
 @pytest.mark.parametrize("minutes", [0, 55])
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 async def test_replies_written_during_a_turn_go_as_one_prompt_when_it_ends(rig, hooks, minutes):
     rig.config["delivery"]["hook_wait_minutes"] = minutes
     await rig.start()

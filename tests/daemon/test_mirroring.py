@@ -128,6 +128,7 @@ async def test_catching_up_posts_every_turn_and_pings_for_the_last_alone(rig):
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_a_subagents_waiting_call_pings_in_its_parents_thread_once_and_goes_when_answered(rig):
     rig.wait(desk_wait=0.3)
     await rig.start()

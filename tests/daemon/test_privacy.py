@@ -56,6 +56,7 @@ def make_projects(home):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.first_case_quick
 def test_a_planted_marker_is_in_nothing_that_a_history_command_returns(home, seed):
     rng, shop = random.Random(seed), make_projects(home)
     with ScriptedCursor(home / "Cursor/User") as cursor:

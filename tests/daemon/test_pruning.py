@@ -17,7 +17,7 @@ def stored(rig, sql):
 
 
 @pytest.mark.parametrize("is_taken_back", [False, True])
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 async def test_a_month_later_only_the_last_turns_and_open_replies_are_kept_and_nothing_is_posted_again(
     rig, is_taken_back
 ):

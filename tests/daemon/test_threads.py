@@ -67,6 +67,7 @@ async def test_rename_limit_does_not_hold_up_posts(rig):
 
 
 @on_both_layouts
+@pytest.mark.slow
 async def test_drafts_empty_chats_subagents_and_excluded_projects_get_no_thread(rig):
     rig.config["cursor"]["exclude"] = ["/home/dev/secret*"]
     rig.wait(name_wait=0.1)

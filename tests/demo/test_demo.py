@@ -159,7 +159,7 @@ def test_a_step_that_does_not_happen_fails_the_demo(monkeypatch):
 
 
 @pytest.mark.parametrize("layout", ["C", "F"])
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 def test_mine_shows_the_latest_chats_one_by_one_and_changes_nothing(home, layout):
     with ScriptedCursor(home / "Cursor" / "User", layout) as cursor:
         with cursor.back_at(LONG_AGO):
@@ -202,7 +202,7 @@ def test_mine_follows_a_live_chat_in_the_usual_place_with_no_route_to_it(home, m
         (["--data-path", "."], 2, "add --mine"),
     ],
 )
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 def test_what_cannot_be_shown_is_explained(home, arguments, status, words):
     (home / "notes.txt").write_text("no database " * 100)
     done = run(*arguments, cwd=home, env=os.environ | {"COLUMNS": "200"})

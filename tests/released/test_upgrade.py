@@ -101,7 +101,7 @@ async def test_a_store_and_hooks_carry_on_with_their_queued_replies(release):
 @pytest.mark.parametrize(
     "release", [each for each in RELEASES if (each / "headless.sql").exists()], ids=lambda folder: folder.name
 )
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 async def test_a_headless_chat_carries_on_in_its_thread(release):
     async with state.open_rig_on_that_day(UPGRADE_SECONDS) as rig:
         state.restore(release, rig)
@@ -118,6 +118,7 @@ async def test_a_headless_chat_carries_on_in_its_thread(release):
         assert [(post.id, post.text) for post in thread.posts[: len(old_posts)]] == old_posts
 
 
+@pytest.mark.slow
 async def test_every_kind_of_button_in_an_old_thread_is_answered(rig):
     """An id that is not understood gets no answer at all."""
     discord = rig.discord
@@ -144,7 +145,7 @@ def test_every_key_of_a_config_keeps_its_value(release, home):
 
 
 @each_release
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 def test_the_installed_services_start_a_command_that_still_exists(release, home):
     """With no config file, `run` gets as far as asking for it, and exits with the code that stops systemd's retries."""
     unit = (release / "cursor-bridge.service").read_text(encoding="utf-8")

@@ -28,6 +28,7 @@ COMMANDS = (
 REQUIRED = {"open": {"chat": "Old 0"}, "search": {"query": "Hello"}, "file": {"path": "a.txt"}}
 
 
+@pytest.mark.slow
 async def test_a_stranger_is_refused_in_private_by_every_command_button_menu_and_modal(rig, window):
     for number in range(9):
         old_chat(rig, f"Old {number}")

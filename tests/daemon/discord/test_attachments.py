@@ -30,6 +30,7 @@ async def test_old_files_are_removed_unless_their_reply_is_still_to_be_sent(rig)
     await rig.discord.until(lambda: not saved["waiting"].exists())
 
 
+@pytest.mark.slow
 async def test_a_forwarded_alert_brings_its_embeds_text_but_not_a_link_preview(rig):
     await start(rig)
     chat, thread = await rig.idle_chat()

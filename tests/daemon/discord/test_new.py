@@ -34,6 +34,7 @@ async def test_new_starts_an_agent_in_the_chosen_project_and_links_its_thread(ri
     assert (await rig.post(thread, "Add a basket")).text.startswith("-# 🧑 You, with /new\n")
 
 
+@pytest.mark.slow
 async def test_its_first_turn_pings_at_the_desk_even_after_a_restart_and_the_next_does_not(rig, window):
     rig.wait(name_wait=0.2)
     await start(rig, AT_THE_DESK)
@@ -107,6 +108,7 @@ async def test_a_window_that_closes_while_the_prompt_is_typed_loses_nothing(rig)
     assert "No agent was started" in told and "needs the desk" in told and "Add a basket" in told
 
 
+@pytest.mark.slow
 async def test_what_cannot_work_is_refused_before_a_prompt_is_typed(rig, window):
     rig.config["cursor"]["exclude"] = [PRIVATE]
     old_chat(rig, "Old post", BLOG)

@@ -74,6 +74,7 @@ async def deliver(cursor, store, prompt, *replies, has_receipt=True):
 @pytest.mark.parametrize("has_receipt", [True, False])
 @pytest.mark.parametrize("replies", [[WORDS], ["First this", WORDS]])
 @pytest.mark.parametrize("change", ["deleted", "edited"])
+@pytest.mark.first_case_quick
 async def test_delivered_reply_is_left_out_for_good(cursor, store, has_receipt, replies, change):
     chat = await deliver(cursor, store, "\n\n".join(replies), *replies, has_receipt=has_receipt)
     assert make_jobs(cursor, store).find(SECRET, None, 5)  # so the index has the words

@@ -46,6 +46,7 @@ async def test_the_stop_button_ends_that_chats_turn_and_no_other(rig, window):
     await rig.discord.until(lambda: not progress.buttons)
 
 
+@pytest.mark.slow
 async def test_stop_works_in_the_thread_or_by_name_and_leaves_an_idle_chat_alone(rig, window):
     await start(rig)
     chat, thread, _ = await running_chat(rig)
@@ -105,6 +106,7 @@ async def test_approve_and_reject_each_settle_the_command_that_was_shown(rig, wi
     assert window.calls == [(ACCEPT, chat.id), (REJECT, chat.id)]
 
 
+@pytest.mark.slow
 async def test_a_late_press_does_not_approve_the_next_command(rig, window):
     await start(rig)
     chat, _, ask = await waiting_chat(rig)
@@ -208,6 +210,7 @@ async def test_a_press_reads_cursor_afresh_and_does_not_rely_on_the_poller(rig, 
     assert window.calls == []
 
 
+@pytest.mark.slow
 async def test_a_command_that_changes_under_the_same_call_cannot_be_approved(rig, window):
     await start(rig)
     chat, thread, ask = await waiting_chat(rig, "rm -r build")
@@ -293,6 +296,7 @@ async def test_two_waiting_commands_need_the_desk(rig, window):
     assert window.calls == []
 
 
+@pytest.mark.slow
 async def test_once_the_window_has_closed_a_press_does_nothing_and_is_not_used_up(rig):
     async with node_window(SHOP):
         await start(rig)
@@ -325,6 +329,7 @@ def all_of(thread):
     return "\n".join([*thread.texts, *(file.data.decode() for post in thread.posts for file in post.attachments)])
 
 
+@pytest.mark.slow
 async def test_a_long_command_is_shown_whole_and_cannot_be_approved_where_it_is_not(rig, window):
     await start(rig)
     steps = [f"step-{number} --flag" for number in range(900)]

@@ -95,6 +95,7 @@ async def test_only_the_shared_one_of_several_channels_is_left(laptop):
     assert "already uses #blog" in await said(laptop, thread, "status") and not laptop.discord.thread("A post")
 
 
+@pytest.mark.slow
 async def test_machine_that_comes_back_to_a_taken_channel_loses_no_reply_once_it_has_its_own(laptop):
     await laptop.start()
     chat, thread = await laptop.idle_chat()

@@ -22,6 +22,7 @@ async def stop_is_last(rig, thread):
 
 
 @pytest.mark.parametrize("pace", ["live", "at once"])
+@pytest.mark.first_case_quick
 async def test_a_turn_is_at_most_four_messages_with_every_word_and_one_ping(rig, pace):
     rig.discord.rate_limits.enabled = False
     await rig.start()

@@ -179,6 +179,7 @@ def test_added_lines_change_only_the_last_part(text, limit):
 
 
 @pytest.mark.parametrize("unit", ["a", "` ", "```\n", "[", "_", "|", " ", "\n", "😀", "[a](", "- "])
+@pytest.mark.first_case_quick
 def test_a_long_run_of_anything_is_got_through(unit):
     """In quadratic time, this would run into the suite's timeout."""
     assert "end" in split(for_discord(unit * (200_000 // len(unit)) + "\n\nend"))[-1]

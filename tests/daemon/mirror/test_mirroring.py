@@ -71,6 +71,7 @@ async def test_thread_is_written_for_a_phone_and_leaks_no_secret_and_mentions_no
         ("full", {"The answer", "On the way", "The prompt", "A thought", "The output"}),
     ],
 )
+@pytest.mark.first_case_quick
 async def test_verbosity(rig, verbosity, shown):
     rig.config["sync"]["verbosity"] = verbosity
     await rig.start()

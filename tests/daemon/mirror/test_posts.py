@@ -148,6 +148,7 @@ def test_added_blocks_change_only_the_last_part(pieces, limit):
 
 
 @pytest.mark.parametrize("padding", PADDING, ids=range(len(PADDING)))
+@pytest.mark.first_case_quick
 def test_what_follows_long_padding_is_in_the_file(padding):
     source = f"First\n\n{padding}\n\nLast"
     first, last = posts_for(source)

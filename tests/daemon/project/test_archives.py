@@ -47,6 +47,7 @@ PACKERS = {
 
 
 @pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+@pytest.mark.first_case_quick
 def test_an_archive_is_judged_by_its_members_names_and_text(home, pack):
     project = make_project(home, {".gitattributes": "vault/** filter=crypt\n"})
     make_repository(project)

@@ -223,6 +223,7 @@ async def test_what_may_not_be_read_is_named(checkpoints, shop, home, monkeypatc
         await checkpoints.take(shop / "src/data", "chat")
 
 
+@pytest.mark.slow
 async def test_each_refusal_names_its_cause(checkpoints, shop, home, monkeypatch):
     with pytest.raises(BridgeError, match=r"cannot be read \(No such file"):
         await checkpoints.take(home / "gone", "chat")
@@ -336,6 +337,7 @@ def test_each_checkpoint_equals_the_folder_whatever_was_done_since_the_last(home
     git(store, "fsck", "--strict")
 
 
+@pytest.mark.slow
 async def test_old_checkpoints_go_with_what_only_they_held(shop, home):
     checkpoints = Checkpoints(paths.checkpoints_dir(), clock=(clock := SetClock()))
     abandoned = await checkpoints.take(write(home / "abandoned", {"a": b""}), "chat")

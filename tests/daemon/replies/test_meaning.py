@@ -148,7 +148,7 @@ async def test_change_after_a_route_took_the_reply_is_answered_without_its_words
 
 
 @pytest.mark.parametrize("filler", ["\n" * 90_000, "echo step\n" * 300], ids=["blank", "long"])
-@pytest.mark.first_case_quick
+@pytest.mark.slow
 async def test_approve_stands_with_the_whole_command(rig, filler):
     await rig.start()
     chat, thread = await working_chat(rig)

@@ -43,6 +43,7 @@ async def test_send_now_is_offered_only_while_it_could_work(rig):
     ],
     ids=["idle", "card", "approval"],
 )
+@pytest.mark.first_case_quick
 async def test_the_note_under_an_undeliverable_reply_is_one_sentence_and_continue(rig, wait, cause):
     offer(rig, **{Start.__name__: Reach()})
     await start(rig)

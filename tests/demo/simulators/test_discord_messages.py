@@ -110,6 +110,7 @@ async def test_files_go_up_and_come_down_until_their_link_expires(server, channe
 
 
 @pytest.mark.parametrize("sizes", [[10 * 2**20 + 1], [9 * 2**20] * 3])
+@pytest.mark.first_case_quick
 async def test_large_file_or_request_gets_413(channel, sizes):
     with refused(40005, 413):
         await channel.send(files=[upload(bytes(size)) for size in sizes])
@@ -166,6 +167,7 @@ async def test_nonce_holds_across_channels_until_its_window_ends(server, channel
         await thread.send("once", nonce="n1")
 
 
+@pytest.mark.slow
 async def test_history_pages_in_every_direction(server, channel):
     said = [server.say(server.channel, str(n)) for n in range(250)]
 

@@ -35,6 +35,7 @@ async def receive_all(home, output):
 
 
 @pytest.mark.parametrize("escape", ESCAPES)
+@pytest.mark.first_case_quick
 async def test_terminal_escapes_around_a_message_are_ignored(home, escape):
     lines = [escape + LINE, LINE + escape, escape * 2 + LINE + escape, escape, LINE]
     assert await receive_all(home, b"\n".join(lines) + b"\n") == [MESSAGE] * 4

@@ -175,6 +175,7 @@ async def test_what_a_crashed_window_left_is_swept_away_and_other_files_are_igno
 
 
 @pytest.mark.parametrize("depth", [1, 150])
+@pytest.mark.first_case_quick
 async def test_the_socket_is_owner_only_however_long_the_folders_path(home, depth):
     folder = home / ("d" * depth)
     async with node_window(SHOP, notes=folder):

@@ -71,6 +71,7 @@ def test_a_real_vs_code_command_line_installs_it_twice_and_removes_it(home, monk
         ("linux", "usr/share/cursor/bin/cursor", "resources/app"),
     ],
 )
+@pytest.mark.first_case_quick
 def test_cursor_is_found_where_it_is_installed_when_the_path_has_only_the_agent_cli(
     home, monkeypatch, platform, place, app
 ):

@@ -57,6 +57,7 @@ async def daemon(events=None):
 
 
 @pytest.mark.parametrize("bom", [False, True])
+@pytest.mark.first_case_quick
 async def test_a_reply_becomes_the_next_prompt(chat, hooks, bom):
     hooks.bom, events, reply = bom, [], 'Ship "it" 🚀\n日本語'
     async with daemon(events) as bridge:
@@ -244,6 +245,7 @@ async def test_an_event_that_is_too_big_for_the_socket_is_still_heard(hooks, bul
 
 
 @pytest.mark.parametrize(("timeout", "wait"), [(86460, 55 * 60), (600, 540), (None, 45)])
+@pytest.mark.first_case_quick
 async def test_a_hook_tells_the_daemon_the_timeout_of_its_own_entry(chat, hooks, timeout, wait):
     config = json.loads(hooks.hooks_file.read_text())
     entry = {"command": hook_command(), "timeout": timeout} if timeout else {"command": hook_command()}

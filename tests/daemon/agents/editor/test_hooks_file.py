@@ -156,6 +156,7 @@ def test_windows_gets_a_powershell_call(home, monkeypatch):
     assert "Removed" in uninstall_hooks()
 
 
+@pytest.mark.slow
 def test_the_commands_need_neither_a_terminal_nor_cursor():
     done = command("install")
     assert (done.returncode, ".vsix" in done.stdout, hooks_installed()) == (0, True, True)

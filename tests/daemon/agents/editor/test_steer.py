@@ -105,6 +105,7 @@ async def test_a_turn_whose_prompt_was_not_heard_is_known_by_its_next_call(chat,
 
 
 @pytest.mark.parametrize(("command", "verdict"), [(MakeWay(), None), (Stop(), state.STOP)], ids=["way", "stop"])
+@pytest.mark.first_case_quick
 async def test_making_way_can_be_taken_back_and_a_stop_cannot(chat, hooks, command, verdict):
     async with daemon() as bridge:
         await hooks.prompt(chat, "Go")
@@ -135,6 +136,7 @@ async def test_with_the_daemon_hung_a_call_proceeds(chat, hooks):
     ],
     ids=["python", "package", "command", "flag", "state"],
 )
+@pytest.mark.first_case_quick
 async def test_whatever_has_been_uninstalled_a_call_proceeds(chat, hooks, old, new):
     assert old in hooks_file().read_text()
     hooks_file().write_text(hooks_file().read_text().replace(old, new))

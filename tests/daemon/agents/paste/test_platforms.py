@@ -36,6 +36,7 @@ def test_a_unit_takes_the_display_from_the_session_as_it_is_now(tools, monkeypat
     ("said", "is_locked"),
     [("LockedHint=yes Active=yes", True), ("LockedHint=no Active=no", True), ("LockedHint=no Active=yes", False)],
 )
+@pytest.mark.first_case_quick
 def test_logind_tells_of_a_lock_or_a_switch_to_another_user(tools, said, is_locked):
     assert linux.LoginSession().is_locked() is None
     idle = f"IdleHint=yes IdleSinceHint={round((time.time() - 500) * 1e6)}"
@@ -141,6 +142,7 @@ def test_macos_finds_and_raises_a_window_on_another_space_through_the_window_men
         (-1743, "true", "> Automation, allow System Events for /usr/bin/python3$"),
     ],
 )
+@pytest.mark.first_case_quick
 def test_macos_tells_an_invalid_index_from_each_missing_permission(macos, tools, monkeypatch, code, has_access, words):
     monkeypatch.setattr(macos, "name_grantee", lambda: "/usr/bin/python3")
     tools.add("osascript", f"print({has_access!r}) if 'UI elements' in args[1] else sys.exit('error ({code})')")

@@ -28,6 +28,7 @@ async def test_with_no_display_the_route_is_unavailable_and_sends_nothing(route,
     assert await read_presence() == Presence(None, None)
 
 
+@pytest.mark.slow
 async def test_an_empty_desktop_and_a_display_that_cannot_be_opened_are_named(route, chats, monkeypatch):
     async with screens.x11() as variables:
         monkeypatch.setenv("DISPLAY", variables["DISPLAY"])
@@ -38,6 +39,7 @@ async def test_an_empty_desktop_and_a_display_that_cannot_be_opened_are_named(ro
     assert await read_presence() == Presence(None, None)
 
 
+@pytest.mark.slow
 async def test_a_wayland_desktop_that_hides_the_active_window_is_never_pasted_into(route, chats, tools, monkeypatch):
     tools.add("gdbus", "print('(uint64 130500,)')")
     tools.add("loginctl", "print('Display=2\\nLockedHint=no\\nActive=yes')")

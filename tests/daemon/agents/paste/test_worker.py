@@ -58,6 +58,7 @@ async def test_an_enter_asked_for_by_a_daemon_that_has_since_died_is_not_pressed
     assert await page.pressed() == ["ArrowLeft"]
 
 
+@pytest.mark.slow
 async def test_a_key_that_was_held_up_is_not_pressed_late(page, monkeypatch):
     monkeypatch.setattr(hands_module, "KEY_TIMEOUT", -1)
     async with connect_desktop() as client:

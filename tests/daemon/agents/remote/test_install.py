@@ -115,6 +115,7 @@ def test_hooks_whose_program_is_gone_block_no_prompt_and_no_call(far):
     ],
     ids=["syntax", "shape", "depth", "size"],
 )
+@pytest.mark.first_case_quick
 def test_a_hooks_file_that_cannot_be_merged_is_left_as_it_is(far, text, cause):
     far.write_hooks(text)
     result = add(far)
@@ -174,6 +175,7 @@ def test_a_host_that_is_gone_for_good_can_still_be_removed(far):
 @pytest.mark.parametrize(
     "before", [None, 'hosts = [{name = "other"}]\n', '[[hosts]]\nname = "other"\n[sync]\n', SCATTERED]
 )
+@pytest.mark.first_case_quick
 def test_a_host_can_be_added_before_setup_and_beside_others(far, before):
     default_config_path().write_text(before) if before else default_config_path().unlink()
     others = list_hosts() if before else []

@@ -57,6 +57,7 @@ async def problem(rig, words):
     return await rig.discord.until(find, 60)
 
 
+@pytest.mark.slow
 async def test_a_reply_reaches_its_chat_with_its_file_already_there(rig, host):
     assert rig.config["hosts"] == [{"name": "gpu-box", "command": ["ssh", "gpu-box"]}]
     await rig.start()

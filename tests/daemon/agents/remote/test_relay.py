@@ -152,6 +152,7 @@ async def test_a_hook_that_cursor_ends_takes_no_reply(bench):
 
 
 @pytest.mark.parametrize(("chat", "where"), [("local", "on this machine"), ("other", "on the host lab")])
+@pytest.mark.first_case_quick
 async def test_a_host_that_speaks_for_anothers_chat_is_ignored_and_reported(bench, chat, where):
     await bench.connect()
     rightful = asyncio.create_task(
@@ -423,6 +424,7 @@ async def test_an_older_hook_program_is_renewed_and_an_unchanged_entry_keeps_its
 
 
 @pytest.mark.parametrize("size", [0, host.PIECE_BYTES, 2 * host.PIECE_BYTES + 1])
+@pytest.mark.first_case_quick
 async def test_a_file_waits_for_its_host_and_arrives_whole_and_private(bench, size):
     stale = bench.far.folder / "attachments" / "old.png"
     stale.parent.mkdir()
