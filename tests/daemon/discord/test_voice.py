@@ -120,7 +120,7 @@ async def test_a_spoken_secret_reaches_the_agent_through_an_edit_and_never_goes_
     await bridge.reaction(note, "✅")
     await bridge.post(thread, "Noted")
     assert sent(bridge) == ["Log in. The password is letmein"]
-    assert not any("letmein" in str(request.body) for request in bridge.daemon.discord.requests)
+    assert not any("letmein" in str(request.body) for request in bridge.discord.requests)
 
 
 @pytest.mark.parametrize("while_heard", [True, False])
@@ -211,7 +211,7 @@ async def test_each_refusal_names_its_cause_and_lets_the_next_reply_go(bridge):
         await bridge.reaction(note, "❌")
     await bridge.reaction(typed, "✅")
     assert sent(bridge) == ["Typed"]
-    assert sum(request.path.startswith("/attachments/") for request in bridge.daemon.discord.requests) == 3
+    assert sum(request.path.startswith("/attachments/") for request in bridge.discord.requests) == 3
 
 
 @pytest.mark.parametrize(("has_extra", "fix"), [(False, "install --force '.[voice]'"), (True, "setup --voice")])
