@@ -39,7 +39,8 @@ def pytest_collection_modifyitems(items):
     for waits in (True, False):
         kind = [item for item in items if inspect.iscoroutinefunction(item.obj) == waits]
         batch |= {item: index * 48 // len(kind) for index, item in enumerate(kind)}
-    items.sort(key=batch.__getitem__)
+    # The demo plays in real time and is the longest test, so it must not be among the last to start.
+    items.sort(key=lambda item: (item.path.name != "test_demo.py", batch[item]))
 
 
 @pytest.fixture(autouse=True)
