@@ -135,6 +135,8 @@ class Timings:
     agent_settle: float = 8  # of silence that ends work which no prompt began, where nothing else marks its end
     agent_retry: float = 1  # before a start or a load that has failed is tried again
     paste_idle: float = 3  # of the user's own input, before we take the keyboard
+    reaction_pause: float = 0.26  # between two reactions, whose shared limit discord.py would learn only from a 429
+    join_window: float = 1  # in which the owner is added to only a few new threads
     audit_grace: float = 5  # an audit log entry can trail its event
     retry_first: float = 1
     retry_max: float = 30

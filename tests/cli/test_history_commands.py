@@ -96,6 +96,7 @@ def test_search_and_show_as_json(chat):
     assert json.loads(run("show", chat.cursor.new_chat().id, "--json").stdout)["messages"] == []
 
 
+@pytest.mark.slow
 def test_nothing_found_is_said_on_stderr(chat):
     assert json.loads(run("search", "absent", "--json").stdout) == []
     for arguments, said in ((["search", "absent"], "No matches"), (["list", "--workspace", "/x"], "No chats in /x")):
@@ -108,6 +109,7 @@ def test_relative_workspace_is_taken_from_here(chat, home):
     assert run("list", "--workspace", ".", cwd=home).stdout.split("\t")[3] == "Here\n"
 
 
+@pytest.mark.slow
 def test_terminal_gets_highlights_a_progress_bar_and_a_pager(chat, home):
     transcript(home, "t", line("user", "An unnamed opening"))
     assert re.search("An unnamed opening.*7f3a9c12.*shop.*Fix checkout", on_terminal("list"), re.DOTALL)
@@ -122,6 +124,7 @@ def test_terminal_gets_highlights_a_progress_bar_and_a_pager(chat, home):
         assert "Why twice?" in on_terminal("show", ID, PAGER=pager)
 
 
+@pytest.mark.slow
 def test_chat_text_cannot_drive_the_terminal(chat):
     chat.rename(HOSTILE)
     chat.turn(HOSTILE, HOSTILE)
@@ -133,6 +136,7 @@ def test_chat_text_cannot_drive_the_terminal(chat):
 
 
 @pytest.mark.parametrize("arguments", [["list"], ["search", "a"], ["show", ID], ["show", ID, "--json"]])
+@pytest.mark.first_case_quick
 def test_closed_pipe_is_quiet(chat, arguments):
     reading, writing = os.pipe()
     os.close(reading)
@@ -141,6 +145,7 @@ def test_closed_pipe_is_quiet(chat, arguments):
     assert (done.returncode, done.stderr) == (0, b"")
 
 
+@pytest.mark.slow
 def test_narrow_encoding_loses_characters_only_outside_json(chat):
     chat.say("缓存")
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
@@ -157,12 +162,15 @@ def test_narrow_encoding_loses_characters_only_outside_json(chat):
         (["search", ""], 2, "query must be"),
     ],
 )
+@pytest.mark.first_case_quick
 def test_bad_input_is_one_line_on_stderr(chat, arguments, code, said):
     done = run(*arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n"), said in done.stderr) == (code, "", 1, True)
 
 
 @pytest.mark.parametrize("is_cursor_open", [True, False])
+@pytest.mark.first_case_quick
+@pytest.mark.slow
 def test_cursors_databases_are_unchanged_and_no_heavy_library_loads(chat, is_cursor_open):
     if not is_cursor_open:
         chat.cursor.close()
@@ -192,17 +200,20 @@ def test_shell_completes_commands_options_and_ids(chat):
 
 
 @pytest.mark.parametrize("command", [("show", ID, "--json"), ("search", "raw", "--json"), ("export", ID)])
+@pytest.mark.first_case_quick
 def test_json_escapes_every_control_character_and_loses_none(chat, command):
     chat.say("raw \x7f\x9b")
     assert "raw \\u007f\\u009b" in run(*command).stdout
 
 
 @pytest.mark.parametrize("command", [("list",), ("show", ID), ("search", "race", "--json"), ("export", ID)])
+@pytest.mark.first_case_quick
 def test_a_closed_stdout_is_no_crash(chat, command):
     done = run(*command, preexec_fn=lambda: os.close(1))
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_with_stderr_closed_warnings_stay_out_of_the_json(chat):
     chat.put_raw(chat.say("soon damaged"), '{"type": 2, "te')
     assert "warning" in run("show", ID, "--json").stderr

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from bridge.cursor.context.changes import LARGEST_FILE, code_changes
 from bridge.cursor.tools import tool_use
 from tests.needs import program
+from tests.tiers import scale_examples
 
 IDS = {"beforeContentId": "composer.content.old", "afterContentId": "composer.content.new"}
 HEADING = "--- a/a.py\n+++ b/a.py\n"
@@ -25,7 +26,7 @@ def between(before, after):
 texts = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- c\n", "é\r\n", "x\x0cy\n", "end"]), min_size=1, max_size=30)
 
 
-@settings(max_examples=60)
+@settings(max_examples=scale_examples(60))
 @given(before=texts, inserted=texts, start=st.integers(0, 30), length=st.integers(0, 9))
 def test_git_turns_the_old_file_into_the_new_with_our_diff(tmp_path, before, inserted, start, length):
     old, new = "".join(before).encode(), "".join(before[:start] + inserted + before[start + length :]).encode()

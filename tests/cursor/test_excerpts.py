@@ -48,6 +48,7 @@ def test_start_note_and_end_fit_the_threads_posts(unit, margin):
     "padding", ["some words in a row, and then quite a few more of them, to fill a line\n", "a b ", "[],"]
 )
 @pytest.mark.parametrize("kind", SECRETS)
+@pytest.mark.first_case_quick
 def test_no_cut_shows_part_of_a_secret(cut, padding, kind):
     secret, piece = SECRETS[kind]
     edges = [edge - inside for edge in (1400, 2000, 2048) for inside in (len(secret) // 2, len(secret) - 6, 18, 6)]

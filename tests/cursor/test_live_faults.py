@@ -44,6 +44,7 @@ def test_news_waits_behind_a_lock(scripted, watcher):
 
 @pytest.mark.parametrize("is_first", [True, False])
 @only("C-upsert", "F-upsert")
+@pytest.mark.first_case_quick
 def test_failure_at_any_query_of_a_scan_loses_no_news(scripted, clock, monkeypatch, is_first):
     real, countdown = CursorDatabase.rows, [-1]
 
@@ -83,6 +84,7 @@ def test_failure_at_any_query_of_a_scan_loses_no_news(scripted, clock, monkeypat
     assert 5 < failing_query < 499
 
 
+@pytest.mark.first_case_quick
 def test_vacuum_is_no_news_and_later_rows_still_wake(scripted, watcher):
     with scripted.batch():
         chats = [old_chat(scripted) for _ in range(30)]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from bridge import InvalidConfigError, LibraryConfig, find_sessions
 from bridge.history.find import api, index, query
 from tests.history.profiles import line, prompt_line, talk, transcript
+from tests.tiers import scale_examples
 
 DAY = 86_400
 TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
@@ -138,7 +139,7 @@ def test_no_input_is_a_syntax_error(cursor):
     talk(cursor, "NEAR a OR b, not c_d 缓存 İß ﬁ ½ e\u0301", "text: words")
     pieces = st.sampled_from([*"\"'*^:-+(){}\\ \0\udcff缓İßﬁ½…\u0301", "NEAR", " OR ", "not", "text:", "c_d"])
 
-    @settings(max_examples=40)
+    @settings(max_examples=scale_examples(40))
     @given(st.lists(pieces | st.integers(0, 0x1FFFF).map(chr), max_size=6).map("".join))
     def check(words):
         for found in find_sessions(words):

@@ -101,6 +101,7 @@ def test_an_index_made_by_other_code_is_replaced(cursor, monkeypatch, look):
         pytest.param(lambda page: page[:-300] + bytes(300), id="its end zeroed"),
     ],
 )
+@pytest.mark.first_case_quick
 def test_damage_to_any_page_of_an_index_changes_no_answer(cursor, caplog, look, damage):
     for name in "AB":
         talk(cursor, f"a zebra for {name}", name=name)

@@ -76,7 +76,6 @@ async def add_owner(app: "App", binding: Binding, thread: discord.PartialMessage
     await bindings.change(binding.chat_id, lambda latest: replace(latest, has_owner=True))
 
 
-REACTION_PAUSE_SECONDS = 0.26  # between two requests, whose shared limit discord.py would learn only from a 429
 DELIVERED_UNMARKED = f"{DELIVERED} Delivered.\n-# Discord refuses the bot's reaction here. Have you blocked the bot?"
 
 
@@ -226,7 +225,6 @@ class Backoffs:
 
 # A join is three requests, and in a burst of new threads the posts need the 50 a second that Discord allows a bot.
 MAX_JOINS = 2
-JOIN_WINDOW_SECONDS = 1
 MAX_FAILED_TRIES = 3  # with a server error or no answer, before a post is suspected of causing them
 
 _JOB_KINDS: tuple[RequestKind, ...] = ("join", "react", "send", "edit", "erase")
@@ -316,7 +314,7 @@ class Posting:
                     await add_owner(self._app, binding, thread)
                 case Reply() as reply:
                     if not await self._reactions.step(thread, reply):
-                        self.backoffs.start(chat_id, "react", REACTION_PAUSE_SECONDS)
+                        self.backoffs.start(chat_id, "react", self._app.timings.reaction_pause)
                 case PostRow() as row:
                     await self._write_counting_failures(binding, thread, row)
         return 0
@@ -329,7 +327,7 @@ class Posting:
     def _wait_to_join(self, job: ThreadJob) -> float:
         if job.kind != "join" or len(self._joined_at) < MAX_JOINS:
             return 0
-        return max(self._joined_at[0] + JOIN_WINDOW_SECONDS - time.monotonic(), 0)
+        return max(self._joined_at[0] + self._app.timings.join_window - time.monotonic(), 0)
 
     async def _write_counting_failures(
         self, binding: Binding, thread: discord.PartialMessageable, row: PostRow

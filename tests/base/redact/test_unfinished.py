@@ -8,6 +8,7 @@ from bridge.base.redact import MARK, redact, without_unfinished_secret
 from bridge.base.redact.shapes import PREFIXES
 from tests.base.redact.corpus import SECRETS
 from tests.base.redact.test_redact import jumbles, noise, private_key, tokens
+from tests.tiers import scale_examples
 
 PUBLIC = [*PREFIXES, "sk_live_", "sk-proj-", "sk-ant-", "xoxb-", "xoxp-", "dp.st.", "tskey-auth-"]
 PUBLIC_PREFIX = re.compile(
@@ -20,6 +21,7 @@ def post(text):
 
 
 @pytest.mark.parametrize("kind", dict.fromkeys(case.kind for case in SECRETS))
+@pytest.mark.first_case_quick
 def test_no_cut_shows_a_secret_that_the_whole_text_would_hide(kind):
     cases = [case for case in SECRETS if case.kind == kind and case.is_handled_by(redact)]
     shown = [(case, post(case.text[:cut])) for case in cases for cut in range(case.secrets[0][0], len(case.text) + 1)]
@@ -90,7 +92,7 @@ def test_ordinary_prose_does_not_wait(text):
     assert without_unfinished_secret(text) == text
 
 
-@settings(max_examples=200, derandomize=True)
+@settings(max_examples=scale_examples(200), derandomize=True)
 @given(jumbles, st.integers(0, 400))
 def test_what_is_posted_is_a_start_of_the_text(text, cut):
     assert text[:cut].startswith(without_unfinished_secret(text[:cut]))

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from bridge.daemon.mirror.markdown import clip, code_block, escape, inline_code, length, split
 from bridge.daemon.mirror.markdown.reflow import RULE, for_discord
+from tests.tiers import scale_examples
 
 FAMILY = "👨‍👩‍👧"
 
@@ -151,7 +152,7 @@ def substance(text):
     return re.sub(r"```(py)?|\s", "", text)
 
 
-@settings(max_examples=300)
+@settings(max_examples=scale_examples(300))
 @given(documents, limits)
 def test_parts_lose_nothing_and_each_closes_its_code(text, limit):
     parts = split(text, limit)
@@ -159,7 +160,7 @@ def test_parts_lose_nothing_and_each_closes_its_code(text, limit):
     assert all(part.count("```") % 2 == 0 for part in parts)
 
 
-@settings(max_examples=300)
+@settings(max_examples=scale_examples(300))
 @given(documents | st.text("`\n a😀\r") | st.text(), limits | st.integers(2, 24))
 @pytest.mark.slow
 def test_every_part_is_one_that_discord_keeps_as_it_is(text, limit):
@@ -168,7 +169,7 @@ def test_every_part_is_one_that_discord_keeps_as_it_is(text, limit):
         assert part == part.strip()
 
 
-@settings(max_examples=200)
+@settings(max_examples=scale_examples(200))
 @given(documents, limits)
 @pytest.mark.slow
 def test_added_lines_change_only_the_last_part(text, limit):
@@ -179,6 +180,7 @@ def test_added_lines_change_only_the_last_part(text, limit):
 
 
 @pytest.mark.parametrize("unit", ["a", "` ", "```\n", "[", "_", "|", " ", "\n", "😀", "[a](", "- "])
+@pytest.mark.first_case_quick
 def test_a_long_run_of_anything_is_got_through(unit):
     """In quadratic time, this would run into the suite's timeout."""
     assert "end" in split(for_discord(unit * (200_000 // len(unit)) + "\n\nend"))[-1]

@@ -42,6 +42,7 @@ async def test_send_now_is_offered_only_while_it_could_work(rig):
     ],
     ids=["idle", "card", "approval"],
 )
+@pytest.mark.first_case_quick
 async def test_the_note_under_an_undeliverable_reply_is_one_sentence_and_continue(rig, wait, cause):
     offer(rig, **{Start.__name__: Reach()})
     await start(rig)
@@ -80,6 +81,7 @@ async def test_away_and_status_list_the_chats_that_are_stuck_at_a_question_or_an
 
 
 @pytest.mark.parametrize("opens_after_stop", [False, True])
+@pytest.mark.first_case_quick
 async def test_a_stop_that_would_end_the_reach_says_so_first(rig, opens_after_stop):
     offer(rig, Reach(), Send=Reach("Not now."))
     rig.route.opens_at_turn_end = lambda chat: True

@@ -63,6 +63,7 @@ def test_a_chat_s_name_and_id_cannot_steer_the_path(cursor, out, name):
 
 
 @pytest.mark.parametrize("is_encrypted", [False, True])
+@pytest.mark.first_case_quick
 def test_a_full_disk_leaves_the_old_file_and_nothing_else(chat, out, age_key, is_encrypted):
     chat.say("words " * 20_000)
     keys = [age_key] if is_encrypted else []
@@ -90,6 +91,7 @@ def test_age_opens_an_export_to_a_recipient(chat, out, home, age_key):
     assert "Hello" in subprocess.check_output([program("age"), "-d", "-i", home / "key"], input=armored, text=True)
 
 
+@pytest.mark.slow
 def test_age_opens_an_export_to_a_passphrase(chat, out):
     path = export_session(chat.id, output=out / "a.age", passphrase="correct horse")
     with pexpect.spawn(program("age"), ["-d", "-o", str(out / "a.json"), str(path)], timeout=60) as age:

@@ -49,6 +49,7 @@ async def test_a_subagent_s_hit_is_under_its_parent_and_leads_to_its_own_message
 
 
 @pytest.mark.parametrize("mode", [{}, {"exact": "on"}])
+@pytest.mark.first_case_quick
 async def test_results_come_a_page_at_a_time(address, cursor, mode):
     with cursor.batch():
         for _ in range(52):

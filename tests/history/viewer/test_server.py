@@ -56,6 +56,7 @@ async def test_the_address_handed_to_the_browser_works_once(address):
         ("?workspace=", 404, "no chats outside a project"),
     ],
 )
+@pytest.mark.first_case_quick
 async def test_an_odd_address_is_explained(address, chat, path, status, said):
     answer = await get(address.url + path.replace("ID", chat.id))
     assert (answer[0], said in answer[1]) == (status, True)
@@ -67,6 +68,7 @@ async def test_chats_outside_any_project_have_a_list_of_their_own(address, curso
     assert ("<h1>No project</h1>" in main, "Homeless" in main, "Fix login" in main) == (True, True, False)
 
 
+@pytest.mark.slow
 async def test_a_long_chat_is_sent_a_page_at_a_time(address, cursor, chat):
     with cursor.batch():
         for number in range(400):

@@ -136,6 +136,7 @@ async def test_a_command_that_throws_or_dies_may_have_acted():
         assert await act(Companion()) == Outcome("unknown", module.NO_ANSWER)
 
 
+@pytest.mark.slow
 async def test_a_frozen_window_does_not_act_when_it_thaws_nor_slow_every_poll(monkeypatch):
     companion = Companion()
     async with node_window(SHOP) as window:
@@ -173,6 +174,7 @@ async def test_what_a_crashed_window_left_is_swept_away_and_other_files_are_igno
 
 
 @pytest.mark.parametrize("depth", [1, 150])
+@pytest.mark.first_case_quick
 async def test_the_socket_is_owner_only_however_long_the_folders_path(home, depth):
     folder = home / ("d" * depth)
     async with node_window(SHOP, notes=folder):

@@ -151,6 +151,7 @@ async def test_a_hook_that_cursor_ends_takes_no_reply(bench):
 
 
 @pytest.mark.parametrize(("chat", "where"), [("local", "on this machine"), ("other", "on the host lab")])
+@pytest.mark.first_case_quick
 async def test_a_host_that_speaks_for_anothers_chat_is_ignored_and_reported(bench, chat, where):
     await bench.connect()
     rightful = asyncio.create_task(
@@ -345,6 +346,7 @@ async def test_steering_denies_only_the_turn_that_was_asked_and_the_host_hears_o
 
 
 @pytest.mark.parametrize("steering", [False, True])
+@pytest.mark.first_case_quick
 async def test_an_approval_is_checked_against_the_hosts_own_call_log_even_if_the_line_was_down(bench, home, steering):
     await install_on(bench.far.name, bench.far.command, steering)
     await bench.connect()
@@ -421,6 +423,7 @@ async def test_an_older_hook_program_is_renewed_and_an_unchanged_entry_keeps_its
 
 
 @pytest.mark.parametrize("size", [0, host.PIECE_BYTES, 2 * host.PIECE_BYTES + 1])
+@pytest.mark.first_case_quick
 async def test_a_file_waits_for_its_host_and_arrives_whole_and_private(bench, size):
     stale = bench.far.folder / "attachments" / "old.png"
     stale.parent.mkdir()
