@@ -21,8 +21,6 @@ from bridge.cursor.decoding import (
 from bridge.cursor.excerpts import trim
 from bridge.cursor.tools import StoredCall, classify_tool, decode_stored_call, read_output_text, shows_failure, tool_use
 
-# --- Unwraps messages as the model saw them, which is how transcripts and the CLI's stores keep a chat.
-
 _INJECTED = (
     *("timestamp", "user_info", "rules", "agent_skills", "agent_transcripts", "git_status", "project_layout"),
     *("system_reminder", "attached_files", "open_and_recently_viewed_files", "additional_data", "image_files"),
@@ -138,8 +136,6 @@ def parse_sent_time(text: str) -> datetime | None:
         return None
     return moment if 1970 < moment.year < 3000 else None
 
-
-# --- Decodes a row `bubbleId:<chat>:<bubble>`: a prompt, a piece of prose, a thought or a tool call.
 
 _YEAR_2001 = 1e9  # `clientStartTime` is sometimes the window's uptime
 

@@ -1,4 +1,9 @@
-"""Turns what Cursor stores (JSON, protobuf, URIs) into values, without ever raising."""
+"""Turns what Cursor stores (JSON, protobuf, URIs) into values, without ever raising.
+
+Cursor changes a field's type without notice, so the schemas declare `Any` and the functions here coerce.
+A field of the wrong type is then one missing value instead of a lost row.
+Text is cleaned here, as it enters: whatever `decode`, `as_text` and `encodable` return can be written as UTF-8.
+"""
 
 import re
 from codecs import BOM_UTF8
@@ -9,11 +14,6 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
-
-# --- Turns stored JSON into values without ever raising.
-# Cursor changes a field's type without notice, so the schemas declare `Any` and the functions here coerce.
-# A field of the wrong type is then one missing value instead of a lost row.
-# Text is cleaned here, as it enters: whatever `decode`, `as_text` and `encodable` return can be written as UTF-8.
 
 T = TypeVar("T")
 
@@ -170,7 +170,7 @@ def rich_text(value: object) -> str:
     return "".join(pieces).strip()
 
 
-# --- Just enough of protobuf's wire format to pick a few fields by number, since Cursor publishes no schema.
+# Just enough of protobuf's wire format to pick a few fields by number, since Cursor publishes no schema.
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
@@ -218,8 +218,6 @@ def _read_varint(message: bytes, at: int) -> tuple[int, int]:
             return value, at + count + 1
     return 0, len(message)
 
-
-# --- One spelling for each folder: an absolute path, or a URI when it is remote.
 
 _URI = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
 _DRIVE = re.compile(r"/?([a-zA-Z]):(?:[/\\](.*))?", re.DOTALL)

@@ -12,8 +12,6 @@ from bridge.base.model import ChatHead, Worktree
 from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import decode, from_uri, record, string, to_epoch_seconds
 
-# --- Reads a chat's head from list entries and roots, and merges their versions of it.
-
 MAX_TITLE_CHARS = 120
 _PLACEHOLDERS = frozenset({"new agent", "new chat", "new composer", "untitled", "untitled chat"})
 
@@ -183,8 +181,6 @@ def _merge_worktrees(found: Sequence[Worktree]) -> Worktree | None:
 def _first_set(values: Iterable[Any]) -> Any:
     return next(filter(None, values), None)
 
-
-# --- A chat as found on disk, before any of its bubbles is read.
 
 StorageKind = Literal["editor", "aichat", "workspace", "transcript", "store", "headless"]
 

@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -31,6 +30,9 @@ from bridge.cursor.layouts.lists import (
     HeaderRow,
     build_header_query,
     decode_header_row,
+    list_aichat_chats,
+    list_inline_chats,
+    read_aichat_value,
     read_global_list,
     read_shown_chats,
     read_workspace_folder,
@@ -51,10 +53,6 @@ from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 
 log = logging.getLogger(__name__)
 
-
-# --- The cache that one listing leaves for the next, which then need not read every root: they average 70 KB.
-# With Cursor's files as they were, all of it holds. After a write, a chat is read again if its list entry or its
-# root's place has changed, if it has new rows, or if its root is compared and differs.
 
 CLOCK_TICK_NS = 20_000_000  # two writes this close together can leave a file with the same stamp
 RECENT_ROOTS, ROUTINE_ROOTS = 20, 80  # compared after each write: the last active, and the others in turn
@@ -81,7 +79,11 @@ class CachedEditorChat(msgspec.Struct, array_like=True, gc=False):
 
 
 class Memo(msgspec.Struct, gc=False):
-    """All that a listing caches for the next one."""
+    """What a listing caches so that the next need not read every root: they average 70 KB.
+
+    With Cursor's files as they were, all of it holds. After a write, a chat is read again if its list entry or its
+    root's place has changed, if it has new rows, or if its root is compared and differs.
+    """
 
     stamp: str | None = None  # the global database's
     inode: int = 0
@@ -118,14 +120,8 @@ def choose_roots_to_compare(database: CursorDatabase, old: Memo, new: Memo) -> s
     grown = {key.partition(b":")[2].partition(b":")[0].decode(errors="replace") for (key,) in keys if key}
     new.next_root = (old.next_root + ROUTINE_ROOTS) % len(ids)
     routine = (ids + ids)[old.next_root % len(ids) :][:ROUTINE_ROOTS]
-    return {*grown, *routine, *_list_recent_chat_ids([known.chat for known in old.chats.values() if known.chat])}
-
-
-def _list_recent_chat_ids(chats: Sequence[StoredChat]) -> list[str]:
-    return [head.id for head in sorted((chat.head for chat in chats), key=last_active)[-RECENT_ROOTS:]]
-
-
-# --- Finds every chat of a profile, once each. No list of Cursor's is complete, so this takes their union.
+    heads = sorted((known.chat.head for known in old.chats.values() if known.chat), key=last_active)
+    return {*grown, *routine, *(head.id for head in heads[-RECENT_ROOTS:])}
 
 
 class ChatListing:
@@ -223,8 +219,6 @@ class ChatListing:
         stamp = stable_stamp(os.path.join(folder, DATABASE), os.path.join(folder, "workspace.json"))
         if stamp and old and old.stamp == stamp:
             return old
-        # Imported here because they load the decoders of messages.
-        from bridge.cursor.layouts.lists import list_aichat_chats, list_inline_chats, read_aichat_value
 
         def contents(database: CursorDatabase) -> tuple[list[bytes], list[str], bytes]:
             return read_workspace_list(database), read_shown_chats(database), read_aichat_value(database)

@@ -17,9 +17,6 @@ from bridge.cursor.heads import HeadFields
 log = logging.getLogger(__name__)
 
 
-# --- The list that alone gives a chat's bubbles their order.
-
-
 class OrderSlot(msgspec.Struct, gc=False):
     """One bubble's entry in the order list."""
 
@@ -56,8 +53,6 @@ def parse_order(raw: bytes | msgspec.Raw) -> BubbleOrder:
     return BubbleOrder(slots, is_partial=True, has_unknown_shape=not slots)
 
 
-# --- Layout F, from Cursor 3.26: the order list is split over rows of its own.
-
 CHUNK_PREFIX = "composerConvHeaders:"
 _MAX_CHUNKS = 100_000
 
@@ -65,7 +60,7 @@ _MAX_CHUNKS = 100_000
 def read_chunked_order(
     database: CursorDatabase, chat_id: str, log: dict[str, Any], previous: BubbleOrder | None = None
 ) -> BubbleOrder:
-    """Read a chat's order from its chunks, last first, stopping at the first that `previous` already has."""
+    """Read a chat's order from its chunks (Cursor 3.26 on), last first, until one that `previous` already has."""
     chunk_count, count = log.get("chunkCount"), log.get("count")
     if not isinstance(chunk_count, int) or not 0 <= chunk_count <= _MAX_CHUNKS:
         return BubbleOrder(is_partial=True, has_unknown_shape=True)
@@ -91,8 +86,6 @@ def read_chunked_order(
     return order
 
 
-# --- Layout B, Cursor 0.4x: the root holds the bubbles themselves.
-
 _TOOL_CAPABILITY = 15
 
 
@@ -107,7 +100,7 @@ _INLINE_BUBBLE_DECODER = msgspec.json.Decoder(_InlineBubble)
 
 
 def read_inline_order(conversation: msgspec.Raw, capabilities: msgspec.Raw) -> BubbleOrder:
-    """Read the order and the bubbles from a root's `conversation`, with the tool calls kept in `capabilities`."""
+    """Read the order and the bubbles from a root's `conversation` (Cursor 0.4x), and their calls in `capabilities`."""
     calls: dict[str, object] = {}
     for capability in records(decode(capabilities, ANYTHING)):
         if capability.get("type") == _TOOL_CAPABILITY:
@@ -133,8 +126,6 @@ def add_mapped_bubbles(order: BubbleOrder, conversation_map: msgspec.Raw) -> Non
     for bubble_id, bubble in record(decode(conversation_map, ANYTHING)).items():
         order.inline[bubble_id] = msgspec.json.encode(bubble)
 
-
-# --- Reads a chat's root: its own record, `composerData:<id>`.
 
 ROOT_PREFIX = "composerData:"
 BUBBLE_PREFIX = "bubbleId:"

@@ -1,4 +1,8 @@
-"""Decodes a tool call: its kind, what it acted on, what it asks of the user, and how it ended."""
+"""Decodes a tool call: its kind, what it acted on, what it asks of the user, and how it ended.
+
+A call's own `status` says only that it is over. Whether it failed or was cut short is stored beside it, in a place
+that depends on the tool and on Cursor's version.
+"""
 
 import binascii
 import json
@@ -25,10 +29,6 @@ from bridge.cursor.decoding import (
     string,
 )
 from bridge.cursor.excerpts import is_cut, trim
-
-# --- How a tool call ended, and what it gave back.
-# A call's own `status` says only that it is over. Whether it failed or was cut short is stored beside it, in a place
-# that depends on the tool and on Cursor's version.
 
 _SEARCH_COUNTS = ("totalMatches", "totalFiles", "topFiles")
 _COMMAND_FIELDS = ("exitCode", "exitCodeV2", "notInterrupted")
@@ -154,8 +154,6 @@ def read_store_ending(kind: ToolKind, block: dict[str, Any], verdict: dict[str, 
     )
     return CallEnding("error" if has_failed else "completed", text)
 
-
-# --- Tool calls: what kind each is, what it acted on, and what it wants from the user.
 
 # The database's names, then the transcripts'; compared without case, underscores or a version.
 _TOOL_NAMES: dict[ToolKind, str] = {

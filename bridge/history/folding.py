@@ -1,4 +1,8 @@
-"""Folds Cursor's many bubbles into messages, and puts plans, to-do lists and questions into words."""
+"""Folds Cursor's many bubbles into messages, and puts plans, to-do lists and questions into words.
+
+Thinking joins the prose after it, and tool calls join the prose before them, within one turn. A thought can so
+belong to a later message than a call that it led to, and `Fold.order` keeps what really came first.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -6,10 +10,6 @@ from typing import Any, Literal
 
 from bridge.base.model import Bubble, Role, ToolUse
 from bridge.cursor.decoding import array, first_string, record, records, string
-
-# --- Cursor splits one reply over many bubbles, most of them without text. This folds them into messages.
-# Thinking joins the prose after it, and tool calls join the prose before them, within one turn. A thought can so
-# belong to a later message than a call that it led to, and `Fold.order` keeps what really came first.
 
 MAX_PARTS = 500  # a longer run of calls or thoughts goes on in another message, so that streaming stays small
 UNREADABLE = "[This message could not be read]"
@@ -120,8 +120,6 @@ def _summarize(text: str) -> str:
     line = " ".join(text.lstrip()[: 4 * _SUMMARY_WIDTH].split())
     return line if len(line) <= _SUMMARY_WIDTH else line[: _SUMMARY_WIDTH - 1] + "…"
 
-
-# --- Plans, to-do lists and questions in words. Cursor stores them as JSON, which nobody wants to read.
 
 _BOXES = {"completed": "☑", "in_progress": "◐", "cancelled": "☒"}
 

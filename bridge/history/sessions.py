@@ -39,8 +39,6 @@ from bridge.history.types import (
     ToolCall,
 )
 
-# --- The reader that history uses: it lists chats with the help of the cache, and knows them by their titles too.
-
 _MAX_OPENING_BUBBLES = 50  # looked through for a first prompt
 
 
@@ -114,8 +112,6 @@ def _memo_checksum(content: bytes, reader: Reader) -> bytes:
     return crc32(content, crc32(os.fsencode(reader.profile.global_db))).to_bytes(4)
 
 
-# --- `--since` and `--until`: a stretch of time, and whether a chat was going on in it.
-
 When = str | datetime | date | timedelta  # a timedelta means so long ago
 
 _DAY = 86_400
@@ -174,8 +170,6 @@ def _parse_when(text: str) -> date | timedelta:
                 return timedelta(seconds=int(age[1]) * seconds)
     return date.fromisoformat(text) if len(text) <= len("2026-06-01") else datetime.fromisoformat(text)
 
-
-# --- Lists chats and opens them.
 
 T = TypeVar("T")
 Sort = Literal["started", "active"]
@@ -351,9 +345,6 @@ def _to_tool_call(tool: ToolUse, chat: StoredChat, called_at: float | None) -> T
     status = tool_status(tool, chat, called_at)
     result = tool.result if status == "completed" else None
     return ToolCall(tool.name, status, dict(tool.params), result, tool.error, list(tool.files))
-
-
-# --- Which project a user means by a folder or a name.
 
 
 def resolve_project(given: str, projects: Collection[str], worktrees: Collection[str | None] = ()) -> str:

@@ -11,8 +11,6 @@ from bridge.base.model import Role, ToolStatus
 from bridge.base.workspace import Workspace
 from bridge.errors import InvalidConfigError
 
-# --- The library's public values. Times are aware; what Cursor did not record is None.
-
 T = TypeVar("T")
 
 UNTITLED = "(untitled)"
@@ -187,8 +185,6 @@ class PaginatedResult(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return iter(self.data)
 
-
-# --- What `find_sessions` returns.
 
 MatchKind = Literal["title", "prompt", "prose", "change", "file", "command"]
 

@@ -95,5 +95,5 @@ LINES = [*YAML.split("\n"), *PROMPT.split("\n"), "[Tool call] Write", "[Tool res
 
 @given(st.lists(st.sampled_from([*LINES, "  contents: a", "  todos: [", "  command:"]), max_size=30))
 def test_any_order_of_lines_is_read_to_the_end(lines):
-    sections = list(transcripts.parse_text_transcript(line.encode() for line in lines))
+    sections = list(transcripts.TextTranscriptParser(line.encode() for line in lines).sections())
     assert len(sections) <= 2 * len(lines)

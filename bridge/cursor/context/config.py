@@ -19,8 +19,6 @@ from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 log = logging.getLogger(__name__)
 
 
-# --- Reads a file that a chat or a project names, which may be anything or nothing.
-
 MAX_TEXT_BYTES = 256_000
 
 
@@ -47,8 +45,6 @@ def read_text(path: str | Path, largest: int = MAX_TEXT_BYTES) -> tuple[str | No
     except (OSError, ValueError):
         return None, "unreadable"
 
-
-# --- Rules, MCP servers and Cursor's version as they are on disk today, which is not how they were when a chat ran.
 
 PERSONAL_RULES = "User rules"
 _MAX_RULES = 200

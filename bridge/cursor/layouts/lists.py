@@ -30,7 +30,7 @@ from bridge.cursor.decoding import (
 from bridge.cursor.heads import HEAD_DECODER, HeadFields, HeadVersion, StoredChat, build_head_version, split_chat_list
 from bridge.cursor.roots import ROOT_DECODER, ChatRoot, has_bubbles, read_inline_order
 
-# --- Layouts B and C, up to Cursor 2.6: each workspace's own database lists its chats.
+# Layouts B and C, up to Cursor 2.6: each workspace's own database lists its chats.
 
 _WORKSPACE_LIST_KEY = "composer.composerData"
 _PANES = "workbench.panel.composerChatViewPane."
@@ -71,7 +71,7 @@ def read_focused_chat(database: CursorDatabase) -> str | None:
     return (string(focused[0]) or None) if focused else None
 
 
-# --- Layout D, Cursor 3.0: one value in the global database lists the chats of every workspace.
+# Layout D, Cursor 3.0: one value in the global database lists the chats of every workspace.
 
 
 def read_global_list(database: CursorDatabase) -> bytes | None:
@@ -79,7 +79,7 @@ def read_global_list(database: CursorDatabase) -> bytes | None:
     return database.item("composer.composerHeaders")
 
 
-# --- Layout E, from Cursor 3.12: the chat list is a table.
+# Layout E, from Cursor 3.12: the chat list is a table.
 
 HEADER_TABLE = "composerHeaders"
 _HEADER_COLUMNS = (
@@ -130,7 +130,7 @@ def decode_header_row(row: HeaderRow) -> HeadVersion | None:
     return build_head_version(fields, as_text(chat_id), as_text(workspace_id) or None)
 
 
-# --- Composer in late 2024: an entry of a workspace's list holds its chat whole, and there is no global root.
+# Composer in late 2024: an entry of a workspace's list holds its chat whole, and there is no global root.
 
 
 def list_inline_chats(entries: Iterable[bytes], path: Path) -> Iterator[StoredChat]:
@@ -159,7 +159,7 @@ def _whole_entries(entries: Iterable[bytes]) -> Iterator[tuple[bytes, ChatRoot]]
             yield entry, root
 
 
-# --- Layout A, up to Cursor 0.45: one value in a workspace's database holds its chats whole.
+# Layout A, up to Cursor 0.45: one value in a workspace's database holds its chats whole.
 
 
 def read_aichat_value(database: CursorDatabase) -> bytes:

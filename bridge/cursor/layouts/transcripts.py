@@ -31,10 +31,6 @@ from bridge.errors import DatabaseUnreadableError
 log = logging.getLogger(__name__)
 
 
-# --- Parses the older transcripts, `<id>.txt`, into the shape of the newer ones' lines.
-# The format escapes nothing, so a prompt, a thought or a written file can hold a line that looks like a marker. Each
-# kind of section therefore has its own rule for where it ends.
-
 Block = dict[str, Any]
 
 _CALL, _RESULT, _THINKING = "[Tool call]", "[Tool result]", "[Thinking]"
@@ -94,14 +90,15 @@ class _LineReader:
         self._ahead.extendleft(reversed(lines))
 
 
-def parse_text_transcript(file: Iterable[bytes]) -> Iterator[dict[str, Any]]:
-    """Yield one line of the JSONL form for each prompt, thought, piece of prose and tool call."""
-    return _TextTranscriptParser(_LineReader(file)).sections()
+class TextTranscriptParser:
+    """Parses an older transcript, `<id>.txt`, into the shape of the newer ones' lines.
 
+    The format escapes nothing, so a prompt, a thought or a written file can hold a line that looks like a marker. Each
+    kind of section therefore has its own rule for where it ends.
+    """
 
-class _TextTranscriptParser:
-    def __init__(self, lines: _LineReader) -> None:
-        self._lines = lines
+    def __init__(self, file: Iterable[bytes]) -> None:
+        self._lines = _LineReader(file)
         self._unclosed: set[str] = set()  # wrappers that are known not to close before the end of the file
 
     def sections(self) -> Iterator[dict[str, Any]]:
@@ -276,8 +273,6 @@ def _find_later_argument_starts(body: list[str], leading: int, followers: tuple[
     return starts[::-1]
 
 
-# --- Reads `~/.cursor/projects/<slug>/agent-transcripts`: lossy logs of the editor's and the CLI's chats.
-
 _TRANSCRIPTS_FOLDER = "agent-transcripts"
 _SUFFIXES = (".jsonl", ".txt")
 
@@ -406,8 +401,9 @@ def read_transcript_bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[s
 def _decode_transcript(path: Path, is_quiet: bool) -> Iterator[tuple[Bubble, dict[str, Any], datetime | None]]:
     try:
         with path.open("rb") as file:
-            is_plain = path.suffix == ".txt"
-            lines = ((line, False) for line in parse_text_transcript(file)) if is_plain else _decode_json_lines(file)
+            lines = _decode_json_lines(file)
+            if path.suffix == ".txt":
+                lines = ((line, False) for line in TextTranscriptParser(file).sections())
             for number, (line, is_corrupted) in enumerate(lines, 1):
                 if is_corrupted and not is_quiet:
                     log.warning("Line %d of %s is damaged.", number, path)
