@@ -21,18 +21,24 @@ from bridge.cursor.decoding import (
 from bridge.cursor.excerpts import trim
 from bridge.cursor.tools import StoredCall, classify_tool, decode_stored_call, read_output_text, shows_failure, tool_use
 
+# What the user attached or picked. With one of these, a message is a prompt even if it has no words.
+_ATTACHMENTS = ("image_files", "attached_files", "uploaded_documents", "cursor_commands", "manually_attached_skills")
 _INJECTED = (
+    *_ATTACHMENTS,
     *("timestamp", "user_info", "rules", "agent_skills", "agent_transcripts", "git_status", "project_layout"),
-    *("system_reminder", "attached_files", "open_and_recently_viewed_files", "additional_data", "image_files"),
-    *("system_notification", "cursor_commands", "manually_attached_skills", "dynamic_tools", "external_links"),
+    *("system_reminder", "open_and_recently_viewed_files", "additional_data", "system_notification"),
+    *("dynamic_tools", "external_links", "mcp_meta_tools", "available_subagent_types", "available_subagent_models"),
 )
 WRAPPERS = ("user_query", *_INJECTED)
 # How the prompts begin that Cursor writes itself. A transcript can have one with no other mark.
 _CURSOR_PROMPT_STARTS = (
     "Briefly inform the user about the task result and perform any follow-up actions",
+    "The above subagent result is already visible to the user.",
+    "The beginning of the above subagent result is already visible to the user.",
+    "Perform any necessary follow-up actions in response to the subagent",
     "Your conversation was summarized due to context constraints",
 )
-_OPENING_TAG = re.compile(r"\s*<(\w+)[ >]")
+_OPENING_TAG = re.compile(r"\s*(?:<(\w+)[\s>]|\[Image\])")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _TIMESTAMP_TAG = (  # compiled at its first use, since `list` imports this file and seldom needs it
     r"<timestamp>(?:\w+, )?(\w{3})\w* (\d{1,2}), (\d{4}),?(?: at)? (\d{1,2}):(\d\d)(?::(\d\d))?\s*([AP]M)?"
@@ -40,46 +46,68 @@ _TIMESTAMP_TAG = (  # compiled at its first use, since `list` imports this file 
 )
 
 
-def extract_typed_prompt(text: str) -> str:
-    """Return what the user typed, without Cursor's wrappers. It may be empty."""
+def extract_typed_prompt(blocks: list[dict[str, Any]]) -> str | None:
+    """Return what the user typed in a message, without Cursor's wrappers, or None if the user did not send it.
+
+    It is empty for a prompt that is only a picture or a file.
+    """
+    text = join_block_texts(blocks)
     tags, rest = _split_wrappers(text)
     if "system_notification" in tags or rest.startswith(_CURSOR_PROMPT_STARTS):
-        return ""
+        return None
     _, opened, query = rest.partition("<user_query>")
     if opened:
         query, closed, after = query.rpartition("</user_query>")
         typed = (query if closed else after).strip()
-        return "" if typed.startswith(_CURSOR_PROMPT_STARTS) else typed
-    if text.lstrip().startswith("<user_info>"):
-        return ""
-    for tag in _INJECTED:
-        before, opened, after = rest.partition(f"<{tag}>")
-        if opened and f"</{tag}>" in after:
-            rest = before + after.partition(f"</{tag}>")[2]
-    return rest.strip()
+    elif text.lstrip().startswith("<user_info>"):
+        return None
+    else:
+        typed = _remove_known_wrappers(text) if rest else ""
+    if typed.startswith(_CURSOR_PROMPT_STARTS):
+        return None
+    has_attachment = not tags.isdisjoint(_ATTACHMENTS) or any(each.get("type") in ("image", "file") for each in blocks)
+    return typed if typed or has_attachment else None
 
 
 def is_wake_up(text: str) -> bool:
-    """Return whether a prompt in the editor's database is Cursor's own notice that a background task has ended."""
-    if not text.startswith(("<system_notification>", "<timestamp>")):
+    """Return whether a prompt in the editor's database is Cursor's own notice that a task or a subagent has ended."""
+    if not text.startswith(("<system_notification>", "<timestamp>", "<user_query>", *_CURSOR_PROMPT_STARTS)):
         return False
     tags, rest = _split_wrappers(text)
-    return "system_notification" in tags and rest.startswith("<user_query>")
+    is_notice = "system_notification" in tags and rest.startswith("<user_query>")
+    return is_notice or rest.removeprefix("<user_query>").lstrip().startswith(_CURSOR_PROMPT_STARTS)
 
 
 def _split_wrappers(text: str) -> tuple[set[str], str]:
     """Return the wrappers that a message opens with, and the rest.
 
-    What they hold, such as a file, can quote any tag.
+    What they hold, such as a file, can quote any tag. Cursor keeps adding catalogues, all named like `mcp_meta_tools`,
+    so any such name counts.
     """
     tags, at = set(), 0
-    while (opened := _OPENING_TAG.match(text, at)) and opened[1] in _INJECTED:
-        closing = f"</{opened[1]}>"
-        if (end := text.find(closing, opened.end())) < 0:
+    while opened := _OPENING_TAG.match(text, at):
+        tag = opened[1]
+        if tag is None:  # a picture's mark, which does not close
+            tags.add("image_files")
+            at = opened.end()
+            continue
+        is_wrapper = tag in _INJECTED or ("_" in tag and tag != "user_query")
+        if not is_wrapper or (end := text.find(f"</{tag}>", opened.end())) < 0:
             break
-        tags.add(opened[1])
-        at = end + len(closing)
+        tags.add(tag)
+        at = end + len(f"</{tag}>")
     return tags, text[at:].lstrip()
+
+
+def _remove_known_wrappers(text: str) -> str:
+    """Return a prompt that has no `<user_query>` without Cursor's wrappers. Any other tag in it may be the user's."""
+    for tag in _INJECTED:
+        kept, at = [], 0
+        while (opened := text.find(f"<{tag}", at)) >= 0 and (end := text.find(f"</{tag}>", opened)) >= 0:
+            kept.append(text[at:opened])
+            at = end + len(f"</{tag}>")
+        text = "".join([*kept, text[at:]])
+    return text.strip()
 
 
 def strip_redaction_marks(text: str) -> str:

@@ -10,9 +10,11 @@ import msgspec
 
 from bridge.base.model import ChatHead, Worktree
 from bridge.base.workspace import Workspace
-from bridge.cursor.decoding import decode, from_uri, record, string, to_epoch_seconds
+from bridge.cursor.decoding import decode, encodable, from_uri, record, string, to_epoch_seconds
 
 MAX_TITLE_CHARS = 120
+NAMESAKE_MARK = "~"  # parts an id that two chats share from what tells them apart
+TRANSCRIPT_SUFFIX = f"{NAMESAKE_MARK}transcript"
 _PLACEHOLDERS = frozenset({"new agent", "new chat", "new composer", "untitled", "untitled chat"})
 
 
@@ -197,6 +199,18 @@ class StoredChat:
     is_running: bool = False  # can be left over from a crash
     workspace_id: str | None = None  # a folder of workspaceStorage
     utc_offset: int = 0  # seconds; only transcripts record one
+    is_deleted: bool = False  # Cursor has lost it, so it is read from the backup and `path` is where it was
+
+    def with_id(self, chat_id: str) -> "StoredChat":
+        """Return the chat under another id."""
+        return replace(self, head=replace(self.head, id=chat_id))
+
+    def as_namesake(self) -> "StoredChat":
+        """Return the chat under an id that also says where it is, for when another chat has its own."""
+        suffix = TRANSCRIPT_SUFFIX
+        if self.source == "store":
+            suffix = NAMESAKE_MARK + encodable(self.path.parent.parent.name)[:12]
+        return self.with_id(self.head.id.partition(NAMESAKE_MARK)[0] + suffix)
 
     def moment(self, seconds: float | None) -> datetime | None:
         """Convert one of the chat's times to a datetime in the zone that it was recorded in."""

@@ -133,6 +133,7 @@ class ChatListing:
         self._shown_in: dict[str, str] = {}
         self._listed_in_workspaces: dict[str, list[HeadVersion]] = defaultdict(list)
         self._deleted: set[str] = set()
+        self._headless_sessions: set[str] = set()
         self._chats: dict[str, StoredChat] = {}
         self.memo = Memo()  # for the next listing, once `all` has run
 
@@ -181,8 +182,10 @@ class ChatListing:
 
         The first source that has a chat's messages wins, and no other revives a deleted one.
         """
+        if chat_id in self._deleted or chat_id in self._headless_sessions:
+            return False
         known = self._chats.get(chat_id)
-        return chat_id.startswith(self._prefix) and chat_id not in self._deleted and (not known or known.is_empty)
+        return chat_id.startswith(self._prefix) and (not known or known.is_empty)
 
     def _add(self, chat: StoredChat) -> None:
         """Add a chat, merging its head with that of an empty version found earlier."""
@@ -305,7 +308,7 @@ class ChatListing:
 
         try:
             for chat, session_ids in headless.read_chats(self._profile):
-                self._deleted.update(session_ids)  # Cursor's own records of it are not chats of their own
+                self._headless_sessions.update(session_ids)  # Cursor's own records of it are not chats of their own
                 if self._wants(chat.head.id):
                     self._add(chat)
         except (DatabaseNotFoundError, DatabaseUnreadableError) as error:
@@ -325,6 +328,7 @@ class ChatListing:
         projects = list_transcript_projects(self._profile.agent_dirs)
         folders = self._known_folders(known_folder) | {project.workspace for project in projects if project.workspace}
         by_md5 = index_by_md5(folders)
+        stores = defaultdict(list)
         for agent_dir in self._profile.agent_dirs:
             for path in find_stores(agent_dir):
                 try:
@@ -334,8 +338,9 @@ class ChatListing:
                     log.warning("Skipping a chat of Cursor's CLI. %s", error)
                     continue
                 folders.update(filter(None, [chat.head.workspace]))
-                if self._wants(chat.head.id):
-                    self._add(chat)
+                stores[chat.head.id].append(chat)
+        for same_id in stores.values():
+            self._add_stores(same_id)
 
         by_slug = defaultdict(list)
         for folder in sorted(folders):
@@ -346,6 +351,21 @@ class ChatListing:
                     self._add(read_transcript_chat(found, by_slug[slug(found.project.name)]))
                 except DatabaseUnreadableError as error:
                     log.warning("Skipping a transcript. %s", error)
+
+    def _add_stores(self, same_id: list[StoredChat]) -> None:
+        """Add the chats in the stores that have one id. Resuming one from another place begins a new chat under it."""
+        from bridge.cursor.layouts.agent_store import drop_copied_stores
+
+        if same_id[0].head.id in self._headless_sessions:
+            namesakes = [chat for chat in same_id if chat.path.parent.parent.name != "acp-sessions"]
+        else:
+            first, *namesakes = drop_copied_stores(same_id)
+            if not self._wants(first.head.id):
+                return
+            self._add(first)
+        for chat in map(StoredChat.as_namesake, namesakes):
+            if self._wants(chat.head.id) and not chat.is_empty:
+                self._add(chat)
 
 
 def _with_worktree(chat: StoredChat, worktrees: Worktrees) -> StoredChat:

@@ -4,6 +4,9 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from zlib import crc32
+
+from bridge.base import paths
 
 DATABASE = "state.vscdb"
 _UNDER_HOME = (("Library", "Application Support"), ("AppData", "Roaming"), (".config",))
@@ -21,6 +24,23 @@ class Profile:
     def workspace_storage(self) -> Path:
         """The folder that holds a storage folder for each workspace."""
         return self.user_dir / "workspaceStorage"
+
+    @property
+    def cursors_copy(self) -> Path:
+        """The copy of the global database that Cursor makes when it quits."""
+        return self.global_db.with_name(f"{DATABASE}.backup")
+
+    @property
+    def backup_file(self) -> Path:
+        """Our backup of this profile. The default profile's has a plain name, so it can move to another machine."""
+        user_dir = os.path.realpath(self.user_dir)
+        if user_dir == os.path.realpath(default_user_dir()):
+            return paths.state_dir() / "backup.db"
+        return paths.state_dir() / f"backup-{crc32(os.fsencode(user_dir)):08x}.db"
+
+    def has_backup(self) -> bool:
+        """Return whether there is a backup to read. A database that was given by another name is read alone."""
+        return self.global_db.name == DATABASE and os.path.exists(self.backup_file)
 
 
 def default_user_dir(platform: str = sys.platform) -> Path:

@@ -2,15 +2,16 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from zlib import crc32
 
 from bridge.base.model import Bubble
-from bridge.cursor.database import CursorDatabase, key_range
+from bridge.cursor.database import CursorDatabase, key_range, read_once
 from bridge.cursor.decoding import decode, recover, salvage
-from bridge.cursor.heads import HeadVersion, StoredChat, build_head_version, merge_heads
+from bridge.cursor.heads import NAMESAKE_MARK, HeadVersion, StoredChat, build_head_version, merge_heads
 from bridge.cursor.listing import ChatListing
 from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.cursor.roots import (
@@ -19,11 +20,15 @@ from bridge.cursor.roots import (
     ROOT_PREFIX,
     BubbleOrder,
     OrderSlot,
+    has_bubbles,
     read_bubble_rows,
     read_order,
     read_run_status,
 )
-from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError, SessionNotFoundError
+from bridge.errors import BridgeError, DatabaseNotFoundError, DatabaseUnreadableError, SessionNotFoundError
+
+if TYPE_CHECKING:
+    from bridge.cursor.backup import Backup
 
 log = logging.getLogger(__name__)
 
@@ -31,29 +36,26 @@ _ROWS_PER_BATCH = 64
 
 
 class Reader:
-    """Lists a profile's chats and streams their bubbles.
+    """Lists a profile's chats, with those that only its backup still has, and streams their bubbles.
 
     Cheap to open, and for one thread at a time. It holds no transaction between calls or across a yield.
 
-    `database` and `raw_bubbles` give Cursor's own shapes, and are for this package only.
+    `database`, `database_of`, `records` and `raw_bubbles` give Cursor's own shapes.
     """
 
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.database: CursorDatabase | None = None
+        self.damage: DatabaseUnreadableError | None = None  # why Cursor's database is being done without
+        self._backup: Backup | None = None
         try:
-            database = CursorDatabase(profile.global_db)
+            self.database = _open_global_database(profile)
+        except DatabaseUnreadableError as error:
+            self._do_without_database(error)
         except DatabaseNotFoundError:
-            if not _has_other_sources(profile):
-                raise DatabaseNotFoundError(profile.user_dir) from None
-            return
-        if database.has_table("cursorDiskKV"):
-            self.database = database
-            return
-        is_cursors = database.has_table("ItemTable") or _has_other_sources(profile)  # the oldest had only that table
-        database.close()
-        if not is_cursors:
-            raise DatabaseUnreadableError(profile.global_db, "it has none of Cursor's tables")
+            if not profile.has_backup():
+                _mention_cursors_copy(profile)
+                raise
 
     def __enter__(self) -> Self:
         return self
@@ -62,31 +64,50 @@ class Reader:
         self.close()
 
     def close(self) -> None:
-        """Close the global database."""
-        if self.database:
-            self.database.close()
+        """Close the global database and the backup."""
+        for opened in filter(None, (self.database, self._backup)):
+            opened.close()
 
-    def chats(self, known_folder: str | None = None) -> list[StoredChat]:
+    def chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
         """Return all chats in no order, with empty ones, drafts and subagents.
 
-        `known_folder` helps to place transcripts.
+        `known_folder` helps to place transcripts. With `is_thorough`, no cache is taken on trust.
         """
+        chats = self._despite_damage(lambda: self.cursor_chats(known_folder, is_thorough))
+        if not any(chat.source == "editor" and not chat.is_empty for chat in chats):
+            _mention_cursors_copy(self.profile)
+        return self._add_lost_chats(chats, "")
+
+    def cursor_chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
+        """Return the chats that Cursor has."""
         return ChatListing(self.profile, self.database).all(known_folder)
 
     def find(self, id_or_prefix: str) -> StoredChat:
         """Return the one chat with that id or id prefix, or raise a SessionNotFoundError."""
-        listing = ChatListing(self.profile, self.database, id_or_prefix)
-        if chat := listing.quick():
-            return chat
-        found = listing.all() if id_or_prefix else []
+        shared_part = id_or_prefix.partition(NAMESAKE_MARK)[0]
+
+        def search() -> list[StoredChat]:
+            listing = ChatListing(self.profile, self.database, shared_part)
+            chat = listing.quick()
+            return [chat] if chat and shared_part == id_or_prefix else listing.all()
+
+        found = self._add_lost_chats(self._despite_damage(search), shared_part) if id_or_prefix else []
+        found = [chat for chat in found if chat.head.id.startswith(id_or_prefix)]
         found = [chat for chat in found if chat.head.id == id_or_prefix] or found
         if len(found) != 1:
             raise SessionNotFoundError(id_or_prefix, tuple(sorted(chat.head.id for chat in found)))
         return found[0]
 
+    def database_of(self, chat: StoredChat) -> "CursorDatabase | Backup | None":
+        """Return what holds the rows of one of the editor's chats, by Cursor's keys, or None for any other chat."""
+        if chat.source != "editor":
+            return None
+        return self._open_backup() if chat.is_deleted else self.database
+
     def refreshed(self, chat: StoredChat) -> StoredChat:
         """Return a chat that was listed some time ago with its present head and run state."""
-        raw = self._root_row(chat)
+        is_in_database = chat.source == "editor" and not chat.is_deleted
+        raw = self.database.value(ROOT_PREFIX + chat.head.id) if self.database and is_in_database else None
         root = decode(raw, ROOT_DECODER) if raw else None
         if root is None:
             return chat
@@ -114,33 +135,38 @@ class Reader:
         if chat.source == "editor":
             yield from ((bubble, recover(raw)) for bubble, raw in self._decoded_rows(chat, None))
             return
-        from bridge.cursor.layouts import headless
-        from bridge.cursor.layouts.agent_store import read_store_bubbles
-        from bridge.cursor.layouts.lists import read_aichat_bubbles, read_inline_bubbles
-        from bridge.cursor.layouts.transcripts import read_transcript_bubbles
+        if chat.source == "headless":
+            from bridge.cursor.layouts import headless
 
-        layouts = {
-            "aichat": read_aichat_bubbles,
-            "workspace": read_inline_bubbles,
-            "transcript": read_transcript_bubbles,
-            "store": read_store_bubbles,
-            "headless": headless.bubbles,
-        }
-        yield from layouts[chat.source](chat)
+            yield from headless.bubbles(chat)
+        else:
+            yield from decode_records(chat, self.records(chat))
+
+    def records(self, chat: StoredChat) -> Iterable[bytes]:
+        """Return the undecoded parts of a chat that Cursor keeps outside the global database, in order."""
+        from bridge.cursor.layouts import agent_store, lists, transcripts
+
+        if chat.is_deleted:
+            return self._open_backup().records(chat.head.id)
+        if chat.source == "transcript":
+            return transcripts.read_transcript_lines(chat.path)
+        if chat.source == "store":
+            return agent_store.read_store_messages(chat.path)
+        return lists.read_aichat_bubbles(chat) if chat.source == "aichat" else lists.read_inline_entry(chat)
 
     def rows(self, chat: StoredChat) -> Iterator[tuple[OrderSlot, bytes]]:
-        """Yield the undecoded bubbles of one of the editor's chats, in order."""
-        if self.database is None:
-            return
-        order = self._read_order(self.database, chat.head.id)
-        for at in range(0, len(order.slots), _ROWS_PER_BATCH):
-            slots = order.slots[at : at + _ROWS_PER_BATCH]
-            found = read_bubble_rows(self.database, chat.head.id, order, [slot.id for slot in slots])
-            yield from ((slot, found[slot.id]) for slot in slots if slot.id in found)
+        """Yield the undecoded bubbles of one of the editor's chats, in order. The backup fills any gap in them."""
+        chat_id = chat.head.id
+        if chat.is_deleted:
+            yield from self._open_backup().bubble_rows(chat_id)
+        elif self.database:
+            for slot, raw in iter_bubble_rows(self.database, chat_id, read_best_order(self.database, chat_id)):
+                if found := raw or self._read_lost_row(f"{BUBBLE_PREFIX}{chat_id}:{slot.id}"):
+                    yield slot, found
 
     def row_summary(self, chat: StoredChat) -> tuple[int, int]:
         """Return a chat's number of bubble rows and the sum of their rowids, which a new one changes. Reads no row."""
-        if self.database is None or chat.source != "editor":
+        if self.database is None or chat.source != "editor" or chat.is_deleted:
             return 0, 0
         sql = "SELECT count(*), total(rowid) FROM cursorDiskKV WHERE key >= ? AND key < ?"
         count, total = self.database.rows(sql, key_range(f"{BUBBLE_PREFIX}{chat.head.id}:"))[0]
@@ -148,7 +174,7 @@ class Reader:
 
     def row_ids(self, chat: StoredChat) -> dict[str, int]:
         """Return each bubble's rowid, which holds for as long as `row_summary` stays the same. Reads no row."""
-        if self.database is None or chat.source != "editor":
+        if self.database is None or chat.source != "editor" or chat.is_deleted:
             return {}
         return self.database.row_ids(f"{BUBBLE_PREFIX}{chat.head.id}:")
 
@@ -172,21 +198,84 @@ class Reader:
                 log.warning("Message %s of chat %s is damaged.", slot.id, chat.head.id)
             yield bubble, raw
 
-    def _root_row(self, chat: StoredChat) -> bytes | None:
-        return self.database.value(ROOT_PREFIX + chat.head.id) if self.database and chat.source == "editor" else None
+    def _open_backup(self) -> "Backup":
+        from bridge.cursor.backup import Backup  # `list` starts sooner without it, where there is none
 
-    def _read_order(self, database: CursorDatabase, chat_id: str) -> BubbleOrder:
-        """Read a chat's order, and fall back on its bubbles' times if the list is lost."""
-        with database.snapshot():
-            raw = database.value(ROOT_PREFIX + chat_id)
-            root = decode(raw, ROOT_DECODER) if raw else None
-            saved = root or (salvage(raw, ROOT_DECODER) if raw else None)
-            order = read_order(database, chat_id, saved) if saved else BubbleOrder()
-        if order.is_partial:
-            log.warning("Part of the order of chat %s is missing or unreadable.", chat_id)
-        if raw != b"" and (root is None or (order.is_partial and not order.slots)):
-            order.slots += _order_by_time(database, chat_id, {slot.id for slot in order.slots})
-        return order
+        self._backup = self._backup or Backup(self.profile.backup_file)
+        return self._backup
+
+    def _add_lost_chats(self, chats: list[StoredChat], prefix: str) -> list[StoredChat]:
+        """Add the backup's chats to Cursor's. A backup that cannot be read is an error only if there is no other."""
+        if not self.profile.has_backup():
+            return chats
+        try:
+            return self._open_backup().add_lost_chats(chats, prefix)
+        except BridgeError as error:
+            if not chats and not self.database:
+                raise
+            log.warning("Leaving out the chats that only the backup has. %s", error)
+            return chats
+
+    def _read_lost_row(self, key: str) -> bytes | None:
+        with suppress(BridgeError):  # a listing has warned of it
+            return self._open_backup().value(key) if self.profile.has_backup() else None
+        return None
+
+    def _despite_damage(self, list_chats: Callable[[], list[StoredChat]]) -> list[StoredChat]:
+        """List chats, and if the global database proves damaged, list them again without it."""
+        try:
+            return list_chats()
+        except DatabaseUnreadableError as error:
+            if error.path != self.profile.global_db:
+                raise
+            self._do_without_database(error)
+            return list_chats()
+
+    def _do_without_database(self, error: DatabaseUnreadableError) -> None:
+        """Go on with the backup in place of a damaged global database, or raise the error if there is none."""
+        _mention_cursors_copy(self.profile)
+        if not self.profile.has_backup():
+            raise error
+        if self.database:
+            self.database.close()
+        self.database, self.damage = None, error
+        log.warning("Reading the editor's chats from the backup. %s", error)
+
+
+def decode_records(chat: StoredChat, records: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+    """Decode what `Reader.records` gives, and yield each bubble with the object that it was decoded from."""
+    from bridge.cursor.layouts import agent_store, lists, transcripts
+
+    if chat.source == "transcript":
+        return transcripts.decode_transcript(chat, records)
+    if chat.source == "store":
+        return agent_store.decode_store(chat, records)
+    return lists.decode_aichat(records) if chat.source == "aichat" else lists.decode_inline_chat(records)
+
+
+def read_best_order(database: CursorDatabase, chat_id: str) -> BubbleOrder:
+    """Read a chat's order. If its list is lost, the order goes by its bubbles' times, and is marked as partial."""
+    with database.snapshot():
+        raw = database.value(ROOT_PREFIX + chat_id)
+        root = decode(raw, ROOT_DECODER) if raw else None
+        saved = root or (salvage(raw, ROOT_DECODER) if raw else None)
+        order = read_order(database, chat_id, saved) if saved else BubbleOrder()
+    if order.is_partial:
+        log.warning("Part of the order of chat %s is missing or unreadable.", chat_id)
+    if raw != b"" and (root is None or (order.is_partial and not order.slots)):
+        order.slots += _order_by_time(database, chat_id, {slot.id for slot in order.slots})
+        order.is_partial = True
+    return order
+
+
+def iter_bubble_rows(
+    database: CursorDatabase, chat_id: str, order: BubbleOrder
+) -> Iterator[tuple[OrderSlot, bytes | None]]:
+    """Yield each slot of a chat's order with its undecoded bubble, or with None if there is no such row."""
+    for at in range(0, len(order.slots), _ROWS_PER_BATCH):
+        slots = order.slots[at : at + _ROWS_PER_BATCH]
+        found = read_bubble_rows(database, chat_id, order, [slot.id for slot in slots])
+        yield from ((slot, found.get(slot.id)) for slot in slots)
 
 
 def _order_by_time(database: CursorDatabase, chat_id: str, placed: set[str]) -> list[OrderSlot]:
@@ -201,6 +290,43 @@ def _order_by_time(database: CursorDatabase, chat_id: str, placed: set[str]) -> 
         if bubble_id not in placed and (raw := database.value(prefix + bubble_id)):
             times[bubble_id] = latest = decode_bubble(raw, bubble_id, "assistant", 0).created_at or latest
     return [OrderSlot(bubble_id) for bubble_id in sorted(times, key=times.__getitem__)]
+
+
+def _open_global_database(profile: Profile) -> CursorDatabase | None:
+    """Open the global database, or return None for a profile that keeps its chats elsewhere."""
+    try:
+        database = CursorDatabase(profile.global_db)
+    except DatabaseNotFoundError:
+        if not _has_other_sources(profile):
+            raise DatabaseNotFoundError(profile.user_dir) from None
+        return None
+    if database.has_table("cursorDiskKV"):
+        return database
+    is_cursors = database.has_table("ItemTable") or _has_other_sources(profile)  # the oldest had only that table
+    database.close()
+    if not is_cursors:
+        raise DatabaseUnreadableError(profile.global_db, "it has none of Cursor's tables")
+    return None
+
+
+def _mention_cursors_copy(profile: Profile) -> None:
+    """Say how to read Cursor's own copy of its database, if that has chats. Call it when the database has none."""
+
+    def has_chats(database: CursorDatabase) -> bool:
+        rows = (database.value(ROOT_PREFIX + chat_id) for chat_id in database.names(ROOT_PREFIX))
+        return any((root := decode(raw, ROOT_DECODER)) and has_bubbles(root) for raw in rows if raw)
+
+    with suppress(BridgeError):
+        if profile.global_db.name == DATABASE and read_once(profile.cursors_copy, has_chats):
+            import shlex
+
+            path = f'"{profile.cursors_copy}"' if os.name == "nt" else shlex.quote(str(profile.cursors_copy))
+            log.warning(
+                "Cursor's database is empty or damaged, but its own copy has chats. Read them with "
+                "`cursor-bridge list --data-path %s`, and keep them with `cursor-bridge backup` and the same option "
+                "before Cursor next quits and overwrites that copy.",
+                path,
+            )
 
 
 def _has_other_sources(profile: Profile) -> bool:

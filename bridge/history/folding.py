@@ -93,7 +93,8 @@ def fold(bubbles: Iterable[Bubble], created_at: float | None = None) -> Iterator
         created_at = bubble.created_at or created_at
         if bubble.role == "user":
             model = bubble.model
-            yield Fold(bubble, True, model=model, created_at=created_at, order=[("text", bubble)])
+            if not bubble.is_injected:  # Cursor's own wake-up begins a turn, and is nobody's message
+                yield Fold(bubble, True, model=model, created_at=created_at, order=[("text", bubble)])
             continue
         model = bubble.model or model
         if bubble.thinking.strip():

@@ -45,8 +45,8 @@ _MAX_OPENING_BUBBLES = 50  # looked through for a first prompt
 class HistoryReader(Reader):
     """A reader that caches the list of chats, and can find a chat by its title."""
 
-    def chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
-        """List every chat. Without `is_thorough`, a change that shows only in a long-quiet chat's root can be late."""
+    def cursor_chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
+        """List the chats that Cursor has. Unless `is_thorough`, a change to a long-quiet chat's root can be late."""
         path = cache_path("chats", self.profile, ".memo")
         old = _load_memo(path, self)
         listing = ChatListing(self.profile, self.database)
@@ -83,7 +83,9 @@ def title_of(reader: Reader, chat: StoredChat) -> str:
     first = ""
     with suppress(BridgeError):  # one unreadable file must not cost a whole list
         for bubble in islice(reader.bubbles(chat, keep=0), _MAX_OPENING_BUBBLES):
-            if bubble.role == "user" and not bubble.is_injected and bubble.text.strip():
+            if bubble.is_injected:
+                continue
+            if bubble.role == "user" and bubble.text.strip():
                 return to_title(bubble.text)
             first = first or to_title(bubble.text)
     return first
@@ -210,7 +212,7 @@ def open_reader(config: LibraryConfig | None) -> HistoryReader:
     """Open the profile that `config` names, or else the platform's. The caller closes it."""
     data_path = config.data_path if config else None
     profile = locate(data_path)
-    if data_path and not os.path.exists(given := absolute(data_path)):
+    if data_path and not os.path.exists(given := absolute(data_path)) and not profile.has_backup():
         raise DatabaseNotFoundError(given)
     return HistoryReader(profile)
 
@@ -268,7 +270,18 @@ def to_session(profile: Profile, chat: StoredChat) -> Session:
     metadata = SessionMetadata(last_modified=chat.moment(last_active(head)))
     started, source = chat.moment(began(head)), StoredMessages(profile, chat)
     repository, branch = describe_worktree(head)
-    return Session(head.id, head.name, head.workspace, started, head.is_archived, metadata, source, repository, branch)
+    return Session(
+        head.id,
+        head.name,
+        head.workspace,
+        started,
+        head.is_archived,
+        metadata,
+        source,
+        repository,
+        branch,
+        chat.is_deleted,
+    )
 
 
 def describe_worktree(head: ChatHead) -> tuple[str | None, str | None]:

@@ -123,6 +123,7 @@ class Session:
     _source: MessageSource = field(repr=False, compare=False)
     repository: str | None = None  # what the workspace belongs to, if the chat ran in a git worktree
     branch: str | None = None  # of that worktree
+    is_deleted: bool = False  # Cursor has lost it, and it is read from the backup
 
     @property
     def project(self) -> str | None:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bridge import export_session, get_session
+from bridge import export_session, get_session, list_sessions
 from tests.history.profiles import contents, line, prompt_line, store, transcript
 
 NOTICE = "<system_notification>\nA task has finished.\n</system_notification>"
@@ -34,11 +34,63 @@ def write(request, home):
         "Your conversation was summarized due to context constraints. They said <user_query>hi</user_query>",
         "<system_reminder>a</system_reminder>\n<system_reminder>b</system_reminder>",
         "<user_query></user_query>",
+        "<mcp_meta_tools>\nSome tools.\n</mcp_meta_tools>",
+        "<available_subagent_types>a</available_subagent_types>\n<a_later_catalogue of='x'>b</a_later_catalogue>",
+        "<timestamp>Friday</timestamp>\n\n<user_query>The above subagent result is already visible to the user. Hush."
+        "</user_query>",
+        "<user_query>The beginning of the above subagent result is already visible to the user.</user_query>",
     ],
 )
 def test_row_that_nobody_typed_is_no_prompt(write, untyped):
     write(("user", "<user_query>Start</user_query>"), ("assistant", "One"), ("user", untyped), ("assistant", "Two"))
     assert contents("c") == ["Start", "One", "Two"]
+
+
+@pytest.mark.parametrize(
+    "wordless",
+    [
+        "[Image]\n<image_files>\n1. /a/b.png\n</image_files>\n<user_query>\n\n</user_query>",
+        "<image_files>\n1. /a/b.png\n</image_files>",
+        "<attached_files>\na.py\n</attached_files>\n<user_query></user_query>",
+    ],
+)
+def test_prompt_with_no_words_is_kept_and_is_no_title(write, wordless):
+    write(("user", wordless), ("assistant", "A kiln"), ("user", "<user_query>Whose?</user_query>"))
+    assert (contents("c"), get_session("c").title) == (["[A prompt with no text]", "A kiln", "Whose?"], "Whose?")
+
+
+def test_picture_block_alone_is_a_prompt(home):
+    store(home / ".cursor/chats/md5/c", [{"role": "user", "content": [{"type": "image", "image": "AAAA"}]}])
+    assert contents("c") == ["[A prompt with no text]"]
+
+
+def test_bare_prompt_keeps_its_own_tags(write):
+    write(("user", "<error_log>boom</error_log> Why?"))
+    assert contents("c") == ["<error_log>boom</error_log> Why?"]
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("Go on", {"isSimulatedMsg": True}),
+        (f"{NOTICE}\n<user_query>Say what happened.</user_query>", {}),
+        ("The above subagent result is already visible to the user. Hush.", {}),
+    ],
+)
+def test_editors_wake_up_is_neither_a_message_nor_a_title(cursor, text, fields):
+    chat = cursor.new_chat()
+    chat.prompt(text, **fields)
+    chat.say("It has finished")
+    assert (contents(chat.id), get_session(chat.id).title) == (["It has finished"], "It has finished")
+
+
+def test_two_stores_under_one_id_are_two_chats_and_a_copy_is_not(home):
+    first, second, more = ({"role": "user", "content": text} for text in ("Celadon", "Tenmoku", "Shino"))
+    store(home / ".cursor/chats/aaa/c", [second])
+    store(home / ".cursor/chats/bbb/c", [second, more])
+    store(home / ".cursor/acp-sessions/c", [first])
+    found = {session.id: contents(session.id) for session in list_sessions()}
+    assert found == {"c": ["Tenmoku", "Shino"], "c~acp-sessions": ["Celadon"]}
 
 
 def test_prompt_that_quotes_or_attaches_cursors_tags_is_still_the_users(write):

@@ -190,14 +190,14 @@ class ChatContext:
                 yield bubble, recover(raw)
 
     def _row(self, key: str) -> bytes | None:
-        database = self._reader.database
-        return database.value(key) if database and self._chat.source == "editor" else None
+        database = self._reader.database_of(self._chat)
+        return database.value(key) if database else None
 
     @cached_property
     def _durations(self) -> dict[str, int]:
         """The milliseconds that Cursor recorded for each bubble, by its id."""
         lists: list[bytes | msgspec.Raw] = [self._root.full_conversation_headers_only]
-        if database := self._reader.database:
+        if database := self._reader.database_of(self._chat):
             prefix = f"{roots.CHUNK_PREFIX}{self._chat.head.id}:"
             chunks = (self._row(prefix + name) or b"" for name in database.names(prefix))
             lists += [chunk for chunk in chunks if b"completedAtMs" in chunk]

@@ -111,20 +111,42 @@ def build_store_head(path: Path, meta: Mapping[str, Any], folders_by_md5: Mappin
     )
 
 
-def read_store_bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+def drop_copied_stores(chats: Sequence[StoredChat]) -> list[StoredChat]:
+    """Of stores under one id, return the different chats. One whose messages only begin another's is a copy of it."""
+    if len(chats) == 1:
+        return list(chats)
+    kept: list[tuple[StoredChat, Sequence[str]]] = []
+    for chat in chats:
+        ids = read_once(chat.path, read_outline).message_ids
+        for at, (_, known) in enumerate(kept):
+            if ids[: len(known)] == known[: len(ids)] or not (ids and known):
+                if len(ids) > len(known):
+                    kept[at] = chat, ids
+                break
+        else:
+            kept.append((chat, ids))
+    return [chat for chat, _ in kept]
+
+
+def read_store_messages(path: Path) -> Iterator[bytes]:
+    """Yield a store's undecoded messages in order. A missing one is empty."""
+    with CursorDatabase(path) as database:
+        for blob_id in read_outline(database).message_ids:
+            yield read_blob(database, blob_id)
+
+
+def decode_store(chat: StoredChat, messages: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
     """Yield a store's bubbles in order, each with the message that it was decoded from."""
-    with CursorDatabase(stored.path) as database:
-        held: list[tuple[Bubble, dict[str, Any]]] = []  # a reply waits here for the results of its calls
-        for position, blob_id in enumerate(read_outline(database).message_ids):
-            raw = read_blob(database, blob_id)
-            message, is_corrupted = _decode_message(raw)
-            if is_corrupted:
-                log.warning("Message %d of chat %s is damaged.", position + 1, stored.head.id)
-            if decoded := list(_message_to_bubbles(str(position), message, is_corrupted)):
-                yield from held
-                held = [(bubble, message) for bubble in decoded]
-            held = [(_with_results(bubble, message), source) for bubble, source in held]
-        yield from held
+    held: list[tuple[Bubble, dict[str, Any]]] = []  # a reply waits here for the results of its calls
+    for position, raw in enumerate(messages):
+        message, is_corrupted = _decode_message(raw)
+        if is_corrupted:
+            log.warning("Message %d of chat %s is damaged.", position + 1, chat.head.id)
+        if decoded := list(_message_to_bubbles(str(position), message, is_corrupted)):
+            yield from held
+            held = [(bubble, message) for bubble in decoded]
+        held = [(_with_results(bubble, message), source) for bubble, source in held]
+    yield from held
 
 
 def decode_step(bubble_id: str, messages: Sequence[bytes]) -> Bubble | None:
@@ -197,7 +219,8 @@ def _message_to_bubbles(message_id: str, message: dict[str, Any], is_corrupted: 
     if message.get("role") == "user":
         text, options = join_block_texts(blocks), _read_cursor_options(message)
         sent_at = parse_sent_time(text)
-        if not (options.get("isSummary") or options.get("loopReminder")) and (typed := extract_typed_prompt(text)):
+        typed = extract_typed_prompt(blocks)
+        if typed is not None and not (options.get("isSummary") or options.get("loopReminder")):
             created_at = sent_at.timestamp() if sent_at else None
             yield Bubble(message_id, "user", typed, created_at=created_at, is_corrupted=is_corrupted)
     elif message.get("role") == "assistant" or (is_corrupted and "role" not in message):

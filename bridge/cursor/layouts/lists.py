@@ -141,10 +141,15 @@ def list_inline_chats(entries: Iterable[bytes], path: Path) -> Iterator[StoredCh
         yield StoredChat(head, "workspace", path, f"{crc32(entry):x}", workspace_id=path.parent.name)
 
 
-def read_inline_bubbles(chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
-    """Yield such a chat's bubbles in order, each with the object that it was decoded from."""
+def read_inline_entry(chat: StoredChat) -> list[bytes]:
+    """Return such a chat's undecoded list entry as the only item, or [] if it has gone."""
     entries = _whole_entries(read_once(chat.path, read_workspace_list))
-    if root := next((root for _, root in entries if root.composer_id == chat.head.id), None):
+    return [entry for entry, root in entries if root.composer_id == chat.head.id][:1]
+
+
+def decode_inline_chat(entries: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+    """Yield such a chat's bubbles in order, each with the object that it was decoded from."""
+    for _, root in _whole_entries(entries):
         order = read_inline_order(root.conversation, root.capabilities)
         for slot in order.slots:
             raw = order.inline[slot.id]
@@ -177,12 +182,16 @@ def list_aichat_chats(raw: bytes, path: Path, workspace: str | None) -> Iterator
         yield StoredChat(head, "aichat", path, stamp, is_empty, workspace_id=path.parent.name)
 
 
-def read_aichat_bubbles(chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+def read_aichat_bubbles(chat: StoredChat) -> list[bytes]:
+    """Return a tab's bubbles in order, each as JSON."""
+    tabs = _decode_tabs(read_once(chat.path, read_aichat_value))
+    tab = next((tab for tab in tabs if tab["tabId"] == chat.head.id), {})
+    return [msgspec.json.encode(stored) for stored in records(tab.get("bubbles"))]
+
+
+def decode_aichat(bubbles: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
     """Yield a tab's bubbles in order, each with the object that it was decoded from."""
-    tab = next(
-        (tab for tab in _decode_tabs(read_once(chat.path, read_aichat_value)) if tab["tabId"] == chat.head.id), {}
-    )
-    for position, stored in enumerate(records(tab.get("bubbles"))):
+    for position, stored in enumerate(map(recover, bubbles)):
         if text := _read_aichat_text(stored):
             raw = msgspec.json.encode(stored | {"text": text})
             yield decode_bubble(raw, string(stored.get("id")) or str(position), "assistant"), stored

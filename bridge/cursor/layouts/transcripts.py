@@ -367,17 +367,15 @@ def slug(folder: str) -> str:
 def read_transcript_chat(found: TranscriptFile, folders: Collection[str]) -> StoredChat:
     """Read a transcript's head. A slug cannot be reversed, so `folders` are the known projects that have its slug."""
     path = Path(found.path)
-    first = next(_decode_transcript(path, is_quiet=True), None)
+    first = next(_decode_lines(path, read_transcript_lines(path), is_quiet=True), None)
     sent_at = first[2] if first else None
     if found.project.workspace:
         folders = [found.project.workspace]
     elif not found.project.name:
         folders = []
     elif len(folders) > 1:
-        early_calls = [
-            call for bubble, *_ in islice(_decode_transcript(path, is_quiet=True), 50) for call in bubble.tools
-        ]
-        used = [file for call in early_calls for file in call.files]
+        early = islice(_decode_lines(path, read_transcript_lines(path), is_quiet=True), 50)
+        used = [file for bubble, *_ in early for call in bubble.tools for file in call.files]
         folders = [folder for folder in folders if any(file.startswith(folder) for file in used)]
     stamp = file_stamp(path)
     head = ChatHead(
@@ -393,24 +391,31 @@ def read_transcript_chat(found: TranscriptFile, folders: Collection[str]) -> Sto
     return StoredChat(head, "transcript", path, str(stamp), is_empty=first is None, utc_offset=offset)
 
 
-def read_transcript_bubbles(stored: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
-    """Yield a transcript's bubbles in order, each with the line that it was decoded from."""
-    return ((bubble, line) for bubble, line, _ in _decode_transcript(stored.path, is_quiet=False))
-
-
-def _decode_transcript(path: Path, is_quiet: bool) -> Iterator[tuple[Bubble, dict[str, Any], datetime | None]]:
+def read_transcript_lines(path: Path) -> Iterator[bytes]:
+    """Yield a transcript's undecoded lines."""
     try:
         with path.open("rb") as file:
-            lines = _decode_json_lines(file)
-            if path.suffix == ".txt":
-                lines = ((line, False) for line in TextTranscriptParser(file).sections())
-            for number, (line, is_corrupted) in enumerate(lines, 1):
-                if is_corrupted and not is_quiet:
-                    log.warning("Line %d of %s is damaged.", number, path)
-                if found := _line_to_bubble(str(number), line, is_corrupted):
-                    yield found[0], line, found[1]
+            yield from file
     except OSError as error:
         raise DatabaseUnreadableError(path, str(error.strerror)) from error
+
+
+def decode_transcript(chat: StoredChat, lines: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+    """Yield a transcript's bubbles in order, each with the line that it was decoded from."""
+    return ((bubble, line) for bubble, line, _ in _decode_lines(chat.path, lines, is_quiet=False))
+
+
+def _decode_lines(
+    path: Path, raw_lines: Iterable[bytes], is_quiet: bool
+) -> Iterator[tuple[Bubble, dict[str, Any], datetime | None]]:
+    lines = _decode_json_lines(raw_lines)
+    if path.suffix == ".txt":
+        lines = ((line, False) for line in TextTranscriptParser(raw_lines).sections())
+    for number, (line, is_corrupted) in enumerate(lines, 1):
+        if is_corrupted and not is_quiet:
+            log.warning("Line %d of %s is damaged.", number, path)
+        if found := _line_to_bubble(str(number), line, is_corrupted):
+            yield found[0], line, found[1]
 
 
 def _decode_json_lines(file: Iterable[bytes]) -> Iterator[tuple[dict[str, Any], bool]]:
@@ -430,11 +435,11 @@ def _line_to_bubble(bubble_id: str, line: dict[str, Any], is_corrupted: bool) ->
     role: Role = line["role"]
     blocks = list_content_blocks(record(line.get("message"))) or list_content_blocks(line)
     if role == "user":
-        text = join_block_texts(blocks)
-        sent_at, typed = parse_sent_time(text), extract_typed_prompt(text)
+        sent_at, typed = parse_sent_time(join_block_texts(blocks)), extract_typed_prompt(blocks)
+        if typed is None:
+            return None
         created_at = sent_at.timestamp() if sent_at else None
-        prompt = Bubble(bubble_id, role, typed, created_at=created_at, is_corrupted=is_corrupted)
-        return (prompt, sent_at) if typed else None
+        return Bubble(bubble_id, role, typed, created_at=created_at, is_corrupted=is_corrupted), sent_at
     tools = tuple(
         tool_use(f"{bubble_id}/{n}", string(block.get("name")) or "unknown", _read_tool_input(block), "completed", None)
         for n, block in enumerate(blocks)

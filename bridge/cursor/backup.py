@@ -1,0 +1,210 @@
+"""The bridge's backup of Cursor's chats: its format, and how it is read. `history/backup/` writes it.
+
+It keeps Cursor's own rows under Cursor's own keys, so that every decoder reads a lost chat as it reads any other.
+"""
+
+import logging
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bridge.base.model import ChatHead
+from bridge.base.versioning import Migration, upgrade_record
+from bridge.cursor.database import CursorDatabase, key_range
+from bridge.cursor.decoding import as_text, decode, encodable
+from bridge.cursor.heads import StorageKind, StoredChat, last_active
+from bridge.cursor.roots import BUBBLE_PREFIX, OrderSlot
+from bridge.errors import BridgeError, DatabaseUnreadableError
+
+log = logging.getLogger(__name__)
+
+# Any change to the fields of `BackedUpChat` or `ChatHead` needs a step. A reader applies only the moves of the steps
+# that a file has not had, so after the first a step's statements must not change what is read here.
+BACKUP_MIGRATIONS = (
+    Migration(
+        1,
+        "create the tables",
+        (
+            # `stamp` is what Cursor's copy was like at `checked_at`, and `checked` its whole database's stamp then.
+            """CREATE TABLE chats (
+                id TEXT PRIMARY KEY, source TEXT NOT NULL, stamp TEXT NOT NULL, checked TEXT NOT NULL,
+                checked_at REAL NOT NULL, record BLOB NOT NULL
+            )""",
+            "CREATE INDEX sources ON chats (id, source)",
+            "CREATE TABLE rows (id INTEGER PRIMARY KEY, key TEXT UNIQUE NOT NULL, value BLOB NOT NULL)",  # in zlib
+            # Which chats need a row. A file's text is stored once for all of them.
+            "CREATE TABLE links (chat_id TEXT, row_id INTEGER, PRIMARY KEY (chat_id, row_id)) WITHOUT ROWID",
+            "CREATE INDEX linked_rows ON links (row_id)",
+            "CREATE TABLE forgotten (id TEXT PRIMARY KEY) WITHOUT ROWID",
+        ),
+    ),
+)
+ORDER_PREFIX = "order:"  # of our own row that lists an editor chat's bubbles
+RECORD_PREFIX = "record:"  # of the numbered parts of any other chat
+ORDER_DECODER = msgspec.json.Decoder(list[OrderSlot])
+_DAMAGED_ROW = b"\0\n"  # which every decoder shows as a damaged message
+_TRANSCRIPT_LAG_SECONDS = 600  # a transcript that was written later than this after a chat's end has more turns
+
+
+class BackupError(BridgeError):
+    """The backup cannot be read or written."""
+
+    @classmethod
+    def damaged(cls, path: Path, reason: object) -> "BackupError":
+        """Return the error for a backup that cannot be read."""
+        return cls(
+            f"Cannot read the backup {path}: {reason}. If it is damaged, put back a copy of it, "
+            "or move it aside and run `cursor-bridge backup` to begin a new one."
+        )
+
+
+class BackedUpChat(msgspec.Struct):
+    """All that the backup has of a chat but its rows. Stored by field name."""
+
+    head: ChatHead
+    source: StorageKind
+    path: str  # of the file in which Cursor had it
+    size: int  # in bubbles
+    changed_at: float  # when its rows last changed
+    workspace_id: str | None = None
+    utc_offset: int = 0
+
+    def as_deleted(self) -> StoredChat:
+        """Return the chat as it is listed once Cursor has lost it."""
+        return StoredChat(
+            self.head,
+            self.source,
+            Path(self.path),
+            stamp=f"backup {self.changed_at}",
+            workspace_id=self.workspace_id,
+            utc_offset=self.utc_offset,
+            is_deleted=True,
+        )
+
+
+def check_version(path: Path, version: int) -> None:
+    """Raise a BackupError if the backup's format is newer than this program knows."""
+    if version > len(BACKUP_MIGRATIONS):
+        raise BackupError(
+            f"The backup {path} was written by a newer cursor-bridge (format {version}), and is left as it is. "
+            "Upgrade cursor-bridge."
+        )
+
+
+def decompress(value: bytes) -> bytes | None:
+    """Return a stored row's content, or None if it is damaged."""
+    try:
+        return zlib.decompress(value)
+    except (zlib.error, TypeError):
+        return None
+
+
+class Backup:
+    """A read-only connection to a backup. A damaged row is warned of, and costs no other."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._database = CursorDatabase(path)
+        except DatabaseUnreadableError as error:
+            raise BackupError.damaged(path, error.reason) from error
+        try:
+            self._version: int = self._select("PRAGMA user_version")[0][0]
+            check_version(path, self._version)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Close the connection."""
+        self._database.close()
+
+    def add_lost_chats(self, cursors: Sequence[StoredChat], prefix: str = "") -> list[StoredChat]:
+        """Return Cursor's chats, and those that only the backup has among the ids that begin with `prefix`.
+
+        Cursor's copy wins, unless all that it has left is an empty chat or a transcript, which has no results or diffs.
+        """
+        if not self._version:  # the first backup has only just begun
+            return list(cursors)
+        bounds = (prefix, prefix + "\U0010ffff")
+        listed = self._select("SELECT id, source FROM chats WHERE id >= ? AND id < ?", *bounds)
+        sources = {as_text(chat_id): as_text(source) for chat_id, source in listed}
+        chats = {chat.head.id: chat for chat in self._with_saved_ids(cursors, sources)}
+        for chat_id, source in sources.items():
+            left = chats.get(chat_id)
+            is_lost = left is None or left.is_empty or (left.source == "transcript" and source != "transcript")
+            if not is_lost or (saved := self._read_chat(chat_id)) is None:
+                continue
+            chats[chat_id] = saved.as_deleted()
+            if (
+                left
+                and not left.is_empty
+                and last_active(left.head) > last_active(saved.head) + _TRANSCRIPT_LAG_SECONDS
+            ):
+                later = left.as_namesake()
+                chats[later.head.id] = later
+        return list(chats.values())
+
+    def value(self, key: str) -> bytes | None:
+        """Return the row that Cursor had under that key, or None if it is missing or damaged."""
+        try:
+            rows = self._select("SELECT value FROM rows WHERE key = ?", key) if self._version else []
+        except BackupError:
+            rows = [(b"",)]
+        value = decompress(rows[0][0]) if rows else None
+        if rows and value is None:
+            log.warning("Part of the backup %s is damaged. The rest of it is read.", self.path)
+        return value
+
+    def names(self, prefix: str) -> list[str]:
+        """Return what follows `prefix` in each key that has it, in the order in which they were first saved."""
+        rows = self._select("SELECT key FROM rows WHERE key >= ? AND key < ? ORDER BY id", *key_range(prefix))
+        return [as_text(key).removeprefix(prefix) for (key,) in rows]
+
+    def bubble_rows(self, chat_id: str) -> Iterator[tuple[OrderSlot, bytes]]:
+        """Yield the undecoded bubbles of one of the editor's chats, in order."""
+        prefix = f"{BUBBLE_PREFIX}{chat_id}:"
+        order = decode(self.value(ORDER_PREFIX + chat_id) or b"", ORDER_DECODER)
+        for slot in order or map(OrderSlot, self.names(prefix)):
+            yield slot, self.value(prefix + slot.id) or _DAMAGED_ROW
+
+    def records(self, chat_id: str) -> Iterator[bytes]:
+        """Yield the undecoded parts of any other chat, in order."""
+        prefix = f"{RECORD_PREFIX}{chat_id}:"
+        for number in sorted(filter(str.isdigit, self.names(prefix))):
+            yield self.value(prefix + number) or _DAMAGED_ROW
+
+    def _with_saved_ids(self, chats: Sequence[StoredChat], sources: dict[str, str]) -> Iterator[StoredChat]:
+        """Give each of the CLI's stores the id under which it was saved, so that none takes its namesake's place."""
+        for chat in chats:
+            if chat.source != "store" or chat.is_empty:
+                yield chat
+                continue
+            plain, namesake = chat.with_id(encodable(chat.path.parent.name)), chat.as_namesake()
+            saved = self._read_chat(plain.head.id) if sources.get(plain.head.id) == "store" else None
+            if namesake.head.id in sources:
+                yield namesake
+            elif saved is None:
+                yield chat
+            else:
+                is_same_place = Path(saved.path).parts[-3:] == chat.path.parts[-3:]
+                has_moved = saved.head.created_at is not None and saved.head.created_at == chat.head.created_at
+                yield plain if is_same_place or (has_moved and chat.head.id == plain.head.id) else namesake
+
+    def _read_chat(self, chat_id: str) -> BackedUpChat | None:
+        for (raw,) in self._select("SELECT record FROM chats WHERE id = ?", chat_id):
+            try:
+                upgraded = upgrade_record(raw, BACKUP_MIGRATIONS[self._version :], "chats", "record")
+                return msgspec.json.decode(upgraded, type=BackedUpChat)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                log.warning("The record of chat %s in the backup %s is damaged.", chat_id, self.path)
+        return None
+
+    def _select(self, sql: str, *values: object) -> list[Any]:
+        try:
+            return self._database.rows(sql, values)
+        except DatabaseUnreadableError as error:
+            raise BackupError.damaged(self.path, error.reason) from error

@@ -1,0 +1,1 @@
+"""Copies chats to the backup, and erases them from it."""

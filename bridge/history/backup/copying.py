@@ -1,0 +1,143 @@
+"""Copies one chat's rows to the backup, keeping whatever Cursor's copy has lost through damage."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from bridge.cursor.backup import ORDER_DECODER, ORDER_PREFIX, RECORD_PREFIX, BackedUpChat
+from bridge.cursor.database import CursorDatabase
+from bridge.cursor.decoding import as_text, decode, recover
+from bridge.cursor.heads import StoredChat, last_active
+from bridge.cursor.reader import Reader, decode_records, iter_bubble_rows, read_best_order
+from bridge.cursor.roots import BUBBLE_PREFIX, CHUNK_PREFIX, ROOT_PREFIX, BubbleOrder, OrderSlot
+from bridge.history.backup.store import ChatRows
+
+# The rows that give a chat's context, each under `<prefix><chat id>:`.
+_CONTEXT_PREFIXES = (CHUNK_PREFIX, "checkpointId:", "messageRequestContext:", "codeBlockDiff:")
+_CONTENT_PREFIX = b"composer.content."
+_CONTENT_KEY = re.compile(re.escape(_CONTENT_PREFIX) + rb"[\w-]+")
+_UNSAVED_FIELDS = ("conversationState", "text", "richText")  # of a root: the model's own state, and an unsent draft
+_FIELDS_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_JSON_DECODER = msgspec.json.Decoder(msgspec.Raw)
+
+
+class CopiedChat(NamedTuple):
+    """What the backup has of a chat after a copy."""
+
+    size: int  # in bubbles
+    is_fuller: bool = False  # than Cursor's copy
+    is_refused: bool = False  # nothing of Cursor's copy was taken
+
+
+def copy_chat(reader: Reader, chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> CopiedChat:
+    """Bring a chat's rows up to date with Cursor's, unless Cursor's copy is an older or a lesser one."""
+    if chat.source != "editor":
+        return _copy_records(reader, chat, saved, rows)
+    assert reader.database is not None
+    order = read_best_order(reader.database, chat.head.id)
+    if saved and saved.source != "transcript":
+        is_older = last_active(chat.head) < last_active(saved.head) and not order.is_partial
+        is_smaller = len(order.slots) < saved.size
+        # The rows of two layouts cannot be merged, and those of an older copy would replace later ones.
+        is_refused = is_older if saved.source == "editor" else is_smaller
+        if is_refused:
+            return CopiedChat(saved.size, is_fuller=is_smaller, is_refused=True)
+    is_later = saved is None or last_active(chat.head) > last_active(saved.head)
+    rows.remove(rows.list_keys(RECORD_PREFIX))
+    return _copy_editor_chat(reader.database, chat.head.id, order, rows, is_later)
+
+
+def _copy_editor_chat(
+    database: CursorDatabase, chat_id: str, order: BubbleOrder, rows: ChatRows, is_later: bool
+) -> CopiedChat:
+    """Merge a chat of the global database into its saved rows. `is_later` says that it has been active since."""
+    prefix = f"{BUBBLE_PREFIX}{chat_id}:"
+    present: set[str] = set()
+    content_keys: set[str] = set()
+
+    def put(key: str, raw: bytes) -> None:
+        rows.put(key, raw, _is_json)
+        if _CONTENT_PREFIX in raw:
+            content_keys.update(map(as_text, _CONTENT_KEY.findall(raw)))
+
+    for slot, raw in iter_bubble_rows(database, chat_id, order):
+        if raw:
+            put(prefix + slot.id, raw)
+            present.add(slot.id)
+    for kind in _CONTEXT_PREFIXES:
+        for key in (f"{kind}{chat_id}:{name}" for name in database.names(f"{kind}{chat_id}:")):
+            if raw := database.value(key):
+                put(key, raw)
+    root = database.value(ROOT_PREFIX + chat_id)
+    if root and (ROOT_PREFIX + chat_id not in rows or _is_json(root)):
+        rows.put(ROOT_PREFIX + chat_id, _without_secrets(root))
+    for key in sorted(content_keys):
+        # Its key is the hash of its text, so a saved one never needs replacing.
+        if rows.get(key) is None and (raw := database.value(key)):
+            rows.put(key, raw)
+
+    old = decode(rows.get(ORDER_PREFIX + chat_id) or b"", ORDER_DECODER) or []
+    merged = _merge_orders(old, order.slots, may_be_rewound=is_later and not order.is_partial)
+    slots = [slot for slot in merged if prefix + slot.id in rows]
+    rows.remove({prefix + slot.id for slot in old} - {prefix + slot.id for slot in slots})
+    rows.put(ORDER_PREFIX + chat_id, msgspec.json.encode(slots))
+    return CopiedChat(len(slots), is_fuller=any(slot.id not in present for slot in slots))
+
+
+def _merge_orders(old: list[OrderSlot], new: list[OrderSlot], may_be_rewound: bool) -> list[OrderSlot]:
+    """Return the order to save: Cursor's, with the bubbles that it has lost other than by the user's choice.
+
+    The user drops bubbles in two ways. Editing a prompt keeps its id and drops all that followed it, and stopping
+    before any answer drops the prompt.
+    """
+    new_ids = {slot.id for slot in new}
+    shared_end = max((at + 1 for at, slot in enumerate(old) if slot.id in new_ids), default=0)
+    if may_be_rewound and shared_end:
+        was_edited = old[shared_end - 1].role == "user"
+        if was_edited or [slot.role for slot in old[shared_end:]] == ["user"]:
+            old = old[:shared_end]
+    old_ids = {slot.id for slot in old}
+    if old_ids <= new_ids:
+        return new
+    return old + [slot for slot in new if slot.id not in old_ids]
+
+
+def _copy_records(reader: Reader, chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> CopiedChat:
+    """Copy a chat that is kept outside the global database. Its parts have no ids, so the longer copy is kept whole."""
+    if saved:
+        is_lossier = chat.source == "transcript" and saved.source != "transcript"
+        if is_lossier or _count_sound_bubbles(chat, reader.records(chat)) < saved.size:
+            return CopiedChat(saved.size, is_fuller=True, is_refused=True)
+    unused = set(rows.list_keys())
+
+    def save_each() -> Iterator[bytes]:
+        for number, raw in enumerate(reader.records(chat)):
+            key = f"{RECORD_PREFIX}{chat.head.id}:{number:09}"
+            rows.put(key, _without_secrets(raw) if chat.source == "workspace" else raw)
+            unused.discard(key)
+            yield raw
+
+    size = _count_sound_bubbles(chat, save_each())
+    rows.remove(unused)
+    return CopiedChat(size)
+
+
+def _count_sound_bubbles(chat: StoredChat, records: Iterable[bytes]) -> int:
+    return sum(not bubble.is_corrupted for bubble, _ in decode_records(chat, records))
+
+
+def _without_secrets(root: bytes) -> bytes:
+    """Return a chat's root without its encryption keys, and without what no reader needs."""
+    fields = decode(root, _FIELDS_DECODER) or recover(root)
+    kept = {
+        name: value
+        for name, value in fields.items()
+        if name not in _UNSAVED_FIELDS and not name.endswith("EncryptionKey")
+    }
+    return msgspec.json.encode(kept)
+
+
+def _is_json(raw: bytes) -> bool:
+    return decode(raw, _JSON_DECODER) is not None
