@@ -70,5 +70,5 @@ def _describe_forgotten(chat: ForgottenChat) -> str:
     subagents = f" and its {counted(chat.subagents, 'subagent')}" if chat.subagents else ""
     text = f"Erased chat {chat.id}{subagents} from the backup and the search indexes. Later backups leave it out."
     if chat.is_in_cursor:
-        text += "\nCursor still has a copy or a transcript of it, which is listed until you delete it there."
+        text += "\nCursor still has it, its transcript or a subagent of it, which is read until you delete it there."
     return text

@@ -6,6 +6,7 @@ It keeps Cursor's own rows under Cursor's own keys, so that every decoder reads 
 import logging
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from bridge.errors import BridgeError, DatabaseUnreadableError
 
 log = logging.getLogger(__name__)
 
-# Any change to the fields of `BackedUpChat` or `ChatHead` needs a step. A reader applies only the moves of the steps
+# Renaming a field of `BackedUpChat` or of its head needs a step. A reader applies only the moves of the steps
 # that a file has not had, so after the first a step's statements must not change what is read here.
 BACKUP_MIGRATIONS = (
     Migration(
@@ -45,6 +46,7 @@ BACKUP_MIGRATIONS = (
 ORDER_PREFIX = "order:"  # of our own row that lists an editor chat's bubbles
 RECORD_PREFIX = "record:"  # of the numbered parts of any other chat
 ORDER_DECODER = msgspec.json.Decoder(list[OrderSlot])
+_IDS_PER_QUERY = 500
 _DAMAGED_ROW = b"\0\n"  # which every decoder shows as a damaged message
 _TRANSCRIPT_LAG_SECONDS = 600  # a transcript that was written later than this after a chat's end has more turns
 
@@ -61,7 +63,7 @@ class BackupError(BridgeError):
         )
 
 
-class BackedUpChat(msgspec.Struct):
+class BackedUpChat(msgspec.Struct, gc=False):
     """All that the backup has of a chat but its rows. Stored by field name."""
 
     head: ChatHead
@@ -77,12 +79,16 @@ class BackedUpChat(msgspec.Struct):
         return StoredChat(
             self.head,
             self.source,
-            Path(self.path),
+            _to_path(self.path),
             stamp=f"backup {self.changed_at}",
             workspace_id=self.workspace_id,
             utc_offset=self.utc_offset,
             is_deleted=True,
         )
+
+
+RECORD_DECODER = msgspec.json.Decoder(BackedUpChat)
+_to_path = lru_cache(Path)  # most chats were in the same file
 
 
 def check_version(path: Path, version: int) -> None:
@@ -133,12 +139,14 @@ class Backup:
         listed = self._select("SELECT id, source FROM chats WHERE id >= ? AND id < ?", *bounds)
         sources = {as_text(chat_id): as_text(source) for chat_id, source in listed}
         chats = {chat.head.id: chat for chat in self._with_saved_ids(cursors, sources)}
+        lost = []
         for chat_id, source in sources.items():
             left = chats.get(chat_id)
-            is_lost = left is None or left.is_empty or (left.source == "transcript" and source != "transcript")
-            if not is_lost or (saved := self._read_chat(chat_id)) is None:
-                continue
-            chats[chat_id] = saved.as_deleted()
+            if left is None or left.is_empty or (left.source == "transcript" and source != "transcript"):
+                lost.append(chat_id)
+        for saved in self._read_chats(lost):
+            left = chats.get(saved.head.id)
+            chats[saved.head.id] = saved.as_deleted()
             if (
                 left
                 and not left.is_empty
@@ -184,7 +192,7 @@ class Backup:
                 yield chat
                 continue
             plain, namesake = chat.with_id(encodable(chat.path.parent.name)), chat.as_namesake()
-            saved = self._read_chat(plain.head.id) if sources.get(plain.head.id) == "store" else None
+            saved = next(self._read_chats([plain.head.id]), None) if sources.get(plain.head.id) == "store" else None
             if namesake.head.id in sources:
                 yield namesake
             elif saved is None:
@@ -194,14 +202,16 @@ class Backup:
                 has_moved = saved.head.created_at is not None and saved.head.created_at == chat.head.created_at
                 yield plain if is_same_place or (has_moved and chat.head.id == plain.head.id) else namesake
 
-    def _read_chat(self, chat_id: str) -> BackedUpChat | None:
-        for (raw,) in self._select("SELECT record FROM chats WHERE id = ?", chat_id):
-            try:
-                upgraded = upgrade_record(raw, BACKUP_MIGRATIONS[self._version :], "chats", "record")
-                return msgspec.json.decode(upgraded, type=BackedUpChat)
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                log.warning("The record of chat %s in the backup %s is damaged.", chat_id, self.path)
-        return None
+    def _read_chats(self, chat_ids: Sequence[str]) -> Iterator[BackedUpChat]:
+        missing_steps = BACKUP_MIGRATIONS[self._version :]
+        for at in range(0, len(chat_ids), _IDS_PER_QUERY):
+            batch = chat_ids[at : at + _IDS_PER_QUERY]
+            sql = f"SELECT id, record FROM chats WHERE id IN ({'?,' * (len(batch) - 1)}?)"
+            for chat_id, raw in self._select(sql, *batch):
+                try:
+                    yield RECORD_DECODER.decode(upgrade_record(raw, missing_steps, "chats", "record"))
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    log.warning("The record of chat %s in the backup %s is damaged.", as_text(chat_id), self.path)
 
     def _select(self, sql: str, *values: object) -> list[Any]:
         try:

@@ -26,10 +26,8 @@ class DailyBackup:
     The first is soon after the daemon starts, so a machine that is switched off each night gets one a day too.
     """
 
-    def __init__(
-        self, read_settings: Callable[[], Settings], problems: Problems, now: Callable[[], float] = time.time
-    ) -> None:
-        self._read_settings, self._problems, self._now = read_settings, problems, now
+    def __init__(self, settings: Settings, problems: Problems, now: Callable[[], float] = time.time) -> None:
+        self._settings, self._problems, self._now = settings, problems, now
         self._due_at = 0.0  # by the wall clock, which goes on while the machine sleeps
 
     async def run(self) -> None:
@@ -40,14 +38,9 @@ class DailyBackup:
 
     async def back_up_if_due(self) -> None:
         """Run a backup if it is switched on and due. A failure stands as a problem until one succeeds."""
-        settings = self._read_settings()
-        if not settings.history.backup:
-            self._problems.clear("backup")
-            self._due_at = 0.0
+        if not self._settings.history.backup or self._now() < self._due_at:
             return
-        if self._now() < self._due_at:
-            return
-        failure = await _run_backup(settings.cursor.data_path)
+        failure = await _run_backup(self._settings.cursor.data_path)
         self._due_at = self._now() + (RETRY_SECONDS if failure else BACKUP_SECONDS)
         if not failure:
             self._problems.clear("backup")

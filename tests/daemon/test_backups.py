@@ -16,13 +16,13 @@ def make_settings(user_dir, **history):
 async def test_nothing_is_kept_unless_asked(home):
     with ScriptedCursor(home / "User") as cursor:
         cursor.new_chat().turn("why", "because")
-        await DailyBackup(lambda: make_settings(cursor.user_dir), Problems()).back_up_if_due()
+        await DailyBackup(make_settings(cursor.user_dir), Problems()).back_up_if_due()
     assert not locate(cursor.user_dir).has_backup()
 
 
 async def test_failure_is_a_problem_until_a_retry_succeeds_and_the_next_is_a_day_later(home):
     settings, problems, now = make_settings(home / "User", backup=True), Problems(), 0
-    daily = DailyBackup(lambda: settings, problems, lambda: now)
+    daily = DailyBackup(settings, problems, lambda: now)
     await daily.back_up_if_due()
     (problem,) = problems.find_all()
     assert problem.text.startswith("The daily backup of your chats failed. No Cursor data found")

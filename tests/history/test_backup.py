@@ -10,15 +10,16 @@ import sys
 import zlib
 from contextlib import closing
 
-import msgspec
 import pytest
 from typer.testing import CliRunner
 
 from bridge import LibraryConfig, export_session, find_sessions, get_session, list_sessions, search_sessions
 from bridge.base import paths
+from bridge.base.model import ChatHead, Worktree
 from bridge.cli.main import app
-from bridge.cursor.backup import BackedUpChat, BackupError
+from bridge.cursor.backup import BackupError
 from bridge.cursor.locate import default_user_dir, locate
+from bridge.cursor.reader import Reader
 from bridge.demo.cursor import ScriptedCursor
 from bridge.errors import DatabaseUnreadableError, SessionNotFoundError
 from bridge.history.backup import api, store
@@ -374,11 +375,15 @@ def test_cursors_own_copy_is_pointed_out_and_can_be_backed_up(cursor, caplog, is
     assert marks() == {chat.id: True}
 
 
-def test_stored_fields_change_only_with_a_migration_step():
-    shapes = msgspec.json.schema(BackedUpChat)["$defs"]
-    assert {name: " ".join(shape["properties"]) for name, shape in shapes.items()} == {
-        "BackedUpChat": "head source path size changed_at workspace_id utc_offset",
-        "ChatHead": "id name workspace created_at updated_at active_at is_archived is_draft is_subagent parent_id "
-        "has_pending_plan worktree is_headless is_terminal",
-        "Worktree": "repository branch folder is_guess made_from",
-    }
+def test_record_of_format_1_opens_whole(cursor):
+    talk(cursor, id="c")
+    back_up(CONFIG)
+    cursor.delete_database()
+    worktree = {"repository": "/r", "branch": "b", "folder": "/f", "is_guess": True, "made_from": "/m"}
+    head = {"id": "c", "name": "N", "workspace": "/w", "created_at": 1, "updated_at": 2, "active_at": 3}
+    head |= {"is_archived": True, "is_subagent": True, "parent_id": "p"}
+    record = {"source": "editor", "path": "/p", "size": 2, "changed_at": 4, "workspace_id": "w", "utc_offset": 60}
+    sql("UPDATE chats SET record = ?", json.dumps(record | {"head": head | {"worktree": worktree}}).encode())
+    with Reader(locate()) as reader:
+        (chat,) = reader.chats()
+    assert (chat.head, chat.workspace_id, chat.utc_offset) == (ChatHead(**head, worktree=Worktree(**worktree)), "w", 60)

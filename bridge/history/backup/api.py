@@ -91,7 +91,7 @@ def forget_chat(id_or_title: str, config: LibraryConfig) -> ForgottenChat:
                 for member in family:
                     for alias in _list_aliases(member, saved.get(member)):
                         writer.forget(alias)
-            is_in_cursor = any(chat.head.id == chat_id and not chat.is_empty for chat in reader.chats())
+            is_in_cursor = any(chat.head.id in family and not chat.is_empty for chat in reader.chats())
             _delete_caches(profile)
             if not writer.empty_log():
                 raise BackupError(

@@ -11,12 +11,11 @@ import msgspec
 
 from bridge.base import paths
 from bridge.base.versioning import migrate
-from bridge.cursor.backup import BACKUP_MIGRATIONS, BackedUpChat, BackupError, check_version, decompress
+from bridge.cursor.backup import BACKUP_MIGRATIONS, RECORD_DECODER, BackedUpChat, BackupError, check_version, decompress
 from bridge.cursor.decoding import decode
 
 _BUSY_SECONDS = 60  # another backup holds the lock for one chat at a time
 _COMPRESSION_LEVEL = 1  # most of a first backup's time goes on compressing
-_RECORD_DECODER = msgspec.json.Decoder(BackedUpChat)
 
 
 class BackupEntry(NamedTuple):
@@ -136,7 +135,7 @@ class BackupWriter:
         return {
             chat_id: BackupEntry(chat, *checks)
             for chat_id, raw, *checks in self._db.execute(sql, values)
-            if (chat := decode(raw, _RECORD_DECODER))
+            if (chat := decode(raw, RECORD_DECODER))
         }
 
 
