@@ -70,7 +70,8 @@ def main() -> None:
     parser.add_argument("--tenfold", action="store_true", help="then again at ten times the size (14 GB of disk)")
     given = parser.parse_args()
     print(f"{'':<44}{'wall s':>8}{'CPU s':>8}{'wall ×':>8}{'CPU ×':>8}{'MB':>7}  limit")
-    has_failed, usual = False, {}
+    has_failed = False
+    usual: dict[str, Cost] = {}
     for times in (1, 10) if given.tenfold else (1,):
         with tempfile.TemporaryDirectory(prefix="backup-benchmark-") as folder:
             os.environ["XDG_STATE_HOME"] = os.path.join(folder, "state")  # never the user's own backup

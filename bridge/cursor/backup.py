@@ -144,6 +144,7 @@ class Backup:
             left = chats.get(chat_id)
             if left is None or left.is_empty or (left.source == "transcript" and source != "transcript"):
                 lost.append(chat_id)
+        later_transcripts = []
         for saved in self._read_chats(lost):
             left = chats.get(saved.head.id)
             chats[saved.head.id] = saved.as_deleted()
@@ -152,8 +153,8 @@ class Backup:
                 and not left.is_empty
                 and last_active(left.head) > last_active(saved.head) + _TRANSCRIPT_LAG_SECONDS
             ):
-                later = left.as_namesake()
-                chats[later.head.id] = later
+                later_transcripts.append(left.as_namesake())
+        chats |= {chat.head.id: chat for chat in later_transcripts}
         return list(chats.values())
 
     def value(self, key: str) -> bytes | None:
