@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -31,6 +30,9 @@ from bridge.cursor.layouts.lists import (
     HeaderRow,
     build_header_query,
     decode_header_row,
+    list_aichat_chats,
+    list_inline_chats,
+    read_aichat_value,
     read_global_list,
     read_shown_chats,
     read_workspace_folder,
@@ -51,10 +53,6 @@ from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 
 log = logging.getLogger(__name__)
 
-
-# --- The cache that one listing leaves for the next, which then need not read every root: they average 70 KB.
-# With Cursor's files as they were, all of it holds. After a write, a chat is read again if its list entry or its
-# root's place has changed, if it has new rows, or if its root is compared and differs.
 
 CLOCK_TICK_NS = 20_000_000  # two writes this close together can leave a file with the same stamp
 RECENT_ROOTS, ROUTINE_ROOTS = 20, 80  # compared after each write: the last active, and the others in turn
@@ -81,7 +79,11 @@ class CachedEditorChat(msgspec.Struct, array_like=True, gc=False):
 
 
 class Memo(msgspec.Struct, gc=False):
-    """All that a listing caches for the next one."""
+    """What a listing caches so that the next need not read every root: they average 70 KB.
+
+    With Cursor's files as they were, all of it holds. After a write, a chat is read again if its list entry or its
+    root's place has changed, if it has new rows, or if its root is compared and differs.
+    """
 
     stamp: str | None = None  # the global database's
     inode: int = 0
@@ -118,14 +120,8 @@ def choose_roots_to_compare(database: CursorDatabase, old: Memo, new: Memo) -> s
     grown = {key.partition(b":")[2].partition(b":")[0].decode(errors="replace") for (key,) in keys if key}
     new.next_root = (old.next_root + ROUTINE_ROOTS) % len(ids)
     routine = (ids + ids)[old.next_root % len(ids) :][:ROUTINE_ROOTS]
-    return {*grown, *routine, *_list_recent_chat_ids([known.chat for known in old.chats.values() if known.chat])}
-
-
-def _list_recent_chat_ids(chats: Sequence[StoredChat]) -> list[str]:
-    return [head.id for head in sorted((chat.head for chat in chats), key=last_active)[-RECENT_ROOTS:]]
-
-
-# --- Finds every chat of a profile, once each. No list of Cursor's is complete, so this takes their union.
+    heads = sorted((known.chat.head for known in old.chats.values() if known.chat), key=last_active)
+    return {*grown, *routine, *(head.id for head in heads[-RECENT_ROOTS:])}
 
 
 class ChatListing:
@@ -137,6 +133,7 @@ class ChatListing:
         self._shown_in: dict[str, str] = {}
         self._listed_in_workspaces: dict[str, list[HeadVersion]] = defaultdict(list)
         self._deleted: set[str] = set()
+        self._headless_sessions: set[str] = set()
         self._chats: dict[str, StoredChat] = {}
         self.memo = Memo()  # for the next listing, once `all` has run
 
@@ -185,8 +182,10 @@ class ChatListing:
 
         The first source that has a chat's messages wins, and no other revives a deleted one.
         """
+        if chat_id in self._deleted or chat_id in self._headless_sessions:
+            return False
         known = self._chats.get(chat_id)
-        return chat_id.startswith(self._prefix) and chat_id not in self._deleted and (not known or known.is_empty)
+        return chat_id.startswith(self._prefix) and (not known or known.is_empty)
 
     def _add(self, chat: StoredChat) -> None:
         """Add a chat, merging its head with that of an empty version found earlier."""
@@ -223,8 +222,6 @@ class ChatListing:
         stamp = stable_stamp(os.path.join(folder, DATABASE), os.path.join(folder, "workspace.json"))
         if stamp and old and old.stamp == stamp:
             return old
-        # Imported here because they load the decoders of messages.
-        from bridge.cursor.layouts.lists import list_aichat_chats, list_inline_chats, read_aichat_value
 
         def contents(database: CursorDatabase) -> tuple[list[bytes], list[str], bytes]:
             return read_workspace_list(database), read_shown_chats(database), read_aichat_value(database)
@@ -311,7 +308,7 @@ class ChatListing:
 
         try:
             for chat, session_ids in headless.read_chats(self._profile):
-                self._deleted.update(session_ids)  # Cursor's own records of it are not chats of their own
+                self._headless_sessions.update(session_ids)  # Cursor's own records of it are not chats of their own
                 if self._wants(chat.head.id):
                     self._add(chat)
         except (DatabaseNotFoundError, DatabaseUnreadableError) as error:
@@ -331,6 +328,7 @@ class ChatListing:
         projects = list_transcript_projects(self._profile.agent_dirs)
         folders = self._known_folders(known_folder) | {project.workspace for project in projects if project.workspace}
         by_md5 = index_by_md5(folders)
+        stores = defaultdict(list)
         for agent_dir in self._profile.agent_dirs:
             for path in find_stores(agent_dir):
                 try:
@@ -340,8 +338,9 @@ class ChatListing:
                     log.warning("Skipping a chat of Cursor's CLI. %s", error)
                     continue
                 folders.update(filter(None, [chat.head.workspace]))
-                if self._wants(chat.head.id):
-                    self._add(chat)
+                stores[chat.head.id].append(chat)
+        for same_id in stores.values():
+            self._add_stores(same_id)
 
         by_slug = defaultdict(list)
         for folder in sorted(folders):
@@ -352,6 +351,21 @@ class ChatListing:
                     self._add(read_transcript_chat(found, by_slug[slug(found.project.name)]))
                 except DatabaseUnreadableError as error:
                     log.warning("Skipping a transcript. %s", error)
+
+    def _add_stores(self, same_id: list[StoredChat]) -> None:
+        """Add the chats in the stores that have one id. Resuming one from another place begins a new chat under it."""
+        from bridge.cursor.layouts.agent_store import drop_copied_stores
+
+        if same_id[0].head.id in self._headless_sessions:
+            namesakes = [chat for chat in same_id if chat.path.parent.parent.name != "acp-sessions"]
+        else:
+            first, *namesakes = drop_copied_stores(same_id)
+            if not self._wants(first.head.id):
+                return
+            self._add(first)
+        for chat in map(StoredChat.as_namesake, namesakes):
+            if self._wants(chat.head.id) and not chat.is_empty:
+                self._add(chat)
 
 
 def _with_worktree(chat: StoredChat, worktrees: Worktrees) -> StoredChat:

@@ -11,8 +11,6 @@ from bridge.base.model import Role, ToolStatus
 from bridge.base.workspace import Workspace
 from bridge.errors import InvalidConfigError
 
-# --- The library's public values. Times are aware; what Cursor did not record is None.
-
 T = TypeVar("T")
 
 UNTITLED = "(untitled)"
@@ -125,6 +123,7 @@ class Session:
     _source: MessageSource = field(repr=False, compare=False)
     repository: str | None = None  # what the workspace belongs to, if the chat ran in a git worktree
     branch: str | None = None  # of that worktree
+    is_deleted: bool = False  # Cursor has lost it, and it is read from the backup
 
     @property
     def project(self) -> str | None:
@@ -187,8 +186,6 @@ class PaginatedResult(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return iter(self.data)
 
-
-# --- What `find_sessions` returns.
 
 MatchKind = Literal["title", "prompt", "prose", "change", "file", "command"]
 
