@@ -13,8 +13,6 @@ from bridge.cursor.decoding import in_workspace
 from bridge.history.full_chat import ChangedFiles, FullChat, estimate_tokens, open_chat
 from bridge.history.types import LibraryConfig
 
-# --- What an analysis finds. Recorded figures and estimates never share a field without a `basis` beside them.
-
 
 class ToolStats(JsonRecord):
     """The calls of one tool or MCP server.
@@ -106,8 +104,6 @@ def group_readings(timeline: Sequence[WindowReading], limit: int) -> list[Sequen
     count = min(limit, len(timeline))
     return [timeline[at * len(timeline) // count : (at + 1) * len(timeline) // count] for at in range(count)]
 
-
-# --- Adds chats up, a message at a time. No I/O.
 
 MAX_LISTED = 100  # entries in each list of files or repeats
 # The model rewords these each time, so they would hide a repeat.
@@ -288,9 +284,6 @@ def _busiest(table: dict[str, ToolStats]) -> list[ToolStats]:
 
 def _commonest(counts: Counter[str]) -> list[FileCount]:
     return [FileCount(path, count) for path, count in counts.most_common(MAX_LISTED)]
-
-
-# --- How agents used their tools and their context: in one chat, in a workspace, or in any set of chats.
 
 
 def analyze_session(session_id: str, config: LibraryConfig | None = None) -> Analysis:

@@ -33,8 +33,6 @@ from bridge.history.folding import Fold, call_text, fold
 from bridge.history.sessions import find_chat, open_reader, select, tool_status
 from bridge.history.types import LibraryConfig
 
-# --- How full the context window is at each message: Cursor's reading where there is one, and an estimate between.
-
 CHARACTERS_PER_TOKEN = 4
 _EMPTY_CONTEXT = len(msgspec.json.encode(MessageContext()))
 _RESULTS = {"read": "Files read", "shell": "Terminal output", "search": "Search results", "mcp": "MCP results"}
@@ -81,9 +79,6 @@ def with_context_windows(
         yield message
 
 
-# --- A chat's messages with their full context: what analyses, exports and the viewer are made from.
-# They are the library's own messages, one for one, so a search result's `message_index` holds here too.
-
 _PROVIDERS = {
     "anthropic": ("claude",),
     "openai": ("gpt", "o1", "o3", "o4", "codex"),
@@ -96,7 +91,10 @@ _PROVIDERS = {
 
 
 class FullChat:
-    """A stored chat that can be read with its full context. It holds no file until it is read."""
+    """A stored chat that can be read with its full context. It holds no file until it is read.
+
+    Its messages are the library's own, one for one, so a search result's `message_index` holds here too.
+    """
 
     def __init__(self, profile: Profile, stored: StoredChat, config: WorkspaceConfig) -> None:
         self.stored = stored
@@ -186,8 +184,6 @@ def open_chats(config: LibraryConfig | None = None, *, subagents: bool = False) 
 def _to_model(name: str) -> Model:
     return Model(name, next((maker for maker, starts in _PROVIDERS.items() if name.lower().startswith(starts)), None))
 
-
-# --- Which files a chat changed. Every page that counts them does it here, so that they agree.
 
 NetChange = Literal["created", "edited", "deleted"]
 

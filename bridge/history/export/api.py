@@ -21,9 +21,7 @@ from bridge.base.paths import atomic_file, private_dir, state_dir
 from bridge.cursor.context.types import FullMessage
 from bridge.errors import BridgeError
 from bridge.history.export import markdown
-from bridge.history.export import options as encryption
-from bridge.history.export.document import Format, Part
-from bridge.history.export.options import ExportOptions
+from bridge.history.export.options import ExportOptions, Format, Part, write_export
 from bridge.history.export.reconstruction import Reconstruction
 from bridge.history.export.scrub import Scrubber
 from bridge.history.export.text import indented_json
@@ -31,9 +29,6 @@ from bridge.history.full_chat import FullChat, open_chat
 from bridge.history.types import LibraryConfig
 
 log = logging.getLogger(__name__)
-
-
-# --- Each format as a stream of bytes.
 
 
 def render_export(chat: Reconstruction, format: Format) -> Iterator[bytes]:
@@ -53,8 +48,6 @@ def _render_json(chat: Reconstruction) -> Iterator[bytes]:
         yield (b",\n    " if index else b"\n    ") + indented_json(chat.encoded(index)).replace(b"\n", b"\n    ")
     yield b"\n  ]\n}\n"
 
-
-# --- Where an export may go, and what it is called there.
 
 SUFFIXES = {"json": ".json", "markdown": ".md", "html": ".html"}
 _BY_SUFFIX: dict[str, Format] = {".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"}
@@ -123,8 +116,6 @@ def new_file(path: Path, *, force: bool) -> Iterator[BinaryIO]:
         ) from error
 
 
-# --- One JSON line for every export, whichever surface made it.
-
 Surface = Literal["library", "cli", "viewer", "discord"]
 
 
@@ -159,8 +150,6 @@ def record_export(chat_id: str, options: ExportOptions, surface: Surface, destin
         ) from error
 
 
-# --- Lets a caller watch a long export, and stop it.
-
 Stage = Literal["reading", "writing"]
 # Called with how many messages are done, and of how many once that is known. What it raises stops the export.
 ExportProgress = Callable[[Stage, int, int | None], None]
@@ -184,9 +173,6 @@ class WatchedReconstruction(Reconstruction):
     def message(self, index: int) -> FullMessage:
         self._progress("writing", index + 1, len(self))
         return super().message(index)
-
-
-# --- `export_session` for the library, and the plain functions behind every other surface. All block, in any thread.
 
 
 @overload
@@ -260,7 +246,7 @@ def to_stream(
     """Export a chat to an open file, and return a safe name for it. `where` is the destination, for the audit log."""
     ready = Reconstruction(chat, options)
     record_export(ready.id, options, surface, where)  # first: what has entered a stream cannot be taken back
-    encryption.write_export(render_export(ready, options.format), file, options, armored=armored)
+    write_export(render_export(ready, options.format), file, options, armored=armored)
     return file_name(ready.id, ready.header.session.name, options)
 
 
@@ -269,7 +255,7 @@ def to_download(
 ) -> str:
     """Export a chat to a private `file` that is handed over only once it is whole. Return a safe name for it."""
     ready = WatchedReconstruction(chat, options, progress)
-    encryption.write_export(render_export(ready, options.format), file, options)
+    write_export(render_export(ready, options.format), file, options)
     file.flush()
     progress("writing", len(ready), len(ready))  # encrypting takes a while, so this is a last chance to stop
     record_export(ready.id, options, surface, "download")
@@ -284,7 +270,7 @@ def to_file(
     if path.suffix.lower() == ".age" and not options.is_encrypted:
         raise BridgeError(f"{path} would look encrypted and not be. Add --encrypt or --recipient, or drop the .age.")
     with new_file(path, force=force) as file:
-        encryption.write_export(render_export(Reconstruction(chat, options), options.format), file, options)
+        write_export(render_export(Reconstruction(chat, options), options.format), file, options)
         file.flush()
         record_export(chat.head.id, options, surface, str(path))  # before the file takes its name
     return path

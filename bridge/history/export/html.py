@@ -25,8 +25,6 @@ from bridge.history.export import text
 from bridge.history.export.reconstruction import Reconstruction, steps
 from bridge.history.export.text import FileReference, citation, file_link, printable, shorten, with_task_box
 
-# --- Turns chat text into HTML that can neither run nor fetch anything.
-
 HIGHLIGHT_LIMIT = 30_000  # characters; Pygments is slow, and slower still on odd input
 PROSE_LIMIT = 200_000
 _HUNK = re.compile(r"@@ -(\d{1,9})\S* \+(\d{1,9})")
@@ -173,9 +171,6 @@ _MARKDOWN.add_render_rule("td_open", _render_cell)
 _MARKDOWN.render("*a*")  # builds the rule caches now, since two threads must not
 
 
-# --- How the templates show a chat's text, which differs between an export, the viewer and the viewer's find.
-
-
 @dataclass(frozen=True, slots=True)
 class View:
     """The settings with which a template shows text, code and diffs."""
@@ -202,8 +197,6 @@ class View:
         """Return a chat's Markdown as HTML."""
         return markdown_to_html(text, self.workspace, is_coloured=self.is_coloured)
 
-
-# --- The self-contained HTML export, and the templates that the viewer shares with it.
 
 TICKS = 120
 WHOLE_CHAT = 300  # messages; up to here an export is one page, which the browser's own find can search

@@ -1,4 +1,8 @@
-"""The Markdown export. A chat's text stays text in it: it holds no HTML, and fetches and swallows nothing."""
+"""The Markdown export. A chat's text stays text in it: it holds no HTML, and fetches and swallows nothing.
+
+Renderers disagree about odd input, so nothing odd is passed on. Each code block is written afresh with one margin on
+all its lines, and each backtick or link that is not plainly whole within its line is escaped.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,10 +21,6 @@ from bridge.history.export.text import (
     file_link,
     split_code,
 )
-
-# --- Puts a chat's text into a Markdown file so that it stays text: it holds no HTML, and fetches and swallows nothing.
-# Renderers disagree about odd input, so nothing odd is passed on. Each code block is written afresh with one margin on
-# all its lines, and each backtick or link that is not plainly whole within its line is escaped.
 
 _OWN_HEADING_LEVELS = 3  # a chat's headings go below the export's
 
@@ -162,8 +162,6 @@ def _enclosing_backticks(value: str, minimum: int) -> str:
     longest = max(map(len, _BACKTICKS.findall(value))) if "`" in value else 0
     return "`" * max(minimum, longest + 1)
 
-
-# --- The Markdown export. Everything that comes from the chat goes through `markdown_text`, so that it stays text.
 
 _TODAY = "from today's disk"
 

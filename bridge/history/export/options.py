@@ -3,12 +3,13 @@
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import IO, Any, get_args
+from typing import IO, Any, Literal, get_args
 
 from bridge.errors import BridgeError
-from bridge.history.export.document import Format, Part
 
-# --- The library that encrypts, which is not to be had for every platform.
+Format = Literal["json", "markdown", "md", "html"]  # `ExportOptions` spells md out
+Part = Literal["content", "thinking", "tools", "diffs", "context", "rules"]
+
 
 MISSING = (
     "Encryption needs the package pyrage, which is not installed; it has no build for Windows on ARM. "
@@ -24,8 +25,6 @@ def load_pyrage() -> Any:
         raise BridgeError(MISSING) from None
     return pyrage
 
-
-# --- What an export holds and who may open it.
 
 FORMATS: tuple[Format, ...] = ("json", "markdown", "html")
 PARTS: tuple[Part, ...] = get_args(Part)
@@ -76,9 +75,6 @@ def parse_recipient(key: str) -> Any:
             "A recipient is not a public key. Give one that starts with age1, ssh-ed25519 or ssh-rsa; "
             "`age-keygen -y KEY_FILE` prints yours."
         ) from None
-
-
-# --- The age format, which the stock `age` program opens.
 
 
 def write_export(chunks: Iterable[bytes], file: IO[bytes], options: ExportOptions, *, armored: bool = False) -> None:

@@ -1,123 +1,22 @@
 """Makes a chat ready for any format: read once, cut to the chosen parts, scrubbed, and kept in a temporary file."""
 
-import platform
 import tempfile
 import threading
 import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from functools import cache
-from importlib import metadata
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from bridge.cursor.context.chat import ChatContext
-from bridge.cursor.context.config import cursor_version, read_text
-from bridge.cursor.context.types import AttachedContext, AttachedFile, CodeChange, FullMessage, FullToolCall, Thought
+from bridge.cursor.context.types import CodeChange, FullMessage, FullToolCall, Thought
 from bridge.cursor.decoding import in_workspace
 from bridge.errors import BridgeError
-from bridge.history.export.document import (
-    VERSION,
-    Environment,
-    ExportHeader,
-    ExportSummary,
-    McpConfiguration,
-    SessionInfo,
-)
+from bridge.history.export.document import AttachmentCollector, Totals, make_header
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.scrub import Scrubber
-from bridge.history.full_chat import ChangedFiles, FullChat, NetChange, estimate_tokens
-from bridge.history.sessions import describe_worktree
-
-# --- What the export's header gathers from the messages as they pass.
-
-MAX_ATTACHED_TEXT = 8_000_000  # characters of attached files in the header
-
-
-class Totals:
-    """A chat's running totals: tokens, models, subagents, calls and changes."""
-
-    def __init__(self, workspace: str | None) -> None:
-        self.tokens: int | None = None
-        self.models: dict[str, None] = {}
-        self.subagent_ids: list[str] = []
-        self.spent = (0, 0, 0)
-        self._files = ChangedFiles(workspace)
-        self._added = self._removed = self._calls = self._searches = 0
-
-    def add(self, message: FullMessage) -> None:
-        """Add a message to the totals."""
-        if message.token_count:
-            self.tokens = (self.tokens or 0) + message.token_count.input + message.token_count.output
-        tokens = estimate_tokens(message)
-        asked = tokens.pop("Prompts", 0) + tokens.pop("Attachments", 0)
-        said = tokens.pop("Replies", 0) + tokens.pop("Thinking")
-        self.spent = (self.spent[0] + asked, self.spent[1] + said, self.spent[2] + sum(tokens.values()))
-        if message.model:
-            self.models[message.model.name] = None
-        self._calls += len(message.tool_calls)
-        self._searches += len(message.web_searches)
-        self.subagent_ids += [call.subagent_id for call in message.tool_calls if call.subagent_id]
-        for change in message.code_changes:
-            if change.accepted is not False:
-                self._files.add(change)
-                self._added += change.lines_added or 0
-                self._removed += change.lines_removed or 0
-
-    def summary(self) -> ExportSummary:
-        """Return the totals as the export's summary."""
-        fates = list(self._files.fates().values())
-        modified, created, deleted = fates.count("edited"), fates.count("created"), fates.count("deleted")
-        return ExportSummary(modified, created, deleted, self._added, self._removed, self._calls, self._searches)
-
-
-class AttachmentCollector:
-    """Collects each of a chat's attachments once. A file whose text the chat did not keep is read from today's disk."""
-
-    def __init__(self, workspace: str | None, scrub: Scrubber) -> None:
-        self.context = AttachedContext()
-        self.firsts: list[int] = []  # for each file, the message that first attached it
-        self._workspace = workspace
-        self._scrub = scrub
-        self._seen: set[object] = set()
-        self._budget_left = MAX_ATTACHED_TEXT
-
-    def add(self, index: int, context: AttachedContext, paths: list[str]) -> None:
-        """Add a message's attachments. `context` is scrubbed already, and `paths` are its files' real ones."""
-        for file, path in zip(context.files, paths, strict=True):
-            if self._is_new((path, repr(file.selection))):
-                self.firsts.append(index)
-                self.context.files.append(self._with_content(file, path))
-        for kind in AttachedContext.__struct_fields__:
-            if kind == "files":
-                continue
-            for item in getattr(context, kind):
-                if self._is_new((kind, hash(msgspec.json.encode(item)))):
-                    getattr(self.context, kind).append(item)
-
-    def _is_new(self, key: object) -> bool:
-        is_new = key not in self._seen
-        self._seen.add(key)
-        return is_new
-
-    def _with_content(self, file: AttachedFile, path: str) -> AttachedFile:
-        if self._budget_left <= 0:
-            return AttachedFile(file.path, None, file.selection, note="too many files to list their text here")
-        if file.content is None:
-            is_remote = "://" in (self._workspace or "")
-            text, note = (None, "on another machine") if is_remote else read_text(in_workspace(path, self._workspace))
-            text = text and self._scrub(text)  # before it is cut, which could part a secret from its name
-            if text and file.selection:
-                text = "\n".join(text.split("\n")[file.selection.start - 1 : file.selection.end])
-            file = AttachedFile(file.path, text, file.selection, "disk", note)
-        self._budget_left -= len(file.content or "")
-        return file
-
-
-# --- A message as the steps that a reader is shown, in recorded order, and what those steps did to files.
+from bridge.history.full_chat import ChangedFiles, FullChat, NetChange
 
 
 @dataclass(slots=True)
@@ -186,9 +85,6 @@ class FileEvents:
                     yield change.file, self._changed.add(change) or "deleted", number
 
 
-# --- A chat made ready for any format: read once, cut to the chosen parts, scrubbed, and spooled to disk.
-# The header sums up messages that come after it, and a chat can be larger than memory, hence the spooling.
-
 _IN_MEMORY = 4_000_000
 _PART_TYPES = {"thinking": "thinking", "tools": "toolCall", "diffs": "codeChange"}
 
@@ -203,6 +99,7 @@ _MESSAGE, _THINKING = msgspec.json.Decoder(FullMessage), msgspec.json.Decoder(_T
 class Reconstruction:
     """A chat's header, and its messages by index, ready to be rendered.
 
+    The messages wait on disk, since the header sums them up and a chat can be larger than memory.
     Any thread may read it. `is_lazy` scrubs a message only when it is read, for a reader who wants few.
     """
 
@@ -233,7 +130,7 @@ class Reconstruction:
             self._spool(index, message)
             if message.context:
                 attached.add(index, message.context, paths)
-        self.header = scrub(_make_header(chat, context, options, totals, len(self)))
+        self.header = scrub(make_header(chat, context, options, totals, len(self)))
         self.header.context = attached.context
         self.first_attached = attached.firsts
         self.overhead = scrub(context.overhead)
@@ -318,44 +215,3 @@ def _leave_out(message: FullMessage, options: ExportOptions) -> None:
         message.context, message.attachments, message.checkpoint_files = None, [], []
     if "rules" in options.omit and message.context:
         message.context.rules = []
-
-
-def _make_header(
-    chat: FullChat, context: ChatContext, options: ExportOptions, totals: Totals, message_count: int
-) -> ExportHeader:
-    head = chat.head
-    session = SessionInfo(
-        id=head.id,
-        name=head.name,
-        created_at=chat.moment(head.created_at),
-        last_updated_at=chat.moment(max(head.updated_at or 0, head.active_at or 0)),
-        message_count=message_count,
-        total_tokens=totals.tokens,
-        models=list(totals.models),
-        parent_id=head.parent_id,
-        subagent_ids=list(dict.fromkeys([*context.subagent_ids, *totals.subagent_ids])),
-        window_breakdown=context.breakdown,
-    )
-    system = "macOS" if platform.system() == "Darwin" else platform.system()
-    return ExportHeader(
-        version=VERSION,
-        exported_at=datetime.now(UTC).replace(microsecond=0),
-        exported_by=_program_version(),
-        redacted=options.redact,
-        anonymized=options.anonymize_paths,
-        omitted=sorted(options.omit),
-        session=session,
-        environment=Environment(cursor_version(), system, head.workspace, *describe_worktree(head)),
-        mcp_configuration=McpConfiguration([] if "context" in options.omit else context.servers()),
-        cursor_rules=[] if "rules" in options.omit else chat.list_rules(context),
-        context=AttachedContext(),
-        summary=totals.summary(),
-    )
-
-
-@cache
-def _program_version() -> str:
-    try:
-        return f"cursor-bridge {metadata.version('cursor-discord-bridge')}"
-    except metadata.PackageNotFoundError:  # run from a checkout
-        return "cursor-bridge"

@@ -15,8 +15,6 @@ from bridge.cursor.context.types import Content, PartRef
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.text import without_escapes
 
-# --- Where a user's name stands in text, and how far a given name can be told from an ordinary word.
-
 # These name nobody, so they are hidden only where any name would be.
 _SHARED_ACCOUNTS = (
     "admin administrator agent app build builder codespace coder debian default demo deploy dev developer docker git "
@@ -101,8 +99,6 @@ def patterns_for(name: str) -> Iterator[NamePattern]:
         yield NamePattern(clue, rf"(?i)(?:(?<![^\W_])|(?<=\\[nrt]))({spelled})(?![^\W_])")
 
 
-# --- Hides home folders and user names.
-
 _SLASH = r"(?:\\{1,4}|/|%2[Ff]|%5[Cc])"
 _NAME = r"(?:[\w.@+$-]|%20){1,64}"
 _DRIVE = r"(?:/?[A-Za-z](?::|%3[Aa])|/mnt/[a-z]|/[a-z](?=/))"
@@ -154,8 +150,6 @@ def _without_names(found: re.Match[str]) -> str:
     edges = [found.start(), *chain.from_iterable(spans), found.end()]
     return "user".join(found.string[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
-
-# --- Runs every piece of text in a record through redaction and anonymising.
 
 T = TypeVar("T")
 

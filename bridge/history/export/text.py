@@ -10,8 +10,6 @@ import msgspec
 
 from bridge.cursor.decoding import from_uri
 
-# --- Wording and text safety that the Markdown, the HTML and the terminal share.
-
 if TYPE_CHECKING:  # `list` needs this module, and start-up is most of its time
     from bridge.cursor.context.types import AttachedFile, FullToolCall, Model
 
@@ -146,8 +144,6 @@ def project_name(workspace: str | None) -> str:
     return re.split(r"[/\\]", workspace.rstrip("/\\"))[-1] or workspace
 
 
-# --- Long paths and tool names, shown so that two of them can still be told apart.
-
 MAX_NAME_LENGTH = 300  # characters
 _MAX_PATH_LENGTH = 4096
 
@@ -159,10 +155,6 @@ def shorten(name: str, limit: int = MAX_NAME_LENGTH) -> str:
     line = one_line(name, 2 * _MAX_PATH_LENGTH)
     return line if len(line) <= limit else f"{line[: limit // 3]}…{line[limit // 3 + 1 - limit :]}"
 
-
-# --- Splits a chat's Markdown into lines of prose and blocks of code, in one pass.
-# It is more forgiving than CommonMark, as agents are: a fence counts at any indent, and one left open ends with the
-# text. A full parser would take most of an export's time, and quadratic time on some quotes.
 
 _LIST_MARK = re.compile(r"(?:[-+*]|\d{1,9}[.)])(?= |$)")
 # The indents, quote marks and list marks that a line starts with.
@@ -190,7 +182,11 @@ class CodeBlock(NamedTuple):
 
 
 def split_code(text: str) -> Iterator[ProseLine | CodeBlock]:
-    """Yield the text's lines of prose and blocks of code, in order."""
+    """Yield the text's lines of prose and blocks of code, in order.
+
+    It is more forgiving than CommonMark, as agents are: a fence counts at any indent, and one left open ends with the
+    text. A full parser would take most of an export's time, and quadratic time on some quotes.
+    """
     lines = text.split("\n")
     at, is_in_list, follows_blank = 0, False, True
     while at < len(lines):
@@ -250,9 +246,6 @@ def _read_indented(lines: list[str], start: int) -> tuple[str, int]:
             end = at + 1
     return "\n".join(line.expandtabs(4)[len(_INDENT) :] for line in lines[start:end]), end
 
-
-# --- How an agent's Markdown points at code: citation fences, links to files, and the boxes of a task list.
-# These only read. The terminal, the Markdown export and the HTML each show what they find in their own way.
 
 _CITATION = re.compile(r"(?:([\w+#-]{1,30})[: ])??(\d{1,9}):(\d{1,9}):(\S.*)")
 _NAMED_FILE = re.compile(r"([A-Za-z][\w+#-]{0,29}):(\S*[./]\S.*)")

@@ -1,12 +1,15 @@
-"""A chat's page, and what its scripts ask for: more messages, matches and updates."""
+"""A chat's page, and what its scripts ask for: more messages, matches, updates and exports."""
 
+import asyncio
 import re
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from html.parser import HTMLParser
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple, cast
+from urllib.parse import quote
 from zlib import crc32
 
 import msgspec
@@ -16,18 +19,17 @@ from bridge.base.redact import MARK
 from bridge.cursor.context.types import FullMessage
 from bridge.cursor.heads import StoredChat, last_active
 from bridge.errors import BridgeError
-from bridge.history.export import html
+from bridge.history.export import api, html
+from bridge.history.export.api import Stage
 from bridge.history.export.html import View
-from bridge.history.export.options import ExportOptions
+from bridge.history.export.options import PARTS, ExportOptions, Format
 from bridge.history.export.reconstruction import Reconstruction
-from bridge.history.export.text import printable
+from bridge.history.export.text import number, printable
 from bridge.history.full_chat import FullChat, open_chat
 from bridge.history.search import fold_case
 from bridge.history.sessions import LIVE_SECONDS, get_session, open_reader
 from bridge.history.types import LibraryConfig
-from bridge.history.viewer.site import NotFoundError, Query, Site, read_number
-
-# --- The chats that are open in the viewer, each kept ready to be paged through until Cursor changes it.
+from bridge.history.viewer.site import NotFoundError, Query, Site, read_number, status_of
 
 KEPT_CHATS = 4
 QUICK_CHAT = 300  # messages; a reload reads such a chat afresh in any case, for the sake of today's files and rules
@@ -84,15 +86,16 @@ class Snapshots:
         return checksum
 
 
-# --- Counts the matches in a chat by the rule of export/static/find.js: in the displayed text of `data-find` elements.
-# It reads the very HTML that the page would get, so it counts nothing hidden, and no secret that the page redacts.
-
 MAX_FIND_LENGTH = 200  # characters
 _INLINE_MARKUP = str.maketrans("", "", "*_~`\\")
 
 
 def count_matches(chat: Reconstruction, query: str, render: Callable[[int], str]) -> list[tuple[int, int]]:
-    """Return the index of each message that matches, with how many times. `render` gives a message's HTML."""
+    """Return the index of each message that matches, with how many times. `render` gives a message's HTML.
+
+    The rule is that of export/static/find.js: the displayed text of `data-find` elements. Reading the very HTML that
+    the page would get, it counts nothing hidden, and no secret that the page redacts.
+    """
     if not query.split():
         return []
     pattern = re.compile(r"\s+".join(map(re.escape, query.split())), re.IGNORECASE)
@@ -152,8 +155,6 @@ class _FindableTexts(HTMLParser):
             self._regions[-1].append(data)
 
 
-# --- A chat's page, and the parts that its scripts ask for: more messages, matches and news.
-
 CUT_AT = 20_000  # characters of an output or a diff, until the reader asks for the rest
 
 
@@ -192,22 +193,16 @@ class ChatPages:
 
     def send_matches(self, query: Query) -> web.Response:
         """Send the index of each message that matches `q`, with how many times."""
-        return web.json_response(self._count(query))
-
-    def send_matching_messages(self, query: Query) -> web.Response:
-        """Send the index of each message that matches `q`."""
-        return web.json_response([index for index, _ in self._count(query)])
-
-    def _page(self, chat: KeptChat, start: int) -> range:
-        return range(len(chat))[start : start + self._page_size]
-
-    def _count(self, query: Query) -> list[tuple[int, int]]:
         chat, words = self._snapshots.get(query.get("id", "")), query.get("q", "")
         if len(words) > MAX_FIND_LENGTH:
             raise BridgeError(f"Find takes at most {MAX_FIND_LENGTH} characters. Look for a part of that text.")
         view = replace(_view(chat), cut_at=None, is_coloured=False)
         template = self._site.templates.get_template("messages.html")
-        return count_matches(chat, words, lambda index: template.render(chat=chat, view=view, indexes=[index]))
+        counts = count_matches(chat, words, lambda index: template.render(chat=chat, view=view, indexes=[index]))
+        return web.json_response(counts)
+
+    def _page(self, chat: KeptChat, start: int) -> range:
+        return range(len(chat))[start : start + self._page_size]
 
     def _render_frame(self, template: str, chat: KeptChat, indexes: Sequence[int]) -> web.Response:
         size = self._page_size
@@ -228,3 +223,76 @@ class ChatPages:
 
 def _view(chat: KeptChat) -> View:
     return View(chat.header.environment.workspace, is_served=True, cut_at=CUT_AT)
+
+
+_CHUNK = 1 << 18  # bytes
+
+
+class Downloads:
+    """The handlers that make an export and report its progress. An export lasts only as long as its request."""
+
+    def __init__(self, config: LibraryConfig) -> None:
+        self._config = config
+        self._progress: dict[str, tuple[Stage, int, int | None]] = {}  # by the name that the page gave its job
+
+    async def export(self, request: web.Request) -> web.StreamResponse:
+        """Make the export that the form asks for, and send it as a download."""
+        form = await request.post()
+        # It is whole before the first byte is sent, so that a failure can still be reported.
+        with tempfile.TemporaryFile() as file:
+            try:
+                name = await asyncio.to_thread(
+                    self._write, request, str(form.get("id", "")), file, _read_export_form(form)
+                )
+            except BridgeError as error:
+                return web.Response(text=str(error), status=status_of(error))
+            except OSError as error:
+                return web.Response(text=f"Nothing was exported: {error.strerror}. Free some space.", status=507)
+            return await _send_file(request, file, name)
+
+    async def report_progress(self, request: web.Request) -> web.Response:
+        """Send a job's progress as a sentence and, where known, a share. Null for a job that is not running."""
+        if not (progress := self._progress.get(request.query.get("job", ""))):
+            return web.json_response(None)
+        stage, done, total = progress
+        count = f"{number(done)} of {number(total)}" if total else number(done)
+        doing = "Finishing" if done == total else f"{stage.title()} message {count}"
+        return web.json_response({"doing": doing, "share": done / total if total else None})
+
+    def _write(self, request: web.Request, chat_id: str, file: IO[bytes], options: ExportOptions) -> str:
+        job = request.query.get("job", "")
+
+        def report(stage: Stage, done: int, total: int | None) -> None:
+            if (transport := request.transport) is None or transport.is_closing():
+                raise BridgeError("The export was cancelled.")
+            self._progress[job] = stage, done, total
+
+        try:
+            return api.to_download(open_chat(chat_id, self._config), file, options, "viewer", report)
+        finally:
+            self._progress.pop(job, None)
+
+
+def _read_export_form(form: Any) -> ExportOptions:
+    method = form.get("encryption")
+    return ExportOptions(
+        cast(Format, form.get("format")),
+        frozenset(part for part in PARTS if part not in form.getall("part", ())),
+        redact="redact" in form,
+        anonymize_paths="anonymize" in form,
+        passphrase=str(form.get("passphrase", "")) if method == "passphrase" else None,
+        recipients=(str(form.get("recipient", "")),) if method == "recipient" else (),
+    )
+
+
+async def _send_file(request: web.Request, file: IO[bytes], name: str) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"})
+    response.content_type, response.content_length = "application/octet-stream", file.tell()
+    file.seek(0)
+    try:
+        await response.prepare(request)
+        while chunk := file.read(_CHUNK):
+            await response.write(chunk)
+    except ConnectionError:
+        response.force_close()  # it was cancelled on the way
+    return response

@@ -19,12 +19,9 @@ from bridge.history.export import html, text
 from bridge.history.full_chat import open_chat, open_chats
 from bridge.history.sessions import get_session
 from bridge.history.types import LibraryConfig
-from bridge.history.viewer.chats import ChatPages
-from bridge.history.viewer.downloads import Downloads
+from bridge.history.viewer.chats import ChatPages, Downloads
 from bridge.history.viewer.searching import show_search
 from bridge.history.viewer.site import NotFoundError, Page, Projects, Query, Site
-
-# --- The geometry of the context window's chart, in per cent of its box.
 
 MAX_COLUMNS = 100
 MIN_SLOTS = 8  # keeps a short chat's columns from becoming slabs
@@ -73,8 +70,6 @@ def plot_window(usage: ContextUsage) -> Plot | None:
     return Plot(columns, [f"{n / 1000:g}k" if n >= 1000 else str(n) for n in (top, top // 2, 0)], top, peak)
 
 
-# --- The viewer's routes, and its two overviews: the list of chats and the analysis.
-
 PAGE = 30  # messages of a chat that are sent at a time
 ASSETS = dict.fromkeys((*html.STYLES, *html.PAGE_SCRIPTS, *html.CHAT_SCRIPTS), "bridge.history.export")
 ASSETS |= dict.fromkeys(("viewer.css", "viewer.js", "served.js", "download.js"), "bridge.history.viewer")
@@ -100,7 +95,6 @@ class Pages:
             "messages": chats.send_page,
             "message": chats.send_whole_message,
             "matches": chats.send_matches,
-            "find": chats.send_matching_messages,
             "changes": chats.send_changes,
         }
         return [
@@ -163,8 +157,6 @@ async def _send_asset(name: str, _: web.Request) -> web.Response:
     kind = "text/css" if name.endswith(".css") else "text/javascript"
     return web.Response(text=html.read_asset(name, ASSETS[name]), content_type=kind)
 
-
-# --- The viewer's server: loopback only, a secret in every path, and a policy that lets a page fetch nothing else.
 
 HOST = "127.0.0.1"
 POLICY = (

@@ -16,8 +16,6 @@ from bridge.history.export.text import place_name, project_name
 from bridge.history.sessions import list_sessions
 from bridge.history.types import LibraryConfig, Session
 
-# --- Chats grouped by project, under names that tell the projects apart.
-
 
 class Projects:
     """Sessions by project. The projects come in the order of their first chats."""
@@ -51,8 +49,6 @@ def _levels_above(workspace: str) -> list[tuple[str, int, str]]:
     folders = re.findall(r"[^/\\]+", workspace)[-2::-1]
     return [(project_name(workspace), height, folder) for height, folder in enumerate(folders)]
 
-
-# --- What all the viewer's routes share: the profile, the frame around a page, and the way that a failure is shown.
 
 Query = Mapping[str, str]
 Page = Callable[[Query], web.Response]

@@ -11,7 +11,7 @@ from bridge.history.viewer.server import PAGE, serve
 from tests.history.export.chats import everywhere
 from tests.history.viewer.serving import get
 
-ROUTES = ["", "chat", "messages", "find", "search", "analysis", "static/chat.js", "export"]
+ROUTES = ["", "chat", "messages", "search", "analysis", "static/chat.js", "export"]
 ROUTES += ["message", "matches", "changes", "progress"]
 
 
@@ -73,7 +73,7 @@ async def test_a_long_chat_is_sent_a_page_at_a_time(address, cursor, chat):
             chat.say(f"Reply {number}.")
     _, page, _ = await get(f"{address.url}chat?id={chat.id}&at=302")
     assert (page.count("<article"), "Reply 300." in page, "Hello" in page) == (PAGE, True, False)
-    assert json.loads((await get(f"{address.url}find?id={chat.id}&q=REPLY 7."))[1]) == [9]
+    assert json.loads((await get(f"{address.url}matches?id={chat.id}&q=REPLY 7."))[1]) == [[9, 1]]
     news = chat.say("News")
     assert "News" in (await get(f"{address.url}chat?id={chat.id}&at=999"))[1]
     chat.finish()
