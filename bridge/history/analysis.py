@@ -7,10 +7,11 @@ from datetime import datetime
 
 import msgspec
 
-from bridge.cursor.context.chat import add_tokens
+from bridge.base.model import ChatHead
 from bridge.cursor.context.types import Basis, FullMessage, FullToolCall, JsonRecord, McpServer, Share, TokenCount
 from bridge.cursor.decoding import in_workspace
-from bridge.history.full_chat import ChangedFiles, FullChat, estimate_tokens, open_chat
+from bridge.history.export.text import counted
+from bridge.history.full_chat import ChangedFiles, FullChat, RecordedTokens, TokenCoverage, estimate_tokens, open_chat
 from bridge.history.types import LibraryConfig
 
 
@@ -62,6 +63,7 @@ class WindowReading(JsonRecord):
     timestamp: datetime | None
     tokens: int
     basis: Basis
+    limit: int | None  # the window's size at that message
 
 
 class FileCount(JsonRecord):
@@ -75,7 +77,10 @@ class ContextUsage(JsonRecord):
     """What filled the context window, and which files were worth their place in it."""
 
     recorded_tokens: TokenCount | None
-    limit: int | None  # the largest window recorded
+    token_coverage: TokenCoverage
+    peak: WindowReading | None  # the reading with the most tokens
+    limit: int | None  # the window's size at the peak
+    chat_peaks: list[WindowReading]  # each chat's own peak, the highest first
     timeline: list[WindowReading]  # the window after each message of one chat, or at the end of each of several
     recorded_window: list[Share]  # Cursor's own breakdown at the last message, averaged over chats
     estimated_conversation: list[Share]  # all the text, at four characters a token
@@ -86,9 +91,10 @@ class ContextUsage(JsonRecord):
 
 
 class Analysis(JsonRecord):
-    """The totals of one chat or several."""
+    """The totals of one chat or several. A subagent's chat counts as any other does."""
 
     session_count: int
+    subagent_count: int  # how many of those chats are subagents'
     message_count: int
     prompt_count: int
     models: dict[str, int]  # prompts by model
@@ -97,6 +103,12 @@ class Analysis(JsonRecord):
     lines_removed: int
     tool_usage: ToolUsage
     context_usage: ContextUsage
+
+    @property
+    def scope(self) -> str:
+        """What was added up, as in "3 chats and 1 subagent"."""
+        counts = {"chat": self.session_count - self.subagent_count, "subagent": self.subagent_count}
+        return " and ".join(counted(count, noun) for noun, count in counts.items() if count) or "0 chats"
 
 
 def group_readings(timeline: Sequence[WindowReading], limit: int) -> list[Sequence[WindowReading]]:
@@ -114,7 +126,7 @@ class AnalysisBuilder:
     """The running totals from which an `Analysis` is made."""
 
     def __init__(self) -> None:
-        self._chats = self._messages = self._prompts = self._added = self._removed = 0
+        self._chats = self._subagents = self._messages = self._prompts = self._added = self._removed = 0
         self._models: Counter[str] = Counter()
         self._has_turns_model = False
         self._changed: set[str] = set()
@@ -122,8 +134,8 @@ class AnalysisBuilder:
         self._servers: dict[str, ToolStats] = {}
         self._enabled: set[str] = set()
         self._repeats: list[RepeatedCall] = []
-        self._tokens: TokenCount | None = None
-        self._limit: int | None = None
+        self._tokens = RecordedTokens()
+        self._peaks: list[WindowReading] = []
         self._readings: list[WindowReading] = []
         self._last_readings: list[WindowReading] = []
         self._summaries: list[WindowReading] = []
@@ -133,14 +145,15 @@ class AnalysisBuilder:
         self._discovered: Counter[str] = Counter()
         self._reread: Counter[str] = Counter()
 
-    def add_chat(self, chat_id: str, workspace: str | None, messages: Iterable[FullMessage]) -> None:
+    def add_chat(self, head: ChatHead, messages: Iterable[FullMessage]) -> None:
         """Add one chat's messages to the totals."""
-        files, changed = _FileUsage(workspace), ChangedFiles(workspace)
+        files, changed = _FileUsage(head.workspace), ChangedFiles(head.workspace)
         repeats: dict[int, RepeatedCall] = {}
         self._readings, self._has_turns_model = [], False
         for index, message in enumerate(messages):
             self._count(message, changed)
-            self._record_window(chat_id, index, message)
+            self._tokens.add(index, message)
+            self._record_window(head.id, index, message)
             files.add(message)
             for call in message.tool_calls:
                 _add_call(self._tools, call.tool, call)
@@ -148,9 +161,12 @@ class AnalysisBuilder:
                     _add_call(self._servers, call.server, call)
                 # Cursor 3 keeps only the path of an edit, so two edits look alike when they are not.
                 if call.kind not in ("edit", "todo") and call.input:
-                    repeat = RepeatedCall(chat_id, call.tool, call.subject[:300], 0)
+                    repeat = RepeatedCall(head.id, call.tool, call.subject[:300], 0)
                     repeats.setdefault(_hash_call(call), repeat).count += 1
         self._chats += 1
+        self._subagents += head.is_subagent
+        if self._readings:
+            self._peaks.append(max(self._readings, key=_height))
         self._changed.update(changed.fates())
         self._last_readings += self._readings[-1:]
         self._repeats += [repeat for repeat in repeats.values() if repeat.count > 1]
@@ -178,12 +194,12 @@ class AnalysisBuilder:
                 changed.add(change)
                 self._added += change.lines_added or 0
                 self._removed += change.lines_removed or 0
-        self._tokens = add_tokens(self._tokens, message.token_count)
 
     def _record_window(self, chat_id: str, index: int, message: FullMessage) -> None:
         if window := message.context_window:
-            self._readings.append(WindowReading(chat_id, index, message.timestamp, window.used, window.basis))
-            self._limit = max(self._limit or 0, window.limit or 0) or None
+            self._readings.append(
+                WindowReading(chat_id, index, message.timestamp, window.used, window.basis, window.limit)
+            )
             if message.summarized:
                 self._summaries.append(self._readings[-1])
 
@@ -201,9 +217,13 @@ class AnalysisBuilder:
             unused_servers=sorted(self._enabled.difference(self._servers)),
             repeated_calls=sorted(self._repeats, key=lambda repeat: -repeat.count)[:MAX_LISTED],
         )
+        peaks = sorted(self._peaks, key=_height, reverse=True)
         context = ContextUsage(
-            recorded_tokens=self._tokens,
-            limit=self._limit,
+            recorded_tokens=self._tokens.total,
+            token_coverage=self._tokens.coverage,
+            peak=peaks[0] if peaks else None,
+            limit=peaks[0].limit if peaks else None,
+            chat_peaks=peaks,
             timeline=self._readings if self._chats == 1 else by_time,
             recorded_window=[Share(name, round(n / len(self._breakdowns))) for name, n in breakdown.most_common()],
             estimated_conversation=[Share(name, tokens) for name, tokens in self._text.most_common() if tokens],
@@ -214,6 +234,7 @@ class AnalysisBuilder:
         )
         return Analysis(
             session_count=self._chats,
+            subagent_count=self._subagents,
             message_count=self._messages,
             prompt_count=self._prompts,
             models=dict(self._models.most_common()),
@@ -260,6 +281,11 @@ class _FileUsage:
             self.unused = {path: name for path, name in self.unused.items() if name not in mentioned}
 
 
+def _height(reading: WindowReading) -> tuple[int, float]:
+    """Return a key that orders readings by their tokens, and equal ones by how full their windows were."""
+    return reading.tokens, reading.tokens / reading.limit if reading.limit else 0
+
+
 def _hash_call(call: FullToolCall) -> int:
     """Return a hash that is the same for calls with the same tool and arguments."""
     arguments = {name: value for name, value in call.input.items() if name not in _COMMENTS}
@@ -297,6 +323,6 @@ def analyze(chats: Sequence[FullChat], progress: Callable[[int, int], None] = la
     for done, chat in enumerate(chats):
         progress(done, len(chats))
         context, messages = chat.read()
-        tally.add_chat(chat.head.id, chat.head.workspace, messages)
+        tally.add_chat(chat.head, messages)
         tally.add_environment(context.servers(), context.breakdown)
     return tally.result()

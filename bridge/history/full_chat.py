@@ -1,7 +1,7 @@
 """A chat's messages with their full context and changed files: what analyses, exports and the viewer are made from."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, count, pairwise
@@ -18,19 +18,21 @@ from bridge.cursor.context.types import (
     Content,
     ContextWindow,
     FullMessage,
+    JsonRecord,
     MessageContext,
     Model,
     PartRef,
     Rule,
     Share,
     Thought,
+    TokenCount,
 )
 from bridge.cursor.decoding import in_workspace
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.locate import Profile
 from bridge.cursor.reader import Reader
 from bridge.history.folding import Fold, call_text, fold
-from bridge.history.sessions import find_chat, open_reader, select, tool_status
+from bridge.history.sessions import filter_chats, find_chat, open_reader, tool_status, workspace_of
 from bridge.history.types import LibraryConfig
 
 CHARACTERS_PER_TOKEN = 4
@@ -52,6 +54,47 @@ def estimate_tokens(message: FullMessage) -> dict[str, int]:
             label = _RESULTS.get(call.kind, "Other tools")
             sizes[label] = sizes.get(label, 0) + len(call.subject) + len(call.output or call.error or "")
     return {label: math.ceil(size / CHARACTERS_PER_TOKEN) for label, size in sizes.items()}
+
+
+class TokenCoverage(JsonRecord):
+    """How many chats and turns a total of tokens is about, and how many of them recorded any."""
+
+    chats: int = 0
+    recorded_chats: int = 0
+    turns: int = 0
+    recorded_turns: int = 0
+
+    @property
+    def partial_note(self) -> str:
+        """A note to show beside the total if it leaves some chats or turns out, or else ""."""
+        if 0 < self.recorded_chats < self.chats:
+            return f"partial: {self.recorded_chats:,} of {self.chats:,} chats"
+        if 0 < self.recorded_turns < self.turns:
+            return f"partial: {self.recorded_turns:,} of {self.turns:,} turns"
+        return ""
+
+
+class RecordedTokens:
+    """Adds up the tokens that Cursor recorded, and keeps count of the chats and turns that have none."""
+
+    def __init__(self) -> None:
+        self.total: TokenCount | None = None
+        self.coverage = TokenCoverage()
+        self._is_chat_recorded = self._is_turn_recorded = False
+
+    def add(self, index: int, message: FullMessage) -> None:
+        """Add the message at that place in its chat. Index 0 begins another chat."""
+        if index == 0:
+            self.coverage.chats += 1
+            self._is_chat_recorded = False
+        if index == 0 or message.type == "user":
+            self.coverage.turns += 1
+            self._is_turn_recorded = False
+        if message.token_count:
+            self.total = add_tokens(self.total, message.token_count)
+            self.coverage.recorded_chats += not self._is_chat_recorded
+            self.coverage.recorded_turns += not self._is_turn_recorded
+            self._is_chat_recorded = self._is_turn_recorded = True
 
 
 def with_context_windows(
@@ -168,17 +211,29 @@ def open_chat(session_id: str, config: LibraryConfig | None = None) -> FullChat:
     return FullChat(profile, stored, WorkspaceConfig(profile, stored.head.workspace, stored.workspace_id))
 
 
-def open_chats(config: LibraryConfig | None = None, *, subagents: bool = False) -> list[FullChat]:
-    """Open the chats of `config.workspace`, newest first, leaving out empty ones and drafts."""
-    config = config or LibraryConfig()
+def open_chats(config: LibraryConfig | None = None) -> list[FullChat]:
+    """Open the chats of `config.workspace` and their subagents, newest first, leaving out empty ones and drafts."""
+    config = replace(config or LibraryConfig(), include_hidden=True)
     with open_reader(config) as reader:
-        chats = select(reader, replace(config, include_hidden=subagents))
+        by_id = {chat.head.id: chat for chat in reader.chats(workspace_of(config))}
+    chats = filter_chats([_inherit_workspace(chat, by_id) for chat in by_id.values()], config)
     config_of = cache(partial(WorkspaceConfig, reader.profile))
     return [
         FullChat(reader.profile, chat, config_of(chat.head.workspace, chat.workspace_id))
         for chat in chats
         if not (chat.is_empty or chat.head.is_draft)
     ]
+
+
+def _inherit_workspace(chat: StoredChat, by_id: Mapping[str, StoredChat]) -> StoredChat:
+    """Give a subagent that recorded no workspace that of its nearest ancestor which did."""
+    head, seen = chat.head, {chat.head.id}
+    while not head.workspace and head.parent_id in by_id and head.parent_id not in seen:
+        head = by_id[head.parent_id].head
+        seen.add(head.id)
+    if head is chat.head:
+        return chat
+    return replace(chat, head=replace(chat.head, workspace=head.workspace, worktree=head.worktree))
 
 
 def _to_model(name: str) -> Model:
@@ -202,12 +257,11 @@ class ChangedFiles:
         self._workspace = workspace
         self._existence: dict[str, tuple[bool, bool]] = {}
 
-    def add(self, change: CodeChange) -> NetChange | None:
-        """Take in a change that was not rejected, and return the file's net change so far."""
+    def add(self, change: CodeChange) -> None:
+        """Take in a change that was not rejected."""
         path = in_workspace(change.file, self._workspace)
         was_there = self._existence[path][0] if path in self._existence else change.type != "create"
         self._existence[path] = (was_there, change.type != "delete")
-        return _NET_CHANGES.get(self._existence[path])
 
     def fates(self) -> dict[str, NetChange]:
         """Return each changed file's net change, by its absolute path."""

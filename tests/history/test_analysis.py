@@ -1,9 +1,13 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from bridge import LibraryConfig, analyze_session
+from bridge.base.model import ChatHead
 from bridge.cli.analyze import app
-from bridge.history.analysis import FileCount, ToolStats, analyze
-from bridge.history.full_chat import open_chats
+from bridge.cursor.context.types import CodeChange, Content, ContextWindow, FullMessage, FullToolCall, TokenCount
+from bridge.history.analysis import AnalysisBuilder, FileCount, ToolStats, analyze
+from bridge.history.full_chat import open_chats, with_context_windows
 from tests.history.export.chats import chat, cursor, project, put, real_chat
 from tests.history.profiles import store
 
@@ -87,3 +91,125 @@ def test_the_command_names_each_chat_and_tool_and_marks_a_partial_time(cursor, c
     said = CliRunner(env={"COLUMNS": "140"}).invoke(app).output
     for expected in ("meaning_one", "meaning_two", "partial: 1 of 2 calls", "Fix login", "Another chat"):
         assert expected in said
+
+
+def window(used, limit):
+    return {"contextWindowStatusAtCreation": {"tokensUsed": used, "tokenLimit": limit}}
+
+
+def run_command(*words):
+    return CliRunner(env={"COLUMNS": "140"}).invoke(app, words).output
+
+
+def test_a_peak_comes_with_the_limit_that_applied_to_it(cursor, chat, project):
+    chat.prompt("Go", **window(9000, 1_000_000))
+    chat.prompt("Again", **window(125_000, 128_000))
+    chat.prompt("Once more", **window(500, 200_000))
+    cursor.new_chat(str(project)).prompt("Roomy", **window(100, 2_000_000))
+    for analysis in (analyze_session(chat.id), analyze(open_chats())):
+        assert analysis.context_usage.limit == 128_000
+    for words in ([chat.id], []):
+        assert "peak 125,000 tokens (recorded), limit 128,000" in run_command(*words)
+
+
+def test_a_project_s_peak_outlasts_a_summary(cursor, chat, project):
+    chat.prompt("Go", **window(185_000, 200_000))
+    chat.say("a" * 80)
+    chat.add({"capabilityType": 22})
+    chat.prompt("Again", **window(30_000, 200_000))
+    cursor.new_chat(str(project)).prompt("No name", **window(120_000, 128_000))
+    said = run_command()
+    assert "peak 185,021 tokens (estimated), limit 200,000" in said
+    assert "No name" in said and "120,000 of 128,000" in said
+
+
+def test_a_project_counts_its_subagents_even_one_that_names_no_workspace(cursor, chat, project):
+    chat.prompt("Go")
+    child = chat.subagent("Help", "Edit it")
+    child.edit_file("a.py", "1\n", "2\n")
+    grandchild = cursor.new_chat(None, "Deeper", parent=child)
+    grandchild.prompt("Run it")
+    grandchild.shell("make")
+    cursor.new_chat("/elsewhere").subagent("Other", "Work").shell("ls")
+    analysis = analyze(open_chats(LibraryConfig(workspace=str(project))))
+    assert (analysis.tool_usage.calls, analysis.files_changed, analysis.lines_added) == (3, 1, 1)
+    assert "1 chat and 2 subagents" in run_command("--workspace", str(project))
+
+
+def test_a_total_of_tokens_says_how_much_it_leaves_out(cursor, chat):
+    chat.prompt("Go")
+    chat.say("Done", tokenCount={"inputTokens": 70, "outputTokens": 7})
+    assert "70 in, 7 out, recorded" in run_command()
+    chat.turn("Again", "Done")
+    assert "70 in, 7 out, partial: 1 of 2 turns" in run_command()
+    cursor.new_chat("/b").turn("Hi", "Hello")
+    assert "70 in, 7 out, partial: 1 of 2 chats" in run_command()
+
+
+COUNTS = st.integers(0, 300_000)
+CALLS = st.builds(
+    FullToolCall,
+    id=st.just("call"),
+    tool=st.sampled_from(["read", "run"]),
+    kind=st.just("other"),
+    status=st.sampled_from(["completed", "error"]),
+    duration=st.none() | COUNTS,
+)
+CHANGES = st.builds(
+    CodeChange,
+    file=st.sampled_from(["a", "b"]),
+    type=st.sampled_from(["create", "edit", "delete"]),
+    accepted=st.booleans(),
+    lines_added=COUNTS,
+    lines_removed=COUNTS,
+)
+MESSAGES = st.builds(
+    FullMessage,
+    id=st.just("message"),
+    type=st.sampled_from(["user", "assistant"]),
+    timestamp=st.none(),
+    content=st.builds(Content, st.text("a", max_size=20)),
+    tool_calls=st.lists(CALLS, max_size=2),
+    code_changes=st.lists(CHANGES, max_size=2),
+    token_count=st.none() | st.builds(TokenCount, COUNTS, COUNTS),
+    context_window=st.none()
+    | st.builds(ContextWindow, COUNTS, st.sampled_from([None, 128_000, 10**6]), st.just("recorded")),
+    summarized=st.booleans(),
+)
+
+
+def add_up(chats):
+    builder = AnalysisBuilder()
+    for head, messages in chats:
+        builder.add_chat(head, messages)
+    return builder.result()
+
+
+def totals_of(analysis):
+    tools, context = analysis.tool_usage, analysis.context_usage
+    tokens, coverage = context.recorded_tokens or TokenCount(0, 0), context.token_coverage
+    return (
+        *(analysis.session_count, analysis.subagent_count, analysis.message_count, analysis.prompt_count),
+        *(analysis.files_changed, analysis.lines_added, analysis.lines_removed, tokens.input, tokens.output),
+        *(coverage.chats, coverage.recorded_chats, coverage.turns, coverage.recorded_turns),
+        *(tools.calls, tools.failures, sum(row.recorded_ms or 0 for row in tools.by_tool)),
+        *(len(context.summaries), sum(share.tokens for share in context.estimated_conversation)),
+    )
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.booleans(), st.lists(MESSAGES, max_size=4)), min_size=1, max_size=3))
+def test_every_total_equals_its_parts_and_every_peak_is_at_least_each_part_s(drawn):
+    chats = [
+        (ChatHead(str(at), workspace=f"/{at}", is_subagent=is_subagent), list(with_context_windows(messages, [], None)))
+        for at, (is_subagent, messages) in enumerate(drawn)
+    ]
+    whole, parts = add_up(chats), [add_up([each]) for each in chats]
+    assert totals_of(whole) == tuple(map(sum, zip(*map(totals_of, parts), strict=True)))
+    assert whole.tool_usage.calls == sum(len(message.tool_calls) for _, messages in chats for message in messages)
+    for analysis, covered in [(whole, chats), *((part, [each]) for part, each in zip(parts, chats, strict=True))]:
+        windows = {(m.context_window.used, m.context_window.limit) for _, messages in covered for m in messages}
+        peak = analysis.context_usage.peak
+        assert bool(peak) == bool(windows)
+        assert all(peak.tokens >= used for used, _ in windows)
+        assert not peak or (peak.tokens, analysis.context_usage.limit) in windows

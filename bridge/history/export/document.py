@@ -18,7 +18,7 @@ from bridge.cursor.context.types import AttachedContext, AttachedFile, FullMessa
 from bridge.cursor.decoding import in_workspace
 from bridge.history.export.options import ExportOptions, Part
 from bridge.history.export.scrub import Scrubber
-from bridge.history.full_chat import ChangedFiles, FullChat, estimate_tokens
+from bridge.history.full_chat import ChangedFiles, FullChat, RecordedTokens
 from bridge.history.sessions import describe_worktree
 
 VERSION = "1.1.0"  # semver: a new key raises the minor number
@@ -105,21 +105,15 @@ class Totals:
     """A chat's running totals: tokens, models, subagents, calls and changes."""
 
     def __init__(self, workspace: str | None) -> None:
-        self.tokens: int | None = None
+        self.tokens = RecordedTokens()
         self.models: dict[str, None] = {}
         self.subagent_ids: list[str] = []
-        self.spent = (0, 0, 0)
         self._files = ChangedFiles(workspace)
         self._added = self._removed = self._calls = self._searches = 0
 
-    def add(self, message: FullMessage) -> None:
+    def add(self, index: int, message: FullMessage) -> None:
         """Add a message to the totals."""
-        if message.token_count:
-            self.tokens = (self.tokens or 0) + message.token_count.input + message.token_count.output
-        tokens = estimate_tokens(message)
-        asked = tokens.pop("Prompts", 0) + tokens.pop("Attachments", 0)
-        said = tokens.pop("Replies", 0) + tokens.pop("Thinking")
-        self.spent = (self.spent[0] + asked, self.spent[1] + said, self.spent[2] + sum(tokens.values()))
+        self.tokens.add(index, message)
         if message.model:
             self.models[message.model.name] = None
         self._calls += len(message.tool_calls)
@@ -185,14 +179,14 @@ def make_header(
     chat: FullChat, context: ChatContext, options: ExportOptions, totals: Totals, message_count: int
 ) -> ExportHeader:
     """Return the header of a chat whose messages have all been read, not yet scrubbed and without attachments."""
-    head = chat.head
+    head, tokens = chat.head, totals.tokens.total
     session = SessionInfo(
         id=head.id,
         name=head.name,
         created_at=chat.moment(head.created_at),
         last_updated_at=chat.moment(max(head.updated_at or 0, head.active_at or 0)),
         message_count=message_count,
-        total_tokens=totals.tokens,
+        total_tokens=tokens.input + tokens.output if tokens else None,
         models=list(totals.models),
         parent_id=head.parent_id,
         subagent_ids=list(dict.fromkeys([*context.subagent_ids, *totals.subagent_ids])),

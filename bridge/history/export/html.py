@@ -20,9 +20,8 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexer import Lexer
 from pygments.util import ClassNotFound
 
-from bridge.cursor.heads import to_title
 from bridge.history.export import text
-from bridge.history.export.reconstruction import Reconstruction, steps
+from bridge.history.export.reconstruction import Reconstruction, spending_by_step, steps
 from bridge.history.export.text import FileReference, citation, file_link, printable, shorten, with_task_box
 
 HIGHLIGHT_LIMIT = 30_000  # characters; Pygments is slow, and slower still on odd input
@@ -176,7 +175,8 @@ class View:
     """The settings with which a template shows text, code and diffs."""
 
     workspace: str | None
-    is_served: bool = False  # other chats can be linked
+    is_served: bool = False
+    linked_ids: frozenset[str] = frozenset()  # the other chats that a link can open
     cut_at: int | None = None  # characters of one output or diff
     is_coloured: bool = True
     coloured_output: int = 8000  # characters; colouring is slow, and tools' output is most of a chat
@@ -220,6 +220,7 @@ def template_environment(*packages: str) -> jinja2.Environment:
     )
     found.globals.update(text=text, steps=steps, ticks=_replay_ticks, files_so_far=_files_so_far)
     found.globals.update(PROSE_LIMIT=PROSE_LIMIT, is_web_link=is_web_link, wrappable_name=wrappable_name)
+    found.globals.update(spending_by_step=spending_by_step)
     found.filters["model_name"] = text.model_name
     return found
 
@@ -239,7 +240,7 @@ def render_html(chat: Reconstruction) -> Iterator[str]:
     )
     return _TEMPLATES.get_template("export.html").generate(
         chat=chat,
-        title=_page_title(chat),
+        title=chat.title,
         view=View(chat.header.environment.workspace, coloured_output=COLOURED_OUTPUT // max(1, len(chat))),
         page_size=WHOLE_CHAT if len(chat) <= WHOLE_CHAT else EXPORT_PAGE,
         style=Markup(style),
@@ -251,12 +252,6 @@ def render_html(chat: Reconstruction) -> Iterator[str]:
 def policy_hash(source: str) -> str:
     """Return the source by which a content security policy allows exactly this inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
-
-
-def _page_title(chat: Reconstruction) -> str:
-    """Return the chat's name, or else its first words, if the export has those."""
-    opening = chat.message(0).content.text if len(chat) and not chat.header.session.name else None
-    return text.one_line(chat.header.session.name or to_title(opening or "") or "Untitled chat")
 
 
 def _replay_ticks(marks: list[str]) -> list[str]:

@@ -169,29 +169,30 @@ _TODAY = "from today's disk"
 def render_markdown(chat: Reconstruction) -> Iterator[str]:
     """Render a chat as Markdown, in pieces."""
     header = chat.header
-    yield _join_blocks(_header_blocks(header))
+    yield _join_blocks(_header_blocks(chat))
     section = ["## Conversation"]
     for message in chat.messages():
         if blocks := list(_message_blocks(message, header.environment.workspace)):
             yield _join_blocks([*section, _message_heading(message), *blocks])
             section = []
-    yield _join_blocks(_summary_blocks(header)).removesuffix("\n")
+    yield _join_blocks(_summary_blocks(header, chat.token_coverage.partial_note)).removesuffix("\n")
 
 
 def _join_blocks(blocks: Iterable[str]) -> str:
     return "\n\n".join([*blocks, ""])
 
 
-def _header_blocks(header: ExportHeader) -> Iterator[str]:
+def _header_blocks(chat: Reconstruction) -> Iterator[str]:
+    header = chat.header
     session, workspace = header.session, header.environment.workspace
-    yield f"# {escaped_line(session.name or '') or 'Untitled chat'}"
+    yield f"# {escaped_line(chat.title)}"
     yield _fact_list(
         ("Chat", code_span(session.id)),
         ("Created", text.when(session.created_at)),
         ("Last updated", text.when(session.last_updated_at)),
         ("Model", escaped_line(", ".join(map(text.model_name, session.models))) or text.NOT_RECORDED),
         ("Messages", text.number(session.message_count)),
-        ("Tokens", text.number(session.total_tokens)),
+        ("Tokens", text.number(session.total_tokens) + _in_parentheses(chat.token_coverage.partial_note)),
         ("Subagent of", code_span(session.parent_id or "")),
         ("Subagents", ", ".join(map(code_span, session.subagent_ids))),
         ("Left out", ", ".join(header.omitted)),
@@ -331,7 +332,7 @@ def _change_blocks(change: CodeChange, workspace: str | None) -> Iterator[str]:
         yield fenced(change.diff, "diff")
 
 
-def _summary_blocks(header: ExportHeader) -> Iterator[str]:
+def _summary_blocks(header: ExportHeader, tokens_note: str) -> Iterator[str]:
     summary = header.summary
     rows = {
         "Files created": summary.files_created,
@@ -341,7 +342,7 @@ def _summary_blocks(header: ExportHeader) -> Iterator[str]:
         "Lines removed": summary.total_lines_removed,
         "Tool calls": summary.tool_calls_count,
         "Web searches": summary.web_searches_count,
-        "Tokens": header.session.total_tokens,
+        f"Tokens{_in_parentheses(tokens_note)}": header.session.total_tokens,
     }
     yield "## Summary"
     yield "| Total | Count |\n|---|--:|\n" + "\n".join(

@@ -6,17 +6,20 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import add
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from bridge.cursor.context.types import CodeChange, FullMessage, FullToolCall, Thought
+from bridge.cursor.context.types import CodeChange, Content, FullMessage, FullToolCall, Thought
 from bridge.cursor.decoding import in_workspace
+from bridge.cursor.heads import to_title
 from bridge.errors import BridgeError
 from bridge.history.export.document import AttachmentCollector, Totals, make_header
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.scrub import Scrubber
-from bridge.history.full_chat import ChangedFiles, FullChat, NetChange
+from bridge.history.export.text import one_line
+from bridge.history.full_chat import FullChat, NetChange, estimate_tokens
 
 
 @dataclass(slots=True)
@@ -50,6 +53,27 @@ def steps(message: FullMessage) -> list[Step]:
     return found
 
 
+def estimate_spending(message: FullMessage) -> tuple[int, int, int]:
+    """Estimate a message's tokens on prompts, on replies and on tool calls."""
+    tokens = estimate_tokens(message)
+    asked = tokens.pop("Prompts", 0) + tokens.pop("Attachments", 0)
+    said = tokens.pop("Replies", 0) + tokens.pop("Thinking")
+    return asked, said, sum(tokens.values())
+
+
+def spending_by_step(message: FullMessage) -> Iterator[tuple[int, int, int]]:
+    """Yield `estimate_spending` for each of a message's steps."""
+    for step in steps(message):
+        alone = FullMessage(message.id, message.type, None, Content(), code_changes=step.changes)
+        if step.thought:
+            alone.thinking = [step.thought]
+        elif step.call:
+            alone.tool_calls = [step.call]
+        elif step.kind == "text":
+            alone.content, alone.context, alone.attachments = message.content, message.context, message.attachments
+        yield estimate_spending(alone)
+
+
 class FileEvent(NamedTuple):
     """The step from which a file counts as read, created, edited or deleted. `step` is a place in `steps(message)`."""
 
@@ -59,13 +83,15 @@ class FileEvent(NamedTuple):
     step: int
 
 
+_CHANGES: dict[str, NetChange] = {"create": "created", "edit": "edited", "delete": "deleted"}
+
+
 class FileEvents:
     """Collects each step at which a file's status changed. Reading a file that was changed does not change it."""
 
     def __init__(self, workspace: str | None, scrub: Callable[[str], str]) -> None:
         self.found: list[FileEvent] = []
         self._workspace, self._scrub = workspace, scrub
-        self._changed = ChangedFiles(workspace)
         self._status: dict[str, str] = {}
 
     def add(self, index: int, message: FullMessage) -> None:
@@ -82,7 +108,7 @@ class FileEvents:
                 yield from ((path, "read", number) for path in step.call.files)
             for change in step.changes:
                 if change.accepted is not False:
-                    yield change.file, self._changed.add(change) or "deleted", number
+                    yield change.file, _CHANGES[change.type], number
 
 
 _IN_MEMORY = 4_000_000
@@ -120,10 +146,15 @@ class Reconstruction:
         touches = FileEvents(chat.head.workspace, scrub)
         self.touches = touches.found  # in order; a file's last one before some step says how it stands there
         context, messages = chat.read()
+        spent: tuple[int, ...] = (0, 0, 0)
+        first_words: dict[str, str] = {}  # by who said them
         for index, message in enumerate(messages):
-            totals.add(message)
-            self.spent.append(totals.spent)
+            totals.add(index, message)
+            spent = tuple(map(add, spent, estimate_spending(message)))
+            self.spent.append(spent)
             _leave_out(message, options)
+            if message.content.text and not message.content.text.isspace():
+                first_words.setdefault(message.type, message.content.text)
             touches.add(index, message)
             paths = [file.path for file in message.context.files] if message.context else []
             scrub(message.context if is_lazy else message)
@@ -134,6 +165,9 @@ class Reconstruction:
         self.header.context = attached.context
         self.first_attached = attached.firsts
         self.overhead = scrub(context.overhead)
+        self.token_coverage = totals.tokens.coverage
+        opening = first_words.get("user") or first_words.get("assistant", "")
+        self.title = one_line(self.header.session.name or to_title(scrub(opening))) or "Untitled chat"
 
     def __len__(self) -> int:
         return len(self.marks)

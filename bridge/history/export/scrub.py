@@ -104,9 +104,24 @@ _NAME = r"(?:[\w.@+$-]|%20){1,64}"
 _DRIVE = r"(?:/?[A-Za-z](?::|%3[Aa])|/mnt/[a-z]|/[a-z](?=/))"
 # Not after a word, where it is some project's src/home/index.ts, unless that word is an escaped line break or a flag.
 _PATH_START = r"(?:(?<![\w.~-])|(?<=\\[nrt])|(?<= -[A-Za-z]))"
+_CAPITALISED = r"(?![a-z])[^\W\d_](?:[\w.-]|['’](?=\w)){0,63}+"
+# A space usually ends a path, so a name goes on past one only in these forms.
+_FULL_NAME = "|".join(
+    (
+        rf"{_CAPITALISED}(?: [a-z]{{2,3}}){{0,2}}(?: {_CAPITALISED}){{1,3}}(?=[/\\\"'`,;)\]\r\n]|\Z)",  # Jane van Doe/
+        rf"{_NAME}(?:\\{{1,2}} {_NAME}){{1,3}}",  # jane\ doe, as a shell has it
+        rf"(?:(?<=\A/Users/)|(?<=[\"'`]/Users/)){_NAME} {_NAME}(?=/)",  # jane doe/, in a path that stands by itself
+    )
+)
+_OWNER_NAME = rf"(?:{_FULL_NAME}|{_NAME}(?:['’](?=\w){_NAME})?)"
 HOME = re.compile(
-    rf"{_PATH_START}(?:{_DRIVE}{_SLASH}[Uu]sers{_SLASH}(?:{_NAME}(?: {_NAME}){{1,2}}(?=\\)|{_NAME})"
-    rf"|(?:/var)?{_SLASH}(?:Users|home){_SLASH}{_NAME}|/root(?=/))"
+    rf"{_PATH_START}(?:{_DRIVE}{_SLASH}[Uu]sers{_SLASH}(?:{_NAME}(?: {_NAME}){{1,2}}(?=\\)|{_OWNER_NAME})"
+    rf"|(?:/var)?{_SLASH}(?:Users|home){_SLASH}{_OWNER_NAME}|/root(?=/))"
+)
+# A project's folder under ~/.cursor/projects is named by its path, with dashes: Users-alice-shop, or c-Users-Jane-Doe.
+_SLUG_NAME = r"(?:[A-Z][a-z]{1,30}-[A-Z][a-z]{1,30}(?![^\W_])|[^\W_][\w.]{0,63}+)"
+SLUG = re.compile(
+    rf"(projects{_SLASH}-?(?:mnt-)?(?:[A-Za-z]--?)?(?:Users|(?:var-)?home)-|(?<!\w)Users-(?=[\w.]{{1,64}}+-)){_SLUG_NAME}"
 )
 OWNER = re.compile(r"[/\\](?:Users|home)[/\\]([^/\\]+)")
 
@@ -126,6 +141,7 @@ def anonymizer(workspace: str | None) -> Callable[[str], str]:
         # Before HOME, which would stop at a space in the name. Also catches remote URIs and Cursor's project slugs.
         (re.compile(rf"((?:Users|home)(?:{_SLASH}|-))(?:{any_spelling})(?![^\W_])"), r"\1user"),
         (HOME, "~"),
+        (SLUG, r"\1user"),
     ]
     folder_clues = {"users", "home", "root", home.name.lower()}
     rules = [*ANY_USER_PATTERNS, *(rule for name in spellings for rule in patterns_for(name))]

@@ -29,7 +29,7 @@ from bridge.history.full_chat import FullChat, open_chat
 from bridge.history.search import fold_case
 from bridge.history.sessions import LIVE_SECONDS, get_session, open_reader
 from bridge.history.types import LibraryConfig
-from bridge.history.viewer.site import NotFoundError, Query, Site, read_number, status_of
+from bridge.history.viewer.site import NotFoundError, Query, Site, describe_error, read_number, status_of
 
 KEPT_CHATS = 4
 QUICK_CHAT = 300  # messages; a reload reads such a chat afresh in any case, for the sake of today's files and rules
@@ -45,11 +45,16 @@ class ChatVersion(NamedTuple):
 class KeptChat(Reconstruction):
     """A chat at one version. Its hashes are keyed anew in each process, so that they say nothing of a secret."""
 
-    def __init__(self, chat: FullChat, options: ExportOptions, version: ChatVersion) -> None:
+    def __init__(self, chat: FullChat, options: ExportOptions, version: ChatVersion, config: LibraryConfig) -> None:
         super().__init__(chat, options, is_lazy=True)
         self.version, self.tag = version, f"{hash(version):x}"
         self.is_running = chat.stored.is_running and time.time() - last_active(chat.head) < LIVE_SECONDS
         self.digests = [hash((self._read_spooled(index), self.spent[index])) for index in range(len(self))]
+        session = self.header.session
+        self.linked_ids = frozenset(filter(None, [session.parent_id, *session.subagent_ids]))
+        if self.linked_ids:
+            with open_reader(config) as reader:
+                self.linked_ids &= {stored.head.id for stored in reader.chats()}
 
 
 class Snapshots:
@@ -72,7 +77,7 @@ class Snapshots:
             if kept is None or is_thorough or chat.stored.is_running or kept.version.head != head:
                 version = ChatVersion(head, self._checksum(chat.stored))
                 if kept is None or kept.version != version or (is_thorough and len(kept) <= QUICK_CHAT):
-                    kept = KeptChat(chat, self._options, version)
+                    kept = KeptChat(chat, self._options, version, self._config)
             others = [(each.id, each) for each in self._kept.values() if each.id != kept.id]
             self._kept = dict([*others, (kept.id, kept)][-KEPT_CHATS:])
             return kept
@@ -222,7 +227,7 @@ class ChatPages:
 
 
 def _view(chat: KeptChat) -> View:
-    return View(chat.header.environment.workspace, is_served=True, cut_at=CUT_AT)
+    return View(chat.header.environment.workspace, is_served=True, linked_ids=chat.linked_ids, cut_at=CUT_AT)
 
 
 _CHUNK = 1 << 18  # bytes
@@ -245,7 +250,7 @@ class Downloads:
                     self._write, request, str(form.get("id", "")), file, _read_export_form(form)
                 )
             except BridgeError as error:
-                return web.Response(text=str(error), status=status_of(error))
+                return web.Response(text=describe_error(error), status=status_of(error))
             except OSError as error:
                 return web.Response(text=f"Nothing was exported: {error.strerror}. Free some space.", status=507)
             return await _send_file(request, file, name)

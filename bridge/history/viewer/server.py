@@ -13,11 +13,12 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from markupsafe import Markup
 
+from bridge.base.model import find_project_of
 from bridge.errors import BridgeError
 from bridge.history.analysis import ContextUsage, WindowReading, analyze, group_readings
 from bridge.history.export import html, text
 from bridge.history.full_chat import open_chat, open_chats
-from bridge.history.sessions import get_session
+from bridge.history.sessions import get_session, to_session
 from bridge.history.types import LibraryConfig
 from bridge.history.viewer.chats import ChatPages, Downloads
 from bridge.history.viewer.searching import show_search
@@ -45,14 +46,12 @@ class Plot:
     columns: list[Column]
     scale: list[str]  # top, middle, bottom
     top: int  # tokens
-    peak: WindowReading
 
 
 def plot_window(usage: ContextUsage) -> Plot | None:
     """Lay out the chart of the context window, or return None if there are no readings."""
-    if not usage.timeline:
+    if not (peak := usage.peak):
         return None
-    peak = max(usage.timeline, key=lambda reading: reading.tokens)
     unit = 10 ** max(1, len(str(peak.tokens)) - 1)
     if unit >= 100 and peak.tokens < 3 * unit:
         unit //= 5
@@ -67,7 +66,7 @@ def plot_window(usage: ContextUsage) -> Plot | None:
         x, width = (at + 0.1) * place, 0.8 * place
         height = max(1, 100 * highest.tokens / top)
         columns.append(Column(highest, round(x, 2), round(width, 2), round(height, 2), is_summarized))
-    return Plot(columns, [f"{n / 1000:g}k" if n >= 1000 else str(n) for n in (top, top // 2, 0)], top, peak)
+    return Plot(columns, [f"{n / 1000:g}k" if n >= 1000 else str(n) for n in (top, top // 2, 0)], top)
 
 
 PAGE = 30  # messages of a chat that are sent at a time
@@ -127,9 +126,11 @@ class Pages:
             subject, place = site.name_of(session), projects.name(session.project, session.branch)
         else:
             chats = open_chats(replace(site.config, workspace=workspace))
-            if workspace and not chats:
+            if query.get("workspace") == "":
+                chats = [chat for chat in chats if not find_project_of(chat.head)]
+            if "workspace" in query and not chats:
                 raise _unknown_project(workspace)
-            subject = projects.name(workspace) if workspace else "Everything"
+            subject = projects.name(workspace) if "workspace" in query else "Everything"
         analysis = site.scrub(analyze(chats))
         return site.render(
             "analysis.html",
@@ -138,7 +139,7 @@ class Pages:
             workspace=workspace,
             subject=subject,
             place=place,
-            sessions={each.id: each for each in projects.sessions},
+            sessions={chat.head.id: to_session(chat.profile, chat.stored) for chat in chats},
             analysis=analysis,
             plot=plot_window(analysis.context_usage),
         )

@@ -93,7 +93,7 @@ class Site:
         try:
             return await asyncio.to_thread(make, request.query)
         except BridgeError as error:
-            return web.Response(text=str(error), status=status_of(error))
+            return web.Response(text=describe_error(error), status=status_of(error))
 
     def _explain(self, error: BridgeError, root: str) -> web.Response:
         try:
@@ -101,9 +101,18 @@ class Site:
         except BridgeError:
             projects = Projects([])
         status = status_of(error)
-        page = self.render("problem.html", problem=str(error), status=status, projects=projects, root=root)
+        pieces = re.split(r"`([^`]+)`", describe_error(error))  # words and code by turns
+        page = self.render("problem.html", pieces=pieces, status=status, projects=projects, root=root)
         page.set_status(status)
         return page
+
+
+def describe_error(error: BridgeError) -> str:
+    """Return an error's message for someone who is in a browser, and not at the command line."""
+    if isinstance(error, SessionNotFoundError):
+        wanted = text.one_line(error.session_id, 80)
+        return f"No chat has the id “{wanted}”. It may have been deleted, or the address may have been cut short."
+    return str(error)
 
 
 def status_of(error: BridgeError) -> int:

@@ -123,3 +123,18 @@ def test_md_means_markdown(chat, home):
     assert export_session(chat.id, format="md").startswith("# Fix login")
     assert export_session(chat.id, format="md", output=home).suffix == ".md"
     assert CliRunner().invoke(export.app, [chat.id, "--format", "md"]).stdout.startswith("# Fix login")
+
+
+def test_an_unnamed_chat_is_titled_by_its_first_words_as_far_as_the_export_has_them(cursor):
+    chat = cursor.new_chat("/work/shop")
+    chat.turn("Why is DB_PASSWORD=hunter2hunter2 refused?", "A typo")
+    assert export_session(chat.id, format="markdown").startswith("# Why is DB_PASSWORD=\\[REDACTED\\] refused?\n")
+    assert export_session(chat.id, format="markdown", omit=["content"]).startswith("# Untitled chat\n")
+
+
+def test_a_partial_total_of_tokens_says_so(chat):
+    chat.prompt("Go")
+    chat.say("Done", tokenCount={"inputTokens": 70, "outputTokens": 7})
+    chat.turn("Again", "Done")
+    assert "**Tokens:** 77 (partial: 1 of 2 turns)" in export_session(chat.id, format="markdown")
+    assert "77 tokens, partial: 1 of 2 turns" in export_session(chat.id, format="html")

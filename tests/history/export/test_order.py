@@ -123,6 +123,7 @@ def test_a_file_is_touched_at_its_step_and_reading_it_again_changes_nothing(chat
         ("a.py", "edited", 1, 2),
         ("b.py", "edited", 1, 3),
         ("c.py", "created", 2, 2),
+        ("c.py", "edited", 2, 3),
         ("c.py", "deleted", 2, 4),
     ]
 

@@ -68,6 +68,6 @@ async def test_a_right_guess_at_a_secret_gets_the_same_page_as_a_wrong_one(addre
     ):
         pages = [(await search(address, guess, **mode), guess) for guess in (right, wrong)]
         assert len({page.replace(guess.split("=")[-1], "") for page, guess in pages}) == 1, right
-        assert (await get(f"{address.url}find?{urlencode({'id': chat.id, 'q': right})}"))[1] == "[]"
+        assert (await get(f"{address.url}matches?{urlencode({'id': chat.id, 'q': right})}"))[1] == "[]"
     async with serve(LibraryConfig(), redact=False) as unredacted:
         assert marks(await search(unredacted, "hunter2hunter2", **mode)) == ["hunter2hunter2"]

@@ -140,3 +140,36 @@ async def test_secrets_are_hidden_on_every_page(address, cursor):
 async def test_a_port_in_use_is_explained(chat):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(BridgeError, match="--port"):
         await serve(LibraryConfig(), port=taken.getsockname()[1]).__aenter__()
+
+
+async def test_chats_outside_any_project_have_an_analysis_of_their_own(address, cursor):
+    cursor.new_chat(None, "Homeless").turn("Hi", "Hello")
+    assert 'href="analysis?workspace="' in (await get(address.url))[1]
+    main = (await get(f"{address.url}analysis?workspace="))[1].partition("<main")[2]
+    assert "<h1>No project</h1>" in main and "<b>1</b>prompt" in main
+
+
+async def test_the_analysis_gives_a_peak_its_own_limit_and_marks_a_partial_total(address, chat):
+    chat.prompt("Go", contextWindowStatusAtCreation={"tokensUsed": 900, "tokenLimit": 1_000_000})
+    chat.say("Done", tokenCount={"inputTokens": 70, "outputTokens": 7})
+    chat.prompt("Again", contextWindowStatusAtCreation={"tokensUsed": 125_000, "tokenLimit": 128_000})
+    chat.subagent("Helper", "Help")
+    _, page, _ = await get(f"{address.url}analysis")
+    assert "98% of the limit of 128,000" in page and "partial: 1 of 2 chats" in page and ">Helper</a>" in page
+
+
+async def test_only_a_subagent_s_chat_that_is_stored_is_linked(address, chat):
+    child = chat.subagent("Help", "Count")
+    chat.tool("task_v2", {"description": "Lost"}, {"agentId": "gone"})
+    _, page, _ = await get(f"{address.url}chat?id={chat.id}")
+    assert f"chat?id={child.id}" in page and "chat?id=gone" not in page and "chat is not stored" in page
+    assert "Parent chat" in (await get(f"{address.url}chat?id={child.id}"))[1]
+    assert "cursor-bridge list" not in (await get(f"{address.url}chat?id=gone"))[1]
+
+
+async def test_an_error_page_shows_a_command_as_code(address, monkeypatch):
+    def refuse(*_):
+        raise BridgeError("Run `a <b>` first.")
+
+    monkeypatch.setattr("bridge.history.viewer.chats.open_chat", refuse)
+    assert "Run <code>a &lt;b&gt;</code> first." in (await get(f"{address.url}chat?id=x"))[1]

@@ -72,8 +72,18 @@ class Address {
 /** How far an element's top is below the top of the page's scrolling part. */
 const offsetOf = (element) => Math.round(element.getBoundingClientRect().top - $("#main").getBoundingClientRect().top);
 
+let knownScrollTop = 0;
+
+/** How far the page has scrolled since the last call. The page calls it after its own scrolling, to leave the reader's. */
+function takeScroll() {
+  const before = knownScrollTop;
+  knownScrollTop = $("#main").scrollTop;
+  return knownScrollTop - before;
+}
+
 function scrollToOffset(element, offset) {
   $("#main").scrollTop += offsetOf(element) - offset;
+  takeScroll();
 }
 
 /** Call `remember` once scrolling rests, and before a click or a key can lead away. */

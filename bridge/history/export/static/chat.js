@@ -5,7 +5,7 @@
 async function openChat(source, address) {
   const staysPut = address.state.offset !== undefined || address.number("step") !== null;
   const messages = new Messages(source), reader = new Reader(messages);
-  const replay = new Replay(reader), panel = new ContextPanel(reader);
+  const replay = new Replay(reader), panel = new ContextPanel(reader, address);
   const finder = new Finder({ reader, replay, source, address });
   const byHand = (move) => () => {
     replay.pause();
@@ -37,13 +37,13 @@ function toggleFolds() {
 }
 
 function bindKeys(keys) {
-  // Space presses a control that was reached with Tab. One that merely kept the focus after a click does not want it.
+  // What was reached with Tab has its own use for Space or the arrows. What merely kept the focus after a click has none.
   let isTabbing = false;
   addEventListener("pointerdown", () => (isTabbing = false));
   addEventListener("keydown", (event) => {
     isTabbing ||= event.key === "Tab";
     if (!keys[event.key] || !isShortcut(event)) return;
-    if (event.key.startsWith("Arrow") && event.target.matches("pre, .diff")) return;
+    if (isTabbing && event.key.startsWith("Arrow") && event.target.matches("pre, .diff")) return;
     if (event.key === " " && event.target.matches("button, summary")) {
       if (isTabbing) return;
       $("#main").focus({ preventScroll: true });

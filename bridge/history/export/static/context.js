@@ -2,14 +2,21 @@
 "use strict";
 
 const LISTED_FILES = 100;
+const NARROW = matchMedia("(max-width: 1180px)");
 
 class ContextPanel {
   #reader;
+  #address;
+  #openNames; // of the entries whose text the reader has opened
   #mostFiles = LISTED_FILES;
   #files = {}; // those of the whole chat, parsed once for each list that the page is given
 
-  constructor(reader) {
-    this.#reader = reader;
+  constructor(reader, address) {
+    [this.#reader, this.#address] = [reader, address];
+    const { isToggled, isNarrow, openNames } = address.state.panel ?? {};
+    this.#openNames = new Set(openNames);
+    if (isToggled && isNarrow === NARROW.matches) document.body.classList.add("context-toggled");
+    $("#context").addEventListener("toggle", ({ target }) => this.#noteFold(target), { capture: true });
     reader.addEventListener("move", () => this.#show());
     $("#toggle-context").onclick = $("#close-context").onclick = () => this.toggle();
     $("#scrim").addEventListener("click", () => this.isPulledOut && this.toggle());
@@ -18,7 +25,7 @@ class ContextPanel {
       this.#show();
     };
     // As in chat.css, the class closes the panel on a wide screen and opens it on a narrow one, so it cannot carry over.
-    matchMedia("(max-width: 1180px)").onchange = () => {
+    NARROW.onchange = () => {
       document.body.classList.remove("context-toggled");
       this.#announce();
     };
@@ -39,15 +46,28 @@ class ContextPanel {
 
   #announce() {
     $("#toggle-context").ariaExpanded = $("#context").checkVisibility();
+    this.#remember();
+  }
+
+  #noteFold(fold) {
+    if (fold.open) this.#openNames.add(nameOfFold(fold));
+    else this.#openNames.delete(nameOfFold(fold));
+    this.#remember();
+  }
+
+  #remember() {
+    const isToggled = document.body.classList.contains("context-toggled");
+    this.#address.set({}, { panel: { isToggled, isNarrow: NARROW.matches, openNames: [...this.#openNames] } });
   }
 
   #show() {
-    const { index, steps, current } = this.#reader;
+    const { index, steps } = this.#reader;
     $("#context-at").textContent = `at message ${formatNumber(index + 1)}`;
     for (const entry of $$("#context [data-from]")) entry.hidden = +entry.dataset.from > index;
     $("#context-tools").replaceChildren(...steps.filter((step) => step.matches(".tool:not(.ahead)")).map(toolEntry));
     this.#showFiles($("#context-files"));
-    showBudget(current.dataset);
+    for (const fold of $$("#context details")) fold.open ||= this.#openNames.has(nameOfFold(fold));
+    showBudget(budgetAt(this.#reader));
   }
 
   /** List each file once, as it stands at this very step. */
@@ -67,6 +87,8 @@ class ContextPanel {
     $("#more-files").hidden = listed.length === files.length;
   }
 }
+
+const nameOfFold = (fold) => $("summary span", fold).textContent;
 
 function panelEntry(icon, name, tags) {
   const entry = $("#context-entry").content.firstElementChild.cloneNode(true);
@@ -94,16 +116,27 @@ function fileEntry({ icon, name, tags, body }) {
   return entry;
 }
 
-function showBudget({ used = 0, limit, basis, spent }) {
+const sumOf = (numbers) => numbers.reduce((sum, each) => sum + each, 0);
+
+/** The window at the reader's place. A message's figures hold at its end, so the steps yet to be replayed come off. */
+function budgetAt({ current, step, isReplaying }) {
+  const parse = (numbers) => numbers.split(" ").map(Number), { used = 0, limit, basis, spent, steps } = current.dataset;
+  const atEnd = parse(spent), ahead = isReplaying ? steps.split(",").slice(step + 1).map(parse) : [];
+  const soFar = atEnd.map((tokens, kind) => Math.max(0, tokens - sumOf(ahead.map((each) => each[kind]))));
+  const toCome = sumOf(atEnd) - sumOf(soFar);
+  return { used: Math.max(0, used - toCome), limit, basis: toCome ? "estimated" : basis, estimates: soFar };
+}
+
+function showBudget({ used, limit, basis, estimates }) {
   const bar = $("#budget-bar"), share = limit ? Math.min(100, (100 * used) / limit) : 0;
   $("#budget-basis").textContent = basis;
-  $("#budget-used").textContent = (basis === "recorded" ? "" : "~") + formatNumber(+used);
+  $("#budget-used").textContent = (basis === "recorded" ? "" : "~") + formatNumber(used);
   $("#budget-limit").textContent = limit ? `of ${formatNumber(+limit)} · ${Math.round(share)}%` : "limit not recorded";
   $("#budget-gauge").hidden = !limit;
   $("#budget-gauge i").style.width = `${share}%`;
   // What Cursor's fixed overhead leaves is shared out as our estimates of the text are.
-  const estimates = spent.split(" ").map(Number), estimated = estimates.reduce((sum, each) => sum + each) || 1;
-  let left = +used;
+  const estimated = sumOf(estimates) || 1;
+  let left = used;
   $$("#budget-legend li").forEach((row, at) => {
     const fixed = row.dataset.tokens;
     const tokens = fixed ? Math.min(left, +fixed) : Math.round((left * estimates.shift()) / estimated);

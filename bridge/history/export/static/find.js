@@ -50,12 +50,23 @@ function reveal(range) {
   }
 }
 
+/** How far a range is below the top of the page's scrolling part. One that is folded away is where its fold is. */
+function offsetOfRange(range) {
+  let shown = range;
+  for (let box = range.startContainer.parentElement; box; box = box.parentElement) {
+    if (box.matches("details:not([open])")) shown = box;
+  }
+  return offsetOf(shown);
+}
+
 /** `source.count(query)` gives a pair for each message that matches: its index, and how many times. */
 class Finder {
   #box = $("#find input");
   #query = "";
   #counts; // a promise, or undefined when they have to be counted
   #at; // the current match: a message's index, and a number within that message
+  #seeking; // the match to which a step is still on its way
+  #tally = ""; // the count as it is shown
   #reader;
   #replay;
   #source;
@@ -70,7 +81,7 @@ class Finder {
     $("#find-next").onclick = () => this.step(1);
     $("#find-previous").onclick = () => this.step(-1);
     $("#find-close").onclick = () => this.#stop();
-    this.#box.oninput = () => this.#box.value || this.step(1);
+    this.#box.oninput = () => (this.#box.value ? this.#showTally() : this.step(1));
     this.#box.onkeydown = (event) => {
       if (event.key === "Enter" && !event.isComposing) this.step(event.shiftKey ? -1 : 1);
       if (event.key === "Escape") this.#stop();
@@ -108,6 +119,7 @@ class Finder {
     const at = (this.#at = counts?.length ? this.#beside(counts, direction) : undefined);
     this.#showCount(counts);
     if (!at) return this.#highlight();
+    this.#seeking = at;
     this.#address.set({}, { match: at });
     this.#reader.isReplaying = false;
     this.#replay.pause();
@@ -117,6 +129,8 @@ class Finder {
     const range = this.#highlight();
     if (range) reveal(range);
     else this.#reader.current?.scrollIntoView();
+    takeScroll();
+    this.#seeking = undefined;
   }
 
   #stop() {
@@ -127,15 +141,30 @@ class Finder {
 
   async #count() {
     if (!this.#query) return [];
-    if (!this.#counts) $("#find output").value = "…";
+    if (!this.#counts) this.#showTally("…");
     const counts = await (this.#counts ??= reporting(() => this.#source.count(this.#query)));
     if (!counts) this.#counts = undefined; // it failed, so the next press asks again
     return counts;
   }
 
-  /** The match after or before the current one. The first is the nearest to the reader. */
+  /** Where a step starts: at the current match while that is what is being read, and else at what is. */
+  #origin(direction) {
+    const { index, current } = this.#reader, height = $("#main").clientHeight, at = this.#at;
+    if (at && at === this.#seeking) return at;
+    if (!current) return { index, number: 0 };
+    const pattern = patternFor(this.#query);
+    if (at?.index === index) {
+      const [range] = matchRanges(current, pattern, at.number, at.number + 1);
+      if (!range || (offsetOfRange(range) >= 0 && offsetOfRange(range) < height)) return at;
+    }
+    const edge = direction > 0 ? 0 : height;
+    const passed = matchRanges(current, pattern, 0, Infinity).filter((range) => offsetOfRange(range) < edge).length;
+    return { index, number: direction > 0 ? passed - 1 : passed };
+  }
+
+  /** The next match in that direction. */
   #beside(counts, direction) {
-    const { index, number } = this.#at ?? { index: this.#reader.index - direction };
+    const { index, number } = this.#origin(direction);
     const here = counts.find(([each]) => each === index)?.[1] ?? 0;
     if (number + direction >= 0 && number + direction < here) return { index, number: number + direction };
     if (direction > 0) return { index: (counts.find(([each]) => each > index) ?? counts[0])[0], number: 0 };
@@ -147,7 +176,13 @@ class Finder {
     const sum = (pairs) => pairs.reduce((total, [, count]) => total + count, 0), total = sum(counts ?? []);
     const place = this.#at && total ? sum(counts.filter(([index]) => index < this.#at.index)) + this.#at.number + 1 : 0;
     const said = total ? `${formatNumber(Math.min(place, total))}/${formatNumber(total)}` : "none";
-    $("#find output").value = counts && this.#query ? said : "";
+    this.#showTally(counts && this.#query ? said : "");
+  }
+
+  /** Show the count, but never beside another word than the one that was counted. */
+  #showTally(tally = this.#tally) {
+    this.#tally = tally;
+    $("#find output").value = this.#box.value.trim() === this.#query ? tally : "";
   }
 
   /** Mark the matches around the current one, and return its range. */

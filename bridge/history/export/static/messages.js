@@ -9,10 +9,74 @@ function parseHtml(html) {
   return template.content;
 }
 
-const openFolds = (message) => $$("details", message).map((fold) => fold.open);
+/** Put an error's message in an element, with what stands between backticks as code. */
+function showError(element, error) {
+  const asCode = (textContent) => Object.assign(document.createElement("code"), { textContent });
+  element.replaceChildren(...error.message.split(/`([^`]+)`/).map((piece, at) => (at % 2 ? asCode(piece) : piece)));
+}
 
-function restoreFolds(message, states) {
-  $$("details", message).forEach((fold, at) => (fold.open = states[at] ?? fold.open));
+/** What the reader has opened, closed, scrolled or had shown whole in each message. A "change" event follows each. */
+class Opened extends EventTarget {
+  #byIndex = {}; // of the message: its folds and scrolled boxes by their order in it, and whether it is whole
+  #asSent = new WeakMap(); // whether each fold came open
+
+  constructor(list) {
+    super();
+    list.addEventListener("toggle", ({ target }) => this.#noteFold(target), { capture: true });
+    list.addEventListener("scroll", ({ target }) => this.#noteScroll(target), { capture: true });
+  }
+
+  get saved() {
+    return structuredClone(this.#byIndex);
+  }
+
+  set saved(value) {
+    this.#byIndex = structuredClone(value);
+  }
+
+  noteWhole(message) {
+    this.#change(message, (state) => (state.isWhole = true));
+  }
+
+  /** Whether a message on the screen is cut short, though the reader has had it whole. */
+  lacksRest(message) {
+    return Boolean(this.#byIndex[message.dataset.index]?.isWhole && $(".cut", message));
+  }
+
+  /** Make a message on the screen look as the reader left it. */
+  applyTo(message) {
+    const { folds = {}, scrolls = {} } = this.#byIndex[message.dataset.index] ?? {};
+    $$("details", message).forEach((fold, at) => {
+      if (!this.#asSent.has(fold)) this.#asSent.set(fold, fold.open);
+      if (at in folds) fold.open = folds[at];
+    });
+    if (this.lacksRest(message)) return;
+    for (const [at, place] of Object.entries(scrolls)) $$("pre, .diff", message)[at]?.scrollTo(...place);
+  }
+
+  /** Note the folds as they are this instant, since their "toggle" events come later. */
+  noteFolds(message) {
+    for (const fold of $$("details", message)) this.#noteFold(fold);
+  }
+
+  #noteFold(fold) {
+    const message = fold.closest(".message");
+    if (!message || fold.dataset.opened) return; // replay has opened it, and will close it
+    const isAsSent = fold.open === this.#asSent.get(fold);
+    if (isAsSent && !this.#byIndex[message.dataset.index]) return;
+    const at = $$("details", message).indexOf(fold);
+    this.#change(message, ({ folds }) => (isAsSent ? delete folds[at] : (folds[at] = fold.open)));
+  }
+
+  #noteScroll(box) {
+    const message = box.closest(".message"), at = $$("pre, .diff", message).indexOf(box);
+    if (at >= 0) this.#change(message, ({ scrolls }) => (scrolls[at] = [box.scrollLeft, box.scrollTop]));
+  }
+
+  #change(message, edit) {
+    edit((this.#byIndex[message.dataset.index] ??= { folds: {}, scrolls: {} }));
+    this.dispatchEvent(new Event("change"));
+  }
 }
 
 /** Do `work`, and say on the page why it failed. Returns undefined if it did. */
@@ -22,7 +86,7 @@ async function reporting(work) {
     $("#trouble").hidden = true;
     return result;
   } catch (error) {
-    $("#trouble").textContent = error.message;
+    showError($("#trouble"), error);
     $("#trouble").hidden = false;
   }
 }
@@ -34,6 +98,8 @@ async function reporting(work) {
 class Messages extends EventTarget {
   list = $("#messages");
   pageSize = +this.list.dataset.page;
+  opened = new Opened(this.list);
+  #arranged = new WeakSet(); // the messages to which `opened` has been applied
   #source;
   #queue = Promise.resolve();
   #wanted;
@@ -77,7 +143,9 @@ class Messages extends EventTarget {
     return this.#enqueue(async () => {
       if (!this.at(index) || !$(".cut", this.at(index))) return;
       const html = await reporting(() => this.#source.whole(index));
-      if (html) this.#keepingPlace(() => this.#put(this.#parse(html).firstElementChild));
+      if (!html || !this.at(index)) return;
+      this.opened.noteWhole(this.at(index));
+      this.#keepingPlace(() => this.#put(this.#parse(html).firstElementChild));
     });
   }
 
@@ -94,6 +162,13 @@ class Messages extends EventTarget {
         fresh.filter(({ dataset }) => dataset.digest !== this.at(dataset.index)?.dataset.digest).forEach(this.#put, this);
       });
     });
+  }
+
+  /** Open again what `opened.saved` once described. */
+  reopen(saved) {
+    this.opened.saved = saved;
+    this.#arranged = new WeakSet();
+    this.#changed();
   }
 
   /** Show exactly these messages, at once. */
@@ -130,7 +205,7 @@ class Messages extends EventTarget {
   #put(message) {
     const old = this.at(message.dataset.index);
     if (!old) return this.list.append(message);
-    restoreFolds(message, openFolds(old));
+    this.opened.noteFolds(old);
     old.replaceWith(message);
   }
 
@@ -145,6 +220,11 @@ class Messages extends EventTarget {
 
   #changed() {
     markDays(this.list.children);
+    for (const message of [...this.list.children].filter((each) => !this.#arranged.has(each))) {
+      this.#arranged.add(message);
+      this.opened.applyTo(message);
+      if (this.opened.lacksRest(message)) this.loadWhole(+message.dataset.index);
+    }
     $("#earlier").hidden = this.first === 0;
     $("#later").hidden = this.end >= this.total;
     $("#no-messages").hidden = this.total > 0;

@@ -1,6 +1,8 @@
 // Where the reader is in a chat: the current message, and in a replay the step of it that was shown last.
 "use strict";
 
+const SCROLL_KEYS = { ArrowDown: 1, PageDown: 1, ArrowUp: -1, PageUp: -1 };
+
 const formatNumber = (number) => number.toLocaleString("en-US");
 
 /**
@@ -22,7 +24,14 @@ class Reader extends EventTarget {
       const message = target.closest(".message");
       if (message && !this.isReplaying) this.show(+message.dataset.index, 0, null);
     });
-    this.#main.addEventListener("scroll", () => this.#followScroll());
+    this.#main.addEventListener("scroll", () => this.#followScroll(takeScroll()));
+    // A short chat has nowhere to scroll, so the attempt counts too.
+    let touchedAt;
+    const listen = (name, listener) => this.#main.addEventListener(name, listener, { passive: true });
+    listen("wheel", ({ deltaY }) => this.#followScroll(deltaY));
+    listen("touchstart", ({ touches }) => (touchedAt = touches[0].clientY));
+    listen("touchmove", ({ touches }) => this.#followScroll(touchedAt - touches[0].clientY));
+    listen("keydown", ({ key }) => key in SCROLL_KEYS && this.#followScroll(SCROLL_KEYS[key]));
   }
 
   get isReplaying() {
@@ -83,19 +92,31 @@ class Reader extends EventTarget {
       if (now.open === false && !now.matches(".now")) now.dataset.opened = now.open = true;
       now.classList.replace("ahead", "now") || now.classList.add("now");
     }
-    if (block) (now && this.step ? now : this.current).scrollIntoView({ block });
+    if (block) {
+      const target = now && this.step ? now : this.current;
+      target.scrollIntoView({ block });
+      if (now && offsetOf(target) < 0) target.scrollIntoView({ block: "start" }); // a tall step is read from its top
+      takeScroll();
+    }
     this.dispatchEvent(new Event("move"));
   }
 
-  /** Once the current message is scrolled out of sight, the one being read takes over. */
-  #followScroll() {
+  #followScroll(distance) {
     if (this.isReplaying || this.destination || !this.current) return;
-    const height = this.#main.clientHeight, bottomOf = (message) => offsetOf(message) + message.offsetHeight;
-    if (bottomOf(this.current) > 20 && offsetOf(this.current) < height - 20) return;
-    const seen = [...this.messages.list.children].find((message) => bottomOf(message) > height / 3);
-    if (!seen) return;
-    this.index = +seen.dataset.index;
+    const read = this.#messageBeingRead(distance);
+    if (!read || read === this.current) return;
+    this.index = +read.dataset.index;
     this.#mark();
+  }
+
+  /** The first or last message for a reader who has scrolled to that end. Else the current one, until it is out of sight. */
+  #messageBeingRead(distance) {
+    const { scrollTop, scrollHeight, clientHeight: height } = this.#main, { list, end, total } = this.messages;
+    if (distance > 0 && end >= total && scrollHeight - scrollTop - height < 2) return list.lastElementChild;
+    if (distance < 0 && scrollTop < 1) return list.firstElementChild;
+    const bottomOf = (message) => offsetOf(message) + message.offsetHeight;
+    if (bottomOf(this.current) > 20 && offsetOf(this.current) < height - 20) return this.current;
+    return [...list.children].find((message) => bottomOf(message) > height / 3);
   }
 }
 
@@ -104,10 +125,10 @@ async function keepPlace(reader, address) {
   const NEIGHBOURS = 10; // messages that may share the screen with the current one
 
   async function restore() {
-    const at = address.number("at") ?? 0, step = address.number("step"), { offset, folds } = address.state;
+    const at = address.number("at") ?? 0, step = address.number("step"), { offset, opened } = address.state;
+    if (opened) reader.messages.reopen(opened);
     reader.isReplaying = step !== null;
     if (!(await reader.show(at, step ?? 0, at || step ? "start" : null)) || offset === undefined) return;
-    restoreFolds(reader.current, folds);
     await reader.messages.load(Math.min(reader.index + NEIGHBOURS, reader.messages.total - 1));
     if (offset > offsetOf(reader.current)) await reader.messages.load(Math.max(0, reader.index - NEIGHBOURS));
     await reader.show(at, step ?? 0, null);
@@ -121,7 +142,7 @@ async function keepPlace(reader, address) {
     const { index, step } = reader.destination ?? reader, message = reader.messages.at(index);
     const place = { at: index || null, step: reader.isReplaying ? step : null };
     const isReached = message && offsetOf(message) < $("#main").clientHeight; // a jump loads first, and scrolls later
-    address.set(place, { offset: isReached ? offsetOf(message) : undefined, folds: message && openFolds(message) });
+    address.set(place, { offset: isReached ? offsetOf(message) : undefined, opened: reader.messages.opened.saved });
   }
 
   async function goToAddress() {
@@ -131,6 +152,11 @@ async function keepPlace(reader, address) {
   }
 
   for (const name of ["depart", "move"]) reader.addEventListener(name, remember);
+  let timer;
+  reader.messages.opened.addEventListener("change", () => {
+    clearTimeout(timer);
+    timer = setTimeout(remember, 100); // one key can open a thousand folds
+  });
   whenSettled(remember);
   addEventListener("hashchange", goToAddress);
   await goToAddress();

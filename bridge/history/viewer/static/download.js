@@ -55,7 +55,7 @@ function offerExport(dialog) {
   async function download() {
     const body = new URLSearchParams(new FormData(form)), controller = new AbortController(), job = crypto.randomUUID();
     setRunning(controller);
-    $("#cancel-export").focus();
+    $("#export-progress").focus(); // not Cancel, which a second Enter would press
     watchProgress(job, controller);
     try {
       const response = await request("export", { job }, { method: "POST", body, signal: controller.signal });
@@ -66,7 +66,7 @@ function offerExport(dialog) {
     } catch (error) {
       if (controller.signal.aborted) return;
       setRunning(undefined);
-      $("#export-problem").textContent = error.message;
+      showError($("#export-problem"), error);
       $("#download").focus();
     }
   }

@@ -27,7 +27,9 @@ function followChat({ messages, reader, finder }) {
       localizeTimes(part);
       $(`#${part.id}`).replaceWith(part);
     }
-    document.title = `${$("h1").textContent} · cursor-bridge`;
+    const title = $("#heading h1").textContent;
+    document.title = `${title} · cursor-bridge`;
+    $(".projects [aria-current] span")?.replaceChildren(title);
     await messages.update(+total, (start) => before[start / messages.pageSize] !== after[start / messages.pageSize]);
     Object.assign(dataset, { version, digests });
     if (isFollowing) await reader.showEnd();

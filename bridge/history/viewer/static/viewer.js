@@ -4,7 +4,7 @@
 const address = new Address("search");
 
 async function request(route, parameters, init) {
-  const stopped = "The viewer has stopped. Run cursor-bridge ui again, and open the address that it prints.";
+  const stopped = "The viewer has stopped. Run `cursor-bridge ui` again, and open the address that it prints.";
   const response = await fetch(`${route}?${new URLSearchParams(parameters)}`, init).catch(() => null);
   if (!response || response.status === 403) throw new Error(stopped); // a new run has a new token
   if (!response.ok) throw new Error(await response.text());

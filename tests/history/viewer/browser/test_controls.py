@@ -66,3 +66,14 @@ def test_on_a_phone_titles_have_the_whole_row_and_a_tap_outside_closes_the_list(
     page.touchscreen.tap(340, 400)
     expect(page.get_by_role("navigation", name="Chats")).to_be_hidden()
     assert page.url == url
+
+
+def test_the_arrows_step_after_a_click_in_a_tool_s_output(page, show, chat):
+    chat.prompt("Go")
+    chat.shell("ls", "the listing")
+    chat.turn("Thanks", "Welcome")
+    show(chat)
+    press(page, "ArrowRight", "ArrowRight")
+    page.get_by_text("the listing").click()
+    press(page, "ArrowRight")
+    expect(page.locator(".step.now")).to_contain_text("Thanks")

@@ -119,3 +119,17 @@ def test_the_export_dialog_downloads_what_was_chosen(page, url, chat):
     assert (document["omitted"], document["environment"]["workspace"]) == (["thinking"], "~/shop")
     assert document["messages"][0]["content"]["text"] == "DB_PASSWORD=[REDACTED]"
     expect(page.get_by_role("dialog")).to_be_hidden()
+
+
+def test_a_second_enter_does_not_cancel(page, url, chat, held):
+    write_turns(chat, 5)
+    page.goto(f"{url}chat?id={chat.id}")
+    press(page, "x")
+    page.get_by_label("Passphrase", exact=True).check()
+    for label in ("Your passphrase", "The same again"):
+        page.get_by_label(label).fill("correct horse")
+    press(page, "Enter", "Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("Writing message 3 of 10")
+    with page.expect_download():
+        held.go.set()
+    assert len(api.audit_log_path().read_text().splitlines()) == 1

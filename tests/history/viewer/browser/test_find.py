@@ -129,3 +129,57 @@ def test_find_opens_what_is_folded(page, show, chat):
     page.keyboard.type("needle (\n")
     expect(page.get_by_text("a Needle")).to_be_visible()
     assert page.evaluate("[...CSS.highlights.get('found')].map(String)") == ["Needle ("]
+
+
+def test_a_count_is_never_shown_beside_another_word(page, show, chat):
+    chat.turn("needle", "needle")
+    show(chat)
+    find(page, "needle", "1/2")
+    page.keyboard.type("s")
+    expect(page.locator("#find output")).to_have_text("")
+    press(page, "Backspace")
+    expect(page.locator("#find output")).to_have_text("1/2")
+
+
+def test_next_goes_on_from_what_is_being_read(page, show, chat):
+    filler = "\n\nfiller" * 60
+    chat.turn("Go", f"needle{filler} Needle{filler}\n\nMiddle{filler} NEEDLE{filler}")
+    chat.turn("neeDLE" + filler, "Last" + filler + " needlE")
+    show(chat)
+    find(page, "needle", "1/5")
+    current_match(page, 1)
+    for place, button, count, message in (
+        ("Middle", "Next", "3/5", 1),
+        ("Last", "Next", "5/5", 3),
+        ("Middle", "Previous", "2/5", 1),
+    ):
+        page.get_by_text(place, exact=True).evaluate("e => e.scrollIntoView()")
+        expect(page.locator(".message.current")).to_contain_text(place)
+        page.get_by_role("button", name=f"{button} match").click()
+        expect(page.locator("#find output")).to_have_text(count)
+        current_match(page, message)
+
+
+def test_the_field_has_room_on_the_narrowest_phone(page, show, chat):
+    chat.turn("needle", "needle")
+    page.set_viewport_size({"width": 320, "height": 640})
+    show(chat)
+    find(page, "needle", "1/2")
+    assert page.get_by_label("Find in this chat").bounding_box()["width"] > 120
+
+
+def test_a_reload_keeps_a_match_deep_in_long_output_and_all_that_was_opened(page, show, chat, project):
+    (project / "given.py").write_text("todays_text = 1")
+    chat.prompt("Go", files=["given.py"])
+    chat.shell("ls", "the listing")
+    chat.prompt("Again")
+    chat.shell("make", "a line of the log\n" * 2000 + "needle\n" + "more\n" * 200)
+    show(chat)
+    page.locator("#m1 .tool > summary").click()
+    page.locator("#context-files summary").click()
+    find(page, "needle", "1/1")
+    current_match(page, 3)
+    page.reload()
+    assert current_match(page, 3) == "needle"
+    for opened in ("the listing", "todays_text"):
+        expect(page.get_by_text(opened)).to_be_visible()

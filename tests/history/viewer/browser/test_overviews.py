@@ -10,7 +10,7 @@ def test_each_chat_s_bar_is_named_and_stands_on_an_axis(page, url, cursor):
     for name, used in (("Small", 20_000), ("Large", 80_000)):
         cursor.new_chat("/work/shop", name).prompt("Go", contextWindowStatusAtCreation={"tokensUsed": used})
     page.goto(f"{url}analysis")
-    chart = page.locator(".card", has_text="Context window at the end of each chat")
+    chart = page.locator(".card", has_text="Context window at each chat’s peak")
     expect(chart.get_by_role("link")).to_have_text(["Large", "Small"])
     expect(chart.locator(".axis span")).to_have_text(["0", "40k", "80k"])
     axis, bar = chart.locator(".axis").bounding_box(), chart.locator("rect").last.bounding_box()

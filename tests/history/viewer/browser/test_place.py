@@ -195,3 +195,12 @@ def test_scrolling_up_brings_earlier_messages(page, url, chat):
     page.mouse.wheel(0, -100)
     expect(page.locator(".message")).to_have_count(50)
     expect(page.locator("#m60")).to_be_in_viewport()
+
+
+def test_a_renamed_chat_is_renamed_in_the_sidebar(page, url, chat):
+    chat.turn("Hi", "Hello")
+    page.goto(f"{url}chat?id={chat.id}")
+    chat.rename("Another name")
+    expect(page.locator(".projects [aria-current]")).to_contain_text("Another name")
+    page.reload()
+    expect(page.locator(".projects [aria-current]")).to_contain_text("Another name")

@@ -134,3 +134,53 @@ def test_a_long_export_builds_little_at_first_yet_prints_whole_and_reads_without
         plain = context.new_page()
         plain.goto(address)
         expect(plain.locator(".message:visible")).to_have_count(320)
+
+
+@pytest.mark.parametrize("height", [900, 560])
+def test_scrolling_to_either_end_of_a_short_chat_makes_that_end_current(page, show, chat, height):
+    chat.turn("Go", "Looking")
+    chat.edit_file("a.py", "1\n", "2\n" * 6)
+    chat.say("Done")
+    page.set_viewport_size({"width": 1400, "height": height})
+    show(chat)
+    page.mouse.move(700, 100)
+    for distance, position, files in ((900, "3 / 3", ["a.pyedited"]), (-900, "1 / 3", [])):
+        page.mouse.wheel(0, distance)
+        expect(page.locator("#position")).to_have_text(position)
+        expect(page.locator("#context-files li")).to_have_text(files)
+
+
+def test_the_budget_and_a_new_file_s_state_keep_step_with_the_replay(page, show, chat):
+    shares = [{"id": "rules", "label": "Rules", "estimatedTokens": 3056}]
+    chat.root["promptTokenBreakdown"] = {"categories": shares}
+    chat.prompt("Go!!")
+    chat.think("a" * 40)
+    chat.shell("make", "b" * 396)
+    chat.edit_file("a.py", "", "1\n")
+    chat.edit_file("a.py", "1\n", "2\n")
+    show(chat)
+    expect(page.locator("section:has(#context-rules) .none")).to_contain_text("not recorded")
+    for used, calls in (("~3,057", "0"), ("~3,067", "0"), ("~3,167", "~100")):
+        press(page, "ArrowRight")
+        expect(page.locator("#budget-used")).to_have_text(used)
+        expect(page.locator("#budget-legend span").last).to_have_text(calls)
+    for state in ("a.pycreated", "a.pyedited"):
+        press(page, "ArrowRight")
+        expect(page.locator("#context-files li")).to_have_text([state])
+
+
+def test_the_panel_says_what_an_export_left_out(page, chat, home):
+    chat.prompt("Go")
+    chat.read_file("a.py")
+    page.goto(export_session(chat.id, output=home / "chat.html", omit=["tools"]).as_uri())
+    expect(page.locator("#context .none")).to_have_text(["Left out", "Left out", "None", "None"])
+
+
+def test_a_replay_begun_again_starts_at_the_top_of_a_tall_prompt(page, show, chat):
+    chat.turn("The first line" + "\n\nmore" * 80, "Done")
+    page.clock.install()
+    show(chat)
+    press(page, "End")
+    expect(page.get_by_text("Done")).to_be_in_viewport()
+    press(page, " ", " ")
+    expect(page.get_by_text("The first line")).to_be_in_viewport()
