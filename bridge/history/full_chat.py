@@ -228,8 +228,8 @@ def open_chats(config: LibraryConfig | None = None) -> list[FullChat]:
 def _inherit_workspace(chat: StoredChat, by_id: Mapping[str, StoredChat]) -> StoredChat:
     """Give a subagent that recorded no workspace that of its nearest ancestor which did."""
     head, seen = chat.head, {chat.head.id}
-    while not head.workspace and head.parent_id in by_id and head.parent_id not in seen:
-        head = by_id[head.parent_id].head
+    while not head.workspace and (parent := by_id.get(head.parent_id or "")) and parent.head.id not in seen:
+        head = parent.head
         seen.add(head.id)
     if head is chat.head:
         return chat

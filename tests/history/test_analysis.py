@@ -208,7 +208,8 @@ def test_every_total_equals_its_parts_and_every_peak_is_at_least_each_part_s(dra
     assert totals_of(whole) == tuple(map(sum, zip(*map(totals_of, parts), strict=True)))
     assert whole.tool_usage.calls == sum(len(message.tool_calls) for _, messages in chats for message in messages)
     for analysis, covered in [(whole, chats), *((part, [each]) for part, each in zip(parts, chats, strict=True))]:
-        windows = {(m.context_window.used, m.context_window.limit) for _, messages in covered for m in messages}
+        readings = [message.context_window for _, messages in covered for message in messages]
+        windows = {(reading.used, reading.limit) for reading in readings if reading}
         peak = analysis.context_usage.peak
         assert bool(peak) == bool(windows)
         assert all(peak.tokens >= used for used, _ in windows)
