@@ -15,8 +15,6 @@ from bridge.cursor.context.types import Content, PartRef
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.text import without_escapes
 
-# --- Where a user's name stands in text, and how far a given name can be told from an ordinary word.
-
 # These name nobody, so they are hidden only where any name would be.
 _SHARED_ACCOUNTS = (
     "admin administrator agent app build builder codespace coder debian default demo deploy dev developer docker git "
@@ -101,16 +99,29 @@ def patterns_for(name: str) -> Iterator[NamePattern]:
         yield NamePattern(clue, rf"(?i)(?:(?<![^\W_])|(?<=\\[nrt]))({spelled})(?![^\W_])")
 
 
-# --- Hides home folders and user names.
-
 _SLASH = r"(?:\\{1,4}|/|%2[Ff]|%5[Cc])"
 _NAME = r"(?:[\w.@+$-]|%20){1,64}"
 _DRIVE = r"(?:/?[A-Za-z](?::|%3[Aa])|/mnt/[a-z]|/[a-z](?=/))"
 # Not after a word, where it is some project's src/home/index.ts, unless that word is an escaped line break or a flag.
 _PATH_START = r"(?:(?<![\w.~-])|(?<=\\[nrt])|(?<= -[A-Za-z]))"
+_CAPITALISED = r"(?![a-z])[^\W\d_](?:[\w.-]|['’](?=\w)){0,63}+"
+# A space usually ends a path, so a name goes on past one only in these forms.
+_FULL_NAME = "|".join(
+    (
+        rf"{_CAPITALISED}(?: [a-z]{{2,3}}){{0,2}}(?: {_CAPITALISED}){{1,3}}(?=[/\\\"'`,;)\]\r\n]|\Z)",  # Jane van Doe/
+        rf"{_NAME}(?:\\{{1,2}} {_NAME}){{1,3}}",  # jane\ doe, as a shell has it
+        rf"(?:(?<=\A/Users/)|(?<=[\"'`]/Users/)){_NAME} {_NAME}(?=/)",  # jane doe/, in a path that stands by itself
+    )
+)
+_OWNER_NAME = rf"(?:{_FULL_NAME}|{_NAME}(?:['’](?=\w){_NAME})?)"
 HOME = re.compile(
-    rf"{_PATH_START}(?:{_DRIVE}{_SLASH}[Uu]sers{_SLASH}(?:{_NAME}(?: {_NAME}){{1,2}}(?=\\)|{_NAME})"
-    rf"|(?:/var)?{_SLASH}(?:Users|home){_SLASH}{_NAME}|/root(?=/))"
+    rf"{_PATH_START}(?:{_DRIVE}{_SLASH}[Uu]sers{_SLASH}(?:{_NAME}(?: {_NAME}){{1,2}}(?=\\)|{_OWNER_NAME})"
+    rf"|(?:/var)?{_SLASH}(?:Users|home){_SLASH}{_OWNER_NAME}|/root(?=/))"
+)
+# A project's folder under ~/.cursor/projects is named by its path, with dashes: Users-alice-shop, or c-Users-Jane-Doe.
+_SLUG_NAME = r"(?:[A-Z][a-z]{1,30}-[A-Z][a-z]{1,30}(?![^\W_])|[^\W_][\w.]{0,63}+)"
+SLUG = re.compile(
+    rf"(projects{_SLASH}-?(?:mnt-)?(?:[A-Za-z]--?)?(?:Users|(?:var-)?home)-|(?<!\w)Users-(?=[\w.]{{1,64}}+-)){_SLUG_NAME}"
 )
 OWNER = re.compile(r"[/\\](?:Users|home)[/\\]([^/\\]+)")
 
@@ -130,6 +141,7 @@ def anonymizer(workspace: str | None) -> Callable[[str], str]:
         # Before HOME, which would stop at a space in the name. Also catches remote URIs and Cursor's project slugs.
         (re.compile(rf"((?:Users|home)(?:{_SLASH}|-))(?:{any_spelling})(?![^\W_])"), r"\1user"),
         (HOME, "~"),
+        (SLUG, r"\1user"),
     ]
     folder_clues = {"users", "home", "root", home.name.lower()}
     rules = [*ANY_USER_PATTERNS, *(rule for name in spellings for rule in patterns_for(name))]
@@ -154,8 +166,6 @@ def _without_names(found: re.Match[str]) -> str:
     edges = [found.start(), *chain.from_iterable(spans), found.end()]
     return "user".join(found.string[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
-
-# --- Runs every piece of text in a record through redaction and anonymising.
 
 T = TypeVar("T")
 
