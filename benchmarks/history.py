@@ -1,6 +1,6 @@
 """Times `list`, `find` and `search` as whole processes, and measures memory, on a heavy user's profile.
 
-python -m benchmarks.history [--scale 1] [--layout F] [--no-huge] [--growth]
+python -m benchmarks.history [--scale 1] [--layout F] [--no-huge] [--tenfold]
 
 The baseline reads every bubble with sqlite3 and json.loads. Exits 1 if a limit is passed.
 """
@@ -122,6 +122,7 @@ def measure_speed(bench: Bench, profile: Profile, layout: str, is_full_size: boo
     measure("first search", search, 1.5, runs=2, before=partial(bench.drop_cache, "search-*"))
     measure("later search", search, 0.06)
     measure("later search, most lines matching", ["search", COMMON_WORD], runs=2)
+    measure("deep search", [*search, "--deep"], megabytes=100, runs=1)
     with ScriptedCursor(profile.user_dir, layout) as cursor:
         turn = partial(cursor.new_chat(profile.workspaces[0], "At work").turn, "Go on", "Done")
         measure("later list, after a new turn", ["list"], before=turn)
@@ -139,17 +140,19 @@ def measure_speed(bench: Bench, profile: Profile, layout: str, is_full_size: boo
 
 
 def measure_growth(bench: Bench, layout: str, scale: float) -> None:
-    """A later `find` on ten times the chats. Its baseline is the same `find` on the usual number."""
+    """Time later lookups on ten times the chats. The baseline of each is itself on the usual number."""
     small, big = (generate(bench.folder / str(times), scale * times, layout=layout) for times in (1, 10))
-    for work, words in LATER_FINDS.items():
+    for work, words in {"later list": ("list",), **LATER_FINDS, "later search": ("search", RARE_WORD)}.items():
+        for profile in (small, big):
+            bench.command(profile, *words, runs=1)  # builds the index
         baseline = bench.command(small, *words)
-        bench.report(work, bench.command(big, *words), baseline, 3)
+        bench.report(work, bench.command(big, *words), baseline, 2, 100)
     costs = []
     for profile in (small, big):
         with ScriptedCursor(profile.user_dir, layout) as cursor:
             turn = partial(cursor.new_chat(profile.workspaces[0], "At work").turn, "Go on", "Done")
             costs.append(bench.command(profile, "find", RARE_WORD, before=turn))
-    bench.report("later find, after a new turn", costs[1], costs[0], 3)
+    bench.report("later find, after a new turn", costs[1], costs[0], 2, 100)
 
 
 def main() -> None:
@@ -157,12 +160,14 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--layout", choices="CDEF", default="F")
     parser.add_argument("--no-huge", action="store_true", help="leave out the 77,000-bubble chat")
-    parser.add_argument("--growth", action="store_true", help="only compare `find` at ten times the size (13 GB)")
+    parser.add_argument(
+        "--tenfold", action="store_true", help="only compare later lookups at ten times the size (13 GB)"
+    )
     given = parser.parse_args()
     print(f"{'':<44}{'wall s':>8}{'CPU s':>8}{'wall ×':>8}{'CPU ×':>8}{'MB':>7}  limit")
     with tempfile.TemporaryDirectory(prefix="history-benchmark-") as folder:
         bench = Bench(Path(folder))
-        if given.growth:
+        if given.tenfold:
             measure_growth(bench, given.layout, given.scale)
             sys.exit(bench.has_failed)
         with tempfile.TemporaryDirectory(dir=folder) as user_dir:

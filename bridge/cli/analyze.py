@@ -25,6 +25,7 @@ from bridge.history.analysis import (
 from bridge.history.export import text
 from bridge.history.export.text import shorten
 from bridge.history.full_chat import open_chat, open_chats
+from bridge.history.sessions import Period
 from bridge.history.types import LibraryConfig
 
 app = typer.Typer(add_completion=False)
@@ -44,17 +45,20 @@ def command(
         ),
     ] = None,
     workspace: options.Workspace = None,
+    since: options.Since = None,
+    until: options.Until = None,
     context_usage: Annotated[bool, typer.Option("--context-usage", help="What fills the context window.")] = False,
     tool_usage: Annotated[bool, typer.Option("--tool-usage", help="Calls, failures and times by tool.")] = False,
     as_json: options.Json = False,
     data_path: options.DataPath = None,
 ) -> None:
     """Show how the agent used its tools and its context. With neither option, both."""
-    if session_id is not None and workspace is not None:
-        raise typer.BadParameter("give a chat's ID or --workspace, not both.")
+    for name, value in {"--workspace": workspace, "--since": since, "--until": until}.items():
+        if session_id is not None and value is not None:
+            raise typer.BadParameter(f"give a chat's ID or {name}, not both.")
     output.report_warnings()
-    config = LibraryConfig(data_path, options.workspace_path(workspace))
-    chats = [open_chat(session_id, config)] if session_id is not None else open_chats(config)
+    config, period = LibraryConfig(data_path, workspace), Period.parse(since, until)
+    chats = [open_chat(session_id, config)] if session_id is not None else open_chats(config, period=period)
     with output.progress_bar("Reading chats") as report:
         analysis = analyze(chats, report)
     shown = {"toolUsage": tool_usage or not context_usage, "contextUsage": context_usage or not tool_usage}
@@ -64,15 +68,15 @@ def command(
         return
     console = output.console()
     if not chats:
-        where = f" in {text.one_line(str(config.workspace))}" if config.workspace else ""
-        console.print(Text(f"There are no chats{where} to analyse."))
+        console.print(Text(text.printable(f"There are no chats{options.describe_scope(config, period)} to analyse.")))
         return
     workspaces = {chat.head.workspace for chat in chats}
     root = workspaces.pop() if len(workspaces) == 1 else None
     title = (chats[0].head.name or "Untitled chat") if session_id is not None else config.workspace or "All chats"
     names = {chat.head.id: chat.head.name or f"Untitled chat {chat.head.id[:8]}" for chat in chats}
+    dates = (f", since {since}" if since else "") + (f", until {until}" if until else "")
     parts = [
-        *_analysis_overview(str(title), analysis),
+        *_analysis_overview(f"{title}{dates}", analysis),
         *(_tools_section(analysis.tool_usage, root) if shown["toolUsage"] else ()),
         *(_context_section(analysis.context_usage, names, root) if shown["contextUsage"] else ()),
     ]

@@ -16,6 +16,7 @@ from bridge.history.export.document import Format, Part
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.text import counted
 from bridge.history.full_chat import FullChat, open_chat, open_chats
+from bridge.history.sessions import Period
 from bridge.history.types import LibraryConfig
 
 app = typer.Typer(add_completion=False)
@@ -34,7 +35,9 @@ def export(
         str | None, typer.Argument(metavar="[ID]", help="A chat's id, or its start.", autocompletion=shared.complete_id)
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Every chat, subagents included.")] = False,
-    workspace: Annotated[str | None, typer.Option(metavar="DIR", help="With --all: only this project.")] = None,
+    workspace: shared.Workspace = None,
+    since: shared.Since = None,
+    until: shared.Until = None,
     format: Annotated[
         Format | None,
         typer.Option("--format", "-f", help="md is markdown. By default what --output ends in, else json."),
@@ -64,8 +67,9 @@ def export(
     """Export a chat with all that the agent was given, thought, ran and changed."""
     if (session_id is None) != every:
         raise typer.BadParameter("give one chat's ID, or --all. `cursor-bridge list` shows the ids.")
-    if workspace is not None and not every:
-        raise typer.BadParameter("--workspace goes with --all.")
+    for name, value in {"--workspace": workspace, "--since": since, "--until": until}.items():
+        if value is not None and not every:
+            raise typer.BadParameter(f"{name} goes with --all.")
     output = None if output == "-" else output
     if output == "":
         raise typer.BadParameter("--output is empty.")
@@ -78,8 +82,12 @@ def export(
         raise typer.BadParameter(str(error)) from None
 
     report_warnings()
-    config = LibraryConfig(data_path, shared.workspace_path(workspace))
-    chats = [open_chat(session_id, config)] if session_id is not None else open_chats(config, subagents=True)
+    config, period = LibraryConfig(data_path, workspace), Period.parse(since, until)
+    chats = (
+        [open_chat(session_id, config)] if session_id is not None else open_chats(config, subagents=True, period=period)
+    )
+    if not chats:
+        note(f"No chats{shared.describe_scope(config, period) or ' yet'}.")
     parts: dict[Part, bool] = {"content": no_content, "thinking": no_thinking, "tools": no_tools}
     parts |= {"diffs": no_diffs, "context": no_context, "rules": no_rules}
     omit = frozenset(part for part, is_out in parts.items() if is_out)

@@ -1,6 +1,5 @@
 """`cursor-bridge find`."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -17,7 +16,16 @@ from bridge.history.types import FindMatch, FindResult, LibraryConfig
 
 app = typer.Typer(add_completion=False)
 
-_LABELS = {"prompt": "you", "prose": "agent", "change": "changed", "file": "file", "command": "ran", "title": "title"}
+_LABELS = {
+    "prompt": "you",
+    "prose": "agent",
+    "change": "changed",
+    "file": "file",
+    "command": "ran",
+    "title": "title",
+    "code": "wrote",
+    "project": "project",
+}
 _LIKE_AN_OPTION = 0.8  # difflib's ratio
 
 
@@ -26,14 +34,13 @@ _LIKE_AN_OPTION = 0.8  # difflib's ratio
 def find(
     ctx: typer.Context,
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="WORD...", help="In any order. Quotes make a phrase.")
+        list[str] | None,
+        typer.Argument(metavar="WORD...", help="In any order. Quotes make a phrase. With --file, none is needed."),
     ] = None,
     workspace: options.Workspace = None,
     since: options.Since = None,
     until: options.Until = None,
-    file: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Only chats that changed this file. Needs no words.")
-    ] = None,
+    file: options.File = None,
     limit: options.Limit = 10,
     offset: options.Offset = 0,
     include_hidden: options.Hidden = False,
@@ -46,7 +53,7 @@ def find(
     output.report_warnings()
     config = LibraryConfig(data_path, workspace, limit, offset, include_hidden=include_hidden)
     with output.progress_bar("Indexing chats") as progress:
-        look = partial(find_chats, period=Period.parse(since, until), file=_file_path(file), progress=progress)
+        look = partial(find_chats, period=Period.parse(since, until), file=file, progress=progress)
         # The shell takes a phrase's quotes away, and a script quotes words that are no phrase.
         plain, quoted = " ".join(words), " ".join(map(_requoted, words))
         results = look(quoted, config)
@@ -89,18 +96,15 @@ def _has_every_word(results: Sequence[FindResult]) -> bool:
     return bool(results) and not results[0].is_nearest
 
 
-def _file_path(given: str | None) -> str | None:
-    """Make a path that starts with . or .. absolute, and leave any other as it is."""
-    is_from_here = given and given.replace(os.sep, "/").partition("/")[0] in (".", "..")
-    return os.path.abspath(given) if given and is_from_here else given
-
-
 def _no_matches_message(query: str, config: LibraryConfig) -> str:
     if config.offset:
         return f"No matches past --offset {config.offset}."
     where = f" in {config.workspace}" if config.workspace else ""  # which shows how a misspelt name was taken
-    is_wordless = query.strip() and not any(map(str.isalnum, query))
-    return f"No matches{where}." + (" For signs and punctuation, use `cursor-bridge search`." if is_wordless else "")
+    if not query.strip():
+        return f"No matches{where}."
+    if not any(map(str.isalnum, query)):
+        return f"No matches{where}. For signs and punctuation, use `cursor-bridge search`."
+    return f"No matches{where}. Output and thinking were not searched: use `cursor-bridge search --deep`."
 
 
 def _find_result_json(result: FindResult) -> dict[str, Any]:

@@ -135,9 +135,7 @@ def _sort_time(session: Session, sort: Sort) -> str:
 
 def _footer(paging: Pagination, shown: int, config: LibraryConfig, period: Period) -> str | None:
     if not paging.total:
-        where = f" in {config.workspace}" if config.workspace else ""
-        when = " in that time" if period != Period() else ""
-        return f"No chats{where + when or ' yet'}."
+        return f"No chats{options.describe_scope(config, period) or ' yet'}."
     if not shown:
         return f"No chats past --offset {paging.offset}: there are {paging.total}."
     end = paging.offset + shown

@@ -9,7 +9,14 @@ import typer
 
 from bridge.base import workspace
 from bridge.errors import BridgeError
-from bridge.history.sessions import filter_chats, list_project_folders, list_sessions, open_reader, resolve_project
+from bridge.history.sessions import (
+    Period,
+    filter_chats,
+    list_project_folders,
+    list_sessions,
+    open_reader,
+    resolve_project,
+)
 from bridge.history.types import LibraryConfig
 
 
@@ -27,6 +34,12 @@ def _to_project(ctx: typer.Context, given: str | None) -> str | None:
     return resolve_project(given, list_project_folders(heads), {head.workspace for head in heads if head.worktree})
 
 
+def _to_file_path(given: str | None) -> str | None:
+    """Make a value of --file that starts with . or .. absolute, and leave any other as it is."""
+    is_from_here = given and given.replace(os.sep, "/").partition("/")[0] in (".", "..")
+    return os.path.abspath(given) if given and is_from_here else given
+
+
 _WHEN = "an age such as 7d, or a date"
 
 DataPath = Annotated[
@@ -40,6 +53,9 @@ Workspace = Annotated[
 ]
 Since = Annotated[str | None, typer.Option(metavar="WHEN", help=f"Only chats active since then: {_WHEN}.")]
 Until = Annotated[str | None, typer.Option(metavar="WHEN", help=f"Only chats begun by then: {_WHEN}.")]
+File = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Only chats that changed this file.", callback=_to_file_path)
+]
 Limit = Annotated[int, typer.Option(metavar="N", help="Show at most this many.")]
 Offset = Annotated[int, typer.Option(metavar="N", help="Skip this many first.")]
 Hidden = Annotated[bool, typer.Option("--all", help="Include drafts, subagents and chats that were never used.")]
@@ -51,6 +67,12 @@ def workspace_path(given: str | None) -> str | None:
     if given is None or workspace.Workspace(given).is_absolute:
         return given
     return os.path.abspath(os.path.expanduser(given))
+
+
+def describe_scope(config: LibraryConfig, period: Period) -> str:
+    """Return the words for a project and period that end "No chats", or "" if neither was given."""
+    where = f" in {config.workspace}" if config.workspace else ""
+    return where + (" in that time" if period != Period() else "")
 
 
 def complete_id(ctx: typer.Context, incomplete: str) -> list[tuple[str, str]]:

@@ -1,9 +1,11 @@
 """`cursor-bridge show`."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from typing import IO, Annotated, Any, Literal, NamedTuple
+from itertools import chain, islice
+from typing import IO, Annotated, Any, Literal, NamedTuple, TypeVar
 
 import typer
 
@@ -11,8 +13,8 @@ from bridge.base.model import Bubble, ToolUse
 from bridge.cli import options, output
 from bridge.cursor.context.chat import ChatContext, detail_of
 from bridge.cursor.heads import StoredChat
-from bridge.cursor.reader import Reader
-from bridge.history.export.text import model_name, one_line, printable, relative, useful_output
+from bridge.errors import BridgeError, InvalidConfigError
+from bridge.history.export.text import counted, model_name, one_line, printable, relative, useful_output
 from bridge.history.folding import Fold, call_text, fold
 from bridge.history.sessions import open_reader, to_session, tool_status
 from bridge.history.types import LibraryConfig, Message, Session
@@ -34,6 +36,7 @@ _STYLES = {
 }
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "magenta"}
 
+T = TypeVar("T")
 PieceKind = Literal[
     "title",
     "detail",
@@ -67,6 +70,9 @@ def show(
             autocompletion=options.complete_id,
         ),
     ],
+    messages: Annotated[
+        str | None, typer.Option("--messages", "-m", metavar="RANGE", help="Only these, by number: 7, 7-12, 7- or -12.")
+    ] = None,
     full: Annotated[bool, typer.Option("--full", help="Also show what each tool returned.")] = False,
     no_pager: Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")] = False,
     data_path: options.DataPath = None,
@@ -74,17 +80,48 @@ def show(
 ) -> None:
     """Read one chat."""
     output.report_warnings()
+    wanted = _parse_range(messages) if messages is not None else None
     with open_reader(LibraryConfig(data_path)) as reader:
         chat = reader.find(session_id)
         session = to_session(reader.profile, chat)
         if as_json:
-            messages = map(_message_json, session.iter_messages())
-            output.write_json_with_array(output.session_json(session), "messages", messages, "messageCount")
-        elif output.is_terminal():
+            fields = output.session_json(session) | ({"firstMessageIndex": wanted.start} if wanted else {})
+            items = (_message_json(message) for _, message in _select(session.iter_messages(), wanted))
+            output.write_json_with_array(fields, "messages", items, "messageCount")
+            return
+        folds = fold(ChatContext(reader, chat).bubbles(only="changes"), chat.head.created_at)
+        pieces = _chat_pieces(_select(folds, wanted), chat, session, full)
+        if output.is_terminal():
             with nullcontext(sys.stdout) if no_pager else output.pager() as stream:
-                _print_rich(_chat_pieces(reader, chat, session, full), stream, session.workspace)
+                _print_rich(pieces, stream, session.workspace)
         else:
-            _print_plain(_chat_pieces(reader, chat, session, full))
+            _print_plain(pieces)
+
+
+def _parse_range(given: str) -> range:
+    """Parse the value of --messages, whose two ends both count."""
+    if found := re.fullmatch(r"#?(\d{1,9})?(?:(-)#?(\d{1,9})?)?", given.strip()):
+        first, dash, last = found.groups()
+        last = last if dash else first
+        wanted = range(int(first or 0), int(last) + 1 if last else sys.maxsize)
+        if wanted and (first or last):
+            return wanted
+    raise InvalidConfigError("messages", given, "a message's number, or a rising range such as 7-12, 7- or -12")
+
+
+def _select(messages: Iterable[T], wanted: range | None) -> Iterator[tuple[int, T]]:
+    """Return the wanted messages with their numbers. Raise at once if the chat ends before the first."""
+    numbered = enumerate(messages)
+    if wanted is None:
+        return numbered
+    count = 0
+    for index, message in numbered:
+        if index == wanted.start:
+            return chain([(index, message)], islice(numbered, len(wanted) - 1))
+        count += 1
+    raise BridgeError(
+        f"There is no message #{wanted.start}. The chat has {counted(count, 'message')}, numbered from 0."
+    )
 
 
 def _message_json(message: Message) -> dict[str, Any]:
@@ -100,14 +137,15 @@ def _message_json(message: Message) -> dict[str, Any]:
     }
 
 
-def _chat_pieces(reader: Reader, chat: StoredChat, session: Session, full: bool) -> Iterator[Piece]:
+def _chat_pieces(
+    messages: Iterable[tuple[int, Fold]], chat: StoredChat, session: Session, full: bool
+) -> Iterator[Piece]:
     yield Piece("title", one_line(session.title))
     place = session.project, session.branch
     details = (session.id, *place, output.local_time(session.timestamp), session.is_archived and "archived")
     yield Piece("detail", " · ".join(one_line(detail, 4096) for detail in details if detail))
     index = -1
-    bubbles = ChatContext(reader, chat).bubbles(only="changes")
-    for index, folded in enumerate(fold(bubbles, chat.head.created_at)):
+    for index, folded in messages:
         if folded.order:  # else it is only thoughts, which were shown before the calls that they led to
             yield Piece(folded.role, _message_heading(index, folded, chat))
         for kind, bubble in folded.order:

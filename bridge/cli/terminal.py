@@ -28,9 +28,6 @@ from bridge.history.export.text import (
     with_task_box,
 )
 
-# --- Lays styled text out in rows for a terminal, in linear time.
-# Rich writes the rows, and so decides on colours. Its own layout takes seconds for each megabyte.
-
 Row = list[Segment]
 
 DIM = Style(dim=True)
@@ -110,8 +107,6 @@ def _row_width(row: Iterable[Segment]) -> int:
     words = "".join(segment.text for segment in row)
     return len(words) if words.isascii() else cell_len(words)
 
-
-# --- A chat's Markdown as rows for a terminal. What looks like HTML stays text, since chats about code are full of it.
 
 MAX_HIGHLIGHTED = 100_000  # characters of code in one chat; colouring takes several times as long as all the rest
 MAX_PARSED_LENGTH = 10_000  # characters of a line; a longer one is shown as it was typed

@@ -1,4 +1,7 @@
-"""History's disposable, owner-only cache files, and the test of whether a cached copy of a chat is stale."""
+"""History's disposable, owner-only cache files, and the test of whether a cached copy of a chat is stale.
+
+The test compares checksums, since Cursor rewrites rows in place and keeps no log of it.
+"""
 
 import logging
 import os
@@ -7,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 import msgspec
@@ -15,6 +19,7 @@ from msgspec.structs import replace
 from bridge.base import paths
 from bridge.base.model import Bubble
 from bridge.cursor.database import database_stamp, find_last_write
+from bridge.cursor.decoding import record, recover
 from bridge.cursor.heads import StoredChat, last_active
 from bridge.cursor.listing import CLOCK_TICK_NS
 from bridge.cursor.locate import Profile
@@ -24,8 +29,9 @@ from bridge.history.folding import Fold, fold
 
 log = logging.getLogger(__name__)
 
-
-# --- The files in which history caches what it has worked out. Each is owner-only, and can be deleted at any time.
+ROUTINE_ROWS = 500  # of any kind, compared by each search, the chats unchecked for longest first
+_SETTLING_SECONDS = 600  # a chat that was active this shortly before we read it may have been rewritten since
+_ROW_IDS = msgspec.msgpack.Decoder(list[int])
 
 
 def cache_path(kind: str, profile: Profile, suffix: str = ".db") -> Path:
@@ -83,13 +89,6 @@ def settled_stamp(database: Path) -> str:
     return str(stamp)
 
 
-# --- Detects whether an index's copy of a chat is stale, since Cursor rewrites rows in place and keeps no log of it.
-
-ROUTINE_ROWS = 500  # of any kind, compared by each search, the chats unchecked for longest first
-_SETTLING_SECONDS = 600  # a chat that was active this shortly before we read it may have been rewritten since
-_ROW_IDS = msgspec.msgpack.Decoder(list[int])
-
-
 class IndexedState(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """What a chat was like when an index read it."""
 
@@ -138,23 +137,47 @@ class IndexingPass:
         self._digest = _RowDigest()
         self._sums: dict[str, int] = {}
         self._textless: set[str] = set()
+        self._stored_edits: dict[str, dict[str, Any]] = {}  # by bubble id, until their message has been read
 
     def messages(self) -> Iterator[Fold]:
         """Yield the messages. A call has only its name and subject, and a change to a file also how it ended."""
         for folded in fold_readable(self._chat, self._bubbles()):
             self._textless.discard(folded.lead.id)
             yield folded
+            for bubble in folded.calls:
+                self._stored_edits.pop(bubble.id, None)
+
+    def diffs(self, message: Fold) -> Iterator[str]:
+        """Yield the diffs of the message that was just read, less those that failed or were rejected."""
+        from bridge.cursor.context.changes import code_changes
+
+        for bubble in message.calls:
+            if (stored := self._stored_edits.get(bubble.id)) is not None:
+                for tool in bubble.tools:
+                    changes = code_changes(tool, stored, self._read_row, self._chat.head.workspace)
+                    yield from (change.diff for change in changes if change.diff and change.accepted is not False)
+
+    def _read_row(self, key: str) -> bytes | None:
+        database = self._reader.database if self._chat.source == "editor" else None
+        return database.value(key) if database else None
 
     def _bubbles(self) -> Iterator[Bubble]:
         from bridge.cursor.bubbles import decode_bubble  # a search that has nothing to read starts sooner without it
 
+        if self._chat.source != "editor":
+            for bubble, row in self._reader.raw_bubbles(self._chat):
+                if bubble.tools:
+                    self._stored_edits[bubble.id] = record(row.get("toolFormerData"))
+                yield bubble
+            return
         digest = self._digest
         for bubble in self._reader.bubbles(self._chat, 0, digest.add):
             self._sums[bubble.id] = digest.last
             if bubble.tools or bubble.thinking:
                 self._textless.add(bubble.id)
-            if bubble.tools and bubble.tools[0].kind in ("edit", "delete") and digest.last_row:
+            if any(tool.kind in ("edit", "delete") for tool in bubble.tools):
                 bubble = decode_bubble(digest.last_row, bubble.id, bubble.role)
+                self._stored_edits[bubble.id] = record(recover(digest.last_row).get("toolFormerData"))
             yield bubble
 
     def state(self, chat_stamp: str) -> IndexedState:

@@ -22,7 +22,6 @@ from bridge.base import paths
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 from bridge.history.cache import IndexedState, IndexingPass, delete_cache, delete_other_versions, find_changed_chats
-from bridge.history.folding import Fold
 
 INDEX_ERRORS = (OSError, sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError)  # of an index that cannot be used
 BUSY_SECONDS = 2.0
@@ -111,7 +110,7 @@ class ChatIndex(ABC):
         self._db.close()
 
     @abstractmethod
-    def _to_blocks(self, chat: StoredChat, messages: Iterator[Fold]) -> Blocks:
+    def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
         """Return what this index keeps of a chat."""
 
     def _stamp_of(self, chat: StoredChat) -> str:
@@ -179,7 +178,7 @@ class ChatIndex(ABC):
             is_done_by_another = state and (state.stamp, state.checked) == (self._stamp_of(chat), stamp)
             if not is_done_by_another:
                 reading = IndexingPass(reader, chat, stamp)
-                blocks = self._to_blocks(chat, reading.messages())
+                blocks = self._to_blocks(chat, reading)
                 batch.append((reading.state(self._stamp_of(chat)), blocks))
                 size += sum(len(content) for _, content in blocks)
             if size >= _BATCH_BYTES or done == len(chats) - 1:

@@ -1,8 +1,12 @@
-"""`search`: finds literal text in every chat, through an index where it can and otherwise in Cursor's files."""
+"""`search`: finds literal text in every chat, through an index where it can and otherwise in Cursor's files.
+
+The index is a copy of every message's content, a small part of what Cursor stores. Any substring must be found, so it
+is scanned rather than looked up. A deep search has no index, since that would be nearly as big as Cursor's database.
+"""
 
 import logging
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -10,11 +14,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from bridge.base.model import ChatHead, ToolUse
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 from bridge.errors import InvalidConfigError
-from bridge.history.cache import cache_path, fold_readable, has_same_rows, settled_stamp
-from bridge.history.folding import Fold
+from bridge.history.cache import IndexingPass, cache_path, fold_readable, has_same_rows, settled_stamp
+from bridge.history.export.text import useful_output
+from bridge.history.folding import Fold, call_text
 from bridge.history.index import (
     BLOCK_BITS,
     INDEX_ERRORS,
@@ -26,13 +32,10 @@ from bridge.history.index import (
     delete_if_damaged,
     is_busy,
 )
-from bridge.history.sessions import HistoryReader, filter_chats, open_reader, to_session, workspace_of
-from bridge.history.types import LibraryConfig, SearchResult
+from bridge.history.sessions import Period, When, filter_chats, open_reader, to_session, workspace_of
+from bridge.history.types import LibraryConfig, SearchKind, SearchResult
 
 log = logging.getLogger(__name__)
-
-
-# --- Literal matching without regard to case, in any script.
 
 
 class LineMatch(NamedTuple):
@@ -83,9 +86,6 @@ def _strip_cr(line: str) -> str:
     return line.removesuffix("\r")
 
 
-# --- The index of `search`: a copy of every message's content, a small part of what Cursor stores.
-# Any substring must be found, so it is scanned rather than looked up.
-
 SHOWN_ROWS = 2000  # compared whole, in the chats whose matches come first
 _SEGMENT_CHARACTERS = 64_000
 _CONTENTS = 1 << BLOCK_BITS - 1  # a segment's text is this far after the folded form that is scanned
@@ -98,9 +98,9 @@ class TextIndex(ChatIndex):
 
     _rows_compared = 0
 
-    def _to_blocks(self, chat: StoredChat, messages: Iterator[Fold]) -> Blocks:
+    def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
         blocks: Blocks = []
-        for place, (first, segment) in enumerate(_segments(messages)):
+        for place, (first, segment) in enumerate(_segments(reading.messages())):
             blocks.append((place, fold_case("\n".join(segment)).encode()))
             blocks.append((_CONTENTS + place, msgspec.msgpack.encode((first, segment))))
         return [*blocks, (len(blocks) // 2, _END)]
@@ -142,12 +142,19 @@ def _segments(messages: Iterator[Fold]) -> Iterator[tuple[int, list[str]]]:
         yield first, segment
 
 
-# --- Finds text in every chat: through the index when it can be used, and otherwise straight from Cursor's files.
+def search_sessions(
+    query: str,
+    config: LibraryConfig | None = None,
+    *,
+    since: When | None = None,
+    until: When | None = None,
+    deep: bool = False,
+) -> list[SearchResult]:
+    """Find every line that holds `query`, whatever its case: newest chat first, and in order within a chat.
 
-
-def search_sessions(query: str, config: LibraryConfig | None = None) -> list[SearchResult]:
-    """Find every line that holds `query`, whatever its case: newest chat first, and in order within a chat."""
-    return list(iter_search(query, config))
+    With `deep`, diffs, commands, their output and thinking are searched too, which reads each chat whole.
+    """
+    return list(iter_search(query, config, period=Period.parse(since, until), deep=deep))
 
 
 def iter_search(
@@ -155,50 +162,104 @@ def iter_search(
     config: LibraryConfig | None = None,
     progress: IndexProgress = lambda done, total: None,
     *,
+    period: Period | None = None,
+    deep: bool = False,
+    allows: Callable[[ChatHead], bool] = lambda head: True,
     redact: bool = False,
 ) -> Iterator[SearchResult]:
     """Stream the results of `search_sessions`. `progress` is called for the chats that must be indexed first.
 
-    With `redact`, each message is searched as it reads without its secrets, so a guess at one matches nothing.
-    A result's lines and offset are then those of the redacted message.
+    A chat that `allows` refuses is not read. With `redact`, each text is searched as it reads without its secrets, so
+    a guess at one matches nothing. A result's lines and offset are then those of the redacted text.
     """
     if not isinstance(query, str) or not query:
         raise InvalidConfigError("query", query, "one character or more")
-    config = config or LibraryConfig()
+    config, needle = config or LibraryConfig(), fold_case(query)
     end = None if config.limit is None else min(config.offset + config.limit, sys.maxsize)
-    with (
-        open_reader(config) as reader,
-        closing(_search_chats(reader, fold_case(query), config, progress, redact)) as results,
-    ):
-        yield from islice(results, min(config.offset, sys.maxsize), end)
+    with open_reader(config) as reader:
+        stamp = settled_stamp(reader.profile.global_db)
+        every = reader.chats(workspace_of(config), is_thorough=True)
+        chats = [chat for chat in filter_chats(every, config, period) if allows(chat.head)]
+        if deep:
+            texts = _deep_texts(reader, chats, needle)
+        else:
+            texts = _message_texts(reader, RefreshScope(stamp, every, chats), needle, progress)
+        with closing(texts):
+            results = _to_results(reader, texts, needle, config.context, redact)
+            yield from islice(results, min(config.offset, sys.maxsize), end)
 
 
-def _search_chats(
-    reader: HistoryReader, needle: str, config: LibraryConfig, progress: IndexProgress, is_redacted: bool
-) -> Generator[SearchResult, None, None]:
-    stamp = settled_stamp(reader.profile.global_db)
-    every = reader.chats(workspace_of(config), is_thorough=True)
-    chats = filter_chats(every, config)
-    path = cache_path("search", reader.profile)
-    index = _open_text_index(reader, path, RefreshScope(stamp, every, chats), progress)
+_Text = tuple[StoredChat, int, SearchKind, str]  # a text that may match, after its chat, message's index and kind
+
+
+def _to_results(
+    reader: Reader, texts: Iterator[_Text], needle: str, context: int, is_redacted: bool
+) -> Iterator[SearchResult]:
+    session = None
+    for chat, message_index, kind, text in texts:
+        for hit in matching_lines(_redact_if_matching(text, needle) if is_redacted else text, needle, context):
+            if session is None or session.id != chat.head.id:
+                session = to_session(reader.profile, chat)
+            yield SearchResult(session, hit.line, message_index, hit.offset, hit.before, hit.after, kind)
+
+
+def _message_texts(
+    reader: Reader, scope: RefreshScope, needle: str, progress: IndexProgress
+) -> Generator[_Text, None, None]:
+    """Yield the content of the messages that may match, with the index's help if it can be used."""
+    index = _open_text_index(reader, cache_path("search", reader.profile), scope, progress)
     try:
-        for chat in chats:
-            session = None
-            for message_index, content in _candidate_messages(reader, index, chat, needle, stamp):
-                for hit in matching_lines(
-                    _redact_if_matching(content, needle) if is_redacted else content, needle, config.context
-                ):
-                    session = session or to_session(reader.profile, chat)
-                    yield SearchResult(session, hit.line, message_index, hit.offset, hit.before, hit.after)
+        for chat in scope.wanted:
+            for message_index, content in _candidate_messages(reader, index, chat, needle, scope.stamp):
+                yield chat, message_index, "message", content
     finally:
         if index:
             index.close()
 
 
-def _redact_if_matching(content: str, needle: str) -> str:
-    """Return a message without its secrets, or "" if it does not hold `needle`.
+def _deep_texts(reader: Reader, chats: list[StoredChat], needle: str) -> Generator[_Text, None, None]:
+    """Yield every text of those chats that matches, under the message with which `show` prints it."""
+    from bridge.cursor.context.chat import ChatContext  # a plain search starts sooner without it
 
-    The whole message is redacted, because one line of a private key does not look like a secret.
+    for chat in chats:
+        bubbles = ChatContext(reader, chat).bubbles(only="changes")
+        for message_index, message in enumerate(fold_readable(chat, bubbles)):
+            found = [(kind, text) for kind, text in _message_parts(message) if needle in fold_case(text)]
+            if not (found or message.has_prose) and message.calls and needle in fold_case(message.content):
+                found = [("message", message.content)]  # the summary of a call also has its tool's name
+            yield from ((chat, message_index, kind, text) for kind, text in found)
+
+
+def _message_parts(message: Fold) -> Iterator[tuple[SearchKind, str]]:
+    """Yield a message's thoughts, text and calls in their recorded order. Its bubbles come from a `ChatContext`."""
+    from bridge.cursor.context.chat import detail_of
+
+    for kind, bubble in message.order:
+        if kind == "thinking":
+            yield "thinking", bubble.thinking
+        elif kind == "text":
+            yield "message", message.content
+        else:
+            for tool, changes in zip(bubble.tools, detail_of(bubble).changes, strict=True):
+                yield from _call_parts(tool, [change.diff for change in changes if change.diff])
+
+
+def _call_parts(tool: ToolUse, diffs: list[str]) -> Iterator[tuple[SearchKind, str]]:
+    yield "command", tool.subject
+    if text := call_text(tool):
+        yield "command", text
+    elif tool.kind in ("mcp", "task", "other"):  # their subjects do not say what they were asked
+        for value in tool.params.values():
+            if value != tool.subject:
+                yield "command", value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    yield from (("diff", diff) for diff in diffs)
+    yield "output", tool.error or useful_output(tool.result, is_redundant=bool(diffs or text))
+
+
+def _redact_if_matching(content: str, needle: str) -> str:
+    """Return a text without its secrets, or "" if it does not hold `needle`.
+
+    The whole text is redacted, because one line of a private key does not look like a secret.
     """
     from bridge.base.redact import redact
 

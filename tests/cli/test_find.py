@@ -13,6 +13,7 @@ from tests.cli.test_history_commands import HOSTILE, ID, on_terminal
 from tests.history.profiles import talk
 
 TITLE = "Stripe webhook double charge"
+DEEPER = " Output and thinking were not searched: use `cursor-bridge search --deep`."
 
 
 @pytest.fixture(autouse=True)
@@ -68,13 +69,13 @@ def test_json_has_the_session_the_score_and_the_matches(run):
         (["find", "charge double"], [TITLE], "No chat has that phrase. These have its words."),
         (["find", "stripe", "giraffe"], [TITLE], "No chat has every word. These are the nearest."),
         (["find", "git", "push", "--force"], [TITLE], ""),
-        (["find", "giraffe"], [], "No matches."),
+        (["find", "giraffe"], [], "No matches." + DEEPER),
         (["find", "=>"], [], "No matches. For signs and punctuation, use `cursor-bridge search`."),
         (["find", "webhook", "--offset", "2"], [], "No matches past --offset 2."),
         (["find", "webhook", "--since", "7d"], [TITLE], ""),
-        (["find", "webhook", "--until", "2000-01-01"], [], "No matches."),
+        (["find", "webhook", "--until", "2000-01-01"], [], "No matches." + DEEPER),
         (["find", "webhook", "--workspace", "blog"], ["Write about a webhook"], ""),
-        (["find", "webhook", "--workspace", "/work/blgo"], [], "No matches in /work/blgo."),
+        (["find", "webhook", "--workspace", "/work/blgo"], [], "No matches in /work/blgo." + DEEPER),
         (["find", "--file", "stripe_handler.py"], [TITLE], ""),
         (["find", "--file", "./stripe_handler.py"], [TITLE], ""),
         (["find", "--file", "../stripe_handler.py"], [], "No matches."),
@@ -121,3 +122,42 @@ def test_a_terminal_gets_highlights_and_places_and_cannot_be_driven_by_a_chat(st
     assert "#0 you" in screen and "[red]x[/oops] <div>tag</div>" in screen
     assert not re.search("\x1b\\]|\x1b\\[2J|\x1b\\[5m|\x07|\x9b", screen)
     assert "without giraffe" in on_terminal("find", "stripe", "giraffe")
+
+
+def test_an_empty_search_says_what_was_not_searched(run):
+    assert run("search", "--", "--force")[1:] == (
+        "",
+        "No matches.\nDiffs, commands, output and thinking were not searched: add --deep.\n"
+        "Subagents and drafts were not searched: add --all.\n",
+    )
+    assert run("search", "--deep", "--", "--force") == (0, f"{ID}:1:git push --force\n", "")
+    assert run("search", "twice", "--deep", "--all", "--until", "2000-01-01")[1:] == ("", "No matches in that time.\n")
+
+
+def test_search_can_keep_to_the_chats_that_changed_a_file(run):
+    assert len(run("search", "w")[1].splitlines()) == 2
+    assert run("search", "w", "--file", "stripe_handler.py")[1] == f"{ID}:0:Customers were billed twice\n"
+
+
+def test_analyze_and_export_take_a_period(run):
+    assert json.loads(run("analyze", "--json")[1])["sessionCount"] == 2
+    assert json.loads(run("analyze", "--json", "--since", "7d")[1])["sessionCount"] == 1
+    assert [chat["session"]["id"] for chat in json.loads(run("export", "--all", "--since", "7d")[1])] == [ID]
+    assert run("export", "--all", "--until", "2000-01-01") == (0, "[\n]\n", "No chats in that time.\n")
+    assert run("export", ID, "--since", "7d")[0] == run("analyze", ID, "--until", "7d")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "numbers"), [("1", [1]), ("1-2", [1, 2]), ("2-", [2, 3]), ("-1", [0, 1]), ("#3-99", [3])]
+)
+def test_show_takes_a_range_of_messages(run, stripe, given, numbers):
+    stripe.turn("More", "Done")
+    assert re.findall(r"(?m)^#(\d)", run("show", ID, "--messages", given)[1]) == list(map(str, numbers))
+    whole, part = (json.loads(run("show", ID, "--json", *more)[1]) for more in ([], ["-m", given]))
+    assert (part["firstMessageIndex"], part["messages"]) == (numbers[0], [whole["messages"][n] for n in numbers])
+
+
+@pytest.mark.parametrize(("given", "said"), [("2", "has 2 messages"), ("1-0", "7-12"), ("-", "7-12"), ("x", "7-12")])
+def test_show_refuses_a_bad_range_before_it_prints(run, given, said):
+    code, printed, error = run("show", ID, "--messages", given)
+    assert (bool(code), printed, said in error) == (True, "", True)

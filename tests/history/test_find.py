@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from bridge import InvalidConfigError, LibraryConfig, find_sessions
 from bridge.history.find import api, index, query
+from bridge.history.find.api import find_chats
 from tests.history.profiles import line, prompt_line, talk, transcript
 
 DAY = 86_400
@@ -58,8 +59,8 @@ def test_words_may_be_in_different_parts_and_an_excerpt_names_its_message(stripe
     assert places == {"title": None, "prompt": 0, "change": 1}
 
 
-@pytest.mark.parametrize("word", ["onlyinfile", "onlyinoutput", "onlyinthought", "shop"])
-def test_output_thinking_and_the_project_s_own_folder_are_not_searched(stripe, word):
+@pytest.mark.parametrize("word", ["onlyinfile", "onlyinoutput", "onlyinthought", "work"])
+def test_output_thinking_and_the_folders_above_the_project_are_not_searched(stripe, word):
     assert titles(word) == []
 
 
@@ -310,3 +311,43 @@ def test_redacted_a_right_guess_at_a_secret_gets_the_answer_of_a_wrong_one(curso
         for right in (TOKEN, TOKEN[:12], TOKEN[4:9]):
             assert answer(form.format(right)) == answer(form.format(right[:-1] + "z"))
     assert [TOKEN[4:9] in match.text for match in answer("deploy")[0][1]] == [False]
+
+
+def test_code_that_an_edit_added_is_found_and_what_it_kept_or_removed_is_not(cursor):
+    chat = talk(cursor, "Go", "Done", name="Edit")
+    chat.edit_file("a.py", "kept = 1\nremoved = 2\n", "kept = 1\ndef chargeOnce(order):\n")
+    (found,) = find_sessions("charge once")
+    assert [(each.kind, each.text, each.message_index) for each in found.matches] == [
+        ("code", "def chargeOnce(order):", 1)
+    ]
+    assert titles("kept") == titles("removed") == []
+
+
+@pytest.mark.parametrize(
+    ("status", "additional", "count"),
+    [("completed", {}, 1), ("error", {}, 0), ("completed", {"status": "rejected"}, 0)],
+)
+def test_code_of_a_failed_or_rejected_edit_is_not_found(cursor, status, additional, count):
+    edit = {"file_path": "a.py", "old_string": "a", "new_string": "quokka"}
+    talk(cursor, "Go").tool("search_replace", edit, {}, status=status, additional=additional)
+    assert len(titles("quokka")) == count
+
+
+def test_a_secret_in_code_is_not_found_when_redacting(cursor):
+    talk(cursor, "Go", name="Edit").edit_file("a.py", "", f"quokka = '{TOKEN}'\n")
+    assert (titles(TOKEN), titles(TOKEN, redact=True)) == (["Edit"], [])
+    (found,) = find_sessions("quokka", redact=True)
+    assert TOKEN not in found.matches[0].text
+
+
+def test_a_project_s_name_finds_its_chats_and_narrows_other_words(cursor):
+    talk(cursor, "Fix the login", name="One", workspace="/work/billing-api")
+    talk(cursor, "Fix the login", name="Two", workspace="/work/blog")
+    assert titles("billing") == titles("login billing-api") == ["One"]
+    assert [(match.kind, match.text) for match in find_sessions("blog")[0].matches] == [("project", "blog")]
+
+
+def test_all_matches_gives_every_message_with_a_word_in_order(cursor):
+    talk(cursor, *[f"quokka {'filler ' * 400}", "quokkas"] * 10, name="Quokka")
+    (found,) = find_chats("quokka", all_matches=True)
+    assert [match.message_index for match in found.matches] == [None, *range(20)]

@@ -8,8 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from bridge import find_sessions
+from bridge import find_sessions, search_sessions
 from bridge.base import paths
+from bridge.daemon.discord.history.jobs import HistoryJobs
+from bridge.daemon.settings import CursorSettings
 from bridge.history import cache, index
 from bridge.history.find import index as word_index
 from bridge.history.find.api import find_chats
@@ -167,3 +169,14 @@ def test_find_works_when_its_index_cannot_be_written(cursor, home, caplog, monke
         monkeypatch.setattr(sqlite3, "connect", cramped)
     assert find("zebra") == ["A"]
     assert "for this search alone" in caplog.text
+
+
+def test_discord_s_search_sees_no_code_output_or_thinking_that_the_desk_has_indexed(cursor):
+    chat = talk(cursor, "Look around", "Done")
+    chat.edit_file(".env", "", "quokka=1\n")
+    chat.shell("cat .env", "quokka=1")
+    chat.think("quokka")
+    assert find_sessions("quokka", redact=True) and search_sessions("quokka", deep=True)
+    jobs = HistoryJobs(CursorSettings(data_path=cursor.user_dir))
+    assert jobs.find("around", None, 5) and jobs.search("around", None, 5)
+    assert jobs.find("quokka", None, 5) == jobs.search("quokka=", None, 5) == []

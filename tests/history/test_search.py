@@ -262,3 +262,40 @@ def test_a_file_that_goes_during_a_search_does_not_stop_it(cursor, home, caplog)
     path = transcript(home, "t", line("user", "why not"))
     assert [hit.match for hit in iter_search("why", progress=lambda *_: path.unlink(missing_ok=True))] == ["why"]
     assert "Not searching all of chat t" in caplog.text
+
+
+def test_a_deep_search_finds_each_part_of_a_chat_once_in_order(cursor):
+    chat = talk(cursor, "quokka asked")
+    chat.think("quokka thought")
+    chat.shell("echo quokka", "quokka printed")
+    chat.edit_file("a.py", "quokka old\n", "quokka new\n")
+    chat.say("quokka said")
+    chat.tool("fetch_issue", {"query": "x", "labels": ["quokka"]}, status="error", error="quokka failed")
+    assert [(found.message_index, found.kind, found.match) for found in search_sessions("QUOKKA", deep=True)] == [
+        (0, "message", "quokka asked"),
+        (1, "thinking", "quokka thought"),
+        (1, "command", "echo quokka"),
+        (1, "output", "quokka printed"),
+        (1, "diff", "-quokka old"),
+        (1, "diff", "+quokka new"),
+        (2, "message", "quokka said"),
+        (2, "command", '["quokka"]'),
+        (2, "output", "quokka failed"),
+    ]
+    assert matches("printed") == []
+    assert len(search_sessions("run_terminal", deep=True)) == len(matches("run_terminal")) == 1
+
+
+def test_a_redacted_deep_search_finds_no_secret_in_output(cursor):
+    token = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
+    talk(cursor, "Go", "Done").shell("env", token)
+    assert [len(list(iter_search(token, deep=True, redact=redact))) for redact in (False, True)] == [1, 0]
+
+
+@pytest.mark.parametrize("deep", [False, True])
+def test_since_and_until_choose_the_chats(cursor, deep):
+    with cursor.back_at(1e9):
+        talk(cursor, "race then")
+    talk(cursor, "race now")
+    assert [found.match for found in search_sessions("race", since="7d", deep=deep)] == ["race now"]
+    assert [found.match for found in search_sessions("race", until="7d", deep=deep)] == ["race then"]

@@ -26,8 +26,6 @@ from bridge.history.types import FindMatch, FindResult, LibraryConfig, MatchKind
 log = logging.getLogger(__name__)
 
 
-# --- Cuts a passage down to one highlighted line.
-
 WIDTH = 160  # characters of an excerpt, about
 _LEAD = 30  # characters shown before the first match, at least
 _GAPS = re.compile(r"\s+")
@@ -68,8 +66,6 @@ def _merge_spans(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-# --- `find_sessions`: chooses the chats, has the index catch up with them, and ranks them.
-
 _KINDS: dict[int, MatchKind] = {
     PassageKind.TITLE: "title",
     PassageKind.OPENING: "prompt",
@@ -78,6 +74,8 @@ _KINDS: dict[int, MatchKind] = {
     PassageKind.CHANGE: "change",
     PassageKind.FILE: "file",
     PassageKind.COMMAND: "command",
+    PassageKind.CODE: "code",
+    PassageKind.PROJECT: "project",
 }
 
 
@@ -112,9 +110,13 @@ def find_chats(
     redact: bool = False,
     allows: Callable[[ChatHead], bool] = lambda head: True,
     screen: IndexFilter | None = None,
+    all_matches: bool = False,
     progress: IndexProgress = lambda done, total: None,
 ) -> list[FindResult]:
-    """Do `find_sessions` with a filter, a screen and progress. A chat that `allows` refuses has no bearing on it."""
+    """Do `find_sessions` with a filter, a screen and progress. A chat that `allows` refuses has no bearing on it.
+
+    With `all_matches`, a result has every matching passage in the order of its messages, and not only the best few.
+    """
     if not isinstance(query, str):
         raise InvalidConfigError("query", query, "a string")
     if file is not None and not (isinstance(file, str | os.PathLike) and os.fspath(file)):
@@ -134,7 +136,7 @@ def find_chats(
             place = attempts.pop(0)
             try:
                 with closing(WordIndex(place, redact, screen)) as index:
-                    return _WordSearch(reader, index, config, terms, file).run(scope, members, progress)
+                    return _WordSearch(reader, index, config, terms, file, all_matches).run(scope, members, progress)
             except INDEX_ERRORS as error:
                 if place is None:
                     raise BridgeError(f"Cannot build an index ({error}). `cursor-bridge search` needs none.") from error
@@ -144,6 +146,19 @@ def find_chats(
                         "Building an index for this search alone, which is slow: cannot use %s (%s).", path, error
                     )
                     attempts = [None]
+
+
+def find_chats_that_changed(
+    file: str | os.PathLike[str],
+    config: LibraryConfig,
+    period: Period | None = None,
+    progress: IndexProgress = lambda done, total: None,
+) -> set[str]:
+    """Return the ids of the chats that changed a file, themselves or through a subagent, and of those subagents."""
+    unpaged = replace(config, limit=None, offset=0)
+    results = find_chats("", unpaged, period, file=file, all_matches=True, progress=progress)
+    subagents = {match.session_id for result in results for match in result.matches}
+    return subagents | {result.session.id for result in results}
 
 
 Member = tuple[StoredChat, StoredChat]  # a chat to search, and the chat that a hit in it leads to
@@ -182,7 +197,9 @@ class _WordSearch:
         config: LibraryConfig,
         terms: list[Term],
         file: str | os.PathLike[str] | None,
+        all_matches: bool,
     ) -> None:
+        self._all_matches = all_matches
         self._reader, self._index, self._config, self._terms = reader, index, config, terms
         self._file = None if file is None else _comparable_path(os.path.expanduser(file))
         self._ids: dict[int, str] = {}
@@ -216,8 +233,8 @@ class _WordSearch:
             return self._ranked({number: (lead, chat is lead) for number, (chat, lead) in numbered.items()})
         leaders = {lead.head.id: lead for _, lead in numbered.values()}.values()
         page, _ = paginate(sorted(leaders, key=lambda chat: (-last_active(chat.head), chat.head.id)), self._config)
-        profile = self._reader.profile
-        return [FindResult(to_session(profile, chat), 0.0, changes[chat.head.id][:MAX_EXCERPTS], []) for chat in page]
+        profile, end = self._reader.profile, None if self._all_matches else MAX_EXCERPTS
+        return [FindResult(to_session(profile, chat), 0.0, changes[chat.head.id][:end], []) for chat in page]
 
     def _changes(self, number: int, chat: StoredChat, wanted: str) -> Iterator[FindMatch]:
         """Yield a match for each file that the chat changed and that `wanted` names.
@@ -238,11 +255,12 @@ class _WordSearch:
         looser = [part for term in self._terms for part in split_unspaced(term)]
         if ranking.is_nearest and looser != self._terms:
             ranking = Ranking(index, look_up_terms(looser, index), owners)
+        stretches_of = ranking.all_stretches if self._all_matches else ranking.best_stretches
         return [
             FindResult(
                 to_session(self._reader.profile, found.chat),
                 found.score,
-                list(map(self._to_match, ranking.best_stretches(found))),
+                list(map(self._to_match, stretches_of(found))),
                 ranking.missing(found),
                 ranking.is_nearest,
             )

@@ -1,4 +1,7 @@
-"""The index of `find`: SQLite's FTS5 over each chat's title, prompts, prose, files and commands."""
+"""The index of `find`: SQLite's FTS5 over each chat's title, project, prompts, prose, files, commands and code.
+
+Words are indexed as they are written and not by their stems, so that any prefix finds them.
+"""
 
 import math
 import unicodedata
@@ -11,22 +14,21 @@ from zlib import crc32
 
 import msgspec
 
-from bridge.base.model import ChatHead, ToolUse
+from bridge.base.model import ChatHead, ToolUse, find_project_of
 from bridge.cursor.database import key_range
 from bridge.cursor.decoding import in_workspace
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
-from bridge.history.cache import IndexedState
+from bridge.history.cache import IndexedState, IndexingPass
 from bridge.history.find.query import to_indexed
 from bridge.history.folding import Fold
 from bridge.history.index import BLOCK_BITS, Blocks, ChatIndex, DamageError, IndexProgress, RefreshScope
 
-# --- What `find` keeps of a chat: its title, prompts, prose, files and commands, in blocks of one kind each.
-
-KIND_SHIFT = BLOCK_BITS - 3  # a block's id has its kind above this bit
+KIND_SHIFT = BLOCK_BITS - 4  # a block's id has its kind above this bit
 _BLOCK_CHARACTERS = 8000  # an excerpt costs the scan of a few blocks, however long the chat
 
 Passage = tuple[int, int | None, str]  # a turn's number, a message's index, and text from that message
+DiffSource = Callable[[Fold], Iterable[str]]  # gives a message's diffs
 PASSAGES = msgspec.msgpack.Decoder(list[Passage])
 
 
@@ -40,14 +42,16 @@ class PassageKind(IntEnum):
     CHANGE = 4
     FILE = 5
     COMMAND = 6
+    CODE = 7  # the lines that an edit added
+    PROJECT = 8
 
 
 def kind_of_block(block_id: int) -> int:
     """Return the `PassageKind` that a block's id holds."""
-    return block_id >> KIND_SHIFT & 7
+    return block_id >> KIND_SHIFT & 15
 
 
-def to_blocks(head: ChatHead, messages: Iterable[Fold], scrub: Callable[[str], str]) -> Blocks:
+def to_blocks(head: ChatHead, messages: Iterable[Fold], diffs_of: DiffSource, scrub: Callable[[str], str]) -> Blocks:
     """Return a chat's passages as blocks for the index. `scrub` is given each text whole, before any is cut."""
     blocks: Blocks = []
     counts: dict[PassageKind, int] = defaultdict(int)
@@ -59,8 +63,11 @@ def to_blocks(head: ChatHead, messages: Iterable[Fold], scrub: Callable[[str], s
         counts[kind] += 1
         sizes[kind] = 0
 
-    for kind, turn, message_index, text in _indexed_texts(head, messages):
-        for piece in _split_long_text(unicodedata.normalize("NFC", scrub(text))):
+    for kind, turn, message_index, text in _indexed_texts(head, messages, diffs_of):
+        shown = scrub(text)
+        if kind is PassageKind.CODE:
+            shown = scrub(_added_lines(shown))  # some secrets are known by the lines around, and some only unsigned
+        for piece in _split_long_text(unicodedata.normalize("NFC", shown)):
             waiting[kind].append((turn, message_index, piece))
             sizes[kind] += len(piece)
             if sizes[kind] >= _BLOCK_CHARACTERS:
@@ -70,8 +77,17 @@ def to_blocks(head: ChatHead, messages: Iterable[Fold], scrub: Callable[[str], s
     return blocks
 
 
-def _indexed_texts(head: ChatHead, messages: Iterable[Fold]) -> Iterator[tuple[PassageKind, int, int | None, str]]:
-    """Yield each text to index, after its kind, its turn and its message's index."""
+def _indexed_texts(
+    head: ChatHead, messages: Iterable[Fold], diffs_of: DiffSource
+) -> Iterator[tuple[PassageKind, int, int | None, str]]:
+    """Yield each text to index, after its kind, its turn and its message's index. Code comes as a diff."""
+    if project := find_project_of(head):
+        yield (
+            PassageKind.PROJECT,
+            1,
+            None,
+            project.replace("\\", "/").rstrip("/").rpartition("/")[2].removesuffix(".code-workspace"),
+        )
     if head.name:
         yield PassageKind.TITLE, 1, None, head.name  # Cursor names a chat after its first turn
     turn, seen = 0, set[tuple[PassageKind, str]]()
@@ -90,6 +106,13 @@ def _indexed_texts(head: ChatHead, messages: Iterable[Fold]) -> Iterator[tuple[P
                     seen.add((kind, subject))
                     text = subject if kind is PassageKind.COMMAND else in_workspace(subject, head.workspace)
                     yield kind, turn, index, _strip_workspace(text, head.workspace)
+        for diff in diffs_of(message):
+            yield PassageKind.CODE, turn, index, diff
+
+
+def _added_lines(diff: str) -> str:
+    """Return the lines that a diff of one file adds, without their signs."""
+    return "\n".join(line[1:] for line in diff.split("\n")[2:] if line.startswith("+"))
 
 
 def _kind_of_call(tool: ToolUse) -> PassageKind:
@@ -100,7 +123,7 @@ def _kind_of_call(tool: ToolUse) -> PassageKind:
 
 
 def _strip_workspace(text: str, workspace: str | None) -> str:
-    """Make paths relative to the project's folder, whose own name would otherwise match in every chat."""
+    """Make paths relative to the project's folder, so that the folders above it do not match in every chat."""
     if not workspace or len(workspace) < 2:
         return text
     return text.replace(workspace + ("\\" if "\\" in workspace else "/"), "")
@@ -118,9 +141,6 @@ def _split_long_text(text: str) -> Iterator[str]:
     if text:
         yield text[start:]
 
-
-# --- The index of `find`: SQLite's FTS5 over each chat's passages.
-# Words are indexed as they are written and not by their stems, so that any prefix finds them.
 
 # Prompts and prose are compared in chats of this many rows after Cursor has written, and on each later search.
 ROWS_AFTER_A_WRITE, ROWS_LATER = 40_000, 2000
@@ -140,7 +160,7 @@ class Phrase(NamedTuple):
 
 
 class IndexFilter(Protocol):
-    """Takes out of each chat what a search must not see, before it is indexed."""
+    """Takes out of each chat what a search must not see, before it is indexed. Such a search sees no code."""
 
     def describe(self, head: ChatHead) -> str:
         """Return a text that changes with what is taken out of that chat."""
@@ -168,20 +188,22 @@ class WordIndex(ChatIndex):
         self._is_verified = False
         self._block_count = 0
 
-    def _to_blocks(self, chat: StoredChat, messages: Iterator[Fold]) -> Blocks:
-        head = chat.head
+    def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
+        head, messages = chat.head, reading.messages()
+        diffs_of: DiffSource = reading.diffs
         if self._screen:
             head, messages = self._screen.screen_head(head), self._screen.apply(head, messages)
+            diffs_of = _no_diffs
         if not self._is_redacted:
-            return to_blocks(head, messages, str)
+            return to_blocks(head, messages, diffs_of, str)
         from bridge.base.redact import redact
 
-        return to_blocks(head, messages, redact)
+        return to_blocks(head, messages, diffs_of, redact)
 
     def _stamp_of(self, chat: StoredChat) -> str:
-        inputs = f"{chat.head.name} {chat.head.workspace}"
+        inputs = f"{chat.head.name} {chat.head.workspace} {chat.head.worktree}"
         if self._screen:
-            inputs += f" {chat.head.worktree} {self._screen.describe(chat.head)}"
+            inputs += f" {self._screen.describe(chat.head)}"
         return f"{chat.stamp} {crc32(inputs.encode(errors='replace')):x}"
 
     def _word_budget(self, stamp: str) -> float:
@@ -268,6 +290,10 @@ class WordIndex(ChatIndex):
         first = number << BLOCK_BITS | PassageKind.CHANGE << KIND_SHIFT
         for _, content in self._blocks(first, first + (1 << KIND_SHIFT)):
             yield from PASSAGES.decode(content)
+
+
+def _no_diffs(message: Fold) -> Iterable[str]:
+    return ()
 
 
 def _block_words(content: bytes) -> str:

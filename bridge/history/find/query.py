@@ -16,8 +16,6 @@ from bridge.history.search import fold_case
 log = logging.getLogger(__name__)
 
 
-# --- What counts as a word. Text and queries are folded here, and SQLite only splits them at ASCII punctuation.
-
 Span = tuple[int, int]
 
 SEPARATOR = r"[\x00-/:-@\[-`{-\x7f]"
@@ -99,8 +97,6 @@ def _mixed_case_names(folded: str) -> Iterator[str]:
         done = rest.end()
 
 
-# --- Reads what the user typed. Anything is a query: only quotes have a meaning, and an odd one is passed over.
-
 MAX_QUERY_LENGTH = 1000  # characters
 _MAX_SPLIT_LENGTH = 16
 _PIECE = re.compile(r'"([^"]*)"|([^\s"]+)')
@@ -156,8 +152,6 @@ def split_unspaced(term: Term) -> Iterator[Term]:
     yield from (Term(word, ((word,),)) for word in words if not is_unspaced(word))
     yield from (Term("".join(pair), (pair,)) for pair in pairwise(words) if all(map(is_unspaced, pair)))
 
-
-# --- Widens an English word to its other forms: those that the index has, and that share its stem.
 
 _ENDING = re.compile(r"(?<=....)(?:ing|ed|es|e|s)$")
 

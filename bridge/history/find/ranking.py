@@ -1,4 +1,8 @@
-"""Looks a query's terms up, and ranks chats by how rare each term is, where it stands, and how close they stand."""
+"""Looks a query's terms up, and ranks chats by how rare each term is, where it stands, and how close they stand.
+
+The index alone gives a first order. The best chats are then read, since a long chat has nearly any word somewhere,
+and the one that is meant has them close together or in one turn.
+"""
 
 import math
 import re
@@ -13,9 +17,7 @@ from bridge.history.find.index import KIND_SHIFT, PassageKind, Phrase, WordIndex
 from bridge.history.find.query import CAMEL_BOUNDARY, SEPARATOR, Span, Term, find_forms, fold_text, split_in_two
 from bridge.history.index import BLOCK_BITS
 
-# --- Looks a query's terms up in the index, in every form that they may take there.
-
-_BY_STEM, _BY_PREFIX = 0.9, 0.6  # what such a match is weight, beside one with the very word
+_BY_STEM, _BY_PREFIX = 0.9, 0.6  # what such a match is worth, beside one with the very word
 _MIN_PREFIX_LENGTH = 2
 _MAX_FORMS = 24  # of one spelling; a phrase has one for each choice of its words' forms
 # Where a word, or a part of a name in camelCase, can start or end.
@@ -33,6 +35,7 @@ class TermLookup:
         self._is_prefix = not term.is_quoted and len(term.spellings[0][-1]) >= _MIN_PREFIX_LENGTH
         self._found: list[tuple[str, ...]] = []  # the spellings that some chat has
         self.hits: dict[int, BlockScore] = {}  # the best of each chat and kind, by the part of its id that says those
+        self._block_lists: list[list[tuple[int, float]]] = []
         for spelling in term.spellings:
             if sum(self._add_hits(index.look_up(phrase), weight) for phrase, weight in self._variants(spelling, index)):
                 self._found.append(spelling)
@@ -49,12 +52,22 @@ class TermLookup:
 
     def _add_hits(self, blocks: list[tuple[int, float]], weight: float) -> int:
         """Keep the best of the blocks for each chat and kind, and return how many there were."""
+        self._block_lists.append(blocks)
         hits = self.hits
         for block_id, density in blocks:
             key, hit = block_id >> KIND_SHIFT, (weight * (1 + density) / 2, block_id)
             if hit > hits.get(key, (0, 0)):
                 hits[key] = hit
         return len(blocks)
+
+    @cached_property
+    def blocks_by_chat(self) -> dict[int, set[int]]:
+        """Every block that has the term, by the number of its chat."""
+        grouped: dict[int, set[int]] = defaultdict(set)
+        for blocks in self._block_lists:
+            for block_id, _ in blocks:
+                grouped[block_id >> BLOCK_BITS].add(block_id)
+        return grouped
 
     @property
     def loose_phrase(self) -> Phrase:
@@ -89,8 +102,6 @@ def look_up_terms(terms: Sequence[Term], index: WordIndex) -> list[TermLookup]:
     return [TermLookup(term, forms, index) for term in terms]
 
 
-# --- Reads a chat's best blocks, for the stretches in which it has a query's terms.
-
 _CLOSE_DISTANCE = 110  # terms within this many characters are close together
 _SPANS_PER_TERM = 12  # looked at in one passage
 _ENOUGH_PASSAGES = 3  # passages of a block that have every term close together
@@ -108,8 +119,10 @@ class Stretch(NamedTuple):
     spans: list[Span]  # in the folded passage, from the stretch's start on
 
 
-def read_stretches(index: WordIndex, block_ids: Iterable[int], lookups: Mapping[int, TermLookup]) -> Iterator[Stretch]:
-    """Yield the best stretch of each passage in those blocks that has any of the terms."""
+def read_stretches(
+    index: WordIndex, block_ids: Iterable[int], lookups: Mapping[int, TermLookup], enough: int | None
+) -> Iterator[Stretch]:
+    """Yield the best stretch of each passage with any of the terms, until `enough` of a block have them all."""
     for block_id in block_ids:
         whole = 0
         for turn, message_index, passage in index.passages(block_id):
@@ -126,7 +139,7 @@ def read_stretches(index: WordIndex, block_ids: Iterable[int], lookups: Mapping[
                 spans = [span for span, _ in marks[first:]]
                 yield Stretch(terms, passage_terms, block_id, turn, message_index, passage, spans)
                 whole += len(terms) == len(lookups)
-                if whole == _ENOUGH_PASSAGES:
+                if whole == enough:
                     break
 
 
@@ -143,18 +156,16 @@ def _densest(marks: Sequence[tuple[Span, int]], term_count: int) -> tuple[int, f
     return best
 
 
-# --- Puts chats in order: by how rare each term is, where a chat has it, and how close together it has them.
-# The index alone gives a first order. The best chats are then read, since a long chat has nearly any word somewhere,
-# and the one that is meant has them close together or in one turn.
-
 MAX_EXCERPTS = 3
 _WEIGHTS: dict[int, float] = {
     PassageKind.TITLE: 3,
     PassageKind.OPENING: 2.4,
     PassageKind.PROMPT: 1.8,
+    PassageKind.PROJECT: 1.8,
     PassageKind.CHANGE: 1.3,
     PassageKind.PROSE: 1,
     PassageKind.COMMAND: 0.9,
+    PassageKind.CODE: 0.7,
     PassageKind.FILE: 0.6,
 }
 _SUBAGENT_WEIGHT = 0.8  # at most, since nobody typed a subagent's title or prompt
@@ -282,7 +293,7 @@ class Ranking:
             block_ids = {block_id for places in candidate.places.values() for _, block_id in places[:_BLOCKS_READ]}
             block_ids.update(filter(None, [candidate.close_block]))
             lookups = {term: self._lookups[term] for term in candidate.places}
-            candidate.stretches = list(read_stretches(self._index, sorted(block_ids), lookups))
+            candidate.stretches = list(read_stretches(self._index, sorted(block_ids), lookups, _ENOUGH_PASSAGES))
         return candidate.stretches
 
     def best_stretches(self, candidate: Candidate) -> list[Stretch]:
@@ -298,6 +309,20 @@ class Ranking:
             shown |= best.terms
             left = [stretch for stretch in left if stretch.passage != best.passage]
         return chosen
+
+    def all_stretches(self, candidate: Candidate) -> list[Stretch]:
+        """Return a stretch of each passage that has any term, in the order of the messages, subagents' last."""
+        lookups = {term: self._lookups[term] for term in candidate.places}
+        block_ids: set[int] = set()
+        for term, places in candidate.places.items():
+            for _, block_id in places:
+                block_ids |= lookups[term].blocks_by_chat[block_id >> BLOCK_BITS]
+
+        def position(stretch: Stretch) -> tuple[bool, int, int]:
+            number = stretch.block_id >> BLOCK_BITS
+            return not self._owners[number][1], number, -1 if stretch.message_index is None else stretch.message_index
+
+        return sorted(read_stretches(self._index, sorted(block_ids), lookups, None), key=position)
 
     def missing(self, candidate: Candidate) -> list[str]:
         """Return the terms that the chat lacks, as they were typed."""
