@@ -348,6 +348,8 @@ def test_a_project_s_name_finds_its_chats_and_narrows_other_words(cursor):
 
 
 def test_all_matches_gives_every_message_with_a_word_in_order(cursor):
-    talk(cursor, *[f"quokka {'filler ' * 400}", "quokkas"] * 10, name="Quokka")
+    chat = cursor.new_chat(name="Quokka")
+    for _ in range(10):
+        chat.turn(f"quokka {'filler ' * 400}", "quokkas")
     (found,) = find_chats("quokka", all_matches=True)
     assert [match.message_index for match in found.matches] == [None, *range(20)]

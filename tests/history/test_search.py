@@ -283,6 +283,8 @@ def test_a_deep_search_finds_each_part_of_a_chat_once_in_order(cursor):
         (2, "output", "quokka failed"),
     ]
     assert matches("printed") == []
+    chat.prompt("More")
+    chat.shell("ls")
     assert len(search_sessions("run_terminal", deep=True)) == len(matches("run_terminal")) == 1
 
 

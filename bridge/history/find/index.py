@@ -20,6 +20,7 @@ from bridge.cursor.decoding import in_workspace
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 from bridge.history.cache import IndexedState, IndexingPass
+from bridge.history.export.text import project_name
 from bridge.history.find.query import to_indexed
 from bridge.history.folding import Fold
 from bridge.history.index import BLOCK_BITS, Blocks, ChatIndex, DamageError, IndexProgress, RefreshScope
@@ -82,12 +83,7 @@ def _indexed_texts(
 ) -> Iterator[tuple[PassageKind, int, int | None, str]]:
     """Yield each text to index, after its kind, its turn and its message's index. Code comes as a diff."""
     if project := find_project_of(head):
-        yield (
-            PassageKind.PROJECT,
-            1,
-            None,
-            project.replace("\\", "/").rstrip("/").rpartition("/")[2].removesuffix(".code-workspace"),
-        )
+        yield PassageKind.PROJECT, 1, None, project_name(project)
     if head.name:
         yield PassageKind.TITLE, 1, None, head.name  # Cursor names a chat after its first turn
     turn, seen = 0, set[tuple[PassageKind, str]]()
