@@ -229,8 +229,11 @@ class ChatIndex(ABC):
         """Do whatever must follow a round of writes."""
 
     def _blocks(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-        sql = "SELECT id, checksum, content FROM blocks WHERE id >= ? AND id < ?"
-        for block_id, checksum, content in self._db.execute(sql, (start, end)):
+        return self._blocks_where("id >= ? AND id < ?", start, end)
+
+    def _blocks_where(self, condition: str, *values: int) -> Iterator[tuple[int, bytes]]:
+        sql = f"SELECT id, checksum, content FROM blocks WHERE {condition}"
+        for block_id, checksum, content in self._db.execute(sql, values):
             if not isinstance(content, bytes) or crc32(content) ^ block_id != checksum:
                 raise DamageError("a block does not match its checksum")
             yield block_id, content

@@ -1,7 +1,8 @@
 """`search`: finds literal text in every chat, through an index where it can and otherwise in Cursor's files.
 
 The index is a copy of every message's content, a small part of what Cursor stores. Any substring must be found, so it
-is scanned rather than looked up. A deep search has no index, since that would be nearly as big as Cursor's database.
+is scanned rather than looked up: first each chat's distinct words, then the text of the chats that may match.
+A deep search has no index, since that would be nearly as big as Cursor's database.
 """
 
 import logging
@@ -89,6 +90,7 @@ def _strip_cr(line: str) -> str:
 SHOWN_ROWS = 2000  # compared whole, in the chats whose matches come first
 _SEGMENT_CHARACTERS = 64_000
 _CONTENTS = 1 << BLOCK_BITS - 1  # a segment's text is this far after the folded form that is scanned
+_VOCABULARY = (1 << BLOCK_BITS) - 1  # a chat's last block has each of its words once
 _END = b"\xff"  # follows a chat's last segment, so that a lost one is missed; no text has this byte
 _SEGMENT = msgspec.msgpack.Decoder(tuple[int, list[str]])
 
@@ -100,10 +102,20 @@ class TextIndex(ChatIndex):
 
     def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
         blocks: Blocks = []
+        words: set[bytes] = set()
         for place, (first, segment) in enumerate(_segments(reading.messages())):
-            blocks.append((place, fold_case("\n".join(segment)).encode()))
+            folded = fold_case("\n".join(segment)).encode()
+            words.update(folded.split())
+            blocks.append((place, folded))
             blocks.append((_CONTENTS + place, msgspec.msgpack.encode((first, segment))))
-        return [*blocks, (len(blocks) // 2, _END)]
+        return [*blocks, (len(blocks) // 2, _END), (_VOCABULARY, b" ".join(sorted(words)))]
+
+    def rule_out(self, needle: str) -> set[str]:
+        """Return the ids of the chats whose words show that they cannot hold `needle`."""
+        longest = max(needle.encode(errors="surrogatepass").split(), key=len, default=b"")
+        condition = f"id IN (SELECT number << {BLOCK_BITS} | {_VOCABULARY} FROM chats)"
+        numbers = {block_id >> BLOCK_BITS for block_id, words in self._blocks_where(condition) if longest not in words}
+        return {chat_id for chat_id, state in self.states.items() if state.number in numbers}
 
     def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
         """Yield the index and content of some of a chat's messages, among them all that hold `needle`."""
@@ -207,9 +219,17 @@ def _message_texts(
     reader: Reader, scope: RefreshScope, needle: str, progress: IndexProgress
 ) -> Generator[_Text, None, None]:
     """Yield the content of the messages that may match, with the index's help if it can be used."""
-    index = _open_text_index(reader, cache_path("search", reader.profile), scope, progress)
+    path = cache_path("search", reader.profile)
+    index = _open_text_index(reader, path, scope, progress)
     try:
+        try:
+            ruled_out = index.rule_out(needle) if index else set()
+        except INDEX_ERRORS as error:
+            delete_if_damaged(path, error)
+            ruled_out = set()
         for chat in scope.wanted:
+            if chat.head.id in ruled_out:
+                continue
             for message_index, content in _candidate_messages(reader, index, chat, needle, scope.stamp):
                 yield chat, message_index, "message", content
     finally:
