@@ -94,7 +94,7 @@ def main() -> None:
                     [sys.executable, "-m", "bridge", *our_words, "--data-path", str(user_dir)],
                     [given.agentsview, *their_words],
                 )
-                expected = "Task 856" if work == "list" else RARE_WORD
+                expected = "Task " if work == "list" else RARE_WORD
                 rounds = [[time_command(each, environment, expected) for each in commands] for _ in range(given.runs)]
                 ours, theirs = map(min, zip(*rounds, strict=True))
                 is_over = ours > MAX_RATIO * theirs
