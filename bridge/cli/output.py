@@ -140,7 +140,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
         bars: list[Any] = []
 
         def report(done: int, total: int) -> None:
-            if not sys.stderr.isatty():
+            if not sys.stderr.isatty() or (done == total and not bars):
                 return
             if not bars:
                 from rich.console import Console

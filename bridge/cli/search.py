@@ -9,6 +9,7 @@ import typer
 
 from bridge.cli import options, output
 from bridge.history.export.text import counted, one_line, printable
+from bridge.history.index import IndexProgress
 from bridge.history.search import fold_case, iter_search, match_spans
 from bridge.history.sessions import Period
 from bridge.history.types import LibraryConfig, SearchResult
@@ -37,7 +38,7 @@ def search(
     output.report_warnings()
     config = LibraryConfig(data_path, workspace, limit, offset, context, include_hidden)
     period = Period.parse(since, until)
-    with output.progress_bar("Indexing chats") as progress:
+    with output.progress_bar("Reading chats" if deep else "Indexing chats") as progress:
         chat_ids = None
         if file is not None:
             from bridge.history.find.api import find_chats_that_changed  # other searches start sooner without it
@@ -51,6 +52,9 @@ def search(
             deep=deep,
             allows=lambda head: chat_ids is None or head.id in chat_ids,
         )
+        if deep and output.is_terminal():
+            # JSON stops in the middle of a line, which the bar would erase.
+            results = iter(list(results)) if as_json else _between_bars(results, progress)
         if as_json:
             count = output.write_json_array(_search_results_json(results))
         elif output.is_terminal():
@@ -59,6 +63,13 @@ def search(
             count = _print_like_grep(results, context)
     if not count:
         output.note(_no_matches_message(config, period, file, deep))
+
+
+def _between_bars(results: Iterator[SearchResult], progress: IndexProgress) -> Iterator[SearchResult]:
+    """Take the progress bar off the screen before each result is printed. The next chat that is read brings it back."""
+    for result in results:
+        progress(1, 1)
+        yield result
 
 
 def _no_matches_message(config: LibraryConfig, period: Period, file: str | None, is_deep: bool) -> str:

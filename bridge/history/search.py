@@ -179,7 +179,7 @@ def iter_search(
     allows: Callable[[ChatHead], bool] = lambda head: True,
     redact: bool = False,
 ) -> Iterator[SearchResult]:
-    """Stream the results of `search_sessions`. `progress` is called for the chats that must be indexed first.
+    """Stream the results of `search_sessions`. `progress` is called for the chats that must be read whole.
 
     A chat that `allows` refuses is not read. With `redact`, each text is searched as it reads without its secrets, so
     a guess at one matches nothing. A result's lines and offset are then those of the redacted text.
@@ -193,7 +193,7 @@ def iter_search(
         every = reader.chats(workspace_of(config), is_thorough=True)
         chats = [chat for chat in filter_chats(every, config, period) if allows(chat.head)]
         if deep:
-            texts = _deep_texts(reader, chats, needle)
+            texts = _deep_texts(reader, chats, needle, progress)
         else:
             texts = _message_texts(reader, RefreshScope(stamp, every, chats), needle, progress)
         with closing(texts):
@@ -237,17 +237,21 @@ def _message_texts(
             index.close()
 
 
-def _deep_texts(reader: Reader, chats: list[StoredChat], needle: str) -> Generator[_Text, None, None]:
+def _deep_texts(
+    reader: Reader, chats: list[StoredChat], needle: str, progress: IndexProgress
+) -> Generator[_Text, None, None]:
     """Yield every text of those chats that matches, under the message with which `show` prints it."""
     from bridge.cursor.context.chat import ChatContext  # a plain search starts sooner without it
 
-    for chat in chats:
+    for done, chat in enumerate(chats):
+        progress(done, len(chats))
         bubbles = ChatContext(reader, chat).bubbles(only="changes")
         for message_index, message in enumerate(fold_readable(chat, bubbles)):
             found = [(kind, text) for kind, text in _message_parts(message) if needle in fold_case(text)]
             if not (found or message.has_prose) and message.calls and needle in fold_case(message.content):
                 found = [("message", message.content)]  # the summary of a call also has its tool's name
             yield from ((chat, message_index, kind, text) for kind, text in found)
+    progress(len(chats), len(chats))
 
 
 def _message_parts(message: Fold) -> Iterator[tuple[SearchKind, str]]:

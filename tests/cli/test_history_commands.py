@@ -87,7 +87,7 @@ def test_search_and_show_as_json(chat):
     (hit,) = json.loads(run("search", "RACE", "--json", "--context", "1").stdout)
     assert hit.pop("session")["name"] == "Fix checkout"
     around = {"contextBefore": ["Look:"], "contextAfter": ["```python"]}
-    assert hit == {"match": "a Race here", "messageIndex": 1, "offset": 8, **around}
+    assert hit == {"match": "a Race here", "messageIndex": 1, "kind": "message", "offset": 8, **around}
     printed = run("show", ID, "--json").stdout
     shown = json.loads(printed)
     assert (shown["messageCount"], shown["messages"][1]["toolCalls"][1]["result"]) == (2, "3 passed")
