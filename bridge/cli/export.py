@@ -84,7 +84,7 @@ def export(
     report_warnings()
     config, period = LibraryConfig(data_path, workspace), Period.parse(since, until)
     chats = (
-        [open_chat(session_id, config)] if session_id is not None else open_chats(config, subagents=True, period=period)
+        [open_chat(session_id, config)] if session_id is not None else open_chats(config, period=period, subagents=True)
     )
     if not chats:
         note(f"No chats{shared.describe_scope(config, period) or ' yet'}.")
