@@ -25,7 +25,7 @@ from bridge.history.analysis import (
 from bridge.history.export import text
 from bridge.history.export.text import shorten
 from bridge.history.full_chat import open_chat, open_chats
-from bridge.history.sessions import Period
+from bridge.history.sessions import Period, to_session
 from bridge.history.types import LibraryConfig
 
 app = typer.Typer(add_completion=False)
@@ -72,8 +72,8 @@ def command(
         return
     workspaces = {chat.head.workspace for chat in chats}
     root = workspaces.pop() if len(workspaces) == 1 else None
-    title = (chats[0].head.name or "Untitled chat") if session_id is not None else config.workspace or "All chats"
-    names = {chat.head.id: chat.head.name or f"Untitled chat {chat.head.id[:8]}" for chat in chats}
+    names = {chat.head.id: to_session(chat.profile, chat.stored).title for chat in chats}
+    title = names[chats[0].head.id] if session_id is not None else config.workspace or "All chats"
     dates = (f", since {since}" if since else "") + (f", until {until}" if until else "")
     parts = [
         *_analysis_overview(f"{title}{dates}", analysis),
@@ -86,8 +86,9 @@ def command(
 
 def _analysis_overview(title: str, analysis: Analysis) -> Iterator[RenderableType]:
     yield Text(text.one_line(title), "bold")
-    counts = {"chat": analysis.session_count, "prompt": analysis.prompt_count, "message": analysis.message_count}
+    counts = {"prompt": analysis.prompt_count, "message": analysis.message_count}
     yield Text.assemble(
+        f"{analysis.scope} · ",
         " · ".join(text.counted(count, noun) for noun, count in counts.items()),
         f" · {text.counted(analysis.files_changed, 'file')} changed ",
         (f"+{analysis.lines_added:,} ", "green"),
@@ -130,19 +131,19 @@ def _calls_table(rows: Sequence[ToolStats]) -> RenderableType:
 
 def _context_section(usage: ContextUsage, names: dict[str, str], root: str | None) -> Iterator[RenderableType]:
     chats = len(names)
-    tokens = usage.recorded_tokens
+    tokens, basis = usage.recorded_tokens, usage.token_coverage.partial_note or "recorded"
     yield _section_heading(
-        "Tokens", f"{tokens.input:,} in, {tokens.output:,} out, recorded" if tokens else text.NOT_RECORDED
+        "Tokens", f"{tokens.input:,} in, {tokens.output:,} out, {basis}" if tokens else text.NOT_RECORDED
     )
-    if usage.timeline:
+    if peak := usage.peak:
         yield _section_heading(
-            "Context window", "by message" if chats == 1 else "at the end of each chat, the fullest first"
+            "Context window", "by message" if chats == 1 else "at each chat's peak, the highest first"
         )
-        peak = max(usage.timeline, key=lambda reading: reading.tokens)
-        yield _sparkline(usage.timeline, peak) if chats == 1 else _fullest_chats_table(usage.timeline, names)
-        recorded = sum(reading.basis == "recorded" for reading in usage.timeline)
+        readings = usage.timeline if chats == 1 else usage.chat_peaks
+        yield _sparkline(readings, peak) if chats == 1 else _peaks_table(readings, names)
+        recorded = sum(reading.basis == "recorded" for reading in readings)
         yield Text(f"  peak {peak.tokens:,} tokens ({peak.basis}), limit {text.number(usage.limit)}")
-        yield Text(f"  readings: {recorded:,} recorded, {len(usage.timeline) - recorded:,} estimated", "dim")
+        yield Text(f"  readings: {recorded:,} recorded, {len(readings) - recorded:,} estimated", "dim")
     if usage.summaries:
         places = (f"{at.session_id[:8]} " * (chats > 1) + f"#{at.message_index}" for at in usage.summaries)
         yield Text("  summarised at " + text.one_line(", ".join(places)), "yellow")
@@ -164,11 +165,13 @@ def _sparkline(timeline: Sequence[WindowReading], peak: WindowReading) -> Text:
     return line
 
 
-def _fullest_chats_table(endings: Sequence[WindowReading], names: dict[str, str]) -> RenderableType:
-    rows = sorted(endings, key=lambda reading: -reading.tokens)[:ROWS]
+def _peaks_table(peaks: Sequence[WindowReading], names: dict[str, str]) -> RenderableType:
+    rows = peaks[:ROWS]
     table = _table("left", "left", "right")
     for row in rows:
         tokens = f"{'~' * (row.basis == 'estimated')}{row.tokens:,}"
+        if row.limit:
+            tokens += f" of {row.limit:,}"
         table.add_row(Text(text.one_line(names[row.session_id], 44)), _bar(row.tokens, rows[0].tokens), tokens)
     return _indented(table)
 

@@ -12,8 +12,7 @@ from bridge.cli import options as shared
 from bridge.cli.output import note, progress_bar, report_warnings, silence_stdout
 from bridge.errors import BridgeError
 from bridge.history.export import api
-from bridge.history.export.document import Format, Part
-from bridge.history.export.options import ExportOptions
+from bridge.history.export.options import ExportOptions, Format, Part
 from bridge.history.export.text import counted
 from bridge.history.full_chat import FullChat, open_chat, open_chats
 from bridge.history.sessions import Period
@@ -83,9 +82,7 @@ def export(
 
     report_warnings()
     config, period = LibraryConfig(data_path, workspace), Period.parse(since, until)
-    chats = (
-        [open_chat(session_id, config)] if session_id is not None else open_chats(config, period=period, subagents=True)
-    )
+    chats = [open_chat(session_id, config)] if session_id is not None else open_chats(config, period=period)
     if not chats:
         note(f"No chats{shared.describe_scope(config, period) or ' yet'}.")
     parts: dict[Part, bool] = {"content": no_content, "thinking": no_thinking, "tools": no_tools}

@@ -103,7 +103,7 @@ def _overview_lines(session: Session, overview: Overview) -> list[tuple[str, str
 def _print_lines(rows: list[tuple[Session, Overview]], sort: Sort) -> None:
     for session, overview in rows:
         cells = [session.id, _sort_time(session, sort), session.workspace or "", session.title]
-        cells += ["archived" if session.is_archived else ""]
+        cells += [", ".join(output.list_marks(session))]
         cells += (f"{label}: {text}" for label, text in _overview_lines(session, overview))
         print("\t".join(one_line(cell, 4096) for cell in cells).rstrip("\t"))
 
@@ -119,8 +119,8 @@ def _print_table(rows: list[tuple[Session, Overview]], sort: Sort) -> None:
     table.add_column("Chat", overflow="fold")
     for session, overview in rows:
         title = Text(one_line(session.title), "" if session.name else "italic")
-        if session.is_archived:
-            title.append(" (archived)", "dim")
+        for mark in output.list_marks(session):
+            title.append(f" ({mark})", "dim")
         for label, text in _overview_lines(session, overview):
             title.append(f"\n{label}: {text}", "dim")
         project = one_line(place_name(session.project, session.branch)) if session.project else ""

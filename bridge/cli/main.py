@@ -39,6 +39,7 @@ COMMANDS = {
         "export": "Save chats as JSON, Markdown or HTML.",
         "analyze": "See how chats used their tools and their context.",
         "ui": "Browse, replay and export chats in your web browser.",
+        "backup": "Keep a copy of your chats, for when Cursor loses one.",
     },
 }
 # An earlier release's logon task cannot start the daemon, so each of these repairs it, and not only `run`.

@@ -83,6 +83,12 @@ def iso(moment: datetime | None) -> str | None:
     return moment.isoformat() if moment else None
 
 
+def list_marks(session: Session) -> list[str]:
+    """Return the words that mark a chat as archived, or as one that only the backup has."""
+    marks = {"archived": session.is_archived, "deleted": session.is_deleted}
+    return [mark for mark, applies in marks.items() if applies]
+
+
 def session_json(session: Session) -> dict[str, Any]:
     """Return a chat as the commands' JSON has it."""
     metadata = session.metadata
@@ -95,6 +101,7 @@ def session_json(session: Session) -> dict[str, Any]:
         "branch": session.branch,
         "timestamp": iso(session.timestamp),
         "isArchived": session.is_archived,
+        "isDeleted": session.is_deleted,
         "metadata": {"cursorVersion": metadata.cursor_version, "lastModified": iso(metadata.last_modified)},
     }
 

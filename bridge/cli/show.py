@@ -142,7 +142,7 @@ def _chat_pieces(
 ) -> Iterator[Piece]:
     yield Piece("title", one_line(session.title))
     place = session.project, session.branch
-    details = (session.id, *place, output.local_time(session.timestamp), session.is_archived and "archived")
+    details = (session.id, *place, output.local_time(session.timestamp), *output.list_marks(session))
     yield Piece("detail", " · ".join(one_line(detail, 4096) for detail in details if detail))
     index = -1
     for index, folded in messages:
@@ -178,9 +178,8 @@ def _outcome_pieces(tool: ToolUse, diffs: list[str], full: bool) -> Iterator[Pie
 
 def _message_heading(index: int, folded: Fold, chat: StoredChat) -> str:
     if folded.role == "user":
-        speaker = "Cursor" if folded.lead.is_injected else "You"
         sent_at = output.local_time(chat.moment(folded.created_at))
-        parts = [f"#{index} {speaker}", sent_at, model_name(folded.model or "")]
+        parts = [f"#{index} You", sent_at, model_name(folded.model or "")]
     else:
         parts = [f"#{index} Agent"]
     if any(bubble.is_corrupted for bubble in folded.bubbles):

@@ -16,17 +16,17 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.syntax import Syntax
 
-from bridge.history.export.text import (
+from bridge.history.export.prose import (
     TABLE_RULE,
     CodeBlock,
     ProseLine,
     citation,
     continuation_margin,
     file_link,
-    printable,
     split_code,
     with_task_box,
 )
+from bridge.history.export.text import printable
 
 Row = list[Segment]
 

@@ -65,8 +65,10 @@ class Reader:
 
     def close(self) -> None:
         """Close the global database and the backup."""
-        for opened in filter(None, (self.database, self._backup)):
-            opened.close()
+        if self.database:
+            self.database.close()
+        if self._backup:
+            self._backup.close()
 
     def chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
         """Return all chats in no order, with empty ones, drafts and subagents.

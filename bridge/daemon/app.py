@@ -35,6 +35,7 @@ from bridge.daemon.agents.editor.source import EditorSource
 from bridge.daemon.agents.paste.route import PasteRoute
 from bridge.daemon.agents.remote.hosts import Hosts
 from bridge.daemon.agents.terminal import TerminalSource
+from bridge.daemon.backups import DailyBackup
 from bridge.daemon.control import ControlServer, Switchboard
 from bridge.daemon.directory import Directory
 from bridge.daemon.discord.access import machine_name
@@ -246,7 +247,12 @@ class App:
         """Run the sources, the heartbeat and Discord until the config is edited, and return its settings."""
         change = self.config.await_change(self.settings) if self.config else asyncio.Future[Settings]()
         edited = asyncio.ensure_future(change)
-        jobs = self.chats.run(), self._heartbeat.run(), self.discord.run()
+        jobs = (
+            self.chats.run(),
+            self._heartbeat.run(),
+            self.discord.run(),
+            DailyBackup(self.settings, self.problems).run(),
+        )
         tasks: list[asyncio.Future[Any]] = [*map(asyncio.create_task, jobs), edited]
         is_staying = False
         try:

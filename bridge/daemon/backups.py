@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import logging
-import os
-import subprocess
-import sys
 import time
+from asyncio.subprocess import DEVNULL
 from collections.abc import Callable
 from pathlib import Path
 
-from bridge.daemon.settings.schema import Settings
-from bridge.daemon.status.problems import Problem, Problems
+from bridge.base.async_processes import spawn
+from bridge.base.processes import module_command
+from bridge.daemon.settings import Settings
+from bridge.daemon.status.report import Problem, Problems
 
 log = logging.getLogger(__name__)
 
@@ -52,14 +52,7 @@ async def _run_backup(data_path: Path | None) -> str | None:
     """Run the command, and return why it failed, or None if it did not."""
     options = [f"--data-path={data_path}"] if data_path else []
     try:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "bridge", "backup", *options),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            env={name: value for name, value in os.environ.items() if not name.startswith("CURSOR_BRIDGE_DISCORD")},
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
+        process = await spawn(module_command("bridge", "backup", *options), stdin=DEVNULL, stdout=DEVNULL)
     except OSError as error:
         return f"It could not be started ({error}). Run `cursor-bridge service restart`."
     try:

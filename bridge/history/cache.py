@@ -158,7 +158,7 @@ class IndexingPass:
                     yield from (change.diff for change in changes if change.diff and change.accepted is not False)
 
     def _read_row(self, key: str) -> bytes | None:
-        database = self._reader.database if self._chat.source == "editor" else None
+        database = self._reader.database_of(self._chat)
         return database.value(key) if database else None
 
     def _bubbles(self) -> Iterator[Bubble]:

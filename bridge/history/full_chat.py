@@ -32,7 +32,7 @@ from bridge.cursor.heads import StoredChat
 from bridge.cursor.locate import Profile
 from bridge.cursor.reader import Reader
 from bridge.history.folding import Fold, call_text, fold
-from bridge.history.sessions import filter_chats, find_chat, open_reader, tool_status, workspace_of
+from bridge.history.sessions import Period, filter_chats, find_chat, open_reader, tool_status, workspace_of
 from bridge.history.types import LibraryConfig
 
 CHARACTERS_PER_TOKEN = 4
@@ -211,12 +211,12 @@ def open_chat(session_id: str, config: LibraryConfig | None = None) -> FullChat:
     return FullChat(profile, stored, WorkspaceConfig(profile, stored.head.workspace, stored.workspace_id))
 
 
-def open_chats(config: LibraryConfig | None = None) -> list[FullChat]:
+def open_chats(config: LibraryConfig | None = None, *, period: Period | None = None) -> list[FullChat]:
     """Open the chats of `config.workspace` and their subagents, newest first, leaving out empty ones and drafts."""
     config = replace(config or LibraryConfig(), include_hidden=True)
     with open_reader(config) as reader:
         by_id = {chat.head.id: chat for chat in reader.chats(workspace_of(config))}
-    chats = filter_chats([_inherit_workspace(chat, by_id) for chat in by_id.values()], config)
+    chats = filter_chats([_inherit_workspace(chat, by_id) for chat in by_id.values()], config, period)
     config_of = cache(partial(WorkspaceConfig, reader.profile))
     return [
         FullChat(reader.profile, chat, config_of(chat.head.workspace, chat.workspace_id))

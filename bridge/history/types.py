@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 UNTITLED = "(untitled)"
 
+SearchKind = Literal["message", "thinking", "command", "diff", "output"]
+
 
 @dataclass(frozen=True, slots=True)
 class LibraryConfig:
@@ -164,6 +166,7 @@ class SearchResult:
     offset: int  # where the query starts in the message's content
     context_before: list[str] = field(default_factory=list)
     context_after: list[str] = field(default_factory=list)
+    kind: SearchKind = "message"  # any other is from a deep search, and `offset` is then in that text
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,7 +190,7 @@ class PaginatedResult(Generic[T]):
         return iter(self.data)
 
 
-MatchKind = Literal["title", "prompt", "prose", "change", "file", "command"]
+MatchKind = Literal["title", "prompt", "prose", "change", "file", "command", "code", "project"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,7 +200,7 @@ class FindMatch:
     kind: MatchKind  # "change" is a file that was edited or deleted, and "file" one that was only looked at
     text: str  # one line, with "…" where it was cut
     highlights: list[tuple[int, int]]  # slices of `text`, in order and apart
-    message_index: int | None  # None for a title
+    message_index: int | None  # None for a title or a project's name
     session_id: str  # the chat that holds it: the one that was found, or a subagent of it
 
 

@@ -60,6 +60,7 @@ def test_list_as_json(chat):
             "branch": None,
             "timestamp": "2026-06-01T09:00:00+00:00",
             "isArchived": False,
+            "isDeleted": False,
             "messageCount": 2,
             "models": ["gpt-5"],
             "attachedFiles": ["/home/dev/shop/cart.py"],

@@ -3,8 +3,8 @@
 from bridge.cursor.locate import locate
 from bridge.daemon.backups import BACKUP_SECONDS, RETRY_SECONDS, DailyBackup
 from bridge.daemon.discord.history.jobs import HistoryJobs
-from bridge.daemon.settings.schema import Settings
-from bridge.daemon.status.problems import Problems
+from bridge.daemon.settings import Settings
+from bridge.daemon.status.report import Problems
 from bridge.demo.cursor import ScriptedCursor
 
 

@@ -11,7 +11,6 @@ from zlib import crc32
 import msgspec
 
 from bridge.base.model import Bubble, ChatHead
-from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import CursorDatabase, key_range, read_once
 from bridge.cursor.decoding import (
     ANYTHING,
@@ -149,6 +148,8 @@ def read_inline_entry(chat: StoredChat) -> list[bytes]:
 
 def decode_inline_chat(entries: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
     """Yield such a chat's bubbles in order, each with the object that it was decoded from."""
+    from bridge.cursor.bubbles import decode_bubble  # `list` starts sooner without it
+
     for _, root in _whole_entries(entries):
         order = read_inline_order(root.conversation, root.capabilities)
         for slot in order.slots:
@@ -191,6 +192,8 @@ def read_aichat_bubbles(chat: StoredChat) -> list[bytes]:
 
 def decode_aichat(bubbles: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
     """Yield a tab's bubbles in order, each with the object that it was decoded from."""
+    from bridge.cursor.bubbles import decode_bubble  # `list` starts sooner without it
+
     for position, stored in enumerate(map(recover, bubbles)):
         if text := _read_aichat_text(stored):
             raw = msgspec.json.encode(stored | {"text": text})

@@ -214,6 +214,12 @@ class VoiceSettings(_Section):
     model: Annotated[str, BeforeValidator(_parse_path)] = "small"
 
 
+class HistorySettings(_Section):
+    """`[history]`: what the daemon does for the history commands."""
+
+    backup: bool = False
+
+
 class HostSettings(_Section):
     """A `[[hosts]]` entry: a remote machine, and the command that reaches it."""
 
@@ -247,6 +253,7 @@ class Settings(BaseSettings):
     delivery: DeliverySettings = DeliverySettings()
     headless: HeadlessSettings = HeadlessSettings()
     voice: VoiceSettings = VoiceSettings()
+    history: HistorySettings = HistorySettings()
     projects: Annotated[tuple[ProjectSettings, ...], BeforeValidator(_parse_list)] = ()
     hosts: Annotated[tuple[HostSettings, ...], BeforeValidator(_parse_list)] = ()
 

@@ -23,13 +23,19 @@ from bridge.history.sessions import describe_worktree
 
 VERSION = "1.1.0"  # semver: a new key raises the minor number
 # Exports of version 1.0.0 may lack these, so the schema does not require them.
-_ADDED_KEYS = (("FullMessage", "parts"), ("Environment", "repository"), ("Environment", "branch"))
+_ADDED_KEYS = (
+    ("SessionInfo", "isDeleted"),
+    ("FullMessage", "parts"),
+    ("Environment", "repository"),
+    ("Environment", "branch"),
+)
 
 
 class SessionInfo(JsonRecord):
     """The chat as a whole.
 
     totalTokens adds up the messages' tokenCount. windowBreakdown is Cursor's own, as of the last message.
+    isDeleted is true if Cursor has lost the chat, and it was read from the backup.
     """
 
     id: str
@@ -42,6 +48,7 @@ class SessionInfo(JsonRecord):
     parent_id: str | None
     subagent_ids: list[str]
     window_breakdown: list[Share]
+    is_deleted: bool = False
 
 
 class Environment(JsonRecord):
@@ -191,6 +198,7 @@ def make_header(
         parent_id=head.parent_id,
         subagent_ids=list(dict.fromkeys([*context.subagent_ids, *totals.subagent_ids])),
         window_breakdown=context.breakdown,
+        is_deleted=chat.stored.is_deleted,
     )
     system = "macOS" if platform.system() == "Darwin" else platform.system()
     return ExportHeader(

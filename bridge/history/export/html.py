@@ -21,8 +21,9 @@ from pygments.lexer import Lexer
 from pygments.util import ClassNotFound
 
 from bridge.history.export import text
+from bridge.history.export.prose import FileReference, citation, file_link, with_task_box
 from bridge.history.export.reconstruction import Reconstruction, spending_by_step, steps
-from bridge.history.export.text import FileReference, citation, file_link, printable, shorten, with_task_box
+from bridge.history.export.text import printable, shorten
 
 HIGHLIGHT_LIMIT = 30_000  # characters; Pygments is slow, and slower still on odd input
 PROSE_LIMIT = 200_000

@@ -11,8 +11,7 @@ from itertools import pairwise
 from bridge.cursor.context.types import AttachedContext, AttachedFile, CodeChange, FullMessage, FullToolCall, McpServer
 from bridge.history.export import text
 from bridge.history.export.document import ExportHeader
-from bridge.history.export.reconstruction import Reconstruction, steps
-from bridge.history.export.text import (
+from bridge.history.export.prose import (
     TABLE_RULE,
     CodeBlock,
     ProseLine,
@@ -21,6 +20,7 @@ from bridge.history.export.text import (
     file_link,
     split_code,
 )
+from bridge.history.export.reconstruction import Reconstruction, steps
 
 _OWN_HEADING_LEVELS = 3  # a chat's headings go below the export's
 
@@ -196,6 +196,7 @@ def _header_blocks(chat: Reconstruction) -> Iterator[str]:
         ("Subagent of", code_span(session.parent_id or "")),
         ("Subagents", ", ".join(map(code_span, session.subagent_ids))),
         ("Left out", ", ".join(header.omitted)),
+        ("Deleted", "from Cursor, and read from the backup" if header.session.is_deleted else ""),
         ("Secrets", "redacted" if header.redacted else "not redacted"),
         ("Anonymised", "home folders and user names were replaced" if header.anonymized else ""),
         ("Exported", f"{text.when(header.exported_at)} by {header.exported_by}"),

@@ -91,7 +91,7 @@ def _indexed_texts(
         lead = message.lead
         if message.has_prose and (lead.text or lead.error):
             kind = PassageKind.PROSE
-            if lead.role == "user" and not lead.is_injected:
+            if lead.role == "user":
                 turn += 1
                 kind = PassageKind.OPENING if turn == 1 else PassageKind.PROMPT
             yield kind, turn, index, message.content

@@ -1,6 +1,6 @@
 import pytest
 
-from bridge.history.export.text import citation, file_link
+from bridge.history.export.prose import citation, file_link
 
 
 @pytest.mark.parametrize(

@@ -197,12 +197,12 @@ def _embolden(text: str, highlights: Iterable[tuple[int, int]]) -> str:
 
 def _describe_stats(stats: Stats) -> str:
     lines = [
-        f"{counted(stats.prompts, 'prompt')} in {counted(stats.chats, 'chat')}",
+        f"{counted(stats.prompts, 'prompt')} in {stats.scope}",
         f"{counted(stats.calls, 'tool call')}, {stats.failures} failed",
         f"{counted(stats.files, 'file')} changed, +{stats.added} −{stats.removed}",
     ]
     if stats.tokens:
-        lines.append(f"{stats.tokens[0]:,} tokens in and {stats.tokens[1]:,} out, as far as recorded")
+        lines.append(f"{stats.tokens[0]:,} tokens in and {stats.tokens[1]:,} out, {stats.tokens_note or 'as recorded'}")
     for heading, counts in (("Tools, by calls", stats.tools), ("Models, by prompts", stats.models)):
         if counts:
             lines.append(f"**{heading}**")

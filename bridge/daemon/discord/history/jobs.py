@@ -51,10 +51,14 @@ from bridge.history.types import FindResult, LibraryConfig, SearchResult, Sessio
 
 CHARS_BEFORE_MATCH = 40
 CHARS_AFTER_MATCH = 70
-LIVE_SOURCES = ("editor", "headless")  # whose chats can have a thread
 
 NO_CHAT = "That chat is not in Cursor's history any more, or the config leaves its project out."
 TOO_BIG = "That is {size} MiB even when zipped, and the limit is 24. Use `cursor-bridge export {id}` at the desk."
+
+
+def _is_live(chat: StoredChat) -> bool:
+    """Return whether a chat can have a thread."""
+    return chat.source in ("editor", "headless") and not chat.is_deleted
 
 
 class HistoryJobs:
@@ -85,14 +89,12 @@ class HistoryJobs:
 
     def chats(self) -> list[ChatHead]:
         profile, found = locate(self._config.data_path), self._list_allowed()
-        heads = (
-            chat.head if chat.source in LIVE_SOURCES else self._to_head(to_session(profile, chat)) for chat in found
-        )
+        heads = (chat.head if _is_live(chat) else self._to_head(to_session(profile, chat)) for chat in found)
         return sorted(heads, key=last_active, reverse=True)
 
     def last_turns(self, chat_id: str) -> list[Exchange] | None:
         chat = self._open_allowed(chat_id).stored
-        if chat.source in LIVE_SOURCES:
+        if _is_live(chat):
             return None
         turns: deque[Exchange] = deque(maxlen=BACKFILL_TURNS)
         with open_reader(self._config) as reader:
@@ -153,7 +155,7 @@ class HistoryJobs:
         found = analyze(chats)
         usage, tokens = found.tool_usage, found.context_usage.recorded_tokens
         return Stats(
-            chats=found.session_count,
+            scope=found.scope,
             prompts=found.prompt_count,
             calls=usage.calls,
             failures=usage.failures,
@@ -163,6 +165,7 @@ class HistoryJobs:
             tools=dict(Counter({tool.name: tool.calls for tool in usage.by_tool}).most_common()),
             models=dict(Counter(found.models).most_common()),
             tokens=(tokens.input, tokens.output) if tokens else None,
+            tokens_note=found.context_usage.token_coverage.partial_note,
         )
 
     def _allows(self, head: ChatHead) -> bool:

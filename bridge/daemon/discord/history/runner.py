@@ -79,7 +79,7 @@ class Changes:
 class Stats:
     """The totals that `/stats` shows."""
 
-    chats: int
+    scope: str  # such as "3 chats and 1 subagent"
     prompts: int
     calls: int
     failures: int
@@ -89,6 +89,7 @@ class Stats:
     tools: dict[str, int]  # most used first
     models: dict[str, int]
     tokens: tuple[int, int] | None  # in and out, as far as Cursor recorded them
+    tokens_note: str  # says so if that total is partial
 
 
 @dataclass(frozen=True, slots=True)
