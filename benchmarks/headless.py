@@ -1,4 +1,4 @@
-"""Headless chats: the delay of a turn's first post, and what sleeping ones cost. Exits 1 if a limit is missed.
+"""Headless chats: the delay of a first post, and what running and sleeping ones cost. Exits 1 if a limit is missed.
 
 python -m benchmarks.headless. It needs a quiet machine, and Linux or macOS. docs/performance.md has the method.
 """
@@ -18,7 +18,7 @@ from bridge.daemon.workers import Timings
 from bridge.demo.cursor.cli import ScriptedCli
 from tests.simulators.rig import open_rig
 
-TURNS, SLEEPING = 15, 20
+TURNS, SLEEPING, RUNNING = 15, 20, 20
 NO_FILE_EVENTS = """
 import asyncio
 from bridge.daemon.agents.editor.source import Watcher
@@ -91,11 +91,50 @@ async def measure(rig, sheet):
     sheet.row(f"{SLEEPING} more sleeping chats: processes", processes, 0)
 
 
+async def measure_running(rig, sheet):
+    """Weigh the daemon and its helper processes with many agents in mid-turn, then kill it and count what is left."""
+    cli, project = ScriptedCli(rig.home, session_seconds=0), rig.home / "shop"
+    cli.install()
+    project.mkdir()
+    rig.config["headless"] = {"most_running": RUNNING}
+    rig.config["projects"] = [{"path": str(project), "channel_id": rig.discord.channel_id}]
+    await rig.start()
+    await rig.discord.until(lambda: rig.discord.commands)
+    daemon = psutil.Process(rig.process.pid)
+
+    def list_ours():
+        agents = set(cli.list_alive())
+        return [daemon, *(child for child in daemon.children() if child.pid not in agents)]
+
+    async def weigh():
+        await asyncio.sleep(3)
+        return sum(process.memory_info().rss for process in list_ours()) / 1e6
+
+    idle = await weigh()
+    for number in range(RUNNING):
+        prompt = f"Chat {number}\n!spawn\n!say {'word ' * 300}\n!say Busy.\n!wait never"
+        await rig.discord.command(rig.discord.channel, "new", project=str(project), prompt=prompt)
+        await rig.discord.until(lambda count=number + 1: len(cli.list_events("saying")) == 2 * count, 60)
+    busy, ours = await weigh(), list_ours()
+    sheet.row("no agent: MB", idle)
+    sheet.row(f"{RUNNING} running agents: our own MB more", busy - idle, 40)
+    sheet.row(f"{RUNNING} running agents: our memory, of that with none", busy / idle)
+    sheet.row(f"{RUNNING} running agents: our own processes more", len(ours) - 1, 1)
+
+    killed_at = time.monotonic()
+    await rig.stop(kill=True)
+    while cli.list_alive() and time.monotonic() - killed_at < 10:
+        await asyncio.sleep(0.05)
+    sheet.row("kill -9: until the agents and their shells end, s", time.monotonic() - killed_at)
+    sheet.row("kill -9: those that are left", len(cli.list_alive()), 0)
+
+
 async def main():
     sheet = Sheet()
-    with tempfile.TemporaryDirectory() as home:
-        async with open_rig(Path(home), desktop=False) as rig:
-            await measure(rig, sheet)
+    for scene in (measure, measure_running):
+        with tempfile.TemporaryDirectory() as home:
+            async with open_rig(Path(home), desktop=False) as rig:
+                await scene(rig, sheet)
     return sheet.has_missed
 
 

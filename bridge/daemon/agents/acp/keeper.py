@@ -1,13 +1,16 @@
-"""Ends an agent and all that it started: python -m bridge.daemon.agents.acp.keeper MARK.
+"""The keeper process, which ends agents and all that they started. One serves all the agents of a daemon.
 
-It waits for its input to close, which happens however the daemon dies. An agent's shells leave its process group and
-outlive it, so they are known by a mark in the environment that they inherit, or by the session of the agent, whose
-process id is all that is written to that input.
+It reads lines of `keep MARK PID` and `end MARK PID`, and answers the second with the mark once that is done. When its
+input closes, which happens however the daemon dies, it ends all that it still keeps.
+
+An agent's shells leave its process group and outlive it, so they are known by a mark in the environment that they
+inherit, or by the agent's session. PID is the agent's, or 0 until that is known.
 """
 
 import os
 import signal
 import sys
+import threading
 from contextlib import suppress
 
 import psutil
@@ -20,8 +23,9 @@ MAX_KILL_ROUNDS = 10  # a process can start another while it is being ended
 def list_agent_processes(mark: str, agent_pid: int | None) -> set[psutil.Process]:
     """Return the live processes that carry the mark or are in the agent's session, and their children."""
     found = set()
-    for process in psutil.process_iter():
+    for pid in psutil.pids():  # not `process_iter`, whose cache all threads would share
         with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
             is_in_session = sys.platform != "win32" and os.getsid(process.pid) == agent_pid
             if process.status() == psutil.STATUS_ZOMBIE:
                 continue
@@ -42,7 +46,26 @@ def end_agent_processes(mark: str, agent_pid: int | None) -> None:
             marked = set(psutil.wait_procs(marked, GRACE_SECONDS)[1])
 
 
+def _end_and_answer(mark: str, agent_pid: int) -> None:
+    end_agent_processes(mark, agent_pid or None)
+    with suppress(OSError):  # the daemon has gone
+        os.write(sys.stdout.fileno(), f"{mark}\n".encode())
+
+
+def _serve() -> None:
+    """Obey the daemon until it has gone. Each agent is ended in a thread, so that a stubborn one delays no other."""
+    kept: dict[str, int] = {}
+    try:
+        for line in sys.stdin:
+            verb, mark, agent_pid = line.split()
+            kept[mark] = int(agent_pid)
+            if verb == "end":
+                threading.Thread(target=_end_and_answer, args=(mark, kept.pop(mark))).start()
+    finally:
+        for agent in kept.items():
+            threading.Thread(target=_end_and_answer, args=agent).start()
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    agent_pid = sys.stdin.read().strip()
-    end_agent_processes(sys.argv[1], int(agent_pid) if agent_pid else None)
+    _serve()

@@ -1,4 +1,4 @@
-"""An agent's process, and the ACP connection to it, with its failures as sentences."""
+"""An agent's process, the keeper that ends it, and the ACP connection to it, with its failures as sentences."""
 
 import asyncio
 import itertools
@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import msgspec
 
-from bridge.base.async_processes import spawn
+from bridge.base.async_processes import EXIT_TIMEOUT, spawn
 from bridge.base.processes import module_command
 from bridge.cursor.decoding import ANYTHING, decode, first_string, record, string
 from bridge.daemon.agents.acp.content import AgentMake, Json
@@ -29,6 +29,8 @@ MAX_LINE_BYTES = 16 * 2**20
 MAX_STDERR_BYTES = 4000
 FINAL_OUTPUT_SECONDS = 0.2  # for the output of an agent that has exited while a child of its holds the pipes open
 EXIT_CHECK_SECONDS = 0.5
+END_SECONDS = 10  # for the keeper to end an agent, which takes it 4 at most unless the machine is overloaded
+KEEPER_RESTART_SECONDS = 0.5
 KILLED_STATUS = -9  # SIGKILL
 
 HUGE_LINE = f"The agent sent a message of over {MAX_LINE_BYTES >> 20} MiB, and was ended. Ask it for less output."
@@ -55,17 +57,81 @@ def _strip_escapes(output: bytes) -> bytes:
     return _TERMINAL_ESCAPE.sub(b"", output)
 
 
-def _keeper_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the agent's environment with our own Python's variables, since the user's may be for another Python."""
-    others = {name: value for name, value in environment.items() if not name.startswith("PYTHON")}
-    return others | {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
+class Keeper:
+    """Runs one `keeper.py` while any agent runs. It ends agents and their children, even if the daemon is killed."""
+
+    def __init__(self) -> None:
+        self._agent_pids: dict[str, int] = {}  # by mark
+        self._endings: dict[str, asyncio.Event] = {}  # by mark
+        self._process: asyncio.subprocess.Process | None = None
+        self._listening: asyncio.Task[None] | None = None
+        self._lock = asyncio.Lock()  # around the process's start and end
+
+    async def make_mark(self) -> str:
+        """Return a mark for an agent that is about to start. It is kept from now until `end`."""
+        async with self._lock:
+            if self._listening is None:
+                await self._start()
+                self._listening = asyncio.create_task(self._listen())
+            mark = secrets.token_hex(16)
+            self.keep(mark, 0)
+        return mark
+
+    def keep(self, mark: str, agent_pid: int) -> None:
+        """Tell the keeper the process id of the agent that has this mark."""
+        self._agent_pids[mark] = agent_pid
+        self._send(mark)
+
+    async def end(self, mark: str) -> None:
+        """End an agent and its children, and wait until they are gone. The keeper goes with the last agent."""
+        ended = self._endings[mark] = asyncio.Event()
+        self._send(mark)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ended.wait(), END_SECONDS)
+        async with self._lock:
+            del self._agent_pids[mark], self._endings[mark]
+            if not self._agent_pids:
+                await self._stop()
+
+    async def _start(self) -> None:
+        self._process = await spawn(module_command("bridge.daemon.agents.acp.keeper"), stderr=subprocess.DEVNULL)
+        for mark in self._agent_pids:
+            self._send(mark)
+
+    async def _stop(self) -> None:
+        assert self._listening and self._process and self._process.stdin
+        self._listening.cancel()
+        self._listening = None
+        self._process.stdin.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._process.wait(), EXIT_TIMEOUT)
+
+    def _send(self, mark: str) -> None:
+        """Tell the keeper what to do with an agent. If it has died, the next one is told."""
+        assert self._process and self._process.stdin
+        verb = "end" if mark in self._endings else "keep"
+        if not self._process.stdin.is_closing():
+            self._process.stdin.write(f"{verb} {mark} {self._agent_pids[mark]}\n".encode())
+
+    async def _listen(self) -> None:
+        """Take the keeper's answers, and replace it if it dies."""
+        while True:
+            assert self._process and self._process.stdout
+            async for line in self._process.stdout:
+                if ended := self._endings.get(line.decode().strip()):
+                    ended.set()
+            await asyncio.sleep(KEEPER_RESTART_SECONDS)
+            with suppress(OSError):  # it is tried again
+                async with self._lock:
+                    await self._start()
 
 
 class AgentProcess:
-    """A running agent, with the keeper process that ends it and its children even if the daemon is killed."""
+    """A running agent, whose keeper ends it and its children."""
 
-    def __init__(self, agent: asyncio.subprocess.Process, keeper: asyncio.subprocess.Process) -> None:
-        self._agent, self._keeper = agent, keeper
+    def __init__(self, agent: asyncio.subprocess.Process, keeper: Keeper, mark: str) -> None:
+        self._agent, self._keeper, self._mark = agent, keeper, mark
+        self._ending: asyncio.Task[None] | None = None
         self._stderr, self._fault = b"", ""
         self._is_closing = False
         self._draining = asyncio.create_task(self._drain_stderr())
@@ -73,23 +139,23 @@ class AgentProcess:
         self.is_replaying = False  # what it sends now is history, of which a huge line can be skipped
 
     @classmethod
-    async def start(cls, command: Sequence[str], folder: str, environment: Mapping[str, str]) -> Self:
-        """Start an agent in `folder`, and its keeper."""
+    async def start(
+        cls, command: Sequence[str], folder: str, environment: Mapping[str, str], keeper: Keeper | None = None
+    ) -> Self:
+        """Start an agent in `folder`. Unless it is given a keeper to share, it has one of its own."""
         await require_readable(folder)  # the event loop waits while a new process enters it
-        mark, nowhere = secrets.token_hex(16), subprocess.DEVNULL
-        keeper_command = module_command("bridge.daemon.agents.acp.keeper", mark)
-        keeper = await spawn(keeper_command, env=_keeper_environment(environment), stdout=nowhere, stderr=nowhere)
+        keeper = keeper or Keeper()
+        mark = await keeper.make_mark()
         # The program's own folder, where a script's interpreter usually is too.
         path = os.pathsep.join([*os.get_exec_path(environment), os.path.dirname(command[0])])
         marked = {**environment, "PATH": path, MARK_VARIABLE: mark}
         try:
             agent = await spawn(command, cwd=folder, env=marked, limit=MAX_LINE_BYTES)
         except BaseException:
-            await keeper.communicate(b"\n")
+            await keeper.end(mark)
             raise
-        assert keeper.stdin
-        keeper.stdin.write(str(agent.pid).encode())
-        return cls(agent, keeper)
+        keeper.keep(mark, agent.pid)
+        return cls(agent, keeper, mark)
 
     def send(self, message: dict[str, Any]) -> bool:
         """Write a message, and return False if the agent has gone. It does not wait, since a hung agent never reads."""
@@ -120,11 +186,9 @@ class AgentProcess:
     async def close(self) -> None:
         """End the agent and all its children, and wait until they are gone."""
         self._is_closing = True
-        assert self._keeper.stdin
-        self._keeper.stdin.close()
-        await self._keeper.wait()
+        await self._end_processes()
         with suppress(ProcessLookupError):
-            self._agent.kill()  # in case someone had ended the keeper
+            self._agent.kill()  # in case no keeper could run
         self._watching.cancel()
         self._draining.cancel()
         self._agent._transport.close()  # type: ignore[attr-defined]  # asyncio has no public way to close the pipes
@@ -148,11 +212,15 @@ class AgentProcess:
 
     async def _watch_for_exit(self) -> None:
         """Once the agent has exited, have its children ended, so that its output ends too."""
-        assert self._keeper.stdin
         while self._agent.returncode is None:
             with suppress(TimeoutError):  # `wait` also waits for the pipes
                 await asyncio.wait_for(self._agent.wait(), EXIT_CHECK_SECONDS)
-        self._keeper.stdin.close()
+        self._end_processes()
+
+    def _end_processes(self) -> asyncio.Future[None]:
+        """Have the keeper end the agent and its children, once. The result can be awaited."""
+        self._ending = self._ending or asyncio.create_task(self._keeper.end(self._mark))
+        return asyncio.shield(self._ending)
 
 
 # The JSON-RPC connection to one agent's process, with its errors worded for the user.
