@@ -215,8 +215,12 @@ class App:
         async def folders(_: dict[str, Any]) -> dict[str, Any]:
             return {"lacking": await asyncio.to_thread(ask_for_folders)}
 
+        async def turns(_: dict[str, Any]) -> dict[str, Any]:
+            return {"turns": self.headless.describe_turns()}
+
         handlers = {name: self._switchboard.forward(name, can_repeat=True) for name in ("status", "send")}
         handlers[hook.REQUEST] = self._switchboard.forward(hook.REQUEST)
+        handlers["turns"] = turns
         with single_instance(paths.state_dir()):
             upgrade_hooks()
             control = ControlServer({**handlers, "stop": stop, "permissions": permissions, "folders": folders})

@@ -198,7 +198,7 @@ def test_restart_succeeds_only_if_the_bridge_then_answers(config, manager, monke
     with pytest.raises(BridgeError, match="restarted, but the bridge does not answer"):
         run("restart")
     assert calls().count(f"--user restart {UNIT}") == 2
-    monkeypatch.setattr(service, "ask_daemon", lambda _: {"running": True})
+    monkeypatch.setattr(service, "ask_daemon", lambda *_, **__: {"running": True})
     assert "the bridge answers" in run("restart")
     manager("exit 3")
     with pytest.raises(BridgeError, match="started by hand"):

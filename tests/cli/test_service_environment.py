@@ -191,7 +191,9 @@ def test_an_earlier_releases_unit_no_longer_changes_agents(
         os.umask(0o077)
         service.enter_service()
         assert read_umask() == expected
-    assert [path.read_text() for path in unit.parent.glob("*.d/*.conf")] == ["[Service]\nOOMPolicy=continue\n"]
+    assert [path.read_text() for path in unit.parent.glob("*.d/*.conf")] == [
+        "[Service]\nOOMPolicy=continue\nKillMode=mixed\n"
+    ]
     assert (unit.read_bytes(), (home / "calls").read_text()) == (old, "--user daemon-reload\n")
     service.uninstall()
     assert list(unit.parent.iterdir()) == []

@@ -17,9 +17,10 @@ from bridge.base.processes import module_command
 from bridge.cli.service.manager import NotStartedError, ServiceManager, read_umask, read_variables, write_file
 from bridge.cli.service.posix import Launchd, Systemd
 from bridge.cli.service.windows import LogonTask
+from bridge.daemon.agents.acp.keeper import MARK_VARIABLE
 from bridge.daemon.agents.acp.program import adopt_login_shell
 from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE
-from bridge.daemon.control import ask_daemon
+from bridge.daemon.control import STATUS_SECONDS, ask_daemon
 from bridge.daemon.machine import ask_for_folders
 from bridge.daemon.settings.loading import SETTING_VARIABLES, TOKEN_VARIABLE, list_setting_variables, load_settings
 from bridge.daemon.settings.token import store_token
@@ -32,6 +33,10 @@ MANAGERS: dict[str, ServiceManager] = {"linux": Systemd(), "darwin": Launchd(), 
 START_SECONDS = 30
 NOT_INSTALLED = "The service is not installed; `cursor-bridge service install` adds it."
 ANOTHER_RUNS = "A bridge that was started by hand is running. Stop it, or the service cannot start."
+TURN_POLL_SECONDS = 0.5
+WAITING = "Waiting for these turns to end. Ctrl+C leaves the bridge running, and --no-wait cuts them off."
+TURNS_UNKNOWN = "The running bridge cannot say which turns are under way, so none is waited for."
+OWN_AGENT = "An agent of the bridge cannot restart it on this system: it would be ended halfway. Run this at the desk."
 
 # A service inherits nothing from the terminal, yet must find the same folders, programs, settings and network.
 FOLDERS = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
@@ -125,6 +130,29 @@ def _runs_by_hand() -> bool:
     return ask_daemon("status") is not None and not is_service_running()
 
 
+def _prepare_restart(no_wait: bool) -> None:
+    """Wait until the bridge's agents have no turn under way, and list the turns whenever they change."""
+    is_own_agent = MARK_VARIABLE in os.environ
+    if is_own_agent and sys.platform != "linux":  # only systemd completes a restart whose caller has gone
+        raise BridgeError(OWN_AGENT)
+    own_chat = os.environ.get("CURSOR_CONVERSATION_ID") if is_own_agent else None  # whose turn waits for us
+    listed: list[str] = []
+    while not no_wait and (turns := _describe_running_turns(own_chat)):
+        if turns != listed:
+            typer.echo("\n".join(["Now waiting for:" if listed else WAITING, *turns]))
+        listed = turns
+        time.sleep(TURN_POLL_SECONDS)
+
+
+def _describe_running_turns(own_chat: str | None) -> list[str]:
+    """Return a line for each turn that a restart would cut off. A daemon that does not answer has none."""
+    answer = ask_daemon("turns", timeout=STATUS_SECONDS) or {}
+    if "error" in answer:
+        typer.echo(TURNS_UNKNOWN)
+    lines = (f"  {line}" for chat_id, line in answer.get("turns", {}).items() if chat_id != own_chat)
+    return ["".join(filter(str.isprintable, line)) for line in lines]  # an agent chooses its chat's name
+
+
 def _point_to_logs(manager: ServiceManager) -> str:
     return f"`cursor-bridge logs` says why, or else {manager.own_log} does."
 
@@ -141,6 +169,10 @@ def _find_installed_manager() -> ServiceManager:
     return _find_manager()
 
 
+NoWait = Annotated[
+    bool, typer.Option("--no-wait", help="Cut off the turns that are running. Each gets a Resume button.")
+]
+
 app = typer.Typer(
     help="Run the bridge in the background, from login on.",
     no_args_is_help=True,
@@ -152,8 +184,11 @@ app = typer.Typer(
 @app.command()
 def install(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Use this config file.")] = None,
+    no_wait: NoWait = False,
 ) -> None:
     """Start the bridge now and at each login. Run it again after moving the program."""
+    if is_service_installed() and not _runs_by_hand():
+        _prepare_restart(no_wait)
     typer.echo("\n".join(install_service(config)))
 
 
@@ -185,11 +220,12 @@ def status() -> None:
 
 
 @app.command()
-def restart() -> None:
-    """Stop the bridge and start it again, as after an update."""
+def restart(no_wait: NoWait = False) -> None:
+    """Stop the bridge and start it again, as after an update. It first waits for its agents' turns to end."""
     manager = _find_installed_manager()
     if _runs_by_hand():
         raise BridgeError(ANOTHER_RUNS)
+    _prepare_restart(no_wait)
     if refusal := manager.restart():
         raise BridgeError(f"The service was not restarted ({refusal}); run `cursor-bridge service install`.")
     deadline = time.monotonic() + START_SECONDS

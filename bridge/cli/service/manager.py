@@ -11,6 +11,8 @@ from bridge.base.processes import run_process
 from bridge.errors import BridgeError
 
 RESTART_SECONDS = 90  # Discord resets the token of a bot that logs in 1,000 times in a day
+# The daemon takes up to 3 s to sign off, 10 s for its agents to cancel their turns, and 11 s to end them.
+STOP_SECONDS = 30
 OLD_UMASK = 0o077  # which earlier releases wrote into the service's file
 USUAL_UMASK = 0o022
 

@@ -12,6 +12,7 @@ from bridge.base.paths import APP
 from bridge.cli.service.manager import (
     OLD_UMASK,
     RESTART_SECONDS,
+    STOP_SECONDS,
     USUAL_UMASK,
     NotStartedError,
     read_umask,
@@ -54,7 +55,7 @@ class Launchd:
         """Unload the agent and load it again. `kickstart` would wait out the pause that follows a crash."""
         was_loaded = run_manager("launchctl", "bootout", f"{_domain()}/{LABEL}") is None
         run_manager("launchctl", "enable", f"{_domain()}/{LABEL}")
-        deadline = time.monotonic() + (20 if was_loaded else 0)  # bootout returns before the old one has gone
+        deadline = time.monotonic() + (STOP_SECONDS + 5 if was_loaded else 0)  # bootout does not wait for the old one
         while (
             refusal := run_manager("launchctl", "bootstrap", _domain(), str(self.file))
         ) and time.monotonic() < deadline:
@@ -84,6 +85,7 @@ def agent_plist(command: Sequence[str], environment: Mapping[str, str], log: Pat
             "RunAtLoad": True,
             "KeepAlive": {"SuccessfulExit": False},
             "ThrottleInterval": RESTART_SECONDS,
+            "ExitTimeOut": STOP_SECONDS,
             "ProcessType": "Interactive",  # or macOS delays its timers and its disk reads
             **({"StandardOutPath": str(log), "StandardErrorPath": str(log)} if log else {}),
         }
@@ -94,6 +96,8 @@ UNIT = f"{APP}.service"
 DESKTOP_TARGET = "graphical-session.target"
 DISPLAY = ("DISPLAY", "XAUTHORITY", "WAYLAND_DISPLAY")
 OOM_POLICY = "OOMPolicy=continue"
+KILL_MODE = "KillMode=mixed"
+STOP_TIMEOUT = f"TimeoutStopSec={STOP_SECONDS}"
 
 
 class Systemd:
@@ -144,8 +148,10 @@ class Systemd:
         unit = self.file.read_text(errors="replace")
         if "\nUMask=0077\n" in unit and read_umask() == OLD_UMASK:
             os.umask(USUAL_UMASK | _read_manager_umask())
-        if "\nOOMPolicy=" not in unit and not self._drop_in.exists():
-            write_file(self._drop_in, f"[Service]\n{OOM_POLICY}\n".encode())
+        missing = [line for line in (OOM_POLICY, KILL_MODE) if f"\n{line.partition('=')[0]}=" not in unit]
+        drop_in = "\n".join(["[Service]", *missing, ""]).encode()
+        if missing and not (self._drop_in.exists() and self._drop_in.read_bytes() == drop_in):
+            write_file(self._drop_in, drop_in)
             _systemctl("daemon-reload")
 
     def _remove_drop_in(self) -> None:
@@ -181,6 +187,9 @@ def unit_text(command: Sequence[str], environment: Mapping[str, str], target: st
         "RestartPreventExitStatus=78",
         "# An agent that runs out of memory must not stop the bridge.",
         OOM_POLICY,
+        "# Only the bridge gets SIGTERM, so that it can ask its agents to cancel before they are ended.",
+        KILL_MODE,
+        STOP_TIMEOUT,
         "",
         "[Install]",
         f"WantedBy={target}",

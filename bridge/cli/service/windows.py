@@ -14,13 +14,13 @@ import psutil
 
 from bridge.base import paths
 from bridge.base.processes import NO_WINDOW
-from bridge.cli.service.manager import RESTART_SECONDS, NotStartedError, run_manager, write_file
+from bridge.cli.service.manager import RESTART_SECONDS, STOP_SECONDS, NotStartedError, run_manager, write_file
 from bridge.daemon.agents.editor.installation import UNREADABLE, read_name
 from bridge.errors import BridgeError
 
 PLAN_FILE, PID_FILE, OUTPUT_FILE = "service.json", "service.pid", "service.log"
 FINAL_STATUSES = (0, 78)  # it was asked to stop, or only the user can fix it
-START_SECONDS = STOP_SECONDS = 15
+START_SECONDS = 15
 # Unless told otherwise, a task does not start on battery, is ended after three days, and runs at a low priority.
 TASK = """<?xml version="1.0" encoding="UTF-16"?>
 <Task version="1.2" xmlns="http://schemas.microsoft.com/windows/2004/02/mit/task">
