@@ -76,6 +76,8 @@ class LiveSession:
         self._open_prompt: asyncio.Task[Json] | None = None
         self._ended_at = 0.0
         self._is_cancelled = self._is_replaced = False
+        self._cut_off_reason = ""  # why the bridge, and not the user, has cancelled the turn
+        self._was_answered = False  # the agent had ended the turn before that
         self._has_marked_end = False  # the agent has said that it has stopped working, and has done nothing since
         self._closing: asyncio.Task[None] | None = None
         self.requests = OpenRequests(chat)
@@ -103,6 +105,12 @@ class LiveSession:
     def is_silent_since(self, moment: float) -> bool:
         """Whether a turn is under way, waits for no answer, and has shown no activity since that monotonic time."""
         return self.is_busy and not self.requests.is_waiting and self.last_activity_at < moment
+
+    def describe_turn(self, stalled_since: float) -> str:
+        """Say what the turn under way is doing, in words that follow the chat's name."""
+        if self.requests.is_waiting:
+            return "waits for your answer in Discord"
+        return "shows no sign of life" if self.is_silent_since(stalled_since) else "is working"
 
     @property
     def is_gone(self) -> bool:
@@ -203,8 +211,16 @@ class LiveSession:
             await self.close()
         self._ended_at = self._clock.monotonic()
 
+    async def cut_off(self, reason: str) -> None:
+        """Cancel the turn, and record it as cut off for that reason, unless the user has already stopped it."""
+        if self._is_replaced or not self._is_cancelled:
+            self._cut_off_reason = reason
+            is_prompt_over = self._open_prompt is not None and self._open_prompt.done()
+            self._was_answered = is_prompt_over and not self.requests.was_plan_accepted
+        await self.cancel()
+
     async def close(self, reason: str = "") -> None:
-        """End the agent and its children. A turn that this cuts off has failed for that reason."""
+        """End the agent and its children. A turn that is under way is recorded as cut off for that reason."""
         self._closing = self._closing or asyncio.create_task(self._close(reason))
         await asyncio.shield(self._closing)
 
@@ -212,7 +228,7 @@ class LiveSession:
         if self._turn and not self._turn.done():
             self._turn.cancel()
             await asyncio.wait([self._turn])
-            self._end_turn("failed", reason)
+            self._end_turn("failed", reason, is_cut_off=True)
         self._chat.background_commands = 0
         await self._connection.close()
 
@@ -231,7 +247,7 @@ class LiveSession:
             self._chat.was_refused = error.code == AUTH_REQUIRED
             if error.code not in (None, AUTH_REQUIRED):  # its model has failed, and the session keeps the prompt
                 self._chat.show_prompt()
-            self._end_turn("failed", f"{error} {GO_ON}")
+            self._end_turn("failed", f"{error} {GO_ON}", is_cut_off=error.code is None)
         except BridgeError as error:
             self._end_turn("failed", str(error))
         else:
@@ -333,14 +349,18 @@ class LiveSession:
                     last_activity_at = self.last_activity_at
                     await asyncio.sleep(self._timings.agent_quiet)
 
-    def _end_turn(self, ending: Ending, reason: str) -> None:
+    def _end_turn(self, ending: Ending, reason: str, is_cut_off: bool = False) -> None:
         self._ended_at = self._clock.monotonic()
         self.requests.was_plan_accepted = False
         self.requests.cancel_all()
         if self._is_replaced:
             self._chat.cancel_calls()
+        elif self._cut_off_reason and not (self._was_answered and ending == "finished"):
+            self._chat.cut_off(self._cut_off_reason)  # whatever stop reason the agent gives for a cancelled turn
         elif self._is_cancelled and ending == "failed":
             self._chat.end("stopped")
+        elif is_cut_off:
+            self._chat.cut_off(reason)
         else:
             self._chat.end(ending, reason)
 
