@@ -48,6 +48,7 @@ class Turn:
     unsure_until: float = 0  # Cursor may yet save something that changes what it asks
     runs_process: bool = False  # copied from the chat's `AgentKind` by the mirror, for the rules
     early_answer: str = field(default="", repr=False)  # its last prose as a hook reported it, once it has finished
+    can_resume: bool = False  # it was cut off, and a `Send` that `resumes` it would have it finished
     is_answer_saved_differently: bool = False  # the view seems to have the early answer already, in other words
 
     @property
@@ -275,6 +276,7 @@ class Send:
     text: str
     interrupts: bool = False  # it goes ahead of a running turn
     settles: Reject | Choose | Answer | None = None  # what the words do to the held request that they were written at
+    resumes: str = ""  # the hash of the prompt's id of a turn that `can_resume`, for which the route has its own words
 
 
 @dataclass(frozen=True, slots=True)

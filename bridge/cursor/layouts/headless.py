@@ -62,6 +62,7 @@ class HeadlessRecord:
     status: Literal["running", "finished", "stopped", "failed"] = "finished"  # of the last turn
     reason: str = ""
     todos: tuple[Todo, ...] = ()
+    is_cut_off: bool = False  # the last turn failed because its agent's process ended
 
     def __post_init__(self) -> None:
         if self.head.kind == "editor":  # the default, for a record that was stored with no kind

@@ -111,6 +111,7 @@ BUTTON_LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "redirect": ("Reject it and send this", ButtonStyle.primary),
     "form": ("Answer", ButtonStyle.primary),
     "continue": ("Continue", ButtonStyle.primary),
+    "resume": ("Resume", ButtonStyle.primary),
     "reject": ("Reject", ButtonStyle.danger),
     "send_now": ("Send now", ButtonStyle.secondary),
     "send_anyway": ("Send anyway", ButtonStyle.primary),
@@ -175,6 +176,8 @@ async def _on_turn_button(app: "App", interaction: discord.Interaction, button: 
         await answer_continued(app, interaction, await app.continuations.press(chat_id, subject))
     elif action == "stop":
         await stop_turn(app, interaction, chat_id, subject)
+    elif action == "resume":
+        await answer(interaction, await turns.resume(chat_id, subject))
     elif action == "redirect":
         await answer(interaction, await turns.redirect(chat_id, subject))
     elif action in ("pick", "always", "decline"):

@@ -9,7 +9,7 @@ from bridge.daemon.mirror.binding import Binding, MirrorNotice, Plan
 from bridge.daemon.mirror.bubbles import with_early_answer
 from bridge.daemon.mirror.markdown import clip, escape, inline_code
 from bridge.daemon.mirror.markdown.reflow import for_discord
-from bridge.daemon.mirror.posts import Item, Post, hold_back_ending, shown
+from bridge.daemon.mirror.posts import Button, Item, Post, hold_back_ending, shown
 from bridge.daemon.mirror.progress import ICONS, find_closing_question, list_answer_bubbles, summarize_answer, tool_line
 from bridge.daemon.mirror.requests import (
     NEEDS_DESK,
@@ -28,6 +28,7 @@ from bridge.daemon.workers import Timings
 
 SUBAGENT_ITEM = "subagent:"  # how the key of a subagent's notice begins
 ENDED_ON_REJECTION = "went no further than the request that was rejected. Write what it should do instead."
+RESUME_OFFER = "**Resume** has the agent check what it left half done, and finish this turn."
 _WANTS = {"approval": "needs your approval", "question": "has a question", "plan": "has a plan for you to review"}
 
 
@@ -129,6 +130,7 @@ def add_notice(
         ending = clip(_describe_ending(view, turn, pings, now, timings), 1200)
         footer = f"-# {_name_place(binding)} · {_describe_reach(situation, turn)}"
         post = Post(f"{mention * pings}{icon} **{escape(binding.title)}** {ending}\n{footer}", pings=pings)
+        post = _offer_resume(post, turn, situation.reach)
         plan.items.append(Item(key, (post,)))
         plan.notice = replace(plan.notice, key=key, posted_at=now, ended_at=turn.ended_at, is_ping_pending=False)
         return
@@ -158,6 +160,15 @@ def add_notice(
         )
         plan.items.append(Item(f"ping:{key}", (Post(text, pings=True),)))
         plan.notice = replace(plan.notice, is_ping_pending=False)
+
+
+def _offer_resume(notice: Post, turn: Turn, reach: Reach) -> Post:
+    """Add Resume to the notice of a turn that was cut off, unless its agent cannot be started."""
+    if not turn.can_resume or (reach.obstacle and not reach.should_retry):
+        return notice
+    ending, _, footer = notice.text.rpartition("\n")
+    buttons = (Button("resume", digest(turn.prompt_id)), *notice.buttons)
+    return replace(notice, text=f"{ending}\n{RESUME_OFFER}\n{footer}", buttons=buttons)
 
 
 def subagent_notice(
@@ -214,6 +225,8 @@ def _describe_ending(view: ChatView, turn: Turn, pings: bool, now: float, timing
         calls = [f"Last: {tool_line(tool)}" for bubble in bubbles[-1:] for tool in bubble.tools[-1:]]
         silence = f"has shown no sign of life for {duration(timings.stall).removesuffix(' 0s')}."
         return " ".join(filter(None, [silence, reason, *calls]))
+    if turn.can_resume:
+        return f"was cut off. {reason}"
     if turn.phase != "finished":
         return f"{'failed' if turn.phase == 'failed' else 'was stopped'}. {reason}".rstrip()
     # After a rejection with no word since, its last words announce what it was then not allowed to do.

@@ -30,7 +30,7 @@ ENDING_ROOM = 900  # characters of a long text's end that stay in view
 
 # "pick", "always" and "decline" are options in the agent's own words, which differ in their colour.
 TurnAction = Literal[
-    "stop", "approve", "build", "reject", "pick", "always", "decline", "form", "redirect", "continue"
+    "stop", "approve", "build", "reject", "pick", "always", "decline", "form", "redirect", "continue", "resume"
 ]  # fmt: skip
 VoiceAction = Literal["send_words", "edit_words", "drop_words"]
 Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction

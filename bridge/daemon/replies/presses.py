@@ -26,6 +26,7 @@ from bridge.daemon.protocols import (
     Configure,
     Decision,
     Reject,
+    Send,
     Setting,
     Stop,
     Turn,
@@ -74,6 +75,8 @@ STILL_WAITING = (
 )
 NOT_ASKING = "The agent is no longer asking that, so nothing was done."
 REDIRECTING = "🚫 The request is being rejected, and your words go next."
+RESUMED = "▶️ Resumed."
+CARRIED_ON = "This chat has been carried on in a new one, so nothing was done."
 NOT_CONFIGURABLE = "This chat's {setting} can be chosen only at the desk. `/continue` carries it on as a headless chat."
 OVERTAKEN = "⚠️ Cursor shows {command} as {state} instead, so something else settled it first. Look at what ran next."
 
@@ -180,6 +183,18 @@ class Presses:
     async def _write_stop_warning(self, chat: ChatHead) -> str:
         needs_desk = (await self._dispatch.reach_by_continuing(chat)).obstacle
         return ENDS_REACH.format(rest="going on would need the desk" if needs_desk else "you would go on in a new chat")
+
+    async def resume(self, chat_id: str, subject: str) -> str:
+        """Have the agent finish the turn that `subject` names, if it was cut off and is still the chat's last."""
+        choice, *_ = await self._read_fresh(chat_id, Send)
+        if self._app.continuations.handovers.find_successor(chat_id):
+            return CARRIED_ON
+        if choice.route is None:
+            raise BridgeError(NOT_DONE.format(reason=choice.obstacle))
+        outcome = await self._dispatch.run(choice.route, choice.chat, Send("", resumes=subject))
+        if outcome.kind != "sent":
+            raise BridgeError(NOT_DONE.format(reason=outcome.reason))
+        return RESUMED
 
     async def decide(self, chat_id: str, subject: str, approves: bool) -> str:
         """Approve or reject the request that `subject` names."""

@@ -4,12 +4,12 @@ import asyncio
 import os
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import filterfalse
 
 from bridge.base import paths
 from bridge.daemon.agents.acp.chat import HeadlessChat
-from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentError, AgentProcess
+from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentError, AgentProcess, Keeper
 from bridge.daemon.agents.acp.program import find_command, make_environment
 from bridge.daemon.agents.acp.session import LiveSession
 from bridge.daemon.agents.acp.transcripts import CUT_OFF, ChatLibrary
@@ -18,7 +18,7 @@ from bridge.daemon.mirror.posts import shown
 from bridge.daemon.project.checkpoints import Checkpoints
 from bridge.daemon.project.privacy import FileRule
 from bridge.daemon.settings import Settings
-from bridge.daemon.wording import counted
+from bridge.daemon.wording import counted, project_name
 from bridge.daemon.workers import Clock, Timings
 from bridge.errors import BridgeError
 
@@ -46,6 +46,7 @@ class HeadlessAgents:
         self.starting = asyncio.Lock()  # Cursor's agent rewrites its config file as it starts, and when given a model
         self._checkpoints = Checkpoints(paths.checkpoints_dir())
         self._background: set[asyncio.Task[tuple[str, str]]] = set()
+        self._keeper = Keeper()
         self._in_use: Counter[str] = Counter()  # by a command, which may still be starting the agent
 
     async def find_obstacle(self, folder: str | None) -> str | None:
@@ -124,7 +125,7 @@ class HeadlessAgents:
         command, folder = find_command(self.settings.headless.command), chat.record.head.workspace or ""
         environment = make_environment() | {"CURSOR_CONVERSATION_ID": chat.id}
         try:
-            process = await AgentProcess.start(command, folder, environment)
+            process = await AgentProcess.start(command, folder, environment, self._keeper)
         except OSError as error:
             raise BridgeError(NOT_STARTED.format(cause=error.strerror)) from None
         return LiveSession(chat, process, self._clock, self._timings, lambda: self._checkpoint_in_background(chat))
@@ -172,8 +173,28 @@ class HeadlessAgents:
             if session.is_gone or self._clock.monotonic() - session.last_activity_at >= limit:
                 await self.end(chat_id)
 
+    def describe_turns(self) -> dict[str, str]:
+        """Return a line for each chat whose turn is starting or under way, by chat id: its name and what it does."""
+        lines, stalled_since = {}, self._clock.monotonic() - self._timings.stall
+        for chat_id in sorted({*self.sessions, *self._list_in_use()}):
+            session, chat = self.sessions.get(chat_id), self.library.chats.get(chat_id)
+            if session and session.is_busy:
+                state = session.describe_turn(stalled_since)
+            elif self._in_use[chat_id]:
+                state = "is starting"
+            else:
+                continue
+            name = "A new chat"
+            if chat:
+                head = chat.record.head
+                name = f"{shown(head.name or 'A chat', 80)} ({project_name(head.workspace)})"
+            lines[chat_id] = f"{name} {state}"
+        return lines
+
     async def aclose(self) -> None:
-        """End every agent, and save and close the transcripts."""
+        """Ask every agent to cancel its turn, end it within a bounded time, and save and close the transcripts."""
+        with suppress(asyncio.CancelledError):  # a second Ctrl+C, which cuts only this wait short
+            await asyncio.gather(*(session.cut_off(CUT_OFF) for session in self.sessions.values()))
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)

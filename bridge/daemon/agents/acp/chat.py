@@ -154,11 +154,25 @@ class HeadlessChat:
         self._add_prompt(text="", is_injected=True)
         self.remark(RESUMED_BY_ITSELF)
 
+    def begin_resumed(self, position: int, message: Bubble) -> None:
+        """Begin a turn that finishes one which was cut off. It quotes `message`, which so gets its receipt at last."""
+        self.forget_saved()
+        self.open_watches.clear()
+        self._hidden.discard(position)
+        self._put_bubble(position, message)
+        self._add_prompt(text="", is_injected=True)
+
+    def cut_off(self, reason: str) -> None:
+        """End the turn as failed because its agent's process has ended, so that it can be resumed."""
+        self.record.is_cut_off = True
+        self.end("failed", reason)
+
     def _add_prompt(self, text: str, is_injected: bool = False) -> int:
         self._prompt_position = self._add_bubble("user", text=text, is_injected=is_injected)
         chat_record = self.record
         chat_record.head = replace(chat_record.head, updated_at=self._now())
         chat_record.status, chat_record.reason = "running", ""
+        chat_record.is_cut_off = False
         self.was_refused = False
         return self._prompt_position
 

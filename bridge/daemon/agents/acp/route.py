@@ -14,6 +14,7 @@ from bridge.base.workspace import Workspace, Worktrees
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.content import Json, list_images, match_choice
 from bridge.daemon.agents.acp.requests import NOT_OPEN
+from bridge.daemon.agents.acp.resuming import Resumption, prepare_resumption
 from bridge.daemon.agents.acp.session import LiveSession
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.project.git import in_new_worktree
@@ -65,6 +66,7 @@ class _PreparedPrompt:
     remarks: list[str]  # for the thread
     no_checkpoint: str  # why the folder could not be saved, if the user is to be asked about that
     includes_summary: bool  # it carries a summary of the chat
+    resumption: Resumption | None = None
 
 
 class HeadlessRoute(Route[Command]):
@@ -144,6 +146,9 @@ class HeadlessRoute(Route[Command]):
 
     async def _send(self, chat: HeadlessChat, command: Send) -> Outcome:
         async with self._agents.use(chat):
+            resumption = await prepare_resumption(self._library, chat, command.resumes) if command.resumes else None
+            if resumption:
+                command = Send(resumption.prompt)
             session = self._agents.sessions.get(chat.id)
             if command.settles and await self._settle_by_writing(chat, command.settles, command.text):
                 return Outcome("sent")
@@ -155,6 +160,7 @@ class HeadlessRoute(Route[Command]):
                     await session.cancel(is_replaced=True)
                 session = await self._agents.wake(chat)
                 prompt = await self._prepare(chat, session, command.text)
+                prompt = replace(prompt, resumption=resumption)
                 if not self._is_wanted.pop(chat.id):
                     return Outcome("refused", REPLY_CANCELLED)
                 if session.is_busy:  # it has taken up work by itself meanwhile
@@ -212,7 +218,10 @@ class HeadlessRoute(Route[Command]):
 
     async def _prompt(self, chat: HeadlessChat, session: LiveSession, prompt: _PreparedPrompt) -> None:
         """Record a prompt as the start of a turn, save it, and have the session send it."""
-        chat.begin(prompt.text)
+        if prompt.resumption:
+            prompt.resumption.begin(chat, session.has_lost_history)
+        else:
+            chat.begin(prompt.text)
         for remark in prompt.remarks:
             chat.remark(remark)
         self._library.chats[chat.id] = chat

@@ -131,6 +131,7 @@ def _build_headless_snapshot(saved: SavedChat, is_stalled: bool, library: ChatLi
         head.updated_at or 0,
         waits_on=waits_on,
         reason=chat_record.reason,
+        can_resume=chat_record.is_cut_off,
         earlier_prompts=tuple(map(str, saved.prompts[:-1])),
         ended_at=0 if phase in ("running", "waiting") else head.active_at or 0,
     )

@@ -24,6 +24,7 @@ T = TypeVar("T")
 _CANNOT_OPEN = "The transcripts of headless chats cannot be opened ({cause}), and {name} was left untouched. {fix}"
 _MOVE_THE_FILE = "If the disk has room, move that file out of the bridge's state folder, and restart the bridge."
 CUT_OFF = "The bridge was stopped during this turn, and the agent with it. Write here to go on."
+CRASHED = "The bridge crashed or was killed during this turn, or its machine went down. Write here to go on."
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,7 @@ class ChatLibrary:
                 if chat_record.status == "running":
                     start = (await self._run_in_thread(self._transcripts.list_prompts, chat.id))[-1] + 1
                     chat.restore_turn(start, await self._run_in_thread(self._transcripts.read, chat.id, start, True))
-                    chat.end("failed", CUT_OFF)
+                    chat.cut_off(CRASHED)
             self._is_loaded = True
 
     def draft(self, head: ChatHead, profile: str) -> HeadlessChat:
@@ -81,6 +82,10 @@ class ChatLibrary:
         """Save a chat, and return all its bubbles as a thread shows them."""
         await self.read(chat)
         return await self._run_in_thread(self._transcripts.read, chat.id, 0)
+
+    async def read_bubble(self, chat: HeadlessChat, position: int) -> Bubble:
+        """Return one saved bubble of a chat, uncut."""
+        return await self._run_in_thread(self._transcripts.read_bubble, chat.id, position)
 
     async def save_offers(self, offers: dict[str, list[Choice]]) -> None:
         """Store the models and modes that an agent offers, if they have changed."""
@@ -166,6 +171,11 @@ class Transcripts:
         column = "coalesce(whole, shown)" if is_whole else "shown"
         sql = f"SELECT {column} FROM bubbles WHERE chat_id = ? AND position >= ? ORDER BY position"
         return [msgspec.json.decode(raw, type=Bubble) for (raw,) in self._connect().execute(sql, (chat_id, start))]
+
+    def read_bubble(self, chat_id: str, position: int) -> Bubble:
+        """Return the bubble at that position of a chat, uncut."""
+        sql = "SELECT coalesce(whole, shown) FROM bubbles WHERE chat_id = ? AND position = ?"
+        return msgspec.json.decode(self._connect().execute(sql, (chat_id, position)).fetchone()[0], type=Bubble)
 
     def close(self) -> None:
         """Close the file. The next use opens it again."""

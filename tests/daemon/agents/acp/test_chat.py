@@ -10,7 +10,7 @@ import pytest
 from bridge.base.model import Ask, ChatHead
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.daemon.agents.acp.chat import HeadlessChat
-from bridge.daemon.agents.acp.transcripts import CUT_OFF, ChatLibrary
+from bridge.daemon.agents.acp.transcripts import CRASHED, ChatLibrary
 
 ASK = Ask("approval", "", True, id="request")
 EDIT = {"toolCallId": "e", "kind": "edit", "title": "Edit", "locations": [{"path": "a.py"}]}
@@ -78,4 +78,4 @@ async def test_the_transcripts_of_release_ca10dad_open_whole(home):
         ("Choose", "completed", False),
         ("rm -r build", "cancelled", False),
     ]
-    assert bubbles[-1].error == CUT_OFF and library.name_choice("model", chat.record.settings["model"]) == "Auto"
+    assert bubbles[-1].error == CRASHED and library.name_choice("model", chat.record.settings["model"]) == "Auto"

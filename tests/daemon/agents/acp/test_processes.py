@@ -156,7 +156,7 @@ async def test_a_turn_that_a_stop_of_the_bridge_cuts_off_has_failed_and_approved
     assert not rig.cli.list_alive()
     await start(rig)
     assert agents.CUT_OFF in (await ended(rig, thread, ending="failed")).text
-    await rig.discord.until(lambda: not any(post.buttons for post in thread.posts))
+    await rig.discord.until(lambda: [label for post in thread.posts for label in post.buttons] == ["Resume"])
     assert "accepted" not in [event["outcome"] for event in rig.cli.list_events("plan")]
 
 
