@@ -1,6 +1,6 @@
 """Writes a Cursor profile like a heavy user's: 857 chats, 90,000 bubbles averaging 10 KB, 70 KB roots, about 1 GB.
 
-python -m benchmarks.profile FOLDER [--scale 1] [--workspaces 40] [--layout F]
+python -m benchmarks.profile FOLDER [--scale 1] [--workspaces 40] [--layout F] [--edits]
 
 The same arguments always give the same profile. A `ScriptedCursor` can go on writing to it.
 """
@@ -91,9 +91,17 @@ class _Author:
 
 
 def generate(
-    user_dir: Path, scale: float = 1.0, workspaces: int = 40, layout: Layout = "F", extra: Sequence[int] = ()
+    user_dir: Path,
+    scale: float = 1.0,
+    workspaces: int = 40,
+    layout: Layout = "F",
+    extra: Sequence[int] = (),
+    edits: bool = False,
 ) -> Profile:
-    """`scale` multiplies the number of chats. `extra` adds a chat with each of those numbers of bubbles."""
+    """`scale` multiplies the number of chats. `extra` adds a chat with each of those numbers of bubbles.
+
+    With `edits`, one bubble in 25 is an edit with its whole text before and after, as Cursor 3 stores it.
+    """
     author = _Author()
     folders = [f"/home/dev/project-{number}" for number in range(workspaces)]
     weights = [author.random.lognormvariate(0, 1) for _ in range(max(1, round(CHATS * scale)))]
@@ -103,18 +111,20 @@ def generate(
     with ScriptedCursor(user_dir, layout) as cursor:
         for (number, size), folder in zip(enumerate([*sizes, *extra]), itertools.cycle(folders)):
             with cursor.db.transaction():
-                heads.append((folder, _write_chat(cursor, author, number, size, folder)))
+                heads.append((folder, _write_chat(cursor, author, number, size, folder, edits)))
         with cursor.db.transaction():
             _write_lists(cursor, folders, heads)
     ids = [head["composerId"] for _, head in heads]
     return Profile(user_dir, cursor.db.path, ids[: len(sizes)], ids[len(sizes) :], folders)
 
 
-def _write_chat(cursor: ScriptedCursor, author: _Author, number: int, size: int, folder: str) -> Row:
+def _write_chat(cursor: ScriptedCursor, author: _Author, number: int, size: int, folder: str, edits: bool) -> Row:
     chat_id, began = author.id(), _START_MS + number * 600_000
     order = []
     for position in range(size):
         row = author.bubble(position, began + position, folder, "" if number % 50 else f"{RARE_WORD} ")
+        if edits and position % 25 == 23:
+            row["toolFormerData"] = _write_edit(cursor, row["bubbleId"], folder)
         cursor.put(f"bubbleId:{chat_id}:{row['bubbleId']}", row)
         order.append({"bubbleId": row["bubbleId"], "type": row["type"], "grouping": {"isRenderable": True}})
     head = {"type": "head", "composerId": chat_id, "name": f"Task {number}", "createdAt": began}
@@ -130,6 +140,46 @@ def _write_chat(cursor: ScriptedCursor, author: _Author, number: int, size: int,
     root["fullConversationHeadersOnly"] = [] if cursor.layout == "F" else order
     cursor.put(f"composerData:{chat_id}", root)
     return head
+
+
+def _write_edit(cursor: ScriptedCursor, call_id: str, folder: str) -> Row:
+    """Store a file of 100 lines before and after an edit, and return the call."""
+    lines = [f"    value_{number} = load({call_id[:8]!r}, {number})\n" for number in range(100)]
+    before, after = "".join(lines[:40] + lines[50:]), "".join(lines)
+    for text in (before, after):
+        cursor.put(rows.content_key(text), text)
+    path = f"{folder}/src/module_{int(call_id[:4], 16) % 40}.py"
+    result = {"beforeContentId": rows.content_key(before), "afterContentId": rows.content_key(after)}
+    call = rows.tool_call(call_id, "edit_file_v2", {"relativeWorkspacePath": path})
+    return call | {"status": "completed", "result": stringify(result)}
+
+
+def add_edited_file(profile: Profile, file: Path, layout: Layout = "F") -> None:
+    """Write a file of 2,000 lines, and add the 50 chats whose 100 edits made it. A person edits between the chats."""
+    chance, numbers = random.Random(2), itertools.count()
+
+    def make_lines(count: int) -> list[str]:
+        return [f"    total_{n} = price(order, {n})\n" if n % 6 else "\n" for n in itertools.islice(numbers, count)]
+
+    def change(places: int) -> str:
+        for _ in range(places):
+            at = chance.randrange(len(lines) - 5)
+            lines[at : at + 5] = make_lines(5)
+        return "".join(lines)
+
+    lines = make_lines(2000)
+    with ScriptedCursor(profile.user_dir, layout) as cursor, cursor.back_at(_START_MS / 1000), cursor.batch():
+        for number in range(50):
+            chat = cursor.new_chat(str(file.parent), f"Orders {number}")
+            chat.prompt(f"Change the orders, part {number}")
+            before = change(2)
+            for places in (1, 3):
+                after = change(places)
+                chat.edit_file(str(file), before, after)
+                before = after
+            chat.finish()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(change(2))
 
 
 def _write_lists(cursor: ScriptedCursor, folders: list[str], heads: list[tuple[str, Row]]) -> None:
@@ -152,8 +202,9 @@ if __name__ == "__main__":
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--workspaces", type=int, default=40)
     parser.add_argument("--layout", choices="CDEF", default="F")
+    parser.add_argument("--edits", action="store_true", help="make one bubble in 25 an edit")
     given = parser.parse_args()
     if given.folder.exists() and any(given.folder.iterdir()):
         parser.error(f"{given.folder} is not empty; give a new folder")
-    made = generate(given.folder, given.scale, given.workspaces, given.layout)
+    made = generate(given.folder, given.scale, given.workspaces, given.layout, edits=given.edits)
     print(f"{len(made.chat_ids)} chats, {made.database.stat().st_size / 1e6:.0f} MB in {made.user_dir}")

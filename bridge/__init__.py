@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         SessionNotFoundError,
     )
     from bridge.history.analysis import analyze_session
+    from bridge.history.blame.api import BlameSpan, blame_file
     from bridge.history.export.api import export_session
     from bridge.history.find.api import find_sessions
     from bridge.history.search import search_sessions
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "BlameSpan",
     "BridgeError",
     "DatabaseLockedError",
     "DatabaseNotFoundError",
@@ -51,6 +53,7 @@ __all__ = [
     "SessionNotFoundError",
     "ToolCall",
     "analyze_session",
+    "blame_file",
     "export_session",
     "find_sessions",
     "get_session",
@@ -61,6 +64,8 @@ __all__ = [
 _MODULES = {
     "export_session": "history.export.api",
     "analyze_session": "history.analysis",
+    "BlameSpan": "history.blame.api",
+    "blame_file": "history.blame.api",
     "find_sessions": "history.find.api",
     "search_sessions": "history.search",
     "get_session": "history.sessions",

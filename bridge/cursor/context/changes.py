@@ -72,8 +72,8 @@ def _to_code_change(path: str, found: _Diff, accepted: bool | None, call_id: str
 def _diff_of_edit(result: dict[str, Any], extra: dict[str, Any], lookup: RowLookup, requested: _Diff | None) -> _Diff:
     """Return an edit's diff, from the most exact form that survives."""
     before, after = (
-        _stored_content(result.get("beforeContentId"), lookup),
-        _stored_content(result.get("afterContentId"), lookup),
+        stored_content(result.get("beforeContentId"), lookup),
+        stored_content(result.get("afterContentId"), lookup),
     )
     if before is not None and after is not None:
         return _diff_between(before, after)
@@ -85,13 +85,13 @@ def _diff_of_edit(result: dict[str, Any], extra: dict[str, Any], lookup: RowLook
 
 
 def _diff_of_deletion(result: dict[str, Any], lookup: RowLookup) -> _Diff:
-    before = _stored_content(result.get("beforeContentId"), lookup) or string(result.get("prevContent")).encode()
+    before = stored_content(result.get("beforeContentId"), lookup) or string(result.get("prevContent")).encode()
     if not before:
         return _Diff("delete", None, "its text was not recorded")
     return _diff_between(before, b"")._replace(kind="delete")
 
 
-def _stored_content(key: object, lookup: RowLookup) -> bytes | None:
+def stored_content(key: object, lookup: RowLookup) -> bytes | None:
     """Return a file's stored text. The key comes from the chat, so it is refused if it names any other row."""
     if not string(key).startswith(CONTENT_PREFIX):
         return None

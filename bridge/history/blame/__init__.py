@@ -1,0 +1,1 @@
+"""Which chat wrote each line of a file."""
