@@ -17,7 +17,7 @@ from typing import Literal
 
 import psutil
 
-from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Timings
 from bridge.demo.cursor import Hooks, ScriptedChat, ScriptedCursor
 from bridge.demo.cursor.rows import Layout
 from bridge.demo.discord import LoopbackDiscord

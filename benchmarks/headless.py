@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.daemon import Sheet
-from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Timings
 from bridge.demo.cursor.cli import ScriptedCli
 from tests.simulators.rig import open_rig
 

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Timings
 from tests.simulators.rig import Rig, open_rig
 
 CHATS = 5

@@ -12,7 +12,8 @@ from unittest import mock
 
 from benchmarks.cpu_time import measure_cpu
 from bridge.daemon.mirror import posts
-from bridge.daemon.mirror.markdown import for_discord, split
+from bridge.daemon.mirror.markdown import split
+from bridge.daemon.mirror.markdown.reflow import for_discord
 
 SMALL, LARGE = 50_000, 500_000  # characters, for `posts_for`
 WHOLE_SMALL, WHOLE_LARGE = 50_000, 200_000  # for reflowing and splitting a whole text

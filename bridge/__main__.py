@@ -11,7 +11,7 @@ def main() -> None:
 
         sys.exit(hook.main(command, arguments))
     if command == "supervise" and len(arguments) == 1:  # Windows' logon task
-        from bridge.cli.service.supervisor import supervise
+        from bridge.cli.service.windows import supervise
 
         sys.exit(supervise(arguments[0]))
     import gc

@@ -83,6 +83,12 @@ def iso(moment: datetime | None) -> str | None:
     return moment.isoformat() if moment else None
 
 
+def list_marks(session: Session) -> list[str]:
+    """Return the words that mark a chat as archived, or as one that only the backup has."""
+    marks = {"archived": session.is_archived, "deleted": session.is_deleted}
+    return [mark for mark, applies in marks.items() if applies]
+
+
 def session_json(session: Session) -> dict[str, Any]:
     """Return a chat as the commands' JSON has it."""
     metadata = session.metadata
@@ -95,6 +101,7 @@ def session_json(session: Session) -> dict[str, Any]:
         "branch": session.branch,
         "timestamp": iso(session.timestamp),
         "isArchived": session.is_archived,
+        "isDeleted": session.is_deleted,
         "metadata": {"cursorVersion": metadata.cursor_version, "lastModified": iso(metadata.last_modified)},
     }
 
@@ -140,7 +147,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
         bars: list[Any] = []
 
         def report(done: int, total: int) -> None:
-            if not sys.stderr.isatty():
+            if not sys.stderr.isatty() or (done == total and not bars):
                 return
             if not bars:
                 from rich.console import Console
@@ -162,12 +169,17 @@ def pager() -> Iterator[IO[str]]:
     import shlex
     import subprocess
 
+    from bridge.base.processes import start_process
+
     try:
         command = shlex.split(os.environ.get("PAGER", "less"), posix=os.name != "nt")
         environment = {"LESS": "FRX", "LESSCHARSET": "utf-8", **os.environ}
         if command and os.path.basename(command[0]) == "less":
             command.append("-R")  # colours, whatever the user's own LESS says
-        process = subprocess.Popen(command or [""], stdin=subprocess.PIPE, env=environment, encoding="utf-8")
+        # No flag, since on Windows it needs our console.
+        process = start_process(
+            command or [""], stdin=subprocess.PIPE, env=environment, encoding="utf-8", creationflags=0
+        )
     except (OSError, ValueError):
         process = None
     if process is None or process.stdin is None:

@@ -39,16 +39,14 @@ from bridge.history.types import (
     ToolCall,
 )
 
-# --- The reader that history uses: it lists chats with the help of the cache, and knows them by their titles too.
-
 _MAX_OPENING_BUBBLES = 50  # looked through for a first prompt
 
 
 class HistoryReader(Reader):
     """A reader that caches the list of chats, and can find a chat by its title."""
 
-    def chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
-        """List every chat. Without `is_thorough`, a change that shows only in a long-quiet chat's root can be late."""
+    def cursor_chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
+        """List the chats that Cursor has. Unless `is_thorough`, a change to a long-quiet chat's root can be late."""
         path = cache_path("chats", self.profile, ".memo")
         old = _load_memo(path, self)
         listing = ChatListing(self.profile, self.database)
@@ -85,7 +83,9 @@ def title_of(reader: Reader, chat: StoredChat) -> str:
     first = ""
     with suppress(BridgeError):  # one unreadable file must not cost a whole list
         for bubble in islice(reader.bubbles(chat, keep=0), _MAX_OPENING_BUBBLES):
-            if bubble.role == "user" and not bubble.is_injected and bubble.text.strip():
+            if bubble.is_injected:
+                continue
+            if bubble.role == "user" and bubble.text.strip():
                 return to_title(bubble.text)
             first = first or to_title(bubble.text)
     return first
@@ -113,8 +113,6 @@ def _memo_checksum(content: bytes, reader: Reader) -> bytes:
     """Checksum a memo with its profile's path: it names files, so it holds only for that spelling of the path."""
     return crc32(content, crc32(os.fsencode(reader.profile.global_db))).to_bytes(4)
 
-
-# --- `--since` and `--until`: a stretch of time, and whether a chat was going on in it.
 
 When = str | datetime | date | timedelta  # a timedelta means so long ago
 
@@ -175,8 +173,6 @@ def _parse_when(text: str) -> date | timedelta:
     return date.fromisoformat(text) if len(text) <= len("2026-06-01") else datetime.fromisoformat(text)
 
 
-# --- Lists chats and opens them.
-
 T = TypeVar("T")
 Sort = Literal["started", "active"]
 
@@ -216,7 +212,7 @@ def open_reader(config: LibraryConfig | None) -> HistoryReader:
     """Open the profile that `config` names, or else the platform's. The caller closes it."""
     data_path = config.data_path if config else None
     profile = locate(data_path)
-    if data_path and not os.path.exists(given := absolute(data_path)):
+    if data_path and not os.path.exists(given := absolute(data_path)) and not profile.has_backup():
         raise DatabaseNotFoundError(given)
     return HistoryReader(profile)
 
@@ -274,7 +270,18 @@ def to_session(profile: Profile, chat: StoredChat) -> Session:
     metadata = SessionMetadata(last_modified=chat.moment(last_active(head)))
     started, source = chat.moment(began(head)), StoredMessages(profile, chat)
     repository, branch = describe_worktree(head)
-    return Session(head.id, head.name, head.workspace, started, head.is_archived, metadata, source, repository, branch)
+    return Session(
+        head.id,
+        head.name,
+        head.workspace,
+        started,
+        head.is_archived,
+        metadata,
+        source,
+        repository,
+        branch,
+        chat.is_deleted,
+    )
 
 
 def describe_worktree(head: ChatHead) -> tuple[str | None, str | None]:
@@ -351,9 +358,6 @@ def _to_tool_call(tool: ToolUse, chat: StoredChat, called_at: float | None) -> T
     status = tool_status(tool, chat, called_at)
     result = tool.result if status == "completed" else None
     return ToolCall(tool.name, status, dict(tool.params), result, tool.error, list(tool.files))
-
-
-# --- Which project a user means by a folder or a name.
 
 
 def resolve_project(given: str, projects: Collection[str], worktrees: Collection[str | None] = ()) -> str:

@@ -11,11 +11,11 @@ from bridge.base.model import Role, ToolStatus
 from bridge.base.workspace import Workspace
 from bridge.errors import InvalidConfigError
 
-# --- The library's public values. Times are aware; what Cursor did not record is None.
-
 T = TypeVar("T")
 
 UNTITLED = "(untitled)"
+
+SearchKind = Literal["message", "thinking", "command", "diff", "output"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +125,7 @@ class Session:
     _source: MessageSource = field(repr=False, compare=False)
     repository: str | None = None  # what the workspace belongs to, if the chat ran in a git worktree
     branch: str | None = None  # of that worktree
+    is_deleted: bool = False  # Cursor has lost it, and it is read from the backup
 
     @property
     def project(self) -> str | None:
@@ -165,6 +166,7 @@ class SearchResult:
     offset: int  # where the query starts in the message's content
     context_before: list[str] = field(default_factory=list)
     context_after: list[str] = field(default_factory=list)
+    kind: SearchKind = "message"  # any other is from a deep search, and `offset` is then in that text
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,9 +190,7 @@ class PaginatedResult(Generic[T]):
         return iter(self.data)
 
 
-# --- What `find_sessions` returns.
-
-MatchKind = Literal["title", "prompt", "prose", "change", "file", "command"]
+MatchKind = Literal["title", "prompt", "prose", "change", "file", "command", "code", "project"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,7 +200,7 @@ class FindMatch:
     kind: MatchKind  # "change" is a file that was edited or deleted, and "file" one that was only looked at
     text: str  # one line, with "…" where it was cut
     highlights: list[tuple[int, int]]  # slices of `text`, in order and apart
-    message_index: int | None  # None for a title
+    message_index: int | None  # None for a title or a project's name
     session_id: str  # the chat that holds it: the one that was found, or a subagent of it
 
 

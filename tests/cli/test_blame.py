@@ -54,6 +54,13 @@ def test_an_empty_file_whose_name_ends_like_a_range_has_no_spans(blame, home):
     assert (code, json.loads(printed)) == (0, []) and "No stored edit" in said
 
 
+def test_a_chat_that_only_the_backup_has_is_named_and_marked(blame, run):  # noqa: F811
+    assert run("backup")[0] == 0
+    ScriptedCursor(default_user_dir()).delete_database()
+    session = json.loads(blame("cart.py:2", "--json")[1])[0]["session"]
+    assert (session["id"], session["isDeleted"]) == (ID, True)
+
+
 @pytest.mark.slow
 def test_at_a_terminal_it_reads_like_git_blame_with_the_prompts_below(cart):
     screen = on_terminal("blame", "cart.py", TZ="UTC")

@@ -9,10 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 from bridge.cli.service import command as service
-from bridge.cli.service import supervisor
+from bridge.cli.service import windows
 from bridge.cli.service.command import app
 from bridge.cli.service.posix import UNIT, agent_plist, unit_text
-from bridge.daemon.settings import load_settings
+from bridge.daemon.settings.loading import load_settings
 from bridge.errors import BridgeError, SetupError
 from tests.needs import ROOT, program
 
@@ -208,7 +208,7 @@ def test_restart_succeeds_only_if_the_bridge_then_answers(config, manager, monke
 def test_the_logon_tasks_supervisor_starts_it_again_after_a_crash_but_not_after_exit_78(home, monkeypatch):
     code = "import os, sys; new = not os.path.exists('ran'); print(os.environ['KEPT'], file=open('ran', 'a'))"
     command = [sys.executable, "-ISc", f"{code}; print('why'); sys.exit(1 if new else 78)"]
-    (home / supervisor.PLAN_FILE).write_text(json.dumps({"command": command, "environment": {"KEPT": "yes"}}))
-    monkeypatch.setattr(supervisor, "RESTART_SECONDS", 0)
-    assert supervisor.supervise(str(home)) == 78
-    assert ((home / "ran").read_text(), (home / supervisor.OUTPUT_FILE).read_text()) == ("yes\nyes\n", "why\n")
+    (home / windows.PLAN_FILE).write_text(json.dumps({"command": command, "environment": {"KEPT": "yes"}}))
+    monkeypatch.setattr(windows, "RESTART_SECONDS", 0)
+    assert windows.supervise(str(home)) == 78
+    assert ((home / "ran").read_text(), (home / windows.OUTPUT_FILE).read_text()) == ("yes\nyes\n", "why\n")

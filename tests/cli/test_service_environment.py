@@ -23,7 +23,7 @@ from bridge.cli.setup import finishing
 from bridge.daemon import machine as folders
 from bridge.daemon.agents.acp import program as login_shell
 from bridge.daemon.agents.acp.program import find_command, make_environment
-from bridge.daemon.settings import load_settings
+from bridge.daemon.settings.loading import load_settings
 from bridge.demo.discord import File
 from bridge.errors import BridgeError
 from tests.daemon.agents.acp.rigging import add_cli, deliver, ended, make_repository, new_chat, start
@@ -83,8 +83,8 @@ def test_agents_get_the_login_shells_variables_programs_and_umask_but_never_the_
     )
     monkeypatch.setenv("SSH_AUTH_SOCK", "/the/systems/own")
     monkeypatch.setenv("CURSOR_BRIDGE_DISCORD__TOKEN", TOKEN)
-    service.enter_service(settings)
-    given = make_environment(settings)
+    service.enter_service()
+    given = make_environment()
     assert (given["SSH_AUTH_SOCK"], given["DOCKER_HOST"]) == (f"{home}/ssh.sock", os.fsdecode(b"two\nlines\xff"))
     assert (given["CURSOR_API_KEY"], given["AGENT_CLI_CREDENTIAL_STORE"]) == ("key", "memory")
     assert given["PATH"] == f"{home}/bin:{home}/tools:node_modules/.bin:/usr/bin:/bin"
@@ -98,8 +98,8 @@ def test_a_bridge_at_a_terminal_keeps_that_terminals_environment(home, settings,
     (home / ".bash_profile").write_text("export DOCKER_HOST=usual; umask 002")
     monkeypatch.setattr(psutil.Process, "terminal", lambda _: "/dev/pts/1")
     monkeypatch.setenv("DOCKER_HOST", "chosen")
-    service.enter_service(settings)
-    assert (make_environment(settings)["DOCKER_HOST"], read_umask()) == ("chosen", 0o022)
+    service.enter_service()
+    assert (make_environment()["DOCKER_HOST"], read_umask()) == ("chosen", 0o022)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +112,7 @@ def test_a_bridge_at_a_terminal_keeps_that_terminals_environment(home, settings,
         "export PYTHONHOME=/nowhere BIG=$(printf %0100000d 1)",
     ],
 )
+@pytest.mark.first_case_quick
 def test_a_noisy_or_odd_profile_does_no_harm(home, profile):
     (home / ".bash_profile").write_text(f"{profile}\nexport DOCKER_HOST=mine")
     assert login_shell.read_login_shell(os.environ, 60).variables["DOCKER_HOST"] == "mine"
@@ -130,13 +131,14 @@ def test_a_shell_that_hangs_is_ended_with_what_it_waits_for(home):
 
 
 @pytest.mark.parametrize("interactive_part", ["sleep 600", "exec true"])
+@pytest.mark.first_case_quick
 def test_if_the_interactive_files_fail_the_profile_counts_and_doctor_says_so(
     home, settings, monkeypatch, caplog, interactive_part
 ):
     (home / ".bash_profile").write_text(f"export DOCKER_HOST=mine; case $- in *i*) {interactive_part};; esac")
     monkeypatch.setattr(login_shell, "TIMEOUT_SECONDS", 1)
-    service.enter_service(settings)
-    assert make_environment(settings)["DOCKER_HOST"] == "mine"
+    service.enter_service()
+    assert make_environment()["DOCKER_HOST"] == "mine"
     assert "Your login shell" in caplog.text
     service.install_service(None)
     (check,) = checks.check_shell(CheckContext(None))
@@ -146,14 +148,14 @@ def test_if_the_interactive_files_fail_the_profile_counts_and_doctor_says_so(
 def test_a_shell_that_fails_at_first_is_tried_again(home, settings, monkeypatch):
     monkeypatch.setenv("SHELL", str(home / "late-shell"))
     monkeypatch.setenv("DOCKER_HOST", "the-services")
-    service.enter_service(settings)
-    assert make_environment(settings)["DOCKER_HOST"] == "the-services"
+    service.enter_service()
+    assert make_environment()["DOCKER_HOST"] == "the-services"
     write_script(home / "late-shell", 'DOCKER_HOST=mine exec /bin/sh "$@"')
     (retry,) = [
         each for each in threading.enumerate() if getattr(each, "finished", None) and not each.finished.is_set()
     ]
     retry.function(*retry.args)
-    assert make_environment(settings)["DOCKER_HOST"] == "mine"
+    assert make_environment()["DOCKER_HOST"] == "mine"
 
 
 @pytest.mark.parametrize("umask", [0o002, 0o077])
@@ -171,15 +173,16 @@ def test_the_service_keeps_the_terminals_umask_and_proxy_with_no_secret_in_its_u
 
     os.umask(0o022)
     os.environ.update(variables)
-    service.enter_service(settings)
+    service.enter_service()
     assert (read_umask(), os.environ["https_proxy"]) == (umask, secrets["https_proxy"])
-    assert make_environment(settings)["NODE_EXTRA_CA_CERTS"] == "/ca.pem"
-    service.uninstall_service()
+    assert make_environment()["NODE_EXTRA_CA_CERTS"] == "/ca.pem"
+    service.uninstall()
     assert not kept_file.exists()
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 @pytest.mark.parametrize(("manager_umask", "expected"), [(0o022, 0o022), (0, 0o022), (0o077, 0o077)])
+@pytest.mark.first_case_quick
 def test_an_earlier_releases_unit_no_longer_changes_agents(
     home, settings, monkeypatch, release, manager_umask, expected
 ):
@@ -189,11 +192,11 @@ def test_an_earlier_releases_unit_no_longer_changes_agents(
     monkeypatch.setattr(posix, "_read_manager_umask", lambda: manager_umask)
     for _ in range(2):
         os.umask(0o077)
-        service.enter_service(settings)
+        service.enter_service()
         assert read_umask() == expected
     assert [path.read_text() for path in unit.parent.glob("*.d/*.conf")] == ["[Service]\nOOMPolicy=continue\n"]
     assert (unit.read_bytes(), (home / "calls").read_text()) == (old, "--user daemon-reload\n")
-    service.uninstall_service()
+    service.uninstall()
     assert list(unit.parent.iterdir()) == []
 
 
@@ -204,13 +207,13 @@ def test_an_earlier_releases_launch_agent_no_longer_changes_agents(settings, mon
     assert "Umask" not in plistlib.loads(service.service_file().read_bytes())
     service.service_file().write_bytes(next(release.glob("*.plist")).read_bytes())
     os.umask(0o077)
-    service.enter_service(settings)
+    service.enter_service()
     assert read_umask() == 0o022
 
 
 def test_a_strict_umask_that_is_not_of_our_making_stays(settings):
     os.umask(0o077)
-    service.enter_service(settings)
+    service.enter_service()
     assert read_umask() == 0o077
 
 
@@ -247,7 +250,7 @@ def test_on_windows_agents_do_not_get_msystem_and_doctor_names_git_bash(settings
     monkeypatch.setattr(sys, "platform", "win32")
     assert list(checks.check_shell(CheckContext(None))) == []
     monkeypatch.setenv("MSYSTEM", "MINGW64")
-    assert "MSYSTEM" not in make_environment(settings)
+    assert "MSYSTEM" not in make_environment()
     (check,) = checks.check_shell(CheckContext(None))
     assert check.status == "warn" and "Git Bash" in check.detail and "env -u MSYSTEM" in check.fix
 

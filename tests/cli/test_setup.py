@@ -14,7 +14,7 @@ import pytest
 from bridge.cli.service.command import service_file
 from bridge.cursor.locate import default_user_dir
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
-from bridge.daemon.settings import default_config_path, load_settings
+from bridge.daemon.settings.loading import default_config_path, load_settings
 from bridge.daemon.settings.token import token_file
 from bridge.demo.cursor import ScriptedCursor
 from bridge.demo.cursor.cli import ScriptedCli

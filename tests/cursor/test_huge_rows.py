@@ -11,6 +11,7 @@ from bridge.cursor.excerpts import TEXT_LIMIT, is_cut, shorten_prompt
 from bridge.cursor.watch import rows
 from bridge.daemon.wording import same_words
 from tests.cursor.watching import by_id, texts
+from tests.tiers import scale_examples
 
 pytestmark = pytest.mark.parametrize("scripted", ["F-upsert"], indirect=True)
 
@@ -59,6 +60,7 @@ KINDS = {
 
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.first_case_quick
 def test_any_text_of_a_bubble_past_the_limit_is_its_start_a_note_and_its_end(chat, watcher, kind, size):
     write, pick = KINDS[kind]
     write(chat, long_text(size))
@@ -68,6 +70,7 @@ def test_any_text_of_a_bubble_past_the_limit_is_its_start_a_note_and_its_end(cha
 
 
 @pytest.mark.parametrize("size", SIZES)
+@pytest.mark.first_case_quick
 def test_so_is_a_title_a_to_do_and_a_draft(chat, watcher, size):
     with chat.cursor.batch():
         chat.rename(long_text(size))
@@ -107,6 +110,7 @@ def test_questions_that_pass_the_limit_together_are_cut_as_one_text(chat, watche
         lambda: {"codeBlocks": [{"content": long_text(100_000)}] * 40},
     ],
 )
+@pytest.mark.first_case_quick
 def test_a_row_that_is_huge_for_what_is_never_shown_keeps_its_text(chat, watcher, bulk):
     chat.put_raw(chat.reserve(1), json.dumps({"type": 1, **bulk(), "text": 'Why "this"? 🎉'}))
     bubble = last(watcher, chat)
@@ -150,6 +154,7 @@ def test_a_row_that_cannot_be_made_small_is_a_note_and_such_a_root_is_no_rewind(
     assert not watcher.scan().views
 
 
+@pytest.mark.slow
 def test_reading_a_row_takes_a_fraction_of_its_size_in_memory(chat, watcher):
     size = 50_000_000
     chat.say("An ordinary line.\n" * (size // 18))
@@ -187,6 +192,7 @@ def test_a_huge_row_is_not_read_at_each_commit_yet_a_change_in_its_middle_is_fou
 
 
 @pytest.mark.parametrize("size", SIZES)
+@pytest.mark.slow
 def test_a_huge_prompt_on_disk_is_the_one_that_its_hook_told_of(chat, watcher, size):
     chat.prompt(long_text(size))
     assert same_words(last(watcher, chat).text, shorten_prompt(long_text(size)))
@@ -209,7 +215,7 @@ VALUES = st.recursive(
 def test_a_row_with_no_long_text_means_the_same_wherever_its_blocks_end(scripted, monkeypatch):
     monkeypatch.setattr(rows, "TEXT_LIMIT", 30)  # so that strings of over 15 bytes are decoded in pieces
 
-    @settings(max_examples=300)
+    @settings(max_examples=scale_examples(300))
     @given(VALUES, st.booleans(), st.integers(1, 20))
     def check(value, is_ascii, size):
         raw = json.dumps(value, ensure_ascii=is_ascii).encode()

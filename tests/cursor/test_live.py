@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.base.live import Scan
 from bridge.base.model import Ask, Question, Todo
 from bridge.cursor.watch import reader
-from bridge.cursor.watch.reader import LiveReader
+from bridge.cursor.watch.reader import LiveReader, Scan
 from bridge.demo.cursor import SECRET, ScriptedCursor
 from tests.cursor.watching import Clock, Watcher, by_id, texts
 from tests.needs import sample
+from tests.tiers import scale_examples
 
 DAY = 86_400
 
@@ -106,6 +106,7 @@ def test_hinted_and_newly_followed_chats_are_viewed_with_no_commit(scripted, wat
 
 @pytest.mark.parametrize("position", [1, 150, 299])
 @only("C-upsert", "F-upsert", "F-replace")
+@pytest.mark.first_case_quick
 def test_bubble_rewritten_in_place_anywhere_in_the_window_is_noticed(scripted, watcher, clock, position):
     chat = scripted.new_chat()
     with scripted.batch():
@@ -127,6 +128,7 @@ def test_listed_bubble_is_none_until_it_is_written(scripted, watcher):
     assert texts(by_id(watcher.scan())[chat.id]) == ["go", "here"]
 
 
+@pytest.mark.first_case_quick
 def test_sweep_finds_changes_to_quiet_chats_and_then_ends(scripted, watcher):
     with scripted.batch():
         chats = [old_chat(scripted) for _ in range(80)]
@@ -139,6 +141,7 @@ def test_sweep_finds_changes_to_quiet_chats_and_then_ends(scripted, watcher):
     assert views[chats[70].id].draft == "typing"
 
 
+@pytest.mark.first_case_quick
 def test_woken_scan_leaves_most_of_the_sweep_to_timed_ones(scripted, watcher):
     with scripted.batch():
         chats = [old_chat(scripted) for _ in range(80)]
@@ -244,6 +247,7 @@ def test_header_table_of_several_pages_is_covered(scripted, watcher, monkeypatch
 
 
 @only("C-upsert")
+@pytest.mark.slow
 def test_many_workspaces_cost_few_files_and_none_is_overlooked(scripted, watcher):
     chats = [old_chat(scripted, f"/home/dev/{number}") for number in range(60)]
     scripted.close()
@@ -267,6 +271,7 @@ def test_many_workspaces_cost_few_files_and_none_is_overlooked(scripted, watcher
 
 
 @only("F-upsert")
+@pytest.mark.slow
 def test_busy_scan_reads_no_more_of_a_long_turn_than_of_a_short_one(scripted, watcher):
     chat = scripted.new_chat()
     chat.prompt("go")
@@ -359,7 +364,7 @@ ACTS = st.tuples(
 )
 
 
-@settings(max_examples=30)
+@settings(max_examples=scale_examples(30))
 @given(st.sampled_from("CDF"), st.sampled_from(["upsert", "replace"]), st.lists(ACTS, min_size=10, max_size=40))
 def test_whatever_happens_the_last_view_equals_a_fresh_read(tmp_path_factory, layout, writes, acts):
     clock, folder = Clock(), tmp_path_factory.mktemp("profile")

@@ -3,7 +3,7 @@
 from contextlib import asynccontextmanager
 
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks
-from bridge.daemon.app import ROUTES, SOURCES
+from bridge.daemon.app import KINDS
 from bridge.demo.cursor import Hooks, ScriptedCursor
 from tests.simulators.memory.rig import open_memory_rig
 
@@ -14,7 +14,7 @@ async def open_day(home, steering=False):
     install_hooks(steering)
     async with open_memory_rig(home) as rig, Hooks() as hooks:
         with ScriptedCursor(home / "User", clock=rig.clock.now) as rig.cursor:
-            rig.sources, rig.routes, rig.config["cursor"] = SOURCES, ROUTES, {"data_path": str(rig.cursor.user_dir)}
+            rig.kinds, rig.config["cursor"] = KINDS, {"data_path": str(rig.cursor.user_dir)}
             yield rig, hooks
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from bridge import LibraryConfig, export_session
-from bridge.cli import send
+from bridge.cli import client as cli_client
 from bridge.daemon.discord.history.jobs import HistoryJobs
 from bridge.daemon.settings import CursorSettings
 from bridge.demo.cursor import ScriptedCursor
@@ -56,6 +56,7 @@ def make_projects(home):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.first_case_quick
 def test_a_planted_marker_is_in_nothing_that_a_history_command_returns(home, seed):
     rng, shop = random.Random(seed), make_projects(home)
     with ScriptedCursor(home / "Cursor/User") as cursor:
@@ -129,7 +130,7 @@ async def test_a_planted_marker_is_in_no_request_to_discord(rig, home, seed, ver
         assert "was not sent" in await said(rig, thread, "file", path=path)
     for command, option, typed in (("file", "path", ""), ("file", "path", "payroll/"), ("stop", "chat", "")):
         await rig.discord.autocomplete(thread, command, option, typed)
-    rig.env[send.CHAT_VARIABLE] = chat.id
+    rig.env[cli_client.CHAT_VARIABLE] = chat.id
     assert (await rig.run("send", str(home / folder / rng.choice(PRIVATE))))[0] == 1
 
     sent = [

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from bridge.base.live import HookEvent
 from bridge.daemon.agents.editor.turns import ENDING_KEPT_SECONDS, WORDS_KEPT_SECONDS, HookHistory, RecentHooks
+from bridge.daemon.protocols import HookEvent
 from tests.daemon.reading import DAY, button, said, store_path
 
 
@@ -17,6 +17,7 @@ def stored(rig, sql):
 
 
 @pytest.mark.parametrize("is_taken_back", [False, True])
+@pytest.mark.slow
 async def test_a_month_later_only_the_last_turns_and_open_replies_are_kept_and_nothing_is_posted_again(
     rig, is_taken_back
 ):

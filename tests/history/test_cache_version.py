@@ -20,6 +20,7 @@ def package(tmp_path, monkeypatch):
     return copy
 
 
+@pytest.mark.slow
 def test_an_edit_in_any_folder_changes_the_version(package):
     one_in_each_folder = {module.parent: module for module in package.rglob("*.py")}
     assert len(one_in_each_folder) > 5

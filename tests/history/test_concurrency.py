@@ -4,10 +4,13 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from bridge import get_session, list_sessions, search_sessions
 from tests.history.profiles import talk
 
 
+@pytest.mark.slow
 def test_ten_threads_read_while_a_writer_commits(cursor, caplog):
     chat = talk(cursor, "n 0", "n 1")
     shared, written, is_done = get_session(chat.id), [2], threading.Event()
@@ -37,6 +40,7 @@ def test_ten_threads_read_while_a_writer_commits(cursor, caplog):
     assert (written[0] > 2, caplog.text) == (True, "")
 
 
+@pytest.mark.slow
 def test_processes_build_one_index_at_once(cursor):
     with cursor.batch():
         for number in range(200):

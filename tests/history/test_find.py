@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from bridge import InvalidConfigError, LibraryConfig, find_sessions
 from bridge.history.find import api, index, query
+from bridge.history.find.api import find_chats
 from tests.history.profiles import line, prompt_line, talk, transcript
+from tests.tiers import scale_examples
 
 DAY = 86_400
 TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
@@ -58,8 +60,8 @@ def test_words_may_be_in_different_parts_and_an_excerpt_names_its_message(stripe
     assert places == {"title": None, "prompt": 0, "change": 1}
 
 
-@pytest.mark.parametrize("word", ["onlyinfile", "onlyinoutput", "onlyinthought", "shop"])
-def test_output_thinking_and_the_project_s_own_folder_are_not_searched(stripe, word):
+@pytest.mark.parametrize("word", ["onlyinfile", "onlyinoutput", "onlyinthought", "work"])
+def test_output_thinking_and_the_folders_above_the_project_are_not_searched(stripe, word):
     assert titles(word) == []
 
 
@@ -138,7 +140,7 @@ def test_no_input_is_a_syntax_error(cursor):
     talk(cursor, "NEAR a OR b, not c_d 缓存 İß ﬁ ½ e\u0301", "text: words")
     pieces = st.sampled_from([*"\"'*^:-+(){}\\ \0\udcff缓İßﬁ½…\u0301", "NEAR", " OR ", "not", "text:", "c_d"])
 
-    @settings(max_examples=40)
+    @settings(max_examples=scale_examples(40))
     @given(st.lists(pieces | st.integers(0, 0x1FFFF).map(chr), max_size=6).map("".join))
     def check(words):
         for found in find_sessions(words):
@@ -310,3 +312,45 @@ def test_redacted_a_right_guess_at_a_secret_gets_the_answer_of_a_wrong_one(curso
         for right in (TOKEN, TOKEN[:12], TOKEN[4:9]):
             assert answer(form.format(right)) == answer(form.format(right[:-1] + "z"))
     assert [TOKEN[4:9] in match.text for match in answer("deploy")[0][1]] == [False]
+
+
+def test_code_that_an_edit_added_is_found_and_what_it_kept_or_removed_is_not(cursor):
+    chat = talk(cursor, "Go", "Done", name="Edit")
+    chat.edit_file("a.py", "kept = 1\nremoved = 2\n", "kept = 1\ndef chargeOnce(order):\n")
+    (found,) = find_sessions("charge once")
+    assert [(each.kind, each.text, each.message_index) for each in found.matches] == [
+        ("code", "def chargeOnce(order):", 1)
+    ]
+    assert titles("kept") == titles("removed") == []
+
+
+@pytest.mark.parametrize(
+    ("status", "additional", "count"),
+    [("completed", {}, 1), ("error", {}, 0), ("completed", {"status": "rejected"}, 0)],
+)
+def test_code_of_a_failed_or_rejected_edit_is_not_found(cursor, status, additional, count):
+    edit = {"file_path": "a.py", "old_string": "a", "new_string": "quokka"}
+    talk(cursor, "Go").tool("search_replace", edit, {}, status=status, additional=additional)
+    assert len(titles("quokka")) == count
+
+
+def test_a_secret_in_code_is_not_found_when_redacting(cursor):
+    talk(cursor, "Go", name="Edit").edit_file("a.py", "", f"quokka = '{TOKEN}'\n")
+    assert (titles(TOKEN), titles(TOKEN, redact=True)) == (["Edit"], [])
+    (found,) = find_sessions("quokka", redact=True)
+    assert TOKEN not in found.matches[0].text
+
+
+def test_a_project_s_name_finds_its_chats_and_narrows_other_words(cursor):
+    talk(cursor, "Fix the login", name="One", workspace="/work/billing-api")
+    talk(cursor, "Fix the login", name="Two", workspace="/work/blog")
+    assert titles("billing") == titles("login billing-api") == ["One"]
+    assert [(match.kind, match.text) for match in find_sessions("blog")[0].matches] == [("project", "blog")]
+
+
+def test_all_matches_gives_every_message_with_a_word_in_order(cursor):
+    chat = cursor.new_chat(name="Quokka")
+    for _ in range(10):
+        chat.turn(f"quokka {'filler ' * 400}", "quokkas")
+    (found,) = find_chats("quokka", all_matches=True)
+    assert [match.message_index for match in found.matches] == [None, *range(20)]

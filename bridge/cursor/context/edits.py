@@ -47,5 +47,6 @@ def _list_edits(bubble: Bubble, stored: dict[str, Any]) -> Iterator[StoredEdit]:
 
 def read_file_text(reader: Reader, chat: StoredChat, key: str) -> bytes | None:
     """Return the whole text that one of a chat's edits names, or None if it is gone or too large to compare."""
-    text = stored_content(key, reader.database.value) if reader.database else None
+    database = reader.database_of(chat)
+    text = stored_content(key, database.value) if database else None
     return text if text is None or len(text) <= LARGEST_FILE else None

@@ -11,7 +11,6 @@ from zlib import crc32
 import msgspec
 
 from bridge.base.model import Bubble, ChatHead
-from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import CursorDatabase, key_range, read_once
 from bridge.cursor.decoding import (
     ANYTHING,
@@ -30,7 +29,7 @@ from bridge.cursor.decoding import (
 from bridge.cursor.heads import HEAD_DECODER, HeadFields, HeadVersion, StoredChat, build_head_version, split_chat_list
 from bridge.cursor.roots import ROOT_DECODER, ChatRoot, has_bubbles, read_inline_order
 
-# --- Layouts B and C, up to Cursor 2.6: each workspace's own database lists its chats.
+# Layouts B and C, up to Cursor 2.6: each workspace's own database lists its chats.
 
 _WORKSPACE_LIST_KEY = "composer.composerData"
 _PANES = "workbench.panel.composerChatViewPane."
@@ -71,7 +70,7 @@ def read_focused_chat(database: CursorDatabase) -> str | None:
     return (string(focused[0]) or None) if focused else None
 
 
-# --- Layout D, Cursor 3.0: one value in the global database lists the chats of every workspace.
+# Layout D, Cursor 3.0: one value in the global database lists the chats of every workspace.
 
 
 def read_global_list(database: CursorDatabase) -> bytes | None:
@@ -79,7 +78,7 @@ def read_global_list(database: CursorDatabase) -> bytes | None:
     return database.item("composer.composerHeaders")
 
 
-# --- Layout E, from Cursor 3.12: the chat list is a table.
+# Layout E, from Cursor 3.12: the chat list is a table.
 
 HEADER_TABLE = "composerHeaders"
 _HEADER_COLUMNS = (
@@ -130,7 +129,7 @@ def decode_header_row(row: HeaderRow) -> HeadVersion | None:
     return build_head_version(fields, as_text(chat_id), as_text(workspace_id) or None)
 
 
-# --- Composer in late 2024: an entry of a workspace's list holds its chat whole, and there is no global root.
+# Composer in late 2024: an entry of a workspace's list holds its chat whole, and there is no global root.
 
 
 def list_inline_chats(entries: Iterable[bytes], path: Path) -> Iterator[StoredChat]:
@@ -141,10 +140,17 @@ def list_inline_chats(entries: Iterable[bytes], path: Path) -> Iterator[StoredCh
         yield StoredChat(head, "workspace", path, f"{crc32(entry):x}", workspace_id=path.parent.name)
 
 
-def read_inline_bubbles(chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
-    """Yield such a chat's bubbles in order, each with the object that it was decoded from."""
+def read_inline_entry(chat: StoredChat) -> list[bytes]:
+    """Return such a chat's undecoded list entry as the only item, or [] if it has gone."""
     entries = _whole_entries(read_once(chat.path, read_workspace_list))
-    if root := next((root for _, root in entries if root.composer_id == chat.head.id), None):
+    return [entry for entry, root in entries if root.composer_id == chat.head.id][:1]
+
+
+def decode_inline_chat(entries: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+    """Yield such a chat's bubbles in order, each with the object that it was decoded from."""
+    from bridge.cursor.bubbles import decode_bubble  # `list` starts sooner without it
+
+    for _, root in _whole_entries(entries):
         order = read_inline_order(root.conversation, root.capabilities)
         for slot in order.slots:
             raw = order.inline[slot.id]
@@ -159,7 +165,7 @@ def _whole_entries(entries: Iterable[bytes]) -> Iterator[tuple[bytes, ChatRoot]]
             yield entry, root
 
 
-# --- Layout A, up to Cursor 0.45: one value in a workspace's database holds its chats whole.
+# Layout A, up to Cursor 0.45: one value in a workspace's database holds its chats whole.
 
 
 def read_aichat_value(database: CursorDatabase) -> bytes:
@@ -177,12 +183,18 @@ def list_aichat_chats(raw: bytes, path: Path, workspace: str | None) -> Iterator
         yield StoredChat(head, "aichat", path, stamp, is_empty, workspace_id=path.parent.name)
 
 
-def read_aichat_bubbles(chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+def read_aichat_bubbles(chat: StoredChat) -> list[bytes]:
+    """Return a tab's bubbles in order, each as JSON."""
+    tabs = _decode_tabs(read_once(chat.path, read_aichat_value))
+    tab = next((tab for tab in tabs if tab["tabId"] == chat.head.id), {})
+    return [msgspec.json.encode(stored) for stored in records(tab.get("bubbles"))]
+
+
+def decode_aichat(bubbles: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
     """Yield a tab's bubbles in order, each with the object that it was decoded from."""
-    tab = next(
-        (tab for tab in _decode_tabs(read_once(chat.path, read_aichat_value)) if tab["tabId"] == chat.head.id), {}
-    )
-    for position, stored in enumerate(records(tab.get("bubbles"))):
+    from bridge.cursor.bubbles import decode_bubble  # `list` starts sooner without it
+
+    for position, stored in enumerate(map(recover, bubbles)):
         if text := _read_aichat_text(stored):
             raw = msgspec.json.encode(stored | {"text": text})
             yield decode_bubble(raw, string(stored.get("id")) or str(position), "assistant"), stored

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from hashlib import blake2s
 from pathlib import Path
 
-from bridge.base.live import ChatView, Entry
-from bridge.base.model import Bubble, ChatHead, Role
+from bridge.base.model import Bubble, ChatHead, ChatView, Entry, Role
 from bridge.base.workspace import Worktrees
 from bridge.cursor.database import CursorDatabase, database_stamp, find_last_write, read_once
 from bridge.cursor.heads import with_clean_title
@@ -60,7 +59,7 @@ def read_unplaced_head(store: Path, agent_dirs: Iterable[Path], meta: dict[str, 
     if head.workspace is None:
         trusted = filter(None, (project.workspace for project in list_transcript_projects(agent_dirs)))
         head = replace(head, workspace=index_by_md5(trusted).get(store.parent.parent.name))
-    return replace(head, is_terminal=True)
+    return replace(head, kind="terminal")
 
 
 class CliStore:

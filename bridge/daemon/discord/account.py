@@ -20,7 +20,7 @@ from bridge.daemon.discord.api import (
 )
 from bridge.errors import BridgeError, SetupError
 
-# --- Whether strangers can read a channel: it is open to everyone on a server that has members besides ours.
+# Whether strangers can read a channel: it is open to everyone on a server that has members besides ours.
 # Without the privileged members intent, Discord neither lists a server's members nor reports one who joins or leaves.
 # It does give an approximate count, and says of any one user whether they are a member. So the count is polled.
 
@@ -84,8 +84,6 @@ async def _is_member(server: discord.Guild, user_id: int) -> bool:
         return False
     return True
 
-
-# --- What a token can see and do, asked over REST alone, so that none of the day's logins is spent.
 
 PORTAL = "https://discord.com/developers/applications"
 LOOKUP_TIMEOUT_SECONDS = 45

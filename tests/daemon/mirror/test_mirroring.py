@@ -2,8 +2,8 @@
 
 import pytest
 
-from bridge.base.live import Presence
 from bridge.daemon import app
+from bridge.daemon.protocols import Presence
 from tests.daemon.reading import pings, said
 
 
@@ -25,6 +25,7 @@ async def test_rewritten_bubble_is_edited_and_what_outgrows_it_is_attached(rig):
     assert post.content.startswith(lines[0]) and f"{lines[-1]}\n\nLater" in post.content
 
 
+@pytest.mark.slow
 async def test_last_bubble_grows_into_more_posts_and_shrinks_again(rig):
     await rig.start()
     chat, thread = await rig.idle_chat()
@@ -70,6 +71,7 @@ async def test_thread_is_written_for_a_phone_and_leaks_no_secret_and_mentions_no
         ("full", {"The answer", "On the way", "The prompt", "A thought", "The output"}),
     ],
 )
+@pytest.mark.first_case_quick
 async def test_verbosity(rig, verbosity, shown):
     rig.config["sync"]["verbosity"] = verbosity
     await rig.start()

@@ -2,18 +2,19 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.base.live import Reach
 from bridge.base.model import Ask, ChatHead, Question, ToolUse
 from bridge.daemon.mirror import notices
 from bridge.daemon.mirror.binding import Binding, Mirror, Plan
 from bridge.daemon.mirror.notices import Situation
+from bridge.daemon.protocols import Reach
 from bridge.daemon.replies.questions import add_asking
 from tests.daemon.mirror.chats import NOW, TIMINGS, agent, chat, user
 
 BINDING = Binding("chat", 1, "Fix login", "/home/dev/shop")
 GO, DONE = user("go", "Fix it"), agent("done")
 AWAY, AT_DESK = Situation(7, True, False, Reach()), Situation(7, False, False, Reach())
-BLIND, BLOCKED = Reach(survives_lock=False, can_answer_question=False), Reach("No window has it.")
+BLIND = replace(AWAY, survives_lock=False, can_answer_question=False)
+BLOCKED = replace(AWAY, reach=Reach("No window has it."))
 
 
 def waiting(kind, text="make", **fields):
@@ -82,34 +83,34 @@ def test_a_ping_never_quotes_the_words_that_announced_a_rejected_call(kind, stat
 
 
 @pytest.mark.parametrize(
-    ("reach", "promise"),
+    ("situation", "promise"),
     [
-        (Reach(), "while Cursor is running."),
-        (Reach(until=NOW + 60), f"until <t:{NOW + 60}:t> (<t:{NOW + 60}:R>)."),
+        (AWAY, "while Cursor is running."),
+        (replace(AWAY, reach=Reach(until=NOW + 60)), f"until <t:{NOW + 60}:t> (<t:{NOW + 60}:R>)."),
         (BLIND, "while the screen stays unlocked."),
         (BLOCKED, "a reply here will wait. `/status` says why."),
     ],
 )
-def test_an_ending_promises_what_the_route_offers(reach, promise):
-    assert posts(announce(chat(GO, DONE), replace(AWAY, reach=reach)))[0].text.endswith(promise)
+def test_an_ending_promises_what_the_route_offers(situation, promise):
+    assert posts(announce(chat(GO, DONE), situation))[0].text.endswith(promise)
 
 
 @pytest.mark.parametrize(
-    ("shown", "reach", "buttons", "ending"),
+    ("shown", "situation", "buttons", "ending"),
     [
-        (waiting("approval"), Reach(), ["approve", "reject"], "make\n```"),
+        (waiting("approval"), AWAY, ["approve", "reject"], "make\n```"),
         (waiting("approval"), BLOCKED, [], "This needs the desk. No window has it."),
-        (waiting("approval", ""), Reach(), [], "This needs the desk."),
-        (waiting("approval", is_cut=True), Reach(), ["reject"], "too long to show whole. Approving it needs the desk."),
-        (waiting("approval", "API_KEY=abc123def456;rm x"), Reach(), ["reject"], "runs. Approving it needs the desk."),
-        (waiting("question", questions=(Question("Which?", ("A",)),)), Reach(), [], "1. A\n-# Answer by writing here."),
+        (waiting("approval", ""), AWAY, [], "This needs the desk."),
+        (waiting("approval", is_cut=True), AWAY, ["reject"], "too long to show whole. Approving it needs the desk."),
+        (waiting("approval", "API_KEY=abc123def456;rm x"), AWAY, ["reject"], "runs. Approving it needs the desk."),
+        (waiting("question", questions=(Question("Which?", ("A",)),)), AWAY, [], "1. A\n-# Answer by writing here."),
         (waiting("question"), BLIND, [], "It cannot be answered safely from here."),
         (waiting("plan"), BLIND, [], "Answer by writing here."),
         (waiting("plan"), BLOCKED, [], "It cannot be answered safely from here."),
     ],
 )
-def test_a_wait_offers_only_what_is_safe(shown, reach, buttons, ending):
-    last = posts(announce(shown, replace(AWAY, reach=reach)))[-1]
+def test_a_wait_offers_only_what_is_safe(shown, situation, buttons, ending):
+    last = posts(announce(shown, situation))[-1]
     assert [button.action for button in last.buttons] == buttons and last.text.rstrip().endswith(ending)
 
 

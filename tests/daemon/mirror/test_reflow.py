@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from bridge.daemon.mirror.markdown import escape, for_discord, guard_underscores, length, split
+from bridge.daemon.mirror.markdown import escape, guard_underscores, length, split
+from bridge.daemon.mirror.markdown.reflow import for_discord
 from tests.daemon.mirror.reader import read, visible
 
 TEXT = [

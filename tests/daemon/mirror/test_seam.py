@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from bridge.base.live import Reach
-from bridge.daemon.app import ROUTES, SOURCES
+from bridge.daemon.app import KINDS
+from bridge.daemon.protocols import AgentKind, Reach
 from bridge.daemon.replies import presses
 from bridge.demo.cursor import DesktopBridge, ScriptedCursor
 from tests.daemon.asking import working_chat
@@ -36,10 +36,9 @@ async def test_one_route_can_carry_every_command(rig):
 
 async def test_the_source_and_route_in_the_manual_work_as_printed(rig):
     module, registration = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.S)
-    names = {"SOURCES": rig.sources, "ROUTES": rig.routes}
+    names = {}
     exec(module, names)
-    for table, line in zip(("SOURCES", "ROUTES"), registration.splitlines(), strict=True):
-        exec(f"{table}.update({{\n{line}\n}})", names)
+    rig.kinds.append(eval(registration, names))
     await rig.start()
     thread = await rig.thread("Parrot")
     await rig.post(thread, "finished")
@@ -52,7 +51,7 @@ async def test_each_chat_is_reached_only_by_the_routes_of_its_source(rig, home):
     with ScriptedCursor(home / "User") as cursor:
         async with DesktopBridge(cursor, home / ".cursor" / "desktop-bridge") as desktop:
             rig.config["cursor"]["data_path"] = str(cursor.user_dir)
-            rig.sources, rig.routes = {**SOURCES, **rig.sources}, {**ROUTES, **rig.routes}
+            rig.kinds = [*KINDS, *rig.kinds]
             await rig.start()
             ours, our_thread = await rig.idle_chat("In memory")
             theirs = cursor.new_chat(name="In the editor")
@@ -66,12 +65,12 @@ async def test_a_source_that_fails_is_a_problem_until_it_is_back_and_stops_no_ot
     class Failing(MemorySource):
         is_broken = True
 
-        async def run(self, tell):
+        async def run(self, emit):
             if self.is_broken:
                 raise OSError("no such agent")
-            await super().run(tell)
+            await super().run(emit)
 
-    rig.sources["other"] = lambda parts: Failing(parts, MemoryChats(rig.clock))
+    rig.kinds.append(AgentKind("other", "other", lambda app: Failing(app, MemoryChats(rig.clock)), {}))
     await rig.start()
     await has_problem(rig, "The other source failed: OSError")
     await rig.discord.until(lambda: any("no such agent" in text for text in rig.discord.channel.texts))
@@ -88,9 +87,8 @@ async def test_a_chat_whose_read_hangs_holds_up_no_other(rig):
             await asyncio.Event().wait()
 
     slow, reads = MemoryChats(rig.clock), []
-    rig.sources["slow"], rig.routes["slow"] = lambda parts: Hanging(parts, slow), lambda parts: route
-    route = MemoryRoute(slow)
-    route.sources = ("slow",)
+    routes = {"slow": lambda app: MemoryRoute(slow)}
+    rig.kinds.append(AgentKind("slow", "slow", lambda app: Hanging(app, slow), routes))
     await rig.start()
     slow.new_chat(name="Slow").turn("Hello", "Hi")
     rig.discord.say(await rig.thread("Slow"), "Anyone?")
@@ -100,15 +98,16 @@ async def test_a_chat_whose_read_hangs_holds_up_no_other(rig):
 
 
 @pytest.mark.parametrize(
-    ("offer", "is_lost"),
+    ("offer", "survives_lock", "is_lost"),
     [
-        (Reach(), False),
-        (Reach(survives_lock=False), True),
-        (Reach("It is off."), True),
+        (Reach(), True, False),
+        (Reach(), False, True),
+        (Reach("It is off."), True, True),
     ],
 )
-async def test_what_is_out_of_reach_goes_by_what_the_route_says(rig, offer, is_lost):
-    rig.route.offer = offer
+@pytest.mark.first_case_quick
+async def test_what_is_out_of_reach_goes_by_what_the_route_says(rig, offer, survives_lock, is_lost):
+    rig.route.offer, rig.route.survives_lock = offer, survives_lock
     await rig.start()
     await rig.idle_chat()
     status = await rig.status()

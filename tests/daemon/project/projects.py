@@ -2,8 +2,7 @@
 
 from bridge.cursor.layouts.transcripts import slug
 from bridge.daemon.project.privacy import find_places
-from bridge.daemon.settings import Settings
-from bridge.daemon.settings.schema import CursorSettings
+from bridge.daemon.settings import CursorSettings, Settings
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 

@@ -7,7 +7,7 @@ import pytest
 from bridge.daemon.mirror.binding import Asked
 from bridge.daemon.mirror.progress import find_closing_question
 from bridge.daemon.replies.questions import find_question_seen
-from bridge.daemon.timings import Timings
+from bridge.daemon.workers import Timings
 
 LONG = "The handler now retries the query until the cache has a token, and the tests cover both ways through. " * 2
 

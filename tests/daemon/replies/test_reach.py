@@ -2,8 +2,7 @@
 
 import pytest
 
-from bridge.base.live import Reach
-from bridge.daemon.protocols import Approve, Send, Start
+from bridge.daemon.protocols import Approve, Reach, Send, Start
 from tests.daemon.asking import working_chat
 from tests.daemon.discord.using import checked, said
 from tests.daemon.reading import button
@@ -43,6 +42,7 @@ async def test_send_now_is_offered_only_while_it_could_work(rig):
     ],
     ids=["idle", "card", "approval"],
 )
+@pytest.mark.first_case_quick
 async def test_the_note_under_an_undeliverable_reply_is_one_sentence_and_continue(rig, wait, cause):
     offer(rig, **{Start.__name__: Reach()})
     await start(rig)
@@ -58,7 +58,8 @@ async def test_the_note_under_an_undeliverable_reply_is_one_sentence_and_continu
 
 
 async def test_away_and_status_list_the_chats_that_are_stuck_at_a_question_or_an_approval(rig):
-    offer(rig, **{Send.__name__: Reach("Not now.", opens_at_turn_end=True)})
+    offer(rig, **{Send.__name__: Reach("Not now.")})
+    rig.route.opens_at_turn_end = lambda chat: True
     await start(rig)
     threads = {}
     for name, act in {"Runs": "say", "Asks": "ask_question", "Waits": "ask_approval"}.items():
@@ -80,8 +81,11 @@ async def test_away_and_status_list_the_chats_that_are_stuck_at_a_question_or_an
 
 
 @pytest.mark.parametrize("opens_after_stop", [False, True])
+@pytest.mark.first_case_quick
 async def test_a_stop_that_would_end_the_reach_says_so_first(rig, opens_after_stop):
-    offer(rig, Reach(), Send=Reach("Not now.", opens_at_turn_end=True, opens_after_stop=opens_after_stop))
+    offer(rig, Reach(), Send=Reach("Not now."))
+    rig.route.opens_at_turn_end = lambda chat: True
+    rig.route.opens_after_stop = lambda chat: opens_after_stop
     await start(rig)
     chat, thread = await working_chat(rig)
     asked = await rig.discord.command(thread, "stop")

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from msgspec import inspect
 
-from bridge.base.live import Choice
 from bridge.base.model import Bubble
 from bridge.cursor.layouts.headless import TRANSCRIPT_MIGRATIONS, HeadlessRecord
 from bridge.daemon.agents.editor.learnt import ObservedBehaviour
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.posts import Post
+from bridge.daemon.protocols import Choice
 from bridge.daemon.replies.continuations import Handover
-from bridge.daemon.replies.launches import Launch
+from bridge.daemon.replies.new_chats import Launch
 from bridge.daemon.replies.states import Reply
 from bridge.daemon.store.migrations import STORE_MIGRATIONS
 from bridge.daemon.store.take_backs import Origin

@@ -75,6 +75,7 @@ def test_a_passphrase_is_asked_for_twice_and_not_echoed(chat, home):
         ("ui --data-path /nowhere", 1, "No Cursor data"),
     ],
 )
+@pytest.mark.first_case_quick
 def test_wrong_usage_is_explained(chat, words, code, complaint):
     done = run(*words.replace("ID", chat.id).split())
     assert (done.returncode, done.stdout) == (code, "")

@@ -11,6 +11,7 @@ from bridge.cursor.context.config import MAX_TEXT_BYTES
 from bridge.cursor.layouts.transcripts import slug
 from bridge.demo.cursor import rows
 from tests.history.export.chats import each, everywhere, exported, put
+from tests.tiers import scale_examples
 
 
 def test_every_kind_of_attachment_is_kept(cursor):
@@ -150,8 +151,9 @@ values = st.recursive(
 
 
 @pytest.mark.parametrize("format", ["markdown", "html"])
-@settings(max_examples=60)
+@settings(max_examples=scale_examples(60))
 @given(fields=st.dictionaries(keys, values, max_size=8))
+@pytest.mark.first_case_quick
 def test_fields_of_any_type_never_stop_an_export(cursor, format, fields):
     chat = cursor.new_chat()
     chat.add({**fields, "text": "Go"}, rows.USER)

@@ -72,6 +72,7 @@ def test_a_transcript_exports_with_its_own_time_zone_its_servers_and_its_patches
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("source", ["cli_chat", "logged_chat"])
+@pytest.mark.first_case_quick
 def test_every_format_has_the_words_and_none_of_the_wrappers(request, source, format):
     text = export_session(request.getfixturevalue(source).id, format=format, redact=False)
     assert [word for word in ("Rename it", "Editing", "OPAQUE", "user_query") if word in text] == [

@@ -49,6 +49,7 @@ async def test_a_subagent_s_hit_is_under_its_parent_and_leads_to_its_own_message
 
 
 @pytest.mark.parametrize("mode", [{}, {"exact": "on"}])
+@pytest.mark.first_case_quick
 async def test_results_come_a_page_at_a_time(address, cursor, mode):
     with cursor.batch():
         for _ in range(52):
@@ -68,6 +69,6 @@ async def test_a_right_guess_at_a_secret_gets_the_same_page_as_a_wrong_one(addre
     ):
         pages = [(await search(address, guess, **mode), guess) for guess in (right, wrong)]
         assert len({page.replace(guess.split("=")[-1], "") for page, guess in pages}) == 1, right
-        assert (await get(f"{address.url}find?{urlencode({'id': chat.id, 'q': right})}"))[1] == "[]"
+        assert (await get(f"{address.url}matches?{urlencode({'id': chat.id, 'q': right})}"))[1] == "[]"
     async with serve(LibraryConfig(), redact=False) as unredacted:
         assert marks(await search(unredacted, "hunter2hunter2", **mode)) == ["hunter2hunter2"]

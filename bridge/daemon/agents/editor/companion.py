@@ -19,13 +19,12 @@ import msgspec
 import psutil
 
 from bridge.base import paths
-from bridge.base.live import Outcome
+from bridge.base.processes import run_process
 from bridge.base.workspace import Workspace
 from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE, list_cursor_commands
 from bridge.daemon.agents.editor.learnt import Observations
+from bridge.daemon.protocols import Outcome
 from bridge.daemon.wording import project_name
-
-# --- Packs the companion extension, and adds it to Cursor or takes it out.
 
 EXTENSION_ID = "cursor-bridge.companion"
 SOURCE = Path(__file__).with_name("extension")
@@ -134,11 +133,9 @@ def _run_cursor(*arguments: str) -> str | None:
 def _run_program(program: str, arguments: tuple[str, ...]) -> str | None:
     """Run one `cursor` program, and return what went wrong, or None."""
     try:
-        done = subprocess.run(
+        done = run_process(
             [program, *arguments],
             cwd=paths.private_dir(paths.state_dir()),  # on Windows, cmd would act on a path's `&` or `%`
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
             encoding="utf-8",
             errors="replace",
             timeout=CURSOR_TIMEOUT,
@@ -153,8 +150,6 @@ def _run_program(program: str, arguments: tuple[str, ...]) -> str | None:
     said = " ".join(f"{done.stdout} {done.stderr}".split())[-300:] or f"exit status {done.returncode}, no output"
     return f"`cursor {arguments[0]}` did not report success ({said})"
 
-
-# --- Talks to the companion extension, which listens in each of Cursor's editor windows.
 
 Action = Literal["open", "create", "cancel", "accept", "reject"]
 

@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from bridge.base.live import ChatView, Outcome
-from bridge.base.model import ChatHead
+from bridge.base.model import ChatHead, ChatView
 from bridge.daemon.agents.editor.companion import LIST_TABS, NO_COMPANION, Companion, EditorWindow, folder_name
-from bridge.daemon.agents.paste.desktop.client import DesktopClient, SavedClipboard
-from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow, Key
-
-# --- Borrows the user's clipboard, and restores it only if they have copied nothing since.
+from bridge.daemon.agents.paste.desktop.client import DesktopClient
+from bridge.daemon.agents.paste.desktop.protocol import ClipboardItems, DesktopError, DesktopWindow, Key
+from bridge.daemon.protocols import Outcome
 
 CANNOT_COPY = "The clipboard did not take the text. Check that copying works on this desktop."
 SET_TIMEOUT = 5.0
@@ -26,7 +24,7 @@ class BorrowedClipboard:
     """The user's clipboard while pastes use it: what they had copied, and what we last put there."""
 
     def __init__(self) -> None:
-        self._saved: SavedClipboard | None = None  # None unless borrowed
+        self._saved: ClipboardItems | None = None  # None unless borrowed
         self._ours: str | None = None  # what we last put there, or made Cursor put there
 
     @property
@@ -71,7 +69,7 @@ class BorrowedClipboard:
         return self._ours is not None and await desktop.clipboard() == self._ours
 
 
-# --- Puts text into the input that has the focus, proving each step by selecting all and copying it back.
+# Puts text into the input that has the focus, proving each step by selecting all and copying it back.
 # A copy shows only as a change of the clipboard, and the clipboard cannot be changed while a slow paste may still read
 # it. So a typed "+" stands in the input: it makes every read-back differ from the last. It also finds out, at the cost
 # of one harmless character, when the keys are going to a terminal or a file.
@@ -201,8 +199,6 @@ class ChatInput:
     async def _press(self, *keys: Key) -> None:
         await self._desktop.press(self._window, *keys)
 
-
-# --- Finds a chat's window and puts the focus in its input: through the companion, or else by what is already in front.
 
 NO_WORKSPACE = "It is not known which project this chat belongs to, so there is no window to paste into."
 NOT_IN_FRONT = (

@@ -1,8 +1,7 @@
-"""The process behind `runner.py`: one pickled job on stdin; its result, or an error's sentence, on stdout."""
+"""The jobs of the history commands, which `HistoryRunner` runs in a worker process."""
 
 import io
 import os
-import pickle
 import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from itertools import groupby
 
 from bridge.base.model import ChatHead, Worktree
 from bridge.base.paths import attachments_dir, private_dir
+from bridge.base.processes import serve_calls
 from bridge.base.redact import redact
 from bridge.base.workspace import Workspace
 from bridge.cursor.context.types import CodeChange
@@ -51,10 +51,14 @@ from bridge.history.types import FindResult, LibraryConfig, SearchResult, Sessio
 
 CHARS_BEFORE_MATCH = 40
 CHARS_AFTER_MATCH = 70
-LIVE_SOURCES = ("editor", "headless")  # whose chats can have a thread
 
 NO_CHAT = "That chat is not in Cursor's history any more, or the config leaves its project out."
 TOO_BIG = "That is {size} MiB even when zipped, and the limit is 24. Use `cursor-bridge export {id}` at the desk."
+
+
+def _is_live(chat: StoredChat) -> bool:
+    """Return whether a chat can have a thread."""
+    return chat.source in ("editor", "headless") and not chat.is_deleted
 
 
 class HistoryJobs:
@@ -85,14 +89,12 @@ class HistoryJobs:
 
     def chats(self) -> list[ChatHead]:
         profile, found = locate(self._config.data_path), self._list_allowed()
-        heads = (
-            chat.head if chat.source in LIVE_SOURCES else self._to_head(to_session(profile, chat)) for chat in found
-        )
+        heads = (chat.head if _is_live(chat) else self._to_head(to_session(profile, chat)) for chat in found)
         return sorted(heads, key=last_active, reverse=True)
 
     def last_turns(self, chat_id: str) -> list[Exchange] | None:
         chat = self._open_allowed(chat_id).stored
-        if chat.source in LIVE_SOURCES:
+        if _is_live(chat):
             return None
         turns: deque[Exchange] = deque(maxlen=BACKFILL_TURNS)
         with open_reader(self._config) as reader:
@@ -153,7 +155,7 @@ class HistoryJobs:
         found = analyze(chats)
         usage, tokens = found.tool_usage, found.context_usage.recorded_tokens
         return Stats(
-            chats=found.session_count,
+            scope=found.scope,
             prompts=found.prompt_count,
             calls=usage.calls,
             failures=usage.failures,
@@ -163,6 +165,7 @@ class HistoryJobs:
             tools=dict(Counter({tool.name: tool.calls for tool in usage.by_tool}).most_common()),
             models=dict(Counter(found.models).most_common()),
             tokens=(tokens.input, tokens.output) if tokens else None,
+            tokens_note=found.context_usage.token_coverage.partial_note,
         )
 
     def _allows(self, head: ChatHead) -> bool:
@@ -266,17 +269,11 @@ def _make_upload(name: str, data: bytes, chat_id: str) -> Upload:
     return packed
 
 
-def main() -> None:
-    """Run the job on stdin, and write its result to stdout."""
-    if sys.platform != "win32":
-        os.nice(5)  # the agents and the mirror come first
-    cursor, taken_back, job, arguments = pickle.load(sys.stdin.buffer)
-    try:
-        result = getattr(HistoryJobs(cursor, taken_back), job)(*arguments)
-    except BridgeError as error:
-        result = str(error)
-    pickle.dump(result, sys.stdout.buffer)
+def _run_job(cursor: CursorSettings, taken_back: TakenBack, job: str, arguments: tuple[object, ...]) -> object:
+    return getattr(HistoryJobs(cursor, taken_back), job)(*arguments)
 
 
 if __name__ == "__main__":
-    main()
+    if sys.platform != "win32":
+        os.nice(5)  # the agents and the mirror come first
+    serve_calls(_run_job)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from bridge.base import paths
-from bridge.daemon.agents.acp import agents, makes, process, program
+from bridge.daemon.agents.acp import agents, content, process, program
 from bridge.daemon.agents.acp.route import LOST_PAST, STOPPED_EARLY
 from bridge.daemon.replies import presses
 from tests.daemon.agents.acp.rigging import answer, ask_new, deliver, ended, idle_chat, new_chat, start
@@ -63,7 +63,7 @@ async def test_the_cli_is_found_off_the_path_and_given_no_token(rig, monkeypatch
 @pytest.mark.parametrize(
     ("habit", "sentence"),
     [
-        ({"is_signed_out": True}, makes.CURSOR_SIGN_IN),
+        ({"is_signed_out": True}, content.CURSOR_SIGN_IN),
         ({"is_offline": True}, process.NO_SERVICE.format(message="Failed to initialize session services")),
         ({"exits": "Unknown model"}, "ended with status 1. Its last words: Unknown model"),
         ({"session_seconds": 300}, agents.START_TIMED_OUT.format(seconds=4)),

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.base.model import ChatHead
 from bridge.daemon.agents.editor import companion as module
 from bridge.daemon.agents.editor.companion import Companion, companion_folder
 from bridge.daemon.agents.editor.companion_route import CompanionRoute
-from bridge.daemon.protocols import Approve, Reject, Start, Stop
+from bridge.daemon.protocols import Approve, Outcome, Reject, Start, Stop
 from bridge.demo.cursor import ScriptedCursor
 from tests.daemon.agents.paste.desktop.node_window import SELECTED, node_window
 
@@ -137,6 +136,7 @@ async def test_a_command_that_throws_or_dies_may_have_acted():
         assert await act(Companion()) == Outcome("unknown", module.NO_ANSWER)
 
 
+@pytest.mark.slow
 async def test_a_frozen_window_does_not_act_when_it_thaws_nor_slow_every_poll(monkeypatch):
     companion = Companion()
     async with node_window(SHOP) as window:
@@ -174,6 +174,7 @@ async def test_what_a_crashed_window_left_is_swept_away_and_other_files_are_igno
 
 
 @pytest.mark.parametrize("depth", [1, 150])
+@pytest.mark.first_case_quick
 async def test_the_socket_is_owner_only_however_long_the_folders_path(home, depth):
     folder = home / ("d" * depth)
     async with node_window(SHOP, notes=folder):

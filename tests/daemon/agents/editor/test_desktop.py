@@ -10,11 +10,10 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.base.model import ChatHead
 from bridge.daemon.agents.editor import desktop_route
 from bridge.daemon.agents.editor.desktop_route import DesktopRoute
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import Outcome, Send
 from bridge.demo.cursor import DesktopBridge, ScriptedCursor
 
 HEAD = ChatHead("c1")

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 from bridge.base import paths
 from bridge.base.model import ChatHead
 from bridge.cli import main as command_line
-from bridge.cli.service import supervisor, windows
+from bridge.cli.service import windows
 from bridge.daemon.agents.editor import installation
 from bridge.daemon.agents.editor.hooks import hook
 from bridge.daemon.agents.editor.hooks.config_file import (
@@ -32,7 +32,7 @@ from bridge.daemon.agents.editor.hooks.config_file import (
 )
 from bridge.daemon.agents.editor.hooks.server import HookServer
 from bridge.daemon.agents.remote.hosts import Hosts
-from bridge.daemon.settings.schema import HostSettings
+from bridge.daemon.settings import HostSettings
 from bridge.daemon.workers import Clock
 from tests.daemon.agents.editor.waiting import until
 from tests.daemon.agents.remote.far_machine import FarMachine
@@ -140,6 +140,7 @@ def test_someone_who_never_installed_gets_nothing():
 
 
 @pytest.mark.parametrize("release", ["ca10dad", "33f39e0"])
+@pytest.mark.first_case_quick
 async def test_a_hosts_old_hooks_are_brought_up_to_date_as_the_daemon_connects(home, release):
     far = FarMachine(home / "far")
     far.folder.mkdir(parents=True)
@@ -180,5 +181,5 @@ def test_a_command_on_windows_repairs_an_old_logon_task(monkeypatch, refused):
 
 def test_the_tasks_subcommand_runs_the_stored_command(home):
     plan = {"command": [shutil.which("sh"), "-c", "exit 78"], "environment": {}}
-    (home / supervisor.PLAN_FILE).write_text(json.dumps(plan))
+    (home / windows.PLAN_FILE).write_text(json.dumps(plan))
     assert subprocess.run([sys.executable, "-P", "-m", "bridge", "supervise", home]).returncode == 78

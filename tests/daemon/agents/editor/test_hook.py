@@ -23,7 +23,7 @@ from bridge.daemon.control import ControlServer
 from bridge.daemon.protocols import Send
 from bridge.daemon.wording import same_words
 from bridge.demo.cursor import Hooks, ScriptedCursor
-from tests.daemon.agents.editor.waiting import until
+from tests.daemon.agents.editor.waiting import reachable_until, until
 from tests.needs import program
 
 HEAD = ChatHead("c1")
@@ -57,13 +57,14 @@ async def daemon(events=None):
 
 
 @pytest.mark.parametrize("bom", [False, True])
+@pytest.mark.first_case_quick
 async def test_a_reply_becomes_the_next_prompt(chat, hooks, bom):
     hooks.bom, events, reply = bom, [], 'Ship "it" 🚀\n日本語'
     async with daemon(events) as bridge:
         await hooks.prompt(chat, "stop")
         chat.say("Done")
         ending = hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         await bridge.route.run(HEAD, Send(reply))
         assert await ending == reply
         await until(lambda: len(events) == 4)
@@ -94,11 +95,12 @@ async def test_any_state_folder_is_found_without_the_shells_variables(chat, hook
     assert events[0].text == "hi"
 
 
+@pytest.mark.slow
 async def test_replies_keep_coming_past_cursors_usual_loop_limit(chat, hooks):
     async with daemon() as bridge:
         for number in range(6):
             ending = hooks.finish(chat)
-            await until(bridge.hooks.waiting_chats)
+            await until(bridge.hooks.waits.list_chats)
             await bridge.route.run(HEAD, Send(str(number)))
             await ending
     assert chat.prompts == list("012345")
@@ -107,7 +109,7 @@ async def test_replies_keep_coming_past_cursors_usual_loop_limit(chat, hooks):
 async def test_typing_in_cursor_lets_the_waiting_hook_go(chat, hooks):
     async with daemon() as bridge:
         ending = hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         await hooks.prompt(chat, "never mind")
         assert await ending is None
 
@@ -117,6 +119,7 @@ async def test_with_the_daemon_down_cursor_carries_on(chat, hooks):
     assert (await hooks.finish(chat), chat.prompts) == (None, ["hi"])
 
 
+@pytest.mark.slow
 async def test_with_the_daemon_hung_cursor_carries_on(chat, hooks):
     with socket.socket(socket.AF_UNIX) as hung:
         hung.bind(str(paths.private_dir(paths.state_dir()) / hook.SOCKET_FILE))
@@ -126,17 +129,18 @@ async def test_with_the_daemon_hung_cursor_carries_on(chat, hooks):
 
 
 @pytest.mark.parametrize("is_clean", [True, False], ids=["stopped", "crashed"])
+@pytest.mark.first_case_quick
 async def test_a_wait_carries_on_with_the_next_daemon(chat, hooks, is_clean):
     async with daemon() as bridge:
         ending = hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
-        deadline = bridge.hooks.reachable_until(HEAD.id)
+        await until(bridge.hooks.waits.list_chats)
+        deadline = reachable_until(bridge.hooks, HEAD.id)
         if is_clean:
             await bridge.hooks.close()
     events = []
     async with daemon(events) as bridge:
-        await until(bridge.hooks.waiting_chats)
-        assert (bridge.hooks.reachable_until(HEAD.id) <= deadline, events) == (True, [])
+        await until(bridge.hooks.waits.list_chats)
+        assert (reachable_until(bridge.hooks, HEAD.id) <= deadline, events) == (True, [])
         await bridge.route.run(HEAD, Send("hi"))
         assert await ending == "hi"
 
@@ -166,10 +170,10 @@ async def test_a_terminated_hook_exits_cleanly_and_is_sent_nothing():
         pipe = subprocess.PIPE
         process = await asyncio.create_subprocess_exec(*shlex.split(hook_command()), stdin=pipe, stdout=pipe)
         output = asyncio.create_task(process.communicate(STOP))
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         process.terminate()
         assert ((await output)[0], process.returncode) == (b"{}\n", 0)
-        await until(lambda: not bridge.hooks.waiting_chats())
+        await until(lambda: not bridge.hooks.waits.list_chats())
         assert (await bridge.route.run(HEAD, Send("hi"))).kind == "unsent"
 
 
@@ -182,6 +186,7 @@ AS_ON_MACOS = (
 
 @pytest.mark.parametrize("code", [None, AS_ON_MACOS], ids=["here", "as on macOS"])
 @pytest.mark.parametrize("fate", ["stays", "quits"])
+@pytest.mark.slow
 async def test_a_hook_that_node_started_waits_as_long_as_node_lives_and_no_longer(fate, code):
     line = (
         f"{shlex.join([sys.executable, '-c', code, str(paths.state_dir())])}; exit" if code else hook_command()
@@ -193,10 +198,10 @@ async def test_a_hook_that_node_started_waits_as_long_as_node_lives_and_no_longe
     async with daemon() as bridge:
         command = program("node"), "-e", cursor, line, STOP
         node = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         if fate == "quits":
             node.kill()
-            await until(lambda: not bridge.hooks.waiting_chats())
+            await until(lambda: not bridge.hooks.waits.list_chats())
         outcome = await bridge.route.run(HEAD, Send("hi"))
         read = (await node.communicate())[0]
     assert (outcome.kind, read) == (("unsent", b"") if fate == "quits" else ("sent", b'{"followup_message": "hi"}\n'))
@@ -228,6 +233,7 @@ def test_a_bare_hook_looks_where_the_daemon_listens(monkeypatch, xdg):
 
 
 @pytest.mark.parametrize("bulk", ["prompt", "attachments"])
+@pytest.mark.first_case_quick
 async def test_an_event_that_is_too_big_for_the_socket_is_still_heard(hooks, bulk):
     lines = ["one line of very many " * 5] * (hook.REQUEST_LIMIT // 100)
     fields = {"prompt": "\n".join(lines)} if bulk == "prompt" else {"prompt": "Why?", "attachments": lines}
@@ -239,6 +245,7 @@ async def test_an_event_that_is_too_big_for_the_socket_is_still_heard(hooks, bul
 
 
 @pytest.mark.parametrize(("timeout", "wait"), [(86460, 55 * 60), (600, 540), (None, 45)])
+@pytest.mark.first_case_quick
 async def test_a_hook_tells_the_daemon_the_timeout_of_its_own_entry(chat, hooks, timeout, wait):
     config = json.loads(hooks.hooks_file.read_text())
     entry = {"command": hook_command(), "timeout": timeout} if timeout else {"command": hook_command()}
@@ -246,7 +253,7 @@ async def test_a_hook_tells_the_daemon_the_timeout_of_its_own_entry(chat, hooks,
     hooks.hooks_file.write_text(json.dumps(config))
     async with daemon() as bridge:
         ending = hooks.finish(chat)
-        await until(bridge.hooks.waiting_chats)
+        await until(bridge.hooks.waits.list_chats)
         waiter = bridge.hooks.waits.find(HEAD.id)
         assert round(waiter.until - waiter.since) == wait
         bridge.hooks.release(HEAD.id)

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from bridge.base.live import HookEvent, Outcome
 from bridge.base.model import ChatHead
 from bridge.cursor.excerpts import shorten
 from bridge.daemon.agents.editor.hooks import hook, server, state
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks
 from bridge.daemon.agents.editor.hooks.route import HookRoute
 from bridge.daemon.agents.editor.hooks.server import HookServer
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import HookEvent, Outcome, Send
+from tests.daemon.agents.editor.waiting import reachable_until
 
 A, B = ChatHead("a"), ChatHead("b")
 generations = itertools.count(1)
@@ -60,7 +60,7 @@ def bench(monkeypatch):
 
 async def test_a_reply_goes_to_its_own_chats_hook_once(bench):
     a, b = await bench.start(stop("a")), await bench.start(stop("b"))
-    assert (bench.hooks.waiting_chats(), bench.hooks.reachable_until("a")) == ({"a", "b"}, 1600)
+    assert (bench.hooks.waits.list_chats(), reachable_until(bench.hooks, "a")) == ({"a", "b"}, 1600)
     assert await bench.route.run(B, Send("hi")) == Outcome("sent")
     assert (await b, a.done()) == ({"followup_message": "hi"}, False)
     assert (await bench.route.run(B, Send("again"))).kind == "unsent"
@@ -68,7 +68,7 @@ async def test_a_reply_goes_to_its_own_chats_hook_once(bench):
 
 async def test_the_route_is_already_open_when_the_turns_end_is_announced(bench):
     seen, hooks = [], bench.hooks
-    hooks.on_event.append(lambda event: seen.append(hooks.waiting_chats()))
+    hooks.on_event.append(lambda event: seen.append(hooks.waits.list_chats()))
     waiting = asyncio.create_task(hooks.handle(stop()))
     await asyncio.sleep(0)
     assert (seen, waiting.done()) == ([{"a"}], False)
@@ -119,7 +119,7 @@ async def test_an_event_that_fires_twice_counts_once(bench):
     first = await bench.start(ending)
     assert await bench.hooks.handle(ending) == {}
     await bench.hooks.handle(ending | {"hook_event_name": "afterAgentResponse"})
-    assert (len(bench.events), first.done(), bench.hooks.waiting_chats()) == (1, False, {"a"})
+    assert (len(bench.events), first.done(), bench.hooks.waits.list_chats()) == (1, False, {"a"})
 
 
 @pytest.mark.parametrize("newer", [prompt(), stop(), stop(status="aborted"), "disk"])
@@ -136,7 +136,7 @@ async def test_the_disks_late_news_of_a_prompt_spares_that_turns_own_hook(bench)
     await bench.hooks.handle(prompt())
     waiting = await bench.start(stop())
     bench.hooks.release("a")
-    assert bench.hooks.waiting_chats() == {"a"}
+    assert bench.hooks.waits.list_chats() == {"a"}
     bench.hooks.release("a")
     assert await waiting == {}
 
@@ -145,7 +145,7 @@ async def test_a_wait_ends_by_the_clock_even_across_a_sleep(bench):
     waiting = await bench.start(stop())
     bench.now += 600
     assert (await bench.route.run(A, Send("late"))).kind == "unsent"
-    assert (bench.hooks.reachable_until("a"), await waiting) == (None, {})
+    assert (reachable_until(bench.hooks, "a"), await waiting) == (None, {})
 
 
 async def test_a_hook_that_goes_just_as_the_reply_comes_was_sent_nothing(bench):
@@ -186,13 +186,13 @@ async def test_a_chat_that_is_not_saved_yet_is_kept_waiting_unless_its_folders_a
     hooks.on_event.append(lambda _: announced.set())
     ending = asyncio.create_task(hooks.handle(stop(workspace_roots=roots)))
     await announced.wait()
-    assert (bool(hooks.waiting_chats()), ending.done()) == (waits_on, not waits_on)
+    assert (bool(hooks.waits.list_chats()), ending.done()) == (waits_on, not waits_on)
 
 
 async def test_with_the_route_switched_off_hooks_are_heard_and_none_waits():
     hooks, events = HookServer(), []
     hooks.on_event.append(events.append)
-    assert (await hooks.handle(stop()), len(events), hooks.waiting_chats()) == ({}, 1, set())
+    assert (await hooks.handle(stop()), len(events), hooks.waits.list_chats()) == ({}, 1, set())
 
 
 async def test_a_returning_hook_keeps_its_deadline_and_ends_no_turn():
@@ -200,7 +200,7 @@ async def test_a_returning_hook_keeps_its_deadline_and_ends_no_turn():
     bench = Bench()
     bench.hooks.on_reattach.append(lambda: woken.append(True))
     waiting = await bench.start(returning(until=1200))
-    assert (bench.hooks.reachable_until("a"), bench.events, woken) == (1200, [], [True])
+    assert (reachable_until(bench.hooks, "a"), bench.events, woken) == (1200, [], [True])
     assert await bench.hooks.handle(returning(since=800)) == {}
     await bench.route.run(A, Send("hi"))
     assert await waiting == {"followup_message": "hi"}
@@ -215,7 +215,7 @@ async def test_closing_tells_hooks_to_look_for_the_next_daemon(bench):
     waiting = await bench.start(stop())
     await bench.hooks.close()
     assert await waiting == await bench.hooks.handle(stop()) == {hook.COME_BACK: True}
-    assert bench.hooks.waiting_chats() == set()
+    assert bench.hooks.waits.list_chats() == set()
 
 
 async def test_an_obstacle_names_the_fix(bench):
@@ -246,6 +246,7 @@ async def test_a_command_that_was_cut_is_known_to_have_run(bench):
     assert not bench.hooks.has_run("a", shorten("sh" + command[3:]), 999)
 
 
+@pytest.mark.slow
 async def test_memory_does_not_grow_with_the_chats_that_have_been_or_with_their_prompts():
     now = 0
     hooks = HookServer(lambda: now)
@@ -275,7 +276,7 @@ async def test_a_chat_is_not_forgotten_while_its_hook_could_be_waiting(bench):
     for number in range(2 * server.MAX_CHATS):
         bench.hooks.release(f"chat {number}")
     bench.hooks.release("b")
-    assert (await bench.hooks.handle(returning()), bench.hooks.waiting_chats(), waiting.done()) == ({}, {"b"}, False)
+    assert (await bench.hooks.handle(returning()), bench.hooks.waits.list_chats(), waiting.done()) == ({}, {"b"}, False)
 
 
 async def test_a_chat_that_has_rested_for_days_is_not_taken_for_an_inline_edit(bench):
@@ -306,7 +307,7 @@ async def test_past_the_bound_the_oldest_hook_without_a_question_makes_room(benc
         bench.now += 1
         hooks.append(await bench.start(stop(str(number))))
     assert await asyncio.gather(hooks[1], hooks[2]) == [{}, {}]
-    assert len(bench.hooks.waiting_chats()) == state.MAX_WAITING and "0" in bench.hooks.waiting_chats()
+    assert len(bench.hooks.waits.list_chats()) == state.MAX_WAITING and "0" in bench.hooks.waits.list_chats()
 
 
 def long_stop(chat="a", status="completed", version="3.28.7", **fields):
@@ -380,7 +381,7 @@ async def test_a_wait_is_unproven_until_one_as_long_has_held_after_such_an_endin
 
     async def is_unproven(status="completed"):
         await bench.start(long_stop(status=status))
-        return (await bench.route.reach(A)).is_unproven
+        return not bench.route.is_deadline_proven(A)
 
     await follow_up(bench, True, 30)
     assert await is_unproven()
@@ -394,7 +395,7 @@ async def test_a_stopped_turns_hook_waits_until_this_cursor_has_shown_that_it_ig
     bench = Bench()
     for is_honoured in history:
         await follow_up(bench, is_honoured, status="aborted")
-    assert (await bench.route.reach(A)).opens_after_stop == waits_on
+    assert bench.route.opens_after_stop(A) == waits_on
     for chat, status in (("a", "aborted"), ("b", "error")):
         await bench.start(long_stop(chat, status))
-    assert bench.hooks.waiting_chats() == ({"a", "b"} if waits_on else {"b"})
+    assert bench.hooks.waits.list_chats() == ({"a", "b"} if waits_on else {"b"})

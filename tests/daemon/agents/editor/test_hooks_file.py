@@ -156,12 +156,14 @@ def test_windows_gets_a_powershell_call(home, monkeypatch):
     assert "Removed" in uninstall_hooks()
 
 
+@pytest.mark.slow
 def test_the_commands_need_neither_a_terminal_nor_cursor():
     done = command("install")
     assert (done.returncode, ".vsix" in done.stdout, hooks_installed()) == (0, True, True)
     assert (command("uninstall").returncode, hooks_installed()) == (0, False)
 
 
+@pytest.mark.slow
 def test_a_broken_file_fails_the_command_but_not_the_extensions_step(file):
     file.write_text("{\n,")
     done = command("install")

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.base.live import ChatView, Entry, HookEvent, Presence
-from bridge.base.model import Ask, Bubble, ChatHead, ToolUse
+from bridge.base.model import Ask, Bubble, ChatHead, ChatView, Entry, ToolUse
 from bridge.daemon.agents.editor.inference import enter_could_approve, infer_turn, observe_activity
 from bridge.daemon.mirror.binding import worth_keeping_active
 from bridge.daemon.mirror.notices import is_away
-from bridge.daemon.timings import Timings
+from bridge.daemon.protocols import HookEvent, Presence
 from bridge.daemon.wording import same_words
+from bridge.daemon.workers import Timings
 
 START = 1_000_000
 PROMPT = Bubble("p", "user", "Go", created_at=START)

@@ -4,8 +4,8 @@ import json
 import os
 
 from bridge.base import paths
-from bridge.base.live import Outcome
 from bridge.daemon.agents.editor.companion import OTHER_VERSION, Companion, companion_folder
+from bridge.daemon.protocols import Outcome
 
 
 async def test_an_older_companion_is_refused_with_the_fix(home):

@@ -7,13 +7,12 @@ from contextlib import nullcontext
 
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.daemon.agents.paste.desktop import worker
 from bridge.daemon.agents.paste.desktop.client import connect_desktop
 from bridge.daemon.agents.paste.desktop.linux import choose_format
 from bridge.daemon.agents.paste.desktop.protocol import CANNOT_RESTORE, DesktopError
 from bridge.daemon.agents.paste.input import HOLDS_TEXT
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import Outcome, Send
 from tests.daemon.agents.paste.desktop import screens
 from tests.daemon.agents.paste.desktop.node_window import node_window
 from tests.daemon.agents.paste.desktop.page import page_in_window

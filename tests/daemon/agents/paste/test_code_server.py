@@ -2,9 +2,8 @@
 
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.daemon.agents.paste import input as paste_input
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import Outcome, Send
 from tests.daemon.agents.paste.desktop.code_server import editor_window, file_edits
 from tests.daemon.agents.paste.desktop.processes import until
 

@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.base import paths
-from bridge.base.live import ChatView, Outcome, Presence
-from bridge.base.model import ChatHead
+from bridge.base.model import ChatHead, ChatView
 from bridge.daemon.agents.editor.companion import Companion, folder_name
 from bridge.daemon.agents.editor.hooks.hook import CallLog
 from bridge.daemon.agents.paste import route as paste
@@ -15,7 +14,7 @@ from bridge.daemon.agents.paste.desktop import client
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError, DesktopWindow
 from bridge.daemon.agents.paste.input import PasteTarget, make_pasteable, shows_project
 from bridge.daemon.machine import read_presence
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import Outcome, Presence, Send
 from bridge.daemon.wording import same_words
 from tests.daemon.agents.paste.desktop import screens
 
@@ -28,6 +27,7 @@ async def test_with_no_display_the_route_is_unavailable_and_sends_nothing(route,
     assert await read_presence() == Presence(None, None)
 
 
+@pytest.mark.slow
 async def test_an_empty_desktop_and_a_display_that_cannot_be_opened_are_named(route, chats, monkeypatch):
     async with screens.x11() as variables:
         monkeypatch.setenv("DISPLAY", variables["DISPLAY"])
@@ -38,6 +38,7 @@ async def test_an_empty_desktop_and_a_display_that_cannot_be_opened_are_named(ro
     assert await read_presence() == Presence(None, None)
 
 
+@pytest.mark.slow
 async def test_a_wayland_desktop_that_hides_the_active_window_is_never_pasted_into(route, chats, tools, monkeypatch):
     tools.add("gdbus", "print('(uint64 130500,)')")
     tools.add("loginctl", "print('Display=2\\nLockedHint=no\\nActive=yes')")

@@ -1,8 +1,8 @@
 """The process that presses the keys."""
 
 import asyncio
-import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -11,13 +11,13 @@ import time
 import psutil
 import pytest
 
-from bridge.base.live import Outcome
+from bridge.base.processes import LENGTH_BYTES, encode_message
 from bridge.daemon.agents.paste import route as paste
 from bridge.daemon.agents.paste.desktop import client as hands_module
 from bridge.daemon.agents.paste.desktop import worker
 from bridge.daemon.agents.paste.desktop.client import connect_desktop
 from bridge.daemon.agents.paste.desktop.protocol import Interrupted
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import Outcome, Send
 from tests.daemon.agents.paste.desktop.page import page_in_window
 from tests.daemon.agents.paste.desktop.processes import running, until
 
@@ -30,22 +30,23 @@ async def page(x11):
         yield page
 
 
+@pytest.mark.slow
 async def test_an_enter_asked_for_by_a_daemon_that_has_since_died_is_not_pressed(page):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with running("sleep", "600") as daemon, running(sys.executable, "-m", WORKER, str(daemon.pid), **pipes) as process:
 
         def ask(*request):
-            process.stdin.write(json.dumps(request).encode() + b"\n")
+            process.stdin.write(encode_message(request))
 
         def answer():
-            return json.loads(process.stdout.readline())
+            return pickle.loads(process.stdout.read(int.from_bytes(process.stdout.read(LENGTH_BYTES))))
 
         ask("prepare_keys", [])
         answer()
         ask("active_window", [])
-        window = answer()["result"]["id"]
+        window = answer().id
         ask("press", ["left", window, time.time() + 600])
-        assert answer() == {"result": None}
+        assert answer() is None
 
         process.send_signal(signal.SIGSTOP)
         ask("press", ["enter", window, time.time() + 600])
@@ -57,6 +58,7 @@ async def test_an_enter_asked_for_by_a_daemon_that_has_since_died_is_not_pressed
     assert await page.pressed() == ["ArrowLeft"]
 
 
+@pytest.mark.slow
 async def test_a_key_that_was_held_up_is_not_pressed_late(page, monkeypatch):
     monkeypatch.setattr(hands_module, "KEY_TIMEOUT", -1)
     async with connect_desktop() as client:
@@ -71,6 +73,7 @@ def workers():
     return [child for child in children if worker.is_alive(child) and WORKER in child.cmdline()]
 
 
+@pytest.mark.slow
 async def test_a_worker_lost_at_the_last_moment_leaves_the_outcome_unknown(page, route, chats):
     async def kill_once_pasted():
         if await page.input():
@@ -81,6 +84,7 @@ async def test_a_worker_lost_at_the_last_moment_leaves_the_outcome_unknown(page,
     assert await route.run(chats.add(), Send("hello")) == Outcome("unknown", expected)
 
 
+@pytest.mark.slow
 async def test_a_cancelled_paste_leaves_no_worker_and_presses_no_enter(page, route, chats):
     async def cancel_once_pasted():
         if await page.input():

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.daemon import machine
 from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.agents.paste import input as paste_aim
@@ -15,7 +14,7 @@ from bridge.daemon.agents.paste import route as paste
 from bridge.daemon.agents.paste.desktop import worker
 from bridge.daemon.agents.paste.route import PasteRoute
 from bridge.daemon.machine import read_presence
-from bridge.daemon.protocols import Send
+from bridge.daemon.protocols import Outcome, Send
 from tests.daemon.agents.paste.desktop import screens
 from tests.daemon.agents.paste.desktop.fixtures import TEXT
 from tests.daemon.agents.paste.desktop.node_window import node_window

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from bridge.base.live import Outcome
 from bridge.base.model import ChatHead
 from bridge.cursor.watch.reader import LiveReader
 from bridge.daemon.agents.editor.companion_route import SETTLED, Approvals
@@ -23,12 +22,12 @@ from bridge.daemon.agents.remote import connection, host, relay
 from bridge.daemon.agents.remote.connection import HostError
 from bridge.daemon.agents.remote.hosts import Hosts
 from bridge.daemon.agents.remote.installing import LAUNCHER_FILE, install_on
-from bridge.daemon.protocols import Send, Stop
-from bridge.daemon.settings.schema import HostSettings
+from bridge.daemon.protocols import Outcome, Send, Stop
+from bridge.daemon.settings import HostSettings
 from bridge.daemon.status.health import check_hosts
 from bridge.daemon.workers import Clock
 from bridge.demo.cursor import Hooks, ScriptedCursor
-from tests.daemon.agents.editor.waiting import until
+from tests.daemon.agents.editor.waiting import reachable_until, until
 from tests.daemon.agents.remote.far_machine import FarMachine
 
 HOUR = 3600
@@ -88,7 +87,7 @@ class Bench:
 
     async def wait_on(self, chat="own", **fields):
         ending = self.fire("stop", chat, **fields)
-        await until(lambda: chat in self.server.waiting_chats())
+        await until(lambda: chat in self.server.waits.list_chats())
         return ending
 
     @asynccontextmanager
@@ -147,11 +146,12 @@ async def test_a_reply_and_a_note_cross_an_owner_only_socket(bench):
 async def test_a_hook_that_cursor_ends_takes_no_reply(bench):
     await bench.connect()
     (await bench.wait_on()).cancel()
-    await until(lambda: not bench.server.waiting_chats())
+    await until(lambda: not bench.server.waits.list_chats())
     assert (await bench.route.run(bench.own, Send("Hi"))).kind == "unsent"
 
 
 @pytest.mark.parametrize(("chat", "where"), [("local", "on this machine"), ("other", "on the host lab")])
+@pytest.mark.first_case_quick
 async def test_a_host_that_speaks_for_anothers_chat_is_ignored_and_reported(bench, chat, where):
     await bench.connect()
     rightful = asyncio.create_task(
@@ -175,7 +175,7 @@ async def test_a_new_chat_is_heard_in_order_once_it_is_listed_and_only_if_it_is_
     await bench.wait_on("own")
     assert [event.chat_id for event in bench.events] == ["own"]
     bench.workspaces["new"] = bench.far.workspace if is_own else "/srv/shop"
-    await until(lambda: "new" in bench.server.waiting_chats() or ending.done())
+    await until(lambda: "new" in bench.server.waits.list_chats() or ending.done())
     assert [event.kind for event in bench.events[1:]] == ["prompt", "activity", "stop"] * is_own
 
 
@@ -209,7 +209,7 @@ async def test_garbage_is_a_problem_that_outlasts_the_reconnection_and_costs_no_
     ending = await bench.wait_on()
     await bench.print(line)
     await bench.problem("The host gpu-box sent something that is no message of the relay")
-    await until(lambda: bench.host.is_connected and bench.server.waiting_chats())
+    await until(lambda: bench.host.is_connected and bench.server.waits.list_chats())
     assert (await bench.route.run(bench.own, Send("Hi"))).kind == "sent"
     assert (await ending, len(bench.list_problems())) == ({"followup_message": "Hi"}, 1)
 
@@ -231,7 +231,7 @@ async def test_a_hosts_hooks_push_out_none_that_waits_on_this_machine(bench, mon
     stop = {"hook_event_name": "stop", "conversation_id": "local", "status": "completed"}
     bench.tasks.append(asyncio.create_task(bench.server.handle(stop)))
     await bench.wait_on()
-    assert bench.server.waiting_chats() == {"local", "own"}
+    assert bench.server.waits.list_chats() == {"local", "own"}
 
 
 @pytest.mark.slow
@@ -250,11 +250,11 @@ async def test_clocks_that_differ_are_reported_and_change_no_wait(bench, lead):
     (row,) = await check_hosts(bench.hosts)
     assert not row.ok and f"{abs(lead) // HOUR}h 0m {'behind' if lead > 0 else 'ahead of'}" in row.detail
     await bench.wait_on()
-    before = bench.server.reachable_until("own")
+    before = reachable_until(bench.server, "own")
     await bench.hosts.aclose()
     await bench.connect()
-    await until(bench.server.waiting_chats)
-    assert bench.server.reachable_until("own") == pytest.approx(before, abs=60)
+    await until(bench.server.waits.list_chats)
+    assert reachable_until(bench.server, "own") == pytest.approx(before, abs=60)
     assert before == pytest.approx(bench.clock.now() + 12 * HOUR, abs=60)
 
 
@@ -286,7 +286,7 @@ async def test_a_hook_still_looks_for_the_relay_after_many_hours(bench):
     later.touch()
     await until(seen.exists)
     await bench.connect()
-    await until(bench.server.waiting_chats)
+    await until(bench.server.waits.list_chats)
     await bench.route.run(bench.own, Send("Morning"))
     assert await ending == {"followup_message": "Morning"}
 
@@ -298,7 +298,7 @@ async def test_nothing_about_this_cursor_is_learnt_from_a_host(bench):
     bench.clock.lead = HOUR
     await bench.hosts.aclose()
     await bench.connect()
-    await until(bench.server.waiting_chats)
+    await until(bench.server.waits.list_chats)
     await bench.route.run(bench.own, Send("Hi"))
     await ending
     await bench.fire("beforeSubmitPrompt", generation="g2", prompt="Hi")
@@ -313,7 +313,7 @@ async def test_a_hook_whose_chat_went_on_during_a_gap_does_not_come_back(bench):
     await bench.hosts.aclose()
     bench.server.release("own")
     await bench.connect()
-    assert (await ending, bench.server.waiting_chats()) == ({}, set())
+    assert (await ending, bench.server.waits.list_chats()) == ({}, set())
 
 
 @pytest.mark.slow
@@ -325,7 +325,7 @@ async def test_a_turn_that_ends_during_a_gap_still_takes_a_reply(bench):
     async with bench.awaiting_knock():
         ending = bench.fire("stop")
     await bench.connect()
-    await until(bench.server.waiting_chats)
+    await until(bench.server.waits.list_chats)
     await bench.route.run(bench.own, Send("Hi"))
     assert await ending == {"followup_message": "Hi"}
 
@@ -346,6 +346,7 @@ async def test_steering_denies_only_the_turn_that_was_asked_and_the_host_hears_o
 
 
 @pytest.mark.parametrize("steering", [False, True])
+@pytest.mark.first_case_quick
 async def test_an_approval_is_checked_against_the_hosts_own_call_log_even_if_the_line_was_down(bench, home, steering):
     await install_on(bench.far.name, bench.far.command, steering)
     await bench.connect()
@@ -410,7 +411,7 @@ async def test_a_second_bridge_is_told_that_the_host_is_taken_and_gets_it_when_t
 
 @pytest.mark.slow
 async def test_an_older_hook_program_is_renewed_and_an_unchanged_entry_keeps_its_relay(bench):
-    program = bench.far.folder / "bridge" / "editor" / "hook.py"
+    program = bench.far.folder / "cursor_bridge_hook.py"
     program.write_text("raise SystemExit")
     await bench.connect()
     await bench.wait_on()
@@ -418,10 +419,11 @@ async def test_an_older_hook_program_is_renewed_and_an_unchanged_entry_keeps_its
     await bench.connect()
     assert bench.host is first
     await bench.hosts.follow([], bench.find_head, list)
-    assert (first.is_connected, bench.server.waiting_chats()) == (False, set())
+    assert (first.is_connected, bench.server.waits.list_chats()) == (False, set())
 
 
 @pytest.mark.parametrize("size", [0, host.PIECE_BYTES, 2 * host.PIECE_BYTES + 1])
+@pytest.mark.first_case_quick
 async def test_a_file_waits_for_its_host_and_arrives_whole_and_private(bench, size):
     stale = bench.far.folder / "attachments" / "old.png"
     stale.parent.mkdir()

@@ -11,20 +11,24 @@ from tests.needs import program
 
 # In place of the real process. It takes a recording's bytes for its words, and notes what it was asked.
 STAND_IN = """
-import base64, json, os, pathlib, sys, time
-for line in sys.stdin:
-    asked = json.loads(line)
-    words = base64.b64decode(asked["audio"]).decode()
+import json, os, pathlib, sys, time
+from bridge.base.processes import serve_calls
+from bridge.errors import BridgeError
+def transcribe(recording):
+    words = recording.audio.decode()
     with open(pathlib.Path.home() / "heard", "a") as log:
-        print(json.dumps([os.getpid(), asked["file_names"], dict(os.environ)]), file=log)
+        print(json.dumps([os.getpid(), recording.file_names, dict(os.environ)]), file=log)
     while (pathlib.Path.home() / "busy").exists():
         time.sleep(0.01)
     if words == "crash":
         sys.exit("MemoryError")
-    print("A library's warning", file=sys.stderr, flush=True)
-    print(json.dumps({"words": words} if words else {"refusal": "No speech"}), flush=True)
+    print("A library's warning", flush=True)
+    if not words:
+        raise BridgeError("No speech")
+    return words
+serve_calls(transcribe)
 """
-STAND_IN_COMMAND = (sys.executable, "-S", "-c", STAND_IN)
+STAND_IN_COMMAND = (sys.executable, "-c", STAND_IN)
 
 
 def pretend_model_is_fetched():

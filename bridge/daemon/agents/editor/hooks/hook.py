@@ -42,6 +42,7 @@ CURSOR_DEFAULT_TIMEOUT = 60  # for an entry that names none
 FALLBACK_TIMEOUT = 3600  # where the entry cannot be found; no release has installed a shorter one
 OVERTIME_SECONDS = 5  # past the deadline, so that it is the daemon that ends a wait
 REPORT_SECONDS = 0.5
+REPORT_BYTES_A_SECOND = 5_000_000  # for a large event, which gets more time, though less than the hook has
 HUNG_SECONDS = 3.0
 RESTART_SECONDS = 150  # the service files pause 90 s before a restart
 RETRY_SECONDS, LATE_RETRY_SECONDS = 0.5, 5.0  # within that time, and after it
@@ -255,11 +256,13 @@ def _report(state_dir: str, event: bytes, is_relayed: bool = False) -> str | Non
             reply = _wait_for_reply(state_dir, {**stop, TIMEOUT: _read_timeout()}, is_relayed)
             # ASCII only, since PowerShell garbles the rest.
             return json.dumps({"followup_message": reply}) if reply and isinstance(reply, str) else None
-    connection = open_request(state_dir, REQUEST, event, REPORT_SECONDS)
+    timeout = REPORT_SECONDS + len(event) / REPORT_BYTES_A_SECOND
+    deadline = time.time() + timeout
+    connection = open_request(state_dir, REQUEST, event, timeout)
     try:
         is_prompt = b'"beforeSubmitPrompt"' in event
         takes_note = is_prompt or b'"postToolUse"' in event
-        answer = read_line(connection, time.time() + REPORT_SECONDS) if takes_note else b""
+        answer = read_line(connection, deadline) if takes_note else b""
     finally:
         connection.close()
     if b'"additional_context"' not in answer and BLOCK_PROMPT.encode() not in answer:

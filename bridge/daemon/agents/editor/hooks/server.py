@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from bridge.base import paths
-from bridge.base.live import HookEvent
 from bridge.cursor.decoding import encodable
 from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.daemon.agents.editor.hooks import hook
@@ -24,6 +23,7 @@ from bridge.daemon.agents.editor.hooks.state import (
 )
 from bridge.daemon.agents.editor.learnt import Observations
 from bridge.daemon.mirror.progress import find_closing_question
+from bridge.daemon.protocols import HookEvent
 from bridge.daemon.wording import STOPPED_PASTE, digest
 
 LINGER_SECONDS = 15.0  # for the turn to settle and the inbox to hand over what is queued, however short the wait
@@ -344,15 +344,6 @@ class HookServer:
     def keep_waiting(self, minutes: float, known: ReplyProspects) -> None:
         """From now on, hold the hook of each turn that ends for that long, if a reply could come."""
         self.wait_seconds, self._known = min(minutes * 60, hook.MAX_WAIT_SECONDS), known
-
-    def reachable_until(self, chat_id: str) -> float | None:
-        """Return when the chat's waiting hook is expected to leave, or None if none waits."""
-        waiter = self.waits.find(chat_id)
-        return self.waits.predict_end(waiter) if waiter else None
-
-    def waiting_chats(self) -> set[str]:
-        """Return the ids of the chats that have a waiting hook."""
-        return self.waits.list_chats()
 
     def waits_after_stop(self, chat_id: str) -> bool:
         """Return whether a hook waits after a stopped turn. It does until Cursor is seen to ignore its follow-up."""

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from bridge.base.live import ChatView, Entry
-from bridge.base.model import Ask, Bubble, ChatHead, ToolUse
+from bridge.base.model import Ask, Bubble, ChatHead, ChatView, Entry, ToolUse
 
 
 class ChatsInMemory:
