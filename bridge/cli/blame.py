@@ -12,7 +12,7 @@ from bridge.cli import options, output
 from bridge.history.blame.api import BlameSpan, blame_text, check_lines, clip_spans, read_source
 from bridge.history.blame.replay import split_lines
 from bridge.history.export.text import one_line, printable
-from bridge.history.types import LibraryConfig
+from bridge.history.types import LibraryConfig, Session
 
 app = typer.Typer(add_completion=False)
 
@@ -72,7 +72,7 @@ def _print_fields(spans: Sequence[BlameSpan], lines: Sequence[str]) -> None:
     for span in spans:
         cells = [""] * 5
         if session := span.session:
-            cells = [session.id, str(span.message_index), output.local_time(span.timestamp), session.title]
+            cells = [session.id, str(span.message_index), output.local_time(span.timestamp), _title(session)]
             cells.append(span.prompt or "")
         origin = "\t".join(one_line(cell, _PROMPT_LENGTH) for cell in cells)
         for number in range(span.start, span.end + 1):
@@ -85,7 +85,7 @@ def _print_columns(spans: Sequence[BlameSpan], lines: Sequence[str]) -> None:
     from rich.text import Text
 
     labels = [_label(span) for span in spans]
-    titles = [one_line(span.session.title, _TITLE_WIDTH) if span.session else "" for span in spans]
+    titles = [_title(span.session, _TITLE_WIDTH) if span.session else "" for span in spans]
     dates = [output.local_time(span.timestamp)[:10] for span in spans]
     widths = [max(map(cell_len, column), default=0) for column in (labels, titles, dates)]
     digits = len(str(spans[-1].end)) if spans else 0
@@ -104,6 +104,12 @@ def _print_columns(spans: Sequence[BlameSpan], lines: Sequence[str]) -> None:
             console.print(
                 Text.assemble((set_cell_size(label, widths[0]), "yellow"), " ", one_line(prompt, _PROMPT_LENGTH))
             )
+
+
+def _title(session: Session, limit: int = 200) -> str:
+    """Return a chat's title, marked if only the backup has the chat."""
+    title = one_line(session.title, limit)
+    return f"{title} (deleted)" if session.is_deleted else title
 
 
 def _label(span: BlameSpan) -> str:

@@ -251,6 +251,7 @@ def _describe_chat(session: Session) -> Json:
         "id": session.id,
         "title": redact(session.title),
         "project": session.project and redact(session.project),
+        "isDeleted": session.is_deleted,
         "lastActive": active and active.isoformat(timespec="minutes"),
     }
 

@@ -59,6 +59,7 @@ def test_a_chat_that_only_the_backup_has_is_named_and_marked(blame, run):  # noq
     ScriptedCursor(default_user_dir()).delete_database()
     session = json.loads(blame("cart.py:2", "--json")[1])[0]["session"]
     assert (session["id"], session["isDeleted"]) == (ID, True)
+    assert "Fix checkout (deleted)" in blame("cart.py:2")[1]
 
 
 @pytest.mark.slow

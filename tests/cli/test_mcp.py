@@ -10,7 +10,7 @@ import pytest
 
 from bridge.cli.mcp import ConfiguredPrivacy
 from bridge.cursor.locate import default_user_dir
-from bridge.daemon.settings import default_config_path
+from bridge.daemon.settings.loading import default_config_path
 from bridge.demo.cursor import ScriptedCursor
 from bridge.errors import BridgeError
 

@@ -1,13 +1,13 @@
 """The edits that a chat made to files, with where Cursor keeps each file's whole text before and after."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from bridge.base.model import Bubble
 from bridge.cursor.context.changes import LARGEST_FILE, code_changes, stored_content
-from bridge.cursor.decoding import record, recover, string
+from bridge.cursor.decoding import record, string
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 
@@ -23,18 +23,8 @@ class StoredEdit(msgspec.Struct, array_like=True, frozen=True, gc=False):
     is_whole: bool  # the diff's added lines are the whole file
 
 
-def read_edits(reader: Reader, chat: StoredChat, bubbles: Sequence[Bubble]) -> Iterator[list[StoredEdit]]:
-    """Yield the edits of each of those bubbles of a chat, without any that failed or were rejected."""
-    calls: dict[str, dict[str, Any]] = {}
-    if bubbles and chat.source == "editor":
-        wanted = {bubble.id for bubble in bubbles}
-        rows = ((slot.id, raw) for slot, raw in reader.rows(chat) if slot.id in wanted)
-        calls = {bubble_id: record(recover(raw).get("toolFormerData")) for bubble_id, raw in rows}
-    for bubble in bubbles:
-        yield list(_list_edits(bubble, calls.get(bubble.id, {})))
-
-
-def _list_edits(bubble: Bubble, stored: dict[str, Any]) -> Iterator[StoredEdit]:
+def list_edits(bubble: Bubble, stored: dict[str, Any]) -> Iterator[StoredEdit]:
+    """Yield a bubble's edits, less those that failed or were rejected. `stored` is its `toolFormerData`."""
     result = record(stored.get("result"))
     for tool in bubble.tools:
         changes = code_changes(tool, stored, lambda key: None, None)

@@ -123,7 +123,7 @@ def blame_text(
         while True:
             place = attempts.pop(0)
             try:
-                with closing(EditIndex(place, reader)) as index:
+                with closing(EditIndex(place)) as index:
                     index.refresh(reader, scope, progress)
                     edits = _gather_edits(index, chats, path)
                     owners = _replay(reader, edits, text)
