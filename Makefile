@@ -42,7 +42,7 @@ lint: setup-dev
 	"$(BIN)/lint-imports"
 
 pins: environment
-	$(UV) pip compile pyproject.toml --extra dev --extra voice --universal --python "$(VENV)" --python-version 3.11 --upgrade \
+	$(UV) pip compile pyproject.toml --extra dev --extra mcp --extra voice --universal --python "$(VENV)" --python-version 3.11 --upgrade \
 		--no-annotate --custom-compile-command "make pins" --output-file requirements.txt
 
 # uv is quick to find that nothing is missing, so no stamp files are kept.

@@ -36,9 +36,11 @@ COMMANDS = {
         "show": "Read one chat.",
         "find": "Find the chat that you half remember, by its words.",
         "search": "Find exact text in all your chats.",
+        "blame": "See which chat and prompt wrote each line of a file.",
         "export": "Save chats as JSON, Markdown or HTML.",
         "analyze": "See how chats used their tools and their context.",
         "ui": "Browse, replay and export chats in your web browser.",
+        "mcp": "Let an agent search and read your chats, as an MCP server.",
         "backup": "Keep a copy of your chats, for when Cursor loses one.",
     },
 }

@@ -147,6 +147,10 @@ class IndexingPass:
             for bubble in folded.calls:
                 self._stored_edits.pop(bubble.id, None)
 
+    def stored_call(self, bubble: Bubble) -> dict[str, Any]:
+        """Return the `toolFormerData` of an edit in the message that was just read, or {} if it has none."""
+        return self._stored_edits.get(bubble.id, {})
+
     def diffs(self, message: Fold) -> Iterator[str]:
         """Yield the diffs of the message that was just read, less those that failed or were rejected."""
         from bridge.cursor.context.changes import code_changes

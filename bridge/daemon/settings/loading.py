@@ -19,7 +19,7 @@ from bridge.base.paths import config_dir
 from bridge.base.processes import ENV_PREFIX, hide_from_children
 from bridge.cursor.database import Stamp, file_stamp
 from bridge.daemon.logs import hide_in_log
-from bridge.daemon.settings import HostSettings, ProjectSettings, Settings
+from bridge.daemon.settings import CursorSettings, HostSettings, ProjectSettings, Settings
 from bridge.daemon.settings.token import keep_private, stored_token
 from bridge.daemon.status.report import Problem
 from bridge.daemon.workers import wait_for_tick
@@ -88,6 +88,22 @@ def load_settings(path: Path | None = None) -> Settings:
     return settings.model_copy(update={"discord": settings.discord.model_copy(update={"token": token})})
 
 
+class _WithoutDiscord(Settings):
+    discord: Any = None
+
+
+def load_cursor_settings(path: Path | None = None) -> CursorSettings:
+    """Return `[cursor]` as it is in force, for a command that needs no config, Discord account or token.
+
+    A config that is faulty raises a SetupError, since it may have been meant to exclude something.
+    """
+    file = config_file(path)
+    text = read_config(file)
+    if text is None and path:
+        raise SetupError(f"There is no config at {file}; name one that exists, or leave --config out.")
+    return validate_config(parse_config(text or "", file), text or "", file, _WithoutDiscord).cursor
+
+
 def fingerprint(settings: Settings) -> str:
     """Return a hash of the settings, less the token, by which two processes can compare theirs."""
     return hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:16]
@@ -119,12 +135,12 @@ def parse_config(text: str, file: Path) -> dict[str, Any]:
     raise SetupError(fault)  # outside the handler, since the first error carries the text, and so the token
 
 
-def validate_config(values: dict[str, Any], text: str, file: Path) -> Settings:
+def validate_config(values: dict[str, Any], text: str, file: Path, schema: type[Settings] = Settings) -> Settings:
     """Make settings of `values`, as parsed from `text`, and the environment's overrides, or raise a SetupError."""
     if fault := _find_unknown_name(values, text, file):
         raise SetupError(fault)
     try:
-        return Settings(**{"discord": {}, **values})
+        return schema(**{"discord": {}, **values})
     except ValidationError as error:
         fault = _describe_bad_value(error, text, file)
     raise SetupError(fault)
