@@ -2,14 +2,12 @@
 
 import asyncio
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
 from bridge.base.model import ChatView
-from bridge.base.processes import run_process
 from bridge.cli.doctor.daemon import (
     check_addons_in_cursor,
     check_config_in_force,
@@ -27,7 +25,8 @@ from bridge.cursor.locate import DATABASE, Profile, locate
 from bridge.cursor.roots import CHUNK_PREFIX
 from bridge.cursor.watch.reader import LiveReader
 from bridge.daemon.agents.acp import program
-from bridge.daemon.agents.acp.program import ACP_ARGUMENTS, find_command, is_headless_only, make_environment
+from bridge.daemon.agents.acp.handshake import Handshake, try_agent
+from bridge.daemon.agents.acp.roster import has_only_other_agents, is_headless_only, read_roster
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
 from bridge.daemon.agents.remote.installing import find_host_fault
 from bridge.daemon.control import ask_daemon
@@ -36,6 +35,8 @@ from bridge.daemon.machine import DIALOG_SECONDS, ask_for_folders
 from bridge.daemon.project.privacy import allows_chat
 from bridge.daemon.replies.voice.transcriber import find_voice_obstacle, has_extra
 from bridge.daemon.settings import Settings
+from bridge.daemon.wording import counted
+from bridge.daemon.workers import Timings
 from bridge.errors import BridgeError
 
 SAMPLED_CHATS = 20  # of the latest chats, which are the ones that today's Cursor wrote
@@ -51,6 +52,8 @@ FIX_BY_HEALTH = {
 def check_cursor(context: CheckContext) -> Iterator[Check]:
     """Check that Cursor's data is found, that its latest chats can be read, and that the filters let some through."""
     settings = context.partial_settings
+    if settings and has_only_other_agents(settings):
+        return
     if settings and is_headless_only(settings):
         yield Check("cursor", "note", "Cursor's editor has no data here, so every chat will be headless.")
         return
@@ -106,37 +109,35 @@ def _detect_layouts(profile: Profile) -> Iterator[str]:
             yield "F (message order in chunks)"
 
 
-SIGN_IN_TIMEOUT_SECONDS = 20
-WITH_AGENT = "/new and Continue can start agents with the editor closed."
+WITH_AGENT = "/new and Continue can start it, with no editor."
 WITHOUT_AGENT = "A chat that is out of reach can go on only in an open editor window."
 
 
-def check_agent(context: CheckContext) -> Iterator[Check]:
-    """Check that the agent's program exists and, if it is Cursor's CLI, that it is signed in."""
+def check_agents(context: CheckContext) -> Iterator[Check]:
+    """Try the default agent, and each other that is installed or in the config, with a real handshake."""
     if not (settings := context.settings):
         return
-    try:
-        command = find_command(settings.headless.command)
-    except BridgeError as error:
-        yield Check("headless", "fail" if settings.headless.command else "warn", WITHOUT_AGENT, str(error))
-        return
-    if settings.headless.command:  # ACP has no way to ask about a sign-in, short of beginning a session
-        yield Check("headless", "ok", f"{command[0]} was found, and has not been started. {WITH_AGENT}")
-    elif problem := _find_sign_in_problem(command[: -len(ACP_ARGUMENTS)]):
-        yield Check("headless", "warn", f"{problem} {WITHOUT_AGENT}", "Run `agent login`.")
-    else:
-        yield Check("headless", "ok", f"Cursor's CLI is signed in. {WITH_AGENT}")
+    roster = read_roster(settings)
+    configured = [name for name, agent in roster.agents.items() if agent.section]
+    names = list(dict.fromkeys([roster.default, *roster.installed, *configured]))
 
+    async def try_all() -> list[Handshake]:
+        return await asyncio.gather(*(try_agent(roster.agents[name], Timings().agent_start) for name in names))
 
-def _find_sign_in_problem(cli: list[str]) -> str | None:
-    """Run the CLI's `status`, and return why it does not seem signed in, or None if it is."""
-    try:
-        done = run_process([*cli, "status"], env=make_environment(), timeout=SIGN_IN_TIMEOUT_SECONDS)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"Cursor's CLI did not say whether it is signed in ({error})."
-    output = (done.stdout + done.stderr).lower()
-    is_signed_in = not done.returncode and b"logged in" in output and b"not logged in" not in output
-    return None if is_signed_in else "Cursor's CLI is not signed in."
+    for name, handshake in zip(names, asyncio.run(try_all()), strict=True):
+        title = "headless" if name == roster.default else f"agent {name}"
+        if not roster.installed and not configured and not settings.headless.agent:
+            yield Check(title, "warn", WITHOUT_AGENT, handshake.fault)
+        elif name not in roster.installed:
+            yield Check(title, "fail", f"`{name}` cannot be started.", handshake.fault)
+        elif handshake.is_signed_out:
+            yield Check(title, "warn", f"`{name}` is not signed in.", handshake.sign_in)
+        elif handshake.fault:
+            yield Check(title, "warn", f"`{name}` did not begin a session.", handshake.fault)
+        else:
+            # Some makes begin a session while signed out, and refuse only its first prompt.
+            began = f"`{name}` began a session, and offers {counted(handshake.models, 'model')}."
+            yield Check(title, "ok", f"{began} {WITH_AGENT}", items=(f"If it asks to sign in: {handshake.sign_in}",))
 
 
 SOME_CLOSED = "Agents cannot work in every folder."
@@ -294,7 +295,7 @@ CHECKS: tuple[Callable[[CheckContext], Iterable[Check]], ...] = (
     check_problems,
     check_addons_in_cursor,
     _check_hosts,
-    check_agent,
+    check_agents,
     check_system,
     check_voice,
     check_routes,

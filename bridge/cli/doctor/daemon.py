@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from bridge.cli.doctor.report import Check, CheckContext, require_report
-from bridge.daemon.agents.acp.program import is_headless_only
+from bridge.daemon.agents.acp.roster import is_headless_only
 from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.settings import Settings
 from bridge.daemon.status.health import check_addons

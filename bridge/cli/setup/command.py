@@ -12,6 +12,7 @@ from pydantic import SecretStr
 
 from bridge.cli.setup.dialogue import Choices, Dialogue, pick_channel, pick_workspaces, warn_of_unmatched_patterns
 from bridge.cli.setup.finishing import finish_setup
+from bridge.daemon.agents.acp.roster import is_headless_only
 from bridge.daemon.discord.account import (
     EXPOSED,
     MAKE_PRIVATE,
@@ -66,7 +67,8 @@ def set_up(choices: Choices, dialogue: Dialogue) -> str:
         dialogue.say(f"Note: wherever {name} is set, it overrides what was just saved.")
     lacking = [check.name for check in finish_setup(choices, dialogue) if check.status in ("warn", "fail")]
     verdict = f"The config is saved, but see above for: {', '.join(lacking)}. Then" if lacking else "Set up. Now"
-    return f"{verdict} send a prompt in Cursor. Its thread appears in {channel.label}: {channel.url}"
+    first_step = "start an agent with /new in Discord" if is_headless_only(saved) else "send a prompt in Cursor"
+    return f"{verdict} {first_step}. Its thread appears in {channel.label}: {channel.url}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from bridge.cli.doctor.checks import (
     SOME_CLOSED,
-    check_agent,
+    check_agents,
     check_cursor,
     check_shell,
     check_voice,
@@ -19,6 +19,7 @@ from bridge.cli.doctor.daemon import check_addons_in_cursor, check_config_in_for
 from bridge.cli.doctor.report import Check, CheckContext
 from bridge.cli.service.command import START_SECONDS, install_service, is_service_installed, is_service_running
 from bridge.cli.setup.dialogue import Choices, Dialogue
+from bridge.daemon.agents.acp.roster import has_only_other_agents
 from bridge.daemon.agents.editor.companion import install_extension
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed, install_hooks
 from bridge.daemon.control import ask_daemon
@@ -104,7 +105,7 @@ CHECKLIST: tuple[Callable[[CheckContext], Iterable[Check]], ...] = (
     check_problems,
     _check_service,
     _explain_addons,
-    check_agent,
+    check_agents,
     check_shell,
     check_voice,
     _explain_routes,
@@ -144,6 +145,7 @@ _ADDONS = SetupStep(
     lambda choices: choices.install,
     "Add the hooks and the companion extension to Cursor, so that your replies get through?",
     (lambda _: install_hooks(), lambda _: install_extension()),
+    is_worth_asking=lambda choices: not has_only_other_agents(ConfigDraft.read(choices.config).settings),
 )
 OPTIONAL_STEPS = (
     _ADDONS,
@@ -211,7 +213,7 @@ def _obtain_permissions(context: CheckContext, dialogue: Dialogue) -> list[Check
         dialogue.say("If macOS asks for Documents, Desktop and Downloads, allow those that hold your projects.")
     if closed := _ask_until_allowed(lambda: find_closed_folders(is_running), dialogue):
         checks.append(Check("folders", "warn", SOME_CLOSED, closed))
-    if context.settings and "paste" in context.settings.delivery.routes:
+    if context.settings and "paste" in context.settings.delivery.routes and not has_only_other_agents(context.settings):
         ask = _request_daemon_permissions if is_running else lambda: asyncio.run(ask_permissions())
         if lacking := _ask_until_allowed(ask, dialogue):
             checks.append(Check("permissions", "warn", "No reply can be pasted.", lacking))

@@ -14,6 +14,7 @@ from bridge.base.model import ChatHead
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.posts import Button, Item, Post, shown
 from bridge.daemon.mirror.requests import ask_subject
+from bridge.daemon.mirror.takeover import has_provider_failed
 from bridge.daemon.protocols import Asking
 from bridge.daemon.replies import states
 from bridge.daemon.replies.briefing import write_briefing
@@ -21,6 +22,7 @@ from bridge.daemon.replies.new_chats import ALREADY_PRESSED, UnseenChatError, fi
 from bridge.daemon.replies.notes import CONTINUED_SUFFIX, button_subject, note_for
 from bridge.daemon.replies.states import HoldKind, Reply
 from bridge.daemon.store.database import HANDOVERS
+from bridge.daemon.wording import digest
 from bridge.daemon.workers import Workers
 from bridge.errors import BridgeError
 
@@ -154,6 +156,7 @@ class Handovers:
 
 SETTLED = "That has been settled already, so nothing was done."
 LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
+AGENT_GONE = "That agent is no longer installed, so nothing was done. `/continue agent:` lists those that are."
 AUTO_CONTINUE_FAILED = "⚠️ This could not be continued in a new chat. {why}"
 
 
@@ -185,12 +188,35 @@ class ChatContinuer:
                 raise BridgeError(SETTLED)
             return await self._carry_on(chat, idempotency_key, self._list_waiting(chat_id))
 
-    async def carry_on(self, chat: ChatHead, words: str, kind_name: str | None, idempotency_key: str) -> str:
+    async def hand_over(self, chat_id: str, subject: str) -> str:
+        """Handle Continue with another agent, under the notice of a failed turn. Return the new chat's id."""
+        turn_key, _, agent_key = subject.partition(".")
+        async with self._locks[chat_id]:
+            if not self._directory.includes(chat_id):
+                raise BridgeError(LEFT_OUT)
+            await self._chats.refresh(chat_id)
+            chat, latest = self._directory.find_head(chat_id), self._chats.find_latest(chat_id)
+            if not (latest and has_provider_failed(latest[1]) and digest(latest[1].prompt_id) == turn_key):
+                raise BridgeError(SETTLED)
+            if self.handovers.find_successor(chat_id):  # by another of these buttons, or by `/continue`
+                raise BridgeError(SETTLED)
+            others = await self._app.headless.list_others(chat)
+            agent = next((name for name in others if digest(name) == agent_key), None)
+            if agent is None:
+                raise BridgeError(AGENT_GONE)
+            # The key leaves the agent out, so that two of the buttons cannot start two agents on the same files.
+            return await self._carry_on(chat, f"{chat_id}:{turn_key}", self._list_waiting(chat_id), agent=agent)
+
+    async def carry_on(
+        self, chat: ChatHead, words: str, kind_name: str | None, idempotency_key: str, agent: str = ""
+    ) -> str:
         """Handle `/continue` for a chat of any kind, taking its waiting replies along. Return the new chat's id."""
         async with self._locks[chat.id]:
             if await self._chats.refresh(chat.id):
                 chat = self._directory.find_head(chat.id)
-            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat.id), words, kind_name)
+            if kind_name is None and await self._app.headless.has_only_other_makes():
+                kind_name = "headless"
+            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat.id), words, kind_name, agent)
 
     def press_automatically(self, reply: Reply) -> None:
         """Press a reply's Continue in the background, at most once, for `when_unreachable = "continue"`."""
@@ -231,12 +257,19 @@ class ChatContinuer:
         return [first, *(each for each in later if each.batch == first.batch and each.state == "unconfirmed")]
 
     async def _carry_on(
-        self, chat: ChatHead, idempotency_key: str, replies: list[Reply], words: str = "", kind_name: str | None = None
+        self,
+        chat: ChatHead,
+        idempotency_key: str,
+        replies: list[Reply],
+        words: str = "",
+        kind_name: str | None = None,
+        agent: str = "",
     ) -> str:
         if idempotency_key in self.handovers:
             raise BridgeError(ALREADY_PRESSED)
         title = (chat.name or "Untitled chat").removesuffix(CONTINUED_SUFFIX)
-        order = self._dispatch.plan_continuation(replace(chat, name=shown(title, 80) + CONTINUED_SUFFIX), kind_name)
+        renamed = replace(chat, name=shown(title, 80) + CONTINUED_SUFFIX)
+        order = await self._dispatch.plan_continuation(renamed, kind_name, agent)
         if obstacle := (await self._dispatch.choose_start(order))[1].obstacle:
             raise BridgeError(f"No agent was started. {obstacle}")
         past, latest = await self._app.history.recall(chat.id), self._chats.find_latest(chat.id)
@@ -261,6 +294,7 @@ class ChatContinuer:
 
 CONTINUED_IN = "This chat has been continued in <#{thread}>, so write there."
 NO_CONTINUE = "It cannot go on in a new chat either."
+GOES_TO = "Continue takes this to a new chat with `{agent}`."
 STILL_RUNS = "The agent is still running, so a new chat would work on the same files beside it."
 # One of each of these two groups makes the one sentence under a reply that no route can carry.
 OUT_OF_REACH = "this chat is out of reach"
@@ -315,15 +349,20 @@ class Obstacles:
             return why, False
         if self._is_running(chat_id):
             why += f" {STILL_RUNS}"
+        headless = self._app.headless
+        if chat.agent and await headless.has_lost_agent(chat) and headless.roster.default in headless.roster.installed:
+            why += f" {GOES_TO.format(agent=headless.roster.default)}"
         return why, True
 
     def continue_automatically(self, reply_id: int, chat: ChatHead) -> None:
         """Move the reply to a new chat, if `when_unreachable` says so.
 
         Not if the reply is stale, if the old chat is running, or if the new chat would be in the editor.
+        Nor is a chat sent unasked to another maker's agent that merely happens to be installed.
         """
         reply, delivery = self._store.inbox.get(reply_id), self._app.settings.delivery
-        if delivery.when_unreachable == "continue" and reply and reply.note.can_continue:
+        is_wanted = delivery.when_unreachable == "continue" and self._app.headless.roster.is_default_chosen
+        if is_wanted and reply and reply.note.can_continue:
             is_stale = states.is_too_old(reply, delivery.max_age_minutes, self._app.clock.now())
             if not (is_stale or self._is_running(chat.id) or self._app.directory.runs_process(chat)):
                 self._continuations.press_automatically(reply)

@@ -9,15 +9,39 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from bridge.base.model import Verbosity
 from bridge.base.processes import ENV_PREFIX, hide_from_children
+from bridge.base.redact import hide_value
 from bridge.base.workspace import Workspace
 from bridge.daemon.settings.token import clean_token
 
 RouteName = Literal["desktop", "hook", "paste"]  # those that the user can switch off and put in order
+
+# The agents that need no table, with their commands. Cursor's CLI has to be searched for.
+USUAL_AGENTS: dict[str, tuple[str, ...]] = {
+    "cursor": (),
+    "claude": ("claude-agent-acp",),
+    "codex": ("codex-acp",),
+    "opencode": ("opencode", "acp"),
+    "gemini": ("gemini", "--acp"),
+    "qwen": ("qwen", "--acp"),
+    "copilot": ("copilot", "--acp", "--stdio"),
+}
+MAX_AGENT_NAME = 32
+# Variables whose values a thread has to show, in a model's name or a file's path.
+_PUBLIC_VARIABLE = re.compile(r"(?:\w*_)?(?:MODEL|PATH|HOME|DIR|LANG)|NODE_ENV", re.IGNORECASE)
 
 
 def _parse_id(value: Any) -> int:
@@ -51,6 +75,16 @@ def _parse_command(value: Any) -> Any:
     if isinstance(value, str) and value.strip()[:1] not in ("", "["):
         raise ValueError('must be a list of the program and its arguments, like ["program", "argument"]')
     return _parse_list(value)
+
+
+def _parse_tables(value: Any) -> Any:
+    """Read named tables from JSON, as the environment gives them."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value)
+    except ValueError:
+        raise ValueError('is not valid JSON; write it as {"name": {"command": ["program"]}}') from None
 
 
 def _normalize_word(value: Any) -> Any:
@@ -202,10 +236,28 @@ class DeliverySettings(_Section):
 class HeadlessSettings(_Section):
     """`[headless]`: the agents that the bridge runs itself."""
 
-    command: Command = ()
+    agent: Annotated[str, AfterValidator(str.strip)] = ""  # when empty, Cursor's, or else the first that is installed
+    command: Command = ()  # when set, this is the default agent instead
     by_default: bool = False
     most_running: Count = Field(default=4, ge=1)
     idle_minutes: Amount = Field(default=30, gt=0)
+
+
+class AgentSettings(_Section):
+    """An `[agents.NAME]` table: how one agent is started."""
+
+    command: Command = ()  # when empty, the usual one for that name
+    env: dict[str, SecretStr] = {}
+
+    @field_validator("env")
+    @classmethod
+    def _check_and_hide(cls, env: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        for name, value in env.items():
+            if not name or "=" in name or "\0" in name + value.get_secret_value():
+                raise ValueError('has a variable that no program can be given; write it as { NAME = "value" }')
+            if not _PUBLIC_VARIABLE.fullmatch(name):
+                hide_value(value.get_secret_value().strip())
+        return env
 
 
 class VoiceSettings(_Section):
@@ -251,6 +303,7 @@ class Settings(BaseSettings):
     cursor: CursorSettings = CursorSettings()
     sync: SyncSettings = SyncSettings()
     delivery: DeliverySettings = DeliverySettings()
+    agents: Annotated[dict[str, AgentSettings], BeforeValidator(_parse_tables)] = {}
     headless: HeadlessSettings = HeadlessSettings()
     voice: VoiceSettings = VoiceSettings()
     history: HistorySettings = HistorySettings()
@@ -268,6 +321,29 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         """Read only the environment and the file's values, and let the environment win."""
         return env_settings, init_settings
+
+    @field_validator("agents")
+    @classmethod
+    def _check_agents(cls, agents: dict[str, AgentSettings]) -> dict[str, AgentSettings]:
+        for name, agent in agents.items():
+            if not re.fullmatch(r"[\w-]+", name) or len(name) > MAX_AGENT_NAME:
+                raise ValueError(f"has a name that will not do; use up to {MAX_AGENT_NAME} letters, digits, - and _")
+            if not agent.command and name not in USUAL_AGENTS:
+                raise ValueError(f'has no command for `{name}`; add command = ["program", "argument"] to its table')
+        if len({name.casefold() for name in agents}) < len(agents):
+            raise ValueError("has two names that differ only in case; rename one")
+        return agents
+
+    @field_validator("headless")
+    @classmethod
+    def _require_known_agent(cls, headless: HeadlessSettings, info: ValidationInfo) -> HeadlessSettings:
+        known = {name.casefold(): name for name in (*USUAL_AGENTS, *info.data.get("agents", ()))}
+        if not headless.agent:
+            return headless
+        if headless.agent.casefold() not in known:
+            names = ", ".join(known.values())
+            raise ValueError(f"has an `agent` that is unknown; add an [agents.NAME] table, or use one of {names}")
+        return headless.model_copy(update={"agent": known[headless.agent.casefold()]})
 
     @field_validator("projects")
     @classmethod

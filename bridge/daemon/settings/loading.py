@@ -19,7 +19,7 @@ from bridge.base.paths import config_dir
 from bridge.base.processes import ENV_PREFIX, hide_from_children
 from bridge.cursor.database import Stamp, file_stamp
 from bridge.daemon.logs import hide_in_log
-from bridge.daemon.settings import CursorSettings, HostSettings, ProjectSettings, Settings
+from bridge.daemon.settings import AgentSettings, CursorSettings, HostSettings, ProjectSettings, Settings
 from bridge.daemon.settings.token import keep_private, stored_token
 from bridge.daemon.status.report import Problem
 from bridge.daemon.workers import wait_for_tick
@@ -30,13 +30,14 @@ log = logging.getLogger(__name__)
 Location = tuple[str | int, ...]
 
 LIST_SECTIONS = {"projects": ProjectSettings, "hosts": HostSettings}  # the sections that are lists of tables
+REPEATED_SECTIONS = {**LIST_SECTIONS, "agents": AgentSettings}  # each is set by one variable, as a whole
 _TABLES: dict[str, Any] = {name: field.annotation for name, field in Settings.model_fields.items()}
-_TABLES.update(LIST_SECTIONS)
+_TABLES.update(REPEATED_SECTIONS)
 SECTION_KEYS = {section: tuple(table.model_fields) for section, table in _TABLES.items()}
 _NESTED_NAMES = [
-    f"{section}__{key}" for section, keys in SECTION_KEYS.items() if section not in LIST_SECTIONS for key in keys
+    f"{section}__{key}" for section, keys in SECTION_KEYS.items() if section not in REPEATED_SECTIONS for key in keys
 ]
-SETTING_VARIABLES = [f"{ENV_PREFIX}{name}".upper() for name in (*LIST_SECTIONS, *_NESTED_NAMES)]
+SETTING_VARIABLES = [f"{ENV_PREFIX}{name}".upper() for name in (*REPEATED_SECTIONS, *_NESTED_NAMES)]
 TOKEN_VARIABLE = f"{ENV_PREFIX}DISCORD__TOKEN"
 
 _REQUIREMENTS = {
@@ -51,6 +52,7 @@ _REQUIREMENTS = {
     "finite": "must be a number, like 1 or 0.5",
     "string": "must be text in quotes",
     "tuple": "must be a list in [brackets]",
+    "dict": 'must be a table, like {{ NAME = "value" }}',
     "value_error": "{error}",
 }
 
@@ -81,11 +83,25 @@ def load_settings(path: Path | None = None) -> Settings:
     if isinstance(values.get("discord"), dict) and values["discord"].get("token"):
         keep_private(file)
     settings = validate_config(values, text or "", file)
+    if text and any(agent.env for agent in settings.agents.values()):
+        _keep_env_private(file)
     token = settings.discord.token or stored_token()
     if not token:
         raise SetupError(f"There is no bot token; run `cursor-bridge setup`, or set {TOKEN_VARIABLE}.")
     hide_from_children(token.get_secret_value())
     return settings.model_copy(update={"discord": settings.discord.model_copy(update={"token": token})})
+
+
+def _keep_env_private(file: Path) -> None:
+    """Make a config that holds an agent's `env` owner-only, since that is where API keys go."""
+    if os.name != "posix" or not file.stat().st_mode & 0o077:
+        return
+    try:
+        file.chmod(0o600)
+    except OSError as error:
+        log.warning("%s holds an agent's `env`, and other users can read it (%s).", file, error.strerror)
+    else:
+        log.warning("%s holds an agent's `env` and was open to other users. It is owner-only now.", file)
 
 
 class _WithoutDiscord(Settings):
@@ -229,6 +245,10 @@ def _find_unknown_name(values: dict[str, Any], text: str, file: Path) -> str | N
     for section, content in values.items():
         if section not in SECTION_KEYS:
             return _describe_unknown((section,), SECTION_KEYS, text, file)
+        if section == "agents":
+            if fault := _find_unknown_agent_key(content, text, file):
+                return fault
+            continue
         is_list = isinstance(content, list)
         tables = content if is_list else [content]
         if is_list != (section in LIST_SECTIONS) or not all(isinstance(table, dict) for table in tables):
@@ -242,6 +262,16 @@ def _find_unknown_name(values: dict[str, Any], text: str, file: Path) -> str | N
     return None
 
 
+def _find_unknown_agent_key(agents: Any, text: str, file: Path) -> str | None:
+    if not isinstance(agents, dict) or not all(isinstance(table, dict) for table in agents.values()):
+        return f"{_locate(('agents',), text, file)}: give each agent a heading like [agents.claude], with keys below."
+    for name, table in agents.items():
+        for key in table:
+            if key not in SECTION_KEYS["agents"]:
+                return _describe_unknown(("agents", name, key), SECTION_KEYS["agents"], text, file)
+    return None
+
+
 def _describe_bad_value(error: ValidationError, text: str, file: Path) -> str:
     """Return a message that names the first invalid value's line or variable, and what it must be."""
     first = error.errors(include_input=False)[0]
@@ -249,7 +279,7 @@ def _describe_bad_value(error: ValidationError, text: str, file: Path) -> str:
     wording = _REQUIREMENTS.get(first["type"]) or _REQUIREMENTS.get(first["type"].split("_")[0])
     requirement = wording.format_map(first.get("ctx", {})) if wording else f"is not valid ({first['msg']})"
     names = [part for part in location if isinstance(part, str)]
-    variable = ENV_PREFIX + "__".join(names[:1] if names[0] in LIST_SECTIONS else names).upper()
+    variable = ENV_PREFIX + "__".join(names[:1] if names[0] in REPEATED_SECTIONS else names).upper()
     if variable in list_setting_variables() or not file.exists():
         return f"{variable} {requirement}."
     return f"{_locate(location, text, file)}: {'.'.join(names)} {requirement}."
@@ -258,8 +288,10 @@ def _describe_bad_value(error: ValidationError, text: str, file: Path) -> str:
 def _describe_unknown(location: Location, known: Iterable[str], text: str, file: Path) -> str:
     name = str(location[-1])
     sections = [section for section, keys in SECTION_KEYS.items() if name in keys]
+    sections.sort(key=lambda section: section == "agents")
     if sections:
-        fix = f"did you mean to put it under [{sections[0]}]?"
+        heading = "agents.NAME" if sections[0] == "agents" else sections[0]
+        fix = f"did you mean to put it under [{heading}]?"
     elif close := difflib.get_close_matches(name.lower(), list(known), 1, 0.55):
         fix = f"did you mean `{close[0]}`?"
     else:

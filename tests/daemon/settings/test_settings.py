@@ -9,7 +9,7 @@ from pydantic import SecretStr
 
 from bridge.daemon.project.privacy import allows_chat
 from bridge.daemon.settings import Settings
-from bridge.daemon.settings.loading import LIST_SECTIONS, SECTION_KEYS, default_config_path, load_settings
+from bridge.daemon.settings.loading import REPEATED_SECTIONS, SECTION_KEYS, default_config_path, load_settings
 from bridge.daemon.settings.token import store_token, token_file
 from bridge.errors import BridgeError, SetupError
 from tests.needs import ROOT
@@ -45,7 +45,7 @@ def vault(monkeypatch):
 def test_the_example_lists_every_key_with_its_default():
     text = (ROOT / "config.example.toml").read_text()
     listed = {name: tuple(table) for name, table in tomllib.loads(text).items()}
-    assert listed == {name: keys for name, keys in SECTION_KEYS.items() if name not in LIST_SECTIONS}
+    assert listed == {name: keys for name, keys in SECTION_KEYS.items() if name not in REPEATED_SECTIONS}
     filled = text.replace('token = ""', f'token = "{TOKEN}"').replace("\nchannel_id = 0", "\nchannel_id = 100")
     assert load(filled.replace("allowed_user_ids = []", "allowed_user_ids = [7, 8]")) == load(CLEAN)
 

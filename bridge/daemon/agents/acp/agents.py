@@ -5,18 +5,29 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from itertools import filterfalse
 
 from bridge.base import paths
+from bridge.base.model import ChatHead
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentError, AgentProcess, Keeper
-from bridge.daemon.agents.acp.program import find_command, make_environment
+from bridge.daemon.agents.acp.roster import (
+    AGENT_GONE,
+    AGENT_REPLACED,
+    CURSOR,
+    NamedAgent,
+    Roster,
+    has_only_other_agents,
+    read_roster,
+)
 from bridge.daemon.agents.acp.session import LiveSession
 from bridge.daemon.agents.acp.transcripts import CUT_OFF, ChatLibrary
 from bridge.daemon.mirror.markdown import inline_code
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.project.checkpoints import Checkpoints
 from bridge.daemon.project.privacy import FileRule
+from bridge.daemon.protocols import Choice
 from bridge.daemon.settings import Settings
 from bridge.daemon.wording import counted, project_name
 from bridge.daemon.workers import Clock, Timings
@@ -30,10 +41,19 @@ START_TIMED_OUT = (
     "The agent did not answer within {seconds:g} seconds. Check that it starts at the desk, and is signed in."
 )
 FILES_LEFT_OUT = "Checkpoints leave out {names}, so what the agent does there cannot be taken back."
-NOT_STARTED = "The agent's program cannot be started ({cause}). Check `command` under `[headless]`, or reinstall it."
+NOT_STARTED = "The agent's program cannot be started ({cause}). Check its `command` in the config, or reinstall it."
 
 MAX_NAMED_FILES = 5
 BACKGROUND_SECONDS = 24 * 3600  # for which an idle agent is kept for the sake of a command that it has left running
+
+
+async def start_process(agent: NamedAgent, folder: str, keeper: Keeper | None = None, **variables: str) -> AgentProcess:
+    """Start an agent's program in a folder, or raise a BridgeError that says why it cannot be."""
+    command = await asyncio.to_thread(agent.find_command)
+    try:
+        return await AgentProcess.start(command, folder, agent.make_environment() | variables, keeper)
+    except OSError as error:
+        raise BridgeError(NOT_STARTED.format(cause=error.strerror)) from None
 
 
 class HeadlessAgents:
@@ -48,20 +68,55 @@ class HeadlessAgents:
         self._background: set[asyncio.Task[tuple[str, str]]] = set()
         self._keeper = Keeper()
         self._in_use: Counter[str] = Counter()  # by a command, which may still be starting the agent
+        self.roster = read_roster(settings)  # as of the last `refresh_roster`
+        self._replaced: set[str] = set()  # chats whose agent, at its last start, turned out to be of another make
 
-    async def find_obstacle(self, folder: str | None) -> str | None:
-        """Return why no agent can start in that folder, or None.
+    async def refresh_roster(self) -> Roster:
+        """Look for the agents again, since one can be installed or removed at any time, and return them."""
+        self.roster = await asyncio.to_thread(read_roster, self.settings)
+        return self.roster
+
+    async def list_others(self, head: ChatHead) -> list[str]:
+        """Return the installed agents but the chat's own. A chat of the editor or the terminal counts as Cursor's."""
+        return [name for name in (await self.refresh_roster()).installed if name != (head.agent or CURSOR)]
+
+    async def has_only_other_makes(self) -> bool:
+        """Return whether this machine has agents and no Cursor, so that Cursor needs no mention."""
+        return await asyncio.to_thread(has_only_other_agents, self.settings)
+
+    async def has_lost_agent(self, head: ChatHead) -> bool:
+        """Return whether a chat's agent has been uninstalled, taken out of the config, or replaced by another make."""
+        return head.id in self._replaced or await self.find_obstacle(replace(head, workspace=None)) is not None
+
+    async def find_obstacle(self, head: ChatHead | None) -> str | None:
+        """Return why a chat's agent cannot start in its folder, or None. Given None, it asks whether any agent can.
 
         It runs in a thread, since macOS can block a look at a folder until a dialog is closed.
         """
-        return await asyncio.to_thread(self._find_obstacle, folder)
+        if head is None or head.id not in self.library.chats:  # the default depends on what is installed
+            await self.refresh_roster()
+        if head is None and self.roster.installed:
+            return None
+        return await asyncio.to_thread(self._find_obstacle, head or ChatHead(""))
 
-    def _find_obstacle(self, folder: str | None) -> str | None:
+    def _find_obstacle(self, head: ChatHead) -> str | None:
         try:
-            find_command(self.settings.headless.command)
+            self.find_agent(head).find_command()
         except BridgeError as error:
             return str(error)
-        return NO_FOLDER if folder is not None and not os.path.isdir(folder) else None
+        return NO_FOLDER if head.workspace is not None and not os.path.isdir(head.workspace) else None
+
+    def find_agent(self, head: ChatHead) -> NamedAgent:
+        """Return a chat's own agent, or the one that a draft asks for. Raise a BridgeError if there is none."""
+        chat = self.library.chats.get(head.id)
+        if chat is None:
+            return self.roster.choose(head.agent)
+        name = chat.record.head.agent
+        if (agent := self.roster.agents.get(name)) is None:
+            raise BridgeError(AGENT_GONE.format(name=name))
+        if not chat.record.make and agent.program != chat.record.program:  # otherwise the handshake will tell
+            raise BridgeError(AGENT_REPLACED.format(name=name))
+        return agent
 
     def explain_no_room(self, chat_id: str) -> str | None:
         """Return why this chat's agent must wait for others, or None. Idle agents make way, so they do not count."""
@@ -89,7 +144,7 @@ class HeadlessAgents:
             return session
         await self.end(chat.id)
         await self._make_room()
-        if obstacle := await self.find_obstacle(chat.record.head.workspace):
+        if obstacle := await self.find_obstacle(chat.record.head):
             raise BridgeError(obstacle)
         async with self.starting:
             try:
@@ -112,8 +167,9 @@ class HeadlessAgents:
         try:
             async with asyncio.timeout(self._timings.agent_start):
                 session = self.sessions[chat.id] = await self._launch(chat)
-                await session.open(is_last_try)
-            await self.library.save_offers({setting: offer.choices for setting, offer in session.offers.items()})
+                await session.open(is_last_try, lambda: self._check_make(chat))
+            offers: dict[str, list[Choice]] = {setting: offer.choices for setting, offer in session.offers.items()}
+            await self.library.save_offers(chat.record.head.agent, offers)
         except BaseException as error:
             await self.end(chat.id)
             if isinstance(error, TimeoutError):
@@ -122,13 +178,19 @@ class HeadlessAgents:
         return session
 
     async def _launch(self, chat: HeadlessChat) -> LiveSession:
-        command, folder = find_command(self.settings.headless.command), chat.record.head.workspace or ""
-        environment = make_environment() | {"CURSOR_CONVERSATION_ID": chat.id}
-        try:
-            process = await AgentProcess.start(command, folder, environment, self._keeper)
-        except OSError as error:
-            raise BridgeError(NOT_STARTED.format(cause=error.strerror)) from None
+        head = chat.record.head
+        agent = self.find_agent(head)
+        chat.record.program = agent.program
+        process = await start_process(agent, head.workspace or "", self._keeper, CURSOR_CONVERSATION_ID=chat.id)
         return LiveSession(chat, process, self._clock, self._timings, lambda: self._checkpoint_in_background(chat))
+
+    def _check_make(self, chat: HeadlessChat) -> None:
+        """Record which make a chat's agent says it is, or raise a BridgeError if the chat has had another."""
+        if chat.record.make not in ("", chat.make.identity):
+            self._replaced.add(chat.id)
+            raise BridgeError(AGENT_REPLACED.format(name=chat.record.head.agent))
+        self._replaced.discard(chat.id)
+        chat.record.make = chat.make.identity
 
     async def take_checkpoint(self, chat: HeadlessChat) -> tuple[str, str]:
         """Save a chat's folder. Returns why that failed, and a remark on files newly left out. Either may be empty."""

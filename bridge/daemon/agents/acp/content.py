@@ -28,6 +28,15 @@ Json = dict[str, Any]
 
 CURSOR_SIGN_IN = "Run `agent login` on that machine."
 OTHER_SIGN_IN = "Sign in with its own program on that machine."
+# By a word in the name that an agent gives itself. The rest of that name has changed between releases.
+SIGN_IN_BY_MAKE = {
+    "claude": "Run `claude /login` on that machine.",
+    "codex": "Run `codex login` on that machine.",
+    "opencode": "Run `opencode auth login` on that machine.",
+    "qwen": "Run `qwen` on that machine, and use its `/auth`.",
+    "gemini": "Run `gemini` on that machine, and use its `/auth`.",
+    "copilot": "Run `copilot` on that machine, and use its `/login`.",
+}
 
 # Cursor reports a failure in a chunk of its own, and then ends the turn as if all were well.
 _CURSOR_FAILURE = re.compile(
@@ -88,11 +97,20 @@ class AgentMake:
         name, methods = string(record(hello.get("agentInfo")).get("name")).lower(), records(hello.get("authMethods"))
         if "cursor" in name or any(method.get("id") == "cursor_login" for method in methods):
             return cls(name, is_cursor=True, sign_in=CURSOR_SIGN_IN)
+        if sign_in := SIGN_IN_BY_MAKE.get(cls(name).identity):
+            return cls(name, sign_in=sign_in)
         descriptions = (first_string(method, ("description", "name")) for method in methods)
         ways = [shown(description, 150) for description in descriptions if description]
         if not ways:
             return cls(name)
         return cls(name, sign_in=f"{OTHER_SIGN_IN} It offers: {'; '.join(ways[:3])}.")
+
+    @property
+    def identity(self) -> str:
+        """What tells this make from others, in all its releases. It is empty for an agent that gives no name."""
+        if self.is_cursor:
+            return "cursor"
+        return next((word for word in SIGN_IN_BY_MAKE if word in self.name), self.name)
 
     @property
     def may_be_cursor(self) -> bool:

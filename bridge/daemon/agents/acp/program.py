@@ -17,8 +17,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.base.processes import child_environment, start_process
-from bridge.cursor.locate import default_user_dir
-from bridge.daemon.settings import Settings
 from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
@@ -158,15 +156,9 @@ def find_command(configured: Sequence[str]) -> list[str]:
         if cli := find_cursor_cli():
             return [*cli, *ACP_ARGUMENTS]
         raise BridgeError(NO_CLI)
-    if program := _which(os.path.expanduser(configured[0])):
+    if program := find_program(configured[0]):
         return [program, *configured[1:]]
     raise BridgeError(NO_PROGRAM.format(name=Path(configured[0]).name))
-
-
-def is_headless_only(settings: Settings) -> bool:
-    """Whether this machine has an agent to run and never had the editor, whose absence is then no fault."""
-    has_editor = settings.cursor.data_path is not None or default_user_dir().exists()
-    return not has_editor and bool(settings.headless.command or find_cursor_cli())
 
 
 def find_cursor_cli() -> list[str] | None:
@@ -175,20 +167,20 @@ def find_cursor_cli() -> list[str] | None:
         versions = Path(os.environ.get("LOCALAPPDATA", ""), "cursor-agent", "versions").glob("*/index.js")
         newest = max(versions, key=lambda script: script.stat().st_mtime, default=None)
         return [str(newest.with_name("node.exe")), str(newest)] if newest else None
-    found = filter(None, map(_which, ("cursor-agent", "agent")))
+    found = filter(None, map(find_program, ("cursor-agent", "agent")))
     # Other makers call their programs `agent` too.
     return next(([program] for program in found if "cursor" in os.path.realpath(program).lower()), None)
 
 
-def _which(name: str) -> str | None:
-    """Find a program on the PATH, or where such programs are usually installed, since a service has a bare PATH."""
-    folders = [*os.get_exec_path(), str(Path.home() / ".local" / "bin"), *_SYSTEM_FOLDERS]
-    return shutil.which(name, path=os.pathsep.join(filter(os.path.isabs, folders)))
+def find_program(name: str, own_path: str = "") -> str | None:
+    """Find a program on an agent's own PATH or ours, or where such are usually installed: a service's PATH is bare."""
+    folders = [*own_path.split(os.pathsep), *os.get_exec_path(), str(Path.home() / ".local" / "bin"), *_SYSTEM_FOLDERS]
+    return shutil.which(os.path.expanduser(name), path=os.pathsep.join(filter(os.path.isabs, folders)))
 
 
-def make_environment() -> dict[str, str]:
-    """Return an agent's environment: the user's own, without the bot's token."""
-    environment = child_environment(user_environment())
+def make_environment(own: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Return an agent's environment: the user's, and over it the agent's own, without the bot's token."""
+    environment = child_environment({**user_environment(), **(own or {})})
     if "CURSOR_API_KEY" in environment:  # or the CLI would write the key to a file
         environment.setdefault("AGENT_CLI_CREDENTIAL_STORE", "memory")
     if sys.platform == "win32":  # Git Bash sets it, and Cursor's CLI then gives its PowerShell hooks to bash

@@ -90,14 +90,14 @@ class HeadlessRoute(Route[Command]):
         until, failure = self._start_backoffs.get(chat.id if chat else "", (0, ""))
         if self._app.clock.monotonic() < until:
             return Reach(failure)
-        if obstacle := await self._agents.find_obstacle(folder):
+        if obstacle := await self._agents.find_obstacle(chat):
             return Reach(obstacle)
         no_room = self._agents.explain_no_room(chat.id) if chat else None
         return Reach(no_room, should_retry=bool(no_room))
 
     async def run(self, head: ChatHead, command: Command) -> Outcome:
         try:
-            await self._library.load()
+            await self._library.load(self._agents.roster.original)
             if isinstance(command, Start):
                 return Outcome("sent", chat_id=await self._start(head, command))
             if (chat := self._library.chats.get(head.id)) is None:
@@ -114,10 +114,11 @@ class HeadlessRoute(Route[Command]):
             return Outcome("unsent", str(error))
 
     def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
-        """Return the models or modes that the agent last offered, with the chat's current one marked."""
+        """Return the models or modes that the chat's agent or the default one last offered, with its own marked."""
         chat = self._library.chats.get(chat_id or "")
         current = chat.record.settings.get(setting) if chat else None
-        return [replace(each, is_current=each.value == current) for each in self._library.offers.get(setting, ())]
+        offered = self._library.list_offers(chat.record.head.agent if chat else self._agents.roster.default, setting)
+        return [replace(each, is_current=each.value == current) for each in offered]
 
     async def _start(self, draft: ChatHead, command: Start) -> str:
         """Create a chat, start its agent, send the first prompt, and return the chat's id."""
@@ -128,6 +129,7 @@ class HeadlessRoute(Route[Command]):
             self._app.clock.now(),
             worktree=draft.worktree or await asyncio.to_thread(Worktrees().find, draft.workspace),
             kind="headless",
+            agent=self._agents.find_agent(draft).name,
         )
         chat = self._library.draft(head, os.path.realpath(self._app.disk.user_dir()))
         async with contextlib.AsyncExitStack() as stack:

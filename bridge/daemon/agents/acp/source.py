@@ -33,7 +33,7 @@ class HeadlessSource(Source):
 
     async def run(self, emit: Emit) -> None:
         try:
-            await self._library.load()
+            await self._library.load(self._agents.roster.original)
         except BridgeError as error:
             self._app.problems.set("transcripts", describe_own_fault(str(error)))
         for chat_id, fingerprint in self._app.directory.list_followed().items():
@@ -122,8 +122,8 @@ def _build_headless_snapshot(saved: SavedChat, is_stalled: bool, library: ChatLi
         tuple((position, str(position)) for position in saved.prompts),
         _VIEW_STATUSES.get(chat_record.status, "aborted"),
         todos=chat_record.todos,
-        model=library.name_choice("model", chat_record.settings.get("model", "")),
-        mode=library.name_choice("mode", chat_record.settings.get("mode", "")),
+        model=library.name_choice(head.agent, "model", chat_record.settings.get("model", "")),
+        mode=library.name_choice(head.agent, "mode", chat_record.settings.get("mode", "")),
     )
     turn = Turn(
         str(saved.prompts[-1]),

@@ -42,10 +42,12 @@ if TYPE_CHECKING:
 
 
 MAX_SETTING_IN_FORM_ID = 30  # characters of a model or mode in a form's id, which has room for 100 in all
+AGENT_KEY_LENGTH = 7  # in a form's id, where it follows an @ in place of `where`
 
 WHICH_PROJECT = "Name the project to start the agent in."
 EMPTY_PROMPT = "The prompt is empty, so no agent was started."
 PROJECT_GONE = "That project is no longer open or included, so no agent was started."
+AGENT_GONE = "That agent is no longer in the config, so none was started."
 STARTED_IN = "🚀 Started an agent in **{project}**.\n{link}"
 
 Where = Literal["editor", "headless"]
@@ -58,17 +60,29 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
         offered, opened = await list_projects(app)
         return project_choices(offered, typed, opened)
 
+    async def complete_agent(interaction: discord.Interaction, typed: str) -> list[app_commands.Choice[str]]:
+        roster = await app.headless.refresh_roster()
+        matching = [name for name in roster.installed if has_words(name, typed)]
+        return [
+            app_commands.Choice(name=f"{name} · default" if name == roster.default else name, value=name)
+            for name in matching[:MAX_CHOICES]
+        ]
+
     @tree.command(description="Start an agent")
     @app_commands.describe(
         project="By default, this thread's, or the only one that is open",
         prompt="Leave it out to write several lines in a form",
-        where="In Cursor's editor, or headless, where all of it can be driven from here",
+        where="In the editor, or headless, where all of it can be driven from here",
         model="By default, the one last used",
         mode="Such as agent, plan or ask",
         worktree="Work on a new branch in a git worktree, apart from your own files",
+        agent="Which agent to run, headless",
     )
     @app_commands.autocomplete(
-        project=complete_project, model=_setting_completer(app, "model"), mode=_setting_completer(app, "mode")
+        project=complete_project,
+        model=_setting_completer(app, "model"),
+        mode=_setting_completer(app, "mode"),
+        agent=complete_agent,
     )
     async def new(
         interaction: discord.Interaction,
@@ -78,12 +92,13 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
         model: str = "",
         mode: str = "",
         worktree: bool = False,
+        agent: str = "",
     ) -> None:
         if prompt:
             await defer(interaction)
         async with echo_prompt_on_error(interaction, prompt):
             workspace = await _choose_project(app, interaction, project)
-            order = make_order(app, workspace, where, model, mode, worktree)
+            order = make_order(app, workspace, where, model, mode, worktree, agent)
             if prompt:
                 await _start_and_answer(app, interaction, order, prompt)
                 return
@@ -91,22 +106,28 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
                 async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS / 2):
                     if obstacle := (await app.dispatch.choose_start(order))[1].obstacle:
                         raise BridgeError(obstacle)
-            await interaction.response.send_modal(_make_prompt_form(workspace, where, model, mode, worktree))
+            target = f"@{_make_agent_key(agent)}" if order.draft.agent else where
+            await interaction.response.send_modal(_make_prompt_form(workspace, target, model, mode, worktree))
 
     @tree.command(name="continue", description="Carry a chat on in a new one, which is told all about it")
     @app_commands.describe(
         prompt="What to do next",
         where="By default headless, and for a headless chat the editor",
         chat="By default, this thread's",
+        agent="Hand the chat to this agent",
     )
-    @app_commands.autocomplete(chat=chat_completer(app, of_any_kind=True))
+    @app_commands.autocomplete(chat=chat_completer(app, of_any_kind=True), agent=complete_agent)
     async def continue_(
-        interaction: discord.Interaction, prompt: str = "", where: Where | None = None, chat: str | None = None
+        interaction: discord.Interaction,
+        prompt: str = "",
+        where: Where | None = None,
+        chat: str | None = None,
+        agent: str = "",
     ) -> None:
         await defer(interaction)
         async with echo_prompt_on_error(interaction, prompt):
             old = await resolve_any_chat(app, interaction, chat)
-            new_id = await app.continuations.carry_on(old, prompt, where, str(interaction.id))
+            new_id = await app.continuations.carry_on(old, prompt, where, str(interaction.id), agent.strip())
             await answer_continued(app, interaction, new_id)
 
     def add_setting_command(setting: Setting) -> None:
@@ -171,11 +192,15 @@ async def _choose_project(app: "App", interaction: discord.Interaction, given: s
 
 
 def _setting_completer(app: "App", setting: Setting, is_for_thread: bool = False) -> Completer:
-    """Return an autocomplete callback that offers models or modes: those of new chats, or of this thread's."""
+    """Return an autocomplete callback that offers models or modes: those of a new chat's agent, or this thread's."""
 
     async def complete(interaction: discord.Interaction, typed: str) -> list[app_commands.Choice[str]]:
         here = app.store.bindings.of_thread(interaction.channel_id) if is_for_thread else None
         offered = app.dispatch.list_choices(here.chat_id if here else None, setting)
+        if agent := interaction.namespace.agent:
+            offered = []
+            with contextlib.suppress(BridgeError):  # a name that is only half typed
+                offered = app.headless.library.list_offers(app.headless.roster.choose(agent).name, setting)
         unique = {each.value: each for each in offered}.values()  # two routes can offer the same
         matching = (each for each in unique if has_words(f"{each.name} {each.value}", typed))
         choices = []
@@ -188,13 +213,19 @@ def _setting_completer(app: "App", setting: Setting, is_for_thread: bool = False
 
 
 def make_order(
-    app: "App", workspace: str, where: str | None = None, model: str = "", mode: str = "", worktree: bool = False
+    app: "App",
+    workspace: str,
+    where: str | None = None,
+    model: str = "",
+    mode: str = "",
+    worktree: bool = False,
+    agent: str = "",
 ) -> Order:
     """Turn the options of `/new` into an order for a new chat."""
     given: dict[Setting, str] = {"model": model, "mode": mode}
     settings = {setting: _resolve_setting(app, setting, typed) for setting, typed in given.items() if typed.strip()}
     prefers_editor = not (app.settings.headless.by_default or settings)  # only a headless agent checks a name
-    draft = ChatHead("", workspace=workspace, is_draft=True)
+    draft = ChatHead("", workspace=workspace, is_draft=True, agent=agent.strip())
     return Order(draft, where or None, prefers_editor, settings, worktree)
 
 
@@ -227,7 +258,19 @@ async def _start_and_answer(app: "App", interaction: discord.Interaction, order:
     await answer(interaction, await describe_start(app, order, chat_id))
 
 
-def _make_prompt_form(workspace: str, where: Where | None, model: str, mode: str, worktree: bool) -> discord.ui.Modal:
+def _make_agent_key(name: str) -> str:
+    return opaque_key(name.strip().casefold())[:AGENT_KEY_LENGTH]
+
+
+def _find_agent_by_key(app: "App", key: str) -> str:
+    """Return the agent that a form named, perhaps before a config edit. Raise BridgeError if it is gone."""
+    for name in app.headless.roster.agents:
+        if _make_agent_key(name) == key:
+            return name
+    raise BridgeError(AGENT_GONE)
+
+
+def _make_prompt_form(workspace: str, where: str | None, model: str, mode: str, worktree: bool) -> discord.ui.Modal:
     """Build the form that asks for the prompt of `/new`. Its id carries the command's other options."""
     options = [opaque_key(workspace), where or "", _fit_form_id(model), _fit_form_id(mode), "w" if worktree else ""]
     title = f"New agent in {shown(project_name(workspace), 30)}"
@@ -250,7 +293,9 @@ async def on_prompt_form(app: "App", interaction: discord.Interaction, subject: 
     prompt = read_form_text(interaction)
     key, where, model, mode, worktree, *_ = map(unquote, [*subject.split(":"), "", "", "", ""])
     async with echo_prompt_on_error(interaction, prompt if prompt.strip() else None):
-        order = make_order(app, await find_project_by_key(app, key), where, model, mode, bool(worktree))
+        where, _, agent_key = where.partition("@")
+        agent = _find_agent_by_key(app, agent_key) if agent_key else ""
+        order = make_order(app, await find_project_by_key(app, key), where, model, mode, bool(worktree), agent)
         await _start_and_answer(app, interaction, order, prompt)
 
 
