@@ -54,6 +54,7 @@ def home(monkeypatch):
     monkeypatch.setenv("HOME", str(path))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
     monkeypatch.setenv("CURSOR_BRIDGE_EDITOR", str(path / "cursor"))  # or a real Cursor would be found
+    monkeypatch.setenv("CURSOR_BRIDGE_AGENT_PATH", str(path / ".local/bin"))  # or real agents would be
     yield path
     shutil.rmtree(path, ignore_errors=True)
 

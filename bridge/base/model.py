@@ -67,6 +67,7 @@ class ChatHead:
     has_pending_plan: bool = False  # can be months out of date
     worktree: Worktree | None = None
     kind: str = "editor"  # the name of its `AgentKind`
+    agent: str = ""  # the name of the agent that the bridge runs for it; empty for any other chat
 
 
 @dataclass(frozen=True, slots=True)

@@ -140,6 +140,8 @@ def _print_found_lines(results: Sequence[FindResult]) -> None:
     for result in results:
         session = result.session
         title = f"{session.title} (deleted)" if session.is_deleted else session.title
+        if session.agent:
+            title += f" ({session.agent})"
         cells = [session.id, output.local_time(session.metadata.last_modified), session.workspace or "", title]
         cells += (match.text for match in result.matches if match.kind != "title" or match.text != session.title)
         print("\t".join(one_line(cell, 4096) for cell in cells))
@@ -164,6 +166,7 @@ def _print_found_highlighted(results: Sequence[FindResult]) -> None:
             marked(titles[0], "bold") if titles else (one_line(session.title), "bold"),
             (f"  {one_line(place_name(session.project, session.branch))}" if session.project else "", "cyan"),
             (f"  {output.local_time(session.metadata.last_modified)}", "dim"),
+            (f"  {one_line(session.agent)}" if session.agent else "", "dim"),
             ("  deleted" if session.is_deleted else "", "dim"),
             (f"  without {one_line(', '.join(result.missing))}" if result.missing else "", "red"),
         )

@@ -84,9 +84,10 @@ def iso(moment: datetime | None) -> str | None:
 
 
 def list_marks(session: Session) -> list[str]:
-    """Return the words that mark a chat as archived, or as one that only the backup has."""
+    """Return the words that mark a chat as archived, as one that only the backup has, and with its agent."""
     marks = {"archived": session.is_archived, "deleted": session.is_deleted}
-    return [mark for mark, applies in marks.items() if applies]
+    words = [mark for mark, applies in marks.items() if applies]
+    return [*words, session.agent] if session.agent else words
 
 
 def session_json(session: Session) -> dict[str, Any]:
@@ -99,6 +100,7 @@ def session_json(session: Session) -> dict[str, Any]:
         "workspace": session.workspace,
         "repository": session.repository,
         "branch": session.branch,
+        "agent": session.agent,
         "timestamp": iso(session.timestamp),
         "isArchived": session.is_archived,
         "isDeleted": session.is_deleted,

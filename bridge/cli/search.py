@@ -145,6 +145,7 @@ def _print_matches_highlighted(results: Iterable[SearchResult], query: str) -> i
             (f"  {one_line(session.title)}", "bold"),
             (f"  {one_line(where)}", "cyan"),
             (f"  {output.local_time(session.timestamp)}", "dim"),
+            (f"  {one_line(session.agent)}" if session.agent else "", "dim"),
             ("  deleted" if session.is_deleted else "", "dim"),
         )
         console.print(Text("\n" * bool(chats)) + heading, no_wrap=True, overflow="ellipsis")

@@ -130,6 +130,7 @@ class App:
         """Make the parts for the present settings, each after those that it needs. `stack` will close them."""
         settings, now = self.settings, self.clock.now
         self.headless.settings = settings
+        await self.headless.refresh_roster()
         self.problems: Problems = Problems()
         self.problems.watch(self._upgrades.find_problems)
         if self.config:

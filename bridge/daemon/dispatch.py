@@ -17,6 +17,7 @@ NO_ROUTE = "That cannot be done for this chat from here, so it needs the desk."
 NO_FOLDER = "This chat's project is not known, so there is no folder to carry it on in. Use `/new`."
 LEFT_OUT = "That folder is open as part of a workspace that the config leaves out, so this needs the desk."
 NEEDS_HEADLESS = "Only a headless agent can be given a worktree. Leave that out, or `where`."
+AGENT_NEEDS_HEADLESS = "An agent that you name runs headless. Leave out `agent`, or `where`."
 
 
 class Dispatch:
@@ -24,6 +25,7 @@ class Dispatch:
 
     def __init__(self, app: "App") -> None:
         self._store, self._directory, self._kinds = app.store, app.directory, app.kinds
+        self._headless = app.headless
         makers = {name: make for kind in app.kinds.values() for name, make in kind.routes.items()}
         # In the order in which to try them.
         self.routes = {name: makers[name](app) for name in app.settings.delivery.order_routes(makers)}
@@ -88,10 +90,10 @@ class Dispatch:
         if order.draft.workspace is None:
             return None, Reach(NO_FOLDER)
         kinds = [kind for kind in self._kinds.values() if order.kind in (None, kind.name)]
-        if order.in_new_worktree:
+        if order.in_new_worktree or order.draft.agent:
             kinds = [kind for kind in kinds if kind.runs_process]
             if order.kind and not kinds:
-                return None, Reach(NEEDS_HEADLESS)
+                return None, Reach(AGENT_NEEDS_HEADLESS if order.draft.agent else NEEDS_HEADLESS)
         obstacles, should_retry = [], False
         routes = [route for route in self.list_routes(None, Start) if any(route in kind.routes for kind in kinds)]
         for route in sorted(routes, key=lambda route: self.runs_process(route) == order.prefers_editor):
@@ -100,20 +102,27 @@ class Dispatch:
             is_allowed = await self._directory.allows(reach.workspace or order.draft.workspace, project)
             if reach.obstacle is None and is_allowed:
                 return route, reach
-            obstacles.append(reach.obstacle or LEFT_OUT)
+            if self.runs_process(route) or order.kind or not await self._headless.has_only_other_makes():
+                obstacles.append(reach.obstacle or LEFT_OUT)
             should_retry |= reach.should_retry
         return None, Reach(" ".join(obstacles) or NO_ROUTE, should_retry=should_retry)
 
-    def plan_continuation(self, chat: ChatHead, kind_name: str | None = None) -> Order:
-        """Describe the chat that Continue would start: headless if it can be, and in the editor for a headless one."""
-        draft = ChatHead("", chat.name, chat.workspace, is_draft=True, worktree=chat.worktree)
-        if kind_name is None and self._directory.runs_process(chat):
-            kind_name = "editor"
+    async def plan_continuation(self, chat: ChatHead, kind_name: str | None = None, agent: str = "") -> Order:
+        """Describe the chat that Continue would start: headless if it can be, and in the editor for a headless one.
+
+        A headless chat that goes on headless keeps its agent, unless another is named or its own is gone.
+        """
+        if not agent and self._directory.runs_process(chat) and not await self._headless.has_lost_agent(chat):
+            if kind_name is None:
+                kind_name = "editor"
+            elif self._kinds[kind_name].runs_process:
+                agent = chat.agent
+        draft = ChatHead("", chat.name, chat.workspace, is_draft=True, worktree=chat.worktree, agent=agent)
         return Order(draft, kind_name)
 
     async def reach_by_continuing(self, chat: ChatHead) -> Reach:
         """Return the reach of the route by which Continue would start a new chat for this one."""
-        return (await self.choose_start(self.plan_continuation(chat)))[1]
+        return (await self.choose_start(await self.plan_continuation(chat)))[1]
 
     def runs_process(self, route: str) -> bool:
         """Return whether the route serves agents that the bridge runs, and so needs no Cursor."""

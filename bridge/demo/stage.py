@@ -49,7 +49,7 @@ class Stage:
             "discord": self.discord.config(),
             "cursor": {"data_path": str(data_path)},
             "delivery": {"routes": list(routes)},
-            "headless": {"command": list(agent)},
+            "agents": {"cursor": {"command": list(agent)}},
         }
         config.touch(mode=0o600)
         config.write_text(tomlkit.dumps(settings), encoding="utf-8")

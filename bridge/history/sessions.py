@@ -281,6 +281,7 @@ def to_session(profile: Profile, chat: StoredChat) -> Session:
         repository,
         branch,
         chat.is_deleted,
+        head.agent or None,
     )
 
 

@@ -126,6 +126,7 @@ class Session:
     repository: str | None = None  # what the workspace belongs to, if the chat ran in a git worktree
     branch: str | None = None  # of that worktree
     is_deleted: bool = False  # Cursor has lost it, and it is read from the backup
+    agent: str | None = None  # the name of the agent that the bridge ran for it; None for Cursor's editor and terminal
 
     @property
     def project(self) -> str | None:

@@ -58,6 +58,7 @@ def test_list_as_json(chat):
             "workspace": "/home/dev/shop",
             "repository": None,
             "branch": None,
+            "agent": None,
             "timestamp": "2026-06-01T09:00:00+00:00",
             "isArchived": False,
             "isDeleted": False,

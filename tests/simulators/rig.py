@@ -81,6 +81,7 @@ class Rig:
 
     def environment(self) -> dict[str, str]:
         outside = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "CURSOR_"))}
+        outside["CURSOR_BRIDGE_AGENT_PATH"] = str(self.home / ".local/bin")  # or real agents would be found
         return outside | {"HOME": str(self.home), "USERPROFILE": str(self.home)} | self.env
 
     def write_config(self) -> Path:

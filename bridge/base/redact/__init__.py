@@ -59,6 +59,30 @@ _TOKEN_START = (
 )
 _HALF_MARKUP = re.compile(r"<\Z|(?:\x1b|\\{1,8}(?:u001b|x1b|033))(?:\[[0-9;]{0,40})?\Z|\\{1,8}(?:[ux0][01]{0,3})?\Z")
 
+MIN_HIDDEN_CHARS = 8  # a shorter value, such as `true`, is no secret, and would match ordinary text
+_hidden: frozenset[str] = frozenset()  # replaced whole, since other threads read it
+
+
+def hide_value(value: str) -> None:
+    """Have this process treat a value as a secret from now on, whatever its shape and wherever it stands."""
+    global _hidden
+    if len(value) >= MIN_HIDDEN_CHARS and value not in MARK:
+        _hidden |= {value}
+
+
+def list_hidden_values() -> frozenset[str]:
+    """Return the values given to `hide_value`, for a worker process that must hide them too."""
+    return _hidden
+
+
+def redact_hidden_values(text: str) -> str:
+    """Return the text with only the values given to `hide_value` replaced."""
+    return _blank_out(text, _find_hidden(text))
+
+
+def _find_hidden(text: str) -> list[Span]:
+    return [match.span() for value in _hidden if value in text for match in re.finditer(re.escape(value), text)]
+
 
 def redact(text: str) -> str:
     """Return the text with each secret replaced by `[REDACTED]`."""
@@ -96,7 +120,7 @@ def _find_secrets(text: str) -> list[Span]:
 
 def _find_in_plain(plain: str) -> list[Span]:
     text = fold_text(plain)
-    return [*find_shaped(plain), *find_placed(text), *find_named(text), *find_in_columns(text)]
+    return [*find_shaped(plain), *find_placed(text), *find_named(text), *find_in_columns(text), *_find_hidden(plain)]
 
 
 def _find_among_codes(pieces: list[str], codes: list[str]) -> list[Span]:
@@ -156,6 +180,8 @@ def _find_unfinished(tail: str) -> list[int]:
     spans = {span for ending in endings for span in _find_secrets(tail + ending)}
     settled = set(_find_secrets(tail)) if spans else set()
     starts = [start for start, _ in spans - settled if start < len(tail)]
+    for value in _hidden:
+        starts += [len(tail) - size for size in range(MIN_WORD_CHARS, len(value)) if tail.endswith(value[:size])]
     token = compile_once(_TOKEN_START).search(tail, near_end)
     return [*starts, token.start()] if token else starts
 

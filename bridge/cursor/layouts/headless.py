@@ -24,6 +24,15 @@ _TABLES = (
     "CREATE INDEX prompts ON bubbles (chat_id, position) WHERE is_prompt",
     "CREATE TABLE offers (setting TEXT PRIMARY KEY, choices BLOB NOT NULL) WITHOUT ROWID",
 )
+# The daemon names the agent of these offers and of the older chats, since only the config says which that was.
+_KEEP_OFFERS_BY_AGENT = (
+    "ALTER TABLE offers RENAME TO old_offers",
+    """CREATE TABLE offers (
+        agent TEXT NOT NULL, setting TEXT NOT NULL, choices BLOB NOT NULL, PRIMARY KEY (agent, setting)
+    ) WITHOUT ROWID""",
+    "INSERT INTO offers SELECT '', setting, choices FROM old_offers",
+    "DROP TABLE old_offers",
+)
 _BUBBLES_PER_QUERY = 64
 
 T = TypeVar("T")
@@ -40,7 +49,8 @@ TRANSCRIPT_MIGRATIONS = (
     Migration(1, "create the tables", _TABLES),
     Migration(
         2,
-        "drop the flags that a request's id and options, and a chat's kind, replaced",
+        "drop the flags that a request's id and options, and a chat's kind, replaced; keep offers by agent",
+        _KEEP_OFFERS_BY_AGENT,
         moves=[
             *_move_bubble_fields({"is_held": None, "can_always": None}, within="tools.*.ask"),
             FieldMoves("chats", "id", "record", {"is_headless": None, "is_terminal": None}, "head"),
@@ -63,6 +73,9 @@ class HeadlessRecord:
     reason: str = ""
     todos: tuple[Todo, ...] = ()
     is_cut_off: bool = False  # the last turn failed because its agent's process ended
+    # What `head.agent` stood for, so that a config edit cannot hand the chat to another make.
+    make: str = ""  # as the agent says of itself, if it does
+    program: str = ""  # as its command suggests
 
     def __post_init__(self) -> None:
         if self.head.kind == "editor":  # the default, for a record that was stored with no kind

@@ -111,6 +111,7 @@ BUTTON_LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "redirect": ("Reject it and send this", ButtonStyle.primary),
     "form": ("Answer", ButtonStyle.primary),
     "continue": ("Continue", ButtonStyle.primary),
+    "take_over": ("Continue", ButtonStyle.primary),
     "resume": ("Resume", ButtonStyle.primary),
     "reject": ("Reject", ButtonStyle.danger),
     "send_now": ("Send now", ButtonStyle.secondary),
@@ -174,6 +175,8 @@ async def _on_turn_button(app: "App", interaction: discord.Interaction, button: 
     await defer(interaction)
     if action == "continue":
         await answer_continued(app, interaction, await app.continuations.press(chat_id, subject))
+    elif action == "take_over":
+        await answer_continued(app, interaction, await app.continuations.hand_over(chat_id, subject))
     elif action == "stop":
         await stop_turn(app, interaction, chat_id, subject)
     elif action == "resume":

@@ -35,10 +35,10 @@ log = logging.getLogger(__name__)
 
 STAND_IN = "⚠️ Discord has not taken this message yet. The bridge keeps trying."
 AS_FILE = "📎 Discord would not take this message as text, so here it is as a file."
-REFUSED = "⚠️ Discord refused a message here. You can read it in Cursor."
-BLOCKED = "⚠️ This server's AutoMod blocked a message here. You can read it in Cursor."
-HARMFUL_LINK = "⚠️ Discord's link filter blocked a message here. You can read it in Cursor."
-NO_FILES = "⚠️ A long message is left out here, because {cause}. You can read it in Cursor."
+REFUSED = "⚠️ Discord refused a message here. You can read it at the desk."
+BLOCKED = "⚠️ This server's AutoMod blocked a message here. You can read it at the desk."
+HARMFUL_LINK = "⚠️ Discord's link filter blocked a message here. You can read it at the desk."
+NO_FILES = "⚠️ A long message is left out here, because {cause}. You can read it at the desk."
 FILE_LEFT_OUT = "-# ⚠️ This file is not here, because {cause}."
 LINKS_LEFT_OUT = "-# ⚠️ Discord blocked a link in this message, so its links are left out."
 

@@ -148,16 +148,17 @@ class Labels:
 
 
 HIDE_AFTER_MINUTES: Final = 4320
-NEUTRAL_TITLE = "Cursor chat"
+NEUTRAL_TITLE, NEUTRAL_HEADLESS_TITLE = "Cursor chat", "Agent chat"
 RETRY_LOOKBACK = 300
 ADOPTION_LOOKBACK = 3000
 _CHAT_ID_LINE = re.compile(r"^-# chat `([^`\s]+)`$", re.MULTILINE)
 
 
 def starter_text(binding: Binding, is_neutral: bool = False) -> str:
-    """Return a thread's first message: its project and machine, unless `is_neutral`, and its chat's id."""
+    """Return a thread's first message: its project, machine and agent, unless `is_neutral`, and its chat's id."""
     project, machine = format_for_starter(place_name(binding)), format_for_starter(machine_name())
-    heading = "" if is_neutral else f"📁 **{project}** on {machine}\n"
+    agent = f" · {format_for_starter(binding.agent)}" if binding.agent else ""
+    heading = "" if is_neutral else f"📁 **{project}** on {machine}{agent}\n"
     return f"{heading}-# chat `{quote(binding.chat_id, safe='')}`"
 
 
@@ -171,9 +172,8 @@ async def create_thread(app: "App", binding: Binding) -> None:
             raise
         log.warning("Discord blocked the title of chat %s, so its thread gets a neutral one.", binding.chat_id)
         binding = app.store.bindings[binding.chat_id]
-        thread_id, name = await _create_or_find_thread(
-            app, channel, binding, NEUTRAL_TITLE, starter_text(binding, True)
-        )
+        title = NEUTRAL_HEADLESS_TITLE if binding.agent else NEUTRAL_TITLE
+        thread_id, name = await _create_or_find_thread(app, channel, binding, title, starter_text(binding, True))
 
     def bound(latest: Binding) -> Binding:
         return replace(latest, thread_id=thread_id, name=name, names=(name,), read_up_to=thread_id)

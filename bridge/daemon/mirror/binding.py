@@ -217,6 +217,7 @@ class Binding:
     worktree: Worktree | None = None
     stale_titles: tuple[str, ...] = ()  # made from words that their writer has taken back
     shows_stale_titles: bool = False  # its thread's posts have yet to be searched for them
+    agent: str = ""  # as in the chat's head
 
 
 def needs_owner(binding: Binding) -> bool:
@@ -256,6 +257,7 @@ def follow_chat_head(binding: Binding, head: ChatHead, is_trusted: bool = True) 
         title=thread_title(head) if head.name else binding.title,
         workspace=head.workspace or binding.workspace,
         worktree=head.worktree or binding.worktree,
+        agent=head.agent or binding.agent,
         is_chat_deleted=False,  # a backup can bring a chat back
     )
     if not binding.names and binding.name == binding.title and head.name:  # adopted, and named by us

@@ -22,6 +22,7 @@ from bridge.daemon.mirror.requests import (
     settled_request_post,
     summarize_request,
 )
+from bridge.daemon.mirror.takeover import make_takeover_buttons
 from bridge.daemon.protocols import ENDED, Presence, Reach, Turn, last_turn, written_bubbles
 from bridge.daemon.wording import digest, duration, place_name
 from bridge.daemon.workers import Timings
@@ -45,6 +46,7 @@ class Situation:
     survives_lock: bool = True
     can_answer_question: bool = True
     is_deadline_proven: bool = True
+    other_agents: tuple[str, ...] = ()  # to offer the chat to
 
 
 def is_away(presence: Presence, says_away: bool, timings: Timings) -> bool:
@@ -130,6 +132,7 @@ def add_notice(
         ending = clip(_describe_ending(view, turn, pings, now, timings), 1200)
         footer = f"-# {_name_place(binding)} · {_describe_reach(situation, turn)}"
         post = Post(f"{mention * pings}{icon} **{escape(binding.title)}** {ending}\n{footer}", pings=pings)
+        post = replace(post, buttons=make_takeover_buttons(turn, situation.other_agents))
         post = _offer_resume(post, turn, situation.reach)
         plan.items.append(Item(key, (post,)))
         plan.notice = replace(plan.notice, key=key, posted_at=now, ended_at=turn.ended_at, is_ping_pending=False)
@@ -192,7 +195,8 @@ def _name_chat(binding: Binding) -> str:
 
 
 def _name_place(binding: Binding) -> str:
-    return escape(clip(redact(place_name(binding)), 60))
+    place = escape(clip(redact(place_name(binding)), 60))
+    return f"{place} · {escape(binding.agent)}" if binding.agent else place
 
 
 def _describe_want(call: ToolUse, ask: Ask) -> str:

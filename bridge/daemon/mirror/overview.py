@@ -14,6 +14,7 @@ from bridge.daemon.wording import counted, place_name
 MARK = "-# cursor-bridge overview"  # its last line, by which it is found again
 NO_AGENTS = "No agent is at work. `/new` starts one, and `/chats` lists the rest."
 TROUBLE = "⚠️ Chats are not being mirrored properly, so this list may be wrong. `/status` says why."
+MAX_AGENT_LENGTH = 12  # of the room that it shares with the project, so that a full overview fits one message
 MAX_LATE_ENDINGS = 20  # that a summary lists
 HIDDEN_AGENTS = "🔒 Strangers can read this channel, so no chat is shown here. `/status` says how to mend that."
 
@@ -93,7 +94,8 @@ def thread_lines(bindings: Sequence[Binding], limit: int) -> list[str]:
 
 def _thread_line(binding: Binding) -> str:
     phase = binding.mirror.phase
-    project = clip(escape(shown(place_name(binding), 32)), 34)
+    agent = f" · {clip(escape(binding.agent), MAX_AGENT_LENGTH)}" if binding.agent else ""
+    project = clip(escape(shown(place_name(binding), 32)), 34 - len(agent)) + agent
     unusual = f" · {phase}" if phase in ("stalled", "stopped", "failed") else ""
     if binding.mirror.ends_by_asking:
         phase, unusual = "waiting", " · asks you something"

@@ -30,7 +30,8 @@ ENDING_ROOM = 900  # characters of a long text's end that stay in view
 
 # "pick", "always" and "decline" are options in the agent's own words, which differ in their colour.
 TurnAction = Literal[
-    "stop", "approve", "build", "reject", "pick", "always", "decline", "form", "redirect", "continue", "resume"
+    "stop", "approve", "build", "reject", "pick", "always", "decline", "form", "redirect", "continue", "resume",
+    "take_over",
 ]  # fmt: skip
 VoiceAction = Literal["send_words", "edit_words", "drop_words"]
 Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction
@@ -150,7 +151,7 @@ def posts_for(source: str, had: int = 0, can_grow: bool = True) -> tuple[Post, .
     else:
         first, last = [], abridge(text, closing)
     if len(source) > MAX_FILE_CHARACTERS:
-        source = source[:MAX_FILE_CHARACTERS] + "\n\n[Too long for Discord. The rest is in Cursor.]"
+        source = source[:MAX_FILE_CHARACTERS] + "\n\n[Too long for Discord. The rest is at the desk.]"
     return (*map(Post, first), Post(last, file=source))
 
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from bridge.base.model import ChatHead
+from bridge.base.workspace import Workspace
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.notices import Situation, is_away
 from bridge.daemon.mirror.posts import Item, Post
 from bridge.daemon.mirror.progress import StopOffer
+from bridge.daemon.mirror.takeover import has_provider_failed
 from bridge.daemon.protocols import ENDED, Approve, Presence, Reach, Send, Stop, Turn
 from bridge.daemon.replies.new_chats import is_being_launched
 from bridge.daemon.store.database import ASKED_TO_STOP, AWAY
@@ -71,6 +73,8 @@ class Situations:
         can_continue = not is_settled_here and (await self._dispatch.reach_by_continuing(chat)).obstacle is None
         owner_id = self._app.settings.owner_id
         situation = Situation(owner_id, await self.is_away(), began_in_discord, reach, can_continue)
+        if has_provider_failed(turn) and chat.workspace and not Workspace(chat.workspace).is_remote:
+            situation = replace(situation, other_agents=tuple(await self._app.headless.list_others(chat)))
         if name is None:
             return situation
         route = self._dispatch.routes[name]

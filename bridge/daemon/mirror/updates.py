@@ -110,6 +110,7 @@ class Admission:
             title=thread_title(head, prompt),
             workspace=head.workspace,
             worktree=head.worktree,
+            agent=head.agent,
             is_unbound=False,
             defers_owner_join=defers_owner_join,
             is_chat_archived=head.is_archived,

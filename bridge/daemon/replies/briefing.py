@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bridge.base.model import Ask, Bubble
+from bridge.base.redact import redact_hidden_values
 
 MAX_RECAP_TURNS = 3
 MAX_RECAP_FILES = 50
@@ -58,6 +59,7 @@ def write_briefing(
     """Write the first prompt of a chat that carries on from another: a recap of that one, and then the user's words.
 
     All of the old chat is quoted, so that nothing in it can pass for the user's new words.
+    The values of an agent's `env` are taken out, since the new agent may be another.
     """
     turns = (
         f"The user:\n{_quote_lines(prompt)}\nThe agent:\n{_quote_lines(answer or '(nothing)')}"
@@ -73,7 +75,7 @@ def write_briefing(
         sections["Take care"] = STILL_RUNS
     opening = f"{OPENING}: {' '.join(title.split())}" if title else f"{OPENING}."
     recap = "\n\n".join([opening, *(f"## {heading}\n{text}" for heading, text in sections.items() if text)])
-    return f"{recap}{WORDS_HEADING}{words.strip() or NO_WORDS}"
+    return f"{redact_hidden_values(recap)}{WORDS_HEADING}{words.strip() or NO_WORDS}"
 
 
 def find_own_words(prompt: str) -> str:
@@ -95,7 +97,7 @@ def _spell_out_ask(ask: Ask) -> str:
 
 
 def _cut_middle(text: str, limit: int) -> str:
-    text = text.strip()
+    text = redact_hidden_values(text.strip())  # before the cut, which could leave half of one
     return text if len(text) <= limit else f"{text[: limit // 2]}\n[…]\n{text[-limit // 2 :]}"
 
 

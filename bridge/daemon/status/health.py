@@ -1,5 +1,6 @@
 """Gathers the status report, checks what `install` added to Cursor, and notices posts and replies that have stalled."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from bridge.daemon.agents.acp.roster import has_only_other_agents
 from bridge.daemon.agents.editor.companion import Companion, compare_installed
 from bridge.daemon.agents.editor.hooks.config_file import find_hooks_fault
 from bridge.daemon.agents.remote.host import Host
@@ -80,7 +82,12 @@ def _describe_host(host: Host) -> AddonReport:
 
 
 async def check_addons(settings: Settings | None, companion: Companion) -> list[AddonReport]:
-    """Return a row for the hooks, unless their route is switched off, and one for the companion."""
+    """Return a row for the hooks, unless their route is switched off, and one for the companion.
+
+    A machine with no Cursor, and with other agents, has no rows.
+    """
+    if settings is not None and await asyncio.to_thread(has_only_other_agents, settings):
+        return []
     uses_hooks = settings is None or "hook" in settings.delivery.routes
     reports = [_check_hooks()] if uses_hooks else []
     return [*reports, await _check_companion(companion)]
@@ -117,8 +124,10 @@ class Health:
         store, dispatch = self._app.store, self._dispatch
         condition, last = self._source.find_condition(), await store.inbox.latest()
         states = Counter(reply.state for reply in store.inbox.open())
-        routes = []
+        routes, has_no_cursor = [], await self._app.headless.has_only_other_makes()
         for name in dispatch.list_routes(None, Send):
+            if has_no_cursor and not dispatch.runs_process(name):
+                continue
             obstacle = (await dispatch.reach(name, None, Send)).obstacle
             if obstacle is None:
                 routes.append(RouteReport(name, True, None, False))

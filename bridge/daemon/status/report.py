@@ -113,7 +113,7 @@ def describe_report(report: Report) -> list[str]:
     pending = f", {report.pending_chats} waiting for a name" if report.pending_chats else ""
     lines = [
         f"Discord: {'connected' if report.connected else 'not connected'}",
-        f"Cursor: {counted(report.chats, 'chat')}{pending}; last poll {polled}",
+        f"{'Cursor' if report.addons else 'Agents'}: {counted(report.chats, 'chat')}{pending}; last poll {polled}",
         f"Threads: {report.threads}, with {counted(queue.posts, 'post')} to send",
         f"Replies: {queue.queued} queued, {queue.sending} sending, {queue.unconfirmed} unconfirmed",
         *map(_describe_route, report.routes),
@@ -174,7 +174,8 @@ def status_text(
             lines.append(f"➖ `{route.name}` is optional, and off")
         else:
             lines += [f"❌ `{route.name}`", f"-# {route.reason}"]
-    lines.append("**In Cursor**")
+    if report.addons:
+        lines.append("**In Cursor**")
     for addon in report.addons:
         lines += [f"✅ {addon.name}"] if addon.ok else [f"⚠️ {addon.name}", f"-# {addon.detail} {addon.fix}"]
     if out_of_reach:

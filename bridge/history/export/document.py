@@ -25,6 +25,7 @@ VERSION = "1.1.0"  # semver: a new key raises the minor number
 # Exports of version 1.0.0 may lack these, so the schema does not require them.
 _ADDED_KEYS = (
     ("SessionInfo", "isDeleted"),
+    ("SessionInfo", "agent"),
     ("FullMessage", "parts"),
     ("Environment", "repository"),
     ("Environment", "branch"),
@@ -36,6 +37,7 @@ class SessionInfo(JsonRecord):
 
     totalTokens adds up the messages' tokenCount. windowBreakdown is Cursor's own, as of the last message.
     isDeleted is true if Cursor has lost the chat, and it was read from the backup.
+    agent names the agent that the bridge ran, and is null for a chat of Cursor's editor or terminal.
     """
 
     id: str
@@ -49,6 +51,7 @@ class SessionInfo(JsonRecord):
     subagent_ids: list[str]
     window_breakdown: list[Share]
     is_deleted: bool = False
+    agent: str | None = None
 
 
 class Environment(JsonRecord):
@@ -199,6 +202,7 @@ def make_header(
         subagent_ids=list(dict.fromkeys([*context.subagent_ids, *totals.subagent_ids])),
         window_breakdown=context.breakdown,
         is_deleted=chat.stored.is_deleted,
+        agent=head.agent or None,
     )
     system = "macOS" if platform.system() == "Darwin" else platform.system()
     return ExportHeader(

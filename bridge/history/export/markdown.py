@@ -194,6 +194,7 @@ def _header_blocks(chat: Reconstruction) -> Iterator[str]:
         ("Messages", text.number(session.message_count)),
         ("Tokens", text.number(session.total_tokens) + _in_parentheses(chat.token_coverage.partial_note)),
         ("Subagent of", code_span(session.parent_id or "")),
+        ("Agent", code_span(session.agent or "")),
         ("Subagents", ", ".join(map(code_span, session.subagent_ids))),
         ("Left out", ", ".join(header.omitted)),
         ("Deleted", "from Cursor, and read from the backup" if header.session.is_deleted else ""),

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from bridge.base import paths
 from bridge.base.versioning import FieldMoves, Migration
 from bridge.cursor.layouts import headless
 from bridge.cursor.locate import Profile, default_user_dir
+from bridge.daemon.agents.acp.roster import NamedAgent
 from bridge.daemon.agents.acp.transcripts import Transcripts
 from bridge.daemon.mirror.posts import Button, Post, hash_post
 from bridge.daemon.store.database import FIRST_START
@@ -130,7 +132,8 @@ def read_as_history():
 
 def read_as_daemon():
     with closing(Transcripts(paths.transcripts_file())) as transcripts:
-        return [(chat.head, transcripts.read(chat.head.id, 0, is_whole=True)) for chat in transcripts.load()[0]]
+        chats, _ = transcripts.load(NamedAgent("cursor", ()))
+        return [(chat.head, transcripts.read(chat.head.id, 0, is_whole=True)) for chat in chats]
 
 
 @each(TRANSCRIPTS)
@@ -138,7 +141,8 @@ def test_released_transcripts_read_the_same_before_and_after_the_daemon_migrates
     restore_database(dump, path := paths.transcripts_file())
     untouched, before = path.read_bytes(), read_as_history()
     assert path.read_bytes() == untouched and len(before[0][1]) == len(read_records(path, "bubbles.shown"))
-    assert read_as_daemon() == before == read_as_history()
+    named = [(replace(head, agent="cursor"), bubbles) for head, bubbles in before]
+    assert read_as_daemon() == named == read_as_history()
     assert run_sql(path, "PRAGMA user_version") == [(len(headless.TRANSCRIPT_MIGRATIONS),)]
     for place, kind in STORED_TYPES["headless"].items():
         for raw in read_records(path, place):

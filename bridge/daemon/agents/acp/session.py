@@ -119,13 +119,15 @@ class LiveSession:
 
     # Opening
 
-    async def open(self, is_last_try: bool) -> None:
+    async def open(self, is_last_try: bool, check_make: Callable[[], None]) -> None:
         """Load the chat's session, or else begin one. Then bring it to the chat's model and mode.
 
         A load that fails for no clear reason raises, so that a fresh process can try, unless this is the last try.
+        `check_make` raises if this agent must not have the chat.
         """
         chat_record = self._chat.record
         capabilities = await self._initialize()
+        check_make()
         self.takes_images = bool(record(capabilities.get("promptCapabilities")).get("image"))
         params: Json = {"cwd": chat_record.head.workspace, "mcpServers": []}
         result = None

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,10 +16,12 @@ from bridge.base.paths import private_dir
 from bridge.base.versioning import migrate
 from bridge.cursor.layouts.headless import TRANSCRIPT_MIGRATIONS, HeadlessRecord
 from bridge.daemon.agents.acp.chat import BubbleRow, HeadlessChat
+from bridge.daemon.agents.acp.roster import NamedAgent
 from bridge.daemon.protocols import Choice
 from bridge.errors import BridgeError
 
 T = TypeVar("T")
+Offers = dict[str, dict[str, list[Choice]]]  # by agent, and then by setting
 
 _CANNOT_OPEN = "The transcripts of headless chats cannot be opened ({cause}), and {name} was left untouched. {fix}"
 _MOVE_THE_FILE = "If the disk has room, move that file out of the bridge's state folder, and restart the bridge."
@@ -45,15 +47,18 @@ class ChatLibrary:
         self._thread = ThreadPoolExecutor(1, "transcripts")  # one, so that writes and reads keep their order
         self._loading, self._is_loaded = asyncio.Lock(), False
         self.chats: dict[str, HeadlessChat] = {}
-        self.offers: dict[str, list[Choice]] = {}
+        self.offers: Offers = {}
         self.on_change: Callable[[str, bool], None] = lambda chat_id, is_text_only: None
 
-    async def load(self) -> None:
-        """Load the chats from disk, unless that is done. A turn that a crash has left running is ended as failed."""
+    async def load(self, original: NamedAgent) -> None:
+        """Load the chats from disk, unless that is done. A turn that a crash has left running is ended as failed.
+
+        The chats from before agents had names become those of `original`, for good.
+        """
         async with self._loading:
             if self._is_loaded:
                 return
-            records, self.offers = await self._run_in_thread(self._transcripts.load)
+            records, self.offers = await self._run_in_thread(self._transcripts.load, original)
             for chat_record in records:
                 chat = self.chats[chat_record.head.id] = self._make_chat(chat_record)
                 if chat_record.status == "running":
@@ -87,15 +92,20 @@ class ChatLibrary:
         """Return one saved bubble of a chat, uncut."""
         return await self._run_in_thread(self._transcripts.read_bubble, chat.id, position)
 
-    async def save_offers(self, offers: dict[str, list[Choice]]) -> None:
+    async def save_offers(self, agent: str, offers: dict[str, list[Choice]]) -> None:
         """Store the models and modes that an agent offers, if they have changed."""
-        if self.offers | offers != self.offers:
-            await self._run_in_thread(self._transcripts.save_offers, offers)
-            self.offers |= offers
+        known = self.offers.setdefault(agent, {})
+        if known | offers != known:
+            await self._run_in_thread(self._transcripts.save_offers, agent, offers)
+            known |= offers
 
-    def name_choice(self, setting: str, value: str) -> str:
+    def list_offers(self, agent: str, setting: str) -> list[Choice]:
+        """Return the models or modes that an agent last offered, or none if it has never run."""
+        return self.offers.get(agent, {}).get(setting, [])
+
+    def name_choice(self, agent: str, setting: str, value: str) -> str:
         """Return the name under which the agent offers a model or a mode."""
-        return next((choice.name for choice in self.offers.get(setting, ()) if choice.value == value), value)
+        return next((choice.name for choice in self.list_offers(agent, setting) if choice.value == value), value)
 
     async def close(self) -> None:
         """Save the unsaved chats, and close the database."""
@@ -110,7 +120,7 @@ class ChatLibrary:
         def changed(chat_id: str, is_text_only: bool) -> None:
             self.on_change(chat_id, is_text_only)
 
-        return HeadlessChat(chat_record, self._now, changed, partial(self.name_choice, "model"))
+        return HeadlessChat(chat_record, self._now, changed, partial(self.name_choice, chat_record.head.agent, "model"))
 
     def _run_in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
@@ -130,19 +140,29 @@ class Transcripts:
         self._path = path
         self._connection: sqlite3.Connection | None = None
 
-    def load(self) -> tuple[list[HeadlessRecord], dict[str, list[Choice]]]:
-        """Return every chat, and the choices that the agent last offered for each setting."""
+    def load(self, original: NamedAgent) -> tuple[list[HeadlessRecord], Offers]:
+        """Return every chat, and the choices that each agent last offered. A chat with no agent gets `original`."""
         if not self._path.exists():
             return [], {}
         try:
             chats = self._connect().execute("SELECT record FROM chats").fetchall()
-            offers = self._connect().execute("SELECT setting, choices FROM offers").fetchall()
-            return (
-                [msgspec.json.decode(raw, type=HeadlessRecord) for (raw,) in chats],
-                {setting: msgspec.json.decode(raw, type=list[Choice]) for setting, raw in offers},
-            )
+            records = [msgspec.json.decode(raw, type=HeadlessRecord) for (raw,) in chats]
+            if unnamed := [record for record in records if not record.head.agent]:
+                self._name_agent(unnamed, original)
+            offers: Offers = {}
+            for agent, setting, raw in self._connect().execute("SELECT agent, setting, choices FROM offers"):
+                offers.setdefault(agent, {})[setting] = msgspec.json.decode(raw, type=list[Choice])
+            return records, offers
         except (sqlite3.Error, msgspec.DecodeError) as error:
             raise BridgeError(_CANNOT_OPEN.format(cause=error, name=self._path.name, fix=_MOVE_THE_FILE)) from None
+
+    def _name_agent(self, records: Sequence[HeadlessRecord], agent: NamedAgent) -> None:
+        """Give these chats, and the offers that have no agent, to that agent, in one transaction."""
+        with self._connect() as connection:
+            connection.execute("UPDATE OR REPLACE offers SET agent = ? WHERE agent = ''", (agent.name,))
+            for record in records:
+                record.head, record.program = replace(record.head, agent=agent.name), agent.program
+                connection.execute("REPLACE INTO chats VALUES (?, ?)", (record.head.id, msgspec.json.encode(record)))
 
     def save(self, record: HeadlessRecord, rows: Sequence[BubbleRow]) -> None:
         """Write a chat's record and its new or changed bubbles, in one transaction."""
@@ -155,11 +175,11 @@ class Transcripts:
             connection.execute("REPLACE INTO chats VALUES (?, ?)", (chat_id, encode(record)))
             connection.executemany("REPLACE INTO bubbles VALUES (?, ?, ?, ?, ?)", values)
 
-    def save_offers(self, offers: Mapping[str, Sequence[Choice]]) -> None:
+    def save_offers(self, agent: str, offers: Mapping[str, Sequence[Choice]]) -> None:
         """Store the choices that the agent offers for these settings."""
         with self._connect() as connection:
-            rows = [(setting, msgspec.json.encode(choices)) for setting, choices in offers.items()]
-            connection.executemany("REPLACE INTO offers VALUES (?, ?)", rows)
+            rows = [(agent, setting, msgspec.json.encode(choices)) for setting, choices in offers.items()]
+            connection.executemany("REPLACE INTO offers VALUES (?, ?, ?)", rows)
 
     def list_prompts(self, chat_id: str) -> list[int]:
         """Return the positions of a chat's prompts, in order."""

@@ -17,7 +17,7 @@ from bridge.base.workspace import Worktrees
 from bridge.cursor.database import database_stamp
 from bridge.cursor.locate import locate
 from bridge.cursor.watch.reader import Scan
-from bridge.daemon.agents.acp.program import is_headless_only
+from bridge.daemon.agents.acp.roster import is_headless_only
 from bridge.daemon.agents.editor.disk import EditorDisk
 from bridge.daemon.agents.editor.hooks.state import StoredStatus
 from bridge.daemon.agents.editor.installation import ProcessList

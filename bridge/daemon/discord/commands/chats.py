@@ -20,7 +20,7 @@ from bridge.daemon.discord.commands.naming import (
     resolve_thread,
 )
 from bridge.daemon.mirror.binding import apply_thread_event
-from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip
+from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip, escape
 from bridge.daemon.mirror.overview import thread_lines
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.mirror.progress import ICONS
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 
 
 CHATS_PER_PAGE = 8
-NO_CHATS = "There are no chats to show. If Cursor has some, check `include` and `exclude` in the config, and `/status`."
+NO_CHATS = "There are no chats to show. If you have some, check `include` and `exclude` in the config, and `/status`."
 
-CLOSING = "Closing <#{thread}>. It stays closed until you write there, use `/open`, or start a new turn in Cursor."
+CLOSING = "Closing <#{thread}>. It stays closed until you write there, use `/open`, or start a new turn."
 KEEPS_WORKING = " The agent goes on working; `/stop` ends its turn."
 LOCKED = "<#{thread}> is locked, so the bridge leaves it alone. Unlock it first."
 
@@ -58,7 +58,7 @@ RESUMED = "▶️ Pasting is on again, and waiting replies will go now."
 NOT_PAUSED = "Pasting was not paused, so nothing was done. `/status` says what each route lacks."
 
 HELP_BASICS = (
-    "**Each Cursor chat has a thread.** Write there, with pictures or files if you like, and its agent gets it. "
+    "**Each chat has a thread.** Write there, with pictures or files if you like, and its agent gets it. "
     "Write in the channel to start a new agent.\n"
     "-# ⏳ waiting, so you can still edit or delete it · ✅ delivered · ❓ may not have arrived · ❌ not delivered · "
     "➡️ went to a new chat"
@@ -84,7 +84,7 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
             project_key = opaque_key(resolve_project(list_chat_projects(app), project))
         await answer(interaction, *_render_page(app, 0, project_key))
 
-    @tree.command(description="Close a chat's thread. The chat stays as it is in Cursor")
+    @tree.command(description="Close a chat's thread. The chat itself stays as it is")
     @app_commands.describe(chat="By default, this thread's")
     @app_commands.autocomplete(chat=chat_completer(app))
     async def close(interaction: discord.Interaction, chat: str | None = None) -> None:
@@ -180,6 +180,8 @@ def _describe_chat(app: "App", chat: ChatHead) -> str:
     facts: list[str] = ["archived" if chat.is_archived else phase or "idle"]
     if label := app.kinds[chat.kind].label:
         facts.append(label)
+    if chat.agent:
+        facts.append(escape(chat.agent))
     if last_active(chat):
         facts.append(f"<t:{int(last_active(chat))}:R>")
     if binding is None or binding.thread_id is None:

@@ -54,8 +54,8 @@ MAX_CHOICE_LENGTH = 100
 MAX_REMEMBERED_PATHS = 1000
 
 NO_EDITS = {
-    "turn": "The last turn has changed no file with Cursor's edit tools. `/diff of:chat` covers the whole chat.",
-    "chat": "This chat has changed no file with Cursor's edit tools.",
+    "turn": "The last turn has changed no file with the agent's edit tools. `/diff of:chat` covers the whole chat.",
+    "chat": "This chat has changed no file with the agent's edit tools.",
 }
 NO_LONGER_CHANGED = "That file has no uncommitted change any more. `/diff of:git` shows what has."
 WHY_WITHHELD = "-# A withheld file holds keys or passwords, came from an excluded folder, or may be encrypted in git."

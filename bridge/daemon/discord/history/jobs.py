@@ -13,7 +13,7 @@ from itertools import groupby
 from bridge.base.model import ChatHead, Worktree
 from bridge.base.paths import attachments_dir, private_dir
 from bridge.base.processes import serve_calls
-from bridge.base.redact import redact
+from bridge.base.redact import hide_value, redact
 from bridge.base.workspace import Workspace
 from bridge.cursor.context.types import CodeChange
 from bridge.cursor.heads import StoredChat, last_active
@@ -52,7 +52,7 @@ from bridge.history.types import FindResult, LibraryConfig, SearchResult, Sessio
 CHARS_BEFORE_MATCH = 40
 CHARS_AFTER_MATCH = 70
 
-NO_CHAT = "That chat is not in Cursor's history any more, or the config leaves its project out."
+NO_CHAT = "That chat is not in your history any more, or the config leaves its project out."
 TOO_BIG = "That is {size} MiB even when zipped, and the limit is 24. Use `cursor-bridge export {id}` at the desk."
 
 
@@ -136,7 +136,7 @@ class HistoryJobs:
             elif change.type == "delete":
                 note = "deleted"
             else:
-                note = "Cursor kept no diff"
+                note = "no diff was kept"
             added, removed = so_far.added + (change.lines_added or 0), so_far.removed + (change.lines_removed or 0)
             files[path] = ChangedFile(path, added, removed, note)
         patch = _make_upload("changes.diff", "".join(diffs).encode(errors="replace"), chat_id)
@@ -269,7 +269,11 @@ def _make_upload(name: str, data: bytes, chat_id: str) -> Upload:
     return packed
 
 
-def _run_job(cursor: CursorSettings, taken_back: TakenBack, job: str, arguments: tuple[object, ...]) -> object:
+def _run_job(
+    cursor: CursorSettings, taken_back: TakenBack, job: str, arguments: tuple[object, ...], hidden: frozenset[str]
+) -> object:
+    for value in hidden:
+        hide_value(value)
     return getattr(HistoryJobs(cursor, taken_back), job)(*arguments)
 
 

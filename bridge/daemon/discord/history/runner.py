@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeVar
 from bridge.base.async_processes import call_once
 from bridge.base.model import ChatHead
 from bridge.base.processes import module_command
+from bridge.base.redact import list_hidden_values
 from bridge.daemon.replies.briefing import ChatRecap
 from bridge.daemon.replies.notes import TakenBack
 from bridge.daemon.settings import Settings
@@ -163,7 +164,9 @@ class HistoryRunner:
         """Run the job of that name, and return its result or raise its BridgeError. The first argument is its type."""
         try:
             async with asyncio.timeout(JOB_TIMEOUT_SECONDS), self._slots:
-                result: T = await call_once(COMMAND, self._cursor, self._collect_taken_back(), job, arguments)
+                result: T = await call_once(
+                    COMMAND, self._cursor, self._collect_taken_back(), job, arguments, list_hidden_values()
+                )
         except TimeoutError:
             raise BridgeError(TOO_SLOW) from None
         return result

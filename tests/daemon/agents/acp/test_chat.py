@@ -10,6 +10,7 @@ import pytest
 from bridge.base.model import Ask, ChatHead
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.daemon.agents.acp.chat import HeadlessChat
+from bridge.daemon.agents.acp.roster import NamedAgent
 from bridge.daemon.agents.acp.transcripts import CRASHED, ChatLibrary
 
 ASK = Ask("approval", "", True, id="request")
@@ -67,7 +68,7 @@ async def test_the_transcripts_of_release_ca10dad_open_whole(home):
     with closing(sqlite3.connect(home / "headless.db")) as old:
         old.executescript(Path(__file__).with_name("transcripts-ca10dad.sql").read_text(encoding="utf-8"))
     library = ChatLibrary(home / "headless.db", lambda: 0)
-    await library.load()
+    await library.load(NamedAgent("cursor", ()))
     (chat,) = library.chats.values()
     bubbles = await library.read_whole(chat)
     await library.close()
@@ -78,4 +79,6 @@ async def test_the_transcripts_of_release_ca10dad_open_whole(home):
         ("Choose", "completed", False),
         ("rm -r build", "cancelled", False),
     ]
-    assert bubbles[-1].error == CRASHED and library.name_choice("model", chat.record.settings["model"]) == "Auto"
+    assert (
+        bubbles[-1].error == CRASHED and library.name_choice("cursor", "model", chat.record.settings["model"]) == "Auto"
+    )

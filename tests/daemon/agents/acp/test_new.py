@@ -116,7 +116,7 @@ async def test_doctor_says_how_to_install_the_cli_or_sign_in_and_needs_no_editor
     checks = await examine()
     assert [checks[name]["status"] for name in ("cursor", "daemon", "headless")] == ["ok"] * 3
     rig.cli.behave(is_signed_out=True)
-    assert (await examine())["headless"]["fix"] == "Run `agent login`."
+    assert (await examine())["headless"]["fix"] == "Run `agent login` on that machine."
     (rig.home / ".local/bin/agent").unlink()
     checks = await examine()
     assert (checks["headless"]["fix"], checks["cursor"]["status"]) == (NO_CLI, "fail")

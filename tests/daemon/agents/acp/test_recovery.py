@@ -51,7 +51,7 @@ async def test_a_failed_load_is_tried_again_before_a_new_session_begins(rig, fai
         ({"failures": {"session/new": 99}}, "the kiln is cold"),
         ({"version": 2}, session.OTHER_VERSION.format(version=2)),
         ({"is_signed_out": True, "make": "opencode"}, "opencode auth login"),
-        ({"is_signed_out": True, "make": "claude"}, content.OTHER_SIGN_IN),
+        ({"is_signed_out": True, "make": "claude"}, content.SIGN_IN_BY_MAKE["claude"]),
     ],
 )
 async def test_a_start_that_keeps_failing_gives_the_agents_own_cause_and_advice_that_fits_it(rig, habits, sentence):
