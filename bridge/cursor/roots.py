@@ -151,6 +151,7 @@ class ChatRoot(HeadFields, rename="camel", gc=False):
     queue_items: Any = None
     model_config: Any = None
     unified_mode: Any = None
+    context_usage_percent: Any = None
     header_log: Any = None
     full_conversation_headers_only: msgspec.Raw = msgspec.Raw()
     conversation: msgspec.Raw = msgspec.Raw()

@@ -8,6 +8,7 @@ from datetime import datetime
 import msgspec
 
 from bridge.base.model import ChatHead
+from bridge.base.usage import Usage, format_cost, format_percent
 from bridge.cursor.context.types import Basis, FullMessage, FullToolCall, JsonRecord, McpServer, Share, TokenCount
 from bridge.cursor.decoding import in_workspace
 from bridge.history.export.text import counted
@@ -73,6 +74,42 @@ class FileCount(JsonRecord):
     count: int
 
 
+class ReportedUsage(JsonRecord):
+    """What the agents themselves reported of their context and cost. Nothing in it is estimated."""
+
+    percent: float | None = None  # of the context window at the chat's end; None for several chats, like the next two
+    tokens: int | None = None
+    limit: int | None = None
+    cost: dict[str, float] = msgspec.field(default_factory=dict)  # by currency
+    costed_chats: int = 0
+    chats: int = 0
+
+    def add(self, usage: Usage) -> None:
+        """Add one chat's last figures."""
+        self.chats += 1
+        window = usage if self.chats == 1 else Usage()
+        self.percent, self.tokens, self.limit = window.percent, window.tokens, window.limit
+        if usage.cost:
+            self.cost[usage.currency] = self.cost.get(usage.currency, 0) + usage.cost
+            self.costed_chats += 1
+
+    def describe_context(self) -> str:
+        """Return how full the context is, as in "4% full, 8,671 of 200,000 tokens", or "" if that is not reported."""
+        parts = []
+        if self.percent is not None:
+            parts.append(f"{format_percent(self.percent)} full")
+        if self.tokens:
+            parts.append(f"{self.tokens:,} of {self.limit:,} tokens" if self.limit else f"{self.tokens:,} tokens")
+        return ", ".join(parts)
+
+    def describe_cost(self) -> str:
+        """Return the cost, with a note if it leaves some chats out, or "" if none is reported."""
+        total = " and ".join(format_cost(amount, currency) for currency, amount in self.cost.items())
+        if 0 < self.costed_chats < self.chats:
+            return f"{total}, partial: {self.costed_chats:,} of {self.chats:,} chats"
+        return total
+
+
 class ContextUsage(JsonRecord):
     """What filled the context window, and which files were worth their place in it."""
 
@@ -88,6 +125,7 @@ class ContextUsage(JsonRecord):
     discovered_files: list[FileCount]  # count: chats
     reread_files: list[FileCount]  # count: reads, in the chats that read it more than once
     summaries: list[WindowReading]
+    reported: ReportedUsage
 
 
 class Analysis(JsonRecord):
@@ -136,6 +174,7 @@ class AnalysisBuilder:
         self._repeats: list[RepeatedCall] = []
         self._tokens = RecordedTokens()
         self._peaks: list[WindowReading] = []
+        self.reported = ReportedUsage()
         self._readings: list[WindowReading] = []
         self._last_readings: list[WindowReading] = []
         self._summaries: list[WindowReading] = []
@@ -231,6 +270,7 @@ class AnalysisBuilder:
             discovered_files=_commonest(self._discovered),
             reread_files=_commonest(self._reread),
             summaries=self._summaries,
+            reported=self.reported,
         )
         return Analysis(
             session_count=self._chats,
@@ -325,4 +365,5 @@ def analyze(chats: Sequence[FullChat], progress: Callable[[int, int], None] = la
         context, messages = chat.read()
         tally.add_chat(chat.head, messages)
         tally.add_environment(context.servers(), context.breakdown)
+        tally.reported.add(context.usage)
     return tally.result()

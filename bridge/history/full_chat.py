@@ -113,7 +113,8 @@ def with_context_windows(
         if recorded := message.context_window:
             used, limit = recorded.used, recorded.limit or limit
             message.context_window = ContextWindow(used, limit, "recorded")
-        used += sum(estimate_tokens(message).values())
+        if not recorded or message.type == "user":  # a prompt's reading is from before it, and any other's from after
+            used += sum(estimate_tokens(message).values())
         used = min(used, limit or used)
         if not recorded:
             message.context_window = ContextWindow(used, limit, "estimated")
@@ -171,7 +172,6 @@ class FullChat:
         content = Content(lead.text if folded.has_prose else "", detail_of(lead).rich_text)
         message = FullMessage(lead.id, folded.role, self.moment(folded.created_at), content, error=lead.error)
         message.model = _to_model(folded.model) if folded.model else None
-        message.context_window = detail_of(lead).window
         message.thinking = [Thought(bubble.thinking, detail_of(bubble).thinking_ms) for bubble in folded.thoughts]
         for kind, bubble in folded.order:
             if kind == "tools":
@@ -181,6 +181,7 @@ class FullChat:
         for bubble in folded.bubbles:
             detail = detail_of(bubble)
             message.context = message.context or detail.context
+            message.context_window = detail.window or message.context_window
             message.token_count = add_tokens(message.token_count, detail.tokens)
             message.web_searches += detail.searches
             message.summarized |= detail.is_summarized

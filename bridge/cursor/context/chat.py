@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from typing import Any, Literal
 import msgspec
 
 from bridge.base.model import Bubble, ToolUse
+from bridge.base.usage import read_editor_usage
 from bridge.cursor import roots
 from bridge.cursor.context.attached import as_count, path_of, read_context, read_links
 from bridge.cursor.context.changes import code_changes
@@ -73,6 +74,7 @@ class _Root(msgspec.Struct, rename="camel"):
     sub_composer_ids: Any = None
     context_tokens_used: Any = None
     context_token_limit: Any = None
+    context_usage_percent: Any = None
     prompt_token_breakdown: Any = None
     full_conversation_headers_only: msgspec.Raw = msgspec.Raw()
 
@@ -129,6 +131,10 @@ class ChatContext:
             root.context_tokens_used or breakdown.get("totalUsedTokens"),
             root.context_token_limit or breakdown.get("maxTokens"),
         )
+        # As of the chat's end. A headless chat's is complete once `bubbles` has run out.
+        self.usage = read_editor_usage(root.context_usage_percent)
+        if self.last_window:
+            self.usage = replace(self.usage, tokens=self.last_window.used, limit=self.last_window.limit)
 
     def bubbles(self, *, only: Only | None = None) -> Iterator[DetailedBubble]:
         """Yield each bubble with its detail. With `only`, which is quicker, just that part of it is filled in.
@@ -138,6 +144,9 @@ class ChatContext:
         held: DetailedBubble | None = None
         for bubble, row in self._rows(only):
             detail = self._partial_detail(bubble, row, only) if only else self._detail(bubble, row)
+            if bubble.usage:
+                self.usage = bubble.usage
+                detail.window = _read_window(bubble.usage.tokens, bubble.usage.limit)
             is_bare = not (bubble.text.strip() or bubble.thinking.strip() or bubble.tools or bubble.error)
             if held and is_bare and bubble.role == "assistant" and not bubble.is_corrupted:
                 held.detail.tokens = add_tokens(held.detail.tokens, detail.tokens)

@@ -9,6 +9,7 @@ import msgspec
 
 from bridge.base import paths
 from bridge.base.model import Bubble, ChatHead, Todo
+from bridge.base.usage import Usage
 from bridge.base.versioning import FieldMoves, Migration, upgrade_record
 from bridge.cursor.database import CursorDatabase, read_once
 from bridge.cursor.heads import StoredChat
@@ -59,6 +60,30 @@ TRANSCRIPT_MIGRATIONS = (
 )
 
 
+@dataclass(frozen=True, slots=True)
+class AgentCommand:
+    """A command or skill that a chat's agent advertises."""
+
+    name: str  # with no slash
+    description: str = ""
+    hint: str = ""  # at what may follow the name
+
+
+@dataclass(frozen=True, slots=True)
+class AgentOption:
+    """Something other than its model and mode that a chat's agent offers to choose, such as effort."""
+
+    id: str
+    name: str
+    current: str
+    choices: dict[str, str]  # each value's name
+
+    @property
+    def current_name(self) -> str:
+        """The name of the present value."""
+        return self.choices.get(self.current, self.current)
+
+
 @dataclass(slots=True)
 class HeadlessRecord:
     """All of a chat but its bubbles. Stored by field name."""
@@ -67,6 +92,11 @@ class HeadlessRecord:
     profile: str  # the User folder of the Cursor whose history it is part of
     session_ids: list[str] = field(default_factory=list)  # the agent's own, the present one last
     settings: dict[str, str] = field(default_factory=dict)  # the model and mode, as the agent names them
+    commands: tuple[AgentCommand, ...] = ()
+    options: tuple[AgentOption, ...] = ()  # as last offered, which depends on the model
+    chosen_options: dict[str, str] = field(default_factory=dict)  # by id, to choose again when the agent next starts
+    usage: Usage = field(default_factory=Usage)
+    reported_cost: float = 0  # the agent's own running total, which `usage.cost` includes
     revision: int = 0
     length: int = 0  # in bubbles
     status: Literal["running", "finished", "stopped", "failed"] = "finished"  # of the last turn

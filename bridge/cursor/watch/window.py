@@ -7,6 +7,7 @@ from pathlib import Path
 from zlib import crc32
 
 from bridge.base.model import ChatHead, ChatView, Entry, Excerpt
+from bridge.base.usage import read_editor_usage
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.decoding import decode, string, to_epoch_seconds
 from bridge.cursor.excerpts import shorten
@@ -124,6 +125,7 @@ def read_record(
         records_approvals=is_recent_format or bool(root.header_log),
         is_partial=order.is_partial,
         mode=string(root.unified_mode),
+        usage=read_editor_usage(root.context_usage_percent),
     )
     is_cloud = bool(root.created_from_background_agent) or root.status == "generating"
     return RootRecord(row_checksum(raw), seen, order, outline, is_cloud)

@@ -7,11 +7,13 @@ from typing import Literal
 from urllib.parse import quote
 
 from bridge.base.model import Ask, Bubble, Role, ToolUse
+from bridge.base.usage import Usage
 from bridge.cursor.decoding import record, records, string
 from bridge.cursor.excerpts import TEXT_LIMIT
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.cursor.tools import clip_call
 from bridge.cursor.watch.rows import KEPT_CHARS, limit_bubble, limit_head, limit_todos
+from bridge.daemon.agents.acp.advertised import apply_usage, read_commands, read_options
 from bridge.daemon.agents.acp.content import (
     AgentMake,
     Json,
@@ -169,6 +171,7 @@ class HeadlessChat:
 
     def _add_prompt(self, text: str, is_injected: bool = False) -> int:
         self._prompt_position = self._add_bubble("user", text=text, is_injected=is_injected)
+        self._note_usage()
         chat_record = self.record
         chat_record.head = replace(chat_record.head, updated_at=self._now())
         chat_record.status, chat_record.reason = "running", ""
@@ -248,6 +251,15 @@ class HeadlessChat:
             case "session_info_update" if title := string(update.get("title")).strip():
                 self.record.head = limit_head(replace(self.record.head, name=title))
                 self.touch()
+            case "usage_update":
+                apply_usage(self.record, update)
+                self._note_usage()
+                self.touch(is_text_only=True)
+            case "config_option_update":
+                self.take_options(update)
+                current = {option.id: option.current for option in self.record.options}
+                chosen = self.record.chosen_options
+                self.record.chosen_options = {key: current.get(key, value) for key, value in chosen.items()}
 
     def add_link(self, target: str) -> None:
         """Add prose that links to a file which the agent has made, so that a picture is posted like any other."""
@@ -274,6 +286,47 @@ class HeadlessChat:
         self._todos = earlier | {key: earlier.get(key, {}) | entry for key, entry in keyed.items()}
         self.record.todos = limit_todos(decode_todos(list(self._todos.values())))
         self.touch()
+
+    # What the agent says of its session
+
+    def take_commands(self, update: Json) -> None:
+        """Replace the chat's commands with those of an `available_commands_update`."""
+        if (commands := read_commands(update)) != self.record.commands:
+            self.record.commands = commands
+            self.touch(is_text_only=True)
+
+    def is_command(self, prompt: str) -> bool:
+        """Return whether a prompt runs a command that the agent has advertised."""
+        first_word = prompt.partition(" ")[0]
+        return any(first_word == f"/{command.name}" for command in self.record.commands)
+
+    def take_options(self, message: Json) -> None:
+        """Replace the chat's options with those of a result or an update, if it lists them."""
+        if "configOptions" in message and (options := read_options(message)) != self.record.options:
+            self.record.options = options
+            self.touch(is_text_only=True)
+
+    def choose_option(self, option_id: str, value: str) -> None:
+        """Record the user's choice for an option, which every later start of the agent repeats."""
+        chat_record = self.record
+        chat_record.chosen_options = chat_record.chosen_options | {option_id: value}
+        chat_record.options = tuple(
+            replace(option, current=value) if option.id == option_id else option for option in chat_record.options
+        )
+        self.touch()
+
+    def _note_usage(self) -> None:
+        """Copy the chat's usage to its last bubble that history shows. That is no sign of activity."""
+        if self.record.usage == Usage():
+            return
+        for position in range(self.record.length - 1, -1, -1):
+            bubble = self._bubbles.get(position)
+            if bubble is None:
+                return
+            if not bubble.is_injected:
+                self._bubbles[position] = replace(bubble, usage=self.record.usage)
+                self._unsaved.add(position)
+                return
 
     # Requests
 
