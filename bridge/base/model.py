@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, Self
 
+from bridge.base.usage import Usage
+
 Role = Literal["user", "assistant"]
 ToolStatus = Literal["running", "completed", "cancelled", "error"]
 ToolKind = Literal[
@@ -173,6 +175,7 @@ class Bubble:
     is_corrupted: bool = False
     is_blank: bool = False  # prose whose text may be yet to come
     is_remark: bool = False  # the bridge wrote it for the thread; it is injected too
+    usage: Usage | None = None  # the chat's, as a headless agent last reported it while this was its last bubble
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,6 +213,7 @@ class ChatView:
     is_partial: bool = False  # some of the order list is missing, so the end may not be the end
     model: str = ""  # as chosen now, which need not be what the last turn ran on
     mode: str = ""
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def end(self) -> int:

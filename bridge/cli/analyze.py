@@ -135,6 +135,9 @@ def _context_section(usage: ContextUsage, names: dict[str, str], root: str | Non
     yield _section_heading(
         "Tokens", f"{tokens.input:,} in, {tokens.output:,} out, {basis}" if tokens else text.NOT_RECORDED
     )
+    yield _section_heading("Cost", usage.reported.describe_cost() or text.NOT_RECORDED)
+    if context := usage.reported.describe_context():
+        yield _section_heading("Context at the end", f"{context}, recorded")
     if peak := usage.peak:
         yield _section_heading(
             "Context window", "by message" if chats == 1 else "at each chat's peak, the highest first"

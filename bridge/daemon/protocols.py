@@ -288,6 +288,14 @@ class Configure:
 
 
 @dataclass(frozen=True, slots=True)
+class SetOption:
+    """Give one of the options that an agent offers beyond its model and mode, such as effort, one of its values."""
+
+    option_id: str
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
 class Start:
     """Begin a chat. Its target is a draft, which has only a workspace and a name."""
 
@@ -297,7 +305,7 @@ class Start:
 
 
 Decision = Approve | Reject | Choose | Answer  # on a request
-Command = Send | Stop | MakeWay | Approve | Reject | Choose | Answer | Configure | Start
+Command = Send | Stop | MakeWay | Approve | Reject | Choose | Answer | Configure | SetOption | Start
 Carried = TypeVar("Carried", bound=Command)
 
 

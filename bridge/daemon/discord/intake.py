@@ -55,6 +55,13 @@ class Intake:
             self._wanted[binding.chat_id] = message_id  # it may have been deleted, and is then looked for once
             self._caught_up.discard(binding.thread_id or 0)
 
+    async def add_posted(self, reply: Reply) -> None:
+        """Store a reply whose message the bot has posted for its author, and have the thread read up to it."""
+        store = self._app.store
+        await store.take_in(reply.chat_id, 0, reply)  # earlier messages may be unread yet
+        self.read_through(store.bindings[reply.chat_id], reply.id)
+        self.workers.wake(reply.chat_id)
+
     def pending(self) -> set[str]:
         """Return the chats with messages that are queued, and not yet in the store."""
         return set(self._changes)

@@ -20,6 +20,7 @@ from bridge.daemon.discord.starter import Labels, adopt_threads
 from bridge.daemon.discord.threads import Threads
 from bridge.daemon.discord.voice import VoiceNotes
 from bridge.daemon.project import spool
+from bridge.daemon.replies.states import Reply
 from bridge.daemon.status.report import Problem
 from bridge.daemon.store.database import HAS_ADOPTED
 from bridge.errors import SetupError
@@ -194,6 +195,10 @@ class DiscordSide:
         """Pause all work, and replace the client unless it resumes soon."""
         self._lose_connection()
         self._app.link.reconnect(after=self._app.timings.resume_wait)
+
+    async def add_posted_reply(self, reply: Reply) -> None:
+        """Take in a reply whose message the bot has posted for its author, as `/command` does."""
+        await self._intake.add_posted(reply)
 
     async def on_message(self, message: discord.Message) -> None:
         """Pass a message on: in a chat's thread as a reply, and elsewhere for an offer of a new agent."""

@@ -159,6 +159,9 @@ class MirrorProgress:
     model_and_mode: str = ""
     done_todos: tuple[str, ...] = ()  # hashes of those that were over when the chat was last read
     earlier_todos: tuple[str, ...] = ()  # the same, as the turn began
+    usage: str = ""  # such as "41% context · $0.23"
+    is_context_full: bool = False  # the thread has been told so
+    has_noted_bad_figure: bool = False
 
 
 @dataclass(frozen=True, slots=True)

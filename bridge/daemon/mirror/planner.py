@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from bridge.base.model import Bubble, ChatView, Entry, Verbosity
+from bridge.base.usage import describe_usage
 from bridge.daemon.mirror.binding import Mirror, MirrorPosition, Plan, PostedEarlyAnswer, ShownItems, backfill_start
 from bridge.daemon.mirror.bubbles import (
     EARLY_ANSWER_ITEM,
@@ -28,6 +29,7 @@ from bridge.daemon.mirror.progress import (
     list_own_todos,
     progress_post,
 )
+from bridge.daemon.mirror.usage import add_usage_notes
 from bridge.daemon.protocols import ENDED, Turn, written_bubbles
 from bridge.daemon.replies.briefing import find_own_words
 from bridge.daemon.wording import digest
@@ -82,6 +84,7 @@ def plan_thread(
     for start, entries in _split_turns(view):
         _plan_turn(plan, inputs, entries, start, is_new_turn)
     _retire_orphaned_progress(plan, live_progress, turn)
+    add_usage_notes(plan, view, turn, now, timings)
     return plan
 
 
@@ -300,8 +303,10 @@ def _reach_turn(plan: Plan, inputs: _PlanInputs, entries: tuple[Entry, ...], tur
         return
     else:
         plan.progress = follow_turn(plan.progress, inputs.view, turn, is_new=known is None)
+        plan.progress = replace(plan.progress, usage=describe_usage(inputs.view.usage))
+    details = " · ".join(filter(None, [plan.progress.model_and_mode, plan.progress.usage]))
     todos = list_own_todos(inputs.view.todos, plan.progress)
-    post = progress_post(entries, turn, todos, plan.progress.model_and_mode, inputs.stop)
+    post = progress_post(entries, turn, todos, details, inputs.stop)
     if not known or known.digest != hash_post(post):
         plan.items.append(Item(key, (post,), hash_post(post), None, position))
     is_live = turn is not None and turn.phase not in ENDED

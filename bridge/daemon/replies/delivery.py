@@ -100,7 +100,7 @@ def find_effect_on_request(reply: Reply, words: str, turn: Turn) -> Reject | Cho
     ask = turn.waits_on.ask if turn.waits_on else None
     if ask is None or not states.is_at_held_request(reply, turn):
         return None
-    if reply.hold.rejects_request:
+    if reply.hold.rejects_request or reply.content.is_command:
         return Reject(ask.id)
     if (place := requests.read_written_choice(ask, words)) is not None:
         return Choose(ask.id, place)

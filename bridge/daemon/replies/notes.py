@@ -48,6 +48,7 @@ _NOTES: dict[str, tuple[str, tuple[Action, ...]]] = {
     "continuing": ("⏳ Starting a new chat with this…", ()),
     "failed": ("❌ Not delivered. {reason}", ()),
 }
+_COMMAND_WAITS = "⏳ The agent is working, so this goes when the turn ends."
 _PINGING_NOTES = ("old", "interrupted", "question", "settled", "unconfirmed", "failed")
 _EDITED = "✏️ Your edit came too late: the agent {got} the message as it was before. To change that, write a new one."
 _DELETED = "🗑️ It was too late to take back your message of {time}: the agent {got} it. To undo it, write a new one."
@@ -96,7 +97,10 @@ def note_for(reply: Reply) -> Item | None:
     text, actions = _NOTES[kind]
     if kind == "turn" and reply.note.cannot_hurry:
         actions = ()
-    if reply.note.can_continue and kind in ("obstacle", "unreachable", "unconfirmed", "failed"):
+    if kind == "turn" and reply.content.is_command:
+        text, actions = _COMMAND_WAITS, (*actions, "discard")
+    can_continue = reply.note.can_continue and not reply.content.is_command
+    if can_continue and kind in ("obstacle", "unreachable", "unconfirmed", "failed"):
         actions = ("continue", *actions)
     buttons = tuple(Button(action, button_subject(reply)) for action in actions)
     text = text.format(reason=redact(reply.note.reason))

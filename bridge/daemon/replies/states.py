@@ -53,6 +53,7 @@ class ReplyContent:
     edited_at: float = 0  # of the last edit that has been taken in
     late_edit: str | None = None  # the text of an edit that came once a route had it
     is_withdrawn: bool = False  # likewise a deletion
+    is_command: bool = False  # it was given to `/command`, so its message is the bot's and it is for this agent alone
 
 
 @dataclass(frozen=True, slots=True)
@@ -289,7 +290,7 @@ def fail_sent(reply: Reply, reason: str, now: float) -> Reply:
 
 def mark_continuing(reply: Reply) -> Reply:
     """Reserve a reply for the new chat that Continue is starting."""
-    if not _applies("continue", reply) or reply.awaits_send:
+    if not _applies("continue", reply) or reply.awaits_send or reply.content.is_command:
         return reply
     return _take_late_edit(_move("continue", reply)).with_attempt(continued_from=reply.state)
 
@@ -383,7 +384,7 @@ def is_too_old(reply: Reply, max_age_minutes: float, now: float) -> bool:
 
 def can_join_batch(reply: Reply, batch: Sequence[Reply], max_age_minutes: float, now: float) -> bool:
     """Return whether the next reply in the queue may go with `batch`, questions aside."""
-    if is_slash_command(reply.text) or is_slash_command(batch[0].text):
+    if any(each.content.is_command or is_slash_command(each.text) for each in (reply, batch[0])):
         return False
     if not reply.is_ready or reply.hold.is_interrupted or reply.hold.question_seen is None:
         return False

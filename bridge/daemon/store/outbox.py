@@ -90,7 +90,7 @@ class Outbox:
             )  # fmt: skip
             newest = await transaction.read(
                 "SELECT item FROM posts WHERE chat_id = ? AND digest != '' AND substr(item, 1, instr(item, ':')) "
-                "NOT IN ('reply:', 'progress:', 'finished:', 'asks:') ORDER BY id DESC LIMIT 1", chat_id,
+                "NOT IN ('reply:', 'progress:', 'finished:', 'asks:', 'usage:') ORDER BY id DESC LIMIT 1", chat_id,
             )  # fmt: skip
         return {key: StoredItem(*fields) for key, *fields in rows}, newest[0][0] if newest else None
 

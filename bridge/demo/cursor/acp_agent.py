@@ -171,7 +171,7 @@ class Agent:
             for entry in map(json.loads, self.transcript.read_text().splitlines()):
                 kind = "user_message_chunk" if entry["role"] == "user" else "agent_message_chunk"
                 self.update(kind, content=entry["message"]["content"][0])
-        self.update("available_commands_update", availableCommands=[])
+        self.update("available_commands_update", availableCommands=self.habits.get("commands", []))
         return {"sessionId": self.session, **self._describe()}
 
     def _describe(self) -> Json:
@@ -269,6 +269,10 @@ class ScriptedTurn:
 
     def do_title(self, title: str) -> None:
         self.agent.update("session_info_update", title=title)
+
+    def do_usage(self, fields: str) -> None:
+        """Reports usage, given as JSON."""
+        self.agent.update("usage_update", **json.loads(fields))
 
     def do_fail(self, text: str) -> None:
         self.chunk(f"\n\n{text}")

@@ -16,6 +16,7 @@ class ScriptedCli:
 
     Those are `make`, `script`, `session_seconds`, `version`, `is_signed_out`, `is_offline`, `call_id` (one id for every
     call), `failures` (how often each method fails), `exits` (its last words as it starts) and `most_exits`.
+    `commands` are those that it advertises.
     """
 
     def __init__(self, home: Path, **habits: object) -> None:

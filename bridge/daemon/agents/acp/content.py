@@ -394,7 +394,7 @@ def _list_choices(listed: list[Json], id_key: str) -> list[Choice]:
     return [Choice(value, string(each.get("name")) or value) for each in listed if (value := string(each.get(id_key)))]
 
 
-def match_choice(setting: Setting, choices: Sequence[Choice], typed: str) -> Choice:
+def match_choice(setting: str, choices: Sequence[Choice], typed: str) -> Choice:
     """Return the one choice that `typed` names, or raise a BridgeError that lists the candidates.
 
     It can be a value, the digest that stands for a long value, a name, or a part of either.

@@ -32,6 +32,7 @@ from bridge.daemon.protocols import (
     Reject,
     Route,
     Send,
+    SetOption,
     Setting,
     Start,
     Stop,
@@ -72,7 +73,7 @@ class _PreparedPrompt:
 class HeadlessRoute(Route[Command]):
     """Carries commands to headless agents over ACP, and starts an agent where a command needs one."""
 
-    commands = (Send, Stop, Approve, Reject, Choose, Answer, Configure, Start)
+    commands = (Send, Stop, Approve, Reject, Choose, Answer, Configure, SetOption, Start)
 
     def __init__(self, app: "App") -> None:
         self._app, self._agents, self._library = app, app.headless, app.headless.library
@@ -106,6 +107,8 @@ class HeadlessRoute(Route[Command]):
                 return await self._send(chat, command)
             if isinstance(command, Configure):
                 return Outcome("sent", (await self._configure(chat, command)).name)
+            if isinstance(command, SetOption):
+                return await self._set_option(chat, command)
             if isinstance(command, Stop):
                 return await self._stop(chat, command)
             assert not isinstance(command, MakeWay)  # which is not among its commands
@@ -205,7 +208,7 @@ class HeadlessRoute(Route[Command]):
         """Gather all that a prompt needs, and save the chat's folder."""
         images = await asyncio.to_thread(list_images, text, paths.attachments_dir()) if session.takes_images else []
         words, remarks = text, []
-        includes_summary = session.has_lost_history and not is_slash_command(text)
+        includes_summary = session.has_lost_history and not (is_slash_command(text) or chat.is_command(text))
         if includes_summary:
             past = briefing.make_recap(await self._library.read_whole(chat))
             words = briefing.write_briefing(chat.record.head.name, past, text)
@@ -249,6 +252,20 @@ class HeadlessRoute(Route[Command]):
                 chat.record.settings[command.setting] = choice.value
         chat.touch()
         return choice
+
+    async def _set_option(self, chat: HeadlessChat, command: SetOption) -> Outcome:
+        """Set one of a chat's other options. An agent that is not running gets it when it next starts."""
+        async with self._agents.locks[chat.id]:
+            session = self._agents.sessions.get(chat.id)
+            if session is None or session.is_gone:
+                chat.choose_option(command.option_id, command.value)
+                return Outcome("sent")
+            try:
+                async with self._agents.starting, asyncio.timeout(self._app.timings.agent_cancel):
+                    await session.set_option(command.option_id, command.value)
+            except TimeoutError:
+                return Outcome("unsent", CHOICE_TIMED_OUT)
+        return Outcome("sent")
 
     async def _choose(self, session: LiveSession, setting: Setting, typed: str) -> Choice:
         try:

@@ -137,7 +137,9 @@ class LiveSession:
             result = await self._request_with_retry("session/new", params)
             chat_record.session_ids.append(string(result.get("sessionId")))
             self.has_lost_history = bool(chat_record.length)
+            chat_record.reported_cost = 0
         self._id, self.offers = chat_record.session_ids[-1], read_offers(result)
+        self._chat.take_options(result)
         for setting, offer in self.offers.items():
             # Cursor remembers only the model that was last chosen in any session.
             own = chat_record.settings.get(setting)
@@ -145,6 +147,7 @@ class LiveSession:
                 await self.choose(setting, own)
             else:
                 chat_record.settings[setting] = offer.current
+        await self._restore_options()
 
     async def _initialize(self) -> Json:
         """Agree on the protocol, learn the agent's make, and return its capabilities."""
@@ -186,9 +189,26 @@ class LiveSession:
         choice = match_choice(setting, offer.choices if offer else (), typed)
         assert offer
         method, params = offer.encode_request(choice.value)
-        await self._connection.request(method, {"sessionId": self._id, **params})
+        self._chat.take_options(await self._connection.request(method, {"sessionId": self._id, **params}))
         self._chat.record.settings[setting] = choice.value
         return choice
+
+    async def set_option(self, option_id: str, value: str) -> None:
+        """Give one of the agent's other options, such as effort, that value."""
+        params = {"sessionId": self._id, "configId": option_id, "value": value}
+        result = await self._connection.request("session/set_config_option", params)
+        self._chat.choose_option(option_id, value)
+        self._chat.take_options(result)
+
+    async def _restore_options(self) -> None:
+        """Choose again what the user had chosen, where the agent still offers it."""
+        for option in self._chat.record.options:
+            value = self._chat.record.chosen_options.get(option.id, option.current)
+            if value != option.current and value in option.choices:
+                try:
+                    await self.set_option(option.id, value)
+                except AgentError as error:  # which must not keep the chat from ever starting
+                    log.warning("The agent of chat %s refuses its option %s: %s", self._chat.id, option.id, error)
 
     # Turns
 
@@ -393,6 +413,9 @@ class LiveSession:
         self.last_activity_at = self._clock.monotonic()
         if method in requests.REQUEST_METHODS:
             return await self._handle_request(method, params) or requests.encode_cancellation(method)
+        update = record(params.get("update"))
+        if update.get("sessionUpdate") == "available_commands_update" and self._id in ("", params.get("sessionId")):
+            self._chat.take_commands(update)  # it comes while the session opens, or just after
         if method == "session/update" and (self._turn is None or params.get("sessionId") != self._id):
             return {}
         self._has_marked_end |= ends_own_turn(method, params)

@@ -121,6 +121,7 @@ def _build_headless_snapshot(saved: SavedChat, is_stalled: bool, library: ChatLi
         saved.start,
         tuple((position, str(position)) for position in saved.prompts),
         _VIEW_STATUSES.get(chat_record.status, "aborted"),
+        usage=chat_record.usage,
         todos=chat_record.todos,
         model=library.name_choice(head.agent, "model", chat_record.settings.get("model", "")),
         mode=library.name_choice(head.agent, "mode", chat_record.settings.get("mode", "")),

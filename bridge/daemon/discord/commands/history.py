@@ -203,6 +203,10 @@ def _describe_stats(stats: Stats) -> str:
     ]
     if stats.tokens:
         lines.append(f"{stats.tokens[0]:,} tokens in and {stats.tokens[1]:,} out, {stats.tokens_note or 'as recorded'}")
+    if stats.context:
+        lines.append(f"Context: {stats.context}")
+    if stats.cost:
+        lines.append(f"Cost: {stats.cost}")
     for heading, counts in (("Tools, by calls", stats.tools), ("Models, by prompts", stats.models)):
         if counts:
             lines.append(f"**{heading}**")

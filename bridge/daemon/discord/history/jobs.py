@@ -166,6 +166,8 @@ class HistoryJobs:
             models=dict(Counter(found.models).most_common()),
             tokens=(tokens.input, tokens.output) if tokens else None,
             tokens_note=found.context_usage.token_coverage.partial_note,
+            context=found.context_usage.reported.describe_context(),
+            cost=found.context_usage.reported.describe_cost(),
         )
 
     def _allows(self, head: ChatHead) -> bool:

@@ -91,6 +91,8 @@ class Stats:
     models: dict[str, int]
     tokens: tuple[int, int] | None  # in and out, as far as Cursor recorded them
     tokens_note: str  # says so if that total is partial
+    context: str = ""  # as the agent reported it, for one chat
+    cost: str = ""
 
 
 @dataclass(frozen=True, slots=True)
