@@ -1,20 +1,14 @@
-"""Runs git in a user's project, with nothing that its config could start besides, and makes worktrees for agents."""
+"""Runs git in a user's project, with nothing that its config could start besides."""
 
 import asyncio
 import os
-import re
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
-from bridge.base.model import ChatHead, Worktree
-from bridge.base.paths import private_dir
 from bridge.base.processes import child_environment, run_process
-from bridge.base.redact import redact
 from bridge.errors import BridgeError
 
 GIT_TIMEOUT_SECONDS = 120
@@ -24,7 +18,8 @@ GIT_TOO_SLOW = f"git did not finish within {GIT_TIMEOUT_SECONDS} seconds."
 GIT_OUTPUT_TOO_LARGE = f"git's answer is over {MAX_GIT_OUTPUT_BYTES // 2**20} MiB, which is too much to show here."
 ODD_FILTER = "The repository has a filter with so odd a name that git cannot be told to leave it out. Rename it."
 LFS_FILTER = "lfs"
-_OPTIONS = ("--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
+_OPTIONS = ("--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=false")
+_NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 _FILTER_OFF = ("clean=", "smudge=", "process=", "required=false")
 
 
@@ -35,6 +30,21 @@ class GitError(BridgeError):
 async def run_git(folder: str, *arguments: str) -> str:
     """Run a git command in a thread and return its output. Raise a GitError if it fails."""
     return await asyncio.to_thread(_run_git_blocking, folder, arguments, {})
+
+
+def call_git(folder: str, *arguments: str) -> str:
+    """Run a git command, and return its output less the last newline, with file names as the system spells them.
+
+    It blocks, and raises a GitError if git fails.
+    """
+    return os.fsdecode(_capture_git(folder, (*_NO_HOOKS, *arguments), {})).removesuffix("\n")
+
+
+def find_hook(folder: str, name: str) -> str | None:
+    """Return the path of the repository's hook of that name, if it has one that git would run. It blocks."""
+    relative = _capture_git(folder, ("rev-parse", "--git-path", f"hooks/{name}"), {}).removesuffix(b"\n")
+    path = os.path.join(folder, os.fsdecode(relative))
+    return path if os.path.isfile(path) and os.access(path, os.X_OK) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +82,10 @@ def find_filters(folder: str, names: Sequence[str]) -> dict[str, str]:
 
 
 def _run_git_blocking(folder: str, arguments: Sequence[str], variables: Mapping[str, str], stdin: bytes = b"") -> str:
+    return _capture_git(folder, (*_NO_HOOKS, *arguments), variables, stdin).decode(errors="replace")
+
+
+def _capture_git(folder: str, arguments: Sequence[str], variables: Mapping[str, str], stdin: bytes = b"") -> bytes:
     environment = child_environment(without=("GIT_",))
     with tempfile.TemporaryFile() as output:  # so that its size is known before it is in memory
         try:
@@ -93,34 +107,4 @@ def _run_git_blocking(folder: str, arguments: Sequence[str], variables: Mapping[
         if output.seek(0, os.SEEK_END) > MAX_GIT_OUTPUT_BYTES:
             raise BridgeError(GIT_OUTPUT_TOO_LARGE)
         output.seek(0)
-        return output.read().decode(errors="replace")
-
-
-NO_WORKTREE = "A worktree needs a git repository with a commit, and git says: {cause}. Leave `worktree` out."
-
-
-@asynccontextmanager
-async def in_new_worktree(head: ChatHead, parent: Path) -> AsyncIterator[ChatHead]:
-    """Create a worktree of the chat's project under `parent`, and yield the chat's head moved into it.
-
-    The worktree is removed only if the block fails and has left it untouched.
-    """
-    project = head.workspace or ""
-    words = re.findall(r"[a-z0-9]{1,20}", redact(head.name or "").lower())[:4]
-    name = "-".join([*words, head.id[:6]])
-    branch, root = f"agent/{name}", parent / Path(project).name / name
-    await asyncio.to_thread(private_dir, parent)
-    try:
-        inner = (await run_git(project, "rev-parse", "--show-prefix")).removesuffix("\n")
-        await run_git(project, "worktree", "add", "-b", branch, str(root), "HEAD")
-    except GitError as error:
-        raise BridgeError(NO_WORKTREE.format(cause=error)) from None
-    try:
-        # The project may be a folder that git does not track yet.
-        await asyncio.to_thread((root / inner).mkdir, parents=True, exist_ok=True)
-        yield replace(head, workspace=str(root / inner), worktree=Worktree(project, branch))
-    except BridgeError:
-        with suppress(BridgeError):  # without force, git refuses both for one that holds work
-            await run_git(project, "worktree", "remove", str(root))
-            await run_git(project, "branch", "--delete", branch)
-        raise
+        return output.read()
