@@ -35,7 +35,7 @@ _WANTS = {"approval": "needs your approval", "question": "has a question", "plan
 class Situation:
     """Who a notice is for, and how their answer would get to the chat: a press for an approval, else a reply."""
 
-    owner_id: int
+    recipient_id: int
     is_away: bool
     began_in_discord: bool
     reach: Reach
@@ -121,7 +121,7 @@ def add_notice(
     """Post that the turn has ended or waits, or follow up on a request that is posted already."""
     key = _notice_key(plan, view, turn)
     pings = (situation.is_away or situation.began_in_discord) and turn.phase != "stopped"
-    mention = f"<@{situation.owner_id}> "
+    mention = f"<@{situation.recipient_id}> "
 
     if not (turn.waits_on and turn.waits_on.ask):
         # A phone's notification shows only the start, so the outcome comes before the project.
@@ -161,7 +161,7 @@ def add_notice(
 
 
 def subagent_notice(
-    binding: Binding, subagent: ChatHead, turn: Turn, was_seen_to_grow: bool, owner_id: int
+    binding: Binding, subagent: ChatHead, turn: Turn, was_seen_to_grow: bool, recipient_id: int
 ) -> Item | None:
     """Return the notice, for its parent's thread, that a subagent waits for approval, or None if it does not.
 
@@ -171,7 +171,8 @@ def subagent_notice(
     is_leftover = binding.mirror.phase in ENDED and not was_seen_to_grow
     if not (call and call.ask and turn.needs_approval and turn.is_settled) or is_leftover:
         return None
-    heading = f"<@{owner_id}> {ICONS['waiting']} A subagent of {_name_chat(binding)} {_describe_want(call, call.ask)}"
+    want = _describe_want(call, call.ask)
+    heading = f"<@{recipient_id}> {ICONS['waiting']} A subagent of {_name_chat(binding)} {want}"
     post = request_post(heading, call.ask, subagent.workspace, NEEDS_DESK)
     return Item(f"{SUBAGENT_ITEM}{digest(subagent.id, ask_subject(call))}", (replace(post, pings=True),))
 

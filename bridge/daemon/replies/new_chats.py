@@ -35,11 +35,12 @@ class Launch(msgspec.Struct, frozen=True):
     words: str  # the hash of its prompt
     at: float
     idempotency_key: str = msgspec.field(default="", name="occasion")  # names the press or message that asked for it
+    user_id: int = 0  # who asked, if that is known
 
     @classmethod
-    def of(cls, prompt: str, at: float, idempotency_key: str = "") -> Self:
+    def of(cls, prompt: str, at: float, idempotency_key: str = "", user_id: int = 0) -> Self:
         """Describe the launch of a chat with this prompt at this time."""
-        return cls(digest(*prompt.split()), at, idempotency_key)
+        return cls(digest(*prompt.split()), at, idempotency_key, user_id)
 
     def matches(self, view: ChatView) -> bool:
         """Return whether the chat's present turn is its first, and was begun by this launch."""
@@ -79,6 +80,12 @@ def is_being_launched(facts: Facts, prompt: str, now: float) -> bool:
 def was_launched(facts: Facts, view: ChatView) -> bool:
     """Return whether the chat is in its first turn, and was started from Discord."""
     return len(view.prompts) == 1 and any(launch.matches(view) for launch in _decode_launches(facts.get(LAUNCHES)))
+
+
+def find_launcher(facts: Facts, view: ChatView) -> int:
+    """Return the user who started the chat from Discord, if it is in its first turn, and otherwise 0."""
+    launches = reversed(_decode_launches(facts.get(LAUNCHES))) if len(view.prompts) == 1 else ()
+    return next((launch.user_id for launch in launches if launch.matches(view)), 0)
 
 
 def _encode_launches(launches: list[Launch]) -> str:
@@ -140,7 +147,7 @@ class ChatLauncher:
             raise BridgeError(f"No agent was started. {reach.obstacle}")
         async with contextlib.nullcontext() if self._dispatch.runs_process(route) else self._editor_lock:
             known = frozenset(chat_id for chat_id, head in app.directory.heads.items() if head.updated_at)
-            launch = Launch.of(prompt, app.clock.now(), idempotency_key)
+            launch = Launch.of(prompt, app.clock.now(), idempotency_key, order.user_id)
             await record_launch(app.store.facts, launch)  # first, since a short turn can end before Cursor answers
             outcome = await self._dispatch.run(route, order.draft, Start(prompt, order.settings, order.in_new_worktree))
         if outcome.kind in ("unsent", "refused"):

@@ -50,6 +50,7 @@ NOT_RUNNING = "The agent is not running, so nothing was done."
 TURN_OVER = "That turn is over, so nothing was done."
 STOP_SENT = "This turn has been told to stop already, so nothing was done."
 STOPPED = "⏹️ Stopped."
+PRESSED_STOP = "told the agent to stop."
 ASKED_TO_STOP = "✋ The agent has been asked to stop. It learns of that at its next tool call."
 NO_CALL_TO_DENY = f"The agent is waiting for you, so it cannot be asked to stop. {NEEDS_DESK}"
 ENDS_REACH = "⚠️ Not stopped yet. This Cursor takes no reply after a Stop, so {rest}."
@@ -89,24 +90,27 @@ class _RouteChoice:
 
 
 class Presses:
-    """Acts on a chat's running turn, at most once a press. Each method returns what happened, for the user."""
+    """Acts on a chat's running turn, at most once a press. Each method returns what happened, for the user.
+
+    `user_id` is who pressed. Where several people are allowed, the thread names them once the press has been sent.
+    """
 
     def __init__(self, app: "App") -> None:
         self._app, self._store, self._chats, self._dispatch = app, app.store, app.chats, app.dispatch
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._stops: dict[str, str] = {}  # by chat, as in the store, which may have no room for them
 
-    async def stop(self, chat_id: str, subject: str | None, is_warned: bool = False) -> str:
+    async def stop(self, chat_id: str, subject: str | None, is_warned: bool = False, user_id: int = 0) -> str:
         """End the turn that `subject` names, or with None whichever runs.
 
         Unless `is_warned`, raise StopEndsReachError if no reply could reach the chat after that.
         """
         choice = await self._choose_route(chat_id, Stop)
-        if choice.route and self._app.directory.runs_process(
-            choice.chat
-        ):  # its route knows what runs, with no read and no record
+        if choice.route and self._app.directory.runs_process(choice.chat):
+            # Its route knows what runs, with no read and no record.
             outcome = await self._dispatch.run(choice.route, choice.chat, Stop(subject or ""))
             if outcome.kind == "sent":
+                await self._app.teammates.announce(chat_id, user_id, PRESSED_STOP)
                 return outcome.reason or STOPPED
             return TURN_OVER if subject else NOT_RUNNING
         async with self._locks[chat_id]:
@@ -127,6 +131,7 @@ class Presses:
             if not (choice.is_request or is_warned) and await self._dispatch.would_stop_end_reach(choice.chat):
                 raise StopEndsReachError(await self._write_stop_warning(choice.chat), digest(turn.prompt_id))
             await self._send_stop(choice.route, choice.chat, turn)
+            await self._app.teammates.announce(chat_id, user_id, PRESSED_STOP)
             was_asked = choice.is_request or await self._also_ask_to_stop(choice.chat)
             if was_asked:
                 with contextlib.suppress(sqlite3.OperationalError):
@@ -181,24 +186,27 @@ class Presses:
         needs_desk = (await self._dispatch.reach_by_continuing(chat)).obstacle
         return ENDS_REACH.format(rest="going on would need the desk" if needs_desk else "you would go on in a new chat")
 
-    async def decide(self, chat_id: str, subject: str, approves: bool) -> str:
+    async def decide(self, chat_id: str, subject: str, approves: bool, user_id: int = 0) -> str:
         """Approve or reject the request that `subject` names."""
-        if approves:
-            return await self._settle_request(chat_id, subject, Approve, lambda call: Approve(_request_id(call)))
-        return await self._settle_request(chat_id, subject, Reject, lambda call: Reject(_request_id(call)))
+        kind = Approve if approves else Reject
+        return await self._settle_request(chat_id, subject, user_id, kind, lambda call: kind(_request_id(call)))
 
-    async def pick(self, chat_id: str, subject: str, place: int) -> str:
+    async def pick(self, chat_id: str, subject: str, place: int, user_id: int = 0) -> str:
         """Choose one of a request's own options, or one answer to its only question."""
         if self.find_question(chat_id, subject).questions:
-            return await self.answer(chat_id, subject, (Response((place,)),))
-        return await self._settle_request(chat_id, subject, Choose, lambda call: Choose(_request_id(call), place))
+            return await self.answer(chat_id, subject, (Response((place,)),), user_id)
+        return await self._settle_request(
+            chat_id, subject, user_id, Choose, lambda call: Choose(_request_id(call), place)
+        )
 
-    async def answer(self, chat_id: str, subject: str, responses: tuple[Response, ...]) -> str:
+    async def answer(self, chat_id: str, subject: str, responses: tuple[Response, ...], user_id: int = 0) -> str:
         """Answer the questions that `subject` names."""
         self.find_question(chat_id, subject)
-        return await self._settle_request(chat_id, subject, Answer, lambda call: Answer(_request_id(call), responses))
+        return await self._settle_request(
+            chat_id, subject, user_id, Answer, lambda call: Answer(_request_id(call), responses)
+        )
 
-    async def redirect(self, chat_id: str, subject: str) -> str:
+    async def redirect(self, chat_id: str, subject: str, user_id: int = 0) -> str:
         """Reject the request that a reply waits behind, and let the reply go next. `subject` names the reply."""
         replies = self._store.inbox.open(chat_id)
         latest = self._chats.find_latest(chat_id)
@@ -218,11 +226,13 @@ class Presses:
 
         if turn.waits_on.ask.id:  # sending the reply rejects it, so that the agent does nothing in between
             await release(key, is_urgent=False)
+            await self._app.teammates.announce(chat_id, user_id, f"rejected {_name_request(turn.waits_on.ask)}")
             return REDIRECTING
         can_hurry = await self._dispatch.can_hurry(head)
         return await self._settle_request(
             chat_id,
             ask_subject(turn.waits_on),
+            user_id,
             Reject,
             lambda call: Reject(call.call_id),
             lambda: release("", can_hurry),
@@ -240,6 +250,7 @@ class Presses:
         self,
         chat_id: str,
         subject: str,
+        user_id: int,
         kind: type[Decision],
         make_command: Callable[[ToolUse], Decision],
         on_sent: Callable[[], Awaitable[None]] | None = None,
@@ -260,11 +271,14 @@ class Presses:
             await self._store.facts.set(database.LAST_PRESS + chat_id, f"{key} {self._app.clock.now()}")
             if on_sent:
                 await on_sent()
+            await self._app.teammates.announce(chat_id, user_id, _describe_deed(command, call.ask, outcome))
         if call.ask.id:  # the mirror edits its post
             return _describe_decision(command, call.ask, outcome)
-        return await self._await_confirmation(view, call, key, command)
+        return await self._await_confirmation(view, call, key, command, user_id)
 
-    async def _await_confirmation(self, view: ChatView, call: ToolUse, key: str, command: Decision) -> str:
+    async def _await_confirmation(
+        self, view: ChatView, call: ToolUse, key: str, command: Decision, user_id: int
+    ) -> str:
         """Wait for Cursor to save what became of a press, and keep the request's post true meanwhile."""
         assert call.ask
         chat, approves = view.head, isinstance(command, Approve)
@@ -287,17 +301,17 @@ class Presses:
             if approves == (state == "approved"):
                 return _describe_decision(command, call.ask, "")
             result = OVERTAKEN.format(command=name, state=state)
-        await self._report_failure(chat, ask_subject(call), f"{label} was pressed for {name}", result)
+        await self._report_failure(chat, ask_subject(call), f"{label} was pressed for {name}", result, user_id)
         return result
 
-    async def _report_failure(self, chat: ChatHead, subject: str, pressed: str, result: str) -> None:
+    async def _report_failure(self, chat: ChatHead, subject: str, pressed: str, result: str, user_id: int) -> None:
         """Post that a press did not take effect, with a ping, since whoever pressed has long put the phone away."""
         can_continue = result == STILL_WAITING and not (await self._dispatch.reach_by_continuing(chat)).obstacle
-        text = f"<@{self._app.settings.owner_id}> {result}\n-# {pressed}"
+        text = f"<@{user_id or self._app.settings.owner_id}> {result}\n-# {pressed}"
         post = Post(text, buttons=(Button("continue", subject),) if can_continue else (), pings=True)
         await self._store.outbox.add(chat.id, Item(f"unheeded:{subject}", (post,)))
 
-    async def configure(self, chat_id: str, setting: Setting, typed: str | None) -> str:
+    async def configure(self, chat_id: str, setting: Setting, typed: str | None, user_id: int = 0) -> str:
         """Set the chat's model or mode to the one `typed`. With nothing typed, only say which is chosen."""
         choice, *_ = await self._read_fresh(chat_id, Configure)
         if choice.route is None:
@@ -308,7 +322,9 @@ class Presses:
         outcome = await self._dispatch.run(choice.route, choice.chat, Configure(setting, typed))
         if outcome.kind != "sent":
             raise BridgeError(NOT_DONE.format(reason=outcome.reason))
-        return f"✅ The {setting} is now **{escape(shown(outcome.reason, 100))}**."
+        chosen = f"**{escape(shown(outcome.reason, 100))}**"
+        await self._app.teammates.announce(chat_id, user_id, f"set the {setting} to {chosen}.")
+        return f"✅ The {setting} is now {chosen}."
 
     async def _find_ambiguity(self, view: ChatView, call: ToolUse) -> str | None:
         """Return why a command that names only the chat might settle another call than this, or None."""
@@ -391,6 +407,19 @@ def _describe_decision(command: Decision, ask: Ask, answer: str) -> str:
             return f"✅ Chosen: {escape(shown(answer, 300))}"
         case Answer():
             return f"✅ Answered: {escape(shown(answer, 300))}"
+
+
+def _describe_deed(command: Decision, ask: Ask, answer: str) -> str:
+    """Say what someone has done with a press, in the words that follow their name."""
+    match command:
+        case Approve():
+            return f"approved {_name_request(ask)}"
+        case Reject():
+            return f"rejected {_name_request(ask)}"
+        case Choose():
+            return f"chose **{escape(shown(answer, 100))}** for {_name_request(ask)}"
+        case Answer():
+            return f"answered {_name_request(ask)}"
 
 
 def _is_running(view: ChatView, turn: Turn) -> bool:
