@@ -48,12 +48,14 @@ from bridge.daemon.machine import ask_for_folders, ask_permissions, read_presenc
 from bridge.daemon.mirror.chats import Chats
 from bridge.daemon.mirror.overview import make_signature
 from bridge.daemon.mirror.situations import Situations
+from bridge.daemon.project.roots import ProjectRoots
 from bridge.daemon.project.sending import FileSending
 from bridge.daemon.protocols import AgentKind, Source
 from bridge.daemon.replies.continuations import ChatContinuer
 from bridge.daemon.replies.delivery import Replies
 from bridge.daemon.replies.new_chats import ChatLauncher
 from bridge.daemon.replies.presses import Presses
+from bridge.daemon.replies.teammates import Teammates
 from bridge.daemon.settings import Settings
 from bridge.daemon.settings.loading import ConfigWatch
 from bridge.daemon.status.health import Health
@@ -136,6 +138,7 @@ class App:
         opening = open_store(paths.state_dir() / STORE_FILE, now, settings.owner_id)
         self.store: Store = await stack.enter_async_context(opening)
         self.directory: Directory = Directory(self)
+        self.roots: ProjectRoots = ProjectRoots(self)
         self.sleep: SleepWatch = SleepWatch(self.clock, settings.sync.poll_interval)
         self.link: DiscordLink = DiscordLink(settings, self.timings)
         self.problems.watch(self.link.find_problems)
@@ -153,6 +156,7 @@ class App:
         self.history: HistoryRunner = HistoryRunner(settings, self.store.take_backs.collect)
 
         # The mirror and the replies.
+        self.teammates: Teammates = Teammates(self)
         self.situations: Situations = Situations(self)
         self.chats: Chats = Chats(self)
         await self.directory.judge_stored()  # after `chats`, which it calls when a slow folder answers

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from bridge.base.model import ChatHead, Worktree
 from bridge.cursor.heads import last_active
-from bridge.daemon.mirror.binding import Binding
+from bridge.daemon.mirror.binding import Binding, find_worktree
 from bridge.daemon.project.privacy import allows_chat
 from bridge.daemon.protocols import AgentKind
 
@@ -96,7 +96,7 @@ class Directory:
         binding = self._store.bindings.get(head.id)
         if binding is None:
             return head
-        workspace, worktree = head.workspace or binding.workspace, head.worktree or binding.worktree
+        workspace, worktree = head.workspace or binding.workspace, find_worktree(binding, head)
         return replace(head, name=head.name or binding.title, workspace=workspace, worktree=worktree)
 
     async def allows(self, workspace: str | None, repository: str | None = None) -> bool:

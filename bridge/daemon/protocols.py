@@ -216,6 +216,7 @@ class Order:
     """Where and how a new chat is wanted."""
 
     draft: ChatHead  # its workspace, and a name until it has its own
+    user_id: int = field(default=0, kw_only=True)  # who wants it
     kind: str | None = None  # the name of an `AgentKind`, or None for any that can start it
     prefers_editor: bool = False
     settings: Mapping[Setting, str] = field(default_factory=dict)  # as typed

@@ -143,10 +143,14 @@ def cursor_version() -> str | None:
 
 def read_lenient_json(path: Path) -> dict[str, object]:
     """Read a JSON object that may have comments and trailing commas. Return {} if it cannot be read."""
-    text = read_text(path)[0] or ""
+    return record(to_plain_json(read_text(path)[0] or ""))
+
+
+def to_plain_json(text: str) -> str:
+    """Return JSON without its comments and trailing commas."""
     for _ in range(2):  # a comment can stand between a comma and its bracket
         text = _NOT_JSON.sub(lambda found: found[1] or "", text)
-    return record(text)
+    return text
 
 
 def _read_setting(path: Path, key: str) -> bytes:

@@ -61,6 +61,8 @@ class HeadlessRecord:
     length: int = 0  # in bubbles
     status: Literal["running", "finished", "stopped", "failed"] = "finished"  # of the last turn
     reason: str = ""
+    note_for_agent: str = ""  # about its folder, which goes with the next prompt
+    has_moved: bool = False  # to another folder than that of its session
     todos: tuple[Todo, ...] = ()
 
     def __post_init__(self) -> None:

@@ -24,6 +24,7 @@ from bridge.daemon.discord.commands.chats import on_chats_page
 from bridge.daemon.discord.commands.files import on_file_menu
 from bridge.daemon.discord.commands.history import on_open_chat
 from bridge.daemon.discord.offers import on_offer_accepted
+from bridge.daemon.discord.pressers import name_presser
 from bridge.daemon.discord.voice import on_transcript_button, on_transcript_form
 from bridge.daemon.mirror.posts import Action, Button, TurnAction, VoiceAction, shown
 from bridge.daemon.mirror.requests import MAX_FIELDS
@@ -153,6 +154,8 @@ async def dispatch_component(app: "App", interaction: discord.Interaction) -> No
             await interaction.response.defer()
             if not await _apply_reply_button(app, Button(action, subject)):
                 await answer(interaction, TOO_LATE)
+                return
+        await name_presser(app, interaction)
     except Exception as error:
         await answer_failure(interaction, error)
 
@@ -167,28 +170,29 @@ async def _on_turn_button(app: "App", interaction: discord.Interaction, button: 
     """Handle a button that acts on the agent's turn, such as Stop, Approve or Continue."""
     chat_id, turns = _find_chat_id(app, interaction), app.presses
     action, subject = button.action, button.subject
+    user_id = interaction.user.id
     if action == "form":
         await interaction.response.send_modal(make_question_form(turns.find_question(chat_id, subject), subject))
         return
     await defer(interaction)
     if action == "continue":
-        await answer_continued(app, interaction, await app.continuations.press(chat_id, subject))
+        await answer_continued(app, interaction, await app.continuations.press(chat_id, subject, user_id))
     elif action == "stop":
         await stop_turn(app, interaction, chat_id, subject)
     elif action == "redirect":
-        await answer(interaction, await turns.redirect(chat_id, subject))
+        await answer(interaction, await turns.redirect(chat_id, subject, user_id))
     elif action in ("pick", "always", "decline"):
         subject, _, place = subject.partition(".")
-        await answer(interaction, await turns.pick(chat_id, subject, int(place)) if place else TOO_LATE)
+        await answer(interaction, await turns.pick(chat_id, subject, int(place), user_id) if place else TOO_LATE)
     else:
-        await answer(interaction, await turns.decide(chat_id, subject, approves=action != "reject"))
+        await answer(interaction, await turns.decide(chat_id, subject, approves=action != "reject", user_id=user_id))
 
 
 async def _on_question_form(app: "App", interaction: discord.Interaction, subject: str) -> None:
     """Give the agent the answers from a submitted question form."""
     await defer(interaction)
     chat_id, responses = _find_chat_id(app, interaction), read_responses(interaction)
-    await answer(interaction, await app.presses.answer(chat_id, subject, responses))
+    await answer(interaction, await app.presses.answer(chat_id, subject, responses, interaction.user.id))
 
 
 async def _apply_reply_button(app: "App", button: Button) -> bool:

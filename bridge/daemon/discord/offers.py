@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import discord
@@ -272,6 +273,7 @@ async def _start_from_message(app: "App", channel_id: int, message_id: int, orde
         except discord.NotFound:
             raise BridgeError(DELETED) from None
         prompt = await _read_prompt(app, message, order)
+        order = replace(order, user_id=message.author.id)
         chat_id = await start_agent(app, order, prompt, str(message_id))
         origin = Origin(message_id, channel_id, chat_id, hash_title(make_chat_name(prompt)), read_edit_time(message))
         await take_backs.add_origin(origin)

@@ -348,7 +348,9 @@ async def _send_post(app: "App", thread: discord.PartialMessageable, post: Post,
         optional["reference"] = thread.get_partial_message(post.reply_to).to_reference(fail_if_not_exists=False)
     mentions = discord.AllowedMentions.none()
     if post.pings:
-        mentions.users, mentions.replied_user = [discord.Object(app.settings.owner_id)], True
+        # Only the mention that opens a post is ours. Any other could be the agent's words.
+        named = [user for user in app.settings.discord.allowed_user_ids if post.text.startswith(f"<@{user}> ")]
+        mentions.users, mentions.replied_user = [discord.Object(named[0] if named else app.settings.owner_id)], True
     return await thread.send(
         post.text, nonce=nonce, silent=not post.pings, suppress_embeds=True, allowed_mentions=mentions, **optional
     )

@@ -246,6 +246,12 @@ def wanted_name(binding: Binding) -> str | None:
     return binding.title if binding.name != binding.title and binding.name in binding.names else None
 
 
+def find_worktree(binding: Binding, head: ChatHead) -> Worktree | None:
+    """Return a chat's worktree: its head's, or else the one that its thread remembers, unless the chat has left it."""
+    has_left = binding.worktree and binding.workspace != head.workspace == binding.worktree.repository
+    return head.worktree or (None if has_left else binding.worktree)
+
+
 def follow_chat_head(binding: Binding, head: ChatHead, is_trusted: bool = True) -> Binding:
     """Copy a chat's name, folder and archive flag to its binding.
 
@@ -255,7 +261,7 @@ def follow_chat_head(binding: Binding, head: ChatHead, is_trusted: bool = True) 
         binding,
         title=thread_title(head) if head.name else binding.title,
         workspace=head.workspace or binding.workspace,
-        worktree=head.worktree or binding.worktree,
+        worktree=find_worktree(binding, head),
         is_chat_deleted=False,  # a backup can bring a chat back
     )
     if not binding.names and binding.name == binding.title and head.name:  # adopted, and named by us
@@ -332,6 +338,8 @@ class ShownItems:
     newest: str | None  # the only item that can still take more posts
     receipts: Collection[str]  # prompts that came from Discord
     launch: str | None = None  # the prompt that was given to /new
+    launcher: str = "You"  # what a heading calls whoever gave that
+    desk_user: str = "You"  # and whoever typed any other prompt
 
 
 @dataclass(slots=True)

@@ -259,6 +259,8 @@ def _post_or_edit(plan: Plan, shown: ShownItems, passage: Passage, bubble: Bubbl
             return
         if is_prompt:
             passage = _plan_new_prompt(plan, shown, passage, bubble)
+            writer = shown.launcher if bubble.id == shown.launch else shown.desk_user
+            passage = replace(passage, heading=passage.heading.replace("You", writer, 1))
         plan.items.append(Item(key, passage.render(), passage.source_hash, bubble.id, position))
     elif not is_prompt and known.digest != passage.source_hash and not known.digest.startswith(EARLY_ANSWER_ITEM):
         is_last = key == shown.newest and all(item.key in shown.known for item in plan.items if item.bubble_id)

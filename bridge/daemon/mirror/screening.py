@@ -40,7 +40,8 @@ class Subagents:
             return True
         if head.workspace and not app.directory.includes(head.id):
             return True
-        notice = notices.subagent_notice(binding, head, turn, bool(snapshot.grew_at), app.settings.owner_id)
+        recipient_id = app.teammates.find_recipient(binding.chat_id)
+        notice = notices.subagent_notice(binding, head, turn, bool(snapshot.grew_at), recipient_id)
         if (posted_key := self._notice_keys.get(head.id)) and (notice is None or notice.key != posted_key):
             await self._store.outbox.add(binding.chat_id, Item(posted_key, ()))
             del self._notice_keys[head.id]

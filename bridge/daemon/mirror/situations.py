@@ -69,8 +69,8 @@ class Situations:
         is_proven = name is None or self._dispatch.routes[name].is_deadline_proven(chat)
         is_settled_here = reach.obstacle is None and (turn.runs_process or turn.waits_on is None)
         can_continue = not is_settled_here and (await self._dispatch.reach_by_continuing(chat)).obstacle is None
-        owner_id = self._app.settings.owner_id
-        situation = Situation(owner_id, await self.is_away(), began_in_discord, reach, can_continue)
+        recipient_id = self._app.teammates.find_recipient(chat.id)
+        situation = Situation(recipient_id, await self.is_away(), began_in_discord, reach, can_continue)
         if name is None:
             return situation
         route = self._dispatch.routes[name]
@@ -164,7 +164,7 @@ class Situations:
             return
         reaches = await self._dispatch.list_lockproof_reaches(self._app.directory.find_head(chat_id))
         if all(reach.until for reach in reaches):
-            owner, title = self._app.settings.owner_id, escape(binding.title)
+            owner, title = self._app.teammates.find_recipient(chat_id), escape(binding.title)
             text = LAST_CALL.format(owner=owner, title=title, until=int(until), gist=asked.gist)
             await self._store.outbox.add(chat_id, Item(f"last call:{asked.key}", (Post(text, pings=True),)))
         await self._store.facts.set(fact, asked.key)

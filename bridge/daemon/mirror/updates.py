@@ -308,6 +308,9 @@ class Updates:
             turn = replace(turn, is_ahead=True)  # a restart has lost the early answer, and the disk is still behind it
         launch = turn.prompt_id if was_launched(store.facts, view) else None
         shown = ShownItems(*await store.outbox.read_items(binding.chat_id, view.start), receipts, launch)
+        teammates = self._app.teammates
+        await teammates.follow_turn(view, turn)
+        shown = replace(shown, launcher=teammates.name_prompter(binding.chat_id), desk_user=teammates.name_owner())
         verbosity = binding.verbosity or self._app.settings.sync.verbosity
         stop = await self._situations.find_stop_offer(view.head, turn)
         # Off the event loop, since a long catch-up has much to redact and split.

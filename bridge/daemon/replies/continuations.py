@@ -170,7 +170,7 @@ class ChatContinuer:
         )
         self._tried_reply_ids: set[int] = set()
 
-    async def press(self, chat_id: str, subject: str) -> str:
+    async def press(self, chat_id: str, subject: str, user_id: int = 0) -> str:
         """Handle Continue under a reply, or under a request that needs the desk. Return the new chat's id."""
         async with self._locks[chat_id]:
             if not self._directory.includes(chat_id):
@@ -179,18 +179,22 @@ class ChatContinuer:
             chat, idempotency_key = self._directory.find_head(chat_id), f"{chat_id}:{subject}"
             if reply := await self._find_reply_with_button(chat_id, subject):
                 replies = [*self._list_batch(reply), *self._list_waiting(chat_id, after=reply.id)]
-                return await self._carry_on(chat, idempotency_key, replies)
+                return await self._carry_on(chat, idempotency_key, replies, user_id=user_id)
             latest = self._chats.find_latest(chat_id)
             if not (latest and latest[1].waits_on and ask_subject(latest[1].waits_on) == subject):
                 raise BridgeError(SETTLED)
-            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat_id))
+            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat_id), user_id=user_id)
 
-    async def carry_on(self, chat: ChatHead, words: str, kind_name: str | None, idempotency_key: str) -> str:
+    async def carry_on(
+        self, chat: ChatHead, words: str, kind_name: str | None, idempotency_key: str, user_id: int = 0
+    ) -> str:
         """Handle `/continue` for a chat of any kind, taking its waiting replies along. Return the new chat's id."""
         async with self._locks[chat.id]:
             if await self._chats.refresh(chat.id):
                 chat = self._directory.find_head(chat.id)
-            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat.id), words, kind_name)
+            return await self._carry_on(
+                chat, idempotency_key, self._list_waiting(chat.id), words, kind_name, user_id=user_id
+            )
 
     def press_automatically(self, reply: Reply) -> None:
         """Press a reply's Continue in the background, at most once, for `when_unreachable = "continue"`."""
@@ -231,7 +235,13 @@ class ChatContinuer:
         return [first, *(each for each in later if each.batch == first.batch and each.state == "unconfirmed")]
 
     async def _carry_on(
-        self, chat: ChatHead, idempotency_key: str, replies: list[Reply], words: str = "", kind_name: str | None = None
+        self,
+        chat: ChatHead,
+        idempotency_key: str,
+        replies: list[Reply],
+        words: str = "",
+        kind_name: str | None = None,
+        user_id: int = 0,
     ) -> str:
         if idempotency_key in self.handovers:
             raise BridgeError(ALREADY_PRESSED)
@@ -250,6 +260,7 @@ class ChatContinuer:
             said = "\n\n".join([*(reply.text for reply in taken), words])
             ask = turn.waits_on.ask if turn and turn.waits_on else None
             briefing = write_briefing(title, past, said, ask, is_running)
+            order = replace(order, user_id=taken[0].author_id if taken and not words else user_id)
             new_id = await self._new_chats.start(order, briefing, idempotency_key)
         except Exception as error:
             is_certain = isinstance(error, BridgeError) and not isinstance(error, UnseenChatError)

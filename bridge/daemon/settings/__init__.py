@@ -115,6 +115,7 @@ def _is_loopback(url: str, schemes: tuple[str, ...]) -> bool:
 
 Id = Annotated[int, BeforeValidator(_parse_id)]
 Globs = Annotated[tuple[Annotated[str, BeforeValidator(_parse_glob)], ...], BeforeValidator(_parse_globs)]
+Folders = Annotated[tuple[Annotated[str, BeforeValidator(_parse_full_path)], ...], BeforeValidator(_parse_globs)]
 Routes = Annotated[tuple[Annotated[RouteName, BeforeValidator(_normalize_word)], ...], BeforeValidator(_parse_list)]
 Command = Annotated[tuple[str, ...], BeforeValidator(_parse_command)]
 Count = Annotated[int, BeforeValidator(_refuse_bool)]
@@ -206,6 +207,7 @@ class HeadlessSettings(_Section):
     by_default: bool = False
     most_running: Count = Field(default=4, ge=1)
     idle_minutes: Amount = Field(default=30, gt=0)
+    roots: Folders = ()
 
 
 class VoiceSettings(_Section):

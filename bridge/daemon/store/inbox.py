@@ -178,6 +178,11 @@ class Inbox:
         rows = await self._database.read("SELECT receipt FROM replies WHERE chat_id = ? AND receipt NOT NULL", chat_id)
         return {receipt for (receipt,) in rows}
 
+    async def find_author(self, chat_id: str, prompt_id: str) -> int:
+        """Return who wrote the reply that became this prompt, or 0 if none did."""
+        replies = await _select(self._database, "WHERE chat_id = ? AND receipt = ? ORDER BY id", chat_id, prompt_id)
+        return replies[0].author_id if replies else 0
+
     async def add(self, transaction: Transaction, reply: Reply) -> None:
         """Save a new reply, unless its message is stored already."""
         if not await transaction.read("SELECT 1 FROM replies WHERE id = ?", reply.id):

@@ -31,6 +31,7 @@ BubbleRow = tuple[int, Bubble, Bubble]  # its position, as a thread shows it, an
 MAX_PROSE_LENGTH = 10 * TEXT_LIMIT  # characters of one bubble; what follows begins the next
 MIN_REPEAT_LENGTH = 40  # characters of a whole message that, sent twice running, is shown once
 _OWN_MESSAGE_ID = "\0"  # as the id of a message, which no chunk of the agent's then adds to
+NOTE_OPENING = "[From the bridge:"  # of a note that follows a prompt, which an agent can take into its title
 RESUMED_BY_ITSELF = "The agent went on by itself."
 
 
@@ -231,7 +232,7 @@ class HeadlessChat:
                 self._update_call(call, update)
             case "plan":
                 self.apply_todos(records(update.get("entries")), merges=False)
-            case "session_info_update" if title := string(update.get("title")).strip():
+            case "session_info_update" if title := string(update.get("title")).split(NOTE_OPENING)[0].strip():
                 self.record.head = limit_head(replace(self.record.head, name=title))
                 self.touch()
 

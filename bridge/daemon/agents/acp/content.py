@@ -104,6 +104,11 @@ class AgentMake:
         """Whether it signals the end of work that no prompt began. With other makes, only silence shows that."""
         return "claude-agent-acp" in self.name or self.name == "qwen-code"
 
+    @property
+    def can_move_session(self) -> bool:
+        """Whether it loads a session in another folder than it began in. opencode loads one, and then always fails."""
+        return "claude-agent-acp" in self.name
+
     def is_failure_text(self, chunk: str) -> bool:
         """Whether a turn has failed if this chunk of prose is its last."""
         return self.may_be_cursor and bool(_CURSOR_FAILURE.fullmatch(chunk))

@@ -15,8 +15,8 @@ from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.content import Json, list_images, match_choice
 from bridge.daemon.agents.acp.requests import NOT_OPEN
 from bridge.daemon.agents.acp.session import LiveSession
+from bridge.daemon.agents.acp.worktree_chats import choose_folder, find_new_place, leave_lost_worktree
 from bridge.daemon.mirror.markdown import escape
-from bridge.daemon.project.git import in_new_worktree
 from bridge.daemon.protocols import (
     Answer,
     Approve,
@@ -85,6 +85,8 @@ class HeadlessRoute(Route[Command]):
         session = self._agents.sessions.get(chat.id) if chat else None
         if kind not in (Send, Start) or (session and session.is_busy):
             return Reach()
+        if chat and (moved := await find_new_place(self._app, chat)):
+            chat, folder = moved, moved.workspace
         until, failure = self._start_backoffs.get(chat.id if chat else "", (0, ""))
         if self._app.clock.monotonic() < until:
             return Reach(failure)
@@ -130,9 +132,9 @@ class HeadlessRoute(Route[Command]):
         chat = self._library.draft(head, os.path.realpath(self._app.disk.user_dir()))
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self._agents.use(chat))
-            if command.in_worktree:
-                chat.record.head = await stack.enter_async_context(in_new_worktree(head, paths.worktrees_dir()))
+            preparation = await stack.enter_async_context(choose_folder(self._app, chat, command))
             session = await self._agents.wake(chat)
+            session.preparation = preparation
             try:
                 for setting, typed in command.settings.items():
                     await self._choose(session, setting, typed)
@@ -153,6 +155,7 @@ class HeadlessRoute(Route[Command]):
             try:
                 if session:
                     await session.cancel(is_replaced=True)
+                await leave_lost_worktree(self._app, chat)
                 session = await self._agents.wake(chat)
                 prompt = await self._prepare(chat, session, command.text)
                 if not self._is_wanted.pop(chat.id):

@@ -21,6 +21,7 @@ from bridge.daemon.agents.acp.content import (
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentConnection, AgentError, AgentProcess
 from bridge.daemon.agents.acp.requests import OpenRequests
 from bridge.daemon.protocols import Choice, Setting
+from bridge.daemon.wording import is_slash_command
 from bridge.daemon.workers import Clock, Timings
 from bridge.errors import BridgeError
 
@@ -43,6 +44,7 @@ CARRY_OUT_PLAN = "The plan is accepted. Carry it out."
 GO_ON = "Write here to go on."
 NOT_GIVEN = "The agent was not given that message."
 UNREADABLE_REQUEST = "The agent made a request that the bridge cannot read, so it was refused."
+SESSION_LEFT_BEHIND = "That session belongs to the worktree."
 STILL_WATCHING = "It is still watching a background command."
 _FAILING_STOP_REASONS = {
     "refusal": "The model refused to go on.",
@@ -78,6 +80,8 @@ class LiveSession:
         self._is_cancelled = self._is_replaced = False
         self._has_marked_end = False  # the agent has said that it has stopped working, and has done nothing since
         self._closing: asyncio.Task[None] | None = None
+        self._preparing: asyncio.Task[None] | None = None
+        self.preparation: Callable[[], Coroutine[None, None, None]] | None = None  # opens the next turn, once
         self.requests = OpenRequests(chat)
         self.offers: dict[Setting, SettingOffer] = {}
         self.takes_images = False
@@ -121,12 +125,15 @@ class LiveSession:
         self.takes_images = bool(record(capabilities.get("promptCapabilities")).get("image"))
         params: Json = {"cwd": chat_record.head.workspace, "mcpServers": []}
         result = None
-        if chat_record.session_ids and capabilities.get("loadSession"):
+        if chat_record.has_moved and not self._chat.make.can_move_session:
+            self.load_error = SESSION_LEFT_BEHIND
+        elif chat_record.session_ids and capabilities.get("loadSession"):
             result = await self._load(params, is_last_try)
         if result is None:
             result = await self._request_with_retry("session/new", params)
             chat_record.session_ids.append(string(result.get("sessionId")))
             self.has_lost_history = bool(chat_record.length)
+        chat_record.has_moved = False
         self._id, self.offers = chat_record.session_ids[-1], read_offers(result)
         for setting, offer in self.offers.items():
             # Cursor remembers only the model that was last chosen in any session.
@@ -196,6 +203,8 @@ class LiveSession:
             return
         self._is_cancelled, self._is_replaced = True, is_replaced
         self.last_activity_at = self._clock.monotonic()
+        if self._preparing:
+            self._preparing.cancel()
         self._connection.notify("session/cancel", {"sessionId": self._id})
         self.requests.cancel_all()  # only now, or the agent would ask again
         await asyncio.wait([work], timeout=self._timings.agent_cancel)
@@ -247,13 +256,34 @@ class LiveSession:
         self, blocks: list[Json], saving: Awaitable[object], no_checkpoint: str, includes_summary: bool
     ) -> str:
         await saving
+        await self._run_preparation()
         if no_checkpoint and not self._is_cancelled and not await self._ask_to_start(no_checkpoint):
             self._chat.remark(NOT_GIVEN)
             self._chat.was_refused = True
             return "cancelled"
         if includes_summary and not self._is_cancelled:
             self.has_lost_history = False
-        return await self._run_prompt(blocks)
+        return await self._run_prompt_with_note(blocks)
+
+    async def _run_preparation(self) -> None:
+        """Do what must come before the agent gets its prompt, such as setting up a worktree. A stop ends it."""
+        prepare, self.preparation = self.preparation, None
+        if prepare and not self._is_cancelled:
+            self._preparing = asyncio.create_task(prepare())
+            try:
+                await self._preparing
+            except asyncio.CancelledError:
+                if self._closing or not self._is_cancelled:
+                    raise
+
+    async def _run_prompt_with_note(self, blocks: list[Json]) -> str:
+        """Run a prompt, followed by any note that waits for the agent. A slash command must go alone."""
+        note, words = self._chat.record.note_for_agent, string(blocks[0].get("text"))
+        if not note or self._is_cancelled or is_slash_command(words):
+            return await self._run_prompt(blocks)
+        stop_reason = await self._run_prompt([{"type": "text", "text": f"{words}\n\n{note}"}, *blocks[1:]])
+        self._chat.record.note_for_agent = ""
+        return stop_reason
 
     async def _ask_to_start(self, cause: str) -> bool:
         async def read() -> requests.AgentRequest:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from bridge.base.model import ChatHead, ChatView, Entry
 from bridge.daemon.agents.acp.transcripts import ChatLibrary, SavedChat
+from bridge.daemon.agents.acp.worktree_chats import watch_worktrees
 from bridge.daemon.protocols import Emit, Listed, Phase, Snapshot, Source, Turn, Verdict
 from bridge.daemon.status.report import describe_own_fault
 from bridge.daemon.workers import wait_for_tick
@@ -43,6 +44,7 @@ class HeadlessSource(Source):
         async with asyncio.TaskGroup() as group:
             group.create_task(self._emit_changes(emit))
             group.create_task(self._watch_sessions())
+            group.create_task(watch_worktrees(self._app))
 
     async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
         chat = self._library.chats.get(chat_id)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote, unquote
@@ -106,7 +107,7 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
         await defer(interaction)
         async with echo_prompt_on_error(interaction, prompt):
             old = await resolve_any_chat(app, interaction, chat)
-            new_id = await app.continuations.carry_on(old, prompt, where, str(interaction.id))
+            new_id = await app.continuations.carry_on(old, prompt, where, str(interaction.id), interaction.user.id)
             await answer_continued(app, interaction, new_id)
 
     def add_setting_command(setting: Setting) -> None:
@@ -116,7 +117,7 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
         async def configure(interaction: discord.Interaction, name: str | None = None) -> None:
             await defer(interaction)
             chat = resolve_chat(app, interaction, None)
-            await answer(interaction, await app.presses.configure(chat.id, setting, name))
+            await answer(interaction, await app.presses.configure(chat.id, setting, name, interaction.user.id))
 
     add_setting_command("model")
     add_setting_command("mode")
@@ -131,16 +132,17 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
 
 async def list_projects(app: "App") -> tuple[list[str], list[str]]:
     """Return the projects in which an agent can be started, and those of them that are open in Cursor."""
+    in_roots = asyncio.create_task(app.roots.list_projects(LOOKUP_TIMEOUT_SECONDS))
     opened: list[str] = []
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS):
             opened = await app.dispatch.list_workspaces()
-    return add_known_projects(app, opened), opened
+    return add_known_projects(app, opened, await in_roots), opened
 
 
 async def find_project_by_key(app: "App", key: str) -> str:
     """Return the project that a form or menu named, perhaps before a restart. Raise BridgeError if it is gone."""
-    for project in add_known_projects(app, await app.dispatch.list_workspaces()):
+    for project in add_known_projects(app, await app.dispatch.list_workspaces(), await app.roots.list_projects()):
         if opaque_key(project) == key:
             return project
     raise BridgeError(PROJECT_GONE)
@@ -223,6 +225,7 @@ async def describe_start(app: "App", order: Order, chat_id: str) -> str:
 
 
 async def _start_and_answer(app: "App", interaction: discord.Interaction, order: Order, prompt: str) -> None:
+    order = replace(order, user_id=interaction.user.id)
     chat_id = await start_agent(app, order, prompt, str(interaction.id))
     await answer(interaction, await describe_start(app, order, chat_id))
 
@@ -259,7 +262,7 @@ async def on_continue_old_chat(app: "App", interaction: discord.Interaction, key
     await defer(interaction)
     old = await resolve_any_chat(app, interaction, key)
     idempotency_key = str(interaction.message and interaction.message.id)
-    new_id = await app.continuations.carry_on(old, "", None, idempotency_key)
+    new_id = await app.continuations.carry_on(old, "", None, idempotency_key, interaction.user.id)
     await answer_continued(app, interaction, new_id)
 
 
@@ -271,7 +274,7 @@ async def answer_continued(app: "App", interaction: discord.Interaction, new_id:
 async def stop_turn(app: "App", interaction: discord.Interaction, chat_id: str, subject: str | None) -> None:
     """Stop a chat's turn, or ask first if that would put the chat out of reach. `subject` is the Stop button's."""
     try:
-        await answer(interaction, await app.presses.stop(chat_id, subject))
+        await answer(interaction, await app.presses.stop(chat_id, subject, user_id=interaction.user.id))
     except StopEndsReachError as warning:
         button = discord.ui.Button[discord.ui.View](
             label="Stop anyway", style=discord.ButtonStyle.danger, custom_id=f"halt:{warning.subject}:{chat_id}"
@@ -283,4 +286,4 @@ async def on_stop_anyway(app: "App", interaction: discord.Interaction, subject: 
     """Stop the turn that the Stop anyway button names, with no further warning."""
     await defer(interaction)
     turn, _, chat_id = subject.partition(":")
-    await answer(interaction, await app.presses.stop(chat_id, turn, is_warned=True))
+    await answer(interaction, await app.presses.stop(chat_id, turn, is_warned=True, user_id=interaction.user.id))

@@ -142,9 +142,9 @@ def list_chat_projects(app: "App") -> list[str]:
     return _unique_workspaces(map(find_project_of, app.directory.list_chats()))
 
 
-def add_known_projects(app: "App", opened: Sequence[str]) -> list[str]:
-    """Return the open projects, followed by those of the live chats and of the config."""
-    return _unique_workspaces([*opened, *list_chat_projects(app), *app.directory.list_configured_projects()])
+def add_known_projects(app: "App", opened: Sequence[str], in_roots: Sequence[str]) -> list[str]:
+    """Return the open projects, followed by those of the live chats, of the config and of its roots."""
+    return _unique_workspaces([*opened, *list_chat_projects(app), *app.directory.list_configured_projects(), *in_roots])
 
 
 def _unique_workspaces(places: Iterable[str | None]) -> list[str]:

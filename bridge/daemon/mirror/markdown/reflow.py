@@ -29,7 +29,7 @@ MAX_VISIBLE_CHARACTERS = 16_000  # those that are neither white space nor an inl
 MAX_REFLOW_TOKENS = 6_000  # markdown-it's; a list item takes five
 
 _START = re.compile(rf"(?>(?:\s*+(?:;base64,[A-Za-z0-9+/=]*+|\S)){{0,{MAX_VISIBLE_CHARACTERS}}})\s*+")
-_MENTION = re.compile(r"<@\d+> ")
+_MENTION = re.compile(r"<@\d+> |-# 🧑 <@\d+>, ")  # as a ping or a prompt's heading opens
 _OUR_SYNTAX = re.compile(r"\A\\|\\(?=<(?:t:|#)\d)")  # the escapes of small text, and of times and channels in it
 _CITATION = re.compile(r"(\d+):(\d+):(.+)")
 _TASK = re.compile(r"^([ \t]*+(?:[-*+]|\d{1,9}[.)]) )\[([ xX])\] ")
@@ -63,7 +63,7 @@ def _reflow(text: str, max_tokens: float) -> tuple[str, bool]:
     out += map(_render_margin, lines[done:end])
     shown = "\n".join(out)
     if _MENTION.match(text):
-        shown = shown.removeprefix("\\")
+        shown = shown.replace("\\<@", "<@", 1)
     return shown, end == len(lines)
 
 
