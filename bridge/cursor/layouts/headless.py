@@ -101,6 +101,8 @@ class HeadlessRecord:
     length: int = 0  # in bubbles
     status: Literal["running", "finished", "stopped", "failed"] = "finished"  # of the last turn
     reason: str = ""
+    note_for_agent: str = ""  # about its folder, which goes with the next prompt
+    has_moved: bool = False  # to another folder than that of its session
     todos: tuple[Todo, ...] = ()
     is_cut_off: bool = False  # the last turn failed because its agent's process ended
     # What `head.agent` stood for, so that a config edit cannot hand the chat to another make.
