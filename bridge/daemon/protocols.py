@@ -217,6 +217,7 @@ class Order:
     """Where and how a new chat is wanted."""
 
     draft: ChatHead  # its workspace, and a name until it has its own
+    user_id: int = field(default=0, kw_only=True)  # who wants it
     kind: str | None = None  # the name of an `AgentKind`, or None for any that can start it
     prefers_editor: bool = False
     settings: Mapping[Setting, str] = field(default_factory=dict)  # as typed
@@ -288,6 +289,14 @@ class Configure:
 
 
 @dataclass(frozen=True, slots=True)
+class SetOption:
+    """Give one of the options that an agent offers beyond its model and mode, such as effort, one of its values."""
+
+    option_id: str
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
 class Start:
     """Begin a chat. Its target is a draft, which has only a workspace and a name."""
 
@@ -297,7 +306,7 @@ class Start:
 
 
 Decision = Approve | Reject | Choose | Answer  # on a request
-Command = Send | Stop | MakeWay | Approve | Reject | Choose | Answer | Configure | Start
+Command = Send | Stop | MakeWay | Approve | Reject | Choose | Answer | Configure | SetOption | Start
 Carried = TypeVar("Carried", bound=Command)
 
 

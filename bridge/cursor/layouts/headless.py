@@ -9,6 +9,7 @@ import msgspec
 
 from bridge.base import paths
 from bridge.base.model import Bubble, ChatHead, Todo
+from bridge.base.usage import Usage
 from bridge.base.versioning import FieldMoves, Migration, upgrade_record
 from bridge.cursor.database import CursorDatabase, read_once
 from bridge.cursor.heads import StoredChat
@@ -23,6 +24,15 @@ _TABLES = (
     )""",
     "CREATE INDEX prompts ON bubbles (chat_id, position) WHERE is_prompt",
     "CREATE TABLE offers (setting TEXT PRIMARY KEY, choices BLOB NOT NULL) WITHOUT ROWID",
+)
+# The daemon names the agent of these offers and of the older chats, since only the config says which that was.
+_KEEP_OFFERS_BY_AGENT = (
+    "ALTER TABLE offers RENAME TO old_offers",
+    """CREATE TABLE offers (
+        agent TEXT NOT NULL, setting TEXT NOT NULL, choices BLOB NOT NULL, PRIMARY KEY (agent, setting)
+    ) WITHOUT ROWID""",
+    "INSERT INTO offers SELECT '', setting, choices FROM old_offers",
+    "DROP TABLE old_offers",
 )
 _BUBBLES_PER_QUERY = 64
 
@@ -40,13 +50,38 @@ TRANSCRIPT_MIGRATIONS = (
     Migration(1, "create the tables", _TABLES),
     Migration(
         2,
-        "drop the flags that a request's id and options, and a chat's kind, replaced",
+        "drop the flags that a request's id and options, and a chat's kind, replaced; keep offers by agent",
+        _KEEP_OFFERS_BY_AGENT,
         moves=[
             *_move_bubble_fields({"is_held": None, "can_always": None}, within="tools.*.ask"),
             FieldMoves("chats", "id", "record", {"is_headless": None, "is_terminal": None}, "head"),
         ],
     ),
 )
+
+
+@dataclass(frozen=True, slots=True)
+class AgentCommand:
+    """A command or skill that a chat's agent advertises."""
+
+    name: str  # with no slash
+    description: str = ""
+    hint: str = ""  # at what may follow the name
+
+
+@dataclass(frozen=True, slots=True)
+class AgentOption:
+    """Something other than its model and mode that a chat's agent offers to choose, such as effort."""
+
+    id: str
+    name: str
+    current: str
+    choices: dict[str, str]  # each value's name
+
+    @property
+    def current_name(self) -> str:
+        """The name of the present value."""
+        return self.choices.get(self.current, self.current)
 
 
 @dataclass(slots=True)
@@ -57,12 +92,22 @@ class HeadlessRecord:
     profile: str  # the User folder of the Cursor whose history it is part of
     session_ids: list[str] = field(default_factory=list)  # the agent's own, the present one last
     settings: dict[str, str] = field(default_factory=dict)  # the model and mode, as the agent names them
+    commands: tuple[AgentCommand, ...] = ()
+    options: tuple[AgentOption, ...] = ()  # as last offered, which depends on the model
+    chosen_options: dict[str, str] = field(default_factory=dict)  # by id, to choose again when the agent next starts
+    usage: Usage = field(default_factory=Usage)
+    reported_cost: float = 0  # the agent's own running total, which `usage.cost` includes
     revision: int = 0
     length: int = 0  # in bubbles
     status: Literal["running", "finished", "stopped", "failed"] = "finished"  # of the last turn
     reason: str = ""
+    note_for_agent: str = ""  # about its folder, which goes with the next prompt
+    has_moved: bool = False  # to another folder than that of its session
     todos: tuple[Todo, ...] = ()
     is_cut_off: bool = False  # the last turn failed because its agent's process ended
+    # What `head.agent` stood for, so that a config edit cannot hand the chat to another make.
+    make: str = ""  # as the agent says of itself, if it does
+    program: str = ""  # as its command suggests
 
     def __post_init__(self) -> None:
         if self.head.kind == "editor":  # the default, for a record that was stored with no kind

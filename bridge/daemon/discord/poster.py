@@ -35,10 +35,10 @@ log = logging.getLogger(__name__)
 
 STAND_IN = "⚠️ Discord has not taken this message yet. The bridge keeps trying."
 AS_FILE = "📎 Discord would not take this message as text, so here it is as a file."
-REFUSED = "⚠️ Discord refused a message here. You can read it in Cursor."
-BLOCKED = "⚠️ This server's AutoMod blocked a message here. You can read it in Cursor."
-HARMFUL_LINK = "⚠️ Discord's link filter blocked a message here. You can read it in Cursor."
-NO_FILES = "⚠️ A long message is left out here, because {cause}. You can read it in Cursor."
+REFUSED = "⚠️ Discord refused a message here. You can read it at the desk."
+BLOCKED = "⚠️ This server's AutoMod blocked a message here. You can read it at the desk."
+HARMFUL_LINK = "⚠️ Discord's link filter blocked a message here. You can read it at the desk."
+NO_FILES = "⚠️ A long message is left out here, because {cause}. You can read it at the desk."
 FILE_LEFT_OUT = "-# ⚠️ This file is not here, because {cause}."
 LINKS_LEFT_OUT = "-# ⚠️ Discord blocked a link in this message, so its links are left out."
 
@@ -348,7 +348,9 @@ async def _send_post(app: "App", thread: discord.PartialMessageable, post: Post,
         optional["reference"] = thread.get_partial_message(post.reply_to).to_reference(fail_if_not_exists=False)
     mentions = discord.AllowedMentions.none()
     if post.pings:
-        mentions.users, mentions.replied_user = [discord.Object(app.settings.owner_id)], True
+        # Only the mention that opens a post is ours. Any other could be the agent's words.
+        named = [user for user in app.settings.discord.allowed_user_ids if post.text.startswith(f"<@{user}> ")]
+        mentions.users, mentions.replied_user = [discord.Object(named[0] if named else app.settings.owner_id)], True
     return await thread.send(
         post.text, nonce=nonce, silent=not post.pings, suppress_embeds=True, allowed_mentions=mentions, **optional
     )

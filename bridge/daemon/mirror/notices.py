@@ -22,6 +22,7 @@ from bridge.daemon.mirror.requests import (
     settled_request_post,
     summarize_request,
 )
+from bridge.daemon.mirror.takeover import make_takeover_buttons
 from bridge.daemon.protocols import ENDED, Presence, Reach, Turn, last_turn, written_bubbles
 from bridge.daemon.wording import digest, duration, place_name
 from bridge.daemon.workers import Timings
@@ -36,7 +37,7 @@ _WANTS = {"approval": "needs your approval", "question": "has a question", "plan
 class Situation:
     """Who a notice is for, and how their answer would get to the chat: a press for an approval, else a reply."""
 
-    owner_id: int
+    recipient_id: int
     is_away: bool
     began_in_discord: bool
     reach: Reach
@@ -45,6 +46,7 @@ class Situation:
     survives_lock: bool = True
     can_answer_question: bool = True
     is_deadline_proven: bool = True
+    other_agents: tuple[str, ...] = ()  # to offer the chat to
 
 
 def is_away(presence: Presence, says_away: bool, timings: Timings) -> bool:
@@ -122,7 +124,7 @@ def add_notice(
     """Post that the turn has ended or waits, or follow up on a request that is posted already."""
     key = _notice_key(plan, view, turn)
     pings = (situation.is_away or situation.began_in_discord) and turn.phase != "stopped"
-    mention = f"<@{situation.owner_id}> "
+    mention = f"<@{situation.recipient_id}> "
 
     if not (turn.waits_on and turn.waits_on.ask):
         # A phone's notification shows only the start, so the outcome comes before the project.
@@ -130,6 +132,7 @@ def add_notice(
         ending = clip(_describe_ending(view, turn, pings, now, timings), 1200)
         footer = f"-# {_name_place(binding)} · {_describe_reach(situation, turn)}"
         post = Post(f"{mention * pings}{icon} **{escape(binding.title)}** {ending}\n{footer}", pings=pings)
+        post = replace(post, buttons=make_takeover_buttons(turn, situation.other_agents))
         post = _offer_resume(post, turn, situation.reach)
         plan.items.append(Item(key, (post,)))
         plan.notice = replace(plan.notice, key=key, posted_at=now, ended_at=turn.ended_at, is_ping_pending=False)
@@ -172,7 +175,7 @@ def _offer_resume(notice: Post, turn: Turn, reach: Reach) -> Post:
 
 
 def subagent_notice(
-    binding: Binding, subagent: ChatHead, turn: Turn, was_seen_to_grow: bool, owner_id: int
+    binding: Binding, subagent: ChatHead, turn: Turn, was_seen_to_grow: bool, recipient_id: int
 ) -> Item | None:
     """Return the notice, for its parent's thread, that a subagent waits for approval, or None if it does not.
 
@@ -182,7 +185,8 @@ def subagent_notice(
     is_leftover = binding.mirror.phase in ENDED and not was_seen_to_grow
     if not (call and call.ask and turn.needs_approval and turn.is_settled) or is_leftover:
         return None
-    heading = f"<@{owner_id}> {ICONS['waiting']} A subagent of {_name_chat(binding)} {_describe_want(call, call.ask)}"
+    want = _describe_want(call, call.ask)
+    heading = f"<@{recipient_id}> {ICONS['waiting']} A subagent of {_name_chat(binding)} {want}"
     post = request_post(heading, call.ask, subagent.workspace, NEEDS_DESK)
     return Item(f"{SUBAGENT_ITEM}{digest(subagent.id, ask_subject(call))}", (replace(post, pings=True),))
 
@@ -192,7 +196,8 @@ def _name_chat(binding: Binding) -> str:
 
 
 def _name_place(binding: Binding) -> str:
-    return escape(clip(redact(place_name(binding)), 60))
+    place = escape(clip(redact(place_name(binding)), 60))
+    return f"{place} · {escape(binding.agent)}" if binding.agent else place
 
 
 def _describe_want(call: ToolUse, ask: Ask) -> str:

@@ -16,8 +16,8 @@ from bridge.daemon.agents.acp.content import Json, list_images, match_choice
 from bridge.daemon.agents.acp.requests import NOT_OPEN
 from bridge.daemon.agents.acp.resuming import Resumption, prepare_resumption
 from bridge.daemon.agents.acp.session import LiveSession
+from bridge.daemon.agents.acp.worktree_chats import choose_folder, find_new_place, leave_lost_worktree
 from bridge.daemon.mirror.markdown import escape
-from bridge.daemon.project.git import in_new_worktree
 from bridge.daemon.protocols import (
     Answer,
     Approve,
@@ -32,6 +32,7 @@ from bridge.daemon.protocols import (
     Reject,
     Route,
     Send,
+    SetOption,
     Setting,
     Start,
     Stop,
@@ -72,7 +73,7 @@ class _PreparedPrompt:
 class HeadlessRoute(Route[Command]):
     """Carries commands to headless agents over ACP, and starts an agent where a command needs one."""
 
-    commands = (Send, Stop, Approve, Reject, Choose, Answer, Configure, Start)
+    commands = (Send, Stop, Approve, Reject, Choose, Answer, Configure, SetOption, Start)
 
     def __init__(self, app: "App") -> None:
         self._app, self._agents, self._library = app, app.headless, app.headless.library
@@ -87,17 +88,19 @@ class HeadlessRoute(Route[Command]):
         session = self._agents.sessions.get(chat.id) if chat else None
         if kind not in (Send, Start) or (session and session.is_busy):
             return Reach()
+        if chat and (moved := await find_new_place(self._app, chat)):
+            chat, folder = moved, moved.workspace
         until, failure = self._start_backoffs.get(chat.id if chat else "", (0, ""))
         if self._app.clock.monotonic() < until:
             return Reach(failure)
-        if obstacle := await self._agents.find_obstacle(folder):
+        if obstacle := await self._agents.find_obstacle(chat):
             return Reach(obstacle)
         no_room = self._agents.explain_no_room(chat.id) if chat else None
         return Reach(no_room, should_retry=bool(no_room))
 
     async def run(self, head: ChatHead, command: Command) -> Outcome:
         try:
-            await self._library.load()
+            await self._library.load(self._agents.roster.original)
             if isinstance(command, Start):
                 return Outcome("sent", chat_id=await self._start(head, command))
             if (chat := self._library.chats.get(head.id)) is None:
@@ -106,6 +109,8 @@ class HeadlessRoute(Route[Command]):
                 return await self._send(chat, command)
             if isinstance(command, Configure):
                 return Outcome("sent", (await self._configure(chat, command)).name)
+            if isinstance(command, SetOption):
+                return await self._set_option(chat, command)
             if isinstance(command, Stop):
                 return await self._stop(chat, command)
             assert not isinstance(command, MakeWay)  # which is not among its commands
@@ -114,10 +119,11 @@ class HeadlessRoute(Route[Command]):
             return Outcome("unsent", str(error))
 
     def list_choices(self, chat_id: str | None, setting: Setting) -> list[Choice]:
-        """Return the models or modes that the agent last offered, with the chat's current one marked."""
+        """Return the models or modes that the chat's agent or the default one last offered, with its own marked."""
         chat = self._library.chats.get(chat_id or "")
         current = chat.record.settings.get(setting) if chat else None
-        return [replace(each, is_current=each.value == current) for each in self._library.offers.get(setting, ())]
+        offered = self._library.list_offers(chat.record.head.agent if chat else self._agents.roster.default, setting)
+        return [replace(each, is_current=each.value == current) for each in offered]
 
     async def _start(self, draft: ChatHead, command: Start) -> str:
         """Create a chat, start its agent, send the first prompt, and return the chat's id."""
@@ -128,13 +134,14 @@ class HeadlessRoute(Route[Command]):
             self._app.clock.now(),
             worktree=draft.worktree or await asyncio.to_thread(Worktrees().find, draft.workspace),
             kind="headless",
+            agent=self._agents.find_agent(draft).name,
         )
         chat = self._library.draft(head, os.path.realpath(self._app.disk.user_dir()))
         async with contextlib.AsyncExitStack() as stack:
             await stack.enter_async_context(self._agents.use(chat))
-            if command.in_worktree:
-                chat.record.head = await stack.enter_async_context(in_new_worktree(head, paths.worktrees_dir()))
+            preparation = await stack.enter_async_context(choose_folder(self._app, chat, command))
             session = await self._agents.wake(chat)
+            session.preparation = preparation
             try:
                 for setting, typed in command.settings.items():
                     await self._choose(session, setting, typed)
@@ -158,6 +165,7 @@ class HeadlessRoute(Route[Command]):
             try:
                 if session:
                     await session.cancel(is_replaced=True)
+                await leave_lost_worktree(self._app, chat)
                 session = await self._agents.wake(chat)
                 prompt = await self._prepare(chat, session, command.text)
                 prompt = replace(prompt, resumption=resumption)
@@ -203,7 +211,7 @@ class HeadlessRoute(Route[Command]):
         """Gather all that a prompt needs, and save the chat's folder."""
         images = await asyncio.to_thread(list_images, text, paths.attachments_dir()) if session.takes_images else []
         words, remarks = text, []
-        includes_summary = session.has_lost_history and not is_slash_command(text)
+        includes_summary = session.has_lost_history and not (is_slash_command(text) or chat.is_command(text))
         if includes_summary:
             past = briefing.make_recap(await self._library.read_whole(chat))
             words = briefing.write_briefing(chat.record.head.name, past, text)
@@ -247,6 +255,20 @@ class HeadlessRoute(Route[Command]):
                 chat.record.settings[command.setting] = choice.value
         chat.touch()
         return choice
+
+    async def _set_option(self, chat: HeadlessChat, command: SetOption) -> Outcome:
+        """Set one of a chat's other options. An agent that is not running gets it when it next starts."""
+        async with self._agents.locks[chat.id]:
+            session = self._agents.sessions.get(chat.id)
+            if session is None or session.is_gone:
+                chat.choose_option(command.option_id, command.value)
+                return Outcome("sent")
+            try:
+                async with self._agents.starting, asyncio.timeout(self._app.timings.agent_cancel):
+                    await session.set_option(command.option_id, command.value)
+            except TimeoutError:
+                return Outcome("unsent", CHOICE_TIMED_OUT)
+        return Outcome("sent")
 
     async def _choose(self, session: LiveSession, setting: Setting, typed: str) -> Choice:
         try:
