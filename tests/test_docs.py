@@ -12,8 +12,11 @@ from markdown_it import MarkdownIt
 from pydantic import BaseModel
 
 from bridge.cli.main import COMMANDS
+from bridge.daemon.discord.commands import chats
+from bridge.daemon.discord.commands.naming import resolve_chat
 from bridge.daemon.discord.commands.tree import Tree
 from bridge.daemon.settings import ProjectSettings, Settings
+from tests.daemon.discord.using import said
 from tests.needs import ROOT
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
@@ -99,6 +102,16 @@ def test_the_table_of_slash_commands_has_each_one_with_its_options():
         for command in commands
     }
     assert set(re.findall(r"<td><code>(/.*?)</code></td>", render(DOCS / "guide.md"))) == usages
+
+
+async def test_the_slash_command_for_contributors_works_as_printed(memory_rig, monkeypatch):
+    example = re.findall(r"```py\n(.*?)```", (DOCS / "dev" / "extending.md").read_text("utf-8"), re.S)[0]
+    names = {**vars(chats), "resolve_chat": resolve_chat}
+    monkeypatch.setattr(chats, "register", lambda tree, app: exec(example, {**names, "tree": tree, "app": app}))
+    await memory_rig.start()
+    await memory_rig.discord.until(lambda: memory_rig.discord.commands.get(memory_rig.discord.guild_id))
+    _, thread = await memory_rig.idle_chat()
+    assert await said(memory_rig, thread, "folder") == "/home/dev/shop"
 
 
 def test_every_command_of_the_program_is_shown():

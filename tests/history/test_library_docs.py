@@ -16,7 +16,7 @@ def test_examples_print_what_the_page_shows(cursor, tmp_path, monkeypatch):
         chat = cursor.new_chat(name="Fix checkout", id="7f3a9c12-5b1e-4d0a-9c44-2e8b6f0d1a77")
         chat.prompt("Why does checkout sometimes charge twice?")
         chat.say("I'll run the tests first.")
-        chat.shell("pytest tests/test_checkout.py", "1 failed")
+        chat.shell("pytest -k checkout", "1 failed")
         chat.say("Two requests read the cart at once.\nThat is a race condition.\nA row lock fixes it.")
         chat.finish()
     monkeypatch.chdir(tmp_path)
