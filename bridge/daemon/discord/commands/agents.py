@@ -309,7 +309,7 @@ async def on_continue_old_chat(app: "App", interaction: discord.Interaction, key
     await defer(interaction)
     old = await resolve_any_chat(app, interaction, key)
     idempotency_key = str(interaction.message and interaction.message.id)
-    new_id = await app.continuations.carry_on(old, "", None, idempotency_key, interaction.user.id)
+    new_id = await app.continuations.carry_on(old, "", None, idempotency_key, user_id=interaction.user.id)
     await answer_continued(app, interaction, new_id)
 
 
