@@ -5,7 +5,7 @@ It keeps Cursor's own rows under Cursor's own keys, so that every decoder reads 
 
 import logging
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,9 @@ import msgspec
 from bridge.base.model import ChatHead
 from bridge.base.versioning import Migration, upgrade_record
 from bridge.cursor.database import CursorDatabase, key_range
-from bridge.cursor.decoding import as_text, decode, encodable
-from bridge.cursor.heads import StorageKind, StoredChat, last_active
-from bridge.cursor.roots import BUBBLE_PREFIX, OrderSlot
+from bridge.cursor.decoding import as_text, decode, encodable, is_json
+from bridge.cursor.heads import NAMESAKE_MARK, StorageKind, StoredChat, last_active
+from bridge.cursor.roots import BUBBLE_PREFIX, BubbleOrder, OrderSlot
 from bridge.errors import BridgeError, DatabaseUnreadableError
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ BACKUP_MIGRATIONS = (
 )
 ORDER_PREFIX = "order:"  # of our own row that lists an editor chat's bubbles
 RECORD_PREFIX = "record:"  # of the numbered parts of any other chat
+SET_ASIDE_SUFFIX = f"{NAMESAKE_MARK}backup"  # ends the id of a fuller copy of a chat that has gone on without it
 ORDER_DECODER = msgspec.json.Decoder(list[OrderSlot])
 _IDS_PER_QUERY = 500
 _DAMAGED_ROW = b"\0\n"  # which every decoder shows as a damaged message
@@ -73,6 +74,10 @@ class BackedUpChat(msgspec.Struct, gc=False):
     changed_at: float  # when its rows last changed
     workspace_id: str | None = None
     utc_offset: int = 0
+
+    def has_layout_of(self, chat: StoredChat) -> bool:
+        """Return whether the saved parts are in the same form as that chat's, and so can be mixed with them."""
+        return self.source == chat.source and Path(self.path).suffix == chat.path.suffix
 
     def as_deleted(self) -> StoredChat:
         """Return the chat as it is listed once Cursor has lost it."""
@@ -106,6 +111,45 @@ def decompress(value: bytes) -> bytes | None:
         return zlib.decompress(value)
     except (zlib.error, TypeError):
         return None
+
+
+def merge_orders(old: list[OrderSlot], new: list[OrderSlot], may_be_rewound: bool) -> list[OrderSlot]:
+    """Return Cursor's order, with the bubbles of an `old` one that it has lost other than by the user's choice.
+
+    The user drops bubbles in two ways. Editing a prompt keeps its id and drops all that followed it, and stopping
+    before any answer drops the prompt.
+    """
+    new_ids = {slot.id for slot in new}
+    shared_end = max((at + 1 for at, slot in enumerate(old) if slot.id in new_ids), default=0)
+    if may_be_rewound and shared_end:
+        was_edited = old[shared_end - 1].role == "user"
+        if was_edited or [slot.role for slot in old[shared_end:]] == ["user"]:
+            old = old[:shared_end]
+    old_ids = {slot.id for slot in old}
+    if old_ids <= new_ids:
+        return new
+    return old + [slot for slot in new if slot.id not in old_ids]
+
+
+def fill_records(cursors: Iterable[bytes], saved: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the parts of a chat outside the global database, with the saved ones that Cursor's copy has lost.
+
+    Parts have no ids. So where Cursor's copy has gone on in another way than the saved one, it is taken as it is.
+    """
+    cursors, saved = iter(cursors), iter(saved)
+    for raw in cursors:
+        kept = next(saved, b"")
+        if kept.startswith(raw) or (kept.startswith(b"{") and is_json(kept) and not is_json(raw)):
+            yield kept
+        elif not kept or kept == _DAMAGED_ROW or raw.startswith(kept):
+            yield raw
+        else:
+            rest, saved_rest = [raw, *cursors], [kept, *saved]
+            unmatched = iter(saved_rest)
+            has_only_lost_parts = all(part in unmatched for part in rest)
+            yield from saved_rest if has_only_lost_parts else rest
+            return
+    yield from saved
 
 
 class Backup:
@@ -181,10 +225,27 @@ class Backup:
             yield slot, self.value(prefix + slot.id) or _DAMAGED_ROW
 
     def records(self, chat_id: str) -> Iterator[bytes]:
-        """Yield the undecoded parts of any other chat, in order."""
+        """Return the undecoded parts of any other chat, in order."""
         prefix = f"{RECORD_PREFIX}{chat_id}:"
-        for number in sorted(filter(str.isdigit, self.names(prefix))):
-            yield self.value(prefix + number) or _DAMAGED_ROW
+        numbers = sorted(filter(str.isdigit, self.names(prefix)))
+        return (self.value(prefix + number) or _DAMAGED_ROW for number in numbers)
+
+    def read_chat(self, chat_id: str) -> BackedUpChat | None:
+        """Return the backup's record of a chat, or None if it has none."""
+        return next(self._read_chats([chat_id]), None) if self._version else None
+
+    def fill_order(self, chat: StoredChat, order: BubbleOrder, database: CursorDatabase) -> list[OrderSlot]:
+        """Return the order of one of the editor's chats, with the saved bubbles that Cursor's has lost."""
+        chat_id, listed = chat.head.id, {slot.id for slot in order.slots}
+        old = decode(self.value(ORDER_PREFIX + chat_id) or b"", ORDER_DECODER) or []
+        # Cursor leaves a tombstone where the user has dropped a bubble.
+        old = [
+            slot for slot in old if slot.id in listed or database.value(f"{BUBBLE_PREFIX}{chat_id}:{slot.id}") != b""
+        ]
+        if all(slot.id in listed for slot in old) or not (saved := self.read_chat(chat_id)):
+            return order.slots
+        is_later = last_active(chat.head) > last_active(saved.head)
+        return merge_orders(old, order.slots, may_be_rewound=is_later and not order.is_partial)
 
     def _with_saved_ids(self, chats: Sequence[StoredChat], sources: dict[str, str]) -> Iterator[StoredChat]:
         """Give each of the CLI's stores the id under which it was saved, so that none takes its namesake's place."""
@@ -193,7 +254,7 @@ class Backup:
                 yield chat
                 continue
             plain, namesake = chat.with_id(encodable(chat.path.parent.name)), chat.as_namesake()
-            saved = next(self._read_chats([plain.head.id]), None) if sources.get(plain.head.id) == "store" else None
+            saved = self.read_chat(plain.head.id) if sources.get(plain.head.id) == "store" else None
             if namesake.head.id in sources:
                 yield namesake
             elif saved is None:

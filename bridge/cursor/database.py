@@ -108,8 +108,10 @@ class CursorDatabase:
             if not self.is_frozen:
                 return _connect_read_only(self.path, "mode=ro", timeout)
         except sqlite3.OperationalError as error:
-            # With Cursor closed, Apple's SQLite or a read-only folder cannot recreate the WAL's side files.
+            # With Cursor closed, the WAL's side files are not recreated by Apple's SQLite, in a read-only folder, or on
+            # a full disk.
             cannot_create = _sqlite_error_code(error) in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+            cannot_create |= error.sqlite_errorcode in (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
             if not cannot_create or file_stamp(f"{self.path}-wal") or file_stamp(f"{self.path}-journal"):
                 raise
         self.is_frozen = True

@@ -18,6 +18,7 @@ import msgspec
 T = TypeVar("T")
 
 ANYTHING: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
+_UNPARSED = msgspec.json.Decoder(msgspec.Raw)
 _DECODE_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 # The group is a lone surrogate.
 _JSON_ESCAPE = re.compile(rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)")
@@ -95,6 +96,11 @@ def as_bytes(value: object) -> bytes:
     if isinstance(value, bytes):
         return value
     return b"" if value is None else str(value).encode()
+
+
+def is_json(raw: bytes) -> bool:
+    """Return whether a value is whole, valid JSON."""
+    return decode(raw, _UNPARSED) is not None
 
 
 def as_text(value: object) -> str:

@@ -5,12 +5,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from zlib import crc32
 
 from bridge.base.model import Bubble
 from bridge.cursor.database import CursorDatabase, key_range, read_once
-from bridge.cursor.decoding import decode, recover, salvage
+from bridge.cursor.decoding import decode, is_json, recover, salvage
 from bridge.cursor.heads import NAMESAKE_MARK, HeadVersion, StoredChat, build_head_version, merge_heads
 from bridge.cursor.listing import ChatListing
 from bridge.cursor.locate import DATABASE, Profile, children
@@ -34,13 +35,15 @@ log = logging.getLogger(__name__)
 
 _ROWS_PER_BATCH = 64
 
+T = TypeVar("T")
+
 
 class Reader:
     """Lists a profile's chats, with those that only its backup still has, and streams their bubbles.
 
     Cheap to open, and for one thread at a time. It holds no transaction between calls or across a yield.
 
-    `database`, `database_of`, `records` and `raw_bubbles` give Cursor's own shapes.
+    `database`, `database_of`, `read_row`, `records` and `raw_bubbles` give Cursor's own shapes.
     """
 
     def __init__(self, profile: Profile) -> None:
@@ -106,6 +109,14 @@ class Reader:
             return None
         return self._open_backup() if chat.is_deleted else self.database
 
+    def read_row(self, chat: StoredChat, key: str) -> bytes | None:
+        """Return a row that one of the editor's chats names, from the backup if Cursor has lost it."""
+        database = self.database_of(chat)
+        raw = database.value(key) if database else None
+        if raw or chat.is_deleted or database is None:
+            return raw
+        return self._ask_backup(lambda backup: backup.value(key)) or raw
+
     def refreshed(self, chat: StoredChat) -> StoredChat:
         """Return a chat that was listed some time ago with its present head and run state."""
         is_in_database = chat.source == "editor" and not chat.is_deleted
@@ -145,25 +156,30 @@ class Reader:
             yield from decode_records(chat, self.records(chat))
 
     def records(self, chat: StoredChat) -> Iterable[bytes]:
-        """Return the undecoded parts of a chat that Cursor keeps outside the global database, in order."""
-        from bridge.cursor.layouts import agent_store, lists, transcripts
-
+        """Return the undecoded parts of a chat outside the global database, in order. The backup fills any gap."""
         if chat.is_deleted:
             return self._open_backup().records(chat.head.id)
-        if chat.source == "transcript":
-            return transcripts.read_transcript_lines(chat.path)
-        if chat.source == "store":
-            return agent_store.read_store_messages(chat.path)
-        return lists.read_aichat_bubbles(chat) if chat.source == "aichat" else lists.read_inline_entry(chat)
+        saved = self._ask_backup(lambda backup: backup.read_chat(chat.head.id))
+        if saved is None or not saved.has_layout_of(chat):
+            return read_cursors_records(chat)
+        from bridge.cursor.backup import fill_records
+
+        saved_records = self._ask_backup(lambda backup: backup.records(chat.head.id))
+        return fill_records(read_cursors_records(chat), saved_records or ())
 
     def rows(self, chat: StoredChat) -> Iterator[tuple[OrderSlot, bytes]]:
         """Yield the undecoded bubbles of one of the editor's chats, in order. The backup fills any gap in them."""
-        chat_id = chat.head.id
+        chat_id, database = chat.head.id, self.database
         if chat.is_deleted:
             yield from self._open_backup().bubble_rows(chat_id)
-        elif self.database:
-            for slot, raw in iter_bubble_rows(self.database, chat_id, read_best_order(self.database, chat_id)):
-                if found := raw or self._read_lost_row(f"{BUBBLE_PREFIX}{chat_id}:{slot.id}"):
+        elif database:
+            order = read_best_order(database, chat_id)
+            filled = self._ask_backup(lambda backup: backup.fill_order(chat, order, database))
+            order.slots = filled or order.slots
+            for slot, raw in iter_bubble_rows(database, chat_id, order):
+                is_lost = filled is not None and not (raw and is_json(raw))
+                saved = self._open_backup().value(f"{BUBBLE_PREFIX}{chat_id}:{slot.id}") if is_lost else None
+                if found := saved or raw:
                     yield slot, found
 
     def row_summary(self, chat: StoredChat) -> tuple[int, int]:
@@ -218,10 +234,16 @@ class Reader:
             log.warning("Leaving out the chats that only the backup has. %s", error)
             return chats
 
-    def _read_lost_row(self, key: str) -> bytes | None:
-        with suppress(BridgeError):  # a listing has warned of it
-            return self._open_backup().value(key) if self.profile.has_backup() else None
+    def _ask_backup(self, read: Callable[["Backup"], T]) -> T | None:
+        """Return what `read` finds in the backup, or None if there is none that can be read."""
+        if self._has_backup:
+            with suppress(BridgeError):  # a listing has warned of it
+                return read(self._open_backup())
         return None
+
+    @cached_property
+    def _has_backup(self) -> bool:
+        return self.profile.has_backup()
 
     def _despite_damage(self, list_chats: Callable[[], list[StoredChat]]) -> list[StoredChat]:
         """List chats, and if the global database proves damaged, list them again without it."""
@@ -242,6 +264,17 @@ class Reader:
             self.database.close()
         self.database, self.damage = None, error
         log.warning("Reading the editor's chats from the backup. %s", error)
+
+
+def read_cursors_records(chat: StoredChat) -> Iterable[bytes]:
+    """Return the undecoded parts that Cursor has of a chat outside the global database, in order."""
+    from bridge.cursor.layouts import agent_store, lists, transcripts
+
+    if chat.source == "transcript":
+        return transcripts.read_transcript_lines(chat.path)
+    if chat.source == "store":
+        return agent_store.read_store_messages(chat.path)
+    return lists.read_aichat_bubbles(chat) if chat.source == "aichat" else lists.read_inline_entry(chat)
 
 
 def decode_records(chat: StoredChat, records: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:

@@ -13,14 +13,14 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from bridge import LibraryConfig, export_session, find_sessions, get_session, list_sessions, search_sessions
+from bridge import LibraryConfig, blame_file, export_session, find_sessions, get_session, list_sessions, search_sessions
 from bridge.base import paths
 from bridge.base.model import ChatHead, Worktree
 from bridge.cli.main import app
 from bridge.cursor.backup import BackupError
 from bridge.cursor.locate import default_user_dir, locate
 from bridge.cursor.reader import Reader
-from bridge.demo.cursor import ScriptedCursor
+from bridge.demo.cursor import ScriptedCursor, rows
 from bridge.errors import DatabaseUnreadableError, SessionNotFoundError
 from bridge.history.backup import api, store
 from bridge.history.backup.api import back_up, forget_chat, include_chat
@@ -162,18 +162,33 @@ def test_damaged_chat_does_not_replace_its_fuller_copy(cursor, damage):
     chat.finish()
     back_up(CONFIG)
     DAMAGE[damage](cursor, chat, answer)
+    assert (contents(chat.id), marks()) == (["why", "because"], {chat.id: False})
+    assert find_sessions("because")
     back_up(CONFIG)
     cursor.delete_database()
     assert (contents(chat.id), get_session(chat.id).name) == (["why", "because"], "Glaze")
 
 
-def test_backup_fills_a_gap_in_a_chat_that_cursor_still_has(cursor):
-    chat = cursor.new_chat()
-    chat.prompt("why")
-    answer = chat.say("because")
+def test_backup_has_the_texts_of_an_edit_that_cursor_has_lost(cursor, home):
+    (home / "a.py").write_text("celadon\n")
+    chat = talk(cursor, workspace=str(home))
+    chat.edit_file("a.py", "old\n", "celadon\n")
     back_up(CONFIG)
-    chat.put_raw(answer, None)
-    assert (contents(chat.id), marks()) == (["why", "because"], {chat.id: False})
+    cursor.put(rows.content_key("celadon\n"), None)
+    assert "+celadon" in export_session(chat.id)
+    assert blame_file(home / "a.py")[0].session.id == find_sessions("celadon")[0].session.id == chat.id
+
+
+def test_what_the_user_has_dropped_since_the_backup_is_not_read_from_it(cursor):
+    edited, stopped = talk(cursor, "one", "1"), cursor.new_chat()
+    second = edited.prompt("two")
+    edited.say("2")
+    stopped.prompt("oops")
+    back_up(CONFIG)
+    edited.rewind(second, "deux")
+    stopped.take_back()
+    stopped.turn("why", "because")
+    assert (contents(edited.id), contents(stopped.id)) == (["one", "1", "deux"], ["why", "because"])
 
 
 def test_turns_that_an_older_database_lacks_are_kept_even_as_the_chat_goes_on(cursor):
@@ -184,18 +199,49 @@ def test_turns_that_an_older_database_lacks_are_kept_even_as_the_chat_goes_on(cu
     cursor.restore(older)
     assert back_up(CONFIG).fuller == [chat.id]
     chat.turn("three", "3")
+    assert contents(chat.id) == ["one", "1", "two", "2", "three", "3"]
     back_up(CONFIG)
     chat.delete()
     assert contents(chat.id) == ["one", "1", "two", "2", "three", "3"]
 
 
-def test_shortened_transcript_does_not_replace_its_fuller_copy(home):
-    path = transcript(home, "t", prompt_line("Mix") + line("assistant", "Mixed"))
+LINES = [prompt_line("Mix"), line("assistant", "Mixed"), prompt_line("Fire")]
+
+
+@pytest.mark.parametrize(
+    "left",
+    [LINES[:1], [LINES[0], LINES[1][:9]], LINES[1:], [LINES[0], "\0\0\n", LINES[2]]],
+    ids=["cut", "cut within a line", "no start", "garbled"],
+)
+def test_damaged_transcript_is_read_whole_and_does_not_replace_its_fuller_copy(home, left):
+    path = transcript(home, "t", "".join(LINES))
     back_up(CONFIG)
-    path.write_text(prompt_line("Mix"))
+    path.write_text("".join(left))
+    assert contents("t") == ["Mix", "Mixed", "Fire"]
     assert back_up(CONFIG).fuller == ["t"]
     path.unlink()
-    assert contents("t") == ["Mix", "Mixed"]
+    assert (contents("t"), marks()) == (["Mix", "Mixed", "Fire"], {"t": True})
+
+
+def test_garbled_line_does_not_replace_a_sound_one_as_the_transcript_grows(home):
+    path = transcript(home, "t", "".join(LINES))
+    back_up(CONFIG)
+    path.write_text("".join([LINES[0], "\0\0\n", LINES[2], line("assistant", "Fired")]))
+    back_up(CONFIG)
+    path.unlink()
+    assert contents("t") == ["Mix", "Mixed", "Fire", "Fired"]
+
+
+def test_transcript_that_shrank_and_went_on_keeps_its_old_turns_and_its_new(home):
+    path = transcript(home, "t", "".join(LINES))
+    back_up(CONFIG)
+    path.write_text(prompt_line("Glaze"))
+    assert back_up(CONFIG).fuller == ["t~backup"]
+    assert marks() == {"t": False, "t~backup": True}
+    path.unlink()
+    assert (contents("t"), contents("t~backup")) == (["Glaze"], ["Mix", "Mixed", "Fire"])
+    forget_chat("t", CONFIG)
+    assert stored_text() == b""
 
 
 def test_transcript_does_not_hide_the_whole_chat_and_is_listed_if_it_went_on(cursor, home):
@@ -387,3 +433,31 @@ def test_record_of_format_1_opens_whole(cursor):
     with Reader(locate()) as reader:
         (chat,) = reader.chats()
     assert (chat.head, chat.workspace_id, chat.utc_offset) == (ChatHead(**head, worktree=Worktree(**worktree)), "w", 60)
+
+
+ON_A_FULL_DISK = """
+mount -t tmpfs -o size=3m tmpfs "$1" && cp -a "$HOME/." "$1" && export HOME="$1" || exit
+find "$HOME" -name '*-shm' -delete
+cat /dev/zero > "$HOME/filler"
+"$0" -m bridge list && ! "$0" -m bridge backup || exit
+truncate -s -140000 "$HOME/filler"
+! "$0" -m bridge backup && rm "$HOME/filler" && "$0" -m bridge backup
+"""
+
+
+@pytest.mark.slow
+def test_disk_that_is_really_full_hides_no_chat_and_harms_no_backup(home, tmp_path_factory):
+    private = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"], check=False).returncode:
+        pytest.skip("this system gives a process no mounts of its own")
+    with ScriptedCursor(default_user_dir()) as cursor:
+        lost = talk(cursor, id="lost")
+        back_up(CONFIG)
+        lost.delete()
+        talk(cursor, "why", random.Random(1).randbytes(200_000).hex(), id="big")
+    command = [*private, "sh", "-c", ON_A_FULL_DISK, sys.executable, tmp_path_factory.mktemp("disk")]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert [row.split("\t")[0] for row in done.stdout.splitlines()[:2]] == ["big", "lost"]
+    assert done.stderr.count("What it already holds is safe") == 2
+    assert "damaged" not in done.stderr and "holds 2 chats" in done.stdout

@@ -17,6 +17,7 @@ ChangeKind = Literal["create", "edit", "delete"]
 
 CONTENT_PREFIX = "composer.content."
 LARGEST_FILE = 2_000_000
+WRITTEN_WHOLE = "written whole; any earlier text was not recorded"
 _EMPTY_FILE = CONTENT_PREFIX + "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 _MAX_PAIRS = 9_000_000  # difflib is quadratic; past this, the changed stretch is shown as replaced whole
 _PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.*)\n?", re.MULTILINE)
@@ -220,7 +221,7 @@ def _from_params(tool: ToolUse, params: dict[str, Any]) -> _Diff | None:
     is_sketch = tool.name in ("edit_file", "reapply") or "code_edit" in params
     if not is_sketch and (contents := first_string(params, ("contents", "content"))):
         written = _diff_between(b"", contents.encode())
-        return written._replace(note=written.note or "written whole; any earlier text was not recorded")
+        return written._replace(note=written.note or WRITTEN_WHOLE)
     return None
 
 

@@ -190,8 +190,7 @@ class ChatContext:
                 yield bubble, recover(raw)
 
     def _row(self, key: str) -> bytes | None:
-        database = self._reader.database_of(self._chat)
-        return database.value(key) if database else None
+        return self._reader.read_row(self._chat, key)
 
     @cached_property
     def _durations(self) -> dict[str, int]:

@@ -1,12 +1,13 @@
 """The edits that a chat made to files, with where Cursor keeps each file's whole text before and after."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from bridge.base.model import Bubble
-from bridge.cursor.context.changes import LARGEST_FILE, code_changes, stored_content
+from bridge.cursor.context.changes import LARGEST_FILE, WRITTEN_WHOLE, code_changes, stored_content
 from bridge.cursor.decoding import record, string
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
@@ -21,6 +22,7 @@ class StoredEdit(msgspec.Struct, array_like=True, frozen=True, gc=False):
     after_key: str
     diff: str | None  # unified, as far as the call itself tells it
     is_whole: bool  # the diff's added lines are the whole file
+    may_overwrite: bool  # nothing says whether there was a file before, so those lines need not be new
 
 
 def list_edits(bubble: Bubble, stored: dict[str, Any]) -> Iterator[StoredEdit]:
@@ -32,11 +34,11 @@ def list_edits(bubble: Bubble, stored: dict[str, Any]) -> Iterator[StoredEdit]:
         before_key, after_key = string(keys.get("beforeContentId")), string(keys.get("afterContentId"))
         for change in changes:
             if change.accepted is not False and change.type != "delete":
-                yield StoredEdit(change.file, tool.call_id, before_key, after_key, change.diff, change.type == "create")
+                is_whole, may_overwrite = change.type == "create", change.note == WRITTEN_WHOLE
+                yield StoredEdit(change.file, tool.call_id, before_key, after_key, change.diff, is_whole, may_overwrite)
 
 
 def read_file_text(reader: Reader, chat: StoredChat, key: str) -> bytes | None:
     """Return the whole text that one of a chat's edits names, or None if it is gone or too large to compare."""
-    database = reader.database_of(chat)
-    text = stored_content(key, database.value) if database else None
+    text = stored_content(key, partial(reader.read_row, chat))
     return text if text is None or len(text) <= LARGEST_FILE else None

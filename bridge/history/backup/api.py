@@ -4,18 +4,21 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
+
+import msgspec
 
 from bridge.base import paths
 from bridge.base.model import ChatHead
-from bridge.cursor.backup import BackedUpChat, BackupError
+from bridge.cursor.backup import RECORD_PREFIX, SET_ASIDE_SUFFIX, BackedUpChat, BackupError
 from bridge.cursor.decoding import encodable
 from bridge.cursor.heads import TRANSCRIPT_SUFFIX, StoredChat, last_active
 from bridge.cursor.locate import DATABASE, Profile
 from bridge.cursor.reader import Reader
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 from bridge.history.backup.copying import copy_chat
-from bridge.history.backup.store import BackupEntry, BackupWriter, open_writer
+from bridge.history.backup.store import BackupEntry, BackupWriter, ChatRows, open_writer
 from bridge.history.cache import cache_path, settled_stamp
 from bridge.history.sessions import open_reader
 from bridge.history.types import LibraryConfig
@@ -89,7 +92,9 @@ def forget_chat(id_or_title: str, config: LibraryConfig) -> ForgottenChat:
                 saved = {each: entry.chat for each, entry in writer.read_entries().items()}
                 family = _with_subagents([chat_id], (chat.head for chat in saved.values()))
                 for member in family:
-                    for alias in _list_aliases(member, saved.get(member)):
+                    aliases = _list_aliases(member, saved.get(member))
+                    set_aside = tuple(alias + SET_ASIDE_SUFFIX for alias in aliases)
+                    for alias in aliases | {each for each in saved if each.startswith(set_aside)}:
                         writer.forget(alias)
             is_in_cursor = any(chat.head.id in family and not chat.is_empty for chat in reader.chats())
             _delete_caches(profile)
@@ -176,6 +181,10 @@ def _save_chat(
         entry, rows = writer.read_entry(chat_id), writer.open_rows(chat_id)
         old = entry.chat if entry else None
         copied = copy_chat(reader, chat, old, rows)
+        if entry and copied.has_diverged:
+            report.fuller.append(_set_aside(writer, entry, rows))
+            report.new += 1
+            copied = copy_chat(reader, chat, None, rows)
         if old and copied.is_refused:
             saved = old
         else:
@@ -191,6 +200,21 @@ def _save_chat(
         report.changed += 1
     if copied.is_fuller and entry and entry.stamp != stamp:
         report.fuller.append(chat_id)
+
+
+def _set_aside(writer: BackupWriter, entry: BackupEntry, rows: ChatRows) -> str:
+    """Move the saved copy of a chat from outside the global database to an id of its own, and return that id."""
+    chat_id = entry.chat.head.id
+    ids = (f"{chat_id}{SET_ASIDE_SUFFIX}{number if number > 1 else ''}" for number in count(1))
+    new_id = next(each for each in ids if not writer.read_entry(each))
+    new_rows, prefix = writer.open_rows(new_id), f"{RECORD_PREFIX}{chat_id}:"
+    for key in rows.list_keys(prefix):
+        if raw := rows.get(key):
+            new_rows.put(f"{RECORD_PREFIX}{new_id}:{key.removeprefix(prefix)}", raw)
+    rows.remove(rows.list_keys())
+    chat = msgspec.structs.replace(entry.chat, head=replace(entry.chat.head, id=new_id))
+    writer.write_entry(entry._replace(chat=chat))
+    return new_id
 
 
 def _fill_gaps(head: ChatHead, saved: ChatHead) -> ChatHead:

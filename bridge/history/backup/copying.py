@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from bridge.cursor.backup import ORDER_DECODER, ORDER_PREFIX, RECORD_PREFIX, BackedUpChat
+from bridge.cursor.backup import ORDER_DECODER, ORDER_PREFIX, RECORD_PREFIX, BackedUpChat, fill_records, merge_orders
 from bridge.cursor.database import CursorDatabase
-from bridge.cursor.decoding import as_text, decode, recover
+from bridge.cursor.decoding import as_text, decode, is_json, recover
 from bridge.cursor.heads import StoredChat, last_active
-from bridge.cursor.reader import Reader, decode_records, iter_bubble_rows, read_best_order
-from bridge.cursor.roots import BUBBLE_PREFIX, CHUNK_PREFIX, ROOT_PREFIX, BubbleOrder, OrderSlot
+from bridge.cursor.reader import Reader, decode_records, iter_bubble_rows, read_best_order, read_cursors_records
+from bridge.cursor.roots import BUBBLE_PREFIX, CHUNK_PREFIX, ROOT_PREFIX, BubbleOrder
 from bridge.history.backup.store import ChatRows
 
 # The rows that give a chat's context, each under `<prefix><chat id>:`.
@@ -20,7 +20,6 @@ _CONTENT_PREFIX = b"composer.content."
 _CONTENT_KEY = re.compile(re.escape(_CONTENT_PREFIX) + rb"[\w-]+")
 _UNSAVED_FIELDS = ("conversationState", "text", "richText")  # of a root: the model's own state, and an unsent draft
 _FIELDS_DECODER = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_JSON_DECODER = msgspec.json.Decoder(msgspec.Raw)
 
 
 class CopiedChat(NamedTuple):
@@ -29,12 +28,13 @@ class CopiedChat(NamedTuple):
     size: int  # in bubbles
     is_fuller: bool = False  # than Cursor's copy
     is_refused: bool = False  # nothing of Cursor's copy was taken
+    has_diverged: bool = False  # Cursor's copy is shorter, and yet has parts that the saved one lacks
 
 
 def copy_chat(reader: Reader, chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> CopiedChat:
     """Bring a chat's rows up to date with Cursor's, unless Cursor's copy is an older or a lesser one."""
     if chat.source != "editor":
-        return _copy_records(reader, chat, saved, rows)
+        return _copy_records(chat, saved, rows)
     assert reader.database is not None
     order = read_best_order(reader.database, chat.head.id)
     if saved and saved.source != "transcript":
@@ -58,7 +58,7 @@ def _copy_editor_chat(
     content_keys: set[str] = set()
 
     def put(key: str, raw: bytes) -> None:
-        rows.put(key, raw, _is_json)
+        rows.put(key, raw, is_json)
         if _CONTENT_PREFIX in raw:
             content_keys.update(map(as_text, _CONTENT_KEY.findall(raw)))
 
@@ -71,7 +71,7 @@ def _copy_editor_chat(
             if raw := database.value(key):
                 put(key, raw)
     root = database.value(ROOT_PREFIX + chat_id)
-    if root and (ROOT_PREFIX + chat_id not in rows or _is_json(root)):
+    if root and (ROOT_PREFIX + chat_id not in rows or is_json(root)):
         rows.put(ROOT_PREFIX + chat_id, _without_secrets(root))
     for key in sorted(content_keys):
         # Its key is the hash of its text, so a saved one never needs replacing.
@@ -79,41 +79,28 @@ def _copy_editor_chat(
             rows.put(key, raw)
 
     old = decode(rows.get(ORDER_PREFIX + chat_id) or b"", ORDER_DECODER) or []
-    merged = _merge_orders(old, order.slots, may_be_rewound=is_later and not order.is_partial)
+    merged = merge_orders(old, order.slots, may_be_rewound=is_later and not order.is_partial)
     slots = [slot for slot in merged if prefix + slot.id in rows]
     rows.remove({prefix + slot.id for slot in old} - {prefix + slot.id for slot in slots})
     rows.put(ORDER_PREFIX + chat_id, msgspec.json.encode(slots))
     return CopiedChat(len(slots), is_fuller=any(slot.id not in present for slot in slots))
 
 
-def _merge_orders(old: list[OrderSlot], new: list[OrderSlot], may_be_rewound: bool) -> list[OrderSlot]:
-    """Return the order to save: Cursor's, with the bubbles that it has lost other than by the user's choice.
-
-    The user drops bubbles in two ways. Editing a prompt keeps its id and drops all that followed it, and stopping
-    before any answer drops the prompt.
-    """
-    new_ids = {slot.id for slot in new}
-    shared_end = max((at + 1 for at, slot in enumerate(old) if slot.id in new_ids), default=0)
-    if may_be_rewound and shared_end:
-        was_edited = old[shared_end - 1].role == "user"
-        if was_edited or [slot.role for slot in old[shared_end:]] == ["user"]:
-            old = old[:shared_end]
-    old_ids = {slot.id for slot in old}
-    if old_ids <= new_ids:
-        return new
-    return old + [slot for slot in new if slot.id not in old_ids]
-
-
-def _copy_records(reader: Reader, chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> CopiedChat:
-    """Copy a chat that is kept outside the global database. Its parts have no ids, so the longer copy is kept whole."""
+def _copy_records(chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> CopiedChat:
+    """Copy a chat that is kept outside the global database. It is refused if the copy would then be shorter."""
+    is_fuller = False
     if saved:
+        is_fuller = _count_sound_bubbles(chat, read_cursors_records(chat)) < saved.size
         is_lossier = chat.source == "transcript" and saved.source != "transcript"
-        if is_lossier or _count_sound_bubbles(chat, reader.records(chat)) < saved.size:
+        if is_lossier or (is_fuller and not saved.has_layout_of(chat)):
             return CopiedChat(saved.size, is_fuller=True, is_refused=True)
+        if is_fuller and _count_sound_bubbles(chat, _read_filled_records(chat, saved, rows)) < saved.size:
+            return CopiedChat(saved.size, is_fuller=True, is_refused=True, has_diverged=True)
+    records = _read_filled_records(chat, saved, rows)
     unused = set(rows.list_keys())
 
     def save_each() -> Iterator[bytes]:
-        for number, raw in enumerate(reader.records(chat)):
+        for number, raw in enumerate(records):
             key = f"{RECORD_PREFIX}{chat.head.id}:{number:09}"
             rows.put(key, _without_secrets(raw) if chat.source == "workspace" else raw)
             unused.discard(key)
@@ -121,7 +108,12 @@ def _copy_records(reader: Reader, chat: StoredChat, saved: BackedUpChat | None, 
 
     size = _count_sound_bubbles(chat, save_each())
     rows.remove(unused)
-    return CopiedChat(size)
+    return CopiedChat(size, is_fuller)
+
+
+def _read_filled_records(chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> Iterator[bytes]:
+    keys = sorted(rows.list_keys(RECORD_PREFIX)) if saved and saved.has_layout_of(chat) else []
+    return fill_records(read_cursors_records(chat), (rows.get(key) or b"" for key in keys))
 
 
 def _count_sound_bubbles(chat: StoredChat, records: Iterable[bytes]) -> int:
@@ -137,7 +129,3 @@ def _without_secrets(root: bytes) -> bytes:
         if name not in _UNSAVED_FIELDS and not name.endswith("EncryptionKey")
     }
     return msgspec.json.encode(kept)
-
-
-def _is_json(raw: bytes) -> bool:
-    return decode(raw, _JSON_DECODER) is not None
