@@ -29,6 +29,7 @@ from bridge.history.types import LibraryConfig, Session
 log = logging.getLogger(__name__)
 
 _FoundEdit = tuple[StoredChat, ChatEdit]
+PromptScreen = Callable[[str, str, str, bool], str]  # takes a chat's id, a prompt's id, its text, and if it is first
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,7 @@ def blame_text(
     config: LibraryConfig | None = None,
     *,
     allows: Callable[[ChatHead], bool] = lambda head: True,
+    screen_prompt: PromptScreen = lambda chat_id, prompt_id, text, is_first: text,
     progress: IndexProgress = lambda done, total: None,
 ) -> list[BlameSpan]:
     """Do `blame_file` for a file that has been read. The lines of a chat that `allows` refuses are nobody's."""
@@ -128,7 +130,8 @@ def blame_text(
                     edits = _gather_edits(index, chats, path)
                     owners = _replay(reader, edits, text)
                     shown = {at for at in set(owners) if at is not None and may_name(edits[at][0])}
-                    return list(_to_spans(reader, index, edits, [at if at in shown else None for at in owners]))
+                    owners = [at if at in shown else None for at in owners]
+                    return list(_to_spans(reader, index, edits, owners, screen_prompt))
             except INDEX_ERRORS as error:
                 if place is None:
                     raise BridgeError(f"Cannot build an index of edits ({error}). Free some disk space.") from error
@@ -203,14 +206,16 @@ def _replay(reader: Reader, edits: Sequence[_FoundEdit], text: bytes) -> Owners:
         stored = edit.stored
         before, after = map(partial(read_file_text, reader, chat), (stored.before_key, stored.after_key))
         if before is not None and after is not None:
-            replay.apply_texts(before, after, number)
+            replay.apply_texts(before, after, number, author=(chat.head.id, stored.path))
         elif stored.diff and not stored.is_whole:
             replay.apply_diff(stored.diff, number)
         elif after is not None and not stored.before_key:
             replay.observe(after, number)
         elif stored.diff and not (stored.before_key and before != b""):
             added = (line[1:] + b"\n" for hunk in split_hunks(stored.diff) for line in hunk)
-            replay.observe(b"".join(added), number)
+            is_overwrite = stored.may_overwrite and edit.has_seen_file and before is None
+            replay.observe(b"".join(added), None if is_overwrite else number)
+            unknown_count += is_overwrite
         elif stored.diff != "":
             unknown_count += 1
     if unknown_count:
@@ -223,8 +228,16 @@ def _replay(reader: Reader, edits: Sequence[_FoundEdit], text: bytes) -> Owners:
     return replay.owners
 
 
-def _to_spans(reader: Reader, index: EditIndex, edits: Sequence[_FoundEdit], owners: Owners) -> Iterator[BlameSpan]:
-    session_of, prompt_of = cache(partial(to_session, reader.profile)), cache(index.read_prompt)
+def _to_spans(
+    reader: Reader, index: EditIndex, edits: Sequence[_FoundEdit], owners: Owners, screen_prompt: PromptScreen
+) -> Iterator[BlameSpan]:
+    session_of = cache(partial(to_session, reader.profile))
+
+    @cache
+    def prompt_of(chat_id: str, edit: ChatEdit) -> str | None:
+        prompt = index.read_prompt(chat_id, edit)
+        return screen_prompt(chat_id, prompt.id, prompt.text, edit.prompt_index == 0) if prompt else None
+
     end = 0
     for owner, lines in groupby(owners):
         start, end = end + 1, end + len(list(lines))

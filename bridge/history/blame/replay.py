@@ -1,12 +1,13 @@
 """Replays a file's edits in order, and keeps track of which one wrote each line. It does no I/O.
 
 Between two edits anything may have happened: a person typed, undid an edit, or changed branch. So each text that is
-known is aligned with the one before it. A line that is new then is nobody's, unless an edit's lines have come back.
+known is aligned with the one before it. A line that is new then is nobody's, unless an edit's lines have come back,
+as they do with a branch. An edit that is known to have been undone never gets its lines back.
 """
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import compress
 from operator import ne
@@ -41,6 +42,8 @@ class Replay:
         self._versions: dict[int, Owners] = {}  # by the text's hash
         self._hunks: list[_Fragment] = []  # of the edits since the last known text
         self._lost: dict[bytes, _Fragment] = {}  # owned lines that have left the file, by each of their lines
+        self._left_by: dict[Hashable, set[int | None]] = {}  # by author: its edits that had lines after its last
+        self._undone: set[int | None] = set()
 
     def observe(self, text: bytes, writer: int | None = None) -> None:
         """Take in a text that the file had. Lines that no earlier edit accounts for go to `writer`."""
@@ -65,11 +68,18 @@ class Replay:
         self._hunks = []
         self._move_to(text, lines, owners)
 
-    def apply_texts(self, before: bytes, after: bytes, edit: int) -> None:
-        """Take in an edit whose whole text is known on both sides."""
+    def apply_texts(self, before: bytes, after: bytes, edit: int, author: Hashable) -> None:
+        """Take in an edit whose whole text is known on both sides. An author works on one copy of the file."""
         self.observe(before)
+        had_lines = set(self.owners)
+        own = self._left_by.get(author, set())
+        self._undone |= own - had_lines
         lines = split_lines(after)
         owners, _, leaving = self._carry_over(lines, edit)
+        has_lines = set(owners)
+        if hash(after) in self._versions:  # this edit puts back an earlier text
+            self._undone |= had_lines - has_lines - {None}
+        self._left_by[author] = (own | {edit}) & has_lines
         for fragment in leaving:
             self._remember(fragment)
         self._move_to(after, lines, owners)
@@ -80,8 +90,10 @@ class Replay:
             kept = [line for line in hunk if line[:1] != b"-"]
             owners: Owners = [edit if line[:1] == b"+" else None for line in kept]
             replaced = [line[1:] for line in hunk if line[:1] != b"+"]
+            lines = [line[1:] for line in kept]
+            self._hunks = [each for each in self._hunks if each.lines != replaced or each.replaced != lines]  # reversed
             if edit in owners:
-                self._hunks.append(_Fragment([line[1:] for line in kept], owners, replaced))
+                self._hunks.append(_Fragment(lines, owners, replaced))
 
     def _carry_over(self, lines: Lines, writer: int | None) -> tuple[Owners, set[int], list[_Fragment]]:
         """Return the owners of a next text's lines, the places of its new ones, and the old ones that it lacks."""
@@ -106,6 +118,8 @@ class Replay:
                 self._lost[line] = fragment
 
     def _move_to(self, text: bytes, lines: Lines, owners: Owners) -> None:
+        if self._undone and not self._undone.isdisjoint(owners):
+            owners = [None if owner in self._undone else owner for owner in owners]
         self._text, self._lines, self.owners = text, lines, owners
         self._versions.pop(hash(text), None)
         self._versions[hash(text)] = owners

@@ -123,6 +123,53 @@ def test_a_transcripts_edits_count(cursor, file, home):
     assert names(file) == ADDED
 
 
+def use(name, **given):
+    return line("assistant", "Working.", {"type": "tool_use", "name": name, "input": given})
+
+
+@pytest.mark.parametrize("way", ["read", "shell", "mention"])
+def test_a_write_over_a_file_claims_no_line_since_any_may_have_been_there(cursor, file, home, caplog, way):
+    looks = {
+        "read": use("Read", path=str(file)),
+        "shell": use("Shell", command="head -50 './cart.py'; ls"),
+        "mention": prompt_line("In @cart.py, please"),
+    }
+    transcript(home, "t1", prompt_line("Check") + looks[way] + use("Write", path=str(file), contents=NEW))
+    assert names(file) == NOBODY
+    assert "1 of this file's 1 edits" in caplog.text
+
+
+def test_a_write_over_a_file_leaves_earlier_writers_their_lines(cursor, chat, file, home):
+    with cursor.back_at(1e9):
+        chat.edit_file("cart.py", OLD, NEW)
+    file.write_text(NEW + "print(total(order))\n")
+    written = use("Write", path=str(file), contents=file.read_text())
+    transcript(home, "t1", prompt_line("Print") + use("Read", path=str(file)) + written)
+    os.utime(home / ".cursor/projects/home-dev-shop/agent-transcripts/t1/t1.jsonl", (4e9, 4e9))
+    assert names(file) == [(1, 1, None), (2, 2, "Check"), (3, 4, None)]
+
+
+def test_a_write_claims_a_file_that_it_makes_and_rewrites_in_one_turn(cursor, file, home):
+    calls = [use("Read", path=str(home / "other/cart.py")), use("Write", path=str(file), contents=OLD)]
+    calls += [use("Read", path=str(file)), use("Write", path=str(file), contents=NEW)]
+    transcript(home, "t1", prompt_line("Make cart.py") + "".join(calls))
+    assert names(file) == [(line, line, "Make cart.py") for line in (1, 2, 3)]
+
+
+def test_a_transcript_with_no_times_is_placed_by_its_files(cursor, chat, file, home):
+    with cursor.back_at(1e9):
+        chat.edit_file("cart.py", OLD, NEW)
+        chat.edit_file("cart.py", NEW, OLD + "# to do\n")
+    transcript(home, "t1", prompt_line("Again") + use("StrReplace", path=str(file), old_string=OLD, new_string=NEW))
+    assert names(file)[1] == (2, 2, "Again")
+
+
+def test_an_undone_edit_does_not_count_once_a_person_has_typed_its_lines(chat, file):
+    chat.edit_file("cart.py", OLD, NEW)
+    chat.edit_file("cart.py", OLD, OLD + "# to do\n")  # so the first was undone meanwhile
+    assert names(file) == NOBODY
+
+
 @pytest.mark.parametrize("lost", [OLD, NEW])
 def test_an_edit_whose_text_is_missing_claims_nothing_and_is_reported(cursor, chat, file, caplog, lost):
     chat.edit_file("cart.py", OLD, NEW)

@@ -17,7 +17,7 @@ def owners(*edits, now, is_whole=True):
     replay = Replay()
     for number, (before, after) in enumerate(edits):
         if is_whole:
-            replay.apply_texts(text(before).encode(), text(after).encode(), number)
+            replay.apply_texts(text(before).encode(), text(after).encode(), number, author=number)
         else:
             replay.apply_diff("".join(hunks(text(before), text(after))), number)
     replay.observe(text(now).encode())
@@ -48,6 +48,10 @@ def test_an_undone_edit_gives_its_lines_back_to_their_earlier_writer():
 def test_an_undone_edit_does_not_claim_a_line_that_it_moved_or_copied():
     assert in_both_forms(("abcd", "bcda"), now="abcd") == {"...."}
     assert in_both_forms(("abcd", "abacd"), now="abcd") == {"...."}
+
+
+def test_an_edit_that_another_reversed_does_not_count_when_its_lines_are_typed_again():
+    assert in_both_forms(("ab", "axb"), ("axb", "ab"), now="axb") == {"..."}
 
 
 def test_edits_on_two_branches_both_count_once_merged():
