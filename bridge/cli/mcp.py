@@ -8,15 +8,20 @@ from typing import Annotated
 
 import typer
 
+from bridge.base import paths
 from bridge.base.model import ChatHead
 from bridge.base.workspace import Worktrees
 from bridge.cli import options
+from bridge.cursor.database import CursorDatabase, key_range, read_once
+from bridge.cursor.decoding import as_text
 from bridge.daemon.discord.history.screened import ScreenedChat, SearchScreen
 from bridge.daemon.project.privacy import FileRule, allows_chat
 from bridge.daemon.project.withholding import is_withheld_file
 from bridge.daemon.replies.notes import TakenBack
 from bridge.daemon.settings.loading import load_cursor_settings
-from bridge.errors import BridgeError, InvalidConfigError
+from bridge.daemon.store.migrations import STORE_MIGRATIONS
+from bridge.daemon.store.take_backs import collect_taken_back
+from bridge.errors import BridgeError, DatabaseNotFoundError, DatabaseUnreadableError, InvalidConfigError
 from bridge.history.full_chat import FullChat
 
 app = typer.Typer(add_completion=False)
@@ -34,10 +39,10 @@ class ConfiguredPrivacy:
         settings = load_cursor_settings(config)
         if data_path:
             settings = settings.model_copy(update={"data_path": Path(os.path.abspath(data_path.expanduser()))})
-        self._settings = settings
+        self._settings, self._taken_back = settings, _read_taken_back()
         self._allows_place = cache(partial(allows_chat, settings))
         self.data_path = settings.data_path
-        self.index_filter = SearchScreen(settings, TakenBack())
+        self.index_filter = SearchScreen(settings, self._taken_back)
 
     def allows_chat(self, head: ChatHead) -> bool:
         """Return whether `include` and `exclude` let the chat leave."""
@@ -48,8 +53,37 @@ class ConfiguredPrivacy:
         return not is_withheld_file(FileRule(self._settings, folder, Worktrees().find(folder)), path)
 
     def screen(self, chat: FullChat) -> FullChat:
-        """Return the chat without its private and excluded files."""
-        return ScreenedChat(chat, self._settings, TakenBack())
+        """Return the chat without its private and excluded files, and without the words that were taken back."""
+        return ScreenedChat(chat, self._settings, self._taken_back)
+
+    def screen_prompt(self, chat_id: str, prompt_id: str, text: str, is_first: bool) -> str:
+        """Return a prompt without the words that were taken back in Discord."""
+        return self._taken_back.screen_prompt(chat_id, prompt_id, text, is_first)
+
+
+def _read_taken_back() -> TakenBack:
+    """Read from the daemon's store, if there is one, what was edited or deleted in Discord."""
+
+    def read(store: CursorDatabase) -> TakenBack:
+        def find_facts(prefix: str) -> dict[str, str]:
+            rows = store.rows("SELECT name, value FROM facts WHERE name >= ? AND name < ?", key_range(prefix))
+            return {as_text(name).removeprefix(prefix): as_text(value) for name, value in rows}
+
+        with store.snapshot():
+            ((version,),) = store.rows("PRAGMA user_version")
+            if version > len(STORE_MIGRATIONS):
+                raise DatabaseUnreadableError(store.path, "a newer cursor-bridge wrote it")
+            return collect_taken_back(find_facts) if version else TakenBack()
+
+    try:
+        return read_once(paths.store_file(), read)
+    except DatabaseNotFoundError:
+        return TakenBack()
+    except DatabaseUnreadableError as error:
+        raise BridgeError(
+            f"Cannot read from {error.path} which words were taken back in Discord ({error.reason}), so no chat is "
+            "shown. Run `cursor-bridge run`, which says how to mend that file."
+        ) from None
 
 
 @app.command()

@@ -7,30 +7,32 @@ redacted before it is cut, since half a secret is not recognised.
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, wraps
 from importlib.metadata import version
 from itertools import islice
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
-from mcp.server.mcpserver import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
 
 from bridge.base.model import ChatHead, find_project_of
 from bridge.base.redact import redact
 from bridge.base.workspace import Workspace, Worktrees
+from bridge.cursor.context.config import WorkspaceConfig
 from bridge.cursor.context.types import FullMessage
-from bridge.cursor.heads import last_active
+from bridge.cursor.heads import last_active, to_title
 from bridge.errors import BridgeError, InvalidConfigError
 from bridge.history.blame.api import BlameSpan, blame_text, check_lines, clip_spans, list_enclosing_folders, read_source
 from bridge.history.export.text import one_line
 from bridge.history.find.api import find_chats
 from bridge.history.find.index import IndexFilter
-from bridge.history.full_chat import FullChat, open_chat
+from bridge.history.full_chat import FullChat
 from bridge.history.sessions import Period, filter_chats, open_reader, to_session
-from bridge.history.types import LibraryConfig, Session
+from bridge.history.types import UNTITLED, LibraryConfig, Session
+
+if TYPE_CHECKING:
+    from mcp.server.mcpserver import MCPServer
 
 RECENT_SECONDS = 600  # a chat that was active this recently may be the one that is asking
 MAX_RESULTS = 50
@@ -39,6 +41,7 @@ PAGE_LENGTH = 12_000  # characters
 PAGE_SPANS = 50
 _PROMPT_LENGTH = 300
 _OUTPUT_LENGTH = 2000
+_OPENING_MESSAGES = 5  # among which a title is looked for
 
 INSTRUCTIONS = (
     "The user's earlier chats with coding agents. Use it to learn why code is as it is, or what was already tried. "
@@ -66,7 +69,10 @@ class Privacy(Protocol):
         """Return whether anything may be said of the content of a file, named from a project's folder."""
 
     def screen(self, chat: FullChat) -> FullChat:
-        """Return the chat without its private files."""
+        """Return the chat without its private files and prompts."""
+
+    def screen_prompt(self, chat_id: str, prompt_id: str, text: str, is_first: bool) -> str:
+        """Return what may leave of a prompt."""
 
 
 class HistoryTools:
@@ -109,7 +115,7 @@ class HistoryTools:
                 {"chatId": match.session_id, "message": match.message_index, "kind": match.kind, "text": match.text}
                 for match in result.matches
             ]
-            chats.append(_describe_chat(result.session) | {"matches": matches, "missingWords": result.missing})
+            chats.append(_describe_chat(privacy, result.session) | {"matches": matches, "missingWords": result.missing})
         return self._with_scope({"chats": chats})
 
     def list_chats(
@@ -130,7 +136,7 @@ class HistoryTools:
         with open_reader(config) as reader:
             chats = filter_chats(reader.chats(self._top), config, period, "active")
         chats = [chat for chat in chats if allows(chat.head)]
-        page = [_describe_chat(to_session(reader.profile, chat)) for chat in chats[offset : offset + limit]]
+        page = [_describe_chat(privacy, to_session(reader.profile, chat)) for chat in chats[offset : offset + limit]]
         return self._with_scope({"chats": page, "total": len(chats)})
 
     def read_chat(self, id: str, start: int = 0, offset: int = 0, details: bool = False) -> Json:
@@ -142,12 +148,8 @@ class HistoryTools:
         for name, value in (("start", start), ("offset", offset)):
             if not 0 <= value < 2**31:
                 raise InvalidConfigError(name, value, "0, or what the last page's `next` gave")
-        allows = self._make_filter(privacy, include_recent=True)
-        ids = [head.id for head in self._list_all(privacy) if id and head.id.startswith(id) and allows(head)]
-        if id not in ids and len(ids) != 1:
-            raise BridgeError(f"No chat here has the id {id!r}. Give a whole id from find_chats, list_chats or blame.")
-        chat = privacy.screen(open_chat(id if id in ids else ids[0], LibraryConfig(privacy.data_path)))
-        page: Json = _describe_chat(to_session(chat.profile, chat.stored)) | {"messages": [], "next": None}
+        chat = privacy.screen(self._open_chat(privacy, id))
+        page: Json = _describe_chat(privacy, to_session(chat.profile, chat.stored)) | {"messages": [], "next": None}
         room = PAGE_LENGTH
         for index, message in islice(enumerate(chat.read()[1]), start, None):
             text = "\n".join(_render_message(message, details))[offset:]
@@ -178,14 +180,24 @@ class HistoryTools:
         text = read_source(path)
         start, end = check_lines(text, start, end)
         allows = self._make_filter(privacy, include_recent=True)
-        spans = clip_spans(blame_text(path, text, LibraryConfig(privacy.data_path), allows=allows), start, end)
-        spans = [span for span in spans if span.session]
+        config = LibraryConfig(privacy.data_path)
+        spans = blame_text(path, text, config, allows=allows, screen_prompt=privacy.screen_prompt)
+        spans = [span for span in clip_spans(spans, start, end) if span.session]
         following = {"start": spans[PAGE_SPANS].start} if len(spans) > PAGE_SPANS else None
-        return {"spans": list(_describe_spans(spans[:PAGE_SPANS])), "next": following}
+        return {"spans": list(_describe_spans(privacy, spans[:PAGE_SPANS])), "next": following}
 
-    def _list_all(self, privacy: Privacy) -> list[ChatHead]:
+    def _open_chat(self, privacy: Privacy, chat_id: str) -> FullChat:
+        """Open a chat as it is listed here. By its id alone, a transcript may have no project to judge its files by."""
+        allows = self._make_filter(privacy, include_recent=True)
         with open_reader(LibraryConfig(privacy.data_path)) as reader:
-            return [chat.head for chat in reader.chats(self._top)]
+            found = [chat for chat in reader.chats(self._top) if chat.head.id.startswith(chat_id) and allows(chat.head)]
+        found = [chat for chat in found if chat.head.id == chat_id] or found
+        if not chat_id or len(found) != 1:
+            raise BridgeError(
+                f"No chat here has the id {chat_id!r}. Give a whole id from find_chats, list_chats or blame."
+            )
+        (chat,) = found
+        return FullChat(reader.profile, chat, WorkspaceConfig(reader.profile, chat.head.workspace, chat.workspace_id))
 
     def _make_filter(self, privacy: Privacy, include_recent: bool) -> Callable[[ChatHead], bool]:
         """Return a test of whether a chat is in this server's scope and may leave."""
@@ -212,8 +224,11 @@ class HistoryTools:
         return result | {"note": note}
 
 
-def build_server(tools: HistoryTools) -> MCPServer[Any]:
+def build_server(tools: HistoryTools) -> "MCPServer[Any]":
     """Return an MCP server that offers those tools."""
+    from mcp.server.mcpserver import MCPServer  # which takes over a second, and the tools do not need
+    from mcp.types import ToolAnnotations
+
     server: MCPServer[Any] = MCPServer(
         "cursor-bridge", instructions=INSTRUCTIONS, version=version("cursor-discord-bridge"), log_level="WARNING"
     )
@@ -225,6 +240,7 @@ def build_server(tools: HistoryTools) -> MCPServer[Any]:
 
 def _to_handler(tool: Callable[..., Json]) -> Callable[..., str]:
     """Wrap a tool so that it answers in compact JSON, and an expected error reaches the agent as its sentence."""
+    from mcp.server.mcpserver.exceptions import ToolError
 
     @wraps(tool)
     def handle(**arguments: object) -> str:
@@ -245,18 +261,30 @@ def _make_page_config(privacy: Privacy, limit: int, offset: int) -> LibraryConfi
     return LibraryConfig(privacy.data_path, limit=limit, offset=offset)
 
 
-def _describe_chat(session: Session) -> Json:
+def _make_title(privacy: Privacy, session: Session) -> str:
+    """Return what may leave of a chat's name, or else of its first prompt."""
+    if session.name:
+        return redact(privacy.index_filter.screen_head(ChatHead(session.id, session.name)).name or UNTITLED)
+    with suppress(BridgeError):  # one unreadable file must not cost a whole list
+        for index, message in enumerate(islice(session.iter_messages(), _OPENING_MESSAGES)):
+            if message.role == "user" and message.content.strip():
+                prompt = privacy.screen_prompt(session.id, message.id or "", message.content, index == 0)
+                return to_title(redact(prompt))
+    return UNTITLED
+
+
+def _describe_chat(privacy: Privacy, session: Session) -> Json:
     active = session.metadata.last_modified
     return {
         "id": session.id,
-        "title": redact(session.title),
+        "title": _make_title(privacy, session),
         "project": session.project and redact(session.project),
         "isDeleted": session.is_deleted,
         "lastActive": active and active.isoformat(timespec="minutes"),
     }
 
 
-def _describe_spans(spans: list[BlameSpan]) -> Iterator[Json]:
+def _describe_spans(privacy: Privacy, spans: list[BlameSpan]) -> Iterator[Json]:
     """Yield one entry for each edit, with all the lines that it wrote."""
     ranges: dict[BlameSpan, list[str]] = {}
     for span in spans:
@@ -266,7 +294,7 @@ def _describe_spans(spans: list[BlameSpan]) -> Iterator[Json]:
         yield {
             "lines": lines,
             "chatId": edit.session.id,
-            "title": redact(edit.session.title),
+            "title": _make_title(privacy, edit.session),
             "message": edit.message_index,
             "prompt": edit.prompt and one_line(redact(edit.prompt), _PROMPT_LENGTH),
             "time": edit.timestamp and edit.timestamp.isoformat(timespec="minutes"),

@@ -8,18 +8,22 @@ from functools import partial
 
 import pytest
 
+from bridge.base import paths
 from bridge.cli.mcp import ConfiguredPrivacy
+from bridge.cursor.layouts.transcripts import slug
 from bridge.cursor.locate import default_user_dir
+from bridge.daemon.replies.notes import hash_title
 from bridge.daemon.settings.loading import default_config_path
+from bridge.daemon.store.store import open_store
+from bridge.daemon.store.take_backs import Origin
 from bridge.demo.cursor import ScriptedCursor
 from bridge.errors import BridgeError
+from bridge.history.mcp import HistoryTools
+from tests.history.profiles import line, prompt_line, transcript
 
 COMMAND = [sys.executable, "-m", "bridge", "mcp"]
 CODE = "def total(order):\n    return sum(order.prices)\n"
 TOKEN = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
-
-# Importing the MCP package takes over a second.
-pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -48,8 +52,6 @@ def chat(cursor, shop):
 
 
 def serve(folder, is_for_all_projects=False):
-    from bridge.history.mcp import HistoryTools
-
     return HistoryTools(str(folder), is_for_all_projects, partial(ConfiguredPrivacy, None, None))
 
 
@@ -136,6 +138,41 @@ def test_exclude_holds_from_the_next_request_and_a_faulty_config_lets_nothing_ou
         tools.list_chats()
 
 
+def test_exclude_covers_the_relative_paths_of_a_transcript_that_records_no_project(cursor, shop, home):
+    configure(f"[cursor]\nexclude = ['{shop}/vault']\n")
+    call = {"type": "tool_use", "name": "Write", "input": {"path": "vault/plans.txt", "contents": "zanzibar"}}
+    other = {"type": "tool_use", "name": "Write", "input": {"path": "cart.py", "contents": CODE}}
+    transcript(home, "t", prompt_line("Plan") + line("assistant", "Done", call, other), slug(str(shop)))
+    page = str(serve(shop).read_chat("t", details=True))
+    assert "order.prices" in page and "zanzibar" not in page and "plans.txt" not in page
+
+
+@pytest.mark.parametrize("name", [None, "Log in with horse9"])
+async def test_words_taken_back_in_discord_leave_by_no_tool(cursor, shop, name):
+    chat = cursor.new_chat(str(shop), name, "login")
+    chat.prompt("Log in with horse9")
+    chat.edit_file("cart.py", "", CODE)
+    chat.say("Logged in.")
+    tools = serve(shop)
+
+    def ask_all():
+        found = [tools.list_chats(), tools.find_chats("logged"), tools.read_chat("login"), tools.blame("cart.py")]
+        return ["horse9" in str(each) for each in found] + [bool(ids(tools.find_chats("horse9")))]
+
+    async with open_store(paths.state_dir() / "bridge.db") as store:
+        assert all(ask_all())
+        origin = Origin(1, 1, chat.id, hash_title("Log in with horse9"), 0)
+        await store.take_backs.take_back_origin(origin, "Untitled", None)
+        assert not any(ask_all())
+    assert not any(ask_all())
+
+
+def test_nothing_leaves_while_what_was_taken_back_cannot_be_read(chat, shop):
+    (paths.private_dir(paths.state_dir()) / "bridge.db").write_bytes(b"rubbish" * 999)
+    with pytest.raises(BridgeError, match="taken back"):
+        serve(shop).list_chats()
+
+
 def test_pages_are_small_and_add_up_to_the_whole_chat(cursor, shop):
     texts = ["Short", "word " * 6000 + "end", "Go on", "Done"]
     chat = cursor.new_chat(str(shop), id="long")
@@ -151,6 +188,7 @@ def test_pages_are_small_and_add_up_to_the_whole_chat(cursor, shop):
     assert read == texts
 
 
+@pytest.mark.slow
 async def test_the_official_client_uses_every_tool_with_no_config_and_survives_bad_requests(chat, shop, home):
     from mcp import Client, StdioServerParameters
 
@@ -183,6 +221,7 @@ async def test_the_official_client_uses_every_tool_with_no_config_and_survives_b
         assert page["messages"][0]["text"].startswith("Summing them.\n[edit_file_v2, completed: ")
 
 
+@pytest.mark.slow
 def test_the_server_outlives_lines_that_are_not_mcp(shop):
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
     request = json.dumps({"jsonrpc": "2.0", "id": 7, "method": "initialize", "params": hello}).encode()
