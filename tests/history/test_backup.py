@@ -421,6 +421,26 @@ def test_cursors_own_copy_is_pointed_out_and_can_be_backed_up(cursor, caplog, is
     assert marks() == {chat.id: True}
 
 
+def test_cursors_older_copy_gives_the_backup_what_it_never_had_and_replaces_nothing(cursor):
+    chat, copy = cursor.new_chat(), locate().cursors_copy
+    chat.prompt("one")
+    lost = [chat.edit_file("a.py", "old\n", "celadon\n"), chat.say("1")]
+    second = chat.prompt("two")
+    chat.say("2")
+    cursor.db.copy_to(copy)
+    with cursor.back_at(4e9):
+        chat.rewind(second, "deux")
+        chat.say("II")
+    for bubble in lost:
+        cursor.put(f"bubbleId:{chat.id}:{bubble}", None)
+    cursor.put(rows.content_key("celadon\n"), None)
+    back_up(CONFIG)
+    assert back_up(LibraryConfig(copy)).changed == 1
+    chat.delete()
+    assert contents(chat.id)[-3:] == ["1", "deux", "II"]
+    assert "+celadon" in export_session(chat.id)
+
+
 def test_record_of_format_1_opens_whole(cursor):
     talk(cursor, id="c")
     back_up(CONFIG)

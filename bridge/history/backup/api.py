@@ -190,6 +190,8 @@ def _save_chat(
         else:
             # A damaged record loses its name and project before its messages.
             head = _fill_gaps(chat.head, old.head) if old else chat.head
+            if old and copied.is_older:
+                head = old.head
             changed_at = old.changed_at if old and not rows.has_changed else now
             path = encodable(str(chat.path))
             saved = BackedUpChat(head, chat.source, path, copied.size, changed_at, chat.workspace_id, chat.utc_offset)

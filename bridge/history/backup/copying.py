@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -28,11 +29,12 @@ class CopiedChat(NamedTuple):
     size: int  # in bubbles
     is_fuller: bool = False  # than Cursor's copy
     is_refused: bool = False  # nothing of Cursor's copy was taken
+    is_older: bool = False  # Cursor's copy is, so it only filled gaps
     has_diverged: bool = False  # Cursor's copy is shorter, and yet has parts that the saved one lacks
 
 
 def copy_chat(reader: Reader, chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> CopiedChat:
-    """Bring a chat's rows up to date with Cursor's, unless Cursor's copy is an older or a lesser one."""
+    """Bring a chat's rows up to date with Cursor's, keeping what an older or a lesser copy lacks."""
     if chat.source != "editor":
         return _copy_records(chat, saved, rows)
     assert reader.database is not None
@@ -40,10 +42,11 @@ def copy_chat(reader: Reader, chat: StoredChat, saved: BackedUpChat | None, rows
     if saved and saved.source != "transcript":
         is_older = last_active(chat.head) < last_active(saved.head) and not order.is_partial
         is_smaller = len(order.slots) < saved.size
-        # The rows of two layouts cannot be merged, and those of an older copy would replace later ones.
-        is_refused = is_older if saved.source == "editor" else is_smaller
-        if is_refused:
-            return CopiedChat(saved.size, is_fuller=is_smaller, is_refused=True)
+        if saved.source == "editor" and is_older:
+            size = _add_older_rows(reader.database, chat.head.id, order, rows)
+            return CopiedChat(size, is_fuller=is_smaller, is_older=True)
+        if saved.source != "editor" and is_smaller:  # the rows of two layouts cannot be merged
+            return CopiedChat(saved.size, is_fuller=True, is_refused=True)
     is_later = saved is None or last_active(chat.head) > last_active(saved.head)
     rows.remove(rows.list_keys(RECORD_PREFIX))
     return _copy_editor_chat(reader.database, chat.head.id, order, rows, is_later)
@@ -73,10 +76,7 @@ def _copy_editor_chat(
     root = database.value(ROOT_PREFIX + chat_id)
     if root and (ROOT_PREFIX + chat_id not in rows or is_json(root)):
         rows.put(ROOT_PREFIX + chat_id, _without_secrets(root))
-    for key in sorted(content_keys):
-        # Its key is the hash of its text, so a saved one never needs replacing.
-        if rows.get(key) is None and (raw := database.value(key)):
-            rows.put(key, raw)
+    _copy_contents(database, sorted(content_keys), rows)
 
     old = decode(rows.get(ORDER_PREFIX + chat_id) or b"", ORDER_DECODER) or []
     merged = merge_orders(old, order.slots, may_be_rewound=is_later and not order.is_partial)
@@ -84,6 +84,27 @@ def _copy_editor_chat(
     rows.remove({prefix + slot.id for slot in old} - {prefix + slot.id for slot in slots})
     rows.put(ORDER_PREFIX + chat_id, msgspec.json.encode(slots))
     return CopiedChat(len(slots), is_fuller=any(slot.id not in present for slot in slots))
+
+
+def _add_older_rows(database: CursorDatabase, chat_id: str, order: BubbleOrder, rows: ChatRows) -> int:
+    """Save from an older copy of a chat only what the backup lacks, and return the chat's size."""
+    prefix = f"{BUBBLE_PREFIX}{chat_id}:"
+    saved = decode(rows.get(ORDER_PREFIX + chat_id) or b"", ORDER_DECODER) or []
+    merged = merge_orders(order.slots, saved, may_be_rewound=True)
+    for slot, raw in iter_bubble_rows(database, chat_id, replace(order, slots=merged)):
+        if raw and not is_json(rows.get(prefix + slot.id) or b""):
+            rows.put(prefix + slot.id, raw)
+        _copy_contents(database, map(as_text, _CONTENT_KEY.findall(rows.get(prefix + slot.id) or b"")), rows)
+    slots = [slot for slot in merged if prefix + slot.id in rows]
+    rows.put(ORDER_PREFIX + chat_id, msgspec.json.encode(slots))
+    return len(slots)
+
+
+def _copy_contents(database: CursorDatabase, keys: Iterable[str], rows: ChatRows) -> None:
+    """Save files' texts. A key is the hash of its text, so a saved one never needs replacing."""
+    for key in keys:
+        if rows.get(key) is None and (raw := database.value(key)):
+            rows.put(key, raw)
 
 
 def _copy_records(chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> CopiedChat:
