@@ -55,6 +55,11 @@ def pictures_dir(workspace: str) -> Path:
     return Path.home() / f".{APP}" / "pictures" / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
 
 
+def store_file() -> Path:
+    """Return the daemon's database of threads, posts and replies."""
+    return state_dir() / "bridge.db"
+
+
 def transcripts_file() -> Path:
     """Return the path of the database that holds headless chats."""
     return state_dir() / "headless.db"

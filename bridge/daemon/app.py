@@ -70,7 +70,6 @@ from bridge.errors import BridgeError, SetupError
 log = logging.getLogger(__name__)
 
 
-STORE_FILE = "bridge.db"
 RUNNING = "The bridge is already running: `cursor-bridge status` shows how it is. Stop it before starting another."
 
 
@@ -137,7 +136,7 @@ class App:
         self.problems.watch(self._upgrades.find_problems)
         if self.config:
             self.problems.watch(self.config.find_problems)
-        opening = open_store(paths.state_dir() / STORE_FILE, now, settings.owner_id)
+        opening = open_store(paths.store_file(), now, settings.owner_id)
         self.store: Store = await stack.enter_async_context(opening)
         self.directory: Directory = Directory(self)
         self.roots: ProjectRoots = ProjectRoots(self)

@@ -25,7 +25,7 @@ SCRIPTED = Timings(debounce=1, progress_every=1, explain_after=1)  # a script's 
 
 async def _prepare(settings: Settings, chat_ids: Sequence[str]) -> None:
     """The daemon leaves old chats alone unless its store already binds them."""
-    async with open_store(paths.private_dir(paths.state_dir()) / app.STORE_FILE) as store:
+    async with open_store(paths.store_file()) as store:
         await store.facts.set(AWAY, "1")  # so the real desktop is never asked
         await store.facts.set(HAS_ADOPTED, "1")
         with closing(LiveReader(settings.cursor.data_path)) as reader:

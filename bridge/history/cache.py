@@ -162,8 +162,7 @@ class IndexingPass:
                     yield from (change.diff for change in changes if change.diff and change.accepted is not False)
 
     def _read_row(self, key: str) -> bytes | None:
-        database = self._reader.database_of(self._chat)
-        return database.value(key) if database else None
+        return self._reader.read_row(self._chat, key)
 
     def _bubbles(self) -> Iterator[Bubble]:
         from bridge.cursor.bubbles import decode_bubble  # a search that has nothing to read starts sooner without it

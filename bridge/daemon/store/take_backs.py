@@ -3,7 +3,7 @@
 That is recorded as facts, which `Bindings.save` and `Outbox.put` obey, so that no later write brings the words back.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -48,6 +48,16 @@ class _Handover:
     new_id: str = ""
 
 
+def collect_taken_back(find_facts: Callable[[str], dict[str, str]]) -> TakenBack:
+    """Return all that has been taken back. `find_facts` gives the facts with a prefix, by the rest of their names."""
+    replies = find_facts(REPLIES_TAKEN_BACK)
+    return TakenBack(
+        frozenset(find_facts(PROMPT_TAKEN_BACK)),
+        {chat_id: frozenset(prompts.split()) for chat_id, prompts in replies.items()},
+        find_facts(TITLE_TAKEN_BACK),
+    )
+
+
 class TakeBacks:
     """The record of prompts and titles whose messages the user has edited or deleted."""
 
@@ -66,12 +76,7 @@ class TakeBacks:
 
     def collect(self) -> TakenBack:
         """Return all that has been taken back so far."""
-        replies = self._facts.find_all(REPLIES_TAKEN_BACK)
-        return TakenBack(
-            frozenset(self._facts.find_all(PROMPT_TAKEN_BACK)),
-            {chat_id: frozenset(prompts.split()) for chat_id, prompts in replies.items()},
-            self._facts.find_all(TITLE_TAKEN_BACK),
-        )
+        return collect_taken_back(self._facts.find_all)
 
     async def take_back_batches(self, transaction: Transaction, chat_id: str, firsts: Sequence[Reply]) -> None:
         """Record that the prompts which these batches became are taken back. Each is given by its first reply."""
