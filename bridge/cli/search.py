@@ -43,7 +43,7 @@ def search(
         if file is not None:
             from bridge.history.find.api import find_chats_that_changed  # other searches start sooner without it
 
-            chat_ids = find_chats_that_changed(file, config, period, progress)
+            chat_ids = find_chats_that_changed(file, config, period, progress=progress)
         results = iter_search(
             query,
             config,
@@ -103,11 +103,12 @@ def _search_results_json(results: Iterable[SearchResult]) -> Iterator[dict[str, 
 def _print_like_grep(results: Iterable[SearchResult], context: int) -> int:
     """Print `id:message:line` for each match, with hyphens for the lines around. Return the count."""
     count = 0
-    for session_id, group in groupby(results, lambda result: result.session.id):
-        chat_id = one_line(session_id)
+    for session, group in groupby(results, lambda result: result.session):
+        chat_id = one_line(session.id)
+        mark = "(deleted) " if session.is_deleted else ""  # after the id and the number, which scripts give to `show`
         for result in group:
             index = result.message_index
-            text = f"{chat_id}:{index}:{result.match}"
+            text = f"{chat_id}:{index}:{mark}{result.match}"
             if context:
                 divider = ["--"] if count else []
                 before = [f"{chat_id}-{index}-{line}" for line in result.context_before]

@@ -89,7 +89,7 @@ def test_commands_mark_a_lost_chat(cursor):
     chat.delete()
     assert "Nothing new" in (said := run("backup").stdout)
     assert "Cursor has lost 1" in said
-    for command in (["list"], ["show", chat.id], ["find", "celadon"]):
+    for command in (["list"], ["show", chat.id], ["find", "celadon"], ["search", "celadon"]):
         assert "deleted" in run(*command).stdout
     for command in (["list"], ["show", chat.id], ["find", "celadon"], ["search", "celadon"]):
         assert '"isDeleted": true' in run(*command, "--json").stdout

@@ -22,8 +22,7 @@ from bridge.cursor.context.types import FullMessage
 from bridge.errors import BridgeError
 from bridge.history.export import markdown
 from bridge.history.export.options import ExportOptions, Format, Part, write_export
-from bridge.history.export.reconstruction import Reconstruction
-from bridge.history.export.scrub import Scrubber
+from bridge.history.export.reconstruction import Reconstruction, make_scrubber
 from bridge.history.export.text import indented_json
 from bridge.history.full_chat import FullChat, open_chat
 from bridge.history.types import LibraryConfig
@@ -280,6 +279,6 @@ def path_for(chat: FullChat, output: str | os.PathLike[str], options: ExportOpti
     """Return the file to export to. `output` is a folder if it is one already, or ends with a slash."""
     path = Path(os.path.expanduser(output)).absolute()
     if os.path.isdir(path) or os.fspath(output).endswith(("/", os.sep)):
-        title = Scrubber(options, chat.head.workspace)(chat.head.name)
+        title = make_scrubber(chat, options)(chat.head.name)
         return path / file_name(chat.head.id, title, options)
     return path

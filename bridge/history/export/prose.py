@@ -1,6 +1,7 @@
-"""Reads a chat's Markdown, for the exports and the terminal: its blocks of code, and how it points at files."""
+"""Reads a chat's Markdown, for the exports and the terminal: its code, its marks, and how it points at files."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -164,3 +165,46 @@ def file_link(url: str) -> FileReference | None:
 def with_task_box(item: str) -> str:
     """Return a list item's text with a leading `[ ]` or `[x]` drawn as a box."""
     return _BOXES[item[:4]] + item[4:] if item[:4] in _BOXES else item
+
+
+# In these, each group is a mark. An excerpt may have been cut between two marks, and then has "…" at that end.
+_FENCE = re.compile(r"(?<!\S)(```+[\w+#-]*)(?!\S)")
+_CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`).+?(?<!`)(\1)(?!`)")
+_CUT_CODE_SPAN = re.compile(r"^…[^`]*[^`\s(\[*…](`)(?!\w)")
+_MARKS = (
+    re.compile(r"^(\s*(?:> ?)*(?:#{1,6} |[-*+] (?:\[[ xX]\] )?)?)"),
+    re.compile(r"(?<= )(#{2,6} )"),
+    re.compile(r"^(\| ).*?( \|)?$"),
+    re.compile(r"(?<![\w\]])(!?\[)[^\[\]]+(\]\([^()\s]*(?:\)|(?=…$)))"),
+    re.compile(r"(?<![\w*~])(\*{1,3}|~~)(?=[^\s*.]).+?(?<=[^\s*(])(\1)(?![\w*])"),
+    re.compile(r"(?<!\w)(_|__(?!\w+__))(?=[^\s_]).+?(?<=[^\s_])(\1)(?!\w)"),
+    re.compile(r"^…[^*]*[^\s*(](\*\*)(?![\w*])"),
+    re.compile(r"(?<!\S)(\*\*)[^\s*][^*]*…$"),
+    re.compile(r"(`)[^`]*…$"),
+)
+
+
+def without_markdown(excerpt: str, highlights: list[tuple[int, int]]) -> tuple[str, list[tuple[int, int]]]:
+    """Take Markdown's marks out of one short line, and return it with its highlights moved to match.
+
+    Marks of which any part is highlighted stay, since they are what was looked for.
+    """
+    highlighted = {at for start, end in highlights for at in range(start, end)}
+    dropped: set[int] = set()
+
+    def drop_marks(found: re.Match[str]) -> str:
+        """Note a match's marks, and return a blank of its length."""
+        marks = {at for group in range(1, found.re.groups + 1) for at in range(*found.span(group))}
+        if not marks & highlighted:
+            dropped.update(marks)
+        return "\0" * len(found[0])
+
+    prose = excerpt
+    for pattern in (_FENCE, _CUT_CODE_SPAN, _CODE_SPAN):
+        prose = pattern.sub(drop_marks, prose)  # nothing inside code is a mark
+    for pattern in _MARKS:
+        for found in pattern.finditer(prose):
+            drop_marks(found)
+    kept = [at for at in range(len(excerpt)) if at not in dropped]
+    moved = [(bisect_left(kept, start), bisect_left(kept, end)) for start, end in highlights]
+    return "".join(excerpt[at] for at in kept), moved

@@ -111,6 +111,18 @@ class FileEvents:
                     yield change.file, _CHANGES[change.type], number
 
 
+def make_scrubber(chat: FullChat, options: ExportOptions) -> Scrubber:
+    """Return a scrubber that can learn users' names from the chat's own paths."""
+
+    def read_chat() -> Iterator[str]:
+        yield chat.head.name or ""
+        _, messages = chat.read()
+        for message in messages:
+            yield msgspec.json.encode(message).decode()
+
+    return Scrubber(options, chat.head.workspace, read_chat)
+
+
 _IN_MEMORY = 4_000_000
 _PART_TYPES = {"thinking": "thinking", "tools": "toolCall", "diffs": "codeChange"}
 
@@ -141,7 +153,7 @@ class Reconstruction:
         weakref.finalize(self, self._file.close)
 
         self._is_lazy = is_lazy
-        self._scrub = scrub = Scrubber(options, chat.head.workspace)
+        self._scrub = scrub = make_scrubber(chat, options)
         totals, attached = Totals(chat.head.workspace), AttachmentCollector(chat.head.workspace, scrub)
         touches = FileEvents(chat.head.workspace, scrub)
         self.touches = touches.found  # in order; a file's last one before some step says how it stands there

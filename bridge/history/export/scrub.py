@@ -1,7 +1,7 @@
 """Redacts every text in a record, and hides home folders and user names."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
@@ -125,24 +125,63 @@ SLUG = re.compile(
 )
 OWNER = re.compile(r"[/\\](?:Users|home)[/\\]([^/\\]+)")
 
+# In these a name may be of one word or of several: `cp /Users/bob src/a` has the shape of `/Users/jane doe/a`.
+_UNSURE_PATH = re.compile(rf"/(?:Users|home)/(?!user\b)({_NAME}(?: {_NAME}){{1,2}})(?=/)")
+_UNSURE_SLUG = re.compile(rf"(?:Users|projects{_SLASH}-?(?:var-)?home)-(?!user\b)([^\W_]+(?:-[^\W_]+){{1,3}})")
+_WORDS_AFTER_HOME = re.compile(rf"((?:Users|home)(?:{_SLASH}|-))([^\W_]+(?:[ ._-][^\W_]+){{1,3}})")
+_WORD = re.compile(r"[^\W_]+")
 
-def anonymizer(workspace: str | None) -> Callable[[str], str]:
+FullName = tuple[str, ...]  # its words, in lower case
+TextSource = Callable[[], Iterable[str]]
+
+
+def find_full_names(texts: Iterable[str]) -> set[FullName]:
+    """Return the names of several words that some path shows whole, or on which a path and a slug agree."""
+    names: set[FullName] = set()
+    in_paths: set[FullName] = set()
+    in_slugs: set[FullName] = set()
+    for text in texts:
+        for home in HOME.findall(text):
+            owner = re.split(r"/|\\++(?! )", unquote(home))[-1]
+            names.add(_to_words(owner))
+        in_paths.update(map(_to_words, _UNSURE_PATH.findall(text)))
+        for words in map(_to_words, _UNSURE_SLUG.findall(text)):
+            in_slugs.update(words[:count] for count in range(2, len(words) + 1))
+    return {name for name in names | (in_paths & in_slugs) if len(name) > 1}
+
+
+def _to_words(name: str) -> FullName:
+    return tuple(_WORD.findall(name.lower()))
+
+
+def _hide_full_names(text: str, names: set[FullName]) -> str:
+    """Put `user` in place of each of those names that follows `Users` or `home` in a path or a slug."""
+
+    def hide(found: re.Match[str]) -> str:
+        before, words = found.groups()
+        for end in reversed([word.end() for word in _WORD.finditer(words)]):
+            if _to_words(words[:end]) in names:
+                return f"{before}user{words[end:]}"
+        return found[0]
+
+    return _WORDS_AFTER_HOME.sub(hide, text)
+
+
+def anonymizer(workspace: str | None, read_chat: TextSource = tuple) -> Callable[[str], str]:
     """Return a function that turns any home folder into `~`, and a user's name into `user`.
 
     The names of this user and of the workspace's owner are known, and so are found in more places than others.
+    Where a path leaves open where another name ends, the rest of the chat is read, once, for a path that shows it.
     """
     home = Path.home()
     names = {home.name, *OWNER.findall(unquote(workspace or ""))} - {""}
     forms = {form for name in names for form in (name, name.replace(" ", "%20"), re.sub(r"[\W_]", "-", name))}
     spellings = sorted(forms, key=lambda form: (-len(form), form))
     any_spelling = "|".join(map(re.escape, spellings)) or "(?!)"
-    folders = [
-        (re.compile(rf"{_PATH_START}{re.escape(str(home))}(?![\w-])" if home.name else "(?!)"), "~"),
-        # Before HOME, which would stop at a space in the name. Also catches remote URIs and Cursor's project slugs.
-        (re.compile(rf"((?:Users|home)(?:{_SLASH}|-))(?:{any_spelling})(?![^\W_])"), r"\1user"),
-        (HOME, "~"),
-        (SLUG, r"\1user"),
-    ]
+    own_home = re.compile(rf"{_PATH_START}{re.escape(str(home))}(?![\w-])" if home.name else "(?!)")
+    # This also catches remote URIs and Cursor's project slugs.
+    known_owner = re.compile(rf"((?:Users|home)(?:{_SLASH}|-))(?:{any_spelling})(?![^\W_])")
+    full_names = cache(lambda: find_full_names(read_chat()))
     folder_clues = {"users", "home", "root", home.name.lower()}
     rules = [*ANY_USER_PATTERNS, *(rule for name in spellings for rule in patterns_for(name))]
     places = [(rule.clue, re.compile(rule.pattern)) for rule in rules]
@@ -150,8 +189,11 @@ def anonymizer(workspace: str | None) -> Callable[[str], str]:
     def anonymize(text: str) -> str:
         lowered = text.lower()
         if any(clue in lowered for clue in folder_clues):
-            for pattern, replacement in folders:
-                text = pattern.sub(replacement, text)
+            # Whole names go before HOME and SLUG, which would stop after a name's first word.
+            text = known_owner.sub(r"\1user", own_home.sub("~", text))
+            if _UNSURE_PATH.search(text) or _UNSURE_SLUG.search(text):
+                text = _hide_full_names(text, full_names())
+            text = SLUG.sub(r"\1user", HOME.sub("~", text))
         for clue, pattern in places:
             if clue in lowered:
                 text = pattern.sub(_without_names, text)
@@ -177,9 +219,9 @@ _SECRET_HINT = re.compile(r"secret|token|pass|pw|key|credential|auth|salt|cookie
 class Scrubber:
     """Redacts and anonymises every text in a value. It walks all fields, so that a new one cannot be forgotten."""
 
-    def __init__(self, options: ExportOptions, workspace: str | None = None) -> None:
+    def __init__(self, options: ExportOptions, workspace: str | None = None, read_chat: TextSource = tuple) -> None:
         self._redacts = options.redact
-        self._anonymize = anonymizer(workspace) if options.anonymize_paths else None
+        self._anonymize = anonymizer(workspace, read_chat) if options.anonymize_paths else None
         self._short_text = lru_cache(maxsize=4096)(self._text)
 
     def __call__(self, value: T) -> T:

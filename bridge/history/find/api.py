@@ -115,7 +115,7 @@ def find_chats(
 ) -> list[FindResult]:
     """Do `find_sessions` with a filter, a screen and progress. A chat that `allows` refuses has no bearing on it.
 
-    With `all_matches`, a result has every matching passage in the order of its messages, and not only the best few.
+    With `all_matches`, a result's excerpts show every hit in the order of its messages, and not only the best few.
     """
     if not isinstance(query, str):
         raise InvalidConfigError("query", query, "a string")
@@ -152,11 +152,13 @@ def find_chats_that_changed(
     file: str | os.PathLike[str],
     config: LibraryConfig,
     period: Period | None = None,
+    *,
+    redact: bool = False,
     progress: IndexProgress = lambda done, total: None,
 ) -> set[str]:
     """Return the ids of the chats that changed a file, themselves or through a subagent, and of those subagents."""
     unpaged = replace(config, limit=None, offset=0)
-    results = find_chats("", unpaged, period, file=file, all_matches=True, progress=progress)
+    results = find_chats("", unpaged, period, file=file, redact=redact, all_matches=True, progress=progress)
     subagents = {match.session_id for result in results for match in result.matches}
     return subagents | {result.session.id for result in results}
 
@@ -260,17 +262,21 @@ class _WordSearch:
             FindResult(
                 to_session(self._reader.profile, found.chat),
                 found.score,
-                list(map(self._to_match, stretches_of(found))),
+                [match for stretch in stretches_of(found) for match in self._to_matches(stretch)],
                 ranking.missing(found),
                 ranking.is_nearest,
             )
             for found in paginate(ranking.best_first(), self._config)[0]
         ]
 
-    def _to_match(self, stretch: Stretch) -> FindMatch:
+    def _to_matches(self, stretch: Stretch) -> Iterator[FindMatch]:
+        """Yield an excerpt of the stretch's start, and with `all_matches` as many more as its other hits need."""
         kind, chat_id = _KINDS[kind_of_block(stretch.block_id)], self._ids[stretch.block_id >> BLOCK_BITS]
-        text, highlights = cut_excerpt(stretch.passage, unfold_spans(stretch.passage, stretch.spans))
-        return FindMatch(kind, text, highlights, stretch.message_index, chat_id)
+        spans = _merge_spans(unfold_spans(stretch.passage, stretch.spans))
+        while spans:
+            text, highlights = cut_excerpt(stretch.passage, spans[:WIDTH])
+            yield FindMatch(kind, text, highlights, stretch.message_index, chat_id)
+            spans = spans[len(highlights) :] if self._all_matches else []
 
 
 def _comparable_path(path: str) -> str:

@@ -120,9 +120,13 @@ class Stretch(NamedTuple):
 
 
 def read_stretches(
-    index: WordIndex, block_ids: Iterable[int], lookups: Mapping[int, TermLookup], enough: int | None
+    index: WordIndex, block_ids: Iterable[int], lookups: Mapping[int, TermLookup], *, is_complete: bool = False
 ) -> Iterator[Stretch]:
-    """Yield the best stretch of each passage with any of the terms, until `enough` of a block have them all."""
+    """Yield the best stretch of each passage with any of the terms, until enough of a block have them all.
+
+    With `is_complete`, no passage is left out, and a stretch has all its passage's spans.
+    """
+    max_spans = None if is_complete else _SPANS_PER_TERM
     for block_id in block_ids:
         whole = 0
         for turn, message_index, passage in index.passages(block_id):
@@ -131,15 +135,15 @@ def read_stretches(
             marks = sorted(
                 (span, term)
                 for term, lookup in lookups.items()
-                for span in islice(lookup.spans(folded, lowered), _SPANS_PER_TERM)
+                for span in islice(lookup.spans(folded, lowered), max_spans)
             )
             if marks:
                 passage_terms = frozenset(term for _, term in marks)
-                first, terms = _densest(marks, len(passage_terms))
+                first, terms = (0, passage_terms) if is_complete else _densest(marks, len(passage_terms))
                 spans = [span for span, _ in marks[first:]]
                 yield Stretch(terms, passage_terms, block_id, turn, message_index, passage, spans)
                 whole += len(terms) == len(lookups)
-                if whole == enough:
+                if whole == _ENOUGH_PASSAGES and not is_complete:
                     break
 
 
@@ -293,7 +297,7 @@ class Ranking:
             block_ids = {block_id for places in candidate.places.values() for _, block_id in places[:_BLOCKS_READ]}
             block_ids.update(filter(None, [candidate.close_block]))
             lookups = {term: self._lookups[term] for term in candidate.places}
-            candidate.stretches = list(read_stretches(self._index, sorted(block_ids), lookups, _ENOUGH_PASSAGES))
+            candidate.stretches = list(read_stretches(self._index, sorted(block_ids), lookups))
         return candidate.stretches
 
     def best_stretches(self, candidate: Candidate) -> list[Stretch]:
@@ -322,7 +326,7 @@ class Ranking:
             number = stretch.block_id >> BLOCK_BITS
             return not self._owners[number][1], number, -1 if stretch.message_index is None else stretch.message_index
 
-        return sorted(read_stretches(self._index, sorted(block_ids), lookups, None), key=position)
+        return sorted(read_stretches(self._index, sorted(block_ids), lookups, is_complete=True), key=position)
 
     def missing(self, candidate: Candidate) -> list[str]:
         """Return the terms that the chat lacks, as they were typed."""

@@ -79,6 +79,32 @@ def test_anonymising(workspace, text, hidden):
 
 
 @pytest.mark.parametrize(
+    "clue",
+    [
+        'ls "/Users/jane doe/x"',
+        r"ls /Users/jane\ doe",
+        r"C:\Users\jane doe\x",
+        "file:///Users/jane%20doe/x",
+        "/home/jane.doe/x",
+    ],
+)
+@pytest.mark.first_case_quick
+def test_a_name_that_one_path_shows_whole_is_hidden_whole_in_the_others(cursor, home, clue):
+    chat = cursor.new_chat("/work/shop", "In Users-jane-doe-shop")
+    chat.prompt("Open /Users/jane doe/x and projects/Users-jane-doe-shop, then cp /Users/bob src/a")
+    chat.say(clue)
+    path = export_session(chat.id, output=home, anonymize_paths=True)
+    assert "Open ~/x and projects/Users-user-shop, then cp ~ src/a" in path.read_text()
+    assert "doe" not in path.name + path.read_text()
+
+
+def test_a_path_and_a_slug_that_agree_show_where_a_name_ends(chat):
+    chat.turn("Open /Users/jane doe/x", "It is in projects/Users-jane-doe-shop")
+    texts = [message["content"]["text"] for message in exported(chat, anonymize_paths=True)["messages"]]
+    assert texts == ["Open ~/x", "It is in projects/Users-user-shop"]
+
+
+@pytest.mark.parametrize(
     ("name", "text"),
     [
         ("mark", "@pytest.mark.slow"),

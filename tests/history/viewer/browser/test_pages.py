@@ -22,6 +22,24 @@ def test_search_leads_to_the_matching_message(page, url, cursor):
     expect(page.locator("tr", has_text="run_terminal_command_v2").locator("td").nth(1)).to_have_text("2")
 
 
+def test_filters_hold_for_the_next_search_and_a_hit_in_an_output_is_opened(page, url, cursor):
+    for project in ("shop", "blog"):
+        chat = cursor.new_chat(f"/work/{project}", f"About the {project}")
+        chat.prompt("Look around")
+        chat.shell("ls", "zebra.txt")
+    page.goto(f"{url}search?q=around")
+    page.get_by_label("Project").select_option(label="blog")
+    page.get_by_label("Also diffs").check()
+    page.get_by_role("button", name="Apply").click()
+    expect(page.locator(".hits h2")).to_have_text(["About the blog"])
+    page.locator("#search").fill("zebra")
+    press(page, "Enter")
+    expect(page.locator(".hits mark")).to_have_text(["zebra"])
+    page.locator(".hits h2 a").click()
+    expect(page.locator("#find output")).to_have_text("1/1")
+    expect(page.get_by_text("zebra.txt")).to_be_in_viewport()
+
+
 def test_replay_steps_by_keyboard_and_the_panel_keeps_up(page, show, chat, project):
     put(project / ".cursor/mcp.json", {"mcpServers": {"github": {}}})
     put(project / "AGENTS.md", "Write tests")
@@ -78,6 +96,7 @@ def test_hostile_text_stays_text_in_lists_search_and_charts(page, url, cursor):
         "",
         "search?q=<img",
         "search?q=<img&exact=on",
+        "search?q=<img&deep=on",
         f"analysis?id={chat.id}",
         "analysis",
         f"chat?id={chat.id}&q={MARKUP}",
