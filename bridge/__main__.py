@@ -19,7 +19,10 @@ def main() -> None:
     gc.disable()  # until the command has loaded, since start-up is most of what `list` and `find` cost
     from bridge.cli.main import run
 
-    run()
+    try:
+        run()
+    finally:
+        gc.freeze()  # so that Python does not look for garbage as it exits
 
 
 def _is_run_by_hand(arguments: list[str]) -> bool:

@@ -10,9 +10,9 @@ import typer
 
 from bridge.cli import options, output
 from bridge.history.export.text import one_line, place_name, printable
-from bridge.history.find.api import find_chats
+from bridge.history.find.api import FindMatch, FindResult, find_chats
 from bridge.history.sessions import Period
-from bridge.history.types import FindMatch, FindResult, LibraryConfig
+from bridge.history.types import LibraryConfig
 
 app = typer.Typer(add_completion=False)
 

@@ -6,12 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from bridge.base.model import Bubble
 from bridge.cli import options, output
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 from bridge.history.export.text import model_name, one_line, place_name, relative
-from bridge.history.folding import fold
 from bridge.history.sessions import Period, Sort, open_reader, paginate, select, to_session
 from bridge.history.types import LibraryConfig, Pagination, Session
 
@@ -59,7 +57,10 @@ def list_chats(
 
 def _read_overview(reader: Reader, chat: StoredChat) -> Overview:
     """Return what --show-context adds to a chat's JSON. Names are in order of first use, and tools of most use."""
-    from bridge.cursor.context.chat import ChatContext  # a plain list starts sooner without it
+    # A plain list starts sooner without these.
+    from bridge.base.model import Bubble
+    from bridge.cursor.context.chat import ChatContext
+    from bridge.history.folding import fold
 
     models, files, rules, tools = (Counter[str]() for _ in range(4))
 

@@ -44,6 +44,8 @@ COMMANDS = {
 }
 # An earlier release's logon task cannot start the daemon, so each of these repairs it, and not only `run`.
 SERVICE_COMMANDS = ("run", "setup", "doctor", "status", "service", "logs", "install")
+# These make many small objects for each chat and hardly any cycles, so the garbage collector need seldom run.
+_LOOKUPS, _LOOKUP_GC_THRESHOLD = ("list", "find", "search"), 200_000
 _MODULES = {
     "doctor": "doctor.command",
     "service": "service.command",
@@ -74,7 +76,7 @@ class _Commands(TyperGroup):
         command = get_command(importlib.import_module(f"bridge.cli.{_MODULES.get(str(name), name)}").app)
         if isinstance(command, TyperGroup):  # a module of several commands, or one command with subcommands
             command = command.commands.get(str(name), command)
-        _resume_collecting()
+        _resume_collecting(name)
         if sys.platform == "win32" and name in SERVICE_COMMANDS:
             _upgrade_logon_task()
         command.help = command.help or placeholder.help
@@ -108,10 +110,12 @@ def _upgrade_logon_task() -> None:
         print(f"warning: The logon task is out of date ({error}). Run `{PROGRAM} service install`.", file=sys.stderr)
 
 
-def _resume_collecting() -> None:
+def _resume_collecting(command: str | None) -> None:
     """Turn the garbage collector back on after loading. Modules last, so it is spared walking them, also at exit."""
     if not gc.isenabled():
         gc.freeze()
+        if command in _LOOKUPS:
+            gc.set_threshold(_LOOKUP_GC_THRESHOLD)
         gc.enable()
 
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from bridge.cli import options, output
-from bridge.history.export.text import counted, one_line, printable
+from bridge.history.export.text import counted, fold_case, one_line, printable
 from bridge.history.index import IndexProgress
-from bridge.history.search import fold_case, iter_search, match_spans
+from bridge.history.search import SearchResult, iter_search, match_spans
 from bridge.history.sessions import Period
-from bridge.history.types import LibraryConfig, SearchResult
+from bridge.history.types import LibraryConfig
 
 app = typer.Typer(add_completion=False)
 

@@ -3,6 +3,8 @@
 The test compares checksums, since Cursor rewrites rows in place and keeps no log of it.
 """
 
+from __future__ import annotations
+
 import logging
 import os
 import sys
@@ -10,14 +12,13 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 import msgspec
 from msgspec.structs import replace
 
 from bridge.base import paths
-from bridge.base.model import Bubble
 from bridge.cursor.database import database_stamp, find_last_write
 from bridge.cursor.decoding import record, recover
 from bridge.cursor.heads import StoredChat, last_active
@@ -25,12 +26,16 @@ from bridge.cursor.listing import CLOCK_TICK_NS
 from bridge.cursor.locate import Profile
 from bridge.cursor.reader import Reader
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
-from bridge.history.folding import Fold, fold
+
+if TYPE_CHECKING:  # a lookup that has nothing to read starts sooner without these
+    from bridge.base.model import Bubble
+    from bridge.history.folding import Fold
 
 log = logging.getLogger(__name__)
 
 ROUTINE_ROWS = 500  # of any kind, compared by each search, the chats unchecked for longest first
 _SETTLING_SECONDS = 600  # a chat that was active this shortly before we read it may have been rewritten since
+_MIN_CHAT_ROWS = 40  # what the shortest chat counts for, since each has a cost of its own to compare
 _ROW_IDS = msgspec.msgpack.Decoder(list[int])
 
 
@@ -44,7 +49,8 @@ def cache_path(kind: str, profile: Profile, suffix: str = ".db") -> Path:
 def code_version() -> int:
     """Return a checksum of all the program's code, so that a fixed decoder never meets a cache from before the fix.
 
-    It names no module and no folder, so moving code about cannot leave any out.
+    It names no module and no folder, so moving code about cannot leave any out. Like Python's own bytecode cache, it
+    goes by each file's size and time, since reading them all would slow every command's start.
     """
     package = sys.modules[__name__.partition(".")[0]]
     return sum(map(_checksum_code, package.__path__)) & 0xFFFFFFFF
@@ -58,8 +64,8 @@ def _checksum_code(folder: str) -> int:
                 if entry.name != "__pycache__":
                     total += _checksum_code(entry.path)
             elif entry.name.endswith((".py", ".pyc")) and entry.is_file():
-                with open(entry, "rb", buffering=0) as source:
-                    total += crc32(source.read())
+                status = entry.stat()
+                total += crc32(b"%d %d" % (status.st_size, status.st_mtime_ns))
     return total
 
 
@@ -120,6 +126,8 @@ def fold_readable(chat: StoredChat, bubbles: Iterable[Bubble]) -> Iterator[Fold]
 
     A chat's own file, if it is damaged or has just gone, must not stop the search of the others.
     """
+    from bridge.history.folding import fold
+
     try:
         yield from fold(bubbles)
     except (DatabaseNotFoundError, DatabaseUnreadableError) as error:
@@ -225,8 +233,10 @@ def find_changed_chats(
     """
     compared: dict[str, IndexedState | None] = {}  # None for a chat that has changed
     for chat, state in sorted(unverified, key=lambda pair: pair[1].seen_at):
-        if state.seen != stamp and word_budget > 0:
-            word_budget -= state.size
+        if word_budget <= 0:
+            break
+        if state.seen != stamp:
+            word_budget -= max(state.size, _MIN_CHAT_ROWS)
             seen = replace(state, seen=stamp, seen_at=time.time())
             compared[state.id] = seen if _has_same_text(reader, chat, state) else None
 

@@ -4,12 +4,16 @@ Thinking joins the prose after it, and tool calls join the prose before them, wi
 belong to a later message than a call that it led to, and `Fold.order` keeps what really came first.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from bridge.base.model import Bubble, Role, ToolUse
 from bridge.cursor.decoding import array, first_string, record, records, string
+
+if TYPE_CHECKING:  # a lookup that has nothing to read starts sooner without it
+    from bridge.base.model import Bubble, Role, ToolUse
 
 MAX_PARTS = 500  # a longer run of calls or thoughts goes on in another message, so that streaming stays small
 UNREADABLE = "[This message could not be read]"

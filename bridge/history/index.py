@@ -16,7 +16,7 @@ from typing import ClassVar, NamedTuple
 from zlib import crc32
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from bridge.base import paths
 from bridge.cursor.heads import StoredChat
@@ -30,12 +30,12 @@ _BATCH_BYTES = 1_000_000
 
 _SCHEMA = """
 PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL;
-CREATE TABLE IF NOT EXISTS chats (
-    id UNIQUE, stamp, summary, size, digest, texts, texts_digest, seen, seen_at, checked, checked_at,
-    number INTEGER PRIMARY KEY
-);
+CREATE TABLE IF NOT EXISTS chats (number INTEGER PRIMARY KEY, id UNIQUE, state);
 CREATE TABLE IF NOT EXISTS blocks (id INTEGER PRIMARY KEY, checksum, content);
 """
+_STATE = "CAST(coalesce(state, '') AS BLOB)"  # one packed column loads three times as fast as a column for each field
+_decode_state = msgspec.msgpack.Decoder(IndexedState).decode
+_encode_state = msgspec.msgpack.encode
 _CREATING = threading.Lock()  # closing the new file would drop another thread's locks on it
 
 IndexProgress = Callable[[int, int], None]  # chats read, and how many there are to read
@@ -87,6 +87,7 @@ class ChatIndex(ABC):
                     delete_other_versions(path)
         self._db = sqlite3.connect(path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         self.states: dict[str, IndexedState] = {}
+        self._data_version = 0  # SQLite's count of other connections' writes
         try:
             self._prepare()
         except BaseException:
@@ -161,13 +162,13 @@ class ChatIndex(ABC):
             return
         with self._writing():
             self._drop([state for chat_id in gone if (state := self._state(chat_id))])
-            self._db.executemany(
-                "UPDATE chats SET seen = ?, seen_at = ?, checked = ?, checked_at = ? WHERE id = ? AND digest = ?",
-                [(new.seen, new.seen_at, new.checked, new.checked_at, new.id, new.digest) for new in unchanged],
+            self._db.executemany(  # unless another process has written that chat's state since
+                "UPDATE chats SET state = ? WHERE number = ? AND state = ?",
+                [(_encode_state(new), new.number, _encode_state(self.states[new.id])) for new in unchanged],
             )
         self._reindex(reader, stale + changed, scope.stamp, progress)
         self._after_writes()
-        self._begin_snapshot()
+        self._begin_snapshot([*gone, *(new.id for new in unchanged), *(chat.head.id for chat in stale + changed)])
 
     def _reindex(self, reader: Reader, chats: Sequence[StoredChat], stamp: str, progress: IndexProgress) -> None:
         batch: list[tuple[IndexedState, Blocks]] = []
@@ -199,7 +200,8 @@ class ChatIndex(ABC):
             number = old.number
         else:
             number = self._db.execute("SELECT coalesce(max(number), 0) + 1 FROM chats").fetchone()[0]
-        self._db.execute(f"REPLACE INTO chats VALUES ({'?, ' * 11}?)", astuple(replace(state, number=number)))
+        packed = _encode_state(replace(state, number=number))
+        self._db.execute("REPLACE INTO chats VALUES (?, ?, ?)", (number, state.id, packed))
         self._put_blocks(number, blocks)
 
     def _drop(self, states: Sequence[IndexedState]) -> None:
@@ -244,15 +246,28 @@ class ChatIndex(ABC):
         raise DamageError("a block is missing")
 
     def _state(self, chat_id: str) -> IndexedState | None:
-        row = self._db.execute("SELECT * FROM chats WHERE id = ?", (chat_id,)).fetchone()
-        return msgspec.convert(row, IndexedState) if row else None
+        row = self._db.execute(f"SELECT {_STATE} FROM chats WHERE id = ?", (chat_id,)).fetchone()
+        return _decode_state(row[0]) if row else None
 
-    def _begin_snapshot(self) -> None:
-        """Start a read transaction, and load the chats' states as it sees them."""
+    def _begin_snapshot(self, written_ids: Sequence[str] | None = None) -> None:
+        """Start a read transaction, and load the chats' states as it sees them.
+
+        Given the chats that we wrote since the last snapshot, it loads only those, unless another process wrote too.
+        """
         self._db.rollback()
         self._db.execute("BEGIN")
-        rows = self._db.execute("SELECT * FROM chats").fetchall()
-        self.states = {state.id: state for state in msgspec.convert(rows, list[IndexedState])}
+        self._db.execute("SELECT max(number) FROM chats").fetchall()  # a transaction begins at its first read
+        last_version, self._data_version = self._data_version, self._db.execute("PRAGMA data_version").fetchone()[0]
+        if written_ids is None or self._data_version != last_version:
+            states = [_decode_state(packed) for (packed,) in self._db.execute(f"SELECT {_STATE} FROM chats")]
+            self.states = {state.id: state for state in states}
+            return
+        self.states = self.states.copy()  # a caller may compare it with the last
+        for chat_id in written_ids:
+            if state := self._state(chat_id):
+                self.states[chat_id] = state
+            else:
+                self.states.pop(chat_id, None)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

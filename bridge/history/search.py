@@ -9,18 +9,19 @@ import logging
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
-from bridge.base.model import ChatHead, ToolUse
+from bridge.base.model import ChatHead
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 from bridge.errors import InvalidConfigError
 from bridge.history.cache import IndexingPass, cache_path, fold_readable, has_same_rows, settled_stamp
-from bridge.history.export.text import useful_output
+from bridge.history.export.text import fold_case, useful_output
 from bridge.history.folding import Fold, call_text
 from bridge.history.index import (
     BLOCK_BITS,
@@ -34,9 +35,28 @@ from bridge.history.index import (
     is_busy,
 )
 from bridge.history.sessions import Period, When, filter_chats, open_reader, to_session, workspace_of
-from bridge.history.types import LibraryConfig, SearchKind, SearchResult
+from bridge.history.types import LibraryConfig, Session
+
+if TYPE_CHECKING:
+    from bridge.base.model import ToolUse
 
 log = logging.getLogger(__name__)
+
+
+SearchKind = Literal["message", "thinking", "command", "diff", "output"]
+
+
+@dataclass(frozen=True, slots=True)
+class SearchResult:
+    """One line that holds the query."""
+
+    session: Session
+    match: str  # the matching line
+    message_index: int
+    offset: int  # where the query starts in the message's content
+    context_before: list[str] = field(default_factory=list)
+    context_after: list[str] = field(default_factory=list)
+    kind: SearchKind = "message"  # any other is from a deep search, and `offset` is then in that text
 
 
 class LineMatch(NamedTuple):
@@ -46,12 +66,6 @@ class LineMatch(NamedTuple):
     offset: int  # in the whole content
     before: list[str]
     after: list[str]
-
-
-def fold_case(text: str) -> str:
-    """Return the text in a form that compares equal whatever its case."""
-    # Folding turns "İ" into "i" and a combining dot, which would keep "istanbul" from matching.
-    return text.replace("İ", "i").casefold()
 
 
 def match_spans(text: str, needle: str) -> Iterator[tuple[int, int]]:
@@ -268,7 +282,7 @@ def _message_parts(message: Fold) -> Iterator[tuple[SearchKind, str]]:
                 yield from _call_parts(tool, [change.diff for change in changes if change.diff])
 
 
-def _call_parts(tool: ToolUse, diffs: list[str]) -> Iterator[tuple[SearchKind, str]]:
+def _call_parts(tool: "ToolUse", diffs: list[str]) -> Iterator[tuple[SearchKind, str]]:
     yield "command", tool.subject
     if text := call_text(tool):
         yield "command", text

@@ -6,18 +6,17 @@ import re
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeVar
 from zlib import crc32
 
 import msgspec
 
 from bridge.base import paths
-from bridge.base.model import ChatHead, ToolStatus, ToolUse, find_project_of
+from bridge.base.model import ChatHead, find_project_of
 from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import from_uri
 from bridge.cursor.heads import StoredChat, began, last_active, to_title
@@ -26,18 +25,11 @@ from bridge.cursor.locate import Profile, absolute, locate
 from bridge.cursor.reader import Reader
 from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError, SessionNotFoundError
 from bridge.history.cache import cache_path, delete_other_versions
-from bridge.history.folding import Fold, fold
-from bridge.history.types import (
-    LibraryConfig,
-    Message,
-    MessageMetadata,
-    MessagePart,
-    PaginatedResult,
-    Pagination,
-    Session,
-    SessionMetadata,
-    ToolCall,
-)
+from bridge.history.types import LibraryConfig, PaginatedResult, Pagination, Session, SessionMetadata
+
+if TYPE_CHECKING:  # `list` and `find` start sooner without these
+    from bridge.base.model import ToolStatus, ToolUse
+    from bridge.history.messages import Message
 
 _MAX_OPENING_BUBBLES = 50  # looked through for a first prompt
 
@@ -94,7 +86,7 @@ def title_of(reader: Reader, chat: StoredChat) -> str:
 def _load_memo(path: Path, reader: Reader) -> Memo | None:
     to_path = cache(lambda spelled: Path(os.fsdecode(spelled)))
     with suppress(OSError, msgspec.DecodeError):
-        saved = path.read_bytes()
+        saved = memoryview(path.read_bytes())
         if saved[:4] == _memo_checksum(saved[4:], reader):
             return msgspec.msgpack.decode(saved[4:], type=Memo, dec_hook=lambda _, spelled: to_path(spelled))
     return None
@@ -109,7 +101,7 @@ def _save_memo(path: Path, memo: Memo, reader: Reader) -> None:
         file.write(_memo_checksum(content, reader) + content)
 
 
-def _memo_checksum(content: bytes, reader: Reader) -> bytes:
+def _memo_checksum(content: bytes | memoryview, reader: Reader) -> bytes:
     """Checksum a memo with its profile's path: it names files, so it holds only for that spelling of the path."""
     return crc32(content, crc32(os.fsencode(reader.profile.global_db))).to_bytes(4)
 
@@ -245,6 +237,12 @@ def filter_chats(
     """Keep the chats that fit `config` and `period`, and sort them newest first."""
     if sort not in ("started", "active"):
         raise InvalidConfigError("sort", sort, "'started' or 'active'")
+    moment = last_active if sort == "active" else began
+    return sorted(narrow_chats(chats, config, period), key=lambda chat: (-(moment(chat.head) or 0), chat.head.id))
+
+
+def narrow_chats(chats: list[StoredChat], config: LibraryConfig, period: Period | None = None) -> list[StoredChat]:
+    """Keep the chats that fit `config` and `period`, in the order given."""
     if period and period != Period():
         chats = [chat for chat in chats if period.holds(chat.head)]
     if not config.include_hidden:
@@ -255,8 +253,7 @@ def filter_chats(
             place for place in list_project_folders(chat.head for chat in chats) if wanted.leads_to(Workspace(place))
         }
         chats = [chat for chat in chats if chat.head.workspace in places or find_project_of(chat.head) in places]
-    moment = last_active if sort == "active" else began
-    return sorted(chats, key=lambda chat: (-(moment(chat.head) or 0), chat.head.id))
+    return chats
 
 
 def list_project_folders(heads: Iterable[ChatHead]) -> set[str]:
@@ -291,38 +288,7 @@ def describe_worktree(head: ChatHead) -> tuple[str | None, str | None]:
     return head.worktree.repository, head.worktree.branch or os.path.basename(head.workspace or "")
 
 
-def to_message(folded: Fold, chat: StoredChat) -> Message:
-    """Return the library's `Message` for a group of bubbles."""
-    bubble_type = None
-    if chat.source == "editor":
-        bubble_type = 1 if folded.role == "user" else 2
-    parts = list(_to_parts(folded, chat))
-    return Message(
-        id=folded.lead.id,
-        role=folded.role,
-        content=folded.content,
-        timestamp=chat.moment(folded.created_at),
-        tool_calls=[part.tool_call for part in parts if part.tool_call],
-        thinking=folded.thinking or None,
-        model=folded.model,
-        metadata=MessageMetadata(
-            corrupted=any(bubble.is_corrupted for bubble in folded.bubbles),
-            bubble_type=bubble_type,
-        ),
-        parts=parts,
-    )
-
-
-def _to_parts(folded: Fold, chat: StoredChat) -> Iterator[MessagePart]:
-    for kind, bubble in folded.order:
-        if kind == "tools":
-            for tool in bubble.tools:
-                yield MessagePart("tool_call", tool_call=_to_tool_call(tool, chat, bubble.created_at))
-        else:
-            yield MessagePart(kind, bubble.thinking if kind == "thinking" else folded.content)
-
-
-def tool_status(tool: ToolUse, chat: StoredChat, called_at: float | None) -> ToolStatus:
+def tool_status(tool: "ToolUse", chat: StoredChat, called_at: float | None) -> "ToolStatus":
     """Return a call's real status: "cancelled" if it is still saved as running though its turn was cut off."""
     if tool.status != "running":
         return tool.status
@@ -331,20 +297,24 @@ def tool_status(tool: ToolUse, chat: StoredChat, called_at: float | None) -> Too
     return "running" if is_live and is_this_turn else "cancelled"
 
 
-@dataclass(frozen=True, slots=True)
 class StoredMessages:
     """A session's `MessageSource`. It opens a reader for each use, so that it holds no file and suits any thread."""
 
-    profile: Profile
-    chat: StoredChat
+    def __init__(self, profile: Profile, chat: StoredChat) -> None:
+        self.profile, self.chat = profile, chat
 
-    def messages(self) -> Iterator[Message]:
+    def messages(self) -> Iterator["Message"]:
+        from bridge.history.folding import fold
+        from bridge.history.messages import to_message
+
         with Reader(self.profile) as reader:
             chat = reader.refreshed(self.chat)
             for folded in fold(reader.bubbles(chat), chat.head.created_at):
                 yield to_message(folded, chat)
 
     def count(self) -> int:
+        from bridge.history.folding import fold
+
         with Reader(self.profile) as reader:
             return sum(1 for _ in fold(reader.bubbles(self.chat, keep=0)))
 
@@ -352,12 +322,6 @@ class StoredMessages:
         with suppress(BridgeError), Reader(self.profile) as reader:
             return title_of(reader, self.chat)
         return None
-
-
-def _to_tool_call(tool: ToolUse, chat: StoredChat, called_at: float | None) -> ToolCall:
-    status = tool_status(tool, chat, called_at)
-    result = tool.result if status == "completed" else None
-    return ToolCall(tool.name, status, dict(tool.params), result, tool.error, list(tool.files))
 
 
 def resolve_project(given: str, projects: Collection[str], worktrees: Collection[str | None] = ()) -> str:

@@ -1,21 +1,21 @@
-"""The library's public values. Times are aware; what Cursor did not record is None."""
+"""The library's config, sessions and pages. Times are aware; what Cursor did not record is None."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
-from bridge.base.model import Role, ToolStatus
 from bridge.base.workspace import Workspace
 from bridge.errors import InvalidConfigError
+
+if TYPE_CHECKING:
+    from bridge.history.messages import Message
 
 T = TypeVar("T")
 
 UNTITLED = "(untitled)"
-
-SearchKind = Literal["message", "thinking", "command", "diff", "output"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,55 +43,6 @@ class LibraryConfig:
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCall:
-    """One use of a tool by the agent, and how it ended."""
-
-    name: str  # Cursor's stored name
-    status: ToolStatus
-    params: dict[str, Any] = field(default_factory=dict)
-    result: str | None = None  # only when completed
-    error: str | None = None  # only when it failed
-    files: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True, slots=True)
-class MessageMetadata:
-    """How a message was stored."""
-
-    corrupted: bool = False
-    bubble_type: int | None = None  # Cursor's number: 1 for the user, 2 for the assistant
-
-
-@dataclass(frozen=True, slots=True)
-class MessagePart:
-    """One thought, piece of text or tool call."""
-
-    kind: Literal["thinking", "text", "tool_call"]
-    text: str | None = None  # for the first two kinds
-    tool_call: ToolCall | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Message:
-    """A prompt, or a piece of the agent's prose with the thinking before it and the tool calls after it.
-
-    The `parts` of all messages, one after another, are the chat in its recorded order.
-
-    A thought that led to a call is among the parts of that call's message, though it is a later message's `thinking`.
-    """
-
-    id: str
-    role: Role
-    content: str  # never empty
-    timestamp: datetime | None = None
-    tool_calls: list[ToolCall] = field(default_factory=list)
-    thinking: str | None = None
-    model: str | None = None
-    metadata: MessageMetadata = MessageMetadata()
-    parts: list[MessagePart] = field(default_factory=list, compare=False, repr=False)
-
-
-@dataclass(frozen=True, slots=True)
 class SessionMetadata:
     """What else is known of a chat."""
 
@@ -102,7 +53,7 @@ class SessionMetadata:
 class MessageSource(Protocol):
     """Where a `Session` reads its messages from."""
 
-    def messages(self) -> Iterator[Message]:
+    def messages(self) -> Iterator["Message"]:
         """Read the messages from disk, in order."""
 
     def count(self) -> int:
@@ -138,7 +89,7 @@ class Session:
         return self.name or self._source.title() or UNTITLED
 
     @cached_property
-    def messages(self) -> list[Message]:
+    def messages(self) -> list["Message"]:
         """All its messages, read once and then kept."""
         return list(self._source.messages())
 
@@ -151,22 +102,9 @@ class Session:
     def _counted(self) -> int:
         return self._source.count()
 
-    def iter_messages(self) -> Iterator[Message]:
+    def iter_messages(self) -> Iterator["Message"]:
         """Read the messages afresh, keeping none: for a chat too big to hold."""
         return self._source.messages()
-
-
-@dataclass(frozen=True, slots=True)
-class SearchResult:
-    """One line that holds the query."""
-
-    session: Session
-    match: str  # the matching line
-    message_index: int
-    offset: int  # where the query starts in the message's content
-    context_before: list[str] = field(default_factory=list)
-    context_after: list[str] = field(default_factory=list)
-    kind: SearchKind = "message"  # any other is from a deep search, and `offset` is then in that text
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,28 +126,3 @@ class PaginatedResult(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         return iter(self.data)
-
-
-MatchKind = Literal["title", "prompt", "prose", "change", "file", "command", "code", "project"]
-
-
-@dataclass(frozen=True, slots=True)
-class FindMatch:
-    """An excerpt that shows why a chat was found."""
-
-    kind: MatchKind  # "change" is a file that was edited or deleted, and "file" one that was only looked at
-    text: str  # one line, with "…" where it was cut
-    highlights: list[tuple[int, int]]  # slices of `text`, in order and apart
-    message_index: int | None  # None for a title or a project's name
-    session_id: str  # the chat that holds it: the one that was found, or a subagent of it
-
-
-@dataclass(frozen=True, slots=True)
-class FindResult:
-    """One chat that was found, and why."""
-
-    session: Session
-    score: float  # higher is better, among the results of one query
-    matches: list[FindMatch]  # best first
-    missing: list[str]  # the query's words that this chat lacks; seldom any, unless `is_nearest`
-    is_nearest: bool = False  # no chat has every word

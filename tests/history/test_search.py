@@ -11,7 +11,8 @@ from bridge import InvalidConfigError, LibraryConfig, search_sessions
 from bridge.base import paths
 from bridge.demo.cursor import ScriptedCursor
 from bridge.history import cache, index, search
-from bridge.history.search import fold_case, iter_search, matching_lines
+from bridge.history.export.text import fold_case
+from bridge.history.search import iter_search, matching_lines
 from tests.history.profiles import line, talk, transcript
 
 

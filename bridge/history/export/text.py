@@ -44,6 +44,12 @@ def printable(text: str) -> str:
     return _CONTROLS.sub("\ufffd", without_escapes(text).replace("\r\n", "\n").replace("\r", "\n"))
 
 
+def fold_case(text: str) -> str:
+    """Return the text in a form that compares equal whatever its case."""
+    # Folding turns "İ" into "i" and a combining dot, which would keep "istanbul" from matching.
+    return text.replace("İ", "i").casefold()
+
+
 def indented_json(encoded: bytes) -> bytes:
     """Indent encoded JSON, and escape its control characters so that it is safe to print with nothing lost."""
     if b"\x7f" in encoded or b"\xc2" in encoded:

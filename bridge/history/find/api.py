@@ -7,7 +7,8 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from bridge.base.model import ChatHead
 from bridge.base.workspace import Workspace
@@ -20,10 +21,34 @@ from bridge.history.find.index import IndexFilter, PassageKind, WordIndex, kind_
 from bridge.history.find.query import Span, Term, parse_query, split_unspaced, unfold_spans
 from bridge.history.find.ranking import MAX_EXCERPTS, Owners, Ranking, Stretch, look_up_terms
 from bridge.history.index import BLOCK_BITS, INDEX_ERRORS, IndexProgress, RefreshScope, delete_if_damaged, is_busy
-from bridge.history.sessions import Period, When, filter_chats, open_reader, paginate, to_session, workspace_of
-from bridge.history.types import FindMatch, FindResult, LibraryConfig, MatchKind
+from bridge.history.sessions import Period, When, narrow_chats, open_reader, paginate, to_session, workspace_of
+from bridge.history.types import LibraryConfig, Session
 
 log = logging.getLogger(__name__)
+
+MatchKind = Literal["title", "prompt", "prose", "change", "file", "command", "code", "project"]
+
+
+@dataclass(frozen=True, slots=True)
+class FindMatch:
+    """An excerpt that shows why a chat was found."""
+
+    kind: MatchKind  # "change" is a file that was edited or deleted, and "file" one that was only looked at
+    text: str  # one line, with "…" where it was cut
+    highlights: list[tuple[int, int]]  # slices of `text`, in order and apart
+    message_index: int | None  # None for a title or a project's name
+    session_id: str  # the chat that holds it: the one that was found, or a subagent of it
+
+
+@dataclass(frozen=True, slots=True)
+class FindResult:
+    """One chat that was found, and why."""
+
+    session: Session
+    score: float  # higher is better, among the results of one query
+    matches: list[FindMatch]  # best first
+    missing: list[str]  # the query's words that this chat lacks; seldom any, unless `is_nearest`
+    is_nearest: bool = False  # no chat has every word
 
 
 WIDTH = 160  # characters of an excerpt, about
@@ -184,7 +209,7 @@ def _members(
 
     used = [chat for chat in every if config.include_hidden or not (chat.is_empty or chat.head.is_draft)]
     members = [(chat, leader(chat) if chat.head.parent_id else chat) for chat in used]
-    leaders = filter_chats([lead for _, lead in members], replace(config, include_hidden=True), period)
+    leaders = narrow_chats([lead for _, lead in members], replace(config, include_hidden=True), period)
     chosen = {lead.head.id for lead in leaders if allows(lead.head)}
     return [(chat, lead) for chat, lead in members if lead.head.id in chosen and (chat is lead or allows(chat.head))]
 

@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 from zlib import crc32
 
 import msgspec
 
-from bridge.base.model import ChatHead, ToolUse, find_project_of
+from bridge.base.model import ChatHead, find_project_of
 from bridge.cursor.database import key_range
 from bridge.cursor.decoding import in_workspace
 from bridge.cursor.heads import StoredChat
@@ -22,14 +22,17 @@ from bridge.cursor.reader import Reader
 from bridge.history.cache import IndexedState, IndexingPass
 from bridge.history.export.text import project_name
 from bridge.history.find.query import to_indexed
-from bridge.history.folding import Fold
 from bridge.history.index import BLOCK_BITS, Blocks, ChatIndex, DamageError, IndexProgress, RefreshScope
+
+if TYPE_CHECKING:  # a search that has nothing to read starts sooner without these
+    from bridge.base.model import ToolUse
+    from bridge.history.folding import Fold
 
 KIND_SHIFT = BLOCK_BITS - 4  # a block's id has its kind above this bit
 _BLOCK_CHARACTERS = 8000  # an excerpt costs the scan of a few blocks, however long the chat
 
 Passage = tuple[int, int | None, str]  # a turn's number, a message's index, and text from that message
-DiffSource = Callable[[Fold], Iterable[str]]  # gives a message's diffs
+DiffSource = Callable[["Fold"], Iterable[str]]  # gives a message's diffs
 PASSAGES = msgspec.msgpack.Decoder(list[Passage])
 
 
@@ -52,7 +55,7 @@ def kind_of_block(block_id: int) -> int:
     return block_id >> KIND_SHIFT & 15
 
 
-def to_blocks(head: ChatHead, messages: Iterable[Fold], diffs_of: DiffSource, scrub: Callable[[str], str]) -> Blocks:
+def to_blocks(head: ChatHead, messages: Iterable["Fold"], diffs_of: DiffSource, scrub: Callable[[str], str]) -> Blocks:
     """Return a chat's passages as blocks for the index. `scrub` is given each text whole, before any is cut."""
     blocks: Blocks = []
     counts: dict[PassageKind, int] = defaultdict(int)
@@ -79,7 +82,7 @@ def to_blocks(head: ChatHead, messages: Iterable[Fold], diffs_of: DiffSource, sc
 
 
 def _indexed_texts(
-    head: ChatHead, messages: Iterable[Fold], diffs_of: DiffSource
+    head: ChatHead, messages: Iterable["Fold"], diffs_of: DiffSource
 ) -> Iterator[tuple[PassageKind, int, int | None, str]]:
     """Yield each text to index, after its kind, its turn and its message's index. Code comes as a diff."""
     if project := find_project_of(head):
@@ -111,7 +114,7 @@ def _added_lines(diff: str) -> str:
     return "\n".join(line[1:] for line in diff.split("\n")[2:] if line.startswith("+"))
 
 
-def _kind_of_call(tool: ToolUse) -> PassageKind:
+def _kind_of_call(tool: "ToolUse") -> PassageKind:
     if tool.kind == "shell":
         return PassageKind.COMMAND
     has_changed = tool.kind in ("edit", "delete") and tool.status not in ("error", "cancelled")
@@ -142,6 +145,7 @@ def _split_long_text(text: str) -> Iterator[str]:
 ROWS_AFTER_A_WRITE, ROWS_LATER = 40_000, 2000
 _BM25_CEILING = 2.2  # FTS5's k1 + 1, which a phrase nears as it fills a row
 _NEAR_WORDS = 20
+_BLOCK_IDS = msgspec.json.Decoder(list[int])
 _FEW_BLOCKS = 1000  # so many cost little to weigh
 
 
@@ -164,7 +168,7 @@ class IndexFilter(Protocol):
     def screen_head(self, head: ChatHead) -> ChatHead:
         """Return the chat's head without what must not be seen."""
 
-    def apply(self, head: ChatHead, messages: Iterator[Fold]) -> Iterator[Fold]:
+    def apply(self, head: ChatHead, messages: Iterator["Fold"]) -> Iterator["Fold"]:
         """Return the messages, one for one, without what must not be seen."""
 
 
@@ -197,10 +201,11 @@ class WordIndex(ChatIndex):
         return to_blocks(head, messages, diffs_of, redact)
 
     def _stamp_of(self, chat: StoredChat) -> str:
-        inputs = f"{chat.head.name} {chat.head.workspace} {chat.head.worktree}"
+        head = chat.head
+        inputs = f"{head.name} {head.workspace} {head.worktree}"
         if self._screen:
-            inputs += f" {self._screen.describe(chat.head)}"
-        return f"{chat.stamp} {crc32(inputs.encode(errors='replace')):x}"
+            inputs += f" {self._screen.describe(head)}"
+        return f"{chat.stamp} {crc32(inputs.encode('utf-8', 'replace'))}"
 
     def _word_budget(self, stamp: str) -> float:
         return ROWS_LATER if any(state.seen == stamp for state in self.states.values()) else ROWS_AFTER_A_WRITE
@@ -218,12 +223,14 @@ class WordIndex(ChatIndex):
     def _checksum(self) -> int:
         """Return a checksum of FTS5's own tables, since it reads a damaged page as one with no matches."""
         checksum = 0
+        self._db.execute("PRAGMA cache_size = 10")  # each page is read once, and filling the cache takes as long again
         for sql in (
             "SELECT id, CAST(block AS BLOB) FROM words_data",
             "SELECT count(*), CAST(group_concat(segid || hex(term) || pgno) AS BLOB) FROM words_idx",
         ):
             for number, content in self._db.execute(sql):
                 checksum = crc32(content or b"", (checksum + number) & 0xFFFFFFFF)
+        self._db.execute("PRAGMA cache_size = -2000")  # SQLite's default
         return checksum
 
     def _after_writes(self) -> None:
@@ -259,10 +266,10 @@ class WordIndex(ChatIndex):
     def look_up(self, phrase: Phrase) -> list[tuple[int, float]]:
         """Return the blocks that have the phrase, each with how densely, between 0 and 1.
 
-        Weighing is most of the cost, and tells little of a word that is in more blocks than there are chats.
+        Weighing is most of the cost, and tells little of a word that is in very many blocks.
         """
         block_ids = self._matching(str(phrase))
-        if not block_ids or len(block_ids) > max(len(self.states), _FEW_BLOCKS):
+        if not block_ids or len(block_ids) > _FEW_BLOCKS:
             return [(block_id, 0.5) for block_id in block_ids]
         rows = self._db.execute("SELECT rowid, bm25(words) FROM words WHERE words MATCH ?", (str(phrase),)).fetchall()
         # FTS5 weighs each spelling by its own rarity. That is divided out, since rarity is judged by whole terms.
@@ -275,7 +282,9 @@ class WordIndex(ChatIndex):
         return self._matching(f"NEAR({' '.join(map(str, phrases))}, {_NEAR_WORDS})")
 
     def _matching(self, query: str) -> list[int]:
-        return [block_id for (block_id,) in self._db.execute("SELECT rowid FROM words WHERE words MATCH ?", (query,))]
+        # As one text, since fetching a row costs more than finding it.
+        (listed,) = self._db.execute("SELECT group_concat(rowid) FROM words WHERE words MATCH ?", (query,)).fetchone()
+        return _BLOCK_IDS.decode(f"[{listed or ''}]")
 
     def passages(self, block_id: int) -> list[Passage]:
         """Return the passages of one block."""
@@ -288,7 +297,7 @@ class WordIndex(ChatIndex):
             yield from PASSAGES.decode(content)
 
 
-def _no_diffs(message: Fold) -> Iterable[str]:
+def _no_diffs(message: "Fold") -> Iterable[str]:
     return ()
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from bridge.history.search import fold_case
+from bridge.history.export.text import fold_case
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from heapq import nsmallest
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -264,21 +265,20 @@ class Ranking:
         for candidate in candidates:
             candidate.score = self._first_score(candidate)
         if len(self._lookups) > 1:
-            promising = sorted(
-                candidates, key=lambda found: _rank_key(found, 1 + _CLOSE_BONUS * bool(found.close_block))
-            )
-            for candidate in promising[:max_read]:
+            promising = nsmallest(max_read, candidates, key=_reading_key)
+            for candidate in promising:
                 candidate.score *= 1 + self._closeness(self._read(candidate))
         return sorted(candidates, key=_rank_key)
 
     def _first_score(self, candidate: Candidate) -> float:
         score = 0.0
         for term, places in candidate.places.items():
-            places.sort(reverse=True)
-            weight = places[0][0]
-            for lesser, _ in places[1:_MAX_PLACES]:
-                weight += _LESSER_PLACES * lesser
-            score += self._rarities[term] * weight
+            lesser = 0.0
+            if len(places) > 1:
+                places.sort(reverse=True)
+                for weight, _ in places[1:_MAX_PLACES]:
+                    lesser += weight
+            score += self._rarities[term] * (places[0][0] + _LESSER_PLACES * lesser)
         return score * len(candidate.places) / len(self._lookups)
 
     def _closeness(self, stretches: Sequence[Stretch]) -> float:
@@ -333,5 +333,11 @@ class Ranking:
         return [lookup.term.typed for term, lookup in enumerate(self._lookups) if term not in candidate.places]
 
 
-def _rank_key(candidate: Candidate, boost: float = 1) -> tuple[float, float, str]:
-    return -candidate.score * boost, -candidate.active_at, candidate.chat.head.id
+def _reading_key(candidate: Candidate) -> tuple[float, float, str]:
+    """Order chats by their first scores, raised where the index has the terms close together."""
+    boost = _CLOSE_BONUS if candidate.close_block else 0
+    return -candidate.score * (1 + boost), -candidate.active_at, candidate.chat.head.id
+
+
+def _rank_key(candidate: Candidate) -> tuple[float, float, str]:
+    return -candidate.score, -candidate.active_at, candidate.chat.head.id

@@ -24,9 +24,8 @@ from bridge.history.export.api import Stage
 from bridge.history.export.html import View
 from bridge.history.export.options import PARTS, ExportOptions, Format
 from bridge.history.export.reconstruction import Reconstruction
-from bridge.history.export.text import number, printable
+from bridge.history.export.text import fold_case, number, printable
 from bridge.history.full_chat import FullChat, open_chat
-from bridge.history.search import fold_case
 from bridge.history.sessions import LIVE_SECONDS, get_session, open_reader
 from bridge.history.types import LibraryConfig
 from bridge.history.viewer.site import NotFoundError, Query, Site, describe_error, read_number, status_of

@@ -11,10 +11,11 @@ from aiohttp import web
 from bridge.base.model import ChatHead, find_project_of
 from bridge.errors import InvalidConfigError
 from bridge.history.export.prose import without_markdown
-from bridge.history.find.api import cut_excerpt, find_chats, find_chats_that_changed
-from bridge.history.search import fold_case, iter_search, match_spans
+from bridge.history.export.text import fold_case
+from bridge.history.find.api import FindMatch, FindResult, cut_excerpt, find_chats, find_chats_that_changed
+from bridge.history.search import SearchResult, iter_search, match_spans
 from bridge.history.sessions import Period
-from bridge.history.types import FindMatch, FindResult, SearchResult, Session
+from bridge.history.types import Session
 from bridge.history.viewer.chats import MAX_FIND_LENGTH
 from bridge.history.viewer.site import Projects, Query, Site, read_number
 
