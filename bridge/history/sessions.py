@@ -278,6 +278,7 @@ def to_session(profile: Profile, chat: StoredChat) -> Session:
         repository,
         branch,
         chat.is_deleted,
+        head.agent or None,
     )
 
 
