@@ -1,10 +1,15 @@
 import re
+from contextlib import closing
 from html import unescape
 from urllib.parse import urlencode
 
 import pytest
 
 from bridge import LibraryConfig
+from bridge.base import paths
+from bridge.base.model import Bubble, ChatHead
+from bridge.cursor.layouts.headless import HeadlessRecord
+from bridge.daemon.agents.acp.transcripts import Transcripts
 from bridge.history.backup.api import back_up
 from bridge.history.export.prose import without_markdown
 from bridge.history.viewer import searching
@@ -193,3 +198,13 @@ async def test_a_chat_that_only_the_backup_has_is_marked_in_every_list(address, 
     for path in ("", "search?q=refund", "search?q=refund&exact=on"):
         sidebar, _, main = (await get(address.url + path))[1].partition("<main")
         assert [part.count("deleted</small>") for part in (sidebar, main)] == [1, 1], path
+
+
+async def test_each_chat_names_its_agent(address, chat):
+    prompt = Bubble("b", "user", "A zebra")
+    with closing(Transcripts(paths.transcripts_file())) as transcripts:
+        transcripts.save(HeadlessRecord(ChatHead("h", "Stripes", agent="claude"), "", length=1), [(0, prompt, prompt)])
+    for path in ("", "search?q=zebra", "chat?id=h"):
+        sidebar, _, main = (await get(address.url + path))[1].partition("<main")
+        assert [part.count(">claude<") for part in (sidebar, main)] == [1, 1], path
+    assert "<span>Cursor</span>" in (await get(f"{address.url}chat?id={chat.id}"))[1]
