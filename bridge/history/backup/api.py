@@ -210,6 +210,6 @@ def _fill_gaps(head: ChatHead, saved: ChatHead) -> ChatHead:
 def _delete_caches(profile: Profile) -> None:
     """Delete the profile's indexes of every kind and version. Dropping a chat from one would leave its words behind."""
     for database in (profile.global_db.with_name(DATABASE), profile.cursors_copy, profile.global_db):
-        owner = cache_path("any", replace(profile, global_db=database)).stem.rpartition("-")[2]
+        owner = cache_path("any", Profile(profile.user_dir, database)).stem.rpartition("-")[2]
         for file in paths.cache_dir().glob(f"*-{owner}*"):
             file.unlink(missing_ok=True)
