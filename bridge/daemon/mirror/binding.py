@@ -159,6 +159,9 @@ class MirrorProgress:
     model_and_mode: str = ""
     done_todos: tuple[str, ...] = ()  # hashes of those that were over when the chat was last read
     earlier_todos: tuple[str, ...] = ()  # the same, as the turn began
+    usage: str = ""  # such as "41% context · $0.23"
+    is_context_full: bool = False  # the thread has been told so
+    has_noted_bad_figure: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,6 +250,12 @@ def wanted_name(binding: Binding) -> str | None:
     return binding.title if binding.name != binding.title and binding.name in binding.names else None
 
 
+def find_worktree(binding: Binding, head: ChatHead) -> Worktree | None:
+    """Return a chat's worktree: its head's, or else the one that its thread remembers, unless the chat has left it."""
+    has_left = binding.worktree and binding.workspace != head.workspace == binding.worktree.repository
+    return head.worktree or (None if has_left else binding.worktree)
+
+
 def follow_chat_head(binding: Binding, head: ChatHead, is_trusted: bool = True) -> Binding:
     """Copy a chat's name, folder and archive flag to its binding.
 
@@ -256,7 +265,7 @@ def follow_chat_head(binding: Binding, head: ChatHead, is_trusted: bool = True) 
         binding,
         title=thread_title(head) if head.name else binding.title,
         workspace=head.workspace or binding.workspace,
-        worktree=head.worktree or binding.worktree,
+        worktree=find_worktree(binding, head),
         agent=head.agent or binding.agent,
         is_chat_deleted=False,  # a backup can bring a chat back
     )
@@ -334,6 +343,8 @@ class ShownItems:
     newest: str | None  # the only item that can still take more posts
     receipts: Collection[str]  # prompts that came from Discord
     launch: str | None = None  # the prompt that was given to /new
+    launcher: str = "You"  # what a heading calls whoever gave that
+    desk_user: str = "You"  # and whoever typed any other prompt
 
 
 @dataclass(slots=True)

@@ -173,7 +173,7 @@ class ChatContinuer:
         )
         self._tried_reply_ids: set[int] = set()
 
-    async def press(self, chat_id: str, subject: str) -> str:
+    async def press(self, chat_id: str, subject: str, user_id: int = 0) -> str:
         """Handle Continue under a reply, or under a request that needs the desk. Return the new chat's id."""
         async with self._locks[chat_id]:
             if not self._directory.includes(chat_id):
@@ -182,13 +182,13 @@ class ChatContinuer:
             chat, idempotency_key = self._directory.find_head(chat_id), f"{chat_id}:{subject}"
             if reply := await self._find_reply_with_button(chat_id, subject):
                 replies = [*self._list_batch(reply), *self._list_waiting(chat_id, after=reply.id)]
-                return await self._carry_on(chat, idempotency_key, replies)
+                return await self._carry_on(chat, idempotency_key, replies, user_id=user_id)
             latest = self._chats.find_latest(chat_id)
             if not (latest and latest[1].waits_on and ask_subject(latest[1].waits_on) == subject):
                 raise BridgeError(SETTLED)
-            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat_id))
+            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat_id), user_id=user_id)
 
-    async def hand_over(self, chat_id: str, subject: str) -> str:
+    async def hand_over(self, chat_id: str, subject: str, user_id: int = 0) -> str:
         """Handle Continue with another agent, under the notice of a failed turn. Return the new chat's id."""
         turn_key, _, agent_key = subject.partition(".")
         async with self._locks[chat_id]:
@@ -205,10 +205,12 @@ class ChatContinuer:
             if agent is None:
                 raise BridgeError(AGENT_GONE)
             # The key leaves the agent out, so that two of the buttons cannot start two agents on the same files.
-            return await self._carry_on(chat, f"{chat_id}:{turn_key}", self._list_waiting(chat_id), agent=agent)
+            return await self._carry_on(
+                chat, f"{chat_id}:{turn_key}", self._list_waiting(chat_id), agent=agent, user_id=user_id
+            )
 
     async def carry_on(
-        self, chat: ChatHead, words: str, kind_name: str | None, idempotency_key: str, agent: str = ""
+        self, chat: ChatHead, words: str, kind_name: str | None, idempotency_key: str, agent: str = "", user_id: int = 0
     ) -> str:
         """Handle `/continue` for a chat of any kind, taking its waiting replies along. Return the new chat's id."""
         async with self._locks[chat.id]:
@@ -216,7 +218,9 @@ class ChatContinuer:
                 chat = self._directory.find_head(chat.id)
             if kind_name is None and await self._app.headless.has_only_other_makes():
                 kind_name = "headless"
-            return await self._carry_on(chat, idempotency_key, self._list_waiting(chat.id), words, kind_name, agent)
+            return await self._carry_on(
+                chat, idempotency_key, self._list_waiting(chat.id), words, kind_name, agent, user_id
+            )
 
     def press_automatically(self, reply: Reply) -> None:
         """Press a reply's Continue in the background, at most once, for `when_unreachable = "continue"`."""
@@ -264,6 +268,7 @@ class ChatContinuer:
         words: str = "",
         kind_name: str | None = None,
         agent: str = "",
+        user_id: int = 0,
     ) -> str:
         if idempotency_key in self.handovers:
             raise BridgeError(ALREADY_PRESSED)
@@ -283,6 +288,7 @@ class ChatContinuer:
             said = "\n\n".join([*(reply.text for reply in taken), words])
             ask = turn.waits_on.ask if turn and turn.waits_on else None
             briefing = write_briefing(title, past, said, ask, is_running)
+            order = replace(order, user_id=taken[0].author_id if taken and not words else user_id)
             new_id = await self._new_chats.start(order, briefing, idempotency_key)
         except Exception as error:
             is_certain = isinstance(error, BridgeError) and not isinstance(error, UnseenChatError)

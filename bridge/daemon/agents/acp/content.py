@@ -122,6 +122,11 @@ class AgentMake:
         """Whether it signals the end of work that no prompt began. With other makes, only silence shows that."""
         return "claude-agent-acp" in self.name or self.name == "qwen-code"
 
+    @property
+    def can_move_session(self) -> bool:
+        """Whether it loads a session in another folder than it began in. opencode loads one, and then always fails."""
+        return "claude-agent-acp" in self.name
+
     def is_failure_text(self, chunk: str) -> bool:
         """Whether a turn has failed if this chunk of prose is its last."""
         return self.may_be_cursor and bool(_CURSOR_FAILURE.fullmatch(chunk))
@@ -394,7 +399,7 @@ def _list_choices(listed: list[Json], id_key: str) -> list[Choice]:
     return [Choice(value, string(each.get("name")) or value) for each in listed if (value := string(each.get(id_key)))]
 
 
-def match_choice(setting: Setting, choices: Sequence[Choice], typed: str) -> Choice:
+def match_choice(setting: str, choices: Sequence[Choice], typed: str) -> Choice:
     """Return the one choice that `typed` names, or raise a BridgeError that lists the candidates.
 
     It can be a value, the digest that stands for a long value, a name, or a part of either.
