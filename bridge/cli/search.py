@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from bridge.cli import options, output
-from bridge.history.export.text import counted, one_line, printable
+from bridge.history.export.text import counted, fold_case, one_line, printable
 from bridge.history.index import IndexProgress
-from bridge.history.search import fold_case, iter_search, match_spans
+from bridge.history.search import SearchResult, iter_search, match_spans
 from bridge.history.sessions import Period
-from bridge.history.types import LibraryConfig, SearchResult
+from bridge.history.types import LibraryConfig
 
 app = typer.Typer(add_completion=False)
 
@@ -43,7 +43,7 @@ def search(
         if file is not None:
             from bridge.history.find.api import find_chats_that_changed  # other searches start sooner without it
 
-            chat_ids = find_chats_that_changed(file, config, period, progress)
+            chat_ids = find_chats_that_changed(file, config, period, progress=progress)
         results = iter_search(
             query,
             config,
@@ -103,11 +103,12 @@ def _search_results_json(results: Iterable[SearchResult]) -> Iterator[dict[str, 
 def _print_like_grep(results: Iterable[SearchResult], context: int) -> int:
     """Print `id:message:line` for each match, with hyphens for the lines around. Return the count."""
     count = 0
-    for session_id, group in groupby(results, lambda result: result.session.id):
-        chat_id = one_line(session_id)
+    for session, group in groupby(results, lambda result: result.session):
+        chat_id = one_line(session.id)
+        mark = "(deleted) " if session.is_deleted else ""  # after the id and the number, which scripts give to `show`
         for result in group:
             index = result.message_index
-            text = f"{chat_id}:{index}:{result.match}"
+            text = f"{chat_id}:{index}:{mark}{result.match}"
             if context:
                 divider = ["--"] if count else []
                 before = [f"{chat_id}-{index}-{line}" for line in result.context_before]

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from heapq import nsmallest
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -120,9 +121,13 @@ class Stretch(NamedTuple):
 
 
 def read_stretches(
-    index: WordIndex, block_ids: Iterable[int], lookups: Mapping[int, TermLookup], enough: int | None
+    index: WordIndex, block_ids: Iterable[int], lookups: Mapping[int, TermLookup], *, is_complete: bool = False
 ) -> Iterator[Stretch]:
-    """Yield the best stretch of each passage with any of the terms, until `enough` of a block have them all."""
+    """Yield the best stretch of each passage with any of the terms, until enough of a block have them all.
+
+    With `is_complete`, no passage is left out, and a stretch has all its passage's spans.
+    """
+    max_spans = None if is_complete else _SPANS_PER_TERM
     for block_id in block_ids:
         whole = 0
         for turn, message_index, passage in index.passages(block_id):
@@ -131,15 +136,15 @@ def read_stretches(
             marks = sorted(
                 (span, term)
                 for term, lookup in lookups.items()
-                for span in islice(lookup.spans(folded, lowered), _SPANS_PER_TERM)
+                for span in islice(lookup.spans(folded, lowered), max_spans)
             )
             if marks:
                 passage_terms = frozenset(term for _, term in marks)
-                first, terms = _densest(marks, len(passage_terms))
+                first, terms = (0, passage_terms) if is_complete else _densest(marks, len(passage_terms))
                 spans = [span for span, _ in marks[first:]]
                 yield Stretch(terms, passage_terms, block_id, turn, message_index, passage, spans)
                 whole += len(terms) == len(lookups)
-                if whole == enough:
+                if whole == _ENOUGH_PASSAGES and not is_complete:
                     break
 
 
@@ -260,21 +265,20 @@ class Ranking:
         for candidate in candidates:
             candidate.score = self._first_score(candidate)
         if len(self._lookups) > 1:
-            promising = sorted(
-                candidates, key=lambda found: _rank_key(found, 1 + _CLOSE_BONUS * bool(found.close_block))
-            )
-            for candidate in promising[:max_read]:
+            promising = nsmallest(max_read, candidates, key=_reading_key)
+            for candidate in promising:
                 candidate.score *= 1 + self._closeness(self._read(candidate))
         return sorted(candidates, key=_rank_key)
 
     def _first_score(self, candidate: Candidate) -> float:
         score = 0.0
         for term, places in candidate.places.items():
-            places.sort(reverse=True)
-            weight = places[0][0]
-            for lesser, _ in places[1:_MAX_PLACES]:
-                weight += _LESSER_PLACES * lesser
-            score += self._rarities[term] * weight
+            lesser = 0.0
+            if len(places) > 1:
+                places.sort(reverse=True)
+                for weight, _ in places[1:_MAX_PLACES]:
+                    lesser += weight
+            score += self._rarities[term] * (places[0][0] + _LESSER_PLACES * lesser)
         return score * len(candidate.places) / len(self._lookups)
 
     def _closeness(self, stretches: Sequence[Stretch]) -> float:
@@ -293,7 +297,7 @@ class Ranking:
             block_ids = {block_id for places in candidate.places.values() for _, block_id in places[:_BLOCKS_READ]}
             block_ids.update(filter(None, [candidate.close_block]))
             lookups = {term: self._lookups[term] for term in candidate.places}
-            candidate.stretches = list(read_stretches(self._index, sorted(block_ids), lookups, _ENOUGH_PASSAGES))
+            candidate.stretches = list(read_stretches(self._index, sorted(block_ids), lookups))
         return candidate.stretches
 
     def best_stretches(self, candidate: Candidate) -> list[Stretch]:
@@ -322,12 +326,18 @@ class Ranking:
             number = stretch.block_id >> BLOCK_BITS
             return not self._owners[number][1], number, -1 if stretch.message_index is None else stretch.message_index
 
-        return sorted(read_stretches(self._index, sorted(block_ids), lookups, None), key=position)
+        return sorted(read_stretches(self._index, sorted(block_ids), lookups, is_complete=True), key=position)
 
     def missing(self, candidate: Candidate) -> list[str]:
         """Return the terms that the chat lacks, as they were typed."""
         return [lookup.term.typed for term, lookup in enumerate(self._lookups) if term not in candidate.places]
 
 
-def _rank_key(candidate: Candidate, boost: float = 1) -> tuple[float, float, str]:
-    return -candidate.score * boost, -candidate.active_at, candidate.chat.head.id
+def _reading_key(candidate: Candidate) -> tuple[float, float, str]:
+    """Order chats by their first scores, raised where the index has the terms close together."""
+    boost = _CLOSE_BONUS if candidate.close_block else 0
+    return -candidate.score * (1 + boost), -candidate.active_at, candidate.chat.head.id
+
+
+def _rank_key(candidate: Candidate) -> tuple[float, float, str]:
+    return -candidate.score, -candidate.active_at, candidate.chat.head.id
