@@ -16,22 +16,11 @@ if TYPE_CHECKING:
     from bridge.history.analysis import analyze_session
     from bridge.history.blame.api import BlameSpan, blame_file
     from bridge.history.export.api import export_session
-    from bridge.history.find.api import find_sessions
-    from bridge.history.search import search_sessions
+    from bridge.history.find.api import FindMatch, FindResult, find_sessions
+    from bridge.history.messages import Message, MessageMetadata, ToolCall
+    from bridge.history.search import SearchResult, search_sessions
     from bridge.history.sessions import get_session, list_sessions
-    from bridge.history.types import (
-        FindMatch,
-        FindResult,
-        LibraryConfig,
-        Message,
-        MessageMetadata,
-        PaginatedResult,
-        Pagination,
-        SearchResult,
-        Session,
-        SessionMetadata,
-        ToolCall,
-    )
+    from bridge.history.types import LibraryConfig, PaginatedResult, Pagination, Session, SessionMetadata
 
 __all__ = [
     "BlameSpan",
@@ -68,6 +57,12 @@ _MODULES = {
     "blame_file": "history.blame.api",
     "find_sessions": "history.find.api",
     "search_sessions": "history.search",
+    "FindMatch": "history.find.api",
+    "FindResult": "history.find.api",
+    "SearchResult": "history.search",
+    "Message": "history.messages",
+    "MessageMetadata": "history.messages",
+    "ToolCall": "history.messages",
     "get_session": "history.sessions",
     "list_sessions": "history.sessions",
 }

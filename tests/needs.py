@@ -27,12 +27,12 @@ def voice_model():
     return tool_file("whisper-tiny") if importlib.util.find_spec("faster_whisper") else _do_without("The voice extra")
 
 
-def network_namespace():
-    """Return the prefix that runs a command in a new network namespace, as its root."""
-    prefix = [program("unshare"), "--net", "--map-root-user"]
+def namespace(kind):
+    """Return the prefix that runs a command in a new namespace ("net" or "mount"), as its root."""
+    prefix = [program("unshare"), f"--{kind}", "--map-root-user"]
     trial = subprocess.run([*prefix, "true"], capture_output=True, text=True)
     if trial.returncode:
-        _skip_or_fail(f"this user may not make a network namespace ({trial.stderr.strip()})", "CI must allow it")
+        _skip_or_fail(f"this user may not make a {kind} namespace ({trial.stderr.strip()})", "CI must allow it")
     return prefix
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Self
 
+from bridge.base.head import ChatHead
 from bridge.base.usage import Usage
 
 Role = Literal["user", "assistant"]
@@ -24,52 +25,6 @@ class Excerpt(str):
         excerpt = super().__new__(cls, shown)
         excerpt.whole = whole
         return excerpt
-
-
-@dataclass(frozen=True, slots=True)
-class Worktree:
-    """The repository and branch of a workspace that is a git worktree."""
-
-    repository: str
-    branch: str = ""
-    folder: str = ""  # as Cursor recorded it; the workspace can be the window from which the worktree was made
-    is_guess: bool = False  # only a folder's name points to that repository
-    made_from: str = ""  # another worktree of that repository, if this one was made from there
-
-
-class Placed(Protocol):
-    """Anything that has a chat's workspace and worktree: a chat, or what is remembered of one."""
-
-    @property
-    def workspace(self) -> str | None: ...
-
-    @property
-    def worktree(self) -> Worktree | None: ...
-
-
-def find_project_of(chat: Placed) -> str | None:
-    """Return a chat's project: its worktree's repository, or else its workspace."""
-    return chat.worktree.repository if chat.worktree else chat.workspace
-
-
-@dataclass(frozen=True, slots=True)
-class ChatHead:
-    """A chat as a list shows it."""
-
-    id: str
-    name: str | None = None
-    workspace: str | None = None  # an absolute path, or a URI when remote
-    created_at: float | None = None
-    updated_at: float | None = None  # when the last turn started, not the last activity
-    active_at: float | None = None  # Cursor's checkpoint time, which beats while a turn runs
-    is_archived: bool = False
-    is_draft: bool = False
-    is_subagent: bool = False
-    parent_id: str | None = None
-    has_pending_plan: bool = False  # can be months out of date
-    worktree: Worktree | None = None
-    kind: str = "editor"  # the name of its `AgentKind`
-    agent: str = ""  # the name of the agent that the bridge runs for it; empty for any other chat
 
 
 @dataclass(frozen=True, slots=True)

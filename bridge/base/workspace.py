@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from bridge.base import paths
-from bridge.base.model import ChatHead, Worktree
+from bridge.base.head import ChatHead, Worktree
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from bridge.base import paths
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.workspace import Worktrees
 from bridge.cli import options
 from bridge.cursor.database import CursorDatabase, key_range, read_once

@@ -16,8 +16,9 @@ from bridge.cursor.heads import StoredChat
 from bridge.errors import BridgeError, InvalidConfigError
 from bridge.history.export.text import counted, model_name, one_line, printable, relative, useful_output
 from bridge.history.folding import Fold, call_text, fold
+from bridge.history.messages import Message
 from bridge.history.sessions import open_reader, to_session, tool_status
-from bridge.history.types import LibraryConfig, Message, Session
+from bridge.history.types import LibraryConfig, Session
 
 app = typer.Typer(add_completion=False)
 

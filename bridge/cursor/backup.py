@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.versioning import Migration, upgrade_record
 from bridge.cursor.database import CursorDatabase, key_range
 from bridge.cursor.decoding import as_text, decode, encodable, is_json

@@ -8,10 +8,11 @@ import os
 import sqlite3
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
+
+import msgspec
 
 from bridge.cursor.decoding import as_bytes, as_text
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError, DatabaseUnreadableError
@@ -63,8 +64,7 @@ def key_range(prefix: str) -> tuple[str, str]:
     return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
 
 
-@dataclass(frozen=True, slots=True)
-class Blob:
+class Blob(msgspec.Struct, frozen=True):
     """A value that is left on disk to be read in parts, inside the snapshot in which it was found."""
 
     size: int

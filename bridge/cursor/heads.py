@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from bridge.base.model import ChatHead, Worktree
+from bridge.base.head import ChatHead, Worktree
 from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import decode, encodable, from_uri, record, string, to_epoch_seconds
 
@@ -45,8 +45,7 @@ HEAD_DECODER = msgspec.json.Decoder(HeadFields)
 _CHAT_LIST_DECODER = msgspec.json.Decoder(_ChatList)
 
 
-@dataclass(frozen=True, slots=True)
-class HeadVersion:
+class HeadVersion(msgspec.Struct, frozen=True, array_like=True):
     """A chat's head as one list or root has it."""
 
     head: ChatHead

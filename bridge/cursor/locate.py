@@ -2,9 +2,10 @@
 
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from zlib import crc32
+
+import msgspec
 
 from bridge.base import paths
 
@@ -12,8 +13,7 @@ DATABASE = "state.vscdb"
 _UNDER_HOME = (("Library", "Application Support"), ("AppData", "Roaming"), (".config",))
 
 
-@dataclass(frozen=True, slots=True)
-class Profile:
+class Profile(msgspec.Struct, frozen=True):
     """The paths of one Cursor installation's data. None of them need exist."""
 
     user_dir: Path

@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from zlib import crc32
 
-from bridge.base.model import Bubble
 from bridge.cursor.database import CursorDatabase, key_range, read_once
 from bridge.cursor.decoding import decode, is_json, recover, salvage
 from bridge.cursor.heads import NAMESAKE_MARK, HeadVersion, StoredChat, build_head_version, merge_heads
@@ -29,6 +28,7 @@ from bridge.cursor.roots import (
 from bridge.errors import BridgeError, DatabaseNotFoundError, DatabaseUnreadableError, SessionNotFoundError
 
 if TYPE_CHECKING:
+    from bridge.base.model import Bubble
     from bridge.cursor.backup import Backup
 
 log = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ class Reader:
 
     def bubbles(
         self, chat: StoredChat, keep: int | None = None, on_row: Callable[[bytes], None] | None = None
-    ) -> Iterator[Bubble]:
+    ) -> Iterator["Bubble"]:
         """Yield a chat's bubbles in order.
 
         `keep` may cut tools' results (0: only names and subjects). `on_row` is called with each undecoded row.
@@ -143,7 +143,7 @@ class Reader:
                 on_row(raw)
             yield bubble
 
-    def raw_bubbles(self, chat: StoredChat) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+    def raw_bubbles(self, chat: StoredChat) -> Iterator[tuple["Bubble", dict[str, Any]]]:
         """Yield each bubble with the object that it was decoded from, whose shape depends on `chat.source`."""
         if chat.source == "editor":
             yield from ((bubble, recover(raw)) for bubble, raw in self._decoded_rows(chat, None))
@@ -207,7 +207,7 @@ class Reader:
             total += sum(crc32(raw) for (raw,) in self.database.rows(sql, batch) if raw)
         return total
 
-    def _decoded_rows(self, chat: StoredChat, keep: int | None) -> Iterator[tuple[Bubble, bytes]]:
+    def _decoded_rows(self, chat: StoredChat, keep: int | None) -> Iterator[tuple["Bubble", bytes]]:
         from bridge.cursor.bubbles import decode_bubble  # `list` and a later `find` start sooner without it
 
         for slot, raw in self.rows(chat):
@@ -277,7 +277,7 @@ def read_cursors_records(chat: StoredChat) -> Iterable[bytes]:
     return lists.read_aichat_bubbles(chat) if chat.source == "aichat" else lists.read_inline_entry(chat)
 
 
-def decode_records(chat: StoredChat, records: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+def decode_records(chat: StoredChat, records: Iterable[bytes]) -> Iterator[tuple["Bubble", dict[str, Any]]]:
     """Decode what `Reader.records` gives, and yield each bubble with the object that it was decoded from."""
     from bridge.cursor.layouts import agent_store, lists, transcripts
 

@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from zlib import crc32
 
 import msgspec
 
-from bridge.base.model import Role, Todo
 from bridge.cursor.database import CursorDatabase
 from bridge.cursor.decoding import ANYTHING, array, decode, record, records, rich_text, string, to_epoch_seconds
 from bridge.cursor.heads import HeadFields
+
+if TYPE_CHECKING:  # `list` starts sooner without it
+    from bridge.base.model import Role, Todo
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +25,19 @@ class OrderSlot(msgspec.Struct, gc=False):
     type: Any = None
 
     @property
-    def role(self) -> Role:
+    def role(self) -> "Role":
         """Who wrote the bubble, according to the list."""
         return "user" if self.type in (1, "user") else "assistant"
 
 
-@dataclass(slots=True)
-class BubbleOrder:
+class BubbleOrder(msgspec.Struct):
     """A chat's order list, and how much of it could be read."""
 
-    slots: list[OrderSlot] = field(default_factory=list)
+    slots: list[OrderSlot] = []
     is_partial: bool = False
     has_unknown_shape: bool = False  # there is a list, in a shape that we do not know
-    chunks: list[tuple[int, list[OrderSlot]]] = field(default_factory=list)  # checksum and content, to reuse
-    inline: dict[str, bytes] = field(default_factory=dict)  # layout B's bubbles
+    chunks: list[tuple[int, list[OrderSlot]]] = []  # checksum and content, to reuse
+    inline: dict[str, bytes] = {}  # layout B's bubbles
 
 
 _SLOT = msgspec.json.Decoder(OrderSlot)
@@ -178,8 +178,10 @@ def read_run_status(root: ChatRoot) -> Literal["none", "running", "completed", "
     return "completed" if root.status == "completed" else "none"
 
 
-def read_todos(root: ChatRoot) -> tuple[Todo, ...]:
+def read_todos(root: ChatRoot) -> tuple["Todo", ...]:
     """Return the chat's to-do list."""
+    from bridge.base.model import Todo
+
     return tuple(
         Todo(text, _TODO_STATES.get(string(todo.get("status")).lower().removeprefix("todo_status_"), "pending"))
         for todo in records(root.todos)

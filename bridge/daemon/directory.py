@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from bridge.base.model import ChatHead, Worktree
+from bridge.base.head import ChatHead, Worktree
 from bridge.cursor.heads import last_active
 from bridge.daemon.mirror.binding import Binding, find_worktree
 from bridge.daemon.project.privacy import allows_chat

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from bridge.base.model import ChatHead, find_project_of
+from bridge.base.head import ChatHead, find_project_of
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.protocols import Approve, Choice, Command, MakeWay, Order, Outcome, Reach, Send, Setting, Start
 from bridge.daemon.store.database import PASTE_PAUSED

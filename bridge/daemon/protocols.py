@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
-from bridge.base.model import Bubble, ChatHead, ChatView, CursorHealth, Entry, Response, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, ChatView, CursorHealth, Entry, Response, ToolUse
 from bridge.daemon.workers import Timings
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ import operator
 import re
 import unicodedata
 
-from bridge.base.model import Excerpt, Placed, find_project_of
+from bridge.base.head import Placed, find_project_of
+from bridge.base.model import Excerpt
 
 # A leading / or @ opens a menu in Cursor's input, where Enter would pick an item.
 MENU_GUARD = "Message: "

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.usage import Usage, format_cost, format_percent
 from bridge.cursor.context.types import Basis, FullMessage, FullToolCall, JsonRecord, McpServer, Share, TokenCount
 from bridge.cursor.decoding import in_workspace

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from bridge.base.model import ChatHead, find_project_of
+from bridge.base.head import ChatHead, find_project_of
 from bridge.base.redact import redact
 from bridge.base.workspace import Workspace, Worktrees
 from bridge.cursor.context.config import WorkspaceConfig

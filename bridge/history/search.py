@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 from bridge.errors import InvalidConfigError

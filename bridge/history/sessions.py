@@ -16,7 +16,7 @@ from zlib import crc32
 import msgspec
 
 from bridge.base import paths
-from bridge.base.model import ChatHead, find_project_of
+from bridge.base.head import ChatHead, find_project_of
 from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import from_uri
 from bridge.cursor.heads import StoredChat, began, last_active, to_title

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from bridge.base import paths
-from bridge.base.model import ChatHead, Worktree
+from bridge.base.head import ChatHead, Worktree
 from bridge.base.workspace import OWNERS_FILE, Worktrees
 from tests import needs
 from tests.simulators.cursor_worktrees import add_worktree, run_git

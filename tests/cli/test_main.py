@@ -7,6 +7,7 @@ import pytest
 import typer
 
 from bridge.cli import main
+from bridge.demo.cursor import ScriptedCursor
 from bridge.errors import BridgeError, InvalidConfigError, SetupError
 
 NAMES = [name for commands in main.COMMANDS.values() for name in commands]
@@ -74,3 +75,16 @@ def test_a_bug_is_left_to_pythons_own_traceback_which_shows_no_locals(monkeypatc
     with pytest.raises(KeyError):
         main.run()
     assert sys.excepthook is sys.__excepthook__
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", [["list"], ["find", "zebra"]])
+def test_a_lookup_with_nothing_new_loads_nothing_that_reads_messages(home, words):
+    with ScriptedCursor(home / "User") as cursor:
+        cursor.new_chat(name="A zebra").turn("Hi", "Hello")
+    code = "import atexit, sys; from bridge.cli import main; atexit.register(lambda: print(*sys.modules)); main.run()"
+    command = [sys.executable, "-c", code, *words, "--data-path", home / "User"]
+    subprocess.check_output(command)  # fills the cache
+    printed = subprocess.check_output(command, text=True).split()
+    assert "zebra" in printed
+    assert {"bridge.base.model", "bridge.cursor.bubbles", "bridge.history.messages", "rich"}.isdisjoint(printed)

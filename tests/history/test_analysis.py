@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from bridge import LibraryConfig, analyze_session
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.cli.analyze import app
 from bridge.cursor.context.types import CodeChange, Content, ContextWindow, FullMessage, FullToolCall, TokenCount
 from bridge.history.analysis import AnalysisBuilder, FileCount, ToolStats, analyze

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from bridge import LibraryConfig, blame_file, export_session, find_sessions, get_session, list_sessions, search_sessions
 from bridge.base import paths
-from bridge.base.model import ChatHead, Worktree
+from bridge.base.head import ChatHead, Worktree
 from bridge.cli.main import app
 from bridge.cursor.backup import BackupError
 from bridge.cursor.locate import default_user_dir, locate
@@ -26,6 +26,7 @@ from bridge.history.backup import api, store
 from bridge.history.backup.api import back_up, forget_chat, include_chat
 from tests.history import profiles
 from tests.history.profiles import contents, line, prompt_line, talk, transcript
+from tests.needs import namespace
 
 CONFIG = LibraryConfig()
 
@@ -467,9 +468,7 @@ truncate -s -140000 "$HOME/filler"
 
 @pytest.mark.slow
 def test_disk_that_is_really_full_hides_no_chat_and_harms_no_backup(home, tmp_path_factory):
-    private = ["unshare", "--map-root-user", "--mount"]
-    if not shutil.which("unshare") or subprocess.run([*private, "true"], check=False).returncode:
-        pytest.skip("this system gives a process no mounts of its own")
+    private = namespace("mount")
     with ScriptedCursor(default_user_dir()) as cursor:
         lost = talk(cursor, id="lost")
         back_up(CONFIG)

@@ -9,7 +9,8 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bridge.base.model import Bubble, ChatHead, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, ToolUse
 from bridge.cursor.bubbles import (
     extract_typed_prompt,
     join_block_texts,

@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from bridge.base import paths
-from bridge.base.model import Bubble, ChatHead, Todo
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, Todo
 from bridge.base.usage import Usage
 from bridge.base.versioning import FieldMoves, Migration, upgrade_record
 from bridge.cursor.database import CursorDatabase, read_once

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 import msgspec
 
-from bridge.base.model import Bubble, ChatHead
+from bridge.base.head import ChatHead
 from bridge.cursor.database import CursorDatabase, key_range, read_once
 from bridge.cursor.decoding import (
     ANYTHING,
@@ -28,6 +28,9 @@ from bridge.cursor.decoding import (
 )
 from bridge.cursor.heads import HEAD_DECODER, HeadFields, HeadVersion, StoredChat, build_head_version, split_chat_list
 from bridge.cursor.roots import ROOT_DECODER, ChatRoot, has_bubbles, read_inline_order
+
+if TYPE_CHECKING:  # `list` starts sooner without it
+    from bridge.base.model import Bubble
 
 # Layouts B and C, up to Cursor 2.6: each workspace's own database lists its chats.
 
@@ -146,7 +149,7 @@ def read_inline_entry(chat: StoredChat) -> list[bytes]:
     return [entry for entry, root in entries if root.composer_id == chat.head.id][:1]
 
 
-def decode_inline_chat(entries: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+def decode_inline_chat(entries: Iterable[bytes]) -> Iterator[tuple["Bubble", dict[str, Any]]]:
     """Yield such a chat's bubbles in order, each with the object that it was decoded from."""
     from bridge.cursor.bubbles import decode_bubble  # `list` starts sooner without it
 
@@ -190,7 +193,7 @@ def read_aichat_bubbles(chat: StoredChat) -> list[bytes]:
     return [msgspec.json.encode(stored) for stored in records(tab.get("bubbles"))]
 
 
-def decode_aichat(bubbles: Iterable[bytes]) -> Iterator[tuple[Bubble, dict[str, Any]]]:
+def decode_aichat(bubbles: Iterable[bytes]) -> Iterator[tuple["Bubble", dict[str, Any]]]:
     """Yield a tab's bubbles in order, each with the object that it was decoded from."""
     from bridge.cursor.bubbles import decode_bubble  # `list` starts sooner without it
 

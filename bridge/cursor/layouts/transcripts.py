@@ -10,7 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from bridge.base.model import Bubble, ChatHead, Role
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, Role
 from bridge.base.workspace import Workspace
 from bridge.cursor.bubbles import (
     WRAPPERS,

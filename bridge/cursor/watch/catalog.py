@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.workspace import Workspace
 from bridge.cursor.database import (
     CursorDatabase,

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from hashlib import blake2s
 from pathlib import Path
 
-from bridge.base.model import Bubble, ChatHead, ChatView, Entry, Role
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, ChatView, Entry, Role
 from bridge.base.workspace import Worktrees
 from bridge.cursor.database import CursorDatabase, database_stamp, find_last_write, read_once
 from bridge.cursor.heads import with_clean_title

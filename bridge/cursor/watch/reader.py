@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from bridge.base.model import ChatHead, ChatView, CursorHealth
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView, CursorHealth
 from bridge.base.workspace import Worktrees
 from bridge.cursor.database import RowCounter, read_once
 from bridge.cursor.heads import HeadVersion, last_active

@@ -12,7 +12,8 @@ from zlib import crc32
 
 import msgspec
 
-from bridge.base.model import Ask, Bubble, ChatHead, Role, Todo, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Ask, Bubble, Role, Todo, ToolUse
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.database import Blob, CursorDatabase, RowCounter
 from bridge.cursor.decoding import as_text, decode, decode_in_place

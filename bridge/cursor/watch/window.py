@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from zlib import crc32
 
-from bridge.base.model import ChatHead, ChatView, Entry, Excerpt
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView, Entry, Excerpt
 from bridge.base.usage import read_editor_usage
 from bridge.cursor.bubbles import decode_bubble
 from bridge.cursor.decoding import decode, string, to_epoch_seconds

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from bridge.base.model import Bubble, ChatHead, ChatView, Entry
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, ChatView, Entry
 from bridge.cursor.database import Stamp, database_stamp
 from bridge.cursor.layouts import agent_store
 from bridge.cursor.locate import locate

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import discord
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.discord import api
 from bridge.daemon.discord.access import find_channel_id, is_from_user, was_allowed
 from bridge.daemon.discord.api import MESSAGES_PER_PAGE

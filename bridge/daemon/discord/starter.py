@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 
 import discord
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.discord import api
 from bridge.daemon.discord.access import format_for_starter, machine_name
 from bridge.daemon.discord.api import MESSAGES_PER_PAGE, ParentChannel

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import discord
 
-from bridge.base.model import find_project_of
+from bridge.base.head import find_project_of
 from bridge.daemon.discord import api
 from bridge.daemon.discord.access import is_our_thread
 from bridge.daemon.discord.announcer import Announcer, LateEndingSummary

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from bridge.base.model import ChatHead, ChatView, Verbosity, Worktree
+from bridge.base.head import ChatHead, Worktree
+from bridge.base.model import ChatView, Verbosity
 from bridge.daemon.mirror.posts import Item, StoredItem, shown
 from bridge.daemon.protocols import Phase, Turn, last_turn, written_bubbles
 from bridge.daemon.workers import Timings

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from bridge.base.model import ChatHead, ChatView
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView
 from bridge.daemon.mirror.binding import apply_thread_event
 from bridge.daemon.mirror.screening import Screening
 from bridge.daemon.mirror.updates import Admission, PendingUpdate, Updates

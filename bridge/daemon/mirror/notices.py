@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 
-from bridge.base.model import Ask, Bubble, ChatHead, ChatView, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Ask, Bubble, ChatView, ToolUse
 from bridge.base.redact import redact
 from bridge.daemon.mirror.binding import Binding, MirrorNotice, Plan
 from bridge.daemon.mirror.bubbles import with_early_answer

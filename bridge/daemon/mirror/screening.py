@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from bridge.base.model import ChatHead, ChatView, Entry
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView, Entry
 from bridge.daemon.mirror import notices
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.posts import Item

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.workspace import Workspace
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.notices import Situation, is_away

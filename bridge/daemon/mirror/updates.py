@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from bridge.base.model import ChatHead, ChatView, find_project_of
+from bridge.base.head import ChatHead, find_project_of
+from bridge.base.model import ChatView
 from bridge.daemon.mirror.binding import (
     Binding,
     Mirror,

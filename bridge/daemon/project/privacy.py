@@ -21,7 +21,7 @@ from itertools import islice
 from pathlib import Path
 
 from bridge.base import paths
-from bridge.base.model import Worktree
+from bridge.base.head import Worktree
 from bridge.base.workspace import Workspace, Worktrees
 from bridge.cursor.context.config import read_lenient_json, read_text
 from bridge.cursor.decoding import from_uri, in_workspace, records, string

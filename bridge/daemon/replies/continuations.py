@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.posts import Button, Item, Post, shown
 from bridge.daemon.mirror.requests import ask_subject

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bridge.base.model import ChatHead, ChatView
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView
 from bridge.daemon.mirror import requests
 from bridge.daemon.mirror.posts import Item, Post
 from bridge.daemon.protocols import (

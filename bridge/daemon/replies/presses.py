@@ -13,7 +13,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from bridge.base.model import Ask, ChatHead, ChatView, Response, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Ask, ChatView, Response, ToolUse
 from bridge.daemon.mirror import requests
 from bridge.daemon.mirror.markdown import escape, inline_code
 from bridge.daemon.mirror.posts import Button, Item, Post, shown

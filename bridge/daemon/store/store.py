@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.mirror.binding import Binding, Plan, apply_thread_event, follow_chat_head, without_thread
 from bridge.daemon.mirror.posts import Item
 from bridge.daemon.replies import states

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.mirror.binding import Binding, thread_title
 from bridge.daemon.replies.notes import CONTINUED_SUFFIX, TakenBack, hash_title, identify_prompt, make_title_key
 from bridge.daemon.replies.states import Reply

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from bridge.base import paths
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.cursor.backup import RECORD_PREFIX, SET_ASIDE_SUFFIX, BackedUpChat, BackupError
 from bridge.cursor.decoding import encodable
 from bridge.cursor.heads import TRANSCRIPT_SUFFIX, StoredChat, last_active

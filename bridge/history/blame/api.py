@@ -11,7 +11,7 @@ from datetime import datetime
 from functools import cache, partial
 from itertools import groupby
 
-from bridge.base.model import ChatHead, Worktree
+from bridge.base.head import ChatHead, Worktree
 from bridge.base.workspace import Workspace, Worktrees
 from bridge.cursor.context.changes import LARGEST_FILE
 from bridge.cursor.context.edits import read_file_text

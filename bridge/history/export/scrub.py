@@ -104,7 +104,7 @@ _NAME = r"(?:[\w.@+$-]|%20){1,64}"
 _DRIVE = r"(?:/?[A-Za-z](?::|%3[Aa])|/mnt/[a-z]|/[a-z](?=/))"
 # Not after a word, where it is some project's src/home/index.ts, unless that word is an escaped line break or a flag.
 _PATH_START = r"(?:(?<![\w.~-])|(?<=\\[nrt])|(?<= -[A-Za-z]))"
-_CAPITALISED = r"(?![a-z])[^\W\d_](?:[\w.-]|['’](?=\w)){0,63}+"
+_CAPITALISED = r"(?![a-z])[^\W\d_](?>(?:[\w.-]|['’](?=\w)){0,63})"
 # A space usually ends a path, so a name goes on past one only in these forms.
 _FULL_NAME = "|".join(
     (

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import from_uri, in_workspace
 from bridge.cursor.heads import StoredChat, last_active

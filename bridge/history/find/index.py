@@ -14,7 +14,7 @@ from zlib import crc32
 
 import msgspec
 
-from bridge.base.model import ChatHead, find_project_of
+from bridge.base.head import ChatHead, find_project_of
 from bridge.cursor.database import key_range
 from bridge.cursor.decoding import in_workspace
 from bridge.cursor.heads import StoredChat

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
-from bridge.base.model import ChatHead, find_project_of
+from bridge.base.head import ChatHead, find_project_of
 from bridge.errors import InvalidConfigError
 from bridge.history.export.prose import without_markdown
 from bridge.history.export.text import fold_case

@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from markupsafe import Markup
 
-from bridge.base.model import find_project_of
+from bridge.base.head import find_project_of
 from bridge.errors import BridgeError
 from bridge.history.analysis import ContextUsage, WindowReading, analyze, group_readings
 from bridge.history.export import html, text

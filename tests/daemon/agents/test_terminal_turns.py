@@ -2,7 +2,8 @@
 
 import pytest
 
-from bridge.base.model import Bubble, ChatHead, ChatView, Entry, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, ChatView, Entry, ToolUse
 from bridge.cursor.watch.cli_store import StoreEnd
 from bridge.daemon.agents.terminal import TerminalTurn
 from bridge.daemon.protocols import HookEvent

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from bridge.base.model import Bubble, ChatHead, ChatView, Entry
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, ChatView, Entry
 from bridge.daemon.mirror.binding import Mirror, MirrorPosition, ShownItems
 from bridge.daemon.mirror.planner import plan_thread
 from bridge.daemon.mirror.posts import StoredItem

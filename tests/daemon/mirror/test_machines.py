@@ -4,7 +4,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from bridge.base.model import Bubble, ChatHead, ChatView, Entry
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, ChatView, Entry
 from bridge.daemon.mirror import binding
 from bridge.daemon.mirror.binding import ThreadState
 from bridge.daemon.replies import states

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.base.model import Ask, ChatHead, Question, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Ask, Question, ToolUse
 from bridge.daemon.mirror import notices
 from bridge.daemon.mirror.binding import Binding, Mirror, Plan
 from bridge.daemon.mirror.notices import Situation

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge.base import paths
-from bridge.base.model import Ask, FileEdit, ToolUse, Worktree
+from bridge.base.head import Worktree
+from bridge.base.model import Ask, FileEdit, ToolUse
 from bridge.daemon.project import privacy, shell
 from bridge.daemon.project.privacy import FileRule, allows_chat, has_private_name
 from bridge.daemon.project.withholding import WITHHELD, withhold_calls

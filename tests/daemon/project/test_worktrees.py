@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from bridge.base import processes
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.project import worktree_setup, worktrees
 from bridge.daemon.project.worktree_setup import SetupStep, list_git_steps, list_project_steps, run_step
 from bridge.daemon.project.worktrees import move_to_parent, new_worktree

@@ -7,7 +7,8 @@ import pytest
 
 from bridge import LibraryConfig
 from bridge.base import paths
-from bridge.base.model import Bubble, ChatHead
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.daemon.agents.acp.transcripts import Transcripts
 from bridge.history.backup.api import back_up

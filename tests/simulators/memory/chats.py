@@ -3,7 +3,8 @@
 import uuid
 from dataclasses import replace
 
-from bridge.base.model import Ask, Bubble, ChatHead, ChatView, Entry, Question, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Ask, Bubble, ChatView, Entry, Question, ToolUse
 from bridge.daemon.protocols import ENDED, Snapshot, Turn
 from bridge.daemon.wording import digest
 

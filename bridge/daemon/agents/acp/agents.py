@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import filterfalse
 
 from bridge.base import paths
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentError, AgentProcess, Keeper
 from bridge.daemon.agents.acp.roster import (

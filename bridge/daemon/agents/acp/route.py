@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from bridge.base import paths
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.workspace import Workspace, Worktrees
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.content import Json, list_images, match_choice

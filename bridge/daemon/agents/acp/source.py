@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from typing import TYPE_CHECKING, Literal
 
-from bridge.base.model import ChatHead, ChatView, Entry
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView, Entry
 from bridge.daemon.agents.acp.transcripts import ChatLibrary, SavedChat
 from bridge.daemon.agents.acp.worktree_chats import watch_worktrees
 from bridge.daemon.protocols import Emit, Listed, Phase, Snapshot, Source, Turn, Verdict

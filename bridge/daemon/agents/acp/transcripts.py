@@ -11,7 +11,8 @@ from typing import TypeVar
 
 import msgspec
 
-from bridge.base.model import Bubble, ChatHead
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble
 from bridge.base.paths import private_dir
 from bridge.base.versioning import migrate
 from bridge.cursor.layouts.headless import TRANSCRIPT_MIGRATIONS, HeadlessRecord

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from bridge.base import paths
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.agents.acp.chat import NOTE_OPENING, HeadlessChat
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.posts import shown

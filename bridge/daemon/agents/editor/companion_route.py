@@ -14,7 +14,8 @@ from functools import partial
 from typing import NamedTuple
 
 from bridge.base import paths
-from bridge.base.model import ChatHead, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import ToolUse
 from bridge.base.workspace import Workspace
 from bridge.daemon.agents.acp.content import match_choice
 from bridge.daemon.agents.editor.companion import REQUEST_TTL_SECONDS, Action, Companion, EditorWindow

@@ -9,7 +9,7 @@ import aiohttp
 import msgspec
 import psutil
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.protocols import Outcome, Reach, Route, Send
 
 PROTOCOL_VERSION = 1

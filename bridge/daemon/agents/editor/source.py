@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 import watchfiles
 
-from bridge.base.model import ChatHead, ChatView, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView, ToolUse
 from bridge.base.workspace import Worktrees
 from bridge.cursor.database import database_stamp
 from bridge.cursor.locate import locate

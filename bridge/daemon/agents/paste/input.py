@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from bridge.base.model import ChatHead, ChatView
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView
 from bridge.daemon.agents.editor.companion import LIST_TABS, NO_COMPANION, Companion, EditorWindow, folder_name
 from bridge.daemon.agents.paste.desktop.client import DesktopClient
 from bridge.daemon.agents.paste.desktop.protocol import ClipboardItems, DesktopError, DesktopWindow, Key

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bridge.base import paths
-from bridge.base.model import ChatHead, ChatView
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView
 from bridge.daemon.agents.editor.companion import Companion
 from bridge.daemon.agents.editor.hooks.hook import CallLog
 from bridge.daemon.agents.editor.hooks.state import PasteGuard

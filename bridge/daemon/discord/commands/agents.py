@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 import discord
 from discord import app_commands
 
-from bridge.base.model import ChatHead, find_project_of
+from bridge.base.head import ChatHead, find_project_of
 from bridge.daemon.discord.commands.answering import (
     answer,
     defer,

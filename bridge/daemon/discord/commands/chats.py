@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Literal
 import discord
 from discord import app_commands
 
-from bridge.base.model import ChatHead, Verbosity, find_project_of
+from bridge.base.head import ChatHead, find_project_of
+from bridge.base.model import Verbosity
 from bridge.cursor.heads import last_active
 from bridge.daemon.discord.commands.answering import NO_MENTIONS, answer, defer, make_page_buttons, make_view
 from bridge.daemon.discord.commands.naming import (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import discord
 from discord import app_commands
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.discord.commands.answering import (
     NO_MENTIONS,
     answer,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import discord
 from discord import app_commands
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.redact import redact
 from bridge.cursor.heads import last_active
 from bridge.daemon.discord.commands.answering import answer, defer, make_view, read_menu_choice, wait_for_thread_link

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import discord
 from discord.app_commands import Choice
 
-from bridge.base.model import ChatHead, find_project_of
+from bridge.base.head import ChatHead, find_project_of
 from bridge.base.workspace import Workspace
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import clip, escape

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 
-from bridge.base.model import ChatHead, Worktree
+from bridge.base.head import ChatHead, Worktree
 from bridge.base.paths import attachments_dir, private_dir
 from bridge.base.processes import serve_calls
 from bridge.base.redact import hide_value, redact
@@ -43,11 +43,12 @@ from bridge.history.cache import fold_readable
 from bridge.history.export.api import to_file, to_stream
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.scrub import Scrubber
-from bridge.history.find.api import find_chats
+from bridge.history.export.text import fold_case
+from bridge.history.find.api import FindResult, find_chats
 from bridge.history.full_chat import FullChat, open_chat, open_chats
-from bridge.history.search import fold_case, iter_search, match_spans
+from bridge.history.search import SearchResult, iter_search, match_spans
 from bridge.history.sessions import open_reader, select, to_session
-from bridge.history.types import FindResult, LibraryConfig, SearchResult, Session
+from bridge.history.types import LibraryConfig, Session
 
 CHARS_BEFORE_MATCH = 40
 CHARS_AFTER_MATCH = 70

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from bridge.base.async_processes import call_once
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.processes import module_command
 from bridge.base.redact import list_hidden_values
 from bridge.daemon.replies.briefing import ChatRecap

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import msgspec
 
-from bridge.base.model import Bubble, ChatHead, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble, ToolUse
 from bridge.cursor.context.attached import attachments
 from bridge.cursor.context.chat import ChatContext
 from bridge.cursor.context.types import (

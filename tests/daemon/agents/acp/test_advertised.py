@@ -6,7 +6,7 @@ import math
 import pytest
 
 from bridge import analyze_session
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.usage import describe_usage
 from bridge.cursor.layouts.headless import AgentCommand, HeadlessRecord
 from bridge.daemon.agents.acp.advertised import MAX_COMMANDS, apply_usage, read_commands, read_options

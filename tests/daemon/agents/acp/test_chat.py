@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from bridge.base.model import Ask, ChatHead
+from bridge.base.head import ChatHead
+from bridge.base.model import Ask
 from bridge.cursor.layouts.headless import HeadlessRecord
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.roster import NamedAgent

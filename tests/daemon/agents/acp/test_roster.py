@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from bridge.base import redact as redaction
-from bridge.base.model import Bubble, ChatHead
+from bridge.base.head import ChatHead
+from bridge.base.model import Bubble
 from bridge.daemon.agents.acp.agents import HeadlessAgents
 from bridge.daemon.agents.acp.roster import AGENT_GONE, AGENT_REPLACED, has_only_other_agents, name_program, read_roster
 from bridge.daemon.agents.acp.transcripts import ChatLibrary

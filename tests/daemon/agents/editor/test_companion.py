@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.agents.editor import companion as module
 from bridge.daemon.agents.editor.companion import Companion, companion_folder
 from bridge.daemon.agents.editor.companion_route import CompanionRoute

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.daemon.agents.editor import desktop_route
 from bridge.daemon.agents.editor.desktop_route import DesktopRoute
 from bridge.daemon.protocols import Outcome, Send

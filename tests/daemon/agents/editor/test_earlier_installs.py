@@ -16,7 +16,7 @@ import pytest
 from typer.testing import CliRunner
 
 from bridge.base import paths
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.cli import main as command_line
 from bridge.cli.service import windows
 from bridge.daemon.agents.editor import installation

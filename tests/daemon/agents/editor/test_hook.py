@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.base import paths
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.cursor.excerpts import shorten_prompt
 from bridge.daemon.agents.editor.hooks import config_file as hooks_module
 from bridge.daemon.agents.editor.hooks import hook

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.cursor.excerpts import shorten
 from bridge.daemon.agents.editor.hooks import hook, server, state
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks

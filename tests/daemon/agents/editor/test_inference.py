@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from bridge.base.model import Ask, Bubble, ChatHead, ChatView, Entry, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Ask, Bubble, ChatView, Entry, ToolUse
 from bridge.daemon.agents.editor.inference import enter_could_approve, infer_turn, observe_activity
 from bridge.daemon.mirror.binding import worth_keeping_active
 from bridge.daemon.mirror.notices import is_away

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.base import paths
-from bridge.base.model import ChatHead, ChatView
+from bridge.base.head import ChatHead
+from bridge.base.model import ChatView
 from bridge.daemon.agents.editor.companion import Companion, folder_name
 from bridge.daemon.agents.editor.hooks.hook import CallLog
 from bridge.daemon.agents.paste import route as paste

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.cursor.watch.reader import LiveReader
 from bridge.daemon.agents.editor.companion_route import SETTLED, Approvals
 from bridge.daemon.agents.editor.disk import EditorDisk

@@ -3,7 +3,7 @@
 With steering installed, it can also ask a running turn to end.
 """
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.workspace import Workspace
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
 from bridge.daemon.agents.editor.hooks.server import HookServer

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from tests.needs import network_namespace, program, tool_file
+from tests.needs import namespace, program, tool_file
 
 HERE = Path(__file__).parent
 PORT = 8800  # always free, since each agent's process has a loopback of its own
@@ -25,7 +25,7 @@ def _isolate(command, socket_path):
     """Wrap a command so that its only network is a loopback, on which PORT leads to `socket_path`."""
     for needed in ("ip", "socat"):
         program(needed)
-    return [*network_namespace(), "sh", str(HERE / "isolate.sh"), str(PORT), str(socket_path), *command]
+    return [*namespace("net"), "sh", str(HERE / "isolate.sh"), str(PORT), str(socket_path), *command]
 
 
 def _installed(path):

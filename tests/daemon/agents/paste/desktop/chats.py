@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from bridge.base.model import Ask, Bubble, ChatHead, ChatView, Entry, ToolUse
+from bridge.base.head import ChatHead
+from bridge.base.model import Ask, Bubble, ChatView, Entry, ToolUse
 
 
 class ChatsInMemory:
