@@ -8,10 +8,11 @@ import os
 import sqlite3
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
+
+import msgspec
 
 from bridge.cursor.decoding import as_bytes, as_text
 from bridge.errors import BridgeError, DatabaseLockedError, DatabaseNotFoundError, DatabaseUnreadableError
@@ -63,8 +64,7 @@ def key_range(prefix: str) -> tuple[str, str]:
     return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
 
 
-@dataclass(frozen=True, slots=True)
-class Blob:
+class Blob(msgspec.Struct, frozen=True):
     """A value that is left on disk to be read in parts, inside the snapshot in which it was found."""
 
     size: int
@@ -108,8 +108,10 @@ class CursorDatabase:
             if not self.is_frozen:
                 return _connect_read_only(self.path, "mode=ro", timeout)
         except sqlite3.OperationalError as error:
-            # With Cursor closed, Apple's SQLite or a read-only folder cannot recreate the WAL's side files.
+            # With Cursor closed, the WAL's side files are not recreated by Apple's SQLite, in a read-only folder, or on
+            # a full disk.
             cannot_create = _sqlite_error_code(error) in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+            cannot_create |= error.sqlite_errorcode in (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
             if not cannot_create or file_stamp(f"{self.path}-wal") or file_stamp(f"{self.path}-journal"):
                 raise
         self.is_frozen = True

@@ -7,9 +7,10 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from bridge.base.model import ChatHead
+from bridge.base.head import ChatHead
 from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import from_uri, in_workspace
 from bridge.cursor.heads import StoredChat, last_active
@@ -20,10 +21,34 @@ from bridge.history.find.index import IndexFilter, PassageKind, WordIndex, kind_
 from bridge.history.find.query import Span, Term, parse_query, split_unspaced, unfold_spans
 from bridge.history.find.ranking import MAX_EXCERPTS, Owners, Ranking, Stretch, look_up_terms
 from bridge.history.index import BLOCK_BITS, INDEX_ERRORS, IndexProgress, RefreshScope, delete_if_damaged, is_busy
-from bridge.history.sessions import Period, When, filter_chats, open_reader, paginate, to_session, workspace_of
-from bridge.history.types import FindMatch, FindResult, LibraryConfig, MatchKind
+from bridge.history.sessions import Period, When, narrow_chats, open_reader, paginate, to_session, workspace_of
+from bridge.history.types import LibraryConfig, Session
 
 log = logging.getLogger(__name__)
+
+MatchKind = Literal["title", "prompt", "prose", "change", "file", "command", "code", "project"]
+
+
+@dataclass(frozen=True, slots=True)
+class FindMatch:
+    """An excerpt that shows why a chat was found."""
+
+    kind: MatchKind  # "change" is a file that was edited or deleted, and "file" one that was only looked at
+    text: str  # one line, with "…" where it was cut
+    highlights: list[tuple[int, int]]  # slices of `text`, in order and apart
+    message_index: int | None  # None for a title or a project's name
+    session_id: str  # the chat that holds it: the one that was found, or a subagent of it
+
+
+@dataclass(frozen=True, slots=True)
+class FindResult:
+    """One chat that was found, and why."""
+
+    session: Session
+    score: float  # higher is better, among the results of one query
+    matches: list[FindMatch]  # best first
+    missing: list[str]  # the query's words that this chat lacks; seldom any, unless `is_nearest`
+    is_nearest: bool = False  # no chat has every word
 
 
 WIDTH = 160  # characters of an excerpt, about
@@ -115,7 +140,7 @@ def find_chats(
 ) -> list[FindResult]:
     """Do `find_sessions` with a filter, a screen and progress. A chat that `allows` refuses has no bearing on it.
 
-    With `all_matches`, a result has every matching passage in the order of its messages, and not only the best few.
+    With `all_matches`, a result's excerpts show every hit in the order of its messages, and not only the best few.
     """
     if not isinstance(query, str):
         raise InvalidConfigError("query", query, "a string")
@@ -152,11 +177,13 @@ def find_chats_that_changed(
     file: str | os.PathLike[str],
     config: LibraryConfig,
     period: Period | None = None,
+    *,
+    redact: bool = False,
     progress: IndexProgress = lambda done, total: None,
 ) -> set[str]:
     """Return the ids of the chats that changed a file, themselves or through a subagent, and of those subagents."""
     unpaged = replace(config, limit=None, offset=0)
-    results = find_chats("", unpaged, period, file=file, all_matches=True, progress=progress)
+    results = find_chats("", unpaged, period, file=file, redact=redact, all_matches=True, progress=progress)
     subagents = {match.session_id for result in results for match in result.matches}
     return subagents | {result.session.id for result in results}
 
@@ -182,7 +209,7 @@ def _members(
 
     used = [chat for chat in every if config.include_hidden or not (chat.is_empty or chat.head.is_draft)]
     members = [(chat, leader(chat) if chat.head.parent_id else chat) for chat in used]
-    leaders = filter_chats([lead for _, lead in members], replace(config, include_hidden=True), period)
+    leaders = narrow_chats([lead for _, lead in members], replace(config, include_hidden=True), period)
     chosen = {lead.head.id for lead in leaders if allows(lead.head)}
     return [(chat, lead) for chat, lead in members if lead.head.id in chosen and (chat is lead or allows(chat.head))]
 
@@ -260,17 +287,21 @@ class _WordSearch:
             FindResult(
                 to_session(self._reader.profile, found.chat),
                 found.score,
-                list(map(self._to_match, stretches_of(found))),
+                [match for stretch in stretches_of(found) for match in self._to_matches(stretch)],
                 ranking.missing(found),
                 ranking.is_nearest,
             )
             for found in paginate(ranking.best_first(), self._config)[0]
         ]
 
-    def _to_match(self, stretch: Stretch) -> FindMatch:
+    def _to_matches(self, stretch: Stretch) -> Iterator[FindMatch]:
+        """Yield an excerpt of the stretch's start, and with `all_matches` as many more as its other hits need."""
         kind, chat_id = _KINDS[kind_of_block(stretch.block_id)], self._ids[stretch.block_id >> BLOCK_BITS]
-        text, highlights = cut_excerpt(stretch.passage, unfold_spans(stretch.passage, stretch.spans))
-        return FindMatch(kind, text, highlights, stretch.message_index, chat_id)
+        spans = _merge_spans(unfold_spans(stretch.passage, stretch.spans))
+        while spans:
+            text, highlights = cut_excerpt(stretch.passage, spans[:WIDTH])
+            yield FindMatch(kind, text, highlights, stretch.message_index, chat_id)
+            spans = spans[len(highlights) :] if self._all_matches else []
 
 
 def _comparable_path(path: str) -> str:
