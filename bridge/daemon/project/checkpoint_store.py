@@ -1,63 +1,46 @@
-"""The store of checkpoints on disk, which `Checkpoints` writes and prunes through this worker process.
+"""The store of checkpoints on disk, which `Checkpoints` writes and prunes through a worker process.
 
 A store is a bare git directory. A checkpoint is a commit with no parent, under `refs/checkpoints/TIME-CHAT-RANDOM`. Its
-tree is the folder. The body of its message is JSON, with what a tree cannot hold: `left_out`, and the files' permission
-bits as `usual_mode` and `other_modes`.
+tree is the folder. The body of its message is JSON, with what a tree cannot hold:
 
-The user's repository is only asked for names. We read the files ourselves and hand them to `git fast-import`, so no
-filter, attribute or hook comes into it, and there is no index to leave locked.
+    usual_mode, other_modes   the files' permission bits
+    left_out, ignored         what was in the folder and is not in the tree
+    late                      the files and folders that changed after the moment that the checkpoint stands for
+    heads                     each repository's `GitHead`
+
+We read the files ourselves and hand them to `git fast-import`, so no filter, attribute or hook comes into it, and there
+is no index to leave locked.
 """
 
-import errno
-import hashlib
 import json
+import marshal
 import os
 import re
 import shutil
 import stat
-import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from hashlib import sha256
+from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from bridge.base.processes import serve_calls, start_process
+from bridge.daemon.project.checkpoint_git import NO_USER_CONFIG, call_git, check_git, fast_import, git_in_store
+from bridge.daemon.project.checkpoint_listing import FileTable, Listing, get_changed_ns
 from bridge.errors import BridgeError
 
-NO_GIT = "git is not installed on that machine, or the bridge cannot find it. Install it."
-DISK_FULL = "The disk that holds the bridge's checkpoints is full. Free some space."
 UNREADABLE = "The folder cannot be read ({cause}). Check that it exists, and that the bridge may read it."
-UNWRITABLE = "The checkpoint cannot be written ({cause}). Check that you own the bridge's state folder."
-GIT_FAILED = "git failed, and says: {cause}"
 TOO_LARGE = (
     "The folder holds {size:,} MiB, and a checkpoint takes at most {limit:,}. Name what is large in `.gitignore`."
 )
 
-CACHE_FILE = "files.json"  # the latest checkpoint's ref, and how each of its files looked
+CACHE_FILE = "files.cache"  # the latest checkpoint's ref, and how each of its files looked
 SETTLED_SECONDS = 2  # a file that changed more recently could change again, and keep its timestamps
 MAX_PACKS = 50  # each checkpoint adds one
 
-_LOOK_ONLY = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", f"core.hooksPath={os.devnull}")
-_NO_USER_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-_STORE_CONFIG = (
-    *("-c", "core.ignoreCase=false", "-c", "core.protectNTFS=false", "-c", "core.protectHFS=false"),
-    *("-c", "core.compression=1", "-c", "fastimport.unpackLimit=0"),  # git syncs a pack to disk, but no loose object
-)
 _NO_CONVERSION = "* -text -filter -ident -working-tree-encoding\n"
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
-_UNOPENED_FOLDER = re.compile(r"^warning: could not open directory '(.*)': ", re.MULTILINE)
-
-
-class FileState(NamedTuple):
-    """What shows, without reading a file, that it has changed."""
-
-    mode: int
-    size: int
-    modified_ns: int
-    changed_ns: int
-    inode: int
 
 
 class Ref(NamedTuple):
@@ -70,9 +53,18 @@ class Ref(NamedTuple):
 
 
 def take(
-    git_dir: str, folder: str, chat_id: str, now: float, max_file_bytes: int, max_folder_bytes: int
+    git_dir: str,
+    folder: str,
+    chat_id: str,
+    now: float,
+    max_file_bytes: int,
+    max_folder_bytes: int,
+    as_of: float | None = None,
 ) -> dict[str, object]:
-    """Add a checkpoint of the folder to the store. Only files that changed since the last one are read."""
+    """Add a checkpoint of the folder to the store. Only files that changed since the last one are read.
+
+    `as_of` is the moment that it should stand for, if the folder may have been changing since.
+    """
     settled_ns = time.time_ns() - SETTLED_SECONDS * 10**9
     try:
         os.scandir(folder).close()
@@ -82,161 +74,90 @@ def take(
     _prepare_store(store)
 
     listing = Listing(store, folder, max_file_bytes)
-    listing.add_folder("")
-    size = sum(state.size for state in listing.files.values())
+    search = listing.begin()
+    tree, table, previous_folders = _load_cache(store)
+    stale = listing.fill(search, table, previous_folders)
+    size = sum(table.sizes) + sum(found.st_size for found in listing.changed.values())
     if size > max_folder_bytes:
         raise BridgeError(TOO_LARGE.format(size=-(-size // 2**20), limit=max_folder_bytes // 2**20))
 
-    chat_hash = hashlib.sha256(chat_id.encode(errors="replace")).hexdigest()[:12]
-    ref = f"refs/checkpoints/{now:.6f}-{chat_hash}-{os.urandom(4).hex()}"
-    tree, previous = _load_cache(store)
+    ref = name_ref(chat_id, now)
+    late: list[str] = []
+
+    def write_stream() -> Iterator[bytes]:
+        changes = []
+        for mark, path in enumerate(sorted(listing.changed), 2):
+            content = listing.read(path)
+            if content is not None:
+                yield from write_blob(mark, content)
+                found = listing.changed[path]
+                changes.append(write_change(path, found.st_mode, mark))
+                table.add(path, found, is_settled=get_changed_ns(found) < settled_ns)
+        if as_of is not None:
+            late.extend(_list_late(listing, table, int(as_of * 10**9)))
+        facts = {"left_out": sorted(listing.left_out), "ignored": sorted(listing.ignored), "late": late}
+        facts_and_modes = {**facts, "heads": listing.heads, **describe_modes(table.paths, table.modes)}
+        start = [b'M 040000 %s ""\n' % tree] if tree else []
+        deletions = [b"D %s\n" % _quote(path) for path in stale.difference(listing.changed)]
+        yield from write_commit(ref, chat_id, now, facts_and_modes, [*start, *deletions, *changes])
+
     try:
-        _fast_import(store, _write_commit(listing, ref, chat_id, now, tree, previous))
+        commit = fast_import(store, write_stream())
     finally:
-        _remove_leftovers(store)
-    _save_cache(store, ref, listing.files, settled_ns)
+        remove_leftovers(store)
+    with suppress(OSError):  # the checkpoint is whole without it, and a cut-off file does not parse
+        (store / CACHE_FILE).write_bytes(marshal.dumps((ref, table.dump(), list(listing.folders))))
     return {
-        "commit": _git_in_store(store, "rev-parse", ref).strip(),
+        "commit": commit,
         "left_out": [os.fsencode(path).decode(errors="replace") for path in sorted(listing.left_out)],
+        "is_late": bool(late),
         "stored_bytes": _measure(store.parent),
     }
 
 
-class Listing:
-    """The files that a checkpoint of `folder` keeps, and those that it cannot, by their paths relative to it."""
-
-    def __init__(self, store: Path, folder: str, max_file_bytes: int) -> None:
-        self._store, self._max_file_bytes = store, max_file_bytes
-        self._base = os.path.join(os.path.realpath(folder), "")
-        self._own_folder = os.path.realpath(store.parent)
-        self._searched = {"": True}
-        self.files: dict[str, FileState] = {}
-        self.left_out: set[str] = set()
-
-    def add_folder(self, prefix: str) -> None:
-        """Add what git lists in a folder, and go on into the submodules and nested repositories that it only names."""
-        names, unopened = _list_names(self._store, self._base + prefix)
-        self.left_out.update(prefix + name for name in unopened)
-        for name in names:
-            path = prefix + name.removesuffix("/")
-            if not self._is_searched(path.rpartition("/")[0]):
-                continue
-            try:
-                found = os.lstat(self._base + path)
-                if stat.S_ISDIR(found.st_mode):
-                    self._add_nested(path)
-                elif found.st_size > self._max_file_bytes:
-                    self.left_out.add(path)
-                elif stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
-                    self.files[path] = FileState(
-                        found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
-                    )
-            except (FileNotFoundError, NotADirectoryError):
-                continue  # tracked, but deleted
-            except OSError:
-                self.left_out.add(path)
-
-    def read(self, path: str) -> bytes | None:
-        """Return a file's bytes or a link's target. If that fails, take the file off the list and return None."""
-        try:
-            if ".git" in path.lower().split("/"):  # such as `.GIT`, which no tree may hold
-                raise PermissionError
-            if stat.S_ISLNK(self.files[path].mode):
-                return os.fsencode(os.readlink(self._base + path))
-            with open(os.open(self._base + path, _OPEN_FLAGS), "rb") as file:
-                size = os.fstat(file.fileno()).st_size
-                if size <= self._max_file_bytes:
-                    return file.read(size)
-            self.left_out.add(path)
-        except FileNotFoundError:
-            pass
-        except OSError:
-            self.left_out.add(path)
-        del self.files[path]
-        return None
-
-    def _add_nested(self, path: str) -> None:
-        try:
-            self.add_folder(path + "/")
-        except BridgeError:
-            self.left_out.add(path + "/")
-
-    def _is_searched(self, folder: str) -> bool:
-        """Say whether to look in a folder: not if it holds the stores, or if a link has taken a tracked one's place."""
-        if folder not in self._searched:
-            full_path = self._base + folder
-            is_skipped = os.path.islink(full_path) or os.path.normpath(full_path) == self._own_folder
-            self._searched[folder] = not is_skipped and self._is_searched(folder.rpartition("/")[0])
-        return self._searched[folder]
+def _list_late(listing: Listing, table: FileTable, as_of_ns: int) -> list[str]:
+    """Return the files that have changed since a moment, and the folders that have gained or lost an entry."""
+    files = list(compress(table.paths, map(as_of_ns.__le__, table.changed_ns)))
+    folders = [f"{path}/" for path, changed_ns in listing.folders.items() if changed_ns >= as_of_ns]
+    ignored = tuple(path for path in listing.ignored if path.endswith("/"))  # perhaps only since the last checkpoint
+    return sorted(files + [path for path in folders if not path.startswith(ignored)])
 
 
-def _list_names(store: Path, folder: str) -> tuple[set[str], list[str]]:
-    """Return the tracked and the untracked but not ignored paths in a folder, and the subfolders git could not open."""
-    place = _run_git("-C", folder, *_LOOK_ONLY, "rev-parse", "--is-inside-work-tree", "--show-prefix")
-    if b"not a git repository" not in place.stderr:
-        _check(place)
-    is_inside, _, prefix = os.fsdecode(place.stdout).removesuffix("\n").partition("\n")
-    untracked = ("ls-files", "-z", "--others", "--exclude-standard")
-    names: set[str] = set()
-    if is_inside == "true":
-        names, unopened = _read_names(_run_git("-C", folder, *_LOOK_ONLY, *untracked, "--cached"), prefix)
-        is_empty_submodule = "./" in names
-        if not is_empty_submodule and not (prefix and _is_ignored(folder)):
-            return names, unopened
-    # No repository looks after this folder, so only the ignore rules inside it count, and the user's global ones.
-    plain = _run_git(
-        *("-C", folder, *_LOOK_ONLY, f"--git-dir={store}", "--work-tree=.", *untracked),
-        GIT_INDEX_FILE=str(store / "no-index"),
-    )
-    plain_names, unopened = _read_names(plain, "")
-    return (names - {"./"}) | plain_names, unopened
+def name_ref(chat_id: str, now: float) -> str:
+    """Return a new name for the ref of a chat's checkpoint."""
+    chat_hash = sha256(chat_id.encode(errors="replace")).hexdigest()[:12]
+    return f"refs/checkpoints/{now:.6f}-{chat_hash}-{os.urandom(4).hex()}"
 
 
-def _is_ignored(folder: str) -> bool:
-    """Say whether the repository around a folder ignores it whole, as one of dotfiles does most of a home folder."""
-    parent, name = os.path.split(os.path.normpath(folder))
-    return _run_git("-C", parent, *_LOOK_ONLY, "check-ignore", "--quiet", "--no-index", f"./{name}").returncode == 0
+def write_blob(mark: int, content: bytes) -> Iterator[bytes]:
+    """Yield the part of a fast-import stream that stores a file's bytes. Mark 1 is kept for the commit."""
+    yield b"blob\nmark :%d\ndata %d\n" % (mark, len(content))
+    yield content
 
 
-def _read_names(listed: subprocess.CompletedProcess[bytes], prefix: str) -> tuple[set[str], list[str]]:
-    _check(listed)
-    unopened = _UNOPENED_FOLDER.findall(os.fsdecode(listed.stderr))
-    return set(os.fsdecode(listed.stdout).split("\0")[:-1]), [path.removeprefix(prefix) for path in unopened]
+def write_change(path: str, mode: int, mark: int) -> bytes:
+    """Return the line of a fast-import stream that puts a marked blob at a path."""
+    return b"M %s :%d %s\n" % (_git_mode(mode), mark, _quote(path))
 
 
-def _write_commit(
-    listing: Listing, ref: str, chat_id: str, now: float, tree: str | None, previous: dict[str, list[int]]
-) -> Iterator[bytes]:
-    """Yield the fast-import stream that turns the previous checkpoint's tree into the folder as it is now."""
-    changed = sorted(path for path, state in listing.files.items() if list(state) != previous.get(path))
-    changes = []
-    for mark, path in enumerate(changed, 1):
-        content = listing.read(path)
-        if content is not None:
-            yield b"blob\nmark :%d\ndata %d\n" % (mark, len(content))
-            yield content
-            changes.append(b"M %s :%d %s\n" % (_git_mode(listing.files[path].mode), mark, _quote(path)))
-    message = _describe(listing, chat_id)
-    yield b"commit %s\ncommitter cursor-bridge <> %d +0000\ndata %d\n%s\n" % (ref.encode(), now, len(message), message)
-    if tree:
-        yield b'M 040000 %s ""\n' % tree.encode()
-    for path in previous.keys() - listing.files.keys():
-        yield b"D %s\n" % _quote(path)
-    yield from changes
-    yield b"done\n"
-
-
-def _describe(listing: Listing, chat_id: str) -> bytes:
-    """Return a checkpoint's commit message."""
-    counts = Counter(state.mode for state in listing.files.values())
+def describe_modes(paths: Sequence[str], modes: Sequence[int]) -> dict[str, object]:
+    """Return the part of a checkpoint's message that holds its files' permission bits."""
+    counts = Counter(modes)
     usual_mode = max(counts, key=counts.__getitem__, default=0o644)
-    other_modes = {path: state.mode for path, state in listing.files.items() if state.mode != usual_mode}
-    body = {
-        "left_out": sorted(listing.left_out),
-        "usual_mode": f"{stat.S_IMODE(usual_mode):o}",
-        "other_modes": {path: f"{stat.S_IMODE(mode):o}" for path, mode in sorted(other_modes.items())},
-    }
-    return f"Chat {json.dumps(chat_id)[1:-1]}\n\n{json.dumps(body)}\n".encode()
+    others = compress(zip(paths, modes, strict=True), map(usual_mode.__ne__, modes)) if len(counts) > 1 else ()
+    other_modes = {path: f"{stat.S_IMODE(mode):o}" for path, mode in sorted(others)}
+    return {"usual_mode": f"{stat.S_IMODE(usual_mode):o}", "other_modes": other_modes}
+
+
+def write_commit(
+    ref: str, chat_id: str, now: float, facts: Mapping[str, object], changes: Iterable[bytes]
+) -> Iterator[bytes]:
+    """Yield the end of a fast-import stream: a checkpoint's commit, and the command that prints its id."""
+    message = f"Chat {json.dumps(chat_id)[1:-1]}\n\n{json.dumps(facts)}\n".encode()
+    yield b"commit %s\nmark :1\ncommitter cursor-bridge <> %d +0000\n" % (ref.encode(), now)
+    yield b"data %d\n%s\n" % (len(message), message)
+    yield from changes
+    yield b"\nget-mark :1\ndone\n"
 
 
 def _git_mode(mode: int) -> bytes:
@@ -249,22 +170,13 @@ def _quote(path: str) -> bytes:
     return b'"%s"' % os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
 
 
-def _load_cache(store: Path) -> tuple[str | None, dict[str, list[int]]]:
-    """Return the latest checkpoint's tree and the state of its files, or nothing if either is lost."""
+def _load_cache(store: Path) -> tuple[bytes | None, FileTable, list[str]]:
+    """Return the latest checkpoint's tree, its files and its folders, or nothing if any is lost."""
     try:
-        cache = json.loads((store / CACHE_FILE).read_bytes())
-        return _git_in_store(store, "rev-parse", "--verify", cache["ref"] + "^{tree}").strip(), cache["files"]
-    except (OSError, ValueError, BridgeError):
-        return None, {}
-
-
-def _save_cache(store: Path, ref: str, files: dict[str, FileState], settled_ns: int) -> None:
-    """Record the files' states. One that had only just changed gets none, so that it is read again next time."""
-    states = {
-        path: state if max(state.modified_ns, state.changed_ns) < settled_ns else () for path, state in files.items()
-    }
-    with suppress(OSError):  # the checkpoint is whole without it, and a cut-off file does not parse
-        (store / CACHE_FILE).write_text(json.dumps({"ref": ref, "files": states}))
+        ref, table, folders = marshal.loads((store / CACHE_FILE).read_bytes())
+        return git_in_store(store, "rev-parse", "--verify", ref + "^{tree}").strip(), FileTable(*table), folders
+    except (OSError, EOFError, TypeError, ValueError, AttributeError, BridgeError):
+        return None, FileTable(), []
 
 
 def prune(
@@ -276,7 +188,7 @@ def prune(
     refs = []
     for git_dir in git_dirs:
         with suppress(BridgeError):  # one damaged store must not keep the others from being pruned
-            _remove_leftovers(Path(git_dir))
+            remove_leftovers(Path(git_dir))
             found = _list_refs(git_dir)
             refs += found
             if not found:  # its first checkpoint failed
@@ -300,7 +212,7 @@ def prune(
 
 def _list_refs(git_dir: str) -> list[Ref]:
     refs = []
-    for name in _git_in_store(Path(git_dir), "for-each-ref", "--format=%(refname)").splitlines():
+    for name in git_in_store(Path(git_dir), "for-each-ref", "--format=%(refname)").decode().splitlines():
         if match := re.fullmatch(r"refs/checkpoints/(\d+\.\d+)-(\w+)-\w+", name):
             refs.append(Ref(float(match[1]), match[2], git_dir, name))
     return refs
@@ -314,15 +226,15 @@ def _delete_refs(refs: list[Ref]) -> None:
         if len(names) == len(_list_refs(git_dir)):
             _delete_store(store)
             continue
-        _git_in_store(store, "update-ref", "--stdin", commands="".join(f"delete {name}\n" for name in names))
+        git_in_store(store, "update-ref", "--stdin", commands="".join(f"delete {name}\n" for name in names))
         _repack(store)
 
 
 def _repack(store: Path) -> None:
     try:
-        _git_in_store(store, "repack", "-a", "-d", "-n", "-q", "--window=0", "--no-write-bitmap-index")
+        git_in_store(store, "repack", "-a", "-d", "-n", "-q", "--window=0", "--no-write-bitmap-index")
     finally:
-        _remove_leftovers(store)
+        remove_leftovers(store)
 
 
 def _measure(root: Path) -> int:
@@ -342,14 +254,16 @@ def _prepare_store(store: Path) -> None:
         new = store.with_suffix(".new")
         if new.exists():
             _delete_folder(new)
-        _check(_run_git("init", "--quiet", "--bare", "--template=", str(new), **_NO_USER_CONFIG))
+        check_git(
+            call_git("init", "--quiet", "--bare", "--template=", str(new), GIT_DEFAULT_HASH="sha1", **NO_USER_CONFIG)
+        )
         (new / "info").mkdir(exist_ok=True)
         (new / "info" / "attributes").write_text(_NO_CONVERSION)  # for whoever takes a file out with git
         new.rename(store)
-    _remove_leftovers(store)
+    remove_leftovers(store)
 
 
-def _remove_leftovers(store: Path) -> None:
+def remove_leftovers(store: Path) -> None:
     """Remove what a git that failed or was killed has left. The caller has the store to itself."""
     patterns = (
         "*.lock",
@@ -357,12 +271,15 @@ def _remove_leftovers(store: Path) -> None:
         "fast_import_crash_*",
         "objects/pack/*tmp[-_]*",
         "objects/pack/*.keep",
+        "files.json",  # the cache as earlier releases wrote it
     )
     for pattern in patterns:
         for path in store.glob(pattern):
             with suppress(OSError):
                 path.chmod(0o600)
                 path.unlink()
+    for scratch in store.glob("merge-*"):
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _delete_store(store: Path) -> None:
@@ -373,67 +290,3 @@ def _delete_folder(folder: Path) -> None:
     for pack in folder.glob("objects/pack/*"):
         pack.chmod(0o600)  # Windows deletes nothing that is read-only
     shutil.rmtree(folder)
-
-
-def _fast_import(store: Path, stream: Iterator[bytes]) -> None:
-    git = _start_git(
-        f"--git-dir={store}", *_STORE_CONFIG, "fast-import", "--quiet", "--done", "--depth=0", **_NO_USER_CONFIG
-    )
-    assert git.stdin
-    with suppress(OSError):  # git has ended early, and says why
-        git.stdin.writelines(stream)
-    _check(_finish(git))
-
-
-def _git_in_store(store: Path, *arguments: str, commands: str = "") -> str:
-    done = _finish(_start_git(f"--git-dir={store}", *_STORE_CONFIG, *arguments, **_NO_USER_CONFIG), commands)
-    _check(done)
-    return done.stdout.decode()
-
-
-def _run_git(*arguments: str, **variables: str) -> subprocess.CompletedProcess[bytes]:
-    return _finish(_start_git(*arguments, **variables))
-
-
-def _start_git(*arguments: str, **variables: str) -> subprocess.Popen[bytes]:
-    environment = {**os.environ, "LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "none", **variables}
-    pipe = subprocess.PIPE
-    try:
-        # Python ignores SIGXFSZ and SIGPIPE. So does git then, and it reports a failed write in words.
-        return start_process(
-            ["git", *arguments], stdin=pipe, stdout=pipe, stderr=pipe, env=environment, restore_signals=False
-        )
-    except FileNotFoundError:
-        raise BridgeError(NO_GIT) from None
-
-
-def _finish(git: subprocess.Popen[bytes], commands: str = "") -> subprocess.CompletedProcess[bytes]:
-    output, errors = git.communicate(commands.encode())
-    return subprocess.CompletedProcess(git.args, git.returncode, output, errors)
-
-
-def _check(done: subprocess.CompletedProcess[bytes]) -> None:
-    """Raise a BridgeError with git's own reason, if it failed."""
-    if done.returncode == 0:
-        return
-    errors = done.stderr.decode(errors="replace").strip()
-    if re.search("No space left|Out of diskspace|quota exceeded|File too large", errors):
-        raise BridgeError(DISK_FULL)
-    fatal = re.search(r"^fatal: (.*)", errors, re.MULTILINE)
-    cause = fatal[1] if fatal else errors.rpartition("\n")[2]
-    raise BridgeError(GIT_FAILED.format(cause=cause or f"status {done.returncode}"))
-
-
-def _run_job(job: str, arguments: dict[str, Any]) -> dict[str, object]:
-    jobs: dict[str, Callable[..., dict[str, object]]] = {"take": take, "prune": prune}
-    try:
-        return jobs[job](**arguments)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise BridgeError(DISK_FULL) from None
-        raise BridgeError(UNWRITABLE.format(cause=error.strerror)) from None
-
-
-if __name__ == "__main__":
-    os.umask(0o077)
-    serve_calls(_run_job)

@@ -1,6 +1,6 @@
 """Checkpoints: copies of a chat's folder, from which work that an agent overwrites can be got back.
 
-`checkpoint_store` does the work, in a child process. A read that hangs can then be ended, and closing a file cannot
+`checkpoint_worker` does the work, in a child process. A read that hangs can then be ended, and closing a file cannot
 drop the daemon's own locks on it, as it would if the folder held a database that the daemon has open.
 """
 
@@ -10,23 +10,29 @@ import logging
 import os
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from bridge.base.async_processes import WorkerCrash, call_once
 from bridge.base.processes import child_environment, module_command
+from bridge.daemon.project import checkpoint_store
 from bridge.daemon.workers import Clock
 from bridge.errors import BridgeError
 
 log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 DAY = 24 * 3600
 TOO_SLOW = (
     "Copying the folder took over {seconds:g} seconds. Name what is large in `.gitignore`, "
     "or see at the desk whether the system is asking for access to the folder."
 )
+JOB_TOO_SLOW = "Working on the folder took over {seconds:g} seconds. See at the desk whether its disk answers."
 CRASHED = "The program that copies the folder failed ({cause}). Try again."
 
 
@@ -37,6 +43,7 @@ class Checkpoint:
     commit: str
     left_out: tuple[str, ...]  # relative paths of what is too large or cannot be read; a folder's ends in a slash
     git_dir: Path  # the store that holds the commit
+    is_late: bool = False  # the folder had changed since the moment that it should stand for
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +56,7 @@ class CheckpointLimits:
     max_age_seconds: float = 30 * DAY
     max_stored_bytes: int = 5 * 2**30  # of all the stores together
     max_prune_seconds: float = 15
+    max_job_seconds: float = 300  # to compare two, or to reverse their difference
 
 
 DEFAULT_LIMITS = CheckpointLimits()
@@ -63,26 +71,40 @@ class Checkpoints:
         self._pruning = asyncio.Lock()
         self._next_prune_at = 0.0
 
-    async def take(self, folder: str | Path, chat_id: str) -> Checkpoint:
-        """Copy the folder's tracked and untracked files, less the ignored. A BridgeError says why it could not."""
+    async def take(self, folder: str | Path, chat_id: str, as_of: float | None = None) -> Checkpoint:
+        """Copy the folder's tracked and untracked files, less the ignored. A BridgeError says why it could not.
+
+        Pass the time that it should stand for as `as_of`, unless nothing is working in the folder.
+        """
         folder = os.path.abspath(folder)
         git_dir = self._root / _name_store(folder)
         try:
             async with asyncio.timeout(self._limits.max_seconds), self._locks[git_dir]:
                 taken = await _run_job(
-                    "take",
+                    checkpoint_store.take,
                     git_dir=str(git_dir),
                     folder=folder,
                     chat_id=chat_id,
                     now=self._clock.now(),
                     max_file_bytes=self._limits.max_file_bytes,
                     max_folder_bytes=self._limits.max_folder_bytes,
+                    as_of=as_of,
                 )
         except TimeoutError:
             raise BridgeError(TOO_SLOW.format(seconds=self._limits.max_seconds)) from None
         if self._clock.now() >= self._next_prune_at or taken["stored_bytes"] > self._limits.max_stored_bytes:
             await self.prune()
-        return Checkpoint(taken["commit"], tuple(taken["left_out"]), git_dir)
+        return Checkpoint(taken["commit"], tuple(taken["left_out"]), git_dir, taken["is_late"])
+
+    async def run(self, folder: str, job: Callable[Concatenate[str, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a job in a worker that has the folder's store to itself. The store's path is its first argument."""
+        git_dir = self._root / _name_store(os.path.abspath(folder))
+        try:
+            async with asyncio.timeout(self._limits.max_job_seconds), self._locks[git_dir]:
+                result: T = await _run_job(job, str(git_dir), *args, **kwargs)
+        except TimeoutError:
+            raise BridgeError(JOB_TOO_SLOW.format(seconds=self._limits.max_job_seconds)) from None
+        return result
 
     async def prune(self) -> None:
         """Delete checkpoints that are too old, then the oldest while they take too much room. Failures are logged.
@@ -99,7 +121,7 @@ class Checkpoints:
                 for store in idle:
                     await held.enter_async_context(self._locks[store])
                 await _run_job(
-                    "prune",
+                    checkpoint_store.prune,
                     root=str(self._root),
                     git_dirs=[str(store) for store in idle],
                     delete_before=self._clock.now() - self._limits.max_age_seconds,
@@ -116,11 +138,10 @@ def _name_store(folder: str) -> str:
     return f"{readable}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}.git"
 
 
-async def _run_job(job: str, **arguments: object) -> dict[str, Any]:
-    """Run one of the store's jobs and return its result. If cancelled, end it and the gits that it has started."""
-    command = module_command("bridge.daemon.project.checkpoint_store")
+async def _run_job(job: Callable[..., object], *args: object, **kwargs: object) -> Any:
+    """Call a function in a worker and return its result. If cancelled, end it and the gits that it has started."""
+    command = module_command("bridge.daemon.project.checkpoint_worker")
     try:
-        result: dict[str, Any] = await call_once(command, job, arguments, env=child_environment(without=("GIT_",)))
+        return await call_once(command, job, args, kwargs, env=child_environment(without=("GIT_",)))
     except WorkerCrash as crash:
         raise BridgeError(CRASHED.format(cause=crash.cause)) from None
-    return result
