@@ -121,12 +121,17 @@ def progress_post(
             buttons = (Button("stop", digest(entries[0].id)),)
         lines += _describe_current_call(tools, turn)
         lines += _list_todo_lines(todos)
-        small = [_count_todos(todos), " · ".join(filter(None, [calls, model_and_mode])), _name_changes(tools)]
+        small = [
+            _count_todos(todos),
+            " · ".join(filter(None, [calls, model_and_mode])),
+            *_describe_changes(tools, turn),
+        ]
     else:
         phase = turn.phase if turn else "finished"
         times = [bubble.created_at for bubble in bubbles if bubble.created_at]
         lasted = f"{_ENDED_LABELS[phase]} {duration(max(times) - times[0])}" if times else phase.capitalize()
-        small = [" · ".join(filter(None, [lasted, calls])), model_and_mode, _name_changes(tools), _count_todos(todos)]
+        small = [" · ".join(filter(None, [lasted, calls])), model_and_mode, *_describe_changes(tools, turn)]
+        small.append(_count_todos(todos))
         small += _list_todo_lines([todo for todo in todos if todo.status in _OPEN_TODO_STATES])
     lines += [f"-# {line}" for line in small if line]
     return Post(clip("\n".join(lines), 2000), buttons=buttons, is_progress=True)
@@ -156,13 +161,22 @@ def without_progress(message: str) -> str:
     return _PROGRESS_FOOTER.sub("", message)
 
 
-def _name_changes(tools: Sequence[ToolUse]) -> str:
+def _describe_changes(tools: Sequence[ToolUse], turn: Turn | None) -> list[str]:
+    """Return the line that names a turn's changed files, and the one that says why it cannot be undone."""
+    names = turn.changed_files if turn and turn.changed_files is not None else _name_edited_files(tools)
+    lines = [f"Changed {names}"] if names else []
+    if turn and turn.undo_obstacle:
+        lines.append(f"This turn cannot be undone. {shown(turn.undo_obstacle, 300)}")
+    return lines
+
+
+def _name_edited_files(tools: Sequence[ToolUse]) -> str:
     changes = (tool for tool in tools if tool.kind in ("edit", "delete") and tool.status == "completed")
     files = list(dict.fromkeys(file for tool in changes for file in tool.files))
     names = ", ".join(inline_code(shown(project_name(file), 40)) for file in files[:MAX_CHANGED_FILES])
     if len(files) > MAX_CHANGED_FILES:
         names += f" and {len(files) - MAX_CHANGED_FILES} more"
-    return f"Changed {names}" if names else ""
+    return names
 
 
 def _list_todo_lines(todos: Sequence[Todo]) -> list[str]:

@@ -287,11 +287,15 @@ class Updates:
                     return False  # if it has changed again, the next update has it
                 view = wider.view
             receipts = await self._app.replies.record_receipts(view)
+            self._app.undo.forget_delivered_notes(view)
+            self._app.journal.observe(view, turn)
             is_done = await self._store_posts(binding, view, turn, receipts, snapshot.is_trusted)
         elif view.head.is_subagent:
             is_done = await self._subagents.update(snapshot)
         else:
             is_done = chat_id not in self._admission.pending_since
+        if not binding:
+            self._app.journal.observe(view, turn)
         await self._app.replies.report_stray_paste(view, turn, receipts)
         if turn != self.turns.get(chat_id):
             self.turns[chat_id] = turn
@@ -310,9 +314,11 @@ class Updates:
         shown = ShownItems(*await store.outbox.read_items(binding.chat_id, view.start), receipts, launch)
         verbosity = binding.verbosity or self._app.settings.sync.verbosity
         stop = await self._situations.find_stop_offer(view.head, turn)
+        changed_files, undo_obstacle = self._app.journal.describe_changes(binding.chat_id, turn.prompt_id)
+        described = replace(turn, changed_files=changed_files, undo_obstacle=undo_obstacle)
         # Off the event loop, since a long catch-up has much to redact and split.
         plan = await asyncio.to_thread(
-            plan_thread, view, turn, binding.mirror, shown, verbosity, now, timings, is_trusted, stop
+            plan_thread, view, described, binding.mirror, shown, verbosity, now, timings, is_trusted, stop
         )
         await add_pictures(self._app, plan, view, turn, shown)
         if not turn.is_ahead:

@@ -27,14 +27,16 @@ from bridge.daemon.discord.commands.naming import (
     resolve_any_chat,
     resolve_chat,
 )
-from bridge.daemon.discord.history.runner import Changes, Upload
+from bridge.daemon.discord.history.runner import ChangedFile, Changes, Upload
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, code_block, cut_parts, escape, inline_code, length
 from bridge.daemon.mirror.posts import shown
+from bridge.daemon.project.checkpoint_diffs import read_turns_diff
 from bridge.daemon.project.privacy import ProjectFolders, find_places
 from bridge.daemon.project.reading import ProjectFile, fetch_file, find_files, is_binary, show_path
 from bridge.daemon.project.working_tree import (
     DIFF_WITHHELD,
     FILTERED,
+    MAX_LISTED_CHANGES,
     Uncommitted,
     WorkingTree,
     read_working_tree,
@@ -59,6 +61,7 @@ NO_EDITS = {
 }
 NO_LONGER_CHANGED = "That file has no uncommitted change any more. `/diff of:git` shows what has."
 WHY_WITHHELD = "-# A withheld file holds keys or passwords, came from an excluded folder, or may be encrypted in git."
+NOT_SHOWN = "-# Not shown: {files} in excluded folders, or past a turn's first {limit}."
 REST_ATTACHED = "-# The whole diff is in the file."
 FILE_NOT_SENT = "{path} was not sent. {reason}"
 
@@ -135,17 +138,28 @@ async def _show_edits(
     app: "App", interaction: discord.Interaction, chat: ChatHead, scope: Literal["turn", "chat"] | None
 ) -> None:
     """Answer with the agent's edits. With no `scope` and no edits, show what is uncommitted instead."""
-    reading = app.history.changes(chat.id, scope or "edited turn")
-    changes, tree = await asyncio.gather(reading, _try_read_tree(app, chat))
+    (changes, remark), tree = await asyncio.gather(_read_edits(app, chat, scope), _try_read_tree(app, chat))
     footer = _describe_branches(tree) if tree else ""
     menu = _make_file_menu(chat, tree) if tree else None
-    if changes.files:
-        summary = f"{chat_heading(app, chat)}\n{_summarise_edits(changes, is_of_chat=scope == 'chat')}"
+    if changes.files or remark:
+        summary = f"{chat_heading(app, chat)}\n{_summarise_edits(changes, is_of_chat=scope == 'chat')}{remark}"
         await _answer_with_patch(interaction, summary, changes.patch, menu, footer)
     elif scope is None and tree and tree.changes:
         await _show_tree(app, interaction, chat, tree)
     else:
         await answer(interaction, f"{NO_EDITS[scope or 'chat']}\n{footer}", menu)
+
+
+async def _read_edits(app: "App", chat: ChatHead, scope: Literal["turn", "chat"] | None) -> tuple[Changes, str]:
+    """Return a chat's changes from its checkpoints, or else from its edit tools, and any lines to add below them."""
+    diff = await read_turns_diff(app, chat, scope)
+    if diff is None:
+        return await app.history.changes(chat.id, scope or "edited turn"), ""
+    files = tuple(ChangedFile(path, each.added, each.removed, each.note) for path, each in diff.files.items())
+    remark = "\n-# That turn has been undone." if diff.is_undone else ""
+    if diff.unlisted:
+        remark += "\n" + NOT_SHOWN.format(files=counted(diff.unlisted, "file"), limit=MAX_LISTED_CHANGES)
+    return Changes(files, Upload("changes.diff", diff.patch.encode()), diff.turns_ago), remark
 
 
 def _summarise_edits(changes: Changes, is_of_chat: bool) -> str:
