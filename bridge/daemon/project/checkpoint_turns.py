@@ -14,7 +14,10 @@ from bridge.daemon.wording import counted
 MAX_TURNS = 200  # of one chat
 MAX_EDITED_FILES = 500  # of one turn; past that, it counts as having changed what it likes
 MAX_WARNINGS = 500
+MAX_PROMPT_LAG_SECONDS = 120  # between a hook and the start of the turn that it announces
 _HARMLESS_TOOLS = ("read", "search", "web", "todo", "plan", "question")
+
+TOO_EARLY = "Its checkpoint is from long before its prompt, so it may cover other changes too."
 
 Direction = Literal["undo", "redo"]
 
@@ -121,6 +124,8 @@ def match_prompts(journal: ChatJournal, view: ChatView, turn: Turn) -> None:
         if record.prompt_id or not (is_new or is_sent_again):
             return
         record.prompt_id, record.number, record.is_tentative = prompt_id, number, False
+        if prompt_id == turn.prompt_id and turn.started_at > record.began_at + MAX_PROMPT_LAG_SECONDS:
+            record.obstacle = record.obstacle or TOO_EARLY  # the announced one was dropped, or came while we were down
 
 
 def split_by_prompt(view: ChatView) -> Iterator[tuple[str, Sequence[Entry]]]:
