@@ -48,7 +48,9 @@ from bridge.daemon.machine import ask_for_folders, ask_permissions, read_presenc
 from bridge.daemon.mirror.chats import Chats
 from bridge.daemon.mirror.overview import make_signature
 from bridge.daemon.mirror.situations import Situations
+from bridge.daemon.project.checkpoint_journal import Journal
 from bridge.daemon.project.sending import FileSending
+from bridge.daemon.project.undo import Undo
 from bridge.daemon.protocols import AgentKind, Source
 from bridge.daemon.replies.continuations import ChatContinuer
 from bridge.daemon.replies.delivery import Replies
@@ -155,6 +157,8 @@ class App:
         # The mirror and the replies.
         self.situations: Situations = Situations(self)
         self.chats: Chats = Chats(self)
+        self.journal: Journal = Journal(self)
+        stack.push_async_callback(self.journal.close)
         await self.directory.judge_stored()  # after `chats`, which it calls when a slow folder answers
         await self.hosts.follow(settings.hosts, self.directory.find_head, self.hooks.steering.list_chats)
         self.presses: Presses = Presses(self)
@@ -162,6 +166,11 @@ class App:
         self.continuations: ChatContinuer = ChatContinuer(self)
         self.replies: Replies = Replies(self)
         self.hooks.on_reattach.append(self.replies.wake_all)
+        self.undo: Undo = Undo(self)
+        stack.push_async_callback(self.undo.close)
+        self.hooks.on_event.append(self.journal.on_hook_event)
+        self.hooks.on_follow_up, self.hooks.take_notes = self.journal.on_follow_up, self.undo.take_notes
+        self.headless.on_own_work = self.journal.on_own_work
         self.hooks.wants_note = self.situations.wants_note
 
         # Discord.

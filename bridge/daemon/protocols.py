@@ -49,6 +49,8 @@ class Turn:
     runs_process: bool = False  # copied from the chat's `AgentKind` by the mirror, for the rules
     early_answer: str = field(default="", repr=False)  # its last prose as a hook reported it, once it has finished
     is_answer_saved_differently: bool = False  # the view seems to have the early answer already, in other words
+    changed_files: str | None = None  # as its checkpoints show them, in Markdown; filled in by the mirror
+    undo_obstacle: str = ""  # why it cannot be undone; likewise
 
     @property
     def is_under_way(self) -> bool:
@@ -111,6 +113,7 @@ class HookEvent:
     status: Literal["completed", "aborted", "error"] | None = None  # how a turn stopped
     generation: str = field(default="", compare=False)  # Cursor's id of the turn
     is_text_dropped: bool = field(default=False, compare=False)  # it may be garbled, so wait for Cursor's disk
+    roots: tuple[str, ...] = field(default=(), compare=False)  # the window's folders, if they are on this machine
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ MENU_GUARD = "Message: "
 ENDED_ANYWAY = "🏁 The turn ended by itself before the stop took effect."
 STOPPED_PASTE = "cursor-bridge pasted this here by mistake, and stopped it before the agent saw it."
 ATTACHED = "Attached file: "  # begins the line of a reply that gives a file's path
+NOTE_OPENING = "[Note from cursor-bridge:"  # of what the bridge adds to a prompt
 
 _EDGE_CHARACTERS = 500  # characters at a text's end that settle most comparisons
 _SLASH_COMMAND = re.compile(r"/\w[\w:.-]*(?:\s|$)")

@@ -23,6 +23,7 @@ from bridge.daemon.discord.commands.answering import answer, answer_failure, def
 from bridge.daemon.discord.commands.chats import on_chats_page
 from bridge.daemon.discord.commands.files import on_file_menu
 from bridge.daemon.discord.commands.history import on_open_chat
+from bridge.daemon.discord.commands.undo import on_redo, on_undo
 from bridge.daemon.discord.offers import on_offer_accepted
 from bridge.daemon.discord.voice import on_transcript_button, on_transcript_form
 from bridge.daemon.mirror.posts import Action, Button, TurnAction, VoiceAction, shown
@@ -116,6 +117,7 @@ BUTTON_LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "send_anyway": ("Send anyway", ButtonStyle.primary),
     "discard": ("Discard", ButtonStyle.secondary),
     "retry": ("Retry", ButtonStyle.primary),
+    "redo": ("Redo", ButtonStyle.secondary),
     "skip": ("Skip", ButtonStyle.secondary),
     "send_words": ("Send", ButtonStyle.primary),
     "edit_words": ("Edit", ButtonStyle.secondary),
@@ -145,6 +147,8 @@ async def dispatch_component(app: "App", interaction: discord.Interaction) -> No
     try:
         if action is None:
             await _HANDLERS[name](app, interaction, subject)
+        elif action == "redo":
+            await on_redo(app, interaction, subject)
         elif action in get_args(VoiceAction):
             await on_transcript_button(app, interaction, Button(action, subject))
         elif action in get_args(TurnAction):
@@ -215,6 +219,7 @@ async def _apply_reply_button(app: "App", button: Button) -> bool:
 _HANDLERS: dict[str, Handler] = {
     "chats": on_chats_page,
     "diff": on_file_menu,
+    "undo": on_undo,
     "open": on_open_chat,
     "new": on_prompt_form,
     "start": on_offer_accepted,

@@ -33,7 +33,7 @@ TurnAction = Literal[
     "stop", "approve", "build", "reject", "pick", "always", "decline", "form", "redirect", "continue"
 ]  # fmt: skip
 VoiceAction = Literal["send_words", "edit_words", "drop_words"]
-Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction
+Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction | Literal["redo"]
 # Nobody should press one of these unread.
 CONSENTS: tuple[Action, ...] = ("approve", "build", "pick", "always", "send_words")
 

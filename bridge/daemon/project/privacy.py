@@ -311,7 +311,12 @@ def _relative_to(path: str, folder: str) -> str | None:
 
 def _is_key_file(path: str) -> bool:
     text, _ = read_text(path, MAX_KEY_BYTES)
-    return bool(text and _KEY_START.match(text))
+    return is_key_text(text or "")
+
+
+def is_key_text(text: str) -> bool:
+    """Return whether a file that begins with this text is a private key."""
+    return bool(_KEY_START.match(text))
 
 
 def _find_filtered(real_paths: set[str]) -> set[str]:

@@ -160,6 +160,7 @@ class Replies:
         self._backoffs: dict[str, dict[str, tuple[float, str]]] = {}  # by chat and route: until when, and why
         self._gathering_since: dict[str, float] = {}
         self._steered: dict[str, tuple[str, int]] = {}  # the route that has asked a turn to make way, and for what
+        self._app = app
         app.store.listeners.append(self.wake)
         app.problems.watch(self._find_problems)
 
@@ -420,7 +421,10 @@ class Replies:
             batch = [each for each in replies if each.id in ids]
             if not batch or batch[0].id != reply.id:
                 return []
-            return states.mark_batch_sending(batch, route, view, self._clock.now(), may_misaim)
+            marked = states.mark_batch_sending(batch, route, view, self._clock.now(), may_misaim)
+            if marked and not turn.waits_on and (words := self._app.undo.add_notes(chat_id, marked[0].prompt)):
+                marked[0] = marked[0].with_attempt(joined_text=words)  # which its receipt is compared with
+            return marked
 
         sending = next(iter(await self._store.inbox.change_several(chat_id, mark)), None)
         if sending is None:

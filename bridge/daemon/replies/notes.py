@@ -10,7 +10,7 @@ from bridge.daemon.mirror.posts import Action, Button, Item, Post
 from bridge.daemon.replies import states
 from bridge.daemon.replies.briefing import find_own_words
 from bridge.daemon.replies.states import Reply, ReplyState
-from bridge.daemon.wording import MENU_GUARD, digest, hash_message
+from bridge.daemon.wording import MENU_GUARD, NOTE_OPENING, digest, hash_message
 
 QUEUED, DELIVERED, UNCONFIRMED, FAILED, CONTINUED = "⏳", "✅", "❓", "❌", "➡️"
 _REACTIONS: dict[ReplyState, str] = {
@@ -100,7 +100,8 @@ def note_for(reply: Reply) -> Item | None:
         actions = ("continue", *actions)
     buttons = tuple(Button(action, button_subject(reply)) for action in actions)
     text = text.format(reason=redact(reply.note.reason))
-    if kind == "unconfirmed" and reply.attempt.joined_text:
+    has_only_notes = reply.attempt.joined_text.startswith(f"{reply.text}\n\n{NOTE_OPENING}")
+    if kind == "unconfirmed" and reply.attempt.joined_text and not has_only_notes:
         text += f"\n{_WHOLE_BATCH}"
     if kind == "unconfirmed" and reply.content.late_edit is not None:
         text += f"\n{_EDITED_IN_DOUBT}"

@@ -15,6 +15,7 @@ from bridge.cursor.layouts.headless import TRANSCRIPT_MIGRATIONS, HeadlessRecord
 from bridge.daemon.agents.editor.learnt import ObservedBehaviour
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.posts import Post
+from bridge.daemon.project.checkpoint_turns import ChatJournal
 from bridge.daemon.protocols import Choice
 from bridge.daemon.replies.continuations import Handover
 from bridge.daemon.replies.new_chats import Launch
@@ -29,6 +30,7 @@ STORED_TYPES = {
         "posts.record": Post,
         "replies.record": Reply,
         "facts.handovers": list[Handover],
+        "facts.journal:CHAT": ChatJournal,
         "facts.launches": list[Launch],
         "facts.learnt": list[ObservedBehaviour],
         "facts.origins": list[Origin],

@@ -3,11 +3,12 @@
 import asyncio
 import os
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from itertools import filterfalse
 
 from bridge.base import paths
+from bridge.base.model import ChatHead
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentError, AgentProcess
 from bridge.daemon.agents.acp.program import find_command, make_environment
@@ -15,7 +16,7 @@ from bridge.daemon.agents.acp.session import LiveSession
 from bridge.daemon.agents.acp.transcripts import CUT_OFF, ChatLibrary
 from bridge.daemon.mirror.markdown import inline_code
 from bridge.daemon.mirror.posts import shown
-from bridge.daemon.project.checkpoints import Checkpoints
+from bridge.daemon.project.checkpoints import Checkpoint, Checkpoints
 from bridge.daemon.project.privacy import FileRule
 from bridge.daemon.settings import Settings
 from bridge.daemon.wording import counted
@@ -44,8 +45,8 @@ class HeadlessAgents:
         self.sessions: dict[str, LiveSession] = {}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.starting = asyncio.Lock()  # Cursor's agent rewrites its config file as it starts, and when given a model
-        self._checkpoints = Checkpoints(paths.checkpoints_dir())
-        self._background: set[asyncio.Task[tuple[str, str]]] = set()
+        self.checkpoints = Checkpoints(paths.checkpoints_dir())
+        self.on_own_work: Callable[[ChatHead], None] = lambda head: None  # an agent has gone on by itself
         self._in_use: Counter[str] = Counter()  # by a command, which may still be starting the agent
 
     async def find_obstacle(self, folder: str | None) -> str | None:
@@ -127,30 +128,24 @@ class HeadlessAgents:
             process = await AgentProcess.start(command, folder, environment)
         except OSError as error:
             raise BridgeError(NOT_STARTED.format(cause=error.strerror)) from None
-        return LiveSession(chat, process, self._clock, self._timings, lambda: self._checkpoint_in_background(chat))
+        return LiveSession(chat, process, self._clock, self._timings, lambda: self.on_own_work(chat.record.head))
 
-    async def take_checkpoint(self, chat: HeadlessChat) -> tuple[str, str]:
-        """Save a chat's folder. Returns why that failed, and a remark on files newly left out. Either may be empty."""
+    async def take_checkpoint(self, chat: HeadlessChat) -> tuple[Checkpoint | str, str]:
+        """Save a chat's folder. Returns the checkpoint or why that failed, and any remark on files newly left out."""
         try:
-            checkpoint = await self._checkpoints.take(chat.record.head.workspace or "", chat.id)
+            checkpoint = await self.checkpoints.take(chat.record.head.workspace or "", chat.id)
         except BridgeError as error:
             return str(error), ""
         new = [path for path in checkpoint.left_out if path not in chat.reported_left_out]
         if not new:
-            return "", ""
+            return checkpoint, ""
         chat.reported_left_out.update(new)
         rule = FileRule(self.settings.cursor, chat.record.head.workspace, chat.record.head.worktree)
         nameable = await asyncio.to_thread(list, filterfalse(rule.is_excluded, new[:MAX_NAMED_FILES]))
         names = [inline_code(shown(path, 100)) for path in nameable]
         if len(new) > len(names):
             names.append(counted(len(new) - len(names), "other file"))
-        return "", FILES_LEFT_OUT.format(names=", ".join(names))
-
-    def _checkpoint_in_background(self, chat: HeadlessChat) -> None:
-        """Save the folder of an agent that has resumed work by itself. It cannot be paused, so this races it."""
-        task = asyncio.create_task(self.take_checkpoint(chat))
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
+        return checkpoint, FILES_LEFT_OUT.format(names=", ".join(names))
 
     async def end(self, chat_id: str) -> None:
         """End a chat's agent, if it has one. A turn that this cuts off is recorded as failed."""
@@ -174,9 +169,6 @@ class HeadlessAgents:
 
     async def aclose(self) -> None:
         """End every agent, and save and close the transcripts."""
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
         await asyncio.gather(*map(self.end, list(self.sessions)))
         await self.library.close()
 

@@ -16,6 +16,7 @@ from bridge.daemon.agents.acp.content import Json, list_images, match_choice
 from bridge.daemon.agents.acp.requests import NOT_OPEN
 from bridge.daemon.agents.acp.session import LiveSession
 from bridge.daemon.mirror.markdown import escape
+from bridge.daemon.project.checkpoints import Checkpoint
 from bridge.daemon.project.git import in_new_worktree
 from bridge.daemon.protocols import (
     Answer,
@@ -65,6 +66,7 @@ class _PreparedPrompt:
     remarks: list[str]  # for the thread
     no_checkpoint: str  # why the folder could not be saved, if the user is to be asked about that
     includes_summary: bool  # it carries a summary of the chat
+    checkpoint: Checkpoint | str  # or why there is none
 
 
 class HeadlessRoute(Route[Command]):
@@ -202,17 +204,20 @@ class HeadlessRoute(Route[Command]):
             past = briefing.make_recap(await self._library.read_whole(chat))
             words = briefing.write_briefing(chat.record.head.name, past, text)
             remarks.append(f"{LOST_PAST} {escape(session.load_error)}".strip())
-        no_checkpoint, left_out = await self._agents.take_checkpoint(chat)
+        await self._app.journal.end_open_turn(chat.id)
+        checkpoint, left_out = await self._agents.take_checkpoint(chat)
+        no_checkpoint = checkpoint if isinstance(checkpoint, str) else ""
         if left_out:
             remarks.append(left_out)
         blocks = [{"type": "text", "text": words}, *images]
         return _PreparedPrompt(
-            text, blocks, remarks, "" if chat.may_skip_checkpoint else no_checkpoint, includes_summary
+            text, blocks, remarks, "" if chat.may_skip_checkpoint else no_checkpoint, includes_summary, checkpoint
         )
 
     async def _prompt(self, chat: HeadlessChat, session: LiveSession, prompt: _PreparedPrompt) -> None:
         """Record a prompt as the start of a turn, save it, and have the session send it."""
         chat.begin(prompt.text)
+        self._app.journal.begin_prompted(chat.record.head, chat.prompt_id, prompt.checkpoint)
         for remark in prompt.remarks:
             chat.remark(remark)
         self._library.chats[chat.id] = chat

@@ -98,7 +98,7 @@ async def test_work_that_an_agent_overwrites_is_in_the_checkpoint_from_before_it
     await ended(rig, thread, 2)
     (store,) = paths.checkpoints_dir().glob("*.git")
     commits = git(store, "rev-list", "--all").split()
-    assert {git(store, "show", f"{commit}:notes.txt") for commit in commits} == {"Three hours of work", "one"}
+    assert {git(store, "show", f"{commit}:notes.txt") for commit in commits} >= {"Three hours of work", "one"}
 
 
 @slow

@@ -61,6 +61,8 @@ class HookRoute(Route[HookCommand]):
             return Outcome("unsent", obstacle)
         if isinstance(command, Send):
             was_taken = await self._hooks.waits.send_follow_up(chat.id, command.text)
+            if was_taken:
+                self._hooks.on_follow_up(chat.id)
             return Outcome("sent") if was_taken else Outcome("unsent", GONE)
         try:
             self._hooks.ask_to_stop(chat.id, is_stop=isinstance(command, Stop))

@@ -103,6 +103,8 @@ class HookServer:
         self.status_readers: list[Callable[[HookEvent], Awaitable[StoredStatus | None]]] = []
         # Whether to give a chat's agent NOTE. It is passed the prompt, or None in the middle of a turn.
         self.wants_note: Callable[[str, str | None], bool] = lambda chat_id, prompt: False
+        self.take_notes: Callable[[str, str], str] = lambda chat_id, prompt: ""  # what else its agent must be told
+        self.on_follow_up: Callable[[str], None] = lambda chat_id: None  # a waiting hook has taken a reply
         self._chats: OrderedDict[str, _ChatState] = OrderedDict()  # least recently touched first
         self._commands: deque[tuple[str, float]] = deque(maxlen=MAX_COMMANDS)  # that have run, and when they ended
         self._prompts_have_modes = False
@@ -202,7 +204,8 @@ class HookServer:
         self._begin_turn(event.chat_id, None if event.is_text_dropped else event.text)
         chat.prompts_ahead += 1
         self._emit(event)
-        return self._give_note(event.chat_id, event.text)
+        notes = [*self._give_note(event.chat_id, event.text).values(), self.take_notes(event.chat_id, event.text)]
+        return {"additional_context": "\n".join(filter(None, notes))} if any(notes) else {}
 
     def _begin_turn(self, chat_id: str, prompt: str | None) -> None:
         chat = self._touch(chat_id)
@@ -396,7 +399,9 @@ def _parse_event(chat_id: str, payload: dict[str, Any], now: float) -> HookEvent
     event = HookEvent(chat_id, "activity", now, generation=_find_generation(payload))
     match payload:
         case {"hook_event_name": "beforeSubmitPrompt"}:
-            text = payload.get("prompt")
+            text, roots = payload.get("prompt"), payload.get("workspace_roots")
+            if isinstance(roots, list) and not payload.get(hook.IS_RELAYED):
+                event = replace(event, roots=tuple(map(str, roots)))
             # A prompt is only compared and never shown, so its question marks do no harm.
             if not isinstance(text, str) or _may_be_garbled(text.replace("?", ""), payload):
                 return replace(event, kind="prompt", is_text_dropped=True)
