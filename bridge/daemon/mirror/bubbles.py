@@ -1,9 +1,10 @@
 """What each bubble posts and under which key, where posting goes on after a rewind, and answers that arrive early."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bridge.base.model import Bubble, ChatView, Entry, Verbosity
+from bridge.base.model import Bubble, ChatView, Entry, ToolUse, Verbosity
 from bridge.base.redact import redact
 from bridge.daemon.mirror import progress
 from bridge.daemon.mirror.binding import Mirror, Plan, PostedEarlyAnswer, ShownItems, backfill_start
@@ -12,6 +13,13 @@ from bridge.daemon.mirror.posts import Item, Post, hold_back_ending, note, posts
 from bridge.daemon.mirror.progress import is_put_to_user, list_answer_bubbles
 from bridge.daemon.protocols import last_turn, written_bubbles
 from bridge.daemon.wording import digest, hash_message
+
+MAX_FAILURE_LINES, MAX_FAILURE_CHARACTERS = 6, 500  # of a failed command's output, at the default verbosity
+
+_TERMINAL_CONTROL = re.compile(
+    r"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|\(B)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
+)
+_ONLY_EXIT_CODE = re.compile(r"\W*exit code:? -?\d+\W*", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +82,36 @@ def list_passages(bubble: Bubble, verbosity: Verbosity, is_answer: bool) -> Iter
             yield Passage(
                 f"tool:{index}:{bubble.id}", f"-# {progress.tool_line(tool)}\n{output and code_block(output)}"
             )
+    elif verbosity == "normal":
+        for index, tool in enumerate(bubble.tools):
+            if ending := _find_failure_lines(tool):
+                yield Passage(f"tool:{index}:{bubble.id}", f"-# {progress.tool_line(tool)}\n{code_block(ending)}")
+
+
+def _find_failure_lines(tool: ToolUse) -> str:
+    """Return the last lines of a command that ran and failed, or "". A grep that finds nothing has none."""
+    if tool.kind != "shell" or tool.status != "error" or (tool.ask and tool.ask.was_rejected):
+        return ""
+    output = plain_output(tool.result or tool.error or "")
+    return "" if _ONLY_EXIT_CODE.fullmatch(output) else last_lines(output, MAX_FAILURE_LINES, MAX_FAILURE_CHARACTERS)
+
+
+def plain_output(output: str) -> str:
+    """Return a command's output redacted, and as a terminal would leave it: no colours, and no overwritten lines."""
+    redacted = redact(output)  # first, since a colour or an overwritten word can be what marks a secret
+    lines = _TERMINAL_CONTROL.sub("", redacted).split("\n")
+    plain = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    return (plain if plain == redacted else redact(plain)).rstrip().lstrip("\n")
+
+
+def last_lines(text: str, max_lines: int, max_characters: int) -> str:
+    """Return the end of a text that is within both limits. An ellipsis marks a line whose start is cut."""
+    lines = text[-max_characters - 1 :].split("\n")[-max_lines:]
+    ending = "\n".join(lines)
+    if len(ending) <= max_characters:
+        return ending
+    whole_lines = "\n".join(lines[1:])
+    return whole_lines if len(whole_lines) > max_characters // 2 else f"…{ending[2:]}"
 
 
 def _quoted(heading: str, text: str) -> str:
