@@ -48,7 +48,9 @@ from bridge.daemon.machine import ask_for_folders, ask_permissions, read_presenc
 from bridge.daemon.mirror.chats import Chats
 from bridge.daemon.mirror.overview import make_signature
 from bridge.daemon.mirror.situations import Situations
+from bridge.daemon.project.runs import Runs
 from bridge.daemon.project.sending import FileSending
+from bridge.daemon.project.ship import Shipping
 from bridge.daemon.protocols import AgentKind, Source
 from bridge.daemon.replies.continuations import ChatContinuer
 from bridge.daemon.replies.delivery import Replies
@@ -178,6 +180,12 @@ class App:
         closers += [self.replies.workers.close, self.chats.revisits.close]
         for close in (*closers, *(source.close for source in self.sources.values())):
             stack.push_async_callback(close)
+        self.runs: Runs = Runs(self)
+        self.shipping: Shipping = Shipping(self)
+        stack.push_async_callback(self.runs.close)
+        stack.push_async_callback(self.shipping.close)
+        await self.runs.report_interrupted()
+        self.shipping.resume()
         send = FileSending(self).handle
         self._switchboard.connect({"status": self._answer_status, "send": send, hook.REQUEST: self.hooks.handle})
         stack.callback(self._switchboard.disconnect)

@@ -23,9 +23,10 @@ from bridge.daemon.discord.commands.answering import answer, answer_failure, def
 from bridge.daemon.discord.commands.chats import on_chats_page
 from bridge.daemon.discord.commands.files import on_file_menu
 from bridge.daemon.discord.commands.history import on_open_chat
+from bridge.daemon.discord.commands.shipping import on_commit_form, on_project_button
 from bridge.daemon.discord.offers import on_offer_accepted
 from bridge.daemon.discord.voice import on_transcript_button, on_transcript_form
-from bridge.daemon.mirror.posts import Action, Button, TurnAction, VoiceAction, shown
+from bridge.daemon.mirror.posts import Action, Button, ProjectAction, TurnAction, VoiceAction, shown
 from bridge.daemon.mirror.requests import MAX_FIELDS
 from bridge.daemon.replies import states
 from bridge.daemon.replies.notes import note_for
@@ -116,6 +117,13 @@ BUTTON_LOOKS: dict[Action, tuple[str, ButtonStyle]] = {
     "send_anyway": ("Send anyway", ButtonStyle.primary),
     "discard": ("Discard", ButtonStyle.secondary),
     "retry": ("Retry", ButtonStyle.primary),
+    "stop_run": ("Stop", ButtonStyle.secondary),
+    "to_agent": ("Send to agent", ButtonStyle.primary),
+    "commit": ("Commit", ButtonStyle.success),
+    "merge": ("Merge", ButtonStyle.primary),
+    "push": ("Push", ButtonStyle.primary),
+    "open_pr": ("Open PR", ButtonStyle.primary),
+    "remove": ("Remove", ButtonStyle.danger),
     "skip": ("Skip", ButtonStyle.secondary),
     "send_words": ("Send", ButtonStyle.primary),
     "edit_words": ("Edit", ButtonStyle.secondary),
@@ -147,6 +155,8 @@ async def dispatch_component(app: "App", interaction: discord.Interaction) -> No
             await _HANDLERS[name](app, interaction, subject)
         elif action in get_args(VoiceAction):
             await on_transcript_button(app, interaction, Button(action, subject))
+        elif action in get_args(ProjectAction):
+            await on_project_button(app, interaction, Button(action, subject))
         elif action in get_args(TurnAction):
             await _on_turn_button(app, interaction, Button(action, subject))
         else:
@@ -216,6 +226,7 @@ _HANDLERS: dict[str, Handler] = {
     "chats": on_chats_page,
     "diff": on_file_menu,
     "open": on_open_chat,
+    "commit_form": on_commit_form,
     "new": on_prompt_form,
     "start": on_offer_accepted,
     "revive": on_continue_old_chat,

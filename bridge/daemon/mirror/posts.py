@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice, takewhile
-from typing import Literal
+from typing import Literal, get_args
 from urllib.parse import unquote
 
 from bridge.base.redact import redact, without_unfinished_secret
@@ -33,9 +33,11 @@ TurnAction = Literal[
     "stop", "approve", "build", "reject", "pick", "always", "decline", "form", "redirect", "continue"
 ]  # fmt: skip
 VoiceAction = Literal["send_words", "edit_words", "drop_words"]
-Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction
+ShipAction = Literal["commit", "merge", "push", "open_pr", "remove"]
+ProjectAction = Literal["stop_run", "to_agent", ShipAction]
+Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction | ProjectAction
 # Nobody should press one of these unread.
-CONSENTS: tuple[Action, ...] = ("approve", "build", "pick", "always", "send_words")
+CONSENTS: tuple[Action, ...] = ("approve", "build", "pick", "always", "send_words", "to_agent", *get_args(ShipAction))
 
 
 @dataclass(frozen=True, slots=True)

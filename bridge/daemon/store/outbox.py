@@ -156,6 +156,12 @@ class Outbox:
         """Return whether any post of that item is stored."""
         return bool(await transaction.read("SELECT 1 FROM posts WHERE chat_id = ? AND item = ?", chat_id, key))
 
+    async def find_post(self, chat_id: str, key: str, transaction: Transaction | None = None) -> Post | None:
+        """Return an item's first post, or None if its text is no longer kept. That of a post with buttons is."""
+        sql = "SELECT record FROM posts WHERE chat_id = ? AND item = ? AND part = 0 AND record NOT NULL"
+        rows = await (transaction or self._database).read(sql, chat_id, key)
+        return msgspec.json.decode(rows[0][0], type=Post) if rows else None
+
     async def _has_outgrown(self, transaction: Transaction, chat_id: str, item: Item) -> bool:
         """Return whether the item's first post no longer fits in its message, below the posts that share it."""
         sql = "SELECT id, message_id FROM posts WHERE chat_id = ? AND item = ? AND part = 0 AND message_id NOT NULL"

@@ -97,6 +97,23 @@ class Store:
             binding = self.bindings[chat_id]
             await self.bindings.save(transaction, replace(binding, read_up_to=max(binding.read_up_to, message_id)))
 
+    async def take_in_offer(self, key: str, reply: states.Reply) -> bool:
+        """Store the reply that an item's button offers, and take the button away. Return False if it has gone."""
+        async with self._database.transaction() as transaction:
+            post = await self.outbox.find_post(reply.chat_id, key, transaction)
+            if post is None or not post.buttons:
+                return False
+            await self.inbox.add(transaction, reply)
+            await self.outbox.retire(transaction, reply.chat_id, key)
+        return True
+
+    async def post_with_fact(self, chat_id: str, items: list[Item], name: str, value: str) -> None:
+        """Store a fact together with the items that report it. A chat whose thread was deleted gets no items."""
+        async with self._database.transaction() as transaction:
+            await self.facts.save(transaction, name, value)
+            if self.bindings.get_bound(chat_id):
+                await self.outbox.put(transaction, chat_id, items)
+
     def is_launch_taken_back(self) -> bool:
         """Return whether a chat is being started with words that have been taken back. Which chat is not known yet."""
         continuing = (reply for reply in self.inbox.open() if reply.state == "continuing")

@@ -22,8 +22,10 @@ from tests.simulators.rig import Rig
 
 COMMANDS = (
     "status chats open new continue model mode stop close away verbosity diff file search export stats resume help"
+    " run ship"
 )
 REQUIRED = {"open": {"chat": "Old 0"}, "search": {"query": "Hello"}, "file": {"path": "a.txt"}}
+REQUIRED["run"] = {"command": "true"}
 
 
 async def test_a_stranger_is_refused_in_private_by_every_command_button_menu_and_modal(rig, window):
@@ -48,7 +50,7 @@ async def test_a_stranger_is_refused_in_private_by_every_command_button_menu_and
     completing = [
         (c["name"], o["name"]) for c in registered for o in c.get("options", []) if o["name"] in ("chat", "project")
     ]
-    assert len(completing) == 13
+    assert len(completing) == 15
     for name, option in completing:
         assert (await server.autocomplete(thread, name, option)).choices
         assert (await server.autocomplete(thread, name, option, by=stranger)).choices == []

@@ -15,6 +15,9 @@ from bridge.cursor.layouts.headless import TRANSCRIPT_MIGRATIONS, HeadlessRecord
 from bridge.daemon.agents.editor.learnt import ObservedBehaviour
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.posts import Post
+from bridge.daemon.project.runs import RunRecord
+from bridge.daemon.project.ship import ShipCard
+from bridge.daemon.project.ship_checks import WatchedChecks
 from bridge.daemon.protocols import Choice
 from bridge.daemon.replies.continuations import Handover
 from bridge.daemon.replies.new_chats import Launch
@@ -32,6 +35,9 @@ STORED_TYPES = {
         "facts.launches": list[Launch],
         "facts.learnt": list[ObservedBehaviour],
         "facts.origins": list[Origin],
+        "facts.last_run": RunRecord,
+        "facts.ship_card": ShipCard,
+        "facts.watched_checks": WatchedChecks,
     },
     "headless": {
         "chats.record": HeadlessRecord,

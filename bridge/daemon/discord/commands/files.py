@@ -30,6 +30,7 @@ from bridge.daemon.discord.commands.naming import (
 from bridge.daemon.discord.history.runner import Changes, Upload
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, code_block, cut_parts, escape, inline_code, length
 from bridge.daemon.mirror.posts import shown
+from bridge.daemon.project.branch_diff import diff_branch
 from bridge.daemon.project.privacy import ProjectFolders, find_places
 from bridge.daemon.project.reading import ProjectFile, fetch_file, find_files, is_binary, show_path
 from bridge.daemon.project.working_tree import (
@@ -69,17 +70,23 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
 
     @tree.command(description="What the agent changed, and what is not committed yet")
     @app_commands.describe(
-        of="The last turn, the whole chat, or all that is uncommitted. By default, the last turn with an edit",
+        of="The last turn, the chat, all that is uncommitted, or the branch. By default, the last edits",
         chat="By default, this thread's",
     )
     @app_commands.autocomplete(chat=chat_completer(app, of_any_kind=True))
     async def diff(
-        interaction: discord.Interaction, of: Literal["turn", "chat", "git"] | None = None, chat: str | None = None
+        interaction: discord.Interaction,
+        of: Literal["turn", "chat", "git", "branch"] | None = None,
+        chat: str | None = None,
     ) -> None:
         await defer(interaction)
         head = await resolve_any_chat(app, interaction, chat)
         if of == "git":
             await _show_tree(app, interaction, head, await _read_tree(app, head))
+        elif of == "branch":
+            found = await diff_branch(app.settings, head)
+            summary = f"{chat_heading(app, head)}\n{found.summary}"
+            await _answer_with_patch(interaction, summary, Upload("branch.diff", found.patch.encode()), None)
         else:
             await _show_edits(app, interaction, head, of)
 

@@ -6,7 +6,7 @@ import discord
 from discord import app_commands
 
 from bridge.daemon.discord.access import admit_interaction
-from bridge.daemon.discord.commands import agents, chats, files, history
+from bridge.daemon.discord.commands import agents, chats, files, history, shipping
 from bridge.daemon.discord.commands.answering import answer_failure
 from bridge.daemon.wording import digest
 
@@ -20,7 +20,7 @@ class Tree(app_commands.CommandTree):
     def __init__(self, client: discord.Client, app: "App") -> None:
         super().__init__(client)
         self._app = app
-        for subject in (chats, agents, files, history):  # in the order of `/help`
+        for subject in (chats, agents, files, shipping, history):  # in the order of `/help`
             subject.register(self, app)
 
     async def interaction_check(self, interaction: discord.Interaction, /) -> bool:
