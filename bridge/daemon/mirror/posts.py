@@ -35,8 +35,9 @@ TurnAction = Literal[
 ]  # fmt: skip
 VoiceAction = Literal["send_words", "edit_words", "drop_words"]
 ShipAction = Literal["commit", "merge", "push", "open_pr", "remove"]
-ProjectAction = Literal["stop_run", "to_agent", "redo", ShipAction]
-Action = TurnAction | Literal["send_now", "send_anyway", "discard", "retry", "skip"] | VoiceAction | ProjectAction
+ProjectAction = Literal["stop_run", "to_agent", ShipAction]
+ReplyAction = Literal["send_now", "send_anyway", "discard", "retry", "skip"]
+Action = TurnAction | ReplyAction | VoiceAction | ProjectAction | Literal["redo"]
 # Nobody should press one of these unread.
 CONSENTS: tuple[Action, ...] = ("approve", "build", "pick", "always", "send_words", "to_agent", *get_args(ShipAction))
 

@@ -123,7 +123,9 @@ class FolderSharing:
             if record and not record.folder:
                 await self._journal.wait_for(chat_id)
             if await asyncio.to_thread(self._works_in, head, record, folder):
-                return chat_id
+                await self._app.chats.refresh(chat_id)  # its turn may have ended since the last poll
+                if self._is_working(chat_id):
+                    return chat_id
         return None
 
     def _works_in(self, head: ChatHead, record: TurnRecord | None, folder: str) -> bool:

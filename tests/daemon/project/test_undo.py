@@ -52,16 +52,14 @@ class Desk:
         os.killpg(worker.pid, signal.SIGKILL)
         self.set_git("")
 
+    def read_last_turn(self, chat):
+        with closing(sqlite3.connect(paths.state_dir() / "bridge.db")) as store:
+            rows = store.execute("SELECT value FROM facts WHERE name = ?", [f"journal:{chat.id}"]).fetchall()
+        return json.loads(rows[0][0])["turns"][-1] if rows else {}
+
     async def checkpointed(self, chat):
         """Wait until the chat's newest turn has its first checkpoint, as a model's first thoughts would."""
-
-        def is_stored():
-            with closing(sqlite3.connect(paths.state_dir() / "bridge.db")) as store:
-                rows = store.execute("SELECT value FROM facts WHERE name = ?", [f"journal:{chat.id}"]).fetchall()
-            last = json.loads(rows[0][0])["turns"][-1] if rows else {}
-            return last.get("before") and not last["ended_at"]
-
-        await self.rig.discord.until(is_stored)
+        await self.rig.discord.until(lambda: (last := self.read_last_turn(chat)).get("before") and not last["ended_at"])
 
     async def begin(self, name="Fix login", chat=None):
         chat = chat or self.rig.cursor.new_chat(str(self.shop), name)
@@ -72,6 +70,8 @@ class Desk:
     async def finish(self, chat, thread, changed):
         chat.say("Done.")
         ending = self.hooks.finish(chat)
+        # The disk shows the end first, and the answer's hook then revives the turn until its `stop` has come.
+        await self.rig.discord.until(lambda: (last := self.read_last_turn(chat))["ended_at"] and not last["generation"])
         await self.rig.discord.until(lambda: any("Worked for" in text and changed in text for text in thread.texts))
         return ending
 
