@@ -13,6 +13,7 @@ class Usage:
     cost: float | None = None  # of the whole chat so far
     currency: str = ""  # an ISO 4217 code
     has_bad_figure: bool = False  # one was reported that cannot be right, and is left out
+    is_cost_partial: bool = False  # the agent's running total has fallen, so that some spending went uncounted
 
 
 def as_number(value: object, maximum: float) -> float | None:
@@ -48,5 +49,6 @@ def describe_usage(usage: Usage) -> str:
     if usage.percent is not None:
         parts.append(f"{format_percent(usage.percent)} context")
     if usage.cost:
-        parts.append(format_cost(usage.cost, usage.currency))
+        cost = format_cost(usage.cost, usage.currency)
+        parts.append(f"at least {cost}" if usage.is_cost_partial else cost)
     return " · ".join(parts)

@@ -16,7 +16,8 @@ REDACTED_WINDOW_CHARS = 16_000  # characters at each end that are redacted
 _START_UNITS, _END_UNITS = 2000, 1400  # in UTF-16, as Discord counts
 _MAX_END_LINES = 40  # at each end
 
-_OMISSION_NOTE = re.compile(r"\[✂️ About [\d,.]+ (?:characters|MB) are left out here\. The whole text is in Cursor\.\]")
+# Its last sentence differs in texts that an earlier release has stored.
+_OMISSION_NOTE = re.compile(r"\[✂️ About [\d,.]+ (?:characters|MB) are left out here\. The [\w ]{1,40}\.\]")
 _BREAKS = [re.compile(pattern, re.ASCII) for pattern in (r"\n", r"\s", r"[^\w.~+/=:@%-]")]  # the best kind first
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40}")
 _FENCE = re.compile(r"([ \t>]*+(?:(?:[-*+]|\d{1,9}[.)]) +)?)(`{3,}+|~{3,}+)([^`]*+)")
@@ -78,7 +79,7 @@ def take_start(text: str) -> str:
 
 
 def _format_note(amount: str) -> str:
-    return f"[✂️ About {amount} are left out here. The whole text is in Cursor.]"
+    return f"[✂️ About {amount} are left out here. The chat itself has the whole text.]"
 
 
 def _take_ends(opening: str, closing: str) -> tuple[str, str]:

@@ -83,6 +83,7 @@ class ReportedUsage(JsonRecord):
     cost: dict[str, float] = msgspec.field(default_factory=dict)  # by currency
     costed_chats: int = 0
     chats: int = 0
+    is_lower_bound: bool = False  # an agent's running total has fallen, so that some spending went uncounted
 
     def add(self, usage: Usage) -> None:
         """Add one chat's last figures."""
@@ -92,6 +93,7 @@ class ReportedUsage(JsonRecord):
         if usage.cost:
             self.cost[usage.currency] = self.cost.get(usage.currency, 0) + usage.cost
             self.costed_chats += 1
+            self.is_lower_bound |= usage.is_cost_partial
 
     def describe_context(self) -> str:
         """Return how full the context is, as in "4% full, 8,671 of 200,000 tokens", or "" if that is not reported."""
@@ -105,6 +107,8 @@ class ReportedUsage(JsonRecord):
     def describe_cost(self) -> str:
         """Return the cost, with a note if it leaves some chats out, or "" if none is reported."""
         total = " and ".join(format_cost(amount, currency) for currency, amount in self.cost.items())
+        if self.is_lower_bound:
+            total = f"at least {total}"
         if 0 < self.costed_chats < self.chats:
             return f"{total}, partial: {self.costed_chats:,} of {self.chats:,} chats"
         return total

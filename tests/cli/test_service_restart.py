@@ -70,7 +70,8 @@ def test_a_bridge_that_hangs_or_is_older_is_still_restarted(daemon, answer):
 
 def test_an_agent_does_not_wait_for_its_own_turn_and_never_leaves_the_bridge_stopped(daemon, monkeypatch):
     monkeypatch.setenv(MARK_VARIABLE, "mark")
-    monkeypatch.setenv("CURSOR_CONVERSATION_ID", "a")
+    monkeypatch.setenv("BRIDGE_OWN_WORK", "a")
+    monkeypatch.setenv("CURSOR_CONVERSATION_ID", "the id of its own session")
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(BridgeError, match="at the desk"):
         run("restart")
@@ -79,6 +80,13 @@ def test_an_agent_does_not_wait_for_its_own_turn_and_never_leaves_the_bridge_sto
     daemon.answers = [BOTH, ONE]
     assert not any("Paint" in line for line in run("restart"))
     assert daemon.unasked == []
+
+
+def test_an_agent_cannot_install_the_service_which_would_give_every_agent_its_variables(daemon, monkeypatch):
+    monkeypatch.setenv(MARK_VARIABLE, "mark")
+    with pytest.raises(BridgeError, match="at the desk"):
+        run("install", "--no-wait")
+    assert daemon.unasked is None
 
 
 def test_the_managers_signal_only_the_daemon_and_allow_its_longest_stop():

@@ -10,7 +10,7 @@ from bridge.daemon.discord.compose import MAX_FILES, MAX_TEXT_BYTES
 from bridge.daemon.mirror.posts import posts_for
 from bridge.daemon.wording import same_words
 
-NOTE = "The whole text is in Cursor."
+NOTE = "The chat itself has the whole text."
 FILLER = "An ordinary line of prose, of which there are many.\n" * 4000
 KEY_LINES = [base64.b64encode(random.Random(n).randbytes(48)).decode() for n in range(50)]
 KEY = "\n".join(["-----BEGIN RSA PRIVATE KEY-----", *KEY_LINES, "-----END RSA PRIVATE KEY-----"])

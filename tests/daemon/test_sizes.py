@@ -26,7 +26,7 @@ def shows_start_note_and_end(thread):
     text = "\n".join(thread.texts)
     is_plain = not any(post.attachments for post in thread.posts) and "correcthorse" not in text
     return is_plain and bool(
-        re.search(r"The start\..*left out here\. The whole text is in Cursor.*The end\.", text, re.S)
+        re.search(r"The start\..*left out here\. The chat itself has the whole text.*The end\.", text, re.S)
     )
 
 

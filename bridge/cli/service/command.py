@@ -18,7 +18,7 @@ from bridge.cli.service.manager import NotStartedError, ServiceManager, read_uma
 from bridge.cli.service.posix import Launchd, Systemd
 from bridge.cli.service.windows import LogonTask
 from bridge.daemon.agents.acp.keeper import MARK_VARIABLE
-from bridge.daemon.agents.acp.program import adopt_login_shell
+from bridge.daemon.agents.acp.program import OWN_WORK_VARIABLE, adopt_login_shell
 from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE
 from bridge.daemon.control import STATUS_SECONDS, ask_daemon
 from bridge.daemon.machine import ask_for_folders
@@ -37,6 +37,10 @@ TURN_POLL_SECONDS = 0.5
 WAITING = "Waiting for these turns to end. Ctrl+C leaves the bridge running, and --no-wait cuts them off."
 TURNS_UNKNOWN = "The running bridge cannot say which turns are under way, so none is waited for."
 OWN_AGENT = "An agent of the bridge cannot restart it on this system: it would be ended halfway. Run this at the desk."
+OWN_AGENT_INSTALLS = (
+    "An agent of the bridge cannot install the service, which would keep that agent's variables and give them to "
+    "every other. Run this at the desk."
+)
 
 # A service inherits nothing from the terminal, yet must find the same folders, programs, settings and network.
 FOLDERS = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME")
@@ -135,7 +139,7 @@ def _prepare_restart(no_wait: bool) -> None:
     is_own_agent = MARK_VARIABLE in os.environ
     if is_own_agent and sys.platform != "linux":  # only systemd completes a restart whose caller has gone
         raise BridgeError(OWN_AGENT)
-    own_chat = os.environ.get("CURSOR_CONVERSATION_ID") if is_own_agent else None  # whose turn waits for us
+    own_chat = os.environ.get(OWN_WORK_VARIABLE) if is_own_agent else None  # whose turn waits for us
     listed: list[str] = []
     while not no_wait and (turns := _describe_running_turns(own_chat)):
         if turns != listed:
@@ -187,6 +191,8 @@ def install(
     no_wait: NoWait = False,
 ) -> None:
     """Start the bridge now and at each login. Run it again after moving the program."""
+    if MARK_VARIABLE in os.environ:
+        raise BridgeError(OWN_AGENT_INSTALLS)
     if is_service_installed() and not _runs_by_hand():
         _prepare_restart(no_wait)
     typer.echo("\n".join(install_service(config)))

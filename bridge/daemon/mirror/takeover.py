@@ -13,13 +13,14 @@ MAX_OFFERED_AGENTS = 24  # a message has room for 25 buttons, and one may be Res
 _PROVIDER_FAILURE = re.compile(
     r"""
       quota | (?:rate|usage|spend(?:ing)?|session|daily|weekly|monthly)[ _-]?limit | too\ many\ requests
-    | (?:hit|reached|exceeded)\ your\ [\w -]{0,30}limit | -hour\ limit | resource[ _]?exhausted
-    | out\ of\ (?:extra\ )?usage
+    | (?:hit|reached|exceeded)\ your\ [\w' -]{0,30}(?:limit|budget|cap) | -hour\ limit
+    | resource(?:\ has\ been)?[ _]?exhausted
+    | (?:out\ of|include)\ (?:extra\ )?usage | usage\ allocation
     | payment | billing | \bcredits?\b | insufficient[ _](?:balance|funds) | upgrade\ your\ plan | unpaid | subscription
     | overloaded | unavailable | outage | high\ (?:demand|load) | capacity | server[ _]error | bad\ gateway
     | gateway\ time | communicating\ with\ the\ server | cannot\ reach\ its\ service | (?:unable\ to|cannot)\ connect
     | connect(?:ion)?\ ?(?:error|failed|refused|reset) | \bRetriableError | fetch\ failed | request\ timed\ out
-    | \bE(?:CONNREFUSED|CONNRESET|NOTFOUND|TIMEDOUT)\b
+    | stream\ disconnected | \bE(?:CONNREFUSED|CONNRESET|NOTFOUND|TIMEDOUT)\b
     | (?:error|status|code|http)\W{1,3}(?:402|429|50[0234]|529)\b
     """,
     re.IGNORECASE | re.VERBOSE,

@@ -21,6 +21,7 @@ from bridge.daemon.replies.briefing import write_briefing
 from bridge.daemon.replies.new_chats import ALREADY_PRESSED, UnseenChatError, find_launch
 from bridge.daemon.replies.notes import CONTINUED_SUFFIX, button_subject, note_for
 from bridge.daemon.replies.states import HoldKind, Reply
+from bridge.daemon.settings import CURSOR
 from bridge.daemon.store.database import HANDOVERS
 from bridge.daemon.wording import digest
 from bridge.daemon.workers import Workers
@@ -210,7 +211,14 @@ class ChatContinuer:
             )
 
     async def carry_on(
-        self, chat: ChatHead, words: str, kind_name: str | None, idempotency_key: str, agent: str = "", user_id: int = 0
+        self,
+        chat: ChatHead,
+        words: str,
+        kind_name: str | None,
+        idempotency_key: str,
+        *,
+        agent: str = "",
+        user_id: int = 0,
     ) -> str:
         """Handle `/continue` for a chat of any kind, taking its waiting replies along. Return the new chat's id."""
         async with self._locks[chat.id]:
@@ -221,6 +229,10 @@ class ChatContinuer:
             return await self._carry_on(
                 chat, idempotency_key, self._list_waiting(chat.id), words, kind_name, agent, user_id
             )
+
+    def lock(self, chat_id: str) -> asyncio.Lock:
+        """Return the lock that a Continue of this chat holds until its new agent has started."""
+        return self._locks[chat_id]
 
     def press_automatically(self, reply: Reply) -> None:
         """Press a reply's Continue in the background, at most once, for `when_unreachable = "continue"`."""
@@ -251,9 +263,12 @@ class ChatContinuer:
         return reply if note and Button("continue", subject) in note.posts[0].buttons else None
 
     def _list_waiting(self, chat_id: str, after: int = 0) -> list[Reply]:
-        """Return the replies ready to go, up to a voice note that awaits Send, which none may overtake."""
+        """Return the replies ready to go, up to a voice note that awaits Send, which none may overtake.
+
+        A command is for this chat's own agent, and so is left out.
+        """
         replies = takewhile(lambda reply: not reply.awaits_send, self._store.inbox.open(chat_id))
-        return [reply for reply in replies if reply.id > after and reply.is_ready]
+        return [reply for reply in replies if reply.id > after and reply.is_ready and not reply.content.is_command]
 
     def _list_batch(self, first: Reply) -> list[Reply]:
         """Return `first`, and the unconfirmed replies that were sent together with it."""
@@ -301,6 +316,7 @@ class ChatContinuer:
 CONTINUED_IN = "This chat has been continued in <#{thread}>, so write there."
 NO_CONTINUE = "It cannot go on in a new chat either."
 GOES_TO = "Continue takes this to a new chat with `{agent}`."
+NEW_AGENT = "The new chat's agent would be `{agent}`."
 STILL_RUNS = "The agent is still running, so a new chat would work on the same files beside it."
 # One of each of these two groups makes the one sentence under a reply that no route can carry.
 OUT_OF_REACH = "this chat is out of reach"
@@ -340,10 +356,13 @@ class Obstacles:
     async def explain_unreachable(self, reply: Reply, cause: str, details: list[str]) -> None:
         """Say that no route can carry the reply. `details` are the routes' own reasons, which only `/status` shows."""
         if await self._should_explain(reply.chat_id, is_dead_end=True):
-            if obstacle := await self._find_continue_obstacle(self._app.directory.find_head(reply.chat_id)):
+            chat = self._app.directory.find_head(reply.chat_id)
+            if obstacle := await self._find_continue_obstacle(chat):
                 ending, details = CANNOT_CONTINUE, [*details, f"A new chat: {obstacle}"]
             else:
                 ending = CAN_CONTINUE_BESIDE if self._is_running(reply.chat_id) else CAN_CONTINUE
+                if agent := await self._find_other_agent(chat):
+                    ending += f" {NEW_AGENT.format(agent=agent)}"
             await self._set_hold(reply, "unreachable", cause + ending, not obstacle, tuple(details))
 
     async def offer_continue(self, chat_id: str, why: str) -> tuple[str, bool]:
@@ -355,10 +374,19 @@ class Obstacles:
             return why, False
         if self._is_running(chat_id):
             why += f" {STILL_RUNS}"
-        headless = self._app.headless
-        if chat.agent and await headless.has_lost_agent(chat) and headless.roster.default in headless.roster.installed:
-            why += f" {GOES_TO.format(agent=headless.roster.default)}"
+        if agent := await self._find_other_agent(chat):
+            why += f" {GOES_TO.format(agent=agent)}"
         return why, True
+
+    async def _find_other_agent(self, chat: ChatHead) -> str:
+        """Return the agent to which Continue would hand the chat, or "" if it would stay with its own."""
+        order, headless = await self._dispatch.plan_continuation(chat), self._app.headless
+        route, _ = await self._dispatch.choose_start(order)
+        if route is None:
+            return ""
+        agent = (order.draft.agent or headless.roster.default) if self._dispatch.runs_process(route) else CURSOR
+        is_own = agent == (chat.agent or CURSOR) and not (chat.agent and await headless.has_lost_agent(chat))
+        return "" if is_own else agent
 
     def continue_automatically(self, reply_id: int, chat: ChatHead) -> None:
         """Move the reply to a new chat, if `when_unreachable` says so.

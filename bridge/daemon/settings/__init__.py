@@ -29,9 +29,10 @@ from bridge.daemon.settings.token import clean_token
 
 RouteName = Literal["desktop", "hook", "paste"]  # those that the user can switch off and put in order
 
+CURSOR = "cursor"  # the name of its CLI as an agent
 # The agents that need no table, with their commands. Cursor's CLI has to be searched for.
 USUAL_AGENTS: dict[str, tuple[str, ...]] = {
-    "cursor": (),
+    CURSOR: (),
     "claude": ("claude-agent-acp",),
     "codex": ("codex-acp",),
     "opencode": ("opencode", "acp"),

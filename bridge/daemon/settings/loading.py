@@ -122,7 +122,9 @@ def load_cursor_settings(path: Path | None = None) -> CursorSettings:
 
 def fingerprint(settings: Settings) -> str:
     """Return a hash of the settings, less the token, by which two processes can compare theirs."""
-    return hashlib.sha256(settings.model_dump_json().encode()).hexdigest()[:16]
+    values = [value.get_secret_value() for agent in settings.agents.values() for value in agent.env.values()]
+    text = "\0".join([settings.model_dump_json(), *values])  # the dump masks them
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
 def read_config(file: Path) -> str | None:

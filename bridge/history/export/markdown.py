@@ -202,12 +202,13 @@ def _header_blocks(chat: Reconstruction) -> Iterator[str]:
         ("Anonymised", "home folders and user names were replaced" if header.anonymized else ""),
         ("Exported", f"{text.when(header.exported_at)} by {header.exported_by}"),
     )
+    unknown_version = "" if header.session.agent else "unknown"  # a headless chat's machine may have no Cursor
     yield "## Environment"
     yield _fact_list(
         ("Workspace", code_span(workspace or "") or text.NOT_RECORDED),
         ("Worktree of", code_span(header.environment.repository or "")),
         ("Branch", code_span(header.environment.branch or "")),
-        ("Cursor, at export", escaped_line(header.environment.cursor_version or "unknown")),
+        ("Cursor, at export", escaped_line(header.environment.cursor_version or unknown_version)),
         ("System, at export", escaped_line(header.environment.os)),
     )
     if header.mcp_configuration.servers:

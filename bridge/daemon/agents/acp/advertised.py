@@ -7,6 +7,7 @@ from bridge.base.usage import as_number
 from bridge.cursor.decoding import record, records, string
 from bridge.cursor.layouts.headless import AgentCommand, AgentOption, HeadlessRecord
 from bridge.daemon.agents.acp.content import Json
+from bridge.daemon.protocols import Choice, SetOption
 
 MAX_COMMANDS = 1000
 MAX_DESCRIPTION = 150  # characters, a little more than one choice in Discord holds
@@ -46,6 +47,15 @@ def read_options(message: Json) -> tuple[AgentOption, ...]:
     return tuple(options)
 
 
+def list_option_choices(options: tuple[AgentOption, ...]) -> dict[Choice, SetOption]:
+    """Return each value of each option as one choice, such as "Effort: Low", with the command that sets it."""
+    return {
+        Choice(f"{option.id}={value}", f"{option.name}: {name}"): SetOption(option.id, value)
+        for option in options
+        for value, name in option.choices.items()
+    }
+
+
 def apply_usage(chat_record: HeadlessRecord, update: Json) -> None:
     """Take a `usage_update` into a chat's record. The last cost stands if the update has none that can be right."""
     tokens, limit = as_number(update.get("used"), MAX_TOKENS), as_number(update.get("size"), MAX_TOKENS)
@@ -64,7 +74,8 @@ def apply_usage(chat_record: HeadlessRecord, update: Json) -> None:
         if amount is None or not _CURRENCY.fullmatch(currency) or usage.currency not in ("", currency):
             is_bad = True
         elif amount:  # 0 is what an agent says of a model whose price it does not know
-            usage = replace(usage, cost=_add_cost(chat_record, amount), currency=currency)
+            is_partial = usage.is_cost_partial or amount < chat_record.reported_cost
+            usage = replace(usage, cost=_add_cost(chat_record, amount), currency=currency, is_cost_partial=is_partial)
     chat_record.usage = replace(usage, has_bad_figure=is_bad or usage.has_bad_figure)
 
 

@@ -10,12 +10,13 @@ from itertools import filterfalse
 
 from bridge.base import paths
 from bridge.base.head import ChatHead
+from bridge.daemon.agents.acp.advertised import list_option_choices
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentError, AgentProcess, Keeper
+from bridge.daemon.agents.acp.program import OWN_WORK_VARIABLE
 from bridge.daemon.agents.acp.roster import (
     AGENT_GONE,
     AGENT_REPLACED,
-    CURSOR,
     NamedAgent,
     Roster,
     has_only_other_agents,
@@ -28,7 +29,7 @@ from bridge.daemon.mirror.posts import shown
 from bridge.daemon.project.checkpoints import Checkpoints
 from bridge.daemon.project.privacy import FileRule
 from bridge.daemon.protocols import Choice
-from bridge.daemon.settings import Settings
+from bridge.daemon.settings import CURSOR, Settings
 from bridge.daemon.wording import counted, project_name
 from bridge.daemon.workers import Clock, Timings
 from bridge.errors import BridgeError
@@ -70,6 +71,7 @@ class HeadlessAgents:
         self._in_use: Counter[str] = Counter()  # by a command, which may still be starting the agent
         self.roster = read_roster(settings)  # as of the last `refresh_roster`
         self._replaced: set[str] = set()  # chats whose agent, at its last start, turned out to be of another make
+        self._started_as: dict[str, NamedAgent] = {}  # by chat, its agent as the config had it at its last start
 
     async def refresh_roster(self) -> Roster:
         """Look for the agents again, since one can be installed or removed at any time, and return them."""
@@ -140,7 +142,8 @@ class HeadlessAgents:
 
     async def wake(self, chat: HeadlessChat) -> LiveSession:
         """Return the chat's session, and start its agent if it has none. Call it within `use`."""
-        if (session := self.sessions.get(chat.id)) and not session.is_gone:
+        session = self.sessions.get(chat.id)
+        if session and not (session.is_gone or self._needs_new_env(chat.id, session)):
             return session
         await self.end(chat.id)
         await self._make_room()
@@ -154,6 +157,12 @@ class HeadlessAgents:
                     raise
             await asyncio.sleep(self._timings.agent_retry)
             return await self._start(chat, is_last_try=True)
+
+    def _needs_new_env(self, chat_id: str, session: LiveSession) -> bool:
+        """Return whether a running agent's `env` has been edited, as for a new key, and a restart would cut nothing."""
+        started = self._started_as[chat_id]
+        is_edited = self.roster.agents.get(started.name, started).env != started.env
+        return is_edited and not (session.is_busy or session.has_background_work)
 
     async def _make_room(self) -> None:
         """End idle agents for as long as there are more than `most_running` allows."""
@@ -169,6 +178,7 @@ class HeadlessAgents:
                 session = self.sessions[chat.id] = await self._launch(chat)
                 await session.open(is_last_try, lambda: self._check_make(chat))
             offers: dict[str, list[Choice]] = {setting: offer.choices for setting, offer in session.offers.items()}
+            offers["option"] = list(list_option_choices(chat.record.options))
             await self.library.save_offers(chat.record.head.agent, offers)
         except BaseException as error:
             await self.end(chat.id)
@@ -179,9 +189,10 @@ class HeadlessAgents:
 
     async def _launch(self, chat: HeadlessChat) -> LiveSession:
         head = chat.record.head
-        agent = self.find_agent(head)
+        agent = self._started_as[chat.id] = self.find_agent(head)
         chat.record.program = agent.program
-        process = await start_process(agent, head.workspace or "", self._keeper, CURSOR_CONVERSATION_ID=chat.id)
+        variables = {"CURSOR_CONVERSATION_ID": chat.id, OWN_WORK_VARIABLE: chat.id}
+        process = await start_process(agent, head.workspace or "", self._keeper, **variables)
         return LiveSession(chat, process, self._clock, self._timings, lambda: self._checkpoint_in_background(chat))
 
     def _check_make(self, chat: HeadlessChat) -> None:

@@ -26,6 +26,7 @@ from bridge.daemon.agents.acp.content import (
     starts_background_command,
 )
 from bridge.daemon.agents.acp.permissions import complete_request, is_side_request
+from bridge.daemon.wording import is_slash_command
 
 Ending = Literal["finished", "stopped", "failed"]
 BubbleRow = tuple[int, Bubble, Bubble]  # its position, as a thread shows it, and whole
@@ -297,9 +298,9 @@ class HeadlessChat:
             self.touch(is_text_only=True)
 
     def is_command(self, prompt: str) -> bool:
-        """Return whether a prompt runs a command that the agent has advertised."""
-        first_word = prompt.partition(" ")[0]
-        return any(first_word == f"/{command.name}" for command in self.record.commands)
+        """Return whether a prompt runs one of the agent's commands, listed or not, and so must go by itself."""
+        first_word = prompt.split(maxsplit=1)[:1]
+        return is_slash_command(prompt) or any(first_word == [f"/{each.name}"] for each in self.record.commands)
 
     def take_options(self, message: Json) -> None:
         """Replace the chat's options with those of a result or an update, if it lists them."""

@@ -35,7 +35,7 @@ SIGN_IN_BY_MAKE = {
     "opencode": "Run `opencode auth login` on that machine.",
     "qwen": "Run `qwen` on that machine, and use its `/auth`.",
     "gemini": "Run `gemini` on that machine, and use its `/auth`.",
-    "copilot": "Run `copilot` on that machine, and use its `/login`.",
+    "copilot": "Run `copilot login` on that machine.",
 }
 
 # Cursor reports a failure in a chunk of its own, and then ends the turn as if all were well.

@@ -147,6 +147,8 @@ NO_CLI = "Cursor's CLI is not installed: get it from cursor.com/cli, and run `ag
 NO_PROGRAM = "The agent `{name}` was not found: correct `command` under `[headless]` in the config."
 # Without the flag, a repository's own `.cursor/cli.json` could allow any command.
 ACP_ARGUMENTS = ("--disable-project-configs", "acp")
+# Names the caller among what a restart waits for. Cursor's CLI can overwrite `CURSOR_CONVERSATION_ID`.
+OWN_WORK_VARIABLE = "BRIDGE_OWN_WORK"
 _SYSTEM_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin")
 
 

@@ -12,10 +12,9 @@ from bridge.cursor.locate import default_user_dir
 from bridge.daemon.agents.acp.program import find_command, find_cursor_cli, find_program, make_environment
 from bridge.daemon.mirror.markdown import inline_code
 from bridge.daemon.mirror.posts import shown
-from bridge.daemon.settings import MAX_AGENT_NAME, USUAL_AGENTS, Settings
+from bridge.daemon.settings import CURSOR, MAX_AGENT_NAME, USUAL_AGENTS, Settings
 from bridge.errors import BridgeError
 
-CURSOR = "cursor"
 SEARCH_VARIABLE = "CURSOR_BRIDGE_AGENT_PATH"  # the only folders in which to look for the usual agents of other makes
 
 UNKNOWN_AGENT = "There is no agent named {name}. {choices} To add one, give it an `[agents.NAME]` table in the config."

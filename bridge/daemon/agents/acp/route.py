@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from bridge.base import paths
 from bridge.base.head import ChatHead
 from bridge.base.workspace import Workspace, Worktrees
+from bridge.daemon.agents.acp.advertised import list_option_choices
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.content import Json, list_images, match_choice
 from bridge.daemon.agents.acp.requests import NOT_OPEN
@@ -38,7 +39,7 @@ from bridge.daemon.protocols import (
     Stop,
 )
 from bridge.daemon.replies import briefing
-from bridge.daemon.wording import ENDED_ANYWAY, digest, is_slash_command
+from bridge.daemon.wording import ENDED_ANYWAY, digest
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -145,6 +146,10 @@ class HeadlessRoute(Route[Command]):
             try:
                 for setting, typed in command.settings.items():
                     await self._choose(session, setting, typed)
+                if command.option:  # after the model, on which the options depend
+                    choices = list_option_choices(chat.record.options)
+                    chosen = match_choice("option", list(choices), command.option)
+                    await self._send_option(session, choices[chosen])
                 await self._prompt(chat, session, await self._prepare(chat, session, command.prompt))
             except BaseException:
                 await self._agents.end(chat.id)
@@ -211,7 +216,7 @@ class HeadlessRoute(Route[Command]):
         """Gather all that a prompt needs, and save the chat's folder."""
         images = await asyncio.to_thread(list_images, text, paths.attachments_dir()) if session.takes_images else []
         words, remarks = text, []
-        includes_summary = session.has_lost_history and not (is_slash_command(text) or chat.is_command(text))
+        includes_summary = session.has_lost_history and not chat.is_command(text)
         if includes_summary:
             past = briefing.make_recap(await self._library.read_whole(chat))
             words = briefing.write_briefing(chat.record.head.name, past, text)
@@ -262,13 +267,16 @@ class HeadlessRoute(Route[Command]):
             session = self._agents.sessions.get(chat.id)
             if session is None or session.is_gone:
                 chat.choose_option(command.option_id, command.value)
-                return Outcome("sent")
-            try:
-                async with self._agents.starting, asyncio.timeout(self._app.timings.agent_cancel):
-                    await session.set_option(command.option_id, command.value)
-            except TimeoutError:
-                return Outcome("unsent", CHOICE_TIMED_OUT)
+            else:
+                await self._send_option(session, command)
         return Outcome("sent")
+
+    async def _send_option(self, session: LiveSession, command: SetOption) -> None:
+        try:
+            async with self._agents.starting, asyncio.timeout(self._app.timings.agent_cancel):
+                await session.set_option(command.option_id, command.value)
+        except TimeoutError:
+            raise BridgeError(CHOICE_TIMED_OUT) from None
 
     async def _choose(self, session: LiveSession, setting: Setting, typed: str) -> Choice:
         try:

@@ -81,7 +81,8 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
     @app_commands.autocomplete(name=complete_option, value=complete_value)
     async def option(interaction: discord.Interaction, name: str = "", value: str = "") -> None:
         await defer(interaction)
-        await answer(interaction, await _show_or_set_option(app, _resolve_chat_here(app, interaction)[1], name, value))
+        _, chat = _resolve_chat_here(app, interaction)
+        await answer(interaction, await _show_or_set_option(app, chat, name, value, interaction.user.id))
 
 
 def _resolve_chat_here(app: "App", interaction: discord.Interaction) -> tuple[Binding, HeadlessRecord]:
@@ -197,7 +198,7 @@ def _describe_option(option: AgentOption) -> str:
     return f"{escape(shown(option.name, 60))} is **{escape(shown(option.current_name, 60))}**."
 
 
-async def _show_or_set_option(app: "App", chat: HeadlessRecord, name: str, typed: str) -> str:
+async def _show_or_set_option(app: "App", chat: HeadlessRecord, name: str, typed: str, user_id: int) -> str:
     """Set an option to the value that is `typed`, or with none only say how it stands. Return the answer."""
     if not chat.options:
         raise BridgeError(NO_OPTIONS)
@@ -217,4 +218,6 @@ async def _show_or_set_option(app: "App", chat: HeadlessRecord, name: str, typed
     outcome = await app.dispatch.run(route, chat.head, SetOption(option.id, choice.value))
     if outcome.kind != "sent":
         raise BridgeError(f"{escape(shown(option.name, 60))} was not changed. {outcome.reason}")
-    return f"✅ {escape(shown(option.name, 60))} is now **{escape(shown(choice.name, 60))}**."
+    label, chosen = escape(shown(option.name, 60)), f"**{escape(shown(choice.name, 60))}**"
+    await app.teammates.announce(chat.head.id, user_id, f"set {label} to {chosen}.")
+    return f"✅ {label} is now {chosen}."

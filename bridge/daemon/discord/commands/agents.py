@@ -34,7 +34,7 @@ from bridge.daemon.discord.commands.naming import (
 )
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.posts import shown
-from bridge.daemon.protocols import Order, Setting
+from bridge.daemon.protocols import Choice, Order, Setting
 from bridge.daemon.wording import project_name
 from bridge.errors import BridgeError, StopEndsReachError
 
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from bridge.daemon.app import App
 
 
-MAX_SETTING_IN_FORM_ID = 30  # characters of a model or mode in a form's id, which has room for 100 in all
+MAX_FORM_ID = 100  # characters
 AGENT_KEY_LENGTH = 7  # in a form's id, where it follows an @ in place of `where`
 
 WHICH_PROJECT = "Name the project to start the agent in."
@@ -69,6 +69,9 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
             for name in matching[:MAX_CHOICES]
         ]
 
+    async def complete_option(interaction: discord.Interaction, typed: str) -> list[app_commands.Choice[str]]:
+        return _complete_choices(_list_offers(app, interaction.namespace.agent or "", "option"), typed)
+
     @tree.command(description="Start an agent")
     @app_commands.describe(
         project="By default, this thread's, or the only one that is open",
@@ -78,8 +81,10 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
         mode="Such as agent, plan or ask",
         worktree="Work on a new branch in a git worktree, apart from your own files",
         agent="Which agent to run, headless",
+        option="Another of that agent's options, such as its effort",
     )
     @app_commands.autocomplete(
+        option=complete_option,
         project=complete_project,
         model=_setting_completer(app, "model"),
         mode=_setting_completer(app, "mode"),
@@ -94,12 +99,13 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
         mode: str = "",
         worktree: bool = False,
         agent: str = "",
+        option: str = "",
     ) -> None:
         if prompt:
             await defer(interaction)
         async with echo_prompt_on_error(interaction, prompt):
             workspace = await _choose_project(app, interaction, project)
-            order = make_order(app, workspace, where, model, mode, worktree, agent)
+            order = make_order(app, workspace, where, model, mode, worktree, agent, option)
             if prompt:
                 await _start_and_answer(app, interaction, order, prompt)
                 return
@@ -108,7 +114,8 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
                     if obstacle := (await app.dispatch.choose_start(order))[1].obstacle:
                         raise BridgeError(obstacle)
             target = f"@{_make_agent_key(agent)}" if order.draft.agent else where
-            await interaction.response.send_modal(_make_prompt_form(workspace, target, model, mode, worktree))
+            form_id = make_form_id(workspace, target or "", worktree, [model, mode, option])
+            await interaction.response.send_modal(_make_prompt_form(workspace, form_id))
 
     @tree.command(name="continue", description="Carry a chat on in a new one, which is told all about it")
     @app_commands.describe(
@@ -129,7 +136,7 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
         async with echo_prompt_on_error(interaction, prompt):
             old = await resolve_any_chat(app, interaction, chat)
             new_id = await app.continuations.carry_on(
-                old, prompt, where, str(interaction.id), agent.strip(), interaction.user.id
+                old, prompt, where, str(interaction.id), agent=agent.strip(), user_id=interaction.user.id
             )
             await answer_continued(app, interaction, new_id)
 
@@ -202,18 +209,28 @@ def _setting_completer(app: "App", setting: Setting, is_for_thread: bool = False
         here = app.store.bindings.of_thread(interaction.channel_id) if is_for_thread else None
         offered = app.dispatch.list_choices(here.chat_id if here else None, setting)
         if agent := interaction.namespace.agent:
-            offered = []
-            with contextlib.suppress(BridgeError):  # a name that is only half typed
-                offered = app.headless.library.list_offers(app.headless.roster.choose(agent).name, setting)
-        unique = {each.value: each for each in offered}.values()  # two routes can offer the same
-        matching = (each for each in unique if has_words(f"{each.name} {each.value}", typed))
-        choices = []
-        for each in islice(matching, MAX_CHOICES):
-            note = " · now" if each.is_current else ""
-            choices.append(app_commands.Choice(name=shown(each.name, 90) + note, value=opaque_key(each.value)))
-        return choices
+            offered = _list_offers(app, agent, setting)
+        return _complete_choices(offered, typed)
 
     return complete
+
+
+def _list_offers(app: "App", agent: str, setting: str) -> list[Choice]:
+    """Return what the agent of that name, or with "" the default one, last offered for a setting."""
+    try:
+        return app.headless.library.list_offers(app.headless.roster.choose(agent).name, setting)
+    except BridgeError:  # a name that is only half typed
+        return []
+
+
+def _complete_choices(offered: list[Choice], typed: str) -> list[app_commands.Choice[str]]:
+    unique = {each.value: each for each in offered}.values()  # two routes can offer the same
+    matching = (each for each in unique if has_words(f"{each.name} {each.value}", typed))
+    choices = []
+    for each in islice(matching, MAX_CHOICES):
+        note = " · now" if each.is_current else ""
+        choices.append(app_commands.Choice(name=shown(each.name, 90) + note, value=opaque_key(each.value)))
+    return choices
 
 
 def make_order(
@@ -224,13 +241,14 @@ def make_order(
     mode: str = "",
     worktree: bool = False,
     agent: str = "",
+    option: str = "",
 ) -> Order:
     """Turn the options of `/new` into an order for a new chat."""
     given: dict[Setting, str] = {"model": model, "mode": mode}
     settings = {setting: _resolve_setting(app, setting, typed) for setting, typed in given.items() if typed.strip()}
     prefers_editor = not (app.settings.headless.by_default or settings)  # only a headless agent checks a name
     draft = ChatHead("", workspace=workspace, is_draft=True, agent=agent.strip())
-    return Order(draft, where or None, prefers_editor, settings, worktree)
+    return Order(draft, where or None, prefers_editor, settings, worktree, option.strip())
 
 
 def _resolve_setting(app: "App", setting: Setting, typed: str) -> str:
@@ -275,32 +293,43 @@ def _find_agent_by_key(app: "App", key: str) -> str:
     raise BridgeError(AGENT_GONE)
 
 
-def _make_prompt_form(workspace: str, where: str | None, model: str, mode: str, worktree: bool) -> discord.ui.Modal:
-    """Build the form that asks for the prompt of `/new`. Its id carries the command's other options."""
-    options = [opaque_key(workspace), where or "", _fit_form_id(model), _fit_form_id(mode), "w" if worktree else ""]
+def _make_prompt_form(workspace: str, form_id: str) -> discord.ui.Modal:
+    """Build the form that asks for the prompt of `/new`."""
     title = f"New agent in {shown(project_name(workspace), 30)}"
-    modal = discord.ui.Modal(title=title, custom_id=f"new:{':'.join(options)}")
+    modal = discord.ui.Modal(title=title, custom_id=form_id)
     prompt: discord.ui.TextInput[Any] = discord.ui.TextInput(custom_id="prompt", style=discord.TextStyle.long)
     modal.add_item(discord.ui.Label(text="Prompt", component=prompt))
     modal.stop()  # `dispatch_component` handles it, so that a prompt typed across a restart is not lost
     return modal
 
 
-def _fit_form_id(typed: str) -> str:
-    """Return a model or mode as part of a form's id: URL-quoted, or as its key if that is too long."""
-    quoted = quote(typed.strip(), safe=" []=,")
-    return quoted if len(quoted) <= MAX_SETTING_IN_FORM_ID else opaque_key(typed.strip())
+def make_form_id(workspace: str, where: str, worktree: bool, typed: list[str]) -> str:
+    """Return the id of the form of `/new`, which carries its options. `typed` has the model, the mode and the option.
+
+    Those are URL-quoted, and the longest go as their keys until the id fits.
+    """
+    parts = [quote(each.strip(), safe=" []=,") for each in typed]
+
+    def join() -> str:
+        model, mode, option = parts
+        return ":".join(["new", opaque_key(workspace), where, model, mode, "w" if worktree else "", option])
+
+    for place in sorted(range(len(parts)), key=lambda place: -len(parts[place])):
+        if len(join()) > MAX_FORM_ID:
+            parts[place] = opaque_key(typed[place].strip())
+    return join()
 
 
 async def on_prompt_form(app: "App", interaction: discord.Interaction, subject: str) -> None:
     """Start an agent with the prompt that was submitted in the form of `/new`."""
     await defer(interaction)
     prompt = read_form_text(interaction)
-    key, where, model, mode, worktree, *_ = map(unquote, [*subject.split(":"), "", "", "", ""])
+    key, where, model, mode, worktree, option, *_ = map(unquote, [*subject.split(":"), "", "", "", "", ""])
     async with echo_prompt_on_error(interaction, prompt if prompt.strip() else None):
         where, _, agent_key = where.partition("@")
         agent = _find_agent_by_key(app, agent_key) if agent_key else ""
-        order = make_order(app, await find_project_by_key(app, key), where, model, mode, bool(worktree), agent)
+        workspace = await find_project_by_key(app, key)
+        order = make_order(app, workspace, where, model, mode, bool(worktree), agent, option)
         await _start_and_answer(app, interaction, order, prompt)
 
 

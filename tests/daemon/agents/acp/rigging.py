@@ -20,6 +20,14 @@ def add_cli(rig, **habits):
     rig.wait(agent_quiet=0.1)
 
 
+def add_agent(rig, name, make, **env):
+    """Name a stand-in of that make in the config, with a home of its own."""
+    home = rig.home / make
+    cli = ScriptedCli(home, session_seconds=0, make=make)
+    rig.config.setdefault("agents", {})[name] = {"command": [*cli.command, "acp"], "env": {"HOME": str(home), **env}}
+    return cli
+
+
 @asynccontextmanager
 async def open_headless_rig(home):
     async with open_memory_rig(home) as rig:

@@ -10,11 +10,13 @@ from bridge.base.head import ChatHead
 from bridge.base.usage import describe_usage
 from bridge.cursor.layouts.headless import AgentCommand, HeadlessRecord
 from bridge.daemon.agents.acp.advertised import MAX_COMMANDS, apply_usage, read_commands, read_options
+from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.discord.commands.advertised import describe_command, rank_commands, write_command
 from bridge.daemon.replies import states
 from bridge.daemon.replies.notes import note_for
 from bridge.daemon.replies.states import Reply, ReplyContent
 from bridge.errors import BridgeError
+from bridge.history.analysis import ReportedUsage
 from tests.daemon.agents.acp.rigging import answer, ended, idle_chat, new_chat, open_rig_with_cli, start
 from tests.daemon.discord.using import TOKEN, checked, restart, with_button
 
@@ -46,7 +48,7 @@ def report(*updates):
         ([{"used": 5, "size": 10, "cost": usd(0)}], "50% context"),
         ([{"used": 5, "size": 0, "cost": {"amount": 1200, "currency": "eur"}}], "1,200.00 EUR"),
         ([{"cost": usd(1)}, {"cost": usd(3)}, {"used": 1, "size": 10}], "10% context · $3.00"),
-        ([{"cost": usd(3)}, {"cost": usd(1)}, {"cost": usd(2)}], "$4.00"),
+        ([{"cost": usd(3)}, {"cost": usd(1)}, {"cost": usd(2)}], "at least $4.00"),
         ([{}], ""),
     ],
 )
@@ -66,6 +68,19 @@ def test_an_absurd_figure_is_left_out_and_the_others_stay(figure):
     ):
         usage = report(update)
         assert describe_usage(usage) == footer and usage.has_bad_figure
+
+
+def test_a_total_that_has_fallen_is_a_lower_bound_in_stats_too():
+    reported = ReportedUsage()
+    reported.add(report({"cost": usd(3)}, {"cost": usd(1)}))
+    assert reported.describe_cost() == "at least $3.00"
+
+
+@pytest.mark.parametrize("prompt", ["/team/deploy", "/team/deploy now", "/team/deploy\nnow", "/compact"])
+def test_a_listed_command_of_any_shape_and_an_unlisted_one_count_as_commands(prompt):
+    chat = HeadlessChat(HeadlessRecord(ChatHead("chat"), ""), float, lambda *_: None, str)
+    chat.take_commands({"availableCommands": [{"name": "team/deploy"}]})
+    assert chat.is_command(prompt) and not chat.is_command("/etc/hosts is wrong") and not chat.is_command("")
 
 
 def test_malformed_and_repeated_commands_are_left_out_and_a_flood_is_cut():

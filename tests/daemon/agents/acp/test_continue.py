@@ -10,6 +10,7 @@ from bridge.daemon.agents.editor.hooks.config_file import install_hooks, uninsta
 from bridge.daemon.replies import briefing, continuations, presses
 from bridge.daemon.workers import Timings
 from tests.daemon.agents.acp.rigging import (
+    add_agent,
     deliver,
     ended,
     idle_chat,
@@ -129,6 +130,7 @@ async def test_a_running_chat_is_continued_with_a_warning_to_the_user_and_to_the
     await rig.discord.press(note, "Send now")
     new = await press_continue(rig, await with_button(rig, thread, "Continue", continuations.CAN_CONTINUE_BESIDE))
     await rig.post(new, continuations.WAS_RUNNING_WARNING)
+    await ended(rig, new)
     assert briefing.STILL_RUNS in rig.cli.prompts[0]
 
 
@@ -254,3 +256,30 @@ async def test_a_changed_config_cuts_no_headless_turn_off(rig):
     assert "Approved" in checked(await rig.discord.press(request, "Approve"))
     await ended(rig, thread)
     assert len(rig.cli.list_events("started")) == 1
+
+
+async def test_an_editors_chat_is_taken_over_when_its_quota_ends_and_handed_over_by_name_at_any_time(rig):
+    claude = add_agent(rig, "claude", "claude")
+    await start(rig)
+    chat, thread = await rig.idle_chat(workspace=str(rig.project))
+    chat.prompt("Now the basket")
+    chat.fail("You've hit your usage limit")
+    notice = await with_button(rig, thread, "Continue with claude")
+    assert list(notice.buttons) == ["Continue with claude"]
+    await ended(rig, linked_thread(rig, checked(await rig.discord.press(notice, "Continue with claude"))))
+    assert "> Now the basket" in claude.prompts[0]
+
+    _, other = await rig.idle_chat("Tidy up", workspace=str(rig.project))
+    new = linked_thread(rig, await said(rig, other, "continue", agent="claude", prompt="Then test it"))
+    assert "shop · claude" in (await ended(rig, new)).text
+    assert claude.prompts[1].endswith("Then test it") and not rig.cli.prompts
+
+
+async def test_continue_names_the_agent_where_it_would_hand_an_editors_chat_to_another_make(rig):
+    (rig.home / ".local/bin/agent").unlink()
+    claude = add_agent(rig, "claude", "claude")
+    await start(rig)
+    *_, note = await stranded(rig)
+    assert continuations.NEW_AGENT.format(agent="claude") in note.text
+    await ended(rig, await press_continue(rig, note))
+    assert claude.prompts[0].endswith("Yes, go on")

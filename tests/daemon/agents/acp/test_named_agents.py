@@ -10,19 +10,23 @@ import pytest
 from bridge import list_sessions
 from bridge.daemon import dispatch
 from bridge.daemon.agents.acp import content, roster
+from bridge.daemon.discord.commands import agents as agent_commands
 from bridge.daemon.replies import continuations
-from bridge.demo.cursor.cli import ScriptedCli
-from tests.daemon.agents.acp.rigging import ask_new, deliver, ended, idle_chat, linked_thread, new_chat, start
+from tests.daemon.agents.acp.rigging import (
+    add_agent,
+    ask_new,
+    deliver,
+    ended,
+    idle_chat,
+    linked_thread,
+    new_chat,
+    open_rig_with_cli,
+    start,
+)
 from tests.daemon.discord.using import checked, overview_with, said, with_button
+from tests.daemon.reading import apply_edit
 
 VALUE = "pebble-harbour-lantern"
-
-
-def add_agent(rig, name, make, **env):
-    home = rig.home / make
-    cli = ScriptedCli(home, session_seconds=0, make=make)
-    rig.config.setdefault("agents", {})[name] = {"command": [*cli.command, "acp"], "env": {"HOME": str(home), **env}}
-    return cli
 
 
 async def list_offered(rig, option, **options):
@@ -125,6 +129,86 @@ async def test_the_history_commands_name_a_chats_agent(rig):
     (chat,) = list_sessions().data
     assert chat.agent == "spare"
     exports = [("export", chat.id, "--format", each, "--output", "-") for each in ("json", "markdown", "html")]
+    assert "Cursor" not in (await rig.run(*exports[1]))[1]
     for command in [("list",), ("list", "--json"), ("show", chat.id), ("find", "basket"), *exports]:
         code, output, errors = await rig.run(*command)
         assert code == 0 and re.search(r"\bspare\b", output), (command, errors)
+
+
+@pytest.mark.slow
+async def test_new_offers_an_agents_other_options_and_sets_one_before_the_first_prompt(rig):
+    claude = add_agent(rig, "claude", "claude")
+    claude.behave(efforts={"high": "High", "low": "Low"})
+    await start(rig)
+    refusal = await ask_new(rig, "Add a basket", agent="claude", option="huge")
+    assert "effort: High, effort: Low" in refusal and "Add a basket" in refusal and not claude.prompts
+    assert not await list_offered(rig, "option")
+    (low,) = (await rig.discord.autocomplete(rig.discord.channel, "new", "option", "low", agent="claude")).choices
+    assert dispatch.OPTION_NEEDS_HEADLESS in await ask_new(rig, "Add a basket", where="editor", option="low")
+
+    long_names = {"model": "composer-2.5[fast=true]", "mode": "plan"}
+    opener = await rig.discord.command(rig.discord.channel, "new", agent="claude", option=low["value"], **long_names)
+    thread = linked_thread(rig, checked(await rig.discord.submit(opener, {"Prompt": "Add a basket"})))
+    await ended(rig, thread)
+    assert await said(rig, thread, "option") == "effort is **Low**."
+    assert [each["value"] for each in claude.list_requests("session/set_config_option")] == [
+        *long_names.values(),
+        "low",
+    ]
+
+
+def test_the_id_of_the_prompts_form_fits_whatever_was_typed():
+    form_id = agent_commands.make_form_id("/code/shop", "headless", True, ["m" * 30, "ü" * 9, "o" * 30])
+    assert len(form_id) <= 100
+    assert agent_commands.make_form_id("/code/shop", "", False, ["m" * 30, "plan", "low"]).endswith(
+        f"::{'m' * 30}:plan::low"
+    )
+
+
+@pytest.mark.slow
+async def test_continue_with_an_agent_works_though_a_command_waits_and_leaves_that_behind(rig):
+    qwen = add_agent(rig, "spare", "qwen")
+    rig.cli.behave(commands=[{"name": "compact"}])
+    await start(rig)
+    thread = await new_chat(rig, "Add a basket\n!wait never")
+    await said(rig, thread, "command", name="compact")
+    await with_button(rig, thread, "Discard")
+    assert "no agent named `clod`" in await said(rig, thread, "continue", agent="clod")
+    new = linked_thread(rig, await said(rig, thread, "continue", agent="spare"))
+    assert "shop · spare" in (await ended(rig, new)).text
+    assert "> Add a basket" in qwen.prompts[0] and "/compact" not in qwen.prompts[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["Resume", "Continue with spare"])
+async def test_resume_and_a_takeover_pressed_together_start_only_one_agent(rig, first):
+    qwen = add_agent(rig, "spare", "qwen")
+    await start(rig)
+    thread = await new_chat(rig, "!say Sanding\n!crash read ECONNRESET")
+    notice = await with_button(rig, thread, "Resume")
+    rig.cli.behave(session_seconds=1)
+    labels = sorted(notice.buttons, key=lambda label: label != first)
+    answers = await asyncio.gather(*(rig.discord.press(notice, label) for label in labels))
+    assert sum("nothing was done" in checked(each) for each in answers) == 1
+    await rig.discord.until(lambda: len(rig.cli.prompts) + len(qwen.prompts) == 2)
+
+
+@pytest.mark.slow
+async def test_every_make_is_told_which_chat_it_has(rig):
+    qwen = add_agent(rig, "spare", "qwen", CURSOR_CONVERSATION_ID="another-chat")
+    await start(rig)
+    await idle_chat(rig, agent="spare")
+    env, (chat,) = qwen.list_events("env")[0]["env"], list_sessions().data
+    assert env["CURSOR_CONVERSATION_ID"] == env["BRIDGE_OWN_WORK"] == chat.id
+
+
+@pytest.mark.slow
+async def test_an_idle_agent_gets_its_edited_env_with_the_next_reply(home):
+    async with open_rig_with_cli(home) as rig:
+        claude = add_agent(rig, "claude", "claude", TENANT="spent")
+        await start(rig)
+        thread = await idle_chat(rig, agent="claude")
+        rig.config["agents"]["claude"]["env"]["TENANT"] = "fresh"
+        await apply_edit(rig)
+        await deliver(rig, thread, "Go on")
+        assert [each["env"]["TENANT"] for each in claude.list_events("env")] == ["spent", "fresh"]

@@ -205,3 +205,58 @@ async def test_after_kill_9_no_agent_or_shell_is_left_and_each_turn_gets_resume(
             await press_resume(rig, await with_button(rig, thread, "Resume", CRASHED))
             await ended(rig, thread)
         await rig.stop()
+
+
+@slow
+@pytest.mark.parametrize("has_acted", [False, True])
+async def test_resume_sends_a_command_again_by_itself_unless_the_agent_had_acted_on_it(rig, has_acted):
+    rig.cli.behave(commands=[{"name": "team/deploy"}])
+    await start(rig)
+    thread = await idle_chat(rig)
+    await rig.stop()
+    rig.cli.behave(script=["say Looking", "run make" if has_acted else "wait never"])
+    await start(rig)
+    await said(rig, thread, "command", name="team/deploy", arguments="staging")
+    await (with_button(rig, thread, "Approve") if has_acted else answer(rig, thread, "Looking"))
+    notice = await restart(rig, thread)
+    rig.cli.behave(script=["say Deployed"])
+    await press_resume(rig, notice)
+    await ended(rig, thread, 2)
+    if has_acted:
+        assert resuming.BEGUN_COMMAND in rig.cli.prompts[2]
+    else:
+        assert rig.cli.prompts[1:] == ["/team/deploy staging"] * 2
+        await rig.post(thread, resuming.COMMAND_SENT_AGAIN)
+
+
+@slow
+async def test_a_reply_that_is_retried_while_resume_starts_the_agent_reaches_it_once(rig):
+    await start(rig)
+    thread = await idle_chat(rig)
+    reply = rig.discord.say(thread, "Now the door\n!wait never")
+    await rig.discord.until(lambda: len(rig.cli.prompts) == 2)
+    notice = await restart(rig, thread)
+    note = await with_button(rig, thread, "Retry")
+    rig.cli.behave(script=["say Painted"], session_seconds=2)
+    resumed = asyncio.create_task(press_resume(rig, notice))
+    await rig.discord.until(lambda: rig.cli.list_requests("session/load"))
+    await rig.discord.press(note, "Retry")
+    assert await resumed == presses.RESUMED
+    await rig.reaction(reply, "✅")
+    await deliver(rig, thread, "And the gate")
+    assert rig.cli.prompts[3:] == ["And the gate"]
+
+
+@slow
+async def test_resume_does_not_bring_a_deleted_message_back_into_the_thread(rig):
+    await start(rig)
+    thread = await idle_chat(rig)
+    reply = rig.discord.say(thread, "Now the door\n!wait never")
+    await rig.discord.until(lambda: len(rig.cli.prompts) == 2)
+    notice = await restart(rig, thread)
+    await with_button(rig, thread, "Retry")
+    rig.discord.delete(reply)
+    await rig.discord.until(lambda: not any("Retry" in post.buttons for post in thread.posts))
+    await press_resume(rig, notice)
+    await ended(rig, thread, 2)
+    assert not any("Now the door" in text or "Cursor" in text for text in thread.texts)
