@@ -18,6 +18,7 @@ NO_FOLDER = "This chat's project is not known, so there is no folder to carry it
 LEFT_OUT = "That folder is open as part of a workspace that the config leaves out, so this needs the desk."
 NEEDS_HEADLESS = "Only a headless agent can be given a worktree. Leave that out, or `where`."
 AGENT_NEEDS_HEADLESS = "An agent that you name runs headless. Leave out `agent`, or `where`."
+OPTION_NEEDS_HEADLESS = "Only a headless agent can be given an option. Leave that out, or `where`."
 
 
 class Dispatch:
@@ -90,8 +91,10 @@ class Dispatch:
         if order.draft.workspace is None:
             return None, Reach(NO_FOLDER)
         kinds = [kind for kind in self._kinds.values() if order.kind in (None, kind.name)]
-        if order.in_new_worktree or order.draft.agent:
+        if order.in_new_worktree or order.draft.agent or order.option:
             kinds = [kind for kind in kinds if kind.runs_process]
+            if order.kind and not kinds and order.option:
+                return None, Reach(OPTION_NEEDS_HEADLESS)
             if order.kind and not kinds:
                 return None, Reach(AGENT_NEEDS_HEADLESS if order.draft.agent else NEEDS_HEADLESS)
         obstacles, should_retry = [], False

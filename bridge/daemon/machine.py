@@ -26,7 +26,7 @@ from bridge.errors import BridgeError
 log = logging.getLogger(__name__)
 
 
-INHIBIT_REASON = "A Cursor agent is working or waiting for a reply"
+INHIBIT_REASON = "An agent is working or waiting for a reply"
 RETRY_SECONDS = 300.0
 ES_CONTINUOUS, ES_SYSTEM_REQUIRED = 0x80000000, 0x1
 

@@ -223,6 +223,7 @@ class Order:
     prefers_editor: bool = False
     settings: Mapping[Setting, str] = field(default_factory=dict)  # as typed
     in_new_worktree: bool = False
+    option: str = ""  # the value of one of a headless agent's other options, as typed
 
     def named(self, name: str) -> "Order":
         """Return the same order with another name for its chat."""
@@ -304,6 +305,7 @@ class Start:
     prompt: str
     settings: Mapping[Setting, str] = field(default_factory=dict)  # as typed
     in_worktree: bool = False
+    option: str = ""  # as in `Order`
 
 
 Decision = Approve | Reject | Choose | Answer  # on a request

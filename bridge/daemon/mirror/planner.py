@@ -148,6 +148,8 @@ def _plan_bubble(
     for passage in list_passages(bubble, inputs.verbosity, is_answer):
         if bubble.role == "user" and inputs.view.head.kind == "terminal":
             passage = replace(passage, heading="🧑 You, in the terminal")
+        elif bubble.role == "user" and inputs.view.head.kind == "headless":
+            passage = replace(passage, heading="🧑 You")
         shorter = None if is_whole else _without_unsafe_ending(passage, inputs.shown)
         plan.is_holding |= shorter is not None and (followed_at is not None or inputs.now < inputs.turn.unsure_until)
         _post_or_edit(plan, inputs.shown, shorter or passage, bubble, position)

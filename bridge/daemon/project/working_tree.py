@@ -24,7 +24,7 @@ from bridge.errors import BridgeError
 MAX_LISTED_CHANGES = 200  # that are listed; the rest are counted
 MAX_FILES_PER_COMMAND = 25  # files in one command line, which Windows keeps short
 MAX_DIFFED_BYTES = 2**20  # of one file
-NO_REPOSITORY = "This chat's project is not in a git repository. `/diff of:chat` shows what Cursor's tools edited."
+NO_REPOSITORY = "This chat's project is not in a git repository. `/diff of:chat` shows what the agent's tools edited."
 GIT_FAILED = "git cannot read this chat's project: {cause}"
 DIFF_WITHHELD, NOT_TEXT, NOT_A_FILE = "withheld", "binary or over 1 MiB", "not a regular file"
 FILTERED, IN_LFS = "withheld: under a git filter", "in Git LFS"

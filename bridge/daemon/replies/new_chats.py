@@ -24,7 +24,7 @@ ALREADY_PRESSED = (
     "That has been pressed already, so nothing was done. If no thread came of it, use `/new` or `/continue`."
 )
 UNSEEN = (
-    "❓ Cursor was asked to start the agent, but has not saved a chat with this prompt. "
+    "❓ The agent was asked to start, but no chat with this prompt has been saved. "
     "If it did start, its thread will appear by itself: look at `/chats` before you try again."
 )
 
@@ -149,7 +149,8 @@ class ChatLauncher:
             known = frozenset(chat_id for chat_id, head in app.directory.heads.items() if head.updated_at)
             launch = Launch.of(prompt, app.clock.now(), idempotency_key, order.user_id)
             await record_launch(app.store.facts, launch)  # first, since a short turn can end before Cursor answers
-            outcome = await self._dispatch.run(route, order.draft, Start(prompt, order.settings, order.in_new_worktree))
+            command = Start(prompt, order.settings, order.in_new_worktree, order.option)
+            outcome = await self._dispatch.run(route, order.draft, command)
         if outcome.kind in ("unsent", "refused"):
             await forget_launch(app.store.facts, launch)
             raise BridgeError(f"No agent was started. {outcome.reason}")

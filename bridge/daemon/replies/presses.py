@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from bridge.daemon.app import App
 
 
-UNREADABLE = "This chat cannot be read from Cursor's database now, so nothing was done. Try again in a moment."
+UNREADABLE = "This chat cannot be read now, so nothing was done. Try again in a moment."
 LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
 NOT_DONE = "Nothing was done. {reason}"
 NOT_RUNNING = "The agent is not running, so nothing was done."
@@ -192,12 +192,13 @@ class Presses:
 
     async def resume(self, chat_id: str, subject: str, user_id: int = 0) -> str:
         """Have the agent finish the turn that `subject` names, if it was cut off and is still the chat's last."""
-        choice, *_ = await self._read_fresh(chat_id, Send)
-        if self._app.continuations.handovers.find_successor(chat_id):
-            return CARRIED_ON
-        if choice.route is None:
-            raise BridgeError(NOT_DONE.format(reason=choice.obstacle))
-        outcome = await self._dispatch.run(choice.route, choice.chat, Send("", resumes=subject))
+        async with self._app.continuations.lock(chat_id):  # or two agents could take up the same work
+            choice, *_ = await self._read_fresh(chat_id, Send)
+            if self._app.continuations.handovers.find_successor(chat_id):
+                return CARRIED_ON
+            if choice.route is None:
+                raise BridgeError(NOT_DONE.format(reason=choice.obstacle))
+            outcome = await self._dispatch.run(choice.route, choice.chat, Send("", resumes=subject))
         if outcome.kind != "sent":
             raise BridgeError(NOT_DONE.format(reason=outcome.reason))
         await self._app.teammates.announce(chat_id, user_id, "pressed **Resume**")

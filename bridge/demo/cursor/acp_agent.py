@@ -77,6 +77,7 @@ def read_questions(questions: str) -> list[tuple[str, list[str], bool]]:
 class Agent:
     def __init__(self) -> None:
         self.habits, self.session, self.mode = load(HOME / HABITS), "", "agent"
+        self.effort = ""
         self.model = load(HOME / CLI_CONFIG).get("model", "default[]")
         self.turn: ScriptedTurn | None = None
         self.make: type[ScriptedTurn] = MAKES[self.habits.get("make", "cursor")]
@@ -175,7 +176,9 @@ class Agent:
         return {"sessionId": self.session, **self._describe()}
 
     def _describe(self) -> Json:
-        settings = ("mode", self.mode, MODES), ("model", self.model, MODELS)
+        settings = [("mode", self.mode, MODES), ("model", self.model, MODELS)]
+        if efforts := self.habits.get("efforts"):
+            settings.append(("effort", self.effort or next(iter(efforts)), efforts))
         return {
             "configOptions": [
                 {
@@ -189,7 +192,7 @@ class Agent:
         }
 
     def _set(self, name: str, value: str) -> Json:
-        if value not in (MODELS if name == "model" else MODES):
+        if value not in {"model": MODELS, "mode": MODES, "effort": self.habits.get("efforts", {})}.get(name, ()):
             raise Refusal(-32602, "Invalid params")
         setattr(self, name, value)
         if name == "model":  # it becomes the default of every later process
