@@ -11,7 +11,7 @@ from typing import Self
 
 from bridge.base.processes import module_command, start_process
 from bridge.daemon.agents.acp.keeper import MARK_VARIABLE
-from bridge.daemon.agents.acp.program import user_environment
+from bridge.daemon.agents.acp.program import OWN_WORK_VARIABLE, user_environment
 from bridge.errors import BridgeError
 
 MAX_OUTPUT_BYTES = 2 * 2**20
@@ -33,9 +33,12 @@ class ShellProcess:
         self._reader.start()
 
     @classmethod
-    async def start(cls, command: str, folder: str) -> Self:
-        """Start a command in a folder, or raise a BridgeError. If this is cancelled, the command is ended."""
-        starting = asyncio.ensure_future(asyncio.to_thread(cls._start, command, folder))  # a folder can hang
+    async def start(cls, command: str, folder: str, key: str = "") -> Self:
+        """Start a command in a folder, or raise a BridgeError. If this is cancelled, the command is ended.
+
+        It is told its `key`, so that a `service restart` in it does not wait for itself.
+        """
+        starting = asyncio.ensure_future(asyncio.to_thread(cls._start, command, folder, key))  # a folder can hang
         try:
             return await asyncio.shield(starting)
         except asyncio.CancelledError:
@@ -44,9 +47,10 @@ class ShellProcess:
             raise
 
     @classmethod
-    def _start(cls, command: str, folder: str) -> Self:
+    def _start(cls, command: str, folder: str, key: str) -> Self:
         mark, nowhere = secrets.token_hex(16), subprocess.DEVNULL
         environment = {**user_environment(), **UNATTENDED, "PYTHONUNBUFFERED": "1", MARK_VARIABLE: mark}
+        environment[OWN_WORK_VARIABLE] = key
         program = environment.get("COMSPEC") if sys.platform == "win32" else environment.get("SHELL")
         keeper = start_process(
             module_command("bridge.daemon.project.run_keeper", mark),

@@ -76,6 +76,11 @@ class Runs:
         stored = self._app.store.facts.get(LAST_RUN + chat_id)
         return msgspec.json.decode(stored, type=RunRecord) if stored else None
 
+    def describe_running(self) -> dict[str, str]:
+        """Return a line for each command that is running, by its key."""
+        runs = filter(None, map(self.find_last, self._running))
+        return {run.key: f"The command {run.command} is running" for run in runs}
+
     async def report_interrupted(self) -> None:
         """Say of each run that the last daemon left unfinished that it was cut off. Its output so far stays."""
         for chat_id in self._app.store.facts.find_all(LAST_RUN):
@@ -120,7 +125,7 @@ class Runs:
         """Run a command to its end, and report that."""
         output = _LiveOutput(self._app, chat_id, command, folder, is_withheld)
         try:
-            process = await ShellProcess.start(command, folder)
+            process = await ShellProcess.start(command, folder, run.key)
             showing = asyncio.create_task(self._keep_showing(chat_id, run, process, output))
             try:
                 cut_short = await self._wait(process, stop)

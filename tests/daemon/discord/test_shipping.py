@@ -1,10 +1,12 @@
 """/run, /ship and Send to agent from a thread, with a real shell and real git, through restarts and kills."""
 
+import asyncio
 import os
 
 import psutil
 import pytest
 
+from bridge.daemon.control import ask_daemon
 from bridge.daemon.discord.commands.shipping import FOR_THE_AGENT
 from bridge.daemon.project import runs, ship, ship_checks
 from bridge.daemon.project.run_output import OUTPUT_WITHHELD
@@ -87,6 +89,20 @@ async def test_a_run_grows_redacted_in_one_message_and_its_failure_reaches_the_a
     (prompt,) = chat.prompts[1:]
     assert "`sh check.sh` · exit code 3" in prompt and "got [REDACTED]" in prompt
     assert thread.texts.count(FOR_THE_AGENT) == 1 and not (project / "second").exists()
+
+
+async def test_a_restart_would_wait_for_a_running_command_which_knows_itself_in_that_list(quick):
+    async def list_waited_for():
+        return (await asyncio.to_thread(ask_daemon, "turns"))["turns"]
+
+    rig = quick
+    project = make_project(rig.home, {"check.sh": f"echo $BRIDGE_OWN_WORK > key; echo begun; {UNTIL_GO}"})
+    _, thread = await chat_in(rig, project)
+    message = await run(rig, thread, "sh check.sh", "begun")
+    assert await list_waited_for() == {(project / "key").read_text().strip(): "The command `sh check.sh` is running"}
+    (rig.home / "go").touch()
+    await rig.discord.until(lambda: "exit code 0" in message.text)
+    assert await list_waited_for() == {}
 
 
 async def test_private_files_stay_private_and_a_remote_chat_is_told_so(quick):
