@@ -7,7 +7,7 @@ import logging
 import secrets
 import signal
 import sqlite3
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,9 @@ from bridge.daemon.mirror.overview import make_signature
 from bridge.daemon.mirror.situations import Situations
 from bridge.daemon.project.checkpoint_journal import Journal
 from bridge.daemon.project.roots import ProjectRoots
+from bridge.daemon.project.runs import Runs
 from bridge.daemon.project.sending import FileSending
+from bridge.daemon.project.ship import Shipping
 from bridge.daemon.project.undo import Undo
 from bridge.daemon.protocols import AgentKind, Source
 from bridge.daemon.replies.continuations import ChatContinuer
@@ -124,6 +126,7 @@ class App:
         self.signature = make_signature(machine_name(), _read_machine_id(), self.clock.now())
         library = ChatLibrary(paths.transcripts_file(), self.clock.now)
         self.headless = HeadlessAgents(library, settings, timings, self.clock)  # so that an edit cuts no turn off
+        self._describe_runs: Callable[[], dict[str, str]] = dict  # none until the parts are built
         self._switchboard = Switchboard()
         self.hosts: Hosts = Hosts(self._switchboard.forward(hook.REQUEST), self.clock)
         self._upgrades = UpgradeWatch()
@@ -192,6 +195,13 @@ class App:
         closers += [self.replies.workers.close, self.chats.revisits.close]
         for close in (*closers, *(source.close for source in self.sources.values())):
             stack.push_async_callback(close)
+        self.runs: Runs = Runs(self)
+        self._describe_runs = self.runs.describe_running
+        self.shipping: Shipping = Shipping(self)
+        stack.push_async_callback(self.runs.close)
+        stack.push_async_callback(self.shipping.close)
+        await self.runs.report_interrupted()
+        self.shipping.resume()
         send = FileSending(self).handle
         self._switchboard.connect({"status": self._answer_status, "send": send, hook.REQUEST: self.hooks.handle})
         stack.callback(self._switchboard.disconnect)
@@ -230,7 +240,7 @@ class App:
             return {"lacking": await asyncio.to_thread(ask_for_folders)}
 
         async def turns(_: dict[str, Any]) -> dict[str, Any]:
-            return {"turns": self.headless.describe_turns()}
+            return {"turns": self.headless.describe_turns() | self._describe_runs()}
 
         handlers = {name: self._switchboard.forward(name, can_repeat=True) for name in ("status", "send")}
         handlers[hook.REQUEST] = self._switchboard.forward(hook.REQUEST)

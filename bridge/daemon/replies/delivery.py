@@ -116,7 +116,7 @@ CLOSING_SECONDS = 5  # before a route closes, when gathering ends
 DELETED = "This chat was deleted in Cursor."
 EXCLUDED = "The config no longer includes this chat's project."
 NOT_ALLOWED = "The config no longer allows its author."
-UNREADABLE = "This chat cannot be read from Cursor's database now, so its arrival could not be confirmed."
+UNREADABLE = "This chat cannot be read now, so its arrival could not be confirmed."
 BEHIND = "It waits for your choice about an earlier reply in this thread."
 NO_ROUTES = "No route is switched on. Add one to `routes` in the config."
 BACK_SOON = "The way to this chat should be open again in a moment."
@@ -423,7 +423,8 @@ class Replies:
             if not batch or batch[0].id != reply.id:
                 return []
             marked = states.mark_batch_sending(batch, route, view, self._clock.now(), may_misaim)
-            if marked and not turn.waits_on and (words := self._app.undo.add_notes(chat_id, marked[0].prompt)):
+            takes_notes = marked and not (turn.waits_on or marked[0].content.is_command)
+            if takes_notes and (words := self._app.undo.add_notes(chat_id, marked[0].prompt)):
                 marked[0] = marked[0].with_attempt(joined_text=words)  # which its receipt is compared with
             return marked
 
