@@ -1,4 +1,4 @@
-"""Each row of the thread table in docs/threads.md, with the daemon as a subprocess."""
+"""When a thread opens, closes and is renamed, as docs/guide.md tells it, with the daemon as a subprocess."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""A Discord on loopback, REST and gateway, that an unchanged discord.py connects to. See docs/testing.md."""
+"""A Discord on loopback, REST and gateway, that an unchanged discord.py connects to. See docs/dev/testing.md."""
 
 from bridge.demo.discord.clock import Clock
 from bridge.demo.discord.faults import Fault, Request

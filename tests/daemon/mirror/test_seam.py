@@ -35,7 +35,8 @@ async def test_one_route_can_carry_every_command(rig):
 
 
 async def test_the_source_and_route_in_the_manual_work_as_printed(rig):
-    module, registration = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.S)
+    page = (ROOT / "docs/dev/extending.md").read_text("utf-8")
+    module, registration = re.findall(r"```python\n(.*?)```", page, re.S)
     names = {}
     exec(module, names)
     rig.kinds.append(eval(registration, names))
