@@ -55,8 +55,8 @@ def test_the_wheel_carries_every_file_of_the_package_and_nothing_else(source):
         carried = {name for name in wheel.namelist() if ".dist-info/" not in name}
     assert carried == {path.relative_to(source).as_posix() for path in source.glob("bridge/**/*") if path.is_file()}
     assert {"bridge/py.typed", "bridge/daemon/agents/editor/extension/extension.js"} <= carried
-    for folder in ("web/templates", "web/static", "export/templates", "export/static"):
-        assert any(name.startswith(f"bridge/{folder}/") for name in carried)
+    for folder in ("viewer/templates", "viewer/static", "export/templates", "export/static"):
+        assert any(name.startswith(f"bridge/history/{folder}/") for name in carried)
 
 
 @pytest.mark.timeout(600)  # the first run downloads every dependency

@@ -82,6 +82,7 @@ async def start_hook(chat, event, command=None, **fields):
 async def hook_reply(home):
     async with open_rig(home, desktop=False) as rig:
         run("install")
+        rig.wait(debounce=60)  # so that the hook announces the turn's end, however slowly Wine starts it
         await rig.start()
         chat = rig.cursor.new_chat(WORKSPACE, "Fix login")
         await (await start_hook(chat, "beforeSubmitPrompt", prompt=WORDS)).wait()
