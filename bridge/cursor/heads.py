@@ -1,7 +1,7 @@
 """What Cursor's lists and roots say about a chat before any bubble is read, and how their versions are reconciled."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any, Literal
@@ -186,8 +186,7 @@ def _first_set(values: Iterable[Any]) -> Any:
 StorageKind = Literal["editor", "aichat", "workspace", "transcript", "store", "headless"]
 
 
-@dataclass(frozen=True, slots=True)
-class StoredChat:
+class StoredChat(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A chat's head, and where its bubbles are stored."""
 
     head: ChatHead
@@ -200,9 +199,13 @@ class StoredChat:
     utc_offset: int = 0  # seconds; only transcripts record one
     is_deleted: bool = False  # Cursor has lost it, so it is read from the backup and `path` is where it was
 
+    def with_head(self, head: ChatHead) -> "StoredChat":
+        """Return the chat with another head."""
+        return msgspec.structs.replace(self, head=head)
+
     def with_id(self, chat_id: str) -> "StoredChat":
         """Return the chat under another id."""
-        return replace(self, head=replace(self.head, id=chat_id))
+        return self.with_head(replace(self.head, id=chat_id))
 
     def as_namesake(self) -> "StoredChat":
         """Return the chat under an id that also says where it is, for when another chat has its own."""

@@ -189,13 +189,13 @@ class ChatListing:
 
     def _add(self, chat: StoredChat) -> None:
         """Add a chat, merging its head with that of an empty version found earlier."""
-        known, chat = self._chats.get(chat.head.id), replace(chat, head=with_clean_title(chat.head))
+        known, chat = self._chats.get(chat.head.id), chat.with_head(with_clean_title(chat.head))
         if known and chat.is_empty:
             return
         if known:
             merged = merge_heads([HeadVersion(known.head)], HeadVersion(chat.head)).head
             head = replace(merged, workspace=known.head.workspace or merged.workspace, is_draft=False)
-            chat = replace(chat, head=head, workspace_id=known.workspace_id)
+            chat = msgspec.structs.replace(chat, head=head, workspace_id=known.workspace_id)
         self._chats[chat.head.id] = chat
 
     @cached_property
@@ -374,7 +374,7 @@ def _with_worktree(chat: StoredChat, worktrees: Worktrees) -> StoredChat:
     That is never in a memo, since a worktree can come and go with no change to its chat.
     """
     head = worktrees.place(chat.head)
-    return chat if head is chat.head else replace(chat, head=head)
+    return chat if head is chat.head else chat.with_head(head)
 
 
 def _warn_and_unwrap(known: CachedEditorChat) -> StoredChat | None:

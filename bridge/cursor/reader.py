@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from zlib import crc32
 
+import msgspec
+
 from bridge.cursor.database import CursorDatabase, key_range, read_once
 from bridge.cursor.decoding import decode, is_json, recover, salvage
 from bridge.cursor.heads import NAMESAKE_MARK, HeadVersion, StoredChat, build_head_version, merge_heads
@@ -126,7 +128,7 @@ class Reader:
             return chat
         head = merge_heads([HeadVersion(chat.head)], build_head_version(root, chat.head.id)).head
         head = replace(head, worktree=chat.head.worktree)
-        return replace(chat, head=head, is_running=read_run_status(root) == "running")
+        return msgspec.structs.replace(chat, head=head, is_running=read_run_status(root) == "running")
 
     def bubbles(
         self, chat: StoredChat, keep: int | None = None, on_row: Callable[[bytes], None] | None = None

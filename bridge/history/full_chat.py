@@ -234,7 +234,7 @@ def _inherit_workspace(chat: StoredChat, by_id: Mapping[str, StoredChat]) -> Sto
         seen.add(head.id)
     if head is chat.head:
         return chat
-    return replace(chat, head=replace(chat.head, workspace=head.workspace, worktree=head.worktree))
+    return chat.with_head(replace(chat.head, workspace=head.workspace, worktree=head.worktree))
 
 
 def _to_model(name: str) -> Model:
