@@ -3,9 +3,9 @@
 python -m benchmarks.peer AGENTSVIEW [--profile FOLDER] [--runs 21]
 
 AGENTSVIEW is the program that `pip install agentsview==0.46.1` gives. It runs offline, in a temporary home, with its
-server started and its own index built. The two take turns, and the best wall time of each counts, since part of
-agentsview's work is done in its server. The profile has layout E, the newest that agentsview reads. Exits 1 if
-a limit is passed.
+server started and its own index built. Each is started by its console script. They take turns, and the best wall time
+of each counts, since part of agentsview's work is done in its server. The profile has layout E, the newest that
+agentsview reads. Exits 1 if a limit is passed.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from pathlib import Path
 
 from benchmarks.profile import RARE_WORD, generate
 
+PROGRAM = os.path.join(sysconfig.get_path("scripts"), "cursor-bridge")
 MAX_RATIO = 1.25
 SYNC_SECONDS = 600
 EVERY_CHAT = ("--include-one-shot", "--include-automated")
@@ -91,7 +93,7 @@ def main() -> None:
             print(f"{'':<20}{'ours ms':>10}{'theirs ms':>10}{'ratio':>8}  limit")
             for work, (our_words, their_words) in LOOKUPS.items():
                 commands = (
-                    [sys.executable, "-m", "bridge", *our_words, "--data-path", str(user_dir)],
+                    [PROGRAM, *our_words, "--data-path", str(user_dir)],
                     [given.agentsview, *their_words],
                 )
                 expected = "Task " if work == "list" else RARE_WORD
