@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -91,7 +90,7 @@ def _add_older_rows(database: CursorDatabase, chat_id: str, order: BubbleOrder, 
     prefix = f"{BUBBLE_PREFIX}{chat_id}:"
     saved = decode(rows.get(ORDER_PREFIX + chat_id) or b"", ORDER_DECODER) or []
     merged = merge_orders(order.slots, saved, may_be_rewound=True)
-    for slot, raw in iter_bubble_rows(database, chat_id, replace(order, slots=merged)):
+    for slot, raw in iter_bubble_rows(database, chat_id, msgspec.structs.replace(order, slots=merged)):
         if raw and not is_json(rows.get(prefix + slot.id) or b""):
             rows.put(prefix + slot.id, raw)
         _copy_contents(database, map(as_text, _CONTENT_KEY.findall(rows.get(prefix + slot.id) or b"")), rows)
