@@ -41,7 +41,7 @@ class Usage:
 
 class Stage:
     def __init__(self, rig: Rig, watching: Watching) -> None:
-        self._rig, self._watching = rig, watching
+        self.rig, self._watching = rig, watching
         self._random, self._numbers = random.Random(1), itertools.count()
         self._report = rig.home / "probe.json"
         self._written_at: dict[str, float] = {}  # of the lines that have not reached Discord yet
@@ -56,18 +56,18 @@ class Stage:
 
     async def start(self) -> float:
         """Seconds until it is connected and has read the profile."""
-        await self._rig.stop()
+        await self.rig.stop()
         began = time.monotonic()
         arguments = f"{str(self._report)!r}, {self._watching!r}"
-        await self._rig.start(prelude=f"from benchmarks.daemon_probe import install; install({arguments})")
+        await self.rig.start(prelude=f"from benchmarks.daemon_probe import install; install({arguments})")
         while not (await self.counters())["passes"]:
             await asyncio.sleep(0.1)
         return time.monotonic() - began
 
     @property
     def _process(self) -> psutil.Process:
-        assert self._rig.process
-        return psutil.Process(self._rig.process.pid)
+        assert self.rig.process
+        return psutil.Process(self.rig.process.pid)
 
     @property
     def megabytes(self) -> float:
@@ -76,7 +76,7 @@ class Stage:
     async def counters(self) -> dict[str, float]:
         self._report.unlink(missing_ok=True)
         self._process.send_signal(signal.SIGUSR1)
-        await self._rig.discord.until(self._report.exists)
+        await self.rig.discord.until(self._report.exists)
         self.most_files = max(self.most_files, self._process.num_fds())
         return json.loads(self._report.read_text())
 
@@ -96,13 +96,13 @@ class Stage:
         async with self.metered() as usage, asyncio.timeout(900):
             while (await self.rest(3 * POLL_INTERVAL)).rows:
                 pass
-        discord = self._rig.discord
+        discord = self.rig.discord
         await discord.until(lambda: all(discord.owner_id in thread.members for thread in discord.threads.values()), 900)
         return usage()
 
-    def _new_chat(self) -> ScriptedChat:
+    def _new_chat(self, project: str = "") -> ScriptedChat:
         number = next(self._numbers)
-        chat = self._rig.cursor.new_chat(f"/home/dev/project-{number % 5}", f"Agent {number}")
+        chat = self.rig.cursor.new_chat(project or f"/home/dev/project-{number % 5}", f"Agent {number}")
         chat.root |= self._ballast
         return chat
 
@@ -111,7 +111,7 @@ class Stage:
         self._written_at[mark] = time.time()
         return mark + PROSE
 
-    def _say(self, chat: ScriptedChat) -> None:
+    def say(self, chat: ScriptedChat) -> None:
         chat.say(self._make_line())
 
     def _see(self, change: Change) -> None:
@@ -119,28 +119,29 @@ class Stage:
             if at := self._written_at.pop(line.partition(" ")[0], None):
                 self._delays.append(time.time() - at)
 
-    async def _arrivals(self) -> list[float]:
-        await self._rig.discord.until(lambda: not self._written_at, 120)
+    async def arrivals(self) -> list[float]:
+        await self.rig.discord.until(lambda: not self._written_at, 120)
         delays, self._delays = self._delays, []
         return delays
 
-    async def _all_finished(self) -> None:
+    async def all_finished(self) -> None:
         def is_announced() -> bool:
-            threads = self._rig.discord.threads.values()
+            threads = self.rig.discord.threads.values()
             return all(thread.texts and "finished" in thread.texts[-1] for thread in threads)
 
-        await self._arrivals()
-        await self._rig.discord.until(is_announced, 120)
+        await self.arrivals()
+        await self.rig.discord.until(is_announced, 120)
 
-    async def open_threads(self, count: int) -> None:
-        self._chats = [self._new_chat() for _ in range(count)]
+    async def open_threads(self, count: int, project: str = "") -> list[ScriptedChat]:
+        self._chats = [self._new_chat(project) for _ in range(count)]
         for chat in self._chats:
             chat.prompt("Begin")
-            self._say(chat)
+            self.say(chat)
             chat.finish()
             await asyncio.sleep(0)
-        await self._all_finished()
+        await self.all_finished()
         gc.freeze()  # or walking the simulated threads would pause this process, and count as the daemon's delay
+        return self._chats
 
     async def write(self, agents: int, seconds: float, gap: float, tool_share: float) -> list[float]:
         """Each agent adds a bubble every `gap` seconds on average. Returns how long each line of prose took."""
@@ -151,7 +152,7 @@ class Stage:
                 if dice.random() < tool_share:
                     chat.read_file("src/orders.py", OUTPUT)
                 else:
-                    self._say(chat)
+                    self.say(chat)
 
         chats = self._chats[:agents]
         for chat in chats:
@@ -159,16 +160,16 @@ class Stage:
         await asyncio.sleep(POLL_INTERVAL)  # with no hook or file event, a turn's start is noticed only by the poll
         end = time.monotonic() + seconds
         await asyncio.gather(*(work(chat, random.Random(seed)) for seed, chat in enumerate(chats)))
-        delays = await self._arrivals()
+        delays = await self.arrivals()
         await self.counters()  # while the most files are open
         for chat in chats:
             chat.finish()
-        await self._all_finished()
+        await self.all_finished()
         return delays
 
     async def write_in_terminals(self, chats: int, seconds: float, gap: float) -> list[float]:
         """That many terminal chats get threads, and are closed. Returns how long each line of the last one took."""
-        rig, dice = self._rig, random.Random(0)
+        rig, dice = self.rig, random.Random(0)
         rig.env["PATH"] = ""  # so that no real `cursor` gets the extension
         await rig.run("install")
         async with Hooks(home=rig.home) as hooks, ScriptedTerminal(rig.cursor, hooks, lag=0) as terminal:
@@ -181,9 +182,9 @@ class Stage:
                     await asyncio.sleep(dice.uniform(0, 2 * gap))
                     chat.start_call("Read", {"path": "src/orders.py"}, self._make_line())
                     chat.end_call(OUTPUT)
-                delays = await self._arrivals()
+                delays = await self.arrivals()
                 chat.finish("Done")
-                await self._all_finished()
+                await self.all_finished()
         return delays
 
     @asynccontextmanager
@@ -195,7 +196,7 @@ class Stage:
 
     async def reply(self, count: int) -> list[float]:
         """That many replies, to the last 30 chats in turn. Returns how long each took to reach Cursor's socket."""
-        rig, arrivals, delays = self._rig, asyncio.Queue[float](), []
+        rig, arrivals, delays = self.rig, asyncio.Queue[float](), []
         rig.desktop.on_prompt = lambda *_: arrivals.put_nowait(time.time())
         for chat in itertools.islice(itertools.cycle(self._chats[-30:]), count):
             thread = await rig.thread(chat.name or "")
@@ -213,22 +214,22 @@ class Stage:
             chats = [self._new_chat() for _ in range(20)]
             for _ in range(10):
                 for chat in chats:
-                    with self._rig.cursor.batch():
+                    with self.rig.cursor.batch():
                         chat.prompt("Carry on")
                         for _ in range(25):
-                            self._say(chat)
+                            self.say(chat)
                         chat.finish()
                     await asyncio.sleep(0)
-                await self._arrivals()
+                await self.arrivals()
 
 
 @asynccontextmanager
-async def open_stage(user_dir: Path, layout: Layout, watching: Watching = "all") -> AsyncIterator[Stage]:
+async def open_stage(user_dir: Path, layout: Layout, watching: Watching = "all", make_rig: type[Rig] = Rig) -> AsyncIterator[Stage]:
     """A daemon that has never run before. The profile is left with the chats that it had."""
     with tempfile.TemporaryDirectory() as home, ScriptedCursor(user_dir, layout) as cursor:
         (last_row,) = cursor.db.execute("SELECT max(rowid) FROM cursorDiskKV")[0]
         async with LoopbackDiscord(log_size=100, rate_limits=False) as discord:
-            rig = Rig(Path(home), discord, cursor)
+            rig = make_rig(Path(home), discord, cursor)
             try:
                 async with rig.desktop:
                     yield Stage(rig, watching)
