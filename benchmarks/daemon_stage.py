@@ -224,7 +224,9 @@ class Stage:
 
 
 @asynccontextmanager
-async def open_stage(user_dir: Path, layout: Layout, watching: Watching = "all", make_rig: type[Rig] = Rig) -> AsyncIterator[Stage]:
+async def open_stage(
+    user_dir: Path, layout: Layout, watching: Watching = "all", make_rig: type[Rig] = Rig
+) -> AsyncIterator[Stage]:
     """A daemon that has never run before. The profile is left with the chats that it had."""
     with tempfile.TemporaryDirectory() as home, ScriptedCursor(user_dir, layout) as cursor:
         (last_row,) = cursor.db.execute("SELECT max(rowid) FROM cursorDiskKV")[0]

@@ -26,7 +26,9 @@ from bridge.history.export.options import FORMATS
 from bridge.history.viewer.server import serve
 
 TEN_THOUSAND_MESSAGES = 31_250  # bubbles
-RATIO = 5
+RATIO = 5  # without redaction
+# Redaction reads every character, where loading only copies them. `benchmarks.redaction` holds it to its own limits.
+REDACTED_RATIO = 8
 PAGE_BYTES = 2_000_000
 
 
@@ -63,7 +65,10 @@ def measure(bench: Bench, profile: Profile, chat_id: str, label: str) -> None:
     for format in FORMATS:
         words = "export", chat_id, "--format", format, "--output", str(out), "--force"
         cost = bench.command(profile, *words, runs=1 if format == "html" else 5)
-        bench.report(f"{label}: {format}", cost, baseline, 0 if format == "html" else RATIO, 100)
+        bench.report(f"{label}: {format}", cost, baseline, 0 if format == "html" else REDACTED_RATIO, 100)
+        if format != "html":
+            cost = bench.command(profile, *words, "--no-redact")
+            bench.report(f"{label}: {format}, unredacted", cost, baseline, RATIO, 100)
     words = "export", chat_id, "--output", str(out), "--force"
     recipient = str(pyrage.x25519.Identity.generate().to_public())
     bench.report(f"{label}: to a recipient", bench.command(profile, *words, "--recipient", recipient), baseline, 0, 100)

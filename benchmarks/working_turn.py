@@ -94,10 +94,16 @@ async def work(stage: Stage, chat: ScriptedChat, seed: int) -> None:
     await asyncio.sleep(POLL_INTERVAL)  # with no hook or file event, a turn's start is noticed only by the poll
     for _ in range(STEPS):
         await asyncio.sleep(dice.uniform(0, 2 * STEP_SECONDS))
-        if dice.random() < 1 / 3:
-            stage.say(chat)
-        else:
-            chat.read_file(f"src/module_{dice.randrange(STEPS)}.py", OUTPUT)
+        path = f"src/module_{dice.randrange(STEPS)}.py"
+        match dice.choice(("say", "say", "read", "read", "run", "edit")):
+            case "say":
+                stage.say(chat)
+            case "read":
+                chat.read_file(path, OUTPUT)
+            case "run":
+                chat.shell(f"pytest {path}", OUTPUT)
+            case "edit":
+                chat.edit_file(path, OUTPUT, f"{OUTPUT}    return item\n")
     stage.say(chat)
     chat.finish()
 
