@@ -1,14 +1,18 @@
-"""Opens `bridge.db` and runs its transactions, and writes through the two tables held in memory: facts and bindings."""
+"""Opens `bridge.db` and runs its transactions, and writes through the two tables held in memory: facts and bindings.
+
+Statements run on the event loop, since one takes far less time than a trip to a thread. Only a commit, which waits for
+the disk, runs in a thread.
+"""
 
 import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import aiosqlite
 import msgspec
 
 from bridge.base.paths import private_dir
@@ -17,6 +21,8 @@ from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.replies.notes import find_title_key
 from bridge.daemon.store.migrations import APPLICATION_ID, STORE_MIGRATIONS
 from bridge.errors import BridgeError, SetupError
+
+BUSY_SECONDS = 0.05  # for which another program's lock may hold up the event loop, before a statement fails
 
 # The names of facts.
 FIRST_START = "first_start"
@@ -41,32 +47,38 @@ LEARNT = "learnt"  # of each version of Cursor, as `daemon/agents/editor/learnt.
 class Transaction:
     """Reads and writes that commit together, and the callbacks to run once they have."""
 
-    def __init__(self, connection: aiosqlite.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self.has_written = False
         self.on_commit: list[Callable[[], None]] = []  # memory follows the disk, and never runs ahead of it
 
     async def read(self, sql: str, *values: object) -> list[Any]:
         """Return a query's rows, as this transaction has left them."""
-        return list(await self._connection.execute_fetchall(sql, values))
+        return self._connection.execute(sql, values).fetchall()
 
     async def write(self, sql: str, *values: object) -> None:
         """Run one statement that changes the store."""
         self.has_written = True
-        await self._connection.execute_fetchall(sql, values)
+        self._connection.execute(sql, values)
 
     async def write_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
         """Run a statement once for each row of values."""
         if rows:
             self.has_written = True
-            await self._connection.executemany(sql, rows)
+            self._connection.executemany(sql, rows)
+
+    def run_callbacks(self) -> None:
+        """Run what waited for the commit."""
+        for action in self.on_commit:
+            action()
 
 
 class StoreDatabase:
     """The connection to `bridge.db`, which one transaction or read uses at a time."""
 
-    def __init__(self, connection: aiosqlite.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
+        self._disk_thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._lock = asyncio.Lock()
 
     @classmethod
@@ -81,12 +93,12 @@ class StoreDatabase:
             raise BridgeError(f"Cannot open {path} ({error}): check that its disk has room.") from None
         except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
             raise damaged_store_error(path, error) from None
-        connection = await aiosqlite.connect(path)
+        connection = sqlite3.connect(path, timeout=BUSY_SECONDS, check_same_thread=False)
         try:
             # A "sending" that a power cut forgot would be sent twice.
-            await connection.execute_fetchall("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA synchronous = FULL")
         except BaseException:
-            await connection.close()
+            connection.close()
             raise
         return cls(connection)
 
@@ -98,34 +110,39 @@ class StoreDatabase:
             try:
                 yield transaction
             except BaseException:
-                await self._connection.rollback()
+                self._connection.rollback()
                 raise
-            # The commit goes through even if its caller is cancelled, so `on_commit` must run too.
-            commit = asyncio.ensure_future(self._commit(transaction))
-            try:
-                await asyncio.shield(commit)
-            except asyncio.CancelledError:
-                await asyncio.gather(commit, return_exceptions=True)
-                raise
+            if transaction.has_written:
+                await self._commit(transaction)
+            else:
+                transaction.run_callbacks()
 
     async def _commit(self, transaction: Transaction) -> None:
-        if transaction.has_written:
+        """Commit and run the callbacks, even if the caller is cancelled meanwhile. Roll back if the commit fails."""
+        commit = asyncio.get_running_loop().run_in_executor(self._disk_thread, self._connection.commit)
+        cancellation = None
+        while not commit.done():
             try:
-                await self._connection.commit()
-            except sqlite3.Error:
-                await self._connection.rollback()
-                raise
-        for action in transaction.on_commit:
-            action()
+                await asyncio.wait([commit])
+            except asyncio.CancelledError as error:
+                cancellation = error
+        if failure := commit.exception():
+            self._connection.rollback()
+            raise cancellation or failure
+        transaction.run_callbacks()
+        if cancellation:
+            raise cancellation
 
     async def read(self, sql: str, *values: object) -> list[Any]:
         """Return a query's rows, once any open transaction has ended."""
         async with self._lock:
-            return list(await self._connection.execute_fetchall(sql, values))
+            return self._connection.execute(sql, values).fetchall()
 
     async def close(self) -> None:
-        """Close the connection."""
-        await self._connection.close()
+        """Close the connection, once any open transaction has ended."""
+        async with self._lock:
+            await asyncio.get_running_loop().run_in_executor(self._disk_thread, self._connection.close)
+        self._disk_thread.shutdown()
 
 
 def _check_and_migrate(path: Path, owner_id: int, steps: Sequence[Migration]) -> None:
@@ -245,7 +262,9 @@ class Bindings:
 
     async def save(self, transaction: Transaction, binding: Binding) -> None:
         """Write a binding, but not a title that was taken back, which its chat still has as its name."""
-        await self.write(transaction, replace(binding, title=self.screen_title(binding.chat_id, binding.title)))
+        if (title := self.screen_title(binding.chat_id, binding.title)) != binding.title:
+            binding = replace(binding, title=title)
+        await self.write(transaction, binding)
 
     def screen_title(self, chat_id: str, title: str) -> str:
         """Return a chat's title, or its replacement if it was made from words that were taken back."""

@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -13,6 +14,18 @@ from bridge.errors import BridgeError, SetupError
 
 def add_step(*statements):
     return [*STORE_MIGRATIONS, Migration(len(STORE_MIGRATIONS) + 1, "a later step", statements)]
+
+
+async def test_memory_follows_a_commit_whose_caller_is_cancelled(home):
+    async with open_store(home / "bridge.db") as store:
+        saving = asyncio.create_task(store.facts.set("kept", "yes"))
+        await asyncio.sleep(0)  # it now waits for the commit
+        saving.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await saving
+        assert store.facts.get("kept") == "yes"
+    async with open_store(home / "bridge.db") as store:
+        assert store.facts.get("kept") == "yes"
 
 
 async def test_later_step_runs_once_and_keeps_the_data(home):
