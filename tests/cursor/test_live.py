@@ -142,14 +142,30 @@ def test_sweep_finds_changes_to_quiet_chats_and_then_ends(scripted, watcher):
 
 
 @pytest.mark.first_case_quick
-def test_woken_scan_leaves_most_of_the_sweep_to_timed_ones(scripted, watcher):
+def test_woken_scan_leaves_the_sweep_to_timed_ones(scripted, watcher):
     with scripted.batch():
         chats = [old_chat(scripted) for _ in range(80)]
     watcher.start()
     chats[0].set_draft("typing")
     watcher.scan()
     woken = watcher.reader.scan({}, is_timed=False)
-    assert 0 < woken.rows_read < watcher.scan().rows_read / 4
+    assert woken.rows_read == 0 < watcher.scan().rows_read
+
+
+@only("C-upsert", "F-upsert")
+def test_woken_scan_finds_a_change_in_place_beside_another_chats_new_row(scripted, watcher):
+    talker, streamer = scripted.new_chat(), scripted.new_chat()
+    talker.prompt("go")
+    streamer.prompt("go")
+    answer = streamer.say("first")
+    watcher.start(talker, streamer)
+    watcher.settle()
+    talker.say("new")
+    streamer.rewrite(answer, "second")
+
+    woken = by_id(watcher.reader.scan(watcher.follow, is_timed=False))
+
+    assert (texts(woken[talker.id]), texts(woken[streamer.id])) == (["go", "new"], ["go", "second"])
 
 
 @only("C-upsert", "F-upsert")
@@ -171,7 +187,7 @@ def test_woken_scan_leaves_resting_chats_to_the_next_timed_one(scripted, watcher
     timed = by_id(watcher.scan())
 
     assert texts(woken.pop(running.id)) == ["go", "second"]
-    assert len(woken) <= 4  # the sweep's share
+    assert not woken
     assert {name: texts(view) for name, view in (woken | timed).items() if name != running.id} == {
         chat.id: ["why", "late"] for chat in resting
     }

@@ -39,7 +39,7 @@ CACHE_SECONDS = 120
 CACHE_BYTES = 24_000_000
 _ROWS_PER_PASS = 60  # shared among the live chats
 _MIN_ROWS_PER_CHAT = 2
-_CHATS_PER_BUSY_PASS = 4
+_CHATS_PER_BUSY_PASS = 8
 _CHATS_PER_QUIET_PASS = 48
 _MAX_LIVE_CHATS = 64
 
@@ -95,6 +95,8 @@ class LiveReader:
         self._pending_deleted: set[str] = set()
         self._reported_deleted: set[str] = set()
         self._root_changed_at = self._changed_at = clock()
+        self._swept_rows = _ROWS_PER_PASS  # that the live chats share in the present pass
+        self._are_lists_behind = False  # a commit has come since they were read
         self._is_swept = False  # the last pass found nothing left to read
         self._view_is_waiting = threading.Event()
 
@@ -102,7 +104,7 @@ class LiveReader:
         """Return what has changed since the last successful scan.
 
         `follow` has the fingerprint last stored for each chat that has or awaits a thread. A scan that is not timed has
-        someone waiting for it, so it leaves idle chats, and most of the sweep, to the next timed one.
+        someone waiting for it, so it leaves idle chats and the sweep to the next timed one.
         """
         self._row_counter.rows = 0
         self._pending_views.update(hints)
@@ -113,6 +115,8 @@ class LiveReader:
                 return Scan(not_understood=self._format_monitor.describe_problem(now), rows_read=self._row_counter.rows)
             self._is_swept = False
             database = self._open()
+            if not is_timed and self._was_woken_for_nothing():
+                return Scan(not_understood=self._format_monitor.describe_problem(now))
             if not self._connection.has_committed or self._has_chats(database):
                 may_end_sweep = is_timed and not self._connection.has_committed and not self._view_is_waiting.is_set()
                 scan = self._run_pass(database, follow, now, is_timed)
@@ -203,6 +207,11 @@ class LiveReader:
         self._workspaces.close()
         return not self._catalog.touched
 
+    def _was_woken_for_nothing(self) -> bool:
+        """Return whether there is no commit, hint or failed pass to see to, as at the second look after each write."""
+        has_work = self._connection.has_committed or self._to_check or self._pending_views or self._pending_deleted
+        return not has_work and self._is_mid_turn()
+
     def _release_if_idle(self, scan: Scan, now: float) -> None:
         """Close the databases once nothing has changed for `HOLD_SECONDS`."""
         if scan.views or scan.heads:
@@ -238,15 +247,18 @@ class LiveReader:
         if is_timed and (key := self._huge.take_due()):
             for chat_id, bubble_ids in group_by_chat([key], self._catalog).items():
                 self._to_check.setdefault(chat_id, []).extend(bubble_ids)
-        self._workspaces.poll()
-        self._catalog.read_global(database, connection.has_committed, connection.needs_full_read)
+        self._are_lists_behind |= connection.has_committed
+        if is_timed or not self._is_mid_turn():
+            self._workspaces.poll()
+            self._catalog.read_global(database, self._are_lists_behind, connection.needs_full_read)
+            self._are_lists_behind = False
         if not self._is_first:
             self._pending_views.update(self._changed_heads())
 
         checked: dict[str, ChatView | None] = {}
-        active = [name for name, window in self._windows.items() if not window.is_swept and window.is_active(now)]
-        urgent = [*self._to_check, *self._pending_views, *active]
-        for chat_id in chain(urgent, self._list_deferrable_chats(database, follow, is_timed)):
+        self._swept_rows = _ROWS_PER_PASS if is_timed else 0
+        urgent = [*self._to_check, *self._pending_views, *self._list_active_chats(database, now, is_timed)]
+        for chat_id in chain(urgent, self._list_deferrable_chats(database, follow, now, is_timed)):
             if chat_id not in checked:
                 with database.snapshot():
                     checked[chat_id] = self._check_chat(database, chat_id, follow.get(chat_id), now)
@@ -320,15 +332,40 @@ class LiveReader:
         for chat_id in due:
             self._to_check.setdefault(chat_id, [])
 
+    def _is_mid_turn(self) -> bool:
+        """Return whether turns are running, and no other chat has new rows. The lists of chats can then wait."""
+        running = {name for name, window in self._windows.items() if window.is_running}
+        if not running or self._connection.needs_full_read:
+            return False
+        return running.issuperset(self._to_check) and running.issuperset(self._pending_views)
+
+    def _list_active_chats(self, database: LiveDatabase, now: float, is_timed: bool) -> list[str]:
+        """Return the active chats that a commit may have changed in place.
+
+        Most commits add rows, or change a chat's end. Where that accounts for one, the rest waits for a timed pass.
+        """
+        active = {name: each for name, each in self._windows.items() if not each.is_swept and each.is_active(now)}
+        if is_timed:
+            return list(active)
+        if not self._connection.has_committed:
+            return []
+        with database.snapshot():
+            others = [name for name in active if name not in self._to_check]
+            moved = [name for name in others if active[name].has_moved_at_end(database)]
+        return moved if moved or self._to_check else list(active)
+
     def _list_deferrable_chats(
-        self, database: LiveDatabase, follow: Mapping[str, str], is_timed: bool
+        self, database: LiveDatabase, follow: Mapping[str, str], now: float, is_timed: bool
     ) -> Iterator[str]:
         """Yield the idle live chats, then this pass's share of the sweep. What it leaves out stays pending."""
-        for chat_id in [name for name, window in self._windows.items() if is_timed and not window.is_swept]:
+        if not is_timed:
+            return
+        for chat_id in [name for name, window in self._windows.items() if not window.is_swept]:
             if self._view_is_waiting.is_set():
                 return
             yield chat_id
-        is_quiet = is_timed and not self._connection.has_committed
+        is_working = any(window.is_working(now) for window in self._windows.values())
+        is_quiet = not (self._connection.has_committed or is_working)
         for _ in range(_CHATS_PER_QUIET_PASS if is_quiet else _CHATS_PER_BUSY_PASS):
             if self._view_is_waiting.is_set():
                 return
@@ -409,7 +446,7 @@ class LiveReader:
         """Re-read some of a chat's latest bubbles, and return a view if one is due."""
         is_new = chat_id not in self._windows
         written = self._to_check.get(chat_id, ())
-        share = max(_MIN_ROWS_PER_CHAT, _ROWS_PER_PASS // (len(self._windows) or 1))
+        share = max(_MIN_ROWS_PER_CHAT, self._swept_rows // (len(self._windows) or 1))
         if is_new:
             window.check(database, now, share, ())
             window.has_changes = False

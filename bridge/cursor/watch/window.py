@@ -169,9 +169,18 @@ class BubbleWindow:
         """Whether every row has been re-read since the last commit."""
         return self._sweep.is_done and not self._stale and not self.is_behind
 
+    @property
+    def is_running(self) -> bool:
+        """Whether the root says that a turn is running."""
+        return self.record.outline.status == "running"
+
+    def is_working(self, now: float) -> bool:
+        """Return whether the chat is running and has only just changed, so that more writes are about to come."""
+        return self.is_running and now - self.changed_at < _IDLE_AFTER_SECONDS
+
     def is_active(self, now: float) -> bool:
         """Return whether the chat is running or has only just changed."""
-        return self.record.outline.status == "running" or now - self.changed_at < _IDLE_AFTER_SECONDS
+        return self.is_running or now - self.changed_at < _IDLE_AFTER_SECONDS
 
     @property
     def fingerprint(self) -> str:
@@ -206,6 +215,16 @@ class BubbleWindow:
             self._recent.pop(bubble_id, None)
             self._unsettled.discard(bubble_id)
         self._stale = (self._stale & self._slots.keys()) | (self._slots.keys() - self._rows.keys())
+
+    def has_moved_at_end(self, database: LiveDatabase) -> bool:
+        """Return whether the root, the last two bubbles or a running call has changed, reading no other row."""
+        if self._stale or self.record.order.is_partial:
+            return True
+        if row_checksum(database.root(self._chat_id)) != self.record.checksum:
+            return True
+        bubble_ids = list({*self.record.tail[-2:], *list(self._unsettled)[-TAIL_BUBBLES:]})
+        found = database.bubbles(self._chat_id, bubble_ids, self.record.order)
+        return any(row_checksum(found.get(name)) != self._rows[name].checksum for name in bubble_ids)
 
     def check(self, database: LiveDatabase, now: float, share: int, written: Collection[str]) -> None:
         """Re-read what is likeliest to have changed and about `share` rows more, leaving the rest to later passes."""

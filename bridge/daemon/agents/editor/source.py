@@ -6,6 +6,7 @@ import gc
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -198,15 +199,25 @@ class Watcher:
             group.create_task(self._follow_events())
 
     async def _follow_stamps(self) -> None:
-        while await self._expects_writes.wait():
-            path, seen, had_changed = str(self._disk.global_db()), None, False
-            while time.monotonic() < self._expects_until:
-                stamp = database_stamp(path)
-                if stamp != seen or had_changed:  # twice, since a commit is visible only after its write
-                    self._wake()
-                seen, had_changed = stamp, stamp != seen
-                await asyncio.sleep(STAMP_CHECK_SECONDS)
-            self._expects_writes.clear()
+        loop = asyncio.get_running_loop()
+        with ThreadPoolExecutor(1, thread_name_prefix="cursor-stamps") as thread:
+            try:
+                while await self._expects_writes.wait():
+                    await loop.run_in_executor(thread, self._check_stamps, loop)
+                    if time.monotonic() >= self._expects_until:
+                        self._expects_writes.clear()
+            finally:
+                self._expects_until = 0  # which ends the thread
+
+    def _check_stamps(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Wake the poller at each change, while writes are expected. A thread's sleep costs less than the loop's."""
+        path, seen, had_changed = str(self._disk.global_db()), None, False
+        while time.monotonic() < self._expects_until:
+            stamp = database_stamp(path)
+            if stamp != seen or had_changed:  # twice, since a commit is visible only after its write
+                loop.call_soon_threadsafe(self._wake)
+            seen, had_changed = stamp, stamp != seen
+            time.sleep(STAMP_CHECK_SECONDS)
 
     async def _follow_events(self) -> None:
         while True:
