@@ -8,6 +8,7 @@ gets wrong before 3.11.5.
 
 import re
 from bisect import bisect_right
+from functools import lru_cache
 from itertools import accumulate
 
 from bridge.base.redact.forms import find_in_columns, find_named
@@ -16,6 +17,7 @@ from bridge.base.redact.values import MARK as MARK
 from bridge.base.redact.values import Span, compile_once, fold_text, is_common_word
 
 MAX_PASSES = 6  # ordinary text is stable after one or two
+MAX_CACHED_CHARS = 300  # titles, paths and commands are shown again at every change to a turn
 
 # A terminal's codes, as they are and as JSON, a repr or a script spells them. None ends in the R that starts a mark.
 _SPELLED_ESCAPE = re.compile(r"\\(?:u001[bB]|x1[bB]|033|e\[)")
@@ -86,6 +88,17 @@ def _find_hidden(text: str) -> list[Span]:
 
 def redact(text: str) -> str:
     """Return the text with each secret replaced by `[REDACTED]`."""
+    if len(text) <= MAX_CACHED_CHARS:
+        return _redact_cached(text)
+    return _redact(text)
+
+
+@lru_cache(maxsize=1024)
+def _redact_cached(text: str) -> str:
+    return _redact(text)
+
+
+def _redact(text: str) -> str:
     # A mark can expose a neighbour that the secret hid, so look again after a change.
     for _ in range(MAX_PASSES):
         if not (spans := _find_secrets(text)):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from bridge.base.head import ChatHead
 from bridge.base.model import ChatView
 from bridge.daemon.mirror.binding import apply_thread_event
+from bridge.daemon.mirror.pacing import Pacing
 from bridge.daemon.mirror.screening import Screening
 from bridge.daemon.mirror.updates import Admission, PendingUpdate, Updates
 from bridge.daemon.protocols import Deleted, Event, Listed, Snapshot, Source, Turn
@@ -49,12 +50,14 @@ class Chats:
         self._entry_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by source
         self._pending: dict[str, PendingUpdate] = {}
         self._has_new_pending = asyncio.Event()
+        self._pacing = Pacing(app.timings.progress_every, app.settings.sync.poll_interval)
         self._updating_since: dict[str, float] = {}
         self._has_listed: set[str] = set()  # the sources
         # For a chat that should not wait for the next poll.
         self.revisits = Workers("An update", self._revisit_chat, app.timings.retry_first, app.timings.retry_max)
         app.directory.awaited_sources.update(app.sources)
         app.store.listeners.append(self._hint_if_thread_is_due)
+        app.store.listeners.append(self._hint_if_output_is_due)
         app.problems.watch(self._find_problems)
 
     async def run(self) -> None:
@@ -92,7 +95,7 @@ class Chats:
                 await self._has_new_pending.wait()
             await wait_for_tick(self._app.settings.sync.poll_interval)
             if source.find_condition().is_current:
-                await self._update_each(self._list_pending_updates(name))
+                await self._update_each(filter(self._pacing.admit_revisit, self._list_pending_updates(name)))
 
     async def _take(self, kind_name: str, events: Sequence[Event]) -> None:
         """Update the threads with a source's events.
@@ -112,7 +115,17 @@ class Chats:
         # A subagent's notice depends on what its parent is doing, so parents go first.
         heads = self._directory.heads
         subagents = {chat_id for chat_id in chat_ids if (head := heads.get(chat_id)) and head.is_subagent}
-        await self._update_each(sorted(dict.fromkeys(chat_ids), key=subagents.__contains__))
+        in_order = sorted(dict.fromkeys(chat_ids), key=subagents.__contains__)
+        await self._update_each(filter(self._admit_change, in_order))
+
+    def _admit_change(self, chat_id: str) -> bool:
+        """Return whether a chat that has changed is updated now. Otherwise a revisit will do it."""
+        pending, head = self._pending.get(chat_id), self._directory.heads.get(chat_id)
+        has_thread = self._store.bindings.get_bound(chat_id) is not None
+        if pending and pending.snapshot and head and has_thread and not self._screening.shows_output(chat_id):
+            return self._pacing.admit_change(head, pending.snapshot)
+        self._pacing.forget(chat_id)
+        return True
 
     def _list_pending_updates(self, kind_name: str) -> list[str]:
         return [chat_id for chat_id, pending in self._pending.items() if pending.kind_name == kind_name]
@@ -180,6 +193,7 @@ class Chats:
         for binding in self._store.bindings.all():
             async with self._locks[binding.chat_id]:
                 await self._store.prune_posts(binding.chat_id)
+            await asyncio.sleep(0)  # the store's reads let nothing else run
 
     def _record_event(self, kind_name: str, event: Event) -> str:
         """Record an event in the directory and as a pending update, and return its chat's id."""
@@ -253,6 +267,10 @@ class Chats:
     def _hint_if_thread_is_due(self, chat_id: str) -> None:
         binding = self._store.bindings[chat_id]
         if binding.is_unbound and not binding.mirror.position.prompt_id:
+            self.hint(chat_id)
+
+    def _hint_if_output_is_due(self, chat_id: str) -> None:
+        if self._screening.lacks_output(chat_id):
             self.hint(chat_id)
 
     def hint(self, chat_id: str) -> None:

@@ -35,6 +35,9 @@ from bridge.daemon.replies.briefing import find_own_words
 from bridge.daemon.wording import digest
 from bridge.daemon.workers import Timings
 
+QUICK_PLAN_ENTRIES = 1000
+QUICK_PLAN_CHARACTERS = 2000  # to redact and split, which takes 50 ms for the worst text known
+
 
 @dataclass(frozen=True, slots=True)
 class _PlanInputs:
@@ -57,6 +60,26 @@ def window_start(view: ChatView, mirror: Mirror) -> int:
     reached = (start for start, prompt_id in reversed(view.prompts) if prompt_id == position.prompt_id)
     unsaved = (start for start, prompt_id in view.prompts if prompt_id in position.early_answers)
     return min([next(reached, position.floor), *unsaved])
+
+
+def is_quick_to_plan(view: ChatView, shown: ShownItems, verbosity: Verbosity) -> bool:
+    """Return whether a view has so little that its thread lacks that planning it cannot hold up the event loop."""
+    if verbosity == "full" or len(view.entries) > QUICK_PLAN_ENTRIES:
+        return False
+    unshown = 0
+    for bubble in written_bubbles(view.entries):
+        if not bubble.text:
+            continue
+        if len(bubble.text) > 10 * QUICK_PLAN_CHARACTERS:
+            return False  # even its hash takes a while
+        if bubble.role == "user":
+            is_shown = prompt_key(bubble) in shown.known
+        else:
+            known = shown.known.get(prose_key(bubble.id))
+            is_shown = known is not None and known.digest == digest(bubble.text)
+        if not is_shown:
+            unshown += len(bubble.text)
+    return unshown <= QUICK_PLAN_CHARACTERS
 
 
 def plan_thread(
@@ -89,8 +112,10 @@ def plan_thread(
 
 
 def _change_verbosity(plan: Plan, inputs: _PlanInputs) -> None:
+    if plan.position.verbosity == inputs.verbosity:
+        return
     floor = plan.position.floor
-    if plan.position.verbosity not in (None, inputs.verbosity):
+    if plan.position.verbosity is not None:
         # What the old verbosity left out would now be posted out of order.
         ends = [(known.position or 0) + 1 for known in inputs.shown.known.values() if not known.is_gone]
         floor = max([floor, *ends])
@@ -124,7 +149,7 @@ def _plan_turn(plan: Plan, inputs: _PlanInputs, entries: tuple[Entry, ...], star
             pass
         elif entry.bubble is None or entry.bubble.is_blank:
             plan.is_blocked |= position in awaited
-        else:
+        elif entry.bubble.text or inputs.verbosity == "full":  # most bubbles are bare tool calls
             is_answer = entry.id in answer or prose_key(entry.id) in inputs.shown.known
             _plan_bubble(plan, inputs, entry.bubble, position, turn, follower, is_answer)
         if position == start and entry.role == "user" and not plan.is_blocked:
@@ -146,11 +171,14 @@ def _plan_bubble(
     followed_at = _find_follower_time(follower)
     is_whole = bubble.role == "user" or _is_saved_whole(inputs, turn, followed_at)
     for passage in list_passages(bubble, inputs.verbosity, is_answer):
+        known = inputs.shown.known.get(passage.key)
+        if bubble.role != "user" and known and known.digest == passage.source_hash:
+            continue
         if bubble.role == "user" and inputs.view.head.kind == "terminal":
             passage = replace(passage, heading="🧑 You, in the terminal")
         elif bubble.role == "user" and inputs.view.head.kind == "headless":
             passage = replace(passage, heading="🧑 You")
-        shorter = None if is_whole else _without_unsafe_ending(passage, inputs.shown)
+        shorter = None if is_whole else _without_unsafe_ending(passage)
         plan.is_holding |= shorter is not None and (followed_at is not None or inputs.now < inputs.turn.unsure_until)
         _post_or_edit(plan, inputs.shown, shorter or passage, bubble, position)
 
@@ -242,13 +270,12 @@ def _is_wordless_prompt(bubble: Bubble | None) -> bool:
     return bubble is not None and not bubble.is_injected and not bubble.text.strip()
 
 
-def _without_unsafe_ending(passage: Passage, shown: ShownItems) -> Passage | None:
+def _without_unsafe_ending(passage: Passage) -> Passage | None:
     """Return the passage without an ending that could be half a secret, or None if its ending is safe.
 
     A bubble is saved while it streams, and half a secret cannot be recognised.
     """
-    is_shown_whole = passage.key in shown.known and shown.known[passage.key].digest == passage.source_hash
-    if is_shown_whole or passage.key.startswith("tool:"):
+    if passage.key.startswith("tool:"):
         return None
     safe = hold_back_ending(passage.text)
     return None if safe == passage.text else replace(passage, text=safe)
@@ -311,8 +338,9 @@ def _reach_turn(plan: Plan, inputs: _PlanInputs, entries: tuple[Entry, ...], tur
     details = " · ".join(filter(None, [plan.progress.model_and_mode, plan.progress.usage]))
     todos = list_own_todos(inputs.view.todos, plan.progress)
     post = progress_post(entries, turn, todos, details, inputs.stop)
-    if not known or known.digest != hash_post(post):
-        plan.items.append(Item(key, (post,), hash_post(post), None, position))
+    post_hash = hash_post(post)
+    if not known or known.digest != post_hash:
+        plan.items.append(Item(key, (post,), post_hash, None, position))
     is_live = turn is not None and turn.phase not in ENDED
     plan.progress = replace(plan.progress, key=key if is_live else "")
 

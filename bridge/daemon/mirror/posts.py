@@ -290,9 +290,14 @@ _REMOTE_URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+:|//", re.IGNORECASE)
 _FILE_URI = re.compile(r"^file:(?://(?:localhost)?)?(?:/(?=[a-z]:))?", re.IGNORECASE)
 
 
+def may_name_picture(text: str) -> bool:
+    """Return whether `list_pictures` could find any, at a fraction of its cost."""
+    return bool(_ANY_PICTURE.search(text))
+
+
 def list_pictures(text: str) -> list[str]:
     """Return the paths of the pictures on this machine that `text` embeds or links, each once and in order."""
-    if not _ANY_PICTURE.search(text):
+    if not may_name_picture(text):
         return []
     targets = ((found["linked"] or found["embedded"] or "").strip() for found in _PICTURE_LINK.finditer(text))
     local = (target for target in targets if target and not _REMOTE_URL.match(target))

@@ -14,7 +14,7 @@ from bridge.daemon.mirror import notices
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.posts import Item
 from bridge.daemon.project.privacy import FileRule
-from bridge.daemon.project.withholding import Calls, follow_shell, withhold_groups, without_output
+from bridge.daemon.project.withholding import Calls, follow_shell, withhold_groups, withhold_subject, without_output
 from bridge.daemon.protocols import Snapshot
 
 if TYPE_CHECKING:
@@ -65,9 +65,10 @@ class Subagents:
         return None
 
 
-MAX_REMEMBERED_CHATS = 16
+MAX_REMEMBERED_CHATS = 32
 MAX_BATCH = 100  # bubbles that are judged together, with one question to git
 MAX_SCREENING_SECONDS = 1.0  # after which no batch starts, since the source's other chats are waiting
+_PLAIN_KINDS = ("read", "search", "edit", "delete", "shell")
 
 
 class _BubbleCalls(NamedTuple):
@@ -75,6 +76,12 @@ class _BubbleCalls(NamedTuple):
 
     calls: Calls
     shell_folder: str
+    shows_output: bool  # its thread shows what calls print, and not only what they are
+
+    @property
+    def needs_only_subjects(self) -> bool:
+        """Whether its thread shows no more of these calls than their subjects."""
+        return not self.shows_output and all(call.kind in _PLAIN_KINDS and not call.ask for call in self.calls)
 
 
 @dataclass(slots=True)
@@ -83,8 +90,9 @@ class _ChatVerdicts:
 
     steps: dict[str, _BubbleCalls] = field(default_factory=dict)
     judged: dict[str, tuple[_BubbleCalls, Calls]] = field(default_factory=dict)  # with the calls as they may be shown
+    entries: dict[str, tuple[Entry, Calls, Entry]] = field(default_factory=dict)  # as read, its shown calls, as shown
 
-    def update(self, by_bubble: dict[str, Calls]) -> None:
+    def update(self, by_bubble: dict[str, Calls], shows_output: bool) -> None:
         """Take a new snapshot's calls, and forget the verdicts that no longer apply."""
         first = next(iter(by_bubble))
         shell_folder = ""
@@ -95,7 +103,7 @@ class _ChatVerdicts:
             shell_folder = follow_shell(last.shell_folder, last.calls)
         self.steps = {}
         for key, calls in by_bubble.items():
-            self.steps[key] = _BubbleCalls(calls, shell_folder)
+            self.steps[key] = _BubbleCalls(calls, shell_folder, shows_output)
             shell_folder = follow_shell(shell_folder, calls)
         for key, (step, _) in list(self.judged.items()):
             if self.steps.get(key) != step:
@@ -103,12 +111,32 @@ class _ChatVerdicts:
 
     def judge(self, rule: FileRule, steps: dict[str, _BubbleCalls]) -> None:
         """Judge these steps and keep the verdicts, even if nobody waits for them any more. It blocks."""
-        for (key, step), shown in zip(steps.items(), withhold_groups(rule, steps.values()), strict=True):
+        in_full = {key: step for key, step in steps.items() if not step.needs_only_subjects}
+        groups = [(step.calls, step.shell_folder) for step in in_full.values()]
+        for (key, step), shown in zip(in_full.items(), withhold_groups(rule, groups), strict=True):
             self.judged[key] = step, shown
+        for key, step in steps.items():
+            if key not in in_full:
+                self.judged[key] = step, _keep_only_subjects(rule, step)
 
     def list_shown(self) -> dict[str, Calls]:
         """Return the judged calls as they may be shown, by bubble id."""
         return {key: shown for key, (step, shown) in list(self.judged.items()) if self.steps.get(key) == step}
+
+    def show_entries(self, entries: Iterable[Entry], shown: dict[str, Calls]) -> tuple[Entry, ...]:
+        """Return the entries with these calls in place of their own. One that has not changed is not made again."""
+        before, self.entries = self.entries, {}
+        result = []
+        for entry in entries:
+            if entry.bubble is None or entry.id not in shown:
+                result.append(entry)
+                continue
+            calls, made = shown[entry.id], before.get(entry.id)
+            if made is None or made[:2] != (entry, calls):
+                made = entry, calls, replace(entry, bubble=replace(entry.bubble, tools=calls))
+            self.entries[entry.id] = made
+            result.append(made[2])
+        return tuple(result)
 
 
 class _UnreachableFolder(FileRule):
@@ -149,7 +177,7 @@ class Screening:
         if not by_bubble:
             return snapshot
         verdicts = self._find_verdicts(view.head.id)
-        verdicts.update(by_bubble)
+        verdicts.update(by_bubble, self.shows_output(view.head.id))
         await self._judge_new_steps(view, verdicts, waiting)
         shown = verdicts.list_shown()
         if unjudged := {key: step for key, step in verdicts.steps.items() if key not in shown}:
@@ -157,8 +185,21 @@ class Screening:
             shown.update(zip(unjudged, await asyncio.to_thread(_withhold_unjudged, rule, unjudged), strict=True))
         if turn.waits_on and waiting is not None:
             turn = replace(turn, waits_on=shown[waiting][by_bubble[waiting].index(turn.waits_on)])
-        entries = tuple(_show_entry(entry, shown) for entry in view.entries)
+        entries = verdicts.show_entries(view.entries, shown)
         return replace(snapshot, view=replace(view, entries=entries), turn=turn)
+
+    def lacks_output(self, chat_id: str) -> bool:
+        """Return whether a thread now shows its calls' output, which was left out of the chat's last snapshot."""
+        verdicts = self._verdicts_by_chat.get(chat_id)
+        if verdicts is None or not self.shows_output(chat_id):
+            return False
+        return any(step.needs_only_subjects for step in verdicts.steps.values())
+
+    def shows_output(self, chat_id: str) -> bool:
+        """Return whether a chat's thread has a post for each tool call, with its output."""
+        binding = self._app.store.bindings.get(chat_id)
+        own_verbosity = binding.verbosity if binding else None
+        return (own_verbosity or self._app.settings.sync.verbosity) == "full"
 
     def _find_verdicts(self, chat_id: str) -> _ChatVerdicts:
         verdicts = self._verdicts_by_chat.pop(chat_id, _ChatVerdicts())
@@ -211,15 +252,18 @@ def _list_earlier_turns(view: ChatView) -> set[str]:
     return {entry.id for entry in view.entries[: max(0, last_prompt - view.start)]}
 
 
+def _keep_only_subjects(rule: FileRule, step: _BubbleCalls) -> Calls:
+    """Return the calls with their parameters and output withheld unjudged, which saves asking git about each file."""
+    shown, shell_folder = [], step.shell_folder
+    for call in step.calls:
+        shown.append(replace(without_output(withhold_subject(rule, call, shell_folder)), params={}))
+        shell_folder = follow_shell(shell_folder, [call])
+    return tuple(shown)
+
+
 def _withhold_unjudged(rule: FileRule, steps: dict[str, _BubbleCalls]) -> list[Calls]:
     """Take the outputs away first, since looking through them is what takes time."""
     groups = []
-    for calls, shell_folder in steps.values():
+    for calls, shell_folder, _ in steps.values():
         groups.append((list(map(without_output, calls)), shell_folder))
     return withhold_groups(rule, groups)
-
-
-def _show_entry(entry: Entry, shown: dict[str, Calls]) -> Entry:
-    if entry.bubble is None or entry.id not in shown:
-        return entry
-    return replace(entry, bubble=replace(entry.bubble, tools=shown[entry.id]))

@@ -123,6 +123,7 @@ async def test_a_long_turn_that_has_been_followed_by_another_loses_no_output(rig
 
 async def test_git_is_asked_once_about_a_snapshots_files(rig, home, monkeypatch):
     questions = []
+    rig.config["sync"]["verbosity"] = "full"
     monkeypatch.setattr(privacy, "find_filters", lambda folder, names: questions.append(names) or {})
     project = make_project(home, {".git/HEAD": "", **{f"{number}.py": "" for number in range(20)}})
     chat, thread = await begin_unseen_turn(rig, workspace=str(project))
@@ -133,6 +134,24 @@ async def test_git_is_asked_once_about_a_snapshots_files(rig, home, monkeypatch)
     await rig.start()
     await rig.post(thread, "Seen.")
     assert list(map(len, questions)) == [20]
+
+
+async def test_output_is_judged_only_once_its_thread_shows_output(rig, home, monkeypatch):
+    questions = []
+    monkeypatch.setattr(privacy, "find_filters", lambda folder, names: questions.extend(names) or {})
+    project = make_project(home, {".git/HEAD": "", "a.py": "", ".env": ""})
+    await rig.start()
+    chat, thread = await rig.idle_chat(workspace=str(project))
+    chat.prompt("Look")
+    chat.shell("cat .env", "Its secrets")
+    chat.shell("cat a.py", "Its text")
+    await rig.post(thread, "cat a.py")
+    assert questions == []
+
+    await rig.discord.command(thread, "verbosity", level="full")
+
+    await rig.post(thread, "Its text")
+    assert "a.py" in questions and "Its secrets" not in shown(thread)
 
 
 async def test_a_shell_that_was_left_in_an_excluded_folder_is_still_there_in_the_next_turn(rig, home):
