@@ -102,12 +102,15 @@ class Chats:
 
         All go into memory first, so that a store that cannot be written loses none.
         """
+        if not events:
+            self._directory.awaited_sources.discard(kind_name)
+            return
         async with self._entry_locks[kind_name]:
             await self._directory.judge(_list_heads(events))
             events = [await self._screen(kind_name, each) if isinstance(each, Snapshot) else each for each in events]
             self._directory.awaited_sources.discard(kind_name)
             chat_ids = [self._record_event(kind_name, event) for event in events]
-        if events and kind_name not in self._has_listed:
+        if kind_name not in self._has_listed:
             self._has_listed.add(kind_name)
             for event in events:
                 if isinstance(event, Listed) and self._admission.may_have_missed(event.head):

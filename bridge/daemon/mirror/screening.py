@@ -68,6 +68,8 @@ class Subagents:
 MAX_REMEMBERED_CHATS = 32
 MAX_BATCH = 100  # bubbles that are judged together, with one question to git
 MAX_SCREENING_SECONDS = 1.0  # after which no batch starts, since the source's other chats are waiting
+MAX_QUICK_STEPS = 4  # of one snapshot, that are judged on the event loop
+MAX_QUICK_SUBJECT = 1000  # characters
 _PLAIN_KINDS = ("read", "search", "edit", "delete", "shell")
 
 
@@ -118,6 +120,18 @@ class _ChatVerdicts:
         for key, step in steps.items():
             if key not in in_full:
                 self.judged[key] = step, _keep_only_subjects(rule, step)
+
+    def judge_harmless(self, strictest: FileRule) -> None:
+        """Keep the verdicts on a few new steps that show only subjects, if even the strictest rule leaves those alone.
+
+        That takes no look at the disk, and so no thread.
+        """
+        new = [(key, step) for key, step in self.steps.items() if key not in self.judged]
+        for key, step in new[-MAX_QUICK_STEPS:]:
+            if step.needs_only_subjects and all(len(call.subject) <= MAX_QUICK_SUBJECT for call in step.calls):
+                shown = _keep_only_subjects(strictest, step)
+                if [call.subject for call in shown] == [call.subject for call in step.calls]:
+                    self.judged[key] = step, shown
 
     def list_shown(self) -> dict[str, Calls]:
         """Return the judged calls as they may be shown, by bubble id."""
@@ -178,11 +192,13 @@ class Screening:
             return snapshot
         verdicts = self._find_verdicts(view.head.id)
         verdicts.update(by_bubble, self.shows_output(view.head.id))
+        strictest = _UnreachableFolder(self._settings, None)
+        if not strictest.has_exclusions:
+            verdicts.judge_harmless(strictest)
         await self._judge_new_steps(view, verdicts, waiting)
         shown = verdicts.list_shown()
         if unjudged := {key: step for key, step in verdicts.steps.items() if key not in shown}:
-            rule = _UnreachableFolder(self._settings, None)
-            shown.update(zip(unjudged, await asyncio.to_thread(_withhold_unjudged, rule, unjudged), strict=True))
+            shown.update(zip(unjudged, await asyncio.to_thread(_withhold_unjudged, strictest, unjudged), strict=True))
         if turn.waits_on and waiting is not None:
             turn = replace(turn, waits_on=shown[waiting][by_bubble[waiting].index(turn.waits_on)])
         entries = verdicts.show_entries(view.entries, shown)

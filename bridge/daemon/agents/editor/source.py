@@ -16,7 +16,7 @@ import watchfiles
 from bridge.base.head import ChatHead
 from bridge.base.model import ChatView, ToolUse
 from bridge.base.workspace import Worktrees
-from bridge.cursor.database import database_stamp
+from bridge.cursor.database import file_stamp
 from bridge.cursor.locate import locate
 from bridge.cursor.watch.reader import Scan
 from bridge.daemon.agents.acp.roster import is_headless_only
@@ -213,7 +213,7 @@ class Watcher:
         """Wake the poller at each change, while writes are expected. A thread's sleep costs less than the loop's."""
         path, seen, had_changed = str(self._disk.global_db()), None, False
         while time.monotonic() < self._expects_until:
-            stamp = database_stamp(path)
+            stamp = file_stamp(f"{path}-wal") or file_stamp(path)  # where there is a WAL, every commit goes to it
             if stamp != seen or had_changed:  # twice, since a commit is visible only after its write
                 loop.call_soon_threadsafe(self._wake)
             seen, had_changed = stamp, stamp != seen
@@ -329,6 +329,8 @@ class EditorSource(Source):
             return await self._list_events(scan, is_timed) if scan.health == "ok" else []
 
     async def _list_events(self, scan: Scan, is_timed: bool) -> list[Event]:
+        if not (is_timed or scan.views or scan.heads or scan.deleted):
+            return []
         started_at = await self._find_cursor_start(list(scan.views))
         is_trusted = not scan.was_replaced
         events: list[Event] = []
