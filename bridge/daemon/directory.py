@@ -107,7 +107,7 @@ class Directory:
 
     def includes(self, chat_id: str) -> bool:
         """Return whether the config lets a chat be mirrored. One whose folder is not checked yet may not be."""
-        return self._is_allowed(self.find_head(chat_id))
+        return not self._has_filters or self._is_allowed(self.find_head(chat_id))
 
     def list_heads(self) -> list[ChatHead]:
         """Return the heads of the chats that may be mirrored."""

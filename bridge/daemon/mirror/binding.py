@@ -367,7 +367,8 @@ class Plan:
 
     @position.setter
     def position(self, position: MirrorPosition) -> None:
-        self.mirror = replace(self.mirror, position=position)
+        if position != self.mirror.position:
+            self.mirror = replace(self.mirror, position=position)
 
     @property
     def progress(self) -> MirrorProgress:
@@ -376,7 +377,8 @@ class Plan:
 
     @progress.setter
     def progress(self, progress: MirrorProgress) -> None:
-        self.mirror = replace(self.mirror, progress=progress)
+        if progress != self.mirror.progress:
+            self.mirror = replace(self.mirror, progress=progress)
 
     @property
     def notice(self) -> MirrorNotice:
@@ -385,4 +387,5 @@ class Plan:
 
     @notice.setter
     def notice(self, notice: MirrorNotice) -> None:
-        self.mirror = replace(self.mirror, notice=notice)
+        if notice != self.mirror.notice:
+            self.mirror = replace(self.mirror, notice=notice)

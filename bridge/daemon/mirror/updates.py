@@ -4,6 +4,7 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from bridge.base.head import ChatHead, find_project_of
@@ -21,7 +22,7 @@ from bridge.daemon.mirror.binding import (
 )
 from bridge.daemon.mirror.bubbles import is_older_copy, prose_key
 from bridge.daemon.mirror.notices import add_notice, is_notice_due, retire_notice, skip_notice
-from bridge.daemon.mirror.planner import plan_thread, window_start
+from bridge.daemon.mirror.planner import is_quick_to_plan, plan_thread, window_start
 from bridge.daemon.mirror.posts import (
     MAX_UPLOADS_PER_TURN,
     TOO_MANY_UPLOADS,
@@ -29,6 +30,7 @@ from bridge.daemon.mirror.posts import (
     Post,
     describe_left_out,
     list_pictures,
+    may_name_picture,
     note,
     upload_prefix,
 )
@@ -146,6 +148,8 @@ async def add_pictures(app: "App", plan: Plan, view: ChatView, turn: Turn, shown
     """Plan an upload for each newly named picture, or a line that says why not. Call it once the prose is planned."""
     _move_pictures_start(plan, view, shown, app.settings.sync.send_images)
     if plan.position.pictures_from is None or plan.is_blocked:
+        return
+    if not any(may_name_picture(bubble.text) for bubble in written_bubbles(view.entries) if bubble.text):
         return
     pictures = await asyncio.to_thread(list, _list_new_pictures(plan, view, turn, shown))
     workspace = view.head.workspace or app.directory.find_head(view.head.id).workspace
@@ -321,10 +325,13 @@ class Updates:
         stop = await self._situations.find_stop_offer(view.head, turn)
         changed_files, undo_obstacle = self._app.journal.describe_changes(binding.chat_id, turn.prompt_id)
         described = replace(turn, changed_files=changed_files, undo_obstacle=undo_obstacle)
-        # Off the event loop, since a long catch-up has much to redact and split.
-        plan = await asyncio.to_thread(
+        make_plan = partial(
             plan_thread, view, described, binding.mirror, shown, verbosity, now, timings, is_trusted, stop
         )
+        if is_quick_to_plan(view, shown, verbosity):
+            plan = make_plan()
+        else:  # a long catch-up has much to redact and split
+            plan = await asyncio.to_thread(make_plan)
         await add_pictures(self._app, plan, view, turn, shown)
         if not turn.is_ahead:
             retire_notice(plan, view, turn, now, timings)
