@@ -72,4 +72,4 @@ def _is_bare_call(entry: Entry) -> bool:
     bubble = entry.bubble
     if bubble is None or bubble.text or bubble.error or not bubble.tools:
         return False
-    return not any(tool.ask for tool in bubble.tools)
+    return not any(tool.ask or tool.status == "error" for tool in bubble.tools)

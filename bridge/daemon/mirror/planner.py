@@ -68,6 +68,7 @@ def is_quick_to_plan(view: ChatView, shown: ShownItems, verbosity: Verbosity) ->
         return False
     unshown = 0
     for bubble in written_bubbles(view.entries):
+        unshown += sum(len(tool.result or tool.error or "") for tool in bubble.tools if tool.status == "error")
         if not bubble.text:
             continue
         if len(bubble.text) > 10 * QUICK_PLAN_CHARACTERS:
@@ -149,7 +150,7 @@ def _plan_turn(plan: Plan, inputs: _PlanInputs, entries: tuple[Entry, ...], star
             pass
         elif entry.bubble is None or entry.bubble.is_blank:
             plan.is_blocked |= position in awaited
-        elif entry.bubble.text or inputs.verbosity == "full":  # most bubbles are bare tool calls
+        else:
             is_answer = entry.id in answer or prose_key(entry.id) in inputs.shown.known
             _plan_bubble(plan, inputs, entry.bubble, position, turn, follower, is_answer)
         if position == start and entry.role == "user" and not plan.is_blocked:

@@ -78,12 +78,14 @@ class _BubbleCalls(NamedTuple):
 
     calls: Calls
     shell_folder: str
-    shows_output: bool  # its thread shows what calls print, and not only what they are
+    shows_output: bool  # its thread shows what every call prints, and not only one that fails
 
     @property
     def needs_only_subjects(self) -> bool:
         """Whether its thread shows no more of these calls than their subjects."""
-        return not self.shows_output and all(call.kind in _PLAIN_KINDS and not call.ask for call in self.calls)
+        if self.shows_output:
+            return False
+        return all(call.kind in _PLAIN_KINDS and not call.ask and call.status != "error" for call in self.calls)
 
 
 @dataclass(slots=True)

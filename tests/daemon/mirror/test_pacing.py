@@ -10,8 +10,8 @@ from bridge.daemon.protocols import Snapshot
 from tests.daemon.mirror.chats import agent, chat, user
 
 
-def call(name):
-    return agent(name, "", tools=(ToolUse(name, "Read", "read", "completed", "a.py"),))
+def call(name, status="completed"):
+    return agent(name, "", tools=(ToolUse(name, "Read", "read", status, "a.py"),))
 
 
 class BusyTurn:
@@ -47,7 +47,13 @@ def test_a_call_after_a_pause_does_not_wait():
 
 @pytest.mark.parametrize(
     ("entries", "fields"),
-    [([agent("words")], {}), ([user("next")], {}), ([], {"phase": "finished"}), ([], {"name": "Renamed"})],
+    [
+        ([call("failed", "error")], {}),
+        ([agent("words")], {}),
+        ([user("next")], {}),
+        ([], {"phase": "finished"}),
+        ([], {"name": "Renamed"}),
+    ],
 )
 def test_nothing_else_waits(entries, fields):
     assert BusyTurn().change(call("second"), *entries, **fields)

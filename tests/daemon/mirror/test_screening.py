@@ -154,6 +154,17 @@ async def test_output_is_judged_only_once_its_thread_shows_output(rig, home, mon
     assert "a.py" in questions and "Its secrets" not in shown(thread)
 
 
+async def test_a_failed_commands_output_is_judged_at_the_usual_verbosity(rig, home):
+    project = make_project(home, {".env": ""})
+    await rig.start()
+    chat, thread = await rig.idle_chat(workspace=str(project))
+    chat.prompt("Look")
+    chat.shell("cat .env; false", "Its secrets", exit_code=1)
+    chat.shell("make", "No rule to make it", exit_code=2)
+    await rig.post(thread, "No rule to make it")
+    assert "Its secrets" not in shown(thread)
+
+
 async def test_a_shell_that_was_left_in_an_excluded_folder_is_still_there_in_the_next_turn(rig, home):
     project = make_project(home, {"payroll/pay.csv": ""})
     rig.config["cursor"]["exclude"] = ["payroll"]
