@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bridge.base.model import ChatHead, Entry
+from bridge.base.head import ChatHead
+from bridge.base.model import Entry
 from bridge.daemon.protocols import Snapshot
 
 

@@ -45,8 +45,9 @@ class MemoryChat:
     def read_file(self, path):
         self._call("read", "completed", subject=path)
 
-    def shell(self, command, output=""):
-        self._call("shell", "running" if output is None else "completed", subject=command, result=output)
+    def shell(self, command, output="", exit_code=0):
+        ending = "error" if exit_code else "completed"
+        self._call("shell", "running" if output is None else ending, subject=command, result=output)
 
     def finish(self):
         if self.waits_on is None or self.waits_on.kind != "plan":  # a plan outlasts its turn
