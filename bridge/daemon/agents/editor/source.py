@@ -6,6 +6,7 @@ import gc
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ import watchfiles
 from bridge.base.head import ChatHead
 from bridge.base.model import ChatView, ToolUse
 from bridge.base.workspace import Worktrees
-from bridge.cursor.database import database_stamp
+from bridge.cursor.database import file_stamp
 from bridge.cursor.locate import locate
 from bridge.cursor.watch.reader import Scan
 from bridge.daemon.agents.acp.roster import is_headless_only
@@ -198,15 +199,25 @@ class Watcher:
             group.create_task(self._follow_events())
 
     async def _follow_stamps(self) -> None:
-        while await self._expects_writes.wait():
-            path, seen, had_changed = str(self._disk.global_db()), None, False
-            while time.monotonic() < self._expects_until:
-                stamp = database_stamp(path)
-                if stamp != seen or had_changed:  # twice, since a commit is visible only after its write
-                    self._wake()
-                seen, had_changed = stamp, stamp != seen
-                await asyncio.sleep(STAMP_CHECK_SECONDS)
-            self._expects_writes.clear()
+        loop = asyncio.get_running_loop()
+        with ThreadPoolExecutor(1, thread_name_prefix="cursor-stamps") as thread:
+            try:
+                while await self._expects_writes.wait():
+                    await loop.run_in_executor(thread, self._check_stamps, loop)
+                    if time.monotonic() >= self._expects_until:
+                        self._expects_writes.clear()
+            finally:
+                self._expects_until = 0  # which ends the thread
+
+    def _check_stamps(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Wake the poller at each change, while writes are expected. A thread's sleep costs less than the loop's."""
+        path, seen, had_changed = str(self._disk.global_db()), None, False
+        while time.monotonic() < self._expects_until:
+            stamp = file_stamp(f"{path}-wal") or file_stamp(path)  # where there is a WAL, every commit goes to it
+            if stamp != seen or had_changed:  # twice, since a commit is visible only after its write
+                loop.call_soon_threadsafe(self._wake)
+            seen, had_changed = stamp, stamp != seen
+            time.sleep(STAMP_CHECK_SECONDS)
 
     async def _follow_events(self) -> None:
         while True:
@@ -318,6 +329,8 @@ class EditorSource(Source):
             return await self._list_events(scan, is_timed) if scan.health == "ok" else []
 
     async def _list_events(self, scan: Scan, is_timed: bool) -> list[Event]:
+        if not (is_timed or scan.views or scan.heads or scan.deleted):
+            return []
         started_at = await self._find_cursor_start(list(scan.views))
         is_trusted = not scan.was_replaced
         events: list[Event] = []
