@@ -19,10 +19,12 @@ class Placed(Protocol):
     """Anything that has a chat's workspace and worktree: a chat, or what is remembered of one."""
 
     @property
-    def workspace(self) -> str | None: ...
+    def workspace(self) -> str | None:
+        """The folder that the chat was opened in, if known."""
 
     @property
-    def worktree(self) -> Worktree | None: ...
+    def worktree(self) -> Worktree | None:
+        """The git worktree that the chat works in, if any."""
 
 
 def find_project_of(chat: Placed) -> str | None:

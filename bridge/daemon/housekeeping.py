@@ -44,7 +44,7 @@ class Heartbeat:
         # Apart from the beat, so that a program that hangs holds up no notice.
         jobs = {"staying awake": self._keep_awake, "pruning": app.chats.prune_store, "noting": self._store_learnt}
         timings = app.timings
-        self._chores = Workers("A chore", lambda name: jobs[name](), timings.retry_first, timings.retry_max)
+        self._background_jobs = Workers("A chore", lambda name: jobs[name](), timings.retry_first, timings.retry_max)
 
     async def run(self) -> None:
         """Beat until cancelled. A beat that fails is a problem until one succeeds."""
@@ -58,8 +58,8 @@ class Heartbeat:
             await wait_for_tick(self._app.settings.sync.poll_interval)
 
     async def close(self) -> None:
-        """Stop the chores, let the machine sleep, and store what was learnt of Cursor."""
-        await self._chores.close()
+        """Stop the background jobs, let the machine sleep, and store what was learnt of Cursor."""
+        await self._background_jobs.close()
         await self._awake.close()
         try:
             await self._store_learnt()
@@ -71,14 +71,14 @@ class Heartbeat:
         self._app.sleep.check()
         if count % BEATS_PER_REVIEW == 1:
             self._announce_problems()
-            self._chores.wake("staying awake")
+            self._background_jobs.wake("staying awake")
         self._app.overviews.tick(self._has_trouble)
         self._hooks.waits.note_ignored()
         if self._hooks.observations.changes != self._stored_changes:
-            self._chores.wake("noting")
+            self._background_jobs.wake("noting")
         if now - self._pruned_at > PRUNE_SECONDS:
             self._pruned_at = now
-            self._chores.wake("pruning")
+            self._background_jobs.wake("pruning")
         if count % sync.archive_check_every == 0:
             heads = self._app.directory.list_heads()
             self._app.discord.check_threads(

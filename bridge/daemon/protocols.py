@@ -141,7 +141,7 @@ class Snapshot:
     view: ChatView
     turn: Turn
     is_trusted: bool = True
-    closing_words: str | None = None  # the agent's last prose, where the source has heard it ahead of `view`
+    closing_words: str | None = None  # the agent's last prose, if the source has it before `view` does
     grew_at: float = 0  # when the source last saw the chat grow; 0 if it has only found it as it is
     changed_at: float = 0  # when it last saw it grow or change its state
 
@@ -229,7 +229,7 @@ class Order:
     option: str = ""  # the value of one of a headless agent's other options, as typed
 
     def named(self, name: str) -> "Order":
-        """Return the same order with another name for its chat."""
+        """Return a copy of this command with another name for its chat."""
         return replace(self, draft=replace(self.draft, name=name))
 
 

@@ -209,7 +209,7 @@ _PLAIN_PASSWORD = re.compile(r"[^\W\d_]{4,}|\d{4,}|[a-z]{3,}(?:-[a-z]{3,})+")
 _PART_OF_A_REMARK = re.compile(r"non|one|time|min|max|user|per|pre|see|use")  # as in `one-time`
 _NAMES_A_LIMIT = re.compile(r"(?:^|_)(?:min|max|num)_")
 # Words that are passwords far more often than anything else, even in the middle of a sentence.
-_NOTORIOUS = re.compile(r"(?i:letmein|qwerty(?:uiop)?|iloveyou|opensesame|swordfish|asdfgh(?:jkl)?|topsecret)")
+_COMMON_PASSWORDS = re.compile(r"(?i:letmein|qwerty(?:uiop)?|iloveyou|opensesame|swordfish|asdfgh(?:jkl)?|topsecret)")
 _IDENTIFIER = re.compile(
     r"[A-Z]\w*(?:Key|Credential|Token|Secret)(?:[A-Z][a-z]{2,}+|s){0,3}\W*$"  # a class
     r"|(?=(?:.*?(?<![a-z0-9])[a-z]{4}){2})[a-z0-9]{0,12}+(?:[_-]++[a-z0-9]{1,12}+){2,9}$(?<![a-f0-9]{12})"  # snake case
@@ -293,7 +293,9 @@ def _is_password(value: str, context: ValueContext) -> bool:
         is_wording = _is_phrase(value) and (" " in value or not value.isascii()) and not _is_passphrase(value)
         return len(value) >= 4 and not is_wording and not (is_label and not _has_digit(value))
     value = value.rstrip(".,")
-    if _NOTORIOUS.fullmatch(value) or (context is ValueContext.LABELLED and not is_label and _is_lone_word(value)):
+    if _COMMON_PASSWORDS.fullmatch(value) or (
+        context is ValueContext.LABELLED and not is_label and _is_lone_word(value)
+    ):
         return True
     if len(value) < 6 or is_label or " " in value or not value.isascii():
         return False

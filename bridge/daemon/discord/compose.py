@@ -70,8 +70,8 @@ class Undeliverable(BridgeError):
     """A message cannot be passed to an agent. The error's text says why, for the user."""
 
 
-async def compose(app: "App", message: discord.Message, courier: FileUploader | None, earlier: str = "") -> str:
-    """Return a message's text for the agent, once its files are saved here or have gone by `courier`.
+async def compose(app: "App", message: discord.Message, uploader: FileUploader | None, earlier: str = "") -> str:
+    """Return a message's text for the agent, once its files are saved here or sent through `uploader`.
 
     For an edited message, `earlier` is what this returned before, and the files that it names are not fetched again.
     """
@@ -97,8 +97,8 @@ async def compose(app: "App", message: discord.Message, courier: FileUploader | 
                 f"{message.id}-{number}{_safe_suffix(file.filename)}",
                 await download_attachment(app, message, file),
             )
-            if courier:
-                paths.append(await _copy_to_host(data, name, courier))
+            if uploader:
+                paths.append(await _copy_to_host(data, name, uploader))
             else:
                 paths.append(await _save_file(data, private_dir(app.attachments) / name))
     blocks = [text for text in words if text.strip()]
@@ -181,10 +181,10 @@ async def download_attachment(app: "App", message: discord.Message, file: discor
     raise Undeliverable(NO_DOWNLOAD)
 
 
-async def _copy_to_host(data: bytes, name: str, courier: FileUploader) -> str:
+async def _copy_to_host(data: bytes, name: str, uploader: FileUploader) -> str:
     """Copy a file to the remote host where the agent runs, and return its path there."""
     try:
-        return await courier(name, data)
+        return await uploader(name, data)
     except HostError as error:
         raise Undeliverable(NOT_COPIED.format(why=error)) from None
 

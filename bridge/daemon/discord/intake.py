@@ -106,6 +106,7 @@ class Intake:
             self.workers.wake(chat_id)
 
     async def _step(self, chat_id: str) -> float | None:
+        """Catch up on a thread's messages and their changes. Return the seconds until a retry, or None."""
         app = self._app
         binding = app.store.bindings[chat_id]
         if binding.thread_id is None or not is_our_thread(app, binding):
@@ -183,8 +184,8 @@ class Intake:
                 await store.inbox.fail_edit(reply.id, str(why), edited_at)
 
     async def _compose_text(self, chat_id: str, message: discord.Message, earlier: str = "") -> str:
-        courier = self._app.hosts.find_uploader(self._app.store.bindings[chat_id].workspace)
-        return await compose(self._app, message, courier, earlier)
+        uploader = self._app.hosts.find_uploader(self._app.store.bindings[chat_id].workspace)
+        return await compose(self._app, message, uploader, earlier)
 
     async def _make_reply(self, chat_id: str, message: discord.Message) -> Reply:
         """Make the reply for a new message. If the message cannot be delivered, the reply has failed already."""

@@ -136,7 +136,7 @@ class OverviewMessage:
         await facts.set(pinned, str(self.id))
 
     def _follow(self, message: discord.Message) -> None:
-        """Take this message as the overview."""
+        """Remember this message as the channel's overview."""
         self._place_id, self.id = message.channel.id, message.id
         self._lookback = OVERVIEW_LOOKBACK
 

@@ -101,7 +101,7 @@ class DiscordSide:
         self._threads = Threads(app, self._labels, self.announcer, self._summary)
         self._intake, self._offers = Intake(app), Offers(app)
         self._voice_notes = VoiceNotes(app)
-        self._chores = app.make_discord_workers("Talking to Discord", self._do_chore)
+        self._background_jobs = app.make_discord_workers("Talking to Discord", self._run_background_job)
         self._gap_count = 0  # goes up whenever events may have been missed
         self._surveyed_gap = 0  # the last gap after which the threads were compared with Discord's
         self._is_connected = False
@@ -112,7 +112,7 @@ class DiscordSide:
 
     async def run(self) -> None:
         """Stay connected and serve Discord until cancelled, then stop every worker."""
-        self._chores.wake("users")
+        self._background_jobs.wake("users")
         try:
             await self._app.link.run(self._wire)
         finally:
@@ -122,7 +122,7 @@ class DiscordSide:
     def check_threads(self, keep_active: Collection[str]) -> None:
         """Queue the periodic check of threads and old files. The chats in `keep_active` keep their threads open."""
         self._keep_active = keep_active
-        self._chores.wake("check")
+        self._background_jobs.wake("check")
 
     def distrust_connection(self) -> None:
         """Reconnect at once. After sleep discord.py takes a minute to find its gateway dead, and our state is stale."""
@@ -183,13 +183,13 @@ class DiscordSide:
 
     async def on_ready(self) -> None:
         """Bring the new session up."""
-        self._chores.wake("start")
+        self._background_jobs.wake("start")
 
     async def on_resumed(self) -> None:
         """Go on with the old session, whose missed events Discord has replayed."""
         self._is_connected = True
         self._app.link.cancel_reconnect()
-        self._chores.wake("start")
+        self._background_jobs.wake("start")
 
     async def on_disconnect(self) -> None:
         """Pause all work, and replace the client unless it resumes soon."""
@@ -204,7 +204,7 @@ class DiscordSide:
         """Pass a message on: in a chat's thread as a reply, and elsewhere for an offer of a new agent."""
         self.claims.note_message(message)
         if self._app.link.audience.note_author(message):
-            self._chores.wake("count")
+            self._background_jobs.wake("count")
         binding = self._app.store.bindings.of_thread(message.channel.id)
         if binding and is_from_user(self._app, message):
             self._intake.queue_change(binding, message)
@@ -270,7 +270,7 @@ class DiscordSide:
         self._gap_count += 1
         self._intake.expect_gaps()
         self._app.store.inbox.mark_all_stale()
-        self._chores.wake("start")
+        self._background_jobs.wake("start")
 
     on_guild_role_update = on_guild_role_delete = on_member_update = _review_access  # we get no other member's events
     on_guild_join = on_guild_remove = on_guild_available = _review_access
@@ -280,7 +280,7 @@ class DiscordSide:
         if interaction.type in (discord.InteractionType.component, discord.InteractionType.modal_submit):
             await dispatch_component(self._app, interaction)
 
-    async def _do_chore(self, name: str) -> float | None:
+    async def _run_background_job(self, name: str) -> float | None:
         """Run the background task of that name. "check" is the periodic one."""
         app = self._app
         try:
@@ -295,7 +295,7 @@ class DiscordSide:
             elif name == "count":
                 await self._count_again()
             elif app.link.is_up:
-                self._chores.wake("count")
+                self._background_jobs.wake("count")
                 await survey_active_threads(app, self._threads, self._intake, self._keep_active)
                 needed = {reply.id for reply in app.store.inbox.open()}
                 await asyncio.to_thread(remove_old_files, app.attachments, needed)
@@ -309,7 +309,7 @@ class DiscordSide:
         if self._app.link.is_up:
             if await self._count_members():
                 self.start_over()
-            self._chores.wake("holds")
+            self._background_jobs.wake("holds")
 
     async def _count_members(self) -> bool:
         """Learn whether strangers can read any channel in use. Return whether the answer has changed."""
@@ -346,7 +346,7 @@ class DiscordSide:
             if not self._is_connected or gap_count != self._gap_count:
                 return None
             self._surveyed_gap = gap_count
-            self._chores.wake("commands")
+            self._background_jobs.wake("commands")
         if not link.is_up:
             log.info("Connected to Discord as %s.", link.client.user)
         link.is_up, link.has_been_up, link.detail = True, True, ""
@@ -358,7 +358,7 @@ class DiscordSide:
                 self._wake(binding.chat_id)
             else:
                 self._threads.workers.wake(binding.chat_id)
-        self._chores.wake("holds")
+        self._background_jobs.wake("holds")
         return None
 
     async def _have_channels_arrived(self) -> bool:

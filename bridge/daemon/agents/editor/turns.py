@@ -203,6 +203,7 @@ class TurnTracker:
         return [seen.open_ended for seen in self._seen.values() if seen.open_ended]
 
     def _infer(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
+        """Infer the turn's state from the view and the hooks, and return the chat's snapshot."""
         seen, hooks = self._seen[view.head.id], self._hook_history[view.head.id]
         activity, now, timings = seen.activity, self._app.clock.now(), self._app.timings
         turn = infer_turn(

@@ -230,7 +230,7 @@ class Host:
         self._fault = fault
 
     async def _connect(self) -> None:
-        """Run one connection, from its start to its fault."""
+        """Connect to the host, and serve that connection until it fails."""
         async with connect(self.name, self.settings.command) as connection:
             gate = _HookGate(connection, self._daemon, self._owns, self._report_fault)
             connection.on_hook = gate.take

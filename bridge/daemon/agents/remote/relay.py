@@ -95,7 +95,7 @@ class RelayCalls:
                 _replace_file(path, source.encode(), 0o600)
 
     def remove_hook_files(self) -> None:
-        """Delete our folder."""
+        """Delete the relay's folder on this host, and its parent if that is then empty."""
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._folder)
         with contextlib.suppress(OSError):

@@ -63,7 +63,7 @@ NO_EDITS = {
 NO_LONGER_CHANGED = "That file has no uncommitted change any more. `/diff of:git` shows what has."
 WHY_WITHHELD = "-# A withheld file holds keys or passwords, came from an excluded folder, or may be encrypted in git."
 NOT_SHOWN = "-# Not shown: {files} in excluded folders, or past a turn's first {limit}."
-REST_ATTACHED = "-# The whole diff is in the file."
+FULL_DIFF_ATTACHED = "-# The whole diff is in the file."
 FILE_NOT_SENT = "{path} was not sent. {reason}"
 
 
@@ -304,7 +304,7 @@ async def _show_file_diff(
     parts = list(islice(cut_parts(f"{title}\n{body}"), MAX_DIFF_MESSAGES + 1))
     file = None
     if len(parts) > MAX_DIFF_MESSAGES or start != hunks:
-        parts = [*parts[:MAX_DIFF_MESSAGES], REST_ATTACHED]
+        parts = [*parts[:MAX_DIFF_MESSAGES], FULL_DIFF_ATTACHED]
         file = Upload(f"{show_path(change.path.name, 100)}.diff", patch.encode())
     for part in parts[:-1]:
         await answer(interaction, part)

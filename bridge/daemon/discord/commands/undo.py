@@ -42,7 +42,7 @@ async def on_undo(app: "App", interaction: discord.Interaction, subject: str) ->
 
 
 async def on_redo(app: "App", interaction: discord.Interaction, subject: str) -> None:
-    """Handle Redo."""
+    """Handle the Redo button: reverse an undo, and say so."""
     await defer(interaction)
     head, token = _read_subject(app, subject)
     text = await app.undo.redo(head, token)

@@ -63,7 +63,7 @@ def _is_live(chat: StoredChat) -> bool:
 
 
 class HistoryJobs:
-    """Implements the `History` protocol, a method for each job. All it returns for Discord has passed `FileRule`."""
+    """Does `HistoryRunner`'s jobs in a child process. All it returns for Discord has passed `FileRule`."""
 
     def __init__(self, settings: CursorSettings, taken_back: TakenBack | None = None) -> None:
         self._settings, self._taken_back = settings, taken_back or TakenBack()
@@ -72,6 +72,7 @@ class HistoryJobs:
         self._screen = SearchScreen(settings, self._taken_back)
 
     def search(self, query: str, workspace: str | None, max_chats: int) -> list[ExactMatch]:
+        """Return the chats that contain exactly the text."""
         allowed = {chat.head.id: chat for chat in self._list_allowed()}
         results = iter_search(query, replace(self._config, workspace=workspace), redact=True)
         hits: list[ExactMatch] = []
@@ -84,16 +85,19 @@ class HistoryJobs:
         return hits
 
     def find(self, query: str, workspace: str | None, max_chats: int) -> list[RankedMatch]:
+        """Return the chats that best match the query's words."""
         config = replace(self._config, workspace=workspace, limit=max_chats)
         results = find_chats(query, config, redact=True, allows=self._allows, screen=self._screen)
         return [_make_ranked_match(self._to_head(result.session), result) for result in results]
 
     def chats(self) -> list[ChatHead]:
+        """List the chats that the config allows."""
         profile, found = locate(self._config.data_path), self._list_allowed()
         heads = (chat.head if _is_live(chat) else self._to_head(to_session(profile, chat)) for chat in found)
         return sorted(heads, key=last_active, reverse=True)
 
     def last_turns(self, chat_id: str) -> list[Exchange] | None:
+        """Return the last turns of a stored chat, or None if the chat can have a thread instead."""
         chat = self._open_allowed(chat_id).stored
         if _is_live(chat):
             return None
@@ -122,6 +126,7 @@ class HistoryJobs:
         return replace(past, export_path=str(to_file(chat, path, ExportOptions("markdown"), "discord", force=True)))
 
     def changes(self, chat_id: str, scope: Scope) -> Changes:
+        """Return the files that a chat's agent edited within `scope`, with their patch."""
         chat = self._open_allowed(chat_id)
         changes, turns_ago = _choose_changes(self._screened(chat), scope)
         files: dict[str, ChangedFile] = {}
@@ -144,11 +149,13 @@ class HistoryJobs:
         return Changes(tuple(files.values()), patch, turns_ago)
 
     def export(self, chat_id: str, format: Format) -> Upload:
+        """Return a chat's export as a file to attach."""
         chat, data = self._screened(self._open_allowed(chat_id)), io.BytesIO()
         name = to_stream(chat, data, ExportOptions(format), "discord", "download")
         return _make_upload(name, data.getvalue(), chat_id)
 
     def stats(self, chat_id: str | None, workspace: str | None) -> Stats:
+        """Return the totals of one chat, one workspace or all chats."""
         chats = [self._open_allowed(chat_id)] if chat_id else open_chats(replace(self._config, workspace=workspace))
         chats = [chat for chat in chats if self._allows(chat.head)]
         if self._settings.exclude:  # only numbers and tools' names are shown, but a name can hold a path

@@ -116,7 +116,7 @@ TOO_SLOW = "That took too long to answer here. Run it at the desk with `cursor-b
 
 
 class HistoryRunner:
-    """Implements the `History` protocol by running the methods of `HistoryJobs` in child processes."""
+    """Answers Discord's questions about old chats by running the methods of `HistoryJobs` in child processes."""
 
     def __init__(self, settings: Settings, collect_taken_back: Callable[[], TakenBack]) -> None:
         self._collect_taken_back = collect_taken_back
@@ -127,16 +127,21 @@ class HistoryRunner:
         self._listed_at = 0.0
 
     async def search(self, query: str, workspace: str | None, max_chats: int) -> list[ExactMatch]:
+        """Return the chats that contain exactly the text."""
         return await self._run(list[ExactMatch], "search", query, workspace, max_chats)
 
     async def find(self, query: str, workspace: str | None, max_chats: int) -> list[RankedMatch]:
+        """Return the chats that best match the query's words."""
         return await self._run(list[RankedMatch], "find", query, workspace, max_chats)
 
     async def chats(self) -> list[ChatHead]:
+        """List the chats that the config allows."""
         self._chats = await self._run(list[ChatHead], "chats")
         return self._chats
 
     async def cached_chats(self, timeout: float) -> list[ChatHead]:
+        """Return the cached chats, waiting up to `timeout` for a refresh."""
+
         async def list_again() -> None:
             with contextlib.suppress(BridgeError):  # the command that follows reports it
                 await self.chats()
@@ -147,6 +152,7 @@ class HistoryRunner:
         return self._chats
 
     async def last_turns(self, chat_id: str) -> list[Exchange] | None:
+        """Return the last turns of a stored chat, or None if the chat can have a thread instead."""
         return await self._run(list[Exchange], "last_turns", chat_id)
 
     async def recall(self, chat_id: str) -> ChatRecap:
@@ -154,12 +160,15 @@ class HistoryRunner:
         return await self._run(ChatRecap, "recall", chat_id)
 
     async def changes(self, chat_id: str, scope: Scope) -> Changes:
+        """Return the files that a chat's agent edited within `scope`, with their patch."""
         return await self._run(Changes, "changes", chat_id, scope)
 
     async def export(self, chat_id: str, format: Format) -> Upload:
+        """Return a chat's export as a file to attach."""
         return await self._run(Upload, "export", chat_id, format)
 
     async def stats(self, chat_id: str | None, workspace: str | None) -> Stats:
+        """Return the totals of one chat, one workspace or all chats."""
         return await self._run(Stats, "stats", chat_id, workspace)
 
     async def _run(self, _: type[T], job: str, *arguments: Any) -> T:

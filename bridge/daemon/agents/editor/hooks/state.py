@@ -22,7 +22,7 @@ MAX_WAITING = 32  # each is a process of some 15 MB
 CLOCK_SECONDS = 3.0  # timers stand still while the machine sleeps, so deadlines are checked against the clock
 HONOUR_SECONDS = 60  # for a follow-up to show as a prompt
 
-REQUEST_KEPT_SECONDS = 24 * 3600  # for a turn whose end is never heard of
+REQUEST_KEPT_SECONDS = 24 * 3600  # for a turn whose end is never reported
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 STOP = "The user has pressed Stop. Make no more tool calls, and end your turn now with one short line and no question."
