@@ -35,6 +35,7 @@ class Screen:
     def __init__(self, console: Console, people: Mapping[int, str], is_live: bool, keys: Keys | None) -> None:
         self.changes: deque[Change] = deque()
         self.hint: str | None = None  # the bottom line, at a terminal
+        self.is_live = is_live
         self._console, self._names, self._keys = console, dict(people), keys
         self._live = Live(console=console, auto_refresh=False, transient=True) if is_live else None
         self._parts: list[Part] = []  # those that can still be redrawn

@@ -4,19 +4,28 @@ import asyncio
 import os
 import shutil
 import site
+import sqlite3
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import psutil
 import tomlkit
 from rich.console import Console
 
+from bridge.base import paths
+from bridge.base.processes import run_process
 from bridge.daemon.agents.editor.hooks import hook
+from bridge.daemon.project.checkpoint_journal import JOURNAL
+from bridge.daemon.project.checkpoint_turns import ChatJournal
+from bridge.demo.cursor import ScriptedChat
+from bridge.demo.cursor.hooks import hook_payload
 from bridge.demo.discord import LoopbackDiscord, Thread
 from bridge.demo.keys import Keys
 from bridge.demo.screen import Screen
@@ -39,6 +48,53 @@ class Stage:
         self.home, self.discord, self.screen = home, discord, screen
         self._log = home / "daemon.log"
         self._daemon: asyncio.subprocess.Process | None = None
+        self._environment = {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
+        self._environment |= dict.fromkeys(HOMES, str(home)) | {"PYTHONUSERBASE": site.getuserbase()}
+        self._git = shutil.which("git")
+        if self._git and sys.platform == "win32":  # where a link takes a privilege, and git has a folder to itself
+            self._environment["PATH"] = os.path.dirname(self._git)
+        elif self._git:
+            (home / "git").symlink_to(self._git)
+
+    async def make_repository(self, project: Path) -> bool:
+        """Commit a folder's files, and push them to a bare remote beside it. Return False if git does not work."""
+        if not self._git:
+            return False
+        (self.home / ".gitconfig").write_text("[user]\nname = You\nemail = you@example.com\n", encoding="utf-8")
+        remote = str(project.with_suffix(".git"))
+        for arguments in (
+            ("init", "--initial-branch=main"),
+            ("init", "--bare", remote),
+            ("add", "."),
+            ("commit", "--message=Open the shop"),
+            ("remote", "add", "origin", remote),
+            ("push", "--set-upstream", "origin", "main"),
+        ):
+            command = [self._git, "-C", str(project), *arguments]
+            done = await asyncio.to_thread(run_process, command, timeout=STEP_SECONDS, env=self._environment)
+            if done.returncode:
+                return False
+        return True
+
+    async def fire_hook(self, name: str, chat: ScriptedChat, **fields: object) -> None:
+        """Tell the daemon of a chat's event, as the hook that Cursor runs would."""
+        event = {**hook_payload(chat), **fields, "hook_event_name": name}
+        await asyncio.to_thread(hook.ask_socket, str(self._state_dir), hook.REQUEST, event, STEP_SECONDS)
+
+    async def wait_for_checkpoint(self, chat: ScriptedChat, since: float) -> None:
+        """Wait until a turn begun since then has its checkpoint, as it does while a real model thinks."""
+
+        def is_taken() -> bool:
+            with closing(sqlite3.connect(self._state_dir / paths.store_file().name)) as store:
+                row = store.execute("SELECT value FROM facts WHERE name = ?", [JOURNAL + chat.id]).fetchone()
+            turns = msgspec.json.decode(row[0], type=ChatJournal).turns if row and row[0] else []
+            return any(turn.began_at >= since and (turn.before or turn.obstacle) for turn in turns)
+
+        await self.until(is_taken, "take a checkpoint")
+
+    @cached_property
+    def _state_dir(self) -> Path:
+        return next(self.home.glob("**/daemon.lock")).parent
 
     async def start(
         self, data_path: Path, routes: Sequence[str], chat_ids: Sequence[str] = (), agent: Sequence[str] = ()
@@ -53,16 +109,11 @@ class Stage:
         }
         config.touch(mode=0o600)
         config.write_text(tomlkit.dumps(settings), encoding="utf-8")
-        environment = {name: value for name, value in os.environ.items() if name.startswith(INHERITED)}
-        environment |= dict.fromkeys(HOMES, str(self.home)) | {"PYTHONUSERBASE": site.getuserbase()}
-        if git := shutil.which("git"):  # for checkpoints
-            with suppress(OSError):
-                (self.home / "git").symlink_to(git)
         with self._log.open("wb") as log:
             self._daemon = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-m", "bridge.demo.daemon", str(config), *chat_ids),
                 cwd=self.home,
-                env=environment,
+                env=self._environment,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -95,6 +146,10 @@ class Stage:
     async def pause(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         await self.until(lambda: time.monotonic() >= end)
+
+    async def linger(self, seconds: float) -> None:
+        """Give whoever is watching time to read. Into a pipe, the story goes straight on."""
+        await self.pause(seconds if self.screen.is_live else 0)
 
     async def post(self, thread: Thread, text: str, step: str, since: int = 0) -> None:
         await self.until(lambda: any(text in post for post in thread.texts[since:]), step)
@@ -137,6 +192,7 @@ async def open_stage(console: Console, is_live: bool, keys: Keys | None = None) 
         screen = stack.enter_context(
             Screen(console, {discord.owner_id: "you", discord.bot_id: "bridge"}, is_live, keys)
         )
+        discord.rules.interaction_deadline = STEP_SECONDS  # a busy machine is no fault
         discord.listen(screen.changes.append)
         stage = Stage(home, discord, screen)
         stack.push_async_callback(stage.stop)

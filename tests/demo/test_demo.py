@@ -87,16 +87,28 @@ def test_with_no_terminal_it_plays_through_whatever_else_is_on_the_machine(home,
         "Now: Run pytest -k checkout",
         "Found it: total() adds floats",
         "@you ✋ Fix the flaky checkout test asks:",
-        "Yes, commit it  ⏳",
-        "Yes, commit it  ✅",
-        "Committed as",
+        "Yes, tidy up  ⏳",
+        "Yes, tidy up  ✅",
+        "Deleted prices.csv",
+        "prices.csv comes back",
+        "Undid turn 2",
+        "Commit takes cart.py as “Add prices as decimals”",
+        "Committed 1 file",
+        "Pushed main to origin",
         "Continue",
         "🧵 Fix the flaky checkout test (continued)",
         "Added test_total_is_exact",
         "The thread is archived",
     )
     assert "Now add a test for it  ➡️" in done.stdout
-    assert not re.search(r"\x1b|<t:|<@|-# |\*\*", done.stdout)
+    assert not re.search(r"\x1b|<t:|<@|-# |\*\*|cannot be undone", done.stdout)
+
+
+@pytest.mark.slow
+def test_without_git_it_says_what_it_leaves_out_and_goes_on():
+    done = run(env=os.environ | {"PATH": "", "COLUMNS": "200"})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert_in_order(done.stdout, "Deleted prices.csv", "that takes git", "Added test_total_is_exact", "is archived")
 
 
 @pytest.mark.slow

@@ -74,7 +74,7 @@ class Hooks:
         is_shell = call["name"].startswith("run_terminal")
         call_id = str(uuid.uuid5(uuid.NAMESPACE_OID, call["toolCallId"])) if is_shell else call["toolCallId"]
         tool = {"tool_name": "Shell" if is_shell else call["name"], "tool_input": json.loads(call["params"])}
-        stdin = json.dumps({**_payload(chat), **tool, "tool_use_id": call_id, "hook_event_name": event}).encode()
+        stdin = json.dumps({**hook_payload(chat), **tool, "tool_use_id": call_id, "hook_event_name": event}).encode()
         for entry in self._list_entries(event):
             done = subprocess.run(entry["command"], shell=True, input=stdin, capture_output=True, env=self._environment)
             run = HookRun(event, done.returncode, done.stdout, done.stderr)
@@ -99,12 +99,12 @@ class Hooks:
             chat.finish()
         else:
             chat.stop()
-        self._endings.append(asyncio.create_task(self._end(chat, status, _payload(chat))))
+        self._endings.append(asyncio.create_task(self._end(chat, status, hook_payload(chat))))
         return self._endings[-1]
 
     async def try_call(self, chat: ScriptedChat, command: str) -> str | None:
         """The agent runs a command, unless a permission hook blocks it. Returns the reason if one does."""
-        call = {**_payload(chat), "tool_name": "Shell", "tool_input": {"command": command}, "tool_use_id": "t1"}
+        call = {**hook_payload(chat), "tool_name": "Shell", "tool_input": {"command": command}, "tool_use_id": "t1"}
         stdin = json.dumps({**call, "hook_event_name": "preToolUse"})
         for entry in self._list_entries("preToolUse"):
             # As Cursor passes an event on Unix.
@@ -148,7 +148,7 @@ class Hooks:
         return answer
 
     async def _submit(self, chat: ScriptedChat, text: str) -> None:
-        payload = {**_payload(chat), "generation_id": os.urandom(16).hex(), "composer_mode": "agent"}
+        payload = {**hook_payload(chat), "generation_id": os.urandom(16).hex(), "composer_mode": "agent"}
         answer = await self.fire("beforeSubmitPrompt", {**payload, "prompt": text, "attachments": []})
         if answer.get("continue", True):
             chat.prompt(text)
@@ -197,7 +197,8 @@ class Hooks:
         return run
 
 
-def _payload(chat: ScriptedChat) -> dict[str, Any]:
+def hook_payload(chat: ScriptedChat) -> dict[str, Any]:
+    """Return the fields that every hook of a chat gets."""
     return {
         "conversation_id": chat.id,
         "generation_id": chat.root.get("latestChatGenerationUUID", ""),
