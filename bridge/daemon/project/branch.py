@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.daemon.project.branch_git import UserGit
@@ -69,7 +69,8 @@ class Outgoing:
     commit: str
     remote: str
     count: int  # of the commits that the remote is not known to have
-    private: tuple[str, ...] = ()  # the private files that those add
+    private: tuple[str, ...] = ()  # the private files that those add or change
+    is_behind: bool = False  # the remote's branch is known to have commits that this one lacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,13 +210,7 @@ def _sort_files(
     paths = {name: os.path.normpath(os.path.join(branch.root, name)) for name in names}
     own = set(paths.values()) if own_files is None else set(map(_resolve_folder, own_files))
     candidates = [name for name in names if paths[name] in own and _can_commit_alone(codes[name], paths[name])]
-    private_paths = rule.find_private(paths[name] for name in candidates)
-    private = {name for name in candidates if paths[name] in private_paths}
-    # What git stores of a filtered file is for its filter to say, provided that this checkout has that filter.
-    for name, driver in find_filters(branch.root, sorted(private)).items():
-        is_set_up = branch.config.get(f"filter.{driver}.clean") or branch.config.get(f"filter.{driver}.process")
-        if is_set_up and driver != LFS_FILTER and not rule.is_in_private_place(paths[name]):
-            private.remove(name)
+    private = _find_private_names(branch, rule, candidates)
     taken = tuple(name for name in candidates if name not in private)
     return UncommittedFiles(
         taken,
@@ -225,6 +220,19 @@ def _sort_files(
         excluded=len(codes) - len(names),
         stamps=tuple(_stamp(paths[name]) for name in taken),
     )
+
+
+def _find_private_names(branch: Branch, rule: FileRule, names: Sequence[str]) -> set[str]:
+    """Return those of a checkout's files that neither Commit nor Push may take. It blocks."""
+    paths = {name: os.path.normpath(os.path.join(branch.root, name)) for name in names}
+    private_paths = rule.find_private(paths.values())
+    private = {name for name in names if paths[name] in private_paths}
+    # What git stores of a filtered file is for its filter to say, provided that this checkout has that filter.
+    for name, driver in find_filters(branch.root, sorted(private)).items():
+        is_set_up = branch.config.get(f"filter.{driver}.clean") or branch.config.get(f"filter.{driver}.process")
+        if is_set_up and driver != LFS_FILTER and not rule.is_in_private_place(paths[name]):
+            private.remove(name)
+    return private
 
 
 def _resolve_folder(path: str) -> str:
@@ -256,24 +264,34 @@ async def _read_outgoing(branch: Branch, rule: FileRule, name: str, commit: str)
     pushed = await git.find("rev-parse", "--quiet", "--verify", f"refs/remotes/{remote}/{name}")
     unseen = (commit, "--not", f"--remotes={remote}")
     count = await git.count(f"{pushed}..{commit}") if pushed else await git.count(*unseen)
-    added = await git.read("log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A", *unseen, "--")
-    names = sorted(set(added.split("\0")) - {""})
-    return Outgoing(name, commit, remote, count, await asyncio.to_thread(_list_private_names, branch, rule, names))
-
-
-def _list_private_names(branch: Branch, rule: FileRule, names: list[str]) -> tuple[str, ...]:
-    allowed = _without_excluded(branch, rule, names)
-    return tuple(name for name in allowed if rule.is_in_private_place(os.path.join(branch.root, name)))
+    # With `-c`, what a merge commit itself brings counts too.
+    listing = ("log", "-z", "-c", "--root", "--format=", "--name-only", "--no-renames", "--diff-filter=AMT")
+    changed = sorted(set((await git.read(*listing, *unseen, "--")).split("\0")) - {""})
+    names = await asyncio.to_thread(_without_excluded, branch, rule, changed)
+    private = await asyncio.to_thread(_find_private_names, branch, rule, names)
+    is_behind = bool(pushed) and await git.count(f"{commit}..{pushed}") > 0
+    return Outgoing(name, commit, remote, count, tuple(sorted(private)), is_behind)
 
 
 async def _has_other_work(branch: Branch) -> bool:
-    """Return whether a clean worktree is locked, or has submodules with commits or stashes that only it holds."""
+    """Return whether a worktree that seems clean is locked, or holds work that `git status` does not show.
+
+    That is another worktree, a file that git is told not to look at, or a submodule's own commits or stashes.
+    """
+    git = UserGit(branch.root)
+    checkouts = _list_checkouts(await git.read("worktree", "list", "--porcelain"))
+    if any(path.startswith(f"{branch.root}/") for path, _ in checkouts):
+        return True
+    entries = (await git.read("ls-files", "-z", "-v")).split("\0")
+    unwatched = [os.path.join(branch.root, entry[2:]) for entry in entries if entry and entry[0] != "H"]
+    if await asyncio.to_thread(any, map(os.path.lexists, unwatched)):  # a sparse checkout's are not there
+        return True
     if await asyncio.to_thread(os.path.exists, os.path.join(branch.git_dir, "locked")):
         return True
     if not await has_submodules(branch):
         return False
     script = "git rev-list -1 HEAD --branches --not --remotes --tags && git stash list"
-    return bool(await UserGit(branch.root).read("submodule", "--quiet", "foreach", "--recursive", script))
+    return bool(await git.read("submodule", "--quiet", "foreach", "--recursive", script))
 
 
 async def has_submodules(branch: Branch) -> bool:

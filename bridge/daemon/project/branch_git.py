@@ -28,6 +28,7 @@ MAX_LISTING_BYTES = 32 * 2**20
 GRACE_SECONDS = 2  # in which git removes its lock files
 POLL_SECONDS = 0.2
 
+_MARK_VARIABLE = "BRIDGE_SHIP_STEP"
 _NO_PROMPTS = {"GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never", "GH_PROMPT_DISABLED": "1"}
 _UNWANTED_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GH_FORCE_TTY", "CLICOLOR_FORCE")
 
@@ -54,10 +55,15 @@ class ToolResult:
         return os.fsencode(f"{self.stdout}{self.stderr}").decode(errors="replace")
 
 
-async def run_tool(command: Sequence[str], timeout: float, stdin: bytes = b"", cwd: str | None = None) -> ToolResult:
-    """Run a program to its end. One that floods or outlasts `timeout` is ended. Cancelling leaves it to finish."""
+async def run_tool(
+    command: Sequence[str], timeout: float, stdin: bytes = b"", cwd: str | None = None, mark: str = ""
+) -> ToolResult:
+    """Run a program to its end. One that floods or outlasts `timeout` is ended. Cancelling leaves it to finish.
+
+    `mark` is for a `gh pr create`, whose command line has no room for one.
+    """
     environment = {name: value for name, value in user_environment().items() if name not in _UNWANTED_VARIABLES}
-    environment = {"GIT_ASKPASS": "", **environment, **UNATTENDED, **_NO_PROMPTS}
+    environment = {"GIT_ASKPASS": "", **environment, **UNATTENDED, **_NO_PROMPTS, _MARK_VARIABLE: mark}
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         source.write(stdin)
         source.seek(0)
@@ -147,9 +153,15 @@ def _spell_mark(mark: str) -> str:
 
 
 def list_marked_gits(mark: str) -> list[int]:
-    """Return the ids of the live processes that a `UserGit` with that mark has started. It blocks."""
-    word = _spell_mark(mark)
-    return [each.pid for each in psutil.process_iter(["cmdline"]) if word in (each.info["cmdline"] or ())]
+    """Return the ids of the live gits, and of any `gh pr create`, that were started with that mark. It blocks."""
+    pids = []
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or ()
+        with suppress(psutil.Error):
+            # The variable alone would also match a server that gh has left behind, such as a credential cache.
+            if _spell_mark(mark) in words or ("create" in words and process.environ().get(_MARK_VARIABLE) == mark):
+                pids.append(process.pid)
+    return pids
 
 
 async def wait_for_marked_gits(mark: str) -> None:

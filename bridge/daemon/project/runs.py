@@ -5,6 +5,7 @@ A run is recorded before it starts, and nothing starts one from its record. So a
 
 import asyncio
 import logging
+import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from bridge.base.redact import KEY_LOOKBACK_CHARS
 from bridge.base.workspace import Workspace
 from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, clip, inline_code
 from bridge.daemon.mirror.posts import Button, Item, Post, hold_back_ending, shown
+from bridge.daemon.project.checkpoint_turns import is_inside
 from bridge.daemon.project.privacy import FileRule, find_places
 from bridge.daemon.project.run_output import offer_to_agent, output_post, screen_command
 from bridge.daemon.project.run_process import MAX_OUTPUT_BYTES, ShellProcess
@@ -40,7 +42,7 @@ ENDED_ALREADY = "That command has ended already."
 STOPPED = "was stopped"
 TIMED_OUT = "was stopped at the time limit of {limit}"
 FLOODED = f"was stopped for printing over {MAX_OUTPUT_BYTES // 2**20} MiB. Send its output to a file"
-INTERRUPTED = "was cut off when the bridge stopped or reloaded, and is not run again"
+INTERRUPTED = "was cut off when the bridge stopped, and is not run again"
 FAULT = "was cut off by a fault in the bridge, whose log has the details"
 
 
@@ -52,6 +54,14 @@ class RunRecord:
     command: str  # as Discord may see it, in Markdown
     started_at: float
     ending: str = ""  # the line that says how it ended
+    user_id: int = 0  # who asked for it
+
+
+@dataclass(frozen=True, slots=True)
+class _ActiveRun:
+    task: asyncio.Task[None]
+    stop: asyncio.Event
+    folder: str
 
 
 def find_chat_folder(settings: Settings, chat: ChatHead) -> tuple[str, FileRule]:
@@ -64,12 +74,14 @@ def find_chat_folder(settings: Settings, chat: ChatHead) -> tuple[str, FileRule]
 
 
 class Runs:
-    """Starts, shows and stops the commands of `/run`."""
+    """Starts, shows and stops the commands of `/run`. It outlasts an edit of the config, and so do they."""
 
     def __init__(self, app: "App") -> None:
         self._app = app
         self._starting = asyncio.Lock()
-        self._running: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}  # by chat; the event is its Stop
+        self._running: dict[str, _ActiveRun] = {}  # by chat
+        self._saving = asyncio.Lock()  # also held while the app has no open store
+        self._is_paused = False
 
     def find_last(self, chat_id: str) -> RunRecord | None:
         """Return the chat's latest run, or None if it has had none."""
@@ -81,12 +93,25 @@ class Runs:
         runs = filter(None, map(self.find_last, self._running))
         return {run.key: f"The command {run.command} is running" for run in runs}
 
-    async def report_interrupted(self) -> None:
-        """Say of each run that the last daemon left unfinished that it was cut off. Its output so far stays."""
-        for chat_id in self._app.store.facts.find_all(LAST_RUN):
-            await self._cut_off(chat_id, INTERRUPTED)
+    def is_running_in(self, folder: str) -> bool:
+        """Return whether any chat's command runs in that folder or inside it."""
+        return any(is_inside(run.folder, os.path.normpath(folder)) for run in self._running.values())
 
-    async def start(self, chat_id: str, command: str, idempotency_key: str) -> None:
+    async def resume(self) -> None:
+        """Take up the app's new store, and say of each run that the last daemon left unfinished that it was cut off."""
+        if self._is_paused:
+            self._is_paused = False
+            self._saving.release()
+        for chat_id in self._app.store.facts.find_all(LAST_RUN):
+            if chat_id not in self._running:
+                await self._cut_off(chat_id, INTERRUPTED)
+
+    async def pause(self) -> None:
+        """Hold back all that is to be stored until `resume`, since the app's store is about to close."""
+        await self._saving.acquire()
+        self._is_paused = True
+
+    async def start(self, chat_id: str, command: str, idempotency_key: str, user_id: int) -> None:
         """Start a command in the folder of a chat that has a thread, or raise a BridgeError that says why not."""
         app, key = self._app, f"run:{idempotency_key}"
         if not command.strip():
@@ -99,22 +124,22 @@ class Runs:
                 return
             if last and chat_id in self._running:
                 raise BridgeError(STILL_RUNNING.format(command=last.command))
-            run = RunRecord(key, inline_code(shown(screened.command, 200)), app.clock.now())
+            run = RunRecord(key, inline_code(shown(screened.command, 200)), app.clock.now(), user_id=user_id)
             await self._save(chat_id, run, _running_post(run, screened.output))
             stop = asyncio.Event()
             task = asyncio.create_task(self._run(chat_id, run, command, folder, screened.output is None, stop))
-            self._running[chat_id] = task, stop
+            self._running[chat_id] = _ActiveRun(task, stop, folder)
 
     def stop(self, chat_id: str, key: str) -> None:
         """Stop the run with that key. Raise a BridgeError if it is over."""
         last = self.find_last(chat_id)
         if last is None or last.key != key or chat_id not in self._running:
             raise BridgeError(ENDED_ALREADY)
-        self._running[chat_id][1].set()
+        self._running[chat_id].stop.set()
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         """End every command. The next start says so in their threads."""
-        tasks = [task for task, _ in self._running.values()]
+        tasks = [run.task for run in self._running.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -185,7 +210,8 @@ class Runs:
         post = await asyncio.to_thread(output_post, ending, text, buttons)
         pings = []
         if seconds >= PING_AFTER_SECONDS and cut_short != STOPPED:  # since an edit notifies nobody
-            pings.append(Item(f"{run.key}:ended", (Post(f"<@{app.settings.owner_id}> {ending}", pings=True),)))
+            ping = Post(f"{app.teammates.mention_asker(run.user_id)} {ending}", pings=True)
+            pings.append(Item(f"{run.key}:ended", (ping,)))
         await self._save(chat_id, replace(run, ending=ending), post, *pings)
 
     async def _cut_off(self, chat_id: str, why: str) -> None:
@@ -194,21 +220,23 @@ class Runs:
         if run is None or run.ending:
             return
         ending = f"⚠️ {run.command} {why}."
-        post = await self._app.store.outbox.find_post(chat_id, run.key)
+        async with self._saving:
+            post = await self._app.store.outbox.find_post(chat_id, run.key)
         output = post.text.partition("\n")[2] if post else ""
         text = clip(f"{ending}\n{output}".strip(), MESSAGE_LIMIT)
         await self._save(chat_id, replace(run, ending=ending), Post(text))
 
     async def _save(self, chat_id: str, run: RunRecord, post: Post, *others: Item) -> None:
-        items = [Item(run.key, (post,)), *others]
-        await self._app.store.post_with_fact(chat_id, items, LAST_RUN + chat_id, msgspec.json.encode(run).decode())
+        items, record = [Item(run.key, (post,)), *others], msgspec.json.encode(run).decode()
+        async with self._saving:
+            await self._app.store.post_with_fact(chat_id, items, LAST_RUN + chat_id, record)
 
 
 class _LiveOutput:
     """Applies the privacy rule to an output as it grows. Once withheld, it stays so. Its methods block."""
 
     def __init__(self, app: "App", chat_id: str, command: str, folder: str, is_withheld: bool) -> None:
-        self._settings, self._worktree = app.settings.cursor, app.directory.find_head(chat_id).worktree
+        self._app, self._worktree = app, app.directory.find_head(chat_id).worktree
         self._command, self._folder, self._is_withheld = command, folder, is_withheld
         self._judged = 0  # characters
 
@@ -232,7 +260,8 @@ class _LiveOutput:
 
     def _judge(self, text: str) -> None:
         if not self._is_withheld:
-            rule = FileRule(self._settings, self._folder, self._worktree)  # anew, since the command changes the disk
+            # Made anew, since the command changes the disk, and the config can change too.
+            rule = FileRule(self._app.settings.cursor, self._folder, self._worktree)
             self._is_withheld = screen_command(rule, self._command, text).output is None
 
 

@@ -46,6 +46,7 @@ CHANGED = "Things have changed since that was shown, so nothing was done. The ca
 STEP_UNDER_WAY = "{step} is still under way, so nothing was done. The card will say how it ends."
 NO_MESSAGE = "The commit message is empty, so nothing was committed."
 INTERRUPTED = "⚠️ The bridge restarted during **{step}**, and did not repeat it. This is how things are now."
+WATCHING = " You will be pinged with the outcome of its checks."
 FAULT = "A fault in the bridge cut it off, and its log has the details. The card shows how things are now."
 
 
@@ -60,6 +61,7 @@ class PendingStep:
     branch: str
     commit: str
     untracked: tuple[bytes, ...] = ()  # names that Commit announces to git
+    user_id: int = 0  # who pressed
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +110,13 @@ class Shipping:
             await self._save(chat_id, card, post, *deleted)
 
     async def press(
-        self, chat_id: str, action: ShipAction, subject: str, idempotency_key: str, typed_message: str | None = None
+        self,
+        chat_id: str,
+        action: ShipAction,
+        subject: str,
+        idempotency_key: str,
+        user_id: int,
+        typed_message: str | None = None,
     ) -> None:
         """Start a step if the state is the one that `subject` names. Else redraw the card and raise a BridgeError."""
         async with self._locks[chat_id]:
@@ -131,7 +139,14 @@ class Shipping:
             branch = view.state.branch
             untracked = tuple(map(os.fsencode, view.state.files.untracked)) if action == "commit" else ()
             step = PendingStep(
-                action, idempotency_key, branch.root, branch.main_checkout, branch.name, branch.commit, untracked
+                action,
+                idempotency_key,
+                branch.root,
+                branch.main_checkout,
+                branch.name,
+                branch.commit,
+                untracked,
+                user_id,
             )
             working = Post(f"🚢 {quote(branch.name)}\n⚙️ **{STEP_NAMES[action]}** is under way…")
             await self._save(chat_id, replace(card, step=step), working)
@@ -154,8 +169,8 @@ class Shipping:
         app = self._app
         folder, rule = await asyncio.to_thread(find_chat_folder, app.settings, app.directory.find_head(chat_id))
         state = await read_state(folder, rule, partial(self._list_own_files, chat_id, folder))
-        branch, run = state.branch, app.runs.find_last(chat_id)
-        is_busy = bool(run and not run.ending) or await app.journal.is_agent_working(branch.root)
+        branch = state.branch
+        is_busy = app.runs.is_running_in(branch.root) or await app.journal.is_agent_working(branch.root)
         merges_into = branch.base_checkout if branch.main_checkout else ""
         return ShipView(state, is_busy, bool(merges_into) and await app.journal.is_agent_working(merges_into))
 
@@ -191,7 +206,7 @@ class Shipping:
             report = await self._describe_failure(chat_id, key, news, error)
         if app.clock.now() - started_at >= PING_AFTER_SECONDS:  # since an edit notifies nobody
             report = report or Post(news)
-            report = replace(report, text=f"<@{app.settings.owner_id}> {report.text}", pings=True)
+            report = replace(report, text=f"{app.teammates.mention_asker(step.user_id)} {report.text}", pings=True)
         await self._finish(chat_id, card, step, news, *([Item(key, (report,))] if report else []))
 
     async def _act(self, chat_id: str, card: ShipCard, step: PendingStep, state: BranchState) -> str:
@@ -207,10 +222,10 @@ class Shipping:
         done = await ship_steps.push(git, branch, outgoing)
         url = await find_pull_request(branch) if outgoing.branch == branch.name else None
         if step.action == "open_pr" and not url:
-            url, done = await open_pull_request(branch), "Opened a pull request."
+            url, done = await open_pull_request(branch, step.mark), "Opened a pull request."
         if url:
-            await self._checks.watch(chat_id, url, outgoing.commit)
-            done += " You will be pinged with the outcome of its checks."
+            await self._checks.watch(chat_id, url, outgoing.commit, step.user_id)
+            done += WATCHING
         return done
 
     async def _describe_failure(self, chat_id: str, key: str, heading: str, error: Exception) -> Post:
@@ -238,8 +253,12 @@ class Shipping:
             elif step.action == "remove" and await _is_gone(step.root):
                 main = replace(git, folder=step.main_checkout)
                 news = f"✅ {await ship_steps.delete_branch(main, step.branch, step.commit)}"
-            elif step.action in ("push", "open_pr") and (url := await find_pull_request(await read_branch(step.root))):
-                await self._checks.watch(chat_id, url, step.commit)
+            elif step.action in ("push", "open_pr"):
+                branch = await read_branch(step.root)
+                pushed = await git.find("rev-parse", "--verify", f"refs/remotes/{branch.remote}/{branch.name}")
+                if pushed == step.commit and (url := await find_pull_request(branch)):
+                    await self._checks.watch(chat_id, url, step.commit, step.user_id)
+                    news += f" The pull request has the commit.{WATCHING}"
         except BridgeError as error:
             log.warning("What an interrupted step of /ship has left cannot be tidied up: %s", error)
         await self._finish(chat_id, card, step, news)

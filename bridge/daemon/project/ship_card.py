@@ -14,8 +14,12 @@ MAX_NAMED_FILES = 8
 BUSY = "⏳ An agent or a `/run` is at work in this folder. `/ship` again when it has finished."
 BASE_BUSY = "⏳ An agent is at work where {base} is checked out, so Merge must wait."
 NO_REMOTE = "-# There is no remote to push to. `/run git remote add origin URL` adds one."
+REMOTE_AHEAD = (
+    "⚠️ There is no Push, since {remote} has commits on {branch} that are not here. Have the agent pull them in."
+)
 PRIVATE_COMMITTED = (
-    "🔒 There is no Push, since these commits add {files}, which may hold secrets. `/run git push` sends them anyway."
+    "🔒 There is no Push, since these commits add or change {files}, which may hold secrets. "
+    "`/run git push` sends them anyway."
 )
 
 
@@ -40,7 +44,7 @@ class ShipView:
         state, branch, outgoing = self.state, self.state.branch, self.state.outgoing
         if state.obstacle:
             return []
-        can_push = outgoing is not None and not outgoing.private
+        can_push = outgoing is not None and not (outgoing.private or outgoing.is_behind)
         has_own_commits = state.ahead > 0 and branch.base != branch.name
         can_merge = bool(branch.main_checkout) and has_own_commits and not state.files.taken
         possible: dict[ShipAction, bool] = {
@@ -108,6 +112,8 @@ def _describe_state(view: ShipView, max_names: int) -> list[str]:
         lines.append(f"-# In excluded folders, so not committed: {counted(files.excluded, 'file')}")
     if outgoing and outgoing.private:
         lines.append(PRIVATE_COMMITTED.format(files=_name_files(outgoing.private, min(max_names, 3))))
+    if outgoing and outgoing.count and outgoing.is_behind:
+        lines.append(REMOTE_AHEAD.format(remote=quote(outgoing.remote), branch=quote(outgoing.branch)))
     if branch.commit and not branch.remote:
         lines.append(NO_REMOTE)
     if view.pull_request:

@@ -64,11 +64,14 @@ class WatchedChecks:
     url: str
     commit: str
     since: float
+    user_id: int = 0  # who pushed
 
 
-async def _run_gh(*arguments: str, folder: str | None = None, timeout: float = LOOK_TIMEOUT_SECONDS) -> ToolResult:
+async def _run_gh(
+    *arguments: str, folder: str | None = None, timeout: float = LOOK_TIMEOUT_SECONDS, mark: str = ""
+) -> ToolResult:
     try:
-        return await run_tool(["gh", *arguments], timeout, cwd=folder)
+        return await run_tool(["gh", *arguments], timeout, cwd=folder, mark=mark)
     except OSError as error:
         return ToolResult(-1, "", f"gh cannot be started: {error.strerror}")
 
@@ -85,9 +88,9 @@ async def find_pull_request(branch: Branch) -> str | None:
     return None
 
 
-async def open_pull_request(branch: Branch) -> str:
+async def open_pull_request(branch: Branch, mark: str) -> str:
     """Open a pull request for a pushed branch, worded from its commits, and return its address."""
-    result = await _run_gh("pr", "create", f"--base={branch.base}", "--fill", folder=branch.root)
+    result = await _run_gh("pr", "create", f"--base={branch.base}", "--fill", folder=branch.root, mark=mark)
     if result.code or not result.stdout.strip():
         raise ToolFailure(NOT_OPENED, result.words)
     return result.stdout.split()[-1]
@@ -105,9 +108,9 @@ class CheckWatcher:
         for chat_id in self._app.store.facts.find_all(WATCHED):
             self.workers.wake(chat_id)
 
-    async def watch(self, chat_id: str, url: str, commit: str) -> None:
+    async def watch(self, chat_id: str, url: str, commit: str, user_id: int) -> None:
         """Follow the checks of a commit that has just been pushed, in place of the chat's earlier ones."""
-        watched = WatchedChecks(url, commit, self._app.clock.now())
+        watched = WatchedChecks(url, commit, self._app.clock.now(), user_id)
         await self._app.store.facts.set(WATCHED + chat_id, msgspec.json.encode(watched).decode())
         self.workers.wake(chat_id)
 
@@ -139,30 +142,33 @@ class CheckWatcher:
             return None
         if request.head_ref_oid != watched.commit and age < START_SECONDS:
             return None
-        checks, url, owner = request.status_check_rollup or [], watched.url, f"<@{self._app.settings.owner_id}>"
+        checks, url = request.status_check_rollup or [], watched.url
+        asker = self._app.teammates.mention_asker(watched.user_id)
         if checks and not any(check.verdict in _UNFINISHED for check in checks):
             if failed := [check for check in checks if check.verdict not in _PASSING]:
                 names = ", ".join(
                     inline_code(shown(each.name or each.context, 50)) for each in failed[:MAX_NAMED_CHECKS]
                 )
-                heading = f"{owner} ❌ {len(failed)} of {counted(len(checks), 'check')} failed on {url} · {names}"
-                log = await self._read_log(chat_id, failed)
+                heading = f"{asker} ❌ {len(failed)} of {counted(len(checks), 'check')} failed on {url} · {names}"
+                log = await self._read_log(chat_id, url, failed)
                 return replace(await asyncio.to_thread(output_post, heading, log, offer_to_agent(key)), pings=True)
-            return Post(f"{owner} ✅ {counted(len(checks), 'check')} passed on {url}", pings=True)
+            return Post(f"{asker} ✅ {counted(len(checks), 'check')} passed on {url}", pings=True)
         if request.state != "OPEN":
             return Post(f"-# {url} was {request.state.lower()} before its checks had an outcome.")
         if not checks and request.mergeable == "CONFLICTING":
-            text = f"{owner} ❌ {url} conflicts with its base, so no checks run. Merge the base into its branch."
+            text = f"{asker} ❌ {url} conflicts with its base, so no checks run. Merge the base into its branch."
             return Post(text, buttons=offer_to_agent(key), pings=True)
         if not checks and age >= START_SECONDS:
             return Post(f"-# No checks have started on {url}")
         return None
 
-    async def _read_log(self, chat_id: str, failed: list[_Check]) -> str | None:
+    async def _read_log(self, chat_id: str, url: str, failed: list[_Check]) -> str | None:
         """Return the log of the first failed jobs of GitHub Actions, or None if the privacy rule withholds it."""
         logs = []
         for check in failed[:MAX_NAMED_CHECKS]:
-            if job := _JOB_ADDRESS.match(check.details_url or ""):
+            job = _JOB_ADDRESS.match(check.details_url or "")
+            # A check can give any address, and gh would take the user's token there.
+            if job and url.startswith(f"https://{job['repository']}/"):
                 result = await _run_gh(
                     "run", "view", f"--repo={job['repository']}", f"--job={job['job']}", "--log-failed"
                 )

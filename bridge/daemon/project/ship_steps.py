@@ -3,9 +3,13 @@
 Each returns the line that says what it did, or raises a ToolFailure that says what it left, and the next step.
 """
 
+import asyncio
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from bridge.daemon.project.branch import Branch, BranchState, Outgoing, has_submodules
 from bridge.daemon.project.branch_git import ToolFailure, UserGit
@@ -23,6 +27,11 @@ OLD_GIT = (
     "{base} has moved on, and to merge safely then takes git 2.38. Upgrade git, or merge {base} into {branch} first."
 )
 NOT_MERGED = "Nothing was merged, and {base} is as it was. Clear what git reports, and press Merge again."
+SWITCHED = "Nothing was merged, since the checkout that was on {base} has left it meanwhile."
+HOOK_FAILED = (
+    "Nothing was merged, since the `{hook}` hook failed. Fix what it reports, or merge {base} into {branch} in its "
+    "worktree, where the hook has the ignored files too. Then press Merge again."
+)
 REJECTED = "{remote} has commits on {branch} that are not here, so nothing was pushed. Pull them in, and push again."
 NOT_PUSHED = (
     "The push did not go through. Fix what git reports, and press Push again. "
@@ -73,7 +82,10 @@ async def merge(git: UserGit, state: BranchState) -> str:
     merged = await _make_merge_commit(git, branch, names) if state.behind else branch.commit
     if branch.base_checkout:
         there = replace(git, folder=branch.base_checkout)
-        result = await there.run("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", merged)
+        if await there.find("symbolic-ref", "--quiet", "HEAD") != f"refs/heads/{branch.base}":
+            raise ToolFailure(SWITCHED.format(**names))
+        despite_config = ("--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
+        result = await there.run("merge", "--quiet", *despite_config, merged)
     else:  # a fetch moves a branch only forward, and not while it is being rebased
         refspec = f"{merged}:refs/heads/{branch.base}"
         result = await git.run("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", ".", refspec)
@@ -93,11 +105,48 @@ async def _make_merge_commit(git: UserGit, branch: Branch, names: dict[str, str]
     if not result.code:
         signing = ["-S"] if await git.find("config", "--type=bool", "commit.gpgSign") == "true" else []
         parents = ("-p", branch.base_commit, "-p", branch.commit)
-        message = os.fsencode(f"Merge branch '{branch.name}'\n")
-        result = await git.run("commit-tree", *signing, *parents, result.stdout.strip(), stdin=message)
+        tree, scratch = result.stdout.strip(), tempfile.mkdtemp(prefix="cursor-bridge-merge-")
+        try:
+            message = await _run_merge_hooks(git, branch, tree, Path(scratch), names)
+        finally:
+            await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
+        result = await git.run("commit-tree", *signing, *parents, tree, stdin=message)
     if result.code:
         raise ToolFailure(NOT_MERGED.format(**names), result.words)
     return result.stdout.strip()
+
+
+async def _run_merge_hooks(git: UserGit, branch: Branch, tree: str, scratch: Path, names: dict[str, str]) -> bytes:
+    """Run the hooks that `git merge` would before its commit, and return the message that they leave.
+
+    `pre-merge-commit` judges the merged files, so it runs in a checkout of them in `scratch`.
+    """
+    there, message = replace(git, folder=branch.base_checkout or branch.root), scratch / "MERGE_MSG"
+    hooks = await there.read("rev-parse", "--path-format=absolute", "--git-path", "hooks")
+
+    async def run_hook(where: UserGit, hook: str, *arguments: str) -> None:
+        result = await where.run(
+            "-c", f"core.hooksPath={hooks}", "hook", "run", "--ignore-missing", hook, "--", *arguments
+        )
+        if result.code:
+            raise ToolFailure(HOOK_FAILED.format(hook=hook, **names), result.words, agent_can_help=True)
+
+    if await asyncio.to_thread(os.access, os.path.join(hooks, "pre-merge-commit"), os.X_OK):
+        # A worktree that the repository does not list, so that a kill leaves nothing there to tidy up.
+        git_dir = scratch / "merged" / ".git"
+        git_dir.mkdir(parents=True)
+        shared = await git.read("rev-parse", "--path-format=absolute", "--git-common-dir")
+        (git_dir / "commondir").write_bytes(os.fsencode(f"{shared}\n"))
+        (git_dir / "HEAD").write_bytes(f"{branch.base_commit}\n".encode())
+        checkout = replace(git, folder=str(git_dir.parent))
+        result = await checkout.run("read-tree", "--reset", "-u", "--no-recurse-submodules", tree)
+        if result.code:
+            raise ToolFailure(NOT_MERGED.format(**names), result.words)
+        await run_hook(checkout, "pre-merge-commit")
+    message.write_bytes(os.fsencode(f"Merge branch '{branch.name}'\n"))
+    await run_hook(there, "prepare-commit-msg", str(message), "merge")
+    await run_hook(there, "commit-msg", str(message))
+    return message.read_bytes()
 
 
 async def push(git: UserGit, branch: Branch, outgoing: Outgoing) -> str:

@@ -24,10 +24,10 @@ from tests.simulators.rig import Rig
 
 COMMANDS = (
     "status chats open new continue model mode stop close away verbosity diff file search export stats resume help"
-    " run ship"
+    " run ship undo command option"
 )
 REQUIRED = {"open": {"chat": "Old 0"}, "search": {"query": "Hello"}, "file": {"path": "a.txt"}}
-REQUIRED["run"] = {"command": "true"}
+REQUIRED |= {"run": {"command": "true"}, "command": {"name": "review"}}
 
 
 @pytest.mark.slow
@@ -53,7 +53,7 @@ async def test_a_stranger_is_refused_in_private_by_every_command_button_menu_and
     completing = [
         (c["name"], o["name"]) for c in registered for o in c.get("options", []) if o["name"] in ("chat", "project")
     ]
-    assert len(completing) == 15
+    assert {"open", "new", "run", "ship", "undo"} <= {name for name, _ in completing}
     for name, option in completing:
         assert (await server.autocomplete(thread, name, option)).choices
         assert (await server.autocomplete(thread, name, option, by=stranger)).choices == []

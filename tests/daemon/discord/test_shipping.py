@@ -11,6 +11,7 @@ from bridge.daemon.discord.commands.shipping import FOR_THE_AGENT
 from bridge.daemon.project import runs, ship, ship_checks
 from bridge.daemon.project.run_output import OUTPUT_WITHHELD
 from bridge.daemon.project.ship_card import BUSY
+from tests.daemon.agents.acp import rigging
 from tests.daemon.agents.acp.rigging import git
 from tests.daemon.discord.using import TOKEN, checked, restart, said, start, with_button
 from tests.daemon.project.projects import make_project, write
@@ -23,9 +24,11 @@ from tests.daemon.project.shipping import (
     check_run,
     commit_files,
     make_shop,
+    set_identity,
     show_card,
     take_step,
 )
+from tests.daemon.reading import apply_edit
 from tests.needs import program
 from tests.simulators.cursor_terminal import ScriptedTerminal
 from tests.simulators.memory.rig import open_memory_rig
@@ -273,3 +276,121 @@ async def test_a_pull_requests_checks_ping_once_across_a_restart_and_a_failure_g
     await start(rig)
     await rig.polls()
     assert sum(" checks " in text and "🚢" not in text for text in thread.texts) == 2
+
+
+async def test_a_run_goes_on_through_an_edit_of_the_config_and_obeys_the_new_one(rig):
+    project = make_project(rig.home, {"payroll/pay.txt": "Ada 5\n"})
+    write(project, {"check.sh": f"echo ran >> count; seq 7; {UNTIL_GO}; grep -r Ada payroll"})
+    _, thread = await chat_in(rig, project)
+    message = await run(rig, thread, "sh check.sh", "6\n7")
+    rig.config["cursor"]["exclude"] = [str(project / "payroll")]
+    await apply_edit(rig)
+    assert "still running" in await said(rig, thread, "run", command="true")
+    (rig.home / "go").touch()
+    await rig.discord.until(lambda: "exit code 0" in message.text)
+    assert "Ada" not in message.text and (project / "count").read_text() == "ran\n"
+
+
+async def test_another_chats_run_in_the_folder_holds_remove_back(quick):
+    rig = quick
+    worktree = add_worktree(rig.home, make_shop(rig.home))
+    _, thread = await chat_in(rig, worktree)
+    _, other = await rig.idle_chat("Other", workspace=str(worktree))
+    await run(rig, other, "sleep 600", "▶️")
+    card = await show_card(rig, thread)
+    assert BUSY in card.text and not card.buttons
+
+
+async def test_in_a_team_whoever_asked_is_named_and_pinged(quick, monkeypatch):
+    rig, gh, mate = quick, FakeGh(quick.home, monkeypatch), quick.discord.stranger_id
+    rig.config["discord"]["allowed_user_ids"].append(mate)
+    for module in (runs, ship):
+        monkeypatch.setattr(module, "PING_AFTER_SECONDS", 0)
+    monkeypatch.setattr(ship_checks, "MIN_POLL_SECONDS", 0.2)
+    project = make_shop(rig.home)
+    add_remote(rig.home, project)
+    worktree = add_worktree(rig.home, project)
+    _, thread = await chat_in(rig, worktree)
+    await rig.discord.command(thread, "run", command="echo 1 > cart.py", by=mate)
+    assert (await rig.post(thread, f"<@{mate}> ✅ `echo")).pinged
+    await rig.post(thread, f"<@{mate}> used `/run`")
+    card = await show_card(rig, thread)
+    await rig.discord.submit(await rig.discord.press(card, "Commit", by=mate), {"Message": "--amend"})
+    await rig.post(thread, f"<@{mate}> pressed **Commit**")
+    await rig.post(thread, f"<@{mate}> ✅ Committed")
+    assert git(worktree, "log", "--format=%s").split() == ["--amend", "Begin"]
+    gh.set_checks(git(worktree, "rev-parse", "HEAD"), [check_run("SUCCESS")])
+    await rig.discord.press(await with_button(rig, thread, "Open PR"), "Open PR", by=mate)
+    await rig.post(thread, f"<@{mate}> pressed **Open PR**")
+    assert (await rig.post(thread, f"<@{mate}> ✅ 1 check passed")).pinged
+
+
+async def card_with_open_pr(rig):
+    """Return a card that offers Open PR, and the commit that it would push."""
+    project = make_shop(rig.home)
+    add_remote(rig.home, project)
+    worktree = add_worktree(rig.home, project)
+    commit_files(worktree, {"cart.py": "1\n"})
+    _, thread = await chat_in(rig, worktree)
+    return await show_card(rig, thread), git(worktree, "rev-parse", "HEAD")
+
+
+FOREIGN_CHECK = check_run("FAILURE") | {"detailsUrl": "https://ci.example/dev/shop/actions/runs/11/job/22"}
+
+
+@pytest.mark.parametrize(
+    ("checks", "mergeable", "words", "needs_fixing"),
+    [
+        ([], "CONFLICTING", "conflicts with its base", True),
+        ([], "MERGEABLE", "No checks have started", False),
+        ([FOREIGN_CHECK], "MERGEABLE", "1 of 1 check failed", True),
+    ],
+)
+async def test_a_pull_request_with_no_log_to_fetch_says_why(quick, monkeypatch, checks, mergeable, words, needs_fixing):
+    rig, gh = quick, FakeGh(quick.home, monkeypatch)
+    monkeypatch.setattr(ship_checks, "MIN_POLL_SECONDS", 0.2)
+    card, commit = await card_with_open_pr(rig)
+    gh.set_checks(commit, checks, mergeable=mergeable)
+    await take_step(rig, card, "Open PR", "Opened a pull request")
+    if not needs_fixing:
+        monkeypatch.setattr(ship_checks, "START_SECONDS", 0)
+    outcome = await rig.post(card.channel, words)
+    assert (bool(outcome.pinged), "Send to agent" in outcome.buttons) == (needs_fixing, needs_fixing)
+    assert not (rig.home / "gh.json.logs").exists()
+
+
+async def test_a_kill_during_open_pr_waits_for_gh_and_then_follows_the_checks(rig, monkeypatch):
+    gh = FakeGh(rig.home, monkeypatch)
+    rig.env["PATH"] = os.environ["PATH"]
+    card, commit = await card_with_open_pr(rig)
+    gh.set(create_waits_for=str(rig.home / "go"))
+    gh.set_checks(commit, [check_run("SUCCESS")])
+    try:
+        await rig.discord.press(card, "Open PR")
+        await rig.discord.until((rig.home / "go.reached").exists)
+        await restart(rig)
+        await rig.polls()
+        assert "still under way" in await said(rig, card.channel, "ship")
+    finally:
+        (rig.home / "go").touch()
+    await rig.discord.until(lambda: "restarted during **Open PR**" in card.text)
+    assert PULL_REQUEST in card.text and "Open PR" not in card.buttons and "pinged with the outcome" in card.text
+
+
+async def test_after_remove_a_headless_chat_carries_on_in_the_parent_repository(home):
+    async with rigging.open_headless_rig(home) as rig:
+        set_identity(home)
+        rigging.make_repository(rig.project)
+        await start(rig)
+        thread = await rigging.idle_chat(rig, worktree=True)
+        await run(rig, thread, "echo 1 > cart.py", "exit code 0")
+        card = await show_card(rig, thread, message="Add a cart")
+        for label, news in [("Commit", "Committed"), ("Merge", "Merged"), ("Remove", "Removed the worktree")]:
+            await take_step(rig, card, label, news)
+        await rig.post(thread, "carries on in")
+        assert f"{rig.project}\n" in (await run(rig, thread, "pwd", "exit code 0")).text
+        await rigging.deliver(rig, thread, "Go on")
+        await rigging.ended(rig, thread, 2)
+        assert "You now work in the main checkout" in rig.cli.prompts[-1]
+        assert (await show_card(rig, thread)).text.startswith("🚢 `main`\nNothing uncommitted")
+        print(rig.discord.describe())

@@ -15,7 +15,7 @@ PULL_REQUEST = "https://github.com/dev/shop/pull/7"
 
 # It takes only the flags and fields that gh 2.102's help lists, and answers in the shapes that gh prints.
 GH = """#!{python} -S
-import json, sys
+import json, os, sys, time
 path, arguments = {state!r}, sys.argv[1:]
 state = json.load(open(path))
 if not state["is_signed_in"]:
@@ -28,11 +28,16 @@ if arguments[:2] == ["pr", "list"]:
     print(json.dumps([{{"url": {url!r}}}] if "base" in state else []))
 elif arguments[:2] == ["pr", "create"]:
     assert "base" not in state
+    if gate := state.get("create_waits_for"):
+        open(gate + ".reached", "w").close()
+        while not os.path.exists(gate):
+            time.sleep(0.05)
     json.dump(state | {{"base": flags["base"]}}, open(path, "w"))
     print({url!r})
 elif arguments[:2] == ["pr", "view"]:
     print(json.dumps({{field: state["view"][field] for field in flags["json"].split(",")}}))
 else:
+    open(path + ".logs", "a").write(flags["repo"] + "\\n")
     assert flags == {{"repo": "github.com/dev/shop", "job": "22", "log-failed": ""}}
     print("test\\tRun tests\\t2026-01-02T03:04:05.1234567Z FAILED test_total")
 """

@@ -191,13 +191,15 @@ async def test_push_never_forces_and_is_not_offered_for_a_commit_that_adds_a_pri
     theirs = git(remote, "rev-parse", "main")
     git(project, "reset", "--hard", "HEAD~")
     commit_files(project, {"ours.py": "1\n"})
+    state = await state_of(project)
+    assert steps(state) == [] and "`origin` has commits on `main` that are not here" in card(state)
     with pytest.raises(ToolFailure, match="Pull them in"):
         await push(project)
     assert git(remote, "rev-parse", "main") == theirs
     commit_files(project, {".env": "A=1\n"})
     commit_files(project, {"later.py": "1\n"})
     state = await state_of(project)
-    assert steps(state) == [] and "these commits add `.env`" in card(state)
+    assert steps(state) == [] and "these commits add or change `.env`" in card(state)
 
 
 @slow
@@ -278,3 +280,81 @@ async def test_the_branchs_diff_has_committed_and_uncommitted_work_and_nothing_p
     ]
     assert all(line in found.patch for line in ("+b = '[REDACTED]'", "+Edited", "+new"))
     assert not any(word in found.patch for word in ("teal", "mauve", "pay", "of_the_base"))
+
+
+def diverge(home):
+    """Return a project and its worktree, each with a commit that the other lacks."""
+    project = make_shop(home)
+    worktree = add_worktree(home, project)
+    commit_files(project, {"other.py": "1\n"})
+    commit_files(worktree, {"cart.py": "1\n"})
+    return project, worktree
+
+
+@slow
+async def test_a_merge_commit_runs_the_hooks_on_the_merged_files_and_one_that_fails_changes_nothing(home):
+    project, worktree = diverge(home)
+    write(project, {"mine.txt": "1\n"})
+    before = await state_of(worktree), await state_of(project)
+    for name in ("pre-merge-commit", "prepare-commit-msg", "commit-msg"):
+        hook = add_hook(project, name, f"echo {name} says no; exit 1")
+        with pytest.raises(ToolFailure) as failure:
+            await merge(worktree)
+        assert f"{name} says no" in failure.value.output and failure.value.agent_can_help
+        assert (await state_of(worktree), await state_of(project)) == before
+        hook.unlink()
+    add_hook(project, "pre-merge-commit", '{ ls; git diff --cached --name-only; } > "$HOME/seen"; pwd > "$HOME/where"')
+    add_hook(project, "commit-msg", 'printf "\\nChange-Id: 7\\n" >> "$1"')
+    await merge(worktree)
+    assert (home / "seen").read_text().split() == ["README.md", "cart.py", "other.py", "cart.py"]
+    assert git(project, "log", "-1", "--format=%B") == "Merge branch 'agent/basket'\n\nChange-Id: 7"
+    assert not os.path.exists((home / "where").read_text().strip())
+
+
+@slow
+async def test_merge_moves_the_base_that_was_shown_or_nothing_whatever_the_checkout_is_set_to(home):
+    project, worktree = diverge(home)
+    state = await state_of(worktree)
+    git(project, "switch", "-c", "elsewhere")
+    with pytest.raises(ToolFailure, match="Nothing was merged"):
+        await ship_steps.merge(UserGit(str(worktree)), state)
+    assert git(project, "rev-parse", "main", "elsewhere").split() == [state.branch.base_commit] * 2
+    git(project, "switch", "main")
+    git(project, "config", "branch.main.mergeOptions", "--squash")
+    await merge(worktree)
+    assert git(project, "show", "main:cart.py") == "1" and not git(project, "status", "--short")
+
+
+@slow
+@pytest.mark.parametrize("how", ["in a merge commit", "by a change", "as a key with a plain name"])
+async def test_push_is_not_offered_however_a_commit_brings_a_private_file(home, how):
+    project = make_shop(home, {"old.env": "A=\n"})
+    add_remote(home, project)
+    worktree = add_worktree(home, project)
+    commit_files(worktree, {"cart.py": "1\n"})
+    files = {"old.env": "A=1\n"}
+    if how == "in a merge commit":
+        commit_files(project, {"other.py": "1\n"})
+        git(worktree, "merge", "--no-commit", "main")
+        files = {".env": "A=1\n"}
+    elif how == "as a key with a plain name":
+        files = {"deploy": "-----BEGIN OPENSSH PRIVATE KEY-----\n"}
+    commit_files(worktree, files)
+    state = await state_of(worktree)
+    assert state.outgoing.private == tuple(files) and steps(state, pull_request="") == ["merge"]
+
+
+@slow
+async def test_remove_is_not_offered_over_work_that_git_status_does_not_show(home):
+    project = make_shop(home, {".gitignore": "trees/\n"})
+    worktree = add_worktree(home, project)
+    for flag in ("assume-unchanged", "skip-worktree"):
+        git(worktree, "update-index", f"--{flag}", "README.md")
+        write(worktree, {"README.md": "Mine\n"})
+        assert steps(await state_of(worktree)) == []
+        git(worktree, "update-index", f"--no-{flag}", "README.md")
+        git(worktree, "checkout", "README.md")
+    assert steps(await state_of(worktree)) == ["remove"]
+    git(worktree, "worktree", "add", "trees/inner")
+    write(worktree, {"trees/inner/new.py": "1\n"})
+    assert steps(await state_of(worktree)) == []
