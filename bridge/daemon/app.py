@@ -7,7 +7,7 @@ import logging
 import secrets
 import signal
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -126,7 +126,7 @@ class App:
         self.signature = make_signature(machine_name(), _read_machine_id(), self.clock.now())
         library = ChatLibrary(paths.transcripts_file(), self.clock.now)
         self.headless = HeadlessAgents(library, settings, timings, self.clock)  # so that an edit cuts no turn off
-        self._describe_runs: Callable[[], dict[str, str]] = dict  # none until the parts are built
+        self.runs: Runs = Runs(self)
         self._switchboard = Switchboard()
         self.hosts: Hosts = Hosts(self._switchboard.forward(hook.REQUEST), self.clock)
         self._upgrades = UpgradeWatch()
@@ -195,12 +195,10 @@ class App:
         closers += [self.replies.workers.close, self.chats.revisits.close]
         for close in (*closers, *(source.close for source in self.sources.values())):
             stack.push_async_callback(close)
-        self.runs: Runs = Runs(self)
-        self._describe_runs = self.runs.describe_running
         self.shipping: Shipping = Shipping(self)
-        stack.push_async_callback(self.runs.close)
         stack.push_async_callback(self.shipping.close)
-        await self.runs.report_interrupted()
+        await self.runs.resume()
+        stack.push_async_callback(self.runs.pause)
         self.shipping.resume()
         send = FileSending(self).handle
         self._switchboard.connect({"status": self._answer_status, "send": send, hook.REQUEST: self.hooks.handle})
@@ -240,7 +238,7 @@ class App:
             return {"lacking": await asyncio.to_thread(ask_for_folders)}
 
         async def turns(_: dict[str, Any]) -> dict[str, Any]:
-            return {"turns": self.headless.describe_turns() | self._describe_runs()}
+            return {"turns": self.headless.describe_turns() | self.runs.describe_running()}
 
         handlers = {name: self._switchboard.forward(name, can_repeat=True) for name in ("status", "send")}
         handlers[hook.REQUEST] = self._switchboard.forward(hook.REQUEST)
@@ -248,7 +246,12 @@ class App:
         with single_instance(paths.state_dir()):
             upgrade_hooks()
             control = ControlServer({**handlers, "stop": stop, "permissions": permissions, "folders": folders})
-            async with control, contextlib.aclosing(self.headless), contextlib.aclosing(self.hosts):
+            async with (
+                control,
+                contextlib.aclosing(self.headless),
+                contextlib.aclosing(self.hosts),
+                contextlib.aclosing(self.runs),
+            ):
                 while True:
                     self.settings = await self._serve_until_edit()
                     gc.unfreeze()  # or each earlier set of parts, which the poller froze, would be kept for good

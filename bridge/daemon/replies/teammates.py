@@ -29,6 +29,10 @@ class Teammates:
         user_id = int(self._store.facts.get(PROMPTER + chat_id) or 0)
         return user_id if self._app.is_allowed(user_id) else self._app.settings.owner_id
 
+    def mention_asker(self, user_id: int) -> str:
+        """Return the mention that pings whoever asked for something, if still allowed, or else the owner."""
+        return f"<@{user_id if self._app.is_allowed(user_id) else self._app.settings.owner_id}>"
+
     def name_prompter(self, chat_id: str) -> str:
         """Return what a prompt's heading calls whoever prompted a chat's last turn."""
         user_id = self._store.facts.get(PROMPTER + chat_id)

@@ -39,7 +39,8 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
     async def run(interaction: discord.Interaction, command: str, chat: str | None = None) -> None:
         await defer(interaction)
         chat_id = await _open_local_chat(app, interaction, chat)
-        await app.runs.start(chat_id, command, str(interaction.id))
+        await app.runs.start(chat_id, command, str(interaction.id), interaction.user.id)
+        await app.teammates.announce(chat_id, interaction.user.id, "used `/run`.")
         await answer(interaction, f"▶️ Started. Its output is in {await wait_for_thread_link(app, chat_id)}")
 
     @tree.command(description="Commit, merge and push a chat's work, or open a pull request")
@@ -73,7 +74,7 @@ async def on_project_button(app: "App", interaction: discord.Interaction, button
         return
     await interaction.response.defer()
     if step := next((step for step in STEP_NAMES if step == button.action), None):
-        await app.shipping.press(chat.id, step, button.subject, str(interaction.id))
+        await app.shipping.press(chat.id, step, button.subject, str(interaction.id), interaction.user.id)
     elif button.action == "stop_run":
         app.runs.stop(chat.id, button.subject)
     else:
@@ -95,7 +96,8 @@ async def on_commit_form(app: "App", interaction: discord.Interaction, subject: 
     """Commit with the message that was submitted in the form."""
     await interaction.response.defer()
     chat_id = resolve_chat(app, interaction, None).id
-    await app.shipping.press(chat_id, "commit", subject, str(interaction.id), read_form_text(interaction))
+    message = read_form_text(interaction)
+    await app.shipping.press(chat_id, "commit", subject, str(interaction.id), interaction.user.id, message)
 
 
 async def _send_to_agent(app: "App", interaction: discord.Interaction, chat_id: str, button: Button) -> None:
