@@ -140,11 +140,11 @@ async def _reply(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) ->
         message = stage.discord.say(thread, text)
         await stage.until(lambda: QUEUED in message.reactions, f"mark the reply {QUEUED}")
         await stage.until(lambda: chat.prompts[heard:], "deliver the reply")
+        stage.screen.narrate(f"That same chat receives “{one_line(chat.prompts[-1], 50)}”.")
         await stage.linger(1)
         await _announce_prompt(stage, chat)
     await stage.until(lambda: message.reactions == [DELIVERED], f"mark the reply {DELIVERED}")
     await stage.post(thread, "Working", "show the agent at work", since)
-    stage.screen.narrate(f"That same chat receives “{one_line(chat.prompts[-1], 50)}”.")
     await stage.linger(1)
 
 
