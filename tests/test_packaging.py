@@ -76,7 +76,7 @@ def test_once_installed_the_demo_and_the_service_work(home, source, origin):
     command = venv / "bin" / "cursor-bridge"
 
     shown = call(command, "demo", **outside)
-    assert "Yes, commit it  ✅" in shown
+    assert "Yes, tidy up  ✅" in shown
     assert "The thread is archived" in shown
 
     config = home / "config.toml"

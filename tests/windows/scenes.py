@@ -32,7 +32,7 @@ def run(*arguments, status=0, **options):
 
 async def demo(home):
     shown = run("demo")
-    assert "Yes, commit it  ✅" in shown and "The thread is archived" in shown, shown
+    assert "Yes, tidy up  ✅" in shown and "The thread is archived" in shown, shown
     assert list(home.glob("Temp/cb-demo-*")) == []
 
 
