@@ -1,11 +1,12 @@
 """Opens `bridge.db` and runs its transactions, and writes through the two tables held in memory: facts and bindings.
 
 Statements run on the event loop, since one takes far less time than a trip to a thread. Only a commit, which waits for
-the disk, runs in a thread.
+the disk, runs in a thread. SQLite never waits for another program's lock, which would hold up the loop: we do.
 """
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
@@ -22,7 +23,8 @@ from bridge.daemon.replies.notes import find_title_key
 from bridge.daemon.store.migrations import APPLICATION_ID, STORE_MIGRATIONS
 from bridge.errors import BridgeError, SetupError
 
-BUSY_SECONDS = 0.05  # for which another program's lock may hold up the event loop, before a statement fails
+BUSY_SECONDS = 5  # for which a statement waits for another program's lock, before it fails
+BUSY_RETRY_SECONDS = 0.02
 
 # The names of facts.
 FIRST_START = "first_start"
@@ -44,6 +46,18 @@ HAS_UNQUOTED_NOTES = "has_unquoted_notes"
 LEARNT = "learnt"  # of each version of Cursor, as `daemon/agents/editor/learnt.py` writes it
 
 
+async def _run_when_unlocked(execute: Callable[[str, Any], sqlite3.Cursor], sql: str, values: object) -> list[Any]:
+    """Run a statement and return its rows, trying again while another program has the store locked."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            return execute(sql, values).fetchall()
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() >= deadline:
+                raise
+        await asyncio.sleep(BUSY_RETRY_SECONDS)
+
+
 class Transaction:
     """Reads and writes that commit together, and the callbacks to run once they have."""
 
@@ -54,18 +68,18 @@ class Transaction:
 
     async def read(self, sql: str, *values: object) -> list[Any]:
         """Return a query's rows, as this transaction has left them."""
-        return self._connection.execute(sql, values).fetchall()
+        return await _run_when_unlocked(self._connection.execute, sql, values)
 
     async def write(self, sql: str, *values: object) -> None:
         """Run one statement that changes the store."""
         self.has_written = True
-        self._connection.execute(sql, values)
+        await _run_when_unlocked(self._connection.execute, sql, values)
 
     async def write_many(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
         """Run a statement once for each row of values."""
         if rows:
             self.has_written = True
-            self._connection.executemany(sql, rows)
+            await _run_when_unlocked(self._connection.executemany, sql, rows)
 
     def run_callbacks(self) -> None:
         """Run what waited for the commit."""
@@ -93,10 +107,11 @@ class StoreDatabase:
             raise BridgeError(f"Cannot open {path} ({error}): check that its disk has room.") from None
         except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
             raise damaged_store_error(path, error) from None
-        connection = sqlite3.connect(path, timeout=BUSY_SECONDS, check_same_thread=False)
+        # With IMMEDIATE, a write that meets a lock has not begun, and so can be tried again.
+        connection = sqlite3.connect(path, timeout=0, isolation_level="IMMEDIATE", check_same_thread=False)
         try:
             # A "sending" that a power cut forgot would be sent twice.
-            connection.execute("PRAGMA synchronous = FULL")
+            await _run_when_unlocked(connection.execute, "PRAGMA synchronous = FULL", ())
         except BaseException:
             connection.close()
             raise
@@ -136,7 +151,7 @@ class StoreDatabase:
     async def read(self, sql: str, *values: object) -> list[Any]:
         """Return a query's rows, once any open transaction has ended."""
         async with self._lock:
-            return self._connection.execute(sql, values).fetchall()
+            return await _run_when_unlocked(self._connection.execute, sql, values)
 
     async def close(self) -> None:
         """Close the connection, once any open transaction has ended."""

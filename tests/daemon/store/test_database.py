@@ -62,3 +62,35 @@ async def test_memory_does_not_run_ahead_of_a_transaction_that_failed(home):
         assert store.bindings.all() == []
     async with open_store(home / "bridge.db") as store:
         assert store.bindings.all() == []
+
+
+async def test_a_write_outwaits_another_programs_lock_and_the_loop_runs_meanwhile(home):
+    async with open_store(home / "bridge.db") as store:
+        with closing(sqlite3.connect(home / "bridge.db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            other.execute("INSERT INTO facts VALUES ('theirs', 'yes')")
+            saving = asyncio.create_task(store.facts.set("kept", "yes"))
+            await asyncio.sleep(0)  # it has now met the lock
+            other.commit()
+            await saving
+            assert other.execute("SELECT value FROM facts WHERE name = 'kept'").fetchall() == [("yes",)]
+
+
+async def test_a_lock_that_stays_fails_the_write_and_not_the_next(home, monkeypatch):
+    monkeypatch.setattr("bridge.daemon.store.database.BUSY_SECONDS", 0)
+    async with open_store(home / "bridge.db") as store:
+        with closing(sqlite3.connect(home / "bridge.db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            with pytest.raises(sqlite3.OperationalError, match="locked"):
+                await store.facts.set("kept", "no")
+        await store.facts.set("kept", "yes")
+        assert store.facts.get("kept") == "yes"
+
+
+async def test_a_reader_holds_up_no_write(home):
+    async with open_store(home / "bridge.db") as store:
+        with closing(sqlite3.connect(home / "bridge.db")) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT * FROM facts").fetchall()
+            await store.facts.set("kept", "yes")
+        assert store.facts.get("kept") == "yes"
