@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from bridge.base.model import Bubble, ChatView, Entry, Verbosity
 from bridge.base.usage import describe_usage
@@ -62,13 +63,17 @@ def window_start(view: ChatView, mirror: Mirror) -> int:
     return min([next(reached, position.floor), *unsaved])
 
 
-def is_quick_to_plan(view: ChatView, shown: ShownItems, verbosity: Verbosity) -> bool:
+def is_quick_to_plan(view: ChatView, turn: Turn, shown: ShownItems, verbosity: Verbosity) -> bool:
     """Return whether a view has so little that its thread lacks that planning it cannot hold up the event loop."""
     if verbosity == "full" or len(view.entries) > QUICK_PLAN_ENTRIES:
         return False
-    unshown = 0
-    for bubble in written_bubbles(view.entries):
-        unshown += sum(len(tool.result or tool.error or "") for tool in bubble.tools if tool.status == "error")
+    bubbles = written_bubbles(view.entries)
+    tools = [tool for bubble in bubbles for tool in bubble.tools]
+    # Each line of the progress post is redacted before it is cut, and few are shown.
+    lines = [tool.subject for tool in [*tools, turn.waits_on] if tool] + [todo.text for todo in view.todos]
+    unshown = len(turn.early_answer) + max(map(len, lines), default=0)
+    unshown += sum(len(tool.subject) + len(tool.result or tool.error or "") for tool in tools if tool.status == "error")
+    for bubble in bubbles:
         if not bubble.text:
             continue
         if len(bubble.text) > 10 * QUICK_PLAN_CHARACTERS:
@@ -103,6 +108,7 @@ def plan_thread(
     resume_adopted(plan, view)
     _change_verbosity(plan, inputs)
     follow_rewind(plan, view, shown, is_trusted)
+    _move_failures_start(plan, inputs)
     _record_gaps(plan, inputs)
     _forget_early_answers(plan, inputs)
     for start, entries in _split_turns(view):
@@ -121,6 +127,17 @@ def _change_verbosity(plan: Plan, inputs: _PlanInputs) -> None:
         ends = [(known.position or 0) + 1 for known in inputs.shown.known.values() if not known.is_gone]
         floor = max([floor, *ends])
     plan.position = replace(plan.position, floor=floor, verbosity=inputs.verbosity)
+
+
+def _move_failures_start(plan: Plan, inputs: _PlanInputs) -> None:
+    """Set the position from which failed commands are posted: after an upgrade, the end of the turn last reached."""
+    view, start = inputs.view, plan.position.failures_from
+    if start is None:
+        later_turns = (at for (_, before), (at, _) in pairwise(view.prompts) if before == plan.position.prompt_id)
+        start = next(later_turns, view.end) if plan.position.prompt_id else 0
+    start = min([start, *(inputs.shown.known[key].position or 0 for key in plan.gone)])
+    if start != plan.position.failures_from:
+        plan.position = replace(plan.position, failures_from=start)
 
 
 def _record_gaps(plan: Plan, inputs: _PlanInputs) -> None:
@@ -171,7 +188,10 @@ def _plan_bubble(
 ) -> None:
     followed_at = _find_follower_time(follower)
     is_whole = bubble.role == "user" or _is_saved_whole(inputs, turn, followed_at)
+    hides_failures = inputs.verbosity == "normal" and position < (plan.position.failures_from or 0)
     for passage in list_passages(bubble, inputs.verbosity, is_answer):
+        if hides_failures and passage.key.startswith("tool:"):
+            continue
         known = inputs.shown.known.get(passage.key)
         if bubble.role != "user" and known and known.digest == passage.source_hash:
             continue

@@ -39,6 +39,11 @@ _GIVE_OPEN_REPLIES_AN_AUTHOR = """
     AND json_extract(record, '$.state') IN ('queued', 'sending', 'unconfirmed', 'continuing')
 """
 
+# Earlier releases posted no failed command, so a thread must not take those that it has passed for new.
+_LEAVE_OLD_FAILURES_OUT = """
+    UPDATE bindings SET record = json_set(record, '$.mirror.position.failures_from', NULL) WHERE json_valid(record)
+"""
+
 _REPLY_PARTS = {
     "text": "content.text",
     "voice": "content.voice",
@@ -100,8 +105,8 @@ STORE_MIGRATIONS = (
     Migration(1, "create the tables", _TABLES),
     Migration(
         2,
-        "give open replies an author, and split replies and mirrors into parts",
-        [_GIVE_OPEN_REPLIES_AN_AUTHOR],
+        "give open replies an author, leave old failed commands out, and split replies and mirrors into parts",
+        [_GIVE_OPEN_REPLIES_AN_AUTHOR, _LEAVE_OLD_FAILURES_OUT],
         [
             FieldMoves("replies", "id", "record", _REPLY_PARTS),
             FieldMoves("bindings", "chat_id", "record", _MIRROR_PARTS),
