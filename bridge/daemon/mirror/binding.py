@@ -141,6 +141,7 @@ class MirrorPosition:
 
     floor: int = 0  # nothing before this position is posted
     pictures_from: int | None = None  # no picture that is named before this position is uploaded
+    failures_from: int | None = 0  # the same for failed commands; None from an upgrade until the chat is next read
     prompt_id: str = ""  # the last turn reached
     prompted_at: float = 0  # when the last prompt typed in Cursor was sent
     updated_at: float = 0  # the chat's own time, when it was last read

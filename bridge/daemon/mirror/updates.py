@@ -328,7 +328,7 @@ class Updates:
         make_plan = partial(
             plan_thread, view, described, binding.mirror, shown, verbosity, now, timings, is_trusted, stop
         )
-        if is_quick_to_plan(view, shown, verbosity):
+        if is_quick_to_plan(view, turn, shown, verbosity):
             plan = make_plan()
         else:  # a long catch-up has much to redact and split
             plan = await asyncio.to_thread(make_plan)

@@ -181,7 +181,7 @@ class Journal:
             last.prompt_id = turn.prompt_id  # words that answer a request are a prompt, but the same work goes on
             return
         is_rewound = last is not None and turn.started_at < last.began_at and len(view.prompts) < last.number
-        if is_rewound or (last is None and turn.phase in ENDED and not self._store.bindings.get(head.id)):
+        if is_rewound or (last is None and turn.phase in ENDED and self._is_old_news(head.id, turn)):
             return
         if last and not last.ended_at:
             last.obstacle = last.obstacle or END_MISSED
@@ -189,6 +189,13 @@ class Journal:
         record.prompt_id, record.obstacle = turn.prompt_id, UNRECORDED if turn.runs_process else NO_HOOK
         record.began_at = min(record.began_at, turn.started_at or record.began_at)
         self._enqueue(head.id, partial(self._find_folder, head, record))
+
+    def _is_old_news(self, chat_id: str, turn: Turn) -> bool:
+        """Return whether a chat has no thread, or one that shows this turn as over already, as after an upgrade."""
+        binding = self._store.bindings.get(chat_id)
+        if binding is None:
+            return True
+        return binding.mirror.position.prompt_id == turn.prompt_id and not binding.mirror.progress.key
 
     def _find_end_time(self, record: TurnRecord, view: ChatView, turn: Turn) -> float:
         """Return when a turn that a snapshot shows as over had made its last edit. What is later is someone else's."""
