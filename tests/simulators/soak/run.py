@@ -60,8 +60,9 @@ class Soak:
                 # A restart would bring a dead worker back, so the run ends at the wake that left one.
                 if delays := await self._wake_amid(snag := next(snags)):
                     return self._sum_up([f"After a wake that met a request awaiting {snag}: {each}" for each in delays])
-        await self._settle()
-        await self._rig.polls(10)
+        for _ in range(2):  # the note that offers Retry trails its ❓, so it can come just after all seemed settled
+            await self._settle()
+            await self._rig.polls(10)
         faults = [fault for ledger in self._ledgers for fault in ledger.find_faults()]
         faults += [f"{reply.content} is still waiting" for ledger in self._ledgers for reply in ledger.find_waiting()]
         faults += [f"`status` says: {problem}" for problem in (await self._rig.status())["problems"]]

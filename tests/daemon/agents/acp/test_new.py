@@ -43,7 +43,7 @@ async def test_a_headless_chat_is_once_in_each_list_and_its_edits_are_in_its_dif
     assert (await overview_with(rig, "Done")).text.count(f"<#{thread.id}>") == 1
     assert len((await rig.discord.autocomplete(thread, "open", "chat")).choices) == 1
     diff = await said(rig, thread, "diff")
-    assert "--- /dev/null\n+++ b/new.py\n@@ -0,0 +1,1 @@\n+b = 1\n" in diff and "-a = 1\n+a = 2" in diff
+    assert "--- /dev/null\n+++ b/new.py\n@@ -0,0 +1 @@\n+b = 1\n" in diff and "-a = 1\n+a = 2" in diff
     assert b"Painted" in (await rig.discord.command(thread, "export")).answers[0].attachments[0].data
     (listed,) = json.loads((await rig.run("list", "--json"))[1])["data"]
     assert (listed["name"], listed["workspace"]) == ("Stripes", str(rig.project))
