@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bridge.daemon.project.checkpoint_git import GitHead, git_in_store
+from bridge.daemon.project.checkpoint_git import LOOK_ONLY, GitHead, call_git, git_in_store
 from bridge.errors import BridgeError
 
 PRUNED = "Its checkpoints have been deleted, to make room or for their age."
@@ -53,6 +53,7 @@ class Difference:
     late: list[str]  # changed, but perhaps only after the moment that the second checkpoint stands for
     move: str  # such as "pulled", if git brought in other work
     has_commits: bool  # HEAD has moved
+    start: str | None  # HEAD's commit at first: empty if it had none, and None outside a repository
 
 
 class LineCounts(NamedTuple):
@@ -87,7 +88,14 @@ def compare(git_dir: str, folder: str, before: str, after: str) -> Difference:
     heads = [(head, new_heads[prefix]) for prefix, head in old_heads.items() if prefix in new_heads]
     move = next(filter(None, (_name_move(*pair) for pair in heads)), "")
     has_commits = any(head["commit"] != old_heads.get(at, {}).get("commit", "") for at, head in new_heads.items())
-    return Difference(changes, sorted(unkept), late, move, has_commits)
+    return Difference(changes, sorted(unkept), late, move, has_commits, old_heads.get("", {}).get("commit"))
+
+
+def list_committed(git_dir: str, folder: str, start: str, paths: Collection[str]) -> list[str]:
+    """Return those of the paths that the folder's HEAD has otherwise than the commit `start`, which may be empty."""
+    question = ("diff-tree", "-r", "--relative", start) if start else ("ls-tree", "-r")
+    listed = call_git("-C", folder, *LOOK_ONLY, question[0], "-z", "--name-only", *question[1:], "HEAD")
+    return sorted(set(_split(listed.stdout)).intersection(paths))
 
 
 def _read_facts(store: Path, commit: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from bridge.base.head import ChatHead
 from bridge.base.redact import redact
 from bridge.daemon.project.checkpoint_changes import LineCounts, PathChange, count_lines, write_diff
 from bridge.daemon.project.checkpoint_sharing import TurnChanges
-from bridge.daemon.project.checkpoint_turns import TurnRecord
+from bridge.daemon.project.checkpoint_turns import TurnRecord, is_inside
 from bridge.daemon.project.git import MAX_GIT_OUTPUT_BYTES
 from bridge.daemon.project.privacy import FileRule, is_key_text
 from bridge.daemon.project.working_tree import DIFF_WITHHELD, MAX_LISTED_CHANGES, NOT_TEXT
@@ -72,21 +72,34 @@ async def read_turns_diff(app: "App", head: ChatHead, scope: Literal["turn", "ch
                 if scope != "chat":
                     diff.turns_ago = turns_ago
                     break
+        had_filters = [folder for record, changes in chosen for folder in await _list_unfiltered(app, record, changes)]
         for record, changes in reversed(chosen):
-            await _add_turn(app, journal.make_rule(head), record, changes, diff)
+            await _add_turn(app, journal.make_rule(head), record, changes, had_filters, diff)
     except BridgeError:  # as when they have been pruned
         return None
     diff.patch = await asyncio.to_thread(redact, diff.patch)
     return diff if chosen else None
 
 
-async def _add_turn(app: "App", rule: FileRule, record: TurnRecord, found: TurnChanges, diff: TurnsDiff) -> None:
+async def _list_unfiltered(app: "App", record: TurnRecord, found: TurnChanges) -> list[str]:
+    """Return the folders whose `.gitattributes` a turn has taken a filter out of, which today's rule cannot know."""
+    changes = found.difference.changes
+    edited = {path: change for path, change in changes.items() if os.path.basename(path) == ".gitattributes"}
+    if not edited:
+        return []
+    counts = await app.journal.checkpoints.run(record.folder, count_lines, record.before, found.after, edited)
+    return [os.path.dirname(record.locate(path)) for path, count in counts.items() if count.has_lost_filter]
+
+
+async def _add_turn(
+    app: "App", rule: FileRule, record: TurnRecord, found: TurnChanges, had_filters: list[str], diff: TurnsDiff
+) -> None:
     run, folder, changes = app.journal.checkpoints.run, record.folder, found.difference.changes
     own = found.list_own()
     allowed = (path for path in own if not rule.is_excluded(os.path.join(folder, path)))
     listed = await asyncio.to_thread(lambda: list(islice(allowed, MAX_LISTED_CHANGES)))
     counts = await run(folder, count_lines, record.before, found.after, {path: changes[path] for path in listed})
-    withheld = await asyncio.to_thread(_find_withheld, rule, folder, counts)
+    withheld = await asyncio.to_thread(_find_withheld, rule, folder, counts, had_filters)
     texts = [path for path in listed if path not in withheld and counts[path].added is not None]
     patch = await run(folder, write_diff, record.before, found.after, texts, MAX_GIT_OUTPUT_BYTES - len(diff.patch))
     diff.patch += patch or ""
@@ -100,22 +113,19 @@ async def _add_turn(app: "App", rule: FileRule, record: TurnRecord, found: TurnC
             total.note = TOO_LARGE if patch is None else _describe_change(changes[path])
 
 
-def _find_withheld(rule: FileRule, folder: str, counts: dict[str, LineCounts]) -> set[str]:
+def _find_withheld(rule: FileRule, folder: str, counts: dict[str, LineCounts], had_filters: list[str]) -> set[str]:
     """Return the files that are private now, were a private key then, or were moved from a file that may not leave."""
+    if not os.path.isdir(folder):  # and with it the attributes that say which files git encrypts
+        return set(counts)
     sources = {path: [path, *filter(None, [count.renamed_from])] for path, count in counts.items()}
     private = rule.find_private(os.path.join(folder, name) for names in sources.values() for name in names)
-    # The rule reads today's attributes, which no longer say what an edited `.gitattributes` had under a filter.
-    had_filters = tuple(
-        path.removesuffix(".gitattributes")
-        for path, count in counts.items()
-        if os.path.basename(path) == ".gitattributes" and count.has_lost_filter
-    )
     withheld = set()
     for path, names in sources.items():
         whole_paths = [os.path.join(folder, name) for name in names]
         is_hidden = any(whole in private or rule.is_excluded(whole) for whole in whole_paths)
         is_key = any(is_key_text(start.decode(errors="replace")) for start in counts[path].starts)
-        if is_hidden or is_key or path.startswith(had_filters):
+        was_filtered = any(is_inside(whole, above) for whole in whole_paths for above in had_filters)
+        if is_hidden or is_key or was_filtered:
             withheld.add(path)
     return withheld
 

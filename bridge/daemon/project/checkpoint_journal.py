@@ -87,14 +87,14 @@ class Journal:
         journal.turns = [record for record in journal.turns if record.began_at >= oldest]
         self.chats[chat_id] = journal
         if len(journal.turns) < count:
-            self._enqueue(chat_id)
+            self.enqueue(chat_id)
         for record in journal.turns:
             if not (record.before or record.obstacle):
                 record.obstacle = INTERRUPTED
             if not record.ended_at:
                 self._unwatched.add(record.id)
             elif record.before and record.changed_count is None and not record.obstacle:
-                self._enqueue(chat_id, partial(self._take_after, chat_id, record))
+                self.enqueue(chat_id, partial(self._take_after, chat_id, record))
 
     # What begins and ends turns
 
@@ -130,11 +130,13 @@ class Journal:
         """Begin a headless turn, whose agent has waited for its checkpoint. A string says why there is none."""
         record = self._begin(head.id)
         record.folder, record.prompt_id = os.path.abspath(head.workspace or ""), prompt_id
-        if isinstance(before, str):
-            record.obstacle = before
-        else:
-            record.before = before.commit
-        self._enqueue(head.id)
+        self.set_before(head.id, before)
+
+    def set_before(self, chat_id: str, before: Checkpoint | str) -> None:
+        """Give a headless chat's open turn its first checkpoint, or why it has none, in place of any earlier one."""
+        if record := self.chats[chat_id].find_open():
+            record.before, record.obstacle = ("", before) if isinstance(before, str) else (before.commit, "")
+            self.enqueue(chat_id)
 
     async def end_open_turn(self, chat_id: str) -> None:
         """End a chat's turn if it is still open, and wait for its checkpoint, so that the next turn cannot race it."""
@@ -158,8 +160,12 @@ class Journal:
                 continue
             if prompt_id == turn.prompt_id:
                 record.number = len(view.prompts)
-            if record_calls(record, entries):
-                self._enqueue(head.id, partial(self.sharing.warn_of_shared_files, head, record))
+            has_ended = turn.phase in ENDED and turn.is_settled and view.status != "running"
+            known = record.is_fully_seen, record.has_commands, len(record.edited)
+            if record_calls(record, entries, is_over=has_ended or prompt_id != view.prompts[-1][1]):
+                self.enqueue(head.id, partial(self.sharing.warn_of_shared_files, head, record))
+            if record.ended_at and known != (record.is_fully_seen, record.has_commands, len(record.edited)):
+                self.enqueue(head.id, partial(self._summarise_again, head, record))
             # A hook bears no time, so only this shows that one was held up on its way here.
             if not turn.runs_process and (find_first_write(entries) or record.began_at) < record.began_at - 1:
                 record.obstacle = record.obstacle or RACED
@@ -169,7 +175,7 @@ class Journal:
             elif turn.is_settled:
                 self._end(head.id, record, self._find_end_time(record, view, turn))
         if msgspec.json.encode(journal.turns[-2:]) != stored:
-            self._enqueue(head.id)
+            self.enqueue(head.id)
 
     def _add_unannounced(self, head: ChatHead, view: ChatView, turn: Turn) -> None:
         """Record a turn that only a snapshot shows. It has no checkpoint, but `/undo` must not pass over it."""
@@ -188,7 +194,7 @@ class Journal:
         record = self._begin(head.id)
         record.prompt_id, record.obstacle = turn.prompt_id, UNRECORDED if turn.runs_process else NO_HOOK
         record.began_at = min(record.began_at, turn.started_at or record.began_at)
-        self._enqueue(head.id, partial(self._find_folder, head, record))
+        self.enqueue(head.id, partial(self._find_folder, head, record))
 
     def _find_end_time(self, record: TurnRecord, view: ChatView, turn: Turn) -> float:
         """Return when a turn that a snapshot shows as over had made its last edit. What is later is someone else's."""
@@ -207,12 +213,13 @@ class Journal:
         latest = self._app.chats.find_latest(chat_id)
         follows = latest[1].prompt_id if latest else self._directory.find_last_prompt(chat_id) or ""
         record = TurnRecord(secrets.token_hex(4), time.time(), follows=follows)
+        self.sharing.note_runs(record)
         journal.turns = [*journal.turns[1 - MAX_TURNS :], record]
         return record
 
     def _begin_racing(self, head: ChatHead, as_of: float, roots: Sequence[str] = ()) -> TurnRecord:
         record = self._begin(head.id)
-        self._enqueue(head.id, partial(self._take_before, head, record, as_of, roots))
+        self.enqueue(head.id, partial(self._take_before, head, record, as_of, roots))
         return record
 
     def _end_unseen(self, chat_id: str, record: TurnRecord) -> None:
@@ -228,12 +235,12 @@ class Journal:
     def _end(self, chat_id: str, record: TurnRecord, at: float) -> None:
         self._unwatched.discard(record.id)
         record.ended_at, record.after, record.changed_count = at, "", None
-        self._enqueue(chat_id)  # first, so that after a kill the checkpoint is taken again, as of this moment
-        self._enqueue(chat_id, partial(self._take_after, chat_id, record))
+        self.enqueue(chat_id)  # first, so that after a kill the checkpoint is taken again, as of this moment
+        self.enqueue(chat_id, partial(self._take_after, chat_id, record))
 
     # The work in the background
 
-    def _enqueue(self, chat_id: str, job: Callable[[], Awaitable[None]] | None = None) -> None:
+    def enqueue(self, chat_id: str, job: Callable[[], Awaitable[None]] | None = None) -> None:
         """Run a job after the chat's earlier ones, and then store the chat's record."""
         earlier = self._jobs.get(chat_id)
 
@@ -347,6 +354,13 @@ class Journal:
                 await self.sharing.name_left_out(head, record, checkpoint.left_out)
         self._app.chats.hint(chat_id)
 
+    async def _summarise_again(self, head: ChatHead, record: TurnRecord) -> None:
+        """Correct a turn's foot, since a snapshot has shown more of its tool calls than were known at its end."""
+        if record.after and not record.obstacle:
+            with suppress(BridgeError):
+                await self._summarise(head, record)
+            self._app.chats.hint(head.id)
+
     async def _summarise(self, head: ChatHead, record: TurnRecord) -> None:
         """Record what the foot of a turn says of its changes."""
         changes = await self.sharing.read_changes(head.id, record, record.after)
@@ -378,12 +392,13 @@ class Journal:
     async def list_changed_files(self, chat_id: str) -> set[str]:
         """Return the absolute paths of the files that a chat's turns have changed, private ones too.
 
-        Undone turns, and files that only another chat's tools edited, are left out. A turn with no checkpoints adds
-        what its own tools name.
+        Files that others edited are left out, and so are undone turns, unless the undo is itself to be committed.
+        A turn with no checkpoints adds what its own tools name.
         """
         await self.wait_for(chat_id)
         files: set[str] = set()
         for record in list(self.chats[chat_id].turns):
+            files.update(map(record.locate, record.committed))
             if record.undone or not record.folder or record.changed_count == 0:
                 continue
             files |= {path for path in record.list_edited() if is_inside(path, record.folder)}

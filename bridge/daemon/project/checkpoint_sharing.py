@@ -1,11 +1,12 @@
-"""Chats that share a folder: whose agent works there now, whose a changed file is, and what a thread is warned of."""
+"""A folder that chats, `/run` and the user share: who works there now, whose a changed file is, and warnings."""
 
 import asyncio
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from bridge.base.head import ChatHead
@@ -13,7 +14,15 @@ from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.posts import note, shown
 from bridge.daemon.mirror.progress import MAX_CHANGED_FILES
 from bridge.daemon.project.checkpoint_changes import Difference, compare
-from bridge.daemon.project.checkpoint_turns import MAX_WARNINGS, TurnRecord, find_others_files, is_nested, join_names
+from bridge.daemon.project.checkpoint_turns import (
+    MAX_WARNINGS,
+    RunSpan,
+    TurnRecord,
+    find_others_files,
+    find_unnamed,
+    is_nested,
+    join_names,
+)
 from bridge.daemon.wording import digest
 from bridge.errors import BridgeError
 
@@ -32,10 +41,12 @@ SAME_FILE = (
 class TurnChanges:
     """What a turn has changed. Paths are relative to its folder, and nothing is withheld."""
 
-    difference: Difference
+    difference: Difference  # less the untouched files
     after: str  # the commit with which it ends
     shared: list[str]  # changed files that another chat edited meanwhile, or may have
-    only_others: set[str]  # those of them that only the other chat's tools name
+    only_others: set[str]  # those of them that are known not to be this turn's
+    untouched: list[str]  # files that changed while it ran, though it ran no command and no tool of its names them
+    by_run: list[str]  # changed files that `/run` changed meanwhile, or may have
 
     def list_own(self) -> list[str]:
         """Return the changed files, less those that are known to be another chat's alone."""
@@ -47,9 +58,10 @@ class FolderSharing:
 
     def __init__(self, app: "App", journal: "Journal") -> None:
         self._app, self._store, self._directory, self._journal = app, app.store, app.directory, journal
+        self._runs: dict[str, str] = {}  # the folder of each command of `/run` that is under way, by its key
 
     async def read_changes(self, chat_id: str, record: TurnRecord, after: str) -> TurnChanges:
-        """Compare a turn's first checkpoint with a later one, and find the files that other chats edited meanwhile."""
+        """Compare a turn's first checkpoint with a later one, and find the files that others edited meanwhile."""
         difference = await self._compare(record, after)
         by_whole_path = {record.locate(path): path for path in difference.changes}
         shared, named = set(), set()
@@ -62,10 +74,66 @@ class FolderSharing:
             shared |= find_others_files(record, by_whole_path, other, other_changed)
             named |= other.list_edited()
         only_others = {by_whole_path[path] for path in (shared & named) - record.list_edited()}
-        return TurnChanges(difference, after, sorted(by_whole_path[path] for path in shared), only_others)
+        shared = {by_whole_path[path] for path in shared}
+        unnamed = await asyncio.to_thread(find_unnamed, record, [*difference.changes, *difference.late])
+        untouched = set()
+        if record.is_fully_seen and not record.has_commands:
+            only_others |= shared & unnamed
+            untouched = unnamed - shared
+        changes = {path: change for path, change in difference.changes.items() if path not in untouched}
+        difference = replace(
+            difference, changes=changes, late=[path for path in difference.late if path not in untouched]
+        )
+        by_run = await self._find_changed_by_runs(record, after, (unnamed & changes.keys()) - shared)
+        return TurnChanges(difference, after, sorted(shared), only_others, sorted(untouched), by_run)
 
-    async def _compare(self, record: TurnRecord, after: str) -> Difference:
-        return await self._journal.checkpoints.run(record.folder, compare, record.folder, record.before, after)
+    async def _compare(self, record: TurnRecord, after: str, before: str = "") -> Difference:
+        folder = record.folder
+        return await self._journal.checkpoints.run(folder, compare, folder, before or record.before, after)
+
+    async def _find_changed_by_runs(self, record: TurnRecord, after: str, paths: set[str]) -> list[str]:
+        """Return those of a turn's paths that changed while a command of `/run` ran."""
+        changed: set[str] = set()
+        for span in list(record.runs.values()):
+            if paths and is_nested(span.folder, os.path.realpath(record.folder)):
+                difference = await self._compare(record, span.after or after, span.before)
+                changed.update(difference.changes)
+        return sorted(paths & changed)
+
+    @asynccontextmanager
+    async def watch_run(self, key: str, folder: str) -> AsyncIterator[None]:
+        """Take checkpoints around a command of `/run` for the open turns in its folder, to tell their work apart."""
+        folder = self._runs[key] = os.path.realpath(folder)
+        try:
+            for chat_id in self._mark_open_turns(key, folder, is_end=False):
+                await self._journal.wait_for(chat_id)
+            yield
+        finally:
+            del self._runs[key]
+            self._mark_open_turns(key, folder, is_end=True)
+
+    def note_runs(self, record: TurnRecord) -> None:
+        """Record in a turn that begins the commands of `/run` that are under way."""
+        for key, folder in self._runs.items():
+            record.runs.setdefault(key, RunSpan(folder))
+
+    def _mark_open_turns(self, key: str, folder: str, is_end: bool) -> list[str]:
+        """Have the open turns in a run's folder record its start or its end, and return their chats' ids."""
+
+        async def mark(chat_id: str, record: TurnRecord) -> None:
+            span = record.runs.setdefault(key, RunSpan(folder))
+            if record.before and not record.obstacle:
+                with suppress(BridgeError):  # the run then counts as lasting that much longer
+                    commit = (await self._journal.checkpoints.take(record.folder, chat_id)).commit
+                    record.runs[key] = replace(span, after=commit) if is_end else replace(span, before=commit)
+
+        marked = []
+        for chat_id, journal in self._journal.chats.items():
+            record = journal.find_open()
+            if record and (not record.folder or is_nested(folder, os.path.realpath(record.folder))):
+                self._journal.enqueue(chat_id, partial(mark, chat_id, record))
+                marked.append(chat_id)
+        return marked
 
     def _list_overlapping(self, chat_id: str, record: TurnRecord) -> Iterator[tuple[str, TurnRecord]]:
         """Yield the other chats' turns that ran beside this one, and may have changed a file."""

@@ -1,8 +1,11 @@
 """What is stored of each turn and its checkpoints, and the rules on that: which prompt it is, and whose a file is."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Literal
 
 from bridge.base.model import ChatView, Entry
@@ -15,11 +18,21 @@ MAX_TURNS = 200  # of one chat
 MAX_EDITED_FILES = 500  # of one turn; past that, it counts as having changed what it likes
 MAX_WARNINGS = 500
 MAX_PROMPT_LAG_SECONDS = 120  # between a hook and the start of the turn that it announces
+SETUP_CALL = "worktree-setup-"  # begins the id of a call that the bridge makes, ahead of the turn's checkpoint
 _HARMLESS_TOOLS = ("read", "search", "web", "todo", "plan", "question")
 
 TOO_EARLY = "Its checkpoint is from long before its prompt, so it may cover other changes too."
 
 Direction = Literal["undo", "redo"]
+
+
+@dataclass(slots=True)
+class RunSpan:
+    """The part of a turn during which a command of `/run` ran. Stored by field name."""
+
+    folder: str
+    before: str = ""  # the commits of the turn's folder; where one is empty, the turn's own serves
+    after: str = ""
 
 
 @dataclass(slots=True)
@@ -40,10 +53,14 @@ class TurnRecord:
     obstacle: str = ""  # why it cannot be undone
     edited: list[str] = field(default_factory=list)  # the files that its edit tools name, as they name them
     has_commands: bool = False  # it may have changed files that no tool names
+    attempted: list[str] = field(default_factory=list)  # the files of edits that failed or were cut off
+    is_fully_seen: bool = False  # it is over, and all its tool calls are known
+    runs: dict[str, RunSpan] = field(default_factory=dict)  # by each run's key
     names: list[str] = field(default_factory=list)  # the first changed files that may be named
     changed_count: int | None = None  # None until the checkpoints have been compared
     undos: int = 0  # how often it has been undone
     undone: tuple[str, str] | None = None  # while it is: the commits of its files before and after that
+    committed: list[str] = field(default_factory=list)  # files that its last undo left different from a commit
 
     @property
     def may_have_written(self) -> bool:
@@ -138,19 +155,27 @@ def split_by_prompt(view: ChatView) -> Iterator[tuple[str, Sequence[Entry]]]:
         end = start
 
 
-def record_calls(record: TurnRecord, entries: Sequence[Entry]) -> list[str]:
+def record_calls(record: TurnRecord, entries: Sequence[Entry], is_over: bool) -> list[str]:
     """Add what a turn's tool calls say of its changes, and return the files that are new to it."""
     files: dict[str, None] = {}
+    attempted = set(record.attempted)
     for tool in (tool for bubble in written_bubbles(entries) for tool in bubble.tools):
         if tool.kind in ("edit", "delete") and tool.files:
             if tool.status == "completed":
                 files |= dict.fromkeys(tool.files)
-        elif tool.kind not in _HARMLESS_TOOLS:
+            else:
+                attempted.update(tool.files)
+        elif tool.kind in ("edit", "delete", "other") and tool.status == "running" and not is_over:
+            continue  # its arguments may still be streaming in
+        elif tool.kind not in _HARMLESS_TOOLS and not tool.call_id.startswith(SETUP_CALL):
             record.has_commands = True
+    record.is_fully_seen = is_over and all(entry.bubble and not entry.bubble.is_corrupted for entry in entries)
+    attempted.difference_update(files)
+    record.attempted = sorted(attempted)[:MAX_EDITED_FILES]
     known = set(record.edited)
     new = [file for file in files if file not in known]
     room = MAX_EDITED_FILES - len(record.edited)
-    record.has_commands |= len(new) > room
+    record.has_commands |= len(new) > room or len(attempted) > MAX_EDITED_FILES
     record.edited += new[:room]
     return new[:room]
 
@@ -177,6 +202,22 @@ def find_others_files(
         if path in theirs or (other.has_commands and could_be_theirs and path not in own):
             found.add(path)
     return found
+
+
+def find_unnamed(record: TurnRecord, paths: Iterable[str]) -> set[str]:
+    """Return those of a turn's relative paths that none of its edit tools names, by any link or spelling. It blocks."""
+
+    def fold(path: str) -> str:
+        return unicodedata.normalize("NFC", path).casefold()
+
+    named = set()
+    for path in map(record.locate, [*record.edited, *record.attempted]):
+        with suppress(ValueError):  # an agent's text need be no path
+            parent, name = os.path.split(path)
+            named |= {fold(os.path.realpath(path)), fold(os.path.join(os.path.realpath(parent), name))}
+    root = os.path.realpath(record.folder)
+    places = {path: PurePath(fold(os.path.join(root, path))) for path in paths}
+    return {path for path, place in places.items() if named.isdisjoint(map(str, [place, *place.parents]))}
 
 
 def to_text(path: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from collections import defaultdict
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
@@ -14,9 +15,16 @@ from bridge.base.redact import redact
 from bridge.base.workspace import Workspace
 from bridge.daemon.mirror.markdown import inline_code
 from bridge.daemon.mirror.posts import Button, Item, Post, note
-from bridge.daemon.project.checkpoint_changes import PathChange, compare
+from bridge.daemon.project.checkpoint_changes import PathChange, compare, list_committed
 from bridge.daemon.project.checkpoint_sharing import TurnChanges
-from bridge.daemon.project.checkpoint_turns import Direction, PendingReversal, TurnRecord, join_names, to_text
+from bridge.daemon.project.checkpoint_turns import (
+    Direction,
+    PendingReversal,
+    TurnRecord,
+    is_nested,
+    join_names,
+    to_text,
+)
 from bridge.daemon.project.reading import show_path
 from bridge.daemon.project.undo_files import Applied, Reversal, apply_reversal, keep_reversal, plan_reversal
 from bridge.daemon.protocols import last_turn, written_bubbles
@@ -38,6 +46,8 @@ NOTHING = "This chat has no turn left to undo: none that the bridge has on recor
 WORKING = (
     "An agent is working in that folder ({chat}), so nothing was changed. Wait for it or `/stop` it, and try again."
 )
+SHIPPING = "A step of `/ship` is under way in that folder, so nothing was changed. Try again when it has ended."
+LEFT_FOLDER = "It worked in a worktree or folder that this chat has since left. Ask the agent to see to it here."
 CANNOT = "{turn} cannot be undone. {cause}"
 CLASH = (
     "Nothing was changed, because later edits clash with this in {names}. "
@@ -51,7 +61,9 @@ HALF_WRITTEN = "⚠️ The {direction} failed at {name} ({cause}), and {stuck} c
 NOT_BEGUN = "The {direction} was interrupted before it had changed a file, so nothing was changed."
 UNFINISHED = "⚠️ The {direction} was interrupted, and may have changed only some files. {cause}"
 STAYS = "-# It cannot take back commits, changes to ignored files, or what else the turn's commands did."
-OWN_EDITS = "-# Your edits from before and since stay. Any that you made during the turn go with it, until Redo."
+OWN_EDITS = (
+    "-# Your edits from before and since stay. Any that you made to these files during the turn go with it, until Redo."
+)
 NOTES: dict[Direction, str] = {
     "undo": "the user has undone the file changes of your turn {number}, so these no longer have them: {names}.",
     "redo": "the user has restored the undone file changes of your turn {number}, in: {names}.",
@@ -72,6 +84,7 @@ class _UndoPlan:
     found: TurnChanges
     changes: dict[str, PathChange]  # those that are the turn's alone
     reversal: Reversal
+    committed: list[str]  # the files to change that have been committed since the turn began
 
     @property
     def token(self) -> str:
@@ -123,10 +136,18 @@ class Undo:
         raise BridgeError(NO_FOLDER)
 
     async def _refuse_if_working(self, head: ChatHead, folder: str) -> None:
+        real = await asyncio.to_thread(os.path.realpath, folder)
+        if any(is_nested(real, busy) for busy in self._app.shipping.list_busy_folders()):
+            raise BridgeError(SHIPPING)
         if chat_id := await self._journal.sharing.find_working_chat(folder):
             raise BridgeError(
                 WORKING.format(chat="this chat's" if chat_id == head.id else self._journal.sharing.name_chat(chat_id))
             )
+
+    async def _refuse_if_left(self, head: ChatHead, record: TurnRecord) -> None:
+        is_there = await asyncio.to_thread(os.path.isdir, record.folder)
+        if not (is_there and is_nested(await self._find_folder(head), record.folder)):
+            raise BridgeError(LEFT_FOLDER)
 
     async def _plan(self, head: ChatHead) -> _UndoPlan:
         """Plan the undo of the latest turn that has changes left."""
@@ -139,14 +160,18 @@ class Undo:
             try:
                 if record.obstacle:
                     raise BridgeError(record.obstacle)
+                await self._refuse_if_left(head, record)
                 found = await self._journal.sharing.read_changes(head.id, record, record.after)
             except BridgeError as cause:
                 raise BridgeError(CANNOT.format(turn=_name_turn(record).capitalize(), cause=cause)) from None
-            shared = set(found.shared)
+            shared = {*found.shared, *found.by_run}
             changes = {path: change for path, change in found.difference.changes.items() if path not in shared}
             reversal = await self._plan_reversal(head, record, changes, "revert its changes")
             if reversal.steps or shared - found.only_others or found.difference.late:
-                return _UndoPlan(record, found, changes, reversal)
+                committed, folder, start = [], record.folder, found.difference.start
+                if start is not None:
+                    committed = await self._checkpoints.run(folder, list_committed, folder, start, list(reversal.steps))
+                return _UndoPlan(record, found, changes, reversal, committed)
         raise BridgeError(NOTHING)
 
     async def _plan_reversal(
@@ -180,6 +205,8 @@ class Undo:
             lines.append(f"- and {len(steps) - len(names)} more" if names else "- all in excluded folders")
         left_out = {
             "another chat edited them meanwhile, or may have": plan.found.shared,
+            "the agent's tools did not touch them": plan.found.untouched,
+            "`/run` changed them meanwhile, or may have": plan.found.by_run,
             "they changed again as the turn ended": difference.late,
             "they were too large, unreadable or ignored, and so in no checkpoint": difference.unkept,
         }
@@ -187,8 +214,8 @@ class Undo:
             if paths:
                 lines.append(f"Left out, since {reason}: {await self._name(head, record, paths)}")
         if steps:
-            if difference.has_commits:
-                lines.append("The turn's commits stay, so the undo will show as uncommitted changes.")
+            if difference.has_commits or plan.committed:
+                lines.append("Commits made since the turn began stay, so the undo will show as uncommitted changes.")
             lines += [STAYS, OWN_EDITS]
         return "\n".join(lines)
 
@@ -200,6 +227,7 @@ class Undo:
             plan = await self._plan(head)
             if plan.token != token:
                 raise BridgeError(STALE)
+            record.committed = list(map(to_text, plan.committed))
             text = await self._reverse(head, record, "undo", plan.changes, plan.reversal)
             return text, _make_redo_button(head.id, record)
 
@@ -209,6 +237,7 @@ class Undo:
             record = self._journal.chats[head.id].find(turn_id)
             if record is None or record.undone is None or undos != str(record.undos):
                 raise BridgeError(SETTLED)
+            await self._refuse_if_left(head, record)
             await self._refuse_if_working(head, record.folder)
             changes = (await self._checkpoints.run(record.folder, compare, record.folder, *record.undone)).changes
             reversal = await self._plan_reversal(head, record, changes, "make its changes again")
@@ -311,13 +340,17 @@ class Undo:
         told = NOTES[direction].format(number=record.number or "before this", names=", ".join(listed))
         return f"{NOTE_OPENING} {told} Read them again before you rely on them.]"
 
+    def list_notes(self, chat_id: str) -> list[str]:
+        """Return what a chat's agent has yet to be told of undos and redos."""
+        return list(self._journal.chats[chat_id].notes)
+
     def add_notes(self, chat_id: str, prompt: str) -> str:
         """Return a reply's words with what its agent has yet to be told, or "" if it is to go as it is."""
-        notes = self._journal.chats[chat_id].notes
+        notes = self.list_notes(chat_id)
         return "\n\n".join([prompt, *notes]) if notes and not is_slash_command(prompt) else ""
 
     def take_notes(self, chat_id: str, prompt: str) -> str:
-        """Return what an agent has yet to be told, for the hook of a prompt that does not carry it already."""
+        """Return what an agent has yet to be told, and forget it, unless its prompt carries it already."""
         journal = self._journal.chats[chat_id]
         if NOTE_OPENING in prompt or is_slash_command(prompt) or not journal.notes:
             return ""

@@ -1,10 +1,11 @@
 """Makes a git worktree for a new chat, and finds where a chat can go on once its worktree is gone."""
 
 import asyncio
+import filecmp
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -54,22 +55,40 @@ class NewWorktree:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class PlannedWorktree:
+    """What it takes to remove a worktree whose start a kill has cut off. Stored by field name."""
+
+    source: bytes
+    root: bytes
+    branch: str
+    commit: str
+
+
 @asynccontextmanager
-async def new_worktree(head: ChatHead, parent: Path) -> AsyncIterator[NewWorktree]:
+async def new_worktree(
+    head: ChatHead, parent: Path, record: Callable[[PlannedWorktree], Awaitable[None]]
+) -> AsyncIterator[NewWorktree]:
     """Make a worktree of the chat's project under `parent`, on a new branch. A BridgeError says why there is none.
 
-    If the block fails or is cancelled, the worktree and its branch are removed, unless they hold work.
+    `record` is given the plan before anything is made. If the block fails or is cancelled, the worktree and its branch
+    are removed, unless they hold work.
     """
-    making = asyncio.create_task(asyncio.to_thread(_make, head, parent))
+    worktree, base = await asyncio.to_thread(_plan, head, parent)
+    await record(PlannedWorktree(bytes(worktree.source), bytes(worktree.root), worktree.branch, worktree.commit))
+    making = asyncio.create_task(asyncio.to_thread(_make, worktree, base))
     try:
-        yield await asyncio.shield(making)
+        await asyncio.shield(making)
+        yield worktree
     except BaseException:
         with suppress(BridgeError, OSError):
-            await asyncio.to_thread(_remove_if_untouched, await making)
+            await making
+            await asyncio.to_thread(_remove_if_untouched, worktree)
         raise
 
 
-def _make(head: ChatHead, parent: Path) -> NewWorktree:
+def _plan(head: ChatHead, parent: Path) -> tuple[NewWorktree, str]:
+    """Return the worktree to be made and its base branch, which is empty for a detached head."""
     project = head.workspace or ""
     try:
         source = call_git(project, "rev-parse", "--show-toplevel")
@@ -87,18 +106,30 @@ def _make(head: ChatHead, parent: Path) -> NewWorktree:
         if not base and _is_rebasing(source):
             raise BridgeError(REBASING)
         root = private_dir(parent) / Path(project).name / name
-        worktree = NewWorktree(Path(source), root, inner, _name_branch(source, name), commit)
+        branch = _name_branch(source, name)
+    except (GitError, OSError) as error:
+        raise BridgeError(NOT_MADE.format(cause=str(error).rstrip("."))) from None
+    if os.path.lexists(root) or _has_branch(source, branch):  # so all that is ever removed under these names is ours
+        raise BridgeError(NOT_MADE.format(cause=f"a folder or branch called {name} exists already"))
+    return NewWorktree(Path(source), root, inner, branch, commit), base
+
+
+def _has_branch(source: str, branch: str) -> bool:
+    return bool(call_git(source, "branch", "--list", branch))
+
+
+def _make(worktree: NewWorktree, base: str) -> None:
+    try:
         _check_out(worktree, base)
     except (GitError, OSError) as error:
         raise BridgeError(NOT_MADE.format(cause=str(error).rstrip("."))) from None
     if not base:
-        worktree.remarks.append(DETACHED.format(commit=commit[:7]))
+        worktree.remarks.append(DETACHED.format(commit=worktree.commit[:7]))
     try:
         _copy_included(worktree)
     except (BridgeError, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else str(error)  # without the name of a private file
         worktree.remarks.append(NOT_COPIED.format(cause=str(cause).rstrip(".")))
-    return worktree
 
 
 def _is_rebasing(source: str) -> bool:
@@ -117,7 +148,7 @@ def _name_branch(source: str, name: str) -> str:
 def _check_out(worktree: NewWorktree, base: str) -> None:
     """Create the worktree, record its base, and create its branch last, so that no failure can leave that behind."""
     source, root, section = str(worktree.source), str(worktree.root), f"branch.{worktree.branch}"
-    worktree.root.mkdir(parents=True)  # which fails for one that exists, so all that is removed below is ours
+    worktree.root.mkdir(parents=True)
     try:
         call_git(source, "worktree", "add", "--detach", root, worktree.commit)
         (worktree.root / worktree.inner).mkdir(parents=True, exist_ok=True)  # git may not track the project yet
@@ -125,12 +156,38 @@ def _check_out(worktree: NewWorktree, base: str) -> None:
             call_git(source, "config", f"{section}.gh-merge-base", base)  # which `gh pr create` reads too
         call_git(root, "checkout", "--no-track", "-b", worktree.branch)
     except (BridgeError, OSError):
-        with suppress(BridgeError):  # twice, for one that an interrupted git has left locked
-            call_git(source, "worktree", "remove", "--force", "--force", root)
-        with suppress(BridgeError):
-            call_git(source, "config", "--remove-section", section)
-        shutil.rmtree(root, ignore_errors=True)
+        _remove_unfinished(worktree)
         raise
+    Worktrees().find(root)  # which remembers its repository, so that its files can be judged once it is gone
+
+
+def _remove_unfinished(worktree: NewWorktree) -> None:
+    """Remove what there is of a worktree that never got its branch."""
+    source = str(worktree.source)
+    with suppress(BridgeError):  # twice, for one that an interrupted git has left locked
+        call_git(source, "worktree", "remove", "--force", "--force", str(worktree.root))
+    with suppress(BridgeError):
+        call_git(source, "config", "--remove-section", f"branch.{worktree.branch}")
+    shutil.rmtree(worktree.root, ignore_errors=True)
+
+
+def remove_abandoned(plan: PlannedWorktree) -> None:
+    """Remove what a start that was killed has left, or raise a GitError if someone has worked there. It blocks."""
+    source, root = Path(os.fsdecode(plan.source)), Path(os.fsdecode(plan.root))
+    worktree = NewWorktree(source, root, "", plan.branch, plan.commit)
+    if _has_branch(str(source), plan.branch):
+        names = [name for name in _list_included(source) if (root / name).is_file()]
+        worktree.copied = [root / name for name in filecmp.cmpfiles(source, root, names, shallow=False)[0]]
+        _remove_if_untouched(worktree)
+    elif not _is_on_branch(root):  # as it is if someone has taken it over, and renamed ours
+        _remove_unfinished(worktree)
+
+
+def _is_on_branch(root: Path) -> bool:
+    try:
+        return _is_worktree(root) and bool(call_git(str(root), "branch", "--show-current"))
+    except GitError:
+        return False
 
 
 def _remove_if_untouched(worktree: NewWorktree) -> None:
@@ -138,7 +195,8 @@ def _remove_if_untouched(worktree: NewWorktree) -> None:
     source = str(worktree.source)
     for path in worktree.copied:  # the committed `.gitignore` may not cover them
         path.unlink(missing_ok=True)
-    call_git(source, "worktree", "remove", str(worktree.root))
+    if worktree.root.exists():
+        call_git(source, "worktree", "remove", str(worktree.root))
     if call_git(source, "rev-parse", f"refs/heads/{worktree.branch}") == worktree.commit:
         call_git(source, "branch", "-D", worktree.branch)  # `-d` would ask whether today's HEAD has that commit
 

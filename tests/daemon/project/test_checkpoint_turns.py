@@ -3,8 +3,15 @@
 import pytest
 
 from bridge.base.head import ChatHead
-from bridge.base.model import ChatView
-from bridge.daemon.project.checkpoint_turns import TOO_EARLY, ChatJournal, TurnRecord, find_others_files, match_prompts
+from bridge.base.model import Bubble, ChatView, Entry, ToolUse
+from bridge.daemon.project.checkpoint_turns import (
+    TOO_EARLY,
+    ChatJournal,
+    TurnRecord,
+    find_others_files,
+    match_prompts,
+    record_calls,
+)
 from bridge.daemon.protocols import Turn
 
 
@@ -28,6 +35,18 @@ def test_a_prompt_that_is_edited_and_sent_again_is_a_new_turn_under_its_old_id()
 def test_a_checkpoint_from_long_before_a_prompt_does_not_serve_it():
     record = TurnRecord("1", 100, follows="a")
     assert match([record], "abc", 5000) == ["c"] and record.obstacle == TOO_EARLY
+
+
+def test_an_edit_whose_path_has_yet_to_stream_in_is_no_command():
+    def see(status, *files, is_over=False):
+        bubble = Bubble("b", "assistant", tools=(ToolUse("c", "Write", "edit", status, files=files),))
+        record_calls(record, [Entry("b", "assistant", bubble)], is_over)
+        return record.has_commands, record.attempted, record.edited
+
+    record = TurnRecord("1", 0)
+    assert see("running") == (False, [], []) and see("running", "a") == (False, ["a"], [])
+    assert see("completed", "a", is_over=True) == (False, [], ["a"])
+    assert see("cancelled", is_over=True) == (True, [], ["a"])
 
 
 @pytest.mark.parametrize(

@@ -137,6 +137,7 @@ async def test_an_editors_turn_is_shown_undone_redone_and_its_agent_is_told(desk
     told = await ending
     assert told.startswith("Try again\n\n") and told.count(undo.NOTE_OPENING) == 3 and '"old.py"' in told
     await desk.checkpointed(chat)
+    chat.shell("touch again.py")
     write(shop, {"again.py": b""})
     await desk.finish(chat, thread, "Changed `again.py`")
     await press(rig, await offer(rig, thread), "Undo")

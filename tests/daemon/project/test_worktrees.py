@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import psutil
 import pytest
@@ -34,7 +35,7 @@ def head_in(folder):
 
 
 async def make(folder, home):
-    async with new_worktree(head_in(folder), home / "trees") as worktree:
+    async with new_worktree(head_in(folder), home / "trees", AsyncMock()) as worktree:
         return worktree
 
 
@@ -104,7 +105,7 @@ async def test_a_worktree_whose_agent_never_starts_is_removed_with_its_copies(sh
     write(shop, {".gitignore": ".env\n", ".worktreeinclude": ".env\n", ".env": "A=1\n"})
     before = traces(shop, home)
     with pytest.raises(error):
-        async with new_worktree(head_in(shop), home / "trees") as worktree:
+        async with new_worktree(head_in(shop), home / "trees", AsyncMock()) as worktree:
             assert (worktree.root / ".env").exists()
             raise error("No agent")
     assert traces(shop, home) == before and (shop / ".env").exists()
@@ -112,7 +113,7 @@ async def test_a_worktree_whose_agent_never_starts_is_removed_with_its_copies(sh
 
 async def test_a_worktree_that_holds_work_is_kept_after_a_failure(shop, home):
     with pytest.raises(BridgeError):
-        async with new_worktree(head_in(shop), home / "trees") as worktree:
+        async with new_worktree(head_in(shop), home / "trees", AsyncMock()) as worktree:
             write(worktree.root, {"work.py": "x"})
             raise BridgeError("No agent")
     assert (worktree.root / "work.py").exists() and worktree.branch in git(shop, "branch")

@@ -19,6 +19,7 @@ from bridge.daemon.project.checkpoint_turns import ChatJournal
 from bridge.daemon.project.runs import RunRecord
 from bridge.daemon.project.ship import ShipCard
 from bridge.daemon.project.ship_checks import WatchedChecks
+from bridge.daemon.project.worktrees import PlannedWorktree
 from bridge.daemon.protocols import Choice
 from bridge.daemon.replies.continuations import Handover
 from bridge.daemon.replies.new_chats import Launch
@@ -39,6 +40,7 @@ STORED_TYPES = {
         "facts.origins": list[Origin],
         "facts.last_run": RunRecord,
         "facts.ship_card": ShipCard,
+        "facts.starting_worktree": PlannedWorktree,
         "facts.watched_checks": WatchedChecks,
     },
     "headless": {

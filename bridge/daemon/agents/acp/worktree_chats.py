@@ -1,29 +1,37 @@
 """A headless chat in a worktree: the set-up that opens its first turn, and its move once the worktree is gone."""
 
 import asyncio
+import logging
+import sqlite3
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from bridge.base import paths
 from bridge.base.head import ChatHead
-from bridge.daemon.agents.acp.chat import NOTE_OPENING, HeadlessChat
+from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.mirror.markdown import escape
 from bridge.daemon.mirror.posts import shown
+from bridge.daemon.project.checkpoint_turns import SETUP_CALL
 from bridge.daemon.project.worktree_setup import SetupStep, list_git_steps, list_project_steps, run_step
-from bridge.daemon.project.worktrees import NewWorktree, move_to_parent, new_worktree
+from bridge.daemon.project.worktrees import NewWorktree, PlannedWorktree, move_to_parent, new_worktree, remove_abandoned
 from bridge.daemon.protocols import Start
-from bridge.daemon.wording import counted, project_name
+from bridge.daemon.wording import NOTE_OPENING, counted, project_name
 from bridge.daemon.workers import wait_for_tick
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
     from bridge.daemon.app import App
 
+log = logging.getLogger(__name__)
 
 Preparation = Callable[[], Coroutine[None, None, None]]
 
+STARTING_WORKTREE = "starting_worktree:"  # the name of a fact, before the id of a chat that is not yet saved
 POLLS_PER_LOOK = 2  # for worktrees that are gone
 
 # For the thread.
@@ -69,8 +77,11 @@ class WorktreeSetup:
                 if len(git_steps) < number < len(steps):  # the project's commands build on each other
                     self._add_failure(STEPS_SKIPPED)
                     break
-        if steps:
-            await self._app.headless.take_checkpoint(chat)  # so that undoing the turn keeps what the steps have made
+        if steps:  # so that undoing the turn keeps what the steps have made
+            checkpoint, left_out = await self._app.headless.take_checkpoint(chat)
+            self._app.journal.set_before(chat.id, checkpoint)
+            if left_out:
+                chat.remark(left_out)
         chat.record.note_for_agent = ""
         if self._failures:
             chat.record.note_for_agent = NOTE_SETUP_FAILED.format(failures="\n".join(self._reports))
@@ -91,7 +102,7 @@ class WorktreeSetup:
 
     async def _run_step(self, step: SetupStep) -> str:
         """Run a step as a call of the turn, so that the privacy rule judges its output. Return how it failed, or ""."""
-        call = {"toolCallId": f"setup-{uuid.uuid4()}", "kind": "execute", "rawInput": {"command": step.command}}
+        call = {"toolCallId": f"{SETUP_CALL}{uuid.uuid4()}", "kind": "execute", "rawInput": {"command": step.command}}
         self._chat.apply_update({**call, "sessionUpdate": "tool_call", "status": "in_progress"})
         result = await run_step(step)
         if session := self._app.headless.sessions.get(self._chat.id):  # or a long set-up would count as a stall
@@ -111,10 +122,15 @@ async def choose_folder(app: "App", chat: HeadlessChat, start: Start) -> AsyncIt
     Yield what its first turn must do before the agent gets the prompt. If the block fails, a new worktree is removed.
     """
     if start.in_worktree:
-        async with new_worktree(chat.record.head, paths.worktrees_dir()) as worktree:
-            chat.record.head = worktree.place(chat.record.head)
-            chat.record.note_for_agent = NOTE_SETUP_CUT_OFF.format(prompt=start.prompt)  # until the set-up has ended
-            yield WorktreeSetup(app, chat, worktree).run
+        try:
+            async with new_worktree(
+                chat.record.head, paths.worktrees_dir(), partial(_record_plan, app, chat.id)
+            ) as made:
+                chat.record.head = made.place(chat.record.head)
+                chat.record.note_for_agent = NOTE_SETUP_CUT_OFF.format(prompt=start.prompt)  # until the set-up ends
+                yield WorktreeSetup(app, chat, made).run
+        finally:
+            await _forget_plan(app, chat.id)
     elif moved := await find_new_place(app, chat.record.head):  # it continues a chat that was there
         remark = _move_chat(chat, moved)
 
@@ -124,6 +140,29 @@ async def choose_folder(app: "App", chat: HeadlessChat, start: Start) -> AsyncIt
         yield tell_thread
     else:
         yield None
+
+
+async def _record_plan(app: "App", chat_id: str, plan: PlannedWorktree) -> None:
+    await app.store.facts.set(STARTING_WORKTREE + chat_id, msgspec.json.encode(plan).decode())
+
+
+async def _forget_plan(app: "App", chat_id: str) -> None:
+    with suppress(sqlite3.Error):  # a plan that stays is harmless, since its chat or its work protects a worktree
+        await app.store.facts.set(STARTING_WORKTREE + chat_id, "")
+
+
+async def remove_abandoned_worktrees(app: "App") -> None:
+    """Remove the worktrees and branches of starts that a kill cut off before their chats were saved."""
+    for chat_id, stored in app.store.facts.find_all(STARTING_WORKTREE).items():
+        if not stored:
+            continue
+        try:
+            async with app.headless.locks[chat_id]:  # which a start that is still under way holds
+                if chat_id not in app.headless.library.chats:
+                    await asyncio.to_thread(remove_abandoned, msgspec.json.decode(stored, type=PlannedWorktree))
+        except (BridgeError, OSError) as error:
+            log.warning("The worktree of a start that was cut off is kept: %s", error)
+        await _forget_plan(app, chat_id)
 
 
 async def find_new_place(app: "App", head: ChatHead) -> ChatHead | None:

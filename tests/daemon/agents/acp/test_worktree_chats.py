@@ -16,9 +16,11 @@ from tests.daemon.agents.acp.rigging import (
     linked_thread,
     make_repository,
     new_chat,
+    open_rig_with_cli,
     start,
 )
 from tests.daemon.discord.using import TOKEN, checked, said, with_button
+from tests.simulators.cursor_worktrees import add_worktree, new_worktree_chat
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="it runs POSIX commands")]
 
@@ -105,6 +107,52 @@ async def test_continue_from_a_worktree_that_is_gone_starts_in_the_parent(rig, m
     await ended(rig, new)
     assert "worktree is gone" in text_of(new) and "has been removed" in rig.cli.prompts[1]
     assert rig.cli.list_events("started")[-1]["cwd"] == str(rig.project)
+
+
+async def test_a_reply_to_an_editor_chat_whose_worktree_is_gone_is_continued_in_the_parent(home):
+    async with open_rig_with_cli(home) as rig:
+        folder = add_worktree(rig.project, home, "fix-cart")
+        await start(rig)
+        new_worktree_chat(rig.cursor, folder, "Cart", rig.project).turn("Fix the cart", "Done")
+        old = await rig.thread("Cart")
+        await ended(rig, old)
+        git(rig.project, "worktree", "remove", str(folder))
+        rig.discord.say(old, "!write till.py x")
+        new = linked_thread(rig, checked(await rig.discord.press(await with_button(rig, old, "Continue"), "Continue")))
+        await ended(rig, new)
+        assert "worktree is gone" in text_of(new) and (rig.project / "till.py").exists()
+
+
+@pytest.mark.parametrize("moment", ["the checkout", "the agent's start"])
+async def test_what_a_kill_leaves_of_a_start_is_removed_when_the_bridge_is_back(home, moment):
+    async with open_rig_with_cli(home) as rig:
+        (rig.project / ".gitattributes").write_text("README.md filter=slow\n")
+        make_repository(rig.project)
+        await start(rig)
+        await idle_chat(rig, worktree=True)
+        kept = only_worktree()
+        for name, text in {".gitignore": ".env", ".worktreeinclude": ".env", ".env": "A=1"}.items():
+            (rig.project / name).write_text(text)
+
+        def list_traces():
+            commands = [("worktree", "list"), ("branch",), ("config", "--local", "--list")]
+            return [git(rig.project, *command) for command in commands], list(kept.parent.iterdir())
+
+        if moment == "the checkout":
+            wait = f"touch {home}/held; until test -e {home}/go; do sleep 0.05; done; cat"
+            git(rig.project, "config", "filter.slow.smudge", wait)
+        else:
+            rig.cli.behave(session_seconds=60)
+        before = list_traces()
+        await rig.discord.command(rig.discord.channel, "new", prompt="Add a till", worktree=True, wait=False)
+        await rig.discord.until(lambda: (home / "held").exists() or len(rig.cli.list_events("started")) > 1)
+        await rig.stop(kill=True)
+        try:
+            assert list_traces() != before
+            await start(rig)
+            await rig.discord.until(lambda: list_traces() == before)
+        finally:
+            (home / "go").touch()
 
 
 async def test_new_offers_the_repositories_in_the_roots_that_the_config_allows(rig):

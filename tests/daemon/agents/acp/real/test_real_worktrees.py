@@ -26,5 +26,5 @@ async def test_an_agent_is_told_of_a_failed_setup_and_goes_on_in_the_parent_with
     await wait_until_prompted(rig, model, "Leave a mark")
     await rig.discord.press(await with_button(rig, thread, "Approve", "touch mark"), "Approve")
     await ended(rig, thread, 2)
-    assert (rig.project / "mark").exists() and "From the bridge" not in thread.name
+    assert (rig.project / "mark").exists() and "Note from" not in thread.name
     assert "quince" in model.conversation and "has been removed" in model.conversation
