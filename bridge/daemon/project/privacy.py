@@ -154,7 +154,10 @@ class FileRule:
             local = list(filter(_is_local, self._list_spellings(path)))
             self._private[path] = self.is_in_private_place(path) or any(map(_is_key_file, local))
             if not self._private[path]:
-                undecided[path] = [os.path.realpath(each) for each in local]
+                # A worktree that is gone has taken its attributes along, so its repository's stand in.
+                owners = [self._worktrees.find(each) for each in local if not os.path.lexists(each)]
+                twins = [owner.repository for owner in owners if owner and _is_local(owner.repository)]
+                undecided[path] = [os.path.realpath(each) for each in (*local, *twins)]
         filtered = _find_filtered({real for reals in undecided.values() for real in reals})
         for path, reals in undecided.items():
             self._private[path] = not filtered.isdisjoint(reals)

@@ -120,13 +120,14 @@ class Runs:
         """Run a command to its end, and report that."""
         output = _LiveOutput(self._app, chat_id, command, folder, is_withheld)
         try:
-            process = await ShellProcess.start(command, folder)
-            showing = asyncio.create_task(self._keep_showing(chat_id, run, process, output))
-            try:
-                cut_short = await self._wait(process, stop)
-            finally:
-                showing.cancel()
-                await process.close()
+            async with self._app.journal.sharing.watch_run(run.key, folder):
+                process = await ShellProcess.start(command, folder)
+                showing = asyncio.create_task(self._keep_showing(chat_id, run, process, output))
+                try:
+                    cut_short = await self._wait(process, stop)
+                finally:
+                    showing.cancel()
+                    await process.close()
             await self._report_ending(chat_id, run, process, output, FLOODED if process.is_flooding else cut_short)
         except BridgeError as error:
             await self._cut_off(chat_id, f"did not start. {error}".removesuffix("."))

@@ -85,6 +85,13 @@ class Shipping:
         stored = self._app.store.facts.get(SHIP_CARD + chat_id)
         return msgspec.json.decode(stored, type=ShipCard) if stored else None
 
+    def list_busy_folders(self) -> list[str]:
+        """Return the checkouts whose files a step that is under way may be reading or changing."""
+        cards = map(self.find_card, self._app.store.facts.find_all(SHIP_CARD))
+        steps = [card.step for card in cards if card and card.step]
+        merged_into = [step.main_checkout for step in steps if step.action == "merge"]
+        return [*merged_into, *(step.root for step in steps if step.action in ("commit", "remove"))]
+
     def resume(self) -> None:
         """Report on the steps that the last daemon left under way, and go on following checks."""
         self._checks.resume()

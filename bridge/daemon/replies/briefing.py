@@ -54,7 +54,7 @@ def make_recap(bubbles: Iterable[Bubble]) -> ChatRecap:
 
 
 def write_briefing(
-    title: str | None, past: ChatRecap, words: str, ask: Ask | None = None, is_running: bool = False
+    title: str | None, past: ChatRecap, words: str, ask: Ask | None = None, is_running: bool = False, undos: str = ""
 ) -> str:
     """Write the first prompt of a chat that carries on from another: a recap of that one, and then the user's words.
 
@@ -69,6 +69,7 @@ def write_briefing(
     if ask:
         sections[_ASK_HEADINGS[ask.kind]] = _quote_lines(_cut_middle(_spell_out_ask(ask), MAX_ANSWER))
     sections["Files that it changed"] = _quote_lines("\n".join(past.files))
+    sections["What its agent had yet to be told"] = _quote_lines(undos) if undos else ""
     if past.export_path:
         sections["The whole chat"] = f"Read {past.export_path} if you need more."
     if is_running:

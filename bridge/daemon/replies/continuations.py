@@ -287,7 +287,8 @@ class ChatContinuer:
                 raise BridgeError(SETTLED)
             said = "\n\n".join([*(reply.text for reply in taken), words])
             ask = turn.waits_on.ask if turn and turn.waits_on else None
-            briefing = write_briefing(title, past, said, ask, is_running)
+            undos = "\n".join(self._app.undo.list_notes(chat.id))
+            briefing = write_briefing(title, past, said, ask, is_running, undos)
             order = replace(order, user_id=taken[0].author_id if taken and not words else user_id)
             new_id = await self._new_chats.start(order, briefing, idempotency_key)
         except Exception as error:

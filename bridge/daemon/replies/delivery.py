@@ -423,7 +423,8 @@ class Replies:
             if not batch or batch[0].id != reply.id:
                 return []
             marked = states.mark_batch_sending(batch, route, view, self._clock.now(), may_misaim)
-            if marked and not turn.waits_on and (words := self._app.undo.add_notes(chat_id, marked[0].prompt)):
+            takes_notes = marked and not (turn.waits_on or reply.content.is_command)
+            if takes_notes and (words := self._app.undo.add_notes(chat_id, marked[0].prompt)):
                 marked[0] = marked[0].with_attempt(joined_text=words)  # which its receipt is compared with
             return marked
 

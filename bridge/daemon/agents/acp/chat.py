@@ -26,6 +26,7 @@ from bridge.daemon.agents.acp.content import (
     starts_background_command,
 )
 from bridge.daemon.agents.acp.permissions import complete_request, is_side_request
+from bridge.daemon.wording import NOTE_OPENING
 
 Ending = Literal["finished", "stopped", "failed"]
 BubbleRow = tuple[int, Bubble, Bubble]  # its position, as a thread shows it, and whole
@@ -33,7 +34,6 @@ BubbleRow = tuple[int, Bubble, Bubble]  # its position, as a thread shows it, an
 MAX_PROSE_LENGTH = 10 * TEXT_LIMIT  # characters of one bubble; what follows begins the next
 MIN_REPEAT_LENGTH = 40  # characters of a whole message that, sent twice running, is shown once
 _OWN_MESSAGE_ID = "\0"  # as the id of a message, which no chunk of the agent's then adds to
-NOTE_OPENING = "[From the bridge:"  # of a note that follows a prompt, which an agent can take into its title
 RESUMED_BY_ITSELF = "The agent went on by itself."
 
 

@@ -157,7 +157,7 @@ class HeadlessRoute(Route[Command]):
         async with self._agents.use(chat):
             resumption = await prepare_resumption(self._library, chat, command.resumes) if command.resumes else None
             if resumption:
-                command = Send(resumption.prompt)
+                command = Send(self._app.undo.add_notes(chat.id, resumption.prompt) or resumption.prompt)
             session = self._agents.sessions.get(chat.id)
             if command.settles and await self._settle_by_writing(chat, command.settles, command.text):
                 return Outcome("sent")
@@ -176,6 +176,8 @@ class HeadlessRoute(Route[Command]):
                 if session.is_busy:  # it has taken up work by itself meanwhile
                     return Outcome("unsent", BUSY)
                 await self._prompt(chat, session, prompt)
+                if resumption:  # whose words are in no snapshot, which is how other notes are seen to have gone
+                    self._app.undo.take_notes(chat.id, "")
             except BridgeError as error:
                 self._start_backoffs[chat.id] = (
                     self._app.clock.monotonic() + self._app.timings.slow_retry,

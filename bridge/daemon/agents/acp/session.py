@@ -317,7 +317,7 @@ class LiveSession:
     async def _run_prompt_with_note(self, blocks: list[Json]) -> str:
         """Run a prompt, followed by any note that waits for the agent. A slash command must go alone."""
         note, words = self._chat.record.note_for_agent, string(blocks[0].get("text"))
-        if not note or self._is_cancelled or is_slash_command(words):
+        if not note or self._is_cancelled or is_slash_command(words) or self._chat.is_command(words):
             return await self._run_prompt(blocks)
         stop_reason = await self._run_prompt([{"type": "text", "text": f"{words}\n\n{note}"}, *blocks[1:]])
         self._chat.record.note_for_agent = ""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from bridge.base.head import ChatHead
 from bridge.base.model import ChatView, Entry
 from bridge.daemon.agents.acp.transcripts import ChatLibrary, SavedChat
-from bridge.daemon.agents.acp.worktree_chats import watch_worktrees
+from bridge.daemon.agents.acp.worktree_chats import remove_abandoned_worktrees, watch_worktrees
 from bridge.daemon.protocols import Emit, Listed, Phase, Snapshot, Source, Turn, Verdict
 from bridge.daemon.status.report import describe_own_fault
 from bridge.daemon.workers import wait_for_tick
@@ -34,9 +34,11 @@ class HeadlessSource(Source):
         app.sleep.on_waking.append(self._reset_stall_timers)
 
     async def run(self, emit: Emit) -> None:
+        are_chats_known = True
         try:
             await self._library.load(self._agents.roster.original)
         except BridgeError as error:
+            are_chats_known = False
             self._app.problems.set("transcripts", describe_own_fault(str(error)))
         for chat_id, fingerprint in self._app.directory.list_followed().items():
             if (chat := self._library.chats.get(chat_id)) and str(chat.record.revision) != fingerprint:
@@ -46,6 +48,8 @@ class HeadlessSource(Source):
             group.create_task(self._emit_changes(emit))
             group.create_task(self._watch_sessions())
             group.create_task(watch_worktrees(self._app))
+            if are_chats_known:
+                group.create_task(remove_abandoned_worktrees(self._app))
 
     async def read(self, chat_id: str, start: int | None = None) -> Snapshot | None:
         chat = self._library.chats.get(chat_id)
