@@ -92,7 +92,7 @@ def start_git(*arguments: str, **variables: str) -> subprocess.Popen[bytes]:
 
 def finish_git(git: subprocess.Popen[bytes], commands: str = "") -> subprocess.CompletedProcess[bytes]:
     """Give a started git its input, and wait for its end."""
-    output, errors = git.communicate(commands.encode())
+    output, errors = git.communicate(os.fsencode(commands))
     return subprocess.CompletedProcess(git.args, git.returncode, output, errors)
 
 

@@ -29,6 +29,7 @@ get_changed_ns = attrgetter(_CHANGED_NS)
 _get_state = attrgetter(_CHANGED_NS, "st_size", "st_ino")  # which shows, without reading a file, that it has changed
 _UNKNOWN_STATE, _GONE_STATE = 0, -1  # Python gives no value the hash -1
 
+MAX_FOLDERS_PER_COMMAND = 25  # in one command line, which Windows keeps short
 OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 _UNOPENED_FOLDER = re.compile(r"^warning: could not open directory '(.*)': ", re.MULTILINE)
 
@@ -87,6 +88,7 @@ class Listing:
         self._own_folder = os.path.realpath(store.parent).removeprefix(self._base).replace(os.sep, "/")
         self._searched = {"": True}
         self._unchanged: set[str] = set()
+        self._confirmed = 0  # how many of those git has listed
         self._names: list[set[str]] = []  # from each repository
         self.folders: dict[str, int] = {}  # when an entry last came or went in each, by its path with no slash
         self.changed: dict[str, os.stat_result] = {}  # the files that must be read
@@ -106,7 +108,8 @@ class Listing:
         self._unchanged = set(table.paths)
         self._unchanged -= stale
         self._add_names("", search)
-        stale |= self._unchanged.difference(*self._names)
+        if len(self._names) > 1 or self._confirmed < len(self._unchanged):  # some may no longer be listed
+            stale |= self._unchanged.difference(*self._names)
         table.remove(stale)
         for folder, is_searched in self._searched.items():
             with suppress(OSError):
@@ -124,7 +127,9 @@ class Listing:
         if search.head:
             self.heads[prefix] = search.head
         self._names.append(names)
-        for name in names - self._unchanged:
+        new_names = names - self._unchanged
+        self._confirmed += len(names) - len(new_names)
+        for name in new_names:
             path = name.removesuffix("/")
             if not self._is_searched(path.rpartition("/")[0]):
                 continue
@@ -186,34 +191,63 @@ class NameSearch:
 
     def __init__(self, store: Path, folder: str) -> None:
         self._store, self._folder = store, folder
-        self._gits = self._start(("--cached",))
+        self._tracked = self._start("ls-files", "-z", "--cached")
+        self._untracked = self._start("ls-files", "-z", "--others", "--directory")  # the ignored too, in one walk
         self.head: GitHead | None = None
 
-    def _start(
-        self, also: tuple[str, ...], *options: str, **variables: str
-    ) -> tuple[subprocess.Popen[bytes], subprocess.Popen[bytes]]:
-        """Start one git for the files that count, and one for the ignored."""
-        others = ("-C", self._folder, *LOOK_ONLY, *options, "ls-files", "-z", "--others", "--exclude-standard")
-        return start_git(*others, *also, **variables), start_git(*others, "--ignored", "--directory", **variables)
+    def _start(self, *arguments: str, **variables: str) -> subprocess.Popen[bytes]:
+        return start_git("-C", self._folder, *LOOK_ONLY, *arguments, **variables)
 
     def finish(self) -> tuple[set[str], set[str], list[str]]:
         """Return the tracked and untracked paths, the ignored ones, and the subfolders that git could not open."""
-        listed, ignored = map(finish_git, self._gits)
-        place = call_git("-C", self._folder, *LOOK_ONLY, "rev-parse", "--is-inside-work-tree", "--show-prefix")
+        tracked, untracked = finish_git(self._tracked), finish_git(self._untracked)
+        place = finish_git(self._start("rev-parse", "--is-inside-work-tree", "--show-prefix"))
         if b"not a git repository" not in place.stderr:
             check_git(place)
         is_inside, _, prefix = os.fsdecode(place.stdout).removesuffix("\n").partition("\n")
         names: set[str] = set()
         if is_inside == "true":
-            names = _read_names(listed)
+            names = _read_names(tracked)
             is_empty_submodule = "./" in names
             if not is_empty_submodule and not (prefix and _is_ignored(self._folder)):
                 self.head = read_head(self._folder)
-                return names, _read_ignored(ignored), _read_unopened(listed, prefix)
+                if names:
+                    others, ignored, unopened = self._sort_untracked(untracked, prefix)
+                else:  # git's short listing can pass over a folder that has nothing tracked
+                    others, ignored, unopened = self._walk((), prefix)
+                names |= others
+                return names, ignored, unopened
         # No repository looks after this folder, so only the ignore rules inside it count, and the user's global ones.
-        gits = self._start((), f"--git-dir={self._store}", "--work-tree=.", GIT_INDEX_FILE=f"{self._store}/no-index")
+        options = (f"--git-dir={self._store}", "--work-tree=.")
+        others, ignored, unopened = self._walk((), "", *options, GIT_INDEX_FILE=f"{self._store}/no-index")
+        return (names - {"./"}) | others, ignored, unopened
+
+    def _sort_untracked(
+        self, untracked: subprocess.CompletedProcess[bytes], prefix: str
+    ) -> tuple[set[str], set[str], list[str]]:
+        """Sort git's untracked files and folders as `finish` returns them, and look into the folders that count."""
+        entries = _read_names(untracked)
+        by_question = {f"./{entry.removesuffix('/')}": entry for entry in entries}
+        ignored = set()
+        if entries:
+            answer = finish_git(self._start("check-ignore", "-z", "--stdin", "--no-index"), "\0".join(by_question))
+            if answer.returncode != 1:  # which means that none is
+                ignored = {by_question[question] for question in _read_names(answer)}
+        folders = {entry for entry in entries - ignored if entry.endswith("/")}
+        if len(folders) > MAX_FOLDERS_PER_COMMAND:
+            return self._walk((), prefix)
+        inner, inner_ignored, unopened = self._walk(folders, prefix) if folders else (set(), set(), [])
+        files = entries - ignored - folders
+        return files | inner, ignored | inner_ignored, [*_read_unopened(untracked, prefix), *unopened]
+
+    def _walk(
+        self, folders: Iterable[str], prefix: str, *options: str, **variables: str
+    ) -> tuple[set[str], set[str], list[str]]:
+        """List the untracked files in these subfolders, or in all, as `finish` returns them. It takes two walks."""
+        others = (*options, "--literal-pathspecs", "ls-files", "-z", "--others", "--exclude-standard")
+        gits = [self._start(*others, *more, "--", *folders, **variables) for more in ((), ("--ignored", "--directory"))]
         listed, ignored = map(finish_git, gits)
-        return (names - {"./"}) | _read_names(listed), _read_ignored(ignored), _read_unopened(listed, "")
+        return _read_names(listed), _read_ignored(ignored), _read_unopened(listed, prefix)
 
 
 def _is_ignored(folder: str) -> bool:
