@@ -141,6 +141,7 @@ class MirrorPosition:
 
     floor: int = 0  # nothing before this position is posted
     pictures_from: int | None = None  # no picture that is named before this position is uploaded
+    failures_from: int | None = 0  # the same for failed commands; None from an upgrade until the chat is next read
     prompt_id: str = ""  # the last turn reached
     prompted_at: float = 0  # when the last prompt typed in Cursor was sent
     updated_at: float = 0  # the chat's own time, when it was last read
@@ -367,7 +368,8 @@ class Plan:
 
     @position.setter
     def position(self, position: MirrorPosition) -> None:
-        self.mirror = replace(self.mirror, position=position)
+        if position != self.mirror.position:
+            self.mirror = replace(self.mirror, position=position)
 
     @property
     def progress(self) -> MirrorProgress:
@@ -376,7 +378,8 @@ class Plan:
 
     @progress.setter
     def progress(self, progress: MirrorProgress) -> None:
-        self.mirror = replace(self.mirror, progress=progress)
+        if progress != self.mirror.progress:
+            self.mirror = replace(self.mirror, progress=progress)
 
     @property
     def notice(self) -> MirrorNotice:
@@ -385,4 +388,5 @@ class Plan:
 
     @notice.setter
     def notice(self, notice: MirrorNotice) -> None:
-        self.mirror = replace(self.mirror, notice=notice)
+        if notice != self.mirror.notice:
+            self.mirror = replace(self.mirror, notice=notice)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from bridge.base.model import Bubble, ChatView, Entry, Verbosity
 from bridge.base.usage import describe_usage
@@ -35,6 +36,9 @@ from bridge.daemon.replies.briefing import find_own_words
 from bridge.daemon.wording import digest
 from bridge.daemon.workers import Timings
 
+QUICK_PLAN_ENTRIES = 1000
+QUICK_PLAN_CHARACTERS = 2000  # to redact and split, which takes 50 ms for the worst text known
+
 
 @dataclass(frozen=True, slots=True)
 class _PlanInputs:
@@ -59,6 +63,31 @@ def window_start(view: ChatView, mirror: Mirror) -> int:
     return min([next(reached, position.floor), *unsaved])
 
 
+def is_quick_to_plan(view: ChatView, turn: Turn, shown: ShownItems, verbosity: Verbosity) -> bool:
+    """Return whether a view has so little that its thread lacks that planning it cannot hold up the event loop."""
+    if verbosity == "full" or len(view.entries) > QUICK_PLAN_ENTRIES:
+        return False
+    bubbles = written_bubbles(view.entries)
+    tools = [tool for bubble in bubbles for tool in bubble.tools]
+    # Each line of the progress post is redacted before it is cut, and few are shown.
+    lines = [tool.subject for tool in [*tools, turn.waits_on] if tool] + [todo.text for todo in view.todos]
+    unshown = len(turn.early_answer) + max(map(len, lines), default=0)
+    unshown += sum(len(tool.subject) + len(tool.result or tool.error or "") for tool in tools if tool.status == "error")
+    for bubble in bubbles:
+        if not bubble.text:
+            continue
+        if len(bubble.text) > 10 * QUICK_PLAN_CHARACTERS:
+            return False  # even its hash takes a while
+        if bubble.role == "user":
+            is_shown = prompt_key(bubble) in shown.known
+        else:
+            known = shown.known.get(prose_key(bubble.id))
+            is_shown = known is not None and known.digest == digest(bubble.text)
+        if not is_shown:
+            unshown += len(bubble.text)
+    return unshown <= QUICK_PLAN_CHARACTERS
+
+
 def plan_thread(
     view: ChatView,
     turn: Turn,
@@ -79,6 +108,7 @@ def plan_thread(
     resume_adopted(plan, view)
     _change_verbosity(plan, inputs)
     follow_rewind(plan, view, shown, is_trusted)
+    _move_failures_start(plan, inputs)
     _record_gaps(plan, inputs)
     _forget_early_answers(plan, inputs)
     for start, entries in _split_turns(view):
@@ -89,12 +119,25 @@ def plan_thread(
 
 
 def _change_verbosity(plan: Plan, inputs: _PlanInputs) -> None:
+    if plan.position.verbosity == inputs.verbosity:
+        return
     floor = plan.position.floor
-    if plan.position.verbosity not in (None, inputs.verbosity):
+    if plan.position.verbosity is not None:
         # What the old verbosity left out would now be posted out of order.
         ends = [(known.position or 0) + 1 for known in inputs.shown.known.values() if not known.is_gone]
         floor = max([floor, *ends])
     plan.position = replace(plan.position, floor=floor, verbosity=inputs.verbosity)
+
+
+def _move_failures_start(plan: Plan, inputs: _PlanInputs) -> None:
+    """Set the position from which failed commands are posted: after an upgrade, the end of the turn last reached."""
+    view, start = inputs.view, plan.position.failures_from
+    if start is None:
+        later_turns = (at for (_, before), (at, _) in pairwise(view.prompts) if before == plan.position.prompt_id)
+        start = next(later_turns, view.end) if plan.position.prompt_id else 0
+    start = min([start, *(inputs.shown.known[key].position or 0 for key in plan.gone)])
+    if start != plan.position.failures_from:
+        plan.position = replace(plan.position, failures_from=start)
 
 
 def _record_gaps(plan: Plan, inputs: _PlanInputs) -> None:
@@ -145,10 +188,18 @@ def _plan_bubble(
 ) -> None:
     followed_at = _find_follower_time(follower)
     is_whole = bubble.role == "user" or _is_saved_whole(inputs, turn, followed_at)
+    hides_failures = inputs.verbosity == "normal" and position < (plan.position.failures_from or 0)
     for passage in list_passages(bubble, inputs.verbosity, is_answer):
+        if hides_failures and passage.key.startswith("tool:"):
+            continue
+        known = inputs.shown.known.get(passage.key)
+        if bubble.role != "user" and known and known.digest == passage.source_hash:
+            continue
         if bubble.role == "user" and inputs.view.head.kind == "terminal":
             passage = replace(passage, heading="🧑 You, in the terminal")
-        shorter = None if is_whole else _without_unsafe_ending(passage, inputs.shown)
+        elif bubble.role == "user" and inputs.view.head.kind == "headless":
+            passage = replace(passage, heading="🧑 You")
+        shorter = None if is_whole else _without_unsafe_ending(passage)
         plan.is_holding |= shorter is not None and (followed_at is not None or inputs.now < inputs.turn.unsure_until)
         _post_or_edit(plan, inputs.shown, shorter or passage, bubble, position)
 
@@ -240,13 +291,12 @@ def _is_wordless_prompt(bubble: Bubble | None) -> bool:
     return bubble is not None and not bubble.is_injected and not bubble.text.strip()
 
 
-def _without_unsafe_ending(passage: Passage, shown: ShownItems) -> Passage | None:
+def _without_unsafe_ending(passage: Passage) -> Passage | None:
     """Return the passage without an ending that could be half a secret, or None if its ending is safe.
 
     A bubble is saved while it streams, and half a secret cannot be recognised.
     """
-    is_shown_whole = passage.key in shown.known and shown.known[passage.key].digest == passage.source_hash
-    if is_shown_whole or passage.key.startswith("tool:"):
+    if passage.key.startswith("tool:"):
         return None
     safe = hold_back_ending(passage.text)
     return None if safe == passage.text else replace(passage, text=safe)
@@ -309,8 +359,9 @@ def _reach_turn(plan: Plan, inputs: _PlanInputs, entries: tuple[Entry, ...], tur
     details = " · ".join(filter(None, [plan.progress.model_and_mode, plan.progress.usage]))
     todos = list_own_todos(inputs.view.todos, plan.progress)
     post = progress_post(entries, turn, todos, details, inputs.stop)
-    if not known or known.digest != hash_post(post):
-        plan.items.append(Item(key, (post,), hash_post(post), None, position))
+    post_hash = hash_post(post)
+    if not known or known.digest != post_hash:
+        plan.items.append(Item(key, (post,), post_hash, None, position))
     is_live = turn is not None and turn.phase not in ENDED
     plan.progress = replace(plan.progress, key=key if is_live else "")
 

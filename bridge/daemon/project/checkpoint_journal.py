@@ -27,6 +27,7 @@ from bridge.daemon.project.checkpoint_sharing import FolderSharing
 from bridge.daemon.project.checkpoint_turns import (
     MAX_TURNS,
     ChatJournal,
+    RunSpan,
     TurnRecord,
     find_first_write,
     is_inside,
@@ -187,7 +188,7 @@ class Journal:
             last.prompt_id = turn.prompt_id  # words that answer a request are a prompt, but the same work goes on
             return
         is_rewound = last is not None and turn.started_at < last.began_at and len(view.prompts) < last.number
-        if is_rewound or (last is None and turn.phase in ENDED and not self._store.bindings.get(head.id)):
+        if is_rewound or (last is None and turn.phase in ENDED and self._is_old_news(head.id, turn)):
             return
         if last and not last.ended_at:
             last.obstacle = last.obstacle or END_MISSED
@@ -195,6 +196,13 @@ class Journal:
         record.prompt_id, record.obstacle = turn.prompt_id, UNRECORDED if turn.runs_process else NO_HOOK
         record.began_at = min(record.began_at, turn.started_at or record.began_at)
         self.enqueue(head.id, partial(self._find_folder, head, record))
+
+    def _is_old_news(self, chat_id: str, turn: Turn) -> bool:
+        """Return whether a chat has no thread, or one that shows this turn as over already, as after an upgrade."""
+        binding = self._store.bindings.get(chat_id)
+        if binding is None:
+            return True
+        return binding.mirror.position.prompt_id == turn.prompt_id and not binding.mirror.progress.key
 
     def _find_end_time(self, record: TurnRecord, view: ChatView, turn: Turn) -> float:
         """Return when a turn that a snapshot shows as over had made its last edit. What is later is someone else's."""
@@ -213,7 +221,7 @@ class Journal:
         latest = self._app.chats.find_latest(chat_id)
         follows = latest[1].prompt_id if latest else self._directory.find_last_prompt(chat_id) or ""
         record = TurnRecord(secrets.token_hex(4), time.time(), follows=follows)
-        self.sharing.note_runs(record)
+        record.runs = {key: RunSpan(folder) for key, folder in self._app.runs.list_folders().items()}
         journal.turns = [*journal.turns[1 - MAX_TURNS :], record]
         return record
 

@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -53,12 +53,16 @@ class TurnChanges:
         return [path for path in self.difference.changes if path not in self.only_others]
 
 
+def _is_really_nested(first: str, second: str) -> bool:
+    """Return whether two folders are the same or one is inside the other, once links are resolved. It blocks."""
+    return is_nested(os.path.realpath(first), os.path.realpath(second))
+
+
 class FolderSharing:
     """Answers what takes more than one chat's turns to tell."""
 
     def __init__(self, app: "App", journal: "Journal") -> None:
         self._app, self._store, self._directory, self._journal = app, app.store, app.directory, journal
-        self._runs: dict[str, str] = {}  # the folder of each command of `/run` that is under way, by its key
 
     async def read_changes(self, chat_id: str, record: TurnRecord, after: str) -> TurnChanges:
         """Compare a turn's first checkpoint with a later one, and find the files that others edited meanwhile."""
@@ -95,42 +99,26 @@ class FolderSharing:
         """Return those of a turn's paths that changed while a command of `/run` ran."""
         changed: set[str] = set()
         for span in list(record.runs.values()):
-            if paths and is_nested(span.folder, os.path.realpath(record.folder)):
+            if paths and await asyncio.to_thread(_is_really_nested, span.folder, record.folder):
                 difference = await self._compare(record, span.after or after, span.before)
                 changed.update(difference.changes)
         return sorted(paths & changed)
 
-    @asynccontextmanager
-    async def watch_run(self, key: str, folder: str) -> AsyncIterator[None]:
-        """Take checkpoints around a command of `/run` for the open turns in its folder, to tell their work apart."""
-        folder = self._runs[key] = os.path.realpath(folder)
-        try:
-            for chat_id in self._mark_open_turns(key, folder, is_end=False):
-                await self._journal.wait_for(chat_id)
-            yield
-        finally:
-            del self._runs[key]
-            self._mark_open_turns(key, folder, is_end=True)
-
-    def note_runs(self, record: TurnRecord) -> None:
-        """Record in a turn that begins the commands of `/run` that are under way."""
-        for key, folder in self._runs.items():
-            record.runs.setdefault(key, RunSpan(folder))
-
-    def _mark_open_turns(self, key: str, folder: str, is_end: bool) -> list[str]:
-        """Have the open turns in a run's folder record its start or its end, and return their chats' ids."""
+    def mark_run(self, key: str, folder: str, is_end: bool) -> list[str]:
+        """Have the open turns in a folder take a checkpoint as `/run` starts or ends, and return their chats' ids."""
 
         async def mark(chat_id: str, record: TurnRecord) -> None:
-            span = record.runs.setdefault(key, RunSpan(folder))
-            if record.before and not record.obstacle:
+            if record.obstacle or not record.before:
+                return
+            if await asyncio.to_thread(_is_really_nested, folder, record.folder):
+                span = record.runs.setdefault(key, RunSpan(folder))
                 with suppress(BridgeError):  # the run then counts as lasting that much longer
                     commit = (await self._journal.checkpoints.take(record.folder, chat_id)).commit
                     record.runs[key] = replace(span, after=commit) if is_end else replace(span, before=commit)
 
         marked = []
         for chat_id, journal in self._journal.chats.items():
-            record = journal.find_open()
-            if record and (not record.folder or is_nested(folder, os.path.realpath(record.folder))):
+            if record := journal.find_open():
                 self._journal.enqueue(chat_id, partial(mark, chat_id, record))
                 marked.append(chat_id)
         return marked
@@ -198,8 +186,7 @@ class FolderSharing:
 
     def _works_in(self, head: ChatHead, record: TurnRecord | None, folder: str) -> bool:
         places = [record.folder] if record and record.folder else self._journal.make_rule(head).folders
-        local = (os.path.realpath(place) for place in places if os.path.isabs(place))
-        return any(is_nested(place, os.path.realpath(folder)) for place in local)
+        return any(_is_really_nested(place, folder) for place in places if os.path.isabs(place))
 
     def _is_working(self, chat_id: str) -> bool:
         """Return whether a chat's turn runs or waits. A hook can know that before any snapshot does."""
