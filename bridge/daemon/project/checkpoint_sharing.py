@@ -97,9 +97,11 @@ class FolderSharing:
 
     async def _find_changed_by_runs(self, record: TurnRecord, after: str, paths: set[str]) -> list[str]:
         """Return those of a turn's paths that changed while a command of `/run` ran."""
+        if not paths:
+            return []
         changed: set[str] = set()
         for span in list(record.runs.values()):
-            if paths and await asyncio.to_thread(_is_really_nested, span.folder, record.folder):
+            if await asyncio.to_thread(_is_really_nested, span.folder, record.folder):
                 difference = await self._compare(record, span.after or after, span.before)
                 changed.update(difference.changes)
         return sorted(paths & changed)
