@@ -93,6 +93,11 @@ class Runs:
         runs = filter(None, map(self.find_last, self._running))
         return {run.key: f"The command {run.command} is running" for run in runs}
 
+    def list_folders(self) -> dict[str, str]:
+        """Return the folder of each command that is running, by its key."""
+        runs = ((self.find_last(chat_id), active) for chat_id, active in self._running.items())
+        return {run.key: active.folder for run, active in runs if run}
+
     def is_running_in(self, folder: str) -> bool:
         """Return whether any chat's command runs in that folder or inside it."""
         return any(is_inside(run.folder, os.path.normpath(folder)) for run in self._running.values())
@@ -150,6 +155,8 @@ class Runs:
         """Run a command to its end, and report that."""
         output = _LiveOutput(self._app, chat_id, command, folder, is_withheld)
         try:
+            for marked_id in self._app.journal.sharing.mark_run(run.key, folder, is_end=False):
+                await self._app.journal.wait_for(marked_id)
             process = await ShellProcess.start(command, folder, run.key)
             showing = asyncio.create_task(self._keep_showing(chat_id, run, process, output))
             try:
@@ -165,6 +172,7 @@ class Runs:
             await self._cut_off(chat_id, FAULT)
         finally:
             del self._running[chat_id]
+            self._app.journal.sharing.mark_run(run.key, folder, is_end=True)
 
     async def _wait(self, process: ShellProcess, stop: asyncio.Event) -> str:
         """Wait for a command to exit, and return "". If it must be stopped first, return why."""
