@@ -148,6 +148,7 @@ def _print_found_lines(results: Sequence[FindResult]) -> None:
 
 
 def _print_found_highlighted(results: Sequence[FindResult]) -> None:
+    """Print the ranked chats for a terminal, with the matching words highlighted."""
     from rich.text import Text
 
     def marked(match: FindMatch, style: str = "") -> Text:

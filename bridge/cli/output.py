@@ -133,6 +133,7 @@ def write_json_with_array(fields: dict[str, Any], key: str, items: Iterable[obje
 
 
 def _encoded(value: object) -> bytes:
+    """Return a value as indented JSON."""
     return indented_json(msgspec.json.encode(value))
 
 

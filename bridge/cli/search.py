@@ -120,6 +120,7 @@ def _print_like_grep(results: Iterable[SearchResult], context: int) -> int:
 
 
 def _print_matches_highlighted(results: Iterable[SearchResult], query: str) -> int:
+    """Print the matches for a terminal, with the query highlighted."""
     from rich.text import Text
 
     console, needle = output.console(), fold_case(query.strip("\n").partition("\n")[0] or query)

@@ -48,7 +48,7 @@ class Workers:
         """Return the keys whose present step has lasted longer than `seconds`."""
         return [key for key, since in self._stepping_since.items() if time.monotonic() - since > seconds]
 
-    async def until_resting(self, key: str) -> None:
+    async def wait_until_idle(self, key: str) -> None:
         """Wait until the key has no more work."""
         if key in self._running:
             await asyncio.wait([self._running[key][0]])

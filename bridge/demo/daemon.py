@@ -24,7 +24,7 @@ SCRIPTED = Timings(debounce=1, progress_every=1, explain_after=1)  # a script's 
 
 
 async def _prepare(settings: Settings, chat_ids: Sequence[str]) -> None:
-    """The daemon leaves old chats alone unless its store already binds them."""
+    """Bind old chats in the daemon's store, since it would otherwise leave them alone."""
     async with open_store(paths.store_file()) as store:
         await store.facts.set(AWAY, "1")  # so the real desktop is never asked
         await store.facts.set(HAS_ADOPTED, "1")

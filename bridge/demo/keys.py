@@ -15,12 +15,15 @@ LOOK_SECONDS = 0.02
 
 
 class Keys:
+    """A line editor for what the user types during the demo."""
+
     def __init__(self) -> None:
         self.draft = ""
         self.lines: deque[str] = deque()  # Ctrl+D counts as an empty one
         self.was_used = False
 
     def press(self, typed: str) -> None:
+        """Apply typed characters to the draft, and queue each finished line."""
         self.was_used = True
         for key in _SPECIAL_KEY.sub("", typed):
             if key in "\r\n" or (key == END and not self.draft):
@@ -38,7 +41,7 @@ class Keys:
 
 @contextmanager
 def open_keys() -> Iterator[Keys | None]:
-    """None unless the input is a terminal."""
+    """Read keys for the length of the block, or give None if the input is not a terminal."""
     keys = Keys()
     is_terminal = sys.stdin and sys.stdin.isatty()
     with _listen(keys) if is_terminal else nullcontext():
@@ -50,7 +53,7 @@ if sys.platform == "win32":
 
     @contextmanager
     def _listen(keys: Keys) -> Iterator[None]:
-        """The event loop cannot wait on a console, so it is asked in turns."""
+        """Poll the console for keys, since the event loop cannot wait on one."""
 
         async def read() -> None:
             while True:

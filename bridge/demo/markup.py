@@ -24,7 +24,7 @@ _UNITS = {"year": 365 * 86400, "month": 30 * 86400, "day": 86400, "hour": 3600, 
 
 
 def render(content: str, names: Mapping[int, str], now: float) -> list[Text]:
-    """`names` has the users and channels that may be mentioned, by id."""
+    """Render Discord's markup for the terminal. `names` has the users and channels that may be mentioned, by id."""
     content, lines, position = printable(content).expandtabs(4), list[Text](), 0
     for block in _CODE.finditer(content):
         lines += [_line(line, names, now) for line in content[position : block.start()].splitlines()]

@@ -20,7 +20,7 @@ from bridge.daemon.replies.notes import CONTINUED_SUFFIX, DELIVERED, QUEUED
 from bridge.daemon.wording import counted
 from bridge.demo.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
 from bridge.demo.cursor.cli import ScriptedCli
-from bridge.demo.discord import Interaction, Message, Thread
+from bridge.demo.discord import Interaction, LoopbackMessage, Thread
 from bridge.demo.keys import Keys, open_keys
 from bridge.demo.stage import Stage, open_stage
 from bridge.errors import BridgeError, DatabaseNotFoundError
@@ -49,7 +49,7 @@ Connect your real Discord:    `cursor-bridge setup`"""
 
 
 def run(console: Console, mine: bool, data_path: Path | None) -> bool:
-    """False if it was cut short. At a terminal, Ctrl+C is just a way to leave."""
+    """Play the demo, and return False if it was cut short. At a terminal, Ctrl+C is just a way to leave."""
     is_watched = sys.stdout.isatty() and console.is_terminal and not console.is_dumb_terminal
 
     async def until_signalled() -> bool:
@@ -135,11 +135,11 @@ async def _answer(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) -
 
 
 async def _reply(stage: Stage, chat: ScriptedChat, thread: Thread, text: str) -> None:
-    heard, since = len(chat.prompts), len(thread.posts)
+    prompt_count, since = len(chat.prompts), len(thread.posts)
     with chat.cursor.batch():  # Cursor takes a moment to save a prompt, and until then there is no receipt
         message = stage.discord.say(thread, text)
         await stage.until(lambda: QUEUED in message.reactions, f"mark the reply {QUEUED}")
-        await stage.until(lambda: chat.prompts[heard:], "deliver the reply")
+        await stage.until(lambda: chat.prompts[prompt_count:], "deliver the reply")
         stage.screen.narrate(f"That same chat receives “{one_line(chat.prompts[-1], 50)}”.")
         await stage.linger(1)
         await _announce_prompt(stage, chat)
@@ -185,7 +185,7 @@ async def _use_command(stage: Stage, thread: Thread, name: str, **options: Any) 
     return asked
 
 
-async def _press(stage: Stage, message: Message, label: str) -> None:
+async def _press(stage: Stage, message: LoopbackMessage, label: str) -> None:
     await stage.until(lambda: label in message.buttons, f"offer {label}")
     await stage.linger(1.5)
     await stage.discord.press(message, label, wait=False)
@@ -229,7 +229,10 @@ async def _converse(stage: Stage, chat: ScriptedChat, thread: Thread, keys: Keys
 
 
 async def _command(stage: Stage, thread: Thread, name: str) -> None:
-    """The other commands would act on a Cursor and a screen that are not there."""
+    """Run a typed slash command, if the demo supports it.
+
+    The others would act on a Cursor and a screen that are not there.
+    """
     if name != "status":
         stage.screen.tell("Of the slash commands, you can try only /status here.")
         return

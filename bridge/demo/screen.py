@@ -16,7 +16,7 @@ from rich.live import Live
 from rich.text import Text
 
 from bridge.daemon.discord.posting import JOINING
-from bridge.demo.discord import Change, Channel, Message, Thread
+from bridge.demo.discord import Change, Channel, LoopbackMessage, Thread
 from bridge.demo.keys import Keys
 from bridge.demo.markup import QUOTE, render
 from bridge.history.export.text import one_line
@@ -28,10 +28,12 @@ _COLOURS = {"you": "bold green", "bridge": "bold bright_blue", "Cursor": "bold y
 _ROUTINE = re.compile(r"^-# (chat `|cursor-bridge overview)", re.MULTILINE)
 _EVENTS = {"archived": "📦 The thread is archived.", "reopened": "📂 The thread is open again."}
 
-Part = Message | list[Text]
+Part = LoopbackMessage | list[Text]
 
 
 class Screen:
+    """Draws the simulated Discord's messages and the demo's narration in the terminal."""
+
     def __init__(self, console: Console, people: Mapping[int, str], is_live: bool, keys: Keys | None) -> None:
         self.changes: deque[Change] = deque()
         self.hint: str | None = None  # the bottom line, at a terminal
@@ -57,16 +59,17 @@ class Screen:
         self.draw()
 
     def tell(self, text: str) -> None:
-        """The demo's own words."""
+        """Show a line in the demo's own voice."""
         gap = [Text()] if self._parts or self._frame else []
         self._add([*gap, *self._wrapped(render(text, {}, 0), self._width)])
 
     def narrate(self, text: str) -> None:
-        """What happens in Cursor."""
+        """Show a line about what happens in Cursor."""
         gap = [] if self._place else [Text()]
         self._add([*gap, *self._beside("Cursor", "▸", [Text(text, "italic yellow")])])
 
-    def show(self, message: Message) -> None:
+    def show(self, message: LoopbackMessage) -> None:
+        """Queue a message for drawing, unless it is routine or is already shown as it is."""
         is_routine = not isinstance(message.channel, Thread) and _ROUTINE.search(message.text)
         if message.system or is_routine or message.text.startswith(JOINING) or message in self._parts:
             return
@@ -76,7 +79,7 @@ class Screen:
 
     @contextmanager
     def by_thread(self, threads: Callable[[], Sequence[Thread]]) -> Iterator[None]:
-        """What is posted inside is shown at the end, one thread after another."""
+        """Hold back the block's posts and show them at its end, one thread after another."""
         self._is_held = True
         yield
         self._is_held = False
@@ -91,6 +94,7 @@ class Screen:
         self.changes.extend(elsewhere)
 
     def draw(self) -> None:
+        """Take in the latest changes, and redraw if anything differs."""
         has_news = self._take_changes()
         frame = self.hint, self._keys and self._keys.draft, len(self._parts), int(time.time()), self._console.size
         if not has_news and frame == self._frame and (self._live or not self._parts):
@@ -103,7 +107,7 @@ class Screen:
         height = sum(map(len, drawn))
         while drawn and height > room:
             part, lines = self._parts.pop(0), drawn.pop(0)
-            if isinstance(part, Message):
+            if isinstance(part, LoopbackMessage):
                 self._printed[part.id] = _state(part)
             for_good += lines
             height -= len(lines)
@@ -149,7 +153,7 @@ class Screen:
         self._parts.append([Text(), *self._beside("Discord", "╭", [heading])])
 
     def _lines(self, part: Part) -> list[Text]:
-        if not isinstance(part, Message):
+        if not isinstance(part, LoopbackMessage):
             return part
         if part.deleted:
             return []
@@ -188,5 +192,5 @@ class Screen:
         return [Text(), *self._beside("you", "❯", [box])]
 
 
-def _state(message: Message) -> tuple[str, list[str]]:
+def _state(message: LoopbackMessage) -> tuple[str, list[str]]:
     return message.text, message.reactions

@@ -99,7 +99,10 @@ class Stage:
     async def start(
         self, data_path: Path, routes: Sequence[str], chat_ids: Sequence[str] = (), agent: Sequence[str] = ()
     ) -> None:
-        """`chat_ids` are old chats that are to have threads too. `agent` is the command of a headless one."""
+        """Start the daemon.
+
+        `chat_ids` are old chats that are to have threads too. `agent` is the command of a headless one.
+        """
         config = self.home / "config.toml"
         settings = {
             "discord": self.discord.config(),
@@ -124,6 +127,7 @@ class Stage:
         self.screen.hint = None
 
     async def stop(self) -> None:
+        """Kill the daemon, and wait for its agents to end."""
         if self._daemon:
             with suppress(psutil.NoSuchProcess):
                 agents = psutil.Process(self._daemon.pid).children(recursive=True)
@@ -134,7 +138,7 @@ class Stage:
             await self._daemon.wait()
 
     async def until(self, condition: Callable[[], T | None], step: str | None = None) -> T:
-        """The condition's first truthy value. A `step` is the daemon's to take, and so has a time limit."""
+        """Wait for the condition's first truthy value. A `step` is the daemon's to take, and so has a time limit."""
         deadline = time.monotonic() + STEP_SECONDS
         while not (value := condition()):
             self._check(step, deadline)
@@ -144,6 +148,7 @@ class Stage:
         return value
 
     async def pause(self, seconds: float) -> None:
+        """Wait that many seconds, keeping the screen up to date."""
         end = time.monotonic() + seconds
         await self.until(lambda: time.monotonic() >= end)
 
@@ -152,6 +157,7 @@ class Stage:
         await self.pause(seconds if self.screen.is_live else 0)
 
     async def post(self, thread: Thread, text: str, step: str, since: int = 0) -> None:
+        """Wait until a post in the thread, from index `since` on, contains `text`."""
         await self.until(lambda: any(text in post for post in thread.texts[since:]), step)
 
     async def caught_up(self, threads: int) -> None:
@@ -186,6 +192,7 @@ class Stage:
 
 @asynccontextmanager
 async def open_stage(console: Console, is_live: bool, keys: Keys | None = None) -> AsyncIterator[Stage]:
+    """Set up a temporary home, a loopback Discord and a screen for the length of the block."""
     async with AsyncExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cb-demo-"))).resolve()
         discord = await stack.enter_async_context(LoopbackDiscord())

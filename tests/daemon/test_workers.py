@@ -32,7 +32,7 @@ async def test_step_that_is_cut_off_runs_again(fate):
         request.set_exception(OSError())
     for _ in range({"interrupted": 1, "interrupted twice": 2}.get(fate, 0)):
         workers.interrupt()
-    await workers.until_resting("a")
+    await workers.wait_until_idle("a")
     assert (steps, workers.failures, workers.stuck(-1)) == (["a", "a"], {}, [])
 
 
@@ -45,5 +45,5 @@ async def test_closing_ends_a_step_for_good(is_interrupted):
         workers.interrupt()
     await workers.close()
     workers.wake("a")
-    await workers.until_resting("a")
+    await workers.wait_until_idle("a")
     assert steps == ["a"]

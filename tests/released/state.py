@@ -16,7 +16,7 @@ from pathlib import Path
 
 import platformdirs
 
-from bridge.demo.discord import Clock, Message, Thread
+from bridge.demo.discord import LoopbackClock, LoopbackMessage, Thread
 from bridge.demo.discord.model import ChannelType, MessageType
 from tests.simulators.rig import open_rig
 
@@ -73,7 +73,7 @@ def _read_json(file):
 async def open_rig_on_that_day(seconds_later=0):
     """A rig whose only route is the hook. The server's own ids come from a clock that stands still, so they repeat."""
     is_running, offset = False, THAT_DAY + seconds_later - time.time()
-    clock = Clock(lambda: time.time() + offset if is_running else THAT_DAY - 1)
+    clock = LoopbackClock(lambda: time.time() + offset if is_running else THAT_DAY - 1)
     async with open_rig(Path.home(), desktop=False, clock=clock, rate_limits=False) as rig:
         is_running = True
         rig.cursor.clock = clock.now
@@ -165,7 +165,7 @@ def _load_discord(discord, kept):
     for fields in kept["messages"]:
         channel = discord.threads.get(fields["channel"], discord.channel)
         linked = {"channel": channel, "author": discord.users[fields["author"]], "type": MessageType(fields["type"])}
-        message = Message(**fields | linked | {"reference": discord.messages.get(fields.get("reference"))})
+        message = LoopbackMessage(**fields | linked | {"reference": discord.messages.get(fields.get("reference"))})
         discord.messages[message.id], channel.last_message_id = message, message.id
         channel.messages.append(message)
     for thread in discord.threads.values():

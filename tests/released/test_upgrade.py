@@ -11,7 +11,7 @@ import pytest
 
 from bridge.daemon.settings.loading import load_settings
 from bridge.demo.cursor import Hooks
-from bridge.demo.discord import Message
+from bridge.demo.discord import LoopbackMessage
 from tests.daemon.agents.acp.rigging import add_cli, ended
 from tests.daemon.discord.using import start, with_button
 from tests.released import state
@@ -127,7 +127,7 @@ async def test_every_kind_of_button_in_an_old_thread_is_answered(rig):
     _, thread = await rig.idle_chat()
     for custom_id in BUTTONS:
         row = {"type": 1, "id": 1, "components": [{"type": 2, "id": 2, "style": 2, "custom_id": custom_id}]}
-        old = Message(discord.clock.snowflake(), thread, discord.users[discord.bot_id], "Old", components=[row])
+        old = LoopbackMessage(discord.clock.snowflake(), thread, discord.users[discord.bot_id], "Old", components=[row])
         discord.messages[old.id] = old
         assert (await discord.press(old, custom_id)).answered, custom_id
 

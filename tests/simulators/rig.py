@@ -18,7 +18,7 @@ from bridge.demo.cursor import DesktopBridge, ScriptedChat, ScriptedCursor
 from bridge.demo.cursor.disk import Writes
 from bridge.demo.cursor.rows import Layout
 from bridge.demo.discord import LoopbackDiscord
-from bridge.demo.discord.model import Message, Thread
+from bridge.demo.discord.model import LoopbackMessage, Thread
 
 QUICK = Timings(
     debounce=0.3,
@@ -165,11 +165,11 @@ class Rig:
     async def thread(self, name: str) -> Thread:
         return await self.discord.until(lambda: self.discord.thread(name))
 
-    async def post(self, thread: Thread, text: str) -> Message:
+    async def post(self, thread: Thread, text: str) -> LoopbackMessage:
         """The bot's first message in the thread that contains `text`."""
         return await self.discord.until(lambda: next((post for post in thread.posts if text in post.text), None))
 
-    async def reaction(self, message: Message, emoji: str, timeout: float = 30) -> None:
+    async def reaction(self, message: LoopbackMessage, emoji: str, timeout: float = 30) -> None:
         await self.discord.until(lambda: message.reactions == [emoji], timeout)
 
     async def idle_chat(self, name: str = "Fix login", **options: Any) -> tuple[ScriptedChat, Thread]:

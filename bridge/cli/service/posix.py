@@ -26,7 +26,7 @@ LABEL = f"local.{APP}"
 
 
 class Launchd:
-    """Runs the daemon as a LaunchAgent of the user."""
+    """The `ServiceManager` that runs the daemon as a LaunchAgent of the user."""
 
     @property
     def file(self) -> Path:
@@ -101,7 +101,7 @@ STOP_TIMEOUT = f"TimeoutStopSec={STOP_SECONDS}"
 
 
 class Systemd:
-    """Runs the daemon as a unit of the user's systemd."""
+    """The `ServiceManager` that runs the daemon as a unit of the user's systemd."""
 
     own_log = f"journalctl --user -u {APP}"
 

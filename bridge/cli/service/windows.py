@@ -44,7 +44,7 @@ TASK = """<?xml version="1.0" encoding="UTF-16"?>
 
 
 class LogonTask:
-    """Runs the daemon from Task Scheduler, through `supervise`.
+    """The `ServiceManager` that runs the daemon from Task Scheduler, through `supervise`.
 
     A task by itself can neither set variables nor keep output, nor restart what exits with an error.
     """

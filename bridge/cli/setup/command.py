@@ -202,7 +202,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 @dataclass(frozen=True, slots=True)
 class Terminal:
-    """Asks the questions of `setup` at the terminal, on standard error."""
+    """The `Dialogue` that asks the questions of `setup` at the terminal, on standard error."""
 
     is_interactive: bool
 

@@ -117,7 +117,7 @@ PERMISSION_SECONDS = 45
 
 
 @dataclass(frozen=True, slots=True)
-class SetupStep:
+class ChecklistStep:
     """An optional step of `setup`: its question, and what to do on a yes."""
 
     choice: Callable[[Choices], bool | None]  # the answer that an option gave beforehand
@@ -125,7 +125,7 @@ class SetupStep:
     actions: tuple[Callable[[Choices], str], ...]  # each returns what to tell the user
     default: bool = True
     is_worth_asking: Callable[[Choices], bool] = lambda _: True
-    builds_on: "SetupStep | None" = None  # it is asked only once that earlier one is wanted
+    builds_on: "ChecklistStep | None" = None  # it is asked only once that earlier one is wanted
 
 
 def _read_voice_model(choices: Choices) -> str:
@@ -133,6 +133,7 @@ def _read_voice_model(choices: Choices) -> str:
 
 
 def _prepare_voice(choices: Choices) -> str:
+    """Fetch the speech model if it is missing, and return a line that says where it is."""
     model = _read_voice_model(choices)
     if needs_fetching(model):
         fetch_model(model)
@@ -141,7 +142,7 @@ def _prepare_voice(choices: Choices) -> str:
     return f"✓ The speech model is in {find_model_folder(model)}."
 
 
-_ADDONS = SetupStep(
+_ADDONS = ChecklistStep(
     lambda choices: choices.install,
     "Add the hooks and the companion extension to Cursor, so that your replies get through?",
     (lambda _: install_hooks(), lambda _: install_extension()),
@@ -149,7 +150,7 @@ _ADDONS = SetupStep(
 )
 OPTIONAL_STEPS = (
     _ADDONS,
-    SetupStep(
+    ChecklistStep(
         lambda choices: choices.steering,
         "Steering makes Send now and Stop work in the Agents window, but its hook runs before every tool call, "
         "so a fault in it could block your agent. Add steering?",
@@ -158,12 +159,12 @@ OPTIONAL_STEPS = (
         is_worth_asking=lambda _: not hooks_installed(steering=True),
         builds_on=_ADDONS,
     ),
-    SetupStep(
+    ChecklistStep(
         lambda choices: choices.service,
         "Run the bridge in the background, now and at each login?",
         (lambda choices: "\n".join(install_service(choices.config)),),
     ),
-    SetupStep(
+    ChecklistStep(
         lambda choices: choices.voice,
         "Download the speech model for voice notes from Hugging Face? The default one is about 500 MB.",
         (_prepare_voice,),
@@ -174,7 +175,7 @@ OPTIONAL_STEPS = (
 
 def finish_setup(choices: Choices, dialogue: Dialogue) -> list[Check]:
     """Offer and run the optional steps, then show and return the checklist."""
-    wanted: list[SetupStep] = []
+    wanted: list[ChecklistStep] = []
     for step in OPTIONAL_STEPS:
         if _is_wanted(step, wanted, choices, dialogue):
             wanted.append(step)
@@ -197,7 +198,7 @@ def finish_setup(choices: Choices, dialogue: Dialogue) -> list[Check]:
     return checks
 
 
-def _is_wanted(step: SetupStep, earlier: list[SetupStep], choices: Choices, dialogue: Dialogue) -> bool:
+def _is_wanted(step: ChecklistStep, earlier: list[ChecklistStep], choices: Choices, dialogue: Dialogue) -> bool:
     """Return whether to run a step, asking the user unless an option has answered."""
     if (given := step.choice(choices)) is not None:
         return given

@@ -227,6 +227,7 @@ class ChatContext:
         return [code_changes(tool, stored, self._row, self._chat.head.workspace) for tool in bubble.tools]
 
     def _detail(self, bubble: Bubble, row: Row) -> Detail:
+        """Read what a bubble's row holds beyond the bubble itself, such as its tokens and its checkpoint."""
         detail = Detail(tokens=_read_tokens(row.get("tokenCount"), bubble))
         if checkpoint_id := string(row.get("checkpointId")):
             saved = record(decode(self._row(f"checkpointId:{self._chat.head.id}:{checkpoint_id}") or b"", ANYTHING))

@@ -30,6 +30,6 @@ async def name_presser(app: "App", interaction: discord.Interaction) -> None:
     buttons = (item for row in rows for item in row.children if isinstance(item, discord.Button))
     pressed_id = custom_id.replace("commit_form:", "commit:")  # that form finishes its button's press
     label = next((button.label for button in buttons if button.custom_id == pressed_id), None)
-    deed = f"pressed **{escape(shown(label, 80))}**." if label else "filled in a form."
+    action = f"pressed **{escape(shown(label, 80))}**." if label else "filled in a form."
     reply_to = None if message.flags.ephemeral else message.id
-    await app.teammates.announce(binding.chat_id, interaction.user.id, deed, reply_to)
+    await app.teammates.announce(binding.chat_id, interaction.user.id, action, reply_to)

@@ -82,7 +82,7 @@ class Labels:
         """Wait briefly for a pending name or tag to be applied, since an archived thread takes none."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(SETTLE_SECONDS):
-                await self.workers.until_resting(chat_id)
+                await self.workers.wait_until_idle(chat_id)
 
     def _new_name(self, binding: Binding) -> str | None:
         """Return the name that the thread should be given, unless it has it or Discord has refused it."""

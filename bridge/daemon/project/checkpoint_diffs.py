@@ -131,6 +131,7 @@ def _find_withheld(rule: FileRule, folder: str, counts: dict[str, LineCounts], h
 
 
 def _describe_change(change: PathChange) -> str:
+    """Return "deleted" or "mode changed", or "" for any other change."""
     if change.new is None:
         return "deleted"
     return "mode changed" if change.old and change.old.mode != change.new.mode else ""

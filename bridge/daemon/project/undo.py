@@ -337,8 +337,8 @@ class Undo:
         listed = [json.dumps(show_path(name, 100), ensure_ascii=False) for name in names]
         if len(paths) > len(names):
             listed.append(counted(len(paths) - len(names), "other file"))
-        told = NOTES[direction].format(number=record.number or "before this", names=", ".join(listed))
-        return f"{NOTE_OPENING} {told} Read them again before you rely on them.]"
+        summary = NOTES[direction].format(number=record.number or "before this", names=", ".join(listed))
+        return f"{NOTE_OPENING} {summary} Read them again before you rely on them.]"
 
     def list_notes(self, chat_id: str) -> list[str]:
         """Return what a chat's agent has yet to be told of undos and redos."""

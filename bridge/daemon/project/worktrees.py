@@ -119,6 +119,7 @@ def _has_branch(source: str, branch: str) -> bool:
 
 
 def _make(worktree: NewWorktree, base: str) -> None:
+    """Create a worktree at the repository's HEAD, named after the chat."""
     try:
         _check_out(worktree, base)
     except (GitError, OSError) as error:

@@ -285,6 +285,7 @@ class ChatContinuer:
         agent: str = "",
         user_id: int = 0,
     ) -> str:
+        """Start a new chat that continues this one. A repeated `idempotency_key` is refused."""
         if idempotency_key in self.handovers:
             raise BridgeError(ALREADY_PRESSED)
         title = (chat.name or "Untitled chat").removesuffix(CONTINUED_SUFFIX)

@@ -289,7 +289,7 @@ class Presses:
             await self._store.facts.set(database.LAST_PRESS + chat_id, f"{key} {self._app.clock.now()}")
             if on_sent:
                 await on_sent()
-            await self._app.teammates.announce(chat_id, user_id, _describe_deed(command, call.ask, outcome))
+            await self._app.teammates.announce(chat_id, user_id, _describe_press(command, call.ask, outcome))
         if call.ask.id:  # the mirror edits its post
             return _describe_decision(command, call.ask, outcome)
         return await self._await_confirmation(view, call, key, command, user_id)
@@ -427,7 +427,7 @@ def _describe_decision(command: Decision, ask: Ask, answer: str) -> str:
             return f"✅ Answered: {escape(shown(answer, 300))}"
 
 
-def _describe_deed(command: Decision, ask: Ask, answer: str) -> str:
+def _describe_press(command: Decision, ask: Ask, answer: str) -> str:
     """Say what someone has done with a press, in the words that follow their name."""
     match command:
         case Approve():

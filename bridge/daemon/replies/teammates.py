@@ -59,9 +59,9 @@ class Teammates:
         if facts.get(PROMPTER + chat_id) != str(user_id or ""):
             await facts.set(PROMPTER + chat_id, str(user_id or ""))
 
-    async def announce(self, chat_id: str, user_id: int, deed: str, reply_to: int | None = None) -> None:
+    async def announce(self, chat_id: str, user_id: int, action: str, reply_to: int | None = None) -> None:
         """Say in a chat's thread, without a ping, that this user has done something, such as "pressed **Stop**"."""
         if self._is_team and user_id and self._store.bindings.get_bound(chat_id):
-            post = Post(f"-# <@{user_id}> {deed}", reply_to=reply_to)
+            post = Post(f"-# <@{user_id}> {action}", reply_to=reply_to)
             with contextlib.suppress(sqlite3.OperationalError):  # a Stop must work on a full disk
                 await self._store.outbox.add(chat_id, Item(f"deed:{uuid.uuid4()}", (post,)))

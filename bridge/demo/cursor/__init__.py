@@ -13,7 +13,7 @@ Layouts: C lists chats per workspace, D in one global value, E in a table; F als
 
 from bridge.demo.cursor.chat import ScriptedChat
 from bridge.demo.cursor.desktop import DesktopBridge
-from bridge.demo.cursor.editor import GLOBAL_LIST, WORKSPACE_LIST, ScriptedCursor, Snapshot
+from bridge.demo.cursor.editor import GLOBAL_LIST, WORKSPACE_LIST, SavedProfile, ScriptedCursor
 from bridge.demo.cursor.hooks import Hooks
 from bridge.demo.cursor.rows import SECRET
 
@@ -23,7 +23,7 @@ __all__ = [
     "WORKSPACE_LIST",
     "DesktopBridge",
     "Hooks",
+    "SavedProfile",
     "ScriptedChat",
     "ScriptedCursor",
-    "Snapshot",
 ]

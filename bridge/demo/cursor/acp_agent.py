@@ -33,15 +33,17 @@ OPTIONS = [
 ]
 
 
-class Refusal(Exception):
-    pass
+class RpcError(Exception):
+    """An error that the agent returns to its client in place of a result."""
 
 
 def load(path: Path) -> Json:
+    """Return a JSON file's object, or an empty one if there is no such file."""
     return dict(json.loads(path.read_text())) if path.exists() else {}
 
 
 def save(path: Path, value: Json) -> None:
+    """Replace a JSON file atomically."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{uuid.uuid4()}")
     partial.write_text(json.dumps(value))
@@ -49,6 +51,7 @@ def save(path: Path, value: Json) -> None:
 
 
 def append(path: Path, value: Json) -> None:
+    """Append a value to a file of JSON lines."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab", buffering=0) as file:
         file.write(json.dumps(value).encode() + b"\n")
@@ -65,6 +68,7 @@ def write_options(*options: tuple[str, str]) -> list[Json]:
 
 
 def text_block(text: str) -> Json:
+    """Return text as an item of a tool call's content."""
     return {"type": "content", "content": {"type": "text", "text": text}}
 
 
@@ -75,6 +79,8 @@ def read_questions(questions: str) -> list[tuple[str, list[str], bool]]:
 
 
 class Agent:
+    """The scripted agent's process, which speaks ACP on its standard input and output."""
+
     def __init__(self) -> None:
         self.habits, self.session, self.mode = load(HOME / HABITS), "", "agent"
         self.effort = ""
@@ -85,11 +91,13 @@ class Agent:
         self._writing, self._answers = threading.Lock(), list[queue.Queue[Json]]()
 
     def write(self, message: Json) -> None:
+        """Send one JSON-RPC message to the client."""
         with self._writing:
             sys.stdout.buffer.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
             sys.stdout.buffer.flush()
 
     def update(self, kind: str, /, **fields: object) -> None:
+        """Send the client a `session/update` of that kind."""
         self.write(
             {
                 "method": "session/update",
@@ -98,7 +106,7 @@ class Agent:
         )
 
     def ask(self, method: str, params: Json) -> Json:
-        """It has no timeout, and its ids start at 0."""
+        """Send the client a request, and wait for its answer. There is no timeout, and ids start at 0."""
         answer = queue.Queue[Json]()
         with self._writing:
             number = len(self._answers)
@@ -107,6 +115,7 @@ class Agent:
         return answer.get()
 
     def serve(self) -> None:
+        """Read the client's messages, and answer each request in a thread of its own."""
         append(HOME / LOG, {"started": sys.argv[1:], "pid": os.getpid(), "cwd": os.getcwd(), "env": dict(os.environ)})
         print("Using worktree: this line is not JSON", flush=True)
         for line in sys.stdin.buffer:
@@ -123,7 +132,7 @@ class Agent:
     def _answer(self, request: Json) -> None:
         try:
             self.write({"id": request["id"], "result": self._do(request["method"], request["params"])})
-        except Refusal as refusal:
+        except RpcError as refusal:
             self.write({"id": request["id"], "error": dict(zip(("code", "message"), refusal.args, strict=True))})
         if request["method"] == "session/prompt" and self.turn:
             for words in self.turn.trailing:
@@ -136,9 +145,9 @@ class Agent:
     def _do(self, method: str, params: Json) -> Json:
         failures = self.habits.get("failures", {}).get(method, 0)
         if failures and count_in_log(f'"method": "{method}"') <= failures:
-            raise Refusal(-32603, "Internal error: the kiln is cold")
+            raise RpcError(-32603, "Internal error: the kiln is cold")
         if method == "initialize":
-            if self.habits.get("exits") and count_in_log('"started"') <= self.habits.get("most_exits", 1000):
+            if self.habits.get("exits") and count_in_log('"started"') <= self.habits.get("max_exits", 1000):
                 print(self.habits["exits"], file=sys.stderr, flush=True)
                 os._exit(1)
             self.client_abilities = params["clientCapabilities"]
@@ -153,22 +162,22 @@ class Agent:
                 self.turn.cancelled.set()  # a second prompt cancels the first
             self.turn = turn = self.make(self)
             return {"stopReason": turn.play(params["prompt"][0]["text"])}
-        raise Refusal(-32601, "Method not found")
+        raise RpcError(-32601, "Method not found")
 
     def _open(self, params: Json) -> Json:
         if self.habits.get("is_signed_out"):
-            raise Refusal(-32000, "Authentication required")
+            raise RpcError(-32000, "Authentication required")
         if self.habits.get("is_offline"):
-            raise Refusal(-32603, "Failed to initialize session services")
+            raise RpcError(-32603, "Failed to initialize session services")
         if not {"cwd", "mcpServers"} <= params.keys():
-            raise Refusal(-32602, "Invalid params")
+            raise RpcError(-32602, "Invalid params")
         append(HOME / LOG, {"config": "opened"})  # two that start at once race on it
         time.sleep(self.habits.get("session_seconds", NEW_SESSION_SECONDS))
         append(HOME / LOG, {"config": "closed"})
         self.session = params.get("sessionId") or str(uuid.uuid4())
         if "sessionId" in params:
             if not self.transcript.exists():
-                raise Refusal(-32602, "Session not found")
+                raise RpcError(-32602, "Session not found")
             for entry in map(json.loads, self.transcript.read_text().splitlines()):
                 kind = "user_message_chunk" if entry["role"] == "user" else "agent_message_chunk"
                 self.update(kind, content=entry["message"]["content"][0])
@@ -193,7 +202,7 @@ class Agent:
 
     def _set(self, name: str, value: str) -> Json:
         if value not in {"model": MODELS, "mode": MODES, "effort": self.habits.get("efforts", {})}.get(name, ()):
-            raise Refusal(-32602, "Invalid params")
+            raise RpcError(-32602, "Invalid params")
         setattr(self, name, value)
         if name == "model":  # it becomes the default of every later process
             save(HOME / CLI_CONFIG, load(HOME / CLI_CONFIG) | {"model": value})
@@ -206,6 +215,7 @@ class Agent:
         return HOME / "projects" / project / "agent-transcripts" / self.session / f"{self.session}.jsonl"
 
     def keep(self, role: str, text: str) -> None:
+        """Append a message to the session's transcript."""
         append(self.transcript, {"role": role, "message": {"content": [{"type": "text", "text": text}]}})
 
 
@@ -220,6 +230,7 @@ class ScriptedTurn:
         self.has_given_up = False  # the other makes end their turn at a rejection
 
     def play(self, prompt: str) -> str:
+        """Run the steps that a prompt asks for, and return the turn's stop reason."""
         self.agent.keep("user", prompt)
         last_line = prompt.strip().rpartition("\n")[2]
         usual = self.agent.habits.get("script") or [f"say Heard: {last_line}"]
@@ -234,17 +245,20 @@ class ScriptedTurn:
         self.play_steps(steps)
 
     def play_steps(self, steps: list[str]) -> None:
+        """Run each step by its `do_` method, until the turn is cancelled or has given up."""
         for step in steps:
             if not (self.cancelled.is_set() or self.has_given_up):
                 name, _, argument = step.partition(" ")
                 getattr(self, f"do_{name}")(argument)
 
     def announce(self, title: str, kind: str, **fields: object) -> Json:
+        """Report a new pending tool call, and return the fields that identify it."""
         call = {"toolCallId": self.agent.habits.get("call_id") or str(uuid.uuid4()), "title": title, "kind": kind}
         self.agent.update("tool_call", **call, status="pending", **fields)
         return call
 
     def finish(self, call: Json, status: str = "completed", **fields: object) -> None:
+        """Report a tool call's final status."""
         self.agent.update("tool_call_update", toolCallId=call["toolCallId"], status=status, **fields)
 
     def request(self, call: Json, options: list[Json], **fields: object) -> bool:
@@ -256,21 +270,26 @@ class ScriptedTurn:
         return any(option["optionId"] == chosen and option["kind"].startswith("allow") for option in options)
 
     def chunk(self, text: str, kind: str = "agent_message_chunk") -> None:
+        """Send one chunk of prose or thought."""
         self.agent.update(kind, content={"type": "text", "text": text})
 
     def do_say(self, text: str) -> None:
+        """Stream prose word by word, and add it to the transcript."""
         self.agent.keep("assistant", text)
         append(HOME / LOG, {"saying": text, "at": time.time()})
         for word in re.findall(r"\s*\S+", text):
             self.chunk(word)
 
     def do_think(self, text: str) -> None:
+        """Send a thought."""
         self.chunk(text, "agent_thought_chunk")
 
     def do_settings(self, _: str) -> None:
+        """Say which model and mode are in use."""
         self.do_say(f"I am {MODELS[self.agent.model]} in {self.agent.mode} mode.")
 
     def do_title(self, title: str) -> None:
+        """Set the session's title."""
         self.agent.update("session_info_update", title=title)
 
     def do_usage(self, fields: str) -> None:
@@ -278,9 +297,11 @@ class ScriptedTurn:
         self.agent.update("usage_update", **json.loads(fields))
 
     def do_fail(self, text: str) -> None:
+        """Send an error's text as a chunk of prose."""
         self.chunk(f"\n\n{text}")
 
     def do_late(self, text: str) -> None:
+        """Queue text to send after the turn has ended."""
         self.trailing.append(text)
 
     def do_wait(self, name: str) -> None:
@@ -289,20 +310,27 @@ class ScriptedTurn:
             continue
 
     def do_hang(self, _: str) -> None:
+        """Block for ever, even if the turn is cancelled."""
         threading.Event().wait()
 
     def do_crash(self, last_words: str) -> None:
+        """Print to standard error, and exit with code 3."""
         print(last_words, file=sys.stderr, flush=True)
         os._exit(3)
 
     def do_flood(self, megabytes: str) -> None:
+        """Write that many megabytes to standard error."""
         sys.stderr.write("noise\n" * (int(megabytes) * 2**20 // 6))
 
     def do_huge(self, megabytes: str) -> None:
+        """Send one chunk of that many megabytes."""
         self.chunk("x" * int(megabytes) * 2**20)
 
     def do_spawn(self, kind: str) -> None:
-        """A shell in a session of its own, or a `server` with a bare environment. Each holds the agent's pipes open."""
+        """Start a shell in a session of its own, or a `server` with a bare environment.
+
+        Each holds the agent's pipes open.
+        """
         command, is_server = [sys.executable, "-S", "-c", "import time; time.sleep(300)"], kind == "server"
         child = subprocess.Popen(command, start_new_session=not is_server, env={} if is_server else None)
         append(HOME / LOG, {"spawned": True, "pid": child.pid})
@@ -336,6 +364,7 @@ class ScriptedTurn:
             append(HOME / LOG, {"command": command, "choice": choice})
 
     def do_both(self, commands: str) -> None:
+        """Run several commands at once, given with ` & ` between them."""
         asking = [threading.Thread(target=self.do_run, args=(command,)) for command in commands.split(" & ")]
         for thread in asking:
             thread.start()
@@ -343,7 +372,7 @@ class ScriptedTurn:
             thread.join()
 
     def do_write(self, argument: str) -> None:
-        """An edit never asks."""
+        """Write a file without asking permission."""
         name, _, text = argument.partition(" ")
         path, call_id = Path(name).absolute(), str(uuid.uuid4())
         diff = (
@@ -366,12 +395,12 @@ class ScriptedTurn:
         )
 
     def do_blocked(self, name: str) -> None:
-        """An edit that a hook has blocked completes, with no diff."""
+        """Report an edit that a hook has blocked: it completes, with no diff."""
         path = str(Path(name).absolute())
         self.finish(self.announce("Edit File", "edit", rawInput={"path": path}, locations=[{"path": path}]))
 
     def do_edit(self, argument: str) -> None:
-        """An edit of a protected file asks, with the diff in its content and no `rawInput`."""
+        """Ask to edit a protected file, with the diff in its content and no `rawInput`."""
         name, _, text = argument.partition(" ")
         path, text = Path(name).expanduser().absolute(), text.replace("\\n", "\n") + "\n"
         diff = {"type": "diff", "path": str(path), "oldText": self.read_before(path), "newText": text}
@@ -381,16 +410,17 @@ class ScriptedTurn:
         self.finish(call, content=[diff])
 
     def read_before(self, path: Path) -> str | None:
+        """Return the old text that an edit's diff shows, or None for a new file."""
         return path.read_text() if path.exists() else None
 
     def do_fetch(self, url: str) -> None:
-        """It asks under another id than its call's."""
+        """Ask to fetch a URL, under another id than its call's."""
         call = self.announce(f"Web Fetch: {url}", "fetch", rawInput={"url": url})
         self.request({"toolCallId": "web_fetch_0", "title": f"Fetch {url}", "kind": "fetch"}, OPTIONS)
         self.finish(call, rawOutput={"success": True})
 
     def do_mcp(self, title: str) -> None:
-        """Files a ticket. The request has the arguments in its content."""
+        """Call an MCP tool that files a ticket. The request has the arguments in its content."""
         call = self.announce("tracker: create_ticket", "other")
         self.request(call, OPTIONS, content=[text_block(f"```json\n{json.dumps({'title': title})}\n```")])
         self.finish(call)
@@ -402,7 +432,7 @@ class ScriptedTurn:
         self.request(call, write_options(*(("allow_once", name) for name in names)))
 
     def do_draw(self, name: str) -> None:
-        """The picture's path is told only in an extension's request."""
+        """Generate a picture, whose path is given only in an extension's request."""
         call = self.announce("Generate Image", "other", rawInput={"_toolName": "generateImage"})
         Path(name).write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(20))
         self.finish(call)
@@ -421,9 +451,10 @@ class ScriptedTurn:
 
     def do_error(self, message: str) -> None:
         """Answers the prompt with an error, as the other makes do when their model fails."""
-        raise Refusal(-32603, f"Internal error: {message}")
+        raise RpcError(-32603, f"Internal error: {message}")
 
     def do_ask(self, questions: str) -> None:
+        """Ask the user questions, and say what was chosen."""
         asked = [
             {
                 "id": prompt,
@@ -438,6 +469,7 @@ class ScriptedTurn:
             self.do_say("You chose " + " and ".join("+".join(each["selectedOptionIds"]) for each in answers))
 
     def do_plan(self, plan: str) -> None:
+        """Propose a plan, and log whether it was accepted."""
         answer = self.agent.ask(
             "cursor/create_plan", {"toolCallId": "plan\n1", "name": "Plan", "plan": plan, "todos": []}
         )
@@ -446,6 +478,7 @@ class ScriptedTurn:
         append(HOME / LOG, {"plan": plan, "outcome": outcome})
 
     def do_todos(self, names: str) -> None:
+        """Report a to-do list and a subagent."""
         todos = [{"id": name, "content": name, "status": "pending"} for name in names.split(", ")]
         call = self.announce("Update TODOs", "other", rawInput={"_toolName": "updateTodos", "todos": todos})
         self.finish(call)
@@ -470,20 +503,27 @@ class OtherTurn(ScriptedTurn):
             self.has_given_up = True
 
     def do_background(self, command: str) -> None:
-        """Its call completes at once. What the command's end wakes the agent to do follows an `!end`."""
+        """Start a background command, whose call completes at once.
+
+        What the command's end wakes the agent to do follows an `!end`.
+        """
         self.finish(self.announce(command, "execute", rawInput={"command": command, "run_in_background": True}))
 
     def report_exit(self, call: Json, code: int) -> None:
+        """End a command's call with its exit code, as this make reports it."""
         self.finish(call, "failed" if code else "completed", rawOutput=f"Exit code {code}")
 
 
 class ClaudeTurn(OtherTurn):
+    """A turn as claude-agent-acp plays it."""
+
     hello: ClassVar[Json] = {"agentInfo": {"name": "@agentclientprotocol/claude-agent-acp"}, "authMethods": []}
     options = write_options(
         ("allow_once", "Yes"), ("allow_always", "Yes, and don't ask again for such commands"), ("reject_once", "No")
     )
 
     def play_unprompted(self, steps: list[str]) -> None:
+        """Run steps with no prompt open, and mark their end with a usage update."""
         self.play_steps(steps)
         self.agent.update("usage_update", used=1, size=9, _meta={"_claude/origin": {"kind": "task-notification"}})
 
@@ -491,7 +531,7 @@ class ClaudeTurn(OtherTurn):
         return None  # even for a file that it writes over
 
     def do_ask(self, questions: str) -> None:
-        """It has the tool only if the client offers forms."""
+        """Ask the user questions. The agent has this tool only if the client offers forms."""
         if "form" not in self.agent.client_abilities.get("elicitation", {}):
             return
         fields: Json = {}
@@ -507,7 +547,7 @@ class ClaudeTurn(OtherTurn):
         self.finish(call)
 
     def do_plan(self, plan: str) -> None:
-        """The plan is in its call, and not in the request."""
+        """Propose a plan, which is in its call and not in the request."""
         call = self.announce("Approve Plan", "switch_mode", rawInput={"plan": plan.replace("\\n", "\n")})
         options = write_options(
             ("allow_once", "Yes, manually approve edits"),
@@ -518,6 +558,8 @@ class ClaudeTurn(OtherTurn):
 
 
 class OpencodeTurn(OtherTurn):
+    """A turn as opencode plays it."""
+
     hello: ClassVar[Json] = {
         "agentInfo": {"name": "OpenCode"},
         "authMethods": [{"id": "opencode-login", "description": "Run `opencode auth login` in the terminal"}],
@@ -528,14 +570,14 @@ class OpencodeTurn(OtherTurn):
         self.finish(call, rawOutput={"output": "ran", "metadata": {"exit": code}})
 
     def do_mcp(self, title: str) -> None:
-        """The arguments follow the request."""
+        """Call an MCP tool, whose arguments follow the request."""
         call = self.announce("tracker_create_ticket", "other", rawInput={})
         threading.Timer(0.01, lambda: self.finish(call, "in_progress", rawInput={"title": title})).start()
         self.request(call, self.options, rawInput={})
         self.finish(call)
 
     def do_edit(self, argument: str) -> None:
-        """Outside the workspace it asks twice under one id: for the folder, and then for the edit."""
+        """Edit a file. Outside the workspace it asks twice under one id: for the folder, and then for the edit."""
         name, _, text = argument.partition(" ")
         path = Path(name).expanduser().absolute()
         call = self.announce("write", "edit", rawInput={"filePath": str(path), "content": f"{text}\n"})
@@ -551,6 +593,8 @@ class OpencodeTurn(OtherTurn):
 
 
 class QwenTurn(OtherTurn):
+    """A turn as qwen-code plays it."""
+
     hello: ClassVar[Json] = {"agentInfo": {"name": "qwen-code"}, "authMethods": [{"id": "openai", "name": "API key"}]}
     options = write_options(
         ("allow_always", "Always Allow in project"),
@@ -560,11 +604,12 @@ class QwenTurn(OtherTurn):
     )
 
     def play_unprompted(self, steps: list[str]) -> None:
+        """Run steps with no prompt open, and mark their end with `_qwencode/end_turn`."""
         self.play_steps(steps)
         self.agent.write({"method": "_qwencode/end_turn", "params": {"reason": "end_turn"}})
 
     def do_mcp(self, title: str) -> None:
-        """The request's title is its arguments, and the tool's name is only in `_meta`."""
+        """Call an MCP tool. The request's title is its arguments, and the tool's name is only in `_meta`."""
         call, arguments = self.announce("create_ticket", "other"), {"title": title}
         meta = {"toolName": "mcp__tracker__create_ticket"}
         self.request(call, self.options, title=json.dumps(arguments), rawInput=arguments, _meta=meta)

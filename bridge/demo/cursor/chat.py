@@ -22,15 +22,20 @@ class ChatOwner(Protocol):
     db: StateFile
     on_call: Callable[[str, ScriptedChat, Row], None]
 
-    def now_ms(self) -> int: ...
+    def now_ms(self) -> int:
+        """Return the editor's time in milliseconds."""
 
-    def batch(self) -> AbstractContextManager[None]: ...
+    def batch(self) -> AbstractContextManager[None]:
+        """Group the block's writes into one commit."""
 
-    def save(self, chat: ScriptedChat) -> None: ...
+    def save(self, chat: ScriptedChat) -> None:
+        """Write a chat's root and list entry."""
 
-    def focus(self, chat: ScriptedChat) -> None: ...
+    def focus(self, chat: ScriptedChat) -> None:
+        """Make a chat the selected one in its window."""
 
-    def new_chat(self, workspace: str | None, name: str | None, *, parent: ScriptedChat) -> ScriptedChat: ...
+    def new_chat(self, workspace: str | None, name: str | None, *, parent: ScriptedChat) -> ScriptedChat:
+        """Create an empty chat."""
 
 
 class ScriptedChat:
@@ -53,18 +58,22 @@ class ScriptedChat:
 
     @property
     def name(self) -> str | None:
+        """The chat's title, if it has one."""
         return self.root.get("name")
 
     @property
     def is_running(self) -> bool:
+        """Whether a turn is under way."""
         return "unfinishedRunAt" in self.root
 
     # Rows
 
     def save(self) -> None:
+        """Write the chat's root and list entry."""
         self.cursor.save(self)
 
     def bubble(self, bubble_id: str) -> Row:
+        """Return a bubble's stored row. Raises KeyError if it is not written."""
         row: Row | None = self.cursor.db.get(self._key(bubble_id))
         if row is None:
             raise KeyError(f"chat {self.id} has no written bubble {bubble_id}")
@@ -98,6 +107,7 @@ class ScriptedChat:
         return bubble_id
 
     def rewrite(self, bubble_id: str, text: str) -> None:
+        """Replace a bubble's text in place, writing its row if it has none."""
         kind = self.order[self._position(bubble_id)]["type"]
         row = self.cursor.db.get(self._key(bubble_id)) or rows.bubble(bubble_id, kind, self.cursor.now_ms())
         self.put_raw(bubble_id, {**row, "text": text})
@@ -105,7 +115,7 @@ class ScriptedChat:
     # A turn
 
     def prompt(self, text: str, *, files: Sequence[str] = (), rules: Sequence[str] = (), **fields: Any) -> str:
-        """The user sends `text`, which starts a run."""
+        """Add the user's prompt, which starts a run."""
         self.prompts.append(text)
         self.start_run()
         usual = {
@@ -125,28 +135,32 @@ class ScriptedChat:
         self.head["hasPendingPlan"] = False
 
     def queue(self, text: str) -> None:
-        """A prompt that Cursor holds back until the running turn has finished."""
+        """Queue a prompt, which Cursor holds back until the running turn has finished."""
         self.root["queueItems"].append({"id": str(uuid.uuid4()), "query": text})
         self.save()
 
     def say(self, text: str, **fields: Any) -> str:
+        """Add the agent's prose, and return the bubble's id."""
         return self.add({"text": text, **fields})
 
     def think(self, text: str, seconds: float = 1.0) -> str:
+        """Add a thought, and return the bubble's id."""
         thought = {"thinking": {"text": text, "signature": ""}, "thinkingDurationMs": round(seconds * 1000)}
         return self.add({"capabilityType": rows.THINKING_CAPABILITY, **thought})
 
     def heartbeat(self) -> None:
+        """Save the root with a new checkpoint time and no other change."""
         self.root["conversationCheckpointLastUpdatedAt"] = self.cursor.now_ms()
         self.save()
 
     def finish(self, starts_next: bool = True) -> None:
-        """The turn completes, and the first queued prompt, if any, starts the next."""
+        """Complete the turn. The first queued prompt, if any, starts the next."""
         self._end("completed")
         if starts_next and self.root["queueItems"]:
             self.prompt(self.root["queueItems"].pop(0)["query"])
 
     def stop(self) -> None:
+        """End the turn as aborted."""
         self._end("aborted")
 
     def take_back(self) -> None:
@@ -155,11 +169,13 @@ class ScriptedChat:
         self.stop()
 
     def fail(self, message: str) -> str:
+        """End the turn with an error bubble, and return its id."""
         bubble_id = self.add({"errorDetails": {"message": message}})
         self._end("aborted")
         return bubble_id
 
     def turn(self, prompt: str, answer: str) -> None:
+        """Play a whole turn: a prompt, an answer and the end."""
         self.prompt(prompt)
         self.say(answer)
         self.finish()
@@ -188,7 +204,7 @@ class ScriptedChat:
         error: str | None = None,
         additional: Mapping[str, Any] | None = None,
     ) -> str:
-        """A call by its stored name. `status` is Cursor's word: loading, completed, error or cancelled."""
+        """Add a tool call by its stored name. `status` is Cursor's word: loading, completed, error or cancelled."""
         call = rows.tool_call(f"tool_{uuid.uuid4()}", name, params or {})
         call = _with_outcome(call, status, result, error, additional)
         return self.add({"capabilityType": rows.TOOL_CAPABILITY, "toolFormerData": call})
@@ -202,13 +218,14 @@ class ScriptedChat:
         error: str | None = None,
         additional: Mapping[str, Any] | None = None,
     ) -> None:
+        """Store a tool call's outcome in its bubble."""
         call = self.bubble(bubble_id)["toolFormerData"]
         if status == "completed" and call.get("additionalData", {}).get("status") == "cancelled":
             additional = {"status": "success", **(additional or {})}  # the mark stays only if the command is stopped
         self.update(bubble_id, toolFormerData=_with_outcome(call, status, result, error, additional))
 
     def shell(self, command: str, output: str | None = "", exit_code: int = 0) -> str:
-        """With `output=None` the command is still running."""
+        """Add a shell command's call. With `output=None` the command is still running."""
         params = {"command": command, "cwd": ""}
         if output is None:
             return self.tool("run_terminal_command_v2", params, status="loading", additional={"status": "cancelled"})
@@ -218,10 +235,12 @@ class ScriptedChat:
         return self.tool("run_terminal_command_v2", params, result, additional=additional)
 
     def read_file(self, path: str, contents: str = "") -> str:
+        """Add a call that has read a file, and return the bubble's id."""
         result = {"contents": contents, "totalLinesInFile": contents.count("\n") + 1}
         return self.tool("read_file_v2", {"targetFile": self._absolute(path)}, result)
 
     def edit_file(self, path: str, before: str, after: str) -> str:
+        """Add a call that has edited a file, with both versions stored, and return the bubble's id."""
         path = self._absolute(path)
         for text in (before, after):
             self.cursor.db.put(rows.content_key(text), text)
@@ -236,7 +255,7 @@ class ScriptedChat:
         return self.tool("edit_file_v2", {"relativeWorkspacePath": path, "noCodeblock": True}, result)
 
     def todos(self, items: Mapping[str, str]) -> str:
-        """Each to-do's text, to its status: pending, in_progress, completed or cancelled."""
+        """Write the to-do list. Each to-do's text maps to its status: pending, in_progress, completed or cancelled."""
         todos = [{"id": str(n), "content": text, "status": status} for n, (text, status) in enumerate(items.items())]
         self.root["todos"] = todos
         return self.tool("todo_write", {"todos": todos, "merge": False}, {"success": True})
@@ -253,6 +272,7 @@ class ScriptedChat:
     # Waiting for the user
 
     def ask_approval(self, command: str) -> str:
+        """Add a command that waits for approval, and return the bubble's id."""
         return self.ask_about("run_terminal_command_v2", {"command": command})
 
     def ask_about(self, name: str, params: Mapping[str, Any]) -> str:
@@ -280,7 +300,7 @@ class ScriptedChat:
             self.cursor.on_call("postToolUse", self, call)
 
     def reject(self) -> None:
-        """The review still reads "Requested" afterwards."""
+        """Reject the pending call. Its review still reads "Requested" afterwards."""
         bubble_id = self._pending(None)
         self.end_tool(bubble_id, {"rejected": True}, additional={"status": "rejected"})
         self.cursor.on_call("postToolUseFailure", self, self.bubble(bubble_id)["toolFormerData"])
@@ -288,30 +308,36 @@ class ScriptedChat:
     def ask_question(
         self, prompt: str, options: Sequence[str] = (), *, title: str = "", allow_multiple: bool = False
     ) -> str:
+        """Add a question that waits for an answer, and return the bubble's id."""
         choices = [{"id": label, "label": label} for label in options]
         question = {"id": "q1", "prompt": prompt, "options": choices, "allowMultiple": allow_multiple}
         params = {"title": title or prompt, "questions": [question]}
         return self.tool("ask_question", params, additional={"status": "pending"})
 
     def answer(self, *options: str, text: str = "") -> None:
+        """Answer the pending question, as the user would in Cursor."""
         answers = [{"questionId": "q1", "selectedOptionIds": options, "freeformText": text}]
         self.end_tool(self._pending("ask_question"), {"answers": answers}, additional={"status": "submitted"})
 
     def plan(self, text: str, name: str = "Plan", overview: str = "") -> str:
+        """Add a plan that waits for the user, and return the bubble's id."""
         self.head["hasPendingPlan"] = True
         return self.tool("create_plan", {"plan": text, "name": name, "overview": overview}, {})
 
     # The sidebar and the input box
 
     def rename(self, name: str) -> None:
+        """Change the chat's title."""
         self.root["name"] = name
         self.save()
 
     def archive(self) -> None:
+        """Mark the chat as archived in the list."""
         self.head["isArchived"] = True
         self.save()
 
     def unarchive(self) -> None:
+        """Clear the chat's archive flag in the list."""
         self.head["isArchived"] = False
         self.save()
 
@@ -321,18 +347,21 @@ class ScriptedChat:
         self.save()
 
     def relist(self) -> None:
+        """Put the chat back in the list."""
         self.is_listed = True
         self.save()
 
     def delete(self) -> None:
-        """The list entry goes and the root becomes a tombstone. The bubbles stay behind."""
+        """Delete the chat: the list entry goes and the root becomes a tombstone. The bubbles stay behind."""
         self.is_deleted = True
         self.unlist()
 
     def focus(self) -> None:
+        """Make this chat the selected one in its window."""
         self.cursor.focus(self)
 
     def set_draft(self, text: str) -> None:
+        """Leave unsent text in the chat's input."""
         self.root.update(text=text, richText=rows.rich_text(text))
         self.save()
 

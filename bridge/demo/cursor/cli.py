@@ -15,7 +15,7 @@ class ScriptedCli:
     """The stand-in, and its habits.
 
     Those are `make`, `script`, `session_seconds`, `version`, `is_signed_out`, `is_offline`, `call_id` (one id for every
-    call), `failures` (how often each method fails), `exits` (its last words as it starts) and `most_exits`.
+    call), `failures` (how often each method fails), `exits` (its last words as it starts) and `max_exits`.
     `commands` are those that it advertises.
     """
 
@@ -35,7 +35,7 @@ class ScriptedCli:
         link.symlink_to(program)
 
     def behave(self, **habits: object) -> None:
-        """From its next start."""
+        """Set how the agent behaves from its next start."""
         path = self.folder / acp_agent.HABITS
         acp_agent.save(path, acp_agent.load(path) | habits)
 
@@ -44,20 +44,22 @@ class ScriptedCli:
         (self.folder / name).touch()
 
     def list_events(self, key: str) -> list[dict[str, Any]]:
-        """The lines of its log that have that key."""
+        """Return the lines of the agent's log that have that key."""
         log = self.folder / acp_agent.LOG
         lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
         return [event for event in map(json.loads, lines) if key in event]
 
     def list_requests(self, method: str) -> list[dict[str, Any]]:
+        """Return the parameters of each request of that method that the agent has received."""
         return [event["params"] for event in self.list_events("method") if event["method"] == method]
 
     @property
     def prompts(self) -> list[str]:
+        """The text of each prompt that the agent has received."""
         return [params["prompt"][0]["text"] for params in self.list_requests("session/prompt")]
 
     def list_alive(self) -> list[int]:
-        """Its processes and their shells."""
+        """Return the agent's live processes and their shells."""
         return [event["pid"] for event in self.list_events("pid") if _is_alive(event["pid"])]
 
 

@@ -25,7 +25,7 @@ CREATE INDEX IF NOT EXISTS idx_composerHeaders_1 ON composerHeaders (recency, co
 
 
 def stringify(value: object) -> str:
-    """As JSON.stringify does it: compact, with only lone surrogates escaped."""
+    """Encode a value as JSON.stringify does: compact, with only lone surrogates escaped."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace").decode()
 
 
@@ -40,6 +40,7 @@ class StateFile:
         self._mutex = threading.RLock()
 
     def open(self) -> sqlite3.Connection:
+        """Return the connection, creating the database if need be."""
         if self._connection is None:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
@@ -49,17 +50,20 @@ class StateFile:
         return self._connection
 
     def close(self) -> None:
+        """Close the connection. The next use reopens it."""
         with self._mutex:
             if self._connection is not None:
                 self._connection.close()
                 self._connection = None
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        """Run one statement, and return its rows."""
         with self._mutex:
             return self.open().execute(sql, parameters).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Group the block's writes into one commit, even if it raises. Blocks may nest."""
         with self._mutex:
             self.execute("SAVEPOINT script")
             try:
@@ -68,7 +72,7 @@ class StateFile:
                 self.execute("RELEASE script")
 
     def write(self, table: str, row: Mapping[str, object]) -> None:
-        """The row's first column is its key. An upsert keeps the rowid; a replace takes a new one."""
+        """Write a row, whose first column is its key. An upsert keeps the rowid; a replace takes a new one."""
         key, *others = row
         values = f"INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
         if self._writes == "replace":
@@ -83,7 +87,7 @@ class StateFile:
         self.write(table, {"key": key, "value": stored})
 
     def get(self, key: str, table: Table = "cursorDiskKV") -> Any:
-        """A row's parsed JSON, or None."""
+        """Return a row's parsed JSON, or None."""
         rows = self.execute(f"SELECT value FROM {table} WHERE key = ?", [key])
         return json.loads(rows[0][0]) if rows and rows[0][0] else None
 
@@ -107,10 +111,12 @@ class StateFile:
             yield False
 
     def copy_to(self, path: Path) -> None:
+        """Write a consistent copy of the database to `path`."""
         with self._mutex, closing(sqlite3.connect(path)) as copy:
             self.open().backup(copy)
 
     def delete(self) -> None:
+        """Delete the database with its `-wal` and `-shm` files."""
         self.close()
         for suffix in ("", "-wal", "-shm"):
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)

@@ -21,12 +21,16 @@ GLOBAL_LIST = "composer.composerHeaders"
 
 
 @dataclass(frozen=True, slots=True)
-class Snapshot:
+class SavedProfile:
+    """A copy of the global database and of each chat's state, for `ScriptedCursor.restore`."""
+
     path: Path
     chats: Mapping[str, tuple[Row, Row, list[Row], bool, bool]]
 
 
 class ScriptedCursor:
+    """A stand-in for Cursor's editor, which writes chats to real SQLite files in one of its layouts."""
+
     def __init__(
         self,
         user_dir: Path,
@@ -67,11 +71,12 @@ class ScriptedCursor:
             database.close()
 
     def now_ms(self) -> int:
+        """Return the editor's time in milliseconds."""
         return round(self.clock() * 1000)
 
     @contextmanager
     def back_at(self, moment: float, step: float = 1.0) -> Iterator[None]:
-        """What happens inside is dated from `moment` on, each look at the clock taking `step` seconds."""
+        """Date the block's writes from `moment` on, each look at the clock taking `step` seconds."""
         present, self.clock = self.clock, itertools.count(moment, step).__next__
         try:
             yield
@@ -92,7 +97,7 @@ class ScriptedCursor:
         model: str = "default",
         listed: bool = True,
     ) -> ScriptedChat:
-        """An empty chat. `workspace` is a path, a URI, or None for a window with no folder."""
+        """Create an empty chat. `workspace` is a path, a URI, or None for a window with no folder."""
         created = self.now_ms() if created_at is None else round(created_at * 1000)
         root = rows.root(self.layout, id or str(uuid.uuid4()), created, model) | {"isDraft": draft}
         if name is not None:
@@ -104,7 +109,7 @@ class ScriptedCursor:
         return self._adopt(root, workspace, listed)
 
     def load(self, sample: Mapping[str, Any]) -> ScriptedChat:
-        """A captured `{head, data, bubbles, content_blobs}` chat, whole and with its own times."""
+        """Write a captured `{head, data, bubbles, content_blobs}` chat, whole and with its own times."""
         with self.batch():
             chat = self._adopt_sample(sample)
             for row, header in _in_order(sample):
@@ -112,7 +117,10 @@ class ScriptedCursor:
         return chat
 
     def replay(self, sample: Mapping[str, Any]) -> Iterator[ScriptedChat]:
-        """The same as a run that happens now. Yields after each bubble, and finishes the turn when exhausted."""
+        """Play a captured chat as a run that happens now.
+
+        Yields after each bubble, and finishes the turn when exhausted.
+        """
         chat = self._adopt_sample(sample)
         for row, header in _in_order(sample):
             if row["type"] == rows.USER:
@@ -144,10 +152,11 @@ class ScriptedCursor:
     # Writing
 
     def put(self, key: str, value: object, table: Table = "cursorDiskKV") -> None:
-        """A raw row of the global database: text and bytes as they are, None as a tombstone, the rest as JSON."""
+        """Write a raw row of the global database: text and bytes as they are, None as a tombstone, the rest as JSON."""
         self.db.put(key, value, table)
 
     def workspace_db(self, workspace: str | None) -> StateFile:
+        """Return a workspace's database, creating it on first use."""
         if workspace not in self._workspaces:
             folder = self.user_dir / "workspaceStorage" / rows.workspace_id(workspace)
             folder.mkdir(parents=True, exist_ok=True)
@@ -162,6 +171,7 @@ class ScriptedCursor:
         return self._workspaces[workspace]
 
     def focus(self, chat: ScriptedChat) -> None:
+        """Make a chat the selected one in its window."""
         database = self.workspace_db(chat.workspace)
         value = database.get(WORKSPACE_LIST, "ItemTable")
         for field in ("selectedComposerIds", "lastFocusedComposerIds"):
@@ -170,7 +180,7 @@ class ScriptedCursor:
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        """One commit for all that happens inside, with each root written once. Much faster for big profiles.
+        """Make one commit for all that happens inside, with each root written once. Much faster for big profiles.
 
         Until then no reader sees any of it, as when Cursor saves late.
         """
@@ -198,6 +208,7 @@ class ScriptedCursor:
                 self._save_list_entry(chat)
 
     def save(self, chat: ScriptedChat) -> None:
+        """Write a chat's root and list entry, or defer that to the end of the batch."""
         with self.db.transaction():
             if self._unsaved is not None:
                 self._unsaved[chat.id] = chat
@@ -258,14 +269,14 @@ class ScriptedCursor:
             self.db.execute("DROP TABLE kept")
         self.db.execute("VACUUM")
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> SavedProfile:
         """Copy the global database, as Cursor does for its own backup."""
         path = self.db.path.with_name(f"state.vscdb.backup-{uuid.uuid4().hex[:8]}")
         self.db.copy_to(path)
         states = {c.id: (c.root, c.head, c.order, c.is_listed, c.is_deleted) for c in self.chats.values()}
-        return Snapshot(path, copy.deepcopy(states))
+        return SavedProfile(path, copy.deepcopy(states))
 
-    def restore(self, snapshot: Snapshot) -> None:
+    def restore(self, snapshot: SavedProfile) -> None:
         """Put the older copy in the database's place, as a new file. The chats carry on from how they were then."""
         promoted = Path(shutil.copy(snapshot.path, self.db.path.with_name("state.vscdb.promoted")))
         self.delete_database()
@@ -276,7 +287,7 @@ class ScriptedCursor:
             chat.root, chat.head, chat.order, chat.is_listed, chat.is_deleted = state
 
     def delete_database(self) -> None:
-        """The next write starts an empty one."""
+        """Delete the global database. The next write starts an empty one."""
         self.db.delete()
         self._written.clear()
 

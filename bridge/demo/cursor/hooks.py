@@ -21,6 +21,8 @@ DEFAULT_LOOP_LIMIT = 5
 
 @dataclass(frozen=True, slots=True)
 class HookRun:
+    """The exit code and output of one run of a hook."""
+
     event: str
     exit_code: int | None  # None when it ran into its timeout
     stdout: bytes
@@ -87,7 +89,7 @@ class Hooks:
         return {"HOME": str(self.home), "PATH": os.defpath, "CURSOR_VERSION": "3.28.7"}  # not a login shell's
 
     async def prompt(self, chat: ScriptedChat, text: str) -> None:
-        """The user types a prompt."""
+        """Play the user typing a prompt."""
         chat.root["stopHookLoopCount"] = 0
         await self._submit(chat, text)
 
@@ -103,7 +105,7 @@ class Hooks:
         return self._endings[-1]
 
     async def try_call(self, chat: ScriptedChat, command: str) -> str | None:
-        """The agent runs a command, unless a permission hook blocks it. Returns the reason if one does."""
+        """Have the agent run a command, unless a permission hook blocks it. Returns the reason if one does."""
         call = {**hook_payload(chat), "tool_name": "Shell", "tool_input": {"command": command}, "tool_use_id": "t1"}
         stdin = json.dumps({**call, "hook_event_name": "preToolUse"})
         for entry in self._list_entries("preToolUse"):

@@ -66,19 +66,22 @@ def uri(location: str) -> Row:
 
 
 def workspace_id(workspace: str | None) -> str:
+    """Return the name of a workspace's folder under `workspaceStorage`."""
     return hashlib.md5(workspace.encode(), usedforsecurity=False).hexdigest() if workspace else "empty-window"
 
 
 def workspace_identifier(workspace: str | None) -> Row:
+    """Return the object by which a chat names its workspace."""
     return {"id": workspace_id(workspace), **({"uri": uri(workspace)} if workspace else {})}
 
 
 def content_key(text: str) -> str:
+    """Return the key under which a version of a file is stored."""
     return f"composer.content.{hashlib.sha256(text.encode()).hexdigest()}"
 
 
 def rich_text(text: str) -> str:
-    """The input box's Lexical document."""
+    """Return text as the input box's Lexical document."""
     paragraphs = [
         {"children": [{"text": line, "type": "text", "version": 1}] if line else [], "type": "paragraph", "version": 1}
         for line in text.split("\n")
@@ -87,6 +90,7 @@ def rich_text(text: str) -> str:
 
 
 def context(files: Sequence[str] = (), rules: Sequence[str] = ()) -> Row:
+    """Return a prompt's `context`, with those files and rules attached."""
     return {
         "cursorRules": [{"filename": rule} for rule in rules],
         "fileSelections": [{"uri": uri(file)} for file in files],
@@ -98,6 +102,7 @@ def context(files: Sequence[str] = (), rules: Sequence[str] = ()) -> Row:
 
 
 def root(layout: Layout, chat_id: str, now_ms: int, model: str) -> Row:
+    """Return a new chat's root in that layout."""
     return {
         "_v": ROOT_VERSIONS[layout],
         "composerId": chat_id,
@@ -129,6 +134,7 @@ def root(layout: Layout, chat_id: str, now_ms: int, model: str) -> Row:
 
 
 def bubble(bubble_id: str, kind: int, now_ms: int) -> Row:
+    """Return an empty bubble's row."""
     created = datetime.fromtimestamp(now_ms / 1000, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     return {
         "_v": 3,
@@ -147,6 +153,7 @@ def bubble(bubble_id: str, kind: int, now_ms: int) -> Row:
 
 
 def tool_call(call_id: str, name: str, params: Mapping[str, Any]) -> Row:
+    """Return the `toolFormerData` of a call that has just started."""
     return {
         "tool": TOOL_NUMBERS.get(name, MCP_TOOL_NUMBER),
         "toolIndex": 0,
@@ -160,7 +167,7 @@ def tool_call(call_id: str, name: str, params: Mapping[str, Any]) -> Row:
 
 
 def header_columns(head: Row) -> Row:
-    """A list entry as a row of the `composerHeaders` table."""
+    """Return a list entry as a row of the `composerHeaders` table."""
     return {
         "composerId": head["composerId"],
         "workspaceId": head.get("workspaceIdentifier", {}).get("id"),

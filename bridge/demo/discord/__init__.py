@@ -1,8 +1,18 @@
 """A Discord on loopback, REST and gateway, that an unchanged discord.py connects to. See docs/dev/testing.md."""
 
-from bridge.demo.discord.clock import Clock
+from bridge.demo.discord.clock import LoopbackClock
 from bridge.demo.discord.faults import Fault, Request
-from bridge.demo.discord.model import Attachment, Change, Channel, File, Interaction, Message, Permission, Thread, User
+from bridge.demo.discord.model import (
+    Attachment,
+    Change,
+    Channel,
+    File,
+    Interaction,
+    LoopbackMessage,
+    Permission,
+    Thread,
+    User,
+)
 from bridge.demo.discord.refusals import Refusal
 from bridge.demo.discord.server import LoopbackDiscord
 
@@ -10,12 +20,12 @@ __all__ = [
     "Attachment",
     "Change",
     "Channel",
-    "Clock",
     "Fault",
     "File",
     "Interaction",
+    "LoopbackClock",
     "LoopbackDiscord",
-    "Message",
+    "LoopbackMessage",
     "Permission",
     "Refusal",
     "Request",

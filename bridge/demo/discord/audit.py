@@ -12,6 +12,7 @@ KEPT_FOR = 45 * 24 * 3600
 
 
 def record(world: World, action: int, by: User, target_id: int, changed: dict[str, tuple[Any, Any]]) -> None:
+    """Add an entry to the audit log, visible after the configured lag. `changed` has old and new values."""
     changes = [
         {"key": key} | {side: value for side, value in (("old_value", old), ("new_value", new)) if value is not None}
         for key, (old, new) in changed.items()
@@ -36,5 +37,6 @@ def release(world: World) -> None:
 
 
 def visible(world: World) -> list[AuditEntry]:
+    """Return the audit entries that have appeared and not yet expired."""
     now = world.clock.now()
     return [entry for entry in world.audit_log if now - KEPT_FOR < entry.visible_at <= now]

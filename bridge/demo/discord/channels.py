@@ -11,6 +11,8 @@ from bridge.demo.discord.world import World
 
 
 class NewTag(msgspec.Struct):
+    """A forum tag in a request's body."""
+
     name: str
     id: int | None = None
     moderated: bool | None = None
@@ -18,12 +20,16 @@ class NewTag(msgspec.Struct):
 
 
 class Overwrite(msgspec.Struct):
+    """A permission overwrite in a request's body."""
+
     id: int
     allow: int = 0
     deny: int = 0
 
 
 class ChannelEdit(msgspec.Struct):
+    """The body of a request that creates or changes a channel."""
+
     name: str | None = None
     type: Literal[0, 15] | None = None
     topic: str | None = None
@@ -33,6 +39,7 @@ class ChannelEdit(msgspec.Struct):
 
 
 def create(world: World, by: User, new: ChannelEdit) -> Channel:
+    """Create a channel, and announce it on the gateway."""
     world.require(by, None, Permission.MANAGE_CHANNELS)
     check(new.name, "name", "This field is required")
     channel = Channel(world.clock.snowflake(), "", ChannelType(new.type or 0))
@@ -43,12 +50,14 @@ def create(world: World, by: User, new: ChannelEdit) -> Channel:
 
 
 def update(world: World, by: User, channel: Channel, edit: ChannelEdit) -> None:
+    """Apply an edit to a channel, and announce it on the gateway."""
     world.require(by, channel, Permission.MANAGE_CHANNELS)
     _apply(world, channel, edit)
     announce(world, channel)
 
 
 def announce(world: World, channel: Channel) -> None:
+    """Send CHANNEL_UPDATE for a channel."""
     world.emit("CHANNEL_UPDATE", payloads.gateway_channel(world, channel))
 
 
@@ -73,6 +82,7 @@ def _apply(world: World, channel: Channel, edit: ChannelEdit) -> None:
 
 
 def delete(world: World, by: User, channel: Channel) -> None:
+    """Delete a channel with its threads and messages."""
     world.require(by, channel, Permission.MANAGE_CHANNELS)
     world.emit("CHANNEL_DELETE", payloads.gateway_channel(world, channel))
     del world.channels[channel.id]
@@ -81,6 +91,7 @@ def delete(world: World, by: User, channel: Channel) -> None:
 
 
 def direct(world: World, user: User) -> Channel:
+    """Return the bot's DM channel with a user, creating it on first use."""
     for channel in world.dms.values():
         if channel.recipient is user:
             return channel

@@ -15,6 +15,8 @@ Match = Callable[["Request"], object]
 
 @dataclass(slots=True, eq=False)
 class Request:
+    """One REST request in the server's log, with how it was answered."""
+
     method: str
     path: str  # without /api/v10
     query: dict[str, str]
@@ -30,6 +32,8 @@ class Request:
 
 @dataclass(slots=True, eq=False)
 class Fault:
+    """A rule that breaks matching requests a given number of times."""
+
     kind: Kind
     method: str
     path: str
@@ -47,6 +51,7 @@ class Fault:
         self.ended.set()
 
     def matches(self, request: Request) -> bool:
+        """Return whether the fault applies to a request. In its path, `*` is one segment and `**` any number."""
         if self.hits >= self.times or self.ended.is_set() or self.method not in ("*", request.method):
             return False
         pattern = re.escape(self.path).replace(r"\*\*", ".*").replace(r"\*", "[^/]*")
@@ -73,6 +78,7 @@ class Faults:
         times: float = 1,
         when: Match | None = None,
     ) -> Fault:
+        """Answer matching requests with an error status."""
         return self._add(Fault("fail", method, path, times, when, stored, status, code))
 
     def cut(
@@ -104,14 +110,17 @@ class Faults:
     def rate_limit(
         self, method: str = "*", path: str = "**", *, seconds: float = 0.05, times: float = 1, when: Match | None = None
     ) -> Fault:
+        """Answer matching requests with a 429."""
         return self._add(Fault("rate_limit", method, path, times, when, seconds=seconds))
 
     def clear(self) -> None:
+        """End every fault."""
         for fault in self._faults:
             fault.end()
         self._faults.clear()
 
     def match(self, request: Request) -> Fault | None:
+        """Return the first fault that applies to a request, if any."""
         return next((fault for fault in self._faults if fault.matches(request)), None)
 
     def _add(self, fault: Fault) -> Fault:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bridge.demo.discord import limits
-from bridge.demo.discord.model import Json, Message, walk
+from bridge.demo.discord.model import Json, LoopbackMessage, walk
 from bridge.demo.discord.world import World
 
 SUBCOMMANDS = (1, 2)
@@ -13,6 +13,7 @@ OPTION_TYPES: dict[int, type | tuple[type, ...]] = {STRING: str, 4: int, 5: bool
 
 
 def command(world: World, name: str, values: Mapping[str, Any], focused: str | None = None) -> Json:
+    """Return the interaction data for a registered slash command with those options."""
     first, *rest = name.removeprefix("/").split()
     registered = _named([*world.commands.get(world.guild_id, []), *world.commands.get(None, [])], first, "command")
     data: Json = {key: registered[key] for key in ("id", "name", "type", "guild_id") if key in registered}
@@ -56,16 +57,18 @@ def _option(definition: Json, value: Any, focused: bool) -> Json:
     return {"name": name, "type": kind, "value": value}
 
 
-def _within(name: str, size: Any, least: float, most: float) -> None:
-    if not least <= size <= most:
-        raise ValueError(f"{name!r} must measure from {least} to {most}, not {size}.")
+def _within(name: str, size: Any, minimum: float, maximum: float) -> None:
+    if not minimum <= size <= maximum:
+        raise ValueError(f"{name!r} must measure from {minimum} to {maximum}, not {size}.")
 
 
-def button(message: Message, name: str) -> Json:
+def button(message: LoopbackMessage, name: str) -> Json:
+    """Return the interaction data for a press of a message's button."""
     return _used(_control(message, name, (limits.BUTTON,)))
 
 
-def select(message: Message, values: Sequence[str], name: str | None) -> Json:
+def select(message: LoopbackMessage, values: Sequence[str], name: str | None) -> Json:
+    """Return the interaction data for a choice in a message's menu."""
     menu = _control(message, name, (limits.SELECT,))
     return _used(menu) | {"values": _chosen(menu, values)}
 
@@ -74,7 +77,7 @@ def _used(control: Json) -> Json:
     return {"custom_id": control["custom_id"], "component_type": control["type"], "id": control["id"]}
 
 
-def _control(message: Message, name: str | None, kinds: tuple[int, ...]) -> Json:
+def _control(message: LoopbackMessage, name: str | None, kinds: tuple[int, ...]) -> Json:
     for part in walk(message.components):
         if part["type"] in kinds and "custom_id" in part and name in (None, part["custom_id"], part.get("label")):
             if part.get("disabled"):
@@ -91,6 +94,7 @@ def _chosen(menu: Json, wanted: Sequence[str]) -> list[str]:
 
 
 def submission(modal: Json, values: Mapping[str, Any]) -> Json:
+    """Return the interaction data for a modal that is filled in with `values`."""
     left = dict(values)
     components = [_filled(part, left) for part in modal["components"]]
     if left:

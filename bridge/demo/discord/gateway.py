@@ -55,23 +55,30 @@ def _compressor(kind: str | None) -> Callable[[bytes], bytes] | None:
 
 @dataclass(slots=True, eq=False)
 class Connection:
+    """One WebSocket to the gateway, with the frames that wait to go out on it."""
+
     # Frames, or a code to close with, each with the time when it was sent.
     outbox: asyncio.Queue[tuple[float, str | int]] = field(default_factory=asyncio.Queue)
     session: "GatewaySession | None" = None
     is_silent: bool = False
 
     def put(self, frame: str | int) -> None:
+        """Queue a frame's text, or a close code."""
         self.outbox.put_nowait((time.monotonic(), frame))
 
     def send(self, op: int, data: object = None) -> None:
+        """Queue a frame that has no sequence number."""
         self.put(json.dumps({"op": op, "d": data, "s": None, "t": None}))
 
     def close(self, code: int) -> None:
+        """Close the socket with that code, after the queued frames."""
         self.put(code)
 
 
 @dataclass(slots=True, eq=False)
 class GatewaySession:
+    """A bot's session, which outlives a connection and keeps its events for a resume."""
+
     id: str
     intents: int
     connection: Connection | None
@@ -80,16 +87,20 @@ class GatewaySession:
     sent: deque[tuple[int, str, str]] = field(default_factory=lambda: deque(maxlen=REPLAYABLE))
 
     def dispatch(self, name: str, data: str) -> None:
+        """Number an event, keep it for a resume, and send it."""
         self.sequence += 1
         self.sent.append((self.sequence, name, data))
         self.deliver(self.sequence, name, data)
 
     def deliver(self, sequence: int, name: str, data: str) -> None:
+        """Send a numbered event, if the session is connected."""
         if self.connection:
             self.connection.put(f'{{"op":{DISPATCH},"s":{sequence},"t":"{name}","d":{data}}}')
 
 
 class Gateway:
+    """The WebSocket half of the server, which sends the world's events to each session."""
+
     def __init__(self, world: World) -> None:
         self.resumes = 0
         self.presence: Json | None = None
@@ -101,6 +112,7 @@ class Gateway:
 
     @property
     def identifies(self) -> int:
+        """How many logins by IDENTIFY the gateway has accepted."""
         return self._world.identifies
 
     @property
@@ -139,6 +151,7 @@ class Gateway:
         self._losses[event] += times
 
     async def handle(self, http: web.Request) -> web.StreamResponse:
+        """Serve one WebSocket until it closes."""
         if self._refusals:
             self._refusals -= 1
             return web.Response(status=503)

@@ -16,7 +16,7 @@ from bridge.demo.discord.model import (
     Interaction,
     InteractionType,
     Json,
-    Message,
+    LoopbackMessage,
     MessageType,
     User,
 )
@@ -28,6 +28,8 @@ ANSWER, DEFER, DEFER_UPDATE, UPDATE, CHOICES, MODAL = 4, 5, 6, 7, 8, 9
 
 
 class Callback(msgspec.Struct):
+    """The body of the bot's first response to an interaction."""
+
     type: int
     data: Json | None = None
 
@@ -59,8 +61,9 @@ def sync(world: World, scope: int | None, given: list[Json]) -> list[Json]:
 
 
 def begin(
-    world: World, by: User, channel: Channel, kind: InteractionType, data: Json, message: Message | None = None
+    world: World, by: User, channel: Channel, kind: InteractionType, data: Json, message: LoopbackMessage | None = None
 ) -> Interaction:
+    """Create a user's interaction, and send it to the bot."""
     world.require(by, channel)
     world.require_active(by, channel)
     interaction = Interaction(world.clock.snowflake(), kind, by, channel, secrets.token_urlsafe(24), data, message)
@@ -93,12 +96,14 @@ def begin(
 
 
 def overdue(world: World, interaction: Interaction) -> bool:
+    """Return whether the bot has missed the deadline for a first response, and mark the interaction if so."""
     if not interaction.answered and world.clock.now() - created_at(interaction.id) > world.rules.interaction_deadline:
         interaction.expired = True
     return interaction.expired
 
 
 def respond(world: World, id: int, token: str, callback: Callback, files: Sequence[File]) -> Json:
+    """Apply the bot's first response to an interaction, and return the callback's result."""
     interaction = world.interactions.get(token)
     if interaction is None or interaction.id != id:
         raise Refusal(Code.UNKNOWN_INTERACTION)
@@ -149,14 +154,14 @@ def _apply(world: World, interaction: Interaction, kind: int, data: Json, files:
 
 def _answer(
     world: World, interaction: Interaction, draft: Draft, files: Sequence[File], *, loading: bool = False
-) -> Message:
+) -> LoopbackMessage:
     flags = (draft.flags or 0) & (messages.SENDABLE | Flag.EPHEMERAL).value | (Flag.LOADING.value if loading else 0)
     if interaction.channel.deleted:
         raise Refusal(Code.UNKNOWN_CHANNEL)
     if not flags & Flag.EPHEMERAL:
         world.require_active(world.bot, interaction.channel)
     kind = MessageType.COMMAND_ANSWER if interaction.type is InteractionType.COMMAND else MessageType.DEFAULT
-    message = Message(0, interaction.channel, world.bot, type=kind, flags=flags, interaction=interaction)
+    message = LoopbackMessage(0, interaction.channel, world.bot, type=kind, flags=flags, interaction=interaction)
     if not loading:
         message = messages.compose(world, message, draft, files)
     message.id = world.clock.snowflake()
@@ -165,6 +170,7 @@ def _answer(
 
 
 def by_token(world: World, token: str) -> Interaction:
+    """Return the answered interaction that has this token. Refuses an unknown or expired one."""
     interaction = world.interactions.get(token)
     if interaction is None or not interaction.answered:
         raise Refusal(Code.UNKNOWN_WEBHOOK)
@@ -173,7 +179,8 @@ def by_token(world: World, token: str) -> Interaction:
     return interaction
 
 
-def follow_up(world: World, interaction: Interaction, draft: Draft, files: Sequence[File]) -> Message:
+def follow_up(world: World, interaction: Interaction, draft: Draft, files: Sequence[File]) -> LoopbackMessage:
+    """Post a further answer, or fill in the deferred one if it is still loading."""
     # The first follow-up replaces "thinking…", and so is as private as the deferral was, whatever it asks for.
     # Discord has deprecated this, and ignores the follow-up's other flags too.
     if interaction.original and interaction.original.loading and not interaction.original.deleted:
@@ -181,7 +188,8 @@ def follow_up(world: World, interaction: Interaction, draft: Draft, files: Seque
     return _answer(world, interaction, draft, files)
 
 
-def find_answer(interaction: Interaction, name: str) -> Message:
+def find_answer(interaction: Interaction, name: str) -> LoopbackMessage:
+    """Return an interaction's answer by its message id or `@original`."""
     for message in filter(None, [interaction.original, *interaction.answers]):
         if not message.deleted and (
             name == str(message.id) or (name == "@original" and message is interaction.original)

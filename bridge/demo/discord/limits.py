@@ -42,6 +42,7 @@ class _Option(msgspec.Struct):
 
 
 def parse(data: object, shape: type[T]) -> T:
+    """Convert JSON to `shape`, or refuse it as an invalid body."""
     try:
         return msgspec.convert(data, shape, strict=False)
     except msgspec.ValidationError as error:
@@ -49,28 +50,32 @@ def parse(data: object, shape: type[T]) -> T:
 
 
 def units(text: str) -> int:
+    """Return a text's length in UTF-16 units."""
     return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
 def clean(text: str) -> str:
-    """Without lone surrogates, right-to-left overrides or outer whitespace."""
+    """Return text without lone surrogates, right-to-left overrides or outer whitespace."""
     return text.encode("utf-8", "ignore").decode().replace("\N{RIGHT-TO-LEFT OVERRIDE}", "").strip()
 
 
-def sized(text: Any, field: str, most: int, least: int = 0) -> int:
+def sized(text: Any, field: str, maximum: int, minimum: int = 0) -> int:
+    """Return a text's length, or refuse it if that is out of bounds."""
     check(text is None or isinstance(text, str), field, "Must be a string.")
     size = units(text or "")
-    bounds = f"between {least} and {most}" if least else f"{most} or fewer"
-    check(least <= size <= most, field, f"Must be {bounds} in length.")
+    bounds = f"between {minimum} and {maximum}" if minimum else f"{maximum} or fewer"
+    check(minimum <= size <= maximum, field, f"Must be {bounds} in length.")
     return size
 
 
-def counted(items: list[T] | None, field: str, most: int, least: int = 0) -> list[T]:
-    check(least <= len(items or []) <= most, field, f"Must have between {least} and {most} items.")
+def counted(items: list[T] | None, field: str, maximum: int, minimum: int = 0) -> list[T]:
+    """Return the items, or refuse them if their number is out of bounds."""
+    check(minimum <= len(items or []) <= maximum, field, f"Must have between {minimum} and {maximum} items.")
     return items or []
 
 
 def embeds(given: list[Json]) -> list[Json]:
+    """Validate a message's embeds, and return them as they are stored."""
     total = 0
     for embed in counted(given, "embeds", 10):
         parts = parse(embed, _Embed)
@@ -86,6 +91,7 @@ def embeds(given: list[Json]) -> list[Json]:
 
 
 def components(given: list[Json], *, v2: bool) -> list[Json]:
+    """Validate a message's components, and return them as they are stored."""
     stored = _stored(given)
     if v2:
         parts = counted(list(walk(stored)), "components", 40)
@@ -98,6 +104,7 @@ def components(given: list[Json], *, v2: bool) -> list[Json]:
 
 
 def modal(given: Json) -> Json:
+    """Validate a modal, and return it as it is stored."""
     sized(given.get("title"), "title", 45, 1)
     sized(given.get("custom_id"), "custom_id", 100, 1)
     return given | {"components": counted(_stored(given.get("components")), "components", 5, 1)}
@@ -137,8 +144,8 @@ def _component(part: Json) -> None:
         sized(part.get("placeholder"), "components.placeholder", 150)
         options = counted(part.get("options"), "components.options", 25, 1)
         for option in options:
-            for key, least in (("label", 1), ("value", 1), ("description", 0)):
-                sized(option.get(key), f"components.options.{key}", 100, least)
+            for key, minimum in (("label", 1), ("value", 1), ("description", 0)):
+                sized(option.get(key), f"components.options.{key}", 100, minimum)
         check(len({each["value"] for each in options}) == len(options), "components.options", "Values must differ.")
     elif kind == TEXT_INPUT:
         sized(part.get("label"), "components.label", 45)
@@ -153,6 +160,7 @@ def _component(part: Json) -> None:
 
 
 def choices(given: list[Json] | None) -> int:
+    """Validate an option's choices, and return their total length."""
     return sum(
         sized(choice.get("name"), "choices.name", 100, 1) + sized(str(choice.get("value", "")), "choices.value", 100, 1)
         for choice in counted(given, "choices", 25)
@@ -160,6 +168,7 @@ def choices(given: list[Json] | None) -> int:
 
 
 def command(given: Json) -> None:
+    """Validate an application command's definition."""
     parse(given, _Option)
     if given.get("type", 1) == 1:
         check(_described(given) <= 8000, "command", "Command exceeds maximum size (8000)")

@@ -19,7 +19,7 @@ from bridge.demo.discord.model import (
     Flag,
     Intent,
     Json,
-    Message,
+    LoopbackMessage,
     MessageType,
     Permission,
     Thread,
@@ -33,6 +33,8 @@ SENDABLE = Flag.NO_PREVIEWS | Flag.SILENT | Flag.VOICE | Flag.COMPONENTS_V2
 
 
 class AllowedMentions(msgspec.Struct):
+    """The `allowed_mentions` of a request's body."""
+
     parse: list[str] | None = None
     users: list[int] | None = None
     roles: list[int] | None = None
@@ -40,6 +42,8 @@ class AllowedMentions(msgspec.Struct):
 
 
 class Reference(msgspec.Struct):
+    """The `message_reference` of a request's body."""
+
     message_id: int
     channel_id: int | None = None
     type: int | None = None
@@ -47,6 +51,8 @@ class Reference(msgspec.Struct):
 
 
 class Kept(msgspec.Struct):
+    """An existing attachment that an edit keeps."""
+
     id: int
 
 
@@ -64,8 +70,8 @@ class Draft(msgspec.Struct):
     enforce_nonce: bool | None = None
 
 
-def compose(world: World, blank: Message, draft: Draft, files: Sequence[File] = ()) -> Message:
-    """A checked copy of `blank` with the draft applied. Nothing is stored."""
+def compose(world: World, blank: LoopbackMessage, draft: Draft, files: Sequence[File] = ()) -> LoopbackMessage:
+    """Return a checked copy of `blank` with the draft applied. Nothing is stored."""
     message = replace(blank, flags=int(blank.flags | (draft.flags or 0) & Flag.COMPONENTS_V2))
     v2 = bool(message.flags & Flag.COMPONENTS_V2)
     if draft.content is not UNSET:
@@ -99,7 +105,7 @@ def _attachment(world: World, author: User, file: File) -> Attachment:
     return Attachment(world.clock.snowflake(), file.filename, file.data, kind)
 
 
-def _resolve_mentions(world: World, message: Message, allowed: AllowedMentions | None) -> None:
+def _resolve_mentions(world: World, message: LoopbackMessage, allowed: AllowedMentions | None) -> None:
     if allowed is None:
         by_webhook = message.interaction or message.author.webhook
         allowed = AllowedMentions(["users"] if by_webhook else ["users", "roles", "everyone"], replied_user=True)
@@ -120,7 +126,8 @@ def _resolve_mentions(world: World, message: Message, allowed: AllowedMentions |
     message.mention_everyone = loud and "everyone" in kinds and bool(re.search("@everyone|@here", text))
 
 
-def store(world: World, message: Message) -> Message:
+def store(world: World, message: LoopbackMessage) -> LoopbackMessage:
+    """Add a message to its channel, record whom it pings, and announce it."""
     channel = message.channel
     if not message.silent and not message.ephemeral:
         message.pinged = tuple(
@@ -145,12 +152,19 @@ def store(world: World, message: Message) -> Message:
 
 
 def store_system(
-    world: World, channel: Channel, kind: MessageType, by: User, content: str = "", *, about: Message | None = None
-) -> Message:
-    return store(world, Message(world.clock.snowflake(), channel, by, content, kind, reference=about))
+    world: World,
+    channel: Channel,
+    kind: MessageType,
+    by: User,
+    content: str = "",
+    *,
+    about: LoopbackMessage | None = None,
+) -> LoopbackMessage:
+    """Add a system message, such as the notice of a pin."""
+    return store(world, LoopbackMessage(world.clock.snowflake(), channel, by, content, kind, reference=about))
 
 
-def _announce(world: World, event: str, message: Message, extra: Json) -> None:
+def _announce(world: World, event: str, message: LoopbackMessage, extra: Json) -> None:
     data = payloads.message(world, message) | payloads.place(world, message.channel) | extra
     if "guild_id" in data:
         data["channel_type"] = int(message.channel.type)
@@ -159,26 +173,29 @@ def _announce(world: World, event: str, message: Message, extra: Json) -> None:
     world.emit(event, data, Intent.MESSAGES, message.channel)
 
 
-def announce_update(world: World, message: Message) -> None:
+def announce_update(world: World, message: LoopbackMessage) -> None:
+    """Send MESSAGE_UPDATE, unless the message is ephemeral."""
     if not message.ephemeral:
         _announce(world, "MESSAGE_UPDATE", message, {})
 
 
-def preview_links(world: World, message: Message) -> None:
-    """A link's preview follows its message as an update, which is no edit."""
+def preview_links(world: World, message: LoopbackMessage) -> None:
+    """Send a message's link previews as an update, which is no edit."""
     if link := re.search(r"(?<!<)https?://\S+", message.content):
         message.embeds = [{"type": "link", "url": link[0]}]
         announce_update(world, message)
 
 
-def find(world: World, channel: Channel, message_id: int) -> Message:
+def find(world: World, channel: Channel, message_id: int) -> LoopbackMessage:
+    """Return a channel's message by id, or refuse it as unknown."""
     message = world.messages.get(message_id)
     if message is None or message.channel is not channel:
         raise Refusal(Code.UNKNOWN_MESSAGE)
     return message
 
 
-def edit(world: World, by: User, message: Message, draft: Draft, files: Sequence[File] = ()) -> Message:
+def edit(world: World, by: User, message: LoopbackMessage, draft: Draft, files: Sequence[File] = ()) -> LoopbackMessage:
+    """Apply a draft to a message as that user, and announce the change."""
     if message.deleted:
         raise Refusal(Code.UNKNOWN_MESSAGE)
     if message.system:
@@ -204,7 +221,8 @@ def edit(world: World, by: User, message: Message, draft: Draft, files: Sequence
     return message
 
 
-def delete(world: World, by: User, message: Message) -> None:
+def delete(world: World, by: User, message: LoopbackMessage) -> None:
+    """Delete a message as that user, and announce it."""
     channel = message.channel
     if message.deleted:
         raise Refusal(Code.UNKNOWN_MESSAGE)
@@ -219,14 +237,17 @@ def delete(world: World, by: User, message: Message) -> None:
     world.changed(Change("delete", channel, message))
 
 
-def forget(world: World, message: Message) -> None:
+def forget(world: World, message: LoopbackMessage) -> None:
+    """Drop a message and its attachments, with no check and no event."""
     message.deleted = True
     world.messages.pop(message.id, None)
     for attachment in message.attachments:
         world.attachments.pop(attachment.id, None)
 
 
-def page(channel: Channel, limit: int, *, before: int | None, after: int | None, around: int | None) -> list[Message]:
+def page(
+    channel: Channel, limit: int, *, before: int | None, after: int | None, around: int | None
+) -> list[LoopbackMessage]:
     """Newest first, whichever way the paging goes."""
     stored = channel.messages
     if around is not None:
@@ -241,7 +262,8 @@ def page(channel: Channel, limit: int, *, before: int | None, after: int | None,
     return stored[max(0, start) : end][::-1]
 
 
-def react(world: World, by: User, message: Message, emoji: str, *, add: bool = True) -> None:
+def react(world: World, by: User, message: LoopbackMessage, emoji: str, *, add: bool = True) -> None:
+    """Add or remove a user's reaction."""
     channel = message.channel
     world.require(by, channel, Permission.READ_MESSAGE_HISTORY)
     world.require_active(by, channel)
@@ -269,7 +291,8 @@ def react(world: World, by: User, message: Message, emoji: str, *, add: bool = T
     world.changed(Change("reaction" if add else "reaction_removed", channel, message, emoji))
 
 
-def pin(world: World, by: User, message: Message, *, pinned: bool) -> None:
+def pin(world: World, by: User, message: LoopbackMessage, *, pinned: bool) -> None:
+    """Pin or unpin a message."""
     channel = message.channel
     world.require(by, channel, Permission.PIN_MESSAGES)
     world.require_active(by, channel)

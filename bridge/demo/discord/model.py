@@ -13,6 +13,8 @@ Json = dict[str, Any]
 
 
 class Permission(IntFlag):
+    """The permission bits that are simulated."""
+
     ADMINISTRATOR = 1 << 3
     MANAGE_CHANNELS = 1 << 4
     ADD_REACTIONS = 1 << 6
@@ -33,6 +35,8 @@ class Permission(IntFlag):
 
 
 class Intent(IntFlag):
+    """The gateway intents that are simulated."""
+
     GUILDS = 1 << 0
     MEMBERS = 1 << 1
     MODERATION = 1 << 2
@@ -47,6 +51,8 @@ class Intent(IntFlag):
 
 
 class Flag(IntFlag):
+    """The message flags that are simulated."""
+
     NO_PREVIEWS = 1 << 2
     HAS_THREAD = 1 << 5
     EPHEMERAL = 1 << 6
@@ -58,6 +64,8 @@ class Flag(IntFlag):
 
 
 class ChannelType(IntEnum):
+    """Discord's numbers for the types of channel."""
+
     TEXT = 0
     DM = 1
     PUBLIC_THREAD = 11
@@ -66,6 +74,8 @@ class ChannelType(IntEnum):
 
 
 class MessageType(IntEnum):
+    """Discord's numbers for the types of message."""
+
     DEFAULT = 0
     MEMBER_ADDED = 1
     MEMBER_REMOVED = 2
@@ -78,6 +88,8 @@ class MessageType(IntEnum):
 
 
 class InteractionType(IntEnum):
+    """Discord's numbers for the types of interaction."""
+
     COMMAND = 2
     COMPONENT = 3
     AUTOCOMPLETE = 4
@@ -86,6 +98,8 @@ class InteractionType(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class User:
+    """A person, a bot or a webhook."""
+
     id: int
     name: str
     bot: bool = False
@@ -98,6 +112,8 @@ class User:
 
 @dataclass(slots=True)
 class Role:
+    """A role in the server, with its permission bits."""
+
     id: int
     name: str
     permissions: int
@@ -105,6 +121,8 @@ class Role:
 
 @dataclass(slots=True)
 class Tag:
+    """A tag that a forum offers for its posts."""
+
     id: int
     name: str
     moderated: bool = False
@@ -122,6 +140,8 @@ class File:
 
 @dataclass(frozen=True, slots=True)
 class Attachment:
+    """A stored file of a message."""
+
     id: int
     filename: str
     data: bytes = field(repr=False)
@@ -129,7 +149,9 @@ class Attachment:
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class Message:
+class LoopbackMessage:
+    """A message as the server holds it."""
+
     id: int
     channel: Channel
     author: User
@@ -145,8 +167,8 @@ class Message:
     mention_everyone: bool = False
     pinged: tuple[int, ...] = ()  # whose phone buzzed: neither a silent message nor an edit does that
     nonce: str | int | None = None
-    reference: Message | None = None  # what it replies to, forwards, or starts a thread from
-    snapshot: Message | None = None  # the forwarded message as it was then
+    reference: LoopbackMessage | None = None  # what it replies to, forwards, or starts a thread from
+    snapshot: LoopbackMessage | None = None  # the forwarded message as it was then
     interaction: Interaction | None = None
     edits: int = 0
     edited_at: float | None = None
@@ -165,30 +187,37 @@ class Message:
 
     @property
     def created_at(self) -> float:
+        """The Unix time at which it was sent."""
         return created_at(self.id)
 
     @property
     def system(self) -> bool:
+        """Whether Discord wrote it, as it does for a pin or a rename."""
         return self.type not in (MessageType.DEFAULT, MessageType.REPLY, MessageType.COMMAND_ANSWER)
 
     @property
     def silent(self) -> bool:
+        """Whether it was sent with notifications suppressed."""
         return bool(self.flags & Flag.SILENT)
 
     @property
     def ephemeral(self) -> bool:
+        """Whether only the interaction's user sees it."""
         return bool(self.flags & Flag.EPHEMERAL)
 
     @property
     def loading(self) -> bool:
+        """Whether it is a deferred answer that is not yet filled in."""
         return bool(self.flags & Flag.LOADING)
 
     @property
     def reactions(self) -> list[str]:
+        """The emoji that it has been reacted with."""
         return list(self.reacted)
 
     @property
     def buttons(self) -> list[str]:
+        """Each button's label, or else its custom id."""
         return [part.get("label") or part.get("custom_id", "") for part in walk(self.components) if part["type"] == 2]
 
     @property
@@ -204,10 +233,12 @@ class Message:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Channel:
+    """A text channel, a forum or a DM, with its messages."""
+
     id: int
     name: str
     type: ChannelType = ChannelType.TEXT
-    messages: list[Message] = field(default_factory=list)  # oldest first, system messages included
+    messages: list[LoopbackMessage] = field(default_factory=list)  # oldest first, system messages included
     overwrites: dict[int, tuple[int, int]] = field(default_factory=dict)  # role or user id: (allow, deny)
     topic: str | None = None
     available_tags: list[Tag] = field(default_factory=list)
@@ -221,23 +252,26 @@ class Channel:
         return f"<#{self.name}, {len(self.messages)} messages>"
 
     @property
-    def posts(self) -> list[Message]:
+    def posts(self) -> list[LoopbackMessage]:
         """What the bot wrote here."""
         return [message for message in self.messages if message.author.ours and not message.system]
 
     @property
     def texts(self) -> list[str]:
+        """The text of each of `posts`."""
         return [message.text for message in self.posts]
 
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class Thread(Channel):
+    """A thread in a text channel, or a post in a forum."""
+
     parent: Channel
     owner_id: int
     created_at: float
     archive_timestamp: float
     active_at: float
-    starter: Message | None = None  # in the parent, or a forum post's first message
+    starter: LoopbackMessage | None = None  # in the parent, or a forum post's first message
     archived: bool = False
     locked: bool = False
     pinned: bool = False
@@ -253,6 +287,7 @@ class Thread(Channel):
 
     @property
     def tags(self) -> list[str]:
+        """The names of its applied tags."""
         return [tag.name for tag in self.parent.available_tags if tag.id in self.applied_tags]
 
 
@@ -266,9 +301,9 @@ class Interaction:
     channel: Channel
     token: str = field(repr=False)
     data: Json = field(repr=False)
-    message: Message | None = field(default=None, repr=False)  # the one whose component was used
-    original: Message | None = field(default=None, repr=False)  # what @original names
-    answers: list[Message] = field(default_factory=list)  # new messages, in order
+    message: LoopbackMessage | None = field(default=None, repr=False)  # the one whose component was used
+    original: LoopbackMessage | None = field(default=None, repr=False)  # what @original names
+    answers: list[LoopbackMessage] = field(default_factory=list)  # new messages, in order
     choices: list[Json] | None = None
     modal: Json | None = None
     answered: bool = False
@@ -278,15 +313,19 @@ class Interaction:
 
     @property
     def text(self) -> str:
+        """The text of all its answers that are not deleted."""
         return "\n".join(answer.text for answer in self.answers if not answer.deleted)
 
     @property
     def ephemeral(self) -> bool:
+        """Whether it has answers, and only its user sees them."""
         return bool(self.answers) and all(answer.ephemeral for answer in self.answers)
 
 
 @dataclass(frozen=True, slots=True)
 class AuditEntry:
+    """One entry in the server's audit log."""
+
     id: int
     action: int
     user_id: int
@@ -316,9 +355,11 @@ ChangeKind = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Change:
+    """Something that happened in a channel, as listeners receive it."""
+
     kind: ChangeKind
     channel: Channel
-    message: Message | None = None
+    message: LoopbackMessage | None = None
     emoji: str | None = None
 
 

@@ -12,7 +12,7 @@ from bridge.demo.discord.model import (
     Flag,
     InteractionType,
     Json,
-    Message,
+    LoopbackMessage,
     MessageType,
     Role,
     Thread,
@@ -26,19 +26,23 @@ PINNED_POST = 1 << 1
 
 
 def iso(seconds: float) -> str:
+    """Format a Unix time as Discord does."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
 
 
 def nulls(names: str) -> Json:
+    """Return an object in which each of the space-separated names is null."""
     return dict.fromkeys(names.split())
 
 
 def place(world: World, where: Channel) -> Json:
+    """Return the channel and guild ids that an event carries."""
     in_guild = {} if where.type is ChannelType.DM else {"guild_id": str(world.guild_id)}
     return {"channel_id": str(where.id), **in_guild}
 
 
 def user(who: User) -> Json:
+    """Return a user object."""
     return {
         "id": str(who.id),
         "username": who.name,
@@ -51,10 +55,12 @@ def user(who: User) -> Json:
 
 
 def me(world: World) -> Json:
+    """Return the bot's own user object."""
     return user(world.bot) | {"mfa_enabled": False, "locale": "en-US", "verified": True}
 
 
 def member(who: User) -> Json:
+    """Return a guild member object."""
     return {
         "user": user(who),
         "roles": [str(role_id) for role_id in who.roles],
@@ -66,6 +72,7 @@ def member(who: User) -> Json:
 
 
 def application(world: World) -> Json:
+    """Return the bot's application object, with its owner or team."""
     owner, team = user(world.users[world.owner_id]), None
     if world.team_id:
         team_id = str(world.team_id)
@@ -96,6 +103,7 @@ def application(world: World) -> Json:
 
 
 def role(world: World, which: Role) -> Json:
+    """Return a role object."""
     return {
         "id": str(which.id),
         "name": which.name,
@@ -113,10 +121,12 @@ def role(world: World, which: Role) -> Json:
 
 
 def guild_summary(world: World) -> Json:
+    """Return the partial guild object that a list of guilds holds."""
     return {"id": str(world.guild_id), "name": GUILD_NAME, "features": [], **nulls("icon banner")}
 
 
 def guild(world: World) -> Json:
+    """Return the full guild object."""
     zeros = (
         "system_channel_flags verification_level default_message_notifications mfa_level explicit_content_filter "
         "premium_tier premium_subscription_count nsfw_level"
@@ -142,10 +152,12 @@ def guild(world: World) -> Json:
 
 
 def active_threads(world: World) -> list[Thread]:
+    """Return the unarchived threads that the bot can see."""
     return [each for each in world.threads.values() if not each.archived and world.sees(world.bot, each)]
 
 
 def guild_create(world: World) -> Json:
+    """Return the data of GUILD_CREATE."""
     return guild(world) | {
         "unavailable": False,
         "large": False,
@@ -158,11 +170,13 @@ def guild_create(world: World) -> Json:
 
 
 def gateway_channel(world: World, which: Channel) -> Json:
+    """Return a channel object for the gateway, which masks a channel that the bot cannot see."""
     hidden = {} if world.sees(world.bot, which) else {"name": "___hidden___", "flags": 1 << 17, "topic": None}
     return channel(world, which) | hidden
 
 
 def channel(world: World, which: Channel) -> Json:
+    """Return the channel object of a channel, a DM or a thread."""
     last = which.last_message_id
     data: Json = {"id": str(which.id), "type": int(which.type), "flags": 0, "last_message_id": last and str(last)}
     if which.recipient:
@@ -208,10 +222,12 @@ def _thread(world: World, which: Thread) -> Json:
 
 
 def thread_member(thread: Thread, user_id: int) -> Json:
+    """Return a thread member object."""
     return {"id": str(thread.id), "user_id": str(user_id), "join_timestamp": iso(thread.members[user_id]), "flags": 0}
 
 
 def thread_list(world: World, threads: list[Thread], *, more: bool = False) -> Json:
+    """Return a page of threads, with the bot's memberships of them."""
     return {
         "threads": [channel(world, each) for each in threads],
         "members": [thread_member(each, world.bot_id) for each in threads if world.bot_id in each.members],
@@ -220,6 +236,7 @@ def thread_list(world: World, threads: list[Thread], *, more: bool = False) -> J
 
 
 def attachment(world: World, where: Channel, which: Attachment) -> Json:
+    """Return an attachment object, with a URL that expires."""
     now = int(world.clock.now())
     query = f"ex={now + int(world.rules.attachment_lifetime):x}&is={now:x}&hm={which.id:x}"
     url = f"{world.origin}/attachments/{where.id}/{which.id}/{quote(which.filename, safe='')}?{query}"
@@ -228,11 +245,12 @@ def attachment(world: World, where: Channel, which: Attachment) -> Json:
 
 
 def emoji(text: str) -> Json:
+    """Return the emoji object for a Unicode emoji or `name:id`."""
     name, _, custom_id = text.partition(":")
     return {"id": custom_id or None, "name": name}
 
 
-def _body(world: World, which: Message) -> Json:
+def _body(world: World, which: LoopbackMessage) -> Json:
     voice = {"duration_secs": 2.5, "waveform": "AAgQGA=="} if which.flags & Flag.VOICE else {}
     return {
         "type": int(which.type),
@@ -248,8 +266,11 @@ def _body(world: World, which: Message) -> Json:
     }
 
 
-def message(world: World, which: Message, *, nested: bool = False) -> Json:
-    """With all its content, and without the nonce, which only the first sight of a message has."""
+def message(world: World, which: LoopbackMessage, *, nested: bool = False) -> Json:
+    """Return a message object.
+
+    It has all its content, and lacks the nonce, which only the first sight of a message has.
+    """
     data = _body(world, which) | {
         "id": str(which.id),
         "channel_id": str(which.channel.id),
@@ -277,7 +298,9 @@ def message(world: World, which: Message, *, nested: bool = False) -> Json:
     return data
 
 
-def _interaction_metadata(world: World, id: int, kind: InteractionType, by: User, source: Message | None) -> Json:
+def _interaction_metadata(
+    world: World, id: int, kind: InteractionType, by: User, source: LoopbackMessage | None
+) -> Json:
     data = {"id": str(id), "type": int(kind), "user": user(by)}
     data["authorizing_integration_owners"] = {"0": str(world.guild_id)}
     if kind is InteractionType.COMPONENT and source:
@@ -300,7 +323,7 @@ def _reaction(world: World, text: str, users: list[int]) -> Json:
 
 
 def without_content(world: World, data: Json) -> Json:
-    """A message as a bot without the message-content intent gets it."""
+    """Return a message as a bot without the message-content intent gets it."""
     if data.get("referenced_message"):
         data = data | {"referenced_message": without_content(world, data["referenced_message"])}
     involved = [data["author"], *data["mentions"]]
@@ -314,12 +337,14 @@ def without_content(world: World, data: Json) -> Json:
     return data | blank
 
 
-def fetched(world: World, which: Message) -> Json:
+def fetched(world: World, which: LoopbackMessage) -> Json:
+    """Return a message object for REST, without its content if the bot lacks that intent."""
     data = message(world, which)
     return data if world.message_content else without_content(world, data)
 
 
 def audit_entry(entry: AuditEntry) -> Json:
+    """Return an audit log entry object."""
     return {
         "id": str(entry.id),
         "action_type": entry.action,

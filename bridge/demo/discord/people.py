@@ -18,7 +18,7 @@ from bridge.demo.discord.model import (
     Interaction,
     InteractionType,
     Json,
-    Message,
+    LoopbackMessage,
     Permission,
     Thread,
     User,
@@ -29,12 +29,14 @@ from bridge.demo.discord.world import World
 
 Who = User | int | None
 Where = Channel | int
-Which = Message | int
+Which = LoopbackMessage | int
 
-LONGEST_THINKING = 30
+MAX_DEFERRED_SECONDS = 30
 
 
 class People(World):
+    """What a person can do in Discord's client. The owner acts unless `by` names someone else."""
+
     def say(
         self,
         where: Where,
@@ -46,7 +48,7 @@ class People(World):
         forward: Which | None = None,
         voice: bool = False,
         nitro: bool = False,
-    ) -> Message:
+    ) -> LoopbackMessage:
         """Text past the length limit (4000 with `nitro`, else 2000) arrives as message.txt."""
         draft = Draft(text)
         if limits.units(text) > (4000 if nitro else 2000):
@@ -60,13 +62,16 @@ class People(World):
         return message
 
     def edit(self, message: Which, text: str) -> None:
+        """Change a message's text, as its author."""
         message = self._message(message)
         messages.edit(self, message.author, message, Draft(text))
 
     def delete(self, message: Which, *, by: Who = None) -> None:
+        """Delete a message."""
         messages.delete(self, self._user(by), self._message(message))
 
     def react(self, message: Which, emoji: str, *, by: Who = None, add: bool = True) -> None:
+        """Add or remove a reaction."""
         messages.react(self, self._user(by), self._message(message), emoji, add=add)
 
     def block_bot(self, *, by: Who = None, blocked: bool = True) -> None:
@@ -74,7 +79,7 @@ class People(World):
         self._user(by).blocks_bot = blocked
 
     def start_thread(self, name: str, text: str = "", *, parent: Where | None = None, by: Who = None) -> Thread:
-        """A public thread, started from a message if there is `text`; in a forum, a post."""
+        """Start a public thread, from a message if there is `text`; in a forum, a post."""
         user, channel = self._user(by), self._channel(parent or self.channel_id)
         new = threads.NewThread(name, type=11, message=Draft(text or name))
         if text and channel.type is ChannelType.TEXT:
@@ -82,37 +87,46 @@ class People(World):
         return threads.start(self, user, channel, new)
 
     def close_thread(self, thread: Where, *, by: Who = None) -> None:
+        """Archive a thread."""
         threads.update(self, self._user(by), self._thread(thread), ThreadEdit(archived=True))
 
     def reopen_thread(self, thread: Where, *, by: Who = None) -> None:
+        """Unarchive a thread."""
         threads.update(self, self._user(by), self._thread(thread), ThreadEdit(archived=False))
 
     def lock_thread(self, thread: Where, *, by: Who = None, locked: bool = True) -> None:
+        """Lock or unlock a thread, which also unarchives it."""
         threads.update(self, self._user(by), self._thread(thread), ThreadEdit(locked=locked, archived=False))
 
     def rename_thread(self, thread: Where, name: str, *, by: Who = None) -> None:
+        """Change a thread's name."""
         threads.update(self, self._user(by), self._thread(thread), ThreadEdit(name=name))
 
     def delete_thread(self, thread: Where, *, by: Who = None) -> None:
+        """Delete a thread and its messages."""
         threads.delete(self, self._user(by), self._thread(thread))
 
     def add_channel(
         self, name: str, *, forum: bool = False, tags: Sequence[str] = (), require_tag: bool = False
     ) -> Channel:
+        """Create a text channel or a forum, as the owner."""
         new = channels.ChannelEdit(name, 15 if forum else 0, flags=payloads.REQUIRE_TAG if require_tag else 0)
         new.available_tags = [channels.NewTag(tag) for tag in tags]
         return channels.create(self, self._user(None), new)
 
     def delete_channel(self, channel: Where) -> None:
+        """Delete a channel, as the owner."""
         channels.delete(self, self._user(None), self._channel(channel))
 
     def invite_bot(self, permissions: int | None = None) -> None:
+        """Add the bot to the server, optionally with other permissions."""
         if permissions is not None:
             self.bot_role.permissions = int(permissions)
         self.joined = True
         self.emit("GUILD_CREATE", {k: v for k, v in payloads.guild_create(self).items() if k != "unavailable"})
 
     def kick_bot(self) -> None:
+        """Remove the bot from the server."""
         self.emit("GUILD_DELETE", {"id": str(self.guild_id)})
         self.joined = False
 
@@ -131,6 +145,7 @@ class People(World):
         self._permit(permission, channel, held=False)
 
     def grant_permission(self, permission: Permission, channel: Where | None = None) -> None:
+        """Give the bot a permission, in the server or in one channel."""
         self._permit(permission, channel, held=True)
 
     def overwrite(self, channel: Where, target_id: int, *, allow: int = 0, deny: int = 0) -> None:
@@ -153,18 +168,22 @@ class People(World):
     async def command(
         self, where: Where, name: str, /, *, by: Who = None, wait: bool = True, **options: Any
     ) -> Interaction:
-        """Like every interaction, this returns when the answer is there or the deadline has passed."""
+        """Run a slash command.
+
+        Like every interaction, this returns when the answer is there or the deadline has passed.
+        """
         data = forms.command(self, name, options)
         return await self._interact(by, where, InteractionType.COMMAND, data, None, wait)
 
     async def autocomplete(
         self, where: Where, name: str, option: str, typed: str = "", /, *, by: Who = None, **options: Any
     ) -> Interaction:
+        """Type into a command's option, and wait for the bot's suggestions."""
         data = forms.command(self, name, options | {option: typed}, focused=option)
         return await self._interact(by, where, InteractionType.AUTOCOMPLETE, data, None, True)
 
     async def press(self, message: Which, button: str, *, by: Who = None, wait: bool = True) -> Interaction:
-        """`button` is a label or a custom id."""
+        """Press a message's button. `button` is a label or a custom id."""
         message = self._message(message)
         data = forms.button(message, button)
         return await self._interact(by, message.channel, InteractionType.COMPONENT, data, message, wait)
@@ -172,6 +191,7 @@ class People(World):
     async def select(
         self, message: Which, *values: str, menu: str | None = None, by: Who = None, wait: bool = True
     ) -> Interaction:
+        """Choose values in a message's menu."""
         message = self._message(message)
         data = forms.select(message, values, menu)
         return await self._interact(by, message.channel, InteractionType.COMPONENT, data, message, wait)
@@ -187,7 +207,7 @@ class People(World):
         return await self._interact(by or opener.user, opener.channel, kind, data, opener.message, wait)
 
     async def _interact(
-        self, by: Who, where: Where, kind: InteractionType, data: Json, message: Message | None, wait: bool
+        self, by: Who, where: Where, kind: InteractionType, data: Json, message: LoopbackMessage | None, wait: bool
     ) -> Interaction:
         interaction = interactions.begin(self, self._user(by), self._channel(where), kind, data, message)
         now = asyncio.get_running_loop().time
@@ -197,8 +217,8 @@ class People(World):
             interaction.expired = now() - began > self.rules.interaction_deadline
             await asyncio.sleep(0.002)
         while wait and any(answer.loading and not answer.deleted for answer in interaction.answers):
-            if now() - began > LONGEST_THINKING:
-                raise AssertionError(f"The bot deferred {data} and had not answered after {LONGEST_THINKING} s.")
+            if now() - began > MAX_DEFERRED_SECONDS:
+                raise AssertionError(f"The bot deferred {data} and had not answered after {MAX_DEFERRED_SECONDS} s.")
             await asyncio.sleep(0.002)
         return interaction
 
@@ -217,7 +237,7 @@ class People(World):
             raise Refusal(Code.WRONG_CHANNEL_TYPE)
         return thread
 
-    def _message(self, which: Which) -> Message:
+    def _message(self, which: Which) -> LoopbackMessage:
         message = self.messages.get(which) if isinstance(which, int) else which
         if message is None or message.deleted:
             raise Refusal(Code.UNKNOWN_MESSAGE)

@@ -8,7 +8,7 @@ once, which is a guess.
 import hashlib
 from dataclasses import dataclass
 
-from bridge.demo.discord.clock import Clock
+from bridge.demo.discord.clock import LoopbackClock
 from bridge.demo.discord.refusals import RateLimited
 
 Limit = tuple[int, float]  # so many requests in so many seconds
@@ -26,13 +26,14 @@ class Bucket:
 
     @property
     def hash(self) -> str:
+        """The bucket's opaque id in the rate limit headers."""
         return hashlib.blake2s(self.name.encode(), digest_size=16).hexdigest()
 
 
 class RateLimits:
     """Only the rename limit holds while `enabled` is false."""
 
-    def __init__(self, clock: Clock, *, enabled: bool) -> None:
+    def __init__(self, clock: LoopbackClock, *, enabled: bool) -> None:
         self.enabled = enabled
         # Documented, and counted for the whole bot.
         self.overall: Limit = (50, 1)  # all but answers to interactions
@@ -65,6 +66,7 @@ class RateLimits:
         self._windows: dict[tuple[str, int | str], tuple[float, int]] = {}  # when each began, and its count
 
     def spend(self, bucket: str, key: int | str, limit: Limit, *, scope: str = "user", code: int = 0) -> None:
+        """Count one request against a bucket, or raise RateLimited if its window is full."""
         began, count = self._window(bucket, key, limit)
         if count >= limit[0]:
             raise RateLimited(began + limit[1] - self._clock.now(), scope=scope, code=code)
@@ -79,10 +81,12 @@ class RateLimits:
         return True
 
     def is_used_up(self, name: str) -> bool:
+        """Return whether the named limit has no requests left in its window."""
         limit: Limit = getattr(self, name)
         return self.enabled and self._window(name, 0, limit)[1] >= limit[0]
 
     def refill(self, name: str) -> None:
+        """Reset the named limit's window."""
         self._windows.pop((name, 0), None)
 
     def draw(self, bucket: Bucket, parts: dict[str, str], headers: dict[str, str]) -> None:

@@ -60,11 +60,14 @@ class Refusal(BridgeError):
 
 
 def check(holds: object, field: str, problem: str) -> None:
+    """Refuse the request as an invalid body unless `holds` is true."""
     if not holds:
         raise Refusal(Code.INVALID_BODY, field, problem)
 
 
 class RateLimited(BridgeError):
+    """A request is over a rate limit, and gets a 429."""
+
     def __init__(self, retry_after: float, *, scope: str = "user", code: int = 0) -> None:
         super().__init__(f"Rate limited for {retry_after:.3f} s")
         self.retry_after, self.scope, self.code = retry_after, scope, code

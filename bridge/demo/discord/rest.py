@@ -27,10 +27,13 @@ Answer = tuple[int, Any]
 
 
 class Rest:
+    """The HTTP half of the server, which applies faults and rate limits and calls each route's handler."""
+
     def __init__(self, world: World, faults: Faults, log: deque[Request]) -> None:
         self._world, self._faults, self._log = world, faults, log
 
     async def handle(self, http: web.Request) -> web.StreamResponse:
+        """Log and answer one HTTP request, with simulated latency each way."""
         request = Request(http.method, http.path.removeprefix(API), dict(http.query), time.time())
         try:
             await _read(http, request)
@@ -93,7 +96,7 @@ class Rest:
         self,
         http: web.Request,
         request: Request,
-        route: routes.Route | None,
+        route: routes.Endpoint | None,
         parts: dict[str, str],
         headers: dict[str, str],
     ) -> Answer:
@@ -147,7 +150,7 @@ async def _hold(fault: Fault) -> None:
 
 
 def _error_page(request: Request, status: int) -> web.Response:
-    """What comes from the proxy in front of Discord is a page for people, with no JSON and no Via."""
+    """Return an error as the proxy in front of Discord does: a page for people, with no JSON and no Via."""
     request.status, request.answered_at = status, time.time()
     page = f"<!DOCTYPE html>\n<html>\n<head><title>Error {status}</title></head>\n<body></body>\n</html>"
     return web.Response(status=status, text=page, content_type="text/html")
@@ -178,6 +181,7 @@ def _slow_down(limited: RateLimited, headers: dict[str, str]) -> Answer:
 
 
 def cut(http: web.Request) -> web.StreamResponse:
+    """Abort a request's connection, so that it gets no answer."""
     if http.transport:
         http.transport.abort()
     return web.Response()

@@ -10,7 +10,7 @@ from bridge.demo.discord import audit, channels, interactions, limits, messages,
 from bridge.demo.discord.clock import created_at
 from bridge.demo.discord.faults import Request
 from bridge.demo.discord.messages import Draft
-from bridge.demo.discord.model import Change, Channel, ChannelType, Json, Message, Permission, Thread, User
+from bridge.demo.discord.model import Change, Channel, ChannelType, Json, LoopbackMessage, Permission, Thread, User
 from bridge.demo.discord.refusals import Code, Refusal, check
 from bridge.demo.discord.world import World
 
@@ -28,40 +28,50 @@ THREAD_MEMBER = CHANNEL + "/thread-members/@me", CHANNEL + "/thread-members/{use
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A REST request as its handler sees it. Each lookup refuses the request if it fails."""
+
     world: World
     request: Request
     parts: dict[str, str]
 
     def body(self, shape: type[T]) -> T:
+        """Return the JSON body as `shape`."""
         return limits.parse(self.request.body, shape)
 
     def number(self, name: str) -> int | None:
+        """Return an integer from the query, or None if it is absent."""
         return limits.parse(self.request.query[name], int) if name in self.request.query else None
 
-    def limit(self, default: int, most: int = 100, least: int = 1) -> int:
+    def limit(self, default: int, maximum: int = 100, minimum: int = 1) -> int:
+        """Return the query's `limit`, which must be within bounds, or else `default`."""
         limit = self.number("limit")
-        check(limit is None or least <= limit <= most, "limit", f"Must be between {least} and {most}.")
+        check(limit is None or minimum <= limit <= maximum, "limit", f"Must be between {minimum} and {maximum}.")
         return limit or default
 
     def guild(self) -> World:
+        """Return the world, if the path names its server and the bot is in it."""
         if int(self.parts["guild_id"]) != self.world.guild_id or not self.world.joined:
             raise Refusal(Code.UNKNOWN_GUILD)
         return self.world
 
     def channel(self) -> Channel:
+        """Return the path's channel, which the bot must be able to see."""
         channel = self.world.find(int(self.parts["channel_id"]))
         self.world.require(self.world.bot, channel)
         return channel
 
     def thread(self) -> Thread:
+        """Return the path's channel, which must be a thread."""
         if not isinstance(channel := self.channel(), Thread):
             raise Refusal(Code.WRONG_CHANNEL_TYPE)
         return channel
 
-    def message(self) -> Message:
+    def message(self) -> LoopbackMessage:
+        """Return the path's message."""
         return messages.find(self.world, self.channel(), int(self.parts["message_id"]))
 
     def user(self, unknown: Code = Code.UNKNOWN_MEMBER) -> User:
+        """Return the path's user, or the bot if it names none."""
         user = self.world.users.get(int(self.parts.get("user_id", self.world.bot_id)))
         if user is None or user.webhook:
             raise Refusal(unknown)
@@ -72,29 +82,34 @@ Handler = Callable[[Call], Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class Endpoint:
+    """A path's pattern, with its handler and its status on success."""
+
     template: str
     pattern: re.Pattern[str]
     handler: Handler
     status: int
 
 
-ROUTES: dict[str, list[Route]] = {}
+ROUTES: dict[str, list[Endpoint]] = {}
 
 
 def route(methods: str, *templates: str, status: int = 200) -> Callable[[Handler], Handler]:
+    """Register the decorated handler for those methods and path templates."""
+
     def register(handler: Handler) -> Handler:
         for template in templates:
             pattern = re.sub(r"\{(\w+_id)\}", r"(?P<\1>[0-9]{1,20})", template)
             pattern = re.sub(r"\{([a-z_]+)\}", r"(?P<\1>[^/]+)", pattern)
             for method in methods.split():
-                ROUTES.setdefault(method, []).append(Route(template, re.compile(pattern), handler, status))
+                ROUTES.setdefault(method, []).append(Endpoint(template, re.compile(pattern), handler, status))
         return handler
 
     return register
 
 
-def resolve(request: Request) -> tuple[Route | None, dict[str, str]]:
+def resolve(request: Request) -> tuple[Endpoint | None, dict[str, str]]:
+    """Return the endpoint that matches a request, or None, and the path's parameters."""
     for each in ROUTES.get(request.method, []):
         if match := each.pattern.fullmatch(request.path):
             return each, match.groupdict()
@@ -237,7 +252,7 @@ def _delete_channel(call: Call) -> Json:
 
 @route("POST", CHANNEL + "/typing")
 def _typing(call: Call) -> None:
-    sending.require_voice(call.world, call.world.bot, channel := call.channel())
+    sending.require_can_send(call.world, call.world.bot, channel := call.channel())
     channel.typing_until = call.world.clock.now() + 10
     call.world.changed(Change("typing", channel))
 
@@ -320,7 +335,7 @@ def _archived_threads(call: Call) -> Json:
         before = payloads.iso(limits.parse(call.request.query["before"], datetime).timestamp())
         found = [thread for thread in found if payloads.iso(thread.archive_timestamp) < before]
     found.sort(key=lambda thread: -thread.archive_timestamp)
-    limit = call.limit(50, least=2)
+    limit = call.limit(50, minimum=2)
     return payloads.thread_list(world, found[:limit], more=len(found) > limit)
 
 

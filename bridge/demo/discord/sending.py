@@ -5,14 +5,25 @@ from dataclasses import replace
 
 from bridge.demo.discord import limits, messages, threads
 from bridge.demo.discord.messages import Draft, Reference
-from bridge.demo.discord.model import Channel, ChannelType, File, Flag, Message, MessageType, Permission, Thread, User
+from bridge.demo.discord.model import (
+    Channel,
+    ChannelType,
+    File,
+    Flag,
+    LoopbackMessage,
+    MessageType,
+    Permission,
+    Thread,
+    User,
+)
 from bridge.demo.discord.refusals import Code, Refusal, check
 from bridge.demo.discord.world import World
 
 FORWARD = 1
 
 
-def require_voice(world: World, by: User, channel: Channel) -> None:
+def require_can_send(world: World, by: User, channel: Channel) -> None:
+    """Refuse unless the user may send messages in the channel."""
     if channel.type is ChannelType.FORUM:
         raise Refusal(Code.FORUM_SEND)
     in_thread = isinstance(channel, Thread)
@@ -20,8 +31,9 @@ def require_voice(world: World, by: User, channel: Channel) -> None:
     world.require_unlocked(by, channel)
 
 
-def send(world: World, by: User, channel: Channel, draft: Draft, files: Sequence[File] = ()) -> Message:
-    require_voice(world, by, channel)
+def send(world: World, by: User, channel: Channel, draft: Draft, files: Sequence[File] = ()) -> LoopbackMessage:
+    """Post a message as that user. With `enforce_nonce`, a repeat returns the earlier message."""
+    require_can_send(world, by, channel)
     if isinstance(draft.nonce, str):
         limits.sized(draft.nonce, "nonce", 25)
     if draft.enforce_nonce and (earlier := _sent_before(world, draft.nonce)):
@@ -30,7 +42,7 @@ def send(world: World, by: User, channel: Channel, draft: Draft, files: Sequence
         world.require(by, channel, Permission.ATTACH_FILES)
     if draft.embeds:
         world.require(by, channel, Permission.EMBED_LINKS)
-    blank = Message(0, channel, by, flags=(draft.flags or 0) & messages.SENDABLE.value, nonce=draft.nonce)
+    blank = LoopbackMessage(0, channel, by, flags=(draft.flags or 0) & messages.SENDABLE.value, nonce=draft.nonce)
     if draft.message_reference:
         _refer(world, blank, draft.message_reference)
     message = messages.compose(world, blank, draft, files)
@@ -47,7 +59,7 @@ def send(world: World, by: User, channel: Channel, draft: Draft, files: Sequence
     return messages.store(world, message)
 
 
-def _sent_before(world: World, nonce: str | int | None) -> Message | None:
+def _sent_before(world: World, nonce: str | int | None) -> LoopbackMessage | None:
     # A nonce is the author's, not the channel's: the message that comes back may be in another thread.
     earlier = None if nonce is None else world.nonces.get(str(nonce))
     if earlier is None or world.clock.now() - earlier.created_at > world.rules.nonce_window:
@@ -57,7 +69,7 @@ def _sent_before(world: World, nonce: str | int | None) -> Message | None:
     return earlier
 
 
-def _refer(world: World, message: Message, reference: Reference) -> None:
+def _refer(world: World, message: LoopbackMessage, reference: Reference) -> None:
     target = world.messages.get(reference.message_id)
     if reference.type == FORWARD:
         if target is None:

@@ -10,7 +10,7 @@ from typing import Self, TypeVar, overload
 from aiohttp import web
 
 from bridge.demo.discord import audit, threads
-from bridge.demo.discord.clock import Clock
+from bridge.demo.discord.clock import LoopbackClock
 from bridge.demo.discord.faults import Faults, Request
 from bridge.demo.discord.gateway import Gateway
 from bridge.demo.discord.model import Change, Channel, Thread
@@ -28,7 +28,7 @@ class LoopbackDiscord(People):
     def __init__(
         self,
         *,
-        clock: Clock | None = None,
+        clock: LoopbackClock | None = None,
         joined: bool = True,
         message_content: bool = True,
         team: bool = False,
@@ -36,7 +36,7 @@ class LoopbackDiscord(People):
         log_size: int = 5000,
     ) -> None:
         super().__init__(
-            clock or Clock(), joined=joined, message_content=message_content, team=team, rate_limits=rate_limits
+            clock or LoopbackClock(), joined=joined, message_content=message_content, team=team, rate_limits=rate_limits
         )
         self.faults = Faults()
         self.requests: deque[Request] = deque(maxlen=log_size)
@@ -96,7 +96,7 @@ class LoopbackDiscord(People):
             self._listener = await asyncio.get_running_loop().create_server(server, sock=self._socket)
 
     def config(self) -> dict[str, object]:
-        """The `[discord]` table that points a bridge here."""
+        """Return the `[discord]` table that points a bridge here."""
         return {
             "token": self.token,
             "channel_id": self.channel_id,
@@ -115,10 +115,11 @@ class LoopbackDiscord(People):
 
     @property
     def channel(self) -> Channel:
+        """The text channel that the server starts with."""
         return self.channels[self.channel_id]
 
     def thread(self, name: str) -> Thread | None:
-        """The thread of exactly this name, or else the first whose name contains it."""
+        """Return the thread of exactly this name, or else the first whose name contains it."""
         found = [thread for thread in self.threads.values() if name in thread.name]
         return min(found, key=lambda thread: thread.name != name, default=None)
 
@@ -131,7 +132,7 @@ class LoopbackDiscord(People):
     @overload
     async def until(self, condition: Callable[[], T | None], timeout: float = 20) -> T: ...
     async def until(self, condition: Callable[[], object], timeout: float = 20) -> object:
-        """The condition's first truthy value. It may look at anything, and may be async."""
+        """Wait for the condition's first truthy value. It may look at anything, and may be async."""
         now = asyncio.get_running_loop().time
         deadline = now() + timeout
         while True:
@@ -146,7 +147,7 @@ class LoopbackDiscord(People):
             await asyncio.sleep(min(0.5, max(0.02, 10 * (now() - began))))
 
     def describe(self, last: int = 20) -> str:
-        """The end of each channel and thread, and the latest requests that went wrong."""
+        """Describe the end of each channel and thread, and the latest requests that went wrong."""
         lines = [f"Gateway: {self.gateway.connections} connected, {self.identifies} identifies"]
         for channel in [*self.channels.values(), *self.dms.values(), *list(self.threads.values())[-last:]]:
             lines += [repr(channel), *(f"    {message!r}" for message in channel.messages[-last:])]

@@ -13,7 +13,7 @@ from bridge.demo.discord.model import (
     File,
     Flag,
     Json,
-    Message,
+    LoopbackMessage,
     MessageType,
     Permission,
     Thread,
@@ -26,6 +26,8 @@ Duration = Literal[60, 1440, 4320, 10080]
 
 
 class NewThread(msgspec.Struct):
+    """The body of a request that starts a thread."""
+
     name: str
     auto_archive_duration: Duration | None = None
     type: Literal[11, 12] | None = None
@@ -34,6 +36,8 @@ class NewThread(msgspec.Struct):
 
 
 class ThreadEdit(msgspec.Struct):
+    """The body of a request that changes a thread."""
+
     name: str | None = None
     archived: bool | None = None
     locked: bool | None = None
@@ -42,7 +46,8 @@ class ThreadEdit(msgspec.Struct):
     flags: int | None = None
 
 
-def from_message(world: World, by: User, starter: Message, new: NewThread) -> Thread:
+def from_message(world: World, by: User, starter: LoopbackMessage, new: NewThread) -> Thread:
+    """Start a public thread from a message in a text channel."""
     parent = starter.channel
     if parent.type is not ChannelType.TEXT:
         raise Refusal(Code.WRONG_CHANNEL_TYPE)
@@ -57,6 +62,7 @@ def from_message(world: World, by: User, starter: Message, new: NewThread) -> Th
 
 
 def start(world: World, by: User, parent: Channel, new: NewThread, files: Sequence[File] = ()) -> Thread:
+    """Start a thread with no starter message, or a post in a forum."""
     if parent.type is ChannelType.FORUM:
         return _post(world, by, parent, new, files)
     if parent.type is not ChannelType.TEXT:
@@ -66,7 +72,7 @@ def start(world: World, by: User, parent: Channel, new: NewThread, files: Sequen
     world.require(by, parent, Permission.CREATE_PUBLIC_THREADS if public else Permission.CREATE_PRIVATE_THREADS)
     thread = _create(world, by, parent, new, world.clock.snowflake(), kind, None)
     if public:
-        notice = Message(thread.id, parent, by, thread.name, MessageType.THREAD_CREATED, Flag.HAS_THREAD.value)
+        notice = LoopbackMessage(thread.id, parent, by, thread.name, MessageType.THREAD_CREATED, Flag.HAS_THREAD.value)
         messages.store(world, notice)
     return thread
 
@@ -76,7 +82,7 @@ def _post(world: World, by: User, forum: Channel, new: NewThread, files: Sequenc
     if new.message is None:
         raise Refusal(Code.INVALID_BODY, "message", "This field is required")
     _check_tags(world, by, forum, [], new.applied_tags or [])
-    blank = Message(0, forum, by, flags=(new.message.flags or 0) & messages.SENDABLE.value)
+    blank = LoopbackMessage(0, forum, by, flags=(new.message.flags or 0) & messages.SENDABLE.value)
     first = messages.compose(world, blank, new.message, files)
     first.id = world.clock.snowflake()
     first.channel = thread = _create(world, by, forum, new, first.id, ChannelType.PUBLIC_THREAD, first)
@@ -86,7 +92,7 @@ def _post(world: World, by: User, forum: Channel, new: NewThread, files: Sequenc
 
 
 def _create(
-    world: World, by: User, parent: Channel, new: NewThread, id: int, kind: ChannelType, starter: Message | None
+    world: World, by: User, parent: Channel, new: NewThread, id: int, kind: ChannelType, starter: LoopbackMessage | None
 ) -> Thread:
     name = _checked_name(world, by, new.name)
     _require_room(world)
@@ -133,6 +139,7 @@ def _check_tags(world: World, by: User, forum: Channel, old: list[int], new: lis
 
 
 def update(world: World, by: User, thread: Thread, edit: ThreadEdit) -> None:
+    """Apply an edit to a thread as that user, and record it in the audit log."""
     if edit.name is not None:
         edit.name = _checked_name(world, by, edit.name)
     wanted = msgspec.structs.asdict(edit)
@@ -183,6 +190,7 @@ def _check_update(world: World, by: User, thread: Thread, edit: ThreadEdit, chan
 
 
 def set_archived(world: World, thread: Thread, archived: bool) -> None:
+    """Archive or reopen a thread, with no permission check and no gateway event."""
     if not archived:
         _require_room(world)
         thread.active_at = world.clock.now()
@@ -194,12 +202,14 @@ def set_archived(world: World, thread: Thread, archived: bool) -> None:
 
 
 def announce(world: World, thread: Thread) -> None:
+    """Send THREAD_UPDATE for a thread."""
     data = payloads.channel(world, thread)
     data.pop("member", None)
     world.emit("THREAD_UPDATE", data, where=thread)
 
 
 def archive_idle(world: World) -> None:
+    """Archive each thread that has been idle for its auto-archive duration."""
     for thread in list(world.threads.values()):
         limit = thread.auto_archive_duration * 60 if world.rules.idle_archive is None else world.rules.idle_archive
         if not thread.archived and not thread.pinned and world.clock.now() - thread.active_at >= limit:
@@ -208,13 +218,14 @@ def archive_idle(world: World) -> None:
 
 
 def join(world: World, thread: Thread, user: User) -> None:
+    """Add a user to a thread, with no system message."""
     if user.id not in thread.members:
         thread.members[user.id] = world.clock.now()
         _announce_members(world, thread, user, {"added_members": [payloads.thread_member(thread, user.id)]})
 
 
-def join_mentioned(world: World, message: Message) -> None:
-    """A mention adds someone to a thread with no message of the system's, even if it was edited in."""
+def join_mentioned(world: World, message: LoopbackMessage) -> None:
+    """Add mentioned users to the thread with no system message, even if the mention was edited in."""
     if isinstance(thread := message.channel, Thread):
         for user in world.members:
             if user.id in message.mentions and world.sees(user, thread.parent):
@@ -222,6 +233,7 @@ def join_mentioned(world: World, message: Message) -> None:
 
 
 def set_member(world: World, by: User, thread: Thread, user: User, *, member: bool) -> None:
+    """Add a user to a thread or remove one, as `by`."""
     world.require_active(by, thread)
     if user is not by:
         world.require(by, thread, Permission.SEND_MESSAGES_IN_THREADS if member else Permission.MANAGE_THREADS)
@@ -235,7 +247,7 @@ def set_member(world: World, by: User, thread: Thread, user: User, *, member: bo
         _announce_members(world, thread, user, {"removed_member_ids": [str(user.id)]})
     if user is not by:
         kind = MessageType.MEMBER_ADDED if member else MessageType.MEMBER_REMOVED
-        messages.store(world, Message(world.clock.snowflake(), thread, by, type=kind, mentions=(user.id,)))
+        messages.store(world, LoopbackMessage(world.clock.snowflake(), thread, by, type=kind, mentions=(user.id,)))
 
 
 def _announce_members(world: World, thread: Thread, user: User, change: Json) -> None:
@@ -246,6 +258,7 @@ def _announce_members(world: World, thread: Thread, user: User, change: Json) ->
 
 
 def delete(world: World, by: User, thread: Thread) -> None:
+    """Delete a thread as that user, and announce it."""
     world.require(by, thread, Permission.MANAGE_THREADS)
     data = payloads.channel(world, thread)
     world.emit("THREAD_DELETE", {key: data[key] for key in ("id", "guild_id", "parent_id", "type")}, where=thread)
@@ -256,6 +269,7 @@ def delete(world: World, by: User, thread: Thread) -> None:
 
 
 def forget(world: World, channel: Channel) -> None:
+    """Drop a channel or thread and its messages, with no check and no gateway event."""
     channel.deleted = True
     world.threads.pop(channel.id, None)
     for message in channel.messages:

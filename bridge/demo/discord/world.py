@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from bridge.demo.discord.clock import Clock
+from bridge.demo.discord.clock import LoopbackClock
 from bridge.demo.discord.model import (
     Attachment,
     AuditEntry,
@@ -14,7 +14,7 @@ from bridge.demo.discord.model import (
     Intent,
     Interaction,
     Json,
-    Message,
+    LoopbackMessage,
     Permission,
     Role,
     Thread,
@@ -65,7 +65,11 @@ class Rules:
 
 
 class World:
-    def __init__(self, clock: Clock, *, joined: bool, message_content: bool, team: bool, rate_limits: bool) -> None:
+    """All of the simulated server's state, and its permission rules."""
+
+    def __init__(
+        self, clock: LoopbackClock, *, joined: bool, message_content: bool, team: bool, rate_limits: bool
+    ) -> None:
         self.clock = clock
         self.rules = Rules()
         self.chance = random.Random(0)
@@ -96,9 +100,9 @@ class World:
         self.threads: dict[int, Thread] = {}
         self.last_archived_at = 0.0
         self.dms: dict[int, Channel] = {}
-        self.messages: dict[int, Message] = {}
+        self.messages: dict[int, LoopbackMessage] = {}
         self.attachments: dict[int, Attachment] = {}
-        self.nonces: dict[str, Message] = {}
+        self.nonces: dict[str, LoopbackMessage] = {}
         self.audit_log: list[AuditEntry] = []
         self.audit_backlog: list[AuditEntry] = []
         self.commands: dict[int | None, list[Json]] = {}  # by guild id; None holds the global ones
@@ -110,29 +114,35 @@ class World:
 
     @property
     def api_url(self) -> str:
+        """The base URL of the REST API."""
         return self.origin + API
 
     @property
     def gateway_url(self) -> str:
+        """The URL of the gateway's WebSocket."""
         return self.origin.replace("http", "ws", 1) + "/gateway"
 
     def add_user(self, name: str, *, bot: bool = False, webhook: bool = False) -> User:
+        """Add a person, a bot or a webhook to the server."""
         user = User(self.clock.snowflake(), name, bot=bot or webhook, webhook=webhook, roles=[self.people_role.id])
         self.users[user.id] = user
         return user
 
     @property
     def members(self) -> list[User]:
+        """The users who are in the server now."""
         present = (user for user in self.users.values() if not (user.webhook or user.has_left))
         return [user for user in present if self.joined or not user.ours]
 
     def find(self, channel_id: int) -> Channel:
+        """Return a thread, channel or DM by id, or refuse it as unknown."""
         for kind in (self.threads, self.channels, self.dms):
             if channel_id in kind:
                 return kind[channel_id]
         raise Refusal(Code.UNKNOWN_CHANNEL)
 
     def permissions(self, user: User, channel: Channel | None = None) -> int:
+        """Return a user's permission bits in a channel, or in the server if it is None."""
         if channel and channel.type is ChannelType.DM:
             return ORDINARY | Permission.PIN_MESSAGES.value
         if user.has_left or (user.ours and not self.joined):
@@ -153,9 +163,11 @@ class World:
         return held if held & Permission.VIEW_CHANNEL.value else 0
 
     def may(self, user: User, channel: Channel | None, permission: Permission) -> bool:
+        """Return whether a user has all of those permissions in a channel."""
         return self.permissions(user, channel) & permission.value == permission.value
 
     def sees(self, user: User, channel: Channel) -> bool:
+        """Return whether a user can view a channel or thread."""
         if (
             isinstance(channel, Thread)
             and channel.type is ChannelType.PRIVATE_THREAD
@@ -165,21 +177,25 @@ class World:
         return self.may(user, channel, Permission.VIEW_CHANNEL)
 
     def require(self, user: User, channel: Channel | None, permission: Permission | None = None) -> None:
+        """Refuse unless the user can see the channel and has the permission."""
         if channel and not self.sees(user, channel):
             raise Refusal(Code.MISSING_ACCESS)
         if permission and not self.may(user, channel, permission):
             raise Refusal(Code.MISSING_PERMISSIONS)
 
     def require_unlocked(self, user: User, channel: Channel) -> None:
+        """Refuse if the thread is locked and the user cannot manage threads."""
         if isinstance(channel, Thread) and channel.locked and not self.may(user, channel, Permission.MANAGE_THREADS):
             raise Refusal(Code.LOCKED)
 
     def require_active(self, user: User, channel: Channel) -> None:
+        """Refuse if the thread is archived, or locked to this user."""
         if isinstance(channel, Thread) and channel.archived:
             raise Refusal(Code.ARCHIVED)
         self.require_unlocked(user, channel)
 
     def moderate(self, user: User, text: str, reason: Code) -> None:
+        """Refuse the bot's text if it holds an AutoMod word or a harmful link."""
         if user.ours and any(word.casefold() in text.casefold() for word in self.rules.automod_words):
             raise Refusal(reason)
         if user.ours and any(link in text for link in self.rules.harmful_links):
@@ -194,5 +210,6 @@ class World:
                 subscriber(name, data, intent)
 
     def changed(self, change: Change) -> None:
+        """Pass a change to every listener."""
         for listener in self.listeners:
             listener(change)

@@ -183,6 +183,7 @@ def _join_blocks(blocks: Iterable[str]) -> str:
 
 
 def _header_blocks(chat: Reconstruction) -> Iterator[str]:
+    """Yield the Markdown that precedes the messages, starting with the title and the chat's details."""
     header = chat.header
     session, workspace = header.session, header.environment.workspace
     yield f"# {escaped_line(chat.title)}"

@@ -216,6 +216,7 @@ class _RefusalPage:
 
 
 def _application(pages: Pages, token: str, tickets: set[str]) -> web.Application:
+    """Build the viewer's web application, behind a guard that checks the host, the origin and the token."""
     refuse = _RefusalPage()
 
     # The token is in the path and not in a cookie, because a cookie goes to every other port of this machine too.

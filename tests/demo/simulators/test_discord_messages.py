@@ -6,7 +6,7 @@ import discord
 import pytest
 from discord import ui
 
-from bridge.demo.discord import Clock, File, LoopbackDiscord, Permission
+from bridge.demo.discord import File, LoopbackClock, LoopbackDiscord, Permission
 from tests.demo.simulators import loopback
 from tests.demo.simulators.loopback import refused
 
@@ -233,7 +233,7 @@ async def test_automod_blocks_texts_and_titles(server, channel, thread):
 
 
 async def test_message_ids_hold_the_time_of_an_injected_clock():
-    async with LoopbackDiscord(clock=Clock(lambda: 1_800_000_000, offset=-60)) as server:
+    async with LoopbackDiscord(clock=LoopbackClock(lambda: 1_800_000_000, offset=-60)) as server:
         first = server.say(server.channel, "old")
         server.clock.advance(60)
         second = server.say(server.channel, "new")

@@ -6,7 +6,7 @@ import aiohttp
 import discord
 import pytest
 
-from bridge.demo.discord import Clock, LoopbackDiscord, routes
+from bridge.demo.discord import LoopbackClock, LoopbackDiscord, routes
 from bridge.demo.discord.buckets import BUCKETS
 from tests.demo.simulators import loopback
 from tests.simulators.rig import open_rig
@@ -18,7 +18,7 @@ server, bot, channel = loopback.server, loopback.bot, loopback.channel
 async def frozen():
     """A server with its default limits and a clock that stands still, and a way to call it."""
     async with (
-        LoopbackDiscord(clock=Clock(lambda: 1.8e9)) as server,
+        LoopbackDiscord(clock=LoopbackClock(lambda: 1.8e9)) as server,
         aiohttp.ClientSession(headers={"Authorization": f"Bot {server.token}"}) as http,
     ):
 
@@ -127,7 +127,7 @@ async def test_discord_py_keeps_to_the_limit_by_reading_the_headers(server, chan
 
 async def test_limits_are_per_channel_and_stricter_for_old_edits():
     async with (
-        LoopbackDiscord(clock=Clock(lambda: 1.8e9), rate_limits=True) as server,
+        LoopbackDiscord(clock=LoopbackClock(lambda: 1.8e9), rate_limits=True) as server,
         aiohttp.ClientSession(headers={"Authorization": f"Bot {server.token}"}) as http,
     ):
 

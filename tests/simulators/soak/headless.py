@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bridge.demo.cursor.cli import ScriptedCli
-from bridge.demo.discord import Change, Message, Thread
+from bridge.demo.discord import Change, LoopbackMessage, Thread
 from tests.simulators.rig import Rig
 from tests.simulators.soak.run import SETTLE_SECONDS, Result
 
@@ -22,7 +22,7 @@ class HeadlessSoak:
         self._rig, self._discord, self._random = rig, rig.discord, random.Random(seed)
         self._cli, self._project = ScriptedCli(rig.home, session_seconds=0.2), Path(rig.home, "shop")
         self._threads: list[Thread] = []
-        self._replies: list[Message] = []
+        self._replies: list[LoopbackMessage] = []
         self._faults: list[str] = []
         self._cli.install()
         self._project.mkdir()
@@ -73,10 +73,10 @@ class HeadlessSoak:
         await asyncio.sleep(0.5)
         return all(reply.reactions in (["✅"], ["❓"], ["➡️"]) for reply in self._replies)
 
-    def _count_heard(self, reply: Message) -> int:
+    def _count_heard(self, reply: LoopbackMessage) -> int:
         return sum(prompt.splitlines().count(reply.content) for prompt in self._cli.prompts)
 
-    def _find_last_sent_with(self, reply: Message) -> str:
+    def _find_last_sent_with(self, reply: LoopbackMessage) -> str:
         """Replies that waited together are one prompt, and the agent repeats only its last line."""
         prompts = (prompt.splitlines() for prompt in self._cli.prompts)
         return next((lines[-1] for lines in prompts if reply.content in lines), reply.content)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bridge.demo.cursor import ScriptedChat
-from bridge.demo.discord import Change, LoopbackDiscord, Message, Thread
+from bridge.demo.discord import Change, LoopbackDiscord, LoopbackMessage, Thread
 
 # Whole lines, since a backlog is packed into one post. A prompt is quoted.
 LINE = re.compile(r"^(?:> )?((?:Prompt|Line) \d+ of Chat \d+)$", re.MULTILINE)
@@ -19,7 +19,7 @@ class Ledger:
     discord: LoopbackDiscord
     chat: ScriptedChat
     lines: list[str] = field(default_factory=list)  # prompts typed at the desk, and the agent's answers
-    replies: list[Message] = field(default_factory=list)
+    replies: list[LoopbackMessage] = field(default_factory=list)
     _early_ticks: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -42,13 +42,13 @@ class Ledger:
         if thread := self.thread:
             self.replies.append(self.discord.say(thread, f"Reply {len(self.replies)} to {self.chat.name}"))
 
-    def find_notes(self, button: str) -> list[Message]:
+    def find_notes(self, button: str) -> list[LoopbackMessage]:
         return [post for post in self.thread.posts if button in post.buttons] if self.thread else []
 
     def find_shown(self) -> list[str]:
         return LINE.findall("\n".join(self.thread.texts)) if self.thread else []
 
-    def find_waiting(self) -> list[Message]:
+    def find_waiting(self) -> list[LoopbackMessage]:
         undecided = [note.reference for note in self.find_notes("Retry")]
         return [reply for reply in self.replies if reply.reactions not in (["✅"], ["❓"]) or reply in undecided]
 

@@ -159,6 +159,7 @@ class HeadlessRoute(Route[Command]):
         return chat.id
 
     async def _send(self, chat: HeadlessChat, command: Send) -> Outcome:
+        """Give a chat's agent a prompt, or settle its pending request with the text."""
         async with self._agents.use(chat):
             resumption = await prepare_resumption(self._library, chat, command.resumes) if command.resumes else None
             if resumption:

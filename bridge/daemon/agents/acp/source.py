@@ -115,6 +115,7 @@ class HeadlessSource(Source):
 
 
 def _build_headless_snapshot(saved: SavedChat, is_stalled: bool, library: ChatLibrary) -> Snapshot:
+    """Build a saved chat's snapshot. A running turn with an open request counts as waiting."""
     chat_record, head = saved.record, saved.record.head
     last_turn = saved.bubbles[saved.prompts[-1] - saved.start :]
     waits_on = next((tool for bubble in last_turn for tool in bubble.tools if tool.ask and tool.ask.is_open), None)

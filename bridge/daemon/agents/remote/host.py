@@ -54,7 +54,7 @@ TICK_SECONDS = 1.0  # timers stand still while the machine sleeps, so the clock 
 RETRY_FIRST_SECONDS, RETRY_MAX_SECONDS = 1.0, 60.0
 REFUSED_RETRY_SECONDS = 600.0
 MIN_RECHECK_SECONDS = 5.0  # between attempts that someone has asked for
-COMEBACK_SECONDS = 45.0  # for which a lost host is expected back, so that its chats are not given up
+RECONNECT_GRACE_SECONDS = 45.0  # how long a lost host's chats are kept, in case it reconnects
 REATTACH_SECONDS = hook.LATE_RETRY_SECONDS + 3  # for its waiting hooks to find a new relay
 RECENT_FAULT_SECONDS = 900.0  # for which something that a host did stays a problem
 MAX_REMEMBERED_FILES = 500
@@ -109,7 +109,7 @@ class Host:
     @property
     def is_expected(self) -> bool:
         """Whether it, or the hooks that wait on it, may well be back in a moment."""
-        timeout = REATTACH_SECONDS if self._connection else COMEBACK_SECONDS
+        timeout = REATTACH_SECONDS if self._connection else RECONNECT_GRACE_SECONDS
         return self._clock.monotonic() - self._changed_at < timeout and not self._is_refused
 
     @property
@@ -176,7 +176,7 @@ class Host:
     async def _copy(self, name: str, content: bytes) -> str:
         """Upload a file in pieces, first waiting for a host that is expected back. Return its path there."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(COMEBACK_SECONDS):
+            async with asyncio.timeout(RECONNECT_GRACE_SECONDS):
                 await self.recheck()
                 while not self.is_connected and (self._connection or self.is_expected):
                     await asyncio.sleep(TICK_SECONDS)

@@ -2,7 +2,7 @@
 "use strict";
 
 const POLL_MS = 1500;
-const POLL_REST = 5; // times as long as the last look took, so that a huge chat does not keep the machine busy
+const POLL_BACKOFF = 5; // times the last poll's duration, so that a huge chat does not keep the machine busy
 
 function servedSource(id) {
   return {
@@ -39,7 +39,7 @@ function followChat({ messages, reader, finder }) {
   async function poll() {
     const began = performance.now();
     if (!document.hidden) await reporting(catchUp);
-    setTimeout(poll, Math.max(POLL_MS, POLL_REST * Math.min(6000, performance.now() - began)));
+    setTimeout(poll, Math.max(POLL_MS, POLL_BACKOFF * Math.min(6000, performance.now() - began)));
   }
 
   setTimeout(poll, POLL_MS);

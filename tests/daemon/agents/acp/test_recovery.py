@@ -21,7 +21,7 @@ slow = pytest.mark.slow
 
 @slow
 @pytest.mark.parametrize(
-    "habits", [{"failures": {"session/new": 3}}, {"failures": {"initialize": 1}}, {"exits": "EBUSY", "most_exits": 1}]
+    "habits", [{"failures": {"session/new": 3}}, {"failures": {"initialize": 1}}, {"exits": "EBUSY", "max_exits": 1}]
 )
 async def test_a_failed_start_is_tried_again(rig, habits):
     rig.cli.behave(**habits)

@@ -436,7 +436,7 @@ async def test_a_file_waits_for_its_host_and_arrives_whole_and_private(bench, si
 
 
 async def test_the_file_of_an_edited_reply_is_not_copied_again(bench, monkeypatch):
-    monkeypatch.setattr(host, "COMEBACK_SECONDS", 0)
+    monkeypatch.setattr(host, "RECONNECT_GRACE_SECONDS", 0)
     await bench.connect()
     carry = bench.hosts.find_uploader(bench.far.workspace)
     path = await carry("1-1.png", b"pixels")
