@@ -8,9 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 from bridge.cli import analyze
-from bridge.demo.cursor.story import write_history
 from tests.history.export.chats import everywhere, put
 from tests.needs import ROOT
+from tests.simulators.story import write_history
 
 COMMAND = [sys.executable, "-m", "bridge"]
 

@@ -4,9 +4,9 @@ import os
 import tempfile
 from pathlib import Path
 
-from bridge.demo.cursor.story import write_history
 from tests.history.viewer.browsing import chromium, viewer
 from tests.needs import ROOT
+from tests.simulators.story import write_history
 
 
 def main():

@@ -1,9 +1,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from bridge.demo.cursor.story import write_history
 from tests.history.export.chats import HOSTILE, MARKUP, everywhere, put
 from tests.history.viewer.browsing import press, write_turns
+from tests.simulators.story import write_history
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.demo.simulators import loopback, openapi
+from tests.demo.discord import loopback, openapi
 
 server, bot, channel, thread = loopback.server, loopback.bot, loopback.channel, loopback.thread
 

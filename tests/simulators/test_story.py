@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 
 import bridge
-from bridge.demo.cursor.story import write_history
+from tests.simulators.story import write_history
 
 
 def test_the_library_finds_every_kind_of_thing_in_the_invented_history(tmp_path):

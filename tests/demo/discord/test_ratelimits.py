@@ -8,7 +8,7 @@ import pytest
 
 from bridge.demo.discord import LoopbackClock, LoopbackDiscord, routes
 from bridge.demo.discord.buckets import BUCKETS
-from tests.demo.simulators import loopback
+from tests.demo.discord import loopback
 from tests.simulators.rig import open_rig
 
 server, bot, channel = loopback.server, loopback.bot, loopback.channel

@@ -7,7 +7,7 @@ import discord
 import pytest
 
 from bridge.demo.discord import LoopbackDiscord
-from tests.demo.simulators import loopback
+from tests.demo.discord import loopback
 
 server, bot, channel, thread = loopback.server, loopback.bot, loopback.channel, loopback.thread
 

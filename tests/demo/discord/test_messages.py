@@ -7,8 +7,8 @@ import pytest
 from discord import ui
 
 from bridge.demo.discord import File, LoopbackClock, LoopbackDiscord, Permission
-from tests.demo.simulators import loopback
-from tests.demo.simulators.loopback import refused
+from tests.demo.discord import loopback
+from tests.demo.discord.loopback import refused
 
 server, bot, channel, thread = loopback.server, loopback.bot, loopback.channel, loopback.thread
 

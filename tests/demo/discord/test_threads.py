@@ -4,8 +4,8 @@ import discord
 import pytest
 
 from bridge.demo.discord import Permission, Refusal
-from tests.demo.simulators import loopback
-from tests.demo.simulators.loopback import INTENTS, connected, refused
+from tests.demo.discord import loopback
+from tests.demo.discord.loopback import INTENTS, connected, refused
 
 server, bot, channel, thread = loopback.server, loopback.bot, loopback.channel, loopback.thread
 

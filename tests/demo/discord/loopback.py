@@ -8,7 +8,7 @@ import pytest
 import yarl
 
 from bridge.demo.discord import LoopbackDiscord
-from tests.demo.simulators import openapi
+from tests.demo.discord import openapi
 
 INTENTS = 33281
 

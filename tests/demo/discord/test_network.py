@@ -6,7 +6,7 @@ import aiohttp
 import discord
 import pytest
 
-from tests.demo.simulators import loopback
+from tests.demo.discord import loopback
 
 server, bot, channel = loopback.server, loopback.bot, loopback.channel
 

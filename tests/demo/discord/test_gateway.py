@@ -5,8 +5,8 @@ import discord
 import pytest
 
 from bridge.demo.discord import LoopbackDiscord, Permission
-from tests.demo.simulators import loopback
-from tests.demo.simulators.loopback import INTENTS, Bot, connected, point_at, refused
+from tests.demo.discord import loopback
+from tests.demo.discord.loopback import INTENTS, Bot, connected, point_at, refused
 
 server, bot, channel, thread = loopback.server, loopback.bot, loopback.channel, loopback.thread
 

@@ -8,8 +8,8 @@ import pytest
 from discord import app_commands, ui
 
 from bridge.demo.discord import Refusal
-from tests.demo.simulators import loopback
-from tests.demo.simulators.loopback import connected, refused
+from tests.demo.discord import loopback
+from tests.demo.discord.loopback import connected, refused
 
 server, bot, channel, thread = loopback.server, loopback.bot, loopback.channel, loopback.thread
 

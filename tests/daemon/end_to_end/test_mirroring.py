@@ -7,7 +7,7 @@ import pytest
 
 from bridge.daemon.mirror.progress import without_progress
 from tests.daemon.reading import on_both_layouts, pings, said
-from tests.demo.simulators.openapi import assert_conforms
+from tests.demo.discord.openapi import assert_conforms
 from tests.needs import sample
 
 

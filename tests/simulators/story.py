@@ -1,4 +1,4 @@
-"""An invented week of Cursor history, for the demo and for screenshots."""
+"""An invented week of Cursor history, for tests and screenshots."""
 
 import time
 import uuid
