@@ -244,7 +244,7 @@ async def test_a_bridge_that_goes_by_other_settings_is_a_failure(rig):
 @pytest.mark.slow
 async def test_a_bridge_of_an_earlier_version_is_a_failure(rig):
     await rig.start(prelude="import bridge.daemon.status.health as health; health.ConfigReport = lambda *_: None")
-    assert "service restart" in (await examine(rig))["version"].fix
+    assert "service restart" in (await examine(rig))["daemon"].fix
 
 
 @pytest.mark.slow

@@ -85,7 +85,8 @@ def test_any_root_or_list_entry_decodes_to_encodable_values(stored):
             roots.read_run_status(root),
         ]
         values += [roots.has_bubbles(root), roots.read_inline_order(root.conversation, root.capabilities)]
-    assert json.loads(msgspec.json.encode(values))[1]["head"]["id"] == "c"
+    assert json.loads(msgspec.json.encode(values))
+    assert values[1].head.id == "c"
 
 
 @given(shaped("content providerOptions type error", role=WORDS, message=shaped("content")))

@@ -12,12 +12,14 @@ from tests.daemon.reading import apply_edit, has_problem, is_well
 async def test_a_newly_excluded_project_is_no_longer_posted_and_a_removed_user_no_longer_heard(rig):
     stranger = rig.discord.stranger_id
     rig.config["discord"]["allowed_user_ids"].append(stranger)
+    rig.wait(route_retry=60)  # so that the edit interrupts no attempt
     await rig.start()
     secret, secret_thread = await rig.idle_chat("Merger", workspace="/code/secret")
     chat, thread = await rig.idle_chat("Fix login", workspace="/code/shop")
     rig.desktop.fault = "unknown-thread"
     queued = rig.discord.say(thread, "Queued while allowed", by=stranger)
     await rig.reaction(queued, "⏳")
+    await rig.discord.until(lambda: "by desktop: unsent" in rig.log)
 
     rig.config["cursor"]["exclude"] = ["/code/secret"]
     rig.config["discord"]["allowed_user_ids"].remove(stranger)
