@@ -68,6 +68,7 @@ def contents(folder):
     return {path: hashlib.sha256(path.read_bytes()).digest() for path in files}
 
 
+@pytest.mark.slow
 def test_with_no_terminal_it_plays_through_whatever_else_is_on_the_machine(home, monkeypatch):
     paths.config_dir().mkdir(parents=True)
     (paths.config_dir() / "config.toml").write_text("not toml")

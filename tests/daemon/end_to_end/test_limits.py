@@ -74,7 +74,7 @@ async def test_backlog_goes_in_full_messages_with_the_approval_behind_it(rig):
 
 
 async def test_rewritten_bubble_in_a_packed_message_leaves_its_neighbours(rig):
-    chat, thread, bubbles = await backlog(rig)
+    chat, thread, bubbles = await backlog(rig, [*LINES, "The newest, which may be left room to grow"])
     (packed,) = holding(thread, "Line")
     await rig.stop()
     await rig.start()

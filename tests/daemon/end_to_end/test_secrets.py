@@ -12,6 +12,7 @@ def traffic(rig):
 
 
 async def test_secret_known_by_its_place_in_a_line_is_redacted_before_the_line_is_framed(rig):
+    rig.wait(name_wait=0.1)
     rig.config["sync"]["verbosity"] = "full"
     await rig.start()
     chat = rig.cursor.new_chat()

@@ -88,7 +88,13 @@ class HeadlessAgents:
 
     async def has_lost_agent(self, head: ChatHead) -> bool:
         """Return whether a chat's agent has been uninstalled, taken out of the config, or replaced by another make."""
-        return head.id in self._replaced or await self.find_obstacle(replace(head, workspace=None)) is not None
+        return self.is_replaced(head) or await self.find_obstacle(replace(head, workspace=None)) is not None
+
+    def is_replaced(self, head: ChatHead) -> bool:
+        """Return whether a chat's agent turned out to be of another make, and its config has not changed since."""
+        with suppress(BridgeError):
+            return head.id in self._replaced and self.find_agent(head) == self._started_as[head.id]
+        return False
 
     async def find_obstacle(self, head: ChatHead | None) -> str | None:
         """Return why a chat's agent cannot start in its folder, or None. Given None, it asks whether any agent can.

@@ -16,6 +16,7 @@ from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.content import Json, list_images, match_choice
 from bridge.daemon.agents.acp.requests import NOT_OPEN
 from bridge.daemon.agents.acp.resuming import Resumption, prepare_resumption
+from bridge.daemon.agents.acp.roster import AGENT_REPLACED
 from bridge.daemon.agents.acp.session import LiveSession
 from bridge.daemon.agents.acp.worktree_chats import choose_folder, find_new_place, leave_lost_worktree
 from bridge.daemon.mirror.markdown import escape
@@ -98,6 +99,8 @@ class HeadlessRoute(Route[Command]):
             return Reach(failure)
         if obstacle := await self._agents.find_obstacle(chat):
             return Reach(obstacle)
+        if chat and kind is Send and self._agents.is_replaced(chat):  # or each retry would start the other make again
+            return Reach(AGENT_REPLACED.format(name=chat.agent))
         no_room = self._agents.explain_no_room(chat.id) if chat else None
         return Reach(no_room, should_retry=bool(no_room))
 

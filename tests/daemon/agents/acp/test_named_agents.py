@@ -94,6 +94,8 @@ async def test_a_config_edit_never_hands_a_chat_to_another_make_but_continue_doe
     message = rig.discord.say(thread, "Go on")
     note = await with_button(rig, thread, "Continue", sentence.format(name="work"))
     assert continuations.GOES_TO.format(agent="cursor") in note.text
+    await rig.polls(10)
+    assert len(qwen.list_events("started")) <= 1
     await ended(rig, linked_thread(rig, checked(await rig.discord.press(note, "Continue"))))
     await rig.reaction(message, "➡️")
     assert rig.cli.prompts[0].endswith("Go on") and not qwen.prompts and not qwen.list_requests("session/load")
