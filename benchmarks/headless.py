@@ -82,13 +82,13 @@ async def measure(rig, sheet):
     sheet.row("chunk to request: mean, ms", 1000 * statistics.mean(streamed))
     sheet.row("chunk to request, of the poll's", statistics.mean(streamed) / statistics.mean(polled), 0.1)
 
-    before, _ = await weigh()
+    before, processes_before = await weigh()
     for number in range(SLEEPING):
         await start_chat(f"Chat {number}")
     after, processes = await weigh()
     sheet.row("the first chat: MB", before - without)
     sheet.row(f"{SLEEPING} more sleeping chats: MB", after - before, 10)
-    sheet.row(f"{SLEEPING} more sleeping chats: processes", processes, 0)
+    sheet.row(f"{SLEEPING} more sleeping chats: processes", processes - processes_before, 0)
 
 
 async def measure_running(rig, sheet):
@@ -119,7 +119,9 @@ async def measure_running(rig, sheet):
     sheet.row("no agent: MB", idle)
     sheet.row(f"{RUNNING} running agents: our own MB more", busy - idle, 40)
     sheet.row(f"{RUNNING} running agents: our memory, of that with none", busy / idle)
-    sheet.row(f"{RUNNING} running agents: our own processes more", len(ours) - 1, 1)
+    sheet.row(
+        f"{RUNNING} running agents: our own processes more", len(ours) - 1, 2
+    )  # the keeper, and one for checkpoints
 
     killed_at = time.monotonic()
     await rig.stop(kill=True)

@@ -1,4 +1,4 @@
-"""The process that does one job on the stores of checkpoints, for `Checkpoints`."""
+"""The process that does jobs on the stores of checkpoints, for `Checkpoints`."""
 
 import errno
 import gc
@@ -21,10 +21,12 @@ def _run_job(job: Callable[..., object], args: tuple[object, ...], kwargs: dict[
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise BridgeError(DISK_FULL) from None
         raise BridgeError(UNWRITABLE.format(cause=error.strerror)) from None
+    finally:
+        gc.collect(0)
 
 
 if __name__ == "__main__":
     os.umask(0o077)
-    gc.disable()  # it ends after one job, and would spend much of that scanning its lists of files
+    gc.disable()  # or much of a job would go on scanning its lists of files
     serve_calls(_run_job)
     os._exit(0)  # its caller waits for this, and nothing is left to close

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from bridge.base.async_processes import WorkerCrash, call_once
+from bridge.base.async_processes import WorkerCrash, WorkerProcess
 from bridge.base.processes import child_environment, module_command
 from bridge.daemon.project import checkpoint_store
 from bridge.daemon.workers import Clock
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 
+WORKER_IDLE_SECONDS = 15 * 60  # so that most turns end with the worker that began them
 DAY = 24 * 3600
 TOO_SLOW = (
     "Copying the folder took over {seconds:g} seconds. Name what is large in `.gitignore`, "
@@ -70,6 +71,7 @@ class Checkpoints:
         self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._pruning = asyncio.Lock()
         self._next_prune_at = 0.0
+        self._jobs = _JobRunner()
 
     async def take(self, folder: str | Path, chat_id: str, as_of: float | None = None) -> Checkpoint:
         """Copy the folder's tracked and untracked files, less the ignored. A BridgeError says why it could not.
@@ -80,7 +82,7 @@ class Checkpoints:
         git_dir = self._root / _name_store(folder)
         try:
             async with asyncio.timeout(self._limits.max_seconds), self._locks[git_dir]:
-                taken = await _run_job(
+                taken = await self._jobs.run(
                     checkpoint_store.take,
                     git_dir=str(git_dir),
                     folder=folder,
@@ -101,7 +103,7 @@ class Checkpoints:
         git_dir = self._root / _name_store(os.path.abspath(folder))
         try:
             async with asyncio.timeout(self._limits.max_job_seconds), self._locks[git_dir]:
-                result: T = await _run_job(job, str(git_dir), *args, **kwargs)
+                result: T = await self._jobs.run(job, str(git_dir), *args, **kwargs)
         except TimeoutError:
             raise BridgeError(JOB_TOO_SLOW.format(seconds=self._limits.max_job_seconds)) from None
         return result
@@ -120,7 +122,7 @@ class Checkpoints:
                 idle = [store for store in stores if not self._locks[store].locked()]
                 for store in idle:
                     await held.enter_async_context(self._locks[store])
-                await _run_job(
+                await self._jobs.run(
                     checkpoint_store.prune,
                     root=str(self._root),
                     git_dirs=[str(store) for store in idle],
@@ -138,10 +140,44 @@ def _name_store(folder: str) -> str:
     return f"{readable}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}.git"
 
 
-async def _run_job(job: Callable[..., object], *args: object, **kwargs: object) -> Any:
-    """Call a function in a worker and return its result. If cancelled, end it and the gits that it has started."""
-    command = module_command("bridge.daemon.project.checkpoint_worker")
-    try:
-        return await call_once(command, job, args, kwargs, env=child_environment(without=("GIT_",)))
-    except WorkerCrash as crash:
-        raise BridgeError(CRASHED.format(cause=crash.cause)) from None
+class _JobRunner:
+    """Runs jobs in worker processes. One is kept for a while, since starting Python is much of a checkpoint's time."""
+
+    def __init__(self) -> None:
+        self._idle: WorkerProcess | None = None
+        self._retiring: asyncio.Task[None] | None = None
+
+    async def run(self, job: Callable[..., object], *args: object, **kwargs: object) -> Any:
+        """Call a function in a worker and return its result. If it fails or is cancelled, end it with its gits."""
+        try:
+            worker = await self._take_worker()
+            try:
+                result = await worker.call(job, args, kwargs)
+            except BaseException:
+                await worker.close()
+                raise
+        except WorkerCrash as crash:
+            raise BridgeError(CRASHED.format(cause=crash.cause)) from None
+        if self._idle:
+            await worker.close()
+        else:
+            self._idle, self._retiring = worker, asyncio.create_task(self._retire(worker))
+        return result
+
+    async def _take_worker(self) -> WorkerProcess:
+        worker, self._idle = self._idle, None
+        if self._retiring and worker:
+            self._retiring.cancel()
+        if worker and worker.is_running:
+            return worker
+        command = module_command("bridge.daemon.project.checkpoint_worker")
+        return await WorkerProcess.start(command, env=child_environment(without=("GIT_",)))
+
+    async def _retire(self, worker: WorkerProcess) -> None:
+        """End the idle worker after a while, or when the event loop ends, unless a job has taken it."""
+        try:
+            await asyncio.sleep(WORKER_IDLE_SECONDS)
+        finally:
+            if self._idle is worker and self._retiring is asyncio.current_task():
+                self._idle = None
+                await worker.close()
