@@ -247,7 +247,7 @@ async def test_a_full_disk_is_named_and_is_left_no_fuller(checkpoints, shop, hom
     with monkeypatch.context() as patch:
         wrap_git(home, patch, "ulimit -f 64")
         with pytest.raises(BridgeError, match=r"disk .* is full"):
-            await checkpoints.take(shop, "chat")
+            await Checkpoints(paths.checkpoints_dir()).take(shop, "chat")  # with a new worker, which has that PATH
     assert set(first.git_dir.rglob("*")) == files
     assert "data" in kept(await checkpoints.take(shop, "chat"))
 

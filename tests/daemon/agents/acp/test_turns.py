@@ -40,7 +40,7 @@ async def test_a_busy_turn_is_four_messages_and_pings_with_its_question(rig):
     thread = await new_chat(rig, "\n".join([*steps, "!say All done. Shall I push?"]))
     await rig.post(thread, "asks: All done. Shall I push?")
     assert len(thread.posts) <= 4 and len(pings(thread)) == 1
-    assert "\n\n".join(f"Step {number}." for number in range(6)) in "".join(thread.texts)
+    assert "\n\n".join(f"Step {number}." for number in range(6)) in "\n\n".join(thread.texts)
 
 
 @pytest.mark.slow
