@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import aiohttp
 import discord
@@ -60,8 +60,11 @@ class DiscordLink:
         self._deadline: asyncio.Timeout | None = None
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
 
-    async def run(self, wire: Callable[[discord.Client], None]) -> None:
-        """Stay connected until cancelled, or raise a SetupError that only the user can fix. `wire` gets each client."""
+    async def run(self, wire: Callable[[discord.Client], None], stop_using: Callable[[], Awaitable[None]]) -> None:
+        """Stay connected until cancelled, or raise a SetupError that only the user can fix.
+
+        `wire` gets each client. `stop_using` is awaited before the last one closes, so that no request finds it closed.
+        """
         use_endpoints(self._settings.discord.api_url, self._settings.discord.gateway_url)
         connecting = asyncio.create_task(self._keep_connected(wire))
         try:
@@ -70,8 +73,11 @@ class DiscordLink:
             raise self._fatal.result() if self._fatal.done() else connecting.result()
         finally:
             self.is_up = False
-            connecting.cancel()
-            await asyncio.gather(connecting, return_exceptions=True)
+            try:
+                await stop_using()
+            finally:
+                connecting.cancel()
+                await asyncio.gather(connecting, return_exceptions=True)
 
     def find_problems(self) -> list[Problem]:
         """Return what is wrong with the connection, and with the bot's access to the config's channels."""

@@ -113,11 +113,11 @@ class DiscordSide:
     async def run(self) -> None:
         """Stay connected and serve Discord until cancelled, then stop every worker."""
         self._background_jobs.wake("users")
-        try:
-            await self._app.link.run(self._wire)
-        finally:
-            await asyncio.gather(*(workers.close() for workers in self._app.discord_workers))
-            await self._voice_notes.close()
+        await self._app.link.run(self._wire, self._stop_workers)
+
+    async def _stop_workers(self) -> None:
+        await asyncio.gather(*(workers.close() for workers in self._app.discord_workers))
+        await self._voice_notes.close()
 
     def check_threads(self, keep_active: Collection[str]) -> None:
         """Queue the periodic check of threads and old files. The chats in `keep_active` keep their threads open."""

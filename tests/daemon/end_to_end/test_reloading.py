@@ -133,3 +133,20 @@ async def test_the_thread_of_a_chat_that_has_since_been_excluded_keeps_its_old_n
     await rig.idle_chat("Open")
     await rig.polls()
     assert thread.name == "Old"
+
+
+@pytest.mark.slow
+async def test_an_edit_amid_a_burst_of_posts_fails_no_request_and_loses_no_post(rig):
+    rig.discord.rules.latency = 0.02
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    for edit in range(3):
+        for number in range(15):
+            chat.turn(f"Ask {edit}.{number}!", f"Answer {edit}.{number}! " + "word " * 300)
+        await rig.post(thread, f"Answer {edit}.0!")
+        rig.config["cursor"]["exclude"] = [f"/code/other-{edit}"]
+        await apply_edit(rig)
+    await rig.post(thread, "Answer 2.14!")
+    said = "".join(thread.texts)
+    assert {said.count(f"Ask {edit}.{number}!") for edit in range(3) for number in range(15)} == {1}
+    assert "failed, and will be retried" not in rig.log
