@@ -29,12 +29,15 @@ async def simulated(rig, monkeypatch):
         old_chat(rig, f"Old {number}", answer=f"needle {number}", days=number + 1)
     client = discord.Client(intents=INTENTS, allowed_mentions=discord.AllowedMentions.none())
 
-    async def attach(link, wire):
+    async def attach(link, wire, stop_using):
         link.client = client
         wire(client)
         await client.on_connect()
         await client.on_ready()
-        await asyncio.Event().wait()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await stop_using()
 
     monkeypatch.setattr(DiscordLink, "run", attach)
     async with simcord.run(client, settle_timeout=60) as env:
