@@ -31,8 +31,8 @@ class DailyBackup:
         self._due_at = 0.0  # by the wall clock, which goes on while the machine sleeps
 
     async def run(self) -> None:
-        """Back up whenever one is due, until cancelled."""
-        while True:
+        """Back up whenever one is due, until cancelled. Return at once if backups are off."""
+        while self._settings.history.backup:
             await asyncio.sleep(_TICK_SECONDS)
             await self.back_up_if_due()
 
