@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bridge.daemon.project.branch_git import UserGit
-from bridge.daemon.project.git import LFS_FILTER, GitError, find_filters
+from bridge.daemon.project.git import LFS_FILTER, find_filters
+from bridge.daemon.project.git_errors import GitError
 from bridge.daemon.project.privacy import FileRule
 from bridge.errors import BridgeError
 

@@ -17,7 +17,7 @@ import psutil
 from bridge.base.async_processes import spawn
 from bridge.daemon.agents.acp.program import user_environment
 from bridge.daemon.mirror.posts import shown
-from bridge.daemon.project.git import NO_GIT, GitError
+from bridge.daemon.project.git_errors import NO_GIT, GitError, find_git_cause
 from bridge.daemon.project.run_process import MAX_OUTPUT_BYTES, UNATTENDED
 from bridge.daemon.project.working_tree import GIT_FAILED
 from bridge.errors import BridgeError
@@ -131,9 +131,8 @@ class UserGit:
         options = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
         result = await self.run(*options, *arguments, timeout=LOOK_TIMEOUT_SECONDS)
         if result.code:
-            lines = os.fsencode(result.stderr).decode(errors="replace").strip().split("\n")
-            cause = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
-            raise GitError(GIT_FAILED.format(cause=shown(cause.removeprefix("fatal: "), 300)))
+            cause = find_git_cause(os.fsencode(result.stderr))
+            raise GitError(GIT_FAILED.format(cause=shown(cause, 300)))
         return result.stdout.removesuffix("\n")
 
     async def find(self, *arguments: str) -> str:

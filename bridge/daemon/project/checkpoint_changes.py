@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bridge.daemon.project.checkpoint_git import LOOK_ONLY, GitHead, call_git, git_in_store
+from bridge.daemon.project.checkpoint_git import LOOK_ONLY, GitHead, git_in_store, try_git
 from bridge.errors import BridgeError
 
 PRUNED = "Its checkpoints have been deleted, to make room or for their age."
@@ -94,7 +94,7 @@ def compare(git_dir: str, folder: str, before: str, after: str) -> Difference:
 def list_committed(git_dir: str, folder: str, start: str, paths: Collection[str]) -> list[str]:
     """Return those of the paths that the folder's HEAD has otherwise than the commit `start`, which may be empty."""
     question = ("diff-tree", "-r", "--relative", start) if start else ("ls-tree", "-r")
-    listed = call_git("-C", folder, *LOOK_ONLY, question[0], "-z", "--name-only", *question[1:], "HEAD")
+    listed = try_git("-C", folder, *LOOK_ONLY, question[0], "-z", "--name-only", *question[1:], "HEAD")
     return sorted(set(_split(listed.stdout)).intersection(paths))
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from bridge.base.processes import start_process
+from bridge.daemon.project.git_errors import NO_GIT, find_git_cause
 from bridge.errors import BridgeError
 
-NO_GIT = "git is not installed on that machine, or the bridge cannot find it. Install it."
 DISK_FULL = "The disk that holds the bridge's checkpoints is full. Free some space."
 GIT_FAILED = "git failed, and says: {cause}"
 
@@ -72,7 +72,7 @@ def git_in_store(store: Path, *arguments: str, commands: str = "") -> bytes:
     return check_git(finish_git(git, commands))
 
 
-def call_git(*arguments: str, **variables: str) -> subprocess.CompletedProcess[bytes]:
+def try_git(*arguments: str, **variables: str) -> subprocess.CompletedProcess[bytes]:
     """Run git to its end, whether it fails or not."""
     return finish_git(start_git(*arguments, **variables))
 
@@ -100,9 +100,6 @@ def check_git(done: subprocess.CompletedProcess[bytes]) -> bytes:
     """Return git's output, or raise a BridgeError with its own reason if it failed."""
     if done.returncode == 0:
         return done.stdout
-    errors = done.stderr.decode(errors="replace").strip()
-    if re.search("No space left|Out of diskspace|quota exceeded|File too large", errors):
+    if re.search(b"No space left|Out of diskspace|quota exceeded|File too large", done.stderr):
         raise BridgeError(DISK_FULL)
-    fatal = re.search(r"^fatal: (.*)", errors, re.MULTILINE)
-    cause = fatal[1] if fatal else errors.rpartition("\n")[2]
-    raise BridgeError(GIT_FAILED.format(cause=cause or f"status {done.returncode}"))
+    raise BridgeError(GIT_FAILED.format(cause=find_git_cause(done.stderr) or f"status {done.returncode}"))

@@ -16,11 +16,11 @@ from pathlib import Path
 from bridge.daemon.project.checkpoint_git import (
     LOOK_ONLY,
     GitHead,
-    call_git,
     check_git,
     finish_git,
     read_head,
     start_git,
+    try_git,
 )
 from bridge.errors import BridgeError
 
@@ -253,7 +253,7 @@ class NameSearch:
 def _is_ignored(folder: str) -> bool:
     """Say whether the repository around a folder ignores it whole, as one of dotfiles does most of a home folder."""
     parent, name = os.path.split(os.path.normpath(folder))
-    return call_git("-C", parent, *LOOK_ONLY, "check-ignore", "--quiet", "--no-index", f"./{name}").returncode == 0
+    return try_git("-C", parent, *LOOK_ONLY, "check-ignore", "--quiet", "--no-index", f"./{name}").returncode == 0
 
 
 def _read_names(listed: subprocess.CompletedProcess[bytes]) -> set[str]:

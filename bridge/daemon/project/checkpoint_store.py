@@ -27,7 +27,7 @@ from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
-from bridge.daemon.project.checkpoint_git import NO_USER_CONFIG, call_git, check_git, fast_import, git_in_store
+from bridge.daemon.project.checkpoint_git import NO_USER_CONFIG, check_git, fast_import, git_in_store, try_git
 from bridge.daemon.project.checkpoint_listing import FileTable, Listing, get_changed_ns
 from bridge.errors import BridgeError
 
@@ -255,7 +255,7 @@ def _prepare_store(store: Path) -> None:
         if new.exists():
             _delete_folder(new)
         check_git(
-            call_git("init", "--quiet", "--bare", "--template=", str(new), GIT_DEFAULT_HASH="sha1", **NO_USER_CONFIG)
+            try_git("init", "--quiet", "--bare", "--template=", str(new), GIT_DEFAULT_HASH="sha1", **NO_USER_CONFIG)
         )
         (new / "info").mkdir(exist_ok=True)
         (new / "info" / "attributes").write_text(_NO_CONVERSION)  # for whoever takes a file out with git

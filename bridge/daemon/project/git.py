@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from bridge.base.processes import child_environment, run_process
+from bridge.daemon.project.git_errors import NO_GIT, GitError, find_git_cause
 from bridge.errors import BridgeError
 
 GIT_TIMEOUT_SECONDS = 120
 MAX_GIT_OUTPUT_BYTES = 8 * 2**20
-NO_GIT = "git is not installed on that machine, or the bridge cannot find it."
 GIT_TOO_SLOW = f"git did not finish within {GIT_TIMEOUT_SECONDS} seconds."
 GIT_OUTPUT_TOO_LARGE = f"git's answer is over {MAX_GIT_OUTPUT_BYTES // 2**20} MiB, which is too much to show here."
 ODD_FILTER = "The repository has a filter with so odd a name that git cannot be told to leave it out. Rename it."
@@ -21,10 +21,6 @@ LFS_FILTER = "lfs"
 _OPTIONS = ("--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=false")
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 _FILTER_OFF = ("clean=", "smudge=", "process=", "required=false")
-
-
-class GitError(BridgeError):
-    """A git command failed. The message is git's own reason."""
 
 
 async def run_git(folder: str, *arguments: str) -> str:
@@ -101,9 +97,7 @@ def _capture_git(folder: str, arguments: Sequence[str], variables: Mapping[str, 
         except subprocess.TimeoutExpired:
             raise BridgeError(GIT_TOO_SLOW) from None
         if done.returncode:
-            lines = done.stderr.decode(errors="replace").strip().split("\n")
-            reason = next((line for line in lines if line.startswith("fatal: ")), lines[-1])
-            raise GitError(reason.removeprefix("fatal: "))
+            raise GitError(find_git_cause(done.stderr))
         if output.seek(0, os.SEEK_END) > MAX_GIT_OUTPUT_BYTES:
             raise BridgeError(GIT_OUTPUT_TOO_LARGE)
         output.seek(0)

@@ -24,7 +24,7 @@ from bridge.daemon.project.checkpoint_changes import (
     list_parents,
     read_blob,
 )
-from bridge.daemon.project.checkpoint_git import NO_USER_CONFIG, call_git, fast_import, read_head
+from bridge.daemon.project.checkpoint_git import NO_USER_CONFIG, fast_import, read_head, try_git
 from bridge.daemon.project.checkpoint_listing import OPEN_FLAGS
 from bridge.daemon.project.checkpoint_store import (
     describe_modes,
@@ -211,7 +211,7 @@ def _merge(
         sides = {"current": files.read(path), "new": read_blob(store, new), "old": read_blob(store, old)}
         for name, content in sides.items():
             Path(scratch, name).write_bytes(content)
-        merged = call_git("-C", scratch, "merge-file", "--stdout", "--quiet", *sides, **NO_USER_CONFIG)
+        merged = try_git("-C", scratch, "merge-file", "--stdout", "--quiet", *sides, **NO_USER_CONFIG)
     return None if merged.returncode else (merged.stdout, mode)  # it also fails for a binary file
 
 

@@ -9,14 +9,8 @@ from itertools import groupby
 from pathlib import Path
 
 from bridge.base.redact import redact
-from bridge.daemon.project.git import (
-    GIT_OUTPUT_TOO_LARGE,
-    LFS_FILTER,
-    MAX_GIT_OUTPUT_BYTES,
-    GitError,
-    GitReader,
-    find_filters,
-)
+from bridge.daemon.project.git import GIT_OUTPUT_TOO_LARGE, LFS_FILTER, MAX_GIT_OUTPUT_BYTES, GitReader, find_filters
+from bridge.daemon.project.git_errors import GitError
 from bridge.daemon.project.privacy import ProjectFolders
 from bridge.daemon.project.reading import is_binary, read_regular
 from bridge.errors import BridgeError

@@ -14,7 +14,8 @@ from bridge.base.head import ChatHead, Worktree
 from bridge.base.paths import private_dir
 from bridge.base.redact import redact
 from bridge.base.workspace import Workspace, Worktrees
-from bridge.daemon.project.git import GitError, call_git
+from bridge.daemon.project.git import call_git
+from bridge.daemon.project.git_errors import GitError
 from bridge.daemon.wording import counted
 from bridge.errors import BridgeError
 

@@ -10,7 +10,7 @@ from bridge.base.head import ChatHead
 from bridge.daemon.project import branch, branch_git, ship_steps
 from bridge.daemon.project.branch_diff import NO_COMMIT, diff_branch
 from bridge.daemon.project.branch_git import ToolFailure, UserGit
-from bridge.daemon.project.git import NO_GIT
+from bridge.daemon.project.git_errors import NO_GIT
 from bridge.daemon.project.ship_card import ShipView, card_post
 from bridge.daemon.settings import CursorSettings, Settings
 from bridge.errors import BridgeError
