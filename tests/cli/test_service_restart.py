@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from bridge.cli.service import command as service
 from bridge.cli.service.posix import agent_plist, unit_text
 from bridge.daemon.agents.acp import process
-from bridge.daemon.agents.acp.keeper import MARK_VARIABLE
 from bridge.daemon.discord.overview import SIGN_OFF_SECONDS
+from bridge.daemon.keeper import MARK_VARIABLE
 from bridge.daemon.workers import Timings
 from bridge.errors import BridgeError
 

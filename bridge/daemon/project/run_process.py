@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Self
 
 from bridge.base.processes import module_command, start_process
-from bridge.daemon.agents.acp.keeper import MARK_VARIABLE
 from bridge.daemon.agents.acp.program import OWN_WORK_VARIABLE, user_environment
+from bridge.daemon.keeper import MARK_VARIABLE, encode_order
 from bridge.errors import BridgeError
 
 MAX_OUTPUT_BYTES = 2 * 2**20
@@ -53,20 +53,33 @@ class ShellProcess:
         environment[OWN_WORK_VARIABLE] = key
         program = environment.get("COMSPEC") if sys.platform == "win32" else environment.get("SHELL")
         keeper = start_process(
-            module_command("bridge.daemon.project.run_keeper", mark),
-            stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, bufsize=0, start_new_session=True,
-        )  # fmt: skip
+            module_command("bridge.daemon.keeper"),
+            stdin=subprocess.PIPE,
+            stdout=nowhere,
+            stderr=nowhere,
+            bufsize=0,
+            start_new_session=True,
+        )
+        assert keeper.stdin
+        keeper.stdin.write(encode_order("keep", mark, 0))
         try:
             shell = start_process(
-                command, shell=True, executable=program or None, cwd=folder, env=environment,
-                stdin=nowhere, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0, start_new_session=True,
-            )  # fmt: skip
+                command,
+                shell=True,
+                executable=program or None,
+                cwd=folder,
+                env=environment,
+                stdin=nowhere,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                start_new_session=True,
+            )
         except (OSError, ValueError) as error:
             keeper.communicate()
             cause = error.strerror if isinstance(error, OSError) else error
             raise BridgeError(CANNOT_START.format(shell=program, cause=cause)) from None
-        assert keeper.stdin
-        keeper.stdin.write(str(shell.pid).encode())
+        keeper.stdin.write(encode_order("keep", mark, shell.pid))
         return cls(shell, keeper)
 
     @property

@@ -17,7 +17,7 @@ from bridge.base.async_processes import EXIT_TIMEOUT, spawn
 from bridge.base.processes import module_command
 from bridge.cursor.decoding import ANYTHING, decode, first_string, record, string
 from bridge.daemon.agents.acp.content import AgentMake, Json
-from bridge.daemon.agents.acp.keeper import MARK_VARIABLE
+from bridge.daemon.keeper import MARK_VARIABLE, encode_order
 from bridge.daemon.machine import require_readable
 from bridge.daemon.mirror.posts import shown
 from bridge.errors import BridgeError
@@ -94,7 +94,7 @@ class Keeper:
                 await self._stop()
 
     async def _start(self) -> None:
-        self._process = await spawn(module_command("bridge.daemon.agents.acp.keeper"), stderr=subprocess.DEVNULL)
+        self._process = await spawn(module_command("bridge.daemon.keeper"), stderr=subprocess.DEVNULL)
         for mark in self._agent_pids:
             self._send(mark)
 
@@ -109,9 +109,9 @@ class Keeper:
     def _send(self, mark: str) -> None:
         """Tell the keeper what to do with an agent. If it has died, the next one is told."""
         assert self._process and self._process.stdin
-        verb = "end" if mark in self._endings else "keep"
         if not self._process.stdin.is_closing():
-            self._process.stdin.write(f"{verb} {mark} {self._agent_pids[mark]}\n".encode())
+            order = encode_order("end" if mark in self._endings else "keep", mark, self._agent_pids[mark])
+            self._process.stdin.write(order)
 
     async def _listen(self) -> None:
         """Take the keeper's answers, and replace it if it dies."""

@@ -26,7 +26,7 @@ def is_alive(process):
 
 def list_keepers():
     children = filter(is_alive, psutil.Process().children())
-    return [child for child in children if "bridge.daemon.agents.acp.keeper" in child.cmdline()]
+    return [child for child in children if "bridge.daemon.keeper" in child.cmdline()]
 
 
 async def test_one_keeper_ends_each_agent_by_itself_and_goes_with_the_last(home):

@@ -1,4 +1,6 @@
-"""The keeper process, which ends agents and all that they started. One serves all the agents of a daemon.
+"""The keeper process, which ends agents and commands with all that they started.
+
+One serves all the agents of a daemon, and each command of `/run` has its own.
 
 It reads lines of `keep MARK PID` and `end MARK PID`, and answers the second with the mark once that is done. When its
 input closes, which happens however the daemon dies, it ends all that it still keeps.
@@ -12,12 +14,18 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from typing import Literal
 
 import psutil
 
 MARK_VARIABLE = "BRIDGE_AGENT_MARK"
 GRACE_SECONDS = 2
 MAX_KILL_ROUNDS = 10  # a process can start another while it is being ended
+
+
+def encode_order(verb: Literal["keep", "end"], mark: str, pid: int) -> bytes:
+    """Return the line that tells a keeper to keep or to end the processes with this mark."""
+    return f"{verb} {mark} {pid}\n".encode()
 
 
 def list_agent_processes(mark: str, agent_pid: int | None) -> set[psutil.Process]:
