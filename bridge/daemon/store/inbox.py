@@ -223,8 +223,12 @@ class Inbox:
         await transaction.write(
             "INSERT INTO replies VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
             "SET receipt = excluded.receipt, is_alive = excluded.is_alive, record = excluded.record",
-            reply.id, reply.chat_id, reply.attempt.receipt, is_alive, msgspec.json.encode(reply).decode(),
-        )  # fmt: skip
+            reply.id,
+            reply.chat_id,
+            reply.attempt.receipt,
+            is_alive,
+            msgspec.json.encode(reply).decode(),
+        )
         for describe in (transcript_for, note_for):
             old, new = describe(before) if before else None, describe(reply)
             if old != new:

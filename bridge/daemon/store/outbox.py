@@ -86,12 +86,15 @@ class Outbox:
         async with self._database.transaction() as transaction:
             rows = await transaction.read(
                 "SELECT key, digest, post_count, bubble_id, position, is_gone FROM items INDEXED BY items_by_position "
-                "WHERE chat_id = ? AND position >= ?", chat_id, start,
-            )  # fmt: skip
+                "WHERE chat_id = ? AND position >= ?",
+                chat_id,
+                start,
+            )
             newest = await transaction.read(
                 "SELECT item FROM posts WHERE chat_id = ? AND digest != '' AND substr(item, 1, instr(item, ':')) "
-                "NOT IN ('reply:', 'progress:', 'finished:', 'asks:', 'usage:') ORDER BY id DESC LIMIT 1", chat_id,
-            )  # fmt: skip
+                "NOT IN ('reply:', 'progress:', 'finished:', 'asks:', 'usage:') ORDER BY id DESC LIMIT 1",
+                chat_id,
+            )
         return {key: StoredItem(*fields) for key, *fields in rows}, newest[0][0] if newest else None
 
     async def add(self, chat_id: str, item: Item) -> None:
@@ -139,8 +142,11 @@ class Outbox:
         await transaction.write(
             "UPDATE posts SET record = ?, digest = ? WHERE chat_id = ? AND digest NOT IN ('', ?) AND item IN "
             "(SELECT key FROM items WHERE chat_id = ? AND position = 0 AND key GLOB 'prompt:*')",
-            *_to_columns(HIDDEN_PROMPT), chat_id, hash_post(HIDDEN_PROMPT), chat_id,
-        )  # fmt: skip
+            *_to_columns(HIDDEN_PROMPT),
+            chat_id,
+            hash_post(HIDDEN_PROMPT),
+            chat_id,
+        )
         if self._bindings.get(chat_id):
             transaction.on_commit.append(lambda: self._changed(chat_id))
 
@@ -251,8 +257,12 @@ class Outbox:
     async def _select_rows(self, chat_id: str, index: str, condition: str, *values: object) -> list[PostRow]:
         rows = await self._database.read(
             f"SELECT id, item, record, digest, attempt, message_id, shown = ?, shown = ? FROM posts INDEXED BY {index} "
-            f"WHERE chat_id = ? AND {condition}", _APPENDING, _STAND_IN, chat_id, *values,
-        )  # fmt: skip
+            f"WHERE chat_id = ? AND {condition}",
+            _APPENDING,
+            _STAND_IN,
+            chat_id,
+            *values,
+        )
         return [
             PostRow(row_id, chat_id, item, msgspec.json.decode(record, type=Post) if record else None, *rest)
             for row_id, item, record, *rest in rows
@@ -262,8 +272,10 @@ class Outbox:
         """Return the keys of the chat's last items that were posted before a message, newest first."""
         rows = await self._database.read(
             "SELECT item FROM posts WHERE chat_id = ? AND message_id < ? AND item NOT GLOB 'reply:*' "
-            "AND item NOT GLOB 'ping:*' ORDER BY id DESC LIMIT 200", chat_id, message_id,
-        )  # fmt: skip
+            "AND item NOT GLOB 'ping:*' ORDER BY id DESC LIMIT 200",
+            chat_id,
+            message_id,
+        )
         return [item for (item,) in rows]
 
     async def list_uploads(self) -> set[str]:

@@ -187,8 +187,10 @@ async def _prune_posts(transaction: Transaction, binding: Binding, now: float) -
     chat_id = binding.chat_id
     prompts = await transaction.read(
         "SELECT position FROM items WHERE chat_id = ? AND key GLOB 'prompt:*' AND NOT is_gone "
-        "ORDER BY position DESC LIMIT ?", chat_id, KEPT_TURNS + 1,
-    )  # fmt: skip
+        "ORDER BY position DESC LIMIT ?",
+        chat_id,
+        KEPT_TURNS + 1,
+    )
     if len(prompts) <= KEPT_TURNS:
         return binding
     floor = prompts[KEPT_TURNS - 1][0]
@@ -196,24 +198,36 @@ async def _prune_posts(transaction: Transaction, binding: Binding, now: float) -
     ((first, message_id),) = await transaction.read(
         "SELECT min(id), message_id FROM posts LEFT JOIN items ON items.chat_id = posts.chat_id AND key = item "
         "WHERE posts.chat_id = ? AND (message_id >= ? OR posts.digest != shown OR attempt NOT NULL "
-        "OR (position >= ? AND NOT is_gone))", chat_id, _find_first_id_kept(now), floor,
-    )  # fmt: skip
+        "OR (position >= ? AND NOT is_gone))",
+        chat_id,
+        _find_first_id_kept(now),
+        floor,
+    )
     if first is None:
         return binding
     sql = "SELECT min(id) FROM posts WHERE chat_id = ? AND (id = ? OR message_id = ?)"
     ((first,),) = await transaction.read(sql, chat_id, first, message_id)
     ((floor,),) = await transaction.read(
         "SELECT min(?, coalesce(min(position), ?)) FROM items WHERE chat_id = ? AND NOT is_gone "
-        "AND key IN (SELECT item FROM posts WHERE chat_id = ? AND id >= ?)", floor, floor, chat_id, chat_id, first,
-    )  # fmt: skip
+        "AND key IN (SELECT item FROM posts WHERE chat_id = ? AND id >= ?)",
+        floor,
+        floor,
+        chat_id,
+        chat_id,
+        first,
+    )
     # A post with buttons stays, since they must be taken away one day.
     await transaction.write(
         "DELETE FROM posts WHERE chat_id = ? AND id < ? AND NOT coalesce(json_array_length(record, '$.buttons'), 0)",
-        chat_id, first,
-    )  # fmt: skip
+        chat_id,
+        first,
+    )
     await transaction.write(
         "DELETE FROM items WHERE chat_id = ? AND (position IS NULL OR position < ? OR is_gone) "
-        "AND key NOT IN (SELECT item FROM posts WHERE chat_id = ?)", chat_id, floor, chat_id,
-    )  # fmt: skip
+        "AND key NOT IN (SELECT item FROM posts WHERE chat_id = ?)",
+        chat_id,
+        floor,
+        chat_id,
+    )
     position = replace(binding.mirror.position, floor=max(binding.mirror.position.floor, floor))
     return replace(binding, mirror=replace(binding.mirror, position=position))

@@ -62,9 +62,16 @@ class Wayland(ClipboardTools):
         monitor = "org.gnome.Mutter.IdleMonitor"
         try:
             answer = run_tool(
-                "gdbus", "call", "--session", "--dest", monitor,
-                "--object-path", "/org/gnome/Mutter/IdleMonitor/Core", "--method", f"{monitor}.GetIdletime",
-            )  # fmt: skip
+                "gdbus",
+                "call",
+                "--session",
+                "--dest",
+                monitor,
+                "--object-path",
+                "/org/gnome/Mutter/IdleMonitor/Core",
+                "--method",
+                f"{monitor}.GetIdletime",
+            )
         except DesktopError:
             return self._session.idle_seconds()
         found = re.search(r"uint64 (\d+)", answer)

@@ -32,9 +32,14 @@ class _ScreenSaverInfo(rq.ReplyRequest):  # type: ignore[misc]
 
     _request = rq.Struct(rq.Card8("opcode"), rq.Opcode(1), rq.RequestLength(), rq.Drawable("drawable"))
     _reply = rq.Struct(
-        rq.ReplyCode(), rq.Pad(1), rq.Card16("sequence_number"), rq.ReplyLength(), rq.Pad(8), rq.Card32("idle"),
+        rq.ReplyCode(),
+        rq.Pad(1),
+        rq.Card16("sequence_number"),
+        rq.ReplyLength(),
+        rq.Pad(8),
+        rq.Card32("idle"),
         rq.Pad(12),
-    )  # fmt: skip
+    )
 
 
 class X11(ClipboardTools):
