@@ -12,7 +12,7 @@ from bridge.cursor.database import Stamp, database_stamp
 from bridge.cursor.layouts import agent_store
 from bridge.cursor.locate import locate
 from bridge.cursor.watch.cli_store import CliStore, StoreEnd, read_head, read_unplaced_head
-from bridge.daemon.agents.editor.hooks.state import StoredStatus
+from bridge.daemon.agents.editor.hooks.turns import StoredStatus
 from bridge.daemon.protocols import (
     ENDED,
     Emit,

@@ -11,11 +11,11 @@ from bridge.daemon.discord.access import forget_removed_users, is_from_user, rec
 from bridge.daemon.discord.announcer import HOLD_TOPIC, Announcer, LateEndingSummary
 from bridge.daemon.discord.api import ParentChannel
 from bridge.daemon.discord.buttons import dispatch_component
+from bridge.daemon.discord.claims import Claims
 from bridge.daemon.discord.commands.tree import Tree
 from bridge.daemon.discord.compose import remove_old_files
 from bridge.daemon.discord.intake import Intake
 from bridge.daemon.discord.offers import Offers, Origins
-from bridge.daemon.discord.overview import Claims
 from bridge.daemon.discord.starter import Labels, adopt_threads
 from bridge.daemon.discord.threads import Threads
 from bridge.daemon.discord.voice import VoiceNotes

@@ -12,7 +12,8 @@ from bridge.base.head import find_project_of
 from bridge.daemon.discord import api
 from bridge.daemon.discord.access import is_our_thread
 from bridge.daemon.discord.announcer import Announcer, LateEndingSummary
-from bridge.daemon.discord.posting import Posting, describe_rate_limit
+from bridge.daemon.discord.backoffs import describe_rate_limit
+from bridge.daemon.discord.posting import Posting
 from bridge.daemon.discord.starter import Labels, create_thread, fetch_thread
 from bridge.daemon.mirror import binding as archive
 from bridge.daemon.mirror.binding import (

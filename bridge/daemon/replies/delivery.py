@@ -27,7 +27,7 @@ from bridge.daemon.protocols import (
     written_bubbles,
 )
 from bridge.daemon.replies import questions, states
-from bridge.daemon.replies.continuations import AT_A_CARD, AT_AN_APPROVAL, OUT_OF_REACH, Obstacles
+from bridge.daemon.replies.obstacles import AT_A_CARD, AT_AN_APPROVAL, OUT_OF_REACH, Obstacles
 from bridge.daemon.replies.states import MAX_QUEUED_REPLIES, Reply
 from bridge.daemon.status.report import Problem
 from bridge.daemon.store.database import LAST_PRESS, PASTE_PAUSED

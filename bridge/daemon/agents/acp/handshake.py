@@ -5,7 +5,8 @@ import tempfile
 from dataclasses import dataclass
 
 from bridge.daemon.agents.acp.agents import START_TIMED_OUT, start_process
-from bridge.daemon.agents.acp.content import AgentMake, Json, read_offers
+from bridge.daemon.agents.acp.content import AgentMake, Json
+from bridge.daemon.agents.acp.offers import read_offers
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentConnection, AgentError
 from bridge.daemon.agents.acp.roster import NamedAgent
 from bridge.daemon.agents.acp.session import INITIALIZE_PARAMS, OTHER_VERSION, PROTOCOL_VERSION

@@ -13,7 +13,8 @@ from bridge.base.head import ChatHead
 from bridge.base.workspace import Workspace, Worktrees
 from bridge.daemon.agents.acp.advertised import list_option_choices
 from bridge.daemon.agents.acp.chat import HeadlessChat
-from bridge.daemon.agents.acp.content import Json, list_images, match_choice
+from bridge.daemon.agents.acp.content import Json, list_images
+from bridge.daemon.agents.acp.offers import match_choice
 from bridge.daemon.agents.acp.requests import NOT_OPEN
 from bridge.daemon.agents.acp.resuming import Resumption, prepare_resumption
 from bridge.daemon.agents.acp.roster import AGENT_REPLACED

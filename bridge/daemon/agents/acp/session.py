@@ -8,16 +8,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from bridge.cursor.decoding import record, records, string
 from bridge.daemon.agents.acp import requests
 from bridge.daemon.agents.acp.chat import Ending, HeadlessChat
-from bridge.daemon.agents.acp.content import (
-    AgentMake,
-    Json,
-    SettingOffer,
-    ends_own_turn,
-    is_watch,
-    match_choice,
-    read_offers,
-    save_image,
-)
+from bridge.daemon.agents.acp.content import AgentMake, Json, ends_own_turn, is_watch, save_image
+from bridge.daemon.agents.acp.offers import SettingOffer, match_choice, read_offers
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentConnection, AgentError, AgentProcess
 from bridge.daemon.agents.acp.requests import OpenRequests
 from bridge.daemon.protocols import Choice, Setting

@@ -17,7 +17,7 @@ from bridge.base import paths
 from bridge.base.head import ChatHead
 from bridge.base.model import ToolUse
 from bridge.base.workspace import Workspace
-from bridge.daemon.agents.acp.content import match_choice
+from bridge.daemon.agents.acp.offers import match_choice
 from bridge.daemon.agents.editor.companion import REQUEST_TTL_SECONDS, Action, Companion, EditorWindow
 from bridge.daemon.agents.editor.disk import EditorDisk
 from bridge.daemon.agents.editor.hooks.config_file import has_tool_hooks

@@ -21,7 +21,7 @@ from bridge.cursor.locate import locate
 from bridge.cursor.watch.reader import Scan
 from bridge.daemon.agents.acp.roster import is_headless_only
 from bridge.daemon.agents.editor.disk import EditorDisk
-from bridge.daemon.agents.editor.hooks.state import StoredStatus
+from bridge.daemon.agents.editor.hooks.turns import StoredStatus
 from bridge.daemon.agents.editor.installation import ProcessList
 from bridge.daemon.agents.editor.turns import HookHistory, TurnTracker, find_stored_status
 from bridge.daemon.protocols import (

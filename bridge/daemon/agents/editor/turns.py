@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bridge.base.head import ChatHead
 from bridge.base.model import Bubble, ChatView, ToolUse
-from bridge.daemon.agents.editor.hooks.state import StoredStatus
+from bridge.daemon.agents.editor.hooks.turns import StoredStatus
 from bridge.daemon.agents.editor.inference import HOOK_LAG_SECONDS, TurnActivity, infer_turn, observe_activity
 from bridge.daemon.protocols import HookEvent, Snapshot, Turn, Verdict, last_turn, list_answers, written_bubbles
 from bridge.daemon.wording import same_words

@@ -9,7 +9,7 @@ from discord import app_commands
 from bridge.base.redact import redact, without_unfinished_secret
 from bridge.cursor.layouts.headless import AgentCommand, AgentOption, HeadlessRecord
 from bridge.daemon.agents.acp.advertised import MAX_DESCRIPTION
-from bridge.daemon.agents.acp.content import match_choice
+from bridge.daemon.agents.acp.offers import match_choice
 from bridge.daemon.discord.commands.answering import NO_MENTIONS, answer, defer, echo_prompt_on_error
 from bridge.daemon.discord.commands.naming import LEFT_OUT, MAX_CHOICES, has_words, opaque_key
 from bridge.daemon.discord.intake import QUEUE_FULL

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bridge.daemon.agents.editor.hooks.config_file import install_hooks, uninstall_hooks
-from bridge.daemon.replies import briefing, continuations, presses
+from bridge.daemon.replies import briefing, continuations, obstacles, presses
 from bridge.daemon.workers import Timings
 from tests.daemon.agents.acp.rigging import (
     add_agent,
@@ -72,7 +72,7 @@ async def test_an_expired_chat_goes_on_in_a_new_one_that_knows_all_about_it(rig)
     assert "> But do not push" in new.texts[0] and "Prompt 0" not in "".join(new.texts)
 
     await rig.reaction(rig.discord.say(thread, "Too late"), "❌")
-    await rig.post(thread, continuations.CONTINUED_IN.format(thread=new.id))
+    await rig.post(thread, obstacles.CONTINUED_IN.format(thread=new.id))
     async with rig.desktop:
         await rig.reaction(rig.discord.say(thread, "One more thing"), "✅")
     assert chat.prompts[-2:] == ["Last prompt", "One more thing"]
@@ -128,7 +128,7 @@ async def test_a_running_chat_is_continued_with_a_warning_to_the_user_and_to_the
     note = await with_button(rig, thread, "Send now")
     uninstall_hooks()
     await rig.discord.press(note, "Send now")
-    new = await press_continue(rig, await with_button(rig, thread, "Continue", continuations.CAN_CONTINUE_BESIDE))
+    new = await press_continue(rig, await with_button(rig, thread, "Continue", obstacles.CAN_CONTINUE_BESIDE))
     await rig.post(new, continuations.WAS_RUNNING_WARNING)
     await ended(rig, new)
     assert briefing.STILL_RUNS in rig.cli.prompts[0]
@@ -280,6 +280,6 @@ async def test_continue_names_the_agent_where_it_would_hand_an_editors_chat_to_a
     claude = add_agent(rig, "claude", "claude")
     await start(rig)
     *_, note = await stranded(rig)
-    assert continuations.NEW_AGENT.format(agent="claude") in note.text
+    assert obstacles.NEW_AGENT.format(agent="claude") in note.text
     await ended(rig, await press_continue(rig, note))
     assert claude.prompts[0].endswith("Yes, go on")

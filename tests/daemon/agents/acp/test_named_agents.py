@@ -11,7 +11,7 @@ from bridge import list_sessions
 from bridge.daemon import dispatch
 from bridge.daemon.agents.acp import content, roster
 from bridge.daemon.discord.commands import agents as agent_commands
-from bridge.daemon.replies import continuations
+from bridge.daemon.replies import continuations, obstacles
 from tests.daemon.agents.acp.rigging import (
     add_agent,
     ask_new,
@@ -93,7 +93,7 @@ async def test_a_config_edit_never_hands_a_chat_to_another_make_but_continue_doe
     await start(rig)
     message = rig.discord.say(thread, "Go on")
     note = await with_button(rig, thread, "Continue", sentence.format(name="work"))
-    assert continuations.GOES_TO.format(agent="cursor") in note.text
+    assert obstacles.GOES_TO.format(agent="cursor") in note.text
     await rig.polls(10)
     assert len(qwen.list_events("started")) <= 1
     await ended(rig, linked_thread(rig, checked(await rig.discord.press(note, "Continue"))))

@@ -7,7 +7,7 @@ import pytest
 from bridge.daemon.agents.paste import input as paste_input
 from bridge.daemon.agents.paste import route as paste
 from bridge.daemon.agents.paste.desktop import client, worker
-from bridge.daemon.replies import continuations
+from bridge.daemon.replies import obstacles
 from tests.daemon.agents.paste.desktop import screens
 from tests.daemon.agents.paste.desktop.fixtures import TEXT
 from tests.daemon.agents.paste.desktop.node_window import node_window
@@ -40,7 +40,7 @@ async def explained(rig, thread, why):
     async def is_in_status():
         return why in await said(rig, thread, "status")
 
-    await told(thread, continuations.OUT_OF_REACH + ",")
+    await told(thread, obstacles.OUT_OF_REACH + ",")
     await rig.discord.until(is_in_status, WAIT_TIMEOUT)
 
 
@@ -70,7 +70,7 @@ async def test_no_key_while_an_approval_or_a_draft_waits_and_the_reply_goes_afte
         chat.ask_approval("rm -r build")
         await told(thread, "needs your approval\n```\nrm -r build")
         reply = rig.discord.say(thread, "hello")
-        await told(thread, continuations.AT_AN_APPROVAL)
+        await told(thread, obstacles.AT_AN_APPROVAL)
 
         chat.set_draft("half a thought")
         chat.approve()

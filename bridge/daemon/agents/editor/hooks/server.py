@@ -12,15 +12,8 @@ from bridge.base import paths
 from bridge.cursor.decoding import encodable
 from bridge.cursor.excerpts import shorten, shorten_prompt, take_start
 from bridge.daemon.agents.editor.hooks import hook
-from bridge.daemon.agents.editor.hooks.state import (
-    HookTurns,
-    PasteGuard,
-    Steering,
-    StoredStatus,
-    Waiter,
-    Waits,
-    is_stored_ending,
-)
+from bridge.daemon.agents.editor.hooks.state import PasteGuard, Steering, Waiter, Waits
+from bridge.daemon.agents.editor.hooks.turns import HookTurns, StoredStatus, is_stored_ending
 from bridge.daemon.agents.editor.learnt import Observations
 from bridge.daemon.mirror.progress import find_closing_question
 from bridge.daemon.protocols import HookEvent
