@@ -36,7 +36,7 @@ from bridge.daemon.agents.paste.route import PasteRoute
 from bridge.daemon.agents.remote.hosts import Hosts
 from bridge.daemon.agents.terminal import TerminalSource
 from bridge.daemon.backups import DailyBackup
-from bridge.daemon.control import ControlServer, Switchboard
+from bridge.daemon.control import ControlServer, RequestRouter
 from bridge.daemon.directory import Directory
 from bridge.daemon.discord.access import machine_name
 from bridge.daemon.discord.history.runner import HistoryRunner
@@ -127,8 +127,8 @@ class App:
         library = ChatLibrary(paths.transcripts_file(), self.clock.now)
         self.headless = HeadlessAgents(library, settings, timings, self.clock)  # so that an edit cuts no turn off
         self.runs: Runs = Runs(self)
-        self._switchboard = Switchboard()
-        self.hosts: Hosts = Hosts(self._switchboard.forward(hook.REQUEST), self.clock)
+        self._router = RequestRouter()
+        self.hosts: Hosts = Hosts(self._router.forward(hook.REQUEST), self.clock)
         self._upgrades = UpgradeWatch()
         self._accepted: Settings | None = None  # the last settings with which Discord let us work
 
@@ -201,8 +201,8 @@ class App:
         stack.push_async_callback(self.runs.pause)
         self.shipping.resume()
         send = FileSending(self).handle
-        self._switchboard.connect({"status": self._answer_status, "send": send, hook.REQUEST: self.hooks.handle})
-        stack.callback(self._switchboard.disconnect)
+        self._router.connect({"status": self._answer_status, "send": send, hook.REQUEST: self.hooks.handle})
+        stack.callback(self._router.disconnect)
 
     def make_discord_workers(self, name: str, step: Step) -> Workers:
         """Create workers that talk to Discord. They restart when the client closes, as its requests can then hang."""
@@ -240,8 +240,8 @@ class App:
         async def turns(_: dict[str, Any]) -> dict[str, Any]:
             return {"turns": self.headless.describe_turns() | self.runs.describe_running()}
 
-        handlers = {name: self._switchboard.forward(name, can_repeat=True) for name in ("status", "send")}
-        handlers[hook.REQUEST] = self._switchboard.forward(hook.REQUEST)
+        handlers = {name: self._router.forward(name, can_repeat=True) for name in ("status", "send")}
+        handlers[hook.REQUEST] = self._router.forward(hook.REQUEST)
         handlers["turns"] = turns
         with single_instance(paths.state_dir()):
             upgrade_hooks()

@@ -58,7 +58,7 @@ def _is_listening() -> bool:
     return True
 
 
-class Switchboard:
+class RequestRouter:
     """Passes requests to the daemon's parts. While those are being rebuilt, a request waits for the new ones."""
 
     def __init__(self) -> None:

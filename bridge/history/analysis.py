@@ -210,7 +210,7 @@ class AnalysisBuilder:
         self._subagents += head.is_subagent
         if self._readings:
             self._peaks.append(max(self._readings, key=_height))
-        self._changed.update(changed.fates())
+        self._changed.update(changed.net_changes())
         self._last_readings += self._readings[-1:]
         self._repeats += [repeat for repeat in repeats.values() if repeat.count > 1]
         self._unused.update(list(files.unused))

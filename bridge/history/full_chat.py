@@ -264,7 +264,7 @@ class ChangedFiles:
         was_there = self._existence[path][0] if path in self._existence else change.type != "create"
         self._existence[path] = (was_there, change.type != "delete")
 
-    def fates(self) -> dict[str, NetChange]:
+    def net_changes(self) -> dict[str, NetChange]:
         """Return each changed file's net change, by its absolute path."""
         return {
             path: _NET_CHANGES[existence] for path, existence in self._existence.items() if existence in _NET_CHANGES

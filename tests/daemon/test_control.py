@@ -9,7 +9,7 @@ import pytest
 
 from bridge.base import paths
 from bridge.daemon.agents.editor.hooks import hook
-from bridge.daemon.control import ControlServer, Switchboard, ask_daemon
+from bridge.daemon.control import ControlServer, RequestRouter, ask_daemon
 from bridge.errors import BridgeError
 
 
@@ -161,17 +161,17 @@ def test_asking_loads_none_of_the_daemons_libraries():
 
 
 async def test_a_request_whose_parts_are_rebuilt_under_it_is_answered_by_the_new_ones():
-    switchboard = Switchboard()
+    router = RequestRouter()
 
     async def old(_):
-        switchboard.disconnect()
-        asyncio.get_running_loop().call_soon(switchboard.connect, {"status": new})
+        router.disconnect()
+        asyncio.get_running_loop().call_soon(router.connect, {"status": new})
         raise RuntimeError("Cannot operate on a closed database.")
 
     async def new(payload):
         return {"answer": payload["question"]}
 
-    switchboard.connect({"status": old})
-    assert await switchboard.forward("status", can_repeat=True)({"question": 1}) == {"answer": 1}
+    router.connect({"status": old})
+    assert await router.forward("status", can_repeat=True)({"question": 1}) == {"answer": 1}
     with pytest.raises(KeyError):  # a fault of the present parts is not tried again
-        await switchboard.forward("status", can_repeat=True)({})
+        await router.forward("status", can_repeat=True)({})

@@ -16,7 +16,7 @@ from bridge.base.redact import redact
 from bridge.daemon.mirror.binding import Binding
 from bridge.daemon.mirror.markdown import clip, escape
 from bridge.daemon.mirror.overview import POST_NAMES
-from bridge.daemon.store.database import ALLOWED_AFTER, HAD_RIVAL
+from bridge.daemon.store.database import ALLOWED_AFTER, HAD_OTHER_MACHINE
 
 if TYPE_CHECKING:
     from bridge.daemon.app import App
@@ -35,14 +35,14 @@ async def should_answer(app: "App", interaction: discord.Interaction) -> bool:
     place = interaction.channel
     if not isinstance(place, discord.Thread):
         return interaction.channel_id in app.link.own_channels
-    return place.parent_id in app.link.own_channels and not await _is_rivals_thread(app, place)
+    return place.parent_id in app.link.own_channels and not await _is_other_machines_thread(app, place)
 
 
-async def _is_rivals_thread(app: "App", thread: discord.Thread) -> bool:
+async def _is_other_machines_thread(app: "App", thread: discord.Thread) -> bool:
     """Return whether a thread in our channel, whose chat we do not have, is known to be another machine's."""
     if thread.owner_id != app.link.bot_id or thread.name in POST_NAMES:
         return False
-    if app.store.facts.get(f"{HAD_RIVAL}{thread.parent_id}"):
+    if app.store.facts.get(f"{HAD_OTHER_MACHINE}{thread.parent_id}"):
         return True
     if thread.id not in app.made_elsewhere:
         app.made_elsewhere[thread.id] = await _names_another_machine(app, thread)

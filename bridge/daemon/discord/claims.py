@@ -20,7 +20,7 @@ from bridge.daemon.discord.poster import is_from_bot, require_history, send_recr
 from bridge.daemon.discord.starter import list_forum_posts, tags_for
 from bridge.daemon.mirror import overview
 from bridge.daemon.mirror.overview import MARK, OVERVIEW_POST, Signature
-from bridge.daemon.store.database import HAD_RIVAL
+from bridge.daemon.store.database import HAD_OTHER_MACHINE
 from bridge.errors import SetupError
 
 if TYPE_CHECKING:
@@ -298,14 +298,14 @@ class Claims:
         else:
             link.own_channels.add(channel_id)
         if claim.is_inherited:
-            await self._app.store.facts.set(f"{HAD_RIVAL}{channel_id}", "yes")
+            await self._app.store.facts.set(f"{HAD_OTHER_MACHINE}{channel_id}", "yes")
 
     def _decide_holder(self, channel_id: int, message: discord.Message | None) -> None:
         """Decide from the overview's signature and age whether another machine holds the channel."""
         claim, link, own = self._claims[channel_id], self._app.link, self.signature
         is_first_check, claim.has_checked = not claim.has_checked, True
         holder = overview.read_signature(message.content) if message else None
-        if message and holder and overview.is_rival(holder, own, claim.has_signed, claim.message.is_remembered):
+        if message and holder and overview.is_other_machine(holder, own, claim.has_signed, claim.message.is_remembered):
             claim.is_inherited = True
             silence = self._app.clock.now() - (message.edited_at or message.created_at).timestamp()
             if not overview.has_lapsed(message.content, silence, is_first_check):

@@ -65,7 +65,7 @@ def read_signature(text: str) -> Signature | None:
     return Signature(name[1], ids[1], int(ids[2], 16)) if ids else Signature(name[1])
 
 
-def is_rival(holder: Signature, own: Signature, has_signed: bool, is_remembered: bool) -> bool:
+def is_other_machine(holder: Signature, own: Signature, has_signed: bool, is_remembered: bool) -> bool:
     """Return whether another bridge wrote an overview.
 
     `has_signed`: this process has written it before. `is_remembered`: this store has, perhaps under another host name.
@@ -78,7 +78,7 @@ def is_rival(holder: Signature, own: Signature, has_signed: bool, is_remembered:
 
 
 def has_lapsed(text: str, silence: float, is_starting: bool) -> bool:
-    """Return whether a rival's overview, last written `silence` seconds ago, leaves its channel free."""
+    """Return whether another machine's overview, last written `silence` seconds ago, leaves its channel free."""
     if text.startswith(_STOPPED_ICON):
         return is_starting or silence > KEPT_WHILE_STOPPED_SECONDS
     return silence > KEPT_WHILE_SILENT_SECONDS

@@ -190,7 +190,7 @@ def _count_todos(todos: Sequence[Todo]) -> str:
 
 
 ENDING_CHARACTERS = 3000  # how much of an answer is looked at
-MAX_AFTERWORD = 160  # characters of prose after a question that still leave it the last word; options are free
+MAX_POSTSCRIPT = 160  # characters of prose after a question that still leave it the last word; options are free
 MAX_SUMMARY = 200  # characters, which is about what a phone's notification shows
 MAX_PARAGRAPH = 1000  # whose start still counts as closing words
 MAX_CALLS_AFTER_ANSWER = 2  # such as a last look at the tests, before a word of farewell
@@ -220,15 +220,15 @@ _SENTENCE_END = re.compile(r"(?<=[.!]) +(?=[A-Z])|(?<=[。！])")
 def find_closing_question(answer: str) -> str:
     """Return the line with which an answer ends by asking, or "". It errs toward finding one, which costs a tap."""
     lines = take_closing_prose(answer).splitlines()
-    afterword = 0
+    postscript = 0
     for line in reversed(lines):
         prose = _NOT_PROSE.sub("code", line).strip()
         is_option = bool(_OPTION.match(line))
         if found := list(_ASKS.finditer(prose)):
-            afterword += 0 if is_option else len(prose) - found[-1].end()
-            return " ".join(line.split()) if afterword <= MAX_AFTERWORD else ""
-        afterword += 0 if is_option else len(prose)
-        if afterword > MAX_AFTERWORD:
+            postscript += 0 if is_option else len(prose) - found[-1].end()
+            return " ".join(line.split()) if postscript <= MAX_POSTSCRIPT else ""
+        postscript += 0 if is_option else len(prose)
+        if postscript > MAX_POSTSCRIPT:
             break
     return ""
 
@@ -248,22 +248,22 @@ def take_closing_prose(answer: str) -> str:
 
 
 def list_answer_bubbles(bubbles: Sequence[Bubble]) -> list[Bubble]:
-    """Return the bubbles with which a turn answers. The last is often only an afterword to the one before."""
+    """Return the bubbles with which a turn answers. The last is often only a postscript to the one before."""
     answer: list[Bubble] = []
     calls = 0  # since the piece in hand
     for bubble in reversed(bubbles):
         calls += sum(tool.kind != "todo" for tool in bubble.tools)
         if bubble.role != "assistant" or bubble.is_injected or not bubble.text.strip():
             continue
-        if answer and calls and not _is_afterword(answer[-1].text, bubble.text, calls):
+        if answer and calls and not _is_postscript(answer[-1].text, bubble.text, calls):
             break
         answer.append(bubble)
         calls = 0
     return [bubble for bubble in reversed(answer) if not is_sign_off(bubble.text)] or answer[:1]
 
 
-def _is_afterword(text: str, before: str, calls: int) -> bool:
-    is_dwarfed = len(text) <= MAX_AFTERWORD and len(before) > 2 * MAX_AFTERWORD
+def _is_postscript(text: str, before: str, calls: int) -> bool:
+    is_dwarfed = len(text) <= MAX_POSTSCRIPT and len(before) > 2 * MAX_POSTSCRIPT
     return is_sign_off(text) or (is_dwarfed and calls <= MAX_CALLS_AFTER_ANSWER)
 
 

@@ -41,7 +41,7 @@ ORIGINS = "origins"
 PROMPT_TAKEN_BACK = "prompt_taken_back:"  # before a chat's id
 REPLIES_TAKEN_BACK = "replies_taken_back:"  # before a chat's id; its value lists prompts' ids and hashes
 TITLE_TAKEN_BACK = "title_taken_back:"  # before a title's key; its value is the title to show instead
-HAD_RIVAL = "had_rival:"  # before the id of a channel in which another machine's overview was seen
+HAD_OTHER_MACHINE = "had_rival:"  # before the id of a channel in which another machine's overview was seen
 HAS_UNQUOTED_NOTES = "has_unquoted_notes"
 LEARNT = "learnt"  # of each version of Cursor, as `daemon/agents/editor/learnt.py` writes it
 

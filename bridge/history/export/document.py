@@ -5,6 +5,7 @@
 
 import json
 import platform
+from collections import Counter
 from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
@@ -137,8 +138,8 @@ class Totals:
 
     def summary(self) -> ExportSummary:
         """Return the totals as the export's summary."""
-        fates = list(self._files.fates().values())
-        modified, created, deleted = fates.count("edited"), fates.count("created"), fates.count("deleted")
+        counts = Counter(self._files.net_changes().values())
+        modified, created, deleted = counts["edited"], counts["created"], counts["deleted"]
         return ExportSummary(modified, created, deleted, self._added, self._removed, self._calls, self._searches)
 
 

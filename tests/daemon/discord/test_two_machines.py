@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from bridge.daemon.discord import overview as claims
+from bridge.daemon.discord import claims
 from bridge.daemon.discord.access import machine_name
 from bridge.daemon.mirror import overview
 from bridge.daemon.mirror.overview import Signature
@@ -22,7 +22,7 @@ OWN, TOWER = Signature("laptop", "aa", 5), Signature("tower", "bb", 5)
 
 
 @pytest.mark.parametrize(
-    ("holder", "has_signed", "is_remembered", "is_rival"),
+    ("holder", "has_signed", "is_remembered", "is_other_machine"),
     [
         pytest.param(OWN, True, True, False, id="ourselves"),
         pytest.param(Signature("old name", "aa", 9), False, False, False, id="lost store, new name, clock set back"),
@@ -35,8 +35,8 @@ OWN, TOWER = Signature("laptop", "aa", 5), Signature("tower", "bb", 5)
         pytest.param(Signature("tower"), True, True, True, id="another's release that has overwritten ours"),
     ],
 )
-def test_who_counts_as_another_machine(holder, has_signed, is_remembered, is_rival):
-    assert overview.is_rival(holder, OWN, has_signed, is_remembered) == is_rival
+def test_who_counts_as_another_machine(holder, has_signed, is_remembered, is_other_machine):
+    assert overview.is_other_machine(holder, OWN, has_signed, is_remembered) == is_other_machine
 
 
 def test_a_channel_is_kept_through_a_weekends_sleep_and_a_restart_but_not_for_ever():

@@ -137,5 +137,5 @@ def test_a_file_that_was_made_and_deleted_is_no_change_in_any_count(chat, projec
     for change in ready.message(1).code_changes:
         files.add(change)
     summary = ready.header.summary
-    assert files.fates() == {f"{project}/kept.py": "edited"}
+    assert files.net_changes() == {f"{project}/kept.py": "edited"}
     assert (summary.files_created, summary.files_modified, summary.files_deleted) == (0, 1, 0)

@@ -325,7 +325,7 @@ class HookServer:
         is_latest = payload.get(hook.IS_RELAYED) and generation and chat.turns.current.generation == generation
         if chat.has_moved_on and not is_latest:
             return {}
-        if (rival := self.waits.find(chat_id)) and rival.since >= since:
+        if (other := self.waits.find(chat_id)) and other.since >= since:
             return {}
         waiter = self._make_waiter(event, payload, since, min(until, since + self.wait_seconds))
         return await self.waits.hold(chat_id, waiter, self._emit_reattach)

@@ -92,9 +92,9 @@ class Waits:
     async def hold(self, chat_id: str, waiter: Waiter, on_waiting: Callable[[], None]) -> dict[str, Any]:
         """Keep a hook until it is dismissed or its time is up, and return its answer."""
         self.dismiss(chat_id, {})
-        rivals = [each for each, rival in self._waiters.items() if rival.is_relayed == waiter.is_relayed]
-        if len(rivals) >= MAX_WAITING:  # remote hosts count apart, so that they push out no hook of this machine
-            self.dismiss(min(rivals, key=self._rank), {})
+        alike = [each for each, other in self._waiters.items() if other.is_relayed == waiter.is_relayed]
+        if len(alike) >= MAX_WAITING:  # remote hosts count apart, so that they push out no hook of this machine
+            self.dismiss(min(alike, key=self._rank), {})
         self._waiters[chat_id] = waiter
         was_answered = False
         try:
