@@ -286,6 +286,8 @@ class Presses:
                 return ambiguity
             command, key = make_command(call), ask_key(turn.prompt_id, call)
             outcome = await self._run_once(choice, command, fact, subject)
+            if call.ask.id:  # or a reply written just now would be checked against a request that is no longer open
+                await self._chats.refresh(chat_id)
             await self._store.facts.set(database.LAST_PRESS + chat_id, f"{key} {self._app.clock.now()}")
             if on_sent:
                 await on_sent()
