@@ -26,8 +26,9 @@ demo: setup
 test: compiled
 	"$(BIN)/python" -m pytest -n 6 --dist worksteal -m "not slow" --hypothesis-profile quick $(ARGS)
 
+# Fewer workers, since each of these tests runs several processes.
 test-slow: compiled
-	"$(BIN)/python" -m pytest -n 6 --dist worksteal -m "slow or hypothesis" $(ARGS)
+	"$(BIN)/python" -m pytest -n 4 --dist worksteal -m "slow or hypothesis" $(ARGS)
 
 # In a new checkout, one process caches the bytecode, or every worker would compile it all at once.
 # The real run reports any error.

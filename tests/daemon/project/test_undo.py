@@ -187,7 +187,12 @@ async def test_a_turn_that_cannot_be_undone_says_why_and_is_not_passed_over(desk
     chat.prompt("With no hook")
     chat.shell("make")
     await desk.finish(chat, thread, "No hook announced")
-    assert "Turn 4 cannot be undone" in await said(rig, thread, "undo")
+
+    async def ask_once_idle():  # the answer's hook revives the turn until its `stop` has come
+        answer = await said(rig, thread, "undo")
+        return "An agent is working" not in answer and answer
+
+    assert "Turn 4 cannot be undone" in await rig.discord.until(ask_once_idle)
 
     _, remote = await rig.idle_chat("Remote", workspace="vscode-remote://ssh-remote%2Bbox/srv/shop")
     assert await said(rig, remote, "undo") == undo.REMOTE

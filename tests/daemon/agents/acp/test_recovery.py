@@ -117,10 +117,16 @@ async def test_with_no_checkpoint_the_agent_starts_only_once_the_user_says_so(ri
     await rig.post(thread, session.NOT_GIVEN)
     await ended(rig, thread, ending="stopped")
     assert rig.cli.prompts == []
+
+    def has_no_question():
+        return not any("Start anyway" in post.buttons for post in thread.posts)
+
+    await rig.discord.until(has_no_question)
     declined = rig.discord.say(thread, "Not this")
     await rig.discord.press(await with_button(rig, thread, "Do not start"), "Do not start")
     await rig.reaction(declined, "❌")
     for count, button in enumerate([0, 1, None], 1):
+        await rig.discord.until(has_no_question)
         reply = rig.discord.say(thread, f"Turn {count}")
         if button is not None:
             question = await with_button(rig, thread, "Start anyway")
