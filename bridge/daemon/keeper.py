@@ -43,15 +43,22 @@ def list_agent_processes(mark: str, agent_pid: int | None) -> set[psutil.Process
 
 
 def end_agent_processes(mark: str, agent_pid: int | None) -> None:
-    """Terminate the agent's processes, and kill those that outlast the grace period."""
+    """Terminate the agent's processes, parents first, and kill those that outlast the grace period."""
     for _ in range(MAX_KILL_ROUNDS):
         if not (marked := list_agent_processes(mark, agent_pid)):
             return
         for end in (psutil.Process.terminate, psutil.Process.kill):
-            for process in marked:
+            for process in sorted(marked, key=_count_ancestors):  # or a shell would go on to its next command
                 with suppress(psutil.Error):
                     end(process)
             marked = set(psutil.wait_procs(marked, GRACE_SECONDS)[1])
+
+
+def _count_ancestors(process: psutil.Process) -> int:
+    try:
+        return len(process.parents())
+    except psutil.Error:
+        return 0
 
 
 def _end_and_answer(mark: str, agent_pid: int) -> None:

@@ -2,11 +2,14 @@
 
 import asyncio
 import os
+import subprocess
+import time
 
 import psutil
 import pytest
 
 from bridge.daemon.agents.acp.process import AgentProcess, Keeper
+from bridge.daemon.keeper import end_agent_processes
 
 # It says the process id of its child.
 AGENT = ["/bin/sh", "-c", """sleep 600 & echo '{"jsonrpc": "2.0", "id": '$!'}'; exec cat"""]
@@ -45,3 +48,18 @@ async def test_a_keeper_that_is_killed_is_replaced(home):
     list_keepers()[0].kill()
     await agent.close()
     assert not is_alive(child) and not list_keepers()
+
+
+def test_a_shell_that_is_ended_does_not_go_on_to_its_next_command(home, monkeypatch):
+    def terminate_slowly(process):  # as on a busy machine
+        terminate(process)
+        time.sleep(0.01)
+
+    terminate = psutil.Process.terminate
+    monkeypatch.setattr(psutil.Process, "terminate", terminate_slowly)
+    script = "(sleep 600; echo next command) & " * 10 + "wait; echo last command"
+    with subprocess.Popen(["/bin/sh", "-c", script], stdout=subprocess.PIPE, start_new_session=True) as shell:
+        while len(psutil.Process(shell.pid).children(recursive=True)) < 20:
+            time.sleep(0.01)
+        end_agent_processes("no process has this mark", shell.pid)
+        assert shell.stdout.read() == b""
