@@ -257,7 +257,7 @@ _INSERT = _TableSyntax(
 
 
 def find_in_columns(text: FoldedText) -> Iterator[Span]:
-    """Yield the span of each secret in a column whose heading names one."""
+    """Yield the span of each secret in a column, of a Markdown table or an SQL `INSERT`, whose heading names one."""
     for sign, syntax in (("|", _TABLE), ("insert into ", _INSERT)):
         if sign in text.folded:
             yield from _find_in_tables(text, syntax)

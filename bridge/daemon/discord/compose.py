@@ -142,7 +142,7 @@ def _read_forwarded(snapshot: discord.MessageSnapshot) -> str:
 
 
 def _quote_replied_to(message: discord.Message, bot_id: int) -> list[str]:
-    """Return the message that this one replies to as a quoted block, or no block."""
+    """Return the message that this one replies to as a quoted block, if its own author or the bot wrote it."""
     quoted = message.reference.resolved if message.reference and message.type is discord.MessageType.reply else None
     if not isinstance(quoted, discord.Message) or not quoted.content.strip():
         return []

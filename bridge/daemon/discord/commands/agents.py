@@ -113,7 +113,7 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
                 async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS / 2):
                     if obstacle := (await app.dispatch.choose_start(order))[1].obstacle:
                         raise BridgeError(obstacle)
-            target = f"@{_make_agent_key(agent)}" if order.draft.agent else where
+            target = f"@{_hash_agent_name(agent)}" if order.draft.agent else where
             form_id = make_form_id(workspace, target or "", worktree, [model, mode, option])
             await interaction.response.send_modal(_make_prompt_form(workspace, form_id))
 
@@ -281,14 +281,15 @@ async def _start_and_answer(app: "App", interaction: discord.Interaction, order:
     await answer(interaction, await describe_start(app, order, chat_id))
 
 
-def _make_agent_key(name: str) -> str:
+def _hash_agent_name(name: str) -> str:
+    """Return a short hash that stands for an agent's name in a form's id."""
     return opaque_key(name.strip().casefold())[:AGENT_KEY_LENGTH]
 
 
 def _find_agent_by_key(app: "App", key: str) -> str:
     """Return the agent that a form named, perhaps before a config edit. Raise BridgeError if it is gone."""
     for name in app.headless.roster.agents:
-        if _make_agent_key(name) == key:
+        if _hash_agent_name(name) == key:
             return name
     raise BridgeError(AGENT_GONE)
 
