@@ -14,6 +14,9 @@ from typing import Any
 from bridge.errors import BridgeError
 
 ENV_PREFIX = "CURSOR_BRIDGE_"
+# Tells an agent or a command which work it is, so that a `service restart` in it does not wait for itself.
+# `CURSOR_CONVERSATION_ID` would not do, since Cursor's CLI can overwrite it.
+OWN_WORK_VARIABLE = "BRIDGE_OWN_WORK"
 NO_WINDOW = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # or Windows opens a console for each child of the service
 MIN_SECRET_LENGTH = 8  # anything shorter is no real token, and would match innocent variables such as PATH
 LENGTH_BYTES = 8  # of the number that precedes each message between the daemon and a worker

@@ -20,8 +20,8 @@ from bridge.cli.service import command as service
 from bridge.cli.service import posix
 from bridge.cli.service.manager import read_umask
 from bridge.cli.setup import finishing
+from bridge.daemon import login_shell
 from bridge.daemon import machine as folders
-from bridge.daemon.agents.acp import program as login_shell
 from bridge.daemon.agents.acp.program import find_command, make_environment
 from bridge.daemon.settings.loading import load_settings
 from bridge.demo.discord import File

@@ -24,7 +24,7 @@ from bridge.cursor.layouts.lists import build_header_query, read_global_list, re
 from bridge.cursor.locate import DATABASE, Profile, locate
 from bridge.cursor.roots import CHUNK_PREFIX
 from bridge.cursor.watch.reader import LiveReader
-from bridge.daemon.agents.acp import program
+from bridge.daemon import login_shell
 from bridge.daemon.agents.acp.handshake import Handshake, try_agent
 from bridge.daemon.agents.acp.roster import has_only_other_agents, is_headless_only, read_roster
 from bridge.daemon.agents.editor.hooks.config_file import hooks_installed
@@ -161,9 +161,9 @@ def check_shell(context: CheckContext) -> Iterator[Check]:
             yield Check("shell", "note", f"{GIT_BASH} {AVOID_GIT_BASH}")
     elif context.settings and is_service_installed():
         try:
-            program.read_login_shell(os.environ, program.TIMEOUT_SECONDS)
+            login_shell.read_login_shell(os.environ, login_shell.TIMEOUT_SECONDS)
         except BridgeError as error:
-            yield Check("shell", "warn", str(error), program.FIX)
+            yield Check("shell", "warn", str(error), login_shell.FIX)
 
 
 def find_closed_folders(is_running: bool) -> str | None:

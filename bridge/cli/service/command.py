@@ -13,14 +13,14 @@ import psutil
 import typer
 
 from bridge.base import paths
-from bridge.base.processes import module_command
+from bridge.base.processes import OWN_WORK_VARIABLE, module_command
 from bridge.cli.service.manager import NotStartedError, ServiceManager, read_umask, read_variables, write_file
 from bridge.cli.service.posix import Launchd, Systemd
 from bridge.cli.service.windows import LogonTask
-from bridge.daemon.agents.acp.program import OWN_WORK_VARIABLE, adopt_login_shell
 from bridge.daemon.agents.editor.installation import COMMAND_VARIABLE
 from bridge.daemon.control import STATUS_SECONDS, ask_daemon
 from bridge.daemon.keeper import MARK_VARIABLE
+from bridge.daemon.login_shell import adopt_login_shell
 from bridge.daemon.machine import ask_for_folders
 from bridge.daemon.settings.loading import SETTING_VARIABLES, TOKEN_VARIABLE, list_setting_variables, load_settings
 from bridge.daemon.settings.token import store_token

@@ -15,7 +15,7 @@ from typing import IO
 import psutil
 
 from bridge.base.async_processes import spawn
-from bridge.daemon.agents.acp.program import user_environment
+from bridge.daemon.login_shell import user_environment
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.project.git_errors import NO_GIT, GitError, find_git_cause
 from bridge.daemon.project.run_process import MAX_OUTPUT_BYTES, UNATTENDED

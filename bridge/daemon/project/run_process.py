@@ -9,9 +9,9 @@ import threading
 from contextlib import suppress
 from typing import Self
 
-from bridge.base.processes import module_command, start_process
-from bridge.daemon.agents.acp.program import OWN_WORK_VARIABLE, user_environment
+from bridge.base.processes import OWN_WORK_VARIABLE, module_command, start_process
 from bridge.daemon.keeper import MARK_VARIABLE, encode_order
+from bridge.daemon.login_shell import user_environment
 from bridge.errors import BridgeError
 
 MAX_OUTPUT_BYTES = 2 * 2**20

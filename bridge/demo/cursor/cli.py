@@ -14,14 +14,14 @@ from bridge.demo.cursor import acp_agent
 class ScriptedCli:
     """The stand-in, and its habits.
 
-    Those are `make`, `script`, `session_seconds`, `version`, `is_signed_out`, `is_offline`, `call_id` (one id for every
+    Those are `script`, `session_seconds`, `version`, `is_signed_out`, `is_offline`, `call_id` (one id for every
     call), `failures` (how often each method fails), `exits` (its last words as it starts) and `max_exits`.
-    `commands` are those that it advertises.
+    `commands` are those that it advertises. `program` is the stand-in's file.
     """
 
-    def __init__(self, home: Path, **habits: object) -> None:
+    def __init__(self, home: Path, program: str = acp_agent.__file__, **habits: object) -> None:
         self._home, self.folder = home, home / ".cursor"
-        self.command = [sys.executable, "-I", "-S", acp_agent.__file__]
+        self.command = [sys.executable, "-I", "-S", program]
         self.behave(**habits)
 
     def install(self) -> None:

@@ -10,10 +10,10 @@ from itertools import filterfalse
 
 from bridge.base import paths
 from bridge.base.head import ChatHead
+from bridge.base.processes import OWN_WORK_VARIABLE
 from bridge.daemon.agents.acp.advertised import list_option_choices
 from bridge.daemon.agents.acp.chat import HeadlessChat
 from bridge.daemon.agents.acp.process import AUTH_REQUIRED, AgentError, AgentProcess, Keeper
-from bridge.daemon.agents.acp.program import OWN_WORK_VARIABLE
 from bridge.daemon.agents.acp.roster import (
     AGENT_GONE,
     AGENT_REPLACED,

@@ -6,14 +6,16 @@ from contextlib import asynccontextmanager
 from bridge.daemon.app import KINDS
 from bridge.demo.cursor.cli import ScriptedCli
 from tests.daemon.discord.using import checked
-from tests.needs import program
+from tests.needs import ROOT, program
 from tests.simulators.memory.rig import open_memory_rig
 from tests.simulators.rig import open_rig
+
+ANY_MAKE = str(ROOT / "tests" / "simulators" / "other_makes.py")
 
 
 def add_cli(rig, **habits):
     """Give any rig the scripted CLI, and a project to start agents in."""
-    rig.cli, rig.project = ScriptedCli(rig.home, session_seconds=0, **habits), rig.home / "code" / "shop"
+    rig.cli, rig.project = ScriptedCli(rig.home, ANY_MAKE, session_seconds=0, **habits), rig.home / "code" / "shop"
     rig.cli.install()
     rig.project.mkdir(parents=True)
     rig.config["projects"] = [{"path": str(rig.project), "channel_id": rig.discord.channel_id}]
@@ -23,7 +25,7 @@ def add_cli(rig, **habits):
 def add_agent(rig, name, make, **env):
     """Name a stand-in of that make in the config, with a home of its own."""
     home = rig.home / make
-    cli = ScriptedCli(home, session_seconds=0, make=make)
+    cli = ScriptedCli(home, ANY_MAKE, session_seconds=0, make=make)
     rig.config.setdefault("agents", {})[name] = {"command": [*cli.command, "acp"], "env": {"HOME": str(home), **env}}
     return cli
 
