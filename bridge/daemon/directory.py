@@ -13,6 +13,7 @@ from bridge.cursor.heads import last_active
 from bridge.daemon.mirror.binding import Binding, find_worktree
 from bridge.daemon.project.privacy import allows_chat
 from bridge.daemon.protocols import AgentKind
+from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
     from bridge.daemon.app import App
@@ -23,6 +24,9 @@ _ChatFolder = tuple[str | None, Worktree | None]  # a chat's workspace, and what
 
 FOLDER_TIMEOUT = 10  # seconds
 MAX_FOLDER_THREADS = 64  # apart from the loop's own, which folders that hang would use up
+
+EXCLUDED = "The config no longer includes this chat's project."
+FOLDER_IS_SILENT = "This chat's folder does not answer. Its disk may be away, or a dialog on the machine may be asking."
 
 
 class Directory:
@@ -107,7 +111,17 @@ class Directory:
 
     def includes(self, chat_id: str) -> bool:
         """Return whether the config lets a chat be mirrored. One whose folder is not checked yet may not be."""
-        return not self._has_filters or self._is_allowed(self.find_head(chat_id))
+        return self.find_inclusion(chat_id) is True
+
+    def find_inclusion(self, chat_id: str) -> bool | None:
+        """Return whether the config lets a chat be mirrored, or None while the check of its folder has not ended."""
+        return not self._has_filters or self._find_verdict(self.find_head(chat_id))
+
+    def check_included(self, chat_id: str) -> None:
+        """Raise a BridgeError that says why, unless the config lets the chat be mirrored."""
+        is_included = self.find_inclusion(chat_id)
+        if not is_included:
+            raise BridgeError(f"Nothing was done. {FOLDER_IS_SILENT if is_included is None else EXCLUDED}")
 
     def list_heads(self) -> list[ChatHead]:
         """Return the heads of the chats that may be mirrored."""

@@ -35,6 +35,7 @@ LINK_FORWARD = "➡️ Continued in <#{thread}>. Write there from now on."
 LINK_BACK = "-# ↩️ Carries on from {old}"
 WAS_RUNNING_WARNING = "⚠️ The earlier chat was still running, so two agents may now be changing the same files."
 IN_DOUBT = "A new chat was asked for with it, and has not shown up: look at `/chats`."
+CHOICE_IS_FOR_ALL = "The messages after it that show ❓ were in that request too, and share your choice."
 
 
 class Handover(msgspec.Struct, frozen=True):
@@ -87,25 +88,40 @@ class Handovers:
 
     async def succeed(self, handover: Handover, new_id: str) -> None:
         """Record a handover's new chat, and have the rest finished in the background."""
-        await self._put(msgspec.structs.replace(handover, new_id=new_id))
-        self.workers.wake(handover.idempotency_key)
+        try:
+            await self._put(msgspec.structs.replace(handover, new_id=new_id))
+        finally:  # on a full disk too, since the worker tries until there is room
+            self.workers.wake(handover.idempotency_key)
 
     async def give_up(self, handover: Handover, is_in_doubt: bool) -> None:
-        """Drop a handover and give its replies back: as unconfirmed, if a new chat may have been started."""
+        """Drop a handover and give its replies back. If that cannot be written, it is done in the background."""
+        try:
+            await self._drop(handover, is_in_doubt)
+        except Exception:
+            self._all[handover.idempotency_key] = handover
+            self.workers.wake(handover.idempotency_key)
+            raise
 
-        def give_back(reply: Reply) -> Reply:
-            if is_in_doubt and reply.state == "continuing":
-                return states.mark_unconfirmed(reply, IN_DOUBT, can_continue=True)
-            return states.cancel_continue(reply)
+    async def _drop(self, handover: Handover, is_in_doubt: bool) -> None:
+        """Forget a handover, and give its replies back: as unconfirmed, if a new chat may have been started."""
 
-        await self._change_replies(handover, give_back)
-        del self._all[handover.idempotency_key]
+        def give_back(replies: list[Reply]) -> list[Reply]:
+            taken = [each for each in replies if each.id in handover.reply_ids and each.state == "continuing"]
+            if not is_in_doubt:
+                return [states.cancel_continue(each) for each in taken]
+            reason = f"{IN_DOUBT} {CHOICE_IS_FOR_ALL}" if len(taken) > 1 else IN_DOUBT
+            return [states.mark_unconfirmed(each, reason, can_continue=True) for each in states.join_batch(taken)]
+
+        await self._store.inbox.change_several(handover.chat_id, give_back)
+        self._all.pop(handover.idempotency_key, None)
         await self._save()
 
     async def _finish(self, idempotency_key: str) -> float | None:
         """Take a handover's next step, from its record alone. Return the seconds until another try, if one is due."""
-        handover = self._all[idempotency_key]
-        if not handover.new_id:  # the bridge was interrupted
+        handover = self._all.get(idempotency_key)
+        if handover is None:  # an earlier step has dropped it
+            return None
+        if not handover.new_id:  # the bridge was interrupted, or the disk was full
             if self._app.directory.awaited_sources:
                 return self._app.settings.sync.poll_interval
             launch = find_launch(self._store.facts, idempotency_key)
@@ -154,7 +170,7 @@ class Handovers:
 
 
 SETTLED = "That has been settled already, so nothing was done."
-LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
+ALREADY_CONTINUED = "This chat has been continued in a new one already, so no other was started."
 AGENT_GONE = "That agent is no longer installed, so nothing was done. `/continue agent:` lists those that are."
 AUTO_CONTINUE_FAILED = "⚠️ This could not be continued in a new chat. {why}"
 
@@ -175,24 +191,25 @@ class ChatContinuer:
     async def press(self, chat_id: str, subject: str, user_id: int = 0) -> str:
         """Handle Continue under a reply, or under a request that needs the desk. Return the new chat's id."""
         async with self._locks[chat_id]:
-            if not self._directory.includes(chat_id):
-                raise BridgeError(LEFT_OUT)
+            self._directory.check_included(chat_id)
             await self._chats.refresh(chat_id)
             chat, idempotency_key = self._directory.find_head(chat_id), f"{chat_id}:{subject}"
             if reply := await self._find_reply_with_button(chat_id, subject):
-                replies = [*self._list_batch(reply), *self._list_waiting(chat_id, after=reply.id)]
+                replies = [*await self._list_batch(reply), *self._list_waiting(chat_id, after=reply.id)]
                 return await self._carry_on(chat, idempotency_key, replies, user_id=user_id)
             latest = self._chats.find_latest(chat_id)
             if not (latest and latest[1].waits_on and ask_subject(latest[1].waits_on) == subject):
                 raise BridgeError(SETTLED)
+            successor = self.handovers.find_successor(chat_id)
+            if successor and successor.idempotency_key != idempotency_key:  # as by the Continue under a reply
+                raise BridgeError(ALREADY_CONTINUED)
             return await self._carry_on(chat, idempotency_key, self._list_waiting(chat_id), user_id=user_id)
 
     async def hand_over(self, chat_id: str, subject: str, user_id: int = 0) -> str:
         """Handle Continue with another agent, under the notice of a failed turn. Return the new chat's id."""
         turn_key, _, agent_key = subject.partition(".")
         async with self._locks[chat_id]:
-            if not self._directory.includes(chat_id):
-                raise BridgeError(LEFT_OUT)
+            self._directory.check_included(chat_id)
             await self._chats.refresh(chat_id)
             chat, latest = self._directory.find_head(chat_id), self._chats.find_latest(chat_id)
             if not (latest and has_provider_failed(latest[1]) and digest(latest[1].prompt_id) == turn_key):
@@ -268,10 +285,11 @@ class ChatContinuer:
         replies = takewhile(lambda reply: not reply.awaits_send, self._store.inbox.open(chat_id))
         return [reply for reply in replies if reply.id > after and reply.is_ready and not reply.content.is_command]
 
-    def _list_batch(self, first: Reply) -> list[Reply]:
-        """Return `first`, and the unconfirmed replies that were sent together with it."""
-        later = (each for each in self._store.inbox.open(first.chat_id) if each.id > first.id)
-        return [first, *(each for each in later if each.batch == first.batch and each.state == "unconfirmed")]
+    async def _list_batch(self, first: Reply) -> list[Reply]:
+        """Return `first`, and the replies that went together with it and are unconfirmed or failed."""
+        later = await self._store.inbox.list_after(first)
+        others = [each for each in later if each.batch == first.batch and each.state in ("unconfirmed", "failed")]
+        return [first, *(each for each in others if each.text)]  # one that was deleted has none
 
     async def _carry_on(
         self,

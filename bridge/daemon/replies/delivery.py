@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from bridge.base.head import ChatHead
 from bridge.base.model import ChatView
+from bridge.daemon.directory import EXCLUDED, FOLDER_IS_SILENT
 from bridge.daemon.mirror import requests
 from bridge.daemon.mirror.posts import Item, Post
 from bridge.daemon.protocols import (
@@ -114,10 +115,10 @@ MAX_GATHER_SECONDS = 30  # however long the user goes on typing
 CLOSING_SECONDS = 5  # before a route closes, when gathering ends
 
 DELETED = "This chat was deleted in Cursor."
-EXCLUDED = "The config no longer includes this chat's project."
 NOT_ALLOWED = "The config no longer allows its author."
 UNREADABLE = "This chat cannot be read now, so its arrival could not be confirmed."
 BEHIND = "It waits for your choice about an earlier reply in this thread."
+CONTINUE_TAKES_ALL = "Continue also takes the messages after it that show ❌."
 NO_ROUTES = "No route is switched on. Add one to `routes` in the config."
 BACK_SOON = "The way to this chat should be open again in a moment."
 NO_RECEIPT = "It was handed to Cursor, but has not shown up in the chat."
@@ -161,6 +162,9 @@ class Replies:
         self._backoffs: dict[str, dict[str, tuple[float, str]]] = {}  # by chat and route: until when, and why
         self._gathering_since: dict[str, float] = {}
         self._steered: dict[str, tuple[str, int]] = {}  # the route that has asked a turn to make way, and for what
+        for reply in self._store.inbox.open():  # such a request outlasts a restart
+            if reply.hold.kind == "steering" and (routes := self._dispatch.list_routes(None, MakeWay)):
+                self._steered[reply.chat_id] = routes[0], reply.id
         self._app = app
         app.store.listeners.append(self.wake)
         app.problems.watch(self._find_problems)
@@ -218,10 +222,13 @@ class Replies:
             return None
         if any(reply.state == "continuing" for reply in replies):
             return None
-        binding = self._store.bindings[chat_id]
-        if binding.is_chat_deleted or not self._directory.includes(chat_id):
+        binding, is_included = self._store.bindings[chat_id], self._directory.find_inclusion(chat_id)
+        if binding.is_chat_deleted or is_included is False:
             await self._store.inbox.fail_all(chat_id, DELETED if binding.is_chat_deleted else EXCLUDED)
             return 0
+        if is_included is None:
+            await self._obstacles.explain(replies[0], FOLDER_IS_SILENT, is_dead_end=False)
+            return self._settings.sync.poll_interval
         allowed = self._settings.discord.allowed_user_ids
         if barred := next((each for each in replies if each.state == "queued" and each.author_id not in allowed), None):
             await self._change(barred, lambda latest: states.fail(latest, NOT_ALLOWED, self._clock.now()))
@@ -347,12 +354,27 @@ class Replies:
                 refusal = outcome.reason
         if refusal:
             backoffs.clear()
-            why, can_continue = await self._obstacles.offer_continue(head.id, refusal)
-            await self._change(reply, lambda latest: states.fail(latest, why, self._clock.now(), can_continue))
+            await self._fail_batch(reply, refusal)
             return 0
         if not (turn.is_under_way and await self._steer(reply, head, turn)):
             await self._explain_no_route(reply, head, turn, reasons, should_retry)
         return self._settings.sync.poll_interval
+
+    async def _fail_batch(self, first: Reply, refusal: str) -> None:
+        """Fail the replies that a route has refused, and hold those behind them, which may mean harm by themselves."""
+        why, can_continue = await self._obstacles.offer_continue(first.chat_id, refusal)
+        batch = (await self._store.inbox.find(first.id) or first).batch
+
+        def fail(replies: list[Reply]) -> list[Reply]:
+            refused = [each for each in replies if each.is_open and each.batch == batch]
+            failed = states.fail_together(refused, refusal, self._clock.now())
+            if failed:
+                reason = f"{why} {CONTINUE_TAKES_ALL}" if can_continue and len(failed) > 1 else why
+                failed[0] = failed[0].with_note(reason=reason, can_continue=can_continue)
+            behind = [each for each in replies if each.id > first.id and each.batch != batch]
+            return [*failed, *(states.set_hold(each, "interrupted") for each in behind)]
+
+        await self._store.inbox.change_several(first.chat_id, fail)
 
     async def _steer(self, reply: Reply, head: ChatHead, turn: Turn) -> bool:
         """Ask the running turn, and no later one, to make way for an urgent reply. Return whether a route can."""

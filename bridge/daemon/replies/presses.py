@@ -46,7 +46,6 @@ if TYPE_CHECKING:
 
 
 UNREADABLE = "This chat cannot be read now, so nothing was done. Try again in a moment."
-LEFT_OUT = "The config no longer includes this chat's project, so nothing was done."
 NOT_DONE = "Nothing was done. {reason}"
 NOT_RUNNING = "The agent is not running, so nothing was done."
 TURN_OVER = "That turn is over, so nothing was done."
@@ -369,8 +368,7 @@ class Presses:
 
     async def _choose_route(self, chat_id: str, kind: type[Command]) -> _RouteChoice:
         directory = self._app.directory
-        if not directory.includes(chat_id):
-            raise BridgeError(LEFT_OUT)
+        directory.check_included(chat_id)
         chat = directory.find_head(chat_id)
         route, reach = await self._dispatch.choose(chat, kind)
         return _RouteChoice(chat, route, reach.obstacle, self._dispatch.is_request(route, kind))

@@ -224,6 +224,17 @@ def mark_batch_sending(
     return [first, *others]
 
 
+def join_batch(replies: Sequence[Reply]) -> list[Reply]:
+    """Put replies in the first one's batch, so that they share its note. One that awaits a receipt stays in its own."""
+    joined = list(replies[:1])
+    for reply in replies[1:]:
+        if reply.attempt.prompts_before is None:
+            first_id, at = replies[0].batch
+            reply = reply.with_attempt(sent_with=first_id, at=at).with_note(is_shared=True)
+        joined.append(reply)
+    return joined
+
+
 def mark_unsent(reply: Reply) -> Reply:
     """Put a reply back in the queue, because its route certainly sent nothing."""
     if not _applies("not_sent", reply):

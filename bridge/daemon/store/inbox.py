@@ -109,6 +109,10 @@ class Inbox:
         """Return the newest reply of any chat, or None if there is none."""
         return next(iter(await _select(self._database, "ORDER BY id DESC LIMIT 1")), None)
 
+    async def list_after(self, reply: Reply) -> list[Reply]:
+        """Read the later replies of the same chat from disk, oldest first, even settled ones."""
+        return await _select(self._database, "WHERE id > ? AND chat_id = ? ORDER BY id", reply.id, reply.chat_id)
+
     async def last_delivered(self, chat_id: str, count: int) -> list[Reply]:
         """Return up to `count` of a chat's delivered replies, newest first."""
         condition = "WHERE chat_id = ? AND json_extract(record, '$.state') = 'delivered' ORDER BY id DESC LIMIT ?"

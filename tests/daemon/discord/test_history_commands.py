@@ -11,6 +11,7 @@ import zipfile
 import psutil
 import pytest
 
+from bridge.daemon.directory import EXCLUDED
 from bridge.daemon.discord.commands import answering, naming
 from bridge.daemon.discord.commands.files import NO_EDITS
 from bridge.daemon.discord.commands.history import MORE_MATCHES, NEAREST, NO_SUCH_TEXT, NO_SUCH_WORDS, READ_ONLY
@@ -238,9 +239,9 @@ async def test_no_command_shows_a_chat_that_the_config_leaves_out(rig, rule):
         assert [choice["name"] for choice in offered] == ["Shown · shop"]
         for given in (hidden.id, unplaced.id, "Salaries"):
             assert await said(rig, channel, name, chat=given) == naming.NO_CHAT
-    assert await said(rig, thread, "file", path="a.txt") == naming.LEFT_OUT
+    assert await said(rig, thread, "file", path="a.txt") == f"Nothing was done. {EXCLUDED}"
     for name in ("export", "diff", "stats", "stop"):
-        assert await said(rig, thread, name) == naming.LEFT_OUT
+        assert await said(rig, thread, name) == f"Nothing was done. {EXCLUDED}"
     assert checked(await rig.discord.press(earlier, "Open 1")) == naming.NO_CHAT
     assert await said(rig, channel, "search", query="needle", project="payroll") == naming.NO_PROJECT
     assert "1 prompt in 1 chat" in await said(rig, channel, "stats")

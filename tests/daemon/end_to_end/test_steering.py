@@ -87,3 +87,15 @@ async def test_stop_is_offered_only_once_something_can_carry_it(home):
         async with node_window(SHOP) as window:
             window.commands[CANCEL] = lambda chat_id: None
             await with_button(rig, thread, "Stop")
+
+
+async def test_an_urgent_reply_deleted_while_the_bridge_is_off_lets_the_agent_work_on(day):
+    rig, hooks, chat, thread = day
+    reply = rig.discord.say(thread, "Wait")
+    await rig.discord.press(await with_button(rig, thread, "Send now"), "Send now")
+    await rig.post(thread, "has been asked to stop")
+    await rig.stop()
+    rig.discord.delete(reply)
+    await rig.start()
+    await rig.discord.until(lambda: not (paths.state_dir() / hook.STEERING_FILE).exists())
+    assert await hooks.try_call(chat, "ls") is None

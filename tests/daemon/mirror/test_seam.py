@@ -6,6 +6,7 @@ import re
 import pytest
 
 from bridge.daemon.app import KINDS
+from bridge.daemon.directory import EXCLUDED
 from bridge.daemon.protocols import AgentKind, Reach
 from bridge.daemon.replies import presses
 from bridge.demo.cursor import DesktopBridge, ScriptedCursor
@@ -127,7 +128,7 @@ async def test_a_project_that_is_left_out_is_kept_from_discord_whatever_its_sour
     chat.say("A secret")
     rig.cursor.new_chat(name="Another secret").turn("Hello", "Hi")
     await rig.reaction(rig.discord.say(thread, "Go on"), "❌")
-    assert checked(await rig.discord.press(stop, "Stop")) == presses.LEFT_OUT
+    assert checked(await rig.discord.press(stop, "Stop")) == f"Nothing was done. {EXCLUDED}"
     await rig.polls()
     assert "secret" not in str([request.body for request in rig.discord.requests]) and chat.phase == "running"
 

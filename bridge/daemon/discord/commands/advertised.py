@@ -11,7 +11,7 @@ from bridge.cursor.layouts.headless import AgentCommand, AgentOption, HeadlessRe
 from bridge.daemon.agents.acp.advertised import MAX_DESCRIPTION
 from bridge.daemon.agents.acp.offers import match_choice
 from bridge.daemon.discord.commands.answering import NO_MENTIONS, answer, defer, echo_prompt_on_error
-from bridge.daemon.discord.commands.naming import LEFT_OUT, MAX_CHOICES, has_words, opaque_key
+from bridge.daemon.discord.commands.naming import MAX_CHOICES, has_words, opaque_key
 from bridge.daemon.discord.intake import QUEUE_FULL
 from bridge.daemon.discord.poster import make_nonce
 from bridge.daemon.mirror.binding import Binding
@@ -90,8 +90,7 @@ def _resolve_chat_here(app: "App", interaction: discord.Interaction) -> tuple[Bi
     binding = app.store.bindings.of_thread(interaction.channel_id)
     if binding is None:
         raise BridgeError(NOT_IN_A_THREAD)
-    if not app.directory.includes(binding.chat_id):
-        raise BridgeError(LEFT_OUT)
+    app.directory.check_included(binding.chat_id)
     chat = app.headless.library.chats.get(binding.chat_id)
     if chat is None:
         raise BridgeError(NOT_HEADLESS)

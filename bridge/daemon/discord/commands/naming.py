@@ -31,7 +31,6 @@ NO_PROJECT = "No project matches that. Pick one from the list that appears as yo
 SEVERAL = "Several {kind} match that. Pick one from the list that appears as you type."
 NOT_IN_A_THREAD = "Use this in a chat's thread, or name a chat."
 NO_THREAD = "That chat has no thread. `/open` gives it one."
-LEFT_OUT = "The config no longer includes this chat's project."
 
 Completer = Callable[[discord.Interaction, str], Coroutine[Any, Any, list[Choice[str]]]]
 
@@ -116,8 +115,7 @@ def resolve_chat(app: "App", interaction: discord.Interaction, given: str | None
     binding = app.store.bindings.of_thread(interaction.channel_id)
     if binding is None:
         raise BridgeError(NOT_IN_A_THREAD)
-    if not app.directory.includes(binding.chat_id):
-        raise BridgeError(LEFT_OUT)
+    app.directory.check_included(binding.chat_id)
     return ChatHead(binding.chat_id, binding.title, binding.workspace, worktree=binding.worktree)
 
 

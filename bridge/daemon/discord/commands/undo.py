@@ -7,7 +7,7 @@ from discord import ButtonStyle, app_commands
 
 from bridge.base.head import ChatHead
 from bridge.daemon.discord.commands.answering import answer, defer, make_view
-from bridge.daemon.discord.commands.naming import LEFT_OUT, chat_completer, chat_heading, resolve_chat
+from bridge.daemon.discord.commands.naming import chat_completer, chat_heading, resolve_chat
 from bridge.daemon.project.undo import SETTLED
 from bridge.daemon.wording import digest
 from bridge.errors import BridgeError
@@ -59,8 +59,7 @@ def _read_subject(app: "App", subject: str) -> tuple[ChatHead, str]:
     chat_id = next((chat_id for chat_id in app.journal.chats if digest(chat_id) == chat_key), None)
     if chat_id is None:
         raise BridgeError(SETTLED)
-    if not app.directory.includes(chat_id):
-        raise BridgeError(LEFT_OUT)
+    app.directory.check_included(chat_id)
     return app.directory.find_head(chat_id), token
 
 
