@@ -125,9 +125,9 @@ async def test_a_running_chat_is_continued_with_a_warning_to_the_user_and_to_the
     chat.say("On it.")
     thread = await rig.thread("Fix login")
     rig.discord.say(thread, "Stop that")
-    note = await with_button(rig, thread, "Send now")
-    uninstall_hooks()
-    await rig.discord.press(note, "Send now")
+    await rig.discord.press(await with_button(rig, thread, "Send now"), "Send now")
+    await rig.post(thread, "has been asked to stop")
+    uninstall_hooks()  # not before the press, since the next poll would withdraw Send now
     new = await press_continue(rig, await with_button(rig, thread, "Continue", obstacles.CAN_CONTINUE_BESIDE))
     await rig.post(new, continuations.WAS_RUNNING_WARNING)
     await ended(rig, new)
