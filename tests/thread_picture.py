@@ -53,6 +53,7 @@ async def play_thread(home):
         rig.env["PATH"] = ""  # This keeps the extension from a real `cursor` command.
         await rig.run("install")
         hooks.attach(rig.cursor)
+        rig.allow_for_slow_hooks()
         await rig.start()
         chat = rig.cursor.new_chat(name=TITLE)
         with rig.cursor.back_at(time.time() - 252, step=0):

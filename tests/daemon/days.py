@@ -15,6 +15,7 @@ async def open_day(home, steering=False):
     async with open_memory_rig(home) as rig, Hooks() as hooks:
         with ScriptedCursor(home / "User", clock=rig.clock.now) as rig.cursor:
             rig.kinds, rig.config["cursor"] = KINDS, {"data_path": str(rig.cursor.user_dir)}
+            rig.allow_for_slow_hooks()
             yield rig, hooks
 
 

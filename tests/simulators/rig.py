@@ -79,6 +79,13 @@ class Rig:
     def wait(self, **seconds: float) -> None:
         self.timings = replace(self.timings, **seconds)
 
+    def allow_for_slow_hooks(self) -> None:
+        """Use the real debounce, so that a turn's end is not announced from the disk while its hooks still start.
+
+        Such a notice says that the chat is out of reach, and is never revised. A `stop` hook cuts the wait short.
+        """
+        self.wait(debounce=Timings().debounce)
+
     def environment(self) -> dict[str, str]:
         outside = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "CURSOR_"))}
         outside["CURSOR_BRIDGE_AGENT_PATH"] = str(self.home / ".local/bin")  # or real agents would be found

@@ -18,6 +18,7 @@ REPLY = 'Now add a "test" 🧪\n日本語でも'
 async def rig(home, request):
     async with open_rig(home, getattr(request, "param", "F"), desktop=False) as rig:
         rig.env["PATH"] = ""  # so that the daemon finds no real `cursor`
+        rig.allow_for_slow_hooks()
         install_hooks()
         yield rig
 

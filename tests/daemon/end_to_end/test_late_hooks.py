@@ -22,6 +22,8 @@ async def test_the_next_turn_is_announced_only_when_it_ends(home, status, names_
         while not (await asyncio.wait([late], timeout=1))[0]:
             pass_time(rig, 3)
         await rig.post(thread, "Migrating.")
+        pass_time(rig, rig.timings.debounce)  # after which a wrong notice would be due
+        await rig.polls()
         assert not any("finished" in text or "was stopped" in text for text in thread.texts)
         await end_turn(rig, hooks, chat, thread, "Migrated.")
         assert (await rig.post(thread, "finished")).pinged

@@ -20,6 +20,8 @@ async def end_by_hooks(hooks, chat, answer):
 @pytest.mark.parametrize("saved", [None, "", "That is"], ids=["no row", "empty", "half"])
 async def test_question_that_only_the_hook_has_told_of_holds_a_queued_reply_and_its_answer_then_goes(hooked, saved):
     rig, hooks = hooked
+    if saved is not None:  # the disk then shows the end before the hooks have started
+        rig.allow_for_slow_hooks()
     await rig.start()
     chat, thread = await working_chat(rig)
     early = rig.discord.say(thread, "yes, go on")

@@ -1,5 +1,6 @@
 """The config, and the program itself, change under a running daemon."""
 
+import asyncio
 import json
 
 import pytest
@@ -70,9 +71,10 @@ async def test_posts_that_were_queued_in_an_outage_stay_back_while_their_project
 @pytest.mark.slow
 async def test_a_waiting_hook_and_a_queued_reply_survive_an_edit(rig):
     rig.config["delivery"]["routes"] = ["hook"]
+    rig.allow_for_slow_hooks()
     install_hooks()
     await rig.start()
-    (waiting, waiting_thread), (busy, busy_thread) = await rig.idle_chat("Waits"), await rig.idle_chat("Works")
+    (waiting, waiting_thread), (busy, busy_thread) = await asyncio.gather(*map(rig.idle_chat, ("Waits", "Works")))
     async with Hooks() as hooks:
         for chat in (waiting, busy):
             await hooks.prompt(chat, "Go on")
