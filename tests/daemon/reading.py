@@ -33,6 +33,11 @@ async def button(rig, thread, label):
     return await rig.discord.until(lambda: next((post for post in thread.posts if label in post.buttons), None))
 
 
+async def shows_no_work(rig, thread):
+    """Wait until an ended turn's progress has stopped saying "Working". That edit is sent after the turn's notice."""
+    await rig.discord.until(lambda: not any("**Working**" in text for text in thread.texts))
+
+
 async def has_problem(rig, text):
     async def is_reported():
         return text in str((await rig.status())["problems"])

@@ -160,6 +160,7 @@ async def test_late_narration_does_not_move_an_answer_below_the_next_prompt(hook
         chat.prompt("ok")
         chat.say("Next turn.")
     await rig.post(thread, "Next turn")
+    await rig.discord.until(lambda: any(b"Late 2" in file.data for post in thread.posts for file in post.attachments))
     await rig.polls()
     (shown,) = (post for post in thread.posts if "Do not deploy" in post.content and not post.pinged)
     assert shown.id < reply.id and b"Late 2" in shown.attachments[0].data

@@ -17,6 +17,7 @@ from tests.daemon.reading import (
     on_both_layouts,
     pings,
     said,
+    shows_no_work,
     store_path,
 )
 
@@ -210,6 +211,8 @@ async def test_trouble_with_cursors_database_changes_nothing_in_discord(rig, fau
     chat.turn("More", "After the backup")
     _, newer_thread = await rig.idle_chat("Newer")
     await rig.discord.until(lambda: len(pings(thread)) == 2)
+    for each in (thread, newer_thread):
+        await shows_no_work(rig, each)
     await rig.polls()
     before = thread.texts, newer_thread.texts
 
@@ -255,6 +258,7 @@ async def test_unknown_layout_raises_one_notice(rig):
             rig.cursor.put(f"bubbleId:{chat.id}:{turn}", b"\x00binary")
             await rig.polls(0)
     await has_problem(rig, "does not understand")
+    await rig.post(rig.discord.channel, "does not understand")
     await rig.polls(5)
     assert sum("does not understand" in text for text in rig.discord.channel.texts) == 1
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.daemon.reading import DAY, closed_by, pings, said
+from tests.daemon.reading import DAY, closed_by, pings, said, shows_no_work
 
 pytestmark = pytest.mark.slow
 
@@ -97,6 +97,7 @@ async def test_prompt_edited_back_to_its_first_words_is_shown_again(rig):
 async def test_turn_with_no_new_words_reopens_a_closed_thread(rig, how, reopens):
     await rig.start()
     chat, thread = await rig.idle_chat()
+    await shows_no_work(rig, thread)
     if how == "taken back":
         chat.prompt("Never mind")
         await rig.post(thread, "Never mind")

@@ -58,7 +58,7 @@ async def test_a_turn_that_goes_on_after_it_was_asked_to_stop_can_be_stopped_aga
     await hooks.fire("beforeSubmitPrompt", {"conversation_id": chat.id, "prompt": "Again", "composer_mode": "agent"})
     chat.rewind(chat.order[0]["bubbleId"], "Again")
     await with_button(rig, thread, "Stop")
-    assert not any("Asked to stop at" in text for text in thread.texts)
+    await rig.discord.until(lambda: not any("Asked to stop at" in text for text in thread.texts))
 
 
 async def test_a_window_that_has_the_project_but_not_the_turn_does_not_keep_it_from_being_asked(home):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from bridge.demo.discord.model import Permission
-from tests.daemon.reading import DAY, binding_of, chat_threads, closed_by, on_both_layouts, pings, said
+from tests.daemon.reading import DAY, binding_of, chat_threads, closed_by, on_both_layouts, pings, said, shows_no_work
 
 
 @pytest.mark.parametrize("layout", ["C", "D", "E", "F"])
@@ -129,6 +129,7 @@ async def test_closed_thread_stays_closed_while_agent_keeps_talking_then_catches
     rig.config["sync"]["archive_check_every"] = 1
     await rig.start()
     chat, thread = await rig.idle_chat()
+    await shows_no_work(rig, thread)
     chat.prompt("Carry on")
     await rig.post(thread, "Working")
     rig.discord.close_thread(thread)
