@@ -91,18 +91,18 @@ async def test_a_question_gets_one_last_call_before_its_chat_goes_out_of_reach(d
 async def test_past_the_first_hour_the_machine_stays_awake_only_on_mains_with_the_user_away(day):
     rig, hooks = day
 
-    async def is_awake_after(seconds, presence, is_on_battery):
+    async def expect_after(seconds, presence, is_on_battery, is_awake):
         rig.presence, rig.is_on_battery = presence, is_on_battery
         pass_time(rig, seconds)
         await rig.polls(4)
-        return rig.is_awake
+        await rig.discord.until(lambda: rig.is_awake == is_awake)  # a background job sets it, at every third beat
 
     await rig.start()
-    assert not await is_awake_after(200, LOCKED, False)
+    await expect_after(200, LOCKED, is_on_battery=False, is_awake=False)
     chat, thread = await begin_chat(rig, hooks, "Fix login")
     await end_turn(rig, hooks, chat, thread)
-    assert await is_awake_after(50 * 60, LOCKED, True)
-    assert not await is_awake_after(6 * 60, LOCKED, True)
-    assert await is_awake_after(8 * HOUR, LOCKED, False)
-    assert not await is_awake_after(200, AT_THE_DESK, False)
-    assert not await is_awake_after(4 * HOUR, LOCKED, False)
+    await expect_after(50 * 60, LOCKED, is_on_battery=True, is_awake=True)
+    await expect_after(6 * 60, LOCKED, is_on_battery=True, is_awake=False)
+    await expect_after(8 * HOUR, LOCKED, is_on_battery=False, is_awake=True)
+    await expect_after(200, AT_THE_DESK, is_on_battery=False, is_awake=False)
+    await expect_after(4 * HOUR, LOCKED, is_on_battery=False, is_awake=False)

@@ -8,7 +8,7 @@ import pytest
 from bridge.demo.discord.model import Permission
 from tests.daemon.agents.paste.desktop.node_window import node_window
 from tests.daemon.discord.using import use_tool_hooks
-from tests.daemon.reading import JUMPING_CLOCK, button, has_problem, is_well, said
+from tests.daemon.reading import JUMPING_CLOCK, button, closed_by, has_problem, is_well, said
 
 pytestmark = pytest.mark.slow
 
@@ -113,7 +113,7 @@ async def test_wait_that_has_its_reason_is_no_problem(rig):
     rig.discord.say(thread, "Afterwards")
     await button(rig, thread, "Send now")
     rig.discord.close_thread(closed_thread)
-    await rig.polls()
+    await closed_by(rig, closed, "user")
     closed.say("Unseen")
     await rig.polls(15)
     status = await rig.status()

@@ -86,12 +86,17 @@ async def test_a_message_written_while_the_bridge_was_off_gets_one_offer_with_a_
     await start(rig)
     await rig.stop()
     deleted, _ = (rig.discord.say(rig.discord.channel, text) for text in ("Never mind", "Write a post"))
+
+    def list_offers():
+        return [post for post in rig.discord.channel.posts if "Start one" in post.text]
+
     for _ in range(2):
         await start(rig)
+        await rig.discord.until(lambda: len(list_offers()) >= 2)
         await rig.polls()
         await rig.stop()
     await start(rig)
-    first, second = [post for post in rig.discord.channel.posts if "Start one" in post.text]
+    first, second = list_offers()
     rig.discord.delete(deleted)
     assert checked(await rig.discord.select(first, "blog")) == offers.DELETED
     assert "**blog**" in checked(await rig.discord.select(second, "blog"))
