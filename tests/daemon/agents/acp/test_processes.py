@@ -24,6 +24,7 @@ async def test_an_idle_agent_is_ended_with_its_children_and_loaded_again_with_no
     await rig.discord.until(lambda: not rig.cli.list_alive())
     await deliver(rig, thread, "Back again")
     await ended(rig, thread, 2)
+    await rig.discord.until(lambda: paragraphs(thread, "Heard: Back again"))  # its last words can come by an edit
     assert (len(rig.cli.list_requests("session/new")), len(rig.cli.list_requests("session/load"))) == (1, 1)
     assert paragraphs(thread, ("The first", "Heard")) == ["The first answer", "Heard: Back again"]
 
@@ -73,7 +74,8 @@ async def test_an_agent_that_cannot_start_says_why_and_the_words_are_kept(rig, h
     await start(rig)
     thread = await idle_chat(rig)
     await rig.stop()
-    rig.wait(agent_start=4)
+    if "session_seconds" in habit:  # the others must fail for their own cause, however slowly they start
+        rig.wait(agent_start=4)
     await start(rig)
     rig.cli.behave(**habit)
     told = await ask_new(rig, "Add a basket")

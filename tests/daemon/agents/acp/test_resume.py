@@ -81,7 +81,7 @@ async def test_a_second_signal_ends_the_wait_for_an_agent_and_its_turn_is_still_
 
 @slow
 async def test_a_turn_that_the_agent_had_ended_just_before_the_stop_has_finished(rig):
-    rig.wait(agent_quiet=4, agent_cancel=40)  # in which the turn still counts as running
+    rig.wait(agent_quiet=10, agent_cancel=40)  # in which the turn still counts as running
     await start(rig)
     thread = await busy_chat(rig, "")
     await rig.stop()

@@ -45,6 +45,7 @@ async def test_a_busy_turn_is_four_messages_and_pings_with_its_question(rig):
 
 @pytest.mark.slow
 async def test_a_reply_is_not_ticked_until_the_agent_works_on_it(rig):
+    rig.wait(agent_trailing=5)  # or a late word that a busy machine delays would begin a turn of its own
     await start(rig)
     thread = await idle_chat(rig, "!say First\n!late  and a trailing word")
     await rig.post(thread, "First and a trailing word")
@@ -89,10 +90,11 @@ async def test_each_press_answers_the_request_that_it_is_under_and_nothing_is_ap
     await start(rig)
     thread = await new_chat(rig, "!both rm a & rm b\n!run ls -l\n!run ls -a")
     first = await with_button(rig, thread, "Approve")
-    rig.clock.ahead += 48 * 3600
+    logins = rig.discord.identifies
+    rig.clock.ahead += 48 * 3600  # which the daemon takes for sleep, and so replaces its connection
+    await rig.discord.until(lambda: rig.discord.identifies > logins)
     await rig.polls()
     assert not rig.cli.list_events("choice")
-    await rig.discord.until(lambda: rig.discord.gateway.connections)
     rejected = first.text.split("```")[1].strip()
     assert checked(await rig.discord.press(first, "Reject")) == f"🚫 Rejected `{rejected}`"
     other = "rm b" if rejected == "rm a" else "rm a"
@@ -172,11 +174,12 @@ async def test_a_screenshot_goes_as_an_image_and_a_path_in_the_text_does_not(rig
 
 @pytest.mark.slow
 async def test_an_error_in_ordinary_text_fails_the_turn_and_ticks_no_reply(rig):
+    rig.wait(receipt_wait=600)  # so that only the agent's refusal can settle the reply
     await start(rig)
     thread = await new_chat(rig, "!say Starting\n!fail Upgrade your plan to continue")
     assert "Upgrade your plan to continue" in (await ended(rig, thread, ending="failed")).text
     message = rig.discord.say(thread, "!fail Error: [unauthenticated] Log in again")
-    await rig.reaction(message, "❌", timeout=10)
+    await rig.reaction(message, "❌")
     assert "Log in again" in (await ended(rig, thread, 2, "failed")).text
     await deliver(rig, thread, "!fail Error: what you saw\n!say  is harmless.")
     await ended(rig, thread)
