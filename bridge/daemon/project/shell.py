@@ -169,6 +169,8 @@ class _ShellParser:
                     return
                 if sign == "\n":
                     self._read_heredocs()
+                    if command == ShellCommand(is_nested=command.is_nested):  # a blank line, of which there can be many
+                        continue
                 open_brackets = max(0, open_brackets + (sign == "(") - (sign == ")"))
                 is_in_backticks ^= sign == "`"
                 is_pipe = command.writes_pipe = sign in ("|", "|&")
