@@ -403,6 +403,7 @@ class TerminalSource(Source):
         if chat.needs_reread or was_reread_pending or is_hinted:
             snapshot = await self._read(chat)
         else:
+            self._app.sleep.check()
             snapshot = chat.turn.take_snapshot(self._now())
         if snapshot is None or (snapshot == chat.last_snapshot and not is_hinted):
             return None
@@ -419,6 +420,7 @@ class TerminalSource(Source):
             chat.fault = "" if isinstance(error, DatabaseNotFoundError) else str(error)
             return None
         chat.fault = ""
+        self._app.sleep.check()  # the machine may have slept during the read
         if prompt := chat.turn.apply_store(end, self._now()):
             # Not `release`: by now, the hook that waits can be this very turn's.
             self._app.hooks.waits.see_prompt(end.view.head.id, prompt.text)

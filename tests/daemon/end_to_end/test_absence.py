@@ -3,6 +3,7 @@
 import pytest
 
 from bridge.daemon import app, housekeeping
+from bridge.daemon.agents.editor.disk import EditorDisk
 from bridge.daemon.agents.editor.hooks.server import NOTE
 from bridge.daemon.machine import KeepAwake
 from bridge.daemon.protocols import Presence
@@ -106,3 +107,27 @@ async def test_past_the_first_hour_the_machine_stays_awake_only_on_mains_with_th
     await expect_after(8 * HOUR, LOCKED, is_on_battery=False, is_awake=True)
     await expect_after(200, AT_THE_DESK, is_on_battery=False, is_awake=False)
     await expect_after(4 * HOUR, LOCKED, is_on_battery=False, is_awake=False)
+
+
+async def test_sleep_that_begins_during_a_read_is_no_stall(day, monkeypatch):
+    rig, hooks = day
+    scan, naps = EditorDisk.scan, []
+
+    async def scan_and_sleep(self, *arguments):
+        found = await scan(self, *arguments)
+        if found.views and naps:
+            rig.clock.ahead += naps.pop()
+        return found
+
+    monkeypatch.setattr(EditorDisk, "scan", scan_and_sleep)
+    await rig.start()
+    chat, thread = await begin_chat(rig, hooks, "Fix login")
+    chat.say("Awake")
+    await rig.post(thread, "Awake")
+    naps.append(8 * HOUR)
+    chat.rename("Fix the login")
+    await rig.discord.until(lambda: not naps)
+    await rig.polls()
+    chat.say("Awake again")
+    await rig.post(thread, "Awake again")
+    assert not any("sign of life" in text for text in thread.texts)

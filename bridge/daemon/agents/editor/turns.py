@@ -175,6 +175,7 @@ class TurnTracker:
 
     def record_view(self, view: ChatView, cursor_started_at: float | None) -> Snapshot:
         """Record a view and return its snapshot. A new prompt releases the chat's waiting hook."""
+        self._app.sleep.check()  # the machine may have slept during the read
         chat_id, before = view.head.id, self._seen.get(view.head.id)
         activity = observe_activity(before.activity if before else None, view, self._app.clock.now())
         known_prompt = before.activity.prompt_id if before else self._app.directory.find_last_prompt(chat_id)
@@ -191,6 +192,7 @@ class TurnTracker:
 
     def find_changed_by_time(self, cursor_started_at: float | None) -> Iterator[Snapshot]:
         """Yield a new snapshot of each chat whose turn has changed with nothing being written."""
+        self._app.sleep.check()
         for before in self._list_open_ended():
             if (snapshot := self._infer(before.view, cursor_started_at)) != before:
                 yield snapshot
