@@ -87,6 +87,7 @@ async def hook_reply(home):
         chat = rig.cursor.new_chat(WORKSPACE, "Fix login")
         await (await start_hook(chat, "beforeSubmitPrompt", prompt=WORDS)).wait()
         chat.turn(WORDS, "Done.")
+        await (await start_hook(chat, "afterAgentResponse", text="Done.")).wait()  # or a reply waits out the debounce
         hook = await start_hook(chat, "stop", status="completed")
         thread = await rig.thread("Fix login")
         await rig.post(thread, "should get through")

@@ -78,7 +78,7 @@ async def test_one_progress_message_follows_the_turn_and_is_throttled(rig):
     thread = await rig.thread("Fix login")
     progress = await rig.post(thread, "Now: Run `pytest -q`")
     assert "▶ Fix it" in progress.content and "`login.py`" in progress.content
-    assert not progress.buttons  # with no companion and no steering, nothing could carry a Stop
+    await rig.discord.until(lambda: not progress.buttons)  # with no companion and no steering, nothing carries a Stop
     while progress.edits < 3:
         chat.read_file("/home/dev/shop/a.py")
         await rig.polls(0)

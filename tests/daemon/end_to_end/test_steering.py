@@ -83,7 +83,8 @@ async def test_stop_is_offered_only_once_something_can_carry_it(home):
     async with open_day(home) as (rig, hooks):
         await rig.start()
         _, thread = await begin_chat(rig, hooks, "Fix login")
-        assert not (await rig.post(thread, "Working")).buttons
+        progress = await rig.post(thread, "Working")
+        await rig.discord.until(lambda: not progress.buttons)  # it has one until the routes have answered
         async with node_window(SHOP) as window:
             window.commands[CANCEL] = lambda chat_id: None
             await with_button(rig, thread, "Stop")
