@@ -67,17 +67,18 @@ class FolderSharing:
     async def read_changes(self, chat_id: str, record: TurnRecord, after: str) -> TurnChanges:
         """Compare a turn's first checkpoint with a later one, and find the files that others edited meanwhile."""
         difference = await self._compare(record, after)
-        by_whole_path = {record.locate(path): path for path in difference.changes}
+        real = await asyncio.to_thread(record.resolve_links)
+        by_whole_path = {real.locate(path): path for path in difference.changes}
         shared, named = set(), set()
-        for _, other in list(self._list_overlapping(chat_id, record)):
+        for _, other, real_other in await self._list_neighbours(chat_id, record):
             other_changed = None
             if other.has_commands and other.after:
                 with suppress(BridgeError):
                     theirs = await self._compare(other, other.after)
-                    other_changed = {other.locate(path) for path in (*theirs.changes, *theirs.late)}
-            shared |= find_others_files(record, by_whole_path, other, other_changed)
-            named |= other.list_edited()
-        only_others = {by_whole_path[path] for path in (shared & named) - record.list_edited()}
+                    other_changed = {real_other.locate(path) for path in (*theirs.changes, *theirs.late)}
+            shared |= find_others_files(real, by_whole_path, real_other, other_changed)
+            named |= real_other.list_edited()
+        only_others = {by_whole_path[path] for path in (shared & named) - real.list_edited()}
         shared = {by_whole_path[path] for path in shared}
         unnamed = await asyncio.to_thread(find_unnamed, record, [*difference.changes, *difference.late])
         untouched = set()
@@ -125,11 +126,19 @@ class FolderSharing:
                 marked.append(chat_id)
         return marked
 
+    async def _list_neighbours(self, chat_id: str, record: TurnRecord) -> list[tuple[str, TurnRecord, TurnRecord]]:
+        """Return each overlapping turn that shares this one's folder: its chat, itself, and itself by real paths."""
+        neighbours = []
+        for other_id, other in list(self._list_overlapping(chat_id, record)):
+            if await asyncio.to_thread(_is_really_nested, other.folder, record.folder):
+                neighbours.append((other_id, other, await asyncio.to_thread(other.resolve_links)))
+        return neighbours
+
     def _list_overlapping(self, chat_id: str, record: TurnRecord) -> Iterator[tuple[str, TurnRecord]]:
-        """Yield the other chats' turns that ran beside this one, and may have changed a file."""
+        """Yield the other chats' turns that ran at the same time as this one, and may have changed a local file."""
         for other_id, journal in list(self._journal.chats.items()):
             for other in journal.turns if other_id != chat_id else ():
-                if not (other.may_have_written and other.overlaps(record)):
+                if not (record.folder and other.folder and other.may_have_written and other.overlaps(record)):
                     continue
                 latest = self._app.chats.find_latest(other_id)
                 has_stalled_before = latest is None or 0 < latest[1].ended_at < record.began_at
@@ -144,11 +153,12 @@ class FolderSharing:
 
     async def warn_of_shared_files(self, head: ChatHead, record: TurnRecord) -> None:
         """Warn a chat's thread of the files that it and another chat edit at the same time, once for each."""
-        for other_id, other in list(self._list_overlapping(head.id, record)):
+        for other_id, _, real_other in await self._list_neighbours(head.id, record):
+            real = await asyncio.to_thread(record.resolve_links)
             warned = {*self._journal.chats[head.id].warned, *self._journal.chats[other_id].warned}
-            shared = record.list_edited() & other.list_edited()
+            shared = real.list_edited() & real_other.list_edited()
             hashes = {path: digest(*sorted([head.id, other_id]), path) for path in shared}
-            new = sorted(os.path.relpath(path, record.folder) for path in shared if hashes[path] not in warned)
+            new = sorted(os.path.relpath(path, real.folder) for path in shared if hashes[path] not in warned)
             if new:
                 names = join_names(await self._journal.pick_nameable(head, record, new, MAX_CHANGED_FILES), len(new))
                 if warned == {

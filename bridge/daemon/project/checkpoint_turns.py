@@ -3,8 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Literal
 
@@ -80,10 +79,14 @@ class TurnRecord:
         """Return the absolute paths of the files that its edit tools name."""
         return set(map(self.locate, self.edited))
 
+    def resolve_links(self) -> "TurnRecord":
+        """Return a copy with real paths for its folder and edited files, to compare with another chat's. It blocks."""
+        edited = {real for path in self.list_edited() for real in _list_real_paths(path)}
+        return replace(self, folder=os.path.realpath(self.folder), edited=sorted(edited))
+
     def overlaps(self, other: "TurnRecord") -> bool:
-        """Return whether both turns ran at one time, in one folder or in one inside the other."""
-        is_apart = 0 < self.ended_at <= other.began_at or 0 < other.ended_at <= self.began_at
-        return not is_apart and is_nested(self.folder, other.folder)
+        """Return whether both turns ran at one time."""
+        return not (0 < self.ended_at <= other.began_at or 0 < other.ended_at <= self.began_at)
 
 
 @dataclass(slots=True)
@@ -210,14 +213,21 @@ def find_unnamed(record: TurnRecord, paths: Iterable[str]) -> set[str]:
     def fold(path: str) -> str:
         return unicodedata.normalize("NFC", path).casefold()
 
-    named = set()
+    named: set[str] = set()
     for path in map(record.locate, [*record.edited, *record.attempted]):
-        with suppress(ValueError):  # an agent's text need be no path
-            parent, name = os.path.split(path)
-            named |= {fold(os.path.realpath(path)), fold(os.path.join(os.path.realpath(parent), name))}
+        named.update(map(fold, _list_real_paths(path)))
     root = os.path.realpath(record.folder)
     places = {path: PurePath(fold(os.path.join(root, path))) for path in paths}
     return {path for path, place in places.items() if named.isdisjoint(map(str, [place, *place.parents]))}
+
+
+def _list_real_paths(path: str) -> set[str]:
+    """Return where a file really is and, if it is a link, where that leads. It blocks."""
+    parent, name = os.path.split(path)
+    try:
+        return {os.path.realpath(path), os.path.join(os.path.realpath(parent), name)}
+    except ValueError:  # an agent's text need be no path
+        return set()
 
 
 def to_text(path: str) -> str:
