@@ -26,6 +26,7 @@ _OPERATIONS = (
     ("REVERT_HEAD", "revert", "revert --abort"),
     ("BISECT_LOG", "bisect", "bisect reset"),
 )
+_SUBMODULE_MODE = "160000"
 _STATUS = ("status", "--porcelain=v1", "-z", "--no-renames", "--ignore-submodules=none")
 
 
@@ -53,13 +54,14 @@ class UncommittedFiles:
     untracked: tuple[str, ...] = ()  # those of `taken` that git does not know yet
     private: tuple[str, ...] = ()
     others: tuple[str, ...] = ()  # not this chat's, or not for `git commit --only`
+    unchanged: tuple[str, ...] = ()  # on disk as in the last commit, but for what is staged or inside a submodule
     excluded: int = 0  # which are not even named
     stamps: tuple[object, ...] = ()  # change when one of `taken` does
 
     @property
     def count(self) -> int:
         """How many there are in all."""
-        return len(self.taken) + len(self.private) + len(self.others) + self.excluded
+        return len(self.taken) + len(self.private) + len(self.others) + len(self.unchanged) + self.excluded
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +162,9 @@ async def read_state(folder: str, rule: FileRule, list_own_files: Callable[[], A
     if any("U" in code or code in ("AA", "DD") for code, _ in entries):
         return BranchState(branch, UNMERGED)
     own_files = await list_own_files() if entries and not branch.main_checkout else None
-    state = BranchState(branch, files=await asyncio.to_thread(_sort_files, branch, rule, entries, own_files))
+    unchanged = await _find_unchanged(git, entries)
+    files = await asyncio.to_thread(_sort_files, branch, rule, entries, own_files, unchanged)
+    state = BranchState(branch, files=files)
     if not branch.commit:
         return state
     if branch.base_commit:
@@ -175,9 +179,10 @@ async def read_state(folder: str, rule: FileRule, list_own_files: Callable[[], A
         state = replace(state, is_merged=True, outgoing=outgoing)
     is_pushed = state.outgoing is not None and not state.outgoing.count
     if has_own_base and not entries and (is_in_base or is_pushed) and not await _has_other_work(branch):
-        listed = _split_status(await git.read(*_STATUS, "--untracked-files=normal", "--ignored=traditional"))
-        ignored = await asyncio.to_thread(_without_excluded, branch, rule, [name for _, name in listed])
-        state = replace(state, is_removable=len(ignored) == len(listed), ignored=ignored)
+        listed = await _list_ignored(branch.root)
+        if listed is not None:
+            ignored = await asyncio.to_thread(_without_excluded, branch, rule, listed)
+            state = replace(state, is_removable=len(ignored) == len(listed), ignored=ignored)
     return state
 
 
@@ -200,8 +205,25 @@ def _without_excluded(branch: Branch, rule: FileRule, names: list[str]) -> tuple
     return tuple(name for name in names if not rule.is_excluded(os.path.join(branch.root, name)))
 
 
+async def _find_unchanged(git: UserGit, entries: list[tuple[str, str]]) -> set[str]:
+    """Return the entries of `git status` of which a commit of the files on disk would take nothing."""
+
+    def list_doubtful() -> set[str]:
+        submodules = {name for code, name in entries if code == " M" and os.path.isdir(os.path.join(git.folder, name))}
+        return submodules | {name for code, name in entries if code in ("MM", "TT")}
+
+    if doubtful := await asyncio.to_thread(list_doubtful):
+        # `--numstat` compares contents and not only timestamps, except that a binary file takes `--patch`.
+        diff = ("diff-index", "--no-renames", "--ignore-submodules=dirty", "HEAD")
+        for row in (await git.read(*diff, "-z", "--numstat", "--")).split("\0")[:-1]:
+            added, _, name = row.split("\t", 2)
+            if name in doubtful and (added != "-" or await git.read(*diff, "--patch", "--", f":(literal){name}")):
+                doubtful.remove(name)
+    return doubtful | {name for code, name in entries if code == "AD"}
+
+
 def _sort_files(
-    branch: Branch, rule: FileRule, entries: list[tuple[str, str]], own_files: set[str] | None
+    branch: Branch, rule: FileRule, entries: list[tuple[str, str]], own_files: set[str] | None, unchanged: set[str]
 ) -> UncommittedFiles:
     """Decide what Commit does with each entry of `git status`. With no `own_files`, all are the chat's. It blocks."""
     codes = {
@@ -211,13 +233,15 @@ def _sort_files(
     paths = {name: os.path.normpath(os.path.join(branch.root, name)) for name in names}
     own = set(paths.values()) if own_files is None else set(map(_resolve_folder, own_files))
     candidates = [name for name in names if paths[name] in own and _can_commit_alone(codes[name], paths[name])]
-    private = _find_private_names(branch, rule, candidates)
-    taken = tuple(name for name in candidates if name not in private)
+    changed = [name for name in candidates if name not in unchanged]
+    private = _find_private_names(branch, rule, changed)
+    taken = tuple(name for name in changed if name not in private)
     return UncommittedFiles(
         taken,
         untracked=tuple(name for name in taken if codes[name] == "??"),
         private=tuple(sorted(private)),
         others=tuple(sorted(set(names) - set(candidates))),
+        unchanged=tuple(name for name in candidates if name in unchanged),
         excluded=len(codes) - len(names),
         stamps=tuple(_stamp(paths[name]) for name in taken),
     )
@@ -277,15 +301,11 @@ async def _read_outgoing(branch: Branch, rule: FileRule, name: str, commit: str)
 async def _has_other_work(branch: Branch) -> bool:
     """Return whether a worktree that seems clean is locked, or holds work that `git status` does not show.
 
-    That is another worktree, a file that git is told not to look at, or a submodule's own commits or stashes.
+    That is another worktree, or a submodule's own commits or stashes.
     """
     git = UserGit(branch.root)
     checkouts = _list_checkouts(await git.read("worktree", "list", "--porcelain"))
     if any(path.startswith(f"{branch.root}/") for path, _ in checkouts):
-        return True
-    entries = (await git.read("ls-files", "-z", "-v")).split("\0")
-    unwatched = [os.path.join(branch.root, entry[2:]) for entry in entries if entry and entry[0] != "H"]
-    if await asyncio.to_thread(any, map(os.path.lexists, unwatched)):  # a sparse checkout's are not there
         return True
     if await asyncio.to_thread(os.path.exists, os.path.join(branch.git_dir, "locked")):
         return True
@@ -293,6 +313,30 @@ async def _has_other_work(branch: Branch) -> bool:
         return False
     script = "git rev-list -1 HEAD --branches --not --remotes --tags && git stash list"
     return bool(await git.read("submodule", "--quiet", "foreach", "--recursive", script))
+
+
+async def _list_ignored(folder: str) -> list[str] | None:
+    """Return the ignored files of a checkout and its submodules, or None if they hold anything else uncommitted.
+
+    That includes a file that git is told not to look at, and any in the folder of a submodule that is not filled in.
+    """
+    git = UserGit(folder)
+    index = [entry.partition("\t") for entry in (await git.read("ls-files", "-z", "-v", "--stage")).split("\0")[:-1]]
+    unwatched = [os.path.join(folder, name) for facts, _, name in index if facts[0] != "H"]
+    if await asyncio.to_thread(any, map(os.path.lexists, unwatched)):  # a sparse checkout's are not there
+        return None
+    listed = _split_status(await git.read(*_STATUS, "--untracked-files=normal", "--ignored=traditional"))
+    if any(code != "!!" for code, _ in listed):
+        return None
+    ignored = [name for _, name in listed]
+    for submodule in (name for facts, _, name in index if facts.startswith(f"H {_SUBMODULE_MODE}")):
+        path = os.path.join(folder, submodule)
+        if contents := await asyncio.to_thread(os.listdir, path):
+            inner = await _list_ignored(path) if ".git" in contents else None
+            if inner is None:
+                return None
+            ignored += [f"{submodule}/{name}" for name in inner]
+    return ignored
 
 
 async def has_submodules(branch: Branch) -> bool:

@@ -108,6 +108,9 @@ def _describe_state(view: ShipView, max_names: int) -> list[str]:
     if files.others:
         whose = "Left for `/run git commit`" if branch.main_checkout else "Not this chat's, so not committed"
         lines.append(f"-# {whose}: {_name_files(files.others, min(max_names, 3))}")
+    if files.unchanged:
+        names = _name_files(files.unchanged, min(max_names, 3))
+        lines.append(f"-# Changed only in git's index or inside a submodule, so not committed: {names}")
     if files.excluded:
         lines.append(f"-# In excluded folders, so not committed: {counted(files.excluded, 'file')}")
     if outgoing and outgoing.private:

@@ -38,6 +38,7 @@ NOT_PUSHED = (
     "A password or passphrase cannot be typed from here: at the desk, put it in a credential helper or `ssh-add`."
 )
 NOT_REMOVED = "The worktree was not removed. Clear what git reports, and press Remove again."
+LEFTOVER = "git could not delete all its files. Delete the rest at the desk: {folder}, in the folder that held it."
 BRANCH_KEPT = "The worktree is removed, but its branch {branch} is kept."
 
 _FROM_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
@@ -170,9 +171,24 @@ async def remove(git: UserGit, branch: Branch) -> str:
     # git refuses any worktree with submodules otherwise. That they hold no work has been checked.
     despite_submodules = ["--force"] if await has_submodules(branch) else []
     result = await main.run("worktree", "remove", *despite_submodules, "--", branch.root)
-    if result.code:
+    if not result.code:
+        return await delete_branch(main, branch.name, branch.commit)
+    if await asyncio.to_thread(os.path.exists, branch.git_dir):
         raise ToolFailure(NOT_REMOVED, result.words)
-    return await delete_branch(main, branch.name, branch.commit)
+    # git has met a file that it cannot delete, and has forgotten the worktree all the same.
+    leftover = await asyncio.to_thread(_set_aside, branch.root)
+    done = await delete_branch(main, branch.name, branch.commit)
+    return f"{done} {LEFTOVER.format(folder=quote(os.path.basename(leftover)))}"
+
+
+def _set_aside(root: str) -> str:
+    """Rename what is left of a worktree, so that its chat finds it gone, and return where that now is. It blocks."""
+    leftover = f"{root}.leftover"
+    try:
+        os.rename(root, leftover)
+    except OSError:
+        return root
+    return leftover
 
 
 async def delete_branch(git: UserGit, name: str, commit: str) -> str:
