@@ -6,6 +6,7 @@ A run is recorded before it starts, and nothing starts one from its record. So a
 import asyncio
 import logging
 import os
+import sqlite3
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -40,6 +41,7 @@ NO_COMMAND = "The command is empty, so nothing was run."
 STILL_RUNNING = "{command} is still running for this chat, so nothing was run. Wait for it, or press its Stop."
 ENDED_ALREADY = "That command has ended already."
 STOPPED = "was stopped"
+NOT_STARTED = "was stopped before it had started"
 TIMED_OUT = "was stopped at the time limit of {limit}"
 FLOODED = f"was stopped for printing over {MAX_OUTPUT_BYTES // 2**20} MiB. Send its output to a file"
 INTERRUPTED = "was cut off when the bridge stopped, and is not run again"
@@ -157,6 +159,9 @@ class Runs:
         try:
             for marked_id in self._app.journal.sharing.mark_run(run.key, folder, is_end=False):
                 await self._app.journal.wait_for(marked_id)
+            if stop.is_set():
+                await self._cut_off(chat_id, NOT_STARTED)
+                return
             process = await ShellProcess.start(command, folder, run.key)
             showing = asyncio.create_task(self._keep_showing(chat_id, run, process, output))
             try:
@@ -220,7 +225,11 @@ class Runs:
         if seconds >= PING_AFTER_SECONDS and cut_short != STOPPED:  # since an edit notifies nobody
             ping = Post(f"{app.teammates.mention_asker(run.user_id)} {ending}", pings=True)
             pings.append(Item(f"{run.key}:ended", (ping,)))
-        await self._save(chat_id, replace(run, ending=ending), post, *pings)
+        while True:
+            try:
+                return await self._save(chat_id, replace(run, ending=ending), post, *pings)
+            except sqlite3.OperationalError:  # a full disk must not leave it shown as running for good
+                await asyncio.sleep(app.timings.retry_max)
 
     async def _cut_off(self, chat_id: str, why: str) -> None:
         """Give the chat's run an ending if it has none, above whatever output its message shows."""

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import sqlite3
 from collections import defaultdict
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
@@ -100,6 +101,7 @@ class Undo:
         self._checkpoints = app.journal.checkpoints
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tasks: set[asyncio.Task[object]] = set()
+        self._closing = asyncio.Event()
         for chat_id, journal in self._journal.chats.items():
             if journal.pending and (record := journal.find(journal.pending.turn_id)):
                 self._start(self._resume(chat_id, record))
@@ -126,6 +128,7 @@ class Undo:
 
     async def close(self) -> None:
         """Wait for what is under way, so that a stop leaves no folder half changed."""
+        self._closing.set()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _find_folder(self, head: ChatHead) -> str:
@@ -316,15 +319,28 @@ class Undo:
         undos = record.undos + is_undo
         key = f"undo:{record.id}.{undos}"
         if is_undo:
-            await self._post(head.id, Item(key, (Post(text, buttons=(_make_redo_button(head.id, record, undos),)),)))
+            await self._post_done(
+                head.id, Item(key, (Post(text, buttons=(_make_redo_button(head.id, record, undos),)),))
+            )
         else:
-            await self._post(head.id, Item(f"{key}:redone", (Post(text),)))
-            await self._post(head.id, note(key, f"↩️ Undid {_name_turn(record)}, which has since been redone."))
+            await self._post_done(head.id, Item(f"{key}:redone", (Post(text),)))
+            await self._post_done(head.id, note(key, f"↩️ Undid {_name_turn(record)}, which has since been redone."))
         record.undos, record.undone = undos, (pending.source, pending.target) if is_undo else None
         journal.pending, journal.notes = None, [*journal.notes, for_agent][-MAX_NOTES:]
         journal.noted_after = self._app.directory.find_last_prompt(head.id) or ""
         await self._journal.save(head.id)
         return text
+
+    async def _post_done(self, chat_id: str, item: Item) -> None:
+        """Post that files have changed, waiting for room on a full disk. After a stop, the next start posts it."""
+        while True:
+            try:
+                return await self._post(chat_id, item)
+            except sqlite3.OperationalError:
+                if self._closing.is_set():
+                    raise
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), self._app.timings.retry_max)
 
     async def _post(self, chat_id: str, item: Item) -> None:
         if self._store.bindings.get_bound(chat_id) and self._app.directory.includes(chat_id):
