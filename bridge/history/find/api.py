@@ -152,7 +152,7 @@ def find_chats(
             return []
         stamp = settled_stamp(reader.profile.global_db)
         every = reader.chats(workspace_of(config))
-        members = _members(every, config, period or Period(), allows)
+        members = list_members(every, config, period or Period(), allows)
         scope = RefreshScope(stamp, every, [member for member, _ in members])
         kind = "redacted" if redact else "find"
         path = cache_path(f"screened_{kind}" if screen else kind, reader.profile)
@@ -191,7 +191,7 @@ def find_chats_that_changed(
 Member = tuple[StoredChat, StoredChat]  # a chat to search, and the chat that a hit in it leads to
 
 
-def _members(
+def list_members(
     every: list[StoredChat], config: LibraryConfig, period: Period, allows: Callable[[ChatHead], bool]
 ) -> list[Member]:
     """Return each chat to search, with the chat that a hit in it leads to.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
+from itertools import chain
 from typing import Self
 from urllib.parse import urlencode
 
@@ -12,9 +13,16 @@ from bridge.base.head import ChatHead, find_project_of
 from bridge.errors import InvalidConfigError
 from bridge.history.export.prose import without_markdown
 from bridge.history.export.text import fold_case
-from bridge.history.find.api import FindMatch, FindResult, cut_excerpt, find_chats, find_chats_that_changed
+from bridge.history.find.api import (
+    FindMatch,
+    FindResult,
+    cut_excerpt,
+    find_chats,
+    find_chats_that_changed,
+    list_members,
+)
 from bridge.history.search import SearchResult, iter_search, match_spans
-from bridge.history.sessions import Period
+from bridge.history.sessions import Period, open_reader, to_session, workspace_of
 from bridge.history.types import Session
 from bridge.history.viewer.chats import MAX_FIND_LENGTH
 from bridge.history.viewer.site import Projects, Query, Site, read_number
@@ -164,26 +172,36 @@ class _PageSearch:
         return group
 
     def by_text(self, projects: Projects) -> list[ChatResults]:
-        """Return every chat that has the exact text, in the order of the sidebar."""
-        changers = None
-        if self._file:
-            changers = find_chats_that_changed(self._file, self._config, self._period, redact=self._redact)
-
-        def allows(head: ChatHead) -> bool:
-            return self._allows(head) and (changers is None or head.id in changers)
-
-        form = self._form
-        results = iter_search(
-            form.q, self._config, period=self._period, deep=bool(form.deep), allows=allows, redact=self._redact
-        )
+        """Return every chat that has the exact text, itself or in a subagent, in the order of the sidebar."""
+        form, owners = self._form, self._map_owners()
+        own = {chat_id for chat_id, owner in owners.items() if owner.id == chat_id}
+        everything = replace(self._config, workspace=None, include_hidden=True)
+        search = partial(iter_search, form.q, everything, deep=bool(form.deep), redact=self._redact)
+        results = search(allows=lambda head: head.id in own)
+        if subagents := owners.keys() - own:
+            results = chain(results, search(allows=lambda head: head.id in subagents))
         groups: dict[str, ChatResults] = {}
         for result in results:
-            group = groups.setdefault(result.session.id, ChatResults(result.session))
+            owner = owners[result.session.id]
+            group = groups.setdefault(owner.id, ChatResults(owner))
             if group.count in self._shown:
                 group.lines.append(self._to_line(_to_match(result, form.q), result.kind))
             group.count += 1
         order = {session.id: at for at, session in enumerate(projects.sessions)}
-        return sorted(groups.values(), key=lambda group: order.get(group.session.id, -1))
+        return sorted(groups.values(), key=lambda group: order.get(group.session.id, len(order)))
+
+    def _map_owners(self) -> dict[str, Session]:
+        """Map the id of each chat to search to the chat under which its hits are listed. The filters judge that one."""
+        config, changers = self._config, None
+        if self._file:
+            changers = find_chats_that_changed(self._file, config, self._period, redact=self._redact)
+        with open_reader(config) as reader:
+            members = list_members(reader.chats(workspace_of(config)), config, self._period, lambda head: True)
+        return {
+            chat.head.id: to_session(reader.profile, owner)
+            for chat, owner in members
+            if self._allows(owner.head) and (changers is None or owner.head.id in changers)
+        }
 
     def _to_line(self, match: FindMatch, kind: str) -> ResultLine:
         """Return a match's line, whose link goes to the message and has the chat's own find take up the words."""
