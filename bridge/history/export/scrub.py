@@ -130,13 +130,19 @@ _UNSURE_PATH = re.compile(rf"/(?:Users|home)/(?!user\b)({_NAME}(?: {_NAME}){{1,2
 _UNSURE_SLUG = re.compile(rf"(?:Users|projects{_SLASH}-?(?:var-)?home)-(?!user\b)([^\W_]+(?:-[^\W_]+){{1,3}})")
 _WORDS_AFTER_HOME = re.compile(rf"((?:Users|home)(?:{_SLASH}|-))([^\W_]+(?:[ ._-][^\W_]+){{1,3}})")
 _WORD = re.compile(r"[^\W_]+")
+# With no other clue, this is taken for a name, unless it follows a command that takes several paths.
+# An account under /home has no spaces.
+_LIKELY_NAME = re.compile(r"/Users/([^\W\d_]+(?: (?:v[ao]n|d[aeiu]|de[lnr]|l[ae]))? [^\W\d_]+(?:-[^\W\d_]+)?)/")
+_PATHS_COMMAND = re.compile(r"\b(?:cp|mv|ln|rm|ls|du|diff|rsync|scp|tar|grep|rg|mkdir|chmod|chown) ")
+_COMMAND_END = re.compile(r"[\n;|&]|\\n")
+_MAX_COMMAND_LENGTH = 200
 
 FullName = tuple[str, ...]  # its words, in lower case
 TextSource = Callable[[], Iterable[str]]
 
 
 def find_full_names(texts: Iterable[str]) -> set[FullName]:
-    """Return the names of several words that some path shows whole, or on which a path and a slug agree."""
+    """Return the names of several words that some path shows or suggests, or on which a path and a slug agree."""
     names: set[FullName] = set()
     in_paths: set[FullName] = set()
     in_slugs: set[FullName] = set()
@@ -144,10 +150,19 @@ def find_full_names(texts: Iterable[str]) -> set[FullName]:
         for home in HOME.findall(text):
             owner = re.split(r"/|\\++(?! )", unquote(home))[-1]
             names.add(_to_words(owner))
+        names.update(_guess_full_names(text))
         in_paths.update(map(_to_words, _UNSURE_PATH.findall(text)))
         for words in map(_to_words, _UNSURE_SLUG.findall(text)):
             in_slugs.update(words[:count] for count in range(2, len(words) + 1))
     return {name for name in names | (in_paths & in_slugs) if len(name) > 1}
+
+
+def _guess_full_names(text: str) -> Iterator[FullName]:
+    """Yield the likely names in paths such as `/Users/jane doe/a`, where the space is not between two arguments."""
+    for found in _LIKELY_NAME.finditer(text):
+        before = text[max(0, found.start() - _MAX_COMMAND_LENGTH) : found.start()]
+        if not _PATHS_COMMAND.search(_COMMAND_END.split(before)[-1]):
+            yield _to_words(found[1])
 
 
 def _to_words(name: str) -> FullName:
@@ -192,7 +207,7 @@ def anonymizer(workspace: str | None, read_chat: TextSource = tuple) -> Callable
             # Whole names go before HOME and SLUG, which would stop after a name's first word.
             text = known_owner.sub(r"\1user", own_home.sub("~", text))
             if _UNSURE_PATH.search(text) or _UNSURE_SLUG.search(text):
-                text = _hide_full_names(text, full_names())
+                text = _hide_full_names(text, full_names().union(_guess_full_names(text)))
             text = SLUG.sub(r"\1user", HOME.sub("~", text))
         for clue, pattern in places:
             if clue in lowered:
