@@ -146,18 +146,24 @@ class IndexingPass:
         self._sums: dict[str, int] = {}
         self._textless: set[str] = set()
         self._stored_edits: dict[str, dict[str, Any]] = {}  # by bubble id, until their message has been read
+        self._stored_prompts: dict[str, dict[str, Any]] = {}  # likewise
 
     def messages(self) -> Iterator[Fold]:
         """Yield the messages. A call has only its name and subject, and a change to a file also how it ended."""
         for folded in fold_readable(self._chat, self._bubbles()):
             self._textless.discard(folded.lead.id)
             yield folded
+            self._stored_prompts.pop(folded.lead.id, None)
             for bubble in folded.calls:
                 self._stored_edits.pop(bubble.id, None)
 
     def stored_call(self, bubble: Bubble) -> dict[str, Any]:
         """Return the `toolFormerData` of an edit in the message that was just read, or {} if it has none."""
         return self._stored_edits.get(bubble.id, {})
+
+    def stored_prompt(self, bubble: Bubble) -> dict[str, Any]:
+        """Return what the prompt that was just read was decoded from, or {} for one of the editor's."""
+        return self._stored_prompts.get(bubble.id, {})
 
     def diffs(self, message: Fold) -> Iterator[str]:
         """Yield the diffs of the message that was just read, less those that failed or were rejected."""
@@ -177,6 +183,8 @@ class IndexingPass:
 
         if self._chat.source != "editor":
             for bubble, row in self._reader.raw_bubbles(self._chat):
+                if bubble.role == "user":
+                    self._stored_prompts[bubble.id] = row
                 if bubble.tools:
                     self._stored_edits[bubble.id] = record(row.get("toolFormerData"))
                 yield bubble

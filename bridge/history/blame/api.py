@@ -202,9 +202,12 @@ def _replay(reader: Reader, edits: Sequence[_FoundEdit], text: bytes) -> Owners:
     """Return the place in `edits` of the one that wrote each line of the text, using each edit's most exact form."""
     replay = Replay()
     unknown_count = 0
+    is_older_than_chats = False  # the first edit found the file there
     for number, (chat, edit) in enumerate(edits):
         stored = edit.stored
         before, after = map(partial(read_file_text, reader, chat), (stored.before_key, stored.after_key))
+        if number == 0:
+            is_older_than_chats = bool(before or (stored.diff and not stored.is_whole))
         if before is not None and after is not None:
             replay.apply_texts(before, after, number, author=(chat.head.id, stored.path))
         elif stored.diff and not stored.is_whole:
@@ -213,7 +216,7 @@ def _replay(reader: Reader, edits: Sequence[_FoundEdit], text: bytes) -> Owners:
             replay.observe(after, number)
         elif stored.diff and not (stored.before_key and before != b""):
             added = (line[1:] + b"\n" for hunk in split_hunks(stored.diff) for line in hunk)
-            is_overwrite = stored.may_overwrite and edit.has_seen_file and before is None
+            is_overwrite = stored.may_overwrite and (edit.has_seen_file or is_older_than_chats) and before is None
             replay.observe(b"".join(added), None if is_overwrite else number)
             unknown_count += is_overwrite
         elif stored.diff != "":

@@ -4,13 +4,15 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import Any
 from zlib import crc32
 
 import msgspec
 
 from bridge.base.model import ToolUse
+from bridge.cursor.bubbles import join_block_texts, list_content_blocks
 from bridge.cursor.context.edits import StoredEdit, list_edits
-from bridge.cursor.decoding import encodable, in_workspace
+from bridge.cursor.decoding import encodable, in_workspace, record
 from bridge.cursor.heads import StoredChat, began
 from bridge.history.cache import IndexingPass
 from bridge.history.index import BLOCK_BITS, Blocks, ChatIndex
@@ -41,6 +43,7 @@ class StoredPrompt(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 _WORD = re.compile(r"[^\s'\"`;|&<>()=,:@]+")
 _MENTION = re.compile(r"@(\S*[\w/])")
+_ATTACHED_PATH = re.compile(r'<\w+ path="([^"\n]+)"')
 _PROMPT = msgspec.msgpack.Decoder(StoredPrompt)
 _EDITS = msgspec.msgpack.Decoder(list[ChatEdit])
 
@@ -76,7 +79,7 @@ class EditIndex(ChatIndex):
                 prompt_index = index
                 prompt = msgspec.msgpack.encode(StoredPrompt(message.lead.id, encodable(message.content)))
                 latest = max(latest, message.created_at or 0)  # a transcript has times only for its prompts
-                seen.begin_turn(message.content)
+                seen.begin_turn(message.content, _list_attached(reading.stored_prompt(message.lead)))
             for bubble in message.calls:
                 made_at = bubble.created_at or message.created_at
                 seen.add_calls(bubble.tools)
@@ -97,10 +100,11 @@ class _SeenFiles:
         self._seen: set[str] = set()  # paths, or their ends
         self._written: set[str] = set()  # in this turn, with every line accounted for
 
-    def begin_turn(self, prompt: str) -> None:
-        """Take in a prompt, which may mention files."""
+    def begin_turn(self, prompt: str, attached: Iterable[str]) -> None:
+        """Take in a prompt, which may mention files, and the files that were sent with it."""
         self._written.clear()
         self._add(_MENTION.findall(prompt))
+        self._add(in_workspace(file, self._workspace) for file in attached)
 
     def add_calls(self, tools: Iterable[ToolUse]) -> None:
         """Take in the files that calls read, and the words of commands."""
@@ -123,6 +127,13 @@ class _SeenFiles:
 
     def _add(self, paths: Iterable[str]) -> None:
         self._seen.update(path.replace("\\", "/").removeprefix("./") for path in paths)
+
+
+def _list_attached(stored_prompt: dict[str, Any]) -> list[str]:
+    """Return the files that Cursor sent with a prompt of a transcript or of its CLI."""
+    blocks = list_content_blocks(record(stored_prompt.get("message")) or stored_prompt)
+    attached = join_block_texts(blocks).partition("<attached_files>")[2].rpartition("</attached_files>")[0]
+    return _ATTACHED_PATH.findall(attached)
 
 
 def _hash_name(path: str) -> int:
