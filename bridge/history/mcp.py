@@ -108,7 +108,10 @@ class HistoryTools:
         if not query.strip() and not file:
             raise InvalidConfigError("query", query, "some words, unless `file` is given")
         allows = self._make_filter(privacy, include_recent)
-        results = find_chats(query, config, period, file=file, redact=True, allows=allows, screen=privacy.index_filter)
+        screen = privacy.index_filter
+        results = find_chats(
+            query, config, period, file=file, redact=True, allows=allows, screen=screen, known_folder=self._top
+        )
         chats = []
         for result in results:
             matches = [

@@ -136,11 +136,13 @@ def find_chats(
     allows: Callable[[ChatHead], bool] = lambda head: True,
     screen: IndexFilter | None = None,
     all_matches: bool = False,
+    known_folder: str | None = None,
     progress: IndexProgress = lambda done, total: None,
 ) -> list[FindResult]:
     """Do `find_sessions` with a filter, a screen and progress. A chat that `allows` refuses has no bearing on it.
 
     With `all_matches`, a result's excerpts show every hit in the order of its messages, and not only the best few.
+    `known_folder` helps to place transcripts that record no project.
     """
     if not isinstance(query, str):
         raise InvalidConfigError("query", query, "a string")
@@ -151,7 +153,7 @@ def find_chats(
         if not terms and file is None:
             return []
         stamp = settled_stamp(reader.profile.global_db)
-        every = reader.chats(workspace_of(config))
+        every = reader.chats(known_folder or workspace_of(config))
         members = list_members(every, config, period or Period(), allows)
         scope = RefreshScope(stamp, every, [member for member, _ in members])
         kind = "redacted" if redact else "find"
