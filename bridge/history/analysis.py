@@ -1,8 +1,9 @@
 """Adds up how agents used their tools and their context, keeping recorded figures and estimates apart."""
 
+import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 
 import msgspec
@@ -11,9 +12,12 @@ from bridge.base.head import ChatHead
 from bridge.base.usage import Usage, format_cost, format_percent
 from bridge.cursor.context.types import Basis, FullMessage, FullToolCall, JsonRecord, McpServer, Share, TokenCount
 from bridge.cursor.decoding import in_workspace
+from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 from bridge.history.export.text import counted
 from bridge.history.full_chat import ChangedFiles, FullChat, RecordedTokens, TokenCoverage, estimate_tokens, open_chat
 from bridge.history.types import LibraryConfig
+
+log = logging.getLogger(__name__)
 
 
 class ToolStats(JsonRecord):
@@ -367,7 +371,17 @@ def analyze(chats: Sequence[FullChat], progress: Callable[[int, int], None] = la
     for done, chat in enumerate(chats):
         progress(done, len(chats))
         context, messages = chat.read()
+        if len(chats) > 1 and chat.stored.source != "editor":
+            messages = _while_readable(chat.head.id, messages)
         tally.add_chat(chat.head, messages)
         tally.add_environment(context.servers(), context.breakdown)
         tally.reported.add(context.usage)
     return tally.result()
+
+
+def _while_readable(chat_id: str, messages: Iterator[FullMessage]) -> Iterator[FullMessage]:
+    """Yield the messages that can be read, so that one chat's damaged or moved file does not cost the others."""
+    try:
+        yield from messages
+    except (DatabaseNotFoundError, DatabaseUnreadableError) as error:
+        log.warning("Not counting all of chat %s. %s", chat_id, error)

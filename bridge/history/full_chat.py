@@ -102,13 +102,15 @@ def with_context_windows(
 ) -> Iterator[FullMessage]:
     """Yield the messages, each with its `context_window` filled in.
 
-    `overhead` is in the window before any message. `final` is Cursor's reading after the last one.
+    `overhead` is in the window before any message. `final` is Cursor's reading after the last one, which keeps
+    a higher reading of its own: that is the peak before a summary.
     """
     base = used = sum(share.tokens for share in overhead)
     limit = final.limit if final else None
     for message, following in pairwise(chain(messages, [None])):
         assert message is not None
-        if following is None and final:
+        own = message.context_window
+        if following is None and final and not (own and own.used > final.used):
             message.context_window = final
         if recorded := message.context_window:
             used, limit = recorded.used, recorded.limit or limit
