@@ -29,6 +29,16 @@ QUEUE_FULL = f"This chat already has {MAX_QUEUED_REPLIES} replies waiting. Delet
 MessageChange = discord.Message | int  # a new or edited message, or the id of a deleted one
 
 
+async def _fetch_change(thread: discord.PartialMessageable, message_id: int) -> MessageChange:
+    """Return a message as it is now, or its id if it has been deleted."""
+    try:
+        return await thread.fetch_message(message_id)
+    except discord.NotFound as error:
+        if error.code != api.UNKNOWN_MESSAGE:
+            raise
+        return message_id
+
+
 class Intake:
     """Turns the messages, edits and deletions in each thread into replies in the store."""
 
@@ -39,11 +49,12 @@ class Intake:
         self._wanted: dict[str, int] = {}
         self._checker = app.make_discord_workers("Looking for changes to earlier replies", self._check_next)
         self._unchecked: deque[str] = deque()  # chats whose settled replies may have been changed in a gap
-        self._changes: dict[str, deque[MessageChange]] = {}
+        self._gap_count = 0
+        self._changes: dict[str, deque[tuple[MessageChange, int]]] = {}  # each with the gap count when it was heard
 
     def queue_change(self, binding: Binding, change: MessageChange) -> None:
         """Queue a new, edited or deleted message. It does not await, since it must be called in the gateway's order."""
-        self._changes.setdefault(binding.chat_id, deque()).append(change)
+        self._changes.setdefault(binding.chat_id, deque()).append((change, self._gap_count))
         if not isinstance(change, int):
             self.read_through(binding, change.id)
             self._app.store.inbox.arrivals.note_message(binding.chat_id)
@@ -68,6 +79,7 @@ class Intake:
 
     def expect_gaps(self) -> None:
         """Have every thread's history read again. Discord replays nothing to a new session, or once access is back."""
+        self._gap_count += 1
         self._caught_up.clear()
 
     def check_settled(self) -> None:
@@ -99,10 +111,10 @@ class Intake:
         await self._read_again([reply for reply in replies if reply.id in changed], thread)
 
     def wake(self, chat_id: str) -> None:
-        """Start the chat's worker if its thread has anything to read."""
+        """Start the chat's worker if its thread has anything to read, or was deleted with messages still queued."""
         thread_id = self._app.store.bindings[chat_id].thread_id
         is_current = thread_id in self._caught_up and self._app.store.inbox.is_current(chat_id)
-        if thread_id and (not is_current or chat_id in self._changes):
+        if chat_id in self._changes or (thread_id and not is_current):
             self.workers.wake(chat_id)
 
     async def _step(self, chat_id: str) -> float | None:
@@ -122,6 +134,7 @@ class Intake:
                 await self._read_again(app.store.inbox.open(chat_id), thread)
             if thread.id not in self._caught_up:
                 await self._catch_up(binding, thread)
+            await self._apply_changes(chat_id, thread)
         except (SetupError, discord.Forbidden):
             why = app.link.find_access_problem(binding.channel_id) or f"The bot cannot read <#{thread.id}>."
             app.problems.set(f"intake:{chat_id}", Problem(f"Replies are waiting. {why}"))
@@ -129,10 +142,6 @@ class Intake:
         except discord.NotFound:
             return None  # the thread's own worker unbinds it
         app.problems.clear(f"intake:{chat_id}")
-        changes = self._changes.get(chat_id, deque())
-        while changes and thread.id in self._caught_up:
-            await self._apply(chat_id, changes[0])
-            changes.popleft()
         if thread.id not in self._caught_up:
             return 0
         self._changes.pop(chat_id, None)
@@ -156,15 +165,23 @@ class Intake:
             self._caught_up.discard(thread.id)
             raise
 
+    async def _apply_changes(self, chat_id: str, thread: discord.PartialMessageable) -> None:
+        """Apply the queued changes in order, until the history has to be read again.
+
+        A message from before a gap is fetched again. It may be gone, and the client that heard it may be closed.
+        """
+        changes = self._changes.get(chat_id, deque())
+        while changes and thread.id in self._caught_up:
+            change, gap_count = changes[0]
+            if gap_count != self._gap_count and not isinstance(change, int):
+                change = await _fetch_change(thread, change.id)
+            await self._apply(chat_id, change)
+            changes.popleft()
+
     async def _read_again(self, replies: list[Reply], thread: discord.PartialMessageable) -> None:
         """Fetch the messages of these replies, and apply any edit or deletion."""
         for reply in replies:
-            try:
-                await self._apply(reply.chat_id, await thread.fetch_message(reply.id))
-            except discord.NotFound as error:
-                if error.code != api.UNKNOWN_MESSAGE:
-                    raise
-                await self._apply(reply.chat_id, reply.id)
+            await self._apply(reply.chat_id, await _fetch_change(thread, reply.id))
 
     async def _apply(self, chat_id: str, change: MessageChange) -> None:
         """Store a new message as a reply, or apply an edit or a deletion to its reply."""

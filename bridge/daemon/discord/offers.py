@@ -197,22 +197,24 @@ class Offers:
             return app.timings.retry_first
         self._waiting = deque(each for each in self._waiting if find_channel_id(each) in app.link.own_channels)
         # An offer names projects, so one for a channel that strangers can read waits.
-        message = next((each for each in self._waiting if not app.link.find_hold(find_channel_id(each))), None)
-        if message is None:
+        answerable = [each for each in self._waiting if not app.link.find_hold(find_channel_id(each))]
+        if not answerable:
             return None
+        message = min(answerable, key=lambda each: each.id)  # those from a gap can be queued behind later ones
         is_post = isinstance(message.channel, discord.Thread)
         fact = f"offered:{message.channel.id}"
         is_new = is_post or message.id > int(app.store.facts.get(fact) or 0)
-        if is_new and was_allowed(app, message.author.id, message.id):
+        needs_offer = is_new and was_allowed(app, message.author.id, message.id)
+        if needs_offer:
             try:
                 await self._offer(message)
             except discord.HTTPException as error:
                 if api.is_transient(error):
                     raise
                 log.warning("A message in the channel cannot be answered: %s", error)
-            if not is_post:
-                await app.store.facts.set(fact, str(message.id))
-        self._waiting.remove(message)
+        self._waiting.remove(message)  # first, so that a full disk does not repeat the offer
+        if needs_offer and not is_post:
+            await app.store.facts.set(fact, str(message.id))
         return 0
 
     async def _offer(self, message: discord.Message) -> None:
