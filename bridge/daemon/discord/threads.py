@@ -105,6 +105,7 @@ class Threads:
             return None
         if (parked := self._parked_until.get(chat_id, 0) - time.monotonic()) > 0:
             return parked
+        is_unjudged = app.directory.find_inclusion(chat_id) is None
         try:
             delay = await self._advance(binding)
         except discord.RateLimited as limit:
@@ -123,6 +124,8 @@ class Threads:
                 return self._park(binding, app.link.find_access_problem(binding.channel_id) or refusal)
             raise
         app.problems.clear(f"thread:{chat_id}")
+        if is_unjudged and delay is None and (binding.thread_id is None or await app.store.outbox.list_due(chat_id)):
+            return app.settings.sync.poll_interval  # the verdict on its folder wakes no worker
         return delay
 
     async def _advance(self, binding: Binding) -> float | None:
@@ -154,9 +157,9 @@ class Threads:
                     await self._labels.settle(chat_id)
                     if await self._posting.list_jobs(chat_id) or self._bindings[chat_id].state != binding.state:
                         return 0
-                    is_held = binding.state.intent == "cursor" and app.link.find_hold(binding.channel_id)
-                    if is_held and await app.store.outbox.list_due(chat_id):
-                        return None  # nothing would reopen it for its last posts
+                if await self._awaits_last_posts(binding):
+                    return None
+                if binding.state.closed_by is None:
                     await app.link.client.http.edit_channel(thread.id, archived=True)
                 await self._apply_event(chat_id, "we_archived")
             case "explain":
@@ -168,6 +171,12 @@ class Threads:
                 self._posting.forget(chat_id)
                 return None
         return 0
+
+    async def _awaits_last_posts(self, binding: Binding) -> bool:
+        """Return whether an archived chat has posts that are held up for now. Nothing would reopen its thread later."""
+        if binding.state.intent != "cursor" or self._app.directory.find_inclusion(binding.chat_id) is False:
+            return False
+        return bool(await self._app.store.outbox.list_due(binding.chat_id))
 
     async def _create(self, binding: Binding) -> float | None:
         app, chat_id = self._app, binding.chat_id

@@ -248,6 +248,8 @@ class Chats:
         # Until threads from a lost store have been looked for, a chat could end up with two.
         if chat_id not in self._pending or not self._store.facts.get(HAS_ADOPTED):
             return
+        if self._awaits_verdict(chat_id):
+            return
         pending, problems = self._pending.pop(chat_id), self._app.problems
         left: PendingUpdate | None = pending
         self._updating_since[chat_id] = self._app.clock.monotonic()
@@ -266,6 +268,11 @@ class Chats:
                 newer = self._pending.get(chat_id)
                 self._pending[chat_id] = newer.after(left) if newer else left
                 self._has_new_pending.set()
+
+    def _awaits_verdict(self, chat_id: str) -> bool:
+        """Return whether only a chat's head has changed, which is reported once, and its folder is not judged yet."""
+        pending = self._pending[chat_id]
+        return not (pending.snapshot or pending.is_deleted) and self._directory.find_inclusion(chat_id) is None
 
     def _hint_if_thread_is_due(self, chat_id: str) -> None:
         binding = self._store.bindings[chat_id]

@@ -143,8 +143,9 @@ def add_notice(
     is_new = plan.notice.key != key
     if is_new:
         plan.notice = replace(plan.notice, key=key, posted_at=now, ended_at=turn.ended_at, is_ping_pending=not pings)
-    lacks_approve = turn.needs_approval and situation.reach.obstacle is not None
-    if is_new or (plan.notice.recheck_at and not lacks_approve):
+    lacks_route = turn.needs_approval and situation.reach.obstacle is not None
+    lacks_approve = lacks_route or (turn.needs_approval and ask.is_withheld)
+    if is_new or (plan.notice.recheck_at and not lacks_route):
         does_ping = not plan.notice.is_ping_pending
         heading = f"{mention * does_ping}{ICONS[turn.phase]} {_name_chat(binding)} {_describe_want(call, ask)}"
         post = open_request_post(
@@ -154,7 +155,7 @@ def add_notice(
     if not lacks_approve:
         plan.notice = replace(plan.notice, recheck_at=0)
     elif is_new or 0 < plan.notice.recheck_at <= now:
-        # What keeps Approve away, such as another call of the same step, often goes by itself.
+        # What keeps Approve away, such as another call of the same step or a slow folder, often goes by itself.
         backoff = min(max((now - plan.notice.posted_at) / 2, timings.route_retry), timings.slow_retry)
         plan.notice = replace(plan.notice, recheck_at=now + backoff)
     is_ping_due = pings or now - plan.notice.posted_at >= timings.desk_wait
