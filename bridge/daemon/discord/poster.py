@@ -246,7 +246,7 @@ async def erase_titles(app: "App", binding: Binding, thread: discord.PartialMess
         text = replace_titles(message.content, binding.stale_titles, binding.title)
         if is_from_bot(app, message) and text != message.content:
             try:
-                await message.edit(content=clip(text, MESSAGE_LIMIT), allowed_mentions=NO_MENTIONS)
+                await message.edit(content=clip(text, MESSAGE_LIMIT), suppress=True, allowed_mentions=NO_MENTIONS)
             except discord.NotFound as error:
                 if error.code != api.UNKNOWN_MESSAGE:
                     raise
