@@ -193,6 +193,8 @@ class HeadlessRoute(Route[Command]):
                     self._app.clock.monotonic() + self._app.timings.slow_retry,
                     str(error),
                 )
+                if not self._is_wanted.get(chat.id, True):  # or it would be tried again
+                    return Outcome("refused", REPLY_CANCELLED)
                 raise
             finally:
                 self._is_wanted.pop(chat.id, None)
