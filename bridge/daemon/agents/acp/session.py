@@ -43,6 +43,7 @@ _FAILING_STOP_REASONS = {
     "max_turn_requests": f"The turn reached the agent's limit on requests. {GO_ON}",
 }
 _WATCHING = "watching"  # as a stop reason of our own
+_NO_HISTORY = "no history"  # ends a chat's `session_ids` until its newest session has been given a summary
 
 
 class LiveSession:
@@ -78,7 +79,6 @@ class LiveSession:
         self.requests = OpenRequests(chat)
         self.offers: dict[Setting, SettingOffer] = {}
         self.takes_images = False
-        self.has_lost_history = False  # the chat has turns that this session knows nothing of
         self.load_error = ""  # why, in the agent's words
         self.last_activity_at = clock.monotonic()
 
@@ -96,6 +96,11 @@ class LiveSession:
     def has_background_work(self) -> bool:
         """Whether ending the idle agent could cut off a command that it has left running."""
         return self.is_watching or self._chat.background_commands > 0
+
+    @property
+    def has_lost_history(self) -> bool:
+        """Whether the chat has turns that its newest session knows nothing of. Such a session is not loaded again."""
+        return self._chat.record.session_ids[-1:] == [_NO_HISTORY]
 
     def is_silent_since(self, moment: float) -> bool:
         """Whether a turn is under way, waits for no answer, and has shown no activity since that monotonic time."""
@@ -128,15 +133,15 @@ class LiveSession:
         result = None
         if chat_record.has_moved and not self._chat.make.can_move_session:
             self.load_error = SESSION_LEFT_BEHIND
-        elif chat_record.session_ids and capabilities.get("loadSession"):
+        elif chat_record.session_ids and capabilities.get("loadSession") and not self.has_lost_history:
             result = await self._load(params, is_last_try)
         if result is None:
             result = await self._request_with_retry("session/new", params)
-            chat_record.session_ids.append(string(result.get("sessionId")))
-            self.has_lost_history = bool(chat_record.length)
-            chat_record.reported_cost = 0
+            self._record_new_session(string(result.get("sessionId")))
+        else:
+            self._id = chat_record.session_ids[-1]
         chat_record.has_moved = False
-        self._id, self.offers = chat_record.session_ids[-1], read_offers(result)
+        self.offers = read_offers(result)
         self._chat.take_options(result)
         for setting, offer in self.offers.items():
             # Cursor remembers only the model that was last chosen in any session.
@@ -146,6 +151,15 @@ class LiveSession:
             else:
                 chat_record.settings[setting] = offer.current
         await self._restore_options()
+
+    def _record_new_session(self, session_id: str) -> None:
+        chat_record = self._chat.record
+        if self.has_lost_history:
+            chat_record.session_ids.pop()
+        chat_record.session_ids.append(session_id)
+        if chat_record.length:
+            chat_record.session_ids.append(_NO_HISTORY)
+        self._id, chat_record.reported_cost = session_id, 0
 
     async def _initialize(self) -> Json:
         """Agree on the protocol, learn the agent's make, and return its capabilities."""
@@ -291,7 +305,8 @@ class LiveSession:
             self._chat.was_refused = True
             return "cancelled"
         if includes_summary and not self._is_cancelled:
-            self.has_lost_history = False
+            self._chat.record.session_ids.remove(_NO_HISTORY)
+            self._chat.touch()
         return await self._run_prompt_with_note(blocks)
 
     async def _run_preparation(self) -> None:
