@@ -242,9 +242,13 @@ class LiveSession:
             self._preparing.cancel()
         self._connection.notify("session/cancel", {"sessionId": self._id})
         self.requests.cancel_all()  # only now, or the agent would ask again
-        await asyncio.wait([work], timeout=self._timings.agent_cancel)
-        if not work.done():
-            await self.close()
+        try:
+            await asyncio.wait([work], timeout=self._timings.agent_cancel)
+            if not work.done():
+                await self.close()
+        except asyncio.CancelledError:
+            self._is_replaced = False  # no prompt will follow, so the turn must record its own end
+            raise
         self._ended_at = self._clock.monotonic()
 
     async def cut_off(self, reason: str) -> None:
