@@ -47,6 +47,7 @@ class ChatLibrary:
         self._transcripts, self._now = Transcripts(path), now
         self._thread = ThreadPoolExecutor(1, "transcripts")  # one, so that writes and reads keep their order
         self._loading, self._is_loaded = asyncio.Lock(), False
+        self._saving = asyncio.Lock()  # a chat is marked as saved while its write, which may yet fail, is under way
         self.chats: dict[str, HeadlessChat] = {}
         self.offers: Offers = {}
         self.on_change: Callable[[str, bool], None] = lambda chat_id, is_text_only: None
@@ -74,15 +75,16 @@ class ChatLibrary:
 
     async def read(self, chat: HeadlessChat, start: int | None = None) -> SavedChat:
         """Save a chat, and read it back from position `start` or its last prompt."""
-        is_unsaved = chat.is_unsaved
-        chat_record, rows = chat.take_unsaved()
-        try:
-            return await asyncio.shield(
-                self._run_in_thread(self._save_and_read, chat_record, rows if is_unsaved else None, start)
-            )
-        except Exception:
-            chat.restore_unsaved(rows)
-            raise
+        async with self._saving:
+            is_unsaved = chat.is_unsaved
+            chat_record, rows = chat.take_unsaved()
+            try:
+                return await asyncio.shield(
+                    self._run_in_thread(self._save_and_read, chat_record, rows if is_unsaved else None, start)
+                )
+            except Exception:
+                chat.restore_unsaved(rows)
+                raise
 
     async def read_whole(self, chat: HeadlessChat) -> list[Bubble]:
         """Save a chat, and return all its bubbles as a thread shows them."""
