@@ -166,8 +166,11 @@ class HeadlessRoute(Route[Command]):
         """Give a chat's agent a prompt, or settle its pending request with the text."""
         async with self._agents.use(chat):
             resumption = await prepare_resumption(self._library, chat, command.resumes) if command.resumes else None
+            with_notes = ""
             if resumption:
-                command = Send(self._app.undo.add_notes(chat.id, resumption.prompt) or resumption.prompt)
+                if not resumption.repeats_command:  # which must go alone
+                    with_notes = self._app.undo.add_notes(chat.id, resumption.prompt)
+                command = Send(with_notes or resumption.prompt)
             session = self._agents.sessions.get(chat.id)
             if command.settles and await self._settle_by_writing(chat, command.settles, command.text):
                 return Outcome("sent")
@@ -186,7 +189,7 @@ class HeadlessRoute(Route[Command]):
                 if session.is_busy:  # it has taken up work by itself meanwhile
                     return Outcome("unsent", BUSY)
                 await self._prompt(chat, session, prompt)
-                if resumption:  # whose words are in no snapshot, which is how other notes are seen to have gone
+                if with_notes:  # these words are in no snapshot, which is how other notes are seen to have gone
                     self._app.undo.take_notes(chat.id, "")
             except BridgeError as error:
                 self._start_backoffs[chat.id] = (
