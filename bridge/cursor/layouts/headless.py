@@ -104,6 +104,7 @@ class HeadlessRecord:
     reason: str = ""
     note_for_agent: str = ""  # about its folder, which goes with the next prompt
     has_moved: bool = False  # to another folder than that of its session
+    has_lost_history: bool = False  # its newest session has yet to be given a summary of the earlier turns
     todos: tuple[Todo, ...] = ()
     is_cut_off: bool = False  # the last turn failed because its agent's process ended
     # What `head.agent` stood for, so that a config edit cannot hand the chat to another make.

@@ -43,7 +43,6 @@ _FAILING_STOP_REASONS = {
     "max_turn_requests": f"The turn reached the agent's limit on requests. {GO_ON}",
 }
 _WATCHING = "watching"  # as a stop reason of our own
-_NO_HISTORY = "no history"  # ends a chat's `session_ids` until its newest session has been given a summary
 
 
 class LiveSession:
@@ -100,7 +99,7 @@ class LiveSession:
     @property
     def has_lost_history(self) -> bool:
         """Whether the chat has turns that its newest session knows nothing of. Such a session is not loaded again."""
-        return self._chat.record.session_ids[-1:] == [_NO_HISTORY]
+        return self._chat.record.has_lost_history
 
     def is_silent_since(self, moment: float) -> bool:
         """Whether a turn is under way, waits for no answer, and has shown no activity since that monotonic time."""
@@ -137,11 +136,11 @@ class LiveSession:
             result = await self._load(params, is_last_try)
         if result is None:
             result = await self._request_with_retry("session/new", params)
-            self._record_new_session(string(result.get("sessionId")))
-        else:
-            self._id = chat_record.session_ids[-1]
+            chat_record.session_ids.append(string(result.get("sessionId")))
+            chat_record.has_lost_history = bool(chat_record.length)
+            chat_record.reported_cost = 0
         chat_record.has_moved = False
-        self.offers = read_offers(result)
+        self._id, self.offers = chat_record.session_ids[-1], read_offers(result)
         self._chat.take_options(result)
         for setting, offer in self.offers.items():
             # Cursor remembers only the model that was last chosen in any session.
@@ -151,15 +150,6 @@ class LiveSession:
             else:
                 chat_record.settings[setting] = offer.current
         await self._restore_options()
-
-    def _record_new_session(self, session_id: str) -> None:
-        chat_record = self._chat.record
-        if self.has_lost_history:
-            chat_record.session_ids.pop()
-        chat_record.session_ids.append(session_id)
-        if chat_record.length:
-            chat_record.session_ids.append(_NO_HISTORY)
-        self._id, chat_record.reported_cost = session_id, 0
 
     async def _initialize(self) -> Json:
         """Agree on the protocol, learn the agent's make, and return its capabilities."""
@@ -309,7 +299,7 @@ class LiveSession:
             self._chat.was_refused = True
             return "cancelled"
         if includes_summary and not self._is_cancelled:
-            self._chat.record.session_ids.remove(_NO_HISTORY)
+            self._chat.record.has_lost_history = False
             self._chat.touch()
         return await self._run_prompt_with_note(blocks)
 
