@@ -13,6 +13,7 @@ from bridge.daemon.agents.editor.companion import Companion, compare_installed
 from bridge.daemon.agents.editor.hooks.config_file import find_hooks_fault
 from bridge.daemon.agents.remote.host import Host
 from bridge.daemon.agents.remote.hosts import Hosts
+from bridge.daemon.directory import FOLDER_IS_SILENT
 from bridge.daemon.mirror.binding import next_step
 from bridge.daemon.protocols import Send
 from bridge.daemon.replies.notes import needs_reaction
@@ -209,6 +210,9 @@ class Stalls:
 
     def _describe(self, what: str, chat_id: str) -> Problem:
         binding = self._app.store.bindings.get(chat_id)
+        if binding and self._app.directory.find_inclusion(chat_id) is None:  # so its title may be private
+            where = f"<#{binding.thread_id}>: " if binding.thread_id else ""
+            return Problem(f"{where}Posts are waiting. {FOLDER_IS_SILENT}", "stalled", stops_mirroring=True)
         text = STALLED.format(what=what, time=duration(self._app.timings.no_progress).removesuffix(" 0s"))
         if binding is None:
             return Problem(text, "stalled", stops_mirroring=True)
@@ -234,7 +238,7 @@ class Stalls:
         for chat_id in {*backlog, *(reply.chat_id for reply in unmarked)}:
             binding = store.bindings[chat_id]
             is_put_away = binding.is_unbound or next_step(binding.state, has_work=True) == "idle"
-            if is_put_away or not self._app.directory.includes(chat_id) or self._is_held(chat_id):
+            if is_put_away or self._app.directory.find_inclusion(chat_id) is False or self._is_held(chat_id):
                 continue
             if self._is_explained(chat_id, "thread", "send", "edit"):
                 continue

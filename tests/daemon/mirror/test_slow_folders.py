@@ -12,7 +12,7 @@ from bridge.daemon.mirror import requests
 from bridge.daemon.project import privacy
 from bridge.daemon.protocols import Listed
 from tests.daemon.project.projects import make_project
-from tests.daemon.reading import MESSAGES, binding_of, button
+from tests.daemon.reading import MESSAGES, binding_of, button, has_problem
 
 pytestmark = pytest.mark.slow
 
@@ -65,6 +65,20 @@ async def test_pending_posts_are_sent(rig, monkeypatch, is_archived):
     await restart_with_a_slow_folder(rig, monkeypatch)
     await rig.post(thread, "The last word")
     await rig.discord.until(lambda: thread.archived == is_archived)
+
+
+async def test_status_says_why_posts_wait(rig, monkeypatch):
+    await start_with_a_filter(rig)
+    chat, _ = await rig.idle_chat()
+    rig.discord.faults.fail("POST", MESSAGES, times=FOREVER)
+    chat.turn("Go on", "The last word")
+    await wait_until_stored(rig, chat)
+    await rig.stop()
+    rig.discord.faults.clear()
+    rig.wait(no_progress=1)
+    with hanging(monkeypatch, directory, "allows_chat"):
+        await rig.start()
+        await has_problem(rig, "folder does not answer")
 
 
 async def test_a_pending_thread_is_created(rig, monkeypatch):
