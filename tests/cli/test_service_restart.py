@@ -61,6 +61,18 @@ def test_no_wait_restarts_at_once(daemon, command):
     assert daemon.unasked == [BOTH]
 
 
+def test_a_faulty_config_leaves_the_bridge_running(daemon, home, monkeypatch):
+    config = home / "config.toml"
+    monkeypatch.setattr(service, "ask_daemon", lambda name, **_: {"config": {"path": str(config)}})
+    config.write_text("[sync]\npoll_intervall = 2\n")
+    with pytest.raises(BridgeError, match=r"left running.*poll_intervall"):
+        run("restart")
+    assert daemon.unasked is None
+    config.write_text("[sync]\npoll_interval = 2\n")
+    run("restart")
+    assert daemon.unasked == []
+
+
 @pytest.mark.parametrize("answer", [None, {"error": "The running daemon does not know the request"}])
 def test_a_bridge_that_hangs_or_is_older_is_still_restarted(daemon, answer):
     daemon.answers = [answer]

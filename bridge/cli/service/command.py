@@ -22,9 +22,15 @@ from bridge.daemon.control import STATUS_SECONDS, ask_daemon
 from bridge.daemon.keeper import MARK_VARIABLE
 from bridge.daemon.login_shell import adopt_login_shell
 from bridge.daemon.machine import ask_for_folders
-from bridge.daemon.settings.loading import SETTING_VARIABLES, TOKEN_VARIABLE, list_setting_variables, load_settings
+from bridge.daemon.settings.loading import (
+    SETTING_VARIABLES,
+    TOKEN_VARIABLE,
+    list_setting_variables,
+    load_cursor_settings,
+    load_settings,
+)
 from bridge.daemon.settings.token import store_token
-from bridge.errors import BridgeError
+from bridge.errors import BridgeError, SetupError
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +140,17 @@ def _runs_by_hand() -> bool:
     return ask_daemon("status") is not None and not is_service_running()
 
 
+def _check_config() -> None:
+    """Refuse to stop a running bridge that could not start again with its config file as it now is."""
+    status = ask_daemon("status", timeout=STATUS_SECONDS) or {}
+    file = status.get("config", {}).get("path")
+    if file and os.path.exists(file):
+        try:
+            load_cursor_settings(Path(file))  # not all of them, since the token may be only the service's
+        except SetupError as error:
+            raise BridgeError(f"The bridge was left running, since it could not start again. {error}") from None
+
+
 def _prepare_restart(no_wait: bool) -> None:
     """Wait until the bridge's agents have no turn under way, and list the turns whenever they change."""
     is_own_agent = MARK_VARIABLE in os.environ
@@ -231,6 +248,7 @@ def restart(no_wait: NoWait = False) -> None:
     manager = _find_installed_manager()
     if _runs_by_hand():
         raise BridgeError(ANOTHER_RUNS)
+    _check_config()
     _prepare_restart(no_wait)
     if refusal := manager.restart():
         raise BridgeError(f"The service was not restarted ({refusal}); run `cursor-bridge service install`.")
