@@ -137,6 +137,14 @@ def _is_on_disk(prompt: HookEvent | None, view: ChatView) -> bool:
     return may_be_garbled or same_words(stored.text, prompt.text)
 
 
+def _find_sent_at(view: ChatView) -> float | None:
+    """Return when the last prompt was sent, or None if unknown. For one that is sent again, its run's start tells."""
+    prompt = next(iter(written_bubbles(last_turn(view)[:1])), None)
+    if prompt is None or prompt.created_at is None:
+        return None
+    return max(prompt.created_at, view.run_started_at or 0)
+
+
 def _find_talk_after(call: ToolUse, answers: Sequence[Bubble], hook_answer: HookEvent | None) -> float:
     """Return when the agent last said something after a call, or 0."""
     place = next(place for place, bubble in enumerate(answers) if call in bubble.tools)
@@ -180,7 +188,7 @@ class TurnTracker:
         activity = observe_activity(before.activity if before else None, view, self._app.clock.now())
         known_prompt = before.activity.prompt_id if before else self._app.directory.find_last_prompt(chat_id)
         if view.prompts and activity.prompt_id != known_prompt:
-            self._app.hooks.release(chat_id)
+            self._app.hooks.release(chat_id, _find_sent_at(view))
         self._seen[chat_id] = _TrackedChat(activity, view.fingerprint)
         return self._infer(view, cursor_started_at)
 

@@ -24,6 +24,7 @@ SPARE_SECONDS = 60  # before its `timeout`, by which a hook has left
 UNSAVED_SECONDS = 90  # for Cursor to save a new chat and its workspace, since a first turn can end sooner
 DUPLICATE_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
 FOLLOW_UP_SECONDS = 10.0  # after a turn, in which Cursor may submit a queued prompt or another hook's follow-up
+LATE_HOOK_SECONDS = 10  # by which a prompt's hook can trail its row on a busy machine
 MAX_COMMANDS = 200
 MAX_CHATS = 1000  # that are remembered, not counting those of the last hour
 RECENT_SECONDS = 3600
@@ -76,6 +77,7 @@ class _ChatState:
     turns: HookTurns = field(default_factory=HookTurns)
     has_moved_on: bool = False  # any hook from before our start is out of date
     prompts_ahead: int = 0  # reported by a hook, and not yet seen on disk
+    ahead_since: float = 0  # when the first of those was reported; it stays once the disk has caught up
     is_inline_edit: bool = False
     has_note: bool = False  # in this turn
     has_question: bool = False  # at the end of this turn's answer
@@ -195,6 +197,8 @@ class HookServer:
         chat = self._touch(event.chat_id)
         chat.turns.begin(event.generation, event.at)
         self._begin_turn(event.chat_id, None if event.is_text_dropped else event.text)
+        if not chat.prompts_ahead:
+            chat.ahead_since = event.at
         chat.prompts_ahead += 1
         self._emit(event)
         notes = [*self._give_note(event.chat_id, event.text).values(), self.take_notes(event.chat_id, event.text)]
@@ -357,10 +361,16 @@ class HookServer:
         wanted = _command_key(chat_id, command)
         return any(key == wanted and at > since for key, at in self._commands)
 
-    def release(self, chat_id: str) -> None:
-        """Take note of a new prompt on disk, and let go a hook that has waited since before it."""
-        # The disk lags: after a quick turn, the waiter is already the one for this very prompt.
+    def release(self, chat_id: str, sent_at: float | None = None) -> None:
+        """Take note of a new last prompt on disk, and let go a hook that has waited since before it.
+
+        One that was sent before the hooks' own prompts begins no turn. The disk shows such a prompt when a chat is
+        first read, and when a later one is taken back.
+        """
         chat = self._touch(chat_id)
+        if sent_at is not None and sent_at < chat.ahead_since - LATE_HOOK_SECONDS:
+            return
+        # The disk lags: after a quick turn, the waiter is already the one for this very prompt.
         if chat.prompts_ahead:
             chat.prompts_ahead -= 1
         else:
