@@ -99,7 +99,7 @@ class ProcessList:
         self._asking: asyncio.Task[None] | None = None
 
     async def find_cursor_start(self) -> float | None:
-        """Return when Cursor was started, or None if that is unknown. Wait briefly for a refresh if one is due."""
+        """Return when Cursor was last started, or None if that is unknown. Wait briefly for a refresh if one is due."""
         is_asking = self._asking is not None and not self._asking.done()
         if not is_asking and time.monotonic() - self._asked_at > PROCESS_CHECK_SECONDS:
             self._asking = asyncio.create_task(asyncio.to_thread(self._read_process_list))
@@ -108,7 +108,7 @@ class ProcessList:
 
     def _read_process_list(self) -> None:
         try:
-            self._started_at = started_at()
+            self._started_at = started_at() or self._started_at  # closing Cursor revives no earlier run
         except Exception as error:
             log.debug("The process list cannot be read: %r", error)
         self._asked_at = time.monotonic()
