@@ -64,7 +64,7 @@ class HeadlessAgents:
         self.library, self.settings, self._timings, self._clock = library, settings, timings, clock
         self.sessions: dict[str, LiveSession] = {}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self.starting = asyncio.Lock()  # Cursor's agent rewrites its config file as it starts, and when given a model
+        self._config_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by program
         self.checkpoints = Checkpoints(paths.checkpoints_dir())
         self.on_own_work: Callable[[ChatHead], None] = lambda head: None  # an agent has gone on by itself
         self._keeper = Keeper()
@@ -155,7 +155,7 @@ class HeadlessAgents:
         await self._make_room()
         if obstacle := await self.find_obstacle(chat.record.head):
             raise BridgeError(obstacle)
-        async with self.starting:
+        async with self.lock_config(self.find_agent(chat.record.head).program):
             try:
                 return await self._start(chat, is_last_try=False)
             except AgentError as error:
@@ -163,6 +163,13 @@ class HeadlessAgents:
                     raise
             await asyncio.sleep(self._timings.agent_retry)
             return await self._start(chat, is_last_try=True)
+
+    def lock_config(self, program: str) -> asyncio.Lock:
+        """Return the lock to hold while an agent of that program starts, or is given a setting.
+
+        Cursor's agent rewrites its config file at both. Other programs do not share that file, and so do not wait.
+        """
+        return self._config_locks[CURSOR if program == "agent" else program]  # Cursor's CLI has both names
 
     def _needs_new_env(self, chat_id: str, session: LiveSession) -> bool:
         """Return whether a running agent's `env` has been edited, as for a new key, and a restart would cut nothing."""

@@ -42,7 +42,7 @@ from bridge.daemon.protocols import (
     Stop,
 )
 from bridge.daemon.replies import briefing
-from bridge.daemon.wording import ENDED_ANYWAY, digest
+from bridge.daemon.wording import ENDED_ANYWAY, digest, duration
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ STOPPED_BACKGROUND = "⏹️ No turn was running. The commands that the agent ha
 SILENT = "The agent was given it, but has shown no sign of working on it."
 CHOICE_TIMED_OUT = "The agent did not answer. Try again, or stop its turn first."
 REPLY_CANCELLED = "You stopped the agent before it was given this."
+BACKING_OFF = "{failure} Once that is fixed, allow up to {wait} for the next try."
 LOST_PAST = "The agent could not load this chat's session, so it was given a summary of the chat."
 
 
@@ -151,11 +152,11 @@ class HeadlessRoute(Route[Command]):
             session.preparation = preparation
             try:
                 for setting, typed in command.settings.items():
-                    await self._choose(session, setting, typed)
+                    await self._choose(chat, session, setting, typed)
                 if command.option:  # after the model, on which the options depend
                     choices = list_option_choices(chat.record.options)
                     chosen = match_choice("option", list(choices), command.option)
-                    await self._send_option(session, choices[chosen])
+                    await self._send_option(chat, session, choices[chosen])
                 await self._prompt(chat, session, await self._prepare(chat, session, command.prompt))
             except BaseException:
                 await self._agents.end(chat.id)
@@ -192,10 +193,8 @@ class HeadlessRoute(Route[Command]):
                 if with_notes:  # these words are in no snapshot, which is how other notes are seen to have gone
                     self._app.undo.take_notes(chat.id, "")
             except BridgeError as error:
-                self._start_backoffs[chat.id] = (
-                    self._app.clock.monotonic() + self._app.timings.slow_retry,
-                    str(error),
-                )
+                if resumption is None:  # a reply is retried by itself, and Resume only by another press
+                    self._back_off(chat.id, error)
                 if not self._is_wanted.get(chat.id, True):  # or it would be tried again
                     return Outcome("refused", REPLY_CANCELLED)
                 raise
@@ -204,6 +203,12 @@ class HeadlessRoute(Route[Command]):
                 if chat.record.status == "running" and not (session and session.is_busy):  # no prompt has replaced it
                     chat.end("stopped")
         return Outcome("sent", SILENT)
+
+    def _back_off(self, chat_id: str, error: BridgeError) -> None:
+        """Keep a chat out of reach for a while, so that a waiting reply does not start its agent over and over."""
+        seconds = self._app.timings.slow_retry
+        obstacle = BACKING_OFF.format(failure=error, wait=duration(seconds).removesuffix(" 0s"))
+        self._start_backoffs[chat_id] = (self._app.clock.monotonic() + seconds, obstacle)
 
     async def _settle_by_writing(self, chat: HeadlessChat, decision: Decision, words: str) -> bool:
         """Settle the request that the words were written at. Returns whether they answer it, and so need no prompt."""
@@ -271,7 +276,7 @@ class HeadlessRoute(Route[Command]):
         async with self._agents.locks[chat.id]:
             session = self._agents.sessions.get(chat.id)
             if session and not session.is_gone:
-                choice = await self._choose(session, command.setting, command.typed)
+                choice = await self._choose(chat, session, command.setting, command.typed)
             else:
                 choice = match_choice(command.setting, self.list_choices(chat.id, command.setting), command.typed)
                 chat.record.settings[command.setting] = choice.value
@@ -285,19 +290,19 @@ class HeadlessRoute(Route[Command]):
             if session is None or session.is_gone:
                 chat.choose_option(command.option_id, command.value)
             else:
-                await self._send_option(session, command)
+                await self._send_option(chat, session, command)
         return Outcome("sent")
 
-    async def _send_option(self, session: LiveSession, command: SetOption) -> None:
+    async def _send_option(self, chat: HeadlessChat, session: LiveSession, command: SetOption) -> None:
         try:
-            async with self._agents.starting, asyncio.timeout(self._app.timings.agent_cancel):
+            async with self._agents.lock_config(chat.record.program), asyncio.timeout(self._app.timings.agent_cancel):
                 await session.set_option(command.option_id, command.value)
         except TimeoutError:
             raise BridgeError(CHOICE_TIMED_OUT) from None
 
-    async def _choose(self, session: LiveSession, setting: Setting, typed: str) -> Choice:
+    async def _choose(self, chat: HeadlessChat, session: LiveSession, setting: Setting, typed: str) -> Choice:
         try:
-            async with self._agents.starting, asyncio.timeout(self._app.timings.agent_cancel):
+            async with self._agents.lock_config(chat.record.program), asyncio.timeout(self._app.timings.agent_cancel):
                 return await session.choose(setting, typed)
         except TimeoutError:
             raise BridgeError(CHOICE_TIMED_OUT) from None
