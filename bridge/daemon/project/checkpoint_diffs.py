@@ -40,6 +40,7 @@ class TurnsDiff:
     turns_ago: int = 0
     unlisted: int = 0  # files past the limit, or in excluded folders
     is_undone: bool = False
+    has_lost_folder: bool = False  # so that all of a turn's files are withheld
 
 
 async def read_turns_diff(app: "App", head: ChatHead, scope: Literal["turn", "chat"] | None) -> TurnsDiff | None:
@@ -99,7 +100,10 @@ async def _add_turn(
     allowed = (path for path in own if not rule.is_excluded(os.path.join(folder, path)))
     listed = await asyncio.to_thread(lambda: list(islice(allowed, MAX_LISTED_CHANGES)))
     counts = await run(folder, count_lines, record.before, found.after, {path: changes[path] for path in listed})
-    withheld = await asyncio.to_thread(_find_withheld, rule, folder, counts, had_filters)
+    if await asyncio.to_thread(os.path.isdir, folder):
+        withheld = await asyncio.to_thread(_find_withheld, rule, folder, counts, had_filters)
+    else:  # gone with it are the attributes that say which files git encrypts
+        withheld, diff.has_lost_folder = set(counts), True
     texts = [path for path in listed if path not in withheld and counts[path].added is not None]
     patch = await run(folder, write_diff, record.before, found.after, texts, MAX_GIT_OUTPUT_BYTES - len(diff.patch))
     diff.patch += patch or ""
@@ -115,8 +119,6 @@ async def _add_turn(
 
 def _find_withheld(rule: FileRule, folder: str, counts: dict[str, LineCounts], had_filters: list[str]) -> set[str]:
     """Return the files that are private now, were a private key then, or were moved from a file that may not leave."""
-    if not os.path.isdir(folder):  # and with it the attributes that say which files git encrypts
-        return set(counts)
     sources = {path: [path, *filter(None, [count.renamed_from])] for path, count in counts.items()}
     private = rule.find_private(os.path.join(folder, name) for names in sources.values() for name in names)
     withheld = set()

@@ -99,6 +99,8 @@ class ShellProcess:
         await asyncio.to_thread(self._wait)
 
     def _wait(self) -> None:
+        # The keeper cannot tell a shell that nobody has reaped from a live one, and would wait out its grace period.
+        threading.Thread(target=self._shell.wait, name="run reaper", daemon=True).start()
         self._keeper.communicate()
         self._shell.kill()  # in case someone had ended the keeper
         with suppress(subprocess.TimeoutExpired):

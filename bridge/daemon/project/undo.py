@@ -42,7 +42,7 @@ MAX_NAMED_FILES = 5
 MAX_NOTES = 5
 
 REMOTE = "This chat's project is on a remote host, and undo works only in a folder on the bridge's own machine."
-NO_FOLDER = "Undo needs a chat in one folder on this machine, and this chat has none, or has several."
+NO_FOLDER = "Undo needs a chat in one folder on this machine. This chat has none or several, or its folder is gone."
 NOTHING = "This chat has no turn left to undo: none that the bridge has on record has changes that are still there."
 WORKING = (
     "An agent is working in that folder ({chat}), so nothing was changed. Wait for it or `/stop` it, and try again."

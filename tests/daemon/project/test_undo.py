@@ -115,7 +115,7 @@ async def test_an_editors_turn_is_shown_undone_redone_and_its_agent_is_told(desk
     ending = await desk.finish(chat, thread, "Changed `.env`, `app.py`, `old.py`, `settings`")
     third = read_all(shop)
     diff = await said(rig, thread, "diff")
-    assert "`old.py` +0 −1 (deleted)" in diff and "+agent" in diff and "`settings` +0 −0 (withheld)" in diff
+    assert "`old.py` +0 −1 (deleted)" in diff and "+agent" in diff and "`settings` (withheld)" in diff
     assert "hunter" not in diff and "one.py" not in diff and "one.py" in await said(rig, thread, "diff", of="chat")
 
     stale = await offer(rig, thread)

@@ -63,6 +63,10 @@ NO_EDITS = {
 NO_LONGER_CHANGED = "That file has no uncommitted change any more. `/diff of:git` shows what has."
 WHY_WITHHELD = "-# A withheld file holds keys or passwords, came from an excluded folder, or may be encrypted in git."
 NOT_SHOWN = "-# Not shown: {files} in excluded folders, or past a turn's first {limit}."
+FOLDER_GONE = (
+    "-# What was changed in a worktree or folder that is gone is withheld, since git can no longer say which of its "
+    "files are encrypted. `/run git log` shows what was committed."
+)
 FULL_DIFF_ATTACHED = "-# The whole diff is in the file."
 FILE_NOT_SENT = "{path} was not sent. {reason}"
 
@@ -164,6 +168,8 @@ async def _read_edits(app: "App", chat: ChatHead, scope: Literal["turn", "chat"]
         return await app.history.changes(chat.id, scope or "edited turn"), ""
     files = tuple(ChangedFile(path, each.added, each.removed, each.note) for path, each in diff.files.items())
     remark = "\n-# That turn has been undone." if diff.is_undone else ""
+    if diff.has_lost_folder:
+        remark += f"\n{FOLDER_GONE}"
     if diff.unlisted:
         remark += "\n" + NOT_SHOWN.format(files=counted(diff.unlisted, "file"), limit=MAX_LISTED_CHANGES)
     return Changes(files, Upload("changes.diff", diff.patch.encode()), diff.turns_ago), remark
@@ -178,11 +184,16 @@ def _summarise_edits(changes: Changes, is_of_chat: bool) -> str:
         when = f"{counted(changes.turns_ago, 'turn')} before the last"
     else:
         when = "in the last turn"
-    total = f"+{sum(file.added for file in files)} −{sum(file.removed for file in files)}"
-    lines = [f"{counted(len(files), 'file')} changed {when}, {total}"]
+    added, removed = sum(file.added for file in files), sum(file.removed for file in files)
+    total = f", +{added} −{removed}"
+    if not (added or removed) and any(file.note == DIFF_WITHHELD for file in files):
+        total = ""
+    lines = [f"{counted(len(files), 'file')} changed {when}{total}"]
     for file in files[:MAX_LISTED_FILES]:
         note = f" ({escape(shown(file.note, 60))})" if file.note else ""
-        lines.append(f"- {inline_code(show_path(file.path, 60))} +{file.added} −{file.removed}{note}")
+        is_uncounted = file.note == DIFF_WITHHELD and not (file.added or file.removed)
+        size = "" if is_uncounted else f" +{file.added} −{file.removed}"
+        lines.append(f"- {inline_code(show_path(file.path, 60))}{size}{note}")
     if len(files) > MAX_LISTED_FILES:
         lines.append(f"-# and {len(files) - MAX_LISTED_FILES} more")
     return "\n".join(lines)
