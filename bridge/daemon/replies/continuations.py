@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -170,6 +170,7 @@ class Handovers:
 
 
 SETTLED = "That has been settled already, so nothing was done."
+ON_ITS_WAY = "That has just been handed to this chat after all, so no new one was started."
 ALREADY_CONTINUED = "This chat has been continued in a new one already, so no other was started."
 AGENT_GONE = "That agent is no longer installed, so nothing was done. `/continue agent:` lists those that are."
 AUTO_CONTINUE_FAILED = "⚠️ This could not be continued in a new chat. {why}"
@@ -195,7 +196,10 @@ class ChatContinuer:
             await self._chats.refresh(chat_id)
             chat, idempotency_key = self._directory.find_head(chat_id), f"{chat_id}:{subject}"
             if reply := await self._find_reply_with_button(chat_id, subject):
-                replies = [*await self._list_batch(reply), *self._list_waiting(chat_id, after=reply.id)]
+                if reply.state == "sending":
+                    raise BridgeError(ON_ITS_WAY)
+                batch = await self._list_batch(reply)
+                replies = [*batch, *self._list_waiting(chat_id, behind=batch)]
                 return await self._carry_on(chat, idempotency_key, replies, user_id=user_id)
             latest = self._chats.find_latest(chat_id)
             if not (latest and latest[1].waits_on and ask_subject(latest[1].waits_on) == subject):
@@ -246,7 +250,7 @@ class ChatContinuer:
             )
 
     def lock(self, chat_id: str) -> asyncio.Lock:
-        """Return the lock that a Continue of this chat holds until its new agent has started."""
+        """Return the lock that a Continue of this chat holds until its new agent has started, and so does a send."""
         return self._locks[chat_id]
 
     def press_automatically(self, reply: Reply) -> None:
@@ -265,7 +269,7 @@ class ChatContinuer:
         try:
             await self.press(chat_id, subject)
         except BridgeError as error:
-            if str(error) != SETTLED and not isinstance(error, UnseenChatError):
+            if str(error) not in (SETTLED, ON_ITS_WAY) and not isinstance(error, UnseenChatError):
                 text = AUTO_CONTINUE_FAILED.format(why=shown(str(error), 1000))
                 post = Post(text, pings=True, reply_to=int(subject.partition(".")[0]))
                 await self._store.outbox.add(chat_id, Item(f"reply:{subject}:unasked", (post,)))
@@ -277,19 +281,26 @@ class ChatContinuer:
         note = note_for(reply) if reply and reply.chat_id == chat_id else None
         return reply if note and Button("continue", subject) in note.posts[0].buttons else None
 
-    def _list_waiting(self, chat_id: str, after: int = 0) -> list[Reply]:
-        """Return the replies ready to go, up to a voice note that awaits Send, which none may overtake.
+    def _list_waiting(self, chat_id: str, behind: Sequence[Reply] = ()) -> list[Reply]:
+        """Return the replies ready to go, up to one that waits for the user's choice, which none may overtake.
 
-        A command is for this chat's own agent, and so is left out.
+        `behind` is a batch that Continue takes already. A command is for this chat's own agent, and so is left out.
         """
-        replies = takewhile(lambda reply: not reply.awaits_send, self._store.inbox.open(chat_id))
-        return [reply for reply in replies if reply.id > after and reply.is_ready and not reply.content.is_command]
+        taken_ids, waiting = {reply.id for reply in behind}, []
+        for reply in takewhile(lambda each: not each.awaits_send, self._store.inbox.open(chat_id)):
+            if reply.id in taken_ids or reply.id < min(taken_ids, default=0) or reply.content.is_command:
+                continue
+            if reply.is_held or reply.state == "unconfirmed":
+                break
+            if reply.is_ready:
+                waiting.append(reply)
+        return waiting
 
     async def _list_batch(self, first: Reply) -> list[Reply]:
         """Return `first`, and the replies that went together with it and are unconfirmed or failed."""
         later = await self._store.inbox.list_after(first)
         others = [each for each in later if each.batch == first.batch and each.state in ("unconfirmed", "failed")]
-        return [first, *(each for each in others if each.text)]  # one that was deleted has none
+        return [first, *others]
 
     async def _carry_on(
         self,

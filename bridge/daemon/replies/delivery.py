@@ -77,10 +77,17 @@ class QuestionGuard:
             batch.append(reply)
         return {reply.id for reply in batch}
 
-    async def _find_question_seen(self, reply: Reply) -> str:
-        """Return the key of the question that the reply's writer saw open, unless a button had answered it."""
+    async def _find_question_seen(self, reply: Reply) -> str | None:
+        """Return the key of the question that the reply's writer saw open, unless a button had answered it.
+
+        Return None while an open question's post is being sent, since it may be above the reply or below it.
+        """
+        being_sent = set(await self._store.outbox.list_items_being_sent(reply.chat_id))  # first, or one could slip by
         shown = await self._store.outbox.list_items_shown_before(reply.chat_id, reply.id)
         asked = self._store.bindings[reply.chat_id].mirror.asked
+        for each in asked:
+            if not each.settled_at and being_sent.intersection(each.items) and set(shown).isdisjoint(each.items):
+                return None
         key = questions.find_question_seen(asked, shown, reply.written_at, self._clock.now(), self._app.timings)
         pressed_key, _, pressed_at = self._store.facts.get(LAST_PRESS + reply.chat_id).partition(" ")
         was_answered_by_button = key and key == pressed_key and float(pressed_at) <= reply.written_at
@@ -119,6 +126,7 @@ NOT_ALLOWED = "The config no longer allows its author."
 UNREADABLE = "This chat cannot be read now, so its arrival could not be confirmed."
 BEHIND = "It waits for your choice about an earlier reply in this thread."
 CONTINUE_TAKES_ALL = "Continue also takes the messages after it that show ❌."
+RETRY_REFUSED = "The retry was not sent."
 NO_ROUTES = "No route is switched on. Add one to `routes` in the config."
 BACK_SOON = "The way to this chat should be open again in a moment."
 NO_RECEIPT = "It was handed to Cursor, but has not shown up in the chat."
@@ -243,6 +251,8 @@ class Replies:
         first = states.choose_next(replies, latest[1] if latest else None)
         if first.state == "unconfirmed" or first.is_held:
             return await self._await_choice(replies)
+        if latest and first.hold.question_seen is None:
+            return self._settings.sync.poll_interval
         return await self._advance(first)
 
     async def _await_choice(self, replies: list[Reply]) -> float | None:
@@ -361,18 +371,23 @@ class Replies:
         return self._settings.sync.poll_interval
 
     async def _fail_batch(self, first: Reply, refusal: str) -> None:
-        """Fail the replies that a route has refused, and hold those behind them, which may mean harm by themselves."""
+        """Fail the replies that a route has refused, and hold those behind them, which may mean harm by themselves.
+
+        Those that an earlier try may have delivered become unconfirmed again instead.
+        """
         why, can_continue = await self._obstacles.offer_continue(first.chat_id, refusal)
         batch = (await self._store.inbox.find(first.id) or first).batch
 
         def fail(replies: list[Reply]) -> list[Reply]:
             refused = [each for each in replies if each.is_open and each.batch == batch]
-            failed = states.fail_together(refused, refusal, self._clock.now())
-            if failed:
-                reason = f"{why} {CONTINUE_TAKES_ALL}" if can_continue and len(failed) > 1 else why
-                failed[0] = failed[0].with_note(reason=reason, can_continue=can_continue)
-            behind = [each for each in replies if each.id > first.id and each.batch != batch]
-            return [*failed, *(states.set_hold(each, "interrupted") for each in behind)]
+            if retried := [each for each in refused if each.attempt.unconfirmed_count]:
+                changed = [states.refuse_retry(each, f"{RETRY_REFUSED} {why}", can_continue) for each in retried]
+            elif changed := states.fail_together(refused, refusal, self._clock.now()):
+                reason = f"{why} {CONTINUE_TAKES_ALL}" if can_continue and len(changed) > 1 else why
+                changed[0] = changed[0].with_note(reason=reason, can_continue=can_continue)
+            changed_ids = {each.id for each in changed}
+            behind = [each for each in replies if each.id >= first.id and each.id not in changed_ids]
+            return [*changed, *states.hold_after_refusal(behind)]
 
         await self._store.inbox.change_several(first.chat_id, fail)
 
@@ -421,6 +436,12 @@ class Replies:
             return 0
         if wait := self._find_gather_wait(reply, reach):
             return min(wait, self._settings.sync.poll_interval)
+        async with self._app.continuations.lock(chat_id):  # a Continue that is pressed meanwhile waits for the outcome
+            return await self._send_if_next(reply, route)
+
+    async def _send_if_next(self, reply: Reply, route: str) -> Outcome | float:
+        """Send the reply if a fresh read shows that it may go. Return as `_try_route` does."""
+        chat_id = reply.chat_id
         view, latest = await self._chats.refresh(chat_id), self._chats.find_latest(chat_id)
         if view is None or view.is_partial or latest is None:
             await self._obstacles.explain(reply, UNREADABLE)

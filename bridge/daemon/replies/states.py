@@ -33,6 +33,7 @@ TRANSITIONS: dict[str, tuple[tuple[ReplyState, ...], ReplyState]] = {
     "send": (("queued",), "sending"),
     "not_sent": (("sending",), "queued"),  # the route certainly sent nothing
     "no_receipt": (("sending", "continuing"), "unconfirmed"),
+    "retry_refused": (("queued",), "unconfirmed"),  # an earlier try may still have arrived
     "retry": (("unconfirmed",), "queued"),
     "receipt": (("queued", "sending", "unconfirmed", "skipped", "delivered"), "delivered"),  # it may come late
     "withdraw": (("queued",), "withdrawn"),
@@ -259,6 +260,14 @@ def retry(reply: Reply, now: float) -> Reply:
     return confirm(_take_late_edit(_move("retry", reply)), now)
 
 
+def refuse_retry(reply: Reply, reason: str, can_continue: bool) -> Reply:
+    """Give the choice of Retry or Skip back to the user, after a route has refused a reply that may have arrived."""
+    if not _applies("retry_refused", reply):
+        return reply
+    reply = _move("retry_refused", reply).with_hold(kind=None).with_note(reason=reason, can_continue=can_continue)
+    return reply.with_attempt(unconfirmed_count=reply.attempt.unconfirmed_count + 1)
+
+
 def mark_delivered(reply: Reply, bubble_id: str | None, now: float) -> Reply:
     """Record a reply's receipt, which is the only way to ✅.
 
@@ -303,6 +312,8 @@ def mark_continuing(reply: Reply) -> Reply:
     """Reserve a reply for the new chat that Continue is starting."""
     if not _applies("continue", reply) or reply.awaits_send or reply.content.is_command:
         return reply
+    if reply.content.is_withdrawn or not reply.text:  # a failed reply stays failed when its message is deleted
+        return reply
     return _take_late_edit(_move("continue", reply)).with_attempt(continued_from=reply.state)
 
 
@@ -318,7 +329,7 @@ def cancel_continue(reply: Reply) -> Reply:
     if reply.state != "continuing" or reply.attempt.continued_from is None:
         return reply
     reply = replace(reply, state=reply.attempt.continued_from).with_note(is_quiet=True)
-    if reply.state == "queued":
+    if reply.state in ("queued", "failed"):
         reply = _take_late_edit(reply)
     return _take_late_deletion(reply)
 
@@ -413,6 +424,13 @@ def set_hold(
     if not reply.is_ready:
         return reply
     return reply.with_hold(kind=kind).with_note(reason=reason, can_continue=can_continue, details=details)
+
+
+def hold_after_refusal(replies: Sequence[Reply]) -> list[Reply]:
+    """Hold the replies behind a refused one, as after a stopped turn: the first has the note that frees them all."""
+    ready = [reply for reply in replies if reply.is_ready]
+    held = [reply.with_hold(is_interrupted=True, turn_id=None, is_urgent=False) for reply in ready]
+    return [set_hold(held[0], "interrupted"), *held[1:]] if held else []
 
 
 def hold_for_turn(reply: Reply, can_hurry: bool) -> Reply:

@@ -278,6 +278,11 @@ class Outbox:
         )
         return [item for (item,) in rows]
 
+    async def list_items_being_sent(self, chat_id: str) -> list[str]:
+        """Return the keys of the items in the send whose outcome is not recorded yet. The thread may show them."""
+        rows = await self._database.read(f"SELECT item FROM posts INDEXED BY posts_due WHERE {_ATTEMPTED}", chat_id)
+        return [item for (item,) in rows]
+
     async def list_uploads(self) -> set[str]:
         """Return the copies of files that pending posts still need."""
         rows = await self._database.read(f"SELECT json_extract(record, '$.upload[0]') FROM posts WHERE {_DUE}")
