@@ -128,7 +128,7 @@ def progress_post(
         ]
     else:
         phase = turn.phase if turn else "finished"
-        times = [bubble.created_at for bubble in bubbles if bubble.created_at]
+        times = [bubble.created_at for bubble in bubbles if bubble.created_at and not bubble.is_remark]
         lasted = f"{_ENDED_LABELS[phase]} {duration(max(times) - times[0])}" if times else phase.capitalize()
         small = [" · ".join(filter(None, [lasted, calls])), model_and_mode, *_describe_changes(tools, turn)]
         small.append(_count_todos(todos))

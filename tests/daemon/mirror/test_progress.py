@@ -30,6 +30,12 @@ def test_an_earlier_turns_todos_do_not_come_back():
     assert "☐ Left\n▶ Ship" in merged and "Read" not in merged
 
 
+def test_a_later_remark_of_the_bridge_does_not_lengthen_the_turn():
+    remark = agent("r", "The worktree is gone.", is_injected=True, is_remark=True)
+    later = replace(remark, bubble=replace(remark.bubble, created_at=remark.bubble.created_at + 125))
+    assert "Worked for 0s" in show_foot(PlannedThread(), GO, PLAN, later, phase="finished")
+
+
 def test_a_turn_keeps_the_model_and_mode_that_it_ran_in():
     thread = PlannedThread()
     assert show_foot(thread, GO, mode="plan").endswith("-# gpt-5 · Plan mode")
