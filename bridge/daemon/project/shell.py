@@ -16,7 +16,8 @@ _BLANK = re.compile(r"(?:[^\S\n]|\\\n)+")
 _COMMENT = re.compile(r"#[^\n]*")
 _REDIRECT = re.compile(r"(<<<|<<-?|<|&?>[>|&]?)[ \t]*")
 _SEPARATOR = re.compile(r"\|\||&&|\|&?|[;&\n()`]")
-_WORD_PART = re.compile(r"""'(?P<quoted>[^']*)'|\\(?P<escaped>[ "'();])|(?P<bare>[=-]>|[^\s"`;|&<>()])""")
+_PLAIN_RUN = r"""[^\s"`;|&<>()'\\$=-]+"""  # taken whole, since a command can be megabytes long
+_WORD_PART = re.compile(rf"""'(?P<quoted>[^']*)'|\\(?P<escaped>[ "'();])|(?P<bare>[=-]>|{_PLAIN_RUN}|[^\s"`;|&<>()])""")
 _PART_IN_QUOTES = re.compile(r"""\\(?P<escaped>["$`])|(?P<bare>[^"\\$]+|\\\\|[\\$])""")
 
 QUOTED = r""""[^"\n]{1,1024}"|'[^'\n]{1,1024}'"""
