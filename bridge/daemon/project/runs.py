@@ -6,8 +6,8 @@ A run is recorded before it starts, and nothing starts one from its record. So a
 import asyncio
 import logging
 import os
-import sqlite3
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -22,6 +22,7 @@ from bridge.daemon.project.privacy import FileRule, find_places
 from bridge.daemon.project.run_output import offer_to_agent, output_post, screen_command
 from bridge.daemon.project.run_process import MAX_OUTPUT_BYTES, ShellProcess
 from bridge.daemon.settings import Settings
+from bridge.daemon.store.database import write_when_there_is_room
 from bridge.daemon.wording import duration
 from bridge.errors import BridgeError
 
@@ -225,11 +226,8 @@ class Runs:
         if seconds >= PING_AFTER_SECONDS and cut_short != STOPPED:  # since an edit notifies nobody
             ping = Post(f"{app.teammates.mention_asker(run.user_id)} {ending}", pings=True)
             pings.append(Item(f"{run.key}:ended", (ping,)))
-        while True:
-            try:
-                return await self._save(chat_id, replace(run, ending=ending), post, *pings)
-            except sqlite3.OperationalError:  # a full disk must not leave it shown as running for good
-                await asyncio.sleep(app.timings.retry_max)
+        save = partial(self._save, chat_id, replace(run, ending=ending), post, *pings)
+        await write_when_there_is_room(save, app.timings.retry_max)
 
     async def _cut_off(self, chat_id: str, why: str) -> None:
         """Give the chat's run an ending if it has none, above whatever output its message shows."""

@@ -7,7 +7,6 @@ that it left running, and then shows what has come of it.
 import asyncio
 import logging
 import os
-import sqlite3
 from collections import defaultdict
 from collections.abc import Coroutine
 from dataclasses import dataclass, replace
@@ -26,6 +25,7 @@ from bridge.daemon.project.runs import PING_AFTER_SECONDS, find_chat_folder
 from bridge.daemon.project.ship_card import ShipView, card_post, card_subject, quote
 from bridge.daemon.project.ship_checks import CheckWatcher, find_pull_request, open_pull_request
 from bridge.daemon.protocols import written_bubbles
+from bridge.daemon.store.database import write_when_there_is_room
 from bridge.errors import BridgeError
 
 if TYPE_CHECKING:
@@ -279,11 +279,8 @@ class Shipping:
             except Exception as error:
                 log.warning("The card of /ship cannot be drawn: %r", error)
                 post = Post(f"🚢 {news}\n⚠️ The repository cannot be read now. `/ship` tries again.")
-        while True:
-            try:
-                return await self._save(chat_id, replace(card, step=None), post, *reports)
-            except sqlite3.OperationalError:  # a full disk must not leave the step under way for good
-                await asyncio.sleep(self._app.timings.retry_max)
+        save = partial(self._save, chat_id, replace(card, step=None), post, *reports)
+        await write_when_there_is_room(save, self._app.timings.retry_max)
 
     async def _save(self, chat_id: str, card: ShipCard, post: Post, *others: Item) -> None:
         items = [Item(card.key, (post,)), *others]

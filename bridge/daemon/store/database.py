@@ -7,7 +7,7 @@ the disk, runs in a thread. SQLite never waits for another program's lock, which
 import asyncio
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
@@ -299,3 +299,12 @@ class Bindings:
         if binding.thread_id:
             self._by_thread[binding.thread_id] = binding.chat_id
         self._by_chat[binding.chat_id] = binding
+
+
+async def write_when_there_is_room(write: Callable[[], Awaitable[None]], pause: float) -> None:
+    """Call `write` until it succeeds, so that a full disk does not leave finished work shown as under way for good."""
+    while True:
+        try:
+            return await write()
+        except sqlite3.OperationalError:
+            await asyncio.sleep(pause)
