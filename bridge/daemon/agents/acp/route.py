@@ -235,7 +235,7 @@ class HeadlessRoute(Route[Command]):
         """Gather all that a prompt needs, and save the chat's folder."""
         images = await asyncio.to_thread(list_images, text, paths.attachments_dir()) if session.takes_images else []
         words, remarks = text, []
-        includes_summary = session.has_lost_history and not chat.is_command(text)
+        includes_summary = chat.record.has_lost_history and not chat.is_command(text)
         if includes_summary:
             past = briefing.make_recap(await self._library.read_whole(chat))
             words = briefing.write_briefing(chat.record.head.name, past, text)
@@ -253,7 +253,7 @@ class HeadlessRoute(Route[Command]):
     async def _prompt(self, chat: HeadlessChat, session: LiveSession, prompt: _PreparedPrompt) -> None:
         """Record a prompt as the start of a turn, save it, and have the session send it."""
         if prompt.resumption:
-            prompt.resumption.begin(chat, session.has_lost_history)
+            prompt.resumption.begin(chat, chat.record.has_lost_history)
         else:
             chat.begin(prompt.text)
         self._app.journal.begin_prompted(chat.record.head, chat.prompt_id, prompt.checkpoint)

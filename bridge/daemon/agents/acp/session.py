@@ -96,11 +96,6 @@ class LiveSession:
         """Whether ending the idle agent could cut off a command that it has left running."""
         return self.is_watching or self._chat.background_commands > 0
 
-    @property
-    def has_lost_history(self) -> bool:
-        """Whether the chat has turns that its newest session knows nothing of. Such a session is not loaded again."""
-        return self._chat.record.has_lost_history
-
     def is_silent_since(self, moment: float) -> bool:
         """Whether a turn is under way, waits for no answer, and has shown no activity since that monotonic time."""
         return self.is_busy and not self.requests.is_waiting and self.last_activity_at < moment
@@ -132,7 +127,7 @@ class LiveSession:
         result = None
         if chat_record.has_moved and not self._chat.make.can_move_session:
             self.load_error = SESSION_LEFT_BEHIND
-        elif chat_record.session_ids and capabilities.get("loadSession") and not self.has_lost_history:
+        elif chat_record.session_ids and capabilities.get("loadSession") and not chat_record.has_lost_history:
             result = await self._load(params, is_last_try)
         if result is None:
             result = await self._request_with_retry("session/new", params)
