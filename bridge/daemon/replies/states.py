@@ -187,6 +187,12 @@ def _settle(event: str, reply: Reply, now: float) -> Reply:
     return replace(_move(event, reply), settled_at=now).with_hold(kind=None)
 
 
+def _leave_to_user(event: str, reply: Reply, reason: str, can_continue: bool) -> Reply:
+    """Make a reply unconfirmed. The try is counted, which gives its note buttons that no earlier one had."""
+    reply = _move(event, reply).with_hold(kind=None).with_note(reason=reason, can_continue=can_continue)
+    return reply.with_attempt(unconfirmed_count=reply.attempt.unconfirmed_count + 1)
+
+
 def _take_late_edit(reply: Reply) -> Reply:
     return reply.with_content(text=reply.content.late_edit or reply.text, late_edit=None)
 
@@ -249,8 +255,7 @@ def mark_unconfirmed(reply: Reply, reason: str, can_continue: bool = False) -> R
     """Record that a reply was handed on and no receipt came, so that the user must choose Retry or Skip."""
     if not _applies("no_receipt", reply):
         return reply
-    reply = _move("no_receipt", reply).with_hold(kind=None).with_note(reason=reason, can_continue=can_continue)
-    return _take_late_deletion(reply.with_attempt(unconfirmed_count=reply.attempt.unconfirmed_count + 1))
+    return _take_late_deletion(_leave_to_user("no_receipt", reply, reason, can_continue))
 
 
 def retry(reply: Reply, now: float) -> Reply:
@@ -264,8 +269,7 @@ def refuse_retry(reply: Reply, reason: str, can_continue: bool) -> Reply:
     """Give the choice of Retry or Skip back to the user, after a route has refused a reply that may have arrived."""
     if not _applies("retry_refused", reply):
         return reply
-    reply = _move("retry_refused", reply).with_hold(kind=None).with_note(reason=reason, can_continue=can_continue)
-    return reply.with_attempt(unconfirmed_count=reply.attempt.unconfirmed_count + 1)
+    return _leave_to_user("retry_refused", reply, reason, can_continue)
 
 
 def mark_delivered(reply: Reply, bubble_id: str | None, now: float) -> Reply:
