@@ -166,7 +166,8 @@ async def test_a_projects_channel_has_an_overview_of_its_own(rig):
     (_, first), (_, second) = await rig.idle_chat(), await rig.idle_chat("A post", workspace=BLOG)
     assert str(second.id) not in (await overview_with(rig, f"<#{first.id}>")).text
     own = await overview_with(rig, f"<#{second.id}>", blog)
-    assert own.pinned and str(first.id) not in own.text
+    await rig.discord.until(lambda: own.pinned)
+    assert str(first.id) not in own.text
 
 
 async def test_it_does_not_look_well_while_cursor_cannot_be_read(rig):

@@ -145,7 +145,8 @@ async def test_the_overview_tells_a_question_from_an_ending(rig):
     chat.say(DROP)
     chat.finish()
     overview = await rig.post(rig.discord.channel, f"**Waiting for you**\n✋ <#{asks.id}> · shop · asks you something")
-    assert f"**Done**\n🏁 <#{done.id}>" in overview.content and overview.pinned
+    assert f"**Done**\n🏁 <#{done.id}>" in overview.content
+    await rig.discord.until(lambda: overview.pinned)  # by a second request, if this is its first text
     chat.turn("No", "Left alone.")
     await rig.discord.until(lambda: f"🏁 <#{asks.id}>" in overview.content)
 
