@@ -233,10 +233,22 @@ class Outbox:
         await transaction.write("DELETE FROM items WHERE chat_id = ?", chat_id)
 
     async def list_due(self, chat_id: str, failing: Collection[int] = ()) -> list[PostRow]:
-        """Return the next rows to act on: one in doubt, then new posts in order, then edits, `failing` ones last."""
-        order = "attempt IS NULL, message_id NOT NULL AND shown != ?, id IN (SELECT value FROM json_each(?)), id"
-        last = msgspec.json.encode(list(failing)).decode()
-        return await self._select_rows(chat_id, "posts_due", f"{_DUE} ORDER BY {order} LIMIT 4", _APPENDING, last)
+        """Return the next rows to act on, the most pressing first. `failing` are the ids of edits that have failed.
+
+        New posts go before edits, but for one that completes the prose of the last message, so that no ping is ever
+        sent below half an answer.
+        """
+        rank = """CASE
+            WHEN attempt NOT NULL THEN 0
+            WHEN shown = ? THEN 1
+            WHEN message_id IS NULL THEN 3
+            WHEN id IN (SELECT value FROM json_each(?)) THEN 5
+            WHEN message_id = ? AND item GLOB 'prose:*' THEN 2
+            ELSE 4
+        END"""
+        binding = self._bindings.get(chat_id)
+        values = _APPENDING, msgspec.json.encode(list(failing)).decode(), binding and binding.posted_up_to
+        return await self._select_rows(chat_id, "posts_due", f"{_DUE} ORDER BY {rank}, id LIMIT 4", *values)
 
     async def list_erasures(self, chat_id: str) -> list[PostRow]:
         """Return the due rows that only take the user's words out of a message: a transcript, or a hidden prompt."""

@@ -46,6 +46,24 @@ async def test_a_turn_is_at_most_four_messages_with_every_word_and_one_ping(rig,
     assert [message for message in thread.messages if message.pinged] == thread.posts[-1:]
 
 
+@pytest.mark.parametrize("then", ["finish", "ask"])
+@pytest.mark.first_case_quick
+async def test_the_rest_of_a_streamed_answer_is_there_before_the_ping_below_it(rig, then):
+    await rig.start()
+    chat, thread = await working_chat(rig)
+    await rig.polls()
+    slow_answer = rig.discord.faults.delay("PATCH", f"/channels/{thread.id}/messages/*", stored=True)
+    streaming = chat.say("It is ")
+    await rig.post(thread, "It is")
+    chat.rewrite(streaming, "It is green.")
+    chat.finish() if then == "finish" else chat.ask_approval("make publish")
+    await rig.polls()
+    rig.discord.faults.delay("PATCH", f"/channels/{thread.id}/messages/*", seconds=0.3)
+    slow_answer.end()
+    await rig.discord.until(lambda: pings(thread))
+    assert said(thread, "It is") == ["It is green."]
+
+
 async def test_stop_moves_below_a_reply_and_a_settled_request_and_still_works(rig):
     await rig.start()
     chat, thread = await working_chat(rig)
