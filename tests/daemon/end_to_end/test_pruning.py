@@ -22,6 +22,7 @@ async def test_a_month_later_only_the_last_turns_and_open_replies_are_kept_and_n
     rig, is_taken_back
 ):
     rig.discord.rate_limits.enabled = False
+    rig.wait(route_retry=600)  # a stop during a try would make the waiting reply unconfirmed
     await rig.start()
     chat, thread = await rig.idle_chat()
     await rig.reaction(rig.discord.say(thread, "Question 0"), "✅")

@@ -249,6 +249,8 @@ async def test_work_that_an_agent_takes_up_by_itself_ahead_of_its_checkpoint_say
         rig.cli.behave(script=["say Building.", "end", "wait built", "write a.txt one"])
         await rigging.start(rig)
         thread = await rigging.idle_chat(rig)
+        await rig.polls()
+        (rig.project / "first.txt").write_text("Written just before the agent's first message.")
         rig.cli.release("built")
         await rig.post(thread, f"This turn cannot be undone. {checkpoint_journal.RACED}")
 
