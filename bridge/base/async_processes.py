@@ -22,9 +22,28 @@ async def spawn(command: Sequence[str], *, env: Mapping[str, str] | None = None,
     It leads a session and a process group of its own, so it has no terminal, and Ctrl+C reaches only the daemon.
     """
     options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, **options}
-    return await asyncio.create_subprocess_exec(
-        *command, env=child_environment(env), start_new_session=True, creationflags=NO_WINDOW, **options
+    starting = asyncio.create_task(
+        asyncio.create_subprocess_exec(
+            *command, env=child_environment(env), start_new_session=True, creationflags=NO_WINDOW, **options
+        )
     )
+    try:
+        await asyncio.wait([starting])
+    except asyncio.CancelledError:
+        await _abandon_start(starting)
+        raise
+    return starting.result()
+
+
+async def _abandon_start(starting: asyncio.Task[Process]) -> None:
+    """Cancel a process's start, and kill the process if it has started after all.
+
+    It may take a second cancel: once a closing loop has cancelled every task, asyncio waits for ever for the pipes.
+    """
+    while starting.cancel():
+        await asyncio.wait([starting], timeout=EXIT_TIMEOUT)
+    if not (starting.cancelled() or starting.exception()):
+        kill_with_children(starting.result().pid)
 
 
 def kill_with_children(pid: int) -> None:

@@ -79,3 +79,20 @@ async def test_a_late_answer_never_passes_for_the_next_calls():
         await worker.call("pass")
     await worker.close()
     assert not worker.is_running
+
+
+@pytest.mark.slow
+def test_a_loop_that_closes_while_a_process_starts_does_not_hang():
+    program = """
+import asyncio
+from bridge.base.async_processes import spawn
+
+async def main(steps):
+    starting = asyncio.create_task(spawn(["cat"]))
+    for _ in range(steps):
+        await asyncio.sleep(0)
+
+for steps in range(6):
+    asyncio.run(main(steps))
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=60, check=False).returncode == 0

@@ -43,6 +43,7 @@ START_TIMED_OUT = (
 )
 FILES_LEFT_OUT = "Checkpoints leave out {names}, so what the agent does there cannot be taken back."
 NOT_STARTED = "The agent's program cannot be started ({cause}). Check its `command` in the config, or reinstall it."
+BRIDGE_STOPPING = "The bridge is stopping. Try again when it is back."
 
 MAX_NAMED_FILES = 5
 BACKGROUND_SECONDS = 24 * 3600  # for which an idle agent is kept for the sake of a command that it has left running
@@ -72,6 +73,7 @@ class HeadlessAgents:
         self.roster = read_roster(settings)  # as of the last `refresh_roster`
         self._replaced: set[str] = set()  # chats whose agent, at its last start, turned out to be of another make
         self._started_as: dict[str, NamedAgent] = {}  # by chat, its agent as the config had it at its last start
+        self._is_closing = False
 
     async def refresh_roster(self) -> Roster:
         """Look for the agents again, since one can be installed or removed at any time, and return them."""
@@ -201,6 +203,8 @@ class HeadlessAgents:
         return session
 
     async def _launch(self, chat: HeadlessChat) -> LiveSession:
+        if self._is_closing:
+            raise BridgeError(BRIDGE_STOPPING)
         head = chat.record.head
         agent = self._started_as[chat.id] = self.find_agent(head)
         chat.record.program = agent.program
@@ -273,6 +277,7 @@ class HeadlessAgents:
 
     async def aclose(self) -> None:
         """Ask every agent to cancel its turn, end it within a bounded time, and save and close the transcripts."""
+        self._is_closing = True
         with suppress(asyncio.CancelledError):  # a second Ctrl+C, which cuts only this wait short
             await asyncio.gather(*(session.cut_off(CUT_OFF) for session in self.sessions.values()))
         await asyncio.gather(*map(self.end, list(self.sessions)))

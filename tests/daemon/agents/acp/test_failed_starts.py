@@ -1,5 +1,6 @@
 """An agent that fails or hangs as it starts costs nothing but that start."""
 
+import asyncio
 import sys
 
 import pytest
@@ -48,3 +49,16 @@ async def test_a_start_that_hangs_holds_up_no_other_make(rig):
     await rig.discord.until(started.exists)
     thread = await idle_chat(rig, agent="cursor")
     assert "is now **Plan**" in await said(rig, thread, "mode", name="plan")
+
+
+async def test_a_start_that_the_bridges_stop_cuts_off_is_not_tried_again(rig):
+    script, starts = rig.home / "mute.py", rig.home / "starts"
+    script.write_text(f"import sys\nprint('start', file=open({str(starts)!r}, 'a'), flush=True)\nsys.stdin.read()\n")
+    rig.config["agents"] = {"mute": {"command": [sys.executable, "-S", str(script)]}}
+    rig.wait(agent_start=600)
+    await start(rig)
+    await rig.discord.command(rig.discord.channel, "new", prompt="Hello", agent="mute", wait=False)
+    await rig.discord.until(lambda: starts.exists() and starts.read_text())
+    await rig.stop()
+    await rig.discord.until(lambda: not any("CommandTree" in task.get_name() for task in asyncio.all_tasks()))
+    assert starts.read_text() == "start\n"
