@@ -167,6 +167,9 @@ class _UnreachableFolder(FileRule):
     def list_existing(self, word: str) -> list[str]:
         return [word]
 
+    def list_repositories_above(self, folder: str) -> list[str]:
+        return []
+
     def expand_glob(self, word: str) -> list[str]:
         return []
 

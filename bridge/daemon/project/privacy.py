@@ -38,7 +38,8 @@ MAX_GLOB_DEPTH = 2  # names with a wildcard, in one path
 MAX_GLOB_MATCHES = 1000
 
 # Redaction would miss too much of what these hold. Each is the whole name of a file, or of a folder above it.
-_PRIVATE_FOLDER = r"\.(git|ssh|gnupg|aws|azure|kube)"
+_KEY_FOLDERS = "ssh|gnupg|aws|azure|kube"
+_PRIVATE_FOLDER = rf"\.(git|{_KEY_FOLDERS})"
 _PRIVATE_FILE = r"""\.(envrc|netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|dev\.vars)
     | .*\.(env|pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|tfvars|tfstate)
     | id_(rsa|dsa|ecdsa|ed25519)[a-z0-9]* | (credentials|mcp-auth)\.json | state\.vscdb
@@ -67,12 +68,13 @@ _COPY_MARKS = [
         rf"^(\#|\._|\.\#|\.(?=.)|copy of |({_COPY_WORD})[._-])",
     )
 ]
+_IN_KEY_FOLDER = re.compile(rf"[/\\]\.({_KEY_FOLDERS})([/\\]|$)", re.IGNORECASE)
 _KEY_START = re.compile(r"\s*(-----BEGIN [A-Z0-9 ]*PRIVATE KEY|PuTTY-User-Key-File)")
 _UNTITLED_WORKSPACE = re.compile(r"[/\\]Workspaces[/\\]\d+[/\\]workspace\.json$")
 _HOST = re.compile(r"[\w+.-]{2,}://[^/]*")
 # In Cursor's folder for a project, these hold copies of whatever its agents have read, written or run.
 _CURSOR_RECORDS = ("agent-transcripts", "agent-tools", "terminals")
-_CURSOR_DOCUMENTS = ("plans", "rules", "skills", "skills-cursor", "commands", "agents")  # in `~/.cursor`
+_CURSOR_DOCUMENTS = ("plans", "rules", "skills", "skills-cursor", "commands", "agents", "worktrees")  # in `~/.cursor`
 
 
 def allows_chat(settings: CursorSettings, workspace: str | None, worktree: Worktree | None = None) -> bool:
@@ -169,6 +171,15 @@ class FileRule:
             self._existing[word] = list(filter(os.path.lexists, filter(_is_local, self._make_absolute(word))))
         return self._existing[word]
 
+    def list_repositories_above(self, folder: str) -> list[str]:
+        """Return the top of the git repository that a folder lies below, if it does. "" is each of the chat's."""
+        tops = []
+        for path in filter(_is_local, self._list_spellings(folder or ".")):
+            top = _find_repository(Path(path, "*"))
+            if top and top != Path(path):
+                tops.append(str(top))
+        return tops
+
     def expand_glob(self, word: str) -> list[str]:
         """Return the files that a shell's wildcards match, unless so many could walk the whole disk."""
         if not 0 < sum("*" in name or "?" in name for name in word.split("/")) <= MAX_GLOB_DEPTH:
@@ -245,7 +256,9 @@ class FileRule:
                 continue
             if not (folder in self._agent_dirs and inside.partition("/")[0] in _CURSOR_DOCUMENTS):
                 return True
-        # The names above a project do not count, or all of one in `~/notes.key/` would be private.
+        if _IN_KEY_FOLDER.search(path):  # also where the project itself is `~/.ssh`
+            return True
+        # Other names above a project do not count, or all of one in `~/notes.key/` would be private.
         return has_private_name((_relative_to(path, max(roots, key=len)) or "") if roots else path)
 
 
@@ -322,12 +335,16 @@ def is_key_text(text: str) -> bool:
     return bool(_KEY_START.match(text))
 
 
+def _find_repository(file: Path) -> Path | None:
+    return next((folder for folder in file.parents if os.path.lexists(folder / ".git")), None)
+
+
 def _find_filtered(real_paths: set[str]) -> set[str]:
     """Return those under a git filter other than LFS. Any such filter may encrypt, as git-crypt's does."""
     by_repository: defaultdict[Path, dict[str, str]] = defaultdict(dict)
     for path in real_paths:
         file = Path(path, "*") if os.path.isdir(path) else Path(path)  # attributes name a folder's files, not itself
-        if repository := next((folder for folder in file.parents if os.path.lexists(folder / ".git")), None):
+        if repository := _find_repository(file):
             by_repository[repository][file.relative_to(repository).as_posix()] = path
     filtered: set[str] = set()
     for repository, by_name in by_repository.items():
@@ -403,14 +420,19 @@ class ProjectFolders:
         return max(holding, key=lambda root: len(root.parts), default=None)
 
 
-def find_places(settings: Settings, workspace: str | None) -> ProjectFolders:
-    """Return the folders of a chat in that workspace, or raise a BridgeError that says why it has none here."""
+def find_places(settings: Settings, workspace: str | None, worktree: Worktree | None = None) -> ProjectFolders:
+    """Return the folders of a chat in that workspace, or raise a BridgeError that says why it has none here.
+
+    The workspace can be the window from which the chat's worktree was made, and then the worktree comes first.
+    """
     if not workspace:
         raise BridgeError(NO_FOLDER)
     if Workspace(workspace).is_remote:
         raise BridgeError(REMOTE)
-    rule = FileRule(settings.cursor, workspace)
-    named = map(Path, rule.folders)
+    if worktree and (not worktree.folder or Workspace(worktree.folder).holds(Workspace(workspace))):
+        worktree = None
+    rule = FileRule(settings.cursor, workspace, worktree)
+    named = map(Path, dict.fromkeys([worktree.folder, *rule.folders]) if worktree else rule.folders)
     folders = tuple(_real_path(folder) for folder in named if folder.is_absolute() and os.path.isdir(folder))
     if not folders:
         raise BridgeError(GONE)

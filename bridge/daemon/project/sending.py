@@ -38,8 +38,10 @@ class FileSending:
         view = await self._chats.refresh(binding.chat_id)
         start, prompt_id = view.prompts[-1] if view and view.prompts else (0, binding.mirror.position.prompt_id)
         prefix = upload_prefix(prompt_id, app.store.bindings[binding.chat_id].mirror.position.rewinds)
-        workspace = app.directory.find_head(chat_id).workspace or binding.workspace
-        item = await asyncio.to_thread(copy_for_upload, app.settings, workspace, path, prefix, start)
+        head = app.directory.find_head(chat_id)
+        workspace = head.workspace or binding.workspace
+        worktree = head.worktree or app.directory.find_head(binding.chat_id).worktree
+        item = await asyncio.to_thread(copy_for_upload, app.settings, workspace, path, prefix, start, worktree)
         async with self._lock:
             known, _ = await app.store.outbox.read_items(binding.chat_id, start)
             if item.key not in known:

@@ -7,10 +7,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice, pairwise
 
 from bridge.daemon.project.privacy import MAX_PATH_LENGTH
 
 MAX_SHELL_NESTING = 8  # of `$(…)` and `sh -c`. What is deeper is read as plain words.
+MAX_VARIABLE_VALUES = 100  # that one word may stand for
 
 _BLANK = re.compile(r"(?:[^\S\n]|\\\n)+")
 _COMMENT = re.compile(r"#[^\n]*")
@@ -32,11 +34,17 @@ _GROUP_ENDS = ("", "}", "done", "fi")  # what stands before a redirect of severa
 _PRINTS_NO_CONTENTS = ("ls", "du", "stat", "rm", "touch", "chmod", "mkdir", "test", "[", "add", "check-ignore")
 _TAKES_A_PATTERN = ("grep", "egrep", "fgrep", "rg", "ag", "jq", "yq")
 _PATTERN_OPTIONS = ("-e", "--regexp")
+_JOINED_PATTERN = re.compile(r"--regexp=|-e.")
 _OPTION_WITH_VALUE = re.compile(r"-[ABCmgt]|--(?:include|glob|type|max-count|context)")
 _LEAVES_OUT = re.compile(r"--(?:exclude|exclude-dir|ignore|ignore-dir)")
 _LEFT_OUT = re.compile(rf"{_LEAVES_OUT.pattern}=|(?:--i?glob=|:)?!.|:\^|:\(exclude\)")
 _FIND_TESTS = ("-path", "-ipath", "-name", "-iname", "-wholename")
+_FIND_NEGATIONS = ("-not", "!", "\\!", "-prune")
+_SED = re.compile(r"g?sed")
 _IN_PLACE = re.compile(r"-[a-zA-Z]{0,3}i|--in-place")
+_SCRIPT_OPTION = re.compile(r"-[nEpl]{0,3}e|--expression")
+_SUBSTITUTION = re.compile(r"(?<![A-Za-z_.-])s([/|#@,:!~%]).{0,1024}?\1.{0,1024}?\1")
+_VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 
 # How a script opens a file for writing. Each group is the expression that names the file.
 _EXPRESSION = r"(?:[^,()\n]|\([^()\n]{0,200}\)){1,200}"
@@ -109,7 +117,7 @@ def list_read_words(line: str) -> Iterator[str]:
         if prints_only_names and not (command.writes_pipe or command.is_nested):
             continue
         if command.program in _TAKES_A_PATTERN:
-            yield from _drop_left_out(_drop_pattern(command.arguments))
+            yield from _drop_left_out(_drop_pattern(command))
         else:
             yield from _drop_left_out(command.words)
 
@@ -129,7 +137,9 @@ def list_written_files(line: str) -> list[str]:
         files += _list_edited_in_place(command)
         for script in _list_scripts(command):
             files += _list_written_by_script(script)
-    return [file for file in files if file and not file.startswith("-")]
+    variables = _list_variables(commands)
+    files = [value for file in files for value in _expand_variables(file, variables)]
+    return [file for file in expand_braces(files) if file and not file.startswith("-")]
 
 
 def list_folder_changes(line: str, *, only_lasting: bool = False) -> list[str]:
@@ -140,7 +150,7 @@ def list_folder_changes(line: str, *, only_lasting: bool = False) -> list[str]:
             folders.append(next((word for word in command.arguments if not re.match(r"-.", word)), "~"))
         elif command.program == "popd":
             folders.append("-")
-        elif "-C" in command.words[:-1] and not only_lasting:
+        elif "-C" in command.words[:-1] and command.program not in _TAKES_A_PATTERN and not only_lasting:
             folders.append(command.words[command.words.index("-C") + 1])
     return folders
 
@@ -235,8 +245,38 @@ def _to_program_name(word: str) -> str:
 
 
 def _gives_text(command: ShellCommand) -> bool:
-    """Return whether a command spells out text of its own, as `echo` or a heredoc does."""
+    """Return whether a command spells out text of its own, as `echo`, a heredoc or sed's `s/old/new/` does."""
+    if any(map(_SUBSTITUTION.search, command.list_words_after(_SED) or [])):
+        return True
     return bool(command.texts or {"echo", "printf"} & set(command.words)) or command.program in _POWERSHELL_WRITERS
+
+
+def _list_variables(commands: Iterable[ShellCommand]) -> dict[str, list[str]]:
+    """Return the values that the commands give each variable, by an assignment or in a `for` loop."""
+    variables: dict[str, list[str]] = {}
+    for command in commands:
+        if command.program == "for" and command.arguments[1:2] == ["in"]:
+            assigned = [(command.arguments[0], word) for word in command.arguments[2:]]
+        elif command.program in ("", "export", "local", "readonly"):
+            assigned = [(word.partition("=")[0], word.partition("=")[2]) for word in command.words if "=" in word]
+        else:
+            continue
+        for name, word in assigned:
+            values = _expand_variables(word, variables)
+            variables[name] = [*variables.get(name, []), *values][-MAX_VARIABLE_VALUES:]
+    return variables
+
+
+def _expand_variables(word: str, variables: dict[str, list[str]]) -> list[str]:
+    """Return all that a path may stand for. A variable of no known value is left as it is."""
+    if len(word) > MAX_PATH_LENGTH:
+        return [word]
+    words = [word]
+    for found in reversed(list(_VARIABLE.finditer(word))):
+        values = variables.get(found[1], [found[0]])
+        choices = (each[: found.start()] + value + each[found.end() :] for each in words for value in values)
+        words = [choice[:MAX_PATH_LENGTH] for choice in islice(choices, MAX_VARIABLE_VALUES)]
+    return words
 
 
 def _list_scripts(command: ShellCommand) -> list[str]:
@@ -259,17 +299,28 @@ def _list_edited_in_place(command: ShellCommand) -> list[str]:
     arguments = command.list_words_after(re.compile("g?sed|perl")) or []
     if not any(map(_IN_PLACE.match, arguments)):
         return []
-    _script, *files = [word for word in arguments if word and not word.startswith("-")] or [""]
+    operands = [(before, word) for before, word in pairwise(["", *arguments]) if word and not word.startswith("-")]
+    files = [word for before, word in operands if not _SCRIPT_OPTION.fullmatch(before)]
+    if len(files) == len(operands):  # no option gives the script, so it comes first
+        files = files[1:]
+    if command.program == "find" and set(command.words).isdisjoint(_FIND_NEGATIONS):
+        files += [word for before, word in pairwise(command.words) if before in _FIND_TESTS]
     return [file for file in files if not re.fullmatch(r"s(\W).*\1[gi]*", file)]
 
 
-def _drop_pattern(arguments: list[str]) -> list[str]:
+def _drop_pattern(command: ShellCommand) -> list[str]:
     """Return the arguments of grep or jq without what it looks for, which is the first unless an option gives it."""
-    pairs = list(zip(["", *arguments], arguments, strict=False))
-    if any(word in (*_PATTERN_OPTIONS, "-f", "--file") for word in arguments):
-        return [word for before, word in pairs if before not in _PATTERN_OPTIONS]
+    arguments, is_grep = command.arguments, command.program not in ("jq", "yq")
+    pairs = list(pairwise(["", *arguments]))
+    joined = {word for word in arguments if is_grep and _JOINED_PATTERN.match(word)}
+    if joined or any(word in (*_PATTERN_OPTIONS, "-f", "--file") for word in arguments):
+        return [word for before, word in pairs if before not in _PATTERN_OPTIONS and word not in joined]
+    has_one_operand = sum(not word.startswith("-") for word in arguments) == 1
+    if command.program == "yq" and has_one_operand and not (command.reads_pipe or command.inputs):
+        return arguments  # yq needs no pattern, so that is its file
     for place, (before, word) in enumerate(pairs):
-        if not (word.startswith("-") or _OPTION_WITH_VALUE.fullmatch(before) or _LEAVES_OUT.fullmatch(before)):
+        is_value = is_grep and (_OPTION_WITH_VALUE.fullmatch(before) or _LEAVES_OUT.fullmatch(before))
+        if before == "--" or not (word.startswith("-") or is_value):
             return arguments[:place] + arguments[place + 1 :]
     return arguments
 

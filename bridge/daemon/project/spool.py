@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bridge.base import paths
+from bridge.base.head import Worktree
 from bridge.cursor.locate import children
 from bridge.daemon.mirror.posts import Item, upload_item
 from bridge.daemon.project.privacy import find_places
@@ -23,9 +24,11 @@ def _spool_dir() -> Path:
     return paths.state_dir() / "uploads"
 
 
-def copy_for_upload(settings: Settings, workspace: str | None, typed: str, prefix: str, position: int) -> Item:
+def copy_for_upload(
+    settings: Settings, workspace: str | None, typed: str, prefix: str, position: int, worktree: Worktree | None = None
+) -> Item:
     """Keep a redacted copy of a chat's file, and return the item that posts it. A BridgeError says why not."""
-    file = fetch_file(find_places(settings, workspace), typed)
+    file = fetch_file(find_places(settings, workspace, worktree), typed)
     copy = hashlib.sha256(file.data).hexdigest()
     try:
         with paths.atomic_file(paths.private_dir(_spool_dir()) / copy) as target:

@@ -54,6 +54,10 @@ _WELL_KNOWN_ATTRIBUTE = re.compile(r"(?:process|import\.meta|Deno|Bun|os|self|th
 _NOT_IN_A_PATH = re.compile(r"""[(){}\[\]=;"'`<>]|^[^/\\]*\s""")
 
 _FILE_HEADING = r"^(?:==>|-{3,9}|={3,9}) (?:File: )?(.{1,1024}) (?:<==|-{3,9}|={3,9})(?=\r?\n|$)"  # as head prints
+_DIFF_HEADING = re.compile(r'^(?:---|\+\+\+) "?[a-z]/([^\t"\n]{1,1024})', re.MULTILINE)  # as git prints
+_GIT_ESCAPES = re.compile(r"(?:\\3[0-7]{2}(?:\\2[0-7]{2})+)+")  # a name's letters beyond ASCII, as UTF-8 in octal
+_RUNS_GIT = re.compile(r"\bgit\s")
+_COLUMN_END = re.compile(r"[\t\n]|  |: | \| ")
 # The ways in which an output says which file its lines come from.
 _SOURCES = [
     re.compile(pattern, re.MULTILINE)
@@ -141,16 +145,20 @@ def names_withheld_file(rule: FileRule, command: str) -> bool:
 class _OutputCheck:
     """Finds the files that a tool's output speaks of."""
 
-    def __init__(self, rule: FileRule, text: str, folders: Sequence[str]) -> None:
+    def __init__(self, rule: FileRule, text: str, folders: Sequence[str], *, is_from_git: bool = False) -> None:
         if text.lstrip().startswith(("{", "[")):
             text = _unescape_json(text)
+        self._text = _unescape_git(_TERMINAL_COLOUR.sub("", text).replace("\r\n", "\n"))
+        in_diffs = set(_DIFF_HEADING.findall(self._text))
+        if is_from_git or in_diffs:  # git names a file from its repository's top
+            folders = [*folders, *(top for folder in folders for top in rule.list_repositories_above(folder))]
         self._rule, self._folders = rule, folders
-        self._text = _TERMINAL_COLOUR.sub("", text).replace("\r\n", "\n")
         stated = {found.strip() for pattern in _SOURCES for found in pattern.findall(self._text)}
         possible = {found for pattern in _POSSIBLE_SOURCES for found in pattern.findall(self._text)}
         likely = stated | {found.strip() for found in possible if not _is_code_or_prose(found)}
         self._sources = stated | {found.strip() for found in possible}
-        self.files = _list_files(rule, self._sources, likely, folders)
+        self._changed_files = _join_to_folders(in_diffs, folders)  # which may have been deleted
+        self.files = _list_files(rule, self._sources, likely, folders) + self._changed_files
 
     def is_withheld(self) -> bool:
         """Return whether the output has lines from a private file, or names an excluded one."""
@@ -158,6 +166,10 @@ class _OutputCheck:
             return True
         if not self._rule.has_exclusions:
             return False
+        with_spaces = {cell.strip() for cell in _COLUMN_END.split(self._text) if " " in cell.strip()}
+        listed = _list_files(self._rule, with_spaces, (), self._folders)
+        if any(map(self._rule.is_excluded, self._changed_files + listed)):
+            return True
         return _names_excluded_file(self._rule, self._sources | list_words(self._text), self._folders)
 
 
@@ -270,7 +282,9 @@ class _CallCheck:
     @cached_property
     def _written_files(self) -> list[str]:
         files = _PATCHED_FILE.findall(self._command) + list_written_files(self._command)
-        return _join_to_folders(files, self.folders)
+        paths = _join_to_folders(files, self.folders)
+        matched = [match for path in paths for match in self.rule.expand_glob(path)]
+        return [path.replace("*", "") for path in paths if path.strip("*")] + matched
 
     @cached_property
     def _output(self) -> _OutputCheck | None:
@@ -280,7 +294,7 @@ class _CallCheck:
         has_several = "paths" in call.params or re.match(_FILE_HEADING, output.lstrip())
         if not output or (is_one_file and not has_several):  # one file's text may mention any other
             return None
-        return _OutputCheck(self.rule, output, self.folders)
+        return _OutputCheck(self.rule, output, self.folders, is_from_git=bool(_RUNS_GIT.search(self._command)))
 
 
 def _check_in_order(rule: FileRule, calls: Sequence[ToolUse], shell_folder: str) -> Iterator[_CallCheck]:
@@ -432,6 +446,13 @@ def _list_parameters(value: object, key: str = "", depth: int = 0) -> Iterator[t
 
 def _unescape_json(text: str) -> str:
     return re.sub(r'\\(["\\/nt])', lambda escape: "\n" if escape[1] in "nt" else escape[1], text)
+
+
+def _unescape_git(text: str) -> str:
+    def decode(escapes: re.Match[str]) -> str:
+        return bytes(int(digits, 8) for digits in escapes[0].split("\\")[1:]).decode(errors="replace")
+
+    return _GIT_ESCAPES.sub(decode, text)
 
 
 def _is_whole_path(word: str) -> bool:
