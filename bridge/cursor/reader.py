@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ROWS_PER_BATCH = 64
+_UNREADABLE_ROW = b"\0"  # which is shown as a damaged message
 
 T = TypeVar("T")
 
@@ -114,15 +115,16 @@ class Reader:
     def read_row(self, chat: StoredChat, key: str) -> bytes | None:
         """Return a row that one of the editor's chats names, from the backup if Cursor has lost it."""
         database = self.database_of(chat)
-        raw = database.value(key) if database else None
-        if raw or chat.is_deleted or database is None:
+        if database is None or chat.is_deleted:
+            return database.value(key) if database else None
+        if raw := self._read_cursors_row(chat, key):
             return raw
         return self._ask_backup(lambda backup: backup.value(key)) or raw
 
     def refreshed(self, chat: StoredChat) -> StoredChat:
         """Return a chat that was listed some time ago with its present head and run state."""
         is_in_database = chat.source == "editor" and not chat.is_deleted
-        raw = self.database.value(ROOT_PREFIX + chat.head.id) if self.database and is_in_database else None
+        raw = self._read_cursors_row(chat, ROOT_PREFIX + chat.head.id) if is_in_database else None
         root = decode(raw, ROOT_DECODER) if raw else None
         if root is None:
             return chat
@@ -175,10 +177,15 @@ class Reader:
         if chat.is_deleted:
             yield from self._open_backup().bubble_rows(chat_id)
         elif database:
-            order = read_best_order(database, chat_id)
+            try:
+                order = read_best_order(database, chat_id)
+            except DatabaseUnreadableError as error:
+                self._require_saved_copy(chat, error)
+                yield from self._open_backup().bubble_rows(chat_id)
+                return
             filled = self._ask_backup(lambda backup: backup.fill_order(chat, order, database))
             order.slots = filled or order.slots
-            for slot, raw in iter_bubble_rows(database, chat_id, order):
+            for slot, raw in self._iter_cursors_rows(chat, database, order):
                 is_lost = filled is not None and not (raw and is_json(raw))
                 saved = self._open_backup().value(f"{BUBBLE_PREFIX}{chat_id}:{slot.id}") if is_lost else None
                 if found := saved or raw:
@@ -199,15 +206,51 @@ class Reader:
         return self.database.row_ids(f"{BUBBLE_PREFIX}{chat.head.id}:")
 
     def checksum(self, row_ids: Sequence[int]) -> int:
-        """Return the sum of those rows' CRCs."""
+        """Return the sum of those rows' CRCs, or -1 if one is unreadable, so that its chat counts as changed."""
         if self.database is None:
             return 0
         total = 0
         for at in range(0, len(row_ids), _ROWS_PER_BATCH):
             batch = row_ids[at : at + _ROWS_PER_BATCH]
             sql = f"SELECT CAST(value AS BLOB) FROM cursorDiskKV WHERE rowid IN ({'?,' * (len(batch) - 1)}?)"
-            total += sum(crc32(raw) for (raw,) in self.database.rows(sql, batch) if raw)
+            try:
+                total += sum(crc32(raw) for (raw,) in self.database.rows(sql, batch) if raw)
+            except DatabaseUnreadableError:
+                return -1
         return total
+
+    def _read_cursors_row(self, chat: StoredChat, key: str) -> bytes | None:
+        """Return a row of the global database. One that SQLite cannot read counts as lost if the chat is backed up."""
+        try:
+            return self.database.value(key) if self.database else None
+        except DatabaseUnreadableError as error:
+            self._require_saved_copy(chat, error)
+            return None
+
+    def _iter_cursors_rows(
+        self, chat: StoredChat, database: CursorDatabase, order: BubbleOrder
+    ) -> Iterator[tuple[OrderSlot, bytes | None]]:
+        """Do `iter_bubble_rows`. A row that SQLite cannot read comes as a garbled one if the chat is backed up."""
+        done = 0
+        try:
+            for row in iter_bubble_rows(database, chat.head.id, order):
+                yield row
+                done += 1
+        except DatabaseUnreadableError as error:
+            self._require_saved_copy(chat, error)
+        for slot in order.slots[done:]:
+            try:
+                raw = read_bubble_rows(database, chat.head.id, order, [slot.id]).get(slot.id)
+            except DatabaseUnreadableError:
+                raw = _UNREADABLE_ROW
+            yield slot, raw
+
+    def _require_saved_copy(self, chat: StoredChat, error: DatabaseUnreadableError) -> None:
+        """Warn that the backup stands in for what cannot be read of a chat, or raise the error if it has no copy."""
+        saved = self._ask_backup(lambda backup: backup.read_chat(chat.head.id))
+        if saved is None or saved.source != "editor":
+            raise error
+        log.warning("Reading part of chat %s from the backup. %s", chat.head.id, error)
 
     def _decoded_rows(self, chat: StoredChat, keep: int | None) -> Iterator[tuple["Bubble", bytes]]:
         from bridge.cursor.bubbles import decode_bubble  # `list` and a later `find` start sooner without it
