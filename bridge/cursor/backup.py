@@ -5,7 +5,7 @@ It keeps Cursor's own rows under Cursor's own keys, so that every decoder reads 
 
 import logging
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -113,18 +113,37 @@ def decompress(value: bytes) -> bytes | None:
         return None
 
 
-def merge_orders(old: list[OrderSlot], new: list[OrderSlot], may_be_rewound: bool) -> list[OrderSlot]:
+def is_lesser_source(source: str, saved: str) -> bool:
+    """Return whether a chat's copy in `source` is only a leftover of the saved one: its log, or its older layout."""
+    if source == "transcript":
+        return saved != "transcript"
+    return source in ("aichat", "workspace") and saved == "editor"
+
+
+def find_droppable(database: CursorDatabase, chat_id: str, order: BubbleOrder, old: list[OrderSlot]) -> set[str]:
+    """Return the ids of the bubbles that the user may have dropped from an `old` order.
+
+    A dropped bubble leaves its row or a tombstone. One with neither was never in this copy of the database.
+    """
+    if order.is_partial:
+        return set()
+    if order.inline:  # these have no rows
+        return {slot.id for slot in old}
+    return set(database.names(f"{BUBBLE_PREFIX}{chat_id}:"))
+
+
+def merge_orders(old: list[OrderSlot], new: list[OrderSlot], droppable: Container[str]) -> list[OrderSlot]:
     """Return Cursor's order, with the bubbles of an `old` one that it has lost other than by the user's choice.
 
     The user drops bubbles in two ways. Editing a prompt keeps its id and drops all that followed it, and stopping
-    before any answer drops the prompt.
+    before any answer drops the prompt. Only those in `droppable` can have gone in either way.
     """
     new_ids = {slot.id for slot in new}
     shared_end = max((at + 1 for at, slot in enumerate(old) if slot.id in new_ids), default=0)
-    if may_be_rewound and shared_end:
+    if shared_end:
         was_edited = old[shared_end - 1].role == "user"
         if was_edited or [slot.role for slot in old[shared_end:]] == ["user"]:
-            old = old[:shared_end]
+            old = old[:shared_end] + [slot for slot in old[shared_end:] if slot.id not in droppable]
     old_ids = {slot.id for slot in old}
     if old_ids <= new_ids:
         return new
@@ -175,7 +194,7 @@ class Backup:
     def add_lost_chats(self, cursors: Sequence[StoredChat], prefix: str = "") -> list[StoredChat]:
         """Return Cursor's chats, and those that only the backup has among the ids that begin with `prefix`.
 
-        Cursor's copy wins, unless all that it has left is an empty chat or a transcript, which has no results or diffs.
+        Cursor's copy wins, unless all that it has left is an empty chat, an older layout's copy or a transcript.
         """
         if not self._version:  # the first backup has only just begun
             return list(cursors)
@@ -186,7 +205,7 @@ class Backup:
         lost = []
         for chat_id, source in sources.items():
             left = chats.get(chat_id)
-            if left is None or left.is_empty or (left.source == "transcript" and source != "transcript"):
+            if left is None or left.is_empty or is_lesser_source(left.source, source):
                 lost.append(chat_id)
         later_transcripts = []
         for saved in self._read_chats(lost):
@@ -194,6 +213,7 @@ class Backup:
             chats[saved.head.id] = saved.as_deleted()
             if (
                 left
+                and left.source == "transcript"
                 and not left.is_empty
                 and last_active(left.head) > last_active(saved.head) + _TRANSCRIPT_LAG_SECONDS
             ):
@@ -245,7 +265,7 @@ class Backup:
         if all(slot.id in listed for slot in old) or not (saved := self.read_chat(chat_id)):
             return order.slots
         is_later = last_active(chat.head) > last_active(saved.head)
-        return merge_orders(old, order.slots, may_be_rewound=is_later and not order.is_partial)
+        return merge_orders(old, order.slots, find_droppable(database, chat_id, order, old) if is_later else ())
 
     def _with_saved_ids(self, chats: Sequence[StoredChat], sources: dict[str, str]) -> Iterator[StoredChat]:
         """Give each of the CLI's stores the id under which it was saved, so that none takes its namesake's place."""

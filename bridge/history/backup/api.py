@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import msgspec
@@ -182,7 +182,7 @@ def _save_chat(
         old = entry.chat if entry else None
         copied = copy_chat(reader, chat, old, rows)
         if entry and copied.has_diverged:
-            report.fuller.append(_set_aside(writer, entry, rows))
+            report.fuller.append(_set_aside(writer, entry, rows, chat))
             report.new += 1
             copied = copy_chat(reader, chat, None, rows)
         if old and copied.is_refused:
@@ -204,11 +204,13 @@ def _save_chat(
         report.fuller.append(chat_id)
 
 
-def _set_aside(writer: BackupWriter, entry: BackupEntry, rows: ChatRows) -> str:
+def _set_aside(writer: BackupWriter, entry: BackupEntry, rows: ChatRows, successor: StoredChat) -> str:
     """Move the saved copy of a chat from outside the global database to an id of its own, and return that id."""
     chat_id = entry.chat.head.id
     ids = (f"{chat_id}{SET_ASIDE_SUFFIX}{number if number > 1 else ''}" for number in count(1))
-    new_id = next(each for each in ids if not writer.read_entry(each))
+    # A transcript that gives way to the editor's chat takes the id under which it is listed beside that chat.
+    preferred = [chat_id + TRANSCRIPT_SUFFIX] if successor.source == "editor" else []
+    new_id = next(each for each in chain(preferred, ids) if not writer.read_entry(each))
     new_rows, prefix = writer.open_rows(new_id), f"{RECORD_PREFIX}{chat_id}:"
     for key in rows.list_keys(prefix):
         if raw := rows.get(key):

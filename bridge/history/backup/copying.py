@@ -1,12 +1,22 @@
 """Copies one chat's rows to the backup, keeping whatever Cursor's copy has lost through damage."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
-from bridge.cursor.backup import ORDER_DECODER, ORDER_PREFIX, RECORD_PREFIX, BackedUpChat, fill_records, merge_orders
+from bridge.cursor.backup import (
+    ORDER_DECODER,
+    ORDER_PREFIX,
+    RECORD_PREFIX,
+    BackedUpChat,
+    fill_records,
+    find_droppable,
+    is_lesser_source,
+    merge_orders,
+)
 from bridge.cursor.database import CursorDatabase
 from bridge.cursor.decoding import as_text, decode, is_json, recover
 from bridge.cursor.heads import StoredChat, last_active
@@ -29,7 +39,7 @@ class CopiedChat(NamedTuple):
     is_fuller: bool = False  # than Cursor's copy
     is_refused: bool = False  # nothing of Cursor's copy was taken
     is_older: bool = False  # Cursor's copy is, so it only filled gaps
-    has_diverged: bool = False  # Cursor's copy is shorter, and yet has parts that the saved one lacks
+    has_diverged: bool = False  # Cursor's copy lacks turns of the saved one, and the two cannot be merged
 
 
 def copy_chat(reader: Reader, chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> CopiedChat:
@@ -38,7 +48,11 @@ def copy_chat(reader: Reader, chat: StoredChat, saved: BackedUpChat | None, rows
         return _copy_records(chat, saved, rows)
     assert reader.database is not None
     order = read_best_order(reader.database, chat.head.id)
-    if saved and saved.source != "transcript":
+    if saved and saved.source == "transcript":
+        saved_prompts = _count_prompts(saved.as_deleted(), _read_saved_records(rows))
+        if sum(slot.role == "user" for slot in order.slots) < saved_prompts.total():
+            return CopiedChat(saved.size, is_fuller=True, is_refused=True, has_diverged=True)
+    elif saved:
         is_older = last_active(chat.head) < last_active(saved.head) and not order.is_partial
         is_smaller = len(order.slots) < saved.size
         if saved.source == "editor" and is_older:
@@ -78,7 +92,7 @@ def _copy_editor_chat(
     _copy_contents(database, sorted(content_keys), rows)
 
     old = decode(rows.get(ORDER_PREFIX + chat_id) or b"", ORDER_DECODER) or []
-    merged = merge_orders(old, order.slots, may_be_rewound=is_later and not order.is_partial)
+    merged = merge_orders(old, order.slots, find_droppable(database, chat_id, order, old) if is_later else ())
     slots = [slot for slot in merged if prefix + slot.id in rows]
     rows.remove({prefix + slot.id for slot in old} - {prefix + slot.id for slot in slots})
     rows.put(ORDER_PREFIX + chat_id, msgspec.json.encode(slots))
@@ -89,7 +103,7 @@ def _add_older_rows(database: CursorDatabase, chat_id: str, order: BubbleOrder, 
     """Save from an older copy of a chat only what the backup lacks, and return the chat's size."""
     prefix = f"{BUBBLE_PREFIX}{chat_id}:"
     saved = decode(rows.get(ORDER_PREFIX + chat_id) or b"", ORDER_DECODER) or []
-    merged = merge_orders(order.slots, saved, may_be_rewound=True)
+    merged = merge_orders(order.slots, saved, droppable={slot.id for slot in order.slots})
     for slot, raw in iter_bubble_rows(database, chat_id, msgspec.structs.replace(order, slots=merged)):
         if raw and not is_json(rows.get(prefix + slot.id) or b""):
             rows.put(prefix + slot.id, raw)
@@ -107,14 +121,14 @@ def _copy_contents(database: CursorDatabase, keys: Iterable[str], rows: ChatRows
 
 
 def _copy_records(chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> CopiedChat:
-    """Copy a chat that is kept outside the global database. It is refused if the copy would then be shorter."""
+    """Copy a chat that is kept outside the global database. It is refused if the copy would then lose turns."""
     is_fuller = False
     if saved:
         is_fuller = _count_sound_bubbles(chat, read_cursors_records(chat)) < saved.size
-        is_lossier = chat.source == "transcript" and saved.source != "transcript"
-        if is_lossier or (is_fuller and not saved.has_layout_of(chat)):
+        if is_lesser_source(chat.source, saved.source) or (is_fuller and not saved.has_layout_of(chat)):
             return CopiedChat(saved.size, is_fuller=True, is_refused=True)
-        if is_fuller and _count_sound_bubbles(chat, _read_filled_records(chat, saved, rows)) < saved.size:
+        is_shorter = is_fuller and _count_sound_bubbles(chat, _read_filled_records(chat, saved, rows)) < saved.size
+        if is_shorter or _lacks_saved_prompts(chat, saved, rows):
             return CopiedChat(saved.size, is_fuller=True, is_refused=True, has_diverged=True)
     records = _read_filled_records(chat, saved, rows)
     unused = set(rows.list_keys())
@@ -132,8 +146,26 @@ def _copy_records(chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) 
 
 
 def _read_filled_records(chat: StoredChat, saved: BackedUpChat | None, rows: ChatRows) -> Iterator[bytes]:
-    keys = sorted(rows.list_keys(RECORD_PREFIX)) if saved and saved.has_layout_of(chat) else []
-    return fill_records(read_cursors_records(chat), (rows.get(key) or b"" for key in keys))
+    saved_records = _read_saved_records(rows) if saved and saved.has_layout_of(chat) else ()
+    return fill_records(read_cursors_records(chat), saved_records)
+
+
+def _read_saved_records(rows: ChatRows) -> Iterator[bytes]:
+    return (rows.get(key) or b"" for key in sorted(rows.list_keys(RECORD_PREFIX)))
+
+
+def _lacks_saved_prompts(chat: StoredChat, saved: BackedUpChat, rows: ChatRows) -> bool:
+    """Return whether Cursor's copy has gone on without a prompt that is saved, however long it has grown since."""
+    if not saved.has_layout_of(chat):
+        return False
+    kept = _count_prompts(chat, _read_filled_records(chat, saved, rows))
+    return bool(_count_prompts(chat, _read_saved_records(rows)) - kept)
+
+
+def _count_prompts(chat: StoredChat, records: Iterable[bytes]) -> Counter[str]:
+    """Count the sound prompts among a chat's parts, by their text."""
+    bubbles = (bubble for bubble, _ in decode_records(chat, records))
+    return Counter(bubble.text for bubble in bubbles if bubble.role == "user" and not bubble.is_corrupted)
 
 
 def _count_sound_bubbles(chat: StoredChat, records: Iterable[bytes]) -> int:
