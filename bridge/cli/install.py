@@ -82,9 +82,9 @@ def _do_each(*steps: Callable[[], str]) -> None:
 
 def _add_host(config: Path | None, typed: str, command: str | None, steering: bool | None) -> str:
     """Install the hooks on a host, and only then add it to the config. Return a message for the user."""
-    draft = ConfigDraft.read(config)
-    host = _find_entry(draft, typed, command)
+    host = _find_entry(ConfigDraft.read(config), typed, command)
     done = asyncio.run(install_on(host.name, host.command, steering))
+    draft = ConfigDraft.read(config)  # it may have been edited while the host was being reached
     if host in draft.settings.hosts:
         return done
     draft.save_host(host.name, host.command)

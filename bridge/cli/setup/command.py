@@ -47,13 +47,15 @@ def set_up(choices: Choices, dialogue: Dialogue) -> str:
     if not user_ids:
         dialogue.say(f"✓ Only {account.owner_name}, who owns the bot, may drive your agents.")
 
-    changes: dict[tuple[str, str], object] = {
-        ("discord", "channel_id"): channel.id,
-        ("discord", "allowed_user_ids"): list(user_ids or [account.owner_id]),
-    }
     filters = {"include": choices.include, "exclude": choices.exclude}
     if choices.include is None and choices.exclude is None:
         filters |= pick_workspaces(dialogue, draft.settings.cursor, is_first_time=draft.channel_id is None)
+
+    draft = ConfigDraft.read(choices.config)  # the user may have edited it while a question was open
+    changes: dict[tuple[str, str], object] = {
+        ("discord", "channel_id"): channel.id,
+        ("discord", "allowed_user_ids"): list(choices.user_ids or draft.user_ids or [account.owner_id]),
+    }
     changes |= {("cursor", key): list(globs) for key, globs in filters.items() if globs is not None}
     if token != draft.settings.discord.token or TOKEN_VARIABLE in list_setting_variables():
         dialogue.say(f"✓ The token is kept in {store_token(token)}.")

@@ -1,0 +1,84 @@
+"""What `setup`, `install --host` and `service restart` keep when there is already a config, a token or a service."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import pytest
+from typer.testing import CliRunner
+
+from bridge.cli import install
+from bridge.cli.setup import command as setup
+from bridge.cli.setup.dialogue import Choices
+from bridge.daemon.settings.draft import ConfigDraft
+from bridge.daemon.settings.loading import default_config_path, load_settings
+from bridge.demo.discord.server import LoopbackDiscord
+
+pytestmark = pytest.mark.slow
+
+IDS = "[discord]\nchannel_id = 5\nallowed_user_ids = [7, 8]\n"
+
+
+@dataclass
+class Person:
+    """A dialogue that takes each default. `before` maps a question's words to what happens while it is open."""
+
+    before: dict = field(default_factory=dict)
+    tokens: list[str] = field(default_factory=list)
+    heard: list[str] = field(default_factory=list)
+    is_interactive: bool = True
+
+    def say(self, text):
+        self.heard.append(text)
+
+    def ask(self, question, default):
+        for words, act in self.before.items():
+            if words in question:
+                act()
+        return default
+
+    confirm = ask
+
+    def secret(self, question):
+        assert self.tokens, "It asked for a token."
+        return self.tokens.pop(0)
+
+    def require(self, option):
+        pass
+
+
+@pytest.fixture
+def config():
+    default_config_path().parent.mkdir(parents=True)
+    return default_config_path()
+
+
+@pytest.fixture
+async def discord(monkeypatch):
+    monkeypatch.setattr(setup, "finish_setup", lambda *_: [])
+    async with LoopbackDiscord() as server:
+        monkeypatch.setenv("CURSOR_BRIDGE_DISCORD__API_URL", server.api_url)
+        yield server
+
+
+async def set_up(person, **choices):
+    await asyncio.to_thread(setup.set_up, Choices(**choices), person)
+
+
+async def test_an_edit_made_while_setup_asks_is_kept(discord, config):
+    config.write_text(IDS + "[cursor]\nexclude = ['/a']\n")
+    edited = IDS.replace("7, 8", "7") + "[cursor]\nexclude = ['/a', '/secret']\n"
+    await set_up(Person({"a path like": lambda: config.write_text(edited)}), token=discord.token)
+    settings = load_settings()
+    assert (settings.cursor.exclude, settings.discord.allowed_user_ids) == (("/a", "/secret"), (7,))
+    assert settings.discord.channel_id == discord.channel_id
+
+
+def test_an_edit_made_while_a_host_is_reached_is_kept(config, monkeypatch):
+    async def install_on(*_):
+        config.write_text(IDS + "[[hosts]]\nname = 'other'\n")
+        return "Installed."
+
+    config.write_text(IDS)
+    monkeypatch.setattr(install, "install_on", install_on)
+    CliRunner().invoke(install.app, ["install", "--host", "box"], catch_exceptions=False)
+    assert [host.name for host in ConfigDraft.read(None).settings.hosts] == ["other", "box"]
