@@ -2,16 +2,21 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
 
 from bridge.cli import install
+from bridge.cli.service import command as service
 from bridge.cli.setup import command as setup
+from bridge.cli.setup import finishing
 from bridge.cli.setup.dialogue import Choices
+from bridge.daemon.keeper import MARK_VARIABLE
 from bridge.daemon.settings.draft import ConfigDraft
 from bridge.daemon.settings.loading import default_config_path, load_settings
 from bridge.demo.discord.server import LoopbackDiscord
+from bridge.errors import BridgeError
 
 pytestmark = pytest.mark.slow
 
@@ -82,3 +87,45 @@ def test_an_edit_made_while_a_host_is_reached_is_kept(config, monkeypatch):
     monkeypatch.setattr(install, "install_on", install_on)
     CliRunner().invoke(install.app, ["install", "--host", "box"], catch_exceptions=False)
     assert [host.name for host in ConfigDraft.read(None).settings.hosts] == ["other", "box"]
+
+
+@pytest.fixture
+def daemon(home, config, monkeypatch):
+    """A running service. It gives its `turns` in order, and `cut_off` is what was left of them at the restart."""
+    daemon = SimpleNamespace(turns=[], cut_off=None)
+
+    def restart(*_):
+        daemon.cut_off = daemon.turns
+
+    def ask_daemon(name, **_):
+        if name == "turns":
+            return {"turns": {"a": daemon.turns.pop(0)} if daemon.turns else {}}
+        return {"config": {"path": str(config)}}
+
+    manager = SimpleNamespace(file=home, is_running=lambda: True, restart=restart, install=restart)
+    monkeypatch.setattr(service, "_find_manager", lambda: manager)
+    monkeypatch.setattr(service, "ask_daemon", ask_daemon)
+    monkeypatch.setattr(service, "TURN_POLL_SECONDS", 0)
+    monkeypatch.setattr(finishing, "CHECKLIST", ())
+    monkeypatch.setattr(finishing, "_obtain_permissions", lambda *_: [])
+    monkeypatch.delenv(MARK_VARIABLE, raising=False)
+    config.write_text(IDS + 'token = "a-token"\n')
+    return daemon
+
+
+def test_setup_waits_for_running_turns_before_it_restarts_the_service(daemon, capsys):
+    daemon.turns = ["Paint (shop) is working"] * 2
+    finishing.finish_setup(Choices(service=True), Person(is_interactive=False))
+    assert daemon.cut_off == []
+    output = capsys.readouterr().out
+    assert "Paint (shop) is working" in output
+    assert "--no-wait" not in output  # which `setup` lacks
+
+
+def test_an_agent_cannot_install_the_service_through_setup(daemon, monkeypatch):
+    monkeypatch.setenv(MARK_VARIABLE, "mark")
+    person = Person(is_interactive=False)
+    with pytest.raises(BridgeError, match="a step above failed"):
+        finishing.finish_setup(Choices(service=True), person)
+    assert daemon.cut_off is None
+    assert f"✗ {service.OWN_AGENT_INSTALLS}" in person.heard

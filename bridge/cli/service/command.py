@@ -74,6 +74,14 @@ def is_service_running() -> bool:
     return is_service_installed() and _find_manager().is_running()
 
 
+def prepare_install(no_wait: bool = False, notice: str = WAITING) -> None:
+    """Refuse an install by an agent of the bridge, and wait for the turns that its restart would cut off."""
+    if MARK_VARIABLE in os.environ:
+        raise BridgeError(OWN_AGENT_INSTALLS)
+    if is_service_installed() and not _runs_by_hand():
+        _prepare_restart(no_wait, notice)
+
+
 def install_service(config: Path | None) -> list[str]:
     """Write the service file, and start or restart the service."""
     manager = _find_manager()
@@ -151,7 +159,7 @@ def _check_config() -> None:
             raise BridgeError(f"The bridge was left running, since it could not start again. {error}") from None
 
 
-def _prepare_restart(no_wait: bool) -> None:
+def _prepare_restart(no_wait: bool, notice: str = WAITING) -> None:
     """Wait until the bridge's agents have no turn under way, and list the turns whenever they change."""
     is_own_agent = MARK_VARIABLE in os.environ
     if is_own_agent and sys.platform != "linux":  # only systemd completes a restart whose caller has gone
@@ -160,7 +168,7 @@ def _prepare_restart(no_wait: bool) -> None:
     listed: list[str] = []
     while not no_wait and (turns := _describe_running_turns(own_chat)):
         if turns != listed:
-            typer.echo("\n".join(["Now waiting for:" if listed else WAITING, *turns]))
+            typer.echo("\n".join(["Now waiting for:" if listed else notice, *turns]))
         listed = turns
         time.sleep(TURN_POLL_SECONDS)
 
@@ -208,10 +216,7 @@ def install(
     no_wait: NoWait = False,
 ) -> None:
     """Start the bridge now and at each login. Run it again after moving the program."""
-    if MARK_VARIABLE in os.environ:
-        raise BridgeError(OWN_AGENT_INSTALLS)
-    if is_service_installed() and not _runs_by_hand():
-        _prepare_restart(no_wait)
+    prepare_install(no_wait)
     typer.echo("\n".join(install_service(config)))
 
 

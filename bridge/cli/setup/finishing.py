@@ -17,7 +17,13 @@ from bridge.cli.doctor.checks import (
 )
 from bridge.cli.doctor.daemon import check_addons_in_cursor, check_config_in_force, check_problems, check_running
 from bridge.cli.doctor.report import Check, CheckContext
-from bridge.cli.service.command import START_SECONDS, install_service, is_service_installed, is_service_running
+from bridge.cli.service.command import (
+    START_SECONDS,
+    install_service,
+    is_service_installed,
+    is_service_running,
+    prepare_install,
+)
 from bridge.cli.setup.dialogue import Choices, Dialogue
 from bridge.daemon.agents.acp.roster import has_only_other_agents
 from bridge.daemon.agents.editor.companion import install_extension
@@ -114,6 +120,9 @@ CHECKLIST: tuple[Callable[[CheckContext], Iterable[Check]], ...] = (
 
 
 PERMISSION_SECONDS = 45
+WAITING_TO_RESTART = (
+    "Waiting for these to end, to restart the service. The config is saved, and Ctrl+C leaves the bridge running."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +135,12 @@ class ChecklistStep:
     default: bool = True
     is_worth_asking: Callable[[Choices], bool] = lambda _: True
     builds_on: "ChecklistStep | None" = None  # it is asked only once that earlier one is wanted
+
+
+def _install_service(choices: Choices) -> str:
+    """Install the service once no turn would be cut off, and return what to tell the user."""
+    prepare_install(notice=WAITING_TO_RESTART)
+    return "\n".join(install_service(choices.config))
 
 
 def _read_voice_model(choices: Choices) -> str:
@@ -162,7 +177,7 @@ OPTIONAL_STEPS = (
     ChecklistStep(
         lambda choices: choices.service,
         "Run the bridge in the background, now and at each login?",
-        (lambda choices: "\n".join(install_service(choices.config)),),
+        (_install_service,),
     ),
     ChecklistStep(
         lambda choices: choices.voice,
