@@ -129,3 +129,25 @@ def test_an_agent_cannot_install_the_service_through_setup(daemon, monkeypatch):
         finishing.finish_setup(Choices(service=True), person)
     assert daemon.cut_off is None
     assert f"✗ {service.OWN_AGENT_INSTALLS}" in person.heard
+
+
+def restart():
+    CliRunner().invoke(service.app, ["restart"], catch_exceptions=False)
+
+
+def test_a_faulty_discord_value_leaves_the_bridge_running(daemon, config):
+    for text in (IDS.replace("8", '"@bob"'), IDS.replace("5", '"#cursor"'), IDS + 'allow_public_channel = "sure"'):
+        config.write_text(text)
+        with pytest.raises(BridgeError, match=r"left running.*line \d: discord\."):
+            restart()
+        assert daemon.cut_off is None
+    config.write_text("[discord]\n")  # the service may have the ids in its variables
+    restart()
+    assert daemon.cut_off == []
+
+
+def test_a_config_that_breaks_during_the_wait_leaves_the_bridge_running(daemon, config, monkeypatch):
+    monkeypatch.setattr(service, "_prepare_restart", lambda _: config.write_text("[sync"))
+    with pytest.raises(BridgeError, match="left running"):
+        restart()
+    assert daemon.cut_off is None

@@ -22,13 +22,8 @@ from bridge.daemon.control import STATUS_SECONDS, ask_daemon
 from bridge.daemon.keeper import MARK_VARIABLE
 from bridge.daemon.login_shell import adopt_login_shell
 from bridge.daemon.machine import ask_for_folders
-from bridge.daemon.settings.loading import (
-    SETTING_VARIABLES,
-    TOKEN_VARIABLE,
-    list_setting_variables,
-    load_cursor_settings,
-    load_settings,
-)
+from bridge.daemon.settings.draft import check_config
+from bridge.daemon.settings.loading import SETTING_VARIABLES, TOKEN_VARIABLE, list_setting_variables, load_settings
 from bridge.daemon.settings.token import store_token
 from bridge.errors import BridgeError, SetupError
 
@@ -154,7 +149,7 @@ def _check_config() -> None:
     file = status.get("config", {}).get("path")
     if file and os.path.exists(file):
         try:
-            load_cursor_settings(Path(file))  # not all of them, since the token may be only the service's
+            check_config(Path(file))
         except SetupError as error:
             raise BridgeError(f"The bridge was left running, since it could not start again. {error}") from None
 
@@ -255,6 +250,7 @@ def restart(no_wait: NoWait = False) -> None:
         raise BridgeError(ANOTHER_RUNS)
     _check_config()
     _prepare_restart(no_wait)
+    _check_config()  # again, since the wait has no limit
     if refusal := manager.restart():
         raise BridgeError(f"The service was not restarted ({refusal}); run `cursor-bridge service install`.")
     deadline = time.monotonic() + START_SECONDS

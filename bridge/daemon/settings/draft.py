@@ -99,6 +99,15 @@ class ConfigDraft:
             raise SetupError(f"{target} cannot be written ({error.strerror}); name another with --config.") from None
 
 
+def check_config(file: Path) -> None:
+    """Raise a SetupError if the file has a fault. The token and ids may be absent, as a service can have its own."""
+    text = read_config(file) or ""
+    values = parse_config(text, file)
+    if isinstance(table := values.setdefault("discord", {}), dict):
+        values["discord"] = {"channel_id": _UNSET_ID, "allowed_user_ids": _UNSET_ID, **table}
+    validate_config(values, text, file)
+
+
 def _make_header() -> str:
     """Return the comment that begins a new config. It lists the keys, since an install has no docs folder."""
     lines = []
