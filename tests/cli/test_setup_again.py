@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import pytest
+import typer
 from typer.testing import CliRunner
 
 from bridge.cli import install
@@ -151,3 +152,16 @@ def test_a_config_that_breaks_during_the_wait_leaves_the_bridge_running(daemon, 
     with pytest.raises(BridgeError, match="left running"):
         restart()
     assert daemon.cut_off is None
+
+
+async def test_a_new_token_outlives_a_stopped_setup_though_the_config_holds_a_stale_one(discord, config):
+    def stop():
+        raise typer.Abort
+
+    config.write_text(IDS + 'token = "stale"\n')
+    with pytest.raises(typer.Abort):
+        await set_up(Person({"r to look again": stop}, tokens=[discord.token]))
+    with pytest.raises(BridgeError, match="does not accept the token"):  # the stored one may be another bot's
+        await set_up(Person(is_interactive=False))
+    await set_up(Person())
+    assert load_settings().discord.token.get_secret_value() == discord.token

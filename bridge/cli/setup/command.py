@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -90,13 +90,13 @@ class _BotSetup:
         """Return a working token and its account: the given token, a stored one, or one that the user pastes."""
         if given is not None:
             return self._sign_in_with(given)
-        known = draft.settings.discord.token or _read_stored_token()
         works = False
-        if known:
+        for known in _list_known_tokens(draft):
             try:
                 account, works = self.fetch_account(known), True
                 if not self.dialogue.is_interactive or self.dialogue.confirm(f"Use the bot {account.bot_name}?", True):
                     return known, account
+                break
             except BadTokenError:
                 if not self.dialogue.is_interactive:
                     raise
@@ -192,11 +192,16 @@ class _BotSetup:
         return account
 
 
-def _read_stored_token() -> SecretStr | None:
+def _list_known_tokens(draft: ConfigDraft) -> Iterator[SecretStr]:
+    """Yield the config's token, and then the stored one, which is newer if a `setup` was stopped halfway."""
+    if configured := draft.settings.discord.token:
+        yield configured
     try:
-        return stored_token()
+        stored = stored_token()
     except BridgeError:
-        return None  # setup is the cure for a damaged or unreachable one
+        return  # setup is the cure for a damaged or unreachable one
+    if stored and stored != configured:
+        yield stored
 
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
