@@ -4,8 +4,10 @@ import asyncio
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
+import keyring
 import pytest
 import typer
+from keyring.errors import KeyringLocked
 from typer.testing import CliRunner
 
 from bridge.cli import install
@@ -164,4 +166,15 @@ async def test_a_new_token_outlives_a_stopped_setup_though_the_config_holds_a_st
     with pytest.raises(BridgeError, match="does not accept the token"):  # the stored one may be another bot's
         await set_up(Person(is_interactive=False))
     await set_up(Person())
+    assert load_settings().discord.token.get_secret_value() == discord.token
+
+
+async def test_a_locked_keyring_is_named_before_setup_asks_for_a_new_token(discord, monkeypatch):
+    def locked(*_):
+        raise KeyringLocked
+
+    monkeypatch.setattr(keyring, "get_password", locked)
+    person = Person(tokens=[discord.token])
+    await set_up(person)
+    assert "keyring is locked" in person.heard[0]
     assert load_settings().discord.token.get_secret_value() == discord.token

@@ -34,6 +34,10 @@ MAKE_A_BOT = f"""You need a Discord bot of your own:
   1. Open {PORTAL} and choose New Application.
   2. On its Bot page, switch on Message Content Intent, and save.
   3. On the same page, choose Reset Token, and copy the token."""
+KEYRING_LOCKED = (
+    "Warning: The system keyring is locked. If it holds your bot's token, you need no new one: "
+    "unlock it, and run this again."
+)
 
 
 def set_up(choices: Choices, dialogue: Dialogue) -> str:
@@ -91,7 +95,7 @@ class _BotSetup:
         if given is not None:
             return self._sign_in_with(given)
         works = False
-        for known in _list_known_tokens(draft):
+        for known in _list_known_tokens(draft, self.dialogue):
             try:
                 account, works = self.fetch_account(known), True
                 if not self.dialogue.is_interactive or self.dialogue.confirm(f"Use the bot {account.bot_name}?", True):
@@ -192,14 +196,17 @@ class _BotSetup:
         return account
 
 
-def _list_known_tokens(draft: ConfigDraft) -> Iterator[SecretStr]:
+def _list_known_tokens(draft: ConfigDraft, dialogue: Dialogue) -> Iterator[SecretStr]:
     """Yield the config's token, and then the stored one, which is newer if a `setup` was stopped halfway."""
     if configured := draft.settings.discord.token:
         yield configured
     try:
         stored = stored_token()
+    except SetupError:
+        return  # setup is the cure for a damaged one
     except BridgeError:
-        return  # setup is the cure for a damaged or unreachable one
+        dialogue.say(KEYRING_LOCKED)
+        return
     if stored and stored != configured:
         yield stored
 
