@@ -178,3 +178,16 @@ async def test_a_locked_keyring_is_named_before_setup_asks_for_a_new_token(disco
     await set_up(person)
     assert "keyring is locked" in person.heard[0]
     assert load_settings().discord.token.get_secret_value() == discord.token
+
+
+async def test_the_comments_in_the_list_of_users_are_kept(discord, config):
+    text = f'[discord]\nchannel_id = {discord.channel_id}\nallowed_user_ids = [\n  7,  # me\n  "8",  # Bob\n]\n'
+    config.write_text(text)
+    await set_up(Person(), token=discord.token)
+    assert config.read_text() == text
+
+
+def test_a_host_is_added_to_a_config_with_no_final_newline(config):
+    config.write_text(IDS + "[[hosts]]\nname = 'other'")
+    ConfigDraft.read(None).save_host("box", ["ssh", "box"])
+    assert [host.name for host in ConfigDraft.read(None).settings.hosts] == ["other", "box"]

@@ -63,9 +63,12 @@ class ConfigDraft:
 
     def save(self, changes: Mapping[tuple[str, str], Any]) -> Settings:
         """Set these keys, and keep every other key and comment. A link to the file stays a link."""
-        document = tomlkit.parse(self.text)
+        document = self._parse_document()
         for (section, key), value in changes.items():
-            if value or key in document.get(section, {}):
+            table = document.get(section, {})
+            if _is_same_list(table.get(key), value):
+                continue  # a new list would lack the comments between its items
+            if value or key in table:
                 document.setdefault(section, tomlkit.table())[key] = value
         text = tomlkit.dumps(document)
         settings = validate_config(parse_config(text, self.file), text, self.file)
@@ -76,7 +79,7 @@ class ConfigDraft:
         """Add a host's entry or set its command, or with None remove it. The rest may still be unfinished."""
         if (variable := f"{ENV_PREFIX}HOSTS") in list_setting_variables():
             raise SetupError(f"{variable} overrides the hosts in the config; change it there, or unset it.")
-        document = tomlkit.parse(self.text)
+        document = self._parse_document()
         entries = document.setdefault("hosts", tomlkit.aot())
         place = next((place for place, entry in enumerate(entries) if entry["name"].strip() == name), None)
         if place is not None and command is None:
@@ -88,6 +91,10 @@ class ConfigDraft:
         if not entries:
             del document["hosts"]
         self._write(self._parse(self.file, tomlkit.dumps(document)).text)
+
+    def _parse_document(self) -> tomlkit.TOMLDocument:
+        """Parse the text for editing. It gets a final newline, or a new entry would run on from its last line."""
+        return tomlkit.parse(self.text.removesuffix("\n") + "\n")
 
     def _write(self, text: str) -> None:
         target = Path(os.path.realpath(self.file))
@@ -117,6 +124,11 @@ def _make_header() -> str:
             for key, default in field.default.model_dump(mode="json").items():
                 lines.append(f"  {key} = {json.dumps('' if default is None else default)}")
     return _CONFIG_HEADER + "".join(f"#   {line}\n" for line in lines)
+
+
+def _is_same_list(written: object, value: object) -> bool:
+    """Return whether both are lists of the same items. An id may be written with or without quotes."""
+    return isinstance(written, list) and isinstance(value, list) and list(map(str, written)) == list(map(str, value))
 
 
 def _is_usable(key: str, value: object) -> bool:
