@@ -22,13 +22,8 @@ from bridge.daemon.control import STATUS_SECONDS, ask_daemon
 from bridge.daemon.keeper import MARK_VARIABLE
 from bridge.daemon.login_shell import adopt_login_shell
 from bridge.daemon.machine import ask_for_folders
-from bridge.daemon.settings.loading import (
-    SETTING_VARIABLES,
-    TOKEN_VARIABLE,
-    list_setting_variables,
-    load_cursor_settings,
-    load_settings,
-)
+from bridge.daemon.settings.draft import check_config
+from bridge.daemon.settings.loading import SETTING_VARIABLES, TOKEN_VARIABLE, list_setting_variables, load_settings
 from bridge.daemon.settings.token import store_token
 from bridge.errors import BridgeError, SetupError
 
@@ -72,6 +67,14 @@ def is_service_installed() -> bool:
 def is_service_running() -> bool:
     """Return whether the service is installed, and its manager says that it runs."""
     return is_service_installed() and _find_manager().is_running()
+
+
+def prepare_install(no_wait: bool = False, notice: str = WAITING) -> None:
+    """Refuse an install by an agent of the bridge, and wait for the turns that its restart would cut off."""
+    if MARK_VARIABLE in os.environ:
+        raise BridgeError(OWN_AGENT_INSTALLS)
+    if is_service_installed() and not _runs_by_hand():
+        _prepare_restart(no_wait, notice)
 
 
 def install_service(config: Path | None) -> list[str]:
@@ -146,12 +149,12 @@ def _check_config() -> None:
     file = status.get("config", {}).get("path")
     if file and os.path.exists(file):
         try:
-            load_cursor_settings(Path(file))  # not all of them, since the token may be only the service's
+            check_config(Path(file))
         except SetupError as error:
             raise BridgeError(f"The bridge was left running, since it could not start again. {error}") from None
 
 
-def _prepare_restart(no_wait: bool) -> None:
+def _prepare_restart(no_wait: bool, notice: str = WAITING) -> None:
     """Wait until the bridge's agents have no turn under way, and list the turns whenever they change."""
     is_own_agent = MARK_VARIABLE in os.environ
     if is_own_agent and sys.platform != "linux":  # only systemd completes a restart whose caller has gone
@@ -160,7 +163,7 @@ def _prepare_restart(no_wait: bool) -> None:
     listed: list[str] = []
     while not no_wait and (turns := _describe_running_turns(own_chat)):
         if turns != listed:
-            typer.echo("\n".join(["Now waiting for:" if listed else WAITING, *turns]))
+            typer.echo("\n".join(["Now waiting for:" if listed else notice, *turns]))
         listed = turns
         time.sleep(TURN_POLL_SECONDS)
 
@@ -208,10 +211,7 @@ def install(
     no_wait: NoWait = False,
 ) -> None:
     """Start the bridge now and at each login. Run it again after moving the program."""
-    if MARK_VARIABLE in os.environ:
-        raise BridgeError(OWN_AGENT_INSTALLS)
-    if is_service_installed() and not _runs_by_hand():
-        _prepare_restart(no_wait)
+    prepare_install(no_wait)
     typer.echo("\n".join(install_service(config)))
 
 
@@ -250,6 +250,7 @@ def restart(no_wait: NoWait = False) -> None:
         raise BridgeError(ANOTHER_RUNS)
     _check_config()
     _prepare_restart(no_wait)
+    _check_config()  # again, since the wait has no limit
     if refusal := manager.restart():
         raise BridgeError(f"The service was not restarted ({refusal}); run `cursor-bridge service install`.")
     deadline = time.monotonic() + START_SECONDS

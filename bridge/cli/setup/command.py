@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -34,6 +34,10 @@ MAKE_A_BOT = f"""You need a Discord bot of your own:
   1. Open {PORTAL} and choose New Application.
   2. On its Bot page, switch on Message Content Intent, and save.
   3. On the same page, choose Reset Token, and copy the token."""
+KEYRING_LOCKED = (
+    "Warning: The system keyring is locked. If it holds your bot's token, you need no new one: "
+    "unlock it, and run this again."
+)
 
 
 def set_up(choices: Choices, dialogue: Dialogue) -> str:
@@ -47,13 +51,15 @@ def set_up(choices: Choices, dialogue: Dialogue) -> str:
     if not user_ids:
         dialogue.say(f"✓ Only {account.owner_name}, who owns the bot, may drive your agents.")
 
-    changes: dict[tuple[str, str], object] = {
-        ("discord", "channel_id"): channel.id,
-        ("discord", "allowed_user_ids"): list(user_ids or [account.owner_id]),
-    }
     filters = {"include": choices.include, "exclude": choices.exclude}
     if choices.include is None and choices.exclude is None:
         filters |= pick_workspaces(dialogue, draft.settings.cursor, is_first_time=draft.channel_id is None)
+
+    draft = ConfigDraft.read(choices.config)  # the user may have edited it while a question was open
+    changes: dict[tuple[str, str], object] = {
+        ("discord", "channel_id"): channel.id,
+        ("discord", "allowed_user_ids"): list(choices.user_ids or draft.user_ids or [account.owner_id]),
+    }
     changes |= {("cursor", key): list(globs) for key, globs in filters.items() if globs is not None}
     if token != draft.settings.discord.token or TOKEN_VARIABLE in list_setting_variables():
         dialogue.say(f"✓ The token is kept in {store_token(token)}.")
@@ -88,13 +94,13 @@ class _BotSetup:
         """Return a working token and its account: the given token, a stored one, or one that the user pastes."""
         if given is not None:
             return self._sign_in_with(given)
-        known = draft.settings.discord.token or _read_stored_token()
         works = False
-        if known:
+        for known in _list_known_tokens(draft, self.dialogue):
             try:
                 account, works = self.fetch_account(known), True
                 if not self.dialogue.is_interactive or self.dialogue.confirm(f"Use the bot {account.bot_name}?", True):
                     return known, account
+                break
             except BadTokenError:
                 if not self.dialogue.is_interactive:
                     raise
@@ -190,11 +196,19 @@ class _BotSetup:
         return account
 
 
-def _read_stored_token() -> SecretStr | None:
+def _list_known_tokens(draft: ConfigDraft, dialogue: Dialogue) -> Iterator[SecretStr]:
+    """Yield the config's token, and then the stored one, which is newer if a `setup` was stopped halfway."""
+    if configured := draft.settings.discord.token:
+        yield configured
     try:
-        return stored_token()
+        stored = stored_token()
+    except SetupError:
+        return  # setup is the cure for a damaged one
     except BridgeError:
-        return None  # setup is the cure for a damaged or unreachable one
+        dialogue.say(KEYRING_LOCKED)
+        return
+    if stored and stored != configured:
+        yield stored
 
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
