@@ -152,12 +152,12 @@ async def add_pictures(app: "App", plan: Plan, view: ChatView, turn: Turn, shown
     if not any(may_name_picture(bubble.text) for bubble in written_bubbles(view.entries) if bubble.text):
         return
     pictures = await asyncio.to_thread(list, _list_new_pictures(plan, view, turn, shown))
-    workspace = view.head.workspace or app.directory.find_head(view.head.id).workspace
+    head = view.head if view.head.workspace else app.directory.find_head(view.head.id)
     keys, deadline = set(shown.known), asyncio.get_running_loop().time() + PICTURES_TIMEOUT
     for picture in pictures:
         has_room = sum(key.startswith(picture.prefix) for key in keys) < MAX_UPLOADS_PER_TURN
         if has_room:
-            item = await _upload_or_explain(app.settings, workspace, picture, deadline)
+            item = await _upload_or_explain(app.settings, head, picture, deadline)
         else:
             item = _explanation_item(picture, "full", TOO_MANY_PICTURES)
         if item is None:
@@ -205,14 +205,20 @@ def _list_new_pictures(plan: Plan, view: ChatView, turn: Turn, shown: ShownItems
 
 
 async def _upload_or_explain(
-    settings: Settings, workspace: str | None, picture: _NamedPicture, deadline: float
+    settings: Settings, head: ChatHead, picture: _NamedPicture, deadline: float
 ) -> Item | None:
     """Return the upload, or the line that says why there is none, or None while the agent may yet write the file."""
     try:
         async with asyncio.timeout_at(deadline):
             await asyncio.sleep(0)  # past the deadline, no further thread is left hanging
             return await asyncio.to_thread(
-                copy_for_upload, settings, workspace, picture.path, picture.prefix, picture.turn_start
+                copy_for_upload,
+                settings,
+                head.workspace,
+                picture.path,
+                picture.prefix,
+                picture.turn_start,
+                head.worktree,
             )
     except (BridgeError, TimeoutError) as why:
         if isinstance(why, MissingFileError) and not picture.is_turn_over:

@@ -420,19 +420,25 @@ class ProjectFolders:
         return max(holding, key=lambda root: len(root.parts), default=None)
 
 
+def find_worktree_elsewhere(workspace: str | None, worktree: Worktree | None) -> str | None:
+    """Return the folder of a chat's worktree if its workspace is only the window from which that was made."""
+    if workspace and worktree and worktree.folder and not Workspace(worktree.folder).holds(Workspace(workspace)):
+        return worktree.folder
+    return None
+
+
 def find_places(settings: Settings, workspace: str | None, worktree: Worktree | None = None) -> ProjectFolders:
     """Return the folders of a chat in that workspace, or raise a BridgeError that says why it has none here.
 
-    The workspace can be the window from which the chat's worktree was made, and then the worktree comes first.
+    A worktree that is elsewhere comes first.
     """
     if not workspace:
         raise BridgeError(NO_FOLDER)
     if Workspace(workspace).is_remote:
         raise BridgeError(REMOTE)
-    if worktree and (not worktree.folder or Workspace(worktree.folder).holds(Workspace(workspace))):
-        worktree = None
-    rule = FileRule(settings.cursor, workspace, worktree)
-    named = map(Path, dict.fromkeys([worktree.folder, *rule.folders]) if worktree else rule.folders)
+    elsewhere = find_worktree_elsewhere(workspace, worktree)
+    rule = FileRule(settings.cursor, workspace, worktree if elsewhere else None)
+    named = map(Path, dict.fromkeys([elsewhere, *rule.folders]) if elsewhere else rule.folders)
     folders = tuple(_real_path(folder) for folder in named if folder.is_absolute() and os.path.isdir(folder))
     if not folders:
         raise BridgeError(GONE)

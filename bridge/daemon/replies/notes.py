@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from bridge.base.redact import redact
+from bridge.cursor.heads import NAMESAKE_MARK
 from bridge.daemon.mirror.markdown import clip, escape
 from bridge.daemon.mirror.posts import Action, Button, Item, Post
 from bridge.daemon.replies import states
@@ -149,7 +150,10 @@ TITLE_HASH_CHARACTERS = 40  # in which titles that are made from the same prompt
 
 @dataclass(frozen=True, slots=True)
 class TakenBack:
-    """All that has been taken back, as ids and hashes, for a process that has no store."""
+    """All that has been taken back, as ids and hashes, for a process that has no store.
+
+    It also covers the other copies of a chat that history lists, such as `ID~transcript`.
+    """
 
     first_prompts: frozenset[str] = frozenset()  # the ids of the chats
     replies: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by chat, from `identify_prompt`
@@ -157,23 +161,30 @@ class TakenBack:
 
     def describe(self, chat_id: str) -> str:
         """Return a text that changes whenever more of a chat's prompts are taken back, and is empty while none is."""
-        first = ["first"] if chat_id in self.first_prompts else []
-        return " ".join([*first, *sorted(self.replies.get(chat_id, ()))])
+        original = _find_original(chat_id)
+        first = ["first"] if original in self.first_prompts else []
+        return " ".join([*first, *sorted(self.replies.get(original, ()))])
 
     def screen_title(self, chat_id: str, title: str) -> str:
         """Return a chat's title as Discord may see it: its replacement, if it was made from words taken back."""
-        return self.titles.get(find_title_key(chat_id, title), title)
+        return self.titles.get(find_title_key(_find_original(chat_id), title), title)
 
     def screen_prompt(self, chat_id: str, prompt_id: str, text: str, is_first: bool) -> str:
         """Return a prompt as Discord may see it. Continue's summary is always left out: it quotes other prompts."""
-        if is_first and chat_id in self.first_prompts:
+        original = _find_original(chat_id)
+        if is_first and original in self.first_prompts:
             return LEFT_OUT
-        known = self.replies.get(chat_id)
-        if known and (prompt_id in known or _hash_words(text) in known):
+        known = self.replies.get(original)
+        is_copy = chat_id != original  # its prompts have other ids, so any of them could be the one
+        if known and (is_copy or prompt_id in known or _hash_words(text) in known):
             return LEFT_OUT
         if words := find_own_words(text):
             return f"{SUMMARY_LEFT_OUT}\n\n{words}"
         return text
+
+
+def _find_original(chat_id: str) -> str:
+    return chat_id.partition(NAMESAKE_MARK)[0]
 
 
 def identify_prompt(first: Reply) -> set[str]:

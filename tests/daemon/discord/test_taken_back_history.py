@@ -123,3 +123,14 @@ async def test_new_thread_shows_a_mark_for_a_prompt_that_had_no_receipt_and_take
     await store.outbox.add(chat.id, Item(f"prompt:{digest(WORDS)}:late", (Post(f"> {WORDS}"),), "", "late", 2))
     assert [row.post for row in await store.outbox.list_unsent(chat.id)] == [notes.HIDDEN_REPLY]
     assert SECRET not in store.bindings[chat.id].title
+
+
+@pytest.mark.parametrize("suffix", ["~transcript", "~backup2"])
+def test_another_copy_of_a_chat_hides_the_same_words_though_its_prompts_have_other_ids(suffix):
+    titles = {notes.find_title_key("opened", WORDS): "Chat"}
+    taken_back = notes.TakenBack(frozenset({"opened"}), {"answered": frozenset({"bubble-1"})}, titles)
+    assert taken_back.screen_title(f"opened{suffix}", WORDS) == "Chat"
+    assert taken_back.screen_prompt(f"opened{suffix}", "0", WORDS, is_first=True) == notes.LEFT_OUT
+    assert taken_back.screen_prompt(f"opened{suffix}", "2", "Go on", is_first=False) == "Go on"
+    assert taken_back.screen_prompt(f"answered{suffix}", "2", WORDS, is_first=False) == notes.LEFT_OUT
+    assert taken_back.describe(f"answered{suffix}") == taken_back.describe("answered") != ""

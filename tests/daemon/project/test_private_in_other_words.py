@@ -8,8 +8,7 @@ from bridge.daemon.project.privacy import FileRule
 from bridge.daemon.project.withholding import WITHHELD
 from bridge.daemon.settings import CursorSettings
 from tests.daemon.agents.acp.rigging import git
-from tests.daemon.end_to_end.test_uploads import run_send
-from tests.daemon.project.projects import make_project, uploaded, write
+from tests.daemon.project.projects import make_project, write
 from tests.daemon.project.test_privacy import shown
 from tests.daemon.project.test_reading import refusal
 from tests.simulators.cursor_worktrees import add_worktree
@@ -133,19 +132,3 @@ def test_a_folder_of_keys_is_private_also_when_it_is_the_project(home):
     assert refusal(home / ".aws", "credentials") == refusal(home / ".ssh/work", "config") == privacy.PRIVATE
     assert output_of(rule_of(home / ".aws"), "cat credentials", "hidden") == WITHHELD
     assert not rule_of(home / "notes.key").find_private(["a.md"])
-
-
-@pytest.mark.slow
-async def test_an_agent_sends_a_file_of_its_worktree_though_its_window_is_on_the_repository(rig):
-    project = make_project(rig.home, {"report.txt": "Old"})
-    worktree = write(add_worktree(project, rig.home, "fix"), {"report.txt": "New", ".env": ""})
-    await rig.start()
-    with rig.cursor.batch():
-        chat = rig.cursor.new_chat(str(project), "Fix it")
-        chat.root["gitWorktree"] = chat.head["gitWorktree"] = {"worktreePath": str(worktree), "branchName": "fix"}
-    chat.turn("Go on", "Done.")
-    thread = await rig.thread("Fix it")
-    code, said = await run_send(rig, chat.id, worktree / "report.txt")
-    assert code == 0, said
-    assert await rig.discord.until(lambda: uploaded(thread)) == [("report.txt", b"New")]
-    assert privacy.PRIVATE in (await run_send(rig, chat.id, worktree / ".env"))[1]

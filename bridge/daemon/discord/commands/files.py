@@ -32,7 +32,7 @@ from bridge.daemon.mirror.markdown import MESSAGE_LIMIT, code_block, cut_parts, 
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.project.branch_diff import diff_branch
 from bridge.daemon.project.checkpoint_diffs import read_turns_diff
-from bridge.daemon.project.privacy import ProjectFolders, find_places
+from bridge.daemon.project.privacy import ProjectFolders, find_places, find_worktree_elsewhere
 from bridge.daemon.project.reading import ProjectFile, fetch_file, find_files, is_binary, show_path
 from bridge.daemon.project.working_tree import (
     DIFF_WITHHELD,
@@ -99,9 +99,9 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
 
     async def complete_path(interaction: discord.Interaction, typed: str) -> list[app_commands.Choice[str]]:
         try:
-            workspace = resolve_chat(app, interaction, interaction.namespace.chat).workspace
+            head = resolve_chat(app, interaction, interaction.namespace.chat)
             async with asyncio.timeout(LOOKUP_TIMEOUT_SECONDS * 2):  # a folder can be on a disk that hangs
-                places = await asyncio.to_thread(find_places, app.settings, workspace)
+                places = await asyncio.to_thread(find_places, app.settings, head.workspace, head.worktree)
                 found = await asyncio.to_thread(find_files, places, typed, MAX_CHOICES, LOOKUP_TIMEOUT_SECONDS)
         except (BridgeError, TimeoutError):
             return []
@@ -112,8 +112,8 @@ def register(tree: app_commands.CommandTree, app: "App") -> None:
     @app_commands.autocomplete(path=complete_path, chat=chat_completer(app))
     async def file(interaction: discord.Interaction, path: str, chat: str | None = None) -> None:
         await defer(interaction)
-        workspace = resolve_chat(app, interaction, chat).workspace
-        places = await asyncio.to_thread(find_places, app.settings, workspace)
+        head = resolve_chat(app, interaction, chat)
+        places = await asyncio.to_thread(find_places, app.settings, head.workspace, head.worktree)
         typed = path.strip().strip("`")
         try:
             found = await asyncio.to_thread(fetch_file, places, paths_by_key.get(typed, typed))
@@ -200,7 +200,8 @@ def _summarise_edits(changes: Changes, is_of_chat: bool) -> str:
 
 
 async def _read_tree(app: "App", chat: ChatHead) -> WorkingTree:
-    return await asyncio.to_thread(lambda: read_working_tree(find_places(app.settings, chat.workspace)))
+    folder = find_worktree_elsewhere(chat.workspace, chat.worktree) or chat.workspace
+    return await asyncio.to_thread(lambda: read_working_tree(find_places(app.settings, folder)))
 
 
 async def _try_read_tree(app: "App", chat: ChatHead) -> WorkingTree | None:
