@@ -11,6 +11,7 @@ from typing import Protocol
 
 from bridge.base.head import ChatHead
 from bridge.base.model import ChatView
+from bridge.base.workspace import Workspace
 from bridge.daemon.agents.editor.companion import LIST_TABS, NO_COMPANION, Companion, EditorWindow, folder_name
 from bridge.daemon.agents.paste.desktop.client import DesktopClient
 from bridge.daemon.agents.paste.desktop.protocol import ClipboardItems, DesktopError, DesktopWindow, Key
@@ -211,6 +212,7 @@ TWO_WINDOWS = (
     "Several Cursor windows are called {name}. Close one, or run `cursor-bridge install` to add the companion "
     "extension, which can tell them apart."
 )
+OTHER_PROJECT = "Cursor has another project called {name} open, but not this chat's. Open it at the desk."
 NOT_RAISED = "Cursor's window could not be brought to the front. Click on it at the desk."
 NOT_OPENED = "Cursor did not open this chat. Open it at the desk."
 COMPANION_GONE = "Cursor's window stopped answering."
@@ -235,6 +237,20 @@ def shows_project(title: str, name: str) -> bool:
     return bool(re.search(pattern, re.sub(r"\s[-—]\sCursor$", "", title)))
 
 
+def _is_namesake(workspace: str, window: EditorWindow) -> bool:
+    """Whether a window has another project open whose folder has the same name."""
+    other = window.workspace
+    return bool(other and folder_name(other) == folder_name(workspace) and Workspace(other) != Workspace(workspace))
+
+
+def _fits_place(title: str, workspace: str) -> bool:
+    """Whether a title agrees with the workspace on being remote, which shows as a label such as `[SSH: box]`."""
+    title = re.sub(r"\s[-—]\sCursor$", "", title)
+    if Workspace(workspace).is_remote:
+        return title.endswith("]")
+    return not re.search(r" \[(?:SSH|WSL|Dev Container|Container)\b.*\]$", title)
+
+
 @dataclass(frozen=True, slots=True)
 class PasteTarget:
     """The chat to paste into, and the means to bring its input to the front."""
@@ -253,6 +269,10 @@ class PasteTarget:
         editor = await companion.window_for(chat.workspace, "open")
         if not isinstance(editor, Outcome):
             return cls(chat.id, chat.workspace, chats, companion, editor)
+        # Only a title is left to go by, and Cursor remembers which chat was in front in a project that is closed.
+        is_namesake = partial(_is_namesake, chat.workspace)
+        if any(map(is_namesake, await companion.windows(is_namesake))):
+            raise DesktopError(OTHER_PROJECT.format(name=folder_name(chat.workspace)))
         target = cls(chat.id, chat.workspace, chats, companion, None)
         if not await target.is_on_chat():
             raise DesktopError(NOT_IN_FRONT if editor.reason == NO_COMPANION else editor.reason)
@@ -267,6 +287,8 @@ class PasteTarget:
             found = found or editors
         elif len(found) > 1:
             raise DesktopError(TWO_WINDOWS.format(name=name))
+        else:
+            found = [window for window in found if _fits_place(window.title, self.workspace)]
         if not found:
             raise DesktopError(NO_WINDOW.format(name=name))
         return found
