@@ -12,7 +12,7 @@ from bridge.base import paths
 from bridge.base.head import ChatHead
 from bridge.base.model import ChatView
 from bridge.daemon.agents.editor.companion import Companion
-from bridge.daemon.agents.editor.hooks.hook import CallLog
+from bridge.daemon.agents.editor.hooks.hook import DISK_LAG_SECONDS, CallLog
 from bridge.daemon.agents.editor.hooks.state import PasteGuard
 from bridge.daemon.agents.editor.inference import enter_could_approve, find_open_ask
 from bridge.daemon.agents.paste.desktop.client import DesktopClient, connect_desktop
@@ -28,6 +28,8 @@ from bridge.daemon.agents.paste.input import (
     WrongInput,
     make_pasteable,
 )
+from bridge.daemon.agents.remote.connection import HostError
+from bridge.daemon.agents.remote.hosts import Hosts
 from bridge.daemon.machine import discount_own_keys, read_presence_from
 from bridge.daemon.protocols import Outcome, Presence, Reach, Route, Send, last_turn, written_bubbles
 from bridge.daemon.wording import MENU_GUARD
@@ -37,6 +39,7 @@ log = logging.getLogger(__name__)
 NO_CURSOR = "No Cursor window is open to paste into. Start Cursor."
 UNREADABLE = "This chat cannot be read just now, so it is not known what Enter would do in it."
 COULD_APPROVE = "The agent may be waiting for an approval or an answer, which Enter would give. Settle that first."
+NO_CALL_LOG = "It is not known whether the agent waits for an approval, which Enter would give. {cause}"
 OTHER_APPROVAL = (
     "Another chat in that Cursor window waits for an approval, which Enter would give if the focus slipped. "
     "Settle that, or close its tab."
@@ -98,6 +101,7 @@ class PasteRoute(Route[Send]):
         idle_seconds: float = 3.0,
         guard: PasteGuard | None = None,
         has_reply: Callable[[str], bool] = lambda chat_id: False,
+        hosts: Hosts | None = None,
     ) -> None:
         self._chats = chats
         self._companion = companion
@@ -105,6 +109,7 @@ class PasteRoute(Route[Send]):
         self._idle_seconds = idle_seconds
         self._guard = guard or PasteGuard(time.time)
         self._has_reply = has_reply
+        self._hosts = hosts
         self._keyboard = asyncio.Lock()
         self._reading_state = asyncio.Lock()
         self._state: _DesktopState | None = None
@@ -200,7 +205,7 @@ class PasteRoute(Route[Send]):
             if not await target.is_on_chat():
                 raise DesktopError(NOT_OPENED)
             other_tabs = await _check_other_tabs(target)
-            await self._safe_view(target.chat_id)
+            await self._safe_view(target.chat_id, target.workspace)
             return await self._submit(desktop, window, target.chat_id, text, other_tabs)
         except DesktopError as error:
             await field.clear()
@@ -235,23 +240,33 @@ class PasteRoute(Route[Send]):
 
     async def _find_target(self, chat: ChatHead) -> PasteTarget:
         """Return the paste target for a chat. Raises if it has a draft, or Enter could approve something."""
-        if (await self._safe_view(chat.id)).draft.strip():
+        if (await self._safe_view(chat.id, chat.workspace)).draft.strip():
             raise DesktopError(DRAFT)
         target = await PasteTarget.at(chat, self._chats, self._companion)
         await _check_other_tabs(target)
         return target
 
-    async def _safe_view(self, chat_id: str) -> ChatView:
+    async def _safe_view(self, chat_id: str, workspace: str | None = None) -> ChatView:
         """Return the chat as it is stored now. Raises if it is unreadable, or Enter could approve something in it."""
         view = await self._chats.view(chat_id)
         if view is None:
             raise DesktopError(UNREADABLE)
         if enter_could_approve(view):
             raise DesktopError(COULD_APPROVE)
-        log = CallLog(str(paths.state_dir()), chat_id)
-        if view.status == "running" and await asyncio.to_thread(log.has_unsaved_call):
+        if view.status == "running" and await self._has_unsaved_call(chat_id, workspace):
             raise DesktopError(COULD_APPROVE)
         return view
+
+    async def _has_unsaved_call(self, chat_id: str, workspace: str | None) -> bool:
+        """Return whether a call is open that the disk may lack. A remote chat's hooks log its calls on its host."""
+        host = self._hosts.find(workspace) if self._hosts else None
+        if host is None:
+            return await asyncio.to_thread(CallLog(str(paths.state_dir()), chat_id).has_unsaved_call)
+        try:
+            calls = await host.list_calls(chat_id, hold=False)
+        except HostError as error:
+            raise DesktopError(NO_CALL_LOG.format(cause=error)) from None
+        return any(is_open and age < DISK_LAG_SECONDS for _, is_open, age in calls)
 
     def _is_in_use(self, presence: Presence) -> bool:
         return presence.idle_seconds is not None and presence.idle_seconds < self._idle_seconds

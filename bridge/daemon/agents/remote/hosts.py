@@ -58,18 +58,18 @@ class Hosts:
 
     def find_missing(self, workspace: str, steering: bool) -> str | None:
         """Say what keeps a remote workspace's hooks, or its steering hook, from reaching us, or return None."""
-        host = self._find(workspace)
+        host = self.find(workspace)
         return host.find_missing(steering) if host else _explain_no_host(workspace)
 
     def is_expected(self, workspace: str | None) -> bool:
         """Return whether a hook that waits on the workspace's host may be on its way back."""
-        host = self._find(workspace)
+        host = self.find(workspace)
         return host is not None and host.is_expected
 
     async def confirm(self, workspace: str | None) -> str | None:
         """Ping a workspace's host, with the chats that are asked to stop. Return why it did not answer, or None."""
         try:
-            if host := self._find(workspace):
+            if host := self.find(workspace):
                 await host.confirm()
         except HostError as error:
             return str(error)
@@ -77,7 +77,7 @@ class Hosts:
 
     def require(self, workspace: str | None) -> Host:
         """Return a remote workspace's host. Raises HostError if it has not been added."""
-        if host := self._find(workspace):
+        if host := self.find(workspace):
             return host
         raise HostError(_explain_no_host(workspace))
 
@@ -102,13 +102,14 @@ class Hosts:
         """Yield a problem for each fault of each host."""
         return (Problem(fault) for host in self for fault in host.list_faults())
 
-    def _find(self, workspace: str | None) -> Host | None:
+    def find(self, workspace: str | None) -> Host | None:
+        """Return a workspace's host, or None if it is local or its host has not been added."""
         full_name = find_host_name(workspace)
         name = full_name and match_host_name(full_name, self._by_name)
         return self._by_name[name] if name else None
 
     def _owns(self, name: str, workspace: str) -> bool:
-        host = self._find(workspace)
+        host = self.find(workspace)
         return host is not None and host.name == name
 
     async def _drop(self, hosts: list[Host]) -> None:
