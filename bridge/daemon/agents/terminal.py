@@ -76,6 +76,7 @@ class TerminalTurn:
             return
         elif self._next_prompt or self._stop:
             self._next_stop = event
+            self._take_later_ending()
         else:
             self._stop = event
 
@@ -98,6 +99,7 @@ class TerminalTurn:
             has_said_more = _find_last_bubble(view).text != _find_last_bubble(before.view).text
             if _is_answered(before) and (has_said_more or not _is_answered(end)):
                 self._stop = self._next_stop = None  # a background task has woken the agent, with no prompt
+            self._take_later_ending()
         return None
 
     def find_stored_status(self, since: float) -> StoredStatus | None:
@@ -180,6 +182,17 @@ class TerminalTurn:
             len(end.view.prompts) == 1 or prompt.is_text_dropped or same_words(_find_prompt(end.view).text, prompt.text)
         ):
             self._begin_next(prompt.at)
+
+    def _take_later_ending(self) -> None:
+        """Replace a stop or a failure with the next `stop`, if a background task has since woken the agent.
+
+        The store alone does not show that, since it may have saved the end of the interrupted turn late.
+        """
+        stop, later = self._stop, self._next_stop
+        if not (stop and later) or stop.status not in _ENDINGS or self._next_prompt:
+            return
+        if min(self._changed_at, later.at) - stop.at > self._timings.blank_wait:
+            self._stop, self._next_stop = later, None
 
     def _begin_next(self, now: float) -> None:
         prompt, stop = self._next_prompt, self._next_stop
