@@ -3,6 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+NAMESAKE_MARK = "~"  # parts an id that two chats share from what tells them apart
+
+
+def find_shared_id(chat_id: str) -> str:
+    """Return a chat's id without the suffix, such as `~transcript`, that tells it from a namesake."""
+    return chat_id.partition(NAMESAKE_MARK)[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Worktree:

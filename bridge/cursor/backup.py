@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from bridge.base.head import ChatHead
+from bridge.base.head import NAMESAKE_MARK, ChatHead
 from bridge.base.versioning import Migration, upgrade_record
 from bridge.cursor.database import CursorDatabase, key_range
 from bridge.cursor.decoding import as_text, decode, encodable, is_json
-from bridge.cursor.heads import NAMESAKE_MARK, StorageKind, StoredChat, last_active
+from bridge.cursor.heads import StorageKind, StoredChat, last_active
 from bridge.cursor.roots import BUBBLE_PREFIX, BubbleOrder, OrderSlot
 from bridge.errors import BridgeError, DatabaseUnreadableError
 

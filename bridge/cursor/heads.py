@@ -8,12 +8,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from bridge.base.head import ChatHead, Worktree
+from bridge.base.head import NAMESAKE_MARK, ChatHead, Worktree, find_shared_id
 from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import decode, encodable, from_uri, record, string, to_epoch_seconds
 
 MAX_TITLE_CHARS = 120
-NAMESAKE_MARK = "~"  # parts an id that two chats share from what tells them apart
 TRANSCRIPT_SUFFIX = f"{NAMESAKE_MARK}transcript"
 _PLACEHOLDERS = frozenset({"new agent", "new chat", "new composer", "untitled", "untitled chat"})
 
@@ -212,7 +211,7 @@ class StoredChat(msgspec.Struct, frozen=True, array_like=True, gc=False):
         suffix = TRANSCRIPT_SUFFIX
         if self.source == "store":
             suffix = NAMESAKE_MARK + encodable(self.path.parent.parent.name)[:12]
-        return self.with_id(self.head.id.partition(NAMESAKE_MARK)[0] + suffix)
+        return self.with_id(find_shared_id(self.head.id) + suffix)
 
     def moment(self, seconds: float | None) -> datetime | None:
         """Convert one of the chat's times to a datetime in the zone that it was recorded in."""

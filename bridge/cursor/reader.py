@@ -11,9 +11,10 @@ from zlib import crc32
 
 import msgspec
 
+from bridge.base.head import find_shared_id
 from bridge.cursor.database import CursorDatabase, key_range, read_once
 from bridge.cursor.decoding import decode, is_json, recover, salvage
-from bridge.cursor.heads import NAMESAKE_MARK, HeadVersion, StoredChat, build_head_version, merge_heads
+from bridge.cursor.heads import HeadVersion, StoredChat, build_head_version, merge_heads
 from bridge.cursor.listing import ChatListing
 from bridge.cursor.locate import DATABASE, Profile, children
 from bridge.cursor.roots import (
@@ -92,7 +93,7 @@ class Reader:
 
     def find(self, id_or_prefix: str) -> StoredChat:
         """Return the one chat with that id or id prefix, or raise a SessionNotFoundError."""
-        shared_part = id_or_prefix.partition(NAMESAKE_MARK)[0]
+        shared_part = find_shared_id(id_or_prefix)
 
         def search() -> list[StoredChat]:
             listing = ChatListing(self.profile, self.database, shared_part)

@@ -83,7 +83,8 @@ def _make_hook_route(app: "App") -> HookRoute:
 
 def _make_paste_route(app: "App") -> PasteRoute:
     key, idle = app.settings.delivery.submit_key, app.timings.paste_idle
-    return PasteRoute(app.disk, app.companion, key, idle, app.hooks.paste_guard, app.directory.has_queued_reply)
+    guard, has_reply = app.hooks.paste_guard, app.directory.has_queued_reply
+    return PasteRoute(app.disk, app.companion, key, idle, guard, has_reply, app.hosts)
 
 
 # The config's `routes` switches and orders the routes that it can name. The others are always on, and are tried last.

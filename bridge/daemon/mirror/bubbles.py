@@ -158,6 +158,9 @@ def follow_rewind(plan: Plan, view: ChatView, shown: ShownItems, is_trusted: boo
     """Forget the posts whose bubbles have left the chat. Only in a trusted view is that announced as a rewind."""
     if view.is_partial:
         return
+    # Ctrl+C drops a pending message from a terminal's store. A rewind there takes the last prompt too.
+    if view.head.kind == "terminal" and any(prompt_id == plan.position.prompt_id for _, prompt_id in view.prompts):
+        return
     standing = {key: known for key, known in shown.known.items() if known.bubble_id and not known.is_gone}
     present = {entry.id: entry.bubble for entry in view.entries}
     dropped = [

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from bridge.base.head import find_shared_id
 from bridge.base.redact import redact
-from bridge.cursor.heads import NAMESAKE_MARK
 from bridge.daemon.mirror.markdown import clip, escape
 from bridge.daemon.mirror.posts import Action, Button, Item, Post
 from bridge.daemon.replies import states
@@ -161,17 +161,17 @@ class TakenBack:
 
     def describe(self, chat_id: str) -> str:
         """Return a text that changes whenever more of a chat's prompts are taken back, and is empty while none is."""
-        original = _find_original(chat_id)
+        original = find_shared_id(chat_id)
         first = ["first"] if original in self.first_prompts else []
         return " ".join([*first, *sorted(self.replies.get(original, ()))])
 
     def screen_title(self, chat_id: str, title: str) -> str:
         """Return a chat's title as Discord may see it: its replacement, if it was made from words taken back."""
-        return self.titles.get(find_title_key(_find_original(chat_id), title), title)
+        return self.titles.get(find_title_key(find_shared_id(chat_id), title), title)
 
     def screen_prompt(self, chat_id: str, prompt_id: str, text: str, is_first: bool) -> str:
         """Return a prompt as Discord may see it. Continue's summary is always left out: it quotes other prompts."""
-        original = _find_original(chat_id)
+        original = find_shared_id(chat_id)
         if is_first and original in self.first_prompts:
             return LEFT_OUT
         known = self.replies.get(original)
@@ -181,10 +181,6 @@ class TakenBack:
         if words := find_own_words(text):
             return f"{SUMMARY_LEFT_OUT}\n\n{words}"
         return text
-
-
-def _find_original(chat_id: str) -> str:
-    return chat_id.partition(NAMESAKE_MARK)[0]
 
 
 def identify_prompt(first: Reply) -> set[str]:
