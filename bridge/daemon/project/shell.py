@@ -240,6 +240,7 @@ def expand_folder_variable(word: str) -> str:
     return re.sub(r"^(?:\$PWD|\$\{PWD\})/", "", word)
 
 
+@lru_cache(maxsize=256)
 def _to_program_name(word: str) -> str:
     return word.replace("\\", "/").rpartition("/")[2].lower().removesuffix(".exe")
 

@@ -362,7 +362,7 @@ def _list_read_files(rule: FileRule, command: str, folders: Sequence[str]) -> li
     """Return the files that a command may print, with those that its wildcards match."""
     words: set[str] = set()
     likely: set[str] = set()
-    for argument in expand_braces(list_read_words(command)):
+    for argument in expand_braces(set(list_read_words(command))):
         parts = list_words(argument)
         words |= {argument, *parts}
         if re.search(r"[\s({]", argument):  # a script or a sentence, where a file's name is in quotes or unlike code
