@@ -135,7 +135,9 @@ async def test_every_change_made_while_the_bridge_was_off_is_found_with_few_requ
     await rig.post(thread, "Your edit came too late")
     await rig.post(thread, "too late to take back")
     reads = [each for each in rig.discord.requests if each.method == "GET" and f"{thread.id}/messages" in each.path]
-    pages = [each for each in reads if "after" in each.query and int(each.query["after"]) < replies[-1].id]
+    starts = [int(each.query["after"]) for each in reads if "after" in each.query]
+    own_posts = {post.id for post in thread.posts}  # a send that the stop cut off is looked for after one of these
+    pages = [start for start in starts if start < replies[-1].id and start not in own_posts]
     fetched = [each for each in reads if not each.query]
     assert (len(pages), len(fetched)) == (2, 2)
 
