@@ -10,6 +10,7 @@ from typing import Any, Self
 import psutil
 
 from bridge.base.processes import LENGTH_BYTES, NO_WINDOW, child_environment, encode_message
+from bridge.base.waiting import wait_at_most
 from bridge.errors import BridgeError
 
 MAX_STDERR_BYTES = 4000
@@ -117,14 +118,10 @@ class WorkerProcess:
         assert self._process.stdin
         self._process.stdin.close()
         try:
-            await self._wait_for_exit(grace_seconds)
+            await wait_at_most(grace_seconds, self._process.wait())
         finally:
             self.kill()
-        await self._wait_for_exit(EXIT_TIMEOUT)
-
-    async def _wait_for_exit(self, timeout: float) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), timeout)
+        await wait_at_most(EXIT_TIMEOUT, self._process.wait())
 
     async def _drain_stderr(self) -> None:
         while self._process.stderr and (chunk := await self._process.stderr.read(2**16)):

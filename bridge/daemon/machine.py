@@ -17,6 +17,7 @@ import psutil
 from bridge.base.async_processes import spawn
 from bridge.base.paths import APP
 from bridge.base.processes import start_process
+from bridge.base.waiting import wait_at_most
 from bridge.daemon.agents.paste.desktop.client import DesktopClient, connect_desktop
 from bridge.daemon.agents.paste.desktop.protocol import DesktopError
 from bridge.daemon.agents.paste.desktop.windows import load_dll
@@ -75,9 +76,7 @@ class KeepAwake:
         inhibitor, self._inhibitor = self._inhibitor, None
         if inhibitor and inhibitor.stdin:
             inhibitor.stdin.close()
-            try:
-                await asyncio.wait_for(inhibitor.wait(), 2)
-            except TimeoutError:
+            if not await wait_at_most(2, inhibitor.wait()):
                 with suppress(ProcessLookupError):
                     inhibitor.kill()
 

@@ -63,7 +63,7 @@ class Workers:
 
     async def _run(self, key: str, woken: asyncio.Event) -> None:
         pause = self._retry_first
-        while True:
+        while not self._is_closed:  # in case a library has swallowed the cancellation
             woken.clear()
             try:
                 delay = await self._take_step(key)
@@ -78,7 +78,7 @@ class Workers:
                 continue
             self.failures.pop(key, None)
             pause = self._retry_first
-            if woken.is_set() or delay == 0:
+            if woken.is_set() or delay == 0 or self._is_closed:
                 await asyncio.sleep(0)
             elif delay is None:
                 del self._running[key]

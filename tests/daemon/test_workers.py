@@ -1,6 +1,7 @@
 """A worker outlives whatever happens to its step, and ends only when it is closed."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -47,3 +48,20 @@ async def test_closing_ends_a_step_for_good(is_interrupted):
     workers.wake("a")
     await workers.wait_until_idle("a")
     assert steps == ["a"]
+
+
+@pytest.mark.parametrize("delay", [0, 600])
+async def test_closing_ends_a_worker_whose_step_swallows_the_cancellation(delay):
+    has_begun = asyncio.Event()
+
+    async def step(_):
+        has_begun.set()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Future()
+        return delay
+
+    workers = Workers("A step", step, 1, 1)
+    workers.wake("key")
+    await has_begun.wait()
+    closing = asyncio.create_task(workers.close())
+    assert (await asyncio.wait([closing], timeout=30))[0] == {closing}

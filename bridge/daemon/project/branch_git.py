@@ -15,6 +15,7 @@ from typing import IO
 import psutil
 
 from bridge.base.async_processes import spawn
+from bridge.base.waiting import wait_at_most
 from bridge.daemon.login_shell import user_environment
 from bridge.daemon.mirror.posts import shown
 from bridge.daemon.project.git_errors import NO_GIT, GitError, find_git_cause
@@ -70,8 +71,7 @@ async def run_tool(
         process = await spawn(command, env=environment, cwd=cwd, stdin=source, stdout=out, stderr=err)
         deadline, why = time.monotonic() + timeout, ""
         while process.returncode is None and not why:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), POLL_SECONDS)
+            await wait_at_most(POLL_SECONDS, process.wait())
             if _measure(out) > MAX_LISTING_BYTES or _measure(err) > MAX_OUTPUT_BYTES:
                 why = "it printed too much"
             elif process.returncode is None and time.monotonic() > deadline:

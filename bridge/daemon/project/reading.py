@@ -153,7 +153,7 @@ _SAFE_OPEN_FLAGS = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
 class MissingFileError(BridgeError):
-    """The file does not exist, though an agent may be about to write it."""
+    """The file does not exist or is empty, though an agent may be about to write it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,11 +12,12 @@ from bridge.base.head import Worktree
 from bridge.cursor.locate import children
 from bridge.daemon.mirror.posts import Item, upload_item
 from bridge.daemon.project.privacy import find_places
-from bridge.daemon.project.reading import fetch_file
+from bridge.daemon.project.reading import MissingFileError, fetch_file
 from bridge.daemon.settings import Settings
 from bridge.errors import BridgeError
 
 COPY_GRACE_SECONDS = 600  # a copy is made before the post that needs it is stored
+EMPTY_FILE = "It is empty."
 NO_ROOM = "The bridge cannot keep a copy of it ({cause}): check the disk."
 
 
@@ -29,6 +30,8 @@ def copy_for_upload(
 ) -> Item:
     """Keep a redacted copy of a chat's file, and return the item that posts it. A BridgeError says why not."""
     file = fetch_file(find_places(settings, workspace, worktree), typed)
+    if not file.data:
+        raise MissingFileError(EMPTY_FILE)
     copy = hashlib.sha256(file.data).hexdigest()
     try:
         with paths.atomic_file(paths.private_dir(_spool_dir()) / copy) as target:

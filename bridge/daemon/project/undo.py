@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 from bridge.base.head import ChatHead
 from bridge.base.model import ChatView
 from bridge.base.redact import redact
+from bridge.base.waiting import wait_at_most
 from bridge.base.workspace import Workspace
 from bridge.daemon.mirror.markdown import inline_code
 from bridge.daemon.mirror.posts import Button, Item, Post, note
@@ -339,8 +340,7 @@ class Undo:
             except sqlite3.OperationalError:
                 if self._closing.is_set():
                     raise
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), self._app.timings.retry_max)
+            await wait_at_most(self._app.timings.retry_max, self._closing.wait())
 
     async def _post(self, chat_id: str, item: Item) -> None:
         if self._store.bindings.get_bound(chat_id) and self._app.directory.includes(chat_id):

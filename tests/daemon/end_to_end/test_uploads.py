@@ -46,7 +46,7 @@ async def run_send(rig, chat_id, path):
 
 
 async def test_a_picture_comes_once_after_the_prose_that_names_it_and_again_only_if_it_has_changed(rig):
-    project, chat, thread = await begin(rig, {"shots/a.png": PNG})
+    project, chat, thread = await begin(rig, {"shots/a.png": PNG, "c.png": b""})  # as when it has just been opened
     drawn = write(cursors_folder(rig.cursor.user_dir.parent / ".cursor", project), {"assets/b.png": PNG + b"b"})
     chat.prompt("Show me")
     chat.say("Before: ![the page](shots/a.png). I will save [the next](c.png).")

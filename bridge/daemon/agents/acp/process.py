@@ -15,6 +15,7 @@ import msgspec
 
 from bridge.base.async_processes import EXIT_TIMEOUT, spawn
 from bridge.base.processes import module_command
+from bridge.base.waiting import wait_at_most
 from bridge.cursor.decoding import ANYTHING, decode, first_string, record, string
 from bridge.daemon.agents.acp.content import AgentMake, Json
 from bridge.daemon.keeper import MARK_VARIABLE, encode_order
@@ -86,8 +87,7 @@ class Keeper:
         """End an agent and its children, and wait until they are gone. The keeper goes with the last agent."""
         ended = self._endings[mark] = asyncio.Event()
         self._send(mark)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(ended.wait(), END_SECONDS)
+        await wait_at_most(END_SECONDS, ended.wait())
         async with self._lock:
             del self._agent_pids[mark], self._endings[mark]
             if not self._agent_pids:
@@ -103,8 +103,7 @@ class Keeper:
         self._listening.cancel()
         self._listening = None
         self._process.stdin.close()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), EXIT_TIMEOUT)
+        await wait_at_most(EXIT_TIMEOUT, self._process.wait())
 
     def _send(self, mark: str) -> None:
         """Tell the keeper what to do with an agent. If it has died, the next one is told."""
@@ -213,8 +212,7 @@ class AgentProcess:
     async def _watch_for_exit(self) -> None:
         """Once the agent has exited, have its children ended, so that its output ends too."""
         while self._agent.returncode is None:
-            with suppress(TimeoutError):  # `wait` also waits for the pipes
-                await asyncio.wait_for(self._agent.wait(), EXIT_CHECK_SECONDS)
+            await wait_at_most(EXIT_CHECK_SECONDS, self._agent.wait())  # `wait` also waits for the pipes
         self._end_processes()
 
     def _end_processes(self) -> asyncio.Future[None]:

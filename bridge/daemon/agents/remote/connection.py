@@ -23,6 +23,7 @@ from urllib.parse import unquote
 import msgspec
 
 from bridge.base.async_processes import spawn
+from bridge.base.waiting import wait_at_most
 from bridge.base.workspace import ATTACHED_CONTAINER, DEV_CONTAINER, NESTED_HOST, SSH, WSL, decode_authority, split_host
 from bridge.daemon.agents.editor.hooks import hook
 from bridge.daemon.agents.remote import relay
@@ -315,8 +316,7 @@ class HostConnection:
             await asyncio.sleep(len(chunk) / MAX_BYTES_A_SECOND)
 
     async def _await_exit(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), EXIT_SECONDS)
+        await wait_at_most(EXIT_SECONDS, self._process.wait())
 
     async def _explain_no_start(self) -> str:
         """Return the template of the fault that best explains why the command ended at once."""

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from bridge.base.waiting import wait_at_most
 from bridge.daemon.agents.editor.hooks import hook
 from bridge.daemon.agents.remote.connection import (
     GARBAGE,
@@ -297,8 +298,7 @@ class Host:
         deadline = self._clock.monotonic() + seconds
         while not self._wake_up.is_set() and (remaining := deadline - self._clock.monotonic()) > 0:
             before = self._clock.now()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wake_up.wait(), min(remaining, TICK_SECONDS))
+            await wait_at_most(min(remaining, TICK_SECONDS), self._wake_up.wait())
             if self._clock.now() - before > LEASE_SECONDS:
                 self._wake_up.clear()
                 return True

@@ -207,7 +207,8 @@ async def _read_tree(app: "App", chat: ChatHead) -> WorkingTree:
 async def _try_read_tree(app: "App", chat: ChatHead) -> WorkingTree | None:
     """Return the chat's git working tree, or None if git fails or is slow. `/diff of:git` would say why."""
     with suppress(BridgeError, TimeoutError):
-        return await asyncio.wait_for(_read_tree(app, chat), GIT_TIMEOUT_SECONDS)
+        async with asyncio.timeout(GIT_TIMEOUT_SECONDS):
+            return await _read_tree(app, chat)
     return None
 
 

@@ -1,0 +1,24 @@
+"""A bounded wait."""
+
+import asyncio
+
+import pytest
+
+from bridge.base.waiting import wait_at_most
+
+
+async def test_it_says_whether_the_wait_ended_in_time():
+    event = asyncio.Event()
+    assert not await wait_at_most(0, event.wait())
+    event.set()
+    assert await wait_at_most(60, event.wait())
+
+
+async def test_a_cancellation_just_as_the_wait_ends_is_not_lost():
+    ending = asyncio.Future()
+    waiter = asyncio.create_task(wait_at_most(60, ending))
+    await asyncio.sleep(0)
+    ending.set_result(None)
+    waiter.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await waiter
