@@ -10,7 +10,7 @@ from typing import Any, Self
 import psutil
 
 from bridge.base.processes import LENGTH_BYTES, NO_WINDOW, child_environment, encode_message
-from bridge.base.waiting import wait_at_most
+from bridge.base.waiting import cancel_until_done, wait_at_most
 from bridge.errors import BridgeError
 
 MAX_STDERR_BYTES = 4000
@@ -41,8 +41,7 @@ async def _abandon_start(starting: asyncio.Task[Process]) -> None:
 
     It may take a second cancel: once a closing loop has cancelled every task, asyncio waits for ever for the pipes.
     """
-    while starting.cancel():
-        await asyncio.wait([starting], timeout=EXIT_TIMEOUT)
+    await cancel_until_done(starting, EXIT_TIMEOUT)
     if not (starting.cancelled() or starting.exception()):
         kill_with_children(starting.result().pid)
 

@@ -1,4 +1,4 @@
-"""A bounded wait that never loses a cancellation."""
+"""Waiting and cancelling, so that no cancellation is lost."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -15,3 +15,9 @@ async def wait_at_most(seconds: float, waiting: Awaitable[object]) -> bool:
     finally:
         task.cancel()
     return bool(done)
+
+
+async def cancel_until_done(task: asyncio.Task[object], every_seconds: float) -> None:
+    """Cancel a task and wait for its end. It is cancelled again at that interval, in case a library swallows one."""
+    while task.cancel():
+        await asyncio.wait([task], timeout=every_seconds)

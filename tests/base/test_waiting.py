@@ -1,10 +1,11 @@
-"""A bounded wait."""
+"""Waiting and cancelling."""
 
 import asyncio
+import contextlib
 
 import pytest
 
-from bridge.base.waiting import wait_at_most
+from bridge.base.waiting import cancel_until_done, wait_at_most
 
 
 async def test_it_says_whether_the_wait_ended_in_time():
@@ -22,3 +23,15 @@ async def test_a_cancellation_just_as_the_wait_ends_is_not_lost():
     waiter.cancel()
     with pytest.raises(asyncio.CancelledError):
         await waiter
+
+
+async def test_a_task_that_swallows_a_cancellation_is_cancelled_again():
+    async def swallow_one():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Future()
+        await asyncio.Future()
+
+    task = asyncio.create_task(swallow_one())
+    await asyncio.sleep(0)
+    await cancel_until_done(task, 0.01)
+    assert task.cancelled()

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 import discord
 
+from bridge.base.waiting import cancel_until_done
 from bridge.daemon.discord.account import EXPOSED, MAKE_PRIVATE, Audience, is_public
 from bridge.daemon.discord.api import (
     MAX_WAIT_SECONDS,
@@ -24,6 +25,8 @@ from bridge.daemon.workers import Timings
 from bridge.errors import SetupError
 
 log = logging.getLogger(__name__)
+
+CLOSE_SECONDS = 10  # for a client to close, before it is cancelled again
 
 BAD_TOKEN = (
     "Discord refused the bot token: reset it on the Bot page of the Developer Portal, then run `cursor-bridge setup`."
@@ -76,7 +79,7 @@ class DiscordLink:
             try:
                 await stop_using()
             finally:
-                connecting.cancel()
+                await cancel_until_done(connecting, CLOSE_SECONDS)
                 await asyncio.gather(connecting, return_exceptions=True)
 
     def find_problems(self) -> list[Problem]:
