@@ -231,10 +231,14 @@ class FreshChatReader(Protocol):
         """Return the id of the chat in front in that workspace's window, or None if that cannot be told."""
 
 
+def _without_app_name(title: str) -> str:
+    return re.sub(r"\s[-—]\sCursor$", "", title)
+
+
 def shows_project(title: str, name: str) -> bool:
     """Whether a window's title names the project. Titles run `file - project - Cursor`, with either end optional."""
     pattern = rf"(?:^|\s[-—]\s){re.escape(name)}(?: \(Workspace\))?(?: \[[^\]]*\])*$"
-    return bool(re.search(pattern, re.sub(r"\s[-—]\sCursor$", "", title)))
+    return bool(re.search(pattern, _without_app_name(title)))
 
 
 def _is_namesake(workspace: str, window: EditorWindow) -> bool:
@@ -245,7 +249,7 @@ def _is_namesake(workspace: str, window: EditorWindow) -> bool:
 
 def _fits_place(title: str, workspace: str) -> bool:
     """Whether a title agrees with the workspace on being remote, which shows as a label such as `[SSH: box]`."""
-    title = re.sub(r"\s[-—]\sCursor$", "", title)
+    title = _without_app_name(title)
     if Workspace(workspace).is_remote:
         return title.endswith("]")
     return not re.search(r" \[(?:SSH|WSL|Dev Container|Container)\b.*\]$", title)

@@ -39,19 +39,8 @@ async def test_a_reply_whose_agent_cannot_start_says_how_soon_it_is_tried_again(
     await answer(rig, thread, "Heard: Go on")
 
 
-async def test_a_start_that_hangs_holds_up_no_other_make(rig):
-    script, started = rig.home / "mute.py", rig.home / "started"
-    script.write_text(f"import sys\nopen({str(started)!r}, 'w').close()\nsys.stdin.read()\n")
-    rig.config["agents"] = {"mute": {"command": [sys.executable, "-S", str(script)]}}
-    rig.wait(agent_start=600)
-    await start(rig)
-    await rig.discord.command(rig.discord.channel, "new", prompt="Hello", agent="mute", wait=False)
-    await rig.discord.until(started.exists)
-    thread = await idle_chat(rig, agent="cursor")
-    assert "is now **Plan**" in await said(rig, thread, "mode", name="plan")
-
-
-async def test_a_start_that_the_bridges_stop_cuts_off_is_not_tried_again(rig):
+async def begin_hanging_start(rig):
+    """Ask for a chat with an agent that never answers. Returns the file that gets a line at each of its starts."""
     script, starts = rig.home / "mute.py", rig.home / "starts"
     script.write_text(f"import sys\nprint('start', file=open({str(starts)!r}, 'a'), flush=True)\nsys.stdin.read()\n")
     rig.config["agents"] = {"mute": {"command": [sys.executable, "-S", str(script)]}}
@@ -59,6 +48,17 @@ async def test_a_start_that_the_bridges_stop_cuts_off_is_not_tried_again(rig):
     await start(rig)
     await rig.discord.command(rig.discord.channel, "new", prompt="Hello", agent="mute", wait=False)
     await rig.discord.until(lambda: starts.exists() and starts.read_text())
+    return starts
+
+
+async def test_a_start_that_hangs_holds_up_no_other_make(rig):
+    await begin_hanging_start(rig)
+    thread = await idle_chat(rig, agent="cursor")
+    assert "is now **Plan**" in await said(rig, thread, "mode", name="plan")
+
+
+async def test_a_start_that_the_bridges_stop_cuts_off_is_not_tried_again(rig):
+    starts = await begin_hanging_start(rig)
     await rig.stop()
     await rig.discord.until(lambda: not any("CommandTree" in task.get_name() for task in asyncio.all_tasks()))
     assert starts.read_text() == "start\n"
