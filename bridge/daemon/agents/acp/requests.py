@@ -379,6 +379,11 @@ class OpenRequests:
         if first.task and first.request and first.request.is_from_agent:
             await asyncio.wait([first.task])
 
+    def reject(self, call_id: str) -> None:
+        """Close the shown request as rejected. The agent is told only once the caller has yielded to the loop."""
+        settlement = self.prepare(Reject(call_id))
+        self._close(self._queue[0], settlement)
+
     def cancel_all(self) -> None:
         """Close every open request as cancelled."""
         for pending in list(self._queue):

@@ -220,7 +220,8 @@ class HeadlessRoute(Route[Command]):
             with contextlib.suppress(BridgeError):  # words that are no valid answer still go to the agent
                 settlement = session.requests.prepare(decision)
         if settlement is None:
-            await session.requests.settle(session.requests.prepare(Reject(decision.call_id)))
+            # The turn's cancellation must reach the agent first, or it would work on from the rejection.
+            session.requests.reject(decision.call_id)
             return False
         chat.begin_answer(words)
         session.last_activity_at = self._app.clock.monotonic()

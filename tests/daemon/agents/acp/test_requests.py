@@ -157,13 +157,14 @@ async def test_questions_are_answered_by_button_form_or_writing_within_the_turn(
 @pytest.mark.slow
 async def test_writing_at_a_request_rejects_it_and_the_words_go_next(rig):
     await start(rig)
-    thread = await new_chat(rig, "!run rm -r build\n!wait never")
+    thread = await new_chat(rig, "!run rm -r build\n!say Working on\n!wait never")
     request = await with_button(rig, thread, "Approve")
     await deliver(rig, thread, "No, use mkdir instead")
     await rig.post(thread, "Heard: No, use mkdir instead")
     await rig.discord.until(lambda: request.text.startswith("🚫 **Rejected**"))
     assert [event["choice"] for event in rig.cli.list_events("choice")] == ["reject-once"]
     assert not any("Not sent" in text or "was stopped" in text for text in thread.texts)
+    assert not any(text.startswith("Working on") for text in thread.texts)
 
 
 async def queue_before(rig, request, words):
