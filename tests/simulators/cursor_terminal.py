@@ -180,11 +180,12 @@ class TerminalChat:
     async def _end(self, *statuses: str, answer: str | None = None) -> str | None:
         if self._kind == "print":
             return None
+        turn = {"generation_id": self._generation}  # the next prompt may come before these hooks have all begun
         if answer is not None:
-            await self._fire("afterAgentResponse", text=answer)
+            await self._fire("afterAgentResponse", text=answer, **turn)
         stops = []
         for status in statuses:
-            stops.append(self._start(self._fire("stop", status=status, loop_count=self._loops)))
+            stops.append(self._start(self._fire("stop", status=status, loop_count=self._loops, **turn)))
             await asyncio.wait(stops[-1:], timeout=0.2)
         for stop in asyncio.as_completed(stops):
             if followup := (await stop).get("followup_message"):
