@@ -31,7 +31,8 @@ _INTERPRETER = re.compile(r"python[\d.]*|py|node|deno|bun|tsx|ruby|perl|php")
 _WRAPPER = re.compile(r"sudo|time|env|command|xargs|git|then|do|else|if|[{!]|\w+=.*", re.DOTALL)
 _POWERSHELL_WRITERS = ("set-content", "add-content", "out-file")
 _GROUP_ENDS = ("", "}", "done", "fi")  # what stands before a redirect of several commands' output
-_PRINTS_NO_CONTENTS = ("ls", "du", "stat", "rm", "touch", "chmod", "mkdir", "test", "[", "add", "check-ignore")
+_PRINTS_NO_CONTENTS = ("ls", "du", "stat", "rm", "touch", "chmod", "mkdir", "test", "[", "check-ignore")
+_SHOWS_HUNKS = re.compile(r"-[a-zA-Z]{0,3}[pie][a-zA-Z]{0,3}|--patch|--interactive|--edit")  # of `git add`
 _TAKES_A_PATTERN = ("grep", "egrep", "fgrep", "rg", "ag", "jq", "yq")
 _PATTERN_OPTIONS = ("-e", "--regexp")
 _JOINED_PATTERN = re.compile(r"--regexp=|-e.")
@@ -41,7 +42,7 @@ _LEFT_OUT = re.compile(rf"{_LEAVES_OUT.pattern}=|(?:--i?glob=|:)?!.|:\^|:\(exclu
 _FIND_TESTS = ("-path", "-ipath", "-name", "-iname", "-wholename")
 _FIND_NEGATIONS = ("-not", "!", "\\!", "-prune")
 _SED = re.compile(r"g?sed")
-_IN_PLACE = re.compile(r"-[a-zA-Z]{0,3}i|--in-place")
+_IN_PLACE = re.compile(r"-[a-zA-Z]{0,3}i|--in-?place")
 _SCRIPT_OPTION = re.compile(r"-[nEpl]{0,3}e|--expression")
 _SUBSTITUTION = re.compile(r"(?<![A-Za-z_.-])s([/|#@,:!~%]).{0,1024}?\1.{0,1024}?\1")
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
@@ -99,7 +100,7 @@ def parse_commands(line: str, depth: int = 0) -> tuple[ShellCommand, ...]:
     parser.read_commands(depth)
     commands = list(parser.commands)
     for command in parser.commands:
-        arguments = command.list_words_after(_SHELL)
+        arguments = None if command.program == "yq" else command.list_words_after(_SHELL)  # yq has its own `eval`
         if arguments is not None and depth < MAX_SHELL_NESTING:
             scripts = [word for word in arguments if re.search(r"[\s<>]", word)]
             command.words = [word for word in command.words if not re.search(r"[\s<>]", word)]
@@ -112,9 +113,7 @@ def list_read_words(line: str) -> Iterator[str]:
     for command in parse_commands(line):
         yield from command.inputs
         yield from _list_scripts(command)
-        has_action = any(word.startswith(("-exec", "-ok")) for word in command.words)
-        prints_only_names = command.program in _PRINTS_NO_CONTENTS or (command.program == "find" and not has_action)
-        if prints_only_names and not (command.writes_pipe or command.is_nested):
+        if _prints_only_names(command) and not (command.writes_pipe or command.is_nested):
             continue
         if command.program in _TAKES_A_PATTERN:
             yield from _drop_left_out(_drop_pattern(command))
@@ -130,8 +129,7 @@ def list_written_files(line: str) -> list[str]:
     for command in commands:
         takes_others_text = command.reads_pipe or command.program in _GROUP_ENDS
         if _gives_text(command) or (has_text and takes_others_text):
-            files += command.outputs
-            files += command.list_words_after(re.compile("tee")) or []
+            files += command.outputs + _list_written_from_input(command)
         if command.program in _POWERSHELL_WRITERS:
             files += command.arguments
         files += _list_edited_in_place(command)
@@ -245,6 +243,15 @@ def _to_program_name(word: str) -> str:
     return word.replace("\\", "/").rpartition("/")[2].lower().removesuffix(".exe")
 
 
+def _prints_only_names(command: ShellCommand) -> bool:
+    """Return whether a command shows none of the text of the files that it names."""
+    if command.program == "find":
+        return not any(word.startswith(("-exec", "-ok")) for word in command.words)
+    if command.program == "add":
+        return not any(map(_SHOWS_HUNKS.fullmatch, command.arguments))
+    return command.program in _PRINTS_NO_CONTENTS
+
+
 def _gives_text(command: ShellCommand) -> bool:
     """Return whether a command spells out text of its own, as `echo`, a heredoc or sed's `s/old/new/` does."""
     if any(map(_SUBSTITUTION.search, command.list_words_after(_SED) or [])):
@@ -296,10 +303,24 @@ def _list_written_by_script(script: str) -> list[str]:
     return _STRING.findall("\n".join([expressions, *values]))
 
 
+def _list_written_from_input(command: ShellCommand) -> list[str]:
+    """Return the files into which a program such as `tee` copies its standard input."""
+    if command.program == "dd":
+        return [word.removeprefix("of=") for word in command.arguments if word.startswith("of=")]
+    if command.program in ("cp", "install") and "/dev/stdin" in command.arguments:
+        return command.arguments[-1:]
+    return command.list_words_after(re.compile("tee|sponge")) or []
+
+
 def _list_edited_in_place(command: ShellCommand) -> list[str]:
-    arguments = command.list_words_after(re.compile("g?sed|perl")) or []
+    """Return the files that sed, Perl, yq or sd changes by what its arguments say."""
+    if command.program == "sd":  # which takes a pattern and its replacement first
+        return [word for word in command.arguments if not word.startswith("-")][2:]
+    arguments = command.list_words_after(re.compile("g?sed|perl|yq")) or []
     if not any(map(_IN_PLACE.match, arguments)):
         return []
+    if command.program == "yq":
+        arguments = [word for word in arguments if word not in ("e", "eval", "ea", "eval-all")]
     operands = [(before, word) for before, word in pairwise(["", *arguments]) if word and not word.startswith("-")]
     files = [word for before, word in operands if not _SCRIPT_OPTION.fullmatch(before)]
     if len(files) == len(operands):  # no option gives the script, so it comes first

@@ -43,9 +43,16 @@ def request(workspace, command):
         'DIR=vault\nexport FILE="$DIR/new.yml"\ncat > "${FILE}" <<E\nhidden\nE',
         'for file in a.txt .env; do echo A=hidden >> "$file"; done',
         "find . -name .env -exec sed -i s/old/hidden/ {} +",
+        "yq -i '.password = \"hidden\"' vault/prod.yml",
+        "yq eval '.password = \"hidden\"' --inplace vault/prod.yml",
+        "sd old hidden .env",
+        "echo A=hidden | sponge .env",
+        "echo A=hidden | dd of=.env",
+        "install -m 600 /dev/stdin .env <<< A=hidden",
+        "printf A=hidden | sudo cp /dev/stdin .env",
     ],
 )
-def test_a_command_that_fills_a_private_file_by_sed_a_wildcard_or_a_variable_is_withheld(shop, command):
+def test_a_command_that_fills_a_private_file_by_an_editor_a_wildcard_or_a_variable_is_withheld(shop, command):
     call = request(shop, command)
     assert "hidden" not in repr(call) and call.ask.is_withheld
 
@@ -62,6 +69,10 @@ def test_a_command_that_fills_a_private_file_by_sed_a_wildcard_or_a_variable_is_
         "FILE=.env; echo done > $FILE_LIST",
         "find . -name .git -prune -o -name '*.js' -exec sed -i s/a/b/ {} +",
         "find . -type f ! -name .env -exec sed -i s/a/b/ {} +",
+        "yq -i '.item.key = 1' a.yml",
+        "yq eval -i .item.key a.yml",
+        "sd process.env item.key a.js",
+        "echo copying && cp .env.example .env",
     ],
 )
 def test_a_command_that_spells_out_no_private_text_can_be_approved(shop, command):
@@ -77,6 +88,8 @@ def test_a_command_that_spells_out_no_private_text_can_be_approved(shop, command
         ("grep -eA .env", True),
         ("jq -C . credentials.json", True),
         ("yq vault/prod.yml", True),
+        ("git add -p .env", True),
+        ("git add -f .env", False),
         ("grep -r -- item.key a.js", False),
         ("grep -r --regexp=item.key a.js", False),
         ("jq -C .item.key a.json", False),
