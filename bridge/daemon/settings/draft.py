@@ -90,7 +90,10 @@ class ConfigDraft:
             entries.append({"name": name, "command": list(command)})
         if not entries:
             del document["hosts"]
-        self._write(self._parse(self.file, tomlkit.dumps(document)).text)
+        text = tomlkit.dumps(document)
+        if command is None:
+            text = _restore_trailing_comments(self.text, text)
+        self._write(self._parse(self.file, text).text)
 
     def _parse_document(self) -> tomlkit.TOMLDocument:
         """Parse the text for editing. It gets a final newline, or a new entry would run on from its last line."""
@@ -124,6 +127,18 @@ def _make_header() -> str:
             for key, default in field.default.model_dump(mode="json").items():
                 lines.append(f"  {key} = {json.dumps('' if default is None else default)}")
     return _CONFIG_HEADER + "".join(f"#   {line}\n" for line in lines)
+
+
+def _restore_trailing_comments(before: str, after: str) -> str:
+    """Put back the comments that followed a removed table. tomlkit takes them along, but they head what comes next."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    rest: list[str] = []
+    while old and new and old[-1].strip() == new[-1].strip():
+        old.pop()
+        rest.append(new.pop())
+    while old and old[-1].lstrip()[:1] in ("", "#"):
+        rest.append(old.pop())
+    return "".join([*new, *reversed(rest)])
 
 
 def _is_same_list(written: object, value: object) -> bool:

@@ -70,6 +70,14 @@ def test_a_hosts_own_hooks_and_the_configs_comments_are_kept_and_all_is_as_befor
     assert not (home / ".cursor").exists()
 
 
+def test_uninstall_keeps_the_comment_that_heads_the_next_table(far):
+    assert add(far).exit_code == 0
+    below = "\n# Slower, for the battery.\n[sync]\npoll_interval = 2\n"
+    default_config_path().write_text(default_config_path().read_text() + below)
+    assert run("uninstall", "--host", far.name).exit_code == 0
+    assert default_config_path().read_text().split() == (CONFIG + below).split()
+
+
 def test_a_bridge_on_the_host_itself_and_the_relay_leave_each_others_hooks_alone(far, monkeypatch):
     monkeypatch.setattr(config_file, "hooks_file", lambda: far.hooks_file)
     config_file.install_hooks()
