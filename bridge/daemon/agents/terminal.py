@@ -72,8 +72,13 @@ class TerminalTurn:
         if event.kind == "prompt":
             self._next_prompt, self._next_stop = event, None
             self._claim_stored_prompt()
-        elif event.kind != "stop" or (last_stop and _is_echo_of_abort(event, last_stop)):
+        elif event.kind != "stop":
             return
+        elif last_stop and _are_one_interrupt(last_stop, event):
+            if last_stop is self._stop:
+                self._stop = replace(last_stop, status="aborted")
+            else:
+                self._next_stop = replace(last_stop, status="aborted")
         elif self._next_prompt or self._stop:
             self._next_stop = event
             self._take_later_ending()
@@ -133,6 +138,7 @@ class TerminalTurn:
             waits_on=waits_on,
             reason=MAY_BE_ASKING if phase == "stalled" else "",
             is_ahead=is_ahead,
+            is_settled=phase != "failed" or now - self._stop_at >= SAME_MOMENT_SECONDS,  # a Ctrl+C can look like one
             earlier_prompts=list_earlier_prompts(view),
             ended_at=0 if phase in ("running", "waiting") else max(self._changed_at, self._stop_at),
         )
@@ -221,9 +227,9 @@ def _add_turn_times(view: ChatView, turn: Turn) -> tuple[Entry, ...]:
     return tuple(entries)
 
 
-def _is_echo_of_abort(event: HookEvent, last: HookEvent) -> bool:
-    """Whether this is the second `stop` of a Ctrl+C, which fires one as aborted and then one as an error."""
-    return (last.status, event.status) == ("aborted", "error") and event.at - last.at < SAME_MOMENT_SECONDS
+def _are_one_interrupt(first: HookEvent, second: HookEvent) -> bool:
+    """Whether these are the two `stop` hooks of a Ctrl+C, one aborted and one an error. Either can arrive first."""
+    return {first.status, second.status} == {"aborted", "error"} and second.at - first.at < SAME_MOMENT_SECONDS
 
 
 def _find_prompt(view: ChatView) -> Bubble:

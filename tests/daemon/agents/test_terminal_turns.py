@@ -52,6 +52,9 @@ def play(script, turn=None):
         ("prompt P PW 601", "stalled"),
         ("prompt P PW aborted error", "stopped"),
         ("prompt aborted error P", "stopped"),
+        ("prompt P PW error aborted", "stopped"),
+        ("prompt error aborted P", "stopped"),
+        ("prompt P error 5 aborted", "failed"),
         ("prompt P error", "failed"),
         ("prompt PA completed 60 prompt", "running"),
         ("prompt PA completed 60 prompt completed 1", "running"),
@@ -66,6 +69,12 @@ def play(script, turn=None):
 )
 def test_the_phase_follows_hooks_and_store(script, phase):
     assert play(script).turn.phase == phase
+
+
+def test_a_failure_is_not_announced_while_it_could_be_half_of_a_ctrl_c():
+    assert not play("prompt P error 1").turn.is_settled
+    assert play("prompt P error 2").turn.is_settled
+    assert play("prompt P error aborted").turn.is_settled
 
 
 def test_an_old_chats_turn_is_not_taken_for_the_one_that_its_hook_announces():
