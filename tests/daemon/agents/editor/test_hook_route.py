@@ -141,6 +141,14 @@ async def test_the_disks_late_news_of_a_prompt_spares_that_turns_own_hook(bench)
     assert await waiting == {}
 
 
+@pytest.mark.parametrize(("sent_at", "is_kept"), [(990, True), (999.5, False), (1005, False)])
+async def test_a_prompt_that_no_hook_reported_spares_the_hook_of_its_own_turn(bench, sent_at, is_kept):
+    await bench.start(stop())
+    bench.hooks.release("a", sent_at)
+    assert bench.hooks.waits.list_chats() == ({"a"} if is_kept else set())
+    await bench.hooks.close()
+
+
 async def test_a_wait_ends_by_the_clock_even_across_a_sleep(bench):
     waiting = await bench.start(stop())
     bench.now += 600
@@ -209,6 +217,14 @@ async def test_a_returning_hook_keeps_its_deadline_and_ends_no_turn():
 async def test_a_returning_hook_is_turned_away_if_its_chat_has_moved_on(bench):
     bench.hooks.release("a")
     assert await bench.hooks.handle(returning()) == {}
+
+
+async def test_a_returning_hook_is_taken_back_if_the_disk_has_only_caught_up_with_its_turn(bench):
+    bench.hooks.release("a", sent_at=890)
+    assert await bench.hooks.handle(returning(since=880)) == {}
+    waiting = await bench.start(returning(since=900))
+    await bench.route.run(A, Send("hi"))
+    assert await waiting == {"followup_message": "hi"}
 
 
 async def test_closing_tells_hooks_to_look_for_the_next_daemon(bench):

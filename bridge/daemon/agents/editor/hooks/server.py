@@ -1,6 +1,7 @@
 """Answers Cursor's hooks: passes on their events, and keeps a `stop` hook waiting until there is a reply for it."""
 
 import asyncio
+import math
 import sys
 import time
 from collections import OrderedDict, deque
@@ -25,6 +26,7 @@ UNSAVED_SECONDS = 90  # for Cursor to save a new chat and its workspace, since a
 DUPLICATE_SECONDS = 2.0  # the same event again within this time is one event, fired by two entries
 FOLLOW_UP_SECONDS = 10.0  # after a turn, in which Cursor may submit a queued prompt or another hook's follow-up
 LATE_HOOK_SECONDS = 10  # by which a prompt's hook can trail its row on a busy machine
+SHORTEST_TURN_SECONDS = 2  # a `stop` that comes sooner after a prompt may be the turn's before it
 MAX_COMMANDS = 200
 MAX_CHATS = 1000  # that are remembered, not counting those of the last hour
 RECENT_SECONDS = 3600
@@ -75,7 +77,7 @@ class _ChatState:
     last: _SeenEvent | None = None
     version: str = ""  # of its Cursor
     turns: HookTurns = field(default_factory=HookTurns)
-    has_moved_on: bool = False  # any hook from before our start is out of date
+    moved_on_at: float = 0  # a hook that began to wait before this is out of date
     prompts_ahead: int = 0  # reported by a hook, and not yet seen on disk
     ahead_since: float = 0  # when the first of those was reported; it stays once the disk has caught up
     is_inline_edit: bool = False
@@ -197,6 +199,7 @@ class HookServer:
         chat = self._touch(event.chat_id)
         chat.turns.begin(event.generation, event.at)
         self._begin_turn(event.chat_id, None if event.is_text_dropped else event.text)
+        self._move_on(event.chat_id)
         if not chat.prompts_ahead:
             chat.ahead_since = event.at
         chat.prompts_ahead += 1
@@ -209,7 +212,6 @@ class HookServer:
         chat.has_note = chat.has_question = False
         self.waits.see_prompt(chat_id, prompt)
         self.steering.end_turn(chat_id)
-        self._move_on(chat_id)
 
     def _give_note(self, chat_id: str, prompt: str | None) -> dict[str, Any]:
         """Return the answer that gives the agent NOTE, if it should have that and has not yet in this turn."""
@@ -327,17 +329,19 @@ class HookServer:
         # A relay can be lost while this server stays, and then the hook of the chat's latest turn is still good.
         chat, generation = self._touch(chat_id), event.generation
         is_latest = payload.get(hook.IS_RELAYED) and generation and chat.turns.current.generation == generation
-        if chat.has_moved_on and not is_latest:
+        if since < chat.moved_on_at and not is_latest:
             return {}
         if (other := self.waits.find(chat_id)) and other.since >= since:
             return {}
         waiter = self._make_waiter(event, payload, since, min(until, since + self.wait_seconds))
         return await self.waits.hold(chat_id, waiter, self._emit_reattach)
 
-    def _move_on(self, chat_id: str) -> None:
-        """Let the chat's waiting hook go, and refuse any older one that comes back."""
-        self._touch(chat_id).has_moved_on = True
-        self.waits.dismiss(chat_id, {})
+    def _move_on(self, chat_id: str, at: float = math.inf) -> None:
+        """Let the chat's hook go if it has waited since before `at`, and refuse any such hook that comes back."""
+        chat, waiter = self._touch(chat_id), self.waits.find(chat_id)
+        chat.moved_on_at = max(chat.moved_on_at, at)
+        if waiter is None or waiter.since < at:
+            self.waits.dismiss(chat_id, {})
 
     # The daemon's side
 
@@ -377,6 +381,7 @@ class HookServer:
             chat.last = chat.last and replace(chat.last, generation="")
             chat.turns.see_stored_prompt()
             self._begin_turn(chat_id, None)
+            self._move_on(chat_id, math.inf if sent_at is None else sent_at + SHORTEST_TURN_SECONDS)
 
     async def close(self) -> None:
         """Release every waiter. Its hook looks for the next daemon, in case this is a restart."""
