@@ -217,6 +217,13 @@ def erase_deleted(reply: Reply, now: float) -> Reply:
     return reply.with_content(text="", late_edit=None)
 
 
+def pass_on_continue(erased: Reply, later: Iterable[Reply]) -> Reply | None:
+    """Return the next reply of a failed batch with the Continue button that `erased` had, or None if none is left."""
+    rest = (each for each in later if each.batch == erased.batch and each.state == "failed")
+    heir = next((each for each in rest if not (is_taken_back(each) or each.content.is_command)), None)
+    return heir and heir.with_note(reason=erased.note.reason, can_continue=True)
+
+
 def replace_edited(reply: Reply, text: str, at: float) -> Reply:
     """Return the reply after an edit. One that failed takes the new text too, since Continue may still send it."""
     if reply.state == "failed":

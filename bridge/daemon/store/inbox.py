@@ -154,12 +154,15 @@ class Inbox:
 
     async def _take_back(self, transaction: Transaction, before: Reply, after: Reply) -> None:
         """Save a reply whose words are taken back, and record each prompt that may hold them."""
-        later = await _select(transaction, "WHERE chat_id = ? AND id > ?", before.chat_id, before.id)
+        later = await _select(transaction, "WHERE chat_id = ? AND id > ? ORDER BY id", before.chat_id, before.id)
         holders = [before, *(reply for reply in later if rules.begins_with_quote(reply, before.text))]
         first_ids = {reply.attempt.sent_with or reply.id for reply in holders if reply.attempt.at}
         firsts = [first for each in first_ids if (first := await _find(transaction, each))]
         await self._take_backs.take_back_batches(transaction, before.chat_id, firsts)
         await self.save(transaction, after, before)
+        has_lost_continue = before.state == "failed" and before.note.can_continue and not after.note.can_continue
+        if has_lost_continue and (heir := rules.pass_on_continue(before, later)):
+            await self.save(transaction, heir, await _find(transaction, heir.id))
         first = await _find(transaction, before.attempt.sent_with or before.id)
         if first and first.attempt.joined_text and not (first.is_open or expects_receipt(first, self._now())):
             await self.save(transaction, first.with_attempt(joined_text=""), first)

@@ -65,6 +65,21 @@ async def test_a_refusal_fails_the_whole_batch_and_continue_takes_it_whole(rig, 
     assert new_chats_prompt(rig).endswith("\n\n".join(TWO))
 
 
+async def test_deleting_the_first_of_a_refused_batch_leaves_continue_to_the_rest(rig, monkeypatch):
+    thread, (typo, *rest), _ = await stuck_replies(rig, ["Yes, comit", *TWO])
+    with monkeypatch.context() as patch:
+        patch.setattr(rig.route, "run", answer_with(Outcome("refused", "No.")))
+        offer(rig, Reach())
+        first_note = await with_button(rig, thread, "Continue", delivery.CONTINUE_TAKES_ALL)
+    rig.discord.delete(typo)
+    await rig.discord.until(lambda: not first_note.buttons)
+    await rig.discord.press(await with_button(rig, thread, "Continue"), "Continue")
+    for message in rest:
+        await rig.reaction(message, "➡️")
+    assert new_chats_prompt(rig).endswith("\n\n".join(TWO))
+    assert "comit" not in new_chats_prompt(rig)
+
+
 async def test_a_reply_behind_a_refused_one_is_not_sent_by_itself(rig, monkeypatch):
     sending, stopped = asyncio.Event(), asyncio.Event()
 
