@@ -16,6 +16,7 @@ from bridge.daemon.mirror.posts import Item
 from bridge.daemon.project.privacy import FileRule
 from bridge.daemon.project.withholding import Calls, follow_shell, withhold_groups, withhold_subject, without_output
 from bridge.daemon.protocols import Snapshot
+from bridge.daemon.store.database import SUBAGENT_NOTICE
 
 if TYPE_CHECKING:
     from bridge.daemon.app import App
@@ -31,7 +32,6 @@ class Subagents:
 
     def __init__(self, app: "App") -> None:
         self._app, self._store = app, app.store
-        self._notice_keys: dict[str, str] = {}  # the key of each subagent's standing notice
 
     async def update(self, snapshot: Snapshot) -> bool:
         """Post or take back a subagent's notice. Returns whether the snapshot can be dropped."""
@@ -42,17 +42,18 @@ class Subagents:
         if head.workspace and not app.directory.includes(head.id):
             return True
         recipient_id = app.teammates.find_recipient(binding.chat_id)
-        notice = notices.subagent_notice(binding, head, turn, bool(snapshot.grew_at), recipient_id)
-        if (posted_key := self._notice_keys.get(head.id)) and (notice is None or notice.key != posted_key):
-            await self._store.outbox.add(binding.chat_id, Item(posted_key, ()))
-            del self._notice_keys[head.id]
-        if notice is None or head.id in self._notice_keys:
-            # A restart of Cursor ends a wait, and writes no row.
-            return turn.is_settled and head.id not in self._notice_keys
+        fact = SUBAGENT_NOTICE + head.id
+        posted_key = self._store.facts.get(fact)
+        notice = notices.subagent_notice(binding, head, turn, bool(snapshot.grew_at or posted_key), recipient_id)
+        if notice and notice.key == posted_key:
+            return False  # a restart of Cursor ends a wait, and writes no row
+        if posted_key:
+            await self._store.post_with_fact(binding.chat_id, [Item(posted_key, ())], fact, "")
+        if notice is None:
+            return turn.is_settled
         # Someone at the desk answers sooner, and Cursor takes about this long to save that they have.
         if app.clock.now() - snapshot.changed_at >= app.timings.desk_wait:
-            await self._store.outbox.add(binding.chat_id, notice)
-            self._notice_keys[head.id] = notice.key
+            await self._store.post_with_fact(binding.chat_id, [notice], fact, notice.key)
         return False
 
     def _binding_above(self, head: ChatHead | None) -> Binding | None:

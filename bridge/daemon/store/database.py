@@ -35,6 +35,7 @@ HAS_ADOPTED = "has_adopted"
 LATE_ENDINGS = "late_endings"
 ASKED_TO_STOP = "asked_to_stop:"  # before a chat's id; its value is the prompt of that turn
 LAST_PRESS = "last_press:"  # before a chat's id: the key of the request that a button last settled, and when
+SUBAGENT_NOTICE = "subagent_notice:"  # before a subagent's id: the key of its notice, while that stands
 HANDOVERS = "handovers"
 ALLOWED_AFTER = "allowed_after"
 ORIGINS = "origins"

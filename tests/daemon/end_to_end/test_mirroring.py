@@ -151,6 +151,27 @@ async def test_a_subagents_waiting_call_pings_in_its_parents_thread_once_and_goe
 
 
 @pytest.mark.slow
+async def test_a_subagents_notice_outlasts_a_restart_and_goes_if_answered_while_the_bridge_was_off(rig):
+    rig.wait(desk_wait=0.3)
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    chat.prompt("Clean up")
+    await rig.post(thread, "**Working**")
+    helper = chat.subagent("Remove", "Remove the build")
+    helper.ask_approval("rm -r build")
+    notice = await rig.post(thread, "rm -r build")
+    await rig.stop()
+    await rig.start()
+    await rig.polls(20)
+    assert [post for post in thread.posts if "A subagent of" in post.content] == [notice]
+    await rig.stop()
+    helper.approve()
+    await rig.start()
+    await rig.discord.until(lambda: notice not in thread.posts)
+    assert not [post for post in thread.posts if "A subagent of" in post.content]
+
+
+@pytest.mark.slow
 async def test_a_subagents_wait_that_was_left_over_from_an_ended_turn_is_not_posted(rig):
     rig.wait(desk_wait=0)
     await rig.start()
