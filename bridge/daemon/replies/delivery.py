@@ -211,7 +211,7 @@ class Replies:
             self._in_flight[reply.chat_id] = replace(flight, deadline=deadline)
             return self._settings.sync.poll_interval
         is_decided = verdict in ("lost", "refused")
-        remaining = flight.deadline - self._clock.monotonic() if flight else 0
+        remaining = flight.deadline - self._clock.monotonic() if flight else self._find_wait_after_restart(reply)
         if remaining > 0 and not is_decided:
             return remaining
         await self._chats.refresh(reply.chat_id)
@@ -227,6 +227,11 @@ class Replies:
             change = partial(states.mark_unconfirmed, reason=why, can_continue=can_continue)
             await self._store.inbox.change_batch(reply, change)
         return 0
+
+    def _find_wait_after_restart(self, reply: Reply) -> float:
+        """Return the seconds left for the receipt of a reply that was sent before a restart. Cursor saves it late."""
+        age = self._clock.now() - reply.attempt.at
+        return self._timings.receipt_wait - age if age >= 0 else 0
 
     def _fail_refused(self, reply: Reply) -> Reply:
         """Fail a reply that the agent refused. It does not ping, since the notice of its turn's end gives the cause."""

@@ -72,6 +72,7 @@ async def test_only_a_new_prompt_in_that_very_chat_is_a_receipt_however_late(rig
 
 @on_both_layouts
 async def test_restart_while_sending_leaves_it_unconfirmed(rig):
+    rig.wait(receipt_wait=1)
     await rig.start()
     _, thread = await rig.idle_chat()
     rig.desktop.fault = "hang"
@@ -83,6 +84,22 @@ async def test_restart_while_sending_leaves_it_unconfirmed(rig):
     await rig.start()
     await rig.reaction(reply, "❓")
     assert len(rig.desktop.sent) == 1
+
+
+@pytest.mark.slow
+async def test_a_reply_that_cursor_has_yet_to_save_at_a_restart_is_not_put_in_doubt(rig):
+    rig.wait(receipt_wait=600)
+    await rig.start()
+    chat, thread = await rig.idle_chat()
+    rig.desktop.fault = "timeout"
+    reply = rig.discord.say(thread, "Saved late")
+    await rig.discord.until(lambda: rig.desktop.sent)
+    await rig.stop()
+    await rig.start()
+    await rig.polls(10)
+    assert reply.reactions == ["⏳"] and not said(thread, "may not have arrived")
+    chat.prompt("Saved late")
+    await rig.reaction(reply, "✅")
 
 
 @on_both_layouts
