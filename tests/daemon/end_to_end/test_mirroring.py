@@ -127,14 +127,19 @@ async def test_catching_up_posts_every_turn_and_pings_for_the_last_alone(rig):
     assert len(pings(thread)) == 2 and "Answer 4" in pings(thread)[1]
 
 
-@on_both_layouts
-@pytest.mark.slow
-async def test_a_subagents_waiting_call_pings_in_its_parents_thread_once_and_goes_when_answered(rig):
+async def start_working_parent(rig):
     rig.wait(desk_wait=0.3)
     await rig.start()
     chat, thread = await rig.idle_chat()
     chat.prompt("Clean up")
     await rig.post(thread, "**Working**")
+    return chat, thread
+
+
+@on_both_layouts
+@pytest.mark.slow
+async def test_a_subagents_waiting_call_pings_in_its_parents_thread_once_and_goes_when_answered(rig):
+    chat, thread = await start_working_parent(rig)
     helper = chat.subagent("Tidy", "Tidy the folder").subagent("Remove", "Remove the build")
     helper.ask_approval("rm -r build")
     notice = await rig.post(thread, "rm -r build")
@@ -152,14 +157,13 @@ async def test_a_subagents_waiting_call_pings_in_its_parents_thread_once_and_goe
 
 @pytest.mark.slow
 async def test_a_subagents_notice_outlasts_a_restart_and_goes_if_answered_while_the_bridge_was_off(rig):
-    rig.wait(desk_wait=0.3)
-    await rig.start()
-    chat, thread = await rig.idle_chat()
-    chat.prompt("Clean up")
-    await rig.post(thread, "**Working**")
+    chat, thread = await start_working_parent(rig)
     helper = chat.subagent("Remove", "Remove the build")
     helper.ask_approval("rm -r build")
     notice = await rig.post(thread, "rm -r build")
+    chat.say("It goes on in the background.")
+    chat.finish()
+    await rig.post(thread, "finished")
     await rig.stop()
     await rig.start()
     await rig.polls(20)
