@@ -1,7 +1,7 @@
 """What a checkpoint after the first costs in a repository of 50,000 files, as a ratio to `git status`. Exits 1 above 3.
 
-Each follows a turn's worth of edits, and includes starting its process. It also reports the longest that the event
-loop, which posts to Discord, was kept waiting meanwhile.
+Each follows a turn's worth of edits, and uses the worker process that the first one started. It also reports the
+longest that the event loop, which posts to Discord, was kept waiting meanwhile.
 
 Run: python benchmarks/checkpoints.py
 """
