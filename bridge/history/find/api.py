@@ -18,8 +18,9 @@ from bridge.cursor.reader import Reader
 from bridge.errors import BridgeError, InvalidConfigError
 from bridge.history.cache import cache_path, settled_stamp
 from bridge.history.find.index import IndexFilter, PassageKind, WordIndex, kind_of_block
+from bridge.history.find.lookup import Stretch, look_up_terms
 from bridge.history.find.query import Span, Term, parse_query, split_unspaced, unfold_spans
-from bridge.history.find.ranking import MAX_EXCERPTS, Owners, Ranking, Stretch, look_up_terms
+from bridge.history.find.ranking import MAX_EXCERPTS, Member, Ranking
 from bridge.history.index import BLOCK_BITS, INDEX_ERRORS, IndexProgress, RefreshScope, delete_if_damaged, is_busy
 from bridge.history.sessions import Period, When, narrow_chats, open_reader, paginate, to_session, workspace_of
 from bridge.history.types import LibraryConfig, Session
@@ -190,9 +191,6 @@ def find_chats_that_changed(
     return subagents | {result.session.id for result in results}
 
 
-Member = tuple[StoredChat, StoredChat]  # a chat to search, and the chat that a hit in it leads to
-
-
 def list_members(
     every: list[StoredChat], config: LibraryConfig, period: Period, allows: Callable[[ChatHead], bool]
 ) -> list[Member]:
@@ -231,7 +229,6 @@ class _WordSearch:
         self._all_matches = all_matches
         self._reader, self._index, self._config, self._terms = reader, index, config, terms
         self._file = None if file is None else _comparable_path(os.path.expanduser(file))
-        self._ids: dict[int, str] = {}
 
     def run(self, scope: RefreshScope, members: Sequence[Member], progress: IndexProgress) -> list[FindResult]:
         """Refresh the index, and return the page of results."""
@@ -250,8 +247,7 @@ class _WordSearch:
 
     def _results(self, members: Sequence[Member]) -> list[FindResult]:
         states = self._index.states
-        numbered = {states[chat.head.id].number: (chat, lead) for chat, lead in members if chat.head.id in states}
-        self._ids = {number: chat.head.id for number, (chat, _) in numbered.items()}
+        numbered = {state.number: member for member in members if (state := states.get(member[0].head.id))}
         changes: dict[str, list[FindMatch]] = {}
         if self._file is not None:
             for number, (chat, lead) in numbered.items():
@@ -259,7 +255,7 @@ class _WordSearch:
                     changes.setdefault(lead.head.id, []).append(match)
             numbered = {number: member for number, member in numbered.items() if member[1].head.id in changes}
         if self._terms:
-            return self._ranked({number: (lead, chat is lead) for number, (chat, lead) in numbered.items()})
+            return self._ranked(numbered)
         leaders = {lead.head.id: lead for _, lead in numbered.values()}.values()
         page, _ = paginate(sorted(leaders, key=lambda chat: (-last_active(chat.head), chat.head.id)), self._config)
         profile, end = self._reader.profile, None if self._all_matches else MAX_EXCERPTS
@@ -278,31 +274,32 @@ class _WordSearch:
                 text, highlights = cut_excerpt(path, [(0, len(path))])
                 yield FindMatch("change", text, highlights, message_index, chat.head.id)
 
-    def _ranked(self, owners: Owners) -> list[FindResult]:
+    def _ranked(self, members: dict[int, Member]) -> list[FindResult]:
         index = self._index
-        ranking = Ranking(index, look_up_terms(self._terms, index), owners)
+        ranking = Ranking(index, look_up_terms(self._terms, index), members)
         looser = [part for term in self._terms for part in split_unspaced(term)]
         if ranking.is_nearest and looser != self._terms:
-            ranking = Ranking(index, look_up_terms(looser, index), owners)
+            ranking = Ranking(index, look_up_terms(looser, index), members)
         stretches_of = ranking.all_stretches if self._all_matches else ranking.best_stretches
         return [
             FindResult(
-                to_session(self._reader.profile, found.chat),
-                found.score,
-                [match for stretch in stretches_of(found) for match in self._to_matches(stretch)],
-                ranking.missing(found),
+                to_session(self._reader.profile, ranking.chats[chat_id]),
+                ranking.scores[chat_id],
+                [match for stretch in stretches_of(chat_id) for match in self._to_matches(stretch, members)],
+                ranking.missing(chat_id),
                 ranking.is_nearest,
             )
-            for found in paginate(ranking.best_first(), self._config)[0]
+            for chat_id in paginate(ranking.best_first(), self._config)[0]
         ]
 
-    def _to_matches(self, stretch: Stretch) -> Iterator[FindMatch]:
+    def _to_matches(self, stretch: Stretch, members: dict[int, Member]) -> Iterator[FindMatch]:
         """Yield an excerpt of the stretch's start, and with `all_matches` as many more as its other hits need."""
-        kind, chat_id = _KINDS[kind_of_block(stretch.block_id)], self._ids[stretch.block_id >> BLOCK_BITS]
+        holder, _ = members[stretch.block_id >> BLOCK_BITS]
+        kind = _KINDS[kind_of_block(stretch.block_id)]
         spans = _merge_spans(unfold_spans(stretch.passage, stretch.spans))
         while spans:
             text, highlights = cut_excerpt(stretch.passage, spans[:WIDTH])
-            yield FindMatch(kind, text, highlights, stretch.message_index, chat_id)
+            yield FindMatch(kind, text, highlights, stretch.message_index, holder.head.id)
             spans = spans[len(highlights) :] if self._all_matches else []
 
 

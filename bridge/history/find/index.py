@@ -147,6 +147,8 @@ _BM25_CEILING = 2.2  # FTS5's k1 + 1, which a phrase nears as it fills a row
 _NEAR_WORDS = 20
 _BLOCK_IDS = msgspec.json.Decoder(list[int])
 _FEW_BLOCKS = 1000  # so many cost little to weigh
+_MAX_CLOSE_BLOCKS = 2000  # words that are together in more than these single out no chat
+USUAL_DENSITY = 0.5  # of a phrase in a block that was not weighed
 
 
 class Phrase(NamedTuple):
@@ -157,6 +159,13 @@ class Phrase(NamedTuple):
 
     def __str__(self) -> str:
         return f'"{" ".join(self.words)}"{"*" * self.is_prefix}'  # a word never has a quote
+
+
+class PhraseHits(NamedTuple):
+    """The blocks that have a phrase."""
+
+    block_ids: list[int]  # in order
+    densities: dict[int, float]  # how densely each has it, between 0 and 1; empty if they were not weighed
 
 
 class IndexFilter(Protocol):
@@ -187,6 +196,7 @@ class WordIndex(ChatIndex):
         self._screen = screen
         self._is_verified = False
         self._block_count = 0
+        self._listed_words: dict[str, list[str]] = {}  # by their prefix, since the last refresh
 
     def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
         head, messages = chat.head, reading.messages()
@@ -218,6 +228,7 @@ class WordIndex(ChatIndex):
                 raise DamageError("the list of words does not match its checksum")
             self._is_verified = True
         super().refresh(reader, scope, progress)
+        self._listed_words.clear()
         self._block_count = self._db.execute("SELECT count(*) FROM words_docsize").fetchone()[0]
 
     def _checksum(self) -> int:
@@ -258,33 +269,45 @@ class WordIndex(ChatIndex):
             super()._drop(states)
             self._db.execute("INSERT INTO words (words) VALUES ('optimize')")  # or their words would stay on disk
 
-    def words_from(self, start: str, limit: int = -1) -> list[str]:
-        """Return the indexed words that begin with `start`, in order."""
-        sql = "SELECT term FROM vocabulary WHERE term >= ? AND term < ? LIMIT ?"
-        return [word for (word,) in self._db.execute(sql, (*key_range(start), limit))]
+    def words_from(self, start: str, limit: int | None = None) -> list[str]:
+        """Return the indexed words that begin with `start`, in order.
 
-    def look_up(self, phrase: Phrase) -> list[tuple[int, float]]:
-        """Return the blocks that have the phrase, each with how densely, between 0 and 1.
+        A whole list is kept for longer prefixes, since FTS5 counts every use of each word that it lists.
+        """
+        for prefix, words in self._listed_words.items():
+            if start.startswith(prefix):
+                return [word for word in words if word.startswith(start)][:limit]
+        sql = "SELECT term FROM vocabulary WHERE term >= ? AND term < ? LIMIT ?"
+        words = [word for (word,) in self._db.execute(sql, (*key_range(start), limit or -1))]
+        if limit is None:
+            self._listed_words[start] = words
+        return words
+
+    def look_up(self, phrase: Phrase) -> PhraseHits:
+        """Return the blocks that have the phrase.
 
         Weighing is most of the cost, and tells little of a word that is in very many blocks.
         """
         block_ids = self._matching(str(phrase))
         if not block_ids or len(block_ids) > _FEW_BLOCKS:
-            return [(block_id, 0.5) for block_id in block_ids]
+            return PhraseHits(block_ids, {})
         rows = self._db.execute("SELECT rowid, bm25(words) FROM words WHERE words MATCH ?", (str(phrase),)).fetchall()
         # FTS5 weighs each spelling by its own rarity. That is divided out, since rarity is judged by whole terms.
         rarity = math.log(max(self._block_count - len(rows) + 0.5, 0.5) / (len(rows) + 0.5))
         scale = -1 / (_BM25_CEILING * (rarity if rarity > 0 else 1e-6))
-        return [(block_id, score * scale) for block_id, score in rows]
+        return PhraseHits(block_ids, {block_id: score * scale for block_id, score in rows})
 
     def together(self, phrases: Sequence[Phrase]) -> list[int]:
-        """Return the blocks that have all the phrases within a sentence or two."""
-        return self._matching(f"NEAR({' '.join(map(str, phrases))}, {_NEAR_WORDS})")
+        """Return the blocks that have all the phrases within a sentence or two, or none if very many do."""
+        query = f"NEAR({' '.join(map(str, phrases))}, {_NEAR_WORDS})"
+        block_ids = self._matching(query, _MAX_CLOSE_BLOCKS + 1)
+        return block_ids if len(block_ids) <= _MAX_CLOSE_BLOCKS else []
 
-    def _matching(self, query: str) -> list[int]:
+    def _matching(self, query: str, limit: int = -1) -> list[int]:
         # As one text, since fetching a row costs more than finding it.
-        (listed,) = self._db.execute("SELECT group_concat(rowid) FROM words WHERE words MATCH ?", (query,)).fetchone()
-        return _BLOCK_IDS.decode(f"[{listed or ''}]")
+        sql = "SELECT group_concat(rowid) FROM (SELECT rowid FROM words WHERE words MATCH ? LIMIT ?)"
+        (listed,) = self._db.execute(sql, (query, limit)).fetchone()
+        return sorted(_BLOCK_IDS.decode(f"[{listed or ''}]"))
 
     def passages(self, block_id: int) -> list[Passage]:
         """Return the passages of one block."""
