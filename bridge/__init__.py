@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     from bridge.history.export.api import export_session
     from bridge.history.find.api import FindMatch, FindResult, find_sessions
     from bridge.history.messages import Message, MessageMetadata, ToolCall
+    from bridge.history.pages import PaginatedResult, Pagination, list_sessions
     from bridge.history.search import SearchResult, search_sessions
-    from bridge.history.sessions import get_session, list_sessions
-    from bridge.history.types import LibraryConfig, PaginatedResult, Pagination, Session, SessionMetadata
+    from bridge.history.sessions import get_session
+    from bridge.history.types import LibraryConfig, Session, SessionMetadata
 
 __all__ = [
     "BlameSpan",
@@ -64,7 +65,9 @@ _MODULES = {
     "MessageMetadata": "history.messages",
     "ToolCall": "history.messages",
     "get_session": "history.sessions",
-    "list_sessions": "history.sessions",
+    "list_sessions": "history.pages",
+    "PaginatedResult": "history.pages",
+    "Pagination": "history.pages",
 }
 
 if not TYPE_CHECKING:  # so that a type checker still rejects a misspelt name

@@ -17,12 +17,25 @@ def main() -> None:
     import gc
 
     gc.disable()  # until the command has loaded, since start-up is most of what `list` and `find` cost
-    from bridge.cli.main import run
+    from bridge.cli.main import LOOKUPS, run
 
     try:
         run()
+    except SystemExit as stop:
+        if stop.code or command not in LOOKUPS:
+            raise
     finally:
         gc.freeze()  # so that Python does not look for garbage as it exits
+    _exit_at_once()
+
+
+def _exit_at_once() -> None:
+    """Exit with success, without unloading each module, which is a twentieth of a lookup's time."""
+    import os
+
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def _is_run_by_hand(arguments: list[str]) -> bool:

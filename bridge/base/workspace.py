@@ -189,7 +189,7 @@ def _list_keys(path: str) -> frozenset[str]:
 
 OWNERS_FILE = "worktrees.json"  # in the state folder, since nothing could rebuild it
 _MAX_POINTER_BYTES = 8192
-_GIT_FOLDER = re.compile(r"(?P<common>.+)[/\\]worktrees[/\\][^/\\]+")
+_GIT_FOLDER = r"(?P<common>.+)[/\\]worktrees[/\\][^/\\]+"
 _CURSORS_OWN = re.compile(r"(?P<parent>.*[/\\]\.cursor[/\\]worktrees[/\\](?P<name>[^/\\]+))[/\\](?P<leaf>[^/\\]+)")
 
 _Root = tuple[str, Worktree]  # a worktree's top folder, and what that belongs to
@@ -318,7 +318,7 @@ def _read_pointer(marker: str) -> Worktree | None:
     if not line.startswith("gitdir: "):
         return None
     git_folder = os.path.normpath(os.path.join(os.path.dirname(marker), line.removeprefix("gitdir: ")))
-    if not (found := _GIT_FOLDER.fullmatch(git_folder)):
+    if not (found := re.fullmatch(_GIT_FOLDER, git_folder)):
         return None
     common = found["common"]
     is_inside_checkout = os.path.basename(common).startswith(".")  # as `.git` is, and the usual `.bare`

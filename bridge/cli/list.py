@@ -10,8 +10,9 @@ from bridge.cli import options, output
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 from bridge.history.export.text import model_name, one_line, place_name, relative
-from bridge.history.sessions import Period, Sort, open_reader, paginate, select, to_session
-from bridge.history.types import LibraryConfig, Pagination, Session
+from bridge.history.pages import Pagination, paginate
+from bridge.history.sessions import Period, Sort, open_reader, select, to_session
+from bridge.history.types import LibraryConfig, Session
 
 app = typer.Typer(add_completion=False)
 

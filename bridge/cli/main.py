@@ -46,8 +46,8 @@ COMMANDS = {
 }
 # An earlier release's logon task cannot start the daemon, so each of these repairs it, and not only `run`.
 SERVICE_COMMANDS = ("run", "setup", "doctor", "status", "service", "logs", "install")
-# These make many small objects for each chat and hardly any cycles, so the garbage collector need seldom run.
-_LOOKUPS, _LOOKUP_GC_THRESHOLD = ("list", "find", "search"), 200_000
+LOOKUPS = ("list", "find", "search")  # these start no thread or process, and close their files before they return
+_LOOKUP_GC_THRESHOLD = 200_000  # a lookup makes many small objects for each chat, and hardly any cycles
 _MODULES = {
     "doctor": "doctor.command",
     "service": "service.command",
@@ -116,7 +116,7 @@ def _resume_collecting(command: str | None) -> None:
     """Turn the garbage collector back on after loading. Modules last, so it is spared walking them, also at exit."""
     if not gc.isenabled():
         gc.freeze()
-        if command in _LOOKUPS:
+        if command in LOOKUPS:
             gc.set_threshold(_LOOKUP_GC_THRESHOLD)
         gc.enable()
 

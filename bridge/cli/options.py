@@ -13,9 +13,9 @@ from bridge.history.sessions import (
     Period,
     filter_chats,
     list_project_folders,
-    list_sessions,
     open_reader,
     resolve_project,
+    select,
 )
 from bridge.history.types import LibraryConfig
 
@@ -78,12 +78,14 @@ def describe_scope(config: LibraryConfig, period: Period) -> str:
 def complete_id(ctx: typer.Context, incomplete: str) -> list[tuple[str, str]]:
     """Return the id and name of each chat whose id starts so, for the shell's completion."""
     try:
-        sessions = list_sessions(LibraryConfig(ctx.params.get("data_path"))).data
+        config = LibraryConfig(ctx.params.get("data_path"))
+        with open_reader(config) as reader:
+            heads = [chat.head for chat in select(reader, config)]
     except BridgeError:
         return []
     # The shell's completion script evaluates these, so they keep to characters that mean nothing to it.
     return [
-        (session.id, "".join(char for char in session.name or "" if char.isalnum() or char in " -_."))
-        for session in sessions
-        if session.id.startswith(incomplete) and session.id.replace("-", "").replace("_", "").isalnum()
+        (head.id, "".join(char for char in head.name or "" if char.isalnum() or char in " -_."))
+        for head in heads
+        if head.id.startswith(incomplete) and head.id.replace("-", "").replace("_", "").isalnum()
     ]

@@ -21,8 +21,8 @@ ANYTHING: msgspec.json.Decoder[Any] = msgspec.json.Decoder()
 _UNPARSED = msgspec.json.Decoder(msgspec.Raw)
 _DECODE_ERRORS = (msgspec.MsgspecError, ValueError, RecursionError)
 # The group is a lone surrogate.
-_JSON_ESCAPE = re.compile(rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)")
-_ERROR_POSITION = re.compile(r"at line (\d+) column (\d+)$")  # as jiter reports it
+_JSON_ESCAPE = rb"\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w)|\\)"
+_ERROR_POSITION = r"at line (\d+) column (\d+)$"  # as jiter reports it
 _MAX_EPOCH_SECONDS = 32503680000  # the year 3000; later times are damage, and overflow on some platforms
 
 
@@ -61,7 +61,7 @@ def salvage(raw: bytes, decoder: msgspec.json.Decoder[T]) -> T | None:
             return decoder.decode(msgspec.json.encode(jiter.from_json(sound, partial_mode="trailing-strings")))
         except _DECODE_ERRORS as error:
             # jiter forgives only an early end, so the second try ends where the first one stopped.
-            if not (place := _ERROR_POSITION.search(str(error))):
+            if not (place := re.search(_ERROR_POSITION, str(error))):
                 break
             line, column = int(place[1]), int(place[2])
             *kept, last = sound.split(b"\n", line)[:line]
@@ -86,7 +86,7 @@ def _overwrite_flaws(raw: bytearray) -> None:
     """Blank out a BOM and replace lone surrogates, which JavaScript writes and no strict parser takes."""
     if raw.startswith(BOM_UTF8):
         raw[: len(BOM_UTF8)] = b" " * len(BOM_UTF8)
-    for escape in _JSON_ESCAPE.finditer(raw):
+    for escape in re.finditer(_JSON_ESCAPE, raw):
         if escape[1]:
             raw[escape.start(1) : escape.end(1)] = b"ufffd"
 

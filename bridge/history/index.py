@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 from zlib import crc32
 
 import msgspec
@@ -42,7 +42,7 @@ IndexProgress = Callable[[int, int], None]  # chats read, and how many there are
 Blocks = list[tuple[int, bytes]]  # a chat's copy in pieces, each with its own part of an id
 
 
-class RefreshScope(NamedTuple):
+class RefreshScope(msgspec.Struct, frozen=True):
     """What an index has to catch up with."""
 
     stamp: str  # the database's, from before the chats were listed

@@ -105,6 +105,7 @@ SHOWN_ROWS = 2000  # compared whole, in the chats whose matches come first
 _SEGMENT_CHARACTERS = 64_000
 _CONTENTS = 1 << BLOCK_BITS - 1  # a segment's text is this far after the folded form that is scanned
 _VOCABULARY = (1 << BLOCK_BITS) - 1  # a chat's last block has each of its words once
+_IS_VOCABULARY = f"id & {_VOCABULARY} = {_VOCABULARY}"
 _END = b"\xff"  # follows a chat's last segment, so that a lost one is missed; no text has this byte
 _SEGMENT = msgspec.msgpack.Decoder(tuple[int, list[str]])
 
@@ -112,6 +113,8 @@ _SEGMENT = msgspec.msgpack.Decoder(tuple[int, list[str]])
 class TextIndex(ChatIndex):
     """Every message's content, in segments that are scanned for a substring."""
 
+    # Each search reads every chat's words, so they are also kept side by side.
+    schema = f"CREATE INDEX IF NOT EXISTS vocabularies ON blocks (id, checksum, content) WHERE {_IS_VOCABULARY};"
     _rows_compared = 0
 
     def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
@@ -127,8 +130,8 @@ class TextIndex(ChatIndex):
     def rule_out(self, needle: str) -> set[str]:
         """Return the ids of the chats whose words show that they cannot hold `needle`."""
         longest = max(needle.encode(errors="surrogatepass").split(), key=len, default=b"")
-        condition = f"id IN (SELECT number << {BLOCK_BITS} | {_VOCABULARY} FROM chats)"
-        numbers = {block_id >> BLOCK_BITS for block_id, words in self._blocks_where(condition) if longest not in words}
+        vocabularies = self._blocks_where(_IS_VOCABULARY)
+        numbers = {block_id >> BLOCK_BITS for block_id, words in vocabularies if longest not in words}
         return {chat_id for chat_id, state in self.states.items() if state.number in numbers}
 
     def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:

@@ -4,13 +4,13 @@ import math
 import os
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, Self, TypeVar
 from zlib import crc32
 
 import msgspec
@@ -25,7 +25,7 @@ from bridge.cursor.locate import Profile, absolute, locate
 from bridge.cursor.reader import Reader
 from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError, SessionNotFoundError
 from bridge.history.cache import cache_path, delete_other_versions
-from bridge.history.types import LibraryConfig, PaginatedResult, Pagination, Session, SessionMetadata
+from bridge.history.types import LibraryConfig, Session, SessionMetadata
 
 if TYPE_CHECKING:  # `list` and `find` start sooner without these
     from bridge.base.model import ToolStatus, ToolUse
@@ -84,11 +84,11 @@ def title_of(reader: Reader, chat: StoredChat) -> str:
 
 
 def _load_memo(path: Path, reader: Reader) -> Memo | None:
-    to_path = cache(lambda spelled: Path(os.fsdecode(spelled)))
+    to_path: Callable[..., Path] = cache(lambda _type, spelled: Path(os.fsdecode(spelled)))
     with suppress(OSError, msgspec.DecodeError):
         saved = memoryview(path.read_bytes())
         if saved[:4] == _memo_checksum(saved[4:], reader):
-            return msgspec.msgpack.decode(saved[4:], type=Memo, dec_hook=lambda _, spelled: to_path(spelled))
+            return msgspec.msgpack.decode(saved[4:], type=Memo, dec_hook=to_path)
     return None
 
 
@@ -122,7 +122,7 @@ _DAYS_BACK = {"today": 0, "yesterday": 1}
 _EXPECTED = "an age such as 12h, 7d, 2w or 3mo, a date such as 2026-06-01, a date and time, today or yesterday"
 
 
-class Period(NamedTuple):
+class Period(msgspec.Struct, frozen=True):
     """A span of time in epoch seconds, by default open at both ends."""
 
     start: float = -math.inf
@@ -171,22 +171,6 @@ Sort = Literal["started", "active"]
 LIVE_SECONDS = 3600  # a chat saved as running, with no heartbeat for this long, was cut off by a crash
 
 
-def list_sessions(
-    config: LibraryConfig | None = None, *, sort: Sort = "started", since: When | None = None, until: When | None = None
-) -> PaginatedResult[Session]:
-    """List the chats, newest first: by when they began, or with `sort="active"` by their last activity.
-
-        for session in list_sessions(sort="active", since="7d"):
-            print(session.title, session.metadata.last_modified)
-
-    No message is read until a session's `messages` or `message_count` is used, or the `title` of one with no name.
-    """
-    config, period = config or LibraryConfig(), Period.parse(since, until)
-    with open_reader(config) as reader:
-        chats, pagination = paginate(select(reader, config, period, sort), config)
-    return PaginatedResult([to_session(reader.profile, chat) for chat in chats], pagination)
-
-
 def get_session(session_id: str, config: LibraryConfig | None = None) -> Session:
     """Return the only chat with this id, start of an id or title. Drafts and subagents open too."""
     return to_session(*find_chat(session_id, config))
@@ -216,11 +200,10 @@ def select(
     return filter_chats(reader.chats(workspace_of(config)), config, period, sort)
 
 
-def paginate(chats: list[T], config: LibraryConfig) -> tuple[list[T], Pagination]:
-    """Return the page that `config.limit` and `config.offset` ask for, and where it lies in the whole."""
+def take_page(items: list[T], config: LibraryConfig) -> list[T]:
+    """Return the items that `config.limit` and `config.offset` ask for."""
     end = None if config.limit is None else config.offset + config.limit
-    has_more = end is not None and end < len(chats)
-    return chats[config.offset : end], Pagination(len(chats), config.limit, config.offset, has_more)
+    return items[config.offset : end]
 
 
 def workspace_of(config: LibraryConfig) -> str | None:

@@ -1,19 +1,17 @@
-"""The library's config, sessions and pages. Times are aware; what Cursor did not record is None."""
+"""The library's config and sessions. Times are aware; what Cursor did not record is None."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 from bridge.base.workspace import Workspace
 from bridge.errors import InvalidConfigError
 
 if TYPE_CHECKING:
     from bridge.history.messages import Message
-
-T = TypeVar("T")
 
 UNTITLED = "(untitled)"
 
@@ -106,24 +104,3 @@ class Session:
     def iter_messages(self) -> Iterator["Message"]:
         """Read the messages afresh, keeping none: for a chat too big to hold."""
         return self._source.messages()
-
-
-@dataclass(frozen=True, slots=True)
-class Pagination:
-    """Where a page lies among all the results."""
-
-    total: int
-    limit: int | None
-    offset: int
-    has_more: bool
-
-
-@dataclass(frozen=True)
-class PaginatedResult(Generic[T]):
-    """One page of results. Iterating over it gives its `data`."""
-
-    data: list[T]
-    pagination: Pagination
-
-    def __iter__(self) -> Iterator[T]:
-        return iter(self.data)

@@ -36,7 +36,7 @@ if TYPE_CHECKING:  # `list` starts sooner without it
 
 _WORKSPACE_LIST_KEY = "composer.composerData"
 _PANES = "workbench.panel.composerChatViewPane."
-_PANE_CHAT = re.compile(r'"workbench\.panel\.aichat\.view\.([^"\\]+)"')
+_PANE_CHAT = r'"workbench\.panel\.aichat\.view\.([^"\\]+)"'
 
 
 def read_workspace_folder(storage: Path, workspace_id: str) -> str | None:
@@ -63,7 +63,7 @@ def read_shown_chats(database: CursorDatabase) -> list[str]:
     value = record(decode(database.item(_WORKSPACE_LIST_KEY) or b"", ANYTHING))
     found = [*array(value.get("selectedComposerIds")), *array(value.get("lastFocusedComposerIds"))]
     for (pane,) in database.rows("SELECT value FROM ItemTable WHERE key >= ? AND key < ?", key_range(_PANES)):
-        found += _PANE_CHAT.findall(as_text(pane))
+        found += re.findall(_PANE_CHAT, as_text(pane))
     return [chat_id for chat_id in found if string(chat_id)]
 
 

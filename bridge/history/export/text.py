@@ -11,12 +11,12 @@ if TYPE_CHECKING:  # `list` needs this module, and start-up is most of its time
 
 NOT_RECORDED = "not recorded"
 
-_ESCAPES = re.compile(r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}[@-~]|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)")
+_ESCAPES = r"(?:\x1b\[|\x9b)[0-?]{0,64}[ -/]{0,8}[@-~]|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)"
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PLAIN_BYTES = bytes({9, 10, *range(32, 256)} - {0x7F, 0xC2, 0xE2})  # in UTF-8, none of these starts a control
-_JSON_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")  # JSON lets these stand unescaped, and terminals obey them
+_JSON_CONTROLS = rb"\x7f|\xc2[\x80-\x9f]"  # JSON lets these stand unescaped, and terminals obey them
 # The keys under which Cursor keeps an edited file's two versions.
-_CONTENT_HASH = re.compile(r'"(?:before|after)ContentId": ?"composer\.content\.\w*"(?:, ?)?')
+_CONTENT_HASH = r'"(?:before|after)ContentId": ?"composer\.content\.\w*"(?:, ?)?'
 _VERBS = {
     "shell": "Run",
     "read": "Read",
@@ -33,7 +33,7 @@ _VERBS = {
 
 def without_escapes(text: str) -> str:
     """Remove a terminal's escape sequences, such as colours."""
-    return _ESCAPES.sub("", text)
+    return re.sub(_ESCAPES, "", text)
 
 
 def printable(text: str) -> str:
@@ -53,7 +53,7 @@ def fold_case(text: str) -> str:
 def indented_json(encoded: bytes) -> bytes:
     """Indent encoded JSON, and escape its control characters so that it is safe to print with nothing lost."""
     if b"\x7f" in encoded or b"\xc2" in encoded:
-        encoded = _JSON_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], encoded)
+        encoded = re.sub(_JSON_CONTROLS, lambda found: b"\\u%04x" % found[0][-1], encoded)
     return msgspec.json.format(encoded, indent=2)
 
 
@@ -117,7 +117,7 @@ def useful_output(output: str | None, *, is_redundant: bool) -> str:
     if not output or is_redundant:
         return ""
     if output.startswith('{"') and "ContentId" in output:
-        output = _CONTENT_HASH.sub("", output).replace(",}", "}")
+        output = re.sub(_CONTENT_HASH, "", output).replace(",}", "}")
     return "" if output == "{}" else output
 
 

@@ -22,7 +22,7 @@ from bridge.history.find.lookup import Stretch, look_up_terms
 from bridge.history.find.query import Span, Term, parse_query, split_unspaced, unfold_spans
 from bridge.history.find.ranking import MAX_EXCERPTS, Member, Ranking
 from bridge.history.index import BLOCK_BITS, INDEX_ERRORS, IndexProgress, RefreshScope, delete_if_damaged, is_busy
-from bridge.history.sessions import Period, When, narrow_chats, open_reader, paginate, to_session, workspace_of
+from bridge.history.sessions import Period, When, narrow_chats, open_reader, take_page, to_session, workspace_of
 from bridge.history.types import LibraryConfig, Session
 
 log = logging.getLogger(__name__)
@@ -240,7 +240,7 @@ class _WordSearch:
         states = index.states
         unseen = [chat for chat in scope.wanted if chat.head.id in shown and states[chat.head.id].seen != scope.stamp]
         if any(chat.source == "editor" for chat in unseen):
-            index.refresh(self._reader, scope._replace(wanted=unseen), progress)
+            index.refresh(self._reader, RefreshScope(scope.stamp, scope.every, unseen), progress)
             if any(index.states.get(chat_id, states[chat_id]).digest != states[chat_id].digest for chat_id in shown):
                 return self._results(members)
         return results
@@ -257,7 +257,7 @@ class _WordSearch:
         if self._terms:
             return self._ranked(numbered)
         leaders = {lead.head.id: lead for _, lead in numbered.values()}.values()
-        page, _ = paginate(sorted(leaders, key=lambda chat: (-last_active(chat.head), chat.head.id)), self._config)
+        page = take_page(sorted(leaders, key=lambda chat: (-last_active(chat.head), chat.head.id)), self._config)
         profile, end = self._reader.profile, None if self._all_matches else MAX_EXCERPTS
         return [FindResult(to_session(profile, chat), 0.0, changes[chat.head.id][:end], []) for chat in page]
 
@@ -289,7 +289,7 @@ class _WordSearch:
                 ranking.missing(chat_id),
                 ranking.is_nearest,
             )
-            for chat_id in paginate(ranking.best_first(), self._config)[0]
+            for chat_id in take_page(ranking.best_first(), self._config)
         ]
 
     def _to_matches(self, stretch: Stretch, members: dict[int, Member]) -> Iterator[FindMatch]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Protocol
 from zlib import crc32
 
 import msgspec
@@ -155,7 +155,7 @@ _DAY = 86_400
 USUAL_DENSITY = 0.5  # of a phrase in a block that was not weighed
 
 
-class Phrase(NamedTuple):
+class Phrase(msgspec.Struct, frozen=True):
     """A run of words, which prints as an FTS5 query."""
 
     words: tuple[str, ...]
@@ -165,7 +165,7 @@ class Phrase(NamedTuple):
         return f'"{" ".join(self.words)}"{"*" * self.is_prefix}'  # a word never has a quote
 
 
-class PhraseHits(NamedTuple):
+class PhraseHits(msgspec.Struct, frozen=True):
     """The blocks that have a phrase."""
 
     block_ids: list[int]  # in order

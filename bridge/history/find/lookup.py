@@ -5,7 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice, product
-from typing import NamedTuple
+
+import msgspec
 
 from bridge.history.find.index import KIND_SHIFT, USUAL_DENSITY, Phrase, PhraseHits, WordIndex
 from bridge.history.find.query import CAMEL_BOUNDARY, SEPARATOR, Span, Term, find_forms, fold_text, split_in_two
@@ -65,10 +66,10 @@ class TermLookup:
 
     def blocks_in(self, number: int) -> Iterator[BlockScore]:
         """Yield the blocks that have the term in the chat with this number, once for each variant that they have."""
-        for (block_ids, densities), weight in self._hits:
-            start, end = (bisect_left(block_ids, each << BLOCK_BITS) for each in (number, number + 1))
-            for block_id in block_ids[start:end]:
-                yield _to_strength(densities.get(block_id, USUAL_DENSITY), weight), block_id
+        for hits, weight in self._hits:
+            start, end = (bisect_left(hits.block_ids, each << BLOCK_BITS) for each in (number, number + 1))
+            for block_id in hits.block_ids[start:end]:
+                yield _to_strength(hits.densities.get(block_id, USUAL_DENSITY), weight), block_id
 
     @property
     def loose_phrase(self) -> Phrase:
@@ -112,7 +113,7 @@ _SPANS_PER_TERM = 12  # looked at in one passage
 _ENOUGH_PASSAGES = 3  # passages of a block that have every term close together
 
 
-class Stretch(NamedTuple):
+class Stretch(msgspec.Struct, frozen=True):
     """The part of one passage where most of the terms are together. Terms are given by their place in the query."""
 
     terms: frozenset[int]

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+
+import msgspec
 
 from bridge.history.export.text import fold_case
 
@@ -108,7 +109,7 @@ _STOP_WORDS = frozenset(
 )
 
 
-class Term(NamedTuple):
+class Term(msgspec.Struct, frozen=True):
     """One thing that a chat should have: a word, a name of several parts, or a phrase."""
 
     typed: str
@@ -160,7 +161,7 @@ def find_forms(words: Collection[str], words_from: Callable[[str], list[str]]) -
     """Map each word to itself and its other forms. `words_from` gives the indexed words that have a prefix."""
     stem_of = _stems([word for word in words if _is_english(word)])
     near = {word: list(filter(_is_english, words_from(_common_prefix(word, stem)))) for word, stem in stem_of.items()}
-    stem_of |= _stems({other for others in near.values() for other in others})
+    stem_of |= _stems({other for others in near.values() for other in others if other not in stem_of})
 
     def is_form(other: str, word: str) -> bool:
         # Porter parts some plain inflections: "rebalances" becomes "rebal", and "rebalancing" "rebalanc".
@@ -176,6 +177,8 @@ def _is_english(word: str) -> bool:
 def _stems(words: Collection[str]) -> dict[str, str]:
     """Map each word to its stem, by SQLite's own Porter stemmer."""
     listed = list(words)
+    if not listed:
+        return {}
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute("CREATE VIRTUAL TABLE words USING fts5(text, tokenize = 'porter ascii')")
         db.execute("CREATE VIRTUAL TABLE stems USING fts5vocab(words, instance)")

@@ -13,7 +13,7 @@ from bridge.history.export import html, text
 from bridge.history.export.options import ExportOptions
 from bridge.history.export.scrub import Scrubber
 from bridge.history.export.text import place_name, project_name
-from bridge.history.sessions import list_sessions
+from bridge.history.pages import list_sessions
 from bridge.history.types import LibraryConfig, Session
 
 
