@@ -107,6 +107,7 @@ _CONTENTS = 1 << BLOCK_BITS - 1  # a segment's text is this far after the folded
 _VOCABULARY = (1 << BLOCK_BITS) - 1  # a chat's last block has each of its words once
 _IS_VOCABULARY = f"id & {_VOCABULARY} = {_VOCABULARY}"
 _END = b"\xff"  # follows a chat's last segment, so that a lost one is missed; no text has this byte
+_BETWEEN = b"\xfe"  # parts the messages of a folded segment; nor has any text this one
 _SEGMENT = msgspec.msgpack.Decoder(tuple[int, list[str]])
 
 
@@ -121,9 +122,9 @@ class TextIndex(ChatIndex):
         blocks: Blocks = []
         words: set[bytes] = set()
         for place, (first, segment) in enumerate(_segments(reading.messages())):
-            folded = fold_case("\n".join(segment)).encode()
-            words.update(folded.split())
-            blocks.append((place, folded))
+            folded = [fold_case(content).encode() for content in segment]
+            words.update(b" ".join(folded).split())
+            blocks.append((place, _BETWEEN.join(folded)))
             blocks.append((_CONTENTS + place, msgspec.msgpack.encode((first, segment))))
         return [*blocks, (len(blocks) // 2, _END), (_VOCABULARY, b" ".join(sorted(words)))]
 
@@ -135,7 +136,7 @@ class TextIndex(ChatIndex):
         return {chat_id for chat_id, state in self.states.items() if state.number in numbers}
 
     def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
-        """Yield the index and content of some of a chat's messages, among them all that hold `needle`."""
+        """Yield the index and content of each of a chat's messages that holds `needle`."""
         first, wanted = self.states[chat_id].number << BLOCK_BITS, needle.encode(errors="surrogatepass")
         for expected_id, (block_id, folded) in enumerate(self._blocks(first, first + _CONTENTS), first):
             if block_id != expected_id:
@@ -144,7 +145,9 @@ class TextIndex(ChatIndex):
                 return
             if wanted in folded:
                 start, contents = _SEGMENT.decode(self._block(block_id + _CONTENTS))
-                yield from enumerate(contents, start)
+                for at, folded_content in enumerate(folded.split(_BETWEEN)):
+                    if wanted in folded_content:
+                        yield start + at, contents[at]
         raise DamageError("a block is missing")
 
     def is_stale(self, reader: Reader, chat: StoredChat, stamp: str) -> bool:

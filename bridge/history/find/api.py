@@ -283,13 +283,13 @@ class _WordSearch:
         stretches_of = ranking.all_stretches if self._all_matches else ranking.best_stretches
         return [
             FindResult(
-                to_session(self._reader.profile, ranking.chats[chat_id]),
-                ranking.scores[chat_id],
-                [match for stretch in stretches_of(chat_id) for match in self._to_matches(stretch, members)],
-                ranking.missing(chat_id),
+                to_session(self._reader.profile, ranking.stored_chat(chat)),
+                ranking.scores[chat],
+                [match for stretch in stretches_of(chat) for match in self._to_matches(stretch, members)],
+                ranking.missing(chat),
                 ranking.is_nearest,
             )
-            for chat_id in take_page(ranking.best_first(), self._config)
+            for chat in take_page(ranking.best_first(), self._config)
         ]
 
     def _to_matches(self, stretch: Stretch, members: dict[int, Member]) -> Iterator[FindMatch]:

@@ -7,7 +7,8 @@ and the one that is meant has them close together or in one turn.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from heapq import nsmallest
+from heapq import nlargest
+from itertools import chain
 
 from bridge.cursor.heads import StoredChat, last_active
 from bridge.history.find.index import KIND_SHIFT, PassageKind, WordIndex, kind_of_block
@@ -43,94 +44,89 @@ Member = tuple[StoredChat, StoredChat]  # a chat to search, and the chat that a 
 class Ranking:
     """The chats that have a query's terms, themselves or in a subagent. `is_nearest` if none has them all.
 
-    A chat is named by its id, and a term by its place in the query. Thousands of chats can have a common word, so
-    each gets only a score, and blocks are looked at for the few that are read.
+    A chat is named by its number in the index, and a term by its place in the query. Thousands of chats can have a
+    common word, so each gets only a score, and blocks are looked at for the few that are read.
     """
 
     def __init__(self, index: WordIndex, lookups: Sequence[TermLookup], members: Mapping[int, Member]) -> None:
         self._index, self._lookups, self._members = index, lookups, members
-        self.chats: dict[str, StoredChat] = {}
+        self._leaders = _number_leaders(index, members)
         self._term_weights = [self._weigh_term(lookup) for lookup in lookups]
         self._rarities = [self._rarity(len(weights)) for weights in self._term_weights]
-        self._term_counts: Counter[str] = Counter()
-        for weights in self._term_weights:
-            self._term_counts.update(weights.keys())
+        self._term_counts = Counter(chain.from_iterable(self._term_weights))
         self.is_nearest = len(lookups) not in self._term_counts.values()
         self.scores = self._first_scores()
         self._close_blocks = self._find_close_blocks()
-        self._stretches: dict[str, list[Stretch]] = {}  # of the chats that have been read
-        self._subagents: dict[str, list[int]] = defaultdict(list)  # their numbers, by the chat that they lead to
-        for number, (chat, lead) in members.items():
-            if chat is not lead:
-                self._subagents[lead.head.id].append(number)
+        self._stretches: dict[int, list[Stretch]] = {}  # of the chats that have been read
+        self._subagents: dict[int, set[int]] = defaultdict(set)
+        for subagent, leader in self._leaders.items():
+            self._subagents[leader].add(subagent)
 
-    def _weigh_term(self, lookup: TermLookup) -> dict[str, float]:
+    def _weigh_term(self, lookup: TermLookup) -> dict[int, float]:
         """Return how well each chat has a term: its best place, and a little for its others."""
-        by_chat: dict[str, list[float]] = defaultdict(list)
-        places: list[float] = []
-        weights, last_number = _WEIGHTS, -1
+        by_chat: dict[int, list[float]] = defaultdict(list)
+        leaders, members = self._leaders, self._members
         for place, strength in lookup.measure_places().items():
-            if place >> _KIND_BITS != last_number:  # a chat's places mostly come together
-                member = self._members.get(place >> _KIND_BITS)
-                if member is None:
-                    continue
-                chat, lead = member
-                self.chats[lead.head.id] = lead
-                places, last_number = by_chat[lead.head.id], place >> _KIND_BITS
-                weights = _WEIGHTS if chat is lead else _SUBAGENT_WEIGHTS
-            places.append(strength * weights[place & _KIND_MASK])
-        for places in by_chat.values():
-            places.sort(reverse=True)
-        return {chat_id: each[0] + _LESSER_PLACES * sum(each[1:_MAX_PLACES]) for chat_id, each in by_chat.items()}
+            number = place >> _KIND_BITS
+            if number in leaders:
+                by_chat[leaders[number]].append(strength * _SUBAGENT_WEIGHTS[place & _KIND_MASK])
+            elif number in members:
+                by_chat[number].append(strength * _WEIGHTS[place & _KIND_MASK])
+        for weights in by_chat.values():
+            weights.sort(reverse=True)
+        return {chat: weights[0] + _LESSER_PLACES * sum(weights[1:_MAX_PLACES]) for chat, weights in by_chat.items()}
 
     def _rarity(self, holders: int) -> float:
         return math.log(1 + (len(self._members) - holders + 0.5) / (holders + 0.5))
 
-    def _first_scores(self) -> dict[str, float]:
-        totals = dict.fromkeys(self.chats, 0.0)
+    def _first_scores(self) -> dict[int, float]:
+        totals = dict.fromkeys(self._term_counts, 0.0)
         for rarity, weights in zip(self._rarities, self._term_weights, strict=True):
-            for chat_id, weight in weights.items():
-                totals[chat_id] += rarity * weight
-        counts, wanted = self._term_counts, len(self._lookups)
-        return {chat_id: total * counts[chat_id] / wanted for chat_id, total in totals.items()}
+            for chat, weight in weights.items():
+                totals[chat] += rarity * weight
+        wanted = len(self._lookups)
+        return {chat: totals[chat] * count / wanted for chat, count in self._term_counts.items()}
 
-    def _find_close_blocks(self) -> dict[str, int]:
+    def _find_close_blocks(self) -> dict[int, int]:
         """Return one block of each chat that seems to have the terms together."""
         held = [lookup for lookup, weights in zip(self._lookups, self._term_weights, strict=True) if weights]
-        close: dict[str, int] = {}
+        close: dict[int, int] = {}
         if len(held) > 1:
             for block_id in self._index.together([lookup.loose_phrase for lookup in held]):
-                if member := self._members.get(block_id >> BLOCK_BITS):
-                    close.setdefault(member[1].head.id, block_id)
+                number = block_id >> BLOCK_BITS
+                if (chat := self._leaders.get(number, number)) in self.scores:
+                    close.setdefault(chat, block_id)
         return close
 
-    def best_first(self) -> list[str]:
+    def stored_chat(self, chat: int) -> StoredChat:
+        """Return the chat that a number of `best_first` stands for."""
+        return self._members[chat][1]
+
+    def best_first(self) -> list[int]:
         """Return the chats with every term, best first, or if there is none, those with any.
 
         With a long query, a chat that lacks a few terms comes first if it is a better match than all that lack none.
         """
         counts, wanted = self._term_counts.items(), len(self._lookups)
         if self.is_nearest:
-            return self._ordered(list(self.chats), _CHATS_READ)
-        whole = self._ordered([chat_id for chat_id, count in counts if count == wanted], _CHATS_READ)
+            return self._ordered(list(self.scores), _CHATS_READ)
+        whole = self._ordered([chat for chat, count in counts if count == wanted], _CHATS_READ)
         if wanted < _FORGIVING_TERMS:
             return whole
         min_terms = wanted - wanted // 3
-        near = self._ordered([chat_id for chat_id, count in counts if min_terms <= count < wanted], _NEAR_MISSES_READ)
-        return [chat_id for chat_id in near[:1] if self.scores[chat_id] > self.scores[whole[0]]] + whole
+        near = self._ordered([chat for chat, count in counts if min_terms <= count < wanted], _NEAR_MISSES_READ)
+        return [chat for chat in near[:1] if self.scores[chat] > self.scores[whole[0]]] + whole
 
-    def _ordered(self, chat_ids: list[str], max_read: int) -> list[str]:
-        """Sort chats by score and then newest first, reading the `max_read` most promising for closeness."""
-        chat_ids.sort()
-        chat_ids.sort(key=lambda chat_id: last_active(self.chats[chat_id].head), reverse=True)
+    def _ordered(self, chats: list[int], max_read: int) -> list[int]:
+        """Sort chats by score, then newest first. The `max_read` most promising are read for their closeness."""
+        heads = {chat: self._members[chat][1].head for chat in chats}
+        chats = sorted(chats, key=lambda chat: heads[chat].id)
+        chats.sort(key=lambda chat: last_active(heads[chat]), reverse=True)
         if len(self._lookups) > 1:
-            for chat_id in nsmallest(max_read, chat_ids, key=lambda chat_id: -self._promise(chat_id)):
-                self.scores[chat_id] *= 1 + self._closeness(self._read(chat_id))
-        return sorted(chat_ids, key=self.scores.__getitem__, reverse=True)
-
-    def _promise(self, chat_id: str) -> float:
-        """Return a chat's first score, raised if the index has its terms close together."""
-        return self.scores[chat_id] * (1 + _CLOSE_BONUS * (chat_id in self._close_blocks))
+            promises = self.scores | {chat: self.scores[chat] * (1 + _CLOSE_BONUS) for chat in self._close_blocks}
+            for chat in nlargest(max_read, chats, key=promises.__getitem__):
+                self.scores[chat] *= 1 + self._closeness(self._read(chat))
+        return sorted(chats, key=self.scores.__getitem__, reverse=True)
 
     def _closeness(self, stretches: Sequence[Stretch]) -> float:
         turns: dict[tuple[int, int], set[int]] = defaultdict(set)
@@ -143,37 +139,35 @@ class Ranking:
         close_terms = max((len(stretch.terms) for stretch in stretches), default=1)
         return _CLOSE_BONUS * share(close_terms) + _SAME_TURN_BONUS * share(max(map(len, turns.values()), default=1))
 
-    def _terms_of(self, chat_id: str) -> dict[int, TermLookup]:
-        return {term: lookup for term, lookup in enumerate(self._lookups) if chat_id in self._term_weights[term]}
+    def _terms_of(self, chat: int) -> dict[int, TermLookup]:
+        return {term: lookup for term, lookup in enumerate(self._lookups) if chat in self._term_weights[term]}
 
-    def _blocks_with(self, lookup: TermLookup, chat_id: str) -> list[BlockScore]:
+    def _blocks_with(self, lookup: TermLookup, chat: int) -> list[BlockScore]:
         """Return the blocks in which a chat and its subagents have a term, the weightiest first."""
-        numbers = list(self._subagents.get(chat_id, ()))
-        if (state := self._index.states.get(chat_id)) and state.number in self._members:
-            numbers.append(state.number)
+        numbers = {chat, *self._subagents.get(chat, ())}
         blocks = (block for number in numbers for block in lookup.blocks_in(number))
         return sorted(((strength * self._weight(block_id), block_id) for strength, block_id in blocks), reverse=True)
 
     def _weight(self, block_id: int) -> float:
-        chat, lead = self._members[block_id >> BLOCK_BITS]
-        return (_WEIGHTS if chat is lead else _SUBAGENT_WEIGHTS)[kind_of_block(block_id)]
+        weights = _SUBAGENT_WEIGHTS if block_id >> BLOCK_BITS in self._leaders else _WEIGHTS
+        return weights[kind_of_block(block_id)]
 
-    def _read(self, chat_id: str) -> list[Stretch]:
+    def _read(self, chat: int) -> list[Stretch]:
         """Return the stretches of a chat's best few blocks for each term, each from another kind of passage."""
-        if chat_id not in self._stretches:
-            lookups = self._terms_of(chat_id)
-            block_ids = {self._close_blocks[chat_id]} if chat_id in self._close_blocks else set()
+        if chat not in self._stretches:
+            lookups = self._terms_of(chat)
+            block_ids = {self._close_blocks[chat]} if chat in self._close_blocks else set()
             for lookup in lookups.values():
                 best_of_place: dict[int, int] = {}
-                for _, block_id in self._blocks_with(lookup, chat_id):
+                for _, block_id in self._blocks_with(lookup, chat):
                     best_of_place.setdefault(block_id >> KIND_SHIFT, block_id)
                 block_ids.update(list(best_of_place.values())[:_BLOCKS_READ])
-            self._stretches[chat_id] = list(read_stretches(self._index, sorted(block_ids), lookups))
-        return self._stretches[chat_id]
+            self._stretches[chat] = list(read_stretches(self._index, sorted(block_ids), lookups))
+        return self._stretches[chat]
 
-    def best_stretches(self, chat_id: str) -> list[Stretch]:
+    def best_stretches(self, chat: int) -> list[Stretch]:
         """Choose a chat's excerpts: the best stretch, then those that show other terms, then the next best."""
-        left, chosen, shown = self._read(chat_id), list[Stretch](), set[int]()
+        left, chosen, shown = self._read(chat), list[Stretch](), set[int]()
 
         def priority(stretch: Stretch) -> tuple[int, float]:
             rarity = sum(self._rarities[term] for term in stretch.terms)
@@ -185,19 +179,36 @@ class Ranking:
             left = [stretch for stretch in left if stretch.passage != best.passage]
         return chosen
 
-    def all_stretches(self, chat_id: str) -> list[Stretch]:
+    def all_stretches(self, chat: int) -> list[Stretch]:
         """Return a stretch of each passage that has any term, in the order of the messages, subagents' last."""
-        lookups = self._terms_of(chat_id)
-        block_ids = {block_id for lookup in lookups.values() for _, block_id in self._blocks_with(lookup, chat_id)}
+        lookups = self._terms_of(chat)
+        block_ids = {block_id for lookup in lookups.values() for _, block_id in self._blocks_with(lookup, chat)}
 
         def position(stretch: Stretch) -> tuple[bool, int, int]:
             number = stretch.block_id >> BLOCK_BITS
-            chat, lead = self._members[number]
-            return chat is not lead, number, -1 if stretch.message_index is None else stretch.message_index
+            return number in self._leaders, number, -1 if stretch.message_index is None else stretch.message_index
 
         return sorted(read_stretches(self._index, sorted(block_ids), lookups, is_complete=True), key=position)
 
-    def missing(self, chat_id: str) -> list[str]:
+    def missing(self, chat: int) -> list[str]:
         """Return the terms that the chat lacks, as they were typed."""
-        held = self._terms_of(chat_id)
+        held = self._terms_of(chat)
         return [lookup.term.typed for term, lookup in enumerate(self._lookups) if term not in held]
+
+
+def _number_leaders(index: WordIndex, members: Mapping[int, Member]) -> dict[int, int]:
+    """Map each subagent's number to that of the chat that it leads to.
+
+    A chat that is not searched itself, such as an empty one, goes by the number of its first subagent.
+    """
+    leaders: dict[int, int] = {}
+    stand_ins: dict[str, int] = {}
+    for number, (chat, lead) in members.items():
+        if chat is lead:
+            continue
+        state = index.states.get(lead.head.id)
+        if state and state.number in members and members[state.number][1] is lead:
+            leaders[number] = state.number
+        else:
+            leaders[number] = stand_ins.setdefault(lead.head.id, number)
+    return leaders
