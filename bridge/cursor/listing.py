@@ -373,8 +373,9 @@ def _with_worktree(chat: StoredChat, worktrees: Worktrees) -> StoredChat:
 
     That is never in a memo, since a worktree can come and go with no change to its chat.
     """
-    head = worktrees.place(chat.head)
-    return chat if head is chat.head else chat.with_head(head)
+    if chat.head.worktree or worktrees.find(chat.head.workspace):
+        return chat.with_head(worktrees.place(chat.head))
+    return chat
 
 
 def _warn_and_unwrap(known: CachedEditorChat) -> StoredChat | None:

@@ -87,7 +87,7 @@ class ChatIndex(ABC):
                     delete_other_versions(path)
         self._db = sqlite3.connect(path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         self.states: dict[str, IndexedState] = {}
-        self._data_version = 0  # SQLite's count of other connections' writes
+        self._data_version: int | None = None  # SQLite's count of other connections' writes, when `states` was loaded
         try:
             self._prepare()
         except BaseException:
@@ -137,6 +137,7 @@ class ChatIndex(ABC):
 
     def _switch_to_private_copy(self) -> None:
         shared, self._db = self._db, sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        self._data_version = None
         try:
             # A backup would wait for ever for the right to read, so that is taken first.
             if not shared.in_transaction:
@@ -249,16 +250,16 @@ class ChatIndex(ABC):
         row = self._db.execute(f"SELECT {_STATE} FROM chats WHERE id = ?", (chat_id,)).fetchone()
         return _decode_state(row[0]) if row else None
 
-    def _begin_snapshot(self, written_ids: Sequence[str] | None = None) -> None:
+    def _begin_snapshot(self, written_ids: Sequence[str] = ()) -> None:
         """Start a read transaction, and load the chats' states as it sees them.
 
-        Given the chats that we wrote since the last snapshot, it loads only those, unless another process wrote too.
+        After the first, it loads only the chats that we wrote since the last, unless another process wrote too.
         """
         self._db.rollback()
         self._db.execute("BEGIN")
         self._db.execute("SELECT max(number) FROM chats").fetchall()  # a transaction begins at its first read
         last_version, self._data_version = self._data_version, self._db.execute("PRAGMA data_version").fetchone()[0]
-        if written_ids is None or self._data_version != last_version:
+        if self._data_version != last_version:
             states = [_decode_state(packed) for (packed,) in self._db.execute(f"SELECT {_STATE} FROM chats")]
             self.states = {state.id: state for state in states}
             return

@@ -34,7 +34,7 @@ from bridge.history.index import (
     delete_if_damaged,
     is_busy,
 )
-from bridge.history.sessions import Period, When, filter_chats, open_reader, to_session, workspace_of
+from bridge.history.sessions import Period, When, narrow_chats, open_reader, sort_chats, to_session, workspace_of
 from bridge.history.types import LibraryConfig, Session
 
 if TYPE_CHECKING:
@@ -211,9 +211,9 @@ def iter_search(
     with open_reader(config) as reader:
         stamp = settled_stamp(reader.profile.global_db)
         every = reader.chats(workspace_of(config), is_thorough=True)
-        chats = [chat for chat in filter_chats(every, config, period) if allows(chat.head)]
+        chats = [chat for chat in narrow_chats(every, config, period) if allows(chat.head)]
         if deep:
-            texts = _deep_texts(reader, chats, needle, progress)
+            texts = _deep_texts(reader, sort_chats(chats), needle, progress)
         else:
             texts = _message_texts(reader, RefreshScope(stamp, every, chats), needle, progress)
         with closing(texts):
@@ -247,9 +247,7 @@ def _message_texts(
         except INDEX_ERRORS as error:
             delete_if_damaged(path, error)
             ruled_out = set()
-        for chat in scope.wanted:
-            if chat.head.id in ruled_out:
-                continue
+        for chat in sort_chats(chat for chat in scope.wanted if chat.head.id not in ruled_out):
             for message_index, content in _candidate_messages(reader, index, chat, needle, scope.stamp):
                 yield chat, message_index, "message", content
     finally:

@@ -218,10 +218,15 @@ def filter_chats(
     chats: list[StoredChat], config: LibraryConfig, period: Period | None = None, sort: Sort = "started"
 ) -> list[StoredChat]:
     """Keep the chats that fit `config` and `period`, and sort them newest first."""
+    return sort_chats(narrow_chats(chats, config, period), sort)
+
+
+def sort_chats(chats: Iterable[StoredChat], sort: Sort = "started") -> list[StoredChat]:
+    """Sort chats newest first: by when they began, or by their last activity."""
     if sort not in ("started", "active"):
         raise InvalidConfigError("sort", sort, "'started' or 'active'")
     moment = last_active if sort == "active" else began
-    return sorted(narrow_chats(chats, config, period), key=lambda chat: (-(moment(chat.head) or 0), chat.head.id))
+    return sorted(chats, key=lambda chat: (-(moment(chat.head) or 0), chat.head.id))
 
 
 def narrow_chats(chats: list[StoredChat], config: LibraryConfig, period: Period | None = None) -> list[StoredChat]:

@@ -56,8 +56,9 @@ class TermLookup:
         # A common word has thousands of blocks of one strength, so the stronger variants just overwrite the weaker.
         for hits, weight in sorted(self._hits, key=lambda pair: pair[1]):
             if not hits.densities:
-                places = [block_id >> KIND_SHIFT for block_id in hits.block_ids]
-                best |= dict.fromkeys(places, _to_strength(USUAL_DENSITY, weight))
+                strength = _to_strength(USUAL_DENSITY, weight)
+                for block_id in hits.block_ids:
+                    best[block_id >> KIND_SHIFT] = strength
         for hits, weight in self._hits:
             for block_id, density in hits.densities.items():
                 place = block_id >> KIND_SHIFT

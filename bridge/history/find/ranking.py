@@ -29,7 +29,7 @@ _WEIGHTS: dict[int, float] = {
 }
 _SUBAGENT_WEIGHT = 0.8  # at most, since nobody typed a subagent's title or prompt
 _LESSER_PLACES = 0.1  # what a term's other places add to its best
-_MAX_PLACES = len(PassageKind)  # so that many subagents count for no more than one chat can
+_MAX_TOTAL = sum(_WEIGHTS.values())  # so that many subagents count for no more than one chat can
 _CLOSE_BONUS, _SAME_TURN_BONUS = 1.5, 2.0  # what having every term there adds, as a multiple of the first score
 _CHATS_READ, _NEAR_MISSES_READ = 20, 5
 _BLOCKS_READ = 3  # for each term of a chat
@@ -64,17 +64,23 @@ class Ranking:
 
     def _weigh_term(self, lookup: TermLookup) -> dict[int, float]:
         """Return how well each chat has a term: its best place, and a little for its others."""
-        by_chat: dict[int, list[float]] = defaultdict(list)
+        best: dict[int, float] = defaultdict(float)
+        totals: dict[int, float] = defaultdict(float)
         leaders, members = self._leaders, self._members
         for place, strength in lookup.measure_places().items():
-            number = place >> _KIND_BITS
-            if number in leaders:
-                by_chat[leaders[number]].append(strength * _SUBAGENT_WEIGHTS[place & _KIND_MASK])
-            elif number in members:
-                by_chat[number].append(strength * _WEIGHTS[place & _KIND_MASK])
-        for weights in by_chat.values():
-            weights.sort(reverse=True)
-        return {chat: weights[0] + _LESSER_PLACES * sum(weights[1:_MAX_PLACES]) for chat, weights in by_chat.items()}
+            chat = place >> _KIND_BITS
+            if chat in leaders:
+                chat, weight = leaders[chat], strength * _SUBAGENT_WEIGHTS[place & _KIND_MASK]
+            elif chat in members:
+                weight = strength * _WEIGHTS[place & _KIND_MASK]
+            else:
+                continue
+            totals[chat] += weight
+            if weight > best[chat]:
+                best[chat] = weight
+        for chat in totals.keys() & leaders.values():
+            totals[chat] = min(totals[chat], _MAX_TOTAL)
+        return {chat: weight + _LESSER_PLACES * (totals[chat] - weight) for chat, weight in best.items()}
 
     def _rarity(self, holders: int) -> float:
         return math.log(1 + (len(self._members) - holders + 0.5) / (holders + 0.5))
