@@ -40,17 +40,17 @@ PASSAGES = msgspec.msgpack.Decoder(list[Passage])
 
 
 class PassageKind(IntEnum):
-    """Where in a chat a passage comes from, which decides its weight."""
+    """Where in a chat a passage comes from, which decides its weight. The weightiest comes first."""
 
     TITLE = 0
     OPENING = 1  # the first prompt, which says what the chat is for
     PROMPT = 2
-    PROSE = 3
+    PROJECT = 3
     CHANGE = 4
-    FILE = 5
+    PROSE = 5
     COMMAND = 6
     CODE = 7  # the lines that an edit added
-    PROJECT = 8
+    FILE = 8
 
 
 def kind_of_block(block_id: int) -> int:
@@ -207,7 +207,6 @@ class WordIndex(ChatIndex):
         self._is_redacted = is_redacted
         self._screen = screen
         self._block_count = 0
-        self._listed_words: dict[str, list[str]] = {}  # by their prefix, since the last refresh
 
     def _is_marked_sound(self) -> bool:
         with suppress(OSError):
@@ -251,7 +250,6 @@ class WordIndex(ChatIndex):
                 raise DamageError("the list of words does not match its checksum")
             self._is_verified = True
         super().refresh(reader, scope, progress)
-        self._listed_words.clear()
         self._block_count = self._db.execute("SELECT count(*) FROM words_docsize").fetchone()[0]
 
     def _checksum(self) -> int:
@@ -292,19 +290,16 @@ class WordIndex(ChatIndex):
             super()._drop(states)
             self._db.execute("INSERT INTO words (words) VALUES ('optimize')")  # or their words would stay on disk
 
-    def words_from(self, start: str, limit: int | None = None) -> list[str]:
-        """Return the indexed words that begin with `start`, in order.
+    def other_words(self, word: str, prefix: str, limit: int = -1) -> list[str]:
+        """Return the indexed words that begin with `prefix`, as `word` does, other than `word` itself.
 
-        A whole list is kept for longer prefixes, since FTS5 counts every use of each word that it lists.
+        FTS5 counts every use of each word that it lists, so listing a common word is dear.
         """
-        for prefix, words in self._listed_words.items():
-            if start.startswith(prefix):
-                return [word for word in words if word.startswith(start)][:limit]
+        first, end = key_range(prefix)
+        just_before = word[:-1] + chr(ord(word[-1]) - 1) + "\U0010ffff"
         sql = "SELECT term FROM vocabulary WHERE term >= ? AND term < ? LIMIT ?"
-        words = [word for (word,) in self._db.execute(sql, (*key_range(start), limit or -1))]
-        if limit is None:
-            self._listed_words[start] = words
-        return words
+        ranges = ((first, just_before), (word + "\x01", end))
+        return [other for bounds in ranges for (other,) in self._db.execute(sql, (*bounds, limit))]
 
     def look_up(self, phrase: Phrase) -> PhraseHits:
         """Return the blocks that have the phrase.

@@ -40,8 +40,9 @@ class TermLookup:
     def _variants(self, spelling: tuple[str, ...], index: WordIndex) -> Iterator[tuple[Phrase, float]]:
         for words in islice(product(*(self._forms[word] for word in spelling)), _MAX_FORMS):
             yield Phrase(words), 1 if words == spelling else _BY_STEM
-        known = self._forms[spelling[-1]]
-        if self._is_prefix and set(index.words_from(spelling[-1], len(known) + 1)).difference(known):
+        last = spelling[-1]
+        known = self._forms[last]
+        if self._is_prefix and set(index.other_words(last, last, len(known))).difference(known):
             yield Phrase(spelling, is_prefix=True), _BY_PREFIX
 
     def _add_hits(self, hits: PhraseHits, weight: float) -> int:
@@ -51,14 +52,16 @@ class TermLookup:
         return len(hits.block_ids)
 
     def measure_places(self) -> dict[int, float]:
-        """Return the best strength in each place: a chat and a kind of passage, as the top of a block's id."""
+        """Return the best strength in each place: a chat and a kind of passage, as the top of a block's id.
+
+        Of a variant that was too common to weigh, only each chat's weightiest place counts.
+        """
         best: dict[int, float] = {}
-        # A common word has thousands of blocks of one strength, so the stronger variants just overwrite the weaker.
-        for hits, weight in sorted(self._hits, key=lambda pair: pair[1]):
+        for hits, weight in sorted(self._hits, key=lambda pair: pair[1]):  # the stronger overwrite the weaker
             if not hits.densities:
-                strength = _to_strength(USUAL_DENSITY, weight)
-                for block_id in hits.block_ids:
-                    best[block_id >> KIND_SHIFT] = strength
+                firsts = {block_id >> BLOCK_BITS: block_id for block_id in reversed(hits.block_ids)}
+                places = [block_id >> KIND_SHIFT for block_id in firsts.values()]
+                best.update(dict.fromkeys(places, _to_strength(USUAL_DENSITY, weight)))
         for hits, weight in self._hits:
             for block_id, density in hits.densities.items():
                 place = block_id >> KIND_SHIFT
@@ -105,7 +108,7 @@ def _to_strength(density: float, weight: float) -> float:
 
 def look_up_terms(terms: Sequence[Term], index: WordIndex) -> list[TermLookup]:
     """Look each term up in the index, with its other forms."""
-    forms = find_forms({word for term in terms for spelling in term.spellings for word in spelling}, index.words_from)
+    forms = find_forms({word for term in terms for spelling in term.spellings for word in spelling}, index.other_words)
     return [TermLookup(term, forms, index) for term in terms]
 
 

@@ -157,15 +157,17 @@ def split_unspaced(term: Term) -> Iterator[Term]:
 _ENDING = re.compile(r"(?<=....)(?:ing|ed|es|e|s)$")
 
 
-def find_forms(words: Collection[str], words_from: Callable[[str], list[str]]) -> dict[str, list[str]]:
-    """Map each word to itself and its other forms. `words_from` gives the indexed words that have a prefix."""
+def find_forms(words: Collection[str], other_words: Callable[[str, str], list[str]]) -> dict[str, list[str]]:
+    """Map each word to itself and its other forms. `other_words` gives those that share a prefix with a word."""
     stem_of = _stems([word for word in words if _is_english(word)])
-    near = {word: list(filter(_is_english, words_from(_common_prefix(word, stem)))) for word, stem in stem_of.items()}
+    near = {
+        word: list(filter(_is_english, other_words(word, _common_prefix(word, stem)))) for word, stem in stem_of.items()
+    }
     stem_of |= _stems({other for others in near.values() for other in others if other not in stem_of})
 
     def is_form(other: str, word: str) -> bool:
         # Porter parts some plain inflections: "rebalances" becomes "rebal", and "rebalancing" "rebalanc".
-        return other != word and (stem_of[other] == stem_of[word] or _ENDING.sub("", other) == _ENDING.sub("", word))
+        return stem_of[other] == stem_of[word] or _ENDING.sub("", other) == _ENDING.sub("", word)
 
     return {word: [word, *(other for other in near.get(word, ()) if is_form(other, word))] for word in words}
 
