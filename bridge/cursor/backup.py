@@ -47,7 +47,7 @@ ORDER_PREFIX = "order:"  # of our own row that lists an editor chat's bubbles
 RECORD_PREFIX = "record:"  # of the numbered parts of any other chat
 SET_ASIDE_SUFFIX = f"{NAMESAKE_MARK}backup"  # ends the id of a fuller copy of a chat that has gone on without it
 ORDER_DECODER = msgspec.json.Decoder(list[OrderSlot])
-_IDS_PER_QUERY = 500
+_MAX_LOOKED_UP = 500
 _DAMAGED_ROW = b"\0\n"  # which every decoder shows as a damaged message
 _TRANSCRIPT_LAG_SECONDS = 600  # a transcript that was written later than this after a chat's end has more turns
 
@@ -286,14 +286,21 @@ class Backup:
 
     def _read_chats(self, chat_ids: Sequence[str]) -> Iterator[BackedUpChat]:
         missing_steps = BACKUP_MIGRATIONS[self._version :]
-        for at in range(0, len(chat_ids), _IDS_PER_QUERY):
-            batch = chat_ids[at : at + _IDS_PER_QUERY]
-            sql = f"SELECT id, record FROM chats WHERE id IN ({'?,' * (len(batch) - 1)}?)"
-            for chat_id, raw in self._select(sql, *batch):
-                try:
-                    yield RECORD_DECODER.decode(upgrade_record(raw, missing_steps, "chats", "record"))
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    log.warning("The record of chat %s in the backup %s is damaged.", as_text(chat_id), self.path)
+        for chat_id, raw in self._select_records(chat_ids):
+            try:
+                if missing_steps:
+                    raw = upgrade_record(raw, missing_steps, "chats", "record")
+                yield RECORD_DECODER.decode(raw)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                log.warning("The record of chat %s in the backup %s is damaged.", as_text(chat_id), self.path)
+
+    def _select_records(self, chat_ids: Sequence[str]) -> list[Any]:
+        """Return those chats' ids and undecoded records. For many, reading all is quicker than looking each up."""
+        if len(chat_ids) <= _MAX_LOOKED_UP:
+            marks = ",".join("?" * len(chat_ids))
+            return self._select(f"SELECT id, record FROM chats WHERE id IN ({marks})", *chat_ids)
+        wanted = {chat_id.encode() for chat_id in chat_ids}
+        return [row for row in self._select("SELECT id, record FROM chats") if row[0] in wanted]
 
     def _select(self, sql: str, *values: object) -> list[Any]:
         try:
