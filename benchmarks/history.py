@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +41,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 """
 THOUSAND_MESSAGES = 3_150  # bubbles
 HUGE = 77_000
+GROWTH_RUNS = 15
 LATER_FINDS = {
     "later find": ("find", RARE_WORD),
     "later find, common word": ("find", COMMON_WORD),
@@ -51,6 +53,10 @@ class Cost(NamedTuple):
     wall: float
     cpu: float
     megabytes: float
+
+
+def best_of(costs: Sequence[Cost]) -> Cost:
+    return Cost(*map(min, zip(*costs, strict=True)))
 
 
 class Bench:
@@ -71,12 +77,23 @@ class Bench:
             command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
             measured = subprocess.run(command, env=self._environment, stdout=subprocess.PIPE, check=True)
             costs.append(Cost(*map(float, measured.stdout.split())))
-        return Cost(*map(min, zip(*costs, strict=True)))
+        return best_of(costs)
 
     def command(
         self, profile: Profile, *words: str, runs: int = 5, before: Callable[[], object] = lambda: None
     ) -> Cost:
         return self.python("-m", "bridge", *words, "--data-path", profile.user_dir, runs=runs, before=before)
+
+    def report_growth(
+        self, work: str, words: Sequence[str], profiles: Sequence[Profile], before: Callable[[], object] = lambda: None
+    ) -> None:
+        """Report a lookup on the second profile against the first. They take turns, so other load slows both alike."""
+        rounds = []
+        for _ in range(1 + GROWTH_RUNS):  # the first builds the index
+            before()
+            rounds.append([self.command(profile, *words, runs=1) for profile in profiles])
+        usual, tenfold = (best_of(costs) for costs in zip(*rounds[1:], strict=True))
+        self.report(work, tenfold, usual, 2, 100)
 
     def _cached(self, pattern: str) -> list[Path]:
         return list(self.folder.rglob(f"cursor-bridge/{pattern}"))
@@ -141,18 +158,26 @@ def measure_speed(bench: Bench, profile: Profile, layout: str, is_full_size: boo
 
 def measure_growth(bench: Bench, layout: str, scale: float) -> None:
     """Time later lookups on ten times the chats. The baseline of each is itself on the usual number."""
-    small, big = (generate(bench.folder / str(times), scale * times, layout=layout) for times in (1, 10))
-    for work, words in {"later list": ("list",), **LATER_FINDS, "later search": ("search", RARE_WORD)}.items():
-        for profile in (small, big):
-            bench.command(profile, *words, runs=1)  # builds the index
-        baseline = bench.command(small, *words)
-        bench.report(work, bench.command(big, *words), baseline, 2, 100)
-    costs = []
-    for profile in (small, big):
-        with ScriptedCursor(profile.user_dir, layout) as cursor:
-            turn = partial(cursor.new_chat(profile.workspaces[0], "At work").turn, "Go on", "Done")
-            costs.append(bench.command(profile, "find", RARE_WORD, before=turn))
-    bench.report("later find, after a new turn", costs[1], costs[0], 2, 100)
+    profiles = [generate(bench.folder / str(times), scale * times, layout=layout, edits=True) for times in (1, 10)]
+    lookups = {"later list": ("list",), **LATER_FINDS, "later search": ("search", RARE_WORD)}
+    for work, words in lookups.items():
+        bench.report_growth(work, words, profiles)
+    with ExitStack() as stack:
+        cursors = [stack.enter_context(ScriptedCursor(profile.user_dir, layout)) for profile in profiles]
+        chats = [cursor.new_chat(profiles[0].workspaces[0], "At work") for cursor in cursors]
+
+        def add_turns() -> None:
+            for chat, profile in zip(chats, profiles, strict=True):
+                chat.turn("Go on", "Done")
+                fill_page_cache(profile.database)
+
+        for work in ("later list", "later find", "later search"):
+            bench.report_growth(f"{work}, after a new turn", lookups[work], profiles, add_turns)
+
+
+def fill_page_cache(file: Path) -> None:
+    """Have a file read through, by another process since closing it here would drop SQLite's locks."""
+    subprocess.run(["cat", file], stdout=subprocess.DEVNULL, check=True)
 
 
 def main() -> None:

@@ -1,11 +1,11 @@
 """Times `list`, `find` and `search` beside agentsview 0.46, on the same heavy user's profile.
 
-python -m benchmarks.peer AGENTSVIEW [--profile FOLDER] [--runs 21]
+python -m benchmarks.peer [--profile FOLDER] [--runs 41]
 
-AGENTSVIEW is the program that `pip install agentsview==0.46.1` gives. It runs offline, in a temporary home, with its
-server started and its own index built. Each is started by its console script. They take turns, and the best wall time
-of each counts, since part of agentsview's work is done in its server. The profile has layout E, the newest that
-agentsview reads. Exits 1 if a limit is passed.
+Both are installed into one new environment, so that each starts by its console script from the same Python.
+agentsview runs offline, in a temporary home, with its server started and its own index built. They take turns, and the
+best wall time of each counts, since part of agentsview's work is done in its server. The profile has edits, and layout
+E, the newest that agentsview reads. Exits 1 if a limit is passed.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import os
 import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,8 @@ from pathlib import Path
 
 from benchmarks.profile import RARE_WORD, generate
 
-PROGRAM = os.path.join(sysconfig.get_path("scripts"), "cursor-bridge")
+PROJECT = Path(__file__).parents[1]
+PEER = "agentsview==0.46.1"
 MAX_RATIO = 1.25
 SYNC_SECONDS = 600
 EVERY_CHAT = ("--include-one-shot", "--include-automated")
@@ -31,6 +31,15 @@ LOOKUPS = {  # our arguments, then agentsview's
     "word search": (["find", RARE_WORD], ["session", "search", RARE_WORD, "--fts", "--limit", "10", *EVERY_CHAT]),
     "substring search": (["search", RARE_WORD], ["session", "search", RARE_WORD, "--in", "messages", *EVERY_CHAT]),
 }
+
+
+def install_both(folder: Path) -> Path:
+    """Install this checkout and the peer into a new environment, and return the folder of their programs."""
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+    pinned = ["--constraints", str(PROJECT / "requirements.txt")]
+    subprocess.run([*uv, "pip", "install", "--python", folder, *pinned, PROJECT, PEER], check=True)
+    return folder / "bin"
 
 
 @contextmanager
@@ -82,19 +91,20 @@ def time_command(command: Sequence[str | Path], environment: dict[str, str], exp
 def main() -> None:
     """Print each lookup's two times and their ratio."""
     parser = argparse.ArgumentParser(description="Measure the history commands beside agentsview.")
-    parser.add_argument("agentsview", type=Path, help="the program's path")
-    parser.add_argument("--profile", type=Path, help="one from benchmarks.profile --layout E; by default a new one")
-    parser.add_argument("--runs", type=int, default=21)
+    parser.add_argument("--profile", type=Path, help="one from benchmarks.profile --layout E --edits")
+    parser.add_argument("--runs", type=int, default=41)
     given = parser.parse_args()
     has_failed = False
     with tempfile.TemporaryDirectory(prefix="peer-benchmark-") as folder:
-        user_dir = given.profile or generate(Path(folder, "User"), layout="E").user_dir
-        with offline_environment(Path(folder), user_dir) as environment, serving(given.agentsview, environment):
+        user_dir = given.profile or generate(Path(folder, "User"), layout="E", edits=True).user_dir
+        programs = install_both(Path(folder, "venv"))
+        agentsview = programs / "agentsview"
+        with offline_environment(Path(folder), user_dir) as environment, serving(agentsview, environment):
             print(f"{'':<20}{'ours ms':>10}{'theirs ms':>10}{'ratio':>8}  limit")
             for work, (our_words, their_words) in LOOKUPS.items():
                 commands = (
-                    [PROGRAM, *our_words, "--data-path", str(user_dir)],
-                    [given.agentsview, *their_words],
+                    [programs / "cursor-bridge", *our_words, "--data-path", str(user_dir)],
+                    [agentsview, *their_words],
                 )
                 expected = "Task " if work == "list" else RARE_WORD
                 rounds = [[time_command(each, environment, expected) for each in commands] for _ in range(given.runs)]

@@ -191,6 +191,10 @@ class CursorDatabase:
         # As text, each would be copied once more to give it a terminator.
         return {name: value for name, value in self._select("CAST(value AS BLOB)", prefix, names) if value}
 
+    def find_tombstones(self, prefix: str, names: Sequence[str]) -> set[str]:
+        """Return the names whose row `prefix + name` has been set to NULL. Reads no value."""
+        return {name for name, is_null in self._select("typeof(value) = 'null'", prefix, names) if is_null}
+
     def values_or_blobs(self, prefix: str, names: Sequence[str], max_bytes: int) -> dict[str, bytes | Blob]:
         """Return the existing rows `prefix + name`, by name.
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -13,7 +12,7 @@ import msgspec
 
 from bridge.base import paths
 from bridge.base.workspace import Worktrees
-from bridge.cursor.database import CursorDatabase, database_stamp, file_stamp, find_last_write, key_range, read_once
+from bridge.cursor.database import CursorDatabase, read_once
 from bridge.cursor.decoding import as_bytes, decode, salvage
 from bridge.cursor.heads import (
     HeadFields,
@@ -21,7 +20,6 @@ from bridge.cursor.heads import (
     StoredChat,
     build_head_version,
     decode_list_entry,
-    last_active,
     merge_heads,
     split_chat_list,
     with_clean_title,
@@ -39,6 +37,14 @@ from bridge.cursor.layouts.lists import (
     read_workspace_list,
 )
 from bridge.cursor.locate import DATABASE, Profile, children
+from bridge.cursor.memo import (
+    EVERY_ROOT,
+    CachedEditorChat,
+    CachedWorkspace,
+    Memo,
+    choose_roots_to_compare,
+    stable_stamp,
+)
 from bridge.cursor.roots import (
     BUBBLE_PREFIX,
     NEWEST_VERSION,
@@ -52,76 +58,6 @@ from bridge.cursor.roots import (
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 
 log = logging.getLogger(__name__)
-
-
-CLOCK_TICK_NS = 20_000_000  # two writes this close together can leave a file with the same stamp
-RECENT_ROOTS, ROUTINE_ROOTS = 20, 80  # compared after each write: the last active, and the others in turn
-_MAX_NEW_ROWS = 20_000  # past this, comparing every root is no dearer than finding whose they are
-
-
-class CachedWorkspace(msgspec.Struct, array_like=True, gc=False):
-    """The cached contents of one workspace's database."""
-
-    stamp: str | None
-    listed: list[HeadVersion] = []
-    shown: list[str] = []
-    chats: list[StoredChat] = []  # those that it holds whole
-    folder: str | None = None
-
-
-class CachedEditorChat(msgspec.Struct, array_like=True, gc=False):
-    """The cached listing of one of the editor's chats."""
-
-    chat: StoredChat | None  # None once deleted
-    inputs_hash: int = 0  # of all that went into it besides its root's content
-    is_damaged: bool = False
-    version: int = 0  # of its format
-
-
-class Memo(msgspec.Struct, gc=False):
-    """What a listing caches so that the next need not read every root: they average 70 KB.
-
-    With Cursor's files as they were, all of it holds. After a write, a chat is read again if its list entry or its
-    root's place has changed, if it has new rows, or if its root is compared and differs.
-    """
-
-    stamp: str | None = None  # the global database's
-    inode: int = 0
-    last_row: int = 0
-    next_root: int = 0  # whose turn it is to be compared
-    is_thorough: bool = False  # every root was compared
-    workspaces: dict[str, CachedWorkspace] = {}
-    chats: dict[str, CachedEditorChat] = {}
-
-
-def stable_stamp(database: str | Path, *others: str) -> str | None:
-    """Return a stamp of the files, or None if they have only just changed and so could change again unnoticed."""
-    stamp = database_stamp(database) + tuple(part for other in others for part in file_stamp(other))
-    return None if 0 <= time.time_ns() - find_last_write(stamp) < CLOCK_TICK_NS else str(stamp)
-
-
-def read_root_rowids(database: CursorDatabase) -> dict[str, tuple[int, bytes]]:
-    """Return each root's rowid and its type, which a deletion changes. Reads no value."""
-    sql = "SELECT key, rowid, typeof(value) FROM cursorDiskKV WHERE key >= ? AND key < ?"
-    rows = database.rows(sql, key_range(ROOT_PREFIX))
-    return {key.decode(errors="replace")[len(ROOT_PREFIX) :]: (row_id, kind) for key, row_id, kind in rows}
-
-
-def choose_roots_to_compare(database: CursorDatabase, old: Memo, new: Memo) -> set[str]:
-    """Return the chats whose roots are worth comparing with `old`, and note in `new` where to go on from."""
-    new.inode = sum(file_stamp(database.path)[:1]) & 0xFFFFFFFF
-    new.last_row = database.rows("SELECT coalesce(max(rowid), 0) FROM cursorDiskKV")[0][0]
-    ids = list(old.chats)
-    is_continuation = new.inode == old.inode and 0 <= new.last_row - old.last_row <= _MAX_NEW_ROWS
-    if new.is_thorough or not is_continuation or len(ids) <= RECENT_ROOTS + ROUTINE_ROOTS:
-        new.is_thorough = True
-        return set(ids)
-    keys = database.rows("SELECT key FROM cursorDiskKV WHERE rowid >= ?", (old.last_row,))
-    grown = {key.partition(b":")[2].partition(b":")[0].decode(errors="replace") for (key,) in keys if key}
-    new.next_root = (old.next_root + ROUTINE_ROOTS) % len(ids)
-    routine = (ids + ids)[old.next_root % len(ids) :][:ROUTINE_ROOTS]
-    heads = sorted((known.chat.head for known in old.chats.values() if known.chat), key=last_active)
-    return {*grown, *routine, *(head.id for head in heads[-RECENT_ROOTS:])}
 
 
 class ChatListing:
@@ -148,18 +84,18 @@ class ChatListing:
         return None if chat.head.worktree and chat.head.worktree.is_guess else chat
 
     def all(
-        self, known_folder: str | None = None, old: Memo | None = None, is_thorough: bool = True
+        self, known_folder: str | None = None, old: Memo | None = None, root_budget: int = EVERY_ROOT
     ) -> list[StoredChat]:
         """Return every matching chat.
 
-        `old` is an earlier listing's memo. With `is_thorough`, nothing in it is taken on trust.
+        `old` is an earlier listing's memo. Up to `root_budget` roots that show no sign of change are compared with it.
         """
         old = old or Memo()
-        new = Memo(stable_stamp(self._profile.global_db), is_thorough=is_thorough)
+        new = Memo(stable_stamp(self._profile.global_db), root_budget)
         for workspace_id in children(self._profile.workspace_storage):
             new.workspaces[workspace_id] = self._read_workspace(workspace_id, old.workspaces.get(workspace_id))
         is_same = new.stamp and new.stamp == old.stamp and new.workspaces == old.workspaces
-        self.memo = old if is_same and old.is_thorough >= is_thorough else self._read_editor_chats(old, new)
+        self.memo = old if is_same and old.root_budget >= root_budget else self._read_editor_chats(old, new)
 
         for chat_id, known in self.memo.chats.items():
             if chat := _warn_and_unwrap(known):
@@ -247,14 +183,17 @@ class ChatListing:
                 self._listed_in_workspaces[seen.head.id].append(seen)
             for chat_id in workspace.shown:
                 self._shown_in.setdefault(chat_id, workspace_id)
-        compared = choose_roots_to_compare(self._database, old, new) if self._database else set()
-        places = read_root_rowids(self._database) if self._database else {}
+        table, global_list, in_workspaces = self._table_rows, self._global_list, self._listed_in_workspaces
+        listed = dict.fromkeys([*table, *global_list, *in_workspaces])
+        compared = choose_roots_to_compare(self._database, old, new, listed) if self._database else set()
+        row_ids = self._database.row_ids(ROOT_PREFIX) if self._database else {}
         folders = crc32(msgspec.msgpack.encode([workspace.folder for workspace in new.workspaces.values()]))
-        sources = self._table_rows, self._global_list, self._listed_in_workspaces, self._shown_in, places
-        for chat_id in dict.fromkeys([*places, *self._table_rows, *self._global_list, *self._listed_in_workspaces]):
+        for chat_id in row_ids | listed:
             if not chat_id.startswith(self._prefix):
                 continue
-            inputs_hash = crc32(msgspec.msgpack.encode([source.get(chat_id) for source in sources]), folders)
+            entries = table.get(chat_id), global_list.get(chat_id), in_workspaces.get(chat_id)
+            inputs = entries, self._shown_in.get(chat_id), row_ids.get(chat_id)
+            inputs_hash = crc32(msgspec.msgpack.encode(inputs), folders)
             known = old.chats.get(chat_id)
             if known and known.inputs_hash != inputs_hash:
                 known = None

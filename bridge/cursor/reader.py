@@ -17,6 +17,7 @@ from bridge.cursor.decoding import decode, is_json, recover, salvage
 from bridge.cursor.heads import HeadVersion, StoredChat, build_head_version, merge_heads
 from bridge.cursor.listing import ChatListing
 from bridge.cursor.locate import DATABASE, Profile, children
+from bridge.cursor.memo import ROUTINE_ROOTS
 from bridge.cursor.roots import (
     BUBBLE_PREFIX,
     ROOT_DECODER,
@@ -77,17 +78,18 @@ class Reader:
         if self._backup:
             self._backup.close()
 
-    def chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
+    def chats(self, known_folder: str | None = None, root_budget: int = ROUTINE_ROOTS) -> list[StoredChat]:
         """Return all chats in no order, with empty ones, drafts and subagents.
 
-        `known_folder` helps to place transcripts. With `is_thorough`, no cache is taken on trust.
+        `known_folder` helps to place transcripts. `root_budget` is how many roots that show no sign of change are
+        compared with a cached list.
         """
-        chats = self._despite_damage(lambda: self.cursor_chats(known_folder, is_thorough))
+        chats = self._despite_damage(lambda: self.cursor_chats(known_folder, root_budget))
         if not any(chat.source == "editor" and not chat.is_empty for chat in chats):
             _mention_cursors_copy(self.profile)
         return self._add_lost_chats(chats, "")
 
-    def cursor_chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
+    def cursor_chats(self, known_folder: str | None = None, root_budget: int = ROUTINE_ROOTS) -> list[StoredChat]:
         """Return the chats that Cursor has."""
         return ChatListing(self.profile, self.database).all(known_folder)
 

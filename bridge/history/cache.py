@@ -22,8 +22,8 @@ from bridge.base import paths
 from bridge.cursor.database import database_stamp, find_last_write
 from bridge.cursor.decoding import record, recover
 from bridge.cursor.heads import StoredChat, last_active
-from bridge.cursor.listing import CLOCK_TICK_NS
 from bridge.cursor.locate import Profile
+from bridge.cursor.memo import CLOCK_TICK_NS
 from bridge.cursor.reader import Reader
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 
@@ -110,6 +110,11 @@ class IndexedState(msgspec.Struct, array_like=True, frozen=True, gc=False):
     checked: str  # the database's stamp when `digest` was last compared
     checked_at: float
     number: int = 0  # what the index files its copy under
+
+    @property
+    def cost(self) -> int:
+        """How many rows comparing its prompts and prose counts for."""
+        return max(self.size, _MIN_CHAT_ROWS)
 
 
 class _RowDigest:
@@ -229,14 +234,14 @@ def has_same_rows(reader: Reader, chat: StoredChat, state: IndexedState) -> bool
     return digest.value == state.digest
 
 
-def _has_same_text(reader: Reader, chat: StoredChat, state: IndexedState) -> bool:
+def has_same_text(reader: Reader, chat: StoredChat, state: IndexedState) -> bool:
     """Return whether the chat has the same row ids, prompts and prose as when it was indexed."""
     has_same_ids = reader.row_summary(chat) == (state.size, state.summary)
     return has_same_ids and reader.checksum(_ROW_IDS.decode(state.texts)) == state.texts_digest
 
 
 def find_changed_chats(
-    reader: Reader, stamp: str, unverified: Sequence[tuple[StoredChat, IndexedState]], word_budget: float
+    reader: Reader, stamp: str, unverified: Sequence[tuple[StoredChat, IndexedState]], word_budget: int
 ) -> tuple[list[StoredChat], list[IndexedState]]:
     """Compare chats whose root is unchanged with their rows. Return those that changed, and others' new states.
 
@@ -247,9 +252,9 @@ def find_changed_chats(
         if word_budget <= 0:
             break
         if state.seen != stamp:
-            word_budget -= max(state.size, _MIN_CHAT_ROWS)
+            word_budget -= state.cost
             seen = replace(state, seen=stamp, seen_at=time.time())
-            compared[state.id] = seen if _has_same_text(reader, chat, state) else None
+            compared[state.id] = seen if has_same_text(reader, chat, state) else None
 
     row_budget = ROUTINE_ROWS
     for chat, state in sorted(unverified, key=lambda pair: pair[1].checked_at):

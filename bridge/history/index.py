@@ -4,7 +4,6 @@ Chats are read outside any transaction and written in short ones, and nobody wai
 that is suspended holds up no other.
 """
 
-import math
 import sqlite3
 import threading
 import time
@@ -77,6 +76,9 @@ class ChatIndex(ABC):
     """
 
     schema: ClassVar[str] = ""
+    # Prompts and prose are compared in chats of this many rows after Cursor has written, and of a few more each time.
+    rows_for_each_write: ClassVar[int] = 0
+    min_rows: ClassVar[int] = 2000
 
     def __init__(self, path: Path | None) -> None:
         if path:
@@ -118,9 +120,10 @@ class ChatIndex(ABC):
         """Return a text that changes with whatever, outside its messages, goes into a chat's blocks."""
         return chat.stamp
 
-    def _word_budget(self, stamp: str) -> float:
-        """Return in how many rows' worth of chats one refresh compares the prompts and prose."""
-        return math.inf
+    def _word_budget(self, stamp: str) -> int:
+        """Return in how many rows' worth of chats this refresh compares the prompts and prose."""
+        spent = sum(state.cost for state in self.states.values() if state.seen == stamp)
+        return max(self.rows_for_each_write - spent, self.min_rows)
 
     def refresh(self, reader: Reader, scope: RefreshScope, progress: IndexProgress) -> None:
         """Bring the index up to date, and from then on see nothing that another process does to it.
@@ -157,7 +160,8 @@ class ChatIndex(ABC):
                 stale.append(chat)
             elif chat.source == "editor" and state.checked != scope.stamp:
                 unverified.append((chat, state))
-        changed, unchanged = find_changed_chats(reader, scope.stamp, unverified, self._word_budget(scope.stamp))
+        word_budget = self._word_budget(scope.stamp) if unverified else 0
+        changed, unchanged = find_changed_chats(reader, scope.stamp, unverified, word_budget)
         gone = self.states.keys() - {chat.head.id for chat in scope.every}
         if not (stale or changed or unchanged or gone):
             return

@@ -20,7 +20,7 @@ from bridge.base.head import ChatHead
 from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 from bridge.errors import InvalidConfigError
-from bridge.history.cache import IndexingPass, cache_path, fold_readable, has_same_rows, settled_stamp
+from bridge.history.cache import IndexingPass, cache_path, fold_readable, has_same_rows, has_same_text, settled_stamp
 from bridge.history.export.text import fold_case, useful_output
 from bridge.history.folding import Fold, call_text
 from bridge.history.index import (
@@ -101,6 +101,7 @@ def _strip_cr(line: str) -> str:
     return line.removesuffix("\r")
 
 
+COMPARED_ROOTS = 1000  # after Cursor has written: like `rows_for_each_write`, all that a heavy user has
 SHOWN_ROWS = 2000  # compared whole, in the chats whose matches come first
 _SEGMENT_CHARACTERS = 64_000
 _CONTENTS = 1 << BLOCK_BITS - 1  # a segment's text is this far after the folded form that is scanned
@@ -116,6 +117,7 @@ class TextIndex(ChatIndex):
 
     # Each search reads every chat's words, so they are also kept side by side.
     schema = f"CREATE INDEX IF NOT EXISTS vocabularies ON blocks (id, checksum, content) WHERE {_IS_VOCABULARY};"
+    rows_for_each_write = 120_000
     _rows_compared = 0
 
     def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
@@ -151,12 +153,17 @@ class TextIndex(ChatIndex):
         raise DamageError("a block is missing")
 
     def is_stale(self, reader: Reader, chat: StoredChat, stamp: str) -> bool:
-        """Return whether a chat that is about to be shown has changed. Only the first few are compared row by row."""
+        """Return whether a chat that is about to be shown has changed.
+
+        The first few are compared row by row, and the others by their prompts and prose.
+        """
         state = self.states[chat.head.id]
         if chat.source != "editor":
             return state.stamp != chat.stamp
-        if self._rows_compared >= SHOWN_ROWS or (state.stamp, state.checked) == (chat.stamp, stamp):
+        if (state.stamp, state.checked) == (chat.stamp, stamp):
             return False
+        if self._rows_compared >= SHOWN_ROWS:
+            return state.seen != stamp and not has_same_text(reader, chat, state)
         self._rows_compared += state.size
         return not has_same_rows(reader, chat, state)
 
@@ -210,7 +217,7 @@ def iter_search(
     end = None if config.limit is None else min(config.offset + config.limit, sys.maxsize)
     with open_reader(config) as reader:
         stamp = settled_stamp(reader.profile.global_db)
-        every = reader.chats(workspace_of(config), is_thorough=True)
+        every = reader.chats(workspace_of(config), root_budget=COMPARED_ROOTS)
         chats = [chat for chat in narrow_chats(every, config, period) if allows(chat.head)]
         if deep:
             texts = _deep_texts(reader, sort_chats(chats), needle, progress)

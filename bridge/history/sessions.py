@@ -20,8 +20,9 @@ from bridge.base.head import ChatHead, find_project_of
 from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import from_uri
 from bridge.cursor.heads import StoredChat, began, last_active, to_title
-from bridge.cursor.listing import ChatListing, Memo
+from bridge.cursor.listing import ChatListing
 from bridge.cursor.locate import Profile, absolute, locate
+from bridge.cursor.memo import ROUTINE_ROOTS, Memo
 from bridge.cursor.reader import Reader
 from bridge.errors import BridgeError, DatabaseNotFoundError, InvalidConfigError, SessionNotFoundError
 from bridge.history.cache import cache_path, delete_other_versions
@@ -37,12 +38,12 @@ _MAX_OPENING_BUBBLES = 50  # looked through for a first prompt
 class HistoryReader(Reader):
     """A reader that caches the list of chats, and can find a chat by its title."""
 
-    def cursor_chats(self, known_folder: str | None = None, is_thorough: bool = False) -> list[StoredChat]:
-        """List the chats that Cursor has. Unless `is_thorough`, a change to a long-quiet chat's root can be late."""
+    def cursor_chats(self, known_folder: str | None = None, root_budget: int = ROUTINE_ROOTS) -> list[StoredChat]:
+        """List the chats that Cursor has. With more than `root_budget`, a change to a quiet one can show late."""
         path = cache_path("chats", self.profile, ".memo")
         old = _load_memo(path, self)
         listing = ChatListing(self.profile, self.database)
-        chats = listing.all(known_folder, old, is_thorough)
+        chats = listing.all(known_folder, old, root_budget)
         if listing.memo is not old:
             with suppress(OSError):  # the next listing is then slower, and no less right
                 _save_memo(path, listing.memo, self)
@@ -93,12 +94,12 @@ def _load_memo(path: Path, reader: Reader) -> Memo | None:
 
 
 def _save_memo(path: Path, memo: Memo, reader: Reader) -> None:
-    content = msgspec.msgpack.encode(memo, enc_hook=os.fsencode)
+    content = msgspec.msgpack.encode(memo, enc_hook=cache(os.fsencode))
     paths.private_dir(path.parent)
     if not path.exists():
         delete_other_versions(path)
     with paths.atomic_file(path) as file:
-        file.write(_memo_checksum(content, reader) + content)
+        file.writelines((_memo_checksum(content, reader), content))
 
 
 def _memo_checksum(content: bytes | memoryview, reader: Reader) -> bytes:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import typer
 
+from bridge.base import paths
 from bridge.cli import main
 from bridge.demo.cursor import ScriptedCursor
 from bridge.errors import BridgeError, InvalidConfigError, SetupError
@@ -39,6 +40,17 @@ def test_wrong_usage_exits_2_with_a_suggestion():
     for arguments, suggestion in ((["serch"], "search"), (["list", "--limt"], "--limit")):
         done = run(*arguments)
         assert (done.returncode, done.stdout, suggestion in done.stderr) == (2, "", True)
+
+
+@pytest.mark.parametrize("words", [["list"], ["find", "zebra"], ["search", "zebra"], ["search", "zebra", "--json"]])
+def test_a_lookup_s_quick_exit_loses_no_output_and_leaves_no_index_open(tmp_path, monkeypatch, words):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    with ScriptedCursor(tmp_path / "User") as cursor:
+        chat = cursor.new_chat()
+        chat.turn("a zebra", "Done")
+    done = run(*words, "--data-path", str(cursor.user_dir))
+    assert (done.returncode, chat.id in done.stdout, done.stderr) == (0, True, "")
+    assert {file.suffix for file in paths.cache_dir().iterdir()} - {".db"} == {".memo"}
 
 
 def install(monkeypatch, name, error):

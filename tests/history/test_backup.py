@@ -17,6 +17,7 @@ from bridge import LibraryConfig, blame_file, export_session, find_sessions, get
 from bridge.base import paths
 from bridge.base.head import ChatHead, Worktree
 from bridge.cli.main import app
+from bridge.cursor import backup
 from bridge.cursor.backup import BackupError
 from bridge.cursor.locate import default_user_dir, locate
 from bridge.cursor.reader import Reader
@@ -55,6 +56,16 @@ def stored_text():
 
 def own_files():
     return b"".join(file.read_bytes() for top in (paths.state_dir(), paths.cache_dir()) for file in top.glob("*"))
+
+
+@pytest.mark.parametrize("max_looked_up", [1, 500])
+def test_only_the_lost_chats_are_marked_however_many_they_are(cursor, monkeypatch, max_looked_up):
+    monkeypatch.setattr(backup, "_MAX_LOOKED_UP", max_looked_up)
+    kept, *lost = (talk(cursor) for _ in range(3))
+    back_up(CONFIG)
+    for chat in lost:
+        chat.delete()
+    assert marks() == {kept.id: False} | {chat.id: True for chat in lost}
 
 
 @pytest.mark.parametrize("layout", "CF")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bridge import InvalidConfigError, LibraryConfig, find_sessions
-from bridge.history.find import api, index, query
+from bridge.history.find import api, index, query, ranking
 from bridge.history.find.api import find_chats
 from tests.history.profiles import line, prompt_line, talk, transcript
 from tests.tiers import scale_examples
@@ -173,6 +173,38 @@ def test_titles_weigh_most_and_then_prompts_however_often_prose_has_the_word(cur
     assert [found.session.title for found in results] == ["Zebra", "Asked", "Said", "Read"]
     assert [found.score for found in results] == sorted({found.score for found in results}, reverse=True)
     assert titles("zebra", LibraryConfig(limit=2, offset=1)) == ["Asked", "Said"]
+
+
+def test_kinds_of_passage_are_numbered_by_weight_since_a_common_word_counts_only_in_a_chat_s_first():
+    weights = [ranking._WEIGHTS[kind] for kind in sorted(index.PassageKind)]
+    assert weights == sorted(weights, reverse=True)
+
+
+def test_words_too_common_to_weigh_still_rank_by_place_and_closeness_and_show_every_match(cursor, monkeypatch):
+    monkeypatch.setattr(index, "_FEW_BLOCKS", 0)
+    monkeypatch.setattr(index, "_MAX_CLOSE_BLOCKS", 0)
+    talk(cursor, "go", "the cart has a lock", name="Together")
+    talk(cursor, "go", "the cart", name="Apart").turn("go on", "a lock")
+    talk(cursor, "the cart", "a lock", name="Cart lock")
+    assert titles("cart lock") == ["Cart lock", "Together", "Apart"]
+    first, *_ = find_chats("cart lock", all_matches=True)
+    assert [match.kind for match in first.matches] == ["title", "prompt", "prose"]
+
+
+def test_many_subagents_do_not_outweigh_a_first_prompt(cursor):
+    talk(cursor, "a zebra", name="Asked")
+    crowded = talk(cursor, name="Crowded")
+    for _ in range(40):
+        crowded.subagent("Helper", "a zebra")
+    assert titles("zebra") == ["Asked", "Crowded"]
+
+
+def test_the_subagents_of_an_empty_chat_are_found_together_under_it(cursor):
+    parent = cursor.new_chat(name="Empty")
+    for prompt in ("a zebra", "a quokka"):
+        cursor.new_chat(name="Helper", parent=parent).prompt(prompt)
+    (found,) = find_sessions("zebra quokka")
+    assert (found.session.id, found.is_nearest, len(found.matches)) == (parent.id, False, 2)
 
 
 def test_the_very_word_beats_a_longer_one_and_words_together_beat_words_apart(cursor):

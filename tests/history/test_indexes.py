@@ -1,21 +1,26 @@
 """The indexes of `find` and `search` keep up with Cursor, outlast damage, and wait for no other process."""
 
+import os
 import sqlite3
 import stat
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
-from bridge import find_sessions, search_sessions
+from bridge import LibraryConfig, find_sessions, search_sessions
 from bridge.base import paths
 from bridge.daemon.discord.history.jobs import HistoryJobs
 from bridge.daemon.settings import CursorSettings
 from bridge.history import cache, index
+from bridge.history import search as text_search
 from bridge.history.find import index as word_index
 from bridge.history.find.api import find_chats
-from bridge.history.search import iter_search
+from bridge.history.find.index import WordIndex
+from bridge.history.search import TextIndex, iter_search
 from tests.history.profiles import talk
 
 
@@ -59,18 +64,36 @@ def test_find_notices_every_kind_of_change_and_keeps_nothing_of_a_deleted_chat(c
     assert b"elsewhere" not in index_file().read_bytes()
 
 
-def test_in_a_big_profile_an_unannounced_rewrite_is_never_shown_stale_and_is_found_in_its_turn(cursor, monkeypatch):
+@pytest.mark.parametrize(("look", "kind"), [(find, WordIndex), (search, TextIndex)])
+def test_in_a_big_profile_a_silent_rewrite_is_never_shown_stale_and_is_found_in_its_turn(
+    cursor, monkeypatch, look, kind
+):
     monkeypatch.setattr(cache, "ROUTINE_ROWS", 0)
-    for name in ("ROWS_AFTER_A_WRITE", "ROWS_LATER"):
-        monkeypatch.setattr(word_index, name, 1)
+    monkeypatch.setattr(text_search, "SHOWN_ROWS", 0)
+    for name in ("rows_for_each_write", "min_rows"):
+        monkeypatch.setattr(kind, name, 1)
     with cursor.back_at(1e9):
         chats = [cursor.new_chat(name=name) for name in "ABCDE"]
         answers = [chat.say(f"old{chat.name}") for chat in chats]
-    find("x")
+    look("x")
     for chat, answer in zip(chats, answers, strict=True):
         chat.rewrite(answer, "zebra")
-    assert find("oldD") == find("oldC") == []
-    assert [find("zebra") for _ in chats][-1] == list("ABCDE")
+    assert look("oldD") == look("oldC") == []
+    assert [look("zebra") for _ in chats][-1] == list("ABCDE")
+
+
+@pytest.mark.parametrize(("look", "kind"), [(find, WordIndex), (search, TextIndex)])
+def test_a_lookup_in_one_project_leaves_the_others_their_share_of_the_comparing(cursor, monkeypatch, look, kind):
+    monkeypatch.setattr(cache, "ROUTINE_ROWS", 0)
+    monkeypatch.setattr(kind, "min_rows", 1)
+    with cursor.back_at(1e9):
+        chats = [cursor.new_chat(f"/work/{name}", name) for name in "ABCD"]
+        answers = [chat.say("horse") for chat in chats]
+    look("x")
+    for chat, answer in zip(chats, answers, strict=True):
+        chat.rewrite(answer, "zebra")
+    assert look("zebra", config=LibraryConfig(workspace="/work/A")) == ["A"]
+    assert look("zebra") == list("ABCD")
 
 
 def test_find_reads_only_changed_chats_again_and_keeps_its_files_owner_only(cursor):
@@ -114,6 +137,26 @@ def test_damage_to_any_page_of_an_index_changes_no_answer(cursor, caplog, look, 
         path.write_bytes(sound[:start] + damage(sound[start : start + size]) + sound[start + size :])
         assert look("zebra") == look("zebra") == ["A", "B"], f"page {start // size + 1}"
     assert (chats_read(look), caplog.text) == (0, "")
+
+
+def test_the_list_of_words_is_checked_again_only_on_another_day_or_after_another_write(cursor, monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(word_index, "time", SimpleNamespace(time=lambda: now))
+    talk(cursor, "zebra", name="A")
+    find("zebra")
+    checks, check = [], WordIndex._checksum
+    monkeypatch.setattr(WordIndex, "_checksum", lambda self: checks.append(1) or check(self))
+
+    def count_checks():
+        checks.clear()
+        assert find("zebra") == ["A"]
+        return len(checks)
+
+    assert count_checks() == 0
+    os.utime(index_file())
+    assert (count_checks(), count_checks()) == (1, 0)
+    now += 86_400
+    assert (count_checks(), count_checks()) == (1, 0)
 
 
 @both

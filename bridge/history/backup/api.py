@@ -15,6 +15,7 @@ from bridge.cursor.backup import RECORD_PREFIX, SET_ASIDE_SUFFIX, BackedUpChat, 
 from bridge.cursor.decoding import encodable
 from bridge.cursor.heads import TRANSCRIPT_SUFFIX, StoredChat, last_active
 from bridge.cursor.locate import DATABASE, Profile
+from bridge.cursor.memo import EVERY_ROOT
 from bridge.cursor.reader import Reader
 from bridge.errors import DatabaseNotFoundError, DatabaseUnreadableError
 from bridge.history.backup.copying import copy_chat
@@ -55,7 +56,7 @@ def back_up(config: LibraryConfig, progress: Callable[[int, int], None] = lambda
     """Copy the profile's new and changed chats to its backup. `progress` gets the chats done, and their total."""
     with open_reader(config) as reader, open_writer(reader.profile.backup_file) as writer:
         database_stamp = settled_stamp(reader.profile.global_db)
-        every = reader.chats(is_thorough=True)
+        every = reader.chats(root_budget=EVERY_ROOT)
         forgotten = _with_subagents(writer.read_forgotten(), (chat.head for chat in every))
         # Headless chats are in a store of our own already.
         cursors = [chat for chat in every if not (chat.is_deleted or chat.is_empty or chat.source == "headless")]

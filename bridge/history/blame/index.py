@@ -20,7 +20,6 @@ from bridge.history.index import BLOCK_BITS, Blocks, ChatIndex
 # A block's place in its chat is the hash of a file's name, or this bit and a prompt's message index.
 _PROMPT_BIT = 1 << (BLOCK_BITS - 1)
 _PLACE_MASK = (1 << BLOCK_BITS) - 1
-_ROWS_COMPARED = 1000  # by each refresh, in chats whose root is unchanged
 
 
 class ChatEdit(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -52,6 +51,7 @@ class EditIndex(ChatIndex):
     """Each chat's edits, grouped by file name, and the prompts that led to them."""
 
     schema = f"CREATE INDEX IF NOT EXISTS places ON blocks (id & {_PLACE_MASK});"
+    min_rows = 1000
 
     def find_edits(self, path: str) -> Iterator[tuple[str, list[ChatEdit]]]:
         """Yield each chat's id with its edits to files of that name, in any folder. A few may be to other files."""
@@ -65,9 +65,6 @@ class EditIndex(ChatIndex):
         if edit.prompt_index is None:
             return None
         return _PROMPT.decode(self._block(self.states[chat_id].number << BLOCK_BITS | _PROMPT_BIT | edit.prompt_index))
-
-    def _word_budget(self, stamp: str) -> float:
-        return _ROWS_COMPARED
 
     def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
         by_name: dict[int, list[ChatEdit]] = defaultdict(list)

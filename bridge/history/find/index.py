@@ -144,8 +144,6 @@ def _split_long_text(text: str) -> Iterator[str]:
         yield text[start:]
 
 
-# Prompts and prose are compared in chats of this many rows after Cursor has written, and on each later search.
-ROWS_AFTER_A_WRITE, ROWS_LATER = 40_000, 2000
 _BM25_CEILING = 2.2  # FTS5's k1 + 1, which a phrase nears as it fills a row
 _NEAR_WORDS = 20
 _BLOCK_IDS = msgspec.json.Decoder(list[int])
@@ -197,6 +195,7 @@ class WordIndex(ChatIndex):
     CREATE VIRTUAL TABLE IF NOT EXISTS vocabulary USING fts5vocab(words, row);
     CREATE TABLE IF NOT EXISTS seal (checksum);
     """
+    rows_for_each_write = 40_000
 
     def __init__(self, path: Path | None, is_redacted: bool, screen: IndexFilter | None = None) -> None:
         self._path = path
@@ -238,9 +237,6 @@ class WordIndex(ChatIndex):
         if self._screen:
             inputs += f" {self._screen.describe(head)}"
         return f"{chat.stamp} {crc32(inputs.encode('utf-8', 'replace'))}"
-
-    def _word_budget(self, stamp: str) -> float:
-        return ROWS_LATER if any(state.seen == stamp for state in self.states.values()) else ROWS_AFTER_A_WRITE
 
     def refresh(self, reader: Reader, scope: RefreshScope, progress: IndexProgress) -> None:
         """Check the list of words for damage, then bring the index up to date."""

@@ -79,7 +79,7 @@ class Ranking:
             if weight > best[chat]:
                 best[chat] = weight
         for chat in totals.keys() & leaders.values():
-            totals[chat] = min(totals[chat], _MAX_TOTAL)
+            totals[chat] = min(totals[chat], len(PassageKind) * best[chat], _MAX_TOTAL)
         return {chat: weight + _LESSER_PLACES * (totals[chat] - weight) for chat, weight in best.items()}
 
     def _rarity(self, holders: int) -> float:
