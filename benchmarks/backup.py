@@ -15,9 +15,11 @@ from pathlib import Path
 
 from benchmarks.history import BASELINE, Bench, Cost
 from benchmarks.profile import RARE_WORD, Profile, generate
+from bridge.cursor.locate import locate
 from bridge.demo.cursor import ScriptedCursor
 
 MAX_MEGABYTES = 150
+LOOKUPS = {"list": ["list"], "find": ["find", RARE_WORD], "search": ["search", RARE_WORD]}
 EDITS, EDITED_LINES = 100, 2000
 
 
@@ -35,9 +37,9 @@ def add_edits(profile: Profile) -> str:
     return chat.id
 
 
-def measure(bench: Bench, scale: float) -> dict[str, Cost]:
-    """Report the backups of one profile, and return what later lookups cost once Cursor has lost all of it."""
-    profile, is_full_size = generate(bench.folder / "User", scale), scale >= 1
+def measure(bench: Bench, scale: float) -> Profile:
+    """Report the backups of a new profile, and what later lookups cost once Cursor has lost all of it."""
+    profile, is_full_size = generate(bench.folder / str(scale) / "User", scale, edits=True), scale >= 1
     edited_id = add_edits(profile)
     baseline = bench.python("-c", BASELINE, profile.database, runs=2)
     bench.report(f"baseline, {profile.database.stat().st_size / 1e9:.1f} GB", baseline, baseline)
@@ -47,7 +49,7 @@ def measure(bench: Bench, scale: float) -> dict[str, Cost]:
         bench.report(work, cost, baseline, ratio if is_full_size else 0, MAX_MEGABYTES)
 
     report("first backup", bench.command(profile, "backup", runs=1), 3)
-    size = sum(file.stat().st_size for file in bench.folder.rglob("cursor-bridge/backup*.db"))
+    size = locate(profile.user_dir).backup_file.stat().st_size
     print(f"{'its size, of the profile':<68}{size / profile.database.stat().st_size:>8.3f}{size / 1e6:>7.0f}")
     report("backup with nothing new", bench.command(profile, "backup", runs=3), 0.1)
     with ScriptedCursor(profile.user_dir) as cursor:
@@ -55,13 +57,9 @@ def measure(bench: Bench, scale: float) -> dict[str, Cost]:
         report("backup after a new turn", bench.command(profile, "backup", runs=3, before=turn))
     report("later list, beside the backup", bench.command(profile, "list", runs=3))
     shutil.rmtree(profile.user_dir)
-    lookups = {"list": ["list"], "show": ["show", edited_id], "find": ["find", RARE_WORD]}
-    costs = {
-        f"later {name}, from the backup": bench.command(profile, *words, runs=3) for name, words in lookups.items()
-    }
-    for work, cost in costs.items():
-        report(work, cost)
-    return costs
+    for name, words in {**LOOKUPS, "show": ["show", edited_id]}.items():
+        report(f"later {name}, from the backup", bench.command(profile, *words, runs=3))
+    return profile
 
 
 def main() -> None:
@@ -70,17 +68,15 @@ def main() -> None:
     parser.add_argument("--tenfold", action="store_true", help="then again at ten times the size (14 GB of disk)")
     given = parser.parse_args()
     print(f"{'':<44}{'wall s':>8}{'CPU s':>8}{'wall ×':>8}{'CPU ×':>8}{'MB':>7}  limit")
-    has_failed = False
-    usual: dict[str, Cost] = {}
-    for times in (1, 10) if given.tenfold else (1,):
-        with tempfile.TemporaryDirectory(prefix="backup-benchmark-") as folder:
-            os.environ["XDG_STATE_HOME"] = os.path.join(folder, "state")  # never the user's own backup
-            bench = Bench(Path(folder))
-            costs = measure(bench, given.scale * times)
-            for work, cost in usual.items():
-                bench.report(f"{work}, of the usual", costs[work], cost, 2)
-            has_failed, usual = has_failed or bench.has_failed, costs
-    sys.exit(has_failed)
+    with tempfile.TemporaryDirectory(prefix="backup-benchmark-") as folder:
+        os.environ["XDG_STATE_HOME"] = os.path.join(folder, "state")  # never the user's own backup
+        bench = Bench(Path(folder))
+        usual = measure(bench, given.scale)
+        if given.tenfold:
+            profiles = [usual, measure(bench, given.scale * 10)]
+            for name, words in LOOKUPS.items():
+                bench.report_growth(f"later {name}, from the backup, of the usual", words, profiles)
+    sys.exit(bench.has_failed)
 
 
 if __name__ == "__main__":

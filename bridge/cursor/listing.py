@@ -13,7 +13,7 @@ import msgspec
 from bridge.base import paths
 from bridge.base.workspace import Worktrees
 from bridge.cursor.database import CursorDatabase, read_once
-from bridge.cursor.decoding import as_bytes, decode, salvage
+from bridge.cursor.decoding import decode, salvage
 from bridge.cursor.heads import (
     HeadFields,
     HeadVersion,
@@ -25,9 +25,7 @@ from bridge.cursor.heads import (
     with_clean_title,
 )
 from bridge.cursor.layouts.lists import (
-    HeaderRow,
-    build_header_query,
-    decode_header_row,
+    HeaderTable,
     list_aichat_chats,
     list_inline_chats,
     read_aichat_value,
@@ -66,6 +64,7 @@ class ChatListing:
     def __init__(self, profile: Profile, database: CursorDatabase | None, prefix: str = "") -> None:
         self._profile, self._database, self._prefix = profile, database, prefix
         self._folder_of = cache(partial(read_workspace_folder, profile.workspace_storage))
+        self._table = HeaderTable(database)
         self._shown_in: dict[str, str] = {}
         self._listed_in_workspaces: dict[str, list[HeadVersion]] = defaultdict(list)
         self._deleted: set[str] = set()
@@ -75,7 +74,7 @@ class ChatListing:
 
     def quick(self) -> StoredChat | None:
         """Return the chat whose id is exactly the prefix, if the global database has all there is to know about it."""
-        if self._prefix not in self._table_rows and self._prefix not in self._global_list:
+        if not self._table.read(self._prefix) and self._prefix not in self._global_list:
             return None
         chat = _warn_and_unwrap(self._build_editor_chat(self._prefix, self._read_root(self._prefix)))
         if not chat or not chat.head.workspace or chat.is_empty:
@@ -135,16 +134,6 @@ class ChatListing:
         self._chats[chat.head.id] = chat
 
     @cached_property
-    def _table_rows(self) -> dict[str, HeaderRow]:
-        """The header table's rows by chat id.
-
-        They are left undecoded, since a memo makes decoding needless for most.
-        """
-        query = build_header_query(self._database) if self._database else None
-        rows = self._database.rows(query, (-1, -1)) if self._database and query else []
-        return {as_bytes(row[1]).decode(errors="replace"): row for row in rows if row[1]}
-
-    @cached_property
     def _global_list(self) -> dict[str, list[HeadVersion]]:
         found = defaultdict(list)
         for entry in split_chat_list(read_global_list(self._database) if self._database else None):
@@ -183,7 +172,7 @@ class ChatListing:
                 self._listed_in_workspaces[seen.head.id].append(seen)
             for chat_id in workspace.shown:
                 self._shown_in.setdefault(chat_id, workspace_id)
-        table, global_list, in_workspaces = self._table_rows, self._global_list, self._listed_in_workspaces
+        table, global_list, in_workspaces = self._table.checksums, self._global_list, self._listed_in_workspaces
         listed = dict.fromkeys([*table, *global_list, *in_workspaces])
         compared = choose_roots_to_compare(self._database, old, new, listed) if self._database else set()
         row_ids = self._database.row_ids(ROOT_PREFIX) if self._database else {}
@@ -220,7 +209,7 @@ class ChatListing:
             root = salvage(raw, ROOT_DECODER) if raw else None
             has_rows = self._database and self._database.names(f"{BUBBLE_PREFIX}{chat_id}:", 1)
             is_empty = not (has_rows or (root and _holds_bubbles(root)))
-        in_table = decode_header_row(self._table_rows[chat_id]) if chat_id in self._table_rows else None
+        in_table = self._table.read(chat_id)
         lists = [
             *filter(None, [in_table]),
             *self._global_list.get(chat_id, ()),

@@ -4,6 +4,7 @@ Chats are read outside any transaction and written in short ones, and nobody wai
 that is suspended holds up no other.
 """
 
+import os
 import sqlite3
 import threading
 import time
@@ -26,6 +27,7 @@ INDEX_ERRORS = (OSError, sqlite3.Error, msgspec.DecodeError, UnicodeDecodeError)
 BUSY_SECONDS = 2.0
 BLOCK_BITS = 24  # a block's id is its chat's number, followed by this many bits of its own
 _BATCH_BYTES = 1_000_000
+_DAY = 86_400
 
 _SCHEMA = """
 PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL;
@@ -73,6 +75,9 @@ class ChatIndex(ABC):
     """A copy of each chat in checksummed blocks, whose content a subclass decides.
 
     Raises one of `INDEX_ERRORS` when it cannot be used. With no path it is private, and gone once closed.
+
+    What SQLite searches by itself is checked for damage as a whole, which is slow. So a file that was found sound is
+    dated back to the day's start when it is closed, and is trusted until the day ends or a write changes that date.
     """
 
     schema: ClassVar[str] = ""
@@ -93,8 +98,11 @@ class ChatIndex(ABC):
         try:
             self._prepare()
         except BaseException:
-            self.close()
+            self._db.close()
             raise
+        self._path = path
+        self._today = int(time.time()) // _DAY * _DAY
+        self._is_verified = self._is_marked_sound()
 
     def _prepare(self) -> None:
         # Two processes that switch a new file to WAL at once are refused without waiting.
@@ -108,9 +116,20 @@ class ChatIndex(ABC):
                     raise
                 time.sleep(0.01)
 
+    def _is_marked_sound(self) -> bool:
+        with suppress(OSError):
+            return self._path is not None and self._path.stat().st_mtime == self._today
+        return False
+
     def close(self) -> None:
-        """Close the index's database."""
+        """Close the index's database, and mark its file if it is known to be sound."""
         self._db.close()
+        if self._path and self._is_verified and not self._is_marked_sound():
+            with suppress(OSError):  # the next lookup then checks it again
+                os.utime(self._path, (self._today, self._today))
+
+    def _verify(self) -> None:  # noqa: B027
+        """Raise a DamageError if anything is damaged that lookups read without a checksum."""
 
     @abstractmethod
     def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
@@ -130,6 +149,10 @@ class ChatIndex(ABC):
 
         While another keeps it locked, this one goes on in a private copy.
         """
+        if not self._is_verified:
+            self._db.execute("BEGIN")
+            self._verify()
+            self._is_verified = True
         try:
             self._catch_up(reader, scope, progress)
         except sqlite3.OperationalError as error:

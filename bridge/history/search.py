@@ -7,7 +7,7 @@ A deep search has no index, since that would be nearly as big as Cursor's databa
 
 import logging
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -103,7 +103,7 @@ def _strip_cr(line: str) -> str:
 
 COMPARED_ROOTS = 1000  # after Cursor has written: like `rows_for_each_write`, all that a heavy user has
 SHOWN_ROWS = 2000  # compared whole, in the chats whose matches come first
-_SEGMENT_CHARACTERS = 64_000
+_SEGMENT_CHARACTERS = 16_000
 _CONTENTS = 1 << BLOCK_BITS - 1  # a segment's text is this far after the folded form that is scanned
 _VOCABULARY = (1 << BLOCK_BITS) - 1  # a chat's last block has each of its words once
 _IS_VOCABULARY = f"id & {_VOCABULARY} = {_VOCABULARY}"
@@ -130,12 +130,19 @@ class TextIndex(ChatIndex):
             blocks.append((_CONTENTS + place, msgspec.msgpack.encode((first, segment))))
         return [*blocks, (len(blocks) // 2, _END), (_VOCABULARY, b" ".join(sorted(words)))]
 
-    def rule_out(self, needle: str) -> set[str]:
-        """Return the ids of the chats whose words show that they cannot hold `needle`."""
+    def _verify(self) -> None:
+        numbers = {block_id >> BLOCK_BITS for block_id, _ in self._blocks_where(_IS_VOCABULARY)}
+        if numbers != {number for (number,) in self._db.execute("SELECT number FROM chats")}:
+            raise DamageError("a chat's list of words is missing")
+
+    def narrow(self, chats: Sequence[StoredChat], needle: str) -> list[StoredChat]:
+        """Leave out the chats whose words show that they cannot hold `needle`."""
         longest = max(needle.encode(errors="surrogatepass").split(), key=len, default=b"")
-        vocabularies = self._blocks_where(_IS_VOCABULARY)
-        numbers = {block_id >> BLOCK_BITS for block_id, words in vocabularies if longest not in words}
-        return {chat_id for chat_id, state in self.states.items() if state.number in numbers}
+        if not longest:
+            return list(chats)
+        sql = f"SELECT id >> {BLOCK_BITS} FROM blocks WHERE {_IS_VOCABULARY} AND instr(content, ?)"
+        holders = {number for (number,) in self._db.execute(sql, (longest,))}
+        return [chat for chat in chats if not (state := self.states.get(chat.head.id)) or state.number in holders]
 
     def candidates(self, chat_id: str, needle: str) -> Iterator[tuple[int, str]]:
         """Yield the index and content of each of a chat's messages that holds `needle`."""
@@ -250,11 +257,11 @@ def _message_texts(
     index = _open_text_index(reader, path, scope, progress)
     try:
         try:
-            ruled_out = index.rule_out(needle) if index else set()
+            chats = index.narrow(scope.wanted, needle) if index else scope.wanted
         except INDEX_ERRORS as error:
             delete_if_damaged(path, error)
-            ruled_out = set()
-        for chat in sort_chats(chat for chat in scope.wanted if chat.head.id not in ruled_out):
+            chats = scope.wanted
+        for chat in sort_chats(chats):
             for message_index, content in _candidate_messages(reader, index, chat, needle, scope.stamp):
                 yield chat, message_index, "message", content
     finally:

@@ -17,7 +17,6 @@ from bridge.daemon.discord.history.jobs import HistoryJobs
 from bridge.daemon.settings import CursorSettings
 from bridge.history import cache, index
 from bridge.history import search as text_search
-from bridge.history.find import index as word_index
 from bridge.history.find.api import find_chats
 from bridge.history.find.index import WordIndex
 from bridge.history.search import TextIndex, iter_search
@@ -141,7 +140,7 @@ def test_damage_to_any_page_of_an_index_changes_no_answer(cursor, caplog, look, 
 
 def test_the_list_of_words_is_checked_again_only_on_another_day_or_after_another_write(cursor, monkeypatch):
     now = time.time()
-    monkeypatch.setattr(word_index, "time", SimpleNamespace(time=lambda: now))
+    monkeypatch.setattr(index, "time", SimpleNamespace(time=lambda: now, monotonic=time.monotonic))
     talk(cursor, "zebra", name="A")
     find("zebra")
     checks, check = [], WordIndex._checksum

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
@@ -94,11 +95,13 @@ _HEADER_COLUMNS = (
     "isSubagent",
 )
 
+_ROWS_PER_PAGE = 250
+
 HeaderRow = tuple[Any, ...]  # begins with its rowid and its chat id
 
 
-def build_header_query(database: CursorDatabase) -> str | None:
-    """Return SQL that selects the rows after a rowid, up to a limit, or None if there is no table.
+def build_header_query(database: CursorDatabase, condition: str = "rowid > ? ORDER BY rowid LIMIT ?") -> str | None:
+    """Return SQL that selects the rows that meet a condition, by default a page, or None if there is no table.
 
     Columns come and go between versions.
     """
@@ -106,7 +109,34 @@ def build_header_query(database: CursorDatabase) -> str | None:
         return None
     present = {as_text(column[1]) for column in database.rows(f"PRAGMA table_info({HEADER_TABLE})")}
     columns = ", ".join(name if name in present else f"NULL AS {name}" for name in (*_HEADER_COLUMNS, "value"))
-    return f"SELECT rowid AS id, {columns} FROM {HEADER_TABLE} WHERE rowid > ? ORDER BY rowid LIMIT ?"
+    return f"SELECT rowid AS id, {columns} FROM {HEADER_TABLE} WHERE {condition}"
+
+
+class HeaderTable:
+    """The header table, which may be missing. With thousands of chats, its rows are too many to hold for nothing."""
+
+    def __init__(self, database: CursorDatabase | None) -> None:
+        self._database = database
+
+    @cached_property
+    def checksums(self) -> dict[str, int]:
+        """The checksum of each chat's row, by the chat's id."""
+        found: dict[str, int] = {}
+        if self._database and (query := build_header_query(self._database)):
+            after = -1
+            while page := self._database.rows(query, (after, _ROWS_PER_PAGE)):
+                found |= {as_text(row[1]): crc32(msgspec.msgpack.encode(row)) for row in page if row[1]}
+                after = page[-1][0]
+        return found
+
+    @cached_property
+    def _query_by_id(self) -> str | None:
+        return build_header_query(self._database, "composerId IN (?, CAST(? AS BLOB))") if self._database else None
+
+    def read(self, chat_id: str) -> HeadVersion | None:
+        """Return a chat's head as the table has it now, or None if it has none."""
+        rows = self._database.rows(self._query_by_id, (chat_id,) * 2) if self._database and self._query_by_id else []
+        return decode_header_row(rows[0]) if rows else None
 
 
 def digest_header_page(database: CursorDatabase, page_query: str, after: int, limit: int) -> tuple[int, int, int]:

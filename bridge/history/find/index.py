@@ -4,12 +4,9 @@ Words are indexed as they are written and not by their stems, so that any prefix
 """
 
 import math
-import os
-import time
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -149,7 +146,6 @@ _NEAR_WORDS = 20
 _BLOCK_IDS = msgspec.json.Decoder(list[int])
 _FEW_BLOCKS = 1000  # so many cost little to weigh
 _MAX_CLOSE_BLOCKS = 2000  # words that are together in more than these single out no chat
-_DAY = 86_400
 USUAL_DENSITY = 0.5  # of a phrase in a block that was not weighed
 
 
@@ -184,11 +180,7 @@ class IndexFilter(Protocol):
 
 
 class WordIndex(ChatIndex):
-    """A full-text index of each chat's passages, which may be redacted or filtered first.
-
-    Checking its list of words for damage reads the whole list. So a file that was found sound is dated back to the
-    day's start when it is closed, and is trusted until the day ends or another write changes that date.
-    """
+    """A full-text index of each chat's passages, which may be redacted or filtered first."""
 
     schema = """
     CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(text, content = '', tokenize = ascii);
@@ -198,26 +190,10 @@ class WordIndex(ChatIndex):
     rows_for_each_write = 40_000
 
     def __init__(self, path: Path | None, is_redacted: bool, screen: IndexFilter | None = None) -> None:
-        self._path = path
-        self._today = int(time.time()) // _DAY * _DAY
-        self._is_verified = False  # set first, since a failure to open calls `close`
         super().__init__(path)
-        self._is_verified = self._is_marked_sound()
         self._is_redacted = is_redacted
         self._screen = screen
         self._block_count = 0
-
-    def _is_marked_sound(self) -> bool:
-        with suppress(OSError):
-            return self._path is not None and self._path.stat().st_mtime == self._today
-        return False
-
-    def close(self) -> None:
-        """Close the index's database, and mark its file if it is known to be sound."""
-        super().close()
-        if self._path and self._is_verified and not self._is_marked_sound():
-            with suppress(OSError):  # the next search then checks it again
-                os.utime(self._path, (self._today, self._today))
 
     def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
         head, messages = chat.head, reading.messages()
@@ -239,14 +215,13 @@ class WordIndex(ChatIndex):
         return f"{chat.stamp} {crc32(inputs.encode('utf-8', 'replace'))}"
 
     def refresh(self, reader: Reader, scope: RefreshScope, progress: IndexProgress) -> None:
-        """Check the list of words for damage, then bring the index up to date."""
-        if not self._is_verified:
-            self._db.execute("BEGIN")
-            if any(sealed != self._checksum() for (sealed,) in self._db.execute("SELECT * FROM seal").fetchall()):
-                raise DamageError("the list of words does not match its checksum")
-            self._is_verified = True
+        """Bring the index up to date, and count its blocks."""
         super().refresh(reader, scope, progress)
         self._block_count = self._db.execute("SELECT count(*) FROM words_docsize").fetchone()[0]
+
+    def _verify(self) -> None:
+        if any(sealed != self._checksum() for (sealed,) in self._db.execute("SELECT * FROM seal").fetchall()):
+            raise DamageError("the list of words does not match its checksum")
 
     def _checksum(self) -> int:
         """Return a checksum of FTS5's own tables, since it reads a damaged page as one with no matches."""
