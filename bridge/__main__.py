@@ -26,7 +26,8 @@ def main() -> None:
             raise
     finally:
         gc.freeze()  # so that Python does not look for garbage as it exits
-    _exit_at_once()
+    if command in LOOKUPS:  # only now, once the exception has let go of any open file
+        _exit_at_once()
 
 
 def _exit_at_once() -> None:

@@ -46,7 +46,7 @@ COMMANDS = {
 }
 # An earlier release's logon task cannot start the daemon, so each of these repairs it, and not only `run`.
 SERVICE_COMMANDS = ("run", "setup", "doctor", "status", "service", "logs", "install")
-LOOKUPS = ("list", "find", "search")  # these start no thread or process, and close their files before they return
+LOOKUPS = ("list", "find", "search")  # these leave no thread, process or open file for Python to tidy up at exit
 _LOOKUP_GC_THRESHOLD = 200_000  # a lookup makes many small objects for each chat, and hardly any cycles
 _MODULES = {
     "doctor": "doctor.command",

@@ -14,7 +14,8 @@ from bridge.cursor.roots import ROOT_PREFIX
 
 CLOCK_TICK_NS = 20_000_000  # two writes this close together can leave a file with the same stamp
 RECENT_ROOTS = 20  # those of the last active chats are compared after each write
-ROUTINE_ROOTS, EVERY_ROOT = 80, sys.maxsize  # how many others may be, in turn
+ROUTINE_ROOTS = 80  # and so many others in turn, unless the caller has a larger budget
+EVERY_ROOT = sys.maxsize
 PEEKED_ROOTS = 1000  # looked at in turn for a deletion that no list tells of, which reads one page of each
 _MAX_NEW_ROWS = 20_000  # past this, comparing every root is no dearer than finding whose they are
 

@@ -101,7 +101,7 @@ def _strip_cr(line: str) -> str:
     return line.removesuffix("\r")
 
 
-COMPARED_ROOTS = 1000  # after Cursor has written: like `rows_for_each_write`, all that a heavy user has
+COMPARED_ROOTS = 1000  # after Cursor has written. This and `rows_for_each_write` cover a whole profile of about 1 GB
 SHOWN_ROWS = 2000  # compared whole, in the chats whose matches come first
 _SEGMENT_CHARACTERS = 16_000
 _CONTENTS = 1 << BLOCK_BITS - 1  # a segment's text is this far after the folded form that is scanned
