@@ -94,7 +94,8 @@ class ChatListing:
         for workspace_id in children(self._profile.workspace_storage):
             new.workspaces[workspace_id] = self._read_workspace(workspace_id, old.workspaces.get(workspace_id))
         is_same = new.stamp and new.stamp == old.stamp and new.workspaces == old.workspaces
-        self.memo = old if is_same and old.root_budget >= root_budget else self._read_editor_chats(old, new)
+        is_current = is_same and old.root_budget >= root_budget and not old.turns_left
+        self.memo = old if is_current else self._read_editor_chats(old, new)
 
         for chat_id, known in self.memo.chats.items():
             if chat := _warn_and_unwrap(known):

@@ -16,7 +16,7 @@ CLOCK_TICK_NS = 20_000_000  # two writes this close together can leave a file wi
 RECENT_ROOTS = 20  # those of the last active chats are compared after each write
 ROUTINE_ROOTS = 80  # and so many others in turn, unless the caller has a larger budget
 EVERY_ROOT = sys.maxsize
-PEEKED_ROOTS = 1000  # looked at in turn for a deletion that no list tells of, which reads one page of each
+ROOTS_PER_TURN = 1000  # looked at in turn for a deletion that no list tells of, which reads one page of each
 _MAX_NEW_ROWS = 20_000  # past this, comparing every root is no dearer than finding whose they are
 
 
@@ -42,12 +42,13 @@ class CachedEditorChat(msgspec.Struct, array_like=True, gc=False):
 class Memo(msgspec.Struct, gc=False):
     """What a listing caches so that the next need not read every root.
 
-    With Cursor's files as they were, all of it holds. After a write, a chat is read again if its list entry or its
-    root's place has changed, or if its root is compared and differs.
+    After a write, a chat is read again if its list entry or its root's place has changed, or if its root is compared
+    and differs. Once no turns are left, all of it holds for as long as Cursor's files stay as they are.
     """
 
     stamp: str | None = None  # the global database's
     root_budget: int = 0  # how many roots were compared in turn
+    turns_left: int = 0  # listings until every root has had its turn since the last write
     inode: int = 0
     last_row: int = 0
     next_root: int = 0  # whose turn it is to be compared
@@ -72,14 +73,16 @@ def choose_roots_to_compare(database: CursorDatabase, old: Memo, new: Memo, list
     ids = list(old.chats)
     is_continuation = new.inode == old.inode and 0 <= new.last_row - old.last_row <= _MAX_NEW_ROWS
     if not is_continuation or len(ids) <= RECENT_ROOTS + new.root_budget:
-        new.root_budget = EVERY_ROOT
+        new.root_budget, new.turns_left = EVERY_ROOT, 0
         return set(ids)
+    is_repeat = new.stamp and new.stamp == old.stamp and old.root_budget >= new.root_budget
+    new.turns_left = max(old.turns_left - 1, 0) if is_repeat else (len(ids) - 1) // ROOTS_PER_TURN
     keys = database.rows("SELECT key FROM cursorDiskKV WHERE rowid >= ?", (old.last_row,))
     grown = {key.partition(b":")[2].partition(b":")[0].decode(errors="replace") for (key,) in keys if key}
     heads = [known.chat.head for known in old.chats.values() if known.chat]
     recent = [head.id for head in nlargest(RECENT_ROOTS, heads, key=last_active)]
     routine, new.next_root = _take_turn(ids, old.next_root, new.root_budget)
-    peeked, new.next_peek = _take_turn(ids, old.next_peek, PEEKED_ROOTS)
+    peeked, new.next_peek = _take_turn(ids, old.next_peek, ROOTS_PER_TURN)
     peeked += [head.id for head in heads if head.id not in listed]  # Cursor deletes the entry and the root apart
     tombstones = database.find_tombstones(ROOT_PREFIX, peeked)
     flipped = [chat_id for chat_id in peeked if (chat_id in tombstones) != (old.chats[chat_id].chat is None)]

@@ -241,7 +241,7 @@ def has_same_text(reader: Reader, chat: StoredChat, state: IndexedState) -> bool
 
 
 def find_changed_chats(
-    reader: Reader, stamp: str, unverified: Sequence[tuple[StoredChat, IndexedState]], word_budget: int
+    reader: Reader, stamp: str, unverified: Sequence[tuple[StoredChat, IndexedState]], word_budget: float
 ) -> tuple[list[StoredChat], list[IndexedState]]:
     """Compare chats whose root is unchanged with their rows. Return those that changed, and others' new states.
 

@@ -4,6 +4,7 @@ Chats are read outside any transaction and written in short ones, and nobody wai
 that is suspended holds up no other.
 """
 
+import math
 import os
 import sqlite3
 import threading
@@ -49,6 +50,7 @@ class RefreshScope(msgspec.Struct, frozen=True):
     stamp: str  # the database's, from before the chats were listed
     every: Sequence[StoredChat]  # any other chat is dropped
     wanted: Sequence[StoredChat]  # these are brought up to date
+    is_shown: bool = False  # they are about to be shown, so all their prompts and prose are compared
 
 
 class DamageError(sqlite3.DatabaseError):
@@ -81,9 +83,9 @@ class ChatIndex(ABC):
     """
 
     schema: ClassVar[str] = ""
-    # Prompts and prose are compared in chats of this many rows after Cursor has written, and of a few more each time.
+    # After Cursor has written, refreshes compare the prompts and prose in chats of this many rows in all.
     rows_for_each_write: ClassVar[int] = 0
-    min_rows: ClassVar[int] = 2000
+    min_rows: ClassVar[int] = 2000  # compared by each refresh once those are spent
 
     def __init__(self, path: Path | None) -> None:
         if path:
@@ -102,7 +104,9 @@ class ChatIndex(ABC):
             raise
         self._path = path
         self._today = int(time.time()) // _DAY * _DAY
-        self._is_verified = self._is_marked_sound()
+        self._is_trusted = self._read_mtime() == self._today
+        self._is_verified = False
+        self._refreshed_mtime: float | None = None
 
     def _prepare(self) -> None:
         # Two processes that switch a new file to WAL at once are refused without waiting.
@@ -116,17 +120,23 @@ class ChatIndex(ABC):
                     raise
                 time.sleep(0.01)
 
-    def _is_marked_sound(self) -> bool:
+    def _read_mtime(self) -> float | None:
         with suppress(OSError):
-            return self._path is not None and self._path.stat().st_mtime == self._today
-        return False
+            return self._path.stat().st_mtime if self._path else None
+        return None
 
     def close(self) -> None:
-        """Close the index's database, and mark its file if it is known to be sound."""
-        self._db.close()
-        if self._path and self._is_verified and not self._is_marked_sound():
+        """Close the index's database. Mark its file as sound, unless something has written to it since `refresh`."""
+        is_sound = self._refreshed_mtime is not None and self._refreshed_mtime == self._read_mtime()
+        self._db.close()  # which moves our own writes into the file
+        if self._path and is_sound and self._read_mtime() != self._today:
             with suppress(OSError):  # the next lookup then checks it again
                 os.utime(self._path, (self._today, self._today))
+
+    def _verify_once(self) -> None:
+        if not self._is_verified:
+            self._verify()
+            self._is_verified = True
 
     def _verify(self) -> None:  # noqa: B027
         """Raise a DamageError if anything is damaged that lookups read without a checksum."""
@@ -139,9 +149,11 @@ class ChatIndex(ABC):
         """Return a text that changes with whatever, outside its messages, goes into a chat's blocks."""
         return chat.stamp
 
-    def _word_budget(self, stamp: str) -> int:
+    def _word_budget(self, scope: RefreshScope) -> float:
         """Return in how many rows' worth of chats this refresh compares the prompts and prose."""
-        spent = sum(state.cost for state in self.states.values() if state.seen == stamp)
+        if scope.is_shown:
+            return math.inf
+        spent = sum(state.cost for state in self.states.values() if state.seen == scope.stamp)
         return max(self.rows_for_each_write - spent, self.min_rows)
 
     def refresh(self, reader: Reader, scope: RefreshScope, progress: IndexProgress) -> None:
@@ -149,10 +161,9 @@ class ChatIndex(ABC):
 
         While another keeps it locked, this one goes on in a private copy.
         """
-        if not self._is_verified:
+        if not (self._is_trusted or self._is_verified):
             self._db.execute("BEGIN")
-            self._verify()
-            self._is_verified = True
+            self._verify_once()
         try:
             self._catch_up(reader, scope, progress)
         except sqlite3.OperationalError as error:
@@ -160,6 +171,7 @@ class ChatIndex(ABC):
                 raise
             self._switch_to_private_copy()
             self._catch_up(reader, scope, progress)
+        self._refreshed_mtime = self._read_mtime()
 
     def _switch_to_private_copy(self) -> None:
         shared, self._db = self._db, sqlite3.connect("", isolation_level=None, check_same_thread=False)
@@ -183,7 +195,7 @@ class ChatIndex(ABC):
                 stale.append(chat)
             elif chat.source == "editor" and state.checked != scope.stamp:
                 unverified.append((chat, state))
-        word_budget = self._word_budget(scope.stamp) if unverified else 0
+        word_budget = self._word_budget(scope) if unverified else 0
         changed, unchanged = find_changed_chats(reader, scope.stamp, unverified, word_budget)
         gone = self.states.keys() - {chat.head.id for chat in scope.every}
         if not (stale or changed or unchanged or gone):

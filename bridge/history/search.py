@@ -18,6 +18,7 @@ import msgspec
 
 from bridge.base.head import ChatHead
 from bridge.cursor.heads import StoredChat
+from bridge.cursor.memo import ROOTS_PER_TURN
 from bridge.cursor.reader import Reader
 from bridge.errors import InvalidConfigError
 from bridge.history.cache import IndexingPass, cache_path, fold_readable, has_same_rows, has_same_text, settled_stamp
@@ -101,14 +102,13 @@ def _strip_cr(line: str) -> str:
     return line.removesuffix("\r")
 
 
-COMPARED_ROOTS = 1000  # after Cursor has written. This and `rows_for_each_write` cover a whole profile of about 1 GB
 SHOWN_ROWS = 2000  # compared whole, in the chats whose matches come first
 _SEGMENT_CHARACTERS = 16_000
 _CONTENTS = 1 << BLOCK_BITS - 1  # a segment's text is this far after the folded form that is scanned
 _VOCABULARY = (1 << BLOCK_BITS) - 1  # a chat's last block has each of its words once
 _IS_VOCABULARY = f"id & {_VOCABULARY} = {_VOCABULARY}"
 _END = b"\xff"  # follows a chat's last segment, so that a lost one is missed; no text has this byte
-_BETWEEN = b"\xfe"  # parts the messages of a folded segment; nor has any text this one
+_BETWEEN = b"\xfe"  # parts the messages of a folded segment; UTF-8 never has this byte either
 _SEGMENT = msgspec.msgpack.Decoder(tuple[int, list[str]])
 
 
@@ -117,7 +117,7 @@ class TextIndex(ChatIndex):
 
     # Each search reads every chat's words, so they are also kept side by side.
     schema = f"CREATE INDEX IF NOT EXISTS vocabularies ON blocks (id, checksum, content) WHERE {_IS_VOCABULARY};"
-    rows_for_each_write = 120_000
+    rows_for_each_write = 120_000  # which covers a profile of about 1 GB
     _rows_compared = 0
 
     def _to_blocks(self, chat: StoredChat, reading: IndexingPass) -> Blocks:
@@ -224,7 +224,7 @@ def iter_search(
     end = None if config.limit is None else min(config.offset + config.limit, sys.maxsize)
     with open_reader(config) as reader:
         stamp = settled_stamp(reader.profile.global_db)
-        every = reader.chats(workspace_of(config), root_budget=COMPARED_ROOTS)
+        every = reader.chats(workspace_of(config), root_budget=ROOTS_PER_TURN)
         chats = [chat for chat in narrow_chats(every, config, period) if allows(chat.head)]
         if deep:
             texts = _deep_texts(reader, sort_chats(chats), needle, progress)

@@ -39,7 +39,7 @@ class HistoryReader(Reader):
     """A reader that caches the list of chats, and can find a chat by its title."""
 
     def cursor_chats(self, known_folder: str | None = None, root_budget: int = ROUTINE_ROOTS) -> list[StoredChat]:
-        """List the chats that Cursor has. With more than `root_budget`, a change to a quiet one can show late."""
+        """List the chats that Cursor has. Past `root_budget` chats, a change that no list tells of shows late."""
         path = cache_path("chats", self.profile, ".memo")
         old = _load_memo(path, self)
         listing = ChatListing(self.profile, self.database)

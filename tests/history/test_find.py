@@ -182,7 +182,8 @@ def test_kinds_of_passage_are_numbered_by_weight_since_a_common_word_counts_only
 
 def test_words_too_common_to_weigh_still_rank_by_place_and_closeness_and_show_every_match(cursor, monkeypatch):
     monkeypatch.setattr(index, "_FEW_BLOCKS", 0)
-    monkeypatch.setattr(index, "_MAX_CLOSE_BLOCKS", 0)
+    monkeypatch.setattr(ranking, "_MANY_CHATS", 1)
+    monkeypatch.setattr(ranking, "_MAX_CLOSE_BLOCKS", 1)
     talk(cursor, "go", "the cart has a lock", name="Together")
     talk(cursor, "go", "the cart", name="Apart").turn("go on", "a lock")
     talk(cursor, "the cart", "a lock", name="Cart lock")

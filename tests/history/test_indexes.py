@@ -79,6 +79,9 @@ def test_in_a_big_profile_a_silent_rewrite_is_never_shown_stale_and_is_found_in_
         chat.rewrite(answer, "zebra")
     assert look("oldD") == look("oldC") == []
     assert [look("zebra") for _ in chats][-1] == list("ABCDE")
+    for chat, answer in zip(chats, answers, strict=True):
+        chat.rewrite(answer, "horse")
+    assert look("zebra", config=LibraryConfig(limit=2)) == []
 
 
 @pytest.mark.parametrize(("look", "kind"), [(find, WordIndex), (search, TextIndex)])
@@ -156,6 +159,30 @@ def test_the_list_of_words_is_checked_again_only_on_another_day_or_after_another
     assert (count_checks(), count_checks()) == (1, 0)
     now += 86_400
     assert (count_checks(), count_checks()) == (1, 0)
+
+
+def misspell_zebra(path):
+    path.write_bytes(path.read_bytes().replace(b"ebra", b"ibra"))
+
+
+def test_damage_that_left_the_file_s_date_alone_is_not_sealed_in_by_the_next_write(cursor):
+    talk(cursor, "zebra", name="A")
+    find("zebra")
+    before = index_file().stat()
+    misspell_zebra(index_file())
+    os.utime(index_file(), ns=(before.st_atime_ns, before.st_mtime_ns))
+    talk(cursor)
+    assert find("zebra") == ["A"]
+
+
+def test_a_search_that_is_held_open_does_not_vouch_for_another_s_write(cursor):
+    talk(cursor, "zebra", name="A")
+    talk(cursor, "horse", name="B")
+    search("zebra")
+    with closing(iter_search("horse")) as held:
+        next(held)
+        misspell_zebra(index_file())
+    assert search("zebra") == ["A"]
 
 
 @both

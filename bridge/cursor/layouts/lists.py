@@ -113,7 +113,7 @@ def build_header_query(database: CursorDatabase, condition: str = "rowid > ? ORD
 
 
 class HeaderTable:
-    """The header table, which may be missing. With thousands of chats, its rows are too many to hold for nothing."""
+    """The header table, which may be missing. It keeps only checksums, since a listing needs few whole rows."""
 
     def __init__(self, database: CursorDatabase | None) -> None:
         self._database = database

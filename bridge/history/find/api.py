@@ -234,16 +234,20 @@ class _WordSearch:
         """Refresh the index, and return the page of results."""
         index = self._index
         index.refresh(self._reader, scope, progress)
-        results = self._results(members)
         # In a profile too big to compare whole, what is about to be shown goes to the front of the queue.
-        shown = {match.session_id for result in results for match in result.matches}
-        states = index.states
-        unseen = [chat for chat in scope.wanted if chat.head.id in shown and states[chat.head.id].seen != scope.stamp]
-        if any(chat.source == "editor" for chat in unseen):
-            index.refresh(self._reader, RefreshScope(scope.stamp, scope.every, unseen), progress)
-            if any(index.states.get(chat_id, states[chat_id]).digest != states[chat_id].digest for chat_id in shown):
-                return self._results(members)
-        return results
+        compared: set[str] = set()
+        while True:
+            results = self._results(members)
+            states = index.states
+            shown = {match.session_id for result in results for match in result.matches} - compared
+            compared |= shown
+            unseen_ids = {chat_id for chat_id in shown if states[chat_id].seen != scope.stamp}
+            unseen = [chat for chat in scope.wanted if chat.head.id in unseen_ids and chat.source == "editor"]
+            if not unseen:
+                return results
+            index.refresh(self._reader, RefreshScope(scope.stamp, scope.every, unseen, is_shown=True), progress)
+            if all(index.states.get(chat_id, states[chat_id]).digest == states[chat_id].digest for chat_id in shown):
+                return results
 
     def _results(self, members: Sequence[Member]) -> list[FindResult]:
         states = self._index.states

@@ -145,7 +145,6 @@ _BM25_CEILING = 2.2  # FTS5's k1 + 1, which a phrase nears as it fills a row
 _NEAR_WORDS = 20
 _BLOCK_IDS = msgspec.json.Decoder(list[int])
 _FEW_BLOCKS = 1000  # so many cost little to weigh
-_MAX_CLOSE_BLOCKS = 2000  # words that are together in more than these single out no chat
 USUAL_DENSITY = 0.5  # of a phrase in a block that was not weighed
 
 
@@ -236,6 +235,11 @@ class WordIndex(ChatIndex):
         self._db.execute("PRAGMA cache_size = -2000")  # SQLite's default
         return checksum
 
+    def _unseal(self) -> None:
+        """Drop the checksum before a write. It is tested first, or the next one would vouch for any damage."""
+        self._verify_once()
+        self._db.execute("DELETE FROM seal")
+
     def _after_writes(self) -> None:
         if not self._db.execute("SELECT * FROM seal").fetchall():
             with self._writing():
@@ -252,12 +256,12 @@ class WordIndex(ChatIndex):
         )
 
     def _store(self, batch: Sequence[tuple[IndexedState, Blocks]]) -> None:
-        self._db.execute("DELETE FROM seal")
+        self._unseal()
         super()._store(batch)
 
     def _drop(self, states: Sequence[IndexedState]) -> None:
         if states:
-            self._db.execute("DELETE FROM seal")
+            self._unseal()
             super()._drop(states)
             self._db.execute("INSERT INTO words (words) VALUES ('optimize')")  # or their words would stay on disk
 
@@ -286,11 +290,9 @@ class WordIndex(ChatIndex):
         scale = -1 / (_BM25_CEILING * (rarity if rarity > 0 else 1e-6))
         return PhraseHits(block_ids, {block_id: score * scale for block_id, score in rows})
 
-    def together(self, phrases: Sequence[Phrase]) -> list[int]:
-        """Return the blocks that have all the phrases within a sentence or two, or none if very many do."""
-        query = f"NEAR({' '.join(map(str, phrases))}, {_NEAR_WORDS})"
-        block_ids = self._matching(query, _MAX_CLOSE_BLOCKS + 1)
-        return block_ids if len(block_ids) <= _MAX_CLOSE_BLOCKS else []
+    def together(self, phrases: Sequence[Phrase], limit: int = -1) -> list[int]:
+        """Return the blocks that have all the phrases within a sentence or two, up to `limit` of them."""
+        return self._matching(f"NEAR({' '.join(map(str, phrases))}, {_NEAR_WORDS})", limit)
 
     def _matching(self, query: str, limit: int = -1) -> list[int]:
         # As one text, since fetching a row costs more than finding it.

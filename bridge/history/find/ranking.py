@@ -32,6 +32,7 @@ _LESSER_PLACES = 0.1  # what a term's other places add to its best
 _MAX_TOTAL = sum(_WEIGHTS.values())  # so that many subagents count for no more than one chat can
 _CLOSE_BONUS, _SAME_TURN_BONUS = 1.5, 2.0  # what having every term there adds, as a multiple of the first score
 _CHATS_READ, _NEAR_MISSES_READ = 20, 5
+_MANY_CHATS, _MAX_CLOSE_BLOCKS = 1000, 2000
 _BLOCKS_READ = 3  # for each term of a chat
 _FORGIVING_TERMS = 4  # of so many remembered words, up to a third may well be wrong
 _KIND_BITS = BLOCK_BITS - KIND_SHIFT
@@ -94,14 +95,22 @@ class Ranking:
         return {chat: totals[chat] * count / wanted for chat, count in self._term_counts.items()}
 
     def _find_close_blocks(self) -> dict[int, int]:
-        """Return one block of each chat that seems to have the terms together."""
+        """Return one block of each chat that seems to have the terms together.
+
+        Among very many chats, terms that are together in very many blocks single out none, and are slow to find.
+        """
         held = [lookup for lookup, weights in zip(self._lookups, self._term_weights, strict=True) if weights]
+        if len(held) < 2:
+            return {}
+        limit = _MAX_CLOSE_BLOCKS if len(self.scores) > _MANY_CHATS else -1
+        block_ids = self._index.together([lookup.loose_phrase for lookup in held], limit)
+        if len(block_ids) == limit:
+            return {}
         close: dict[int, int] = {}
-        if len(held) > 1:
-            for block_id in self._index.together([lookup.loose_phrase for lookup in held]):
-                number = block_id >> BLOCK_BITS
-                if (chat := self._leaders.get(number, number)) in self.scores:
-                    close.setdefault(chat, block_id)
+        for block_id in block_ids:
+            number = block_id >> BLOCK_BITS
+            if (chat := self._leaders.get(number, number)) in self.scores:
+                close.setdefault(chat, block_id)
         return close
 
     def stored_chat(self, chat: int) -> StoredChat:
@@ -205,7 +214,8 @@ class Ranking:
 def _number_leaders(index: WordIndex, members: Mapping[int, Member]) -> dict[int, int]:
     """Map each subagent's number to that of the chat that it leads to.
 
-    A chat that is not searched itself, such as an empty one, goes by the number of its first subagent.
+    A chat that is not searched itself, such as an empty one, goes by the number of its first subagent, which so maps
+    to itself.
     """
     leaders: dict[int, int] = {}
     stand_ins: dict[str, int] = {}
