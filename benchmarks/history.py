@@ -6,6 +6,7 @@ The baseline reads every bubble with sqlite3 and json.loads. Exits 1 if a limit 
 """
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -41,7 +42,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 """
 THOUSAND_MESSAGES = 3_150  # bubbles
 HUGE = 77_000
-GROWTH_RUNS = 15
+RUNS = 15  # of a short command, since other load comes in bursts of some seconds
 LATER_FINDS = {
     "later find": ("find", RARE_WORD),
     "later find, common word": ("find", COMMON_WORD),
@@ -89,7 +90,7 @@ class Bench:
     ) -> None:
         """Report a lookup on the second profile against the first. They take turns, so other load slows both alike."""
         rounds = []
-        for _ in range(1 + GROWTH_RUNS):  # the first builds the index
+        for _ in range(1 + RUNS):  # the first builds the index
             before()
             rounds.append([self.command(profile, *words, runs=1) for profile in profiles])
         usual, tenfold = (best_of(costs) for costs in zip(*rounds[1:], strict=True))
@@ -122,17 +123,17 @@ class Bench:
 
 def measure_speed(bench: Bench, profile: Profile, layout: str, is_full_size: bool) -> Cost:
     """Below full size, start-up outweighs the baseline, so the ratios are not held to their limits."""
-    baseline = bench.python("-c", BASELINE, profile.database, runs=3)
+    baseline = bench.python("-c", BASELINE, profile.database)
 
     def measure(work: str, words: Sequence[str], ratio: float = 0, megabytes: int = 0, **options: Any) -> None:
-        cost = bench.command(profile, *words, **options)
+        cost = bench.command(profile, *words, **{"runs": RUNS, **options})
         bench.report(work, cost, baseline, ratio if is_full_size else 0, megabytes)
 
     find, search = ("find", RARE_WORD), ("search", RARE_WORD)
     bench.report("baseline", baseline, baseline)
     measure("first list", ["list"], before=bench.drop_cache)
     measure("later list", ["list"], 0.04)
-    measure("first find", find, 1.2, 100, runs=2, before=bench.drop_cache)
+    measure("first find", find, 1.2, 100, runs=5, before=bench.drop_cache)
     bench.report_index(profile)
     for work, words in LATER_FINDS.items():
         measure(work, words, 0.04)
@@ -148,7 +149,7 @@ def measure_speed(bench: Bench, profile: Profile, layout: str, is_full_size: boo
         measure("later search, after a new turn", search, 0.12, before=turn)
         with cursor.back_at(1e9):
             old_chat = cursor.new_chat(profile.workspaces[0], "Long over")
-            bubble_id, texts = old_chat.prompt("a"), iter("bcdef")
+            bubble_id, texts = old_chat.prompt("a"), map(str, itertools.count())
         bench.command(profile, *search, runs=1)
         work = "later search, after an unannounced rewrite"
         measure(work, search, 0.12, before=lambda: old_chat.rewrite(bubble_id, next(texts)))
