@@ -13,7 +13,7 @@ from typing import Literal
 from bridge.base.head import ChatHead
 from bridge.base.workspace import Workspace
 from bridge.cursor.decoding import from_uri, in_workspace
-from bridge.cursor.heads import StoredChat, last_active
+from bridge.cursor.heads import StoredChat
 from bridge.cursor.reader import Reader
 from bridge.errors import BridgeError, InvalidConfigError
 from bridge.history.cache import cache_path, settled_stamp
@@ -22,7 +22,16 @@ from bridge.history.find.lookup import Stretch, look_up_terms
 from bridge.history.find.query import Span, Term, parse_query, split_unspaced, unfold_spans
 from bridge.history.find.ranking import MAX_EXCERPTS, Member, Ranking
 from bridge.history.index import BLOCK_BITS, INDEX_ERRORS, IndexProgress, RefreshScope, delete_if_damaged, is_busy
-from bridge.history.sessions import Period, When, narrow_chats, open_reader, take_page, to_session, workspace_of
+from bridge.history.sessions import (
+    Period,
+    When,
+    narrow_chats,
+    open_reader,
+    sort_chats,
+    take_page,
+    to_session,
+    workspace_of,
+)
 from bridge.history.types import LibraryConfig, Session
 
 log = logging.getLogger(__name__)
@@ -261,7 +270,7 @@ class _WordSearch:
         if self._terms:
             return self._ranked(numbered)
         leaders = {lead.head.id: lead for _, lead in numbered.values()}.values()
-        page = take_page(sorted(leaders, key=lambda chat: (-last_active(chat.head), chat.head.id)), self._config)
+        page = take_page(sort_chats(leaders, "active"), self._config)
         profile, end = self._reader.profile, None if self._all_matches else MAX_EXCERPTS
         return [FindResult(to_session(profile, chat), 0.0, changes[chat.head.id][:end], []) for chat in page]
 
