@@ -19,28 +19,28 @@ from bridge.cursor.locate import locate
 from bridge.demo.cursor import ScriptedCursor
 
 MAX_MEGABYTES = 150
-LOOKUPS = {"list": ["list"], "find": ["find", RARE_WORD], "search": ["search", RARE_WORD]}
+EDITED_ID = "ed17ed00-0000-4000-8000-000000000000"  # the same in every profile, so that one command shows it
+LOOKUPS = {"list": ["list"], "show": ["show", EDITED_ID], "find": ["find", RARE_WORD], "search": ["search", RARE_WORD]}
 EDITS, EDITED_LINES = 100, 2000
 
 
-def add_edits(profile: Profile) -> str:
-    """Add a chat that edits one long file many times, and return its id."""
+def add_edits(profile: Profile) -> None:
+    """Add a chat that edits one long file many times."""
     lines = [f"value_{number} = compute({number})\n" for number in range(EDITED_LINES)]
     with ScriptedCursor(profile.user_dir) as cursor, cursor.back_at(1_770_000_000):
-        chat = cursor.new_chat(profile.workspaces[0], "Many edits")
+        chat = cursor.new_chat(profile.workspaces[0], "Many edits", EDITED_ID)
         chat.prompt("Rework it")
         for number in range(EDITS):
             before = "".join(lines)
             lines[number * 17] = f"edited_{number} = rework({number})\n"
             chat.edit_file("long.py", before, "".join(lines))
         chat.finish()
-    return chat.id
 
 
 def measure(bench: Bench, scale: float) -> Profile:
     """Report the backups of a new profile, and what later lookups cost once Cursor has lost all of it."""
     profile, is_full_size = generate(bench.folder / str(scale) / "User", scale, edits=True), scale >= 1
-    edited_id = add_edits(profile)
+    add_edits(profile)
     baseline = bench.python("-c", BASELINE, profile.database, runs=2)
     bench.report(f"baseline, {profile.database.stat().st_size / 1e9:.1f} GB", baseline, baseline)
     bench.command(profile, "backup", "--help", runs=1)  # compiles the modules
@@ -57,7 +57,7 @@ def measure(bench: Bench, scale: float) -> Profile:
         report("backup after a new turn", bench.command(profile, "backup", runs=3, before=turn))
     report("later list, beside the backup", bench.command(profile, "list", runs=3))
     shutil.rmtree(profile.user_dir)
-    for name, words in {**LOOKUPS, "show": ["show", edited_id]}.items():
+    for name, words in LOOKUPS.items():
         report(f"later {name}, from the backup", bench.command(profile, *words, runs=3))
     return profile
 
